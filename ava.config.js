@@ -1,0 +1,7 @@
+const config = {
+	files: ['test/**/*.test.js'],
+	workerThreads: false,
+	timeout: '5m',
+};
+
+export default config;

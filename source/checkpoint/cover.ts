@@ -1,0 +1,46 @@
+import {type Box, volume} from './box.js';
+
+export type Flaw = {kind: 'gap' | 'overlap' | 'outside'; at: number[]};
+
+/** Proves that non-empty boxes cover a shape exactly, or returns an element at which they do not. */
+export function findFlaw(shape: readonly number[], boxes: readonly Box[]): Flaw | undefined {
+	const outside = boxes.find(box => shape.some((length, axis) => !(box.start[axis]! >= 0 && box.start[axis]! + box.size[axis]! <= length)));
+	if (outside) {
+		return {kind: 'outside', at: outside.start};
+	}
+
+	return volume(shape) === 0 ? undefined : sweep(shape, boxes, []);
+}
+
+// Between two neighbouring cuts on an axis the same boxes are present throughout, so those must cover the remaining axes.
+function sweep(shape: readonly number[], boxes: readonly Box[], at: number[]): Flaw | undefined {
+	const axis = at.length;
+	if (axis === shape.length) {
+		return boxes.length === 1 ? undefined : {kind: boxes.length === 0 ? 'gap' : 'overlap', at};
+	}
+
+	const end = (box: Box): number => box.start[axis]! + box.size[axis]!;
+	const waiting = boxes.toSorted((a, b) => b.start[axis]! - a.start[axis]!);
+	let present: Box[] = [];
+	let cut = 0;
+	while (cut < shape[axis]!) {
+		while (waiting.at(-1)?.start[axis] === cut) {
+			present.push(waiting.pop()!);
+		}
+
+		const flaw = sweep(shape, present, [...at, cut]);
+		if (flaw) {
+			return flaw;
+		}
+
+		let next = waiting.at(-1)?.start[axis] ?? shape[axis]!;
+		for (const box of present) {
+			next = Math.min(next, end(box));
+		}
+
+		present = present.filter(box => end(box) > next);
+		cut = next;
+	}
+
+	return undefined;
+}

@@ -1,0 +1,61 @@
+import type {Dtype} from './dtypes.js';
+import type {Problem} from './errors.js';
+import type {Store} from './store.js';
+
+export type FormatName = 'sharded' | 'hf' | 'torch' | 'dcp' | 'dtensor' | 'deepspeed' | 'boostr' | 'forge' | 'energon';
+
+/** Where a tensor's elements lie. It holds none of them. */
+export type Tensor = {
+	name: string;
+	dtype: Dtype;
+	shape: number[];
+	store: Store;
+	/** A table of the pieces that cover the tensor exactly; see pieces.ts. */
+	pieces: Float64Array;
+	/** A table of further copies of those pieces, which only verify reads. */
+	replicas?: Float64Array;
+};
+
+/** One value of the optimizer's state, such as a parameter's first moment. */
+export type Slot = {
+	/** The parameter's name, or its number where the optimizer keeps no names. */
+	parameter: string;
+	slot: string;
+	tensor: Tensor;
+};
+
+/** A file that is carried along as it is. */
+export type SideFile = {
+	/** Its name in an output, which may include directories. */
+	name: string;
+	path: string;
+	role: 'config' | 'tokenizer' | 'scheduler' | 'rng' | 'dataloader' | 'other';
+};
+
+export type Checkpoint<Native = unknown> = {
+	format: FormatName;
+	/** The directory or file that holds the data, as an absolute path. */
+	path: string;
+	step: number | undefined;
+	worldSize: number | undefined;
+	/** The training loss by the checkpoint's own record. */
+	loss: number | undefined;
+	weights: Tensor[];
+	hasOptimizer: boolean;
+	/** Empty unless the checkpoint was opened with its optimizer. */
+	optimizer: Slot[];
+	sideFiles: SideFile[];
+	/** Every data file, with its checks. */
+	store: Store;
+	/** What is wrong with the structure. A tensor that a problem touches may lack pieces, so no writer accepts such a checkpoint. */
+	problems: Problem[];
+	warnings: string[];
+	/** Why this layout can be verified but not converted. */
+	unconvertible?: string;
+	/** Keys that the format adds to the JSON of `inspect`. */
+	details: Record<string, unknown>;
+	/** Understood only by the format that read it. */
+	native: Native;
+};
+
+export type Evidence = 'sha256' | 'crc32' | 'structure';

@@ -1,0 +1,114 @@
+import {
+	type Box, boxesOfRun, denseStrides, intersect, volume,
+} from './box.js';
+import {widthOf} from './dtypes.js';
+import type {Tensor} from './model.js';
+
+/** Where elements lie: a region of the store, the byte offset of the first within it, and strides in elements (row-major if absent). */
+export type Location = {region: number; offset: number; strides?: number[]};
+
+/** A box of a tensor and where its elements lie. */
+export type Piece = Box & Required<Location>;
+
+// A table has one row of numbers for each piece: region, offset, start…, size…, strides…, ordered by start.
+const rowLength = (axes: number): number => 2 + (3 * axes);
+
+export const pieceCount = (table: Float64Array, axes: number): number => table.length / rowLength(axes);
+
+export function pieceAt(table: Float64Array, axes: number, index: number): Piece {
+	const row = index * rowLength(axes);
+	const piece: Piece = {
+		region: table[row]!, offset: table[row + 1]!, start: [], size: [], strides: [],
+	};
+	for (let at = row + 2; at < row + 2 + axes; at++) {
+		piece.start.push(table[at]!);
+		piece.size.push(table[at + axes]!);
+		piece.strides.push(table[at + (2 * axes)]!);
+	}
+
+	return piece;
+}
+
+export function piecesOf(tensor: Tensor, table = tensor.pieces): Piece[] {
+	const axes = tensor.shape.length;
+	return Array.from({length: pieceCount(table, axes)}, (_, index) => pieceAt(table, axes, index));
+}
+
+/** The pieces that hold some of `box`. */
+export function piecesIn({pieces, shape}: Tensor, box: Box): Piece[] {
+	const axes = shape.length;
+	const length = rowLength(axes);
+	const from = box.start[0] ?? 0;
+	const to = from + (box.size[0] ?? 1);
+	const found: Piece[] = [];
+	for (let row = 0; row < pieces.length; row += length) {
+		// Rule most pieces out by their rows alone, without making an object of each.
+		if (axes > 0 && pieces[row + 2]! >= to) {
+			break;
+		}
+
+		if (axes === 0 || pieces[row + 2]! + pieces[row + 2 + axes]! > from) {
+			const piece = pieceAt(pieces, axes, row / length);
+			if (intersect(piece, box)) {
+				found.push(piece);
+			}
+		}
+	}
+
+	return found;
+}
+
+/** Collects a tensor's pieces as a reader meets them. */
+export class PieceList {
+	private readonly rows: number[] = [];
+	private readonly replicaRows: number[] = [];
+	private readonly tensor: Pick<Tensor, 'dtype' | 'shape'>;
+
+	constructor(tensor: Pick<Tensor, 'dtype' | 'shape'>) {
+		this.tensor = tensor;
+	}
+
+	/** Whether a piece is a replica is known from its placement, so the reader says. Empty pieces are left out. */
+	add(box: Box, {region, offset, strides}: Location, isReplica = false): void {
+		if (volume(box.size) > 0) {
+			(isReplica ? this.replicaRows : this.rows).push(region, offset, ...box.start, ...box.size, ...(strides ?? denseStrides(box.size)));
+		}
+	}
+
+	/** Adds elements `from` to `to` of the flattened tensor, which lie side by side at `location`. */
+	addRun(from: number, to: number, location: Location): void {
+		let {offset} = location;
+		for (const box of boxesOfRun(this.tensor.shape, from, to)) {
+			this.add(box, {region: location.region, offset});
+			offset += volume(box.size) * widthOf(this.tensor.dtype);
+		}
+	}
+
+	tables(): Pick<Tensor, 'pieces' | 'replicas'> {
+		const axes = this.tensor.shape.length;
+		return {pieces: sorted(this.rows, axes), replicas: this.replicaRows.length > 0 ? sorted(this.replicaRows, axes) : undefined};
+	}
+}
+
+function sorted(rows: number[], axes: number): Float64Array {
+	const length = rowLength(axes);
+	const order = Array.from({length: rows.length / length}, (_, index) => index * length).toSorted((a, b) => {
+		for (let column = 2; column < 2 + axes; column++) {
+			if (rows[a + column] !== rows[b + column]) {
+				return rows[a + column]! - rows[b + column]!;
+			}
+		}
+
+		return 0;
+	});
+	const table = new Float64Array(rows.length);
+	for (const [index, row] of order.entries()) {
+		for (let column = 0; column < length; column++) {
+			table[(index * length) + column] = rows[row + column]!;
+		}
+	}
+
+	return table;
+}
+
+export const bytesOf = ({dtype, shape}: Pick<Tensor, 'dtype' | 'shape'>): number => volume(shape) * widthOf(dtype);

@@ -1,0 +1,60 @@
+export type StoredFile = {
+	path: string;
+	size: number;
+	/** Changes whenever the file is replaced or written to. */
+	stamp: string;
+	rank?: number;
+};
+
+/**
+A byte range of a file, with what vouches for it.
+
+An `archive` is a whole container inside a file, such as a DCP chunk. Its checksums, and where its tensor lies, are learnt only when a worker opens it.
+*/
+export type Region = {
+	file: number;
+	offset: number;
+	length: number;
+	kind: 'plain' | 'crc32' | 'sha256' | 'archive';
+	digest?: number | string;
+};
+
+/** The files of a checkpoint and their regions. The regions are columnar, since a wide checkpoint has millions. */
+export type Store = {
+	files: StoredFile[];
+	regionCount: number;
+	regions: Float64Array;
+	sha256: Map<number, string>;
+};
+
+const kinds = ['plain', 'crc32', 'sha256', 'archive'] as const;
+const columns = 5;
+
+export const createStore = (): Store => ({
+	files: [], regionCount: 0, regions: new Float64Array(columns * 4), sha256: new Map(),
+});
+
+export function addRegion(store: Store, {file, offset, length, kind, digest}: Region): number {
+	if (store.regions.length === store.regionCount * columns) {
+		const larger = new Float64Array(store.regions.length * 2);
+		larger.set(store.regions);
+		store.regions = larger;
+	}
+
+	store.regions.set([file, offset, length, kinds.indexOf(kind), typeof digest === 'number' ? digest : 0], store.regionCount * columns);
+	if (typeof digest === 'string') {
+		store.sha256.set(store.regionCount, digest);
+	}
+
+	return store.regionCount++;
+}
+
+export function regionAt({regions, sha256}: Store, index: number): Region {
+	const at = index * columns;
+	const kind = kinds[regions[at + 3]!]!;
+	return {
+		file: regions[at]!, offset: regions[at + 1]!, length: regions[at + 2]!, kind, digest: kind === 'sha256' ? sha256.get(index) : regions[at + 4],
+	};
+}
+
+export const fileOfRegion = (store: Store, index: number): StoredFile => store.files[regionAt(store, index).file]!;

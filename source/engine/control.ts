@@ -1,0 +1,18 @@
+export type Progress = {
+	/** What is being done, such as `export` or `confirm tie`. Each phase counts from 0. */
+	phase: string;
+	/** Bytes. */
+	done: number;
+	total: number;
+};
+
+/** How a caller steers long work, and hears of it. */
+export type Control = {
+	jobs: number;
+	/** Bytes read per second, over all workers. */
+	maxRate?: number;
+	signal?: AbortSignal;
+	onProgress?: (progress: Progress) => void;
+	/** Polled. While it answers true, the workers wait with their files closed. */
+	isPaused?: () => boolean;
+};
