@@ -1,0 +1,1 @@
+"""Real training jobs, shared by the interop tests, the fixtures and the benchmark."""

@@ -1,0 +1,73 @@
+"""DeepSpeed ZeRO jobs on CPU."""
+
+import deepspeed
+import torch
+from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
+from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
+
+from jobs import models
+from jobs.state import State, whole
+
+
+def save(directory, *, steps=2, **options):
+    engine = start(**options)
+    train(engine, steps)
+    engine.save_checkpoint(str(directory))
+    return masters(engine)
+
+
+def resume_universal(directory, **options):
+    """The state as loaded, the step count, and the state after one more step."""
+    engine = start(seed=1, settings={"checkpoint": {"load_universal": True}}, **options)
+    engine.load_checkpoint(str(directory))
+    loaded, steps = masters(engine), engine.global_steps
+    train(engine, 1, first=steps)
+    return loaded, steps, masters(engine)
+
+
+def converted(directory):
+    """The weights according to DeepSpeed's own converter."""
+    return get_fp32_state_dict_from_zero_checkpoint(str(directory))
+
+
+def start(*, stage, bf16=False, two_groups=False, settings=None, **model_options):
+    # Without this DeepSpeed compiles a shared-memory backend, which gloo makes needless.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+
+    model = models.build(**model_options)
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(models.decay_groups(model) if two_groups else trainable, lr=1e-2)
+    config = {
+        "train_micro_batch_size_per_gpu": 2,
+        "bf16": {"enabled": bf16},
+        "zero_optimization": {
+            "stage": stage,
+            "stage3_param_persistence_threshold": 0,
+            "reduce_bucket_size": 1_000_000,
+        },
+        **(settings or {}),
+    }
+    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+
+
+def train(engine, steps, first=0):
+    for step in range(first, first + steps):
+        engine.backward(models.loss_of(engine, step))
+        engine.step()
+
+
+def masters(engine):
+    # Stages 1 and 2 index the moments for these getters when only the first group has any.
+    if engine.zero_optimization_stage() < 3:
+        engine.optimizer._hp_optimizer_states_linked = False
+        engine.optimizer._lazy_init_hp_params_optimizer_state()
+
+    state = State({})
+    for name, parameter in engine.module.named_parameters():
+        if parameter.requires_grad:
+            state.weights[name] = whole(safe_get_full_fp32_param(parameter))
+            state.optimizer[name] = {
+                slot: whole(safe_get_full_optimizer_state(parameter, slot))
+                for slot in ("exp_avg", "exp_avg_sq")
+            }
+    return state
