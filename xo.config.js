@@ -14,7 +14,8 @@ const layerRules = layers.map((layer, index) => ({
 }));
 
 const config = [
-	{ignores: ['build', 'dist', '.cache']},
+	// AssemblyScript's decorators on functions are not TypeScript; asc checks the kernels.
+	{ignores: ['build', 'dist', '.cache', 'kernels']},
 	{
 		rules: {
 			// The keys of the JSON that we read and print are snake_case, and dtypes are upper case.

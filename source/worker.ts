@@ -1,1 +1,4 @@
-export {};
+import {openChunk} from './codecs/torch/chunk.js';
+import {serve} from './engine/worker/serve.js';
+
+serve(openChunk);

@@ -15,6 +15,8 @@ export const limits = {
 	tensors: 4_000_000,
 	axes: 32,
 	elements: 2 ** 44,
+	/** What a view with a stride of 0 may add to its storage. */
+	repeatedElements: 2 ** 32,
 	worldSize: 65_536,
 };
 

@@ -1,5 +1,5 @@
 import {
-	type Box, boxesOfRun, denseStrides, intersect, volume,
+	type Box, boxesOfRun, denseStrides, volume,
 } from './box.js';
 import {widthOf} from './dtypes.js';
 import type {Tensor} from './model.js';
@@ -34,28 +34,52 @@ export function piecesOf(tensor: Tensor, table = tensor.pieces): Piece[] {
 	return Array.from({length: pieceCount(table, axes)}, (_, index) => pieceAt(table, axes, index));
 }
 
-/** The pieces that hold some of `box`. */
-export function piecesIn({pieces, shape}: Tensor, box: Box): Piece[] {
+/** The indices of the pieces that hold some of `box`. */
+export function piecesIn({pieces, shape}: Tensor, box: Box): number[] {
 	const axes = shape.length;
 	const length = rowLength(axes);
-	const from = box.start[0] ?? 0;
-	const to = from + (box.size[0] ?? 1);
-	const found: Piece[] = [];
-	for (let row = 0; row < pieces.length; row += length) {
-		// Rule most pieces out by their rows alone, without making an object of each.
-		if (axes > 0 && pieces[row + 2]! >= to) {
-			break;
-		}
-
-		if (axes === 0 || pieces[row + 2]! + pieces[row + 2 + axes]! > from) {
-			const piece = pieceAt(pieces, axes, row / length);
-			if (intersect(piece, box)) {
-				found.push(piece);
-			}
+	const found: number[] = [];
+	const end = axes === 0 ? pieces.length : firstRowFrom(pieces, length, box.start[0]! + box.size[0]!);
+	for (let row = axes === 0 ? 0 : firstRowFrom(pieces, length, box.start[0]! - tallest(pieces, axes) + 1); row < end; row += length) {
+		const at = row + 2;
+		if (box.start.every((start, axis) => Math.max(start, pieces[at + axis]!) < Math.min(start + box.size[axis]!, pieces[at + axis]! + pieces[at + axes + axis]!))) {
+			found.push(row / length);
 		}
 	}
 
 	return found;
+}
+
+function firstRowFrom(table: Float64Array, length: number, start: number): number {
+	let low = 0;
+	let high = table.length / length;
+	while (low < high) {
+		const middle = (low + high) >>> 1;
+		if (table[(middle * length) + 2]! < start) {
+			low = middle + 1;
+		} else {
+			high = middle;
+		}
+	}
+
+	return low * length;
+}
+
+const heights = new WeakMap<Float64Array, number>();
+
+// No piece that starts further back than this can reach a box, which keeps a search from reading the whole table.
+function tallest(table: Float64Array, axes: number): number {
+	let height = heights.get(table);
+	if (height === undefined) {
+		height = 0;
+		for (let at = 2 + axes; at < table.length; at += rowLength(axes)) {
+			height = Math.max(height, table[at]!);
+		}
+
+		heights.set(table, height);
+	}
+
+	return height;
 }
 
 /** Collects a tensor's pieces as a reader meets them. */

@@ -1,0 +1,264 @@
+import type {Buffer} from 'node:buffer';
+import {builtin, globalOf, literalOf} from './literals.js';
+import {op} from './opcodes.js';
+import {Scanner, fetchedEntries} from './scanner.js';
+import {
+	Global, Instance, Persistent, Tuple, type Value, classOf,
+} from './values.js';
+
+export type ReadOptions = {
+	/** Where the pickle begins in the data. */
+	position?: number;
+	/** Replaces a persistent id. */
+	resolve?: (id: Value) => Value;
+	/** By class name: replaces an instance, once it has its state, with something smaller. */
+	folds?: Map<string, (instance: Instance) => Value>;
+};
+
+/** Reads one pickle into inert values. Nothing that it names is imported or called. */
+export function readPickle(data: Buffer, path: string, options: ReadOptions = {}): {value: Value; end: number} {
+	const scanner = new Scanner(data, path, options.position ?? 0);
+	const machine = new Machine(scanner, options, options.folds && fetchedEntries(new Scanner(data, path, scanner.end)));
+	for (let code = scanner.next(); code !== op.STOP; code = scanner.next()) {
+		machine.run(code);
+	}
+
+	return {value: machine.pop(), end: scanner.end};
+}
+
+class Machine {
+	private readonly stack: Value[] = [];
+	private readonly marks: number[] = [];
+	private readonly memo = new Map<number, Value>();
+	private readonly foldable = new Map<Instance, number>();
+	private readonly scanner: Scanner;
+	private readonly options: ReadOptions;
+	private readonly fetched: Set<number> | undefined;
+	private memoSize = 0;
+
+	constructor(scanner: Scanner, options: ReadOptions, fetched: Set<number> | undefined) {
+		this.scanner = scanner;
+		this.options = options;
+		this.fetched = fetched;
+	}
+
+	run(code: number): void {
+		const made = this.make(code);
+		if (made !== undefined) {
+			this.stack.push(made);
+		}
+	}
+
+	pop(): Value {
+		this.top();
+		return this.stack.pop()!;
+	}
+
+	/** Does one instruction, and returns what it pushes. */
+	// eslint-disable-next-line complexity -- One case for each opcode.
+	private make(code: number): Value | void {
+		const {scanner} = this;
+		switch (code) {
+			case op.PROTO: {
+				return scanner.unsigned() > 5 ? scanner.fail(`protocol ${scanner.unsigned()} is unknown`) : undefined;
+			}
+
+			case op.FRAME:
+			case op.READONLY_BUFFER: {
+				return;
+			}
+
+			case op.MARK: {
+				this.marks.push(this.stack.length);
+				return;
+			}
+
+			case op.POP:
+			case op.POP_MARK: {
+				this.take(code === op.POP && this.marks.at(-1) !== this.stack.length ? 1 : undefined);
+				return;
+			}
+
+			case op.DUP: {
+				return this.top();
+			}
+
+			case op.MEMOIZE:
+			case op.BINPUT:
+			case op.LONG_BINPUT:
+			case op.PUT: {
+				this.remember(code === op.MEMOIZE ? this.memoSize : this.memoIndex(code === op.PUT));
+				return;
+			}
+
+			case op.BINGET:
+			case op.LONG_BINGET:
+			case op.GET: {
+				const value = this.memo.get(this.memoIndex(code === op.GET));
+				return value === undefined ? scanner.fail('it refers to a value that it never made') : value;
+			}
+
+			case op.EMPTY_TUPLE: {
+				return new Tuple([]);
+			}
+
+			case op.TUPLE1:
+			case op.TUPLE2:
+			case op.TUPLE3:
+			case op.TUPLE: {
+				return new Tuple(this.take(code === op.TUPLE ? undefined : code - op.TUPLE1 + 1));
+			}
+
+			case op.EMPTY_LIST:
+			case op.LIST: {
+				return code === op.LIST ? this.take() : [];
+			}
+
+			case op.EMPTY_DICT:
+			case op.DICT: {
+				const pairs = code === op.DICT ? this.take() : [];
+				this.stack.push(new Map());
+				this.setItems(pairs);
+				return;
+			}
+
+			case op.EMPTY_SET:
+			case op.FROZENSET: {
+				return code === op.FROZENSET ? builtin('frozenset', this.take()) : builtin('set', []);
+			}
+
+			case op.APPEND:
+			case op.APPENDS:
+			case op.ADDITEMS: {
+				this.append(this.take(code === op.APPEND ? 1 : undefined), code === op.ADDITEMS);
+				return;
+			}
+
+			case op.SETITEM:
+			case op.SETITEMS: {
+				this.setItems(this.take(code === op.SETITEM ? 2 : undefined));
+				return;
+			}
+
+			case op.STACK_GLOBAL: {
+				const [module, name] = this.take(2);
+				return typeof module === 'string' && typeof name === 'string' ? new Global(module, name) : scanner.fail('a name is not text');
+			}
+
+			case op.REDUCE:
+			case op.NEWOBJ:
+			case op.NEWOBJ_EX: {
+				return this.instantiate(code);
+			}
+
+			case op.INST:
+			case op.OBJ: {
+				const parameters = this.take();
+				return new Instance(code === op.INST ? globalOf(scanner) : parameters.shift() ?? scanner.fail('a class is missing'), parameters);
+			}
+
+			case op.BUILD: {
+				return this.build();
+			}
+
+			case op.PERSID:
+			case op.BINPERSID: {
+				const id = code === op.PERSID ? scanner.line() : this.pop();
+				return this.options.resolve ? this.options.resolve(id) : new Persistent(id);
+			}
+
+			default: {
+				const value = literalOf(code, scanner);
+				return value === undefined ? scanner.fail('it needs buffers or an extension registry that lie outside it') : value;
+			}
+		}
+	}
+
+	private top(): Value {
+		return this.stack.length > (this.marks.at(-1) ?? 0) ? this.stack.at(-1)! : this.scanner.fail('a value is missing');
+	}
+
+	/** The last `count` values, or all since the last mark. */
+	private take(count?: number): Value[] {
+		const from = count === undefined ? this.marks.pop() : this.stack.length - count;
+		return from === undefined || from < (this.marks.at(-1) ?? 0) ? this.scanner.fail('a value is missing') : this.stack.splice(from);
+	}
+
+	private memoIndex(isText: boolean): number {
+		return isText ? Number(this.scanner.line()) : this.scanner.unsigned();
+	}
+
+	private remember(index: number): void {
+		const value = this.top();
+		this.memoSize = Math.max(this.memoSize, index + 1);
+		if (this.fetched?.has(index) ?? true) {
+			this.memo.set(index, value);
+			if (this.options.folds?.has(classOf(value) ?? '')) {
+				this.foldable.set(value as Instance, index);
+			}
+		}
+	}
+
+	private append(items: Value[], isSet: boolean): void {
+		let list: Value | undefined = this.top();
+		if (list instanceof Instance) {
+			list.items ??= isSet ? undefined : [];
+			list = isSet ? list.arguments[0] : list.items;
+		}
+
+		if (!Array.isArray(list)) {
+			this.scanner.fail('it appends to something that is no list');
+		}
+
+		for (const item of items) {
+			list.push(item);
+		}
+	}
+
+	private setItems(pairs: Value[]): void {
+		let target = this.top();
+		if (target instanceof Instance) {
+			target.entries ??= new Map();
+			target = target.entries;
+		}
+
+		if (!(target instanceof Map) || pairs.length % 2 !== 0) {
+			this.scanner.fail('it sets items of something that is no dict');
+		}
+
+		for (let index = 0; index < pairs.length; index += 2) {
+			target.set(pairs[index]!, pairs[index + 1]!);
+		}
+	}
+
+	private instantiate(code: number): Instance {
+		const keywords = code === op.NEWOBJ_EX ? this.pop() : undefined;
+		const parameters = this.pop();
+		const instance = new Instance(this.pop(), parameters instanceof Tuple ? parameters.items : this.scanner.fail('arguments are not a tuple'), code !== op.REDUCE);
+		instance.keywords = keywords;
+		return instance;
+	}
+
+	private build(): Value {
+		const state = this.pop();
+		const instance = this.pop();
+		if (!(instance instanceof Instance) || instance.state !== undefined) {
+			this.scanner.fail('it gives a state to something that cannot take one');
+		}
+
+		instance.state = state;
+		const fold = this.options.folds?.get(classOf(instance) ?? '');
+		if (!fold) {
+			return instance;
+		}
+
+		const folded = fold(instance);
+		const index = this.foldable.get(instance);
+		if (index !== undefined) {
+			this.memo.set(index, folded);
+			this.foldable.delete(instance);
+		}
+
+		return folded;
+	}
+}

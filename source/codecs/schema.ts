@@ -1,0 +1,27 @@
+import * as v from 'valibot';
+import {corrupt} from '../checkpoint/errors.js';
+import {limits} from '../checkpoint/limits.js';
+import {isRecord} from './json.js';
+
+export const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
+export const worldSize = v.pipe(count, v.minValue(1), v.maxValue(limits.worldSize));
+
+/** An object whose keys are names from a checkpoint, as a Map. Valibot's `record` drops keys such as `constructor`. */
+export function named<Schema extends v.GenericSchema>(schema: Schema): v.GenericSchema<unknown, Map<string, v.InferOutput<Schema>>> {
+	return v.pipe(
+		v.custom<Record<string, unknown>>(isRecord, 'Expected an object'),
+		v.transform(record => new Map(Object.entries(record))),
+		v.map(v.string(), schema),
+	) as v.GenericSchema<unknown, Map<string, v.InferOutput<Schema>>>;
+}
+
+/** Checks a file's JSON against a schema, and names the first member that does not fit. */
+export function conform<Schema extends v.GenericSchema>(schema: Schema, value: unknown, path: string): v.InferOutput<Schema> {
+	const result = v.safeParse(schema, value, {abortEarly: true});
+	if (!result.success) {
+		const [issue] = result.issues;
+		throw corrupt(path, `has a wrong ${v.getDotPath(issue) ?? 'form'}. ${issue.message.slice(0, 200)}.`);
+	}
+
+	return result.output;
+}

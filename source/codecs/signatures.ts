@@ -1,0 +1,26 @@
+import {Buffer} from 'node:buffer';
+import {incomplete} from '../checkpoint/errors.js';
+import type {ByteSource} from '../engine/byte-source.js';
+
+const zip = Buffer.from('PK\u0003\u0004', 'latin1');
+const lfsPointer = Buffer.from('version https://git-lfs');
+
+// The pickle of the number with which a legacy torch file begins, after the protocol and any frame.
+const legacyNumber = Buffer.from('8a0a6cfc9c46f9206aa85019', 'hex');
+
+const startsWith = (head: Buffer, signature: Buffer): boolean => head.subarray(0, signature.length).equals(signature);
+
+export const isZip = (head: Buffer): boolean => startsWith(head, zip);
+export const isLegacyTorch = (head: Buffer): boolean => head[0] === 0x80 && head.subarray(0, 32).includes(legacyNumber);
+export const isSafetensors = (head: Buffer): boolean => head[8] === 0x7B && head.readUInt32LE(4) === 0;
+
+/** Whether so little of a torch file is there that it cannot be told by its signature. */
+export const isCutSignature = (head: Buffer): boolean => startsWith(zip, head) || startsWith(Buffer.from([0x80, 2, ...legacyNumber]), head);
+
+export const headOf = (source: ByteSource): Buffer => source.read(0, Math.min(64, source.size));
+
+export function refuseLfsPointer(source: ByteSource): void {
+	if (startsWith(headOf(source), lfsPointer)) {
+		throw incomplete(source.path, 'is a Git LFS pointer, not the data. Run `git lfs pull`.');
+	}
+}

@@ -1,0 +1,168 @@
+import {Buffer} from 'node:buffer';
+import path from 'node:path';
+import {DamageError, type Problem} from '../checkpoint/errors.js';
+import type {Control} from './control.js';
+import {
+	makeDirectory, requireUnchanged, syncAll, writeFile,
+} from './files.js';
+import {Flusher} from './flusher.js';
+import {
+	type Output, type Plan, deferredIn, isManifest, planBytes,
+} from './plan.js';
+import {runTasks} from './pool.js';
+import {schedule} from './schedule.js';
+import {type Finding, counter} from './steps.js';
+
+export type RunOptions = {
+	/** The name of the work, for progress. */
+	phase: string;
+	/** Where the outputs go. */
+	directory?: string;
+	/** Outputs whose SHA-256 is wanted. */
+	hashed?: Set<string>;
+	onFinding?: (finding: Finding) => void;
+	/** Without this, the first problem ends the run. */
+	onProblem?: (problem: Problem) => void;
+};
+
+// Stays well inside a limit of 256 descriptors, however many inputs and workers there are.
+const openFilesInAll = 96;
+
+/** Writes a plan's outputs into `directory` and puts them on the disk. */
+export async function writePlan(plan: Plan, control: Control, options: RunOptions & {directory: string}): Promise<void> {
+	const digests = await writeOutputs({...plan, outputs: plan.outputs.filter(output => !isManifest(output))}, control, {...options, hashed: hashedOutputs(plan)});
+	await writeManifests(plan, options.directory, digests);
+}
+
+/** The outputs whose SHA-256 a manifest records. */
+export function hashedOutputs(plan: Plan): Set<string> {
+	return new Set(plan.outputs.flatMap(output => deferredIn(output)).flatMap(value => 'sha256' in value ? [value.sha256] : []));
+}
+
+/** Writes outputs that are not manifests, and returns the SHA-256 of those in `options.hashed`. */
+export async function writeOutputs(plan: Plan, control: Control, options: RunOptions & {directory: string}): Promise<Map<string, string>> {
+	const files = plan.outputs.map(output => path.join(options.directory, output.name));
+	for (const file of files) {
+		makeDirectory(path.dirname(file));
+		writeFile(file, new Uint8Array());
+	}
+
+	const digests = new Map<string, string>();
+	await runPlan(plan, control, {
+		...options,
+		onFinding(finding) {
+			if (finding.kind === 'sha256') {
+				digests.set(finding.name, finding.digest);
+			}
+
+			options.onFinding?.(finding);
+		},
+	});
+	await syncAll(files);
+	return digests;
+}
+
+/** The last step of writing: the manifests, with the others' digests, and then the directories' own entries. */
+export async function writeManifests(plan: Plan, directory: string, digests: Map<string, string>): Promise<void> {
+	const unsynced = new Set<string>();
+	for (const output of plan.outputs) {
+		const file = path.join(directory, output.name);
+		if (isManifest(output)) {
+			makeDirectory(path.dirname(file));
+			writeFile(file, completed(output, digests));
+			unsynced.add(file);
+		}
+
+		for (let parent = path.dirname(file); parent.length >= directory.length; parent = path.dirname(parent)) {
+			unsynced.add(parent);
+		}
+	}
+
+	await syncAll([...unsynced]);
+}
+
+/** Does a plan's reading and writing on the workers. It fails if a file that it read has changed since the checkpoint was opened. */
+export async function runPlan(plan: Plan, control: Control, {phase, directory = '', hashed = new Set(), onFinding, onProblem}: RunOptions): Promise<void> {
+	const {tasks, bytes, files} = schedule(plan, directory, hashed);
+	const counters = new BigInt64Array(new SharedArrayBuffer(8 * Object.keys(counter).length));
+	const flusher = new Flusher(counters);
+	const failure = new AbortController();
+	const signal = control.signal ? AbortSignal.any([control.signal, failure.signal]) : failure.signal;
+
+	const report = (): void => {
+		Atomics.store(counters, counter.paused, control.isPaused?.() ? 1n : 0n);
+		control.onProgress?.({phase, done: Math.min(bytes, Number(Atomics.load(counters, counter.progress))), total: bytes});
+	};
+
+	const hear = (finding: Finding): void => {
+		if (finding.kind !== 'problem') {
+			onFinding?.(finding);
+		} else if (onProblem) {
+			onProblem(finding.problem);
+		} else {
+			throw new DamageError(finding.problem);
+		}
+	};
+
+	report();
+	const timers = [setInterval(report, 100), setInterval(() => {
+		flusher.poll(error => {
+			failure.abort(error);
+		});
+	}, 10)];
+	try {
+		await runTasks(tasks, {
+			jobs: control.jobs,
+			signal,
+			setup: {counters, maxRate: control.maxRate, openFiles: Math.max(2, Math.floor(openFilesInAll / control.jobs))},
+			onBatch(steps) {
+				const release = flusher.track(steps);
+				return findings => {
+					release();
+					for (const finding of findings) {
+						hear(finding);
+					}
+				};
+			},
+		});
+	} catch (error) {
+		// A wrong checksum in a file that is being rewritten, or rotated away, is not damage.
+		requireUnchanged(signal.aborted ? [] : files);
+		throw error;
+	} finally {
+		for (const timer of timers) {
+			clearInterval(timer);
+		}
+
+		await flusher.settle();
+	}
+
+	signal.throwIfAborted();
+	requireUnchanged(files);
+	const written = Number(Atomics.load(counters, counter.written));
+	if (written !== planBytes(plan)) {
+		throw new Error(`The plan holds ${planBytes(plan)} bytes, but ${written} were written.`);
+	}
+
+	control.onProgress?.({phase, done: bytes, total: bytes});
+}
+
+function completed(output: Output, digests: Map<string, string>): Buffer {
+	return Buffer.concat(output.segments.map(segment => {
+		if (segment.kind !== 'bytes') {
+			throw new Error(`${output.name} holds both hashes and tensors.`);
+		}
+
+		const data = Buffer.from(segment.data);
+		for (const value of segment.deferred ?? []) {
+			const digest = 'sha256' in value ? digests.get(value.sha256) : undefined;
+			if (digest === undefined) {
+				throw new Error(`A hash that ${output.name} needs was not taken.`);
+			}
+
+			data.write(digest, value.at, 'latin1');
+		}
+
+		return data;
+	}));
+}

@@ -1,0 +1,132 @@
+import {
+	type Box, denseStrides, intersect, offsetOf, sameNumbers, volume,
+} from '../../checkpoint/box.js';
+import {type Dtype, widthOf} from '../../checkpoint/dtypes.js';
+import {DamageError, corrupt} from '../../checkpoint/errors.js';
+import {formatShape} from '../../checkpoint/text.js';
+import {type ByteSource, createByteSource} from '../byte-source.js';
+import type {Source, StepPiece, StepRegion} from '../steps.js';
+import {Checksum, type Expectation} from './checksum.js';
+import type {Disk} from './disk.js';
+import {gather} from './gather.js';
+
+/** What an `archive` region holds. Offsets count from the region's start. */
+export type ArchiveContents = {
+	/** Undefined if it was saved without checksums. */
+	checks: Expectation[] | undefined;
+	tensor?: {dtype: Dtype; shape: number[]; strides: number[]; offset: number};
+};
+
+export type OpenArchive = (source: ByteSource) => ArchiveContents;
+
+type Opened = {checksums: Checksum[] | undefined; tensor?: ArchiveContents['tensor']};
+
+/** Reads boxes of tensors into a worker's memory, and checks regions on the way. */
+export class Reader {
+	private readonly disk: Disk;
+	private readonly openArchive: OpenArchive;
+	private readonly hashing = new Map<number, Opened>();
+	private readonly recent = new Map<number, Opened>();
+
+	constructor(disk: Disk, openArchive: OpenArchive) {
+		this.disk = disk;
+		this.openArchive = openArchive;
+	}
+
+	/** Puts `box` at `pointer` in row-major order. */
+	read(source: Source, box: Box, pointer: number): void {
+		const width = widthOf(source.dtype);
+		const targetStrides = denseStrides(box.size).map(stride => stride * width);
+		let elements = 0;
+		for (const piece of source.pieces) {
+			const part = intersect(piece, box);
+			if (!part) {
+				continue;
+			}
+
+			const {path, offset} = piece.region;
+			const opened = this.open(piece.region, source.name);
+			const layout = piece.region.kind === 'archive' ? requireChunk(opened, piece, source) : piece;
+			const strides = layout.strides.map(stride => stride * width);
+			gather((target, position) => {
+				this.readHashed(path, opened.checksums ?? [], target, position);
+			}, {
+				size: part.size,
+				width,
+				position: offset + layout.offset + offsetOf(part.start, piece.start, strides),
+				strides,
+				pointer: pointer + offsetOf(part.start, box.start, targetStrides),
+				targetStrides,
+			});
+			elements += volume(part.size);
+		}
+
+		// The buffer still holds the last window, which must never pass for this one.
+		if (elements !== volume(box.size)) {
+			throw corrupt(undefined, `The pieces of ${source.name} do not cover it.`, source.name);
+		}
+
+		this.disk.addProgress(elements * width);
+	}
+
+	/** Hashes the rest of a region and compares. False if it turns out to have no checksums. */
+	check(region: StepRegion, tensor: string | undefined): boolean {
+		const {checksums} = this.open(region, tensor);
+		this.hashing.delete(region.id);
+		const wrong = checksums?.find(checksum => !checksum.isRight());
+		if (wrong) {
+			throw corrupt(region.path, `has a wrong ${wrong.algorithm}${tensor === undefined ? '' : ` for ${tensor}`}: its bytes are not the ones that were saved.`, tensor);
+		}
+
+		return checksums !== undefined;
+	}
+
+	/** Only a region that is being hashed needs remembering from one batch to the next. */
+	forget(): void {
+		this.recent.clear();
+	}
+
+	private readHashed(path: string, checksums: Checksum[], target: Uint8Array, position: number): void {
+		for (const checksum of checksums) {
+			checksum.catchUp(position);
+		}
+
+		this.disk.read(path, target, position);
+		for (const checksum of checksums) {
+			checksum.take(target, position);
+		}
+	}
+
+	private open(region: StepRegion, tensor: string | undefined): Opened {
+		const known = region.isHashed ? this.hashing : this.recent;
+		let opened = known.get(region.id);
+		if (!opened) {
+			const contents = region.kind === 'archive' ? this.readArchive(region, tensor) : {checks: [{offset: 0, length: region.length, digest: region.digest!}]};
+			const checks = region.isHashed ? contents.checks : undefined;
+			opened = {...contents, checksums: checks?.map(check => new Checksum(this.disk, region.path, {...check, offset: region.offset + check.offset}))};
+			known.set(region.id, opened);
+		}
+
+		return opened;
+	}
+
+	private readArchive({path, offset, length}: StepRegion, tensor: string | undefined): ArchiveContents {
+		try {
+			return this.openArchive(createByteSource(path, length, (target, position) => {
+				this.disk.read(path, target, offset + position);
+			}));
+		} catch (error) {
+			// The file has its full length, so whatever is missing from a chunk has been overwritten, not cut off.
+			throw error instanceof DamageError ? corrupt(path, `has an unreadable chunk${tensor === undefined ? '' : ` of ${tensor}`} at byte ${offset}: ${error.message}`, tensor) : error;
+		}
+	}
+}
+
+function requireChunk({tensor}: Opened, piece: StepPiece, {name, dtype}: Source): {offset: number; strides: number[]} {
+	if (tensor?.dtype !== dtype || !sameNumbers(tensor.shape, piece.size)) {
+		const found = tensor ? `${tensor.dtype} ${formatShape(tensor.shape)}` : 'no tensor';
+		throw corrupt(piece.region.path, `holds ${found} where the metadata puts a ${dtype} ${formatShape(piece.size)} chunk of ${name}.`, name);
+	}
+
+	return tensor;
+}
