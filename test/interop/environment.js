@@ -31,6 +31,7 @@ export function pythonEnvironment() {
 	const env = {
 		...process.env,
 		PATH: path.dirname(python) + path.delimiter + process.env.PATH,
+		GLOO_SOCKET_IFNAME: process.platform === 'darwin' ? 'lo0' : 'lo',
 		PYTHONPATH: [import.meta.dirname, path.join(import.meta.dirname, '../../examples')].join(path.delimiter),
 	};
 	return {python, env};
@@ -52,7 +53,7 @@ export function installOnce(prefix, pins, install) {
 }
 
 export function pipInstall(python, ...arguments_) {
-	run(python, '-m', 'pip', 'install', '--quiet', ...arguments_);
+	run(python, '-m', 'pip', 'install', '--quiet', '--no-warn-conflicts', ...arguments_);
 }
 
 export function run(program, ...arguments_) {

@@ -52,6 +52,15 @@ def save_sharded(directory, *, steps=2, **options):
     return gather(model, optimizer)
 
 
+def load_sharded(directory, **options):
+    """The state as the example loads it, once a step has shown that it can be trained."""
+    model, optimizer = trained(steps=0, seed=1, **options)
+    sharded_checkpoint.load(directory, model, optimizer)
+    loaded = gather(model, optimizer)
+    models.train(model, optimizer, 1)
+    return loaded
+
+
 def save_dcp(directory, *, with_optimizer=True, flatten=False, steps=2, **options):
     model, optimizer = trained(steps=steps, **options)
     flattening = StateDictOptions(flatten_optimizer_state_dict=flatten)

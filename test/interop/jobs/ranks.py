@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import sys
 import tempfile
 from datetime import timedelta
 from pathlib import Path
@@ -34,7 +33,6 @@ def run_all_ranks(world_size, job, *arguments, **options):
 def _run_rank(rank, world_size, scratch, job, arguments, options):
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(world_size))
     os.environ.update(LOCAL_RANK=str(rank), LOCAL_WORLD_SIZE=str(world_size))
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.set_num_threads(1)
     dist.init_process_group(
         "gloo",

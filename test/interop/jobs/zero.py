@@ -31,19 +31,24 @@ def converted(directory):
 
 
 def start(*, stage, bf16=False, two_groups=False, settings=None, **model_options):
+    model = models.build(**model_options)
+    return engine_for(model, stage=stage, bf16=bf16, two_groups=two_groups, settings=settings)
+
+
+def engine_for(model, *, bf16=False, two_groups=False, settings=None, **zero_settings):
     # Without this DeepSpeed compiles a shared-memory backend, which gloo makes needless.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
-    model = models.build(**model_options)
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(models.decay_groups(model) if two_groups else trainable, lr=1e-2)
     config = {
         "train_micro_batch_size_per_gpu": 2,
         "bf16": {"enabled": bf16},
         "zero_optimization": {
-            "stage": stage,
             "stage3_param_persistence_threshold": 0,
+            "stage3_max_reuse_distance": 0,
             "reduce_bucket_size": 1_000_000,
+            **zero_settings,
         },
         **(settings or {}),
     }

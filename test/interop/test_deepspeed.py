@@ -1,0 +1,61 @@
+import pytest
+import torch
+
+from harness import (
+    assert_same_bits,
+    assert_same_state,
+    assert_sound_archives,
+    ckptop,
+    ckptop_json,
+    exported,
+)
+from jobs import zero
+from jobs.ranks import run_ranks
+
+JOBS = {
+    "stage 1": (2, {"stage": 1}),
+    "stage 2": (3, {"stage": 2, "bf16": True, "two_groups": True}),
+    "stage 3": (3, {"stage": 3, "bf16": True, "tie_word_embeddings": True}),
+    "frozen": (3, {"stage": 3, "family": "net", "tied": True, "frozen": True, "buffer": True}),
+}
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """Runs each job once, when a test first asks for it."""
+    runs = {}
+
+    def get(job):
+        if job not in runs:
+            size, options = JOBS[job]
+            directory = tmp_path_factory.mktemp("run")
+            runs[job] = directory, run_ranks(size, zero.save, directory, **options)
+        return runs[job]
+
+    return get
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_an_export_equals_zero_to_fp32s(saved, tmp_path, job):
+    run, _ = saved(job)
+    assert ckptop_json("verify", run)["status"] == "ok"
+    ckptop("export", run, tmp_path / "out", "--raw")
+    assert_same_bits(exported(tmp_path / "out"), zero.converted(run))
+
+
+@pytest.mark.parametrize(
+    ("job", "stage", "size"),
+    [("stage 2", 2, 2), ("stage 3", 3, 2), ("stage 3", 2, 1), ("stage 1", 3, 3)],
+)
+def test_a_job_resumes_from_our_universal_checkpoint(saved, tmp_path, job, stage, size):
+    run, state = saved(job)
+    ckptop("reshard", run, tmp_path / "out")
+    assert_sound_archives((tmp_path / "out").rglob("*.pt"))
+
+    options = {**JOBS[job][1], "stage": stage}
+    loaded, steps, stepped = run_ranks(size, zero.resume_universal, tmp_path / "out", **options)
+    assert_same_state(loaded, state)
+    assert steps == 2
+    for name, weight in stepped.weights.items():
+        assert weight.isfinite().all()
+        assert not torch.equal(weight, loaded.weights[name]), name

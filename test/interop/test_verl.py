@@ -1,0 +1,76 @@
+import json
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from harness import (
+    assert_same_bits,
+    assert_same_state,
+    assert_sound_archives,
+    ckptop,
+    ckptop_json,
+    exported,
+)
+from jobs import verl_layout, verl_loader
+from jobs.ranks import run_ranks
+
+CRITIC = {"family": "net", "buffer": True}
+
+
+@pytest.mark.parametrize(
+    ("layout", "before", "after"),
+    [("fsdp", 4, 3), ("fsdp", 2, 1), ("fsdp", 1, 3), ("hsdp", 4, 6)],
+)
+def test_verl_resumes_at_another_world_size_and_saves_with_dcp(tmp_path, layout, before, after):
+    source, out = tmp_path / "global_step_2/actor", tmp_path / "out"
+    saved = run_ranks(before, verl_layout.save_role, source, layout=layout)
+    receipt = ckptop_json("reshard", source, out, "--world-size", after)["components"]
+    assert (receipt["weights"], receipt["optimizer"], receipt["rng"]) == (
+        "exact",
+        "exact",
+        "copied",
+    )
+
+    assert len(list(out.glob("*.pt"))) == 3 * after
+    assert_sound_archives(out.glob("*.pt"), weights_only=False)
+    settings = json.loads((out / "fsdp_config.json").read_text())
+    assert settings == {"FSDP_version": 2, "world_size": after}
+
+    again = tmp_path / "step_3"
+    loaded, stepped, scheduler = run_ranks(after, verl_loader.resume, out, again, layout=layout)
+    assert_same_state(loaded, saved)
+    assert (scheduler["step_size"], scheduler["last_epoch"]) == (100, 1)
+    assert all(slots["step"] == 3 for slots in stepped.optimizer.values())
+
+    ckptop("export", again, tmp_path / "export", "--raw")
+    assert_same_bits(exported(tmp_path / "export"), stepped.weights)
+
+
+@pytest.fixture(scope="module")
+def two_roles(tmp_path_factory):
+    run = tmp_path_factory.mktemp("run")
+    step = run / "global_step_2"
+    actor = run_ranks(3, verl_layout.save_role, step / "actor", tie_word_embeddings=True)
+    critic = run_ranks(3, verl_layout.save_role, step / "critic", **CRITIC)
+    verl_layout.finish_step(run, 2)
+    return step, actor, critic
+
+
+def test_a_step_directory_is_resharded_with_every_role_and_its_data(two_roles, tmp_path):
+    step, actor, critic = two_roles
+    out = tmp_path / "global_step_2"
+    ckptop("reshard", step, out, "--world-size", 2)
+    assert (out / "data.pt").read_bytes() == (step / "data.pt").read_bytes()
+
+    roles = [("actor", actor, {"tie_word_embeddings": True}), ("critic", critic, CRITIC)]
+    for role, saved, options in roles:
+        loaded, _, _ = run_ranks(2, verl_loader.resume, out / role, tmp_path / role, **options)
+        assert_same_state(loaded, saved)
+
+
+def test_transformers_loads_the_actor_exported_from_a_run(two_roles, tmp_path):
+    step, actor, _ = two_roles
+    ckptop("export", step.parent, tmp_path / "out")
+    model = AutoModelForCausalLM.from_pretrained(tmp_path / "out", dtype=torch.float32)
+    assert_same_bits(model.state_dict(), actor.weights)
