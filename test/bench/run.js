@@ -1,0 +1,71 @@
+// `npm run bench -- --help`. It needs Linux, with GNU cp and openssl.
+import os from 'node:os';
+import process from 'node:process';
+import {InvalidArgumentError, program} from 'commander';
+import {race} from './race.js';
+import {report} from './report.js';
+import {scaleRows} from './scale-rows.js';
+import {speedRows} from './speed-rows.js';
+import {mebibyte} from './targets.js';
+import {dataDirectory, sweep} from './workshop.js';
+
+const rows = {...speedRows, ...scaleRows};
+
+program
+	.name('npm run bench --')
+	.description(`Times ckptop beside the hardware's limit and its peers. Inputs are kept in ${dataDirectory}: about 50 GiB for all rows at full size.`)
+	.argument('[rows...]', 'names of rows; a name that ends in * is a prefix', ['*'])
+	.option('--size <MiB>', 'size of the weights; the memory and width rows scale with it', positiveInteger, 2048)
+	.option('--runs <count>', 'timed rounds, after one that warms up and is checked', positiveInteger, 3)
+	.option('--no-peers', 'skip the Python peers, and the checks that compare with their output')
+	.option('--data-only', 'make the inputs and stop')
+	.addHelpText('after', `\nRows:\n  ${Object.keys(rows).join('\n  ')}`)
+	.action(main)
+	.parse();
+
+function main(patterns, {size, runs, peers, dataOnly}) {
+	const names = new Set(patterns.flatMap(pattern => select(pattern)));
+	const memory = (os.totalmem() / (2 ** 30)).toFixed(0);
+	console.log(`${os.availableParallelism()} cores of ${os.cpus()[0].model}, ${memory} GiB, Linux ${os.release()}, Node ${process.versions.node}`);
+	console.log(`${size} MiB of weights, median of ${runs}, --jobs 2, sync included for all that write`);
+
+	sweep();
+	for (const name of names) {
+		try {
+			const row = rows[name](size * mebibyte);
+			if (!dataOnly) {
+				const contenders = peers ? row.contenders : withoutPeers(row.contenders);
+				console.log(`\n${name}: ${row.title}`);
+				console.log(report({...row, contenders}, race(contenders, runs * (row.repeats ?? 1))).join('\n'));
+			}
+		} catch (error) {
+			console.error(`${name} failed. ${error.message}`);
+			process.exitCode = 1;
+		}
+	}
+}
+
+function select(pattern) {
+	const names = Object.keys(rows).filter(name => pattern.endsWith('*') ? name.startsWith(pattern.slice(0, -1)) : name === pattern);
+	if (names.length === 0) {
+		program.error(`There is no row called ${pattern}. See --help.`);
+	}
+
+	return names;
+}
+
+function withoutPeers(contenders) {
+	return Object.fromEntries(Object.entries(contenders).map(([name, contender]) => [name, {
+		...contender,
+		skipped: contender.isPeer ? '--no-peers' : undefined,
+		expect: contender.expect === 'reference' ? undefined : contender.expect,
+	}]));
+}
+
+function positiveInteger(text) {
+	if (!/^[1-9]\d*$/.test(text)) {
+		throw new InvalidArgumentError('It must be a positive integer.');
+	}
+
+	return Number(text);
+}
