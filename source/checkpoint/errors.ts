@@ -31,6 +31,7 @@ export type Problem = {
 	/** The file at fault, as an absolute path. */
 	file?: string;
 	tensor?: string;
+	rank?: number;
 };
 
 /** Something is wrong with the checkpoint itself. */

@@ -14,6 +14,8 @@ export type Tensor = {
 	pieces: Float64Array;
 	/** A table of further copies of those pieces, which only verify reads. */
 	replicas?: Float64Array;
+	/** Set where the checkpoint shows that training does not cut it across ranks. */
+	isBuffer?: boolean;
 };
 
 /** One value of the optimizer's state, such as a parameter's first moment. */
@@ -32,7 +34,7 @@ export type SideFile = {
 	role: 'config' | 'tokenizer' | 'scheduler' | 'rng' | 'dataloader' | 'other';
 };
 
-export type Checkpoint<Native = unknown> = {
+export type Checkpoint = {
 	format: FormatName;
 	/** The directory or file that holds the data, as an absolute path. */
 	path: string;
@@ -42,7 +44,7 @@ export type Checkpoint<Native = unknown> = {
 	loss: number | undefined;
 	weights: Tensor[];
 	hasOptimizer: boolean;
-	/** Empty unless the checkpoint was opened with its optimizer. */
+	/** May be empty unless the checkpoint was opened with its optimizer. */
 	optimizer: Slot[];
 	sideFiles: SideFile[];
 	/** Every data file, with its checks. */
@@ -54,8 +56,6 @@ export type Checkpoint<Native = unknown> = {
 	unconvertible?: string;
 	/** Keys that the format adds to the JSON of `inspect`. */
 	details: Record<string, unknown>;
-	/** Understood only by the format that read it. */
-	native: Native;
 };
 
 export type Evidence = 'sha256' | 'crc32' | 'structure';

@@ -4,7 +4,7 @@ import {type Dtype, type FloatDtype, widthOf} from '../checkpoint/dtypes.js';
 import type {Tensor} from '../checkpoint/model.js';
 import {PieceList} from '../checkpoint/pieces.js';
 import {
-	type Store, type StoredFile, addRegion, createStore, regionAt,
+	type Store, type StoredFile, addRegion, createStore,
 } from '../checkpoint/store.js';
 
 /** A value that is known only once the data has passed. It replaces the bytes from `at`. */
@@ -73,11 +73,11 @@ export const copyOf = (tensor: Tensor, box = wholeBox(tensor.shape), dtype = ten
 
 export const textOutput = (name: string, text: string): Output => ({name, segments: [{kind: 'bytes', data: Buffer.from(text)}]});
 
-/** A whole region, copied like a tensor of bytes, so that its size does not matter. */
-export function copyOfRegion(store: Store, region: number, name: string): CopySegment {
-	const header = {name, dtype: 'U8' as const, shape: [regionAt(store, region).length]};
+/** A range of a region, copied like a tensor of bytes, so that its size does not matter. */
+export function copyOfBytes(name: string, {store, region, offset}: {store: Store; region: number; offset: number}, length: number): CopySegment {
+	const header = {name, dtype: 'U8' as const, shape: [length]};
 	const pieces = new PieceList(header);
-	pieces.add(wholeBox(header.shape), {region, offset: 0});
+	pieces.add(wholeBox(header.shape), {region, offset});
 	return copyOf({...header, store, ...pieces.tables()});
 }
 
@@ -87,5 +87,5 @@ export function copiedOutput(name: string, file: StoredFile): Output {
 	const region = addRegion(store, {
 		file: 0, offset: 0, length: file.size, kind: 'plain',
 	});
-	return {name, segments: [copyOfRegion(store, region, name)]};
+	return {name, segments: [copyOfBytes(name, {store, region, offset: 0}, file.size)]};
 }

@@ -31,8 +31,8 @@ export class Storage extends Persistent {
 	offset = 0;
 	length = 0;
 	crc: number | undefined;
-	/** Its region, once a checkpoint has taken the file in. */
-	home?: {store: Store; region: number};
+	/** Its region and its offset there, once a checkpoint has taken the file in. */
+	home?: {store: Store; region: number; offset: number};
 	/** What fills it, if it is new. */
 	content?: BytesSegment | CopySegment;
 

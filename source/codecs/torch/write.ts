@@ -2,7 +2,7 @@ import {Buffer} from 'node:buffer';
 import {denseStrides, volume} from '../../checkpoint/box.js';
 import {type Dtype, torchNames, widthOf} from '../../checkpoint/dtypes.js';
 import {
-	type BytesSegment, type CopySegment, type Output, copyOfRegion,
+	type BytesSegment, type CopySegment, type Output, copyOfBytes,
 } from '../../engine/plan.js';
 import {
 	Global, Instance, Tuple, type Value,
@@ -67,5 +67,5 @@ function contentOf({content, home, length}: Storage): BytesSegment | CopySegment
 		throw new Error('A storage is to be copied from a file that was never taken in.');
 	}
 
-	return copyOfRegion(home.store, home.region, 'a saved value');
+	return copyOfBytes('a saved value', home, length);
 }

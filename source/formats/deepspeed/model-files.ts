@@ -1,0 +1,73 @@
+import {volume} from '../../checkpoint/box.js';
+import {corrupt} from '../../checkpoint/errors.js';
+import {requireShape} from '../../checkpoint/limits.js';
+import type {Tensor} from '../../checkpoint/model.js';
+import {listSome} from '../../checkpoint/text.js';
+import {
+	type Value, asDict, asList, lookUp,
+} from '../../codecs/pickle/values.js';
+import {viewOf} from '../../codecs/torch/views.js';
+import type {Draft, RankFile} from '../support/draft.js';
+import {tensorOfView} from '../support/take.js';
+import type {TensorSet} from '../support/tensor-set.js';
+import {type Parameter, addPiecesOfParameters} from './partitions.js';
+
+export function parametersIn(shapes: Value | undefined, file: string): Parameter[] {
+	return [...asDict(shapes) ?? []].map(([key, shape]) => {
+		if (typeof key !== 'string') {
+			throw corrupt(file, 'has a parameter whose name is not text.');
+		}
+
+		return {name: key, shape: requireShape(file, key, asList(shape))};
+	});
+}
+
+/** Under stage 3 a frozen parameter is cut like any other, but lies in the model files. */
+export function addFrozenFragments(frozen: TensorSet, root: Value, file: RankFile, worldSize: number): void {
+	for (const parameter of parametersIn(lookUp(root, 'frozen_param_shapes'), file.path)) {
+		const view = viewOf(lookUp(root, 'frozen_param_fragments', parameter.name), file.path, parameter.name);
+		if (!view) {
+			throw corrupt(file.path, `lacks its part of the frozen ${parameter.name}.`, parameter.name);
+		}
+
+		addPiecesOfParameters({
+			view, rank: file.rank, worldSize, file: file.path,
+		}, [parameter], () => frozen.piecesOf({...parameter, dtype: view.dtype}, file.path));
+	}
+}
+
+/**
+The whole state dict, in the module's order: `joined` (the masters, and stage 3's frozen parameters), tied names, and what only `module` holds.
+Under stages 1 and 2 that is the buffers and frozen parameters; the trained ones there are rounded copies.
+*/
+export function completeWeights(draft: Draft, joined: Tensor[], {root, file, stage}: {root: Value; file: string; stage: number | undefined}): {weights: Tensor[]; untrained: string[]} {
+	const weights = new Map(joined.map(tensor => [tensor.name, {...tensor, isBuffer: false} as Tensor]));
+	const module = asDict(lookUp(root, 'module')) ?? new Map<Value, Value>();
+	const buffers = new Set(asList(lookUp(root, 'buffer_names')));
+	const aliases = asDict(lookUp(root, 'shared_params')) ?? new Map(asList(lookUp(root, 'shared_params'))?.map(pair => asList(pair) as [Value, Value]));
+	const absent: string[] = [];
+	for (const [key, value] of [...module, ...(stage === 3 ? [] : asDict(lookUp(root, 'frozen_param_fragments')) ?? [])]) {
+		const name = String(key as string);
+		const view = weights.has(name) || aliases.has(key) ? undefined : viewOf(value, file, name);
+		if (view && stage === 3 && !buffers.has(key) && volume(view.shape) === 0) {
+			absent.push(name);
+		} else if (view) {
+			weights.set(name, {...tensorOfView(draft, name, view), isBuffer: buffers.has(key)});
+		}
+	}
+
+	const untrained = [...weights.keys()].slice(joined.length);
+	for (const [alias, owner] of aliases) {
+		const tensor = weights.get(owner as string);
+		if (tensor && typeof alias === 'string') {
+			weights.set(alias, {...tensor, name: alias});
+		}
+	}
+
+	if (absent.length > 0 && draft.isSound) {
+		draft.warnings.push(`The checkpoint holds no values for ${listSome(absent)}. They were probably frozen, and left out of the save.`);
+	}
+
+	const order = new Map([...module.keys()].map((name, index) => [name, index]));
+	return {weights: [...weights.values()].toSorted((a, b) => (order.get(a.name) ?? order.size) - (order.get(b.name) ?? order.size)), untrained};
+}

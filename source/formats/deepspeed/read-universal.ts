@@ -1,0 +1,55 @@
+import path from 'node:path';
+import {corrupt} from '../../checkpoint/errors.js';
+import type {Slot, Tensor} from '../../checkpoint/model.js';
+import {compareNaturally} from '../../checkpoint/text.js';
+import {asDict, lookUp} from '../../codecs/pickle/values.js';
+import {viewOf} from '../../codecs/torch/views.js';
+import {isDirectory, listDirectory} from '../../engine/files.js';
+import type {OpenCheckpoint} from '../format.js';
+import type {Draft} from '../support/draft.js';
+import {cleanName} from '../support/names.js';
+import {
+	takeArchive, takeContainer, takeFile, tensorOfView,
+} from '../support/take.js';
+
+/** Reads a universal checkpoint, so that a reshard's result can be verified and compared with its source. */
+export function readUniversal(draft: Draft, tag: string): Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint> {
+	const zero = path.join(tag, 'zero');
+	const parameters = listDirectory(zero).filter(name => isDirectory(path.join(zero, name))).toSorted(compareNaturally);
+	// Whatever slot one parameter has, all must.
+	const files = new Set(['fp32.pt', ...parameters.flatMap(name => listDirectory(path.join(zero, name)).filter(file => file.endsWith('.pt')))]);
+	const weights: Tensor[] = [];
+	const optimizer: Slot[] = [];
+	let isFlat = false;
+	const read = (name: string, slot: string): void => {
+		const file = path.join(zero, name, `${slot}.pt`);
+		const root = takeArchive(draft, takeFile(draft, {path: file}));
+		const view = viewOf(asDict(root) ? lookUp(root, 'param') : root, file, name);
+		if (slot === 'fp32') {
+			if (!view) {
+				throw corrupt(file, `holds no tensor for ${name}.`, name);
+			}
+
+			isFlat ||= !asDict(root);
+			weights.push(tensorOfView(draft, name, view));
+		} else if (view) {
+			optimizer.push({parameter: cleanName(name), slot, tensor: tensorOfView(draft, `${cleanName(name)}.${slot}`, view)});
+		}
+	};
+
+	for (const name of parameters) {
+		for (const file of files) {
+			draft.attempt(() => {
+				read(name, path.basename(file, '.pt'));
+			});
+		}
+	}
+
+	draft.attempt(() => {
+		takeContainer(draft, takeFile(draft, {path: path.join(zero, 'optimizer_state.pt')}));
+	});
+	draft.warnings.push('This is a universal checkpoint. It holds each trained parameter once, and no frozen weights, buffers or tied names.');
+	return {
+		weights, optimizer, hasOptimizer: optimizer.length > 0, details: {universal: true}, unconvertible: isFlat ? 'its parameters are flat, and a universal checkpoint does not record their shapes' : undefined,
+	};
+}

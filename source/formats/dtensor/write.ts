@@ -1,0 +1,122 @@
+import path from 'node:path';
+import {sameNumbers, volume} from '../../checkpoint/box.js';
+import type {Tensor} from '../../checkpoint/model.js';
+import {bytesOf} from '../../checkpoint/pieces.js';
+import {readText, withMembers} from '../../codecs/json.js';
+import {
+	type Instance, type Value, asDict, changedState, classOf, copyInstance, lookUp, withAttributes,
+} from '../../codecs/pickle/values.js';
+import {readArchive} from '../../codecs/torch/read.js';
+import {archiveOutput, tensorValue} from '../../codecs/torch/write.js';
+import {withByteSource} from '../../engine/byte-source.js';
+import {describeFile} from '../../engine/files.js';
+import {
+	type Output, copiedOutput, copyOf, textOutput,
+} from '../../engine/plan.js';
+import type {Layout, LayoutRequest, OpenCheckpoint} from '../format.js';
+import type {Leaf} from '../nested/leaves.js';
+import {ranksOf} from '../support/draft.js';
+import {cannotRecut, dataComponents, requireWorldSize} from '../support/layout.js';
+import {isLikelyBuffer} from '../support/names.js';
+import {configName, fileName} from './files.js';
+import {blankMesh, movedMesh, newDTensor} from './mesh.js';
+import {newMeshShape} from './new-mesh.js';
+import {
+	type Cut, boxOn, meshOfRank,
+} from './placement.js';
+import {type DTensor, readDTensor, readMesh} from './value.js';
+
+/** Rank 0's graph, and the whole tensors that its values are parts of. */
+export type Joined = {root: Value; leaves: Leaf[]};
+
+/** A value of the graph that each new rank gets its own part of. Without `old` it was a plain tensor. */
+type Recut = {tensor: Tensor; cuts: Cut[]; old?: DTensor};
+
+export function layOutDTensor(checkpoint: OpenCheckpoint, request: LayoutRequest, joined: {model: Joined; optim?: Joined}): Layout {
+	const worldSize = requireWorldSize(request);
+	const oldSize = checkpoint.worldSize!;
+	const kinds = (['model', 'optim'] as const).filter(kind => kind === 'model' || (joined.optim && !request.dropOptimizer));
+	const recuts = new Map(kinds.flatMap(kind => [...distributedIn(joined[kind]!, checkpoint.path)]));
+	const shape = newMeshShape([...recuts.values()].map(({old}) => old!), {oldSize, worldSize, replicas: request.replicas});
+	const extraFiles = ranksOf(oldSize).flatMap(rank => describeFile(path.join(checkpoint.path, fileName('extra_state', oldSize, rank))) ?? []);
+	const notes = shape.length > 1 ? [`The new mesh is ${shape.join(' × ')}. The job must build the same one, before any other process group.`] : [];
+
+	let newMesh: Instance | undefined;
+	if (recuts.size === 0 && oldSize === 1 && worldSize > 1) {
+		const generators = extraFiles[0] && asDict(lookUp(withByteSource(extraFiles[0], readArchive).root, 'rng'));
+		const device = generators ? ['cuda', 'npu', 'xpu'].find(type => generators.has(type)) ?? 'cpu' : 'cpu';
+		newMesh = blankMesh(device);
+		addPlainParameters(recuts, joined.model, kinds.includes('optim') ? joined.optim : undefined);
+		notes.push(`The source holds plain tensors, so the new DTensors are for FSDP2 as torch 2.13 pickles it, on a ${device} mesh named fsdp.`);
+	}
+
+	const outputs: Output[] = ranksOf(worldSize).flatMap(rank => kinds.map(kind =>
+		archiveOutput(fileName(kind, worldSize, rank), joined[kind]!.root, value => rewrite(value, {
+			recuts, shape, rank, newMesh,
+		}))));
+
+	const components = dataComponents(checkpoint.hasOptimizer, request);
+	if (extraFiles.length > 0) {
+		outputs.push(...ranksOf(worldSize).map(rank => copiedOutput(fileName('extra_state', worldSize, rank), extraFiles[rank % oldSize]!)));
+		Object.assign(components, {scheduler: 'exact', rng: worldSize === oldSize ? 'exact' : 'copied'});
+		notes.push(...(worldSize === oldSize ? [] : [`The RNG state of new rank r is a copy of old rank r mod ${oldSize}'s, so random draws do not continue exactly.`]));
+	}
+
+	const config = describeFile(path.join(checkpoint.path, configName));
+	const weights = joined.model.leaves.filter(leaf => leaf.tensor).map(leaf => recuts.get(leaf.value()) ?? {tensor: leaf.tensor!, cuts: []});
+	return {
+		outputs: config ? [...outputs, textOutput(configName, withMembers(readText(config.path), {world_size: worldSize}))] : outputs,
+		components,
+		notes,
+		warnings: [],
+		shares: ranksOf(worldSize).map(rank => weights.reduce((sum, {tensor, cuts}) => sum + bytesOf({...tensor, shape: boxOn(meshOfRank(shape, rank), tensor.shape, cuts).size}), 0)),
+		details: {mesh: shape},
+	};
+}
+
+function * distributedIn({leaves}: Joined, file: string): Generator<[Value, Recut]> {
+	for (const {tensor, value} of leaves) {
+		const old = tensor && readDTensor(value(), file, tensor.name);
+		if (old) {
+			yield [value(), {tensor, cuts: old.cuts!, old}];
+		}
+	}
+}
+
+// At world size 1 nothing was cut, so cut what FSDP2 would: the parameters and their moments.
+function addPlainParameters(recuts: Map<Value, Recut>, model: Joined, optim: Joined | undefined): void {
+	const parameters = model.leaves.filter(({tensor}) => tensor && !isLikelyBuffer(tensor));
+	const moments = (optim?.leaves ?? []).filter(({tensor}) => tensor?.shape.length);
+	const odd = moments.find(({tensor}) => !parameters.some(parameter => sameNumbers(parameter.tensor!.shape, tensor!.shape)));
+	if (odd) {
+		throw cannotRecut(`${odd.path.join('.')} is not shaped like any parameter`);
+	}
+
+	for (const {tensor, value} of [...parameters, ...moments]) {
+		recuts.set(value(), {tensor: tensor!, cuts: [{meshAxis: 0, axis: 0}]});
+	}
+}
+
+function rewrite(value: Instance, {recuts, shape, rank, newMesh}: {recuts: Map<Value, Recut>; shape: number[]; rank: number; newMesh?: Instance}): Value | undefined {
+	const recut = recuts.get(value);
+	if (recut) {
+		const {tensor, cuts, old} = recut;
+		// A new rank's device number is not known, and without one torch uses the current device.
+		const device = typeof old?.local.storage.device === 'string' ? old.local.storage.device.replace(/:\d+$/, '') : 'cpu';
+		const local = tensorValue(copyOf(tensor, boxOn(meshOfRank(shape, rank), tensor.shape, cuts)), device);
+		return old ? copyInstance(old.call, {arguments: old.call.arguments.with(3, changedState(old.call.arguments[3]!, {_local_tensor: local}))}) : newDTensor(tensor, local, newMesh!);
+	}
+
+	if (classOf(value) === 'device' && value.arguments.length === 2) {
+		return copyInstance(value, {arguments: value.arguments.slice(0, 1)});
+	}
+
+	if (classOf(value) === 'DeviceMesh') {
+		// The tensors' mesh may be the one real axis of a root mesh, whose other axes have length 1.
+		const own = value === newMesh ? shape : readMesh(value, 'the mesh')?.shape ?? shape;
+		const longest = own.lastIndexOf(Math.max(...own));
+		return movedMesh(value, own.length === shape.length ? shape : own.map((_, axis) => axis === longest ? volume(shape) : 1), rank);
+	}
+
+	return classOf(value) === 'DTensorSpec' ? withAttributes(value, {_hash: null}) : undefined;
+}

@@ -1,0 +1,51 @@
+import path from 'node:path';
+import {UserError} from '../checkpoint/errors.js';
+import {compareNaturally} from '../checkpoint/text.js';
+import {readText} from '../codecs/json.js';
+import {readHead} from '../engine/byte-source.js';
+import {
+	describeFile, exists, isDirectory, isFile, listDirectory,
+} from '../engine/files.js';
+import {trackers} from './locate.js';
+import {stepFromName} from './step.js';
+
+/** Why nothing at `source` can be opened: as exact a reason as can be found. */
+export function notACheckpoint(source: string): UserError {
+	if (!exists(source)) {
+		return new UserError(`${source} does not exist.`);
+	}
+
+	const names = isDirectory(source) ? listDirectory(source) : [];
+	const foreign = foreignFormat(source, names);
+	if (foreign !== undefined) {
+		return new UserError(`${source} is ${foreign}, which ckptop does not read.`);
+	}
+
+	const tracker = names.find(name => trackers.has(name) && isFile(path.join(source, name)));
+	if (tracker !== undefined) {
+		return new UserError(`${path.join(source, tracker)} names ${JSON.stringify(readText(path.join(source, tracker)).trim().slice(0, 80))}, but no such checkpoint is there.`);
+	}
+
+	const newest = names.filter(name => stepFromName(name) !== undefined).toSorted(compareNaturally).at(-1);
+	if (newest !== undefined) {
+		return new UserError(`${source} looks like a run, not one checkpoint. Name one of its steps, such as ${newest}; \`ckptop latest\` prints the newest good one.`);
+	}
+
+	return new UserError(`${source} is not a checkpoint: ${isDirectory(source) ? 'it holds no files of a format' : 'it is in no format'} that ckptop reads.`);
+}
+
+export function foreignFormat(source: string, names: string[]): string | undefined {
+	const file = describeFile(source);
+	const head = file ? readHead(file, 4).toString('latin1') : '';
+	const holds = (pattern: RegExp): boolean => names.some(name => pattern.test(name));
+	const formats: Array<[boolean, string]> = [
+		[head === 'GGUF' || holds(/\.gguf$/), 'a GGUF model'],
+		[holds(/^(?:_CHECKPOINT_METADATA|_METADATA|manifest\.ocdbt|_sharding)$/), 'an Orbax checkpoint'],
+		[[source, ...names.map(name => path.join(source, name))].some(entry => isMegatronRank(entry)) || isMegatronRank(path.dirname(source)), 'in Megatron\'s legacy format'],
+		[head === '\u0089HDF', 'an HDF5 file'],
+		[head.startsWith('\u001F\u008B') || head === '(\u00B5/\u00FD', 'a compressed file'],
+	];
+	return formats.find(([applies]) => applies)?.[1];
+}
+
+const isMegatronRank = (directory: string): boolean => /^mp_rank_\d+(?:_\d+)*$/.test(path.basename(directory)) && exists(path.join(directory, 'model_optim_rng.pt'));

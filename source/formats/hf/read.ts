@@ -1,0 +1,126 @@
+// A model directory or a single file: `hf`, and `torch` too, since either may hold the other's files.
+import path from 'node:path';
+import {corrupt, incomplete} from '../../checkpoint/errors.js';
+import type {Tensor} from '../../checkpoint/model.js';
+import {isSafetensors} from '../../codecs/signatures.js';
+import {readHead} from '../../engine/byte-source.js';
+import {isDirectory, listDirectory} from '../../engine/files.js';
+import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
+import {type Leaf, leavesOf} from '../nested/leaves.js';
+import {findOptimizer} from '../nested/optimizer.js';
+import {firstStep, readState} from '../nested/state.js';
+import {stepFromDirectory, stepFromFile, stepFromName} from '../step.js';
+import {Draft} from '../support/draft.js';
+import {listModelFiles, takeSideFiles} from '../support/side-files.js';
+import {
+	type TakenFile, takeArchive, takeContainer, takeFile, takeSafetensors, wholeTensor,
+} from '../support/take.js';
+import {isTrainerName, readTrainerState} from '../support/trainer.js';
+import {
+	type WeightFiles, isStandardName, listWeightFiles, loneEntry, optimizerName, standardEntry,
+} from './files.js';
+import {readConsolidatedState} from '../boostr/state.js';
+
+const isStepDirectory = (directory: string): boolean => stepFromName(path.basename(directory)) !== undefined;
+
+export const hf: Format = {
+	name: 'hf',
+	claims: (names, directory) => standardEntry(names) !== undefined
+		|| (isStepDirectory(directory) && (loneEntry(names)?.endsWith('.safetensors') ?? (isTrainerName(path.basename(directory)) && names.includes('config.json')))),
+	parts: /\.index\.json$|-\d{5,6}-of-\d{5,6}\.(?:safetensors|bin)$/,
+	open: (source, options) => open('hf', source, options),
+};
+
+export const torch: Format = {
+	name: 'torch',
+	claims: (names, directory) => isStepDirectory(directory) && loneEntry(names) !== undefined,
+	open: (source, options) => open('torch', source, options),
+};
+
+function open(format: 'hf' | 'torch', source: string, options: OpenOptions): OpenCheckpoint {
+	const draft = new Draft();
+	if (isDirectory(source)) {
+		return draft.finish({format, path: source, ...readDirectory(draft, source, options)});
+	}
+
+	const state = readState(draft, readLeaves(draft, takeFile(draft, {path: source})), {key: options.key, stepByName: stepFromFile(source)});
+	// A config.json beside a file of any other name may be anything.
+	const sideFiles = isStandardName(path.basename(source)) ? listModelFiles(path.dirname(source)) : [];
+	return draft.finish({
+		format, path: source, ...state, sideFiles,
+	});
+}
+
+function readDirectory(draft: Draft, directory: string, options: OpenOptions): Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint> {
+	const names = listDirectory(directory);
+	const entry = standardEntry(names) ?? loneEntry(names);
+	if (entry === undefined) {
+		throw incomplete(path.join(directory, 'model.safetensors'), 'is missing, and no other file holds the weights.');
+	}
+
+	const record = {...readConsolidatedState(draft, directory, names), ...readTrainerState(draft, directory, names)};
+	const state = readState(draft, readShards(draft, listWeightFiles(draft, directory, entry)), {key: options.key, stepByName: stepFromDirectory(directory)});
+	const optimizerFile = names.find(name => optimizerName.test(name));
+	// A safetensors file sorts its tensors, which loses the order that would name an optimizer's numbered parameters.
+	const optimizer = optimizerFile === undefined ? {} : readOptimizer(draft, path.join(directory, optimizerFile), /\.(?:json|safetensors)$/.test(entry) ? [] : state.weights, options);
+	const step = record.step ?? state.step ?? optimizer.step;
+	return {
+		...state,
+		...optimizer,
+		step,
+		loss: record.loss ?? state.loss,
+		sideFiles: takeSideFiles(draft, directory, {isData: name => name === entry || optimizerName.test(name) || /\.(?:safetensors|index\.json|h5|msgpack|gguf|onnx)$|model.*\.bin$/.test(name)}),
+	};
+}
+
+function readLeaves(draft: Draft, file: TakenFile): Leaf[] {
+	const head = readHead(file, 16);
+	if (!file.path.endsWith('.safetensors') && !(head.length > 8 && isSafetensors(head))) {
+		return leavesOf(draft, takeArchive(draft, file), file.path);
+	}
+
+	// Every tensor of such a file is a weight, even one called `step`.
+	return takeSafetensors(draft, file).tensors.map(stored => ({path: ['model', stored.name], tensor: wholeTensor(draft, stored), value: () => null}));
+}
+
+function readShards(draft: Draft, {files, index}: WeightFiles): Leaf[] {
+	const found = new Map<string, string>();
+	const leaves = files.flatMap(file => draft.attempt(() => {
+		const inFile = readLeaves(draft, takeFile(draft, {path: file}));
+		for (const name of files.length > 1 || index ? inFile.filter(leaf => leaf.tensor ?? leaf.isOpaque).map(leaf => String(leaf.path.at(-1))) : []) {
+			if (found.has(name)) {
+				throw corrupt(file, `has ${name}, which ${path.basename(found.get(name)!)} has too.`, name);
+			}
+
+			found.set(name, file);
+		}
+
+		return inFile;
+	}) ?? []);
+
+	const misplaced = draft.isSound && [...index?.places ?? []].find(([name, file]) => found.get(name) !== file);
+	if (misplaced) {
+		draft.report(corrupt(misplaced[1], `lacks ${misplaced[0]}, which ${path.basename(index!.path)} puts there.`, misplaced[0]));
+	}
+
+	return leaves;
+}
+
+function readOptimizer(draft: Draft, file: string, weights: Tensor[], options: OpenOptions): Partial<OpenCheckpoint> {
+	const found = draft.attempt((): Partial<OpenCheckpoint> => {
+		const taken = takeFile(draft, {path: file});
+		if (file.endsWith('.safetensors')) {
+			const tensors = takeSafetensors(draft, taken).tensors.map(stored => wholeTensor(draft, stored));
+			return {optimizer: tensors.map(tensor => ({parameter: tensor.name.replace(/\.[^.]*$/, ''), slot: tensor.name.replace(/^.*\./, ''), tensor})), nameOptimizer: undefined};
+		}
+
+		if (!options.optimizer && stepFromDirectory(path.dirname(file)) !== undefined) {
+			takeContainer(draft, taken);
+			return {};
+		}
+
+		const {slots, steps, name} = findOptimizer(leavesOf(draft, takeArchive(draft, taken), file), weights);
+		return {optimizer: slots, nameOptimizer: name, step: firstStep(draft, steps)};
+	});
+	return {...found, hasOptimizer: true};
+}

@@ -1,0 +1,68 @@
+import path from 'node:path';
+import * as v from 'valibot';
+import {dtypes} from '../../checkpoint/dtypes.js';
+import {UserError, corrupt, incomplete} from '../../checkpoint/errors.js';
+import {requireShape} from '../../checkpoint/limits.js';
+import {isRecord, parseJson, readText} from '../../codecs/json.js';
+import {
+	conform, count, named, worldSize,
+} from '../../codecs/schema.js';
+import {isFile} from '../../engine/files.js';
+import {namedFile} from '../support/names.js';
+
+export const manifestName = 'manifest.json';
+export const manifestVersion = 1;
+
+const files = named(v.object({rank: count, bytes: count, sha256: v.pipe(v.string(), v.regex(/^[\da-f]{64}$/i, 'Expected 64 hexadecimal digits'))}));
+
+const schema = v.object({
+	format: v.literal('sharded'),
+	version: v.literal(manifestVersion),
+	step: v.nullish(count),
+	world_size: worldSize,
+	tensors: named(v.object({dtype: v.picklist(dtypes), shape: v.unknown(), placement: v.picklist(['rows', 'replicated'])})),
+	files,
+	optimizer_files: v.nullish(files),
+	export: v.nullish(v.object({family: v.nullish(v.string())})),
+	resharded_from: v.optional(v.unknown()),
+	metrics: v.nullish(v.object({loss: v.optional(v.unknown())})),
+});
+
+export type Manifest = v.InferOutput<typeof schema> & {text: string; path: string};
+
+export type ListedFile = {rank: number; path: string; bytes: number; sha256: string};
+
+export function readManifest(directory: string): Manifest {
+	const file = path.join(directory, manifestName);
+	if (!isFile(file)) {
+		throw incomplete(file, 'is missing. It is written last, so the save has not finished.');
+	}
+
+	const text = readText(file);
+	const json = parseJson(text, file);
+	if (isRecord(json) && Number(json['version']) > manifestVersion) {
+		throw new UserError(`${file} has version ${Number(json['version'])} of the sharded format, and this ckptop reads only up to ${manifestVersion}. Upgrade ckptop.`);
+	}
+
+	const manifest = conform(schema, json, file);
+	for (const [name, {shape, placement}] of manifest.tensors) {
+		if (requireShape(file, name, shape).length === 0 && placement === 'rows') {
+			throw corrupt(file, `cuts the scalar ${name} into rows.`, name);
+		}
+	}
+
+	return {...manifest, text, path: file};
+}
+
+/** One file for each rank, in order. */
+export function listedFiles(manifest: Manifest, key: 'files' | 'optimizer_files'): ListedFile[] {
+	const listed = [...manifest[key] ?? []]
+		.map(([name, entry]) => ({...entry, path: namedFile(path.dirname(manifest.path), name, manifest.path)}))
+		.toSorted((a, b) => a.rank - b.rank);
+	const isOptional = key === 'optimizer_files' && listed.length === 0;
+	if (!isOptional && (listed.length !== manifest.world_size || listed.some(({rank}, index) => rank !== index))) {
+		throw corrupt(manifest.path, `has a world_size of ${manifest.world_size}, but its ${key} are not one for each rank.`);
+	}
+
+	return listed;
+}

@@ -1,0 +1,146 @@
+import {
+	type Box, sameNumbers, share, wholeBox,
+} from '../../checkpoint/box.js';
+import {corrupt} from '../../checkpoint/errors.js';
+import type {Tensor} from '../../checkpoint/model.js';
+import {bytesOf} from '../../checkpoint/pieces.js';
+import {readText} from '../../codecs/json.js';
+import {type TensorHeader, requireLength} from '../../codecs/safetensors.js';
+import {refuseLfsPointer} from '../../codecs/signatures.js';
+import {withByteSource} from '../../engine/byte-source.js';
+import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
+import {findOptimizer} from '../nested/optimizer.js';
+import {RankJoiner, replicatedPart} from '../nested/rank-joiner.js';
+import {stepFromDirectory} from '../step.js';
+import {Draft} from '../support/draft.js';
+import {cannotRecut} from '../support/layout.js';
+import {cleanName} from '../support/names.js';
+import {takeSideFiles} from '../support/side-files.js';
+import {
+	type TakenFile, takeArchive, takeFile, takeSafetensors, wholeRegion,
+} from '../support/take.js';
+import {TensorSet, describeHeader, isSameHeader} from '../support/tensor-set.js';
+import {asLoss} from '../support/trainer.js';
+import {
+	type ListedFile, type Manifest, listedFiles, manifestName, readManifest,
+} from './manifest.js';
+import {layOutSharded} from './write.js';
+
+const rankFile = /^(?:weights_rank\d+\.safetensors|optimizer_rank\d+\.pt)/;
+
+export const sharded: Format = {
+	name: 'sharded',
+	claims: (names, directory) => names.some(name => rankFile.test(name))
+		|| (names.includes(manifestName) && /"format"\s*:\s*"sharded"/.test(readText(`${directory}/${manifestName}`))),
+	parts: new RegExp(`${rankFile.source}|^manifest\\.json$`),
+	open,
+};
+
+type Expected = TensorHeader & {isReplicated: boolean};
+
+function open(directory: string, options: OpenOptions): OpenCheckpoint {
+	const draft = new Draft();
+	const manifest = readManifest(directory);
+	const weightFiles = listedFiles(manifest, 'files');
+	const optimizerFiles = listedFiles(manifest, 'optimizer_files');
+	const expected = new Map([...manifest.tensors].map(([name, {dtype, shape, placement}]) => [name, {
+		name, dtype, shape: shape as number[], isReplicated: placement === 'replicated',
+	}]));
+	const present = new Set(draft.present([...weightFiles, ...optimizerFiles], manifest.world_size));
+	const weights = readWeights(draft, weightFiles.filter(file => present.has(file)), expected, manifest);
+
+	const joiner = optimizerJoiner(draft, expected, manifest.world_size);
+	for (const file of optimizerFiles.filter(file => present.has(file))) {
+		draft.attempt(() => {
+			const taken = takeListed(draft, file);
+			if (options.optimizer) {
+				joiner.add(file, takeArchive(draft, taken));
+			} else {
+				wholeRegion(draft, taken);
+			}
+		}, file.rank);
+	}
+
+	const optimizer = findOptimizer(joiner.finish(), []);
+	const data = new Set([manifest.path, ...[...weightFiles, ...optimizerFiles].map(file => file.path)]);
+	const checkpoint = draft.finish({
+		format: 'sharded',
+		path: directory,
+		step: manifest.step ?? stepFromDirectory(directory),
+		worldSize: manifest.world_size,
+		loss: asLoss(manifest.metrics?.loss),
+		weights,
+		hasOptimizer: optimizerFiles.length > 0,
+		optimizer: [...optimizer.slots, ...joiner.loose.map(tensor => ({parameter: tensor.name, slot: '', tensor}))],
+		sideFiles: takeSideFiles(draft, directory, {isDeep: true, isData: name => rankFile.test(name) || data.has(`${directory}/${name}`)}),
+		details: {
+			weight_bytes: weightFiles.reduce((sum, file) => sum + file.bytes, 0), export_family: manifest.export?.family ?? undefined, resharded_from: manifest.resharded_from ?? null,
+		},
+		nameOptimizer() {
+			if (joiner.obstacle !== undefined) {
+				throw cannotRecut(joiner.obstacle);
+			}
+
+			return optimizer.name();
+		},
+		reshard: request => layOutSharded(checkpoint, request, {manifest: manifest.text, optimizer: joiner.root}),
+	});
+	return checkpoint;
+}
+
+function takeListed(draft: Draft, file: ListedFile): TakenFile {
+	const taken = takeFile(draft, file);
+	if (taken.size !== file.bytes) {
+		withByteSource(taken, refuseLfsPointer);
+		requireLength(taken, file.bytes, manifestName);
+	}
+
+	return taken;
+}
+
+const boxOf = ({shape, isReplicated}: Expected, rank: number, worldSize: number): Box => isReplicated ? wholeBox(shape) : share(wholeBox(shape), 0, rank, worldSize);
+
+function readWeights(draft: Draft, files: ListedFile[], expected: Map<string, Expected>, manifest: Manifest): Tensor[] {
+	const tensors = new TensorSet();
+	const lists = new Map([...expected].map(([name, header]) => [name, tensors.piecesOf(header, manifest.path)]));
+	for (const file of files) {
+		draft.attempt(() => {
+			const found = takeSafetensors(draft, takeListed(draft, file)).tensors;
+			for (const stored of found) {
+				const whole = expected.get(stored.name);
+				const box = whole && boxOf(whole, file.rank, manifest.world_size);
+				if (!box || !isSameHeader(stored, {dtype: whole.dtype, shape: box.size})) {
+					const wanted = box ? `calls for ${describeHeader({dtype: whole.dtype, shape: box.size})}` : 'does not list it';
+					throw corrupt(file.path, `has ${stored.name} as ${describeHeader(stored)}, but ${manifestName} ${wanted}.`, stored.name);
+				}
+
+				lists.get(stored.name)!.add(box, stored.location, whole.isReplicated && file.rank > 0);
+			}
+
+			const names = new Set(found.length < expected.size ? found.map(({name}) => name) : []);
+			const lacking = found.length < expected.size && [...expected.values()].find(whole => !names.has(whole.name) && bytesOf({...whole, shape: boxOf(whole, file.rank, manifest.world_size).size}) > 0);
+			if (lacking) {
+				throw corrupt(file.path, `lacks ${lacking.name}, which ${manifestName} lists.`, lacking.name);
+			}
+		}, file.rank);
+	}
+
+	return tensors.seal(draft).map(tensor => ({...tensor, isBuffer: expected.get(tensor.name)!.isReplicated}));
+}
+
+function optimizerJoiner(draft: Draft, expected: Map<string, Expected>, worldSize: number): RankJoiner {
+	const parameters = new Map([...expected].map(([name, whole]) => [cleanName(name), whole]));
+	return new RankJoiner(draft, ({path: [section, name]}, view, {rank}) => {
+		if (view?.shape.length === 0) {
+			return replicatedPart(view, rank);
+		}
+
+		const whole = section === 'state' ? parameters.get(cleanName(String(name))) : undefined;
+		const box = whole && boxOf(whole, rank, worldSize);
+		return box && view && sameNumbers(view.shape, box.size)
+			? {
+				shape: whole.shape, box, view, isReplica: whole.isReplicated && rank > 0,
+			}
+			: undefined;
+	});
+}
