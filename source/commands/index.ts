@@ -9,4 +9,14 @@ export type CommandEntry = {
 };
 
 /** Every subcommand, in the order of the help. Each is imported only when it runs, which keeps start-up short. */
-export const commands: CommandEntry[] = [];
+export const commands: CommandEntry[] = [
+	{name: 'inspect', alias: 'info', summary: 'Describe a checkpoint from its metadata', load: async () => import('./inspect.js')},
+	{name: 'verify', summary: 'Check structure, checksums and values', load: async () => import('./verify.js')},
+	{name: 'export', summary: 'Write the weights as Hugging Face safetensors', load: async () => import('./export.js')},
+	{name: 'reshard', summary: 'Re-cut a checkpoint for another world size', load: async () => import('./reshard.js')},
+	{name: 'average', summary: 'Write the weighted mean of several checkpoints', load: async () => import('./average.js')},
+	{name: 'diff', summary: 'Compare two checkpoints, tensor by tensor', load: async () => import('./diff.js')},
+	{name: 'consolidate', summary: 'Join boostr\'s ranks into one set of files', load: async () => import('./consolidate.js')},
+	{name: 'redist', summary: 'Deal Energon dataloader state out to another world size', load: async () => import('./redist.js')},
+	{name: 'to-safetensors', summary: 'Write a forge version as one safetensors file', load: async () => import('./to-safetensors.js')},
+];

@@ -11,14 +11,21 @@ export function tellParent(message: ChildMessage): void {
 	}
 }
 
-/** Prints a result: `value` as one line of JSON, or else the lines for people, with control characters escaped. */
+/** Prints a result: `value` as one line of JSON, or else the lines for people. */
 export function printResult(value: unknown, isJson: boolean | undefined, lines: () => string[]): void {
 	if (isChild) {
 		tellParent({type: 'result', value});
 	} else if (isJson) {
 		process.stdout.write(`${printableJson(value)}\n`);
 	} else {
-		process.stdout.write(lines().map(line => `${printable(line)}\n`).join(''));
+		printLines(lines());
+	}
+}
+
+/** Lines for people on stdout, with control characters escaped. */
+export function printLines(lines: string[]): void {
+	if (!isChild) {
+		process.stdout.write(lines.map(line => `${printable(line)}\n`).join(''));
 	}
 }
 

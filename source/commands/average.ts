@@ -1,0 +1,57 @@
+import {type Command, Option} from 'commander';
+import type {FloatDtype} from '../checkpoint/dtypes.js';
+import {UsageError} from '../checkpoint/errors.js';
+import {openCheckpoint} from '../formats/registry.js';
+import {prepareAverage} from '../operations/average.js';
+import {type Weighting, defaultAlpha, methods} from '../operations/average-weights.js';
+import type {Job} from '../operations/job.js';
+import {
+	type SourceFlags, type WriteFlags, addSourceFlags, addWriteFlags, number, path, paths,
+} from './support/flags.js';
+import {type ModelFlags, addModelFlags, floatDtype} from './support/model-flags.js';
+import {columns, note, printLines} from './support/output.js';
+import {runWriter} from './support/write.js';
+
+type Flags = SourceFlags & WriteFlags & ModelFlags & Weighting & {checkpoints?: string[]; output: string; dtype: FloatDtype | 'same'};
+
+export function define(command: Command): void {
+	command
+		.option('--checkpoints <src...>', 'the inputs, oldest first, in any formats', paths)
+		.requiredOption('--output <dst>', 'a directory, or one file that ends in .safetensors', path)
+		.addOption(new Option('--dtype <name>', 'bfloat16, float16, float32, or same as in the first input').argParser(text => text === 'same' ? text : floatDtype(text)).default('BF16', 'bfloat16'))
+		.addOption(new Option('--method <name>', 'how to weigh the inputs (default: uniform)').choices(methods))
+		.option('--alpha <number>', `the smoothing of ema (default: ${defaultAlpha})`, number)
+		.addOption(new Option('--weights <list>', 'a weight for each input, such as 1,2,3').argParser(text => text.split(',').map(part => number(part))).conflicts(['method', 'alpha']));
+	addWriteFlags(addSourceFlags(addModelFlags(command))).action(average);
+}
+
+async function average(flags: Flags): Promise<void> {
+	const {checkpoints: sources, output: destination, key, manifest} = flags;
+	if (sources === undefined) {
+		throw new UsageError('Name the inputs with --checkpoints.');
+	}
+
+	if (flags.alpha !== undefined && flags.method !== 'ema') {
+		throw new UsageError('--alpha belongs to --method ema.');
+	}
+
+	await runWriter({
+		phase: 'average',
+		sources,
+		destination,
+		prepare: async control => prepareAverage(sources.map(source => openCheckpoint(source, {key, manifest})), {...flags, sources, destination}, control),
+		announce(job) {
+			printWeights(job, flags.json);
+		},
+	}, flags);
+}
+
+function printWeights({details}: Job, isJson: boolean | undefined): void {
+	const {weights, source_checkpoints: sources} = details as {weights: number[]; source_checkpoints: string[]};
+	const lines = columns(weights.map((weight, index) => [weight.toFixed(4), sources[index]!]), [0]);
+	if (isJson) {
+		note(lines.join('\n'));
+	} else {
+		printLines(lines);
+	}
+}

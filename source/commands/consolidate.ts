@@ -1,0 +1,14 @@
+import type {Command} from 'commander';
+import {openCheckpoint} from '../formats/registry.js';
+import {prepareConsolidation} from '../operations/consolidate.js';
+import {type WriteFlags, addWriteFlags, path} from './support/flags.js';
+import {runWriter} from './support/write.js';
+
+export function define(command: Command): void {
+	command
+		.argument('<src>', 'a directory with sharding_meta.json', path)
+		.argument('<dst>', 'the directory for model.safetensors, optimizer.safetensors and training_state.json', path);
+	addWriteFlags(command).action(async (source: string, destination: string, flags: WriteFlags) => runWriter({
+		phase: 'consolidate', sources: [source], destination, prepare: () => prepareConsolidation(openCheckpoint(source, {optimizer: true}), flags),
+	}, flags));
+}

@@ -1,0 +1,25 @@
+import type {Command} from 'commander';
+import type {FloatDtype} from '../checkpoint/dtypes.js';
+import {openCheckpoint} from '../formats/registry.js';
+import {prepareExport} from '../operations/export.js';
+import {
+	type SourceFlags, type WriteFlags, addSourceFlags, addWriteFlags, path,
+} from './support/flags.js';
+import {type ModelFlags, addModelFlags, floatDtype} from './support/model-flags.js';
+import {runWriter} from './support/write.js';
+
+type Flags = SourceFlags & WriteFlags & ModelFlags & {dtype?: FloatDtype};
+
+export function define(command: Command): void {
+	command
+		.argument('<src>', 'a checkpoint in any format', path)
+		.argument('<dst>', 'a directory, or one file that ends in .safetensors', path)
+		.option('--dtype <name>', 'cast floating tensors to bfloat16, float16 or float32', floatDtype);
+	addWriteFlags(addSourceFlags(addModelFlags(command))).action(async (source: string, destination: string, flags: Flags) => runWriter({
+		phase: 'export',
+		sources: [source],
+		destination,
+		isJsonInPipe: true,
+		prepare: async control => prepareExport(openCheckpoint(source, {key: flags.key, manifest: flags.manifest}), {...flags, destination}, control),
+	}, flags));
+}
