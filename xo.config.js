@@ -22,6 +22,10 @@ const config = [
 			camelcase: ['error', {properties: 'never', ignoreDestructuring: true}],
 			// Binary formats and floating-point bits are the subject here.
 			'no-bitwise': 'off',
+			// A message stays in one piece, so that it can be searched for.
+			'@stylistic/max-len': ['error', {
+				code: 200, ignoreComments: true, ignoreStrings: true, ignoreTemplateLiterals: true, ignoreRegExpLiterals: true,
+			}],
 			// The v flag makes V8 compile these patterns more slowly, and none needs set notation.
 			'require-unicode-regexp': 'off',
 		},
@@ -33,6 +37,8 @@ const config = [
 			'@typescript-eslint/naming-convention': 'off',
 			// JSON results say null for an unknown value, as does Python's None in a pickle.
 			'@typescript-eslint/no-restricted-types': 'off',
+			// Pickles, JSON and messages arrive untyped, and are narrowed by checks that the compiler cannot follow.
+			'@typescript-eslint/no-unsafe-type-assertion': 'off',
 		},
 	},
 	...layerRules,

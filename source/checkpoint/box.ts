@@ -11,6 +11,16 @@ export function volume(size: readonly number[]): number {
 	return Number.isNaN(product) ? 0 : product;
 }
 
+/** Math.max, for lists too long to spread. */
+export function largest(values: Iterable<number>, least = 0): number {
+	let most = least;
+	for (const value of values) {
+		most = Math.max(most, value);
+	}
+
+	return most;
+}
+
 export const wholeBox = (shape: readonly number[]): Box => ({start: shape.map(() => 0), size: [...shape]});
 
 export const sameNumbers = (a: readonly number[], b: readonly number[]): boolean => a.length === b.length && a.every((value, index) => value === b[index]);

@@ -3,13 +3,13 @@ import path from 'node:path';
 /** A refusal or a fault in the input: printed as it is, with no stack trace. */
 export class UserError extends Error {
 	override name = 'UserError';
-	readonly exitCode: number = 1;
+	exitCode = 1;
 }
 
 /** A malformed command line. */
 export class UsageError extends UserError {
 	override name = 'UsageError';
-	override readonly exitCode = 2;
+	override exitCode = 2;
 }
 
 /** The system refused a file operation. That says nothing about the checkpoint, so it is never a verdict. */

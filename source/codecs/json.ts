@@ -23,7 +23,9 @@ export const readJson = (path: string): unknown => parseJson(readText(path), pat
 export function parseJson(text: string, path: string): unknown {
 	try {
 		return JSON.parse(text);
-	} catch {}
+	} catch {
+		// Most files are strict JSON, so only the others pay for the search.
+	}
 
 	const strict = text.replaceAll(stringOrConstant, found => {
 		if (found.startsWith('"')) {
@@ -43,6 +45,9 @@ export function parseJson(text: string, path: string): unknown {
 }
 
 export const isRecord = (value: unknown): value is Record<string, unknown> => typeof value === 'object' && value !== null && !Array.isArray(value);
+
+/** An object's members, or none if the value is anything else. */
+export const asRecord = (value: unknown): Record<string, unknown> => isRecord(value) ? value : {};
 
 /**
 The members of a valid JSON object, in order, each as its own text.

@@ -10,7 +10,7 @@ import {bytesOf} from '../checkpoint/pieces.js';
 import {formatShape, grouped} from '../checkpoint/text.js';
 import type {ByteSource} from '../engine/byte-source.js';
 import type {CopySegment, MeanSegment, Output} from '../engine/plan.js';
-import {isRecord} from './json.js';
+import {asRecord, isRecord} from './json.js';
 import {refuseLfsPointer} from './signatures.js';
 
 export type TensorHeader = {name: string; dtype: Dtype; shape: number[]};
@@ -48,7 +48,7 @@ export function readSafetensors(source: ByteSource): Safetensors {
 		end += bytesOf(entry);
 	}
 
-	return {entries, metadata: isRecord(metadata) ? metadata : {}, size: end};
+	return {entries, metadata: asRecord(metadata), size: end};
 }
 
 export function requireLength({path, size}: {path: string; size: number}, expected: number, authority: string): void {
@@ -101,13 +101,15 @@ function parseHeader(bytes: Buffer, path: string): Record<string, unknown> {
 		if (isRecord(header)) {
 			return header;
 		}
-	} catch {}
+	} catch {
+		// The parser's own message would quote the bytes.
+	}
 
 	throw corrupt(path, 'does not begin with a safetensors header: what is there is not a JSON object.');
 }
 
 function readEntry(path: string, name: string, entry: unknown, dataStart: number): TensorHeader & {offset: number} {
-	const {dtype, shape: values, data_offsets: offsets} = isRecord(entry) ? entry : {} as Record<string, unknown>;
+	const {dtype, shape: values, data_offsets: offsets} = asRecord(entry);
 	if (!isDtype(dtype)) {
 		throw corrupt(path, `gives ${name} the unknown dtype ${JSON.stringify(dtype)}.`, name);
 	}

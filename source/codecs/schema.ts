@@ -12,7 +12,7 @@ export function named<Schema extends v.GenericSchema>(schema: Schema): v.Generic
 		v.custom<Record<string, unknown>>(isRecord, 'Expected an object'),
 		v.transform(record => new Map(Object.entries(record))),
 		v.map(v.string(), schema),
-	) as v.GenericSchema<unknown, Map<string, v.InferOutput<Schema>>>;
+	);
 }
 
 /** Checks a file's JSON against a schema, and names the first member that does not fit. */

@@ -10,7 +10,9 @@ export type CommandEntry = {
 
 /** Every subcommand, in the order of the help. Each is imported only when it runs, which keeps start-up short. */
 export const commands: CommandEntry[] = [
-	{name: 'inspect', alias: 'info', summary: 'Describe a checkpoint from its metadata', load: async () => import('./inspect.js')},
+	{
+		name: 'inspect', alias: 'info', summary: 'Describe a checkpoint from its metadata', load: async () => import('./inspect.js'),
+	},
 	{name: 'verify', summary: 'Check structure, checksums and values', load: async () => import('./verify.js')},
 	{name: 'export', summary: 'Write the weights as Hugging Face safetensors', load: async () => import('./export.js')},
 	{name: 'reshard', summary: 'Re-cut a checkpoint for another world size', load: async () => import('./reshard.js')},

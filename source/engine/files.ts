@@ -161,6 +161,6 @@ export async function syncAll(paths: string[]): Promise<void> {
 	}));
 	const failure = outcomes.find(outcome => outcome.status === 'rejected');
 	if (failure) {
-		throw failure.reason;
+		throw failure.reason instanceof Error ? failure.reason : new Error(messageOf(failure.reason));
 	}
 }

@@ -19,17 +19,31 @@ const mostElements = 2 ** 24;
 
 /** Splits an item as finely as it can be done in any order, without two moves sharing a checksum needlessly. */
 export function * movesOf(item: Item): Generator<Move> {
-	if (item.kind === 'scan') {
-		const {pieces, replicas = new Float64Array(), shape} = item.tensor;
-		for (let piece = 0; piece < pieceCount(pieces, shape.length) + pieceCount(replicas, shape.length); piece++) {
-			yield * divided({item, piece});
+	switch (item.kind) {
+		case 'scan': {
+			const {pieces, replicas = new Float64Array(), shape} = item.tensor;
+			for (let piece = 0; piece < pieceCount(pieces, shape.length) + pieceCount(replicas, shape.length); piece++) {
+				yield * divided({item, piece});
+			}
+
+			break;
 		}
-	} else if (item.kind === 'copy') {
-		yield * copyMoves(item, item.tensor, item.box);
-	} else if (item.kind === 'mean' || item.kind === 'compare') {
-		yield * divided({item});
-	} else {
-		yield {item};
+
+		case 'copy': {
+			yield * copyMoves(item, item.tensor, item.box);
+			break;
+		}
+
+		case 'mean':
+		case 'compare': {
+			yield * divided({item});
+			break;
+		}
+
+		case 'bytes':
+		case 'digest': {
+			yield {item};
+		}
 	}
 }
 

@@ -8,11 +8,11 @@ import {
 } from '../checkpoint/store.js';
 
 /** A value that is known only once the data has passed. It replaces the bytes from `at`. */
-export type Deferred =
+export type Deferred
 	/** Four bytes: the CRC-32 of the earlier segment, in the same output, that has this `crc` number. */
-	| {at: number; crc: number}
+	= | {at: number; crc: number}
 	/** 64 hexadecimal digits: the SHA-256 of the output of this name. */
-	| {at: number; sha256: string};
+		| {at: number; sha256: string};
 
 export type BytesSegment = {kind: 'bytes'; data: Uint8Array; deferred?: Deferred[]};
 
@@ -32,11 +32,11 @@ export type Output = {
 };
 
 /** Reading that yields numbers and no file. */
-export type Probe =
+export type Probe
 	/** Each piece and replica: NaN and Inf, and for weights the statistics too. */
-	| {kind: 'scan'; tensor: Tensor; isWeight: boolean}
-	| {kind: 'digest'; tensor: Tensor}
-	| {kind: 'compare'; tensors: [Tensor, Tensor]};
+	= | {kind: 'scan'; tensor: Tensor; isWeight: boolean}
+		| {kind: 'digest'; tensor: Tensor}
+		| {kind: 'compare'; tensors: [Tensor, Tensor]};
 
 /** Plain data that says all that a job reads and writes. */
 export type Plan = {

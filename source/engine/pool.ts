@@ -46,7 +46,7 @@ export async function runTasks(tasks: Iterator<Iterator<Step>>, {jobs, setup, si
 				report = onBatch(batch);
 				worker.postMessage(batch);
 			} catch (error) {
-				reject(error as Error);
+				reject(error instanceof Error ? error : new Error(messageOf(error)));
 			}
 		};
 

@@ -35,7 +35,7 @@ export function createStaging(home: string, destination: string): Staging {
 	const directory = path.join(home, name);
 	const created = makeDirectory(directory) ?? directory;
 	const heartbeat = setInterval(() => {
-		fs.utimes(directory, new Date(), new Date(), () => undefined);
+		fs.promises.utimes(directory, new Date(), new Date()).catch(() => undefined);
 	}, heartbeatMilliseconds).unref();
 
 	const discard = (): void => {

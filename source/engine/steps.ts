@@ -21,32 +21,32 @@ export type Source = {name: string; dtype: Dtype; pieces: StepPiece[]};
 
 export type Target = {path: string; at: number};
 
-export type Step =
-	| {kind: 'bytes'; to: Target; data: Uint8Array; deferred?: Deferred[]}
-	| {kind: 'copy'; to: Target; sources: Source[]; box: Box; dtype: Dtype; crc?: number}
-	| {kind: 'mean'; to: Target; sources: Source[]; box: Box; dtype: FloatDtype; weights?: number[]}
+export type Step
+	= | {kind: 'bytes'; to: Target; data: Uint8Array; deferred?: Deferred[]}
+		| {kind: 'copy'; to: Target; sources: Source[]; box: Box; dtype: Dtype; crc?: number}
+		| {kind: 'mean'; to: Target; sources: Source[]; box: Box; dtype: FloatDtype; weights?: number[]}
 	/** All that is written between these two is hashed. */
-	| {kind: 'begin-hash'}
-	| {kind: 'end-hash'; name: string}
-	| {kind: 'scan'; probe: number; piece: number; sources: Source[]; box: Box; wantsStatistics: boolean; wantsCrc: boolean}
-	| {kind: 'digest' | 'compare'; probe: number; sources: Source[]; box: Box}
-	| {kind: 'check'; region: StepRegion; tensor?: string};
+		| {kind: 'begin-hash'}
+		| {kind: 'end-hash'; name: string}
+		| {kind: 'scan'; probe: number; piece: number; sources: Source[]; box: Box; wantsStatistics: boolean; wantsCrc: boolean}
+		| {kind: 'digest' | 'compare'; probe: number; sources: Source[]; box: Box}
+		| {kind: 'check'; region: StepRegion; tensor?: string};
 
 export type Scan = {nan: number; inf: number; squares: number; largest: number};
 
 export type Comparison = {isEqual: boolean; squares: number; changeSquares: number; largestChange: number};
 
-export type Finding =
-	| {kind: 'problem'; problem: Problem}
+export type Finding
+	= | {kind: 'problem'; problem: Problem}
 	/** An archive turned out to carry no checksums. */
-	| {kind: 'unchecked'; tensor?: string}
-	| {kind: 'sha256'; name: string; digest: string}
+		| {kind: 'unchecked'; tensor?: string}
+		| {kind: 'sha256'; name: string; digest: string}
 	/** Finite values that became Inf in a cast or a sum. */
-	| {kind: 'overflow'; tensor: string; count: number}
+		| {kind: 'overflow'; tensor: string; count: number}
 	/** A piece's index past the tensor's own pieces counts on into its replicas. */
-	| {kind: 'scan'; probe: number; piece: number; box: Box; crc: number} & Scan
-	| {kind: 'digest'; probe: number; digest: string}
-	| {kind: 'compare'; probe: number; box: Box} & Comparison;
+		| {kind: 'scan'; probe: number; piece: number; box: Box; crc: number} & Scan
+		| {kind: 'digest'; probe: number; digest: string}
+		| {kind: 'compare'; probe: number; box: Box} & Comparison;
 
 export type Reply = {findings: Finding[]} | {failure: {message: string; code?: string; isExpected: boolean}};
 

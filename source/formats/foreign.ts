@@ -48,4 +48,4 @@ export function foreignFormat(source: string, names: string[]): string | undefin
 	return formats.find(([applies]) => applies)?.[1];
 }
 
-const isMegatronRank = (directory: string): boolean => /^mp_rank_\d+(?:_\d+)*$/.test(path.basename(directory)) && exists(path.join(directory, 'model_optim_rng.pt'));
+const isMegatronRank = (directory: string): boolean => /^mp_rank(?:_\d+)+$/.test(path.basename(directory)) && exists(path.join(directory, 'model_optim_rng.pt'));

@@ -79,7 +79,7 @@ export class Locator {
 	private inside(directory: string, key: string | undefined, depth: number): Place | undefined {
 		const names = listDirectory(directory);
 		const own = this.claim(directory, names);
-		if ((own && own.format !== energon) || depth === 0) {
+		if ((own !== undefined && own.format !== energon) || depth === 0) {
 			return own;
 		}
 

@@ -57,6 +57,11 @@ export function prepareSingleFile(checkpoint: OpenCheckpoint, {destination, veri
 
 	const {weights, warnings} = requireConvertible(checkpoint);
 	return {
-		plan: writingPlan([safetensorsOutput(path.basename(destination), asTheyAre(weights), checkpoint.fileMetadata())], verify), shape: 'file', inputs: [checkpoint], tensors: weights.length, warnings, details: {},
+		plan: writingPlan([safetensorsOutput(path.basename(destination), asTheyAre(weights), checkpoint.fileMetadata())], verify),
+		shape: 'file',
+		inputs: [checkpoint],
+		tensors: weights.length,
+		warnings,
+		details: {},
 	};
 }

@@ -1,4 +1,5 @@
 // Checkpoints that are well-formed, and yet not the model that users take them for.
+import {largest} from '../checkpoint/box.js';
 import type {Tensor} from '../checkpoint/model.js';
 import {grouped, listSome, plural} from '../checkpoint/text.js';
 import {isRecord} from '../codecs/json.js';
@@ -19,7 +20,7 @@ export function shortfalls(weights: Tensor[], config: Config | undefined): strin
 	const values = {...config?.values, ...(isRecord(config?.values['text_config']) ? config.values['text_config'] : {})};
 	const stated = (...keys: string[]): number => keys.map(key => values[key]).find(value => typeof value === 'number') ?? 0;
 	const distinct = (pattern: RegExp): number => new Set(weights.flatMap(({name}) => pattern.exec(name)?.[1] ?? [])).size;
-	const rowsOf = (pattern: RegExp): number => weights.filter(({name}) => pattern.test(name)).reduce((most, {shape}) => Math.max(most, shape[0] ?? 0), 0);
+	const rowsOf = (pattern: RegExp): number => largest(weights.filter(({name}) => pattern.test(name)).map(({shape}) => shape[0] ?? 0));
 	// An adapter saved alone covers only the layers that it adapts.
 	const isAdapter = weights.every(({name}) => name.includes('lora_'));
 

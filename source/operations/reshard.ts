@@ -71,9 +71,11 @@ function layOut(checkpoint: OpenCheckpoint, options: ReshardOptions): Layout[] {
 	}
 
 	const lost: Layout = {
-		outputs: [], components: Object.fromEntries(embedded.map(component => [component, 'dropped'])), notes: [], warnings: [],
+		outputs: [],
+		components: Object.fromEntries(embedded.map(component => [component, 'dropped'])),
+		notes: embedded.length > 0 ? [`The sharded format has no place for the ${embedded.join(' and ')} state that was saved among the data.`] : [],
+		warnings: [],
 	};
-	lost.notes = embedded.length > 0 ? [`The sharded format has no place for the ${embedded.join(' and ')} state that was saved among the data.`] : [];
 	const others = sideFiles.filter(file => !isModelFile(file) && !file.name.startsWith('huggingface/') && file.name !== 'manifest.json');
 	return [layOutSharded(checkpoint, options), lost, ...carrySideFiles([...modelFilesOf(checkpoint), ...others], sizes)];
 }

@@ -24,8 +24,8 @@ export function whyNotReplaceable(directory: string): string | undefined {
 	const isCompanion = (name: string): boolean => companion.test(name) || roleOf(name) !== 'other';
 	let isOwn: (name: string) => boolean;
 	if (located.path !== directory) {
-		const inner = [path.relative(directory, located.path).split(path.sep)[0], ...located.otherRoles ?? []];
-		isOwn = name => inner.includes(name) || trackers.has(name) || isCompanion(name);
+		const inner = new Set([path.relative(directory, located.path).split(path.sep)[0], ...located.otherRoles ?? []]);
+		isOwn = name => inner.has(name) || trackers.has(name) || isCompanion(name);
 	} else if (['hf', 'torch', 'energon'].includes(located.format)) {
 		// These have no marker of their own: one such file in a project's directory does not make that a checkpoint.
 		const states = new Set(located.format === 'energon' ? stateFilesIn(names, directory).map(file => path.basename(file)) : []);

@@ -1,7 +1,7 @@
 // Python values as inert data. An int is a number or a bigint, a list an array, a dict a Map and bytes a Uint8Array.
 export type Value = null | boolean | number | bigint | string | Uint8Array | Value[] | Dict | Float | Tuple | Global | Instance | Persistent;
 
-// eslint-disable-next-line @typescript-eslint/consistent-type-definitions -- A type alias cannot refer to itself through Map.
+// eslint-disable-next-line @typescript-eslint/consistent-type-definitions, @typescript-eslint/no-empty-object-type -- A type alias cannot refer to itself through Map.
 export interface Dict extends Map<Value, Value> {}
 
 /** Kept apart from int, since Python tells 0.0 from 0. */

@@ -167,7 +167,7 @@ class Writer {
 
 	private writeContents(contents: Value[] | Dict, depth: number): void {
 		const isList = Array.isArray(contents);
-		const values = isList ? contents : [...contents].flatMap(pair => pair);
+		const values = isList ? contents : [...contents].flat();
 		for (let from = 0; from < values.length; from += batchSize) {
 			this.emit(op.MARK);
 			for (const value of values.slice(from, from + batchSize)) {

@@ -9,7 +9,6 @@ import {createProgressBar} from './progress-bar.js';
 
 class Cancelled extends UserError {
 	override name = 'Cancelled';
-	override readonly exitCode: number;
 
 	constructor(signal: NodeJS.Signals) {
 		super(`Cancelled by ${signal}.`);

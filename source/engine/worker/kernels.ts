@@ -1,6 +1,8 @@
 import fs from 'node:fs';
 import type {FloatDtype} from '../../checkpoint/dtypes.js';
 
+/* eslint max-params: off -- WebAssembly takes only numbers. */
+
 /** The exports of kernels/. Pointers are byte offsets in the memory. */
 type Kernels = {
 	widen: (dtype: number, from: number, to: number, count: number) => void;

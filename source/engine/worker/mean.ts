@@ -13,7 +13,7 @@ type Mean = {sources: Source[]; weights?: number[]; dtype: FloatDtype};
 /** Leaves the mean of one window in `buffers.output`, and returns how many of its values overflowed. A NaN is refused. */
 export function averageWindow(reader: Reader, mean: Mean, window: Box): number {
 	const count = volume(window.size);
-	if (mean.weights || mean.dtype === 'F64') {
+	if (mean.weights !== undefined || mean.dtype === 'F64') {
 		sumDoubles(reader, mean, window);
 	} else {
 		sumSingles(reader, mean.sources, window);

@@ -8,7 +8,7 @@ import {stepFromDirectory} from '../step.js';
 import {
 	Draft, type RankFile, rankFiles,
 } from '../support/draft.js';
-import {cleanName} from '../support/names.js';
+import {slotOf} from '../support/names.js';
 import {takeSideFiles} from '../support/side-files.js';
 import {type StoredTensor, takeFile, takeSafetensors} from '../support/take.js';
 import {TensorSet, describeHeader} from '../support/tensor-set.js';
@@ -50,7 +50,7 @@ function open(directory: string): OpenCheckpoint {
 		worldSize: meta.worldSize,
 		weights,
 		hasOptimizer,
-		optimizer: slots.map(tensor => ({parameter: cleanName(parameterOf(tensor.name)), slot: tensor.name.slice(parameterOf(tensor.name).length + 1), tensor: {...tensor, name: cleanName(tensor.name)}})),
+		optimizer: slots.map(tensor => slotOf(parameterOf(tensor.name), tensor.name.slice(parameterOf(tensor.name).length + 1), tensor)),
 		sideFiles: takeSideFiles(draft, directory, {isDeep: true, isData: name => name === metaName || rankDirectory.test(name)}),
 		details: {strategy: meta.strategy},
 		reshard: request => layOutBoostr(request, {

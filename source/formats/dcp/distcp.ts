@@ -1,5 +1,5 @@
 import path from 'node:path';
-import {volume} from '../../checkpoint/box.js';
+import {largest, volume} from '../../checkpoint/box.js';
 import {corrupt, incomplete} from '../../checkpoint/errors.js';
 import {limits, requireWithin} from '../../checkpoint/limits.js';
 import {PieceList} from '../../checkpoint/pieces.js';
@@ -46,7 +46,7 @@ function takeDataFiles(draft: Draft, metadata: Metadata, index: string): {files:
 	const directory = path.dirname(index);
 	const names = listDirectory(directory);
 	const ranks = new Set([...metadata.files, ...names.filter(name => name.endsWith('.distcp'))].map(name => rankIn(name)));
-	const worldSize = [...ranks].reduce((most, rank) => Math.max(most, rank + 1), 1);
+	const worldSize = largest(ranks) + 1;
 	requireWithin(index, 'ranks', worldSize, limits.worldSize);
 
 	const wanted = metadata.files.map(name => ({rank: rankIn(name), path: namedFile(directory, name, index)}));

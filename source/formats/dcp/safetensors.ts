@@ -1,7 +1,7 @@
 // The flavour that HuggingFaceStorageWriter saves: each rank's parts in safetensors files, with no index.
 import path from 'node:path';
 import * as v from 'valibot';
-import type {Box} from '../../checkpoint/box.js';
+import {type Box, largest} from '../../checkpoint/box.js';
 import {corrupt} from '../../checkpoint/errors.js';
 import {limits, requireShape, requireWithin} from '../../checkpoint/limits.js';
 import type {Tensor} from '../../checkpoint/model.js';
@@ -23,7 +23,7 @@ export function readShardFiles(draft: Draft, directory: string, names: string[])
 	const listed = names.filter(name => shardFile.test(name));
 	const files = listed.map(name => ({rank: Math.max(0, Number(shardFile.exec(name)![1]) - 1), path: path.join(directory, name)}));
 	const ranks = new Set(files.map(({rank}) => rank));
-	const worldSize = [...ranks].reduce((most, rank) => Math.max(most, rank + 1), 1);
+	const worldSize = largest(ranks) + 1;
 	requireWithin(files.at(-1)!.path, 'ranks', worldSize, limits.worldSize);
 	const absent = ranksOf(worldSize).filter(rank => !ranks.has(rank))
 		.map(rank => ({rank, path: path.join(directory, listed[0]!.replace(/\d+/, String(rank + 1).padStart(5, '0')))}));

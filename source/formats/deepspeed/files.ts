@@ -12,7 +12,8 @@ export const holdsStates = (names: string[]): boolean => names.some(name => anyF
 /** The tag directory that the Trainer nests in a `checkpoint-N`, beside its own files. */
 export function nestedTag(names: string[], directory: string): string | undefined {
 	const isTrainers = names.includes('trainer_state.json') || /^(?:tmp-)?checkpoint[-_]\d+$/.test(path.basename(directory));
-	const tags = (isTrainers ? names : []).filter(name => /^(?:global_step\d+|pytorch_model)$/.test(name) && isDirectory(path.join(directory, name)) && holdsStates(listDirectory(path.join(directory, name))));
+	const tags = (isTrainers ? names : []).filter(name => /^(?:global_step\d+|pytorch_model)$/.test(name) && isDirectory(path.join(directory, name)))
+		.filter(name => holdsStates(listDirectory(path.join(directory, name))));
 	const named = tags.length > 1 && names.includes('latest') ? readText(path.join(directory, 'latest')).trim() : undefined;
 	return tags.find(tag => tag === named) ?? tags.toSorted(compareNaturally).at(-1);
 }

@@ -41,14 +41,14 @@ The whole state dict, in the module's order: `joined` (the masters, and stage 3'
 Under stages 1 and 2 that is the buffers and frozen parameters; the trained ones there are rounded copies.
 */
 export function completeWeights(draft: Draft, joined: Tensor[], {root, file, stage}: {root: Value; file: string; stage: number | undefined}): {weights: Tensor[]; untrained: string[]} {
-	const weights = new Map(joined.map(tensor => [tensor.name, {...tensor, isBuffer: false} as Tensor]));
+	const weights = new Map(joined.map(tensor => [tensor.name, {...tensor, isBuffer: false}]));
 	const module = asDict(lookUp(root, 'module')) ?? new Map<Value, Value>();
 	const buffers = new Set(asList(lookUp(root, 'buffer_names')));
 	const aliases = asDict(lookUp(root, 'shared_params')) ?? new Map(asList(lookUp(root, 'shared_params'))?.map(pair => asList(pair) as [Value, Value]));
 	const absent: string[] = [];
 	for (const [key, value] of [...module, ...(stage === 3 ? [] : asDict(lookUp(root, 'frozen_param_fragments')) ?? [])]) {
-		const name = String(key as string);
-		const view = weights.has(name) || aliases.has(key) ? undefined : viewOf(value, file, name);
+		const name = typeof key === 'string' ? key : '';
+		const view = name === '' || weights.has(name) || aliases.has(key) ? undefined : viewOf(value, file, name);
 		if (view && stage === 3 && !buffers.has(key) && volume(view.shape) === 0) {
 			absent.push(name);
 		} else if (view) {

@@ -50,10 +50,10 @@ export class ZeroState {
 			this.settings = (asList(lookUp(base, 'param_groups')) ?? []).flatMap(group => asDict(group) ?? []);
 		}
 
-		for (const [group, master] of masters.entries()) {
-			this.addPartition(file, {group, slot: ''}, viewOf(master, file.path, `flat group ${group}`));
+		for (const [group, fp32] of masters.entries()) {
+			this.addPartition(file, {group, slot: ''}, viewOf(fp32, file.path, `flat group ${group}`));
 			for (const [slot, value] of asDict(asList(base)?.[group] ?? lookUp(base, 'state', group)) ?? []) {
-				this.addSlot(file, {group, slot: String(slot as string)}, value, viewOf(master, file.path, 'a flat group')!);
+				this.addSlot(file, {group, slot: typeof slot === 'string' ? slot : 'unnamed'}, value, viewOf(fp32, file.path, 'a flat group')!);
 			}
 		}
 	}
@@ -70,13 +70,13 @@ export class ZeroState {
 		return {weights: this.masters.seal(this.draft), state};
 	}
 
-	private addSlot(file: RankFile, {group, slot}: {group: number; slot: string}, value: Value, master: View): void {
+	private addSlot(file: RankFile, {group, slot}: {group: number; slot: string}, value: Value, fp32: View): void {
 		const view = viewOf(value, file.path, slot);
 		if (!isTensor(value) || view?.shape.length === 0) {
 			if (!this.shared[group]!.has(slot)) {
 				this.shared[group]!.set(slot, {tensor: view && tensorOfView(this.draft, slot, view), value: () => value});
 			}
-		} else if (view?.shape.length === 1 && view.dtype !== 'U8' && view.shape[0]! >= master.shape[0]! && !/map|max\d/.test(slot)) {
+		} else if (view?.shape.length === 1 && view.dtype !== 'U8' && view.shape[0]! >= fp32.shape[0]! && !/map|max\d/.test(slot)) {
 			this.addPartition(file, {group, slot}, view);
 		} else {
 			this.obstacle ??= `its slot ${slot} is not laid out like the parameters`;

@@ -7,7 +7,7 @@ import {viewOf} from '../../codecs/torch/views.js';
 import {isDirectory, listDirectory} from '../../engine/files.js';
 import type {OpenCheckpoint} from '../format.js';
 import type {Draft} from '../support/draft.js';
-import {cleanName} from '../support/names.js';
+import {slotOf} from '../support/names.js';
 import {
 	takeArchive, takeContainer, takeFile, tensorOfView,
 } from '../support/take.js';
@@ -33,7 +33,7 @@ export function readUniversal(draft: Draft, tag: string): Pick<OpenCheckpoint, '
 			isFlat ||= !asDict(root);
 			weights.push(tensorOfView(draft, name, view));
 		} else if (view) {
-			optimizer.push({parameter: cleanName(name), slot, tensor: tensorOfView(draft, `${cleanName(name)}.${slot}`, view)});
+			optimizer.push(slotOf(name, slot, tensorOfView(draft, name, view)));
 		}
 	};
 
@@ -50,6 +50,10 @@ export function readUniversal(draft: Draft, tag: string): Pick<OpenCheckpoint, '
 	});
 	draft.warnings.push('This is a universal checkpoint. It holds each trained parameter once, and no frozen weights, buffers or tied names.');
 	return {
-		weights, optimizer, hasOptimizer: optimizer.length > 0, details: {universal: true}, unconvertible: isFlat ? 'its parameters are flat, and a universal checkpoint does not record their shapes' : undefined,
+		weights,
+		optimizer,
+		hasOptimizer: optimizer.length > 0,
+		details: {universal: true},
+		unconvertible: isFlat ? 'its parameters are flat, and a universal checkpoint does not record their shapes' : undefined,
 	};
 }

@@ -6,7 +6,7 @@ import {literalTensor} from '../../codecs/torch/write.js';
 import type {NamedOptimizer, OpenCheckpoint, SlotValue} from '../format.js';
 import {type Draft, rankFiles} from '../support/draft.js';
 import {cannotRecut} from '../support/layout.js';
-import {cleanName} from '../support/names.js';
+import {cleanName, slotOf} from '../support/names.js';
 import {takeArchive, takeFile} from '../support/take.js';
 import {TensorSet} from '../support/tensor-set.js';
 import {optimizerFile} from './files.js';
@@ -52,7 +52,7 @@ export function readZero(draft: Draft, {tag, names, model, root}: Tag, worldSize
 		worldSize,
 		weights,
 		hasOptimizer: true,
-		optimizer: [...state].flatMap(([name, slots]) => [...slots].flatMap(([slot, {tensor}]) => tensor ? [{parameter: cleanName(name), slot, tensor: {...tensor, name: `${cleanName(name)}.${slot}`}}] : [])),
+		optimizer: [...state].flatMap(([name, slots]) => [...slots].flatMap(([slot, {tensor}]) => tensor ? [slotOf(name, slot, tensor)] : [])),
 		details: {zero_stage: zero.stage ?? null},
 		nameOptimizer: () => nameOptimizer(zero, recuttableState()),
 		reshard: request => layOutUniversal(request, {

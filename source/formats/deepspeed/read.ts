@@ -1,4 +1,5 @@
 import path from 'node:path';
+import {largest} from '../../checkpoint/box.js';
 import {corrupt, incomplete} from '../../checkpoint/errors.js';
 import {isCount, limits, requireWithin} from '../../checkpoint/limits.js';
 import {
@@ -61,7 +62,7 @@ export type Tag = {tag: string; names: string[]; model: {rank: number; path: str
 function readTag(draft: Draft, source: Tag, options: OpenOptions): Found {
 	const {tag, names, model, root} = source;
 	const optimizerNames = names.filter(name => optimizerFile.test(name));
-	const highest = optimizerNames.reduce((most, name) => Math.max(most, Number(optimizerFile.exec(name)![2]) + 1), 1);
+	const highest = largest(optimizerNames.map(name => Number(optimizerFile.exec(name)![2]))) + 1;
 	const stated = asNumber(lookUp(root, 'dp_world_size'));
 	const worldSize = Math.max(highest, isCount(stated) ? stated : 1);
 	const modelRanks = asNumber(lookUp(root, 'mp_world_size')) ?? 1;

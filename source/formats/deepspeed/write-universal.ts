@@ -62,14 +62,14 @@ export function layOutUniversal(request: LayoutRequest, source: UniversalSource)
 	};
 }
 
-function parameterFiles(directory: string, master: Tensor, slots = new Map<string, SlotValue>()): Output[] {
-	const odd = [master.name, ...slots.keys()].find(name => /[/\\\0]|^\.{0,2}$/.test(name));
+function parameterFiles(directory: string, fp32: Tensor, slots = new Map<string, SlotValue>()): Output[] {
+	const odd = [fp32.name, ...slots.keys()].find(name => /[/\\\0]|^\.{0,2}$/.test(name));
 	if (odd !== undefined) {
 		throw new UserError(`A universal checkpoint names its files after the parameters, and ${JSON.stringify(odd)} cannot be a file's name.`);
 	}
 
-	return [['fp32', {tensor: master, value: () => null}] as [string, SlotValue], ...slots].map(([slot, {tensor, value}]) => archiveOutput(
-		`${directory}/${master.name}/${slot}.pt`,
+	return [['fp32', {tensor: fp32, value: () => null}] as [string, SlotValue], ...slots].map(([slot, {tensor, value}]) => archiveOutput(
+		`${directory}/${fp32.name}/${slot}.pt`,
 		slot === 'step' || !tensor ? value() : dict({param: tensorValue(copyOf(tensor))}),
 	));
 }

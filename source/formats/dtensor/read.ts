@@ -13,6 +13,7 @@ import {findWeights} from '../nested/weights.js';
 import {stepFromDirectory} from '../step.js';
 import {Draft, rankFiles} from '../support/draft.js';
 import {cannotRecut} from '../support/layout.js';
+import {slotOf} from '../support/names.js';
 import {takeSideFiles} from '../support/side-files.js';
 import {takeArchive, takeContainer, takeFile} from '../support/take.js';
 import {
@@ -75,7 +76,7 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 		weights,
 		unconvertible: found.unconvertible,
 		hasOptimizer: has('optim'),
-		optimizer: [...optimizer.slots, ...moments.loose.map(tensor => ({parameter: tensor.name, slot: '', tensor}))],
+		optimizer: [...optimizer.slots, ...moments.loose.map(tensor => slotOf(tensor.name, '', tensor))],
 		embedded: has('extra_state') ? ['scheduler', 'rng'] : [],
 		sideFiles: takeSideFiles(draft, directory, {isDeep: true, isData: name => rankFile.test(name) || name === configName}),
 		nameOptimizer() {

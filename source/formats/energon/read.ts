@@ -27,8 +27,6 @@ export type RankState = {
 	wrapper?: Dict;
 };
 
-
-
 export function openStateFiles(paths: string[], source = path.dirname(paths[0]!)): OpenCheckpoint {
 	const draft = new Draft();
 	const {files, nameOf} = readNumbering(paths);

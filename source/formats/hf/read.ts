@@ -16,10 +16,10 @@ import {
 	type TakenFile, takeArchive, takeContainer, takeFile, takeSafetensors, wholeTensor,
 } from '../support/take.js';
 import {isTrainerName, readTrainerState} from '../support/trainer.js';
+import {readConsolidatedState} from '../boostr/state.js';
 import {
 	type WeightFiles, isStandardName, listWeightFiles, loneEntry, optimizerName, standardEntry,
 } from './files.js';
-import {readConsolidatedState} from '../boostr/state.js';
 
 const isStepDirectory = (directory: string): boolean => stepFromName(path.basename(directory)) !== undefined;
 

@@ -5,7 +5,7 @@ import {
 import {writePickle} from '../../codecs/pickle/write.js';
 import type {NamedOptimizer, SlotValue} from '../format.js';
 import {cannotRecut} from '../support/layout.js';
-import {cleanName} from '../support/names.js';
+import {cleanName, slotOf} from '../support/names.js';
 import type {Key, Leaf} from './leaves.js';
 import {nameByOrder} from './parameter-order.js';
 
@@ -28,7 +28,7 @@ export function findOptimizer(leaves: Leaf[], weights: Tensor[]): FoundOptimizer
 	const slots: Slot[] = [...sorted.state, ...sorted.others.map(leaf => ({leaf, parameter: leaf.path.slice(0, -1).join('.'), slot: String(leaf.path.at(-1))}))]
 		.flatMap(({parameter, slot, leaf: {tensor, path}}) => {
 			const name = sorted.owners.size > 1 ? path.slice(0, -1).join('.') : nameOf(parameter);
-			return tensor ? [{parameter: name, slot, tensor: {...tensor, name: `${name}.${slot}`}}] : [];
+			return tensor ? [slotOf(name, slot, tensor)] : [];
 		});
 
 	const name = (): NamedOptimizer => {
@@ -112,9 +112,9 @@ function groupsOf({groups}: Sorted): Dict[] {
 
 	// Flattening gave each parameter its own copy of its group's settings.
 	const merged = new Map<string, Dict>();
-	let tensors = 0;
 	for (const [parameter, settings] of byKey) {
-		const id = writePickle(new Map([...settings].toSorted(([a], [b]) => (a as string) < (b as string) ? -1 : 1)), {idOf: () => tensors++}).toString('latin1');
+		// A setting that is a tensor has not been read, so it is never taken to equal another.
+		const id = writePickle(new Map([...settings].toSorted(([a], [b]) => (a as string) < (b as string) ? -1 : 1)), {idOf: () => parameter}).toString('latin1');
 		const group = merged.get(id) ?? new Map(settings).set('params', []);
 		merged.set(id, group);
 		(group.get('params') as Value[]).push(parameter);

@@ -1,9 +1,8 @@
 import {
-	type Box, sameNumbers, share, wholeBox,
+	type Box, sameNumbers, share, volume, wholeBox,
 } from '../../checkpoint/box.js';
 import {corrupt} from '../../checkpoint/errors.js';
 import type {Tensor} from '../../checkpoint/model.js';
-import {bytesOf} from '../../checkpoint/pieces.js';
 import {readText} from '../../codecs/json.js';
 import {type TensorHeader, requireLength} from '../../codecs/safetensors.js';
 import {refuseLfsPointer} from '../../codecs/signatures.js';
@@ -14,7 +13,7 @@ import {RankJoiner, replicatedPart} from '../nested/rank-joiner.js';
 import {stepFromDirectory} from '../step.js';
 import {Draft} from '../support/draft.js';
 import {cannotRecut} from '../support/layout.js';
-import {cleanName} from '../support/names.js';
+import {cleanName, slotOf} from '../support/names.js';
 import {takeSideFiles} from '../support/side-files.js';
 import {
 	type TakenFile, takeArchive, takeFile, takeSafetensors, wholeRegion,
@@ -32,7 +31,7 @@ export const sharded: Format = {
 	name: 'sharded',
 	claims: (names, directory) => names.some(name => rankFile.test(name))
 		|| (names.includes(manifestName) && /"format"\s*:\s*"sharded"/.test(readText(`${directory}/${manifestName}`))),
-	parts: new RegExp(`${rankFile.source}|^manifest\\.json$`),
+	parts: new RegExp(String.raw`${rankFile.source}|^manifest\.json$`),
 	open,
 };
 
@@ -71,7 +70,7 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 		loss: asLoss(manifest.metrics?.loss),
 		weights,
 		hasOptimizer: optimizerFiles.length > 0,
-		optimizer: [...optimizer.slots, ...joiner.loose.map(tensor => ({parameter: tensor.name, slot: '', tensor}))],
+		optimizer: [...optimizer.slots, ...joiner.loose.map(tensor => slotOf(tensor.name, '', tensor))],
 		sideFiles: takeSideFiles(draft, directory, {isDeep: true, isData: name => rankFile.test(name) || data.has(`${directory}/${name}`)}),
 		details: {
 			weight_bytes: weightFiles.reduce((sum, file) => sum + file.bytes, 0), export_family: manifest.export?.family ?? undefined, resharded_from: manifest.resharded_from ?? null,
@@ -117,8 +116,8 @@ function readWeights(draft: Draft, files: ListedFile[], expected: Map<string, Ex
 				lists.get(stored.name)!.add(box, stored.location, whole.isReplicated && file.rank > 0);
 			}
 
-			const names = new Set(found.length < expected.size ? found.map(({name}) => name) : []);
-			const lacking = found.length < expected.size && [...expected.values()].find(whole => !names.has(whole.name) && bytesOf({...whole, shape: boxOf(whole, file.rank, manifest.world_size).size}) > 0);
+			const names = found.length < expected.size && new Set(found.map(({name}) => name));
+			const lacking = names && [...expected.values()].find(whole => !names.has(whole.name) && volume(boxOf(whole, file.rank, manifest.world_size).size) > 0);
 			if (lacking) {
 				throw corrupt(file.path, `lacks ${lacking.name}, which ${manifestName} lists.`, lacking.name);
 			}

@@ -1,6 +1,6 @@
 import path from 'node:path';
 import {UserError, corrupt} from '../../checkpoint/errors.js';
-import type {Tensor} from '../../checkpoint/model.js';
+import type {Slot, Tensor} from '../../checkpoint/model.js';
 
 /** A name without what torch.compile, activation checkpointing, FSDP and DDP put into it. */
 export function cleanName(name: string): string {
@@ -18,6 +18,11 @@ export function withCleanNames(tensors: Tensor[]): Tensor[] {
 		stored.set(name, tensor.name);
 		return name === tensor.name ? tensor : {...tensor, name};
 	});
+}
+
+/** The optimizer's `slot` for a parameter, named as in every format. */
+export function slotOf(parameter: string, slot: string, tensor: Tensor): Slot {
+	return {parameter: cleanName(parameter), slot, tensor: {...tensor, name: `${cleanName(parameter)}${slot === '' ? '' : '.'}${slot}`}};
 }
 
 /** Whether a relative path stays below its directory, by its text alone. A symbolic link may lead anywhere, as in the Hugging Face cache. */

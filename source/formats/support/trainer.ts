@@ -1,7 +1,7 @@
 import path from 'node:path';
 import {incomplete} from '../../checkpoint/errors.js';
 import {isCount} from '../../checkpoint/limits.js';
-import {isRecord, readJson} from '../../codecs/json.js';
+import {asRecord, isRecord, readJson} from '../../codecs/json.js';
 import type {Draft} from './draft.js';
 
 export const trainerState = 'trainer_state.json';
@@ -20,7 +20,7 @@ export function readTrainerState(draft: Draft, directory: string, names: string[
 	}
 
 	const state = draft.attempt(() => readJson(file));
-	const {global_step: step, log_history: history} = isRecord(state) ? state : {} as Record<string, unknown>;
+	const {global_step: step, log_history: history} = asRecord(state);
 	const row = (Array.isArray(history) ? history as unknown[] : []).filter(entry => isRecord(entry)).findLast(entry => 'loss' in entry);
 	return {step: isCount(step) ? step : undefined, loss: asLoss(row?.['loss'])};
 }

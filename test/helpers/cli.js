@@ -1,0 +1,46 @@
+import {execFile} from 'node:child_process';
+import fs from 'node:fs';
+import os from 'node:os';
+import path from 'node:path';
+import process from 'node:process';
+import {fileURLToPath} from 'node:url';
+
+export const cliPath = fileURLToPath(import.meta.resolve('#cli'));
+
+// Keeps the tests' verdicts out of the real state directory.
+const stateHome = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-state-'));
+process.once('exit', () => fs.rmSync(stateHome, {recursive: true, force: true}));
+
+/** Runs the built program. Resolves to `{code, stdout, stderr}`, whatever the status. */
+export async function ckptop(words, {env, cwd, nodeOptions = []} = {}) {
+	const options = {
+		cwd,
+		maxBuffer: 2 ** 28,
+		env: {
+			...process.env, XDG_STATE_HOME: stateHome, CKPTOP_MEMORY_FLOOR: '0', ...env,
+		},
+	};
+	return new Promise(resolve => {
+		execFile(process.execPath, [...nodeOptions, cliPath, ...words.map(String)], options, (error, stdout, stderr) => {
+			resolve({code: error ? error.code ?? error.signal : 0, stdout, stderr});
+		});
+	});
+}
+
+/** The JSON result of a command that must end with `code`. */
+export async function ckptopJson(words, {code = 0, ...options} = {}) {
+	const result = await ckptop([...words, '--json'], options);
+	if (result.code !== code) {
+		throw new Error(`ckptop ${words.join(' ')} ended with ${result.code}, not ${code}: ${result.stderr}`);
+	}
+
+	return JSON.parse(result.stdout);
+}
+
+/** Asserts that a command ends with `code`, says something like `pattern`, and shows no stack. */
+export async function refuses(t, words, pattern, {code = 1, ...options} = {}) {
+	const {code: actual, stderr} = await ckptop(words, options);
+	t.is(actual, code, stderr);
+	t.regex(stderr, pattern);
+	t.notRegex(stderr, /\n {4}at |not expected/);
+}
