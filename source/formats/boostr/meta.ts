@@ -20,7 +20,6 @@ const schema = v.object({world_size: worldSize, shards: v.nullish(v.array(v.obje
 export type Meta = {
 	worldSize: number;
 	strategy: 'Replicated' | 'TensorParallel' | 'ZeroPartitioned';
-	stage: number | undefined;
 	splitAxes: Map<string, number>;
 	/** What rank 0 says that it owns. */
 	owned: string[];
@@ -49,7 +48,6 @@ export function readMeta(directory: string): Meta {
 	return {
 		worldSize: meta.world_size,
 		strategy: typeof strategy === 'string' ? strategy : 'ZeroPartitioned',
-		stage: typeof strategy === 'string' ? undefined : strategy.ZeroPartitioned.stage,
 		splitAxes: strategy === 'TensorParallel' ? splits! : new Map<string, number>(),
 		owned: owned ?? [],
 		rewritten(lists) {
@@ -61,5 +59,5 @@ export function readMeta(directory: string): Meta {
 	};
 }
 
-/** The parameter that a tensor of the optimizer file belongs to. */
-export const parameterOf = (name: string): string => name.replace(/\.[mv]$/, '');
+/** The parameter of an optimizer's `NAME.FIELD`. The fields vary with the release and the optimizer: `m`, `exp_avg`, `master` and more. */
+export const parameterOf = (name: string): string => name.replace(/\.[^.]*$/, '');

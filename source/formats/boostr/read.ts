@@ -14,7 +14,7 @@ import {type StoredTensor, takeFile, takeSafetensors} from '../support/take.js';
 import {TensorSet, describeHeader} from '../support/tensor-set.js';
 import {metaName, parameterOf, readMeta} from './meta.js';
 import {readTrainingState, stateName} from './state.js';
-import {layOutBoostr} from './write.js';
+import {type Holders, layOutBoostr} from './write.js';
 
 const rankDirectory = /^rank_\d+$/;
 
@@ -33,8 +33,8 @@ function open(directory: string): OpenCheckpoint {
 	const hasOptimizer = moments.some(file => isFile(file.path));
 	const present = new Set(draft.present([...models, ...(hasOptimizer ? moments : []), ...states], meta.worldSize));
 
-	const weights = join(draft, models.filter(file => present.has(file)), name => meta.splitAxes.get(name));
-	const slots = join(draft, moments.filter(file => present.has(file)), name => meta.splitAxes.get(parameterOf(name)));
+	const [weights, weightHolders] = join(draft, models.filter(file => present.has(file)), name => meta.splitAxes.get(name));
+	const [slots, slotHolders] = join(draft, moments.filter(file => present.has(file)), name => meta.splitAxes.get(parameterOf(name)));
 	const names = new Set(weights.map(({name}) => name));
 	const lost = draft.isSound ? [...meta.splitAxes.keys(), ...meta.owned].find(name => !names.has(name)) : undefined;
 	if (lost !== undefined) {
@@ -54,7 +54,7 @@ function open(directory: string): OpenCheckpoint {
 		sideFiles: takeSideFiles(draft, directory, {isDeep: true, isData: name => name === metaName || rankDirectory.test(name)}),
 		details: {strategy: meta.strategy},
 		reshard: request => layOutBoostr(request, {
-			meta, weights, slots: hasOptimizer ? slots : undefined, state: record!.file,
+			meta, weights, slots: hasOptimizer ? slots : undefined, weightHolders, slotHolders, state: record!.file,
 		}),
 	});
 }
@@ -62,7 +62,7 @@ function open(directory: string): OpenCheckpoint {
 type Part = StoredTensor & {file: RankFile};
 
 /** Concatenates the tensors that are split, in order of rank. Any other name that several ranks hold is a replica. */
-function join(draft: Draft, files: RankFile[], splitAxisOf: (name: string) => number | undefined): Tensor[] {
+function join(draft: Draft, files: RankFile[], splitAxisOf: (name: string) => number | undefined): [Tensor[], Holders] {
 	const byName = new Map<string, Part[]>();
 	for (const file of files) {
 		for (const stored of draft.attempt(() => takeSafetensors(draft, takeFile(draft, file)).tensors, file.rank) ?? []) {
@@ -84,7 +84,7 @@ function join(draft: Draft, files: RankFile[], splitAxisOf: (name: string) => nu
 		});
 	}
 
-	return tensors.seal(draft);
+	return [tensors.seal(draft), new Map([...byName].map(([name, parts]) => [name, parts.map(({file}) => file.rank)]))];
 }
 
 function addParts(tensors: TensorSet, parts: Part[], axis: number | undefined): void {

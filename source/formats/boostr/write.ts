@@ -1,6 +1,5 @@
 import {share, wholeBox} from '../../checkpoint/box.js';
 import type {Tensor} from '../../checkpoint/model.js';
-import {bytesOf} from '../../checkpoint/pieces.js';
 import type {StoredFile} from '../../checkpoint/store.js';
 import {type NamedSegment, safetensorsOutput} from '../../codecs/safetensors.js';
 import {
@@ -12,25 +11,31 @@ import {dataComponents, requireWorldSize} from '../support/layout.js';
 import {type Meta, metaName, parameterOf} from './meta.js';
 import {stateName} from './state.js';
 
-export type BoostrSource = {meta: Meta; weights: Tensor[]; slots: Tensor[] | undefined; state: StoredFile};
+/** The ranks that hold each tensor. */
+export type Holders = Map<string, number[]>;
+
+export type BoostrSource = {meta: Meta; weights: Tensor[]; slots: Tensor[] | undefined; weightHolders: Holders; slotHolders: Holders; state: StoredFile};
 
 /** The same strategy on another number of ranks. */
-export function layOutBoostr(request: LayoutRequest, {meta, weights, slots, state}: BoostrSource): Layout {
+export function layOutBoostr(request: LayoutRequest, {meta, weights, slots, weightHolders, slotHolders, state}: BoostrSource): Layout {
 	const worldSize = requireWorldSize(request);
-	const owners = meta.strategy === 'ZeroPartitioned' ? dealOut(weights, worldSize) : undefined;
-	// A single rank shows no replicas, so there the stage says what is partitioned.
-	const isEverywhere = (tensor: Tensor, isWeight: boolean): boolean => !owners || (meta.worldSize > 1 ? tensor.replicas !== undefined : isWeight && meta.stage! < 3);
-	const partsOf = (tensors: Tensor[], rank: number, isWeight: boolean): NamedSegment[] => tensors.flatMap(tensor => {
-		const parameter = isWeight ? tensor.name : parameterOf(tensor.name);
-		const axis = meta.splitAxes.get(parameter);
-		const box = axis === undefined ? wholeBox(tensor.shape) : share(wholeBox(tensor.shape), axis, rank, worldSize);
-		return isEverywhere(tensor, isWeight) || (owners!.get(parameter) ?? 0) === rank ? [{name: tensor.name, shape: box.size, segment: copyOf(tensor, box)}] : [];
-	});
+	const isZero = meta.strategy === 'ZeroPartitioned';
+	// Under ZeRO, the parameter that the job creates i-th belongs to rank i mod the world size, and a rank that finds no moments for it starts them at zero.
+	// No file records i, but the old owner gives i mod any common divisor of the two sizes, so each rank gets all that it may own.
+	const period = greatestCommonDivisor(meta.worldSize, worldSize);
+	const mayOwn = (holders: number[], rank: number): boolean => !isZero || holders.some(holder => holder % period === rank % period);
+	const partsOf = (tensors: Tensor[], rank: number, isWeight: boolean): NamedSegment[] => tensors
+		.filter(({name}) => mayOwn((isWeight ? weightHolders : slotHolders).get(name)!, rank))
+		.map(tensor => {
+			const axis = meta.splitAxes.get(isWeight ? tensor.name : parameterOf(tensor.name));
+			const box = axis === undefined ? wholeBox(tensor.shape) : share(wholeBox(tensor.shape), axis, rank, worldSize);
+			return {name: tensor.name, shape: box.size, segment: copyOf(tensor, box)};
+		});
 
 	const ranks = ranksOf(worldSize);
 	const models = ranks.map(rank => partsOf(weights, rank, true));
-	const names = weights.map(({name}) => name).toSorted();
-	const owned = ranks.map(rank => owners ? names.filter(name => owners.get(name) === rank) : meta.owned);
+	const owners = [...new Map([...weightHolders, ...[...slotHolders].map(([name, holders]) => [parameterOf(name), holders] as const)])].filter(([name]) => weightHolders.has(name));
+	const owned = ranks.map(rank => isZero ? owners.filter(([, holders]) => mayOwn(holders, rank)).map(([name]) => name).toSorted() : meta.owned);
 	return {
 		outputs: [
 			...ranks.flatMap(rank => [
@@ -41,18 +46,13 @@ export function layOutBoostr(request: LayoutRequest, {meta, weights, slots, stat
 			textOutput(metaName, meta.rewritten(owned)),
 		],
 		components: dataComponents(slots !== undefined, request),
-		notes: owners ? ['Each parameter goes whole to one rank, with its moments, so that the ranks hold about equally many bytes.'] : [],
-		warnings: [],
+		notes: [],
+		warnings: isZero && period < worldSize
+			? [`The checkpoint does not show which of ${worldSize} ranks will own each parameter, so its state goes to all ${worldSize / period} that may. `
+				+ 'Load on each rank only the state of its owned_param_ids(), or the next checkpoint will hold stale copies of the rest.']
+			: [],
 		shares: models.map(parts => parts.reduce((sum, {segment}) => sum + segmentBytes(segment), 0)),
 	};
 }
 
-// The largest first, each to the rank that has least so far.
-function dealOut(weights: Tensor[], worldSize: number): Map<string, number> {
-	const loads = ranksOf(worldSize).map(() => 0);
-	return new Map(weights.toSorted((a, b) => bytesOf(b) - bytesOf(a)).map(tensor => {
-		const rank = loads.indexOf(Math.min(...loads));
-		loads[rank]! += bytesOf(tensor);
-		return [tensor.name, rank];
-	}));
-}
+const greatestCommonDivisor = (a: number, b: number): number => b === 0 ? a : greatestCommonDivisor(b, a % b);
