@@ -1,5 +1,5 @@
 import path from 'node:path';
-import {UserError} from '../checkpoint/errors.js';
+import {DamageError, UserError} from '../checkpoint/errors.js';
 import type {FormatName} from '../checkpoint/model.js';
 import {isDirectory, listDirectory} from '../engine/files.js';
 import {boostr} from './boostr/read.js';
@@ -67,7 +67,7 @@ export function requireConvertible(checkpoint: OpenCheckpoint): OpenCheckpoint {
 export function requireSound({path: source, problems}: OpenCheckpoint): void {
 	const [first] = problems;
 	if (first) {
-		throw new UserError(`${source} is ${first.status}: ${first.message}${problems.length > 1 ? '\n`ckptop verify` lists every problem.' : ''}`);
+		throw new DamageError({...first, message: `${source} is ${first.status}: ${first.message}${problems.length > 1 ? '\n`ckptop verify` lists every problem.' : ''}`});
 	}
 }
 

@@ -1,0 +1,76 @@
+import {
+	type Save, isAlias, stepOf, versionDetails,
+} from './save.js';
+import {type Status, problemsOf} from './status.js';
+
+/** A save as it is shown. */
+export type Row = {
+	save: Save;
+	status: Status;
+	/** While it is being verified, from 0 to 1. */
+	progress?: number;
+	/** `stale`: the trainer has saved this step again since the copy was made. */
+	pin?: 'kept' | 'stale';
+	/** Sound bytes that still deserve a look. */
+	anomaly?: string;
+};
+
+// A jump is a change in the norm of over 10% that is also five times the change before it.
+const jump = 0.1;
+const jumpOverUsual = 5;
+
+/** Flags a norm that jumps, and weights that have not moved. The rows run from oldest to newest. */
+export function flagAnomalies(rows: Row[]): Row[] {
+	let before: Save | undefined;
+	let usual = 0;
+	for (const row of rows) {
+		const {save} = row;
+		const step = stepOf(save);
+		if (save.verdict?.status !== 'ok' || isAlias(save) || (before && step !== undefined && step === stepOf(before))) {
+			// Across checkpoints that were never verified, a slow drift would look like a jump.
+			before = row.status === 'unchecked' || row.status === 'queued' ? undefined : before;
+			continue;
+		}
+
+		const change = (normOf(save) / normOf(before)) - 1;
+		row.anomaly = before && anomalyOf(save, before, change, usual);
+		usual = Math.abs(change) || 0;
+		before = save;
+	}
+
+	return rows;
+}
+
+const normOf = (save: Save | undefined): number => save?.verdict?.norm ?? Number.NaN;
+
+function anomalyOf({verdict}: Save, before: Save, change: number, usual: number): string | undefined {
+	if (verdict?.signature && verdict.signature === before.verdict?.signature) {
+		return `same weights as ${before.name}`;
+	}
+
+	const isJump = Number.isFinite(change) && Math.abs(change) > Math.max(jump, jumpOverUsual * usual);
+	return isJump ? `norm ${change > 0 ? 'up' : 'down'} ${Math.round(Math.abs(change) * 100)}%` : undefined;
+}
+
+/** A row as `list --json` and the events of `watch --json` give it. */
+export function rowJson({save, status, pin, anomaly}: Row): Record<string, unknown> {
+	const {name, path, survey, facts, verdict} = save;
+	const forge = save.kind === 'manifest' ? versionDetails(facts?.details) : {};
+	return {
+		name,
+		path,
+		step: stepOf(save) ?? null,
+		format: facts?.format ?? null,
+		status,
+		evidence: status === 'ok' ? verdict?.evidence : null,
+		problem: problemsOf(save)[0] ?? null,
+		anomaly: anomaly ?? null,
+		bytes: survey?.bytes ?? null,
+		modified: survey ? new Date(survey.modifiedAt).toISOString() : null,
+		world_size: facts?.worldSize ?? null,
+		loss: facts?.loss ?? null,
+		norm: verdict?.norm ?? null,
+		pinned: pin === 'kept',
+		...forge,
+	};
+}
