@@ -1,22 +1,29 @@
 import {type Command, Option} from 'commander';
 import type {FloatDtype} from '../checkpoint/dtypes.js';
-import {UsageError} from '../checkpoint/errors.js';
+import {UsageError, UserError} from '../checkpoint/errors.js';
+import {plural} from '../checkpoint/text.js';
 import {openCheckpoint} from '../formats/registry.js';
 import {prepareAverage} from '../operations/average.js';
 import {type Weighting, defaultAlpha, methods} from '../operations/average-weights.js';
 import type {Job} from '../operations/job.js';
+import {verifiedCheckpoints} from '../run/good.js';
+import {withControl} from './support/control.js';
 import {
-	type SourceFlags, type WriteFlags, addSourceFlags, addWriteFlags, number, path, paths,
+	type SourceFlags, type WriteFlags, addSourceFlags, addWriteFlags, number, path, paths, positiveInteger,
 } from './support/flags.js';
 import {type ModelFlags, addModelFlags, floatDtype} from './support/model-flags.js';
 import {columns, note, printLines} from './support/output.js';
+import {warnOfSkipped} from './support/run-inputs.js';
 import {runWriter} from './support/write.js';
 
-type Flags = SourceFlags & WriteFlags & ModelFlags & Weighting & {checkpoints?: string[]; output: string; dtype: FloatDtype | 'same'};
+type Flags = SourceFlags & WriteFlags & ModelFlags & Weighting & {checkpoints?: string[]; run?: string; last?: number; every?: number; output: string; dtype: FloatDtype | 'same'};
 
 export function define(command: Command): void {
 	command
 		.option('--checkpoints <src...>', 'the inputs, oldest first, in any formats', paths)
+		.addOption(new Option('--run <dir>', 'take the inputs from a run, verifying as needed').argParser(path).conflicts(['checkpoints', 'manifest']))
+		.addOption(new Option('--last <k>', 'with --run: the newest K that verify').argParser(positiveInteger).conflicts('checkpoints'))
+		.addOption(new Option('--every <steps>', 'with --run: at least this many steps apart').argParser(positiveInteger).conflicts('checkpoints'))
 		.requiredOption('--output <dst>', 'a directory, or one file that ends in .safetensors', path)
 		.addOption(new Option('--dtype <name>', 'bfloat16, float16, float32, or same as in the first input').argParser(text => text === 'same' ? text : floatDtype(text)).default('BF16', 'bfloat16'))
 		.addOption(new Option('--method <name>', 'how to weigh the inputs (default: uniform)').choices(methods))
@@ -26,15 +33,12 @@ export function define(command: Command): void {
 }
 
 async function average(flags: Flags): Promise<void> {
-	const {checkpoints: sources, output: destination, key, manifest} = flags;
-	if (sources === undefined) {
-		throw new UsageError('Name the inputs with --checkpoints.');
-	}
-
+	const {output: destination, key, manifest} = flags;
 	if (flags.alpha !== undefined && flags.method !== 'ema') {
 		throw new UsageError('--alpha belongs to --method ema.');
 	}
 
+	const sources = flags.checkpoints ?? await inputsFromRun(flags);
 	await runWriter({
 		phase: 'average',
 		sources,
@@ -44,6 +48,20 @@ async function average(flags: Flags): Promise<void> {
 			printWeights(job, flags.json);
 		},
 	}, flags);
+}
+
+async function inputsFromRun(flags: Flags): Promise<string[]> {
+	const {run, last, every} = flags;
+	if (run === undefined || last === undefined) {
+		throw new UsageError('Name the inputs with --checkpoints, or with --run and --last.');
+	}
+
+	const sources = await withControl(flags, async control => verifiedCheckpoints(run, {last, every, onSkip: warnOfSkipped}, control));
+	if (sources.length < last) {
+		throw new UserError(`${run} has only ${plural(sources.length, 'good checkpoint')}${every === undefined ? '' : ` at least ${every} steps apart`}, and --last asks for ${last}.`);
+	}
+
+	return sources;
 }
 
 function printWeights({details}: Job, isJson: boolean | undefined): void {

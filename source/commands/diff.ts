@@ -9,6 +9,7 @@ import {
 	type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, path,
 } from './support/flags.js';
 import {columns, printResult, warn} from './support/output.js';
+import {withInputs} from './support/run-inputs.js';
 
 type Flags = JsonFlag & SourceFlags & ReadFlags & {optimizer?: boolean};
 
@@ -28,7 +29,7 @@ async function diff(first: string, second: string, flags: Flags): Promise<void> 
 		warn(warning);
 	}
 
-	const difference = await withControl(flags, async control => diffCheckpoints(checkpoints, flags, control));
+	const difference = await withControl(flags, async control => withInputs([first, second], async () => diffCheckpoints(checkpoints, flags, control)));
 	printResult(difference, flags.json, () => describeDifference(difference));
 	process.exitCode = difference.equal ? 0 : 1;
 }

@@ -10,6 +10,13 @@ export type CommandEntry = {
 
 /** Every subcommand, in the order of the help. Each is imported only when it runs, which keeps start-up short. */
 export const commands: CommandEntry[] = [
+	{name: 'watch', summary: 'Watch a run, and verify each checkpoint as it lands', load: async () => import('./watch.js')},
+	{name: 'demo', summary: 'Open the app on a simulated run', load: async () => import('./demo.js')},
+	{
+		name: 'list', alias: 'log', summary: 'List a run\'s checkpoints', load: async () => import('./list.js'),
+	},
+	{name: 'latest', summary: 'Print the newest checkpoint that verifies', load: async () => import('./latest.js')},
+	{name: 'status', summary: 'Print one line for a status bar', load: async () => import('./status.js')},
 	{
 		name: 'inspect', alias: 'info', summary: 'Describe a checkpoint from its metadata', load: async () => import('./inspect.js'),
 	},
@@ -21,4 +28,6 @@ export const commands: CommandEntry[] = [
 	{name: 'consolidate', summary: 'Join boostr\'s ranks into one set of files', load: async () => import('./consolidate.js')},
 	{name: 'redist', summary: 'Deal Energon dataloader state out to another world size', load: async () => import('./redist.js')},
 	{name: 'to-safetensors', summary: 'Write a forge version as one safetensors file', load: async () => import('./to-safetensors.js')},
+	{name: 'pin', summary: 'Keep a checkpoint out of the trainer\'s rotation', load: async () => import('./pin.js')},
+	{name: 'prune', summary: 'Delete old checkpoints by a policy', load: async () => import('./prune.js')},
 ];

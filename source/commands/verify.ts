@@ -3,7 +3,8 @@ import type {Command} from 'commander';
 import {UserError} from '../checkpoint/errors.js';
 import {plural} from '../checkpoint/text.js';
 import {ranksOf} from '../formats/support/draft.js';
-import {type Verdict, verifyCheckpoint} from '../operations/verify.js';
+import type {Verdict} from '../operations/verify.js';
+import {verifyAndStore} from '../run/verdicts.js';
 import {withControl} from './support/control.js';
 import {
 	type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, paths,
@@ -26,7 +27,7 @@ async function verify(sources: string[], flags: Flags): Promise<void> {
 	for (const source of sources) {
 		try {
 			// eslint-disable-next-line no-await-in-loop -- Each already uses all the workers.
-			report(await withControl(flags, async control => verifyCheckpoint(source, flags, control)), flags);
+			report(await withControl(flags, async control => verifyAndStore(source, flags, control)), flags);
 		} catch (error) {
 			// One that cannot be read does not stop the rest, but a signal does.
 			if (!(error instanceof UserError) || error.exitCode !== 1) {

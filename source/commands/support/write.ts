@@ -7,6 +7,7 @@ import {type Review, reviewJob, writeJob} from '../../requests/write.js';
 import {withControl} from './control.js';
 import type {WriteFlags} from './flags.js';
 import {columns, printResult, warn} from './output.js';
+import {knownNanWarnings, withInputs} from './run-inputs.js';
 
 export type Writer = {
 	/** The command's name, for progress. */
@@ -26,16 +27,17 @@ export type Writer = {
 export async function runWriter(writer: Writer, flags: WriteFlags): Promise<void> {
 	const {phase, sources, destination, describe = () => []} = writer;
 	const isJson = flags.json === true || (writer.isJsonInPipe === true && !process.stdout.isTTY);
-	const {job, review, later} = await withControl(flags, async control => {
+	const {job, review, later} = await withControl(flags, async control => withInputs(sources, async () => {
 		const job = await writer.prepare(control);
 		const review = reviewJob(job, {...flags, sources, destination});
+		review.warnings.push(...(phase === 'average' ? [] : await knownNanWarnings(sources)));
 		writer.announce?.(job);
 		for (const warning of review.warnings) {
 			warn(warning);
 		}
 
 		return {job, review, later: flags.dryRun ? [] : await writeJob(job, review, {phase, overwrite: flags.overwrite}, control)};
-	});
+	}));
 
 	for (const warning of later) {
 		warn(warning);

@@ -1,0 +1,26 @@
+import process from 'node:process';
+import type {Command} from 'commander';
+import {UserError} from '../checkpoint/errors.js';
+import {newestGood} from '../run/good.js';
+import {requireRoot} from '../run/root.js';
+import {rowJson} from '../run/rows.js';
+import {withControl} from './support/control.js';
+import {
+	type JsonFlag, type ReadFlags, addReadFlags, path,
+} from './support/flags.js';
+import {printResult} from './support/output.js';
+import {warnOfSkipped} from './support/run-inputs.js';
+
+export function define(command: Command): void {
+	addReadFlags(command).argument('[dir]', 'a run directory', path, process.cwd()).action(latest);
+}
+
+async function latest(directory: string, flags: JsonFlag & ReadFlags): Promise<void> {
+	const root = await requireRoot(directory);
+	const [save] = await withControl(flags, async control => newestGood(root, {last: 1, onSkip: warnOfSkipped}, control));
+	if (!save) {
+		throw new UserError(`${root} holds no checkpoint that verifies.`);
+	}
+
+	printResult(rowJson({save, status: 'ok'}), flags.json, () => [save.path]);
+}

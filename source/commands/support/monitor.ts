@@ -1,0 +1,35 @@
+import process from 'node:process';
+import {logEvents} from '../../run/watch/event-log.js';
+import {Monitor, type MonitorOptions} from '../../run/watch/monitor.js';
+import type {AppOptions} from '../../ui/session.js';
+import type {JsonFlag} from './flags.js';
+import {printResult} from './output.js';
+
+const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
+
+/** Watches until the user quits, a signal comes or `ended` is aborted: in the app, or without a terminal as JSON events. */
+export async function watchRun(options: MonitorOptions & AppOptions & JsonFlag, ended?: AbortSignal): Promise<void> {
+	const monitor = new Monitor(options);
+	const stop = (): void => {
+		monitor.stop();
+	};
+
+	// They stay for good, so that a second signal cannot cut the clean-up short.
+	for (const signal of signals) {
+		process.on(signal, stop);
+	}
+
+	ended?.addEventListener('abort', stop);
+	// A closed pipe or terminal means that nobody is watching any more.
+	process.stdout.on('error', stop);
+
+	if (options.json === true || !process.stdout.isTTY || !process.stdin.isTTY) {
+		logEvents(monitor, event => {
+			printResult(event, true, () => []);
+		});
+		await monitor.run();
+	} else {
+		const {runApp} = await import('../../ui/run-app.js');
+		await runApp(monitor, options);
+	}
+}
