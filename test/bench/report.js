@@ -7,8 +7,10 @@ const mebibytes = bytes => (bytes / mebibyte).toFixed(0);
 export function report({contenders, targets}, results) {
 	const header = ['', 'median s', 'range s', 'CPU s', 'imports s', 'RSS MiB', 'dirty MiB'];
 	const lines = Object.entries(contenders).map(([name, {skipped}]) => skipped ? [name, `skipped (${skipped})`] : cells(name, results[name]));
-	return [...table([header, ...lines]), '', ...table(targets.map(target => judge(target, results)))];
+	return [...table([header, ...lines]), '', ...reportTargets({targets}, results)];
 }
+
+export const reportTargets = ({targets}, results) => table(targets.map(target => judge(target, results)));
 
 function cells(name, result) {
 	const range = `${seconds(result.fastest)}–${seconds(result.slowest)}`;

@@ -1,17 +1,18 @@
-// `npm run bench -- --help`. It needs Linux, with GNU cp and openssl.
+// `npm run bench -- --help`. It needs Linux, with GNU cp, openssl and util-linux's script.
 import os from 'node:os';
 import process from 'node:process';
 import {InvalidArgumentError, program} from 'commander';
+import {appRows} from './app.js';
 import {race} from './race.js';
-import {report} from './report.js';
+import {report, reportTargets} from './report.js';
 import {scaleRows} from './scale-rows.js';
 import {speedRows} from './speed-rows.js';
 import {mebibyte} from './targets.js';
 import {dataDirectory, sweep} from './workshop.js';
 
-const rows = {...speedRows, ...scaleRows};
+const rows = {...speedRows, ...scaleRows, ...appRows};
 
-program
+await program
 	.name('npm run bench --')
 	.description(`Times ckptop beside the hardware's limit and its peers. Inputs are kept in ${dataDirectory}: about 50 GiB for all rows at full size.`)
 	.argument('[rows...]', 'names of rows; a name that ends in * is a prefix', ['*'])
@@ -21,9 +22,9 @@ program
 	.option('--data-only', 'make the inputs and stop')
 	.addHelpText('after', `\nRows:\n  ${Object.keys(rows).join('\n  ')}`)
 	.action(main)
-	.parse();
+	.parseAsync();
 
-function main(patterns, {size, runs, peers, dataOnly}) {
+async function main(patterns, {size, runs, peers, dataOnly}) {
 	const names = new Set(patterns.flatMap(pattern => select(pattern)));
 	const memory = (os.totalmem() / (2 ** 30)).toFixed(0);
 	console.log(`${os.availableParallelism()} cores of ${os.cpus()[0].model}, ${memory} GiB, Linux ${os.release()}, Node ${process.versions.node}`);
@@ -34,15 +35,21 @@ function main(patterns, {size, runs, peers, dataOnly}) {
 		try {
 			const row = rows[name](size * mebibyte);
 			if (!dataOnly) {
-				const contenders = peers ? row.contenders : withoutPeers(row.contenders);
 				console.log(`\n${name}: ${row.title}`);
-				console.log(report({...row, contenders}, race(contenders, runs * (row.repeats ?? 1))).join('\n'));
+				// eslint-disable-next-line no-await-in-loop
+				const lines = row.measure ? reportTargets(row, await row.measure()) : raceRow(row, runs, peers);
+				console.log(lines.join('\n'));
 			}
 		} catch (error) {
 			console.error(`${name} failed. ${error.message}`);
 			process.exitCode = 1;
 		}
 	}
+}
+
+function raceRow(row, runs, peers) {
+	const contenders = peers ? row.contenders : withoutPeers(row.contenders);
+	return report({...row, contenders}, race(contenders, runs * (row.repeats ?? 1)));
 }
 
 function select(pattern) {
