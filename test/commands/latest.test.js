@@ -1,0 +1,68 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import test from 'ava';
+import {runWith, writeSave} from '../helpers/saves.js';
+import {ckptop, ckptopJson} from '../helpers/watcher.js';
+
+test('latest passes over a flipped bit, a NaN and an unfinished save, and says why', async t => {
+	const run = runWith(t, 100, 200, [300, {fault: 'flip'}], [400, {fault: 'nan'}], [500, {fault: 'unfinished'}]);
+	const {code, stdout, stderr} = await ckptop(run, 'latest', run.root);
+	t.is(code, 0);
+	t.is(stdout, `${path.join(run.root, 'micro_200')}\n`);
+	t.regex(stderr, /micro_500.*manifest\.json.*\n.*micro_400.*NaN.*\n.*micro_300.*weights_rank1/);
+	const rows = await ckptopJson(run, 'list', run.root);
+	t.deepEqual(rows.map(row => row.status), ['unchecked', 'ok', 'corrupt', 'non-finite', 'stalled']);
+});
+
+test('latest exits 1 with nothing on stdout when no checkpoint verifies', async t => {
+	const run = runWith(t, [100, {fault: 'flip'}]);
+	const {code, stdout, stderr} = await ckptop(run, 'latest', run.root);
+	t.deepEqual([code, stdout], [1, '']);
+	t.regex(stderr, /holds no checkpoint that verifies/);
+});
+
+test('a stored verdict lapses when a file changes', async t => {
+	const run = runWith(t, 100, 200);
+	t.like(await ckptopJson(run, 'latest', run.root), {name: 'micro_200', evidence: 'sha256'});
+	writeSave(run.root, 200, {fault: 'flip'});
+	t.like(await ckptopJson(run, 'latest', run.root), {name: 'micro_100'});
+});
+
+test('verify stores its verdict, but not that of a quick check', async t => {
+	const run = runWith(t, 100, 200);
+	await ckptop(run, 'verify', path.join(run.root, 'micro_100'));
+	await ckptop(run, 'verify', path.join(run.root, 'micro_200'), '--quick');
+	const rows = await ckptopJson(run, 'list', run.root);
+	t.like(rows, [{status: 'ok'}, {status: 'unchecked'}]);
+	t.is(rows[0].norm.toFixed(3), Math.sqrt(4 + (8 * (101 ** 2))).toFixed(3));
+});
+
+test('a writer that meets damage names the newest good checkpoint', async t => {
+	const run = runWith(t, 100, [200, {fault: 'flip'}]);
+	await ckptop(run, 'latest', run.root);
+	const {code, stderr} = await ckptop(run, 'export', path.join(run.root, 'micro_200'), path.join(run.home, 'out'));
+	t.is(code, 1);
+	t.regex(stderr, /The newest good checkpoint is micro_100\./);
+});
+
+test('export warns of a NaN that a stored verdict knows of', async t => {
+	const run = runWith(t, [100, {fault: 'nan'}]);
+	await ckptop(run, 'verify', path.join(run.root, 'micro_100'));
+	const {code, stderr} = await ckptop(run, 'export', path.join(run.root, 'micro_100'), path.join(run.home, 'out'));
+	t.is(code, 0);
+	t.regex(stderr, /warning: .*NaN/);
+});
+
+test('average --run takes the last that verify, so many steps apart', async t => {
+	const run = runWith(t, 100, 200, 300, 400, [500, {fault: 'nan'}], 600, [700, {fault: 'flip'}]);
+	const result = await ckptopJson(run, 'average', '--run', run.root, '--last', '3', '--every', '200', '--output', path.join(run.home, 'mean'));
+	const provenance = JSON.parse(fs.readFileSync(path.join(result.dst, 'avg_provenance.json'), 'utf8'));
+	t.deepEqual(provenance.source_checkpoints, [200, 400, 600].map(step => path.join(run.root, `micro_${step}`)));
+});
+
+test('average --run refuses when fewer verify than were asked for', async t => {
+	const run = runWith(t, 100, 200, [300, {fault: 'nan'}]);
+	const {code, stderr} = await ckptop(run, 'average', '--run', run.root, '--last', '3', '--output', path.join(run.home, 'mean'));
+	t.is(code, 1);
+	t.regex(stderr, /only 2/i);
+});

@@ -1,0 +1,34 @@
+import test from 'ava';
+import {makeRun, runWith} from '../helpers/saves.js';
+import {writeTree} from '../helpers/tree.js';
+import {ckptop, ckptopJson} from '../helpers/watcher.js';
+
+async function line(run) {
+	const {stdout} = await ckptop(run, 'status', run.root);
+	return stdout;
+}
+
+test('status reads stored verdicts, and verifies nothing itself', async t => {
+	const run = runWith(t, 100, [200, {fault: 'flip'}]);
+	t.is(await line(run), 'none verified · ○ micro_200 unchecked\n');
+	await ckptop(run, 'latest', run.root);
+	t.is(await line(run), '✔ micro_100 60m · ✖ micro_200 corrupt\n');
+});
+
+test('status says when a tracker file names a save that is no good', async t => {
+	const run = runWith(t, [100, {fault: 'unfinished'}], 200);
+	writeTree(run.root, {'latest_checkpointed_iteration.txt': '100\n'});
+	await ckptop(run, 'latest', run.root);
+	t.regex(await line(run), /^✔ micro_200 .*tracker names a bad save/);
+	t.like(await ckptopJson(run, 'status', run.root), {
+		resume: {name: 'micro_200'}, alerts: [{kind: 'resume', message: 'latest_checkpointed_iteration.txt names micro_100, which is unfinished'}],
+	});
+});
+
+test('status of an empty run says so', async t => {
+	t.is(await line(makeRun(t)), 'no checkpoints\n');
+});
+
+test('status gives tmux no # to take for a style', async t => {
+	t.is(await line(runWith(t, [100, {name: '#[fg=red]micro_100'}])), 'none verified · ○ ?[fg=red]micro_100 unchecked\n');
+});
