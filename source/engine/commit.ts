@@ -3,13 +3,14 @@ import fs from 'node:fs';
 import path from 'node:path';
 import {UserError} from '../checkpoint/errors.js';
 import {
-	attempt, exists, makeDirectory, remove, rename, sync, syncAll, writeFile,
+	attempt, exists, linkStatOf, makeDirectory, remove, rename, sync, syncAll, writeFile,
 } from './files.js';
 
 /** One rename: a path within the staging directory, and where it belongs. */
 export type Placement = {staged: string; target: string};
 
-type Journal = {version: 1; placements: Placement[]};
+/** `stamp` tells the staged file from one that someone else has put at its target since. */
+type Entry = Placement & {stamp: string};
 
 const journalOf = (staging: string): string => path.join(staging, 'commit.json');
 const asideOf = (staging: string, index: number): string => path.join(staging, `old-${index}`);
@@ -21,7 +22,9 @@ all is on the disk. So whoever finds the journal can put everything back, be it 
 export async function commit(staging: string, placements: Placement[]): Promise<void> {
 	const journal = journalOf(staging);
 	const parents = [...new Set(placements.map(({target}) => path.dirname(target)))];
-	writeFile(`${journal}.part`, Buffer.from(JSON.stringify({version: 1, placements} satisfies Journal)));
+	// Relative, since the directory may be moved, copied or mounted elsewhere before the journal is read.
+	const entries = placements.map(({staged, target}) => ({staged, target: path.relative(path.dirname(staging), target), stamp: stampOf(path.join(staging, staged))}));
+	writeFile(`${journal}.part`, Buffer.from(JSON.stringify({version: 1, placements: entries})));
 	await sync(`${journal}.part`);
 	rename(`${journal}.part`, journal);
 	await sync(staging);
@@ -46,43 +49,58 @@ export async function commit(staging: string, placements: Placement[]): Promise<
 
 /** Undoes the commit that a journal in `staging` describes, if any. Returns the paths that it put back. */
 export function rollBack(staging: string, {evenIfPlaced = false} = {}): string[] {
-	const journal = journalOf(staging);
-	if (!exists(journal)) {
+	if (!isCommitting(staging)) {
 		return [];
 	}
 
-	const {placements} = readJournal(journal);
-	const isPlaced = ({staged}: Placement): boolean => !exists(path.join(staging, staged));
+	const entries = readJournal(staging);
+	const isPlaced = ({staged}: Entry): boolean => !exists(path.join(staging, staged));
 	const restored: string[] = [];
 	// Once everything is in place the result is whole, and others may already be using it.
-	if (evenIfPlaced || !placements.every(placement => isPlaced(placement))) {
-		for (const [index, placement] of placements.entries()) {
-			const {staged, target} = placement;
-			if (isPlaced(placement) && isTaken(target)) {
+	if (evenIfPlaced || !entries.every(entry => isPlaced(entry))) {
+		for (const [index, entry] of entries.entries()) {
+			const {staged, target, stamp} = entry;
+			if (isPlaced(entry) && isTaken(target) && (evenIfPlaced || stampOf(target) === stamp)) {
 				rename(target, path.join(staging, staged));
 			}
 
 			if (isTaken(asideOf(staging, index))) {
 				// Something new may have been put there since. Then both are kept.
 				const place = isTaken(target) ? `${target}.recovered-${Date.now()}` : target;
+				makeDirectory(path.dirname(place));
 				rename(asideOf(staging, index), place);
 				restored.push(place);
 			}
 		}
 	}
 
-	remove(journal);
+	remove(journalOf(staging));
 	return restored;
 }
 
-// A dangling symbolic link takes the name too.
-const isTaken = (file: string): boolean => attempt('read', file, () => fs.lstatSync(file, {throwIfNoEntry: false})) !== undefined;
+/** Whether a commit has begun in `staging`, and is neither finished nor undone. */
+export const isCommitting = (staging: string): boolean => exists(journalOf(staging));
 
-function readJournal(file: string): Journal {
-	const journal = attempt('read', file, () => JSON.parse(fs.readFileSync(file, 'utf8')) as Partial<Journal>);
-	if (journal.version !== 1 || !Array.isArray(journal.placements)) {
-		throw new UserError(`${file} was left by a newer ckptop, and its directory may hold an earlier output. It is left alone.`);
+const isTaken = (file: string): boolean => linkStatOf(file) !== undefined;
+
+function stampOf(file: string): string {
+	const stats = linkStatOf(file);
+	return `${stats?.size}:${stats?.mtimeMs}`;
+}
+
+function readJournal(staging: string): Entry[] {
+	const file = journalOf(staging);
+	const text = attempt('read', file, () => fs.readFileSync(file, 'utf8'));
+	try {
+		const {version, placements} = JSON.parse(text) as {version: unknown; placements: Entry[]};
+		if (version === 1 && placements.every(({staged, target}) => leadsDown(staged) && leadsDown(target))) {
+			return placements.map(entry => ({...entry, target: path.join(path.dirname(staging), entry.target)}));
+		}
+	} catch {
+		// Reported below, like any other journal that we cannot follow.
 	}
 
-	return journal as Journal;
+	throw new UserError(`${file} is damaged, or from a newer ckptop. Its directory may hold an earlier output, so it is left alone: take what you need from it, and remove it.`);
 }
+
+const leadsDown = (name: string): boolean => name.split(path.sep).every(part => !['', '.', '..'].includes(part));

@@ -48,6 +48,9 @@ export function statOf(path: string): fs.Stats | undefined {
 	}
 }
 
+/** Does not follow a symbolic link, so a dangling one is found too. */
+export const linkStatOf = (path: string): fs.Stats | undefined => attempt('read', path, () => fs.lstatSync(path, {throwIfNoEntry: false}));
+
 export const exists = (path: string): boolean => statOf(path) !== undefined;
 export const isDirectory = (path: string): boolean => statOf(path)?.isDirectory() ?? false;
 export const isFile = (path: string): boolean => statOf(path)?.isFile() ?? false;

@@ -1,13 +1,13 @@
 import {Buffer} from 'node:buffer';
 import path from 'node:path';
-import {DamageError, type Problem} from '../checkpoint/errors.js';
+import {DamageError, FileError, type Problem} from '../checkpoint/errors.js';
 import type {Control} from './control.js';
 import {
-	makeDirectory, requireUnchanged, syncAll, writeFile,
+	makeDirectory, requireUnchanged, statOf, syncAll, writeFile,
 } from './files.js';
 import {Flusher} from './flusher.js';
 import {
-	type Output, type Plan, deferredIn, isManifest, planBytes,
+	type Output, type Plan, deferredIn, isManifest, outputBytes, planBytes,
 } from './plan.js';
 import {runTasks} from './pool.js';
 import {schedule} from './schedule.js';
@@ -32,6 +32,13 @@ const openFilesInAll = 96;
 export async function writePlan(plan: Plan, control: Control, options: RunOptions & {directory: string}): Promise<void> {
 	const digests = await writeOutputs({...plan, outputs: plan.outputs.filter(output => !isManifest(output))}, control, {...options, hashed: hashedOutputs(plan)});
 	await writeManifests(plan, options.directory, digests);
+	// Anyone may clear a staging directory that seems abandoned, such as that of a suspended process.
+	for (const output of plan.outputs) {
+		const file = path.join(options.directory, output.name);
+		if (statOf(file)?.size !== outputBytes(output)) {
+			throw new FileError(`${file} was changed or removed while it was being written.`, 'ECHANGED');
+		}
+	}
 }
 
 /** The outputs whose SHA-256 a manifest records. */

@@ -1,16 +1,19 @@
 import {Buffer} from 'node:buffer';
-import {createHash, randomBytes} from 'node:crypto';
 import fs from 'node:fs';
-import os from 'node:os';
 import path from 'node:path';
 import process from 'node:process';
-import {FileError, UserError, codeOf} from '../checkpoint/errors.js';
+import {
+	FileError, UserError, codeOf, messageOf,
+} from '../checkpoint/errors.js';
 import {rollBack} from './commit.js';
 import {
-	listDirectory, makeDirectory, readFully, remove, rename, statOf, withFile, writeFully,
+	linkStatOf, makeDirectory, readFully, remove, rename, statOf, withFile, writeFully,
 } from './files.js';
+import {
+	type Owner, hostId, inUse, isAlive, newName, shortHash, stagingsAbove, stagingsIn,
+} from './staging-owner.js';
 
-export const stagingPrefix = '.ckptop-staging-';
+export {shortHash, stagingPrefix} from './staging-owner.js';
 
 /** A hidden directory on the destination's filesystem, in which output is built. */
 export type Staging = {
@@ -20,33 +23,31 @@ export type Staging = {
 };
 
 const heartbeatMilliseconds = 10_000;
-const silenceMilliseconds = 600_000;
-
-// The name says whose it is from the moment it exists: .ckptop-staging-DESTINATION-HOST-PID-RANDOM.
-const namePattern = /^\.ckptop-staging-([\da-f]{12})-([\da-f]{12})-(\d+)-[\da-f]+$/;
-
-export const shortHash = (text: string): string => createHash('sha256').update(text).digest('hex').slice(0, 12);
-
-const newName = (destination: string): string => `${stagingPrefix}${shortHash(destination)}-${hostId()}-${process.pid}-${randomBytes(4).toString('hex')}`;
 
 /** Makes a staging directory in `home`. It is also the lock on `destination`. */
 export function createStaging(home: string, destination: string): Staging {
-	const name = newName(destination);
-	const directory = path.join(home, name);
+	const directory = path.join(home, newName(shortHash(destination)));
 	const created = makeDirectory(directory) ?? directory;
+	inUse.add(directory);
 	const heartbeat = setInterval(() => {
 		fs.promises.utimes(directory, new Date(), new Date()).catch(() => undefined);
 	}, heartbeatMilliseconds).unref();
 
 	const discard = (): void => {
 		clearInterval(heartbeat);
-		rollBack(directory, {evenIfPlaced: true});
-		remove(directory);
+		inUse.delete(directory);
+		try {
+			rollBack(directory, {evenIfPlaced: true});
+			remove(directory);
+		} catch (error) {
+			throw new UserError(`${messageOf(error)} Leave ${directory} as it is: the next run clears it, and puts back anything that was moved into it.`);
+		}
+
 		removeEmptyParents(home, created);
 	};
 
 	try {
-		const rival = stagingsIn(home).find(other => other.name !== name && other.destination === shortHash(destination) && isAlive(home, other));
+		const rival = stagingsNear(home, destination).find(other => other.path !== directory && other.destination === shortHash(destination) && isAlive(other));
 		if (rival) {
 			throw new UserError(`Another ckptop (process ${rival.pid}${rival.host === hostId() ? '' : ' on another host'}) is writing ${destination}. Wait for it, or choose another destination.`);
 		}
@@ -62,59 +63,45 @@ export function createStaging(home: string, destination: string): Staging {
 
 /** Clears what killed processes left in `home`, and undoes a commit that was cut off. Returns what users should be told. */
 export function recoverStagings(home: string, destination: string): string[] {
-	const notes: string[] = [];
-	for (const staging of stagingsIn(home).filter(other => !isAlive(home, other))) {
+	return stagingsNear(home, destination).filter(staging => !isAlive(staging) && isTrusted(staging)).flatMap(staging => {
 		try {
-			// Renaming claims it: neither a rival nor an owner that was only asleep can use it afterwards.
-			const claimed = path.join(home, newName(staging.name));
-			rename(path.join(home, staging.name), claimed);
-			notes.push(...rollBack(claimed).map(restored => `Put back ${restored}, which an interrupted --overwrite had moved aside.`));
-			remove(claimed);
+			return recover(staging);
 		} catch (error) {
-			const isAboutUs = staging.destination === shortHash(destination);
-			if (!(error instanceof UserError) || (isAboutUs && codeOf(error) !== 'ENOENT')) {
+			if (!(error instanceof UserError) || staging.destination === shortHash(destination)) {
 				throw error;
 			}
 
-			notes.push(...(codeOf(error) === 'ENOENT' ? [] : [error.message]));
+			return [error.message];
 		}
-	}
-
-	return notes;
-}
-
-type Owner = {name: string; destination: string; host: string; pid: number};
-
-function stagingsIn(home: string): Owner[] {
-	return (statOf(home) ? listDirectory(home) : []).flatMap(name => {
-		const match = namePattern.exec(name);
-		return match
-			? [{
-				name, destination: match[1]!, host: match[2]!, pid: Number(match[3]),
-			}]
-			: [];
 	});
 }
 
-function isAlive(home: string, {name, host, pid}: Owner): boolean {
-	if (Date.now() - (statOf(path.join(home, name))?.mtimeMs ?? 0) > silenceMilliseconds) {
-		return false;
+function recover({path: directory, destination}: Owner): string[] {
+	// Renaming claims it: neither a rival nor an owner that was only asleep can use it afterwards. It stays the lock on its destination.
+	const claimed = path.join(path.dirname(directory), newName(destination));
+	try {
+		rename(directory, claimed);
+	} catch (error) {
+		if (codeOf(error) === 'ENOENT') {
+			return [];
+		}
+
+		throw error;
 	}
 
-	try {
-		return host !== hostId() || process.kill(pid, 0);
-	} catch (error) {
-		return codeOf(error) !== 'ESRCH';
-	}
+	const restored = rollBack(claimed);
+	remove(claimed);
+	return restored.map(place => `Put back ${place}, which an interrupted --overwrite had moved aside.`);
 }
 
-// Containers on one host may share its name, but not its process numbers.
-function hostId(): string {
-	try {
-		return shortHash(os.hostname() + fs.readlinkSync('/proc/self/ns/pid'));
-	} catch {
-		return shortHash(os.hostname());
-	}
+function stagingsNear(home: string, destination: string): Owner[] {
+	return [...stagingsIn(home), ...stagingsAbove(destination).filter(other => path.dirname(other.path) !== home)];
+}
+
+// In a directory that anyone may write to, another user's journal must not move our files. Some mounts give every file one owner.
+function isTrusted({path: directory}: Owner): boolean {
+	const stats = linkStatOf(directory);
+	return stats?.isDirectory() === true && [process.getuid?.(), statOf(path.dirname(directory))?.uid].includes(stats.uid);
 }
 
 function removeEmptyParents(home: string, topmost: string): void {

@@ -86,7 +86,10 @@ export async function writeJob({plan, shape}: Job, {destination, home}: Review, 
 		// Hours may have passed, so what is there now is judged afresh.
 		await commit(staging.path, placementsOf(destination, {shape, names: plan.outputs.map(output => output.name), overwrite}));
 	} catch (error) {
-		tryTo(staging.discard);
+		for (const message of tryTo(staging.discard)) {
+			(error as Error).message += `\n${message}`;
+		}
+
 		throw error;
 	}
 

@@ -1,0 +1,102 @@
+// Runs the real commands, and the workers' real code, in this thread: thousands of runs cannot each start a process. Tests that use it are serial.
+import assert from 'node:assert/strict';
+import {EventEmitter} from 'node:events';
+import {syncBuiltinESMExports} from 'node:module';
+import process from 'node:process';
+import threads from 'node:worker_threads';
+import {Command, CommanderError} from 'commander';
+import {intercept} from './intercept.js';
+import {UserError} from '#source/checkpoint/errors.js';
+import {openChunk} from '#source/codecs/torch/chunk.js';
+import {commands} from '#source/commands/index.js';
+import {fail} from '#source/commands/support/output.js';
+import {serve} from '#source/engine/worker/serve.js';
+
+process.env.CKPTOP_MEMORY_FLOOR = '0';
+process.env.CKPTOP_JOBS = '2';
+
+// eslint-disable-next-line unicorn/prefer-event-target -- A Worker is an EventEmitter.
+threads.Worker = class extends EventEmitter {
+	// eslint-disable-next-line unicorn/prefer-event-target -- So is its port.
+	port = Object.assign(new EventEmitter(), {postMessage: reply => this.emit('message', reply)});
+
+	constructor(_, {workerData}) {
+		super();
+		Object.assign(threads, {workerData, parentPort: this.port});
+		syncBuiltinESMExports();
+		serve(openChunk);
+	}
+
+	postMessage(steps) {
+		this.pending = setImmediate(() => {
+			threads.parentPort = this.port;
+			syncBuiltinESMExports();
+			this.port.emit('message', steps);
+		});
+	}
+
+	async terminate() {
+		clearImmediate(this.pending);
+	}
+};
+syncBuiltinESMExports();
+
+/**
+Resolves to `{code, stdout, stderr}`. Any error that the program would call unexpected is thrown.
+With `hook`, the file operations below `root` are intercepted.
+*/
+export async function run(words, {root, hook} = {}) {
+	const {define} = await commands.find(({name}) => name === words[0]).load();
+	const command = new Command().exitOverride().option('--json');
+	define(command);
+
+	const printed = {stdout: '', stderr: ''};
+	for (const name of Object.keys(printed)) {
+		process[name].write = text => {
+			printed[name] += text;
+		};
+	}
+
+	const restore = hook && intercept(root, hook);
+	try {
+		await command.parseAsync(words.slice(1).map(String), {from: 'user'}).catch(error => {
+			if (!(error instanceof UserError || error instanceof CommanderError)) {
+				throw error;
+			}
+
+			fail(error.message, error instanceof UserError ? error.exitCode : 2);
+		});
+		return {code: process.exitCode ?? 0, ...printed};
+	} finally {
+		restore?.();
+		delete process.stdout.write;
+		delete process.stderr.write;
+		process.exitCode = 0;
+	}
+}
+
+/** The JSON result of a command that must succeed. */
+export async function succeed(words) {
+	const {code, stdout, stderr} = await run([...words, '--json']);
+	assert.equal(code, 0, stderr);
+	return JSON.parse(stdout);
+}
+
+/** What a command that must be refused says. */
+export async function refusal(words, options) {
+	const {code, stderr} = await run(words, options);
+	assert.equal(code, 1, `${words.join(' ')} was not refused. ${stderr}`);
+	return stderr;
+}
+
+/** The verdict, or `{status: 'refused', message}` if there is none. */
+export async function verdictOf(source, ...flags) {
+	const {stdout, stderr} = await run(['verify', source, '--json', ...flags]);
+	return stdout === '' ? {status: 'refused', message: stderr} : JSON.parse(stdout);
+}
+
+/** The dtype, shape and SHA-256 of each weight, in the form of a fixture's `weights`. */
+export async function weightsOf(source) {
+	const {weights} = await succeed(['inspect', source, '--digest']);
+	return weights;
+}
