@@ -36,6 +36,9 @@ export function addFrozenFragments(frozen: TensorSet, root: Value, file: RankFil
 	}
 }
 
+// Older releases list pairs.
+const aliasesIn = (shared: Value | undefined): Map<Value, Value> => asDict(shared) ?? new Map(asList(shared)?.map(pair => [asList(pair)?.[0] ?? null, asList(pair)?.[1] ?? null]));
+
 /**
 The whole state dict, in the module's order: `joined` (the masters, and stage 3's frozen parameters), tied names, and what only `module` holds.
 Under stages 1 and 2 that is the buffers and frozen parameters; the trained ones there are rounded copies.
@@ -44,7 +47,7 @@ export function completeWeights(draft: Draft, joined: Tensor[], {root, file, sta
 	const weights = new Map(joined.map(tensor => [tensor.name, {...tensor, isBuffer: false}]));
 	const module = asDict(lookUp(root, 'module')) ?? new Map<Value, Value>();
 	const buffers = new Set(asList(lookUp(root, 'buffer_names')));
-	const aliases = asDict(lookUp(root, 'shared_params')) ?? new Map(asList(lookUp(root, 'shared_params'))?.map(pair => asList(pair) as [Value, Value]));
+	const aliases = aliasesIn(lookUp(root, 'shared_params'));
 	const absent: string[] = [];
 	for (const [key, value] of [...module, ...(stage === 3 ? [] : asDict(lookUp(root, 'frozen_param_fragments')) ?? [])]) {
 		const name = typeof key === 'string' ? key : '';

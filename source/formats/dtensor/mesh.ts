@@ -9,39 +9,40 @@ import {literalTensor} from '../../codecs/torch/write.js';
 import {ranksOf} from '../support/draft.js';
 import {meshOfRank} from './placement.js';
 
-/** The mesh in the form in which it was read, since one release's form is of no use to another. */
-export function movedMesh(original: Instance, shape: number[], rank: number): Instance {
+/** A mesh that is `axes` of a world of `shape`, in the form in which it was read: one release's form is of no use to another. */
+export function movedMesh(original: Instance, {shape, axes}: {shape: number[]; axes: number[]}, rank: number): Instance {
+	const own = <Item>(items: Item[]): Item[] => axes.map(axis => items[axis]!);
 	const {coordinate} = meshOfRank(shape, rank);
 	const ranks = ranksOf(volume(shape));
 	const strides = denseStrides(shape);
+	const groups = shape.map((length, axis) => ranksOf(length).map(index => rank + ((index - coordinate[axis]!) * strides[axis]!)));
+	const members = axes.length < shape.length ? own(groups)[0]! : ranks;
 	const like = (name: string, items: Value[]): Value => attribute(original, name) instanceof Tuple ? new Tuple(items) : items;
 	// Process groups are numbered as they are made: the world, then each axis's groups in turn.
-	const groupNames = shape.length === 1 ? undefined : [String(1 + coordinate[1]!), String(1 + shape[1]! + coordinate[0]!)];
-	const groupInfos = (asList(attribute(original, '_dim_group_infos')) ?? []).map((info, axis) => {
+	const groupNames = shape.length === 1 ? undefined : own([String(1 + coordinate[1]!), String(1 + shape[1]! + coordinate[0]!)]);
+	const groupInfos = (asList(attribute(original, '_dim_group_infos')) ?? []).slice(0, axes.length).map((info, index) => {
 		const [tag = null, , name = null] = asList(info) ?? [];
-		const members = ranksOf(shape[axis]!).map(index => rank + ((index - coordinate[axis]!) * strides[axis]!));
-		return groupNames ? tuple(`ptd:${groupNames[axis]}`, members, groupNames[axis]!) : tuple(tag, members, name);
+		return tuple(groupNames ? `ptd:${groupNames[index]}` : tag, own(groups)[index]!, groupNames?.[index] ?? name);
 	});
 	const layout = attribute(original, '_layout');
-	const grid = literalTensor(new Int32Array(ranks), shape);
+	const grid = literalTensor(new Int32Array(members), own(shape));
 	return withAttributes(original, {
-		_layout: layout instanceof Instance ? movedLayout(layout, shape) : null,
+		_layout: layout instanceof Instance ? movedLayout(layout, own(shape), own(strides)) : null,
 		_rank_map: literalTensor(new Int32Array(ranks), [ranks.length]),
 		mesh: grid,
 		_mesh: grid,
 		_flatten_rank_map: like('_flatten_rank_map', ranks),
-		_flatten_mesh_list: like('_flatten_mesh_list', ranks),
+		_flatten_mesh_list: like('_flatten_mesh_list', members),
 		_flatten_mapping: new Map(),
 		_rank: rank,
-		_coordinate_on_dim: like('_coordinate_on_dim', coordinate),
+		_coordinate_on_dim: like('_coordinate_on_dim', own(coordinate)),
 		_dim_group_infos: groupInfos,
 		_hash: null,
 		...(groupNames ? {_dim_group_names: groupNames} : {}),
 	});
 }
 
-function movedLayout(layout: Instance, shape: number[]): Instance {
-	const strides = denseStrides(shape);
+function movedLayout(layout: Instance, shape: number[], strides: number[]): Instance {
 	const axes = (asList(attribute(layout, 'axes')) ?? []).map((axis, index) =>
 		withAttributes(axis as Instance, shape[index] === 1 ? {shape: tuple(), stride: tuple()} : {shape: tuple(shape[index]!), stride: tuple(strides[index]!)}));
 	return withAttributes(layout, {axes: new Tuple(axes), shape: new Tuple(shape), stride: new Tuple(strides)});

@@ -3,7 +3,13 @@ import {
 } from '../../checkpoint/box.js';
 
 /** A grid of ranks, and one rank's place in it. */
-export type Mesh = {shape: number[]; coordinate: number[]};
+export type Mesh = {
+	shape: number[];
+	coordinate: number[];
+	names?: unknown[];
+	/** The mesh of which this one is some axes. */
+	root?: Mesh;
+};
 
 /** A mesh axis that splits a tensor's axis. */
 export type Cut = {meshAxis: number; axis: number};

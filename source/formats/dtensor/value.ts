@@ -47,10 +47,18 @@ export function readMesh(value: Value | undefined, file: string): Mesh | undefin
 	}
 
 	if (!meshes.has(value)) {
+		// It may name itself as its root.
+		meshes.set(value, undefined);
+		const root = readMesh(attribute(value, '_root_mesh') ?? attribute(value, '_parent_mesh'), file);
 		const shape = layoutShape(attribute(value, '_layout')) ?? viewOf(attribute(value, 'mesh') ?? attribute(value, '_mesh'), file, 'its mesh')?.shape;
 		const coordinate = asIntegers(attribute(value, '_coordinate_on_dim'));
 		const isInside = shape && coordinate?.length === shape.length && coordinate.every((index, axis) => isCount(index) && index < shape[axis]!);
-		meshes.set(value, isInside ? {shape, coordinate} : undefined);
+		const names = asList(attribute(value, '_mesh_dim_names') ?? attribute(value, 'mesh_dim_names'));
+		meshes.set(value, isInside
+			? {
+				shape, coordinate, names, root,
+			}
+			: undefined);
 	}
 
 	return meshes.get(value);

@@ -1,5 +1,5 @@
 import path from 'node:path';
-import {sameNumbers, volume} from '../../checkpoint/box.js';
+import {sameNumbers} from '../../checkpoint/box.js';
 import type {Tensor} from '../../checkpoint/model.js';
 import {bytesOf} from '../../checkpoint/pieces.js';
 import {readText, withMembers} from '../../codecs/json.js';
@@ -20,7 +20,7 @@ import {cannotRecut, dataComponents, requireWorldSize} from '../support/layout.j
 import {isLikelyBuffer} from '../support/names.js';
 import {configName, fileName} from './files.js';
 import {blankMesh, movedMesh, newDTensor} from './mesh.js';
-import {newMeshShape} from './new-mesh.js';
+import {type NewMesh, planMesh} from './new-mesh.js';
 import {
 	type Cut, boxOn, meshOfRank,
 } from './placement.js';
@@ -36,23 +36,28 @@ export function layOutDTensor(checkpoint: OpenCheckpoint, request: LayoutRequest
 	const worldSize = requireWorldSize(request);
 	const oldSize = checkpoint.worldSize!;
 	const kinds = (['model', 'optim'] as const).filter(kind => kind === 'model' || (joined.optim && !request.dropOptimizer));
-	const recuts = new Map(kinds.flatMap(kind => [...distributedIn(joined[kind]!, checkpoint.path)]));
-	const shape = newMeshShape([...recuts.values()].map(({old}) => old!), {oldSize, worldSize, replicas: request.replicas});
+	const distributed = kinds.flatMap(kind => joined[kind]!.leaves).flatMap(({tensor, value}) => {
+		const old = tensor && readDTensor(value(), checkpoint.path, tensor.name);
+		return old ? [{value: value(), tensor, old}] : [];
+	});
+	const world = planMesh(distributed.map(({old}) => old), {oldSize, worldSize, replicas: request.replicas});
+	const {shape} = world;
+	const recuts = new Map<Value, Recut>(distributed.map(({value, tensor, old}) => [value, {tensor, old, cuts: world.cutsOf(old)}]));
 	const extraFiles = ranksOf(oldSize).flatMap(rank => describeFile(path.join(checkpoint.path, fileName('extra_state', oldSize, rank))) ?? []);
 	const notes = shape.length > 1 ? [`The new mesh is ${shape.join(' × ')}. The job must build the same one, before any other process group.`] : [];
 
-	let newMesh: Instance | undefined;
+	let blank: Instance | undefined;
 	if (recuts.size === 0 && oldSize === 1 && worldSize > 1) {
 		const generators = extraFiles[0] && asDict(lookUp(withByteSource(extraFiles[0], readArchive).root, 'rng'));
 		const device = generators ? ['cuda', 'npu', 'xpu'].find(type => generators.has(type)) ?? 'cpu' : 'cpu';
-		newMesh = blankMesh(device);
+		blank = blankMesh(device);
 		addPlainParameters(recuts, joined.model, kinds.includes('optim') ? joined.optim : undefined);
 		notes.push(`The source holds plain tensors, so the new DTensors are for FSDP2 as torch 2.13 pickles it, on a ${device} mesh named fsdp.`);
 	}
 
 	const outputs: Output[] = ranksOf(worldSize).flatMap(rank => kinds.map(kind =>
 		archiveOutput(fileName(kind, worldSize, rank), joined[kind]!.root, value => rewrite(value, {
-			recuts, shape, rank, newMesh,
+			recuts, world, rank, blank,
 		}))));
 
 	const components = dataComponents(checkpoint.hasOptimizer, request);
@@ -74,15 +79,6 @@ export function layOutDTensor(checkpoint: OpenCheckpoint, request: LayoutRequest
 	};
 }
 
-function * distributedIn({leaves}: Joined, file: string): Generator<[Value, Recut]> {
-	for (const {tensor, value} of leaves) {
-		const old = tensor && readDTensor(value(), file, tensor.name);
-		if (old) {
-			yield [value(), {tensor, cuts: old.cuts!, old}];
-		}
-	}
-}
-
 // At world size 1 nothing was cut, so cut what FSDP2 would: the parameters and their moments.
 function addPlainParameters(recuts: Map<Value, Recut>, model: Joined, optim: Joined | undefined): void {
 	const parameters = model.leaves.filter(({tensor}) => tensor && !isLikelyBuffer(tensor));
@@ -97,14 +93,14 @@ function addPlainParameters(recuts: Map<Value, Recut>, model: Joined, optim: Joi
 	}
 }
 
-function rewrite(value: Instance, {recuts, shape, rank, newMesh}: {recuts: Map<Value, Recut>; shape: number[]; rank: number; newMesh?: Instance}): Value | undefined {
+function rewrite(value: Instance, {recuts, world, rank, blank}: {recuts: Map<Value, Recut>; world: NewMesh; rank: number; blank?: Instance}): Value | undefined {
 	const recut = recuts.get(value);
 	if (recut) {
 		const {tensor, cuts, old} = recut;
 		// A new rank's device number is not known, and without one torch uses the current device.
 		const device = typeof old?.local.storage.device === 'string' ? old.local.storage.device.replace(/:\d+$/, '') : 'cpu';
-		const local = tensorValue(copyOf(tensor, boxOn(meshOfRank(shape, rank), tensor.shape, cuts)), device);
-		return old ? copyInstance(old.call, {arguments: old.call.arguments.with(3, changedState(old.call.arguments[3]!, {_local_tensor: local}))}) : newDTensor(tensor, local, newMesh!);
+		const local = tensorValue(copyOf(tensor, boxOn(meshOfRank(world.shape, rank), tensor.shape, cuts)), device);
+		return old ? copyInstance(old.call, {arguments: old.call.arguments.with(3, changedState(old.call.arguments[3]!, {_local_tensor: local}))}) : newDTensor(tensor, local, blank!);
 	}
 
 	if (classOf(value) === 'device' && value.arguments.length === 2) {
@@ -112,10 +108,7 @@ function rewrite(value: Instance, {recuts, shape, rank, newMesh}: {recuts: Map<V
 	}
 
 	if (classOf(value) === 'DeviceMesh') {
-		// The tensors' mesh may be the one real axis of a root mesh, whose other axes have length 1.
-		const own = value === newMesh ? shape : readMesh(value, 'the mesh')?.shape ?? shape;
-		const longest = own.lastIndexOf(Math.max(...own));
-		return movedMesh(value, own.length === shape.length ? shape : own.map((_, axis) => axis === longest ? volume(shape) : 1), rank);
+		return movedMesh(value, {shape: world.shape, axes: world.axesOf(readMesh(value, 'the mesh'))}, rank);
 	}
 
 	return classOf(value) === 'DTensorSpec' ? withAttributes(value, {_hash: null}) : undefined;

@@ -21,7 +21,7 @@ export const energon: Format = {
 export type RankState = {
 	file: string;
 	state: Instance;
-	/** Undefined if it was saved with `num_workers=0`. */
+	/** Undefined if it was saved with `num_workers=0`, which leaves a bare FlexState in their place. */
 	workers: Value[] | undefined;
 	/** The dict that Megatron saves it in. */
 	wrapper?: Dict;
@@ -74,6 +74,6 @@ function readRank(file: string, state: Value, wrapper: Dict | undefined): RankSt
 	}
 
 	return {
-		file, state: state as Instance, workers: asList(workers), wrapper,
+		file, state: state as Instance, workers: asList(workers)?.some(worker => classOf(worker) === 'FlexState') ? undefined : asList(workers), wrapper,
 	};
 }

@@ -80,10 +80,11 @@ export class Findings {
 
 	/** The weakest thing that vouches for the weights' bytes. */
 	evidence(): Evidence {
-		const {store, weights} = this.checkpoint;
+		const {store, weights, format} = this.checkpoint;
 		const regions = weights.length > 0 ? regionsOf(weights) : Array.from({length: store.regionCount}, (_, index) => index);
 		const kinds = new Set([...regions].map(index => regionAt(store, index).kind));
-		if (this.hasUnchecked || kinds.has('plain') || kinds.size === 0) {
+		// Dataloader state may lie wholly in its pickle, whose CRC was checked as it was read.
+		if (this.hasUnchecked || kinds.has('plain') || (kinds.size === 0 && format !== 'energon')) {
 			return 'structure';
 		}
 
