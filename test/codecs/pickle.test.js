@@ -1,0 +1,45 @@
+import {Buffer} from 'node:buffer';
+import fs from 'node:fs';
+import test from 'ava';
+import {readPickle} from '#source/codecs/pickle/read.js';
+import {
+	Float, Global, asDict, attribute, classOf, tuple,
+} from '#source/codecs/pickle/values.js';
+import {writePickle} from '#source/codecs/pickle/write.js';
+
+const read = data => readPickle(data, 'value.pkl').value;
+
+// The value is spelt out in test/fixtures/makers/pickles.py.
+function assertIsPythonsValue(t, value) {
+	t.is(value.get('none'), null);
+	t.deepEqual(value.get('booleans'), [true, false]);
+	t.deepEqual(value.get('integers'), [0, 255, 256, 65_535, 65_536, -1, (2 ** 31) - 1, -(2 ** 31), 2 ** 31, (2n ** 53n) + 1n, -(2n ** 70n)]);
+	t.deepEqual(value.get('floats'), [0, -0, 1, 0.1, 1e300, 5e-324, Infinity, -Infinity].map(number => new Float(number)));
+	t.is(value.get('nan').value, Number.NaN);
+	t.deepEqual(value.get('texts'), ['', 'plain', 'é ☃ 😀', 'line\nbreak \\ \'quote\'', 'x'.repeat(300)]);
+	t.deepEqual(value.get('tuples'), [tuple(), tuple(1), tuple(1, 2), tuple(1, 2, 3), tuple(1, 2, 3, 4)]);
+	t.deepEqual([...value.get('keys')], [[1, 'integer'], [tuple(2, 3), 'tuple'], [null, 'none']]);
+	t.deepEqual([...asDict(value.get('ordered'))], [['b', 1], ['a', 2]]);
+	t.deepEqual([classOf(value.get('set')), value.get('set').arguments], ['set', [[1, 2]]]);
+	t.is(attribute(value.get('object'), 'name'), 'run');
+	t.deepEqual(value.get('global'), new Global('collections', 'Counter'));
+	t.is(value.get('shared')[0], value.get('shared')[1]);
+	t.is(value.get('cycle')[0], value.get('cycle'));
+}
+
+for (const protocol of [0, 1, 2, 3, 4, 5]) {
+	test(`Python's pickle of protocol ${protocol} is read, and written again without loss`, t => {
+		const value = read(fs.readFileSync(new URL(`../fixtures/pickles/protocol${protocol}.pkl`, import.meta.url)));
+		assertIsPythonsValue(t, value);
+		assertIsPythonsValue(t, read(writePickle(value)));
+	});
+}
+
+test('a call in a pickle is kept as data', t => {
+	const call = read(Buffer.from('cos\nsystem\n(Vecho hello\ntR.'));
+	t.deepEqual([call.callee, call.arguments], [new Global('os', 'system'), ['echo hello']]);
+});
+
+test('plain values are written at protocol 2, which torch\'s safe loader needs', t => {
+	t.is(writePickle([1, new Float(1), 'a', new Uint8Array([255])])[1], 2);
+});

@@ -1,0 +1,47 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import test from 'ava';
+import {ckptop, ckptopJson} from '../helpers/cli.js';
+import {f32, safetensors} from '../helpers/safetensors.js';
+import {copyOfFixture, fixture} from '../helpers/scratch.js';
+import {makeTree} from '../helpers/tree.js';
+
+const fileOf = (t, tensors) => path.join(makeTree(t, {'w.safetensors': safetensors(tensors)}), 'w.safetensors');
+
+test('each rank gets a line, and only --quick misses a flipped bit', async t => {
+	const {source} = copyOfFixture(t, 'sharded');
+	const file = path.join(source, 'weights_rank1.safetensors');
+	const bytes = fs.readFileSync(file);
+	bytes[bytes.length - 4] ^= 1;
+	fs.writeFileSync(file, bytes);
+	const {code, stdout} = await ckptop(['verify', source]);
+	t.is(code, 1);
+	t.regex(stdout, /^rank 0: OK\nrank 1: weights_rank1\.safetensors has a wrong SHA-256.*\nrank 2: OK\n.*: corrupt\n$/s);
+	t.like(await ckptopJson(['verify', source, '--quick']), {status: 'ok', evidence: 'structure'});
+});
+
+test('the statistics leave out an Inf, which is only a warning', async t => {
+	const verdict = await ckptopJson(['verify', fileOf(t, {a: f32([3], [3, -4, Infinity]), b: f32([1], [12])}), '--statistics']);
+	t.like(verdict, {status: 'ok', norm: 13, statistics: {a: {norm: 5, max_abs: 4, inf: 1}}});
+	t.regex(verdict.warnings[0], /infinite values in a/);
+});
+
+test('the signature is the same only for the same weights', async t => {
+	const verdicts = await Promise.all([[1, 2], [1, 2], [2, 1]].map(async values => ckptopJson(['verify', fileOf(t, {a: f32([2], values)})])));
+	t.deepEqual(verdicts.map(({signature}) => signature === verdicts[0].signature), [true, true, false]);
+});
+
+test('one source that is absent does not stop the others', async t => {
+	const {code, stdout, stderr} = await ckptop(['verify', path.join(makeTree(t), 'absent'), fixture('hf-bin').source, fixture('dcp-2d').source, '--json']);
+	t.is(code, 1);
+	t.regex(stderr, /absent does not exist/);
+	t.deepEqual(stdout.trim().split('\n').map(line => JSON.parse(line).status), ['ok', 'ok']);
+});
+
+test('inspect describes a cut checkpoint, and says what is wrong with it', async t => {
+	const {source, weights} = copyOfFixture(t, 'dcp-2d');
+	fs.truncateSync(path.join(source, '__1_0.distcp'), 100);
+	const {tensors, problem} = await ckptopJson(['inspect', source]);
+	t.is(tensors, Object.keys(weights).length);
+	t.regex(problem, /__1_0\.distcp is 100 bytes, but \.metadata says/);
+});

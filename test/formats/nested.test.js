@@ -1,0 +1,65 @@
+import path from 'node:path';
+import test from 'ava';
+import {digested, saveArchive} from '../helpers/engine.js';
+import {fixture} from '../helpers/scratch.js';
+import {makeTree} from '../helpers/tree.js';
+import {Float, dict} from '#source/codecs/pickle/values.js';
+import {literalTensor} from '#source/codecs/torch/write.js';
+import {openCheckpoint} from '#source/formats/registry.js';
+
+const zeros = (...shape) => literalTensor(new Float32Array(shape.reduce((product, length) => product * length, 1)), shape);
+const scalar = value => literalTensor(Float32Array.of(value), []);
+const open = async (t, root, name = 'file.pt') => openCheckpoint(await saveArchive(path.join(makeTree(t), name), dict(root)), {optimizer: true});
+const namesOf = ({weights}) => weights.map(({name}) => name);
+const adam = (shapes, ...groups) => dict({
+	state: new Map(shapes.map((shape, index) => [index, dict({step: scalar(7), exp_avg: zeros(...shape)})])),
+	param_groups: groups.map(group => dict({lr: new Float(0.1), ...group})),
+});
+
+test('a dict called model wins over a larger one, and otherwise the largest does', async t => {
+	t.deepEqual(namesOf(await open(t, {big: dict({a: zeros(9)}), app: dict({model: dict({b: zeros(1)})})})), ['b']);
+	t.deepEqual(namesOf(await open(t, {rng: zeros(2), net: dict({a: zeros(9)}), optim: dict({state: dict({a: dict({exp_avg: zeros(99)})})})})), ['a']);
+});
+
+test('an EMA copy is named in a warning, and --key picks it', async t => {
+	const {source, ema} = fixture('torch-wrapped');
+	t.regex(openCheckpoint(source).warnings[0], /under model.*under ema.*--key/);
+	t.deepEqual(await digested(openCheckpoint(source, {key: 'ema'}).weights), ema);
+	t.throws(() => openCheckpoint(source, {key: 'swa'}), {message: /--key may be model, ema/});
+});
+
+test('the step is the record\'s, else the name\'s, else the optimizer\'s, and is never a weight', async t => {
+	const root = {a: zeros(2), optimizer: adam([[2]], {params: [0]})};
+	const recorded = await open(t, {...root, step: scalar(3)}, 'step_5.pt');
+	const [named, bare] = [await open(t, root, 'step_5.pt'), await open(t, root)];
+	t.deepEqual([recorded.step, named.step, bare.step], [3, 5, 7]);
+	t.deepEqual(namesOf(recorded), ['a']);
+});
+
+test('names lose their wrappers, and those that then collide are refused', async t => {
+	t.deepEqual(namesOf(await open(t, {'module._orig_mod.layers.0._checkpoint_wrapped_module.module.w': zeros(1), 'my_orig_mod.w': zeros(1)})), ['layers.0.module.w', 'my_orig_mod.w']);
+	await t.throwsAsync(open(t, {'module.w': zeros(1), w: zeros(1)}), {message: /module\.w and w are both w/});
+});
+
+test('numbered parameters are named only where there is one way to match them', async t => {
+	const model = dict({
+		a: zeros(2), mask: zeros(3), b: zeros(3), c: zeros(4),
+	});
+	const named = async optimizer => {
+		const checkpoint = await open(t, {model, optimizer});
+		return [...checkpoint.nameOptimizer().state.keys()];
+	};
+
+	t.deepEqual(await named(adam([[2], [4]], {params: [0, 1]})), ['a', 'c']);
+	t.deepEqual(await named(adam([[3], [2]], {params: [0], param_names: ['b']}, {params: [1], param_names: ['a']})), ['b', 'a']);
+	await t.throwsAsync(named(adam([[2], [3], [4]], {params: [0, 1, 2]})), {message: /nothing proves which name/});
+	await t.throwsAsync(named(adam([[2], [4]], {params: [0]}, {params: [1]})), {message: /nothing proves which name/});
+});
+
+test('flattened settings are gathered into groups again', async t => {
+	const settings = Object.fromEntries(Object.entries({'x.a': 0.1, 'x.b': 0, 'x.c': 0.1}).map(([name, decay]) => [`param_groups.${name}.weight_decay`, new Float(decay)]));
+	const checkpoint = await open(t, {'x.a': zeros(2), optimizer: dict({'state.x.a.exp_avg': zeros(2), ...settings})});
+	const {state, groups} = checkpoint.nameOptimizer();
+	t.deepEqual([...state.get('x.a').keys()], ['exp_avg']);
+	t.deepEqual(groups, [dict({weight_decay: new Float(0.1), params: ['x.a', 'x.c']}), dict({weight_decay: new Float(0), params: ['x.b']})]);
+});
