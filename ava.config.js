@@ -1,5 +1,5 @@
 const config = {
-	files: ['test/**/*.test.js'],
+	files: ['test/**/*.test.js', '!test/slurm/**'],
 	workerThreads: false,
 	timeout: '5m',
 };

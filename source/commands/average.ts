@@ -14,6 +14,7 @@ import {
 import {type ModelFlags, addModelFlags, floatDtype} from './support/model-flags.js';
 import {columns, note, printLines} from './support/output.js';
 import {warnOfSkipped} from './support/run-inputs.js';
+import {addSplitFlags} from './support/split-flags.js';
 import {runWriter} from './support/write.js';
 
 type Flags = SourceFlags & WriteFlags & ModelFlags & Weighting & {checkpoints?: string[]; run?: string; last?: number; every?: number; output: string; dtype: FloatDtype | 'same'};
@@ -29,7 +30,7 @@ export function define(command: Command): void {
 		.addOption(new Option('--method <name>', 'how to weigh the inputs (default: uniform)').choices(methods))
 		.option('--alpha <number>', `the smoothing of ema (default: ${defaultAlpha})`, number)
 		.addOption(new Option('--weights <list>', 'a weight for each input, such as 1,2,3').argParser(text => text.split(',').map(part => number(part))).conflicts(['method', 'alpha']));
-	addWriteFlags(addSourceFlags(addModelFlags(command))).action(average);
+	addSplitFlags(addWriteFlags(addSourceFlags(addModelFlags(command)))).action(average);
 }
 
 async function average(flags: Flags): Promise<void> {

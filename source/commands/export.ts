@@ -6,6 +6,7 @@ import {
 	type SourceFlags, type WriteFlags, addSourceFlags, addWriteFlags, path,
 } from './support/flags.js';
 import {type ModelFlags, addModelFlags, floatDtype} from './support/model-flags.js';
+import {addSplitFlags} from './support/split-flags.js';
 import {runWriter} from './support/write.js';
 
 type Flags = SourceFlags & WriteFlags & ModelFlags & {dtype?: FloatDtype};
@@ -15,7 +16,7 @@ export function define(command: Command): void {
 		.argument('<src>', 'a checkpoint in any format', path)
 		.argument('<dst>', 'a directory, or one file that ends in .safetensors', path)
 		.option('--dtype <name>', 'cast floating tensors to bfloat16, float16 or float32', floatDtype);
-	addWriteFlags(addSourceFlags(addModelFlags(command))).action(async (source: string, destination: string, flags: Flags) => runWriter({
+	addSplitFlags(addWriteFlags(addSourceFlags(addModelFlags(command)))).action(async (source: string, destination: string, flags: Flags) => runWriter({
 		phase: 'export',
 		sources: [source],
 		destination,

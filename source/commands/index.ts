@@ -30,4 +30,6 @@ export const commands: CommandEntry[] = [
 	{name: 'to-safetensors', summary: 'Write a forge version as one safetensors file', load: async () => import('./to-safetensors.js')},
 	{name: 'pin', summary: 'Keep a checkpoint out of the trainer\'s rotation', load: async () => import('./pin.js')},
 	{name: 'prune', summary: 'Delete old checkpoints by a policy', load: async () => import('./prune.js')},
+	{name: 'run-part', summary: 'Do one part of a plan from --save-plan or --slurm', load: async () => import('./run-part.js')},
+	{name: 'finish', summary: 'Commit a plan whose parts are all done, and print its result', load: async () => import('./finish.js')},
 ];

@@ -4,6 +4,7 @@ import {
 	type SourceFlags, type WriteFlags, addSourceFlags, addWriteFlags, number, path, positiveInteger,
 } from './support/flags.js';
 import {describeReceipt} from './support/receipt.js';
+import {addSplitFlags} from './support/split-flags.js';
 import {runWriter} from './support/write.js';
 
 type Flags = SourceFlags & WriteFlags & {worldSize?: number; to?: 'sharded'; dropOptimizer?: boolean; replicas?: number};
@@ -16,7 +17,7 @@ export function define(command: Command): void {
 		.addOption(new Option('--to <format>', 'convert from any format that has weights').choices(['sharded']))
 		.option('--drop-optimizer', 'leave the optimizer out, so that its moments start fresh')
 		.option('--replicas <n>', 'the replicas of a replicate × shard mesh (default: as many as before)', positiveInteger);
-	addWriteFlags(addSourceFlags(command)).action(async (source: string, destination: string, flags: Flags) => runWriter({
+	addSplitFlags(addWriteFlags(addSourceFlags(command))).action(async (source: string, destination: string, flags: Flags) => runWriter({
 		phase: 'reshard',
 		sources: [source],
 		destination,

@@ -1,33 +1,32 @@
-import process from 'node:process';
 import type {Command} from 'commander';
 import {UserError} from '../checkpoint/errors.js';
-import {plural} from '../checkpoint/text.js';
-import {ranksOf} from '../formats/support/draft.js';
-import type {Verdict} from '../operations/verify.js';
 import {verifyAndStore} from '../run/verdicts.js';
 import {withControl} from './support/control.js';
 import {
 	type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, paths,
 } from './support/flags.js';
+import {fail} from './support/output.js';
+import {withInputs} from './support/run-inputs.js';
 import {
-	fail, note, printResult, warn,
-} from './support/output.js';
+	type SplitFlags, addPlanHomeFlag, addSplitFlags, isSplit,
+} from './support/split-flags.js';
+import {printVerdict} from './support/verdict.js';
 
-type Flags = JsonFlag & SourceFlags & ReadFlags & {quick?: boolean; statistics?: boolean};
+type Flags = JsonFlag & SourceFlags & ReadFlags & SplitFlags & {quick?: boolean; statistics?: boolean};
 
 export function define(command: Command): void {
 	command
 		.argument('<src...>', 'checkpoints in any formats', paths)
 		.option('--quick', 'check only the structure, without reading the tensors')
 		.option('--statistics', 'add each weight\'s norm and largest value to the JSON');
-	addReadFlags(addSourceFlags(command)).action(verify);
+	addPlanHomeFlag(addSplitFlags(addReadFlags(addSourceFlags(command)))).action(verify);
 }
 
 async function verify(sources: string[], flags: Flags): Promise<void> {
 	for (const source of sources) {
 		try {
 			// eslint-disable-next-line no-await-in-loop -- Each already uses all the workers.
-			report(await withControl(flags, async control => verifyAndStore(source, flags, control)), flags);
+			await verifyOne(source, flags);
 		} catch (error) {
 			// One that cannot be read does not stop the rest, but a signal does.
 			if (!(error instanceof UserError) || error.exitCode !== 1) {
@@ -39,36 +38,11 @@ async function verify(sources: string[], flags: Flags): Promise<void> {
 	}
 }
 
-function report(verdict: Verdict, flags: Flags): void {
-	for (const warning of verdict.warnings) {
-		warn(warning);
+async function verifyOne(source: string, flags: Flags): Promise<void> {
+	if (isSplit(flags)) {
+		const {verifyInParts} = await import('./support/split.js');
+		return withInputs([source], async () => verifyInParts(source, flags));
 	}
 
-	printResult({...verdict, statistics: flags.statistics ? verdict.statistics : undefined}, flags.json, () => describeVerdict(verdict, flags.quick ?? false));
-	if (verdict.status !== 'ok') {
-		process.exitCode = 1;
-		// On a terminal it has just been shown.
-		if (!process.stdout.isTTY) {
-			note(`ckptop: ${verdict.path} is ${verdict.status}: ${verdict.problems[0]!.message}`);
-		}
-	}
-}
-
-const problemsShown = 10;
-
-function describeVerdict({path, status, evidence, problems, world_size: worldSize}: Verdict, isQuick: boolean): string[] {
-	const byRank = new Map<number | null, string[]>();
-	for (const {rank, message} of problems) {
-		byRank.set(rank, byRank.get(rank) ?? []).get(rank)!.push(message);
-	}
-
-	const more = (count: number): string => count > 0 ? ` (and ${plural(count, 'more problem')})` : '';
-	const general = byRank.get(null) ?? [];
-	// A fault in the structure stops the data from being read.
-	const healthy = isQuick || (evidence === 'structure' && status !== 'ok' && status !== 'non-finite') ? 'OK (structure only)' : 'OK';
-	return [
-		...ranksOf(worldSize ?? 0).map(rank => `rank ${rank}: ${byRank.has(rank) ? byRank.get(rank)![0]! + more(byRank.get(rank)!.length - 1) : healthy}`),
-		...general.slice(0, problemsShown).map((message, index) => message + (index === problemsShown - 1 ? more(general.length - problemsShown) : '')),
-		`${path}: ${status}${status === 'ok' ? `, by ${evidence}` : ''}`,
-	];
+	printVerdict(await withControl(flags, async control => verifyAndStore(source, flags, control)), flags);
 }

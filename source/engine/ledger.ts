@@ -1,4 +1,5 @@
 import {type Store, type StoredFile, regionAt} from '../checkpoint/store.js';
+import type {Share} from './plan.js';
 import type {StepRegion} from './steps.js';
 
 type Account = {
@@ -20,10 +21,21 @@ export type RegionKey = {store: Store; index: number};
 export class Ledger {
 	private readonly accounts = new Map<Store, Account>();
 	private readonly isVerifying: boolean;
+	private readonly share: Share | undefined;
 	private nextId = 0;
 
-	constructor(isVerifying: boolean) {
+	constructor(isVerifying: boolean, share?: Share) {
 		this.isVerifying = isVerifying;
+		this.share = share;
+	}
+
+	/** False if another part of a split plan answers for the region. */
+	owns({store, index}: RegionKey): boolean {
+		return !this.share || this.share.owners.get(store)?.[index] === this.share.part;
+	}
+
+	isChecked(key: RegionKey): boolean {
+		return this.isVerifying && this.owns(key) && regionAt(key.store, key.index).kind !== 'plain';
 	}
 
 	idOf({store, index}: RegionKey): number {
@@ -61,11 +73,11 @@ export class Ledger {
 		const separate: RegionKey[] = [];
 		const files = new Set(checkedWhole.flatMap(store => store.files));
 		let hashOnlyBytes = 0;
-		for (const store of new Set([...this.accounts.keys(), ...checkedWhole])) {
+		for (const store of new Set([...this.accounts.keys(), ...checkedWhole, ...this.share?.owners.keys() ?? []])) {
 			const {reader, bytes} = this.account(store);
 			const isWhole = checkedWhole.includes(store);
 			for (let index = 0; index < store.regionCount; index++) {
-				if (reader[index] === 0 && !isWhole) {
+				if (reader[index] === 0 && !(this.share ? this.owns({store, index}) : isWhole)) {
 					continue;
 				}
 
@@ -73,7 +85,7 @@ export class Ledger {
 				files.add(store.files[region.file]!);
 				if (this.isCheckedOnTheWay({store, index})) {
 					hashOnlyBytes += region.kind === 'archive' ? 0 : Math.max(0, region.length - bytes[index]!);
-				} else if (this.isVerifying && region.kind !== 'plain') {
+				} else if (this.isChecked({store, index})) {
 					separate.push({store, index});
 					hashOnlyBytes += region.length;
 				}
@@ -84,7 +96,7 @@ export class Ledger {
 	}
 
 	private isCheckedOnTheWay({store, index}: RegionKey): boolean {
-		return this.isVerifying && this.account(store).reader[index]! > 0 && regionAt(store, index).kind !== 'plain';
+		return this.account(store).reader[index]! > 0 && this.isChecked({store, index});
 	}
 
 	private account(store: Store): Account {

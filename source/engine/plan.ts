@@ -46,7 +46,14 @@ export type Plan = {
 	verify: boolean;
 	/** Stores whose every checksum is checked, read or not. */
 	checkedWhole: Store[];
+	/** Set in one part of a split plan, which checks and scans the regions that it owns and no others. */
+	share?: Share;
 };
+
+/** For each region of a store, the number of the part that owns it, or -1. */
+export type Owners = Map<Store, Int32Array>;
+
+export type Share = {part: number; owners: Owners};
 
 export const writingPlan = (outputs: Output[], verify: boolean): Plan => ({
 	outputs, probes: [], verify, checkedWhole: [],

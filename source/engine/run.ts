@@ -91,6 +91,8 @@ export async function writeManifests(plan: Plan, directory: string, digests: Map
 /** Does a plan's reading and writing on the workers. It fails if a file that it read has changed since the checkpoint was opened. */
 export async function runPlan(plan: Plan, control: Control, {phase, directory = '', hashed = new Set(), onFinding, onProblem}: RunOptions): Promise<void> {
 	const {tasks, bytes, files} = schedule(plan, directory, hashed);
+	// A part may have waited in a queue for hours.
+	requireUnchanged(plan.share ? files : []);
 	const counters = new BigInt64Array(new SharedArrayBuffer(8 * Object.keys(counter).length));
 	const flusher = new Flusher(counters);
 	const failure = new AbortController();

@@ -26,7 +26,7 @@ Orders a plan's work. An output that is hashed is written forward by one worker 
 all that comes from one checked region goes to one worker, by offset (source order), so it is read once and checked on the way.
 */
 export function schedule(plan: Plan, directory: string, hashed: Set<string>): Schedule {
-	const ledger = new Ledger(plan.verify);
+	const ledger = new Ledger(plan.verify, plan.share);
 	const tasks: Task[] = [];
 	const loose: Item[] = plan.probes.map((probe, index) => ({...probe, probe: index}));
 	for (const output of plan.outputs) {
@@ -40,7 +40,7 @@ export function schedule(plan: Plan, directory: string, hashed: Set<string>): Sc
 		}
 	}
 
-	addInSourceOrder(tasks, loose, ledger, plan.verify);
+	addInSourceOrder(tasks, loose, ledger);
 	let bytes = 0;
 	for (const [index, task] of tasks.entries()) {
 		record(task, index, ledger);
@@ -68,11 +68,16 @@ function itemsOf(output: Output, directory: string): Item[] {
 	});
 }
 
-function addInSourceOrder(tasks: Task[], items: Item[], ledger: Ledger, isVerifying: boolean): void {
+function addInSourceOrder(tasks: Task[], items: Item[], ledger: Ledger): void {
 	const byRegion = new Map<number, Task>();
 	for (const item of items) {
 		for (const move of movesOf(item)) {
-			const key = isVerifying ? soleCheckedRegion(move) : undefined;
+			const region = soleRegion(move);
+			if (item.kind === 'scan' && !ledger.owns(region!)) {
+				continue;
+			}
+
+			const key = region && ledger.isChecked(region) ? region : undefined;
 			const task = key && byRegion.get(ledger.idOf(key));
 			if (task) {
 				task.moves.push(move);
@@ -93,14 +98,8 @@ function addInSourceOrder(tasks: Task[], items: Item[], ledger: Ledger, isVerify
 	}
 }
 
-function soleCheckedRegion({item, piece}: Move): RegionKey | undefined {
-	if (piece === undefined || !('tensor' in item)) {
-		return undefined;
-	}
-
-	const {store} = item.tensor;
-	const index = anyPieceAt(item.tensor, piece).region;
-	return regionAt(store, index).kind === 'plain' ? undefined : {store, index};
+function soleRegion({item, piece}: Move): RegionKey | undefined {
+	return piece !== undefined && 'tensor' in item ? {store: item.tensor.store, index: anyPieceAt(item.tensor, piece).region} : undefined;
 }
 
 function sourceOffset(move: Move): number {

@@ -1,5 +1,6 @@
 import process from 'node:process';
 import {UserError} from '../checkpoint/errors.js';
+import type {Tensor} from '../checkpoint/model.js';
 import {formatSize} from '../checkpoint/text.js';
 import {attempt} from '../engine/files.js';
 import {type Plan, planBytes} from '../engine/plan.js';
@@ -16,7 +17,11 @@ const bytesPerFile = 4096;
 
 /** What this process holds, which is mostly the metadata, plus its workers and the schedule. */
 export function memoryNeeded({inputs}: Pick<Job, 'inputs'>, jobs: number): number {
-	const pieces = inputs.flatMap(input => [...input.weights, ...input.optimizer.map(slot => slot.tensor)]).reduce((sum, {pieces, shape}) => sum + (pieces.length / (2 + (3 * shape.length))), 0);
+	return memoryForTensors(inputs.flatMap(input => [...input.weights, ...input.optimizer.map(slot => slot.tensor)]), jobs);
+}
+
+export function memoryForTensors(tensors: Tensor[], jobs: number): number {
+	const pieces = tensors.reduce((sum, {pieces, shape}) => sum + (pieces.length / (2 + (3 * shape.length))), 0);
 	return Math.ceil((process.memoryUsage.rss() + (jobs * bytesPerWorker) + (pieces * bytesPerPiece)) / mebibyte) * mebibyte;
 }
 
@@ -35,7 +40,7 @@ export function requireMemory(needed: number, {memoryFloor, allowLarge}: Guards)
 }
 
 /** Returns the bytes that are free. What --overwrite replaces is freed only afterwards, so it does not count. */
-export function requireDisk(destination: string, plan: Plan, {offRoot}: Guards): number {
+export function requireDisk(destination: string, plan: Plan, {offRoot}: Guards, held = 0): number {
 	const {free, total, isRoot} = attempt('measure the disk of', destination, () => diskHeadroom(destination));
 	if (offRoot && isRoot) {
 		throw new UserError(`${destination} is on the root filesystem, which --off-root forbids.`);
@@ -43,7 +48,7 @@ export function requireDisk(destination: string, plan: Plan, {offRoot}: Guards):
 
 	const needed = planBytes(plan) + (plan.outputs.length * bytesPerFile);
 	// Some network filesystems report no size at all.
-	if (needed > free && total > 0) {
+	if (needed > free + held && total > 0) {
 		throw new UserError(`Not enough disk: the output takes ${formatSize(needed)}, and the filesystem of ${destination} has ${formatSize(free)} free.`);
 	}
 

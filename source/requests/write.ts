@@ -21,6 +21,8 @@ export type WriteRequest = Guards & {
 	destination: string;
 	overwrite?: boolean;
 	dryRun?: boolean;
+	/** Disk that an unfinished run holds, and that this one will reuse or free. */
+	heldBytes?: (home: string, destination: string) => number;
 };
 
 /** A job that has passed every guard. */
@@ -32,6 +34,9 @@ export type Review = {
 	warnings: string[];
 	summary: {tensors: number; bytes: number; files: Array<{name: string; bytes: number}>; memory_needed: number; memory_available: number; disk_free: number};
 };
+
+/** What a writer tells of its job when it is done. `lines` are for people, and `details` for the JSON. */
+export type Report = Pick<Review, 'summary' | 'warnings'> & {dst: string; details: Job['details']; lines: string[]};
 
 /** Applies the guards. Unless it is a dry run, it first clears up after any writer that was killed there. */
 export function reviewJob(job: Job, request: WriteRequest): Review {
@@ -58,7 +63,7 @@ export function reviewJob(job: Job, request: WriteRequest): Review {
 				files: job.plan.outputs.map(output => ({name: output.name, bytes: outputBytes(output)})),
 				memory_needed: memory,
 				memory_available: requireMemory(memory, request),
-				disk_free: requireDisk(destination, job.plan, request),
+				disk_free: requireDisk(destination, job.plan, request, request.heldBytes?.(home, destination)),
 			},
 		};
 	} catch (error) {
@@ -102,7 +107,7 @@ export function overflowWarnings(overflows: Map<string, number>): string[] {
 }
 
 // A failure to tidy up must neither hide the first error nor turn a finished job into a failed one. The next run tidies up instead.
-function tryTo(tidy: () => void): string[] {
+export function tryTo(tidy: () => void): string[] {
 	try {
 		tidy();
 		return [];

@@ -1,4 +1,5 @@
-import {execFile} from 'node:child_process';
+import {execFile, fork} from 'node:child_process';
+import {once} from 'node:events';
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
@@ -10,6 +11,21 @@ export const cliPath = fileURLToPath(import.meta.resolve('#cli'));
 // Keeps the tests' verdicts out of the real state directory.
 const stateHome = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-state-'));
 process.once('exit', () => fs.rmSync(stateHome, {recursive: true, force: true}));
+
+/** Starts the built program as the app does. `messages` fills with what it sends, and `ended` resolves to its status. */
+export function forkCkptop(t, words) {
+	const child = fork(cliPath, words.map(String), {
+		env: {
+			...process.env, XDG_STATE_HOME: stateHome, CKPTOP_MEMORY_FLOOR: '0', CKPTOP_CHILD: '1',
+		},
+	});
+	const messages = [];
+	child.on('message', message => {
+		messages.push(message);
+	});
+	t.teardown(() => child.kill('SIGKILL'));
+	return {child, messages, ended: once(child, 'close').then(([code, signal]) => code ?? signal)};
+}
 
 /** Runs the built program. Resolves to `{code, stdout, stderr}`, whatever the status. */
 export async function ckptop(words, {env, cwd, nodeOptions = []} = {}) {

@@ -9,7 +9,7 @@ export function addModelFlags(command: Command): Command {
 	return command
 		.option('--raw', 'keep every weight under its own name: no tied head dropped, no experts split')
 		.option('--config <dir>', 'take config.json and the tokenizer from this directory', path)
-		.option('--max-shard-size <size>', 'split the weights into files of at most this size (default: 50GB)', positiveSize);
+		.option('--max-shard-size <size>', 'split the weights into files of at most this size (default: 50GB; in parts, 5GB)', positiveSize);
 }
 
 export function floatDtype(text: string): FloatDtype {

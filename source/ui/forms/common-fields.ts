@@ -1,8 +1,7 @@
-import fs from 'node:fs';
 import path from 'node:path';
-import process from 'node:process';
 import {messageOf} from '../../checkpoint/errors.js';
 import {isWithin, realPathOf} from '../../requests/paths.js';
+import {hasSlurm} from '../../requests/slurm/client.js';
 import {resolvePath} from '../../requests/values.js';
 import {exportsDirectory} from '../../run/root.js';
 import type {Session} from '../session.js';
@@ -68,15 +67,4 @@ function whyNotThere(destination: string, root: string): string | undefined {
 	} catch (error) {
 		return messageOf(error);
 	}
-}
-
-function hasSlurm(): boolean {
-	return (process.env['PATH'] ?? '').split(path.delimiter).some(directory => {
-		try {
-			fs.accessSync(path.join(directory, 'sbatch'), fs.constants.X_OK);
-			return true;
-		} catch {
-			return false;
-		}
-	});
 }

@@ -1,0 +1,34 @@
+import {type Command, InvalidArgumentError} from 'commander';
+import {peakRssKb} from '../host/memory.js';
+import {PlanDirectory} from '../requests/parts/directory.js';
+import {runPart} from '../requests/parts/run-part.js';
+import {loadPlan} from '../requests/parts/saved-plan.js';
+import {withControl} from './support/control.js';
+import {
+	type JsonFlag, type ReadFlags, addReadFlags, path,
+} from './support/flags.js';
+import {printResult} from './support/output.js';
+import {withInputs} from './support/run-inputs.js';
+
+export function define(command: Command): void {
+	command
+		.argument('<plan>', 'the directory that --save-plan printed', path)
+		.argument('<part>', 'which part, counted from 0', partNumber);
+	addReadFlags(command).action(async (plan: string, part: number, flags: JsonFlag & ReadFlags) => {
+		const directory = PlanDirectory.at(plan);
+		const saved = directory.has('result') ? undefined : loadPlan(directory);
+		const wasNeeded = saved !== undefined && await withControl(flags, async control => withInputs(saved.sources, async () => runPart(saved, directory, part, control)));
+		const seconds = Number((performance.now() / 1000).toFixed(3));
+		printResult({
+			plan, part, already_done: !wasNeeded, seconds, peak_rss_kb: peakRssKb(),
+		}, flags.json, () => [wasNeeded ? `Part ${part} is done, in ${seconds.toFixed(1)} s` : `Part ${part} was already done`]);
+	});
+}
+
+function partNumber(text: string): number {
+	if (!/^\d+$/.test(text)) {
+		throw new InvalidArgumentError('It must be a whole number, 0 or more.');
+	}
+
+	return Number(text);
+}

@@ -1,0 +1,26 @@
+import {remove} from '../../engine/files.js';
+import type {PlanDirectory} from '../../requests/parts/directory.js';
+import type {Result} from '../../requests/parts/finish.js';
+import {tryTo} from '../../requests/write.js';
+import type {JsonFlag} from './flags.js';
+import {warn} from './output.js';
+import {printVerdict} from './verdict.js';
+import {printWritten} from './written.js';
+
+/** Prints a saved plan's result as its command would have, and then removes `spent`. */
+export function printFinished(result: Result, {json}: JsonFlag, spent: PlanDirectory | undefined): void {
+	if (result.kind === 'write') {
+		printWritten(result, {json});
+	} else {
+		printVerdict(result.verdict, {json, statistics: result.statistics});
+	}
+
+	const warnings = tryTo(() => {
+		if (spent) {
+			remove(spent.path);
+		}
+	});
+	for (const warning of warnings) {
+		warn(warning);
+	}
+}

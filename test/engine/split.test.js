@@ -1,0 +1,109 @@
+import path from 'node:path';
+import test from 'ava';
+import fc from 'fast-check';
+import {writeHollowModel} from '../helpers/parts.js';
+import {allFixtures} from '../helpers/scratch.js';
+import {makeTree} from '../helpers/tree.js';
+import {textOutput, writingPlan} from '#source/engine/plan.js';
+import {schedule} from '#source/engine/schedule.js';
+import {shareOf, splitPlan} from '#source/engine/split.js';
+import {openCheckpoint} from '#source/formats/registry.js';
+import {prepareAverage} from '#source/operations/average.js';
+import {prepareExport} from '#source/operations/export.js';
+import {prepareReshard} from '#source/operations/reshard.js';
+import {Findings} from '#source/operations/verify/findings.js';
+
+const planOfSizes = sizes => writingPlan(sizes.map((size, index) => textOutput(`file-${index}`, 'x'.repeat(size))), true);
+
+test('with ten times as many files as parts, the shares of bytes are within 10% of each other', t => {
+	const plans = fc.integer({min: 2, max: 16}).chain(count => fc.tuple(fc.constant(count), fc.array(fc.integer({min: 1000, max: 5000}), {minLength: 10 * count, maxLength: 200})));
+	fc.assert(fc.property(plans, ([count, sizes]) => {
+		const {parts} = splitPlan(planOfSizes(sizes), count);
+		const shares = parts.map(({outputs}) => outputs.reduce((sum, index) => sum + sizes[index], 0));
+		t.is(parts.length, count);
+		t.deepEqual(parts.flatMap(part => part.outputs).toSorted((a, b) => a - b), [...sizes.keys()]);
+		t.true(Math.max(...shares) <= 1.1 * Math.min(...shares), `${shares}`);
+	}), {seed: 1, numRuns: 100});
+});
+
+const layer = {
+	'self_attn.q_proj': [8192, 8192],
+	'self_attn.k_proj': [1024, 8192],
+	'self_attn.v_proj': [1024, 8192],
+	'self_attn.o_proj': [8192, 8192],
+	'mlp.gate_proj': [28_672, 8192],
+	'mlp.up_proj': [28_672, 8192],
+	'mlp.down_proj': [8192, 28_672],
+	input_layernorm: [8192],
+	post_attention_layernorm: [8192],
+};
+
+const llama70b = Object.fromEntries([
+	['model.embed_tokens.weight', [128_256, 8192]],
+	...Array.from({length: 80}, (_, index) => Object.entries(layer).map(([name, shape]) => [`model.layers.${index}.${name}.weight`, shape])).flat(),
+	['model.norm.weight', [8192]],
+	['lm_head.weight', [128_256, 8192]],
+]);
+
+// The table in docs/slurm.md is this test's log.
+test('the shares of a 70B export differ by one shard at most, and by under 10% with many shards', async t => {
+	const checkpoint = openCheckpoint(writeHollowModel(path.join(makeTree(t), 'model.safetensors'), llama70b));
+	const gaps = await Promise.all([5e9, 1e9].map(async maxShardSize => {
+		const {plan} = await prepareExport(checkpoint, {destination: '/nowhere', maxShardSize, verify: true}, {jobs: 1});
+		const shares = splitPlan(plan, 8).parts.map(({bytes}) => bytes);
+		const [least, most] = [Math.min(...shares), Math.max(...shares)];
+		t.log(`${maxShardSize / 1e9}GB shards: ${plan.outputs.length} files, shares of ${(least / 1e9).toFixed(2)} to ${(most / 1e9).toFixed(2)} GB`);
+		t.true(most - least <= maxShardSize);
+		return most / least;
+	}));
+	t.true(gaps[1] < 1.1);
+});
+
+test('small files get no part of their own', t => {
+	t.is(splitPlan(planOfSizes([500_000, 400_000, 700, 200, 1000]), 8).parts.length, 2);
+	t.is(splitPlan(planOfSizes([0]), 8).parts.length, 1);
+});
+
+/** The checks and scans that running a plan would do, each as a line. */
+function dutiesOf(plan) {
+	const steps = [...schedule(plan, '/nowhere', new Set()).tasks].flatMap(task => [...task]);
+	return [
+		...steps.filter(step => step.kind === 'check').map(({region}) => `check ${region.path} ${region.offset} ${region.length}`),
+		...steps.filter(step => step.kind === 'scan').map(({probe, piece, box}) => `scan ${probe} ${piece} ${box.start}`),
+	];
+}
+
+const model = {
+	destination: '/nowhere', raw: true, maxShardSize: 600, verify: true,
+};
+
+const planners = {
+	export: async source => prepareExport(openCheckpoint(source), model, {jobs: 1}),
+	average: async source => prepareAverage([openCheckpoint(source), openCheckpoint(source)], {...model, dtype: 'F32', sources: []}, {jobs: 1}),
+	reshard: source => prepareReshard(source, {
+		worldSize: 5, toSharded: openCheckpoint(source).format === 'dcp', dropOptimizer: false, verify: true,
+	}),
+	verify(source) {
+		const checkpoint = openCheckpoint(source, {optimizer: true});
+		return {
+			plan: {
+				outputs: [], probes: new Findings(checkpoint).probes, verify: true, checkedWhole: [checkpoint.store],
+			},
+		};
+	},
+};
+
+for (const {name, source} of allFixtures().filter(each => ['sharded', 'dcp-fsdp2', 'dtensor-hsdp', 'deepspeed-zero3'].includes(each.name))) {
+	for (const [command, planner] of Object.entries(planners)) {
+		test(`each check and scan of ${command} on ${name} belongs to exactly one part`, async t => {
+			const {plan} = await planner(source);
+			const whole = dutiesOf(plan).toSorted();
+			t.true(whole.length > 0);
+			for (const count of [1, 2, 3, 7]) {
+				const split = splitPlan(plan, count);
+				t.true(split.parts.length >= Math.min(count, 2));
+				t.deepEqual(split.parts.flatMap((_, part) => dutiesOf(shareOf(plan, split, part))).toSorted(), whole);
+			}
+		});
+	}
+}

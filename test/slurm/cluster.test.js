@@ -1,0 +1,140 @@
+/* eslint-disable ava/no-ignored-test-files -- It has a configuration of its own. */
+// Against the real Slurm that ./with-cluster starts: npm run test:slurm
+import {execFile} from 'node:child_process';
+import fs from 'node:fs';
+import path from 'node:path';
+import process from 'node:process';
+import {promisify} from 'node:util';
+import test from 'ava';
+import {
+	ckptop, ckptopJson, forkCkptop, refuses,
+} from '../helpers/cli.js';
+import {
+	eventually, flipByte, namesBeside, writers,
+} from '../helpers/parts.js';
+import {copyOfFixture, fixture, snapshot} from '../helpers/scratch.js';
+import {makeTree} from '../helpers/tree.js';
+
+if (process.env.SLURM_CONF !== `${process.env.CKPTOP_TEST_CLUSTER}/slurm.conf`) {
+	throw new Error('These tests submit and cancel jobs, so they run only on their own cluster: npm run test:slurm');
+}
+
+async function slurm(program, ...words) {
+	const {stdout} = await promisify(execFile)(program, words);
+	return stdout.split('\n').filter(Boolean);
+}
+
+const queue = async (...words) => slurm('squeue', '--noheader', '--array', ...words);
+const isIdle = async () => queue().then(lines => lines.length === 0);
+
+/** The ids of the array and of the finishing job, once both are in the queue. */
+const submitted = async () => eventually(async () => {
+	const ids = [...new Set(await queue('--format=%F'))].map(Number).toSorted((a, b) => a - b);
+	return ids.length === 2 && ids.map(String);
+});
+
+const awkward = 'it\'s a "run" $HOME `id` 100%j';
+const inParts = ['--slurm', '--parts', 3, '--jobs', 1];
+
+function awkwardPlaces(t, name, directory = awkward) {
+	const home = path.join(makeTree(t), directory);
+	fs.cpSync(fixture(name).source, path.join(home, 'the input'), {recursive: true});
+	return {source: path.join(home, 'the input'), out: path.join(home, 'the \'output\''), local: path.join(makeTree(t), 'local')};
+}
+
+for (const [command, writer] of Object.entries(writers)) {
+	const input = command === 'export' ? 'dcp-fsdp2' : 'sharded';
+
+	test.serial(`${command} on Slurm writes the bytes of a local run, with spaces and quotes in the paths`, async t => {
+		const {source, out, local} = awkwardPlaces(t, input);
+		const result = await ckptopJson([...writer(out, source), ...inParts]);
+		const {bytes} = await ckptopJson(writer(local, source));
+		t.deepEqual(snapshot(out), snapshot(local));
+		t.like(result, {dst: out, bytes});
+		t.is(result.parts.length, 3);
+		t.deepEqual(namesBeside(out), ['the \'output\'', 'the input']);
+	});
+
+	test.serial(`with a task of ${command} cancelled, the same command runs only that part`, async t => {
+		const {source, out, local} = awkwardPlaces(t, input);
+		const words = [...writer(out, source), ...inParts];
+		const running = ckptop([...words, '--sbatch-args', '--hold']);
+		const [array, finish] = await submitted();
+		await slurm('scancel', `${array}_1`);
+		await slurm('scontrol', 'release', `${array}_0,${array}_2,${finish}`);
+		const failed = await running;
+		t.is(failed.code, 1);
+		t.regex(failed.stderr, /Part 1 \(job \d+_1.*\n.*part-1\.log/);
+		t.notRegex(failed.stderr, /Part [02]/);
+		t.false(fs.existsSync(out));
+
+		const again = await ckptop(words);
+		t.is(again.code, 0, `It said: ${again.stderr}`);
+		t.deepEqual(await queue('--states=all', '--format=%K', `--jobs=${/array (\d+)/.exec(again.stderr)[1]}`), ['1']);
+		await ckptopJson(writer(local, source));
+		t.deepEqual(snapshot(out), snapshot(local));
+	});
+}
+
+test.serial('progress reaches the parent, and an interrupt cancels the running jobs', async t => {
+	const {source, out, local} = awkwardPlaces(t, 'sharded');
+	const words = [...writers.reshard(out, source), ...inParts];
+	const {child, messages, ended} = forkCkptop(t, [...words, '--max-rate', 200]);
+	await eventually(() => messages.some(({phase, done}) => phase === 'reshard' && done > 0));
+	t.regex(messages[0].phase, /waiting for Slurm/);
+	child.kill('SIGINT');
+	t.is(await ended, 130);
+	t.regex(messages.at(-1).message, /Cancelled by SIGINT.* is as it was/);
+	await eventually(isIdle);
+	t.false(fs.existsSync(out));
+
+	await ckptopJson(words);
+	await ckptopJson(writers.reshard(local, source));
+	t.deepEqual(snapshot(out), snapshot(local));
+});
+
+test.serial('a part that meets damage is named with its cause and its log, even under a backslash', async t => {
+	const {source, out} = awkwardPlaces(t, 'sharded', String.raw`back\slash`);
+	flipByte(path.join(source, 'weights_rank0.safetensors'), -4);
+	const {code, stderr} = await ckptop([...writers.average(out, source), ...inParts]);
+	t.is(code, 1);
+	t.regex(stderr, /Part \d \(job \d+_\d, FAILED\) failed: weights_rank0\.safetensors has a wrong/);
+	t.regex(fs.readFileSync(/Its log is (.*)/.exec(stderr)[1], 'utf8'), /has a wrong/);
+	t.false(fs.existsSync(out));
+});
+
+test.serial('--detach returns the ids of small jobs, which need nobody to follow them', async t => {
+	const {source, out, local} = awkwardPlaces(t, 'sharded');
+	const words = [...writers.average(out, source), ...inParts, '--detach', '--sbatch-args', '--hold --comment "two words"'];
+	const {plan, job_ids: ids} = await ckptopJson(words);
+	const rows = await queue('--format=%F|%m|%k|%E');
+	const [, memory, comment, dependency] = rows.find(row => row.startsWith(`${ids[1]}|`)).split('|');
+	t.is(rows.length, 4);
+	t.regex(memory, /^[1-3]\d\dM$/);
+	t.is(comment, 'two words');
+	t.regex(dependency, new RegExp(`^afterany:${ids[0]}`));
+
+	t.like(await ckptopJson(words), {job_ids: ids}, 'The same command submits nothing while they are there.');
+	await refuses(t, [...words, '--dtype', 'float32'], new RegExp(`still working on .*scancel ${ids.join(' ')}`));
+	await slurm('scontrol', 'release', ids.join(','));
+	await eventually(isIdle);
+	await ckptopJson(writers.average(local, source));
+	t.deepEqual(snapshot(out), snapshot(local));
+	t.like(await ckptopJson(['finish', plan]), {dst: out});
+	t.false(fs.existsSync(plan));
+});
+
+test.serial('verify on Slurm gives the local verdicts and exit status', async t => {
+	const {source} = copyOfFixture(t, 'dcp-fsdp2');
+	flipByte(path.join(source, '__1_0.distcp'), 0);
+	const words = ['verify', fixture('sharded').source, source, '--json'];
+	const [remote, local] = await Promise.all([ckptop([...words, ...inParts, '--sbatch-args=--mem-per-cpu=300M']), ckptop(words)]);
+	t.deepEqual(remote.stdout.trim().split('\n').map(line => JSON.parse(line).status), ['ok', 'corrupt']);
+	t.like(remote, {code: 1, stdout: local.stdout});
+});
+
+test.serial('what sbatch refuses is passed on, and leaves nothing', async t => {
+	const {source, out} = awkwardPlaces(t, 'sharded');
+	await refuses(t, [...writers.reshard(out, source), '--slurm', '--sbatch-args', '--partition=absent'], /invalid partition/i);
+	t.deepEqual(namesBeside(out), ['the input']);
+});
