@@ -67,7 +67,7 @@ export class Session {
 	press(key: Key): void {
 		this.message = undefined;
 		this.lastKeyAt = Date.now();
-		const binding = this.screen.input?.press(key) ? undefined : bindingFor(this.bindings(), key);
+		const binding = this.screen.defers?.(key) === true || this.screen.input?.press(key) ? undefined : bindingFor(this.bindings(), key);
 		if (binding?.disabled === undefined) {
 			binding?.run(key);
 		} else {

@@ -43,11 +43,9 @@ test('the reshard wizard goes back a step and keeps what was typed', async t => 
 	t.is(Object.keys(manifest.optimizer_files).length, 5);
 });
 
-test('the wizard reshards every role of a verl save', async t => {
+test('the wizard reshards every role of a verl save, with keys typed before the metadata is read', async t => {
 	const {run, app} = await openOn(t, 'dtensor-verl/run/global_step_2', 'global_step_2');
-	await app.press('s');
-	await app.shows('Saved by 2 ranks');
-	await app.press('3', 'Enter', 'Enter', 'Enter');
+	await app.press('s', '3', 'Enter', 'Enter', 'Enter');
 	await app.shows(/rng +│ copied/);
 	await app.press('Enter');
 	await app.shows('✔ reshard');

@@ -12,6 +12,7 @@ import type {Screen} from '../screen.js';
 import {ConfirmScreen} from '../screens/confirm.js';
 import {Pager} from '../screens/pager.js';
 import type {Session} from '../session.js';
+import type {Key} from '../terminal/keys.js';
 import type {Field} from './field.js';
 import {Preview} from './preview.js';
 import {TextField} from './text-field.js';
@@ -45,12 +46,14 @@ export class Form implements Screen {
 	private pager = new Pager();
 	private step = 0;
 	private focus = 0;
+	private typedAhead: Key[] | undefined;
 	/** Enter was pressed before the plan was back, for this command line. */
 	private startsWhenPlanned: string | undefined;
 
 	constructor(session: Session, spec: FormSpec) {
 		this.session = session;
 		this.spec = spec;
+		this.typedAhead = spec.pending && [];
 		this.preview = new Preview(() => {
 			if (this.startsWhenPlanned === JSON.stringify(this.words()) && session.screen === this) {
 				this.start();
@@ -76,6 +79,23 @@ export class Form implements Screen {
 
 	private get fields(): Field[] {
 		return this.spec.pending?.() === undefined ? this.spec.steps[this.step]!.fields() : [];
+	}
+
+	defers(key: Key): boolean {
+		const isDeferred = this.typedAhead !== undefined && !['escape', 'q', 'ctrl+c'].includes(key);
+		this.typedAhead?.push(...(isDeferred ? [key] : []));
+		return isDeferred;
+	}
+
+	/** What was pending has been read, so the keys typed meanwhile now act. */
+	resume(): void {
+		const keys = this.typedAhead ?? [];
+		this.typedAhead = undefined;
+		for (const key of keys) {
+			if (this.session.screen === this) {
+				this.session.press(key);
+			}
+		}
 	}
 
 	bindings(): Binding[] {

@@ -24,6 +24,7 @@ export function reshardWizard(session: Session, {save}: Row, onStart: () => void
 	let target: Target | undefined;
 	const inspection: Inspection = new Inspection([save.path], () => {
 		target = inspection.value && new Target(inspection.value);
+		form.resume();
 		session.redraw();
 	});
 	const optimizer = new ChoiceField('Optimizer', [
@@ -64,7 +65,7 @@ export function reshardWizard(session: Session, {save}: Row, onStart: () => void
 		},
 	];
 
-	return new Form(session, {
+	const form = new Form(session, {
 		title: `reshard ${save.name}`,
 		steps,
 		pending: () => target ? undefined : inspection.error ?? 'Reading the metadata…',
@@ -79,6 +80,7 @@ export function reshardWizard(session: Session, {save}: Row, onStart: () => void
 		onStart,
 		onClose: inspection.cancel,
 	});
+	return form;
 }
 
 /** The format and the world size to write. */

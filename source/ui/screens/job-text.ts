@@ -1,3 +1,4 @@
+import path from 'node:path';
 import {formatSize, plural, printable} from '../../checkpoint/text.js';
 import type {Verdict} from '../../operations/verify.js';
 import {formatPace} from '../../requests/progress.js';
@@ -44,7 +45,7 @@ export function describeEnd(job: Job): string {
 		return [job.state, job.error ?? job.reason].filter(Boolean).join(': ');
 	}
 
-	const {dst, bytes = 0, equal, components} = resultOf(job);
+	const {dst = '', bytes = 0, equal, components} = resultOf(job);
 	const verdict = verdictOf(job);
 	const summaries: Partial<Record<Job['kind'], string>> = {
 		verify: verdict?.status === 'ok' ? `ok, ${verdict.evidence}` : `${verdict?.status}: ${verdict?.problems[0]?.message}`,
@@ -54,7 +55,7 @@ export function describeEnd(job: Job): string {
 	};
 	const warnings = job.warnings.length > 0 ? ` with ${plural(job.warnings.length, 'warning')} (J)` : '';
 	const receipt = Object.entries(components ?? {}).map(([component, fate]) => `, ${component} ${fate}`).join('');
-	return summaries[job.kind] ?? `done${warnings}${receipt}, in ${dst}`;
+	return summaries[job.kind] ?? `done${warnings}, in ${dst.split(path.sep).slice(-2).join(path.sep)}${receipt}`;
 }
 
 /** The job that matters most: one that the user asked for, and that is under way. */
