@@ -4,7 +4,7 @@ import {Resvg} from '@resvg/resvg-js';
 const cell = {width: 9, height: 18};
 const margin = 12;
 const theme = {
-	background: '#16181d', text: '#d5d9e0', 31: '#f0707a', 32: '#8fd18a', 33: '#e8c56f', 36: '#62c3d8',
+	background: '#16181d', text: '#d5d9e0', 31: '#f0707a', 32: '#8fd18a', 33: '#e8c56f', 35: '#c49be8', 36: '#62c3d8',
 };
 const attributes = {
 	1: {bold: true}, 2: {dim: true}, 7: {inverse: true}, 22: {bold: false, dim: false}, 27: {inverse: false}, 39: {colour: undefined},
@@ -46,10 +46,6 @@ function shapeOf({character, x, y, colour = theme.text, bold, dim, inverse}) {
 	const box = (part, strength) => `<rect x="${x}" y="${y + (cell.height * (1 - part))}" width="${cell.width}" height="${cell.height * part}" fill="${colour}" fill-opacity="${strength}"/>`;
 	if (blocks.includes(character)) {
 		return box((blocks.indexOf(character) + 1) / blocks.length, opacity);
-	}
-
-	if (character === '░') {
-		return box(1, 0.12);
 	}
 
 	const ink = `fill="${inverse ? theme.background : colour}" fill-opacity="${opacity}" font-weight="${bold ? 'bold' : 'normal'}"`;

@@ -77,7 +77,7 @@ test('three marked checkpoints are averaged, with a bar for each weight', async 
 	const app = await openApp(t, run);
 	await app.shows(row('micro_200', 'ok'));
 	await app.press('Space', 'j', 'Space', 'Space', 'a');
-	await app.shows('average 3 checkpoints', /micro_100 +█+░* +33\.3%/);
+	await app.shows('average 3 checkpoints', /micro_100 +■+·* +33\.3%/);
 	await app.press('Right');
 	await app.shows(/micro_100 .* 16\.7%/, /micro_200 .* 33\.3%/, /micro_400 .* 50\.0%/);
 	await app.press('Down', 'Down', 'Right', 'Right');

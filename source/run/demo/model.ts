@@ -8,7 +8,7 @@ export const config = {
 	num_attention_heads: 4,
 	num_key_value_heads: 4,
 	num_hidden_layers: 4,
-	vocab_size: 4001,
+	vocab_size: 2001,
 	tie_word_embeddings: false,
 };
 
@@ -21,19 +21,23 @@ export class Model {
 
 	constructor() {
 		this.weights = shapes().map(([name, shape]) => ({name, shape, values: new Float32Array(shape.reduce((a, b) => a * b)).fill(shape.length === 1 ? 1 : 0)}));
-		this.train(0.07);
+		this.wander(() => 0.07);
 	}
 
-	train(distance = 0.012): void {
-		// The embeddings stand still, to give a diff something to show.
-		for (const [index, {values}] of this.weights.entries()) {
-			const scale = index === 0 && distance < 0.05 ? 0 : distance * (0.5 + (index / this.weights.length));
-			values.set(values.map(value => value + (scale * this.noise())));
-		}
+	train(): void {
+		// The embeddings stand still and later layers move most, to give a diff something to show.
+		this.wander(index => 0.016 * ((index / this.weights.length) ** 4));
 	}
 
 	lossAt(step: number): number {
 		return 1.9 + (55 / Math.sqrt(step + 150)) + (0.06 * this.noise());
+	}
+
+	private wander(distanceOf: (index: number) => number): void {
+		for (const [index, {values}] of this.weights.entries()) {
+			const distance = distanceOf(index);
+			values.set(values.map(value => value + (distance * this.noise())));
+		}
 	}
 
 	// From -0.5 to 0.5, by xorshift: the same demo every time.

@@ -1,11 +1,9 @@
-import {Buffer} from 'node:buffer';
 import {createHash} from 'node:crypto';
 import fs from 'node:fs/promises';
 import path from 'node:path';
 import {setTimeout} from 'node:timers/promises';
-import {share, wholeBox} from '../../checkpoint/box.js';
-import {layOutSafetensors} from '../../codecs/safetensors.js';
-import {Model, type Weight, config} from './model.js';
+import {Model, config} from './model.js';
+import {optimizerFile, weightsFile} from './rank-files.js';
 
 type Mishap = 'flipped bit' | 'NaN' | 'crash';
 
@@ -60,6 +58,7 @@ export class DemoTrainer {
 		const step = this.count * stepsPerSave;
 		const mishap = mishaps[this.count % 12];
 		const files: Record<string, unknown> = {};
+		const optimizerFiles: Record<string, unknown> = {};
 		this.model.train();
 		await fs.mkdir(directory, {recursive: true});
 		for (let rank = 0; rank < worldSize; rank++) {
@@ -68,23 +67,26 @@ export class DemoTrainer {
 			}
 
 			const name = `weights_rank${rank}.safetensors`;
-			const bytes = rankFile(this.model.weights, rank);
+			const bytes = weightsFile(this.model.weights, rank, worldSize);
 			if (mishap === 'NaN' && rank === 1) {
 				bytes.writeFloatLE(Number.NaN, bytes.length - 4096);
 			}
 
-			files[name] = {rank, bytes: bytes.length, sha256: createHash('sha256').update(bytes).digest('hex')};
+			files[name] = entryOf(bytes, rank);
 			if (mishap === 'flipped bit' && rank === 2) {
 				bytes.writeUInt8(bytes.at(-4096)! ^ 1, bytes.length - 4096);
 			}
 
 			await fs.writeFile(path.join(directory, name), bytes);
+			const moments = optimizerFile(this.model.weights, rank, worldSize);
+			optimizerFiles[`optimizer_rank${rank}.pt`] = entryOf(moments, rank);
+			await fs.writeFile(path.join(directory, `optimizer_rank${rank}.pt`), moments);
 			await afterRank?.();
 		}
 
 		const tensors = Object.fromEntries(this.model.weights.map(({name, shape}) => [name, {dtype: 'F32', shape, placement: 'rows'}]));
 		const manifest = {
-			format: 'sharded', version: 1, step, world_size: worldSize, tensors, files, export: {family: 'llama'}, metrics: {loss: this.model.lossAt(step)},
+			format: 'sharded', version: 1, step, world_size: worldSize, tensors, files, optimizer_files: optimizerFiles, export: {family: 'llama'}, metrics: {loss: this.model.lossAt(step)},
 		};
 		await fs.writeFile(path.join(directory, 'config.json'), JSON.stringify(config, undefined, 2));
 		await fs.writeFile(path.join(directory, 'manifest.tmp'), JSON.stringify(manifest));
@@ -99,14 +101,4 @@ export class DemoTrainer {
 	}
 }
 
-function rankFile(weights: Weight[], rank: number): Buffer {
-	const slices = weights.map(({name, shape, values}) => {
-		const {start, size} = share(wholeBox(shape), 0, rank, worldSize);
-		const row = values.length / shape[0]!;
-		return {
-			name, dtype: 'F32' as const, shape: size, bytes: new Uint8Array(values.buffer, 4 * row * start[0]!, 4 * row * size[0]!),
-		};
-	});
-	const {header, order} = layOutSafetensors(slices, {format: 'pt'});
-	return Buffer.concat([header, ...order.map(slice => slice.bytes)]);
-}
+const entryOf = (bytes: Uint8Array, rank: number): unknown => ({rank, bytes: bytes.length, sha256: createHash('sha256').update(bytes).digest('hex')});

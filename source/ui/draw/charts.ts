@@ -3,9 +3,10 @@ import {type Size, clamp} from './text.js';
 
 const levels = [...'▁▂▃▄▅▆▇█'];
 
+/** In squares, since full blocks on neighbouring lines would run together. */
 export function bar(fraction: number, width: number, style: Style = accent): string {
 	const filled = clamp(Math.round((fraction || 0) * width), fraction > 0 ? 1 : 0, width);
-	return style('█'.repeat(filled)) + dim('░'.repeat(Math.max(0, width - filled)));
+	return style('■'.repeat(filled)) + dim('·'.repeat(Math.max(0, width - filled)));
 }
 
 /** The glyph as high as `fraction` of a cell. */
@@ -20,11 +21,10 @@ export function sparkline(values: number[], width: number): string {
 
 /** As `sparkline`, several lines high. A short series is widened to fill it. */
 export function chart(values: number[], {width, height}: Size): string[] {
-	const cells = squeeze(values, width, Math.max);
+	const cells = values.length < width ? Array.from({length: width}, (_, cell) => values[Math.floor(cell * values.length / width)]!) : squeeze(values, width, Math.max);
 	const [least, most] = [Math.min(...cells), Math.max(...cells)];
 	const eighths = cells.map(value => 1 + Math.round((most === least ? 0.4 : (value - least) / (most - least)) * ((height * levels.length) - 1)));
-	const repeats = clamp(Math.floor(width / cells.length), 1, 4);
-	const cell = (filled: number): string => (levels[Math.min(filled, levels.length) - 1] ?? ' ').repeat(repeats);
+	const cell = (filled: number): string => levels[Math.min(filled, levels.length) - 1] ?? ' ';
 	return Array.from({length: height}, (_, row) => eighths.map(total => cell(total - ((height - 1 - row) * levels.length))).join(''));
 }
 

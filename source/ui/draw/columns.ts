@@ -39,7 +39,7 @@ export function layOut<Item>(all: Array<Column<Item>>, items: Item[], width: num
 		column.room = column.least === undefined ? column.room : Math.max(6, Math.min(column.wanted, column.room + spare()));
 	}
 
-	const place = (text: string, column: typeof columns[number]): string => pad(clip(text, column.room, column.cut), column.room, column.width !== undefined);
+	const place = (text: string, column: typeof columns[number]): string => pad(clip(text.trimEnd(), column.room, column.cut), column.room, column.width !== undefined);
 	return {
 		header: dim(columns.map(column => place(column.title, column)).join(gap).trimEnd()),
 		line: (item, isPlain) => columns.map(column => {

@@ -11,7 +11,7 @@ const colour = new Chalk({level: isDumb || Boolean(process.env['NO_COLOR']) ? 0 
 
 export const plain: Style = text => text;
 export const {bold, dim, inverse} = emphasis;
-export const {green: good, red: bad, yellow: caution, cyan: accent} = colour;
+export const {green: good, red: bad, yellow: caution, cyan: accent, magenta: contrast} = colour;
 
 export const statusStyles: Record<Status, Style> = {
 	writing: accent, stalled: caution, husk: dim, unchecked: plain, queued: plain, verifying: accent, ok: good, corrupt: bad, 'non-finite': bad,

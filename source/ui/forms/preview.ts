@@ -79,7 +79,8 @@ export class Preview {
 			return [dim('◌ planning…')];
 		}
 
-		const costs = `needs ${formatSize(plan.memory_needed)} of ${formatSize(plan.memory_available)} RAM · leaves ${formatSize(Math.max(0, plan.disk_free - plan.bytes))} of disk`;
+		const parts = [`needs ${formatSize(plan.memory_needed)} of ${formatSize(plan.memory_available)} RAM`, `leaves ${formatSize(Math.max(0, plan.disk_free - plan.bytes))} of disk`];
+		const costs = parts.join(width < 60 ? '\n' : ' · ');
 		const size = `${formatSize(plan.bytes)} in ${plural(plan.files.length, 'file')}${plan.tensors > 0 ? `, ${plural(plan.tensors, 'tensor')}` : ''}`;
 		return [
 			...(isStale ? [dim('◌ planning…')] : paragraph(size, width, good, '✔ ')),

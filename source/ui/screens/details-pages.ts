@@ -67,7 +67,7 @@ export function filesPage({files}: Inspected, {save}: Row, width: number): Page 
 	const columns: Array<Column<File>> = [
 		{title: 'RANK', cell: ({rank}) => String(rank ?? ''), width: 4},
 		{
-			title: 'FILE', cell: file => `${isFaulty(file) ? '✖ ' : ''}${file.name}`, least: 16, cut: 'start', style: file => isFaulty(file) ? bad : plain,
+			title: 'FILE', cell: file => `${file.name}${isFaulty(file) ? ' ✖' : ''}`, least: 16, cut: 'start', style: file => isFaulty(file) ? bad : plain,
 		},
 		{title: 'SIZE', cell: ({bytes}) => formatSize(bytes), width: 8},
 	];

@@ -6,7 +6,7 @@ import {
 	bar, level, sparkline, squeeze,
 } from '../draw/charts.js';
 import {
-	accent, bad, bold, caution, dim, good, type Style,
+	accent, bad, bold, caution, contrast, dim, good, type Style,
 } from '../draw/style.js';
 import {
 	type Size, clamp, clip, fitting, oneLine, spread, widthOf,
@@ -56,7 +56,7 @@ function drawGauges({memory, disk, now}: Snapshot, width: number): string {
 
 	const floor = ` free${memory.available < memory.hostAvailable ? ' in the cgroup' : `, floor ${roughSize(memory.floor)}`}`;
 	return fitting(width, [
-		...[24, 14, 8].map(cells => line(cells, floor, room + when)),
+		...[24, 14, 8, 6].map(cells => line(cells, floor, room + when)),
 		...[12, 8, 5].map(cells => line(cells, ' free', room + when)),
 		line(5, '', room),
 		line(0, '', room),
@@ -75,9 +75,9 @@ function formatWhen(time: number | undefined, now: number): string {
 }
 
 /** The curves that the run has at least two points of. */
-export function trendsOf({points}: Snapshot): Array<{name: string; values: number[]; digits: number}> {
-	return (['loss', 'norm'] as const)
-		.map(name => ({name, digits: name === 'loss' ? 4 : 5, values: points.map(point => point[name] ?? Number.NaN).filter(value => Number.isFinite(value))}))
+export function trendsOf({points}: Snapshot): Array<{name: string; values: number[]; digits: number; style: Style}> {
+	return ([{name: 'loss', digits: 4, style: accent}, {name: 'norm', digits: 5, style: contrast}] as const)
+		.map(trend => ({...trend, values: points.map(point => point[trend.name] ?? Number.NaN).filter(value => Number.isFinite(value))}))
 		.filter(({values}) => values.length > 1);
 }
 
@@ -86,15 +86,15 @@ function drawTrends(snapshot: Snapshot, width: number): string {
 	const series = trendsOf(snapshot);
 	const hasMemory = width >= 70 || series.length === 0;
 	const cells = clamp(Math.floor(width / Math.max(1, series.length + Number(hasMemory))) - 16, 3, 60);
-	const trends = series.map(({name, values, digits}) => `${dim(name)} ${accent(sparkline(values, cells))} ${formatNumber(values.at(-1), digits)}`);
+	const trends = series.map(({name, values, digits, style}) => `${dim(name)} ${style(sparkline(values, cells))} ${formatNumber(values.at(-1), digits)}`);
 	// On the scale of all memory, so that the floor has a height of its own.
-	const free = squeeze(memory.history, cells - 2, Math.min).map(bytes => (bytes < memory.floor ? bad : accent)(level(bytes / memory.total))).join('');
+	const free = squeeze(memory.history, cells - 2, Math.min).map(bytes => (bytes < memory.floor ? bad : good)(level(bytes / memory.total))).join('');
 	return [...trends, ...(hasMemory ? [`${dim('free RAM')} ${free} ${dim('floor')} ${caution(level(memory.floor / memory.total))}`] : [])].join(width >= 70 ? gap : '  ');
 }
 
 function drawAlerts({alerts}: Snapshot, width: number, count: number): string[] {
 	return Array.from({length: count}, (_, index) => {
-		const more = index === count - 1 && alerts.length > count ? `+${alerts.length - count} (!)` : '';
+		const more = index === count - 1 && alerts.length > count ? `+${alerts.length - count}${width < 60 ? '' : ', ! shows all'}` : '';
 		return alerts[index] ? bold(bad(spread(`▲ ${oneLine(alerts[index].message)}`, more, width))) : '';
 	});
 }

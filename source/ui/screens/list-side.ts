@@ -5,7 +5,7 @@ import type {Snapshot} from '../../run/watch/snapshot.js';
 import {formatNumber} from '../../run/wording.js';
 import {chart} from '../draw/charts.js';
 import {indent, panel} from '../draw/panel.js';
-import {accent, bold, dim} from '../draw/style.js';
+import {bold, dim} from '../draw/style.js';
 import {type Size, clip, oneLine} from '../draw/text.js';
 import {drawVerdict, propertiesOf} from './details-pages.js';
 import {trendsOf} from './header.js';
@@ -24,9 +24,9 @@ export function drawSide(row: Row | undefined, snapshot: Snapshot, jobs: Job[], 
 	const hasJobs = rest >= leastJobsHeight;
 	const lines = panel({title: bold(printable(row?.save.name ?? ''))}, indent(summary), {width, height: hasJobs ? summaryHeight : height});
 
-	for (const {name, values, digits} of trendsOf(snapshot).slice(0, Math.max(0, Math.floor((rest - leastJobsHeight) / chartHeight)))) {
+	for (const {name, values, digits, style} of trendsOf(snapshot).slice(0, Math.max(0, Math.floor((rest - leastJobsHeight) / chartHeight)))) {
 		const range = `${formatNumber(Math.min(...values), digits)} to ${formatNumber(Math.max(...values), digits)}`;
-		const curve = chart(values, {width: inner, height: chartHeight - 2}).map(line => accent(line));
+		const curve = chart(values, {width: inner, height: chartHeight - 2}).map(line => style(line));
 		lines.push(...panel({title: bold(name), corner: dim(range)}, indent(curve), {width, height: chartHeight}));
 	}
 

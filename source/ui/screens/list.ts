@@ -1,11 +1,12 @@
 import {grouped, printable} from '../../checkpoint/text.js';
 import type {Save} from '../../run/save.js';
+import {isBad} from '../../run/status.js';
 import type {WatchedRow} from '../../run/watch/verifier.js';
 import {describeRow} from '../../run/wording.js';
 import {layOut} from '../draw/columns.js';
 import {indent, panel} from '../draw/panel.js';
 import {
-	accent, bad, bold, dim, inverse, plain,
+	accent, bad, bold, dim, inverse, plain, statusStyles,
 } from '../draw/style.js';
 import {
 	type Size, pad, paragraph, spread,
@@ -118,10 +119,11 @@ export class ListScreen implements Screen {
 
 		const {items, top, count} = this.cursor.view(height - 1);
 		const current = this.cursor.item;
-		const {header, line} = layOut(listColumns(snapshot, width), items, width - 3);
+		const {header, line} = layOut(listColumns(snapshot, width), items, width - 4);
 		const lines = items.map(row => {
 			const mark = this.marks.has(row.save) ? '●' : ' ';
-			return row === current ? inverse(pad(`▸${mark} ${line(row, true)}`, width)) : ` ${accent(mark)} ${line(row)}`;
+			const tint = isBad(row.status) ? statusStyles[row.status] : plain;
+			return row === current ? inverse(tint(pad(`▸${mark} ${line(row, true)}`, width))) : ` ${accent(mark)} ${line(row)}`;
 		});
 		const marked = this.marked().length;
 		const position = count > items.length ? `${top + 1}-${top + items.length} of ${grouped(count)}` : `${count} of ${grouped(snapshot.rows.length)}`;

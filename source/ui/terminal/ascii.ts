@@ -2,8 +2,8 @@ import process from 'node:process';
 import stringWidth from 'string-width';
 
 // Each stands in for the glyph above it.
-const glyphs = '◌▲∅○◦◐✔✖▸●·…█░▁▂▃▄▅▆▇─│┌┐└┘├┤┬┴┼↑↓←→‹›×┃╭╮╰╯';
-const letters = '~!0o.%+x>*-~#._.,-=+*-|+++++++++^v<><>x|++++';
+const glyphs = '◌▲∅○◦◐✔✖▸●·…█■▁▂▃▄▅▆▇─│┌┐└┘├┤┬┴┼↑↓←→‹›×┃╭╮╰╯';
+const letters = '~!0o.%+x>*-~##_.,-=+*-|+++++++++^v<><>x|++++';
 
 const standIns = new Map([...glyphs].map((glyph, index) => [glyph, letters[index]!]));
 
