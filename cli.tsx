@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import {existsSync} from 'node:fs';
 import process from 'node:process';
 import {Command, CommanderError} from 'commander';
 import {UserError, codeOf, messageOf} from './source/checkpoint/errors.js';
@@ -40,7 +41,7 @@ async function run(words: string[]): Promise<void> {
 
 	const isAboutProgram = ['help', '-h', '--help', '-V', '--version'].includes(words[0] ?? '');
 	const isCommand = commands.some(entry => words.length > 0 && [entry.name, entry.alias].includes(words[0]));
-	const line = isAboutProgram || isCommand ? words : ['watch', ...words];
+	const line = isAboutProgram || isCommand || await isMistypedCommand(words[0]) ? words : ['watch', ...words];
 	const chosen = line[0] === 'help' ? line[1] : line[0];
 
 	await Promise.all(commands.map(async ({name, alias, summary, load}) => {
@@ -53,4 +54,14 @@ async function run(words: string[]): Promise<void> {
 	}));
 
 	await program.parseAsync(line, {from: 'user'});
+}
+
+// Otherwise a script with `ckptop lsit` in it would wait for ever for a directory of that name.
+async function isMistypedCommand(word = ''): Promise<boolean> {
+	if (!/^[a-z][a-z-]+$/.test(word) || existsSync(word)) {
+		return false;
+	}
+
+	const {default: distance} = await import('leven');
+	return commands.some(({name}) => name.length > 3 && name.startsWith(word[0]!) && distance(name, word) <= 2);
 }

@@ -3,6 +3,8 @@ import path from 'node:path';
 import {
 	DamageError, FileError, UserError, messageOf, worstFirst,
 } from '../checkpoint/errors.js';
+import {isDirectory, listDirectory} from '../engine/files.js';
+import {foreignFormat} from '../formats/foreign.js';
 import {locateCheckpoint, openCheckpoint} from '../formats/registry.js';
 import {isWithin} from '../requests/paths.js';
 import {type Facts, versionDetails} from './save.js';
@@ -13,7 +15,8 @@ export function locateFacts(target: string): Facts {
 		const found = locateCheckpoint(target);
 		// A part of a model leads to the directory around it, and a tracker file or a repository to something else again.
 		if (!found || ![target, fs.realpathSync(target)].some(outer => isWithin(found.path, outer))) {
-			return {sources: []};
+			const foreign = found ? undefined : foreignFormat(target, isDirectory(target) ? listDirectory(target) : []);
+			return {sources: [], error: foreign && `It is ${foreign}, which ckptop does not read.`};
 		}
 
 		const critic = path.basename(found.path) === 'actor' ? locateCritic(path.dirname(found.path)) : [];

@@ -126,6 +126,21 @@ test('the table shows the loss and the verdict, and escapes control characters',
 	t.false(stdout.includes('\u001B'));
 });
 
+test('a save in a format that is not read says so, and is not taken for a stalled one', async t => {
+	const run = makeRun(t);
+	writeTree(run.root, {'iter_0000100/mp_rank_00/model_optim_rng.pt': ''});
+	backdate(run.root);
+	t.like(await ckptopJson(run, 'list', run.root), [{status: 'unchecked', problem: 'It is in Megatron\'s legacy format, which ckptop does not read.'}]);
+});
+
+test('a save that has only some ranks names the others', async t => {
+	const run = runWith(t, 100);
+	fs.rmSync(path.join(run.root, 'micro_100/weights_rank1.safetensors'));
+	const [{status, problem}] = await ckptopJson(run, 'list', run.root);
+	t.is(status, 'stalled');
+	t.regex(problem, /rank ?1/i);
+});
+
 test('a path that is no run is refused with the cause', async t => {
 	const run = runWith(t, 100);
 	const causes = {absent: /does not exist/, micro_100: /is one checkpoint, not a run/, 'micro_100/manifest.json': /is not a directory/};

@@ -1,3 +1,6 @@
+import fs from 'node:fs';
+import os from 'node:os';
+import path from 'node:path';
 import test from 'ava';
 import {makeRun, runWith} from '../helpers/saves.js';
 import {writeTree} from '../helpers/tree.js';
@@ -31,4 +34,17 @@ test('status of an empty run says so', async t => {
 
 test('status gives tmux no # to take for a style', async t => {
 	t.is(await line(runWith(t, [100, {name: '#[fg=red]micro_100'}])), 'none verified · ○ ?[fg=red]micro_100 unchecked\n');
+});
+
+const hasSecondVolume = fs.existsSync('/dev/shm') && fs.statSync('/dev/shm').dev !== fs.statSync(os.tmpdir()).dev;
+const withSecondVolume = hasSecondVolume ? test : test.skip;
+
+withSecondVolume('a run that is a symlink is measured on the volume that it leads to', async t => {
+	const run = makeRun(t);
+	const real = fs.mkdtempSync('/dev/shm/ckptop-test-');
+	t.teardown(() => fs.rmSync(real, {recursive: true}));
+	fs.symlinkSync(real, path.join(run.home, 'link'));
+	const {disk_free: free} = await ckptopJson(run, 'status', path.join(run.home, 'link'));
+	const [there, here] = [real, run.home].map(place => fs.statfsSync(place)).map(({bavail, bsize}) => Math.abs((bavail * bsize) - free));
+	t.true(there < here);
 });

@@ -145,6 +145,18 @@ onLinux('a job runs at low priority, and closes its files while a save is landin
 	await until(() => holdsFile(job));
 });
 
+test.serial('a mistyped command is not taken for a directory to wait for', async t => {
+	const {code, stderr} = await ckptop(makeRun(t), 'lsit');
+	t.is(code, 2);
+	t.regex(stderr, /Did you mean list/);
+});
+
+test.serial('two saves with the same weights, and a norm that jumps, are flagged', async t => {
+	const watcher = startWatcher(t, runWith(t, [100, {value: 50}], [200, {value: 50}], [300, {value: 100}]));
+	await watcher.event({name: 'micro_300', status: 'ok', anomaly: 'norm up 100%'});
+	t.like(await watcher.event({name: 'micro_200', anomaly: /same/}), {anomaly: 'same weights as micro_100'});
+});
+
 test.serial('output inside the watched directory is refused', async t => {
 	const run = makeRun(t);
 	const {code, stderr} = await ckptop(run, 'watch', run.root, '--auto-export', path.join(run.root, 'exports'));

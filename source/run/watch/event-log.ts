@@ -22,7 +22,7 @@ export function logEvents(monitor: Monitor, print: (event: Record<string, unknow
 		}
 
 		for (const row of rows) {
-			if ((row.save.isFresh || isDescribed(row.save) || row.save.facts !== undefined) && isNews(row.save, row.status)) {
+			if ((row.save.isFresh || isDescribed(row.save) || row.save.facts !== undefined) && isNews(row.save, `${row.status} ${row.anomaly}`)) {
 				emit('checkpoint', rowJson(row));
 			}
 		}
