@@ -7,23 +7,22 @@ import gifenc from 'gifenc';
 import {Terminal} from '../test/helpers/tmux.js';
 import {paint} from './picture.js';
 
-const size = {width: 104, height: 27};
+const size = {width: 104, height: 24};
 const home = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-record-'));
 const app = await Terminal.open({home, env: {}}, ['demo'], size);
 const frames = [];
 
 /* eslint-disable no-await-in-loop */
 try {
-	await app.shows(/micro_100 .*ok/);
-	await watchUntil(/micro_800 .*non-finite/, 1.5);
-	await watchUntil(/micro_900 .*ok/, 0.5);
-	await play(['g', 0.5], ['e', 2.5], ['Enter', 0]);
+	await app.shows(/micro_1000 .*stalled/);
+	await watchUntil(/micro_1100 .*ok/, 1.5);
+	await play(['k', 0.3], ['k', 0.3], ['k', 0.6], ['e', 2.5], ['Enter', 0]);
 	await watchUntil(/✔ export/, 1.2);
-	await play(['s', 1.2], ['3', 1.8], ['Enter', 0.7], ['Enter', 0.9], ['Enter', 2.2], ['Enter', 0]);
+	await play(['s', 1.2], ['3', 1.8], ['Enter', 0.9], ['Enter', 0.9], ['Enter', 2.2], ['Enter', 0]);
 	await watchUntil(/✔ reshard/, 1.2);
 	await play(['Space', 0.3], ['j', 0.3], ['Space', 0.3], ['Space', 0.6], ['a', 1.3], ['Right', 1.1], ['Right', 1.1], ['Enter', 0]);
 	await watchUntil(/✔ average/, 1);
-	await play(['j', 0.4], ['d', 3.5], ['Escape', 2]);
+	await play(['k', 0.3], ['k', 0.5], ['d', 4], ['Escape', 1]);
 } finally {
 	await app.close();
 	fs.rmSync(home, {recursive: true});

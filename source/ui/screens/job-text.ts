@@ -34,7 +34,10 @@ export function jobLook(job: Job): {glyph: string; style: Style} {
 /** Where a job has got to, or how it ended, on one line. */
 export function describeJob(job: Job): string {
 	if (job.state === 'running') {
-		return job.pace ? `${job.phase === job.kind ? '' : `${job.phase} `}${formatPace(job.pace)}` : 'starting';
+		const phase = job.phase === job.kind ? undefined : job.phase;
+		// A job that waits in Slurm's queue has a phase, but nothing to count yet.
+		const pace = job.pace && (phase === undefined || job.pace.fraction > 0) ? formatPace(job.pace) : undefined;
+		return [phase, pace].filter(Boolean).join(' ') || 'starting';
 	}
 
 	return job.state === 'done' || job.state === 'failed' ? describeEnd(job) : [job.state, job.reason].filter(Boolean).join(': ');
