@@ -1,5 +1,6 @@
 import os from 'node:os';
 import process from 'node:process';
+import v8 from 'node:v8';
 import {UserError} from '../../checkpoint/errors.js';
 import type {Control} from '../../engine/control.js';
 import type {ParentMessage} from '../../requests/messages.js';
@@ -20,6 +21,8 @@ const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 /** Runs long work with progress shown. A signal, or the end of the parent that forked us, cancels it so that it can clean up. */
 export async function withControl<Result>(flags: ReadFlags, work: (control: Control) => Promise<Result>): Promise<Result> {
+	// V8 would let 32 MiB of short-lived garbage pile up, and collecting it sooner costs no time.
+	v8.setFlagsFromString('--semi-space-growth-factor=1');
 	const abort = new AbortController();
 	const bar = createProgressBar();
 	let isPaused = false;
