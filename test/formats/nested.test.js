@@ -56,6 +56,12 @@ test('numbered parameters are named only where there is one way to match them', 
 	await t.throwsAsync(named(adam([[2], [4]], {params: [0]}, {params: [1]})), {message: /nothing proves which name/});
 });
 
+test('numbers that DCP has turned into text still count as numbers', async t => {
+	const optimizer = adam([[2]], {params: [0]});
+	const checkpoint = await open(t, {a: zeros(2), optimizer: optimizer.set('state', dict({0: optimizer.get('state').get(0)}))});
+	t.deepEqual([...checkpoint.nameOptimizer().state.keys()], ['a']);
+});
+
 test('flattened settings are gathered into groups again', async t => {
 	const settings = Object.fromEntries(Object.entries({'x.a': 0.1, 'x.b': 0, 'x.c': 0.1}).map(([name, decay]) => [`param_groups.${name}.weight_decay`, new Float(decay)]));
 	const checkpoint = await open(t, {'x.a': zeros(2), optimizer: dict({'state.x.a.exp_avg': zeros(2), ...settings})});

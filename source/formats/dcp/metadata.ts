@@ -48,12 +48,24 @@ class Rows {
 		}
 
 		this.numbers[at] = row.length;
-		this.numbers.set(row, at + 1);
+		for (const [index, number] of row.entries()) {
+			this.numbers[at + 1 + index] = number;
+		}
+
 		return at;
 	}
 
 	at(position: Value): number[] | undefined {
-		return isCount(position) && position < this.length ? [...this.numbers.subarray(position + 1, position + 1 + this.numbers[position]!)] : undefined;
+		if (!isCount(position) || position >= this.length) {
+			return undefined;
+		}
+
+		const row: number[] = [];
+		for (let at = position + 1; at <= position + this.numbers[position]! && at < this.length; at++) {
+			row.push(this.numbers[at]!);
+		}
+
+		return row;
 	}
 }
 
@@ -112,7 +124,9 @@ export function readMetadata(file: StoredFile): Metadata {
 	}
 
 	function * items(): Generator<Item> {
-		for (const [name, description] of described) {
+		// The paths are in the state dict's order. The descriptions are in that of the ranks that saved them.
+		for (const name of new Set([...[...paths?.keys() ?? []].filter(name => described.has(name)), ...described.keys()])) {
+			const description = described.get(name)!;
 			const key = typeof name === 'string' ? name : malformed('key');
 			const pairs = stored[keys.get(key) ?? -1] ?? [];
 			const found = new Map<string, Range>();

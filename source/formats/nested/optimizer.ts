@@ -21,6 +21,11 @@ Reads an optimizer's `state` and `param_groups` from its leaves, be they nested 
 */
 export function findOptimizer(leaves: Leaf[], weights: Tensor[]): FoundOptimizer {
 	const sorted = sortLeaves(leaves);
+	// DCP turns every key into text.
+	if (sorted.state.every(({parameter}) => /^\d+$/.test(String(parameter))) && !weights.some(({name}) => /^\d+$/.test(name))) {
+		sorted.state = sorted.state.map(entry => ({...entry, parameter: Number(entry.parameter)}));
+	}
+
 	const isNumbered = sorted.state.some(({parameter}) => typeof parameter === 'number');
 	const names = isNumbered && sorted.owners.size === 1 ? namesOfNumbers(sorted, weights) : undefined;
 	const nameOf = (parameter: Key): string => cleanName(String(names?.get(parameter) ?? parameter));
