@@ -9,6 +9,8 @@ export type Tensor = {
 	name: string;
 	dtype: Dtype;
 	shape: number[];
+	/** Set for an F32 tensor that is stored in half precision, and widened as it is read. */
+	storedAs?: 'BF16' | 'F16';
 	store: Store;
 	/** A table of the pieces that cover the tensor exactly; see pieces.ts. */
 	pieces: Float64Array;

@@ -105,7 +105,7 @@ function soleRegion({item, piece}: Move): RegionKey | undefined {
 function sourceOffset(move: Move): number {
 	const box = boxOf(move);
 	const {tensor, pieces: [piece]} = readsOf(move, box)[0]!;
-	return piece!.offset + (offsetOf(box.start, piece!.start, piece!.strides) * widthOf(tensor.dtype));
+	return piece!.offset + (offsetOf(box.start, piece!.start, piece!.strides) * widthOf(tensor.storedAs ?? tensor.dtype));
 }
 
 function record(task: Task, index: number, ledger: Ledger): void {
@@ -113,7 +113,7 @@ function record(task: Task, index: number, ledger: Ledger): void {
 		const box = boxOf(move);
 		for (const {tensor, pieces} of readsOf(move, box)) {
 			for (const piece of pieces) {
-				const bytes = volume(intersect(piece, box)!.size) * widthOf(tensor.dtype);
+				const bytes = volume(intersect(piece, box)!.size) * widthOf(tensor.storedAs ?? tensor.dtype);
 				ledger.record({store: tensor.store, index: piece.region}, index, bytes, tensor.name);
 				task.bytes += bytes;
 				task.file ??= tensor.store.files[regionAt(tensor.store, piece.region).file];

@@ -2,6 +2,7 @@
 import type {Box} from '../checkpoint/box.js';
 import type {Dtype, FloatDtype} from '../checkpoint/dtypes.js';
 import type {Problem} from '../checkpoint/errors.js';
+import type {Tensor} from '../checkpoint/model.js';
 import type {Piece} from '../checkpoint/pieces.js';
 import type {Region} from '../checkpoint/store.js';
 import type {Deferred} from './plan.js';
@@ -17,7 +18,7 @@ export type StepRegion = Omit<Region, 'file'> & {
 export type StepPiece = Omit<Piece, 'region'> & {region: StepRegion};
 
 /** A tensor, with only the pieces that a step reads. */
-export type Source = {name: string; dtype: Dtype; pieces: StepPiece[]};
+export type Source = Pick<Tensor, 'name' | 'dtype' | 'storedAs'> & {pieces: StepPiece[]};
 
 export type Target = {path: string; at: number};
 

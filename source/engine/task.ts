@@ -51,8 +51,8 @@ function stepOf(move: Move, take: (key: RegionKey) => StepRegion): Step {
 	}
 
 	const box = boxOf(move);
-	const sources = readsOf(move, box).map(({tensor: {name, dtype, store}, pieces}) => ({
-		name, dtype, pieces: pieces.map(piece => ({...piece, region: take({store, index: piece.region})})),
+	const sources = readsOf(move, box).map(({tensor: {name, dtype, storedAs, store}, pieces}) => ({
+		name, dtype, storedAs, pieces: pieces.map(piece => ({...piece, region: take({store, index: piece.region})})),
 	}));
 	if (item.kind === 'scan') {
 		// A file's SHA-256 already tells its weights from any others.

@@ -4,9 +4,11 @@ import test from 'ava';
 import {editArchive, load} from '../helpers/archives.js';
 import {ckptopJson, refuses} from '../helpers/cli.js';
 import {digested, pick, slotsOf} from '../helpers/engine.js';
+import {bytesOf, f32, readModel} from '../helpers/safetensors.js';
 import {copyOfFixture} from '../helpers/scratch.js';
 import {writeTree} from '../helpers/tree.js';
-import {lookUp, tuple} from '#source/codecs/pickle/values.js';
+import {Global, lookUp, tuple} from '#source/codecs/pickle/values.js';
+import {Storage} from '#source/codecs/torch/storage.js';
 import {viewOf} from '#source/codecs/torch/views.js';
 import {openCheckpoint} from '#source/formats/registry.js';
 
@@ -45,6 +47,17 @@ test('a NaN in stage 3\'s padding is not scanned, and one beside it is', async t
 	t.like(await ckptopJson(['verify', source]), {status: 'ok'});
 	await poison(2);
 	t.like(await ckptopJson(['verify', source], {code: 1}), {status: 'non-finite', problems: [{tensor: 'down.bias', rank: 2}]});
+});
+
+test('a buffer in half precision is widened, as by zero_to_fp32', async t => {
+	const {source, out} = copyOfFixture(t, 'deepspeed-zero3');
+	await editArchive(path.join(source, 'zero_pp_rank_0_mp_rank_00_model_states.pt'), root => {
+		const storage = new Storage('', new Global('torch', 'BFloat16Storage'), 'cpu', 6);
+		storage.content = {kind: 'bytes', data: bytesOf(Uint16Array.of(0x3F_80, 0xC0_00, 0, 0x3F_00, 0x40_40, 0x80_00))};
+		lookUp(root, 'module', 'scale').arguments[0] = storage;
+	});
+	await ckptopJson(['export', source, out]);
+	t.deepEqual(readModel(out).scale, f32([6], [1, -2, 0, 0.5, 3, -0]));
 });
 
 test('nested in a Trainer\'s directory, it needs the Trainer\'s marker', async t => {

@@ -17,6 +17,7 @@ JOBS = {
     "stage 2": (3, {"stage": 2, "bf16": True, "two_groups": True}),
     "stage 3": (3, {"stage": 3, "bf16": True, "tie_word_embeddings": True}),
     "frozen": (3, {"stage": 3, "family": "net", "tied": True, "frozen": True, "buffer": True}),
+    "bf16 buffer": (2, {"stage": 2, "bf16": True, "family": "net", "frozen": True, "buffer": True}),
 }
 
 

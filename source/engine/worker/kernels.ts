@@ -32,7 +32,7 @@ const place = (index: number): number => pageBytes + (index * (windowBytes + pag
 
 /** All the tensor data that a worker ever holds. */
 export const buffers = {
-	input: place(0), second: place(1), scratch: place(2), singles: place(3), doubles: place(4), sums: place(5), output: place(6),
+	input: place(0), second: place(1), scratch: place(2), singles: place(3), doubles: place(4), sums: place(5), output: place(6), halves: place(7),
 } as const;
 
 const memory = new WebAssembly.Memory({initial: place(Object.keys(buffers).length) / pageBytes});

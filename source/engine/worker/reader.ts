@@ -9,6 +9,7 @@ import type {Source, StepPiece, StepRegion} from '../steps.js';
 import {Checksum, type Expectation} from './checksum.js';
 import type {Disk} from './disk.js';
 import {gather} from './gather.js';
+import {buffers, toSingles} from './kernels.js';
 
 /** What an `archive` region holds. Offsets count from the region's start. */
 export type ArchiveContents = {
@@ -35,6 +36,12 @@ export class Reader {
 
 	/** Puts `box` at `pointer` in row-major order. */
 	read(source: Source, box: Box, pointer: number): void {
+		if (source.storedAs) {
+			this.read({...source, dtype: source.storedAs, storedAs: undefined}, box, buffers.halves);
+			toSingles(source.storedAs, buffers.halves, pointer, volume(box.size));
+			return;
+		}
+
 		const width = widthOf(source.dtype);
 		const targetStrides = denseStrides(box.size).map(stride => stride * width);
 		let elements = 0;

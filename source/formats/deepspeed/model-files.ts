@@ -36,6 +36,12 @@ export function addFrozenFragments(frozen: TensorSet, root: Value, file: RankFil
 	}
 }
 
+// DeepSpeed's own converter makes every buffer F32. That is followed where it loses nothing, so not for integers.
+function asBuffer(tensor: Tensor): Tensor {
+	const {dtype} = tensor;
+	return {...tensor, isBuffer: true, ...(dtype === 'BF16' || dtype === 'F16' ? {dtype: 'F32', storedAs: dtype} : {})};
+}
+
 // Older releases list pairs.
 const aliasesIn = (shared: Value | undefined): Map<Value, Value> => asDict(shared) ?? new Map(asList(shared)?.map(pair => [asList(pair)?.[0] ?? null, asList(pair)?.[1] ?? null]));
 
@@ -44,7 +50,7 @@ The whole state dict, in the module's order: `joined` (the masters, and stage 3'
 Under stages 1 and 2 that is the buffers and frozen parameters; the trained ones there are rounded copies.
 */
 export function completeWeights(draft: Draft, joined: Tensor[], {root, file, stage}: {root: Value; file: string; stage: number | undefined}): {weights: Tensor[]; untrained: string[]} {
-	const weights = new Map(joined.map(tensor => [tensor.name, {...tensor, isBuffer: false}]));
+	const weights = new Map<string, Tensor>(joined.map(tensor => [tensor.name, {...tensor, isBuffer: false}]));
 	const module = asDict(lookUp(root, 'module')) ?? new Map<Value, Value>();
 	const buffers = new Set(asList(lookUp(root, 'buffer_names')));
 	const aliases = aliasesIn(lookUp(root, 'shared_params'));
@@ -55,7 +61,7 @@ export function completeWeights(draft: Draft, joined: Tensor[], {root, file, sta
 		if (view && stage === 3 && !buffers.has(key) && volume(view.shape) === 0) {
 			absent.push(name);
 		} else if (view) {
-			weights.set(name, {...tensorOfView(draft, name, view), isBuffer: buffers.has(key)});
+			weights.set(name, buffers.has(key) ? asBuffer(tensorOfView(draft, name, view)) : {...tensorOfView(draft, name, view), isBuffer: false});
 		}
 	}
 
