@@ -9,7 +9,7 @@ from harness import (
     ckptop_json,
     exported,
 )
-from jobs import zero
+from jobs import fsdp, zero
 from jobs.ranks import run_ranks
 
 JOBS = {
@@ -60,3 +60,18 @@ def test_a_job_resumes_from_our_universal_checkpoint(saved, tmp_path, job, stage
     for name, weight in stepped.weights.items():
         assert weight.isfinite().all()
         assert not torch.equal(weight, loaded.weights[name]), name
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_the_example_loads_a_conversion_to_sharded(saved, tmp_path, job):
+    run, state = saved(job)
+    ckptop("reshard", run, tmp_path / "out", "--to", "sharded", "--world-size", 2)
+
+    engine_only = {"stage", "bf16", "two_groups"}
+    options = {key: value for key, value in JOBS[job][1].items() if key not in engine_only}
+    loaded = run_ranks(2, fsdp.load_sharded, tmp_path / "out", **options)
+    assert_same_bits(loaded.weights, zero.converted(run))
+    assert loaded.optimizer.keys() == state.optimizer.keys()
+    for name, slots in loaded.optimizer.items():
+        assert slots.pop("step") == 2
+        assert_same_bits(slots, state.optimizer[name])

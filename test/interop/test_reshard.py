@@ -72,8 +72,9 @@ def test_torch_reads_our_optimizer_files_even_for_ranks_without_rows(uninterrupt
         (fsdp.save_dcp, {"layout": "tp"}, {"family": "net", "buffer": True}),
         (fsdp.save_with_accelerate, {}, {}),
         (verl_layout.save_role, {}, {"family": "net", "buffer": True}),
+        (verl_layout.save_role, {"layout": "hsdp"}, {"tie_word_embeddings": True}),
     ],
-    ids=["dcp", "flattened", "tensor parallel", "accelerate", "verl"],
+    ids=["dcp", "flattened", "tensor parallel", "accelerate", "verl", "verl with replicas"],
 )
 def test_the_example_loads_a_conversion_to_sharded(tmp_path, save, saving, options):
     saved = run_ranks(4, save, tmp_path / "step_2", **saving, **options)

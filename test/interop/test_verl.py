@@ -19,12 +19,24 @@ CRITIC = {"family": "net", "buffer": True}
 
 
 @pytest.mark.parametrize(
-    ("layout", "before", "after"),
-    [("fsdp", 4, 3), ("fsdp", 2, 1), ("fsdp", 1, 3), ("hsdp", 4, 6)],
+    ("layout", "before", "after", "options"),
+    [
+        ("fsdp", 4, 3, {}),
+        ("fsdp", 2, 1, {}),
+        ("fsdp", 1, 3, {}),
+        ("hsdp", 4, 6, {}),
+        ("tp", 4, 6, CRITIC),
+        ("tp", 4, 2, CRITIC),
+        ("plain", 1, 3, {"tie_word_embeddings": True}),
+        ("plain", 1, 2, CRITIC),
+    ],
+
 )
-def test_verl_resumes_at_another_world_size_and_saves_with_dcp(tmp_path, layout, before, after):
+def test_verl_resumes_at_another_world_size_and_saves_with_dcp(
+    tmp_path, layout, before, after, options
+):
     source, out = tmp_path / "global_step_2/actor", tmp_path / "out"
-    saved = run_ranks(before, verl_layout.save_role, source, layout=layout)
+    saved = run_ranks(before, verl_layout.save_role, source, layout=layout, **options)
     receipt = ckptop_json("reshard", source, out, "--world-size", after)["components"]
     assert (receipt["weights"], receipt["optimizer"], receipt["rng"]) == (
         "exact",
@@ -38,7 +50,8 @@ def test_verl_resumes_at_another_world_size_and_saves_with_dcp(tmp_path, layout,
     assert settings == {"FSDP_version": 2, "world_size": after}
 
     again = tmp_path / "step_3"
-    loaded, stepped, scheduler = run_ranks(after, verl_loader.resume, out, again, layout=layout)
+    options = {**options, "layout": "fsdp" if layout == "plain" else layout}
+    loaded, stepped, scheduler = run_ranks(after, verl_loader.resume, out, again, **options)
     assert_same_state(loaded, saved)
     assert (scheduler["step_size"], scheduler["last_epoch"]) == (100, 1)
     assert all(slots["step"] == 3 for slots in stepped.optimizer.values())

@@ -17,7 +17,7 @@ import type {Layout, LayoutRequest, OpenCheckpoint} from '../format.js';
 import type {Leaf} from '../nested/leaves.js';
 import {ranksOf} from '../support/draft.js';
 import {cannotRecut, dataComponents, requireWorldSize} from '../support/layout.js';
-import {isLikelyBuffer} from '../support/names.js';
+import {cleanName, isLikelyBuffer} from '../support/names.js';
 import {configName, fileName} from './files.js';
 import {blankMesh, movedMesh, newDTensor} from './mesh.js';
 import {type NewMesh, planMesh} from './new-mesh.js';
@@ -51,7 +51,7 @@ export function layOutDTensor(checkpoint: OpenCheckpoint, request: LayoutRequest
 		const generators = extraFiles[0] && asDict(lookUp(withByteSource(extraFiles[0], readArchive).root, 'rng'));
 		const device = generators ? ['cuda', 'npu', 'xpu'].find(type => generators.has(type)) ?? 'cpu' : 'cpu';
 		blank = blankMesh(device);
-		addPlainParameters(recuts, joined.model, kinds.includes('optim') ? joined.optim : undefined);
+		addPlainParameters(recuts, checkpoint, joined.model, kinds.includes('optim') ? joined.optim : undefined);
 		notes.push(`The source holds plain tensors, so the new DTensors are for FSDP2 as torch 2.13 pickles it, on a ${device} mesh named fsdp.`);
 	}
 
@@ -70,7 +70,7 @@ export function layOutDTensor(checkpoint: OpenCheckpoint, request: LayoutRequest
 	const config = describeFile(path.join(checkpoint.path, configName));
 	const weights = joined.model.leaves.filter(leaf => leaf.tensor).map(leaf => recuts.get(leaf.value()) ?? {tensor: leaf.tensor!, cuts: []});
 	return {
-		outputs: config ? [...outputs, textOutput(configName, withMembers(readText(config.path), {world_size: worldSize}))] : outputs,
+		outputs: config ? [...outputs, textOutput(configName, withMembers(readText(config.path), {world_size: worldSize, ...(blank && {FSDP_version: 2})}))] : outputs,
 		components,
 		notes,
 		warnings: [],
@@ -80,8 +80,12 @@ export function layOutDTensor(checkpoint: OpenCheckpoint, request: LayoutRequest
 }
 
 // At world size 1 nothing was cut, so cut what FSDP2 would: the parameters and their moments.
-function addPlainParameters(recuts: Map<Value, Recut>, model: Joined, optim: Joined | undefined): void {
-	const parameters = model.leaves.filter(({tensor}) => tensor && !isLikelyBuffer(tensor));
+function addPlainParameters(recuts: Map<Value, Recut>, {weights, optimizer}: OpenCheckpoint, model: Joined, optim: Joined | undefined): void {
+	const trained = new Set(optimizer.map(({parameter}) => parameter));
+	// Where the optimizer's parameters have names, the rest are buffers, unless they are named as frozen and tied parameters are.
+	const isNamed = weights.some(({name}) => trained.has(name));
+	const isBuffer = (name: string): boolean | undefined => isNamed && !/(?:weight|bias)$/.test(name) ? !trained.has(cleanName(name)) : undefined;
+	const parameters = model.leaves.filter(({tensor}) => tensor && !isLikelyBuffer({...tensor, isBuffer: isBuffer(tensor.name)}));
 	const moments = (optim?.leaves ?? []).filter(({tensor}) => tensor?.shape.length);
 	const odd = moments.find(({tensor}) => !parameters.some(parameter => sameNumbers(parameter.tensor!.shape, tensor!.shape)));
 	if (odd) {
