@@ -30,7 +30,6 @@ CRITIC = {"family": "net", "buffer": True}
         ("plain", 1, 3, {"tie_word_embeddings": True}),
         ("plain", 1, 2, CRITIC),
     ],
-
 )
 def test_verl_resumes_at_another_world_size_and_saves_with_dcp(
     tmp_path, layout, before, after, options
