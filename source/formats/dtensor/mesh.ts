@@ -18,8 +18,7 @@ export function movedMesh(original: Instance, {shape, axes}: {shape: number[]; a
 	const groups = shape.map((length, axis) => ranksOf(length).map(index => rank + ((index - coordinate[axis]!) * strides[axis]!)));
 	const members = axes.length < shape.length ? own(groups)[0]! : ranks;
 	const like = (name: string, items: Value[]): Value => attribute(original, name) instanceof Tuple ? new Tuple(items) : items;
-	// Process groups are numbered as they are made: the world, then each axis's groups in turn.
-	const groupNames = shape.length === 1 ? undefined : own([String(1 + coordinate[1]!), String(1 + shape[1]! + coordinate[0]!)]);
+	const groupNames = shape.length === 1 ? undefined : own(groupNamesAt(shape, coordinate));
 	const groupInfos = (asList(attribute(original, '_dim_group_infos')) ?? []).slice(0, axes.length).map((info, index) => {
 		const [tag = null, , name = null] = asList(info) ?? [];
 		return tuple(groupNames ? `ptd:${groupNames[index]}` : tag, own(groups)[index]!, groupNames?.[index] ?? name);
@@ -39,6 +38,20 @@ export function movedMesh(original: Instance, {shape, axes}: {shape: number[]; a
 		_dim_group_infos: groupInfos,
 		_hash: null,
 		...(groupNames ? {_dim_group_names: groupNames} : {}),
+	});
+}
+
+// Process groups are numbered as they are made: the world, then each axis's groups in turn. An axis that spans the world makes none.
+function groupNamesAt(shape: number[], coordinate: number[]): string[] {
+	let made = 1;
+	return [1, 0].map(across => {
+		if (shape[across] === 1) {
+			return '0';
+		}
+
+		const name = String(made + coordinate[across]!);
+		made += shape[across]!;
+		return name;
 	});
 }
 
