@@ -6,11 +6,12 @@ import {
 	ckptop, ckptopJson, forkCkptop, refuses,
 } from '../helpers/cli.js';
 import {
-	eventually, flipByte, namesBeside, runParts, savePlan, writeHollowModel, writers,
+	flipByte, namesBeside, runParts, savePlan, writeHollowModel, writers,
 } from '../helpers/parts.js';
 import {f32, safetensors} from '../helpers/safetensors.js';
 import {copyOfFixture, fixture, snapshot} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
+import {until} from '../helpers/watcher.js';
 
 const newOut = t => path.join(makeTree(t), 'result');
 
@@ -61,7 +62,7 @@ test.serial('a part that is killed, run twice at once, and run after the end doe
 	const {plan} = await savePlan(writers.reshard(out));
 	const attempts = () => fs.readdirSync(path.join(plan, 'work')).filter(name => name.startsWith('0-'));
 	const [killed, overtaken] = [1, 2].map(() => forkCkptop(t, ['run-part', plan, 0, '--max-rate', 1]));
-	await eventually(() => [killed, overtaken].every(({messages}) => messages.length > 0));
+	await until(() => [killed, overtaken].every(({messages}) => messages.length > 0));
 	killed.child.kill('SIGKILL');
 	await killed.ended;
 	t.is(attempts().length, 2);
@@ -151,6 +152,16 @@ for (const [state, code] of [['sound', 0], ['damaged', 1]]) {
 		t.deepEqual(await ckptopJson(['finish', plan], {code}), await ckptopJson(['verify', source, '--statistics'], {code}));
 	});
 }
+
+test.serial('verify in parts counts every one of thousands of pieces', async t => {
+	const tensors = Array.from({length: 2500}, (_, index) => [`w${index}`, f32([1], [index % 1000 === 24 ? Number.NaN : index])]);
+	const source = path.join(makeTree(t, {'in.safetensors': safetensors(Object.fromEntries(tensors))}), 'in.safetensors');
+	const {plan, missing} = await savePlan(['verify', source, '--statistics'], 1);
+	await runParts(plan, missing);
+	const {problems, statistics} = await ckptopJson(['finish', plan], {code: 1});
+	t.deepEqual(problems.map(({tensor}) => tensor).toSorted(), ['w1024', 'w2024', 'w24']);
+	t.true(tensors.every(([name], index) => index % 1000 === 24 || statistics[name].max_abs === index));
+});
 
 test.serial('verify gives no verdict on a checkpoint that changed after its parts read it', async t => {
 	const {source} = copyOfFixture(t, 'sharded');

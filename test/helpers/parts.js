@@ -2,7 +2,6 @@
 import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import path from 'node:path';
-import {setTimeout} from 'node:timers/promises';
 import {ckptopJson} from './cli.js';
 import {fixture} from './scratch.js';
 import {bytesOf} from './safetensors.js';
@@ -38,14 +37,3 @@ export function flipByte(file, at) {
 }
 
 export const namesBeside = out => fs.readdirSync(path.dirname(out)).toSorted();
-
-/** Resolves to the first truthy value of `probe`. */
-export async function eventually(probe) {
-	const value = await probe();
-	if (value) {
-		return value;
-	}
-
-	await setTimeout(50);
-	return eventually(probe);
-}

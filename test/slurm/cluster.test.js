@@ -6,14 +6,17 @@ import path from 'node:path';
 import process from 'node:process';
 import {promisify} from 'node:util';
 import test from 'ava';
+import {openApp, row, terminalTest} from '../helpers/app.js';
 import {
 	ckptop, ckptopJson, forkCkptop, refuses,
 } from '../helpers/cli.js';
 import {
-	eventually, flipByte, namesBeside, writers,
+	flipByte, namesBeside, writers,
 } from '../helpers/parts.js';
+import {runWith} from '../helpers/saves.js';
 import {copyOfFixture, fixture, snapshot} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
+import {until} from '../helpers/watcher.js';
 
 if (process.env.SLURM_CONF !== `${process.env.CKPTOP_TEST_CLUSTER}/slurm.conf`) {
 	throw new Error('These tests submit and cancel jobs, so they run only on their own cluster: npm run test:slurm');
@@ -28,7 +31,7 @@ const queue = async (...words) => slurm('squeue', '--noheader', '--array', ...wo
 const isIdle = async () => queue().then(lines => lines.length === 0);
 
 /** The ids of the array and of the finishing job, once both are in the queue. */
-const submitted = async () => eventually(async () => {
+const submitted = async () => until(async () => {
 	const ids = [...new Set(await queue('--format=%F'))].map(Number).toSorted((a, b) => a - b);
 	return ids.length === 2 && ids.map(String);
 });
@@ -80,12 +83,12 @@ test.serial('progress reaches the parent, and an interrupt cancels the running j
 	const {source, out, local} = awkwardPlaces(t, 'sharded');
 	const words = [...writers.reshard(out, source), ...inParts];
 	const {child, messages, ended} = forkCkptop(t, [...words, '--max-rate', 200]);
-	await eventually(() => messages.some(({phase, done}) => phase === 'reshard' && done > 0));
+	await until(() => messages.some(({phase, done}) => phase === 'reshard' && done > 0));
 	t.regex(messages[0].phase, /waiting for Slurm/);
 	child.kill('SIGINT');
 	t.is(await ended, 130);
 	t.regex(messages.at(-1).message, /Cancelled by SIGINT.* is as it was/);
-	await eventually(isIdle);
+	await until(isIdle);
 	t.false(fs.existsSync(out));
 
 	await ckptopJson(words);
@@ -108,7 +111,7 @@ test.serial('--detach returns the ids of small jobs, which need nobody to follow
 	const words = [...writers.average(out, source), ...inParts, '--detach', '--sbatch-args', '--hold --comment "two words"'];
 	const {plan, job_ids: ids} = await ckptopJson(words);
 	const rows = await queue('--format=%F|%m|%k|%E');
-	const [, memory, comment, dependency] = rows.find(row => row.startsWith(`${ids[1]}|`)).split('|');
+	const [, memory, comment, dependency] = rows.find(line => line.startsWith(`${ids[1]}|`)).split('|');
 	t.is(rows.length, 4);
 	t.regex(memory, /^[1-3]\d\dM$/);
 	t.is(comment, 'two words');
@@ -117,7 +120,7 @@ test.serial('--detach returns the ids of small jobs, which need nobody to follow
 	t.like(await ckptopJson(words), {job_ids: ids}, 'The same command submits nothing while they are there.');
 	await refuses(t, [...words, '--dtype', 'float32'], new RegExp(`still working on .*scancel ${ids.join(' ')}`));
 	await slurm('scontrol', 'release', ids.join(','));
-	await eventually(isIdle);
+	await until(isIdle);
 	await ckptopJson(writers.average(local, source));
 	t.deepEqual(snapshot(out), snapshot(local));
 	t.like(await ckptopJson(['finish', plan]), {dst: out});
@@ -131,6 +134,22 @@ test.serial('verify on Slurm gives the local verdicts and exit status', async t 
 	const [remote, local] = await Promise.all([ckptop([...words, ...inParts, '--sbatch-args=--mem-per-cpu=300M']), ckptop(words)]);
 	t.deepEqual(remote.stdout.trim().split('\n').map(line => JSON.parse(line).status), ['ok', 'corrupt']);
 	t.like(remote, {code: 1, stdout: local.stdout});
+});
+
+terminalTest('the app runs a form on Slurm, and follows it to the end', async t => {
+	const run = runWith(t, 100);
+	const app = await openApp(t, run, [], {width: 160});
+	await app.shows(row('micro_100', 'ok'));
+	await app.press('e');
+	await app.shows('[here]');
+	await app.press('Up', 'Right');
+	await app.shows('[run on Slurm]', '--slurm');
+	const before = await queue('--states=all', '--name=ckptop-finish');
+	await app.press('Enter');
+	await app.shows('export micro_100: done');
+	const after = await queue('--states=all', '--name=ckptop-finish');
+	t.is(after.length, before.length + 1);
+	t.true(fs.existsSync(path.join(`${run.root}-exports`, 'micro_100', 'model.safetensors')));
 });
 
 test.serial('what sbatch refuses is passed on, and leaves nothing', async t => {

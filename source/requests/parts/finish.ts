@@ -11,8 +11,8 @@ import {outputDirectory, placementsOf} from '../destination.js';
 import {type Report, overflowWarnings, tryTo} from '../write.js';
 import type {PlanDirectory} from './directory.js';
 import {fingerprint} from './fingerprint.js';
+import {type Receipt, findingsIn} from './receipt.js';
 import {readRecord, writeRecord} from './records.js';
-import type {Receipt} from './run-part.js';
 import {
 	type SavedPlan, type Verifying, type Writing, loadPlan, missingParts,
 } from './saved-plan.js';
@@ -59,7 +59,7 @@ async function finishWriting(saved: SavedPlan, {destination, shape, overwrite, r
 	const digests = new Map<string, string>();
 	const overflows = new Map<string, number>();
 	const receipts = [...receiptsOf(saved, directory)];
-	for (const finding of receipts.flatMap(({findings}) => findings)) {
+	for (const finding of receipts.flatMap(receipt => [...findingsIn(receipt)])) {
 		if (finding.kind === 'sha256') {
 			digests.set(finding.name, finding.digest);
 		} else if (finding.kind === 'overflow') {
@@ -108,13 +108,13 @@ async function finishVerifying(saved: SavedPlan, {source, key, manifest, statist
 				throw new UserError(`${source} has changed since its parts were planned. Verify it again.`);
 			}
 
-			for (const {findings, problems} of receiptsOf(saved, directory)) {
-				for (const finding of findings) {
-					onFinding?.(finding);
-				}
-
-				for (const problem of problems) {
-					onProblem?.(problem);
+			for (const receipt of receiptsOf(saved, directory)) {
+				for (const finding of findingsIn(receipt)) {
+					if (finding.kind === 'problem') {
+						onProblem?.(finding.problem);
+					} else {
+						onFinding?.(finding);
+					}
 				}
 			}
 		},

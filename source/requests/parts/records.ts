@@ -7,7 +7,7 @@ import v8 from 'node:v8';
 import {crc32} from 'node:zlib';
 import {UserError} from '../../checkpoint/errors.js';
 import {
-	attempt, rename, sync, writeFile,
+	attempt, rename, sync, withFile, writeFully,
 } from '../../engine/files.js';
 import packageJson from '#package' with {type: 'json'};
 
@@ -24,7 +24,11 @@ export async function writeRecord(file: string, value: unknown): Promise<void> {
 	const body = v8.serialize(value);
 	const header: Header = {version: recordVersion, ckptop: ckptopVersion, crc32: crc32(body)};
 	const temporary = `${file}.${uniqueSuffix()}`;
-	writeFile(temporary, Buffer.concat([Buffer.from(`${JSON.stringify(header)}\n`), body]));
+	const line = Buffer.from(`${JSON.stringify(header)}\n`);
+	withFile(temporary, 'w', descriptor => {
+		writeFully(descriptor, temporary, line, 0);
+		writeFully(descriptor, temporary, body, line.length);
+	});
 	await sync(temporary);
 	rename(temporary, file);
 	await sync(path.dirname(file));

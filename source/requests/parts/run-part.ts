@@ -7,16 +7,13 @@ import {
 import type {Output} from '../../engine/plan.js';
 import {hashedOutputs, writeOutputs} from '../../engine/run.js';
 import {shareOf} from '../../engine/split.js';
-import type {Finding} from '../../engine/steps.js';
 import {peakRssKb} from '../../host/memory.js';
 import {tryTo} from '../write.js';
 import {type PlanDirectory, namesIn, noPlanError} from './directory.js';
 import {createProgressWriter} from './progress.js';
+import {type Receipt, createPacker} from './receipt.js';
 import {uniqueSuffix, writeRecord} from './records.js';
 import {type SavedPlan, isDone} from './saved-plan.js';
-
-/** What a complete part tells the finishing step. */
-export type Receipt = {findings: Finding[]; problems: Problem[]; peakRssKb: number};
 
 /**
 Does one part, and returns false if there was no need. Each attempt writes in a directory of its own, and renames only whole, checked files
@@ -73,10 +70,9 @@ async function doShare({plan, split, phase, purpose}: SavedPlan, {directory, par
 	const share = shareOf(plan, split, part);
 	const outputs = share.outputs.map(output => withOwnBytes(output));
 	const writeProgress = createProgressWriter(directory, part);
-	const findings: Finding[] = [];
-	const problems: Problem[] = [];
+	const findings = createPacker();
 	const keepProblem = (problem: Problem): void => {
-		problems.push(problem);
+		findings.add({kind: 'problem', problem});
 	};
 
 	await writeOutputs({...share, outputs}, {
@@ -89,13 +85,11 @@ async function doShare({plan, split, phase, purpose}: SavedPlan, {directory, par
 		phase,
 		directory: attempt,
 		hashed: hashedOutputs(plan),
-		onFinding(finding) {
-			findings.push(finding);
-		},
+		onFinding: findings.add,
 		// To a writer damage is a failure, but to verify it is the result.
 		onProblem: purpose.kind === 'verify' ? keepProblem : undefined,
 	});
-	return {outputs, receipt: {findings, problems, peakRssKb: peakRssKb()}};
+	return {outputs, receipt: {batches: findings.close(), peakRssKb: peakRssKb()}};
 }
 
 // Loaded bytes are views of the whole plan, all of which would be copied to a worker with each of them.

@@ -76,10 +76,10 @@ export async function liveJobs(directory: PlanDirectory): Promise<Jobs | undefin
 	return entries.some(entry => !hasEnded(entry) && entry.state !== 'COMPLETING') ? jobs : undefined;
 }
 
-/** Half as much again as the estimate, since Slurm kills at the limit. It also counts what is written but not yet on the disk. */
+/** Twice the estimate, since Slurm kills at the limit. It also counts what is written but not yet on the disk. */
 function mebibytesFor({split, purpose}: SavedPlan, {memory}: Pick<Resources, 'memory'>): number {
 	const unflushed = purpose.kind === 'write' ? Math.min(mostUnflushedBytes, Math.max(...split.parts.map(({bytes}) => bytes))) : 0;
-	return Math.ceil(((memory * 1.5) + unflushed) / (64 * mebibyte)) * 64;
+	return Math.ceil(((memory * 2) + unflushed) / (64 * mebibyte)) * 64;
 }
 
 // By absolute paths, so that the jobs run this very Node.js and ckptop whatever their PATH is.

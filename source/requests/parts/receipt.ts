@@ -1,0 +1,26 @@
+import v8 from 'node:v8';
+import type {Finding} from '../../engine/steps.js';
+
+/** What a complete part tells the finishing step. A wide checkpoint gives a finding for each piece, and they stay packed because objects take several times the memory. */
+export type Receipt = {batches: Uint8Array[]; peakRssKb: number};
+
+const batchLength = 1024;
+
+export function createPacker(): {add: (finding: Finding) => void; close: () => Receipt['batches']} {
+	const batches: Uint8Array[] = [];
+	const open: Finding[] = [];
+	return {
+		add(finding) {
+			if (open.push(finding) === batchLength) {
+				batches.push(v8.serialize(open.splice(0)));
+			}
+		},
+		close: () => [...batches, v8.serialize(open)],
+	};
+}
+
+export function * findingsIn({batches}: Receipt): Generator<Finding> {
+	for (const batch of batches) {
+		yield * v8.deserialize(batch) as Finding[];
+	}
+}
