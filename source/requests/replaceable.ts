@@ -25,14 +25,14 @@ export function whyNotReplaceable(directory: string): string | undefined {
 	let isOwn: (name: string) => boolean;
 	if (located.path !== directory) {
 		const inner = new Set([path.relative(directory, located.path).split(path.sep)[0], ...located.otherRoles ?? []]);
-		isOwn = name => inner.has(name) || trackers.has(name) || isCompanion(name);
+		isOwn = name => inner.has(name) ? whyNotReplaceable(path.join(directory, name)) === undefined : trackers.has(name) || isCompanion(name);
 	} else if (['hf', 'torch', 'energon'].includes(located.format)) {
 		// These have no marker of their own: one such file in a project's directory does not make that a checkpoint.
 		const states = new Set(located.format === 'energon' ? stateFilesIn(names, directory).map(file => path.basename(file)) : []);
 		isOwn = name => isStandardName(name) || shardName.test(name) || optimizerName.test(name) || states.has(name) || isCompanion(name);
 	} else {
 		const tag = nestedTag(names, directory);
-		isOwn = name => name === tag || innerName.test(name) || !isOtherCheckpoint(path.join(directory, name));
+		isOwn = name => name === tag || innerName.test(name) || (name !== '.git' && !isOtherCheckpoint(path.join(directory, name)));
 	}
 
 	const stranger = names.find(name => !isOwn(name));

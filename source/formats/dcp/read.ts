@@ -1,6 +1,8 @@
 import path from 'node:path';
 import {UserError} from '../../checkpoint/errors.js';
-import {listDirectory} from '../../engine/files.js';
+import {op} from '../../codecs/pickle/opcodes.js';
+import {readHead} from '../../engine/byte-source.js';
+import {describeFile, listDirectory} from '../../engine/files.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import type {Leaf} from '../nested/leaves.js';
 import {readState} from '../nested/state.js';
@@ -18,10 +20,16 @@ const isDataFile = (name: string): boolean => name === metadataName || name.ends
 
 export const dcp: Format = {
 	name: 'dcp',
-	claims: names => names.some(name => isDataFile(name) || modelDirectory.test(name)),
+	claims: (names, directory) => names.some(name => name === metadataName ? mayBePickle(path.join(directory, name)) : isDataFile(name) || modelDirectory.test(name)),
 	parts: new RegExp(String.raw`^\.metadata$|\.distcp$|${shardFile.source}`),
 	open,
 };
+
+// Other tools keep a .metadata in their projects too.
+function mayBePickle(file: string): boolean {
+	const described = describeFile(file);
+	return described !== undefined && (readHead(described, 1)[0] ?? op.PROTO) === op.PROTO;
+}
 
 function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	const draft = new Draft();
