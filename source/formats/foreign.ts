@@ -3,16 +3,20 @@ import {UserError} from '../checkpoint/errors.js';
 import {compareNaturally} from '../checkpoint/text.js';
 import {readText} from '../codecs/json.js';
 import {readHead} from '../engine/byte-source.js';
+import {isCommitting} from '../engine/commit.js';
 import {
 	describeFile, exists, isDirectory, isFile, listDirectory,
 } from '../engine/files.js';
+import {stagingPrefix, stagingsAbove} from '../engine/staging-owner.js';
 import {trackers} from './locate.js';
 import {stepFromName} from './step.js';
 
 /** Why nothing at `source` can be opened: as exact a reason as can be found. */
 export function notACheckpoint(source: string): UserError {
 	if (!exists(source)) {
-		return new UserError(`${source} does not exist.`);
+		const staging = stagingsAbove(source).find(other => isCommitting(other.path));
+		const advice = staging ? ` An interrupted --overwrite may have moved it into ${staging.path}. Run that command again, which first puts it back.` : '';
+		return new UserError(`${source} does not exist.${advice}`);
 	}
 
 	const names = isDirectory(source) ? listDirectory(source) : [];
@@ -23,7 +27,11 @@ export function notACheckpoint(source: string): UserError {
 
 	const tracker = names.find(name => trackers.has(name) && isFile(path.join(source, name)));
 	if (tracker !== undefined) {
-		return new UserError(`${path.join(source, tracker)} names ${JSON.stringify(readText(path.join(source, tracker)).trim().slice(0, 80))}, but no such checkpoint is there.`);
+		const text = readText(path.join(source, tracker)).trim();
+		const step = trackers.get(tracker)!(text).find(name => names.includes(name) && isDirectory(path.join(source, name)));
+		return step === undefined
+			? new UserError(`${path.join(source, tracker)} names ${JSON.stringify(text.slice(0, 80))}, but no such checkpoint is there.`)
+			: notACheckpoint(path.join(source, step));
 	}
 
 	const newest = names.filter(name => stepFromName(name) !== undefined).toSorted(compareNaturally).at(-1);
@@ -32,6 +40,14 @@ export function notACheckpoint(source: string): UserError {
 	}
 
 	return new UserError(`${source} is not a checkpoint: ${isDirectory(source) ? 'it holds no files of a format' : 'it is in no format'} that ckptop reads.`);
+}
+
+/** Output is written at offsets, so an unfinished file can have its full length and a good header, with holes for tensors. */
+export function refuseUnfinishedOutput(source: string): void {
+	const parts = source.split(path.sep);
+	if (parts.some((part, index) => part.startsWith(stagingPrefix) && !parts[index + 1]?.startsWith('old-'))) {
+		throw new UserError(`${source} is ckptop's unfinished output, not a checkpoint.`);
+	}
 }
 
 export function foreignFormat(source: string, names: string[]): string | undefined {

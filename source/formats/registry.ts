@@ -7,7 +7,7 @@ import {dcp} from './dcp/read.js';
 import {deepspeed} from './deepspeed/read.js';
 import {dtensor} from './dtensor/read.js';
 import {energon} from './energon/read.js';
-import {foreignFormat, notACheckpoint} from './foreign.js';
+import {foreignFormat, notACheckpoint, refuseUnfinishedOutput} from './foreign.js';
 import {forge} from './forge/read.js';
 import type {OpenCheckpoint, OpenOptions} from './format.js';
 import {loneEntry} from './hf/files.js';
@@ -26,6 +26,7 @@ export function locateCheckpoint(source: string, key?: string): {format: FormatN
 
 /** Reads a checkpoint's metadata. Damage that leaves it describable is in `problems`; any other is thrown. */
 export function openCheckpoint(source: string, options: OpenOptions = {}): OpenCheckpoint {
+	refuseUnfinishedOutput(source);
 	const place = locator.locate(source, options.key) ?? locateLoneFile(source);
 	if (!place || (place.format === torch && foreignFormat(place.path, []) !== undefined)) {
 		throw notACheckpoint(source);
