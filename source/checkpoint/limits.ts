@@ -10,6 +10,9 @@ export const limits = {
 	headerBytes: 100_000_000,
 	jsonBytes: 256 * mebibyte,
 	pickleBytes: 1024 * mebibyte,
+	pickleValues: 100_000_000,
+	/** Lists, dicts and instances. One takes a byte of a pickle, and up to 200 of memory. */
+	pickleObjects: 8_000_000,
 	zipEntries: 4_000_000,
 	nesting: 200,
 	tensors: 4_000_000,

@@ -3,7 +3,7 @@ import {limits, requireWithin} from '../checkpoint/limits.js';
 import {readHead} from '../engine/byte-source.js';
 import {describeFile} from '../engine/files.js';
 
-const stringOrConstant = /"[^"\\]*(?:\\.[^"\\]*)*"|-?Infinity|NaN/g;
+const quoteOrConstant = /\\.|"|-?Infinity|NaN/gs;
 const token = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]/g;
 
 /** A small text file, less its byte order mark. */
@@ -21,14 +21,38 @@ export const readJson = (path: string): unknown => parseJson(readText(path), pat
 
 /** Parses JSON as Python writes it: `NaN` becomes null, and `Infinity` stays infinite. */
 export function parseJson(text: string, path: string): unknown {
+	const value = parseLeniently(text, path);
+	requireShallow(value, path);
+	return value;
+}
+
+/** JSON.parse takes any depth, but whatever prints the value again would overflow the stack. */
+export function requireShallow(value: unknown, path: string, depth = 0): void {
+	if (typeof value !== 'object' || value === null) {
+		return;
+	}
+
+	if (depth >= limits.nesting) {
+		throw corrupt(path, `nests its values more than ${limits.nesting} deep.`);
+	}
+
+	for (const member of Object.values(value)) {
+		requireShallow(member, path, depth + 1);
+	}
+}
+
+function parseLeniently(text: string, path: string): unknown {
 	try {
 		return JSON.parse(text);
 	} catch {
 		// Most files are strict JSON, so only the others pay for the search.
 	}
 
-	const strict = text.replaceAll(stringOrConstant, found => {
-		if (found.startsWith('"')) {
+	// A pattern for whole strings would take quadratic time on one that never ends.
+	let isInString = false;
+	const strict = text.replaceAll(quoteOrConstant, found => {
+		isInString = isInString !== (found === '"');
+		if (isInString) {
 			return found;
 		}
 
@@ -39,7 +63,7 @@ export function parseJson(text: string, path: string): unknown {
 	} catch (error) {
 		const {message} = error as SyntaxError;
 		const position = Number(/position (\d+)/.exec(message)?.[1] ?? Number.NaN);
-		const isCut = message.includes('end of JSON') || position >= strict.trimEnd().length;
+		const isCut = message.includes('end of JSON') || position >= strict.trimEnd().length || /[:,[]\s{0,80}(?:Na?|-?I(?:n(?:f[int]{0,4})?)?)$/.test(strict.slice(-100));
 		throw isCut ? incomplete(path, 'ends in the middle of its JSON. It was cut short.') : corrupt(path, `is not valid JSON: ${message}`);
 	}
 }

@@ -10,7 +10,7 @@ import {bytesOf} from '../checkpoint/pieces.js';
 import {formatShape, grouped} from '../checkpoint/text.js';
 import type {ByteSource} from '../engine/byte-source.js';
 import type {CopySegment, MeanSegment, Output} from '../engine/plan.js';
-import {asRecord, isRecord} from './json.js';
+import {asRecord, isRecord, requireShallow} from './json.js';
 import {refuseLfsPointer} from './signatures.js';
 
 export type TensorHeader = {name: string; dtype: Dtype; shape: number[]};
@@ -108,10 +108,15 @@ function parseHeader(bytes: Buffer, path: string): Record<string, unknown> {
 	throw corrupt(path, 'does not begin with a safetensors header: what is there is not a JSON object.');
 }
 
+function shown(value: unknown, path: string): string {
+	requireShallow(value, path);
+	return JSON.stringify(value ?? null).slice(0, 100);
+}
+
 function readEntry(path: string, name: string, entry: unknown, dataStart: number): TensorHeader & {offset: number} {
 	const {dtype, shape: values, data_offsets: offsets} = asRecord(entry);
 	if (!isDtype(dtype)) {
-		throw corrupt(path, `gives ${name} the unknown dtype ${JSON.stringify(dtype)}.`, name);
+		throw corrupt(path, `gives ${name} the unknown dtype ${shown(dtype, path)}.`, name);
 	}
 
 	let shape = requireShape(path, name, values);
@@ -125,7 +130,7 @@ function readEntry(path: string, name: string, entry: unknown, dataStart: number
 
 	const [start, end] = Array.isArray(offsets) && offsets.length === 2 ? offsets as unknown[] : [];
 	if (!isCount(start) || !isCount(end) || end - start !== bytesOf({dtype, shape})) {
-		throw corrupt(path, `gives ${name} the offsets ${JSON.stringify(offsets)}, which do not fit ${dtype} ${formatShape(shape)}.`, name);
+		throw corrupt(path, `gives ${name} the offsets ${shown(offsets, path)}, which do not fit ${dtype} ${formatShape(shape)}.`, name);
 	}
 
 	return {

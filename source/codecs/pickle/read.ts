@@ -1,4 +1,6 @@
 import type {Buffer} from 'node:buffer';
+import {codeOf} from '../../checkpoint/errors.js';
+import {limits, requireWithin} from '../../checkpoint/limits.js';
 import {builtin, globalOf, literalOf} from './literals.js';
 import {op} from './opcodes.js';
 import {Scanner, fetchedEntries} from './scanner.js';
@@ -19,12 +21,26 @@ export type ReadOptions = {
 export function readPickle(data: Buffer, path: string, options: ReadOptions = {}): {value: Value; end: number} {
 	const scanner = new Scanner(data, path, options.position ?? 0);
 	const machine = new Machine(scanner, options, options.folds && fetchedEntries(new Scanner(data, path, scanner.end)));
-	for (let code = scanner.next(); code !== op.STOP; code = scanner.next()) {
-		machine.run(code);
+	try {
+		for (let code = scanner.next(); code !== op.STOP; code = scanner.next()) {
+			machine.run(code);
+		}
+	} catch (error) {
+		if (error instanceof RangeError || codeOf(error) === 'ERR_STRING_TOO_LONG') {
+			scanner.fail('a dict or a string is larger than Node can hold');
+		}
+
+		throw error;
 	}
 
 	return {value: machine.pop(), end: scanner.end};
 }
+
+// These push an object that has been counted already.
+const isOld = Uint8Array.from({length: 256}, (_, code) => Number(([op.BINGET, op.LONG_BINGET, op.GET, op.DUP, op.BUILD] as number[]).includes(code)));
+
+/** More than any folded record is made of. */
+const foldedAway = {objects: 16, values: 64};
 
 class Machine {
 	private readonly stack: Value[] = [];
@@ -35,6 +51,8 @@ class Machine {
 	private readonly options: ReadOptions;
 	private readonly fetched: Set<number> | undefined;
 	private memoSize = 0;
+	private values = 0;
+	private objects = 0;
 
 	constructor(scanner: Scanner, options: ReadOptions, fetched: Set<number> | undefined) {
 		this.scanner = scanner;
@@ -46,7 +64,12 @@ class Machine {
 		const made = this.make(code);
 		if (made !== undefined) {
 			this.stack.push(made);
+			this.objects += Number(typeof made === 'object' && made !== null && !isOld[code]);
+			this.values++;
 		}
+
+		requireWithin(this.scanner.path, 'pickled objects', this.objects + this.marks.length, limits.pickleObjects);
+		requireWithin(this.scanner.path, 'pickled values', this.values, limits.pickleValues);
 	}
 
 	pop(): Value {
@@ -117,6 +140,7 @@ class Machine {
 			case op.EMPTY_DICT:
 			case op.DICT: {
 				const pairs = code === op.DICT ? this.take() : [];
+				this.objects++;
 				this.stack.push(new Map());
 				this.setItems(pairs);
 				return;
@@ -253,6 +277,8 @@ class Machine {
 		}
 
 		const folded = fold(instance);
+		this.objects = Math.max(0, this.objects - foldedAway.objects);
+		this.values = Math.max(0, this.values - foldedAway.values);
 		const index = this.foldable.get(instance);
 		if (index !== undefined) {
 			this.memo.set(index, folded);

@@ -34,9 +34,9 @@ const isKnown = table({1: Object.values(op)});
 /** Steps through a pickle's instructions. After `next`, the operand lies from `start` to `end`. */
 export class Scanner {
 	readonly data: Buffer;
+	readonly path: string;
 	start = 0;
 	end: number;
-	private readonly path: string;
 
 	constructor(data: Buffer, path: string, position: number) {
 		this.data = data;

@@ -35,7 +35,7 @@ export function withDtype({text, values}: Config, dtype: FloatDtype): string {
 	const members = membersOf(text);
 	const isSorted = [...members.keys()].every((key, index, keys) => index === 0 || keys[index - 1]! < key);
 	// The key was renamed in transformers 4.56.
-	const isOld = /^4\.(?:[0-4]?\d|5[0-5])\./.test(String(values['transformers_version']));
+	const isOld = typeof values['transformers_version'] === 'string' && /^4\.(?:[0-4]?\d|5[0-5])\./.test(values['transformers_version']);
 	for (const key of present.length > 0 ? present : [isOld ? 'torch_dtype' : 'dtype']) {
 		members.set(key, JSON.stringify(name));
 	}
