@@ -1,7 +1,7 @@
 import {Buffer} from 'node:buffer';
-import {corrupt} from '../checkpoint/errors.js';
+import {DamageError, corrupt} from '../checkpoint/errors.js';
 import type {StoredFile} from '../checkpoint/store.js';
-import {readFully, withFile} from './files.js';
+import {readFully, requireUnchanged, withFile} from './files.js';
 
 /** A file, or a range of one, from which a codec reads its metadata. */
 export type ByteSource = {
@@ -36,10 +36,19 @@ export function createByteSource(path: string, size: number, fill: (target: Buff
 }
 
 /** The file is open only during `use`. */
-export function withByteSource<Result>(file: Pick<StoredFile, 'path' | 'size'>, use: (source: ByteSource) => Result, start = 0): Result {
-	return withFile(file.path, 'r', descriptor => use(createByteSource(file.path, file.size, (target, offset) => {
-		readFully(descriptor, file.path, target, start + offset);
-	})));
+export function withByteSource<Result>({path, size, stamp}: Pick<StoredFile, 'path' | 'size'> & {stamp?: string}, use: (source: ByteSource) => Result, start = 0): Result {
+	try {
+		return withFile(path, 'r', descriptor => use(createByteSource(path, size, (target, offset) => {
+			readFully(descriptor, path, target, start + offset);
+		})));
+	} catch (error) {
+		// Half of an old header and half of a new one are not damage.
+		if (stamp !== undefined && error instanceof DamageError && error.problem.status === 'corrupt') {
+			requireUnchanged([{path, size, stamp}]);
+		}
+
+		throw error;
+	}
 }
 
 /** Up to `length` bytes from the start of a file. */

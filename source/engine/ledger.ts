@@ -46,7 +46,14 @@ export class Ledger {
 		const account = this.account(store);
 		const isFirst = account.reader[index] === 0;
 		account.reader[index] = isFirst || account.reader[index] === task + 1 ? task + 1 : several;
-		account.tensors[index] = isFirst || account.tensors[index] === tensor ? tensor : undefined;
+		if (isFirst) {
+			account.tensors[index] = tensor;
+		} else if (account.tensors[index] !== tensor && account.tensors[index] !== undefined) {
+			// Tied names each fill their storage, so damage anywhere in it is theirs.
+			const {length} = regionAt(store, index);
+			account.tensors[index] = bytes === length && account.bytes[index] === length * account.reads[index]! ? account.tensors[index] : undefined;
+		}
+
 		account.reads[index]!++;
 		account.bytes[index]! += bytes;
 	}

@@ -70,11 +70,16 @@ function open(source: string, options: OpenOptions): OpenCheckpoint {
 	});
 }
 
+const lfsPointerBytes = 1024;
+
 function takeShard(draft: Draft, file: string, end: number): number {
 	// Which hash names a shard is not specified. One as long as a SHA-256 is taken for that.
 	const shard = takeFile(draft, {path: file, sha256: /^([\da-f]{64})(?:\.|$)/i.exec(path.basename(file))?.[1]});
-	if (shard.size < end) {
+	if (shard.size < Math.max(end, lfsPointerBytes)) {
 		withByteSource(shard, refuseLfsPointer);
+	}
+
+	if (shard.size < end) {
 		throw incomplete(file, `is ${grouped(shard.size)} bytes, but the manifest needs ${grouped(end)}. It was cut short.`);
 	}
 

@@ -1,6 +1,8 @@
 import fs from 'node:fs';
 import path from 'node:path';
+import {DamageError} from '../../checkpoint/errors.js';
 import type {SideFile} from '../../checkpoint/model.js';
+import {readJson} from '../../codecs/json.js';
 import {isCutSignature, isZip} from '../../codecs/signatures.js';
 import {readHead} from '../../engine/byte-source.js';
 import {
@@ -55,16 +57,34 @@ export function listSideFiles(directory: string, options: SideFileOptions, withi
 export function takeSideFiles(draft: Draft, directory: string, options: SideFileOptions): SideFile[] {
 	const files = listSideFiles(directory, options);
 	for (const {path: file, role} of files) {
-		const described = ['scheduler', 'rng', 'dataloader'].includes(role) && /\.(?:pt|pth|bin|pkl)$/.test(file) ? describeFile(file) : undefined;
+		const isNeeded = ['scheduler', 'rng', 'dataloader'].includes(role) || /^(?:training_args|scaler)\./.test(path.basename(file));
+		const described = isNeeded && /\.(?:pt|pth|bin|pkl)$/.test(file) ? describeFile(file) : undefined;
 		const head = described && readHead(described, 4);
-		if (head && (isZip(head) || (head.length < 2 && isCutSignature(head)))) {
+		if (head && (isZip(head) || (head.length < 4 && isCutSignature(head)))) {
 			draft.attempt(() => {
 				takeContainer(draft, takeFile(draft, {path: file}));
 			});
+		} else if (role === 'config' && file.endsWith('.json')) {
+			reportIfCut(draft, file);
 		}
 	}
 
 	return files;
+}
+
+// A config that stops short tells of an unfinished save or copy. Any other flaw in it leaves the weights usable, and is only warned of.
+function reportIfCut(draft: Draft, file: string): void {
+	try {
+		readJson(file);
+	} catch (error) {
+		if (!(error instanceof DamageError)) {
+			throw error;
+		}
+
+		if (error.problem.status === 'incomplete') {
+			draft.report(error);
+		}
+	}
 }
 
 /** The config and tokenizer files in a directory. */
