@@ -12,8 +12,13 @@ const exitStatuses = '\nExit status: 0 done; 1 refused, damaged or different; 2 
 // A reader that has had enough, such as `head`, is no reason to abandon the work or its clean-up.
 for (const stream of [process.stdout, process.stderr]) {
 	stream.on('error', error => {
-		if (codeOf(error) !== 'EPIPE') {
-			process.exitCode ??= 1;
+		if (codeOf(error) === 'EPIPE') {
+			return;
+		}
+
+		process.exitCode ??= 1;
+		if (stream === process.stdout) {
+			fail(`Cannot print the result: ${messageOf(error)}`);
 		}
 	});
 }

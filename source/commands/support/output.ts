@@ -31,7 +31,7 @@ export function printLines(lines: string[]): void {
 
 // JSON.stringify escapes the C0 controls only, and some terminals obey C1 too.
 function printableJson(value: unknown): string {
-	return JSON.stringify(value).replaceAll(/[\u007F-\u009F]/g, character => String.raw`\u00${character.codePointAt(0)!.toString(16)}`);
+	return JSON.stringify(value).replaceAll(/[^ -~]/g, character => printable(character) === character ? character : String.raw`\u${character.codePointAt(0)!.toString(16).padStart(4, '0')}`);
 }
 
 /** A line for people on stderr. */
@@ -47,7 +47,7 @@ export function warn(message: string): void {
 		tellParent({type: 'warning', message});
 	}
 
-	note(`warning: ${message}`);
+	note(`warning: ${printable(message)}`);
 }
 
 export function fail(message: string, exitCode = 1): void {
@@ -55,7 +55,8 @@ export function fail(message: string, exitCode = 1): void {
 		tellParent({type: 'error', message});
 	}
 
-	note(`ckptop: ${message}`);
+	// Indented, so that a line break in a name cannot begin a line that passes for ours.
+	note(`ckptop: ${message.replaceAll(/\n(?! {2})/g, '\n  ')}`);
 	process.exitCode = exitCode;
 }
 

@@ -1,5 +1,5 @@
 import process from 'node:process';
-import {plural} from '../../checkpoint/text.js';
+import {plural, printable} from '../../checkpoint/text.js';
 import {ranksOf} from '../../formats/support/draft.js';
 import type {Verdict} from '../../operations/verify.js';
 import {note, printResult, warn} from './output.js';
@@ -14,7 +14,7 @@ export function printVerdict(verdict: Verdict, flags: {json?: boolean; quick?: b
 		process.exitCode = 1;
 		// On a terminal it has just been shown.
 		if (!process.stdout.isTTY) {
-			note(`ckptop: ${verdict.path} is ${verdict.status}: ${verdict.problems[0]!.message}`);
+			note(printable(`ckptop: ${verdict.path} is ${verdict.status}: ${verdict.problems[0]!.message}`));
 		}
 	}
 }
