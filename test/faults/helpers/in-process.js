@@ -1,7 +1,10 @@
 // Runs the real commands, and the workers' real code, in this thread: thousands of runs cannot each start a process. Tests that use it are serial.
 import assert from 'node:assert/strict';
 import {EventEmitter} from 'node:events';
+import fs from 'node:fs';
 import {syncBuiltinESMExports} from 'node:module';
+import os from 'node:os';
+import path from 'node:path';
 import process from 'node:process';
 import threads from 'node:worker_threads';
 import {Command, CommanderError} from 'commander';
@@ -11,9 +14,12 @@ import {openChunk} from '#source/codecs/torch/chunk.js';
 import {commands} from '#source/commands/index.js';
 import {fail} from '#source/commands/support/output.js';
 import {serve} from '#source/engine/worker/serve.js';
+import {verifyCheckpoint} from '#source/operations/verify.js';
 
 process.env.CKPTOP_MEMORY_FLOOR = '0';
 process.env.CKPTOP_JOBS = '2';
+process.env.XDG_STATE_HOME = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-state-'));
+process.once('exit', () => fs.rmSync(process.env.XDG_STATE_HOME, {recursive: true, force: true}));
 
 // eslint-disable-next-line unicorn/prefer-event-target -- A Worker is an EventEmitter.
 threads.Worker = class extends EventEmitter {
@@ -90,9 +96,28 @@ export async function refusal(words, options) {
 }
 
 /** The verdict, or `{status: 'refused', message}` if there is none. */
-export async function verdictOf(source, ...flags) {
-	const {stdout, stderr} = await run(['verify', source, '--json', ...flags]);
-	return stdout === '' ? {status: 'refused', message: stderr} : JSON.parse(stdout);
+export async function verdictOf(source, options = {}) {
+	try {
+		const verdict = await verifyCheckpoint(source, options, {jobs: 2});
+		return {...verdict, message: verdict.problems[0]?.message};
+	} catch (error) {
+		if (error instanceof UserError) {
+			return {status: 'refused', message: error.message};
+		}
+
+		throw error;
+	}
+}
+
+/** Maps with an asynchronous function, one item after another. */
+export async function inTurn(items, work) {
+	const results = [];
+	for (const item of items) {
+		// eslint-disable-next-line no-await-in-loop -- The runs share their files, and this process.
+		results.push(await work(item));
+	}
+
+	return results;
 }
 
 /** The dtype, shape and SHA-256 of each weight, in the form of a fixture's `weights`. */

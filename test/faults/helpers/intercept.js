@@ -62,7 +62,7 @@ function wrap(name, real) {
 	return Object.assign(call, real);
 }
 
-for (const key of Object.keys(fs).filter(name => name.endsWith('Sync') && typeof fs[name] === 'function')) {
+for (const key of Object.keys(fs).filter(name => name.endsWith('Sync') && name !== 'existsSync' && typeof fs[name] === 'function')) {
 	fs[key] = wrap(key.slice(0, -4), fs[key]);
 }
 

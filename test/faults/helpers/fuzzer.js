@@ -1,0 +1,93 @@
+// One case is a seed: it picks a checkpoint, a file and a mutation. The only outcomes allowed are a valid result and a named error.
+import assert from 'node:assert/strict';
+import fs from 'node:fs';
+import path from 'node:path';
+import {sha256} from '../../helpers/scratch.js';
+import {run, verdictOf} from './in-process.js';
+import {createRandom, mutateBytes, mutationsFor} from './mutate.js';
+import {
+	filesOf, sample, sampleNames, withContent,
+} from './samples.js';
+import {UserError} from '#source/checkpoint/errors.js';
+import {bytesOf} from '#source/checkpoint/pieces.js';
+import {readPickle} from '#source/codecs/pickle/read.js';
+import {writePickle} from '#source/codecs/pickle/write.js';
+import {runPlan} from '#source/engine/run.js';
+
+const pickles = filesOf(path.join(import.meta.dirname, '../../fixtures/pickles')).filter(file => file.endsWith('.pkl')).map(file => fs.readFileSync(file));
+
+// A mutation can make a valid view that repeats one element for gigabytes.
+const mostBytes = 2 ** 22;
+
+/** Returns the function that runs a case, which resolves to `{reader, outcome}`. */
+export function createFuzzer(t) {
+	const samples = [...sampleNames, 'torch-views', 'dtensor-strided', 'dcp-flat', 'energon-global'].map(name => sample(t, name));
+	return async seed => {
+		const random = createRandom(seed);
+		const chosen = random.pick(samples);
+		const file = random.pick(filesOf(chosen.source).flatMap(each => /(?:\.metadata|manifest.*\.json|meta\.json|model_states\.pt)$/.test(each) ? [each, each, each] : each));
+		const original = fs.readFileSync(file);
+		const {reader, ways} = mutationsFor(file, original);
+		const mutated = random.pick(ways)(original, random);
+		try {
+			return {reader, outcome: await withContent(file, mutated, async () => withManifestFor(file, mutated, async () => exercise(chosen, random)))};
+		} catch (error) {
+			throw new Error(`Seed ${seed}, ${chosen.name}, ${path.basename(file)}: ${error.message}`, {cause: error});
+		} finally {
+			fs.rmSync(chosen.out, {recursive: true, force: true});
+		}
+	};
+}
+
+/** A case for the pickle reader alone, in every protocol. What it accepts, the writer must take too. */
+export function fuzzPickle(seed) {
+	const random = createRandom(seed);
+	try {
+		writePickle(readPickle(mutateBytes(random.pick(pickles), random), 'fuzzed').value);
+		return {reader: 'pickle', outcome: 'ok'};
+	} catch (error) {
+		assert.ok(error instanceof UserError, `Seed ${seed}, pickle: ${error.stack}`);
+		return {reader: 'pickle', outcome: 'refused'};
+	}
+}
+
+async function withManifestFor(file, data, check) {
+	if (!/(?:weights|optimizer)_rank/.test(file)) {
+		return check();
+	}
+
+	const manifestFile = path.join(path.dirname(file), 'manifest.json');
+	const manifest = JSON.parse(fs.readFileSync(manifestFile, 'utf8'));
+	Object.assign({...manifest.files, ...manifest.optimizer_files}[path.basename(file)], {bytes: data.length, sha256: sha256(data)});
+	return withContent(manifestFile, JSON.stringify(manifest), check);
+}
+
+async function exercise({source, out}, random) {
+	const inspected = await run(['inspect', source, '--tensors', '--json']);
+	if (inspected.code !== 0) {
+		return 'refused';
+	}
+
+	const {status} = await verdictOf(source, {run: runIfSmall});
+	if (status !== 'ok' || JSON.parse(inspected.stdout).weight_bytes > mostBytes) {
+		return status;
+	}
+
+	const words = random.pick([['export'], ['export', '--dtype', 'bf16'], ['reshard', '--world-size', 2], ['reshard', '--world-size', 1], ['reshard', '--world-size', 2, '--to', 'sharded']]);
+	const {code} = await run([...words, source, out]);
+	assert.deepEqual(fs.readdirSync(path.dirname(out)), code === 0 ? [path.basename(out)] : []);
+	if (code === 0) {
+		const written = await verdictOf(out, {quick: true});
+		assert.equal(written.status, 'ok', `${words.join(' ')} wrote what does not verify: ${written.message}`);
+	}
+
+	return code === 0 ? 'written' : 'ok';
+}
+
+async function runIfSmall(plan, ...rest) {
+	if (plan.probes.some(({tensor}) => bytesOf(tensor) > mostBytes)) {
+		throw new UserError('Too large to read in a test.');
+	}
+
+	return runPlan(plan, ...rest);
+}

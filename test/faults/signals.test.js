@@ -1,0 +1,120 @@
+// The real process, with real workers.
+import {once} from 'node:events';
+import fs from 'node:fs';
+import os from 'node:os';
+import path from 'node:path';
+import test from 'ava';
+import {refusal, succeed} from './helpers/in-process.js';
+import {setScene} from './helpers/scene.js';
+import {changesOf, start} from './helpers/spawn.js';
+
+const range = (from, to, step = 1) => Array.from({length: Math.ceil((to - from) / step)}, (_, index) => from + (index * step));
+
+/** Runs an overwrite with `action` before each of these changes, and gives `check` the outcome. */
+async function strikeAt(t, scene, {action, points}, check) {
+	for (const at of points) {
+		scene.reset('old');
+		// eslint-disable-next-line no-await-in-loop -- The runs share a destination.
+		await check(await start(t, [...scene.words, '--overwrite'], {fault: {root: scene.home, at, action}}).ended, `${action} at ${at}`);
+	}
+
+	scene.assertInputsUntouched();
+	t.log(`${points.length} runs`);
+}
+
+for (const [writer, step] of [['export', 5], ['to-safetensors', 4], ['redist', 10], ['reshard of sharded', 12]]) {
+	test.serial(`after SIGKILL at any point of ${writer}, the next run finds the old result or the new`, async t => {
+		const scene = await setScene(t, writer);
+		const changes = await changesOf(scene);
+		const commit = changes.findIndex(({name, file}) => name === 'rename' && file.endsWith('commit.json.part'));
+		const recoveries = [];
+		await strikeAt(t, scene, {action: 'SIGKILL', points: [...range(1, commit, step), ...range(commit, changes.length)]}, async ({code}, context) => {
+			t.is(code, 'SIGKILL', context);
+			t.true(scene.state() !== 'mixed' || writer === 'redist', context);
+			const wasWhole = ['old', 'new'].includes(scene.state());
+			const said = await scene.assertRecovers('old', context);
+			recoveries.push(...(wasWhole ? [] : [said]));
+		});
+		t.true(recoveries.length > 0);
+		t.deepEqual(recoveries.filter(said => !said.includes('Put back')), []);
+	});
+}
+
+for (const [signal, writer] of [['SIGINT', 'export'], ['SIGTERM', 'redist'], ['SIGHUP', 'to-safetensors']]) {
+	test.serial(`${signal} at any point of ${writer} either cancels it cleanly or comes too late to matter`, async t => {
+		const scene = await setScene(t, writer);
+		const changes = await changesOf(scene);
+		const codes = new Set();
+		await strikeAt(t, scene, {action: signal, points: range(0, changes.length, 4)}, ({code, stderr}, context) => {
+			codes.add(code);
+			t.is(scene.state(), code === 0 ? 'new' : 'old', context);
+			t.is(stderr.includes(`Cancelled by ${signal}`), code !== 0, context);
+			t.deepEqual(scene.leftovers(), [], context);
+		});
+		t.deepEqual([...codes], [128 + os.constants.signals[signal], 0]);
+	});
+}
+
+for (const action of ['worker exits', 'worker throws']) {
+	test.serial(`when a ${action}, the job fails and says so, and the old result stays`, async t => {
+		const scene = await setScene(t, 'reshard of sharded');
+		await strikeAt(t, scene, {action, points: [0, 9, 40]}, ({code, stderr}, context) => {
+			t.is(code, 1, context);
+			t.regex(stderr, /A worker thread died/);
+			t.is(scene.state(), 'old');
+			t.deepEqual(scene.leftovers(), []);
+		});
+	});
+}
+
+test.serial('verify gives no verdict when a worker dies', async t => {
+	const {home, source} = await setScene(t, 'reshard of sharded');
+	const {child, ended} = start(t, ['verify', source], {fault: {root: home, at: 3, action: 'worker exits'}});
+	t.deepEqual(await child.stdout.toArray(), []);
+	t.like(await ended, {code: 1, stderr: 'ckptop: A worker thread died: it exited with status 7.\n'});
+});
+
+test.serial('a second ckptop is refused the destination that one is writing, and leaves its staging alone', async t => {
+	const scene = await setScene(t, 'export');
+	const {child, ended} = start(t, scene.words, {fault: {root: scene.home, at: 15, action: 'hold'}});
+	await once(child.stdout, 'data');
+	t.regex(await refusal([...scene.words, '--overwrite']), new RegExp(String.raw`Another ckptop \(process ${child.pid}\) is writing`));
+
+	const neighbour = path.join(scene.parent, 'neighbour');
+	await succeed(['export', scene.source, neighbour]);
+	fs.rmSync(neighbour, {recursive: true});
+	fs.writeFileSync(path.join(scene.home, 'release'), '');
+	t.like(await ended, {code: 0});
+	t.is(scene.state(), 'new');
+	t.deepEqual(scene.leftovers(), []);
+});
+
+test.serial('of several that start together on one destination, at most one writes it', async t => {
+	const scene = await setScene(t, 'export');
+	const outcomes = await Promise.all(range(0, 4).map(async () => start(t, scene.words).ended));
+	const losers = outcomes.filter(({code}) => code !== 0);
+	t.true(losers.length >= 3);
+	t.deepEqual(losers.filter(({stderr}) => !/Another ckptop|already exists/.test(stderr)), []);
+	t.is(scene.state(), losers.length === 3 ? 'new' : 'absent');
+	t.deepEqual(scene.leftovers(), []);
+});
+
+test.serial('a closed pipe stops neither a job nor its clean-up', async t => {
+	const scene = await setScene(t, 'average');
+	const {child, ended} = start(t, scene.words);
+	child.stdout.destroy();
+	const {code, stderr} = await ended;
+	t.is(code, 0);
+	t.notRegex(stderr, /EPIPE/);
+	t.is(scene.state(), 'new');
+	t.deepEqual(scene.leftovers(), []);
+});
+
+(fs.existsSync('/dev/full') ? test.serial : test.serial.skip)('a result that cannot be printed is a failure, with its reason', async t => {
+	const {source} = await setScene(t, 'average');
+	const stdout = fs.openSync('/dev/full', 'w');
+	t.teardown(() => fs.closeSync(stdout));
+	const {code, stderr} = await start(t, ['inspect', source], {stdout}).ended;
+	t.is(code, 1);
+	t.regex(stderr, /^ckptop: .*ENOSPC.*\n$/);
+});
