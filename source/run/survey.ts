@@ -1,5 +1,5 @@
 import {createHash} from 'node:crypto';
-import type {BigIntStats} from 'node:fs';
+import type {BigIntStats, Dirent} from 'node:fs';
 import fs from 'node:fs/promises';
 import path from 'node:path';
 import {codeOf} from '../checkpoint/errors.js';
@@ -8,7 +8,7 @@ import {isStray} from '../engine/files.js';
 export type SurveyedFile = {
 	/** Relative to the checkpoint; empty if the checkpoint is this one file. */
 	name: string;
-	stats: BigIntStats;
+	stats: Pick<BigIntStats, 'size' | 'mtimeMs' | 'mtimeNs' | 'ino'>;
 };
 
 /** What the filesystem says of a checkpoint, with no file opened. */
@@ -33,6 +33,8 @@ type Listing = {files: SurveyedFile[]; links: string[]; top: BigIntStats};
 
 // Deeper than any trainer nests, and an end to a loop of symlinks.
 const deepest = 6;
+// Thousands of requests at once would outlive the young heap, and swell the process.
+const lanes = 4;
 const markerPattern = /^(data\.pt|meta\.pt|\.?metadata\.json|random_states_0\.pkl)$/;
 
 /** Undefined if there is nothing at `target`. */
@@ -78,7 +80,8 @@ export const digestOf = (parts: string[]): string => createHash('sha256').update
 
 async function walk(base: string, directory: string, listing: Listing, above: BigIntStats[]): Promise<void> {
 	const children = await unlessGone(fs.readdir(path.join(base, directory), {withFileTypes: true})) ?? [];
-	await Promise.all(children.filter(child => !isStray(child.name)).map(async child => {
+	const waiting = children.filter(child => !isStray(child.name)).values();
+	const visit = async (child: Dirent): Promise<void> => {
 		const name = path.join(directory, child.name);
 		const stats = await unlessGone(fs.stat(path.join(base, name), {bigint: true}));
 		if (stats && child.isSymbolicLink()) {
@@ -86,9 +89,21 @@ async function walk(base: string, directory: string, listing: Listing, above: Bi
 		}
 
 		if (stats?.isFile()) {
-			listing.files.push({name, stats});
+			const {size, mtimeMs, mtimeNs, ino} = stats;
+			listing.files.push({
+				name, stats: {
+					size, mtimeMs, mtimeNs, ino,
+				},
+			});
 		} else if (stats?.isDirectory() && above.length < deepest && !above.some(({dev, ino}) => dev === stats.dev && ino === stats.ino)) {
 			await walk(base, name, listing, [...above, stats]);
+		}
+	};
+
+	await Promise.all(Array.from({length: Math.min(lanes, children.length)}, async () => {
+		for (const child of waiting) {
+			// eslint-disable-next-line no-await-in-loop -- Each loop is one of a few lanes.
+			await visit(child);
 		}
 	}));
 }

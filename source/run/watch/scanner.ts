@@ -8,6 +8,7 @@ import {
 import {takeSurvey} from '../survey.js';
 import {type Tracker, readTrackers} from '../trackers.js';
 import {Describer} from './describer.js';
+import {Rota} from './rota.js';
 
 export type WatchedSave = Save & {
 	/** It arrived or changed while we watched. */
@@ -17,11 +18,6 @@ export type WatchedSave = Save & {
 	surveyedAt: number;
 	grewAt?: number;
 };
-
-const firstLooksPerScan = 100;
-// Old checkpoints hardly ever change, so each scan looks again at only this many of them, in turn.
-const secondLooksPerScan = 10;
-const recentMilliseconds = 15_000;
 
 /** Keeps a picture of a run directory true. A scan is idempotent, and costs little when nothing has changed. */
 export class Scanner {
@@ -41,7 +37,7 @@ export class Scanner {
 		void this.learn(save, stamp, facts);
 	}));
 
-	private turn = 0;
+	private readonly rota = new Rota();
 	private isStopped = false;
 
 	constructor(directory: string, hooks: Scanner['hooks']) {
@@ -68,7 +64,7 @@ export class Scanner {
 			this.hooks.onChange();
 		}
 
-		await Promise.all([...this.due(hints)].map(async save => this.look(save)));
+		await Promise.all([...this.rota.due(this.saves, hints, Date.now())].map(async save => this.look(save)));
 		this.saves.sort(compareSaves);
 		this.describeNext();
 		this.hooks.onChange();
@@ -105,18 +101,6 @@ export class Scanner {
 		for (const save of before.filter(save => this.byName.get(save.name) !== save)) {
 			this.hooks.onRemove(save);
 		}
-	}
-
-	private due(hints: Set<string>): Set<WatchedSave> {
-		const {saves} = this;
-		const now = Date.now();
-		const inTurn = Array.from({length: Math.min(secondLooksPerScan, saves.length)}, () => saves[this.turn++ % saves.length]!);
-		return new Set([
-			...saves.filter(save => save.surveyedAt === 0).slice(-firstLooksPerScan),
-			...saves.filter(save => hints.has(save.name) || (save.isFresh && (save.surveyedAt === 0 || now - save.changedAt < recentMilliseconds))),
-			...saves.slice(-3),
-			...inTurn,
-		]);
 	}
 
 	private async look(save: WatchedSave): Promise<void> {
