@@ -52,7 +52,7 @@ const files = {
 	'a zip that claims a vast directory': ['a.pt', zipClaiming('directory', 2 ** 40), /zip directory, over the limit/],
 	'a pickled string that claims 2^62 bytes': ['a.pt', torchFile('\u008D\0\0\0\0\0\0\0@'), /in the middle of a pickle/],
 	'a pickle nested 5,000 deep': ['a.pt', torchFile(`${'(Va\n'.repeat(5000)}N${'d'.repeat(5000)}`), /more than 200 deep/],
-	'a small pickle whose tree is vast': ['a.pt', torchFile(doubling), /values, over the limit/],
+	'a small pickle whose tree is vast': ['a.pt', torchFile(doubling), /2,199,023,255,551 values, over the limit/],
 	'a view that reaches past its storage': ['a.pt', torchFile(pickledDict({w: pickledTensor([5], [1])})), /past the end of its storage/],
 	'a view that repeats one element without end': ['a.pt', torchFile(pickledDict({w: pickledTensor([2 ** 40])})), /repeated elements for w, over the limit/],
 };

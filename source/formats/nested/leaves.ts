@@ -29,7 +29,7 @@ export function entriesOf(root: Value, file: string): Entry[] {
 	let visits = 0;
 	const visit = (value: Value, path: Key[]): void => {
 		// A small pickle can refer to one dict so often that its tree is vast.
-		requireWithin(file, 'values', ++visits, limits.tensors);
+		requireWithin(file, 'values', ++visits === visitsBeforeCounting ? treeSize(root, new Map(), 0) : visits, limits.tensors);
 		if (path.length > limits.nesting) {
 			throw corrupt(file, `nests its values more than ${limits.nesting} deep.`);
 		}
@@ -50,6 +50,19 @@ export function entriesOf(root: Value, file: string): Entry[] {
 
 	visit(root, []);
 	return entries;
+}
+
+const visitsBeforeCounting = 2 ** 16;
+
+// Counts each shared dict once, so it is quick however vast the tree is.
+function treeSize(value: Value, sizes: Map<Value, number>, depth: number): number {
+	const children = sizes.has(value) || depth > limits.nesting ? undefined : childrenOf(value);
+	if (children) {
+		sizes.set(value, 1);
+		sizes.set(value, [...children].reduce((sum, [, child]) => sum + treeSize(child, sizes, depth + 1), 1));
+	}
+
+	return sizes.get(value) ?? 1;
 }
 
 function childrenOf(value: Value): Iterable<[Value, Value]> | undefined {
