@@ -1,5 +1,5 @@
 import {
-	DamageError, type Problem, incomplete, worstFirst,
+	DamageError, type Problem, labelOf, worstFirst,
 } from '../../checkpoint/errors.js';
 import {createStore} from '../../checkpoint/store.js';
 import {listSome} from '../../checkpoint/text.js';
@@ -45,7 +45,10 @@ export class Draft {
 			? ` Of ${worldSize} ranks, ${ranks.length === 1 ? `rank ${ranks[0]} lacks` : `ranks ${listSome(ranks, 16)} lack`} files. If each node saved to its own disk, copy all of their files into one directory.`
 			: '';
 		for (const file of missing) {
-			this.report(incomplete(file.path, `is missing.${advice}`), file.rank);
+			// Not by way of an error, whose stack trace would be most of the cost when thousands of ranks are missing.
+			this.problems.push({
+				status: 'incomplete', file: file.path, message: `${labelOf(file.path)} is missing.${advice}`, rank: file.rank,
+			});
 			advice = '';
 		}
 

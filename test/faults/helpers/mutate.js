@@ -79,7 +79,8 @@ function remove([container, key]) {
 function mutateGraph(root, {below, pick}, oddValues, copy) {
 	const holder = [root];
 	const slots = slotsOf(holder);
-	const slot = pick(slots);
+	// The few values near the root decide the most.
+	const slot = slots[below(pick([slots.length, Math.min(slots.length, 60), Math.min(slots.length, 200)]))];
 	const [container] = slot;
 	const value = get(slot);
 	const choice = below(6);
