@@ -37,12 +37,14 @@ for (const [form, meta] of Object.entries({flat: byColumns, listed: {shards: [{r
 	});
 }
 
-test('under ZeRO each moment stays with one rank, and replicated weights with all', async t => {
+test('under ZeRO a moment goes to each rank that may own it, and replicated weights to all', async t => {
 	const model = {a: left, b: right};
 	const {source, out} = save(t, {strategy: {ZeroPartitioned: {stage: 1}}}, [[model, {'a.m': left, 'a.v': left}], [model, {'b.m': right, 'b.v': right}]]);
-	await ckptopJson(['reshard', source, out, '--world-size', 3]);
-	t.deepEqual([0, 1, 2].map(rank => read(out, `rank_${rank}/model.safetensors`)), [model, model, model]);
-	t.deepEqual([0, 1, 2].map(rank => Object.keys(read(out, `rank_${rank}/optimizer.safetensors`)).join(' ')).toSorted(), ['', 'a.m a.v', 'b.m b.v']);
+	const {warnings} = await ckptopJson(['reshard', source, out, '--world-size', 4]);
+	t.deepEqual([0, 1, 2, 3].map(rank => read(out, `rank_${rank}/model.safetensors`)), [model, model, model, model]);
+	// Rank 0 of 2 owned an even-numbered parameter, which is rank 0's or rank 2's of 4.
+	t.deepEqual([0, 1, 2, 3].map(rank => Object.keys(read(out, `rank_${rank}/optimizer.safetensors`)).join(' ')), ['a.m a.v', 'b.m b.v', 'a.m a.v', 'b.m b.v']);
+	t.regex(warnings[0], /owned_param_ids/);
 });
 
 test('replicas that differ are reported, and rank 0\'s is used', async t => {
