@@ -30,7 +30,7 @@ export const appRows = {
 		atMost('RSS', 130, ({rss}) => rss / mebibyte, 'MiB'),
 	]),
 	'app-growth': appRow('1,000 checkpoints land, are verified and are rotated away, after 500 that fill the bounded history', 0, growth, [
-		atMost('live heap after / before', 1.05, ({before, after}) => after.heap / before.heap),
+		atMost('live heap less code, after / before', 1.05, ({before, after}) => after.heap / before.heap),
 		atMost('RSS after / before', 1.1, ({before, after}) => after.rss / before.rss),
 	]),
 };
@@ -125,7 +125,12 @@ async function idle(run) {
 
 async function growth(run) {
 	const [probe, answer] = [path.join(scratch, 'probe.cjs'), path.join(scratch, 'heap')];
-	fs.writeFileSync(probe, `process.on('SIGUSR2', () => { gc(); require('fs').writeFileSync(${JSON.stringify(answer)}, String(process.memoryUsage().heapUsed)); });`);
+	// Compiled code is left out: it grows as more functions become hot, however few checkpoints there are.
+	fs.writeFileSync(probe, `process.on('SIGUSR2', () => {
+		gc();
+		const code = require('v8').getHeapCodeStatistics();
+		require('fs').writeFileSync(${JSON.stringify(answer)}, String(process.memoryUsage().heapUsed - code.code_and_metadata_size - code.bytecode_and_metadata_size));
+	});`);
 	return withPane(run, {nodeFlags: ['--expose-gc', '--require', probe]}, async pane => {
 		await pane.drawn(/Waiting/);
 		let step = 0;
