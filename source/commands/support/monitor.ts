@@ -1,4 +1,5 @@
 import process from 'node:process';
+import v8 from 'node:v8';
 import {logEvents} from '../../run/watch/event-log.js';
 import {Monitor, type MonitorOptions} from '../../run/watch/monitor.js';
 import type {AppOptions} from '../../ui/session.js';
@@ -9,6 +10,8 @@ const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 /** Watches until the user quits, a signal comes or `ended` is aborted: in the app, or without a terminal as JSON events. */
 export async function watchRun(options: MonitorOptions & AppOptions & JsonFlag, ended?: AbortSignal): Promise<void> {
+	// It lives for weeks beside a run that wants the memory, and V8 would otherwise let the heap grow to several times what is live.
+	v8.setFlagsFromString('--heap-growing-percent=20');
 	const monitor = new Monitor(options);
 	const stop = (): void => {
 		monitor.stop();
