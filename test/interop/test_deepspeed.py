@@ -70,7 +70,9 @@ def test_the_example_loads_a_conversion_to_sharded(saved, tmp_path, job):
     engine_only = {"stage", "bf16", "two_groups"}
     options = {key: value for key, value in JOBS[job][1].items() if key not in engine_only}
     loaded = run_ranks(2, fsdp.load_sharded, tmp_path / "out", **options)
-    assert_same_bits(loaded.weights, zero.converted(run))
+    # The job is in float32, so it widens a frozen weight that bf16 training saved.
+    widened = {name: weight.float() for name, weight in zero.converted(run).items()}
+    assert_same_bits(loaded.weights, widened)
     assert loaded.optimizer.keys() == state.optimizer.keys()
     for name, slots in loaded.optimizer.items():
         assert slots.pop("step") == 2
