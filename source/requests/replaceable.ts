@@ -21,7 +21,6 @@ export function whyNotReplaceable(directory: string): string | undefined {
 	}
 
 	const names = listDirectory(directory);
-	const isCompanion = (name: string): boolean => companion.test(name) || roleOf(name) !== 'other';
 	let isOwn: (name: string) => boolean;
 	if (located.path !== directory) {
 		const inner = new Set([path.relative(directory, located.path).split(path.sep)[0], ...located.otherRoles ?? []]);
@@ -37,6 +36,12 @@ export function whyNotReplaceable(directory: string): string | undefined {
 
 	const stranger = names.find(name => !isOwn(name));
 	return stranger === undefined ? undefined : `it also holds ${stranger}`;
+}
+
+// Side files are known by words in their names, which a project's `dataloader.py` has too. Only a model's own remote code travels with it.
+function isCompanion(name: string): boolean {
+	const isProjectCode = /\.(?:py|sh|ipynb|ya?ml)$/.test(name) && !/^(?:configuration|modeling|tokenization|\w*processing)_/.test(name);
+	return companion.test(name) || (roleOf(name) !== 'other' && !isProjectCode);
 }
 
 function isOtherCheckpoint(entry: string): boolean {

@@ -38,7 +38,7 @@ def measure(command, reads=(), cold=False, writes=False, open_files=None):
     imported = re.search(r"imported at ([\d.]+)", output)
     return {
         "status": os.waitstatus_to_exitcode(status),
-        "output": output[-3000:],
+        "output": output if len(output) < 3000 else f"{output[:1000]} ... {output[-2000:]}",
         "seconds": seconds,
         "cpu": usage.ru_utime + usage.ru_stime,
         "imports": float(imported[1]) - started_at if imported else None,

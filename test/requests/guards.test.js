@@ -38,6 +38,7 @@ test('a directory that holds the target of an input\'s link is refused', async t
 const keepers = {
 	'other files': {'notes.txt': 'mine'},
 	'a project with a model in it': {'model.safetensors': '', 'train.py': 'mine'},
+	'code that is named like side files': {'model.safetensors': '', 'dataloader.py': 'mine', 'tokenizer.py': 'mine'},
 	'a run': {latest: 'global_step2', 'global_step1/mp_rank_00_model_states.pt': '', 'global_step2/mp_rank_00_model_states.pt': ''},
 	'a checkpoint with another inside it': {'.metadata': '', 'best/.metadata': ''},
 };
