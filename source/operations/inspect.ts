@@ -3,12 +3,11 @@ import {shapeInValues} from '../checkpoint/dtypes.js';
 import type {Tensor} from '../checkpoint/model.js';
 import {bytesOf} from '../checkpoint/pieces.js';
 import type {Control} from '../engine/control.js';
-import {isDirectory} from '../engine/files.js';
 import {probingPlan} from '../engine/plan.js';
 import {runPlan} from '../engine/run.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import {familyOf} from '../formats/hf/config.js';
-import {warningsOf} from './verify.js';
+import {baseOf, warningsOf} from './verify.js';
 
 export type Description = {
 	format: string;
@@ -34,7 +33,7 @@ export type Description = {
 export function describe(checkpoint: OpenCheckpoint): Description {
 	const {format, weights, store} = checkpoint;
 	const isListed = weights.length > 0 || (format !== 'energon' && checkpoint.unconvertible === undefined && checkpoint.problems.length === 0);
-	const base = checkpoint.root ?? (isDirectory(checkpoint.path) ? checkpoint.path : path.dirname(checkpoint.path));
+	const base = baseOf(checkpoint);
 	const dtypes: Record<string, number> = {};
 	for (const {dtype} of weights) {
 		dtypes[dtype] = (dtypes[dtype] ?? 0) + 1;

@@ -89,8 +89,13 @@ export function warningsOf({weights, sideFiles, problems, unconvertible}: OpenCh
 	}
 }
 
+/** The directory that the names of a checkpoint's files are relative to. */
+export function baseOf({root, path: source}: Pick<OpenCheckpoint, 'root' | 'path'>): string {
+	return root ?? (isDirectory(source) ? source : path.dirname(source));
+}
+
 function verdictOf(source: string, problems: Problem[], checkpoint?: OpenCheckpoint): Verdict {
-	const base = checkpoint?.root ?? (isDirectory(source) ? source : path.dirname(source));
+	const base = baseOf(checkpoint ?? {path: source});
 	const ranks = new Map(checkpoint?.store.files.map(file => [file.path, file.rank]));
 	const sorted = worstFirst(problems);
 	return {

@@ -1,21 +1,8 @@
+import type {Description} from '../operations/inspect.js';
 import {resultsOf, runChild} from '../run/jobs/child.js';
 
 /** What `inspect --json` says. */
-export type Inspected = {
-	format: string;
-	step: number | null;
-	world_size: number | null;
-	tensors: number | null;
-	weight_bytes: number | null;
-	export_family: string | null;
-	has_optimizer: boolean;
-	reshards_to: string | null;
-	valid_world_sizes?: number[];
-	dtypes: Record<string, number>;
-	files: Array<{name: string; bytes: number; rank: number | null}>;
-	warnings: string[];
-	weights?: Record<string, {dtype: string; shape: number[]}>;
-};
+export type Inspected = Description & {valid_world_sizes?: number[]};
 
 /** Reads one checkpoint's metadata in a child. Until the answer comes it has neither `value` nor `error`. */
 export class Inspection {

@@ -142,6 +142,3 @@ export function copyInstance(original: Instance, changes: Partial<Instance>): In
 
 /** A copy of an object with those of `changes` that it already has as attributes. */
 export const withAttributes = (original: Instance, changes: Record<string, Value>): Instance => copyInstance(original, {state: changedState(original.state ?? null, changes)});
-
-/** A copy of a dict, or of a subclass, with other entries. */
-export const withEntries = (original: Value, entries: Dict): Value => original instanceof Instance ? copyInstance(original, {entries}) : entries;
