@@ -4,7 +4,7 @@ import process from 'node:process';
 import {Command, CommanderError} from 'commander';
 import {UserError, codeOf, messageOf} from './source/checkpoint/errors.js';
 import {commands} from './source/commands/index.js';
-import {fail} from './source/commands/support/output.js';
+import {fail} from './source/commands/output/print.js';
 import packageJson from './package.json' with {type: 'json'};
 
 const exitStatuses = '\nExit status: 0 done; 1 refused, damaged or different; 2 usage.';

@@ -1,6 +1,6 @@
 import {volume} from './box.js';
 import {corrupt} from './errors.js';
-import {formatShape, grouped} from './text.js';
+import {formatShape, grouped} from '../text/format.js';
 
 const mebibyte = 2 ** 20;
 

@@ -1,7 +1,7 @@
 import {corrupt, incomplete} from '../checkpoint/errors.js';
 import {limits, requireWithin} from '../checkpoint/limits.js';
-import {readHead} from '../engine/byte-source.js';
-import {describeFile} from '../engine/files.js';
+import {readHead} from '../storage/byte-source.js';
+import {describeFile} from '../storage/files.js';
 
 const quoteOrConstant = /\\.|"|-?Infinity|NaN/gs;
 const token = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]/g;

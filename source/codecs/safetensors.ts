@@ -7,8 +7,8 @@ import {
 	isCount, limits, requireShape, requireWithin,
 } from '../checkpoint/limits.js';
 import {bytesOf} from '../checkpoint/pieces.js';
-import {formatShape, grouped} from '../checkpoint/text.js';
-import type {ByteSource} from '../engine/byte-source.js';
+import {formatShape, grouped} from '../text/format.js';
+import type {ByteSource} from '../storage/byte-source.js';
 import type {CopySegment, MeanSegment, Output} from '../engine/plan.js';
 import {asRecord, isRecord, requireShallow} from './json.js';
 import {refuseLfsPointer} from './signatures.js';

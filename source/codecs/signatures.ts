@@ -1,6 +1,6 @@
 import {Buffer} from 'node:buffer';
 import {incomplete} from '../checkpoint/errors.js';
-import type {ByteSource} from '../engine/byte-source.js';
+import type {ByteSource} from '../storage/byte-source.js';
 
 const zip = Buffer.from('PK\u0003\u0004', 'latin1');
 const lfsPointer = Buffer.from('version https://git-lfs');

@@ -1,21 +1,21 @@
 import {type Command, Option} from 'commander';
 import type {FloatDtype} from '../checkpoint/dtypes.js';
 import {UsageError, UserError} from '../checkpoint/errors.js';
-import {plural} from '../checkpoint/text.js';
-import {openCheckpoint} from '../formats/registry.js';
+import {plural} from '../text/format.js';
+import {openCheckpoint} from '../trainers/open.js';
 import {prepareAverage} from '../operations/average.js';
 import {type Weighting, defaultAlpha, methods} from '../operations/average-weights.js';
-import type {Job} from '../operations/job.js';
-import {verifiedCheckpoints} from '../run/good.js';
-import {withControl} from './support/control.js';
+import type {Job} from '../operations/conversion.js';
+import {verifiedCheckpoints} from '../runs/newest-good.js';
+import {withControl} from './runners/control.js';
 import {
 	type SourceFlags, type WriteFlags, addSourceFlags, addWriteFlags, number, path, paths, positiveInteger,
-} from './support/flags.js';
-import {type ModelFlags, addModelFlags, floatDtype} from './support/model-flags.js';
-import {columns, note, printLines} from './support/output.js';
-import {warnOfSkipped} from './support/run-inputs.js';
-import {addSplitFlags} from './support/split-flags.js';
-import {runWriter} from './support/write.js';
+} from './flags/common.js';
+import {type ModelFlags, addModelFlags, floatDtype} from './flags/model.js';
+import {columns, note, printLines} from './output/print.js';
+import {warnOfSkipped} from './runners/inputs.js';
+import {addSplitFlags} from './flags/parts.js';
+import {runWriter} from './runners/write.js';
 
 type Flags = SourceFlags & WriteFlags & ModelFlags & Weighting & {checkpoints?: string[]; run?: string; last?: number; every?: number; output: string; dtype: FloatDtype | 'same'};
 

@@ -3,10 +3,10 @@ import os from 'node:os';
 import path from 'node:path';
 import process from 'node:process';
 import type {Command} from 'commander';
-import type {Limits} from '../requests/command-line.js';
-import {DemoTrainer} from '../run/demo/trainer.js';
-import {type JsonFlag, addGuardFlags, addReadFlags} from './support/flags.js';
-import {watchRun} from './support/monitor.js';
+import type {Limits} from '../jobs/command-line.js';
+import {DemoTrainer} from '../demo/trainer.js';
+import {type JsonFlag, addGuardFlags, addReadFlags} from './flags/common.js';
+import {watchRun} from './runners/watch.js';
 
 export function define(command: Command): void {
 	addGuardFlags(addReadFlags(command)).action(demo);

@@ -1,15 +1,15 @@
 import process from 'node:process';
 import type {Command} from 'commander';
-import {grouped, plural} from '../checkpoint/text.js';
+import {grouped, plural} from '../text/format.js';
 import type {OpenCheckpoint} from '../formats/format.js';
-import {openCheckpoint, requireConvertible} from '../formats/registry.js';
+import {openCheckpoint, requireConvertible} from '../trainers/open.js';
 import {type Difference, diffCheckpoints} from '../operations/diff.js';
-import {withControl} from './support/control.js';
+import {withControl} from './runners/control.js';
 import {
 	type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, path,
-} from './support/flags.js';
-import {columns, printResult, warn} from './support/output.js';
-import {withInputs} from './support/run-inputs.js';
+} from './flags/common.js';
+import {columns, printResult, warn} from './output/print.js';
+import {withInputs} from './runners/inputs.js';
 
 type Flags = JsonFlag & SourceFlags & ReadFlags & {optimizer?: boolean};
 

@@ -1,13 +1,13 @@
 import type {Command} from 'commander';
 import type {FloatDtype} from '../checkpoint/dtypes.js';
-import {openCheckpoint} from '../formats/registry.js';
+import {openCheckpoint} from '../trainers/open.js';
 import {prepareExport} from '../operations/export.js';
 import {
 	type SourceFlags, type WriteFlags, addSourceFlags, addWriteFlags, path,
-} from './support/flags.js';
-import {type ModelFlags, addModelFlags, floatDtype} from './support/model-flags.js';
-import {addSplitFlags} from './support/split-flags.js';
-import {runWriter} from './support/write.js';
+} from './flags/common.js';
+import {type ModelFlags, addModelFlags, floatDtype} from './flags/model.js';
+import {addSplitFlags} from './flags/parts.js';
+import {runWriter} from './runners/write.js';
 
 type Flags = SourceFlags & WriteFlags & ModelFlags & {dtype?: FloatDtype};
 

@@ -1,10 +1,10 @@
 import type {Command} from 'commander';
-import {PlanDirectory} from '../requests/parts/directory.js';
-import {finishPlan} from '../requests/parts/finish.js';
-import {verifyAndStore} from '../run/verdicts.js';
-import {withControl} from './support/control.js';
-import {printFinished} from './support/finished.js';
-import {type JsonFlag, path} from './support/flags.js';
+import {PlanDirectory} from '../cluster/parts/directory.js';
+import {finishPlan} from '../cluster/parts/finish.js';
+import {verifyAndStore} from '../state/verdicts.js';
+import {withControl} from './runners/control.js';
+import {printFinished} from './output/finished.js';
+import {type JsonFlag, path} from './flags/common.js';
 
 export function define(command: Command): void {
 	command

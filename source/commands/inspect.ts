@@ -5,18 +5,18 @@ import {bytesOf, piecesOf} from '../checkpoint/pieces.js';
 import {fileOfRegion} from '../checkpoint/store.js';
 import {
 	formatShape, formatSize, grouped, plural,
-} from '../checkpoint/text.js';
+} from '../text/format.js';
 import type {OpenCheckpoint} from '../formats/format.js';
-import {openCheckpoint, requireSound} from '../formats/registry.js';
+import {openCheckpoint, requireSound} from '../trainers/open.js';
 import {
 	type Description, describe, digestsOf, listWeights,
 } from '../operations/inspect.js';
-import {withControl} from './support/control.js';
-import {describeRanks, openEnergon} from './support/energon.js';
+import {withControl} from './runners/control.js';
+import {describeRanks, openEnergon} from './output/energon.js';
 import {
 	type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, paths,
-} from './support/flags.js';
-import {columns, printResult, warn} from './support/output.js';
+} from './flags/common.js';
+import {columns, printResult, warn} from './output/print.js';
 
 type Flags = JsonFlag & SourceFlags & ReadFlags & {tensors?: boolean; digest?: boolean};
 

@@ -1,15 +1,15 @@
 import process from 'node:process';
 import type {Command} from 'commander';
 import {UserError} from '../checkpoint/errors.js';
-import {newestGood} from '../run/good.js';
-import {requireRoot} from '../run/root.js';
-import {rowJson} from '../run/rows.js';
-import {withControl} from './support/control.js';
+import {newestGood} from '../runs/newest-good.js';
+import {requireRoot} from '../runs/root.js';
+import {rowJson} from '../runs/rows.js';
+import {withControl} from './runners/control.js';
 import {
 	type JsonFlag, type ReadFlags, addReadFlags, path,
-} from './support/flags.js';
-import {printResult} from './support/output.js';
-import {warnOfSkipped} from './support/run-inputs.js';
+} from './flags/common.js';
+import {printResult} from './output/print.js';
+import {warnOfSkipped} from './runners/inputs.js';
 
 export function define(command: Command): void {
 	addReadFlags(command).argument('[dir]', 'a run directory', path, process.cwd()).action(latest);

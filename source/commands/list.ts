@@ -1,21 +1,21 @@
 import process from 'node:process';
 import {setImmediate} from 'node:timers/promises';
 import {type Command, Option} from 'commander';
-import {formatSize} from '../checkpoint/text.js';
-import {readFacts} from '../run/facts.js';
-import {readPins} from '../run/keep/pins.js';
-import {readRun} from '../run/read-run.js';
-import {requireRoot} from '../run/root.js';
-import {type Row, flagAnomalies, rowJson} from '../run/rows.js';
-import {stepOf} from '../run/save.js';
-import {statusOf} from '../run/status.js';
-import type {Description} from '../run/watch/describer.js';
-import {describeRow, formatAge, formatNumber} from '../run/wording.js';
-import {type JsonFlag, path, paths} from './support/flags.js';
+import {formatSize} from '../text/format.js';
+import {readFacts} from '../runs/save-metadata.js';
+import {readPins} from '../retention/pins.js';
+import {readRun} from '../runs/read-run.js';
+import {requireRoot} from '../runs/root.js';
+import {type Row, flagAnomalies, rowJson} from '../runs/rows.js';
+import {stepOf} from '../runs/save.js';
+import {statusOf} from '../runs/status.js';
+import type {Description} from '../watch/describer.js';
+import {describeRow, formatAge, formatNumber} from '../runs/wording.js';
+import {type JsonFlag, path, paths} from './flags/common.js';
 import {
 	columns, isChild, note, printResult,
-} from './support/output.js';
-import {type RunFlags, addRunFlags} from './support/run-flags.js';
+} from './output/print.js';
+import {type RunFlags, addRunFlags} from './flags/run.js';
 
 type Flags = JsonFlag & RunFlags & {factsOf?: string[]};
 

@@ -1,12 +1,12 @@
 import {type Command, Option} from 'commander';
-import {formatSize} from '../checkpoint/text.js';
-import {type PinOptions, pin, unpin} from '../run/keep/pin.js';
-import {withControl} from './support/control.js';
+import {formatSize} from '../text/format.js';
+import {type PinOptions, pin, unpin} from '../retention/pin.js';
+import {withControl} from './runners/control.js';
 import {
 	type JsonFlag, type ReadFlags, addReadFlags, path,
-} from './support/flags.js';
-import {printResult, warn} from './support/output.js';
-import {addKeptFlag} from './support/run-flags.js';
+} from './flags/common.js';
+import {printResult, warn} from './output/print.js';
+import {addKeptFlag} from './flags/run.js';
 
 type Flags = JsonFlag & ReadFlags & PinOptions & {undo?: boolean};
 

@@ -1,15 +1,15 @@
 import {type Command, Option} from 'commander';
 import {UsageError} from '../checkpoint/errors.js';
-import {formatSize, plural} from '../checkpoint/text.js';
-import {type Decision, type PruneOptions, prune} from '../run/keep/prune.js';
-import {requireRoot} from '../run/root.js';
-import {stepOf} from '../run/save.js';
-import {withControl} from './support/control.js';
+import {formatSize, plural} from '../text/format.js';
+import {type Decision, type PruneOptions, prune} from '../retention/prune.js';
+import {requireRoot} from '../runs/root.js';
+import {stepOf} from '../runs/save.js';
+import {withControl} from './runners/control.js';
 import {
 	type JsonFlag, type ReadFlags, addReadFlags, path, positiveInteger,
-} from './support/flags.js';
-import {columns, fail, printResult} from './support/output.js';
-import {addRunFlags} from './support/run-flags.js';
+} from './flags/common.js';
+import {columns, fail, printResult} from './output/print.js';
+import {addRunFlags} from './flags/run.js';
 
 type Flags = JsonFlag & ReadFlags & PruneOptions;
 

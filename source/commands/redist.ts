@@ -2,17 +2,17 @@ import process from 'node:process';
 import {createInterface} from 'node:readline/promises';
 import type {Command} from 'commander';
 import {UsageError, UserError} from '../checkpoint/errors.js';
-import {plural} from '../checkpoint/text.js';
+import {plural} from '../text/format.js';
 import type {OpenCheckpoint} from '../formats/format.js';
-import {requireSound} from '../formats/registry.js';
+import {requireSound} from '../trainers/open.js';
 import {prepareRedistribution} from '../operations/reshard.js';
-import {openEnergon} from './support/energon.js';
+import {openEnergon} from './output/energon.js';
 import {
 	type WriteFlags, addWriteFlags, number, paths,
-} from './support/flags.js';
-import {note} from './support/output.js';
-import {describeReceipt} from './support/receipt.js';
-import {runWriter} from './support/write.js';
+} from './flags/common.js';
+import {note} from './output/print.js';
+import {describeReceipt} from './output/receipt.js';
+import {runWriter} from './runners/write.js';
 
 export function define(command: Command): void {
 	command

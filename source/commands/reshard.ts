@@ -2,10 +2,10 @@ import {type Command, Option} from 'commander';
 import {prepareReshard} from '../operations/reshard.js';
 import {
 	type SourceFlags, type WriteFlags, addSourceFlags, addWriteFlags, number, path, positiveInteger,
-} from './support/flags.js';
-import {describeReceipt} from './support/receipt.js';
-import {addSplitFlags} from './support/split-flags.js';
-import {runWriter} from './support/write.js';
+} from './flags/common.js';
+import {describeReceipt} from './output/receipt.js';
+import {addSplitFlags} from './flags/parts.js';
+import {runWriter} from './runners/write.js';
 
 type Flags = SourceFlags & WriteFlags & {worldSize?: number; to?: 'sharded'; dropOptimizer?: boolean; replicas?: number};
 

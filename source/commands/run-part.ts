@@ -1,14 +1,14 @@
 import {type Command, InvalidArgumentError} from 'commander';
 import {peakRssKb} from '../host/memory.js';
-import {PlanDirectory} from '../requests/parts/directory.js';
-import {runPart} from '../requests/parts/run-part.js';
-import {loadPlan} from '../requests/parts/saved-plan.js';
-import {withControl} from './support/control.js';
+import {PlanDirectory} from '../cluster/parts/directory.js';
+import {runPart} from '../cluster/parts/run-part.js';
+import {loadPlan} from '../cluster/parts/saved-plan.js';
+import {withControl} from './runners/control.js';
 import {
 	type JsonFlag, type ReadFlags, addReadFlags, path,
-} from './support/flags.js';
-import {printResult} from './support/output.js';
-import {withInputs} from './support/run-inputs.js';
+} from './flags/common.js';
+import {printResult} from './output/print.js';
+import {withInputs} from './runners/inputs.js';
 
 export function define(command: Command): void {
 	command

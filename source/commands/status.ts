@@ -1,14 +1,14 @@
 import process from 'node:process';
 import type {Command} from 'commander';
-import {plural} from '../checkpoint/text.js';
-import type {Alert} from '../run/alerts.js';
-import {requireRoot} from '../run/root.js';
-import {rowJson} from '../run/rows.js';
-import {type Summary, summarise} from '../run/summary.js';
-import {formatAge, glyphs} from '../run/wording.js';
-import {type JsonFlag, path} from './support/flags.js';
-import {printResult} from './support/output.js';
-import {type RunFlags, addStallFlag} from './support/run-flags.js';
+import {plural} from '../text/format.js';
+import type {Alert} from '../runs/alerts.js';
+import {requireRoot} from '../runs/root.js';
+import {rowJson} from '../runs/rows.js';
+import {type Summary, summarise} from '../runs/summary.js';
+import {formatAge, glyphs} from '../runs/wording.js';
+import {type JsonFlag, path} from './flags/common.js';
+import {printResult} from './output/print.js';
+import {type RunFlags, addStallFlag} from './flags/run.js';
 
 export function define(command: Command): void {
 	addStallFlag(command).argument('[dir]', 'a run directory', path, process.cwd()).action(status);

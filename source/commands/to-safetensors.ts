@@ -1,8 +1,8 @@
 import type {Command} from 'commander';
-import {openCheckpoint} from '../formats/registry.js';
+import {openCheckpoint} from '../trainers/open.js';
 import {prepareSingleFile} from '../operations/export.js';
-import {type WriteFlags, addWriteFlags, path} from './support/flags.js';
-import {runWriter} from './support/write.js';
+import {type WriteFlags, addWriteFlags, path} from './flags/common.js';
+import {runWriter} from './runners/write.js';
 
 export function define(command: Command): void {
 	command

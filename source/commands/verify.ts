@@ -1,16 +1,16 @@
 import type {Command} from 'commander';
 import {UserError} from '../checkpoint/errors.js';
-import {verifyAndStore} from '../run/verdicts.js';
-import {withControl} from './support/control.js';
+import {verifyAndStore} from '../state/verdicts.js';
+import {withControl} from './runners/control.js';
 import {
 	type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, paths,
-} from './support/flags.js';
-import {fail} from './support/output.js';
-import {withInputs} from './support/run-inputs.js';
+} from './flags/common.js';
+import {fail} from './output/print.js';
+import {withInputs} from './runners/inputs.js';
 import {
 	type SplitFlags, addPlanHomeFlag, addSplitFlags, isSplit,
-} from './support/split-flags.js';
-import {printVerdict} from './support/verdict.js';
+} from './flags/parts.js';
+import {printVerdict} from './output/verdict.js';
 
 type Flags = JsonFlag & SourceFlags & ReadFlags & SplitFlags & {quick?: boolean; statistics?: boolean};
 
@@ -40,7 +40,7 @@ async function verify(sources: string[], flags: Flags): Promise<void> {
 
 async function verifyOne(source: string, flags: Flags): Promise<void> {
 	if (isSplit(flags)) {
-		const {verifyInParts} = await import('./support/split.js');
+		const {verifyInParts} = await import('./runners/parts.js');
 		return withInputs([source], async () => verifyInParts(source, flags));
 	}
 

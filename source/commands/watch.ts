@@ -3,14 +3,14 @@ import nodePath from 'node:path';
 import process from 'node:process';
 import type {Command} from 'commander';
 import {UserError} from '../checkpoint/errors.js';
-import {isWithin} from '../requests/paths.js';
-import {parseName} from '../run/entries.js';
-import {findRoot, realPath, requireRoot} from '../run/root.js';
-import type {MonitorOptions} from '../run/watch/monitor.js';
+import {isWithin} from '../storage/paths.js';
+import {parseName} from '../runs/entries.js';
+import {findRoot, realPath, requireRoot} from '../runs/root.js';
+import type {MonitorOptions} from '../watch/monitor.js';
 import type {AppOptions} from '../ui/session.js';
-import {addGuardFlags, addReadFlags, path} from './support/flags.js';
-import {watchRun} from './support/monitor.js';
-import {addRunFlags} from './support/run-flags.js';
+import {addGuardFlags, addReadFlags, path} from './flags/common.js';
+import {watchRun} from './runners/watch.js';
+import {addRunFlags} from './flags/run.js';
 
 type Flags = Omit<MonitorOptions, 'directory'> & AppOptions;
 

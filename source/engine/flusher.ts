@@ -1,4 +1,4 @@
-import {syncAll} from './files.js';
+import {syncAll} from '../storage/files.js';
 import {type Step, counter} from './steps.js';
 
 const flushAfterBytes = 32 * (2 ** 20);

@@ -4,7 +4,7 @@ import {DamageError, FileError, type Problem} from '../checkpoint/errors.js';
 import type {Control} from './control.js';
 import {
 	makeDirectory, requireUnchanged, statOf, syncAll, writeFile,
-} from './files.js';
+} from '../storage/files.js';
 import {Flusher} from './flusher.js';
 import {
 	type Output, type Plan, deferredIn, isManifest, outputBytes, planBytes,

@@ -1,5 +1,5 @@
 import {UserError} from '../checkpoint/errors.js';
-import {plural} from '../checkpoint/text.js';
+import {plural} from '../text/format.js';
 
 export const methods = ['uniform', 'wma', 'ema', 'sqrt'] as const;
 export const defaultAlpha = 0.2;

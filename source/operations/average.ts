@@ -4,17 +4,17 @@ import {
 } from '../checkpoint/dtypes.js';
 import {UserError} from '../checkpoint/errors.js';
 import type {Tensor} from '../checkpoint/model.js';
-import {listSome} from '../checkpoint/text.js';
+import {listSome} from '../text/format.js';
 import type {Control} from '../engine/control.js';
 import {copyOf, textOutput, writingPlan} from '../engine/plan.js';
 import type {OpenCheckpoint} from '../formats/format.js';
-import {requireConvertible} from '../formats/registry.js';
-import {isLikelyBuffer} from '../formats/support/names.js';
-import {describeHeader} from '../formats/support/tensor-set.js';
+import {requireConvertible} from '../trainers/open.js';
+import {isLikelyBuffer} from '../formats/reading/names.js';
+import {describeHeader} from '../formats/reading/tensor-set.js';
 import {type Weighting, averageWeights} from './average-weights.js';
 import type {Exportable} from './export/experts.js';
 import {type ModelOptions, layOutModel} from './export/model.js';
-import type {Job} from './job.js';
+import type {Job} from './conversion.js';
 
 export const provenanceName = 'avg_provenance.json';
 

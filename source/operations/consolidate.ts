@@ -4,9 +4,9 @@ import {safetensorsOutput} from '../codecs/safetensors.js';
 import {writingPlan} from '../engine/plan.js';
 import {stateName} from '../formats/boostr/state.js';
 import type {OpenCheckpoint} from '../formats/format.js';
-import {requireConvertible} from '../formats/registry.js';
+import {requireConvertible} from '../trainers/open.js';
 import {asTheyAre} from './export.js';
-import {type Job, copiedSideFile} from './job.js';
+import {type Job, copiedSideFile} from './conversion.js';
 
 /** The ranks of a boostr checkpoint as the three files of one. */
 export function prepareConsolidation(checkpoint: OpenCheckpoint, {verify}: {verify: boolean}): Job {

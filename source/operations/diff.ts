@@ -2,7 +2,7 @@ import {sameNumbers} from '../checkpoint/box.js';
 import type {Tensor} from '../checkpoint/model.js';
 import type {Control} from '../engine/control.js';
 import type {OpenCheckpoint} from '../formats/format.js';
-import {describeHeader, isSameHeader} from '../formats/support/tensor-set.js';
+import {describeHeader, isSameHeader} from '../formats/reading/tensor-set.js';
 import {compareTensors} from './compare.js';
 
 export type Difference = {

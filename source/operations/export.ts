@@ -5,17 +5,17 @@ import {
 } from '../checkpoint/dtypes.js';
 import {UserError} from '../checkpoint/errors.js';
 import type {Tensor} from '../checkpoint/model.js';
-import {plural} from '../checkpoint/text.js';
+import {plural} from '../text/format.js';
 import {type NamedSegment, safetensorsOutput} from '../codecs/safetensors.js';
 import type {Control} from '../engine/control.js';
 import {copyOf, textOutput, writingPlan} from '../engine/plan.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import {configName} from '../formats/hf/config.js';
-import {requireConvertible} from '../formats/registry.js';
-import {isLikelyBuffer} from '../formats/support/names.js';
+import {requireConvertible} from '../trainers/open.js';
+import {isLikelyBuffer} from '../formats/reading/names.js';
 import {type ModelOptions, layOutModel} from './export/model.js';
 import {withDtype} from './export/model-files.js';
-import type {Job} from './job.js';
+import type {Job} from './conversion.js';
 
 export async function prepareExport(checkpoint: OpenCheckpoint, options: ModelOptions & {dtype?: FloatDtype}, control: Control): Promise<Job> {
 	const {weights} = requireConvertible(checkpoint);

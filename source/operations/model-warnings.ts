@@ -1,7 +1,7 @@
 // Checkpoints that are well-formed, and yet not the model that users take them for.
 import {largest} from '../checkpoint/box.js';
 import type {Tensor} from '../checkpoint/model.js';
-import {grouped, listSome, plural} from '../checkpoint/text.js';
+import {grouped, listSome, plural} from '../text/format.js';
 import {isRecord} from '../codecs/json.js';
 import type {Config} from '../formats/hf/config.js';
 

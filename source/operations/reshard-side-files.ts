@@ -1,11 +1,11 @@
 import path from 'node:path';
 import type {SideFile} from '../checkpoint/model.js';
-import {listSome} from '../checkpoint/text.js';
+import {listSome} from '../text/format.js';
 import {stateFilesIn} from '../formats/energon/files.js';
 import {openStateFiles} from '../formats/energon/read.js';
 import type {Layout} from '../formats/format.js';
-import {requireSound} from '../formats/registry.js';
-import {copiedSideFile} from './job.js';
+import {requireSound} from '../trainers/open.js';
+import {copiedSideFile} from './conversion.js';
 
 /** A layout within a directory of the output. */
 export const under = (directory: string, layout: Layout): Layout => ({...layout, outputs: layout.outputs.map(output => ({...output, name: path.posix.join(directory, output.name)}))});

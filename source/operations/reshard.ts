@@ -1,17 +1,17 @@
 import path from 'node:path';
 import {UserError} from '../checkpoint/errors.js';
 import {limits} from '../checkpoint/limits.js';
-import {grouped} from '../checkpoint/text.js';
+import {grouped} from '../text/format.js';
 import type {
 	Component, Fate, Layout, LayoutRequest, OpenCheckpoint,
 } from '../formats/format.js';
 import {
 	locateCheckpoint, openCheckpoint, requireConvertible, requireSound,
-} from '../formats/registry.js';
+} from '../trainers/open.js';
 import {layOutSharded} from '../formats/sharded/write.js';
-import {isModelFile, listSideFiles} from '../formats/support/side-files.js';
+import {isModelFile, listSideFiles} from '../formats/reading/side-files.js';
 import {modelFilesOf} from './export/model-files.js';
-import type {Job} from './job.js';
+import type {Job} from './conversion.js';
 import {carrySideFiles, under} from './reshard-side-files.js';
 import {warningsOf} from './verify.js';
 

@@ -4,12 +4,12 @@ import {
 } from '../checkpoint/errors.js';
 import type {Evidence} from '../checkpoint/model.js';
 import type {Control} from '../engine/control.js';
-import {isDirectory} from '../engine/files.js';
+import {isDirectory} from '../storage/files.js';
 import type {Plan} from '../engine/plan.js';
 import {type RunOptions, runPlan} from '../engine/run.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import {readConfig} from '../formats/hf/config.js';
-import {locateCheckpoint, openCheckpoint} from '../formats/registry.js';
+import {locateCheckpoint, openCheckpoint} from '../trainers/open.js';
 import {modelWarnings} from './model-warnings.js';
 import {Findings, type Statistics} from './verify/findings.js';
 

@@ -1,4 +1,4 @@
-import {printable} from '../checkpoint/text.js';
+import {printable} from '../text/format.js';
 import {hasRoomForPanels, indent, panel} from './draw/panel.js';
 import {
 	accent, bad, bold, dim,

@@ -1,5 +1,5 @@
 import type {Description} from '../operations/inspect.js';
-import {resultsOf, runChild} from '../run/jobs/child.js';
+import {resultsOf, runChild} from '../jobs/child.js';
 
 /** What `inspect --json` says. */
 export type Inspected = Description & {valid_world_sizes?: number[]};

@@ -1,6 +1,6 @@
 import process from 'node:process';
 import {type Instance, render} from 'ink';
-import type {Monitor} from '../run/watch/monitor.js';
+import type {Monitor} from '../watch/monitor.js';
 import {App} from './app.js';
 import {composeFrame} from './frame.js';
 import {type AppOptions, Session} from './session.js';

@@ -1,7 +1,7 @@
-import {plural} from '../checkpoint/text.js';
-import {type Job, hasEnded, isWriter} from '../run/jobs/queue.js';
-import type {Monitor} from '../run/watch/monitor.js';
-import type {Snapshot} from '../run/watch/snapshot.js';
+import {plural} from '../text/format.js';
+import {type Job, hasEnded, isWriter} from '../jobs/queue.js';
+import type {Monitor} from '../watch/monitor.js';
+import type {Snapshot} from '../watch/snapshot.js';
 import {type Style, caution, plain} from './draw/style.js';
 import {type Binding, bindingFor} from './keymap.js';
 import type {Screen} from './screen.js';

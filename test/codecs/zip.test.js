@@ -8,9 +8,9 @@ import {makeTree} from '../helpers/tree.js';
 import {tensorValue} from '#source/codecs/torch/write.js';
 import {readZip} from '#source/codecs/zip/read.js';
 import {zipSegments} from '#source/codecs/zip/write.js';
-import {createByteSource, withByteSource} from '#source/engine/byte-source.js';
+import {createByteSource, withByteSource} from '#source/storage/byte-source.js';
 import {copyOf, segmentBytes} from '#source/engine/plan.js';
-import {openCheckpoint} from '#source/formats/registry.js';
+import {openCheckpoint} from '#source/trainers/open.js';
 
 test('a written archive has aligned entries, and the CRCs of their data', async t => {
 	const {weights} = openCheckpoint(fixture('dcp-2d').source);

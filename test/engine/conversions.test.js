@@ -7,7 +7,7 @@ import {
 	bytesOf, readModel, safetensors, valuesOf,
 } from '../helpers/safetensors.js';
 import {makeTree} from '../helpers/tree.js';
-import {openCheckpoint} from '#source/formats/registry.js';
+import {openCheckpoint} from '#source/trainers/open.js';
 import {prepareAverage} from '#source/operations/average.js';
 import {prepareExport} from '#source/operations/export.js';
 

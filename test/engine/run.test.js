@@ -13,7 +13,7 @@ import {sha256} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
 import {PieceList} from '#source/checkpoint/pieces.js';
 import {addRegion, createStore} from '#source/checkpoint/store.js';
-import {describeFile} from '#source/engine/files.js';
+import {describeFile} from '#source/storage/files.js';
 import {copyOf, writingPlan} from '#source/engine/plan.js';
 import {writePlan} from '#source/engine/run.js';
 

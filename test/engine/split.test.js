@@ -7,7 +7,7 @@ import {makeTree} from '../helpers/tree.js';
 import {textOutput, writingPlan} from '#source/engine/plan.js';
 import {schedule} from '#source/engine/schedule.js';
 import {shareOf, splitPlan} from '#source/engine/split.js';
-import {openCheckpoint} from '#source/formats/registry.js';
+import {openCheckpoint} from '#source/trainers/open.js';
 import {prepareAverage} from '#source/operations/average.js';
 import {prepareExport} from '#source/operations/export.js';
 import {prepareReshard} from '#source/operations/reshard.js';

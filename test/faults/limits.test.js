@@ -8,7 +8,7 @@ import {refusal, succeed, verdictOf} from './helpers/in-process.js';
 import {pickledDict, pickledTensor, torchFile} from './helpers/pickled.js';
 import {editJson, sample} from './helpers/samples.js';
 import {limits} from '#source/checkpoint/limits.js';
-import {grouped} from '#source/checkpoint/text.js';
+import {grouped} from '#source/text/format.js';
 
 /** What verify says, and its largest read: a claim must be refused without being followed. */
 async function refusalOf(source) {

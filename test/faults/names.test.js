@@ -16,7 +16,7 @@ import {
 import {pickledDict, pickledTensor, torchFile} from './helpers/pickled.js';
 import {filesOf, sample, withContent} from './helpers/samples.js';
 import {repack} from './helpers/zip.js';
-import {formatCommandLine} from '#source/requests/command-line.js';
+import {formatCommandLine} from '#source/jobs/command-line.js';
 
 const pickledText = text => Buffer.concat([Buffer.of(0x58, text.length, 0, 0, 0), Buffer.from(text)]).toString('latin1');
 const replaced = (data, from, to) => Buffer.from(data.toString('latin1').replaceAll(from, to), 'latin1');

@@ -10,7 +10,7 @@ import {writeTree} from '../helpers/tree.js';
 import {Global, lookUp, tuple} from '#source/codecs/pickle/values.js';
 import {Storage} from '#source/codecs/torch/storage.js';
 import {viewOf} from '#source/codecs/torch/views.js';
-import {openCheckpoint} from '#source/formats/registry.js';
+import {openCheckpoint} from '#source/trainers/open.js';
 
 for (const [name, warning] of [['deepspeed-zero2', /all 2 param groups/], ['deepspeed-zero3', /does not load frozen weights/]]) {
 	test(`${name} becomes a universal checkpoint with the same masters and moments, and a warning of the loader's faults`, async t => {

@@ -9,7 +9,7 @@ import {
 	asDict, asList, attribute, attributesWith, lookUp,
 } from '#source/codecs/pickle/values.js';
 import {literalTensor} from '#source/codecs/torch/write.js';
-import {openCheckpoint} from '#source/formats/registry.js';
+import {openCheckpoint} from '#source/trainers/open.js';
 
 const meshIn = file => attribute(attributesWith(asDict(load(file)).get('embed.weight').arguments[3], '_spec').get('_spec'), 'mesh');
 

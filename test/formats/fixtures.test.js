@@ -4,7 +4,7 @@ import {
 	control, digested, pick, slotsOf,
 } from '../helpers/engine.js';
 import {allFixtures} from '../helpers/scratch.js';
-import {openCheckpoint} from '#source/formats/registry.js';
+import {openCheckpoint} from '#source/trainers/open.js';
 import {verifyCheckpoint} from '#source/operations/verify.js';
 
 for (const expected of allFixtures()) {

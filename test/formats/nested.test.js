@@ -5,7 +5,7 @@ import {fixture} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
 import {Float, dict} from '#source/codecs/pickle/values.js';
 import {literalTensor} from '#source/codecs/torch/write.js';
-import {openCheckpoint} from '#source/formats/registry.js';
+import {openCheckpoint} from '#source/trainers/open.js';
 
 const zeros = (...shape) => literalTensor(new Float32Array(shape.reduce((product, length) => product * length, 1)), shape);
 const scalar = value => literalTensor(Float32Array.of(value), []);

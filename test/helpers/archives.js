@@ -2,9 +2,9 @@ import fs from 'node:fs';
 import {saveArchive} from './engine.js';
 import {writePickle} from '#source/codecs/pickle/write.js';
 import {readArchive} from '#source/codecs/torch/read.js';
-import {withByteSource} from '#source/engine/byte-source.js';
-import {Draft} from '#source/formats/support/draft.js';
-import {takeArchive, takeFile} from '#source/formats/support/take.js';
+import {withByteSource} from '#source/storage/byte-source.js';
+import {Draft} from '#source/formats/reading/builder.js';
+import {takeArchive, takeFile} from '#source/formats/reading/add-files.js';
 
 export const load = file => withByteSource({path: file, size: fs.statSync(file).size}, readArchive).root;
 

@@ -7,7 +7,7 @@ import {
 } from '../helpers/safetensors.js';
 import {allFixtures, fixture, snapshot} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
-import {openCheckpoint} from '#source/formats/registry.js';
+import {openCheckpoint} from '#source/trainers/open.js';
 import {prepareExport} from '#source/operations/export.js';
 
 async function exported(t, source, options) {

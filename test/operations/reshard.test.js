@@ -12,7 +12,7 @@ import {allFixtures, copyOfFixture, sha256} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
 import {Float, lookUp} from '#source/codecs/pickle/values.js';
 import {literalTensor} from '#source/codecs/torch/write.js';
-import {openCheckpoint} from '#source/formats/registry.js';
+import {openCheckpoint} from '#source/trainers/open.js';
 import {prepareReshard} from '#source/operations/reshard.js';
 import {verifyCheckpoint} from '#source/operations/verify.js';
 

@@ -1,4 +1,4 @@
-import type {ByteSource} from '../../engine/byte-source.js';
+import type {ByteSource} from '../../storage/byte-source.js';
 import type {ArchiveContents} from '../../engine/worker/reader.js';
 import {readArchive} from './read.js';
 import {viewOf} from './views.js';

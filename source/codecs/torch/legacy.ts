@@ -2,8 +2,8 @@ import {
 	DamageError, UserError, corrupt, incomplete,
 } from '../../checkpoint/errors.js';
 import {limits, requireWithin} from '../../checkpoint/limits.js';
-import {grouped} from '../../checkpoint/text.js';
-import type {ByteSource} from '../../engine/byte-source.js';
+import {grouped} from '../../text/format.js';
+import type {ByteSource} from '../../storage/byte-source.js';
 import {readPickle} from '../pickle/read.js';
 import {type Value, asList, lookUp} from '../pickle/values.js';
 import type {Archive} from './read.js';

@@ -1,8 +1,8 @@
 import {Buffer} from 'node:buffer';
 import {corrupt, incomplete} from '../../checkpoint/errors.js';
 import {limits, requireWithin} from '../../checkpoint/limits.js';
-import {plural} from '../../checkpoint/text.js';
-import type {ByteSource} from '../../engine/byte-source.js';
+import {plural} from '../../text/format.js';
+import type {ByteSource} from '../../storage/byte-source.js';
 import {overflow, signatures, sizes} from './layout.js';
 
 export type ZipEntry = {

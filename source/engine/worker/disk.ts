@@ -1,7 +1,7 @@
 import process from 'node:process';
 import {
 	closeFile, openFile, readFully, writeFully,
-} from '../files.js';
+} from '../../storage/files.js';
 import {type WorkerSetup, counter, mostUnflushedBytes} from '../steps.js';
 
 /** A worker's reads and writes: a few files kept open, the rate limit, pauses, and the wait for the disk. */

@@ -3,8 +3,8 @@ import {
 } from '../../checkpoint/box.js';
 import {type Dtype, widthOf} from '../../checkpoint/dtypes.js';
 import {DamageError, corrupt} from '../../checkpoint/errors.js';
-import {formatShape} from '../../checkpoint/text.js';
-import {type ByteSource, createByteSource} from '../byte-source.js';
+import {formatShape} from '../../text/format.js';
+import {type ByteSource, createByteSource} from '../../storage/byte-source.js';
 import type {Source, StepPiece, StepRegion} from '../steps.js';
 import {Checksum, type Expectation} from './checksum.js';
 import type {Disk} from './disk.js';

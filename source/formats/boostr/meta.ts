@@ -5,7 +5,7 @@ import {parseJson, readText, withMembers} from '../../codecs/json.js';
 import {
 	conform, count, named, worldSize,
 } from '../../codecs/schema.js';
-import {isFile} from '../../engine/files.js';
+import {isFile} from '../../storage/files.js';
 
 export const metaName = 'sharding_meta.json';
 

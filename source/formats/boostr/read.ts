@@ -2,16 +2,16 @@ import path from 'node:path';
 import {sameNumbers, slice, wholeBox} from '../../checkpoint/box.js';
 import {corrupt} from '../../checkpoint/errors.js';
 import type {Tensor} from '../../checkpoint/model.js';
-import {isFile} from '../../engine/files.js';
+import {isFile} from '../../storage/files.js';
 import type {Format, OpenCheckpoint} from '../format.js';
 import {stepFromDirectory} from '../step.js';
 import {
 	Draft, type RankFile, rankFiles,
-} from '../support/draft.js';
-import {slotOf} from '../support/names.js';
-import {takeSideFiles} from '../support/side-files.js';
-import {type StoredTensor, takeFile, takeSafetensors} from '../support/take.js';
-import {TensorSet, describeHeader} from '../support/tensor-set.js';
+} from '../reading/builder.js';
+import {slotOf} from '../reading/names.js';
+import {takeSideFiles} from '../reading/side-files.js';
+import {type StoredTensor, takeFile, takeSafetensors} from '../reading/add-files.js';
+import {TensorSet, describeHeader} from '../reading/tensor-set.js';
 import {metaName, parameterOf, readMeta} from './meta.js';
 import {readTrainingState, stateName} from './state.js';
 import {type Holders, layOutBoostr} from './write.js';

@@ -2,8 +2,8 @@ import path from 'node:path';
 import * as v from 'valibot';
 import {readJson} from '../../codecs/json.js';
 import {conform, count} from '../../codecs/schema.js';
-import type {Draft} from '../support/draft.js';
-import {asLoss} from '../support/trainer.js';
+import type {Draft} from '../reading/builder.js';
+import {asLoss} from '../reading/trainer-state.js';
 
 export const stateName = 'training_state.json';
 

@@ -6,8 +6,8 @@ import {
 	copiedOutput, copyOf, segmentBytes, textOutput,
 } from '../../engine/plan.js';
 import type {Layout, LayoutRequest} from '../format.js';
-import {ranksOf} from '../support/draft.js';
-import {dataComponents, requireWorldSize} from '../support/layout.js';
+import {ranksOf} from '../reading/builder.js';
+import {dataComponents, requireWorldSize} from '../reshard-target.js';
 import {type Meta, metaName, parameterOf} from './meta.js';
 import {stateName} from './state.js';
 

@@ -10,7 +10,7 @@ import {
 	Instance, type Value, asDict, asIntegers, asList, attribute, classOf,
 } from '../../codecs/pickle/values.js';
 import {dtypeOf} from '../../codecs/torch/views.js';
-import {readHead} from '../../engine/byte-source.js';
+import {readHead} from '../../storage/byte-source.js';
 import type {Key} from '../nested/leaves.js';
 
 /** A byte range of one of `Metadata.files`. */

@@ -1,15 +1,15 @@
 import path from 'node:path';
 import {UserError} from '../../checkpoint/errors.js';
 import {op} from '../../codecs/pickle/opcodes.js';
-import {readHead} from '../../engine/byte-source.js';
-import {describeFile, listDirectory} from '../../engine/files.js';
+import {readHead} from '../../storage/byte-source.js';
+import {describeFile, listDirectory} from '../../storage/files.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import type {Leaf} from '../nested/leaves.js';
 import {readState} from '../nested/state.js';
 import {stepFromDirectory} from '../step.js';
-import {Draft} from '../support/draft.js';
-import {takeSideFiles} from '../support/side-files.js';
-import {readTrainerState} from '../support/trainer.js';
+import {Draft} from '../reading/builder.js';
+import {takeSideFiles} from '../reading/side-files.js';
+import {readTrainerState} from '../reading/trainer-state.js';
 import {metadataName, readDistcp} from './distcp.js';
 import {readShardFiles, shardFile} from './safetensors.js';
 

@@ -9,9 +9,9 @@ import type {Location} from '../../checkpoint/pieces.js';
 import {parseJson} from '../../codecs/json.js';
 import type {TensorHeader} from '../../codecs/safetensors.js';
 import {conform, count, named} from '../../codecs/schema.js';
-import {type Draft, type RankFile, ranksOf} from '../support/draft.js';
-import {takeFile, takeSafetensors} from '../support/take.js';
-import {TensorSet, describeHeader} from '../support/tensor-set.js';
+import {type Draft, type RankFile, ranksOf} from '../reading/builder.js';
+import {takeFile, takeSafetensors} from '../reading/add-files.js';
+import {TensorSet, describeHeader} from '../reading/tensor-set.js';
 
 export const shardFile = /^shard-(\d+)-model-\d+-of-\d+\.safetensors$/;
 

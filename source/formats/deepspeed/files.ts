@@ -1,7 +1,7 @@
 import path from 'node:path';
 import {readText} from '../../codecs/json.js';
-import {isDirectory, listDirectory} from '../../engine/files.js';
-import {compareNaturally} from '../../checkpoint/text.js';
+import {isDirectory, listDirectory} from '../../storage/files.js';
+import {compareNaturally} from '../../text/format.js';
 
 export const optimizerFile = /^((?:bf16_)?)zero_pp_rank_(\d+)_?mp_rank_(\d+)_optim_states\.pt$/;
 export const modelFile = /^(?:zero_pp_rank_(\d+)_)?mp_rank_(\d+)_model_states\.pt$/;

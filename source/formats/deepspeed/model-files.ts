@@ -2,14 +2,14 @@ import {volume} from '../../checkpoint/box.js';
 import {corrupt} from '../../checkpoint/errors.js';
 import {requireShape} from '../../checkpoint/limits.js';
 import type {Tensor} from '../../checkpoint/model.js';
-import {listSome} from '../../checkpoint/text.js';
+import {listSome} from '../../text/format.js';
 import {
 	type Value, asDict, asList, lookUp,
 } from '../../codecs/pickle/values.js';
 import {viewOf} from '../../codecs/torch/views.js';
-import type {Draft, RankFile} from '../support/draft.js';
-import {tensorOfView} from '../support/take.js';
-import type {TensorSet} from '../support/tensor-set.js';
+import type {Draft, RankFile} from '../reading/builder.js';
+import {tensorOfView} from '../reading/add-files.js';
+import type {TensorSet} from '../reading/tensor-set.js';
 import {type Parameter, addPiecesOfParameters} from './partitions.js';
 
 export function parametersIn(shapes: Value | undefined, file: string): Parameter[] {

@@ -6,9 +6,9 @@ import {
 } from '../../codecs/pickle/values.js';
 import {type View, isTensor, viewOf} from '../../codecs/torch/views.js';
 import type {SlotValue} from '../format.js';
-import type {Draft, RankFile} from '../support/draft.js';
-import {tensorOfView} from '../support/take.js';
-import {TensorSet} from '../support/tensor-set.js';
+import type {Draft, RankFile} from '../reading/builder.js';
+import {tensorOfView} from '../reading/add-files.js';
+import {TensorSet} from '../reading/tensor-set.js';
 import {type Parameter, addPiecesOfParameters, addSliceOfGroup} from './partitions.js';
 
 /** The fp32 masters and the moments, joined from every rank's optimizer file in order of rank. */

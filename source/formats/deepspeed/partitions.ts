@@ -3,9 +3,9 @@ import {volume} from '../../checkpoint/box.js';
 import {widthOf} from '../../checkpoint/dtypes.js';
 import {corrupt} from '../../checkpoint/errors.js';
 import type {PieceList} from '../../checkpoint/pieces.js';
-import {grouped} from '../../checkpoint/text.js';
+import {grouped} from '../../text/format.js';
 import type {View} from '../../codecs/torch/views.js';
-import {locationOf} from '../support/take.js';
+import {locationOf} from '../reading/add-files.js';
 
 export type Parameter = {name: string; shape: number[]};
 

@@ -1,16 +1,16 @@
 import path from 'node:path';
 import {corrupt} from '../../checkpoint/errors.js';
 import type {Slot, Tensor} from '../../checkpoint/model.js';
-import {compareNaturally} from '../../checkpoint/text.js';
+import {compareNaturally} from '../../text/format.js';
 import {asDict, lookUp} from '../../codecs/pickle/values.js';
 import {viewOf} from '../../codecs/torch/views.js';
-import {isDirectory, listDirectory} from '../../engine/files.js';
+import {isDirectory, listDirectory} from '../../storage/files.js';
 import type {OpenCheckpoint} from '../format.js';
-import type {Draft} from '../support/draft.js';
-import {slotOf} from '../support/names.js';
+import type {Draft} from '../reading/builder.js';
+import {slotOf} from '../reading/names.js';
 import {
 	takeArchive, takeContainer, takeFile, tensorOfView,
-} from '../support/take.js';
+} from '../reading/add-files.js';
 
 /** Reads a universal checkpoint, so that a reshard's result can be verified and compared with its source. */
 export function readUniversal(draft: Draft, tag: string): Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint> {

@@ -4,11 +4,11 @@ import {
 } from '../../codecs/pickle/values.js';
 import {literalTensor} from '../../codecs/torch/write.js';
 import type {NamedOptimizer, OpenCheckpoint, SlotValue} from '../format.js';
-import {type Draft, rankFiles} from '../support/draft.js';
-import {cannotRecut} from '../support/layout.js';
-import {cleanName, slotOf} from '../support/names.js';
-import {takeArchive, takeFile} from '../support/take.js';
-import {TensorSet} from '../support/tensor-set.js';
+import {type Draft, rankFiles} from '../reading/builder.js';
+import {cannotRecut} from '../reshard-target.js';
+import {cleanName, slotOf} from '../reading/names.js';
+import {takeArchive, takeFile} from '../reading/add-files.js';
+import {TensorSet} from '../reading/tensor-set.js';
 import {optimizerFile} from './files.js';
 import {addFrozenFragments, completeWeights, parametersIn} from './model-files.js';
 import {ZeroState} from './optimizer-files.js';

@@ -5,15 +5,15 @@ import {isCount, limits, requireWithin} from '../../checkpoint/limits.js';
 import {
 	type Value, asList, asNumber, lookUp,
 } from '../../codecs/pickle/values.js';
-import {listDirectory} from '../../engine/files.js';
+import {listDirectory} from '../../storage/files.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {leavesOf} from '../nested/leaves.js';
 import {readState} from '../nested/state.js';
 import {stepFromDirectory} from '../step.js';
-import {Draft, rankFiles} from '../support/draft.js';
-import {takeSideFiles} from '../support/side-files.js';
-import {takeArchive, takeContainer, takeFile} from '../support/take.js';
-import {readTrainerState} from '../support/trainer.js';
+import {Draft, rankFiles} from '../reading/builder.js';
+import {takeSideFiles} from '../reading/side-files.js';
+import {takeArchive, takeContainer, takeFile} from '../reading/add-files.js';
+import {readTrainerState} from '../reading/trainer-state.js';
 import {
 	anyFile, holdsStates, modelFile, nestedTag, optimizerFile, parallelismIn,
 } from './files.js';

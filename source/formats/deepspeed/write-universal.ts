@@ -1,13 +1,13 @@
 import {UserError} from '../../checkpoint/errors.js';
 import type {Tensor} from '../../checkpoint/model.js';
-import {listSome} from '../../checkpoint/text.js';
+import {listSome} from '../../text/format.js';
 import {
 	type Value, asDict, dict, lookUp,
 } from '../../codecs/pickle/values.js';
 import {archiveOutput, tensorValue} from '../../codecs/torch/write.js';
 import {type Output, copyOf, textOutput} from '../../engine/plan.js';
 import type {Layout, LayoutRequest, SlotValue} from '../format.js';
-import {dataComponents} from '../support/layout.js';
+import {dataComponents} from '../reshard-target.js';
 import type {ZeroState} from './optimizer-files.js';
 
 export type UniversalSource = {

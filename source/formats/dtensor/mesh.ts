@@ -6,7 +6,7 @@ import {
 	Global, Instance, Tuple, type Value, asList, attribute, dict, tuple, withAttributes,
 } from '../../codecs/pickle/values.js';
 import {literalTensor} from '../../codecs/torch/write.js';
-import {ranksOf} from '../support/draft.js';
+import {ranksOf} from '../reading/builder.js';
 import {meshOfRank} from './placement.js';
 
 /** A mesh that is `axes` of a world of `shape`, in the form in which it was read: one release's form is of no use to another. */

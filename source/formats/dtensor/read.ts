@@ -2,20 +2,20 @@ import path from 'node:path';
 import {sameNumbers, volume} from '../../checkpoint/box.js';
 import {UserError, corrupt} from '../../checkpoint/errors.js';
 import {limits, requireWithin} from '../../checkpoint/limits.js';
-import {formatShape} from '../../checkpoint/text.js';
+import {formatShape} from '../../text/format.js';
 import {isRecord, readJson} from '../../codecs/json.js';
-import {listDirectory} from '../../engine/files.js';
+import {listDirectory} from '../../storage/files.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {findOptimizer} from '../nested/optimizer.js';
 import {type Placer, RankJoiner, replicatedPart} from '../nested/rank-joiner.js';
 import {firstStep} from '../nested/state.js';
 import {findWeights} from '../nested/weights.js';
 import {stepFromDirectory} from '../step.js';
-import {Draft, rankFiles} from '../support/draft.js';
-import {cannotRecut} from '../support/layout.js';
-import {slotOf} from '../support/names.js';
-import {takeSideFiles} from '../support/side-files.js';
-import {takeArchive, takeContainer, takeFile} from '../support/take.js';
+import {Draft, rankFiles} from '../reading/builder.js';
+import {cannotRecut} from '../reshard-target.js';
+import {slotOf} from '../reading/names.js';
+import {takeSideFiles} from '../reading/side-files.js';
+import {takeArchive, takeContainer, takeFile} from '../reading/add-files.js';
 import {
 	type Kind, configName, fileName, rankFile,
 } from './files.js';

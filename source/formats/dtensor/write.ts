@@ -8,16 +8,16 @@ import {
 } from '../../codecs/pickle/values.js';
 import {readArchive} from '../../codecs/torch/read.js';
 import {archiveOutput, tensorValue} from '../../codecs/torch/write.js';
-import {withByteSource} from '../../engine/byte-source.js';
-import {describeFile} from '../../engine/files.js';
+import {withByteSource} from '../../storage/byte-source.js';
+import {describeFile} from '../../storage/files.js';
 import {
 	type Output, copiedOutput, copyOf, textOutput,
 } from '../../engine/plan.js';
 import type {Layout, LayoutRequest, OpenCheckpoint} from '../format.js';
 import type {Leaf} from '../nested/leaves.js';
-import {ranksOf} from '../support/draft.js';
-import {cannotRecut, dataComponents, requireWorldSize} from '../support/layout.js';
-import {cleanName, isLikelyBuffer} from '../support/names.js';
+import {ranksOf} from '../reading/builder.js';
+import {cannotRecut, dataComponents, requireWorldSize} from '../reshard-target.js';
+import {cleanName, isLikelyBuffer} from '../reading/names.js';
 import {configName, fileName} from './files.js';
 import {blankMesh, movedMesh, newDTensor} from './mesh.js';
 import {type NewMesh, planMesh} from './new-mesh.js';

@@ -1,9 +1,9 @@
 import path from 'node:path';
 import {UserError, incomplete} from '../../checkpoint/errors.js';
-import {compareNaturally} from '../../checkpoint/text.js';
+import {compareNaturally} from '../../text/format.js';
 import {isZip} from '../../codecs/signatures.js';
-import {readHead} from '../../engine/byte-source.js';
-import {describeFile} from '../../engine/files.js';
+import {readHead} from '../../storage/byte-source.js';
+import {describeFile} from '../../storage/files.js';
 
 /** The pickle comes first in the zip, and names its class early on. A trainer's own checkpoint that merely includes such state has weights too. */
 export function isStateFile(file: string): boolean {

@@ -3,11 +3,11 @@ import {UserError, labelOf} from '../../checkpoint/errors.js';
 import {
 	type Dict, type Instance, type Value, asDict, asList, asNumber, attribute, classOf,
 } from '../../codecs/pickle/values.js';
-import {isDirectory, listDirectory} from '../../engine/files.js';
+import {isDirectory, listDirectory} from '../../storage/files.js';
 import type {Format, OpenCheckpoint} from '../format.js';
 import {stepFromDirectory} from '../step.js';
-import {Draft} from '../support/draft.js';
-import {takeArchive, takeFile} from '../support/take.js';
+import {Draft} from '../reading/builder.js';
+import {takeArchive, takeFile} from '../reading/add-files.js';
 import {readNumbering, stateFilesIn} from './files.js';
 import {layOutEnergon, validWorldSizes, wrapperKey} from './write.js';
 

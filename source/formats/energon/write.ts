@@ -1,11 +1,11 @@
 import path from 'node:path';
 import {UserError} from '../../checkpoint/errors.js';
-import {plural} from '../../checkpoint/text.js';
+import {plural} from '../../text/format.js';
 import {type Value, attribute, withAttributes} from '../../codecs/pickle/values.js';
 import {archiveOutput} from '../../codecs/torch/write.js';
 import type {Layout, LayoutRequest} from '../format.js';
-import {ranksOf} from '../support/draft.js';
-import {requireWorldSize} from '../support/layout.js';
+import {ranksOf} from '../reading/builder.js';
+import {requireWorldSize} from '../reshard-target.js';
 import type {Numbering} from './files.js';
 import type {RankState} from './read.js';
 

@@ -4,19 +4,19 @@ import type {Dtype} from '../../checkpoint/dtypes.js';
 import {corrupt, incomplete} from '../../checkpoint/errors.js';
 import {requireShape} from '../../checkpoint/limits.js';
 import {bytesOf} from '../../checkpoint/pieces.js';
-import {grouped} from '../../checkpoint/text.js';
+import {grouped} from '../../text/format.js';
 import {
 	isRecord, membersOf, parseJson, readText,
 } from '../../codecs/json.js';
 import {conform, count, named} from '../../codecs/schema.js';
 import {refuseLfsPointer} from '../../codecs/signatures.js';
-import {withByteSource} from '../../engine/byte-source.js';
-import {isDirectory} from '../../engine/files.js';
+import {withByteSource} from '../../storage/byte-source.js';
+import {isDirectory} from '../../storage/files.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
-import {Draft} from '../support/draft.js';
-import {namedFile} from '../support/names.js';
-import {takeFile, wholeRegion, wholeTensor} from '../support/take.js';
-import {describeHeader} from '../support/tensor-set.js';
+import {Draft} from '../reading/builder.js';
+import {namedFile} from '../reading/names.js';
+import {takeFile, wholeRegion, wholeTensor} from '../reading/add-files.js';
+import {describeHeader} from '../reading/tensor-set.js';
 import {chooseManifest, isRepository, repositoryOf} from './repository.js';
 
 export const forge: Format = {name: 'forge', claims: isRepository, open};

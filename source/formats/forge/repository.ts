@@ -1,7 +1,7 @@
 import path from 'node:path';
 import {UserError} from '../../checkpoint/errors.js';
-import {compareNaturally, listSome} from '../../checkpoint/text.js';
-import {isDirectory, isFile, listDirectory} from '../../engine/files.js';
+import {compareNaturally, listSome} from '../../text/format.js';
+import {isDirectory, isFile, listDirectory} from '../../storage/files.js';
 
 export const latestName = 'manifest-latest.json';
 

@@ -5,9 +5,9 @@ import {incomplete} from '../../checkpoint/errors.js';
 import {limits, requireWithin} from '../../checkpoint/limits.js';
 import {readJson} from '../../codecs/json.js';
 import {conform, named} from '../../codecs/schema.js';
-import type {Draft} from '../support/draft.js';
-import {namedFile} from '../support/names.js';
-import {roleOf} from '../support/side-files.js';
+import type {Draft} from '../reading/builder.js';
+import {namedFile} from '../reading/names.js';
+import {roleOf} from '../reading/side-files.js';
 
 const stems = ['model', 'pytorch_model', 'diffusion_pytorch_model', 'adapter_model', 'pytorch_model_fsdp'];
 const standardNames = ['safetensors', 'bin'].flatMap(extension => stems.flatMap(stem => [`${stem}.${extension}.index.json`, `${stem}.${extension}`]));

@@ -3,19 +3,19 @@ import path from 'node:path';
 import {corrupt, incomplete} from '../../checkpoint/errors.js';
 import type {Tensor} from '../../checkpoint/model.js';
 import {isSafetensors} from '../../codecs/signatures.js';
-import {readHead} from '../../engine/byte-source.js';
-import {isDirectory, listDirectory} from '../../engine/files.js';
+import {readHead} from '../../storage/byte-source.js';
+import {isDirectory, listDirectory} from '../../storage/files.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {type Leaf, leavesOf} from '../nested/leaves.js';
 import {findOptimizer} from '../nested/optimizer.js';
 import {firstStep, readState} from '../nested/state.js';
 import {stepFromDirectory, stepFromFile, stepFromName} from '../step.js';
-import {Draft} from '../support/draft.js';
-import {listModelFiles, takeSideFiles} from '../support/side-files.js';
+import {Draft} from '../reading/builder.js';
+import {listModelFiles, takeSideFiles} from '../reading/side-files.js';
 import {
 	type TakenFile, takeArchive, takeContainer, takeFile, takeSafetensors, wholeTensor,
-} from '../support/take.js';
-import {isTrainerName, readTrainerState} from '../support/trainer.js';
+} from '../reading/add-files.js';
+import {isTrainerName, readTrainerState} from '../reading/trainer-state.js';
 import {readConsolidatedState} from '../boostr/state.js';
 import {
 	type WeightFiles, isStandardName, listWeightFiles, loneEntry, optimizerName, standardEntry,

@@ -5,8 +5,8 @@ import {
 	type Value, asDict, asList,
 } from '../../codecs/pickle/values.js';
 import {isTensor, viewOf} from '../../codecs/torch/views.js';
-import type {Draft} from '../support/draft.js';
-import {tensorOfView} from '../support/take.js';
+import type {Draft} from '../reading/builder.js';
+import {tensorOfView} from '../reading/add-files.js';
 
 export type Key = string | number;
 

@@ -4,8 +4,8 @@ import {
 } from '../../codecs/pickle/values.js';
 import {writePickle} from '../../codecs/pickle/write.js';
 import type {NamedOptimizer, SlotValue} from '../format.js';
-import {cannotRecut} from '../support/layout.js';
-import {cleanName, slotOf} from '../support/names.js';
+import {cannotRecut} from '../reshard-target.js';
+import {cleanName, slotOf} from '../reading/names.js';
 import type {Key, Leaf} from './leaves.js';
 import {nameByOrder} from './parameter-order.js';
 

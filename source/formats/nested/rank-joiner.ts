@@ -6,9 +6,9 @@ import type {Value} from '../../codecs/pickle/values.js';
 import {writePickle} from '../../codecs/pickle/write.js';
 import type {Storage} from '../../codecs/torch/storage.js';
 import {type View, isTensor, viewOf} from '../../codecs/torch/views.js';
-import type {Draft, RankFile} from '../support/draft.js';
-import {locationOf, tensorOfView} from '../support/take.js';
-import {TensorSet, describeHeader} from '../support/tensor-set.js';
+import type {Draft, RankFile} from '../reading/builder.js';
+import {locationOf, tensorOfView} from '../reading/add-files.js';
+import {TensorSet, describeHeader} from '../reading/tensor-set.js';
 import {
 	type Entry, type Leaf, entriesOf,
 } from './leaves.js';

@@ -1,9 +1,9 @@
 import {isCount} from '../../checkpoint/limits.js';
 import {asNumber} from '../../codecs/pickle/values.js';
 import type {Component, OpenCheckpoint} from '../format.js';
-import type {Draft} from '../support/draft.js';
-import {readScalar} from '../support/scalar.js';
-import {asLoss} from '../support/trainer.js';
+import type {Draft} from '../reading/builder.js';
+import {readScalar} from '../reading/scalar.js';
+import {asLoss} from '../reading/trainer-state.js';
 import type {Leaf} from './leaves.js';
 import {findOptimizer} from './optimizer.js';
 import {findWeights, isStepKey} from './weights.js';

@@ -2,7 +2,7 @@ import {volume} from '../../checkpoint/box.js';
 import {isFloat} from '../../checkpoint/dtypes.js';
 import {UserError} from '../../checkpoint/errors.js';
 import type {Tensor} from '../../checkpoint/model.js';
-import {listSome} from '../../checkpoint/text.js';
+import {listSome} from '../../text/format.js';
 import type {Key, Leaf} from './leaves.js';
 
 const preferredKeys: Key[] = ['model', 'state_dict', 'model_state_dict', 'module'];

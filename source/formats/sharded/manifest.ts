@@ -7,8 +7,8 @@ import {isRecord, parseJson, readText} from '../../codecs/json.js';
 import {
 	conform, count, named, worldSize,
 } from '../../codecs/schema.js';
-import {isFile} from '../../engine/files.js';
-import {namedFile} from '../support/names.js';
+import {isFile} from '../../storage/files.js';
+import {namedFile} from '../reading/names.js';
 
 export const manifestName = 'manifest.json';
 export const manifestVersion = 1;

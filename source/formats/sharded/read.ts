@@ -6,20 +6,20 @@ import type {Tensor} from '../../checkpoint/model.js';
 import {readText} from '../../codecs/json.js';
 import {type TensorHeader, requireLength} from '../../codecs/safetensors.js';
 import {refuseLfsPointer} from '../../codecs/signatures.js';
-import {withByteSource} from '../../engine/byte-source.js';
+import {withByteSource} from '../../storage/byte-source.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {findOptimizer} from '../nested/optimizer.js';
 import {RankJoiner, replicatedPart} from '../nested/rank-joiner.js';
 import {stepFromDirectory} from '../step.js';
-import {Draft} from '../support/draft.js';
-import {cannotRecut} from '../support/layout.js';
-import {cleanName, slotOf} from '../support/names.js';
-import {takeSideFiles} from '../support/side-files.js';
+import {Draft} from '../reading/builder.js';
+import {cannotRecut} from '../reshard-target.js';
+import {cleanName, slotOf} from '../reading/names.js';
+import {takeSideFiles} from '../reading/side-files.js';
 import {
 	type TakenFile, takeArchive, takeFile, takeSafetensors, wholeRegion,
-} from '../support/take.js';
-import {TensorSet, describeHeader, isSameHeader} from '../support/tensor-set.js';
-import {asLoss} from '../support/trainer.js';
+} from '../reading/add-files.js';
+import {TensorSet, describeHeader, isSameHeader} from '../reading/tensor-set.js';
+import {asLoss} from '../reading/trainer-state.js';
 import {
 	type ListedFile, type Manifest, listedFiles, manifestName, readManifest,
 } from './manifest.js';

@@ -3,7 +3,7 @@ import {
 	type Box, sameNumbers, share, wholeBox,
 } from '../../checkpoint/box.js';
 import type {Tensor} from '../../checkpoint/model.js';
-import {formatShape} from '../../checkpoint/text.js';
+import {formatShape} from '../../text/format.js';
 import {formatMembers, membersOf} from '../../codecs/json.js';
 import {type Value, asDict} from '../../codecs/pickle/values.js';
 import {safetensorsOutput} from '../../codecs/safetensors.js';
@@ -15,9 +15,9 @@ import type {
 	Layout, LayoutRequest, NamedOptimizer, OpenCheckpoint,
 } from '../format.js';
 import {familyOf} from '../hf/config.js';
-import {ranksOf} from '../support/draft.js';
-import {cannotRecut, dataComponents, requireWorldSize} from '../support/layout.js';
-import {isLikelyBuffer} from '../support/names.js';
+import {ranksOf} from '../reading/builder.js';
+import {cannotRecut, dataComponents, requireWorldSize} from '../reshard-target.js';
+import {isLikelyBuffer} from '../reading/names.js';
 import {manifestName, manifestVersion} from './manifest.js';
 
 /** What a `sharded` source holds beyond the model, so that keys that we do not know are kept. */

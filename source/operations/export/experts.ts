@@ -1,8 +1,8 @@
 import {type Box, slice, wholeBox} from '../../checkpoint/box.js';
 import {UserError} from '../../checkpoint/errors.js';
-import {formatShape} from '../../checkpoint/text.js';
+import {formatShape} from '../../text/format.js';
 import type {NamedSegment} from '../../codecs/safetensors.js';
-import {ranksOf} from '../../formats/support/draft.js';
+import {ranksOf} from '../../formats/reading/builder.js';
 
 /** A weight of the result, which can make any box of itself. */
 export type Exportable = {name: string; shape: number[]; isBuffer: boolean; segmentOf: (box: Box) => NamedSegment['segment']};

@@ -3,9 +3,9 @@ import {type FloatDtype, torchNames} from '../../checkpoint/dtypes.js';
 import {UserError} from '../../checkpoint/errors.js';
 import type {Checkpoint, SideFile} from '../../checkpoint/model.js';
 import {formatMembers, membersOf} from '../../codecs/json.js';
-import {isDirectory, isFile} from '../../engine/files.js';
+import {isDirectory, isFile} from '../../storage/files.js';
 import {type Config, configName} from '../../formats/hf/config.js';
-import {isModelFile, listModelFiles} from '../../formats/support/side-files.js';
+import {isModelFile, listModelFiles} from '../../formats/reading/side-files.js';
 
 /** The config and tokenizer files of a checkpoint, as they lie in a model directory. Those in `override` come first. */
 export function modelFilesOf({sideFiles}: Checkpoint, override?: string): SideFile[] {

@@ -1,4 +1,4 @@
-import {compareNaturally} from '../../checkpoint/text.js';
+import {compareNaturally} from '../../text/format.js';
 import {type NamedSegment, safetensorsOutput, sortedByName} from '../../codecs/safetensors.js';
 import {formatMembers} from '../../codecs/json.js';
 import {type Output, segmentBytes, textOutput} from '../../engine/plan.js';

@@ -2,7 +2,7 @@ import type {Tensor} from '../../checkpoint/model.js';
 import {isRecord} from '../../codecs/json.js';
 import type {Control} from '../../engine/control.js';
 import type {Config} from '../../formats/hf/config.js';
-import {isSameHeader} from '../../formats/support/tensor-set.js';
+import {isSameHeader} from '../../formats/reading/tensor-set.js';
 import {compareTensors} from '../compare.js';
 
 const headName = /(?:^|\.)(?:lm_head|embed_out|proj_out|(?:lm_head|predictions)\.decoder)\.weight$/;

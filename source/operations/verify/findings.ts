@@ -4,7 +4,7 @@ import {type Problem, nonFinite} from '../../checkpoint/errors.js';
 import type {Checkpoint, Evidence, Tensor} from '../../checkpoint/model.js';
 import {pieceCount, piecesOf} from '../../checkpoint/pieces.js';
 import {fileOfRegion, regionAt} from '../../checkpoint/store.js';
-import {listSome, plural} from '../../checkpoint/text.js';
+import {listSome, plural} from '../../text/format.js';
 import {anyPieceAt} from '../../engine/moves.js';
 import type {Probe} from '../../engine/plan.js';
 import type {Finding, Scan} from '../../engine/steps.js';

@@ -1,4 +1,4 @@
-import {printable} from '../../checkpoint/text.js';
+import {printable} from '../../text/format.js';
 import {type Style, dim} from './style.js';
 import {
 	clip, largest, pad, widthOf,

@@ -1,6 +1,6 @@
 import process from 'node:process';
 import {Chalk} from 'chalk';
-import type {Status} from '../../run/status.js';
+import type {Status} from '../../runs/status.js';
 
 export type Style = (text: string) => string;
 

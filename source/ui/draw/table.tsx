@@ -1,7 +1,7 @@
 import {Text, renderToString} from 'ink';
 import inkTable from 'ink-table';
 import type {PropsWithChildren, ReactElement} from 'react';
-import {printable} from '../../checkpoint/text.js';
+import {printable} from '../../text/format.js';
 import {bold, dim} from './style.js';
 import {clip} from './text.js';
 

@@ -2,7 +2,7 @@ import {stripVTControlCharacters} from 'node:util';
 import cliTruncate from 'cli-truncate';
 import stringWidth from 'string-width';
 import wrapAnsi from 'wrap-ansi';
-import {printable} from '../../checkpoint/text.js';
+import {printable} from '../../text/format.js';
 import {narrowText} from '../terminal/ascii.js';
 import {type Style, plain} from './style.js';
 

@@ -1,9 +1,9 @@
 import {messageOf} from '../../checkpoint/errors.js';
-import {plural, printable} from '../../checkpoint/text.js';
+import {plural, printable} from '../../text/format.js';
 import {averageWeights} from '../../operations/average-weights.js';
-import {averageArguments} from '../../requests/command-line.js';
-import type {Row} from '../../run/rows.js';
-import {outputName, stepOf} from '../../run/save.js';
+import {averageArguments} from '../../jobs/command-line.js';
+import type {Row} from '../../runs/rows.js';
+import {outputName, stepOf} from '../../runs/save.js';
 import {bar} from '../draw/charts.js';
 import {
 	clamp, clip, pad, widthOf,

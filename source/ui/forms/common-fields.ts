@@ -1,9 +1,9 @@
 import path from 'node:path';
 import {messageOf} from '../../checkpoint/errors.js';
-import {isWithin, realPathOf} from '../../requests/paths.js';
-import {hasSlurm} from '../../requests/slurm/client.js';
-import {resolvePath} from '../../requests/values.js';
-import {exportsDirectory} from '../../run/root.js';
+import {isWithin, realPathOf} from '../../storage/paths.js';
+import {hasSlurm} from '../../cluster/slurm/client.js';
+import {resolvePath} from '../../jobs/option-values.js';
+import {exportsDirectory} from '../../runs/root.js';
 import type {Session} from '../session.js';
 import {ChoiceField} from './choice-field.js';
 import type {Field} from './field.js';

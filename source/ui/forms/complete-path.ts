@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import {compareNaturally} from '../../checkpoint/text.js';
-import {resolvePath} from '../../requests/values.js';
+import {compareNaturally} from '../../text/format.js';
+import {resolvePath} from '../../jobs/option-values.js';
 
 /** Extends a path as far as the directories that match it agree, as a shell does. */
 export function completePath(text: string): {text: string; candidates: string[]} {

@@ -1,9 +1,9 @@
 import path from 'node:path';
-import {plural} from '../../checkpoint/text.js';
-import {exportArguments} from '../../requests/command-line.js';
-import {parseSize} from '../../requests/values.js';
-import type {Row} from '../../run/rows.js';
-import {outputName} from '../../run/save.js';
+import {plural} from '../../text/format.js';
+import {exportArguments} from '../../jobs/command-line.js';
+import {parseSize} from '../../jobs/option-values.js';
+import type {Row} from '../../runs/rows.js';
+import {outputName} from '../../runs/save.js';
 import {plain} from '../draw/style.js';
 import {paragraph} from '../draw/text.js';
 import type {Session} from '../session.js';

@@ -1,6 +1,6 @@
 import fs from 'node:fs';
-import {formatCommandLine} from '../../requests/command-line.js';
-import type {JobRequest} from '../../run/jobs/queue.js';
+import {formatCommandLine} from '../../jobs/command-line.js';
+import type {JobRequest} from '../../jobs/queue.js';
 import {
 	accent, bad, bold, dim,
 } from '../draw/style.js';

@@ -1,6 +1,6 @@
-import {formatSize, plural} from '../../checkpoint/text.js';
-import {type Child, runChild} from '../../run/jobs/child.js';
-import {lacksHeadroom} from '../../run/jobs/queue.js';
+import {formatSize, plural} from '../../text/format.js';
+import {type Child, runChild} from '../../jobs/child.js';
+import {lacksHeadroom} from '../../jobs/queue.js';
 import {
 	bad, caution, dim, good, plain,
 } from '../draw/style.js';

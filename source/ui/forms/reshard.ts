@@ -1,8 +1,8 @@
 import {limits} from '../../checkpoint/limits.js';
-import {formatSize, grouped, plural} from '../../checkpoint/text.js';
-import {reshardArguments} from '../../requests/command-line.js';
-import type {Row} from '../../run/rows.js';
-import {outputName} from '../../run/save.js';
+import {formatSize, grouped, plural} from '../../text/format.js';
+import {reshardArguments} from '../../jobs/command-line.js';
+import type {Row} from '../../runs/rows.js';
+import {outputName} from '../../runs/save.js';
 import {bar} from '../draw/charts.js';
 import {
 	bad, caution, dim, plain,

@@ -1,4 +1,4 @@
-import {printable} from '../../checkpoint/text.js';
+import {printable} from '../../text/format.js';
 import {dim, inverse} from '../draw/style.js';
 import {clip, widthOf} from '../draw/text.js';
 import {type Key, isCharacter} from '../terminal/keys.js';

@@ -1,14 +1,14 @@
 import {
 	compareNaturally, formatShape, formatSize, grouped, plural,
-} from '../../checkpoint/text.js';
-import type {Row} from '../../run/rows.js';
-import {stepOf} from '../../run/save.js';
-import {problemsOf} from '../../run/status.js';
-import type {Statistics} from '../../run/store/records.js';
-import type {Snapshot} from '../../run/watch/snapshot.js';
+} from '../../text/format.js';
+import type {Row} from '../../runs/rows.js';
+import {stepOf} from '../../runs/save.js';
+import {problemsOf} from '../../runs/status.js';
+import type {Statistics} from '../../state/records.js';
+import type {Snapshot} from '../../watch/snapshot.js';
 import {
 	describeRow, formatAgo, formatNumber, glyphs,
-} from '../../run/wording.js';
+} from '../../runs/wording.js';
 import {type Column, layOut} from '../draw/columns.js';
 import {
 	bad, bold, caution, dim, plain, statusStyles,

@@ -1,5 +1,5 @@
-import {type Statistics, readStatistics} from '../../run/store/records.js';
-import type {WatchedRow} from '../../run/watch/verifier.js';
+import {type Statistics, readStatistics} from '../../state/records.js';
+import type {WatchedRow} from '../../watch/verifier.js';
 import {
 	bad, dim, inverse, plain,
 } from '../draw/style.js';

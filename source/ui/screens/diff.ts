@@ -1,7 +1,7 @@
-import {grouped, plural, printable} from '../../checkpoint/text.js';
-import {resultsOf} from '../../run/jobs/child.js';
-import type {Job} from '../../run/jobs/queue.js';
-import {formatNumber} from '../../run/wording.js';
+import {grouped, plural, printable} from '../../text/format.js';
+import {resultsOf} from '../../jobs/child.js';
+import type {Job} from '../../jobs/queue.js';
+import {formatNumber} from '../../runs/wording.js';
 import {bar} from '../draw/charts.js';
 import {type Column, layOut} from '../draw/columns.js';
 import {

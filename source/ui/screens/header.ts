@@ -1,7 +1,7 @@
 import path from 'node:path';
-import {formatSize, plural, printable} from '../../checkpoint/text.js';
-import type {Snapshot} from '../../run/watch/snapshot.js';
-import {formatAgo, formatNumber} from '../../run/wording.js';
+import {formatSize, plural, printable} from '../../text/format.js';
+import type {Snapshot} from '../../watch/snapshot.js';
+import {formatAgo, formatNumber} from '../../runs/wording.js';
 import {
 	bar, level, sparkline, squeeze,
 } from '../draw/charts.js';

@@ -1,5 +1,5 @@
-import type {Status} from '../../run/status.js';
-import {glyphs} from '../../run/wording.js';
+import type {Status} from '../../runs/status.js';
+import {glyphs} from '../../runs/wording.js';
 import {
 	accent, bold, plain, statusStyles,
 } from '../draw/style.js';

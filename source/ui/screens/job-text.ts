@@ -1,10 +1,10 @@
 import path from 'node:path';
-import {formatSize, plural, printable} from '../../checkpoint/text.js';
+import {formatSize, plural, printable} from '../../text/format.js';
 import type {Verdict} from '../../operations/verify.js';
-import {formatPace} from '../../requests/progress.js';
-import {resultsOf} from '../../run/jobs/child.js';
-import type {Job} from '../../run/jobs/queue.js';
-import {joinVerdicts} from '../../run/save.js';
+import {formatPace} from '../../jobs/throughput.js';
+import {resultsOf} from '../../jobs/child.js';
+import type {Job} from '../../jobs/queue.js';
+import {joinVerdicts} from '../../runs/save.js';
 import {bar} from '../draw/charts.js';
 import {
 	type Style, accent, bad, caution, dim, good, plain,

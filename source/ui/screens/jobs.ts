@@ -1,7 +1,7 @@
-import {formatSize, plural} from '../../checkpoint/text.js';
-import {formatCommandLine} from '../../requests/command-line.js';
-import {formatDuration} from '../../requests/progress.js';
-import {type Job, hasEnded} from '../../run/jobs/queue.js';
+import {formatSize, plural} from '../../text/format.js';
+import {formatCommandLine} from '../../jobs/command-line.js';
+import {formatDuration} from '../../jobs/throughput.js';
+import {type Job, hasEnded} from '../../jobs/queue.js';
 import {type Column, layOut} from '../draw/columns.js';
 import {
 	bold, caution, dim, inverse, plain,

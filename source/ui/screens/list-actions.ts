@@ -1,8 +1,8 @@
-import {formatSize, plural} from '../../checkpoint/text.js';
-import {readerArguments} from '../../requests/command-line.js';
-import {type Save, isAlias} from '../../run/save.js';
-import {type Status, isBad, isUnfinished} from '../../run/status.js';
-import type {WatchedRow} from '../../run/watch/verifier.js';
+import {formatSize, plural} from '../../text/format.js';
+import {readerArguments} from '../../jobs/command-line.js';
+import {type Save, isAlias} from '../../runs/save.js';
+import {type Status, isBad, isUnfinished} from '../../runs/status.js';
+import type {WatchedRow} from '../../watch/verifier.js';
 import {averageForm} from '../forms/average.js';
 import {exportForm} from '../forms/export.js';
 import {reshardWizard} from '../forms/reshard.js';

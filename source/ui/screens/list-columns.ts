@@ -1,11 +1,11 @@
-import {formatSize} from '../../checkpoint/text.js';
-import type {Row} from '../../run/rows.js';
-import {stepOf} from '../../run/save.js';
-import {isBad} from '../../run/status.js';
-import type {Snapshot} from '../../run/watch/snapshot.js';
+import {formatSize} from '../../text/format.js';
+import type {Row} from '../../runs/rows.js';
+import {stepOf} from '../../runs/save.js';
+import {isBad} from '../../runs/status.js';
+import type {Snapshot} from '../../watch/snapshot.js';
 import {
 	describeRow, formatAge, formatNumber, glyphs,
-} from '../../run/wording.js';
+} from '../../runs/wording.js';
 import type {Column} from '../draw/columns.js';
 import {caution, statusStyles} from '../draw/style.js';
 

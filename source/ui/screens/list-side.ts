@@ -1,8 +1,8 @@
-import {printable} from '../../checkpoint/text.js';
-import type {Job} from '../../run/jobs/queue.js';
-import type {Row} from '../../run/rows.js';
-import type {Snapshot} from '../../run/watch/snapshot.js';
-import {formatNumber} from '../../run/wording.js';
+import {printable} from '../../text/format.js';
+import type {Job} from '../../jobs/queue.js';
+import type {Row} from '../../runs/rows.js';
+import type {Snapshot} from '../../watch/snapshot.js';
+import {formatNumber} from '../../runs/wording.js';
 import {chart} from '../draw/charts.js';
 import {indent, panel} from '../draw/panel.js';
 import {bold, dim} from '../draw/style.js';

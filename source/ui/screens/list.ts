@@ -1,8 +1,8 @@
-import {grouped, printable} from '../../checkpoint/text.js';
-import type {Save} from '../../run/save.js';
-import {isBad} from '../../run/status.js';
-import type {WatchedRow} from '../../run/watch/verifier.js';
-import {describeRow} from '../../run/wording.js';
+import {grouped, printable} from '../../text/format.js';
+import type {Save} from '../../runs/save.js';
+import {isBad} from '../../runs/status.js';
+import type {WatchedRow} from '../../watch/verifier.js';
+import {describeRow} from '../../runs/wording.js';
 import {layOut} from '../draw/columns.js';
 import {indent, panel} from '../draw/panel.js';
 import {

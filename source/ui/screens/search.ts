@@ -1,4 +1,4 @@
-import {printable} from '../../checkpoint/text.js';
+import {printable} from '../../text/format.js';
 import {accent} from '../draw/style.js';
 import {TextField} from '../forms/text-field.js';
 import type {Binding} from '../keymap.js';

@@ -12,7 +12,7 @@ import {intercept} from './intercept.js';
 import {UserError} from '#source/checkpoint/errors.js';
 import {openChunk} from '#source/codecs/torch/chunk.js';
 import {commands} from '#source/commands/index.js';
-import {fail} from '#source/commands/support/output.js';
+import {fail} from '#source/commands/output/print.js';
 import {serve} from '#source/engine/worker/serve.js';
 import {verifyCheckpoint} from '#source/operations/verify.js';
 

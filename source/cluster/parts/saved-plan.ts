@@ -1,0 +1,77 @@
+import path from 'node:path';
+import {
+	describeFile, makeDirectory, remove,
+} from '../../storage/files.js';
+import {type Plan, outputBytes} from '../../engine/plan.js';
+import type {Split} from '../../engine/split.js';
+import type {Job} from '../../operations/conversion.js';
+import type {Report} from '../../destination/write.js';
+import {PlanDirectory} from './directory.js';
+import {fingerprint} from './fingerprint.js';
+import {ckptopVersion, readRecord, writeRecord} from './records.js';
+
+export type Writing = {
+	kind: 'write';
+	/** A real path. */
+	destination: string;
+	shape: Job['shape'];
+	overwrite: boolean;
+	report: Report;
+};
+
+export type Verifying = {kind: 'verify'; source: string; key?: string; manifest?: string; statistics?: boolean};
+
+/** All that the parts and the finishing step need to know. */
+export type SavedPlan = {
+	plan: Plan;
+	split: Split;
+	/** The command's name, for progress. */
+	phase: string;
+	/** The inputs as users named them. */
+	sources: string[];
+	purpose: Writing | Verifying;
+	/** When it was asked for, in milliseconds since 1970. */
+	startedAt: number;
+};
+
+export const subjectOf = ({purpose}: SavedPlan): string => purpose.kind === 'write' ? purpose.destination : purpose.source;
+
+/** The same work on the same inputs has the same directory, so it finds the parts that are done. */
+export function directoryOf(saved: SavedPlan, home: string): PlanDirectory {
+	return PlanDirectory.of(home, subjectOf(saved), fingerprint([ckptopVersion, saved.plan, saved.split]));
+}
+
+/** Saves a plan, and removes any other for the same subject. Returns what users should be told. */
+export async function savePlan(saved: SavedPlan, directory: PlanDirectory): Promise<string[]> {
+	const notes: string[] = [];
+	for (const earlier of PlanDirectory.allFor(path.dirname(directory.path), subjectOf(saved))) {
+		if (earlier.has('result')) {
+			remove(earlier.path);
+		} else if (earlier.path !== directory.path) {
+			notes.push(...earlier.partsWithReceipts().size > 0 ? ['An input or an option has changed since the unfinished run, so its parts are not reused.'] : []);
+			remove(earlier.path);
+		}
+	}
+
+	makeDirectory(directory.work);
+	makeDirectory(directory.done);
+	for (const part of missingParts(saved, directory)) {
+		remove(directory.receipt(part));
+	}
+
+	await writeRecord(directory.record('plan'), saved);
+	return notes;
+}
+
+export const loadPlan = (directory: PlanDirectory): SavedPlan => readRecord(directory.record('plan')) as SavedPlan;
+
+/** A part is done if it has a receipt, and its files are still there. */
+export function isDone({plan, split}: SavedPlan, directory: PlanDirectory, part: number, receipts = directory.partsWithReceipts()): boolean {
+	return receipts.has(part) && split.parts[part]!.outputs.map(index => plan.outputs[index]!)
+		.every(output => describeFile(path.join(directory.output, output.name))?.size === outputBytes(output));
+}
+
+export function missingParts(saved: SavedPlan, directory: PlanDirectory): number[] {
+	const receipts = directory.partsWithReceipts();
+	return [...saved.split.parts.keys()].filter(part => !isDone(saved, directory, part, receipts));
+}

@@ -1,0 +1,59 @@
+import {type Command, InvalidArgumentError, Option} from 'commander';
+import {split} from 'shlex';
+import {UsageError, messageOf} from '../../checkpoint/errors.js';
+import {path, positiveInteger} from './common.js';
+
+export type SplitFlags = {slurm?: boolean; savePlan?: boolean; parts?: number; sbatchArgs?: string[]; detach?: boolean; planHome?: string};
+
+export const defaultParts = 8;
+
+// A part writes whole files, so one file of 50GB would leave the others idle.
+const smallShards = {maxShardSize: 5e9};
+
+/** For the commands whose work can be split over machines. */
+export function addSplitFlags(command: Command): Command {
+	return command
+		.addOption(new Option('--slurm', 'run it as Slurm jobs, and follow them').implies(smallShards).conflicts('quick'))
+		.addOption(new Option('--save-plan', 'only save the plan, for run-part and finish under another scheduler').implies(smallShards).conflicts(['slurm', 'quick']))
+		.option('--parts <n>', `with either, split the work into at most this many parts (default: ${defaultParts})`, positiveInteger)
+		.option('--sbatch-args <text>', 'more options for sbatch, such as "--partition=cpu --time=30"', sbatchOptions)
+		.option('--detach', 'print the ids of the Slurm jobs, and do not wait for them');
+}
+
+/** For a command that has no destination to put its plan beside. */
+export function addPlanHomeFlag(command: Command): Command {
+	return command.option('--plan-home <dir>', 'where to save the plan; every node must see it (default: the state directory)', path);
+}
+
+/** Only a flag ever splits the work, never Slurm's variables. */
+export function isSplit(flags: SplitFlags): boolean {
+	const isAsked = flags.slurm === true || flags.savePlan === true;
+	if (!flags.slurm && (flags.detach ?? flags.sbatchArgs)) {
+		throw new UsageError(`${flags.detach ? '--detach' : '--sbatch-args'} belongs to --slurm.`);
+	}
+
+	if (!isAsked && (flags.parts ?? flags.planHome) !== undefined) {
+		throw new UsageError(`${flags.parts === undefined ? '--plan-home' : '--parts'} belongs to --slurm or --save-plan.`);
+	}
+
+	return isAsked;
+}
+
+// The jobs depend on these, and --wait would keep sbatch from returning.
+const reservedOption = /^(?:--(?:array|chdir|output|error|wrap|wait)(?==|$)|-[aDoeW])/;
+
+function sbatchOptions(text: string, earlier: string[] = []): string[] {
+	let words: string[];
+	try {
+		words = split(text);
+	} catch (error) {
+		throw new InvalidArgumentError(`Its quoting is unfinished: ${messageOf(error)}.`);
+	}
+
+	const reserved = words.map(word => reservedOption.exec(word)?.[0]).find(Boolean);
+	if (reserved !== undefined) {
+		throw new InvalidArgumentError(`It cannot hold ${reserved}, since ckptop decides what the jobs run and where their logs go.`);
+	}
+
+	return [...earlier, ...words];
+}

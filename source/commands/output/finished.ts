@@ -1,0 +1,26 @@
+import {remove} from '../../storage/files.js';
+import type {PlanDirectory} from '../../cluster/parts/directory.js';
+import type {Result} from '../../cluster/parts/finish.js';
+import {tryTo} from '../../destination/write.js';
+import type {JsonFlag} from '../flags/common.js';
+import {warn} from './print.js';
+import {printVerdict} from './verdict.js';
+import {printWritten} from './written.js';
+
+/** Prints a saved plan's result as its command would have, and then removes `spent`. */
+export function printFinished(result: Result, {json}: JsonFlag, spent: PlanDirectory | undefined): void {
+	if (result.kind === 'write') {
+		printWritten(result, {json});
+	} else {
+		printVerdict(result.verdict, {json, statistics: result.statistics});
+	}
+
+	const warnings = tryTo(() => {
+		if (spent) {
+			remove(spent.path);
+		}
+	});
+	for (const warning of warnings) {
+		warn(warning);
+	}
+}

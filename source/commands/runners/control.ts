@@ -1,0 +1,70 @@
+import os from 'node:os';
+import process from 'node:process';
+import v8 from 'node:v8';
+import {UserError} from '../../checkpoint/errors.js';
+import type {Control} from '../../engine/control.js';
+import type {ParentMessage} from '../../jobs/messages.js';
+import type {ReadFlags} from '../flags/common.js';
+import {isChild, tellParent} from '../output/print.js';
+import {createProgressBar} from '../output/progress-bar.js';
+
+class Cancelled extends UserError {
+	override name = 'Cancelled';
+
+	constructor(signal: NodeJS.Signals) {
+		super(`Cancelled by ${signal}.`);
+		this.exitCode = 128 + os.constants.signals[signal];
+	}
+}
+
+const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
+
+/** Runs long work with progress shown. A signal, or the end of the parent that forked us, cancels it so that it can clean up. */
+export async function withControl<Result>(flags: ReadFlags, work: (control: Control) => Promise<Result>): Promise<Result> {
+	// V8 would let 32 MiB of short-lived garbage pile up, and collecting it sooner costs no time.
+	v8.setFlagsFromString('--semi-space-growth-factor=1');
+	const abort = new AbortController();
+	const bar = createProgressBar();
+	let isPaused = false;
+
+	const cancel = (signal: NodeJS.Signals = 'SIGHUP'): void => {
+		abort.abort(new Cancelled(signal));
+	};
+
+	const hear = (message: ParentMessage): void => {
+		isPaused = message.type === 'pause';
+	};
+
+	for (const signal of signals) {
+		process.once(signal, cancel);
+	}
+
+	if (isChild) {
+		process.on('message', hear).once('disconnect', cancel);
+		if (!process.connected) {
+			cancel();
+		}
+	}
+
+	try {
+		return await work({
+			jobs: flags.jobs,
+			maxRate: flags.maxRate,
+			signal: abort.signal,
+			isPaused: () => isPaused,
+			onProgress(progress) {
+				if (isChild) {
+					tellParent({type: 'progress', ...progress});
+				} else {
+					bar.show(progress);
+				}
+			},
+		});
+	} finally {
+		bar.clear();
+		process.off('message', hear).off('disconnect', cancel);
+		for (const signal of signals) {
+			process.off(signal, cancel);
+		}
+	}
+}

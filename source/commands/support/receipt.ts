@@ -1,8 +1,0 @@
-import type {Job} from '../../operations/job.js';
-import type {Receipt} from '../../operations/reshard.js';
-import {columns} from './output.js';
-
-export function describeReceipt({details}: Job): string[] {
-	const {components, notes} = details as Receipt;
-	return [...columns(Object.entries(components).map(([component, fate]) => ['', component, fate])), ...notes];
-}

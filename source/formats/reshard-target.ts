@@ -1,0 +1,17 @@
+import {UsageError, UserError} from '../checkpoint/errors.js';
+import type {Layout, LayoutRequest} from './format.js';
+
+export function requireWorldSize({worldSize}: LayoutRequest): number {
+	if (worldSize === undefined) {
+		throw new UsageError('Say how many ranks the result is for, with --world-size N.');
+	}
+
+	return worldSize;
+}
+
+export const cannotRecut = (reason: string): UserError =>
+	new UserError(`The optimizer state cannot be re-cut exactly: ${reason}. --drop-optimizer leaves it out, and the moments then start fresh.`);
+
+export function dataComponents(hasOptimizer: boolean, {dropOptimizer}: LayoutRequest): Layout['components'] {
+	return hasOptimizer ? {weights: 'exact', optimizer: dropOptimizer ? 'dropped' : 'exact'} : {weights: 'exact'};
+}

@@ -1,0 +1,32 @@
+import {formatSize} from '../text/format.js';
+import type {Progress} from '../engine/control.js';
+
+export type Pace = {fraction: number; rate?: number; secondsLeft?: number};
+
+const windowMilliseconds = 10_000;
+
+/** Turns progress reports into a rate over the last seconds, and the time left at that rate. */
+export function createPaceMeter(): (progress: Progress, now?: number) => Pace {
+	let samples: Array<Progress & {time: number}> = [];
+	return (progress, now = performance.now()) => {
+		samples = samples.filter(sample => sample.phase === progress.phase && sample.done <= progress.done && now - sample.time < windowMilliseconds);
+		samples.push({...progress, time: now});
+		const fraction = progress.total > 0 ? Math.min(1, progress.done / progress.total) : 0;
+		const rate = (progress.done - samples[0]!.done) / (now - samples[0]!.time) * 1000;
+		return rate > 0 && Number.isFinite(rate) ? {fraction, rate, secondsLeft: Math.max(0, progress.total - progress.done) / rate} : {fraction};
+	};
+}
+
+export function formatDuration(seconds: number): string {
+	if (seconds < 90) {
+		return `${Math.ceil(seconds)} s`;
+	}
+
+	return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+/** `62%  1.9 GiB/s  6 s left` */
+export function formatPace({fraction, rate, secondsLeft = 0}: Pace): string {
+	const percent = `${Math.floor(fraction * 100)}%`;
+	return rate === undefined ? percent : `${percent}  ${formatSize(Math.round(rate))}/s  ${formatDuration(secondsLeft)} left`;
+}

@@ -1,0 +1,74 @@
+import type {Problem} from '../checkpoint/errors.js';
+import type {FormatName} from '../checkpoint/model.js';
+import {compareNaturally} from '../text/format.js';
+import type {Verdict} from '../operations/verify.js';
+import type {Entry} from './entries.js';
+import {readVerdict} from '../state/records.js';
+import type {Survey} from '../trainers/file-summary.js';
+
+/** What a checkpoint's metadata says. */
+export type Facts = {
+	/** Absent if the files are in no format that we read, or not yet. */
+	format?: FormatName;
+	/** Where the data lies: one place, or verl's actor and critic. */
+	sources: string[];
+	step?: number;
+	worldSize?: number;
+	loss?: number;
+	problem?: Pick<Problem, 'status' | 'message'>;
+	/** Why the metadata could not be read, where that is no fault of the checkpoint's. */
+	error?: string;
+	/** A forge version's tag, dtype, shards and parent. */
+	details?: Record<string, unknown>;
+};
+
+/** An entry of a run, with as much as has been learnt of it. The facts and the verdict are those of this survey's stamp. */
+export type Save = Entry & {
+	survey?: Survey;
+	facts?: Facts;
+	verdict?: Verdict;
+	/** When its files were last seen to change. */
+	changedAt: number;
+};
+
+/** What a forge version adds to a listing. */
+export function versionDetails(details: Record<string, unknown> = {}): Record<string, unknown> {
+	return Object.fromEntries(['tag', 'dtype', 'shards', 'parent'].map(key => [key, details[key] ?? null]));
+}
+
+export function stepOf({facts, kind, number}: Save): number | undefined {
+	return facts?.step ?? (kind === 'counter' ? undefined : number);
+}
+
+/** What saves are ordered by. A half-written one of accelerate's has its count long before its step. */
+export function placeOf(save: Save): number {
+	return (save.kind === 'counter' ? save.number : stepOf(save)) ?? (save.kind === 'manifest' && !save.facts?.format ? Number.MAX_SAFE_INTEGER : -1);
+}
+
+/** Oldest first. At one step, the trainer's own save comes after any copy of it or link to it. */
+export function compareSaves(a: Save, b: Save): number {
+	return placeOf(a) - placeOf(b)
+		|| Number(isOriginal(a)) - Number(isOriginal(b))
+		|| (a.kind === 'other' ? (a.survey?.modifiedAt ?? 0) - (b.survey?.modifiedAt ?? 0) : 0)
+		|| compareNaturally(a.name, b.name);
+}
+
+const isOriginal = ({kind, isLink}: Save): boolean => !isLink && kind !== 'other' && kind !== 'staging';
+
+/** A directory of logs is no checkpoint, but an empty `step_100` is about to be one. */
+export const isListed = (save: Save): boolean => save.kind !== 'other' || save.facts?.format !== undefined;
+
+/** A link such as `last.ckpt`, which is another name for a save rather than one more. */
+export const isAlias = (save: Save): boolean => save.isLink && save.kind === 'other';
+
+export async function storedVerdictOf({path, survey, facts}: Save): Promise<Verdict | undefined> {
+	return survey && facts ? joinVerdicts(await Promise.all(facts.sources.map(async source => readVerdict(source, {path, stamp: survey.stamp})))) : undefined;
+}
+
+/** A save of several parts is as bad as any one of them, and good only once all are. */
+export function joinVerdicts(verdicts: Array<Verdict | undefined>): Verdict | undefined {
+	return verdicts.find(verdict => verdict && verdict.status !== 'ok') ?? (verdicts.includes(undefined) ? undefined : verdicts[0]);
+}
+
+/** The name of what is made from a save: its own, less a file's extension. */
+export const outputName = ({name}: Save): string => name.replace(/\.(pt|pth|ckpt|bin|safetensors|json)$/, '');

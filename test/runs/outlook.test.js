@@ -1,0 +1,77 @@
+import test from 'ava';
+import {findAlerts} from '#source/runs/alerts.js';
+import {badTrainerPick, forecastDisk, paceOf} from '#source/runs/outlook.js';
+import {flagAnomalies} from '#source/runs/rows.js';
+
+const minute = 60_000;
+
+function row(step, status = 'ok', verdict = {}) {
+	const isVerified = ['ok', 'corrupt', 'non-finite'].includes(status);
+	const save = {name: `step_${step}`, kind: 'step', number: step};
+	return {
+		status, save: {
+			...save, verdict: isVerified
+				? {
+					status, problems: [], signature: `s${step}`, ...verdict,
+				}
+				: undefined,
+		},
+	};
+}
+
+const alertsOf = situation => findAlerts({
+	rows: [], trackers: [], pace: {}, stallSeconds: 120, now: 0, ...situation,
+}).map(({kind}) => kind);
+const anomaliesOf = norms => flagAnomalies(norms.map((norm, step) => row(step, 'ok', {norm}))).map(({anomaly}) => anomaly);
+
+test('the pace is the median gap, so one long stop does not change it', t => {
+	const points = [0, 10, 20, 500, 510].map((minutes, index) => ({time: minutes * minute, bytes: 100 + index}));
+	t.deepEqual(paceOf(points), {interval: 10 * minute, bytes: 104, lastTime: 510 * minute});
+});
+
+test('checkpoints that were copied in all at once have no pace', t => {
+	t.is(paceOf([0, 5, 9, 12].map(time => ({time, bytes: 1}))).interval, undefined);
+});
+
+test('the disk is full when the first save that does not fit is due', t => {
+	const pace = {interval: 10 * minute, bytes: 100, lastTime: 0};
+	t.deepEqual(forecastDisk(350, 0, pace, minute), {saves: 3, fullAt: 40 * minute});
+	t.like(forecastDisk(60, 40, pace, minute), {saves: 1});
+	t.deepEqual(forecastDisk(350, 0, {}, minute), {});
+});
+
+test('a next save that will not fit is an alert', t => {
+	t.deepEqual(alertsOf({pace: {bytes: 100}, disk: {free: 99, saves: 0}}), ['disk']);
+	t.deepEqual(alertsOf({pace: {bytes: 100}, disk: {free: 100, saves: 1}}), []);
+});
+
+test('a save is overdue well past its usual time, unless one is being written', t => {
+	const pace = {interval: 10 * minute, lastTime: 0};
+	t.deepEqual(alertsOf({pace, now: 16 * minute}), []);
+	t.deepEqual(alertsOf({pace, now: 18 * minute}), ['overdue']);
+	t.deepEqual(alertsOf({pace, now: 18 * minute, rows: [row(1, 'writing')]}), []);
+});
+
+test('damage stops being an alert once a later save is good', t => {
+	t.deepEqual(alertsOf({rows: [row(1), row(2, 'corrupt')]}), ['resume', 'corrupt']);
+	t.deepEqual(alertsOf({rows: [row(1), row(2, 'corrupt'), row(3)]}), []);
+});
+
+test('a tracker file decides what the trainer would pick, and else the highest step', t => {
+	const rows = [row(1), row(2, 'stalled')];
+	const pick = value => badTrainerPick(rows, value ? [{file: 'latest', value}] : [])?.message;
+	t.is(pick(), 'a restart would pick step_2, which is unfinished');
+	t.is(pick('step_1'), undefined);
+	t.is(pick('2'), 'latest names step_2, which is unfinished');
+	t.is(pick('step_9'), 'latest names step_9, which is not there');
+});
+
+test('a norm that jumps is flagged, and one that climbs steadily is not', t => {
+	t.deepEqual(anomaliesOf([100, 101, 150, 151]), [undefined, undefined, 'norm up 49%', undefined]);
+	t.deepEqual(anomaliesOf([100, 109, 125, 145]), [undefined, undefined, undefined, undefined]);
+});
+
+test('a checkpoint with the weights of the one before is flagged', t => {
+	const rows = flagAnomalies([row(1, 'ok', {signature: 'x'}), row(2, 'corrupt'), row(3, 'ok', {signature: 'x'})]);
+	t.is(rows[2].anomaly, 'same weights as step_1');
+});
