@@ -1,31 +1,61 @@
-// Imports point down this list only.
-const layers = ['commands', 'ui', 'run', 'requests', 'host', 'operations', 'formats', 'codecs', 'engine', 'checkpoint'];
+// A folder of source/ may import only from the folders after it in this list.
+const layers = [
+	'commands',
+	'ui',
+	'demo',
+	'watch',
+	'retention',
+	'runs',
+	'jobs',
+	'state',
+	'cluster',
+	'destination',
+	'operations',
+	'mappings',
+	'trainers',
+	'formats',
+	'codecs',
+	'engine',
+	'storage',
+	'host',
+	'checkpoint',
+	'text',
+];
 
-const layerRules = layers.map((layer, index) => ({
-	files: [`source/${layer}/**`],
-	rules: {
-		'no-restricted-imports': ['error', {
-			patterns: [
-				...layers.slice(0, index).map(above => ({regex: String.raw`^(\.\./)+${above}/`, message: `${layer}/ lies below ${above}/.`})),
-				...(layer === 'ui' ? [] : [{regex: '^(ink|ink-table|react)$', message: 'Only ui/ draws with ink.'}]),
-			],
-		}],
-	},
-}));
+const noInk = {regex: '^(ink|ink-table|@inkjs/ui|react)$', message: 'Only ui/ draws with Ink.'};
+const noFilesystem = {
+	regex: '^(node:)?fs(/promises)?$',
+	message: 'Only storage/local, host/ and state/ use node:fs. Go through storage/.',
+};
+
+function restrictImports(files, layer, {mayUseFilesystem}) {
+	const upward = layers.slice(0, layers.indexOf(layer)).map(above => ({
+		regex: String.raw`^(\.\./)+${above}/`,
+		message: `${layer}/ lies below ${above}/.`,
+	}));
+	const patterns = [...upward, layer !== 'ui' && noInk, !mayUseFilesystem && noFilesystem].filter(Boolean);
+	return {files, rules: {'no-restricted-imports': ['error', {patterns}]}};
+}
+
+const layerRules = [
+	restrictImports(['cli.tsx', 'source/*.ts'], layers[0], {mayUseFilesystem: false}),
+	...layers.map(layer =>
+		restrictImports([`source/${layer}/**`], layer, {mayUseFilesystem: ['host', 'state'].includes(layer)})),
+	restrictImports(['source/storage/local/**'], 'storage', {mayUseFilesystem: true}),
+];
 
 const config = [
 	// AssemblyScript's decorators on functions are not TypeScript; asc checks the kernels.
-	{ignores: ['build', 'dist', '.cache', 'kernels']},
+	{ignores: ['build', 'dist', 'release', '.cache', 'kernels']},
 	{
 		rules: {
 			// The keys of the JSON that we read and print are snake_case, and dtypes are upper case.
 			camelcase: ['error', {properties: 'never', ignoreDestructuring: true}],
 			// Binary formats and floating-point bits are the subject here.
 			'no-bitwise': 'off',
-			// A message stays in one piece, so that it can be searched for.
-			'@stylistic/max-len': ['error', {
-				code: 200, ignoreComments: true, ignoreStrings: true, ignoreTemplateLiterals: true, ignoreRegExpLiterals: true,
-			}],
+			'@stylistic/max-len': ['error', {code: 120, tabWidth: 4, ignoreUrls: true}],
+			// The line length decides where a list of properties breaks, not their number.
+			'@stylistic/object-curly-newline': ['error', {multiline: true, consistent: true}],
 			// The v flag makes V8 compile these patterns more slowly, and none needs set notation.
 			'require-unicode-regexp': 'off',
 		},
@@ -37,9 +67,14 @@ const config = [
 			'@typescript-eslint/naming-convention': 'off',
 			// JSON results say null for an unknown value, as does Python's None in a pickle.
 			'@typescript-eslint/no-restricted-types': 'off',
-			// Pickles, JSON and messages arrive untyped, and are narrowed by checks that the compiler cannot follow.
+			// Pickles are narrowed by checks that the compiler cannot follow.
 			'@typescript-eslint/no-unsafe-type-assertion': 'off',
 		},
+	},
+	{
+		files: ['test/**'],
+		// A pattern in a test should read like the output that it matches.
+		rules: {'unicorn/better-regex': 'off', 'no-regex-spaces': 'off'},
 	},
 	...layerRules,
 ];

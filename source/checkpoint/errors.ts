@@ -1,26 +1,39 @@
 import path from 'node:path';
 
-/** A refusal or a fault in the input: printed as it is, with no stack trace. */
+/** Values that describe an error to a program, such as `{path, needed, free}`. Keys are snake_case, since they are printed as JSON. */
+export type ErrorFields = Record<string, unknown>;
+
+/** A refusal or a fault in the input. It is printed as it is, with no stack trace. */
 export class UserError extends Error {
 	override name = 'UserError';
 	exitCode = 1;
+	/** A stable name for the kind of error, such as `not-enough-disk`. Code decides by this, never by the message. */
+	readonly code: string;
+	readonly fields: ErrorFields;
+
+	constructor(code: string, message: string, fields: ErrorFields = {}) {
+		super(message);
+		this.code = code;
+		this.fields = fields;
+	}
 }
 
 /** A malformed command line. */
 export class UsageError extends UserError {
 	override name = 'UsageError';
 	override exitCode = 2;
+
+	constructor(message: string) {
+		super('usage', message);
+	}
 }
 
-/** The system refused a file operation. That says nothing about the checkpoint, so it is never a verdict. */
+/**
+The system refused a file operation, and `code` is its errno name, such as `ENOSPC`.
+That says nothing about the checkpoint, so it never becomes a verdict.
+*/
 export class FileError extends UserError {
 	override name = 'FileError';
-	readonly code: string;
-
-	constructor(message: string, code: string) {
-		super(message);
-		this.code = code;
-	}
 }
 
 export type Fault = 'incomplete' | 'corrupt' | 'non-finite';
@@ -40,7 +53,8 @@ export class DamageError extends UserError {
 	readonly problem: Problem;
 
 	constructor(problem: Problem) {
-		super(problem.message);
+		const {status, message, ...fields} = problem;
+		super(status, message, fields);
 		this.problem = problem;
 	}
 }
@@ -73,7 +87,18 @@ export function messageOf(error: unknown): string {
 	return error instanceof Error ? error.message : String(error);
 }
 
-/** The errno name of a system error, such as `ENOENT`. */
+/** The code of one of our errors, or the errno name of a system error. */
 export function codeOf(error: unknown): string | undefined {
 	return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+}
+
+/** An error as plain data, which can cross to another thread or process, or be printed as JSON. */
+export type ErrorReport = {code: string; message: string; fields: ErrorFields};
+
+export function reportOf(error: unknown): ErrorReport {
+	if (error instanceof UserError) {
+		return {code: error.code, message: error.message, fields: error.fields};
+	}
+
+	return {code: 'unexpected', message: messageOf(error), fields: {}};
 }

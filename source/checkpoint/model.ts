@@ -1,6 +1,6 @@
 import type {Dtype} from './dtypes.js';
 import type {Problem} from './errors.js';
-import type {Store} from './store.js';
+import type {FileTable} from './file-table.js';
 
 export type FormatName = 'sharded' | 'hf' | 'torch' | 'dcp' | 'dtensor' | 'deepspeed' | 'boostr' | 'forge' | 'energon';
 
@@ -11,7 +11,7 @@ export type Tensor = {
 	shape: number[];
 	/** Set for an F32 tensor that is stored in half precision, and widened as it is read. */
 	storedAs?: 'BF16' | 'F16';
-	store: Store;
+	fileTable: FileTable;
 	/** A table of the pieces that cover the tensor exactly; see pieces.ts. */
 	pieces: Float64Array;
 	/** A table of further copies of those pieces, which only verify reads. */
@@ -21,7 +21,7 @@ export type Tensor = {
 };
 
 /** One value of the optimizer's state, such as a parameter's first moment. */
-export type Slot = {
+export type OptimizerSlot = {
 	/** The parameter's name, or its number where the optimizer keeps no names. */
 	parameter: string;
 	slot: string;
@@ -47,10 +47,10 @@ export type Checkpoint = {
 	weights: Tensor[];
 	hasOptimizer: boolean;
 	/** May be empty unless the checkpoint was opened with its optimizer. */
-	optimizer: Slot[];
+	optimizer: OptimizerSlot[];
 	sideFiles: SideFile[];
 	/** Every data file, with its checks. */
-	store: Store;
+	fileTable: FileTable;
 	/** What is wrong with the structure. A tensor that a problem touches may lack pieces, so no writer accepts such a checkpoint. */
 	problems: Problem[];
 	warnings: string[];

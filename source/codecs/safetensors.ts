@@ -65,7 +65,7 @@ export function layOutSafetensors<Entry extends TensorHeader>(tensors: Entry[], 
 	let end = 0;
 	for (const {name, dtype, shape} of order) {
 		if (name === '__metadata__' || (dtype === 'F4' && shape.length === 0)) {
-			throw new UserError(`A safetensors file cannot hold the ${dtype} tensor ${name}.`);
+			throw new UserError('uncoded', `A safetensors file cannot hold the ${dtype} tensor ${name}.`);
 		}
 
 		const start = end;

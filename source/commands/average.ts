@@ -5,7 +5,7 @@ import {plural} from '../text/format.js';
 import {openCheckpoint} from '../trainers/open.js';
 import {prepareAverage} from '../operations/average.js';
 import {type Weighting, defaultAlpha, methods} from '../operations/average-weights.js';
-import type {Job} from '../operations/conversion.js';
+import type {Conversion} from '../operations/conversion.js';
 import {verifiedCheckpoints} from '../runs/newest-good.js';
 import {withControl} from './runners/control.js';
 import {
@@ -59,13 +59,13 @@ async function inputsFromRun(flags: Flags): Promise<string[]> {
 
 	const sources = await withControl(flags, async control => verifiedCheckpoints(run, {last, every, onSkip: warnOfSkipped}, control));
 	if (sources.length < last) {
-		throw new UserError(`${run} has only ${plural(sources.length, 'good checkpoint')}${every === undefined ? '' : ` at least ${every} steps apart`}, and --last asks for ${last}.`);
+		throw new UserError('uncoded', `${run} has only ${plural(sources.length, 'good checkpoint')}${every === undefined ? '' : ` at least ${every} steps apart`}, and --last asks for ${last}.`);
 	}
 
 	return sources;
 }
 
-function printWeights({details}: Job, isJson: boolean | undefined): void {
+function printWeights({details}: Conversion, isJson: boolean | undefined): void {
 	const {weights, source_checkpoints: sources} = details as {weights: number[]; source_checkpoints: string[]};
 	const lines = columns(weights.map((weight, index) => [weight.toFixed(4), sources[index]!]), [0]);
 	if (isJson) {

@@ -3,7 +3,7 @@ import os from 'node:os';
 import path from 'node:path';
 import process from 'node:process';
 import type {Command} from 'commander';
-import type {Limits} from '../jobs/command-line.js';
+import type {JobOptions} from '../jobs/command-line.js';
 import {DemoTrainer} from '../demo/trainer.js';
 import {type JsonFlag, addGuardFlags, addReadFlags} from './flags/common.js';
 import {watchRun} from './runners/watch.js';
@@ -12,7 +12,7 @@ export function define(command: Command): void {
 	addGuardFlags(addReadFlags(command)).action(demo);
 }
 
-async function demo(flags: JsonFlag & Limits): Promise<void> {
+async function demo(flags: JsonFlag & JobOptions): Promise<void> {
 	const abort = new AbortController();
 	for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) {
 		process.on(signal, () => {

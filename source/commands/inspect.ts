@@ -2,7 +2,7 @@ import path from 'node:path';
 import process from 'node:process';
 import type {Command} from 'commander';
 import {bytesOf, piecesOf} from '../checkpoint/pieces.js';
-import {fileOfRegion} from '../checkpoint/store.js';
+import {fileOfRegion} from '../checkpoint/file-table.js';
 import {
 	formatShape, formatSize, grouped, plural,
 } from '../text/format.js';
@@ -82,7 +82,7 @@ function summaryOf(description: Description): string[] {
 	return columns(Object.entries(rows).filter(([, value]) => (value ?? '') !== '').map(([label, value]) => ['', label, String(value)]));
 }
 
-function tensorTable({weights, format, store}: OpenCheckpoint, description: Description): string[] {
+function tensorTable({weights, format, fileTable}: OpenCheckpoint, description: Description): string[] {
 	const hasDigests = Object.values(description.weights ?? {})[0]?.sha256 !== undefined;
 	return columns([
 		['TENSOR', 'DTYPE', 'SHAPE', 'SIZE', ...(format === 'forge' ? ['SHARD'] : []), ...(hasDigests ? ['SHA-256'] : [])],
@@ -91,7 +91,7 @@ function tensorTable({weights, format, store}: OpenCheckpoint, description: Desc
 			tensor.dtype,
 			formatShape(tensor.shape),
 			formatSize(bytesOf(tensor)),
-			...(format === 'forge' ? [piecesOf(tensor).map(({region}) => path.basename(fileOfRegion(store, region).path)).join('')] : []),
+			...(format === 'forge' ? [piecesOf(tensor).map(({region}) => path.basename(fileOfRegion(fileTable, region).path)).join('')] : []),
 			...(hasDigests ? [description.weights![tensor.name]!.sha256!] : []),
 		]),
 	], [3]);

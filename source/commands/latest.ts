@@ -19,7 +19,7 @@ async function latest(directory: string, flags: JsonFlag & ReadFlags): Promise<v
 	const root = await requireRoot(directory);
 	const [save] = await withControl(flags, async control => newestGood(root, {last: 1, onSkip: warnOfSkipped}, control));
 	if (!save) {
-		throw new UserError(`${root} holds no checkpoint that verifies.`);
+		throw new UserError('uncoded', `${root} holds no checkpoint that verifies.`);
 	}
 
 	printResult(rowJson({save, status: 'ok'}), flags.json, () => [save.path]);

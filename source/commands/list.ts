@@ -2,14 +2,14 @@ import process from 'node:process';
 import {setImmediate} from 'node:timers/promises';
 import {type Command, Option} from 'commander';
 import {formatSize} from '../text/format.js';
-import {readFacts} from '../runs/save-metadata.js';
+import {readSaveMetadata} from '../runs/save-metadata.js';
 import {readPins} from '../retention/pins.js';
 import {readRun} from '../runs/read-run.js';
 import {requireRoot} from '../runs/root.js';
 import {type Row, flagAnomalies, rowJson} from '../runs/rows.js';
 import {stepOf} from '../runs/save.js';
 import {statusOf} from '../runs/status.js';
-import type {Description} from '../watch/describer.js';
+import type {DescribedSave} from '../watch/describer.js';
 import {describeRow, formatAge, formatNumber} from '../runs/wording.js';
 import {type JsonFlag, path, paths} from './flags/common.js';
 import {
@@ -40,11 +40,11 @@ async function list(directory: string, {json, stallAfter, keptDir}: Flags): Prom
 }
 
 function checkpointTable(rows: Row[]): string[] {
-	const worldSize = rows.findLast(({save}) => save.facts?.worldSize)?.save.facts?.worldSize;
+	const worldSize = rows.findLast(({save}) => save.metadata?.worldSize)?.save.metadata?.worldSize;
 	const cells = rows.map(row => {
-		const {name, survey, facts} = row.save;
-		const sizeAndAge = survey ? [formatSize(survey.bytes), formatAge(Date.now() - survey.modifiedAt)] : ['', ''];
-		return [name, String(stepOf(row.save) ?? ''), facts?.format ?? '', ...sizeAndAge, formatNumber(facts?.loss, 4), describeRow(row, worldSize)];
+		const {name, fileSummary, metadata} = row.save;
+		const sizeAndAge = fileSummary ? [formatSize(fileSummary.bytes), formatAge(Date.now() - fileSummary.modifiedAt)] : ['', ''];
+		return [name, String(stepOf(row.save) ?? ''), metadata?.format ?? '', ...sizeAndAge, formatNumber(metadata?.loss, 4), describeRow(row, worldSize)];
 	});
 	return columns([['CHECKPOINT', 'STEP', 'FORMAT', 'SIZE', 'AGE', 'LOSS', 'STATUS'], ...cells], [1, 3, 4, 5]);
 }
@@ -57,7 +57,7 @@ function versionTable(rows: Row[]): string[] {
 
 async function describe(targets: string[]): Promise<void> {
 	for (const target of targets) {
-		printResult({path: target, facts: readFacts(target)} satisfies Description, true, () => []);
+		printResult({path: target, metadata: readSaveMetadata(target)} satisfies DescribedSave, true, () => []);
 		// eslint-disable-next-line no-await-in-loop -- Lets the message go out, and the end of the app be noticed.
 		await setImmediate();
 		if (isChild && !process.connected) {

@@ -48,7 +48,7 @@ async function run(directory: string, flags: Flags): Promise<void> {
 	}
 }
 
-const sizeOf = ({save}: Decision): number => save.isLink ? 0 : save.survey?.bytes ?? 0;
+const sizeOf = ({save}: Decision): number => save.isLink ? 0 : save.fileSummary?.bytes ?? 0;
 
 function decisionJson(decision: Decision): Record<string, unknown> {
 	const {save, status, keptBecause} = decision;

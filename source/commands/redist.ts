@@ -62,5 +62,5 @@ async function askWorldSize({worldSize, details}: OpenCheckpoint): Promise<numbe
 		terminal.close();
 	}
 
-	throw new UserError('No world size was given.');
+	throw new UserError('uncoded', 'No world size was given.');
 }

@@ -6,13 +6,13 @@ import {UserError} from '../checkpoint/errors.js';
 import {isWithin} from '../storage/paths.js';
 import {parseName} from '../runs/entries.js';
 import {findRoot, realPath, requireRoot} from '../runs/root.js';
-import type {MonitorOptions} from '../watch/monitor.js';
+import type {WatcherOptions} from '../watch/watcher.js';
 import type {AppOptions} from '../ui/session.js';
 import {addGuardFlags, addReadFlags, path} from './flags/common.js';
 import {watchRun} from './runners/watch.js';
 import {addRunFlags} from './flags/run.js';
 
-type Flags = Omit<MonitorOptions, 'directory'> & AppOptions;
+type Flags = Omit<WatcherOptions, 'directory'> & AppOptions;
 
 export function define(command: Command): void {
 	command
@@ -35,7 +35,7 @@ async function watch(directory: string, flags: Flags): Promise<void> {
 	const outputs = Object.entries({'--auto-export': flags.autoExport, '--exports-dir': flags.exportsDir, '--kept-dir': flags.keptDir});
 	await Promise.all(outputs.map(async ([flag, output]) => {
 		if (output !== undefined && isWithin(await realPath(output), root)) {
-			throw new UserError(`${flag} ${output} lies in the watched directory, where the trainer could count or delete what is written. Choose a place beside it.`);
+			throw new UserError('uncoded', `${flag} ${output} lies in the watched directory, where the trainer could count or delete what is written. Choose a place beside it.`);
 		}
 	}));
 

@@ -6,7 +6,7 @@ import {attempt} from '../storage/files.js';
 import {type Plan, planBytes} from '../engine/plan.js';
 import {diskHeadroom} from '../host/disk.js';
 import {memoryHeadroom} from '../host/memory.js';
-import type {Job} from '../operations/conversion.js';
+import type {Conversion} from '../operations/conversion.js';
 
 export type Guards = {jobs: number; memoryFloor: number; allowLarge: boolean; offRoot: boolean};
 
@@ -16,7 +16,7 @@ const bytesPerPiece = 400;
 const bytesPerFile = 4096;
 
 /** What this process holds, which is mostly the metadata, plus its workers and the schedule. */
-export function memoryNeeded({inputs}: Pick<Job, 'inputs'>, jobs: number): number {
+export function memoryNeeded({inputs}: Pick<Conversion, 'inputs'>, jobs: number): number {
 	return memoryForTensors(inputs.flatMap(input => [...input.weights, ...input.optimizer.map(slot => slot.tensor)]), jobs);
 }
 
@@ -29,11 +29,11 @@ export function memoryForTensors(tensors: Tensor[], jobs: number): number {
 export function requireMemory(needed: number, {memoryFloor, allowLarge}: Guards): number {
 	const {hostAvailable, cgroupAvailable = Infinity, available} = memoryHeadroom();
 	if (!allowLarge && cgroupAvailable < needed) {
-		throw new UserError(`Not enough memory: this needs ${formatSize(needed)}, and the cgroup allows only ${formatSize(cgroupAvailable)} more. --allow-large runs it anyway.`);
+		throw new UserError('uncoded', `Not enough memory: this needs ${formatSize(needed)}, and the cgroup allows only ${formatSize(cgroupAvailable)} more. --allow-large runs it anyway.`);
 	}
 
 	if (!allowLarge && hostAvailable < needed + memoryFloor) {
-		throw new UserError(`Not enough memory: this needs ${formatSize(needed)} above the floor of ${formatSize(memoryFloor)}, and the host has ${formatSize(hostAvailable)} available. Lower --memory-floor, or add --allow-large.`);
+		throw new UserError('uncoded', `Not enough memory: this needs ${formatSize(needed)} above the floor of ${formatSize(memoryFloor)}, and the host has ${formatSize(hostAvailable)} available. Lower --memory-floor, or add --allow-large.`);
 	}
 
 	return available;
@@ -43,13 +43,13 @@ export function requireMemory(needed: number, {memoryFloor, allowLarge}: Guards)
 export function requireDisk(destination: string, plan: Plan, {offRoot}: Guards, held = 0): number {
 	const {free, total, isRoot} = attempt('measure the disk of', destination, () => diskHeadroom(destination));
 	if (offRoot && isRoot) {
-		throw new UserError(`${destination} is on the root filesystem, which --off-root forbids.`);
+		throw new UserError('uncoded', `${destination} is on the root filesystem, which --off-root forbids.`);
 	}
 
 	const needed = planBytes(plan) + (plan.outputs.length * bytesPerFile);
 	// Some network filesystems report no size at all.
 	if (needed > free + held && total > 0) {
-		throw new UserError(`Not enough disk: the output takes ${formatSize(needed)}, and the filesystem of ${destination} has ${formatSize(free)} free.`);
+		throw new UserError('uncoded', `Not enough disk: the output takes ${formatSize(needed)}, and the filesystem of ${destination} has ${formatSize(free)} free.`);
 	}
 
 	return free;

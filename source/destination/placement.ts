@@ -7,7 +7,7 @@ import {
 } from '../storage/files.js';
 import {stateFilesIn} from '../formats/energon/files.js';
 import {staysInside} from '../formats/reading/names.js';
-import type {Job} from '../operations/conversion.js';
+import type {Conversion} from '../operations/conversion.js';
 import {isWithin, nearestExisting, realPathOf} from '../storage/paths.js';
 import {whyNotReplaceable} from './replaceable.js';
 
@@ -15,11 +15,11 @@ import {whyNotReplaceable} from './replaceable.js';
 export const outputDirectory = 'output';
 
 /** Every file that a job reads, and all that belongs to its inputs. `sources` are the inputs as users named them. */
-export function protectedPaths({inputs, plan}: Job, sources: string[]): string[] {
-	const stores = new Set([...inputs.map(input => input.store), ...plan.outputs.flatMap(({segments: [first]}) => first?.kind === 'copy' ? [first.tensor.store] : [])]);
+export function protectedPaths({inputs, plan}: Conversion, sources: string[]): string[] {
+	const fileTables = new Set([...inputs.map(input => input.fileTable), ...plan.outputs.flatMap(({segments: [first]}) => first?.kind === 'copy' ? [first.tensor.fileTable] : [])]);
 	// The directory around a list of files is not itself an input.
 	const roots = inputs.filter(input => input.format !== 'energon').map(input => input.root ?? input.path);
-	return [...new Set([...sources, ...roots, ...[...stores].flatMap(store => store.files.map(file => file.path))])];
+	return [...new Set([...sources, ...roots, ...[...fileTables].flatMap(fileTable => fileTable.files.map(file => file.path))])];
 }
 
 /** Refuses a destination, a real path, that is, holds or lies inside an input. */
@@ -29,23 +29,23 @@ export function requireApart(destination: string, inputs: string[]): void {
 		for (const real of [realPathOf(input), path.join(realPathOf(path.dirname(input)), path.basename(input))]) {
 			if (isWithin(real, destination) || isWithin(destination, real)) {
 				const relation = real === destination ? 'is' : (isWithin(real, destination) ? 'holds' : 'lies inside');
-				throw new UserError(`${destination} ${relation} the input${real === destination ? '' : ` ${input}`}. Choose a destination apart from it.`);
+				throw new UserError('uncoded', `${destination} ${relation} the input${real === destination ? '' : ` ${input}`}. Choose a destination apart from it.`);
 			}
 		}
 	}
 }
 
 /** The renames that would put the outputs of these names in place. Refuses to replace what it may not. */
-export function placementsOf(destination: string, {shape, names, overwrite}: {shape: Job['shape']; names: string[]; overwrite: boolean}): Placement[] {
+export function placementsOf(destination: string, {shape, names, overwrite}: {shape: Conversion['shape']; names: string[]; overwrite: boolean}): Placement[] {
 	const seen = new Set<string>();
 	const odd = names.find(name => !staysInside(name) || seen.size === seen.add(name).size);
 	if (odd !== undefined) {
-		throw new UserError(`The checkpoint calls for a file named ${JSON.stringify(odd)}, which cannot be written: that name is taken, or outside the destination.`);
+		throw new UserError('uncoded', `The checkpoint calls for a file named ${JSON.stringify(odd)}, which cannot be written: that name is taken, or outside the destination.`);
 	}
 
 	const blocker = nearestExisting(shape === 'file' ? path.dirname(destination) : destination);
 	if (!isDirectory(blocker)) {
-		throw new UserError(`${blocker} is a file, but the destination needs a directory there.`);
+		throw new UserError('uncoded', `${blocker} is a file, but the destination needs a directory there.`);
 	}
 
 	if (shape === 'directory' || (shape === 'files' && !exists(destination))) {
@@ -57,11 +57,11 @@ export function placementsOf(destination: string, {shape, names, overwrite}: {sh
 	const taken = placements.map(({target}) => target).filter(target => exists(target));
 	const special = taken.find(target => !statOf(target)!.isFile());
 	if (special !== undefined) {
-		throw new UserError(`${special} is not a regular file, so it is not replaced.`);
+		throw new UserError('uncoded', `${special} is not a regular file, so it is not replaced.`);
 	}
 
 	if (!overwrite && taken.some(target => statOf(target)!.size > 0)) {
-		throw new UserError(`${listSome(taken, 1)} already ${taken.length === 1 ? 'exists' : 'exist'}. Add --overwrite to replace ${taken.length === 1 ? 'it' : 'them'}.`);
+		throw new UserError('uncoded', `${listSome(taken, 1)} already ${taken.length === 1 ? 'exists' : 'exist'}. Add --overwrite to replace ${taken.length === 1 ? 'it' : 'them'}.`);
 	}
 
 	return placements;
@@ -74,11 +74,11 @@ function requireFreeDirectory(destination: string, overwrite: boolean): void {
 
 	const reason = whyNotReplaceable(destination);
 	if (reason !== undefined) {
-		throw new UserError(`${destination} is not one checkpoint or export (${reason}), so not even --overwrite replaces it. Choose another destination.`);
+		throw new UserError('uncoded', `${destination} is not one checkpoint or export (${reason}), so not even --overwrite replaces it. Choose another destination.`);
 	}
 
 	if (!overwrite) {
-		throw new UserError(`${destination} already exists. Add --overwrite to replace it.`);
+		throw new UserError('uncoded', `${destination} already exists. Add --overwrite to replace it.`);
 	}
 }
 

@@ -23,7 +23,7 @@ export function findStagingHome(destination: string, addsFiles: boolean): Stagin
 			return {home: destination, isAmongCheckpoints: false};
 		}
 
-		throw new UserError(`${destination} is a mount point, which cannot be replaced in one step. Name a directory inside it.`);
+		throw new UserError('uncoded', `${destination} is a mount point, which cannot be replaced in one step. Name a directory inside it.`);
 	}
 
 	const run = runAround(parent);
@@ -42,7 +42,7 @@ export function findStagingHome(destination: string, addsFiles: boolean): Stagin
 		return {home: parent, isAmongCheckpoints: true};
 	}
 
-	throw new UserError(`${destination} lies among a trainer's checkpoints, where unfinished output could harm the run, and ${home} cannot take it instead. Choose a destination elsewhere.`);
+	throw new UserError('uncoded', `${destination} lies among a trainer's checkpoints, where unfinished output could harm the run, and ${home} cannot take it instead. Choose a destination elsewhere.`);
 }
 
 const isStepName = (name: string): boolean => stepFromName(name) !== undefined || /^checkpoint_\d+$/.test(name);

@@ -5,7 +5,7 @@ import type {Control} from '../engine/control.js';
 import {outputBytes, planBytes} from '../engine/plan.js';
 import {writePlan} from '../engine/run.js';
 import {createStaging, recoverStagings} from '../storage/local/staging.js';
-import type {Job} from '../operations/conversion.js';
+import type {Conversion} from '../operations/conversion.js';
 import {
 	leftoverWarnings, outputDirectory, placementsOf, protectedPaths, requireApart,
 } from './placement.js';
@@ -36,10 +36,10 @@ export type Review = {
 };
 
 /** What a writer tells of its job when it is done. `lines` are for people, and `details` for the JSON. */
-export type Report = Pick<Review, 'summary' | 'warnings'> & {dst: string; details: Job['details']; lines: string[]};
+export type Report = Pick<Review, 'summary' | 'warnings'> & {dst: string; details: Conversion['details']; lines: string[]};
 
 /** Applies the guards. Unless it is a dry run, it first clears up after any writer that was killed there. */
-export function reviewJob(job: Job, request: WriteRequest): Review {
+export function reviewConversion(job: Conversion, request: WriteRequest): Review {
 	const destination = realPathOf(request.destination);
 	const names = job.plan.outputs.map(output => output.name);
 	requireApart(destination, protectedPaths(job, request.sources));
@@ -74,7 +74,7 @@ export function reviewJob(job: Job, request: WriteRequest): Review {
 }
 
 /** Writes a reviewed job beside its destination and renames it into place. Returns the warnings that came of the data. */
-export async function writeJob({plan, shape}: Job, {destination, home}: Review, {phase, overwrite = false}: {phase: string; overwrite?: boolean}, control: Control): Promise<string[]> {
+export async function writeConversion({plan, shape}: Conversion, {destination, home}: Review, {phase, overwrite = false}: {phase: string; overwrite?: boolean}, control: Control): Promise<string[]> {
 	const overflows = new Map<string, number>();
 	const staging = createStaging(home, destination);
 	try {
@@ -91,14 +91,14 @@ export async function writeJob({plan, shape}: Job, {destination, home}: Review, 
 		// Hours may have passed, so what is there now is judged afresh.
 		await commit(staging.path, placementsOf(destination, {shape, names: plan.outputs.map(output => output.name), overwrite}));
 	} catch (error) {
-		for (const message of tryTo(staging.discard)) {
+		for (const message of tryCleanUp(staging.discard)) {
 			(error as Error).message += `\n${message}`;
 		}
 
 		throw error;
 	}
 
-	return [...overflowWarnings(overflows), ...tryTo(staging.discard)];
+	return [...overflowWarnings(overflows), ...tryCleanUp(staging.discard)];
 }
 
 export function overflowWarnings(overflows: Map<string, number>): string[] {
@@ -107,7 +107,7 @@ export function overflowWarnings(overflows: Map<string, number>): string[] {
 }
 
 // A failure to tidy up must neither hide the first error nor turn a finished job into a failed one. The next run tidies up instead.
-export function tryTo(tidy: () => void): string[] {
+export function tryCleanUp(tidy: () => void): string[] {
 	try {
 		tidy();
 		return [];

@@ -5,7 +5,7 @@ import type {Tensor} from '../checkpoint/model.js';
 import {
 	type Piece, pieceAt, pieceCount, piecesIn,
 } from '../checkpoint/pieces.js';
-import {regionAt} from '../checkpoint/store.js';
+import {regionAt} from '../checkpoint/file-table.js';
 import type {Probe, Segment} from './plan.js';
 import type {Target} from './steps.js';
 
@@ -74,7 +74,7 @@ function * copyMoves(item: Item, tensor: Tensor, box: Box): Generator<Move> {
 function * divided(move: Move): Generator<Move> {
 	const box = boxOf(move);
 	const isWhole = volume(box.size) <= mostElements || readsOf(move).some(({tensor, pieces}) =>
-		pieces.some(piece => ['crc32', 'archive'].includes(regionAt(tensor.store, piece.region).kind)));
+		pieces.some(piece => ['crc32', 'archive'].includes(regionAt(tensor.fileTable, piece.region).kind)));
 	if (isWhole) {
 		yield move;
 	} else {

@@ -4,8 +4,8 @@ import {type Dtype, type FloatDtype, widthOf} from '../checkpoint/dtypes.js';
 import type {Tensor} from '../checkpoint/model.js';
 import {PieceList} from '../checkpoint/pieces.js';
 import {
-	type Store, type StoredFile, addRegion, createStore,
-} from '../checkpoint/store.js';
+	type FileTable, type StoredFile, addRegion, createFileTable,
+} from '../checkpoint/file-table.js';
 
 /** A value that is known only once the data has passed. It replaces the bytes from `at`. */
 export type Deferred
@@ -45,13 +45,13 @@ export type Plan = {
 	/** Whether the checksums of the regions that are read get checked. */
 	verify: boolean;
 	/** Stores whose every checksum is checked, read or not. */
-	checkedWhole: Store[];
+	checkedWhole: FileTable[];
 	/** Set in one part of a split plan, which checks and scans the regions that it owns and no others. */
 	share?: Share;
 };
 
 /** For each region of a store, the number of the part that owns it, or -1. */
-export type Owners = Map<Store, Int32Array>;
+export type Owners = Map<FileTable, Int32Array>;
 
 export type Share = {part: number; owners: Owners};
 
@@ -81,18 +81,18 @@ export const copyOf = (tensor: Tensor, box = wholeBox(tensor.shape), dtype = ten
 export const textOutput = (name: string, text: string): Output => ({name, segments: [{kind: 'bytes', data: Buffer.from(text)}]});
 
 /** A range of a region, copied like a tensor of bytes, so that its size does not matter. */
-export function copyOfBytes(name: string, {store, region, offset}: {store: Store; region: number; offset: number}, length: number): CopySegment {
+export function copyOfBytes(name: string, {fileTable, region, offset}: {fileTable: FileTable; region: number; offset: number}, length: number): CopySegment {
 	const header = {name, dtype: 'U8' as const, shape: [length]};
 	const pieces = new PieceList(header);
 	pieces.add(wholeBox(header.shape), {region, offset});
-	return copyOf({...header, store, ...pieces.tables()});
+	return copyOf({...header, fileTable, ...pieces.tables()});
 }
 
 export function copiedOutput(name: string, file: StoredFile): Output {
-	const store = createStore();
-	store.files.push(file);
-	const region = addRegion(store, {
+	const fileTable = createFileTable();
+	fileTable.files.push(file);
+	const region = addRegion(fileTable, {
 		file: 0, offset: 0, length: file.size, kind: 'plain',
 	});
-	return {name, segments: [copyOfBytes(name, {store, region, offset: 0}, file.size)]};
+	return {name, segments: [copyOfBytes(name, {fileTable, region, offset: 0}, file.size)]};
 }

@@ -69,7 +69,7 @@ export async function runTasks(tasks: Iterator<Iterator<Step>>, {jobs, setup, si
 
 function startWorker(setup: WorkerSetup, onDeath: (error: Error) => void): Worker {
 	const died = (reason: string): void => {
-		onDeath(new UserError(`A worker thread died: ${reason}.`));
+		onDeath(new UserError('uncoded', `A worker thread died: ${reason}.`));
 	};
 
 	// A worker makes only short-lived garbage, and V8 would let that grow to 48 MiB.
@@ -89,10 +89,10 @@ function findingsOf(reply: Reply): Finding[] {
 
 	const {message, code, isExpected} = reply.failure;
 	if (code !== undefined) {
-		throw new FileError(message, code);
+		throw new FileError(code, message);
 	}
 
-	throw isExpected ? new UserError(message) : new Error(message);
+	throw isExpected ? new UserError('uncoded', message) : new Error(message);
 }
 
 // A lane keeps a task until it is done, and small tasks share a batch.

@@ -36,7 +36,7 @@ export async function writePlan(plan: Plan, control: Control, options: RunOption
 	for (const output of plan.outputs) {
 		const file = path.join(options.directory, output.name);
 		if (statOf(file)?.size !== outputBytes(output)) {
-			throw new FileError(`${file} was changed or removed while it was being written.`, 'ECHANGED');
+			throw new FileError('ECHANGED', `${file} was changed or removed while it was being written.`);
 		}
 	}
 }

@@ -1,7 +1,7 @@
 import path from 'node:path';
 import {intersect, offsetOf, volume} from '../checkpoint/box.js';
 import {widthOf} from '../checkpoint/dtypes.js';
-import {type StoredFile, regionAt} from '../checkpoint/store.js';
+import {type StoredFile, regionAt} from '../checkpoint/file-table.js';
 import {Ledger, type RegionKey} from './ledger.js';
 import {
 	type Item, type Move, anyPieceAt, boxOf, movesOf, readsOf,
@@ -49,9 +49,9 @@ export function schedule(plan: Plan, directory: string, hashed: Set<string>): Sc
 
 	const {separate, hashOnlyBytes, files} = ledger.close(plan.checkedWhole);
 	for (const check of separate) {
-		const region = regionAt(check.store, check.index);
+		const region = regionAt(check.fileTable, check.index);
 		tasks.push({
-			moves: [], bytes: region.length, file: check.store.files[region.file], check,
+			moves: [], bytes: region.length, file: check.fileTable.files[region.file], check,
 		});
 	}
 
@@ -99,7 +99,7 @@ function addInSourceOrder(tasks: Task[], items: Item[], ledger: Ledger): void {
 }
 
 function soleRegion({item, piece}: Move): RegionKey | undefined {
-	return piece !== undefined && 'tensor' in item ? {store: item.tensor.store, index: anyPieceAt(item.tensor, piece).region} : undefined;
+	return piece !== undefined && 'tensor' in item ? {fileTable: item.tensor.fileTable, index: anyPieceAt(item.tensor, piece).region} : undefined;
 }
 
 function sourceOffset(move: Move): number {
@@ -114,9 +114,9 @@ function record(task: Task, index: number, ledger: Ledger): void {
 		for (const {tensor, pieces} of readsOf(move, box)) {
 			for (const piece of pieces) {
 				const bytes = volume(intersect(piece, box)!.size) * widthOf(tensor.storedAs ?? tensor.dtype);
-				ledger.record({store: tensor.store, index: piece.region}, index, bytes, tensor.name);
+				ledger.record({fileTable: tensor.fileTable, index: piece.region}, index, bytes, tensor.name);
 				task.bytes += bytes;
-				task.file ??= tensor.store.files[regionAt(tensor.store, piece.region).file];
+				task.file ??= tensor.fileTable.files[regionAt(tensor.fileTable, piece.region).file];
 			}
 		}
 	}

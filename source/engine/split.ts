@@ -1,5 +1,5 @@
 import {pieceAt, piecesIn} from '../checkpoint/pieces.js';
-import {type Store, regionAt} from '../checkpoint/store.js';
+import {type FileTable, regionAt} from '../checkpoint/file-table.js';
 import type {RegionKey} from './ledger.js';
 import {
 	type Output, type Owners, type Plan, isManifest, outputBytes,
@@ -51,20 +51,20 @@ function splitWriting(plan: Plan, count: number): Split {
 
 /** Every check that the whole plan makes, with the parts that read its region. */
 function checksOf(plan: Plan, parts: Part[]): Array<Unit<RegionKey & {readers: number[]}>> {
-	const stores = new Map(plan.checkedWhole.map(store => [store, new Map(Array.from({length: store.regionCount}, (_, index) => [index, [] as number[]]))]));
+	const fileTables = new Map(plan.checkedWhole.map(fileTable => [fileTable, new Map(Array.from({length: fileTable.regionCount}, (_, index) => [index, [] as number[]]))]));
 	for (const [part, {outputs}] of parts.entries()) {
 		for (const output of outputs) {
-			for (const {store, index} of regionsReadBy(plan.outputs[output]!)) {
-				const regions = stores.get(store) ?? new Map<number, number[]>();
+			for (const {fileTable, index} of regionsReadBy(plan.outputs[output]!)) {
+				const regions = fileTables.get(fileTable) ?? new Map<number, number[]>();
 				const readers = regions.get(index) ?? [];
-				stores.set(store, regions.set(index, readers.at(-1) === part ? readers : [...readers, part]));
+				fileTables.set(fileTable, regions.set(index, readers.at(-1) === part ? readers : [...readers, part]));
 			}
 		}
 	}
 
-	return [...stores].flatMap(([store, regions]) => [...regions].flatMap(([index, readers]) => {
-		const {kind, length} = regionAt(store, index);
-		return kind === 'plain' ? [] : [{content: {store, index, readers}, bytes: length}];
+	return [...fileTables].flatMap(([fileTable, regions]) => [...regions].flatMap(([index, readers]) => {
+		const {kind, length} = regionAt(fileTable, index);
+		return kind === 'plain' ? [] : [{content: {fileTable, index, readers}, bytes: length}];
 	}));
 }
 
@@ -72,7 +72,7 @@ function * regionsReadBy({segments}: Output): Generator<RegionKey> {
 	for (const segment of segments.filter(each => each.kind !== 'bytes')) {
 		for (const tensor of segment.kind === 'copy' ? [segment.tensor] : segment.tensors) {
 			for (const piece of piecesIn(tensor, segment.box)) {
-				yield {store: tensor.store, index: pieceAt(tensor.pieces, tensor.shape.length, piece).region};
+				yield {fileTable: tensor.fileTable, index: pieceAt(tensor.pieces, tensor.shape.length, piece).region};
 			}
 		}
 	}
@@ -81,8 +81,8 @@ function * regionsReadBy({segments}: Output): Generator<RegionKey> {
 const runsPerPart = 32;
 
 // By region and not by tensor, since a tensor lies in every rank's file and a checksum may cover a whole file.
-function splitScanning(stores: Store[], count: number): Split {
-	const regions = stores.flatMap(store => Array.from({length: store.regionCount}, (_, index) => ({store, index, ...regionAt(store, index)}))
+function splitScanning(fileTables: FileTable[], count: number): Split {
+	const regions = fileTables.flatMap(fileTable => Array.from({length: fileTable.regionCount}, (_, index) => ({fileTable, index, ...regionAt(fileTable, index)}))
 		.toSorted((a, b) => (a.file - b.file) || (a.offset - b.offset)));
 	const runBytes = regions.reduce((sum, {length}) => sum + length, 0) / count / runsPerPart;
 
@@ -133,8 +133,8 @@ function lightest(loads: number[], candidates: Iterable<number>): number {
 	return best!;
 }
 
-function give(owners: Owners, {store, index}: RegionKey, part: number): void {
-	const table = owners.get(store) ?? new Int32Array(store.regionCount).fill(-1);
+function give(owners: Owners, {fileTable, index}: RegionKey, part: number): void {
+	const table = owners.get(fileTable) ?? new Int32Array(fileTable.regionCount).fill(-1);
 	table[index] = part;
-	owners.set(store, table);
+	owners.set(fileTable, table);
 }

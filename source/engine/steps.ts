@@ -4,7 +4,7 @@ import type {Dtype, FloatDtype} from '../checkpoint/dtypes.js';
 import type {Problem} from '../checkpoint/errors.js';
 import type {Tensor} from '../checkpoint/model.js';
 import type {Piece} from '../checkpoint/pieces.js';
-import type {Region} from '../checkpoint/store.js';
+import type {Region} from '../checkpoint/file-table.js';
 import type {Deferred} from './plan.js';
 
 export type StepRegion = Omit<Region, 'file'> & {

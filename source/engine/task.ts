@@ -1,6 +1,6 @@
 import {denseStrides, offsetOf, volume} from '../checkpoint/box.js';
 import {widthOf} from '../checkpoint/dtypes.js';
-import type {StoredFile} from '../checkpoint/store.js';
+import type {StoredFile} from '../checkpoint/file-table.js';
 import type {Ledger, RegionKey} from './ledger.js';
 import {type Move, boxOf, readsOf} from './moves.js';
 import type {Step, StepRegion} from './steps.js';
@@ -51,8 +51,8 @@ function stepOf(move: Move, take: (key: RegionKey) => StepRegion): Step {
 	}
 
 	const box = boxOf(move);
-	const sources = readsOf(move, box).map(({tensor: {name, dtype, storedAs, store}, pieces}) => ({
-		name, dtype, storedAs, pieces: pieces.map(piece => ({...piece, region: take({store, index: piece.region})})),
+	const sources = readsOf(move, box).map(({tensor: {name, dtype, storedAs, fileTable}, pieces}) => ({
+		name, dtype, storedAs, pieces: pieces.map(piece => ({...piece, region: take({fileTable, index: piece.region})})),
 	}));
 	if (item.kind === 'scan') {
 		// A file's SHA-256 already tells its weights from any others.

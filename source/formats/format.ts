@@ -20,7 +20,7 @@ export type Format = {
 };
 
 export type Component = 'weights' | 'optimizer' | 'scheduler' | 'rng' | 'dataloader';
-export type Fate = 'exact' | 'copied' | 'reset' | 'dropped';
+export type ComponentOutcome = 'exact' | 'copied' | 'reset' | 'dropped';
 
 /** A checkpoint, with the things that only the format that read it can do. */
 export type OpenCheckpoint = Checkpoint & {
@@ -35,7 +35,7 @@ export type OpenCheckpoint = Checkpoint & {
 	/** The metadata of a single safetensors file made from it by `to-safetensors`. */
 	fileMetadata?: () => Record<string, string>;
 	/** Lays the checkpoint out again in its own format. */
-	reshard?: (request: LayoutRequest) => Layout;
+	reshard?: (request: ReshardTarget) => ReshardedFiles;
 };
 
 /** One slot of a parameter's state: a whole tensor, or a value that every rank holds. */
@@ -49,7 +49,7 @@ export type NamedOptimizer = {
 	notes: string[];
 };
 
-export type LayoutRequest = {
+export type ReshardTarget = {
 	worldSize: number | undefined;
 	dropOptimizer: boolean;
 	/** The length of the first axis of a replicate × shard mesh. */
@@ -57,9 +57,9 @@ export type LayoutRequest = {
 };
 
 /** The data files of a resharded checkpoint. Side files are the caller's to add. */
-export type Layout = {
+export type ReshardedFiles = {
 	outputs: Output[];
-	components: Partial<Record<Component, Fate>>;
+	components: Partial<Record<Component, ComponentOutcome>>;
 	notes: string[];
 	warnings: string[];
 	/** The bytes of weights that each new rank holds. */

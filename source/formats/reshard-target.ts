@@ -1,7 +1,7 @@
 import {UsageError, UserError} from '../checkpoint/errors.js';
-import type {Layout, LayoutRequest} from './format.js';
+import type {ReshardedFiles, ReshardTarget} from './format.js';
 
-export function requireWorldSize({worldSize}: LayoutRequest): number {
+export function requireWorldSize({worldSize}: ReshardTarget): number {
 	if (worldSize === undefined) {
 		throw new UsageError('Say how many ranks the result is for, with --world-size N.');
 	}
@@ -10,8 +10,8 @@ export function requireWorldSize({worldSize}: LayoutRequest): number {
 }
 
 export const cannotRecut = (reason: string): UserError =>
-	new UserError(`The optimizer state cannot be re-cut exactly: ${reason}. --drop-optimizer leaves it out, and the moments then start fresh.`);
+	new UserError('uncoded', `The optimizer state cannot be re-cut exactly: ${reason}. --drop-optimizer leaves it out, and the moments then start fresh.`);
 
-export function dataComponents(hasOptimizer: boolean, {dropOptimizer}: LayoutRequest): Layout['components'] {
+export function dataComponents(hasOptimizer: boolean, {dropOptimizer}: ReshardTarget): ReshardedFiles['components'] {
 	return hasOptimizer ? {weights: 'exact', optimizer: dropOptimizer ? 'dropped' : 'exact'} : {weights: 'exact'};
 }

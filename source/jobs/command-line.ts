@@ -3,7 +3,7 @@ import {printable} from '../text/format.js';
 import {defaultJobs, defaultMemoryFloor} from './option-values.js';
 
 /** The app's own options, which it hands on to its jobs. */
-export type Limits = {jobs: number; maxRate?: number; memoryFloor: number; allowLarge: boolean; offRoot: boolean};
+export type JobOptions = {jobs: number; maxRate?: number; memoryFloor: number; allowLarge: boolean; offRoot: boolean};
 
 type Writer = {destination: string; overwrite?: boolean; slurm?: boolean};
 
@@ -13,17 +13,17 @@ export type AverageRequest = Writer & {sources: string[]; dtype?: string; method
 
 // Every path here is absolute, so none can be taken for an option.
 
-export function exportArguments({source, dtype, raw, config, maxShardSize, ...writer}: ExportRequest, limits: Limits): string[] {
+export function exportArguments({source, dtype, raw, config, maxShardSize, ...writer}: ExportRequest, limits: JobOptions): string[] {
 	return ['export', source, writer.destination, ...flags({
 		dtype, raw, config, 'max-shard-size': maxShardSize,
 	}), ...writeFlags(writer, limits)];
 }
 
-export function reshardArguments({source, worldSize, toSharded, dropOptimizer, ...writer}: ReshardRequest, limits: Limits): string[] {
+export function reshardArguments({source, worldSize, toSharded, dropOptimizer, ...writer}: ReshardRequest, limits: JobOptions): string[] {
 	return ['reshard', source, writer.destination, ...flags({'world-size': worldSize, to: toSharded && 'sharded', 'drop-optimizer': dropOptimizer}), ...writeFlags(writer, limits)];
 }
 
-export function averageArguments({sources, dtype, method, alpha, weights, raw, config, ...writer}: AverageRequest, limits: Limits): string[] {
+export function averageArguments({sources, dtype, method, alpha, weights, raw, config, ...writer}: AverageRequest, limits: JobOptions): string[] {
 	const options = flags({
 		output: writer.destination, dtype, method, alpha, weights: weights?.join(','), raw, config,
 	});
@@ -31,7 +31,7 @@ export function averageArguments({sources, dtype, method, alpha, weights, raw, c
 }
 
 /** The commands that only read: verify, diff, pin and prune. */
-export function readerArguments(words: string[], {jobs, maxRate}: Limits): string[] {
+export function readerArguments(words: string[], {jobs, maxRate}: JobOptions): string[] {
 	return [...words, ...flags({jobs: jobs !== defaultJobs() && jobs, 'max-rate': maxRate})];
 }
 
@@ -52,7 +52,7 @@ function quoteWord(word: string): string {
 	return `$'${escaped.join('')}'`;
 }
 
-function writeFlags({overwrite, slurm}: Writer, limits: Limits): string[] {
+function writeFlags({overwrite, slurm}: Writer, limits: JobOptions): string[] {
 	const {memoryFloor, allowLarge, offRoot} = limits;
 	const guards = flags({'memory-floor': memoryFloor !== defaultMemoryFloor && memoryFloor, 'allow-large': allowLarge, 'off-root': offRoot});
 	return [...flags({overwrite, slurm}), ...readerArguments([], limits), ...guards];

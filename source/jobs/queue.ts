@@ -1,11 +1,11 @@
-import {type Pace, createPaceMeter} from './throughput.js';
+import {type Throughput, createThroughputMeter} from './throughput.js';
 import {type Child, type Outcome, runChild} from './child.js';
 
 export type JobRequest = {
 	kind: 'verify' | 'export' | 'reshard' | 'average' | 'diff' | 'pin' | 'unpin' | 'delete';
 	/** What it works on, for people. */
 	subject: string;
-	words: string[];
+	argv: string[];
 	/** The saves that it needs. */
 	reads: string[];
 	isAutomatic?: boolean;
@@ -18,7 +18,7 @@ export type Job = JobRequest & Outcome & {
 	/** Why it waits, is paused or was cancelled. */
 	reason?: string;
 	phase?: string;
-	pace?: Pace;
+	throughput?: Throughput;
 	/** A job that was refused only for the time being tries again then. */
 	retryAt?: number;
 };
@@ -111,8 +111,8 @@ export class JobQueue {
 	}
 
 	private async start(job: Job): Promise<void> {
-		const measure = createPaceMeter();
-		const child = this.run(job.words, {
+		const measure = createThroughputMeter();
+		const child = this.run(job.argv, {
 			onMessage: message => {
 				if (message.type === 'progress') {
 					Object.assign(job, {phase: message.phase, pace: measure(message)});
@@ -157,7 +157,7 @@ export class JobQueue {
 }
 
 // One job runs in each lane, so a long export holds up no verdict. Work that frees the disk, or runs elsewhere, needs no lane.
-function laneOf({kind, words}: Job): string | undefined {
+function laneOf({kind, argv: words}: Job): string | undefined {
 	if (kind === 'delete' || kind === 'unpin' || words.includes('--slurm')) {
 		return undefined;
 	}

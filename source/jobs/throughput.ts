@@ -1,12 +1,12 @@
 import {formatSize} from '../text/format.js';
 import type {Progress} from '../engine/control.js';
 
-export type Pace = {fraction: number; rate?: number; secondsLeft?: number};
+export type Throughput = {fraction: number; rate?: number; secondsLeft?: number};
 
 const windowMilliseconds = 10_000;
 
 /** Turns progress reports into a rate over the last seconds, and the time left at that rate. */
-export function createPaceMeter(): (progress: Progress, now?: number) => Pace {
+export function createThroughputMeter(): (progress: Progress, now?: number) => Throughput {
 	let samples: Array<Progress & {time: number}> = [];
 	return (progress, now = performance.now()) => {
 		samples = samples.filter(sample => sample.phase === progress.phase && sample.done <= progress.done && now - sample.time < windowMilliseconds);
@@ -26,7 +26,7 @@ export function formatDuration(seconds: number): string {
 }
 
 /** `62%  1.9 GiB/s  6 s left` */
-export function formatPace({fraction, rate, secondsLeft = 0}: Pace): string {
+export function formatThroughput({fraction, rate, secondsLeft = 0}: Throughput): string {
 	const percent = `${Math.floor(fraction * 100)}%`;
 	return rate === undefined ? percent : `${percent}  ${formatSize(Math.round(rate))}/s  ${formatDuration(secondsLeft)} left`;
 }

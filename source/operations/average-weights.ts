@@ -9,11 +9,11 @@ export type Weighting = {method?: string; alpha?: number; weights?: number[]};
 /** The weight of each of `count` checkpoints, oldest first. They sum to 1. */
 export function averageWeights(count: number, {method = 'uniform', alpha = defaultAlpha, weights}: Weighting): number[] {
 	if (weights && weights.length !== count) {
-		throw new UserError(`--weights has ${plural(weights.length, 'number')}, but there are ${count} checkpoints.`);
+		throw new UserError('uncoded', `--weights has ${plural(weights.length, 'number')}, but there are ${count} checkpoints.`);
 	}
 
 	if (!(alpha >= 0 && alpha <= 1)) {
-		throw new UserError(`--alpha must be from 0 to 1, not ${alpha}.`);
+		throw new UserError('uncoded', `--alpha must be from 0 to 1, not ${alpha}.`);
 	}
 
 	const formulas: Record<string, (index: number) => number> = {
@@ -26,7 +26,7 @@ export function averageWeights(count: number, {method = 'uniform', alpha = defau
 	const sum = raw.reduce((total, weight) => total + weight, 0);
 	// 0.1 + 0.2 - 0.3 is not quite zero.
 	if (!(Math.abs(sum) > 1e-12 * raw.reduce((total, weight) => total + Math.abs(weight), 0))) {
-		throw new UserError('The weights sum to zero, so they cannot be normalised.');
+		throw new UserError('uncoded', 'The weights sum to zero, so they cannot be normalised.');
 	}
 
 	return raw.map(weight => weight / sum);

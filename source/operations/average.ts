@@ -14,7 +14,7 @@ import {describeHeader} from '../formats/reading/tensor-set.js';
 import {type Weighting, averageWeights} from './average-weights.js';
 import type {Exportable} from './export/experts.js';
 import {type ModelOptions, layOutModel} from './export/model.js';
-import type {Job} from './conversion.js';
+import type {Conversion} from './conversion.js';
 
 export const provenanceName = 'avg_provenance.json';
 
@@ -24,9 +24,9 @@ export type AverageOptions = ModelOptions & Weighting & {
 	sources: string[];
 };
 
-export async function prepareAverage(inputs: OpenCheckpoint[], options: AverageOptions, control: Control): Promise<Job> {
+export async function prepareAverage(inputs: OpenCheckpoint[], options: AverageOptions, control: Control): Promise<Conversion> {
 	if (inputs.length < 2) {
-		throw new UserError(`An average needs at least two checkpoints, but there ${inputs.length === 1 ? 'is only one' : 'are none'}.`);
+		throw new UserError('uncoded', `An average needs at least two checkpoints, but there ${inputs.length === 1 ? 'is only one' : 'are none'}.`);
 	}
 
 	const weights = averageWeights(inputs.length, options);
@@ -80,7 +80,7 @@ function requireAverageable(checkpoint: OpenCheckpoint): OpenCheckpoint {
 	const odd = requireConvertible(checkpoint).weights.find(({name, dtype, shape}) =>
 		isQuantised(dtype) || dtype === 'C64' || quantisedName.test(name) || (/^[IU]8$/.test(dtype) && shape.length > 1 && /(?:\.weight|_blocks)$/.test(name)));
 	if (odd) {
-		throw new UserError(`${checkpoint.path} has ${odd.dtype === 'C64' ? 'complex' : 'quantised'} weights (${odd.name} is ${odd.dtype}), which cannot be averaged.`);
+		throw new UserError('uncoded', `${checkpoint.path} has ${odd.dtype === 'C64' ? 'complex' : 'quantised'} weights (${odd.name} is ${odd.dtype}), which cannot be averaged.`);
 	}
 
 	return checkpoint;
@@ -95,6 +95,6 @@ function requireAlike(first: Map<string, Tensor>, other: Map<string, Tensor>, pa
 		.filter(([, names]) => names.length > 0)
 		.map(([kind, names]) => `\n  ${kind}: ${listSome(names, 6)}`);
 	if (lines.length > 0) {
-		throw new UserError(`${paths[1]} does not have the tensors of ${paths[0]}.${lines.join('')}`);
+		throw new UserError('uncoded', `${paths[1]} does not have the tensors of ${paths[0]}.${lines.join('')}`);
 	}
 }

@@ -6,12 +6,12 @@ import {stateName} from '../formats/boostr/state.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import {requireConvertible} from '../trainers/open.js';
 import {asTheyAre} from './export.js';
-import {type Job, copiedSideFile} from './conversion.js';
+import {type Conversion, copiedSideFile} from './conversion.js';
 
 /** The ranks of a boostr checkpoint as the three files of one. */
-export function prepareConsolidation(checkpoint: OpenCheckpoint, {verify}: {verify: boolean}): Job {
+export function prepareConsolidation(checkpoint: OpenCheckpoint, {verify}: {verify: boolean}): Conversion {
 	if (checkpoint.format !== 'boostr') {
-		throw new UserError(`${checkpoint.path} is ${checkpoint.format}, and consolidate is for boostr's ranks. \`ckptop export\` gathers the weights of any checkpoint.`);
+		throw new UserError('uncoded', `${checkpoint.path} is ${checkpoint.format}, and consolidate is for boostr's ranks. \`ckptop export\` gathers the weights of any checkpoint.`);
 	}
 
 	const {weights, optimizer, hasOptimizer, warnings} = requireConvertible(checkpoint);

@@ -5,7 +5,7 @@ import {type Output, type Plan, copiedOutput} from '../engine/plan.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 
 /** What a writer is going to do, before anything is known of the destination. */
-export type Job = {
+export type Conversion = {
 	plan: Plan;
 	/** `directory` replaces DST, `file` is DST, and `files` are added to DST. */
 	shape: 'directory' | 'file' | 'files';
@@ -19,7 +19,7 @@ export type Job = {
 export function copiedSideFile({name, path}: SideFile): Output {
 	const file = describeFile(path);
 	if (!file) {
-		throw new UserError(`${path} was removed while the checkpoint was being read.`);
+		throw new UserError('uncoded', `${path} was removed while the checkpoint was being read.`);
 	}
 
 	return copiedOutput(name, file);

@@ -15,9 +15,9 @@ import {requireConvertible} from '../trainers/open.js';
 import {isLikelyBuffer} from '../formats/reading/names.js';
 import {type ModelOptions, layOutModel} from './export/model.js';
 import {withDtype} from './export/model-files.js';
-import type {Job} from './conversion.js';
+import type {Conversion} from './conversion.js';
 
-export async function prepareExport(checkpoint: OpenCheckpoint, options: ModelOptions & {dtype?: FloatDtype}, control: Control): Promise<Job> {
+export async function prepareExport(checkpoint: OpenCheckpoint, options: ModelOptions & {dtype?: FloatDtype}, control: Control): Promise<Conversion> {
 	const {weights} = requireConvertible(checkpoint);
 	const dtypeOf = (tensor: Tensor): Dtype => isFloat(tensor.dtype) ? options.dtype ?? tensor.dtype : tensor.dtype;
 	const {outputs, config, warnings, ...model} = await layOutModel([checkpoint], weights.map(tensor => ({
@@ -50,9 +50,9 @@ function commonestFloat(weights: Tensor[]): FloatDtype | undefined {
 export const asTheyAre = (tensors: Tensor[]): NamedSegment[] => tensors.map(tensor => ({name: tensor.name, shape: tensor.shape, segment: copyOf(tensor)}));
 
 /** A forge version as one file, with its step and config in the metadata. */
-export function prepareSingleFile(checkpoint: OpenCheckpoint, {destination, verify}: {destination: string; verify: boolean}): Job {
+export function prepareSingleFile(checkpoint: OpenCheckpoint, {destination, verify}: {destination: string; verify: boolean}): Conversion {
 	if (!checkpoint.fileMetadata) {
-		throw new UserError(`${checkpoint.path} is ${checkpoint.format}, not a forge repository. \`ckptop export\` writes any checkpoint to a .safetensors file.`);
+		throw new UserError('uncoded', `${checkpoint.path} is ${checkpoint.format}, not a forge repository. \`ckptop export\` writes any checkpoint to a .safetensors file.`);
 	}
 
 	const {weights, warnings} = requireConvertible(checkpoint);

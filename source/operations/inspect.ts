@@ -31,7 +31,7 @@ export type Description = {
 } & Record<string, unknown>;
 
 export function describe(checkpoint: OpenCheckpoint): Description {
-	const {format, weights, store} = checkpoint;
+	const {format, weights, fileTable} = checkpoint;
 	const isListed = weights.length > 0 || (format !== 'energon' && checkpoint.unconvertible === undefined && checkpoint.problems.length === 0);
 	const base = baseOf(checkpoint);
 	const dtypes: Record<string, number> = {};
@@ -55,7 +55,7 @@ export function describe(checkpoint: OpenCheckpoint): Description {
 		reshards_to: checkpoint.reshard ? (format === 'deepspeed' ? 'universal' : format) : null,
 		dtypes,
 		...details,
-		files: store.files.map(file => ({name: path.relative(base, file.path), bytes: file.size, rank: file.rank ?? null})),
+		files: fileTable.files.map(file => ({name: path.relative(base, file.path), bytes: file.size, rank: file.rank ?? null})),
 		warnings: [...checkpoint.warnings, ...warningsOf(checkpoint)],
 	};
 }

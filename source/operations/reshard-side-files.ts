@@ -3,22 +3,22 @@ import type {SideFile} from '../checkpoint/model.js';
 import {listSome} from '../text/format.js';
 import {stateFilesIn} from '../formats/energon/files.js';
 import {openStateFiles} from '../formats/energon/read.js';
-import type {Layout} from '../formats/format.js';
+import type {ReshardedFiles} from '../formats/format.js';
 import {requireSound} from '../trainers/open.js';
 import {copiedSideFile} from './conversion.js';
 
 /** A layout within a directory of the output. */
-export const under = (directory: string, layout: Layout): Layout => ({...layout, outputs: layout.outputs.map(output => ({...output, name: path.posix.join(directory, output.name)}))});
+export const under = (directory: string, layout: ReshardedFiles): ReshardedFiles => ({...layout, outputs: layout.outputs.map(output => ({...output, name: path.posix.join(directory, output.name)}))});
 
 /** Copies side files, but deals Energon's state out to the new ranks. */
-export function carrySideFiles(files: SideFile[], {oldSize, worldSize}: {oldSize: number | undefined; worldSize: number | undefined}): Layout[] {
+export function carrySideFiles(files: SideFile[], {oldSize, worldSize}: {oldSize: number | undefined; worldSize: number | undefined}): ReshardedFiles[] {
 	const groups = worldSize === undefined ? [] : energonGroups(files);
 	const dealt = new Set(groups.flat());
 	const copied = files.filter(file => !dealt.has(file));
 	const named = (role: SideFile['role']): string[] => copied.filter(file => file.role === role).map(({name}) => name);
 	const isSameSize = oldSize !== undefined && oldSize === worldSize;
 	const fate = isSameSize ? 'exact' : 'copied';
-	const layout: Layout = {
+	const layout: ReshardedFiles = {
 		outputs: copied.map(file => copiedSideFile(file)),
 		components: Object.fromEntries((['scheduler', 'rng', 'dataloader'] as const).filter(role => named(role).length > 0).map(role => [role, role === 'scheduler' ? 'exact' : fate])),
 		notes: (isSameSize ? [] : ['rng', 'dataloader'] as const).filter(role => named(role).length > 0)

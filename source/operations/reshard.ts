@@ -3,7 +3,7 @@ import {UserError} from '../checkpoint/errors.js';
 import {limits} from '../checkpoint/limits.js';
 import {grouped} from '../text/format.js';
 import type {
-	Component, Fate, Layout, LayoutRequest, OpenCheckpoint,
+	Component, ComponentOutcome, ReshardedFiles, ReshardTarget, OpenCheckpoint,
 } from '../formats/format.js';
 import {
 	locateCheckpoint, openCheckpoint, requireConvertible, requireSound,
@@ -11,15 +11,15 @@ import {
 import {layOutSharded} from '../formats/sharded/write.js';
 import {isModelFile, listSideFiles} from '../formats/reading/side-files.js';
 import {modelFilesOf} from './export/model-files.js';
-import type {Job} from './conversion.js';
+import type {Conversion} from './conversion.js';
 import {carrySideFiles, under} from './reshard-side-files.js';
 import {warningsOf} from './verify.js';
 
-export type ReshardOptions = LayoutRequest & {key?: string; manifest?: string; toSharded: boolean; verify: boolean};
+export type ReshardOptions = ReshardTarget & {key?: string; manifest?: string; toSharded: boolean; verify: boolean};
 
-export type Receipt = {components: Layout['components']; notes: string[]; lossless: boolean; world_size: number | null; shares?: number[]};
+export type Receipt = {components: ReshardedFiles['components']; notes: string[]; lossless: boolean; world_size: number | null; shares?: number[]};
 
-export function prepareReshard(source: string, options: ReshardOptions): Job {
+export function prepareReshard(source: string, options: ReshardOptions): Conversion {
 	requirePossible(options.worldSize);
 	const open = (place: string): OpenCheckpoint => openCheckpoint(place, {key: options.key, manifest: options.manifest, optimizer: !options.dropOptimizer});
 	const located = locateCheckpoint(source, options.key);
@@ -39,7 +39,7 @@ export function prepareReshard(source: string, options: ReshardOptions): Job {
 }
 
 /** Energon's state, to be added to a directory. */
-export function prepareRedistribution(state: OpenCheckpoint, {worldSize, verify}: {worldSize: number; verify: boolean}): Job {
+export function prepareRedistribution(state: OpenCheckpoint, {worldSize, verify}: {worldSize: number; verify: boolean}): Conversion {
 	requirePossible(worldSize);
 	const options = {
 		worldSize, verify, dropOptimizer: false, toSharded: false,
@@ -49,28 +49,28 @@ export function prepareRedistribution(state: OpenCheckpoint, {worldSize, verify}
 
 function requirePossible(worldSize: number | undefined): void {
 	if (worldSize !== undefined && !(Number.isInteger(worldSize) && worldSize >= 1 && worldSize <= limits.worldSize)) {
-		throw new UserError(`A world size is a whole number from 1 to ${grouped(limits.worldSize)}, not ${worldSize}.`);
+		throw new UserError('uncoded', `A world size is a whole number from 1 to ${grouped(limits.worldSize)}, not ${worldSize}.`);
 	}
 }
 
-function layOut(checkpoint: OpenCheckpoint, options: ReshardOptions): Layout[] {
+function layOut(checkpoint: OpenCheckpoint, options: ReshardOptions): ReshardedFiles[] {
 	const {format, sideFiles, embedded = []} = checkpoint;
 	const sizes = {oldSize: checkpoint.worldSize, worldSize: options.worldSize};
 	(format === 'energon' && !options.toSharded ? requireSound : requireConvertible)(checkpoint);
 	if (options.replicas !== undefined && (format !== 'dtensor' || options.toSharded)) {
-		throw new UserError('--replicas applies only to per-rank DTensor files on a replicate × shard mesh.');
+		throw new UserError('uncoded', '--replicas applies only to per-rank DTensor files on a replicate × shard mesh.');
 	}
 
 	if (!options.toSharded || format === 'sharded') {
 		if (!checkpoint.reshard) {
 			const reason = format === 'dcp' || checkpoint.details['universal'] ? 'needs no resharding: it is re-cut as it is loaded, at any world size' : 'is not cut into ranks';
-			throw new UserError(`This ${format} checkpoint ${reason}. To get one file for each rank, add --to sharded.`);
+			throw new UserError('uncoded', `This ${format} checkpoint ${reason}. To get one file for each rank, add --to sharded.`);
 		}
 
 		return [checkpoint.reshard(options), ...carrySideFiles(sideFiles, sizes)];
 	}
 
-	const lost: Layout = {
+	const lost: ReshardedFiles = {
 		outputs: [],
 		components: Object.fromEntries(embedded.map(component => [component, 'dropped'])),
 		notes: embedded.length > 0 ? [`The sharded format has no place for the ${embedded.join(' and ')} state that was saved among the data.`] : [],
@@ -80,12 +80,12 @@ function layOut(checkpoint: OpenCheckpoint, options: ReshardOptions): Layout[] {
 	return [layOutSharded(checkpoint, options), lost, ...carrySideFiles([...modelFilesOf(checkpoint), ...others], sizes)];
 }
 
-const fates: Fate[] = ['exact', 'copied', 'reset', 'dropped'];
+const fates: ComponentOutcome[] = ['exact', 'copied', 'reset', 'dropped'];
 const componentOrder: Component[] = ['weights', 'optimizer', 'scheduler', 'rng', 'dataloader'];
 
-function jobOf(inputs: OpenCheckpoint[], layouts: Layout[], {worldSize, dropOptimizer, verify}: ReshardOptions): Job {
+function jobOf(inputs: OpenCheckpoint[], layouts: ReshardedFiles[], {worldSize, dropOptimizer, verify}: ReshardOptions): Conversion {
 	// Where parts of a component fare differently, the receipt shows the worst.
-	const components: Layout['components'] = Object.fromEntries(componentOrder.flatMap(component => {
+	const components: ReshardedFiles['components'] = Object.fromEntries(componentOrder.flatMap(component => {
 		const worst = fates.findLast(fate => layouts.some(layout => layout.components[component] === fate));
 		return worst ? [[component, worst]] : [];
 	}));
@@ -99,12 +99,12 @@ function jobOf(inputs: OpenCheckpoint[], layouts: Layout[], {worldSize, dropOpti
 	};
 	return {
 		plan: {
-			outputs: layouts.flatMap(layout => layout.outputs), probes: [], verify, checkedWhole: verify && !dropOptimizer ? inputs.map(input => input.store) : [],
+			outputs: layouts.flatMap(layout => layout.outputs), probes: [], verify, checkedWhole: verify && !dropOptimizer ? inputs.map(input => input.fileTable) : [],
 		},
 		shape: 'directory',
 		inputs,
 		tensors: inputs.reduce((sum, input) => sum + input.weights.length, 0),
 		warnings: [...new Set([...inputs.flatMap(input => [...input.warnings, ...warningsOf(input)]), ...layouts.flatMap(layout => layout.warnings)])],
-		details: Object.assign({}, ...layouts.toReversed().map(layout => layout.details), receipt) as Job['details'],
+		details: Object.assign({}, ...layouts.toReversed().map(layout => layout.details), receipt) as Conversion['details'],
 	};
 }

@@ -54,7 +54,7 @@ export async function verifyCheckpoint(source: string, {key, manifest, quick, ru
 	const findings = new Findings(checkpoint);
 	const damage = new Map<string, Problem>();
 	await run({
-		outputs: [], probes: findings.probes, verify: true, checkedWhole: [checkpoint.store],
+		outputs: [], probes: findings.probes, verify: true, checkedWhole: [checkpoint.fileTable],
 	}, control, {
 		phase: 'verify',
 		onFinding(finding) {
@@ -96,7 +96,7 @@ export function baseOf({root, path: source}: Pick<OpenCheckpoint, 'root' | 'path
 
 function verdictOf(source: string, problems: Problem[], checkpoint?: OpenCheckpoint): Verdict {
 	const base = baseOf(checkpoint ?? {path: source});
-	const ranks = new Map(checkpoint?.store.files.map(file => [file.path, file.rank]));
+	const ranks = new Map(checkpoint?.fileTable.files.map(file => [file.path, file.rank]));
 	const sorted = worstFirst(problems);
 	return {
 		path: source,

@@ -57,7 +57,7 @@ export async function checkedCopies(copies: Copy[], control: Control): Promise<v
 		});
 		await sync(to);
 		if (await checksumOf(to, size) !== written) {
-			throw new FileError(`The copy of ${from} does not read back as it was written.`, 'EIO');
+			throw new FileError('EIO', `The copy of ${from} does not read back as it was written.`);
 		}
 	}
 	/* eslint-enable no-await-in-loop */

@@ -17,7 +17,7 @@ import type {Save} from '../runs/save.js';
 import {isUnfinished, problemsOf, statusOf} from '../runs/status.js';
 import {whileReading} from '../state/leases.js';
 import {enclosingSave} from '../state/records.js';
-import {type Survey, listFiles, takeSurvey} from '../trainers/file-summary.js';
+import {type FileSummary, listFiles, summariseFiles} from '../trainers/file-summary.js';
 import {checkedCopies, reflink} from './copy.js';
 
 export type PinOptions = {link?: boolean; keptDir?: string};
@@ -27,17 +27,17 @@ export type Pinned = {src: string; dst: string; method: 'reflink' | 'copy' | 'li
 /** Keeps a whole save beside its run, out of the trainer's reach. The copy appears complete or not at all. */
 export async function pin(source: string, options: PinOptions, control: Control): Promise<Pinned> {
 	const save = await pinnable(source);
-	const survey = save.survey!;
+	const fileSummary = save.fileSummary!;
 	const destination = await keptPath(save.path, options);
 	const home = path.dirname(destination);
 	const warnings = [...recoverStagings(home, destination), ...problemsOf(save).slice(0, 1).map(problem => `${save.name} is damaged: ${problem}`)];
 	const result = {
-		src: save.path, dst: destination, bytes: survey.bytes, warnings,
+		src: save.path, dst: destination, bytes: fileSummary.bytes, warnings,
 	};
 
-	const earlier = await takeSurvey(destination);
-	if (earlier && earlier.likeness !== survey.likeness) {
-		throw new UserError(`${destination} holds another save of ${save.name}. Release it first with --undo, or move it away.`);
+	const earlier = await summariseFiles(destination);
+	if (earlier && earlier.copyStamp !== fileSummary.copyStamp) {
+		throw new UserError('uncoded', `${destination} holds another save of ${save.name}. Release it first with --undo, or move it away.`);
 	}
 
 	if (earlier) {
@@ -47,7 +47,7 @@ export async function pin(source: string, options: PinOptions, control: Control)
 	const staging = createStaging(home, destination);
 	try {
 		const copy = path.join(staging.path, 'copy');
-		const method = await whileReading([save.path], async () => duplicate({from: save.path, to: copy, survey}, options, control));
+		const method = await whileReading([save.path], async () => duplicate({from: save.path, to: copy, fileSummary}, options, control));
 		rename(copy, destination);
 		await syncAll([home]);
 		return {...result, method};
@@ -62,13 +62,13 @@ export async function unpin(source: string, options: PinOptions): Promise<{src: 
 	const isCopy = options.keptDir === undefined && parent.endsWith('-kept');
 	const original = isCopy ? path.join(parent.slice(0, -'-kept'.length), path.basename(source)) : (exists(source) ? saveAt(source) : source);
 	const destination = await keptPath(original, options);
-	const [copy, survey] = [await takeSurvey(destination), await takeSurvey(original)];
+	const [copy, fileSummary] = [await summariseFiles(destination), await summariseFiles(original)];
 	if (!copy) {
-		throw new UserError(`${path.basename(original)} is not pinned: there is no ${destination}.`);
+		throw new UserError('uncoded', `${path.basename(original)} is not pinned: there is no ${destination}.`);
 	}
 
 	if (!locateCheckpoint(destination)) {
-		throw new UserError(`${destination} is not a checkpoint, so it is left alone.`);
+		throw new UserError('uncoded', `${destination} is not a checkpoint, so it is left alone.`);
 	}
 
 	recoverStagings(path.dirname(destination), destination);
@@ -80,12 +80,12 @@ export async function unpin(source: string, options: PinOptions): Promise<{src: 
 		staging.discard();
 	}
 
-	return {src: original, dst: destination, was_only_copy: copy.likeness !== survey?.likeness};
+	return {src: original, dst: destination, was_only_copy: copy.copyStamp !== fileSummary?.copyStamp};
 }
 
 async function pinnable(source: string): Promise<Save> {
 	if (!exists(source)) {
-		throw new UserError(`${source} does not exist.`);
+		throw new UserError('uncoded', `${source} does not exist.`);
 	}
 
 	const target = saveAt(source);
@@ -93,17 +93,17 @@ async function pinnable(source: string): Promise<Save> {
 	const save = await loadSave({
 		name, path: target, isLink: false, ...parseName(name),
 	});
-	if (!save?.survey || save.facts?.format === undefined) {
-		throw new UserError(save?.facts?.error ?? `${source} is not a checkpoint that ckptop reads.`);
+	if (!save?.fileSummary || save.metadata?.format === undefined) {
+		throw new UserError('uncoded', save?.metadata?.error ?? `${source} is not a checkpoint that ckptop reads.`);
 	}
 
-	if (save.facts.format === 'forge') {
-		throw new UserError(`${source} is in a forge repository, which rotates nothing away, so it needs no pin.`);
+	if (save.metadata.format === 'forge') {
+		throw new UserError('uncoded', `${source} is in a forge repository, which rotates nothing away, so it needs no pin.`);
 	}
 
 	// With no patience, only what is certainly missing counts.
 	if (isUnfinished(statusOf(save, Date.now(), 0))) {
-		throw new UserError(`${name} is not complete, so it cannot be pinned. ${problemsOf(save)[0] ?? ''}`.trim());
+		throw new UserError('uncoded', `${name} is not complete, so it cannot be pinned. ${problemsOf(save)[0] ?? ''}`.trim());
 	}
 
 	return save;
@@ -120,13 +120,13 @@ async function keptPath(save: string, {keptDir}: PinOptions): Promise<string> {
 	const root = path.dirname(save);
 	const kept = keptDir ?? keptDirectory(root);
 	if (isWithin(await realPath(kept), await realPath(root))) {
-		throw new UserError(`${kept} lies in the run directory, where the trainer could rotate it away. Choose another with --kept-dir.`);
+		throw new UserError('uncoded', `${kept} lies in the run directory, where the trainer could rotate it away. Choose another with --kept-dir.`);
 	}
 
 	return path.join(kept, path.basename(save));
 }
 
-async function duplicate({from, to, survey}: {from: string; to: string; survey: Survey}, {link}: PinOptions, control: Control): Promise<Pinned['method']> {
+async function duplicate({from, to, fileSummary}: {from: string; to: string; fileSummary: FileSummary}, {link}: PinOptions, control: Control): Promise<Pinned['method']> {
 	const listing = await listFiles(from);
 	const copies = (listing?.files ?? []).map(({name, stats}) => ({
 		from: path.join(from, name), to: path.join(to, name), size: Number(stats.size), stats,
@@ -156,8 +156,8 @@ async function duplicate({from, to, survey}: {from: string; to: string; survey: 
 	}
 
 	await syncAll([...copies.map(copy => copy.to), ...directories]);
-	const after = await takeSurvey(from);
-	if (after?.stamp !== survey.stamp) {
+	const after = await summariseFiles(from);
+	if (after?.stamp !== fileSummary.stamp) {
 		throw changedError(from);
 	}
 
@@ -167,6 +167,6 @@ async function duplicate({from, to, survey}: {from: string; to: string; survey: 
 function requireRoom(destination: string, bytes: number): void {
 	const {free} = diskHeadroom(destination);
 	if (bytes > free) {
-		throw new UserError(`Not enough disk for the copy: it needs ${formatSize(bytes)}, and ${formatSize(free)} is free. --link takes no space.`);
+		throw new UserError('uncoded', `Not enough disk for the copy: it needs ${formatSize(bytes)}, and ${formatSize(free)} is free. --link takes no space.`);
 	}
 }

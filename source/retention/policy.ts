@@ -42,5 +42,5 @@ function exemptionOf({save, status}: Row): string | undefined {
 		return 'it is not named for a step';
 	}
 
-	return save.facts?.format === undefined && status !== 'husk' && save.kind !== 'staging' ? 'it is not a checkpoint that ckptop reads' : undefined;
+	return save.metadata?.format === undefined && status !== 'husk' && save.kind !== 'staging' ? 'it is not a checkpoint that ckptop reads' : undefined;
 }

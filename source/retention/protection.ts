@@ -14,7 +14,7 @@ export async function findProtection(root: string, saves: Save[], stallSeconds: 
 	const leases = await readLeases();
 	const readers = [...leases.flatMap(({pid, paths}) => paths.map(file => ({file, pid}))), ...openFilesUnder(realRoot)];
 	const links = await Promise.all(saves.map(async save => {
-		const targets = [...(save.isLink ? [await realPath(save.path)] : []), ...save.survey?.links ?? []];
+		const targets = [...(save.isLink ? [await realPath(save.path)] : []), ...save.fileSummary?.links ?? []];
 		return targets.map(target => ({save, target}));
 	}));
 	const targets = links.flat();
@@ -26,8 +26,8 @@ export async function findProtection(root: string, saves: Save[], stallSeconds: 
 		const reader = readers.find(({file}) => isWithin(file, place));
 		const link = targets.find(({save: other, target}) => other !== save && isWithin(target, place));
 		const reasons = [
-			save.facts?.format === 'forge' && 'it is in a forge repository',
-			!save.survey && `it cannot be read (${save.facts?.error})`,
+			save.metadata?.format === 'forge' && 'it is in a forge repository',
+			!save.fileSummary && `it cannot be read (${save.metadata?.error})`,
 			statusOf(save, Date.now(), stallSeconds) === 'writing' && 'it is being written',
 			reader && `process ${reader.pid} is using it`,
 			tracker && `${tracker.file} names it`,

@@ -4,14 +4,14 @@ import {
 	FileError, UserError, codeOf, messageOf,
 } from '../checkpoint/errors.js';
 import type {Control} from '../engine/control.js';
-import {provesGood} from '../runs/newest-good.js';
+import {verifiesOk} from '../runs/newest-good.js';
 import {readRun} from '../runs/read-run.js';
 import type {Row} from '../runs/rows.js';
 import type {Save} from '../runs/save.js';
 import {statusOf} from '../runs/status.js';
 import {whileReading} from '../state/leases.js';
 import {forgetCheckpoint} from '../state/records.js';
-import {takeSurvey} from '../trainers/file-summary.js';
+import {summariseFiles} from '../trainers/file-summary.js';
 import {readPins} from './pins.js';
 import {findProtection} from './protection.js';
 import {type Policy, keptByPolicy} from './policy.js';
@@ -28,12 +28,12 @@ const markers = ['manifest.json', '.metadata', 'trainer_state.json', 'sharding_m
 export async function prune(root: string, options: PruneOptions, control: Control): Promise<Decision[]> {
 	const saves = await readRun(root);
 	if (saves.some(({kind}) => kind === 'manifest')) {
-		throw new UserError(`${root} is a forge repository. Its versions share their shards, so ckptop deletes nothing in it.`);
+		throw new UserError('uncoded', `${root} is a forge repository. Its versions share their shards, so ckptop deletes nothing in it.`);
 	}
 
 	const unknown = options.only?.find(name => !saves.some(save => save.name === name));
 	if (unknown !== undefined) {
-		throw new UserError(`${root} has no checkpoint named ${unknown}.`);
+		throw new UserError('uncoded', `${root} has no checkpoint named ${unknown}.`);
 	}
 
 	const lastGood = await findLastGood(saves, options.only ?? [], control);
@@ -55,7 +55,7 @@ async function findLastGood(saves: Save[], named: string[], control: Control): P
 	const preference = (save: Save): number => (named.includes(save.name) ? 2 : 0) + (save.kind === 'other' ? 1 : 0);
 	for (const save of saves.filter(({isLink}) => !isLink).toReversed().toSorted((a, b) => preference(a) - preference(b))) {
 		// eslint-disable-next-line no-await-in-loop
-		if (await provesGood(save, control)) {
+		if (await verifiesOk(save, control)) {
 			return save;
 		}
 	}
@@ -91,8 +91,8 @@ async function deleteIfStillSafe(save: Save, {root, saves, lastGood}: {root: str
 }
 
 async function hasChanged(save: Save): Promise<boolean> {
-	const survey = await takeSurvey(save.path);
-	return survey?.stamp !== save.survey?.stamp;
+	const fileSummary = await summariseFiles(save.path);
+	return fileSummary?.stamp !== save.fileSummary?.stamp;
 }
 
 // It is not renamed first, since a stranger in the run directory upsets some trainers. `rm` follows no symlink.
@@ -102,8 +102,8 @@ async function remove(save: Save): Promise<void> {
 		await Promise.all(markers.filter(() => stats.isDirectory()).map(async marker => fs.rm(path.join(save.path, marker), {force: true, recursive: true})));
 		await fs.rm(save.path, {recursive: true, force: true});
 	} catch (error) {
-		throw new FileError(`${save.path} could not be deleted: ${messageOf(error)}`, codeOf(error) ?? 'EIO');
+		throw new FileError(codeOf(error) ?? 'EIO', `${save.path} could not be deleted: ${messageOf(error)}`);
 	}
 
-	await Promise.all([save.path, ...save.facts?.sources ?? []].map(async source => forgetCheckpoint(source)));
+	await Promise.all([save.path, ...save.metadata?.sources ?? []].map(async source => forgetCheckpoint(source)));
 }

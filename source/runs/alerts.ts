@@ -1,7 +1,7 @@
 import {formatSize} from '../text/format.js';
 import type {MemoryHeadroom} from '../host/memory.js';
 import {formatDuration} from '../jobs/throughput.js';
-import {type Pace, badTrainerPick, resumePoint} from './outlook.js';
+import {type Cadence, badTrainerPick, resumePoint} from './outlook.js';
 import type {Row} from './rows.js';
 import {isDamaged, problemsOf} from './status.js';
 import type {Tracker} from '../trainers/trackers.js';
@@ -18,7 +18,7 @@ export type Alert = {
 export type Situation = {
 	rows: Row[];
 	trackers: Tracker[];
-	pace: Pace;
+	cadence: Cadence;
 	disk?: {free: number; saves?: number};
 	memory?: MemoryHeadroom & {floor: number};
 	stallSeconds: number;
@@ -26,10 +26,10 @@ export type Situation = {
 };
 
 /** What is wrong now, most urgent first. Trouble with a save stops being news once a later one is good. */
-export function findAlerts({rows, trackers, pace, disk, memory, stallSeconds, now}: Situation): Alert[] {
+export function findAlerts({rows, trackers, cadence, disk, memory, stallSeconds, now}: Situation): Alert[] {
 	const alerts: Alert[] = [];
 	if (disk?.saves === 0) {
-		alerts.push({kind: 'disk', key: 'disk', message: `the next save will not fit: it needs ${formatSize(pace.bytes!)}, and ${formatSize(disk.free)} is free`});
+		alerts.push({kind: 'disk', key: 'disk', message: `the next save will not fit: it needs ${formatSize(cadence.bytes!)}, and ${formatSize(disk.free)} is free`});
 	}
 
 	const pick = badTrainerPick(rows, trackers);
@@ -40,10 +40,10 @@ export function findAlerts({rows, trackers, pace, disk, memory, stallSeconds, no
 	const resume = resumePoint(rows);
 	alerts.push(...rows.slice(resume ? rows.indexOf(resume) + 1 : 0).toReversed().flatMap(row => alertAbout(row) ?? []));
 
-	const wait = now - (pace.lastTime ?? now);
-	if (pace.interval !== undefined && wait > (1.5 * pace.interval) + (stallSeconds * 1000) && !rows.some(({status}) => status === 'writing')) {
+	const wait = now - (cadence.lastTime ?? now);
+	if (cadence.interval !== undefined && wait > (1.5 * cadence.interval) + (stallSeconds * 1000) && !rows.some(({status}) => status === 'writing')) {
 		const waited = wait < 60_000 ? formatDuration(wait / 1000) : formatAge(wait);
-		alerts.push({kind: 'overdue', key: `overdue ${pace.lastTime}`, message: `a save is overdue: none for ${waited}, usually every ${formatDuration(pace.interval / 1000)}`});
+		alerts.push({kind: 'overdue', key: `overdue ${cadence.lastTime}`, message: `a save is overdue: none for ${waited}, usually every ${formatDuration(cadence.interval / 1000)}`});
 	}
 
 	if (memory && memory.hostAvailable < memory.floor) {
@@ -61,6 +61,6 @@ export function alertAbout(row: Row): Alert | undefined {
 
 	const headline = status === 'stalled' ? `${save.name} has stalled` : `${save.name} is ${status}`;
 	return {
-		kind: status, key: `${status} ${save.name} ${save.survey?.stamp}`, message: [headline, ...problemsOf(save).slice(0, 1)].join(': '), row,
+		kind: status, key: `${status} ${save.name} ${save.fileSummary?.stamp}`, message: [headline, ...problemsOf(save).slice(0, 1)].join(': '), row,
 	};
 }

@@ -11,7 +11,7 @@ import {
 	type Save, isAlias, joinVerdicts, stepOf,
 } from './save.js';
 import {enclosingSave} from '../state/records.js';
-import {takeSurvey} from '../trainers/file-summary.js';
+import {summariseFiles} from '../trainers/file-summary.js';
 import {verifyAndStore} from '../state/verdicts.js';
 
 export type Selection = {last: number; every?: number; onSkip?: (save: Save) => void};
@@ -30,15 +30,15 @@ export async function newestGood(root: string, {last, every = 1, onSkip}: Select
 	const good: Save[] = [];
 	for await (const save of newestFirst(root)) {
 		const [step, later] = [stepOf(save), good.length > 0 ? stepOf(good.at(-1)!) : undefined];
-		if (every > 1 && step === undefined && save.facts?.format) {
-			throw new UserError(`${save.name} records no step, so checkpoints cannot be spaced by steps.`);
+		if (every > 1 && step === undefined && save.metadata?.format) {
+			throw new UserError('uncoded', `${save.name} records no step, so checkpoints cannot be spaced by steps.`);
 		}
 
 		if ((good.length > 0 && isAlias(save)) || (later !== undefined && step !== undefined && later - step < every)) {
 			continue;
 		}
 
-		if (await provesGood(save, control)) {
+		if (await verifiesOk(save, control)) {
 			good.push(save);
 		} else {
 			onSkip?.(save);
@@ -69,8 +69,8 @@ export async function newestKnownGood(source: string): Promise<Save | undefined>
 }
 
 /** Verifies a save unless its verdict is known, and leaves the verdict on it. */
-export async function provesGood(save: Save, control: Control): Promise<boolean> {
-	if (save.kind === 'staging' || save.facts?.problem !== undefined) {
+export async function verifiesOk(save: Save, control: Control): Promise<boolean> {
+	if (save.kind === 'staging' || save.metadata?.problem !== undefined) {
 		return false;
 	}
 
@@ -78,8 +78,8 @@ export async function provesGood(save: Save, control: Control): Promise<boolean>
 		save.verdict ??= await verifyParts(save, control);
 	} catch (error) {
 		// One that is rotated away or saved again meanwhile is simply not the one. A failing disk is no reason to resume from older work.
-		const survey = fs.existsSync(save.path) ? await takeSurvey(save.path) : undefined;
-		if (control.signal?.aborted === true || survey?.stamp === save.survey?.stamp) {
+		const fileSummary = fs.existsSync(save.path) ? await summariseFiles(save.path) : undefined;
+		if (control.signal?.aborted === true || fileSummary?.stamp === save.fileSummary?.stamp) {
 			throw error;
 		}
 	}
@@ -87,13 +87,13 @@ export async function provesGood(save: Save, control: Control): Promise<boolean>
 	return save.verdict?.status === 'ok';
 }
 
-async function verifyParts({facts, survey}: Save, control: Control): Promise<Verdict | undefined> {
-	if (!survey && facts?.error !== undefined) {
-		throw new UserError(facts.error);
+async function verifyParts({metadata, fileSummary}: Save, control: Control): Promise<Verdict | undefined> {
+	if (!fileSummary && metadata?.error !== undefined) {
+		throw new UserError('uncoded', metadata.error);
 	}
 
 	const verdicts: Verdict[] = [];
-	for (const source of facts?.sources ?? []) {
+	for (const source of metadata?.sources ?? []) {
 		// eslint-disable-next-line no-await-in-loop -- Each already uses every worker.
 		verdicts.push(await verifyAndStore(source, {}, control));
 	}

@@ -6,7 +6,7 @@ import {type Tracker, isNamedBy} from '../trainers/trackers.js';
 /** One finished save, remembered after the trainer has rotated it away. */
 export type Point = {name: string; place: number; time: number; bytes: number; loss?: number; norm?: number};
 
-export type Pace = {
+export type Cadence = {
 	/** The usual time between saves, in milliseconds. */
 	interval?: number;
 	/** The size to expect of the next save. */
@@ -36,24 +36,24 @@ const adjectives: Partial<Record<Status, string>> = {husk: 'a husk', stalled: 'u
 const adjective = ({status}: Row): string => adjectives[status] ?? status;
 
 export function pointsOf(rows: Row[]): Point[] {
-	return rows.filter(({save, status}) => save.survey && save.facts?.format && !isUnfinished(status) && !isAlias(save)).map(({save, status}) => ({
+	return rows.filter(({save, status}) => save.fileSummary && save.metadata?.format && !isUnfinished(status) && !isAlias(save)).map(({save, status}) => ({
 		name: save.name,
 		place: placeOf(save),
-		time: save.survey!.modifiedAt,
-		bytes: save.survey!.bytes,
-		loss: save.facts!.loss,
+		time: save.fileSummary!.modifiedAt,
+		bytes: save.fileSummary!.bytes,
+		loss: save.metadata!.loss,
 		norm: status === 'ok' ? save.verdict?.norm ?? undefined : undefined,
 	}));
 }
 
-export function paceOf(points: Point[]): Pace {
+export function cadenceOf(points: Point[]): Cadence {
 	const recent = points.slice(-9);
 	const gaps = recent.slice(1).map((point, index) => point.time - recent[index]!.time).toSorted((a, b) => a - b);
 	const median = gaps[Math.floor((gaps.length - 1) / 2)] ?? 0;
 	return recent.length === 0
 		? {}
 		: {
-			// Checkpoints that were copied here all at once say nothing of the pace.
+			// Checkpoints that were copied here all at once say nothing of the cadence.
 			interval: gaps.length >= 2 && median >= 1000 ? median : undefined,
 			bytes: Math.max(...recent.slice(-3).map(point => point.bytes)),
 			lastTime: Math.max(...recent.map(point => point.time)),
@@ -61,11 +61,11 @@ export function paceOf(points: Point[]): Pace {
 }
 
 /** How many more saves fit, and when the first that does not is due. `landed` is what a save under way has written so far. */
-export function forecastDisk(free: number, landed: number, pace: Pace, now: number): {saves?: number; fullAt?: number} {
-	if (!pace.bytes) {
+export function forecastDisk(free: number, landed: number, cadence: Cadence, now: number): {saves?: number; fullAt?: number} {
+	if (!cadence.bytes) {
 		return {};
 	}
 
-	const saves = Math.floor((free + landed) / pace.bytes);
-	return {saves, fullAt: pace.interval === undefined ? undefined : Math.max(pace.lastTime! + pace.interval, now) + (saves * pace.interval)};
+	const saves = Math.floor((free + landed) / cadence.bytes);
+	return {saves, fullAt: cadence.interval === undefined ? undefined : Math.max(cadence.lastTime! + cadence.interval, now) + (saves * cadence.interval)};
 }

@@ -1,10 +1,10 @@
 import {messageOf} from '../checkpoint/errors.js';
 import {type Entry, listEntries} from './entries.js';
-import {locateFacts, readFacts} from './save-metadata.js';
+import {locateSave, readSaveMetadata} from './save-metadata.js';
 import {
 	type Save, compareSaves, isListed, placeOf, storedVerdictOf,
 } from './save.js';
-import {takeSurvey} from '../trainers/file-summary.js';
+import {summariseFiles} from '../trainers/file-summary.js';
 
 /** Every checkpoint of a run as it is now, oldest first. */
 export async function readRun(root: string): Promise<Save[]> {
@@ -43,25 +43,25 @@ export async function * newestFirst(root: string, isBrief = false): AsyncGenerat
 
 /** Undefined if the entry has gone, or is no checkpoint. */
 export async function loadSave(entry: Entry, opens: 'always' | 'unless verified' | 'never' = 'always'): Promise<Save | undefined> {
-	const save: Save = {...entry, changedAt: 0, facts: locateFacts(entry.path)};
+	const save: Save = {...entry, changedAt: 0, metadata: locateSave(entry.path)};
 	if (!isListed(save)) {
 		return undefined;
 	}
 
 	try {
-		save.survey = await takeSurvey(entry.path);
+		save.fileSummary = await summariseFiles(entry.path);
 	} catch (error) {
-		return {...save, facts: {sources: [], error: messageOf(error)}};
+		return {...save, metadata: {sources: [], error: messageOf(error)}};
 	}
 
-	if (!save.survey) {
+	if (!save.fileSummary) {
 		return undefined;
 	}
 
-	save.changedAt = save.survey.modifiedAt;
+	save.changedAt = save.fileSummary.modifiedAt;
 	const isKnownEnough = entry.number !== undefined && (opens === 'never' || (opens === 'unless verified' && await storedVerdictOf(save) !== undefined));
-	// The facts are read after the survey, so that they are no older than its stamp.
-	save.facts = isKnownEnough ? save.facts : readFacts(entry.path);
+	// The metadata are read after the fileSummary, so that they are no older than its stamp.
+	save.metadata = isKnownEnough ? save.metadata : readSaveMetadata(entry.path);
 	save.verdict = await storedVerdictOf(save);
 	return isListed(save) ? save : undefined;
 }

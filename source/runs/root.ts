@@ -25,10 +25,10 @@ export async function findRoot(directory: string): Promise<string> {
 export async function requireRoot(directory: string): Promise<string> {
 	const root = await findRoot(directory);
 	const children = await fs.readdir(root, {withFileTypes: true}).catch((error: unknown) => {
-		throw new FileError(`${root} ${whyUnreadable(error)}.`, codeOf(error) ?? 'EIO');
+		throw new FileError(codeOf(error) ?? 'EIO', `${root} ${whyUnreadable(error)}.`);
 	});
 	if (holdsData(children) && !isRepository(children) && !holdsNumbered(root, children)) {
-		throw new UserError(`${root} is one checkpoint, not a run. Give the directory that holds it.`);
+		throw new UserError('uncoded', `${root} is one checkpoint, not a run. Give the directory that holds it.`);
 	}
 
 	return root;

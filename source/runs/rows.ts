@@ -54,21 +54,21 @@ function anomalyOf({verdict}: Save, before: Save, change: number, usual: number)
 
 /** A row as `list --json` and the events of `watch --json` give it. */
 export function rowJson({save, status, pin, anomaly}: Row): Record<string, unknown> {
-	const {name, path, survey, facts, verdict} = save;
-	const forge = save.kind === 'manifest' ? versionDetails(facts?.details) : {};
+	const {name, path, fileSummary, metadata, verdict} = save;
+	const forge = save.kind === 'manifest' ? versionDetails(metadata?.details) : {};
 	return {
 		name,
 		path,
 		step: stepOf(save) ?? null,
-		format: facts?.format ?? null,
+		format: metadata?.format ?? null,
 		status,
 		evidence: status === 'ok' ? verdict?.evidence : null,
 		problem: problemsOf(save)[0] ?? null,
 		anomaly: anomaly ?? null,
-		bytes: survey?.bytes ?? null,
-		modified: survey ? new Date(survey.modifiedAt).toISOString() : null,
-		world_size: facts?.worldSize ?? null,
-		loss: facts?.loss ?? null,
+		bytes: fileSummary?.bytes ?? null,
+		modified: fileSummary ? new Date(fileSummary.modifiedAt).toISOString() : null,
+		world_size: metadata?.worldSize ?? null,
+		loss: metadata?.loss ?? null,
 		norm: verdict?.norm ?? null,
 		pinned: pin === 'kept',
 		...forge,

@@ -7,10 +7,10 @@ import {isDirectory, listDirectory} from '../storage/files.js';
 import {foreignFormat} from '../trainers/foreign.js';
 import {locateCheckpoint, openCheckpoint} from '../trainers/open.js';
 import {isWithin} from '../storage/paths.js';
-import {type Facts, versionDetails} from './save.js';
+import {type SaveMetadata, versionDetails} from './save.js';
 
 /** The format and where the data lies, from listings alone. */
-export function locateFacts(target: string): Facts {
+export function locateSave(target: string): SaveMetadata {
 	try {
 		const found = locateCheckpoint(target);
 		// A part of a model leads to the directory around it, and a tracker file or a repository to something else again.
@@ -27,8 +27,8 @@ export function locateFacts(target: string): Facts {
 }
 
 /** Reads the metadata, which for a wide checkpoint takes seconds and hundreds of megabytes: the app asks a child to. */
-export function readFacts(target: string): Facts {
-	const located = locateFacts(target);
+export function readSaveMetadata(target: string): SaveMetadata {
+	const located = locateSave(target);
 	if (located.format === undefined) {
 		return located;
 	}
@@ -50,11 +50,11 @@ function locateCritic(directory: string): string[] {
 	return fs.existsSync(critic) && locateCheckpoint(critic)?.path === critic ? [critic] : [];
 }
 
-function withFailure(facts: Facts, error: unknown): Facts {
+function withFailure(metadata: SaveMetadata, error: unknown): SaveMetadata {
 	if (error instanceof DamageError) {
-		return {...facts, problem: {status: error.problem.status, message: error.message}};
+		return {...metadata, problem: {status: error.problem.status, message: error.message}};
 	}
 
 	const isForeign = error instanceof UserError && !(error instanceof FileError);
-	return {...(isForeign ? {sources: []} : facts), error: messageOf(error)};
+	return {...(isForeign ? {sources: []} : metadata), error: messageOf(error)};
 }

@@ -4,10 +4,10 @@ import {compareNaturally} from '../text/format.js';
 import type {Verdict} from '../operations/verify.js';
 import type {Entry} from './entries.js';
 import {readVerdict} from '../state/records.js';
-import type {Survey} from '../trainers/file-summary.js';
+import type {FileSummary} from '../trainers/file-summary.js';
 
 /** What a checkpoint's metadata says. */
-export type Facts = {
+export type SaveMetadata = {
 	/** Absent if the files are in no format that we read, or not yet. */
 	format?: FormatName;
 	/** Where the data lies: one place, or verl's actor and critic. */
@@ -22,10 +22,10 @@ export type Facts = {
 	details?: Record<string, unknown>;
 };
 
-/** An entry of a run, with as much as has been learnt of it. The facts and the verdict are those of this survey's stamp. */
+/** An entry of a run, with as much as has been learnt of it. The metadata and the verdict are those of this fileSummary's stamp. */
 export type Save = Entry & {
-	survey?: Survey;
-	facts?: Facts;
+	fileSummary?: FileSummary;
+	metadata?: SaveMetadata;
 	verdict?: Verdict;
 	/** When its files were last seen to change. */
 	changedAt: number;
@@ -36,33 +36,33 @@ export function versionDetails(details: Record<string, unknown> = {}): Record<st
 	return Object.fromEntries(['tag', 'dtype', 'shards', 'parent'].map(key => [key, details[key] ?? null]));
 }
 
-export function stepOf({facts, kind, number}: Save): number | undefined {
-	return facts?.step ?? (kind === 'counter' ? undefined : number);
+export function stepOf({metadata, kind, number}: Save): number | undefined {
+	return metadata?.step ?? (kind === 'counter' ? undefined : number);
 }
 
 /** What saves are ordered by. A half-written one of accelerate's has its count long before its step. */
 export function placeOf(save: Save): number {
-	return (save.kind === 'counter' ? save.number : stepOf(save)) ?? (save.kind === 'manifest' && !save.facts?.format ? Number.MAX_SAFE_INTEGER : -1);
+	return (save.kind === 'counter' ? save.number : stepOf(save)) ?? (save.kind === 'manifest' && !save.metadata?.format ? Number.MAX_SAFE_INTEGER : -1);
 }
 
 /** Oldest first. At one step, the trainer's own save comes after any copy of it or link to it. */
 export function compareSaves(a: Save, b: Save): number {
 	return placeOf(a) - placeOf(b)
 		|| Number(isOriginal(a)) - Number(isOriginal(b))
-		|| (a.kind === 'other' ? (a.survey?.modifiedAt ?? 0) - (b.survey?.modifiedAt ?? 0) : 0)
+		|| (a.kind === 'other' ? (a.fileSummary?.modifiedAt ?? 0) - (b.fileSummary?.modifiedAt ?? 0) : 0)
 		|| compareNaturally(a.name, b.name);
 }
 
 const isOriginal = ({kind, isLink}: Save): boolean => !isLink && kind !== 'other' && kind !== 'staging';
 
 /** A directory of logs is no checkpoint, but an empty `step_100` is about to be one. */
-export const isListed = (save: Save): boolean => save.kind !== 'other' || save.facts?.format !== undefined;
+export const isListed = (save: Save): boolean => save.kind !== 'other' || save.metadata?.format !== undefined;
 
 /** A link such as `last.ckpt`, which is another name for a save rather than one more. */
 export const isAlias = (save: Save): boolean => save.isLink && save.kind === 'other';
 
-export async function storedVerdictOf({path, survey, facts}: Save): Promise<Verdict | undefined> {
-	return survey && facts ? joinVerdicts(await Promise.all(facts.sources.map(async source => readVerdict(source, {path, stamp: survey.stamp})))) : undefined;
+export async function storedVerdictOf({path, fileSummary, metadata}: Save): Promise<Verdict | undefined> {
+	return fileSummary && metadata ? joinVerdicts(await Promise.all(metadata.sources.map(async source => readVerdict(source, {path, stamp: fileSummary.stamp})))) : undefined;
 }
 
 /** A save of several parts is as bad as any one of them, and good only once all are. */

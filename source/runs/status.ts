@@ -12,9 +12,9 @@ const settleMilliseconds = 30_000;
 const overwriteMilliseconds = 3000;
 
 export function statusOf(save: Save, now = Date.now(), stallSeconds = defaultStallSeconds): Status {
-	const {facts, verdict} = save;
+	const {metadata, verdict} = save;
 	const quiet = now - save.changedAt;
-	const finding = verdict?.status ?? facts?.problem?.status;
+	const finding = verdict?.status ?? metadata?.problem?.status;
 	if (isHusk(save)) {
 		return 'husk';
 	}
@@ -33,23 +33,23 @@ export const isDamaged = (status: Status): status is 'corrupt' | 'non-finite' =>
 export const isBad = (status: Status): boolean => isDamaged(status) || status === 'stalled' || status === 'husk';
 
 /** Everything known to be wrong with a save, worst first. */
-export function problemsOf({facts, verdict, kind}: Save): string[] {
-	const found = verdict?.problems.map(problem => problem.message) ?? [facts?.problem?.message ?? facts?.error].filter(message => message !== undefined);
+export function problemsOf({metadata, verdict, kind}: Save): string[] {
+	const found = verdict?.problems.map(problem => problem.message) ?? [metadata?.problem?.message ?? metadata?.error].filter(message => message !== undefined);
 	return found.length === 0 && kind === 'staging' ? ['The trainer has not yet given it its final name.'] : found;
 }
 
-function holdsNothingYet({facts}: Save): boolean {
-	return facts !== undefined && facts.format === undefined && facts.error === undefined && facts.problem === undefined;
+function holdsNothingYet({metadata}: Save): boolean {
+	return metadata !== undefined && metadata.format === undefined && metadata.error === undefined && metadata.problem === undefined;
 }
 
-function isHusk({survey}: Save): boolean {
-	return survey?.fileCount === 1 && survey.markers[0] === 'data.pt';
+function isHusk({fileSummary}: Save): boolean {
+	return fileSummary?.fileCount === 1 && fileSummary.markers[0] === 'data.pt';
 }
 
 // These prove nothing, since copies of checkpoints often lack them, so they only delay the verdict.
-function lacksLastFile({name, kind, survey, facts}: Save): boolean {
-	const inner = path.basename(facts?.sources[0] ?? '');
-	const isDcp = facts?.format === 'dcp';
+function lacksLastFile({name, kind, fileSummary, metadata}: Save): boolean {
+	const inner = path.basename(metadata?.sources[0] ?? '');
+	const isDcp = metadata?.format === 'dcp';
 	const lastFiles: Array<[boolean, string]> = [
 		[inner === 'actor', 'data.pt'],
 		[inner === 'model_and_optim', '.metadata.json'],
@@ -57,5 +57,5 @@ function lacksLastFile({name, kind, survey, facts}: Save): boolean {
 		[isDcp && name.endsWith('.ckpt'), 'meta.pt'],
 		[kind === 'counter', 'random_states_0.pkl'],
 	];
-	return lastFiles.some(([applies, marker]) => applies && !survey?.markers.includes(marker));
+	return lastFiles.some(([applies, marker]) => applies && !fileSummary?.markers.includes(marker));
 }

@@ -2,7 +2,7 @@ import {diskHeadroom} from '../host/disk.js';
 import {type Alert, findAlerts} from './alerts.js';
 import {listEntries} from './entries.js';
 import {
-	forecastDisk, paceOf, pointsOf, resumePoint,
+	forecastDisk, cadenceOf, pointsOf, resumePoint,
 } from './outlook.js';
 import {loadSave, newestFirst} from './read-run.js';
 import type {Row} from './rows.js';
@@ -12,7 +12,7 @@ import {isNamedBy, readTrackers} from '../trainers/trackers.js';
 
 export type Summary = {newest?: Row; resume?: Row; alerts: Alert[]; diskFree: number; savesThatFit?: number};
 
-// Enough to tell the pace. A status bar asks every few seconds, so the search for a good one also has an end.
+// Enough to tell the cadence. A status bar asks every few seconds, so the search for a good one also has an end.
 const fewest = 4;
 const most = 50;
 
@@ -34,11 +34,11 @@ export async function summarise(root: string, stallSeconds: number): Promise<Sum
 	const now = Date.now();
 	const rows = [...saves, ...tracked.filter(save => save !== undefined)].toSorted(compareSaves).map(save => ({save, status: statusOf(save, now, stallSeconds)}));
 	const newest = rows.at(-1);
-	const pace = paceOf(pointsOf(rows));
+	const cadence = cadenceOf(pointsOf(rows));
 	const {free} = diskHeadroom(root);
-	const disk = {free, ...forecastDisk(free, newest?.status === 'writing' ? newest.save.survey?.bytes ?? 0 : 0, pace, now)};
+	const disk = {free, ...forecastDisk(free, newest?.status === 'writing' ? newest.save.fileSummary?.bytes ?? 0 : 0, cadence, now)};
 	const alerts = findAlerts({
-		rows, trackers, pace, disk, stallSeconds, now,
+		rows, trackers, cadence, disk, stallSeconds, now,
 	});
 	return {
 		newest, resume: resumePoint(rows), alerts, diskFree: free, savesThatFit: disk.saves,

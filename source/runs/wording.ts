@@ -12,14 +12,14 @@ export const glyphs: Record<Status, string> = {
 /** `ok, sha256 · pinned`. `worldSize` is the run's, since an unfinished save may not yet say its own. */
 export function describeRow(row: Row, worldSize?: number): string {
 	const pin = {kept: 'pinned', stale: 'an older save is pinned', none: undefined}[row.pin ?? 'none'];
-	const {tag} = row.save.facts?.details ?? {};
+	const {tag} = row.save.metadata?.details ?? {};
 	return [describeStatus(row, worldSize), row.anomaly, pin, row.save.isLink ? 'link' : undefined, typeof tag === 'string' ? tag : undefined].filter(Boolean).join(' · ');
 }
 
 function describeStatus({save, status, progress = 0}: Row, worldSize: number | undefined): string {
 	if (isUnfinished(status)) {
-		const ranks = save.survey?.ranks ?? 0;
-		const expected = save.facts?.worldSize ?? worldSize ?? 0;
+		const ranks = save.fileSummary?.ranks ?? 0;
+		const expected = save.metadata?.worldSize ?? worldSize ?? 0;
 		return ranks > 0 && ranks <= expected ? `${status}, ${ranks} of ${expected} ranks` : status;
 	}
 
@@ -31,7 +31,7 @@ function describeStatus({save, status, progress = 0}: Row, worldSize: number | u
 		ok: `, ${save.verdict?.evidence}`,
 		verifying: ` ${Math.floor(progress * 100)}%`,
 		husk: ', weights rotated away',
-		unchecked: save.facts?.error === undefined ? '' : `: ${save.facts.error}`,
+		unchecked: save.metadata?.error === undefined ? '' : `: ${save.metadata.error}`,
 	};
 	return status + (details[status] ?? '');
 }

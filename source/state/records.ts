@@ -4,7 +4,7 @@ import * as v from 'valibot';
 import {codeOf} from '../checkpoint/errors.js';
 import type {Verdict} from '../operations/verify.js';
 import {realPath} from '../runs/root.js';
-import {digestOf, takeSurvey} from '../trainers/file-summary.js';
+import {digestOf, summariseFiles} from '../trainers/file-summary.js';
 import {
 	discard, namesIn, readRecord, stateDirectory, stateVersion, writeRecord,
 } from './directory.js';
@@ -35,7 +35,7 @@ const statisticsRecord = v.object({
 
 export type Statistics = v.InferOutput<typeof statisticsRecord>['statistics'];
 
-/** A survey already taken, which saves taking another. */
+/** A fileSummary already taken, which saves taking another. */
 export type Stamped = {path: string; stamp: string};
 
 const unclaimedMilliseconds = 30 * 24 * 3600 * 1000;
@@ -71,8 +71,8 @@ export async function stampOf(source: string, known?: Stamped): Promise<string |
 		return known.stamp;
 	}
 
-	const survey = await takeSurvey(save);
-	return survey?.stamp;
+	const fileSummary = await summariseFiles(save);
+	return fileSummary?.stamp;
 }
 
 export function enclosingSave(source: string): string {
@@ -86,12 +86,12 @@ export function enclosingSave(source: string): string {
 }
 
 /** Whether `deed` was recorded for this checkpoint, by any ckptop. */
-export async function isDone(source: string, deed: string[]): Promise<boolean> {
+export async function isActionDone(source: string, deed: string[]): Promise<boolean> {
 	return fs.access(await fileFor(source, `done-${digestOf(deed)}`)).then(() => true, () => false);
 }
 
 /** Records `deed`. False if it was recorded already, so of two ckptops only one goes ahead. */
-export async function markDone(source: string, deed: string[]): Promise<boolean> {
+export async function markActionDone(source: string, deed: string[]): Promise<boolean> {
 	const file = await fileFor(source, `done-${digestOf(deed)}`);
 	await fs.mkdir(path.dirname(file), {recursive: true, mode: 0o700}).catch(() => undefined);
 	return fs.writeFile(file, JSON.stringify({version: stateVersion, deed}), {flag: 'wx'}).then(() => true, (error: unknown) => codeOf(error) !== 'EEXIST');

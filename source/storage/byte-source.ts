@@ -1,6 +1,6 @@
 import {Buffer} from 'node:buffer';
 import {DamageError, corrupt} from '../checkpoint/errors.js';
-import type {StoredFile} from '../checkpoint/store.js';
+import type {StoredFile} from '../checkpoint/file-table.js';
 import {readFully, requireUnchanged, withFile} from './files.js';
 
 /** A file, or a range of one, from which a codec reads its metadata. */
@@ -44,7 +44,7 @@ export function withByteSource<Result>({path, size, stamp}: Pick<StoredFile, 'pa
 	} catch (error) {
 		// Half of an old header and half of a new one are not damage.
 		if (stamp !== undefined && error instanceof DamageError && error.problem.status === 'corrupt') {
-			requireUnchanged([{path, size, stamp}]);
+			requireUnchanged([{path, size, version: stamp}]);
 		}
 
 		throw error;

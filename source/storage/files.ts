@@ -2,7 +2,7 @@
 import fs from 'node:fs';
 import {promisify} from 'node:util';
 import {FileError, codeOf, messageOf} from '../checkpoint/errors.js';
-import type {StoredFile} from '../checkpoint/store.js';
+import type {StoredFile} from '../checkpoint/file-table.js';
 
 const reasons: Record<string, string> = {
 	ENOENT: 'it does not exist',
@@ -21,10 +21,10 @@ const reasons: Record<string, string> = {
 
 export function fileError(verb: string, path: string, error: unknown): FileError {
 	const code = codeOf(error) ?? 'UNKNOWN';
-	return new FileError(`Cannot ${verb} ${path}: ${reasons[code] ?? messageOf(error)} (${code}).`, code);
+	return new FileError(code, `Cannot ${verb} ${path}: ${reasons[code] ?? messageOf(error)} (${code}).`);
 }
 
-export const changedError = (path: string): FileError => new FileError(`${path} changed or was removed while it was being read.`, 'ECHANGED');
+export const changedError = (path: string): FileError => new FileError('ECHANGED', `${path} changed or was removed while it was being read.`);
 
 /** Runs a file operation, and words its failure for users. */
 export function attempt<Result>(verb: string, path: string, operation: () => Result): Result {
@@ -58,12 +58,12 @@ export const isFile = (path: string): boolean => statOf(path)?.isFile() ?? false
 /** Undefined unless it is a regular file: reading a pipe could block for ever. */
 export function describeFile(path: string): StoredFile | undefined {
 	const stats = statOf(path);
-	return stats?.isFile() ? {path, size: stats.size, stamp: `${stats.size}:${stats.mtimeMs}:${stats.ino}`} : undefined;
+	return stats?.isFile() ? {path, size: stats.size, version: `${stats.size}:${stats.mtimeMs}:${stats.ino}`} : undefined;
 }
 
 export function requireUnchanged(files: Iterable<StoredFile>): void {
 	for (const file of files) {
-		if (describeFile(file.path)?.stamp !== file.stamp) {
+		if (describeFile(file.path)?.version !== file.version) {
 			throw changedError(file.path);
 		}
 	}
@@ -109,7 +109,7 @@ export function writeFully(descriptor: number, path: string, data: Uint8Array, p
 		const from = done;
 		const count = attempt('write', path, () => fs.writeSync(descriptor, data, from, data.length - from, position + from));
 		if (count === 0) {
-			throw new FileError(`Cannot write ${path}: the filesystem accepts no more bytes.`, 'EIO');
+			throw new FileError('EIO', `Cannot write ${path}: the filesystem accepts no more bytes.`);
 		}
 
 		done += count;

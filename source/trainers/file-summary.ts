@@ -12,11 +12,11 @@ export type SurveyedFile = {
 };
 
 /** What the filesystem says of a checkpoint, with no file opened. */
-export type Survey = {
+export type FileSummary = {
 	/** Changes with any file's name, size, mtime or inode. */
 	stamp: string;
 	/** Like the stamp, but the same for a faithful copy. */
-	likeness: string;
+	copyStamp: string;
 	bytes: number;
 	/** The newest mtime, in milliseconds. */
 	modifiedAt: number;
@@ -38,7 +38,7 @@ const lanes = 4;
 const markerPattern = /^(data\.pt|meta\.pt|\.?metadata\.json|random_states_0\.pkl)$/;
 
 /** Undefined if there is nothing at `target`. */
-export async function takeSurvey(target: string): Promise<Survey | undefined> {
+export async function summariseFiles(target: string): Promise<FileSummary | undefined> {
 	const listing = await listFiles(target);
 	if (!listing) {
 		return undefined;
@@ -48,7 +48,7 @@ export async function takeSurvey(target: string): Promise<Survey | undefined> {
 	const newest = files.map(({stats}) => Number(stats.mtimeMs)).toSorted((a, b) => a - b).at(-1);
 	return {
 		stamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.size}\0${stats.mtimeNs}\0${stats.ino}`)),
-		likeness: digestOf(files.map(({name, stats}) => `${name}\0${stats.size}\0${stats.mtimeMs / 1000n}`)),
+		copyStamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.size}\0${stats.mtimeMs / 1000n}`)),
 		bytes: files.reduce((sum, {stats}) => sum + Number(stats.size), 0),
 		modifiedAt: newest ?? Number(top.mtimeMs),
 		ranks: new Set(files.flatMap(({name}) => rankOf(name) ?? [])).size,

@@ -16,13 +16,13 @@ export function notACheckpoint(source: string): UserError {
 	if (!exists(source)) {
 		const staging = stagingsAbove(source).find(other => isCommitting(other.path));
 		const advice = staging ? ` An interrupted --overwrite may have moved it into ${staging.path}. Run that command again, which first puts it back.` : '';
-		return new UserError(`${source} does not exist.${advice}`);
+		return new UserError('uncoded', `${source} does not exist.${advice}`);
 	}
 
 	const names = isDirectory(source) ? listDirectory(source) : [];
 	const foreign = foreignFormat(source, names);
 	if (foreign !== undefined) {
-		return new UserError(`${source} is ${foreign}, which ckptop does not read.`);
+		return new UserError('uncoded', `${source} is ${foreign}, which ckptop does not read.`);
 	}
 
 	const tracker = names.find(name => trackers.has(name) && isFile(path.join(source, name)));
@@ -30,23 +30,23 @@ export function notACheckpoint(source: string): UserError {
 		const text = readText(path.join(source, tracker)).trim();
 		const step = trackers.get(tracker)!(text).find(name => names.includes(name) && isDirectory(path.join(source, name)));
 		return step === undefined
-			? new UserError(`${path.join(source, tracker)} names ${JSON.stringify(text.slice(0, 80))}, but no such checkpoint is there.`)
+			? new UserError('uncoded', `${path.join(source, tracker)} names ${JSON.stringify(text.slice(0, 80))}, but no such checkpoint is there.`)
 			: notACheckpoint(path.join(source, step));
 	}
 
 	const newest = names.filter(name => stepFromName(name) !== undefined).toSorted(compareNaturally).at(-1);
 	if (newest !== undefined) {
-		return new UserError(`${source} looks like a run, not one checkpoint. Name one of its steps, such as ${newest}; \`ckptop latest\` prints the newest good one.`);
+		return new UserError('uncoded', `${source} looks like a run, not one checkpoint. Name one of its steps, such as ${newest}; \`ckptop latest\` prints the newest good one.`);
 	}
 
-	return new UserError(`${source} is not a checkpoint: ${isDirectory(source) ? 'it holds no files of a format' : 'it is in no format'} that ckptop reads.`);
+	return new UserError('uncoded', `${source} is not a checkpoint: ${isDirectory(source) ? 'it holds no files of a format' : 'it is in no format'} that ckptop reads.`);
 }
 
 /** Output is written at offsets, so an unfinished file can have its full length and a good header, with holes for tensors. */
 export function refuseUnfinishedOutput(source: string): void {
 	const parts = source.split(path.sep);
 	if (parts.some((part, index) => part.startsWith(stagingPrefix) && !parts[index + 1]?.startsWith('old-'))) {
-		throw new UserError(`${source} is ckptop's unfinished output, not a checkpoint.`);
+		throw new UserError('uncoded', `${source} is ckptop's unfinished output, not a checkpoint.`);
 	}
 }
 

@@ -34,13 +34,13 @@ export function openCheckpoint(source: string, options: OpenOptions = {}): OpenC
 
 	const {format, otherRoles} = place;
 	if (options.manifest !== undefined && format !== forge) {
-		throw new UserError(`--manifest picks a version of a forge repository, but ${source} is ${format.name}.`);
+		throw new UserError('uncoded', `--manifest picks a version of a forge repository, but ${source} is ${format.name}.`);
 	}
 
 	const role = otherRoles && path.relative(source, place.path).split(path.sep).find(name => name === options.key);
 	const key = role === undefined ? options.key : undefined;
 	if (key !== undefined && ![dcp, hf, torch, deepspeed].includes(format)) {
-		throw new UserError(`There are no weights under ${key}: ${otherRoles ? `the roles are ${[path.basename(place.path), ...otherRoles].join(' and ')}` : `${source} holds only one model`}.`);
+		throw new UserError('uncoded', `There are no weights under ${key}: ${otherRoles ? `the roles are ${[path.basename(place.path), ...otherRoles].join(' and ')}` : `${source} holds only one model`}.`);
 	}
 
 	const checkpoint = format.open(place.path, {...options, key});
@@ -55,11 +55,11 @@ export function openCheckpoint(source: string, options: OpenOptions = {}): OpenC
 export function requireConvertible(checkpoint: OpenCheckpoint): OpenCheckpoint {
 	requireSound(checkpoint);
 	if (checkpoint.unconvertible !== undefined) {
-		throw new UserError(`${checkpoint.path} can be verified but not converted: ${checkpoint.unconvertible}.`);
+		throw new UserError('uncoded', `${checkpoint.path} can be verified but not converted: ${checkpoint.unconvertible}.`);
 	}
 
 	if (checkpoint.weights.length === 0) {
-		throw new UserError(`${checkpoint.path} holds ${checkpoint.format === 'energon' ? 'dataloader state, and ' : ''}no weights.`);
+		throw new UserError('uncoded', `${checkpoint.path} holds ${checkpoint.format === 'energon' ? 'dataloader state, and ' : ''}no weights.`);
 	}
 
 	return checkpoint;

@@ -1,14 +1,14 @@
 import process from 'node:process';
 import {type Instance, render} from 'ink';
-import type {Monitor} from '../watch/monitor.js';
+import type {Watcher} from '../watch/watcher.js';
 import {App} from './app.js';
 import {composeFrame} from './frame.js';
 import {type AppOptions, Session} from './session.js';
 import {listenForKeys} from './terminal/keys.js';
 import {Painter} from './terminal/painter.js';
 
-/** Shows a monitor until it is stopped, and leaves the terminal as it was, however that comes about. */
-export async function runApp(monitor: Monitor, options: AppOptions): Promise<void> {
+/** Shows a watcher until it is stopped, and leaves the terminal as it was, however that comes about. */
+export async function runApp(watcher: Watcher, options: AppOptions): Promise<void> {
 	const {stdin, stdout} = process;
 	const painter = new Painter(stdout);
 	let ink: Instance | undefined;
@@ -16,7 +16,7 @@ export async function runApp(monitor: Monitor, options: AppOptions): Promise<voi
 
 	const draw = (): void => {
 		pending = undefined;
-		const lines = monitor.snapshot ? painter.changesIn(composeFrame(session, {width: painter.columns, height: painter.rows})) : [];
+		const lines = watcher.snapshot ? painter.changesIn(composeFrame(session, {width: painter.columns, height: painter.rows})) : [];
 		if (lines.length > 0) {
 			ink?.rerender(<App lines={lines}/>);
 			// In debug mode Ink writes each frame whole and at once, whatever the CI variable says.
@@ -46,14 +46,14 @@ export async function runApp(monitor: Monitor, options: AppOptions): Promise<voi
 		stdin.setRawMode(false);
 	};
 
-	const session = new Session(monitor, options, redraw);
-	monitor.on('change', redraw).on('alert', () => {
+	const session = new Session(watcher, options, redraw);
+	watcher.on('change', redraw).on('alert', () => {
 		stdout.write('\u0007');
 	});
 	stdout.on('resize', repaint);
 	process.once('exit', leave);
 	stdin.on('error', () => {
-		monitor.stop();
+		watcher.stop();
 	});
 	listenForKeys(stdin, key => {
 		if (key === 'ctrl+z') {
@@ -62,19 +62,19 @@ export async function runApp(monitor: Monitor, options: AppOptions): Promise<voi
 			enter();
 		} else if (key === 'ctrl+l') {
 			repaint();
-		} else if (monitor.snapshot) {
+		} else if (watcher.snapshot) {
 			session.press(key);
 			redraw();
 		} else if (key === 'q' || key === 'ctrl+c') {
-			monitor.stop();
+			watcher.stop();
 		}
 	});
 
 	enter();
 	// Jobs may take a moment to clean up, and a dead file server for ever, so the terminal is given back first.
-	monitor.once('stop', leave);
+	watcher.once('stop', leave);
 	try {
-		await monitor.run();
+		await watcher.run();
 	} finally {
 		leave();
 		session.closeAll();

@@ -1,6 +1,6 @@
 import {plural} from '../text/format.js';
 import {type Job, hasEnded, isWriter} from '../jobs/queue.js';
-import type {Monitor} from '../watch/monitor.js';
+import type {Watcher} from '../watch/watcher.js';
 import type {Snapshot} from '../watch/snapshot.js';
 import {type Style, caution, plain} from './draw/style.js';
 import {type Binding, bindingFor} from './keymap.js';
@@ -16,7 +16,7 @@ export type AppOptions = {readOnly?: boolean; exportsDir?: string};
 
 /** The state of the app: a stack of screens over the list, and a line of news. */
 export class Session {
-	readonly monitor: Monitor;
+	readonly watcher: Watcher;
 	readonly options: AppOptions;
 	/** Asks for a new frame. */
 	readonly redraw: () => void;
@@ -25,18 +25,18 @@ export class Session {
 	lastKeyAt = Date.now();
 	private readonly screens: Screen[];
 
-	constructor(monitor: Monitor, options: AppOptions, redraw: () => void) {
-		this.monitor = monitor;
+	constructor(watcher: Watcher, options: AppOptions, redraw: () => void) {
+		this.watcher = watcher;
 		this.options = options;
 		this.redraw = redraw;
 		this.screens = [new ListScreen(this)];
-		monitor.on('job', job => {
+		watcher.on('job', job => {
 			this.announce(job);
 		});
 	}
 
 	get snapshot(): Snapshot {
-		return this.monitor.snapshot!;
+		return this.watcher.snapshot!;
 	}
 
 	get screen(): Screen {
@@ -111,10 +111,10 @@ export class Session {
 	}
 
 	private quit(isInsistent = false): void {
-		const writers = this.monitor.queue.active.filter(job => isWriter(job));
+		const writers = this.watcher.queue.active.filter(job => isWriter(job));
 		const isAsking = this.screen.title === 'quit';
 		if (writers.length === 0 || (isAsking && isInsistent)) {
-			this.monitor.stop();
+			this.watcher.stop();
 		} else if (!isAsking) {
 			this.open(new ConfirmScreen(this, {
 				title: 'quit',
@@ -122,7 +122,7 @@ export class Session {
 				details: writers.map(job => `${job.kind} ${job.subject}`),
 				action: 'Quit',
 				run: () => {
-					this.monitor.stop();
+					this.watcher.stop();
 				},
 			}));
 		}

@@ -1,16 +1,16 @@
 import fs from 'node:fs/promises';
 import path from 'node:path';
-import {type Limits, exportArguments} from '../jobs/command-line.js';
+import {type JobOptions, exportArguments} from '../jobs/command-line.js';
 import type {Alert} from '../runs/alerts.js';
 import type {Job, JobQueue} from '../jobs/queue.js';
 import type {Row} from '../runs/rows.js';
 import {
 	type Save, isAlias, outputName, stepOf,
 } from '../runs/save.js';
-import {isDone, markDone} from '../state/records.js';
+import {isActionDone, markActionDone} from '../state/records.js';
 import {HookRunner} from './hooks.js';
 
-export type AutomationOptions = Limits & {autoExport?: string; onOk?: string; onAlert?: string};
+export type AutomationOptions = JobOptions & {autoExport?: string; onOk?: string; onAlert?: string};
 
 /** What happens with nobody at the keyboard: exports and hooks, each once for each good checkpoint. */
 export class Automation {
@@ -65,7 +65,7 @@ export class Automation {
 		const exported = autoExport === undefined ? undefined : await this.export(row, weights, path.join(autoExport, outputName(row.save)));
 		if (onOk !== undefined && (autoExport === undefined || exported !== undefined)) {
 			const values = {...variablesOf(row, root), EVENT: 'ok', EXPORT: exported};
-			const failure = await this.hooks.ok.run(onOk, values, async () => markDone(row.save.path, ['on-ok', onOk, weights]));
+			const failure = await this.hooks.ok.run(onOk, values, async () => markActionDone(row.save.path, ['on-ok', onOk, weights]));
 			if (failure !== undefined) {
 				this.onTrouble(`the --on-ok command for ${row.save.name} ${failure}`, row);
 			}
@@ -75,12 +75,12 @@ export class Automation {
 	private async export(row: Row, weights: string, destination: string): Promise<string | undefined> {
 		const {save} = row;
 		const deed = ['export', destination, weights];
-		if (await isDone(save.path, deed)) {
+		if (await isActionDone(save.path, deed)) {
 			return destination;
 		}
 
 		// An export appears whole or not at all, so one that is there and newer than the save is the work of an earlier or a second ckptop.
-		const isThere = async (): Promise<boolean> => fs.stat(destination).then(({mtimeMs}) => mtimeMs >= (save.survey?.modifiedAt ?? 0), () => false);
+		const isThere = async (): Promise<boolean> => fs.stat(destination).then(({mtimeMs}) => mtimeMs >= (save.fileSummary?.modifiedAt ?? 0), () => false);
 		if (!await isThere()) {
 			const job = await this.runExport(save, destination);
 			if (job?.state !== 'done' && !await isThere()) {
@@ -92,7 +92,7 @@ export class Automation {
 			}
 		}
 
-		await markDone(save.path, deed);
+		await markActionDone(save.path, deed);
 		return destination;
 	}
 
@@ -101,7 +101,7 @@ export class Automation {
 			? undefined
 			: new Promise<Job>(resolve => {
 				this.queue.add({
-					kind: 'export', subject: save.name, words: exportArguments({source: save.path, destination}, this.options), reads: [save.path], isAutomatic: true, onEnd: resolve,
+					kind: 'export', subject: save.name, argv: exportArguments({source: save.path, destination}, this.options), reads: [save.path], isAutomatic: true, onEnd: resolve,
 				});
 			});
 	}

@@ -1,8 +1,8 @@
 import {type Child, runChild} from '../jobs/child.js';
-import type {Facts, Save} from '../runs/save.js';
+import type {SaveMetadata, Save} from '../runs/save.js';
 
 /** What `list --facts-of` says of each path. */
-export type Description = {path: string; facts: Facts};
+export type DescribedSave = {path: string; metadata: SaveMetadata};
 
 /** Reads saves' metadata in a child, one batch at a time. */
 export class Describer<Subject extends Save> {
@@ -10,7 +10,7 @@ export class Describer<Subject extends Save> {
 	readonly pending = new Set<Subject>();
 	private child: Child | undefined;
 	private readonly isUrgent: boolean;
-	private readonly onFacts: (save: Subject, stamp: string | undefined, facts: Facts) => void;
+	private readonly onFacts: (save: Subject, stamp: string | undefined, metadata: SaveMetadata) => void;
 
 	constructor(isUrgent: boolean, onFacts: Describer<Subject>['onFacts']) {
 		this.isUrgent = isUrgent;
@@ -22,11 +22,11 @@ export class Describer<Subject extends Save> {
 	}
 
 	async describe(saves: Subject[]): Promise<void> {
-		const asked = new Map(saves.map(save => [save.path, {save, stamp: save.survey?.stamp}]));
-		const answer = ({path, facts}: Description): void => {
+		const asked = new Map(saves.map(save => [save.path, {save, stamp: save.fileSummary?.stamp}]));
+		const answer = ({path, metadata}: DescribedSave): void => {
 			const {save, stamp} = asked.get(path)!;
 			this.pending.delete(save);
-			this.onFacts(save, stamp, facts);
+			this.onFacts(save, stamp, metadata);
 		};
 
 		for (const save of saves) {
@@ -37,7 +37,7 @@ export class Describer<Subject extends Save> {
 			isUrgent: this.isUrgent,
 			onMessage(message) {
 				if (message.type === 'result') {
-					answer(message.value as Description);
+					answer(message.value as DescribedSave);
 				}
 			},
 		});
@@ -45,7 +45,7 @@ export class Describer<Subject extends Save> {
 		// The one that it died on takes the blame, and the rest go in the next batch.
 		const [culprit] = this.pending;
 		if (culprit) {
-			answer({path: culprit.path, facts: {sources: [], error}});
+			answer({path: culprit.path, metadata: {sources: [], error}});
 		}
 
 		this.pending.clear();

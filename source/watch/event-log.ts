@@ -2,11 +2,11 @@ import {formatCommandLine} from '../jobs/command-line.js';
 import type {Job} from '../jobs/queue.js';
 import {rowJson} from '../runs/rows.js';
 import type {Save} from '../runs/save.js';
-import type {Monitor} from './monitor.js';
+import type {Watcher} from './watcher.js';
 import {isDescribed} from './scanner.js';
 
-/** Turns what a monitor finds into events: one for each change, and none while nothing changes. */
-export function logEvents(monitor: Monitor, print: (event: Record<string, unknown>) => void): void {
+/** Turns what a watcher finds into events: one for each change, and none while nothing changes. */
+export function logEvents(watcher: Watcher, print: (event: Record<string, unknown>) => void): void {
 	const emit = (event: string, values: Record<string, unknown>): void => {
 		print({event, time: new Date().toISOString(), ...values});
 	};
@@ -15,14 +15,14 @@ export function logEvents(monitor: Monitor, print: (event: Record<string, unknow
 	const isNews = (subject: Save | Job, state: string): boolean => told.get(subject) !== state && Boolean(told.set(subject, state));
 	let watching: string | undefined;
 
-	monitor.on('change', ({root, problem, rows}) => {
+	watcher.on('change', ({root, problem, rows}) => {
 		if (watching !== `${root} ${problem}`) {
 			watching = `${root} ${problem}`;
 			emit('watching', {dir: root, problem: problem ?? null});
 		}
 
 		for (const row of rows) {
-			if ((row.save.isFresh || isDescribed(row.save) || row.save.facts !== undefined) && isNews(row.save, `${row.status} ${row.anomaly}`)) {
+			if ((row.save.isFresh || isDescribed(row.save) || row.save.metadata !== undefined) && isNews(row.save, `${row.status} ${row.anomaly}`)) {
 				emit('checkpoint', rowJson(row));
 			}
 		}
@@ -37,7 +37,7 @@ export function logEvents(monitor: Monitor, print: (event: Record<string, unknow
 		const isRoutine = job.kind === 'verify' && job.state !== 'waiting' && job.state !== 'paused';
 		if (isNews(job, job.state) && !isRoutine) {
 			emit('job', {
-				id: job.id, kind: job.kind, name: job.subject, state: job.state, command: formatCommandLine(job.words), message: job.reason ?? job.error ?? null, result: job.results[0] ?? null,
+				id: job.id, kind: job.kind, name: job.subject, state: job.state, command: formatCommandLine(job.argv), message: job.reason ?? job.error ?? null, result: job.results[0] ?? null,
 			});
 		}
 	});

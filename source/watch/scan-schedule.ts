@@ -9,13 +9,13 @@ const recentMilliseconds = 15_000;
 const abandonedMilliseconds = 600_000;
 
 /** Chooses the saves that a scan looks at: whatever is new or changing, the newest three, and a few of the rest in turn. */
-export class Rota {
+export class ScanSchedule {
 	private turn = 0;
 	private credit = 0;
 
 	/** `saves` run from oldest to newest, and `hints` are names that events have mentioned. */
 	due(saves: WatchedSave[], hints: Set<string>, now: number): Set<WatchedSave> {
-		const files = Math.max(0, ...saves.slice(-3).map(save => save.survey?.fileCount ?? 0)) || firstLookFiles;
+		const files = Math.max(0, ...saves.slice(-3).map(save => save.fileSummary?.fileCount ?? 0)) || firstLookFiles;
 		const firstLooks = Math.max(3, Math.min(mostFirstLooks, Math.floor(firstLookFiles / files)));
 		return new Set([
 			...saves.filter(save => save.surveyedAt === 0).slice(-firstLooks),
@@ -37,5 +37,5 @@ export class Rota {
 	}
 }
 
-const filesOf = ({survey}: WatchedSave): number => Math.max(1, survey?.fileCount ?? 1);
+const filesOf = ({fileSummary}: WatchedSave): number => Math.max(1, fileSummary?.fileCount ?? 1);
 const isSettled = ({verdict, changedAt}: WatchedSave, now: number): boolean => verdict !== undefined || now - changedAt > abandonedMilliseconds;

@@ -3,17 +3,17 @@ import {messageOf} from '../checkpoint/errors.js';
 import {listEntries} from '../runs/entries.js';
 import {findRoot, whyUnreadable} from '../runs/root.js';
 import {
-	type Facts, type Save, compareSaves, isListed, storedVerdictOf,
+	type SaveMetadata, type Save, compareSaves, isListed, storedVerdictOf,
 } from '../runs/save.js';
-import {takeSurvey} from '../trainers/file-summary.js';
+import {summariseFiles} from '../trainers/file-summary.js';
 import {type Tracker, readTrackers} from '../trainers/trackers.js';
 import {Describer} from './describer.js';
-import {Rota} from './scan-schedule.js';
+import {ScanSchedule} from './scan-schedule.js';
 
 export type WatchedSave = Save & {
 	/** It arrived or changed while we watched. */
 	isFresh: boolean;
-	/** The stamp that its facts were read at, and when. */
+	/** The stamp that its metadata were read at, and when. */
 	described?: {stamp: string | undefined; time: number};
 	surveyedAt: number;
 	grewAt?: number;
@@ -33,11 +33,11 @@ export class Scanner {
 	private byName = new Map<string, WatchedSave>();
 	private readonly directory: string;
 	private readonly hooks: {onChange: () => void; onRemove: (save: WatchedSave) => void};
-	private readonly describers = [true, false].map(isUrgent => new Describer<WatchedSave>(isUrgent, (save, stamp, facts) => {
-		void this.learn(save, stamp, facts);
+	private readonly describers = [true, false].map(isUrgent => new Describer<WatchedSave>(isUrgent, (save, stamp, metadata) => {
+		void this.learn(save, stamp, metadata);
 	}));
 
-	private readonly rota = new Rota();
+	private readonly rota = new ScanSchedule();
 	private isStopped = false;
 
 	constructor(directory: string, hooks: Scanner['hooks']) {
@@ -105,22 +105,22 @@ export class Scanner {
 
 	private async look(save: WatchedSave): Promise<void> {
 		const now = Date.now();
-		const before = save.survey;
+		const before = save.fileSummary;
 		const isFirst = save.surveyedAt === 0;
 		save.surveyedAt = now;
 		try {
-			const survey = isListed(save) ? await takeSurvey(save.path) : await glance(save.path);
-			if (survey && survey.stamp !== before?.stamp) {
+			const fileSummary = isListed(save) ? await summariseFiles(save.path) : await glance(save.path);
+			if (fileSummary && fileSummary.stamp !== before?.stamp) {
 				// Our own clock times what we see happen, since a file server's may be off.
-				const isNews = isFirst ? save.isFresh : before?.fileCount !== -1 || survey.fileCount === -1;
+				const isNews = isFirst ? save.isFresh : before?.fileCount !== -1 || fileSummary.fileCount === -1;
 				Object.assign(save, {
-					survey, verdict: undefined, isFresh: save.isFresh || isNews, changedAt: isNews ? now : Math.min(now, survey.modifiedAt),
+					fileSummary, verdict: undefined, isFresh: save.isFresh || isNews, changedAt: isNews ? now : Math.min(now, fileSummary.modifiedAt),
 				});
-				save.grewAt = survey.bytes > (before?.bytes ?? 0) ? save.changedAt : save.grewAt;
+				save.grewAt = fileSummary.bytes > (before?.bytes ?? 0) ? save.changedAt : save.grewAt;
 			}
 		} catch (error) {
 			Object.assign(save, {
-				survey: undefined, verdict: undefined, described: undefined, facts: {sources: [], error: messageOf(error)},
+				fileSummary: undefined, verdict: undefined, described: undefined, metadata: {sources: [], error: messageOf(error)},
 			});
 		}
 
@@ -129,9 +129,9 @@ export class Scanner {
 
 	// Another ckptop may have verified it meanwhile. Damage that we saw ourselves stands, in case it could not be stored.
 	private async recall(save: WatchedSave): Promise<void> {
-		const {survey} = save;
+		const {fileSummary} = save;
 		const stored = isDescribed(save) ? await storedVerdictOf(save).catch(() => undefined) : undefined;
-		if (stored && save.survey === survey && (save.verdict?.status ?? 'ok') === 'ok') {
+		if (stored && save.fileSummary === fileSummary && (save.verdict?.status ?? 'ok') === 'ok') {
 			save.verdict = stored;
 		}
 	}
@@ -153,13 +153,13 @@ export class Scanner {
 		}
 	}
 
-	private async learn(save: WatchedSave, stamp: string | undefined, facts: Facts): Promise<void> {
+	private async learn(save: WatchedSave, stamp: string | undefined, metadata: SaveMetadata): Promise<void> {
 		const wasListed = isListed(save);
-		const learnt = {...save, facts, described: {stamp, time: Date.now()}};
+		const learnt = {...save, metadata, described: {stamp, time: Date.now()}};
 		// With its verdict in the same instant, or it would be queued for a verification that it has had.
 		save.described = {stamp: undefined, time: Infinity};
 		await this.recall(learnt);
-		Object.assign(save, {facts, described: learnt.described, verdict: save.survey === learnt.survey ? save.verdict ?? learnt.verdict : undefined});
+		Object.assign(save, {metadata, described: learnt.described, verdict: save.fileSummary === learnt.fileSummary ? save.verdict ?? learnt.verdict : undefined});
 		if (!wasListed && isListed(save)) {
 			await this.look(save);
 			this.describeNext();
@@ -169,18 +169,18 @@ export class Scanner {
 	}
 }
 
-/** Whether its facts are those of its files as they are now. */
-export const isDescribed = (save: WatchedSave): boolean => save.survey !== undefined && save.described?.stamp === save.survey.stamp;
+/** Whether its metadata are those of its files as they are now. */
+export const isDescribed = (save: WatchedSave): boolean => save.fileSummary !== undefined && save.described?.stamp === save.fileSummary.stamp;
 
 function needsFacts(save: WatchedSave, now: number): boolean {
-	if (!save.survey || save.described?.time === Infinity) {
+	if (!save.fileSummary || save.described?.time === Infinity) {
 		return false;
 	}
 
 	const age = now - (save.described?.time ?? 0);
 	if (isDescribed(save)) {
 		// An error may pass, and a new directory may fill below its top. Ask again, ever less often.
-		const mayChange = isListed(save) ? save.facts?.error !== undefined : save.isFresh;
+		const mayChange = isListed(save) ? save.metadata?.error !== undefined : save.isFresh;
 		return mayChange && age > Math.max(5000, (now - save.changedAt) / 2);
 	}
 
@@ -189,9 +189,9 @@ function needsFacts(save: WatchedSave, now: number): boolean {
 }
 
 // What is not known to be a checkpoint may be a vast tree of logs, so only its top is looked at.
-async function glance(target: string): Promise<Save['survey']> {
+async function glance(target: string): Promise<Save['fileSummary']> {
 	const {mtimeMs, size, ino} = await fs.stat(target);
 	return {
-		stamp: `${ino} ${size} ${mtimeMs}`, likeness: '', bytes: 0, modifiedAt: mtimeMs, ranks: 0, markers: [], fileCount: -1, links: [],
+		stamp: `${ino} ${size} ${mtimeMs}`, copyStamp: '', bytes: 0, modifiedAt: mtimeMs, ranks: 0, markers: [], fileCount: -1, links: [],
 	};
 }

@@ -1,7 +1,7 @@
 import type {DiskHeadroom} from '../host/disk.js';
 import type {MemoryHeadroom} from '../host/memory.js';
 import type {Alert} from '../runs/alerts.js';
-import type {Pace, Point} from '../runs/outlook.js';
+import type {Cadence, Point} from '../runs/outlook.js';
 import type {Row} from '../runs/rows.js';
 import {isListed} from '../runs/save.js';
 import {type Status, statusOf} from '../runs/status.js';
@@ -19,7 +19,7 @@ export type Snapshot = {
 	worldSize?: number;
 	alerts: Alert[];
 	points: Point[];
-	pace: Pace;
+	cadence: Cadence;
 	memory: MemoryHeadroom & {floor: number; history: number[]};
 	disk?: DiskHeadroom & {saves?: number; fullAt?: number; isRotating: boolean};
 	now: number;
@@ -31,7 +31,7 @@ export function watchedRows(saves: WatchedSave[], now: number, stallSeconds: num
 
 // Between a change and the reading of the metadata, all that is known is that something is happening.
 function liveStatus(save: WatchedSave, now: number, stallSeconds: number): Status {
-	if (isDescribed(save) || (save.facts?.error !== undefined && !save.survey)) {
+	if (isDescribed(save) || (save.metadata?.error !== undefined && !save.fileSummary)) {
 		return statusOf(save, now, stallSeconds);
 	}
 

@@ -1,10 +1,10 @@
 import type {Verdict} from '../operations/verify.js';
-import {type Limits, readerArguments} from '../jobs/command-line.js';
+import {type JobOptions, readerArguments} from '../jobs/command-line.js';
 import {resultsOf} from '../jobs/child.js';
 import type {Job, JobQueue} from '../jobs/queue.js';
 import type {Row} from '../runs/rows.js';
 import {joinVerdicts} from '../runs/save.js';
-import {takeSurvey} from '../trainers/file-summary.js';
+import {summariseFiles} from '../trainers/file-summary.js';
 import {type WatchedSave, isDescribed} from './scanner.js';
 
 export type WatchedRow = Row & {save: WatchedSave};
@@ -18,7 +18,7 @@ export class Verifier {
 	/** Saves whose verification failed or was cancelled, and when to try again if they have not changed. */
 	private readonly setbacks = new WeakMap<WatchedSave, {stamp: string | undefined; until: number}>();
 	private readonly queue: JobQueue;
-	private readonly options: Limits & {verifyAll?: boolean};
+	private readonly options: JobOptions & {verifyAll?: boolean};
 	private readonly onEnd: (save: WatchedSave, job: Job) => void;
 
 	constructor(queue: JobQueue, options: Verifier['options'], onEnd: Verifier['onEnd']) {
@@ -30,7 +30,7 @@ export class Verifier {
 	/** Marks the rows that are queued or being verified, and starts on the next. Only one job is queued at a time, so an arrival goes first. */
 	advance(rows: WatchedRow[]): void {
 		for (const [save, {job, stamp}] of this.jobs) {
-			if (stamp !== save.survey?.stamp) {
+			if (stamp !== save.fileSummary?.stamp) {
 				this.queue.cancel(job, 'its files changed');
 			}
 		}
@@ -51,8 +51,8 @@ export class Verifier {
 
 		for (const row of this.jobs.size > 0 ? rows : []) {
 			const {job, stamp} = this.jobs.get(row.save) ?? {};
-			if (job && stamp === row.save.survey?.stamp) {
-				Object.assign(row, {status: job.state === 'queued' || job.state === 'waiting' ? 'queued' : 'verifying', progress: job.pace?.fraction});
+			if (job && stamp === row.save.fileSummary?.stamp) {
+				Object.assign(row, {status: job.state === 'queued' || job.state === 'waiting' ? 'queued' : 'verifying', progress: job.throughput?.fraction});
 			}
 		}
 	}
@@ -62,12 +62,12 @@ export class Verifier {
 			return;
 		}
 
-		const stamp = save.survey?.stamp;
-		const sources = save.facts?.sources ?? [];
+		const stamp = save.fileSummary?.stamp;
+		const sources = save.metadata?.sources ?? [];
 		const job = this.queue.add({
 			kind: 'verify',
 			subject: save.name,
-			words: readerArguments(['verify', ...(sources.length > 1 ? sources : [save.path])], this.options),
+			argv: readerArguments(['verify', ...(sources.length > 1 ? sources : [save.path])], this.options),
 			reads: [save.path],
 			isAutomatic,
 			onEnd: ended => {
@@ -91,9 +91,9 @@ export class Verifier {
 		for (const row of rows.toReversed()) {
 			const {save, status} = row;
 			const setback = this.setbacks.get(save);
-			const isResting = setback !== undefined && setback.stamp === save.survey?.stamp && Date.now() < setback.until;
+			const isResting = setback !== undefined && setback.stamp === save.fileSummary?.stamp && Date.now() < setback.until;
 			const isDue = this.options.verifyAll === true || save.isFresh || candidates < verifiedAtStart || !hasHope;
-			const canVerify = status === 'unchecked' && !isResting && save.facts?.error === undefined;
+			const canVerify = status === 'unchecked' && !isResting && save.metadata?.error === undefined;
 			if (isDue && canVerify && isDescribed(save)) {
 				wanted.push(row);
 			}
@@ -107,12 +107,12 @@ export class Verifier {
 
 	private async finish(save: WatchedSave, stamp: string | undefined, job: Job): Promise<void> {
 		// Files that went or changed since the last scan would pass for damage.
-		const survey = await takeSurvey(save.path).catch(() => undefined);
+		const fileSummary = await summariseFiles(save.path).catch(() => undefined);
 		this.jobs.delete(save);
-		if (survey?.stamp !== stamp) {
+		if (fileSummary?.stamp !== stamp) {
 			this.setbacks.set(save, {stamp, until: Date.now() + retryMilliseconds});
 			Object.assign(job, {
-				state: 'cancelled', reason: survey ? 'its files changed' : 'it was rotated away', error: undefined, results: [],
+				state: 'cancelled', reason: fileSummary ? 'its files changed' : 'it was rotated away', error: undefined, results: [],
 			});
 		} else if (job.state === 'done') {
 			save.verdict = joinVerdicts(resultsOf<Verdict>(job));

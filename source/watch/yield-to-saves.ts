@@ -6,7 +6,7 @@ Says whether background work should stand aside for a save, given when an unfini
 
 A trainer that never stops writing must not stop the work for good: after a minute of waiting it gets a minute to run.
 */
-export function createCourtesy(): (grewAt: number | undefined, now: number) => boolean {
+export function createYieldPolicy(): (grewAt: number | undefined, now: number) => boolean {
 	let since: number | undefined;
 	return (grewAt, now) => {
 		const isLanding = grewAt !== undefined && now - grewAt < growthMilliseconds;

@@ -12,19 +12,19 @@ import {bytesOf} from '../helpers/safetensors.js';
 import {sha256} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
 import {PieceList} from '#source/checkpoint/pieces.js';
-import {addRegion, createStore} from '#source/checkpoint/store.js';
+import {addRegion, createFileTable} from '#source/checkpoint/file-table.js';
 import {describeFile} from '#source/storage/files.js';
 import {copyOf, writingPlan} from '#source/engine/plan.js';
 import {writePlan} from '#source/engine/run.js';
 
 /** Stores parts of a tensor of I32 in one file, each in a checked region of its own after `skip` bytes of padding. */
 function storeTensor(file, shape, parts, {kind = 'crc32', skip = 3} = {}) {
-	const store = createStore();
+	const fileTable = createFileTable();
 	const pieces = new PieceList({dtype: 'I32', shape});
 	const blocks = parts.map(({values}) => Buffer.concat([Buffer.alloc(skip, 9), bytesOf(values)]));
 	let offset = 0;
 	for (const [index, block] of blocks.entries()) {
-		const region = addRegion(store, {
+		const region = addRegion(fileTable, {
 			file: 0, offset, length: block.length, kind, digest: kind === 'crc32' ? crc32(block) : sha256(block),
 		});
 		pieces.add(parts[index].box, {region, offset: skip, strides: parts[index].strides});
@@ -32,9 +32,9 @@ function storeTensor(file, shape, parts, {kind = 'crc32', skip = 3} = {}) {
 	}
 
 	fs.writeFileSync(file, Buffer.concat(blocks));
-	store.files.push(describeFile(file));
+	fileTable.files.push(describeFile(file));
 	return {
-		name: path.basename(file), dtype: 'I32', shape, store, ...pieces.tables(),
+		name: path.basename(file), dtype: 'I32', shape, fileTable, ...pieces.tables(),
 	};
 }
 
@@ -92,7 +92,7 @@ test('a region is checked whole although only some of it is wanted, unless check
 	const {home, tensor} = columnShards(t);
 	const file = path.join(home, 'in');
 	fs.writeFileSync(file, fs.readFileSync(file).fill(1, 1_000_000, 1_000_001));
-	tensor.store.files[0] = describeFile(file);
+	tensor.fileTable.files[0] = describeFile(file);
 	const firstRow = copyOf(tensor, {start: [0, 0], size: [1, 1001]});
 	await t.throwsAsync(write({plan: planOf(firstRow)}, home), {message: /wrong CRC-32 for in/});
 	await t.notThrowsAsync(write({plan: planOf(firstRow, false)}, home));

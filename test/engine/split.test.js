@@ -87,7 +87,7 @@ const planners = {
 		const checkpoint = openCheckpoint(source, {optimizer: true});
 		return {
 			plan: {
-				outputs: [], probes: new Findings(checkpoint).probes, verify: true, checkedWhole: [checkpoint.store],
+				outputs: [], probes: new Findings(checkpoint).probes, verify: true, checkedWhole: [checkpoint.fileTable],
 			},
 		};
 	},

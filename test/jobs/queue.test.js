@@ -1,7 +1,7 @@
 import {setImmediate} from 'node:timers/promises';
 import test from 'ava';
 import {runChild} from '#source/jobs/child.js';
-import {createCourtesy} from '#source/watch/yield-to-saves.js';
+import {createYieldPolicy} from '#source/watch/yield-to-saves.js';
 import {JobQueue} from '#source/jobs/queue.js';
 
 function makeQueue() {
@@ -18,7 +18,7 @@ function makeQueue() {
 		return child;
 	});
 	const add = (kind, ...words) => queue.add({
-		kind, subject: '', words, reads: [],
+		kind, subject: '', argv: words, reads: [],
 	});
 	return {
 		queue, children, add, states: () => queue.jobs.map(({state}) => state),
@@ -83,9 +83,9 @@ test('old routine jobs are forgotten before those that the user asked for', asyn
 });
 
 test('work stands aside for 10 s after a save grew, and for a minute at most at a stretch', t => {
-	const brief = createCourtesy();
+	const brief = createYieldPolicy();
 	t.deepEqual([0, 9999, 10_000].map(now => brief(0, now)), [true, true, false]);
-	const endless = createCourtesy();
+	const endless = createYieldPolicy();
 	t.deepEqual([0, 59_999, 60_000, 119_999, 120_000].map(now => endless(now, now)), [true, true, false, false, true]);
 });
 

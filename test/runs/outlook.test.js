@@ -1,6 +1,6 @@
 import test from 'ava';
 import {findAlerts} from '#source/runs/alerts.js';
-import {badTrainerPick, forecastDisk, paceOf} from '#source/runs/outlook.js';
+import {badTrainerPick, forecastDisk, cadenceOf} from '#source/runs/outlook.js';
 import {flagAnomalies} from '#source/runs/rows.js';
 
 const minute = 60_000;
@@ -20,36 +20,36 @@ function row(step, status = 'ok', verdict = {}) {
 }
 
 const alertsOf = situation => findAlerts({
-	rows: [], trackers: [], pace: {}, stallSeconds: 120, now: 0, ...situation,
+	rows: [], trackers: [], cadence: {}, stallSeconds: 120, now: 0, ...situation,
 }).map(({kind}) => kind);
 const anomaliesOf = norms => flagAnomalies(norms.map((norm, step) => row(step, 'ok', {norm}))).map(({anomaly}) => anomaly);
 
-test('the pace is the median gap, so one long stop does not change it', t => {
+test('the cadence is the median gap, so one long stop does not change it', t => {
 	const points = [0, 10, 20, 500, 510].map((minutes, index) => ({time: minutes * minute, bytes: 100 + index}));
-	t.deepEqual(paceOf(points), {interval: 10 * minute, bytes: 104, lastTime: 510 * minute});
+	t.deepEqual(cadenceOf(points), {interval: 10 * minute, bytes: 104, lastTime: 510 * minute});
 });
 
-test('checkpoints that were copied in all at once have no pace', t => {
-	t.is(paceOf([0, 5, 9, 12].map(time => ({time, bytes: 1}))).interval, undefined);
+test('checkpoints that were copied in all at once have no cadence', t => {
+	t.is(cadenceOf([0, 5, 9, 12].map(time => ({time, bytes: 1}))).interval, undefined);
 });
 
 test('the disk is full when the first save that does not fit is due', t => {
-	const pace = {interval: 10 * minute, bytes: 100, lastTime: 0};
-	t.deepEqual(forecastDisk(350, 0, pace, minute), {saves: 3, fullAt: 40 * minute});
-	t.like(forecastDisk(60, 40, pace, minute), {saves: 1});
+	const cadence = {interval: 10 * minute, bytes: 100, lastTime: 0};
+	t.deepEqual(forecastDisk(350, 0, cadence, minute), {saves: 3, fullAt: 40 * minute});
+	t.like(forecastDisk(60, 40, cadence, minute), {saves: 1});
 	t.deepEqual(forecastDisk(350, 0, {}, minute), {});
 });
 
 test('a next save that will not fit is an alert', t => {
-	t.deepEqual(alertsOf({pace: {bytes: 100}, disk: {free: 99, saves: 0}}), ['disk']);
-	t.deepEqual(alertsOf({pace: {bytes: 100}, disk: {free: 100, saves: 1}}), []);
+	t.deepEqual(alertsOf({cadence: {bytes: 100}, disk: {free: 99, saves: 0}}), ['disk']);
+	t.deepEqual(alertsOf({cadence: {bytes: 100}, disk: {free: 100, saves: 1}}), []);
 });
 
 test('a save is overdue well past its usual time, unless one is being written', t => {
-	const pace = {interval: 10 * minute, lastTime: 0};
-	t.deepEqual(alertsOf({pace, now: 16 * minute}), []);
-	t.deepEqual(alertsOf({pace, now: 18 * minute}), ['overdue']);
-	t.deepEqual(alertsOf({pace, now: 18 * minute, rows: [row(1, 'writing')]}), []);
+	const cadence = {interval: 10 * minute, lastTime: 0};
+	t.deepEqual(alertsOf({cadence, now: 16 * minute}), []);
+	t.deepEqual(alertsOf({cadence, now: 18 * minute}), ['overdue']);
+	t.deepEqual(alertsOf({cadence, now: 18 * minute, rows: [row(1, 'writing')]}), []);
 });
 
 test('damage stops being an alert once a later save is good', t => {

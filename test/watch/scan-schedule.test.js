@@ -1,13 +1,13 @@
 import test from 'ava';
-import {Rota} from '#source/watch/scan-schedule.js';
+import {ScanSchedule} from '#source/watch/scan-schedule.js';
 
 const settled = (count, fileCount) => Array.from({length: count}, (_, index) => ({
-	name: `step_${index}`, survey: {fileCount}, verdict: {status: 'ok'}, surveyedAt: 1, changedAt: 0,
+	name: `step_${index}`, fileSummary: {fileCount}, verdict: {status: 'ok'}, surveyedAt: 1, changedAt: 0,
 }));
 
 /** The saves looked at by a scan every two seconds. */
 function looks(saves, scans, hints = []) {
-	const rota = new Rota();
+	const rota = new ScanSchedule();
 	return Array.from({length: scans}, (_, scan) => [...rota.due(saves, new Set(hints), (scan + 1) * 2000)].map(save => Object.assign(save, {surveyedAt: (scan + 1) * 2000}))).flat();
 }
 

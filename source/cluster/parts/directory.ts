@@ -22,7 +22,7 @@ export class PlanDirectory {
 	/** For a path that a user gave. The name is checked because finishing removes the directory. */
 	static at(directory: string): PlanDirectory {
 		if (!path.basename(directory).startsWith(prefix)) {
-			throw new UserError(`${directory} is not a saved plan. Name the directory that --save-plan or --detach printed.`);
+			throw new UserError('uncoded', `${directory} is not a saved plan. Name the directory that --save-plan or --detach printed.`);
 		}
 
 		const found = new PlanDirectory(directory);
@@ -88,7 +88,7 @@ export class PlanDirectory {
 
 type RecordName = 'plan' | 'jobs' | 'result';
 
-export const noPlanError = (directory: string): UserError => new UserError(`There is no plan in ${directory}. It has been finished, or replaced by a newer one.`);
+export const noPlanError = (directory: string): UserError => new UserError('uncoded', `There is no plan in ${directory}. It has been finished, or replaced by a newer one.`);
 
 export const logName = (step: number | string): string => step === 'finish' ? 'finish.log' : `part-${step}.log`;
 

@@ -8,10 +8,10 @@ import {writeManifests} from '../../engine/run.js';
 import {createStaging, recoverStagings} from '../../storage/local/staging.js';
 import type {Verdict, verifyCheckpoint} from '../../operations/verify.js';
 import {outputDirectory, placementsOf} from '../../destination/placement.js';
-import {type Report, overflowWarnings, tryTo} from '../../destination/write.js';
+import {type Report, overflowWarnings, tryCleanUp} from '../../destination/write.js';
 import type {PlanDirectory} from './directory.js';
 import {fingerprint} from './fingerprint.js';
-import {type Receipt, findingsIn} from './part-record.js';
+import {type PartRecord, findingsIn} from './part-record.js';
 import {readRecord, writeRecord} from './records.js';
 import {
 	type SavedPlan, type Verifying, type Writing, loadPlan, missingParts,
@@ -31,13 +31,13 @@ export async function finishPlan(directory: PlanDirectory, verify: typeof verify
 	const missing = missingParts(saved, directory);
 	if (missing.length > 0) {
 		const logs = missing.map(part => directory.log(part)).filter(log => exists(log));
-		throw new UserError([`${missing.length === 1 ? `Part ${missing[0]} is` : `Parts ${listSome(missing, 10)} are`} not done. ${consequenceOf(saved)}`, ...logs.slice(0, 1).map(log => `See ${log}`)].join('\n'));
+		throw new UserError('uncoded', [`${missing.length === 1 ? `Part ${missing[0]} is` : `Parts ${listSome(missing, 10)} are`} not done. ${consequenceOf(saved)}`, ...logs.slice(0, 1).map(log => `See ${log}`)].join('\n'));
 	}
 
 	const {purpose} = saved;
 	const result = purpose.kind === 'write' ? await finishWriting(saved, purpose, directory) : await finishVerifying(saved, purpose, directory, {verify, control});
 	await writeRecord(directory.record('result'), result);
-	tryTo(() => {
+	tryCleanUp(() => {
 		for (const spent of [directory.record('plan'), directory.work, directory.output, directory.done]) {
 			remove(spent);
 		}
@@ -49,9 +49,9 @@ export const readResult = (directory: PlanDirectory): Result => readRecord(direc
 
 export const consequenceOf = ({purpose}: SavedPlan): string => purpose.kind === 'write' ? `${purpose.destination} is as it was.` : `There is no verdict on ${purpose.source} yet.`;
 
-function * receiptsOf({split}: SavedPlan, directory: PlanDirectory): Generator<Receipt> {
+function * receiptsOf({split}: SavedPlan, directory: PlanDirectory): Generator<PartRecord> {
 	for (const part of split.parts.keys()) {
-		yield readRecord(directory.receipt(part)) as Receipt;
+		yield readRecord(directory.receipt(part)) as PartRecord;
 	}
 }
 
@@ -79,18 +79,18 @@ async function finishWriting(saved: SavedPlan, {destination, shape, overwrite, r
 		await commit(staging.path, placements);
 	} catch (error) {
 		// The parts' work is kept for the next try.
-		tryTo(() => {
+		tryCleanUp(() => {
 			rollBack(staging.path, {evenIfPlaced: true});
 			rename(staged, directory.output);
 		});
-		tryTo(staging.discard);
+		tryCleanUp(staging.discard);
 		throw error;
 	}
 
 	return {
 		kind: 'write',
 		report,
-		later: [...later, ...tryTo(staging.discard)],
+		later: [...later, ...tryCleanUp(staging.discard)],
 		seconds: (Date.now() - saved.startedAt) / 1000,
 		peakRssKb: Math.max(...receipts.map(receipt => receipt.peakRssKb)),
 	};
@@ -105,7 +105,7 @@ async function finishVerifying(saved: SavedPlan, {source, key, manifest, statist
 		manifest,
 		async run(plan, _, {onFinding, onProblem}) {
 			if (fingerprint(plan) !== fingerprint(saved.plan)) {
-				throw new UserError(`${source} has changed since its parts were planned. Verify it again.`);
+				throw new UserError('uncoded', `${source} has changed since its parts were planned. Verify it again.`);
 			}
 
 			for (const receipt of receiptsOf(saved, directory)) {

@@ -1,9 +1,9 @@
 import path from 'node:path';
 import {UserError} from '../../checkpoint/errors.js';
 import {createStaging, recoverStagings} from '../../storage/local/staging.js';
-import {type Jobs, hasSlurm, idsOf} from '../slurm/client.js';
+import {type SlurmJobs, hasSlurm, idsOf} from '../slurm/client.js';
 import {type Resources, liveJobs, submitPlan} from '../slurm/submit.js';
-import {tryTo} from '../../destination/write.js';
+import {tryCleanUp} from '../../destination/write.js';
 import {PlanDirectory} from './directory.js';
 import {
 	type SavedPlan, missingParts, savePlan, subjectOf,
@@ -12,7 +12,7 @@ import {
 export type Launch = {
 	/** The parts that are still to do. */
 	missing: number[];
-	jobs?: Jobs;
+	jobs?: SlurmJobs;
 	/** Whether `jobs` are those of an earlier run of the same command. */
 	wasRunning: boolean;
 	warnings: string[];
@@ -34,20 +34,20 @@ export async function launchPlan(saved: SavedPlan, directory: PlanDirectory, slu
 			missing, warnings, wasRunning: running !== undefined, jobs: running ?? (slurm && await submitPlan(saved, directory, missing, slurm)),
 		};
 	} catch (error) {
-		tryTo(() => {
+		tryCleanUp(() => {
 			directory.removeIfUnused();
 		});
 		throw error;
 	} finally {
-		tryTo(lock.discard);
+		tryCleanUp(lock.discard);
 	}
 }
 
-async function runningJobs(all: PlanDirectory[], own: PlanDirectory, subject: string): Promise<Jobs | undefined> {
+async function runningJobs(all: PlanDirectory[], own: PlanDirectory, subject: string): Promise<SlurmJobs | undefined> {
 	const jobs = await Promise.all(all.map(async directory => liveJobs(directory)));
 	const rival = jobs.find((each, index) => each && all[index]!.path !== own.path);
 	if (rival) {
-		throw new UserError(`Slurm is still working on ${subject}, with other inputs or options. Wait for it, or run: scancel ${idsOf(rival).join(' ')}`);
+		throw new UserError('uncoded', `Slurm is still working on ${subject}, with other inputs or options. Wait for it, or run: scancel ${idsOf(rival).join(' ')}`);
 	}
 
 	return jobs.find(Boolean);

@@ -2,11 +2,11 @@ import v8 from 'node:v8';
 import type {Finding} from '../../engine/steps.js';
 
 /** What a complete part tells the finishing step. A wide checkpoint gives a finding for each piece, and they stay packed because objects take several times the memory. */
-export type Receipt = {batches: Uint8Array[]; peakRssKb: number};
+export type PartRecord = {batches: Uint8Array[]; peakRssKb: number};
 
 const batchLength = 1024;
 
-export function createPacker(): {add: (finding: Finding) => void; close: () => Receipt['batches']} {
+export function createPacker(): {add: (finding: Finding) => void; close: () => PartRecord['batches']} {
 	const batches: Uint8Array[] = [];
 	const open: Finding[] = [];
 	return {
@@ -19,7 +19,7 @@ export function createPacker(): {add: (finding: Finding) => void; close: () => R
 	};
 }
 
-export function * findingsIn({batches}: Receipt): Generator<Finding> {
+export function * findingsIn({batches}: PartRecord): Generator<Finding> {
 	for (const batch of batches) {
 		yield * v8.deserialize(batch) as Finding[];
 	}

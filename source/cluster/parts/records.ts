@@ -40,18 +40,18 @@ export function readRecord(file: string): unknown {
 	const header = parseHeader(data.toString('utf8', 0, end));
 	// A plan holds the engine's own types, which may change with any release.
 	if (header && (header.version !== recordVersion || header.ckptop !== ckptopVersion)) {
-		throw new UserError(`${file} was saved by ckptop ${header.ckptop}, and this is ${ckptopVersion}. Run every step with the same version.`);
+		throw new UserError('uncoded', `${file} was saved by ckptop ${header.ckptop}, and this is ${ckptopVersion}. Run every step with the same version.`);
 	}
 
 	const body = data.subarray(end + 1);
 	if (header?.crc32 !== crc32(body)) {
-		throw new UserError(`${file} is damaged. Remove the plan's directory, and save the plan again.`);
+		throw new UserError('uncoded', `${file} is damaged. Remove the plan's directory, and save the plan again.`);
 	}
 
 	try {
 		return v8.deserialize(body);
 	} catch {
-		throw new UserError(`${file} was saved under a newer Node.js than this one. Run every step with the same version.`);
+		throw new UserError('uncoded', `${file} was saved under a newer Node.js than this one. Run every step with the same version.`);
 	}
 }
 

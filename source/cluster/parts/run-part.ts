@@ -8,10 +8,10 @@ import type {Output} from '../../engine/plan.js';
 import {hashedOutputs, writeOutputs} from '../../engine/run.js';
 import {shareOf} from '../../engine/split.js';
 import {peakRssKb} from '../../host/memory.js';
-import {tryTo} from '../../destination/write.js';
+import {tryCleanUp} from '../../destination/write.js';
 import {type PlanDirectory, namesIn, noPlanError} from './directory.js';
 import {createProgressWriter} from './progress.js';
-import {type Receipt, createPacker} from './part-record.js';
+import {type PartRecord, createPacker} from './part-record.js';
 import {uniqueSuffix, writeRecord} from './records.js';
 import {type SavedPlan, isDone} from './saved-plan.js';
 
@@ -21,7 +21,7 @@ into the output. Two attempts write the same bytes, so it does not matter whose 
 */
 export async function runPart(saved: SavedPlan, directory: PlanDirectory, part: number, control: Control): Promise<boolean> {
 	if (part >= saved.split.parts.length) {
-		throw new UserError(`There is no part ${part}: the parts of this plan are numbered 0 to ${saved.split.parts.length - 1}.`);
+		throw new UserError('uncoded', `There is no part ${part}: the parts of this plan are numbered 0 to ${saved.split.parts.length - 1}.`);
 	}
 
 	const isNeedless = (): boolean => directory.has('result') || isDone(saved, directory, part);
@@ -50,13 +50,13 @@ export async function runPart(saved: SavedPlan, directory: PlanDirectory, part: 
 
 		throw directory.has('plan') ? error : noPlanError(directory.path);
 	} finally {
-		tryTo(() => {
+		tryCleanUp(() => {
 			remove(attempt);
 		});
 	}
 
 	// Only now can it not matter whether the other attempts were killed or are still running.
-	tryTo(() => {
+	tryCleanUp(() => {
 		for (const name of namesIn(directory.work).filter(each => each.startsWith(`${part}-`))) {
 			remove(path.join(directory.work, name));
 		}
@@ -66,7 +66,7 @@ export async function runPart(saved: SavedPlan, directory: PlanDirectory, part: 
 
 type Attempt = {directory: PlanDirectory; part: number; attempt: string};
 
-async function doShare({plan, split, phase, purpose}: SavedPlan, {directory, part, attempt}: Attempt, control: Control): Promise<{outputs: Output[]; receipt: Receipt}> {
+async function doShare({plan, split, phase, purpose}: SavedPlan, {directory, part, attempt}: Attempt, control: Control): Promise<{outputs: Output[]; receipt: PartRecord}> {
 	const share = shareOf(plan, split, part);
 	const outputs = share.outputs.map(output => withOwnBytes(output));
 	const writeProgress = createProgressWriter(directory, part);

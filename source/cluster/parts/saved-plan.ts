@@ -4,7 +4,7 @@ import {
 } from '../../storage/files.js';
 import {type Plan, outputBytes} from '../../engine/plan.js';
 import type {Split} from '../../engine/split.js';
-import type {Job} from '../../operations/conversion.js';
+import type {Conversion} from '../../operations/conversion.js';
 import type {Report} from '../../destination/write.js';
 import {PlanDirectory} from './directory.js';
 import {fingerprint} from './fingerprint.js';
@@ -14,7 +14,7 @@ export type Writing = {
 	kind: 'write';
 	/** A real path. */
 	destination: string;
-	shape: Job['shape'];
+	shape: Conversion['shape'];
 	overwrite: boolean;
 	report: Report;
 };

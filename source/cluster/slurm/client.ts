@@ -9,16 +9,16 @@ import {UserError, messageOf} from '../../checkpoint/errors.js';
 import {childVariable} from '../../jobs/messages.js';
 
 /** The jobs of one submission. There is no array if every part was already done. */
-export type Jobs = {array?: string; finish: string; cluster?: string};
+export type SlurmJobs = {array?: string; finish: string; cluster?: string};
 
 /** A job, or one task of an array, as squeue shows it. */
-export type Entry = {job: string; task: string; state: string; reason: string};
+export type QueueEntry = {job: string; task: string; state: string; reason: string};
 
 const endedStates = new Set(['BOOT_FAIL', 'CANCELLED', 'COMPLETED', 'DEADLINE', 'FAILED', 'NODE_FAIL', 'OUT_OF_MEMORY', 'PREEMPTED', 'REVOKED', 'TIMEOUT']);
 
-export const hasEnded = ({state}: Entry): boolean => endedStates.has(state);
+export const hasEnded = ({state}: QueueEntry): boolean => endedStates.has(state);
 
-export const idsOf = ({array, finish}: Jobs): string[] => array === undefined ? [finish] : [array, finish];
+export const idsOf = ({array, finish}: SlurmJobs): string[] => array === undefined ? [finish] : [array, finish];
 
 export function hasSlurm(): boolean {
 	return (process.env['PATH'] ?? '').split(path.delimiter).some(directory => {
@@ -33,7 +33,7 @@ export function hasSlurm(): boolean {
 
 export function requireSlurm(): void {
 	if (!hasSlurm()) {
-		throw new UserError('--slurm needs Slurm, but there is no sbatch on PATH. Run this where you submit jobs, leave --slurm out to run it here, or use --save-plan with another scheduler.');
+		throw new UserError('uncoded', '--slurm needs Slurm, but there is no sbatch on PATH. Run this where you submit jobs, leave --slurm out to run it here, or use --save-plan with another scheduler.');
 	}
 }
 
@@ -42,14 +42,14 @@ export async function submit(options: string[], script: string): Promise<{id: st
 	// A site's wrapper may print a greeting first.
 	const match = /^(\d+)(?:;(.+))?$/m.exec(printed);
 	if (!match) {
-		throw new UserError(`sbatch gave no job id${printed.trim() === '' ? '.' : `, but said: ${printed.trim()}`}`);
+		throw new UserError('uncoded', `sbatch gave no job id${printed.trim() === '' ? '.' : `, but said: ${printed.trim()}`}`);
 	}
 
 	return {id: match[1]!, cluster: match[2]};
 }
 
 /** Slurm forgets a job some minutes after its end. */
-export async function listJobs(jobs: Jobs): Promise<Entry[]> {
+export async function listJobs(jobs: SlurmJobs): Promise<QueueEntry[]> {
 	try {
 		const printed = await call('squeue', [...clusterOf(jobs), '--noheader', '--array', '--states=all', `--jobs=${idsOf(jobs).join(',')}`, '--format=%F|%K|%T|%r']);
 		return printed.split('\n').map(line => line.split('|')).filter(fields => fields.length >= 4).map(([job, task, state, reason]) => ({
@@ -65,11 +65,11 @@ export async function listJobs(jobs: Jobs): Promise<Entry[]> {
 }
 
 /** Cancels them in the order given. */
-export async function cancel(ids: string[], jobs: Pick<Jobs, 'cluster'>): Promise<void> {
+export async function cancel(ids: string[], jobs: Pick<SlurmJobs, 'cluster'>): Promise<void> {
 	await call('scancel', [...clusterOf(jobs), '--quiet', ...ids]);
 }
 
-const clusterOf = ({cluster}: Pick<Jobs, 'cluster'>): string[] => cluster === undefined ? [] : [`--clusters=${cluster}`];
+const clusterOf = ({cluster}: Pick<SlurmJobs, 'cluster'>): string[] => cluster === undefined ? [] : [`--clusters=${cluster}`];
 
 async function call(program: string, words: string[], input = ''): Promise<string> {
 	// These variables are filters, which would hide our own jobs from us.
@@ -78,10 +78,10 @@ async function call(program: string, words: string[], input = ''): Promise<strin
 	const child = spawn(program, words, {env, detached: true});
 	child.stdin.on('error', () => undefined).end(input);
 	const [printed, complaint, [status]] = await Promise.all([text(child.stdout), text(child.stderr), once(child, 'close') as Promise<unknown[]>]).catch((error: unknown) => {
-		throw new UserError(`Cannot run ${program}: ${messageOf(error)}.`);
+		throw new UserError('uncoded', `Cannot run ${program}: ${messageOf(error)}.`);
 	});
 	if (status !== 0) {
-		throw new UserError(`${program} failed${complaint.trim() === '' ? ' without saying why.' : `:\n${complaint.trim()}`}`);
+		throw new UserError('uncoded', `${program} failed${complaint.trim() === '' ? ' without saying why.' : `:\n${complaint.trim()}`}`);
 	}
 
 	return printed;

@@ -8,10 +8,10 @@ import {type Result, consequenceOf, readResult} from '../parts/finish.js';
 import {createProgressReader} from '../parts/progress.js';
 import {type SavedPlan, missingParts} from '../parts/saved-plan.js';
 import {
-	type Entry, type Jobs, cancel, hasEnded, idsOf, listJobs,
+	type QueueEntry, type SlurmJobs, cancel, hasEnded, idsOf, listJobs,
 } from './client.js';
 
-export type Submission = {saved: SavedPlan; directory: PlanDirectory; jobs: Jobs};
+export type Submission = {saved: SavedPlan; directory: PlanDirectory; jobs: SlurmJobs};
 
 const tickMilliseconds = 500;
 const longestQuietMilliseconds = 15_000;
@@ -42,13 +42,13 @@ export async function followJobs(submission: Submission, control: Control): Prom
 		throw reason;
 	}
 
-	throw new UserError([...failuresOf(submission, entries), advice].join('\n'));
+	throw new UserError('uncoded', [...failuresOf(submission, entries), advice].join('\n'));
 }
 
-async function watch({saved, directory, jobs}: Submission, {signal, onProgress}: Control): Promise<Entry[]> {
+async function watch({saved, directory, jobs}: Submission, {signal, onProgress}: Control): Promise<QueueEntry[]> {
 	const readProgress = createProgressReader(saved, directory, missingParts(saved, directory));
 	const startedAt = performance.now();
-	let entries: Entry[] = [];
+	let entries: QueueEntry[] = [];
 	let answeredAt = startedAt;
 	let askAt = startedAt;
 	while (!signal?.aborted) {
@@ -66,7 +66,7 @@ async function watch({saved, directory, jobs}: Submission, {signal, onProgress}:
 			} catch (error) {
 				// The jobs outlive a restart of the controller.
 				if (now - answeredAt > patienceMilliseconds) {
-					throw new UserError(`${messageOf(error)}\nThe jobs (${idsOf(jobs).join(' and ')}) may still be running. Run the same command again to follow them.`);
+					throw new UserError('uncoded', `${messageOf(error)}\nThe jobs (${idsOf(jobs).join(' and ')}) may still be running. Run the same command again to follow them.`);
 				}
 			}
 		}
@@ -79,12 +79,12 @@ async function watch({saved, directory, jobs}: Submission, {signal, onProgress}:
 	return entries;
 }
 
-function waitingPhase(entries: Entry[], {array, finish}: Jobs): string {
+function waitingPhase(entries: QueueEntry[], {array, finish}: SlurmJobs): string {
 	const reason = entries.find(({job, state}) => job === (array ?? finish) && state === 'PENDING')?.reason ?? 'None';
 	return reason === 'None' ? 'waiting for Slurm' : `waiting for Slurm (${reason})`;
 }
 
-async function cancelAndWait(jobs: Jobs): Promise<void> {
+async function cancelAndWait(jobs: SlurmJobs): Promise<void> {
 	// The finishing job first, or the end of the array would start it.
 	await cancel(idsOf(jobs).toReversed(), jobs);
 	const deadline = performance.now() + cancelMilliseconds;
@@ -98,7 +98,7 @@ async function cancelAndWait(jobs: Jobs): Promise<void> {
 
 const failuresShown = 5;
 
-function failuresOf({saved, directory, jobs}: Submission, entries: Entry[]): string[] {
+function failuresOf({saved, directory, jobs}: Submission, entries: QueueEntry[]): string[] {
 	const missing = missingParts(saved, directory);
 	if (missing.length === 0) {
 		return [describeFailure(`The finishing job (${jobs.finish}`, entries.find(({job}) => job === jobs.finish), directory.log('finish'))];
@@ -111,7 +111,7 @@ function failuresOf({saved, directory, jobs}: Submission, entries: Entry[]): str
 	];
 }
 
-function describeFailure(subject: string, entry: Entry | undefined, log: string): string {
+function describeFailure(subject: string, entry: QueueEntry | undefined, log: string): string {
 	const failure = `${subject}${entry ? `, ${entry.state}` : ''}) failed`;
 	let lines: string[];
 	try {

@@ -8,7 +8,7 @@ import {type PlanDirectory, logName} from '../parts/directory.js';
 import {readRecord, writeRecord} from '../parts/records.js';
 import type {SavedPlan} from '../parts/saved-plan.js';
 import {
-	type Jobs, cancel, hasEnded, listJobs, submit,
+	type SlurmJobs, cancel, hasEnded, listJobs, submit,
 } from './client.js';
 
 export type Resources = {
@@ -23,7 +23,7 @@ export type Resources = {
 const mebibyte = 2 ** 20;
 
 /** Submits an array with a task for each of `parts`, and a job that finishes the plan however they end. */
-export async function submitPlan(saved: SavedPlan, directory: PlanDirectory, parts: number[], resources: Resources): Promise<Jobs> {
+export async function submitPlan(saved: SavedPlan, directory: PlanDirectory, parts: number[], resources: Resources): Promise<SlurmJobs> {
 	// No job is running, so this is what killed ones left.
 	for (const stale of [directory.work, directory.log('finish'), ...parts.map(part => directory.log(part))]) {
 		remove(stale);
@@ -55,7 +55,7 @@ export async function submitPlan(saved: SavedPlan, directory: PlanDirectory, par
 		const after = array ? [`--dependency=afterany:${array.id}`] : [];
 		const finish = await submit([...optionsOf('finish', 1, logName('finish')), ...after], scriptOf(join(['finish', directory.path, '--keep']), directory, logName('finish')));
 		submitted.unshift(finish.id);
-		const record: Jobs = {array: array?.id, finish: finish.id, cluster: finish.cluster};
+		const record: SlurmJobs = {array: array?.id, finish: finish.id, cluster: finish.cluster};
 		await writeRecord(directory.record('jobs'), record);
 		return record;
 	} catch (error) {
@@ -66,12 +66,12 @@ export async function submitPlan(saved: SavedPlan, directory: PlanDirectory, par
 }
 
 /** The jobs of an earlier submission, unless they have ended or are just ending. */
-export async function liveJobs(directory: PlanDirectory): Promise<Jobs | undefined> {
+export async function liveJobs(directory: PlanDirectory): Promise<SlurmJobs | undefined> {
 	if (!directory.has('jobs') || directory.has('result')) {
 		return undefined;
 	}
 
-	const jobs = readRecord(directory.record('jobs')) as Jobs;
+	const jobs = readRecord(directory.record('jobs')) as SlurmJobs;
 	const entries = await listJobs(jobs);
 	return entries.some(entry => !hasEnded(entry) && entry.state !== 'COMPLETING') ? jobs : undefined;
 }

@@ -43,7 +43,7 @@ class Writer {
 
 	write(original: Value, depth: number): void {
 		if (depth > limits.nesting) {
-			throw new UserError(`A pickled value is nested more than ${limits.nesting} deep, and cannot be written.`);
+			throw new UserError('uncoded', `A pickled value is nested more than ${limits.nesting} deep, and cannot be written.`);
 		}
 
 		const value = this.canonical(original);

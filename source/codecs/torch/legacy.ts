@@ -9,7 +9,7 @@ import {type Value, asList, lookUp} from '../pickle/values.js';
 import type {Archive} from './read.js';
 import {type Storage, storageResolver} from './storage.js';
 
-export const bigEndian = (path: string): UserError => new UserError(`${path} was saved on a big-endian machine, which ckptop does not read. Load it with torch and save it again.`);
+export const bigEndian = (path: string): UserError => new UserError('uncoded', `${path} was saved on a big-endian machine, which ckptop does not read. Load it with torch and save it again.`);
 
 /** The format from before torch 1.6: five pickles, then each storage after its element count. It has no checksums. */
 export function readLegacy(source: ByteSource): Archive {

@@ -62,7 +62,7 @@ export function readContainer(source: ByteSource): Container {
 	const prefixLength = (listed[0]?.name.indexOf('/') ?? -1) + 1;
 	const entries = new Map(listed.map(entry => [entry.name.slice(prefixLength), entry]));
 	if (listed.some(entry => entry.isCompressed)) {
-		throw new UserError(`${path} is a compressed zip, which ckptop does not read. Load it with torch and save it again.`);
+		throw new UserError('uncoded', `${path} is a compressed zip, which ckptop does not read. Load it with torch and save it again.`);
 	}
 
 	const hasChecksums = listed.some(entry => entry.crc !== 0);

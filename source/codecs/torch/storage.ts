@@ -1,7 +1,7 @@
 import {type Dtype, widthOf} from '../../checkpoint/dtypes.js';
 import {corrupt} from '../../checkpoint/errors.js';
 import {isCount} from '../../checkpoint/limits.js';
-import type {Store} from '../../checkpoint/store.js';
+import type {FileTable} from '../../checkpoint/file-table.js';
 import type {BytesSegment, CopySegment} from '../../engine/plan.js';
 import {
 	Global, Persistent, type Value, asList, tuple,
@@ -32,7 +32,7 @@ export class Storage extends Persistent {
 	length = 0;
 	crc: number | undefined;
 	/** Its region and its offset there, once a checkpoint has taken the file in. */
-	home?: {store: Store; region: number; offset: number};
+	home?: {fileTable: FileTable; region: number; offset: number};
 	/** What fills it, if it is new. */
 	content?: BytesSegment | CopySegment;
 

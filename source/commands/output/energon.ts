@@ -9,17 +9,17 @@ import {columns} from './print.js';
 export function openEnergon(sources: string[]): OpenCheckpoint {
 	const absent = sources.find(source => !exists(source));
 	if (absent !== undefined) {
-		throw new UserError(`${absent} does not exist.`);
+		throw new UserError('uncoded', `${absent} does not exist.`);
 	}
 
 	const directory = sources.find(source => isDirectory(source));
 	if (directory !== undefined && sources.length > 1) {
-		throw new UserError(`${directory} is a directory. Several paths at once must be the files of one Energon state.`);
+		throw new UserError('uncoded', `${directory} is a directory. Several paths at once must be the files of one Energon state.`);
 	}
 
 	const files = directory === undefined ? sources : stateFilesIn(listDirectory(directory), directory);
 	if (files.length === 0) {
-		throw new UserError(`${directory} holds no Energon dataloader state.`);
+		throw new UserError('uncoded', `${directory} holds no Energon dataloader state.`);
 	}
 
 	return openStateFiles(files, directory);

@@ -1,7 +1,7 @@
 import {remove} from '../../storage/files.js';
 import type {PlanDirectory} from '../../cluster/parts/directory.js';
 import type {Result} from '../../cluster/parts/finish.js';
-import {tryTo} from '../../destination/write.js';
+import {tryCleanUp} from '../../destination/write.js';
 import type {JsonFlag} from '../flags/common.js';
 import {warn} from './print.js';
 import {printVerdict} from './verdict.js';
@@ -15,7 +15,7 @@ export function printFinished(result: Result, {json}: JsonFlag, spent: PlanDirec
 		printVerdict(result.verdict, {json, statistics: result.statistics});
 	}
 
-	const warnings = tryTo(() => {
+	const warnings = tryCleanUp(() => {
 		if (spent) {
 			remove(spent.path);
 		}

@@ -1,10 +1,10 @@
 import {formatSize, plural} from '../../text/format.js';
 import {peakRssKb} from '../../host/memory.js';
-import type {Job} from '../../operations/conversion.js';
+import type {Conversion} from '../../operations/conversion.js';
 import type {Report, Review} from '../../destination/write.js';
 import {columns, printResult, warn} from './print.js';
 
-export type Planned = {job: Job; review: Review; report: Report};
+export type ReviewedConversion = {job: Conversion; review: Review; report: Report};
 
 /** `later` are the warnings that came of the data. The time and the memory are this process's unless they are given. */
 type Outcome = {report: Report; later: string[]; seconds?: number; peakRssKb?: number};

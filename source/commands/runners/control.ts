@@ -12,7 +12,7 @@ class Cancelled extends UserError {
 	override name = 'Cancelled';
 
 	constructor(signal: NodeJS.Signals) {
-		super(`Cancelled by ${signal}.`);
+		super('cancelled', `Cancelled by ${signal}.`);
 		this.exitCode = 128 + os.constants.signals[signal];
 	}
 }

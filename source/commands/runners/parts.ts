@@ -26,11 +26,11 @@ import {
 import {printFinished} from '../output/finished.js';
 import {type SplitFlags, defaultParts} from '../flags/parts.js';
 import {printVerdict} from '../output/verdict.js';
-import {type Planned, printWritten} from '../output/written.js';
+import {type ReviewedConversion, printWritten} from '../output/written.js';
 
 type Flags = JsonFlag & ReadFlags & SplitFlags;
 
-type Planner = (control: Control, heldBytes: WriteRequest['heldBytes']) => Promise<Planned>;
+type Planner = (control: Control, heldBytes: WriteRequest['heldBytes']) => Promise<ReviewedConversion>;
 
 export async function writeInParts({phase, sources}: Pick<SavedPlan, 'phase' | 'sources'>, planWriter: Planner, flags: WriteFlags & SplitFlags): Promise<void> {
 	await withScheduler(flags, async control => {
@@ -70,7 +70,7 @@ export async function verifyInParts(source: string, flags: Flags & SourceFlags &
 
 		const home = realPathOf(flags.planHome ?? path.join(stateDirectory(), 'plans'));
 		if (isWithin(home, realPathOf(verdict.path))) {
-			throw new UserError(`${home} lies inside the checkpoint, where nothing may be written. Choose another --plan-home.`);
+			throw new UserError('uncoded', `${home} lies inside the checkpoint, where nothing may be written. Choose another --plan-home.`);
 		}
 
 		const memory = memoryForTensors(plan.probes.flatMap(probe => 'tensor' in probe ? [probe.tensor] : []), flags.jobs);

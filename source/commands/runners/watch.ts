@@ -1,7 +1,7 @@
 import process from 'node:process';
 import v8 from 'node:v8';
 import {logEvents} from '../../watch/event-log.js';
-import {Monitor, type MonitorOptions} from '../../watch/monitor.js';
+import {Watcher, type WatcherOptions} from '../../watch/watcher.js';
 import type {AppOptions} from '../../ui/session.js';
 import type {JsonFlag} from '../flags/common.js';
 import {printResult} from '../output/print.js';
@@ -9,12 +9,12 @@ import {printResult} from '../output/print.js';
 const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 /** Watches until the user quits, a signal comes or `ended` is aborted: in the app, or without a terminal as JSON events. */
-export async function watchRun(options: MonitorOptions & AppOptions & JsonFlag, ended?: AbortSignal): Promise<void> {
+export async function watchRun(options: WatcherOptions & AppOptions & JsonFlag, ended?: AbortSignal): Promise<void> {
 	// It lives for weeks beside a run that wants the memory, and V8 would otherwise let the heap grow to several times what is live.
 	v8.setFlagsFromString('--heap-growing-percent=20');
-	const monitor = new Monitor(options);
+	const watcher = new Watcher(options);
 	const stop = (): void => {
-		monitor.stop();
+		watcher.stop();
 	};
 
 	// They stay for good, so that a second signal cannot cut the clean-up short.
@@ -27,12 +27,12 @@ export async function watchRun(options: MonitorOptions & AppOptions & JsonFlag, 
 	process.stdout.on('error', stop);
 
 	if (options.json === true || !process.stdout.isTTY || !process.stdin.isTTY) {
-		logEvents(monitor, event => {
+		logEvents(watcher, event => {
 			printResult(event, true, () => []);
 		});
-		await monitor.run();
+		await watcher.run();
 	} else {
 		const {runApp} = await import('../../ui/run-app.js');
-		await runApp(monitor, options);
+		await runApp(watcher, options);
 	}
 }

@@ -29,7 +29,7 @@ export function averageWindow(reader: Reader, mean: Mean, window: Box): number {
 
 	const inherited = countInfinitePlaces(reader, mean.sources, window);
 	if (scan.nan > 0) {
-		throw new UserError(`The average of ${mean.sources[0]!.name} is NaN: infinite values in the inputs cancel, or have a weight of 0.`);
+		throw new UserError('uncoded', `The average of ${mean.sources[0]!.name} is NaN: infinite values in the inputs cancel, or have a weight of 0.`);
 	}
 
 	return scan.inf - inherited;
@@ -79,7 +79,7 @@ function countInfinitePlaces(reader: Reader, sources: Source[], window: Box): nu
 		toDoubles(source.dtype as FloatDtype, buffers.input, buffers.doubles, count);
 		if (values.includes(Number.NaN)) {
 			const files = new Set(source.pieces.filter(piece => intersect(piece, window)).map(piece => piece.region.path));
-			throw new UserError(`${source.name} holds a NaN in ${[...files].slice(0, 4).join(' or ')}. A checkpoint with a NaN cannot be averaged.`);
+			throw new UserError('uncoded', `${source.name} holds a NaN in ${[...files].slice(0, 4).join(' or ')}. A checkpoint with a NaN cannot be averaged.`);
 		}
 
 		for (let index = 0; index < count; index++) {

@@ -6,7 +6,7 @@ import {isFile} from '../../storage/files.js';
 import type {Format, OpenCheckpoint} from '../format.js';
 import {stepFromDirectory} from '../step.js';
 import {
-	Draft, type RankFile, rankFiles,
+	CheckpointBuilder, type RankFile, rankFiles,
 } from '../reading/builder.js';
 import {slotOf} from '../reading/names.js';
 import {takeSideFiles} from '../reading/side-files.js';
@@ -26,23 +26,23 @@ export const boostr: Format = {
 };
 
 function open(directory: string): OpenCheckpoint {
-	const draft = new Draft();
+	const builder = new CheckpointBuilder();
 	const meta = readMeta(directory);
 	const filesNamed = (name: string): RankFile[] => rankFiles(meta.worldSize, rank => path.join(directory, `rank_${rank}`, name));
 	const [models, moments, states] = [filesNamed('model.safetensors'), filesNamed('optimizer.safetensors'), filesNamed(stateName)];
 	const hasOptimizer = moments.some(file => isFile(file.path));
-	const present = new Set(draft.present([...models, ...(hasOptimizer ? moments : []), ...states], meta.worldSize));
+	const present = new Set(builder.present([...models, ...(hasOptimizer ? moments : []), ...states], meta.worldSize));
 
-	const [weights, weightHolders] = join(draft, models.filter(file => present.has(file)), name => meta.splitAxes.get(name));
-	const [slots, slotHolders] = join(draft, moments.filter(file => present.has(file)), name => meta.splitAxes.get(parameterOf(name)));
+	const [weights, weightHolders] = join(builder, models.filter(file => present.has(file)), name => meta.splitAxes.get(name));
+	const [slots, slotHolders] = join(builder, moments.filter(file => present.has(file)), name => meta.splitAxes.get(parameterOf(name)));
 	const names = new Set(weights.map(({name}) => name));
-	const lost = draft.isSound ? [...meta.splitAxes.keys(), ...meta.owned].find(name => !names.has(name)) : undefined;
+	const lost = builder.isSound ? [...meta.splitAxes.keys(), ...meta.owned].find(name => !names.has(name)) : undefined;
 	if (lost !== undefined) {
-		draft.report(corrupt(path.join(directory, metaName), `lists ${lost}, which no rank holds.`, lost));
+		builder.report(corrupt(path.join(directory, metaName), `lists ${lost}, which no rank holds.`, lost));
 	}
 
-	const [record] = states.filter(file => present.has(file)).map(file => draft.attempt(() => ({file: takeFile(draft, file), ...readTrainingState(file.path)}), file.rank));
-	return draft.finish({
+	const [record] = states.filter(file => present.has(file)).map(file => builder.attempt(() => ({file: takeFile(builder, file), ...readTrainingState(file.path)}), file.rank));
+	return builder.finish({
 		format: 'boostr',
 		path: directory,
 		step: record?.step ?? stepFromDirectory(directory),
@@ -51,7 +51,7 @@ function open(directory: string): OpenCheckpoint {
 		weights,
 		hasOptimizer,
 		optimizer: slots.map(tensor => slotOf(parameterOf(tensor.name), tensor.name.slice(parameterOf(tensor.name).length + 1), tensor)),
-		sideFiles: takeSideFiles(draft, directory, {isDeep: true, isData: name => name === metaName || rankDirectory.test(name)}),
+		sideFiles: takeSideFiles(builder, directory, {isDeep: true, isData: name => name === metaName || rankDirectory.test(name)}),
 		details: {strategy: meta.strategy},
 		reshard: request => layOutBoostr(request, {
 			meta, weights, slots: hasOptimizer ? slots : undefined, weightHolders, slotHolders, state: record!.file,
@@ -62,29 +62,29 @@ function open(directory: string): OpenCheckpoint {
 type Part = StoredTensor & {file: RankFile};
 
 /** Concatenates the tensors that are split, in order of rank. Any other name that several ranks hold is a replica. */
-function join(draft: Draft, files: RankFile[], splitAxisOf: (name: string) => number | undefined): [Tensor[], Holders] {
+function join(builder: CheckpointBuilder, files: RankFile[], splitAxisOf: (name: string) => number | undefined): [Tensor[], Holders] {
 	const byName = new Map<string, Part[]>();
 	for (const file of files) {
-		for (const stored of draft.attempt(() => takeSafetensors(draft, takeFile(draft, file)).tensors, file.rank) ?? []) {
+		for (const stored of builder.attempt(() => takeSafetensors(builder, takeFile(builder, file)).tensors, file.rank) ?? []) {
 			byName.set(stored.name, byName.get(stored.name) ?? []).get(stored.name)!.push({...stored, file});
 		}
 	}
 
 	const tensors = new TensorSet();
-	const areFilesWhole = draft.isSound;
+	const areFilesWhole = builder.isSound;
 	for (const [name, parts] of byName) {
 		const axis = splitAxisOf(name);
 		const lacking = areFilesWhole && axis !== undefined && parts.length < files.length && files.find(file => !parts.some(part => part.file === file));
 		if (lacking) {
-			draft.report(corrupt(lacking.path, `lacks its slice of ${name}.`, name), lacking.rank);
+			builder.report(corrupt(lacking.path, `lacks its slice of ${name}.`, name), lacking.rank);
 		}
 
-		draft.attempt(() => {
+		builder.attempt(() => {
 			addParts(tensors, parts, axis);
 		});
 	}
 
-	return [tensors.seal(draft), new Map([...byName].map(([name, parts]) => [name, parts.map(({file}) => file.rank)]))];
+	return [tensors.seal(builder), new Map([...byName].map(([name, parts]) => [name, parts.map(({file}) => file.rank)]))];
 }
 
 function addParts(tensors: TensorSet, parts: Part[], axis: number | undefined): void {

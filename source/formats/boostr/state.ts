@@ -2,7 +2,7 @@ import path from 'node:path';
 import * as v from 'valibot';
 import {readJson} from '../../codecs/json.js';
 import {conform, count} from '../../codecs/schema.js';
-import type {Draft} from '../reading/builder.js';
+import type {CheckpointBuilder} from '../reading/builder.js';
 import {asLoss} from '../reading/trainer-state.js';
 
 export const stateName = 'training_state.json';
@@ -15,6 +15,6 @@ export function readTrainingState(file: string): {step?: number; loss?: number} 
 }
 
 /** A consolidated boostr checkpoint is a model directory with this record in it. */
-export function readConsolidatedState(draft: Draft, directory: string, names: string[]): {step?: number; loss?: number} | undefined {
-	return names.includes(stateName) ? draft.attempt(() => readTrainingState(path.join(directory, stateName))) : undefined;
+export function readConsolidatedState(builder: CheckpointBuilder, directory: string, names: string[]): {step?: number; loss?: number} | undefined {
+	return names.includes(stateName) ? builder.attempt(() => readTrainingState(path.join(directory, stateName))) : undefined;
 }

@@ -1,11 +1,11 @@
 import {share, wholeBox} from '../../checkpoint/box.js';
 import type {Tensor} from '../../checkpoint/model.js';
-import type {StoredFile} from '../../checkpoint/store.js';
+import type {StoredFile} from '../../checkpoint/file-table.js';
 import {type NamedSegment, safetensorsOutput} from '../../codecs/safetensors.js';
 import {
 	copiedOutput, copyOf, segmentBytes, textOutput,
 } from '../../engine/plan.js';
-import type {Layout, LayoutRequest} from '../format.js';
+import type {ReshardedFiles, ReshardTarget} from '../format.js';
 import {ranksOf} from '../reading/builder.js';
 import {dataComponents, requireWorldSize} from '../reshard-target.js';
 import {type Meta, metaName, parameterOf} from './meta.js';
@@ -17,7 +17,7 @@ export type Holders = Map<string, number[]>;
 export type BoostrSource = {meta: Meta; weights: Tensor[]; slots: Tensor[] | undefined; weightHolders: Holders; slotHolders: Holders; state: StoredFile};
 
 /** The same strategy on another number of ranks. */
-export function layOutBoostr(request: LayoutRequest, {meta, weights, slots, weightHolders, slotHolders, state}: BoostrSource): Layout {
+export function layOutBoostr(request: ReshardTarget, {meta, weights, slots, weightHolders, slotHolders, state}: BoostrSource): ReshardedFiles {
 	const worldSize = requireWorldSize(request);
 	const isZero = meta.strategy === 'ZeroPartitioned';
 	// Under ZeRO, the parameter that the job creates i-th belongs to rank i mod the world size, and a rank that finds no moments for it starts them at zero.

@@ -4,7 +4,7 @@ import {
 } from '../../checkpoint/limits.js';
 import type {Box} from '../../checkpoint/box.js';
 import type {Dtype} from '../../checkpoint/dtypes.js';
-import type {StoredFile} from '../../checkpoint/store.js';
+import type {StoredFile} from '../../checkpoint/file-table.js';
 import {readPickle} from '../../codecs/pickle/read.js';
 import {
 	Instance, type Value, asDict, asIntegers, asList, attribute, classOf,
@@ -86,7 +86,7 @@ export function readMetadata(file: StoredFile): Metadata {
 		['MetadataIndex', index => indices.add([numberOf(keys, attribute(index, 'fqn')), ...counts(asList(attribute(index, 'offset')) ?? [], 'index')])],
 		['_StorageInfo', info => {
 			if (asList(attribute(info, 'transform_descriptors'))?.length) {
-				throw new UserError(`${file.path} says that the chunks are compressed, which ckptop does not read. Save without the compression extension.`);
+				throw new UserError('uncoded', `${file.path} says that the chunks are compressed, which ckptop does not read. Save without the compression extension.`);
 			}
 
 			return ranges.add([numberOf(files, attribute(info, 'relative_path')), ...counts([attribute(info, 'offset'), attribute(info, 'length')], 'byte range')]);

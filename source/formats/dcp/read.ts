@@ -7,7 +7,7 @@ import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import type {Leaf} from '../nested/leaves.js';
 import {readState} from '../nested/state.js';
 import {stepFromDirectory} from '../step.js';
-import {Draft} from '../reading/builder.js';
+import {CheckpointBuilder} from '../reading/builder.js';
 import {takeSideFiles} from '../reading/side-files.js';
 import {readTrainerState} from '../reading/trainer-state.js';
 import {metadataName, readDistcp} from './distcp.js';
@@ -32,46 +32,46 @@ function mayBePickle(file: string): boolean {
 }
 
 function open(directory: string, options: OpenOptions): OpenCheckpoint {
-	const draft = new Draft();
+	const builder = new CheckpointBuilder();
 	const names = listDirectory(directory);
-	const record = readTrainerState(draft, directory, names);
+	const record = readTrainerState(builder, directory, names);
 	const stepByName = stepFromDirectory(directory);
 	let found: Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint>;
 	if (names.some(name => shardFile.test(name)) && !names.includes(metadataName)) {
-		found = {...readShardFiles(draft, directory, names), step: stepByName, hasInferredShapes: true};
+		found = {...readShardFiles(builder, directory, names), step: stepByName, hasInferredShapes: true};
 	} else {
 		const isPair = !names.some(name => isDataFile(name));
-		const {leaves, worldSize} = isPair ? readPair(draft, directory, names, options.key) : readDistcp(draft, directory);
-		found = {...readState(draft, leaves, {key: isPair ? undefined : options.key, stepByName}), worldSize};
+		const {leaves, worldSize} = isPair ? readPair(builder, directory, names, options.key) : readDistcp(builder, directory);
+		found = {...readState(builder, leaves, {key: isPair ? undefined : options.key, stepByName}), worldSize};
 	}
 
-	return draft.finish({
+	return builder.finish({
 		format: 'dcp',
 		path: directory,
 		...found,
 		step: record.step ?? found.step,
 		loss: record.loss ?? found.loss,
-		sideFiles: takeSideFiles(draft, directory, {isData: name => isDataFile(name) || /\.(?:safetensors|index\.json)$|model.*\.bin$|^metadata\.json$/.test(name)}),
+		sideFiles: takeSideFiles(builder, directory, {isData: name => isDataFile(name) || /\.(?:safetensors|index\.json)$|model.*\.bin$|^metadata\.json$/.test(name)}),
 	});
 }
 
 // Accelerate saves each model and each optimizer as a checkpoint of its own, side by side.
-function readPair(draft: Draft, directory: string, names: string[], key: string | undefined): {leaves: Leaf[]; worldSize: number} {
+function readPair(builder: CheckpointBuilder, directory: string, names: string[], key: string | undefined): {leaves: Leaf[]; worldSize: number} {
 	const models = names.filter(name => modelDirectory.test(name));
 	const chosen = key === undefined || key === 'model' ? models[0] : models.find(name => name === key);
 	if (chosen === undefined) {
-		throw new UserError(`There are no weights under ${key}. --key may be ${models.join(', ')}.`);
+		throw new UserError('uncoded', `There are no weights under ${key}. --key may be ${models.join(', ')}.`);
 	}
 
 	if (key === undefined && models.length > 1) {
-		draft.warnings.push(`Took the weights in ${chosen}. There are others in ${models.slice(1).join(', ')}, which --key picks.`);
+		builder.warnings.push(`Took the weights in ${chosen}. There are others in ${models.slice(1).join(', ')}, which --key picks.`);
 	}
 
-	const {leaves, worldSize} = readDistcp(draft, path.join(directory, chosen));
+	const {leaves, worldSize} = readDistcp(builder, path.join(directory, chosen));
 	const ownOptimizer = `optimizer_${modelDirectory.exec(chosen)![1]}`;
 	// The other models and optimizers are read too, so that their checksums are checked.
 	const rest = names.filter(name => name !== chosen && (modelDirectory.test(name) || optimizerDirectory.test(name))).flatMap(name => {
-		const read = draft.attempt(() => readDistcp(draft, path.join(directory, name)).leaves);
+		const read = builder.attempt(() => readDistcp(builder, path.join(directory, name)).leaves);
 		return name === ownOptimizer ? read ?? [] : [];
 	});
 	return {leaves: [...leaves, ...rest], worldSize};

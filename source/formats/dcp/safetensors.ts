@@ -9,7 +9,7 @@ import type {Location} from '../../checkpoint/pieces.js';
 import {parseJson} from '../../codecs/json.js';
 import type {TensorHeader} from '../../codecs/safetensors.js';
 import {conform, count, named} from '../../codecs/schema.js';
-import {type Draft, type RankFile, ranksOf} from '../reading/builder.js';
+import {type CheckpointBuilder, type RankFile, ranksOf} from '../reading/builder.js';
 import {takeFile, takeSafetensors} from '../reading/add-files.js';
 import {TensorSet, describeHeader} from '../reading/tensor-set.js';
 
@@ -19,7 +19,7 @@ const shardingInfo = named(v.object({saved_offsets: v.array(count)}));
 
 type Found = TensorHeader & {file: string; parts: Array<{box: Box; location: Location}>};
 
-export function readShardFiles(draft: Draft, directory: string, names: string[]): {weights: Tensor[]; worldSize: number} {
+export function readShardFiles(builder: CheckpointBuilder, directory: string, names: string[]): {weights: Tensor[]; worldSize: number} {
 	const listed = names.filter(name => shardFile.test(name));
 	const files = listed.map(name => ({rank: Math.max(0, Number(shardFile.exec(name)![1]) - 1), path: path.join(directory, name)}));
 	const ranks = new Set(files.map(({rank}) => rank));
@@ -29,9 +29,9 @@ export function readShardFiles(draft: Draft, directory: string, names: string[])
 		.map(rank => ({rank, path: path.join(directory, listed[0]!.replace(/\d+/, String(rank + 1).padStart(5, '0')))}));
 
 	const found = new Map<string, Found>();
-	for (const file of draft.present([...files, ...absent], worldSize)) {
-		draft.attempt(() => {
-			addFile(draft, file, found);
+	for (const file of builder.present([...files, ...absent], worldSize)) {
+		builder.attempt(() => {
+			addFile(builder, file, found);
 		}, file.rank);
 	}
 
@@ -47,11 +47,11 @@ export function readShardFiles(draft: Draft, directory: string, names: string[])
 		}
 	}
 
-	return {weights: tensors.seal(draft, 'incomplete'), worldSize};
+	return {weights: tensors.seal(builder, 'incomplete'), worldSize};
 }
 
-function addFile(draft: Draft, file: RankFile, found: Map<string, Found>): void {
-	const {tensors, metadata: {DCP_SHARDING_INFO: text}} = takeSafetensors(draft, takeFile(draft, file));
+function addFile(builder: CheckpointBuilder, file: RankFile, found: Map<string, Found>): void {
+	const {tensors, metadata: {DCP_SHARDING_INFO: text}} = takeSafetensors(builder, takeFile(builder, file));
 	const offsets = conform(shardingInfo, typeof text === 'string' ? parseJson(text, file.path) : {}, file.path);
 	for (const stored of tensors) {
 		const {name, dtype, shape: size, location} = stored;

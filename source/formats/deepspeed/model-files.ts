@@ -7,7 +7,7 @@ import {
 	type Value, asDict, asList, lookUp,
 } from '../../codecs/pickle/values.js';
 import {viewOf} from '../../codecs/torch/views.js';
-import type {Draft, RankFile} from '../reading/builder.js';
+import type {CheckpointBuilder, RankFile} from '../reading/builder.js';
 import {tensorOfView} from '../reading/add-files.js';
 import type {TensorSet} from '../reading/tensor-set.js';
 import {type Parameter, addPiecesOfParameters} from './partitions.js';
@@ -49,7 +49,7 @@ const aliasesIn = (shared: Value | undefined): Map<Value, Value> => asDict(share
 The whole state dict, in the module's order: `joined` (the masters, and stage 3's frozen parameters), tied names, and what only `module` holds.
 Under stages 1 and 2 that is the buffers and frozen parameters; the trained ones there are rounded copies.
 */
-export function completeWeights(draft: Draft, joined: Tensor[], {root, file, stage}: {root: Value; file: string; stage: number | undefined}): {weights: Tensor[]; untrained: string[]} {
+export function completeWeights(builder: CheckpointBuilder, joined: Tensor[], {root, file, stage}: {root: Value; file: string; stage: number | undefined}): {weights: Tensor[]; untrained: string[]} {
 	const weights = new Map<string, Tensor>(joined.map(tensor => [tensor.name, {...tensor, isBuffer: false}]));
 	const module = asDict(lookUp(root, 'module')) ?? new Map<Value, Value>();
 	const buffers = new Set(asList(lookUp(root, 'buffer_names')));
@@ -61,7 +61,7 @@ export function completeWeights(draft: Draft, joined: Tensor[], {root, file, sta
 		if (view && stage === 3 && !buffers.has(key) && volume(view.shape) === 0) {
 			absent.push(name);
 		} else if (view) {
-			weights.set(name, buffers.has(key) ? asBuffer(tensorOfView(draft, name, view)) : {...tensorOfView(draft, name, view), isBuffer: false});
+			weights.set(name, buffers.has(key) ? asBuffer(tensorOfView(builder, name, view)) : {...tensorOfView(builder, name, view), isBuffer: false});
 		}
 	}
 
@@ -73,8 +73,8 @@ export function completeWeights(draft: Draft, joined: Tensor[], {root, file, sta
 		}
 	}
 
-	if (absent.length > 0 && draft.isSound) {
-		draft.warnings.push(`The checkpoint holds no values for ${listSome(absent)}. They were probably frozen, and left out of the save.`);
+	if (absent.length > 0 && builder.isSound) {
+		builder.warnings.push(`The checkpoint holds no values for ${listSome(absent)}. They were probably frozen, and left out of the save.`);
 	}
 
 	const order = new Map([...module.keys()].map((name, index) => [name, index]));

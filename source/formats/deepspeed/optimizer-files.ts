@@ -6,7 +6,7 @@ import {
 } from '../../codecs/pickle/values.js';
 import {type View, isTensor, viewOf} from '../../codecs/torch/views.js';
 import type {SlotValue} from '../format.js';
-import type {Draft, RankFile} from '../reading/builder.js';
+import type {CheckpointBuilder, RankFile} from '../reading/builder.js';
 import {tensorOfView} from '../reading/add-files.js';
 import {TensorSet} from '../reading/tensor-set.js';
 import {type Parameter, addPiecesOfParameters, addSliceOfGroup} from './partitions.js';
@@ -24,11 +24,11 @@ export class ZeroState {
 	/** For each flat group, the values that its parameters share, such as `step`. */
 	private readonly shared: Array<Map<string, SlotValue>>;
 	private readonly ends = new Map<string, number>();
-	private readonly draft: Draft;
+	private readonly builder: CheckpointBuilder;
 	private readonly worldSize: number;
 
-	constructor(draft: Draft, groups: Parameter[][], worldSize: number) {
-		this.draft = draft;
+	constructor(builder: CheckpointBuilder, groups: Parameter[][], worldSize: number) {
+		this.builder = builder;
 		this.groups = groups;
 		this.worldSize = worldSize;
 		this.shared = groups.map(() => new Map<string, SlotValue>());
@@ -62,19 +62,19 @@ export class ZeroState {
 	finish(): {weights: Tensor[]; state: Map<string, Map<string, SlotValue>>} {
 		const state = new Map(this.groups.flatMap((parameters, group) => parameters.map(({name}) => [name, new Map(this.shared[group])] as const)));
 		for (const [slot, tensors] of this.moments) {
-			for (const tensor of tensors.seal(this.draft)) {
+			for (const tensor of tensors.seal(this.builder)) {
 				state.get(tensor.name)!.set(slot, {tensor, value: () => null});
 			}
 		}
 
-		return {weights: this.masters.seal(this.draft), state};
+		return {weights: this.masters.seal(this.builder), state};
 	}
 
 	private addSlot(file: RankFile, {group, slot}: {group: number; slot: string}, value: Value, fp32: View): void {
 		const view = viewOf(value, file.path, slot);
 		if (!isTensor(value) || view?.shape.length === 0) {
 			if (!this.shared[group]!.has(slot)) {
-				this.shared[group]!.set(slot, {tensor: view && tensorOfView(this.draft, slot, view), value: () => value});
+				this.shared[group]!.set(slot, {tensor: view && tensorOfView(this.builder, slot, view), value: () => value});
 			}
 		} else if (view?.shape.length === 1 && view.dtype !== 'U8' && view.shape[0]! >= fp32.shape[0]! && !/map|max\d/.test(slot)) {
 			this.addPartition(file, {group, slot}, view);
@@ -96,7 +96,7 @@ export class ZeroState {
 		const key = `${group} ${slot}`;
 		if (this.stage === 3) {
 			addPiecesOfParameters(partition, this.groups[group]!, listOf);
-		} else if (this.draft.isSound) {
+		} else if (this.builder.isSound) {
 			this.ends.set(key, addSliceOfGroup(partition, this.groups[group]!, this.ends.get(key) ?? 0, listOf));
 		} else {
 			// With a rank missing, no later share has a known place. The tensors can still be listed.

@@ -4,7 +4,7 @@ import {
 } from '../../codecs/pickle/values.js';
 import {literalTensor} from '../../codecs/torch/write.js';
 import type {NamedOptimizer, OpenCheckpoint, SlotValue} from '../format.js';
-import {type Draft, rankFiles} from '../reading/builder.js';
+import {type CheckpointBuilder, rankFiles} from '../reading/builder.js';
 import {cannotRecut} from '../reshard-target.js';
 import {cleanName, slotOf} from '../reading/names.js';
 import {takeArchive, takeFile} from '../reading/add-files.js';
@@ -16,30 +16,30 @@ import type {Tag} from './read.js';
 import {layOutUniversal} from './write-universal.js';
 
 /** ZeRO stages 1 to 3. The weights are the optimizer's fp32 masters. */
-export function readZero(draft: Draft, {tag, names, model, root}: Tag, worldSize: number): Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint> {
+export function readZero(builder: CheckpointBuilder, {tag, names, model, root}: Tag, worldSize: number): Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint> {
 	const prefix = names.some(name => optimizerFile.exec(name)?.[1]) ? 'bf16_' : '';
 	const isModelPerRank = path.basename(model.path).startsWith('zero_pp_rank_');
 	const optimizerFiles = rankFiles(worldSize, rank => path.join(tag, `${prefix}zero_pp_rank_${rank}_mp_rank_00_optim_states.pt`));
 	const modelFiles = rankFiles(isModelPerRank ? worldSize : 0, rank => path.join(tag, `zero_pp_rank_${rank}_mp_rank_00_model_states.pt`));
-	const present = new Set(draft.present([...optimizerFiles, ...modelFiles], worldSize));
+	const present = new Set(builder.present([...optimizerFiles, ...modelFiles], worldSize));
 
-	const zero = new ZeroState(draft, asList(lookUp(root, 'param_shapes'))!.map(shapes => parametersIn(shapes, model.path)), worldSize);
+	const zero = new ZeroState(builder, asList(lookUp(root, 'param_shapes'))!.map(shapes => parametersIn(shapes, model.path)), worldSize);
 	for (const file of optimizerFiles.filter(each => present.has(each))) {
-		draft.attempt(() => {
-			zero.add(file, takeArchive(draft, takeFile(draft, file)));
+		builder.attempt(() => {
+			zero.add(file, takeArchive(builder, takeFile(builder, file)));
 		}, file.rank);
 	}
 
 	const fragments = new TensorSet();
 	for (const file of modelFiles.filter(each => present.has(each))) {
-		draft.attempt(() => {
-			addFrozenFragments(fragments, file.path === model.path ? root : takeArchive(draft, takeFile(draft, file)), file, worldSize);
+		builder.attempt(() => {
+			addFrozenFragments(fragments, file.path === model.path ? root : takeArchive(builder, takeFile(builder, file)), file, worldSize);
 		}, file.rank);
 	}
 
 	const {weights: masters, state} = zero.finish();
-	const frozen = fragments.seal(draft);
-	const {weights, untrained} = completeWeights(draft, [...masters, ...frozen], {root, file: model.path, stage: isModelPerRank ? 3 : zero.stage});
+	const frozen = fragments.seal(builder);
+	const {weights, untrained} = completeWeights(builder, [...masters, ...frozen], {root, file: model.path, stage: isModelPerRank ? 3 : zero.stage});
 	const recuttableState = (): Map<string, Map<string, SlotValue>> => {
 		if (zero.obstacle !== undefined) {
 			throw cannotRecut(zero.obstacle);

@@ -10,7 +10,7 @@ import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {leavesOf} from '../nested/leaves.js';
 import {readState} from '../nested/state.js';
 import {stepFromDirectory} from '../step.js';
-import {Draft, rankFiles} from '../reading/builder.js';
+import {CheckpointBuilder, rankFiles} from '../reading/builder.js';
 import {takeSideFiles} from '../reading/side-files.js';
 import {takeArchive, takeContainer, takeFile} from '../reading/add-files.js';
 import {readTrainerState} from '../reading/trainer-state.js';
@@ -27,11 +27,11 @@ export const deepspeed: Format = {
 type Found = Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint>;
 
 function open(directory: string, options: OpenOptions): OpenCheckpoint {
-	const draft = new Draft();
+	const builder = new CheckpointBuilder();
 	const outer = listDirectory(directory);
 	const nested = holdsStates(outer) ? undefined : nestedTag(outer, directory);
 	const tag = path.join(directory, nested ?? '');
-	const record = nested === undefined ? {} : readTrainerState(draft, directory, outer);
+	const record = nested === undefined ? {} : readTrainerState(builder, directory, outer);
 	const names = listDirectory(tag);
 
 	const first = names.find(name => modelFile.test(name));
@@ -40,26 +40,26 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	}
 
 	const model = {rank: Number(modelFile.exec(first)![1] ?? 0), path: path.join(tag, first)};
-	const root = takeArchive(draft, takeFile(draft, model));
-	const found = readTag(draft, {
+	const root = takeArchive(builder, takeFile(builder, model));
+	const found = readTag(builder, {
 		tag, names, model, root,
 	}, options);
 	const steps = asNumber(lookUp(root, 'global_steps'));
-	return draft.finish({
+	return builder.finish({
 		format: 'deepspeed',
 		path: directory,
 		embedded: (lookUp(root, 'lr_scheduler') ?? null) === null ? [] : ['scheduler'],
 		...found,
 		step: record.step ?? (isCount(steps) ? steps : stepFromDirectory(tag)),
 		loss: record.loss,
-		sideFiles: takeSideFiles(draft, directory, {isData: name => anyFile.test(name) || /\.(?:safetensors|index\.json)$|model.*\.bin$|^(?:latest.*|zero_to_fp32\.py)$/.test(name)}),
+		sideFiles: takeSideFiles(builder, directory, {isData: name => anyFile.test(name) || /\.(?:safetensors|index\.json)$|model.*\.bin$|^(?:latest.*|zero_to_fp32\.py)$/.test(name)}),
 	});
 }
 
 /** A tag directory, and the first of its model files. */
 export type Tag = {tag: string; names: string[]; model: {rank: number; path: string}; root: Value};
 
-function readTag(draft: Draft, source: Tag, options: OpenOptions): Found {
+function readTag(builder: CheckpointBuilder, source: Tag, options: OpenOptions): Found {
 	const {tag, names, model, root} = source;
 	const optimizerNames = names.filter(name => optimizerFile.test(name));
 	const highest = largest(optimizerNames.map(name => Number(optimizerFile.exec(name)![2]))) + 1;
@@ -70,11 +70,11 @@ function readTag(draft: Draft, source: Tag, options: OpenOptions): Found {
 
 	const parallelism = parallelismIn(names) ?? (modelRanks > 1 ? 'model-parallel' : undefined);
 	if (parallelism !== undefined) {
-		return {...readUnconvertible(draft, source, worldSize, modelRanks), unconvertible: `it is a ${parallelism} DeepSpeed checkpoint, whose files do not say how the parts of the model fit together`};
+		return {...readUnconvertible(builder, source, worldSize, modelRanks), unconvertible: `it is a ${parallelism} DeepSpeed checkpoint, whose files do not say how the parts of the model fit together`};
 	}
 
 	if (optimizerNames.length === 0 && names.includes('zero')) {
-		return readUniversal(draft, tag);
+		return readUniversal(builder, tag);
 	}
 
 	if (asList(lookUp(root, 'param_shapes')) === undefined) {
@@ -83,13 +83,13 @@ function readTag(draft: Draft, source: Tag, options: OpenOptions): Found {
 		}
 
 		// Without ZeRO, the model file is an ordinary state dict.
-		return {...readState(draft, leavesOf(draft, root, model.path), {key: options.key}), worldSize};
+		return {...readState(builder, leavesOf(builder, root, model.path), {key: options.key}), worldSize};
 	}
 
-	return readZero(draft, source, worldSize);
+	return readZero(builder, source, worldSize);
 }
 
-function readUnconvertible(draft: Draft, {tag, names, model}: Tag, worldSize: number, modelRanks: number): Found {
+function readUnconvertible(builder: CheckpointBuilder, {tag, names, model}: Tag, worldSize: number, modelRanks: number): Found {
 	const listed = names.filter(name => anyFile.test(name));
 	const padded = (rank: number): string => `mp_rank_${String(rank).padStart(2, '0')}`;
 	// Whatever one data-parallel rank has, all must, and so must every model-parallel rank.
@@ -97,10 +97,10 @@ function readUnconvertible(draft: Draft, {tag, names, model}: Tag, worldSize: nu
 		.flatMap(name => [name, ...Array.from({length: modelRanks}, (_, rank) => name.replace(/mp_rank_\d+/, padded(rank)))])
 		.map(name => name.replace(/zero_pp_rank_\d+/, 'zero_pp_rank_#')));
 	const wanted = [...patterns].flatMap(pattern => rankFiles(pattern.includes('#') ? worldSize : 1, rank => path.join(tag, pattern.replace('#', String(rank)))));
-	const ranks = new Map(draft.present(wanted, worldSize).map(file => [file.path, file.rank]));
+	const ranks = new Map(builder.present(wanted, worldSize).map(file => [file.path, file.rank]));
 	for (const file of listed.map(name => path.join(tag, name)).filter(file => file !== model.path)) {
-		draft.attempt(() => {
-			takeContainer(draft, takeFile(draft, {path: file, rank: ranks.get(file)}));
+		builder.attempt(() => {
+			takeContainer(builder, takeFile(builder, {path: file, rank: ranks.get(file)}));
 		}, ranks.get(file));
 	}
 

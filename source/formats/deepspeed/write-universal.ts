@@ -6,7 +6,7 @@ import {
 } from '../../codecs/pickle/values.js';
 import {archiveOutput, tensorValue} from '../../codecs/torch/write.js';
 import {type Output, copyOf, textOutput} from '../../engine/plan.js';
-import type {Layout, LayoutRequest, SlotValue} from '../format.js';
+import type {ReshardedFiles, ReshardTarget, SlotValue} from '../format.js';
 import {dataComponents} from '../reshard-target.js';
 import type {ZeroState} from './optimizer-files.js';
 
@@ -36,7 +36,7 @@ const staleKeys = new Set<Value>([
 ]);
 
 /** A universal checkpoint: one file for each parameter and slot, which DeepSpeed cuts as it loads, at any world size and stage. */
-export function layOutUniversal(request: LayoutRequest, source: UniversalSource): Layout {
+export function layOutUniversal(request: ReshardTarget, source: UniversalSource): ReshardedFiles {
 	const {tag, root, zero, masters, state} = source;
 	const outputs = masters.flatMap(tensor => parameterFiles(`${tag}/zero`, tensor, state?.get(tensor.name)));
 	const groups = zero.settings.map(group => new Map([...group].filter(([key]) => key !== 'params')));
@@ -65,7 +65,7 @@ export function layOutUniversal(request: LayoutRequest, source: UniversalSource)
 function parameterFiles(directory: string, fp32: Tensor, slots = new Map<string, SlotValue>()): Output[] {
 	const odd = [fp32.name, ...slots.keys()].find(name => /[/\\\0]|^\.{0,2}$/.test(name));
 	if (odd !== undefined) {
-		throw new UserError(`A universal checkpoint names its files after the parameters, and ${JSON.stringify(odd)} cannot be a file's name.`);
+		throw new UserError('uncoded', `A universal checkpoint names its files after the parameters, and ${JSON.stringify(odd)} cannot be a file's name.`);
 	}
 
 	return [['fp32', {tensor: fp32, value: () => null}] as [string, SlotValue], ...slots].map(([slot, {tensor, value}]) => archiveOutput(

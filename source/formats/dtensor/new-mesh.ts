@@ -19,7 +19,7 @@ export function planMesh(tensors: DTensor[], {oldSize, worldSize, replicas}: {ol
 		const isWhole = !mesh || (mesh.shape.length === old.length && volume(mesh.shape) === oldSize);
 		const axes = isWhole ? [...old.keys()] : mesh.shape.map((_, axis) => mesh.names ? whole?.names?.indexOf(mesh.names[axis]) ?? -1 : -1);
 		if (old.length > 2 || axes.includes(-1)) {
-			throw new UserError('Its tensors lie on unrelated meshes, or on one of more than two axes, so the new mesh cannot be derived. Use --to sharded, or export.');
+			throw new UserError('uncoded', 'Its tensors lie on unrelated meshes, or on one of more than two axes, so the new mesh cannot be derived. Use --to sharded, or export.');
 		}
 
 		return axes;
@@ -28,7 +28,7 @@ export function planMesh(tensors: DTensor[], {oldSize, worldSize, replicas}: {ol
 	const cutsOf = ({mesh, cuts}: DTensor): Cut[] => cuts!.map(({meshAxis, axis}) => ({meshAxis: axesOf(mesh)[meshAxis]!, axis}));
 	const isReplicated = old.length === 2 && tensors.every(tensor => cutsOf(tensor).every(cut => cut.meshAxis === 1));
 	if (replicas !== undefined && !isReplicated) {
-		throw new UserError('--replicas applies only to a replicate × shard mesh, and this checkpoint has none.');
+		throw new UserError('uncoded', '--replicas applies only to a replicate × shard mesh, and this checkpoint has none.');
 	}
 
 	if (old.length !== 2) {
@@ -38,7 +38,7 @@ export function planMesh(tensors: DTensor[], {oldSize, worldSize, replicas}: {ol
 	const [first, second] = old as [number, number];
 	const rows = isReplicated ? replicas ?? [first, worldSize / second, 1].find(count => Number.isInteger(count) && worldSize % count === 0)! : worldSize / second;
 	if (!Number.isInteger(rows) || worldSize % rows !== 0) {
-		throw new UserError(isReplicated
+		throw new UserError('uncoded', isReplicated
 			? `${worldSize} ranks cannot form ${rows} equal replicas.`
 			: `The mesh is ${first} × ${second}, and its second axis is tensor parallel, so the world size must be a multiple of ${second}.`);
 	}

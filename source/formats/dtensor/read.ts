@@ -11,7 +11,7 @@ import {type Placer, RankJoiner, replicatedPart} from '../nested/rank-joiner.js'
 import {firstStep} from '../nested/state.js';
 import {findWeights} from '../nested/weights.js';
 import {stepFromDirectory} from '../step.js';
-import {Draft, rankFiles} from '../reading/builder.js';
+import {CheckpointBuilder, rankFiles} from '../reading/builder.js';
 import {cannotRecut} from '../reshard-target.js';
 import {slotOf} from '../reading/names.js';
 import {takeSideFiles} from '../reading/side-files.js';
@@ -28,27 +28,27 @@ export const dtensor: Format = {
 };
 
 function open(directory: string, options: OpenOptions): OpenCheckpoint {
-	const draft = new Draft();
+	const builder = new CheckpointBuilder();
 	const names = listDirectory(directory);
-	const worldSize = findWorldSize(draft, directory, names);
+	const worldSize = findWorldSize(builder, directory, names);
 	const has = (kind: Kind): boolean => kind === 'model' || names.some(name => name.startsWith(`${kind}_world_size_${worldSize}_`));
-	const files = draft.present((['model', 'optim', 'extra_state'] as const).filter(kind => has(kind))
+	const files = builder.present((['model', 'optim', 'extra_state'] as const).filter(kind => has(kind))
 		.flatMap(kind => rankFiles(worldSize, rank => path.join(directory, fileName(kind, worldSize, rank))).map(file => ({...file, kind}))), worldSize);
 	const join = (kind: Kind, joiner: RankJoiner | undefined): void => {
 		for (const file of files.filter(each => each.kind === kind)) {
-			draft.attempt(() => {
-				const taken = takeFile(draft, file);
+			builder.attempt(() => {
+				const taken = takeFile(builder, file);
 				if (joiner) {
-					joiner.add(file, takeArchive(draft, taken));
+					joiner.add(file, takeArchive(builder, taken));
 				} else {
-					takeContainer(draft, taken);
+					takeContainer(builder, taken);
 				}
 			}, file.rank);
 		}
 	};
 
 	const distributed = new Set<string>();
-	const model = new RankJoiner(draft, placer(worldSize, distributed, () => true));
+	const model = new RankJoiner(builder, placer(worldSize, distributed, () => true));
 	join('model', model);
 	const modelLeaves = model.finish();
 	const found = findWeights(modelLeaves, undefined);
@@ -56,7 +56,7 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 
 	// FSDP1 saves plain slices of flattened parameters, which must not pass for replicas of anything.
 	const plain = weights.filter(({name}) => !distributed.has(name));
-	const moments = new RankJoiner(draft, placer(worldSize, new Set(), shape => shape.length === 0 || plain.some(tensor => sameNumbers(tensor.shape, shape))));
+	const moments = new RankJoiner(builder, placer(worldSize, new Set(), shape => shape.length === 0 || plain.some(tensor => sameNumbers(tensor.shape, shape))));
 	const stepByName = stepFromDirectory(directory);
 	join('optim', options.optimizer === true || stepByName === undefined ? moments : undefined);
 	join('extra_state', undefined);
@@ -68,17 +68,17 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 		}
 	};
 
-	const checkpoint = draft.finish({
+	const checkpoint = builder.finish({
 		format: 'dtensor',
 		path: directory,
-		step: stepByName ?? firstStep(draft, optimizer.steps),
+		step: stepByName ?? firstStep(builder, optimizer.steps),
 		worldSize,
 		weights,
 		unconvertible: found.unconvertible,
 		hasOptimizer: has('optim'),
 		optimizer: [...optimizer.slots, ...moments.loose.map(tensor => slotOf(tensor.name, '', tensor))],
 		embedded: has('extra_state') ? ['scheduler', 'rng'] : [],
-		sideFiles: takeSideFiles(draft, directory, {isDeep: true, isData: name => rankFile.test(name) || name === configName}),
+		sideFiles: takeSideFiles(builder, directory, {isDeep: true, isData: name => rankFile.test(name) || name === configName}),
 		nameOptimizer() {
 			requireRecuttable();
 			return optimizer.name();
@@ -95,14 +95,14 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 }
 
 // Files of several world sizes may lie together, and then the config says which are current.
-function findWorldSize(draft: Draft, directory: string, names: string[]): number {
+function findWorldSize(builder: CheckpointBuilder, directory: string, names: string[]): number {
 	const sizes = [...new Set(names.flatMap(name => rankFile.test(name) ? [Number(rankFile.exec(name)![2])] : []))];
 	const file = path.join(directory, configName);
-	const config = names.includes(configName) ? draft.attempt(() => readJson(file)) : undefined;
+	const config = names.includes(configName) ? builder.attempt(() => readJson(file)) : undefined;
 	const stated = isRecord(config) ? config['world_size'] : undefined;
 	const worldSize = sizes.find(size => size === stated) ?? sizes[0] ?? 0;
 	if (sizes.length > 1 && worldSize !== stated) {
-		throw new UserError(`${directory} holds files for the world sizes ${sizes.join(' and ')}, and no ${configName} says which to use. Keep each size in a directory of its own.`);
+		throw new UserError('uncoded', `${directory} holds files for the world sizes ${sizes.join(' and ')}, and no ${configName} says which to use. Keep each size in a directory of its own.`);
 	}
 
 	if (worldSize === 0) {
@@ -110,7 +110,7 @@ function findWorldSize(draft: Draft, directory: string, names: string[]): number
 	}
 
 	if (typeof stated === 'number' && stated !== worldSize) {
-		draft.report(corrupt(file, `has a world_size of ${stated}, but the files are for ${worldSize} ranks.`));
+		builder.report(corrupt(file, `has a world_size of ${stated}, but the files are for ${worldSize} ranks.`));
 	}
 
 	requireWithin(directory, 'ranks', worldSize, limits.worldSize);

@@ -13,7 +13,7 @@ import {describeFile} from '../../storage/files.js';
 import {
 	type Output, copiedOutput, copyOf, textOutput,
 } from '../../engine/plan.js';
-import type {Layout, LayoutRequest, OpenCheckpoint} from '../format.js';
+import type {ReshardedFiles, ReshardTarget, OpenCheckpoint} from '../format.js';
 import type {Leaf} from '../nested/leaves.js';
 import {ranksOf} from '../reading/builder.js';
 import {cannotRecut, dataComponents, requireWorldSize} from '../reshard-target.js';
@@ -32,7 +32,7 @@ export type Joined = {root: Value; leaves: Leaf[]};
 /** A value of the graph that each new rank gets its own part of. Without `old` it was a plain tensor. */
 type Recut = {tensor: Tensor; cuts: Cut[]; old?: DTensor};
 
-export function layOutDTensor(checkpoint: OpenCheckpoint, request: LayoutRequest, joined: {model: Joined; optim?: Joined}): Layout {
+export function layOutDTensor(checkpoint: OpenCheckpoint, request: ReshardTarget, joined: {model: Joined; optim?: Joined}): ReshardedFiles {
 	const worldSize = requireWorldSize(request);
 	const oldSize = checkpoint.worldSize!;
 	const kinds = (['model', 'optim'] as const).filter(kind => kind === 'model' || (joined.optim && !request.dropOptimizer));

@@ -37,7 +37,7 @@ export function readNumbering(paths: string[]): Numbering {
 	const varying = [...first.keys()].filter(index => names.some(parts => parts[index] !== first[index]));
 	if (names.some(parts => parts.length !== first.length) || varying.some(index => index % 2 === 0) || varying.length > 1 || (varying.length === 0 && files.length > 1)) {
 		const other = files.findLast(file => file !== files[0]) ?? files[0]!;
-		throw new UserError(`The files' names must differ in one number only, the rank, but there are ${path.basename(files[0]!)} and ${path.basename(other)}.`);
+		throw new UserError('uncoded', `The files' names must differ in one number only, the rank, but there are ${path.basename(files[0]!)} and ${path.basename(other)}.`);
 	}
 
 	// A lone file shows no varying number, so take the one after `rank`, or else the last.

@@ -6,7 +6,7 @@ import {
 import {isDirectory, listDirectory} from '../../storage/files.js';
 import type {Format, OpenCheckpoint} from '../format.js';
 import {stepFromDirectory} from '../step.js';
-import {Draft} from '../reading/builder.js';
+import {CheckpointBuilder} from '../reading/builder.js';
 import {takeArchive, takeFile} from '../reading/add-files.js';
 import {readNumbering, stateFilesIn} from './files.js';
 import {layOutEnergon, validWorldSizes, wrapperKey} from './write.js';
@@ -28,16 +28,16 @@ export type RankState = {
 };
 
 export function openStateFiles(paths: string[], source = path.dirname(paths[0]!)): OpenCheckpoint {
-	const draft = new Draft();
+	const builder = new CheckpointBuilder();
 	const {files, nameOf} = readNumbering(paths);
 	let isGlobal = false;
-	const ranks = files.flatMap((file, rank) => draft.attempt(() => {
-		const root = takeArchive(draft, takeFile(draft, {path: file, rank: files.length > 1 ? rank : undefined}));
+	const ranks = files.flatMap((file, rank) => builder.attempt(() => {
+		const root = takeArchive(builder, takeFile(builder, {path: file, rank: files.length > 1 ? rank : undefined}));
 		const wrapper = asDict(root)?.has(wrapperKey) ? asDict(root) : undefined;
 		const content = wrapper?.get(wrapperKey) ?? root;
 		isGlobal = Array.isArray(content);
 		if (isGlobal && files.length > 1) {
-			throw new UserError(`${labelOf(file)} holds the state of all ranks, so it must be given alone.`);
+			throw new UserError('uncoded', `${labelOf(file)} holds the state of all ranks, so it must be given alone.`);
 		}
 
 		return (Array.isArray(content) && content.length > 0 ? content : [content]).map(state => readRank(file, state, wrapper));
@@ -45,7 +45,7 @@ export function openStateFiles(paths: string[], source = path.dirname(paths[0]!)
 
 	const counts = new Set(ranks.map(({workers}) => workers?.length ?? 0));
 	const nextWorker = ({state}: RankState): number | null => asNumber(attribute(state, 'next_worker_id')) ?? null;
-	return draft.finish({
+	return builder.finish({
 		format: 'energon',
 		path: source,
 		step: stepFromDirectory(path.dirname(files[0]!)),
@@ -65,12 +65,12 @@ export function openStateFiles(paths: string[], source = path.dirname(paths[0]!)
 
 function readRank(file: string, state: Value, wrapper: Dict | undefined): RankState {
 	if (classOf(state) !== 'SavableDataLoaderState') {
-		throw new UserError(`${labelOf(file)} is not Energon dataloader state: it holds ${classOf(state) ?? 'another kind of value'} where a SavableDataLoaderState belongs.`);
+		throw new UserError('uncoded', `${labelOf(file)} is not Energon dataloader state: it holds ${classOf(state) ?? 'another kind of value'} where a SavableDataLoaderState belongs.`);
 	}
 
 	const workers = attribute(state, 'worker_states');
 	if (workers === undefined) {
-		throw new UserError(`${labelOf(file)} has no worker_states, so Energon 5 or older saved it. Such state cannot be redistributed.`);
+		throw new UserError('uncoded', `${labelOf(file)} has no worker_states, so Energon 5 or older saved it. Such state cannot be redistributed.`);
 	}
 
 	return {

@@ -3,7 +3,7 @@ import {UserError} from '../../checkpoint/errors.js';
 import {plural} from '../../text/format.js';
 import {type Value, attribute, withAttributes} from '../../codecs/pickle/values.js';
 import {archiveOutput} from '../../codecs/torch/write.js';
-import type {Layout, LayoutRequest} from '../format.js';
+import type {ReshardedFiles, ReshardTarget} from '../format.js';
 import {ranksOf} from '../reading/builder.js';
 import {requireWorldSize} from '../reshard-target.js';
 import type {Numbering} from './files.js';
@@ -27,11 +27,11 @@ function obstacleIn(ranks: RankState[]): string | undefined {
 }
 
 /** Deals the workers out to the new ranks in their order, which decides each one's share of the data. */
-export function layOutEnergon(request: LayoutRequest, {ranks, isGlobal, nameOf}: {ranks: RankState[]; isGlobal: boolean; nameOf: Numbering['nameOf']}): Layout {
+export function layOutEnergon(request: ReshardTarget, {ranks, isGlobal, nameOf}: {ranks: RankState[]; isGlobal: boolean; nameOf: Numbering['nameOf']}): ReshardedFiles {
 	const worldSize = requireWorldSize(request);
 	const workers = ranks.flatMap(rank => rank.workers ?? []);
 	if (!validWorldSizes(ranks).includes(worldSize)) {
-		throw new UserError(obstacleIn(ranks) ?? `${plural(workers.length, 'dataloader worker')} cannot be shared equally by ${worldSize} ranks. The world size may be ${validWorldSizes(ranks).join(', ')}.`);
+		throw new UserError('uncoded', obstacleIn(ranks) ?? `${plural(workers.length, 'dataloader worker')} cannot be shared equally by ${worldSize} ranks. The world size may be ${validWorldSizes(ranks).join(', ')}.`);
 	}
 
 	const {file, state, wrapper} = ranks[0]!;

@@ -13,7 +13,7 @@ import {refuseLfsPointer} from '../../codecs/signatures.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {isDirectory} from '../../storage/files.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
-import {Draft} from '../reading/builder.js';
+import {CheckpointBuilder} from '../reading/builder.js';
 import {namedFile} from '../reading/names.js';
 import {takeFile, wholeRegion, wholeTensor} from '../reading/add-files.js';
 import {describeHeader} from '../reading/tensor-set.js';
@@ -38,26 +38,26 @@ function open(source: string, options: OpenOptions): OpenCheckpoint {
 	const file = isDirectory(source) || options.manifest !== undefined ? chooseManifest(repository, options.manifest) : source;
 	const text = readText(file);
 	const manifest = conform(schema, parseJson(text, file), file);
-	const draft = new Draft();
+	const builder = new CheckpointBuilder();
 
 	const ends = new Map<string, number>();
 	for (const {shard, offset, nbytes} of manifest.tensors.values()) {
 		ends.set(shard, Math.max(ends.get(shard) ?? 0, offset + nbytes));
 	}
 
-	const regions = new Map([...ends].map(([shard, end]) => [shard, draft.attempt(() => takeShard(draft, namedFile(repository, shard, file), end))]));
+	const regions = new Map([...ends].map(([shard, end]) => [shard, builder.attempt(() => takeShard(builder, namedFile(repository, shard, file), end))]));
 	const weights = [...manifest.tensors].map(([name, {dtype, shape, shard, offset, nbytes}]) => {
 		const header = {name, dtype: dtype.toUpperCase() as Dtype, shape: requireShape(file, name, shape)};
 		if (nbytes !== bytesOf(header)) {
-			draft.report(corrupt(file, `gives ${name} ${grouped(nbytes)} bytes, but ${describeHeader(header)} takes ${grouped(bytesOf(header))}.`, name));
+			builder.report(corrupt(file, `gives ${name} ${grouped(nbytes)} bytes, but ${describeHeader(header)} takes ${grouped(bytesOf(header))}.`, name));
 		}
 
-		const tensor = wholeTensor(draft, {...header, location: {region: regions.get(shard) ?? 0, offset}});
+		const tensor = wholeTensor(builder, {...header, location: {region: regions.get(shard) ?? 0, offset}});
 		return regions.get(shard) === undefined ? {...tensor, pieces: new Float64Array()} : tensor;
 	});
 
 	const model = isRecord(manifest.config) && isRecord(manifest.config['model']) ? manifest.config['model'] : null;
-	return draft.finish({
+	return builder.finish({
 		format: 'forge',
 		path: file,
 		root: repository,
@@ -72,9 +72,9 @@ function open(source: string, options: OpenOptions): OpenCheckpoint {
 
 const lfsPointerBytes = 1024;
 
-function takeShard(draft: Draft, file: string, end: number): number {
+function takeShard(builder: CheckpointBuilder, file: string, end: number): number {
 	// Which hash names a shard is not specified. One as long as a SHA-256 is taken for that.
-	const shard = takeFile(draft, {path: file, sha256: /^([\da-f]{64})(?:\.|$)/i.exec(path.basename(file))?.[1]});
+	const shard = takeFile(builder, {path: file, sha256: /^([\da-f]{64})(?:\.|$)/i.exec(path.basename(file))?.[1]});
 	if (shard.size < Math.max(end, lfsPointerBytes)) {
 		withByteSource(shard, refuseLfsPointer);
 	}
@@ -83,5 +83,5 @@ function takeShard(draft: Draft, file: string, end: number): number {
 		throw incomplete(file, `is ${grouped(shard.size)} bytes, but the manifest needs ${grouped(end)}. It was cut short.`);
 	}
 
-	return wholeRegion(draft, shard);
+	return wholeRegion(builder, shard);
 }

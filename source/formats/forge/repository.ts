@@ -30,7 +30,7 @@ export function chooseManifest(repository: string, name?: string): string {
 
 	const chosen = [...all, latest].find(file => [path.basename(file), path.relative(repository, file)].includes(name) && isFile(file));
 	if (chosen === undefined) {
-		throw new UserError(`${repository} has no manifest ${name}. The newest are ${listSome(all.map(file => path.basename(file)).toReversed())}.`);
+		throw new UserError('uncoded', `${repository} has no manifest ${name}. The newest are ${listSome(all.map(file => path.basename(file)).toReversed())}.`);
 	}
 
 	return chosen;

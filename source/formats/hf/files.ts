@@ -5,7 +5,7 @@ import {incomplete} from '../../checkpoint/errors.js';
 import {limits, requireWithin} from '../../checkpoint/limits.js';
 import {readJson} from '../../codecs/json.js';
 import {conform, named} from '../../codecs/schema.js';
-import type {Draft} from '../reading/builder.js';
+import type {CheckpointBuilder} from '../reading/builder.js';
 import {namedFile} from '../reading/names.js';
 import {roleOf} from '../reading/side-files.js';
 
@@ -33,7 +33,7 @@ export type WeightFiles = {
 	index?: {path: string; places: Map<string, string>};
 };
 
-export function listWeightFiles(draft: Draft, directory: string, entry: string): WeightFiles {
+export function listWeightFiles(builder: CheckpointBuilder, directory: string, entry: string): WeightFiles {
 	const file = path.join(directory, entry);
 	if (entry.endsWith('.index.json')) {
 		const {weight_map: listed} = conform(v.object({weight_map: named(v.string())}), readJson(file), file);
@@ -48,6 +48,6 @@ export function listWeightFiles(draft: Draft, directory: string, entry: string):
 
 	// The names say how many shards there are, so the index is not needed to read them. But transformers needs it.
 	requireWithin(file, 'shards', Number(total), limits.worldSize);
-	draft.report(incomplete(path.join(directory, `${stem}.${extension}.index.json`), 'is missing, so the save has not finished.'));
+	builder.report(incomplete(path.join(directory, `${stem}.${extension}.index.json`), 'is missing, so the save has not finished.'));
 	return {files: Array.from({length: Number(total)}, (_, index) => path.join(directory, `${stem}-${String(index + 1).padStart(total.length, '0')}-of-${total}.${extension}`))};
 }

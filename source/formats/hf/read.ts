@@ -10,7 +10,7 @@ import {type Leaf, leavesOf} from '../nested/leaves.js';
 import {findOptimizer} from '../nested/optimizer.js';
 import {firstStep, readState} from '../nested/state.js';
 import {stepFromDirectory, stepFromFile, stepFromName} from '../step.js';
-import {Draft} from '../reading/builder.js';
+import {CheckpointBuilder} from '../reading/builder.js';
 import {listModelFiles, takeSideFiles} from '../reading/side-files.js';
 import {
 	type TakenFile, takeArchive, takeContainer, takeFile, takeSafetensors, wholeTensor,
@@ -38,55 +38,55 @@ export const torch: Format = {
 };
 
 function open(format: 'hf' | 'torch', source: string, options: OpenOptions): OpenCheckpoint {
-	const draft = new Draft();
+	const builder = new CheckpointBuilder();
 	if (isDirectory(source)) {
-		return draft.finish({format, path: source, ...readDirectory(draft, source, options)});
+		return builder.finish({format, path: source, ...readDirectory(builder, source, options)});
 	}
 
-	const state = readState(draft, readLeaves(draft, takeFile(draft, {path: source})), {key: options.key, stepByName: stepFromFile(source)});
+	const state = readState(builder, readLeaves(builder, takeFile(builder, {path: source})), {key: options.key, stepByName: stepFromFile(source)});
 	// A config.json beside a file of any other name may be anything.
 	const sideFiles = isStandardName(path.basename(source)) ? listModelFiles(path.dirname(source)) : [];
-	return draft.finish({
+	return builder.finish({
 		format, path: source, ...state, sideFiles,
 	});
 }
 
-function readDirectory(draft: Draft, directory: string, options: OpenOptions): Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint> {
+function readDirectory(builder: CheckpointBuilder, directory: string, options: OpenOptions): Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint> {
 	const names = listDirectory(directory);
 	const entry = standardEntry(names) ?? loneEntry(names);
 	if (entry === undefined) {
 		throw incomplete(path.join(directory, 'model.safetensors'), 'is missing, and no other file holds the weights.');
 	}
 
-	const record = {...readConsolidatedState(draft, directory, names), ...readTrainerState(draft, directory, names)};
-	const state = readState(draft, readShards(draft, listWeightFiles(draft, directory, entry)), {key: options.key, stepByName: stepFromDirectory(directory)});
+	const record = {...readConsolidatedState(builder, directory, names), ...readTrainerState(builder, directory, names)};
+	const state = readState(builder, readShards(builder, listWeightFiles(builder, directory, entry)), {key: options.key, stepByName: stepFromDirectory(directory)});
 	const optimizerFile = names.find(name => optimizerName.test(name));
 	// A safetensors file sorts its tensors, which loses the order that would name an optimizer's numbered parameters.
-	const optimizer = optimizerFile === undefined ? {} : readOptimizer(draft, path.join(directory, optimizerFile), /\.(?:json|safetensors)$/.test(entry) ? [] : state.weights, options);
+	const optimizer = optimizerFile === undefined ? {} : readOptimizer(builder, path.join(directory, optimizerFile), /\.(?:json|safetensors)$/.test(entry) ? [] : state.weights, options);
 	const step = record.step ?? state.step ?? optimizer.step;
 	return {
 		...state,
 		...optimizer,
 		step,
 		loss: record.loss ?? state.loss,
-		sideFiles: takeSideFiles(draft, directory, {isData: name => name === entry || optimizerName.test(name) || /\.(?:safetensors|index\.json|h5|msgpack|gguf|onnx)$|model.*\.bin$/.test(name)}),
+		sideFiles: takeSideFiles(builder, directory, {isData: name => name === entry || optimizerName.test(name) || /\.(?:safetensors|index\.json|h5|msgpack|gguf|onnx)$|model.*\.bin$/.test(name)}),
 	};
 }
 
-function readLeaves(draft: Draft, file: TakenFile): Leaf[] {
+function readLeaves(builder: CheckpointBuilder, file: TakenFile): Leaf[] {
 	const head = readHead(file, 16);
 	if (!file.path.endsWith('.safetensors') && !(head.length > 8 && isSafetensors(head))) {
-		return leavesOf(draft, takeArchive(draft, file), file.path);
+		return leavesOf(builder, takeArchive(builder, file), file.path);
 	}
 
 	// Every tensor of such a file is a weight, even one called `step`.
-	return takeSafetensors(draft, file).tensors.map(stored => ({path: ['model', stored.name], tensor: wholeTensor(draft, stored), value: () => null}));
+	return takeSafetensors(builder, file).tensors.map(stored => ({path: ['model', stored.name], tensor: wholeTensor(builder, stored), value: () => null}));
 }
 
-function readShards(draft: Draft, {files, index}: WeightFiles): Leaf[] {
+function readShards(builder: CheckpointBuilder, {files, index}: WeightFiles): Leaf[] {
 	const found = new Map<string, string>();
-	const leaves = files.flatMap(file => draft.attempt(() => {
-		const inFile = readLeaves(draft, takeFile(draft, {path: file}));
+	const leaves = files.flatMap(file => builder.attempt(() => {
+		const inFile = readLeaves(builder, takeFile(builder, {path: file}));
 		for (const name of files.length > 1 || index ? inFile.filter(leaf => leaf.tensor ?? leaf.isOpaque).map(leaf => String(leaf.path.at(-1))) : []) {
 			if (found.has(name)) {
 				throw corrupt(file, `has ${name}, which ${path.basename(found.get(name)!)} has too.`, name);
@@ -98,29 +98,29 @@ function readShards(draft: Draft, {files, index}: WeightFiles): Leaf[] {
 		return inFile;
 	}) ?? []);
 
-	const misplaced = draft.isSound && [...index?.places ?? []].find(([name, file]) => found.get(name) !== file);
+	const misplaced = builder.isSound && [...index?.places ?? []].find(([name, file]) => found.get(name) !== file);
 	if (misplaced) {
-		draft.report(corrupt(misplaced[1], `lacks ${misplaced[0]}, which ${path.basename(index!.path)} puts there.`, misplaced[0]));
+		builder.report(corrupt(misplaced[1], `lacks ${misplaced[0]}, which ${path.basename(index!.path)} puts there.`, misplaced[0]));
 	}
 
 	return leaves;
 }
 
-function readOptimizer(draft: Draft, file: string, weights: Tensor[], options: OpenOptions): Partial<OpenCheckpoint> {
-	const found = draft.attempt((): Partial<OpenCheckpoint> => {
-		const taken = takeFile(draft, {path: file});
+function readOptimizer(builder: CheckpointBuilder, file: string, weights: Tensor[], options: OpenOptions): Partial<OpenCheckpoint> {
+	const found = builder.attempt((): Partial<OpenCheckpoint> => {
+		const taken = takeFile(builder, {path: file});
 		if (file.endsWith('.safetensors')) {
-			const tensors = takeSafetensors(draft, taken).tensors.map(stored => wholeTensor(draft, stored));
+			const tensors = takeSafetensors(builder, taken).tensors.map(stored => wholeTensor(builder, stored));
 			return {optimizer: tensors.map(tensor => ({parameter: tensor.name.replace(/\.[^.]*$/, ''), slot: tensor.name.replace(/^.*\./, ''), tensor})), nameOptimizer: undefined};
 		}
 
 		if (!options.optimizer && stepFromDirectory(path.dirname(file)) !== undefined) {
-			takeContainer(draft, taken);
+			takeContainer(builder, taken);
 			return {};
 		}
 
-		const {slots, steps, name} = findOptimizer(leavesOf(draft, takeArchive(draft, taken), file), weights);
-		return {optimizer: slots, nameOptimizer: name, step: firstStep(draft, steps)};
+		const {slots, steps, name} = findOptimizer(leavesOf(builder, takeArchive(builder, taken), file), weights);
+		return {optimizer: slots, nameOptimizer: name, step: firstStep(builder, steps)};
 	});
 	return {...found, hasOptimizer: true};
 }

@@ -5,7 +5,7 @@ import {
 	type Value, asDict, asList,
 } from '../../codecs/pickle/values.js';
 import {isTensor, viewOf} from '../../codecs/torch/views.js';
-import type {Draft} from '../reading/builder.js';
+import type {CheckpointBuilder} from '../reading/builder.js';
 import {tensorOfView} from '../reading/add-files.js';
 
 export type Key = string | number;
@@ -76,12 +76,12 @@ function childrenOf(value: Value): Iterable<[Value, Value]> | undefined {
 }
 
 /** The leaves of one torch.save file. */
-export function leavesOf(draft: Draft, root: Value, file: string): Leaf[] {
+export function leavesOf(builder: CheckpointBuilder, root: Value, file: string): Leaf[] {
 	return entriesOf(root, file).map(({path, value}) => {
 		const name = path.join('.');
 		const view = viewOf(value, file, name);
 		return {
-			path, tensor: view && tensorOfView(draft, name, view), isOpaque: !view && isTensor(value), value: () => value,
+			path, tensor: view && tensorOfView(builder, name, view), isOpaque: !view && isTensor(value), value: () => value,
 		};
 	});
 }

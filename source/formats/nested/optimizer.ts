@@ -1,4 +1,4 @@
-import type {Slot, Tensor} from '../../checkpoint/model.js';
+import type {OptimizerSlot, Tensor} from '../../checkpoint/model.js';
 import {
 	type Dict, type Value, asDict, asList,
 } from '../../codecs/pickle/values.js';
@@ -13,7 +13,7 @@ type StateLeaf = {parameter: Key; slot: string; leaf: Leaf; isNested: boolean};
 
 type Sorted = {owners: Set<string>; state: StateLeaf[]; groups: Array<{path: Key[]; leaf: Leaf}>; others: Leaf[]};
 
-export type FoundOptimizer = {slots: Slot[]; steps: Leaf[]; name: () => NamedOptimizer};
+export type FoundOptimizer = {slots: OptimizerSlot[]; steps: Leaf[]; name: () => NamedOptimizer};
 
 /**
 Reads an optimizer's `state` and `param_groups` from its leaves, be they nested or flattened into dotted keys.
@@ -30,7 +30,7 @@ export function findOptimizer(leaves: Leaf[], weights: Tensor[]): FoundOptimizer
 	const names = isNumbered && sorted.owners.size === 1 ? namesOfNumbers(sorted, weights) : undefined;
 	const nameOf = (parameter: Key): string => cleanName(String(names?.get(parameter) ?? parameter));
 
-	const slots: Slot[] = [...sorted.state, ...sorted.others.map(leaf => ({leaf, parameter: leaf.path.slice(0, -1).join('.'), slot: String(leaf.path.at(-1))}))]
+	const slots: OptimizerSlot[] = [...sorted.state, ...sorted.others.map(leaf => ({leaf, parameter: leaf.path.slice(0, -1).join('.'), slot: String(leaf.path.at(-1))}))]
 		.flatMap(({parameter, slot, leaf: {tensor, path}}) => {
 			const name = sorted.owners.size > 1 ? path.slice(0, -1).join('.') : nameOf(parameter);
 			return tensor ? [slotOf(name, slot, tensor)] : [];

@@ -6,7 +6,7 @@ import type {Value} from '../../codecs/pickle/values.js';
 import {writePickle} from '../../codecs/pickle/write.js';
 import type {Storage} from '../../codecs/torch/storage.js';
 import {type View, isTensor, viewOf} from '../../codecs/torch/views.js';
-import type {Draft, RankFile} from '../reading/builder.js';
+import type {CheckpointBuilder, RankFile} from '../reading/builder.js';
 import {locationOf, tensorOfView} from '../reading/add-files.js';
 import {TensorSet, describeHeader} from '../reading/tensor-set.js';
 import {
@@ -32,11 +32,11 @@ export class RankJoiner {
 	readonly loose: Tensor[] = [];
 	private readonly first = new Map<string, Entry & {view?: View; isOpaque?: boolean}>();
 	private readonly tensors = new TensorSet();
-	private readonly draft: Draft;
+	private readonly builder: CheckpointBuilder;
 	private readonly place: Placer;
 
-	constructor(draft: Draft, place: Placer) {
-		this.draft = draft;
+	constructor(builder: CheckpointBuilder, place: Placer) {
+		this.builder = builder;
 		this.place = place;
 	}
 
@@ -53,7 +53,7 @@ export class RankJoiner {
 			} else if (isTensor(entry.value)) {
 				first.isOpaque = true;
 				this.obstacle ??= `${name} in ${labelOf(file.path)} is ${view ? describeHeader(view) : 'no plain tensor'}, which is not that rank's part of a parameter`;
-				this.loose.push(...(view ? [tensorOfView(this.draft, `${name} of rank ${file.rank}`, view)] : []));
+				this.loose.push(...(view ? [tensorOfView(this.builder, `${name} of rank ${file.rank}`, view)] : []));
 			}
 
 			if (isTensor(entry.value) ? areDifferentScalars(first.view, view) : areDifferentValues(first.value, entry.value)) {
@@ -69,7 +69,7 @@ export class RankJoiner {
 			}
 		}
 
-		const tensors = new Map(this.tensors.seal(this.draft).map(tensor => [tensor.name, tensor]));
+		const tensors = new Map(this.tensors.seal(this.builder).map(tensor => [tensor.name, tensor]));
 		return [...this.first].map(([name, {path, value, isOpaque}]) => ({
 			path, tensor: tensors.get(name), isOpaque, value: () => value,
 		}));

@@ -19,7 +19,7 @@ export function findWeights(leaves: Leaf[], key: string | undefined): FoundWeigh
 	const chosen = key === undefined ? candidates[0] : candidates.find(each => labelOf(each) === key) ?? candidates.find(each => each.path.includes(key));
 	if (!chosen) {
 		if (key !== undefined) {
-			throw new UserError(`There are no weights under ${key}.${candidates.length > 0 ? ` --key may be ${listSome(candidates.map(each => labelOf(each)), 8)}.` : ''}`);
+			throw new UserError('uncoded', `There are no weights under ${key}.${candidates.length > 0 ? ` --key may be ${listSome(candidates.map(each => labelOf(each)), 8)}.` : ''}`);
 		}
 
 		return {weights: [], leaves: new Set(), warnings: []};

@@ -1,9 +1,9 @@
-// Takes files into a draft's store, with the regions that vouch for their bytes.
+// Takes files into a builder's store, with the regions that vouch for their bytes.
 import {wholeBox} from '../../checkpoint/box.js';
 import {incomplete} from '../../checkpoint/errors.js';
 import type {Tensor} from '../../checkpoint/model.js';
 import {type Location, PieceList} from '../../checkpoint/pieces.js';
-import {type StoredFile, addRegion} from '../../checkpoint/store.js';
+import {type StoredFile, addRegion} from '../../checkpoint/file-table.js';
 import type {Value} from '../../codecs/pickle/values.js';
 import {type TensorHeader, readSafetensors, requireLength} from '../../codecs/safetensors.js';
 import {headOf, isLegacyTorch} from '../../codecs/signatures.js';
@@ -11,33 +11,33 @@ import {readArchive, readContainer} from '../../codecs/torch/read.js';
 import type {View} from '../../codecs/torch/views.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {describeFile} from '../../storage/files.js';
-import type {Draft} from './builder.js';
+import type {CheckpointBuilder} from './builder.js';
 
 export type FileRequest = {path: string; rank?: number; sha256?: string};
 export type TakenFile = StoredFile & {index: number; sha256?: string};
 
-export function takeFile({store}: Draft, {path, rank, sha256}: FileRequest): TakenFile {
+export function takeFile({fileTable}: CheckpointBuilder, {path, rank, sha256}: FileRequest): TakenFile {
 	const file = describeFile(path);
 	if (!file) {
 		throw incomplete(path, 'is missing.');
 	}
 
-	return {...file, sha256, index: store.files.push({...file, rank}) - 1};
+	return {...file, sha256, index: fileTable.files.push({...file, rank}) - 1};
 }
 
-export const wholeRegion = ({store}: Draft, {index, size, sha256}: TakenFile): number => addRegion(store, {
+export const wholeRegion = ({fileTable}: CheckpointBuilder, {index, size, sha256}: TakenFile): number => addRegion(fileTable, {
 	file: index, offset: 0, length: size, kind: sha256 === undefined ? 'plain' : 'sha256', digest: sha256?.toLowerCase(),
 });
 
 export type StoredTensor = TensorHeader & {location: Location};
 
 /** A file of the wrong length is recorded as a problem, and still described. */
-export function takeSafetensors(draft: Draft, file: TakenFile): {tensors: StoredTensor[]; metadata: Record<string, unknown>} {
-	const region = wholeRegion(draft, file);
+export function takeSafetensors(builder: CheckpointBuilder, file: TakenFile): {tensors: StoredTensor[]; metadata: Record<string, unknown>} {
+	const region = wholeRegion(builder, file);
 	const {entries, metadata, size} = withByteSource(file, readSafetensors);
-	draft.attempt(() => {
+	builder.attempt(() => {
 		requireLength(file, size, 'its header');
-	}, draft.store.files[file.index]!.rank);
+	}, builder.fileTable.files[file.index]!.rank);
 	return {
 		metadata,
 		tensors: entries.map(({name, dtype, shape, offset}) => ({
@@ -47,21 +47,21 @@ export function takeSafetensors(draft: Draft, file: TakenFile): {tensors: Stored
 }
 
 /** The graph in a torch.save file. Its SHA-256, where known, stands in for the CRCs. */
-export function takeArchive(draft: Draft, file: TakenFile): Value {
-	const {store} = draft;
-	const whole = file.sha256 === undefined ? undefined : wholeRegion(draft, file);
+export function takeArchive(builder: CheckpointBuilder, file: TakenFile): Value {
+	const {fileTable} = builder;
+	const whole = file.sha256 === undefined ? undefined : wholeRegion(builder, file);
 	const {root, storages} = withByteSource(file, readArchive);
 	for (const storage of storages) {
 		storage.home = whole === undefined
-			? {store, region: addEntry(draft, file, storage), offset: 0}
-			: {store, region: whole, offset: storage.offset};
+			? {fileTable, region: addEntry(builder, file, storage), offset: 0}
+			: {fileTable, region: whole, offset: storage.offset};
 	}
 
 	return root;
 }
 
 /** Checks a torch.save file's structure and takes its CRCs, without reading the pickle's meaning. */
-export function takeContainer(draft: Draft, file: TakenFile): void {
+export function takeContainer(builder: CheckpointBuilder, file: TakenFile): void {
 	withByteSource(file, source => {
 		if (isLegacyTorch(headOf(source))) {
 			readArchive(source);
@@ -70,13 +70,13 @@ export function takeContainer(draft: Draft, file: TakenFile): void {
 
 		const {entries, hasChecksums} = readContainer(source);
 		for (const entry of entries.values()) {
-			addEntry(draft, file, {...entry, crc: hasChecksums ? entry.crc : undefined});
+			addEntry(builder, file, {...entry, crc: hasChecksums ? entry.crc : undefined});
 		}
 	});
 }
 
-function addEntry({store}: Draft, file: TakenFile, {offset, length, crc}: {offset: number; length: number; crc: number | undefined}): number {
-	return addRegion(store, {
+function addEntry({fileTable}: CheckpointBuilder, file: TakenFile, {offset, length, crc}: {offset: number; length: number; crc: number | undefined}): number {
+	return addRegion(fileTable, {
 		file: file.index, offset, length, kind: crc === undefined ? 'plain' : 'crc32', digest: crc,
 	});
 }
@@ -85,14 +85,14 @@ function addEntry({store}: Draft, file: TakenFile, {offset, length, crc}: {offse
 export const locationOf = ({storage: {home}, offset, strides}: View): Location => ({region: home?.region ?? 0, offset: (home?.offset ?? 0) + offset, strides});
 
 /** A tensor that lies in one place. */
-export function wholeTensor({store}: Draft, {name, dtype, shape, location}: StoredTensor): Tensor {
+export function wholeTensor({fileTable}: CheckpointBuilder, {name, dtype, shape, location}: StoredTensor): Tensor {
 	const pieces = new PieceList({dtype, shape});
 	pieces.add(wholeBox(shape), location);
 	return {
-		name, dtype, shape, store, ...pieces.tables(),
+		name, dtype, shape, fileTable, ...pieces.tables(),
 	};
 }
 
-export const tensorOfView = (draft: Draft, name: string, view: View): Tensor => wholeTensor(draft, {
+export const tensorOfView = (builder: CheckpointBuilder, name: string, view: View): Tensor => wholeTensor(builder, {
 	name, dtype: view.dtype, shape: view.shape, location: locationOf(view),
 });

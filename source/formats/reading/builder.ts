@@ -1,7 +1,7 @@
 import {
 	DamageError, type Problem, labelOf, worstFirst,
 } from '../../checkpoint/errors.js';
-import {createStore} from '../../checkpoint/store.js';
+import {createFileTable} from '../../checkpoint/file-table.js';
 import {listSome} from '../../text/format.js';
 import {isFile} from '../../storage/files.js';
 import type {OpenCheckpoint} from '../format.js';
@@ -10,8 +10,8 @@ import {withCleanNames} from './names.js';
 export type RankFile = {rank: number; path: string};
 
 /** What a reader knows so far. It goes on past a damaged file, so that one verdict names every rank at fault. */
-export class Draft {
-	readonly store = createStore();
+export class CheckpointBuilder {
+	readonly fileTable = createFileTable();
 	readonly problems: Problem[] = [];
 	readonly warnings: string[] = [];
 
@@ -66,7 +66,7 @@ export class Draft {
 			details: {},
 			...found,
 			weights: withCleanNames(found.weights),
-			store: this.store,
+			fileTable: this.fileTable,
 			problems: worstFirst(this.problems),
 			warnings: this.warnings,
 		};

@@ -1,6 +1,6 @@
 import path from 'node:path';
 import {UserError, corrupt} from '../../checkpoint/errors.js';
-import type {Slot, Tensor} from '../../checkpoint/model.js';
+import type {OptimizerSlot, Tensor} from '../../checkpoint/model.js';
 
 /** A name without what torch.compile, activation checkpointing, FSDP and DDP put into it. */
 export function cleanName(name: string): string {
@@ -12,7 +12,7 @@ export function withCleanNames(tensors: Tensor[]): Tensor[] {
 	return tensors.map(tensor => {
 		const name = cleanName(tensor.name);
 		if (stored.has(name)) {
-			throw new UserError(`${stored.get(name)} and ${tensor.name} are both ${name} without their wrappers, so they cannot be told apart.`);
+			throw new UserError('uncoded', `${stored.get(name)} and ${tensor.name} are both ${name} without their wrappers, so they cannot be told apart.`);
 		}
 
 		stored.set(name, tensor.name);
@@ -21,7 +21,7 @@ export function withCleanNames(tensors: Tensor[]): Tensor[] {
 }
 
 /** The optimizer's `slot` for a parameter, named as in every format. */
-export function slotOf(parameter: string, slot: string, tensor: Tensor): Slot {
+export function slotOf(parameter: string, slot: string, tensor: Tensor): OptimizerSlot {
 	return {parameter: cleanName(parameter), slot, tensor: {...tensor, name: `${cleanName(parameter)}${slot === '' ? '' : '.'}${slot}`}};
 }
 

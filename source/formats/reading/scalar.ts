@@ -3,7 +3,7 @@ import {volume} from '../../checkpoint/box.js';
 import {type Dtype, widthOf} from '../../checkpoint/dtypes.js';
 import type {Tensor} from '../../checkpoint/model.js';
 import {piecesOf} from '../../checkpoint/pieces.js';
-import {fileOfRegion, regionAt} from '../../checkpoint/store.js';
+import {fileOfRegion, regionAt} from '../../checkpoint/file-table.js';
 import {openChunk} from '../../codecs/torch/chunk.js';
 import {withByteSource} from '../../storage/byte-source.js';
 
@@ -22,8 +22,8 @@ export function readScalar(tensor: Tensor): number | undefined {
 		return undefined;
 	}
 
-	const region = regionAt(tensor.store, piece.region);
-	return withByteSource({path: fileOfRegion(tensor.store, piece.region).path, size: region.length}, source => {
+	const region = regionAt(tensor.fileTable, piece.region);
+	return withByteSource({path: fileOfRegion(tensor.fileTable, piece.region).path, size: region.length}, source => {
 		const offset = region.kind === 'archive' ? openChunk(source).tensor?.offset : piece.offset;
 		return offset === undefined ? undefined : decode!(source.read(offset, widthOf(tensor.dtype)));
 	}, region.offset);

@@ -8,7 +8,7 @@ import {readHead} from '../../storage/byte-source.js';
 import {
 	attempt, describeFile, listDirectory, statOf,
 } from '../../storage/files.js';
-import type {Draft} from './builder.js';
+import type {CheckpointBuilder} from './builder.js';
 import {takeContainer, takeFile} from './add-files.js';
 
 const roles: Array<[SideFile['role'], RegExp]> = [
@@ -54,18 +54,18 @@ export function listSideFiles(directory: string, options: SideFileOptions, withi
 }
 
 /** Lists the side files, and has the checksums checked of those that a resume needs. */
-export function takeSideFiles(draft: Draft, directory: string, options: SideFileOptions): SideFile[] {
+export function takeSideFiles(builder: CheckpointBuilder, directory: string, options: SideFileOptions): SideFile[] {
 	const files = listSideFiles(directory, options);
 	for (const {path: file, role} of files) {
 		const isNeeded = ['scheduler', 'rng', 'dataloader'].includes(role) || /^(?:training_args|scaler)\./.test(path.basename(file));
 		const described = isNeeded && /\.(?:pt|pth|bin|pkl)$/.test(file) ? describeFile(file) : undefined;
 		const head = described && readHead(described, 4);
 		if (head && (isZip(head) || (head.length < 4 && isCutSignature(head)))) {
-			draft.attempt(() => {
-				takeContainer(draft, takeFile(draft, {path: file}));
+			builder.attempt(() => {
+				takeContainer(builder, takeFile(builder, {path: file}));
 			});
 		} else if (role === 'config' && file.endsWith('.json')) {
-			reportIfCut(draft, file);
+			reportIfCut(builder, file);
 		}
 	}
 
@@ -73,7 +73,7 @@ export function takeSideFiles(draft: Draft, directory: string, options: SideFile
 }
 
 // A config that stops short tells of an unfinished save or copy. Any other flaw in it leaves the weights usable, and is only warned of.
-function reportIfCut(draft: Draft, file: string): void {
+function reportIfCut(builder: CheckpointBuilder, file: string): void {
 	try {
 		readJson(file);
 	} catch (error) {
@@ -82,7 +82,7 @@ function reportIfCut(draft: Draft, file: string): void {
 		}
 
 		if (error.problem.status === 'incomplete') {
-			draft.report(error);
+			builder.report(error);
 		}
 	}
 }

@@ -5,7 +5,7 @@ import type {Tensor} from '../../checkpoint/model.js';
 import {PieceList, piecesOf} from '../../checkpoint/pieces.js';
 import {formatShape} from '../../text/format.js';
 import type {TensorHeader} from '../../codecs/safetensors.js';
-import type {Draft} from './builder.js';
+import type {CheckpointBuilder} from './builder.js';
 
 export const describeHeader = ({dtype, shape}: Omit<TensorHeader, 'name'>): string => `${dtype} ${formatShape(shape)}`;
 
@@ -36,26 +36,26 @@ export class TensorSet {
 	}
 
 	/** The tensors, proven to be covered. `gap` says what a part that no file holds means in this format. */
-	seal(draft: Draft, gap: Gap = 'corrupt'): Tensor[] {
-		const tensors = [...this.entries.values()].map(({header, pieces}) => ({...header, store: draft.store, ...pieces.tables()}));
+	seal(builder: CheckpointBuilder, gap: Gap = 'corrupt'): Tensor[] {
+		const tensors = [...this.entries.values()].map(({header, pieces}) => ({...header, fileTable: builder.fileTable, ...pieces.tables()}));
 		this.entries.clear();
-		proveCovered(draft, tensors, gap);
+		proveCovered(builder, tensors, gap);
 		return tensors;
 	}
 }
 
 type Gap = 'corrupt' | 'incomplete';
 
-/** A damaged file leaves gaps in every tensor, which would only bury the cause, so a draft with problems is spared the proof. */
-export function proveCovered(draft: Draft, tensors: Tensor[], gap: Gap = 'corrupt'): void {
-	for (const tensor of draft.isSound ? tensors : []) {
+/** A damaged file leaves gaps in every tensor, which would only bury the cause, so a builder with problems is spared the proof. */
+export function proveCovered(builder: CheckpointBuilder, tensors: Tensor[], gap: Gap = 'corrupt'): void {
+	for (const tensor of builder.isSound ? tensors : []) {
 		const {name, shape} = tensor;
 		const flaw = findFlaw(shape, piecesOf(tensor));
 		if (flaw?.kind === 'gap') {
 			const statement = `No file holds ${name} ${formatShape(shape)} at ${formatShape(flaw.at)}.`;
-			draft.report(gap === 'corrupt' ? corrupt(undefined, statement, name) : incomplete(undefined, `${statement} A rank's file is missing.`, name));
+			builder.report(gap === 'corrupt' ? corrupt(undefined, statement, name) : incomplete(undefined, `${statement} A rank's file is missing.`, name));
 		} else if (flaw) {
-			draft.report(corrupt(undefined, `The parts of ${name} ${formatShape(shape)} ${flaw.kind === 'overlap' ? 'overlap' : 'reach outside it'} at ${formatShape(flaw.at)}.`, name));
+			builder.report(corrupt(undefined, `The parts of ${name} ${formatShape(shape)} ${flaw.kind === 'overlap' ? 'overlap' : 'reach outside it'} at ${formatShape(flaw.at)}.`, name));
 		}
 	}
 }

@@ -41,7 +41,7 @@ export function readManifest(directory: string): Manifest {
 	const text = readText(file);
 	const json = parseJson(text, file);
 	if (isRecord(json) && typeof json['version'] === 'number' && json['version'] > manifestVersion) {
-		throw new UserError(`${file} has version ${json['version']} of the sharded format, and this ckptop reads only up to ${manifestVersion}. Upgrade ckptop.`);
+		throw new UserError('uncoded', `${file} has version ${json['version']} of the sharded format, and this ckptop reads only up to ${manifestVersion}. Upgrade ckptop.`);
 	}
 
 	const manifest = conform(schema, json, file);

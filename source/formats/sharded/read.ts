@@ -11,7 +11,7 @@ import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {findOptimizer} from '../nested/optimizer.js';
 import {RankJoiner, replicatedPart} from '../nested/rank-joiner.js';
 import {stepFromDirectory} from '../step.js';
-import {Draft} from '../reading/builder.js';
+import {CheckpointBuilder} from '../reading/builder.js';
 import {cannotRecut} from '../reshard-target.js';
 import {cleanName, slotOf} from '../reading/names.js';
 import {takeSideFiles} from '../reading/side-files.js';
@@ -38,31 +38,31 @@ export const sharded: Format = {
 type Expected = TensorHeader & {isReplicated: boolean};
 
 function open(directory: string, options: OpenOptions): OpenCheckpoint {
-	const draft = new Draft();
+	const builder = new CheckpointBuilder();
 	const manifest = readManifest(directory);
 	const weightFiles = listedFiles(manifest, 'files');
 	const optimizerFiles = listedFiles(manifest, 'optimizer_files');
 	const expected = new Map([...manifest.tensors].map(([name, {dtype, shape, placement}]) => [name, {
 		name, dtype, shape: shape as number[], isReplicated: placement === 'replicated',
 	}]));
-	const present = new Set(draft.present([...weightFiles, ...optimizerFiles], manifest.world_size));
-	const weights = readWeights(draft, weightFiles.filter(file => present.has(file)), expected, manifest);
+	const present = new Set(builder.present([...weightFiles, ...optimizerFiles], manifest.world_size));
+	const weights = readWeights(builder, weightFiles.filter(file => present.has(file)), expected, manifest);
 
-	const joiner = optimizerJoiner(draft, expected, manifest.world_size);
+	const joiner = optimizerJoiner(builder, expected, manifest.world_size);
 	for (const file of optimizerFiles.filter(file => present.has(file))) {
-		draft.attempt(() => {
-			const taken = takeListed(draft, file);
+		builder.attempt(() => {
+			const taken = takeListed(builder, file);
 			if (options.optimizer) {
-				joiner.add(file, takeArchive(draft, taken));
+				joiner.add(file, takeArchive(builder, taken));
 			} else {
-				wholeRegion(draft, taken);
+				wholeRegion(builder, taken);
 			}
 		}, file.rank);
 	}
 
 	const optimizer = findOptimizer(joiner.finish(), []);
 	const data = new Set([manifest.path, ...[...weightFiles, ...optimizerFiles].map(file => file.path)]);
-	const checkpoint = draft.finish({
+	const checkpoint = builder.finish({
 		format: 'sharded',
 		path: directory,
 		step: manifest.step ?? stepFromDirectory(directory),
@@ -71,7 +71,7 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 		weights,
 		hasOptimizer: optimizerFiles.length > 0,
 		optimizer: [...optimizer.slots, ...joiner.loose.map(tensor => slotOf(tensor.name, '', tensor))],
-		sideFiles: takeSideFiles(draft, directory, {isDeep: true, isData: name => rankFile.test(name) || data.has(`${directory}/${name}`)}),
+		sideFiles: takeSideFiles(builder, directory, {isDeep: true, isData: name => rankFile.test(name) || data.has(`${directory}/${name}`)}),
 		details: {
 			weight_bytes: weightFiles.reduce((sum, file) => sum + file.bytes, 0), export_family: manifest.export?.family ?? undefined, resharded_from: manifest.resharded_from ?? null,
 		},
@@ -87,8 +87,8 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	return checkpoint;
 }
 
-function takeListed(draft: Draft, file: ListedFile): TakenFile {
-	const taken = takeFile(draft, file);
+function takeListed(builder: CheckpointBuilder, file: ListedFile): TakenFile {
+	const taken = takeFile(builder, file);
 	if (taken.size !== file.bytes) {
 		withByteSource(taken, refuseLfsPointer);
 		requireLength(taken, file.bytes, manifestName);
@@ -99,12 +99,12 @@ function takeListed(draft: Draft, file: ListedFile): TakenFile {
 
 const boxOf = ({shape, isReplicated}: Expected, rank: number, worldSize: number): Box => isReplicated ? wholeBox(shape) : share(wholeBox(shape), 0, rank, worldSize);
 
-function readWeights(draft: Draft, files: ListedFile[], expected: Map<string, Expected>, manifest: Manifest): Tensor[] {
+function readWeights(builder: CheckpointBuilder, files: ListedFile[], expected: Map<string, Expected>, manifest: Manifest): Tensor[] {
 	const tensors = new TensorSet();
 	const lists = new Map([...expected].map(([name, header]) => [name, tensors.piecesOf(header, manifest.path)]));
 	for (const file of files) {
-		draft.attempt(() => {
-			const found = takeSafetensors(draft, takeListed(draft, file)).tensors;
+		builder.attempt(() => {
+			const found = takeSafetensors(builder, takeListed(builder, file)).tensors;
 			for (const stored of found) {
 				const whole = expected.get(stored.name);
 				const box = whole && boxOf(whole, file.rank, manifest.world_size);
@@ -124,12 +124,12 @@ function readWeights(draft: Draft, files: ListedFile[], expected: Map<string, Ex
 		}, file.rank);
 	}
 
-	return tensors.seal(draft).map(tensor => ({...tensor, isBuffer: expected.get(tensor.name)!.isReplicated}));
+	return tensors.seal(builder).map(tensor => ({...tensor, isBuffer: expected.get(tensor.name)!.isReplicated}));
 }
 
-function optimizerJoiner(draft: Draft, expected: Map<string, Expected>, worldSize: number): RankJoiner {
+function optimizerJoiner(builder: CheckpointBuilder, expected: Map<string, Expected>, worldSize: number): RankJoiner {
 	const parameters = new Map([...expected].map(([name, whole]) => [cleanName(name), whole]));
-	return new RankJoiner(draft, ({path: [section, name]}, view, {rank}) => {
+	return new RankJoiner(builder, ({path: [section, name]}, view, {rank}) => {
 		if (view?.shape.length === 0) {
 			return replicatedPart(view, rank);
 		}

@@ -12,7 +12,7 @@ import {
 	type Deferred, type Output, copyOf, outputBytes, segmentBytes,
 } from '../../engine/plan.js';
 import type {
-	Layout, LayoutRequest, NamedOptimizer, OpenCheckpoint,
+	ReshardedFiles, ReshardTarget, NamedOptimizer, OpenCheckpoint,
 } from '../format.js';
 import {familyOf} from '../hf/config.js';
 import {ranksOf} from '../reading/builder.js';
@@ -24,7 +24,7 @@ import {manifestName, manifestVersion} from './manifest.js';
 type Original = {manifest?: string; optimizer?: Value};
 
 /** Lays any checkpoint that has weights out as `sharded`. */
-export function layOutSharded(checkpoint: OpenCheckpoint, request: LayoutRequest, original: Original = {}): Layout {
+export function layOutSharded(checkpoint: OpenCheckpoint, request: ReshardTarget, original: Original = {}): ReshardedFiles {
 	const worldSize = requireWorldSize(request);
 	const optimizer = checkpoint.hasOptimizer && !request.dropOptimizer ? nameOptimizer(checkpoint) : undefined;
 	const isReplicated = (tensor: Tensor): boolean => isLikelyBuffer({...tensor, isBuffer: tensor.isBuffer ?? (optimizer?.state.has(tensor.name) ? false : undefined)});

@@ -36,7 +36,7 @@ export function savedForm({name, shape, segmentOf}: Exportable, family: string |
 	}
 
 	if (shape.length !== 3 || (kind === 'gate_up' && shape[1]! % 2 !== 0)) {
-		throw new UserError(`${name} is ${formatShape(shape)}, which is not how ${family} fuses its experts. --raw exports it as it is.`);
+		throw new UserError('uncoded', `${name} is ${formatShape(shape)}, which is not how ${family} fuses its experts. --raw exports it as it is.`);
 	}
 
 	const half = shape[1]! / 2;

@@ -17,7 +17,7 @@ export function modelFilesOf({sideFiles}: Checkpoint, override?: string): SideFi
 function filesIn(override: string): SideFile[] {
 	const config = isDirectory(override) ? path.join(override, configName) : override;
 	if (!isFile(config)) {
-		throw new UserError(`--config needs a directory with a ${configName}, but there is no ${config}.`);
+		throw new UserError('uncoded', `--config needs a directory with a ${configName}, but there is no ${config}.`);
 	}
 
 	const beside = path.basename(config) === configName ? listModelFiles(path.dirname(config)) : [];

@@ -9,7 +9,7 @@ import {type Output, textOutput} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {type Config, readConfig} from '../../formats/hf/config.js';
 import {isTrainerName, trainerState} from '../../formats/reading/trainer-state.js';
-import {type Job, copiedSideFile} from '../conversion.js';
+import {type Conversion, copiedSideFile} from '../conversion.js';
 import {modelWarnings, shortfalls} from '../model-warnings.js';
 import {type Exportable, savedForm} from './experts.js';
 import {modelFilesOf} from './model-files.js';
@@ -29,7 +29,7 @@ export type ModelOptions = {
 	dryRun?: boolean;
 };
 
-export type Model = Pick<Job, 'shape' | 'tensors' | 'warnings'> & {outputs: Output[]; config: Config | undefined};
+export type Model = Pick<Conversion, 'shape' | 'tensors' | 'warnings'> & {outputs: Output[]; config: Config | undefined};
 
 const nativeName = /^tok_embeddings\.|\.attention\.wq\.|\.self_attention\.linear_qkv\.|^(?:language_model\.)?embedding\.word_embeddings\./;
 
@@ -42,7 +42,7 @@ export async function layOutModel(inputs: OpenCheckpoint[], weights: Exportable[
 	const rules = options.raw ? undefined : config;
 	const native = rules?.family === undefined ? undefined : weights.find(({name}) => nativeName.test(name));
 	if (native) {
-		throw new UserError(`The weights have a trainer's own names, such as ${native.name}, which a transformers config does not fit: renaming them alone would load but give wrong logits. --raw exports them as they are.`);
+		throw new UserError('uncoded', `The weights have a trainer's own names, such as ${native.name}, which a transformers config does not fit: renaming them alone would load but give wrong logits. --raw exports them as they are.`);
 	}
 
 	const warnings = [
@@ -71,7 +71,7 @@ export async function layOutModel(inputs: OpenCheckpoint[], weights: Exportable[
 function extentWarnings({hasInferredShapes, weights, path: source}: OpenCheckpoint, config: Config | undefined): string[] {
 	const [shortfall] = hasInferredShapes ? shortfalls(weights, config) : [];
 	if (shortfall !== undefined) {
-		throw new UserError(`${source} is incomplete: ${shortfall} The last rank's file is probably missing.`);
+		throw new UserError('uncoded', `${source} is incomplete: ${shortfall} The last rank's file is probably missing.`);
 	}
 
 	return hasInferredShapes && typeof config?.values['vocab_size'] !== 'number'
@@ -83,7 +83,7 @@ function requireDistinct(names: string[]): void {
 	const seen = new Set<string>();
 	const repeated = names.find(name => seen.size === seen.add(name).size);
 	if (repeated !== undefined) {
-		throw new UserError(`Two weights would both be saved as ${repeated}. --raw keeps their own names.`);
+		throw new UserError('uncoded', `Two weights would both be saved as ${repeated}. --raw keeps their own names.`);
 	}
 }
 

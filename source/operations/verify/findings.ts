@@ -3,7 +3,7 @@ import {crc32} from 'node:zlib';
 import {type Problem, nonFinite} from '../../checkpoint/errors.js';
 import type {Checkpoint, Evidence, Tensor} from '../../checkpoint/model.js';
 import {pieceCount, piecesOf} from '../../checkpoint/pieces.js';
-import {fileOfRegion, regionAt} from '../../checkpoint/store.js';
+import {fileOfRegion, regionAt} from '../../checkpoint/file-table.js';
 import {listSome, plural} from '../../text/format.js';
 import {anyPieceAt} from '../../engine/moves.js';
 import type {Probe} from '../../engine/plan.js';
@@ -41,7 +41,7 @@ export class Findings {
 		const {probe, piece, box, crc, nan} = finding;
 		const {tensor} = this.probes[probe]!;
 		if (nan > 0) {
-			const file = fileOfRegion(tensor.store, anyPieceAt(tensor, piece).region).path;
+			const file = fileOfRegion(tensor.fileTable, anyPieceAt(tensor, piece).region).path;
 			this.nans.set(`${probe} ${file}`, {tensor: tensor.name, file, count: nan + (this.nans.get(`${probe} ${file}`)?.count ?? 0)});
 		}
 
@@ -80,9 +80,9 @@ export class Findings {
 
 	/** The weakest thing that vouches for the weights' bytes. */
 	evidence(): Evidence {
-		const {store, weights, format} = this.checkpoint;
-		const regions = weights.length > 0 ? regionsOf(weights) : Array.from({length: store.regionCount}, (_, index) => index);
-		const kinds = new Set([...regions].map(index => regionAt(store, index).kind));
+		const {fileTable, weights, format} = this.checkpoint;
+		const regions = weights.length > 0 ? regionsOf(weights) : Array.from({length: fileTable.regionCount}, (_, index) => index);
+		const kinds = new Set([...regions].map(index => regionAt(fileTable, index).kind));
 		// Dataloader state may lie wholly in its pickle, whose CRC was checked as it was read.
 		if (this.hasUnchecked || kinds.has('plain') || (kinds.size === 0 && format !== 'energon')) {
 			return 'structure';
@@ -98,8 +98,8 @@ export class Findings {
 
 	/** Equal for two checkpoints of one run only if their weights are. */
 	signature(): string {
-		const {store, weights} = this.checkpoint;
-		const digests = [...store.sha256.size > 0 ? regionsOf(weights) : []].map(region => store.sha256.get(region));
+		const {fileTable, weights} = this.checkpoint;
+		const digests = [...fileTable.sha256.size > 0 ? regionsOf(weights) : []].map(region => fileTable.sha256.get(region));
 		return createHash('sha256').update(JSON.stringify([digests, weights.map(({name}, index) => [name, this.totals[index]!.sum])])).digest('hex');
 	}
 

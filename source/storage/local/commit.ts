@@ -100,7 +100,7 @@ function readJournal(staging: string): Entry[] {
 		// Reported below, like any other journal that we cannot follow.
 	}
 
-	throw new UserError(`${file} is damaged, or from a newer ckptop. Its directory may hold an earlier output, so it is left alone: take what you need from it, and remove it.`);
+	throw new UserError('uncoded', `${file} is damaged, or from a newer ckptop. Its directory may hold an earlier output, so it is left alone: take what you need from it, and remove it.`);
 }
 
 const leadsDown = (name: string): boolean => name.split(path.sep).every(part => !['', '.', '..'].includes(part));

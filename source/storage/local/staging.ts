@@ -40,7 +40,7 @@ export function createStaging(home: string, destination: string): Staging {
 			rollBack(directory, {evenIfPlaced: true});
 			remove(directory);
 		} catch (error) {
-			throw new UserError(`${messageOf(error)} Leave ${directory} as it is: the next run clears it, and puts back anything that was moved into it.`);
+			throw new UserError('uncoded', `${messageOf(error)} Leave ${directory} as it is: the next run clears it, and puts back anything that was moved into it.`);
 		}
 
 		removeEmptyParents(home, created);
@@ -49,7 +49,7 @@ export function createStaging(home: string, destination: string): Staging {
 	try {
 		const rival = stagingsNear(home, destination).find(other => other.path !== directory && other.destination === shortHash(destination) && isAlive(other));
 		if (rival) {
-			throw new UserError(`Another ckptop (process ${rival.pid}${rival.host === hostId() ? '' : ' on another host'}) is writing ${destination}. Wait for it, or choose another destination.`);
+			throw new UserError('uncoded', `Another ckptop (process ${rival.pid}${rival.host === hostId() ? '' : ' on another host'}) is writing ${destination}. Wait for it, or choose another destination.`);
 		}
 
 		requireOrdinaryFilesystem(directory, destination);
@@ -119,7 +119,7 @@ const unsupported = new Set(['ENOTSUP', 'EOPNOTSUPP', 'ENOSYS', 'EINVAL', 'EPERM
 // Some bucket mounts take only whole files written front to back. Better to learn that now than after an hour.
 function requireOrdinaryFilesystem(staging: string, destination: string): void {
 	const lacks = (ability: string, code: string): FileError =>
-		new FileError(`The filesystem of ${destination} does not support ${ability} (${code}), as with some bucket mounts. Write to a local disk and copy the result.`, code);
+		new FileError(code, `The filesystem of ${destination} does not support ${ability} (${code}), as with some bucket mounts. Write to a local disk and copy the result.`);
 	const probe = (ability: string, operation: () => void): void => {
 		try {
 			operation();

@@ -57,7 +57,7 @@ export function averageForm(session: Session, rows: Row[], onStart: () => void):
 				...output.request, ...layout.request, ...weighting(), sources: reads, dtype: dtype.value,
 			};
 			return [{
-				kind: 'average', subject: `${saves.length} of ${span}`, words: averageArguments(request, session.monitor.options), reads, destination: request.destination,
+				kind: 'average', subject: `${saves.length} of ${span}`, argv: averageArguments(request, session.watcher.options), reads, destination: request.destination,
 			}];
 		},
 		onStart,

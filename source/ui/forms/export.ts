@@ -39,7 +39,7 @@ export function exportForm(session: Session, rows: Row[], onStart: () => void): 
 				...output.request, ...layout.request, source: save.path, destination, dtype: dtype.value, maxShardSize: shardSize.value || undefined,
 			};
 			return {
-				kind: 'export', subject: save.name, words: exportArguments(request, session.monitor.options), reads: [save.path], destination,
+				kind: 'export', subject: save.name, argv: exportArguments(request, session.watcher.options), reads: [save.path], destination,
 			};
 		}),
 		onStart,

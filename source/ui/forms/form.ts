@@ -192,7 +192,7 @@ export class Form implements Screen {
 	}
 
 	private words(): string[] | undefined {
-		return this.problem(this.spec.steps) === undefined ? this.spec.jobs()[0]!.words : undefined;
+		return this.problem(this.spec.steps) === undefined ? this.spec.jobs()[0]!.argv : undefined;
 	}
 
 	private turn(steps: number): void {
@@ -214,15 +214,15 @@ export class Form implements Screen {
 		}
 
 		const jobs = this.spec.jobs();
-		const replaced = jobs.filter(job => job.words.includes('--overwrite') && fs.existsSync(job.destination));
+		const replaced = jobs.filter(job => job.argv.includes('--overwrite') && fs.existsSync(job.destination));
 		const run = (): void => {
 			this.session.close(this);
 			this.spec.onStart();
 			for (const job of jobs) {
-				this.session.monitor.queue.add(job);
+				this.session.watcher.queue.add(job);
 			}
 
-			this.session.monitor.refresh();
+			this.session.watcher.refresh();
 		};
 
 		if (replaced.length === 0) {

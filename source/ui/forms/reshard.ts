@@ -74,7 +74,7 @@ export function reshardWizard(session: Session, {save}: Row, onStart: () => void
 				...output.request, source: save.path, worldSize: target!.worldSize, toSharded: target!.toSharded, dropOptimizer: optimizer.value,
 			};
 			return [{
-				kind: 'reshard', subject: save.name, words: reshardArguments(request, session.monitor.options), reads: [save.path], destination: request.destination,
+				kind: 'reshard', subject: save.name, argv: reshardArguments(request, session.watcher.options), reads: [save.path], destination: request.destination,
 			}];
 		},
 		onStart,

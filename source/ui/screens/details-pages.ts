@@ -43,18 +43,18 @@ export function drawVerdict(row: Row, {worldSize}: Snapshot, width: number): str
 
 /** Names and values, for those that are known. */
 export function propertiesOf({save}: Row, inspected: Inspected | undefined, {now}: Snapshot): string[][] {
-	const {survey, facts, verdict} = save;
+	const {fileSummary, metadata, verdict} = save;
 	const properties: Record<string, unknown> = {
-		format: [facts?.format, inspected?.export_family].filter(Boolean).join(', '),
+		format: [metadata?.format, inspected?.export_family].filter(Boolean).join(', '),
 		step: stepOf(save),
-		ranks: facts?.worldSize,
-		saved: survey && `${formatAgo(now - survey.modifiedAt)}, ${formatSize(survey.bytes)} in ${plural(survey.fileCount, 'file')}`,
+		ranks: metadata?.worldSize,
+		saved: fileSummary && `${formatAgo(now - fileSummary.modifiedAt)}, ${formatSize(fileSummary.bytes)} in ${plural(fileSummary.fileCount, 'file')}`,
 		weights: inspected?.tensors && `${plural(inspected.tensors, 'tensor')}, ${formatSize(inspected.weight_bytes ?? 0)}`,
 		dtypes: Object.entries(inspected?.dtypes ?? {}).map(([dtype, count]) => `${grouped(count)} ${dtype}`).join(', '),
 		optimizer: inspected && (inspected.has_optimizer ? 'yes' : 'none'),
-		loss: formatNumber(facts?.loss),
+		loss: formatNumber(metadata?.loss),
 		norm: formatNumber(verdict?.norm, 7),
-		...facts?.details,
+		...metadata?.details,
 	};
 	return Object.entries(properties).flatMap(([name, value]) => typeof value === 'number' || (typeof value === 'string' && value !== '') ? [[name, String(value)]] : []);
 }

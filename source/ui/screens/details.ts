@@ -24,7 +24,7 @@ export class DetailsScreen implements Screen {
 	private tab = 0;
 	private inspection: Inspection | undefined;
 	private statistics: Statistics | undefined;
-	private loaded: {facts?: unknown; status?: string} = {};
+	private loaded: {metadata?: unknown; status?: string} = {};
 	private version = 0;
 
 	constructor(session: Session, row: WatchedRow) {
@@ -88,24 +88,24 @@ export class DetailsScreen implements Screen {
 	}
 
 	private load(): void {
-		const {save: {path, facts}, status} = this.row;
+		const {save: {path, metadata}, status} = this.row;
 		const changed = (): void => {
 			this.version++;
 			this.session.redraw();
 		};
 
-		if (!this.inspection || facts !== this.loaded.facts) {
+		if (!this.inspection || metadata !== this.loaded.metadata) {
 			this.inspection?.cancel();
 			this.inspection = new Inspection([path, '--tensors'], changed);
 		}
 
-		if ((status !== this.loaded.status || facts !== this.loaded.facts) && facts?.sources[0] !== undefined) {
-			void readStatistics(facts.sources[0]).catch(() => undefined).then(statistics => {
+		if ((status !== this.loaded.status || metadata !== this.loaded.metadata) && metadata?.sources[0] !== undefined) {
+			void readStatistics(metadata.sources[0]).catch(() => undefined).then(statistics => {
 				this.statistics = statistics;
 				changed();
 			});
 		}
 
-		this.loaded = {facts, status};
+		this.loaded = {metadata, status};
 	}
 }

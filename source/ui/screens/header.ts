@@ -24,14 +24,14 @@ export function drawHeader(snapshot: Snapshot, {width, height}: Size, isReadOnly
 
 export function drawTitle({root, rows, resume, worldSize, now}: Snapshot, width: number, isReadOnly = false): string {
 	const name = printable(path.join(path.basename(path.dirname(root)), path.basename(root)));
-	const format = rows.findLast(({save}) => save.facts?.format)?.save.facts?.format;
-	const facts = [format, worldSize === undefined ? undefined : plural(worldSize, 'rank')].filter(Boolean).map(fact => dim(` · ${fact}`)).join('');
+	const format = rows.findLast(({save}) => save.metadata?.format)?.save.metadata?.format;
+	const metadata = [format, worldSize === undefined ? undefined : plural(worldSize, 'rank')].filter(Boolean).map(fact => dim(` · ${fact}`)).join('');
 	const mode = isReadOnly ? caution(' · read-only') : '';
 	const answers = resume
 		? [`resume from ${bold(printable(resume.save.name))}, ${formatAgo(now - resume.save.changedAt)}`, `resume from ${bold(printable(resume.save.name))}`].map(text => good(text))
 		: [rows.length > 0 ? caution('none verified yet') : ''];
 	const right = fitting(Math.max(width - 34, width / 2), answers);
-	const left = fitting(width - widthOf(right) - 2, [`${bold('ckptop')}  ${name}${facts}${mode}`, `${bold('ckptop')}  ${name}${mode}`, name, printable(path.basename(root)), bold('ckptop')]);
+	const left = fitting(width - widthOf(right) - 2, [`${bold('ckptop')}  ${name}${metadata}${mode}`, `${bold('ckptop')}  ${name}${mode}`, name, printable(path.basename(root)), bold('ckptop')]);
 	return widthOf(right) > width - 8 ? clip(right, width, 'start') : spread(left, right, width);
 }
 

@@ -1,7 +1,7 @@
 import path from 'node:path';
 import {formatSize, plural, printable} from '../../text/format.js';
 import type {Verdict} from '../../operations/verify.js';
-import {formatPace} from '../../jobs/throughput.js';
+import {formatThroughput} from '../../jobs/throughput.js';
 import {resultsOf} from '../../jobs/child.js';
 import type {Job} from '../../jobs/queue.js';
 import {joinVerdicts} from '../../runs/save.js';
@@ -36,7 +36,7 @@ export function describeJob(job: Job): string {
 	if (job.state === 'running') {
 		const phase = job.phase === job.kind ? undefined : job.phase;
 		// A job that waits in Slurm's queue has a phase, but nothing to count yet.
-		const pace = job.pace && (phase === undefined || job.pace.fraction > 0) ? formatPace(job.pace) : undefined;
+		const pace = job.throughput && (phase === undefined || job.throughput.fraction > 0) ? formatThroughput(job.throughput) : undefined;
 		return [phase, pace].filter(Boolean).join(' ') || 'starting';
 	}
 
@@ -72,12 +72,12 @@ export function drawJobLine(active: Job[], width: number): string {
 	const name = `${job.kind} ${printable(job.subject)}`;
 	const more = active.length > 1 ? dim(`  +${active.length - 1} more`) : '';
 	const state = oneLine(describeJob(job));
-	if (job.state !== 'running' || !job.pace) {
+	if (job.state !== 'running' || !job.throughput) {
 		const text = jobLook(job).style(state);
 		return fitting(width, [`${name}  ${text}${more}`, `${name}  ${text}`, `${job.kind} ${text}`]);
 	}
 
-	const {fraction} = job.pace;
+	const {fraction} = job.throughput;
 	const percent = `${Math.floor(fraction * 100)}%`;
 	return fitting(width, [
 		`${name}  ${bar(fraction, 30)}  ${state}${more}`,

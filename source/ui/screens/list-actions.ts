@@ -55,11 +55,11 @@ export function checkpointActions(session: Session, selection: Selection): [Bind
 		}),
 		action('v', ['verify', 'verify again'], refuse(['writing', 'husk']), () => {
 			for (const {save} of targets.toReversed()) {
-				session.monitor.verifier.verify(save);
+				session.watcher.verifier.verify(save);
 			}
 
 			unmark();
-			session.monitor.refresh();
+			session.watcher.refresh();
 		}),
 		action('p', ['pin', 'pin: keep a copy out of rotation; again to release'], locked ?? inRepository ?? refuse(incomplete, targets.filter(({pin}) => !pin)), () => {
 			togglePins(session, selection);
@@ -75,16 +75,16 @@ function earlier({snapshot}: Session, row: WatchedRow, count: number): WatchedRo
 	return before.filter(({status, save}) => !isBad(status) && !isUnfinished(status) && !isAlias(save)).slice(-count);
 }
 
-function whyBusy({monitor}: Session, targets: WatchedRow[]): string | undefined {
-	const job = monitor.queue.active.find(({reads}) => targets.some(({save}) => reads.includes(save.path)));
+function whyBusy({watcher}: Session, targets: WatchedRow[]): string | undefined {
+	const job = watcher.queue.active.find(({reads}) => targets.some(({save}) => reads.includes(save.path)));
 	return job && `A job needs it: ${job.kind} ${job.subject}. Cancel that first (J).`;
 }
 
 function diff(session: Session, pair: WatchedRow[]): void {
-	const {queue, options} = session.monitor;
+	const {queue, options} = session.watcher;
 	const reads = pair.map(({save}) => save.path);
 	const job = queue.add({
-		kind: 'diff', subject: pair.map(({save}) => save.name).join(' → '), words: readerArguments(['diff', ...reads], options), reads,
+		kind: 'diff', subject: pair.map(({save}) => save.name).join(' → '), argv: readerArguments(['diff', ...reads], options), reads,
 	});
 	session.open(new DiffScreen(job, () => {
 		queue.cancel(job);
@@ -92,13 +92,13 @@ function diff(session: Session, pair: WatchedRow[]): void {
 }
 
 function togglePins(session: Session, {targets, unmark}: Selection): void {
-	const {queue, options, rescans} = session.monitor;
+	const {queue, options, rescans} = session.watcher;
 	const isRelease = targets.every(({pin}) => pin !== undefined);
 	const flags = [...(isRelease ? ['--undo'] : []), ...(options.keptDir === undefined ? [] : ['--kept-dir', options.keptDir])];
 	const run = (): void => {
 		for (const {save} of targets.filter(({pin}) => isRelease || pin === undefined)) {
 			queue.add({
-				kind: isRelease ? 'unpin' : 'pin', subject: save.name, words: readerArguments(['pin', save.path, ...flags], options), reads: [save.path], onEnd() {
+				kind: isRelease ? 'unpin' : 'pin', subject: save.name, argv: readerArguments(['pin', save.path, ...flags], options), reads: [save.path], onEnd() {
 					rescans.hint();
 				},
 			});
@@ -123,10 +123,10 @@ function togglePins(session: Session, {targets, unmark}: Selection): void {
 	}));
 }
 
-const extent = ({isLink, survey}: Save): string => isLink ? 'only the link' : formatSize(survey?.bytes ?? 0);
+const extent = ({isLink, fileSummary}: Save): string => isLink ? 'only the link' : formatSize(fileSummary?.bytes ?? 0);
 
 function confirmDelete(session: Session, {targets, unmark}: Selection): void {
-	const {queue, options, rescans} = session.monitor;
+	const {queue, options, rescans} = session.watcher;
 	const names = targets.map(({save}) => save.name);
 	const subject = names.length === 1 ? names[0]! : plural(names.length, 'checkpoint');
 	const words = ['prune', session.snapshot.root, ...names.flatMap(name => ['--only', name]), '--yes', '--stall-after', String(options.stallAfter)];
@@ -138,7 +138,7 @@ function confirmDelete(session: Session, {targets, unmark}: Selection): void {
 		run() {
 			unmark();
 			queue.add({
-				kind: 'delete', subject, words: readerArguments(words, options), reads: [], onEnd() {
+				kind: 'delete', subject, argv: readerArguments(words, options), reads: [], onEnd() {
 					rescans.hint();
 				},
 			});

@@ -13,7 +13,7 @@ import {caution, statusStyles} from '../draw/style.js';
 export const orders: Array<{name: string; compare?: (a: Row, b: Row) => number}> = [
 	{name: 'newest first'},
 	{name: 'oldest first'},
-	{name: 'lowest loss first', compare: (a, b) => (a.save.facts?.loss ?? Infinity) - (b.save.facts?.loss ?? Infinity)},
+	{name: 'lowest loss first', compare: (a, b) => (a.save.metadata?.loss ?? Infinity) - (b.save.metadata?.loss ?? Infinity)},
 	{name: 'problems first', compare: (a, b) => concern(b) - concern(a)},
 ];
 
@@ -28,13 +28,13 @@ export function listColumns({rows, worldSize, now}: Snapshot, width: number): Ar
 			title: 'STEP', cell: ({save}) => String(stepOf(save) ?? ''), width: Math.max(4, String(stepOf(rows.at(-1)!.save) ?? '').length), dropOrder: 5,
 		},
 		{
-			title: 'SIZE', cell: ({save}) => save.survey ? formatSize(save.survey.bytes) : '', width: 8, dropOrder: 3,
+			title: 'SIZE', cell: ({save}) => save.fileSummary ? formatSize(save.fileSummary.bytes) : '', width: 8, dropOrder: 3,
 		},
 		{
-			title: 'AGE', cell: ({save}) => save.survey ? formatAge(now - save.changedAt) : '', width: 4, dropOrder: 1,
+			title: 'AGE', cell: ({save}) => save.fileSummary ? formatAge(now - save.changedAt) : '', width: 4, dropOrder: 1,
 		},
-		rows.some(({save}) => save.facts?.loss !== undefined) && {
-			title: 'LOSS', cell: ({save}) => formatLoss(save.facts?.loss), width: 6, dropOrder: 2,
+		rows.some(({save}) => save.metadata?.loss !== undefined) && {
+			title: 'LOSS', cell: ({save}) => formatLoss(save.metadata?.loss), width: 6, dropOrder: 2,
 		},
 		{
 			title: 'NORM', cell: ({save}) => save.verdict?.status === 'ok' ? formatNumber(save.verdict.norm) : '', width: 7, dropOrder: 4,

@@ -88,7 +88,7 @@ export class ListScreen implements Screen {
 	}
 
 	draw({width, height}: Size, hasPanels: boolean): string[] {
-		const {snapshot, options, monitor} = this.session;
+		const {snapshot, options, watcher} = this.session;
 		const header = indent(drawHeader(snapshot, {width: width - 2, height}, options.readOnly));
 		const room = height - header.length;
 		if (!hasPanels) {
@@ -101,7 +101,7 @@ export class ListScreen implements Screen {
 		const sideWidth = width >= widthForSide && snapshot.rows.length > 0 ? Math.min(64, Math.floor(width * 0.34)) : 0;
 		const {lines, filter, summary} = this.drawRows({width: width - sideWidth - 2, height: room - 2});
 		const list = panel({title: bold(accent('checkpoints')), footer: filter, footnote: summary}, lines, {width: width - sideWidth, height: room});
-		const side = sideWidth > 0 ? drawSide(this.cursor.item, snapshot, monitor.queue.jobs, {width: sideWidth, height: room}) : [];
+		const side = sideWidth > 0 ? drawSide(this.cursor.item, snapshot, watcher.queue.jobs, {width: sideWidth, height: room}) : [];
 		return [...header, ...list.map((line, row) => line + (side[row] ?? ''))];
 	}
 
@@ -127,8 +127,8 @@ export class ListScreen implements Screen {
 		});
 		const marked = this.marked().length;
 		const position = count > items.length ? `${top + 1}-${top + items.length} of ${grouped(count)}` : `${count} of ${grouped(snapshot.rows.length)}`;
-		const facts = [marked > 0 && accent(`${marked} marked`), this.order > 0 && orders[this.order]!.name, dim(position)];
-		return {lines: [`   ${header}`, ...(count === 0 ? [dim('   Nothing matches.')] : lines)], filter, summary: facts.filter(Boolean).join(dim(' · '))};
+		const metadata = [marked > 0 && accent(`${marked} marked`), this.order > 0 && orders[this.order]!.name, dim(position)];
+		return {lines: [`   ${header}`, ...(count === 0 ? [dim('   Nothing matches.')] : lines)], filter, summary: metadata.filter(Boolean).join(dim(' · '))};
 	}
 
 	private rows(): WatchedRow[] {

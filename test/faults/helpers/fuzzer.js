@@ -86,7 +86,7 @@ async function exercise({source, out}, random) {
 
 async function runIfSmall(plan, ...rest) {
 	if (plan.probes.some(({tensor}) => bytesOf(tensor) > mostBytes)) {
-		throw new UserError('Too large to read in a test.');
+		throw new UserError('uncoded', 'Too large to read in a test.');
 	}
 
 	return runPlan(plan, ...rest);

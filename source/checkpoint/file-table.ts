@@ -2,7 +2,7 @@ export type StoredFile = {
 	path: string;
 	size: number;
 	/** Changes whenever the file is replaced or written to. */
-	stamp: string;
+	version: string;
 	rank?: number;
 };
 
@@ -20,7 +20,7 @@ export type Region = {
 };
 
 /** The files of a checkpoint and their regions. The regions are columnar, since a wide checkpoint has millions. */
-export type Store = {
+export type FileTable = {
 	files: StoredFile[];
 	regionCount: number;
 	regions: Float64Array;
@@ -30,26 +30,26 @@ export type Store = {
 const kinds = ['plain', 'crc32', 'sha256', 'archive'] as const;
 const columns = 5;
 
-export const createStore = (): Store => ({
+export const createFileTable = (): FileTable => ({
 	files: [], regionCount: 0, regions: new Float64Array(columns * 4), sha256: new Map(),
 });
 
-export function addRegion(store: Store, {file, offset, length, kind, digest}: Region): number {
-	if (store.regions.length === store.regionCount * columns) {
-		const larger = new Float64Array(store.regions.length * 2);
-		larger.set(store.regions);
-		store.regions = larger;
+export function addRegion(fileTable: FileTable, {file, offset, length, kind, digest}: Region): number {
+	if (fileTable.regions.length === fileTable.regionCount * columns) {
+		const larger = new Float64Array(fileTable.regions.length * 2);
+		larger.set(fileTable.regions);
+		fileTable.regions = larger;
 	}
 
-	store.regions.set([file, offset, length, kinds.indexOf(kind), typeof digest === 'number' ? digest : 0], store.regionCount * columns);
+	fileTable.regions.set([file, offset, length, kinds.indexOf(kind), typeof digest === 'number' ? digest : 0], fileTable.regionCount * columns);
 	if (typeof digest === 'string') {
-		store.sha256.set(store.regionCount, digest);
+		fileTable.sha256.set(fileTable.regionCount, digest);
 	}
 
-	return store.regionCount++;
+	return fileTable.regionCount++;
 }
 
-export function regionAt({regions, sha256}: Store, index: number): Region {
+export function regionAt({regions, sha256}: FileTable, index: number): Region {
 	const at = index * columns;
 	const kind = kinds[regions[at + 3]!]!;
 	return {
@@ -57,4 +57,4 @@ export function regionAt({regions, sha256}: Store, index: number): Region {
 	};
 }
 
-export const fileOfRegion = (store: Store, index: number): StoredFile => store.files[regionAt(store, index).file]!;
+export const fileOfRegion = (fileTable: FileTable, index: number): StoredFile => fileTable.files[regionAt(fileTable, index).file]!;

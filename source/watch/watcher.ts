@@ -2,10 +2,10 @@ import {EventEmitter} from 'node:events';
 import {formatSize} from '../text/format.js';
 import {memoryHeadroom} from '../host/memory.js';
 import {type Alert, alertAbout, findAlerts} from '../runs/alerts.js';
-import {createCourtesy} from './yield-to-saves.js';
+import {createYieldPolicy} from './yield-to-saves.js';
 import {type Holds, type Job, JobQueue} from '../jobs/queue.js';
 import {readPins} from '../retention/pins.js';
-import {forecastDisk, paceOf, resumePoint} from '../runs/outlook.js';
+import {forecastDisk, cadenceOf, resumePoint} from '../runs/outlook.js';
 import {type Row, flagAnomalies} from '../runs/rows.js';
 import {type Save, compareSaves} from '../runs/save.js';
 import {readLeases} from '../state/leases.js';
@@ -17,7 +17,7 @@ import {Scanner, type WatchedSave} from './scanner.js';
 import {type Snapshot, watchedRows} from './snapshot.js';
 import {Verifier} from './verifier.js';
 
-export type MonitorOptions = AutomationOptions & {directory: string; stallAfter: number; verifyAll?: boolean; poll?: boolean; keptDir?: string};
+export type WatcherOptions = AutomationOptions & {directory: string; stallAfter: number; verifyAll?: boolean; poll?: boolean; keptDir?: string};
 
 type Events = {change: [Snapshot]; alert: [Alert]; removed: [Save]; job: [Job]; stop: []};
 
@@ -28,16 +28,16 @@ const jobBytes = 128 * (2 ** 20);
 
 /** Watches a run, verifies what lands, and raises alerts. The app and `watch --json` only show what it finds. */
 // eslint-disable-next-line unicorn/prefer-event-target
-export class Monitor extends EventEmitter<Events> {
+export class Watcher extends EventEmitter<Events> {
 	snapshot: Snapshot | undefined;
-	readonly options: MonitorOptions;
+	readonly options: WatcherOptions;
 	readonly queue: JobQueue;
 	readonly verifier: Verifier;
 	readonly rescans: Rescans;
 	private readonly scanner: Scanner;
 	private readonly automation: Automation;
 	private readonly history = new History();
-	private readonly shouldYield = createCourtesy();
+	private readonly shouldYield = createYieldPolicy();
 	private memory = memoryHeadroom();
 	private pins = new Map<Save, Row['pin']>();
 	private notices: Array<Alert & {until: number}> = [];
@@ -45,7 +45,7 @@ export class Monitor extends EventEmitter<Events> {
 	private timer: NodeJS.Timeout | undefined;
 	private isStopped = false;
 
-	constructor(options: MonitorOptions) {
+	constructor(options: WatcherOptions) {
 		super();
 		this.options = options;
 		this.queue = new JobQueue(job => {
@@ -141,21 +141,21 @@ export class Monitor extends EventEmitter<Events> {
 		}
 
 		const points = this.history.points(rows);
-		const pace = paceOf(points);
-		const landed = rows.findLast(({status}) => status === 'writing')?.save.survey?.bytes ?? 0;
-		const isRotating = now - (this.history.rotatedAt ?? 0) < 2 * (pace.interval ?? 0);
-		const disk = this.rescans.disk && {...this.rescans.disk, ...forecastDisk(this.rescans.disk.free, landed, pace, now), isRotating};
+		const cadence = cadenceOf(points);
+		const landed = rows.findLast(({status}) => status === 'writing')?.save.fileSummary?.bytes ?? 0;
+		const isRotating = now - (this.history.rotatedAt ?? 0) < 2 * (cadence.interval ?? 0);
+		const disk = this.rescans.disk && {...this.rescans.disk, ...forecastDisk(this.rescans.disk.free, landed, cadence, now), isRotating};
 		this.history.sampleMemory(this.memory.available, now);
 		const memory = {...this.memory, floor, history: this.history.memory};
 
 		const standing = findAlerts({
-			rows, trackers, pace, disk, memory, stallSeconds, now,
+			rows, trackers, cadence, disk, memory, stallSeconds, now,
 		});
 		this.notices = this.notices.filter(({until}) => until > now);
 		const alerts = [...standing, ...this.notices.filter(notice => !standing.some(({key}) => key === notice.key))];
-		const worldSize = rows.findLast(({save}) => save.facts?.worldSize)?.save.facts?.worldSize;
+		const worldSize = rows.findLast(({save}) => save.metadata?.worldSize)?.save.metadata?.worldSize;
 		return {
-			root, problem, rows, resume: resumePoint(rows), worldSize, alerts, points, pace, memory, disk, now,
+			root, problem, rows, resume: resumePoint(rows), worldSize, alerts, points, cadence, memory, disk, now,
 		};
 	}
 
@@ -197,7 +197,7 @@ export class Monitor extends EventEmitter<Events> {
 		// A volume that is unmounted for a while has rotated nothing.
 		if (row && this.scanner.problem === undefined && save.path.startsWith(this.scanner.root) && !save.isLink) {
 			this.history.remember(row);
-			void Promise.all([save.path, ...save.facts?.sources ?? []].map(async source => forgetCheckpoint(source)));
+			void Promise.all([save.path, ...save.metadata?.sources ?? []].map(async source => forgetCheckpoint(source)));
 		}
 	}
 
