@@ -1,6 +1,6 @@
 import path from 'node:path';
 
-/** Values that describe an error to a program, such as `{path, needed, free}`. Keys are snake_case, since they are printed as JSON. */
+/** What describes an error to a program, such as `{path, free}`. It is printed as JSON, with snake_case keys. */
 export type ErrorFields = Record<string, unknown>;
 
 /** A refusal or a fault in the input. It is printed as it is, with no stack trace. */
@@ -59,21 +59,23 @@ export class DamageError extends UserError {
 	}
 }
 
-/** With a file, `statement` goes on from its name: `corrupt(file, 'has a wrong checksum.')`. */
-function damage(status: Fault, file: string | undefined, statement: string, tensor?: string): DamageError {
-	return new DamageError({
-		status, file, tensor, message: file === undefined ? statement : `${labelOf(file)} ${statement}`,
-	});
+/** The message is the file's name followed by `statement`, as in `corrupt(file, 'has a wrong checksum.')`. */
+function damageOfKind(status: Fault) {
+	return (file: string | undefined, statement: string, tensor?: string): DamageError => {
+		const message = file === undefined ? statement : `${labelOf(file)} ${statement}`;
+		return new DamageError({status, file, tensor, message});
+	};
 }
 
-export const incomplete = (file: string | undefined, statement: string, tensor?: string): DamageError => damage('incomplete', file, statement, tensor);
-export const corrupt = (file: string | undefined, statement: string, tensor?: string): DamageError => damage('corrupt', file, statement, tensor);
-export const nonFinite = (file: string | undefined, statement: string, tensor?: string): DamageError => damage('non-finite', file, statement, tensor);
+export const incomplete = damageOfKind('incomplete');
+export const corrupt = damageOfKind('corrupt');
+export const nonFinite = damageOfKind('non-finite');
 
-/** A file's name, with its directory where that is what tells it from its siblings. */
+/** A file's name for a message. It includes the directory where sibling directories hold files of the same name. */
 export function labelOf(file: string): string {
 	const directory = path.basename(path.dirname(file));
-	return /^(rank|optimizer|pytorch_model_fsdp)_\d+$/.test(directory) ? `${directory}/${path.basename(file)}` : path.basename(file);
+	const hasNamesakes = /^(rank|optimizer|pytorch_model_fsdp)_\d+$/.test(directory);
+	return hasNamesakes ? `${directory}/${path.basename(file)}` : path.basename(file);
 }
 
 const precedence: Fault[] = ['incomplete', 'corrupt', 'non-finite'];

@@ -1,14 +1,23 @@
-import type {Progress} from '../engine/control.js';
+// The messages between the app and the commands that it runs as child processes.
+import * as v from 'valibot';
 
-/** What a command tells the process that forked it. It then prints nothing itself. */
-export type ChildMessage
-	= | {type: 'progress'} & Progress
-		| {type: 'warning'; message: string}
-	/** What `--json` would have printed; once for each line of it. */
-		| {type: 'result'; value: unknown}
-		| {type: 'error'; message: string};
+/** A command that was forked with `childVariable` set sends these, and prints nothing itself. */
+export const childMessageSchema = v.variant('type', [
+	v.object({type: v.literal('progress'), phase: v.string(), done: v.number(), total: v.number()}),
+	v.object({type: v.literal('warning'), message: v.string()}),
+	// One for each line that `--json` would have printed.
+	v.object({type: v.literal('result'), value: v.unknown()}),
+	v.object({
+		type: v.literal('error'),
+		code: v.string(),
+		message: v.string(),
+		fields: v.record(v.string(), v.unknown()),
+	}),
+]);
 
-export type ParentMessage = {type: 'pause'} | {type: 'resume'};
+export const parentMessageSchema = v.object({type: v.picklist(['pause', 'resume'])});
 
-/** Set to `1` by a parent that wants these messages. An IPC channel alone may be some other program's. */
-export const childVariable = 'CKPTOP_CHILD';
+export type ChildMessage = v.InferOutput<typeof childMessageSchema>;
+export type ParentMessage = v.InferOutput<typeof parentMessageSchema>;
+
+export {childVariable} from '../host/child-process.js';

@@ -1,10 +1,11 @@
 import prettyBytes from 'pretty-bytes';
 
-/** Names from disk may hold terminal escapes, line breaks or bidirectional overrides. */
+/** Escapes what a terminal would obey: file names may hold escape codes, line breaks or bidirectional overrides. */
 export function printable(text: string): string {
 	return text.replaceAll(/[\p{Cc}\u2028\u2029\u202A-\u202E\u2066-\u2069]/gu, character => {
 		const code = character.codePointAt(0)!;
-		return code < 256 ? String.raw`\x${code.toString(16).padStart(2, '0')}` : String.raw`\u{${code.toString(16)}}`;
+		const digits = code.toString(16).padStart(2, '0');
+		return code < 256 ? String.raw`\x${digits}` : String.raw`\u{${digits}}`;
 	});
 }
 
@@ -27,7 +28,8 @@ export function formatShape(shape: readonly number[]): string {
 
 /** `a, b, c and 4 more` */
 export function listSome(items: ReadonlyArray<string | number>, most = 4): string {
-	return items.length > most ? `${items.slice(0, most).join(', ')} and ${grouped(items.length - most)} more` : items.join(', ');
+	const shown = items.slice(0, most).join(', ');
+	return items.length > most ? `${shown} and ${grouped(items.length - most)} more` : shown;
 }
 
 /** Orders `layers.2` before `layers.10`, the same way in every locale. */

@@ -6,7 +6,7 @@ import path from 'node:path';
 import process from 'node:process';
 import {text} from 'node:stream/consumers';
 import {UserError, messageOf} from '../../checkpoint/errors.js';
-import {childVariable} from '../../jobs/messages.js';
+import {childVariable} from '../../host/child-process.js';
 
 /** The jobs of one submission. There is no array if every part was already done. */
 export type SlurmJobs = {array?: string; finish: string; cluster?: string};

@@ -60,18 +60,27 @@ export function addSourceFlags(command: Command): Command {
 
 export type ReadFlags = {jobs: number; maxRate?: number};
 
-/** For whatever reads tensor data. */
+/** For every command that reads tensor data. */
 export function addReadFlags(command: Command): Command {
-	return command
-		.addOption(new Option('--jobs <n>', 'worker threads').env('CKPTOP_JOBS').argParser(positiveInteger).default(defaultJobs()))
-		.addOption(new Option('--max-rate <size>', 'read at most this much a second').env('CKPTOP_MAX_RATE').argParser(positiveSize));
+	const jobs = new Option('--jobs <n>', 'worker threads')
+		.env('CKPTOP_JOBS')
+		.argParser(positiveInteger)
+		.default(defaultJobs());
+	const maxRate = new Option('--max-rate <size>', 'read at most this much a second')
+		.env('CKPTOP_MAX_RATE')
+		.argParser(positiveSize);
+	return command.addOption(jobs).addOption(maxRate);
 }
 
 export type GuardFlags = {memoryFloor: number; allowLarge: boolean; offRoot: boolean};
 
 export function addGuardFlags(command: Command): Command {
+	const memoryFloor = new Option('--memory-floor <size>', 'host memory to leave free')
+		.env('CKPTOP_MEMORY_FLOOR')
+		.argParser(size)
+		.default(defaultMemoryFloor, '1GiB');
 	return command
-		.addOption(new Option('--memory-floor <size>', 'host memory to leave free').env('CKPTOP_MEMORY_FLOOR').argParser(size).default(defaultMemoryFloor, '1GiB'))
+		.addOption(memoryFloor)
 		.addOption(switchOption('--allow-large', 'run even without memory headroom', 'CKPTOP_ALLOW_LARGE'))
 		.addOption(switchOption('--off-root', 'refuse a destination on the root filesystem', 'CKPTOP_OFF_ROOT'));
 }

@@ -3,7 +3,14 @@ import {split} from 'shlex';
 import {UsageError, messageOf} from '../../checkpoint/errors.js';
 import {path, positiveInteger} from './common.js';
 
-export type SplitFlags = {slurm?: boolean; savePlan?: boolean; parts?: number; sbatchArgs?: string[]; detach?: boolean; planHome?: string};
+export type SplitFlags = {
+	slurm?: boolean;
+	savePlan?: boolean;
+	parts?: number;
+	sbatchArgs?: string[];
+	detach?: boolean;
+	planHome?: string;
+};
 
 export const defaultParts = 8;
 
@@ -12,20 +19,23 @@ const smallShards = {maxShardSize: 5e9};
 
 /** For the commands whose work can be split over machines. */
 export function addSplitFlags(command: Command): Command {
+	const slurm = new Option('--slurm', 'run it as Slurm jobs, and follow them');
+	const savePlan = new Option('--save-plan', 'only save the plan, for run-part and finish under another scheduler');
 	return command
-		.addOption(new Option('--slurm', 'run it as Slurm jobs, and follow them').implies(smallShards).conflicts('quick'))
-		.addOption(new Option('--save-plan', 'only save the plan, for run-part and finish under another scheduler').implies(smallShards).conflicts(['slurm', 'quick']))
-		.option('--parts <n>', `with either, split the work into at most this many parts (default: ${defaultParts})`, positiveInteger)
+		.addOption(slurm.implies(smallShards).conflicts('quick'))
+		.addOption(savePlan.implies(smallShards).conflicts(['slurm', 'quick']))
+		.option('--parts <n>', `with either, use at most this many parts (default: ${defaultParts})`, positiveInteger)
 		.option('--sbatch-args <text>', 'more options for sbatch, such as "--partition=cpu --time=30"', sbatchOptions)
 		.option('--detach', 'print the ids of the Slurm jobs, and do not wait for them');
 }
 
 /** For a command that has no destination to put its plan beside. */
 export function addPlanHomeFlag(command: Command): Command {
-	return command.option('--plan-home <dir>', 'where to save the plan; every node must see it (default: the state directory)', path);
+	const description = 'where to save the plan; every node must see it (default: the state directory)';
+	return command.option('--plan-home <dir>', description, path);
 }
 
-/** Only a flag ever splits the work, never Slurm's variables. */
+/** Whether the work is to be done in parts. Only a flag asks for that: merely running under Slurm does not. */
 export function isSplit(flags: SplitFlags): boolean {
 	const isAsked = flags.slurm === true || flags.savePlan === true;
 	if (!flags.slurm && (flags.detach ?? flags.sbatchArgs)) {
@@ -33,7 +43,8 @@ export function isSplit(flags: SplitFlags): boolean {
 	}
 
 	if (!isAsked && (flags.parts ?? flags.planHome) !== undefined) {
-		throw new UsageError(`${flags.parts === undefined ? '--plan-home' : '--parts'} belongs to --slurm or --save-plan.`);
+		const flag = flags.parts === undefined ? '--plan-home' : '--parts';
+		throw new UsageError(`${flag} belongs to --slurm or --save-plan.`);
 	}
 
 	return isAsked;

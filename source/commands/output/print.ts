@@ -1,12 +1,17 @@
+// All that a command says: to people, as JSON, or to the app that forked it.
 import process from 'node:process';
+import {type UserError, reportOf} from '../../checkpoint/errors.js';
+import {childVariable} from '../../host/child-process.js';
+import type {ChildMessage} from '../../jobs/messages.js';
 import {printable} from '../../text/format.js';
-import {type ChildMessage, childVariable} from '../../jobs/messages.js';
+
+export {columns} from './columns.js';
 
 export const isChild = process.env[childVariable] === '1' && process.send !== undefined;
 
 export function tellParent(message: ChildMessage): void {
 	if (process.connected) {
-		// With a callback, a parent that has just gone is not an uncaught error.
+		// Without a callback, sending to a parent that has just exited is an uncaught error.
 		process.send?.(message, undefined, undefined, () => undefined);
 	}
 }
@@ -16,29 +21,34 @@ export function printResult(value: unknown, isJson: boolean | undefined, lines: 
 	if (isChild) {
 		tellParent({type: 'result', value});
 	} else if (isJson) {
-		process.stdout.write(`${printableJson(value)}\n`);
+		printJson(value);
 	} else {
 		printLines(lines());
 	}
 }
 
-/** Lines for people on stdout, with control characters escaped. */
+/** Prints lines for people on stdout, with control characters escaped. */
 export function printLines(lines: string[]): void {
 	if (!isChild) {
 		process.stdout.write(lines.map(line => `${printable(line)}\n`).join(''));
 	}
 }
 
-// JSON.stringify escapes the C0 controls only, and some terminals obey C1 too.
-function printableJson(value: unknown): string {
-	return JSON.stringify(value).replaceAll(/[^ -~]/g, character => printable(character) === character ? character : String.raw`\u${character.codePointAt(0)!.toString(16).padStart(4, '0')}`);
+export function printJson(value: unknown): void {
+	// JSON.stringify escapes only the C0 control characters, and some terminals obey the C1 ones too.
+	const json = JSON.stringify(value).replaceAll(/[^ -~]/g, character => {
+		const code = character.codePointAt(0)!.toString(16).padStart(4, '0');
+		return printable(character) === character ? character : String.raw`\u${code}`;
+	});
+	process.stdout.write(`${json}\n`);
 }
 
-/** A line for people on stderr. */
+/** Prints a message for people on stderr. */
 export function note(message: string): void {
 	if (!isChild) {
-		const eraseProgress = process.stderr.isTTY ? '\r\u001B[K' : '';
-		process.stderr.write(`${eraseProgress}${message.split('\n').map(line => printable(line)).join('\n')}\n`);
+		const eraseProgressBar = process.stderr.isTTY ? '\r\u001B[K' : '';
+		const lines = message.split('\n').map(line => printable(line));
+		process.stderr.write(`${eraseProgressBar}${lines.join('\n')}\n`);
 	}
 }
 
@@ -50,25 +60,21 @@ export function warn(message: string): void {
 	note(`warning: ${printable(message)}`);
 }
 
-export function fail(message: string, exitCode = 1): void {
+/** Reports a failure and sets the exit status. With `isJson`, stdout also gets the error as one JSON object. */
+export function printFailure(error: UserError, isJson?: boolean): void {
+	const {code, message, fields} = reportOf(error);
 	if (isChild) {
-		tellParent({type: 'error', message});
+		tellParent({type: 'error', code, message, fields});
+	} else if (isJson) {
+		printJson({...fields, code, message});
 	}
 
-	// Indented, so that a line break in a name cannot begin a line that passes for ours.
+	// Later lines are indented, so that a file name with a line break in it cannot imitate a message of ours.
 	note(`ckptop: ${message.replaceAll(/\n(?! {2})/g, '\n  ')}`);
-	process.exitCode = exitCode;
+	process.exitCode = error.exitCode;
 }
 
-/** Lines up rows in columns. The columns listed in `numeric` are aligned to the right. */
-export function columns(rows: string[][], numeric: number[] = []): string[] {
-	const cells = rows.map(row => row.map(cell => printable(cell)));
-	const widths: number[] = [];
-	for (const row of cells) {
-		for (const [index, cell] of row.entries()) {
-			widths[index] = Math.max(widths[index] ?? 0, cell.length);
-		}
-	}
-
-	return cells.map(row => row.map((cell, index) => numeric.includes(index) ? cell.padStart(widths[index]!) : cell.padEnd(widths[index]!)).join('  ').trimEnd());
+/** Replaced by `printFailure`. */
+export function fail(message: string): void {
+	printFailure(Object.assign(new Error(message), {code: 'failed', fields: {}, exitCode: 1}));
 }

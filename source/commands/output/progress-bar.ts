@@ -4,7 +4,7 @@ import {createThroughputMeter, formatThroughput} from '../../jobs/throughput.js'
 
 const barWidth = 24;
 
-/** A bar on a terminal's stderr; in a log, a line every ten seconds. Quick work shows neither. */
+/** Draws a bar on stderr if that is a terminal, and otherwise logs a line every ten seconds. */
 export function createProgressBar(): {show: (progress: Progress) => void; clear: () => void} {
 	const {stderr} = process;
 	const measure = createThroughputMeter();
@@ -14,14 +14,15 @@ export function createProgressBar(): {show: (progress: Progress) => void; clear:
 
 	return {
 		show(progress) {
-			const pace = measure(progress);
+			const throughput = measure(progress);
 			if (performance.now() - shownAt < interval) {
 				return;
 			}
 
 			shownAt = performance.now();
-			const filled = Math.floor(pace.fraction * barWidth);
-			const line = `${progress.phase}  [${'#'.repeat(filled).padEnd(barWidth, '-')}]  ${formatThroughput(pace)}`;
+			const filled = Math.floor(throughput.fraction * barWidth);
+			const bar = '#'.repeat(filled).padEnd(barWidth, '-');
+			const line = `${progress.phase}  [${bar}]  ${formatThroughput(throughput)}`;
 			isDrawn = stderr.isTTY;
 			stderr.write(isDrawn ? `\r${line.slice(0, (stderr.columns || 80) - 1)}\u001B[K` : `${line}\n`);
 		},

@@ -1,9 +1,10 @@
 import os from 'node:os';
 import process from 'node:process';
 import v8 from 'node:v8';
+import * as v from 'valibot';
 import {UserError} from '../../checkpoint/errors.js';
 import type {Control} from '../../engine/control.js';
-import type {ParentMessage} from '../../jobs/messages.js';
+import {parentMessageSchema} from '../../jobs/messages.js';
 import type {ReadFlags} from '../flags/common.js';
 import {isChild, tellParent} from '../output/print.js';
 import {createProgressBar} from '../output/progress-bar.js';
@@ -12,16 +13,22 @@ class Cancelled extends UserError {
 	override name = 'Cancelled';
 
 	constructor(signal: NodeJS.Signals) {
-		super('cancelled', `Cancelled by ${signal}.`);
+		super('cancelled', `Cancelled by ${signal}.`, {signal});
 		this.exitCode = 128 + os.constants.signals[signal];
 	}
 }
 
 const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
-/** Runs long work with progress shown. A signal, or the end of the parent that forked us, cancels it so that it can clean up. */
-export async function withControl<Result>(flags: ReadFlags, work: (control: Control) => Promise<Result>): Promise<Result> {
-	// V8 would let 32 MiB of short-lived garbage pile up, and collecting it sooner costs no time.
+/**
+Runs long work with its progress shown.
+A signal, or the exit of the app that forked this process, cancels the work in a way that lets it clean up.
+*/
+export async function withControl<Result>(
+	flags: ReadFlags,
+	work: (control: Control) => Promise<Result>,
+): Promise<Result> {
+	// By default V8 would let 32 MiB of short-lived garbage pile up, and collecting it sooner costs no time.
 	v8.setFlagsFromString('--semi-space-growth-factor=1');
 	const abort = new AbortController();
 	const bar = createProgressBar();
@@ -31,8 +38,10 @@ export async function withControl<Result>(flags: ReadFlags, work: (control: Cont
 		abort.abort(new Cancelled(signal));
 	};
 
-	const hear = (message: ParentMessage): void => {
-		isPaused = message.type === 'pause';
+	const onMessage = (message: unknown): void => {
+		if (v.is(parentMessageSchema, message)) {
+			isPaused = message.type === 'pause';
+		}
 	};
 
 	for (const signal of signals) {
@@ -40,7 +49,7 @@ export async function withControl<Result>(flags: ReadFlags, work: (control: Cont
 	}
 
 	if (isChild) {
-		process.on('message', hear).once('disconnect', cancel);
+		process.on('message', onMessage).once('disconnect', cancel);
 		if (!process.connected) {
 			cancel();
 		}
@@ -62,7 +71,7 @@ export async function withControl<Result>(flags: ReadFlags, work: (control: Cont
 		});
 	} finally {
 		bar.clear();
-		process.off('message', hear).off('disconnect', cancel);
+		process.off('message', onMessage).off('disconnect', cancel);
 		for (const signal of signals) {
 			process.off(signal, cancel);
 		}
