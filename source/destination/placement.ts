@@ -55,7 +55,7 @@ export function placementsOf(destination: string, {shape, names, overwrite}: {sh
 
 	const placements = names.map(name => ({staged: path.join(outputDirectory, name), target: shape === 'file' ? destination : path.join(destination, name)}));
 	const taken = placements.map(({target}) => target).filter(target => exists(target));
-	const special = taken.find(target => !statOf(target)!.isFile());
+	const special = taken.find(target => statOf(target)!.kind !== 'file');
 	if (special !== undefined) {
 		throw new UserError('uncoded', `${special} is not a regular file, so it is not replaced.`);
 	}

@@ -17,8 +17,8 @@ export type StagingHome = {home: string; isAmongCheckpoints: boolean};
 /** `destination` is a real path. `addsFiles` if it is a directory that stays, and only gets files. */
 export function findStagingHome(destination: string, addsFiles: boolean): StagingHome {
 	const parent = nearestExisting(path.dirname(destination));
-	const device = statOf(parent)!.dev;
-	if ((statOf(destination)?.dev ?? device) !== device) {
+	const device = statOf(parent)!.disk?.device;
+	if ((statOf(destination)?.disk?.device ?? device) !== device) {
 		if (addsFiles) {
 			return {home: destination, isAmongCheckpoints: false};
 		}
@@ -32,7 +32,7 @@ export function findStagingHome(destination: string, addsFiles: boolean): Stagin
 	}
 
 	const home = path.dirname(run);
-	if (statOf(home)!.dev === device && isWritable(home) && home !== run) {
+	if (statOf(home)!.disk?.device === device && isWritable(home) && home !== run) {
 		return {home, isAmongCheckpoints: true};
 	}
 

@@ -1,64 +1,36 @@
-// All of the engine's and the readers' file access. It calls `fs` by property, so that a test can inject faults there.
-import fs from 'node:fs';
-import {promisify} from 'node:util';
-import {FileError, codeOf, messageOf} from '../checkpoint/errors.js';
+// Synchronous access to checkpoints and outputs, on a disk or in a bucket. Every failure is worded for users.
+import {Buffer} from 'node:buffer';
+import pMap from 'p-map';
+import {codeOf} from '../checkpoint/errors.js';
 import type {StoredFile} from '../checkpoint/file-table.js';
+import {storageOf} from './back-ends.js';
+import {attempt, attemptAsync, changedError, isGone} from './errors.js';
+import {dirname, join, relative, resolve} from './location.js';
+import {OpenFile, withOpenFile} from './open-file.js';
+import type {DirectoryEntry, Stats} from './storage.js';
 
-const reasons: Record<string, string> = {
-	ENOENT: 'it does not exist',
-	EACCES: 'permission denied',
-	EPERM: 'the operation is not permitted',
-	ENOSPC: 'no space is left on the device',
-	EDQUOT: 'the disk quota is used up',
-	EIO: 'the device reported an I/O error',
-	EROFS: 'the filesystem is read-only',
-	EMFILE: 'too many files are open',
-	ENOTDIR: 'part of the path is not a directory',
-	ELOOP: 'its symbolic links form a loop',
-	ENAMETOOLONG: 'the name is too long',
-	ESTALE: 'it was removed on another host',
-};
-
-export function fileError(verb: string, path: string, error: unknown): FileError {
-	const code = codeOf(error) ?? 'UNKNOWN';
-	return new FileError(code, `Cannot ${verb} ${path}: ${reasons[code] ?? messageOf(error)} (${code}).`);
-}
-
-export const changedError = (path: string): FileError => new FileError('ECHANGED', `${path} changed or was removed while it was being read.`);
-
-/** Runs a file operation, and words its failure for users. */
-export function attempt<Result>(verb: string, path: string, operation: () => Result): Result {
-	try {
-		return operation();
-	} catch (error) {
-		throw fileError(verb, path, error);
-	}
-}
+const syncsAtOnce = 4;
 
 /** Follows symbolic links. Undefined if nothing is there. */
-export function statOf(path: string): fs.Stats | undefined {
-	try {
-		return fs.statSync(path, {throwIfNoEntry: false});
-	} catch (error) {
-		if (codeOf(error) === 'ENOTDIR') {
-			return undefined;
-		}
-
-		throw fileError('read', path, error);
-	}
+export function statOf(path: string): (Stats & {isFile: () => boolean; isDirectory: () => boolean}) | undefined {
+	const stats = attempt('read', path, () => storageOf(path).stat(path, true));
+	// The two methods go once their caller has moved to `kind`.
+	return stats && {...stats, isFile: () => stats.kind === 'file', isDirectory: () => stats.kind === 'directory'};
 }
 
 /** Does not follow a symbolic link, so a dangling one is found too. */
-export const linkStatOf = (path: string): fs.Stats | undefined => attempt('read', path, () => fs.lstatSync(path, {throwIfNoEntry: false}));
+export function linkStatOf(path: string): Stats | undefined {
+	return attempt('read', path, () => storageOf(path).stat(path, false));
+}
 
 export const exists = (path: string): boolean => statOf(path) !== undefined;
-export const isDirectory = (path: string): boolean => statOf(path)?.isDirectory() ?? false;
-export const isFile = (path: string): boolean => statOf(path)?.isFile() ?? false;
+export const isDirectory = (path: string): boolean => statOf(path)?.kind === 'directory';
+export const isFile = (path: string): boolean => statOf(path)?.kind === 'file';
 
 /** Undefined unless it is a regular file: reading a pipe could block for ever. */
 export function describeFile(path: string): StoredFile | undefined {
 	const stats = statOf(path);
-	return stats?.isFile() ? {path, size: stats.size, version: `${stats.size}:${stats.mtimeMs}:${stats.ino}`} : undefined;
+	return stats?.kind === 'file' ? {path, size: stats.size, version: stats.version} : undefined;
 }
 
 export function requireUnchanged(files: Iterable<StoredFile>): void {
@@ -69,20 +41,98 @@ export function requireUnchanged(files: Iterable<StoredFile>): void {
 	}
 }
 
-/** What macOS and NFS leave in a directory. */
-export const isStray = (name: string): boolean => name === '.DS_Store' || name.startsWith('._') || name.startsWith('.nfs');
+/** What macOS, NFS and SageMaker leave in a directory. */
+export const isStray = (name: string): boolean => /^\.DS_Store$|^\._|^\.nfs|\.sagemaker-upload(?:ing|ed)$/.test(name);
 
-export const listDirectory = (path: string): string[] => attempt('list', path, () => fs.readdirSync(path)).filter(name => !isStray(name)).toSorted();
+/** Everything in a directory, strays too, in no particular order. */
+export function entriesIn(directory: string): DirectoryEntry[] {
+	return attempt('list', directory, () => storageOf(directory).list(directory));
+}
 
-export const openFile = (path: string, flags: 'r' | 'r+' | 'w'): number => attempt('open', path, () => fs.openSync(path, flags));
+/** The names in a directory, sorted, without strays. */
+export function listDirectory(directory: string): string[] {
+	return entriesIn(directory).map(({name}) => name).filter(name => !isStray(name)).toSorted();
+}
 
-export function closeFile(descriptor: number, path: string): void {
-	attempt('close', path, () => {
-		fs.closeSync(descriptor);
+/** As `listDirectory`, but empty for a directory that is missing or that we may not list. */
+export function namesIn(directory: string): string[] {
+	try {
+		return listDirectory(directory);
+	} catch (error) {
+		if (isGone(error) || codeOf(error) === 'EACCES' || codeOf(error) === 'EPERM') {
+			return [];
+		}
+
+		throw error;
+	}
+}
+
+/** `path` itself if it exists, or else the nearest directory above it that does. */
+export function nearestExisting(path: string): string {
+	return path === dirname(path) || exists(path) ? path : nearestExisting(dirname(path));
+}
+
+/** An absolute path without symbolic links, even if its last parts do not exist yet. */
+export function realPath(path: string): string {
+	const existing = nearestExisting(resolve(path));
+	return join(attempt('read', existing, () => storageOf(path).realPath(existing)), relative(existing, path));
+}
+
+/** A whole file, which the caller knows to be small. */
+export function readFile(path: string): Buffer {
+	const data = attempt('read', path, () => storageOf(path).readFile(path));
+	return Buffer.from(data.buffer, data.byteOffset, data.length);
+}
+
+/** With `create-new`, it fails with `EEXIST` rather than replace a file. */
+export function writeFile(path: string, data: Uint8Array | string, mode: 'create' | 'create-new' = 'create'): void {
+	withOpenFile(path, mode, file => {
+		file.write(typeof data === 'string' ? Buffer.from(data) : data, 0);
 	});
 }
 
-export function withFile<Result>(path: string, flags: 'r' | 'r+' | 'w', use: (descriptor: number) => Result): Result {
+/** Creates missing parents too, and returns the topmost directory that it made. The umask applies to `mode`. */
+export function makeDirectory(path: string, mode?: number): string | undefined {
+	return attempt('create', path, () => storageOf(path).makeDirectory(path, mode));
+}
+
+/** Removes a file or a whole tree, if it is there. Never follows a symbolic link. */
+export function remove(path: string): void {
+	attempt('remove', path, () => {
+		storageOf(path).remove(path);
+	});
+}
+
+/** Puts a file or directory on the disk, off the main thread. A filesystem that has no fsync is tolerated. */
+export const sync = async (path: string): Promise<void> => attemptAsync('write', path, storageOf(path).sync(path));
+
+/** Even after a failure, it settles only when no file is open any more. */
+export async function syncAll(paths: string[]): Promise<void> {
+	try {
+		await pMap(paths, sync, {concurrency: syncsAtOnce, stopOnError: false});
+	} catch (error) {
+		throw (error as AggregateError).errors[0];
+	}
+}
+
+// The names below go once their callers have moved to errors.ts, local/disk.ts and open-file.ts.
+export {attempt, changedError} from './errors.js';
+export {rename} from './local/disk.js';
+const modes = {r: 'read', 'r+': 'update', w: 'create'} as const;
+const opened = new Map<number, OpenFile>();
+let lastDescriptor = 0;
+export function openFile(path: string, flags: keyof typeof modes): number {
+	opened.set(++lastDescriptor, new OpenFile(path, modes[flags]));
+	return lastDescriptor;
+}
+
+export function closeFile(descriptor: number, _path: string): void {
+	const file = opened.get(descriptor)!;
+	opened.delete(descriptor);
+	file.close();
+}
+
+export function withFile<Result>(path: string, flags: keyof typeof modes, use: (descriptor: number) => Result): Result {
 	const descriptor = openFile(path, flags);
 	try {
 		return use(descriptor);
@@ -91,79 +141,10 @@ export function withFile<Result>(path: string, flags: 'r' | 'r+' | 'w', use: (de
 	}
 }
 
-/** Fills `target`. Callers have checked the file's length, so an early end means that it has changed. */
-export function readFully(descriptor: number, path: string, target: Uint8Array, position: number): void {
-	for (let done = 0; done < target.length;) {
-		const from = done;
-		const count = attempt('read', path, () => fs.readSync(descriptor, target, from, target.length - from, position + from));
-		if (count === 0) {
-			throw changedError(path);
-		}
-
-		done += count;
-	}
+export function readFully(descriptor: number, _path: string, target: Uint8Array, position: number): void {
+	opened.get(descriptor)!.read(target, position);
 }
 
-export function writeFully(descriptor: number, path: string, data: Uint8Array, position: number): void {
-	for (let done = 0; done < data.length;) {
-		const from = done;
-		const count = attempt('write', path, () => fs.writeSync(descriptor, data, from, data.length - from, position + from));
-		if (count === 0) {
-			throw new FileError('EIO', `Cannot write ${path}: the filesystem accepts no more bytes.`);
-		}
-
-		done += count;
-	}
-}
-
-export function writeFile(path: string, data: Uint8Array): void {
-	withFile(path, 'w', descriptor => {
-		writeFully(descriptor, path, data, 0);
-	});
-}
-
-/** Creates missing parents too, and returns the topmost directory that it made. */
-export const makeDirectory = (path: string): string | undefined => attempt('create', path, () => fs.mkdirSync(path, {recursive: true}));
-
-export function rename(from: string, to: string): void {
-	attempt(`rename ${from} to`, to, () => {
-		fs.renameSync(from, to);
-	});
-}
-
-/** Never follows a symbolic link. */
-export function remove(path: string): void {
-	attempt('remove', path, () => {
-		fs.rmSync(path, {recursive: true, force: true});
-	});
-}
-
-const withoutSync = new Set(['EINVAL', 'ENOTSUP', 'EOPNOTSUPP', 'ENOSYS']);
-
-/** Puts a file or directory on the disk, off the main thread. A filesystem that has no fsync is tolerated. */
-export async function sync(path: string): Promise<void> {
-	const descriptor = openFile(path, 'r');
-	try {
-		await promisify(fs.fsync)(descriptor);
-	} catch (error) {
-		if (!withoutSync.has(codeOf(error) ?? '')) {
-			throw fileError('write', path, error);
-		}
-	} finally {
-		closeFile(descriptor, path);
-	}
-}
-
-export async function syncAll(paths: string[]): Promise<void> {
-	const queue = paths.values();
-	const outcomes = await Promise.allSettled(Array.from({length: 4}, async () => {
-		for (const path of queue) {
-			// eslint-disable-next-line no-await-in-loop -- Each loop is one of a few lanes.
-			await sync(path);
-		}
-	}));
-	const failure = outcomes.find(outcome => outcome.status === 'rejected');
-	if (failure) {
-		throw failure.reason instanceof Error ? failure.reason : new Error(messageOf(failure.reason));
-	}
+export function writeFully(descriptor: number, _path: string, data: Uint8Array, position: number): void {
+	opened.get(descriptor)!.write(data, position);
 }

@@ -85,7 +85,10 @@ const isTaken = (file: string): boolean => linkStatOf(file) !== undefined;
 
 function stampOf(file: string): string {
 	const stats = linkStatOf(file);
-	return `${stats?.size}:${stats?.mtimeMs}`;
+	const nanoseconds = stats?.modifiedNs ?? 0n;
+	// Node's `mtimeMs`, which is what existing journals hold.
+	const milliseconds = (Number(nanoseconds / 1_000_000_000n) * 1000) + (Number(nanoseconds % 1_000_000_000n) / 1e6);
+	return `${stats?.size}:${milliseconds}`;
 }
 
 function readJournal(staging: string): Entry[] {

@@ -48,7 +48,7 @@ export function isAlive({path: directory, host, pid}: Owner): boolean {
 		return inUse.has(directory);
 	}
 
-	if (Date.now() - (statOf(directory)?.mtimeMs ?? 0) > silenceMilliseconds) {
+	if (Date.now() - (statOf(directory)?.modifiedAt ?? 0) > silenceMilliseconds) {
 		return false;
 	}
 

@@ -101,7 +101,7 @@ function stagingsNear(home: string, destination: string): Owner[] {
 // In a directory that anyone may write to, another user's journal must not move our files. Some mounts give every file one owner.
 function isTrusted({path: directory}: Owner): boolean {
 	const stats = linkStatOf(directory);
-	return stats?.isDirectory() === true && [process.getuid?.(), statOf(path.dirname(directory))?.uid].includes(stats.uid);
+	return stats?.kind === 'directory' && [process.getuid?.(), statOf(path.dirname(directory))?.disk?.owner].includes(stats.disk?.owner);
 }
 
 function removeEmptyParents(home: string, topmost: string): void {
