@@ -23,7 +23,9 @@ export function largest(values: Iterable<number>, least = 0): number {
 
 export const wholeBox = (shape: readonly number[]): Box => ({start: shape.map(() => 0), size: [...shape]});
 
-export const sameNumbers = (a: readonly number[], b: readonly number[]): boolean => a.length === b.length && a.every((value, index) => value === b[index]);
+export function sameNumbers(a: readonly number[] | Float64Array, b: readonly number[] | Float64Array): boolean {
+	return a.length === b.length && a.every((value, index) => value === b[index]);
+}
 
 /** The strides of a row-major tensor, in elements. */
 export function denseStrides(shape: readonly number[]): number[] {
@@ -84,7 +86,7 @@ export function slice(box: Box, axis: number, from: number, length: number): Box
 	return {start: box.start.with(axis, box.start[axis]! + from), size: box.size.with(axis, length)};
 }
 
-/** Part `index` of `parts` along an axis by torch's uneven split: equal shares, rounded up, until nothing is left. */
+/** Part `index` of `parts` along an axis, as `torch.chunk` cuts it. The last parts may be short or empty. */
 export function share(box: Box, axis: number, index: number, parts: number): Box {
 	const length = box.size[axis]!;
 	const each = Math.ceil(length / parts);
@@ -111,7 +113,7 @@ export function * windows(box: Box, most: number): Generator<Box> {
 	}
 }
 
-/** The boxes, in order, that make up elements `from` to `to` of a flattened tensor: at most two for each axis. */
+/** The boxes, in order, that make up elements `from` to `to` of a flattened tensor: at most two per axis. */
 export function * boxesOfRun(shape: readonly number[], from: number, to: number): Generator<Box> {
 	if (shape.length === 0) {
 		if (to > from) {
