@@ -41,6 +41,16 @@ export async function removeAsync(path: string): Promise<void> {
 	await attemptAsync('remove', path, storageOf(path).removeAsync(path));
 }
 
+/** Removes one file or link, and never a directory. */
+export async function removeFile(path: string): Promise<void> {
+	await attemptAsync('remove', path, storageOf(path).removeFile(path));
+}
+
+/** Fails with `ENOTEMPTY` if anything is in it. In a bucket, it is no failure if it went with its last file. */
+export async function removeEmptyDirectory(path: string): Promise<void> {
+	await attemptAsync('remove', path, storageOf(path).removeEmptyDirectory(path));
+}
+
 /** Undefined if the operation fails because its path leads nowhere. */
 export async function unlessGone<Value>(operation: Promise<Value>): Promise<Value | undefined> {
 	try {

@@ -1,19 +1,28 @@
 import {Buffer} from 'node:buffer';
 import {DamageError, corrupt} from '../checkpoint/errors.js';
 import type {StoredFile} from '../checkpoint/file-table.js';
-import {readFully, requireUnchanged, withFile} from './files.js';
+import {expectReads, requireUnchanged} from './files.js';
+import {isUrl} from './location.js';
+import {withOpenFile} from './open-file.js';
 
 /** A file, or a range of one, from which a codec reads its metadata. */
 export type ByteSource = {
 	path: string;
 	size: number;
 	read: (offset: number, length: number) => Buffer;
+	/** Announces small reads at these offsets, in this order, so that a bucket is asked for many at once. */
+	expect?: (offsets: number[]) => void;
 };
+
+/** With a `version`, damage in a file that has changed since is reported as a change. */
+type SourceFile = Pick<StoredFile, 'path' | 'size'> & {version?: string};
+
+type Fill = (target: Buffer, offset: number) => void;
 
 const blockBytes = 2048;
 
 /** Headers come in many small reads near the two ends of a container, so the last two blocks are kept. */
-export function createByteSource(path: string, size: number, fill: (target: Buffer, offset: number) => void): ByteSource {
+export function createByteSource(path: string, size: number, fill: Fill): ByteSource {
 	let blocks: Array<{offset: number; data: Buffer}> = [];
 	return {
 		path,
@@ -35,16 +44,25 @@ export function createByteSource(path: string, size: number, fill: (target: Buff
 	};
 }
 
-/** The file is open only during `use`. */
-export function withByteSource<Result>({path, size, stamp}: Pick<StoredFile, 'path' | 'size'> & {stamp?: string}, use: (source: ByteSource) => Result, start = 0): Result {
+/** The file is open only during `use`. The source covers `size` bytes from `start`. */
+export function withByteSource<Result>(file: SourceFile, use: (source: ByteSource) => Result, start = 0): Result {
+	const {path, size, version} = file;
+	const expect = (offsets: number[]): void => {
+		const reads = offsets.map((offset, index) => ({offset: start + offset, from: index, until: index + 1}));
+		expectReads(reads.map(read => ({...read, path, length: blockBytes})));
+	};
+
 	try {
-		return withFile(path, 'r', descriptor => use(createByteSource(path, size, (target, offset) => {
-			readFully(descriptor, path, target, start + offset);
-		})));
+		return withOpenFile(path, 'read', opened => {
+			const source = createByteSource(path, size, (target, offset) => {
+				opened.read(target, start + offset);
+			});
+			return use(isUrl(path) ? {...source, expect} : source);
+		});
 	} catch (error) {
 		// Half of an old header and half of a new one are not damage.
-		if (stamp !== undefined && error instanceof DamageError && error.problem.status === 'corrupt') {
-			requireUnchanged([{path, size, version: stamp}]);
+		if (version !== undefined && error instanceof DamageError && error.problem.status === 'corrupt') {
+			requireUnchanged([{path, size, version}]);
 		}
 
 		throw error;
@@ -52,4 +70,6 @@ export function withByteSource<Result>({path, size, stamp}: Pick<StoredFile, 'pa
 }
 
 /** Up to `length` bytes from the start of a file. */
-export const readHead = (file: Pick<StoredFile, 'path' | 'size'>, length: number): Buffer => withByteSource(file, source => source.read(0, Math.min(length, file.size)));
+export function readHead(file: SourceFile, length: number): Buffer {
+	return withByteSource(file, source => source.read(0, Math.min(length, file.size)));
+}

@@ -5,9 +5,9 @@ import {codeOf} from '../checkpoint/errors.js';
 import type {StoredFile} from '../checkpoint/file-table.js';
 import {storageOf} from './back-ends.js';
 import {attempt, attemptAsync, changedError, isGone} from './errors.js';
-import {dirname, join, relative, resolve} from './location.js';
+import {dirname, isUrl, join, relative, resolve} from './location.js';
 import {OpenFile, withOpenFile} from './open-file.js';
-import type {DirectoryEntry, Stats} from './storage.js';
+import type {DirectoryEntry, ExpectedRead, Stats} from './storage.js';
 
 const syncsAtOnce = 4;
 
@@ -33,8 +33,30 @@ export function describeFile(path: string): StoredFile | undefined {
 	return stats?.kind === 'file' ? {path, size: stats.size, version: stats.version} : undefined;
 }
 
+/** A bucket's listings are kept for ten seconds. After this, the next stat or listing at or below `paths` is fresh. */
+export function refresh(...paths: string[]): void {
+	refreshAll(paths);
+}
+
+function refreshAll(paths: string[]): void {
+	const urls = paths.filter(path => isUrl(path));
+	if (urls.length > 0) {
+		storageOf(urls[0]!).refresh?.(urls);
+	}
+}
+
+/** Lets a bucket fetch ahead what this thread will read next. It replaces what the thread announced before. */
+export function expectReads(reads: ExpectedRead[], threads = 1): void {
+	const remote = reads.filter(read => isUrl(read.path));
+	if (remote.length > 0) {
+		storageOf(remote[0]!.path).expectReads?.(remote, threads);
+	}
+}
+
 export function requireUnchanged(files: Iterable<StoredFile>): void {
-	for (const file of files) {
+	const all = [...files];
+	refreshAll(all.map(file => file.path));
+	for (const file of all) {
 		if (describeFile(file.path)?.version !== file.version) {
 			throw changedError(file.path);
 		}

@@ -47,6 +47,12 @@ export type Handle = {
 export type OpenMode = 'read' | 'update' | 'create' | 'create-new';
 
 /**
+A range that will be read from its start to its end, evenly between two moments. The moments are on any scale, and only
+say in which order bytes are needed: ranges whose moments overlap are read side by side.
+*/
+export type ExpectedRead = {path: string; offset: number; length: number; from: number; until: number};
+
+/**
 A failure is an error whose `code` is an errno name, such as `ENOENT`.
 
 The synchronous calls serve the format readers and the workers. The asynchronous ones serve the watcher, which must go
@@ -69,6 +75,14 @@ export type Storage = {
 	/** Removes a file or a whole tree, and never follows a link. It is no failure if nothing is there. */
 	remove: (path: string) => void;
 	removeAsync: (path: string) => Promise<void>;
+	/** Removes one file or link, and never a directory. */
+	removeFile: (path: string) => Promise<void>;
+	/** Fails with `ENOTEMPTY` if anything is in it. */
+	removeEmptyDirectory: (path: string) => Promise<void>;
 	/** Resolves once the file, or the directory's list of names, would survive a power cut. */
 	sync: (path: string) => Promise<void>;
+	/** For a back end that caches listings: the next stat or listing of these paths, or below them, asks afresh. */
+	refresh?: (paths: string[]) => void;
+	/** For a back end with slow requests: what this thread will read next, of `threads` that share the memory. */
+	expectReads?: (reads: ExpectedRead[], threads: number) => void;
 };

@@ -46,6 +46,8 @@ export const localStorage: Storage = {
 		fs.rmSync(path, {recursive: true, force: true});
 	},
 	removeAsync: async path => fs.promises.rm(path, {recursive: true, force: true}),
+	removeFile: async path => fs.promises.unlink(path),
+	removeEmptyDirectory: async path => fs.promises.rmdir(path),
 	async sync(path) {
 		const descriptor = fs.openSync(path, 'r');
 		try {
