@@ -1,0 +1,2 @@
+// The thread that makes every request to a bucket.
+export {};
