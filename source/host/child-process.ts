@@ -1,5 +1,13 @@
+import process from 'node:process';
+import {fileURLToPath} from 'node:url';
+
 /**
 The app sets this variable to `1` for the commands that it forks, which then report over IPC.
 An IPC channel alone would not tell, since it may belong to some other program.
 */
 export const childVariable = 'CKPTOP_CHILD';
+
+/** The program and arguments that start this very ckptop, by absolute paths, so that PATH does not matter. */
+export function ownCommandLine(): [string, ...string[]] {
+	return [process.execPath, fileURLToPath(import.meta.resolve('#cli'))];
+}

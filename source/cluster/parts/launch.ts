@@ -31,7 +31,7 @@ export async function launchPlan(saved: SavedPlan, directory: PlanDirectory, slu
 		warnings.push(...running ? [] : await savePlan(saved, directory));
 		const missing = missingParts(saved, directory);
 		return {
-			missing, warnings, wasRunning: running !== undefined, jobs: running ?? (slurm && await submitPlan(saved, directory, missing, slurm)),
+			missing, warnings, wasRunning: running !== undefined, jobs: running ?? (slurm && await submitPlan({saved, directory, resources: slurm}, missing)),
 		};
 	} catch (error) {
 		tryCleanUp(() => {

@@ -1,32 +1,30 @@
-import fs from 'node:fs';
 import {setTimeout} from 'node:timers/promises';
 import {UserError, messageOf} from '../../checkpoint/errors.js';
-import {plural} from '../../text/format.js';
 import type {Control} from '../../engine/control.js';
 import {type PlanDirectory, noPlanError} from '../parts/directory.js';
 import {type Result, consequenceOf, readResult} from '../parts/finish.js';
 import {createProgressReader} from '../parts/progress.js';
 import {type SavedPlan, missingParts} from '../parts/saved-plan.js';
-import {
-	type QueueEntry, type SlurmJobs, cancel, hasEnded, idsOf, listJobs,
-} from './client.js';
+import {type SlurmJobs, cancel, idsOf, listJobs} from './client.js';
+import {describeFailures} from './failures.js';
+import {type QueueEntry, hasEnded, hasMoved, isStuck} from './states.js';
 
 export type Submission = {saved: SavedPlan; directory: PlanDirectory; jobs: SlurmJobs};
 
-const tickMilliseconds = 500;
-const longestQuietMilliseconds = 15_000;
-const patienceMilliseconds = 600_000;
+const progressMilliseconds = 500;
+const longestPollMilliseconds = 15_000;
+const controllerOutageMilliseconds = 600_000;
 const cancelMilliseconds = 15_000;
 
-/** Waits for the jobs and returns their result. The control's signal cancels them. */
+/** Waits for the jobs and returns their result. Aborting `control.signal` cancels them. */
 export async function followJobs(submission: Submission, control: Control): Promise<Result> {
 	const {saved, directory, jobs} = submission;
-	const entries = await watch(submission, control);
-	if (control.signal?.aborted) {
+	const entries = await waitForJobs(submission, control);
+	if (control.signal?.aborted === true || entries.some(entry => isStuck(entry))) {
 		await cancelAndWait(jobs);
 	}
 
-	// A commit that came before the cancel stands.
+	// The output may have been committed just before the cancel.
 	if (directory.has('result')) {
 		return readResult(directory);
 	}
@@ -42,41 +40,61 @@ export async function followJobs(submission: Submission, control: Control): Prom
 		throw reason;
 	}
 
-	throw new UserError('uncoded', [...failuresOf(submission, entries), advice].join('\n'));
+	const missing = missingParts(saved, directory);
+	const lines = [...describeFailures({directory, jobs, missing}, entries), advice];
+	throw new UserError('parts-failed', lines.join('\n'), {plan: directory.path, missing});
 }
 
-async function watch({saved, directory, jobs}: Submission, {signal, onProgress}: Control): Promise<QueueEntry[]> {
+async function waitForJobs(submission: Submission, {signal, onProgress}: Control): Promise<QueueEntry[]> {
+	const {saved, directory, jobs} = submission;
 	const readProgress = createProgressReader(saved, directory, missingParts(saved, directory));
 	const startedAt = performance.now();
 	let entries: QueueEntry[] = [];
 	let answeredAt = startedAt;
-	let askAt = startedAt;
+	let nextPollAt = startedAt;
 	while (!signal?.aborted) {
 		const now = performance.now();
-		if (now >= askAt) {
-			// Everyone on the cluster shares the controller, so a long job asks it less often.
-			askAt = now + Math.min(longestQuietMilliseconds, (now - startedAt) / 10);
+		if (now >= nextPollAt) {
+			// Everyone on the cluster shares the controller, so the longer the jobs take, the less often it is asked.
+			nextPollAt = now + Math.min(longestPollMilliseconds, (now - startedAt) / 10);
 			try {
 				// eslint-disable-next-line no-await-in-loop -- This is a poll.
 				entries = await listJobs(jobs);
 				answeredAt = now;
-				if (entries.every(entry => hasEnded(entry))) {
+				if (isOver(entries, submission)) {
 					break;
 				}
 			} catch (error) {
-				// The jobs outlive a restart of the controller.
-				if (now - answeredAt > patienceMilliseconds) {
-					throw new UserError('uncoded', `${messageOf(error)}\nThe jobs (${idsOf(jobs).join(' and ')}) may still be running. Run the same command again to follow them.`);
+				// The jobs outlive a restart of the controller, so only a long outage ends the wait.
+				if (now - answeredAt > controllerOutageMilliseconds) {
+					throw lostContactError(error, jobs);
 				}
 			}
 		}
 
 		onProgress?.(readProgress() ?? {phase: waitingPhase(entries, jobs), done: 0, total: 0});
 		// eslint-disable-next-line no-await-in-loop -- This is a poll.
-		await setTimeout(tickMilliseconds, undefined, {signal}).catch(() => undefined);
+		await setTimeout(progressMilliseconds, undefined, {signal}).catch(() => undefined);
 	}
 
 	return entries;
+}
+
+/** Whether waiting longer can change nothing. */
+function isOver(entries: QueueEntry[], {directory, jobs}: Submission): boolean {
+	const remaining = entries.filter(entry => !hasEnded(entry));
+	if (remaining.some(entry => isStuck(entry))) {
+		// The other parts may finish first. The finishing job waits for the stuck one, so it never starts.
+		return remaining.every(entry => isStuck(entry) || (entry.job === jobs.finish && entry.state === 'PENDING'));
+	}
+
+	return remaining.length === 0 || (remaining.every(entry => hasMoved(entry)) && directory.has('result'));
+}
+
+function lostContactError(cause: unknown, jobs: SlurmJobs): UserError {
+	const ids = idsOf(jobs);
+	const advice = `The jobs (${ids.join(' and ')}) may still be running. Run the same command again to follow them.`;
+	return new UserError('slurm-failed', `${messageOf(cause)}\n${advice}`, {job_ids: ids});
 }
 
 function waitingPhase(entries: QueueEntry[], {array, finish}: SlurmJobs): string {
@@ -85,41 +103,17 @@ function waitingPhase(entries: QueueEntry[], {array, finish}: SlurmJobs): string
 }
 
 async function cancelAndWait(jobs: SlurmJobs): Promise<void> {
-	// The finishing job first, or the end of the array would start it.
-	await cancel(idsOf(jobs).toReversed(), jobs);
+	// The finishing job goes first, since the end of the array would start it.
+	await cancel(idsOf(jobs).toReversed(), jobs.cluster);
 	const deadline = performance.now() + cancelMilliseconds;
-	const areOver = async (): Promise<boolean> => listJobs(jobs).then(entries => entries.every(entry => hasEnded(entry)), () => true);
-	// eslint-disable-next-line no-await-in-loop -- This is a poll.
-	while (performance.now() < deadline && !await areOver()) {
-		// eslint-disable-next-line no-await-in-loop -- This is a poll.
-		await setTimeout(tickMilliseconds);
+	while (performance.now() < deadline) {
+		/* eslint-disable no-await-in-loop -- This is a poll. */
+		const entries = await listJobs(jobs).catch(() => []);
+		if (entries.every(entry => hasEnded(entry) || hasMoved(entry))) {
+			return;
+		}
+
+		await setTimeout(progressMilliseconds);
+		/* eslint-enable no-await-in-loop */
 	}
-}
-
-const failuresShown = 5;
-
-function failuresOf({saved, directory, jobs}: Submission, entries: QueueEntry[]): string[] {
-	const missing = missingParts(saved, directory);
-	if (missing.length === 0) {
-		return [describeFailure(`The finishing job (${jobs.finish}`, entries.find(({job}) => job === jobs.finish), directory.log('finish'))];
-	}
-
-	return [
-		...missing.slice(0, failuresShown).map(part =>
-			describeFailure(`Part ${part} (job ${jobs.array}_${part}`, entries.find(({job, task}) => job === jobs.array && task === String(part)), directory.log(part))),
-		...missing.length > failuresShown ? [`${plural(missing.length - failuresShown, 'more part')} failed too.`] : [],
-	];
-}
-
-function describeFailure(subject: string, entry: QueueEntry | undefined, log: string): string {
-	const failure = `${subject}${entry ? `, ${entry.state}` : ''}) failed`;
-	let lines: string[];
-	try {
-		lines = fs.readFileSync(log, 'utf8').trimEnd().split('\n');
-	} catch {
-		return `${failure} before it started.${entry?.state === 'FAILED' ? ' Can the nodes write where its log should be?' : ''}\n  There is no ${log}`;
-	}
-
-	const cause = lines.findLast(line => line.startsWith('ckptop: '))?.slice('ckptop: '.length) ?? lines.at(-1)!;
-	return `${failure}${cause === '' ? '.' : `: ${cause}`}\n  Its log is ${log}`;
 }

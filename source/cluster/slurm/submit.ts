@@ -1,71 +1,112 @@
 import path from 'node:path';
-import process from 'node:process';
-import {fileURLToPath} from 'node:url';
 import {join, quote} from 'shlex';
-import {makeDirectory, remove} from '../../storage/files.js';
 import {mostUnflushedBytes} from '../../engine/steps.js';
+import {ownCommandLine} from '../../host/child-process.js';
+import {makeDirectory, remove} from '../../storage/files.js';
 import {type PlanDirectory, logName} from '../parts/directory.js';
 import {readRecord, writeRecord} from '../parts/records.js';
 import type {SavedPlan} from '../parts/saved-plan.js';
-import {
-	type SlurmJobs, cancel, hasEnded, listJobs, submit,
-} from './client.js';
+import {type SlurmJobs, type SubmittedJob, cancel, clusterOption, listJobs, submit} from './client.js';
+import {asksForMemory} from './sbatch-options.js';
+import {hasEnded} from './states.js';
 
+/** What each part asks of Slurm. */
 export type Resources = {
-	/** Of each part. */
+	/** Worker threads, and so cores. */
 	jobs: number;
 	maxRate?: number;
-	/** Bytes that a part's process needs. */
+	/** The estimated peak of one process, in bytes. */
 	memory: number;
 	sbatchArgs?: string[];
 };
 
+type Request = {saved: SavedPlan; directory: PlanDirectory; resources: Resources};
+
 const mebibyte = 2 ** 20;
 
-/** Submits an array with a task for each of `parts`, and a job that finishes the plan however they end. */
-export async function submitPlan(saved: SavedPlan, directory: PlanDirectory, parts: number[], resources: Resources): Promise<SlurmJobs> {
-	// No job is running, so this is what killed ones left.
+/** Submits an array with a task for each of `parts`, and a job that finishes the plan however those tasks end. */
+export async function submitPlan(request: Request, parts: number[]): Promise<SlurmJobs> {
+	const {directory} = request;
+	// No job of this plan is running, so these were left by jobs that were killed.
 	for (const stale of [directory.work, directory.log('finish'), ...parts.map(part => directory.log(part))]) {
 		remove(stale);
 	}
 
 	makeDirectory(directory.work);
-	const {jobs, maxRate, sbatchArgs = []} = resources;
-	const optionsOf = (name: string, cores: number, log: string): string[] => [
-		`--job-name=ckptop-${name}`,
-		'--nodes=1',
-		'--ntasks=1',
-		`--cpus-per-task=${cores}`,
-		// Slurm refuses two ways of asking for memory at once.
-		...sbatchArgs.some(word => /^--mem(?:-per-\w+)?(?:=|$)/.test(word)) ? [] : [`--mem=${mebibytesFor(saved, resources)}M`],
-		'--open-mode=append',
-		...sbatchArgs,
-		`--chdir=${directory.path}`,
-		// Slurm reads the whole path as a pattern, in which a backslash cannot be written. The scripts open their logs too, so only Slurm's own remarks are lost then.
-		`--output=${directory.path.includes('\\') ? '/dev/null' : path.join(directory.path.replaceAll('%', '%%'), log)}`,
-	];
-
-	const run = ['run-part', directory.path, '--jobs', String(jobs), ...maxRate === undefined ? [] : ['--max-rate', String(maxRate)]];
-	const task = '"$SLURM_ARRAY_TASK_ID"';
-	const array = parts.length > 0
-		? await submit([...optionsOf(saved.phase, jobs, logName('%a')), `--array=${parts.join(',')}`], scriptOf(`${join(run)} ${task}`, directory, logName(task)))
-		: undefined;
-	const submitted = array ? [array.id] : [];
+	const array = parts.length > 0 ? await submitParts(request, parts) : undefined;
+	let finish: SubmittedJob | undefined;
 	try {
-		const after = array ? [`--dependency=afterany:${array.id}`] : [];
-		const finish = await submit([...optionsOf('finish', 1, logName('finish')), ...after], scriptOf(join(['finish', directory.path, '--keep']), directory, logName('finish')));
-		submitted.unshift(finish.id);
-		const record: SlurmJobs = {array: array?.id, finish: finish.id, cluster: finish.cluster};
-		await writeRecord(directory.record('jobs'), record);
-		return record;
+		finish = await submitFinish(request, array);
+		const jobs = {array: array?.id, finish: finish.id, cluster: finish.cluster};
+		await writeRecord(directory.record('jobs'), jobs);
+		return jobs;
 	} catch (error) {
-		// Nobody would know of these jobs.
-		await (array ? cancel(submitted, array) : undefined);
+		// Without the record, no later command could find these jobs.
+		const orphans = [finish, array].filter(job => job !== undefined);
+		if (orphans.length > 0) {
+			await cancel(orphans.map(({id}) => id), orphans[0]!.cluster);
+		}
+
 		throw error;
 	}
 }
 
-/** The jobs of an earlier submission, unless they have ended or are just ending. */
+async function submitParts(request: Request, parts: number[]): Promise<SubmittedJob> {
+	const {saved, directory, resources: {jobs, maxRate}} = request;
+	const rateLimit = maxRate === undefined ? [] : ['--max-rate', String(maxRate)];
+	const command = join(['run-part', directory.path, '--jobs', String(jobs), ...rateLimit]);
+	const task = '"$SLURM_ARRAY_TASK_ID"';
+	return submit({
+		options: [...optionsOf(request, {name: saved.phase, cores: jobs, log: logName('%a')}), `--array=${parts.join(',')}`],
+		script: scriptOf(`${command} ${task}`, directory, logName(task)),
+		directory: directory.path,
+		knownIds: [],
+	});
+}
+
+async function submitFinish(request: Request, array: SubmittedJob | undefined): Promise<SubmittedJob> {
+	const {directory} = request;
+	const log = logName('finish');
+	// Given a choice of clusters, sbatch might pick another one than the array's, where that id means some other job.
+	const afterArray = array ? [`--dependency=afterany:${array.id}`, ...clusterOption(array.cluster)] : [];
+	return submit({
+		options: [...optionsOf(request, {name: 'finish', cores: 1, log}), ...afterArray],
+		script: scriptOf(join(['finish', directory.path, '--keep']), directory, log),
+		directory: directory.path,
+		knownIds: array ? [array.id] : [],
+	});
+}
+
+function optionsOf(request: Request, {name, cores, log}: {name: string; cores: number; log: string}): string[] {
+	const {directory, resources: {sbatchArgs = []}} = request;
+	const memory = asksForMemory(sbatchArgs) ? [] : [`--mem=${mebibytesFor(request)}M`];
+	// Slurm reads this path as a pattern, which has no way to write a backslash. The script opens the log itself too,
+	// so only Slurm's own remarks are lost in that case.
+	const output = directory.path.includes('\\') ? '/dev/null' : path.join(directory.path.replaceAll('%', '%%'), log);
+	return [
+		`--job-name=ckptop-${name}`,
+		'--nodes=1',
+		'--ntasks=1',
+		`--cpus-per-task=${cores}`,
+		'--open-mode=append',
+		...memory,
+		...sbatchArgs,
+		`--output=${output}`,
+	];
+}
+
+/** Twice the estimate, since Slurm kills a job at its limit, plus the written data that is not yet on the disk. */
+function mebibytesFor({saved: {split, purpose}, resources: {memory}}: Request): number {
+	const largestPart = Math.max(...split.parts.map(({bytes}) => bytes));
+	const unflushed = purpose.kind === 'write' ? Math.min(mostUnflushedBytes, largestPart) : 0;
+	return Math.ceil(((memory * 2) + unflushed) / (64 * mebibyte)) * 64;
+}
+
+function scriptOf(command: string, directory: PlanDirectory, log: string): string {
+	return `#!/bin/sh\nexec ${join(ownCommandLine())} ${command} >> ${quote(directory.path)}/${log} 2>&1\n`;
+}
+
+/** The jobs of an earlier submission, unless they have all ended or are about to. */
 export async function liveJobs(directory: PlanDirectory): Promise<SlurmJobs | undefined> {
 	if (!directory.has('jobs') || directory.has('result')) {
 		return undefined;
@@ -74,16 +115,4 @@ export async function liveJobs(directory: PlanDirectory): Promise<SlurmJobs | un
 	const jobs = readRecord(directory.record('jobs')) as SlurmJobs;
 	const entries = await listJobs(jobs);
 	return entries.some(entry => !hasEnded(entry) && entry.state !== 'COMPLETING') ? jobs : undefined;
-}
-
-/** Twice the estimate, since Slurm kills at the limit. It also counts what is written but not yet on the disk. */
-function mebibytesFor({split, purpose}: SavedPlan, {memory}: Pick<Resources, 'memory'>): number {
-	const unflushed = purpose.kind === 'write' ? Math.min(mostUnflushedBytes, Math.max(...split.parts.map(({bytes}) => bytes))) : 0;
-	return Math.ceil(((memory * 2) + unflushed) / (64 * mebibyte)) * 64;
-}
-
-// By absolute paths, so that the jobs run this very Node.js and ckptop whatever their PATH is.
-function scriptOf(words: string, directory: PlanDirectory, log: string): string {
-	const ckptop = join([process.execPath, fileURLToPath(import.meta.resolve('#cli'))]);
-	return `#!/bin/sh\nexec ${ckptop} ${words} >> ${quote(directory.path)}/${log} 2>&1\n`;
 }

@@ -1,6 +1,7 @@
 import {type Command, InvalidArgumentError, Option} from 'commander';
 import {split} from 'shlex';
 import {UsageError, messageOf} from '../../checkpoint/errors.js';
+import {findReservedOption} from '../../cluster/slurm/sbatch-options.js';
 import {path, positiveInteger} from './common.js';
 
 export type SplitFlags = {
@@ -50,9 +51,6 @@ export function isSplit(flags: SplitFlags): boolean {
 	return isAsked;
 }
 
-// The jobs depend on these, and --wait would keep sbatch from returning.
-const reservedOption = /^(?:--(?:array|chdir|output|error|wrap|wait)(?==|$)|-[aDoeW])/;
-
 function sbatchOptions(text: string, earlier: string[] = []): string[] {
 	let words: string[];
 	try {
@@ -61,9 +59,9 @@ function sbatchOptions(text: string, earlier: string[] = []): string[] {
 		throw new InvalidArgumentError(`Its quoting is unfinished: ${messageOf(error)}.`);
 	}
 
-	const reserved = words.map(word => reservedOption.exec(word)?.[0]).find(Boolean);
-	if (reserved !== undefined) {
-		throw new InvalidArgumentError(`It cannot hold ${reserved}, since ckptop decides what the jobs run and where their logs go.`);
+	const reserved = findReservedOption(words);
+	if (reserved) {
+		throw new InvalidArgumentError(`It cannot hold ${reserved.long}, since ${reserved.reason}.`);
 	}
 
 	return [...earlier, ...words];
