@@ -3,7 +3,7 @@ import process from 'node:process';
 import zlib from 'node:zlib';
 import packageJson from './package.json' with {type: 'json'};
 
-// Node 21, 22.0 and 22.1 have no zlib.crc32. The program is imported only after this check, since it needs that to load.
+// Node 21, 22.0 and 22.1 have no zlib.crc32, without which the program cannot even be imported.
 if ('crc32' in zlib) {
 	const {main} = await import('./source/commands/main.js');
 	await main(process.argv.slice(2));

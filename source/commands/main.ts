@@ -3,9 +3,9 @@ import process from 'node:process';
 import {CommanderError} from 'commander';
 import {UserError, codeOf, messageOf} from '../checkpoint/errors.js';
 import {exists} from '../storage/files.js';
-import {commands} from './index.js';
 import {printFailure, printJson} from './output/print.js';
 import {buildProgram} from './program.js';
+import {commands} from './index.js';
 
 export async function main(argv: string[]): Promise<void> {
 	handleOutputErrors();

@@ -23,7 +23,7 @@ export async function buildProgram(isWanted: (entry: CommandEntry) => boolean): 
 			define(command, async () => buildProgram(() => true));
 			command
 				.option('--json', 'print JSON')
-				.addHelpText('after', ['', exitStatuses, '', 'Examples:', ...examples.map(line => `  ${line}`)].join('\n'));
+				.addHelpText('after', `\n${exitStatuses}\n\nExamples:\n  ${examples.join('\n  ')}`);
 		}
 	}));
 

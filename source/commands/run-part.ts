@@ -10,19 +10,24 @@ import {
 import {printResult} from './output/print.js';
 import {withInputs} from './runners/inputs.js';
 
+export const examples = ['ckptop run-part "$plan" 0', 'ckptop run-part "$plan" "$JOB_COMPLETION_INDEX" --jobs 4'];
+
 export function define(command: Command): void {
 	command
 		.argument('<plan>', 'the directory that --save-plan printed', path)
 		.argument('<part>', 'which part, counted from 0', partNumber);
-	addReadFlags(command).action(async (plan: string, part: number, flags: JsonFlag & ReadFlags) => {
-		const directory = PlanDirectory.at(plan);
-		const saved = directory.has('result') ? undefined : loadPlan(directory);
-		const wasNeeded = saved !== undefined && await withControl(flags, async control => withInputs(saved.sources, async () => runPart(saved, directory, part, control)));
-		const seconds = Number((performance.now() / 1000).toFixed(3));
-		printResult({
-			plan, part, already_done: !wasNeeded, seconds, peak_rss_kb: peakRssKb(),
-		}, flags.json, () => [wasNeeded ? `Part ${part} is done, in ${seconds.toFixed(1)} s` : `Part ${part} was already done`]);
-	});
+	addReadFlags(command).action(run);
+}
+
+async function run(plan: string, part: number, flags: JsonFlag & ReadFlags): Promise<void> {
+	const directory = PlanDirectory.at(plan);
+	const saved = directory.has('result') ? undefined : loadPlan(directory);
+	const didWork = saved !== undefined && await withControl(flags, async control =>
+		withInputs(saved.sources, async () => runPart(saved, directory, part, control)));
+
+	const seconds = Number((performance.now() / 1000).toFixed(3));
+	const line = didWork ? `Part ${part} is done, in ${seconds.toFixed(1)} s` : `Part ${part} was already done`;
+	printResult({plan, part, already_done: !didWork, seconds, peak_rss_kb: peakRssKb()}, flags.json, () => [line]);
 }
 
 function partNumber(text: string): number {

@@ -1,4 +1,5 @@
 import process from 'node:process';
+import {isSea} from 'node:sea';
 import {fileURLToPath} from 'node:url';
 
 /**
@@ -9,5 +10,6 @@ export const childVariable = 'CKPTOP_CHILD';
 
 /** The program and arguments that start this very ckptop, by absolute paths, so that PATH does not matter. */
 export function ownCommandLine(): [string, ...string[]] {
-	return [process.execPath, fileURLToPath(import.meta.resolve('#cli'))];
+	// The single executable is Node and the program in one file.
+	return isSea() ? [process.execPath] : [process.execPath, fileURLToPath(import.meta.resolve('#cli'))];
 }

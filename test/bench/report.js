@@ -6,7 +6,8 @@ const mebibytes = bytes => (bytes / mebibyte).toFixed(0);
 /** A row's results and targets, as lines of text. */
 export function report({contenders, targets}, results) {
 	const header = ['', 'median s', 'range s', 'CPU s', 'imports s', 'RSS MiB', 'dirty MiB'];
-	const lines = Object.entries(contenders).map(([name, {skipped}]) => skipped ? [name, `skipped (${skipped})`] : cells(name, results[name]));
+	const lines = Object.entries(contenders).map(([name, {skipped}]) =>
+		skipped ? [name, `skipped (${skipped})`] : cells(name, results[name]));
 	return [...table([header, ...lines]), '', ...reportTargets({targets}, results)];
 }
 
@@ -14,7 +15,8 @@ export const reportTargets = ({targets}, results) => table(targets.map(target =>
 
 function cells(name, result) {
 	const range = `${seconds(result.fastest)}–${seconds(result.slowest)}`;
-	return [name, seconds(result.seconds), range, seconds(result.cpu), seconds(result.imports), mebibytes(result.rss), mebibytes(result.dirty)];
+	const times = [seconds(result.seconds), range, seconds(result.cpu), seconds(result.imports)];
+	return [name, ...times, mebibytes(result.rss), mebibytes(result.dirty)];
 }
 
 function judge({label, figure, relation, bound, unit}, results) {
@@ -31,5 +33,6 @@ function judge({label, figure, relation, bound, unit}, results) {
 
 function table(rows) {
 	const width = column => Math.max(...rows.map(row => row[column]?.length ?? 0));
-	return rows.map(row => '  ' + row.map((cell, column) => column === 0 ? cell.padEnd(width(0)) : cell.padStart(width(column))).join('   '));
+	const pad = (cell, column) => column === 0 ? cell.padEnd(width(0)) : cell.padStart(width(column));
+	return rows.map(row => `  ${row.map((cell, column) => pad(cell, column)).join('   ')}`);
 }

@@ -14,7 +14,8 @@ const rows = {...speedRows, ...scaleRows, ...appRows};
 
 await program
 	.name('npm run bench --')
-	.description(`Times ckptop beside the hardware's limit and its peers. Inputs are kept in ${dataDirectory}: about 50 GiB for all rows at full size.`)
+	.description('Times ckptop beside the hardware\'s limit and its peers.\n'
+		+ `Inputs are kept in ${dataDirectory}: about 50 GiB for all rows at full size.`)
 	.argument('[rows...]', 'names of rows; a name that ends in * is a prefix', ['*'])
 	.option('--size <MiB>', 'size of the weights; the memory and width rows scale with it', positiveInteger, 2048)
 	.option('--runs <count>', 'timed rounds, after one that warms up and is checked', positiveInteger, 3)
@@ -27,7 +28,8 @@ await program
 async function main(patterns, {size, runs, peers, dataOnly}) {
 	const names = new Set(patterns.flatMap(pattern => select(pattern)));
 	const memory = (os.totalmem() / (2 ** 30)).toFixed(0);
-	console.log(`${os.availableParallelism()} cores of ${os.cpus()[0].model}, ${memory} GiB, Linux ${os.release()}, Node ${process.versions.node}`);
+	const processor = `${os.availableParallelism()} cores of ${os.cpus()[0].model}`;
+	console.log(`${processor}, ${memory} GiB, Linux ${os.release()}, Node ${process.versions.node}`);
 	console.log(`${size} MiB of weights, median of ${runs}, --jobs 2, sync included for all that write`);
 
 	sweep();
@@ -53,7 +55,8 @@ function raceRow(row, runs, peers) {
 }
 
 function select(pattern) {
-	const names = Object.keys(rows).filter(name => pattern.endsWith('*') ? name.startsWith(pattern.slice(0, -1)) : name === pattern);
+	const matches = name => pattern.endsWith('*') ? name.startsWith(pattern.slice(0, -1)) : name === pattern;
+	const names = Object.keys(rows).filter(name => matches(name));
 	if (names.length === 0) {
 		program.error(`There is no row called ${pattern}. See --help.`);
 	}

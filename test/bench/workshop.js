@@ -24,7 +24,8 @@ export function input(kind, ...numbers) {
 		const draft = path.join(scratch, 'draft');
 		fs.rmSync(draft, {recursive: true, force: true});
 		fs.mkdirSync(scratch, {recursive: true});
-		execFileSync(python, [script('make_data.py'), kind, draft, ...numbers.map(String)], {env, stdio: 'pipe', maxBuffer: Infinity});
+		const argv = [script('make_data.py'), kind, draft, ...numbers.map(String)];
+		execFileSync(python, argv, {env, stdio: 'pipe', maxBuffer: Infinity});
 		fs.renameSync(draft, directory);
 		fs.rmdirSync(scratch);
 	}
@@ -66,7 +67,8 @@ export function ckptop(arguments_, options) {
 	};
 }
 
-export const exportOf = (source, options, ...flags) => ckptop(['export', source, output, ...flags], {reads: [source], ...options});
+export const exportOf = (source, options, ...flags) =>
+	ckptop(['export', source, output, ...flags], {reads: [source], ...options});
 
 export const copyOf = (source, options) => ({
 	command: ['cp', '-r', '--reflink=never', source, output],

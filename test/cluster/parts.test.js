@@ -1,4 +1,5 @@
-// Saved plans, run by hand as any scheduler would. The local run is the reference: other tests hold that to the frameworks.
+// Saved plans, run by hand as any scheduler would. The reference is a local run, which other tests compare with the
+// real frameworks.
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
@@ -48,7 +49,8 @@ for (const [name, writer] of Object.entries(alsoWriters)) {
 test.serial('a destination that is one file makes one part, and an overflow is still reported', async t => {
 	const home = makeTree(t, {'in.safetensors': safetensors({big: f32([2], [1, 1e30])})});
 	const out = path.join(home, 'out.safetensors');
-	const saved = await ckptop(['export', path.join(home, 'in.safetensors'), out, '--raw', '--dtype', 'float16', '--save-plan', '--parts', 4]);
+	const cast = ['export', path.join(home, 'in.safetensors'), out, '--raw', '--dtype', 'float16'];
+	const saved = await ckptop([...cast, '--save-plan', '--parts', 4]);
 	t.regex(saved.stderr, /only 1 part, not 4/);
 	const {plan} = JSON.parse(saved.stdout);
 	await runParts(plan, [0]);
@@ -83,7 +85,7 @@ test.serial('a part that is killed, run twice at once, and run after the end doe
 	t.deepEqual(namesBeside(out), ['result']);
 });
 
-test.serial('the same command again keeps the parts that are done, even after another writer has cleaned up', async t => {
+test.serial('the same command again keeps the finished parts, even after another writer cleans up', async t => {
 	const out = newOut(t);
 	const {plan} = await savePlan(writers.export(out));
 	await runParts(plan, [0, 2]);
@@ -123,7 +125,7 @@ test.serial('damage that every part reads fails the one that checks it, and the 
 	t.deepEqual(snapshot(out), before);
 });
 
-test.serial('a destination that appears meanwhile is not replaced, and --overwrite then needs no part again', async t => {
+test.serial('a destination that appears meanwhile is not replaced, and --overwrite then reruns no part', async t => {
 	const out = newOut(t);
 	const {plan, missing} = await savePlan(writers.export(out));
 	await runParts(plan, missing);
@@ -149,13 +151,16 @@ for (const [state, code] of [['sound', 0], ['damaged', 1]]) {
 		const {plan, missing} = await savePlan(['verify', source, '--statistics', '--plan-home', home]);
 		t.is(path.dirname(plan), home);
 		await runParts(plan, missing);
-		t.deepEqual(await ckptopJson(['finish', plan], {code}), await ckptopJson(['verify', source, '--statistics'], {code}));
+		const local = await ckptopJson(['verify', source, '--statistics'], {code});
+		t.deepEqual(await ckptopJson(['finish', plan], {code}), local);
 	});
 }
 
 test.serial('verify in parts counts every one of thousands of pieces', async t => {
-	const tensors = Array.from({length: 2500}, (_, index) => [`w${index}`, f32([1], [index % 1000 === 24 ? Number.NaN : index])]);
-	const source = path.join(makeTree(t, {'in.safetensors': safetensors(Object.fromEntries(tensors))}), 'in.safetensors');
+	const valueOf = index => index % 1000 === 24 ? Number.NaN : index;
+	const tensors = Array.from({length: 2500}, (_, index) => [`w${index}`, f32([1], [valueOf(index)])]);
+	const home = makeTree(t, {'in.safetensors': safetensors(Object.fromEntries(tensors))});
+	const source = path.join(home, 'in.safetensors');
 	const {plan, missing} = await savePlan(['verify', source, '--statistics'], 1);
 	await runParts(plan, missing);
 	const {problems, statistics} = await ckptopJson(['finish', plan], {code: 1});
@@ -169,7 +174,8 @@ test.serial('verify gives no verdict on a checkpoint that changed after its part
 	await runParts(plan, missing);
 	flipByte(path.join(source, 'weights_rank2.safetensors'), -4);
 	await refuses(t, ['finish', plan], /has changed since its parts were planned/);
-	await refuses(t, ['verify', source, '--save-plan', '--plan-home', path.join(source, 'plans')], /inside the checkpoint/);
+	const planHome = path.join(source, 'plans');
+	await refuses(t, ['verify', source, '--save-plan', '--plan-home', planHome], /inside the checkpoint/);
 });
 
 test.serial('a dry run shows shares within 10% of each other, and saves nothing', async t => {
@@ -188,11 +194,13 @@ test.serial('shards are 5GB by default only when the work is split', async t => 
 	const home = makeTree(t);
 	const source = writeHollowModel(path.join(home, 'in.safetensors'), {first: [1.3e9], second: [1.3e9]});
 	const shards = async flags => {
-		const {files} = await ckptopJson(['export', source, path.join(home, 'out'), '--dry-run', ...flags], {env: {SLURM_JOB_ID: '7', SLURM_ARRAY_TASK_ID: '1', SLURM_NTASKS: '4'}});
+		const env = {SLURM_JOB_ID: '7', SLURM_ARRAY_TASK_ID: '1', SLURM_NTASKS: '4'};
+		const {files} = await ckptopJson(['export', source, path.join(home, 'out'), '--dry-run', ...flags], {env});
 		return files.filter(({name}) => name.endsWith('.safetensors')).length;
 	};
 
-	t.deepEqual(await Promise.all([[], ['--save-plan'], ['--save-plan', '--max-shard-size', '50GB']].map(async flags => shards(flags))), [1, 2, 1]);
+	const flagSets = [[], ['--save-plan'], ['--save-plan', '--max-shard-size', '50GB']];
+	t.deepEqual(await Promise.all(flagSets.map(async flags => shards(flags))), [1, 2, 1]);
 });
 
 test.serial('a plan of another version, a damaged one, and what is no plan are refused', async t => {

@@ -12,7 +12,7 @@ export const cliPath = fileURLToPath(import.meta.resolve('#cli'));
 const stateHome = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-state-'));
 process.once('exit', () => fs.rmSync(stateHome, {recursive: true, force: true}));
 
-/** Starts the built program as the app does. `messages` fills with what it sends, and `ended` resolves to its status. */
+/** Starts the built program as the app does. `messages` collects what it sends; `ended` resolves to its status. */
 export function forkCkptop(t, words) {
 	const child = fork(cliPath, words.map(String), {
 		env: {
@@ -37,7 +37,8 @@ export async function ckptop(words, {env, cwd, nodeOptions = []} = {}) {
 		},
 	};
 	return new Promise(resolve => {
-		execFile(process.execPath, [...nodeOptions, cliPath, ...words.map(String)], options, (error, stdout, stderr) => {
+		const argv = [...nodeOptions, cliPath, ...words.map(String)];
+		execFile(process.execPath, argv, options, (error, stdout, stderr) => {
 			resolve({code: error ? error.code ?? error.signal : 0, stdout, stderr});
 		});
 	});

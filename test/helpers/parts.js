@@ -8,12 +8,14 @@ import {bytesOf} from './safetensors.js';
 
 /** A command line for each writer, given its destination. Each makes several files of the small fixtures. */
 export const writers = {
-	export: (out, source = fixture('dcp-fsdp2').source) => ['export', source, out, '--dtype', 'float16', '--max-shard-size', '1kB'],
-	average: (out, source = fixture('sharded').source) => ['average', '--checkpoints', source, source, '--weights', '1,2', '--output', out, '--max-shard-size', '500'],
+	export: (out, source = fixture('dcp-fsdp2').source) =>
+		['export', source, out, '--dtype', 'float16', '--max-shard-size', '1kB'],
+	average: (out, source = fixture('sharded').source) =>
+		['average', '--checkpoints', source, source, '--weights', '1,2', '--output', out, '--max-shard-size', '500'],
 	reshard: (out, source = fixture('sharded').source) => ['reshard', source, out, '--world-size', '5'],
 };
 
-/** Writes the header of a safetensors file with `{name: shape}` in bfloat16. The data is a hole, which takes no disk. */
+/** Writes a safetensors header for `{name: shape}` in bfloat16. The data is a hole, which takes no disk space. */
 export function writeHollowModel(file, shapes) {
 	let end = 0;
 	const header = Buffer.from(JSON.stringify(Object.fromEntries(Object.entries(shapes).map(([name, shape]) => {
@@ -28,7 +30,9 @@ export function writeHollowModel(file, shapes) {
 
 export const savePlan = async (words, parts = 3) => ckptopJson([...words, '--save-plan', '--parts', parts]);
 
-export const runParts = async (plan, parts) => Promise.all(parts.map(part => ckptopJson(['run-part', plan, part, '--jobs', 1])));
+export async function runParts(plan, parts) {
+	return Promise.all(parts.map(part => ckptopJson(['run-part', plan, part, '--jobs', 1])));
+}
 
 export function flipByte(file, at) {
 	const bytes = fs.readFileSync(file);

@@ -14,7 +14,10 @@ export function fixture(name) {
 	};
 }
 
-export const allFixtures = () => fs.readdirSync(fixtures).filter(name => fs.existsSync(path.join(fixtures, name, 'expected.json'))).map(name => fixture(name));
+export function allFixtures() {
+	const names = fs.readdirSync(fixtures).filter(name => fs.existsSync(path.join(fixtures, name, 'expected.json')));
+	return names.map(name => fixture(name));
+}
 
 /** A private copy of a fixture, and `out`, a destination that does not exist yet in an empty directory. */
 export function copyOfFixture(t, name) {
@@ -31,6 +34,7 @@ export const sha256 = data => createHash('sha256').update(data).digest('hex');
 
 /** The SHA-256 of every file below a directory, by relative path. */
 export function snapshot(directory) {
-	const names = fs.readdirSync(directory, {recursive: true}).filter(name => fs.statSync(path.join(directory, name)).isFile()).toSorted();
+	const isFile = name => fs.statSync(path.join(directory, name)).isFile();
+	const names = fs.readdirSync(directory, {recursive: true}).filter(name => isFile(name)).toSorted();
 	return Object.fromEntries(names.map(name => [name, sha256(fs.readFileSync(path.join(directory, name)))]));
 }

@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 
-/** A temporary directory that holds `files` ({name: content}; a name that ends in / is a directory), removed after the test. */
+/** A temporary directory, removed after the test. `files` is {name: content}; a name that ends in / is a directory. */
 export function makeTree(t, files = {}) {
 	const root = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-test-')));
 	t.teardown(() => fs.rmSync(root, {recursive: true, force: true, maxRetries: 5}));

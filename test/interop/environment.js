@@ -64,7 +64,8 @@ export function run(program, ...arguments_) {
 function createWithTorch(prefix, python) {
 	if (spawnSync('micromamba', ['--version']).status === 0) {
 		const packages = [`python=${pythonVersion}`, `pytorch-cpu=${torchVersion}`, 'pip'];
-		run('micromamba', 'create', '--yes', '--quiet', '--prefix', prefix, '--override-channels', '--channel', 'conda-forge', ...packages);
+		const channel = ['--override-channels', '--channel', 'conda-forge'];
+		run('micromamba', 'create', '--yes', '--quiet', '--prefix', prefix, ...channel, ...packages);
 	} else {
 		run('python3', '-m', 'venv', prefix);
 		pipInstall(python, `torch==${torchVersion}`);

@@ -42,7 +42,8 @@ const inParts = ['--slurm', '--parts', 3, '--jobs', 1];
 function awkwardPlaces(t, name, directory = awkward) {
 	const home = path.join(makeTree(t), directory);
 	fs.cpSync(fixture(name).source, path.join(home, 'the input'), {recursive: true});
-	return {source: path.join(home, 'the input'), out: path.join(home, 'the \'output\''), local: path.join(makeTree(t), 'local')};
+	const local = path.join(makeTree(t), 'local');
+	return {source: path.join(home, 'the input'), out: path.join(home, 'the \'output\''), local};
 }
 
 for (const [command, writer] of Object.entries(writers)) {
@@ -108,7 +109,8 @@ test.serial('a part that meets damage is named with its cause and its log, even 
 
 test.serial('--detach returns the ids of small jobs, which need nobody to follow them', async t => {
 	const {source, out, local} = awkwardPlaces(t, 'sharded');
-	const words = [...writers.average(out, source), ...inParts, '--detach', '--sbatch-args', '--hold --comment "two words"'];
+	const held = ['--detach', '--sbatch-args', '--hold --comment "two words"'];
+	const words = [...writers.average(out, source), ...inParts, ...held];
 	const {plan, job_ids: ids} = await ckptopJson(words);
 	const rows = await queue('--format=%F|%m|%k|%E');
 	const [, memory, comment, dependency] = rows.find(line => line.startsWith(`${ids[1]}|`)).split('|');
@@ -131,7 +133,8 @@ test.serial('verify on Slurm gives the local verdicts and exit status', async t 
 	const {source} = copyOfFixture(t, 'dcp-fsdp2');
 	flipByte(path.join(source, '__1_0.distcp'), 0);
 	const words = ['verify', fixture('sharded').source, source, '--json'];
-	const [remote, local] = await Promise.all([ckptop([...words, ...inParts, '--sbatch-args=--mem-per-cpu=300M']), ckptop(words)]);
+	const onSlurm = [...words, ...inParts, '--sbatch-args=--mem-per-cpu=300M'];
+	const [remote, local] = await Promise.all([ckptop(onSlurm), ckptop(words)]);
 	t.deepEqual(remote.stdout.trim().split('\n').map(line => JSON.parse(line).status), ['ok', 'corrupt']);
 	t.like(remote, {code: 1, stdout: local.stdout});
 });
@@ -154,6 +157,44 @@ terminalTest('the app runs a form on Slurm, and follows it to the end', async t 
 
 test.serial('what sbatch refuses is passed on, and leaves nothing', async t => {
 	const {source, out} = awkwardPlaces(t, 'sharded');
-	await refuses(t, [...writers.reshard(out, source), '--slurm', '--sbatch-args', '--partition=absent'], /invalid partition/i);
+	const words = [...writers.reshard(out, source), '--slurm', '--sbatch-args', '--partition=absent'];
+	await refuses(t, words, /invalid partition/i);
 	t.deepEqual(namesBeside(out), ['the input']);
+});
+
+test.serial('sbatch\'s variables for another kind of job do not change ours', async t => {
+	const {source, out} = awkwardPlaces(t, 'sharded');
+	const env = {SBATCH_ARRAY_INX: '0-3', SBATCH_WAIT: '1'};
+	const words = [...writers.reshard(out, source), ...inParts, '--detach', '--sbatch-args=--hold'];
+	const {job_ids: [array, finish]} = await ckptopJson(words, {env});
+	t.deepEqual(await queue('--format=%K', `--jobs=${finish}`), ['N/A']);
+	await slurm('scancel', finish, array);
+	await until(isIdle);
+});
+
+test.serial('a job that was submitted although sbatch timed out is found, and followed', async t => {
+	const {source, out, local} = awkwardPlaces(t, 'sharded');
+	const [sbatch] = await slurm('sh', '-c', 'command -v sbatch');
+	const complaint = 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation';
+	const programs = makeTree(t, {sbatch: `#!/bin/sh\n${sbatch} "$@" > /dev/null\necho '${complaint}' >&2\nexit 1\n`});
+	fs.chmodSync(path.join(programs, 'sbatch'), 0o755);
+
+	const words = [...writers.reshard(out, source), ...inParts, '--sbatch-args=--begin=now+3'];
+	await ckptopJson(words, {env: {PATH: `${programs}:${process.env.PATH}`}});
+	await ckptopJson(writers.reshard(local, source));
+	t.deepEqual(snapshot(out), snapshot(local));
+	await until(isIdle);
+});
+
+test.serial('a part that Slurm holds in SPECIAL_EXIT is reported, and leaves no job behind', async t => {
+	const {source, out} = awkwardPlaces(t, 'sharded');
+	const running = ckptop([...writers.reshard(out, source), '--slurm', '--parts', 1, '--max-rate', 200]);
+	const [array] = await submitted();
+	await until(async () => queue('--states=RUNNING').then(lines => lines.length > 0));
+	await slurm('scontrol', 'requeuehold', 'State=SpecialExit', `${array}_0`);
+
+	const {code, stderr} = await running;
+	t.is(code, 1);
+	t.regex(stderr, /Part 0 \(job \d+_0, SPECIAL_EXIT\) failed/);
+	t.true(await isIdle());
 });

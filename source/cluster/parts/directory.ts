@@ -1,14 +1,14 @@
-// The directory of a saved plan. It outlives the process that made it, so its name is not one that the clean-up of stagings matches.
-import fs from 'node:fs';
 import path from 'node:path';
-import {UserError} from '../../checkpoint/errors.js';
-import {isDirectory, listDirectory, remove} from '../../storage/files.js';
-import {shortHash, stagingPrefix} from '../../storage/local/staging.js';
 import {outputDirectory} from '../../destination/placement.js';
+import {UserError} from '../../checkpoint/errors.js';
+import {namesIn, remove, statOf} from '../../storage/files.js';
+import {shortHash, stagingPrefix} from '../../storage/local/staging.js';
 
+// The directory outlives the process that made it, so its name must not match those of abandoned staging directories,
+// which the next writer clears away.
 const prefix = `${stagingPrefix}parts-`;
 
-/** Where everything lies in it. */
+/** The directory of a saved plan, and where everything lies in it. */
 export class PlanDirectory {
 	/** `subject` is the destination, or the checkpoint to verify. */
 	static of(home: string, subject: string, id: string): PlanDirectory {
@@ -16,13 +16,16 @@ export class PlanDirectory {
 	}
 
 	static allFor(home: string, subject: string): PlanDirectory[] {
-		return namesIn(home).filter(name => name.startsWith(`${prefix}${shortHash(subject)}-`)).map(name => new PlanDirectory(path.join(home, name)));
+		const names = namesIn(home).filter(name => name.startsWith(`${prefix}${shortHash(subject)}-`));
+		return names.map(name => new PlanDirectory(path.join(home, name)));
 	}
 
 	/** For a path that a user gave. The name is checked because finishing removes the directory. */
 	static at(directory: string): PlanDirectory {
 		if (!path.basename(directory).startsWith(prefix)) {
-			throw new UserError('uncoded', `${directory} is not a saved plan. Name the directory that --save-plan or --detach printed.`);
+			const advice = 'Name the directory that --save-plan or --detach printed.';
+			const message = `${directory} is not a saved plan. ${advice}`;
+			throw new UserError('not-a-plan', message, {path: directory});
 		}
 
 		const found = new PlanDirectory(directory);
@@ -34,7 +37,7 @@ export class PlanDirectory {
 	}
 
 	readonly path: string;
-	/** Files whose part has checked its inputs, as they will lie in the destination. */
+	/** The files of the parts that are done, laid out as they will be in the destination. */
 	readonly output: string;
 	/** A directory for each attempt at a part, and each part's progress. */
 	readonly work: string;
@@ -52,15 +55,16 @@ export class PlanDirectory {
 		return path.join(this.path, name);
 	}
 
+	// NFS may deny a file for up to a minute after another host has made it, but a listing is always fresh.
 	has(name: RecordName): boolean {
 		return namesIn(this.path).includes(name);
 	}
 
-	receipt(part: number): string {
+	partRecord(part: number): string {
 		return path.join(this.done, String(part));
 	}
 
-	partsWithReceipts(): Set<number> {
+	recordedParts(): Set<number> {
 		return new Set(namesIn(this.done).filter(name => /^\d+$/.test(name)).map(Number));
 	}
 
@@ -72,25 +76,33 @@ export class PlanDirectory {
 		return path.join(this.path, logName(step));
 	}
 
-	/** After a failure to save or submit, unless an earlier run has left something in it. */
+	/** Cleans up after a failure to save or submit the plan, but keeps the work of an earlier attempt. */
 	removeIfUnused(): void {
-		if (!this.has('jobs') && !this.has('result') && this.partsWithReceipts().size === 0) {
+		if (!this.has('jobs') && !this.has('result') && this.recordedParts().size === 0) {
 			remove(this.path);
 		}
 	}
 
-	/** The disk that the finished files take. */
+	/** The disk space that the finished files take. */
 	outputBytes(): number {
-		const names = isDirectory(this.output) ? fs.readdirSync(this.output, {recursive: true, encoding: 'utf8'}) : [];
-		return names.reduce((sum, name) => sum + (fs.statSync(path.join(this.output, name), {throwIfNoEntry: false})?.size ?? 0), 0);
+		return bytesBelow(this.output);
 	}
 }
 
 type RecordName = 'plan' | 'jobs' | 'result';
 
-export const noPlanError = (directory: string): UserError => new UserError('uncoded', `There is no plan in ${directory}. It has been finished, or replaced by a newer one.`);
+export function noPlanError(directory: string): UserError {
+	const message = `There is no plan in ${directory}. It has been finished, or replaced by a newer one.`;
+	return new UserError('not-a-plan', message, {path: directory});
+}
 
 export const logName = (step: number | string): string => step === 'finish' ? 'finish.log' : `part-${step}.log`;
 
-// NFS goes on saying that a file is absent for up to a minute after another host made it, but a listing is fresh.
-export const namesIn = (directory: string): string[] => isDirectory(directory) ? listDirectory(directory) : [];
+function bytesBelow(target: string): number {
+	const stats = statOf(target);
+	if (stats?.kind !== 'directory') {
+		return stats?.size ?? 0;
+	}
+
+	return namesIn(target).reduce((sum, name) => sum + bytesBelow(path.join(target, name)), 0);
+}

@@ -1,6 +1,9 @@
 import {createHash} from 'node:crypto';
 
-/** A hash of plain data. A plan holds its files' stamps, so its hash changes with any input. The bytes of `v8.serialize` may differ for equal values. */
+/**
+A hash of plain data. A plan holds the versions of the files that it reads, so its hash changes with any input.
+Hashing `v8.serialize` would not do, since it may give different bytes for equal values.
+*/
 export function fingerprint(root: unknown): string {
 	const hash = createHash('sha256');
 	const shared = new Map<unknown, number>();
@@ -11,10 +14,11 @@ export function fingerprint(root: unknown): string {
 		} else if (shared.has(value)) {
 			hash.update(`@${shared.get(value)},`);
 		} else if (ArrayBuffer.isView(value)) {
-			hash.update(`${value.byteLength}:`).update(new Uint8Array(value.buffer, value.byteOffset, value.byteLength));
+			hash.update(`${value.byteLength}:`);
+			hash.update(new Uint8Array(value.buffer, value.byteOffset, value.byteLength));
 		} else {
-			// Thousands of segments may refer to one tensor, and thousands of tensors to one store.
-			if ('pieces' in value || 'regions' in value) {
+			// Thousands of segments may refer to one tensor or view, and thousands of tensors to one file table.
+			if ('shape' in value || 'regions' in value) {
 				shared.set(value, shared.size);
 			}
 
@@ -31,4 +35,6 @@ export function fingerprint(root: unknown): string {
 	return hash.digest('hex').slice(0, 16);
 }
 
-const membersOf = (value: object): Iterable<unknown> => Symbol.iterator in value ? value as Iterable<unknown> : Object.entries(value).flat();
+function membersOf(value: object): Iterable<unknown> {
+	return Symbol.iterator in value ? value as Iterable<unknown> : Object.entries(value).flat();
+}

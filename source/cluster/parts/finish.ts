@@ -3,7 +3,8 @@ import {UserError} from '../../checkpoint/errors.js';
 import {listSome} from '../../text/format.js';
 import {commit, rollBack} from '../../storage/local/commit.js';
 import type {Control} from '../../engine/control.js';
-import {exists, remove, rename} from '../../storage/files.js';
+import {exists, remove} from '../../storage/files.js';
+import {rename} from '../../storage/local/disk.js';
 import {writeManifests} from '../../engine/run.js';
 import {createStaging, recoverStagings} from '../../storage/local/staging.js';
 import type {Verdict, verifyCheckpoint} from '../../operations/verify.js';
@@ -21,21 +22,21 @@ export type Written = {kind: 'write'; report: Report; later: string[]; seconds: 
 
 export type Result = Written | {kind: 'verify'; verdict: Verdict; statistics?: boolean};
 
-/** Checks that every part is complete, then commits the output or gives the verdict. Run again, it returns the same result. */
-export async function finishPlan(directory: PlanDirectory, verify: typeof verifyCheckpoint, control: Control): Promise<Result> {
+/** `verify` is passed in so that the caller can store the verdict. */
+type Verifier = {verify: typeof verifyCheckpoint; control: Control};
+
+/** Commits the output or gives the verdict, once every part is done. Run again, it returns the same result. */
+export async function finishPlan(directory: PlanDirectory, verifier: Verifier): Promise<Result> {
 	if (directory.has('result')) {
 		return readResult(directory);
 	}
 
 	const saved = loadPlan(directory);
-	const missing = missingParts(saved, directory);
-	if (missing.length > 0) {
-		const logs = missing.map(part => directory.log(part)).filter(log => exists(log));
-		throw new UserError('uncoded', [`${missing.length === 1 ? `Part ${missing[0]} is` : `Parts ${listSome(missing, 10)} are`} not done. ${consequenceOf(saved)}`, ...logs.slice(0, 1).map(log => `See ${log}`)].join('\n'));
-	}
-
+	requireAllDone(saved, directory);
 	const {purpose} = saved;
-	const result = purpose.kind === 'write' ? await finishWriting(saved, purpose, directory) : await finishVerifying(saved, purpose, directory, {verify, control});
+	const result = purpose.kind === 'write'
+		? await finishWriting(saved, purpose, directory)
+		: await finishVerifying(saved, purpose, directory, verifier);
 	await writeRecord(directory.record('result'), result);
 	tryCleanUp(() => {
 		for (const spent of [directory.record('plan'), directory.work, directory.output, directory.done]) {
@@ -47,19 +48,35 @@ export async function finishPlan(directory: PlanDirectory, verify: typeof verify
 
 export const readResult = (directory: PlanDirectory): Result => readRecord(directory.record('result')) as Result;
 
-export const consequenceOf = ({purpose}: SavedPlan): string => purpose.kind === 'write' ? `${purpose.destination} is as it was.` : `There is no verdict on ${purpose.source} yet.`;
+/** What it means for the user that the plan is not finished. */
+export function consequenceOf({purpose}: SavedPlan): string {
+	return purpose.kind === 'write'
+		? `${purpose.destination} is as it was.`
+		: `There is no verdict on ${purpose.source} yet.`;
+}
 
-function * receiptsOf({split}: SavedPlan, directory: PlanDirectory): Generator<PartRecord> {
-	for (const part of split.parts.keys()) {
-		yield readRecord(directory.receipt(part)) as PartRecord;
+function requireAllDone(saved: SavedPlan, directory: PlanDirectory): void {
+	const missing = missingParts(saved, directory);
+	if (missing.length > 0) {
+		const subject = missing.length === 1 ? `Part ${missing[0]} is` : `Parts ${listSome(missing, 10)} are`;
+		const log = missing.map(part => directory.log(part)).find(file => exists(file));
+		const message = `${subject} not done. ${consequenceOf(saved)}${log === undefined ? '' : `\nSee ${log}`}`;
+		throw new UserError('parts-missing', message, {plan: directory.path, missing});
 	}
 }
 
-async function finishWriting(saved: SavedPlan, {destination, shape, overwrite, report}: Writing, directory: PlanDirectory): Promise<Written> {
+function * partRecordsOf({split}: SavedPlan, directory: PlanDirectory): Generator<PartRecord> {
+	for (const part of split.parts.keys()) {
+		yield readRecord(directory.partRecord(part)) as PartRecord;
+	}
+}
+
+async function finishWriting(saved: SavedPlan, writing: Writing, directory: PlanDirectory): Promise<Written> {
+	const {destination, shape, overwrite, report} = writing;
 	const digests = new Map<string, string>();
 	const overflows = new Map<string, number>();
-	const receipts = [...receiptsOf(saved, directory)];
-	for (const finding of receipts.flatMap(receipt => [...findingsIn(receipt)])) {
+	const records = [...partRecordsOf(saved, directory)];
+	for (const finding of records.flatMap(record => [...findingsIn(record)])) {
 		if (finding.kind === 'sha256') {
 			digests.set(finding.name, finding.digest);
 		} else if (finding.kind === 'overflow') {
@@ -67,14 +84,15 @@ async function finishWriting(saved: SavedPlan, {destination, shape, overwrite, r
 		}
 	}
 
-	// The commit goes through an ordinary staging, which is the lock on the destination and is undone after a kill.
+	// The commit goes through an ordinary staging directory, which locks the destination and survives a kill.
 	const home = path.dirname(directory.path);
 	const later = [...recoverStagings(home, destination), ...overflowWarnings(overflows)];
 	const staging = createStaging(home, destination);
 	const staged = path.join(staging.path, outputDirectory);
 	try {
 		await writeManifests(saved.plan, directory.output, digests);
-		const placements = placementsOf(destination, {shape, names: saved.plan.outputs.map(output => output.name), overwrite});
+		const names = saved.plan.outputs.map(output => output.name);
+		const placements = placementsOf(destination, {shape, names, overwrite});
 		rename(directory.output, staged);
 		await commit(staging.path, placements);
 	} catch (error) {
@@ -92,24 +110,28 @@ async function finishWriting(saved: SavedPlan, {destination, shape, overwrite, r
 		report,
 		later: [...later, ...tryCleanUp(staging.discard)],
 		seconds: (Date.now() - saved.startedAt) / 1000,
-		peakRssKb: Math.max(...receipts.map(receipt => receipt.peakRssKb)),
+		peakRssKb: Math.max(...records.map(record => record.peakRssKb)),
 	};
 }
 
-type Verifier = {verify: typeof verifyCheckpoint; control: Control};
-
 // The checkpoint is opened as usual, and the parts' findings stand in for reading it.
-async function finishVerifying(saved: SavedPlan, {source, key, manifest, statistics}: Verifying, directory: PlanDirectory, {verify, control}: Verifier): Promise<Result> {
+async function finishVerifying(
+	saved: SavedPlan,
+	{source, key, manifest, statistics}: Verifying,
+	directory: PlanDirectory,
+	{verify, control}: Verifier,
+): Promise<Result> {
 	const verdict = await verify(source, {
 		key,
 		manifest,
 		async run(plan, _, {onFinding, onProblem}) {
 			if (fingerprint(plan) !== fingerprint(saved.plan)) {
-				throw new UserError('uncoded', `${source} has changed since its parts were planned. Verify it again.`);
+				const message = `${source} has changed since its parts were planned. Verify it again.`;
+				throw new UserError('ECHANGED', message, {path: source});
 			}
 
-			for (const receipt of receiptsOf(saved, directory)) {
-				for (const finding of findingsIn(receipt)) {
+			for (const record of partRecordsOf(saved, directory)) {
+				for (const finding of findingsIn(record)) {
 					if (finding.kind === 'problem') {
 						onProblem?.(finding.problem);
 					} else {

@@ -18,21 +18,24 @@ export type Launch = {
 	warnings: string[];
 };
 
-/** Saves a plan and, given `slurm`, submits what is missing of it. If its jobs are already running, they are left to it. */
-export async function launchPlan(saved: SavedPlan, directory: PlanDirectory, slurm: Resources | undefined): Promise<Launch> {
+/** Saves a plan and, given `slurm`, submits its missing parts. It leaves a plan alone whose jobs are running. */
+export async function launchPlan(saved: SavedPlan, directory: PlanDirectory, slurm?: Resources): Promise<Launch> {
 	const home = path.dirname(directory.path);
 	const subject = subjectOf(saved);
-	// Not the lock on the destination itself, which the finishing job may want at any moment.
+	// This locks the plan and not the destination, whose lock the finishing job may need at any moment.
 	const key = `${subject} (its plan)`;
 	const warnings = recoverStagings(home, key);
 	const lock = createStaging(home, key);
 	try {
-		const running = hasSlurm() ? await runningJobs(PlanDirectory.allFor(home, subject), directory, subject) : undefined;
-		warnings.push(...running ? [] : await savePlan(saved, directory));
+		const running = hasSlurm() ? await runningJobs(directory, subject) : undefined;
+		if (running) {
+			return {missing: missingParts(saved, directory), warnings, wasRunning: true, jobs: running};
+		}
+
+		warnings.push(...await savePlan(saved, directory));
 		const missing = missingParts(saved, directory);
-		return {
-			missing, warnings, wasRunning: running !== undefined, jobs: running ?? (slurm && await submitPlan({saved, directory, resources: slurm}, missing)),
-		};
+		const jobs = slurm && await submitPlan({saved, directory, resources: slurm}, missing);
+		return {missing, warnings, wasRunning: false, jobs};
 	} catch (error) {
 		tryCleanUp(() => {
 			directory.removeIfUnused();
@@ -43,11 +46,15 @@ export async function launchPlan(saved: SavedPlan, directory: PlanDirectory, slu
 	}
 }
 
-async function runningJobs(all: PlanDirectory[], own: PlanDirectory, subject: string): Promise<SlurmJobs | undefined> {
-	const jobs = await Promise.all(all.map(async directory => liveJobs(directory)));
-	const rival = jobs.find((each, index) => each && all[index]!.path !== own.path);
-	if (rival) {
-		throw new UserError('uncoded', `Slurm is still working on ${subject}, with other inputs or options. Wait for it, or run: scancel ${idsOf(rival).join(' ')}`);
+/** The running jobs of this very plan. Those of another plan for the same subject are a reason to refuse. */
+async function runningJobs(own: PlanDirectory, subject: string): Promise<SlurmJobs | undefined> {
+	const plans = PlanDirectory.allFor(path.dirname(own.path), subject);
+	const jobs = await Promise.all(plans.map(async directory => liveJobs(directory)));
+	const others = jobs.find((each, index) => each && plans[index]!.path !== own.path);
+	if (others) {
+		const advice = `Wait for it, or run: scancel ${idsOf(others).join(' ')}`;
+		const message = `Slurm is still working on ${subject}, with other inputs or options. ${advice}`;
+		throw new UserError('destination-locked', message, {path: subject, job_ids: idsOf(others)});
 	}
 
 	return jobs.find(Boolean);

@@ -1,7 +1,10 @@
 import v8 from 'node:v8';
 import type {Finding} from '../../engine/steps.js';
 
-/** What a complete part tells the finishing step. A wide checkpoint gives a finding for each piece, and they stay packed because objects take several times the memory. */
+/**
+What a part that is done leaves for the finishing step. A wide checkpoint gives a finding for each piece, so they stay
+serialised in batches: as objects they would take several times the memory.
+*/
 export type PartRecord = {batches: Uint8Array[]; peakRssKb: number};
 
 const batchLength = 1024;

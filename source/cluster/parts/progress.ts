@@ -1,5 +1,5 @@
-// Parts run on other hosts, so their progress goes through files. It is only for show: a failure here never fails a part.
-import fs from 'node:fs';
+// Parts run on other hosts, so they report their progress through files. A failure here never fails a part.
+import {readFile, writeFile} from '../../storage/files.js';
 import type {Progress} from '../../engine/control.js';
 import type {PlanDirectory} from './directory.js';
 import type {SavedPlan} from './saved-plan.js';
@@ -12,7 +12,7 @@ export function createProgressWriter(directory: PlanDirectory, part: number): (p
 		if (performance.now() - writtenAt >= intervalMilliseconds) {
 			writtenAt = performance.now();
 			try {
-				fs.writeFileSync(directory.progress(part), String(done / Math.max(1, total)));
+				writeFile(directory.progress(part), String(done / Math.max(1, total)));
 			} catch {
 				// The next report tries again.
 			}
@@ -20,14 +20,18 @@ export function createProgressWriter(directory: PlanDirectory, part: number): (p
 	};
 }
 
-/** Returns what gives the progress of all parts together, or undefined until one of those in `awaited` has started. */
-export function createProgressReader({phase, split: {parts}}: SavedPlan, directory: PlanDirectory, awaited: number[]): () => Progress | undefined {
+/** The function that this returns sums all parts' progress. It gives undefined until one in `awaited` has started. */
+export function createProgressReader(
+	{phase, split: {parts}}: SavedPlan,
+	directory: PlanDirectory,
+	awaited: number[],
+): () => Progress | undefined {
 	const fractions = new Map<number, number>();
 	const total = parts.reduce((sum, {bytes}) => sum + bytes, 0);
 	return () => {
-		const receipts = directory.partsWithReceipts();
+		const records = directory.recordedParts();
 		for (const part of awaited) {
-			const fraction = receipts.has(part) ? 1 : readFraction(directory.progress(part));
+			const fraction = records.has(part) ? 1 : readFraction(directory.progress(part));
 			// A file that is just being rewritten reads as 0.
 			if (fraction !== undefined) {
 				fractions.set(part, Math.max(fraction, fractions.get(part) ?? 0));
@@ -41,7 +45,7 @@ export function createProgressReader({phase, split: {parts}}: SavedPlan, directo
 
 function readFraction(file: string): number | undefined {
 	try {
-		return Number(fs.readFileSync(file, 'utf8')) || 0;
+		return Number(readFile(file).toString()) || 0;
 	} catch {
 		return undefined;
 	}

@@ -2,37 +2,47 @@ import path from 'node:path';
 import {type Problem, UserError} from '../../checkpoint/errors.js';
 import type {Control} from '../../engine/control.js';
 import {
-	makeDirectory, remove, rename, syncAll,
+	makeDirectory, namesIn, remove, syncAll,
 } from '../../storage/files.js';
+import {rename} from '../../storage/local/disk.js';
 import type {Output} from '../../engine/plan.js';
 import {hashedOutputs, writeOutputs} from '../../engine/run.js';
 import {shareOf} from '../../engine/split.js';
 import {peakRssKb} from '../../host/memory.js';
 import {tryCleanUp} from '../../destination/write.js';
-import {type PlanDirectory, namesIn, noPlanError} from './directory.js';
+import {type PlanDirectory, noPlanError} from './directory.js';
 import {createProgressWriter} from './progress.js';
 import {type PartRecord, createPacker} from './part-record.js';
 import {uniqueSuffix, writeRecord} from './records.js';
-import {type SavedPlan, isDone} from './saved-plan.js';
+import {type SavedPlan, isPartDone} from './saved-plan.js';
 
 /**
-Does one part, and returns false if there was no need. Each attempt writes in a directory of its own, and renames only whole, checked files
-into the output. Two attempts write the same bytes, so it does not matter whose files stay.
+Does one part, and returns false if it was already done.
+
+A scheduler may run a part twice at once. So each attempt writes in a directory of its own, and renames only whole,
+checked files into the output. All attempts write the same bytes, so it does not matter whose files stay.
 */
-export async function runPart(saved: SavedPlan, directory: PlanDirectory, part: number, control: Control): Promise<boolean> {
-	if (part >= saved.split.parts.length) {
-		throw new UserError('uncoded', `There is no part ${part}: the parts of this plan are numbered 0 to ${saved.split.parts.length - 1}.`);
+export async function runPart(
+	saved: SavedPlan,
+	directory: PlanDirectory,
+	part: number,
+	control: Control,
+): Promise<boolean> {
+	const count = saved.split.parts.length;
+	if (part >= count) {
+		const message = `There is no part ${part}: the parts of this plan are numbered 0 to ${count - 1}.`;
+		throw new UserError('no-such-part', message, {part, parts: count});
 	}
 
-	const isNeedless = (): boolean => directory.has('result') || isDone(saved, directory, part);
-	if (isNeedless()) {
+	const isAlreadyDone = (): boolean => directory.has('result') || isPartDone(saved, directory, part);
+	if (isAlreadyDone()) {
 		return false;
 	}
 
 	const attempt = path.join(directory.work, `${part}-${uniqueSuffix()}`);
 	try {
-		const {outputs, receipt} = await doShare(saved, {directory, part, attempt}, control);
-		if (isNeedless()) {
+		const {outputs, record} = await doShare(saved, {directory, part, attempt}, control);
+		if (isAlreadyDone()) {
 			return false;
 		}
 
@@ -41,10 +51,10 @@ export async function runPart(saved: SavedPlan, directory: PlanDirectory, part: 
 		}
 
 		await publish(outputs, attempt, directory.output);
-		await writeRecord(directory.receipt(part), receipt);
+		await writeRecord(directory.partRecord(part), record);
 	} catch (error) {
-		// Another attempt has won, and removed this one's files.
-		if (isNeedless()) {
+		// Another attempt finished first, and removed this one's files.
+		if (isAlreadyDone()) {
 			return false;
 		}
 
@@ -55,7 +65,7 @@ export async function runPart(saved: SavedPlan, directory: PlanDirectory, part: 
 		});
 	}
 
-	// Only now can it not matter whether the other attempts were killed or are still running.
+	// The part is done, so other attempts at it are of no more use, whether they were killed or are still running.
 	tryCleanUp(() => {
 		for (const name of namesIn(directory.work).filter(each => each.startsWith(`${part}-`))) {
 			remove(path.join(directory.work, name));
@@ -66,7 +76,11 @@ export async function runPart(saved: SavedPlan, directory: PlanDirectory, part: 
 
 type Attempt = {directory: PlanDirectory; part: number; attempt: string};
 
-async function doShare({plan, split, phase, purpose}: SavedPlan, {directory, part, attempt}: Attempt, control: Control): Promise<{outputs: Output[]; receipt: PartRecord}> {
+async function doShare(
+	{plan, split, phase, purpose}: SavedPlan,
+	{directory, part, attempt}: Attempt,
+	control: Control,
+): Promise<{outputs: Output[]; record: PartRecord}> {
 	const share = shareOf(plan, split, part);
 	const outputs = share.outputs.map(output => withOwnBytes(output));
 	const writeProgress = createProgressWriter(directory, part);
@@ -86,16 +100,18 @@ async function doShare({plan, split, phase, purpose}: SavedPlan, {directory, par
 		directory: attempt,
 		hashed: hashedOutputs(plan),
 		onFinding: findings.add,
-		// To a writer damage is a failure, but to verify it is the result.
+		// Damage fails a writer, but for verify it is the result.
 		onProblem: purpose.kind === 'verify' ? keepProblem : undefined,
 	});
-	return {outputs, receipt: {batches: findings.close(), peakRssKb: peakRssKb()}};
+	return {outputs, record: {batches: findings.close(), peakRssKb: peakRssKb()}};
 }
 
-// Loaded bytes are views of the whole plan, all of which would be copied to a worker with each of them.
-const withOwnBytes = ({name, segments}: Output): Output => ({
-	name, segments: segments.map(segment => segment.kind === 'bytes' ? {...segment, data: new Uint8Array(segment.data)} : segment),
-});
+// Deserialised bytes are views into the whole plan's buffer, all of which would be copied to a worker with each one.
+function withOwnBytes({name, segments}: Output): Output {
+	const copies = segments.map(segment =>
+		segment.kind === 'bytes' ? {...segment, data: new Uint8Array(segment.data)} : segment);
+	return {name, segments: copies};
+}
 
 async function publish(outputs: Output[], attempt: string, output: string): Promise<void> {
 	const parents = new Set<string>();

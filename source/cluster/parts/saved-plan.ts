@@ -34,9 +34,12 @@ export type SavedPlan = {
 	startedAt: number;
 };
 
-export const subjectOf = ({purpose}: SavedPlan): string => purpose.kind === 'write' ? purpose.destination : purpose.source;
+/** The destination, or the checkpoint to verify. */
+export function subjectOf({purpose}: SavedPlan): string {
+	return purpose.kind === 'write' ? purpose.destination : purpose.source;
+}
 
-/** The same work on the same inputs has the same directory, so it finds the parts that are done. */
+/** The same work on the same inputs gets the same directory, so a second attempt finds the parts that are done. */
 export function directoryOf(saved: SavedPlan, home: string): PlanDirectory {
 	return PlanDirectory.of(home, subjectOf(saved), fingerprint([ckptopVersion, saved.plan, saved.split]));
 }
@@ -48,7 +51,10 @@ export async function savePlan(saved: SavedPlan, directory: PlanDirectory): Prom
 		if (earlier.has('result')) {
 			remove(earlier.path);
 		} else if (earlier.path !== directory.path) {
-			notes.push(...earlier.partsWithReceipts().size > 0 ? ['An input or an option has changed since the unfinished run, so its parts are not reused.'] : []);
+			if (earlier.recordedParts().size > 0) {
+				notes.push('An input or an option has changed since the unfinished run, so its parts are not reused.');
+			}
+
 			remove(earlier.path);
 		}
 	}
@@ -56,7 +62,7 @@ export async function savePlan(saved: SavedPlan, directory: PlanDirectory): Prom
 	makeDirectory(directory.work);
 	makeDirectory(directory.done);
 	for (const part of missingParts(saved, directory)) {
-		remove(directory.receipt(part));
+		remove(directory.partRecord(part));
 	}
 
 	await writeRecord(directory.record('plan'), saved);
@@ -65,13 +71,18 @@ export async function savePlan(saved: SavedPlan, directory: PlanDirectory): Prom
 
 export const loadPlan = (directory: PlanDirectory): SavedPlan => readRecord(directory.record('plan')) as SavedPlan;
 
-/** A part is done if it has a receipt, and its files are still there. */
-export function isDone({plan, split}: SavedPlan, directory: PlanDirectory, part: number, receipts = directory.partsWithReceipts()): boolean {
-	return receipts.has(part) && split.parts[part]!.outputs.map(index => plan.outputs[index]!)
-		.every(output => describeFile(path.join(directory.output, output.name))?.size === outputBytes(output));
+/** A part is done if it has a record, and its files are still there. */
+function isDone({plan, split}: SavedPlan, directory: PlanDirectory, part: number, recorded: Set<number>): boolean {
+	const outputs = split.parts[part]!.outputs.map(index => plan.outputs[index]!);
+	const sizeOf = (name: string): number | undefined => describeFile(path.join(directory.output, name))?.size;
+	return recorded.has(part) && outputs.every(output => sizeOf(output.name) === outputBytes(output));
+}
+
+export function isPartDone(saved: SavedPlan, directory: PlanDirectory, part: number): boolean {
+	return isDone(saved, directory, part, directory.recordedParts());
 }
 
 export function missingParts(saved: SavedPlan, directory: PlanDirectory): number[] {
-	const receipts = directory.partsWithReceipts();
-	return [...saved.split.parts.keys()].filter(part => !isDone(saved, directory, part, receipts));
+	const recorded = directory.recordedParts();
+	return [...saved.split.parts.keys()].filter(part => !isDone(saved, directory, part, recorded));
 }

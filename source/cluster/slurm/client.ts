@@ -38,8 +38,8 @@ export const hasSlurm = (): boolean => which.sync('sbatch', {nothrow: true}) !==
 
 export function requireSlurm(): void {
 	if (!hasSlurm()) {
-		throw new UserError('no-slurm', '--slurm needs Slurm, but there is no sbatch on PATH. Run this where you submit '
-			+ 'jobs, leave --slurm out to run it here, or use --save-plan with another scheduler.');
+		throw new UserError('no-slurm', '--slurm needs Slurm, but there is no sbatch on PATH. Run this where you '
+			+ 'submit jobs, leave --slurm out to run it here, or use --save-plan with another scheduler.');
 	}
 }
 
@@ -124,7 +124,8 @@ export function clusterOption(cluster: string | undefined): string[] {
 }
 
 async function call(program: string, argv: string[], input = ''): Promise<string> {
-	const variables = Object.entries(process.env).filter(([name]) => name !== childVariable && !withheldVariable.test(name));
+	const isPassedOn = (name: string): boolean => name !== childVariable && !withheldVariable.test(name);
+	const variables = Object.entries(process.env).filter(([name]) => isPassedOn(name));
 	// It runs in a session of its own, so that Ctrl-C cannot end sbatch between making a job and printing its id.
 	const child = spawn(program, argv, {env: Object.fromEntries(variables), detached: true});
 	child.stdin.on('error', () => undefined).end(input);

@@ -33,7 +33,8 @@ export async function followJobs(submission: Submission, control: Control): Prom
 		throw noPlanError(directory.path);
 	}
 
-	const advice = `${consequenceOf(saved)}\nRun the same command again to do what is missing, or remove ${directory.path}`;
+	const nextStep = `Run the same command again to do what is missing, or remove ${directory.path}`;
+	const advice = `${consequenceOf(saved)}\n${nextStep}`;
 	if (control.signal?.aborted) {
 		const reason = control.signal.reason as Error;
 		reason.message += ` ${advice}`;

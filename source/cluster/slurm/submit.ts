@@ -56,8 +56,9 @@ async function submitParts(request: Request, parts: number[]): Promise<Submitted
 	const rateLimit = maxRate === undefined ? [] : ['--max-rate', String(maxRate)];
 	const command = join(['run-part', directory.path, '--jobs', String(jobs), ...rateLimit]);
 	const task = '"$SLURM_ARRAY_TASK_ID"';
+	const options = optionsOf(request, {name: saved.phase, cores: jobs, log: logName('%a')});
 	return submit({
-		options: [...optionsOf(request, {name: saved.phase, cores: jobs, log: logName('%a')}), `--array=${parts.join(',')}`],
+		options: [...options, `--array=${parts.join(',')}`],
 		script: scriptOf(`${command} ${task}`, directory, logName(task)),
 		directory: directory.path,
 		knownIds: [],

@@ -17,7 +17,8 @@ export function bashScript(program: Command): string {
 			`\t\t${namesOf(command).join('|')})`,
 			`\t\t\toptions=${quote(options.map(option => option.long).join(' '))}`,
 			`\t\t\tvalues=${quote(argumentChoicesOf(command)?.join(' ') ?? '')}`,
-			...choices.map(({long, argChoices}) => `\t\t\t[[ $previous == ${long} ]] && values=${quote(argChoices!.join(' '))}`),
+			...choices.map(({long, argChoices = []}) =>
+				`\t\t\t[[ $previous == ${long} ]] && values=${quote(argChoices.join(' '))}`),
 			'\t\t\t;;',
 		].join('\n');
 	});

@@ -7,8 +7,8 @@ import {warn} from './print.js';
 import {printVerdict} from './verdict.js';
 import {printWritten} from './written.js';
 
-/** Prints a saved plan's result as its command would have, and then removes `spent`. */
-export function printFinished(result: Result, {json}: JsonFlag, spent: PlanDirectory | undefined): void {
+/** Prints a saved plan's result as its command would have, and then removes `planToRemove`. */
+export function printFinished(result: Result, {json}: JsonFlag, planToRemove: PlanDirectory | undefined): void {
 	if (result.kind === 'write') {
 		printWritten(result, {json});
 	} else {
@@ -16,8 +16,8 @@ export function printFinished(result: Result, {json}: JsonFlag, spent: PlanDirec
 	}
 
 	const warnings = tryCleanUp(() => {
-		if (spent) {
-			remove(spent.path);
+		if (planToRemove) {
+			remove(planToRemove.path);
 		}
 	});
 	for (const warning of warnings) {

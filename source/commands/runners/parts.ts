@@ -1,5 +1,4 @@
 // The --slurm and --save-plan forms of the writers and of verify.
-import path from 'node:path';
 import {join} from 'shlex';
 import {UserError} from '../../checkpoint/errors.js';
 import {formatSize, plural} from '../../text/format.js';
@@ -11,28 +10,37 @@ import {memoryForTensors} from '../../destination/headroom.js';
 import {PlanDirectory} from '../../cluster/parts/directory.js';
 import {type Launch, launchPlan} from '../../cluster/parts/launch.js';
 import {type SavedPlan, directoryOf} from '../../cluster/parts/saved-plan.js';
-import {isWithin, realPathOf} from '../../storage/paths.js';
+import {realPath} from '../../storage/files.js';
+import * as path from '../../storage/location.js';
 import {idsOf, requireSlurm} from '../../cluster/slurm/client.js';
 import {followJobs} from '../../cluster/slurm/follow.js';
 import type {WriteRequest} from '../../destination/write.js';
 import {stateDirectory} from '../../state/directory.js';
-import {withControl} from './control.js';
 import type {
 	JsonFlag, ReadFlags, SourceFlags, WriteFlags,
 } from '../flags/common.js';
-import {
-	columns, note, printResult, warn,
-} from '../output/print.js';
+import {columns} from '../output/columns.js';
+import {note, printResult, warn} from '../output/print.js';
 import {printFinished} from '../output/finished.js';
 import {type SplitFlags, defaultParts} from '../flags/parts.js';
 import {printVerdict} from '../output/verdict.js';
 import {type ReviewedConversion, printWritten} from '../output/written.js';
+import {withControl} from './control.js';
 
 type Flags = JsonFlag & ReadFlags & SplitFlags;
 
+type VerifyFlags = Flags & SourceFlags & {statistics?: boolean};
+
 type Planner = (control: Control, heldBytes: WriteRequest['heldBytes']) => Promise<ReviewedConversion>;
 
-export async function writeInParts({phase, sources}: Pick<SavedPlan, 'phase' | 'sources'>, planWriter: Planner, flags: WriteFlags & SplitFlags): Promise<void> {
+/** Where the plan is saved, and the memory that each part needs. */
+type Site = {home: string; memory: number};
+
+export async function writeInParts(
+	{phase, sources}: Pick<SavedPlan, 'phase' | 'sources'>,
+	planWriter: Planner,
+	flags: WriteFlags & SplitFlags,
+): Promise<void> {
 	await withScheduler(flags, async control => {
 		const {job: {plan, shape}, review: {destination, home, summary}, report} = await planWriter(control, heldBytes);
 		const split = splitAsAsked(plan, flags);
@@ -42,16 +50,13 @@ export async function writeInParts({phase, sources}: Pick<SavedPlan, 'phase' | '
 			return;
 		}
 
-		const purpose = {
-			kind: 'write' as const, destination, shape, overwrite: flags.overwrite ?? false, report,
-		};
-		await dispatch({
-			plan, split, phase, sources, purpose, startedAt: performance.timeOrigin,
-		}, {home, memory: summary.memory_needed}, flags, control);
+		const purpose = {kind: 'write' as const, destination, shape, overwrite: flags.overwrite ?? false, report};
+		const saved = {plan, split, phase, sources, purpose, startedAt: performance.timeOrigin};
+		await launch(saved, {home, memory: summary.memory_needed}, flags, control);
 	});
 }
 
-export async function verifyInParts(source: string, flags: Flags & SourceFlags & {statistics?: boolean}): Promise<void> {
+export async function verifyInParts(source: string, flags: VerifyFlags): Promise<void> {
 	const {key, manifest, statistics} = flags;
 	await withScheduler(flags, async control => {
 		let plan: Plan | undefined;
@@ -62,24 +67,28 @@ export async function verifyInParts(source: string, flags: Flags & SourceFlags &
 				plan = wanted;
 			},
 		}, control);
-		// A fault in the structure is a verdict without any reading.
+		// Damage to the structure gives a verdict before any tensor is read.
 		if (!plan) {
 			printVerdict(verdict, flags);
 			return;
 		}
 
-		const home = realPathOf(flags.planHome ?? path.join(stateDirectory(), 'plans'));
-		if (isWithin(home, realPathOf(verdict.path))) {
-			throw new UserError('uncoded', `${home} lies inside the checkpoint, where nothing may be written. Choose another --plan-home.`);
+		const home = realPath(flags.planHome ?? path.join(stateDirectory(), 'plans'));
+		if (path.isWithin(home, realPath(verdict.path))) {
+			const message = `${home} lies inside the checkpoint, which is only read. Choose another --plan-home.`;
+			throw new UserError('inside-input', message, {path: home});
 		}
 
-		const memory = memoryForTensors(plan.probes.flatMap(probe => 'tensor' in probe ? [probe.tensor] : []), flags.jobs);
-		const purpose = {
-			kind: 'verify' as const, source, key, manifest, statistics,
+		const tensors = plan.probes.flatMap(probe => probe.kind === 'scan' ? [probe.tensor] : []);
+		const saved = {
+			plan,
+			split: splitAsAsked(plan, flags),
+			phase: 'verify',
+			sources: [source],
+			purpose: {kind: 'verify' as const, source, key, manifest, statistics},
+			startedAt: performance.timeOrigin,
 		};
-		await dispatch({
-			plan, split: splitAsAsked(plan, flags), phase: 'verify', sources: [source], purpose, startedAt: performance.timeOrigin,
-		}, {home, memory}, flags, control);
+		await launch(saved, {home, memory: memoryForTensors(tensors, flags.jobs)}, flags, control);
 	});
 }
 
@@ -91,27 +100,32 @@ async function withScheduler(flags: Flags, work: (control: Control) => Promise<v
 	await withControl(flags, work);
 }
 
-const heldBytes = (home: string, destination: string): number => PlanDirectory.allFor(home, destination).reduce((sum, directory) => sum + directory.outputBytes(), 0);
+/** The disk space that an unfinished attempt holds, which this one will reuse or free. */
+function heldBytes(home: string, destination: string): number {
+	return PlanDirectory.allFor(home, destination).reduce((sum, directory) => sum + directory.outputBytes(), 0);
+}
 
 function splitAsAsked(plan: Plan, {parts}: SplitFlags): Split {
 	const split = splitPlan(plan, parts ?? defaultParts);
 	if (split.parts.length < (parts ?? 0)) {
-		warn(`There is work for only ${plural(split.parts.length, 'part')}, not ${parts}, since a part ${plan.outputs.length > 0 ? 'writes whole files' : 'checks whole checksums'}.`);
+		const unit = plan.outputs.length > 0 ? 'writes whole files' : 'checks whole checksums';
+		warn(`There is work for only ${plural(split.parts.length, 'part')}, not ${parts}, since a part ${unit}.`);
 	}
 
 	return split;
 }
 
-async function dispatch(saved: SavedPlan, {home, memory}: {home: string; memory: number}, flags: Flags, control: Control): Promise<void> {
+async function launch(saved: SavedPlan, {home, memory}: Site, flags: Flags, control: Control): Promise<void> {
 	control.signal?.throwIfAborted();
 	const directory = directoryOf(saved, home);
-	const launch = await launchPlan(saved, directory, flags.slurm ? {...flags, memory} : undefined);
-	for (const warning of launch.warnings) {
+	const launched = await launchPlan(saved, directory, flags.slurm ? {...flags, memory} : undefined);
+	for (const warning of launched.warnings) {
 		warn(warning);
 	}
 
-	const {jobs, missing} = launch;
-	const summary = describeLaunch(saved.split, launch);
+	const {jobs, missing} = launched;
+	const summary = describeLaunch(saved.split, launched);
+	// After a signal, following the jobs is what cancels them, so that happens even with --detach.
 	if (jobs && flags.slurm && (!flags.detach || control.signal?.aborted)) {
 		note(summary);
 		printFinished(await followJobs({saved, directory, jobs}, control), flags, directory);
@@ -125,10 +139,7 @@ async function dispatch(saved: SavedPlan, {home, memory}: {home: string; memory:
 		missing,
 		job_ids: jobs && idsOf(jobs),
 	};
-	const finish = `  ${join(['ckptop', 'finish', directory.path])}`;
-	printResult(result, flags.json, () => jobs
-		? [summary, 'When they have ended, this prints the result and removes the logs:', finish]
-		: [summary, `Run the first command for each PART from 0 to ${saved.split.parts.length - 1}, anywhere and in any order, and then the second:`, `  ${join(['ckptop', 'run-part', directory.path])} PART`, finish]);
+	printResult(result, flags.json, () => [summary, ...describeNextSteps(saved.split, launched, directory)]);
 }
 
 function describeLaunch({parts}: Split, {jobs, missing, wasRunning}: Launch): string {
@@ -142,6 +153,26 @@ function describeLaunch({parts}: Split, {jobs, missing, wasRunning}: Launch): st
 	return wasRunning ? `Slurm is already running these ${work}: ${ids}.` : `Submitted ${work} to Slurm: ${ids}.`;
 }
 
-const sharesOf = ({parts}: Split): Array<{files: number; bytes: number}> => parts.map(({outputs, bytes}) => ({files: outputs.length, bytes}));
+function describeNextSteps({parts}: Split, {jobs}: Launch, directory: PlanDirectory): string[] {
+	const finish = `  ${join(['ckptop', 'finish', directory.path])}`;
+	if (jobs) {
+		return ['When they have ended, this prints the result and removes the logs:', finish];
+	}
 
-const describeShares = (split: Split): string[] => columns(sharesOf(split).map(({files, bytes}, part) => ['', `part ${part}`, plural(files, 'file'), formatSize(bytes)]), [2, 3]);
+	const range = `from 0 to ${parts.length - 1}`;
+	return [
+		`Run the first command for each PART ${range}, anywhere and in any order, and then the second:`,
+		`  ${join(['ckptop', 'run-part', directory.path])} PART`,
+		finish,
+	];
+}
+
+function sharesOf({parts}: Split): Array<{files: number; bytes: number}> {
+	return parts.map(({outputs, bytes}) => ({files: outputs.length, bytes}));
+}
+
+function describeShares(split: Split): string[] {
+	const rows = sharesOf(split).map(({files, bytes}, part) =>
+		['', `part ${part}`, plural(files, 'file'), formatSize(bytes)]);
+	return columns(rows, [2, 3]);
+}

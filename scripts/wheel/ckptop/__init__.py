@@ -1,0 +1,1 @@
+"""Starts ckptop, which is a Node.js program, from a Python environment."""
