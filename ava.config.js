@@ -1,5 +1,5 @@
 const config = {
-	files: ['test/**/*.test.js', '!test/slurm/**'],
+	files: ['test/**/*.test.js', '!test/slurm/**', '!test/s3/**'],
 	workerThreads: false,
 	timeout: '5m',
 };

@@ -6,17 +6,18 @@ import {build} from 'esbuild';
 
 process.chdir(path.join(import.meta.dirname, '..'));
 
-const common = {
-	platform: 'node', format: 'esm', target: 'node20.19', jsx: 'automatic', logLevel: 'warning',
-};
+const common = {platform: 'node', format: 'esm', target: 'node20.19', jsx: 'automatic', logLevel: 'warning'};
+
+// The CommonJS packages in the bundle require Node's own modules.
+const defineRequire = 'import {createRequire as createBundleRequire} from "node:module";'
+	+ 'const require = createBundleRequire(import.meta.url);';
 
 fs.rmSync('dist', {recursive: true, force: true});
-fs.mkdirSync('dist');
 await buildKernels();
 
 await build({
 	...common,
-	entryPoints: {cli: 'cli.tsx', worker: 'source/worker.ts'},
+	entryPoints: {cli: 'cli.tsx', worker: 'source/worker.ts', 's3-thread': 'source/storage/s3/thread.ts'},
 	outdir: 'dist',
 	bundle: true,
 	splitting: true,
@@ -25,29 +26,30 @@ await build({
 	external: ['react-devtools-core'],
 	// React's development build leaks memory on every render.
 	define: {'process.env.NODE_ENV': '"production"'},
-	// The CommonJS packages in the bundle require Node's own modules.
-	banner: {js: 'import {createRequire as createBundleRequire} from "node:module"; const require = createBundleRequire(import.meta.url);'},
+	banner: {js: defineRequire},
 });
 fs.chmodSync('dist/cli.js', 0o755);
+fs.copyFileSync('.cache/kernels.wasm', 'dist/kernels.wasm');
 
 if (process.argv.includes('--modules')) {
 	fs.rmSync('build', {recursive: true, force: true});
-	await build({
-		...common, entryPoints: ['source/**/*.ts', 'source/**/*.tsx'], outdir: 'build/source', outbase: 'source', logOverride: {'empty-glob': 'silent'},
-	});
+	const entryPoints = ['source/**/*.ts', 'source/**/*.tsx'];
+	await build({...common, entryPoints, outdir: 'build/source', outbase: 'source'});
 }
 
+/** Compiles kernels/ if it has changed, and wraps the result in a module, so that it is bundled like any other code. */
 async function buildKernels() {
-	const cached = '.cache/kernels.wasm';
-	const built = fs.statSync(cached, {throwIfNoEntry: false})?.mtimeMs ?? 0;
-	if (fs.readdirSync('kernels').some(name => fs.statSync(path.join('kernels', name)).mtimeMs > built)) {
+	const binary = '.cache/kernels.wasm';
+	const builtAt = fs.statSync(binary, {throwIfNoEntry: false})?.mtimeMs ?? 0;
+	if (fs.readdirSync('kernels').some(name => fs.statSync(path.join('kernels', name)).mtimeMs > builtAt)) {
 		const {main} = await import('assemblyscript/asc');
 		const options = ['-O3', '--enable', 'simd', '--runtime', 'stub', '--noAssert', '--importMemory'];
-		const {error} = await main(['kernels/index.ts', ...options, '--outFile', cached], {stderr: process.stderr});
+		const {error} = await main(['kernels/index.ts', ...options, '--outFile', binary], {stderr: process.stderr});
 		if (error) {
 			throw error;
 		}
 	}
 
-	fs.copyFileSync(cached, 'dist/kernels.wasm');
+	const bytes = fs.readFileSync(binary, 'base64');
+	fs.writeFileSync('.cache/kernels.js', `export const kernelBytes = Buffer.from('${bytes}', 'base64');\n`);
 }

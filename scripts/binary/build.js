@@ -7,7 +7,7 @@ import process from 'node:process';
 import {inject} from 'postject';
 
 // Node 24 needs glibc 2.28. Node 26 also needs libatomic, which minimal systems lack.
-const nodeVersion = '24.1.0';
+const nodeVersion = '24.24.0';
 const executables = {x64: 'release/ckptop', arm64: 'release/ckptop-arm64'};
 
 process.chdir(path.join(import.meta.dirname, '../..'));

@@ -1,3 +1,4 @@
+import process from 'node:process';
 import {Command} from 'commander';
 import {type CommandEntry, commands} from './index.js';
 import packageJson from '#package' with {type: 'json'};
@@ -23,6 +24,11 @@ export async function buildProgram(isWanted: (entry: CommandEntry) => boolean): 
 			define(command, async () => buildProgram(() => true));
 			command
 				.option('--json', 'print JSON')
+				.option('--no-sign-request', 'read a public bucket without credentials')
+				.on('option:no-sign-request', () => {
+					// As a variable, it also reaches child processes and Slurm jobs.
+					process.env['CKPTOP_NO_SIGN_REQUEST'] = '1';
+				})
 				.addHelpText('after', `\n${exitStatuses}\n\nExamples:\n  ${examples.join('\n  ')}`);
 		}
 	}));

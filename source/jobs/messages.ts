@@ -5,6 +5,8 @@ import * as v from 'valibot';
 export const childMessageSchema = v.variant('type', [
 	v.object({type: v.literal('progress'), phase: v.string(), done: v.number(), total: v.number()}),
 	v.object({type: v.literal('warning'), message: v.string()}),
+	// What the command has asked of buckets so far, in all.
+	v.object({type: v.literal('traffic'), requests: v.number(), bytes: v.number()}),
 	// One for each line that `--json` would have printed.
 	v.object({type: v.literal('result'), value: v.unknown()}),
 	v.object({

@@ -1,0 +1,2 @@
+/** The WebAssembly that the build compiles from kernels/. */
+export const kernelBytes: Uint8Array<ArrayBuffer>;
