@@ -1,25 +1,84 @@
-// Installs the `npm pack` tarball outside the checkout, and exports a real checkpoint with it.
+// Installs ckptop in each of the ways that the readme gives, outside the checkout, and uses each installation.
+// It needs Linux, git, tmux and Python. The git URL installs the last commit, not the working tree.
 import assert from 'node:assert/strict';
 import {execFileSync} from 'node:child_process';
-import {createHash} from 'node:crypto';
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
+import process from 'node:process';
+import which from 'which';
+import {fixture, sha256} from './helpers/scratch.js';
+import {until} from './helpers/watcher.js';
 
 const root = path.join(import.meta.dirname, '..');
-const fixture = path.join(import.meta.dirname, 'fixtures/dcp-fsdp2');
-const expected = JSON.parse(fs.readFileSync(path.join(fixture, 'expected.json')));
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-package-'));
-const run = (program, ...arguments_) => execFileSync(program, arguments_, {cwd: scratch, encoding: 'utf8'});
+const inScratch = (...names) => path.join(scratch, ...names);
+const run = (program, argv, options) => execFileSync(program, argv, {cwd: scratch, encoding: 'utf8', ...options});
+
+const installers = {
+	'the npm tarball': () => ({program: installWithNpm(root, 'tarball'), hasNode: true}),
+	'a git URL': () => ({program: installWithNpm(`git+file://${root}`, 'git'), hasNode: true}),
+	'the wheel, by pip'() {
+		run('python3', ['-m', 'venv', 'pip']);
+		run(inScratch('pip/bin/pip'), ['install', '--quiet', builtWheel()]);
+		return {program: inScratch('pip/bin/ckptop')};
+	},
+	'the wheel, by uv'() {
+		const places = {UV_TOOL_DIR: inScratch('uv/tools'), UV_TOOL_BIN_DIR: inScratch('uv/bin')};
+		const env = {...process.env, ...places, UV_PYTHON: inScratch('pip/bin/python')};
+		run(inScratch('pip/bin/pip'), ['install', '--quiet', 'uv']);
+		run(inScratch('pip/bin/uv'), ['tool', 'install', '--quiet', builtWheel()], {env});
+		return {program: inScratch('uv/bin/ckptop')};
+	},
+	'the executable'() {
+		const name = process.arch === 'x64' ? 'ckptop' : 'ckptop-arm64';
+		fs.copyFileSync(path.join(root, 'release', name), inScratch('ckptop'));
+		return {program: inScratch('ckptop')};
+	},
+};
 
 try {
-	const tarball = run('npm', 'pack', '--silent', root).trim().split('\n').at(-1);
-	run('npm', 'install', '--global', '--prefix', 'prefix', '--no-audit', '--no-fund', `./${tarball}`);
-	run(path.join(scratch, 'prefix/bin/ckptop'), 'export', path.join(fixture, expected.path), 'model', '--config', path.join(fixture, expected.config));
-
-	const weights = fs.readFileSync(path.join(scratch, 'model/model.safetensors'));
-	assert.equal(createHash('sha256').update(weights).digest('hex'), expected.save_pretrained.sha256);
-	console.log(`${tarball}, installed on its own, exports what save_pretrained writes.`);
+	for (const [name, install] of Object.entries(installers)) {
+		const {program, hasNode} = install();
+		const home = fs.mkdtempSync(inScratch('use-'));
+		const env = {PATH: hasNode ? process.env.PATH : home, XDG_STATE_HOME: home, LC_ALL: 'C.UTF-8'};
+		checkExport(program, home, env);
+		// eslint-disable-next-line no-await-in-loop
+		await checkApp(program, home, env);
+		console.log(`${name}: it exports what save_pretrained writes, and its app verifies a checkpoint`);
+	}
 } finally {
-	fs.rmSync(scratch, {recursive: true, force: true});
+	fs.rmSync(scratch, {recursive: true, force: true, maxRetries: 5});
+}
+
+function installWithNpm(source, prefix) {
+	const tarball = run('npm', ['pack', '--silent', source]).trim().split('\n').at(-1);
+	run('npm', ['install', '--global', '--prefix', prefix, '--no-audit', '--no-fund', `./${tarball}`]);
+	return inScratch(prefix, 'bin/ckptop');
+}
+
+function builtWheel() {
+	const {version} = JSON.parse(fs.readFileSync(path.join(root, 'package.json')));
+	return path.join(root, 'release', `ckptop-${version}-py3-none-any.whl`);
+}
+
+function checkExport(program, home, env) {
+	const model = fixture('dcp-fsdp2');
+	const config = path.join(model.root, model.config);
+	run(program, ['export', model.source, path.join(home, 'model'), '--config', config], {env});
+	assert.equal(sha256(fs.readFileSync(path.join(home, 'model/model.safetensors'))), model.save_pretrained.sha256);
+}
+
+// The app verifies in a child process, which reads on worker threads, so a verdict shows that all of those start.
+async function checkApp(program, home, env) {
+	fs.cpSync(fixture('sharded').source, path.join(home, 'run/micro_2'), {recursive: true});
+	const server = ['-u', '-f', '/dev/null', '-S', path.join(home, 'tmux')];
+	const tmux = (...argv) => run(which.sync('tmux'), [...server, ...argv], {env});
+	tmux('new-session', '-d', '-x', '100', '-y', '24', program, path.join(home, 'run'));
+	try {
+		const screen = () => tmux('capture-pane', '-p');
+		await until(() => /micro_2 .*✔ ok/.test(screen()), () => `The app showed no verdict:\n${screen()}`);
+	} finally {
+		tmux('kill-server');
+	}
 }
