@@ -1,8 +1,8 @@
 import process from 'node:process';
 import {UserError} from '../checkpoint/errors.js';
 import type {Tensor} from '../checkpoint/model.js';
-import {formatSize} from '../text/format.js';
-import {attempt} from '../storage/files.js';
+import {formatSize, plural} from '../text/format.js';
+import {attempt} from '../storage/errors.js';
 import {type Plan, planBytes} from '../engine/plan.js';
 import {diskHeadroom} from '../host/disk.js';
 import {memoryHeadroom} from '../host/memory.js';
@@ -17,39 +17,60 @@ const bytesPerFile = 4096;
 
 /** What this process holds, which is mostly the metadata, plus its workers and the schedule. */
 export function memoryNeeded({inputs}: Pick<Conversion, 'inputs'>, jobs: number): number {
-	return memoryForTensors(inputs.flatMap(input => [...input.weights, ...input.optimizer.map(slot => slot.tensor)]), jobs);
+	const tensors = inputs.flatMap(input => [...input.weights, ...input.optimizer.map(slot => slot.tensor)]);
+	return memoryForTensors(tensors, jobs);
 }
 
 export function memoryForTensors(tensors: Tensor[], jobs: number): number {
 	const pieces = tensors.reduce((sum, {pieces, shape}) => sum + (pieces.length / (2 + (3 * shape.length))), 0);
-	return Math.ceil((process.memoryUsage.rss() + (jobs * bytesPerWorker) + (pieces * bytesPerPiece)) / mebibyte) * mebibyte;
+	const bytes = process.memoryUsage.rss() + (jobs * bytesPerWorker) + (pieces * bytesPerPiece);
+	return Math.ceil(bytes / mebibyte) * mebibyte;
 }
 
 /** Returns the memory that is available. */
 export function requireMemory(needed: number, {memoryFloor, allowLarge}: Guards): number {
 	const {hostAvailable, cgroupAvailable = Infinity, available} = memoryHeadroom();
+	const opening = `Not enough memory: this needs ${formatSize(needed)}`;
 	if (!allowLarge && cgroupAvailable < needed) {
-		throw new UserError('uncoded', `Not enough memory: this needs ${formatSize(needed)}, and the cgroup allows only ${formatSize(cgroupAvailable)} more. --allow-large runs it anyway.`);
+		const message = `${opening}, and the cgroup allows only ${formatSize(cgroupAvailable)} more. `
+			+ '--allow-large runs it anyway.';
+		throw new UserError('not-enough-memory', message, {needed, available: cgroupAvailable});
 	}
 
 	if (!allowLarge && hostAvailable < needed + memoryFloor) {
-		throw new UserError('uncoded', `Not enough memory: this needs ${formatSize(needed)} above the floor of ${formatSize(memoryFloor)}, and the host has ${formatSize(hostAvailable)} available. Lower --memory-floor, or add --allow-large.`);
+		const message = `${opening} above the floor of ${formatSize(memoryFloor)}, and the host has `
+			+ `${formatSize(hostAvailable)} available. Lower --memory-floor, or add --allow-large.`;
+		throw new UserError('not-enough-memory', message, {needed: needed + memoryFloor, available: hostAvailable});
 	}
 
 	return available;
 }
 
-/** Returns the bytes that are free. What --overwrite replaces is freed only afterwards, so it does not count. */
+/**
+Returns the bytes that are free. `held` are those of an unfinished run that this one reuses or frees. What --overwrite
+replaces is freed only afterwards, so it does not count.
+*/
 export function requireDisk(destination: string, plan: Plan, {offRoot}: Guards, held = 0): number {
-	const {free, total, isRoot} = attempt('measure the disk of', destination, () => diskHeadroom(destination));
+	const headroom = attempt('measure the disk of', destination, () => diskHeadroom(destination));
+	const {free, total, isRoot, freeInodes = Infinity} = headroom;
 	if (offRoot && isRoot) {
-		throw new UserError('uncoded', `${destination} is on the root filesystem, which --off-root forbids.`);
+		const message = `${destination} is on the root filesystem, which --off-root forbids.`;
+		throw new UserError('on-root-filesystem', message, {path: destination});
 	}
 
 	const needed = planBytes(plan) + (plan.outputs.length * bytesPerFile);
+	const fields = {path: destination, needed, free};
+	if (held === 0 && plan.outputs.length > freeInodes) {
+		const message = `Not enough disk: the output has ${plural(plan.outputs.length, 'file')}, and the filesystem of `
+			+ `${destination} has ${plural(freeInodes, 'inode')} free.`;
+		throw new UserError('not-enough-disk', message, {...fields, free_inodes: freeInodes});
+	}
+
 	// Some network filesystems report no size at all.
 	if (needed > free + held && total > 0) {
-		throw new UserError('uncoded', `Not enough disk: the output takes ${formatSize(needed)}, and the filesystem of ${destination} has ${formatSize(free)} free.`);
+		const message = `Not enough disk: the output takes ${formatSize(needed)}, and the filesystem of ${destination} `
+			+ `has ${formatSize(free)} free.`;
+		throw new UserError('not-enough-disk', message, fields);
 	}
 
 	return free;

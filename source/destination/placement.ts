@@ -1,51 +1,25 @@
-import path from 'node:path';
+// Where each output goes, and whether what is there may be replaced.
 import {UserError} from '../checkpoint/errors.js';
-import {listSome} from '../text/format.js';
-import type {Placement} from '../storage/local/commit.js';
-import {
-	exists, isDirectory, listDirectory, statOf,
-} from '../storage/files.js';
 import {stateFilesIn} from '../formats/energon/files.js';
 import {staysInside} from '../formats/reading/names.js';
 import type {Conversion} from '../operations/conversion.js';
-import {isWithin, nearestExisting, realPathOf} from '../storage/paths.js';
+import {exists, isDirectory, isFile, listDirectory, namesIn, nearestExisting, statOf} from '../storage/files.js';
+import {basename, dirname, join} from '../storage/location.js';
+import {type Placement, outputDirectory} from '../storage/transaction.js';
+import {listSome} from '../text/format.js';
 import {whyNotReplaceable} from './replaceable.js';
 
-/** The directory, within a staging, in which the outputs are written. */
-export const outputDirectory = 'output';
+export {outputDirectory} from '../storage/transaction.js';
 
-/** Every file that a job reads, and all that belongs to its inputs. `sources` are the inputs as users named them. */
-export function protectedPaths({inputs, plan}: Conversion, sources: string[]): string[] {
-	const fileTables = new Set([...inputs.map(input => input.fileTable), ...plan.outputs.flatMap(({segments: [first]}) => first?.kind === 'copy' ? [first.tensor.fileTable] : [])]);
-	// The directory around a list of files is not itself an input.
-	const roots = inputs.filter(input => input.format !== 'energon').map(input => input.root ?? input.path);
-	return [...new Set([...sources, ...roots, ...[...fileTables].flatMap(fileTable => fileTable.files.map(file => file.path))])];
-}
+/** The outputs of a job, by their names, and the form that they take at the destination. */
+export type Outputs = {shape: Conversion['shape']; names: string[]};
 
-/** Refuses a destination, a real path, that is, holds or lies inside an input. */
-export function requireApart(destination: string, inputs: string[]): void {
-	for (const input of inputs) {
-		// A link is lost with the directory that it is in, and its data with the one that it leads to.
-		for (const real of [realPathOf(input), path.join(realPathOf(path.dirname(input)), path.basename(input))]) {
-			if (isWithin(real, destination) || isWithin(destination, real)) {
-				const relation = real === destination ? 'is' : (isWithin(real, destination) ? 'holds' : 'lies inside');
-				throw new UserError('uncoded', `${destination} ${relation} the input${real === destination ? '' : ` ${input}`}. Choose a destination apart from it.`);
-			}
-		}
-	}
-}
-
-/** The renames that would put the outputs of these names in place. Refuses to replace what it may not. */
-export function placementsOf(destination: string, {shape, names, overwrite}: {shape: Conversion['shape']; names: string[]; overwrite: boolean}): Placement[] {
-	const seen = new Set<string>();
-	const odd = names.find(name => !staysInside(name) || seen.size === seen.add(name).size);
-	if (odd !== undefined) {
-		throw new UserError('uncoded', `The checkpoint calls for a file named ${JSON.stringify(odd)}, which cannot be written: that name is taken, or outside the destination.`);
-	}
-
-	const blocker = nearestExisting(shape === 'file' ? path.dirname(destination) : destination);
+/** The renames that would put the outputs in place on a disk. Refuses to replace what it may not. */
+export function placementsOf(destination: string, {shape, names, overwrite}: Outputs & {overwrite: boolean}): Placement[] {
+	requireWritableNames(names);
+	const blocker = nearestExisting(shape === 'file' ? dirname(destination) : destination);
 	if (!isDirectory(blocker)) {
-		throw new UserError('uncoded', `${blocker} is a file, but the destination needs a directory there.`);
+		throw notReplaceable(blocker, `${blocker} is a file, but the destination needs a directory there.`);
 	}
 
 	if (shape === 'directory' || (shape === 'files' && !exists(destination))) {
@@ -53,18 +27,42 @@ export function placementsOf(destination: string, {shape, names, overwrite}: {sh
 		return [{staged: outputDirectory, target: destination}];
 	}
 
-	const placements = names.map(name => ({staged: path.join(outputDirectory, name), target: shape === 'file' ? destination : path.join(destination, name)}));
+	const placements = filePlacements(destination, {shape, names});
 	const taken = placements.map(({target}) => target).filter(target => exists(target));
-	const special = taken.find(target => statOf(target)!.kind !== 'file');
+	const special = taken.find(target => !isFile(target));
 	if (special !== undefined) {
-		throw new UserError('uncoded', `${special} is not a regular file, so it is not replaced.`);
+		throw notReplaceable(special, `${special} is not a regular file, so it is not replaced.`);
 	}
 
 	if (!overwrite && taken.some(target => statOf(target)!.size > 0)) {
-		throw new UserError('uncoded', `${listSome(taken, 1)} already ${taken.length === 1 ? 'exists' : 'exist'}. Add --overwrite to replace ${taken.length === 1 ? 'it' : 'them'}.`);
+		const [verb, pronoun] = taken.length === 1 ? ['exists', 'it'] : ['exist', 'them'];
+		const message = `${listSome(taken, 1)} already ${verb}. Add --overwrite to replace ${pronoun}.`;
+		throw new UserError('destination-exists', message, {path: taken[0]});
 	}
 
 	return placements;
+}
+
+/** One placement for each output. */
+export function filePlacements(destination: string, {shape, names}: Outputs): Placement[] {
+	return names.map(name => ({
+		staged: join(outputDirectory, name),
+		target: shape === 'file' ? destination : join(destination, name),
+	}));
+}
+
+/** Some formats name their files after parameters, so a checkpoint could ask for any path. */
+export function requireWritableNames(names: string[]): void {
+	const seen = new Set<string>();
+	for (const name of names) {
+		if (!staysInside(name) || seen.has(name)) {
+			const message = `The checkpoint calls for a file named ${JSON.stringify(name)}, which cannot be written: `
+				+ 'that name is taken, or outside the destination.';
+			throw new UserError('invalid-file-name', message, {name});
+		}
+
+		seen.add(name);
+	}
 }
 
 function requireFreeDirectory(destination: string, overwrite: boolean): void {
@@ -74,16 +72,24 @@ function requireFreeDirectory(destination: string, overwrite: boolean): void {
 
 	const reason = whyNotReplaceable(destination);
 	if (reason !== undefined) {
-		throw new UserError('uncoded', `${destination} is not one checkpoint or export (${reason}), so not even --overwrite replaces it. Choose another destination.`);
+		const message = `${destination} is not one checkpoint or export (${reason}), so not even --overwrite `
+			+ 'replaces it. Choose another destination.';
+		throw notReplaceable(destination, message);
 	}
 
 	if (!overwrite) {
-		throw new UserError('uncoded', `${destination} already exists. Add --overwrite to replace it.`);
+		const message = `${destination} already exists. Add --overwrite to replace it.`;
+		throw new UserError('destination-exists', message, {path: destination});
 	}
 }
 
+const notReplaceable = (path: string, message: string): UserError => new UserError('not-replaceable', message, {path});
+
 /** Dataloader state of ranks that no longer exist would be taken for part of the new set. */
 export function leftoverWarnings(destination: string, names: string[]): string[] {
-	const left = (isDirectory(destination) ? stateFilesIn(listDirectory(destination), destination) : []).map(file => path.basename(file)).filter(name => !names.includes(name));
-	return left.length > 0 ? [`${destination} also holds other dataloader state, which is left as it is: ${listSome(left)}.`] : [];
+	const present = stateFilesIn(namesIn(destination), destination).map(file => basename(file));
+	const left = present.filter(name => !names.includes(name));
+	return left.length > 0
+		? [`${destination} also holds other dataloader state, which is left as it is: ${listSome(left)}.`]
+		: [];
 }

@@ -1,18 +1,16 @@
-import path from 'node:path';
-import {grouped, listSome} from '../text/format.js';
-import {commit} from '../storage/local/commit.js';
 import type {Control} from '../engine/control.js';
 import {outputBytes, planBytes} from '../engine/plan.js';
 import {writePlan} from '../engine/run.js';
-import {createStaging, recoverStagings} from '../storage/local/staging.js';
 import type {Conversion} from '../operations/conversion.js';
-import {
-	leftoverWarnings, outputDirectory, placementsOf, protectedPaths, requireApart,
-} from './placement.js';
-import {
-	type Guards, memoryNeeded, requireDisk, requireMemory,
-} from './headroom.js';
-import {realPathOf} from '../storage/paths.js';
+import {realPath} from '../storage/files.js';
+import {createStaging, recoverStagings} from '../storage/local/staging.js';
+import {join} from '../storage/location.js';
+import {outputDirectory} from '../storage/transaction.js';
+import {grouped, listSome} from '../text/format.js';
+import {type Guards, memoryNeeded, requireDisk, requireMemory} from './headroom.js';
+import {inputPaths, requireApart, requireNoInputIn} from './inputs.js';
+import {limitPermissions} from './permissions.js';
+import {leftoverWarnings, placementsOf} from './placement.js';
 import {findStagingHome} from './staging-home.js';
 
 export type WriteRequest = Guards & {
@@ -31,6 +29,8 @@ export type Review = {
 	destination: string;
 	/** Where the staging directory goes. */
 	home: string;
+	/** The files and directories that the job reads. */
+	inputs: string[];
 	warnings: string[];
 	summary: {tensors: number; bytes: number; files: Array<{name: string; bytes: number}>; memory_needed: number; memory_available: number; disk_free: number};
 };
@@ -40,17 +40,20 @@ export type Report = Pick<Review, 'summary' | 'warnings'> & {dst: string; detail
 
 /** Applies the guards. Unless it is a dry run, it first clears up after any writer that was killed there. */
 export function reviewConversion(job: Conversion, request: WriteRequest): Review {
-	const destination = realPathOf(request.destination);
+	const destination = realPath(request.destination);
 	const names = job.plan.outputs.map(output => output.name);
-	requireApart(destination, protectedPaths(job, request.sources));
+	const inputs = inputPaths(job, request.sources);
+	requireApart(destination, inputs);
 	const {home, isAmongCheckpoints} = findStagingHome(destination, job.shape === 'files');
 	const recovered = request.dryRun ? [] : recoverStagings(home, destination);
 	const memory = memoryNeeded(job, request.jobs);
 	try {
-		placementsOf(destination, {shape: job.shape, names, overwrite: request.overwrite ?? false});
+		const placements = placementsOf(destination, {shape: job.shape, names, overwrite: request.overwrite ?? false});
+		requireNoInputIn(placements.map(({target}) => target), inputs);
 		return {
 			destination,
 			home,
+			inputs,
 			warnings: [
 				...recovered,
 				...job.warnings,
@@ -74,13 +77,13 @@ export function reviewConversion(job: Conversion, request: WriteRequest): Review
 }
 
 /** Writes a reviewed job beside its destination and renames it into place. Returns the warnings that came of the data. */
-export async function writeConversion({plan, shape}: Conversion, {destination, home}: Review, {phase, overwrite = false}: {phase: string; overwrite?: boolean}, control: Control): Promise<string[]> {
+export async function writeConversion({plan, shape}: Conversion, {destination, home, inputs}: Review, {phase, overwrite = false}: {phase: string; overwrite?: boolean}, control: Control): Promise<string[]> {
 	const overflows = new Map<string, number>();
 	const staging = createStaging(home, destination);
 	try {
 		await writePlan(plan, control, {
 			phase,
-			directory: path.join(staging.path, outputDirectory),
+			directory: join(staging.path, outputDirectory),
 			onFinding(finding) {
 				if (finding.kind === 'overflow') {
 					overflows.set(finding.tensor, (overflows.get(finding.tensor) ?? 0) + finding.count);
@@ -89,7 +92,12 @@ export async function writeConversion({plan, shape}: Conversion, {destination, h
 		});
 		control.signal?.throwIfAborted();
 		// Hours may have passed, so what is there now is judged afresh.
-		await commit(staging.path, placementsOf(destination, {shape, names: plan.outputs.map(output => output.name), overwrite}));
+		const placements = placementsOf(destination, {shape, names: plan.outputs.map(output => output.name), overwrite});
+		for (const {staged, target} of placements) {
+			limitPermissions(join(staging.path, staged), {sources: inputs, destination: target});
+		}
+
+		await staging.commit(placements);
 	} catch (error) {
 		for (const message of tryCleanUp(staging.discard)) {
 			(error as Error).message += `\n${message}`;

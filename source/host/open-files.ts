@@ -1,20 +1,26 @@
 import fs from 'node:fs';
-import path from 'node:path';
 import process from 'node:process';
 import {readSystemFile} from './system-file.js';
 
-/** The files under `directory` that other processes on this host have open or mapped, as far as /proc lets us see. */
-export function openFilesUnder(directory: string): Array<{file: string; pid: number}> {
-	const pids = namesIn('/proc').map(Number).filter(pid => Number.isInteger(pid) && pid !== process.pid);
+export type FileInUse = {file: string; pid: number};
+
+/** The files that other processes on this host have open or mapped, as far as /proc lets us see. */
+export function listOpenFiles(): FileInUse[] {
+	const pids = visibleIn('/proc').map(Number).filter(pid => Number.isInteger(pid) && pid !== process.pid);
 	return pids.flatMap(pid => {
-		const open = namesIn(`/proc/${pid}/fd`).map(descriptor => linkTarget(`/proc/${pid}/fd/${descriptor}`));
+		const open = visibleIn(`/proc/${pid}/fd`).map(descriptor => linkTarget(`/proc/${pid}/fd/${descriptor}`));
 		// Safetensors and torch.load(mmap=True) close the file once it is mapped.
 		const mapped = readSystemFile(`/proc/${pid}/maps`).match(/(?<= )\/.*$/gm) ?? [];
-		return [...new Set([...open, ...mapped])].filter(file => file.startsWith(directory + path.sep)).map(file => ({file, pid}));
+		return [...new Set([...open, ...mapped])].filter(file => file.startsWith('/')).map(file => ({file, pid}));
 	});
 }
 
-function namesIn(directory: string): string[] {
+export function openFilesUnder(directory: string): FileInUse[] {
+	return listOpenFiles().filter(({file}) => file.startsWith(`${directory}/`));
+}
+
+/** Empty if the process has ended, or is another user's. */
+function visibleIn(directory: string): string[] {
 	try {
 		return fs.readdirSync(directory);
 	} catch {

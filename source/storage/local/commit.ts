@@ -1,30 +1,30 @@
-import {Buffer} from 'node:buffer';
-import fs from 'node:fs';
 import path from 'node:path';
 import {UserError} from '../../checkpoint/errors.js';
-import {
-	attempt, exists, linkStatOf, makeDirectory, remove, rename, sync, syncAll, writeFile,
-} from '../files.js';
+import {exists, linkStatOf, makeDirectory, readFile, remove, sync, syncAll, writeFile} from '../files.js';
+import type {Placement} from '../transaction.js';
+import {rename} from './disk.js';
 
-/** One rename: a path within the staging directory, and where it belongs. */
-export type Placement = {staged: string; target: string};
-
-/** `stamp` tells the staged file from one that someone else has put at its target since. */
-type Entry = Placement & {stamp: string};
+/** `stamp` is the staged file's size and time. It tells that file from one that someone has put at its target since. */
+type JournalEntry = Placement & {stamp: string};
 
 const journalOf = (staging: string): string => path.join(staging, 'commit.json');
 const asideOf = (staging: string, index: number): string => path.join(staging, `old-${index}`);
 
 /**
-Renames finished output into place. What it replaces is first moved into the staging directory, and a journal there says so until
-all is on the disk. So whoever finds the journal can put everything back, be it this process after an error or the next after a kill.
+Renames finished output into place. What it replaces is first moved into the staging directory, and a journal there
+says so until everything is on the disk. So whoever finds the journal can put everything back: this process after an
+error, or the next one after a kill.
 */
 export async function commit(staging: string, placements: Placement[]): Promise<void> {
 	const journal = journalOf(staging);
 	const parents = [...new Set(placements.map(({target}) => path.dirname(target)))];
-	// Relative, since the directory may be moved, copied or mounted elsewhere before the journal is read.
-	const entries = placements.map(({staged, target}) => ({staged, target: path.relative(path.dirname(staging), target), stamp: stampOf(path.join(staging, staged))}));
-	writeFile(`${journal}.part`, Buffer.from(JSON.stringify({version: 1, placements: entries})));
+	const entries = placements.map(({staged, target}) => ({
+		staged,
+		// Relative, since the directory may be moved, copied or mounted elsewhere before the journal is read.
+		target: path.relative(path.dirname(staging), target),
+		stamp: stampOf(path.join(staging, staged)),
+	}));
+	writeFile(`${journal}.part`, JSON.stringify({version: 1, placements: entries}));
 	await sync(`${journal}.part`);
 	rename(`${journal}.part`, journal);
 	await sync(staging);
@@ -47,16 +47,20 @@ export async function commit(staging: string, placements: Placement[]): Promise<
 	rename(journal, `${journal}.done`);
 }
 
-/** Undoes the commit that a journal in `staging` describes, if any. Returns the paths that it put back. */
+/**
+Undoes the commit that a journal in `staging` describes, if any. Returns the paths that it put back.
+
+A commit that placed every output is left standing, since others may already be using the result. The process that
+made it, and is about to report a failure, passes `evenIfPlaced` to undo that too.
+*/
 export function rollBack(staging: string, {evenIfPlaced = false} = {}): string[] {
 	if (!isCommitting(staging)) {
 		return [];
 	}
 
 	const entries = readJournal(staging);
-	const isPlaced = ({staged}: Entry): boolean => !exists(path.join(staging, staged));
+	const isPlaced = ({staged}: JournalEntry): boolean => !exists(path.join(staging, staged));
 	const restored: string[] = [];
-	// Once everything is in place the result is whole, and others may already be using it.
 	if (evenIfPlaced || !entries.every(entry => isPlaced(entry))) {
 		for (const [index, entry] of entries.entries()) {
 			const {staged, target, stamp} = entry;
@@ -91,11 +95,11 @@ function stampOf(file: string): string {
 	return `${stats?.size}:${milliseconds}`;
 }
 
-function readJournal(staging: string): Entry[] {
+function readJournal(staging: string): JournalEntry[] {
 	const file = journalOf(staging);
-	const text = attempt('read', file, () => fs.readFileSync(file, 'utf8'));
+	const text = readFile(file).toString();
 	try {
-		const {version, placements} = JSON.parse(text) as {version: unknown; placements: Entry[]};
+		const {version, placements} = JSON.parse(text) as {version: unknown; placements: JournalEntry[]};
 		if (version === 1 && placements.every(({staged, target}) => leadsDown(staged) && leadsDown(target))) {
 			return placements.map(entry => ({...entry, target: path.join(path.dirname(staging), entry.target)}));
 		}
@@ -103,7 +107,9 @@ function readJournal(staging: string): Entry[] {
 		// Reported below, like any other journal that we cannot follow.
 	}
 
-	throw new UserError('uncoded', `${file} is damaged, or from a newer ckptop. Its directory may hold an earlier output, so it is left alone: take what you need from it, and remove it.`);
+	const message = `${file} is damaged, or from a newer ckptop. Its directory may hold an earlier output, so it is `
+		+ 'left alone: take what you need from it, and remove it.';
+	throw new UserError('damaged-journal', message, {path: file});
 }
 
 const leadsDown = (name: string): boolean => name.split(path.sep).every(part => !['', '.', '..'].includes(part));

@@ -1,33 +1,26 @@
-import {Buffer} from 'node:buffer';
+// A transaction on a filesystem: output is built in a hidden directory on the same filesystem, and renamed into place.
 import fs from 'node:fs';
 import path from 'node:path';
 import process from 'node:process';
-import {
-	FileError, UserError, codeOf, messageOf,
-} from '../../checkpoint/errors.js';
-import {rollBack} from './commit.js';
-import {
-	linkStatOf, makeDirectory, readFully, remove, rename, statOf, withFile, writeFully,
-} from '../files.js';
-import {
-	type Owner, hostId, inUse, isAlive, newName, shortHash, stagingsAbove, stagingsIn,
-} from './staging-owner.js';
+import {UserError, codeOf, messageOf} from '../../checkpoint/errors.js';
+import {linkStatOf, makeDirectory, remove, statOf} from '../files.js';
+import {type Transaction, heartbeatMilliseconds, lockedError} from '../transaction.js';
+import {commit, rollBack} from './commit.js';
+import {rename} from './disk.js';
+import {requireOrdinaryFilesystem} from './probe.js';
+import {type Owner, inUse, isAlive, newName, shortHash, stagingsAbove, stagingsIn} from './staging-owner.js';
 
 export {shortHash, stagingPrefix} from './staging-owner.js';
+export type Staging = Transaction;
 
-/** A hidden directory on the destination's filesystem, in which output is built. */
-export type Staging = {
-	path: string;
-	/** Removes it, first putting back whatever an unfinished commit had moved. */
-	discard: () => void;
-};
-
-const heartbeatMilliseconds = 10_000;
+// Outputs get their final permissions only once they are written, so nobody else may look in before.
+const privateMode = 0o700;
 
 /** Makes a staging directory in `home`. It is also the lock on `destination`. */
-export function createStaging(home: string, destination: string): Staging {
+export function createStaging(home: string, destination: string): Transaction {
 	const directory = path.join(home, newName(shortHash(destination)));
-	const created = makeDirectory(directory) ?? directory;
+	const topmostCreated = makeDirectory(home);
+	makeDirectory(directory, privateMode);
 	inUse.add(directory);
 	const heartbeat = setInterval(() => {
 		fs.promises.utimes(directory, new Date(), new Date()).catch(() => undefined);
@@ -40,16 +33,21 @@ export function createStaging(home: string, destination: string): Staging {
 			rollBack(directory, {evenIfPlaced: true});
 			remove(directory);
 		} catch (error) {
-			throw new UserError('uncoded', `${messageOf(error)} Leave ${directory} as it is: the next run clears it, and puts back anything that was moved into it.`);
+			const advice = 'the next run clears it, and puts back anything that was moved into it.';
+			const message = `${messageOf(error)} Leave ${directory} as it is: ${advice}`;
+			throw new UserError('clean-up-failed', message, {path: directory});
 		}
 
-		removeEmptyParents(home, created);
+		if (topmostCreated !== undefined) {
+			removeEmptyParents(home, topmostCreated);
+		}
 	};
 
 	try {
-		const rival = stagingsNear(home, destination).find(other => other.path !== directory && other.destination === shortHash(destination) && isAlive(other));
+		const rival = stagingsNear(home, destination)
+			.find(other => other.path !== directory && other.destination === shortHash(destination) && isAlive(other));
 		if (rival) {
-			throw new UserError('uncoded', `Another ckptop (process ${rival.pid}${rival.host === hostId() ? '' : ' on another host'}) is writing ${destination}. Wait for it, or choose another destination.`);
+			throw lockedError(destination, rival);
 		}
 
 		requireOrdinaryFilesystem(directory, destination);
@@ -58,12 +56,13 @@ export function createStaging(home: string, destination: string): Staging {
 		throw error;
 	}
 
-	return {path: directory, discard};
+	return {path: directory, commit: async placements => commit(directory, placements), discard};
 }
 
-/** Clears what killed processes left in `home`, and undoes a commit that was cut off. Returns what users should be told. */
+/** Clears what killed processes left in `home`, and undoes any commit that was cut off. Returns what to tell users. */
 export function recoverStagings(home: string, destination: string): string[] {
-	return stagingsNear(home, destination).filter(staging => !isAlive(staging) && isTrusted(staging)).flatMap(staging => {
+	const abandoned = stagingsNear(home, destination).filter(staging => !isAlive(staging) && isTrusted(staging));
+	return abandoned.flatMap(staging => {
 		try {
 			return recover(staging);
 		} catch (error) {
@@ -77,7 +76,7 @@ export function recoverStagings(home: string, destination: string): string[] {
 }
 
 function recover({path: directory, destination}: Owner): string[] {
-	// Renaming claims it: neither a rival nor an owner that was only asleep can use it afterwards. It stays the lock on its destination.
+	// Once it is renamed, neither a rival nor an owner that was only suspended can use it. It stays the lock.
 	const claimed = path.join(path.dirname(directory), newName(destination));
 	try {
 		rename(directory, claimed);
@@ -98,10 +97,12 @@ function stagingsNear(home: string, destination: string): Owner[] {
 	return [...stagingsIn(home), ...stagingsAbove(destination).filter(other => path.dirname(other.path) !== home)];
 }
 
-// In a directory that anyone may write to, another user's journal must not move our files. Some mounts give every file one owner.
+/** In a directory that anyone may write to, another user's journal must not make us move files. */
 function isTrusted({path: directory}: Owner): boolean {
 	const stats = linkStatOf(directory);
-	return stats?.kind === 'directory' && [process.getuid?.(), statOf(path.dirname(directory))?.disk?.owner].includes(stats.disk?.owner);
+	// Some mounts report one owner for every file, so the parent's owner is trusted too.
+	const trustedOwners = [process.getuid?.(), statOf(path.dirname(directory))?.disk?.owner];
+	return stats?.kind === 'directory' && trustedOwners.includes(stats.disk?.owner);
 }
 
 function removeEmptyParents(home: string, topmost: string): void {
@@ -112,43 +113,4 @@ function removeEmptyParents(home: string, topmost: string): void {
 	} catch {
 		// It holds the result, or someone else's files.
 	}
-}
-
-const unsupported = new Set(['ENOTSUP', 'EOPNOTSUPP', 'ENOSYS', 'EINVAL', 'EPERM', 'EXDEV', 'ESPIPE']);
-
-// Some bucket mounts take only whole files written front to back. Better to learn that now than after an hour.
-function requireOrdinaryFilesystem(staging: string, destination: string): void {
-	const lacks = (ability: string, code: string): FileError =>
-		new FileError(code, `The filesystem of ${destination} does not support ${ability} (${code}), as with some bucket mounts. Write to a local disk and copy the result.`);
-	const probe = (ability: string, operation: () => void): void => {
-		try {
-			operation();
-		} catch (error) {
-			throw unsupported.has(codeOf(error) ?? '') ? lacks(ability, codeOf(error)!) : error;
-		}
-	};
-
-	const directory = path.join(staging, 'probe');
-	const file = path.join(directory, 'file');
-	const found = Buffer.alloc(2);
-	makeDirectory(directory);
-	probe('writes at an offset', () => {
-		withFile(file, 'w', descriptor => {
-			writeFully(descriptor, file, Buffer.from('b'), 1);
-		});
-		withFile(file, 'r+', descriptor => {
-			writeFully(descriptor, file, Buffer.from('a'), 0);
-		});
-	});
-	withFile(file, 'r', descriptor => {
-		readFully(descriptor, file, found, 0);
-	});
-	if (found.toString() !== 'ab') {
-		throw lacks('writes at an offset', 'ESPIPE');
-	}
-
-	probe('rename', () => {
-		rename(directory, `${directory}d`);
-	});
-	remove(`${directory}d`);
 }

@@ -1,0 +1,40 @@
+// How outputs reach their destination: all of them, or none. local/staging.ts and s3/transaction.ts each begin one.
+import {UserError} from '../checkpoint/errors.js';
+import {hostId, isRunning} from '../host/processes.js';
+
+/** A file or directory that has been staged, by its path within the staging directory, and where it belongs. */
+export type Placement = {staged: string; target: string};
+
+/** While it lasts, no other ckptop can begin one for the same destination. */
+export type Transaction = {
+	/** The staging directory. Nothing that is written below it shows at the destination before the commit. */
+	path: string;
+	/** Puts the staged outputs in place. The last placement appears last. */
+	commit: (placements: Placement[]) => Promise<void>;
+	/** Ends the transaction, and undoes a commit that did not finish. Call it after a commit too. */
+	discard: () => void;
+};
+
+/** The process that holds a destination. */
+export type Holder = {host: string; pid: number};
+
+/** A holder shows this often that it is alive, and is taken for dead after a silence this long. */
+export const heartbeatMilliseconds = 10_000;
+const longestSilence = 600_000;
+
+/** For another process than this one. Only its silence tells of a process on another host. */
+export function isHolderAlive({host, pid}: Holder, silentMilliseconds: number): boolean {
+	return silentMilliseconds <= longestSilence && (host !== hostId() || isRunning(pid));
+}
+
+export function lockedError(destination: string, {host, pid}: Holder): UserError {
+	const holder = `process ${pid}${host === hostId() ? '' : ' on another host'}`;
+	const message = `Another ckptop (${holder}) is writing ${destination}. Wait for it, or choose another destination.`;
+	return new UserError('destination-locked', message, {path: destination, pid});
+}
+
+/** The directory, within a staging directory, in which the outputs are written. */
+export const outputDirectory = 'output';
+
+/** How the name of every staging directory begins. */
+export const stagingPrefix = '.ckptop-staging-';
