@@ -1,18 +1,38 @@
-import path from 'node:path';
+import {basename, dirname} from '../storage/location.js';
 
-/** Directories that trainers put between a step's directory and its data. */
-export const innerName = /^(?:actor|critic|ref|policy|weights|model|model_and_optim|huggingface|pytorch_model_fsdp(?:_\d+)?)$/;
+const partNames = new Set([
+	'actor',
+	'critic',
+	'ref',
+	'policy',
+	'weights',
+	'model',
+	'model_and_optim',
+	'huggingface',
+	'dist_ckpt',
+]);
+
+/** Whether a folder is one that trainers put between a save's directory and its data, such as verl's `actor`. */
+export const isSavePart = (name: string): boolean => partNames.has(name) || /^pytorch_model_fsdp(?:_\d+)?$/.test(name);
+
+// Goes once its callers have moved to isSavePart.
+export const innerName = {test: isSavePart};
+
+const stepInName = /(?<![a-z])(?:step|micro|iter)[-_=]?(\d+)/i;
+// Accelerate's checkpoint_7, with an underscore, counts saves and not steps.
+const trainerStepInName = /(?<![a-z])checkpoint[-=]?(\d+)/i;
 
 export function stepFromName(name: string): number | undefined {
-	// Accelerate's checkpoint_I counts saves, not steps.
-	const digits = /(?<![a-z])(?:step|micro|iter)[-_=]?(\d+)/i.exec(name) ?? /(?<![a-z])checkpoint[-=]?(\d+)/i.exec(name);
-	return digits && Number.isSafeInteger(Number(digits[1])) ? Number(digits[1]) : undefined;
+	const step = Number((stepInName.exec(name) ?? trainerStepInName.exec(name))?.[1]);
+	return Number.isSafeInteger(step) ? step : undefined;
 }
 
-/** The step in a directory's name, or in that of the step's directory around it. */
+/** The step in a directory's name, or in the name of the save that the directory is a part of. */
 export function stepFromDirectory(directory: string): number | undefined {
-	const name = path.basename(directory);
-	return stepFromName(name) ?? (innerName.test(name) ? stepFromDirectory(path.dirname(directory)) : undefined);
+	const name = basename(directory);
+	return stepFromName(name) ?? (isSavePart(name) ? stepFromDirectory(dirname(directory)) : undefined);
 }
 
-export const stepFromFile = (file: string): number | undefined => stepFromName(path.basename(file)) ?? stepFromDirectory(path.dirname(file));
+export function stepFromFile(file: string): number | undefined {
+	return stepFromName(basename(file)) ?? stepFromDirectory(dirname(file));
+}

@@ -1,129 +1,176 @@
+// What the filesystem says of a save, with no file opened. A listing takes one for each of thousands of saves.
 import {createHash} from 'node:crypto';
-import type {BigIntStats, Dirent} from 'node:fs';
-import fs from 'node:fs/promises';
-import path from 'node:path';
-import {codeOf} from '../checkpoint/errors.js';
-import {isStray} from '../storage/files.js';
+import pMap from 'p-map';
+import {entriesInAsync, readFileAsync, realPathAsync, statAsync, unlessGone} from '../storage/async-files.js';
+import {isStray, namesIn, readFile, realPath} from '../storage/files.js';
+import {basename, dirname, join, relative} from '../storage/location.js';
+import type {Stats} from '../storage/storage.js';
+import {childAt, childrenOf} from './inventory/tree.js';
+import {groupSaveFiles} from './names.js';
 
-export type SurveyedFile = {
-	/** Relative to the checkpoint; empty if the checkpoint is this one file. */
+export type ListedFile = {
+	/** Relative to the save. It is empty for the save itself, where that is a file. */
 	name: string;
-	stats: Pick<BigIntStats, 'size' | 'mtimeMs' | 'mtimeNs' | 'ino'>;
+	stats: Stats;
 };
 
-/** What the filesystem says of a checkpoint, with no file opened. */
 export type FileSummary = {
 	/** Changes with any file's name, size, mtime or inode. */
 	stamp: string;
-	/** Like the stamp, but the same for a faithful copy. */
+	/** Like the stamp, but the same for a copy that kept its mtimes. */
 	copyStamp: string;
 	bytes: number;
 	/** The newest mtime, in milliseconds. */
 	modifiedAt: number;
 	/** How many ranks have begun a file. */
 	ranks: number;
-	/** The files that some trainer writes last. */
+	/** The files' relative names, sorted. */
+	names?: string[];
+	/** Goes once its callers have moved to `names`. */
 	markers: string[];
 	fileCount: number;
-	/** Where the symlinks in it lead. */
+	/** Where the symbolic links in it lead. */
 	links: string[];
 };
 
-type Listing = {files: SurveyedFile[]; links: string[]; top: BigIntStats};
+type Listing = {files: ListedFile[]; links: string[]; top: Stats};
 
-// Deeper than any trainer nests, and an end to a loop of symlinks.
+// Deeper than any trainer nests. A link in a save may lead to a whole dataset.
 const deepest = 6;
-// Thousands of requests at once would outlive the young heap, and swell the process.
-const lanes = 4;
-const markerPattern = /^(data\.pt|meta\.pt|\.?metadata\.json|random_states_0\.pkl)$/;
+// Thousands of requests at once would make the heap grow.
+const statsAtOnce = 4;
 
-/** Undefined if there is nothing at `target`. */
-export async function summariseFiles(target: string): Promise<FileSummary | undefined> {
-	const listing = await listFiles(target);
-	if (!listing) {
-		return undefined;
-	}
+/**
+Undefined if there is nothing at `save`.
 
-	const {files, links, top} = listing;
-	const newest = files.map(({stats}) => Number(stats.mtimeMs)).toSorted((a, b) => a - b).at(-1);
-	return {
-		stamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.size}\0${stats.mtimeNs}\0${stats.ino}`)),
-		copyStamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.size}\0${stats.mtimeMs / 1000n}`)),
-		bytes: files.reduce((sum, {stats}) => sum + Number(stats.size), 0),
-		modifiedAt: newest ?? Number(top.mtimeMs),
-		ranks: new Set(files.flatMap(({name}) => rankOf(name) ?? [])).size,
-		markers: files.map(({name}) => name).filter(name => markerPattern.test(name)),
-		fileCount: files.length,
-		links,
-	};
-}
-
-/** Every file of a checkpoint, by name, through symlinks. Files may come and go meanwhile. */
-export async function listFiles(target: string): Promise<Listing | undefined> {
-	const top = await unlessGone(fs.stat(target, {bigint: true}));
+@param companions - For a save that is a file, the names that `groupSaveFiles` gives it. A caller that has listed the
+run passes them, which saves listing it again for each save.
+*/
+export async function summariseFiles(save: string, companions?: string[]): Promise<FileSummary | undefined> {
+	const top = await statAsync(save);
 	if (!top) {
 		return undefined;
 	}
 
 	const listing: Listing = {files: [], links: [], top};
-	if (top.isDirectory()) {
-		await walk(target, '', listing, [top]);
-	} else {
-		listing.files.push({name: '', stats: top}, ...await shardsOf(target));
+	if (top.kind === 'directory') {
+		await walk(save, '', listing, [top]);
+		return summarise(listing);
 	}
 
-	listing.files.sort((a, b) => a.name < b.name ? -1 : 1);
-	return listing;
+	const siblings = companions ? [] : await entriesInAsync(dirname(save)).catch(() => []);
+	const others = save.endsWith('.json')
+		? shardsOf(save, String(await unlessGone(readFileAsync(save))))
+		: besideFile(save, companions ?? companionsAmong(save, siblings.map(({name}) => name)));
+	const found = await pMap(others, async ({name, path}) => ({name, stats: await statAsync(path)}), {concurrency: statsAtOnce});
+	return summariseFile(top, found);
 }
 
-export const digestOf = (parts: string[]): string => createHash('sha256').update(parts.join('\0\0')).digest('hex').slice(0, 32);
+/** As `summariseFiles`. It is several times cheaper, but blocks while a filesystem hangs. */
+export function summariseFilesSync(save: string, companions?: string[]): FileSummary | undefined {
+	const {stats: top} = childAt(save, '', false);
+	if (!top) {
+		return undefined;
+	}
 
-async function walk(base: string, directory: string, listing: Listing, above: BigIntStats[]): Promise<void> {
-	const children = await unlessGone(fs.readdir(path.join(base, directory), {withFileTypes: true})) ?? [];
-	const waiting = children.filter(child => !isStray(child.name)).values();
-	const visit = async (child: Dirent): Promise<void> => {
-		const name = path.join(directory, child.name);
-		const stats = await unlessGone(fs.stat(path.join(base, name), {bigint: true}));
-		if (stats && child.isSymbolicLink()) {
-			listing.links.push(await unlessGone(fs.realpath(path.join(base, name))) ?? name);
-		}
+	const listing: Listing = {files: [], links: [], top};
+	if (top.kind === 'directory') {
+		walkSync(save, '', listing, [top]);
+		return summarise(listing);
+	}
 
-		if (stats?.isFile()) {
-			const {size, mtimeMs, mtimeNs, ino} = stats;
-			listing.files.push({
-				name, stats: {
-					size, mtimeMs, mtimeNs, ino,
-				},
-			});
-		} else if (stats?.isDirectory() && above.length < deepest && !above.some(({dev, ino}) => dev === stats.dev && ino === stats.ino)) {
-			await walk(base, name, listing, [...above, stats]);
-		}
+	const others = save.endsWith('.json')
+		? shardsOf(save, readFile(save).toString())
+		: besideFile(save, companions ?? companionsAmong(save, namesIn(dirname(save))));
+	return summariseFile(top, others.map(({name, path}) => childAt(path, name, false)));
+}
+
+export function digestOf(parts: string[]): string {
+	return createHash('sha256').update(parts.join('\0\0')).digest('hex').slice(0, 32);
+}
+
+function summariseFile(top: Stats, others: Array<{name: string; stats: Stats | undefined}>): FileSummary {
+	const present = others.filter((file): file is ListedFile => file.stats !== undefined);
+	return summarise({files: [{name: '', stats: top}, ...present], links: [], top});
+}
+
+// Stored verdicts and pins are matched by the two stamps, so what goes into them must not change.
+function summarise({files, links, top}: Listing): FileSummary {
+	files.sort((a, b) => a.name < b.name ? -1 : 1);
+	const names = files.map(({name}) => name);
+	let bytes = 0;
+	let modifiedAt = files[0]?.stats.modifiedAt ?? top.modifiedAt;
+	for (const {stats} of files) {
+		bytes += stats.size;
+		modifiedAt = Math.max(modifiedAt, stats.modifiedAt);
+	}
+
+	return {
+		stamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.version}`)),
+		copyStamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.size}\0${Math.trunc(stats.modifiedAt / 1000)}`)),
+		bytes,
+		modifiedAt,
+		ranks: new Set(names.flatMap(name => rankOf(name) ?? [])).size,
+		names,
+		markers: names.filter(name => /^(?:data\.pt|meta\.pt|\.?metadata\.json|random_states_0\.pkl)$/.test(name)),
+		fileCount: files.length,
+		links,
 	};
-
-	await Promise.all(Array.from({length: Math.min(lanes, children.length)}, async () => {
-		for (const child of waiting) {
-			// eslint-disable-next-line no-await-in-loop -- Each loop is one of a few lanes.
-			await visit(child);
-		}
-	}));
 }
 
-// A forge manifest is a small file that stands for the shards it names.
-async function shardsOf(file: string): Promise<SurveyedFile[]> {
-	if (!file.endsWith('.json')) {
-		return [];
-	}
+/** `above` holds the directories that the walk is inside, so that a link back to one of them ends it. */
+function mayEnter(stats: Stats | undefined, above: Stats[]): stats is Stats {
+	return stats?.kind === 'directory' && above.length < deepest && !above.some(({identity}) => identity === stats.identity);
+}
 
-	const directory = path.dirname(file);
-	const repository = path.basename(directory) === 'manifests' ? path.dirname(directory) : directory;
-	const text = await unlessGone(fs.readFile(file, 'utf8')) ?? '';
-	const names = new Set(text.match(/(?<="shard"\s*:\s*)"(?:[^"\\]|\\["\\/]|\\u[\da-fA-F]{4})*"/g));
-	const shards = await Promise.all([...names].map(async quoted => {
-		const name = path.join(repository, String(JSON.parse(quoted.replaceAll(/\p{Cc}|\\u0000/gu, ''))));
-		const stats = await unlessGone(fs.stat(name, {bigint: true}));
-		return stats ? [{name: path.relative(repository, name), stats}] : [];
-	}));
-	return shards.flat();
+async function walk(directory: string, prefix: string, listing: Listing, above: Stats[]): Promise<void> {
+	const entries = await unlessGone(entriesInAsync(directory)) ?? [];
+	await pMap(entries.filter(({name}) => !isStray(name)), async ({name, kind}) => {
+		const path = join(directory, name);
+		const stats = await statAsync(path);
+		if (stats && kind === 'link') {
+			listing.links.push(await realPathAsync(path));
+		}
+
+		if (stats?.kind === 'file') {
+			listing.files.push({name: prefix + name, stats});
+		} else if (mayEnter(stats, above)) {
+			await walk(path, `${prefix}${name}/`, listing, [...above, stats]);
+		}
+	}, {concurrency: statsAtOnce});
+}
+
+function walkSync(directory: string, prefix: string, listing: Listing, above: Stats[]): void {
+	for (const {name, path, isLink, stats} of childrenOf(directory)) {
+		if (stats && isLink) {
+			listing.links.push(realPath(path));
+		}
+
+		if (stats?.kind === 'file') {
+			listing.files.push({name: prefix + name, stats});
+		} else if (mayEnter(stats, above)) {
+			walkSync(path, `${prefix}${name}/`, listing, [...above, stats]);
+		}
+	}
+}
+
+type Related = {name: string; path: string};
+
+function companionsAmong(file: string, siblings: string[]): string[] {
+	return groupSaveFiles(siblings).get(basename(file)) ?? [];
+}
+
+const besideFile = (file: string, names: string[]): Related[] => names.map(name => ({name, path: join(dirname(file), name)}));
+
+/** A forge manifest is a small file that stands for the shards that it names. It may be half written. */
+function shardsOf(manifest: string, text: string): Related[] {
+	const directory = dirname(manifest);
+	const repository = basename(directory) === 'manifests' ? dirname(directory) : directory;
+	const quotedNames = new Set(text.match(/(?<="shard"\s*:\s*)"(?:[^"\\]|\\["\\/]|\\u[\da-fA-F]{4})*"/g));
+	return [...quotedNames].map(quoted => {
+		const path = join(repository, String(JSON.parse(quoted.replaceAll(/\p{Cc}|\\u0000/gu, ''))));
+		return {name: relative(repository, path), path};
+	});
 }
 
 function rankOf(name: string): number | undefined {
@@ -131,14 +178,16 @@ function rankOf(name: string): number | undefined {
 	return match ? Number(match[1] ?? match[2]) : undefined;
 }
 
-async function unlessGone<Value>(promise: Promise<Value>): Promise<Value | undefined> {
-	try {
-		return await promise;
-	} catch (error) {
-		if (['ENOENT', 'ENOTDIR', 'ESTALE', 'ELOOP'].includes(codeOf(error) ?? '')) {
-			return undefined;
-		}
-
-		throw error;
+// Goes once pin has moved to the inventory.
+export async function listFiles(save: string) {
+	const top = await statAsync(save);
+	const listing: Listing | undefined = top && {files: top.kind === 'file' ? [{name: '', stats: top}] : [], links: [], top};
+	if (top?.kind === 'directory') {
+		await walk(save, '', listing!, [top]);
 	}
+
+	return listing && {
+		files: listing.files.map(({name, stats}) => ({name, stats: {size: BigInt(stats.size), mtimeMs: BigInt(stats.modifiedAt), mtimeNs: stats.modifiedNs, ino: stats.disk!.inode}})),
+		top: {isDirectory: () => listing.top.kind === 'directory'},
+	};
 }

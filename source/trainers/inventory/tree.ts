@@ -1,0 +1,34 @@
+import {isGone} from '../../storage/errors.js';
+import {entriesIn, isStray, statOf} from '../../storage/files.js';
+import {join} from '../../storage/location.js';
+import type {Stats} from '../../storage/storage.js';
+
+/** An entry of a directory. `stats` are those of what a link leads to, and undefined if that is nothing. */
+export type Child = {name: string; path: string; isLink: boolean; stats: Stats | undefined};
+
+export const isFolder = ({stats}: Child): boolean => stats?.kind === 'directory';
+
+/** Sorted by name. A trainer may be deleting the directory, so what has gone meanwhile is left out. */
+export function childrenOf(directory: string): Child[] {
+	const entries = unlessGone(() => entriesIn(directory)) ?? [];
+	return entries.filter(({name}) => !isStray(name))
+		.map(({name, kind}) => childAt(join(directory, name), name, kind === 'link'))
+		.filter(({isLink, stats}) => isLink || stats !== undefined)
+		.toSorted((a, b) => a.name < b.name ? -1 : 1);
+}
+
+export function childAt(path: string, name: string, isLink: boolean): Child {
+	return {name, path, isLink, stats: unlessGone(() => statOf(path))};
+}
+
+function unlessGone<Result>(operation: () => Result): Result | undefined {
+	try {
+		return operation();
+	} catch (error) {
+		if (isGone(error)) {
+			return undefined;
+		}
+
+		throw error;
+	}
+}

@@ -1,0 +1,21 @@
+// What the trainer of a save recorded about it and about the run. A record that is damaged reads as empty.
+import {isDirectory, namesIn} from '../storage/files.js';
+import {basename} from '../storage/location.js';
+import {trainersOf} from './table.js';
+import type {Curves, Trainer, TrainerRecord} from './trainer.js';
+
+export type {Curves, TrainerRecord} from './trainer.js';
+
+function trainersAt(save: string): Trainer[] {
+	return trainersOf(basename(save), isDirectory(save) ? namesIn(save) : [basename(save)]);
+}
+
+export function readMetrics(save: string): TrainerRecord {
+	const readRecord = trainersAt(save).find(trainer => trainer.readRecord)?.readRecord;
+	return readRecord?.(save) ?? {metrics: {}, keeps: []};
+}
+
+/** Empty for a trainer that keeps no log with its saves. A value may be NaN. */
+export function readCurves(save: string): Curves {
+	return trainersAt(save).find(trainer => trainer.readCurves)?.readCurves?.(save) ?? {};
+}

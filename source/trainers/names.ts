@@ -1,0 +1,145 @@
+// What the names in a run's directory say. Nothing here touches a file, so it is cheap for thousands of saves.
+import {stepFromName} from '../formats/step.js';
+import {trackerRules, trainers} from './table.js';
+
+export {isSavePart} from '../formats/step.js';
+
+export type SaveName = {
+	/**
+	- `step`: the number is a training step.
+	- `counter`: the number counts saves, as accelerate's does.
+	- `numbered`: the name does not say that its number is a step, as with `ckpt_7.pt` or `epoch=3.ckpt`.
+	- `staging`: the trainer will rename it once it is whole.
+	- `other`: it has no number, and is a save only if its contents say so.
+	*/
+	kind: 'step' | 'counter' | 'numbered' | 'staging' | 'other';
+	number: number | undefined;
+	/** The name with `#` for each number that changes from save to save, such as `checkpoint-#`. */
+	series: string | undefined;
+	/** Whether a trainer names its saves exactly so. A copy with a prefix or a suffix is not exact. */
+	isExact: boolean;
+};
+
+const tensorFileExtension = /\.(?:pt|pth|ckpt|bin|safetensors|pt\.tar|pth\.tar)$/;
+const stagingAffix = /^te?mp[-_]|[-_.]te?mp$/;
+const ordinal = /(?<![a-z])(?:epoch|ep|iteration|it|ckpt|checkpoint|model|weights|state|snapshot)[-_.=]?(\d+)(?![a-z\d])/i;
+const lastNumberOfFile = /[-_.](\d+)\.(?:pt|pth|ckpt|pt\.tar|pth\.tar)$/;
+const counted = /(?<=(?<![a-z])(?:step|micro|iter|iteration|epoch|ep)[-_.=]?)\d+/gi;
+const measured = /(?<==|(?:loss|acc|accuracy|ppl|score)[-_]?)(?:-?\d+(?:\.\d+)?(?:e[-+]\d+)?|(?<==)(?:nan|inf))/gi;
+// Lightning adds a version where a name is taken.
+const lightningVersion = /-v\d+(?=\.ckpt$)/;
+
+export function parseSaveName(name: string): SaveName {
+	const finalName = name.replace(stagingAffix, '');
+	const step = stepFromName(finalName);
+	const numbered = step === undefined ? ordinal.exec(finalName) ?? lastNumberOfFile.exec(finalName) : undefined;
+	const number = step ?? Number(numbered?.[1]);
+	if (!Number.isSafeInteger(number)) {
+		return {kind: 'other', number: undefined, series: undefined, isExact: false};
+	}
+
+	const isExact = trainers.some(({saveName}) => saveName.test(finalName));
+	const series = seriesOf(finalName, number);
+	if (finalName !== name) {
+		return {kind: 'staging', number, series, isExact};
+	}
+
+	const kindWithoutStep = series === 'checkpoint_#' ? 'counter' : 'numbered';
+	return {kind: step === undefined ? kindWithoutStep : 'step', number, series, isExact};
+}
+
+/** Other numbers stay, since they tell series apart: `llama2_step_5.pt` and `llama3_step_5.pt`. */
+function seriesOf(name: string, number: number): string {
+	const series = name.replace(lightningVersion, '').replaceAll(measured, '#').replaceAll(counted, '#');
+	return series.includes('#') ? series : series.replace(new RegExp(String.raw`(?<![\d])0*${number}(?!\d)`), '#');
+}
+
+export const isTrackerName = (name: string): boolean => trackerRules.some(({file}) => file === name);
+
+// An output directory may hold the parts of one final model, and none of those is a save by itself.
+const partOfModel = /^(?:optim|scheduler|scaler|rng_state|training_args|latest_train_state\.)|-\d+-of-\d+\.|rank_?\d/;
+
+/** Whether a file in a run's directory could be a save. It may still belong to another: see `groupSaveFiles`. */
+export function mayBeSaveFile(name: string): boolean {
+	return tensorFileExtension.test(name.replace(/\.te?mp$/, '')) && !partOfModel.test(name);
+}
+
+const stateWords = new Map<string, 'optimizer' | 'scheduler' | 'rng' | 'dataloader' | 'trainer-state'>([
+	['opt', 'optimizer'],
+	['optim', 'optimizer'],
+	['optimizer', 'optimizer'],
+	['sched', 'scheduler'],
+	['scheduler', 'scheduler'],
+	['rng', 'rng'],
+	['dataloader', 'dataloader'],
+	['scaler', 'trainer-state'],
+	['meta', 'trainer-state'],
+]);
+const fillerWord = /^(?:model|weights|ckpt|checkpoint|state|states|lr|rank\d+)$/;
+
+const wordsOf = (name: string): string[] => name.replace(tensorFileExtension, '').replace(/\.json$/, '').split(/[-_.]/);
+
+/** The training state that a file beside the weights holds, going by a word in its name such as `opt`. */
+export function companionRole(name: string): ReturnType<typeof stateWords.get> {
+	const role = wordsOf(name).map(word => stateWords.get(word)).findLast(found => found !== undefined);
+	const isReadable = tensorFileExtension.test(name) || (role === 'trainer-state' && name.endsWith('.json'));
+	return isReadable ? role : undefined;
+}
+
+/** What the files of one save have in common: `step 4` for both `model_step_4.pt` and `opt_step_4.pt`. */
+function sharedWords(name: string): string {
+	return wordsOf(name).filter(word => !stateWords.has(word) && !fillerWord.test(word)).join(' ');
+}
+
+/** Finds the saves that are several files side by side. It maps each weights file to the others of its save. */
+export function groupSaveFiles(names: string[]): Map<string, string[]> {
+	const groups = new Map<string, string[]>();
+	const companions = new Set(names.filter(name => companionRole(name) !== undefined));
+	if (companions.size === 0) {
+		return groups;
+	}
+
+	// Sorted, so that model_4.pt gets the optimizer and its export model_4.safetensors does not.
+	const weights = names.filter(name => !companions.has(name) && mayBeSaveFile(name)).toSorted().toReversed();
+	const weightsByWords = new Map(weights.map(name => [sharedWords(name), name]));
+	weightsByWords.delete('');
+	for (const companion of [...companions].toSorted()) {
+		const owner = weightsByWords.get(sharedWords(companion));
+		if (owner !== undefined) {
+			groups.set(owner, [...groups.get(owner) ?? [], companion]);
+		}
+	}
+
+	return groups;
+}
+
+const derivedWord = /^(?:ema|swa|avg|average|teacher|best|final|last|keep|kept|old|bak|backup|copy|export|merged|hf)$/i;
+
+/**
+The series in a run's directory that a trainer wrote, as opposed to copies, exports and second models.
+More than one means that names cannot tell which of them is the run's own.
+*/
+export function trainerSeries(names: string[]): string[] {
+	const companions = new Set([...groupSaveFiles(names).values()].flat());
+	const saves = names.filter(name => !companions.has(name)).map(name => ({name, ...parseSaveName(name)}))
+		.filter(({kind}) => kind !== 'staging');
+	const exact = saves.filter(({isExact}) => isExact);
+	// A loop may put its model's name first, as in gpt_step_100.pt.
+	const prefixed = saves.filter(({name, series}) =>
+		mayBeSaveFile(name) && /#\.[a-z.]+$/.test(series ?? '') && !wordsOf(name).some(word => derivedWord.test(word)));
+	return [...new Set((exact.length > 0 ? exact : prefixed).flatMap(({series}) => series ?? []))];
+}
+
+// The ways in which trainers nest the weights in a save. The first two hold whatever the save is called.
+const nestings = [
+	/\/(?:model_and_optim|pytorch_model_fsdp_\d+|policy\/weights(?:\/model)?)$/,
+	/\/(?:actor|critic)\/(?:model\/(?:huggingface|dist_ckpt)|dist_ckpt)$/,
+	/(?<=\/(?:global_step_|step[-_]?|checkpoint[-_])\d+)\/(?:actor|critic|policy|model|global_step\d+)$/,
+	/(?<=\/global_step_\d+)\/(?:model\/(?:huggingface|dist_ckpt)|dist_ckpt)$/,
+];
+
+/** The whole save that `source` is a part of, such as the step around verl's `actor`, or else `source` itself. */
+export function enclosingSave(source: string): string {
+	const nesting = nestings.find(pattern => pattern.test(source));
+	return nesting ? source.replace(nesting, '') : source;
+}

@@ -1,0 +1,106 @@
+// What Lightning records: the state of each ModelCheckpoint callback, the file's name, and CSVLogger's metrics.csv.
+import {readText} from '../../codecs/json.js';
+import {type Dict, asDict, lookUp} from '../../codecs/pickle/values.js';
+import {isDirectory, isFile} from '../../storage/files.js';
+import {basename, dirname, join} from '../../storage/location.js';
+import type {Curves, NamedSave, TrainerRecord} from '../trainer.js';
+import {unlessDamaged} from '../unless-damaged.js';
+import {addPoint, recordedName} from './curves.js';
+import {readPickled} from './pickled.js';
+import {metricsInName, scalarMetrics} from './plain.js';
+
+/** `key` reads like `ModelCheckpoint{'monitor': 'val_loss', 'mode': 'min', …}`. */
+type Callback = {key: string; state: Dict};
+
+export function readLightningRecord(save: string): TrainerRecord | undefined {
+	const pickled = readPickled(isDirectory(save) ? join(save, 'meta.pt') : save);
+	if (!pickled) {
+		return undefined;
+	}
+
+	const {root, numberOf} = pickled;
+	const callbacks = [...asDict(lookUp(root, 'callbacks')) ?? []]
+		.map(([key, state]) => ({key: typeof key === 'string' ? key : '', state: asDict(state)}))
+		.filter((callback): callback is Callback => callback.state?.has('best_model_path') === true);
+	const monitors = callbacks.flatMap(callback => monitorOf(callback) ?? []);
+
+	const metrics = {...scalarMetrics(pickled), ...metricsInName(basename(save))};
+	for (const callback of callbacks) {
+		// `current_score` is not used: in last.ckpt it is that of whichever save last entered the top k.
+		const own = topK(callback).find(([name]) => name === basename(save));
+		const [monitor, score] = [monitorOf(callback), numberOf(own?.[1])];
+		if (monitor && score !== undefined) {
+			metrics[monitor.name] = score;
+		}
+	}
+
+	const isScored = monitors.length > 0 && monitors.every(({name}) => name in metrics);
+	const logged = isScored ? {} : loggedAt(save, numberOf(lookUp(root, 'global_step')));
+	return {
+		metrics: {...logged, ...metrics},
+		monitor: monitors[0],
+		keeps: callbacks.flatMap(callback => keptBy(callback)),
+		epoch: numberOf(lookUp(root, 'epoch')),
+	};
+}
+
+function monitorOf({key, state}: Callback): TrainerRecord['monitor'] {
+	const name = state.get('monitor');
+	const mode = (['min', 'max'] as const).find(candidate => key.includes(`'mode': '${candidate}'`));
+	return typeof name === 'string' ? {name, mode} : undefined;
+}
+
+function topK({state}: Callback) {
+	const scores = [...asDict(state.get('best_k_models')) ?? []];
+	return scores.map(([path, score]) => [typeof path === 'string' ? recordedName(path) : '', score] as const);
+}
+
+function keptBy(callback: Callback): NamedSave[] {
+	const named = (member: string, reason: string): NamedSave[] => {
+		const path = callback.state.get(member);
+		return typeof path === 'string' && path !== '' ? [{name: recordedName(path), reason}] : [];
+	};
+
+	return [
+		...named('best_model_path', 'Lightning names it as its best'),
+		...topK(callback).map(([name]) => ({name, reason: 'Lightning names it among its top k'})),
+		...named('last_model_path', 'Lightning names it as its last'),
+	];
+}
+
+function loggedAt(save: string, step: number | undefined): Record<string, number> {
+	const curves = Object.entries(readLightningCurves(save));
+	return Object.fromEntries(curves.flatMap(([name, points]) => {
+		const value = points.find(point => point[0] === step)?.[1];
+		const isMetric = name !== 'learning_rate' && name !== 'grad_norm';
+		return isMetric && Number.isFinite(value) ? [[name, value!]] : [];
+	}));
+}
+
+const curveNames: Array<[name: string, column: RegExp]> = [
+	['loss', /^(?:train(?:ing)?[_/])?loss(?:_step)?$/],
+	['learning_rate', /^lr(?:-|$)/],
+	['grad_norm', /^(?:train[_/])?grad_(?:[\d.]+_)?norm(?:_total)?$/],
+];
+
+export function readLightningCurves(save: string): Curves {
+	// The logger's directory holds checkpoints/, unless the user chose another place for the saves.
+	const file = [dirname(save), dirname(dirname(save))].map(place => join(place, 'metrics.csv')).find(path => isFile(path));
+	const text = file === undefined ? '' : unlessDamaged(() => readText(file)) ?? '';
+	// The logger ends every row, so what follows the last line break is still being written.
+	const [columns = [], ...rows] = text.split(/\r?\n/).slice(0, -1).map(line => line.split(','));
+	const standardNames = new Map(curveNames.map(([name, column]) => [columns.find(each => column.test(each)), name]));
+
+	const curves = new Map<string, Curves[string]>();
+	for (const cells of rows.filter(row => row.length === columns.length)) {
+		// The logger counts steps from 0, while a save has the number of steps that are done.
+		const step = Number.parseInt(cells[columns.indexOf('step')] ?? '', 10) + 1;
+		for (const [index, column] of columns.entries()) {
+			if (step > 0 && cells[index] !== '' && column !== 'step' && column !== 'epoch') {
+				addPoint(curves, standardNames.get(column) ?? column, step, Number(cells[index]));
+			}
+		}
+	}
+
+	return Object.fromEntries(curves);
+}

@@ -1,0 +1,52 @@
+// What a hand-written loop records: numbers beside the weights, and in the file's name.
+import {asRecord, readJson} from '../../codecs/json.js';
+import {type Value, asDict} from '../../codecs/pickle/values.js';
+import {isDirectory, namesIn} from '../../storage/files.js';
+import {basename, join} from '../../storage/location.js';
+import {loneEntry} from '../../formats/hf/files.js';
+import type {TrainerRecord} from '../trainer.js';
+import {unlessDamaged} from '../unless-damaged.js';
+import {type Pickled, readPickled} from './pickled.js';
+
+// A checkpoint has many other numbers, such as `lr` and `n_layer`, so a metric is known by a word in its name.
+const metricWord = /^(?:loss|acc\d?|accuracy|ppl|perplexity|score|f1|auc|auroc|m?iou|map|bleu|wer|cer|mae|r?mse|bpb|reward|top\d|prec\d?|metric|error)$/;
+const settingWord = /^(?:scale|scaler|weight|coef|coeff|interval|threshold|fn|steps?|epochs?|iters?)$/;
+const metricGroups = new Set(['metrics', 'metric', 'eval', 'results', 'stats']);
+
+function isMetricName(name: string): boolean {
+	const words = name.toLowerCase().split(/[-_/.@ ]/);
+	return words.some(word => metricWord.test(word)) && !words.some(word => settingWord.test(word));
+}
+
+export function scalarMetrics({root, numberOf}: Pickled): Record<string, number> {
+	const membersOf = (value: Value) => [...asDict(value) ?? []]
+		.filter((member): member is [string, Value] => typeof member[0] === 'string');
+	const top = membersOf(root);
+	const grouped = top.filter(([key]) => metricGroups.has(key)).flatMap(([, group]) => membersOf(group));
+	const candidates = [...top.filter(([key]) => isMetricName(key)), ...grouped];
+	return finiteMembers(candidates.map(([name, value]) => [name, numberOf(value)]));
+}
+
+/** `epoch=3-val_loss=0.72.ckpt` gives `val_loss`. */
+export function metricsInName(name: string): Record<string, number> {
+	const pairs = [...name.matchAll(/([a-z]\w*)=(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)/gi)];
+	const measured = pairs.filter(([, key]) => !/^(?:epoch|(?:global_)?step|iter|lr|seed|consumed_samples)$/.test(key!));
+	return finiteMembers(measured.map(([, key, value]) => [key!, Number(value)]));
+}
+
+function finiteMembers(members: Array<[string, unknown]>): Record<string, number> {
+	return Object.fromEntries(members.filter((member): member is [string, number] => Number.isFinite(member[1])));
+}
+
+export function readPlainRecord(save: string): TrainerRecord {
+	const entry = isDirectory(save) ? loneEntry(namesIn(save)) : '';
+	const pickled = entry === undefined ? undefined : readPickled(join(save, entry));
+	const epoch = pickled?.numberOf(asDict(pickled.root)?.get('epoch'));
+	return {metrics: {...metricsInName(basename(save)), ...pickled && scalarMetrics(pickled)}, keeps: [], epoch};
+}
+
+/** The `metrics` of a `sharded` checkpoint's manifest. */
+export function readManifestRecord(save: string): TrainerRecord {
+	const {metrics} = asRecord(unlessDamaged(() => readJson(join(save, 'manifest.json'))));
+	return {metrics: finiteMembers(Object.entries(asRecord(metrics))), keeps: []};
+}

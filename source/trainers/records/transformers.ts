@@ -1,0 +1,105 @@
+// What the transformers Trainer records in trainer_state.json and training_args.bin.
+import {isCount} from '../../checkpoint/limits.js';
+import {asRecord} from '../../codecs/json.js';
+import {attribute} from '../../codecs/pickle/values.js';
+import {join} from '../../storage/location.js';
+import {type LogRow, asLoss, scanTrainerState, trainerState} from '../../formats/reading/trainer-state.js';
+import type {Curves, NamedSave, TrainerRecord} from '../trainer.js';
+import {unlessDamaged} from '../unless-damaged.js';
+import {addPoint, recordedName} from './curves.js';
+import {readPickled} from './pickled.js';
+
+// The log also has positions, timings and totals, which say nothing of how good the model is.
+const notAMetric = /^(?:step|epoch|total_flos|train_loss|num_(?:input_)?tokens\w*)$|_(?:runtime|per_second|preparation_time)$/;
+
+function metricsIn(row: LogRow): Array<[name: string, value: number]> {
+	// Python's NaN is parsed as null.
+	const numbers = Object.entries(row).map(([name, value]) => [name, value ?? Number.NaN] as const);
+	return numbers.filter(([name]) => !notAMetric.test(name)).flatMap(([name, value]) => {
+		const number = typeof value === 'number' ? value : asLoss(value);
+		return number === undefined ? [] : [[name, number]];
+	});
+}
+
+function readLog(save: string, isWanted: (name: string) => boolean) {
+	const curves = new Map<string, Curves[string]>();
+	const state = unlessDamaged(() => scanTrainerState(join(save, trainerState), row => {
+		const {step} = row;
+		for (const [name, value] of metricsIn(row)) {
+			if (isCount(step) && isWanted(name)) {
+				addPoint(curves, name, step, value);
+			}
+		}
+	}));
+	return state && {state, curves};
+}
+
+export function readTransformersCurves(save: string): Curves {
+	return Object.fromEntries(readLog(save, () => true)?.curves ?? []);
+}
+
+export function readTransformersRecord(save: string): TrainerRecord | undefined {
+	const log = readLog(save, name => name === 'loss' || name.startsWith('eval_'));
+	if (!log) {
+		return undefined;
+	}
+
+	const {state, curves} = log;
+	const metrics: Record<string, number> = {};
+	for (const [name, points] of curves) {
+		const [step, value] = points.at(-1)!;
+		// An evaluation at an earlier step measured other weights. The training loss is a running figure anyway.
+		if (Number.isFinite(value) && (step === state['global_step'] || name === 'loss')) {
+			metrics[name] = value;
+		}
+	}
+
+	return {
+		metrics,
+		monitor: monitorInArguments(save) ?? monitorInLog(curves, state['best_metric']),
+		keeps: bestSaves(state),
+		isFinished: isFinished(state),
+		epoch: asLoss(state['epoch']),
+	};
+}
+
+function bestSaves({best_model_checkpoint: best}: Record<string, unknown>): NamedSave[] {
+	const reason = 'trainer_state.json names it as best_model_checkpoint';
+	return typeof best === 'string' ? [{name: recordedName(best), reason}] : [];
+}
+
+function isFinished({global_step: step, max_steps: lastStep, stateful_callbacks: callbacks}: LogRow): boolean {
+	const control = asRecord(asRecord(asRecord(callbacks)['TrainerControl'])['args']);
+	const hasReachedEnd = isCount(step) && isCount(lastStep) && lastStep > 0 && step >= lastStep;
+	// A save on SIGTERM also stops the training, so the flag counts only beside early stopping.
+	const hasStoppedEarly = control['should_training_stop'] === true && 'EarlyStoppingCallback' in asRecord(callbacks);
+	return hasReachedEnd || hasStoppedEarly;
+}
+
+function monitorInArguments(save: string): TrainerRecord['monitor'] {
+	const trainingArguments = readPickled(join(save, 'training_args.bin'))?.root;
+	const name = attribute(trainingArguments, 'metric_for_best_model');
+	if (typeof name !== 'string') {
+		return undefined;
+	}
+
+	const mode = attribute(trainingArguments, 'greater_is_better') === true ? 'max' : 'min';
+	return {name: name.startsWith('eval_') ? name : `eval_${name}`, mode};
+}
+
+/** Without the arguments, the metric is the one that once had the value of `best_metric`. */
+function monitorInLog(curves: Map<string, Curves[string]>, best: unknown): TrainerRecord['monitor'] {
+	const found = [...curves].find(([name, points]) => name !== 'loss' && points.some(([, value]) => value === best));
+	if (!found) {
+		return undefined;
+	}
+
+	const [name, points] = found;
+	const hasHigher = points.some(([, value]) => value > Number(best));
+	const hasLower = points.some(([, value]) => value < Number(best));
+	if (hasHigher === hasLower) {
+		return {name};
+	}
+
+	return {name, mode: hasHigher ? 'min' : 'max'};
+}

@@ -1,0 +1,95 @@
+// The shape of an entry in the table of trainers.
+import type {FormatName} from '../checkpoint/model.js';
+
+export type FileRole =
+	| 'weights'
+	| 'optimizer'
+	| 'scheduler'
+	| 'rng'
+	| 'dataloader'
+	/** Anything else that the trainer needs: its step, its arguments, a loss scale, a tracker. */
+	| 'trainer-state'
+	| 'config'
+	| 'tokenizer'
+	/** Python that a config names in its `auto_map`, and what that imports. */
+	| 'code'
+	/** A further piece of the model, such as a module folder of sentence-transformers. */
+	| 'module'
+	/** ckptop's record of how it made an output. */
+	| 'receipt'
+	/** A file of unknown purpose that ckptop copied into an output, and listed there. */
+	| 'carried'
+	| 'stranger';
+
+/** Gives a role to each name that the pattern matches in whole. */
+export type FileRule = [name: RegExp, role: FileRole];
+
+/** A file in a run's directory that says which save to resume from. */
+export type TrackerRule = {
+	file: string;
+	/** The names that the save may have, given the file's text. */
+	saveNames: (text: string) => string[];
+};
+
+/** Whether a save has a file whose relative name matches. */
+export type HasFile = (name: RegExp) => boolean;
+
+export type Trainer = {
+	name: string;
+	/** What users call it. */
+	label: string;
+	/** Matches exactly the names that it gives to saves. */
+	saveName: RegExp;
+	/** Matches a file's relative name that shows this trainer at work, however the save has been renamed. */
+	signature?: RegExp;
+	/** Set where other trainers use the same names, so that a name alone does not identify this one. */
+	sharesNames?: boolean;
+	/** The formats of which it is the usual writer. */
+	formats?: FormatName[];
+	/** Its own files, in a save or in a folder of one. The files of a format and of a model are known without it. */
+	files?: FileRule[];
+	/** The folders that it makes in a save, each with the role of the tensors in it. */
+	folders?: FileRule[];
+	/** Folders whose contents a library names as it likes. Every file below one has the folder's role. */
+	opaqueFolders?: FileRule[];
+	/** Whether a folder holds one of the save's models, where its name alone does not say. */
+	isModelFolder?: (folder: {name: string; inFolder: string[]; inSave: string[]; hasOwnWeights: boolean}) => boolean;
+	/** Files without which it does not take a directory for a save. */
+	markers?: string[];
+	/** What it writes last. Copies often lack this file, so its absence only suggests that the save is under way. */
+	lastFile?: {name: string; when?: RegExp};
+	/** A file that it removes once the save is whole. */
+	unfinishedFlag?: string;
+	/** Matches all that its rotation leaves of an old save. */
+	leftovers?: RegExp;
+	trackers?: TrackerRule[];
+	/** What it needs for resuming, besides weights and optimizer state, that a save lacks. */
+	missingForResume?: (has: HasFile) => string[];
+	/** Whether its records name saves that it means to keep, such as its best. */
+	namesSavesToKeep?: boolean;
+	/** Reads what it recorded in a save. */
+	readRecord?: (save: string) => TrainerRecord | undefined;
+	/** Reads its log of the run, up to a save. */
+	readCurves?: (save: string) => Curves;
+	/** One line that tells users how to resume from a save. */
+	resume: (save: string) => string;
+};
+
+/** What a trainer recorded in one save. */
+export type TrainerRecord = {
+	/** The values that were measured on this save's weights, by the trainer's names for them. */
+	metrics: Record<string, number>;
+	/** The metric by which the trainer picks its best save. `mode` is absent where its direction cannot be known. */
+	monitor?: {name: string; mode?: 'min' | 'max'};
+	/** The saves that the trainer means to keep, by name. */
+	keeps: NamedSave[];
+	/** Whether training had reached its end. Absent where the trainer does not say. */
+	isFinished?: boolean;
+	epoch?: number;
+};
+
+/** `reason` completes "It is kept because …". */
+export type NamedSave = {name: string; reason: string};
+
+/** Logged values by name, such as `loss`, `grad_norm` and `learning_rate`, in order of step. */
+export type Curves = Record<string, Array<[step: number, value: number]>>;
