@@ -1,6 +1,7 @@
 // What the filesystem says of a save, with no file opened. A listing takes one for each of thousands of saves.
 import {createHash} from 'node:crypto';
 import pMap from 'p-map';
+import {largest} from '../checkpoint/box.js';
 import {entriesInAsync, readFileAsync, realPathAsync, statAsync, unlessGone} from '../storage/async-files.js';
 import {isStray, namesIn, readFile, realPath} from '../storage/files.js';
 import {basename, dirname, join, relative} from '../storage/location.js';
@@ -22,6 +23,10 @@ export type FileSummary = {
 	bytes: number;
 	/** The newest mtime, in milliseconds. */
 	modifiedAt: number;
+	/** The median mtime. Unlike `modifiedAt`, it stays put when one file is added or touched later. */
+	writtenAt?: number;
+	/** The newest ctime, which no copying tool can set. Undefined in a bucket. */
+	changedAt?: number;
 	/** How many ranks have begun a file. */
 	ranks: number;
 	/** The files' relative names, sorted. */
@@ -98,18 +103,17 @@ function summariseFile(top: Stats, others: Array<{name: string; stats: Stats | u
 function summarise({files, links, top}: Listing): FileSummary {
 	files.sort((a, b) => a.name < b.name ? -1 : 1);
 	const names = files.map(({name}) => name);
-	let bytes = 0;
-	let modifiedAt = files[0]?.stats.modifiedAt ?? top.modifiedAt;
-	for (const {stats} of files) {
-		bytes += stats.size;
-		modifiedAt = Math.max(modifiedAt, stats.modifiedAt);
-	}
+	const dated = files.length > 0 ? files.map(({stats}) => stats) : [top];
+	const modifiedTimes = dated.map(stats => stats.modifiedAt).toSorted((a, b) => a - b);
+	const changedTimes = dated.map(({disk}) => Number((disk?.changedNs ?? 0n) / 1_000_000n));
 
 	return {
 		stamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.version}`)),
 		copyStamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.size}\0${Math.trunc(stats.modifiedAt / 1000)}`)),
-		bytes,
-		modifiedAt,
+		bytes: files.reduce((sum, {stats}) => sum + stats.size, 0),
+		modifiedAt: modifiedTimes.at(-1)!,
+		writtenAt: modifiedTimes[Math.floor((modifiedTimes.length - 1) / 2)]!,
+		changedAt: top.disk && largest(changedTimes),
 		ranks: new Set(names.flatMap(name => rankOf(name) ?? [])).size,
 		names,
 		markers: names.filter(name => /^(?:data\.pt|meta\.pt|\.?metadata\.json|random_states_0\.pkl)$/.test(name)),

@@ -4,12 +4,37 @@ import {withByteSource} from '../storage/byte-source.js';
 import {basename, dirname} from '../storage/location.js';
 import {type Inventory, type InventoryFile, isTrainingState} from './inventory.js';
 
+/** What `signsInTraits` needs to know of a save, as plain data that can be stored. */
+export type CopyTraits = {
+	temporary: string[];
+	holes: string[];
+	/** The name of one file of each part. Empty if the save holds no checkpoint. */
+	parts: Record<string, string>;
+};
+
+export function copyTraitsOf(inventory: Inventory): CopyTraits {
+	const {files, parts} = inventory;
+	return {
+		temporary: copierFiles(files.map(({name}) => name)),
+		holes: files.filter(file => isMostlyHole(file)).map(({name}) => name),
+		parts: parts.length > 0 ? partsOf(inventory) : {},
+	};
+}
+
 /** Each sign as a clause, such as `it lacks optimizer.pt, which the run's other saves have`. */
 export function signsOfPartialCopy(save: Inventory, siblings: Inventory[]): string[] {
-	const others = siblings.filter(({path, parts}) => path !== save.path && parts.length > 0);
-	const temporary = copierFiles(save.files.map(({name}) => name));
-	const missing = partsThatOthersHave(save, others);
-	const holes = save.files.filter(file => isMostlyHole(file) && !isHoleInAll(file, others)).map(({name}) => name);
+	const others = siblings.filter(({path}) => path !== save.path);
+	return signsInTraits(copyTraitsOf(save), others.map(other => copyTraitsOf(other)));
+}
+
+/** As `signsOfPartialCopy`, with no file access. `siblings` must not include the save itself. */
+export function signsInTraits({temporary, holes: allHoles, parts}: CopyTraits, siblings: CopyTraits[]): string[] {
+	const others = siblings.filter(sibling => Object.keys(sibling.parts).length > 0);
+	const missing = Object.entries(others[0]?.parts ?? {})
+		.filter(([part]) => !(part in parts) && others.every(other => part in other.parts))
+		.map(([, name]) => name);
+	// A compressing filesystem also stores real zeros as a hole, but then it does so in every save.
+	const holes = allHoles.filter(name => others.length === 0 || others.some(other => !other.holes.includes(name)));
 
 	const signs: string[] = [];
 	if (temporary.length > 0) {
@@ -43,16 +68,9 @@ export function copierFiles(names: string[]): string[] {
 }
 
 /** A part is a role in a folder, so that saves with other step numbers or other counts of shards compare as equal. */
-function partsOf({files}: Inventory): Map<string, string> {
+function partsOf({files}: Inventory): Record<string, string> {
 	const needed = files.filter(({role}) => role === 'weights' || isTrainingState(role));
-	return new Map(needed.map(({name, role}) => [`${dirname(name).replaceAll(/\d+/g, '#')} ${role}`, name]));
-}
-
-function partsThatOthersHave(save: Inventory, others: Inventory[]): string[] {
-	const own = partsOf(save);
-	const [first, ...rest] = others.map(other => partsOf(other));
-	const common = [...first ?? []].filter(([part]) => rest.every(parts => parts.has(part)));
-	return common.filter(([part]) => !own.has(part)).map(([, name]) => name);
+	return Object.fromEntries(needed.map(({name, role}) => [`${dirname(name).replaceAll(/\d+/g, '#')} ${role}`, name]));
 }
 
 // Below this, a filesystem may keep the data in the inode, and allocate nothing.
@@ -60,24 +78,15 @@ const smallestHole = 16_384;
 const samples = 32;
 const sampleBytes = 256;
 
-/** Whether less than half of a file has space on the disk. That is a hole, or else the filesystem compresses it. */
-export function isSparse({size, allocatedBytes}: {size: number; allocatedBytes: number | undefined}): boolean {
-	return size >= smallestHole && allocatedBytes !== undefined && allocatedBytes < size / 2;
-}
-
-/** A hole reads as zeros, and a compressed file does not. */
-export function isMostlyHole(file: Pick<InventoryFile, 'path' | 'size' | 'allocatedBytes' | 'role'>): boolean {
-	if (!isSparse(file) || (file.role !== 'weights' && file.role !== 'optimizer')) {
+/** A filesystem that compresses also allocates less than a file's size, but only a hole reads as zeros. */
+function isMostlyHole({path, size, allocatedBytes, role}: InventoryFile): boolean {
+	const isSparse = size >= smallestHole && allocatedBytes !== undefined && allocatedBytes < size / 2;
+	if (!isSparse || (role !== 'weights' && role !== 'optimizer')) {
 		return false;
 	}
 
-	const stride = Math.floor(file.size / samples);
-	const blocks = withByteSource({path: file.path, size: file.size}, source =>
+	const stride = Math.floor(size / samples);
+	const blocks = withByteSource({path, size}, source =>
 		Array.from({length: samples}, (_, index) => source.read(index * stride, sampleBytes)));
 	return blocks.filter(block => block.every(byte => byte === 0)).length > samples / 2;
-}
-
-// A compressing filesystem also stores real zeros as a hole, but then it does so in every save.
-function isHoleInAll({name}: InventoryFile, others: Inventory[]): boolean {
-	return others.length > 0 && others.every(({files}) => files.some(file => file.name === name && isMostlyHole(file)));
 }

@@ -14,6 +14,8 @@ export type InventoryFile = {
 	name: string;
 	path: string;
 	size: number;
+	/** The mtime, in milliseconds. */
+	modifiedAt: number;
 	/** The space that it takes on a disk. */
 	allocatedBytes: number | undefined;
 	role: FileRole;
@@ -33,6 +35,7 @@ export function inventoryFile(child: Child, role: FileRole, isMarker = false): I
 		name,
 		path,
 		size: isFile ? stats.size : 0,
+		modifiedAt: stats?.modifiedAt ?? 0,
 		allocatedBytes: stats?.disk?.allocatedBytes,
 		role: isFile ? role : 'stranger',
 		isMarker,
