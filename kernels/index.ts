@@ -3,4 +3,5 @@
 export {widen, accumulate, narrow} from './single';
 export {promote, demote, accumulateScaled, difference} from './double';
 export {peak, squares, countBytes} from './scan';
-export {copyRuns} from './copy';
+export {copyGrid} from './copy';
+export {transpose} from './transpose';

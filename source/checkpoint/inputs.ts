@@ -17,7 +17,11 @@ export function operandsOf<Stored extends Header>(derived: Derived<Stored>, box:
 }
 
 /** Calls `visit` with a box of an expression, and then with everything that it is made from. */
-export function visitOperands(input: Expression, box: Box, visit: (operand: Operand) => void): void {
+export function visitOperands<Stored extends Header>(
+	input: Expression<Stored>,
+	box: Box,
+	visit: (operand: Operand<Stored>) => void,
+): void {
 	if (volume(box.size) === 0) {
 		return;
 	}

@@ -29,6 +29,12 @@ export function pieceAt(table: Float64Array, axes: number, index: number): Piece
 	return piece;
 }
 
+/** A piece or a replica: the replicas are numbered on from the last piece. */
+export function anyPieceAt({pieces, replicas, shape}: Tensor, index: number): Piece {
+	const count = pieceCount(pieces, shape.length);
+	return index < count ? pieceAt(pieces, shape.length, index) : pieceAt(replicas!, shape.length, index - count);
+}
+
 export function piecesOf(tensor: Tensor, table = tensor.pieces): Piece[] {
 	const axes = tensor.shape.length;
 	return Array.from({length: pieceCount(table, axes)}, (_, index) => pieceAt(table, axes, index));

@@ -6,7 +6,7 @@ export type Progress = {
 	total: number;
 };
 
-/** How a caller steers long work, and hears of it. */
+/** How a caller limits, pauses and cancels long work, and follows its progress. */
 export type Control = {
 	jobs: number;
 	/** Bytes read per second, over all workers. */

@@ -3,7 +3,7 @@ import {type Step, counter} from './steps.js';
 
 const flushAfterBytes = 32 * (2 ** 20);
 
-/** Sends written data to the disk while the workers go on, which bounds dirty pages and leaves little for the final fsync. */
+/** Syncs outputs while the workers go on, which bounds dirty pages and leaves little for the last fsync. */
 export class Flusher {
 	private readonly counters: BigInt64Array;
 	private readonly active = new Set<string[]>();

@@ -1,13 +1,13 @@
 import {Buffer} from 'node:buffer';
 import {type Box, volume, wholeBox} from '../checkpoint/box.js';
 import {type Dtype, type FloatDtype, widthOf} from '../checkpoint/dtypes.js';
+import {type Expression, cast, weightedSum} from '../checkpoint/expression.js';
+import {type FileTable, type StoredFile, addRegion, createFileTable} from '../checkpoint/file-table.js';
+import {inputsOf} from '../checkpoint/inputs.js';
 import type {Tensor} from '../checkpoint/model.js';
 import {PieceList} from '../checkpoint/pieces.js';
-import {
-	type FileTable, type StoredFile, addRegion, createFileTable,
-} from '../checkpoint/file-table.js';
 
-/** A value that is known only once the data has passed. It replaces the bytes from `at`. */
+/** A checksum that is known only once other data has been written. It replaces a segment's bytes from `at`. */
 export type Deferred
 	/** Four bytes: the CRC-32 of the earlier segment, in the same output, that has this `crc` number. */
 	= | {at: number; crc: number}
@@ -16,10 +16,9 @@ export type Deferred
 
 export type BytesSegment = {kind: 'bytes'; data: Uint8Array; deferred?: Deferred[]};
 
-/** A box of a tensor in row-major order, cast if `dtype` is not the tensor's. */
-export type CopySegment = {kind: 'copy'; tensor: Tensor; box: Box; dtype: Dtype; crc?: number};
+/** A box of any expression, in row-major order. `crc` is a number by which a later `Deferred` asks for its CRC-32. */
+export type CopySegment = {kind: 'copy'; tensor: Expression & Pick<Tensor, 'fileTable'>; box: Box; dtype: Dtype; crc?: number};
 
-/** Without `weights`, the plain mean. */
 export type MeanSegment = {kind: 'mean'; tensors: Tensor[]; weights?: number[]; box: Box; dtype: FloatDtype};
 
 export type Segment = BytesSegment | CopySegment | MeanSegment;
@@ -31,57 +30,91 @@ export type Output = {
 	segments: Segment[];
 };
 
-/** Reading that yields numbers and no file. */
-export type Probe
-	/** Each piece and replica: NaN and Inf, and for weights the statistics too. */
-	= | {kind: 'scan'; tensor: Tensor; isWeight: boolean}
-		| {kind: 'digest'; tensor: Tensor}
-		| {kind: 'compare'; tensors: [Tensor, Tensor]};
+/** Counts NaN and Inf in each piece and replica of a tensor. For a weight it also takes the norm and a CRC-32. */
+export type ScanMeasurement = {
+	kind: 'scan';
+	tensor: Tensor;
+	isWeight: boolean;
+	/** Also reports each index of the first axis by itself, such as each expert of a fused tensor. */
+	byRow?: boolean;
+};
 
-/** Plain data that says all that a job reads and writes. */
+/** Reading that yields numbers and no file. */
+export type Measurement
+	= | ScanMeasurement
+		| {kind: 'digest'; tensor: Expression}
+		| {kind: 'compare'; tensors: [Expression, Expression]};
+
+export type Probe = Measurement;
+
+/** All that a job reads and writes, as plain data. */
 export type Plan = {
 	outputs: Output[];
-	probes: Probe[];
+	probes: Measurement[];
 	/** Whether the checksums of the regions that are read get checked. */
 	verify: boolean;
-	/** Stores whose every checksum is checked, read or not. */
+	/** Every checksum in these tables is checked, whether or not its region is read. */
 	checkedWhole: FileTable[];
-	/** Set in one part of a split plan, which checks and scans the regions that it owns and no others. */
+	/** Set in one part of a split plan, which checks and scans only the regions that it owns. */
 	share?: Share;
 };
 
-/** For each region of a store, the number of the part that owns it, or -1. */
+/** For each region of a file table, the number of the part that owns it, or -1. */
 export type Owners = Map<FileTable, Int32Array>;
 
 export type Share = {part: number; owners: Owners};
 
-export const writingPlan = (outputs: Output[], verify: boolean): Plan => ({
-	outputs, probes: [], verify, checkedWhole: [],
-});
+export function writingPlan(outputs: Output[], verify: boolean, checkedWhole: FileTable[] = []): Plan {
+	return {outputs, probes: [], verify, checkedWhole};
+}
 
-export const probingPlan = (probes: Probe[], verify: boolean): Plan => ({
-	outputs: [], probes, verify, checkedWhole: [],
-});
+export function readingPlan(measurements: Measurement[], verify: boolean, checkedWhole: FileTable[] = []): Plan {
+	return {outputs: [], probes: measurements, verify, checkedWhole};
+}
 
-export const segmentBytes = (segment: Segment): number => segment.kind === 'bytes' ? segment.data.length : volume(segment.box.size) * widthOf(segment.dtype);
+export const probingPlan = readingPlan;
 
-export const outputBytes = (output: Output): number => output.segments.reduce((sum, segment) => sum + segmentBytes(segment), 0);
+export function segmentBytes(segment: Segment): number {
+	return segment.kind === 'bytes' ? segment.data.length : volume(segment.box.size) * widthOf(segment.dtype);
+}
 
-export const planBytes = (plan: Plan): number => plan.outputs.reduce((sum, output) => sum + outputBytes(output), 0);
+export const outputBytes = ({segments}: Output): number => segments.reduce((sum, each) => sum + segmentBytes(each), 0);
 
-export const deferredIn = (output: Output): Deferred[] => output.segments.flatMap(segment => segment.kind === 'bytes' ? segment.deferred ?? [] : []);
+export const planBytes = ({outputs}: Plan): number => outputs.reduce((sum, each) => sum + outputBytes(each), 0);
 
-/** Whether an output holds the hashes of others, and so is written after them all. */
+export function deferredIn({segments}: Output): Deferred[] {
+	return segments.flatMap(segment => segment.kind === 'bytes' ? segment.deferred ?? [] : []);
+}
+
+/** Whether an output holds the SHA-256 of others, and so is written after them all. */
 export const isManifest = (output: Output): boolean => deferredIn(output).some(value => 'sha256' in value);
 
-export const copyOf = (tensor: Tensor, box = wholeBox(tensor.shape), dtype = tensor.dtype): CopySegment => ({
-	kind: 'copy', tensor, box, dtype,
-});
+export function copyOf(tensor: Expression, box = wholeBox(tensor.shape), dtype = tensor.dtype): CopySegment {
+	return {kind: 'copy', tensor: cast(tensor, dtype) as Tensor, box, dtype};
+}
 
-export const textOutput = (name: string, text: string): Output => ({name, segments: [{kind: 'bytes', data: Buffer.from(text)}]});
+export function asCopy(segment: CopySegment | MeanSegment): CopySegment {
+	return segment.kind === 'copy' ? segment : copyOf(weightedSum(segment.tensors, segment), segment.box);
+}
 
-/** A range of a region, copied like a tensor of bytes, so that its size does not matter. */
-export function copyOfBytes(name: string, {fileTable, region, offset}: {fileTable: FileTable; region: number; offset: number}, length: number): CopySegment {
+/** The boxes of stored tensors that an output is made from. */
+export function inputsOfOutput({segments}: Output): Array<{tensor: Tensor; box: Box}> {
+	return segments.flatMap(segment => segment.kind === 'bytes' ? [] : inputsOf(asCopy(segment).tensor, segment.box));
+}
+
+/** The tables of all the files that a plan's outputs are made from. */
+export function fileTablesOf({outputs}: Plan): Set<FileTable> {
+	return new Set(outputs.flatMap(output => inputsOfOutput(output)).map(({tensor}) => tensor.fileTable));
+}
+
+export function textOutput(name: string, text: string): Output {
+	return {name, segments: [{kind: 'bytes', data: Buffer.from(text)}]};
+}
+
+type PlaceInRegion = {fileTable: FileTable; region: number; offset: number};
+
+/** A range of a region, copied like a tensor of bytes, so that it never has to fit in memory. */
+export function copyOfBytes(name: string, {fileTable, region, offset}: PlaceInRegion, length: number): CopySegment {
 	const header = {name, dtype: 'U8' as const, shape: [length]};
 	const pieces = new PieceList(header);
 	pieces.add(wholeBox(header.shape), {region, offset});
@@ -91,8 +124,6 @@ export function copyOfBytes(name: string, {fileTable, region, offset}: {fileTabl
 export function copiedOutput(name: string, file: StoredFile): Output {
 	const fileTable = createFileTable();
 	fileTable.files.push(file);
-	const region = addRegion(fileTable, {
-		file: 0, offset: 0, length: file.size, kind: 'plain',
-	});
+	const region = addRegion(fileTable, {file: 0, offset: 0, length: file.size, kind: 'plain'});
 	return {name, segments: [copyOfBytes(name, {fileTable, region, offset: 0}, file.size)]};
 }

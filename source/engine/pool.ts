@@ -1,10 +1,10 @@
 import {Worker} from 'node:worker_threads';
 import {volume} from '../checkpoint/box.js';
 import {FileError, UserError, messageOf} from '../checkpoint/errors.js';
-import type {
-	Finding, Reply, Step, WorkerSetup,
-} from './steps.js';
+import {isStored} from '../checkpoint/expression.js';
+import type {Finding, Reply, Step, StepExpression, WorkerSetup} from './steps.js';
 
+// A batch is full at this many pieces or elements, or at a mixture of the two.
 const mostPieces = 256;
 const mostElements = 2 ** 23;
 
@@ -17,11 +17,12 @@ export type PoolOptions = {
 };
 
 /** Runs tasks on worker threads. However it ends, every worker has stopped and closed its files by then. */
-export async function runTasks(tasks: Iterator<Iterator<Step>>, {jobs, setup, signal, onBatch}: PoolOptions): Promise<void> {
+export async function runTasks(tasks: Iterator<Iterator<Step>>, options: PoolOptions): Promise<void> {
+	const {jobs, setup, signal, onBatch} = options;
 	const workers: Worker[] = [];
 	let isOver = false;
 
-	const runLane = async (): Promise<void> => new Promise((resolve, reject) => {
+	const keepWorkerBusy = async (): Promise<void> => new Promise((resolve, reject) => {
 		const batches = batchesOf(tasks);
 		let worker: Worker | undefined;
 		let report: (findings: Finding[]) => void;
@@ -59,7 +60,7 @@ export async function runTasks(tasks: Iterator<Iterator<Step>>, {jobs, setup, si
 			signal.addEventListener('abort', () => {
 				reject(signal.reason as Error);
 			}, {once: true});
-			Promise.all(Array.from({length: jobs}, runLane)).then(resolve, reject);
+			Promise.all(Array.from({length: jobs}, keepWorkerBusy)).then(resolve, reject);
 		});
 	} finally {
 		isOver = true;
@@ -69,11 +70,12 @@ export async function runTasks(tasks: Iterator<Iterator<Step>>, {jobs, setup, si
 
 function startWorker(setup: WorkerSetup, onDeath: (error: Error) => void): Worker {
 	const died = (reason: string): void => {
-		onDeath(new UserError('uncoded', `A worker thread died: ${reason}.`));
+		onDeath(new UserError('worker-died', `A worker thread died: ${reason}.`));
 	};
 
 	// A worker makes only short-lived garbage, and V8 would let that grow to 48 MiB.
-	return new Worker(new URL(import.meta.resolve('#worker')), {workerData: setup, resourceLimits: {maxYoungGenerationSizeMb: 3}})
+	const resourceLimits = {maxYoungGenerationSizeMb: 3};
+	return new Worker(new URL(import.meta.resolve('#worker')), {workerData: setup, resourceLimits})
 		.on('error', error => {
 			died(messageOf(error));
 		})
@@ -87,15 +89,15 @@ function findingsOf(reply: Reply): Finding[] {
 		return reply.findings;
 	}
 
-	const {message, code, isExpected} = reply.failure;
-	if (code !== undefined) {
-		throw new FileError(code, message);
+	const {kind, code, message, fields} = reply.failure;
+	if (kind === 'unexpected') {
+		throw new Error(message);
 	}
 
-	throw isExpected ? new UserError('uncoded', message) : new Error(message);
+	throw kind === 'file' ? new FileError(code, message, fields) : new UserError(code, message, fields);
 }
 
-// A lane keeps a task until it is done, and small tasks share a batch.
+// One worker's batches. It keeps a task until that is done, and small tasks share a batch.
 function * batchesOf(tasks: Iterator<Iterator<Step>>): Generator<Step[], undefined> {
 	let batch: Step[] = [];
 	let load = 0;
@@ -116,10 +118,22 @@ function * batchesOf(tasks: Iterator<Iterator<Step>>): Generator<Step[], undefin
 	}
 }
 
+/** The fraction of a batch that a step fills. */
 function loadOf(step: Step): number {
-	if ('sources' in step) {
-		return step.sources.reduce((sum, source) => sum + (source.pieces.length / mostPieces) + (volume(step.box.size) / mostElements), 0);
+	if ('box' in step) {
+		const tensors = step.kind === 'compare' ? step.tensors : [step.tensor];
+		return tensors.reduce((sum, tensor) => sum + loadOfExpression(tensor, volume(step.box.size)), 0);
 	}
 
-	return (1 / mostPieces) + (step.kind === 'check' ? step.region.length / 2 / mostElements : 0);
+	const elements = step.kind === 'check' ? step.region.length / 2 : 0;
+	return (1 / mostPieces) + (elements / mostElements);
+}
+
+function loadOfExpression(expression: StepExpression, elements: number): number {
+	if (isStored(expression)) {
+		return (expression.pieces.length / mostPieces) + (elements / mostElements);
+	}
+
+	const inputElements = expression.operation === 'concat' ? elements / expression.inputs.length : elements;
+	return expression.inputs.reduce((sum, input) => sum + loadOfExpression(input, inputElements), 1 / mostPieces);
 }

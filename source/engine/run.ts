@@ -1,14 +1,10 @@
 import {Buffer} from 'node:buffer';
-import path from 'node:path';
 import {DamageError, FileError, type Problem} from '../checkpoint/errors.js';
+import {makeDirectory, requireUnchanged, statOf, syncAll, writeFile} from '../storage/files.js';
+import * as path from '../storage/location.js';
 import type {Control} from './control.js';
-import {
-	makeDirectory, requireUnchanged, statOf, syncAll, writeFile,
-} from '../storage/files.js';
 import {Flusher} from './flusher.js';
-import {
-	type Output, type Plan, deferredIn, isManifest, outputBytes, planBytes,
-} from './plan.js';
+import {type Output, type Plan, deferredIn, isManifest, outputBytes, planBytes} from './plan.js';
 import {runTasks} from './pool.js';
 import {schedule} from './schedule.js';
 import {type Finding, counter} from './steps.js';
@@ -25,29 +21,33 @@ export type RunOptions = {
 	onProblem?: (problem: Problem) => void;
 };
 
+type WriteOptions = RunOptions & {directory: string};
+
 // Stays well inside a limit of 256 descriptors, however many inputs and workers there are.
 const openFilesInAll = 96;
 
 /** Writes a plan's outputs into `directory` and puts them on the disk. */
-export async function writePlan(plan: Plan, control: Control, options: RunOptions & {directory: string}): Promise<void> {
-	const digests = await writeOutputs({...plan, outputs: plan.outputs.filter(output => !isManifest(output))}, control, {...options, hashed: hashedOutputs(plan)});
+export async function writePlan(plan: Plan, control: Control, options: WriteOptions): Promise<void> {
+	const outputs = plan.outputs.filter(output => !isManifest(output));
+	const digests = await writeOutputs({...plan, outputs}, control, {...options, hashed: hashedOutputs(plan)});
 	await writeManifests(plan, options.directory, digests);
-	// Anyone may clear a staging directory that seems abandoned, such as that of a suspended process.
+	// While this process was suspended, another may have taken its staging directory for abandoned and cleared it.
 	for (const output of plan.outputs) {
 		const file = path.join(options.directory, output.name);
 		if (statOf(file)?.size !== outputBytes(output)) {
-			throw new FileError('ECHANGED', `${file} was changed or removed while it was being written.`);
+			throw new FileError('ECHANGED', `${file} was changed or removed while it was being written.`, {path: file});
 		}
 	}
 }
 
 /** The outputs whose SHA-256 a manifest records. */
 export function hashedOutputs(plan: Plan): Set<string> {
-	return new Set(plan.outputs.flatMap(output => deferredIn(output)).flatMap(value => 'sha256' in value ? [value.sha256] : []));
+	const deferred = plan.outputs.flatMap(output => deferredIn(output));
+	return new Set(deferred.filter(value => 'sha256' in value).map(value => value.sha256));
 }
 
 /** Writes outputs that are not manifests, and returns the SHA-256 of those in `options.hashed`. */
-export async function writeOutputs(plan: Plan, control: Control, options: RunOptions & {directory: string}): Promise<Map<string, string>> {
+export async function writeOutputs(plan: Plan, control: Control, options: WriteOptions): Promise<Map<string, string>> {
 	const files = plan.outputs.map(output => path.join(options.directory, output.name));
 	for (const file of files) {
 		makeDirectory(path.dirname(file));
@@ -69,14 +69,14 @@ export async function writeOutputs(plan: Plan, control: Control, options: RunOpt
 	return digests;
 }
 
-/** The last step of writing: the manifests, with the others' digests, and then the directories' own entries. */
+/** The last step: writes the manifests with the other outputs' digests in them, and syncs every directory. */
 export async function writeManifests(plan: Plan, directory: string, digests: Map<string, string>): Promise<void> {
 	const unsynced = new Set<string>();
 	for (const output of plan.outputs) {
 		const file = path.join(directory, output.name);
 		if (isManifest(output)) {
 			makeDirectory(path.dirname(file));
-			writeFile(file, completed(output, digests));
+			writeFile(file, withDigests(output, digests));
 			unsynced.add(file);
 		}
 
@@ -88,10 +88,11 @@ export async function writeManifests(plan: Plan, directory: string, digests: Map
 	await syncAll([...unsynced]);
 }
 
-/** Does a plan's reading and writing on the workers. It fails if a file that it read has changed since the checkpoint was opened. */
-export async function runPlan(plan: Plan, control: Control, {phase, directory = '', hashed = new Set(), onFinding, onProblem}: RunOptions): Promise<void> {
-	const {tasks, bytes, files} = schedule(plan, directory, hashed);
-	// A part may have waited in a queue for hours.
+/** Does a plan's reading and writing on the workers. It fails if an input has changed since it was opened. */
+export async function runPlan(plan: Plan, control: Control, options: RunOptions): Promise<void> {
+	const {phase, directory = '', hashed = new Set(), onFinding, onProblem} = options;
+	const {tasks, bytes, files} = schedule(plan, directory, hashed, control.jobs);
+	// A part of a split plan may have waited in Slurm's queue for hours.
 	requireUnchanged(plan.share ? files : []);
 	const counters = new BigInt64Array(new SharedArrayBuffer(8 * Object.keys(counter).length));
 	const flusher = new Flusher(counters);
@@ -100,10 +101,11 @@ export async function runPlan(plan: Plan, control: Control, {phase, directory = 
 
 	const report = (): void => {
 		Atomics.store(counters, counter.paused, control.isPaused?.() ? 1n : 0n);
-		control.onProgress?.({phase, done: Math.min(bytes, Number(Atomics.load(counters, counter.progress))), total: bytes});
+		const done = Math.min(bytes, Number(Atomics.load(counters, counter.progress)));
+		control.onProgress?.({phase, done, total: bytes});
 	};
 
-	const hear = (finding: Finding): void => {
+	const handleFinding = (finding: Finding): void => {
 		if (finding.kind !== 'problem') {
 			onFinding?.(finding);
 		} else if (onProblem) {
@@ -113,6 +115,7 @@ export async function runPlan(plan: Plan, control: Control, {phase, directory = 
 		}
 	};
 
+	const openFiles = Math.max(2, Math.floor(openFilesInAll / control.jobs));
 	report();
 	const timers = [setInterval(report, 100), setInterval(() => {
 		flusher.poll(error => {
@@ -123,13 +126,13 @@ export async function runPlan(plan: Plan, control: Control, {phase, directory = 
 		await runTasks(tasks, {
 			jobs: control.jobs,
 			signal,
-			setup: {counters, maxRate: control.maxRate, openFiles: Math.max(2, Math.floor(openFilesInAll / control.jobs))},
+			setup: {counters, maxRate: control.maxRate, openFiles},
 			onBatch(steps) {
 				const release = flusher.track(steps);
 				return findings => {
 					release();
 					for (const finding of findings) {
-						hear(finding);
+						handleFinding(finding);
 					}
 				};
 			},
@@ -156,7 +159,7 @@ export async function runPlan(plan: Plan, control: Control, {phase, directory = 
 	control.onProgress?.({phase, done: bytes, total: bytes});
 }
 
-function completed(output: Output, digests: Map<string, string>): Buffer {
+function withDigests(output: Output, digests: Map<string, string>): Buffer {
 	return Buffer.concat(output.segments.map(segment => {
 		if (segment.kind !== 'bytes') {
 			throw new Error(`${output.name} holds both hashes and tensors.`);

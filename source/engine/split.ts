@@ -1,9 +1,7 @@
-import {pieceAt, piecesIn} from '../checkpoint/pieces.js';
 import {type FileTable, regionAt} from '../checkpoint/file-table.js';
-import type {RegionKey} from './ledger.js';
-import {
-	type Output, type Owners, type Plan, isManifest, outputBytes,
-} from './plan.js';
+import {anyPieceAt, piecesIn} from '../checkpoint/pieces.js';
+import {type Output, type Owners, type Plan, inputsOfOutput, isManifest, outputBytes} from './plan.js';
+import type {RegionKey} from './region-reads.js';
 
 export type Part = {
 	/** Indices into the plan's outputs. */
@@ -12,10 +10,13 @@ export type Part = {
 	bytes: number;
 };
 
-/** A plan's work dealt out to parts that need not know of each other. Manifests belong to none: they are written after them all. */
+/** A plan's work in parts that run independently. Manifests belong to none, since they are written after them all. */
 export type Split = {parts: Part[]; owners: Owners};
 
-type Unit<Content> = {content: Content; bytes: number};
+type Sized<Content> = {content: Content; bytes: number};
+
+/** A region with a checksum, and the numbers of the parts that read it. */
+type Check = RegionKey & {bytes: number; readers: number[]};
 
 /** Makes at most `count` parts, and fewer if the rest would have next to nothing to do. */
 export function splitPlan(plan: Plan, count: number): Split {
@@ -24,70 +25,81 @@ export function splitPlan(plan: Plan, count: number): Split {
 
 /** What one part does, as a plan of its own. */
 export function shareOf(plan: Plan, {parts, owners}: Split, part: number): Plan {
-	return {
-		...plan, outputs: parts[part]!.outputs.map(index => plan.outputs[index]!), checkedWhole: [], share: {part, owners},
-	};
+	const outputs = parts[part]!.outputs.map(index => plan.outputs[index]!);
+	return {...plan, outputs, checkedWhole: [], share: {part, owners}};
 }
 
 function splitWriting(plan: Plan, count: number): Split {
-	const files = plan.outputs.flatMap((output, index) => isManifest(output) ? [] : [{content: index, bytes: outputBytes(output)}]);
-	const parts = dealOut(files, count).map(({content, bytes}) => ({outputs: content, bytes}));
+	const files = plan.outputs
+		.map((output, index) => ({content: index, bytes: outputBytes(output)}))
+		.filter(({content}) => !isManifest(plan.outputs[content]!));
+	const parts = balance(files, count).map(({content, bytes}) => ({outputs: content, bytes}));
 	const owners: Owners = new Map();
 	if (!plan.verify) {
 		return {parts, owners};
 	}
 
-	// A sole reader checks on the way. Any other check costs a pass, which goes to the reader, or else the part, that has least to do.
-	const checks = checksOf(plan, parts).toSorted((a, b) => b.bytes - a.bytes);
+	// A region's sole reader checks it for free. Any other check costs a pass, and goes to the least busy reader,
+	// or to the least busy part if none reads it.
 	const loads = parts.map(part => part.bytes);
-	for (const {content: {readers, ...key}, bytes} of checks) {
-		const owner = lightest(loads, readers.length > 0 ? readers : loads.keys());
-		loads[owner]! += readers.length === 1 ? 0 : bytes;
-		give(owners, key, owner);
+	for (const check of checksOf(plan, parts).toSorted((a, b) => b.bytes - a.bytes)) {
+		const owner = leastLoaded(loads, check.readers.length > 0 ? check.readers : loads.keys());
+		loads[owner]! += check.readers.length === 1 ? 0 : check.bytes;
+		setOwner(owners, check, owner);
 	}
 
 	return {parts, owners};
 }
 
-/** Every check that the whole plan makes, with the parts that read its region. */
-function checksOf(plan: Plan, parts: Part[]): Array<Unit<RegionKey & {readers: number[]}>> {
-	const fileTables = new Map(plan.checkedWhole.map(fileTable => [fileTable, new Map(Array.from({length: fileTable.regionCount}, (_, index) => [index, [] as number[]]))]));
+/** Every check that the whole plan makes. */
+function checksOf(plan: Plan, parts: Part[]): Check[] {
+	const readersByTable = new Map<FileTable, Map<number, number[]>>();
+	const readersOf = ({fileTable, index}: RegionKey): number[] => {
+		const byRegion = readersByTable.get(fileTable) ?? new Map<number, number[]>();
+		const readers = byRegion.get(index) ?? [];
+		readersByTable.set(fileTable, byRegion.set(index, readers));
+		return readers;
+	};
+
+	for (const key of plan.checkedWhole.flatMap(fileTable => regionsOf(fileTable))) {
+		readersOf(key);
+	}
+
 	for (const [part, {outputs}] of parts.entries()) {
-		for (const output of outputs) {
-			for (const {fileTable, index} of regionsReadBy(plan.outputs[output]!)) {
-				const regions = fileTables.get(fileTable) ?? new Map<number, number[]>();
-				const readers = regions.get(index) ?? [];
-				fileTables.set(fileTable, regions.set(index, readers.at(-1) === part ? readers : [...readers, part]));
+		for (const key of outputs.flatMap(output => regionsReadBy(plan.outputs[output]!))) {
+			const readers = readersOf(key);
+			if (readers.at(-1) !== part) {
+				readers.push(part);
 			}
 		}
 	}
 
-	return [...fileTables].flatMap(([fileTable, regions]) => [...regions].flatMap(([index, readers]) => {
+	return [...readersByTable].flatMap(([fileTable, byRegion]) => [...byRegion].flatMap(([index, readers]) => {
 		const {kind, length} = regionAt(fileTable, index);
-		return kind === 'plain' ? [] : [{content: {fileTable, index, readers}, bytes: length}];
+		return kind === 'plain' ? [] : [{fileTable, index, readers, bytes: length}];
 	}));
 }
 
-function * regionsReadBy({segments}: Output): Generator<RegionKey> {
-	for (const segment of segments.filter(each => each.kind !== 'bytes')) {
-		for (const tensor of segment.kind === 'copy' ? [segment.tensor] : segment.tensors) {
-			for (const piece of piecesIn(tensor, segment.box)) {
-				yield {fileTable: tensor.fileTable, index: pieceAt(tensor.pieces, tensor.shape.length, piece).region};
-			}
-		}
-	}
+function regionsOf(fileTable: FileTable): RegionKey[] {
+	return Array.from({length: fileTable.regionCount}, (_, index) => ({fileTable, index}));
+}
+
+function regionsReadBy(output: Output): RegionKey[] {
+	return inputsOfOutput(output).flatMap(({tensor, box}) =>
+		piecesIn(tensor, box).map(piece => ({fileTable: tensor.fileTable, index: anyPieceAt(tensor, piece).region})));
 }
 
 const runsPerPart = 32;
 
 // By region and not by tensor, since a tensor lies in every rank's file and a checksum may cover a whole file.
 function splitScanning(fileTables: FileTable[], count: number): Split {
-	const regions = fileTables.flatMap(fileTable => Array.from({length: fileTable.regionCount}, (_, index) => ({fileTable, index, ...regionAt(fileTable, index)}))
+	const regions = fileTables.flatMap(fileTable => regionsOf(fileTable)
+		.map(key => ({...key, ...regionAt(fileTable, key.index)}))
 		.toSorted((a, b) => (a.file - b.file) || (a.offset - b.offset)));
 	const runBytes = regions.reduce((sum, {length}) => sum + length, 0) / count / runsPerPart;
 
-	// Neighbours stay together, so that reads are long.
-	const runs: Array<Unit<RegionKey[]>> = [];
+	// Neighbouring regions stay together, so that reads are long.
+	const runs: Array<Sized<RegionKey[]>> = [];
 	for (const region of regions) {
 		if ((runs.at(-1)?.bytes ?? Infinity) + region.length > runBytes) {
 			runs.push({content: [], bytes: 0});
@@ -97,43 +109,45 @@ function splitScanning(fileTables: FileTable[], count: number): Split {
 		runs.at(-1)!.bytes += region.length;
 	}
 
-	const hands = dealOut(runs, count);
+	const groups = balance(runs, count);
 	const owners: Owners = new Map();
-	for (const [part, {content}] of hands.entries()) {
+	for (const [part, {content}] of groups.entries()) {
 		for (const key of content.flat()) {
-			give(owners, key, part);
+			setOwner(owners, key, part);
 		}
 	}
 
-	return {parts: hands.map(({bytes}) => ({outputs: [], bytes})), owners};
+	return {parts: groups.map(({bytes}) => ({outputs: [], bytes})), owners};
 }
 
-/** The largest first, each to the hand that holds least. No two hands then differ by more than one unit. */
-function dealOut<Content>(units: Array<Unit<Content>>, most: number): Array<Unit<Content[]>> {
-	// A config or a tokenizer is not worth a part of its own.
-	const worthwhile = units.reduce((sum, {bytes}) => sum + bytes, 0) / most / 10;
-	const useful = Math.floor(units.reduce((sum, {bytes}) => sum + (bytes >= worthwhile ? 1 : bytes / worthwhile), 0));
-	const loads = Array.from({length: Math.max(1, Math.min(most, useful))}, () => 0);
-	const hands = loads.map((): Content[] => []);
-	for (const {content, bytes} of units.toSorted((a, b) => b.bytes - a.bytes)) {
-		const hand = lightest(loads, loads.keys());
-		hands[hand]!.push(content);
-		loads[hand]! += bytes;
+/** Adds each item, largest first, to the smallest group. No two groups then differ by more than one item. */
+function balance<Content>(items: Array<Sized<Content>>, mostGroups: number): Array<Sized<Content[]>> {
+	// A config or a tokenizer is not worth a part of its own, so small items count as fractions.
+	const leastBytes = items.reduce((sum, {bytes}) => sum + bytes, 0) / mostGroups / 10;
+	const usefulGroups = items.reduce((sum, {bytes}) => sum + (bytes >= leastBytes ? 1 : bytes / leastBytes), 0);
+	const loads = Array.from({length: Math.max(1, Math.min(mostGroups, Math.floor(usefulGroups)))}, () => 0);
+	const groups = loads.map((): Content[] => []);
+	for (const {content, bytes} of items.toSorted((a, b) => b.bytes - a.bytes)) {
+		const group = leastLoaded(loads, loads.keys());
+		groups[group]!.push(content);
+		loads[group]! += bytes;
 	}
 
-	return hands.map((content, hand) => ({content, bytes: loads[hand]!}));
+	return groups.map((content, group) => ({content, bytes: loads[group]!}));
 }
 
-function lightest(loads: number[], candidates: Iterable<number>): number {
+function leastLoaded(loads: number[], candidates: Iterable<number>): number {
 	let best: number | undefined;
 	for (const candidate of candidates) {
-		best = best === undefined || loads[candidate]! < loads[best]! ? candidate : best;
+		if (best === undefined || loads[candidate]! < loads[best]!) {
+			best = candidate;
+		}
 	}
 
 	return best!;
 }
 
-function give(owners: Owners, {fileTable, index}: RegionKey, part: number): void {
+function setOwner(owners: Owners, {fileTable, index}: RegionKey, part: number): void {
 	const table = owners.get(fileTable) ?? new Int32Array(fileTable.regionCount).fill(-1);
 	table[index] = part;
 	owners.set(fileTable, table);

@@ -1,41 +1,54 @@
-import {denseStrides, offsetOf, volume} from '../checkpoint/box.js';
+import {type Box, denseStrides, offsetOf, volume} from '../checkpoint/box.js';
 import {widthOf} from '../checkpoint/dtypes.js';
+import {type Expression, isStored} from '../checkpoint/expression.js';
 import type {StoredFile} from '../checkpoint/file-table.js';
-import type {Ledger, RegionKey} from './ledger.js';
-import {type Move, boxOf, readsOf} from './moves.js';
-import type {Step, StepRegion} from './steps.js';
+import {visitOperands} from '../checkpoint/inputs.js';
+import type {Tensor} from '../checkpoint/model.js';
+import {type Portion, boxOf, readsOf} from './portions.js';
+import type {RegionKey, RegionReads} from './region-reads.js';
+import type {Step, StepExpression, StepPiece} from './steps.js';
 
 /** Work that one worker does from start to end, in order. */
 export type Task = {
-	moves: Move[];
+	portions: Portion[];
 	bytes: number;
 	/** The file that it reads first. */
 	file?: StoredFile;
+	/** The output whose SHA-256 it takes while writing. */
 	hashedOutput?: string;
+	/** A region that it reads only to check it. */
 	check?: RegionKey;
 };
 
-/** A task as steps. A region that it alone reads is checked right after the last read. */
-export function * stepsOf(task: Task, ledger: Ledger): Generator<Step> {
-	const checkStep = (key: RegionKey, region: StepRegion): Step => ({kind: 'check', region, tensor: ledger.tensorOf(key)});
+type PiecesByTensor = Map<Tensor, StepPiece[]>;
+
+/** A task as steps. A region that no other task reads is checked right after its last read. */
+export function * stepsOf(task: Task, reads: RegionReads): Generator<Step> {
 	if (task.check) {
-		yield checkStep(task.check, {...ledger.describe(task.check), isHashed: true});
+		const region = {...reads.describe(task.check), isHashed: true};
+		yield {kind: 'check', region, tensor: reads.tensorOf(task.check)};
 	}
 
 	if (task.hashedOutput !== undefined) {
 		yield {kind: 'begin-hash'};
 	}
 
-	for (const move of task.moves) {
+	for (const portion of task.portions) {
+		const box = boxOf(portion);
+		const pieces: PiecesByTensor = new Map();
 		const checks: Step[] = [];
-		yield stepOf(move, key => {
-			const region = ledger.describe(key);
-			if (ledger.settle(key)) {
-				checks.push(checkStep(key, region));
+		for (const {tensor, piece} of readsOf(portion, box)) {
+			const key = {fileTable: tensor.fileTable, index: piece.region};
+			const region = reads.describe(key);
+			const list = pieces.get(tensor) ?? [];
+			list.push({...piece, region});
+			pieces.set(tensor, list);
+			if (reads.markSent(key)) {
+				checks.push({kind: 'check', region, tensor: reads.tensorOf(key)});
 			}
+		}
 
-			return region;
-		});
+		yield stepOf(portion, box, pieces);
 		yield * checks;
 	}
 
@@ -44,37 +57,74 @@ export function * stepsOf(task: Task, ledger: Ledger): Generator<Step> {
 	}
 }
 
-function stepOf(move: Move, take: (key: RegionKey) => StepRegion): Step {
-	const {item} = move;
-	if (item.kind === 'bytes') {
-		return item;
-	}
-
-	const box = boxOf(move);
-	const sources = readsOf(move, box).map(({tensor: {name, dtype, storedAs, fileTable}, pieces}) => ({
-		name, dtype, storedAs, pieces: pieces.map(piece => ({...piece, region: take({fileTable, index: piece.region})})),
-	}));
-	if (item.kind === 'scan') {
-		// A file's SHA-256 already tells its weights from any others.
-		const wantsCrc = item.tensor.replicas !== undefined || (item.isWeight && sources[0]!.pieces[0]!.region.kind !== 'sha256');
-		return {
-			kind: 'scan', probe: item.probe, piece: move.piece!, sources, box, wantsStatistics: item.isWeight, wantsCrc,
-		};
-	}
-
-	if (item.kind === 'digest' || item.kind === 'compare') {
-		return {
-			kind: item.kind, probe: item.probe, sources, box,
-		};
-	}
-
-	const skipped = volume(box.size) === 0 ? 0 : offsetOf(box.start, item.box.start, denseStrides(item.box.size));
-	const to = {path: item.to.path, at: item.to.at + (skipped * widthOf(item.dtype))};
-	return item.kind === 'copy'
-		? {
-			kind: 'copy', to, sources, box, dtype: item.dtype, crc: item.crc,
+function stepOf({action, piece}: Portion, box: Box, pieces: PiecesByTensor): Step {
+	switch (action.kind) {
+		case 'bytes': {
+			return action;
 		}
-		: {
-			kind: 'mean', to, sources, box, dtype: item.dtype, weights: item.weights,
-		};
+
+		case 'copy': {
+			const isEmpty = volume(box.size) === 0;
+			const skipped = isEmpty ? 0 : offsetOf(box.start, action.box.start, denseStrides(action.box.size));
+			const to = {path: action.to.path, at: action.to.at + (skipped * widthOf(action.dtype))};
+			return {kind: 'copy', to, tensor: forWorker(action.tensor, box, pieces), box, crc: action.crc};
+		}
+
+		case 'scan': {
+			const {tensor, isWeight, index} = action;
+			// A file's SHA-256 already tells its weights from any others.
+			const hasSha256 = pieces.get(tensor)![0]!.region.kind === 'sha256';
+			return {
+				kind: 'scan',
+				measurement: index,
+				piece: piece!,
+				tensor: forWorker(tensor, box, pieces),
+				box,
+				wantsStatistics: isWeight,
+				wantsCrc: tensor.replicas !== undefined || (isWeight && !hasSha256),
+				byRow: action.byRow === true && tensor.shape.length > 0,
+			};
+		}
+
+		case 'digest': {
+			return {kind: 'digest', measurement: action.index, tensor: forWorker(action.tensor, box, pieces), box};
+		}
+
+		case 'compare': {
+			const tensors = action.tensors.map(tensor => forWorker(tensor, box, pieces));
+			return {kind: 'compare', measurement: action.index, tensors, box};
+		}
+	}
+}
+
+/** An expression without the file tables, pieces and concatenated inputs that `box` does not need. */
+function forWorker(root: Expression, box: Box, pieces: PiecesByTensor): StepExpression {
+	if (isStored(root)) {
+		return storedForWorker(root, pieces);
+	}
+
+	const needed = new Set<Expression>();
+	visitOperands(root, box, ({input}) => needed.add(input));
+
+	const convert = (expression: Expression): StepExpression => {
+		if (isStored(expression)) {
+			return storedForWorker(expression, pieces);
+		}
+
+		if (expression.operation !== 'concat') {
+			return {...expression, inputs: expression.inputs.map(input => convert(input))};
+		}
+
+		const {inputs, starts} = expression;
+		const kept = [...inputs.keys()].filter(index => needed.has(inputs[index]!));
+		return {...expression, inputs: kept.map(index => convert(inputs[index]!)), starts: kept.map(index => starts[index]!)};
+	};
+
+	return convert(root);
+}
+
+function storedForWorker(tensor: Tensor, pieces: PiecesByTensor): StepExpression {
+	const {name, dtype, shape, storedAs} = tensor;
+	const stored = {name, dtype: storedAs ?? dtype, shape, pieces: pieces.get(tensor) ?? []};
+	return storedAs ? {name, dtype, shape, operation: 'cast', inputs: [stored]} : stored;
 }

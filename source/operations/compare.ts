@@ -1,19 +1,21 @@
-import type {Tensor} from '../checkpoint/model.js';
+import type {Expression} from '../checkpoint/expression.js';
 import type {Control} from '../engine/control.js';
-import {probingPlan} from '../engine/plan.js';
+import {readingPlan} from '../engine/plan.js';
 import {runPlan} from '../engine/run.js';
 import type {Comparison} from '../engine/steps.js';
 
 /** Compares pairs of tensors that have the same shape. */
-export async function compareTensors(pairs: Array<[Tensor, Tensor]>, control: Control, {phase, verify}: {phase: string; verify: boolean}): Promise<Comparison[]> {
-	const totals = pairs.map(([a, b]) => ({
-		isEqual: a.dtype === b.dtype, squares: 0, changeSquares: 0, largestChange: 0,
-	}));
-	await runPlan(probingPlan(pairs.map(tensors => ({kind: 'compare', tensors})), verify), control, {
+export async function compareTensors(
+	pairs: Array<[Expression, Expression]>,
+	control: Control,
+	{phase, verify}: {phase: string; verify: boolean},
+): Promise<Comparison[]> {
+	const totals = pairs.map(([a, b]) => ({isEqual: a.dtype === b.dtype, squares: 0, changeSquares: 0, largestChange: 0}));
+	await runPlan(readingPlan(pairs.map(tensors => ({kind: 'compare', tensors})), verify), control, {
 		phase,
 		onFinding(finding) {
 			if (finding.kind === 'compare') {
-				const total = totals[finding.probe]!;
+				const total = totals[finding.measurement]!;
 				total.isEqual &&= finding.isEqual;
 				total.squares += finding.squares;
 				total.changeSquares += finding.changeSquares;

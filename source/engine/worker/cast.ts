@@ -1,29 +1,50 @@
-import type {FloatDtype} from '../../checkpoint/dtypes.js';
-import {
-	buffers, codes, kernels, toDoubles, toSingles,
-} from './kernels.js';
-import {emptyScan, scanInto} from './scan.js';
+import {type FloatDtype, widthOf} from '../../checkpoint/dtypes.js';
+import {dtypeCodes, kernels} from './kernels.js';
+import {bytesAt, windowElements, withBuffer} from './memory.js';
 
-/** Casts `buffers.input` into `buffers.output` by way of float32, as torch does. Returns how many values overflowed. */
-export function castWindow(from: FloatDtype, to: FloatDtype, count: number): number {
-	if (to === 'F64') {
-		toDoubles(from, buffers.input, buffers.output, count);
-		return 0;
-	}
+/** Floats in a worker's memory. */
+export type Floats = {dtype: FloatDtype; pointer: number};
 
-	if (from === 'F32') {
-		kernels.narrow(codes[to], buffers.input, buffers.output, count, 1);
+/** Converts `count` floats by way of float32, as torch does. */
+export function convert(from: Floats, to: Floats, count: number): void {
+	if (from.dtype === to.dtype) {
+		const bytes = count * widthOf(from.dtype);
+		bytesAt(to.pointer, bytes).set(bytesAt(from.pointer, bytes));
+	} else if (to.dtype === 'F32') {
+		if (from.dtype === 'F64') {
+			kernels.demote(from.pointer, to.pointer, count);
+		} else {
+			kernels.widen(dtypeCodes[from.dtype], from.pointer, to.pointer, count);
+		}
+	} else if (from.dtype === 'F32') {
+		if (to.dtype === 'F64') {
+			kernels.promote(from.pointer, to.pointer, count);
+		} else {
+			kernels.narrow(dtypeCodes[to.dtype], from.pointer, to.pointer, count, 1);
+		}
 	} else {
-		toSingles(from, buffers.input, buffers.singles, count);
-		kernels.narrow(codes[to], buffers.singles, buffers.output, count, 1);
+		for (const [done, length] of chunksOf(count)) {
+			withBuffer(length * 4, pointer => {
+				convert(skip(from, done), {dtype: 'F32', pointer}, length);
+				convert({dtype: 'F32', pointer}, skip(to, done), length);
+			});
+		}
 	}
-
-	const infinite = countInfinite(to, buffers.output, count);
-	return infinite === 0 ? 0 : infinite - countInfinite(from, buffers.input, count);
 }
 
-function countInfinite(dtype: FloatDtype, pointer: number, count: number): number {
-	const scan = emptyScan();
-	scanInto(scan, {dtype, pointer, count}, false);
-	return scan.inf;
+/** Lends `use` a copy of `count` floats as doubles. */
+export function withDoubles<Result>(from: Floats, count: number, use: (pointer: number) => Result): Result {
+	return withBuffer(count * 8, pointer => {
+		convert(from, {dtype: 'F64', pointer}, count);
+		return use(pointer);
+	});
+}
+
+export const skip = ({dtype, pointer}: Floats, count: number): Floats => ({dtype, pointer: pointer + (count * widthOf(dtype))});
+
+/** Cuts `count` values into lengths that fit the cache, each with the number of values before it. */
+export function * chunksOf(count: number): Generator<[done: number, length: number]> {
+	for (let done = 0; done < count; done += windowElements) {
+		yield [done, Math.min(windowElements, count - done)];
+	}
 }

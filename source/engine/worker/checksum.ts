@@ -1,12 +1,15 @@
 import {type Hash, createHash} from 'node:crypto';
 import {crc32} from 'node:zlib';
 import type {Disk} from './disk.js';
-import {buffers, bytesAt, windowBytes} from './kernels.js';
+import {bytesAt, windowBytes, withBuffer} from './memory.js';
 
 /** A byte range and its digest: a number is a CRC-32, text a SHA-256. */
 export type Expectation = {offset: number; length: number; digest: number | string};
 
-/** Hashes a range as others read it. What they skip it reads itself, so the sum is right in any order, and free in a good one. */
+/**
+Hashes a byte range from the reads that pass through it. It reads any skipped bytes itself, so the result is right
+for reads in any order, and costs no extra read when they go from start to end.
+*/
 export class Checksum {
 	readonly algorithm: 'CRC-32' | 'SHA-256';
 	private readonly disk: Disk;
@@ -27,18 +30,22 @@ export class Checksum {
 		this.algorithm = this.hash ? 'SHA-256' : 'CRC-32';
 	}
 
-	/** Call before reading at `position`. Overwrites `buffers.scratch`. */
+	/** Hashes all that lies before `position`. Call it before reading there. */
 	catchUp(position: number): void {
-		while (this.position < Math.min(position, this.end)) {
-			const block = bytesAt(buffers.scratch, Math.min(windowBytes, Math.min(position, this.end) - this.position));
-			this.disk.read(this.path, block, this.position);
-			this.disk.addProgress(block.length);
-			this.take(block, this.position);
+		const end = Math.min(position, this.end);
+		while (this.position < end) {
+			const length = Math.min(windowBytes, end - this.position);
+			withBuffer(length, buffer => {
+				const block = bytesAt(buffer, length);
+				this.disk.read(this.path, block, this.position);
+				this.update(block, this.position);
+			});
+			this.disk.addProgress(length);
 		}
 	}
 
 	/** Call with what was read at `position`. */
-	take(data: Uint8Array, position: number): void {
+	update(data: Uint8Array, position: number): void {
 		const end = Math.min(position + data.length, this.end);
 		if (end > this.position) {
 			const fresh = data.subarray(this.position - position, end - position);

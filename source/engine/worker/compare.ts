@@ -1,48 +1,75 @@
 import {Buffer} from 'node:buffer';
 import {type Dtype, isFloat, widthOf} from '../../checkpoint/dtypes.js';
 import type {Comparison} from '../steps.js';
-import {
-	buffers, bytesAt, doublesAt, heap, kernels, toDoubles, zeroAfter,
-} from './kernels.js';
+import {convert} from './cast.js';
+import {kernels} from './kernels.js';
+import {bytesAt, doublesAt, withBuffer, zeroAfter} from './memory.js';
+import type {Values} from './scan.js';
 
-const integerViews: Partial<Record<Dtype, new (buffer: ArrayBuffer, offset: number, count: number) => Iterable<number | bigint>>> = {
-	U64: BigUint64Array, I64: BigInt64Array, U32: Uint32Array, I32: Int32Array, U16: Uint16Array, I16: Int16Array, U8: Uint8Array, I8: Int8Array, BOOL: Uint8Array,
+type IntegerArray = new (buffer: ArrayBuffer, offset: number, count: number) => Iterable<number | bigint>;
+
+const integerArrays: Partial<Record<Dtype, IntegerArray>> = {
+	U64: BigUint64Array,
+	I64: BigInt64Array,
+	U32: Uint32Array,
+	I32: Int32Array,
+	U16: Uint16Array,
+	I16: Int16Array,
+	U8: Uint8Array,
+	I8: Int8Array,
+	BOOL: Uint8Array,
 };
 
-/** Adds the windows in `buffers.input` and `buffers.second` to a comparison. Equal means the same bits; a change that has no size is NaN. */
-export function compareInto(comparison: Comparison, first: Dtype, second: Dtype, count: number): void {
-	const isEqual = first === second && Buffer.compare(bytesAt(buffers.input, count * widthOf(first)), bytesAt(buffers.second, count * widthOf(first))) === 0;
+/** Adds two windows to a comparison. Equal means the same bits. A change that cannot be measured is NaN. */
+export function compareInto(comparison: Comparison, a: Values, b: Values): void {
+	const isEqual = a.dtype === b.dtype && Buffer.compare(bytesOf(a), bytesOf(b)) === 0;
 	comparison.isEqual &&= isEqual;
-	if (!toNumbers(first, buffers.input, buffers.doubles, count) || !toNumbers(second, buffers.second, buffers.sums, count)) {
+	if (!isMeasurable(a) || !isMeasurable(b)) {
 		comparison.changeSquares += isEqual ? 0 : Number.NaN;
 		comparison.largestChange += isEqual ? 0 : Number.NaN;
 		return;
 	}
 
-	const results = doublesAt(buffers.output, 3);
-	kernels.difference(buffers.doubles, buffers.sums, count, buffers.output);
-	if (!Number.isFinite(results[0]! + results[1]!)) {
-		clearSharedNonFinite(doublesAt(buffers.doubles, count), doublesAt(buffers.sums, count));
-		kernels.difference(buffers.doubles, buffers.sums, count, buffers.output);
-	}
+	const {squares, changeSquares, largestChange} = withNumbers(a, first => withNumbers(b, second => {
+		const result = difference(first, second, a.count);
+		if (Number.isFinite(result.squares + result.changeSquares)) {
+			return result;
+		}
 
-	comparison.squares += results[0]!;
-	comparison.changeSquares += results[1]!;
-	comparison.largestChange = Math.max(comparison.largestChange, Number.isNaN(results[1]) ? Number.NaN : results[2]!);
+		clearSharedNonFinite(doublesAt(first, a.count), doublesAt(second, a.count));
+		return difference(first, second, a.count);
+	}));
+	comparison.squares += squares;
+	comparison.changeSquares += changeSquares;
+	comparison.largestChange = Math.max(comparison.largestChange, Number.isNaN(changeSquares) ? Number.NaN : largestChange);
 }
 
-function toNumbers(dtype: Dtype, from: number, to: number, count: number): boolean {
-	const View = integerViews[dtype];
-	if (isFloat(dtype)) {
-		toDoubles(dtype, from, to, count);
-	} else if (View) {
-		doublesAt(to, count).set(Float64Array.from(new View(heap, from, count), Number));
-	} else {
-		return false;
-	}
+const bytesOf = ({dtype, pointer, count}: Values): Uint8Array<ArrayBuffer> => bytesAt(pointer, count * widthOf(dtype));
 
-	zeroAfter(to, count * 8);
-	return true;
+const isMeasurable = ({dtype}: Values): boolean => isFloat(dtype) || dtype in integerArrays;
+
+/** Lends `use` a copy of floats or integers as doubles. */
+function withNumbers<Result>(values: Values, use: (pointer: number) => Result): Result {
+	const {dtype, pointer, count} = values;
+	return withBuffer(count * 8, doubles => {
+		if (isFloat(dtype)) {
+			convert({dtype, pointer}, {dtype: 'F64', pointer: doubles}, count);
+		} else {
+			const integers = new integerArrays[dtype]!(bytesOf(values).buffer, pointer, count);
+			doublesAt(doubles, count).set(Float64Array.from(integers, Number));
+		}
+
+		zeroAfter(doubles, count * 8);
+		return use(doubles);
+	});
+}
+
+function difference(a: number, b: number, count: number): Omit<Comparison, 'isEqual'> {
+	return withBuffer(3 * 8, pointer => {
+		kernels.difference(a, b, count, pointer);
+		const results = doublesAt(pointer, 3);
+		return {squares: results[0]!, changeSquares: results[1]!, largestChange: results[2]!};
+	});
 }
 
 // An Inf in a mask that both sides share is no change, although Inf - Inf is NaN.

@@ -1,12 +1,11 @@
 import process from 'node:process';
-import {
-	closeFile, openFile, readFully, writeFully,
-} from '../../storage/files.js';
+import {OpenFile} from '../../storage/open-file.js';
+import type {OpenMode} from '../../storage/storage.js';
 import {type WorkerSetup, counter, mostUnflushedBytes} from '../steps.js';
 
 /** A worker's reads and writes: a few files kept open, the rate limit, pauses, and the wait for the disk. */
 export class Disk {
-	private readonly descriptors = new Map<string, number>();
+	private readonly files = new Map<string, OpenFile>();
 	private readonly setup: WorkerSetup;
 
 	constructor(setup: WorkerSetup) {
@@ -20,15 +19,17 @@ export class Disk {
 			Atomics.wait(this.setup.counters, counter.paused, 1n, 100);
 		}
 
-		readFully(this.open(path, 'r'), path, target, position);
+		this.open(path, 'read').read(target, position);
 	}
 
 	write(path: string, data: Uint8Array, position: number): void {
 		const {counters} = this.setup;
-		writeFully(this.open(path, 'r+'), path, data, position);
+		this.open(path, 'update').write(data, position);
 		const written = Atomics.add(counters, counter.written, BigInt(data.length));
-		for (let flushed = Atomics.load(counters, counter.flushed); written - flushed > mostUnflushedBytes; flushed = Atomics.load(counters, counter.flushed)) {
+		let flushed = Atomics.load(counters, counter.flushed);
+		while (written - flushed > mostUnflushedBytes) {
 			Atomics.wait(counters, counter.flushed, flushed);
+			flushed = Atomics.load(counters, counter.flushed);
 		}
 	}
 
@@ -37,32 +38,31 @@ export class Disk {
 	}
 
 	closeAll(): void {
-		for (const path of this.descriptors.keys()) {
-			this.close(path);
+		for (const file of this.files.values()) {
+			this.close(file);
 		}
 	}
 
-	private open(path: string, flags: 'r' | 'r+'): number {
-		let descriptor = this.descriptors.get(path);
-		if (descriptor === undefined) {
-			if (this.descriptors.size >= this.setup.openFiles) {
-				this.close(this.descriptors.keys().next().value!);
+	private open(path: string, mode: OpenMode): OpenFile {
+		let file = this.files.get(path);
+		if (!file) {
+			if (this.files.size >= this.setup.openFiles) {
+				this.close(this.files.values().next().value!);
 			}
 
-			descriptor = openFile(path, flags);
-			this.descriptors.set(path, descriptor);
+			file = new OpenFile(path, mode);
+			this.files.set(path, file);
 		}
 
-		return descriptor;
+		return file;
 	}
 
-	private close(path: string): void {
-		const descriptor = this.descriptors.get(path)!;
-		this.descriptors.delete(path);
-		closeFile(descriptor, path);
+	private close(file: OpenFile): void {
+		this.files.delete(file.path);
+		file.close();
 	}
 
-	// The workers book their reads on one shared clock, so the limit holds however many of them are busy.
+	// Each read moves one shared clock forward by its cost, and waits for that time, so the limit is for all workers.
 	private keepToRate(bytes: number): void {
 		const {counters, maxRate} = this.setup;
 		if (maxRate === undefined) {
@@ -70,11 +70,11 @@ export class Disk {
 		}
 
 		const now = process.hrtime.bigint();
-		const booked = Atomics.load(counters, counter.rateClock);
-		// A little credit makes up for sleeping too long, without a burst after a pause.
+		const clock = Atomics.load(counters, counter.rateClock);
+		// The clock may lag by 10 ms: enough to make up for a long sleep, too little for a burst after a pause.
 		const earliest = now - 10_000_000n;
-		if (booked < earliest) {
-			Atomics.compareExchange(counters, counter.rateClock, booked, earliest);
+		if (clock < earliest) {
+			Atomics.compareExchange(counters, counter.rateClock, clock, earliest);
 		}
 
 		const cost = BigInt(Math.round(bytes / maxRate * 1e9));

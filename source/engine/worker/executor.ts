@@ -1,21 +1,17 @@
 import {Buffer} from 'node:buffer';
 import {type Hash, createHash} from 'node:crypto';
 import {crc32} from 'node:zlib';
-import {type Box, volume, windows} from '../../checkpoint/box.js';
-import {type FloatDtype, widthOf} from '../../checkpoint/dtypes.js';
+import {type Box, slice, volume, windows} from '../../checkpoint/box.js';
+import {widthOf} from '../../checkpoint/dtypes.js';
 import {DamageError} from '../../checkpoint/errors.js';
-import type {
-	Finding, Source, Step, WorkerSetup,
-} from '../steps.js';
-import {castWindow} from './cast.js';
+import type {Finding, Scan, ScanStep, Step, StepExpression, WorkerSetup} from '../steps.js';
 import {compareInto} from './compare.js';
 import {Disk} from './disk.js';
-import {
-	buffers, bytesAt, windowBytes, windowElements,
-} from './kernels.js';
-import {averageWindow} from './mean.js';
+import {Evaluator} from './evaluator.js';
+import {bytesAt, windowElements} from './memory.js';
 import {type OpenArchive, Reader} from './reader.js';
 import {emptyScan, scanInto} from './scan.js';
+import {windowsOf} from './windows.js';
 
 type StepOf<Kind> = Step & {kind: Kind};
 
@@ -23,12 +19,14 @@ type StepOf<Kind> = Step & {kind: Kind};
 export class Executor {
 	private readonly disk: Disk;
 	private readonly reader: Reader;
+	private readonly evaluator: Evaluator;
 	private readonly crcs = new Map<number, number>();
 	private outputHash: Hash | undefined;
 
 	constructor(setup: WorkerSetup, openArchive: OpenArchive) {
 		this.disk = new Disk(setup);
 		this.reader = new Reader(this.disk, openArchive);
+		this.evaluator = new Evaluator(this.reader);
 	}
 
 	/** No file stays open between batches. */
@@ -64,8 +62,7 @@ export class Executor {
 				break;
 			}
 
-			case 'copy':
-			case 'mean': {
+			case 'copy': {
 				return this.writeTensor(step);
 			}
 
@@ -86,28 +83,26 @@ export class Executor {
 
 			case 'digest': {
 				const hash = createHash('sha256');
-				for (const data of this.readWindows(step.sources[0]!, step.box)) {
-					hash.update(data);
-				}
-
-				return {kind: 'digest', probe: step.probe, digest: hash.digest('hex')};
+				this.forEachWindow(step.tensor, step.box, data => hash.update(data));
+				return {kind: 'digest', measurement: step.measurement, probe: step.measurement, digest: hash.digest('hex')};
 			}
 
 			case 'compare': {
-				return this.compare(step.probe, step.sources[0]!, step.sources[1]!, step.box);
+				return this.compare(step);
 			}
 
 			case 'check': {
-				return this.reader.check(step.region, step.tensor) ? undefined : {kind: 'unchecked', tensor: step.tensor};
+				const hasChecksums = this.reader.check(step.region, step.tensor);
+				return hasChecksums ? undefined : {kind: 'unchecked', tensor: step.tensor};
 			}
 		}
 	}
 
-	private * readWindows(source: Source, box: Box): Generator<Uint8Array> {
-		const width = widthOf(source.dtype);
-		for (const window of windows(box, windowBytes / width)) {
-			this.reader.read(source, window, buffers.input);
-			yield bytesAt(buffers.input, volume(window.size) * width);
+	private forEachWindow(tensor: StepExpression, box: Box, use: (data: Uint8Array) => void): void {
+		for (const window of windowsOf(tensor, box)) {
+			this.evaluator.withValues(tensor, window, pointer => {
+				use(bytesAt(pointer, volume(window.size) * widthOf(tensor.dtype)));
+			});
 		}
 	}
 
@@ -127,70 +122,68 @@ export class Executor {
 		this.write(to.path, copy, to.at);
 	}
 
-	private writeTensor(step: StepOf<'copy' | 'mean'>): Finding | undefined {
-		const source = step.sources[0]!;
-		const slot = step.kind === 'copy' ? step.crc : undefined;
-		let {at} = step.to;
+	private writeTensor({tensor, box, to, crc: crcNumber}: StepOf<'copy'>): Finding | undefined {
+		let {at} = to;
 		let crc = 0;
-		let overflows = 0;
-		const write = (data: Uint8Array): void => {
-			crc = slot === undefined ? 0 : crc32(data, crc);
-			this.write(step.to.path, data, at);
+		this.evaluator.overflows = 0;
+		this.forEachWindow(tensor, box, data => {
+			crc = crcNumber === undefined ? 0 : crc32(data, crc);
+			this.write(to.path, data, at);
 			at += data.length;
-		};
-
-		if (step.kind === 'copy' && step.dtype === source.dtype) {
-			for (const data of this.readWindows(source, step.box)) {
-				write(data);
-			}
-		} else {
-			for (const window of windows(step.box, windowElements)) {
-				overflows += step.kind === 'mean' ? averageWindow(this.reader, step, window) : this.cast(source, window, step.dtype as FloatDtype);
-				write(bytesAt(buffers.output, volume(window.size) * widthOf(step.dtype)));
-			}
+		});
+		if (crcNumber !== undefined) {
+			this.crcs.set(crcNumber, crc);
 		}
 
-		if (slot !== undefined) {
-			this.crcs.set(slot, crc);
-		}
-
-		return overflows > 0 ? {kind: 'overflow', tensor: source.name, count: overflows} : undefined;
+		const count = this.evaluator.overflows;
+		return count > 0 ? {kind: 'overflow', tensor: tensor.name, count} : undefined;
 	}
 
-	private cast(source: Source, window: Box, dtype: FloatDtype): number {
-		this.reader.read(source, window, buffers.input);
-		return castWindow(source.dtype as FloatDtype, dtype, volume(window.size));
-	}
-
-	private scan({probe, piece, sources: [source], box, wantsStatistics, wantsCrc}: StepOf<'scan'>): Finding | undefined {
-		const {dtype} = source!;
-		const scan = emptyScan();
+	private scan({measurement, piece, tensor, box, wantsStatistics, wantsCrc, byRow}: ScanStep): Finding | undefined {
+		const {dtype} = tensor;
+		const parts = byRow ? Array.from({length: box.size[0]!}, (_, row) => slice(box, 0, row, 1)) : [box];
 		let crc = 0;
-		for (const data of this.readWindows(source!, box)) {
-			crc = wantsCrc ? crc32(data, crc) : 0;
-			scanInto(scan, {dtype, pointer: buffers.input, count: data.length / widthOf(dtype)}, wantsStatistics);
+		const scans = parts.map(part => {
+			const scan = emptyScan();
+			this.forEachWindow(tensor, part, data => {
+				crc = wantsCrc ? crc32(data, crc) : 0;
+				scanInto(scan, {dtype, pointer: data.byteOffset, count: data.length / widthOf(dtype)}, wantsStatistics);
+			});
+			return scan;
+		});
+
+		const total = totalOf(scans);
+		if (!wantsStatistics && !wantsCrc && total.nan + total.inf === 0) {
+			return undefined;
 		}
 
-		const isWorthTelling = wantsStatistics || wantsCrc || scan.nan + scan.inf > 0;
-		return isWorthTelling
-			? {
-				kind: 'scan', probe, piece, box, crc, ...scan,
-			}
-			: undefined;
+		return {kind: 'scan', measurement, probe: measurement, piece, box, crc, ...total, rows: byRow ? scans : undefined};
 	}
 
-	private compare(probe: number, first: Source, second: Source, box: Box): Finding {
-		const comparison = {
-			isEqual: first.dtype === second.dtype, squares: 0, changeSquares: 0, largestChange: 0,
-		};
+	private compare({measurement, tensors, box}: StepOf<'compare'>): Finding {
+		const [a, b] = tensors as [StepExpression, StepExpression];
+		const comparison = {isEqual: a.dtype === b.dtype, squares: 0, changeSquares: 0, largestChange: 0};
 		for (const window of windows(box, windowElements)) {
-			this.reader.read(first, window, buffers.input);
-			this.reader.read(second, window, buffers.second);
-			compareInto(comparison, first.dtype, second.dtype, volume(window.size));
+			const count = volume(window.size);
+			this.evaluator.withValues(a, window, first => {
+				this.evaluator.withValues(b, window, second => {
+					compareInto(comparison, {dtype: a.dtype, pointer: first, count}, {dtype: b.dtype, pointer: second, count});
+				});
+			});
 		}
 
-		return {
-			kind: 'compare', probe, box, ...comparison,
-		};
+		return {kind: 'compare', measurement, box, ...comparison};
 	}
+}
+
+function totalOf(scans: Scan[]): Scan {
+	const total = emptyScan();
+	for (const {nan, inf, squares, largest} of scans) {
+		total.nan += nan;
+		total.inf += inf;
+		total.squares += squares;
+		total.largest = Math.max(total.largest, largest);
+	}
+
+	return total;
 }

@@ -1,28 +1,27 @@
-import {
-	type Box, denseStrides, intersect, offsetOf, sameNumbers, volume,
-} from '../../checkpoint/box.js';
+import {type Box, denseStrides, intersect, offsetOf, sameNumbers, volume} from '../../checkpoint/box.js';
 import {type Dtype, widthOf} from '../../checkpoint/dtypes.js';
 import {DamageError, corrupt} from '../../checkpoint/errors.js';
 import {formatShape} from '../../text/format.js';
 import {type ByteSource, createByteSource} from '../../storage/byte-source.js';
-import type {Source, StepPiece, StepRegion} from '../steps.js';
+import type {StepPiece, StepRegion, StepTensor} from '../steps.js';
 import {Checksum, type Expectation} from './checksum.js';
 import type {Disk} from './disk.js';
 import {gather} from './gather.js';
-import {buffers, toSingles} from './kernels.js';
+
+type ChunkLayout = {dtype: Dtype; shape: number[]; strides: number[]; offset: number};
 
 /** What an `archive` region holds. Offsets count from the region's start. */
 export type ArchiveContents = {
 	/** Undefined if it was saved without checksums. */
 	checks: Expectation[] | undefined;
-	tensor?: {dtype: Dtype; shape: number[]; strides: number[]; offset: number};
+	tensor?: ChunkLayout;
 };
 
 export type OpenArchive = (source: ByteSource) => ArchiveContents;
 
-type Opened = {checksums: Checksum[] | undefined; tensor?: ArchiveContents['tensor']};
+type Opened = {checksums: Checksum[] | undefined; tensor?: ChunkLayout};
 
-/** Reads boxes of tensors into a worker's memory, and checks regions on the way. */
+/** Reads boxes of stored tensors into a worker's memory, and hashes the regions that they pass through. */
 export class Reader {
 	private readonly disk: Disk;
 	private readonly openArchive: OpenArchive;
@@ -35,13 +34,7 @@ export class Reader {
 	}
 
 	/** Puts `box` at `pointer` in row-major order. */
-	read(source: Source, box: Box, pointer: number): void {
-		if (source.storedAs) {
-			this.read({...source, dtype: source.storedAs, storedAs: undefined}, box, buffers.halves);
-			toSingles(source.storedAs, buffers.halves, pointer, volume(box.size));
-			return;
-		}
-
+	read(source: StepTensor, box: Box, pointer: number): void {
 		const width = widthOf(source.dtype);
 		const targetStrides = denseStrides(box.size).map(stride => stride * width);
 		let elements = 0;
@@ -68,7 +61,7 @@ export class Reader {
 			elements += volume(part.size);
 		}
 
-		// The buffer still holds the last window, which must never pass for this one.
+		// Otherwise whatever the buffer held before would be taken for the missing elements.
 		if (elements !== volume(box.size)) {
 			throw corrupt(undefined, `The pieces of ${source.name} do not cover it.`, source.name);
 		}
@@ -82,13 +75,14 @@ export class Reader {
 		this.hashing.delete(region.id);
 		const wrong = checksums?.find(checksum => !checksum.isRight());
 		if (wrong) {
-			throw corrupt(region.path, `has a wrong ${wrong.algorithm}${tensor === undefined ? '' : ` for ${tensor}`}: its bytes are not the ones that were saved.`, tensor);
+			const subject = tensor === undefined ? wrong.algorithm : `${wrong.algorithm} for ${tensor}`;
+			throw corrupt(region.path, `has a wrong ${subject}: its bytes are not the ones that were saved.`, tensor);
 		}
 
 		return checksums !== undefined;
 	}
 
-	/** Only a region that is being hashed needs remembering from one batch to the next. */
+	/** Call after each batch. It keeps only the regions that are still being hashed. */
 	forget(): void {
 		this.recent.clear();
 	}
@@ -100,7 +94,7 @@ export class Reader {
 
 		this.disk.read(path, target, position);
 		for (const checksum of checksums) {
-			checksum.take(target, position);
+			checksum.update(target, position);
 		}
 	}
 
@@ -108,9 +102,13 @@ export class Reader {
 		const known = region.isHashed ? this.hashing : this.recent;
 		let opened = known.get(region.id);
 		if (!opened) {
-			const contents = region.kind === 'archive' ? this.readArchive(region, tensor) : {checks: [{offset: 0, length: region.length, digest: region.digest!}]};
+			const contents = region.kind === 'archive'
+				? this.readArchive(region, tensor)
+				: {checks: [{offset: 0, length: region.length, digest: region.digest!}]};
 			const checks = region.isHashed ? contents.checks : undefined;
-			opened = {...contents, checksums: checks?.map(check => new Checksum(this.disk, region.path, {...check, offset: region.offset + check.offset}))};
+			const checksums = checks?.map(check =>
+				new Checksum(this.disk, region.path, {...check, offset: region.offset + check.offset}));
+			opened = {...contents, checksums};
 			known.set(region.id, opened);
 		}
 
@@ -123,16 +121,22 @@ export class Reader {
 				this.disk.read(path, target, offset + position);
 			}));
 		} catch (error) {
+			if (!(error instanceof DamageError)) {
+				throw error;
+			}
+
 			// The file has its full length, so whatever is missing from a chunk has been overwritten, not cut off.
-			throw error instanceof DamageError ? corrupt(path, `has an unreadable chunk${tensor === undefined ? '' : ` of ${tensor}`} at byte ${offset}: ${error.message}`, tensor) : error;
+			const chunk = tensor === undefined ? 'chunk' : `chunk of ${tensor}`;
+			throw corrupt(path, `has an unreadable ${chunk} at byte ${offset}: ${error.message}`, tensor);
 		}
 	}
 }
 
-function requireChunk({tensor}: Opened, piece: StepPiece, {name, dtype}: Source): {offset: number; strides: number[]} {
+function requireChunk({tensor}: Opened, piece: StepPiece, {name, dtype}: StepTensor): ChunkLayout {
 	if (tensor?.dtype !== dtype || !sameNumbers(tensor.shape, piece.size)) {
 		const found = tensor ? `${tensor.dtype} ${formatShape(tensor.shape)}` : 'no tensor';
-		throw corrupt(piece.region.path, `holds ${found} where the metadata puts a ${dtype} ${formatShape(piece.size)} chunk of ${name}.`, name);
+		const expected = `${dtype} ${formatShape(piece.size)} chunk of ${name}`;
+		throw corrupt(piece.region.path, `holds ${found} where the metadata puts a ${expected}.`, name);
 	}
 
 	return tensor;

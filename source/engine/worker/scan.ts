@@ -1,12 +1,15 @@
 import {type Dtype, isFloat, widthOf} from '../../checkpoint/dtypes.js';
 import type {Scan} from '../steps.js';
-import {
-	buffers, codes, doublesAt, kernels, toDoubles, windowElements, zeroAfter,
-} from './kernels.js';
+import {chunksOf, skip, withDoubles} from './cast.js';
+import {dtypeCodes, kernels} from './kernels.js';
+import {doublesAt, zeroAfter} from './memory.js';
 
-type Pattern = [mask: number, value: number];
+/** Values in a worker's memory. */
+export type Values = {dtype: Dtype; pointer: number; count: number};
 
-const smallFloats: Partial<Record<Dtype, {nonFinite: Pattern; inf?: Pattern}>> = {
+type BitPattern = [mask: number, value: number];
+
+const smallFloats: Partial<Record<Dtype, {nonFinite: BitPattern; inf?: BitPattern}>> = {
 	F8_E4M3: {nonFinite: [0x7F, 0x7F]},
 	F8_E5M2: {nonFinite: [0x7C, 0x7C], inf: [0x7F, 0x7C]},
 	F8_E4M3FNUZ: {nonFinite: [0xFF, 0x80]},
@@ -14,12 +17,16 @@ const smallFloats: Partial<Record<Dtype, {nonFinite: Pattern; inf?: Pattern}>> =
 	F8_E8M0: {nonFinite: [0xFF, 0xFF]},
 };
 
-export const emptyScan = (): Scan => ({
-	nan: 0, inf: 0, squares: 0, largest: 0,
-});
+export const emptyScan = (): Scan => ({nan: 0, inf: 0, squares: 0, largest: 0});
 
-/** Adds `count` values at `pointer` to a scan. The statistics leave out NaN and Inf. Overwrites `buffers.singles` and `buffers.doubles`. */
-export function scanInto(scan: Scan, {dtype, pointer, count}: {dtype: Dtype; pointer: number; count: number}, wantsSquares: boolean): void {
+export function countNonFinite(values: Values): Pick<Scan, 'nan' | 'inf'> {
+	const scan = emptyScan();
+	scanInto(scan, values, false);
+	return scan;
+}
+
+/** Adds values to a scan. It writes zeros after them. */
+export function scanInto(scan: Scan, {dtype, pointer, count}: Values, wantsSquares: boolean): void {
 	if (dtype === 'C64') {
 		scanInto(scan, {dtype: 'F32', pointer, count: count * 2}, wantsSquares);
 		return;
@@ -38,19 +45,19 @@ export function scanInto(scan: Scan, {dtype, pointer, count}: {dtype: Dtype; poi
 	}
 
 	if (dtype !== 'F64') {
-		const largest = kernels.peak(codes[dtype], pointer, count);
-		// Outside this range the squares would overflow or vanish in float32.
-		if (wantsSquares ? largest === 0 || (largest > 1e-12 && largest < 1e16) : Number.isFinite(largest)) {
+		const largest = kernels.peak(dtypeCodes[dtype], pointer, count);
+		const squaresFitFloat32 = largest === 0 || (largest > 1e-12 && largest < 1e16);
+		if (wantsSquares ? squaresFitFloat32 : Number.isFinite(largest)) {
 			scan.largest = Math.max(scan.largest, largest);
-			scan.squares += wantsSquares ? kernels.squares(codes[dtype], pointer, count) : 0;
+			scan.squares += wantsSquares ? kernels.squares(dtypeCodes[dtype], pointer, count) : 0;
 			return;
 		}
 	}
 
-	for (let done = 0; done < count; done += windowElements) {
-		const length = Math.min(windowElements, count - done);
-		toDoubles(dtype, pointer + (done * widthOf(dtype)), buffers.doubles, length);
-		scanDoubles(scan, doublesAt(buffers.doubles, length));
+	for (const [done, length] of chunksOf(count)) {
+		withDoubles(skip({dtype, pointer}, done), length, doubles => {
+			scanDoubles(scan, doublesAt(doubles, length));
+		});
 	}
 }
 

@@ -1,6 +1,6 @@
 import {parentPort, workerData} from 'node:worker_threads';
-import {FileError, UserError, messageOf} from '../../checkpoint/errors.js';
-import type {Reply, Step, WorkerSetup} from '../steps.js';
+import {FileError, UserError, reportOf} from '../../checkpoint/errors.js';
+import type {Failure, Reply, Step, WorkerSetup} from '../steps.js';
 import {Executor} from './executor.js';
 import type {OpenArchive} from './reader.js';
 
@@ -12,9 +12,17 @@ export function serve(openArchive: OpenArchive): void {
 		try {
 			reply = {findings: executor.runBatch(steps)};
 		} catch (error) {
-			reply = {failure: {message: messageOf(error), code: error instanceof FileError ? error.code : undefined, isExpected: error instanceof UserError}};
+			reply = {failure: {...reportOf(error), kind: kindOf(error)}};
 		}
 
 		parentPort!.postMessage(reply);
 	});
+}
+
+function kindOf(error: unknown): Failure['kind'] {
+	if (error instanceof FileError) {
+		return 'file';
+	}
+
+	return error instanceof UserError ? 'user' : 'unexpected';
 }

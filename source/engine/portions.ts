@@ -1,0 +1,181 @@
+// Cuts the plan's writes and measurements into portions, which workers may do in any order.
+import {type Box, intersect, isRunOf, slice, volume, wholeBox, windows} from '../checkpoint/box.js';
+import {widthOf} from '../checkpoint/dtypes.js';
+import {type Expression, cast, isStored, isView, named} from '../checkpoint/expression.js';
+import {regionAt} from '../checkpoint/file-table.js';
+import {inputsOf} from '../checkpoint/inputs.js';
+import type {Tensor} from '../checkpoint/model.js';
+import {type Piece, anyPieceAt, pieceAt, pieceCount, piecesIn} from '../checkpoint/pieces.js';
+import {isContiguous, placementsOf} from '../checkpoint/placements.js';
+import type {BytesSegment, CopySegment, Measurement} from './plan.js';
+import type {Target} from './steps.js';
+
+type Copy = Omit<CopySegment, 'tensor'> & {tensor: Expression; to: Target};
+
+/** A segment and where it is written, or a measurement and its index in the plan. */
+export type Action = Copy | (BytesSegment & {to: Target}) | (Measurement & {index: number});
+
+/**
+The part of an action that one step does: one piece of a stored tensor, a box, both, or the whole action.
+There may be millions, so a box is kept only where `boxOf` cannot derive it.
+*/
+export type Portion = {action: Action; piece?: number; box?: Box};
+
+/** A piece of a stored tensor, how many of its bytes a portion needs, and the element at which it starts. */
+export type PieceRead = {tensor: Tensor; piece: Piece; bytes: number; start: number[]};
+
+// Large enough to hide the cost of a message, and small enough to keep every worker busy to the end.
+const mostElements = 2 ** 24;
+
+// Smaller parts of a view are cheaper to join in memory than to write one by one.
+const leastElementsPerWrite = 2 ** 16;
+
+/** Cuts an action where its pieces end, so that as few portions as possible read from several regions. */
+export function * portionsOf(action: Action): Generator<Portion> {
+	switch (action.kind) {
+		case 'scan': {
+			const {pieces, replicas = new Float64Array(), shape} = action.tensor;
+			const count = pieceCount(pieces, shape.length) + pieceCount(replicas, shape.length);
+			for (let piece = 0; piece < count; piece++) {
+				yield * limitedInSize({action, piece});
+			}
+
+			break;
+		}
+
+		case 'copy': {
+			yield * copyPortions(action);
+			break;
+		}
+
+		case 'compare': {
+			yield * limitedInSize({action});
+			break;
+		}
+
+		case 'bytes':
+		case 'digest': {
+			yield {action};
+		}
+	}
+}
+
+function * copyPortions(copy: Copy): Generator<Portion> {
+	if (volume(copy.box.size) === 0) {
+		return;
+	}
+
+	const source = withoutCast(copy.tensor);
+	if (isStored(source)) {
+		yield * storedCopyPortions(copy, source);
+		return;
+	}
+
+	// A view that only picks or joins runs of its inputs, such as one expert of many, is a plain copy of those runs.
+	const placements = isView(source) ? placementsOf(source, copy.box) : [];
+	const areFewRuns = placements.length > 0
+		&& placements.length <= Math.max(1, volume(copy.box.size) / leastElementsPerWrite)
+		&& placements.every(placement => isContiguous(placement));
+	if (!areFewRuns) {
+		yield * limitedInSize({action: copy});
+		return;
+	}
+
+	for (const {input, box, offset} of placements) {
+		const tensor = input.dtype === copy.dtype ? input : named(cast(input, copy.dtype), copy.tensor.name);
+		const to = {path: copy.to.path, at: copy.to.at + (offset * widthOf(copy.dtype))};
+		yield * copyPortions({...copy, tensor: isStored(tensor) ? tensor : named(tensor, copy.tensor.name), box, to});
+	}
+}
+
+function * storedCopyPortions(action: Copy, tensor: Tensor): Generator<Portion> {
+	const {box} = action;
+	const indices = piecesIn(tensor, box);
+	const parts = indices.map(index => intersect(pieceAt(tensor.pieces, tensor.shape.length, index), box)!);
+	if (parts.every(part => isRunOf(part, box))) {
+		for (const piece of indices) {
+			yield * limitedInSize({action, piece});
+		}
+
+		return;
+	}
+
+	// Column shards would need a write for each row, so those that share rows are read together and interleaved.
+	let from = box.start[0]!;
+	let to = from;
+	for (const [index, part] of parts.entries()) {
+		to = Math.max(to, part.start[0]! + part.size[0]!);
+		if ((parts[index + 1]?.start[0] ?? to) >= to) {
+			yield * limitedInSize({action, box: slice(box, 0, from - box.start[0]!, to - from)});
+			from = to;
+		}
+	}
+}
+
+// A portion that reads under a CRC stays whole, since only a region's sole reader can check it without a second pass.
+function * limitedInSize(portion: Portion): Generator<Portion> {
+	const box = boxOf(portion);
+	if (volume(box.size) <= mostElements || readsOf(portion).some(read => hasCrc(read))) {
+		yield portion;
+		return;
+	}
+
+	for (const window of windows(box, mostElements)) {
+		yield {...portion, box: window};
+	}
+}
+
+function hasCrc({tensor, piece}: PieceRead): boolean {
+	const {kind} = regionAt(tensor.fileTable, piece.region);
+	return kind === 'crc32' || kind === 'archive';
+}
+
+function withoutCast(expression: Expression): Expression {
+	return !isStored(expression) && expression.operation === 'cast' ? expression.inputs[0]! : expression;
+}
+
+function expressionsOf(action: Action): Expression[] {
+	if (action.kind === 'bytes') {
+		return [];
+	}
+
+	return action.kind === 'compare' ? action.tensors : [action.tensor];
+}
+
+/** The stored tensor of a portion that names a piece. */
+export const storedTensorOf = ({action}: Portion): Tensor => withoutCast(expressionsOf(action)[0]!) as Tensor;
+
+export function boxOf(portion: Portion): Box {
+	const {action, piece, box} = portion;
+	if (box) {
+		return box;
+	}
+
+	const whole = 'box' in action ? action.box : wholeBox(expressionsOf(action)[0]?.shape ?? [0]);
+	return piece === undefined ? whole : intersect(anyPieceAt(storedTensorOf(portion), piece), whole)!;
+}
+
+/** Each piece that a portion reads, once. */
+export function readsOf(portion: Portion, box = boxOf(portion)): PieceRead[] {
+	if (portion.piece !== undefined) {
+		const tensor = storedTensorOf(portion);
+		return [{tensor, piece: anyPieceAt(tensor, portion.piece), bytes: storedBytes(tensor, box), start: box.start}];
+	}
+
+	const reads = new Map<Tensor, Map<number, PieceRead>>();
+	for (const {tensor, box: needed} of expressionsOf(portion.action).flatMap(each => inputsOf(each, box))) {
+		const byPiece = reads.get(tensor) ?? new Map<number, PieceRead>();
+		reads.set(tensor, byPiece);
+		for (const index of piecesIn(tensor, needed)) {
+			const piece = anyPieceAt(tensor, index);
+			const part = intersect(piece, needed)!;
+			const read = byPiece.get(index) ?? {tensor, piece, bytes: 0, start: part.start};
+			read.bytes += storedBytes(tensor, part);
+			byPiece.set(index, read);
+		}
+	}
+
+	return [...reads.values()].flatMap(byPiece => [...byPiece.values()]);
+}
+
+const storedBytes = ({dtype, storedAs}: Tensor, box: Box): number => volume(box.size) * widthOf(storedAs ?? dtype);
