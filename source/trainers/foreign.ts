@@ -1,67 +1,104 @@
-import path from 'node:path';
+// Says what a path is, when it is not a checkpoint that ckptop can open.
 import {UserError} from '../checkpoint/errors.js';
 import {compareNaturally} from '../text/format.js';
 import {readText} from '../codecs/json.js';
 import {readHead} from '../storage/byte-source.js';
+import {describeFile, exists, isDirectory, isFile, listDirectory, namesIn} from '../storage/files.js';
 import {isCommitting} from '../storage/local/commit.js';
-import {
-	describeFile, exists, isDirectory, isFile, listDirectory,
-} from '../storage/files.js';
-import {stagingPrefix, stagingsAbove} from '../storage/local/staging-owner.js';
-import {trackers} from './locate.js';
-import {stepFromName} from '../formats/step.js';
+import {stagingsAbove} from '../storage/local/staging-owner.js';
+import {basename, dirname, isUrl, join, sep} from '../storage/location.js';
+import {stagingPrefix} from '../storage/transaction.js';
+import {isTrackerName, mayBeSaveFile, parseSaveName} from './names.js';
+import {readTracker} from './trackers.js';
 
-/** Why nothing at `source` can be opened: as exact a reason as can be found. */
+/** Why nothing at `source` can be opened, as exactly as can be found. */
 export function notACheckpoint(source: string): UserError {
+	const fields = {path: source};
 	if (!exists(source)) {
-		const staging = stagingsAbove(source).find(other => isCommitting(other.path));
-		const advice = staging ? ` An interrupted --overwrite may have moved it into ${staging.path}. Run that command again, which first puts it back.` : '';
-		return new UserError('uncoded', `${source} does not exist.${advice}`);
+		return new UserError('not-found', `${source} does not exist.${adviceOnInterruptedOverwrite(source)}`, fields);
 	}
 
 	const names = isDirectory(source) ? listDirectory(source) : [];
 	const foreign = foreignFormat(source, names);
 	if (foreign !== undefined) {
-		return new UserError('uncoded', `${source} is ${foreign}, which ckptop does not read.`);
+		return new UserError('unsupported-format', `${source} is ${foreign}, which ckptop does not read.`, fields);
 	}
 
-	const tracker = names.find(name => trackers.has(name) && isFile(path.join(source, name)));
+	const tracker = names.find(name => isTrackerName(name) && isFile(join(source, name)));
 	if (tracker !== undefined) {
-		const text = readText(path.join(source, tracker)).trim();
-		const step = trackers.get(tracker)!(text).find(name => names.includes(name) && isDirectory(path.join(source, name)));
-		return step === undefined
-			? new UserError('uncoded', `${path.join(source, tracker)} names ${JSON.stringify(text.slice(0, 80))}, but no such checkpoint is there.`)
-			: notACheckpoint(path.join(source, step));
+		return whyTrackerFails(join(source, tracker));
 	}
 
-	const newest = names.filter(name => stepFromName(name) !== undefined).toSorted(compareNaturally).at(-1);
+	const newest = newestSaveIn(source);
 	if (newest !== undefined) {
-		return new UserError('uncoded', `${source} looks like a run, not one checkpoint. Name one of its steps, such as ${newest}; \`ckptop latest\` prints the newest good one.`);
+		const message = `${source} looks like a run, not one checkpoint. Name one of its saves, such as ${newest}.\n`
+			+ `\`ckptop latest ${source}\` verifies from the newest back and prints the first good one, `
+			+ `and \`ckptop list ${source}\` shows them all.`;
+		return new UserError('is-a-run', message, {...fields, newest});
 	}
 
-	return new UserError('uncoded', `${source} is not a checkpoint: ${isDirectory(source) ? 'it holds no files of a format' : 'it is in no format'} that ckptop reads.`);
+	const reason = isDirectory(source) ? 'it holds no files of a format' : 'it is in no format';
+	return new UserError('not-a-checkpoint', `${source} is not a checkpoint: ${reason} that ckptop reads.`, fields);
 }
 
-/** Output is written at offsets, so an unfinished file can have its full length and a good header, with holes for tensors. */
+function adviceOnInterruptedOverwrite(source: string): string {
+	const staging = isUrl(source) ? undefined : stagingsAbove(source).find(({path}) => isCommitting(path));
+	if (!staging) {
+		return '';
+	}
+
+	return ` An interrupted --overwrite may have moved it into ${staging.path}. `
+		+ 'Run that command again, which first puts it back.';
+}
+
+function whyTrackerFails(tracker: string): UserError {
+	const save = readTracker(tracker).map(name => join(dirname(tracker), name)).find(path => isDirectory(path));
+	if (save !== undefined && dirname(save) === dirname(tracker)) {
+		return notACheckpoint(save);
+	}
+
+	const text = JSON.stringify(readText(tracker).trim().slice(0, 80));
+	return new UserError('stale-tracker', `${tracker} names ${text}, but no such checkpoint is there.`, {path: tracker});
+}
+
+/** The path of the last entry that is named like a save, in a directory or in its folder of checkpoints. */
+function newestSaveIn(directory: string): string | undefined {
+	const saves = [directory, join(directory, 'checkpoints'), join(directory, 'checkpoint')].flatMap(place => namesIn(place)
+		.filter(name => parseSaveName(name).number !== undefined)
+		.filter(name => mayBeSaveFile(name) || isDirectory(join(place, name)))
+		.map(name => join(place, name)));
+	return saves.toSorted(compareNaturally).at(-1);
+}
+
+/** Output is written at offsets, so an unfinished file can have its full length and a good header, but no tensors. */
 export function refuseUnfinishedOutput(source: string): void {
-	const parts = source.split(path.sep);
-	if (parts.some((part, index) => part.startsWith(stagingPrefix) && !parts[index + 1]?.startsWith('old-'))) {
-		throw new UserError('uncoded', `${source} is ckptop's unfinished output, not a checkpoint.`);
+	const names = source.split(sep);
+	// What an --overwrite is replacing waits in the staging directory as `old-…`, and is whole.
+	if (names.some((name, index) => name.startsWith(stagingPrefix) && !names[index + 1]?.startsWith('old-'))) {
+		const message = `${source} is ckptop's unfinished output, not a checkpoint.`;
+		throw new UserError('unfinished-output', message, {path: source});
 	}
 }
 
+const orbaxNames = new Set(['_CHECKPOINT_METADATA', '_METADATA', 'manifest.ocdbt', '_sharding']);
+const gzipSignature = '\u001F\u008B';
+const zstdSignature = '(\u00B5/\u00FD';
+
+/** Completes "It is …" for a well-known format that ckptop does not read. `names` are the entries of a directory. */
 export function foreignFormat(source: string, names: string[]): string | undefined {
 	const file = describeFile(source);
 	const head = file ? readHead(file, 4).toString('latin1') : '';
-	const holds = (pattern: RegExp): boolean => names.some(name => pattern.test(name));
-	const formats: Array<[boolean, string]> = [
-		[head === 'GGUF' || holds(/\.gguf$/), 'a GGUF model'],
-		[holds(/^(?:_CHECKPOINT_METADATA|_METADATA|manifest\.ocdbt|_sharding)$/), 'an Orbax checkpoint'],
-		[[source, ...names.map(name => path.join(source, name))].some(entry => isMegatronRank(entry)) || isMegatronRank(path.dirname(source)), 'in Megatron\'s legacy format'],
+	const nearby = [dirname(source), source, ...names.map(name => join(source, name))];
+	const formats: Array<[applies: boolean, description: string]> = [
+		[head === 'GGUF' || names.some(name => name.endsWith('.gguf')), 'a GGUF model'],
+		[names.some(name => orbaxNames.has(name)), 'an Orbax checkpoint'],
+		[nearby.some(path => isLegacyMegatronRank(path)), 'in Megatron\'s legacy format'],
 		[head === '\u0089HDF', 'an HDF5 file'],
-		[head.startsWith('\u001F\u008B') || head === '(\u00B5/\u00FD', 'a compressed file'],
+		[head.startsWith(gzipSignature) || head === zstdSignature, 'a compressed file'],
 	];
 	return formats.find(([applies]) => applies)?.[1];
 }
 
-const isMegatronRank = (directory: string): boolean => /^mp_rank(?:_\d+)+$/.test(path.basename(directory)) && exists(path.join(directory, 'model_optim_rng.pt'));
+function isLegacyMegatronRank(directory: string): boolean {
+	return /^mp_rank(?:_\d+)+$/.test(basename(directory)) && exists(join(directory, 'model_optim_rng.pt'));
+}

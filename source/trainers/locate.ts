@@ -1,113 +1,121 @@
-// From whatever users point at to the place that holds the data. It reads listings and a few bytes, never a whole header.
-import path from 'node:path';
+// From whatever path a user gives to the place that holds the data. It reads listings and a few bytes, but no header.
 import {isLegacyTorch, isSafetensors, isZip} from '../codecs/signatures.js';
-import {readText} from '../codecs/json.js';
 import {readHead} from '../storage/byte-source.js';
-import {
-	describeFile, exists, isDirectory, isFile, listDirectory,
-} from '../storage/files.js';
+import {describeFile, exists, isDirectory, isFile, listDirectory} from '../storage/files.js';
+import {basename, dirname, join} from '../storage/location.js';
+import {boostr} from '../formats/boostr/read.js';
+import {dcp} from '../formats/dcp/read.js';
 import {nestedTag} from '../formats/deepspeed/files.js';
+import {deepspeed} from '../formats/deepspeed/read.js';
+import {dtensor} from '../formats/dtensor/read.js';
 import {isStateFile} from '../formats/energon/files.js';
 import {energon} from '../formats/energon/read.js';
 import {forge} from '../formats/forge/read.js';
-import {
-	chooseManifest, isManifestName, isRepository, repositoryOf,
-} from '../formats/forge/repository.js';
+import {chooseManifest, isManifestName, isRepository, repositoryOf} from '../formats/forge/repository.js';
 import type {Format} from '../formats/format.js';
 import {hf, torch} from '../formats/hf/read.js';
 import {staysInside} from '../formats/reading/names.js';
+import {sharded} from '../formats/sharded/read.js';
+import {isTrackerName} from './names.js';
+import {trainers} from './table.js';
+import {readTracker} from './trackers.js';
 
 export type Place = {
 	format: Format;
 	path: string;
-	/** The roles beside the one that was taken, such as verl's critic. */
+	/** Where a save holds several models, the one that was taken, such as verl's actor. */
+	role?: {name: string; path: string; missingMain: string | undefined};
+	/** The save's other models, such as verl's critic. */
 	otherRoles?: string[];
 };
 
-const roles = ['actor', 'policy', 'critic', 'ref'];
-const innerDirectories = ['model_and_optim', 'weights', 'model', 'sharded', 'dcp'];
+// The first to claim a directory gets it. A trainer's own files come before a gathered copy, which may be rounded.
+const formats = [sharded, dtensor, deepspeed, dcp, boostr, forge, hf, energon, torch];
 
-export const trackers = new Map<string, (text: string) => string[]>([
-	['latest', text => [text]],
-	['latest_universal', text => [text]],
-	['latest_checkpointed_iteration.txt', text => [`global_step_${text}`, `iter_${text.padStart(7, '0')}`, text]],
-]);
+// Enough for a run's tracker to lead to global_step_1/actor/model/huggingface.
+const deepestSearch = 4;
+const roleLists = trainers.flatMap(({roles}) => roles ? [roles] : []);
+// From the end of the table, so that verl's gathered copy in huggingface/ is the last resort.
+const weightsFolders = [...new Set(trainers.toReversed().flatMap(trainer => trainer.weightsFolders ?? []))];
 
-export class Locator {
-	private readonly formats: Format[];
+// Goes once its callers have moved to isTrackerName.
+export const trackers = {has: isTrackerName};
 
-	constructor(formats: Format[]) {
-		this.formats = formats;
+/** `key` may name one of a save's roles. */
+export function locate(source: string, key?: string): Place | undefined {
+	if (isTrackerName(basename(source)) && isFile(source)) {
+		return locate(dirname(source), key);
 	}
 
-	/** `key` may name a role. */
-	locate(source: string, key?: string): Place | undefined {
-		if (trackers.has(path.basename(source)) && isFile(source)) {
-			return this.locate(path.dirname(source), key);
-		}
-
-		return this.around(source) ?? (isDirectory(source) ? this.inside(source, key, 3) : locateFile(source));
-	}
-
-	private claim(directory: string, names = listDirectory(directory)): Place | undefined {
-		const format = this.formats.find(each => each.claims(names, directory));
-		return format && {format, path: format === forge ? chooseManifest(directory) : directory};
-	}
-
-	// One rank's file must never pass for the whole model, so a part stands for the checkpoint around it.
-	private around(source: string): Place | undefined {
-		const name = path.basename(source);
-		const parent = path.dirname(source);
-		if (/^rank_\d+$/.test(path.basename(parent))) {
-			return this.around(parent);
-		}
-
-		if (isDirectory(source) && /^(?:global_step\d+|pytorch_model(?:_fsdp_\d+)?|optimizer_\d+)$/.test(name)) {
-			const names = listDirectory(parent);
-			const isNested = name.startsWith('global_step') || name === 'pytorch_model'
-				? nestedTag(names, parent) === name
-				: names.some(each => /^(?:optimizer_\d+|trainer_state\.json|random_states_\d+\.pkl)$/.test(each));
-			return isNested ? this.claim(parent, names) : undefined;
-		}
-
-		const owners = exists(source) ? this.formats.filter(format => format.parts?.test(name)) : [];
-		const names = owners.length > 0 ? listDirectory(parent) : [];
-		const format = owners.find(each => each.claims(names, parent));
-		return format && (this.around(parent) ?? {format, path: parent});
-	}
-
-	private inside(directory: string, key: string | undefined, depth: number): Place | undefined {
-		const names = listDirectory(directory);
-		const own = this.claim(directory, names);
-		if ((own !== undefined && own.format !== energon) || depth === 0) {
-			return own;
-		}
-
-		const enter = (name: string): Place | undefined => staysInside(name) && isDirectory(path.join(directory, name)) ? this.inside(path.join(directory, name), key, depth - 1) : undefined;
-		const found = roles.filter(role => names.includes(role)).flatMap(role => {
-			const place = enter(role);
-			return place ? [{role, place}] : [];
-		});
-		const chosen = found.find(({role}) => role === key) ?? found[0];
-		if (chosen) {
-			return {...chosen.place, otherRoles: found.filter(each => each !== chosen).map(({role}) => role)};
-		}
-
-		const tracked = [...trackers].flatMap(([name, candidates]) => names.includes(name) ? trackedBy(path.join(directory, name), candidates) : []);
-		for (const name of [...innerDirectories.filter(each => names.includes(each)), ...tracked]) {
-			const place = enter(name);
-			if (place) {
-				return place;
-			}
-		}
-
-		return own;
-	}
+	return locateAround(source) ?? (isDirectory(source) ? locateInside(source, key, deepestSearch) : locateFile(source));
 }
 
-// Some trainers make `latest` a link to the newest step.
-function trackedBy(file: string, candidates: (text: string) => string[]): string[] {
-	return (describeFile(file)?.size ?? Infinity) < 4096 ? candidates(readText(file).trim()).filter(name => name !== '' && name !== '.') : [path.basename(file)];
+function claim(directory: string, names: string[]): Place | undefined {
+	const format = formats.find(each => each.claims(names, directory));
+	return format && {format, path: format === forge ? chooseManifest(directory) : directory};
+}
+
+/** One rank's file must never pass for the whole model, so a piece of a checkpoint leads to the directory around it. */
+function locateAround(source: string): Place | undefined {
+	const name = basename(source);
+	const parent = dirname(source);
+	if (/^rank_\d+$/.test(basename(parent))) {
+		return locateAround(parent);
+	}
+
+	const isDeepspeedTag = /^(?:global_step\d+|pytorch_model)$/.test(name);
+	const isAccelerateFolder = /^(?:pytorch_model_fsdp|optimizer)_\d+$/.test(name);
+	if ((isDeepspeedTag || isAccelerateFolder) && isDirectory(source)) {
+		const siblings = listDirectory(parent);
+		const isInSave = isDeepspeedTag
+			? nestedTag(siblings, parent) === name
+			: siblings.some(sibling => /^(?:optimizer_\d+|trainer_state\.json|random_states_\d+\.pkl)$/.test(sibling));
+		return isInSave ? claim(parent, siblings) : undefined;
+	}
+
+	const owners = formats.filter(format => format.parts?.test(name));
+	const siblings = owners.length > 0 && exists(source) ? listDirectory(parent) : undefined;
+	const format = siblings && owners.find(owner => owner.claims(siblings, parent));
+	return format && (locateAround(parent) ?? {format, path: parent});
+}
+
+function locateInside(directory: string, key: string | undefined, depth: number): Place | undefined {
+	const names = listDirectory(directory);
+	const own = claim(directory, names);
+	// Dataloader state counts only if there are no weights in a folder beside it.
+	if ((own !== undefined && own.format !== energon) || depth === 0) {
+		return own;
+	}
+
+	const enter = (name: string): Place | undefined => {
+		const folder = join(directory, name);
+		return staysInside(name) && isDirectory(folder) ? locateInside(folder, key, depth - 1) : undefined;
+	};
+
+	for (const roles of roleLists) {
+		const found = roles.filter(role => names.includes(role)).map(role => ({role, place: enter(role)}))
+			.filter(({place}) => place !== undefined);
+		const chosen = found.find(({role}) => role === key) ?? found[0];
+		if (chosen) {
+			const missingMain = found[0]!.role === roles[0] ? undefined : roles[0];
+			return {
+				...chosen.place!,
+				role: {name: chosen.role, path: join(directory, chosen.role), missingMain},
+				otherRoles: found.filter(other => other !== chosen).map(({role}) => role),
+			};
+		}
+	}
+
+	// Some trainers make `latest` a link to the newest save, and not a file that names it.
+	const tracked = names.filter(name => isTrackerName(name)).flatMap(name => [...readTracker(join(directory, name)), name]);
+	for (const name of [...weightsFolders.filter(folder => names.includes(folder)), ...tracked]) {
+		const place = enter(name);
+		if (place) {
+			return place;
+		}
+	}
+
+	return own;
 }
 
 function locateFile(source: string): Place | undefined {
@@ -116,7 +124,7 @@ function locateFile(source: string): Place | undefined {
 		return undefined;
 	}
 
-	if (isManifestName(path.basename(source)) && isRepository(listDirectory(repositoryOf(source)), repositoryOf(source))) {
+	if (isManifestName(basename(source)) && isRepository(listDirectory(repositoryOf(source)), repositoryOf(source))) {
 		return {format: forge, path: source};
 	}
 
@@ -125,7 +133,12 @@ function locateFile(source: string): Place | undefined {
 		return {format: hf, path: source};
 	}
 
-	// A file that is cut, or a Git LFS pointer, has only its name to go by.
-	const isTorch = (isZip(head) && !/\.(?:zip|npz|jar|whl|xlsx|docx)$/.test(source)) || isLegacyTorch(head) || (/\.(?:pt|pth|bin|ckpt)$/.test(source) && head.toString('latin1', 0, 4) !== 'GGUF');
-	return isTorch ? {format: isStateFile(source) ? energon : torch, path: source} : undefined;
+	const isTorchZip = isZip(head) && !/\.(?:zip|npz|jar|whl|xlsx|docx)$/.test(source);
+	// A file that was cut short, or a Git LFS pointer, can be known only by its name.
+	const hasTorchName = /\.(?:pt|pth|bin|ckpt)$/.test(source) && head.toString('latin1', 0, 4) !== 'GGUF';
+	if (!isTorchZip && !isLegacyTorch(head) && !hasTorchName) {
+		return undefined;
+	}
+
+	return {format: isStateFile(source) ? energon : torch, path: source};
 }

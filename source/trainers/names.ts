@@ -130,16 +130,10 @@ export function trainerSeries(names: string[]): string[] {
 	return [...new Set((exact.length > 0 ? exact : prefixed).flatMap(({series}) => series ?? []))];
 }
 
-// The ways in which trainers nest the weights in a save. The first two hold whatever the save is called.
-const nestings = [
-	/\/(?:model_and_optim|pytorch_model_fsdp_\d+|policy\/weights(?:\/model)?)$/,
-	/\/(?:actor|critic)\/(?:model\/(?:huggingface|dist_ckpt)|dist_ckpt)$/,
-	/(?<=\/(?:global_step_|step[-_]?|checkpoint[-_])\d+)\/(?:actor|critic|policy|model|global_step\d+)$/,
-	/(?<=\/global_step_\d+)\/(?:model\/(?:huggingface|dist_ckpt)|dist_ckpt)$/,
-];
+const nestings = trainers.flatMap(trainer => trainer.nestings ?? []);
 
 /** The whole save that `source` is a part of, such as the step around verl's `actor`, or else `source` itself. */
 export function enclosingSave(source: string): string {
 	const nesting = nestings.find(pattern => pattern.test(source));
-	return nesting ? source.replace(nesting, '') : source;
+	return nesting ? enclosingSave(source.replace(nesting, '')) : source;
 }

@@ -51,12 +51,17 @@ const transformers: Trainer = {
 	folders: accelerateFolders,
 	// PEFT saves each adapter but the default one in a folder of its name.
 	isModelFolder: ({inFolder, inSave}) => inFolder.includes('adapter_config.json') && !inSave.includes('config.json'),
+	nestings: [/(?<=\/checkpoint[-_]\d+)\/global_step\d+$/],
 	markers: ['trainer_state.json'],
 	unfinishedFlag: 'checkpoint-is-incomplete.txt',
 	missingForResume(has) {
 		const isDeepspeed = has(/^global_step\d+\//);
 		// Without scheduler.pt the Trainer skips the optimizer too, and says nothing.
-		const needed = isDeepspeed ? ['trainer_state.json', 'latest'] : ['trainer_state.json', 'scheduler.pt'];
+		const needed = ['trainer_state.json', isDeepspeed ? 'latest' : 'scheduler.pt'];
+		if (has(/^optimizer\.bin$/)) {
+			needed.push('pytorch_model_fsdp.bin');
+		}
+
 		return needed.filter(name => !has(new RegExp(`^${name}$`)));
 	},
 	namesSavesToKeep: true,
@@ -77,6 +82,7 @@ const accelerate: Trainer = {
 	folders: accelerateFolders,
 	// The training scripts of diffusers put each model in a folder, such as unet and unet_ema, and none at the top.
 	isModelFolder: ({inFolder, hasOwnWeights}) => !hasOwnWeights && inFolder.some(name => isStandardName(name)),
+	nestings: [/\/pytorch_model_fsdp_\d+$/],
 	lastFile: {name: 'random_states_0.pkl'},
 	resume: save => `Call accelerator.load_state(${JSON.stringify(save)}).`,
 };
@@ -97,6 +103,12 @@ const verl: Trainer = {
 		[/^extra$/, 'trainer-state'],
 	],
 	opaqueFolders: [[/^transfer_queue$/, 'dataloader']],
+	roles: ['actor', 'critic', 'ref'],
+	weightsFolders: ['model', 'huggingface', 'dist_ckpt'],
+	nestings: [
+		/(?<=\/(?:global_step_|step[-_]?|checkpoint[-_])\d+)\/(?:actor|critic)$/,
+		/(?<=\/(?:actor|critic|global_step_\d+))\/(?:model\/)?(?:huggingface|dist_ckpt)$/,
+	],
 	lastFile: {name: 'data.pt', when: /^actor\//},
 	// It rotates the actor and the critic separately, and never removes the directory around them.
 	leftovers: /^(?:data\.pt$|transfer_queue\/|critic\/)/,
@@ -163,6 +175,8 @@ const olmoCore: Trainer = {
 	files: [[/^(?:\.metadata\.json|data_paths\.txt)$/, 'trainer-state']],
 	folders: [[/^model_and_optim$/, 'weights']],
 	opaqueFolders: [[/^train$/, 'trainer-state']],
+	weightsFolders: ['model_and_optim'],
+	nestings: [/\/model_and_optim$/],
 	lastFile: {name: '.metadata.json'},
 	resume: save => `Start OLMo-core with --trainer.load_path=${save}.`,
 };
@@ -176,6 +190,9 @@ const nemoRl: Trainer = {
 	files: [[/^(?:training_info\.json|config\.yaml)$/, 'trainer-state']],
 	folders: [[/^(?:policy|weights|model)$/, 'weights'], [/^(?:optimizer|optim)$/, 'optimizer']],
 	opaqueFolders: [[/^tokenizer$/, 'tokenizer']],
+	roles: ['policy', 'critic', 'ref'],
+	weightsFolders: ['weights', 'model'],
+	nestings: [/\/policy\/weights(?:\/model)?$/, /(?<=\/step_\d+)\/policy$/],
 	resume: save => `Move any later saves out of ${dirname(save)}, since NeMo-RL resumes from the highest step there.`,
 };
 
@@ -203,6 +220,8 @@ export const plainLoop: Trainer = {
 		[/^(?:(?:train|val|valid)_)?(?:data_?loader|energon)(?:_state)?$/, 'dataloader'],
 	],
 	isModelFolder: ({name, hasOwnWeights}) => !hasOwnWeights && /^(?:model|weights|sharded|dcp)$/.test(name),
+	weightsFolders: ['weights', 'model', 'sharded', 'dcp'],
+	nestings: [/(?<=\/(?:global_step_|step[-_]?|checkpoint[-_])\d+)\/(?:model|weights|sharded|dcp)$/],
 	readRecord: readPlainRecord,
 	resume: save => `Load ${save} in the training script.`,
 };

@@ -54,6 +54,12 @@ export type Trainer = {
 	opaqueFolders?: FileRule[];
 	/** Whether a folder holds one of the save's models, where its name alone does not say. */
 	isModelFolder?: (folder: {name: string; inFolder: string[]; inSave: string[]; hasOwnWeights: boolean}) => boolean;
+	/** The folders of a save that each hold one of its models. It cannot resume without the first. */
+	roles?: string[];
+	/** The folders in which to look for the weights, in order. */
+	weightsFolders?: string[];
+	/** Each matches the end of the path of a folder that is only a part of a save. */
+	nestings?: RegExp[];
 	/** Files without which it does not take a directory for a save. */
 	markers?: string[];
 	/** What it writes last. Copies often lack this file, so its absence only suggests that the save is under way. */
