@@ -9,7 +9,7 @@ import {requireRoot} from '../runs/root.js';
 import {type Row, flagAnomalies, rowJson} from '../runs/rows.js';
 import {stepOf} from '../runs/save.js';
 import {statusOf} from '../runs/status.js';
-import type {DescribedSave} from '../watch/describer.js';
+import type {MetadataReport} from '../watch/metadata-reader.js';
 import {describeRow, formatAge, formatNumber} from '../runs/wording.js';
 import {type JsonFlag, path, paths} from './flags/common.js';
 import {
@@ -57,7 +57,7 @@ function versionTable(rows: Row[]): string[] {
 
 async function describe(targets: string[]): Promise<void> {
 	for (const target of targets) {
-		printResult({path: target, metadata: readSaveMetadata(target)} satisfies DescribedSave, true, () => []);
+		printResult({path: target, metadata: readSaveMetadata(target)} satisfies MetadataReport, true, () => []);
 		// eslint-disable-next-line no-await-in-loop -- Lets the message go out, and the end of the app be noticed.
 		await setImmediate();
 		if (isChild && !process.connected) {

@@ -1,5 +1,5 @@
 import os from 'node:os';
-import path from 'node:path';
+import * as path from '../storage/location.js';
 
 /** Reads `5GB`, `500 MiB`, `1.5g` or a number of bytes. Only the `i` makes a unit binary. */
 export function parseSize(text: string): number | undefined {

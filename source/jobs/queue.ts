@@ -1,164 +1,211 @@
-import {type Throughput, createThroughputMeter} from './throughput.js';
 import {type Child, type Outcome, runChild} from './child.js';
+import {type AddedJob, type Job, type JobRequest, hasEnded, lacksHeadroom} from './job.js';
+import {createThroughputMeter} from './throughput.js';
 
-export type JobRequest = {
-	kind: 'verify' | 'export' | 'reshard' | 'average' | 'diff' | 'pin' | 'unpin' | 'delete';
-	/** What it works on, for people. */
-	subject: string;
-	argv: string[];
-	/** The saves that it needs. */
-	reads: string[];
-	isAutomatic?: boolean;
-	onEnd?: (job: Job) => void;
-};
+export {type Job, type JobRequest, hasEnded, isWriter, lacksHeadroom} from './job.js';
 
-export type Job = JobRequest & Outcome & {
-	id: number;
-	state: 'queued' | 'waiting' | 'running' | 'paused' | 'cancelling' | 'done' | 'failed' | 'cancelled';
-	/** Why it waits, is paused or was cancelled. */
-	reason?: string;
-	phase?: string;
-	throughput?: Throughput;
-	/** A job that was refused only for the time being tries again then. */
-	retryAt?: number;
-};
-
-/** Reasons to hold work back: `pause` stops running jobs too, `headroom` only keeps new ones from starting. */
+/** Reasons to hold work back. `pause` also suspends running jobs; `headroom` only keeps new ones from starting. */
 export type Holds = {pause?: string; headroom?: string};
+
+export type QueueOptions = {
+	onChange: (job: Job) => void;
+	/** Whether the memory or disk space that a refused job asked for is free now. */
+	hasRoomFor?: (refusal: Outcome) => Promise<boolean>;
+	run?: typeof runChild;
+};
+
+type Slot = {
+	job: Job;
+	child?: Child;
+	/** Set while a refused job waits: the time at which to ask again whether it could run. */
+	retryAt?: number;
+	onEnd: (job: Job) => void;
+};
 
 const retryMilliseconds = 10_000;
 const endedJobsKept = 100;
 
-export const hasEnded = ({state}: Job): boolean => state === 'done' || state === 'failed' || state === 'cancelled';
-export const isWriter = ({kind}: Job): boolean => kind !== 'verify' && kind !== 'diff';
-export const lacksHeadroom = (refusal: string | undefined): boolean => /^Not enough (memory|disk)/.test(refusal ?? '');
-// Two watchers of one run both set out to export each checkpoint.
-const hasRival = (refusal: string | undefined): boolean => refusal?.startsWith('Another ckptop') ?? false;
-
+/** Runs jobs as child processes, one at a time in each lane. */
 export class JobQueue {
-	jobs: Job[] = [];
-	private readonly children = new Map<Job, Child>();
-	private readonly onChange: (job: Job) => void;
-	private readonly run: typeof runChild;
+	/** Oldest first. The array is replaced whenever a job changes. */
+	jobs: readonly Job[] = [];
+	/** The jobs that have not ended, by id. */
+	private readonly slots = new Map<number, Slot>();
+	private readonly options: QueueOptions;
 	private holds: Holds = {};
 	private lastId = 0;
 
-	constructor(onChange: (job: Job) => void, run = runChild) {
-		this.onChange = onChange;
-		this.run = run;
+	constructor(options: QueueOptions) {
+		this.options = options;
 	}
 
 	get active(): Job[] {
-		return this.jobs.filter(job => !hasEnded(job));
+		return [...this.slots.values()].map(({job}) => job);
 	}
 
-	add(request: JobRequest): Job {
-		const job: Job = {
-			...request, id: ++this.lastId, state: 'queued', results: [], warnings: [],
-		};
-		this.jobs.push(job);
-		this.onChange(job);
+	/** The job with this id, unless it has ended. */
+	find(id: number): Job | undefined {
+		return this.slots.get(id)?.job;
+	}
+
+	add(request: JobRequest): AddedJob {
+		const job: Job = {...request, id: ++this.lastId, state: 'queued', results: [], warnings: []};
+		const ended = new Promise<Job>(resolve => {
+			this.slots.set(job.id, {job, onEnd: resolve});
+		});
+		this.jobs = [...this.jobs, job];
+		this.options.onChange(job);
 		this.advance();
-		return job;
+		return {id: job.id, ended};
 	}
 
-	cancel(job: Job, reason?: string): void {
-		const child = this.children.get(job);
-		if (child && job.state !== 'cancelling') {
-			this.set(job, 'cancelling', reason);
-			child.cancel();
-		} else if (!child && !hasEnded(job)) {
-			this.end(job, 'cancelled', reason);
+	cancel(id: number, reason?: string): void {
+		const slot = this.slots.get(id);
+		if (!slot || slot.job.state === 'cancelling') {
+			return;
+		}
+
+		if (slot.child) {
+			this.setState(slot, 'cancelling', reason);
+			slot.child.cancel();
+		} else {
+			this.end(slot, 'cancelled', reason);
 		}
 	}
 
-	/** Resolves once every child has cleaned up and gone. */
+	/** Turns an ended job into a cancelled one, because its result turned out to be about files that have changed. */
+	discardResult(id: number, reason: string): void {
+		const job = this.jobs.find(candidate => candidate.id === id);
+		if (job) {
+			this.publish({...job, state: 'cancelled', reason, error: undefined, errorCode: undefined, results: []});
+		}
+	}
+
+	/** Resolves once every child has cleaned up and exited. */
 	async cancelAll(): Promise<void> {
 		this.holds = {headroom: 'quitting'};
-		for (const job of this.active.toReversed()) {
-			this.cancel(job);
+		for (const {id} of this.active.toReversed()) {
+			this.cancel(id);
 		}
 
-		await Promise.all([...this.children.values()].map(async child => child.outcome));
+		await Promise.all([...this.slots.values()].map(async ({child}) => child?.outcome));
 	}
 
 	/** Starts, pauses and resumes jobs as the holds allow. */
-	advance(holds = this.holds): void {
+	advance(holds = this.holds, now = Date.now()): void {
 		this.holds = holds;
-		const busy = new Set([...this.children.keys()].map(job => laneOf(job)));
-		for (const job of this.active) {
-			const {pause, headroom}: Holds = laneOf(job) === undefined ? {} : holds;
-			const child = this.children.get(job);
-			const wait = pause ?? headroom ?? (Date.now() < (job.retryAt ?? 0) ? job.error : undefined);
-			if (child) {
-				this.steer(job, child, pause);
-			} else if (wait !== undefined) {
-				this.set(job, 'waiting', wait);
-			} else if (laneOf(job) !== undefined && busy.has(laneOf(job))) {
-				this.set(job, 'queued');
+		const slots = [...this.slots.values()];
+		const busyLanes = new Set(slots.filter(({child}) => child).map(({job}) => laneOf(job)));
+		for (const slot of slots) {
+			const lane = laneOf(slot.job);
+			const {pause, headroom}: Holds = lane === undefined ? {} : holds;
+			const refusal = slot.retryAt === undefined ? undefined : slot.job.error;
+			const reasonToWait = pause ?? headroom ?? refusal;
+			if (slot.child) {
+				this.pauseOrResume(slot, slot.child, pause);
+			} else if (reasonToWait !== undefined) {
+				this.setState(slot, 'waiting', reasonToWait);
+			} else if (lane !== undefined && busyLanes.has(lane)) {
+				this.setState(slot, 'queued');
 			} else {
-				busy.add(laneOf(job));
-				void this.start(job);
+				busyLanes.add(lane);
+				void this.start(slot);
+			}
+
+			if (now >= (slot.retryAt ?? Infinity)) {
+				void this.retryIfPossible(slot);
 			}
 		}
 	}
 
-	private steer(job: Job, child: Child, pause: string | undefined): void {
-		if (job.state === (pause === undefined ? 'paused' : 'running')) {
-			child.send({type: pause === undefined ? 'resume' : 'pause'});
-			this.set(job, pause === undefined ? 'running' : 'paused', pause);
+	// Planning an export can read tensors, so a job is not started again just to find that it still does not fit.
+	private async retryIfPossible(slot: Slot): Promise<void> {
+		slot.retryAt = Infinity;
+		const isStillShort = lacksHeadroom(slot.job.errorCode) && await this.options.hasRoomFor?.(slot.job) === false;
+		slot.retryAt = isStillShort ? Date.now() + retryMilliseconds : undefined;
+		this.advance();
+	}
+
+	private pauseOrResume(slot: Slot, child: Child, pause: string | undefined): void {
+		if (pause !== undefined && slot.job.state === 'running') {
+			child.send({type: 'pause'});
+			this.setState(slot, 'paused', pause);
+		} else if (pause === undefined && slot.job.state === 'paused') {
+			child.send({type: 'resume'});
+			this.setState(slot, 'running');
 		}
 	}
 
-	private async start(job: Job): Promise<void> {
+	private async start(slot: Slot): Promise<void> {
+		const {run = runChild} = this.options;
 		const measure = createThroughputMeter();
-		const child = this.run(job.argv, {
+		slot.child = run(slot.job.argv, {
 			onMessage: message => {
-				if (message.type === 'progress') {
-					Object.assign(job, {phase: message.phase, pace: measure(message)});
-					this.onChange(job);
+				if (message.type === 'progress' && slot.child) {
+					this.update(slot, {phase: message.phase, throughput: measure(message)});
 				}
 			},
 		});
-		this.children.set(job, child);
-		this.set(job, 'running');
+		this.update(slot, {state: 'running', reason: undefined, ...noError});
 
-		Object.assign(job, {error: undefined}, await child.outcome);
-		this.children.delete(job);
-		// A job that finished just as it was cancelled has still done its work.
-		if (job.state === 'cancelling' && job.error !== undefined) {
-			job.error = undefined;
-			this.end(job, 'cancelled', job.reason);
-		} else if (lacksHeadroom(job.error) || (job.isAutomatic && hasRival(job.error))) {
-			job.retryAt = Date.now() + retryMilliseconds;
+		const outcome = await slot.child.outcome;
+		slot.child = undefined;
+		slot.job = {...slot.job, ...outcome};
+		if (outcome.error === undefined) {
+			// This includes a job that finished just as it was cancelled, since its work is done.
+			this.end(slot, 'done');
+		} else if (slot.job.state === 'cancelling') {
+			slot.job = {...slot.job, ...noError};
+			this.end(slot, 'cancelled', slot.job.reason);
+		} else if (shouldRetry(slot.job)) {
+			slot.retryAt = Date.now() + retryMilliseconds;
 		} else {
-			this.end(job, job.error === undefined ? 'done' : 'failed');
+			this.end(slot, 'failed');
 		}
 
 		this.advance();
 	}
 
-	private end(job: Job, state: Job['state'], reason?: string): void {
-		// Weeks of routine verifications must not push out what the user asked for.
-		const routine = (other: Job): boolean => other.isAutomatic === true && other.state !== 'failed';
-		const ended = this.jobs.filter(other => hasEnded(other));
-		const dropped = ended.length < endedJobsKept ? undefined : ended.find(other => routine(other)) ?? ended[0];
-		this.jobs = this.jobs.filter(other => other !== dropped);
-		this.set(job, state, reason);
-		job.onEnd?.(job);
+	private end(slot: Slot, state: Job['state'], reason?: string): void {
+		const ended = this.jobs.filter(job => hasEnded(job));
+		if (ended.length >= endedJobsKept) {
+			// Weeks of automatic verifications must not push out the jobs that the user asked for.
+			const dropped = ended.find(job => job.isAutomatic === true && job.state !== 'failed') ?? ended[0];
+			this.jobs = this.jobs.filter(job => job !== dropped);
+		}
+
+		this.slots.delete(slot.job.id);
+		this.setState(slot, state, reason);
+		slot.onEnd(slot.job);
 	}
 
-	private set(job: Job, state: Job['state'], reason?: string): void {
-		if (job.state !== state || job.reason !== reason) {
-			Object.assign(job, {state, reason});
-			this.onChange(job);
+	private setState(slot: Slot, state: Job['state'], reason?: string): void {
+		if (slot.job.state !== state || slot.job.reason !== reason) {
+			this.update(slot, {state, reason});
 		}
+	}
+
+	private update(slot: Slot, changes: Partial<Job>): void {
+		slot.job = {...slot.job, ...changes};
+		this.publish(slot.job);
+	}
+
+	private publish(changed: Job): void {
+		this.jobs = this.jobs.map(job => job.id === changed.id ? changed : job);
+		this.options.onChange(changed);
 	}
 }
 
-// One job runs in each lane, so a long export holds up no verdict. Work that frees the disk, or runs elsewhere, needs no lane.
-function laneOf({kind, argv: words}: Job): string | undefined {
-	if (kind === 'delete' || kind === 'unpin' || words.includes('--slurm')) {
+const noError = {error: undefined, errorCode: undefined, errorFields: undefined};
+
+function shouldRetry({errorCode, isAutomatic}: Job): boolean {
+	// Two watchers of one run both try to export each checkpoint, and the second waits for the first.
+	return lacksHeadroom(errorCode) || (isAutomatic === true && errorCode === 'destination-locked');
+}
+
+/** With separate lanes, a long export delays no verdict. Jobs that free disk space or run on Slurm need no lane. */
+function laneOf({kind, argv}: Job): string | undefined {
+	if (kind === 'delete' || kind === 'unpin' || argv.includes('--slurm')) {
 		return undefined;
 	}
 

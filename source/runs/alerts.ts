@@ -1,5 +1,4 @@
 import {formatSize} from '../text/format.js';
-import type {MemoryHeadroom} from '../host/memory.js';
 import {formatDuration} from '../jobs/throughput.js';
 import {type Cadence, badTrainerPick, resumePoint} from './outlook.js';
 import type {Row} from './rows.js';
@@ -13,6 +12,8 @@ export type Alert = {
 	key: string;
 	message: string;
 	row?: Row;
+	/** The path of the run that it is about. The host's alerts have none. */
+	run?: string;
 };
 
 export type Situation = {
@@ -20,13 +21,12 @@ export type Situation = {
 	trackers: Tracker[];
 	cadence: Cadence;
 	disk?: {free: number; saves?: number};
-	memory?: MemoryHeadroom & {floor: number};
 	stallSeconds: number;
 	now: number;
 };
 
 /** What is wrong now, most urgent first. Trouble with a save stops being news once a later one is good. */
-export function findAlerts({rows, trackers, cadence, disk, memory, stallSeconds, now}: Situation): Alert[] {
+export function findAlerts({rows, trackers, cadence, disk, stallSeconds, now}: Situation): Alert[] {
 	const alerts: Alert[] = [];
 	if (disk?.saves === 0) {
 		alerts.push({kind: 'disk', key: 'disk', message: `the next save will not fit: it needs ${formatSize(cadence.bytes!)}, and ${formatSize(disk.free)} is free`});
@@ -44,10 +44,6 @@ export function findAlerts({rows, trackers, cadence, disk, memory, stallSeconds,
 	if (cadence.interval !== undefined && wait > (1.5 * cadence.interval) + (stallSeconds * 1000) && !rows.some(({status}) => status === 'writing')) {
 		const waited = wait < 60_000 ? formatDuration(wait / 1000) : formatAge(wait);
 		alerts.push({kind: 'overdue', key: `overdue ${cadence.lastTime}`, message: `a save is overdue: none for ${waited}, usually every ${formatDuration(cadence.interval / 1000)}`});
-	}
-
-	if (memory && memory.hostAvailable < memory.floor) {
-		alerts.push({kind: 'memory', key: 'memory', message: `free memory is below the floor of ${formatSize(memory.floor)}`});
 	}
 
 	return alerts;

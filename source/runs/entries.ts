@@ -17,14 +17,14 @@ export type Entry = {
 };
 
 /** The entries of a run directory. Those in `known` are not worked out again, which keeps a rescan cheap. */
-export async function listEntries(root: string, known?: ReadonlyMap<string, Entry>): Promise<Entry[]> {
+export async function listEntries(root: string, known?: (name: string) => Entry | undefined): Promise<Entry[]> {
 	const children = await fs.readdir(root, {withFileTypes: true});
 	if (isRepository(children)) {
 		return listVersions(root);
 	}
 
 	return children.flatMap(child => {
-		const entry = known?.get(child.name);
+		const entry = known?.(child.name);
 		return (entry?.isLink === child.isSymbolicLink() ? entry : entryOf(root, child)) ?? [];
 	});
 }

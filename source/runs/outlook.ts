@@ -1,10 +1,22 @@
 import type {Row} from './rows.js';
-import {isAlias, placeOf} from './save.js';
+import {isAlias, placeOf, stepOf} from './save.js';
 import {type Status, isBad, isUnfinished} from './status.js';
 import {type Tracker, isNamedBy} from '../trainers/trackers.js';
 
 /** One finished save, remembered after the trainer has rotated it away. */
-export type Point = {name: string; place: number; time: number; bytes: number; loss?: number; norm?: number};
+export type Point = {
+	name: string;
+	place: number;
+	step?: number;
+	time: number;
+	bytes: number;
+	loss?: number;
+	norm?: number;
+	metrics?: Row['metrics'];
+};
+
+/** `idle`: nothing is being saved, and the saves do not say whether more are due. */
+export type RunState = 'empty' | 'training' | 'overdue' | 'finished' | 'idle';
 
 export type Cadence = {
 	/** The usual time between saves, in milliseconds. */
@@ -13,6 +25,22 @@ export type Cadence = {
 	bytes?: number;
 	lastTime?: number;
 };
+
+export function runStateOf({rows, cadence, stallSeconds, now}: {rows: Row[]; cadence: Cadence; stallSeconds: number; now: number}): RunState {
+	if (rows.length === 0) {
+		return 'empty';
+	}
+
+	if (rows.some(({status}) => status === 'writing')) {
+		return 'training';
+	}
+
+	if (cadence.interval === undefined) {
+		return 'idle';
+	}
+
+	return now - cadence.lastTime! > (1.5 * cadence.interval) + (stallSeconds * 1000) ? 'overdue' : 'training';
+}
 
 export function resumePoint(rows: Row[]): Row | undefined {
 	// One that is being verified again is good until shown otherwise.
@@ -39,6 +67,7 @@ export function pointsOf(rows: Row[]): Point[] {
 	return rows.filter(({save, status}) => save.fileSummary && save.metadata?.format && !isUnfinished(status) && !isAlias(save)).map(({save, status}) => ({
 		name: save.name,
 		place: placeOf(save),
+		step: stepOf(save),
 		time: save.fileSummary!.modifiedAt,
 		bytes: save.fileSummary!.bytes,
 		loss: save.metadata!.loss,
@@ -46,7 +75,7 @@ export function pointsOf(rows: Row[]): Point[] {
 	}));
 }
 
-export function cadenceOf(points: Point[]): Cadence {
+export function cadenceOf(points: readonly Point[]): Cadence {
 	const recent = points.slice(-9);
 	const gaps = recent.slice(1).map((point, index) => point.time - recent[index]!.time).toSorted((a, b) => a - b);
 	const median = gaps[Math.floor((gaps.length - 1) / 2)] ?? 0;

@@ -13,7 +13,17 @@ export type Row = {
 	pin?: 'kept' | 'stale';
 	/** Sound bytes that still deserve a look. */
 	anomaly?: string;
+	metrics?: Readonly<Record<string, number>>;
+	/** It has the best value of the run's metric. */
+	isBest?: boolean;
+	/** It has a higher step than the live run, and was left by an earlier attempt. */
+	isAbandoned?: boolean;
 };
+
+/** The run's world size, from the newest save that records one. */
+export function worldSizeOf(rows: readonly Row[]): number | undefined {
+	return rows.findLast(({save}) => save.metadata?.worldSize)?.save.metadata?.worldSize;
+}
 
 // A jump is a change in the norm of over 10% that is also five times the change before it.
 const jump = 0.1;

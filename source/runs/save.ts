@@ -1,4 +1,4 @@
-import type {Problem} from '../checkpoint/errors.js';
+import * as v from 'valibot';
 import type {FormatName} from '../checkpoint/model.js';
 import {compareNaturally} from '../text/format.js';
 import type {Verdict} from '../operations/verify.js';
@@ -6,21 +6,26 @@ import type {Entry} from './entries.js';
 import {readVerdict} from '../state/records.js';
 import type {FileSummary} from '../trainers/file-summary.js';
 
-/** What a checkpoint's metadata says. */
-export type SaveMetadata = {
+/** What a checkpoint's metadata says. It is plain data, since the watcher has a child process read it. */
+export const saveMetadataSchema = v.object({
 	/** Absent if the files are in no format that we read, or not yet. */
-	format?: FormatName;
+	format: v.optional(v.custom<FormatName>(name => typeof name === 'string')),
 	/** Where the data lies: one place, or verl's actor and critic. */
-	sources: string[];
-	step?: number;
-	worldSize?: number;
-	loss?: number;
-	problem?: Pick<Problem, 'status' | 'message'>;
-	/** Why the metadata could not be read, where that is no fault of the checkpoint's. */
-	error?: string;
+	sources: v.array(v.string()),
+	step: v.optional(v.number()),
+	worldSize: v.optional(v.number()),
+	// JSON turns a NaN into null.
+	loss: v.fallback(v.optional(v.number()), undefined),
+	problem: v.optional(v.object({status: v.picklist(['incomplete', 'corrupt', 'non-finite']), message: v.string()})),
+	/** Why the metadata could not be read, where the checkpoint is not at fault. */
+	error: v.optional(v.string()),
+	/** Whether it holds what its trainer needs to resume, rather than weights only. */
+	isResumable: v.optional(v.boolean()),
 	/** A forge version's tag, dtype, shards and parent. */
-	details?: Record<string, unknown>;
-};
+	details: v.optional(v.record(v.string(), v.unknown())),
+});
+
+export type SaveMetadata = v.InferOutput<typeof saveMetadataSchema>;
 
 /** An entry of a run, with as much as has been learnt of it. The metadata and the verdict are those of this fileSummary's stamp. */
 export type Save = Entry & {
@@ -72,3 +77,6 @@ export function joinVerdicts(verdicts: Array<Verdict | undefined>): Verdict | un
 
 /** The name of what is made from a save: its own, less a file's extension. */
 export const outputName = ({name}: Save): string => name.replace(/\.(pt|pth|ckpt|bin|safetensors|json)$/, '');
+
+/** Whether the trainer can resume from it. False for weights only, and undefined until its metadata has been read. */
+export const isResumable = ({metadata}: Save): boolean | undefined => metadata?.isResumable;

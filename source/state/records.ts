@@ -9,21 +9,24 @@ import {
 	discard, namesIn, readRecord, stateDirectory, stateVersion, writeRecord,
 } from './directory.js';
 
-const verdictRecord = v.object({
-	stamp: v.string(),
-	verdict: v.object({
-		path: v.string(),
-		status: v.picklist(['ok', 'incomplete', 'corrupt', 'non-finite']),
-		evidence: v.picklist(['sha256', 'crc32', 'structure']),
-		warnings: v.array(v.string()),
-		problems: v.array(v.object({
-			file: v.nullable(v.string()), tensor: v.nullable(v.string()), message: v.string(), rank: v.nullable(v.number()),
-		})),
-		world_size: v.nullable(v.number()),
-		norm: v.nullable(v.number()),
-		signature: v.nullable(v.string()),
-	}),
+/** A verdict as `verify --json` prints it and as it is stored, without the statistics. */
+export const verdictSchema = v.object({
+	path: v.string(),
+	status: v.picklist(['ok', 'incomplete', 'corrupt', 'non-finite']),
+	evidence: v.picklist(['sha256', 'crc32', 'structure']),
+	warnings: v.array(v.string()),
+	problems: v.array(v.object({
+		file: v.nullable(v.string()),
+		tensor: v.nullable(v.string()),
+		message: v.string(),
+		rank: v.nullable(v.number()),
+	})),
+	world_size: v.nullable(v.number()),
+	norm: v.nullable(v.number()),
+	signature: v.nullable(v.string()),
 });
+
+const verdictRecord = v.object({stamp: v.string(), verdict: verdictSchema});
 
 // JSON has no NaN or Infinity, and writes null for them.
 const statisticsRecord = v.object({

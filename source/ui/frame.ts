@@ -25,7 +25,7 @@ export function composeFrame(session: Session, size: Size): string[] {
 	const body = drawBody(session, {width: size.width, height}, hasRoomForPanels(size));
 
 	const news = message ? message.style(clip(oneLine(message.text), width)) : '';
-	const job = drawJobLine(session.watcher.queue.active, width);
+	const job = drawJobLine(session.activeJobs, width);
 	const alert = snapshot.alerts[0] && screen.title !== undefined ? bad(clip(`▲ ${oneLine(snapshot.alerts[0].message)}`, width)) : '';
 	const bottom = [...(isRoomy ? [news || alert, job] : [news || job]), drawFooter(session.bindings(), width)];
 	return [...Array.from({length: height}, (_, row) => body[row] ?? ''), ...indent(bottom)].slice(0, size.height).map(line => clip(line, size.width));

@@ -16,7 +16,7 @@ export async function runApp(watcher: Watcher, options: AppOptions): Promise<voi
 
 	const draw = (): void => {
 		pending = undefined;
-		const lines = watcher.snapshot ? painter.changesIn(composeFrame(session, {width: painter.columns, height: painter.rows})) : [];
+		const lines = watcher.getSnapshot() ? painter.changesIn(composeFrame(session, {width: painter.columns, height: painter.rows})) : [];
 		if (lines.length > 0) {
 			ink?.rerender(<App lines={lines}/>);
 			// In debug mode Ink writes each frame whole and at once, whatever the CI variable says.
@@ -62,7 +62,7 @@ export async function runApp(watcher: Watcher, options: AppOptions): Promise<voi
 			enter();
 		} else if (key === 'ctrl+l') {
 			repaint();
-		} else if (watcher.snapshot) {
+		} else if (watcher.getSnapshot()) {
 			session.press(key);
 			redraw();
 		} else if (key === 'q' || key === 'ctrl+c') {

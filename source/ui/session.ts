@@ -1,7 +1,8 @@
 import {plural} from '../text/format.js';
 import {type Job, hasEnded, isWriter} from '../jobs/queue.js';
 import type {Watcher} from '../watch/watcher.js';
-import type {Snapshot} from '../watch/snapshot.js';
+import type {Row} from '../runs/rows.js';
+import type {RunSnapshot, WatchSnapshot} from '../watch/snapshot.js';
 import {type Style, caution, plain} from './draw/style.js';
 import {type Binding, bindingFor} from './keymap.js';
 import type {Screen} from './screen.js';
@@ -11,6 +12,9 @@ import {describeEnd, jobLook} from './screens/job-text.js';
 import {JobsScreen} from './screens/jobs.js';
 import {ListScreen} from './screens/list.js';
 import {type Key, isCharacter} from './terminal/keys.js';
+
+/** The first run, with its rows from oldest to newest. */
+export type Snapshot = Omit<RunSnapshot, 'rows'> & Pick<WatchSnapshot, 'memory' | 'now'> & {rows: Row[]; jobs: Job[]};
 
 export type AppOptions = {readOnly?: boolean; exportsDir?: string};
 
@@ -36,7 +40,12 @@ export class Session {
 	}
 
 	get snapshot(): Snapshot {
-		return this.watcher.snapshot!;
+		const {runs: [run], memory, now, jobs} = this.watcher.getSnapshot()!;
+		return {...run!, rows: run!.rows.toReversed(), memory, now, jobs: [...jobs]};
+	}
+
+	get activeJobs(): Job[] {
+		return this.watcher.getSnapshot()!.jobs.filter(job => !hasEnded(job));
 	}
 
 	get screen(): Screen {
@@ -111,7 +120,7 @@ export class Session {
 	}
 
 	private quit(isInsistent = false): void {
-		const writers = this.watcher.queue.active.filter(job => isWriter(job));
+		const writers = this.activeJobs.filter(job => isWriter(job));
 		const isAsking = this.screen.title === 'quit';
 		if (writers.length === 0 || (isAsking && isInsistent)) {
 			this.watcher.stop();

@@ -2,19 +2,21 @@ import fs from 'node:fs/promises';
 import path from 'node:path';
 import {type JobOptions, exportArguments} from '../jobs/command-line.js';
 import type {Alert} from '../runs/alerts.js';
-import type {Job, JobQueue} from '../jobs/queue.js';
+import type {Job} from '../jobs/job.js';
+import type {JobQueue} from '../jobs/queue.js';
 import type {Row} from '../runs/rows.js';
 import {
 	type Save, isAlias, outputName, stepOf,
 } from '../runs/save.js';
 import {isActionDone, markActionDone} from '../state/records.js';
 import {HookRunner} from './hooks.js';
+import type {RunSnapshot} from './snapshot.js';
 
 export type AutomationOptions = JobOptions & {autoExport?: string; onOk?: string; onAlert?: string};
 
 /** What happens with nobody at the keyboard: exports and hooks, each once for each good checkpoint. */
 export class Automation {
-	private readonly handled = new WeakMap<Save, string>();
+	private readonly handled = new Map<string, string>();
 	// An evaluation that takes hours must not hold up an alert.
 	private readonly hooks = {ok: new HookRunner(), alert: new HookRunner()};
 	private readonly queue: JobQueue;
@@ -28,16 +30,16 @@ export class Automation {
 		this.onTrouble = onTrouble;
 	}
 
-	advance(rows: Row[], root: string): void {
+	advance({rows, root}: RunSnapshot): void {
 		if (this.options.autoExport === undefined && this.options.onOk === undefined) {
 			return;
 		}
 
-		for (const row of rows.filter(({status, save}) => status === 'ok' && !isAlias(save)).toReversed()) {
+		for (const row of rows.filter(({status, save}) => status === 'ok' && !isAlias(save))) {
 			// Known by its weights, not its files: a hook that leaves its results in the checkpoint must not set itself off again.
 			const weights = row.save.verdict?.signature ?? '';
-			if (this.handled.get(row.save) !== weights) {
-				this.handled.set(row.save, weights);
+			if (this.handled.get(row.save.path) !== weights) {
+				this.handled.set(row.save.path, weights);
 				void this.handle(row, weights, root);
 			}
 		}
@@ -99,11 +101,9 @@ export class Automation {
 	private async runExport(save: Save, destination: string): Promise<Job | undefined> {
 		return this.isStopped
 			? undefined
-			: new Promise<Job>(resolve => {
-				this.queue.add({
-					kind: 'export', subject: save.name, argv: exportArguments({source: save.path, destination}, this.options), reads: [save.path], isAutomatic: true, onEnd: resolve,
-				});
-			});
+			: this.queue.add({
+				kind: 'export', subject: save.name, argv: exportArguments({source: save.path, destination}, this.options), reads: [save.path], isAutomatic: true,
+			}).ended;
 	}
 }
 

@@ -1,44 +1,74 @@
 import {formatCommandLine} from '../jobs/command-line.js';
-import type {Job} from '../jobs/queue.js';
-import {rowJson} from '../runs/rows.js';
-import type {Save} from '../runs/save.js';
+import {type Job, hasEnded} from '../jobs/job.js';
+import {type Row, rowJson} from '../runs/rows.js';
+import type {RunSnapshot} from './snapshot.js';
 import type {Watcher} from './watcher.js';
-import {isDescribed} from './scanner.js';
 
-/** Turns what a watcher finds into events: one for each change, and none while nothing changes. */
+/** Turns what a watcher finds into the events of `watch --json`: one for each change. */
 export function logEvents(watcher: Watcher, print: (event: Record<string, unknown>) => void): void {
 	const emit = (event: string, values: Record<string, unknown>): void => {
 		print({event, time: new Date().toISOString(), ...values});
 	};
 
-	const told = new WeakMap<Save | Job, string>();
-	const isNews = (subject: Save | Job, state: string): boolean => told.get(subject) !== state && Boolean(told.set(subject, state));
-	let watching: string | undefined;
+	const lastRuns = new Map<string, RunSnapshot>();
+	const reportedRows = new Map<string, string>();
+	const reportedJobs = new Map<number, Job['state']>();
 
-	watcher.on('change', ({root, problem, rows}) => {
-		if (watching !== `${root} ${problem}`) {
-			watching = `${root} ${problem}`;
-			emit('watching', {dir: root, problem: problem ?? null});
+	const reportRow = (row: Row): void => {
+		const isKnown = row.status !== 'unchecked' || row.save.metadata !== undefined;
+		const state = `${row.status} ${row.anomaly}`;
+		if (isKnown && reportedRows.get(row.save.path) !== state) {
+			reportedRows.set(row.save.path, state);
+			emit('checkpoint', rowJson(row));
 		}
+	};
 
-		for (const row of rows) {
-			if ((row.save.isFresh || isDescribed(row.save) || row.save.metadata !== undefined) && isNews(row.save, `${row.status} ${row.anomaly}`)) {
-				emit('checkpoint', rowJson(row));
+	watcher.on('change', ({runs}) => {
+		for (const run of runs) {
+			const last = lastRuns.get(run.path);
+			lastRuns.set(run.path, run);
+			if (run.root !== last?.root || run.problem !== last.problem) {
+				emit('watching', {dir: run.root, problem: run.problem ?? null});
+			}
+
+			for (const row of run.rows === last?.rows ? [] : run.rows.toReversed()) {
+				reportRow(row);
 			}
 		}
-	}).on('removed', ({name, path}) => {
+	});
+
+	watcher.on('removed', ({name, path}) => {
+		reportedRows.delete(path);
 		emit('removed', {name, path});
-	}).on('alert', ({kind, message, row}) => {
-		emit('alert', {
-			kind, message, name: row?.save.name ?? null, path: row?.save.path ?? null,
-		});
-	}).on('job', job => {
-		// The checkpoint's own events tell of a verification, unless it is held up.
+	});
+
+	watcher.on('alert', ({kind, message, row}) => {
+		emit('alert', {kind, message, name: row?.save.name ?? null, path: row?.save.path ?? null});
+	});
+
+	watcher.on('job', job => {
+		// The checkpoint's own events already report a verification, unless it is held up.
 		const isRoutine = job.kind === 'verify' && job.state !== 'waiting' && job.state !== 'paused';
-		if (isNews(job, job.state) && !isRoutine) {
-			emit('job', {
-				id: job.id, kind: job.kind, name: job.subject, state: job.state, command: formatCommandLine(job.argv), message: job.reason ?? job.error ?? null, result: job.results[0] ?? null,
-			});
+		if (reportedJobs.get(job.id) !== job.state && !isRoutine) {
+			emit('job', jobJson(job));
+		}
+
+		if (hasEnded(job)) {
+			reportedJobs.delete(job.id);
+		} else {
+			reportedJobs.set(job.id, job.state);
 		}
 	});
+}
+
+function jobJson({id, kind, subject, state, argv, reason, error, results}: Job): Record<string, unknown> {
+	return {
+		id,
+		kind,
+		name: subject,
+		state,
+		command: formatCommandLine(argv),
+		message: reason ?? error ?? null,
+		result: results[0] ?? null,
+	};
 }

@@ -1,41 +1,62 @@
-import type {WatchedSave} from './scanner.js';
+import type {WatchedSave} from './watched-save.js';
 
-// The work is counted in files, since one save may have thousands and each is a request to the file server.
-const firstLookFiles = 2000;
-const mostFirstLooks = 100;
-const secondLookFiles = 50;
-const restPerFileMilliseconds = 30;
-const recentMilliseconds = 15_000;
-const abandonedMilliseconds = 600_000;
+// The budgets count files, since one save may have thousands and each is a request to the file server.
+const firstScanFiles = 2000;
+const rescanFiles = 50;
+const mostFirstScans = 100;
+const mostRescans = 10;
+const newestCount = 3;
+const milliseconds = {
+	/** The wait between two scans of a finished save, for each of its files. */
+	restPerFile: 30,
+	/** A save that changed this recently is scanned every time. */
+	recent: 15_000,
+	/** A save with no verdict that has been still for this long is treated as finished. */
+	abandoned: 600_000,
+};
 
-/** Chooses the saves that a scan looks at: whatever is new or changing, the newest three, and a few of the rest in turn. */
+/** Chooses the saves to scan: whatever is new or changing, the newest three, and a few of the rest in turn. */
 export class ScanSchedule {
 	private turn = 0;
-	private credit = 0;
+	/** The files that the rest may still use. It goes negative after a wide save, and recovers with each scan. */
+	private fileBudget = 0;
 
-	/** `saves` run from oldest to newest, and `hints` are names that events have mentioned. */
-	due(saves: WatchedSave[], hints: Set<string>, now: number): Set<WatchedSave> {
-		const files = Math.max(0, ...saves.slice(-3).map(save => save.fileSummary?.fileCount ?? 0)) || firstLookFiles;
-		const firstLooks = Math.max(3, Math.min(mostFirstLooks, Math.floor(firstLookFiles / files)));
+	/** `saves` run from oldest to newest, and `hints` are the names that filesystem events have mentioned. */
+	due(saves: WatchedSave[], hints: ReadonlySet<string>, now: number): Set<WatchedSave> {
+		const newest = saves.slice(-newestCount);
+		const filesPerSave = Math.max(0, ...newest.map(({save}) => save.fileSummary?.fileCount ?? 0)) || firstScanFiles;
+		const firstScans = Math.max(newestCount, Math.min(mostFirstScans, Math.floor(firstScanFiles / filesPerSave)));
 		return new Set([
-			...saves.filter(save => save.surveyedAt === 0).slice(-firstLooks),
-			...saves.filter(save => hints.has(save.name) || (save.isFresh && (save.surveyedAt === 0 || now - save.changedAt < recentMilliseconds))),
-			...saves.slice(-3).filter(save => !isSettled(save, now) || now - save.surveyedAt >= filesOf(save) * restPerFileMilliseconds),
-			...this.inTurn(saves),
+			...saves.filter(({scannedAt}) => scannedAt === 0).slice(-firstScans),
+			...saves.filter(watched => hints.has(watched.save.name) || isChanging(watched, now)),
+			...newest.filter(watched => !isSettled(watched, now) || hasRested(watched, now)),
+			...this.nextInTurn(saves),
 		]);
 	}
 
-	private inTurn(saves: WatchedSave[]): WatchedSave[] {
+	private nextInTurn(saves: WatchedSave[]): WatchedSave[] {
 		const chosen: WatchedSave[] = [];
-		this.credit = Math.min(secondLookFiles, this.credit + secondLookFiles);
-		while (this.credit > 0 && chosen.length < Math.min(10, saves.length)) {
-			chosen.push(saves[this.turn++ % saves.length]!);
-			this.credit -= filesOf(chosen.at(-1)!);
+		this.fileBudget = Math.min(rescanFiles, this.fileBudget + rescanFiles);
+		while (this.fileBudget > 0 && chosen.length < Math.min(mostRescans, saves.length)) {
+			const next = saves[this.turn++ % saves.length]!;
+			chosen.push(next);
+			this.fileBudget -= fileCountOf(next);
 		}
 
 		return chosen;
 	}
 }
 
-const filesOf = ({fileSummary}: WatchedSave): number => Math.max(1, fileSummary?.fileCount ?? 1);
-const isSettled = ({verdict, changedAt}: WatchedSave, now: number): boolean => verdict !== undefined || now - changedAt > abandonedMilliseconds;
+const fileCountOf = ({save}: WatchedSave): number => Math.max(1, save.fileSummary?.fileCount ?? 1);
+
+function isChanging({isFresh, scannedAt, save}: WatchedSave, now: number): boolean {
+	return isFresh && (scannedAt === 0 || now - save.changedAt < milliseconds.recent);
+}
+
+function isSettled({save}: WatchedSave, now: number): boolean {
+	return save.verdict !== undefined || now - save.changedAt > milliseconds.abandoned;
+}
+
+function hasRested(watched: WatchedSave, now: number): boolean {
+	return now - watched.scannedAt >= fileCountOf(watched) * milliseconds.restPerFile;
+}

@@ -1,39 +1,61 @@
+// Snapshots are immutable. A part that has not changed keeps its identity, so components can be memoised on it.
 import type {DiskHeadroom} from '../host/disk.js';
 import type {MemoryHeadroom} from '../host/memory.js';
+import type {Job} from '../jobs/job.js';
 import type {Alert} from '../runs/alerts.js';
-import type {Cadence, Point} from '../runs/outlook.js';
+import type {Cadence, Point, RunState} from '../runs/outlook.js';
 import type {Row} from '../runs/rows.js';
-import {isListed} from '../runs/save.js';
-import {type Status, statusOf} from '../runs/status.js';
-import {type WatchedSave, isDescribed} from './scanner.js';
-import type {WatchedRow} from './verifier.js';
 
-/** The run at one moment: everything that the app shows. */
-export type Snapshot = {
+/** Everything that the watcher knows at one moment. */
+export type WatchSnapshot = Readonly<{
+	directory: string;
+	/** The directory holds several runs, rather than checkpoints. */
+	isSweep: boolean;
+	/** Exactly one, unless `isSweep`. */
+	runs: readonly RunSnapshot[];
+	/** The jobs of all runs, oldest first. */
+	jobs: readonly Job[];
+	/** The alerts of all runs and of the host, most urgent first. */
+	alerts: readonly Alert[];
+	/** How many alerts have been raised since the start. */
+	alertCount: number;
+	memory: MemorySnapshot;
+	now: number;
+}>;
+
+export type MemorySnapshot = MemoryHeadroom & {
+	floor: number;
+	/** The least free memory in each half minute, oldest first. */
+	history: readonly number[];
+};
+
+export type RunSnapshot = Readonly<{
+	/** Relative to the watched directory in a sweep, and otherwise that directory's own name. */
+	name: string;
+	path: string;
+	/** The directory whose entries are the checkpoints: `path`, or a `checkpoints` inside it. */
 	root: string;
 	/** Why the root cannot be listed. */
 	problem?: string;
-	/** Oldest first. */
-	rows: WatchedRow[];
+	/** Newest first. */
+	rows: readonly Row[];
+	/** The save to resume from. */
 	resume?: Row;
 	worldSize?: number;
-	alerts: Alert[];
-	points: Point[];
+	/** The alerts of this run and of the host. */
+	alerts: readonly Alert[];
+	/** Every finished save, oldest first, including those that have been rotated away. */
+	points: readonly Point[];
 	cadence: Cadence;
-	memory: MemoryHeadroom & {floor: number; history: number[]};
 	disk?: DiskHeadroom & {saves?: number; fullAt?: number; isRotating: boolean};
-	now: number;
-};
-
-export function watchedRows(saves: WatchedSave[], now: number, stallSeconds: number): WatchedRow[] {
-	return saves.filter(save => isListed(save)).map(save => ({save, status: liveStatus(save, now, stallSeconds)}));
-}
-
-// Between a change and the reading of the metadata, all that is known is that something is happening.
-function liveStatus(save: WatchedSave, now: number, stallSeconds: number): Status {
-	if (isDescribed(save) || (save.metadata?.error !== undefined && !save.fileSummary)) {
-		return statusOf(save, now, stallSeconds);
-	}
-
-	return save.isFresh ? 'writing' : 'unchecked';
-}
+	state: RunState;
+	/** The step of the newest finished save. */
+	step?: number;
+	/** The size of all its saves. */
+	bytes: number;
+	lastSaveAt?: number;
+	/** Says why the highest step is not the newest save, after a restart or in a reused directory. */
+	orderNote?: string;
+	/** The metric that ranks the saves. */
+	metric?: {name: string; mode?: 'min' | 'max'};
+}>;

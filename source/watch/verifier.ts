@@ -1,125 +1,144 @@
-import type {Verdict} from '../operations/verify.js';
-import {type JobOptions, readerArguments} from '../jobs/command-line.js';
 import {resultsOf} from '../jobs/child.js';
-import type {Job, JobQueue} from '../jobs/queue.js';
-import type {Row} from '../runs/rows.js';
+import {readerArguments} from '../jobs/command-line.js';
+import type {Job} from '../jobs/job.js';
+import type {JobQueue} from '../jobs/queue.js';
 import {joinVerdicts} from '../runs/save.js';
+import {isUnfinished} from '../runs/status.js';
+import {verdictSchema} from '../state/records.js';
 import {summariseFiles} from '../trainers/file-summary.js';
-import {type WatchedSave, isDescribed} from './scanner.js';
-
-export type WatchedRow = Row & {save: WatchedSave};
+import type {WatcherOptions} from './watch.js';
+import type {DraftRow} from './watched-run.js';
+import type {WatchedSave} from './watched-save.js';
 
 const verifiedAtStart = 3;
 const retryMilliseconds = 60_000;
 
-/** Chooses what to verify, newest first, and keeps the verdicts on the saves, in case the state directory cannot. */
+/** Chooses what to verify next. It keeps each verdict on its save too, in case the state directory is unusable. */
 export class Verifier {
-	private readonly jobs = new Map<WatchedSave, {job: Job; stamp: string | undefined}>();
-	/** Saves whose verification failed or was cancelled, and when to try again if they have not changed. */
-	private readonly setbacks = new WeakMap<WatchedSave, {stamp: string | undefined; until: number}>();
+	/** The verifications under way, each with the stamp that the files had when it was queued. */
+	private readonly jobs = new Map<WatchedSave, {id: number; stamp: string | undefined}>();
+	/** The saves whose verification failed or was cancelled, and when to try again if their files stay the same. */
+	private readonly postponed = new WeakMap<WatchedSave, {stamp: string | undefined; until: number}>();
 	private readonly queue: JobQueue;
-	private readonly options: JobOptions & {verifyAll?: boolean};
-	private readonly onEnd: (save: WatchedSave, job: Job) => void;
+	private readonly options: WatcherOptions;
+	/** `job` is undefined if the files changed meanwhile, so that its result means nothing. */
+	private readonly onEnd: (watched: WatchedSave, job: Job | undefined) => void;
 
-	constructor(queue: JobQueue, options: Verifier['options'], onEnd: Verifier['onEnd']) {
+	constructor(queue: JobQueue, options: WatcherOptions, onEnd: Verifier['onEnd']) {
 		this.queue = queue;
 		this.options = options;
 		this.onEnd = onEnd;
 	}
 
-	/** Marks the rows that are queued or being verified, and starts on the next. Only one job is queued at a time, so an arrival goes first. */
-	advance(rows: WatchedRow[]): void {
-		for (const [save, {job, stamp}] of this.jobs) {
-			if (stamp !== save.fileSummary?.stamp) {
-				this.queue.cancel(job, 'its files changed');
+	/**
+	Starts the next verification, and sets the status of the rows that are queued or being verified.
+
+	Only one automatic job is in the queue at a time, so that a new arrival can go first.
+	*/
+	advance(runs: DraftRow[][]): void {
+		const wanted = runs.map(drafts => this.wantedOf(drafts));
+		const next = mostUrgent(wanted);
+		for (const [watched, {id, stamp}] of this.jobs) {
+			const job = this.queue.find(id);
+			if (stamp !== watched.stamp) {
+				this.queue.cancel(id, 'its files changed');
+			} else if (job?.isAutomatic && job.state === 'waiting' && next && next !== watched) {
+				this.queue.cancel(id, 'a newer one goes first');
 			}
 		}
 
-		const wanted = this.wanted(rows);
-		const waiting = [...this.jobs].find(([save, {job}]) => job.isAutomatic && job.state === 'waiting' && wanted[0] && wanted[0].save !== save);
-		if (waiting) {
-			this.queue.cancel(waiting[1].job, 'a newer one goes first');
+		if (next && this.jobs.size === 0) {
+			this.verify(next, {isAutomatic: true});
 		}
 
-		if (wanted[0] && this.jobs.size === 0) {
-			this.verify(wanted[0].save, true);
-		}
-
-		for (const row of wanted) {
+		for (const {row} of wanted.flat()) {
 			row.status = 'queued';
 		}
 
-		for (const row of this.jobs.size > 0 ? rows : []) {
-			const {job, stamp} = this.jobs.get(row.save) ?? {};
-			if (job && stamp === row.save.fileSummary?.stamp) {
-				Object.assign(row, {status: job.state === 'queued' || job.state === 'waiting' ? 'queued' : 'verifying', progress: job.throughput?.fraction});
+		for (const {watched, row} of this.jobs.size > 0 ? runs.flat() : []) {
+			const verification = this.jobs.get(watched);
+			if (verification && verification.stamp === watched.stamp) {
+				const job = this.queue.find(verification.id);
+				row.status = job?.state === 'queued' || job?.state === 'waiting' ? 'queued' : 'verifying';
+				row.progress = job ? job.throughput?.fraction : 1;
 			}
 		}
 	}
 
-	verify(save: WatchedSave, isAutomatic = false): void {
-		if (this.jobs.has(save)) {
+	verify(watched: WatchedSave, {isAutomatic}: {isAutomatic: boolean}): void {
+		if (this.jobs.has(watched)) {
 			return;
 		}
 
-		const stamp = save.fileSummary?.stamp;
+		const {save, stamp} = watched;
 		const sources = save.metadata?.sources ?? [];
-		const job = this.queue.add({
+		const {id, ended} = this.queue.add({
 			kind: 'verify',
 			subject: save.name,
 			argv: readerArguments(['verify', ...(sources.length > 1 ? sources : [save.path])], this.options),
 			reads: [save.path],
 			isAutomatic,
-			onEnd: ended => {
-				void this.finish(save, stamp, ended);
-			},
 		});
-		this.jobs.set(save, {job, stamp});
+		this.jobs.set(watched, {id, stamp});
+		void this.finish(watched, stamp, ended);
 	}
 
-	forget(save: WatchedSave): void {
-		const {job} = this.jobs.get(save) ?? {};
-		if (job) {
-			this.queue.cancel(job, 'it was rotated away');
+	cancel(watched: WatchedSave, reason: string): void {
+		const verification = this.jobs.get(watched);
+		if (verification) {
+			this.queue.cancel(verification.id, reason);
 		}
 	}
 
-	private wanted(rows: WatchedRow[]): WatchedRow[] {
-		const wanted: WatchedRow[] = [];
-		let candidates = 0;
-		let hasHope = false;
-		for (const row of rows.toReversed()) {
-			const {save, status} = row;
-			const setback = this.setbacks.get(save);
-			const isResting = setback !== undefined && setback.stamp === save.fileSummary?.stamp && Date.now() < setback.until;
-			const isDue = this.options.verifyAll === true || save.isFresh || candidates < verifiedAtStart || !hasHope;
-			const canVerify = status === 'unchecked' && !isResting && save.metadata?.error === undefined;
-			if (isDue && canVerify && isDescribed(save)) {
-				wanted.push(row);
+	/** Every arrival, the newest three, and older ones until one could be good. Newest first. */
+	private wantedOf(drafts: DraftRow[]): DraftRow[] {
+		const wanted: DraftRow[] = [];
+		let finishedCount = 0;
+		let mayHaveGoodSave = false;
+		for (const draft of drafts.toReversed()) {
+			const {watched, row: {save, status}} = draft;
+			const isDue = this.options.verifyAll === true || watched.isFresh || finishedCount < verifiedAtStart;
+			const canVerify = status === 'unchecked' && save.metadata?.error === undefined && !this.isPostponed(watched);
+			if (canVerify && watched.hasCurrentMetadata && (isDue || !mayHaveGoodSave)) {
+				wanted.push(draft);
 			}
 
-			candidates += Number(status !== 'writing' && status !== 'stalled' && status !== 'husk');
-			hasHope ||= canVerify || status === 'ok';
+			finishedCount += isUnfinished(status) || status === 'husk' ? 0 : 1;
+			mayHaveGoodSave ||= canVerify || status === 'ok';
 		}
 
 		return wanted;
 	}
 
-	private async finish(save: WatchedSave, stamp: string | undefined, job: Job): Promise<void> {
-		// Files that went or changed since the last scan would pass for damage.
-		const fileSummary = await summariseFiles(save.path).catch(() => undefined);
-		this.jobs.delete(save);
-		if (fileSummary?.stamp !== stamp) {
-			this.setbacks.set(save, {stamp, until: Date.now() + retryMilliseconds});
-			Object.assign(job, {
-				state: 'cancelled', reason: fileSummary ? 'its files changed' : 'it was rotated away', error: undefined, results: [],
-			});
+	private isPostponed(watched: WatchedSave): boolean {
+		const postponement = this.postponed.get(watched);
+		return postponement !== undefined && postponement.stamp === watched.stamp && Date.now() < postponement.until;
+	}
+
+	private async finish(watched: WatchedSave, stamp: string | undefined, ended: Promise<Job>): Promise<void> {
+		const job = await ended;
+		// Files that were removed or changed since the last scan would be reported as damage.
+		const fileSummary = await summariseFiles(watched.save.path).catch(() => undefined);
+		const hasChanged = fileSummary?.stamp !== stamp;
+		this.jobs.delete(watched);
+		if (hasChanged) {
+			this.postponed.set(watched, {stamp, until: Date.now() + retryMilliseconds});
+			this.queue.discardResult(job.id, fileSummary ? 'its files changed' : 'it was rotated away');
 		} else if (job.state === 'done') {
-			save.verdict = joinVerdicts(resultsOf<Verdict>(job));
+			watched.setVerdict(joinVerdicts(resultsOf(job, verdictSchema)));
+		} else if (job.state === 'failed') {
+			this.postponed.set(watched, {stamp, until: Date.now() + retryMilliseconds});
 		} else if (job.reason === undefined) {
-			this.setbacks.set(save, {stamp, until: job.state === 'cancelled' ? Infinity : Date.now() + retryMilliseconds});
+			// The user cancelled it.
+			this.postponed.set(watched, {stamp, until: Infinity});
 		}
 
-		this.onEnd(save, job);
+		this.onEnd(watched, hasChanged ? undefined : job);
 	}
+}
+
+/** Each run offers its newest wanted save, and the one that was written last goes first. */
+function mostUrgent(wanted: DraftRow[][]): WatchedSave | undefined {
+	const candidates = wanted.flatMap(drafts => drafts[0]?.watched ?? []);
+	return candidates.toSorted((a, b) => a.save.changedAt - b.save.changedAt).at(-1);
 }

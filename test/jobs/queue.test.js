@@ -1,27 +1,33 @@
 import {setImmediate} from 'node:timers/promises';
 import test from 'ava';
 import {runChild} from '#source/jobs/child.js';
-import {createYieldPolicy} from '#source/watch/yield-to-saves.js';
 import {JobQueue} from '#source/jobs/queue.js';
 
-function makeQueue() {
+/** A queue whose children are fakes that end when told to. */
+function makeQueue(options) {
 	const children = [];
-	const queue = new JobQueue(() => undefined, () => {
+	const run = () => {
 		const child = {heard: [], send: ({type}) => child.heard.push(type), cancel: () => child.heard.push('cancel')};
 		child.outcome = new Promise(resolve => {
-			child.end = async error => {
-				resolve({results: [], warnings: [], error});
+			child.end = async (error, errorCode) => {
+				resolve({results: [], warnings: [], error, errorCode});
 				await setImmediate();
 			};
 		});
 		children.push(child);
 		return child;
-	});
-	const add = (kind, ...words) => queue.add({
-		kind, subject: '', argv: words, reads: [],
-	});
+	};
+
+	const queue = new JobQueue({onChange: () => undefined, run, ...options});
 	return {
-		queue, children, add, states: () => queue.jobs.map(({state}) => state),
+		queue,
+		children,
+		add: (kind, request) => queue.add({kind, subject: '', argv: [], reads: [], ...request}),
+		states: () => queue.jobs.map(({state}) => state),
+		async skipWait() {
+			queue.advance({}, Date.now() + 60_000);
+			await setImmediate();
+		},
 	};
 }
 
@@ -30,13 +36,13 @@ test('conversions take turns, and hold up neither a verification nor a job on Sl
 	add('export');
 	add('reshard');
 	add('verify');
-	add('average', '--slurm');
+	add('average', {argv: ['--slurm']});
 	t.deepEqual(states(), ['running', 'queued', 'running', 'running']);
 	await children[0].end('It broke.');
 	t.deepEqual(states(), ['failed', 'running', 'running', 'running']);
 });
 
-test('a pause stops running jobs and holds new ones, but not a delete', t => {
+test('a pause suspends running jobs and holds new ones, but not a delete', t => {
 	const {queue, add, states, children} = makeQueue();
 	add('export');
 	queue.advance({pause: 'a save is landing'});
@@ -48,47 +54,66 @@ test('a pause stops running jobs and holds new ones, but not a delete', t => {
 	t.deepEqual(children[0].heard, ['pause', 'resume']);
 });
 
-test('a job that is refused for headroom waits with the reason, and tries again', async t => {
-	const {queue, add, children} = makeQueue();
-	const job = add('export');
-	await children[0].end('Not enough disk for it.');
-	t.like(job, {state: 'waiting', reason: 'Not enough disk for it.'});
-	job.retryAt = 0;
-	queue.advance();
+test('a job that lacks disk space waits with the reason, and starts again only once there is room', async t => {
+	let hasRoom = false;
+	const {queue, add, children, skipWait} = makeQueue({hasRoomFor: async () => hasRoom});
+	const {ended} = add('export');
+	await children[0].end('It does not fit.', 'not-enough-disk');
+	await skipWait();
+	t.like(queue.jobs, [{state: 'waiting', reason: 'It does not fit.'}]);
+	t.is(children.length, 1);
+
+	hasRoom = true;
+	await skipWait();
 	await children[1].end();
-	t.like(job, {state: 'done', error: undefined});
+	t.like(await ended, {state: 'done', error: undefined});
+});
+
+test('the error code decides whether a job waits, not the message', async t => {
+	const {add, states, children} = makeQueue();
+	add('verify');
+	add('export');
+	add('pin', {isAutomatic: true});
+	await children[0].end('Not enough memory.txt does not exist.', 'ENOENT');
+	await children[1].end('Taken.', 'destination-locked');
+	await children[2].end('Taken.', 'destination-locked');
+	t.deepEqual(states(), ['failed', 'failed', 'waiting']);
 });
 
 test('a job that finishes just as it is cancelled is done', async t => {
 	const {queue, add, states, children} = makeQueue();
-	queue.cancel(add('export'));
-	queue.cancel(add('verify'));
+	queue.cancel(add('export').id);
+	queue.cancel(add('verify').id);
 	await children[0].end();
 	await children[1].end('Cancelled by SIGTERM.');
 	t.deepEqual(states(), ['done', 'cancelled']);
 });
 
-test('old routine jobs are forgotten before those that the user asked for', async t => {
+test('a change replaces that job\'s object and no other', async t => {
 	const {queue, add, children} = makeQueue();
-	const own = add('export');
+	add('export');
+	add('verify');
+	const before = queue.jobs;
+	await children[1].end();
+	t.is(queue.jobs[0], before[0]);
+	t.deepEqual([before[1].state, queue.jobs[1].state], ['running', 'done']);
+});
+
+test('old automatic jobs are forgotten before those that the user asked for', async t => {
+	const {queue, add, children} = makeQueue();
+	const {id} = add('export');
 	await children[0].end();
 	for (let count = 0; count < 300; count++) {
-		add('verify').isAutomatic = true;
+		add('verify', {isAutomatic: true});
 		// eslint-disable-next-line no-await-in-loop
 		await children.at(-1).end();
 	}
 
 	t.is(queue.jobs.length, 100);
-	t.is(queue.jobs[0], own);
+	t.is(queue.jobs[0].id, id);
 });
 
-test('work stands aside for 10 s after a save grew, and for a minute at most at a stretch', t => {
-	const brief = createYieldPolicy();
-	t.deepEqual([0, 9999, 10_000].map(now => brief(0, now)), [true, true, false]);
-	const endless = createYieldPolicy();
-	t.deepEqual([0, 59_999, 60_000, 119_999, 120_000].map(now => endless(now, now)), [true, true, false, false, true]);
-});
-
-test('the refusal of a real child comes back as its error', async t => {
-	t.like(await runChild(['list', '/no/such/run']).outcome, {error: '/no/such/run does not exist.', results: []});
+test('the error of a real child comes back with its code', async t => {
+	const outcome = await runChild(['list', '/no/such/run']).outcome;
+	t.like(outcome, {error: '/no/such/run does not exist.', errorCode: 'ENOENT', results: []});
 });

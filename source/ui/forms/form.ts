@@ -219,10 +219,9 @@ export class Form implements Screen {
 			this.session.close(this);
 			this.spec.onStart();
 			for (const job of jobs) {
-				this.session.watcher.queue.add(job);
+				this.session.watcher.addJob(job);
 			}
 
-			this.session.watcher.refresh();
 		};
 
 		if (replaced.length === 0) {

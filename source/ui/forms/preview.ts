@@ -27,6 +27,7 @@ const filesShown = 6;
 
 /** The plan of a command line, or the reason that it would be refused, as the command itself gives it. */
 export class Preview {
+	refusalCode: string | undefined;
 	plan: Plan | undefined;
 	refusal: string | undefined;
 	/** The plan or the refusal is still that of an earlier command line. */
@@ -42,7 +43,7 @@ export class Preview {
 
 	/** Whether the job may be started. One that only lacks headroom waits for it. */
 	get allowsStart(): boolean {
-		return !this.isStale && (this.plan !== undefined || lacksHeadroom(this.refusal));
+		return !this.isStale && (this.plan !== undefined || lacksHeadroom(this.refusalCode));
 	}
 
 	/** `words` is undefined while the form has no valid command line. */
@@ -72,7 +73,7 @@ export class Preview {
 	drawSummary(width: number): string[] {
 		const {plan, refusal, isStale} = this;
 		if (refusal !== undefined && !isStale) {
-			return [...paragraph(refusal, width, bad, '✖ '), ...(lacksHeadroom(refusal) ? paragraph('Enter queues it, to start when there is room.', width, plain, '  ') : [])];
+			return [...paragraph(refusal, width, bad, '✖ '), ...(lacksHeadroom(this.refusalCode) ? paragraph('Enter queues it, to start when there is room.', width, plain, '  ') : [])];
 		}
 
 		if (!plan) {
@@ -100,10 +101,10 @@ export class Preview {
 	private async ask(words: string[]): Promise<void> {
 		const child = runChild([...words, '--dry-run'], {isUrgent: true});
 		this.child = child;
-		const {results, error} = await child.outcome;
+		const {results, error, errorCode} = await child.outcome;
 		if (this.child === child) {
 			Object.assign(this, {
-				plan: error === undefined ? results[0] : undefined, refusal: error, isStale: false, child: undefined,
+				plan: error === undefined ? results[0] : undefined, refusal: error, refusalCode: errorCode, isStale: false, child: undefined,
 			});
 			this.onAnswer();
 		}

@@ -5,7 +5,7 @@ import type {Row} from '../../runs/rows.js';
 import {stepOf} from '../../runs/save.js';
 import {problemsOf} from '../../runs/status.js';
 import type {Statistics} from '../../state/records.js';
-import type {Snapshot} from '../../watch/snapshot.js';
+import type {Snapshot} from '../session.js';
 import {
 	describeRow, formatAgo, formatNumber, glyphs,
 } from '../../runs/wording.js';

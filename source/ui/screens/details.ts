@@ -1,5 +1,5 @@
 import {type Statistics, readStatistics} from '../../state/records.js';
-import type {WatchedRow} from '../../watch/verifier.js';
+import type {Row} from '../../runs/rows.js';
 import {
 	bad, dim, inverse, plain,
 } from '../draw/style.js';
@@ -20,14 +20,14 @@ export class DetailsScreen implements Screen {
 	private readonly session: Session;
 	private readonly pagers = tabs.map(() => new Pager());
 	private readonly search = new Search();
-	private row: WatchedRow;
+	private row: Row;
 	private tab = 0;
 	private inspection: Inspection | undefined;
 	private statistics: Statistics | undefined;
 	private loaded: {metadata?: unknown; status?: string} = {};
 	private version = 0;
 
-	constructor(session: Session, row: WatchedRow) {
+	constructor(session: Session, row: Row) {
 		this.session = session;
 		this.row = row;
 	}
@@ -61,7 +61,7 @@ export class DetailsScreen implements Screen {
 	}
 
 	draw({width, height}: Size): string[] {
-		const present = this.session.snapshot.rows.find(({save}) => save === this.row.save);
+		const present = this.session.snapshot.rows.find(({save}) => save.path === this.row.save.path);
 		this.row = present ?? this.row;
 		this.load();
 		const strip = tabs.map((tab, index) => index === this.tab ? inverse(`▸${tab} `) : ` ${tab} `).join(' ');

@@ -26,13 +26,17 @@ const barWidth = 16;
 /** Which tensors moved between two checkpoints, and how far. */
 export class DiffScreen implements Screen {
 	readonly close: (() => void) | undefined;
-	private readonly job: Job;
+	private readonly getJob: () => Job;
 	private readonly pager = new Pager();
 	private readonly search = new Search();
 
-	constructor(job: Job, onClose?: () => void) {
-		this.job = job;
+	constructor(job: Job | (() => Job), onClose?: () => void) {
+		this.getJob = typeof job === 'function' ? job : () => job;
 		this.close = onClose;
+	}
+
+	private get job(): Job {
+		return this.getJob();
 	}
 
 	get title(): string {

@@ -1,6 +1,6 @@
 import path from 'node:path';
 import {formatSize, plural, printable} from '../../text/format.js';
-import type {Snapshot} from '../../watch/snapshot.js';
+import type {Snapshot} from '../session.js';
 import {formatAgo, formatNumber} from '../../runs/wording.js';
 import {
 	bar, level, sparkline, squeeze,
@@ -88,7 +88,7 @@ function drawTrends(snapshot: Snapshot, width: number): string {
 	const cells = clamp(Math.floor(width / Math.max(1, series.length + Number(hasMemory))) - 16, 3, 60);
 	const trends = series.map(({name, values, digits, style}) => `${dim(name)} ${style(sparkline(values, cells))} ${formatNumber(values.at(-1), digits)}`);
 	// On the scale of all memory, so that the floor has a height of its own.
-	const free = squeeze(memory.history, cells - 2, Math.min).map(bytes => (bytes < memory.floor ? bad : good)(level(bytes / memory.total))).join('');
+	const free = squeeze([...memory.history], cells - 2, Math.min).map(bytes => (bytes < memory.floor ? bad : good)(level(bytes / memory.total))).join('');
 	return [...trends, ...(hasMemory ? [`${dim('free RAM')} ${free} ${dim('floor')} ${caution(level(memory.floor / memory.total))}`] : [])].join(width >= 70 ? gap : '  ');
 }
 

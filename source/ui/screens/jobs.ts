@@ -36,10 +36,9 @@ export class JobsScreen implements Screen {
 
 	constructor(session: Session) {
 		this.session = session;
-		const {queue} = session.watcher;
-		this.cursor = new Cursor(() => [...queue.active, ...queue.jobs.filter(job => hasEnded(job)).toReversed()], job => job.id);
+		this.cursor = new Cursor(() => [...session.activeJobs, ...session.snapshot.jobs.filter(job => hasEnded(job)).toReversed()], job => job.id);
 		// The user has most likely come for a job of their own.
-		const own = queue.jobs.findLast(job => !job.isAutomatic);
+		const own = session.snapshot.jobs.findLast(job => !job.isAutomatic);
 		this.cursor.move(Math.max(0, this.cursor.view(Infinity).items.indexOf(own!)));
 	}
 
@@ -59,7 +58,7 @@ export class JobsScreen implements Screen {
 			},
 			{
 				keys: ['x'], help: 'cancel it; its destination stays as it was', hint: 'cancel', disabled: job && hasEnded(job) ? 'That job has ended.' : none, run: () => {
-					this.session.watcher.queue.cancel(job!);
+					this.session.watcher.cancelJob(job!.id);
 				},
 			},
 		];
@@ -69,7 +68,7 @@ export class JobsScreen implements Screen {
 		const {items, count} = this.cursor.view(height - 1);
 		const current = this.cursor.item;
 		const {header, line} = layOut(columns, items, width - 2);
-		this.corner = `${this.session.watcher.queue.active.length} of ${count} active`;
+		this.corner = `${this.session.activeJobs.length} of ${count} active`;
 		return count === 0 ? [dim('No jobs yet.')] : [`  ${header}`, ...items.map(job => job === current ? inverse(pad(`▸ ${line(job, true)}`, width)) : `  ${line(job)}`)];
 	}
 }
@@ -87,7 +86,7 @@ function report(job: Job, width: number): Page {
 			...notes.flatMap(note => paragraph(note, width, plain, '· ')),
 			...job.warnings.flatMap(warning => paragraph(warning, width, caution, '▲ ')),
 			'',
-			...paragraph(formatCommandLine(job.argv), width, dim, '$ '),
+			...paragraph(formatCommandLine([...job.argv]), width, dim, '$ '),
 		],
 	};
 }

@@ -1,8 +1,9 @@
 import {formatSize, plural} from '../../text/format.js';
+import {hasEnded} from '../../jobs/job.js';
 import {readerArguments} from '../../jobs/command-line.js';
 import {type Save, isAlias} from '../../runs/save.js';
 import {type Status, isBad, isUnfinished} from '../../runs/status.js';
-import type {WatchedRow} from '../../watch/verifier.js';
+import type {Row} from '../../runs/rows.js';
 import {averageForm} from '../forms/average.js';
 import {exportForm} from '../forms/export.js';
 import {reshardWizard} from '../forms/reshard.js';
@@ -13,7 +14,7 @@ import {DetailsScreen} from './details.js';
 import {DiffScreen} from './diff.js';
 
 /** The row under the cursor, and what an action takes: the marks, oldest first, or else that row. */
-export type Selection = {row: WatchedRow | undefined; targets: WatchedRow[]; unmark: () => void};
+export type Selection = {row: Row | undefined; targets: Row[]; unmark: () => void};
 
 const incomplete: Status[] = ['writing', 'stalled', 'husk'];
 
@@ -55,11 +56,10 @@ export function checkpointActions(session: Session, selection: Selection): [Bind
 		}),
 		action('v', ['verify', 'verify again'], refuse(['writing', 'husk']), () => {
 			for (const {save} of targets.toReversed()) {
-				session.watcher.verifier.verify(save);
+				session.watcher.verify(save.path);
 			}
 
 			unmark();
-			session.watcher.refresh();
 		}),
 		action('p', ['pin', 'pin: keep a copy out of rotation; again to release'], locked ?? inRepository ?? refuse(incomplete, targets.filter(({pin}) => !pin)), () => {
 			togglePins(session, selection);
@@ -70,37 +70,35 @@ export function checkpointActions(session: Session, selection: Selection): [Bind
 	]];
 }
 
-function earlier({snapshot}: Session, row: WatchedRow, count: number): WatchedRow[] {
-	const before = snapshot.rows.slice(0, snapshot.rows.findIndex(({save}) => save === row.save));
+function earlier({snapshot}: Session, row: Row, count: number): Row[] {
+	const before = snapshot.rows.slice(0, snapshot.rows.findIndex(({save}) => save.path === row.save.path));
 	return before.filter(({status, save}) => !isBad(status) && !isUnfinished(status) && !isAlias(save)).slice(-count);
 }
 
-function whyBusy({watcher}: Session, targets: WatchedRow[]): string | undefined {
-	const job = watcher.queue.active.find(({reads}) => targets.some(({save}) => reads.includes(save.path)));
+function whyBusy({watcher}: Session, targets: Row[]): string | undefined {
+	const job = watcher.getSnapshot()!.jobs.filter(job => !hasEnded(job)).find(({reads}) => targets.some(({save}) => reads.includes(save.path)));
 	return job && `A job needs it: ${job.kind} ${job.subject}. Cancel that first (J).`;
 }
 
-function diff(session: Session, pair: WatchedRow[]): void {
-	const {queue, options} = session.watcher;
+function diff(session: Session, pair: Row[]): void {
+	const {addJob, cancelJob, options} = session.watcher;
 	const reads = pair.map(({save}) => save.path);
-	const job = queue.add({
+	const {id} = addJob({
 		kind: 'diff', subject: pair.map(({save}) => save.name).join(' → '), argv: readerArguments(['diff', ...reads], options), reads,
 	});
-	session.open(new DiffScreen(job, () => {
-		queue.cancel(job);
+	session.open(new DiffScreen(() => session.snapshot.jobs.find(job => job.id === id)!, () => {
+		cancelJob(id);
 	}));
 }
 
 function togglePins(session: Session, {targets, unmark}: Selection): void {
-	const {queue, options, rescans} = session.watcher;
+	const {addJob, options} = session.watcher;
 	const isRelease = targets.every(({pin}) => pin !== undefined);
 	const flags = [...(isRelease ? ['--undo'] : []), ...(options.keptDir === undefined ? [] : ['--kept-dir', options.keptDir])];
 	const run = (): void => {
 		for (const {save} of targets.filter(({pin}) => isRelease || pin === undefined)) {
-			queue.add({
-				kind: isRelease ? 'unpin' : 'pin', subject: save.name, argv: readerArguments(['pin', save.path, ...flags], options), reads: [save.path], onEnd() {
-					rescans.hint();
-				},
+			addJob({
+				kind: isRelease ? 'unpin' : 'pin', subject: save.name, argv: readerArguments(['pin', save.path, ...flags], options), reads: [save.path],
 			});
 		}
 
@@ -126,7 +124,7 @@ function togglePins(session: Session, {targets, unmark}: Selection): void {
 const extent = ({isLink, fileSummary}: Save): string => isLink ? 'only the link' : formatSize(fileSummary?.bytes ?? 0);
 
 function confirmDelete(session: Session, {targets, unmark}: Selection): void {
-	const {queue, options, rescans} = session.watcher;
+	const {addJob, options} = session.watcher;
 	const names = targets.map(({save}) => save.name);
 	const subject = names.length === 1 ? names[0]! : plural(names.length, 'checkpoint');
 	const words = ['prune', session.snapshot.root, ...names.flatMap(name => ['--only', name]), '--yes', '--stall-after', String(options.stallAfter)];
@@ -137,10 +135,8 @@ function confirmDelete(session: Session, {targets, unmark}: Selection): void {
 		action: 'Delete',
 		run() {
 			unmark();
-			queue.add({
-				kind: 'delete', subject, argv: readerArguments(words, options), reads: [], onEnd() {
-					rescans.hint();
-				},
+			addJob({
+				kind: 'delete', subject, argv: readerArguments(words, options), reads: [],
 			});
 		},
 	}));

@@ -2,7 +2,7 @@ import {formatSize} from '../../text/format.js';
 import type {Row} from '../../runs/rows.js';
 import {stepOf} from '../../runs/save.js';
 import {isBad} from '../../runs/status.js';
-import type {Snapshot} from '../../watch/snapshot.js';
+import type {Snapshot} from '../session.js';
 import {
 	describeRow, formatAge, formatNumber, glyphs,
 } from '../../runs/wording.js';

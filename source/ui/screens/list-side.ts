@@ -1,7 +1,7 @@
 import {printable} from '../../text/format.js';
 import type {Job} from '../../jobs/queue.js';
 import type {Row} from '../../runs/rows.js';
-import type {Snapshot} from '../../watch/snapshot.js';
+import type {Snapshot} from '../session.js';
 import {formatNumber} from '../../runs/wording.js';
 import {chart} from '../draw/charts.js';
 import {indent, panel} from '../draw/panel.js';

@@ -1,7 +1,6 @@
 import {grouped, printable} from '../../text/format.js';
-import type {Save} from '../../runs/save.js';
 import {isBad} from '../../runs/status.js';
-import type {WatchedRow} from '../../watch/verifier.js';
+import type {Row} from '../../runs/rows.js';
 import {describeRow} from '../../runs/wording.js';
 import {layOut} from '../draw/columns.js';
 import {indent, panel} from '../draw/panel.js';
@@ -32,9 +31,9 @@ export class ListScreen implements Screen {
 	private readonly session: Session;
 	private readonly search = new Search();
 	private readonly cursor = new Cursor(() => this.rows(), ({save}) => save.path);
-	private marks = new WeakSet<Save>();
+	private marks = new Set<string>();
 	private order = 0;
-	private cache: {from: unknown; key: string; rows: WatchedRow[]} | undefined;
+	private cache: {from: unknown; key: string; rows: Row[]} | undefined;
 
 	constructor(session: Session) {
 		this.session = session;
@@ -49,7 +48,7 @@ export class ListScreen implements Screen {
 		const marked = this.marked();
 		const [first, second] = checkpointActions(this.session, {
 			row, targets: marked.length > 0 || !row ? marked : [row], unmark: () => {
-				this.marks = new WeakSet();
+				this.marks = new Set();
 			},
 		});
 		const bindings: Binding[] = [
@@ -57,8 +56,8 @@ export class ListScreen implements Screen {
 			...first,
 			{
 				keys: [' '], help: 'mark; an action takes the marks, else this row', hint: 'mark', disabled: row ? undefined : 'There is nothing to mark.', run: () => {
-					if (!this.marks.delete(row!.save)) {
-						this.marks.add(row!.save);
+					if (!this.marks.delete(row!.save.path)) {
+						this.marks.add(row!.save.path);
 					}
 
 					this.cursor.move(1);
@@ -80,7 +79,7 @@ export class ListScreen implements Screen {
 			},
 			{
 				keys: ['escape'], help: 'clear the filter, then the marks', run: () => {
-					this.marks = new WeakSet();
+					this.marks = new Set();
 				},
 			},
 		];
@@ -88,7 +87,7 @@ export class ListScreen implements Screen {
 	}
 
 	draw({width, height}: Size, hasPanels: boolean): string[] {
-		const {snapshot, options, watcher} = this.session;
+		const {snapshot, options} = this.session;
 		const header = indent(drawHeader(snapshot, {width: width - 2, height}, options.readOnly));
 		const room = height - header.length;
 		if (!hasPanels) {
@@ -101,7 +100,7 @@ export class ListScreen implements Screen {
 		const sideWidth = width >= widthForSide && snapshot.rows.length > 0 ? Math.min(64, Math.floor(width * 0.34)) : 0;
 		const {lines, filter, summary} = this.drawRows({width: width - sideWidth - 2, height: room - 2});
 		const list = panel({title: bold(accent('checkpoints')), footer: filter, footnote: summary}, lines, {width: width - sideWidth, height: room});
-		const side = sideWidth > 0 ? drawSide(this.cursor.item, snapshot, watcher.queue.jobs, {width: sideWidth, height: room}) : [];
+		const side = sideWidth > 0 ? drawSide(this.cursor.item, snapshot, snapshot.jobs, {width: sideWidth, height: room}) : [];
 		return [...header, ...list.map((line, row) => line + (side[row] ?? ''))];
 	}
 
@@ -121,7 +120,7 @@ export class ListScreen implements Screen {
 		const current = this.cursor.item;
 		const {header, line} = layOut(listColumns(snapshot, width), items, width - 4);
 		const lines = items.map(row => {
-			const mark = this.marks.has(row.save) ? '●' : ' ';
+			const mark = this.marks.has(row.save.path) ? '●' : ' ';
 			const tint = isBad(row.status) ? statusStyles[row.status] : plain;
 			return row === current ? inverse(tint(pad(`▸${mark} ${line(row, true)}`, width))) : ` ${accent(mark)} ${line(row)}`;
 		});
@@ -131,7 +130,7 @@ export class ListScreen implements Screen {
 		return {lines: [`   ${header}`, ...(count === 0 ? [dim('   Nothing matches.')] : lines)], filter, summary: metadata.filter(Boolean).join(dim(' · '))};
 	}
 
-	private rows(): WatchedRow[] {
+	private rows(): Row[] {
 		const {rows: from, worldSize} = this.session.snapshot;
 		const key = `${this.order} ${this.search.field.value}`;
 		if (this.cache?.from !== from || this.cache.key !== key) {
@@ -144,8 +143,8 @@ export class ListScreen implements Screen {
 	}
 
 	/** Oldest first, whether or not the filter shows them. */
-	private marked(): WatchedRow[] {
-		return this.session.snapshot.rows.filter(({save}) => this.marks.has(save));
+	private marked(): Row[] {
+		return this.session.snapshot.rows.filter(({save}) => this.marks.has(save.path));
 	}
 
 	private alertLines(width: number): string[] {

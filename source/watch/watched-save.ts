@@ -1,0 +1,150 @@
+import fs from 'node:fs/promises';
+import {isDeepStrictEqual} from 'node:util';
+import {messageOf} from '../checkpoint/errors.js';
+import type {Verdict} from '../operations/verify.js';
+import type {Entry} from '../runs/entries.js';
+import {type Save, type SaveMetadata, isListed, storedVerdictOf} from '../runs/save.js';
+import {type Status, statusOf} from '../runs/status.js';
+import {summariseFiles} from '../trainers/file-summary.js';
+
+const milliseconds = {
+	/** The shortest wait before metadata that could not be read is tried again. */
+	retry: 5000,
+	/** How often the metadata of a save that is still growing is read. */
+	whileGrowing: 2000,
+};
+
+/** Follows one entry of a run as its files change. */
+export class WatchedSave {
+	/** What is known of it now. The object is replaced, never changed. */
+	save: Save;
+	/** It arrived or changed while we watched. */
+	isFresh: boolean;
+	/** When its files were last listed; 0 before the first time. */
+	scannedAt = 0;
+	grewAt: number | undefined;
+	/** A child process is reading its metadata. */
+	isBeingRead = false;
+	/** The stamp of its files when its metadata was read, and the time of that. */
+	private metadataRead: {stamp: string | undefined; time: number} | undefined;
+
+	constructor(entry: Entry, isFresh: boolean) {
+		this.save = {...entry, changedAt: 0};
+		this.isFresh = isFresh;
+	}
+
+	get stamp(): string | undefined {
+		return this.save.fileSummary?.stamp;
+	}
+
+	/** Whether its metadata was read from the files as they are now. */
+	get hasCurrentMetadata(): boolean {
+		return this.stamp !== undefined && this.metadataRead?.stamp === this.stamp;
+	}
+
+	status(now: number, stallSeconds: number): Status {
+		const isUnreadable = this.save.metadata?.error !== undefined && !this.save.fileSummary;
+		if (this.hasCurrentMetadata || isUnreadable) {
+			return statusOf(this.save, now, stallSeconds);
+		}
+
+		// Until the metadata has been read, all that is known is whether the files are changing.
+		return this.isFresh ? 'writing' : 'unchecked';
+	}
+
+	needsMetadata(now: number): boolean {
+		const {save} = this;
+		if (!save.fileSummary || this.isBeingRead) {
+			return false;
+		}
+
+		const age = now - (this.metadataRead?.time ?? 0);
+		if (this.hasCurrentMetadata) {
+			// An error may be temporary, and a new directory may fill below its top level. Retry, ever less often.
+			const mayChange = isListed(save) ? save.metadata?.error !== undefined : this.isFresh;
+			return mayChange && age > Math.max(milliseconds.retry, (now - save.changedAt) / 2);
+		}
+
+		// Reading a growing save at every scan would only take CPU time from the trainer.
+		const hasStoppedGrowing = this.scannedAt > save.changedAt;
+		return hasStoppedGrowing || age > milliseconds.whileGrowing;
+	}
+
+	/** Lists its files, and takes up any verdict that another ckptop has stored meanwhile. */
+	async scan(): Promise<void> {
+		const isFirstScan = this.scannedAt === 0;
+		const now = Date.now();
+		this.scannedAt = now;
+		try {
+			const fileSummary = isListed(this.save) ? await summariseFiles(this.save.path) : await statTop(this.save.path);
+			if (fileSummary && fileSummary.stamp !== this.stamp) {
+				this.recordChange(fileSummary, isFirstScan, now);
+			}
+		} catch (error) {
+			this.metadataRead = undefined;
+			const metadata = {sources: [], error: messageOf(error)};
+			this.save = {...this.save, fileSummary: undefined, verdict: undefined, metadata};
+		}
+
+		if (this.hasCurrentMetadata) {
+			const {stamp} = this;
+			this.adoptVerdict(stamp, await storedVerdictOf(this.save).catch(() => undefined));
+		}
+	}
+
+	/** `stamp` is that of the files when the reading began. */
+	async setMetadata(stamp: string | undefined, metadata: SaveMetadata): Promise<void> {
+		const wasListed = isListed(this.save);
+		// Both are set in the same tick, or a save with a stored verdict would be queued for verification in between.
+		const verdict = await storedVerdictOf({...this.save, metadata}).catch(() => undefined);
+		this.save = {...this.save, metadata};
+		this.metadataRead = {stamp, time: Date.now()};
+		this.adoptVerdict(stamp, verdict);
+		if (!wasListed && isListed(this.save)) {
+			await this.scan();
+		}
+	}
+
+	setVerdict(verdict: Verdict | undefined): void {
+		this.save = {...this.save, verdict};
+	}
+
+	private recordChange(fileSummary: NonNullable<Save['fileSummary']>, isFirstScan: boolean, now: number): void {
+		const before = this.save.fileSummary;
+		const isFirstFullListing = isTopOnly(before) && !isTopOnly(fileSummary);
+		const sawChange = isFirstScan ? this.isFresh : !isFirstFullListing;
+		// A change that we saw is timed by our own clock, since a file server's may be off.
+		const changedAt = sawChange ? now : Math.min(now, fileSummary.modifiedAt);
+		this.save = {...this.save, fileSummary, verdict: undefined, changedAt};
+		this.isFresh ||= sawChange;
+		if (fileSummary.bytes > (before?.bytes ?? 0)) {
+			this.grewAt = changedAt;
+		}
+	}
+
+	// Damage that we found ourselves is not replaced by a stored verdict, since storing ours may have failed.
+	private adoptVerdict(stamp: string | undefined, stored: Verdict | undefined): void {
+		const {verdict} = this.save;
+		const isDamaged = verdict !== undefined && verdict.status !== 'ok';
+		if (stored && stamp === this.stamp && !isDamaged && !isDeepStrictEqual(stored, verdict)) {
+			this.setVerdict(stored);
+		}
+	}
+}
+
+const isTopOnly = (fileSummary: Save['fileSummary']): boolean => fileSummary?.fileCount === -1;
+
+// An entry that is not known to be a checkpoint may be a vast tree of logs, so only its top is looked at.
+async function statTop(target: string): Promise<Save['fileSummary']> {
+	const {mtimeMs, size, ino} = await fs.stat(target);
+	return {
+		stamp: `${ino} ${size} ${mtimeMs}`,
+		copyStamp: '',
+		bytes: 0,
+		modifiedAt: mtimeMs,
+		ranks: 0,
+		markers: [],
+		fileCount: -1,
+		links: [],
+	};
+}
