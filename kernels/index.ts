@@ -5,3 +5,6 @@ export {promote, demote, accumulateScaled, difference} from './double';
 export {peak, squares, countBytes} from './scan';
 export {copyGrid} from './copy';
 export {transpose} from './transpose';
+export {packPanels, addLowRank} from './low-rank';
+export {fingerprint} from './fingerprint';
+export {sumLineSquares, scaleLines} from './lines';

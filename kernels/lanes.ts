@@ -27,6 +27,24 @@ function fromHalf(halves: v128): v128 {
 	return v128.or(v128.or(finite, special), i32x4.shl(v128.and(halves, i32x4.splat(0x8000)), 16));
 }
 
+@inline
+export function storeEight(dtype: i32, base: usize, index: usize, low: v128, high: v128): void {
+	if (dtype == F32) {
+		v128.store(base + (index << 2), low);
+		v128.store(base + (index << 2), high, 16);
+	} else if (dtype == BF16) {
+		v128.store(base + (index << 1), i16x8.narrow_i32x4_u(toBfloat(low), toBfloat(high)));
+	} else {
+		v128.store(base + (index << 1), i16x8.narrow_i32x4_u(toHalf(low), toHalf(high)));
+	}
+}
+
+// The nearest values that BF16 or F16 holds, still as float32.
+@inline
+export function roundLanes(dtype: i32, values: v128): v128 {
+	return dtype == BF16 ? i32x4.shl(toBfloat(values), 16) : fromHalf(toHalf(values));
+}
+
 // Adding just under half of the dropped range, plus the lowest kept bit, rounds to nearest even.
 @inline
 function roundOff(bits: v128, dropped: i32): v128 {
@@ -35,12 +53,12 @@ function roundOff(bits: v128, dropped: i32): v128 {
 }
 
 @inline
-export function toBrain(values: v128): v128 {
+function toBfloat(values: v128): v128 {
 	return v128.bitselect(roundOff(values, 16), i32x4.splat(0x7FC0), f32x4.eq(values, values));
 }
 
 @inline
-export function toHalf(values: v128): v128 {
+function toHalf(values: v128): v128 {
 	const magnitude = v128.and(values, i32x4.splat(0x7FFFFFFF));
 	const normal = i32x4.min_u(roundOff(i32x4.sub(magnitude, i32x4.splat(112 << 23)), 13), i32x4.splat(0x7C00));
 	// The last place of 0.5 is 2^-24, the step of the subnormals, so the addition does their rounding.

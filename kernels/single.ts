@@ -1,5 +1,5 @@
 // Arithmetic in float32. Each export branches on the dtype once, so that the inlined loop has it as a constant.
-import {BF16, F16, F32, loadLanes, toBrain, toHalf} from './lanes';
+import {BF16, F16, F32, loadLanes, storeEight} from './lanes';
 
 export function widen(dtype: i32, from: usize, to: usize, count: usize): void {
 	if (dtype == BF16) {
@@ -55,13 +55,6 @@ function narrowAll(dtype: i32, from: usize, to: usize, count: usize, divisor: f3
 	for (let index: usize = 0; index < count; index += 8) {
 		const low = f32x4.div(v128.load(from + (index << 2)), divisors);
 		const high = f32x4.div(v128.load(from + (index << 2), 16), divisors);
-		if (dtype == F32) {
-			v128.store(to + (index << 2), low);
-			v128.store(to + (index << 2), high, 16);
-		} else if (dtype == BF16) {
-			v128.store(to + (index << 1), i16x8.narrow_i32x4_u(toBrain(low), toBrain(high)));
-		} else {
-			v128.store(to + (index << 1), i16x8.narrow_i32x4_u(toHalf(low), toHalf(high)));
-		}
+		storeEight(dtype, to, index, low, high);
 	}
 }

@@ -20,6 +20,8 @@ export type Computed<Stored = Tensor> = Header & {inputs: Array<Expression<Store
 	| {operation: 'zeros'}
 	| {operation: 'cast'}
 	| {operation: 'weightedSum'; weights?: number[]}
+	| {operation: 'addLowRank'; scale: number; updateDtype: FloatDtype}
+	| {operation: 'setNorms'; axis: 0 | 1}
 );
 
 export type Derived<Stored = Tensor> = View<Stored> | Computed<Stored>;
@@ -76,6 +78,39 @@ export function weightedSum(inputs: Expression[], options: {dtype: FloatDtype; w
 	}
 
 	return {...headerOf(first), dtype: options.dtype, operation: 'weightedSum', weights: options.weights, inputs};
+}
+
+export type LowRankUpdate = {
+	/** [..., rows, rank], which LoRA calls B. */
+	up: Expression;
+	/** [..., rank, columns], which LoRA calls A. */
+	down: Expression;
+	scale: number;
+	/** The update is rounded to this before it is added. */
+	updateDtype: FloatDtype;
+};
+
+/** `weights + (up @ down) * scale`, computed in float32 and rounded to the weights' dtype. Leading axes are a batch. */
+export function addLowRank(weights: Expression, {up, down, scale, updateDtype}: LowRankUpdate): Expression {
+	const rank = up.shape.at(-1) ?? 0;
+	const fits = isFloat(weights.dtype) && weights.dtype !== 'F64' && weights.shape.length >= 2 && rank > 0
+		&& sameNumbers(up.shape, weights.shape.with(-1, rank))
+		&& sameNumbers(down.shape, weights.shape.with(-2, rank));
+	if (!fits) {
+		throw shapeMismatch(weights, `updated by a product of ${formatShape(up.shape)} and ${formatShape(down.shape)}`);
+	}
+
+	const inputs = [weights, cast(up, 'F32'), cast(down, 'F32')];
+	return {...headerOf(weights), operation: 'addLowRank', scale, updateDtype, inputs};
+}
+
+/** Scales each row (axis 0) or each column (axis 1) of a matrix, so that its L2 norm is the one in `norms`. */
+export function setNorms(matrix: Expression, norms: Expression, axis: 0 | 1): Expression {
+	if (!isFloat(matrix.dtype) || matrix.shape.length !== 2 || !sameNumbers(norms.shape, [matrix.shape[axis]!])) {
+		throw shapeMismatch(matrix, `scaled along axis ${axis} to norms of shape ${formatShape(norms.shape)}`);
+	}
+
+	return {...headerOf(matrix), operation: 'setNorms', axis, inputs: [matrix, cast(norms, 'F32')]};
 }
 
 /** Whether two expressions do the same to the same stored bytes, so that they are equal without being read. */

@@ -30,7 +30,7 @@ export type Output = {
 	segments: Segment[];
 };
 
-/** Counts NaN and Inf in each piece and replica of a tensor. For a weight it also takes the norm and a CRC-32. */
+/** Counts NaN and Inf in each piece and replica of a tensor. For a weight it also takes the norm and a fingerprint. */
 export type ScanMeasurement = {
 	kind: 'scan';
 	tensor: Tensor;
@@ -113,17 +113,26 @@ export function textOutput(name: string, text: string): Output {
 
 type PlaceInRegion = {fileTable: FileTable; region: number; offset: number};
 
-/** A range of a region, copied like a tensor of bytes, so that it never has to fit in memory. */
-export function copyOfBytes(name: string, {fileTable, region, offset}: PlaceInRegion, length: number): CopySegment {
+function tensorOfBytes(name: string, {fileTable, region, offset}: PlaceInRegion, length: number): Tensor {
 	const header = {name, dtype: 'U8' as const, shape: [length]};
 	const pieces = new PieceList(header);
 	pieces.add(wholeBox(header.shape), {region, offset});
-	return copyOf({...header, fileTable, ...pieces.tables()});
+	return {...header, fileTable, ...pieces.tables()};
 }
 
-export function copiedOutput(name: string, file: StoredFile): Output {
+/** A range of a region, copied like a tensor of bytes, so that it never has to fit in memory. */
+export function copyOfBytes(name: string, place: PlaceInRegion, length: number): CopySegment {
+	return copyOf(tensorOfBytes(name, place, length));
+}
+
+/** A whole file as a tensor of bytes. */
+export function tensorOfFile(file: StoredFile, name = file.path): Tensor {
 	const fileTable = createFileTable();
 	fileTable.files.push(file);
 	const region = addRegion(fileTable, {file: 0, offset: 0, length: file.size, kind: 'plain'});
-	return {name, segments: [copyOfBytes(name, {fileTable, region, offset: 0}, file.size)]};
+	return tensorOfBytes(name, {fileTable, region, offset: 0}, file.size);
+}
+
+export function copiedOutput(name: string, file: StoredFile): Output {
+	return {name, segments: [copyOf(tensorOfFile(file, name))]};
 }

@@ -2,14 +2,15 @@ import {Worker} from 'node:worker_threads';
 import {volume} from '../checkpoint/box.js';
 import {FileError, UserError, messageOf} from '../checkpoint/errors.js';
 import {isStored} from '../checkpoint/expression.js';
-import type {Finding, Reply, Step, StepExpression, WorkerSetup} from './steps.js';
+import {
+	type Finding, type Reply, type Step, type StepExpression, type WorkerSetup, expressionsOfStep,
+} from './steps.js';
 
 // A batch is full at this many pieces or elements, or at a mixture of the two.
 const mostPieces = 256;
 const mostElements = 2 ** 23;
 
 export type PoolOptions = {
-	jobs: number;
 	setup: WorkerSetup;
 	signal: AbortSignal;
 	/** Called before a batch goes to a worker; what it returns is called with the batch's findings. */
@@ -18,7 +19,7 @@ export type PoolOptions = {
 
 /** Runs tasks on worker threads. However it ends, every worker has stopped and closed its files by then. */
 export async function runTasks(tasks: Iterator<Iterator<Step>>, options: PoolOptions): Promise<void> {
-	const {jobs, setup, signal, onBatch} = options;
+	const {setup, signal, onBatch} = options;
 	const workers: Worker[] = [];
 	let isOver = false;
 
@@ -60,7 +61,7 @@ export async function runTasks(tasks: Iterator<Iterator<Step>>, options: PoolOpt
 			signal.addEventListener('abort', () => {
 				reject(signal.reason as Error);
 			}, {once: true});
-			Promise.all(Array.from({length: jobs}, keepWorkerBusy)).then(resolve, reject);
+			Promise.all(Array.from({length: setup.workers}, keepWorkerBusy)).then(resolve, reject);
 		});
 	} finally {
 		isOver = true;
@@ -121,8 +122,8 @@ function * batchesOf(tasks: Iterator<Iterator<Step>>): Generator<Step[], undefin
 /** The fraction of a batch that a step fills. */
 function loadOf(step: Step): number {
 	if ('box' in step) {
-		const tensors = step.kind === 'compare' ? step.tensors : [step.tensor];
-		return tensors.reduce((sum, tensor) => sum + loadOfExpression(tensor, volume(step.box.size)), 0);
+		const elements = volume(step.box.size);
+		return expressionsOfStep(step).reduce((sum, tensor) => sum + loadOfExpression(tensor, elements), 0);
 	}
 
 	const elements = step.kind === 'check' ? step.region.length / 2 : 0;

@@ -112,18 +112,22 @@ function * storedCopyPortions(action: Copy, tensor: Tensor): Generator<Portion> 
 	}
 }
 
-// A portion that reads under a CRC stays whole, since only a region's sole reader can check it without a second pass.
 function * limitedInSize(portion: Portion): Generator<Portion> {
 	const box = boxOf(portion);
-	if (volume(box.size) <= mostElements || readsOf(portion).some(read => hasCrc(read))) {
+	if (volume(box.size) <= mostElements) {
 		yield portion;
 		return;
 	}
 
-	for (const window of windows(box, mostElements)) {
-		yield {...portion, box: window};
-	}
+	const reads = readsOf(portion);
+	const parts = [...windows(box, mostElements)].map(window => ({...portion, box: window}));
+	// Only a region's sole reader can check a CRC without a second pass. Nor does it help to cut an expression
+	// of which every part needs nearly all the inputs, as the norms of columns do.
+	const staysWhole = reads.some(read => hasCrc(read)) || bytesIn(readsOf(parts[0]!)) > 0.9 * bytesIn(reads);
+	yield * staysWhole ? [portion] : parts;
 }
+
+const bytesIn = (reads: PieceRead[]): number => reads.reduce((sum, {bytes}) => sum + bytes, 0);
 
 function hasCrc({tensor, piece}: PieceRead): boolean {
 	const {kind} = regionAt(tensor.fileTable, piece.region);

@@ -124,9 +124,8 @@ export async function runPlan(plan: Plan, control: Control, options: RunOptions)
 	}, 10)];
 	try {
 		await runTasks(tasks, {
-			jobs: control.jobs,
 			signal,
-			setup: {counters, maxRate: control.maxRate, openFiles},
+			setup: {counters, maxRate: control.maxRate, openFiles, workers: control.jobs},
 			onBatch(steps) {
 				const release = flusher.track(steps);
 				return findings => {

@@ -1,4 +1,4 @@
-import {type StoredFile, fileOfRegion, regionAt} from '../checkpoint/file-table.js';
+import {type StoredFile, regionAt} from '../checkpoint/file-table.js';
 import * as path from '../storage/location.js';
 import {groupByRegion} from './grouping.js';
 import {type Output, type Plan, asCopy, deferredIn, segmentBytes} from './plan.js';
@@ -18,8 +18,8 @@ export type Schedule = {
 const largeTaskBytes = 2 ** 26;
 
 /**
-Divides a plan's work into tasks. An output that needs a checksum, such as those named in `hashed`, is written from
-start to end by one task. All other work is grouped by the region that it reads, which is then read only once.
+Divides a plan's work into tasks. An output that goes to a bucket or needs a checksum, as those in `hashed` do, is
+written from start to end by one task. Other work is grouped by the region that it reads, which is then read only once.
 */
 export function schedule(plan: Plan, directory: string, hashed: Set<string>, workers = 1): Schedule {
 	const reads = new RegionReads(plan.verify, plan.share);
@@ -28,7 +28,7 @@ export function schedule(plan: Plan, directory: string, hashed: Set<string>, wor
 	for (const output of plan.outputs) {
 		const actions = actionsOf(output, directory);
 		const hashedOutput = hashed.has(output.name) ? output.name : undefined;
-		if (hashedOutput !== undefined || deferredIn(output).length > 0) {
+		if (hashedOutput !== undefined || deferredIn(output).length > 0 || path.isUrl(directory)) {
 			tasks.push({portions: actions.map(action => ({action})), bytes: 0, hashedOutput});
 		} else {
 			for (const action of actions) {
@@ -49,8 +49,8 @@ export function schedule(plan: Plan, directory: string, hashed: Set<string>, wor
 
 	const {separateChecks, hashOnlyBytes, files} = reads.remainingWork(plan.checkedWhole);
 	for (const check of separateChecks) {
-		const {file, length} = regionAt(check.fileTable, check.index);
-		tasks.push({portions: [], bytes: length, file: check.fileTable.files[file], check});
+		const {file, offset, length} = regionAt(check.fileTable, check.index);
+		tasks.push({portions: [], bytes: length, file: check.fileTable.files[file], offset, check});
 	}
 
 	return {tasks: stepsOfEach(inBestOrder(tasks, files), reads), bytes: bytes + hashOnlyBytes, files};
@@ -71,17 +71,22 @@ function recordReads(task: Task, index: number, reads: RegionReads): void {
 		for (const {tensor, piece, bytes} of readsOf(portion)) {
 			reads.record({fileTable: tensor.fileTable, index: piece.region}, index, bytes, tensor.name);
 			task.bytes += bytes;
-			task.file ??= fileOfRegion(tensor.fileTable, piece.region);
+			if (!task.file) {
+				const {file, offset} = regionAt(tensor.fileTable, piece.region);
+				task.file = tensor.fileTable.files[file];
+				task.offset = offset + piece.offset;
+			}
 		}
 	}
 }
 
-// The longest first, so that the workers end together; then file by file, so that few files are opened.
+// The longest first, so that the workers end together; then as the data lies, so that reads are sequential.
 function inBestOrder(tasks: Task[], files: Set<StoredFile>): Task[] {
 	const fileOrder = new Map<StoredFile | undefined, number>([...files].map((file, index) => [file, index]));
 	const fileIndex = (task: Task): number => fileOrder.get(task.file) ?? -1;
 	const urgency = (task: Task): number => task.bytes > largeTaskBytes ? task.bytes : 0;
-	return tasks.toSorted((a, b) => (urgency(b) - urgency(a)) || (fileIndex(a) - fileIndex(b)));
+	return tasks.toSorted((a, b) =>
+		(urgency(b) - urgency(a)) || (fileIndex(a) - fileIndex(b)) || ((a.offset ?? 0) - (b.offset ?? 0)));
 }
 
 function * stepsOfEach(tasks: Task[], reads: RegionReads): Generator<Iterator<Step>> {

@@ -33,7 +33,7 @@ export type ScanStep = {
 	tensor: StepExpression;
 	box: Box;
 	wantsStatistics: boolean;
-	wantsCrc: boolean;
+	wantsFingerprint: boolean;
 	byRow: boolean;
 };
 
@@ -48,6 +48,10 @@ export type Step
 		| {kind: 'compare'; measurement: number; tensors: StepExpression[]; box: Box}
 		| {kind: 'check'; region: StepRegion; tensor?: string};
 
+export function expressionsOfStep(step: Extract<Step, {box: Box}>): StepExpression[] {
+	return step.kind === 'compare' ? step.tensors : [step.tensor];
+}
+
 /** `squares` and `largest` are the sum of squares and the largest magnitude of the finite values. */
 export type Scan = {nan: number; inf: number; squares: number; largest: number};
 
@@ -56,6 +60,8 @@ export type Comparison = {isEqual: boolean; squares: number; changeSquares: numb
 export type ScanFinding = Scan & Pick<ScanStep, 'kind' | 'measurement' | 'piece' | 'box'> & {
 	probe: number;
 	crc: number;
+	/** A 32-bit hash of the box's bytes, for weights and for tensors with replicas; otherwise 0. */
+	fingerprint: number;
 	/** With `byRow`, a scan for each index of the first axis, from `box.start[0]` on. */
 	rows?: Scan[];
 };
@@ -77,7 +83,7 @@ export type Failure = ErrorReport & {kind: 'file' | 'user' | 'unexpected'};
 /** A worker's answer to a batch of steps. */
 export type Reply = {findings: Finding[]} | {failure: Failure};
 
-export type WorkerSetup = {counters: BigInt64Array; maxRate: number | undefined; openFiles: number};
+export type WorkerSetup = {counters: BigInt64Array; maxRate: number | undefined; openFiles: number; workers: number};
 
 /** Indices into the counters that all threads share. */
 export const counter = {progress: 0, written: 1, flushed: 2, paused: 3, rateClock: 4} as const;

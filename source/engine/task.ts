@@ -12,8 +12,9 @@ import type {Step, StepExpression, StepPiece} from './steps.js';
 export type Task = {
 	portions: Portion[];
 	bytes: number;
-	/** The file that it reads first. */
+	/** The file that it reads first, and where. */
 	file?: StoredFile;
+	offset?: number;
 	/** The output whose SHA-256 it takes while writing. */
 	hashedOutput?: string;
 	/** A region that it reads only to check it. */
@@ -72,8 +73,6 @@ function stepOf({action, piece}: Portion, box: Box, pieces: PiecesByTensor): Ste
 
 		case 'scan': {
 			const {tensor, isWeight, index} = action;
-			// A file's SHA-256 already tells its weights from any others.
-			const hasSha256 = pieces.get(tensor)![0]!.region.kind === 'sha256';
 			return {
 				kind: 'scan',
 				measurement: index,
@@ -81,7 +80,7 @@ function stepOf({action, piece}: Portion, box: Box, pieces: PiecesByTensor): Ste
 				tensor: forWorker(tensor, box, pieces),
 				box,
 				wantsStatistics: isWeight,
-				wantsCrc: tensor.replicas !== undefined || (isWeight && !hasSha256),
+				wantsFingerprint: tensor.replicas !== undefined || isWeight,
 				byRow: action.byRow === true && tensor.shape.length > 0,
 			};
 		}

@@ -1,5 +1,5 @@
 import {type FloatDtype, widthOf} from '../../checkpoint/dtypes.js';
-import {dtypeCodes, kernels} from './kernels.js';
+import {dtypeCodeOf, kernels} from './kernels.js';
 import {bytesAt, windowElements, withBuffer} from './memory.js';
 
 /** Floats in a worker's memory. */
@@ -14,13 +14,13 @@ export function convert(from: Floats, to: Floats, count: number): void {
 		if (from.dtype === 'F64') {
 			kernels.demote(from.pointer, to.pointer, count);
 		} else {
-			kernels.widen(dtypeCodes[from.dtype], from.pointer, to.pointer, count);
+			kernels.widen(dtypeCodeOf(from.dtype), from.pointer, to.pointer, count);
 		}
 	} else if (from.dtype === 'F32') {
 		if (to.dtype === 'F64') {
 			kernels.promote(from.pointer, to.pointer, count);
 		} else {
-			kernels.narrow(dtypeCodes[to.dtype], from.pointer, to.pointer, count, 1);
+			kernels.narrow(dtypeCodeOf(to.dtype), from.pointer, to.pointer, count, 1);
 		}
 	} else {
 		for (const [done, length] of chunksOf(count)) {

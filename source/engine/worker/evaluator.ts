@@ -5,9 +5,11 @@ import {evaluatedBox} from '../../checkpoint/inputs.js';
 import {type Placement, isContiguous, placementsOf} from '../../checkpoint/placements.js';
 import type {StepExpression, StepTensor} from '../steps.js';
 import {convert} from './cast.js';
+import {addUpdate} from './low-rank.js';
 import {bytesAt, withBuffer, withoutOverrun} from './memory.js';
 import type {Reader} from './reader.js';
 import {countNonFinite} from './scan.js';
+import {setNormsInto} from './set-norms.js';
 import {copyInMemory, stridedCopy} from './strided-copy.js';
 import {sumInto} from './weighted-sum.js';
 import {windowsOf} from './windows.js';
@@ -107,6 +109,22 @@ export class Evaluator {
 			case 'weightedSum': {
 				const overflows = sumInto(this, computed, box, pointer);
 				this.overflows += overflows;
+				break;
+			}
+
+			case 'addLowRank': {
+				this.evaluate(computed.inputs[0]!, box, pointer);
+				// Only float16 has so narrow a range that a finite update can overflow it.
+				const countInfinite = (): number =>
+					computed.dtype === 'F16' ? countNonFinite({dtype: 'F16', pointer, count}).inf : 0;
+				const infiniteBefore = countInfinite();
+				addUpdate(this, computed, box, pointer);
+				this.overflows += countInfinite() - infiniteBefore;
+				break;
+			}
+
+			case 'setNorms': {
+				setNormsInto(this, computed, box, pointer);
 				break;
 			}
 		}

@@ -4,13 +4,15 @@ import {crc32} from 'node:zlib';
 import {type Box, slice, volume, windows} from '../../checkpoint/box.js';
 import {widthOf} from '../../checkpoint/dtypes.js';
 import {DamageError} from '../../checkpoint/errors.js';
+import {expectReads} from '../../storage/files.js';
 import type {Finding, Scan, ScanStep, Step, StepExpression, WorkerSetup} from '../steps.js';
 import {compareInto} from './compare.js';
 import {Disk} from './disk.js';
 import {Evaluator} from './evaluator.js';
 import {bytesAt, windowElements} from './memory.js';
+import {expectedReadsOf} from './read-ahead.js';
 import {type OpenArchive, Reader} from './reader.js';
-import {emptyScan, scanInto} from './scan.js';
+import {emptyScan, fingerprintOf, scanInto} from './scan.js';
 import {windowsOf} from './windows.js';
 
 type StepOf<Kind> = Step & {kind: Kind};
@@ -21,9 +23,11 @@ export class Executor {
 	private readonly reader: Reader;
 	private readonly evaluator: Evaluator;
 	private readonly crcs = new Map<number, number>();
+	private readonly workers: number;
 	private outputHash: Hash | undefined;
 
 	constructor(setup: WorkerSetup, openArchive: OpenArchive) {
+		this.workers = setup.workers;
 		this.disk = new Disk(setup);
 		this.reader = new Reader(this.disk, openArchive);
 		this.evaluator = new Evaluator(this.reader);
@@ -31,6 +35,7 @@ export class Executor {
 
 	/** No file stays open between batches. */
 	runBatch(steps: Step[]): Finding[] {
+		expectReads(expectedReadsOf(steps), this.workers);
 		const findings: Finding[] = [];
 		for (const step of steps) {
 			try {
@@ -139,25 +144,26 @@ export class Executor {
 		return count > 0 ? {kind: 'overflow', tensor: tensor.name, count} : undefined;
 	}
 
-	private scan({measurement, piece, tensor, box, wantsStatistics, wantsCrc, byRow}: ScanStep): Finding | undefined {
+	private scan({measurement, piece, tensor, box, wantsStatistics, wantsFingerprint, byRow}: ScanStep): Finding | undefined {
 		const {dtype} = tensor;
 		const parts = byRow ? Array.from({length: box.size[0]!}, (_, row) => slice(box, 0, row, 1)) : [box];
-		let crc = 0;
+		let fingerprint = 0;
 		const scans = parts.map(part => {
 			const scan = emptyScan();
 			this.forEachWindow(tensor, part, data => {
-				crc = wantsCrc ? crc32(data, crc) : 0;
-				scanInto(scan, {dtype, pointer: data.byteOffset, count: data.length / widthOf(dtype)}, wantsStatistics);
+				const values = {dtype, pointer: data.byteOffset, count: data.length / widthOf(dtype)};
+				fingerprint = wantsFingerprint ? fingerprintOf(values, fingerprint) : 0;
+				scanInto(scan, values, wantsStatistics);
 			});
 			return scan;
 		});
 
 		const total = totalOf(scans);
-		if (!wantsStatistics && !wantsCrc && total.nan + total.inf === 0) {
+		if (!wantsStatistics && !wantsFingerprint && total.nan + total.inf === 0) {
 			return undefined;
 		}
 
-		return {kind: 'scan', measurement, probe: measurement, piece, box, crc, ...total, rows: byRow ? scans : undefined};
+		return {kind: 'scan', measurement, probe: measurement, piece, box, fingerprint, crc: fingerprint, ...total, rows: byRow ? scans : undefined};
 	}
 
 	private compare({measurement, tensors, box}: StepOf<'compare'>): Finding {

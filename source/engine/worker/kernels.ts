@@ -1,3 +1,4 @@
+import type {Dtype} from '../../checkpoint/dtypes.js';
 import {memory} from './memory.js';
 import {kernelBytes} from '#kernel-bytes';
 
@@ -23,10 +24,20 @@ type Kernels = {
 	transpose: (
 		from: number, fromStride: number, to: number, toStride: number, rows: number, columns: number, width: number,
 	) => void;
+	packPanels: (down: number, panels: number, rank: number, columns: number) => void;
+	addLowRank: (
+		dtype: number, updateDtype: number, weights: number, stride: number, rows: number, columns: number,
+		up: number, panels: number, rank: number, scale: number,
+	) => void;
+	sumLineSquares: (from: number, rows: number, columns: number, sums: number, axis: number) => void;
+	scaleLines: (matrix: number, rows: number, columns: number, factors: number, axis: number) => void;
+	fingerprint: (from: number, length: number, state: number) => void;
 };
 
-/** How the kernels name a dtype. */
-export const dtypeCodes = {F32: 0, BF16: 1, F16: 2} as const;
+const dtypeCodes: Partial<Record<Dtype, number>> = {F32: 0, BF16: 1, F16: 2};
+
+/** How the kernels name F32, BF16 or F16. */
+export const dtypeCodeOf = (dtype: Dtype): number => dtypeCodes[dtype]!;
 
 const module = new WebAssembly.Module(kernelBytes);
 

@@ -1,8 +1,9 @@
+import {crc32} from 'node:zlib';
 import {type Dtype, isFloat, widthOf} from '../../checkpoint/dtypes.js';
 import type {Scan} from '../steps.js';
 import {chunksOf, skip, withDoubles} from './cast.js';
-import {dtypeCodes, kernels} from './kernels.js';
-import {doublesAt, zeroAfter} from './memory.js';
+import {dtypeCodeOf, kernels} from './kernels.js';
+import {bytesAt, doublesAt, withBuffer, zeroAfter} from './memory.js';
 
 /** Values in a worker's memory. */
 export type Values = {dtype: Dtype; pointer: number; count: number};
@@ -25,6 +26,17 @@ export function countNonFinite(values: Values): Pick<Scan, 'nan' | 'inf'> {
 	return scan;
 }
 
+const fingerprintStateBytes = 128;
+
+/** Continues a fingerprint with more values. It writes zeros after them. */
+export function fingerprintOf({dtype, pointer, count}: Values, previous: number): number {
+	zeroAfter(pointer, count * widthOf(dtype));
+	return withBuffer(fingerprintStateBytes, state => {
+		kernels.fingerprint(pointer, count * widthOf(dtype), state);
+		return crc32(bytesAt(state, fingerprintStateBytes), previous);
+	});
+}
+
 /** Adds values to a scan. It writes zeros after them. */
 export function scanInto(scan: Scan, {dtype, pointer, count}: Values, wantsSquares: boolean): void {
 	if (dtype === 'C64') {
@@ -45,11 +57,11 @@ export function scanInto(scan: Scan, {dtype, pointer, count}: Values, wantsSquar
 	}
 
 	if (dtype !== 'F64') {
-		const largest = kernels.peak(dtypeCodes[dtype], pointer, count);
+		const largest = kernels.peak(dtypeCodeOf(dtype), pointer, count);
 		const squaresFitFloat32 = largest === 0 || (largest > 1e-12 && largest < 1e16);
 		if (wantsSquares ? squaresFitFloat32 : Number.isFinite(largest)) {
 			scan.largest = Math.max(scan.largest, largest);
-			scan.squares += wantsSquares ? kernels.squares(dtypeCodes[dtype], pointer, count) : 0;
+			scan.squares += wantsSquares ? kernels.squares(dtypeCodeOf(dtype), pointer, count) : 0;
 			return;
 		}
 	}

@@ -5,7 +5,7 @@ import {type Computed, isStored} from '../../checkpoint/expression.js';
 import {visitOperands} from '../../checkpoint/inputs.js';
 import type {StepExpression, StepTensor} from '../steps.js';
 import {type Floats, chunksOf, convert, skip, withDoubles} from './cast.js';
-import {dtypeCodes, kernels} from './kernels.js';
+import {dtypeCodeOf, kernels} from './kernels.js';
 import {doublesAt, withBuffer} from './memory.js';
 import {countNonFinite} from './scan.js';
 import type {ValueSource} from './values.js';
@@ -54,13 +54,12 @@ function meanOfSingles(source: ValueSource, sum: Sum, box: Box, result: Floats):
 				convert(values, {dtype: 'F32', pointer: sums}, count);
 			} else if (values.dtype === 'F64') {
 				kernels.demote(values.pointer, values.pointer, count);
-				kernels.accumulate(dtypeCodes.F32, values.pointer, sums, count);
+				kernels.accumulate(dtypeCodeOf('F32'), values.pointer, sums, count);
 			} else {
-				kernels.accumulate(dtypeCodes[values.dtype], values.pointer, sums, count);
+				kernels.accumulate(dtypeCodeOf(values.dtype), values.pointer, sums, count);
 			}
 		});
-		const code = dtypeCodes[result.dtype as keyof typeof dtypeCodes];
-		kernels.narrow(code, sums, result.pointer, count, sum.inputs.length);
+		kernels.narrow(dtypeCodeOf(result.dtype), sums, result.pointer, count, sum.inputs.length);
 	});
 }
 

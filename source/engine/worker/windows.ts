@@ -1,41 +1,52 @@
 // How much of an expression a worker evaluates at a time.
 import {type Box, volume, windows} from '../../checkpoint/box.js';
 import {widthOf} from '../../checkpoint/dtypes.js';
-import {isStored, isView} from '../../checkpoint/expression.js';
-import type {StepExpression} from '../steps.js';
+import {type Derived, isStored, isView} from '../../checkpoint/expression.js';
+import type {StepExpression, StepTensor} from '../steps.js';
 import {windowBytes, windowElements} from './memory.js';
 
-// A permutation may use a window this many times the usual size.
+// To hold a whole block, a window may be this many times the usual size.
 const mostGrowth = 8;
 
+// Each window reads a low-rank update's `down` again, which costs about as much as updating 16 rows.
+const lowRankRows = 256;
+
 /**
-Consecutive runs of a box, each small enough to evaluate at once. Where axes are permuted, a window holds whole blocks
-of those axes if it can, such as whole matrices of a transpose, since each part of a block reads from all over it.
+Consecutive runs of a box, each small enough to evaluate at once. Some operations are cheap only on whole blocks:
+any part of a transposed matrix, say, reads from all over its input. A window holds whole blocks if it can.
 */
 export function windowsOf(expression: StepExpression, box: Box): Iterable<Box> {
-	const usual = hasArithmetic(expression) ? windowElements : windowBytes / widthOf(expression.dtype);
-	const block = blockElements(expression);
-	return windows(box, block <= usual ? usual - (usual % block) : Math.min(block, usual * mostGrowth));
+	const nodes = fullSizeNodes(expression);
+	const hasWideBuffers = nodes.some(node => !isView(node) && node.operation !== 'addLowRank');
+	const usual = hasWideBuffers ? windowElements : windowBytes / widthOf(expression.dtype);
+	let block = 1;
+	let least = 1;
+	for (const node of nodes) {
+		block = Math.max(block, blockElements(node));
+		// A row's norm needs the whole row, however long.
+		least = Math.max(least, node.operation === 'setNorms' ? node.shape[1]! : 1);
+	}
+
+	const elements = block <= usual ? usual - (usual % block) : Math.min(block, usual * mostGrowth);
+	return windows(box, Math.max(least, elements));
 }
 
-function hasArithmetic(expression: StepExpression): boolean {
-	return !isStored(expression) && (!isView(expression) || expression.inputs.some(input => hasArithmetic(input)));
-}
-
-function blockElements(expression: StepExpression): number {
+/** The operations that each element of the result passes through. That leaves out an adapter's own small tensors. */
+function fullSizeNodes(expression: StepExpression): Array<Derived<StepTensor>> {
 	if (isStored(expression)) {
-		return 1;
+		return [];
 	}
 
-	let most = 1;
-	if (expression.operation === 'permute') {
-		const firstMoved = expression.order.findIndex((axis, index) => axis !== index);
-		most = Math.max(most, volume(expression.shape.slice(firstMoved)));
+	const {operation, inputs} = expression;
+	const fullSize = operation === 'addLowRank' || operation === 'setNorms' ? inputs.slice(0, 1) : inputs;
+	return [expression, ...fullSize.flatMap(input => fullSizeNodes(input))];
+}
+
+function blockElements(node: Derived<StepTensor>): number {
+	if (node.operation === 'permute') {
+		const firstMoved = node.order.findIndex((axis, index) => axis !== index);
+		return Math.max(1, volume(node.shape.slice(firstMoved)));
 	}
 
-	for (const input of expression.inputs) {
-		most = Math.max(most, blockElements(input));
-	}
-
-	return most;
+	return node.operation === 'addLowRank' ? lowRankRows * node.shape.at(-1)! : 1;
 }

@@ -1,0 +1,76 @@
+// Tells a bucket what a batch of steps will read, so that it can fetch ahead. A wrong hint only costs time.
+import {type Box, intersect, offsetOf, span} from '../../checkpoint/box.js';
+import {widthOf} from '../../checkpoint/dtypes.js';
+import {isStored} from '../../checkpoint/expression.js';
+import {visitOperands} from '../../checkpoint/inputs.js';
+import {isUrl} from '../../storage/location.js';
+import type {ExpectedRead} from '../../storage/storage.js';
+import {type Step, type StepExpression, type StepRegion, type StepTensor, expressionsOfStep} from '../steps.js';
+
+// A zip's directory is at its end, and is read first. A small archive is fetched whole anyway.
+const smallArchiveBytes = 2 ** 18;
+const zipDirectoryBytes = 2 ** 13;
+
+// The bucket notices by itself that a longer region is being read from start to end.
+const longestAnnouncedCheck = 2 ** 22;
+
+/** The reads from buckets in a batch. Step `n` lasts from the moment `n` to `n + 1`. */
+export function expectedReadsOf(steps: Step[]): ExpectedRead[] {
+	const reads: ExpectedRead[] = [];
+	const regionsRead = new Set<number>();
+	for (const [moment, step] of steps.entries()) {
+		if (step.kind === 'check') {
+			const {id, path, offset, length} = step.region;
+			if (isUrl(path) && !regionsRead.has(id) && length <= longestAnnouncedCheck) {
+				reads.push({path, offset, length, from: moment, until: moment + 1});
+			}
+		} else if ('box' in step) {
+			for (const {tensor, box} of expressionsOfStep(step).flatMap(each => remoteOperands(each, step.box))) {
+				for (const {region, read} of readsOfBox(tensor, box, moment)) {
+					regionsRead.add(region.id);
+					reads.push(read);
+				}
+			}
+		}
+	}
+
+	return reads;
+}
+
+function remoteOperands(expression: StepExpression, stepBox: Box): Array<{tensor: StepTensor; box: Box}> {
+	const operands: Array<{tensor: StepTensor; box: Box}> = [];
+	visitOperands(expression, stepBox, ({input, box}) => {
+		if (isStored(input) && isUrl(input.pieces[0]?.region.path ?? '')) {
+			operands.push({tensor: input, box});
+		}
+	});
+	return operands;
+}
+
+// A box is read from its first row to its last, so row shards follow each other and column shards overlap in time.
+function * readsOfBox(tensor: StepTensor, box: Box, moment: number): Generator<{region: StepRegion; read: ExpectedRead}> {
+	const width = widthOf(tensor.dtype);
+	const momentOf = (row: number): number => moment + ((row - (box.start[0] ?? 0)) / (box.size[0] ?? 1));
+	for (const piece of tensor.pieces) {
+		const part = intersect(piece, box);
+		if (!part) {
+			continue;
+		}
+
+		const {region} = piece;
+		const {path} = region;
+		const firstRow = part.start[0] ?? 0;
+		const time = {from: momentOf(firstRow), until: momentOf(firstRow + (part.size[0] ?? 1))};
+		if (region.kind !== 'archive') {
+			const offset = region.offset + piece.offset + (offsetOf(part.start, piece.start, piece.strides) * width);
+			yield {region, read: {path, offset, length: span(part.size, piece.strides) * width, ...time}};
+			continue;
+		}
+
+		yield {region, read: {path, offset: region.offset, length: region.length, ...time}};
+		if (region.length > smallArchiveBytes) {
+			const offset = region.offset + region.length - zipDirectoryBytes;
+			yield {region, read: {path, offset, length: zipDirectoryBytes, from: moment, until: moment}};
+		}
+	}
+}
