@@ -4,29 +4,33 @@ import {readHead} from '../storage/byte-source.js';
 import {describeFile} from '../storage/files.js';
 
 const quoteOrConstant = /\\.|"|-?Infinity|NaN/gs;
-const token = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]/g;
+const stringOrPunctuation = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]/g;
+// The first letters of NaN or Infinity, where a value belongs, at the end of the text.
+const truncatedConstant = /[:,[]\s{0,80}(?:Na?|-?I(?:n(?:f[int]{0,4})?)?)$/;
 
-/** A small text file, less its byte order mark. */
-export function readText(path: string): string {
+/** Reads a small UTF-8 file, without its byte order mark if it has one. */
+export function readText(path: string, {maxBytes = limits.jsonBytes} = {}): string {
 	const file = describeFile(path);
 	if (!file) {
 		throw incomplete(path, 'is missing.');
 	}
 
-	requireWithin(path, 'bytes', file.size, limits.jsonBytes);
-	return readHead(file, file.size).toString().replace(/^\uFEFF/, '');
+	requireWithin(path, 'bytes', file.size, maxBytes);
+	return new TextDecoder().decode(readHead(file, file.size));
 }
 
-export const readJson = (path: string): unknown => parseJson(readText(path), path);
+export function readJson(path: string, options?: {maxBytes?: number}): unknown {
+	return parseJson(readText(path, options), path);
+}
 
 /** Parses JSON as Python writes it: `NaN` becomes null, and `Infinity` stays infinite. */
 export function parseJson(text: string, path: string): unknown {
-	const value = parseLeniently(text, path);
+	const value = parseWithConstants(text, path);
 	requireShallow(value, path);
 	return value;
 }
 
-/** JSON.parse takes any depth, but whatever prints the value again would overflow the stack. */
+/** JSON.parse accepts any depth, but JSON.stringify would overflow the stack on the result. */
 export function requireShallow(value: unknown, path: string, depth = 0): void {
 	if (typeof value !== 'object' || value === null) {
 		return;
@@ -41,48 +45,61 @@ export function requireShallow(value: unknown, path: string, depth = 0): void {
 	}
 }
 
-function parseLeniently(text: string, path: string): unknown {
+function parseWithConstants(text: string, path: string): unknown {
 	try {
 		return JSON.parse(text);
 	} catch {
-		// Most files are strict JSON, so only the others pay for the search.
+		// Most files are strict JSON, so the slower search for Python's constants runs only after a failure.
 	}
 
-	// A pattern for whole strings would take quadratic time on one that never ends.
+	const strict = replaceConstants(text);
+	try {
+		return JSON.parse(strict);
+	} catch (error) {
+		const {message} = error as SyntaxError;
+		const position = Number(/position (\d+)/.exec(message)?.[1] ?? Number.NaN);
+		const failedAtEnd = message.includes('end of JSON') || position >= strict.trimEnd().length;
+		if (failedAtEnd || truncatedConstant.test(strict.slice(-100))) {
+			throw incomplete(path, 'ends in the middle of its JSON. It was cut short.');
+		}
+
+		throw corrupt(path, `is not valid JSON: ${message}`);
+	}
+}
+
+// Quotes are tracked one at a time, since a pattern for whole strings takes quadratic time on an unterminated one.
+function replaceConstants(text: string): string {
 	let isInString = false;
-	const strict = text.replaceAll(quoteOrConstant, found => {
-		isInString = isInString !== (found === '"');
+	return text.replaceAll(quoteOrConstant, found => {
+		if (found === '"') {
+			isInString = !isInString;
+		}
+
 		if (isInString) {
 			return found;
 		}
 
 		return found === 'NaN' ? 'null' : found.replace('Infinity', '1e999');
 	});
-	try {
-		return JSON.parse(strict);
-	} catch (error) {
-		const {message} = error as SyntaxError;
-		const position = Number(/position (\d+)/.exec(message)?.[1] ?? Number.NaN);
-		const isCut = message.includes('end of JSON') || position >= strict.trimEnd().length || /[:,[]\s{0,80}(?:Na?|-?I(?:n(?:f[int]{0,4})?)?)$/.test(strict.slice(-100));
-		throw isCut ? incomplete(path, 'ends in the middle of its JSON. It was cut short.') : corrupt(path, `is not valid JSON: ${message}`);
-	}
 }
 
-export const isRecord = (value: unknown): value is Record<string, unknown> => typeof value === 'object' && value !== null && !Array.isArray(value);
+export function isRecord(value: unknown): value is Record<string, unknown> {
+	return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
 
 /** An object's members, or none if the value is anything else. */
 export const asRecord = (value: unknown): Record<string, unknown> => isRecord(value) ? value : {};
 
 /**
-The members of a valid JSON object, in order, each as its own text.
-Writing these back keeps what JavaScript would lose: `1.0` as a float, NaN, and integers past 2^53.
+Splits a valid JSON object into its members, in order, and keeps each value as text.
+Writing that text back preserves what JavaScript would lose: `1.0` as a float, NaN, and integers above 2^53.
 */
 export function membersOf(text: string): Map<string, string> {
 	const members = new Map<string, string>();
 	let depth = 0;
 	let key: string | undefined;
 	let from = 0;
-	for (const {0: found, index} of text.matchAll(token)) {
+	for (const {0: found, index} of text.matchAll(stringOrPunctuation)) {
 		if (depth === 1 && key === undefined && found.startsWith('"')) {
 			key = JSON.parse(found) as string;
 		} else if (depth === 1 && found === ':') {
@@ -92,13 +109,17 @@ export function membersOf(text: string): Map<string, string> {
 			key = undefined;
 		}
 
-		depth += Number(found === '{' || found === '[') - Number(found === '}' || found === ']');
+		if (found === '{' || found === '[') {
+			depth++;
+		} else if (found === '}' || found === ']') {
+			depth--;
+		}
 	}
 
 	return members;
 }
 
-/** An object from members that are JSON text already, one to a line. */
+/** Formats an object whose values are JSON text already, with one member on each line. */
 export function formatMembers(members: Iterable<[string, string]>, indent = ''): string {
 	const lines = [...members].map(([key, text]) => `${indent}  ${JSON.stringify(key)}: ${text}`);
 	return lines.length === 0 ? '{}' : `{\n${lines.join(',\n')}\n${indent}}`;

@@ -1,15 +1,13 @@
+// The safetensors format: an 8-byte length, a JSON header of that length, and then the tensors' bytes without gaps.
 import {Buffer} from 'node:buffer';
-import {
-	type Dtype, dtypes, isDtype, shapeInValues,
-} from '../checkpoint/dtypes.js';
+import {volume} from '../checkpoint/box.js';
+import {type Dtype, dtypes, isDtype, shapeInValues, widthOf} from '../checkpoint/dtypes.js';
 import {UserError, corrupt, incomplete} from '../checkpoint/errors.js';
-import {
-	isCount, limits, requireShape, requireWithin,
-} from '../checkpoint/limits.js';
+import {isCount, limits, requireShape, requireWithin} from '../checkpoint/limits.js';
 import {bytesOf} from '../checkpoint/pieces.js';
-import {formatShape, grouped} from '../text/format.js';
-import type {ByteSource} from '../storage/byte-source.js';
 import type {CopySegment, MeanSegment, Output} from '../engine/plan.js';
+import type {ByteSource} from '../storage/byte-source.js';
+import {formatShape, grouped} from '../text/format.js';
 import {asRecord, isRecord, requireShallow} from './json.js';
 import {refuseLfsPointer} from './signatures.js';
 
@@ -18,122 +16,198 @@ export type TensorHeader = {name: string; dtype: Dtype; shape: number[]};
 export type Safetensors = {
 	/** In the order of their data. `offset` counts from the start of the file. */
 	entries: Array<TensorHeader & {offset: number}>;
+	/** Valid tensors that torch has no dtype for: 6-bit floats, and 4-bit floats whose rows end in the middle of a byte. */
+	unsupported: string[];
 	metadata: Record<string, unknown>;
-	/** How long the header says that the file is. */
+	/** The length that the file must have, according to its header. */
 	size: number;
 };
 
-/** Reads the header and proves that its tensors tile the data. The file's length is left to `requireLength`, so that a cut file can still be described. */
+const lengthBytes = 8;
+
+/**
+Reads the header, and checks it as the safetensors library does.
+The file's length is left for `requireLength` to check, so that a truncated file can still be described.
+*/
 export function readSafetensors(source: ByteSource): Safetensors {
 	const {path, size} = source;
 	refuseLfsPointer(source);
-	if (size < 8) {
+	if (size < lengthBytes) {
 		throw incomplete(path, `is ${size} bytes, too short for a header. The save was cut short.`);
 	}
 
-	const length = Number(source.read(0, 8).readBigUInt64LE());
-	requireWithin(path, 'bytes of header', length, limits.headerBytes);
-	if (8 + length > size) {
-		throw incomplete(path, `is ${grouped(size)} bytes, but its header alone is ${grouped(8 + length)}. The save was cut short.`);
+	const headerLength = Number(source.read(0, lengthBytes).readBigUInt64LE());
+	requireWithin(path, 'bytes of header', headerLength, limits.headerBytes);
+	const dataStart = lengthBytes + headerLength;
+	if (dataStart > size) {
+		const statement = `is ${grouped(size)} bytes, but its header alone is ${grouped(dataStart)}.`;
+		throw incomplete(path, `${statement} The save was cut short.`);
 	}
 
-	const {__metadata__: metadata, ...tensors} = parseHeader(source.read(8, length), path);
-	const entries = Object.entries(tensors).map(([name, entry]) => readEntry(path, name, entry, 8 + length)).toSorted((a, b) => (a.offset - b.offset) || (bytesOf(a) - bytesOf(b)));
-	let end = 8 + length;
-	for (const entry of entries) {
-		if (entry.offset !== end) {
-			throw corrupt(path, `has ${entry.offset > end ? 'a gap' : 'an overlap'} in its data before ${entry.name}.`, entry.name);
+	const {__metadata__: metadata, ...tensors} = parseHeader(source.read(lengthBytes, headerLength), path);
+	const inDataOrder = Object.entries(tensors)
+		.map(([name, entry]) => readEntry(path, name, entry))
+		.toSorted((a, b) => (a.start - b.start) || (a.end - b.end));
+
+	const result: Safetensors = {entries: [], unsupported: [], metadata: readMetadata(metadata, path), size: dataStart};
+	for (const {name, dtype, shape, start, end} of inDataOrder) {
+		const offset = dataStart + start;
+		if (offset !== result.size) {
+			throw corrupt(path, `has ${offset > result.size ? 'a gap' : 'an overlap'} in its data before ${name}.`, name);
 		}
 
-		end += bytesOf(entry);
-	}
-
-	return {entries, metadata: asRecord(metadata), size: end};
-}
-
-export function requireLength({path, size}: {path: string; size: number}, expected: number, authority: string): void {
-	const statement = `is ${grouped(size)} bytes, but ${authority} says ${grouped(expected)}.`;
-	if (size !== expected) {
-		throw size < expected ? incomplete(path, `${statement} The save was cut short.`) : corrupt(path, statement);
-	}
-}
-
-/** The header that the reference writer would make, and the tensors in the order in which their data must follow. */
-export function layOutSafetensors<Entry extends TensorHeader>(tensors: Entry[], metadata?: Record<string, string>): {header: Uint8Array; order: Entry[]} {
-	const order = sortedByName(tensors, tensor => tensor.name).toSorted((a, b) => dtypes.indexOf(a.dtype) - dtypes.indexOf(b.dtype));
-	const members = metadata ? [`"__metadata__":${JSON.stringify(metadata)}`] : [];
-	let end = 0;
-	for (const {name, dtype, shape} of order) {
-		if (name === '__metadata__' || (dtype === 'F4' && shape.length === 0)) {
-			throw new UserError('uncoded', `A safetensors file cannot hold the ${dtype} tensor ${name}.`);
+		result.size = dataStart + end;
+		if (dtype) {
+			result.entries.push({name, dtype, shape, offset});
+		} else {
+			result.unsupported.push(name);
 		}
-
-		const start = end;
-		end += bytesOf({dtype, shape});
-		members.push(`${JSON.stringify(name)}:${JSON.stringify({dtype, shape: shapeInValues(dtype, shape), data_offsets: [start, end]})}`);
 	}
 
-	const text = Buffer.from(`{${members.join(',')}}`);
-	const header = Buffer.alloc(8 + (Math.ceil(text.length / 8) * 8), ' ');
-	header.writeBigUInt64LE(BigInt(header.length - 8));
-	header.set(text, 8);
-	return {header, order};
+	return result;
 }
 
-/** A tensor to be written: its name and shape in the output, and what makes its bytes. */
-export type NamedSegment = {name: string; shape: number[]; segment: CopySegment | MeanSegment};
+/** Throws unless the file has the `expected` length. `statedBy` names what gave that length, such as a manifest. */
+export function requireLength({path, size}: {path: string; size: number}, expected: number, statedBy: string): void {
+	if (size === expected) {
+		return;
+	}
 
-export function safetensorsOutput(name: string, tensors: NamedSegment[], metadata?: Record<string, string>): Output {
-	const {header, order} = layOutSafetensors(tensors.map(tensor => ({...tensor, dtype: tensor.segment.dtype})), metadata);
-	return {name, segments: [{kind: 'bytes', data: header}, ...order.map(tensor => tensor.segment)]};
+	const statement = `is ${grouped(size)} bytes, but ${statedBy} says ${grouped(expected)}.`;
+	throw size < expected ? incomplete(path, `${statement} The save was cut short.`) : corrupt(path, statement);
 }
 
-/** By UTF-8 bytes, as Rust and Python sort. JavaScript's own order differs past U+FFFF. */
-export function sortedByName<Item>(items: Item[], nameOf: (item: Item) => string): Item[] {
-	return items.map(item => ({item, key: Buffer.from(nameOf(item))})).toSorted((a, b) => Buffer.compare(a.key, b.key)).map(({item}) => item);
-}
+// With `ignoreBOM` a byte order mark stays in the text and fails to parse, as it does in the library.
+const utf8 = new TextDecoder('utf-8', {fatal: true, ignoreBOM: true});
 
-const utf8 = new TextDecoder('utf-8', {fatal: true});
+/** What JSON.parse accepts without a trace, and the library's stricter parser rejects. */
+const rejectedSpellings: Array<[RegExp, string]> = [
+	[/"(?:shape|data_offsets)"\s*:\s*\[[\d\s,]*[-.eE]/, 'a shape or an offset that is not a list of whole numbers'],
+	[/"(dtype|shape|data_offsets)"\s*:[^{}]*"\1"\s*:/, 'a tensor with the same field twice'],
+	[/"__metadata__"\s*:.*"__metadata__"\s*:\s*[{n]/s, '__metadata__ twice'],
+];
+
+const hasLoneSurrogate = (text: string): boolean => /\p{Surrogate}/u.test(text);
 
 function parseHeader(bytes: Buffer, path: string): Record<string, unknown> {
+	let text = '';
+	let header: unknown;
 	try {
-		const header: unknown = JSON.parse(utf8.decode(bytes));
-		if (isRecord(header)) {
-			return header;
-		}
+		text = utf8.decode(bytes);
+		header = JSON.parse(text);
 	} catch {
-		// The parser's own message would quote the bytes.
+		// The parser's own message would quote binary data, so the error below stands in for it.
 	}
 
-	throw corrupt(path, 'does not begin with a safetensors header: what is there is not a JSON object.');
+	if (!isRecord(header)) {
+		throw corrupt(path, 'does not begin with a safetensors header: what is there is not a JSON object.');
+	}
+
+	const flaw = rejectedSpellings.find(([pattern]) => pattern.test(text))?.[1];
+	if (flaw !== undefined) {
+		throw corrupt(path, `has ${flaw} in its header, which the safetensors library rejects.`);
+	}
+
+	return header;
 }
 
-function shown(value: unknown, path: string): string {
+function readMetadata(value: unknown, path: string): Record<string, unknown> {
+	const metadata = value ?? {};
+	if (!isRecord(metadata)) {
+		throw corrupt(path, 'has a __metadata__ that is not a JSON object, which the safetensors library rejects.');
+	}
+
+	for (const [key, text] of Object.entries(metadata)) {
+		if (typeof text !== 'string' || hasLoneSurrogate(`${key} ${text}`)) {
+			const entry = `${quote(key, path)}: ${quote(text, path)}`;
+			throw corrupt(path, `has ${entry} in its __metadata__, but the safetensors library accepts only text there.`);
+		}
+	}
+
+	return metadata;
+}
+
+/** A value from the header, short enough for a message. */
+function quote(value: unknown, path: string): string {
 	requireShallow(value, path);
 	return JSON.stringify(value ?? null).slice(0, 100);
 }
 
-function readEntry(path: string, name: string, entry: unknown, dataStart: number): TensorHeader & {offset: number} {
-	const {dtype, shape: values, data_offsets: offsets} = asRecord(entry);
-	if (!isDtype(dtype)) {
-		throw corrupt(path, `gives ${name} the unknown dtype ${shown(dtype, path)}.`, name);
+const subByteBits = new Map<unknown, number>([['F4', 4], ['F6_E2M3', 6], ['F6_E3M2', 6]]);
+
+/** `start` and `end` count from the end of the header. `dtype` is undefined for an unsupported tensor. */
+type HeaderEntry = {name: string; dtype: Dtype | undefined; shape: number[]; start: number; end: number};
+
+function readEntry(path: string, name: string, entry: unknown): HeaderEntry {
+	if (hasLoneSurrogate(name)) {
+		throw corrupt(path, `has the name ${quote(name, path)}, which is not valid Unicode.`);
 	}
 
-	let shape = requireShape(path, name, values);
-	if (dtype === 'F4') {
-		if (shape.at(-1)! % 2 !== 0) {
-			throw corrupt(path, `gives the F4 tensor ${name} rows that do not fill whole bytes.`, name);
+	const fields = asRecord(entry);
+	const {dtype, data_offsets: offsets} = fields;
+	const bits = subByteBits.get(dtype) ?? (isDtype(dtype) ? widthOf(dtype) * 8 : undefined);
+	if (bits === undefined) {
+		throw corrupt(path, `gives ${name} the unknown dtype ${quote(dtype, path)}.`, name);
+	}
+
+	const shape = requireShape(path, name, fields['shape']);
+	const [start, end] = Array.isArray(offsets) && offsets.length === 2 ? offsets as unknown[] : [];
+	if (!isCount(start) || !isCount(end) || end - start !== volume(shape) * bits / 8) {
+		const expected = `${String(dtype)} ${formatShape(shape)}`;
+		throw corrupt(path, `gives ${name} the offsets ${quote(offsets, path)}, which do not fit ${expected}.`, name);
+	}
+
+	// Torch packs two F4 values into one element, so its last axis is half as long.
+	if (dtype === 'F4' && shape.at(-1)! % 2 === 0) {
+		return {name, dtype, shape: shape.with(-1, shape.at(-1)! / 2), start, end};
+	}
+
+	return {name, dtype: bits < 8 ? undefined : dtype as Dtype, shape, start, end};
+}
+
+/** The header that the safetensors library would write, and the tensors in the order in which their data follows. */
+export function layOutSafetensors<Entry extends TensorHeader>(
+	tensors: Entry[],
+	metadata?: Record<string, string>,
+): {header: Uint8Array; order: Entry[]} {
+	const order = sortedByName(tensors, tensor => tensor.name)
+		.toSorted((a, b) => dtypes.indexOf(a.dtype) - dtypes.indexOf(b.dtype));
+	const members = metadata ? [`"__metadata__":${JSON.stringify(metadata)}`] : [];
+	let end = 0;
+	for (const {name, dtype, shape} of order) {
+		if (name === '__metadata__' || hasLoneSurrogate(name) || (dtype === 'F4' && shape.length === 0)) {
+			const message = `A safetensors file cannot hold the ${dtype} tensor ${name}.`;
+			throw new UserError('unsupported-tensor', message, {tensor: name});
 		}
 
-		shape = shape.with(-1, shape.at(-1)! / 2);
+		const start = end;
+		end += bytesOf({dtype, shape});
+		const entry = {dtype, shape: shapeInValues(dtype, shape), data_offsets: [start, end]};
+		members.push(`${JSON.stringify(name)}:${JSON.stringify(entry)}`);
 	}
 
-	const [start, end] = Array.isArray(offsets) && offsets.length === 2 ? offsets as unknown[] : [];
-	if (!isCount(start) || !isCount(end) || end - start !== bytesOf({dtype, shape})) {
-		throw corrupt(path, `gives ${name} the offsets ${shown(offsets, path)}, which do not fit ${dtype} ${formatShape(shape)}.`, name);
-	}
+	// Spaces pad the header, so that the data begins at a multiple of 8.
+	const text = Buffer.from(`{${members.join(',')}}`);
+	const paddedLength = Math.ceil(text.length / 8) * 8;
+	const header = Buffer.alloc(lengthBytes + paddedLength, ' ');
+	header.writeBigUInt64LE(BigInt(paddedLength));
+	header.set(text, lengthBytes);
+	return {header, order};
+}
 
-	return {
-		name, dtype, shape, offset: dataStart + start,
-	};
+/** A tensor to be written: its name and shape in the output, and the segment that produces its bytes. */
+export type NamedSegment = {name: string; shape: number[]; segment: CopySegment | MeanSegment};
+
+export function safetensorsOutput(name: string, tensors: NamedSegment[], metadata?: Record<string, string>): Output {
+	const entries = tensors.map(tensor => ({...tensor, dtype: tensor.segment.dtype}));
+	const {header, order} = layOutSafetensors(entries, metadata);
+	return {name, segments: [{kind: 'bytes', data: header}, ...order.map(tensor => tensor.segment)]};
+}
+
+/** Sorts by UTF-8 bytes, as Rust and Python do. JavaScript's own order differs for characters above U+FFFF. */
+export function sortedByName<Item>(items: Item[], nameOf: (item: Item) => string): Item[] {
+	return items
+		.map(item => ({item, key: Buffer.from(nameOf(item))}))
+		.toSorted((a, b) => Buffer.compare(a.key, b.key))
+		.map(({item}) => item);
 }

@@ -6,8 +6,10 @@ import {isRecord} from './json.js';
 export const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
 export const worldSize = v.pipe(count, v.minValue(1), v.maxValue(limits.worldSize));
 
-/** An object whose keys are names from a checkpoint, as a Map. Valibot's `record` drops keys such as `constructor`. */
-export function named<Schema extends v.GenericSchema>(schema: Schema): v.GenericSchema<unknown, Map<string, v.InferOutput<Schema>>> {
+/** Reads an object as a Map. Its keys may be tensor names, and Valibot's `record` drops some, such as `constructor`. */
+export function named<Schema extends v.GenericSchema>(
+	schema: Schema,
+): v.GenericSchema<unknown, Map<string, v.InferOutput<Schema>>> {
 	return v.pipe(
 		v.custom<Record<string, unknown>>(isRecord, 'Expected an object'),
 		v.transform(record => new Map(Object.entries(record))),
@@ -16,7 +18,11 @@ export function named<Schema extends v.GenericSchema>(schema: Schema): v.Generic
 }
 
 /** Checks a file's JSON against a schema, and names the first member that does not fit. */
-export function conform<Schema extends v.GenericSchema>(schema: Schema, value: unknown, path: string): v.InferOutput<Schema> {
+export function conform<Schema extends v.GenericSchema>(
+	schema: Schema,
+	value: unknown,
+	path: string,
+): v.InferOutput<Schema> {
 	const result = v.safeParse(schema, value, {abortEarly: true});
 	if (!result.success) {
 		const [issue] = result.issues;

@@ -1,12 +1,16 @@
+// What a format provides: a way to recognise its checkpoints, a reader, and sometimes a way to reshard them.
 import type {Checkpoint, FormatName, Tensor} from '../checkpoint/model.js';
 import type {Dict, Value} from '../codecs/pickle/values.js';
-import type {Output} from '../engine/plan.js';
+import type {Output, Segment} from '../engine/plan.js';
 
 export type OpenOptions = {
-	/** Which weights to take where there are several. */
+	/** Which weights to read where there are several sets, such as a model and its EMA copy. */
 	key?: string;
+	/** Which version of a forge repository to read. */
 	manifest?: string;
-	/** Also reads the optimizer's tensors, where that costs more than checking its files. */
+	/** The name of the file that the user pointed at, where that file stands for the directory around it. */
+	part?: string;
+	/** Whether to find the optimizer's tensors too. Without it, some formats only check the optimizer's files. */
 	optimizer?: boolean;
 };
 
@@ -14,38 +18,83 @@ export type Format = {
 	name: FormatName;
 	/** Whether a directory with these entries is a checkpoint of this format, even a half-written one. */
 	claims: (names: string[], directory: string) => boolean;
-	/** Entries that mean nothing without their siblings, and so stand for the directory around them. */
+	/** Names of files that are only part of a checkpoint, such as one rank's. Opening one opens its directory. */
 	parts?: RegExp;
 	open: (path: string, options: OpenOptions) => OpenCheckpoint;
 };
 
+/** A part of the training state. */
 export type Component = 'weights' | 'optimizer' | 'scheduler' | 'rng' | 'dataloader';
+
+/** What a reshard did with a component. `copied` means unchanged, although some of it belongs to the old ranks. */
 export type ComponentOutcome = 'exact' | 'copied' | 'reset' | 'dropped';
 
-/** A checkpoint, with the things that only the format that read it can do. */
+/** A checkpoint, and the operations on it that depend on its format. */
 export type OpenCheckpoint = Checkpoint & {
-	/** All that belongs to it, if that is more than `path`. Nothing may be written there. */
+	/** The directory that holds all of its files, if `path` does not. Nothing may be written there. */
 	root?: string;
-	/** State that lies among the data, and is lost in a conversion to another format. */
+	/** Tensors that are neither weights nor optimizer state, such as an EMA copy. Only verify reads them. */
+	otherTensors: Tensor[];
+	/** The format's own files that hold no data and so are not in the file table, such as indexes and manifests. */
+	indexFiles: string[];
+	/** For a model directory, the weights file or index that was read, relative to `path`. */
+	weightsFile?: string;
+	/** Components that are saved in the same files as the tensors, and that converting to another format loses. */
 	embedded?: Component[];
-	/** The full shapes are inferred from the parts, so a missing last rank looks like a smaller model. */
+	/** Set if the full shapes are inferred from the parts, so that a missing last rank looks like a smaller model. */
 	hasInferredShapes?: boolean;
-	/** Needs `OpenOptions.optimizer`. Throws the reason if the state cannot be tied to parameters' names. */
+	/** The values of a nested state dict that lie outside its weights and optimizer. */
+	values?: () => Leaf[];
+	/** Those of `values` that are numbers or one-element tensors, by dotted path. */
+	scalars?: () => Map<string, number>;
+	/** For a nested state dict: the keys under which each weight was saved, by its name. */
+	storedPaths?: () => Map<string, Key[]>;
+	/** DCP's pickled entries, by key. */
+	objects?: Map<string, PickledObject>;
+	/** Needs `OpenOptions.optimizer`. It throws if the state cannot be matched with the parameters' names. */
 	nameOptimizer?: () => NamedOptimizer;
-	/** The metadata of a single safetensors file made from it by `to-safetensors`. */
+	/** The metadata for a single safetensors file that `to-safetensors` makes from it. */
 	fileMetadata?: () => Record<string, string>;
-	/** Lays the checkpoint out again in its own format. */
-	reshard?: (request: ReshardTarget) => ReshardedFiles;
+	/** Plans the same checkpoint in the same format, for another number of ranks. */
+	reshard?: (target: ReshardTarget) => ReshardedFiles;
 };
 
-/** One slot of a parameter's state: a whole tensor, or a value that every rank holds. */
-export type SlotValue = {tensor?: Tensor; value: () => Value};
+/** What a reader has found out about a checkpoint. The builder fills in the rest. */
+export type CheckpointContents = Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint>;
 
+export type Key = string | number;
+
+/** One value of a nested state dict, whichever format stores it. */
+export type Leaf = {
+	/** The keys and list indices that lead to it. */
+	path: Key[];
+	tensor?: Tensor;
+	/** Set for a tensor that cannot be converted, such as a sparse or quantised one. `tensor` is then undefined. */
+	isUnsupported?: boolean;
+	/** The dense tensors inside a value that is not itself one, such as a pickled module or a sparse tensor. */
+	innerTensors?: Tensor[];
+	/** The value as it would be pickled. Calling this may read a file. */
+	value: () => Value;
+};
+
+export type PickledObject = {
+	value: () => Value;
+	/** The torch archive that holds the value, byte for byte. */
+	segment: () => Segment;
+};
+
+/** One slot of a parameter's optimizer state: a whole tensor such as `exp_avg`, or a value that every rank holds. */
+export type SlotValue = Pick<Leaf, 'tensor' | 'value'>;
+
+/** By parameter name, and then by slot. */
+export type OptimizerState = Map<string, Map<string, SlotValue>>;
+
+/** An optimizer's state dict with parameter names in place of numbers. */
 export type NamedOptimizer = {
-	state: Map<string, Map<string, SlotValue>>;
-	/** Each group's `params` are names. */
+	state: OptimizerState;
+	/** The param groups. Each one's `params` lists names. */
 	groups: Dict[];
-	/** What users should know about how it was read. */
+	/** What the user should know about how the names were found. */
 	notes: string[];
 };
 
@@ -56,7 +105,7 @@ export type ReshardTarget = {
 	replicas?: number;
 };
 
-/** The data files of a resharded checkpoint. Side files are the caller's to add. */
+/** Some or all of the files of a resharded checkpoint, and what the receipt says about them. */
 export type ReshardedFiles = {
 	outputs: Output[];
 	components: Partial<Record<Component, ComponentOutcome>>;

@@ -9,9 +9,13 @@ export function requireWorldSize({worldSize}: ReshardTarget): number {
 	return worldSize;
 }
 
-export const cannotRecut = (reason: string): UserError =>
-	new UserError('uncoded', `The optimizer state cannot be re-cut exactly: ${reason}. --drop-optimizer leaves it out, and the moments then start fresh.`);
+export function unsupportedOptimizer(reason: string): UserError {
+	const advice = '--drop-optimizer leaves it out, and the moments then start fresh.';
+	const message = `The optimizer state cannot be re-cut exactly: ${reason}. ${advice}`;
+	return new UserError('unsupported-optimizer', message, {reason});
+}
 
-export function dataComponents(hasOptimizer: boolean, {dropOptimizer}: ReshardTarget): ReshardedFiles['components'] {
+/** The receipt's entries for the weights and the optimizer, which a reshard either keeps exactly or leaves out. */
+export function tensorComponents(hasOptimizer: boolean, {dropOptimizer}: ReshardTarget): ReshardedFiles['components'] {
 	return hasOptimizer ? {weights: 'exact', optimizer: dropOptimizer ? 'dropped' : 'exact'} : {weights: 'exact'};
 }

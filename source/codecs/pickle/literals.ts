@@ -5,7 +5,7 @@ import {
 	Float, Global, Instance, type Value,
 } from './values.js';
 
-const mostIntegerBytes = 2 ** 16;
+const longestIntegerBytes = 2 ** 16;
 
 /** The value of an instruction that takes nothing from the stack, or undefined for any other. */
 // eslint-disable-next-line complexity -- One case for each opcode.
@@ -54,16 +54,16 @@ export function literalOf(code: number, scanner: Scanner): Value | undefined {
 		}
 
 		case op.UNICODE: {
-			return scanner.line().replaceAll(/\\(?:u([\da-fA-F]{4})|U(000[\da-fA-F]{5}|0010[\da-fA-F]{4}))/g, (_, short?: string, long?: string) => String.fromCodePoint(Number.parseInt((short ?? long)!, 16)));
+			return decodeUnicodeEscapes(scanner.line());
 		}
 
 		case op.BINSTRING:
 		case op.SHORT_BINSTRING: {
-			return oldString(scanner.bytes());
+			return python2String(scanner.bytes());
 		}
 
 		case op.STRING: {
-			return oldString(Buffer.from(scanner.line().slice(1, -1).replaceAll(/\\(x[\da-f]{2}|.)/gi, (_, escape: string) => unescaped(escape)), 'latin1'));
+			return python2String(decodeQuotedString(scanner.line()));
 		}
 
 		case op.BINBYTES:
@@ -86,44 +86,57 @@ export function literalOf(code: number, scanner: Scanner): Value | undefined {
 	}
 }
 
-/** How protocol 2 spells a set or a bytearray, so that either spelling is read to the same value. */
-export const builtin = (name: string, contents: Value): Instance => new Instance(new Global('__builtin__', name), [contents]);
+/** A set or a bytearray as the call that protocol 2 pickles, so that every protocol is read to the same value. */
+export function builtin(name: string, contents: Value): Instance {
+	return new Instance(new Global('__builtin__', name), [contents]);
+}
 
 export function globalOf(scanner: Scanner): Global {
 	const [module, name] = scanner.line('utf8').split('\n');
 	return new Global(module!, name!);
 }
 
-const smallest = (value: bigint): number | bigint => Number.isSafeInteger(Number(value)) ? Number(value) : value;
+const numberIfSafe = (value: bigint): number | bigint => Number.isSafeInteger(Number(value)) ? Number(value) : value;
 
+/** A little-endian two's complement integer of any length. */
 function binaryInteger(scanner: Scanner): number | bigint {
 	const bytes = scanner.bytes();
-	if (bytes.length > mostIntegerBytes) {
+	if (bytes.length > longestIntegerBytes) {
 		scanner.fail('an integer is too long');
 	}
 
-	return smallest(BigInt.asIntN(bytes.length * 8, BigInt(`0x0${Buffer.from(bytes.toReversed()).toString('hex')}`)));
+	const unsigned = BigInt(`0x0${Buffer.from(bytes.toReversed()).toString('hex')}`);
+	return numberIfSafe(BigInt.asIntN(bytes.length * 8, unsigned));
 }
 
 function textInteger(scanner: Scanner): Value {
 	const text = scanner.line();
+	// Protocols 0 and 1 write False and True like this.
 	if (text === '00' || text === '01') {
 		return text === '01';
 	}
 
-	return /^-?\d+L?$/.test(text) && text.length <= mostIntegerBytes ? smallest(BigInt(text.replace('L', ''))) : scanner.fail('an integer is malformed');
+	if (text.length > longestIntegerBytes || !/^-?\d+L?$/.test(text)) {
+		scanner.fail('an integer is malformed');
+	}
+
+	return numberIfSafe(BigInt(text.replace('L', '')));
 }
 
-// Python lets a lone surrogate through, as in a path that was not UTF-8, where Node would lose it.
+// The three bytes with which Python encodes a lone surrogate, read as Latin-1.
+const encodedSurrogate = /(\u00ED[\u00A0-\u00BF][\u0080-\u00BF])/;
+
+// A Python string may hold lone surrogates, such as a path that was not UTF-8. Node would turn them into U+FFFD.
 function decodeText(scanner: Scanner): string {
 	const text = scanner.data.toString('utf8', scanner.start, scanner.end);
 	if (!text.includes('\uFFFD')) {
 		return text;
 	}
 
-	return scanner.bytes().toString('latin1').split(/(\u00ED[\u00A0-\u00BF][\u0080-\u00BF])/).map((part, index) => {
+	return scanner.bytes().toString('latin1').split(encodedSurrogate).map((part, index) => {
 		const bytes = Buffer.from(part, 'latin1');
-		if (index % 2 === 1) {
+		const isSurrogate = index % 2 === 1;
+		if (isSurrogate) {
 			return String.fromCodePoint(0xD0_00 | ((bytes[1]! & 0x3F) << 6) | (bytes[2]! & 0x3F));
 		}
 
@@ -131,9 +144,21 @@ function decodeText(scanner: Scanner): string {
 	}).join('');
 }
 
-// Python 2's str holds text and bytes alike.
-const oldString = (bytes: Buffer): Value => isUtf8(bytes) ? bytes.toString() : new Uint8Array(bytes);
+// Python 2 used `str` for both text and bytes.
+const python2String = (bytes: Buffer): Value => isUtf8(bytes) ? bytes.toString() : new Uint8Array(bytes);
 
-function unescaped(escape: string): string {
-	return escape.length === 3 ? String.fromCodePoint(Number.parseInt(escape.slice(1), 16)) : {n: '\n', r: '\r', t: '\t'}[escape] ?? escape;
+const unicodeEscape = /\\(?:u[\da-fA-F]{4}|U000[\da-fA-F]{5}|U0010[\da-fA-F]{4})/g;
+
+/** The character of an escape such as `\x41` or `\u0041`. */
+const characterOf = (escape: string): string => String.fromCodePoint(Number.parseInt(escape.slice(2), 16));
+
+const decodeUnicodeEscapes = (text: string): string => text.replaceAll(unicodeEscape, escape => characterOf(escape));
+
+const controlEscapes: Record<string, string> = {n: '\n', r: '\r', t: '\t'};
+
+/** The bytes of a Python 2 string literal, such as `'a\n\xff'`. */
+function decodeQuotedString(literal: string): Buffer {
+	const text = literal.slice(1, -1).replaceAll(/\\(x[\da-f]{2}|.)/gi, (escape, body: string) =>
+		body.length === 1 ? controlEscapes[body] ?? body : characterOf(escape));
+	return Buffer.from(text, 'latin1');
 }

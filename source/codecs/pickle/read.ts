@@ -3,24 +3,25 @@ import {codeOf} from '../../checkpoint/errors.js';
 import {limits, requireWithin} from '../../checkpoint/limits.js';
 import {builtin, globalOf, literalOf} from './literals.js';
 import {op} from './opcodes.js';
+import {packNumbers} from './packed-numbers.js';
 import {Scanner, fetchedEntries} from './scanner.js';
-import {
-	Global, Instance, Persistent, Tuple, type Value, classOf,
-} from './values.js';
+import {Global, Instance, Persistent, Tuple, type Value, classOf} from './values.js';
 
 export type ReadOptions = {
 	/** Where the pickle begins in the data. */
 	position?: number;
-	/** Replaces a persistent id. */
+	/** Gives the value that a persistent id stands for. */
 	resolve?: (id: Value) => Value;
-	/** By class name: replaces an instance, once it has its state, with something smaller. */
+	/** To save memory: for a class name, a function that replaces each finished instance with something smaller. */
 	folds?: Map<string, (instance: Instance) => Value>;
 };
 
 /** Reads one pickle into inert values. Nothing that it names is imported or called. */
 export function readPickle(data: Buffer, path: string, options: ReadOptions = {}): {value: Value; end: number} {
 	const scanner = new Scanner(data, path, options.position ?? 0);
-	const machine = new Machine(scanner, options, options.folds && fetchedEntries(new Scanner(data, path, scanner.end)));
+	// The memo would keep every folded instance alive, so a first pass finds the entries that are needed.
+	const neededMemoEntries = options.folds && fetchedEntries(new Scanner(data, path, scanner.end));
+	const machine = new Machine(scanner, options, neededMemoEntries);
 	try {
 		for (let code = scanner.next(); code !== op.STOP; code = scanner.next()) {
 			machine.run(code);
@@ -36,35 +37,41 @@ export function readPickle(data: Buffer, path: string, options: ReadOptions = {}
 	return {value: machine.pop(), end: scanner.end};
 }
 
-// These push an object that has been counted already.
-const isOld = Uint8Array.from({length: 256}, (_, code) => Number(([op.BINGET, op.LONG_BINGET, op.GET, op.DUP, op.BUILD] as number[]).includes(code)));
+// These instructions push an existing object, which must not count against the limit a second time.
+const pushesExisting = new Uint8Array(256);
+for (const code of [op.BINGET, op.LONG_BINGET, op.GET, op.DUP, op.BUILD]) {
+	pushesExisting[code] = 1;
+}
 
-/** More than any folded record is made of. */
-const foldedAway = {objects: 16, values: 64};
+/** What folding an instance takes off the counts: an upper bound on the parts that it was made of. */
+const freedByFold = {objects: 16, values: 64};
 
+/** The stack machine that Python's unpickler is, except that it records calls in place of making them. */
 class Machine {
 	private readonly stack: Value[] = [];
 	private readonly marks: number[] = [];
 	private readonly memo = new Map<number, Value>();
+	/** The memo index of each instance that has yet to be folded. */
 	private readonly foldable = new Map<Instance, number>();
 	private readonly scanner: Scanner;
 	private readonly options: ReadOptions;
-	private readonly fetched: Set<number> | undefined;
+	/** Undefined if every memo entry is kept. */
+	private readonly neededMemoEntries: Set<number> | undefined;
 	private memoSize = 0;
 	private values = 0;
 	private objects = 0;
 
-	constructor(scanner: Scanner, options: ReadOptions, fetched: Set<number> | undefined) {
+	constructor(scanner: Scanner, options: ReadOptions, neededMemoEntries: Set<number> | undefined) {
 		this.scanner = scanner;
 		this.options = options;
-		this.fetched = fetched;
+		this.neededMemoEntries = neededMemoEntries;
 	}
 
 	run(code: number): void {
 		const made = this.make(code);
 		if (made !== undefined) {
 			this.stack.push(made);
-			this.objects += Number(typeof made === 'object' && made !== null && !isOld[code]);
+			this.objects += Number(typeof made === 'object' && made !== null && !pushesExisting[code]);
 			this.values++;
 		}
 
@@ -77,7 +84,7 @@ class Machine {
 		return this.stack.pop()!;
 	}
 
-	/** Does one instruction, and returns what it pushes. */
+	/** Runs one instruction, and returns the value that it pushes, if any. */
 	// eslint-disable-next-line complexity -- One case for each opcode.
 	private make(code: number): Value | void {
 		const {scanner} = this;
@@ -92,8 +99,9 @@ class Machine {
 			}
 
 			case op.MARK: {
+				const isAboveList = Array.isArray(this.stack.at(-1));
 				this.marks.push(this.stack.length);
-				return;
+				return isAboveList ? packNumbers(scanner) : undefined;
 			}
 
 			case op.POP:
@@ -166,7 +174,8 @@ class Machine {
 
 			case op.STACK_GLOBAL: {
 				const [module, name] = this.take(2);
-				return typeof module === 'string' && typeof name === 'string' ? new Global(module, name) : scanner.fail('a name is not text');
+				const isText = typeof module === 'string' && typeof name === 'string';
+				return isText ? new Global(module, name) : scanner.fail('a name is not text');
 			}
 
 			case op.REDUCE:
@@ -178,7 +187,8 @@ class Machine {
 			case op.INST:
 			case op.OBJ: {
 				const parameters = this.take();
-				return new Instance(code === op.INST ? globalOf(scanner) : parameters.shift() ?? scanner.fail('a class is missing'), parameters);
+				const type = code === op.INST ? globalOf(scanner) : parameters.shift();
+				return new Instance(type ?? scanner.fail('a class is missing'), parameters);
 			}
 
 			case op.BUILD: {
@@ -193,19 +203,28 @@ class Machine {
 
 			default: {
 				const value = literalOf(code, scanner);
-				return value === undefined ? scanner.fail('it needs buffers or an extension registry that lie outside it') : value;
+				if (value === undefined) {
+					scanner.fail('it needs buffers or an extension registry that lie outside it');
+				}
+
+				return value;
 			}
 		}
 	}
 
 	private top(): Value {
-		return this.stack.length > (this.marks.at(-1) ?? 0) ? this.stack.at(-1)! : this.scanner.fail('a value is missing');
+		const isAboveMark = this.stack.length > (this.marks.at(-1) ?? 0);
+		return isAboveMark ? this.stack.at(-1)! : this.scanner.fail('a value is missing');
 	}
 
-	/** The last `count` values, or all since the last mark. */
+	/** Pops the last `count` values, or else all values since the last mark, and that mark. */
 	private take(count?: number): Value[] {
 		const from = count === undefined ? this.marks.pop() : this.stack.length - count;
-		return from === undefined || from < (this.marks.at(-1) ?? 0) ? this.scanner.fail('a value is missing') : this.stack.splice(from);
+		if (from === undefined || from < (this.marks.at(-1) ?? 0)) {
+			this.scanner.fail('a value is missing');
+		}
+
+		return this.stack.splice(from);
 	}
 
 	private memoIndex(isText: boolean): number {
@@ -215,7 +234,7 @@ class Machine {
 	private remember(index: number): void {
 		const value = this.top();
 		this.memoSize = Math.max(this.memoSize, index + 1);
-		if (this.fetched?.has(index) ?? true) {
+		if (this.neededMemoEntries?.has(index) ?? true) {
 			this.memo.set(index, value);
 			if (this.options.folds?.has(classOf(value) ?? '')) {
 				this.foldable.set(value as Instance, index);
@@ -258,7 +277,11 @@ class Machine {
 	private instantiate(code: number): Instance {
 		const keywords = code === op.NEWOBJ_EX ? this.pop() : undefined;
 		const parameters = this.pop();
-		const instance = new Instance(this.pop(), parameters instanceof Tuple ? parameters.items : this.scanner.fail('arguments are not a tuple'), code !== op.REDUCE);
+		if (!(parameters instanceof Tuple)) {
+			this.scanner.fail('arguments are not a tuple');
+		}
+
+		const instance = new Instance(this.pop(), parameters.items, code !== op.REDUCE);
 		instance.keywords = keywords;
 		return instance;
 	}
@@ -277,8 +300,8 @@ class Machine {
 		}
 
 		const folded = fold(instance);
-		this.objects = Math.max(0, this.objects - foldedAway.objects);
-		this.values = Math.max(0, this.values - foldedAway.values);
+		this.objects = Math.max(0, this.objects - freedByFold.objects);
+		this.values = Math.max(0, this.values - freedByFold.values);
 		const index = this.foldable.get(instance);
 		if (index !== undefined) {
 			this.memo.set(index, folded);

@@ -2,6 +2,7 @@ import type {Buffer} from 'node:buffer';
 import {corrupt, incomplete} from '../../checkpoint/errors.js';
 import {op} from './opcodes.js';
 
+/** A lookup table from opcode to size, which is 0 for the opcodes that are not listed. */
 const table = (sizes: Record<number, number[]>): Uint8Array => {
 	const result = new Uint8Array(256);
 	for (const [size, codes] of Object.entries(sizes)) {
@@ -13,7 +14,7 @@ const table = (sizes: Record<number, number[]>): Uint8Array => {
 	return result;
 };
 
-// An operand has a fixed size, or follows its own length, or is so many lines.
+// An opcode's operand has a fixed size, or is preceded by its length, or is a number of lines of text.
 const fixedBytes = table({
 	1: [op.PROTO, op.BININT1, op.BINGET, op.BINPUT, op.EXT1],
 	2: [op.BININT2, op.EXT2],
@@ -51,29 +52,34 @@ export class Scanner {
 			this.fail(`byte 0x${code.toString(16)} is no opcode`);
 		}
 
-		const prefix = lengthBytes[code]!;
-		this.start = this.end + 1 + prefix;
+		const prefixBytes = lengthBytes[code]!;
+		const prefixStart = this.end + 1;
+		this.start = prefixStart + prefixBytes;
 		this.end = this.start + fixedBytes[code]!;
-		if (prefix > 0 && this.start <= data.length) {
-			this.end += prefix === 8 ? Number(data.readBigUInt64LE(this.start - 8)) : data.readUIntLE(this.start - prefix, prefix);
+		if (prefixBytes > 0 && this.start <= data.length) {
+			this.end += prefixBytes === 8
+				? Number(data.readBigUInt64LE(prefixStart))
+				: data.readUIntLE(prefixStart, prefixBytes);
 		}
 
 		for (let line = 0; line < lines[code]!; line++) {
-			this.end = (data.indexOf(0x0A, this.end) + 1) || this.cutShort();
+			const newline = data.indexOf(0x0A, this.end);
+			this.end = newline === -1 ? this.cutShort() : newline + 1;
 		}
 
 		return this.end > data.length ? this.cutShort() : code;
 	}
 
 	unsigned(): number {
-		return this.end - this.start === 1 ? this.data[this.start]! : this.data.readUIntLE(this.start, this.end - this.start);
+		const length = this.end - this.start;
+		return length === 1 ? this.data[this.start]! : this.data.readUIntLE(this.start, length);
 	}
 
 	bytes(): Buffer {
 		return this.data.subarray(this.start, this.end);
 	}
 
-	/** A text operand, less its last newline. */
+	/** A text operand, without its last newline. */
 	line(encoding: 'latin1' | 'utf8' = 'latin1'): string {
 		return this.data.toString(encoding, this.start, this.end - 1);
 	}
@@ -87,7 +93,7 @@ export class Scanner {
 	}
 }
 
-/** The memo entries that are ever fetched. Python memoises nearly everything, and keeping all that would defeat folding. */
+/** The memo indices that a pickle reads back. Python memoises nearly every object, but refers to few of them again. */
 export function fetchedEntries(scanner: Scanner): Set<number> {
 	const fetched = new Set<number>();
 	for (let code = scanner.next(); code !== op.STOP; code = scanner.next()) {

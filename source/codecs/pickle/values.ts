@@ -1,10 +1,11 @@
 // Python values as inert data. An int is a number or a bigint, a list an array, a dict a Map and bytes a Uint8Array.
-export type Value = null | boolean | number | bigint | string | Uint8Array | Value[] | Dict | Float | Tuple | Global | Instance | Persistent;
+type Scalar = null | boolean | number | bigint | string | Uint8Array | Float;
+export type Value = Scalar | Value[] | Dict | Tuple | Global | Instance | Persistent | PackedNumbers;
 
 // eslint-disable-next-line @typescript-eslint/consistent-type-definitions, @typescript-eslint/no-empty-object-type -- A type alias cannot refer to itself through Map.
 export interface Dict extends Map<Value, Value> {}
 
-/** Kept apart from int, since Python tells 0.0 from 0. */
+/** A Python float. It has a class of its own so that 0.0 is not written back as the int 0. */
 export class Float {
 	readonly value: number;
 
@@ -21,6 +22,21 @@ export class Tuple {
 	}
 }
 
+/**
+Consecutive numbers of a long list, left in their pickled form as one item of the array. `asList` unpacks them.
+A sampler's state can list millions of indices that nothing here reads, and which would fill the memory once unpacked.
+*/
+export class PackedNumbers {
+	/** The pickle instructions that push the numbers. */
+	readonly instructions: Uint8Array;
+	readonly unpack: () => Value[];
+
+	constructor(instructions: Uint8Array, unpack: () => Value[]) {
+		this.instructions = instructions;
+		this.unpack = unpack;
+	}
+}
+
 /** The name of a class or function. It is never looked up. */
 export class Global {
 	readonly module: string;
@@ -32,7 +48,7 @@ export class Global {
 	}
 }
 
-/** A call or an instantiation that the pickle asks for, and all that it does to the result. Nothing is called. */
+/** A record of a call that the pickle asks for, and of what it then adds to the result. The call is never made. */
 export class Instance {
 	callee: Value;
 	arguments: Value[];
@@ -50,7 +66,7 @@ export class Instance {
 	}
 }
 
-/** A reference to something outside the pickle. */
+/** A persistent id: a reference to something outside the pickle, such as a torch storage. */
 export class Persistent {
 	readonly id: Value;
 
@@ -63,7 +79,7 @@ export const tuple = (...items: Value[]): Tuple => new Tuple(items);
 
 export const dict = (members: Record<string, Value>): Dict => new Map(Object.entries(members));
 
-/** The name of an instance's class, or of the function that made it, without its module. Modules move between releases. */
+/** The name of the class or function that makes a value. The module is ignored, since it changes between releases. */
 export function classOf(value: Value | undefined): string | undefined {
 	return value instanceof Instance && value.callee instanceof Global ? value.callee.name : undefined;
 }
@@ -78,8 +94,13 @@ export function asDict(value: Value | undefined): Dict | undefined {
 		return value.entries;
 	}
 
-	// Python 2 passed an OrderedDict its pairs.
-	return new Map((asList(value.arguments[0]) ?? []).map(pair => [asList(pair)?.[0] ?? null, asList(pair)?.[1] ?? null]));
+	// Python 2 pickled an OrderedDict as a call with a list of pairs.
+	return dictFromPairs(value.arguments[0]);
+}
+
+/** What Python's `dict(pairs)` gives. */
+export function dictFromPairs(pairs: Value | undefined): Dict {
+	return new Map((asList(pairs) ?? []).map(pair => [asList(pair)?.[0] ?? null, asList(pair)?.[1] ?? null]));
 }
 
 /** A list, a tuple or a torch.Size. */
@@ -89,7 +110,12 @@ export function asList(value: Value | undefined): Value[] | undefined {
 		return inner.items;
 	}
 
-	return Array.isArray(inner) ? inner : undefined;
+	if (!Array.isArray(inner)) {
+		return undefined;
+	}
+
+	const isPacked = inner.some(item => item instanceof PackedNumbers);
+	return isPacked ? inner.flatMap(item => item instanceof PackedNumbers ? item.unpack() : [item]) : inner;
 }
 
 export function asNumber(value: Value | undefined): number | undefined {
@@ -105,13 +131,13 @@ export function asIntegers(value: Value | undefined): number[] | undefined {
 	return items?.every(item => typeof item === 'number') ? items : undefined;
 }
 
-/** The dict that holds an object's attributes: its state, or the half of a `(dict, slots)` pair that has `name`. */
+/** The dict in an object's state that has the attribute `name`. The state is a dict, or a `(dict, slots)` pair. */
 export function attributesWith(state: Value | undefined, name: string): Dict | undefined {
-	if (state instanceof Map) {
-		return state.has(name) ? state : undefined;
+	if (state instanceof Tuple) {
+		return state.items.find((part): part is Dict => part instanceof Map && part.has(name));
 	}
 
-	return state instanceof Tuple ? state.items.find((part): part is Dict => part instanceof Map && part.has(name)) : undefined;
+	return state instanceof Map && state.has(name) ? state : undefined;
 }
 
 export function attribute(value: Value | undefined, name: string): Value | undefined {
@@ -128,11 +154,17 @@ export function lookUp(value: Value | undefined, ...keys: Value[]): Value | unde
 	return found;
 }
 
-/** A copy of an object's state with those of `changes` that it already has. */
+/** A copy of an object's state with new values for some attributes. One that the state does not have is not added. */
 export function changedState(state: Value, changes: Record<string, Value>): Value {
-	const change = (part: Value): Value => part instanceof Map
-		? new Map([...part].map(([key, value]) => [key, typeof key === 'string' && Object.hasOwn(changes, key) ? changes[key]! : value]))
-		: part;
+	const change = (part: Value): Value => {
+		if (!(part instanceof Map)) {
+			return part;
+		}
+
+		const applicable = Object.entries(changes).filter(([name]) => part.has(name));
+		return new Map([...part, ...applicable]);
+	};
+
 	return state instanceof Tuple ? new Tuple(state.items.map(part => change(part))) : change(state);
 }
 
@@ -140,5 +172,7 @@ export function copyInstance(original: Instance, changes: Partial<Instance>): In
 	return Object.assign(new Instance(original.callee, original.arguments), original, changes);
 }
 
-/** A copy of an object with those of `changes` that it already has as attributes. */
-export const withAttributes = (original: Instance, changes: Record<string, Value>): Instance => copyInstance(original, {state: changedState(original.state ?? null, changes)});
+/** A copy of an object with new values for some attributes. One that the object does not have is not added. */
+export function withAttributes(original: Instance, changes: Record<string, Value>): Instance {
+	return copyInstance(original, {state: changedState(original.state ?? null, changes)});
+}

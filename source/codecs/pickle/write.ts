@@ -1,18 +1,21 @@
 import {Buffer} from 'node:buffer';
 import {UserError} from '../../checkpoint/errors.js';
 import {limits} from '../../checkpoint/limits.js';
+import {getOrInsert} from '../collections.js';
 import {op} from './opcodes.js';
-import {
-	type Dict, Float, Global, Instance, Persistent, Tuple, type Value,
-} from './values.js';
+import {type Dict, Float, Global, Instance, PackedNumbers, Persistent, Tuple, type Value} from './values.js';
 
 export type WriteOptions = {
+	/** Gives the persistent id to write for a value, such as a torch storage. */
 	idOf?: (value: Persistent) => Value;
 	/** Called once for each object. What it returns is written in its place. */
 	replace?: (value: Instance) => Value | undefined;
 };
 
-/** Pickles a graph, keeping what is shared shared. It uses protocol 2, the one that torch's safe loader takes, unless a value needs 4. */
+/**
+Pickles a value. An object that occurs twice in it is still one object when it is loaded.
+It writes protocol 2, which `torch.load(weights_only=True)` accepts, unless a value needs protocol 4.
+*/
 export function writePickle(value: Value, options: WriteOptions = {}): Buffer {
 	const writer = new Writer(options);
 	writer.write(value, 0);
@@ -43,7 +46,8 @@ class Writer {
 
 	write(original: Value, depth: number): void {
 		if (depth > limits.nesting) {
-			throw new UserError('uncoded', `A pickled value is nested more than ${limits.nesting} deep, and cannot be written.`);
+			const message = `A pickled value is nested more than ${limits.nesting} deep, and cannot be written.`;
+			throw new UserError('over-limit', message, {limit: limits.nesting});
 		}
 
 		const value = this.canonical(original);
@@ -64,14 +68,15 @@ class Writer {
 		}
 	}
 
+	/** The one object that stands for `value` in the memo: the first equal Global, or an instance's replacement. */
 	private canonical(value: Value): Value {
 		if (value instanceof Global) {
-			const key = `${value.module}\n${value.name}`;
-			return this.globals.get(key) ?? this.globals.set(key, value).get(key)!;
+			return getOrInsert(this.globals, `${value.module}\n${value.name}`, () => value);
 		}
 
-		if (value instanceof Instance && this.options.replace) {
-			return this.replacements.get(value) ?? this.replacements.set(value, this.options.replace(value) ?? value).get(value)!;
+		const {replace} = this.options;
+		if (value instanceof Instance && replace) {
+			return getOrInsert(this.replacements, value, () => replace(value) ?? value);
 		}
 
 		return value;
@@ -93,7 +98,11 @@ class Writer {
 			this.write(this.options.idOf ? this.options.idOf(value) : value.id, depth);
 			this.emit(op.BINPERSID);
 		} else if (value instanceof Uint8Array) {
-			this.writeInstance(new Instance(new Global('_codecs', 'encode'), [Buffer.from(value).toString('latin1'), 'latin1']), value, depth);
+			// Protocol 2 has no instruction for bytes, so Python pickles a call that encodes them from text.
+			const text = Buffer.from(value).toString('latin1');
+			this.writeInstance(new Instance(new Global('_codecs', 'encode'), [text, 'latin1']), value, depth);
+		} else if (value instanceof PackedNumbers) {
+			this.emit(value.instructions[0]!, value.instructions.subarray(1));
 		} else {
 			this.emit(Array.isArray(value) ? op.EMPTY_LIST : op.EMPTY_DICT);
 			this.remember(value);
@@ -109,7 +118,8 @@ class Writer {
 		} else {
 			// One more byte than the magnitude needs leaves room for the sign.
 			const length = Math.ceil(BigInt(value).toString(16).length / 2) + 1;
-			const bytes = Buffer.from(BigInt.asUintN(length * 8, BigInt(value)).toString(16).padStart(length * 2, '0'), 'hex').toReversed();
+			const twosComplement = BigInt.asUintN(length * 8, BigInt(value));
+			const bytes = Buffer.from(twosComplement.toString(16).padStart(length * 2, '0'), 'hex').toReversed();
 			if (length < 256) {
 				this.emit(op.LONG1, Uint8Array.of(length, ...bytes));
 			} else {
@@ -145,6 +155,7 @@ class Writer {
 		this.remember(value);
 	}
 
+	/** `identity` is the value under which the instance goes into the memo. */
 	private writeInstance(instance: Instance, identity: Value, depth: number): void {
 		this.write(instance.callee, depth);
 		this.writeTuple(instance.arguments, depth);
@@ -208,10 +219,11 @@ class Writer {
 
 const littleEndian = (value: number): Uint8Array => Uint8Array.of(value, value >> 8, value >> 16, value >> 24);
 
-// A lone surrogate is written as Python writes it, not as U+FFFD.
+// Python encodes a lone surrogate like any other three-byte character, where Node would write U+FFFD.
 function encodeText(text: string): Buffer {
 	return Buffer.concat(text.split(/(\p{Surrogate})/u).map((part, index) => {
 		const unit = part.codePointAt(0) ?? 0;
-		return index % 2 === 0 ? Buffer.from(part) : Uint8Array.of(0xED, 0x80 | ((unit >> 6) & 0x3F), 0x80 | (unit & 0x3F));
+		const isSurrogate = index % 2 === 1;
+		return isSurrogate ? Uint8Array.of(0xED, 0x80 | ((unit >> 6) & 0x3F), 0x80 | (unit & 0x3F)) : Buffer.from(part);
 	}));
 }

@@ -3,14 +3,15 @@ import type {ArchiveContents} from '../../engine/worker/reader.js';
 import {readArchive} from './read.js';
 import {viewOf} from './views.js';
 
-/** Opens a torch archive that lies within a file, as each DCP chunk does. */
+/** Opens a torch archive that is only a byte range of a file, as each DCP chunk is. */
 export function openChunk(source: ByteSource): ArchiveContents {
 	const {root, storages, hasChecksums} = readArchive(source);
+	const checks = hasChecksums ? storages.map(({offset, length, crc}) => ({offset, length, digest: crc!})) : undefined;
 	const view = viewOf(root, source.path, 'its tensor');
-	return {
-		checks: hasChecksums ? storages.map(({offset, length, crc}) => ({offset, length, digest: crc!})) : undefined,
-		tensor: view && {
-			dtype: view.dtype, shape: view.shape, strides: view.strides, offset: view.storage.offset + view.offset,
-		},
-	};
+	if (!view) {
+		return {checks};
+	}
+
+	const {dtype, shape, strides, storage, offset} = view;
+	return {checks, tensor: {dtype, shape, strides, offset: storage.offset + offset}};
 }

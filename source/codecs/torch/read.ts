@@ -1,22 +1,17 @@
 import type {Buffer} from 'node:buffer';
 import {crc32} from 'node:zlib';
-import {UserError, corrupt, incomplete} from '../../checkpoint/errors.js';
+import {corrupt, incomplete} from '../../checkpoint/errors.js';
 import {limits, requireWithin} from '../../checkpoint/limits.js';
 import {grouped} from '../../text/format.js';
 import type {ByteSource} from '../../storage/byte-source.js';
 import {readPickle} from '../pickle/read.js';
-import type {Value} from '../pickle/values.js';
-import {
-	headOf, isCutSignature, isLegacyTorch, isZip, refuseLfsPointer,
-} from '../signatures.js';
+import {headOf, isCutSignature, isLegacyTorch, isZip, refuseLfsPointer} from '../signatures.js';
 import {type ZipEntry, readZip} from '../zip/read.js';
-import {bigEndian, readLegacy} from './legacy.js';
+import {type Archive, unsupportedArchive} from './archive.js';
+import {readLegacy} from './legacy.js';
 import {type Storage, storageResolver} from './storage.js';
 
-/** What torch.save wrote, without its tensors' bytes. */
-export type Archive = {root: Value; storages: Storage[]; hasChecksums: boolean};
-
-/** Reads a zip or a legacy file. The checksums of all but the storages are checked here. */
+/** Reads a torch.save file, zip or legacy. This checks the pickle's CRC, and leaves the storages' to the engine. */
 export function readArchive(source: ByteSource): Archive {
 	if (isLegacyTorch(headOf(source))) {
 		return readLegacy(source);
@@ -32,8 +27,10 @@ export function readArchive(source: ByteSource): Archive {
 			throw corrupt(path, `lacks storage ${key}, which its pickle names.`);
 		}
 
-		if (entry.length !== (storage.expectedLength ?? entry.length)) {
-			throw corrupt(path, `has ${grouped(entry.length)} bytes for storage ${key}, but its pickle says ${grouped(storage.expectedLength!)}.`);
+		const expected = storage.expectedLength ?? entry.length;
+		if (entry.length !== expected) {
+			const found = `${grouped(entry.length)} bytes for storage ${key}`;
+			throw corrupt(path, `has ${found}, but its pickle says ${grouped(expected)}.`);
 		}
 
 		storage.offset = entry.offset;
@@ -45,24 +42,25 @@ export function readArchive(source: ByteSource): Archive {
 }
 
 export type Container = {
-	/** By name within the archive's one directory. */
+	/** By name, without the one directory that torch puts all entries in. */
 	entries: Map<string, ZipEntry>;
 	hasChecksums: boolean;
+	/** Reads an entry and checks its CRC. */
 	read: (name: string) => Buffer;
 };
 
 const smallEntryBytes = 256;
 
-/** The zip around a pickle. Enough to check a file's length and CRCs without understanding what it holds. */
+/** Reads only the zip of a torch.save file. That is enough to check its length and CRCs, without unpickling it. */
 export function readContainer(source: ByteSource): Container {
 	const {path} = source;
 	requireZip(source);
 	const listed = readZip(source);
-	// The directory has the name that the file had when it was saved.
+	// The directory is named after the file as it was saved, which may have been renamed since.
 	const prefixLength = (listed[0]?.name.indexOf('/') ?? -1) + 1;
 	const entries = new Map(listed.map(entry => [entry.name.slice(prefixLength), entry]));
 	if (listed.some(entry => entry.isCompressed)) {
-		throw new UserError('uncoded', `${path} is a compressed zip, which ckptop does not read. Load it with torch and save it again.`);
+		throw unsupportedArchive(path, 'a compressed zip');
 	}
 
 	const hasChecksums = listed.some(entry => entry.crc !== 0);
@@ -81,10 +79,12 @@ export function readContainer(source: ByteSource): Container {
 		return data;
 	};
 
+	// Torch adds a few small records, such as `version`. Reading one checks its CRC.
 	for (const [name, entry] of entries) {
-		const isNote = name !== 'data.pkl' && !name.startsWith('data/') && entry.length <= smallEntryBytes;
-		if (isNote && read(name).includes('big') && name === 'byteorder') {
-			throw bigEndian(path);
+		const isSmallRecord = name !== 'data.pkl' && !name.startsWith('data/') && entry.length <= smallEntryBytes;
+		const text = isSmallRecord ? read(name).toString() : '';
+		if (name === 'byteorder' && text.includes('big')) {
+			throw unsupportedArchive(path, 'from a big-endian machine');
 		}
 	}
 
@@ -94,7 +94,11 @@ export function readContainer(source: ByteSource): Container {
 function requireZip(source: ByteSource): void {
 	const head = headOf(source);
 	refuseLfsPointer(source);
-	if (!isZip(head)) {
-		throw isCutSignature(head) ? incomplete(source.path, `is only ${source.size} bytes. The save was cut short.`) : corrupt(source.path, 'does not begin like a torch.save file.');
+	if (isZip(head)) {
+		return;
 	}
+
+	throw isCutSignature(head)
+		? incomplete(source.path, `is only ${source.size} bytes. The save was cut short.`)
+		: corrupt(source.path, 'does not begin like a torch.save file.');
 }

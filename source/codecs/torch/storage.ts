@@ -2,12 +2,10 @@ import {type Dtype, widthOf} from '../../checkpoint/dtypes.js';
 import {corrupt} from '../../checkpoint/errors.js';
 import {isCount} from '../../checkpoint/limits.js';
 import type {FileTable} from '../../checkpoint/file-table.js';
-import type {BytesSegment, CopySegment} from '../../engine/plan.js';
-import {
-	Global, Persistent, type Value, asList, tuple,
-} from '../pickle/values.js';
+import type {Segment} from '../../engine/plan.js';
+import {Global, Persistent, type Value, asList, tuple} from '../pickle/values.js';
 
-/** The dtypes that have a storage class. The others live in an UntypedStorage. */
+/** The dtypes that have a storage class of their own. Torch saves the others in an UntypedStorage. */
 export const storageClasses = new Map<string, Dtype>([
 	['FloatStorage', 'F32'],
 	['DoubleStorage', 'F64'],
@@ -22,7 +20,17 @@ export const storageClasses = new Map<string, Dtype>([
 	['ComplexFloatStorage', 'C64'],
 ]);
 
-/** The bytes behind one or more tensors. */
+/** The bytes per element of the storage classes that safetensors has no dtype for. */
+const otherElementBytes = new Map([
+	['ComplexDoubleStorage', 16],
+	['QInt32Storage', 4],
+	['QInt8Storage', 1],
+	['QUInt8Storage', 1],
+	['QUInt4x2Storage', 1],
+	['QUInt2x4Storage', 1],
+]);
+
+/** A torch storage: the bytes behind one or more tensors. */
 export class Storage extends Persistent {
 	readonly type: Global;
 	readonly device: Value;
@@ -31,10 +39,10 @@ export class Storage extends Persistent {
 	offset = 0;
 	length = 0;
 	crc: number | undefined;
-	/** Its region and its offset there, once a checkpoint has taken the file in. */
-	home?: {fileTable: FileTable; region: number; offset: number};
-	/** What fills it, if it is new. */
-	content?: BytesSegment | CopySegment;
+	/** Where the engine finds its bytes. It is set when its file is added to a checkpoint's file table. */
+	location?: {fileTable: FileTable; region: number; offset: number};
+	/** For a storage that is to be written and was never read: what produces its bytes. */
+	content?: Segment;
 
 	constructor(key: string, type: Global, device: Value, count: number) {
 		super(key);
@@ -48,11 +56,13 @@ export class Storage extends Persistent {
 		return this.type.name === 'UntypedStorage' ? 'U8' : storageClasses.get(this.type.name);
 	}
 
+	/** Its length in bytes according to the pickle. Undefined for an unknown storage class. */
 	get expectedLength(): number | undefined {
-		return this.dtype && this.count * widthOf(this.dtype);
+		const elementBytes = this.dtype ? widthOf(this.dtype) : otherElementBytes.get(this.type.name);
+		return elementBytes === undefined ? undefined : this.count * elementBytes;
 	}
 
-	idUnder(key: string): Value {
+	persistentId(key: string): Value {
 		return tuple('storage', this.type, key, this.device, this.count);
 	}
 }
@@ -61,12 +71,13 @@ export class Storage extends Persistent {
 export function storageResolver(path: string, storages: Map<string, Storage>): (id: Value) => Value {
 	return id => {
 		const [tag, type, key, device, count, view] = asList(id) ?? [];
-		// A legacy file saved from a whole model has the source of its classes as ids too.
+		// A legacy file that holds a whole module also stores the source code of its classes as persistent ids.
 		if (tag === 'module') {
 			return type ?? null;
 		}
 
-		if (tag !== 'storage' || !(type instanceof Global) || typeof key !== 'string' || !isCount(count) || (view ?? null) !== null) {
+		const isStorage = tag === 'storage' && type instanceof Global && typeof key === 'string' && isCount(count);
+		if (!isStorage || (view ?? null) !== null) {
 			throw corrupt(path, 'refers to something that is not a torch storage.');
 		}
 
@@ -76,7 +87,7 @@ export function storageResolver(path: string, storages: Map<string, Storage>): (
 			return storage;
 		}
 
-		// Torch lets one key serve two types only when it is empty.
+		// Torch allows two types for one key only if the storage is empty.
 		if (count > 0) {
 			throw corrupt(path, `gives storage ${key} two types.`);
 		}

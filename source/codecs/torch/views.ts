@@ -1,31 +1,36 @@
+// Reads pickled tensors. Torch pickles one as a call to a `_rebuild_*` function with a storage, a shape and strides.
 import {span, volume} from '../../checkpoint/box.js';
 import {type Dtype, fromTorchName, widthOf} from '../../checkpoint/dtypes.js';
 import {corrupt} from '../../checkpoint/errors.js';
-import {
-	isCount, limits, requireShape, requireWithin,
-} from '../../checkpoint/limits.js';
-import {
-	Global, Instance, Tuple, type Value, asDict, asIntegers, asList, classOf,
-} from '../pickle/values.js';
+import {isCount, limits, requireShape, requireWithin} from '../../checkpoint/limits.js';
+import {Global, Instance, Tuple, type Value, asDict, asIntegers, asList, classOf} from '../pickle/values.js';
 import {Storage} from './storage.js';
 
-/** A pickled tensor. `offset` is in bytes from the storage's start, and strides are in elements. */
+/** A dense tensor as a view of a storage. `offset` is in bytes from the storage's start; strides are in elements. */
 export type View = {dtype: Dtype; shape: number[]; strides: number[]; offset: number; storage: Storage};
 
-/** Whether a value is any kind of tensor, even one that `viewOf` cannot read: sparse, quantised, sharded or a wrapper. */
+/** Whether a value is a tensor of any kind, including the sparse, quantised and sharded ones that `viewOf` skips. */
 export function isTensor(value: Value | undefined): value is Instance {
-	const name = classOf(value) ?? '';
-	return (name.startsWith('_rebuild_') && ((value as Instance).callee as Global).module.startsWith('torch')) || name === 'ShardedTensor';
+	if (!(value instanceof Instance && value.callee instanceof Global)) {
+		return false;
+	}
+
+	const {module, name} = value.callee;
+	return (module.startsWith('torch') && name.startsWith('_rebuild_')) || name === 'ShardedTensor';
 }
 
-/** Looks through a Parameter or a tensor subclass to the call that makes its data. */
+const deepestWrapping = 4;
+
+/** Given a Parameter or an instance of a tensor subclass, the call that rebuilds the tensor inside it. */
 export function unwrap(value: Instance): Instance {
 	let call = value;
-	for (let depth = 0; depth < 4; depth++) {
+	for (let depth = 0; depth < deepestWrapping; depth++) {
+		const name = classOf(call) ?? '';
 		const [first, , parameters] = call.arguments;
-		if (classOf(call)?.startsWith('_rebuild_parameter') && first instanceof Instance) {
+		const isSubclass = name === '_rebuild_from_type_v2' && first instanceof Global && parameters instanceof Tuple;
+		if (name.startsWith('_rebuild_parameter') && first instanceof Instance) {
 			call = first;
-		} else if (classOf(call) === '_rebuild_from_type_v2' && parameters instanceof Tuple && first instanceof Global && first.name.startsWith('_rebuild_tensor')) {
+		} else if (isSubclass && first.name.startsWith('_rebuild_tensor')) {
 			call = new Instance(first, parameters.items);
 		} else {
 			break;
@@ -35,41 +40,66 @@ export function unwrap(value: Instance): Instance {
 	return call;
 }
 
-/** Undefined unless the value is an ordinary dense tensor. Proves that it lies within its storage. */
+/** Undefined unless the value is a dense tensor whose stored bytes are its values. `path` and `name` are for errors. */
 export function viewOf(value: Value | undefined, path: string, name: string): View | undefined {
+	const stored = readDenseTensor(value, path, name);
+	return stored?.isPlain ? stored.view : undefined;
+}
+
+/**
+The numbers that a dense tensor stores, even where they are not its values. That is enough to look for NaN in them.
+A complex128 tensor reads as pairs of F64, and a negated or conjugated view as what it is a view of.
+*/
+export function storedNumbersOf(value: Value | undefined, path: string, name: string): View | undefined {
+	return readDenseTensor(value, path, name)?.view;
+}
+
+export function dtypeOf(value: Value | undefined): Dtype | undefined {
+	return value instanceof Global ? fromTorchName(value.name) : undefined;
+}
+
+type DenseTensor = {view: View; isPlain: boolean};
+
+function readDenseTensor(value: Value | undefined, path: string, name: string): DenseTensor | undefined {
 	const call = isTensor(value) ? unwrap(value) : undefined;
-	if (!call || !/^_rebuild_tensor(_v[23])?$/.test(classOf(call) ?? '')) {
+	if (!call || !/^_rebuild_tensor(?:_v[23])?$/.test(classOf(call) ?? '')) {
 		return undefined;
 	}
 
 	const [storage, offset, size, stride] = call.arguments;
-	const strides = asIntegers(stride);
 	const shape = requireShape(path, name, asList(size));
-	if (!(storage instanceof Storage) || !isCount(offset) || strides?.length !== shape.length || !strides.every(each => isCount(each))) {
+	const strides = asIntegers(stride);
+	const hasStrides = strides?.length === shape.length && strides.every(each => isCount(each));
+	if (!(storage instanceof Storage) || !isCount(offset) || !hasStrides) {
 		throw corrupt(path, `describes ${name} with a malformed storage, offset or strides.`, name);
 	}
 
-	const [type, flags] = classOf(call) === '_rebuild_tensor_v3' ? call.arguments.slice(6) : [undefined, call.arguments[6]];
-	const dtype = type === undefined ? storage.dtype : dtypeOf(type);
-	// The `neg` and `conj` flags mean that the stored values are not the tensor's.
-	if (!dtype || [...asDict(flags)?.values() ?? []].includes(true)) {
+	if (storage.type.name === 'ComplexDoubleStorage') {
+		const pairs = {shape: [...shape, 2], strides: [...strides.map(each => each * 2), 1], offset: offset * 16};
+		return {view: requireInsideStorage({dtype: 'F64', storage, ...pairs}, path, name), isPlain: false};
+	}
+
+	// Version 3 adds the dtype as the seventh argument, before the flags.
+	const hasDtype = classOf(call) === '_rebuild_tensor_v3';
+	const dtype = hasDtype ? dtypeOf(call.arguments[6]) : storage.dtype;
+	const flags = asDict(call.arguments[hasDtype ? 7 : 6]);
+	const isNegatedOrConjugated = [...flags?.values() ?? []].includes(true);
+	if (!dtype) {
 		return undefined;
 	}
 
-	const view = {
-		dtype, shape, strides, offset: offset * widthOf(dtype), storage,
-	};
-	requireInside(view, path, name);
-	return view;
+	const view = {dtype, shape, strides, offset: offset * widthOf(dtype), storage};
+	return {view: requireInsideStorage(view, path, name), isPlain: !isNegatedOrConjugated};
 }
 
-export const dtypeOf = (value: Value | undefined): Dtype | undefined => value instanceof Global ? fromTorchName(value.name) : undefined;
-
-function requireInside({dtype, shape, strides, offset, storage}: View, path: string, name: string): void {
+function requireInsideStorage(view: View, path: string, name: string): View {
+	const {dtype, shape, strides, offset, storage} = view;
 	const elements = volume(shape);
 	if (elements > 0 && offset + (span(shape, strides) * widthOf(dtype)) > storage.length) {
 		throw corrupt(path, `describes ${name} as reaching past the end of its storage.`, name);
 	}
 
-	requireWithin(path, `repeated elements for ${name}`, elements - (storage.length / widthOf(dtype)), limits.repeatedElements);
+	const repeated = elements - (storage.length / widthOf(dtype));
+	requireWithin(path, `repeated elements for ${name}`, repeated, limits.repeatedElements);
+	return view;
 }

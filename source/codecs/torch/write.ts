@@ -1,71 +1,92 @@
 import {Buffer} from 'node:buffer';
 import {denseStrides, volume} from '../../checkpoint/box.js';
 import {type Dtype, torchNames, widthOf} from '../../checkpoint/dtypes.js';
-import {
-	type BytesSegment, type CopySegment, type Output, copyOfBytes,
-} from '../../engine/plan.js';
-import {
-	Global, Instance, Tuple, type Value,
-} from '../pickle/values.js';
+import {type BytesSegment, type Output, type Segment, copyOfBytes} from '../../engine/plan.js';
+import {getOrInsert} from '../collections.js';
+import {Global, Instance, Tuple, type Value} from '../pickle/values.js';
 import {type WriteOptions, writePickle} from '../pickle/write.js';
 import {zipSegments} from '../zip/write.js';
 import {Storage, storageClasses} from './storage.js';
 
-/** A torch.save file of a graph, whose storages are new ones or those of archives that a checkpoint has taken in. */
+/**
+The file that torch.save would write for `root`.
+Its tensors may be new ones, or ones that were read from a file in a checkpoint's file table.
+*/
 export function archiveOutput(name: string, root: Value, replace?: WriteOptions['replace']): Output {
+	return {name, segments: archiveSegments(root, {replace})};
+}
+
+export type ArchiveOptions = Pick<WriteOptions, 'replace'> & {
+	/** Where several archives share one file: the number of segments before this one, which keeps CRC numbers unique. */
+	firstCrc?: number;
+};
+
+export function archiveSegments(root: Value, {replace, firstCrc}: ArchiveOptions = {}): Segment[] {
 	const keys = new Map<Storage, string>();
 	const pickle = writePickle(root, {
 		replace,
 		idOf(value) {
 			const storage = value as Storage;
-			keys.set(storage, keys.get(storage) ?? String(keys.size));
-			return storage.idUnder(keys.get(storage)!);
+			return storage.persistentId(getOrInsert(keys, storage, () => String(keys.size)));
 		},
 	});
 
-	return {
-		name,
-		segments: zipSegments([
-			{name: 'archive/data.pkl', content: literal(pickle)},
-			{name: 'archive/byteorder', content: literal(Buffer.from('little'))},
-			...[...keys].map(([storage, key]) => ({name: `archive/data/${key}`, content: contentOf(storage)})),
-			{name: 'archive/version', content: literal(Buffer.from('3\n'))},
-		]),
-	};
+	return zipSegments([
+		{name: 'archive/data.pkl', content: literal(pickle)},
+		{name: 'archive/byteorder', content: literal(Buffer.from('little'))},
+		...[...keys].map(([storage, key]) => ({name: `archive/data/${key}`, content: contentOf(storage)})),
+		{name: 'archive/version', content: literal(Buffer.from('3\n'))},
+	], firstCrc);
 }
 
-/** A dense tensor whose bytes come from a box of another. */
-export const tensorValue = (segment: CopySegment, device: Value = 'cpu'): Instance => newTensor(segment, segment.dtype, segment.box.size, device);
+/** A dense tensor whose bytes the engine produces. `shape` may be any with as many elements as the segment's box. */
+export function tensorValue(
+	segment: Exclude<Segment, BytesSegment>,
+	{shape = segment.box.size, device = 'cpu'}: {shape?: number[]; device?: string} = {},
+): Instance {
+	return newTensor(segment, segment.dtype, shape, device);
+}
 
-/** A small dense tensor from values in hand. */
+/** A small dense tensor whose values are in memory. */
 export function literalTensor(values: Int32Array | Float32Array, shape: number[]): Instance {
-	return newTensor(literal(new Uint8Array(values.buffer)), values instanceof Int32Array ? 'I32' : 'F32', shape, 'cpu');
+	const dtype = values instanceof Int32Array ? 'I32' : 'F32';
+	return newTensor(literal(new Uint8Array(values.buffer)), dtype, shape, 'cpu');
 }
+
+/** The strides of a contiguous tensor. Torch counts an empty axis as 1 in them. */
+export const torchStrides = (shape: number[]): Tuple => new Tuple(denseStrides(shape.map(size => Math.max(1, size))));
 
 const literal = (data: Uint8Array): BytesSegment => ({kind: 'bytes', data});
 
-function newTensor(content: BytesSegment | CopySegment, dtype: Dtype, shape: number[], device: Value): Instance {
-	const typed = [...storageClasses].find(([, each]) => each === dtype)?.[0];
-	const storage = typed === undefined
+function newTensor(content: Segment, dtype: Dtype, shape: number[], device: string): Instance {
+	const storageClass = [...storageClasses].find(([, each]) => each === dtype)?.[0];
+	const storage = storageClass === undefined
 		? new Storage('', new Global('torch.storage', 'UntypedStorage'), device, volume(shape) * widthOf(dtype))
-		: new Storage('', new Global('torch', typed), device, volume(shape));
+		: new Storage('', new Global('torch', storageClass), device, volume(shape));
 	storage.content = content;
-	// Torch counts an empty axis as 1 in its strides.
-	const strides = denseStrides(shape.map(length => Math.max(1, length)));
-	const parameters = [storage, 0, new Tuple(shape), new Tuple(strides), false, new Instance(new Global('collections', 'OrderedDict'), [])];
-	return typed === undefined
-		? new Instance(new Global('torch._utils', '_rebuild_tensor_v3'), [...parameters, new Global('torch', torchNames[dtype])])
-		: new Instance(new Global('torch._utils', '_rebuild_tensor_v2'), parameters);
+
+	const backwardHooks = new Instance(new Global('collections', 'OrderedDict'), []);
+	const parameters = [storage, 0, new Tuple(shape), torchStrides(shape), false, backwardHooks];
+	if (storageClass === undefined) {
+		const torchDtype = new Global('torch', torchNames[dtype]);
+		return new Instance(new Global('torch._utils', '_rebuild_tensor_v3'), [...parameters, torchDtype]);
+	}
+
+	return new Instance(new Global('torch._utils', '_rebuild_tensor_v2'), parameters);
 }
 
-function contentOf({content, home, length}: Storage): BytesSegment | CopySegment {
-	if (content ?? length === 0) {
-		return content ?? literal(new Uint8Array());
+function contentOf({content, location, length}: Storage): Segment {
+	if (content) {
+		return content;
 	}
 
-	if (!home) {
-		throw new Error('A storage is to be copied from a file that was never taken in.');
+	if (length === 0) {
+		return literal(new Uint8Array());
 	}
 
-	return copyOfBytes('a saved value', home, length);
+	if (!location) {
+		throw new Error('A storage is to be copied from a file that is in no file table.');
+	}
+
+	return copyOfBytes('a saved value', location, length);
 }

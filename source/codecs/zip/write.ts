@@ -1,21 +1,24 @@
 import {Buffer} from 'node:buffer';
 import {crc32} from 'node:zlib';
-import {
-	type BytesSegment, type CopySegment, type Deferred, type Segment, segmentBytes,
-} from '../../engine/plan.js';
-import {overflow, signatures, sizes} from './layout.js';
+import {type Deferred, type Segment, segmentBytes} from '../../engine/plan.js';
+import {overflow, signatures, sizes, zip64Id} from './layout.js';
 
-export type NewEntry = {name: string; content: BytesSegment | CopySegment};
+export type NewEntry = {name: string; content: Segment};
+
+/** `offset` is that of its local header. */
+type Entry = {name: Buffer; length: number; offset: number; crc: number};
 
 const alignment = 64;
-const version = 45;
-const hasDescriptor = 0x08;
-const isUtf8 = 0x08_00;
+const zip64Version = 45;
+const flags = {hasDescriptor: 0x08, isUtf8: 0x08_00};
+const crcOffsets = {descriptor: 4, central: 16};
 
-type Field = [bytes: 2 | 4 | 8, value: number];
-
-/** A stored zip with each entry's data aligned, as torch writes it. CRCs follow their data, so the file can be written and hashed front to back. */
-export function zipSegments(entries: NewEntry[]): Segment[] {
+/**
+An uncompressed zip with each entry's data aligned, as torch writes it.
+Each CRC comes after its data, so the engine can compute it while writing, and never has to go back.
+The engine knows a CRC by a number that is unique within its output; these count up from `firstCrc`.
+*/
+export function zipSegments(entries: NewEntry[], firstCrc = 0): Segment[] {
 	const segments: Segment[] = [];
 	const directory: Buffer[] = [];
 	const directoryCrcs: Deferred[] = [];
@@ -26,76 +29,40 @@ export function zipSegments(entries: NewEntry[]): Segment[] {
 		offset += segmentBytes(segment);
 	};
 
-	for (const [index, {name: text, content}] of entries.entries()) {
-		const name = Buffer.from(text);
+	for (const [index, {name, content}] of entries.entries()) {
 		const length = segmentBytes(content);
-		const entry = {
-			name, length, offset, crc: content.kind === 'bytes' ? crc32(content.data) : 0,
-		};
+		const knownCrc = content.kind === 'bytes' ? crc32(content.data) : 0;
+		const entry = {name: Buffer.from(name), length, offset, crc: knownCrc};
 		add({kind: 'bytes', data: localHeader(entry)});
-		if (length > 0) {
-			const isDeferred = content.kind === 'copy';
-			add(isDeferred ? {...content, crc: index} : content);
-			add({kind: 'bytes', data: descriptor(entry), deferred: isDeferred ? [{at: 4, crc: index}] : undefined});
-			directoryCrcs.push(...(isDeferred ? [{at: directoryLength + 16, crc: index}] : []));
+		if (length > 0 && content.kind === 'bytes') {
+			add(content);
+			add({kind: 'bytes', data: descriptor(entry)});
+		} else if (length > 0 && content.kind === 'copy') {
+			const crc = firstCrc + index;
+			add({...content, crc});
+			add({kind: 'bytes', data: descriptor(entry), deferred: [{at: crcOffsets.descriptor, crc}]});
+			directoryCrcs.push({at: directoryLength + crcOffsets.central, crc});
 		}
 
-		directory.push(centralHeader(entry));
-		directoryLength += directory.at(-1)!.length;
+		const header = centralHeader(entry);
+		directory.push(header);
+		directoryLength += header.length;
 	}
 
-	add({kind: 'bytes', data: Buffer.concat([...directory, endRecords(entries.length, offset, directoryLength)]), deferred: directoryCrcs});
+	const data = Buffer.concat([...directory, endRecords(entries.length, offset, directoryLength)]);
+	add({kind: 'bytes', data, deferred: directoryCrcs});
 	return segments;
 }
 
-type Entry = {name: Buffer; length: number; offset: number; crc: number};
+type Field = [bytes: 2 | 4 | 8, value: number];
 
-const isLarge = ({length, offset}: Entry): boolean => length >= overflow || offset >= overflow;
-const flagsOf = ({length}: Entry): number => isUtf8 | (length > 0 ? hasDescriptor : 0);
-const narrow = (value: number): Field => [4, Math.min(value, overflow)];
-const zip64Extra = (values: number[]): Buffer => pack(values.length === 0 ? [] : [[2, 1], [2, values.length * 8], ...values.map((value): Field => [8, value])]);
+const uint16 = (value: number): Field => [2, value];
+const uint32 = (value: number): Field => [4, Math.min(value, overflow)];
+const uint64 = (value: number): Field => [8, value];
 
-function localHeader(entry: Entry): Buffer {
-	// Its presence tells a reader that the descriptor's sizes have 8 bytes.
-	const extra = zip64Extra(isLarge(entry) ? [0, 0] : []);
-	const unpadded = entry.offset + sizes.local + entry.name.length + extra.length + 4;
-	const padding = (alignment - (unpadded % alignment)) % alignment;
-	return Buffer.concat([
-		pack([[4, signatures.local], [2, version], [2, flagsOf(entry)], [2, 0], [4, 0], [4, 0], [4, 0], [4, 0], [2, entry.name.length], [2, extra.length + 4 + padding]]),
-		entry.name,
-		extra,
-		Buffer.from('FB'),
-		pack([[2, padding]]),
-		Buffer.alloc(padding, 'Z'),
-	]);
-}
-
-function descriptor(entry: Entry): Buffer {
-	const size: Field = [isLarge(entry) ? 8 : 4, entry.length];
-	return pack([[4, signatures.descriptor], [4, entry.crc], size, size]);
-}
-
-function centralHeader(entry: Entry): Buffer {
-	const {name, length, offset, crc} = entry;
-	const extra = zip64Extra([length, length, offset].filter(value => value >= overflow));
-	return Buffer.concat([
-		pack([[4, signatures.central], [2, version], [2, version], [2, flagsOf(entry)], [2, 0], [4, 0], [4, crc], narrow(length), narrow(length)]),
-		pack([[2, name.length], [2, extra.length], [2, 0], [2, 0], [2, 0], [4, 0], narrow(offset)]),
-		name,
-		extra,
-	]);
-}
-
-function endRecords(count: number, offset: number, length: number): Buffer {
-	const shortCount: Field = [2, Math.min(count, 0xFF_FF)];
-	return Buffer.concat([
-		pack([[4, signatures.end64], [8, sizes.end64 - 12], [2, version], [2, version], [4, 0], [4, 0], [8, count], [8, count], [8, length], [8, offset]]),
-		pack([[4, signatures.locator], [4, 0], [8, offset + length], [4, 1]]),
-		pack([[4, signatures.end], [2, 0], [2, 0], shortCount, shortCount, narrow(length), narrow(offset), [2, 0]]),
-	]);
-}
-
-function pack(fields: Field[]): Buffer {
+/** Writes fields end to end. Their names only say what they are. */
+function pack(record: Record<string, Field> | Field[]): Buffer {
+	const fields = Object.values(record);
 	const data = Buffer.alloc(fields.reduce((sum, [bytes]) => sum + bytes, 0));
 	let at = 0;
 	for (const [bytes, value] of fields) {
@@ -104,4 +71,94 @@ function pack(fields: Field[]): Buffer {
 	}
 
 	return data;
+}
+
+const needsZip64 = ({length, offset}: Entry): boolean => length >= overflow || offset >= overflow;
+
+function zip64Extra(values: number[]): Buffer {
+	const fields = values.map(value => uint64(value));
+	return pack(values.length === 0 ? [] : [uint16(zip64Id), uint16(values.length * 8), ...fields]);
+}
+
+/** The fields that a local header and a central one have in common. */
+function commonFields({name, length}: Entry, crc: number, statedLength: number): Record<string, Field> {
+	return {
+		versionNeeded: uint16(zip64Version),
+		flags: uint16(flags.isUtf8 | (length > 0 ? flags.hasDescriptor : 0)),
+		compression: uint16(0),
+		modifiedAt: uint32(0),
+		crc: uint32(crc),
+		storedLength: uint32(statedLength),
+		length: uint32(statedLength),
+		nameLength: uint16(name.length),
+	};
+}
+
+function localHeader(entry: Entry): Buffer {
+	// A zip64 field here, even of zeros, tells a reader that the descriptor's lengths have 8 bytes.
+	const extra = zip64Extra(needsZip64(entry) ? [0, 0] : []);
+	const unpaddedEnd = entry.offset + sizes.local + entry.name.length + extra.length + 4;
+	const padding = (alignment - (unpaddedEnd % alignment)) % alignment;
+	// Torch pads with an extra field whose id is `FB`.
+	const paddingField = Buffer.concat([Buffer.from('FB'), pack([uint16(padding)]), Buffer.alloc(padding, 'Z')]);
+	const header = pack({
+		signature: uint32(signatures.local),
+		...commonFields(entry, 0, 0),
+		extraLength: uint16(extra.length + paddingField.length),
+	});
+	return Buffer.concat([header, entry.name, extra, paddingField]);
+}
+
+function descriptor(entry: Entry): Buffer {
+	const length = needsZip64(entry) ? uint64(entry.length) : uint32(entry.length);
+	return pack({signature: uint32(signatures.descriptor), crc: uint32(entry.crc), storedLength: length, length});
+}
+
+function centralHeader(entry: Entry): Buffer {
+	const {name, length, offset, crc} = entry;
+	const extra = zip64Extra([length, length, offset].filter(value => value >= overflow));
+	const header = pack({
+		signature: uint32(signatures.central),
+		versionMadeBy: uint16(zip64Version),
+		...commonFields(entry, crc, length),
+		extraLength: uint16(extra.length),
+		commentLength: uint16(0),
+		disk: uint16(0),
+		internalAttributes: uint16(0),
+		externalAttributes: uint32(0),
+		headerOffset: uint32(offset),
+	});
+	return Buffer.concat([header, name, extra]);
+}
+
+/** `offset` and `length` are those of the central directory. */
+function endRecords(count: number, offset: number, length: number): Buffer {
+	const end64 = pack({
+		signature: uint32(signatures.end64),
+		remainingBytes: uint64(sizes.end64 - 12),
+		versionMadeBy: uint16(zip64Version),
+		versionNeeded: uint16(zip64Version),
+		disks: uint64(0),
+		entriesOnDisk: uint64(count),
+		entries: uint64(count),
+		length: uint64(length),
+		offset: uint64(offset),
+	});
+	const locator = pack({
+		signature: uint32(signatures.locator),
+		disk: uint32(0),
+		end64Offset: uint64(offset + length),
+		diskCount: uint32(1),
+	});
+	const shortCount = uint16(Math.min(count, 0xFF_FF));
+	const end = pack({
+		signature: uint32(signatures.end),
+		disks: uint32(0),
+		entriesOnDisk: shortCount,
+		entries: shortCount,
+		length: uint32(length),
+		offset: uint32(offset),
+		commentLength: uint16(0),
+	});
+	return Buffer.concat([end64, locator, end]);
 }

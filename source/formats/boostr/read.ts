@@ -84,7 +84,7 @@ function join(builder: CheckpointBuilder, files: RankFile[], splitAxisOf: (name:
 		});
 	}
 
-	return [tensors.seal(builder), new Map([...byName].map(([name, parts]) => [name, parts.map(({file}) => file.rank)]))];
+	return [tensors.finish(builder), new Map([...byName].map(([name, parts]) => [name, parts.map(({file}) => file.rank)]))];
 }
 
 function addParts(tensors: TensorSet, parts: Part[], axis: number | undefined): void {

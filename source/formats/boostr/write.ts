@@ -7,7 +7,7 @@ import {
 } from '../../engine/plan.js';
 import type {ReshardedFiles, ReshardTarget} from '../format.js';
 import {ranksOf} from '../reading/builder.js';
-import {dataComponents, requireWorldSize} from '../reshard-target.js';
+import {tensorComponents, requireWorldSize} from '../reshard-target.js';
 import {type Meta, metaName, parameterOf} from './meta.js';
 import {stateName} from './state.js';
 
@@ -45,7 +45,7 @@ export function layOutBoostr(request: ReshardTarget, {meta, weights, slots, weig
 			]),
 			textOutput(metaName, meta.rewritten(owned)),
 		],
-		components: dataComponents(slots !== undefined, request),
+		components: tensorComponents(slots !== undefined, request),
 		notes: [],
 		warnings: isZero && period < worldSize
 			? [`The checkpoint does not show which of ${worldSize} ranks will own each parameter, so its state goes to all ${worldSize / period} that may. `

@@ -1,126 +1,209 @@
-import path from 'node:path';
+// Reads what FileSystemWriter saves: `.metadata`, and `.distcp` files that are torch archives laid end to end.
 import {largest, volume} from '../../checkpoint/box.js';
 import {corrupt, incomplete} from '../../checkpoint/errors.js';
-import {limits, requireWithin} from '../../checkpoint/limits.js';
-import {PieceList} from '../../checkpoint/pieces.js';
 import {addRegion} from '../../checkpoint/file-table.js';
-import {formatShape} from '../../text/format.js';
+import {limits, requireWithin} from '../../checkpoint/limits.js';
+import type {Tensor} from '../../checkpoint/model.js';
+import {PieceList} from '../../checkpoint/pieces.js';
+import {groupBy} from '../../codecs/collections.js';
 import type {Value} from '../../codecs/pickle/values.js';
-import {requireLength} from '../../codecs/safetensors.js';
-import {refuseLfsPointer} from '../../codecs/signatures.js';
 import {readArchive} from '../../codecs/torch/read.js';
 import {tensorValue} from '../../codecs/torch/write.js';
+import {copyOf, copyOfBytes} from '../../engine/plan.js';
 import {withByteSource} from '../../storage/byte-source.js';
-import {isFile, listDirectory} from '../../storage/files.js';
-import {copyOf} from '../../engine/plan.js';
-import type {Leaf} from '../nested/leaves.js';
-import {type CheckpointBuilder, ranksOf} from '../reading/builder.js';
+import {describeFile} from '../../storage/files.js';
+import * as path from '../../storage/location.js';
+import {formatShape} from '../../text/format.js';
+import type {Key, Leaf, PickledObject} from '../format.js';
+import {type TakenFile, crcRegion, requireStatedLength, takeFile} from '../reading/add-files.js';
+import {type CheckpointBuilder, type RankFile, rankFiles} from '../reading/builder.js';
 import {namedFile} from '../reading/names.js';
-import {type TakenFile, takeFile} from '../reading/add-files.js';
-import {proveCovered} from '../reading/tensor-set.js';
-import {type Item, type Metadata, readMetadata} from './metadata.js';
+import {checkCoverage, isSameHeader} from '../reading/tensor-set.js';
+import {metadataName, rankMetadataFile, rankOfDataFile} from './files.js';
+import {type Item, Metadata, type Range} from './metadata.js';
 
-export const metadataName = '.metadata';
+export type Distcp = {leaves: Leaf[]; objects: Map<string, PickledObject>; worldSize: number};
 
-const rankIn = (name: string): number => Number(/^__(\d+)_\d+\.distcp$/.exec(name)?.[1] ?? 0);
+/** A metadata file and its data files. One that is missing or has the wrong length is undefined. */
+type Index = {metadata: Metadata; files: Array<TakenFile | undefined>};
 
-/** Reads one directory of `.metadata` and `.distcp` files. No chunk is opened: each is a region that a worker opens when it gets there. */
-export function readDistcp(builder: CheckpointBuilder, directory: string): {leaves: Leaf[]; worldSize: number} {
-	const file = path.join(directory, metadataName);
-	if (!isFile(file)) {
-		throw incomplete(file, 'is missing. It is written last, so the save has not finished, and without it the layout is unknown.');
-	}
+/** An item, and the index that lists it. */
+type ListedItem = Index & {item: Item};
 
-	const metadata = readMetadata(takeFile(builder, {path: file}));
-	const {files, worldSize} = takeDataFiles(builder, metadata, file);
-	const leaves: Leaf[] = [];
-	for (const item of metadata.items()) {
-		leaves.push(readItem(builder, item, files, file));
-	}
-
-	proveCovered(builder, leaves.flatMap(leaf => leaf.tensor ?? []));
-	return {leaves, worldSize};
-}
-
-function takeDataFiles(builder: CheckpointBuilder, metadata: Metadata, index: string): {files: Array<TakenFile | undefined>; worldSize: number} {
-	const directory = path.dirname(index);
-	const names = listDirectory(directory);
-	const ranks = new Set([...metadata.files, ...names.filter(name => name.endsWith('.distcp'))].map(name => rankIn(name)));
-	const worldSize = largest(ranks) + 1;
-	requireWithin(index, 'ranks', worldSize, limits.worldSize);
-
-	const wanted = metadata.files.map(name => ({rank: rankIn(name), path: namedFile(directory, name, index)}));
-	// Torch gives even a rank with nothing to save a file. Megatron, known by its metadata.json, does not.
-	const idle = names.includes('metadata.json') || wanted.length === 0 ? [] : ranksOf(worldSize).filter(rank => !ranks.has(rank));
-	const present = new Set(builder.present([...wanted, ...idle.map(rank => ({rank, path: path.join(directory, `__${rank}_0.distcp`)}))], worldSize));
-	const files = wanted.map((request, number) => {
-		const file = present.has(request) ? takeFile(builder, request) : undefined;
-		const isWhole = file?.size === metadata.lengths[number];
-		if (file && !isWhole) {
-			builder.attempt(() => {
-				withByteSource(file, refuseLfsPointer);
-				requireLength(file, metadata.lengths[number]!, metadataName);
-			}, request.rank);
-		}
-
-		return isWhole ? file : undefined;
+/** No chunk is opened here. Each becomes a region of the file table, which a worker opens when it reads the tensor. */
+export function readDistcp(builder: CheckpointBuilder, directory: string, names: string[]): Distcp {
+	const metadataFiles = listMetadataFiles(builder, directory, names);
+	const allMetadata = metadataFiles.flatMap(file => {
+		const read = (): Metadata => new Metadata(takeFile(builder, {path: file.path}));
+		return metadataFiles.length === 1 ? read() : builder.attempt(read, file.rank) ?? [];
 	});
-	return {files, worldSize};
+	const worldSize = Math.max(countRanks(directory, names, allMetadata), largest(metadataFiles.map(({rank}) => rank + 1)));
+	requireWithin(path.join(directory, metadataName), 'ranks', worldSize, limits.worldSize);
+
+	const indexes = allMetadata.map(metadata => ({metadata, files: takeDataFiles(builder, metadata, worldSize)}));
+	const leaves: Leaf[] = [];
+	const objects = new Map<string, PickledObject>();
+	for (const listings of itemsByKey(indexes)) {
+		const {key, path: keys, tensor} = listings[0]!.item;
+		if (tensor) {
+			leaves.push(readTensor(builder, listings));
+		} else {
+			const object = readObject(builder, listings);
+			leaves.push({path: keys, value: object?.value ?? (() => null)});
+			if (object) {
+				objects.set(key, object);
+			}
+		}
+	}
+
+	// Nothing lists the ranks that wrote their own metadata, so a gap means that the last of them are missing.
+	checkCoverage(builder, leaves.flatMap(leaf => leaf.tensor ?? []), names.includes(metadataName) ? 'corrupt' : 'incomplete');
+	return {leaves, objects, worldSize};
 }
 
-function readItem(builder: CheckpointBuilder, {key, path: keys, tensor: described, ranges}: Item, files: Array<TakenFile | undefined>, index: string): Leaf {
-	const {fileTable} = builder;
-	const regions = new Map<string, number>();
-	for (const [offsets, {file, offset, length}] of ranges) {
-		if (files[file]) {
-			regions.set(offsets, addRegion(fileTable, {
-				file: files[file].index, offset, length, kind: 'archive',
-			}));
-		}
+// Like torch, this prefers the global metadata to that of single ranks.
+function listMetadataFiles(builder: CheckpointBuilder, directory: string, names: string[]): RankFile[] {
+	const global = path.join(directory, metadataName);
+	if (names.includes(metadataName)) {
+		return [{rank: 0, path: global}];
 	}
 
-	const lacking = described ? described.chunks.find(({start, size}) => volume(size) > 0 && !ranges.has(start.join(','))) : ranges.size === 0 && {start: []};
-	if (lacking) {
-		builder.report(corrupt(index, `lists ${key}${described ? ` at ${formatShape(lacking.start)}` : ''}, but its storage table does not say where that lies.`, key));
+	if (!names.some(name => rankMetadataFile.test(name))) {
+		const consequence = 'the save has not finished, and without it the layout is unknown';
+		throw incomplete(global, `is missing. It is written last, so ${consequence}.`);
 	}
 
-	if (!described) {
-		const [range] = ranges.values();
-		return {path: keys, value: () => range && files[range.file] ? readValue(builder, files[range.file]!, range) : null};
-	}
+	const worldSize = largest(names.map(name => Number(rankMetadataFile.exec(name)?.[1] ?? rankOfDataFile(name)))) + 1;
+	requireWithin(global, 'ranks', worldSize, limits.worldSize);
+	return builder.present(rankFiles(worldSize, rank => path.join(directory, `__${rank}${metadataName}`)), worldSize);
+}
 
-	const {dtype, shape, chunks} = described;
-	if (!dtype) {
-		return {path: keys, isOpaque: true, value: () => null};
-	}
+/**
+The world size is not recorded. A rank with nothing to save leaves an empty file, or none, and torch does not need it.
+A file with data that the metadata does not list is left over from an earlier save, and does not count.
+*/
+function countRanks(directory: string, names: string[], allMetadata: Metadata[]): number {
+	const listed = new Set(allMetadata.flatMap(({files}) => files.map(({name}) => name)));
+	const isEmpty = (name: string): boolean => describeFile(path.join(directory, name))?.size === 0;
+	const idle = names.filter(name => name.endsWith('.distcp') && !listed.has(name) && isEmpty(name));
+	return largest([...listed, ...idle].map(name => rankOfDataFile(name))) + 1;
+}
 
-	const pieces = new PieceList({dtype, shape});
-	for (const box of chunks) {
-		const region = regions.get(box.start.join(','));
-		if (region !== undefined) {
-			pieces.add(box, {region, offset: 0});
-		}
-	}
-
-	const tensor = {
-		name: key, dtype, shape, fileTable, ...pieces.tables(),
+function takeDataFiles(builder: CheckpointBuilder, metadata: Metadata, worldSize: number): Index['files'] {
+	const directory = path.dirname(metadata.path);
+	const wanted = metadata.files.map(({name, length}) => ({
+		rank: rankOfDataFile(name),
+		path: namedFile(directory, name, metadata.path),
+		length,
+	}));
+	const present = new Set(builder.present(wanted, worldSize));
+	const take = (request: RankFile & {length: number}): TakenFile => {
+		const file = takeFile(builder, request);
+		requireStatedLength(file, request.length, path.basename(metadata.path));
+		return file;
 	};
-	return leafOfTensor(keys, tensor);
+
+	return wanted.map(request => present.has(request) ? builder.attempt(() => take(request), request.rank) : undefined);
 }
 
-// Apart from `readItem`, so that the closure does not keep that tensor's chunks alive.
-const leafOfTensor = (keys: Leaf['path'], tensor: NonNullable<Leaf['tensor']>): Leaf => ({path: keys, tensor, value: () => tensorValue(copyOf(tensor))});
+/** For each key, how every index lists it. One index is unfolded an item at a time, to save memory. */
+function * itemsByKey(indexes: Index[]): Generator<ListedItem[]> {
+	if (indexes.length === 1) {
+		for (const item of indexes[0]!.metadata.items()) {
+			yield [{...indexes[0]!, item}];
+		}
 
-function readValue({fileTable}: CheckpointBuilder, file: TakenFile, {offset, length}: {offset: number; length: number}): Value {
-	const {root, storages} = withByteSource({path: file.path, size: length}, readArchive, offset);
+		return;
+	}
+
+	const listings = indexes.flatMap(index => [...index.metadata.items()].map(item => ({...index, item})));
+	yield * groupBy(listings, ({item}) => item.key).values();
+}
+
+/** Adds a region for each of an item's archives, so that its CRCs are checked. Returns them by the chunks' offsets. */
+function addArchiveRegions({fileTable}: CheckpointBuilder, {item, files}: ListedItem): Map<string, number> {
+	const regions = new Map<string, number>();
+	for (const [offsets, {file, offset, length}] of item.ranges) {
+		if (files[file]) {
+			regions.set(offsets, addRegion(fileTable, {file: files[file].index, offset, length, kind: 'archive'}));
+		}
+	}
+
+	return regions;
+}
+
+function reportUnstored(builder: CheckpointBuilder, {item, metadata}: ListedItem, what: string): void {
+	builder.report(corrupt(metadata.path, `lists ${what}, but its storage table does not say where that lies.`, item.key));
+}
+
+function readTensor(builder: CheckpointBuilder, listings: ListedItem[]): Leaf {
+	const {key, path: keys, tensor: description} = listings[0]!.item;
+	const {dtype, shape} = description!;
+	const pieces = dtype && new PieceList({dtype, shape});
+	// Without collectives, nothing keeps several ranks from saving the same chunk.
+	const earlierChunks = new Set<string>();
+	for (const listing of listings) {
+		const {tensor, ranges} = listing.item;
+		const regions = addArchiveRegions(builder, listing);
+		if (!tensor || tensor.dtype !== dtype || (dtype && !isSameHeader({...tensor, dtype}, {dtype, shape}))) {
+			builder.unconvertible ??= `its ranks saved different tensors under the one name ${key}`;
+			continue;
+		}
+
+		const unstored = tensor.chunks.find(({start, size}) => volume(size) > 0 && !ranges.has(start.join(',')));
+		if (unstored) {
+			reportUnstored(builder, listing, `${key} at ${formatShape(unstored.start)}`);
+		}
+
+		for (const box of tensor.chunks) {
+			const offsets = box.start.join(',');
+			const region = regions.get(offsets);
+			if (region !== undefined && volume(box.size) > 0) {
+				pieces?.add(box, {region, offset: 0}, listings.length > 1 && earlierChunks.has(offsets));
+				earlierChunks.add(offsets);
+			}
+		}
+	}
+
+	if (!dtype) {
+		return {path: keys, isUnsupported: true, value: () => null};
+	}
+
+	return leafOfTensor(keys, {name: key, dtype, shape, fileTable: builder.fileTable, ...pieces!.tables()});
+}
+
+// This is a function of its own so that its closure does not keep the tensor's list of chunks in memory.
+function leafOfTensor(keys: Key[], tensor: Tensor): Leaf {
+	return {path: keys, tensor, value: () => tensorValue(copyOf(tensor))};
+}
+
+/** Undefined if its file is damaged. Where several ranks saved it, the lowest rank's is read. */
+function readObject(builder: CheckpointBuilder, listings: ListedItem[]): PickledObject | undefined {
+	for (const listing of listings) {
+		addArchiveRegions(builder, listing);
+		if (listing.item.ranges.size === 0) {
+			reportUnstored(builder, listing, listing.item.key);
+		}
+	}
+
+	const {item: {key, ranges}, files} = listings[0]!;
+	const [range] = ranges.values();
+	const file = range && files[range.file];
+	return file && {
+		value: () => readValue(builder, file, range),
+		segment() {
+			const region = crcRegion(builder, file, {...range, crc: undefined});
+			return copyOfBytes(key, {fileTable: builder.fileTable, region, offset: 0}, range.length);
+		},
+	};
+}
+
+function readValue(builder: CheckpointBuilder, file: TakenFile, range: Range): Value {
+	const {root, storages} = withByteSource({path: file.path, size: range.length}, readArchive, range.offset);
 	for (const storage of storages) {
-		storage.home = {
-			fileTable,
-			offset: 0,
-			region: addRegion(fileTable, {
-				file: file.index, offset: offset + storage.offset, length: storage.length, kind: storage.crc === undefined ? 'plain' : 'crc32', digest: storage.crc,
-			}),
-		};
+		const {offset, length, crc} = storage;
+		const region = crcRegion(builder, file, {offset: range.offset + offset, length, crc});
+		storage.location = {fileTable: builder.fileTable, region, offset: 0};
 	}
 
 	return root;

@@ -1,146 +1,165 @@
-import {UserError, corrupt} from '../../checkpoint/errors.js';
-import {
-	isCount, limits, requireShape, requireWithin,
-} from '../../checkpoint/limits.js';
+// Reads DCP's `.metadata`: a pickle that lists each tensor's chunks, and the byte range in which each chunk is stored.
 import type {Box} from '../../checkpoint/box.js';
 import type {Dtype} from '../../checkpoint/dtypes.js';
+import {UserError, corrupt} from '../../checkpoint/errors.js';
 import type {StoredFile} from '../../checkpoint/file-table.js';
+import {isCount, limits, requireShape, requireWithin} from '../../checkpoint/limits.js';
+import {getOrInsert} from '../../codecs/collections.js';
 import {readPickle} from '../../codecs/pickle/read.js';
-import {
-	Instance, type Value, asDict, asIntegers, asList, attribute, classOf,
-} from '../../codecs/pickle/values.js';
+import {type Dict, Instance, type Value, asDict, asList, attribute, classOf} from '../../codecs/pickle/values.js';
 import {dtypeOf} from '../../codecs/torch/views.js';
 import {readHead} from '../../storage/byte-source.js';
-import type {Key} from '../nested/leaves.js';
+import type {Key} from '../format.js';
+import {Rows} from './rows.js';
 
-/** A byte range of one of `Metadata.files`. */
+/** A byte range of a data file, which is known by its index in `Metadata.files`. */
 export type Range = {file: number; offset: number; length: number};
 
+/** One entry of the flattened state dict. */
 export type Item = {
 	key: string;
+	/** The keys that led to it before it was flattened. */
 	path: Key[];
-	/** Absent for a pickled value. The dtype is absent where safetensors has none like it. */
+	/** Undefined for a pickled value. The dtype is undefined if safetensors has none like it. */
 	tensor?: {dtype: Dtype | undefined; shape: number[]; chunks: Box[]};
-	/** By a chunk's offsets, joined with commas. */
+	/** Where each chunk is stored, by its offsets joined with commas. */
 	ranges: Map<string, Range>;
 };
 
-export type Metadata = {
-	files: string[];
-	/** The length that each file must have. */
-	lengths: number[];
-	/** Made one at a time, since a wide checkpoint's chunks would not fit in memory as objects. */
-	items: () => Generator<Item>;
-};
+/**
+A checkpoint from many ranks has millions of chunks, each pickled as several objects, and those would not fit in memory.
+So each is folded into a row of numbers as soon as it is unpickled, and `items` unfolds one tensor at a time.
+*/
+export class Metadata {
+	readonly path: string;
+	/** The names of the data files, and the length that each must have. */
+	readonly files: Array<{name: string; length: number}> = [];
+	/** A chunk's offsets, followed by its sizes. */
+	private readonly chunks = new Rows();
+	/** A key's number, followed by a chunk's offsets. */
+	private readonly indices = new Rows();
+	/** A file's number, an offset and a length. */
+	private readonly ranges = new Rows();
+	private readonly keyNumbers = new Map<Value, number>();
+	private readonly fileNumbers = new Map<Value, number>();
+	/** For each key's number, the positions of its chunks' indices and ranges, in turns. */
+	private readonly storedChunks: Value[][];
+	private readonly descriptions: Dict;
+	private readonly paths: Dict | undefined;
 
-/** Lists of whole numbers, stored end to end and known by their position. */
-class Rows {
-	private numbers = new Float64Array(1024);
-	private length = 0;
+	constructor(file: StoredFile) {
+		this.path = file.path;
+		const root = this.unpickle(file);
+		this.descriptions = asDict(attribute(root, 'state_dict_metadata')) ?? this.malformed('list of tensors');
+		this.paths = asDict(attribute(root, 'planner_data'));
+		this.files = [...this.fileNumbers.keys()].map(name => ({name: name as string, length: 0}));
+		this.storedChunks = [...this.keyNumbers].map(() => []);
 
-	add(row: number[]): number {
-		const at = this.length;
-		this.length += row.length + 1;
-		if (this.length > this.numbers.length) {
-			const larger = new Float64Array(this.length * 2);
-			larger.set(this.numbers);
-			this.numbers = larger;
+		for (const [index, range] of asDict(attribute(root, 'storage_data')) ?? this.malformed('storage table')) {
+			const [keyNumber = -1] = this.indices.at(index) ?? [];
+			const [fileNumber = -1, offset = 0, length = 0] = this.ranges.at(range) ?? [];
+			const stored = this.storedChunks[keyNumber] ?? this.malformed('storage table');
+			const dataFile = this.files[fileNumber] ?? this.malformed('storage table');
+			stored.push(index, range);
+			dataFile.length = Math.max(dataFile.length, offset + length);
 		}
-
-		this.numbers[at] = row.length;
-		for (const [index, number] of row.entries()) {
-			this.numbers[at + 1 + index] = number;
-		}
-
-		return at;
 	}
 
-	at(position: Value): number[] | undefined {
-		if (!isCount(position) || position >= this.length) {
-			return undefined;
-		}
-
-		const row: number[] = [];
-		for (let at = position + 1; at <= position + this.numbers[position]! && at < this.length; at++) {
-			row.push(this.numbers[at]!);
-		}
-
-		return row;
-	}
-}
-
-/** Reads `.metadata`, folding its per-chunk objects into rows of numbers as they are unpickled. */
-export function readMetadata(file: StoredFile): Metadata {
-	const malformed = (what: string): never => {
-		throw corrupt(file.path, `has a malformed ${what}.`);
-	};
-
-	const counts = (values: unknown[] | undefined, what: string): number[] => values?.every(value => isCount(value)) ? values : malformed(what);
-	const [chunks, indices, ranges] = [new Rows(), new Rows(), new Rows()];
-	const keys = new Map<Value, number>();
-	const files = new Map<Value, number>();
-	const numberOf = (names: Map<Value, number>, name: Value | undefined): number => typeof name === 'string' ? names.get(name) ?? (names.set(name, names.size).size - 1) : malformed('name');
-
-	const folds = new Map<string, (instance: Instance) => Value>([
-		['ChunkStorageMetadata', chunk => chunks.add([...counts(asList(attribute(chunk, 'offsets')), 'chunk'), ...counts(asList(attribute(chunk, 'sizes')), 'chunk')])],
-		['MetadataIndex', index => indices.add([numberOf(keys, attribute(index, 'fqn')), ...counts(asList(attribute(index, 'offset')) ?? [], 'index')])],
-		['_StorageInfo', info => {
-			if (asList(attribute(info, 'transform_descriptors'))?.length) {
-				throw new UserError('uncoded', `${file.path} says that the chunks are compressed, which ckptop does not read. Save without the compression extension.`);
+	* items(): Generator<Item> {
+		// The paths are in the state dict's order, while the descriptions are in the order of the ranks that saved them.
+		const inOrder = [...this.paths?.keys() ?? []].filter(key => this.descriptions.has(key));
+		for (const key of new Set([...inOrder, ...this.descriptions.keys()])) {
+			if (typeof key !== 'string') {
+				this.malformed('key');
 			}
 
-			return ranges.add([numberOf(files, attribute(info, 'relative_path')), ...counts([attribute(info, 'offset'), attribute(info, 'length')], 'byte range')]);
-		}],
-	]);
-
-	requireWithin(file.path, 'bytes', file.size, limits.pickleBytes);
-	const {value: root, end} = readPickle(readHead(file, file.size), file.path, {folds});
-	if (end !== file.size) {
-		throw corrupt(file.path, 'goes on after the end of its pickle.');
-	}
-
-	const described = asDict(attribute(root, 'state_dict_metadata')) ?? malformed('list of tensors');
-	const paths = asDict(attribute(root, 'planner_data'));
-	const lengths = [...files].map(() => 0);
-	const stored = [...keys].map((): Value[] => []);
-	for (const [index, range] of asDict(attribute(root, 'storage_data')) ?? malformed('storage table')) {
-		const [number, offset, length] = ranges.at(range) ?? [];
-		(stored[indices.at(index)?.[0] ?? -1] ?? malformed('storage table')).push(index, range);
-		lengths[number ?? -1] = Math.max(lengths[number!] ?? malformed('storage table'), offset! + length!);
-	}
-
-	function readTensor(key: string, description: Value): Item['tensor'] {
-		const shape = requireShape(file.path, key, asIntegers(attribute(description, 'size')));
-		const properties = attribute(description, 'properties');
-		const dtype = attribute(properties, 'dtype') ?? (properties instanceof Instance ? asList(properties.state)?.[0] : undefined);
-		return {
-			dtype: dtypeOf(dtype),
-			shape,
-			chunks: (asList(attribute(description, 'chunks')) ?? malformed('list of chunks')).map(position => {
-				const row = chunks.at(position);
-				return row?.length === 2 * shape.length ? {start: row.slice(0, shape.length), size: row.slice(shape.length)} : malformed(`chunk of ${key}`);
-			}),
-		};
-	}
-
-	function * items(): Generator<Item> {
-		// The paths are in the state dict's order. The descriptions are in that of the ranks that saved them.
-		for (const name of new Set([...[...paths?.keys() ?? []].filter(name => described.has(name)), ...described.keys()])) {
-			const description = described.get(name)!;
-			const key = typeof name === 'string' ? name : malformed('key');
-			const pairs = stored[keys.get(key) ?? -1] ?? [];
-			const found = new Map<string, Range>();
-			for (let at = 0; at < pairs.length; at += 2) {
-				const [number, offset, length] = ranges.at(pairs[at + 1]!)!;
-				found.set(indices.at(pairs[at]!)!.slice(1).join(','), {file: number!, offset: offset!, length: length!});
-			}
-
-			const path = asList(paths?.get(key))?.filter(part => typeof part === 'string' || typeof part === 'number');
+			const description = this.descriptions.get(key)!;
+			const path = asList(this.paths?.get(key))?.filter(part => typeof part === 'string' || typeof part === 'number');
 			yield {
-				key, path: path?.length ? path : [key], tensor: classOf(description) === 'BytesStorageMetadata' ? undefined : readTensor(key, description), ranges: found,
+				key,
+				path: path?.length ? path : [key],
+				tensor: classOf(description) === 'BytesStorageMetadata' ? undefined : this.readTensor(key, description),
+				ranges: this.rangesOf(key),
 			};
 		}
 	}
 
-	return {files: [...files.keys()] as string[], lengths, items};
+	private unpickle(file: StoredFile): Value {
+		requireWithin(file.path, 'bytes', file.size, limits.pickleBytes);
+		const folds = new Map<string, (instance: Instance) => Value>([
+			['ChunkStorageMetadata', chunk => this.foldChunk(chunk)],
+			['MetadataIndex', index => this.foldIndex(index)],
+			['_StorageInfo', info => this.foldRange(info)],
+		]);
+		const {value, end} = readPickle(readHead(file, file.size), file.path, {folds});
+		if (end !== file.size) {
+			throw corrupt(file.path, 'goes on after the end of its pickle.');
+		}
+
+		return value;
+	}
+
+	private foldChunk(chunk: Instance): number {
+		const offsets = this.requireCounts(asList(attribute(chunk, 'offsets')), 'chunk');
+		const sizes = this.requireCounts(asList(attribute(chunk, 'sizes')), 'chunk');
+		return this.chunks.add([...offsets, ...sizes]);
+	}
+
+	private foldIndex(index: Instance): number {
+		// A pickled value has no offsets.
+		const offsets = this.requireCounts(asList(attribute(index, 'offset')) ?? [], 'index');
+		return this.indices.add([this.numberOf(attribute(index, 'fqn'), this.keyNumbers), ...offsets]);
+	}
+
+	private foldRange(info: Instance): number {
+		if (asList(attribute(info, 'transform_descriptors'))?.length) {
+			const reason = `${this.path} says that the chunks are compressed, which ckptop does not read.`;
+			throw new UserError('unsupported-layout', `${reason} Save without the compression extension.`, {path: this.path});
+		}
+
+		const range = this.requireCounts([attribute(info, 'offset'), attribute(info, 'length')], 'byte range');
+		return this.ranges.add([this.numberOf(attribute(info, 'relative_path'), this.fileNumbers), ...range]);
+	}
+
+	private readTensor(key: string, description: Value): Item['tensor'] {
+		const shape = requireShape(this.path, key, asList(attribute(description, 'size')));
+		// Torch pickles the properties as a tuple, and before 2.2 as ordinary attributes.
+		const properties = attribute(description, 'properties');
+		const dtype = attribute(properties, 'dtype') ?? (properties instanceof Instance ? asList(properties.state)?.[0] : undefined);
+		const positions = asList(attribute(description, 'chunks')) ?? this.malformed('list of chunks');
+		const chunks = positions.map(position => {
+			const row = this.chunks.at(position);
+			if (row?.length !== 2 * shape.length) {
+				this.malformed(`chunk of ${key}`);
+			}
+
+			return {start: row.slice(0, shape.length), size: row.slice(shape.length)};
+		});
+		return {dtype: dtypeOf(dtype), shape, chunks};
+	}
+
+	private rangesOf(key: string): Item['ranges'] {
+		const positions = this.storedChunks[this.keyNumbers.get(key) ?? -1] ?? [];
+		const ranges = new Map<string, Range>();
+		for (let at = 0; at < positions.length; at += 2) {
+			const offsets = this.indices.at(positions[at]!)!.slice(1);
+			const [file, offset, length] = this.ranges.at(positions[at + 1]!)!;
+			ranges.set(offsets.join(','), {file: file!, offset: offset!, length: length!});
+		}
+
+		return ranges;
+	}
+
+	/** Numbers names in the order in which they are first met. */
+	private numberOf(name: Value | undefined, numbers: Map<Value, number>): number {
+		return typeof name === 'string' ? getOrInsert(numbers, name, () => numbers.size) : this.malformed('name');
+	}
+
+	private requireCounts(values: unknown[] | undefined, what: string): number[] {
+		return values?.every(value => isCount(value)) ? values : this.malformed(what);
+	}
+
+	private malformed(what: string): never {
+		throw corrupt(this.path, `has a malformed ${what}.`);
+	}
 }

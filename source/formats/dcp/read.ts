@@ -1,78 +1,93 @@
-import path from 'node:path';
-import {UserError} from '../../checkpoint/errors.js';
+// The `dcp` format: a directory that torch.distributed.checkpoint saved, or accelerate's set of such directories.
 import {op} from '../../codecs/pickle/opcodes.js';
 import {readHead} from '../../storage/byte-source.js';
 import {describeFile, listDirectory} from '../../storage/files.js';
-import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
-import type {Leaf} from '../nested/leaves.js';
+import * as path from '../../storage/location.js';
+import type {CheckpointContents, Format, OpenCheckpoint, OpenOptions} from '../format.js';
+import {indexName, standardEntry} from '../hf/files.js';
+import {readWeightSet} from '../hf/read-weights.js';
+import {tensorsUnder} from '../nested/leaves.js';
+import {selectOptimizerLeaves} from '../nested/optimizer-leaves.js';
 import {readState} from '../nested/state.js';
-import {stepFromDirectory} from '../step.js';
+import {unknownKey} from '../nested/weights.js';
 import {CheckpointBuilder} from '../reading/builder.js';
 import {takeSideFiles} from '../reading/side-files.js';
 import {readTrainerState} from '../reading/trainer-state.js';
-import {metadataName, readDistcp} from './distcp.js';
-import {readShardFiles, shardFile} from './safetensors.js';
+import {stepFromDirectory} from '../step.js';
+import {readDcpDirectory, readOptimizerDirectories} from './directory.js';
+import {isDcpFile, metadataName, rankMetadataFile, shardFile} from './files.js';
+import {backendFile} from './megatron.js';
 
-const modelDirectory = /^pytorch_model_fsdp_(\d+)$/;
-const optimizerDirectory = /^optimizer_\d+$/;
-
-const isDataFile = (name: string): boolean => name === metadataName || name.endsWith('.distcp') || shardFile.test(name);
+const accelerateModel = /^pytorch_model_fsdp_(\d+)$/;
+const accelerateOptimizer = /^optimizer_\d+$/;
 
 export const dcp: Format = {
 	name: 'dcp',
-	claims: (names, directory) => names.some(name => name === metadataName ? mayBePickle(path.join(directory, name)) : isDataFile(name) || modelDirectory.test(name)),
-	parts: new RegExp(String.raw`^\.metadata$|\.distcp$|${shardFile.source}`),
+	claims: (names, directory) => names.some(name =>
+		name === metadataName ? mayBePickle(path.join(directory, name)) : isDcpFile(name) || accelerateModel.test(name)),
+	parts: new RegExp(String.raw`^\.metadata$|\.distcp$|${rankMetadataFile.source}|${shardFile.source}`),
 	open,
 };
 
-// Other tools keep a .metadata in their projects too.
-function mayBePickle(file: string): boolean {
-	const described = describeFile(file);
-	return described !== undefined && (readHead(described, 1)[0] ?? op.PROTO) === op.PROTO;
+// Other tools, such as Flutter, also keep a file called .metadata in their projects.
+function mayBePickle(filePath: string): boolean {
+	const file = describeFile(filePath);
+	return file !== undefined && (file.size === 0 || readHead(file, 1)[0] === op.PROTO);
+}
+
+function isData(name: string): boolean {
+	return isDcpFile(name) || name === backendFile || indexName.test(name) || /\.safetensors$|model.*\.bin$/.test(name);
 }
 
 function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	const builder = new CheckpointBuilder();
 	const names = listDirectory(directory);
 	const record = readTrainerState(builder, directory, names);
-	const stepByName = stepFromDirectory(directory);
-	let found: Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint>;
-	if (names.some(name => shardFile.test(name)) && !names.includes(metadataName)) {
-		found = {...readShardFiles(builder, directory, names), step: stepByName, hasInferredShapes: true};
-	} else {
-		const isPair = !names.some(name => isDataFile(name));
-		const {leaves, worldSize} = isPair ? readPair(builder, directory, names, options.key) : readDistcp(builder, directory);
-		found = {...readState(builder, leaves, {key: isPair ? undefined : options.key, stepByName}), worldSize};
-	}
-
+	const read = names.some(name => isDcpFile(name)) ? readPlainSave : readAccelerateSave;
+	const contents = read(builder, directory, names, options);
 	return builder.finish({
 		format: 'dcp',
 		path: directory,
-		...found,
-		step: record.step ?? found.step,
-		loss: record.loss ?? found.loss,
-		sideFiles: takeSideFiles(builder, directory, {isData: name => isDataFile(name) || /\.(?:safetensors|index\.json)$|model.*\.bin$|^metadata\.json$/.test(name)}),
+		...contents,
+		step: record.step ?? contents.step,
+		loss: record.loss ?? contents.loss,
+		sideFiles: takeSideFiles(builder, directory, {isData}),
 	});
 }
 
-// Accelerate saves each model and each optimizer as a checkpoint of its own, side by side.
-function readPair(builder: CheckpointBuilder, directory: string, names: string[], key: string | undefined): {leaves: Leaf[]; worldSize: number} {
-	const models = names.filter(name => modelDirectory.test(name));
+function readPlainSave(builder: CheckpointBuilder, directory: string, names: string[], options: OpenOptions): CheckpointContents {
+	const {leaves, ...save} = readDcpDirectory(builder, directory, options);
+	// If DCP saved only the optimizer here, the model is what `save_pretrained` wrote beside it.
+	const entry = standardEntry(names.filter(name => !isDcpFile(name)));
+	const isOptimizerOnly = entry !== undefined && selectOptimizerLeaves(leaves).size === leaves.length;
+	const model = isOptimizerOnly ? readWeightSet(builder, path.join(directory, entry)) : [];
+	const all = [...model, ...leaves, ...readOptimizerDirectories(builder, directory, names, options)];
+	const isOrderLost = isOptimizerOnly || save.hasInferredShapes;
+	return {...save, ...readState(builder, all, {key: options.key, isOrderLost, stepByName: stepFromDirectory(directory)})};
+}
+
+// Accelerate saves each model and each optimizer as a DCP checkpoint of its own, side by side.
+function readAccelerateSave(builder: CheckpointBuilder, directory: string, names: string[], options: OpenOptions): CheckpointContents {
+	const {key} = options;
+	const models = names.filter(name => accelerateModel.test(name));
 	const chosen = key === undefined || key === 'model' ? models[0] : models.find(name => name === key);
 	if (chosen === undefined) {
-		throw new UserError('uncoded', `There are no weights under ${key}. --key may be ${models.join(', ')}.`);
+		throw unknownKey(key!, models);
 	}
 
 	if (key === undefined && models.length > 1) {
-		builder.warnings.push(`Took the weights in ${chosen}. There are others in ${models.slice(1).join(', ')}, which --key picks.`);
+		const others = models.slice(1).join(', ');
+		builder.warnings.push(`Took the weights in ${chosen}. There are others in ${others}, which --key picks.`);
 	}
 
-	const {leaves, worldSize} = readDistcp(builder, path.join(directory, chosen));
-	const ownOptimizer = `optimizer_${modelDirectory.exec(chosen)![1]}`;
-	// The other models and optimizers are read too, so that their checksums are checked.
-	const rest = names.filter(name => name !== chosen && (modelDirectory.test(name) || optimizerDirectory.test(name))).flatMap(name => {
-		const read = builder.attempt(() => readDistcp(builder, path.join(directory, name)).leaves);
-		return name === ownOptimizer ? read ?? [] : [];
-	});
-	return {leaves: [...leaves, ...rest], worldSize};
+	const {leaves, ...save} = readDcpDirectory(builder, path.join(directory, chosen), options);
+	const rest = new Map(names
+		.filter(name => name !== chosen && (accelerateModel.test(name) || accelerateOptimizer.test(name)))
+		.map(name => [name, builder.attempt(() => readDcpDirectory(builder, path.join(directory, name), options))?.leaves ?? []]));
+
+	const ownOptimizer = `optimizer_${accelerateModel.exec(chosen)![1]}`;
+	const state = readState(builder, [...leaves, ...rest.get(ownOptimizer) ?? []], {stepByName: stepFromDirectory(directory)});
+	rest.delete(ownOptimizer);
+	const otherTensors = [...rest].flatMap(([name, otherLeaves]) => tensorsUnder(name, otherLeaves));
+	return {...save, ...state, otherTensors: [...state.otherTensors, ...otherTensors]};
 }

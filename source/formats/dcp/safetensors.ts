@@ -1,74 +1,95 @@
-// The flavour that HuggingFaceStorageWriter saves: each rank's parts in safetensors files, with no index.
-import path from 'node:path';
+// Reads what HuggingFaceStorageWriter saves: each rank's shards in safetensors files, with no index.
 import * as v from 'valibot';
 import {type Box, largest} from '../../checkpoint/box.js';
-import {corrupt} from '../../checkpoint/errors.js';
+import {corrupt, incomplete} from '../../checkpoint/errors.js';
 import {limits, requireShape, requireWithin} from '../../checkpoint/limits.js';
 import type {Tensor} from '../../checkpoint/model.js';
 import type {Location} from '../../checkpoint/pieces.js';
+import {getOrInsert} from '../../codecs/collections.js';
 import {parseJson} from '../../codecs/json.js';
 import type {TensorHeader} from '../../codecs/safetensors.js';
 import {conform, count, named} from '../../codecs/schema.js';
-import {type CheckpointBuilder, type RankFile, ranksOf} from '../reading/builder.js';
+import * as path from '../../storage/location.js';
 import {takeFile, takeSafetensors} from '../reading/add-files.js';
+import {type CheckpointBuilder, type RankFile, ranksOf} from '../reading/builder.js';
 import {TensorSet, describeHeader} from '../reading/tensor-set.js';
-
-export const shardFile = /^shard-(\d+)-model-\d+-of-\d+\.safetensors$/;
+import {shardFile} from './files.js';
 
 const shardingInfo = named(v.object({saved_offsets: v.array(count)}));
 
-type Found = TensorHeader & {file: string; parts: Array<{box: Box; location: Location}>};
+/** The full shape is not recorded, so `shape` grows to hold each shard as it is found. */
+type GrowingTensor = TensorHeader & {file: string; shards: Array<{box: Box; location: Location}>};
 
-export function readShardFiles(builder: CheckpointBuilder, directory: string, names: string[]): {weights: Tensor[]; worldSize: number} {
-	const listed = names.filter(name => shardFile.test(name));
-	const files = listed.map(name => ({rank: Math.max(0, Number(shardFile.exec(name)![1]) - 1), path: path.join(directory, name)}));
-	const ranks = new Set(files.map(({rank}) => rank));
-	const worldSize = largest(ranks) + 1;
-	requireWithin(files.at(-1)!.path, 'ranks', worldSize, limits.worldSize);
-	const absent = ranksOf(worldSize).filter(rank => !ranks.has(rank))
-		.map(rank => ({rank, path: path.join(directory, listed[0]!.replace(/\d+/, String(rank + 1).padStart(5, '0')))}));
-
-	const found = new Map<string, Found>();
-	for (const file of builder.present([...files, ...absent], worldSize)) {
-		builder.attempt(() => {
-			addFile(builder, file, found);
-		}, file.rank);
-	}
+export function readShardFiles(
+	builder: CheckpointBuilder,
+	directory: string,
+	names: string[],
+): {weights: Tensor[]; worldSize: number} {
+	const {files, worldSize} = listShardFiles(builder, directory, names);
+	const found = new Map<string, GrowingTensor>();
+	builder.attemptEach(files, file => {
+		addShards(builder, file, found);
+	});
 
 	const tensors = new TensorSet();
 	for (const tensor of found.values()) {
 		requireShape(tensor.file, tensor.name, tensor.shape);
 		const pieces = tensors.piecesOf(tensor, tensor.file);
-		const seen = new Set<string>();
-		for (const {box, location} of tensor.parts) {
-			const place = `${box.start.join(',')} ${box.size.join(',')}`;
-			pieces.add(box, location, seen.has(place));
-			seen.add(place);
+		const earlierBoxes = new Set<string>();
+		for (const {box, location} of tensor.shards) {
+			const id = `${box.start.join(',')} ${box.size.join(',')}`;
+			pieces.add(box, location, earlierBoxes.has(id));
+			earlierBoxes.add(id);
 		}
 	}
 
-	return {weights: tensors.seal(builder, 'incomplete'), worldSize};
+	return {weights: tensors.finish(builder, 'incomplete'), worldSize};
 }
 
-function addFile(builder: CheckpointBuilder, file: RankFile, found: Map<string, Found>): void {
+const padded = (number: number | string): string => String(number).padStart(5, '0');
+
+/** Every rank up to the highest must have some file, and so must every index up to the count in the names. */
+function listShardFiles(builder: CheckpointBuilder, directory: string, names: string[]): {files: RankFile[]; worldSize: number} {
+	const files = names.filter(name => shardFile.test(name)).map(name => {
+		const [shard, index, indexCount] = shardFile.exec(name)!.slice(1).map(Number) as [number, number, number];
+		return {rank: Math.max(0, shard - 1), index, indexCount, path: path.join(directory, name)};
+	});
+	const ranks = new Set(files.map(({rank}) => rank));
+	const indices = new Set(files.map(({index}) => index));
+	const worldSize = largest(ranks) + 1;
+	const indexCount = largest(files.map(file => file.indexCount));
+	requireWithin(files.at(-1)!.path, 'ranks', worldSize, limits.worldSize);
+	requireWithin(files.at(-1)!.path, 'files for each rank', indexCount, limits.worldSize);
+
+	const pathOf = (rank: number, index: number): string =>
+		path.join(directory, `shard-${padded(rank + 1)}-model-${padded(index)}-of-${padded(indexCount)}.safetensors`);
+	const absentRanks = ranksOf(worldSize).filter(rank => !ranks.has(rank));
+	const absentFiles = absentRanks.map(rank => ({rank, path: pathOf(rank, files[0]!.index)}));
+	const absentIndex = ranksOf(indexCount).map(index => index + 1).find(index => !indices.has(index));
+	if (absentIndex !== undefined) {
+		builder.report(incomplete(pathOf(0, absentIndex), 'is missing, and so is every other rank\'s file of that number.'));
+	}
+
+	return {files: builder.present([...files, ...absentFiles], worldSize), worldSize};
+}
+
+function addShards(builder: CheckpointBuilder, file: RankFile, found: Map<string, GrowingTensor>): void {
 	const {tensors, metadata: {DCP_SHARDING_INFO: text}} = takeSafetensors(builder, takeFile(builder, file));
 	const offsets = conform(shardingInfo, typeof text === 'string' ? parseJson(text, file.path) : {}, file.path);
 	for (const stored of tensors) {
 		const {name, dtype, shape: size, location} = stored;
 		const start = offsets.get(name)?.saved_offsets;
-		const tensor = found.get(name) ?? {
-			name, dtype, shape: size.map(() => 0), file: file.path, parts: [],
-		};
 		if (start?.length !== size.length) {
 			throw corrupt(file.path, `does not say which part of ${name} it holds.`, name);
 		}
 
+		const tensor = getOrInsert(found, name, () => ({name, dtype, shape: size.map(() => 0), file: file.path, shards: []}));
 		if (tensor.dtype !== dtype || tensor.shape.length !== size.length) {
-			throw corrupt(file.path, `has a part of ${name} as ${describeHeader(stored)}, which does not fit the other ranks' parts.`, name);
+			const part = `a part of ${name} as ${describeHeader(stored)}`;
+			throw corrupt(file.path, `has ${part}, which does not fit the other ranks' parts.`, name);
 		}
 
 		tensor.shape = tensor.shape.map((length, axis) => Math.max(length, start[axis]! + size[axis]!));
-		tensor.parts.push({box: {start, size}, location});
-		found.set(name, tensor);
+		tensor.shards.push({box: {start, size}, location});
 	}
 }

@@ -62,12 +62,12 @@ export class ZeroState {
 	finish(): {weights: Tensor[]; state: Map<string, Map<string, SlotValue>>} {
 		const state = new Map(this.groups.flatMap((parameters, group) => parameters.map(({name}) => [name, new Map(this.shared[group])] as const)));
 		for (const [slot, tensors] of this.moments) {
-			for (const tensor of tensors.seal(this.builder)) {
+			for (const tensor of tensors.finish(this.builder)) {
 				state.get(tensor.name)!.set(slot, {tensor, value: () => null});
 			}
 		}
 
-		return {weights: this.masters.seal(this.builder), state};
+		return {weights: this.masters.finish(this.builder), state};
 	}
 
 	private addSlot(file: RankFile, {group, slot}: {group: number; slot: string}, value: Value, fp32: View): void {

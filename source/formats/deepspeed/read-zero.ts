@@ -5,7 +5,7 @@ import {
 import {literalTensor} from '../../codecs/torch/write.js';
 import type {NamedOptimizer, OpenCheckpoint, SlotValue} from '../format.js';
 import {type CheckpointBuilder, rankFiles} from '../reading/builder.js';
-import {cannotRecut} from '../reshard-target.js';
+import {unsupportedOptimizer} from '../reshard-target.js';
 import {cleanName, slotOf} from '../reading/names.js';
 import {takeArchive, takeFile} from '../reading/add-files.js';
 import {TensorSet} from '../reading/tensor-set.js';
@@ -38,11 +38,11 @@ export function readZero(builder: CheckpointBuilder, {tag, names, model, root}: 
 	}
 
 	const {weights: masters, state} = zero.finish();
-	const frozen = fragments.seal(builder);
+	const frozen = fragments.finish(builder);
 	const {weights, untrained} = completeWeights(builder, [...masters, ...frozen], {root, file: model.path, stage: isModelPerRank ? 3 : zero.stage});
 	const recuttableState = (): Map<string, Map<string, SlotValue>> => {
 		if (zero.obstacle !== undefined) {
-			throw cannotRecut(zero.obstacle);
+			throw unsupportedOptimizer(zero.obstacle);
 		}
 
 		return withSteps(zero, state);
@@ -73,7 +73,7 @@ function withSteps({groups, settings}: ZeroState, state: Map<string, Map<string,
 
 function nameOptimizer({groups, settings}: ZeroState, state: Map<string, Map<string, SlotValue>>): NamedOptimizer {
 	if (settings.length === 0) {
-		throw cannotRecut('it has no param_groups');
+		throw unsupportedOptimizer('it has no param_groups');
 	}
 
 	const namesIn = (numbers: Value | undefined): string[] => (asIntegers(numbers) ?? []).flatMap(index => groups[index] ?? []).map(({name}) => cleanName(name));

@@ -7,7 +7,7 @@ import {
 import {archiveOutput, tensorValue} from '../../codecs/torch/write.js';
 import {type Output, copyOf, textOutput} from '../../engine/plan.js';
 import type {ReshardedFiles, ReshardTarget, SlotValue} from '../format.js';
-import {dataComponents} from '../reshard-target.js';
+import {tensorComponents} from '../reshard-target.js';
 import type {ZeroState} from './optimizer-files.js';
 
 export type UniversalSource = {
@@ -56,7 +56,7 @@ export function layOutUniversal(request: ReshardTarget, source: UniversalSource)
 
 	return {
 		outputs,
-		components: {...dataComponents(true, request), ...((lookUp(root, 'lr_scheduler') ?? null) === null ? {} : {scheduler: 'exact'})},
+		components: {...tensorComponents(true, request), ...((lookUp(root, 'lr_scheduler') ?? null) === null ? {} : {scheduler: 'exact'})},
 		notes: ['This is a universal checkpoint, for any world size. To load it, put "checkpoint": {"load_universal": true} in the DeepSpeed config.'],
 		warnings: loaderFaults(source),
 	};

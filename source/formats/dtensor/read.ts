@@ -7,12 +7,12 @@ import {isRecord, readJson} from '../../codecs/json.js';
 import {listDirectory} from '../../storage/files.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {findOptimizer} from '../nested/optimizer.js';
-import {type Placer, RankJoiner, replicatedPart} from '../nested/rank-joiner.js';
+import {type ShardLocator, RankJoiner, replicatedShard} from '../nested/rank-joiner.js';
 import {firstStep} from '../nested/state.js';
 import {findWeights} from '../nested/weights.js';
 import {stepFromDirectory} from '../step.js';
 import {CheckpointBuilder, rankFiles} from '../reading/builder.js';
-import {cannotRecut} from '../reshard-target.js';
+import {unsupportedOptimizer} from '../reshard-target.js';
 import {slotOf} from '../reading/names.js';
 import {takeSideFiles} from '../reading/side-files.js';
 import {takeArchive, takeContainer, takeFile} from '../reading/add-files.js';
@@ -63,8 +63,8 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	const optimizerLeaves = moments.finish();
 	const optimizer = findOptimizer(optimizerLeaves, weights);
 	const requireRecuttable = (): void => {
-		if (moments.obstacle !== undefined) {
-			throw cannotRecut(`${moments.obstacle}${moments.loose[0]?.shape.length === 1 ? ' (FSDP1 saves flat slices like this, with no names or shapes)' : ''}`);
+		if (moments.conflict !== undefined) {
+			throw unsupportedOptimizer(`${moments.conflict}${moments.rankLocalTensors[0]?.shape.length === 1 ? ' (FSDP1 saves flat slices like this, with no names or shapes)' : ''}`);
 		}
 	};
 
@@ -76,7 +76,7 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 		weights,
 		unconvertible: found.unconvertible,
 		hasOptimizer: has('optim'),
-		optimizer: [...optimizer.slots, ...moments.loose.map(tensor => slotOf(tensor.name, '', tensor))],
+		optimizer: [...optimizer.slots, ...moments.rankLocalTensors.map(tensor => slotOf(tensor.name, '', tensor))],
 		embedded: has('extra_state') ? ['scheduler', 'rng'] : [],
 		sideFiles: takeSideFiles(builder, directory, {isDeep: true, isData: name => rankFile.test(name) || name === configName}),
 		nameOptimizer() {
@@ -118,11 +118,11 @@ function findWorldSize(builder: CheckpointBuilder, directory: string, names: str
 }
 
 /** Adds the names of DTensors to `distributed`. A plain tensor is a replica if `isReplicated` says so of its shape. */
-function placer(worldSize: number, distributed: Set<string>, isReplicated: (shape: number[]) => boolean): Placer {
+function placer(worldSize: number, distributed: Set<string>, isReplicated: (shape: number[]) => boolean): ShardLocator {
 	const seen = new Set<string>();
 	return ({path: keys, value}, view, file) => {
 		if (view) {
-			return isReplicated(view.shape) ? replicatedPart(view, file.rank) : undefined;
+			return isReplicated(view.shape) ? replicatedShard(view, file.rank) : undefined;
 		}
 
 		const name = keys.join('.');

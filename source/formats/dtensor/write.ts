@@ -14,9 +14,9 @@ import {
 	type Output, copiedOutput, copyOf, textOutput,
 } from '../../engine/plan.js';
 import type {ReshardedFiles, ReshardTarget, OpenCheckpoint} from '../format.js';
-import type {Leaf} from '../nested/leaves.js';
+import type {Leaf} from '../format.js';
 import {ranksOf} from '../reading/builder.js';
-import {cannotRecut, dataComponents, requireWorldSize} from '../reshard-target.js';
+import {unsupportedOptimizer, tensorComponents, requireWorldSize} from '../reshard-target.js';
 import {cleanName, isLikelyBuffer} from '../reading/names.js';
 import {configName, fileName} from './files.js';
 import {blankMesh, movedMesh, newDTensor} from './mesh.js';
@@ -60,7 +60,7 @@ export function layOutDTensor(checkpoint: OpenCheckpoint, request: ReshardTarget
 			recuts, world, rank, blank,
 		}))));
 
-	const components = dataComponents(checkpoint.hasOptimizer, request);
+	const components = tensorComponents(checkpoint.hasOptimizer, request);
 	if (extraFiles.length > 0) {
 		outputs.push(...ranksOf(worldSize).map(rank => copiedOutput(fileName('extra_state', worldSize, rank), extraFiles[rank % oldSize]!)));
 		Object.assign(components, {scheduler: 'exact', rng: worldSize === oldSize ? 'exact' : 'copied'});
@@ -89,7 +89,7 @@ function addPlainParameters(recuts: Map<Value, Recut>, {weights, optimizer}: Ope
 	const moments = (optim?.leaves ?? []).filter(({tensor}) => tensor?.shape.length);
 	const odd = moments.find(({tensor}) => !parameters.some(parameter => sameNumbers(parameter.tensor!.shape, tensor!.shape)));
 	if (odd) {
-		throw cannotRecut(`${odd.path.join('.')} is not shaped like any parameter`);
+		throw unsupportedOptimizer(`${odd.path.join('.')} is not shaped like any parameter`);
 	}
 
 	for (const {tensor, value} of [...parameters, ...moments]) {
@@ -103,7 +103,7 @@ function rewrite(value: Instance, {recuts, world, rank, blank}: {recuts: Map<Val
 		const {tensor, cuts, old} = recut;
 		// A new rank's device number is not known, and without one torch uses the current device.
 		const device = typeof old?.local.storage.device === 'string' ? old.local.storage.device.replace(/:\d+$/, '') : 'cpu';
-		const local = tensorValue(copyOf(tensor, boxOn(meshOfRank(world.shape, rank), tensor.shape, cuts)), device);
+		const local = tensorValue(copyOf(tensor, boxOn(meshOfRank(world.shape, rank), tensor.shape, cuts)), {device});
 		return old ? copyInstance(old.call, {arguments: old.call.arguments.with(3, changedState(old.call.arguments[3]!, {_local_tensor: local}))}) : newDTensor(tensor, local, blank!);
 	}
 

@@ -1,8 +1,9 @@
 import {DamageError, corrupt} from '../../checkpoint/errors.js';
 import type {Checkpoint, SideFile} from '../../checkpoint/model.js';
 import {isRecord, parseJson, readText} from '../../codecs/json.js';
+import * as path from '../../storage/location.js';
 
-/** A transformers config.json. */
+/** A transformers config.json. `family` is its `model_type`. */
 export type Config = {text: string; values: Record<string, unknown>; family: string | undefined};
 
 export const configName = 'config.json';
@@ -22,10 +23,19 @@ export function readConfig(files: SideFile[]): Config | undefined {
 	return {text, values, family: typeof values['model_type'] === 'string' ? values['model_type'] : undefined};
 }
 
-/** For describing a checkpoint, which a damaged config should not prevent. */
+/** The model's family, if it is known. A damaged config does not prevent describing a checkpoint, so it is ignored. */
 export function familyOf({details, sideFiles}: Checkpoint): string | undefined {
+	return details['export_family'] as string | undefined ?? unlessDamaged(() => readConfig(sideFiles))?.family;
+}
+
+/** The config.json in a directory, or undefined if it is absent or damaged. */
+export function configIn(directory: string): Config | undefined {
+	return unlessDamaged(() => readConfig([{name: configName, path: path.join(directory, configName), role: 'config'}]));
+}
+
+function unlessDamaged(read: () => Config | undefined): Config | undefined {
 	try {
-		return details['export_family'] as string | undefined ?? readConfig(sideFiles)?.family;
+		return read();
 	} catch (error) {
 		if (error instanceof DamageError) {
 			return undefined;

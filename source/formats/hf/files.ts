@@ -1,53 +1,68 @@
-// Which files of a model directory hold the weights.
-import path from 'node:path';
-import * as v from 'valibot';
-import {incomplete} from '../../checkpoint/errors.js';
-import {limits, requireWithin} from '../../checkpoint/limits.js';
-import {readJson} from '../../codecs/json.js';
-import {conform, named} from '../../codecs/schema.js';
-import type {CheckpointBuilder} from '../reading/builder.js';
-import {namedFile} from '../reading/names.js';
+// The names that transformers, diffusers, PEFT and accelerate give to the files of a model's weights.
 import {roleOf} from '../reading/side-files.js';
 
+/** In order of preference. The last is a copy of the model that the Trainer saves under FSDP. */
 const stems = ['model', 'pytorch_model', 'diffusion_pytorch_model', 'adapter_model', 'pytorch_model_fsdp'];
-const standardNames = ['safetensors', 'bin'].flatMap(extension => stems.flatMap(stem => [`${stem}.${extension}.index.json`, `${stem}.${extension}`]));
 
+const stem = `(?<stem>${stems.join('|')})`;
+const variant = String.raw`(?:\.(?<variant>[\w-]+))?`;
+const extension = '(?<extension>safetensors|bin)';
+const patterns = [
+	new RegExp(String.raw`^${stem}${variant}\.${extension}$`),
+	new RegExp(String.raw`^${stem}\.${extension}\.index${variant}\.json$`),
+	// Older releases of diffusers put the variant before `index`.
+	new RegExp(String.raw`^${stem}\.${extension}${variant}\.index\.json$`),
+];
+
+/** `model-00001-of-00003.safetensors`. A variant is part of the first group, as in `model.fp16`. */
 export const shardName = /^(.+)-(\d{5,6})-of-(\d{5,6})\.(safetensors|bin)$/;
 export const optimizerName = /^optim(?:izer)?\.(?:pt|pth|bin|safetensors)$/;
+export const indexName = /\.index(?:\.[\w-]+)?\.json$/;
 
-export const isStandardName = (name: string): boolean => standardNames.includes(name);
+/** One complete set of a model's weights. `entry` is the file that a library opens first: the only one, or an index. */
+export type WeightSet = {entry: string; stem: string; extension: string; variant?: string};
 
-/** The index or single file that transformers would load, or else any shard. */
-export const standardEntry = (names: string[]): string | undefined => standardNames.find(name => names.includes(name)) ?? names.find(name => shardName.test(name));
-
-/** The one file of a directory that could be its model, whatever a script has called it. One of several ranks' files is never that. */
-export function loneEntry(names: string[]): string | undefined {
-	const candidates = names.filter(name => /\.(?:pt|pth|bin|ckpt|safetensors)$/.test(name) && roleOf(name) === 'other' && !/^(?:optim|training_args|scaler|meta\.)/.test(name));
-	const chosen = candidates.length === 1 ? candidates[0] : candidates.find(name => /^model\.\w+$/.test(name));
-	return chosen !== undefined && /rank|shard|^consolidated\.\d/.test(chosen) ? undefined : chosen;
+function parseEntry(name: string): WeightSet | undefined {
+	const groups = shardName.test(name) ? undefined : patterns.map(pattern => pattern.exec(name)?.groups).find(Boolean);
+	return groups && {entry: name, stem: groups['stem']!, extension: groups['extension']!, variant: groups['variant']};
 }
 
-export type WeightFiles = {
-	files: string[];
-	/** The index, and the file in which it puts each tensor. */
-	index?: {path: string; places: Map<string, string>};
-};
+/** Whether a name is that of a single weights file or an index. */
+export const isStandardName = (name: string): boolean => parseEntry(name) !== undefined;
 
-export function listWeightFiles(builder: CheckpointBuilder, directory: string, entry: string): WeightFiles {
-	const file = path.join(directory, entry);
-	if (entry.endsWith('.index.json')) {
-		const {weight_map: listed} = conform(v.object({weight_map: named(v.string())}), readJson(file), file);
-		const paths = new Map([...new Set(listed.values())].map(name => [name, namedFile(directory, name, file)]));
-		return {files: [...paths.values()].toSorted(), index: {path: file, places: new Map([...listed].map(([tensor, name]) => [tensor, paths.get(name)!]))}};
-	}
+/** The index that would list a shard. */
+export function indexOfShard(name: string): string {
+	const [, prefix = '', , , type] = shardName.exec(name) ?? [];
+	const set = parseEntry(`${prefix}.${type}`);
+	return set?.variant === undefined ? `${prefix}.${type}.index.json` : `${set.stem}.${type}.index.${set.variant}.json`;
+}
 
-	const [, stem, , total, extension] = shardName.exec(entry) ?? [];
-	if (total === undefined) {
-		return {files: [file]};
-	}
+/** The sets of weights among a directory's entries. The first is the one that `from_pretrained` loads. */
+export function listWeightSets(names: string[]): WeightSet[] {
+	return names.flatMap(name => parseEntry(name) ?? []).toSorted((a, b) => {
+		const [left, right] = [sortKey(a), sortKey(b)];
+		return left.map((value, index) => value - right[index]!).find(difference => difference !== 0) ?? 0;
+	});
+}
 
-	// The names say how many shards there are, so the index is not needed to read them. But transformers needs it.
-	requireWithin(file, 'shards', Number(total), limits.worldSize);
-	builder.report(incomplete(path.join(directory, `${stem}.${extension}.index.json`), 'is missing, so the save has not finished.'));
-	return {files: Array.from({length: Number(total)}, (_, index) => path.join(directory, `${stem}-${String(index + 1).padStart(total.length, '0')}-of-${total}.${extension}`))};
+function sortKey(set: WeightSet): number[] {
+	// Transformers looks for the single file before the index, and diffusers for the index first.
+	const isTriedSecond = indexName.test(set.entry) !== (set.stem === 'diffusion_pytorch_model');
+	return [set.variant !== undefined, stems.indexOf(set.stem), set.extension === 'bin', isTriedSecond].map(Number);
+}
+
+/** The file that `from_pretrained` would open first. Failing that, any shard, whose index has yet to be written. */
+export function standardEntry(names: string[]): string | undefined {
+	return listWeightSets(names)[0]?.entry ?? names.find(name => shardName.test(name));
+}
+
+const tensorFile = /\.(?:pt|pth|bin|ckpt|safetensors)$/;
+const trainingStateFile = /^(?:optim|training_args|scaler|meta\.)/;
+const oneRanksFile = /rank|shard|^consolidated\.\d/;
+
+/** The only file of a directory that could be its model, whatever the training script called it. */
+export function loneEntry(names: string[]): string | undefined {
+	const candidates = names.filter(name => tensorFile.test(name) && !trainingStateFile.test(name) && roleOf(name) === 'other');
+	const chosen = candidates.length === 1 ? candidates[0] : candidates.find(name => /^model\.\w+$/.test(name));
+	return chosen === undefined || oneRanksFile.test(chosen) ? undefined : chosen;
 }

@@ -1,33 +1,30 @@
-// A model directory or a single file: `hf`, and `torch` too, since either may hold the other's files.
-import path from 'node:path';
-import {corrupt, incomplete} from '../../checkpoint/errors.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {isSafetensors} from '../../codecs/signatures.js';
-import {readHead} from '../../storage/byte-source.js';
-import {isDirectory, listDirectory} from '../../storage/files.js';
-import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
-import {type Leaf, leavesOf} from '../nested/leaves.js';
+// The `hf` and `torch` formats: a model directory or a single file. One reader serves both, as their files can be mixed.
+import type {SideFile, Tensor} from '../../checkpoint/model.js';
+import {isDirectory, isFile, listDirectory} from '../../storage/files.js';
+import * as path from '../../storage/location.js';
+import {readConsolidatedState} from '../boostr/state.js';
+import {readOptimizerDirectories} from '../dcp/directory.js';
+import type {CheckpointContents, Format, OpenCheckpoint, OpenOptions} from '../format.js';
+import {leavesOf, tensorsUnder} from '../nested/leaves.js';
 import {findOptimizer} from '../nested/optimizer.js';
 import {firstStep, readState} from '../nested/state.js';
-import {stepFromDirectory, stepFromFile, stepFromName} from '../step.js';
+import {takeArchive, takeContainer, takeFile, takeSafetensors, wholeTensor} from '../reading/add-files.js';
 import {CheckpointBuilder} from '../reading/builder.js';
+import {slotOfDottedName} from '../reading/names.js';
 import {listModelFiles, takeSideFiles} from '../reading/side-files.js';
-import {
-	type TakenFile, takeArchive, takeContainer, takeFile, takeSafetensors, wholeTensor,
-} from '../reading/add-files.js';
 import {isTrainerName, readTrainerState} from '../reading/trainer-state.js';
-import {readConsolidatedState} from '../boostr/state.js';
-import {
-	type WeightFiles, isStandardName, listWeightFiles, loneEntry, optimizerName, standardEntry,
-} from './files.js';
+import {stepFromDirectory, stepFromFile, stepFromName} from '../step.js';
+import {chooseWeights, modelSubfolders} from './choose-weights.js';
+import {configIn, configName} from './config.js';
+import {indexName, isStandardName, loneEntry, optimizerName, shardName, standardEntry} from './files.js';
+import {readWeightSet, readWeightsFile} from './read-weights.js';
 
 const isStepDirectory = (directory: string): boolean => stepFromName(path.basename(directory)) !== undefined;
 
 export const hf: Format = {
 	name: 'hf',
-	claims: (names, directory) => standardEntry(names) !== undefined
-		|| (isStepDirectory(directory) && (loneEntry(names)?.endsWith('.safetensors') ?? (isTrainerName(path.basename(directory)) && names.includes('config.json')))),
-	parts: /\.index\.json$|-\d{5,6}-of-\d{5,6}\.(?:safetensors|bin)$/,
+	claims: isModelDirectory,
+	parts: new RegExp(`${indexName.source}|${shardName.source}`),
 	open: (source, options) => open('hf', source, options),
 };
 
@@ -37,90 +34,107 @@ export const torch: Format = {
 	open: (source, options) => open('torch', source, options),
 };
 
+function isModelDirectory(names: string[], directory: string): boolean {
+	if (standardEntry(names) !== undefined || modelSubfolders(directory, names).length > 0) {
+		return true;
+	}
+
+	const entry = loneEntry(names);
+	if (entry === undefined) {
+		// The Trainer writes the config before the weights.
+		return isTrainerName(path.basename(directory)) && names.includes(configName);
+	}
+
+	return isStepDirectory(directory) && entry.endsWith('.safetensors');
+}
+
 function open(format: 'hf' | 'torch', source: string, options: OpenOptions): OpenCheckpoint {
 	const builder = new CheckpointBuilder();
 	if (isDirectory(source)) {
 		return builder.finish({format, path: source, ...readDirectory(builder, source, options)});
 	}
 
-	const state = readState(builder, readLeaves(builder, takeFile(builder, {path: source})), {key: options.key, stepByName: stepFromFile(source)});
-	// A config.json beside a file of any other name may be anything.
-	const sideFiles = isStandardName(path.basename(source)) ? listModelFiles(path.dirname(source)) : [];
-	return builder.finish({
-		format, path: source, ...state, sideFiles,
-	});
+	const state = readState(builder, readWeightsFile(builder, source), {key: options.key, stepByName: stepFromFile(source)});
+	return builder.finish({format, path: source, ...state, sideFiles: modelFilesBeside(source)});
 }
 
-function readDirectory(builder: CheckpointBuilder, directory: string, options: OpenOptions): Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint> {
-	const names = listDirectory(directory);
-	const entry = standardEntry(names) ?? loneEntry(names);
-	if (entry === undefined) {
-		throw incomplete(path.join(directory, 'model.safetensors'), 'is missing, and no other file holds the weights.');
+/** The config and tokenizer files beside a single file, if they describe it. */
+function modelFilesBeside(file: string): SideFile[] {
+	const directory = path.dirname(file);
+	if (isStandardName(path.basename(file))) {
+		return listModelFiles(directory);
 	}
 
+	// A config.json may also be a training script's settings, or belong to the directory's own model.safetensors.
+	const values = configIn(directory)?.values ?? {};
+	const isModelConfig = ['model_type', 'architectures', '_class_name'].some(key => key in values);
+	const hasConfig = isModelConfig || isFile(path.join(directory, 'adapter_config.json'));
+	return hasConfig && standardEntry(listDirectory(directory)) === undefined ? listModelFiles(directory) : [];
+}
+
+const weightsName = /\.(?:safetensors|h5|msgpack|gguf|onnx)$|model.*\.bin$/;
+
+function readDirectory(builder: CheckpointBuilder, directory: string, options: OpenOptions): CheckpointContents {
+	const names = listDirectory(directory);
+	const {entry, otherModels, unused, key, warnings} = chooseWeights(directory, names, options);
+	builder.warnings.push(...warnings);
+	builder.indexFiles.push(...unused.filter(name => indexName.test(name)).map(name => path.join(directory, name)));
+
 	const record = {...readConsolidatedState(builder, directory, names), ...readTrainerState(builder, directory, names)};
-	const state = readState(builder, readShards(builder, listWeightFiles(builder, directory, entry)), {key: options.key, stepByName: stepFromDirectory(directory)});
+	// Safetensors files and indexes sort their tensors, so the state dict's order is lost.
+	const isOrderLost = /\.(?:json|safetensors)$/.test(entry);
+	const leaves = [
+		...readWeightSet(builder, path.join(directory, entry)),
+		...readOptimizerDirectories(builder, directory, names, options),
+	];
+	const state = readState(builder, leaves, {key, isOrderLost, stepByName: stepFromDirectory(directory)});
+	const otherTensors = otherModels.flatMap(model =>
+		tensorsUnder(model, builder.attempt(() => readWeightSet(builder, path.join(directory, model))) ?? []));
+
 	const optimizerFile = names.find(name => optimizerName.test(name));
-	// A safetensors file sorts its tensors, which loses the order that would name an optimizer's numbered parameters.
-	const optimizer = optimizerFile === undefined ? {} : readOptimizer(builder, path.join(directory, optimizerFile), /\.(?:json|safetensors)$/.test(entry) ? [] : state.weights, options);
-	const step = record.step ?? state.step ?? optimizer.step;
+	const optimizer = optimizerFile === undefined
+		? {}
+		: readOptimizer(builder, path.join(directory, optimizerFile), isOrderLost ? [] : state.weights, options);
+
+	const isData = (name: string): boolean =>
+		name === entry || [optimizerName, indexName, weightsName].some(pattern => pattern.test(name));
+	const subfolderFiles = entry.includes('/') ? listModelFiles(path.dirname(path.join(directory, entry))) : [];
+	const ownFiles = takeSideFiles(builder, directory, {isData})
+		.filter(file => !subfolderFiles.some(({name}) => name === file.name));
 	return {
 		...state,
 		...optimizer,
-		step,
+		otherTensors: [...state.otherTensors, ...otherTensors, ...optimizer.otherTensors ?? []],
+		weightsFile: entry,
+		step: record.step ?? state.step ?? optimizer.step,
 		loss: record.loss ?? state.loss,
-		sideFiles: takeSideFiles(builder, directory, {isData: name => name === entry || optimizerName.test(name) || /\.(?:safetensors|index\.json|h5|msgpack|gguf|onnx)$|model.*\.bin$/.test(name)}),
+		sideFiles: [...subfolderFiles, ...ownFiles],
 	};
 }
 
-function readLeaves(builder: CheckpointBuilder, file: TakenFile): Leaf[] {
-	const head = readHead(file, 16);
-	if (!file.path.endsWith('.safetensors') && !(head.length > 8 && isSafetensors(head))) {
-		return leavesOf(builder, takeArchive(builder, file), file.path);
-	}
-
-	// Every tensor of such a file is a weight, even one called `step`.
-	return takeSafetensors(builder, file).tensors.map(stored => ({path: ['model', stored.name], tensor: wholeTensor(builder, stored), value: () => null}));
-}
-
-function readShards(builder: CheckpointBuilder, {files, index}: WeightFiles): Leaf[] {
-	const found = new Map<string, string>();
-	const leaves = files.flatMap(file => builder.attempt(() => {
-		const inFile = readLeaves(builder, takeFile(builder, {path: file}));
-		for (const name of files.length > 1 || index ? inFile.filter(leaf => leaf.tensor ?? leaf.isOpaque).map(leaf => String(leaf.path.at(-1))) : []) {
-			if (found.has(name)) {
-				throw corrupt(file, `has ${name}, which ${path.basename(found.get(name)!)} has too.`, name);
-			}
-
-			found.set(name, file);
+function readOptimizer(
+	builder: CheckpointBuilder,
+	filePath: string,
+	weights: Tensor[],
+	options: OpenOptions,
+): Partial<OpenCheckpoint> {
+	const contents = builder.attempt((): Partial<OpenCheckpoint> => {
+		const file = takeFile(builder, {path: filePath});
+		if (filePath.endsWith('.safetensors')) {
+			const slots = takeSafetensors(builder, file).tensors.map(stored => slotOfDottedName(wholeTensor(builder, stored)));
+			return {optimizer: slots, nameOptimizer: undefined};
 		}
 
-		return inFile;
-	}) ?? []);
-
-	const misplaced = builder.isSound && [...index?.places ?? []].find(([name, file]) => found.get(name) !== file);
-	if (misplaced) {
-		builder.report(corrupt(misplaced[1], `lacks ${misplaced[0]}, which ${path.basename(index!.path)} puts there.`, misplaced[0]));
-	}
-
-	return leaves;
-}
-
-function readOptimizer(builder: CheckpointBuilder, file: string, weights: Tensor[], options: OpenOptions): Partial<OpenCheckpoint> {
-	const found = builder.attempt((): Partial<OpenCheckpoint> => {
-		const taken = takeFile(builder, {path: file});
-		if (file.endsWith('.safetensors')) {
-			const tensors = takeSafetensors(builder, taken).tensors.map(stored => wholeTensor(builder, stored));
-			return {optimizer: tensors.map(tensor => ({parameter: tensor.name.replace(/\.[^.]*$/, ''), slot: tensor.name.replace(/^.*\./, ''), tensor})), nameOptimizer: undefined};
-		}
-
-		if (!options.optimizer && stepFromDirectory(path.dirname(file)) !== undefined) {
-			takeContainer(builder, taken);
+		// Unpickling is needed only for the tensors, or for the step where the directory's name does not give it.
+		if (!options.optimizer && stepFromDirectory(path.dirname(filePath)) !== undefined) {
+			takeContainer(builder, file);
 			return {};
 		}
 
-		const {slots, steps, name} = findOptimizer(leavesOf(builder, takeArchive(builder, taken), file), weights);
-		return {optimizer: slots, nameOptimizer: name, step: firstStep(builder, steps)};
+		const leaves = leavesOf(builder, takeArchive(builder, file), filePath);
+		const {slots, steps, name} = findOptimizer(leaves, weights);
+		const otherTensors = leaves.flatMap(leaf => leaf.innerTensors ?? []);
+		return {optimizer: slots, nameOptimizer: name, step: firstStep(builder, steps), otherTensors};
 	});
-	return {...found, hasOptimizer: true};
+	return {...contents, hasOptimizer: true};
 }

@@ -1,35 +1,50 @@
+// Flattens an unpickled state dict into its leaves.
 import {corrupt} from '../../checkpoint/errors.js';
 import {limits, requireWithin} from '../../checkpoint/limits.js';
 import type {Tensor} from '../../checkpoint/model.js';
-import {
-	type Value, asDict, asList,
-} from '../../codecs/pickle/values.js';
+import {Tuple, type Value, asDict, asList} from '../../codecs/pickle/values.js';
 import {isTensor, viewOf} from '../../codecs/torch/views.js';
-import type {CheckpointBuilder} from '../reading/builder.js';
+import type {Key, Leaf} from '../format.js';
 import {tensorOfView} from '../reading/add-files.js';
-
-export type Key = string | number;
-
-/** One value of a nested state dict, wherever that is stored. */
-export type Leaf = {
-	path: Key[];
-	tensor?: Tensor;
-	/** A tensor of a kind that has no plain bytes: sparse, quantised or sharded in its own way. */
-	isOpaque?: boolean;
-	/** As a value to pickle. It may have to be read first. */
-	value: () => Value;
-};
+import type {CheckpointBuilder} from '../reading/builder.js';
+import {innerViews} from './inner-tensors.js';
 
 export type Entry = {path: Key[]; value: Value};
 
-/** Flattens dicts, and lists that hold more than plain values, as DCP does. */
+/** The leaves of one torch.save file. */
+export function leavesOf(builder: CheckpointBuilder, root: Value, file: string): Leaf[] {
+	const entries = entriesOf(root, file);
+	// An object may refer back to the state dict around it, whose tensors are leaves already.
+	const visited = new Set<Value>([root, ...entries.map(({value}) => value).filter(value => isTensor(value))]);
+	return entries.map(({path, value}) => {
+		const name = path.join('.');
+		const view = viewOf(value, file, name);
+		if (view) {
+			return {path, tensor: tensorOfView(builder, name || 'the saved tensor', view), value: () => value};
+		}
+
+		const innerTensors = innerViews({path, value}, file, visited).map(([inner, each]) => tensorOfView(builder, inner, each));
+		return {path, isUnsupported: isTensor(value), innerTensors, value: () => value};
+	});
+}
+
+/** The tensors among `leaves`, with `place` before their names to tell them from the model's own. */
+export function tensorsUnder(place: string, leaves: Leaf[]): Tensor[] {
+	return leaves.flatMap(leaf => leaf.tensor ?? []).map(tensor => ({...tensor, name: `${place}:${tensor.name}`}));
+}
+
+const visitsBeforeCounting = 2 ** 16;
+
+/** Flattens as DCP does: it enters every dict, and every list that holds tensors or dicts. */
 export function entriesOf(root: Value, file: string): Entry[] {
 	const entries: Entry[] = [];
 	const ancestors = new Set<Value>();
 	let visits = 0;
 	const visit = (value: Value, path: Key[]): void => {
-		// A small pickle can refer to one dict so often that its tree is vast.
-		requireWithin(file, 'values', ++visits === visitsBeforeCounting ? treeSize(root, new Map(), 0) : visits, limits.tensors);
+		// A small pickle can refer to one dict so often that it flattens to billions of values. Refuse that early.
+		visits++;
+		const total = visits === visitsBeforeCounting ? countValues(root, new Map(), 0) : visits;
+		requireWithin(file, 'values', total, limits.tensors);
 		if (path.length > limits.nesting) {
 			throw corrupt(file, `nests its values more than ${limits.nesting} deep.`);
 		}
@@ -52,17 +67,15 @@ export function entriesOf(root: Value, file: string): Entry[] {
 	return entries;
 }
 
-const visitsBeforeCounting = 2 ** 16;
-
-// Counts each shared dict once, so it is quick however vast the tree is.
-function treeSize(value: Value, sizes: Map<Value, number>, depth: number): number {
-	const children = sizes.has(value) || depth > limits.nesting ? undefined : childrenOf(value);
+/** How many values flattening would visit. `counts` remembers each container, so this is quick whatever the result. */
+function countValues(value: Value, counts: Map<Value, number>, depth: number): number {
+	const children = counts.has(value) || depth > limits.nesting ? undefined : childrenOf(value);
 	if (children) {
-		sizes.set(value, 1);
-		sizes.set(value, [...children].reduce((sum, [, child]) => sum + treeSize(child, sizes, depth + 1), 1));
+		counts.set(value, 1);
+		counts.set(value, [...children].reduce((sum, [, child]) => sum + countValues(child, counts, depth + 1), 1));
 	}
 
-	return sizes.get(value) ?? 1;
+	return counts.get(value) ?? 1;
 }
 
 function childrenOf(value: Value): Iterable<[Value, Value]> | undefined {
@@ -71,17 +84,8 @@ function childrenOf(value: Value): Iterable<[Value, Value]> | undefined {
 		return members.size > 0 ? members : undefined;
 	}
 
-	const items = asList(value);
-	return items?.some(item => isTensor(item) || asDict(item) !== undefined) ? items.entries() : undefined;
-}
-
-/** The leaves of one torch.save file. */
-export function leavesOf(builder: CheckpointBuilder, root: Value, file: string): Leaf[] {
-	return entriesOf(root, file).map(({path, value}) => {
-		const name = path.join('.');
-		const view = viewOf(value, file, name);
-		return {
-			path, tensor: view && tensorOfView(builder, name, view), isOpaque: !view && isTensor(value), value: () => value,
-		};
-	});
+	// This looks at the items before calling `asList`, which would unpack a long list of numbers.
+	const items = value instanceof Tuple ? value.items : value;
+	const holdsState = Array.isArray(items) && items.some(item => isTensor(item) || asDict(item) !== undefined);
+	return holdsState ? asList(value)!.entries() : undefined;
 }

@@ -1,154 +1,92 @@
 import type {OptimizerSlot, Tensor} from '../../checkpoint/model.js';
-import {
-	type Dict, type Value, asDict, asList,
-} from '../../codecs/pickle/values.js';
-import {writePickle} from '../../codecs/pickle/write.js';
-import type {NamedOptimizer, SlotValue} from '../format.js';
-import {cannotRecut} from '../reshard-target.js';
+import {getOrInsert} from '../../codecs/collections.js';
+import {asList} from '../../codecs/pickle/values.js';
+import type {Key, Leaf, NamedOptimizer, OptimizerState} from '../format.js';
 import {cleanName, slotOf} from '../reading/names.js';
-import type {Key, Leaf} from './leaves.js';
-import {nameByOrder} from './parameter-order.js';
+import {unsupportedOptimizer} from '../reshard-target.js';
+import {type OptimizerLeaves, sortOptimizerLeaves} from './optimizer-leaves.js';
+import {readParameterGroups} from './param-groups.js';
+import {nameParameters} from './parameter-names.js';
 
-type StateLeaf = {parameter: Key; slot: string; leaf: Leaf; isNested: boolean};
+export type FoundOptimizer = {
+	/** Every tensor of the optimizer. Where a parameter's name is unknown, its number stands in. */
+	slots: OptimizerSlot[];
+	/** Each parameter's step counter. */
+	steps: Leaf[];
+	/** The state by parameter name. It throws if that cannot be had exactly. */
+	name: () => NamedOptimizer;
+};
 
-type Sorted = {owners: Set<string>; state: StateLeaf[]; groups: Array<{path: Key[]; leaf: Leaf}>; others: Leaf[]};
-
-export type FoundOptimizer = {slots: OptimizerSlot[]; steps: Leaf[]; name: () => NamedOptimizer};
+const isNumeral = (key: Key): boolean => /^\d+$/.test(String(key));
 
 /**
-Reads an optimizer's `state` and `param_groups` from its leaves, be they nested or flattened into dotted keys.
-`weights` give numbered parameters their names, so they must be in the state dict's order, or else left out.
+Reads an optimizer's `state` and `param_groups` from its leaves.
+`weights` serve to name numbered parameters. They must be in the state dict's order; pass none if that order is lost.
 */
 export function findOptimizer(leaves: Leaf[], weights: Tensor[]): FoundOptimizer {
-	const sorted = sortLeaves(leaves);
-	// DCP turns every key into text.
-	if (sorted.state.every(({parameter}) => /^\d+$/.test(String(parameter))) && !weights.some(({name}) => /^\d+$/.test(name))) {
-		sorted.state = sorted.state.map(entry => ({...entry, parameter: Number(entry.parameter)}));
+	const sections = sortOptimizerLeaves(leaves);
+	// DCP turns every key into text, the parameters' numbers included.
+	if (sections.state.every(({parameter}) => isNumeral(parameter)) && !weights.some(({name}) => isNumeral(name))) {
+		sections.state = sections.state.map(entry => ({...entry, parameter: Number(entry.parameter)}));
 	}
 
-	const isNumbered = sorted.state.some(({parameter}) => typeof parameter === 'number');
-	const names = isNumbered && sorted.owners.size === 1 ? namesOfNumbers(sorted, weights) : undefined;
+	const isNumbered = sections.state.some(({parameter}) => typeof parameter === 'number');
+	const names = isNumbered && sections.optimizerCount === 1 ? nameParameters(sections, weights) : undefined;
 	const nameOf = (parameter: Key): string => cleanName(String(names?.get(parameter) ?? parameter));
 
-	const slots: OptimizerSlot[] = [...sorted.state, ...sorted.others.map(leaf => ({leaf, parameter: leaf.path.slice(0, -1).join('.'), slot: String(leaf.path.at(-1))}))]
-		.flatMap(({parameter, slot, leaf: {tensor, path}}) => {
-			const name = sorted.owners.size > 1 ? path.slice(0, -1).join('.') : nameOf(parameter);
-			return tensor ? [slotOf(name, slot, tensor)] : [];
-		});
+	return {
+		slots: listSlots(sections, nameOf),
+		steps: sections.state.filter(({slot}) => slot === 'step').map(({leaf}) => leaf),
+		name() {
+			requireOnePlainOptimizer(sections);
+			if (isNumbered && !names) {
+				throw unsupportedOptimizer('it numbers its parameters, and nothing proves which name each number has');
+			}
 
-	const name = (): NamedOptimizer => {
-		requirePlain(sorted);
-		if (isNumbered && !names) {
-			throw cannotRecut('it numbers its parameters, and nothing proves which name each number has');
-		}
-
-		const state = new Map<string, Map<string, SlotValue>>();
-		for (const {parameter, slot, leaf} of sorted.state) {
-			state.set(nameOf(parameter), (state.get(nameOf(parameter)) ?? new Map<string, SlotValue>()).set(slot, leaf));
-		}
-
-		const groups = groupsOf(sorted).map(group => new Map(group).set('params', (asList(group.get('params')) ?? []).map(parameter => nameOf(parameter as Key))));
-		return {state, groups, notes: isNumbered ? ['The optimizer numbers its parameters. They were named by their order and shapes.'] : []};
+			const note = 'The optimizer numbers its parameters. They were named by their order and shapes.';
+			return {...withNames(sections, nameOf), notes: isNumbered ? [note] : []};
+		},
 	};
-
-	return {slots, steps: sorted.state.filter(({slot}) => slot === 'step').map(({leaf}) => leaf), name};
 }
 
-function sortLeaves(leaves: Leaf[]): Sorted {
-	const sorted: Sorted = {
-		owners: new Set(), state: [], groups: [], others: [],
-	};
-	for (const leaf of leaves) {
-		const at = leaf.path.findIndex(key => /^(?:state|param_groups)(?:\.|$)/.test(String(key)));
-		if (at === -1) {
-			sorted.others.push(leaf);
-			continue;
-		}
+type NameOf = (parameter: Key) => string;
 
-		const flattened = /^(\w+)\.(.+)\.([^.]+)$/s.exec(String(leaf.path[at]))?.slice(1);
-		const [section, ...path] = [...flattened ?? [leaf.path[at]!], ...leaf.path.slice(at + 1)];
-		sorted.owners.add(leaf.path.slice(0, at).join('.'));
-		if (section === 'param_groups') {
-			sorted.groups.push({path, leaf});
-		} else if (path.length > 1) {
-			sorted.state.push({
-				parameter: path[0]!, slot: path.slice(1).join('.'), leaf, isNested: path.length > 2,
-			});
-		} else if (leaf.tensor ?? leaf.isOpaque) {
-			sorted.others.push(leaf);
-		}
-	}
-
-	return sorted;
+function listSlots({state, others, optimizerCount}: OptimizerLeaves, nameOf: NameOf): OptimizerSlot[] {
+	const parentOf = ({path}: Leaf): string => path.slice(0, -1).join('.');
+	const entries = [
+		// Several optimizers may use the same numbers, so then the whole path is the name.
+		...state.map(({parameter, slot, leaf}) => ({leaf, slot, name: optimizerCount > 1 ? parentOf(leaf) : nameOf(parameter)})),
+		...others.map(leaf => ({leaf, slot: String(leaf.path.at(-1)), name: parentOf(leaf)})),
+	];
+	return entries.flatMap(({leaf: {tensor}, slot, name}) => tensor ? [slotOf(name, slot, tensor)] : []);
 }
 
-function requirePlain({owners, state, groups, others}: Sorted): void {
-	const odd = state.find(({leaf, isNested}) => isNested || leaf.isOpaque)?.leaf ?? others.find(leaf => (leaf.tensor?.shape.length ?? 0) > 0 || leaf.isOpaque);
-	if (owners.size > 1) {
-		throw cannotRecut(`the checkpoint has ${owners.size} optimizers`);
+function withNames(sections: OptimizerLeaves, nameOf: NameOf): Pick<NamedOptimizer, 'state' | 'groups'> {
+	const state: OptimizerState = new Map();
+	for (const {parameter, slot, leaf} of sections.state) {
+		getOrInsert(state, nameOf(parameter), () => new Map()).set(slot, leaf);
 	}
 
-	if (odd) {
-		throw cannotRecut(`${odd.path.join('.')} is not a plain slot of one parameter`);
+	const groups = readParameterGroups(sections.groups).map(group => {
+		const parameters = (asList(group.get('params')) ?? []) as Key[];
+		return new Map(group).set('params', parameters.map(parameter => nameOf(parameter)));
+	});
+	return {state, groups};
+}
+
+function requireOnePlainOptimizer({optimizerCount, state, groups, others}: OptimizerLeaves): void {
+	if (optimizerCount > 1) {
+		throw unsupportedOptimizer(`the checkpoint has ${optimizerCount} optimizers`);
+	}
+
+	const unusualSlot = state.find(({leaf, isNested}) => isNested || leaf.isUnsupported)?.leaf;
+	const strayTensor = others.find(({tensor, isUnsupported}) => (tensor?.shape.length ?? 0) > 0 || isUnsupported);
+	const unusual = unusualSlot ?? strayTensor;
+	if (unusual) {
+		throw unsupportedOptimizer(`${unusual.path.join('.')} is not a plain slot of one parameter`);
 	}
 
 	if (groups.length === 0) {
-		throw cannotRecut('it has no param_groups');
+		throw unsupportedOptimizer('it has no param_groups');
 	}
-}
-
-function groupsOf({groups}: Sorted): Dict[] {
-	const byKey = new Map<Key, Dict>();
-	for (const {path: [key, ...rest], leaf} of groups) {
-		if (key === undefined) {
-			return (asList(leaf.value()) ?? []).map(group => asDict(group) ?? new Map<Value, Value>());
-		}
-
-		if (rest.length > 1) {
-			throw cannotRecut(`${leaf.path.join('.')} is a nested setting`);
-		}
-
-		byKey.set(key, rest.length === 0 ? asDict(leaf.value()) ?? new Map<Value, Value>() : (byKey.get(key) ?? new Map<Value, Value>()).set(rest[0]!, leaf.value()));
-	}
-
-	if ([...byKey.keys()].every(key => typeof key === 'number')) {
-		return [...byKey].toSorted(([a], [b]) => Number(a) - Number(b)).map(([, group]) => group);
-	}
-
-	// Flattening gave each parameter its own copy of its group's settings.
-	const merged = new Map<string, Dict>();
-	for (const [parameter, settings] of byKey) {
-		// A setting that is a tensor has not been read, so it is never taken to equal another.
-		const id = writePickle(new Map([...settings].toSorted(([a], [b]) => (a as string) < (b as string) ? -1 : 1)), {idOf: () => parameter}).toString('latin1');
-		const group = merged.get(id) ?? new Map(settings).set('params', []);
-		merged.set(id, group);
-		(group.get('params') as Value[]).push(parameter);
-	}
-
-	return [...merged.values()];
-}
-
-function namesOfNumbers(sorted: Sorted, weights: Tensor[]): Map<Key, string> | undefined {
-	const lists = (key: string): Key[][] => sorted.groups.filter(({path}) => path.length === 2 && path[1] === key).map(({leaf}) => (asList(leaf.value()) ?? []) as Key[]);
-	const groups = lists('params');
-	const numbers = groups.flat();
-	const recorded = lists('param_names').flat();
-	if (recorded.length > 0 && recorded.length === numbers.length) {
-		return new Map(numbers.map((number, index) => [number, String(recorded[index])]));
-	}
-
-	// How parameters were dealt out to several groups is the training script's secret.
-	if (groups.length !== 1) {
-		return undefined;
-	}
-
-	const shapes = new Map<Key, number[]>();
-	for (const {parameter, leaf: {tensor}} of sorted.state) {
-		if (tensor && tensor.shape.length >= (shapes.get(parameter)?.length ?? 0)) {
-			shapes.set(parameter, tensor.shape);
-		}
-	}
-
-	const names = nameByOrder(numbers.map(number => shapes.get(number)), weights);
-	return names && new Map(numbers.map((number, index) => [number, names[index]!]));
 }

@@ -1,43 +1,48 @@
+import type {Buffer} from 'node:buffer';
 import {type Box, wholeBox} from '../../checkpoint/box.js';
 import {widthOf} from '../../checkpoint/dtypes.js';
 import {labelOf} from '../../checkpoint/errors.js';
 import type {Tensor} from '../../checkpoint/model.js';
+import {getOrInsert} from '../../codecs/collections.js';
 import type {Value} from '../../codecs/pickle/values.js';
 import {writePickle} from '../../codecs/pickle/write.js';
 import type {Storage} from '../../codecs/torch/storage.js';
 import {type View, isTensor, viewOf} from '../../codecs/torch/views.js';
-import type {CheckpointBuilder, RankFile} from '../reading/builder.js';
+import type {Leaf} from '../format.js';
 import {locationOf, tensorOfView} from '../reading/add-files.js';
+import type {CheckpointBuilder, RankFile} from '../reading/builder.js';
 import {TensorSet, describeHeader} from '../reading/tensor-set.js';
-import {
-	type Entry, type Leaf, entriesOf,
-} from './leaves.js';
+import {type Entry, entriesOf} from './leaves.js';
 
-/** One rank's part of a tensor whose full shape is `shape`. */
-export type Part = {shape: number[]; box: Box; view: View; isReplica: boolean};
+/** One rank's shard of a tensor whose full shape is `shape`. */
+export type Shard = {shape: number[]; box: Box; view: View; isReplica: boolean};
 
-/** Says which part of a whole a tensor is, or undefined if it belongs to no whole. `view` is undefined for all but plain tensors. */
-export type Placer = (entry: Entry, view: View | undefined, file: RankFile) => Part | undefined;
+/** Says which shard of a full tensor an entry is, or undefined if it is none. Only a dense tensor has a `view`. */
+export type ShardLocator = (entry: Entry, view: View | undefined, file: RankFile) => Shard | undefined;
 
-export const replicatedPart = (view: View, rank: number): Part => ({
-	shape: view.shape, box: wholeBox(view.shape), view, isReplica: rank > 0,
-});
+/** A tensor that every rank holds in full. */
+export function replicatedShard(view: View, rank: number): Shard {
+	return {shape: view.shape, box: wholeBox(view.shape), view, isReplica: rank > 0};
+}
 
-/** Joins the state dicts that ranks saved separately into one, keeping only the first rank's graph. */
+type FirstSeen = Entry & {view?: View; isUnsupported?: boolean};
+
+/** Joins the state dicts that the ranks saved separately into one. To save memory, only the first rank's is kept. */
 export class RankJoiner {
+	/** The first rank's state dict. */
 	root: Value | undefined;
-	/** The first thing found that the joined state cannot express. */
-	obstacle: string | undefined;
-	/** Tensors that make sense only to the rank that saved them. */
-	readonly loose: Tensor[] = [];
-	private readonly first = new Map<string, Entry & {view?: View; isOpaque?: boolean}>();
+	/** The first reason found why one joined state dict cannot stand for those of all ranks. */
+	conflict: string | undefined;
+	/** Tensors that are not shards of a full tensor, and so mean something only to the rank that saved them. */
+	readonly rankLocalTensors: Tensor[] = [];
+	private readonly firstSeen = new Map<string, FirstSeen>();
 	private readonly tensors = new TensorSet();
 	private readonly builder: CheckpointBuilder;
-	private readonly place: Placer;
+	private readonly locateShard: ShardLocator;
 
-	constructor(builder: CheckpointBuilder, place: Placer) {
+	constructor(builder: CheckpointBuilder, locateShard: ShardLocator) {
 		this.builder = builder;
-		this.place = place;
+		this.locateShard = locateShard;
 	}
 
 	add(file: RankFile, root: Value): void {
@@ -45,44 +50,64 @@ export class RankJoiner {
 		for (const entry of entriesOf(root, file.path)) {
 			const name = entry.path.join('.');
 			const view = viewOf(entry.value, file.path, name);
-			const first = this.first.get(name) ?? {...entry, view};
-			this.first.set(name, first);
-			const part = isTensor(entry.value) ? this.place(entry, view, file) : undefined;
-			if (part) {
-				this.tensors.piecesOf({name, dtype: part.view.dtype, shape: part.shape}, file.path).add(part.box, locationOf(part.view), part.isReplica);
-			} else if (isTensor(entry.value)) {
-				first.isOpaque = true;
-				this.obstacle ??= `${name} in ${labelOf(file.path)} is ${view ? describeHeader(view) : 'no plain tensor'}, which is not that rank's part of a parameter`;
-				this.loose.push(...(view ? [tensorOfView(this.builder, `${name} of rank ${file.rank}`, view)] : []));
+			const first = getOrInsert(this.firstSeen, name, () => ({...entry, view}));
+			if (isTensor(entry.value)) {
+				this.addTensor(file, entry, view);
 			}
 
-			if (isTensor(entry.value) ? areDifferentScalars(first.view, view) : areDifferentValues(first.value, entry.value)) {
-				this.obstacle ??= `${name} in ${labelOf(file.path)} is not what the lower ranks have`;
+			const differs = isTensor(entry.value)
+				? areDifferentScalars(first.view, view)
+				: areDifferentValues(first.value, entry.value);
+			if (differs) {
+				this.conflict ??= `${name} in ${labelOf(file.path)} is not what the lower ranks have`;
 			}
 		}
 	}
 
 	finish(): Leaf[] {
-		for (const [name, {isOpaque}] of this.first) {
-			if (isOpaque) {
+		for (const [name, {isUnsupported}] of this.firstSeen) {
+			if (isUnsupported) {
 				this.tensors.delete(name);
 			}
 		}
 
-		const tensors = new Map(this.tensors.seal(this.builder).map(tensor => [tensor.name, tensor]));
-		return [...this.first].map(([name, {path, value, isOpaque}]) => ({
-			path, tensor: tensors.get(name), isOpaque, value: () => value,
+		const tensors = new Map(this.tensors.finish(this.builder).map(tensor => [tensor.name, tensor]));
+		return [...this.firstSeen].map(([name, {path, value, isUnsupported}]) => ({
+			path,
+			tensor: tensors.get(name),
+			isUnsupported,
+			value: () => value,
 		}));
+	}
+
+	private addTensor(file: RankFile, entry: Entry, view: View | undefined): void {
+		const name = entry.path.join('.');
+		const shard = this.locateShard(entry, view, file);
+		if (shard) {
+			const pieces = this.tensors.piecesOf({name, dtype: shard.view.dtype, shape: shard.shape}, file.path);
+			pieces.add(shard.box, locationOf(shard.view), shard.isReplica);
+			return;
+		}
+
+		this.firstSeen.get(name)!.isUnsupported = true;
+		const found = view ? describeHeader(view) : 'no plain tensor';
+		this.conflict ??= `${name} in ${labelOf(file.path)} is ${found}, which is not that rank's part of a parameter`;
+		if (view) {
+			this.rankLocalTensors.push(tensorOfView(this.builder, `${name} of rank ${file.rank}`, view));
+		}
 	}
 }
 
-// The zip's directory already has a CRC of each, so no scalar needs reading.
-function areDifferentScalars(a: View | undefined, b: View | undefined): boolean {
-	const isAlone = (view: View | undefined): view is View => view?.shape.length === 0 && view.storage.length === widthOf(view.dtype) && view.storage.crc !== undefined;
-	return isAlone(a) && isAlone(b) && a.storage.crc !== b.storage.crc;
+/** The CRC of a scalar that has a storage to itself. The zip's directory gives it, so the scalar need not be read. */
+function crcOfScalar(view: View | undefined): number | undefined {
+	return view?.shape.length === 0 && view.storage.length === widthOf(view.dtype) ? view.storage.crc : undefined;
 }
 
-function areDifferentValues(a: Value, b: Value): boolean {
-	const pickled = (value: Value): ReturnType<typeof writePickle> => writePickle(value, {idOf: storage => (storage as Storage).crc ?? 0});
-	return a !== b && !pickled(a).equals(pickled(b));
+function areDifferentScalars(a: View | undefined, b: View | undefined): boolean {
+	const [left, right] = [crcOfScalar(a), crcOfScalar(b)];
+	return left !== undefined && right !== undefined && left !== right;
 }
+
+const pickled = (value: Value): Buffer => writePickle(value, {idOf: storage => (storage as Storage).crc ?? 0});
+
+const areDifferentValues = (a: Value, b: Value): boolean => a !== b && !pickled(a).equals(pickled(b));

@@ -1,49 +1,100 @@
+// Finds the parts of a training state in a nested state dict, whose keys are the training script's own choice.
+import {volume} from '../../checkpoint/box.js';
 import {isCount} from '../../checkpoint/limits.js';
-import {asNumber} from '../../codecs/pickle/values.js';
-import type {Component, OpenCheckpoint} from '../format.js';
+import type {Tensor} from '../../checkpoint/model.js';
+import type {CheckpointContents, Component, Leaf} from '../format.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
-import {readScalar} from '../reading/scalar.js';
+import {cleanName} from '../reading/names.js';
+import {numberOf} from '../reading/scalar.js';
 import {asLoss} from '../reading/trainer-state.js';
-import type {Leaf} from './leaves.js';
+import {selectOptimizerLeaves} from './optimizer-leaves.js';
 import {findOptimizer} from './optimizer.js';
 import {findWeights, isStepKey} from './weights.js';
 
-type State = Pick<OpenCheckpoint, 'weights' | 'step' | 'loss' | 'hasOptimizer' | 'optimizer' | 'nameOptimizer' | 'embedded' | 'unconvertible'>;
+export type StateOptions = {
+	key?: string;
+	/** The step in the file's or directory's name. A recorded step overrides it, and it overrides the optimizer's. */
+	stepByName?: number;
+	/** Set if the weights' order is lost, as it is in safetensors files, so that it cannot name numbered parameters. */
+	isOrderLost?: boolean;
+};
 
-const embeddedKeys: Array<[Component, RegExp]> = [['scheduler', /scheduler/i], ['rng', /rng|random_state/i], ['dataloader', /data_?loader|sampler/i]];
+const componentKeys: Array<[Component, RegExp]> = [
+	['scheduler', /scheduler/i],
+	['rng', /rng|random_state/i],
+	['dataloader', /data_?loader|sampler/i],
+];
 
-/** Finds the weights, the optimizer and the step in a nested state dict. `stepByName` counts for less than a recorded step, and more than the optimizer's. */
-export function readState(builder: CheckpointBuilder, leaves: Leaf[], {key, stepByName}: {key?: string; stepByName?: number}): State {
-	const isBareOptimizer = ['state', 'param_groups'].every(section => leaves.some(({path}) => path[0] === section))
-		&& !leaves.some(({path, tensor}) => tensor !== undefined && path[0] !== 'state' && path[0] !== 'param_groups');
-	const inside = new Set(leaves.filter(leaf => isBareOptimizer || isInOptimizer(leaf)));
-	const outside = leaves.filter(leaf => !inside.has(leaf));
-	const found = findWeights(outside, key);
-	const rest = outside.filter(leaf => !found.leaves.has(leaf)).toSorted((a, b) => a.path.length - b.path.length);
-	const optimizer = findOptimizer([...inside], found.weights);
-	builder.warnings.push(...found.warnings);
+export function readState(
+	builder: CheckpointBuilder,
+	leaves: Leaf[],
+	{key, stepByName, isOrderLost}: StateOptions,
+): CheckpointContents & {otherTensors: Tensor[]} {
+	const optimizerLeaves = selectOptimizerLeaves(leaves);
+	const model = findWeights(leaves.filter(leaf => !optimizerLeaves.has(leaf)), key);
+	const optimizer = findOptimizer([...optimizerLeaves], isOrderLost ? [] : model.weights);
+	builder.warnings.push(...model.warnings);
+
+	const rest = leaves
+		.filter(leaf => !optimizerLeaves.has(leaf) && !model.leaves.has(leaf))
+		.toSorted((a, b) => a.path.length - b.path.length);
+	const recordedStep = firstStep(builder, rest.filter(({path}) => isStepKey(path.at(-1))));
+	const loss = rest.find(({path}) => path.length <= 2 && path.at(-1) === 'loss');
+	const hasKey = (pattern: RegExp): boolean => rest.some(({path}) => pattern.test(path.join('.')));
 
 	return {
-		weights: found.weights,
-		unconvertible: found.unconvertible,
-		step: firstStep(builder, rest.filter(({path}) => isStepKey(path.at(-1)))) ?? stepByName ?? firstStep(builder, optimizer.steps),
-		loss: asLoss(numberIn(builder, rest.find(({path}) => path.length <= 2 && path.at(-1) === 'loss'))),
-		hasOptimizer: inside.size > 0,
+		weights: model.weights,
+		unconvertible: model.unconvertible,
+		step: recordedStep ?? stepByName ?? firstStep(builder, optimizer.steps),
+		loss: asLoss(loss && readNumber(builder, loss)),
+		hasOptimizer: optimizerLeaves.size > 0,
 		optimizer: optimizer.slots,
 		nameOptimizer: optimizer.name,
-		embedded: embeddedKeys.filter(([, pattern]) => rest.some(({path}) => pattern.test(path.join('.')))).map(([component]) => component),
+		otherTensors: [
+			...rest.filter(leaf => !isLightningMetric(leaf)).flatMap(leaf => leaf.tensor ?? []),
+			...leaves.flatMap(leaf => leaf.innerTensors ?? []),
+		],
+		embedded: componentKeys.filter(([, pattern]) => hasKey(pattern)).map(([component]) => component),
+		values: () => rest,
+		scalars: () => readScalars(builder, rest),
+		storedPaths: () => new Map([...model.leaves].map(({path}) => [cleanName(String(path.at(-1))), path])),
 	};
 }
 
-// Megatron flattens the whole path into one key.
-const isInOptimizer = ({path}: Leaf): boolean => path.some((key, index) =>
-	index < path.length - 1 ? String(key).startsWith('optim') : /^(?:chained_\d+\.)?optim\w*\.(?:state|param_groups|distributed)\b/.test(String(key)));
-
-export function firstStep(builder: CheckpointBuilder, leaves: Leaf[]): number | undefined {
-	return leaves.slice(0, 4).map(leaf => numberIn(builder, leaf)).find(value => isCount(value));
+// A validation score that a callback remembers may be NaN in a save that resumes perfectly well.
+function isLightningMetric({path, tensor}: Leaf): boolean {
+	return (path[0] === 'callbacks' || path[0] === 'loops') && tensor !== undefined && volume(tensor.shape) === 1;
 }
 
-// A file that is cut or missing cannot be asked.
-function numberIn(builder: CheckpointBuilder, leaf: Leaf | undefined): number | undefined {
-	return leaf && builder.isSound ? builder.attempt(() => leaf.tensor ? readScalar(leaf.tensor) : asNumber(leaf.value())) : undefined;
+// In DCP each value costs a read. These entries are numerous or large, and are never a single number worth showing.
+const bulkyKey = /_extra_state|\/shard_|rng|random_state|data_?loader/i;
+
+function readScalars(builder: CheckpointBuilder, leaves: Leaf[]): Map<string, number> {
+	const scalars = new Map<string, number>();
+	for (const leaf of leaves) {
+		const name = leaf.path.join('.');
+		const number = bulkyKey.test(name) ? undefined : readNumber(builder, leaf);
+		if (number !== undefined) {
+			scalars.set(name, number);
+		}
+	}
+
+	return scalars;
+}
+
+/** The first whole number among a few of `leaves`. */
+export function firstStep(builder: CheckpointBuilder, leaves: Leaf[]): number | undefined {
+	for (const leaf of leaves.slice(0, 4)) {
+		const step = readNumber(builder, leaf);
+		if (isCount(step)) {
+			return step;
+		}
+	}
+
+	return undefined;
+}
+
+// Nothing is read from a damaged checkpoint, since the file that holds the number may be truncated or missing.
+function readNumber(builder: CheckpointBuilder, leaf: Leaf): number | undefined {
+	return builder.isSound ? builder.attempt(() => numberOf(leaf)) : undefined;
 }

@@ -1,20 +1,22 @@
-import {
-	DamageError, type Problem, labelOf, worstFirst,
-} from '../../checkpoint/errors.js';
+import {DamageError, type Problem, labelOf, worstFirst} from '../../checkpoint/errors.js';
 import {createFileTable} from '../../checkpoint/file-table.js';
-import {listSome} from '../../text/format.js';
 import {isFile} from '../../storage/files.js';
-import type {OpenCheckpoint} from '../format.js';
+import {listSome} from '../../text/format.js';
+import type {CheckpointContents, OpenCheckpoint} from '../format.js';
 import {withCleanNames} from './names.js';
 
 export type RankFile = {rank: number; path: string};
 
-/** What a reader knows so far. It goes on past a damaged file, so that one verdict names every rank at fault. */
+/** Collects what a reader finds. Reading goes on after a damaged file, so that one verdict can name every fault. */
 export class CheckpointBuilder {
 	readonly fileTable = createFileTable();
+	readonly indexFiles: string[] = [];
 	readonly problems: Problem[] = [];
 	readonly warnings: string[] = [];
+	/** Why the checkpoint can be verified but not converted. */
+	unconvertible: string | undefined;
 
+	/** Whether no damage has been found so far. */
 	get isSound(): boolean {
 		return this.problems.length === 0;
 	}
@@ -23,7 +25,7 @@ export class CheckpointBuilder {
 		this.problems.push({...error.problem, rank});
 	}
 
-	/** Undefined if `read` finds damage, which is then recorded. */
+	/** Runs `read`. If that finds damage, this records it and returns undefined. */
 	attempt<Result>(read: () => Result, rank?: number): Result | undefined {
 		try {
 			return read();
@@ -37,42 +39,59 @@ export class CheckpointBuilder {
 		}
 	}
 
-	/** Those of the files that exist. The others are recorded, and their ranks named. */
+	/** Calls `read` for each file, and records any damage under that file's rank. */
+	attemptEach<File extends {rank?: number}>(files: File[], read: (file: File) => void): void {
+		for (const file of files) {
+			this.attempt(() => {
+				read(file);
+			}, file.rank);
+		}
+	}
+
+	/** Returns the files that exist, and records the others as missing. */
 	present<File extends RankFile>(files: File[], worldSize: number): File[] {
 		const missing = new Set(files.filter(file => !isFile(file.path)));
-		const ranks = [...new Set([...missing].map(file => file.rank))].toSorted((a, b) => a - b);
-		let advice = worldSize > 1
-			? ` Of ${worldSize} ranks, ${ranks.length === 1 ? `rank ${ranks[0]} lacks` : `ranks ${listSome(ranks, 16)} lack`} files. If each node saved to its own disk, copy all of their files into one directory.`
-			: '';
-		for (const file of missing) {
-			// Not by way of an error, whose stack trace would be most of the cost when thousands of ranks are missing.
-			this.problems.push({
-				status: 'incomplete', file: file.path, message: `${labelOf(file.path)} is missing.${advice}`, rank: file.rank,
-			});
+		let advice = worldSize > 1 ? ` ${adviceOnMissingRanks([...missing], worldSize)}` : '';
+		for (const {path, rank} of missing) {
+			// No error is made, since its stack trace would be most of the cost when thousands of ranks are missing.
+			this.problems.push({status: 'incomplete', file: path, rank, message: `${labelOf(path)} is missing.${advice}`});
 			advice = '';
 		}
 
 		return files.filter(file => !missing.has(file));
 	}
 
-	finish(found: Pick<OpenCheckpoint, 'format' | 'path' | 'weights'> & Partial<OpenCheckpoint>): OpenCheckpoint {
+	finish(contents: Pick<OpenCheckpoint, 'format' | 'path'> & CheckpointContents): OpenCheckpoint {
 		return {
 			step: undefined,
 			worldSize: undefined,
 			loss: undefined,
 			hasOptimizer: false,
 			optimizer: [],
+			otherTensors: [],
 			sideFiles: [],
 			details: {},
-			...found,
-			weights: withCleanNames(found.weights),
+			...contents,
+			weights: withCleanNames(contents.weights),
+			unconvertible: this.unconvertible ?? contents.unconvertible,
 			fileTable: this.fileTable,
+			indexFiles: this.indexFiles,
 			problems: worstFirst(this.problems),
 			warnings: this.warnings,
 		};
 	}
 }
 
+function adviceOnMissingRanks(missing: RankFile[], worldSize: number): string {
+	const ranks = [...new Set(missing.map(file => file.rank))].toSorted((a, b) => a - b);
+	const subject = ranks.length === 1 ? `rank ${ranks[0]} lacks` : `ranks ${listSome(ranks, 16)} lack`;
+	const advice = 'If each node saved to its own disk, copy all of their files into one directory.';
+	return `Of ${worldSize} ranks, ${subject} files. ${advice}`;
+}
+
+/** The numbers from 0 to `worldSize - 1`. */
 export const ranksOf = (worldSize: number): number[] => Array.from({length: worldSize}, (_, rank) => rank);
 
-export const rankFiles = (worldSize: number, pathOf: (rank: number) => string): RankFile[] => ranksOf(worldSize).map(rank => ({rank, path: pathOf(rank)}));
+export function rankFiles(worldSize: number, pathOf: (rank: number) => string): RankFile[] {
+	return ranksOf(worldSize).map(rank => ({rank, path: pathOf(rank)}));
+}

@@ -1,34 +1,52 @@
-import path from 'node:path';
 import {UserError, corrupt} from '../../checkpoint/errors.js';
 import type {OptimizerSlot, Tensor} from '../../checkpoint/model.js';
+import * as path from '../../storage/location.js';
 
-/** A name without what torch.compile, activation checkpointing, FSDP and DDP put into it. */
+const wrapperModules = /(?<=^|\.)_(?:orig_mod|checkpoint_wrapped_module|fsdp_wrapped_module)\./g;
+
+/** Removes from a tensor's name what torch.compile, activation checkpointing, FSDP and DDP add to it. */
 export function cleanName(name: string): string {
-	return name.replaceAll(/(?<=^|\.)_(?:orig_mod|checkpoint_wrapped_module|fsdp_wrapped_module)\./g, '').replace(/^(?:module\.)+/, '');
+	return name.replaceAll(wrapperModules, '').replace(/^(?:module\.)+/, '');
 }
 
 export function withCleanNames(tensors: Tensor[]): Tensor[] {
-	const stored = new Map<string, string>();
+	const storedNames = new Map<string, string>();
 	return tensors.map(tensor => {
 		const name = cleanName(tensor.name);
-		if (stored.has(name)) {
-			throw new UserError('uncoded', `${stored.get(name)} and ${tensor.name} are both ${name} without their wrappers, so they cannot be told apart.`);
+		if (storedNames.has(name)) {
+			const both = `${storedNames.get(name)} and ${tensor.name} are both ${name}`;
+			const message = `${both} without their wrappers, so they cannot be told apart.`;
+			throw new UserError('duplicate-tensor', message, {tensor: name});
 		}
 
-		stored.set(name, tensor.name);
+		storedNames.set(name, tensor.name);
 		return name === tensor.name ? tensor : {...tensor, name};
 	});
 }
 
-/** The optimizer's `slot` for a parameter, named as in every format. */
-export function slotOf(parameter: string, slot: string, tensor: Tensor): OptimizerSlot {
-	return {parameter: cleanName(parameter), slot, tensor: {...tensor, name: `${cleanName(parameter)}${slot === '' ? '' : '.'}${slot}`}};
+/** One slot of a parameter's optimizer state. Its tensor is named `PARAMETER.SLOT`, whatever the format called it. */
+export function slotOf(storedName: string, slot: string, tensor: Tensor): OptimizerSlot {
+	const parameter = cleanName(storedName);
+	return {parameter, slot, tensor: {...tensor, name: slot === '' ? parameter : `${parameter}.${slot}`}};
 }
 
-/** Whether a relative path stays below its directory, by its text alone. A symbolic link may lead anywhere, as in the Hugging Face cache. */
-export const staysInside = (name: string): boolean => name !== '' && !name.includes('\0') && !path.isAbsolute(name) && !name.split(/[/\\]/).includes('..');
+/** The parameter in `PARAMETER.SLOT`, which is how an optimizer's tensors are named in a safetensors file. */
+export const parameterOf = (name: string): string => name.replace(/\.[^.]*$/, '');
 
-/** The path of a file that `index` names. */
+export function slotOfDottedName(tensor: Tensor): OptimizerSlot {
+	const parameter = parameterOf(tensor.name);
+	return slotOf(parameter, tensor.name.slice(parameter.length + 1), tensor);
+}
+
+/**
+Whether a relative path stays inside its directory, going by its text alone.
+Symbolic links are allowed to lead anywhere, as they do in the Hugging Face cache.
+*/
+export function staysInside(name: string): boolean {
+	return name !== '' && !name.includes('\0') && !path.isAbsolute(name) && !name.split(/[/\\]/).includes('..');
+}
+
+/** The path of a file whose name comes from the file `index`, and so cannot be trusted. */
 export function namedFile(directory: string, name: string, index: string): string {
 	if (!staysInside(name)) {
 		throw corrupt(index, `names the file ${JSON.stringify(name)}, which is outside the checkpoint.`);
@@ -37,7 +55,25 @@ export function namedFile(directory: string, name: string, index: string): strin
 	return path.join(directory, name);
 }
 
-const bufferName = /(?:^|\.)(?:running_(?:mean|var)|inv_freq|freqs_cis|masked_bias|(?:cos|sin)_cached|expert_bias|e_score_correction_bias|tokens_per_expert)$/;
+const commonBuffers = new Set([
+	'running_mean',
+	'running_var',
+	'inv_freq',
+	'freqs_cis',
+	'masked_bias',
+	'cos_cached',
+	'sin_cached',
+	'expert_bias',
+	'e_score_correction_bias',
+	'tokens_per_expert',
+]);
 
-/** FSDP2 cuts parameters by rows and leaves buffers whole. Most formats do not say which is which, so the well-known ones go by name. */
-export const isLikelyBuffer = ({name, dtype, shape, isBuffer}: Tensor): boolean => shape.length === 0 || (isBuffer ?? (/^(?:[IU]\d|BOOL)/.test(dtype) || bufferName.test(name)));
+/** Most formats do not record which tensors are buffers. For those, this goes by the dtype and by common names. */
+export function isLikelyBuffer({name, dtype, shape, isBuffer}: Tensor): boolean {
+	if (shape.length === 0) {
+		return true;
+	}
+
+	const isIntegral = /^(?:[IU]\d|BOOL)/.test(dtype);
+	return isBuffer ?? (isIntegral || commonBuffers.has(name.split('.').at(-1)!));
+}

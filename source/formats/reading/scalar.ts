@@ -1,30 +1,56 @@
-import type {Buffer} from 'node:buffer';
+import {Buffer} from 'node:buffer';
 import {volume} from '../../checkpoint/box.js';
 import {type Dtype, widthOf} from '../../checkpoint/dtypes.js';
+import {fileOfRegion, regionAt} from '../../checkpoint/file-table.js';
 import type {Tensor} from '../../checkpoint/model.js';
 import {piecesOf} from '../../checkpoint/pieces.js';
-import {fileOfRegion, regionAt} from '../../checkpoint/file-table.js';
+import {Instance, type Value, asNumber, classOf} from '../../codecs/pickle/values.js';
 import {openChunk} from '../../codecs/torch/chunk.js';
 import {withByteSource} from '../../storage/byte-source.js';
+import type {Leaf} from '../format.js';
 
 const decoders: Partial<Record<Dtype, (bytes: Buffer) => number>> = {
 	F64: bytes => bytes.readDoubleLE(),
 	F32: bytes => bytes.readFloatLE(),
+	BF16: bytes => Buffer.from([0, 0, ...bytes]).readFloatLE(),
 	I64: bytes => Number(bytes.readBigInt64LE()),
 	I32: bytes => bytes.readInt32LE(),
 };
 
+/** The number that a leaf holds, be it a Python number, a NumPy scalar or a tensor of one element. */
+export function numberOf({tensor, value}: Pick<Leaf, 'tensor' | 'value'>): number | undefined {
+	if (tensor) {
+		return readScalar(tensor);
+	}
+
+	const pickled = value();
+	return asNumber(pickled) ?? numpyScalar(pickled);
+}
+
 /** The value of a one-element tensor, such as a step counter. */
 export function readScalar(tensor: Tensor): number | undefined {
 	const decode = decoders[tensor.dtype];
-	const [piece] = decode && volume(tensor.shape) === 1 ? piecesOf(tensor) : [];
-	if (!piece) {
+	const [piece] = volume(tensor.shape) === 1 ? piecesOf(tensor) : [];
+	if (!decode || !piece) {
 		return undefined;
 	}
 
 	const region = regionAt(tensor.fileTable, piece.region);
-	return withByteSource({path: fileOfRegion(tensor.fileTable, piece.region).path, size: region.length}, source => {
+	const {path} = fileOfRegion(tensor.fileTable, piece.region);
+	return withByteSource({path, size: region.length}, source => {
 		const offset = region.kind === 'archive' ? openChunk(source).tensor?.offset : piece.offset;
-		return offset === undefined ? undefined : decode!(source.read(offset, widthOf(tensor.dtype)));
+		return offset === undefined ? undefined : decode(source.read(offset, widthOf(tensor.dtype)));
 	}, region.offset);
+}
+
+const numpyDtypes = new Map<Value | undefined, Dtype>([['f8', 'F64'], ['f4', 'F32'], ['i8', 'I64'], ['i4', 'I32']]);
+
+// NumPy pickles a scalar as `scalar(dtype('f8'), bytes)`, and protocol 2 spells those bytes as `encode(text)`.
+function numpyScalar(value: Value): number | undefined {
+	const [type, data] = classOf(value) === 'scalar' ? (value as Instance).arguments : [];
+	const dtype = type instanceof Instance ? numpyDtypes.get(type.arguments[0]) : undefined;
+	const content = data instanceof Instance ? data.arguments[0] : data;
+	const bytes = typeof content === 'string' ? Buffer.from(content, 'latin1') : content;
+	const isWhole = dtype !== undefined && bytes instanceof Uint8Array && bytes.length === widthOf(dtype);
+	return isWhole ? decoders[dtype]!(Buffer.from(bytes)) : undefined;
 }

@@ -3,31 +3,34 @@ import {findFlaw} from '../../checkpoint/cover.js';
 import {corrupt, incomplete} from '../../checkpoint/errors.js';
 import type {Tensor} from '../../checkpoint/model.js';
 import {PieceList, piecesOf} from '../../checkpoint/pieces.js';
-import {formatShape} from '../../text/format.js';
+import {getOrInsert} from '../../codecs/collections.js';
 import type {TensorHeader} from '../../codecs/safetensors.js';
+import {formatShape} from '../../text/format.js';
 import type {CheckpointBuilder} from './builder.js';
 
-export const describeHeader = ({dtype, shape}: Omit<TensorHeader, 'name'>): string => `${dtype} ${formatShape(shape)}`;
+type TensorType = Pick<TensorHeader, 'dtype' | 'shape'>;
 
-export const isSameHeader = (a: Omit<TensorHeader, 'name'>, b: Omit<TensorHeader, 'name'>): boolean => a.dtype === b.dtype && sameNumbers(a.shape, b.shape);
+export const describeHeader = ({dtype, shape}: TensorType): string => `${dtype} ${formatShape(shape)}`;
 
-/** Tensors whose pieces arrive file by file. */
+export const isSameHeader = (a: TensorType, b: TensorType): boolean =>
+	a.dtype === b.dtype && sameNumbers(a.shape, b.shape);
+
+/** What it means that no file holds some part of a tensor. Without an index, a rank's file may simply be missing. */
+type GapStatus = 'corrupt' | 'incomplete';
+
+/** Collects the pieces of tensors that are spread over several files. */
 export class TensorSet {
 	private readonly entries = new Map<string, {header: TensorHeader; pieces: PieceList}>();
 
-	has(name: string): boolean {
-		return this.entries.has(name);
-	}
-
-	/** The list to add a tensor's pieces to. `file` is blamed if it describes the tensor otherwise than an earlier one. */
+	/** The list to add a tensor's pieces to. It throws if `file` disagrees with an earlier one on dtype or shape. */
 	piecesOf({name, dtype, shape}: TensorHeader, file: string): PieceList {
 		const header = {name, dtype, shape};
-		const entry = this.entries.get(name) ?? {header, pieces: new PieceList(header)};
+		const entry = getOrInsert(this.entries, name, () => ({header, pieces: new PieceList(header)}));
 		if (!isSameHeader(entry.header, header)) {
-			throw corrupt(file, `has ${name} as ${describeHeader(header)}, but elsewhere it is ${describeHeader(entry.header)}.`, name);
+			const elsewhere = describeHeader(entry.header);
+			throw corrupt(file, `has ${name} as ${describeHeader(header)}, but elsewhere it is ${elsewhere}.`, name);
 		}
 
-		this.entries.set(name, entry);
 		return entry.pieces;
 	}
 
@@ -35,27 +38,39 @@ export class TensorSet {
 		this.entries.delete(name);
 	}
 
-	/** The tensors, proven to be covered. `gap` says what a part that no file holds means in this format. */
-	seal(builder: CheckpointBuilder, gap: Gap = 'corrupt'): Tensor[] {
-		const tensors = [...this.entries.values()].map(({header, pieces}) => ({...header, fileTable: builder.fileTable, ...pieces.tables()}));
+	/** Returns the tensors, and reports any whose pieces do not cover it exactly. */
+	finish(builder: CheckpointBuilder, gapStatus: GapStatus = 'corrupt'): Tensor[] {
+		const {fileTable} = builder;
+		const tensors = [...this.entries.values()].map(({header, pieces}) => ({...header, fileTable, ...pieces.tables()}));
 		this.entries.clear();
-		proveCovered(builder, tensors, gap);
+		checkCoverage(builder, tensors, gapStatus);
 		return tensors;
 	}
 }
 
-type Gap = 'corrupt' | 'incomplete';
+/** Reports each tensor whose pieces leave a gap, overlap, or reach outside it. */
+export function checkCoverage(builder: CheckpointBuilder, tensors: Tensor[], gapStatus: GapStatus = 'corrupt'): void {
+	// One damaged file leaves a gap in every tensor, and reporting all of those would bury the cause.
+	if (!builder.isSound) {
+		return;
+	}
 
-/** A damaged file leaves gaps in every tensor, which would only bury the cause, so a builder with problems is spared the proof. */
-export function proveCovered(builder: CheckpointBuilder, tensors: Tensor[], gap: Gap = 'corrupt'): void {
-	for (const tensor of builder.isSound ? tensors : []) {
+	for (const tensor of tensors) {
 		const {name, shape} = tensor;
 		const flaw = findFlaw(shape, piecesOf(tensor));
-		if (flaw?.kind === 'gap') {
-			const statement = `No file holds ${name} ${formatShape(shape)} at ${formatShape(flaw.at)}.`;
-			builder.report(gap === 'corrupt' ? corrupt(undefined, statement, name) : incomplete(undefined, `${statement} A rank's file is missing.`, name));
-		} else if (flaw) {
-			builder.report(corrupt(undefined, `The parts of ${name} ${formatShape(shape)} ${flaw.kind === 'overlap' ? 'overlap' : 'reach outside it'} at ${formatShape(flaw.at)}.`, name));
+		if (!flaw) {
+			continue;
+		}
+
+		const subject = `${name} ${formatShape(shape)}`;
+		const place = formatShape(flaw.at);
+		if (flaw.kind !== 'gap') {
+			const fault = flaw.kind === 'overlap' ? 'overlap' : 'reach outside it';
+			builder.report(corrupt(undefined, `The parts of ${subject} ${fault} at ${place}.`, name));
+		} else if (gapStatus === 'corrupt') {
+			builder.report(corrupt(undefined, `No file holds ${subject} at ${place}.`, name));
+		} else {
+			builder.report(incomplete(undefined, `No file holds ${subject} at ${place}. A rank's file is missing.`, name));
 		}
 	}
 }

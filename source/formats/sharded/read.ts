@@ -9,10 +9,10 @@ import {refuseLfsPointer} from '../../codecs/signatures.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {findOptimizer} from '../nested/optimizer.js';
-import {RankJoiner, replicatedPart} from '../nested/rank-joiner.js';
+import {RankJoiner, replicatedShard} from '../nested/rank-joiner.js';
 import {stepFromDirectory} from '../step.js';
 import {CheckpointBuilder} from '../reading/builder.js';
-import {cannotRecut} from '../reshard-target.js';
+import {unsupportedOptimizer} from '../reshard-target.js';
 import {cleanName, slotOf} from '../reading/names.js';
 import {takeSideFiles} from '../reading/side-files.js';
 import {
@@ -70,14 +70,14 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 		loss: asLoss(manifest.metrics?.loss),
 		weights,
 		hasOptimizer: optimizerFiles.length > 0,
-		optimizer: [...optimizer.slots, ...joiner.loose.map(tensor => slotOf(tensor.name, '', tensor))],
+		optimizer: [...optimizer.slots, ...joiner.rankLocalTensors.map(tensor => slotOf(tensor.name, '', tensor))],
 		sideFiles: takeSideFiles(builder, directory, {isDeep: true, isData: name => rankFile.test(name) || data.has(`${directory}/${name}`)}),
 		details: {
 			weight_bytes: weightFiles.reduce((sum, file) => sum + file.bytes, 0), export_family: manifest.export?.family ?? undefined, resharded_from: manifest.resharded_from ?? null,
 		},
 		nameOptimizer() {
-			if (joiner.obstacle !== undefined) {
-				throw cannotRecut(joiner.obstacle);
+			if (joiner.conflict !== undefined) {
+				throw unsupportedOptimizer(joiner.conflict);
 			}
 
 			return optimizer.name();
@@ -124,14 +124,14 @@ function readWeights(builder: CheckpointBuilder, files: ListedFile[], expected: 
 		}, file.rank);
 	}
 
-	return tensors.seal(builder).map(tensor => ({...tensor, isBuffer: expected.get(tensor.name)!.isReplicated}));
+	return tensors.finish(builder).map(tensor => ({...tensor, isBuffer: expected.get(tensor.name)!.isReplicated}));
 }
 
 function optimizerJoiner(builder: CheckpointBuilder, expected: Map<string, Expected>, worldSize: number): RankJoiner {
 	const parameters = new Map([...expected].map(([name, whole]) => [cleanName(name), whole]));
 	return new RankJoiner(builder, ({path: [section, name]}, view, {rank}) => {
 		if (view?.shape.length === 0) {
-			return replicatedPart(view, rank);
+			return replicatedShard(view, rank);
 		}
 
 		const whole = section === 'state' ? parameters.get(cleanName(String(name))) : undefined;

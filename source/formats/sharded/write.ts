@@ -16,7 +16,7 @@ import type {
 } from '../format.js';
 import {familyOf} from '../hf/config.js';
 import {ranksOf} from '../reading/builder.js';
-import {cannotRecut, dataComponents, requireWorldSize} from '../reshard-target.js';
+import {unsupportedOptimizer, tensorComponents, requireWorldSize} from '../reshard-target.js';
 import {isLikelyBuffer} from '../reading/names.js';
 import {manifestName, manifestVersion} from './manifest.js';
 
@@ -47,7 +47,7 @@ export function layOutSharded(checkpoint: OpenCheckpoint, request: ReshardTarget
 	const members = describe(checkpoint, worldSize, replicated, original.manifest);
 	return {
 		outputs: [...weights, ...moments, manifestOutput(members, weights, moments)],
-		components: dataComponents(checkpoint.hasOptimizer, request),
+		components: tensorComponents(checkpoint.hasOptimizer, request),
 		notes: optimizer?.notes ?? [],
 		warnings: [],
 		shares: weights.map(({segments}) => segments.slice(1).reduce((sum, segment) => sum + segmentBytes(segment), 0)),
@@ -56,7 +56,7 @@ export function layOutSharded(checkpoint: OpenCheckpoint, request: ReshardTarget
 
 function nameOptimizer(checkpoint: OpenCheckpoint): NamedOptimizer {
 	if (!checkpoint.nameOptimizer) {
-		throw cannotRecut(`${checkpoint.format} does not record its settings`);
+		throw unsupportedOptimizer(`${checkpoint.format} does not record its settings`);
 	}
 
 	const optimizer = checkpoint.nameOptimizer();
@@ -64,12 +64,12 @@ function nameOptimizer(checkpoint: OpenCheckpoint): NamedOptimizer {
 	for (const [name, slots] of optimizer.state) {
 		const shape = shapes.get(name);
 		if (!shape) {
-			throw cannotRecut(`it has state for ${name}, which is not among the weights`);
+			throw unsupportedOptimizer(`it has state for ${name}, which is not among the weights`);
 		}
 
 		for (const [slot, {tensor}] of slots) {
 			if (tensor && tensor.shape.length > 0 && !sameNumbers(tensor.shape, shape)) {
-				throw cannotRecut(`${slot} of ${name} is ${formatShape(tensor.shape)}, but the parameter is ${formatShape(shape)}`);
+				throw unsupportedOptimizer(`${slot} of ${name} is ${formatShape(tensor.shape)}, but the parameter is ${formatShape(shape)}`);
 			}
 		}
 	}

@@ -1,0 +1,20 @@
+// Stand-ins for Map methods that Node 20 lacks.
+
+/** The value at `key`, which `create` makes first if there is none. */
+export function getOrInsert<Key, Item>(map: Map<Key, Item>, key: Key, create: () => Item): Item {
+	if (!map.has(key)) {
+		map.set(key, create());
+	}
+
+	return map.get(key)!;
+}
+
+/** The items that have each key, in their order. */
+export function groupBy<Key, Item>(items: Iterable<Item>, keyOf: (item: Item) => Key): Map<Key, Item[]> {
+	const groups = new Map<Key, Item[]>();
+	for (const item of items) {
+		getOrInsert(groups, keyOf(item), () => []).push(item);
+	}
+
+	return groups;
+}

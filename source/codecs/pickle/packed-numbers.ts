@@ -1,0 +1,33 @@
+import {literalOf} from './literals.js';
+import {op} from './opcodes.js';
+import {Scanner} from './scanner.js';
+import {PackedNumbers, type Value} from './values.js';
+
+const numberOpcodes = new Set<number>([op.BININT1, op.BININT2, op.BININT, op.LONG1, op.BINFLOAT]);
+
+// Python appends to a list in batches of 1,000. Shorter ones are not worth packing.
+const shortestBatch = 256;
+
+/**
+To be called just after a MARK. If a long batch of numbers follows and is then appended to a list, this packs the
+numbers and moves the scanner on to the APPENDS. Otherwise it returns undefined, and leaves the scanner where it is.
+*/
+export function packNumbers(scanner: Scanner): PackedNumbers | undefined {
+	const {data, path, end: start} = scanner;
+	const ahead = new Scanner(data, path, start);
+	let count = 0;
+	while (numberOpcodes.has(data[ahead.end]!)) {
+		ahead.next();
+		count++;
+	}
+
+	if (count < shortestBatch || data[ahead.end] !== op.APPENDS) {
+		return undefined;
+	}
+
+	scanner.end = ahead.end;
+	return new PackedNumbers(data.subarray(start, ahead.end), (): Value[] => {
+		const again = new Scanner(data, path, start);
+		return Array.from({length: count}, () => literalOf(again.next(), again)!);
+	});
+}

@@ -1,0 +1,105 @@
+// A directory may hold several models, and several sets of weights for one model. This picks the one to read.
+import {incomplete} from '../../checkpoint/errors.js';
+import {isDirectory, listDirectory} from '../../storage/files.js';
+import * as path from '../../storage/location.js';
+import {listSome} from '../../text/format.js';
+import type {OpenOptions} from '../format.js';
+import {staysInside} from '../reading/names.js';
+import {stepFromName} from '../step.js';
+import {configIn, configName} from './config.js';
+import {indexName, indexOfShard, listWeightSets, loneEntry, shardName, standardEntry} from './files.js';
+
+/** Each file is a single weights file or an index, relative to the directory. */
+export type WeightsChoice = {
+	entry: string;
+	/** Other models that the trainer loads when it resumes, such as an EMA copy. */
+	otherModels: string[];
+	/** Other sets of weights, which nothing loads unless it is asked to. */
+	unused: string[];
+	/** What remains of `--key`, for choosing within the file. */
+	key?: string;
+	warnings: string[];
+};
+
+/** What `accelerator.save_state` calls its second and later models. */
+const numberedModel = /^(?:pytorch_)?model_\d+\.(?:safetensors|bin)$/;
+
+export function chooseWeights(directory: string, names: string[], {key, part}: OpenOptions): WeightsChoice {
+	const models = listModels(directory, names);
+	if (models.length === 0) {
+		throw incomplete(path.join(directory, 'model.safetensors'), 'is missing, and no other file holds the weights.');
+	}
+
+	const sets = listWeightSets(names);
+	const unusedSets = sets.filter(set => !models.includes(set.entry));
+	const entries = [...models, ...unusedSets.map(set => set.entry)];
+	const byKey = key === undefined
+		? undefined
+		: entries.find(entry => labelOf(entry) === key) ?? sets.find(set => set.variant === key)?.entry;
+	const byPart = part !== undefined && shardName.test(part) ? indexOfShard(part) : part;
+	const requested = byKey ?? entries.find(entry => entry === byPart);
+	const entry = requested ?? models[0]!;
+
+	// The Trainer's FSDP copy holds the same weights as the model, so there is no choice to tell of.
+	const distinct = entries.filter(each => each !== entry && !each.startsWith('pytorch_model_fsdp'));
+	const others = listSome(distinct.map(each => labelOf(each)));
+	const warning = `Took the weights in ${labelOf(entry)}. The directory also has ${others}, which --key picks.`;
+	return {
+		entry,
+		otherModels: models.filter(each => each !== entry),
+		unused: unusedSets.map(set => set.entry).filter(each => each !== entry),
+		key: byKey === undefined ? key : undefined,
+		warnings: requested === undefined && distinct.length > 0 ? [warning] : [],
+	};
+}
+
+/** A model in a subfolder is known by that folder, and any other by its file. */
+const labelOf = (entry: string): string => entry.split('/')[0]!;
+
+/** The entry of each model in a directory, the main one first. */
+function listModels(directory: string, names: string[]): string[] {
+	const main = entryNamedByConfig(directory, names) ?? standardEntry(names);
+	if (main !== undefined) {
+		return [main, ...names.filter(name => numberedModel.test(name))];
+	}
+
+	const inSubfolders = modelSubfolders(directory, names).map(folder => {
+		const entry = standardEntry(listDirectory(path.join(directory, folder)));
+		// A folder with only its config is half written. Reading this entry reports that the weights are missing.
+		return `${folder}/${entry ?? 'diffusion_pytorch_model.safetensors'}`;
+	});
+	const lone = loneEntry(names);
+	return inSubfolders.length === 0 && lone !== undefined ? [lone] : inSubfolders;
+}
+
+/** Transformers loads the file that `transformers_weights` names, in place of any standard one. */
+function entryNamedByConfig(directory: string, names: string[]): string | undefined {
+	const isAmbiguous = names.filter(name => name.endsWith('.safetensors') || indexName.test(name)).length > 1;
+	const named = isAmbiguous ? configIn(directory)?.values['transformers_weights'] : undefined;
+	return typeof named === 'string' && staysInside(named) && names.includes(named) ? named : undefined;
+}
+
+const accelerateFile = /^(?:random_states_\d+\.pkl|optimizer\.bin|scheduler\.bin)$/;
+const denoisers = ['transformer', 'unet', 'controlnet'];
+
+/**
+The subfolders that hold the models of a diffusers pipeline, or of a save that accelerate made with diffusers' hooks.
+The denoising model comes first, and EMA copies last.
+*/
+export function modelSubfolders(directory: string, names: string[]): string[] {
+	const isSave = names.some(name => accelerateFile.test(name)) || /^checkpoint-\d+$/.test(path.basename(directory));
+	if (!isSave && !names.includes('model_index.json')) {
+		return [];
+	}
+
+	const isModel = (name: string): boolean => {
+		const folder = path.join(directory, name);
+		const inner = stepFromName(name) === undefined && isDirectory(folder) ? listDirectory(folder) : [];
+		return standardEntry(inner) !== undefined || (inner.includes(configName) && isDiffusersModel(folder));
+	};
+
+	const rank = (name: string): number => denoisers.includes(name) ? -1 : Number(/(?:^|_)ema(?:_|$)/.test(name));
+	return names.filter(name => isModel(name)).toSorted((a, b) => rank(a) - rank(b));
+}
+
+const isDiffusersModel = (folder: string): boolean => configIn(folder)?.values['_class_name'] !== undefined;

@@ -1,0 +1,92 @@
+// Reads one set of weights: a single file, or shards with their index.
+import * as v from 'valibot';
+import {corrupt, incomplete} from '../../checkpoint/errors.js';
+import {limits, requireWithin} from '../../checkpoint/limits.js';
+import {readJson} from '../../codecs/json.js';
+import {conform, named} from '../../codecs/schema.js';
+import {isSafetensors} from '../../codecs/signatures.js';
+import {readHead} from '../../storage/byte-source.js';
+import * as path from '../../storage/location.js';
+import type {Leaf} from '../format.js';
+import {leavesOf} from '../nested/leaves.js';
+import {takeArchive, takeFile, takeSafetensors, wholeTensor} from '../reading/add-files.js';
+import type {CheckpointBuilder} from '../reading/builder.js';
+import {namedFile} from '../reading/names.js';
+import {indexName, indexOfShard, shardName} from './files.js';
+
+const indexSchema = v.object({weight_map: named(v.string())});
+
+/** `entry` is the path of a single file, an index, or any one of shards that have no index. */
+export function readWeightSet(builder: CheckpointBuilder, entry: string): Leaf[] {
+	if (indexName.test(entry)) {
+		return readIndexedShards(builder, entry);
+	}
+
+	if (shardName.test(path.basename(entry))) {
+		return readShards(builder, listUnindexedShards(builder, entry)).leaves;
+	}
+
+	return builder.attempt(() => readWeightsFile(builder, entry)) ?? [];
+}
+
+/** A safetensors or torch.save file, whatever its extension. */
+export function readWeightsFile(builder: CheckpointBuilder, filePath: string): Leaf[] {
+	const file = takeFile(builder, {path: filePath});
+	if (!filePath.endsWith('.safetensors') && !isSafetensors(readHead(file, 16))) {
+		return leavesOf(builder, takeArchive(builder, file), filePath);
+	}
+
+	// Under the key `model`, every tensor counts as a weight, even one called `step`.
+	const {tensors, unsupported} = takeSafetensors(builder, file);
+	return [
+		...tensors.map(stored => ({path: ['model', stored.name], tensor: wholeTensor(builder, stored), value: () => null})),
+		...unsupported.map(name => ({path: ['model', name], isUnsupported: true, value: () => null})),
+	];
+}
+
+function readIndexedShards(builder: CheckpointBuilder, index: string): Leaf[] {
+	builder.indexFiles.push(index);
+	const {weight_map: weightMap} = conform(indexSchema, readJson(index), index);
+	const paths = new Map([...new Set(weightMap.values())].map(name => [name, namedFile(path.dirname(index), name, index)]));
+	const {leaves, fileOfTensor} = readShards(builder, [...paths.values()].toSorted());
+
+	const misplaced = builder.isSound && [...weightMap].find(([tensor, name]) => fileOfTensor.get(tensor) !== paths.get(name));
+	if (misplaced) {
+		const [tensor, name] = misplaced;
+		builder.report(corrupt(paths.get(name), `lacks ${tensor}, which ${path.basename(index)} puts there.`, tensor));
+	}
+
+	return leaves;
+}
+
+// A shard's name says how many there are, so they can be read without their index. But no library loads them so.
+function listUnindexedShards(builder: CheckpointBuilder, shard: string): string[] {
+	const directory = path.dirname(shard);
+	const [name = '', prefix, , total = '', extension] = shardName.exec(path.basename(shard)) ?? [];
+	requireWithin(shard, 'shards', Number(total), limits.worldSize);
+	builder.report(incomplete(path.join(directory, indexOfShard(name)), 'is missing, so the save has not finished.'));
+	return Array.from({length: Number(total)}, (_, index) => {
+		const number = String(index + 1).padStart(total.length, '0');
+		return path.join(directory, `${prefix}-${number}-of-${total}.${extension}`);
+	});
+}
+
+function readShards(builder: CheckpointBuilder, files: string[]): {leaves: Leaf[]; fileOfTensor: Map<string, string>} {
+	const fileOfTensor = new Map<string, string>();
+	const readShard = (file: string): Leaf[] => {
+		const leaves = readWeightsFile(builder, file);
+		for (const leaf of leaves.filter(each => each.tensor ?? each.isUnsupported)) {
+			const name = String(leaf.path.at(-1));
+			const earlier = fileOfTensor.get(name);
+			if (earlier !== undefined) {
+				throw corrupt(file, `has ${name}, which ${path.basename(earlier)} has too.`, name);
+			}
+
+			fileOfTensor.set(name, file);
+		}
+
+		return leaves;
+	};
+
+	return {leaves: files.flatMap(file => builder.attempt(() => readShard(file)) ?? []), fileOfTensor};
+}
