@@ -1,0 +1,73 @@
+// Pickles DCP's `.metadata`. It uses no class but these, since Megatron reads the file through an allow-list.
+import type {Buffer} from 'node:buffer';
+import type {Box} from '../../checkpoint/box.js';
+import {torchNames} from '../../checkpoint/dtypes.js';
+import type {Header} from '../../checkpoint/expression.js';
+import {type Dict, Global, Instance, Tuple, type Value, dict, tuple} from '../../codecs/pickle/values.js';
+import {writePickle} from '../../codecs/pickle/write.js';
+import type {Key} from '../format.js';
+
+/** Where an archive lies in a `.distcp` file. */
+export type Place = {file: string; offset: number; length: number};
+
+export type WrittenTensor = {
+	/** Its keys in the state dict. DCP knows it by these, joined with dots. */
+	path: Key[];
+	header: Header;
+	chunks: Array<{box: Box; place: Place}>;
+};
+
+const metadataModule = 'torch.distributed.checkpoint.metadata';
+
+export function pickleMetadata(tensors: WrittenTensor[], objects: Map<string, Place>): Buffer {
+	const descriptions: Dict = new Map();
+	const places: Dict = new Map();
+	const addPlace = (key: string, offset: Value, place: Place): void => {
+		const range = dict({relative_path: place.file, offset: place.offset, length: place.length});
+		const index = newObject('MetadataIndex', dict({fqn: key, offset, index: null}));
+		places.set(index, newObject('_StorageInfo', range, 'torch.distributed.checkpoint.filesystem'));
+	};
+
+	for (const {path, header, chunks} of tensors) {
+		const key = path.join('.');
+		descriptions.set(key, describeTensor(header, chunks.map(({box}) => box)));
+		for (const {box, place} of chunks) {
+			addPlace(key, torchSize(box.start), place);
+		}
+	}
+
+	for (const [key, place] of objects) {
+		descriptions.set(key, newObject('BytesStorageMetadata', undefined));
+		addPlace(key, null, place);
+	}
+
+	const isNested = tensors.some(({path}) => path.length > 1);
+	return writePickle(newObject('Metadata', dict({
+		state_dict_metadata: descriptions,
+		planner_data: isNested ? new Map(tensors.map(({path}) => [path.join('.'), new Tuple(path)])) : null,
+		storage_data: places,
+		storage_meta: null,
+		version: '1.0.0',
+	})));
+}
+
+function describeTensor({dtype, shape}: Header, chunks: Box[]): Instance {
+	const strided = new Instance(new Global('torch.serialization', '_get_layout'), ['torch.strided']);
+	const contiguous = new Instance(new Global(metadataModule, '_MEM_FORMAT_ENCODING'), [0]);
+	const [requiresGrad, pinMemory] = [false, false];
+	const properties = tuple(new Global('torch', torchNames[dtype]), strided, requiresGrad, contiguous, pinMemory);
+	return newObject('TensorStorageMetadata', dict({
+		properties: newObject('TensorProperties', properties),
+		size: torchSize(shape),
+		chunks: chunks.map(({start, size}) =>
+			newObject('ChunkStorageMetadata', dict({offsets: torchSize(start), sizes: torchSize(size)}))),
+	}));
+}
+
+const torchSize = (lengths: number[]): Instance => new Instance(new Global('torch', 'Size'), [new Tuple(lengths)]);
+
+function newObject(className: string, state: Value | undefined, module = metadataModule): Instance {
+	const instance = new Instance(new Global(module, className), [], true);
+	instance.state = state;
+	return instance;
+}

@@ -1,0 +1,97 @@
+// Writes DCP as one rank would: `.distcp` files of torch.save archives laid end to end, and `.metadata`.
+import {Buffer} from 'node:buffer';
+import {type Box, volume, wholeBox, windows} from '../../checkpoint/box.js';
+import {widthOf} from '../../checkpoint/dtypes.js';
+import type {Expression} from '../../checkpoint/expression.js';
+import {bytesOf} from '../../checkpoint/pieces.js';
+import {archiveSegments, tensorValue} from '../../codecs/torch/write.js';
+import {type BytesSegment, type Output, type Segment, copyOf, segmentBytes} from '../../engine/plan.js';
+import type {Key} from '../format.js';
+import {metadataName} from './files.js';
+import {type Place, type WrittenTensor, pickleMetadata} from './write-metadata.js';
+
+/** A rank that needs any of a chunk reads all of it, so large tensors are cut. */
+const largestChunk = 32 * (2 ** 20);
+
+/** One worker writes a file from start to end, to compute its CRCs, so there must be files for all of them. */
+const preferredFileCount = 16;
+const largestFile = 5e9;
+
+export type DcpContents = {
+	tensors: Array<{path: Key[]; tensor: Expression}>;
+	/** Pickled values by key, each as the segments of its archive. They may not have CRCs still to be computed. */
+	objects?: Map<string, Segment[]>;
+};
+
+/** No file gets more than `maxFileSize` of tensor data, unless that is less than one element. */
+export function dcpOutputs({tensors, objects = new Map()}: DcpContents, maxFileSize = largestFile): Output[] {
+	const totalBytes = tensors.reduce((sum, {tensor}) => sum + bytesOf(tensor), 0);
+	const preferredFileSize = Math.max(largestChunk, totalBytes / preferredFileCount);
+	const files = new DataFiles();
+
+	const written = tensors.map(({path, tensor}): WrittenTensor => {
+		// Files end between tensors where they can: a source chunk that two workers share needs a pass to check it.
+		files.makeRoom(bytesOf(tensor), Math.min(preferredFileSize, maxFileSize));
+		const chunks = chunksOf(tensor, Math.min(largestChunk, maxFileSize)).map(box => {
+			const segment = copyOf(tensor, box);
+			files.makeRoom(segmentBytes(segment), Math.min(2 * preferredFileSize, maxFileSize));
+			return {box, place: files.append(archiveSegments(tensorValue(segment), {firstCrc: files.nextCrc}))};
+		});
+		return {path, header: tensor, chunks};
+	});
+
+	const objectPlaces = new Map([...objects].map(([key, segments]) => [key, files.append(segments)]));
+	const metadata = pickleMetadata(written, objectPlaces);
+	return [...files.outputs, {name: metadataName, segments: [{kind: 'bytes', data: metadata}]}];
+}
+
+function chunksOf({dtype, shape}: Expression, mostBytes: number): Box[] {
+	const whole = wholeBox(shape);
+	return volume(shape) === 0 ? [whole] : [...windows(whole, Math.max(1, Math.floor(mostBytes / widthOf(dtype))))];
+}
+
+class DataFiles {
+	readonly outputs: Output[] = [{name: '__0_0.distcp', segments: []}];
+	/** A number that no CRC has yet. */
+	nextCrc = 0;
+	private length = 0;
+
+	/** Starts a new file if `bytes` more would take this one past `limit`. */
+	makeRoom(bytes: number, limit: number): void {
+		if (this.length > 0 && this.length + bytes > limit) {
+			this.outputs.push({name: `__0_${this.outputs.length}.distcp`, segments: []});
+			this.length = 0;
+		}
+	}
+
+	append(archive: Segment[]): Place {
+		const {name, segments} = this.outputs.at(-1)!;
+		const length = archive.reduce((sum, segment) => sum + segmentBytes(segment), 0);
+		const place = {file: name, offset: this.length, length};
+		segments.push(...withJoinedBytes(archive));
+		this.length += length;
+		this.nextCrc += archive.length;
+		return place;
+	}
+}
+
+// An archive has a dozen small headers. Joined, they take less memory in the plan and fewer writes.
+function withJoinedBytes(segments: Segment[]): Segment[] {
+	const joined: Segment[] = [];
+	for (const segment of segments) {
+		const last = joined.at(-1);
+		if (last?.kind === 'bytes' && segment.kind === 'bytes') {
+			joined[joined.length - 1] = joinBytes(last, segment);
+		} else {
+			joined.push(segment);
+		}
+	}
+
+	return joined;
+}
+
+function joinBytes(first: BytesSegment, second: BytesSegment): BytesSegment {
+	const moved = (second.deferred ?? []).map(value => ({...value, at: first.data.length + value.at}));
+	const data = Buffer.concat([first.data, second.data]);
+	return {kind: 'bytes', data, deferred: [...first.deferred ?? [], ...moved]};
+}
