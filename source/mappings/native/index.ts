@@ -1,0 +1,73 @@
+// Megatron and torchtitan, to transformers and back. The rules are imported only for a checkpoint that needs them.
+import {UserError} from '../../checkpoint/errors.js';
+import type {Expression} from '../../checkpoint/expression.js';
+import type {OpenCheckpoint} from '../../formats/format.js';
+import {storedRows, withRows} from '../megatron/vocabulary.js';
+import type {Model} from '../model.js';
+import {type NativeTrainer, trainerNames, trainerOf} from './recognise.js';
+import type {Converted} from './rules.js';
+
+export {trainerOf} from './recognise.js';
+export {writeAs} from './targets.js';
+
+export type NativeOptions = {
+	deriveConfig?: boolean;
+	dropExpertBias?: boolean;
+	/** Whether the two tensors of each pair hold the same bytes. */
+	areEqual: (pairs: Array<[Expression, Expression]>) => Promise<boolean[]>;
+};
+
+const configAdvice: Record<NativeTrainer, string> = {
+	megatron: 'Add --derive-config or --config DIR',
+	torchtitan: 'Add --config DIR, with the model\'s config.json,',
+};
+
+/** The model under the names that save_pretrained gives it. One that is neither trainer's comes back as it is. */
+export async function fromTrainerNames(
+	checkpoint: OpenCheckpoint,
+	model: Model,
+	options: NativeOptions,
+): Promise<Model> {
+	const trainer = trainerOf({weights: model.tensors});
+	if (options.deriveConfig && trainer !== 'megatron' && !model.config) {
+		const message = `--derive-config needs Megatron's record of the run, and ${checkpoint.path} has none. `
+			+ 'Give the model\'s config with --config DIR.';
+		throw new UserError('config-needed', message, {path: checkpoint.path});
+	}
+
+	if (trainer === undefined) {
+		return model;
+	}
+
+	// A config.json without a model_type is not transformers', and says nothing about the names.
+	const given = model.config?.family === undefined ? undefined : model.config;
+	if (trainer === 'megatron' && (given ?? options.deriveConfig)) {
+		const {fromMegatron} = await import('../megatron/convert.js');
+		return confirmed(await fromMegatron(checkpoint, model, options.deriveConfig ? undefined : given), options);
+	}
+
+	if (trainer === 'torchtitan' && given) {
+		const {fromTorchtitan} = await import('../torchtitan/convert.js');
+		return confirmed(fromTorchtitan(model, given, options), options);
+	}
+
+	const warning = `The weights keep ${trainerNames[trainer]}'s own names, which transformers cannot load. `
+		+ `${configAdvice[trainer]} to convert them.`;
+	return {...model, warnings: [...model.warnings, warning]};
+}
+
+async function confirmed({model, equalities}: Converted, {areEqual}: NativeOptions): Promise<Model> {
+	const results = equalities.length > 0 ? await areEqual(equalities.map(({pair}) => pair)) : [];
+	const broken = equalities.find((_, index) => !results[index]);
+	if (broken) {
+		throw broken.refusal;
+	}
+
+	return model;
+}
+
+/** Megatron saves of one run at different TP differ in their padding. This cuts each to the shortest. */
+export function withCommonVocabulary(models: Model[]): Model[] {
+	const rows = Math.min(...models.map(({tensors}) => storedRows(tensors)));
+	return rows === 0 ? models : models.map(model => ({...model, tensors: withRows(model.tensors, rows)}));
+}
