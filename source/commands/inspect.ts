@@ -1,24 +1,20 @@
-import path from 'node:path';
 import process from 'node:process';
 import type {Command} from 'commander';
-import {bytesOf, piecesOf} from '../checkpoint/pieces.js';
-import {fileOfRegion} from '../checkpoint/file-table.js';
-import {
-	formatShape, formatSize, grouped, plural,
-} from '../text/format.js';
 import type {OpenCheckpoint} from '../formats/format.js';
+import {describeCheckpoint, digestsOf, listWeights} from '../operations/inspect.js';
 import {openCheckpoint, requireSound} from '../trainers/open.js';
-import {
-	type Description, describe, digestsOf, listWeights,
-} from '../operations/inspect.js';
-import {withControl} from './runners/control.js';
-import {describeRanks, openEnergon} from './output/energon.js';
-import {
-	type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, paths,
-} from './flags/common.js';
-import {columns, printResult, warn} from './output/print.js';
+import {type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, paths} from './flags/common.js';
+import {descriptionLines} from './output/description.js';
+import {openEnergon} from './output/energon.js';
+import {printResult, warn} from './output/print.js';
 
 type Flags = JsonFlag & SourceFlags & ReadFlags & {tensors?: boolean; digest?: boolean};
+
+export const examples = [
+	'ckptop inspect run/step_2000',
+	'ckptop inspect run/iter_0002000 --json | jq .parallel_sizes',
+	'ckptop inspect model.safetensors --digest',
+];
 
 export function define(command: Command): void {
 	command
@@ -29,70 +25,24 @@ export function define(command: Command): void {
 }
 
 async function inspect(sources: string[], flags: Flags): Promise<void> {
-	const checkpoint = sources.length > 1 ? openEnergon(sources) : openCheckpoint(sources[0]!, {key: flags.key, manifest: flags.manifest});
-	const description = describe(checkpoint);
+	const {key, manifest} = flags;
+	const checkpoint = sources.length > 1 ? openEnergon(sources) : openCheckpoint(sources[0]!, {key, manifest});
+	const description = await describeCheckpoint(checkpoint);
 	if (flags.digest) {
-		requireSound(checkpoint);
-		description.weights = listWeights(checkpoint.weights, await withControl(flags, async control => digestsOf(checkpoint.weights, control)));
+		description.weights = listWeights(checkpoint.weights, await readDigests(checkpoint, flags));
 	} else if (flags.tensors) {
 		description.weights = listWeights(checkpoint.weights);
 	}
 
-	printResult(description, flags.json === true || !process.stdout.isTTY, () => [
-		checkpoint.path,
-		...summaryOf(description),
-		...(checkpoint.format === 'energon' ? ['', ...describeRanks(checkpoint)] : []),
-		...(description.weights ?? checkpoint.format === 'forge' ? ['', ...tensorTable(checkpoint, description)] : []),
-	]);
+	const isJson = flags.json === true || !process.stdout.isTTY;
+	printResult(description, isJson, () => descriptionLines(checkpoint, description));
 	for (const warning of description.warnings) {
 		warn(warning);
 	}
 }
 
-type Extras = Partial<Record<'manifest' | 'tag' | 'parent' | 'strategy' | 'kind' | 'zero_stage' | 'workers_per_rank' | 'micro_batch_size' | 'shards', string | number | null>> & {
-	model?: Record<string, string | number> | null;
-	valid_world_sizes?: number[];
-	resharded_from?: {path?: string; world_size?: number} | null;
-};
-
-function summaryOf(description: Description): string[] {
-	const {tensors, weight_bytes: bytes, dtypes, files} = description;
-	const {model, resharded_from: origin, ...extras} = description as Extras;
-	const rows: Record<string, string | number | null | undefined> = {
-		format: description.format,
-		kind: extras.kind,
-		strategy: extras.strategy,
-		'ZeRO stage': extras.zero_stage,
-		manifest: extras.manifest,
-		parent: extras.parent,
-		tag: extras.tag,
-		step: description.step,
-		loss: description.loss,
-		'world size': description.world_size,
-		model: model ? Object.entries(model).map(([key, value]) => key === 'name' ? value : `${key} ${JSON.stringify(value)}`).join(', ') : description.export_family,
-		weights: tensors === null ? null : `${plural(tensors, 'tensor')}, ${formatSize(bytes!)} (${Object.entries(dtypes).map(([dtype, count]) => `${grouped(count)} ${dtype}`).join(', ')})`,
-		optimizer: tensors === null ? null : (description.has_optimizer ? 'yes' : 'no'),
-		'workers per rank': extras.workers_per_rank,
-		'micro batch size': extras.micro_batch_size,
-		'valid world sizes': extras.valid_world_sizes?.join(', '),
-		files: `${grouped(files.length)}, ${formatSize(files.reduce((sum, file) => sum + file.bytes, 0))}`,
-		'resharded from': origin && `${origin.path}${origin.world_size ? `, world size ${origin.world_size}` : ''}`,
-		problem: description.problem,
-	};
-	return columns(Object.entries(rows).filter(([, value]) => (value ?? '') !== '').map(([label, value]) => ['', label, String(value)]));
-}
-
-function tensorTable({weights, format, fileTable}: OpenCheckpoint, description: Description): string[] {
-	const hasDigests = Object.values(description.weights ?? {})[0]?.sha256 !== undefined;
-	return columns([
-		['TENSOR', 'DTYPE', 'SHAPE', 'SIZE', ...(format === 'forge' ? ['SHARD'] : []), ...(hasDigests ? ['SHA-256'] : [])],
-		...weights.map(tensor => [
-			tensor.name,
-			tensor.dtype,
-			formatShape(tensor.shape),
-			formatSize(bytesOf(tensor)),
-			...(format === 'forge' ? [piecesOf(tensor).map(({region}) => path.basename(fileOfRegion(fileTable, region).path)).join('')] : []),
-			...(hasDigests ? [description.weights![tensor.name]!.sha256!] : []),
-		]),
-	], [3]);
+async function readDigests(checkpoint: OpenCheckpoint, flags: Flags): Promise<string[]> {
+	requireSound(checkpoint);
+	const {withControl} = await import('./runners/control.js');
+	return withControl(flags, async control => digestsOf(checkpoint.weights, control));
 }

@@ -1,16 +1,25 @@
-import path from 'node:path';
+// Describes a checkpoint from its metadata. Whatever only some checkpoints or options need is imported on first use.
 import {shapeInValues} from '../checkpoint/dtypes.js';
+import {DamageError} from '../checkpoint/errors.js';
 import type {Tensor} from '../checkpoint/model.js';
 import {bytesOf} from '../checkpoint/pieces.js';
 import type {Control} from '../engine/control.js';
-import {probingPlan} from '../engine/plan.js';
-import {runPlan} from '../engine/run.js';
+import {readingPlan} from '../engine/plan.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import {familyOf} from '../formats/hf/config.js';
+import {type NativeTrainer, trainerOf} from '../mappings/native/recognise.js';
+import {relative} from '../storage/location.js';
 import {baseOf, warningsOf} from './verify.js';
 
+export type ListedWeights = Record<string, {dtype: string; shape: number[]; sha256?: string}>;
+
+/** The JSON result of `inspect`. A format may add keys of its own. */
 export type Description = {
 	format: string;
+	/** The trainer whose own names the weights have. */
+	trainer: NativeTrainer | null;
+	/** The run's degrees of tensor, pipeline and other parallelism, where the trainer saves them. */
+	parallel_sizes: Record<string, number> | null;
 	step: number | null;
 	world_size: number | null;
 	tensors: number | null;
@@ -23,55 +32,91 @@ export type Description = {
 	has_optimizer: boolean;
 	/** The format that `reshard` writes without `--to`. */
 	reshards_to: string | null;
-	/** How many weights have each. */
+	/** The number of weights of each dtype. */
 	dtypes: Record<string, number>;
 	files: Array<{name: string; bytes: number; rank: number | null}>;
 	warnings: string[];
-	weights?: Record<string, {dtype: string; shape: number[]; sha256?: string}>;
+	weights?: ListedWeights;
 } & Record<string, unknown>;
 
-export function describe(checkpoint: OpenCheckpoint): Description {
-	const {format, weights, fileTable} = checkpoint;
-	const isListed = weights.length > 0 || (format !== 'energon' && checkpoint.unconvertible === undefined && checkpoint.problems.length === 0);
+export async function describeCheckpoint(checkpoint: OpenCheckpoint): Promise<Description> {
+	const {format, weights, fileTable, problems} = checkpoint;
+	// No weights may also mean that they could not be listed, and then a count of 0 would mislead.
+	const isKnownEmpty = format !== 'energon' && checkpoint.unconvertible === undefined && problems.length === 0;
+	const areWeightsKnown = weights.length > 0 || isKnownEmpty;
+	const trainer = trainerOf(checkpoint);
 	const base = baseOf(checkpoint);
-	const dtypes: Record<string, number> = {};
-	for (const {dtype} of weights) {
-		dtypes[dtype] = (dtypes[dtype] ?? 0) + 1;
-	}
-
+	const warnings = [...checkpoint.warnings, ...warningsOf(checkpoint)];
 	const {export_family: _, ...details} = checkpoint.details;
 	return {
 		format,
+		trainer: trainer ?? null,
+		parallel_sizes: trainer === 'megatron' ? await parallelSizesOf(checkpoint, warnings) : null,
 		step: checkpoint.step ?? null,
 		world_size: checkpoint.worldSize ?? null,
-		tensors: isListed ? weights.length : null,
-		weight_bytes: isListed ? weights.reduce((sum, tensor) => sum + bytesOf(tensor), 0) : null,
+		tensors: areWeightsKnown ? weights.length : null,
+		weight_bytes: areWeightsKnown ? weights.reduce((sum, tensor) => sum + bytesOf(tensor), 0) : null,
 		export_family: familyOf(checkpoint) ?? null,
 		resharded_from: null,
-		problem: checkpoint.problems[0]?.message ?? null,
+		problem: problems[0]?.message ?? null,
 		path: checkpoint.path,
 		loss: checkpoint.loss ?? null,
 		has_optimizer: checkpoint.hasOptimizer,
-		reshards_to: checkpoint.reshard ? (format === 'deepspeed' ? 'universal' : format) : null,
-		dtypes,
+		reshards_to: defaultReshardFormat(checkpoint),
+		dtypes: countDtypes(weights),
 		...details,
-		files: fileTable.files.map(file => ({name: path.relative(base, file.path), bytes: file.size, rank: file.rank ?? null})),
-		warnings: [...checkpoint.warnings, ...warningsOf(checkpoint)],
+		files: fileTable.files
+			.map(({path, size, rank}) => ({name: relative(base, path), bytes: size, rank: rank ?? null})),
+		warnings,
 	};
 }
 
-export function listWeights(weights: Tensor[], digests?: string[]): Description['weights'] {
-	return Object.fromEntries(weights.map(({name, dtype, shape}, index) => [name, {dtype, shape: shapeInValues(dtype, shape), sha256: digests?.[index]}]));
+// Damaged settings get a warning, since the rest of the description still holds.
+async function parallelSizesOf(checkpoint: OpenCheckpoint, warnings: string[]): Promise<Description['parallel_sizes']> {
+	const {readParallelSizes} = await import('../mappings/megatron/settings.js');
+	try {
+		return await readParallelSizes(checkpoint) ?? null;
+	} catch (error) {
+		if (!(error instanceof DamageError)) {
+			throw error;
+		}
+
+		warnings.push(error.message);
+		return null;
+	}
+}
+
+function defaultReshardFormat({format, reshard}: OpenCheckpoint): string | null {
+	if (!reshard) {
+		return null;
+	}
+
+	return format === 'deepspeed' ? 'universal' : format;
+}
+
+function countDtypes(weights: Tensor[]): Record<string, number> {
+	const counts: Record<string, number> = {};
+	for (const {dtype} of weights) {
+		counts[dtype] = (counts[dtype] ?? 0) + 1;
+	}
+
+	return counts;
+}
+
+export function listWeights(weights: Tensor[], digests?: string[]): ListedWeights {
+	return Object.fromEntries(weights.map(({name, dtype, shape}, index) =>
+		[name, {dtype, shape: shapeInValues(dtype, shape), sha256: digests?.[index]}]));
 }
 
 /** The SHA-256 of each whole tensor's row-major bytes. */
 export async function digestsOf(tensors: Tensor[], control: Control): Promise<string[]> {
+	const {runPlan} = await import('../engine/run.js');
 	const digests: string[] = [];
-	await runPlan(probingPlan(tensors.map(tensor => ({kind: 'digest', tensor})), true), control, {
+	await runPlan(readingPlan(tensors.map(tensor => ({kind: 'digest', tensor})), true), control, {
 		phase: 'digest',
 		onFinding(finding) {
 			if (finding.kind === 'digest') {
-				digests[finding.probe] = finding.digest;
+				digests[finding.measurement] = finding.digest;
 			}
 		},
 	});
