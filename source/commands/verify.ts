@@ -2,17 +2,19 @@ import type {Command} from 'commander';
 import {UserError} from '../checkpoint/errors.js';
 import {verifyAndStore} from '../state/verdicts.js';
 import {withControl} from './runners/control.js';
-import {
-	type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, paths,
-} from './flags/common.js';
-import {fail} from './output/print.js';
+import {type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, paths} from './flags/common.js';
+import {printFailure} from './output/print.js';
 import {withInputs} from './runners/inputs.js';
-import {
-	type SplitFlags, addPlanHomeFlag, addSplitFlags, isSplit,
-} from './flags/parts.js';
+import {type SplitFlags, addPlanHomeFlag, addSplitFlags, isSplit} from './flags/parts.js';
 import {printVerdict} from './output/verdict.js';
 
 type Flags = JsonFlag & SourceFlags & ReadFlags & SplitFlags & {quick?: boolean; statistics?: boolean};
+
+export const examples = [
+	'ckptop verify run/checkpoint-2000',
+	'ckptop verify run/checkpoint-* --quick',
+	'ckptop verify run/global_step_50 --json | jq .resumable',
+];
 
 export function define(command: Command): void {
 	command
@@ -25,15 +27,15 @@ export function define(command: Command): void {
 async function verify(sources: string[], flags: Flags): Promise<void> {
 	for (const source of sources) {
 		try {
-			// eslint-disable-next-line no-await-in-loop -- Each already uses all the workers.
+			// eslint-disable-next-line no-await-in-loop -- Each verification already uses all the workers.
 			await verifyOne(source, flags);
 		} catch (error) {
-			// One that cannot be read does not stop the rest, but a signal does.
+			// A checkpoint that cannot be read does not stop the others. A signal, which has another exit code, does.
 			if (!(error instanceof UserError) || error.exitCode !== 1) {
 				throw error;
 			}
 
-			fail(error.message);
+			printFailure(error, flags.json);
 		}
 	}
 }

@@ -1,19 +1,19 @@
-import path from 'node:path';
-import {
-	DamageError, type Fault, type Problem, worstFirst,
-} from '../checkpoint/errors.js';
+import {DamageError, type Fault, type Problem, worstFirst} from '../checkpoint/errors.js';
 import type {Evidence} from '../checkpoint/model.js';
+import {relative} from '../storage/location.js';
 import type {Control} from '../engine/control.js';
-import {isDirectory} from '../storage/files.js';
-import type {Plan} from '../engine/plan.js';
+import {type Plan, readingPlan} from '../engine/plan.js';
 import {type RunOptions, runPlan} from '../engine/run.js';
-import type {OpenCheckpoint} from '../formats/format.js';
-import {readConfig} from '../formats/hf/config.js';
-import {locateCheckpoint, openCheckpoint} from '../trainers/open.js';
-import {modelWarnings} from './model-warnings.js';
+import {locateCheckpoint} from '../trainers/open.js';
+import {type OpenSave, openSave, withFolders} from '../trainers/save.js';
+import {baseOf, warningsOf} from './verify/describe.js';
 import {Findings, type Statistics} from './verify/findings.js';
 
+// Goes once its callers have moved.
+export {baseOf, warningsOf} from './verify/describe.js';
+
 export type Verdict = {
+	/** Where the main model's data lies. */
 	path: string;
 	status: 'ok' | Fault;
 	evidence: Evidence;
@@ -22,6 +22,14 @@ export type Verdict = {
 	world_size: number | null;
 	norm: number | null;
 	signature: string | null;
+	// A verdict that the first release stored lacks the next four.
+	step?: number | null;
+	/** Whether the save is `ok` and has all that its trainer needs to go on. */
+	resumable?: boolean;
+	/** What a save of weights only would also need for that. */
+	lacks?: string[];
+	/** Files in the save that have no role, or no structure that ckptop can check. */
+	unchecked?: string[];
 	statistics?: Record<string, Statistics>;
 };
 
@@ -33,11 +41,18 @@ export type VerifyOptions = {
 	run?: (plan: Plan, control: Control, options: RunOptions) => Promise<void>;
 };
 
-/** Damage makes a verdict. An I/O error, a cancel or a file that changes meanwhile is thrown, since it says nothing of the checkpoint. */
-export async function verifyCheckpoint(source: string, {key, manifest, quick, run = runPlan}: VerifyOptions, control: Control): Promise<Verdict> {
-	let checkpoint: OpenCheckpoint;
+// A trainer's output directory may hold any number of logs beside its model.
+const mostUncheckedListed = 1000;
+
+/**
+Damage gives a verdict. An I/O error, a cancellation or a file that changes meanwhile is thrown instead, since it says
+nothing about the checkpoint.
+*/
+export async function verifyCheckpoint(source: string, options: VerifyOptions, control: Control): Promise<Verdict> {
+	const {key, manifest, quick = false, run = runPlan} = options;
+	let save: OpenSave;
 	try {
-		checkpoint = openCheckpoint(source, {key, manifest, optimizer: !quick});
+		save = openSave(source, {key, manifest, optimizer: !quick});
 	} catch (error) {
 		if (error instanceof DamageError) {
 			return verdictOf(locateCheckpoint(source, key)?.path ?? source, [error.problem]);
@@ -46,68 +61,59 @@ export async function verifyCheckpoint(source: string, {key, manifest, quick, ru
 		throw error;
 	}
 
-	const warnings = [...checkpoint.warnings, ...warningsOf(checkpoint)];
-	if (quick === true || checkpoint.problems.length > 0) {
-		return {...verdictOf(checkpoint.path, checkpoint.problems, checkpoint), warnings};
+	const {main, others} = save;
+	const warnings = [...main.warnings, ...warningsOf({...main, problems: save.problems})];
+	if (quick || save.problems.length > 0) {
+		return {...verdictOf(main.path, save.problems, save), warnings};
 	}
 
-	const findings = new Findings(checkpoint);
+	const findings = new Findings(save);
 	const damage = new Map<string, Problem>();
-	await run({
-		outputs: [], probes: findings.probes, verify: true, checkedWhole: [checkpoint.fileTable],
-	}, control, {
+	const fileTables = [main, ...others].map(({fileTable}) => fileTable).filter(({files}) => files.length > 0);
+	await run(readingPlan(findings.measurements(), true, fileTables), control, {
 		phase: 'verify',
 		onFinding(finding) {
 			findings.add(finding);
 		},
 		onProblem(problem) {
-			damage.set(problem.message, problem);
+			damage.set(`${problem.file} ${problem.message}`, problem);
 		},
 	});
 
-	const damaged = [...damage.values()].toSorted((a, b) => a.message < b.message ? -1 : 1);
-	const isMeasured = damaged.length === 0 && checkpoint.weights.length > 0;
-	return {
-		...verdictOf(checkpoint.path, [...damaged, ...findings.problems()], checkpoint),
+	const damaged = [...damage].toSorted(([a], [b]) => a < b ? -1 : 1).map(([, problem]) => problem);
+	const verdict = {
+		...verdictOf(main.path, withFolders([...damaged, ...findings.problems()], save), save),
 		evidence: findings.evidence(),
 		warnings: [...warnings, ...findings.warnings()],
-		...(isMeasured ? {norm: findings.norm(), signature: findings.signature(), statistics: findings.statistics()} : {}),
 	};
-}
-
-/** What is odd about a checkpoint's weights, beside its config. */
-export function warningsOf({weights, sideFiles, problems, unconvertible}: OpenCheckpoint): string[] {
-	const limits = unconvertible === undefined ? [] : [`Not all of its values can be scanned or converted: ${unconvertible}.`];
-	try {
-		return problems.length > 0 ? limits : [...limits, ...modelWarnings(weights, readConfig(sideFiles))];
-	} catch (error) {
-		if (error instanceof DamageError) {
-			return [...limits, error.message];
-		}
-
-		throw error;
+	if (damaged.length > 0 || main.weights.length === 0) {
+		return verdict;
 	}
+
+	return {...verdict, norm: findings.norm(), signature: findings.signature(), statistics: findings.statistics()};
 }
 
-/** The directory that the names of a checkpoint's files are relative to. */
-export function baseOf({root, path: source}: Pick<OpenCheckpoint, 'root' | 'path'>): string {
-	return root ?? (isDirectory(source) ? source : path.dirname(source));
-}
-
-function verdictOf(source: string, problems: Problem[], checkpoint?: OpenCheckpoint): Verdict {
-	const base = baseOf(checkpoint ?? {path: source});
-	const ranks = new Map(checkpoint?.fileTable.files.map(file => [file.path, file.rank]));
+function verdictOf(path: string, problems: Problem[], save?: OpenSave): Verdict {
+	const base = baseOf(save?.main ?? {path});
+	const ranks = new Map(save?.main.fileTable.files.map(file => [file.path, file.rank]));
 	const sorted = worstFirst(problems);
 	return {
-		path: source,
+		path,
 		status: sorted[0]?.status ?? 'ok',
 		evidence: 'structure',
 		warnings: [],
 		problems: sorted.map(({file, tensor, message, rank}) => ({
-			file: file === undefined ? null : path.relative(base, file), tensor: tensor ?? null, message, rank: rank ?? ranks.get(file ?? '') ?? null,
+			file: file === undefined ? null : relative(base, file),
+			tensor: tensor ?? null,
+			message,
+			rank: rank ?? ranks.get(file ?? '') ?? null,
 		})),
-		world_size: checkpoint?.worldSize ?? null,
+		world_size: save?.main.worldSize ?? null,
 		norm: null,
 		signature: null,
+		step: save?.main.step ?? null,
+		resumable: problems.length === 0 && save?.resumable === true,
+		lacks: save?.lacks ?? [],
+		unchecked: save?.unchecked.slice(0, mostUncheckedListed) ?? [],
 	};
 }

@@ -1,7 +1,7 @@
 // Every file of a save, each with a role or as a stranger. It reads listings and small indexes, and never a tensor.
 import {entriesIn, isFile, linkStatOf, namesIn, realPath} from '../storage/files.js';
 import {basename, dirname, isWithin, join, relative} from '../storage/location.js';
-import {isStandardName, shardName} from '../formats/hf/files.js';
+import {indexName, isStandardName, shardName} from '../formats/hf/files.js';
 import {type InventoryFile, assignRoles, inventoryFile} from './inventory/roles.js';
 import {type Child, childAt, isFolder} from './inventory/tree.js';
 import {companionRole, groupSaveFiles, parseSaveName} from './names.js';
@@ -106,7 +106,7 @@ export function modelFilesOf({files}: Inventory, directory: string): ModelFile[]
 // Another copy of the weights would be stale beside the exported ones, and a loader might prefer it.
 function isOtherWeights(name: string): boolean {
 	const file = basename(name);
-	const isStandard = isStandardName(file) || shardName.test(file) || /\.index(?:\.\w+)?\.json$/.test(file);
+	const isStandard = isStandardName(file) || shardName.test(file) || indexName.test(file);
 	return isStandard || /\.(?:gguf|onnx|onnx_data|h5|msgpack|ot|tflite|distcp|ckpt)$|^(?:consolidated|model)\./.test(file);
 }
 

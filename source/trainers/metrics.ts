@@ -1,6 +1,8 @@
 // What the trainer of a save recorded about it and about the run. A record that is damaged reads as empty.
 import {isDirectory, namesIn} from '../storage/files.js';
 import {basename} from '../storage/location.js';
+import type {OpenCheckpoint} from '../formats/format.js';
+import {stateOf} from './records/saved-state.js';
 import {trainersOf} from './table.js';
 import type {Curves, Trainer, TrainerRecord} from './trainer.js';
 
@@ -10,9 +12,10 @@ function trainersAt(save: string): Trainer[] {
 	return trainersOf(basename(save), isDirectory(save) ? namesIn(save) : [basename(save)]);
 }
 
-export function readMetrics(save: string): TrainerRecord {
+/** `opened` is the save's checkpoint, if the caller has it, so that a pickle is not parsed twice. */
+export function readMetrics(save: string, opened?: OpenCheckpoint): TrainerRecord {
 	const readRecord = trainersAt(save).find(trainer => trainer.readRecord)?.readRecord;
-	return readRecord?.(save) ?? {metrics: {}, keeps: []};
+	return readRecord?.(save, opened && stateOf(opened)) ?? {metrics: {}, keeps: []};
 }
 
 /** Empty for a trainer that keeps no log with its saves. A value may be NaN. */

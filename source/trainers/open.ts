@@ -53,8 +53,7 @@ export function openCheckpoint(source: string, options: OpenOptions = {}): OpenC
 	}
 
 	const part = dirname(source) === place.path && !isDirectory(source) ? basename(source) : undefined;
-	const formatOptions = {...options, key, part};
-	const checkpoint = format.open(place.path, formatOptions);
+	const checkpoint = format.open(place.path, {...options, key, part});
 	if (options.key === undefined && otherRoles.length > 0) {
 		const others = otherRoles.join(' and ');
 		checkpoint.warnings.unshift(`Took ${relative(source, place.path)}. There is also ${others}, which --key picks.`);

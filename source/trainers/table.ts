@@ -8,6 +8,8 @@ import {readManifestRecord, readPlainRecord} from './records/plain.js';
 import {readTransformersCurves, readTransformersRecord} from './records/transformers.js';
 import type {FileRule, TrackerRule, Trainer} from './trainer.js';
 
+const stepOf = (save: string): string => String(stepFromName(basename(save)) ?? 'STEP');
+
 const iterationTracker: TrackerRule = {
 	file: 'latest_checkpointed_iteration.txt',
 	saveNames: text => [`global_step_${text}`, `iter_${text.padStart(7, '0')}`, text],
@@ -32,6 +34,7 @@ const sharded: Trainer = {
 	label: 'a trainer that writes the sharded format',
 	saveName: /^micro_\d+$/,
 	signature: /^weights_rank\d+\.safetensors$/,
+	isConvention: true,
 	formats: ['sharded'],
 	markers: ['manifest.json'],
 	readRecord: readManifestRecord,
@@ -156,14 +159,14 @@ const megatron: Trainer = {
 	opaqueFolders: [[/^tokenizer$/, 'tokenizer']],
 	lastFile: {name: 'metadata.json', when: /\.distcp$/},
 	trackers: [iterationTracker],
-	resume: save => `Start Megatron with --load ${dirname(save)} --ckpt-step ${stepFromName(basename(save)) ?? 'STEP'}.`,
+	resume: save => `Start Megatron with --load ${dirname(save)} --ckpt-step ${stepOf(save)}.`,
 };
 
 const torchtitan: Trainer = {
 	name: 'torchtitan',
 	label: 'torchtitan',
 	saveName: /^step-\d+$/,
-	resume: save => `Start torchtitan with --checkpoint.load_step ${stepFromName(basename(save)) ?? 'STEP'}.`,
+	resume: save => `Start torchtitan with --resume-step ${stepOf(save)} (before 0.4, --checkpoint.load_step).`,
 };
 
 const olmoCore: Trainer = {
@@ -208,6 +211,7 @@ export const plainLoop: Trainer = {
 	label: 'a plain training loop',
 	saveName: new RegExp(String.raw`^${plainStem}(?:\.(?:pt|pth|ckpt|bin|safetensors|pt\.tar|pth\.tar))?$`),
 	sharesNames: true,
+	isConvention: true,
 	files: [
 		[/^optim(?:izer)?\.(?:pt|pth|bin|safetensors)$/, 'optimizer'],
 		[new RegExp(`^(?:lr_)?scheduler(?:_state)?${perRank}`), 'scheduler'],

@@ -1,5 +1,6 @@
 // The shape of an entry in the table of trainers.
 import type {FormatName} from '../checkpoint/model.js';
+import type {Value} from '../codecs/pickle/values.js';
 
 export type FileRole =
 	| 'weights'
@@ -44,6 +45,8 @@ export type Trainer = {
 	signature?: RegExp;
 	/** Set where other trainers use the same names, so that a name alone does not identify this one. */
 	sharesNames?: boolean;
+	/** Set where this is a convention that anyone's code may follow, so that its files may be in any format. */
+	isConvention?: boolean;
 	/** The formats of which it is the usual writer. */
 	formats?: FormatName[];
 	/** Its own files, in a save or in a folder of one. The files of a format and of a model are known without it. */
@@ -73,12 +76,19 @@ export type Trainer = {
 	missingForResume?: (has: HasFile) => string[];
 	/** Whether its records name saves that it means to keep, such as its best. */
 	namesSavesToKeep?: boolean;
-	/** Reads what it recorded in a save. */
-	readRecord?: (save: string) => TrainerRecord | undefined;
+	/** Reads what it recorded in a save. `state` spares reading the save's pickle, if the caller has done that. */
+	readRecord?: (save: string, state?: SavedState) => TrainerRecord | undefined;
 	/** Reads its log of the run, up to a save. */
 	readCurves?: (save: string) => Curves;
 	/** One line that tells users how to resume from a save. */
 	resume: (save: string) => string;
+};
+
+/** The plain values of a saved state dict. */
+export type SavedState = {
+	root: Value;
+	/** A Python number, or the value of a tensor with one element. Undefined unless it is finite. */
+	numberOf: (value: Value | undefined) => number | undefined;
 };
 
 /** What a trainer recorded in one save. */

@@ -1,18 +1,21 @@
 import process from 'node:process';
-import {plural, printable} from '../../text/format.js';
+import {listSome, plural, printable} from '../../text/format.js';
 import {ranksOf} from '../../formats/reading/builder.js';
 import type {Verdict} from '../../operations/verify.js';
 import {note, printResult, warn} from './print.js';
 
-export function printVerdict(verdict: Verdict, flags: {json?: boolean; quick?: boolean; statistics?: boolean}): void {
+type Flags = {json?: boolean; quick?: boolean; statistics?: boolean};
+
+export function printVerdict(verdict: Verdict, {json, quick = false, statistics}: Flags): void {
 	for (const warning of verdict.warnings) {
 		warn(warning);
 	}
 
-	printResult({...verdict, statistics: flags.statistics ? verdict.statistics : undefined}, flags.json, () => describeVerdict(verdict, flags.quick ?? false));
+	const result = {...verdict, statistics: statistics ? verdict.statistics : undefined};
+	printResult(result, json, () => describeVerdict(verdict, quick));
 	if (verdict.status !== 'ok') {
 		process.exitCode = 1;
-		// On a terminal it has just been shown.
+		// On a terminal the problem has just been shown.
 		if (!process.stdout.isTTY) {
 			note(printable(`ckptop: ${verdict.path} is ${verdict.status}: ${verdict.problems[0]!.message}`));
 		}
@@ -21,19 +24,42 @@ export function printVerdict(verdict: Verdict, flags: {json?: boolean; quick?: b
 
 const problemsShown = 10;
 
-function describeVerdict({path, status, evidence, problems, world_size: worldSize}: Verdict, isQuick: boolean): string[] {
-	const byRank = new Map<number | null, string[]>();
+/** The last line is the verdict itself, for scripts that read only that. */
+export function describeVerdict(verdict: Verdict, isQuick: boolean): string[] {
+	const {path, status, evidence, problems, world_size: worldSize, unchecked = []} = verdict;
+	const messagesByRank = new Map<number | null, string[]>();
 	for (const {rank, message} of problems) {
-		byRank.set(rank, byRank.get(rank) ?? []).get(rank)!.push(message);
+		const key = rank !== null && rank < (worldSize ?? 0) ? rank : null;
+		const messages = messagesByRank.get(key) ?? [];
+		messages.push(message);
+		messagesByRank.set(key, messages);
 	}
 
-	const more = (count: number): string => count > 0 ? ` (and ${plural(count, 'more problem')})` : '';
-	const general = byRank.get(null) ?? [];
 	// A fault in the structure stops the data from being read.
-	const healthy = isQuick || (evidence === 'structure' && status !== 'ok' && status !== 'non-finite') ? 'OK (structure only)' : 'OK';
-	return [
-		...ranksOf(worldSize ?? 0).map(rank => `rank ${rank}: ${byRank.has(rank) ? byRank.get(rank)![0]! + more(byRank.get(rank)!.length - 1) : healthy}`),
-		...general.slice(0, problemsShown).map((message, index) => message + (index === problemsShown - 1 ? more(general.length - problemsShown) : '')),
-		`${path}: ${status}${status === 'ok' ? `, by ${evidence}` : ''}`,
-	];
+	const wasDataRead = !isQuick && (evidence !== 'structure' || status === 'ok' || status === 'non-finite');
+	const lines = ranksOf(worldSize ?? 0).map(rank => {
+		const [first = wasDataRead ? 'OK' : 'OK (structure only)'] = firstOf(messagesByRank.get(rank) ?? [], 1);
+		return `rank ${rank}: ${first}`;
+	});
+	lines.push(...firstOf(messagesByRank.get(null) ?? [], problemsShown));
+	if (unchecked.length > 0) {
+		lines.push(`unchecked: ${listSome(unchecked, 8)}`);
+	}
+
+	if (status !== 'ok') {
+		return [...lines, `${path}: ${status}`];
+	}
+
+	return [...lines, describeResuming(verdict), `${path}: ok, by ${evidence}`];
+}
+
+function describeResuming({resumable, lacks = []}: Verdict): string {
+	return resumable ? 'resumable' : `weights only: resuming would also need ${listSome(lacks)}`;
+}
+
+/** Up to `count` messages. The last says how many are left out. */
+function firstOf(messages: string[], count: number): string[] {
+	const shown = messages.slice(0, count);
+	const rest = messages.length - shown.length;
+	return rest > 0 ? shown.with(-1, `${shown.at(-1)} (and ${plural(rest, 'more problem')})`) : shown;
 }

@@ -1,119 +1,196 @@
 import {createHash} from 'node:crypto';
 import {crc32} from 'node:zlib';
+import type {Dtype} from '../../checkpoint/dtypes.js';
 import {type Problem, nonFinite} from '../../checkpoint/errors.js';
-import type {Checkpoint, Evidence, Tensor} from '../../checkpoint/model.js';
-import {pieceCount, piecesOf} from '../../checkpoint/pieces.js';
 import {fileOfRegion, regionAt} from '../../checkpoint/file-table.js';
+import type {Evidence, Tensor} from '../../checkpoint/model.js';
+import {anyPieceAt, pieceCount, piecesOf} from '../../checkpoint/pieces.js';
 import {listSome, plural} from '../../text/format.js';
-import {anyPieceAt} from '../../engine/moves.js';
-import type {Probe} from '../../engine/plan.js';
-import type {Finding, Scan} from '../../engine/steps.js';
+import type {ScanMeasurement} from '../../engine/plan.js';
+import type {Finding, Scan, ScanFinding} from '../../engine/steps.js';
+import type {OpenCheckpoint} from '../../formats/format.js';
+import type {OpenSave} from '../../trainers/save.js';
 
-export type Statistics = {norm: number; max_abs: number; nan: number; inf: number};
+/** `norm` and `max_abs` are those of the finite values. */
+export type Figures = {norm: number; max_abs: number; nan: number; inf: number};
 
-/** The findings of a verification, which may come from several runs over parts of it. */
+export type Statistics = Figures & {
+	dtype: Dtype;
+	/** Equal for two saves of a run if the tensor's bytes are. */
+	checksum: number;
+	/** For the fused experts of a mixture, the figures of each. */
+	experts?: Figures[];
+};
+
+type Scanned = {
+	tensor: Tensor;
+	kind: 'weight' | 'optimizer' | 'other';
+	total: Scan;
+	checksum: number;
+	experts: Scan[] | undefined;
+	/** How many values that make the save unusable were found in each file. */
+	faults?: Map<string, Pick<Scan, 'nan' | 'inf'>>;
+};
+
+const mostExperts = 1024;
+
+const emptyScan = (): Scan => ({nan: 0, inf: 0, squares: 0, largest: 0});
+
+function toScan(tensor: Tensor, kind: Scanned['kind']): Scanned {
+	const [count = 0] = tensor.shape;
+	const isFused = kind === 'weight' && tensor.shape.length === 3 && /expert/i.test(tensor.name) && count <= mostExperts;
+	const experts = isFused ? Array.from({length: count}, emptyScan) : undefined;
+	return {tensor, kind, total: emptyScan(), checksum: 0, experts};
+}
+
+/** Adds up what the workers find in a save's tensors, which arrives piece by piece and in no fixed order. */
 export class Findings {
-	readonly probes: Array<Probe & {kind: 'scan'}>;
-	private readonly checkpoint: Checkpoint;
-	private readonly totals: Array<Scan & {sum: number}>;
-	private readonly nans = new Map<string, {tensor: string; file: string; count: number}>();
-	private readonly replicaCrcs = new Map<string, number>();
-	private readonly differing = new Set<string>();
-	private hasUnchecked = false;
+	private readonly main: OpenCheckpoint;
+	/** The main model's weights come first. */
+	private readonly scanned: Scanned[];
+	private readonly replicaFingerprints = new Map<string, number>();
+	private readonly differingReplicas = new Set<string>();
+	private lacksChecksums = false;
 
-	constructor(checkpoint: Checkpoint) {
-		this.checkpoint = checkpoint;
-		this.probes = [
-			...checkpoint.weights.map(tensor => ({kind: 'scan' as const, tensor, isWeight: true})),
-			...checkpoint.optimizer.map(({tensor}) => ({kind: 'scan' as const, tensor, isWeight: false})),
+	constructor({main, others}: Pick<OpenSave, 'main' | 'others'>) {
+		this.main = main;
+		const optimizer = [...main.optimizer.map(({tensor}) => tensor), ...others.flatMap(part => part.optimizerTensors)];
+		const rest = [...main.otherTensors, ...others.flatMap(part => part.otherTensors)];
+		this.scanned = [
+			...main.weights.map(tensor => toScan(tensor, 'weight')),
+			...optimizer.map(tensor => toScan(tensor, 'optimizer')),
+			...rest.map(tensor => toScan(tensor, 'other')),
 		];
-		this.totals = this.probes.map(() => ({
-			nan: 0, inf: 0, squares: 0, largest: 0, sum: 0,
-		}));
+	}
+
+	measurements(): ScanMeasurement[] {
+		return this.scanned.map(({tensor, kind, experts}) =>
+			({kind: 'scan', tensor, isWeight: kind === 'weight', byRow: experts !== undefined}));
 	}
 
 	add(finding: Finding): void {
-		this.hasUnchecked ||= finding.kind === 'unchecked';
-		if (finding.kind !== 'scan') {
-			return;
-		}
-
-		const {probe, piece, box, crc, nan} = finding;
-		const {tensor} = this.probes[probe]!;
-		if (nan > 0) {
-			const file = fileOfRegion(tensor.fileTable, anyPieceAt(tensor, piece).region).path;
-			this.nans.set(`${probe} ${file}`, {tensor: tensor.name, file, count: nan + (this.nans.get(`${probe} ${file}`)?.count ?? 0)});
-		}
-
-		if (tensor.replicas) {
-			const place = `${probe} ${box.start.join(',')} ${box.size.join(',')}`;
-			if ((this.replicaCrcs.get(place) ?? crc) !== crc) {
-				this.differing.add(tensor.name);
-			}
-
-			this.replicaCrcs.set(place, crc);
-		}
-
-		if (piece < pieceCount(tensor.pieces, tensor.shape.length)) {
-			const total = this.totals[probe]!;
-			total.nan += nan;
-			total.inf += finding.inf;
-			total.squares += finding.squares;
-			total.largest = Math.max(total.largest, finding.largest);
-			// A sum, since the pieces arrive in no fixed order.
-			total.sum += crc32(box.start.join(','), crc);
+		if (finding.kind === 'unchecked') {
+			this.lacksChecksums = true;
+		} else if (finding.kind === 'scan') {
+			this.addScan(finding);
 		}
 	}
 
 	problems(): Problem[] {
-		return [...this.nans].toSorted(([a], [b]) => Number.parseInt(a, 10) - Number.parseInt(b, 10) || (a < b ? -1 : 1))
-			.map(([, {tensor, file, count}]) => nonFinite(file, `has ${plural(count, 'NaN')} in ${tensor}.`, tensor).problem);
+		return this.scanned.flatMap(({tensor: {name}, faults}) => [...faults ?? []]
+			.toSorted(([a], [b]) => a < b ? -1 : 1)
+			.map(([file, {nan, inf}]) => {
+				const statement = nan > 0
+					? `has ${plural(nan, 'NaN')} in ${name}.`
+					: `has ${plural(inf, 'Inf')} in the optimizer state ${name}.`;
+				return nonFinite(file, statement, name).problem;
+			}));
 	}
 
 	warnings(): string[] {
-		const infinite = this.probes.filter((_, index) => this.totals[index]!.inf > 0).map(({tensor}) => tensor.name);
-		return [
-			...(infinite.length > 0 ? [`There are infinite values in ${listSome(infinite)}. That is normal for a mask, but not for a weight.`] : []),
-			...(this.differing.size > 0 ? [`The replicas of ${listSome([...this.differing].toSorted())} differ between ranks. The lowest rank's are the ones that get used.`] : []),
-		];
+		const warnings: string[] = [];
+		const infinite = this.weights().filter(({total}) => total.inf > 0).map(({tensor}) => tensor.name);
+		if (infinite.length > 0) {
+			warnings.push(`There are infinite values in ${listSome(infinite)}. That is normal for a mask, but not for a weight.`);
+		}
+
+		if (this.differingReplicas.size > 0) {
+			const names = listSome([...this.differingReplicas].toSorted());
+			warnings.push(`The replicas of ${names} differ between ranks. The lowest rank's are the ones that get used.`);
+		}
+
+		return warnings;
 	}
 
-	/** The weakest thing that vouches for the weights' bytes. */
+	/** The weakest check that covers the bytes of the weights. */
 	evidence(): Evidence {
-		const {fileTable, weights, format} = this.checkpoint;
-		const regions = weights.length > 0 ? regionsOf(weights) : Array.from({length: fileTable.regionCount}, (_, index) => index);
+		const {fileTable, weights, format} = this.main;
+		const regions = weights.length > 0 ? regionsOf(weights) : Array.from({length: fileTable.regionCount}).keys();
 		const kinds = new Set([...regions].map(index => regionAt(fileTable, index).kind));
 		// Dataloader state may lie wholly in its pickle, whose CRC was checked as it was read.
-		if (this.hasUnchecked || kinds.has('plain') || (kinds.size === 0 && format !== 'energon')) {
+		const hasNoChecksums = kinds.size === 0 && format !== 'energon';
+		if (this.lacksChecksums || kinds.has('plain') || hasNoChecksums) {
 			return 'structure';
 		}
 
 		return kinds.size === 1 && kinds.has('sha256') ? 'sha256' : 'crc32';
 	}
 
-	/** The L2 norm of all finite weights. The last digits depend on the order of summing, so they are cut. */
+	/** The L2 norm of all finite weights. */
 	norm(): number {
-		return rounded(Math.sqrt(this.checkpoint.weights.reduce((sum, _, index) => sum + this.totals[index]!.squares, 0)));
+		return normOf(this.weights().reduce((sum, {total}) => sum + total.squares, 0));
 	}
 
-	/** Equal for two checkpoints of one run only if their weights are. */
+	/** Equal for two saves of one run only if their weights are. */
 	signature(): string {
-		const {fileTable, weights} = this.checkpoint;
-		const digests = [...fileTable.sha256.size > 0 ? regionsOf(weights) : []].map(region => fileTable.sha256.get(region));
-		return createHash('sha256').update(JSON.stringify([digests, weights.map(({name}, index) => [name, this.totals[index]!.sum])])).digest('hex');
+		const checksums = this.weights().map(({tensor, checksum}) => [tensor.name, checksum]);
+		return createHash('sha256').update(JSON.stringify(checksums)).digest('hex');
 	}
 
 	statistics(): Record<string, Statistics> {
-		return Object.fromEntries(this.checkpoint.weights.map(({name}, index) => {
-			const {squares, largest, nan, inf} = this.totals[index]!;
-			return [name, {
-				norm: rounded(Math.sqrt(squares)), max_abs: largest, nan, inf,
-			}];
-		}));
+		return Object.fromEntries(this.weights().map(({tensor, total, checksum, experts}) => [
+			tensor.name,
+			{...figuresOf(total), dtype: tensor.dtype, checksum, experts: experts?.map(scan => figuresOf(scan))},
+		]));
+	}
+
+	private weights(): Scanned[] {
+		return this.scanned.slice(0, this.main.weights.length);
+	}
+
+	private addScan(finding: ScanFinding): void {
+		const {measurement, piece, box, fingerprint, rows = []} = finding;
+		const scanned = this.scanned[measurement]!;
+		const {tensor} = scanned;
+		addFaults(scanned, finding);
+		if (tensor.replicas) {
+			const place = `${measurement} ${box.start.join(',')} ${box.size.join(',')}`;
+			if ((this.replicaFingerprints.get(place) ?? fingerprint) !== fingerprint) {
+				this.differingReplicas.add(tensor.name);
+			}
+
+			this.replicaFingerprints.set(place, fingerprint);
+		}
+
+		const isReplica = piece >= pieceCount(tensor.pieces, tensor.shape.length);
+		if (isReplica) {
+			return;
+		}
+
+		addScanTo(scanned.total, finding);
+		// A sum does not depend on the order of the pieces.
+		scanned.checksum += crc32(box.start.join(','), fingerprint);
+		for (const [index, row] of rows.entries()) {
+			addScanTo(scanned.experts![box.start[0]! + index]!, row);
+		}
 	}
 }
 
-const rounded = (value: number): number => Number(value.toPrecision(9));
+/** An Inf elsewhere may be a mask or a best score so far, but in optimizer state it ruins the next step. */
+function addFaults(scanned: Scanned, {piece, nan, inf: anyInf}: ScanFinding): void {
+	const inf = scanned.kind === 'optimizer' ? anyInf : 0;
+	if (nan + inf === 0) {
+		return;
+	}
+
+	const {tensor} = scanned;
+	const file = fileOfRegion(tensor.fileTable, anyPieceAt(tensor, piece).region).path;
+	scanned.faults ??= new Map();
+	const before = scanned.faults.get(file) ?? {nan: 0, inf: 0};
+	scanned.faults.set(file, {nan: before.nan + nan, inf: before.inf + inf});
+}
+
+function addScanTo(total: Scan, {nan, inf, squares, largest}: Scan): void {
+	total.nan += nan;
+	total.inf += inf;
+	total.squares += squares;
+	total.largest = Math.max(total.largest, largest);
+}
+
+// The last digits depend on the order of summing, so they are rounded away.
+const normOf = (squares: number): number => Number(Math.sqrt(squares).toPrecision(9));
+
+const figuresOf = ({squares, largest, nan, inf}: Scan): Figures => ({norm: normOf(squares), max_abs: largest, nan, inf});
 
 function regionsOf(tensors: Tensor[]): Set<number> {
 	const regions = new Set<number>();

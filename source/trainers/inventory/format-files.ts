@@ -2,7 +2,8 @@
 import {asRecord, readJson} from '../../codecs/json.js';
 import {basename, join} from '../../storage/location.js';
 import {stateFilesIn} from '../../formats/energon/files.js';
-import {isStandardName, loneEntry, standardEntry} from '../../formats/hf/files.js';
+import {chooseWeights} from '../../formats/hf/choose-weights.js';
+import {indexName, indexOfShard, shardName, standardEntry} from '../../formats/hf/files.js';
 import type {FileRole, FileRule} from '../trainer.js';
 import {unlessDamaged} from '../unless-damaged.js';
 
@@ -114,30 +115,26 @@ function shardedFiles(directory: string, names: string[]): Array<[string, FileRo
 	];
 }
 
-const shardNumbers = /-\d{5,6}-of-(?=\d{5,6}\.)/;
-
 /** The files of the one set of weights that transformers would load from a model directory. */
 function weightFiles(directory: string, names: string[]): string[] {
-	const entry = standardEntry(names) ?? loneEntry(names);
+	const entry = unlessDamaged(() => chooseWeights(directory, names, {}).entry);
 	if (entry === undefined) {
 		return [];
 	}
 
-	if (entry.endsWith('.json')) {
-		return [entry, ...shardsListedIn(join(directory, entry)) ?? names.filter(name => isShardOf(entry, name))];
+	const shardsOf = (index: string): string[] => names.filter(name => shardName.test(name) && indexOfShard(name) === index);
+	if (indexName.test(entry)) {
+		return [entry, ...shardsListedIn(join(directory, entry)) ?? shardsOf(entry)];
 	}
 
-	if (shardNumbers.test(entry)) {
-		return names.filter(name => name.replace(shardNumbers, '') === entry.replace(shardNumbers, ''));
+	if (shardName.test(entry)) {
+		return shardsOf(indexOfShard(entry));
 	}
 
 	// Saving a model as one file removes the shards of an earlier save, but not their index.
 	const staleIndex = `${entry}.index.json`;
-	const hasShards = names.some(name => isShardOf(staleIndex, name));
-	return isStandardName(entry) && !hasShards ? [entry, staleIndex] : [entry];
+	return shardsOf(staleIndex).length === 0 ? [entry, staleIndex] : [entry];
 }
-
-const isShardOf = (index: string, name: string): boolean => shardNumbers.test(name) && name.startsWith(index.split('.')[0]!);
 
 function shardsListedIn(index: string): string[] | undefined {
 	const {weight_map: places} = asRecord(unlessDamaged(() => readJson(index)));

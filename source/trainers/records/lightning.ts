@@ -3,28 +3,28 @@ import {readText} from '../../codecs/json.js';
 import {type Dict, asDict, lookUp} from '../../codecs/pickle/values.js';
 import {isDirectory, isFile} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
-import type {Curves, NamedSave, TrainerRecord} from '../trainer.js';
+import type {Curves, NamedSave, SavedState, TrainerRecord} from '../trainer.js';
 import {unlessDamaged} from '../unless-damaged.js';
 import {addPoint, recordedName} from './curves.js';
-import {readPickled} from './pickled.js';
 import {metricsInName, scalarMetrics} from './plain.js';
+import {readSavedState} from './saved-state.js';
 
 /** `key` reads like `ModelCheckpoint{'monitor': 'val_loss', 'mode': 'min', …}`. */
 type Callback = {key: string; state: Dict};
 
-export function readLightningRecord(save: string): TrainerRecord | undefined {
-	const pickled = readPickled(isDirectory(save) ? join(save, 'meta.pt') : save);
-	if (!pickled) {
+export function readLightningRecord(save: string, known?: SavedState): TrainerRecord | undefined {
+	const saved = isDirectory(save) ? readSavedState(join(save, 'meta.pt')) : known ?? readSavedState(save);
+	if (!saved) {
 		return undefined;
 	}
 
-	const {root, numberOf} = pickled;
+	const {root, numberOf} = saved;
 	const callbacks = [...asDict(lookUp(root, 'callbacks')) ?? []]
 		.map(([key, state]) => ({key: typeof key === 'string' ? key : '', state: asDict(state)}))
 		.filter((callback): callback is Callback => callback.state?.has('best_model_path') === true);
 	const monitors = callbacks.flatMap(callback => monitorOf(callback) ?? []);
 
-	const metrics = {...scalarMetrics(pickled), ...metricsInName(basename(save))};
+	const metrics = {...scalarMetrics(saved), ...metricsInName(basename(save))};
 	for (const callback of callbacks) {
 		// `current_score` is not used: in last.ckpt it is that of whichever save last entered the top k.
 		const own = topK(callback).find(([name]) => name === basename(save));

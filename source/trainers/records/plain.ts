@@ -1,12 +1,12 @@
 // What a hand-written loop records: numbers beside the weights, and in the file's name.
 import {asRecord, readJson} from '../../codecs/json.js';
-import {type Value, asDict} from '../../codecs/pickle/values.js';
+import {type Value, asDict, lookUp} from '../../codecs/pickle/values.js';
 import {isDirectory, namesIn} from '../../storage/files.js';
 import {basename, join} from '../../storage/location.js';
 import {loneEntry} from '../../formats/hf/files.js';
-import type {TrainerRecord} from '../trainer.js';
+import type {SavedState, TrainerRecord} from '../trainer.js';
 import {unlessDamaged} from '../unless-damaged.js';
-import {type Pickled, readPickled} from './pickled.js';
+import {readSavedState} from './saved-state.js';
 
 // A checkpoint has many other numbers, such as `lr` and `n_layer`, so a metric is known by a word in its name.
 const metricWord = /^(?:loss|acc\d?|accuracy|ppl|perplexity|score|f1|auc|auroc|m?iou|map|bleu|wer|cer|mae|r?mse|bpb|reward|top\d|prec\d?|metric|error)$/;
@@ -18,7 +18,7 @@ function isMetricName(name: string): boolean {
 	return words.some(word => metricWord.test(word)) && !words.some(word => settingWord.test(word));
 }
 
-export function scalarMetrics({root, numberOf}: Pickled): Record<string, number> {
+export function scalarMetrics({root, numberOf}: SavedState): Record<string, number> {
 	const membersOf = (value: Value) => [...asDict(value) ?? []]
 		.filter((member): member is [string, Value] => typeof member[0] === 'string');
 	const top = membersOf(root);
@@ -38,11 +38,14 @@ function finiteMembers(members: Array<[string, unknown]>): Record<string, number
 	return Object.fromEntries(members.filter((member): member is [string, number] => Number.isFinite(member[1])));
 }
 
-export function readPlainRecord(save: string): TrainerRecord {
+export function readPlainRecord(save: string, state = readLoneFile(save)): TrainerRecord {
+	const metrics = {...metricsInName(basename(save)), ...state && scalarMetrics(state)};
+	return {metrics, keeps: [], epoch: state?.numberOf(lookUp(state.root, 'epoch'))};
+}
+
+function readLoneFile(save: string): SavedState | undefined {
 	const entry = isDirectory(save) ? loneEntry(namesIn(save)) : '';
-	const pickled = entry === undefined ? undefined : readPickled(join(save, entry));
-	const epoch = pickled?.numberOf(asDict(pickled.root)?.get('epoch'));
-	return {metrics: {...metricsInName(basename(save)), ...pickled && scalarMetrics(pickled)}, keeps: [], epoch};
+	return entry === undefined ? undefined : readSavedState(join(save, entry));
 }
 
 /** The `metrics` of a `sharded` checkpoint's manifest. */

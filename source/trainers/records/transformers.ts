@@ -7,7 +7,7 @@ import {type LogRow, asLoss, scanTrainerState, trainerState} from '../../formats
 import type {Curves, NamedSave, TrainerRecord} from '../trainer.js';
 import {unlessDamaged} from '../unless-damaged.js';
 import {addPoint, recordedName} from './curves.js';
-import {readPickled} from './pickled.js';
+import {readSavedState} from './saved-state.js';
 
 // The log also has positions, timings and totals, which say nothing of how good the model is.
 const notAMetric = /^(?:step|epoch|total_flos|train_loss|num_(?:input_)?tokens\w*)$|_(?:runtime|per_second|preparation_time)$/;
@@ -77,7 +77,7 @@ function isFinished({global_step: step, max_steps: lastStep, stateful_callbacks:
 }
 
 function monitorInArguments(save: string): TrainerRecord['monitor'] {
-	const trainingArguments = readPickled(join(save, 'training_args.bin'))?.root;
+	const trainingArguments = readSavedState(join(save, 'training_args.bin'))?.root;
 	const name = attribute(trainingArguments, 'metric_for_best_model');
 	if (typeof name !== 'string') {
 		return undefined;
