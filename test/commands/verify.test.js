@@ -21,21 +21,38 @@ test('each rank gets a line, and only --quick misses a flipped bit', async t => 
 });
 
 test('the statistics leave out an Inf, which is only a warning', async t => {
-	const verdict = await ckptopJson(['verify', fileOf(t, {a: f32([3], [3, -4, Infinity]), b: f32([1], [12])}), '--statistics']);
+	const file = fileOf(t, {a: f32([3], [3, -4, Infinity]), b: f32([1], [12])});
+	const verdict = await ckptopJson(['verify', file, '--statistics']);
 	t.like(verdict, {status: 'ok', norm: 13, statistics: {a: {norm: 5, max_abs: 4, inf: 1}}});
 	t.regex(verdict.warnings[0], /infinite values in a/);
 });
 
 test('the signature is the same only for the same weights', async t => {
-	const verdicts = await Promise.all([[1, 2], [1, 2], [2, 1]].map(async values => ckptopJson(['verify', fileOf(t, {a: f32([2], values)})])));
+	const files = [[1, 2], [1, 2], [2, 1]].map(values => fileOf(t, {a: f32([2], values)}));
+	const {stdout} = await ckptop(['verify', ...files, '--json']);
+	const verdicts = stdout.trim().split('\n').map(line => JSON.parse(line));
 	t.deepEqual(verdicts.map(({signature}) => signature === verdicts[0].signature), [true, true, false]);
 });
 
 test('one source that is absent does not stop the others', async t => {
-	const {code, stdout, stderr} = await ckptop(['verify', path.join(makeTree(t), 'absent'), fixture('hf-bin').source, fixture('dcp-2d').source, '--json']);
+	const sources = [path.join(makeTree(t), 'absent'), fixture('hf-bin').source, fixture('dcp-2d').source];
+	const {code, stdout, stderr} = await ckptop(['verify', ...sources, '--json']);
 	t.is(code, 1);
 	t.regex(stderr, /absent does not exist/);
-	t.deepEqual(stdout.trim().split('\n').map(line => JSON.parse(line).status), ['ok', 'ok']);
+	const results = stdout.trim().split('\n').map(line => JSON.parse(line));
+	t.like(results, [{code: 'not-found'}, {status: 'ok'}, {status: 'ok'}]);
+});
+
+test('the text says what is unchecked and whether the save resumes, and ends with the verdict', async t => {
+	const model = makeTree(t, {'model.safetensors': safetensors({a: f32([1], [1])}), 'notes.md': ''});
+	const {stdout} = await ckptop(['verify', model, fixture('hf-trainer').source]);
+	t.deepEqual(stdout.trim().split('\n'), [
+		'unchecked: notes.md',
+		'weights only: resuming would also need optimizer state',
+		`${model}: ok, by structure`,
+		'resumable',
+		`${fixture('hf-trainer').source}: ok, by structure`,
+	]);
 });
 
 test('inspect describes a cut checkpoint, and says what is wrong with it', async t => {

@@ -8,7 +8,7 @@ import {
 } from '../helpers/safetensors.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
 import {
-	inTurn, refusal, succeed, verdictOf, weightsOf,
+	inTurn, refusal, run, succeed, verdictOf, weightsOf,
 } from './helpers/in-process.js';
 import {editJson, filesOf, sample} from './helpers/samples.js';
 import {zipEntries} from './helpers/zip.js';
@@ -104,7 +104,6 @@ for (const name of ['hf-index', 'hf-bin', 'sharded', 'dcp-2d', 'dtensor-ws1', 'd
 const one = f32([1], [1]);
 
 for (const [kind, tensors, config, warning] of [
-	['an ungathered save of shape-[0] tensors', {'model.norm.weight': f32([0], [])}, {}, /shape \[0].*without being gathered/],
 	['fewer layers than the config says', {'model.layers.0.w': one}, {num_hidden_layers: 2}, /1 layers?, but config\.json says 2/],
 	['fewer experts than the config says', {'model.layers.0.mlp.experts.0.w': one}, {num_experts: 8}, /1 experts?, but config\.json says 8/],
 	['fewer vocabulary rows than the config says', {'model.embed_tokens.weight': f32([2, 1], [1, 2])}, {vocab_size: 4}, /2 vocabulary rows, but config\.json says 4/],
@@ -116,6 +115,14 @@ for (const [kind, tensors, config, warning] of [
 		t.regex(fromExport, warning);
 	});
 }
+
+test.serial('a save that was never gathered is corrupt, and export warns of it', async t => {
+	const root = makeTree(t, {'model/model.safetensors': safetensors({'model.norm.weight': f32([0], [])})});
+	const reason = /shape \[0].*without being gathered/;
+	t.regex(await refusal(['verify', path.join(root, 'model')]), reason);
+	const {stderr} = await run(['export', path.join(root, 'model'), path.join(root, 'out')]);
+	t.regex(stderr, reason);
+});
 
 test.serial('DCP\'s safetensors flavour without its last rank is refused with a config, and warned of without', async t => {
 	const {root, source, out} = sample(t, 'dcp-safetensors');

@@ -1,0 +1,160 @@
+// Whether a verdict covers the whole save.
+import fs from 'node:fs';
+import path from 'node:path';
+import test from 'ava';
+import {inTurn, verdictOf} from '../faults/helpers/in-process.js';
+import {f32, safetensors} from '../helpers/safetensors.js';
+import {copyOfFixture, fixture} from '../helpers/scratch.js';
+import {makeTree, writeTree} from '../helpers/tree.js';
+import {isFirstReleaseVerdictValid} from '#source/operations/verify/first-release.js';
+
+const fixtureFile = (name, file = '') => fs.readFileSync(path.join(fixture(name).source, file));
+const torchWeights = fixtureFile('torch-cuda');
+const torchOptimizer = fixtureFile('hf-trainer', 'optimizer.pt');
+const torchState = fixtureFile('hf-trainer', 'scheduler.pt');
+const weights = safetensors({w: f32([2], [1, 2])});
+
+function dcpFiles(folder) {
+	const names = fs.readdirSync(fixture('dcp-flat').source);
+	return Object.fromEntries(names.map(name => [`${folder}/${name}`, fixtureFile('dcp-flat', name)]));
+}
+
+function saveOf(t, name, files) {
+	const save = path.join(makeTree(t), name);
+	writeTree(save, files);
+	return save;
+}
+
+const trainerSave = {
+	'model.safetensors': weights,
+	'pytorch_model_fsdp.bin': torchWeights,
+	'optimizer.bin': torchOptimizer,
+	'scheduler.pt': torchState,
+	'custom_checkpoint_0.pkl': torchState,
+	'config.json': '{"model_type": "llama"}',
+	'tokenizer.json': '{"model": {"vocab": {"a": 0, "b": 1, "c": 2}}}',
+	'trainer_state.json': '{"global_step": 4}',
+};
+
+const saves = [
+	['the Trainer under FSDP', 'checkpoint-4', trainerSave],
+	['verl\'s Megatron back end', 'global_step_4', {
+		'actor/model/huggingface/model.safetensors': weights,
+		'actor/ckpt_contents.json': '{"model": {}}',
+		...dcpFiles('actor/optimizer/dist_ckpt'),
+		...dcpFiles('actor/extra/dist_ckpt'),
+		'data.pt': torchState,
+	}],
+	['a script of diffusers', 'checkpoint-4', {
+		'unet/diffusion_pytorch_model.safetensors': weights,
+		'unet_ema/diffusion_pytorch_model.safetensors': weights,
+		'unet_ema/config.json': '{"decay": 0.999}',
+		'optimizer.bin': torchOptimizer,
+		'random_states_0.pkl': torchState,
+	}],
+];
+
+for (const [trainer, name, files] of saves) {
+	test.serial(`a save of ${trainer} is resumable, and not ok once any one file is cut short`, async t => {
+		const save = saveOf(t, name, files);
+		t.like(await verdictOf(save), {status: 'ok', resumable: true, lacks: [], unchecked: []});
+		await inTurn(Object.entries(files), async ([file, content]) => {
+			writeTree(save, {[file]: content.slice(0, content.length / 2)});
+			const {status, resumable, message} = await verdictOf(save);
+			t.deepEqual({status, resumable}, {status: 'incomplete', resumable: false}, file);
+			t.true(message.includes(path.basename(file)), message);
+			writeTree(save, {[file]: content});
+		});
+	});
+}
+
+test.serial('a flipped bit in the critic makes the whole step corrupt, and the message names the critic', async t => {
+	const {source} = copyOfFixture(t, 'dtensor-verl');
+	const [name] = fs.readdirSync(path.join(source, 'critic')).filter(file => file.startsWith('model_'));
+	const bytes = fs.readFileSync(path.join(source, 'critic', name));
+	// The first storage begins at the next multiple of 64 after its name.
+	bytes[(Math.ceil((bytes.indexOf('/data/0') + 11) / 64) * 64)] ^= 1;
+	writeTree(source, {[`critic/${name}`]: bytes});
+
+	const {status, message} = await verdictOf(source);
+	t.is(status, 'corrupt');
+	t.true(message.startsWith(`critic/${name} has a wrong CRC-32`), message);
+	t.like(await verdictOf(source, {quick: true}), {status: 'ok'});
+});
+
+test.serial('a step that has lost its actor does not pass for its critic', async t => {
+	const {source} = copyOfFixture(t, 'dtensor-verl');
+	fs.rmSync(path.join(source, 'actor'), {recursive: true});
+	t.like(await verdictOf(source), {status: 'incomplete'});
+	t.like(await verdictOf(source, {key: 'critic'}), {status: 'ok'});
+	t.like(await verdictOf(path.join(source, 'critic')), {status: 'ok'});
+});
+
+test.serial('the optimizer file beside a weights file is part of its verdict', async t => {
+	const run = makeTree(t, {
+		'epoch.001.pt': torchWeights,
+		'epoch.001.opt.pt': torchOptimizer,
+		'epoch.002.pt': torchWeights,
+		'epoch.002.opt.pt': torchOptimizer.subarray(0, 999),
+		'epoch.003.pt': torchWeights,
+	});
+	t.like(await verdictOf(path.join(run, 'epoch.001.pt')), {status: 'ok', resumable: true});
+	t.like(await verdictOf(path.join(run, 'epoch.002.pt')), {status: 'incomplete', problems: [{file: 'epoch.002.opt.pt'}]});
+	t.like(await verdictOf(path.join(run, 'epoch.003.pt')), {status: 'ok', resumable: false, lacks: ['optimizer state']});
+});
+
+const faults = [
+	['the Trainer\'s flag of an unfinished save', {'checkpoint-is-incomplete.txt': ''}, 'incomplete', /still there/],
+	['a scheduler file of zeros', {'scheduler.pt': new Uint8Array(999)}, 'corrupt', /scheduler\.pt/],
+	['a config that the Trainer cannot parse', {'config.json': '{"a": 1,}'}, 'corrupt', /not valid JSON/],
+	['weights that were never gathered', {'model.safetensors': safetensors({'a.weight': f32([0], [])})}, 'corrupt', /shape \[0]/],
+	['a weights file with no tensors', {'model.safetensors': safetensors({})}, 'corrupt', /holds no tensors/],
+	['a NaN in a second model', {'model_1.safetensors': safetensors({w: f32([1], [Number.NaN])})}, 'non-finite', /NaN/],
+	[
+		'an Inf in optimizer state',
+		{'optimizer.safetensors': safetensors({'w.exp_avg': f32([1], [Infinity])})},
+		'non-finite',
+		/1 Inf in the optimizer state/,
+	],
+];
+
+for (const [fault, files, status, message] of faults) {
+	test.serial(`a save with ${fault} is ${status}`, async t => {
+		const verdict = await verdictOf(saveOf(t, 'checkpoint-4', {...trainerSave, ...files}));
+		t.like(verdict, {status, resumable: false});
+		t.regex(verdict.message, message);
+	});
+}
+
+test.serial('an adapter with no tensors is corrupt', async t => {
+	const save = saveOf(t, 'adapter', {'adapter_model.safetensors': safetensors({}), 'adapter_config.json': '{}'});
+	t.like(await verdictOf(save), {status: 'corrupt', problems: [{file: 'adapter_model.safetensors'}]});
+});
+
+test.serial('files with no role are listed as unchecked, and do not change the verdict', async t => {
+	const save = saveOf(t, 'checkpoint-4', {...trainerSave, 'eval/results.json': '{', 'other.pt': ''});
+	t.like(await verdictOf(save), {status: 'ok', resumable: true, step: 4, unchecked: ['eval/results.json', 'other.pt']});
+});
+
+test.serial('the statistics of fused experts are also given for each expert', async t => {
+	const tensors = {'mlp.experts.down_proj': f32([3, 1, 2], [3, 4, 0, 0, -1, 0]), 'conv.weight': f32([1, 1, 1], [2])};
+	const {statistics} = await verdictOf(saveOf(t, 'model', {'model.safetensors': safetensors(tensors)}));
+	const {experts, dtype} = statistics['mlp.experts.down_proj'];
+	t.deepEqual(experts.map(({norm, max_abs: largest}) => [norm, largest]), [[5, 4], [0, 0], [1, 1]]);
+	t.is(dtype, 'F32');
+	t.is(statistics['conv.weight'].experts, undefined);
+});
+
+test.serial('a verdict of the first release stays valid only where it covered every file', t => {
+	const ok = {status: 'ok', warnings: [], problems: []};
+	const validFor = ['sharded', 'hf-trainer', 'dcp-2d', 'dtensor-verl', 'deepspeed-zero3']
+		.filter(name => isFirstReleaseVerdictValid(fixture(name).source, ok));
+	t.deepEqual(validFor, ['sharded', 'hf-trainer', 'dcp-2d', 'deepspeed-zero3']);
+	t.false(isFirstReleaseVerdictValid(saveOf(t, 'checkpoint-4', trainerSave), ok));
+
+	const {source} = fixture('sharded');
+	const corrupt = message => ({status: 'corrupt', warnings: [], problems: [{message, tensor: null}]});
+	t.false(isFirstReleaseVerdictValid(source, {...ok, warnings: ['There are infinite values in w.exp_avg.']}));
+	t.true(isFirstReleaseVerdictValid(source, corrupt('weights_rank0.safetensors has a wrong SHA-256: …')));
+	t.false(isFirstReleaseVerdictValid(source, corrupt('w has an unknown dtype.')));
+});
