@@ -1,36 +1,54 @@
 import {type Command, Option} from 'commander';
 import type {FloatDtype} from '../checkpoint/dtypes.js';
 import {UsageError, UserError} from '../checkpoint/errors.js';
-import {plural} from '../text/format.js';
-import {openCheckpoint} from '../trainers/open.js';
-import {prepareAverage} from '../operations/average.js';
 import {type Weighting, defaultAlpha, methods} from '../operations/average-weights.js';
+import {prepareAverage} from '../operations/average.js';
 import type {Conversion} from '../operations/conversion.js';
 import {verifiedCheckpoints} from '../runs/newest-good.js';
-import {withControl} from './runners/control.js';
+import {plural} from '../text/format.js';
+import {openCheckpoint} from '../trainers/open.js';
 import {
 	type SourceFlags, type WriteFlags, addSourceFlags, addWriteFlags, number, path, paths, positiveInteger,
 } from './flags/common.js';
 import {type ModelFlags, addModelFlags, floatDtype} from './flags/model.js';
-import {columns, note, printLines} from './output/print.js';
-import {warnOfSkipped} from './runners/inputs.js';
 import {addSplitFlags} from './flags/parts.js';
+import {columns} from './output/columns.js';
+import {note, printLines} from './output/print.js';
+import {withControl} from './runners/control.js';
+import {warnOfSkipped} from './runners/inputs.js';
 import {runWriter} from './runners/write.js';
 
-type Flags = SourceFlags & WriteFlags & ModelFlags & Weighting & {checkpoints?: string[]; run?: string; last?: number; every?: number; output: string; dtype: FloatDtype | 'same'};
+type InputFlags = {checkpoints?: string[]; run?: string; last?: number; every?: number};
+
+type Flags = InputFlags & SourceFlags & WriteFlags & ModelFlags & Weighting & {output: string; dtype?: FloatDtype | 'same'};
+
+export const examples = [
+	'ckptop average --checkpoints run/step_800 run/step_900 --output soup',
+	'ckptop average --run run --last 5 --every 1000 --method ema --output soup',
+];
 
 export function define(command: Command): void {
-	command
-		.option('--checkpoints <src...>', 'the inputs, oldest first, in any formats', paths)
-		.addOption(new Option('--run <dir>', 'take the inputs from a run, verifying as needed').argParser(path).conflicts(['checkpoints', 'manifest']))
-		.addOption(new Option('--last <k>', 'with --run: the newest K that verify').argParser(positiveInteger).conflicts('checkpoints'))
-		.addOption(new Option('--every <steps>', 'with --run: at least this many steps apart').argParser(positiveInteger).conflicts('checkpoints'))
+	const dtypeOrSame = (text: string): Flags['dtype'] => text === 'same' ? text : floatDtype(text);
+	const numbers = (text: string): number[] => text.split(',').map(part => number(part));
+	addInputFlags(command)
 		.requiredOption('--output <dst>', 'a directory, or one file that ends in .safetensors', path)
-		.addOption(new Option('--dtype <name>', 'bfloat16, float16, float32, or same as in the first input').argParser(text => text === 'same' ? text : floatDtype(text)).default('BF16', 'bfloat16'))
+		.option('--dtype <name>', 'bfloat16 (default), float16, float32, or same as in the first input', dtypeOrSame)
 		.addOption(new Option('--method <name>', 'how to weigh the inputs (default: uniform)').choices(methods))
 		.option('--alpha <number>', `the smoothing of ema (default: ${defaultAlpha})`, number)
-		.addOption(new Option('--weights <list>', 'a weight for each input, such as 1,2,3').argParser(text => text.split(',').map(part => number(part))).conflicts(['method', 'alpha']));
+		.addOption(new Option('--weights <list>', 'a weight for each input, such as 1,2,3')
+			.argParser(numbers).conflicts(['method', 'alpha']));
 	addSplitFlags(addWriteFlags(addSourceFlags(addModelFlags(command)))).action(average);
+}
+
+function addInputFlags(command: Command): Command {
+	const countOption = (flags: string, description: string): Option =>
+		new Option(flags, `with --run: ${description}`).argParser(positiveInteger).conflicts('checkpoints');
+	return command
+		.option('--checkpoints <src...>', 'the inputs, oldest first, in any formats', paths)
+		.addOption(new Option('--run <dir>', 'take the inputs from a run, verifying as needed')
+			.argParser(path).conflicts(['checkpoints', 'manifest']))
+		.addOption(countOption('--last <k>', 'the newest K that verify'))
+		.addOption(countOption('--every <steps>', 'at least this many steps apart'));
 }
 
 async function average(flags: Flags): Promise<void> {
@@ -44,9 +62,12 @@ async function average(flags: Flags): Promise<void> {
 		phase: 'average',
 		sources,
 		destination,
-		prepare: async control => prepareAverage(sources.map(source => openCheckpoint(source, {key, manifest})), {...flags, sources, destination}, control),
-		announce(job) {
-			printWeights(job, flags.json);
+		async prepare(control) {
+			const inputs = sources.map(source => openCheckpoint(source, {key, manifest}));
+			return prepareAverage(inputs, {...flags, sources, destination}, control);
+		},
+		announce(conversion) {
+			printWeights(conversion, flags.json);
 		},
 	}, flags);
 }
@@ -57,9 +78,12 @@ async function inputsFromRun(flags: Flags): Promise<string[]> {
 		throw new UsageError('Name the inputs with --checkpoints, or with --run and --last.');
 	}
 
-	const sources = await withControl(flags, async control => verifiedCheckpoints(run, {last, every, onSkip: warnOfSkipped}, control));
+	const sources = await withControl(flags, async control =>
+		verifiedCheckpoints(run, {last, every, onSkip: warnOfSkipped}, control));
 	if (sources.length < last) {
-		throw new UserError('uncoded', `${run} has only ${plural(sources.length, 'good checkpoint')}${every === undefined ? '' : ` at least ${every} steps apart`}, and --last asks for ${last}.`);
+		const spacing = every === undefined ? '' : ` at least ${every} steps apart`;
+		const message = `${run} has only ${plural(sources.length, 'good checkpoint')}${spacing}, and --last asks for ${last}.`;
+		throw new UserError('too-few-checkpoints', message, {found: sources.length, needed: last});
 	}
 
 	return sources;

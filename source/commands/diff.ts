@@ -1,40 +1,50 @@
 import process from 'node:process';
 import type {Command} from 'commander';
+import {type Difference, type TensorChange, diffCheckpoints} from '../operations/diff.js';
 import {grouped, plural} from '../text/format.js';
-import type {OpenCheckpoint} from '../formats/format.js';
-import {openCheckpoint, requireConvertible} from '../trainers/open.js';
-import {type Difference, diffCheckpoints} from '../operations/diff.js';
+import {openCheckpoint} from '../trainers/open.js';
+import {type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, path} from './flags/common.js';
+import {type MappingFlags, addMappingFlags} from './flags/model.js';
+import {columns} from './output/columns.js';
+import {printResult, warn} from './output/print.js';
 import {withControl} from './runners/control.js';
-import {
-	type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, path,
-} from './flags/common.js';
-import {columns, printResult, warn} from './output/print.js';
 import {withInputs} from './runners/inputs.js';
 
-type Flags = JsonFlag & SourceFlags & ReadFlags & {optimizer?: boolean};
+type Flags = JsonFlag & SourceFlags & ReadFlags & MappingFlags & {optimizer?: boolean};
+
+export const examples = [
+	'ckptop diff run/step_1000 run/step_2000',
+	'ckptop diff run/step_2000 model --config base',
+	'ckptop diff run/step_2000 resharded --optimizer',
+];
 
 export function define(command: Command): void {
 	command
 		.argument('<a>', 'a checkpoint in any format, which changes are relative to', path)
 		.argument('<b>', 'another', path)
 		.option('--optimizer', 'compare the optimizer\'s tensors too');
-	addReadFlags(addSourceFlags(command)).action(diff);
+	addReadFlags(addSourceFlags(addMappingFlags(command))).action(diff);
 }
 
 async function diff(first: string, second: string, flags: Flags): Promise<void> {
 	const {key, manifest, optimizer} = flags;
-	const checkpoints = [first, second].map(source => requireConvertible(openCheckpoint(source, {key, manifest, optimizer}))) as [OpenCheckpoint, OpenCheckpoint];
-	const lacking = checkpoints.filter(({hasOptimizer}) => optimizer === true && !hasOptimizer).map(checkpoint => `${checkpoint.path} has no optimizer state.`);
-	for (const warning of new Set([...checkpoints.flatMap(({warnings}) => warnings), ...lacking])) {
+	const a = openCheckpoint(first, {key, manifest, optimizer});
+	const b = openCheckpoint(second, {key, manifest, optimizer});
+	const difference = await withControl(flags, async control =>
+		withInputs([first, second], async () => diffCheckpoints([a, b], flags, control)));
+	for (const warning of difference.warnings) {
 		warn(warning);
 	}
 
-	const difference = await withControl(flags, async control => withInputs([first, second], async () => diffCheckpoints(checkpoints, flags, control)));
 	printResult(difference, flags.json, () => describeDifference(difference));
 	process.exitCode = difference.equal ? 0 : 1;
 }
 
 const figure = (value: number | null): string => value === null ? 'not finite' : value.toExponential(2);
+
+function rowOf({name, equal, relative_l2, max_abs}: TensorChange): string[] {
+	return equal ? [name, 'unchanged', ''] : [name, figure(relative_l2), figure(max_abs)];
+}
 
 function describeDifference({equal, compared, only_in_a, only_in_b, mismatched, tensors}: Difference): string[] {
 	if (equal) {
@@ -42,9 +52,10 @@ function describeDifference({equal, compared, only_in_a, only_in_b, mismatched, 
 	}
 
 	const changed = tensors.filter(tensor => !tensor.equal).length;
-	const rows = tensors.map(({name, equal, relative_l2, max_abs}) => equal ? [name, 'unchanged', ''] : [name, figure(relative_l2), figure(max_abs)]);
+	const rows = [['TENSOR', 'RELATIVE L2', 'LARGEST CHANGE'], ...tensors.map(tensor => rowOf(tensor))];
+	const table = changed > 0 ? columns(rows, [1, 2]) : [];
 	return [
-		...(changed > 0 ? columns([['TENSOR', 'RELATIVE L2', 'LARGEST CHANGE'], ...rows], [1, 2]) : []),
+		...table,
 		...only_in_a.map(name => `only in A: ${name}`),
 		...only_in_b.map(name => `only in B: ${name}`),
 		...mismatched.map(({name, a, b}) => `${name} is ${a} in A, and ${b} in B`),

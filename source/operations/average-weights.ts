@@ -6,14 +6,17 @@ export const defaultAlpha = 0.2;
 
 export type Weighting = {method?: string; alpha?: number; weights?: number[]};
 
+const sumOf = (numbers: number[]): number => numbers.reduce((total, number) => total + number, 0);
+
 /** The weight of each of `count` checkpoints, oldest first. They sum to 1. */
 export function averageWeights(count: number, {method = 'uniform', alpha = defaultAlpha, weights}: Weighting): number[] {
 	if (weights && weights.length !== count) {
-		throw new UserError('uncoded', `--weights has ${plural(weights.length, 'number')}, but there are ${count} checkpoints.`);
+		const message = `--weights has ${plural(weights.length, 'number')}, but there are ${count} checkpoints.`;
+		throw new UserError('invalid-weights', message, {weights, checkpoints: count});
 	}
 
 	if (!(alpha >= 0 && alpha <= 1)) {
-		throw new UserError('uncoded', `--alpha must be from 0 to 1, not ${alpha}.`);
+		throw new UserError('invalid-weights', `--alpha must be from 0 to 1, not ${alpha}.`, {alpha});
 	}
 
 	const formulas: Record<string, (index: number) => number> = {
@@ -22,12 +25,13 @@ export function averageWeights(count: number, {method = 'uniform', alpha = defau
 		ema: index => (1 - alpha) ** (count - 1 - index),
 		sqrt: index => Math.sqrt(index + 1) - Math.sqrt(index),
 	};
-	const raw = weights ?? Array.from({length: count}, (_, index) => formulas[method]!(index));
-	const sum = raw.reduce((total, weight) => total + weight, 0);
-	// 0.1 + 0.2 - 0.3 is not quite zero.
-	if (!(Math.abs(sum) > 1e-12 * raw.reduce((total, weight) => total + Math.abs(weight), 0))) {
-		throw new UserError('uncoded', 'The weights sum to zero, so they cannot be normalised.');
+	const unscaled = weights ?? Array.from({length: count}, (_, index) => formulas[method]!(index));
+	const sum = sumOf(unscaled);
+	// In floating point, 0.1 + 0.2 - 0.3 is not quite zero.
+	const roundingError = 1e-12 * sumOf(unscaled.map(weight => Math.abs(weight)));
+	if (!(Math.abs(sum) > roundingError)) {
+		throw new UserError('invalid-weights', 'The weights sum to zero, so they cannot be normalised.', {weights: unscaled});
 	}
 
-	return raw.map(weight => weight / sum);
+	return unscaled.map(weight => weight / sum);
 }

@@ -1,63 +1,62 @@
-import path from 'node:path';
-import {volume} from '../checkpoint/box.js';
-import {
-	type Dtype, type FloatDtype, isFloat, isQuantised,
-} from '../checkpoint/dtypes.js';
+import {type FloatDtype, isFloat, isQuantised} from '../checkpoint/dtypes.js';
 import {UserError} from '../checkpoint/errors.js';
-import type {Tensor} from '../checkpoint/model.js';
-import {plural} from '../text/format.js';
-import {type NamedSegment, safetensorsOutput} from '../codecs/safetensors.js';
+import {cast} from '../checkpoint/expression.js';
+import {safetensorsOutput} from '../codecs/safetensors.js';
 import type {Control} from '../engine/control.js';
-import {copyOf, textOutput, writingPlan} from '../engine/plan.js';
+import {writingPlan} from '../engine/plan.js';
 import type {OpenCheckpoint} from '../formats/format.js';
-import {configName} from '../formats/hf/config.js';
+import {basename} from '../storage/location.js';
+import {plural} from '../text/format.js';
 import {requireConvertible} from '../trainers/open.js';
-import {isLikelyBuffer} from '../formats/reading/names.js';
-import {type ModelOptions, layOutModel} from './export/model.js';
-import {withDtype} from './export/model-files.js';
 import type {Conversion} from './conversion.js';
+import {withDtype} from './model/config-text.js';
+import {commonestFloat, findUncast, isQuantisedWeight} from './model/dtypes.js';
+import {type InputOptions, mapInputs, namesWanted} from './model/inputs.js';
+import {type ResultOptions, layOutResult} from './model/result.js';
+import type {SavedModel} from './model/saved-form.js';
+import {wholeTensors} from './model/shards.js';
 
-export async function prepareExport(checkpoint: OpenCheckpoint, options: ModelOptions & {dtype?: FloatDtype}, control: Control): Promise<Conversion> {
-	const {weights} = requireConvertible(checkpoint);
-	const dtypeOf = (tensor: Tensor): Dtype => isFloat(tensor.dtype) ? options.dtype ?? tensor.dtype : tensor.dtype;
-	const {outputs, config, warnings, ...model} = await layOutModel([checkpoint], weights.map(tensor => ({
-		name: tensor.name, shape: tensor.shape, isBuffer: isLikelyBuffer(tensor), segmentOf: box => copyOf(tensor, box, dtypeOf(tensor)),
-	})), options, control);
+export type ExportOptions = InputOptions & ResultOptions & {dtype?: FloatDtype};
 
-	const quantised = weights.filter(({dtype}) => isQuantised(dtype)).length;
-	const dtype = options.dtype ?? (options.raw === true || quantised > 0 || config?.family === undefined ? undefined : commonestFloat(weights));
-	const text = config && dtype && withDtype(config, dtype);
+export async function prepareExport(checkpoint: OpenCheckpoint, options: ExportOptions, control: Control): Promise<Conversion> {
+	const [mapped] = await mapInputs([checkpoint], options, control);
+	const model = options.dtype === undefined ? withOwnDtype(mapped!, options) : castModel(mapped!, options.dtype);
+	return layOutResult({model, inputs: [checkpoint]}, options);
+}
+
+// The config may be a base's, and name another dtype than the one that the model was trained in.
+function withOwnDtype(model: SavedModel, options: ExportOptions): SavedModel {
+	const {config, tensors} = model;
+	const keepsConfig = namesWanted(options) === 'source' || config?.family === undefined || tensors.some(tensor => isQuantisedWeight(tensor));
+	const dtype = keepsConfig ? undefined : commonestFloat(tensors);
+	return dtype ? {...model, config: withDtype(config!, dtype)} : model;
+}
+
+function castModel(model: SavedModel, dtype: FloatDtype): SavedModel {
+	const uncast = findUncast(model, dtype);
+	const quantised = model.tensors.filter(tensor => isQuantised(tensor.dtype)).length;
+	const warning = `--dtype leaves ${plural(quantised, 'quantised tensor')} and their scales alone.`;
 	return {
 		...model,
-		plan: writingPlan(outputs.map(output => output.name === configName && text && text !== config.text ? textOutput(configName, text) : output), options.verify),
-		inputs: [checkpoint],
-		warnings: options.dtype && quantised > 0 ? [...warnings, `--dtype leaves ${plural(quantised, 'quantised tensor')} alone, since a cast without the scales would be wrong.`] : warnings,
-		details: {},
+		tensors: model.tensors.map(tensor => isFloat(tensor.dtype) && !uncast.has(tensor.name) ? cast(tensor, dtype) : tensor),
+		config: model.config && withDtype(model.config, dtype),
+		warnings: quantised > 0 ? [...model.warnings, warning] : model.warnings,
+		details: {...model.details, uncast: [...uncast]},
 	};
 }
 
-function commonestFloat(weights: Tensor[]): FloatDtype | undefined {
-	const elements = new Map<FloatDtype, number>();
-	for (const {dtype, shape} of weights) {
-		if (isFloat(dtype)) {
-			elements.set(dtype, (elements.get(dtype) ?? 0) + volume(shape));
-		}
-	}
-
-	return [...elements].toSorted(([, a], [, b]) => b - a)[0]?.[0];
-}
-
-export const asTheyAre = (tensors: Tensor[]): NamedSegment[] => tensors.map(tensor => ({name: tensor.name, shape: tensor.shape, segment: copyOf(tensor)}));
-
 /** A forge version as one file, with its step and config in the metadata. */
-export function prepareSingleFile(checkpoint: OpenCheckpoint, {destination, verify}: {destination: string; verify: boolean}): Conversion {
-	if (!checkpoint.fileMetadata) {
-		throw new UserError('uncoded', `${checkpoint.path} is ${checkpoint.format}, not a forge repository. \`ckptop export\` writes any checkpoint to a .safetensors file.`);
+export function prepareSingleFile(checkpoint: OpenCheckpoint, options: {destination: string; verify: boolean}): Conversion {
+	const {path, format, fileMetadata} = checkpoint;
+	if (!fileMetadata) {
+		const message = `${path} is ${format}, not a forge repository. \`ckptop export\` writes any checkpoint to a .safetensors file.`;
+		throw new UserError('wrong-format', message, {path, format});
 	}
 
 	const {weights, warnings} = requireConvertible(checkpoint);
+	const output = safetensorsOutput(basename(options.destination), wholeTensors(weights), fileMetadata());
 	return {
-		plan: writingPlan([safetensorsOutput(path.basename(destination), asTheyAre(weights), checkpoint.fileMetadata())], verify),
+		plan: writingPlan([output], options.verify),
 		shape: 'file',
 		inputs: [checkpoint],
 		tensors: weights.length,
@@ -65,3 +64,5 @@ export function prepareSingleFile(checkpoint: OpenCheckpoint, {destination, veri
 		details: {},
 	};
 }
+
+export {wholeTensors as asTheyAre} from './model/shards.js';

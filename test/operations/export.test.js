@@ -49,7 +49,7 @@ test('a head is dropped only if the config ties it and the bytes agree', async t
 		return ['lm_head.weight' in readModel(out), warnings.length];
 	};
 
-	t.deepEqual(await namesWith([1, 2], {}), [false, 0]);
+	t.deepEqual(await namesWith([1, 2], {tie_word_embeddings: true}), [false, 0]);
 	t.deepEqual(await namesWith([1, 2], {tie_word_embeddings: false}), [true, 0]);
 	t.deepEqual(await namesWith([1, 2], {tie_word_embeddings: true}, {raw: true}), [true, 0]);
 	t.deepEqual(await namesWith([1, 3], {tie_word_embeddings: true}), [true, 1]);

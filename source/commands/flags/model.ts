@@ -1,15 +1,24 @@
 import {type Command, InvalidArgumentError} from 'commander';
 import {type FloatDtype, parseDtype} from '../../checkpoint/dtypes.js';
 import {path, positiveSize} from './common.js';
+import {type NativeFlags, addNativeFlags, addTargetFlag} from './native.js';
 
-export type ModelFlags = {raw?: boolean; config?: string; maxShardSize?: number};
+export type MappingFlags = NativeFlags & {raw?: boolean; config?: string; stripPrefix?: string};
 
-/** For the commands whose result is a model directory. */
+/** For the commands that map each input to the names of transformers. */
+export function addMappingFlags(command: Command): Command {
+	return addNativeFlags(command)
+		.option('--raw', 'keep every weight under its own name: nothing is renamed, split or dropped')
+		.option('--config <dir>', 'take config.json, the tokenizer and the names of a base from this directory', path)
+		.option('--strip-prefix <text>', 'take only the weights under this prefix, such as model., and remove it');
+}
+
+export type ModelFlags = MappingFlags & {maxShardSize?: number};
+
+/** For the commands whose result is a model. */
 export function addModelFlags(command: Command): Command {
-	return command
-		.option('--raw', 'keep every weight under its own name: no tied head dropped, no experts split')
-		.option('--config <dir>', 'take config.json and the tokenizer from this directory', path)
-		.option('--max-shard-size <size>', 'split the weights into files of at most this size (default: 50GB; in parts, 5GB)', positiveSize);
+	const description = 'split the weights into files of at most this size (default: 50GB; in parts, 5GB)';
+	return addTargetFlag(addMappingFlags(command)).option('--max-shard-size <size>', description, positiveSize);
 }
 
 export function floatDtype(text: string): FloatDtype {

@@ -1,38 +1,53 @@
-import {formatSize, plural} from '../../text/format.js';
+import type {Report, Review} from '../../destination/write.js';
 import {peakRssKb} from '../../host/memory.js';
 import type {Conversion} from '../../operations/conversion.js';
-import type {Report, Review} from '../../destination/write.js';
-import {columns, printResult, warn} from './print.js';
+import {formatSize, plural} from '../../text/format.js';
+import {columns} from './columns.js';
+import {printResult, warn} from './print.js';
 
 export type ReviewedConversion = {job: Conversion; review: Review; report: Report};
 
-/** `later` are the warnings that came of the data. The time and the memory are this process's unless they are given. */
-type Outcome = {report: Report; later: string[]; seconds?: number; peakRssKb?: number};
+type Outcome = {
+	report: Report;
+	/** The warnings that came up during the write, such as an overflow. */
+	later: string[];
+	/** By default, the time and the memory of this process. */
+	seconds?: number;
+	peakRssKb?: number;
+};
 
-export function printWritten({report, later, ...cost}: Outcome, {json, dryRun = false}: {json?: boolean; dryRun?: boolean}): void {
-	for (const warning of later) {
+/** Prints the result of a command that writes a checkpoint. */
+export function printWritten(outcome: Outcome, {json, dryRun = false}: {json?: boolean; dryRun?: boolean}): void {
+	for (const warning of outcome.later) {
 		warn(warning);
 	}
 
-	const {dst, summary, warnings, details, lines} = report;
-	const seconds = Number((cost.seconds ?? (performance.now() / 1000)).toFixed(3));
+	const {dst, summary, warnings, details, lines} = outcome.report;
+	const seconds = Number((outcome.seconds ?? (performance.now() / 1000)).toFixed(3));
 	const result = {
-		dst, ...summary, seconds, peak_rss_kb: cost.peakRssKb ?? peakRssKb(), dry_run: dryRun, warnings: [...warnings, ...later], ...details,
+		dst,
+		...summary,
+		seconds,
+		peak_rss_kb: outcome.peakRssKb ?? peakRssKb(),
+		dry_run: dryRun,
+		warnings: [...warnings, ...outcome.later],
+		...details,
 	};
-	const {tensors, bytes, files} = summary;
-	const amount = `${tensors > 0 ? `${plural(tensors, 'tensor')}, ` : ''}${formatSize(bytes)} in ${plural(files.length, 'file')}`;
-	printResult(result, json, () => [
-		...(dryRun ? [`Would write ${dst}: ${amount}`, ...describePlan(summary)] : [`Wrote ${dst}: ${amount}, in ${seconds.toFixed(1)} s`]),
-		...lines,
-	]);
+	const tensors = summary.tensors > 0 ? `${plural(summary.tensors, 'tensor')}, ` : '';
+	const amount = `${tensors}${formatSize(summary.bytes)} in ${plural(summary.files.length, 'file')}`;
+	printResult(result, json, () => dryRun
+		? [`Would write ${dst}: ${amount}`, ...describePlan(summary), ...lines]
+		: [`Wrote ${dst}: ${amount}, in ${seconds.toFixed(1)} s`, ...lines]);
 }
 
 const filesShown = 20;
 
 function describePlan({files, bytes, memory_needed, memory_available, disk_free}: Report['summary']): string[] {
-	return [
-		...columns(files.slice(0, filesShown).map(file => ['', file.name, formatSize(file.bytes)]), [2]),
-		...(files.length > filesShown ? [`  and ${plural(files.length - filesShown, 'more file')}`] : []),
-		`It needs ${formatSize(memory_needed)} of memory, of ${formatSize(memory_available)} available, and leaves ${formatSize(Math.max(0, disk_free - bytes))} of disk.`,
-	];
+	const lines = columns(files.slice(0, filesShown).map(file => ['', file.name, formatSize(file.bytes)]), [2]);
+	if (files.length > filesShown) {
+		lines.push(`  and ${plural(files.length - filesShown, 'more file')}`);
+	}
+
+	const memory = `${formatSize(memory_needed)} of memory, of ${formatSize(memory_available)} available`;
+	return [...lines, `It needs ${memory}, and leaves ${formatSize(Math.max(0, disk_free - bytes))} of disk.`];
 }
