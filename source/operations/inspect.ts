@@ -9,7 +9,7 @@ import type {OpenCheckpoint} from '../formats/format.js';
 import {familyOf} from '../formats/hf/config.js';
 import {type NativeTrainer, trainerOf} from '../mappings/native/recognise.js';
 import {relative} from '../storage/location.js';
-import {baseOf, warningsOf} from './verify.js';
+import {baseOf, warningsOf} from './verify/describe.js';
 
 export type ListedWeights = Record<string, {dtype: string; shape: number[]; sha256?: string}>;
 

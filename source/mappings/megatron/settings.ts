@@ -1,6 +1,4 @@
 // What a Megatron checkpoint records of the run: `args` in its common state, run_config.yaml, both or neither.
-import {corrupt, messageOf} from '../../checkpoint/errors.js';
-import {asRecord, readText} from '../../codecs/json.js';
 import {Instance, type Value, asDict, asList, asNumber, classOf, lookUp} from '../../codecs/pickle/values.js';
 import {readArchive} from '../../codecs/torch/read.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
@@ -19,7 +17,7 @@ export async function readSettings(checkpoint: OpenCheckpoint): Promise<Settings
 	return (fromArguments ?? fromRunConfig) && {...fromArguments, ...fromRunConfig};
 }
 
-export function readArguments(checkpoint: OpenCheckpoint): Settings | undefined {
+function readArguments(checkpoint: OpenCheckpoint): Settings | undefined {
 	const file = describeFile(path.join(checkpoint.path, commonStateFile));
 	const commonState = file
 		? withByteSource(file, readArchive).root
@@ -58,39 +56,15 @@ function withConfigNames(flags: Settings): Settings {
 	});
 }
 
-export async function readRunConfig(checkpoint: OpenCheckpoint): Promise<Settings | undefined> {
+async function readRunConfig(checkpoint: OpenCheckpoint): Promise<Settings | undefined> {
 	const file = path.join(checkpoint.path, runConfigFile);
 	if (!isFile(file)) {
 		return undefined;
 	}
 
-	const {model, tokenizer} = asRecord(await parseYaml(readText(file), file));
-	// Megatron-LM keeps most settings under `transformer`. Megatron-Bridge keeps them all in `model`.
-	const {transformer, vocab_size: modelRows, ...outer} = asRecord(model);
-	const settings = {...asRecord(transformer), ...outer};
-	if (settings['num_layers'] === undefined) {
-		throw corrupt(file, 'does not describe a model: it has no num_layers.');
-	}
-
-	const {vocab_size: tokens, tokenizer_type: tokenizerType} = asRecord(tokenizer);
-	const isPadded = transformer !== undefined && outer['should_pad_vocab'] !== true;
-	const activation = settings['activation_func'];
-	const functionName = asRecord(activation)['_target_'] ?? activation;
-	return withoutUndefined({
-		...settings,
-		activation_func: typeof functionName === 'string' ? functionName.split('.').at(-1) : undefined,
-		vocab_size: (isPadded ? undefined : modelRows) ?? tokens ?? undefined,
-		tokenizer_type: tokenizerType,
-	});
-}
-
-async function parseYaml(text: string, file: string): Promise<unknown> {
-	const {parse} = await import('yaml');
-	try {
-		return parse(text, {logLevel: 'error'});
-	} catch (error) {
-		throw corrupt(file, `is not valid YAML: ${messageOf(error).split('\n')[0]}`);
-	}
+	// The YAML parser is large, and `inspect` can mostly do without it.
+	const {runConfigSettings} = await import('./run-config.js');
+	return withoutUndefined(runConfigSettings(file));
 }
 
 function withoutUndefined(settings: Settings): Settings {
