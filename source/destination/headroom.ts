@@ -12,13 +12,15 @@ export type Guards = {jobs: number; memoryFloor: number; allowLarge: boolean; of
 
 const mebibyte = 2 ** 20;
 const bytesPerWorker = 24 * mebibyte;
+// The buffers for downloads and for the parts of uploads.
+const bytesForBuckets = 72 * mebibyte;
 const bytesPerPiece = 400;
 const bytesPerFile = 4096;
 
 /** What this process holds, which is mostly the metadata, plus its workers and the schedule. */
-export function memoryNeeded({inputs}: Pick<Conversion, 'inputs'>, jobs: number): number {
+export function memoryNeeded({inputs}: Pick<Conversion, 'inputs'>, jobs: number, {usesBucket = false} = {}): number {
 	const tensors = inputs.flatMap(input => [...input.weights, ...input.optimizer.map(slot => slot.tensor)]);
-	return memoryForTensors(tensors, jobs);
+	return memoryForTensors(tensors, jobs) + (usesBucket ? bytesForBuckets : 0);
 }
 
 export function memoryForTensors(tensors: Tensor[], jobs: number): number {

@@ -1,5 +1,6 @@
 // Inputs are only read. They are recognised by device and inode, so that no link or bind mount can disguise one.
 import {UserError} from '../checkpoint/errors.js';
+import {fileTablesOf} from '../engine/plan.js';
 import type {Conversion} from '../operations/conversion.js';
 import {entriesIn, linkStatOf, realPath, statOf} from '../storage/files.js';
 import {dirname, isUrl, isWithin, join} from '../storage/location.js';
@@ -8,8 +9,7 @@ type Relation = 'is' | 'holds' | 'lies inside';
 
 /** Every file that a job reads, and its inputs' directories. `sources` are the inputs as users named them. */
 export function inputPaths({inputs, plan}: Conversion, sources: string[]): string[] {
-	const copied = plan.outputs.flatMap(({segments: [first]}) => first?.kind === 'copy' ? first.tensor.fileTable : []);
-	const fileTables = new Set([...inputs.map(input => input.fileTable), ...copied]);
+	const fileTables = new Set([...inputs.map(input => input.fileTable), ...fileTablesOf(plan)]);
 	const files = [...fileTables].flatMap(fileTable => fileTable.files.map(file => file.path));
 	// Dataloader state is a list of files, and the directory around them is not itself an input.
 	const roots = inputs.filter(input => input.format !== 'energon').map(input => input.root ?? input.path);

@@ -1,23 +1,30 @@
 // Where output is staged. Trainers rotate their saves by name and mtime, and some crash on a hidden directory, so the
 // staging directory is never put among their checkpoints.
-import path from 'node:path';
 import process from 'node:process';
 import {UserError} from '../checkpoint/errors.js';
 import {readText} from '../codecs/json.js';
-import {innerName, stepFromName} from '../formats/step.js';
+import {stepFromName} from '../formats/step.js';
 import {mountPoints} from '../host/mounts.js';
 import {exists, isDirectory, listDirectory, nearestExisting, statOf} from '../storage/files.js';
 import {canAccess} from '../storage/local/disk.js';
-import {isWithin} from '../storage/location.js';
+import {basename, dirname, isUrl, isWithin, join} from '../storage/location.js';
 import {compareNaturally} from '../text/format.js';
-import {trackers} from '../trainers/locate.js';
+import {isSavePart, isTrackerName} from '../trainers/names.js';
 import {locateCheckpoint} from '../trainers/open.js';
 
 export type StagingHome = {home: string; isAmongCheckpoints: boolean};
 
+const accelerateName = /^checkpoint_\d+$/;
+const trainingStateName = /^(?:optimizer|scheduler|training_args|rng_state|random_states)/;
+const savesLookedAt = 8;
+
 /** `destination` is a real path. `addsFiles` if it is a directory that stays, and only gets files. */
 export function findStagingHome(destination: string, addsFiles: boolean): StagingHome {
-	const parent = nearestExisting(path.dirname(destination));
+	if (isUrl(destination)) {
+		return {home: destination, isAmongCheckpoints: runAround(dirname(destination)) !== undefined};
+	}
+
+	const parent = nearestExisting(dirname(destination));
 	const mounts = mountPoints();
 	if (exists(destination) && !canRenameBetween(parent, destination, mounts)) {
 		if (addsFiles) {
@@ -36,7 +43,7 @@ export function findStagingHome(destination: string, addsFiles: boolean): Stagin
 		return {home: parent, isAmongCheckpoints: false};
 	}
 
-	const home = path.dirname(run);
+	const home = dirname(run);
 	if (home !== run && canRenameBetween(home, parent, mounts) && canAccess(home, 'write')) {
 		return {home, isAmongCheckpoints: true};
 	}
@@ -83,22 +90,23 @@ function unreplaceable(destination: string, problem: string): UserError {
 	return new UserError('not-replaceable', `${destination} ${problem}. ${advice}`, {path: destination});
 }
 
-const accelerateName = /^checkpoint_\d+$/;
-
 const isStepName = (name: string): boolean => stepFromName(name) !== undefined || accelerateName.test(name);
 
+/** The run directory that `directory` is, or of whose saves it is part. */
 function runAround(directory: string): string | undefined {
-	const name = path.basename(directory);
-	return (isStepName(name) || innerName.test(name) ? runAround(path.dirname(directory)) : undefined) ?? (holdsTrainersCheckpoints(directory) ? directory : undefined);
+	const name = basename(directory);
+	const isInSave = (isStepName(name) || isSavePart(name)) && directory !== dirname(directory);
+	return (isInSave ? runAround(dirname(directory)) : undefined) ?? (isRun(directory) ? directory : undefined);
 }
 
-function holdsTrainersCheckpoints(directory: string): boolean {
+function isRun(directory: string): boolean {
 	try {
 		const names = listDirectory(directory);
-		const newest = names.filter(name => isStepName(name)).toSorted(compareNaturally).slice(-8);
-		return newest.length > 0 && (names.some(name => trackers.has(name)) || newest.some(name => isTrainers(path.join(directory, name))));
+		const newest = names.filter(name => isStepName(name)).toSorted(compareNaturally).slice(-savesLookedAt);
+		const hasTracker = names.some(name => isTrackerName(name));
+		return newest.length > 0 && (hasTracker || newest.some(name => isTrainersSave(join(directory, name))));
 	} catch (error) {
-		// What cannot be listed cannot be a run that we were shown.
+		// A directory that we cannot list is not taken for a run.
 		if (error instanceof UserError) {
 			return false;
 		}
@@ -107,13 +115,14 @@ function holdsTrainersCheckpoints(directory: string): boolean {
 	}
 }
 
-// Earlier exports and reshards are often named by their step too.
-function isTrainers(entry: string): boolean {
+/** Earlier exports and reshards are often named by their step too, but no trainer rotates them. */
+function isTrainersSave(entry: string): boolean {
 	const format = locateCheckpoint(entry)?.format;
 	if (format === 'hf') {
-		return isDirectory(entry) && listDirectory(entry).some(name => /^(?:optimizer|scheduler|training_args|rng_state|random_states)/.test(name));
+		return isDirectory(entry) && listDirectory(entry).some(name => trainingStateName.test(name));
 	}
 
-	const manifest = path.join(entry, 'manifest.json');
-	return format === 'sharded' && exists(manifest) ? !/"resharded_from"\s*:\s*{/.test(readText(manifest)) : format !== undefined;
+	const manifest = join(entry, 'manifest.json');
+	const isReshard = format === 'sharded' && exists(manifest) && /"resharded_from"\s*:\s*{/.test(readText(manifest));
+	return format !== undefined && !isReshard;
 }

@@ -1,6 +1,6 @@
-import {UserError} from '../checkpoint/errors.js';
 import {localStorage} from './local/storage.js';
 import {isUrl, requireSupported} from './location.js';
+import {bucketStorage} from './s3/storage.js';
 import type {Storage} from './storage.js';
 
 export function storageOf(location: string): Storage {
@@ -9,5 +9,5 @@ export function storageOf(location: string): Storage {
 	}
 
 	requireSupported(location);
-	throw new UserError('unsupported-scheme', `${location} is in a bucket, which ckptop cannot reach.`);
+	return bucketStorage;
 }

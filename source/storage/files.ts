@@ -4,18 +4,17 @@ import pMap from 'p-map';
 import {codeOf} from '../checkpoint/errors.js';
 import type {StoredFile} from '../checkpoint/file-table.js';
 import {storageOf} from './back-ends.js';
-import {attempt, attemptAsync, changedError, isGone} from './errors.js';
+import {attempt, changedError, fileError, isGone} from './errors.js';
 import {dirname, isUrl, join, relative, resolve} from './location.js';
 import {OpenFile, withOpenFile} from './open-file.js';
 import type {DirectoryEntry, ExpectedRead, Stats} from './storage.js';
 
 const syncsAtOnce = 4;
+const fsyncUnsupported = new Set(['EINVAL', 'ENOTSUP', 'EOPNOTSUPP', 'ENOSYS']);
 
 /** Follows symbolic links. Undefined if nothing is there. */
-export function statOf(path: string): (Stats & {isFile: () => boolean; isDirectory: () => boolean}) | undefined {
-	const stats = attempt('read', path, () => storageOf(path).stat(path, true));
-	// The two methods go once their caller has moved to `kind`.
-	return stats && {...stats, isFile: () => stats.kind === 'file', isDirectory: () => stats.kind === 'directory'};
+export function statOf(path: string): Stats | undefined {
+	return attempt('read', path, () => storageOf(path).stat(path, true));
 }
 
 /** Does not follow a symbolic link, so a dangling one is found too. */
@@ -63,8 +62,10 @@ export function requireUnchanged(files: Iterable<StoredFile>): void {
 	}
 }
 
-/** What macOS, NFS and SageMaker leave in a directory. */
-export const isStray = (name: string): boolean => /^\.DS_Store$|^\._|^\.nfs|\.sagemaker-upload(?:ing|ed)$/.test(name);
+const strayName = /^\.DS_Store$|^\._|^\.nfs|\.sagemaker-upload(?:ing|ed)$|\.ckptop-lock$/;
+
+/** What macOS, NFS and SageMaker leave in a directory, and our own lock in a bucket. */
+export const isStray = (name: string): boolean => strayName.test(name);
 
 /** Everything in a directory, strays too, in no particular order. */
 export function entriesIn(directory: string): DirectoryEntry[] {
@@ -126,7 +127,15 @@ export function remove(path: string): void {
 }
 
 /** Puts a file or directory on the disk, off the main thread. A filesystem that has no fsync is tolerated. */
-export const sync = async (path: string): Promise<void> => attemptAsync('write', path, storageOf(path).sync(path));
+export async function sync(path: string): Promise<void> {
+	try {
+		await storageOf(path).sync(path);
+	} catch (error) {
+		if (!fsyncUnsupported.has(codeOf(error) ?? '')) {
+			throw fileError('write', path, error);
+		}
+	}
+}
 
 /** Even after a failure, it settles only when no file is open any more. */
 export async function syncAll(paths: string[]): Promise<void> {

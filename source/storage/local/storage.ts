@@ -4,7 +4,6 @@ import {codeOf} from '../../checkpoint/errors.js';
 import type {DirectoryEntry, Handle, Kind, OpenMode, Stats, Storage} from '../storage.js';
 
 const openFlags: Record<OpenMode, string> = {read: 'r', update: 'r+', create: 'w', 'create-new': 'wx'};
-const fsyncUnsupported = new Set(['EINVAL', 'ENOTSUP', 'EOPNOTSUPP', 'ENOSYS']);
 const bytesPerBlock = 512;
 
 // A scan makes thousands of these calls, and the callback forms cost much less than those of `fs/promises`.
@@ -52,10 +51,6 @@ export const localStorage: Storage = {
 		const descriptor = fs.openSync(path, 'r');
 		try {
 			await promisify(fs.fsync)(descriptor);
-		} catch (error) {
-			if (!fsyncUnsupported.has(codeOf(error) ?? '')) {
-				throw error;
-			}
 		} finally {
 			fs.closeSync(descriptor);
 		}

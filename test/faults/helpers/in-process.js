@@ -1,4 +1,5 @@
-// Runs the real commands, and the workers' real code, in this thread: thousands of runs cannot each start a process. Tests that use it are serial.
+// Runs the real commands, and the workers' real code, in this thread, since thousands of runs cannot each start a
+// process. Tests that use it must be serial.
 import assert from 'node:assert/strict';
 import {EventEmitter} from 'node:events';
 import fs from 'node:fs';
@@ -9,10 +10,10 @@ import process from 'node:process';
 import threads from 'node:worker_threads';
 import {Command, CommanderError} from 'commander';
 import {intercept} from './intercept.js';
-import {UserError} from '#source/checkpoint/errors.js';
+import {UsageError, UserError} from '#source/checkpoint/errors.js';
 import {openChunk} from '#source/codecs/torch/chunk.js';
 import {commands} from '#source/commands/index.js';
-import {fail} from '#source/commands/output/print.js';
+import {printFailure} from '#source/commands/output/print.js';
 import {serve} from '#source/engine/worker/serve.js';
 import {verifyCheckpoint} from '#source/operations/verify.js';
 
@@ -22,11 +23,11 @@ process.env.XDG_STATE_HOME = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-state
 process.once('exit', () => fs.rmSync(process.env.XDG_STATE_HOME, {recursive: true, force: true}));
 
 // eslint-disable-next-line unicorn/prefer-event-target -- A Worker is an EventEmitter.
-threads.Worker = class extends EventEmitter {
+class WorkerInThisThread extends EventEmitter {
 	// eslint-disable-next-line unicorn/prefer-event-target -- So is its port.
 	port = Object.assign(new EventEmitter(), {postMessage: reply => this.emit('message', reply)});
 
-	constructor(_, {workerData}) {
+	constructor(workerData) {
 		super();
 		Object.assign(threads, {workerData, parentPort: this.port});
 		syncBuiltinESMExports();
@@ -44,7 +45,15 @@ threads.Worker = class extends EventEmitter {
 	async terminate() {
 		clearImmediate(this.pending);
 	}
-};
+}
+
+// The bucket thread stays a real one, since this thread blocks on its replies.
+threads.Worker = new Proxy(threads.Worker, {
+	construct(Worker, [url, options]) {
+		const isEngineWorker = String(url) === import.meta.resolve('#worker');
+		return isEngineWorker ? new WorkerInThisThread(options.workerData) : new Worker(url, options);
+	},
+});
 syncBuiltinESMExports();
 
 /**
@@ -70,7 +79,7 @@ export async function run(words, {root, hook} = {}) {
 				throw error;
 			}
 
-			fail(error.message, error instanceof UserError ? error.exitCode : 2);
+			printFailure(error instanceof UserError ? error : new UsageError(error.message));
 		});
 		return {code: process.exitCode ?? 0, ...printed};
 	} finally {

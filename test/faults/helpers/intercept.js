@@ -1,16 +1,14 @@
-// Stands between the product and `fs`, in this thread.
-import fs from 'node:fs';
-import process from 'node:process';
+// Stands between the product and its local storage back end, in this thread.
+import {diskCalls} from '#source/storage/local/disk.js';
+import {localStorage} from '#source/storage/local/storage.js';
 
-const withCallback = ['fsync', 'fdatasync'];
-const changing = /^(?:write|mkdir|rename|rm|unlink|link|symlink|copy|cp|f?truncate|f?utimes|append|chmod)/;
-const openPaths = new Map();
+const changing = /^(?:write|makeDirectory|remove|rename|hardLink|reflink|set)/;
 let active;
-let isInside = false;
 
 /**
-Until the returned function is called, each operation below `root` goes to `hook({name, file, parameters, isChange, proceed})`.
-The hook does it with `proceed()`, perhaps with other parameters, or throws.
+Until the returned function is called, each operation on a path below `root` goes to `hook` as
+`{name, file, parameters, isChange, proceed}`. The hook does it with `proceed()`, perhaps with other parameters, or
+throws. The names are those of the storage interface, and the parameters of a read or write are `[bytes, position]`.
 */
 export function intercept(root, hook) {
 	active = {root, hook};
@@ -30,53 +28,36 @@ export function failWith(code, {name, proceed}) {
 	throw systemError(code);
 }
 
-function wrap(name, real) {
-	const call = (...parameters) => {
-		const file = typeof parameters[0] === 'number' ? openPaths.get(parameters[0]) : parameters[0];
-		// Node builds some operations out of others.
-		if (!active || isInside || typeof file !== 'string' || !file.startsWith(active.root)) {
-			return real(...parameters);
-		}
-
-		const proceed = (changed = parameters) => {
-			const result = real(...changed);
-			if (name === 'open') {
-				openPaths.set(result, file);
-			} else if (name === 'close') {
-				openPaths.delete(parameters[0]);
-			}
-
-			return result;
-		};
-
-		isInside = true;
-		try {
-			return active.hook({
-				name, file, parameters, proceed, isChange: changing.test(name) || (name === 'open' && /[wa]/.test(parameters[1])),
-			});
-		} finally {
-			isInside = false;
-		}
-	};
-
-	return Object.assign(call, real);
+/** A read or write that moves only the first `length` bytes. */
+export function shortened({parameters: [bytes, position], proceed}, length) {
+	return proceed([bytes.subarray(0, length), position]);
 }
 
-for (const key of Object.keys(fs).filter(name => name.endsWith('Sync') && name !== 'existsSync' && typeof fs[name] === 'function')) {
-	fs[key] = wrap(key.slice(0, -4), fs[key]);
+function perform(name, file, real, parameters) {
+	if (!active || !file.startsWith(active.root)) {
+		return real(...parameters);
+	}
+
+	const isChange = changing.test(name) || (name === 'open' && parameters[1].startsWith('create'));
+	return active.hook({name, file, parameters, isChange, proceed: (changed = parameters) => real(...changed)});
 }
 
-fs.realpathSync.native = wrap('realpath', fs.realpathSync.native);
+function interceptedHandle(file, handle) {
+	const entries = Object.entries(handle)
+		.map(([name, real]) => [name, (...parameters) => perform(name, file, real, parameters)]);
+	return Object.fromEntries(entries);
+}
 
-for (const name of withCallback) {
-	// No test cuts the power, so a real flush would only cost time.
-	const flush = wrap(name, () => undefined);
-	fs[name] = (descriptor, callback) => {
-		try {
-			flush(descriptor);
-			process.nextTick(callback, null);
-		} catch (error) {
-			process.nextTick(callback, error);
-		}
-	};
+const {open} = localStorage;
+localStorage.open = (file, mode) => interceptedHandle(file, open(file, mode));
+// No test cuts the power, so a real flush would only cost time.
+localStorage.sync = async () => undefined;
+
+const isAsynchronous = name => /Async$|^(?:sync|removeFile|removeEmptyDirectory)$/.test(name);
+
+for (const operations of [localStorage, diskCalls]) {
+	for (const [name, real] of Object.entries(operations)) {
+		const intercepted = (...parameters) => perform(name, parameters[0], real, parameters);
+		operations[name] = isAsynchronous(name) ? async (...parameters) => intercepted(...parameters) : intercepted;
+	}
 }

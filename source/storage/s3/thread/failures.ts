@@ -1,0 +1,95 @@
+// What a failed request means: whether to try again, and what to tell users.
+import {FileError, codeOf, messageOf} from '../../../checkpoint/errors.js';
+import {changedError} from '../../errors.js';
+import {type Request, type Response, bucketOf} from './http.js';
+import {parseXml} from './xml.js';
+
+/** The server's refusal. `code` is S3's name for it, which the answer to a HEAD lacks. */
+export type Refusal = {status: number; code: string; message: string; region?: string};
+
+const passingStatuses = new Set([408, 429, 500, 502, 503, 504]);
+const passingCodes = new Set(['RequestTimeout', 'SlowDown', 'InternalError', 'BadDigest', 'IncompleteBody', 'ConditionalRequestConflict', 'OperationAborted']);
+const expiredCodes = new Set(['ExpiredToken', 'TokenRefreshRequired', 'InvalidToken', 'InvalidTokenId']);
+const regionCodes = new Set(['PermanentRedirect', 'AuthorizationHeaderMalformed', 'IllegalLocationConstraintException', 'InvalidRegion']);
+
+export function refusalIn({status, headers, body}: Response, {method, isSlow}: Request): Refusal | undefined {
+	// Slow work sends its status before it is done, so a failure can come inside a 200.
+	if (status < 300 && !isSlow) {
+		return undefined;
+	}
+
+	const error = parseXml(body)['Error'] as {Code?: string; Message?: string; Region?: string} | undefined;
+	if (status < 300 && !error) {
+		return undefined;
+	}
+
+	const region = headers['x-amz-bucket-region'] as string | undefined ?? error?.Region;
+	// An expired token is the usual reason for a 400 that has no body to say so.
+	const code = error?.Code ?? (method === 'HEAD' && status === 400 ? 'InvalidToken' : '');
+	return {status, code, message: error?.Message ?? '', region};
+}
+
+export const isPassing = ({status, code}: Refusal): boolean => passingStatuses.has(status) || passingCodes.has(code);
+export const isExpired = ({code}: Refusal): boolean => expiredCodes.has(code);
+export const isWrongRegion = ({status, code}: Refusal): boolean => status === 301 || status === 307 || regionCodes.has(code);
+
+/** A certificate that cannot be trusted will be no better at the next try. */
+export const isCertificateError = (error: unknown): boolean => /CERT|^UNABLE_TO_|^ERR_SSL/.test(codeOf(error) ?? '');
+
+const verbs = {GET: 'read', HEAD: 'read', PUT: 'write', POST: 'write', DELETE: 'remove'};
+
+function subjectOf({method, url, query}: Request): {path: string; opening: string} {
+	const prefix = query?.['prefix'];
+	const path = prefix === undefined ? url : `${url}/${prefix}`.replace(/\/$/, '');
+	return {path, opening: `Cannot ${prefix === undefined ? verbs[method] : 'list'} ${path}`};
+}
+
+export function refusalError(refusal: Refusal, request: Request, {host, region}: {host: string; region: string}): FileError {
+	const {path, opening} = subjectOf(request);
+	const {status, code} = refusal;
+	const failure = (kind: string, reason: string): FileError =>
+		new FileError(kind, `${opening}: ${reason}`, {path, status, s3_code: code});
+
+	if (code === 'NoSuchBucket') {
+		return failure('no-such-bucket', `${host} has no bucket ${bucketOf(path)}. Check its name, and AWS_ENDPOINT_URL.`);
+	}
+
+	if (code === 'InvalidAccessKeyId' || code === 'SignatureDoesNotMatch') {
+		const wrong = code === 'InvalidAccessKeyId' ? 'access key' : 'secret key';
+		return failure('bad-credentials', `${host} does not accept the ${wrong}. Check your AWS variables or profile.`);
+	}
+
+	if (isExpired(refusal)) {
+		return failure('bad-credentials', 'the session token has expired or is not valid. Renew your AWS credentials.');
+	}
+
+	if (isWrongRegion(refusal)) {
+		const right = refusal.region === undefined ? 'to the bucket\'s region' : `to ${refusal.region}`;
+		return failure('wrong-region', `the bucket is not in ${region}. Set AWS_REGION ${right}.`);
+	}
+
+	if (status === 412) {
+		return request.headers?.['if-none-match'] ? failure('EEXIST', 'it already exists (EEXIST).') : changedError(path);
+	}
+
+	if (status === 404) {
+		return failure('ENOENT', `${code === 'NoSuchUpload' ? 'its upload was aborted' : 'it does not exist'} (ENOENT).`);
+	}
+
+	if (status === 403 && (code === 'AccessDenied' || code === '')) {
+		return failure('EACCES', 'the bucket denies access to these credentials (EACCES).');
+	}
+
+	const said = [status, code, refusal.message].filter(Boolean).join(' ').replace(/\.$/, '');
+	return failure('bucket-error', `${host} answered ${said}${isPassing(refusal) ? ', at every try' : ''}.`);
+}
+
+export function unreachableError(error: unknown, request: Request, host: string): FileError {
+	const {path, opening} = subjectOf(request);
+	const advice = isCertificateError(error)
+		? 'Name its certificate authority in AWS_CA_BUNDLE.'
+		: 'Check the network, AWS_ENDPOINT_URL and HTTPS_PROXY.';
+	// An error for several addresses has no message of its own.
+	const reason = messageOf(error) === '' ? codeOf(error) : messageOf(error).trim();
+	return new FileError('bucket-unreachable', `${opening}: the connection to ${host} failed (${reason}). ${advice}`, {path});
+}

@@ -1,0 +1,94 @@
+// S3's operations on multipart uploads.
+import {Buffer} from 'node:buffer';
+import pMap from 'p-map';
+import {FileError, codeOf} from '../../../checkpoint/errors.js';
+import {changedError} from '../../errors.js';
+import type {BucketObject, PendingUpload, StartedUpload} from '../messages.js';
+import {type Request, bucketOf, escapeKey, keyOf} from './http.js';
+import {concurrency, sendUnlessMissing, unexpectedAnswer} from './objects.js';
+import {send} from './send.js';
+import {parseXml} from './xml.js';
+
+export type Part = {upload: StartedUpload; number: number; signal: AbortSignal};
+
+const tagHeader = 'x-amz-meta-ckptop-upload';
+
+function textIn(body: Uint8Array, [element, field]: [string, string], url: string): string {
+	const text = (parseXml(body)[element] as Record<string, unknown> | undefined)?.[field];
+	if (typeof text !== 'string') {
+		throw unexpectedAnswer(url);
+	}
+
+	return text;
+}
+
+export async function startUpload(target: string, tag: string): Promise<StartedUpload> {
+	const {body} = await send({method: 'POST', url: target, query: {uploads: ''}, headers: {[tagHeader]: tag}});
+	return {target, tag, uploadId: textIn(body, ['InitiateMultipartUploadResult', 'UploadId'], target)};
+}
+
+function partRequest({upload: {target, uploadId}, number, signal}: Part): Request {
+	return {method: 'PUT', url: target, query: {partNumber: String(number), uploadId}, signal};
+}
+
+/** Returns the part's ETag. The server checks the bytes against `md5`. */
+export async function uploadPart(part: Part, body: Uint8Array, md5: string): Promise<string> {
+	const {headers} = await send({...partRequest(part), body, headers: {'content-md5': md5}});
+	if (headers.etag === undefined) {
+		throw unexpectedAnswer(part.upload.target);
+	}
+
+	return headers.etag;
+}
+
+/** Returns the part's ETag. */
+export async function copyPart(part: Part, source: BucketObject, offset: number, length: number): Promise<string> {
+	const headers: Record<string, string> = {
+		'x-amz-copy-source': `/${bucketOf(source.url)}/${escapeKey(keyOf(source.url))}`,
+		'x-amz-copy-source-if-match': source.etag,
+	};
+	// Amazon takes no range of a small object.
+	if (length < source.size) {
+		headers['x-amz-copy-source-range'] = `bytes=${offset}-${offset + length - 1}`;
+	}
+
+	try {
+		const {body} = await send({...partRequest(part), headers, isSlow: true});
+		return textIn(body, ['CopyPartResult', 'ETag'], part.upload.target);
+	} catch (error) {
+		const isSourceGone = error instanceof FileError && error.fields['s3_code'] === 'NoSuchKey';
+		throw isSourceGone || codeOf(error) === 'ECHANGED' ? changedError(source.url) : error;
+	}
+}
+
+/** Whether the object at the upload's key came from that upload. */
+export async function isCompleted({target, tag}: StartedUpload): Promise<boolean> {
+	const response = await sendUnlessMissing({method: 'HEAD', url: target});
+	return response?.headers[tagHeader] === tag;
+}
+
+/** Makes the object appear. It never replaces one. */
+export async function completeUpload(upload: PendingUpload): Promise<void> {
+	const parts = upload.etags.map((etag, index) => `<Part><PartNumber>${index + 1}</PartNumber><ETag>${etag}</ETag></Part>`);
+	try {
+		const {body} = await send({
+			method: 'POST',
+			url: upload.target,
+			query: {uploadId: upload.uploadId},
+			headers: {'if-none-match': '*', 'content-type': 'application/xml'},
+			body: Buffer.from(`<CompleteMultipartUpload>${parts.join('')}</CompleteMultipartUpload>`),
+			isSlow: true,
+		});
+		textIn(body, ['CompleteMultipartUploadResult', 'ETag'], upload.target);
+	} catch (error) {
+		// An earlier try may have succeeded, and only its answer was lost.
+		if (!await isCompleted(upload).catch(() => false)) {
+			throw error;
+		}
+	}
+}
+
+export async function abortUploads(uploads: StartedUpload[]): Promise<void> {
+	const abort = async ({target, uploadId}: StartedUpload) => sendUnlessMissing({method: 'DELETE', url: target, query: {uploadId}});
+	await pMap(uploads, abort, {concurrency});
+}

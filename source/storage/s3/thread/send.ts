@@ -1,0 +1,74 @@
+import {setTimeout} from 'node:timers/promises';
+import {UserError} from '../../../checkpoint/errors.js';
+import {
+	isCertificateError, isExpired, isPassing, isWrongRegion, refusalError, refusalIn, unreachableError,
+} from './failures.js';
+import {type Request, type Response, addressOf, bucketOf, exchange} from './http.js';
+import {type Settings, defaultRegion, loadSettings} from './settings.js';
+
+type Outcome = {response: Response} | {failure: Error; mostAttempts: number};
+
+const firstDelayMilliseconds = 100;
+const longestDelayMilliseconds = 10_000;
+// A server that has never answered is most likely a mistyped one, and its user is waiting.
+const attemptsAtFirstContact = 3;
+
+const answeredHosts = new Set<string>();
+const discoveredRegions = new Map<string, string>();
+
+/** Resolves to a successful response, after retries with backoff where the fault may pass. */
+export async function send(request: Request): Promise<Response> {
+	const settings = await loadSettings();
+	/* eslint-disable no-await-in-loop -- Each attempt follows the failure of the one before. */
+	for (let attempt = 1; ; attempt++) {
+		const outcome = await tryOnce(request, settings);
+		if ('response' in outcome) {
+			return outcome.response;
+		}
+
+		if (attempt >= outcome.mostAttempts) {
+			throw outcome.failure;
+		}
+
+		const delay = Math.min(longestDelayMilliseconds, firstDelayMilliseconds * (2 ** (attempt - 1)));
+		await setTimeout(delay * (0.5 + Math.random()), undefined, {signal: request.signal});
+	}
+	/* eslint-enable no-await-in-loop */
+}
+
+async function tryOnce(request: Request, settings: Settings): Promise<Outcome> {
+	const bucket = bucketOf(request.url);
+	const region = settings.region ?? discoveredRegions.get(bucket) ?? defaultRegion;
+	const {host} = addressOf(bucket, region, settings);
+	let response: Response;
+	try {
+		response = await exchange(request, region, settings);
+	} catch (error) {
+		if (error instanceof UserError || request.signal?.aborted) {
+			throw error;
+		}
+
+		const attempts = Math.min(settings.maxAttempts, answeredHosts.has(host) ? Infinity : attemptsAtFirstContact);
+		return {failure: unreachableError(error, request, host), mostAttempts: isCertificateError(error) ? 1 : attempts};
+	}
+
+	answeredHosts.add(host);
+	const refusal = refusalIn(response, request);
+	if (!refusal) {
+		return {response};
+	}
+
+	const failure = refusalError(refusal, request, {host, region});
+	// A user who has named no region cannot have named a wrong one, so the server's word is taken.
+	if (isWrongRegion(refusal) && settings.region === undefined && /^[\w-]+$/.test(refusal.region ?? '')) {
+		discoveredRegions.set(bucket, refusal.region!);
+		return {failure, mostAttempts: Math.max(2, settings.maxAttempts)};
+	}
+
+	if (isExpired(refusal)) {
+		settings.renewCredentials();
+		return {failure, mostAttempts: Math.min(settings.maxAttempts, 4)};
+	}
+
+	return {failure, mostAttempts: isPassing(refusal) ? settings.maxAttempts : 1};
+}

@@ -1,0 +1,120 @@
+// Where requests go and who makes them, from the variables and files that the AWS command line reads.
+import http from 'node:http';
+import https from 'node:https';
+import process from 'node:process';
+import {defaultProvider} from '@aws-sdk/credential-provider-node';
+import {loadSharedConfigFiles} from '@smithy/shared-ini-file-loader';
+import {HttpsProxyAgent} from 'https-proxy-agent';
+import {getProxyForUrl} from 'proxy-from-env';
+import {FileError, messageOf} from '../../../checkpoint/errors.js';
+import {attempt} from '../../errors.js';
+import {localStorage} from '../../local/storage.js';
+
+export type Credentials = Awaited<ReturnType<ReturnType<typeof defaultProvider>>>;
+
+export type Settings = {
+	/** Undefined if the user has named none. */
+	region?: string;
+	/** Undefined for Amazon's own. */
+	endpoint?: URL;
+	addressingStyle?: string;
+	maxAttempts: number;
+	/** How long a request may go without a byte in either direction. */
+	timeoutMilliseconds: number;
+	agentFor: (url: URL) => http.Agent;
+	/** Undefined with --no-sign-request. */
+	credentials: () => Promise<Credentials | undefined>;
+	/** After the server has said that the credentials have expired. */
+	renewCredentials: () => void;
+};
+
+export const defaultRegion = 'us-east-1';
+const defaultAttempts = 8;
+const defaultTimeoutSeconds = 20;
+const mostConnections = 64;
+
+/** The first of these variables that is set and not empty. */
+const variable = (...names: string[]): string | undefined => names.map(name => process.env[name]).find(Boolean);
+
+const positive = (text: string | undefined, fallback: number): number => Number(text) > 0 ? Number(text) : fallback;
+
+let loading: Promise<Settings> | undefined;
+
+export async function loadSettings(): Promise<Settings> {
+	loading ??= readSettings();
+	return loading;
+}
+
+async function readSettings(): Promise<Settings> {
+	// The AWS packages are bundled at a fixed version, so their notice about future versions of Node does not apply.
+	process.env['AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED'] = 'true';
+	const {configFile, credentialsFile} = await loadSharedConfigFiles();
+	const profileName = variable('AWS_PROFILE') ?? 'default';
+	const profile = {...configFile[profileName], ...credentialsFile[profileName]};
+	const endpoint = variable('AWS_ENDPOINT_URL_S3', 'AWS_ENDPOINT_URL')
+		?? configFile[`services.${profile['services']}`]?.['s3.endpoint_url']
+		?? profile['endpoint_url'];
+	const region = variable('AWS_REGION', 'AWS_DEFAULT_REGION') ?? profile['region'];
+	const agentFor = createAgents(variable('AWS_CA_BUNDLE') ?? profile['ca_bundle']);
+	return {
+		region,
+		endpoint: endpoint === undefined ? undefined : parseEndpoint(endpoint),
+		addressingStyle: profile['s3.addressing_style'],
+		maxAttempts: positive(variable('AWS_MAX_ATTEMPTS') ?? profile['max_attempts'], defaultAttempts),
+		timeoutMilliseconds: positive(variable('CKPTOP_S3_TIMEOUT'), defaultTimeoutSeconds) * 1000,
+		agentFor,
+		...createCredentials(region ?? defaultRegion, agentFor),
+	};
+}
+
+function parseEndpoint(text: string): URL {
+	if (!/^https?:\/\//i.test(text) || !URL.canParse(text)) {
+		const message = 'The S3 endpoint in AWS_ENDPOINT_URL or your profile is not a URL such as https://host:9000.';
+		throw new FileError('invalid-endpoint', message);
+	}
+
+	return new URL(text);
+}
+
+function createAgents(caBundle: string | undefined): Settings['agentFor'] {
+	const ca = caBundle === undefined
+		? undefined
+		: new TextDecoder().decode(attempt('read the CA bundle', caBundle, () => localStorage.readFile(caBundle)));
+	const options = {keepAlive: true, maxSockets: mostConnections, ca};
+	const agents = new Map<string, http.Agent>();
+	const create = (url: URL): http.Agent => {
+		const proxy = getProxyForUrl(url.href);
+		if (proxy !== '') {
+			// The constructor's options are for the connection to the proxy. `options` is for the tunnel through it.
+			return Object.assign(new HttpsProxyAgent(proxy, options), {options});
+		}
+
+		return url.protocol === 'https:' ? new https.Agent(options) : new http.Agent(options);
+	};
+
+	return url => {
+		agents.set(url.origin, agents.get(url.origin) ?? create(url));
+		return agents.get(url.origin)!;
+	};
+}
+
+function createCredentials(region: string, agentFor: Settings['agentFor']): Pick<Settings, 'credentials' | 'renewCredentials'> {
+	const httpsAgent = agentFor(new URL(`https://sts.${region}.amazonaws.com`));
+	// A provider keeps its credentials until shortly before they expire. A new one reads the files again.
+	const createProvider = () => defaultProvider({ignoreCache: true, clientConfig: {region, requestHandler: {httpsAgent}}});
+	let provider = createProvider();
+	return {
+		async credentials() {
+			try {
+				return variable('CKPTOP_NO_SIGN_REQUEST') === undefined ? await provider() : undefined;
+			} catch (error) {
+				const message = `No AWS credentials were found (${messageOf(error).split('\n')[0]}). Set AWS_PROFILE, or `
+					+ 'AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or add --no-sign-request for a public bucket.';
+				throw new FileError('no-credentials', message);
+			}
+		},
+		renewCredentials() {
+			provider = createProvider();
+		},
+	};
+}

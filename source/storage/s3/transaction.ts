@@ -1,0 +1,71 @@
+// A transaction in a bucket. Each output is a multipart upload to its final key, which shows only once it is completed.
+// The staging directory is just a name for those uploads: no object is ever stored below it.
+import {randomBytes} from 'node:crypto';
+import {basename, dirname, join} from '../location.js';
+import {type Placement, type Transaction, stagingPrefix} from '../transaction.js';
+import {call, callAsync} from './bridge.js';
+import type {PendingUpload, PlannedUpload} from './messages.js';
+
+/** A bucket must know of each file, and its size, before it is written. */
+export type SizedPlacement = Placement & {size: number};
+
+/** `isFile` if the destination is one object, and not a prefix. */
+export type BucketDestination = {url: string; isFile: boolean};
+
+export type Uploads = {
+	/** The staging directory. */
+	path: string;
+	/** Waits for every part. The uploads then outlive this process, until a transaction commits or someone aborts them. */
+	finish: () => Promise<PendingUpload[]>;
+	/** Aborts the uploads, unless they were finished. */
+	discard: () => void;
+};
+
+function lockOf({url, isFile}: BucketDestination): string {
+	return isFile ? join(dirname(url), `.${basename(url)}.ckptop-lock`) : join(url, '.ckptop-lock');
+}
+
+function stage(destination: string, files: SizedPlacement[]): {path: string; planned: PlannedUpload[]} {
+	const path = join(destination, stagingPrefix + randomBytes(6).toString('hex'));
+	return {path, planned: files.map(file => ({...file, staged: join(path, file.staged)}))};
+}
+
+/** `adopted` are uploads that other processes have finished. The commit completes them with the transaction's own. */
+export async function beginInBucket(
+	destination: BucketDestination,
+	files: SizedPlacement[],
+	adopted: PendingUpload[] = [],
+): Promise<Transaction> {
+	const {path, planned} = stage(destination.url, files);
+	await callAsync('begin', path, {lock: lockOf(destination), destination: destination.url, planned});
+	return {
+		path,
+		commit: async placements => callAsync('commit', path, placements.map(({target}) => target), adopted),
+		discard() {
+			call('discard', path);
+		},
+	};
+}
+
+/** Begins uploads that a later transaction will adopt. It takes no lock, since nothing shows. */
+export async function beginUploads(destination: string, files: SizedPlacement[]): Promise<Uploads> {
+	const {path, planned} = stage(destination, files);
+	await callAsync('begin', path, {destination, planned});
+	return {
+		path,
+		finish: async () => callAsync('handOver', path),
+		discard() {
+			call('discard', path);
+		},
+	};
+}
+
+/** Frees the parts of uploads that will never be committed, since they are billed. */
+export const abortPending = async (uploads: PendingUpload[]): Promise<void> => callAsync('abortUploads', uploads);
+
+/** Has the server copy an object, as it was last seen, into a staged file of the same size. */
+export const copyOnServer = async (from: string, staged: string): Promise<void> => callAsync('copyInto', from, staged);
+
+/** Clears up after a writer that was killed, and refuses if one is still at work. Returns what to tell users. */
+export const recoverBucket = (destination: BucketDestination): string[] =>
+	call('recover', lockOf(destination), destination.url);
