@@ -3,7 +3,7 @@ import {join} from 'shlex';
 import {UserError} from '../../checkpoint/errors.js';
 import {formatSize, plural} from '../../text/format.js';
 import type {Control} from '../../engine/control.js';
-import type {Plan} from '../../engine/plan.js';
+import {type Plan, measurementsOf} from '../../engine/plan.js';
 import {type Split, splitPlan} from '../../engine/split.js';
 import {verifyCheckpoint} from '../../operations/verify.js';
 import {memoryForTensors} from '../../destination/headroom.js';
@@ -79,7 +79,7 @@ export async function verifyInParts(source: string, flags: VerifyFlags): Promise
 			throw new UserError('inside-input', message, {path: home});
 		}
 
-		const tensors = plan.probes.flatMap(probe => probe.kind === 'scan' ? [probe.tensor] : []);
+		const tensors = measurementsOf(plan).flatMap(each => each.kind === 'scan' ? [each.tensor] : []);
 		const saved = {
 			plan,
 			split: splitAsAsked(plan, flags),
