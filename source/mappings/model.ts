@@ -17,3 +17,7 @@ export type Model = {
 	/** The base model that an adapter was merged into. Its names are written, and it is guarded like any input. */
 	base?: OpenCheckpoint;
 };
+
+export function withWarnings<Kind extends Model>(model: Kind, warnings: string[]): Kind {
+	return {...model, warnings: [...model.warnings, ...warnings]};
+}

@@ -11,6 +11,7 @@ import {listSome} from '../text/format.js';
 import {openCheckpoint, requireConvertible} from '../trainers/open.js';
 import {type Weighting, averageWeights} from './average-weights.js';
 import type {Conversion} from './conversion.js';
+import {adapterAverageWarnings} from './lora/average.js';
 import {statesDtype, withDtype} from './model/config-text.js';
 import {commonestFloat, findUncast, isQuantisedWeight} from './model/dtypes.js';
 import {type InputOptions, mapInputs} from './model/inputs.js';
@@ -41,6 +42,7 @@ export async function prepareAverage(inputs: OpenCheckpoint[], options: AverageO
 
 	const weights = averageWeights(inputs.length, options);
 	const dtype = options.dtype ?? defaultDtype;
+	const adapterWarnings = adapterAverageWarnings(inputs, options);
 	const models = await mapInputs(inputs, options, control);
 	const first = models[0]!;
 	const terms = models.map(({tensors}, index) => ({path: inputs[index]!.path, tensors}));
@@ -63,11 +65,11 @@ export async function prepareAverage(inputs: OpenCheckpoint[], options: AverageO
 		...first,
 		tensors,
 		files: first.files.filter(({name}) => !moduleWeightsName.test(name)),
-		warnings: [...models.flatMap(({warnings}) => warnings), ...narrowingWarnings(models, options)],
+		warnings: [...models.flatMap(({warnings}) => warnings), ...adapterWarnings, ...narrowingWarnings(models, options)],
 		details: {...first.details, method, weights, source_checkpoints: options.sources, uncast: [...uncast]},
 	});
 	const extraOutputs = [...modules, textOutput(provenanceName, `${JSON.stringify(provenance, undefined, 2)}\n`)];
-	return layOutResult({model, inputs, extraOutputs}, options);
+	return layOutResult({model, inputs: [...inputs, ...new Set(models.flatMap(({base}) => base ?? []))], extraOutputs}, options);
 }
 
 /** Integers and booleans, such as counters, come from the last input. */

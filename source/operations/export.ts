@@ -11,6 +11,7 @@ import {requireConvertible} from '../trainers/open.js';
 import type {Conversion} from './conversion.js';
 import {withDtype} from './model/config-text.js';
 import {commonestFloat, findUncast, isQuantisedWeight} from './model/dtypes.js';
+import {isDiffusersConfig} from './model/libraries.js';
 import {type InputOptions, mapInputs, namesWanted} from './model/inputs.js';
 import {type ResultOptions, layOutResult} from './model/result.js';
 import type {SavedModel} from './model/saved-form.js';
@@ -21,7 +22,7 @@ export type ExportOptions = InputOptions & ResultOptions & {dtype?: FloatDtype};
 export async function prepareExport(checkpoint: OpenCheckpoint, options: ExportOptions, control: Control): Promise<Conversion> {
 	const [mapped] = await mapInputs([checkpoint], options, control);
 	const model = options.dtype === undefined ? withOwnDtype(mapped!, options) : castModel(mapped!, options.dtype);
-	return layOutResult({model, inputs: [checkpoint]}, options);
+	return layOutResult({model, inputs: model.base ? [checkpoint, model.base] : [checkpoint]}, options);
 }
 
 // The config may be a base's, and name another dtype than the one that the model was trained in.
@@ -39,7 +40,7 @@ function castModel(model: SavedModel, dtype: FloatDtype): SavedModel {
 	return {
 		...model,
 		tensors: model.tensors.map(tensor => isFloat(tensor.dtype) && !uncast.has(tensor.name) ? cast(tensor, dtype) : tensor),
-		config: model.config && withDtype(model.config, dtype),
+		config: model.config && (isDiffusersConfig(model.config) ? model.config : withDtype(model.config, dtype)),
 		warnings: quantised > 0 ? [...model.warnings, warning] : model.warnings,
 		details: {...model.details, uncast: [...uncast]},
 	};

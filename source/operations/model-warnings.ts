@@ -19,7 +19,7 @@ export function modelWarnings(weights: Shaped[], config: Config | undefined): st
 	const adapters = weights.filter(({name}) => isAdapterTensor(name));
 	if (adapters.length > 0) {
 		warnings.push(`${plural(adapters.length, 'LoRA tensor')}: `
-			+ 'the adapter is not merged, so the base weights alone are not the trained model.');
+			+ 'the adapter is not merged, so the base weights alone are not the trained model. --merge-lora merges it.');
 	}
 
 	return [...warnings, ...shortfalls(weights, config)];

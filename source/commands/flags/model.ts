@@ -1,6 +1,7 @@
 import {type Command, InvalidArgumentError} from 'commander';
 import {type FloatDtype, parseDtype} from '../../checkpoint/dtypes.js';
-import {path, positiveSize} from './common.js';
+import {positiveSize} from './common.js';
+import {type LoraFlags, addLoraFlags, modelLocation} from './lora.js';
 import {type NativeFlags, addNativeFlags, addTargetFlag} from './native.js';
 
 export type MappingFlags = NativeFlags & {raw?: boolean; config?: string; stripPrefix?: string};
@@ -9,16 +10,17 @@ export type MappingFlags = NativeFlags & {raw?: boolean; config?: string; stripP
 export function addMappingFlags(command: Command): Command {
 	return addNativeFlags(command)
 		.option('--raw', 'keep every weight under its own name: nothing is renamed, split or dropped')
-		.option('--config <dir>', 'take config.json, the tokenizer and the names of a base from this directory', path)
+		.option('--config <dir>', 'take config.json, the tokenizer and the names of a base from this directory', modelLocation)
 		.option('--strip-prefix <text>', 'take only the weights under this prefix, such as model., and remove it');
 }
 
-export type ModelFlags = MappingFlags & {maxShardSize?: number};
+export type ModelFlags = MappingFlags & LoraFlags & {maxShardSize?: number};
 
 /** For the commands whose result is a model. */
 export function addModelFlags(command: Command): Command {
 	const description = 'split the weights into files of at most this size (default: 50GB; in parts, 5GB)';
-	return addTargetFlag(addMappingFlags(command)).option('--max-shard-size <size>', description, positiveSize);
+	return addLoraFlags(addTargetFlag(addMappingFlags(command)))
+		.option('--max-shard-size <size>', description, positiveSize);
 }
 
 export function floatDtype(text: string): FloatDtype {

@@ -49,5 +49,7 @@ function describePlan({files, bytes, memory_needed, memory_available, disk_free}
 	}
 
 	const memory = `${formatSize(memory_needed)} of memory, of ${formatSize(memory_available)} available`;
-	return [...lines, `It needs ${memory}, and leaves ${formatSize(Math.max(0, disk_free - bytes))} of disk.`];
+	// A bucket has no limit.
+	const disk = Number.isFinite(disk_free) ? `, and leaves ${formatSize(Math.max(0, disk_free - bytes))} of disk` : '';
+	return [...lines, `It needs ${memory}${disk}.`];
 }

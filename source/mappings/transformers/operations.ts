@@ -24,7 +24,6 @@ type Step = (items: Item[], operation: Operation, context: Context) => Item[];
 export const copied = (key: string, tensor: Expression): Item => ({key, tensor, storage: tensor});
 
 const numbered = (pattern: string, index: number): string => pattern.replaceAll('*', String(index));
-const keysOf = (items: Item[]): string[] => [...new Set(items.map(({key}) => key))];
 const indices = (length: number): number[] => Array.from({length}, (_, index) => index);
 
 /** The tensors under one of the patterns. transformers would skip an absent one, and give a tensor of the wrong shape. */
@@ -83,16 +82,10 @@ const steps: Record<string, Step> = {
 		return parts.map((tensor, index) => ({key: keys[index]!, tensor, storage: staysContiguous ? item!.storage : tensor}));
 	},
 
-	// transformers takes the sizes from the built model. For attention they follow from the numbers of heads.
-	Split([item], {dim = 0}, {transform: {to}, setting}) {
-		if (!/q_proj.*k_proj.*v_proj/.test(to.join(' '))) {
-			throw unsupported(`splitting ${item!.tensor.name} into ${to.join(', ')}`);
-		}
-
-		const heads = [setting('num_attention_heads'), setting('num_key_value_heads'), setting('num_key_value_heads')];
-		const headLength = item!.tensor.shape[dim]! / heads.reduce((sum, count) => sum + count, 0);
-		const parts = split(item!.tensor, dim, heads.map(count => count * headLength));
-		return parts.map((tensor, index) => ({key: to[index]!, tensor, storage: item!.storage}));
+	Split([item], {dim = 0}, context) {
+		const {tensor, storage} = item!;
+		const parts = split(tensor, dim, projectionLengths(tensor, dim, context));
+		return parts.map((part, index) => ({key: context.transform.to[index]!, tensor: part, storage}));
 	},
 
 	Concatenate(items, {dim = 0}, {transform: {from, to}}) {
@@ -151,7 +144,7 @@ const steps: Record<string, Step> = {
 	},
 
 	Inkling2LoopDequantizeExperts(items, _, {transform: {to}}) {
-		if (keysOf(items).length > 1) {
+		if (items.length > 1) {
 			throw unsupported(`dequantising ${items[0]!.tensor.name}`);
 		}
 
@@ -177,6 +170,25 @@ const steps: Record<string, Step> = {
 		return [copied(to[0]!, resized)];
 	},
 };
+
+/** The sizes of the parts of a fused projection. transformers reads them off the built model, and we off the config. */
+function projectionLengths(tensor: Expression, axis: number, {transform: {to}, setting}: Context): number[] {
+	const targets = to.join(' ');
+	let shares: number[];
+	if (/q_proj.*k_proj.*v_proj/.test(targets)) {
+		shares = [setting('num_attention_heads'), setting('num_key_value_heads'), setting('num_key_value_heads')];
+	} else if (/in_proj_qkv.*in_proj_z.*in_proj_b.*in_proj_a/.test(targets)) {
+		const heads = setting('linear_num_value_heads');
+		const keys = setting('linear_num_key_heads') * setting('linear_key_head_dim');
+		const values = heads * setting('linear_value_head_dim');
+		shares = [(2 * keys) + values, values, heads, heads];
+	} else {
+		throw unsupported(`splitting ${tensor.name} into ${to.join(', ')}`);
+	}
+
+	const unit = tensor.shape[axis]! / shares.reduce((sum, share) => sum + share, 0);
+	return shares.map(share => share * unit);
+}
 
 /** Fused experts are [experts, out, in] in memory, and may be either way round in a file. */
 function hasModelLayout({name, shape}: Expression, {setting}: Context): boolean {

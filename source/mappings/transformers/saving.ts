@@ -44,7 +44,9 @@ export function planSaving(family: Family, source: SavingSource, naming: Naming)
 	const applied = new Set(isOnDisk ? rulesIn(loadings) : []);
 	const chosen = new Set(naming.kind === 'base' ? rulesIn(family.loadings(naming.names)) : [...defaultRules, ...applied]);
 	const rules = family.rules.filter(rule => chosen.has(rule));
-	const needed = rulesThatMatch(rules, isOnDisk ? [...loadings.values()].map(({name}) => name) : names);
+	// A state dict of transformers 4 may mix the forms. Without a base, only its memory names have anything left to do.
+	const open = [...loadings.values()].filter(loading => naming.kind === 'base' || loading.rules.length === 0);
+	const needed = rulesThatMatch(rules, isOnDisk ? open.map(({name}) => name) : names);
 	const isFinished = needed.every(rule => applied.has(rule))
 		&& [...applied].every(rule => chosen.has(rule))
 		&& ![...loadings.values()].some(({changesPrefix}) => changesPrefix);

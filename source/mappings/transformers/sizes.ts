@@ -43,7 +43,7 @@ const checks: SizeCheck[] = [
 	{name: /\.experts\.down_proj$/, axis: 0, settings: ['num_local_experts']},
 	{name: /\.experts\.down_proj$/, axis: 0, settings: ['num_experts']},
 	{name: /\.self_attn\.k_proj\.weight$/, axis: 0, settings: ['num_key_value_heads', 'head_dim']},
-	{name: /\.(?:wpe|position_embeddings)\.weight$/, axis: 0, settings: ['max_position_embeddings']},
+	{name: /(?:^|\.)wpe\.weight$/, axis: 0, settings: ['max_position_embeddings']},
 	{name: /(?:^|\.)lm_head\.weight$/, axis: 0, settings: ['vocab_size']},
 ];
 
@@ -60,7 +60,9 @@ export function findMismatches(family: Family, tensors: Shaped[], resize: Resize
 
 function stated(part: Part, name: string): {key: string; value: number} | undefined {
 	const key = keyOfSetting(part, name);
-	return key === undefined ? undefined : {key, value: part.settings[key] as number};
+	const value = key === undefined ? 0 : part.settings[key] as number;
+	// A size of 0 stands for one that the family works out itself.
+	return value > 0 ? {key: key!, value} : undefined;
 }
 
 function sizeMismatch({name, axis, settings}: SizeCheck, part: Part, tensors: Shaped[]): string | undefined {
@@ -82,7 +84,8 @@ function depthMismatch(part: Part, tensors: Shaped[]): string | undefined {
 	const stacks = new Set([...layers].map(layer => layer.replace(/\d+\.$/, '')));
 	// Layers that predict further tokens follow the others in the files of DeepSeek-V3 and its like.
 	const extra = stated(part, 'num_nextn_predict_layers')?.value ?? 0;
-	if (!depth || stacks.size !== 1 || layers.size === depth.value || layers.size === depth.value + extra) {
+	const allowed = [depth?.value, (depth?.value ?? 0) + extra, stated(part, 'decoder_layers')?.value];
+	if (!depth || stacks.size !== 1 || allowed.includes(layers.size)) {
 		return undefined;
 	}
 

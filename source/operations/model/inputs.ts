@@ -4,20 +4,22 @@ import {UserError} from '../../checkpoint/errors.js';
 import type {Control} from '../../engine/control.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {type Target, type Writer, writers} from '../../formats/writers/index.js';
-import type {Model} from '../../mappings/model.js';
-import {type NativeOptions, fromTrainerNames, withCommonVocabulary} from '../../mappings/native/index.js';
-import type {Naming} from '../../mappings/transformers/saving.js';
-import {realPath} from '../../storage/files.js';
+import {type Model, withWarnings} from '../../mappings/model.js';
+import {type NativeOptions, fromTrainerNames, trainerOf, withCommonVocabulary} from '../../mappings/native/index.js';
+import {identifyFamily} from '../../mappings/transformers/index.js';
+import {sampleOf} from '../../mappings/transformers/names.js';
 import {requireConvertible} from '../../trainers/open.js';
 import {compareTensors} from '../compare.js';
+import {applyAdapters} from '../lora/apply.js';
+import type {LoraOptions} from '../lora/options.js';
 import {modelWarnings, shortfalls} from '../model-warnings.js';
-import {readBaseNames} from './base-names.js';
 import {readModelFiles} from './files.js';
+import {type Input, chooseNaming, defaultNaming} from './naming.js';
 import {stripPrefix} from './prefix.js';
 import {type SavedModel, asRaw, beginSaving, finishSaving} from './saved-form.js';
 import {type EqualityTest, findBrokenTies} from './ties.js';
 
-export type InputOptions = Omit<NativeOptions, 'areEqual'> & {
+export type InputOptions = Omit<NativeOptions, 'areEqual'> & LoraOptions & {
 	raw?: boolean;
 	to?: Target;
 	/** A directory or a config.json, whose files replace the checkpoint's. */
@@ -27,91 +29,78 @@ export type InputOptions = Omit<NativeOptions, 'areEqual'> & {
 	dryRun?: boolean;
 };
 
-type Input = {
-	checkpoint: OpenCheckpoint;
-	model: Model;
-	/** Whether it is a model directory as save_pretrained writes one: safetensors with a config. */
-	isSavedModel: boolean;
-	/** Whether its names are on-disk ones, in a family where the names alone do not show that. */
-	isFromFiles: boolean;
-};
-
-type ChosenNaming = {naming: Naming; warnings: string[]};
-
-const defaultNaming: ChosenNaming = {naming: {kind: 'default'}, warnings: []};
-
-export async function mapInputs(checkpoints: OpenCheckpoint[], options: InputOptions, control: Control): Promise<SavedModel[]> {
+export async function mapInputs(
+	checkpoints: OpenCheckpoint[],
+	options: InputOptions,
+	control: Control,
+): Promise<SavedModel[]> {
 	const areEqual = equalityTest(options, control);
-	const names = namesWanted(options);
-	const opened = withSharedConfig(checkpoints.map(checkpoint => openInput(checkpoint, options)));
-	for (const {checkpoint, model} of opened) {
-		model.warnings.push(...inferredShapeWarnings(checkpoint, model));
-	}
-
-	const inputs = names === 'source'
+	const wanted = namesWanted(options);
+	const opened = await openInputs(checkpoints, options, areEqual);
+	const inputs = wanted === 'source'
 		? opened
 		: await pMap(opened, async input => withoutTrainerNames(input, {...options, areEqual}), {concurrency: 1});
 	const models = withCommonVocabulary(inputs.map(({model}) => model));
-	if (names === 'source' || names === 'state-dict') {
-		return models.map(model => {
-			const warnings = [...model.warnings, ...shortfalls(model.tensors, model.config)];
-			return asRaw(stripPrefix({...model, warnings}, options.stripPrefix ?? '').model);
-		});
+	if (wanted === 'source' || wanted === 'state-dict') {
+		return models.map(model => asRaw(stripPrefix(model, options.stripPrefix ?? '').model));
 	}
 
 	// A trainer's mapping starts from the names of a new model, whatever those of its base.
-	const {naming, warnings} = names === 'transformers' ? defaultNaming : chooseNaming(inputs, options);
-	const pending = await Promise.all(models.map(async (model, index) => beginSaving(
-		{...model, warnings: [...model.warnings, ...warnings]},
-		{naming, isFromFiles: inputs[index]!.isFromFiles, stripPrefix: options.stripPrefix},
-	)));
+	const {naming, warnings} = wanted === 'transformers' ? defaultNaming : chooseNaming(inputs, options.config);
+	const pending = await Promise.all(models.map(async (model, index) => {
+		const request = {naming, isFromFiles: inputs[index]!.isFromFiles, stripPrefix: options.stripPrefix};
+		return beginSaving(withWarnings(model, warnings), request);
+	}));
 	const brokenTies = await findBrokenTies(pending.flatMap(({ties}) => ties), areEqual);
 	return pending.map(model => finishSaving(model, brokenTies));
 }
 
 /** How far the names are mapped: see the writers' `names`. `hf` goes all the way, and follows a base. */
-export function namesWanted({raw, to = 'hf'}: InputOptions): Writer['names'] | 'hf' {
-	if (raw) {
+export function namesWanted({raw, adapterOnly, to = 'hf'}: InputOptions): Writer['names'] | 'hf' {
+	if (raw === true || adapterOnly === true) {
 		return 'source';
 	}
 
 	return to === 'hf' ? to : writers[to].names;
 }
 
-async function withoutTrainerNames(input: Input, options: NativeOptions): Promise<Input> {
-	const model = await fromTrainerNames(input.checkpoint, input.model, options);
-	const isConverted = model.tensors !== input.model.tensors;
-	return isConverted ? {...input, model, isFromFiles: true, isSavedModel: false} : {...input, model};
+async function openInputs(checkpoints: OpenCheckpoint[], options: InputOptions, areEqual: EqualityTest): Promise<Input[]> {
+	const adapted = await applyAdapters(checkpoints, options, areEqual);
+	const inputs = checkpoints.map((checkpoint, index) => adapted
+		? {checkpoint, model: adapted[index]!, isFromFiles: false, isSavedModel: false}
+		: openInput(checkpoint, options));
+	// A sharded save often has no config, while its export has.
+	const donor = inputs.find(({model}) => model.config)?.model;
+	return inputs.map(input => {
+		const {config, files} = input.model.config ? input.model : donor ?? input.model;
+		const model = {...input.model, config, files};
+		return {...input, model: withWarnings(model, checkInferredShapes(input.checkpoint, model))};
+	});
 }
 
 function openInput(checkpoint: OpenCheckpoint, options: InputOptions): Input {
-	const {weights, warnings, format, fileTable} = requireConvertible(checkpoint);
+	const {weights, format, fileTable} = requireConvertible(checkpoint);
 	const {config, files} = readModelFiles(checkpoint, options.config);
+	const warnings = [...checkpoint.warnings, ...modelWarnings(weights, undefined)];
 	const isFromFiles = format === 'hf' && fileTable.files.some(({path}) => path.endsWith('.safetensors'));
 	return {
 		checkpoint,
-		model: {tensors: weights, config, files, warnings: [...warnings, ...modelWarnings(weights, undefined)], details: {}},
-		isSavedModel: isFromFiles && config !== undefined && options.config === undefined,
+		model: {tensors: weights, config, files, warnings, details: {}},
 		isFromFiles,
+		isSavedModel: isFromFiles && config !== undefined,
 	};
 }
 
-// A sharded save often has no config, while its export has.
-function withSharedConfig(inputs: Input[]): Input[] {
-	const donor = inputs.find(({model}) => model.config)?.model;
-	return inputs.map(input => input.model.config ?? !donor
-		? input
-		: {...input, model: {...input.model, config: donor!.config, files: donor!.files}});
-}
-
-function inferredShapeWarnings({hasInferredShapes, weights, path}: OpenCheckpoint, {config}: Model): string[] {
+/** Where the full shapes are not recorded, only the config can show that a rank is missing. Returns warnings. */
+function checkInferredShapes({hasInferredShapes, path}: OpenCheckpoint, {tensors, config}: Model): string[] {
 	if (!hasInferredShapes) {
 		return [];
 	}
 
-	const [shortfall] = shortfalls(weights, config);
+	const [shortfall] = shortfalls(tensors, config);
 	if (shortfall !== undefined) {
-		throw new UserError('incomplete', `${path} is incomplete: ${shortfall} The last rank's file is probably missing.`, {path});
+		const message = `${path} is incomplete: ${shortfall} The last rank's file is probably missing.`;
+		throw new UserError('incomplete', message, {path});
 	}
 
 	const doubt = 'These shards do not record the full shapes, so without a config that gives the sizes, '
@@ -119,23 +108,21 @@ function inferredShapeWarnings({hasInferredShapes, weights, path}: OpenCheckpoin
 	return typeof config?.values['vocab_size'] === 'number' ? [] : [doubt];
 }
 
-/** All inputs get one naming, so that their tensors can be paired. */
-function chooseNaming(inputs: Input[], {config}: InputOptions): ChosenNaming {
-	const namesOf = ({model}: Input): string[] => model.tensors.map(({name}) => name);
-	if (config !== undefined) {
-		const isStateDict = inputs.some(({checkpoint, isFromFiles}) => !isFromFiles && realPath(checkpoint.path) === realPath(config));
-		const {names, warnings} = isStateDict ? {names: undefined, warnings: []} : readBaseNames(config);
-		return {naming: names ? {kind: 'base', names} : {kind: 'default'}, warnings};
+async function withoutTrainerNames(input: Input, options: NativeOptions): Promise<Input> {
+	if (await hasLookalikeNames(input.model)) {
+		return input;
 	}
 
-	const saved = inputs.find(({isSavedModel}) => isSavedModel);
-	if (!saved) {
-		return defaultNaming;
-	}
+	const model = await fromTrainerNames(input.checkpoint, input.model, options);
+	const isConverted = model.tensors !== input.model.tensors;
+	return isConverted ? {...input, model, isFromFiles: true, isSavedModel: false} : {...input, model};
+}
 
-	const names = new Set(namesOf(saved));
-	const areAlike = inputs.every(input => input.isFromFiles && namesOf(input).every(name => names.has(name)));
-	return {naming: areAlike ? {kind: 'source'} : {kind: 'base', names: [...names]}, warnings: []};
+// A few families of transformers save under names like torchtitan's, which both have from Meta's Llama.
+async function hasLookalikeNames({tensors, config}: Model): Promise<boolean> {
+	const names = trainerOf({weights: tensors}) === undefined ? [] : sampleOf(tensors.map(({name}) => name));
+	const identity = names.length > 0 ? await identifyFamily(config, names) : undefined;
+	return identity?.family?.countLoadable(names) === names.length;
 }
 
 function equalityTest({dryRun}: InputOptions, control: Control): EqualityTest {

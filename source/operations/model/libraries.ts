@@ -1,6 +1,7 @@
 // Each library opens weights only under its own file name.
 import {readSafetensors} from '../../codecs/safetensors.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
+import type {Config} from '../../formats/hf/config.js';
 import type {Model} from '../../mappings/model.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {basename} from '../../storage/location.js';
@@ -16,6 +17,8 @@ export type Library = Pick<ShardOptions, 'stem' | 'metadata'> & {
 };
 
 export const adapterConfigName = 'adapter_config.json';
+
+export const isDiffusersConfig = ({values, family}: Config): boolean => '_class_name' in values && family === undefined;
 
 export function libraryOf({config, files, tensors}: Model, {fileTable}: OpenCheckpoint): Library {
 	const weightsFile = fileTable.files.find(({path}) => /^(?:adapter_model|diffusion_pytorch_model|pytorch_lora_weights)[.-]/.test(basename(path)));
@@ -35,7 +38,7 @@ export function libraryOf({config, files, tensors}: Model, {fileTable}: OpenChec
 		return {name: 'peft', stem: 'adapter_model', metadata: pytorchMetadata, needsConfig: false};
 	}
 
-	const isDiffusers = config ? '_class_name' in config.values && config.family === undefined : sourceStem === 'diffusion_pytorch_model';
+	const isDiffusers = config ? isDiffusersConfig(config) : sourceStem === 'diffusion_pytorch_model';
 	return isDiffusers
 		? {name: 'diffusers', stem: 'diffusion_pytorch_model', metadata: pytorchMetadata, defaultShardSize: 10e9, needsConfig: true}
 		: {name: 'transformers', stem: 'model', metadata: pytorchMetadata, defaultShardSize: 50e9, needsConfig: true};

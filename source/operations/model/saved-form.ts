@@ -6,7 +6,7 @@ import {type Expression, named} from '../../checkpoint/expression.js';
 import type {Tensor} from '../../checkpoint/model.js';
 import {groupBy} from '../../codecs/collections.js';
 import {isLikelyBuffer} from '../../formats/reading/names.js';
-import type {Model} from '../../mappings/model.js';
+import {type Model, withWarnings} from '../../mappings/model.js';
 import {type Family, type Identity, identifyFamily} from '../../mappings/transformers/index.js';
 import {inNaturalOrder} from '../../mappings/transformers/names.js';
 import {type Naming, type Saving, planSaving, withoutRules} from '../../mappings/transformers/saving.js';
@@ -195,7 +195,7 @@ const countElements = (tensors: Expression[]): number => tensors.reduce((sum, {s
 /** Every weight under its own name, as --raw asks. */
 export function asRaw(model: Model): SavedModel {
 	return {
-		...model,
+		...withWarnings(model, shortfalls(model.tensors, model.config)),
 		shardGroups: inNaturalOrder(model.tensors).map(({name}) => [name]),
 		parameters: countElements(model.tensors.filter(tensor => !isLikelyBuffer(tensor as Tensor))),
 	};
