@@ -12,9 +12,15 @@ function pair(t, a, b) {
 
 test('changes are measured against the first, and the biggest comes first', async t => {
 	const mask = f32([1], [-Infinity]);
-	const words = pair(t, {mask, small: f32([2], [6, 8]), big: f32([2], [3, 4])}, {mask, small: f32([2], [6, 9]), big: f32([2], [0, 0])});
+	const before = {mask, small: f32([2], [6, 8]), big: f32([2], [3, 4])};
+	const after = {mask, small: f32([2], [6, 9]), big: f32([2], [0, 0])};
+	const words = pair(t, before, after);
 	const {tensors} = await ckptopJson(words, {code: 1});
-	t.deepEqual(tensors.map(tensor => Object.values(tensor)), [['big', false, 1, 4], ['small', false, 0.1, 1], ['mask', true, 0, 0]]);
+	t.deepEqual(tensors, [
+		{name: 'big', equal: false, relative_l2: 1, max_abs: 4},
+		{name: 'small', equal: false, relative_l2: 0.1, max_abs: 1},
+		{name: 'mask', equal: true, relative_l2: 0, max_abs: 0},
+	]);
 	const {stdout} = await ckptop(words);
 	t.regex(stdout, /big +1\.00e\+0 +4\.00e\+0\nsmall .*\nmask +unchanged\n/);
 });
@@ -27,7 +33,8 @@ test('names and shapes that differ are listed', async t => {
 });
 
 test('equal means the same bits, so a zero\'s sign counts', async t => {
-	t.like(await ckptopJson(pair(t, {w: f32([1], [0])}, {w: f32([1], [-0])}), {code: 1}), {tensors: [{equal: false, max_abs: 0}]});
+	const words = pair(t, {w: f32([1], [0])}, {w: f32([1], [-0])});
+	t.like(await ckptopJson(words, {code: 1}), {tensors: [{equal: false, max_abs: 0}]});
 });
 
 test('--optimizer proves that a reshard lost nothing, and sees when it did', async t => {
