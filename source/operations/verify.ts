@@ -4,6 +4,8 @@ import {relative} from '../storage/location.js';
 import type {Control} from '../engine/control.js';
 import {type Plan, readingPlan} from '../engine/plan.js';
 import {type RunOptions, runPlan} from '../engine/run.js';
+import {partsNeededLikeSiblings, signsOfPartialCopy} from '../trainers/half-copied.js';
+import {neighboursOf} from '../trainers/neighbours.js';
 import {locateCheckpoint} from '../trainers/open.js';
 import {type OpenSave, openSave, withFolders} from '../trainers/save.js';
 import {baseOf, warningsOf} from './verify/describe.js';
@@ -61,8 +63,16 @@ export async function verifyCheckpoint(source: string, options: VerifyOptions, c
 		throw error;
 	}
 
-	const {main, others} = save;
+	const {main, others, inventory} = save;
 	const warnings = [...main.warnings, ...warningsOf({...main, problems: save.problems})];
+	if (save.problems.length === 0) {
+		const neighbours = neighboursOf(inventory.path);
+		const lacks = save.resumable ? partsNeededLikeSiblings(inventory, neighbours) : save.lacks;
+		save = {...save, lacks, resumable: lacks.length === 0};
+		const signs = signsOfPartialCopy(inventory, neighbours);
+		warnings.push(...signs.map(sign => `The save may be an unfinished copy: ${sign}.`));
+	}
+
 	if (quick || save.problems.length > 0) {
 		return {...verdictOf(main.path, save.problems, save), warnings};
 	}

@@ -67,8 +67,8 @@ export async function summariseFiles(save: string, companions?: string[]): Promi
 	const others = save.endsWith('.json')
 		? shardsOf(save, String(await unlessGone(readFileAsync(save))))
 		: besideFile(save, companions ?? companionsAmong(save, siblings.map(({name}) => name)));
-	const found = await pMap(others, async ({name, path}) => ({name, stats: await statAsync(path)}), {concurrency: statsAtOnce});
-	return summariseFile(top, found);
+	const withStats = async ({name, path}: Related) => ({name, stats: await statAsync(path)});
+	return summariseFile(top, await pMap(others, withStats, {concurrency: statsAtOnce}));
 }
 
 /** As `summariseFiles`. It is several times cheaper, but blocks while a filesystem hangs. */
@@ -109,7 +109,7 @@ function summarise({files, links, top}: Listing): FileSummary {
 
 	return {
 		stamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.version}`)),
-		copyStamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.size}\0${Math.trunc(stats.modifiedAt / 1000)}`)),
+		copyStamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.size}\0${wholeSeconds(stats)}`)),
 		bytes: files.reduce((sum, {stats}) => sum + stats.size, 0),
 		modifiedAt: modifiedTimes.at(-1)!,
 		writtenAt: modifiedTimes[Math.floor((modifiedTimes.length - 1) / 2)]!,
@@ -122,9 +122,12 @@ function summarise({files, links, top}: Listing): FileSummary {
 	};
 }
 
+const wholeSeconds = ({modifiedAt}: Stats): number => Math.trunc(modifiedAt / 1000);
+
 /** `above` holds the directories that the walk is inside, so that a link back to one of them ends it. */
 function mayEnter(stats: Stats | undefined, above: Stats[]): stats is Stats {
-	return stats?.kind === 'directory' && above.length < deepest && !above.some(({identity}) => identity === stats.identity);
+	const isLoop = above.some(({identity}) => identity === stats?.identity);
+	return stats?.kind === 'directory' && above.length < deepest && !isLoop;
 }
 
 async function walk(directory: string, prefix: string, listing: Listing, above: Stats[]): Promise<void> {
@@ -164,7 +167,9 @@ function companionsAmong(file: string, siblings: string[]): string[] {
 	return groupSaveFiles(siblings).get(basename(file)) ?? [];
 }
 
-const besideFile = (file: string, names: string[]): Related[] => names.map(name => ({name, path: join(dirname(file), name)}));
+function besideFile(file: string, names: string[]): Related[] {
+	return names.map(name => ({name, path: join(dirname(file), name)}));
+}
 
 /** A forge manifest is a small file that stands for the shards that it names. It may be half written. */
 function shardsOf(manifest: string, text: string): Related[] {

@@ -57,13 +57,15 @@ function whyTrackerFails(tracker: string): UserError {
 		return notACheckpoint(save);
 	}
 
-	const text = JSON.stringify(readText(tracker).trim().slice(0, 80));
-	return new UserError('stale-tracker', `${tracker} names ${text}, but no such checkpoint is there.`, {path: tracker});
+	const text = readText(tracker).trim().slice(0, 80);
+	const fault = text === '' ? 'is empty' : `names ${JSON.stringify(text)}, but no such checkpoint is there`;
+	return new UserError('stale-tracker', `${tracker} ${fault}. Name the save itself.`, {path: tracker});
 }
 
 /** The path of the last entry that is named like a save, in a directory or in its folder of checkpoints. */
 function newestSaveIn(directory: string): string | undefined {
-	const saves = [directory, join(directory, 'checkpoints'), join(directory, 'checkpoint')].flatMap(place => namesIn(place)
+	const places = [directory, join(directory, 'checkpoints'), join(directory, 'checkpoint')];
+	const saves = places.flatMap(place => namesIn(place)
 		.filter(name => parseSaveName(name).number !== undefined)
 		.filter(name => mayBeSaveFile(name) || isDirectory(join(place, name)))
 		.map(name => join(place, name)));

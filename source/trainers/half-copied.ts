@@ -30,9 +30,7 @@ export function signsOfPartialCopy(save: Inventory, siblings: Inventory[]): stri
 /** As `signsOfPartialCopy`, with no file access. `siblings` must not include the save itself. */
 export function signsInTraits({temporary, holes: allHoles, parts}: CopyTraits, siblings: CopyTraits[]): string[] {
 	const others = siblings.filter(sibling => Object.keys(sibling.parts).length > 0);
-	const missing = Object.entries(others[0]?.parts ?? {})
-		.filter(([part]) => !(part in parts) && others.every(other => part in other.parts))
-		.map(([, name]) => name);
+	const missing = missingParts(parts, others.map(other => other.parts)).map(([, name]) => name);
 	// A compressing filesystem also stores real zeros as a hole, but then it does so in every save.
 	const holes = allHoles.filter(name => others.length === 0 || others.some(other => !other.holes.includes(name)));
 
@@ -52,6 +50,16 @@ export function signsInTraits({temporary, holes: allHoles, parts}: CopyTraits, s
 	return signs;
 }
 
+function missingParts(own: Record<string, string>, others: Array<Record<string, string>>) {
+	return Object.entries(others[0] ?? {}).filter(([part]) => !(part in own) && others.every(other => part in other));
+}
+
+/** A file of each part that all the siblings have and this save lacks. Trainers go on without the RNG's state. */
+export function partsNeededLikeSiblings(save: Inventory, siblings: Inventory[]): string[] {
+	const others = siblings.filter(({parts}) => parts.length > 0).map(sibling => partsOf(sibling));
+	return missingParts(partsOf(save), others).filter(([part]) => !part.endsWith(' rng')).map(([, name]) => name);
+}
+
 const dataExtension = String.raw`\.(?:pt|pth|bin|pkl|ckpt|safetensors|distcp|json|metadata)`;
 const copierPatterns = [
 	// The names of rsync, then of rclone and the AWS CLI, then of gsutil, AzCopy, and download managers.
@@ -64,7 +72,8 @@ const copierPatterns = [
 /** The temporary files of a copying tool among a save's relative names. */
 export function copierFiles(names: string[]): string[] {
 	const isInPartialDirectory = (name: string): boolean => /(?:^|\/)(?:\.rsync-partial|\.~tmp~)\//.test(name);
-	return names.filter(name => isInPartialDirectory(name) || copierPatterns.some(pattern => pattern.test(basename(name))));
+	const hasTemporaryName = (name: string): boolean => copierPatterns.some(pattern => pattern.test(basename(name)));
+	return names.filter(name => isInPartialDirectory(name) || hasTemporaryName(name));
 }
 
 /** A part is a role in a folder, so that saves with other step numbers or other counts of shards compare as equal. */

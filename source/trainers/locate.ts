@@ -47,7 +47,8 @@ export function locate(source: string, key?: string): Place | undefined {
 		return locate(dirname(source), key);
 	}
 
-	return locateAround(source) ?? (isDirectory(source) ? locateInside(source, key, deepestSearch) : locateFile(source));
+	const around = locateAround(source);
+	return around ?? (isDirectory(source) ? locateInside(source, key, deepestSearch) : locateFile(source));
 }
 
 function claim(directory: string, names: string[]): Place | undefined {
@@ -107,7 +108,8 @@ function locateInside(directory: string, key: string | undefined, depth: number)
 	}
 
 	// Some trainers make `latest` a link to the newest save, and not a file that names it.
-	const tracked = names.filter(name => isTrackerName(name)).flatMap(name => [...readTracker(join(directory, name)), name]);
+	const trackerNames = names.filter(name => isTrackerName(name));
+	const tracked = trackerNames.flatMap(name => [...readTracker(join(directory, name)), name]);
 	for (const name of [...weightsFolders.filter(folder => names.includes(folder)), ...tracked]) {
 		const place = enter(name);
 		if (place) {

@@ -1,5 +1,5 @@
 // What the trainer of a save recorded about it and about the run. A record that is damaged reads as empty.
-import {isDirectory, namesIn} from '../storage/files.js';
+import {namesIn} from '../storage/files.js';
 import {basename} from '../storage/location.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import {stateOf} from './records/saved-state.js';
@@ -9,7 +9,7 @@ import type {Curves, Trainer, TrainerRecord} from './trainer.js';
 export type {Curves, TrainerRecord} from './trainer.js';
 
 function trainersAt(save: string): Trainer[] {
-	return trainersOf(basename(save), isDirectory(save) ? namesIn(save) : [basename(save)]);
+	return trainersOf(basename(save), namesIn(save));
 }
 
 /** `opened` is the save's checkpoint, if the caller has it, so that a pickle is not parsed twice. */

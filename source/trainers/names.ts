@@ -22,8 +22,10 @@ export type SaveName = {
 
 const tensorFileExtension = /\.(?:pt|pth|ckpt|bin|safetensors|pt\.tar|pth\.tar)$/;
 const stagingAffix = /^te?mp[-_]|[-_.]te?mp$/;
-const ordinal = /(?<![a-z])(?:epoch|ep|iteration|it|ckpt|checkpoint|model|weights|state|snapshot)[-_.=]?(\d+)(?![a-z\d])/i;
+// A number that follows a word such as `ckpt`, and is not a size as in `model-7b`.
+const ordinal = /(?<![a-z])(?:epoch|ep|iteration|it|ckpt|checkpoint|model|weights|snapshot)[-_.=]?(\d+)(?![a-z\d])/i;
 const lastNumberOfFile = /[-_.](\d+)\.(?:pt|pth|ckpt|pt\.tar|pth\.tar)$/;
+// The numbers that change from save to save: counts of steps or epochs, and metrics.
 const counted = /(?<=(?<![a-z])(?:step|micro|iter|iteration|epoch|ep)[-_.=]?)\d+/gi;
 const measured = /(?<==|(?:loss|acc|accuracy|ppl|score)[-_]?)(?:-?\d+(?:\.\d+)?(?:e[-+]\d+)?|(?<==)(?:nan|inf))/gi;
 // Lightning adds a version where a name is taken.
@@ -51,7 +53,7 @@ export function parseSaveName(name: string): SaveName {
 /** Other numbers stay, since they tell series apart: `llama2_step_5.pt` and `llama3_step_5.pt`. */
 function seriesOf(name: string, number: number): string {
 	const series = name.replace(lightningVersion, '').replaceAll(measured, '#').replaceAll(counted, '#');
-	return series.includes('#') ? series : series.replace(new RegExp(String.raw`(?<![\d])0*${number}(?!\d)`), '#');
+	return series.includes('#') ? series : series.replace(new RegExp(String.raw`(?<!\d)0*${number}(?!\d)`), '#');
 }
 
 export const isTrackerName = (name: string): boolean => trackerRules.some(({file}) => file === name);

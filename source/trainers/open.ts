@@ -25,7 +25,7 @@ export function locateCheckpoint(source: string, key?: string): Located | undefi
 
 const formatsWithKeys = new Set<FormatName>(['dcp', 'hf', 'torch', 'deepspeed']);
 
-/** Reads a checkpoint's metadata. Damage is listed in `problems` if the checkpoint can still be described, or thrown. */
+/** Reads a checkpoint's metadata. Damage is thrown, unless it leaves enough to describe: see `problems`. */
 export function openCheckpoint(source: string, options: OpenOptions = {}): OpenCheckpoint {
 	refuseUnfinishedOutput(source);
 	const place = locate(source, options.key) ?? locateLoneFile(source);
@@ -33,33 +33,41 @@ export function openCheckpoint(source: string, options: OpenOptions = {}): OpenC
 		throw notACheckpoint(source);
 	}
 
-	const {format, role, otherRoles = []} = place;
+	const {format, otherRoles = []} = place;
 	if (options.manifest !== undefined && format.name !== 'forge') {
 		const message = `--manifest picks a version of a forge repository, but ${source} is ${format.name}.`;
 		throw new UserError('not-a-repository', message, {path: source, format: format.name});
 	}
 
-	// A key that names a role has done its work by now.
-	const key = options.key === role?.name ? undefined : options.key;
+	const key = keyWithinFormat(place, source, options.key);
+	const part = dirname(source) === place.path && !isDirectory(source) ? basename(source) : undefined;
+	const checkpoint = format.open(place.path, {...options, key, part});
+	if (options.key === undefined && otherRoles.length > 0) {
+		const [taken, others] = [relative(source, place.path), otherRoles.join(' and ')];
+		checkpoint.warnings.unshift(`Took ${taken}. There is also ${others}, which --key picks.`);
+	}
+
+	return checkpoint;
+}
+
+/** What is left of `--key` for the format's reader, which is nothing if the key has picked a role. */
+function keyWithinFormat({format, role, otherRoles = []}: Place, source: string, key?: string): string | undefined {
+	if (key === role?.name) {
+		return undefined;
+	}
+
 	if (key !== undefined && !formatsWithKeys.has(format.name)) {
 		const roles = role ? [role.name, ...otherRoles] : [];
 		const reason = role ? `the roles are ${roles.join(' and ')}` : `${source} holds only one model`;
 		throw new UserError('unknown-key', `There are no weights under ${key}: ${reason}.`, {key, keys: roles});
 	}
 
-	if (role?.missingMain !== undefined && options.key !== role.name) {
+	if (role?.missingMain !== undefined) {
 		const statement = `is missing or empty, so only the ${role.name} is there. --key ${role.name} reads that.`;
 		throw incomplete(join(dirname(role.path), role.missingMain), statement);
 	}
 
-	const part = dirname(source) === place.path && !isDirectory(source) ? basename(source) : undefined;
-	const checkpoint = format.open(place.path, {...options, key, part});
-	if (options.key === undefined && otherRoles.length > 0) {
-		const others = otherRoles.join(' and ');
-		checkpoint.warnings.unshift(`Took ${relative(source, place.path)}. There is also ${others}, which --key picks.`);
-	}
-
-	return checkpoint;
+	return key;
 }
 
 /** For every writer: a checkpoint that has weights, and whose structure is sound. */
@@ -67,7 +75,8 @@ export function requireConvertible(checkpoint: OpenCheckpoint): OpenCheckpoint {
 	const {path, format, unconvertible, weights} = checkpoint;
 	requireSound(checkpoint);
 	if (unconvertible !== undefined) {
-		throw new UserError('unsupported-layout', `${path} can be verified but not converted: ${unconvertible}.`, {path});
+		const message = `${path} can be verified but not converted: ${unconvertible}.`;
+		throw new UserError('unsupported-layout', message, {path});
 	}
 
 	if (weights.length === 0) {

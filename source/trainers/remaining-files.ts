@@ -50,10 +50,10 @@ export function readRemainingFiles(
 	const readBefore = new Set(opened.flatMap(checkpoint => pathsOf(checkpoint)));
 
 	// A folder may hold a DCP checkpoint of its own, such as the optimizer of verl's Megatron back end.
-	const dcpFoldersOf = (paths: string[]) => new Set(paths.filter(path => isDcpFile(basename(path))).map(path => dirname(path)));
 	const foldersRead = dcpFoldersOf([...readBefore]);
 	const folders = [...dcpFoldersOf(known.map(({path}) => path))].filter(folder => !foldersRead.has(folder));
-	const checkpoints = folders.flatMap(folder => attempt(builder, () => dcp.open(folder, {optimizer: findsTensors})) ?? []);
+	const openFolder = (folder: string) => attempt(builder, () => dcp.open(folder, {optimizer: findsTensors}));
+	const checkpoints = folders.flatMap(folder => openFolder(folder) ?? []);
 
 	const checked = new Set([...readBefore, ...checkpoints.flatMap(checkpoint => pathsOf(checkpoint))]);
 	const options = {findsTensors, isStrict: trainer.isConvention !== true};
@@ -80,6 +80,10 @@ export function readRemainingFiles(
 		contents: [...checkpoints.map(checkpoint => contentsOf(checkpoint)), loose],
 		unchecked: files.filter(({path}) => !checked.has(path)),
 	};
+}
+
+function dcpFoldersOf(paths: string[]): Set<string> {
+	return new Set(paths.filter(path => isDcpFile(basename(path))).map(path => dirname(path)));
 }
 
 /** Records any damage. Undefined after that, and also for a kind of file that ckptop refuses to read. */

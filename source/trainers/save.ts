@@ -99,9 +99,9 @@ function missingWeights({format, path, weights, weightsFile, problems, unconvert
 
 	const file = join(path, weightsFile ?? '');
 	const cause = 'It was probably saved under ZeRO-3 or FSDP without being gathered.';
-	const empty = weights.filter(({name, shape}) => shape.length === 1 && shape[0] === 0 && /(?:weight|bias)$/.test(name));
-	if (empty.length > 0) {
-		const names = empty.map(({name}) => name);
+	const parameters = weights.filter(({name}) => /(?:weight|bias)$/.test(name));
+	const names = parameters.filter(({shape}) => shape.length === 1 && shape[0] === 0).map(({name}) => name);
+	if (names.length > 0) {
 		const statement = `has ${plural(names.length, 'tensor')} of shape [0] (${listSome(names, 2)}). ${cause}`;
 		return [corrupt(file, statement, names[0]).problem];
 	}

@@ -129,7 +129,8 @@ const lightning: Trainer = {
 	name: 'lightning',
 	label: 'Lightning',
 	saveName: /^(?:epoch|step)=\d+(?:[-_][A-Za-z][\w/]*=(?:-?\d+(?:\.\d+)?(?:e[-+]\d+)?|nan|inf))*(?:-v\d+)?\.ckpt$/,
-	signature: /^(?:[^/]+\.ckpt|meta\.pt)$/,
+	saveSuffix: '.ckpt',
+	signature: /^meta\.pt$/,
 	files: [[/^(?:meta\.pt|zero_to_fp32\.py)$/, 'trainer-state']],
 	lastFile: {name: 'meta.pt', when: /\.distcp$/},
 	namesSavesToKeep: true,
@@ -154,7 +155,7 @@ const megatron: Trainer = {
 	name: 'megatron',
 	label: 'Megatron',
 	saveName: /^iter_\d{7,}$/,
-	signature: /^(?:release\/|iter_\d+\/)?(?:common\.pt|run_config\.yaml|train_state\.pt)$/,
+	signature: /^(?:release\/|iter_\d+\/)?(?:common\.pt|run_config\.yaml)$/,
 	files: [[/^(?:run_config\.yaml|(?:latest_)?train_state\.pt|modelopt_run_config\.yaml)$/, 'trainer-state']],
 	opaqueFolders: [[/^tokenizer$/, 'tokenizer']],
 	lastFile: {name: 'metadata.json', when: /\.distcp$/},
@@ -245,10 +246,14 @@ export const trainers: Trainer[] = [
 	plainLoop,
 ];
 
+export function mayBeNamedBy({saveName, saveSuffix}: Trainer, name: string): boolean {
+	return saveName.test(name) || (saveSuffix !== undefined && name.endsWith(saveSuffix));
+}
+
 /** The trainers that had a hand in a save, from its name and its files' relative names. The main one comes first. */
 export function trainersOf(saveName: string, fileNames: string[]): Trainer[] {
 	const byFiles = trainers.filter(({signature}) => signature && fileNames.some(name => signature.test(name)));
-	const byName = trainers.filter(trainer => !trainer.sharesNames && trainer.saveName.test(saveName));
+	const byName = trainers.filter(trainer => !trainer.sharesNames && mayBeNamedBy(trainer, saveName));
 	return [...new Set([...byFiles, ...byName, plainLoop])];
 }
 

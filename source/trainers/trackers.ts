@@ -4,7 +4,7 @@ import {readFileAsync, statAsync} from '../storage/async-files.js';
 import {describeFile, statOf} from '../storage/files.js';
 import {basename, join} from '../storage/location.js';
 import {parseSaveName} from './names.js';
-import {trackerRules, trainers} from './table.js';
+import {mayBeNamedBy, trackerRules, trainers} from './table.js';
 import type {NamedSave, Trainer, TrainerRecord} from './trainer.js';
 
 /** A file in which a trainer records what to resume from: a name, or for Megatron and verl a step. */
@@ -56,12 +56,12 @@ export async function savesNamedByTrainer(root: string, names: string[]): Promis
 
 /** An older save names what was best at its time, so only the newest count: by step, by time, and `last.ckpt`. */
 function newestRecords(trainer: Trainer, root: string, names: string[]): TrainerRecord[] {
-	const {saveName, signature, namesSavesToKeep, readRecord} = trainer;
+	const {namesSavesToKeep, readRecord} = trainer;
 	if (!namesSavesToKeep || !readRecord) {
 		return [];
 	}
 
-	const saves = names.filter(name => saveName.test(name) || signature?.test(name)).map(name => ({
+	const saves = names.filter(name => mayBeNamedBy(trainer, name)).map(name => ({
 		path: join(root, name),
 		number: parseSaveName(name).number,
 		modifiedAt: statOf(join(root, name))?.modifiedAt ?? 0,

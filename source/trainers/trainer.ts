@@ -2,25 +2,25 @@
 import type {FormatName} from '../checkpoint/model.js';
 import type {Value} from '../codecs/pickle/values.js';
 
-export type FileRole =
-	| 'weights'
-	| 'optimizer'
-	| 'scheduler'
-	| 'rng'
-	| 'dataloader'
+export type FileRole
+	= | 'weights'
+		| 'optimizer'
+		| 'scheduler'
+		| 'rng'
+		| 'dataloader'
 	/** Anything else that the trainer needs: its step, its arguments, a loss scale, a tracker. */
-	| 'trainer-state'
-	| 'config'
-	| 'tokenizer'
+		| 'trainer-state'
+		| 'config'
+		| 'tokenizer'
 	/** Python that a config names in its `auto_map`, and what that imports. */
-	| 'code'
+		| 'code'
 	/** A further piece of the model, such as a module folder of sentence-transformers. */
-	| 'module'
-	/** ckptop's record of how it made an output. */
-	| 'receipt'
+		| 'module'
+	/** Ckptop's record of how it made an output. */
+		| 'receipt'
 	/** A file of unknown purpose that ckptop copied into an output, and listed there. */
-	| 'carried'
-	| 'stranger';
+		| 'carried'
+		| 'stranger';
 
 /** Gives a role to each name that the pattern matches in whole. */
 export type FileRule = [name: RegExp, role: FileRole];
@@ -41,6 +41,8 @@ export type Trainer = {
 	label: string;
 	/** Matches exactly the names that it gives to saves. */
 	saveName: RegExp;
+	/** How the names of its saves end, where users choose the rest. */
+	saveSuffix?: string;
 	/** Matches a file's relative name that shows this trainer at work, however the save has been renamed. */
 	signature?: RegExp;
 	/** Set where other trainers use the same names, so that a name alone does not identify this one. */

@@ -16,7 +16,8 @@ test('each rank gets a line, and only --quick misses a flipped bit', async t => 
 	fs.writeFileSync(file, bytes);
 	const {code, stdout} = await ckptop(['verify', source]);
 	t.is(code, 1);
-	t.regex(stdout, /^rank 0: OK\nrank 1: weights_rank1\.safetensors has a wrong SHA-256.*\nrank 2: OK\n.*: corrupt\n$/s);
+	const fault = 'weights_rank1.safetensors has a wrong SHA-256';
+	t.regex(stdout, new RegExp(`^rank 0: OK\nrank 1: ${fault}.*\nrank 2: OK\n.*: corrupt\n$`, 's'));
 	t.like(await ckptopJson(['verify', source, '--quick']), {status: 'ok', evidence: 'structure'});
 });
 

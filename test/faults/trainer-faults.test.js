@@ -17,22 +17,36 @@ import {attribute} from '#source/codecs/pickle/values.js';
 import {writePickle} from '#source/codecs/pickle/write.js';
 
 async function assertUnconvertible(t, {source, out}, reason) {
-	const said = await inTurn([['export', source, out], ['reshard', source, out, '--to', 'sharded', '--world-size', 2], ['average', '--checkpoints', source, source, '--output', out]], refusal);
+	const conversions = [
+		['export', source, out],
+		['reshard', source, out, '--to', 'sharded', '--world-size', 2],
+		['average', '--checkpoints', source, source, '--output', out],
+	];
+	const said = await inTurn(conversions, refusal);
 	t.deepEqual(said.filter(text => !reason.test(text)), []);
 	t.deepEqual(fs.readdirSync(path.dirname(out)), []);
 }
 
-/** A model directory, and the warnings of verify and of export. */
+/** A Llama model's directory, and a destination that does not exist yet. */
+function modelOf(t, tensors, config) {
+	const root = makeTree(t, {
+		'model/model.safetensors': safetensors(tensors),
+		'model/config.json': JSON.stringify({model_type: 'llama', ...config}),
+	});
+	return {source: path.join(root, 'model'), out: path.join(root, 'out')};
+}
+
+/** The warnings of verify and of export. */
 async function warningsFor(t, tensors, config) {
-	const root = makeTree(t, {'model/model.safetensors': safetensors(tensors), 'model/config.json': JSON.stringify({model_type: 'llama', ...config})});
-	const results = await inTurn([['verify', path.join(root, 'model')], ['export', path.join(root, 'model'), path.join(root, 'out')]], succeed);
+	const {source, out} = modelOf(t, tensors, config);
+	const results = await inTurn([['verify', source], ['export', source, out]], succeed);
 	return results.map(({warnings}) => warnings.join('\n'));
 }
 
 for (const [name, gone, ranks] of [
 	['sharded', /rank[12]\./, 'ranks 1, 2'],
 	['dcp-2d', /__[23]_0/, 'ranks 2, 3'],
-	['dcp-safetensors', /shard-0{4}2/, 'rank 1'],
+	['dcp-safetensors', /shard-00002/, 'rank 1'],
 	['dtensor-hsdp', /rank_[23]/, 'ranks 2, 3'],
 	['deepspeed-zero3', /pp_rank_[12]/, 'ranks 1, 2'],
 	['boostr', /rank_1/, 'rank 1'],
@@ -82,18 +96,25 @@ for (const [name, inner] of [['torch-cuda', ''], ['dcp-2d', '__2_0.distcp']]) {
 
 test.serial('a safetensors file of the wrong length is told with both lengths', async t => {
 	const data = safetensors({w: f32([4], [1, 2, 3, 4])});
-	const root = makeTree(t, {'short.safetensors': data.subarray(0, -4), 'long.safetensors': Buffer.concat([data, Buffer.alloc(4)])});
+	const root = makeTree(t, {
+		'short.safetensors': data.subarray(0, -4),
+		'long.safetensors': Buffer.concat([data, Buffer.alloc(4)]),
+	});
 	await inTurn([['short', -4, 'incomplete'], ['long', 4, 'corrupt']], async ([name, excess, status]) => {
 		const said = await refusal(['verify', path.join(root, `${name}.safetensors`)]);
-		t.true(said.includes(`${status}: ${name}.safetensors is ${data.length + excess} bytes, but its header says ${data.length}.`));
+		const lengths = `is ${data.length + excess} bytes, but its header says ${data.length}.`;
+		t.true(said.includes(`${status}: ${name}.safetensors ${lengths}`));
 	});
 });
 
-for (const name of ['hf-index', 'hf-bin', 'sharded', 'dcp-2d', 'dtensor-ws1', 'deepspeed-zero1', 'torch-cuda', 'boostr', 'forge']) {
+const lfsPointer = size => `version https://git-lfs.github.com/spec/v1\noid sha256:${'0'.repeat(64)}\nsize ${size}\n`;
+const perRankSamples = ['sharded', 'dcp-2d', 'dtensor-ws1', 'deepspeed-zero1', 'boostr'];
+
+for (const name of ['hf-index', 'hf-bin', 'torch-cuda', 'forge', ...perRankSamples]) {
 	test.serial(`Git LFS pointers in the place of ${name} are called that`, async t => {
 		const copy = sample(t, name);
 		for (const file of filesOf(copy.source).filter(each => /\.(?:safetensors|bin|pt|distcp)$/.test(each))) {
-			fs.writeFileSync(file, `version https://git-lfs.github.com/spec/v1\noid sha256:${'0'.repeat(64)}\nsize ${fs.statSync(file).size}\n`);
+			fs.writeFileSync(file, lfsPointer(fs.statSync(file).size));
 		}
 
 		t.like(await verdictOf(copy.source), {status: 'incomplete'});
@@ -104,10 +125,30 @@ for (const name of ['hf-index', 'hf-bin', 'sharded', 'dcp-2d', 'dtensor-ws1', 'd
 const one = f32([1], [1]);
 
 for (const [kind, tensors, config, warning] of [
-	['fewer layers than the config says', {'model.layers.0.w': one}, {num_hidden_layers: 2}, /1 layers?, but config\.json says 2/],
-	['fewer experts than the config says', {'model.layers.0.mlp.experts.0.w': one}, {num_experts: 8}, /1 experts?, but config\.json says 8/],
-	['fewer vocabulary rows than the config says', {'model.embed_tokens.weight': f32([2, 1], [1, 2])}, {vocab_size: 4}, /2 vocabulary rows, but config\.json says 4/],
-	['an adapter that is not merged', {'q.base_layer.weight': one, 'q.lora_A.default.weight': one}, {}, /adapter is not merged/],
+	[
+		'fewer layers than the config says',
+		{'model.layers.0.w': one},
+		{num_hidden_layers: 2},
+		/1 layers?, but config\.json says 2/,
+	],
+	[
+		'fewer experts than the config says',
+		{'model.layers.0.mlp.experts.0.w': one},
+		{num_experts: 8},
+		/1 experts?, but config\.json says 8/,
+	],
+	[
+		'fewer vocabulary rows than the config says',
+		{'model.embed_tokens.weight': f32([2, 1], [1, 2])},
+		{vocab_size: 4},
+		/2 vocabulary rows, but config\.json says 4/,
+	],
+	[
+		'an adapter that is not merged',
+		{'q.base_layer.weight': one, 'q.lora_A.default.weight': one},
+		{},
+		/adapter is not merged/,
+	],
 ]) {
 	test.serial(`verify and export both warn of ${kind}`, async t => {
 		const [fromVerify, fromExport] = await warningsFor(t, tensors, config);
@@ -117,29 +158,31 @@ for (const [kind, tensors, config, warning] of [
 }
 
 test.serial('a save that was never gathered is corrupt, and export warns of it', async t => {
-	const root = makeTree(t, {'model/model.safetensors': safetensors({'model.norm.weight': f32([0], [])})});
+	const {source, out} = modelOf(t, {'model.norm.weight': f32([0], [])});
 	const reason = /shape \[0].*without being gathered/;
-	t.regex(await refusal(['verify', path.join(root, 'model')]), reason);
-	const {stderr} = await run(['export', path.join(root, 'model'), path.join(root, 'out')]);
+	t.regex(await refusal(['verify', source]), reason);
+	const {stderr} = await run(['export', source, out]);
 	t.regex(stderr, reason);
 });
 
-test.serial('DCP\'s safetensors flavour without its last rank is refused with a config, and warned of without', async t => {
+test.serial('a missing last rank of DCP\'s safetensors is refused with a config, and warned of without', async t => {
 	const {root, source, out} = sample(t, 'dcp-safetensors');
 	fs.rmSync(filesOf(source).at(-1));
-	t.regex(await refusal(['export', source, out, '--config', path.join(root, 'config')]), /last rank's file is probably missing/);
+	const config = path.join(root, 'config');
+	t.regex(await refusal(['export', source, out, '--config', config]), /last rank's file is probably missing/);
 	const {warnings} = await succeed(['export', source, out]);
 	t.regex(warnings.join('\n'), /cannot tell whether the last rank's file is missing/);
 });
 
-test.serial('one NaN in the last element of the last shard is found, never offered by latest, and never averaged', async t => {
+test.serial('a NaN at the very end of the last shard is found, and that save is never offered or averaged', async t => {
 	const {home, source, out} = sample(t, 'hf-index');
 	const [good, bad] = ['step_1', 'step_2'].map(step => path.join(home, 'run', step));
 	fs.cpSync(source, good, {recursive: true});
 	fs.cpSync(source, bad, {recursive: true});
 	const file = path.join(bad, 'model-00003-of-00003.safetensors');
 	const {tensors} = readSafetensors(file);
-	const [name, {data}] = Object.entries(tensors).toSorted(([, a], [, b]) => a.data.byteOffset - b.data.byteOffset).at(-1);
+	const inFileOrder = Object.entries(tensors).toSorted(([, a], [, b]) => a.data.byteOffset - b.data.byteOffset);
+	const [name, {data}] = inFileOrder.at(-1);
 	data.fill(0xFF, data.length - 2);
 	fs.writeFileSync(file, safetensors(tensors));
 
@@ -168,7 +211,8 @@ test.serial('a replicated scalar is taken once, and a norm whose shards are equa
 for (const name of ['dtensor-ws1-plain', 'dtensor-ws1', 'sharded', 'boostr']) {
 	test.serial(`a world size of 1 works as source and as target for ${name}`, async t => {
 		const {source, out, weights} = sample(t, name);
-		await inTurn([[source, `${out}1`, 1], [`${out}1`, `${out}2`, 2], [`${out}2`, out, 1]], async ([from, to, size]) => {
+		const reshards = [[source, `${out}1`, 1], [`${out}1`, `${out}2`, 2], [`${out}2`, out, 1]];
+		await inTurn(reshards, async ([from, to, size]) => {
 			await succeed(['reshard', from, to, '--world-size', size]);
 			t.like(await verdictOf(to), {status: 'ok', world_size: size});
 			t.deepEqual(await weightsOf(to), weights);
@@ -176,13 +220,17 @@ for (const name of ['dtensor-ws1-plain', 'dtensor-ws1', 'sharded', 'boostr']) {
 	});
 }
 
-for (const name of ['tok_embeddings.weight', 'layers.0.attention.wq.weight', 'decoder.layers.0.self_attention.linear_qkv.weight']) {
+for (const name of [
+	'tok_embeddings.weight',
+	'layers.0.attention.wq.weight',
+	'decoder.layers.0.self_attention.linear_qkv.weight',
+]) {
 	test.serial(`${name} with a transformers config is refused, and --raw is offered`, async t => {
-		const root = makeTree(t, {'model/model.safetensors': safetensors({[name]: one}), 'model/config.json': '{"model_type": "llama"}'});
-		const words = ['export', path.join(root, 'model'), path.join(root, 'out')];
+		const {source, out} = modelOf(t, {[name]: one});
+		const words = ['export', source, out];
 		t.regex(await refusal(words), /wrong logits\. --raw/);
 		await succeed([...words, '--raw']);
-		t.deepEqual(Object.keys(readModel(path.join(root, 'out'))), [name]);
+		t.deepEqual(Object.keys(readModel(out)), [name]);
 	});
 }
 

@@ -14,7 +14,7 @@ const strangersIn = directory => namesOf(strangersOf(takeInventory(directory)));
 
 test('every file that a real framework wrote has a role', t => {
 	for (const {source} of allFixtures()) {
-		t.deepEqual(strangersIn(enclosingSave(locateCheckpoint(source).path)), [], source);
+		t.deepEqual(strangersIn(enclosingSave(locateCheckpoint(source).path)), [], `in ${source}`);
 	}
 });
 
@@ -49,6 +49,14 @@ test('an index says which files are the weights', t => {
 	t.deepEqual(strangersIn(sharded), ['model.safetensors', 'weights_rank1.safetensors']);
 });
 
+test('a lone file of any name is weights only in a folder that is named like a save', t => {
+	const root = makeTree(t, empty('step_5/net.pt', 'results_step_5/predictions.pt', 'results_step_5/notes.md'));
+	const results = path.join(root, 'results_step_5');
+	t.deepEqual(strangersIn(path.join(root, 'step_5')), []);
+	t.deepEqual(strangersIn(results), ['notes.md', 'predictions.pt']);
+	t.deepEqual(namesOf(modelFilesOf(takeInventory(results), results)), ['notes.md']);
+});
+
 test('custom code is what the config names, and what that imports', t => {
 	const directory = makeTree(t, {
 		'config.json': JSON.stringify({auto_map: {AutoModel: 'modeling_tiny.Tiny'}}),
@@ -79,7 +87,8 @@ test('a stranger that was carried into an output has a role there until it is ch
 test('a save that is a file includes the optimizer of its step', t => {
 	const run = makeTree(t, empty('model_step_4.pt', 'opt_step_4.pt', 'opt_step_8.pt'));
 	const {files} = takeInventory(path.join(run, 'model_step_4.pt'));
-	t.deepEqual(files.map(({name, role}) => [name, role]), [['model_step_4.pt', 'weights'], ['opt_step_4.pt', 'optimizer']]);
+	t.like(files, [{name: 'model_step_4.pt', role: 'weights'}, {name: 'opt_step_4.pt', role: 'optimizer'}]);
+	t.is(files.length, 2);
 });
 
 function signsOf(run, name) {

@@ -6,7 +6,7 @@ import {locateCheckpoint, openCheckpoint} from '#source/trainers/open.js';
 
 // Each has the files that are there, the path that is given, and the format and the path that it leads to.
 const layouts = {
-	'a rank\'s file': [['micro_1/weights_rank1.safetensors'], 'micro_1/weights_rank1.safetensors', 'sharded', 'micro_1'],
+	'a rank\'s file': [['s/weights_rank1.safetensors'], 's/weights_rank1.safetensors', 'sharded', 's'],
 	'a shard of a model': [['m/model-00001-of-00002.safetensors'], 'm/model-00001-of-00002.safetensors', 'hf', 'm'],
 	'a boostr rank\'s file': [
 		['c/sharding_meta.json', 'c/rank_1/model.safetensors'],

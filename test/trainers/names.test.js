@@ -15,7 +15,7 @@ test('steps are read from the names that trainers use, but not from accelerate\'
 		timestep12: undefined,
 	};
 	for (const [name, step] of Object.entries(steps)) {
-		t.is(stepFromName(name), step, name);
+		t.is(stepFromName(name), step, `for ${name}`);
 	}
 });
 
@@ -45,7 +45,7 @@ for (const [name, kind, number, series, isExact] of names) {
 }
 
 test('copies, exports and second models are not in the trainer\'s series', t => {
-	t.deepEqual(trainerSeries(['checkpoint-4', 'checkpoint-4-hf', 'old-checkpoint-2', 'eval_step_4']), ['checkpoint-#']);
+	t.deepEqual(trainerSeries(['checkpoint-4', 'checkpoint-4-hf', 'x-checkpoint-2', 'eval_step_4']), ['checkpoint-#']);
 	t.deepEqual(trainerSeries(['model_step_4.pt', 'opt_step_4.pt', 'teacher_step_4.pt']), ['model_step_#.pt']);
 	t.deepEqual(trainerSeries(['gpt_step_4.pt', 'gpt_ema_step_4.pt', 'gpt_step_4_good.pt']), ['gpt_step_#.pt']);
 	t.deepEqual(trainerSeries(['checkpoint-4-hf', 'checkpoint-8-hf']), []);

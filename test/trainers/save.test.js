@@ -61,8 +61,8 @@ for (const [trainer, name, files] of saves) {
 		await inTurn(Object.entries(files), async ([file, content]) => {
 			writeTree(save, {[file]: content.slice(0, content.length / 2)});
 			const {status, resumable, message} = await verdictOf(save);
-			t.deepEqual({status, resumable}, {status: 'incomplete', resumable: false}, file);
-			t.true(message.includes(path.basename(file)), message);
+			t.deepEqual({status, resumable}, {status: 'incomplete', resumable: false}, `with ${file} cut`);
+			t.true(message.includes(path.basename(file)), `${message} does not name ${file}`);
 			writeTree(save, {[file]: content});
 		});
 	});
@@ -70,7 +70,7 @@ for (const [trainer, name, files] of saves) {
 
 test.serial('a flipped bit in the critic makes the whole step corrupt, and the message names the critic', async t => {
 	const {source} = copyOfFixture(t, 'dtensor-verl');
-	const [name] = fs.readdirSync(path.join(source, 'critic')).filter(file => file.startsWith('model_'));
+	const name = fs.readdirSync(path.join(source, 'critic')).find(file => file.startsWith('model_'));
 	const bytes = fs.readFileSync(path.join(source, 'critic', name));
 	// The first storage begins at the next multiple of 64 after its name.
 	bytes[(Math.ceil((bytes.indexOf('/data/0') + 11) / 64) * 64)] ^= 1;
@@ -78,7 +78,7 @@ test.serial('a flipped bit in the critic makes the whole step corrupt, and the m
 
 	const {status, message} = await verdictOf(source);
 	t.is(status, 'corrupt');
-	t.true(message.startsWith(`critic/${name} has a wrong CRC-32`), message);
+	t.regex(message, new RegExp(`^critic/${name} has a wrong CRC-32`));
 	t.like(await verdictOf(source, {quick: true}), {status: 'ok'});
 });
 
@@ -98,16 +98,17 @@ test.serial('the optimizer file beside a weights file is part of its verdict', a
 		'epoch.002.opt.pt': torchOptimizer.subarray(0, 999),
 		'epoch.003.pt': torchWeights,
 	});
-	t.like(await verdictOf(path.join(run, 'epoch.001.pt')), {status: 'ok', resumable: true});
-	t.like(await verdictOf(path.join(run, 'epoch.002.pt')), {status: 'incomplete', problems: [{file: 'epoch.002.opt.pt'}]});
-	t.like(await verdictOf(path.join(run, 'epoch.003.pt')), {status: 'ok', resumable: false, lacks: ['optimizer state']});
+	const verdictAt = epoch => verdictOf(path.join(run, `epoch.00${epoch}.pt`));
+	t.like(await verdictAt(1), {status: 'ok', resumable: true});
+	t.like(await verdictAt(2), {status: 'incomplete', problems: [{file: 'epoch.002.opt.pt'}]});
+	t.like(await verdictAt(3), {status: 'ok', resumable: false, lacks: ['optimizer state']});
 });
 
 const faults = [
 	['the Trainer\'s flag of an unfinished save', {'checkpoint-is-incomplete.txt': ''}, 'incomplete', /still there/],
 	['a scheduler file of zeros', {'scheduler.pt': new Uint8Array(999)}, 'corrupt', /scheduler\.pt/],
 	['a config that the Trainer cannot parse', {'config.json': '{"a": 1,}'}, 'corrupt', /not valid JSON/],
-	['weights that were never gathered', {'model.safetensors': safetensors({'a.weight': f32([0], [])})}, 'corrupt', /shape \[0]/],
+	['ungathered weights', {'model.safetensors': safetensors({'a.weight': f32([0], [])})}, 'corrupt', /shape \[0]/],
 	['a weights file with no tensors', {'model.safetensors': safetensors({})}, 'corrupt', /holds no tensors/],
 	['a NaN in a second model', {'model_1.safetensors': safetensors({w: f32([1], [Number.NaN])})}, 'non-finite', /NaN/],
 	[
@@ -126,6 +127,18 @@ for (const [fault, files, status, message] of faults) {
 	});
 }
 
+test.serial('a save that lacks a part which its neighbours have is not resumable', async t => {
+	const run = makeTree(t);
+	const state = {'model.safetensors': weights, 'optimizer.bin': torchOptimizer, 'random_states_0.pkl': torchState};
+	writeTree(path.join(run, 'checkpoint_1'), state);
+	t.like(await verdictOf(path.join(run, 'checkpoint_1')), {resumable: true, warnings: []});
+
+	writeTree(path.join(run, 'checkpoint_0'), {...state, 'scheduler.bin': torchState});
+	const verdict = await verdictOf(path.join(run, 'checkpoint_1'));
+	t.like(verdict, {status: 'ok', resumable: false, lacks: ['scheduler.bin']});
+	t.regex(verdict.warnings[0], /unfinished copy: it lacks scheduler\.bin/);
+});
+
 test.serial('an adapter with no tensors is corrupt', async t => {
 	const save = saveOf(t, 'adapter', {'adapter_model.safetensors': safetensors({}), 'adapter_config.json': '{}'});
 	t.like(await verdictOf(save), {status: 'corrupt', problems: [{file: 'adapter_model.safetensors'}]});
@@ -133,7 +146,8 @@ test.serial('an adapter with no tensors is corrupt', async t => {
 
 test.serial('files with no role are listed as unchecked, and do not change the verdict', async t => {
 	const save = saveOf(t, 'checkpoint-4', {...trainerSave, 'eval/results.json': '{', 'other.pt': ''});
-	t.like(await verdictOf(save), {status: 'ok', resumable: true, step: 4, unchecked: ['eval/results.json', 'other.pt']});
+	const unchecked = ['eval/results.json', 'other.pt'];
+	t.like(await verdictOf(save), {status: 'ok', resumable: true, step: 4, unchecked});
 });
 
 test.serial('the statistics of fused experts are also given for each expert', async t => {

@@ -75,7 +75,8 @@ export function takeSideFiles(builder: CheckpointBuilder, directory: string, opt
 
 /** Whether a file is training state that torch.save wrote, or began to write. */
 function isStateArchive({path, role}: SideFile): boolean {
-	const isState = ['scheduler', 'rng', 'dataloader'].includes(role) || /^(?:training_args|scaler)\./.test(basename(path));
+	const hasStateRole = role === 'scheduler' || role === 'rng' || role === 'dataloader';
+	const isState = hasStateRole || /^(?:training_args|scaler)\./.test(basename(path));
 	const file = isState && /\.(?:pt|pth|bin|pkl)$/.test(path) ? describeFile(path) : undefined;
 	const head = file && readHead(file, 4);
 	return head !== undefined && (isZip(head) || (head.length < 4 && isCutSignature(head)));

@@ -1,4 +1,4 @@
-// trainer_state.json, in which the transformers Trainer keeps its step and its log.
+// Trainer_state.json, in which the transformers Trainer keeps its step and its log.
 import {Buffer} from 'node:buffer';
 import {incomplete} from '../../checkpoint/errors.js';
 import {isCount, limits, requireWithin} from '../../checkpoint/limits.js';
@@ -51,7 +51,7 @@ const logStart = '\n  "log_history": [';
 const rowEnd = '\n    },';
 const logEnd = '\n  ]';
 
-/** Passes each row of the log to `onRow`, and returns the other members. The log of a long run is never whole in memory. */
+/** Passes each row of the log to `onRow`, and returns the other members. A long log is never whole in memory. */
 export function scanTrainerState(file: string, onRow: (row: LogRow) => void): Record<string, unknown> {
 	const takeRows = (rows: unknown): void => {
 		for (const row of Array.isArray(rows) ? rows : []) {

@@ -8,7 +8,8 @@ import {modelWarnings} from '../model-warnings.js';
 
 /** What is odd about a checkpoint's weights, given its config. */
 export function warningsOf({weights, sideFiles, problems, unconvertible}: OpenCheckpoint): string[] {
-	const limits = unconvertible === undefined ? [] : [`Not all of its values can be scanned or converted: ${unconvertible}.`];
+	const limit = `Not all of its values can be scanned or converted: ${unconvertible}.`;
+	const limits = unconvertible === undefined ? [] : [limit];
 	try {
 		return problems.length > 0 ? limits : [...limits, ...modelWarnings(weights, readConfig(sideFiles))];
 	} catch (error) {

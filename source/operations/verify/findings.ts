@@ -38,8 +38,8 @@ const emptyScan = (): Scan => ({nan: 0, inf: 0, squares: 0, largest: 0});
 
 function toScan(tensor: Tensor, kind: Scanned['kind']): Scanned {
 	const [count = 0] = tensor.shape;
-	const isFused = kind === 'weight' && tensor.shape.length === 3 && /expert/i.test(tensor.name) && count <= mostExperts;
-	const experts = isFused ? Array.from({length: count}, emptyScan) : undefined;
+	const isFused = kind === 'weight' && tensor.shape.length === 3 && /expert/i.test(tensor.name);
+	const experts = isFused && count <= mostExperts ? Array.from({length: count}, emptyScan) : undefined;
 	return {tensor, kind, total: emptyScan(), checksum: 0, experts};
 }
 
@@ -54,7 +54,8 @@ export class Findings {
 
 	constructor({main, others}: Pick<OpenSave, 'main' | 'others'>) {
 		this.main = main;
-		const optimizer = [...main.optimizer.map(({tensor}) => tensor), ...others.flatMap(part => part.optimizerTensors)];
+		const slots = main.optimizer.map(({tensor}) => tensor);
+		const optimizer = [...slots, ...others.flatMap(part => part.optimizerTensors)];
 		const rest = [...main.otherTensors, ...others.flatMap(part => part.otherTensors)];
 		this.scanned = [
 			...main.weights.map(tensor => toScan(tensor, 'weight')),
@@ -91,12 +92,13 @@ export class Findings {
 		const warnings: string[] = [];
 		const infinite = this.weights().filter(({total}) => total.inf > 0).map(({tensor}) => tensor.name);
 		if (infinite.length > 0) {
-			warnings.push(`There are infinite values in ${listSome(infinite)}. That is normal for a mask, but not for a weight.`);
+			const names = listSome(infinite);
+			warnings.push(`There are infinite values in ${names}. That is normal for a mask, but not for a weight.`);
 		}
 
 		if (this.differingReplicas.size > 0) {
 			const names = listSome([...this.differingReplicas].toSorted());
-			warnings.push(`The replicas of ${names} differ between ranks. The lowest rank's are the ones that get used.`);
+			warnings.push(`The replicas of ${names} differ between ranks. The lowest rank's are the ones used.`);
 		}
 
 		return warnings;
@@ -190,7 +192,9 @@ function addScanTo(total: Scan, {nan, inf, squares, largest}: Scan): void {
 // The last digits depend on the order of summing, so they are rounded away.
 const normOf = (squares: number): number => Number(Math.sqrt(squares).toPrecision(9));
 
-const figuresOf = ({squares, largest, nan, inf}: Scan): Figures => ({norm: normOf(squares), max_abs: largest, nan, inf});
+function figuresOf({squares, largest, nan, inf}: Scan): Figures {
+	return {norm: normOf(squares), max_abs: largest, nan, inf};
+}
 
 function regionsOf(tensors: Tensor[]): Set<number> {
 	const regions = new Set<number>();

@@ -1,16 +1,17 @@
 // An output may hold files of unknown purpose that ckptop copied from the input. A list of them in the output tells
 // them from files that somebody put there later, which --overwrite must not delete.
+import {unlessDamaged} from '../../checkpoint/errors.js';
 import {asRecord, readJson} from '../../codecs/json.js';
 import {statOf} from '../../storage/files.js';
 import {join} from '../../storage/location.js';
-import {unlessDamaged} from '../unless-damaged.js';
 
 export const carriedRecordName = '.ckptop-carried.json';
 
+/** A file of an inventory, or a checkpoint's side file. `name` is the one that it gets in the output. */
+type CopiedFile = {name: string; path: string; role: string};
+
 /** The list to write beside `files`, or undefined if each of them has a role without it. */
-export function carriedRecord(
-	files: Array<{name: string; path: string; role: string}>,
-): {name: string; text: string} | undefined {
+export function carriedRecord(files: CopiedFile[]): {name: string; text: string} | undefined {
 	const unknown = files.filter(({role}) => role === 'stranger' || role === 'carried' || role === 'other');
 	if (unknown.length === 0) {
 		return undefined;

@@ -1,11 +1,12 @@
 // The files in one directory that hold a format's tensors, or its index of them.
+import {unlessDamaged} from '../../checkpoint/errors.js';
 import {asRecord, readJson} from '../../codecs/json.js';
 import {basename, join} from '../../storage/location.js';
 import {stateFilesIn} from '../../formats/energon/files.js';
 import {chooseWeights} from '../../formats/hf/choose-weights.js';
-import {indexName, indexOfShard, shardName, standardEntry} from '../../formats/hf/files.js';
+import {indexName, indexOfShard, loneEntry, shardName, standardEntry} from '../../formats/hf/files.js';
+import {parseSaveName} from '../names.js';
 import type {FileRole, FileRule} from '../trainer.js';
-import {unlessDamaged} from '../unless-damaged.js';
 
 export type FormatLayout = {
 	/** Matches a file that shows the format is there. Its other files have names that anyone might use. */
@@ -71,7 +72,7 @@ export type FormatFiles = {roles: Map<string, FileRole>; nestedFiles: FileRule[]
 export const roleBy = (rules: FileRule[], name: string): FileRole | undefined =>
 	rules.find(([pattern]) => pattern.test(name))?.[1];
 
-/** `others` are the names to which no trainer's rule gives a role. A directory has one format, and one set of weights. */
+/** A directory has one format, and one set of weights. `others` are the names that no trainer's rule matches. */
 export function findFormatFiles(directory: string, names: string[], others: string[]): FormatFiles {
 	for (const layout of layouts.filter(({signature}) => names.some(name => signature.test(name)))) {
 		const roles = new Map(layout.indexedFiles?.(directory, names));
@@ -115,6 +116,8 @@ function shardedFiles(directory: string, names: string[]): Array<[string, FileRo
 	];
 }
 
+const usualName = /(?:^|_)(?:model|weights|ckpt|checkpoint)\./;
+
 /** The files of the one set of weights that transformers would load from a model directory. */
 function weightFiles(directory: string, names: string[]): string[] {
 	const entry = unlessDamaged(() => chooseWeights(directory, names, {}).entry);
@@ -122,7 +125,13 @@ function weightFiles(directory: string, names: string[]): string[] {
 		return [];
 	}
 
-	const shardsOf = (index: string): string[] => names.filter(name => shardName.test(name) && indexOfShard(name) === index);
+	// Any directory may hold one .pt file, such as results_step_5/predictions.pt.
+	if (entry === loneEntry(names) && !usualName.test(entry) && !parseSaveName(basename(directory)).isExact) {
+		return [];
+	}
+
+	const shards = names.filter(name => shardName.test(name));
+	const shardsOf = (index: string): string[] => shards.filter(name => indexOfShard(name) === index);
 	if (indexName.test(entry)) {
 		return [entry, ...shardsListedIn(join(directory, entry)) ?? shardsOf(entry)];
 	}

@@ -1,8 +1,8 @@
 // The files in one directory that a library reads along with the weights: configs, tokenizers, code and modules.
+import {unlessDamaged} from '../../checkpoint/errors.js';
 import {asRecord, readJson, readText} from '../../codecs/json.js';
 import {join} from '../../storage/location.js';
 import type {FileRole} from '../trainer.js';
-import {unlessDamaged} from '../unless-damaged.js';
 
 const configNames = [
 	'config.json',
@@ -20,7 +20,8 @@ const configNames = [
 
 // What the tokenizers and processors of transformers save, and those that well-known models bring as custom code.
 const tokenizerNames = `
-	tokenizer.json tokenizer_config.json special_tokens_map.json added_tokens.json chat_template.json chat_template.jinja
+	tokenizer.json tokenizer_config.json special_tokens_map.json added_tokens.json
+	chat_template.json chat_template.jinja
 	vocab.json vocab.txt merges.txt bpe.codes dict.txt normalizer.json emoji.json entity_vocab.json byte_maps.json
 	target_vocab.json vocab-src.json vocab-tgt.json word_pronunciation.json word_shape.json prophetnet.tokenizer
 	tokenizer.model tokenizer.model.v3 tokenizer.model.v7 spiece.model spm.model spm_char.model sentencepiece.model
@@ -40,7 +41,7 @@ export type ModelFiles = {
 };
 
 export function findModelFiles(directory: string, names: string[]): ModelFiles {
-	const read = (name: string): unknown => names.includes(name) ? unlessDamaged(() => readJson(join(directory, name))) : {};
+	const read = (name: string) => names.includes(name) && unlessDamaged(() => readJson(join(directory, name)));
 	const roles = new Map(names.filter(name => rolesByName.has(name)).map(name => [name, rolesByName.get(name)!]));
 	if (names.some(name => name.endsWith('.py'))) {
 		const configs = names.filter(name => rolesByName.has(name) && name.endsWith('config.json'));

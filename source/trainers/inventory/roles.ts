@@ -5,8 +5,8 @@ import {isTrackerName} from '../names.js';
 import {readTracker} from '../trackers.js';
 import type {FileRole, FileRule, Trainer} from '../trainer.js';
 import {carriedRecordName, readCarriedSizes} from './carried.js';
-import {findFormatFiles, roleBy} from './format-files.js';
-import {findModelFiles} from './model-files.js';
+import {type FormatFiles, findFormatFiles, roleBy} from './format-files.js';
+import {type ModelFiles, findModelFiles} from './model-files.js';
 import {type Child, childrenOf, isFolder} from './tree.js';
 
 export type InventoryFile = {
@@ -23,6 +23,11 @@ export type InventoryFile = {
 	isMarker: boolean;
 	isLink: boolean;
 };
+
+const trainingRoles = new Set<FileRole>(['optimizer', 'scheduler', 'rng', 'dataloader', 'trainer-state']);
+
+/** Whether a file serves only to go on training. */
+export const isTrainingState = (role: FileRole): boolean => trainingRoles.has(role);
 
 const receipts = new Set(['avg_provenance.json', carriedRecordName]);
 // No trainer nests its folders deeper, so this only ends a loop of links.
@@ -58,48 +63,80 @@ function everyFile(folder: Child, role: FileRole): InventoryFile[] {
 /** The files of a save's directory, or of a folder that the save's trainers make in it. */
 export function assignRoles(directory: string, trainers: Trainer[], depth = 0): InventoryFile[] {
 	const children = childrenOf(directory);
+	const layout = findLayout(directory, children, trainers);
+	const markers = new Set([...layout.format.markers, ...trainers.flatMap(trainer => trainer.markers ?? [])]);
+	const files = children.flatMap(child => isFolder(child)
+		? filesOfFolder(child, layout, depth)
+		: inventoryFile(child, roleOfFile(child.name, layout), markers.has(child.name)));
+	return layout.names.includes(carriedRecordName) ? withCarried(directory, files) : files;
+}
+
+/** All that gives roles to the entries of one directory. */
+type Layout = {
+	names: string[];
+	trainers: Trainer[];
+	trainerFiles: FileRule[];
+	format: FormatFiles;
+	model: ModelFiles;
+	/** The folder that each tracker file names. DeepSpeed's `latest` lies inside a save of the Trainer's. */
+	tracked: Map<string, string>;
+};
+
+function findLayout(directory: string, children: Child[], trainers: Trainer[]): Layout {
 	const names = children.map(({name}) => name);
 	const fileNames = children.filter(child => !isFolder(child)).map(({name}) => name);
-	const rulesFor = (key: 'files' | 'folders' | 'opaqueFolders'): FileRule[] =>
-		trainers.flatMap(trainer => trainer[key] ?? []);
-	const trainerFiles = rulesFor('files');
-
+	const trainerFiles = trainers.flatMap(({files}) => files ?? []);
 	const format = findFormatFiles(directory, fileNames, fileNames.filter(name => !roleBy(trainerFiles, name)));
-	const model = findModelFiles(directory, names);
-	const markers = new Set([...format.markers, ...trainers.flatMap(trainer => trainer.markers ?? [])]);
-	// A tracker belongs to a save only if the folder that it names does, as with DeepSpeed under the Trainer.
-	const tracked = new Map(fileNames.filter(name => isTrackerName(name)).map(name => {
-		const candidates = readTracker(join(directory, name));
-		return [name, candidates.find(candidate => names.includes(candidate))];
-	}));
 
-	const roleOfFile = (name: string): FileRole => format.roles.get(name)
-		?? roleBy(trainerFiles, name)
-		?? model.roles.get(name)
-		?? (tracked.get(name) === undefined ? undefined : 'trainer-state')
-		?? (receipts.has(name) ? 'receipt' : 'stranger');
-
-	const filesOfFolder = (folder: Child): InventoryFile[] => {
-		const {name, path} = folder;
-		const moduleRole = model.folders.get(name);
-		const facts = {name, inFolder: namesIn(path), inSave: names, hasOwnWeights: format.roles.size > 0};
-		const isModel = (): boolean => trainers.some(trainer => trainer.isModelFolder?.(facts));
-		const isTracked = [...tracked.values()].includes(name);
-		const tensorRole = moduleRole ?? roleBy(rulesFor('folders'), name) ?? (isTracked || isModel() ? 'weights' : undefined);
-		if (tensorRole === undefined || depth === deepestFolder) {
-			const nestedRules: FileRule[] = [...format.nestedFiles, [/^additional_chat_templates\/[^/]+\.jinja$/, 'tokenizer']];
-			return everyFile(folder, roleBy(rulesFor('opaqueFolders'), name) ?? 'stranger')
-				.map(file => ({...file, role: format.roles.get(file.name) ?? roleBy(nestedRules, file.name) ?? file.role}));
+	const tracked = new Map<string, string>();
+	for (const tracker of fileNames.filter(name => isTrackerName(name))) {
+		const folder = readTracker(join(directory, tracker)).find(name => names.includes(name));
+		if (folder !== undefined) {
+			tracked.set(tracker, folder);
 		}
+	}
 
-		const takesFolderRole = ({role}: InventoryFile): boolean => moduleRole ? role !== 'stranger' : role === 'weights';
-		const files = assignRoles(path, trainers, depth + 1);
-		return below(name, files.map(file => takesFolderRole(file) ? {...file, role: tensorRole} : file));
-	};
+	return {names, trainers, trainerFiles, format, model: findModelFiles(directory, names), tracked};
+}
 
-	const files = children.flatMap(child =>
-		isFolder(child) ? filesOfFolder(child) : inventoryFile(child, roleOfFile(child.name), markers.has(child.name)));
-	return fileNames.includes(carriedRecordName) ? withCarried(directory, files) : files;
+function roleOfFile(name: string, {format, trainerFiles, model, tracked}: Layout): FileRole {
+	if (tracked.has(name)) {
+		return 'trainer-state';
+	}
+
+	const role = format.roles.get(name) ?? roleBy(trainerFiles, name) ?? model.roles.get(name);
+	return role ?? (receipts.has(name) ? 'receipt' : 'stranger');
+}
+
+const chatTemplates: FileRule = [/^additional_chat_templates\/[^/]+\.jinja$/, 'tokenizer'];
+
+function filesOfFolder(folder: Child, layout: Layout, depth: number): InventoryFile[] {
+	const {trainers, format, model} = layout;
+	const moduleRole = model.folders.get(folder.name);
+	const folderRole = depth < deepestFolder ? moduleRole ?? roleOfPart(folder, layout) : undefined;
+	if (folderRole === undefined) {
+		const opaqueRole = roleBy(trainers.flatMap(({opaqueFolders}) => opaqueFolders ?? []), folder.name);
+		const rules = [...format.nestedFiles, chatTemplates];
+		return everyFile(folder, opaqueRole ?? 'stranger')
+			.map(file => ({...file, role: format.roles.get(file.name) ?? roleBy(rules, file.name) ?? file.role}));
+	}
+
+	// In an optimizer's folder, what looks like weights is optimizer state. In a module's, all is the module.
+	const takesFolderRole = (role: FileRole): boolean => moduleRole ? role !== 'stranger' : role === 'weights';
+	const files = assignRoles(folder.path, trainers, depth + 1);
+	return below(folder.name, files.map(file => takesFolderRole(file.role) ? {...file, role: folderRole} : file));
+}
+
+/** The role of the tensors in a folder, if it is a part of the save that is laid out like a save itself. */
+function roleOfPart({name, path}: Child, {names, trainers, format, tracked}: Layout): FileRole | undefined {
+	const role = roleBy(trainers.flatMap(({folders}) => folders ?? []), name);
+	if (role) {
+		return role;
+	}
+
+	const facts = {name, inFolder: namesIn(path), inSave: names, hasOwnWeights: format.roles.size > 0};
+	const isModel = [...tracked.values()].includes(name) || trainers.some(trainer => trainer.isModelFolder?.(facts));
+	return isModel ? 'weights' : undefined;
 }
 
 function withCarried(directory: string, files: InventoryFile[]): InventoryFile[] {

@@ -1,3 +1,4 @@
+import {asLoss} from '../../formats/reading/trainer-state.js';
 import type {Curves} from '../trainer.js';
 
 /** A run that went back to an earlier save logs those steps again, and the new values replace the old. */
@@ -9,6 +10,17 @@ export function addPoint(curves: Map<string, Curves[string]>, name: string, step
 
 	points.push([step, value]);
 	curves.set(name, points);
+}
+
+const nonFiniteWords = new Map([['nan', Number.NaN], ['inf', Infinity], ['-inf', -Infinity]]);
+
+/** A number, or its text as Python prints it. Any other text is undefined, so that it is not taken for a NaN. */
+export function loggedNumber(value: unknown): number | undefined {
+	if (typeof value === 'string') {
+		return nonFiniteWords.get(value.toLowerCase()) ?? asLoss(value);
+	}
+
+	return typeof value === 'number' ? value : undefined;
 }
 
 /** The last part of a path that a trainer recorded, perhaps on another machine or on Windows. */

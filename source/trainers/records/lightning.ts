@@ -1,11 +1,11 @@
 // What Lightning records: the state of each ModelCheckpoint callback, the file's name, and CSVLogger's metrics.csv.
+import {unlessDamaged} from '../../checkpoint/errors.js';
 import {readText} from '../../codecs/json.js';
 import {type Dict, asDict, lookUp} from '../../codecs/pickle/values.js';
 import {isDirectory, isFile} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import type {Curves, NamedSave, SavedState, TrainerRecord} from '../trainer.js';
-import {unlessDamaged} from '../unless-damaged.js';
-import {addPoint, recordedName} from './curves.js';
+import {addPoint, loggedNumber, recordedName} from './curves.js';
 import {metricsInName, scalarMetrics} from './plain.js';
 import {readSavedState} from './saved-state.js';
 
@@ -85,7 +85,8 @@ const curveNames: Array<[name: string, column: RegExp]> = [
 
 export function readLightningCurves(save: string): Curves {
 	// The logger's directory holds checkpoints/, unless the user chose another place for the saves.
-	const file = [dirname(save), dirname(dirname(save))].map(place => join(place, 'metrics.csv')).find(path => isFile(path));
+	const places = [dirname(save), dirname(dirname(save))];
+	const file = places.map(place => join(place, 'metrics.csv')).find(path => isFile(path));
 	const text = file === undefined ? '' : unlessDamaged(() => readText(file)) ?? '';
 	// The logger ends every row, so what follows the last line break is still being written.
 	const [columns = [], ...rows] = text.split(/\r?\n/).slice(0, -1).map(line => line.split(','));
@@ -96,8 +97,9 @@ export function readLightningCurves(save: string): Curves {
 		// The logger counts steps from 0, while a save has the number of steps that are done.
 		const step = Number.parseInt(cells[columns.indexOf('step')] ?? '', 10) + 1;
 		for (const [index, column] of columns.entries()) {
-			if (step > 0 && cells[index] !== '' && column !== 'step' && column !== 'epoch') {
-				addPoint(curves, standardNames.get(column) ?? column, step, Number(cells[index]));
+			const value = loggedNumber(cells[index]);
+			if (step > 0 && value !== undefined && column !== 'step' && column !== 'epoch') {
+				addPoint(curves, standardNames.get(column) ?? column, step, value);
 			}
 		}
 	}

@@ -1,21 +1,25 @@
 // What a hand-written loop records: numbers beside the weights, and in the file's name.
+import {unlessDamaged} from '../../checkpoint/errors.js';
 import {asRecord, readJson} from '../../codecs/json.js';
 import {type Value, asDict, lookUp} from '../../codecs/pickle/values.js';
 import {isDirectory, namesIn} from '../../storage/files.js';
 import {basename, join} from '../../storage/location.js';
 import {loneEntry} from '../../formats/hf/files.js';
 import type {SavedState, TrainerRecord} from '../trainer.js';
-import {unlessDamaged} from '../unless-damaged.js';
 import {readSavedState} from './saved-state.js';
 
 // A checkpoint has many other numbers, such as `lr` and `n_layer`, so a metric is known by a word in its name.
-const metricWord = /^(?:loss|acc\d?|accuracy|ppl|perplexity|score|f1|auc|auroc|m?iou|map|bleu|wer|cer|mae|r?mse|bpb|reward|top\d|prec\d?|metric|error)$/;
+const metricWords = new Set(`
+	loss error metric score reward ppl perplexity bpb acc acc1 acc5 accuracy top1 top5 prec1 f1 auc auroc
+	iou miou map dice bleu wer cer mae mse rmse psnr
+`.trim().split(/\s+/));
 const settingWord = /^(?:scale|scaler|weight|coef|coeff|interval|threshold|fn|steps?|epochs?|iters?)$/;
+const notMeasured = new Set(['epoch', 'step', 'global_step', 'iter', 'lr', 'seed', 'consumed_samples']);
 const metricGroups = new Set(['metrics', 'metric', 'eval', 'results', 'stats']);
 
 function isMetricName(name: string): boolean {
 	const words = name.toLowerCase().split(/[-_/.@ ]/);
-	return words.some(word => metricWord.test(word)) && !words.some(word => settingWord.test(word));
+	return words.some(word => metricWords.has(word)) && !words.some(word => settingWord.test(word));
 }
 
 export function scalarMetrics({root, numberOf}: SavedState): Record<string, number> {
@@ -30,7 +34,7 @@ export function scalarMetrics({root, numberOf}: SavedState): Record<string, numb
 /** `epoch=3-val_loss=0.72.ckpt` gives `val_loss`. */
 export function metricsInName(name: string): Record<string, number> {
 	const pairs = [...name.matchAll(/([a-z]\w*)=(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)/gi)];
-	const measured = pairs.filter(([, key]) => !/^(?:epoch|(?:global_)?step|iter|lr|seed|consumed_samples)$/.test(key!));
+	const measured = pairs.filter(([, key]) => !notMeasured.has(key!));
 	return finiteMembers(measured.map(([, key, value]) => [key!, Number(value)]));
 }
 

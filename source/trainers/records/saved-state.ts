@@ -1,4 +1,4 @@
-import {FileError, UserError} from '../../checkpoint/errors.js';
+import {FileError, UserError, unlessDamaged} from '../../checkpoint/errors.js';
 import {type Dict, type Value} from '../../codecs/pickle/values.js';
 import {viewOf} from '../../codecs/torch/views.js';
 import type {Leaf, OpenCheckpoint} from '../../formats/format.js';
@@ -6,7 +6,6 @@ import {takeArchive, takeFile, tensorOfView} from '../../formats/reading/add-fil
 import {CheckpointBuilder} from '../../formats/reading/builder.js';
 import {numberOf} from '../../formats/reading/scalar.js';
 import type {SavedState} from '../trainer.js';
-import {unlessDamaged} from '../unless-damaged.js';
 
 function finiteNumberOf(leaf: Pick<Leaf, 'tensor' | 'value'> | undefined): number | undefined {
 	const number = leaf && unlessDamaged(() => numberOf(leaf));

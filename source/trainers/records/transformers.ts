@@ -1,22 +1,21 @@
 // What the transformers Trainer records in trainer_state.json and training_args.bin.
+import {unlessDamaged} from '../../checkpoint/errors.js';
 import {isCount} from '../../checkpoint/limits.js';
 import {asRecord} from '../../codecs/json.js';
 import {attribute} from '../../codecs/pickle/values.js';
 import {join} from '../../storage/location.js';
-import {type LogRow, asLoss, scanTrainerState, trainerState} from '../../formats/reading/trainer-state.js';
+import {type LogRow, scanTrainerState, trainerState} from '../../formats/reading/trainer-state.js';
 import type {Curves, NamedSave, TrainerRecord} from '../trainer.js';
-import {unlessDamaged} from '../unless-damaged.js';
-import {addPoint, recordedName} from './curves.js';
+import {addPoint, loggedNumber, recordedName} from './curves.js';
 import {readSavedState} from './saved-state.js';
 
 // The log also has positions, timings and totals, which say nothing of how good the model is.
-const notAMetric = /^(?:step|epoch|total_flos|train_loss|num_(?:input_)?tokens\w*)$|_(?:runtime|per_second|preparation_time)$/;
+const notAMetric = /^(?:step|epoch|total_flos|train_loss)$|num_(?:input_)?tokens|_(?:runtime|per_second|time)$/;
 
 function metricsIn(row: LogRow): Array<[name: string, value: number]> {
-	// Python's NaN is parsed as null.
-	const numbers = Object.entries(row).map(([name, value]) => [name, value ?? Number.NaN] as const);
-	return numbers.filter(([name]) => !notAMetric.test(name)).flatMap(([name, value]) => {
-		const number = typeof value === 'number' ? value : asLoss(value);
+	return Object.entries(row).filter(([name]) => !notAMetric.test(name)).flatMap(([name, value]) => {
+		// Python's NaN has been parsed as null.
+		const number = loggedNumber(value ?? Number.NaN);
 		return number === undefined ? [] : [[name, number]];
 	});
 }
@@ -24,7 +23,7 @@ function metricsIn(row: LogRow): Array<[name: string, value: number]> {
 function readLog(save: string, isWanted: (name: string) => boolean) {
 	const curves = new Map<string, Curves[string]>();
 	const state = unlessDamaged(() => scanTrainerState(join(save, trainerState), row => {
-		const {step} = row;
+		const step = loggedNumber(row['step']);
 		for (const [name, value] of metricsIn(row)) {
 			if (isCount(step) && isWanted(name)) {
 				addPoint(curves, name, step, value);
@@ -49,17 +48,17 @@ export function readTransformersRecord(save: string): TrainerRecord | undefined 
 	for (const [name, points] of curves) {
 		const [step, value] = points.at(-1)!;
 		// An evaluation at an earlier step measured other weights. The training loss is a running figure anyway.
-		if (Number.isFinite(value) && (step === state['global_step'] || name === 'loss')) {
+		if (Number.isFinite(value) && (step === loggedNumber(state['global_step']) || name === 'loss')) {
 			metrics[name] = value;
 		}
 	}
 
 	return {
 		metrics,
-		monitor: monitorInArguments(save) ?? monitorInLog(curves, state['best_metric']),
+		monitor: monitorInArguments(save) ?? monitorInLog(curves, loggedNumber(state['best_metric'])),
 		keeps: bestSaves(state),
 		isFinished: isFinished(state),
-		epoch: asLoss(state['epoch']),
+		epoch: loggedNumber(state['epoch']),
 	};
 }
 
@@ -88,15 +87,15 @@ function monitorInArguments(save: string): TrainerRecord['monitor'] {
 }
 
 /** Without the arguments, the metric is the one that once had the value of `best_metric`. */
-function monitorInLog(curves: Map<string, Curves[string]>, best: unknown): TrainerRecord['monitor'] {
+function monitorInLog(curves: Map<string, Curves[string]>, best: number | undefined): TrainerRecord['monitor'] {
 	const found = [...curves].find(([name, points]) => name !== 'loss' && points.some(([, value]) => value === best));
 	if (!found) {
 		return undefined;
 	}
 
 	const [name, points] = found;
-	const hasHigher = points.some(([, value]) => value > Number(best));
-	const hasLower = points.some(([, value]) => value < Number(best));
+	const hasHigher = points.some(([, value]) => value > best!);
+	const hasLower = points.some(([, value]) => value < best!);
 	if (hasHigher === hasLower) {
 		return {name};
 	}
