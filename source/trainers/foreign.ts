@@ -9,7 +9,11 @@ import {stagingsAbove} from '../storage/local/staging-owner.js';
 import {basename, dirname, isUrl, join, sep} from '../storage/location.js';
 import {stagingPrefix} from '../storage/transaction.js';
 import {isTrackerName, mayBeSaveFile, parseSaveName} from './names.js';
+import {isHusk} from './resume.js';
 import {readTracker} from './trackers.js';
+
+// The search for runs only improves a message, so it must stay quick in a large directory.
+const foldersSearched = 50;
 
 /** Why nothing at `source` can be opened, as exactly as can be found. */
 export function notACheckpoint(source: string): UserError {
@@ -29,12 +33,22 @@ export function notACheckpoint(source: string): UserError {
 		return whyTrackerFails(join(source, tracker));
 	}
 
+	if (isHusk(basename(source), names.map(name => isDirectory(join(source, name)) ? `${name}/` : name))) {
+		const message = `${source} is not a checkpoint any more: the trainer's rotation has removed its weights.`;
+		return new UserError('not-a-checkpoint', message, fields);
+	}
+
 	const newest = newestSaveIn(source);
 	if (newest !== undefined) {
 		const message = `${source} looks like a run, not one checkpoint. Name one of its saves, such as ${newest}.\n`
 			+ `\`ckptop latest ${source}\` verifies from the newest back and prints the first good one, `
 			+ `and \`ckptop list ${source}\` shows them all.`;
 		return new UserError('is-a-run', message, {...fields, newest});
+	}
+
+	if (names.slice(0, foldersSearched).some(name => newestSaveIn(join(source, name)) !== undefined)) {
+		const message = `${source} holds runs, and is not one checkpoint. \`ckptop runs ${source}\` lists them.`;
+		return new UserError('is-a-sweep', message, fields);
 	}
 
 	const reason = isDirectory(source) ? 'it holds no files of a format' : 'it is in no format';

@@ -59,7 +59,7 @@ export function openSave(source: string, {companions, ...options}: SaveOptions =
 		others,
 		problems: worstFirst(withFolders([...problems, ...others.flatMap(part => part.problems)], {inventory, main})),
 		unchecked: remaining.unchecked.map(({name}) => name),
-		...resumabilityOf(inventory, main),
+		...holdsNoWeights(main) ? {resumable: false, lacks: ['weights']} : resumabilityOf(inventory, main),
 		readRecord: () => readMetrics(save, main),
 	};
 }
@@ -83,6 +83,11 @@ export function withFolders(problems: Problem[], {inventory, main}: Pick<OpenSav
 
 		return {...problem, message: `${relative(inventory.base, dirname(file))}/${message}`};
 	});
+}
+
+/** As with a file of only optimizer or dataloader state. An unconvertible layout lists no weights. */
+function holdsNoWeights({weights, otherTensors, unconvertible, problems}: OpenCheckpoint): boolean {
+	return weights.length + otherTensors.length + problems.length === 0 && unconvertible === undefined;
 }
 
 function unfinishedFlag({trainer, files}: Inventory): Problem[] {

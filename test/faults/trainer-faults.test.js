@@ -27,11 +27,11 @@ async function assertUnconvertible(t, {source, out}, reason) {
 	t.deepEqual(fs.readdirSync(path.dirname(out)), []);
 }
 
-/** A Llama model's directory, and a destination that does not exist yet. */
+/** The directory of a model of no known family, and a destination that does not exist yet. */
 function modelOf(t, tensors, config) {
 	const root = makeTree(t, {
 		'model/model.safetensors': safetensors(tensors),
-		'model/config.json': JSON.stringify({model_type: 'llama', ...config}),
+		'model/config.json': JSON.stringify({model_type: 'homemade', ...config}),
 	});
 	return {source: path.join(root, 'model'), out: path.join(root, 'out')};
 }
@@ -225,10 +225,10 @@ for (const name of [
 	'layers.0.attention.wq.weight',
 	'decoder.layers.0.self_attention.linear_qkv.weight',
 ]) {
-	test.serial(`${name} with a transformers config is refused, and --raw is offered`, async t => {
-		const {source, out} = modelOf(t, {[name]: one});
+	test.serial(`${name} with the config of another family is refused, and --raw is offered`, async t => {
+		const {source, out} = modelOf(t, {[name]: one}, {model_type: 'gpt2'});
 		const words = ['export', source, out];
-		t.regex(await refusal(words), /wrong logits\. --raw/);
+		t.regex(await refusal(words), /--raw exports/);
 		await succeed([...words, '--raw']);
 		t.deepEqual(Object.keys(readModel(out)), [name]);
 	});

@@ -63,6 +63,7 @@ test('a run is told from a checkpoint, and a stale tracker is named', t => {
 	t.throws(open({'micro_9/': '', 'micro_10/': ''}), {code: 'is-a-run', message: /a run.*micro_10.*`ckptop latest /s});
 	t.throws(open({'checkpoints/checkpoint_0/': ''}), {code: 'is-a-run', message: /checkpoints\/checkpoint_0/});
 	t.throws(open({'ckpt_1.pt': '', 'ckpt_2.pt': ''}), {code: 'is-a-run', message: /ckpt_2\.pt/});
+	t.throws(open({'lr1/checkpoint-4/': ''}), {code: 'is-a-sweep', message: /`ckptop runs /});
 	t.throws(open({latest: 'global_step7'}), {message: /names "global_step7", but no such checkpoint/});
 });
 

@@ -54,7 +54,11 @@ export function describeVerdict(verdict: Verdict, isQuick: boolean): string[] {
 }
 
 function describeResuming({resumable, lacks = []}: Verdict): string {
-	return resumable ? 'resumable' : `weights only: resuming would also need ${listSome(lacks)}`;
+	if (resumable) {
+		return 'resumable';
+	}
+
+	return lacks.includes('weights') ? 'no weights' : `weights only: resuming would also need ${listSome(lacks)}`;
 }
 
 /** Up to `count` messages. The last says how many are left out. */
