@@ -1,4 +1,4 @@
-// An esbuild plugin that mends two habits of Ink 6 which do not suit an app that runs for weeks.
+// An esbuild plugin that mends the habits of Ink 6 which do not suit an app that runs for weeks.
 import fs from 'node:fs/promises';
 import path from 'node:path';
 
@@ -12,6 +12,8 @@ const patches = {
 		['const cache = {};', 'const cache = new BoundedCache();'],
 		['const cachedText = cache[cacheKey];', 'const cachedText = cache.get(cacheKey);'],
 		['cache[cacheKey] = wrappedText;', 'cache.set(cacheKey, wrappedText);'],
+		// Or a wrapped line may start with the space at which it was broken.
+		['trim: false,', 'trim: true,'],
 	],
 	// With CI set in the environment, Ink draws nothing until it exits, even on a terminal.
 	'ink.js': [['import isInCi from \'is-in-ci\';', 'const isInCi = false;']],

@@ -7,30 +7,66 @@ export type JobOptions = {jobs: number; maxRate?: number; memoryFloor: number; a
 
 type Writer = {destination: string; overwrite?: boolean; slurm?: boolean};
 
-export type ExportRequest = Writer & {source: string; dtype?: string; raw?: boolean; config?: string; maxShardSize?: string};
+/** The options that `export` and `average` share. */
+export type ModelRequest = {
+	dtype?: string;
+	raw?: boolean;
+	config?: string;
+	deriveConfig?: boolean;
+	to?: string;
+	mergeLora?: boolean;
+	adapterOnly?: boolean;
+	base?: string;
+	loraAlpha?: string;
+	stripPrefix?: string;
+};
+
+export type ExportRequest = Writer & ModelRequest & {source: string; maxShardSize?: string};
 export type ReshardRequest = Writer & {source: string; worldSize?: number; toSharded?: boolean; dropOptimizer?: boolean};
-export type AverageRequest = Writer & {sources: string[]; dtype?: string; method?: string; alpha?: number; weights?: number[]; raw?: boolean; config?: string};
+export type AverageRequest = Writer & ModelRequest & {
+	sources: string[];
+	method?: string;
+	alpha?: number;
+	weights?: number[];
+};
 
 // Every path here is absolute, so none can be taken for an option.
 
-export function exportArguments({source, dtype, raw, config, maxShardSize, ...writer}: ExportRequest, limits: JobOptions): string[] {
-	return ['export', source, writer.destination, ...flags({
-		dtype, raw, config, 'max-shard-size': maxShardSize,
-	}), ...writeFlags(writer, limits)];
+export function exportArguments(request: ExportRequest, options: JobOptions): string[] {
+	const own = flags({'max-shard-size': request.maxShardSize});
+	return ['export', request.source, request.destination, ...modelFlags(request), ...own, ...writeFlags(request, options)];
 }
 
-export function reshardArguments({source, worldSize, toSharded, dropOptimizer, ...writer}: ReshardRequest, limits: JobOptions): string[] {
-	return ['reshard', source, writer.destination, ...flags({'world-size': worldSize, to: toSharded && 'sharded', 'drop-optimizer': dropOptimizer}), ...writeFlags(writer, limits)];
+export function reshardArguments(request: ReshardRequest, options: JobOptions): string[] {
+	const {source, destination, worldSize, toSharded, dropOptimizer} = request;
+	const own = flags({'world-size': worldSize, to: toSharded && 'sharded', 'drop-optimizer': dropOptimizer});
+	return ['reshard', source, destination, ...own, ...writeFlags(request, options)];
 }
 
-export function averageArguments({sources, dtype, method, alpha, weights, raw, config, ...writer}: AverageRequest, limits: JobOptions): string[] {
-	const options = flags({
-		output: writer.destination, dtype, method, alpha, weights: weights?.join(','), raw, config,
-	});
-	return ['average', '--checkpoints', ...sources, ...options, ...writeFlags(writer, limits)];
+export function averageArguments(request: AverageRequest, options: JobOptions): string[] {
+	const {sources, destination, method, alpha, weights} = request;
+	const own = flags({output: destination, method, alpha, weights: weights?.join(',')});
+	return ['average', '--checkpoints', ...sources, ...own, ...modelFlags(request), ...writeFlags(request, options)];
 }
 
-/** The commands that only read: verify, diff, pin and prune. */
+/** `yes` confirms that a pin is to be released even if it is the only copy. */
+export function pinArguments(
+	{source, undo, yes}: {source: string; undo?: boolean; yes?: boolean},
+	options: JobOptions & {keptDir?: string},
+): string[] {
+	return readerArguments(['pin', source, ...flags({undo, yes, 'kept-dir': options.keptDir})], options);
+}
+
+/** Without `yes`, the command only says what it would delete. */
+export function deleteArguments(
+	{root, names, yes}: {root: string; names: string[]; yes?: boolean},
+	options: JobOptions & {stallAfter: number},
+): string[] {
+	const only = names.flatMap(name => ['--only', name]);
+	return readerArguments(['prune', root, ...only, ...flags({yes, 'stall-after': options.stallAfter})], options);
+}
+
+/** Adds the limits on reading, which every job takes. */
 export function readerArguments(words: string[], {jobs, maxRate}: JobOptions): string[] {
 	return [...words, ...flags({jobs: jobs !== defaultJobs() && jobs, 'max-rate': maxRate})];
 }
@@ -46,16 +82,43 @@ function quoteWord(word: string): string {
 	}
 
 	// Plain quotes would have to hold the control characters themselves.
-	const escaped = [...word].map(character => printable(character) === character
-		? character.replace(/['\\]/, String.raw`\$&`)
-		: [...new TextEncoder().encode(character)].map(byte => `\\${byte.toString(8).padStart(3, '0')}`).join(''));
+	const escaped = [...word].map(character => escapeForDollarQuotes(character));
 	return `$'${escaped.join('')}'`;
 }
 
-function writeFlags({overwrite, slurm}: Writer, limits: JobOptions): string[] {
-	const {memoryFloor, allowLarge, offRoot} = limits;
-	const guards = flags({'memory-floor': memoryFloor !== defaultMemoryFloor && memoryFloor, 'allow-large': allowLarge, 'off-root': offRoot});
-	return [...flags({overwrite, slurm}), ...readerArguments([], limits), ...guards];
+function escapeForDollarQuotes(character: string): string {
+	if (printable(character) === character) {
+		return character.replace(/['\\]/, String.raw`\$&`);
+	}
+
+	const bytes = [...new TextEncoder().encode(character)];
+	return bytes.map(byte => `\\${byte.toString(8).padStart(3, '0')}`).join('');
+}
+
+function modelFlags(request: ModelRequest): string[] {
+	const {dtype, raw, config, to, base} = request;
+	return flags({
+		dtype,
+		raw,
+		config,
+		'derive-config': request.deriveConfig,
+		to,
+		'merge-lora': request.mergeLora,
+		'adapter-only': request.adapterOnly,
+		base,
+		'lora-alpha': request.loraAlpha,
+		'strip-prefix': request.stripPrefix,
+	});
+}
+
+function writeFlags({overwrite, slurm}: Writer, options: JobOptions): string[] {
+	const {memoryFloor, allowLarge, offRoot} = options;
+	const guards = flags({
+		'memory-floor': memoryFloor !== defaultMemoryFloor && memoryFloor,
+		'allow-large': allowLarge,
+		'off-root': offRoot,
+	});
+	return [...flags({overwrite, slurm}), ...readerArguments([], options), ...guards];
 }
 
 function flags(values: Record<string, string | number | boolean | undefined>): string[] {

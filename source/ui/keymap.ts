@@ -1,55 +1,87 @@
-import {accent, dim} from './draw/style.js';
-import {widthOf} from './draw/text.js';
-import type {Key} from './terminal/keys.js';
+import stringWidth from 'string-width';
+import type {Key} from './terminal/parse-input.js';
 
-/** One entry of a screen's keymap. Dispatch, the footer and the help are all made from these. */
+/** One entry of a screen's keymap. Dispatch, the footer and the help are all made from the same entries. */
 export type Binding = {
 	keys: Key[];
+	/** Its line in the help. */
 	help: string;
-	/** Its word in the footer, if it is shown there. Those listed last are dropped first. */
+	/** Its word in the footer, if it is shown there. A narrow footer drops the last ones first. */
 	hint?: string;
-	/** Stays in the footer however narrow it is. */
+	/** Stays in the footer however narrow that is. */
 	isEssential?: boolean;
-	/** Why it cannot be used now. */
+	/** Why it cannot be used now. Pressing the key shows this. */
 	disabled?: string;
 	run: (key: Key) => void;
 };
 
-const labels: Record<Key, string> = {
-	up: '↑', down: '↓', left: '←', right: '→', pageup: 'PgUp', pagedown: 'PgDn', home: 'Home', end: 'End', escape: 'esc', ' ': 'space',
-};
+/** Where two entries have the same key, the first wins. `false` lets an entry be written as `condition && {…}`. */
+export type Keymap = ReadonlyArray<Binding | false>;
 
-export const labelOf = (key: Key): string => labels[key] ?? key;
-
-export function drawFooter(bindings: Binding[], width: number): string {
-	const items = bindings.filter(binding => binding.hint !== undefined && bindingFor(bindings, binding.keys[0]!) === binding).map(({keys, hint, disabled, isEssential}) => {
-		const label = keys[0] === 'left' || keys[0] === 'up' ? keys.slice(0, 2).map(key => labelOf(key)).join('') : labelOf(keys[0]!);
-		return {isEssential, text: disabled === undefined ? `${accent(label)} ${hint}` : dim(`${label} ${hint}`)};
-	});
-	let used = items.reduce((sum, {text}) => sum + widthOf(text) + 2, -2);
-	const shown = items.toReversed().filter(({text, isEssential}) => {
-		const isDropped = used > width && !isEssential;
-		used -= isDropped ? widthOf(text) + 2 : 0;
-		return !isDropped;
-	});
-	return shown.toReversed().map(({text}) => text).join('  ');
-}
+export const bindingsOf = (keymap: Keymap): Binding[] => keymap.filter(binding => binding !== false);
 
 export function bindingFor(bindings: Binding[], key: Key): Binding | undefined {
 	return bindings.find(({keys}) => keys.includes(key));
 }
 
-/** The keys that move through a list or a page. `move` is given a number of lines. */
-export function movement(move: (lines: number) => void, page: number, hint?: string): Binding[] {
-	const by = (back: Key[], lines: number) => (key: Key): void => {
-		move(back.includes(key) ? -lines : lines);
+const labels: Record<Key, string> = {
+	up: '↑',
+	down: '↓',
+	left: '←',
+	right: '→',
+	pageup: 'PgUp',
+	pagedown: 'PgDn',
+	home: 'Home',
+	end: 'End',
+	escape: 'esc',
+	' ': 'space',
+};
+
+export const labelOf = (key: Key): string => labels[key] ?? key;
+
+export type Hint = {label: string; hint: string; isDisabled: boolean};
+
+export const hintGap = 2;
+
+/** The hints that fit in a footer of this width. */
+export function footerHints(bindings: Binding[], width: number): Hint[] {
+	const shown = bindings.filter(each => each.hint !== undefined && bindingFor(bindings, each.keys[0]!) === each);
+	const widthOf = (binding: Binding): number => stringWidth(`${footerLabel(binding)} ${binding.hint}`) + hintGap;
+	let excess = shown.reduce((sum, binding) => sum + widthOf(binding), 0) - hintGap - width;
+
+	const hints: Hint[] = [];
+	for (const binding of shown.toReversed()) {
+		if (excess > 0 && !binding.isEssential) {
+			excess -= widthOf(binding);
+		} else {
+			hints.unshift({label: footerLabel(binding), hint: binding.hint!, isDisabled: binding.disabled !== undefined});
+		}
+	}
+
+	return hints;
+}
+
+function footerLabel({keys}: Binding): string {
+	const isArrowPair = keys[0] === 'left' || keys[0] === 'up';
+	return keys.slice(0, isArrowPair ? 2 : 1).map(key => labelOf(key)).join('');
+}
+
+type Movement = {
+	/** Negative is up. The ends are `-Infinity` and `Infinity`. */
+	move: (lines: number) => void;
+	pageLines: number;
+	hint?: string;
+};
+
+/** The keys that move through a list or a page. */
+export function movementKeys({move, pageLines, hint}: Movement): [line: Binding, page: Binding, end: Binding] {
+	const moveBy = (lines: number, upKeys: Key[]) => (key: Key): void => {
+		move(upKeys.includes(key) ? -lines : lines);
 	};
 
 	return [
-		{
-			keys: ['up', 'down', 'k', 'j'], help: 'move', hint, run: by(['up', 'k'], 1),
-		},
-		{keys: ['pageup', 'pagedown'], help: 'move a page', run: by(['pageup'], Math.max(1, page))},
-		{keys: ['g', 'G', 'home', 'end'], help: 'go to the top or the bottom', run: by(['g', 'home'], Number.MAX_SAFE_INTEGER)},
+		{keys: ['up', 'down', 'k', 'j'], help: 'move', hint, run: moveBy(1, ['up', 'k'])},
+		{keys: ['pageup', 'pagedown'], help: 'move a page', run: moveBy(Math.max(1, pageLines), ['pageup'])},
+		{keys: ['g', 'G', 'home', 'end'], help: 'go to the top or the bottom', run: moveBy(Infinity, ['g', 'home'])},
 	];
 }

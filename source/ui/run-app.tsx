@@ -1,86 +1,53 @@
-import process from 'node:process';
-import {type Instance, render} from 'ink';
+import {render} from 'ink';
+import {hasSlurm} from '../cluster/slurm/client.js';
+import {runChild} from '../jobs/child.js';
+import {readStatistics} from '../state/records.js';
 import type {Watcher} from '../watch/watcher.js';
-import {App} from './app.js';
-import {composeFrame} from './frame.js';
-import {type AppOptions, Session} from './session.js';
-import {listenForKeys} from './terminal/keys.js';
-import {Painter} from './terminal/painter.js';
+import {App, HomeScreen} from './app.js';
+import type {AppOptions} from './context.js';
+import {InputQueue} from './input-queue.js';
+import {createStore} from './store.js';
+import {openTerminal, terminalSize} from './terminal/terminal.js';
 
-/** Shows a watcher until it is stopped, and leaves the terminal as it was, however that comes about. */
+/** Shows a watcher until it is stopped. However that comes about, the terminal is left as it was found. */
 export async function runApp(watcher: Watcher, options: AppOptions): Promise<void> {
-	const {stdin, stdout} = process;
-	const painter = new Painter(stdout);
-	let ink: Instance | undefined;
-	let pending: NodeJS.Immediate | undefined;
-
-	const draw = (): void => {
-		pending = undefined;
-		const lines = watcher.getSnapshot() ? painter.changesIn(composeFrame(session, {width: painter.columns, height: painter.rows})) : [];
-		if (lines.length > 0) {
-			ink?.rerender(<App lines={lines}/>);
-			// In debug mode Ink writes each frame whole and at once, whatever the CI variable says.
-			ink ??= render(<App lines={lines}/>, {
-				stdout: painter as unknown as NodeJS.WriteStream, debug: true, patchConsole: false, exitOnCtrlC: false, isScreenReaderEnabled: false,
-			});
-		}
-	};
-
-	const redraw = (): void => {
-		pending ??= setImmediate(draw);
-	};
-
-	const repaint = (): void => {
-		painter.invalidate();
-		redraw();
-	};
-
-	const enter = (): void => {
-		stdin.setRawMode(true);
-		painter.enter();
-		repaint();
-	};
-
-	const leave = (): void => {
-		painter.leave();
-		stdin.setRawMode(false);
-	};
-
-	const session = new Session(watcher, options, redraw);
-	watcher.on('change', redraw).on('alert', () => {
-		stdout.write('\u0007');
+	const store = createStore(<HomeScreen/>, terminalSize());
+	const input = new InputQueue();
+	const terminal = openTerminal({
+		hasMouse: options.mouse ?? true,
+		onInput(event) {
+			input.push(event);
+		},
+		onResize: store.resize,
+		onLost: watcher.stop,
 	});
-	stdout.on('resize', repaint);
-	process.once('exit', leave);
-	stdin.on('error', () => {
-		watcher.stop();
-	});
-	listenForKeys(stdin, key => {
-		if (key === 'ctrl+z') {
-			leave();
-			process.kill(0, 'SIGTSTP');
-			enter();
-		} else if (key === 'ctrl+l') {
-			repaint();
-		} else if (watcher.getSnapshot()) {
-			session.press(key);
-			redraw();
-		} else if (key === 'q' || key === 'ctrl+c') {
-			watcher.stop();
+
+	// Each component that reads the snapshot is a listener.
+	watcher.setMaxListeners(0);
+	let alertCount = 0;
+	watcher.subscribe(() => {
+		const before = alertCount;
+		alertCount = watcher.getSnapshot()?.alertCount ?? 0;
+		if (alertCount > before) {
+			terminal.ring();
 		}
 	});
 
-	enter();
 	// Jobs may take a moment to clean up, and a dead file server for ever, so the terminal is given back first.
-	watcher.once('stop', leave);
+	watcher.once('stop', terminal.close);
+	const watching = watcher.run();
+	const services = {watch: watcher, options, store, input, runChild, readStatistics, hasSlurm};
+	const ink = render(<App services={services}/>, {
+		stdout: terminal.stdout, maxFps: 60, patchConsole: false, exitOnCtrlC: false, isScreenReaderEnabled: false,
+	});
+
 	try {
-		await watcher.run();
+		// Ink exits by itself only if a component throws.
+		await Promise.race([watching, ink.waitUntilExit()]);
 	} finally {
-		leave();
-		session.closeAll();
-		stdout.off('resize', repaint);
-		clearImmediate(pending);
-		ink?.unmount();
-		stdin.pause();
+		terminal.close();
+		ink.unmount();
+		watcher.stop();
+		await watching;
 	}
 }

@@ -1,21 +1,20 @@
 import process from 'node:process';
 import stringWidth from 'string-width';
 
-// Each stands in for the glyph above it.
-const glyphs = '◌▲∅○◦◐✔✖▸●·…█■▁▂▃▄▅▆▇─│┌┐└┘├┤┬┴┼↑↓←→‹›×┃╭╮╰╯';
-const letters = '~!0o.%+x>*-~##_.,-=+*-|+++++++++^v<><>x|++++';
+// Each letter stands in for the glyph above it.
+const glyphs = '◌▲∅○◦◐✔✖▸▾●·…█■▁▂▃▄▅▆▇░▒▓─│┌┐└┘├┤┬┴┼↑↓←→‹›×╭╮╰╯★';
+const letters = '~!0o.%+x>v*-~##_.,-=+*:+*-|+++++++++^v<><>x++++*';
 
 const standIns = new Map([...glyphs].map((glyph, index) => [glyph, letters[index]!]));
-
-/** Every character of it takes one cell. */
-export const narrowText = new RegExp(`^[ -~${glyphs}]*$`);
+const braille = /[\u2800-\u28FF]/;
 
 export function supportsUnicode(environment = process.env): boolean {
 	const locale = ['LC_ALL', 'LC_CTYPE', 'LANG'].map(name => environment[name]).find(Boolean);
 	return /utf-?8/i.test(locale ?? '');
 }
 
-/** The same line in ASCII, and as wide. */
-export function toAscii(line: string): string {
-	return line.replaceAll(/\P{ASCII}/gu, character => standIns.get(character) ?? '?'.repeat(stringWidth(character)));
+/** The same text in ASCII, with every character in the same column. */
+export function toAscii(text: string): string {
+	return text.replaceAll(/\P{ASCII}/gu, character =>
+		braille.test(character) ? '*' : standIns.get(character) ?? '?'.repeat(stringWidth(character)));
 }

@@ -1,0 +1,81 @@
+import {isDeepStrictEqual} from 'node:util';
+import {Box, Text} from 'ink';
+import {type ReactNode, memo} from 'react';
+import type {List} from '../hooks/use-list.js';
+import {type Column, columnGap, fitColumns} from '../layout/columns.js';
+import {pad} from '../layout/text.js';
+import {type TextStyle, styles} from '../theme.js';
+
+type Props<Item> = {
+	list: List<Item>;
+	columns: ReadonlyArray<Column<Item>>;
+	width: number;
+	/** Shown in place of the rows while there are none. */
+	placeholder: string;
+	/** A glyph between the cursor and the row. The list has room for one only if this is given. */
+	markOf?: (item: Item) => Mark | undefined;
+	/** The colour of the row while the cursor is on it. */
+	highlightOf?: (item: Item) => TextStyle;
+};
+
+export type Mark = {glyph: string; style: TextStyle};
+
+type Cell = {text: string; width: number; align: 'left' | 'right'; style?: TextStyle};
+
+const noMark: Mark = {glyph: ' ', style: styles.plain};
+
+/** A table that fills the room that is left. It renders only the rows in view, and again only those that change. */
+export function ListView<Item>({list, columns, width, placeholder, markOf, highlightOf}: Props<Item>): ReactNode {
+	const indent = markOf ? 3 : 2;
+	const fitted = fitColumns(columns, list.visible, width - indent - 1);
+	const titles = fitted.map(({column, width}): Cell =>
+		({text: column.title, width, align: column.align ?? 'left', style: styles.dim}));
+	const cellsOf = (item: Item, index: number): Cell[] => fitted.map(({column, width, texts}) =>
+		({text: texts[index]!, width, align: column.align ?? 'left', style: column.style?.(item)}));
+
+	return (
+		<Box flexDirection='column' flexGrow={1} flexBasis={0} width={width}>
+			<Row cells={titles} mark={markOf && noMark}/>
+			<Box ref={list.ref} flexDirection='column' flexGrow={1} flexBasis={0} overflowY='hidden'>
+				{list.visible.length === 0 && <Box paddingLeft={indent}><Text dimColor>{placeholder}</Text></Box>}
+				{list.visible.map((item, index) => {
+					const row = {cells: cellsOf(item, index), mark: markOf && (markOf(item) ?? noMark)};
+					return item === list.selected
+						? <SelectedRow key={list.keyOf(item)} {...row} width={width} style={highlightOf?.(item)}/>
+						: <Row key={list.keyOf(item)} {...row}/>;
+				})}
+			</Box>
+		</Box>
+	);
+}
+
+type RowProps = {cells: Cell[]; mark: Mark | undefined};
+
+const Row = memo(({cells, mark}: RowProps) => (
+	<Box height={1} flexShrink={0}>
+		<Box width={mark ? 3 : 2} flexShrink={0} paddingLeft={1}>
+			{mark && <Text {...mark.style}>{mark.glyph}</Text>}
+		</Box>
+		{cells.map(({text, width, align, style}, index) => (
+			<Box
+				key={index}
+				width={width}
+				marginLeft={index === 0 ? 0 : columnGap}
+				flexShrink={0}
+				justifyContent={align === 'right' ? 'flex-end' : 'flex-start'}
+			>
+				<Text wrap='truncate' {...style}>{text}</Text>
+			</Box>
+		))}
+	</Box>
+), isDeepStrictEqual);
+
+// Ink inverts only text, so this row is one text from edge to edge. The arrow shows the cursor where nothing is inverted.
+function SelectedRow({cells, mark, width, style}: RowProps & {width: number; style?: TextStyle}): ReactNode {
+	const line = cells.map(cell => pad(cell.text, cell.width, cell.align)).join(' '.repeat(columnGap));
+	return (
+		<Box height={1} flexShrink={0}>
+			<Text inverse wrap='truncate' {...style}>{pad(`▸${mark?.glyph ?? ''} ${line}`, width)}</Text>
+		</Box>
+	);
+}

@@ -1,0 +1,93 @@
+import {isDeepStrictEqual} from 'node:util';
+import {Box, Text} from 'ink';
+import {type ReactNode, memo} from 'react';
+import {formatSize, plural} from '../../text/format.js';
+import type {RunSnapshot, WatchSnapshot} from '../../watch/snapshot.js';
+import {useLayout} from '../hooks/use-layout.js';
+import {useNow, useSnapshot} from '../hooks/use-snapshot.js';
+import {type TextStyle, styles} from '../theme.js';
+import {Gauge} from './gauge.js';
+
+/** `texts` run from the fullest wording to the shortest. A reading without a fraction has no gauge. */
+type Reading = {label: string; fraction?: number; style?: TextStyle; texts: [string, string, string, string]};
+
+const gibibyte = 2 ** 30;
+const day = 86_400_000;
+const tenMinutes = 600_000;
+
+// Each choice of wording, with the widths of gauge that are tried with it.
+const variants = [[24, 14, 8, 6], [12, 8, 5], [5, 0], [0]]
+	.flatMap((widths, wording) => widths.map(gaugeWidth => ({wording, gaugeWidth, gap: gaugeWidth > 6 ? 4 : 2})));
+
+/** Free memory and free disk, on one line. */
+export const ResourceGauges = memo(({run}: {run: RunSnapshot | undefined}): ReactNode => {
+	const width = useLayout().width - 2;
+	const now = useNow();
+	const memory = useSnapshot(snapshot => memoryReading(snapshot.memory), isDeepStrictEqual);
+	const readings = run?.disk ? [memory, diskReading(run.disk, now)] : [memory];
+
+	const {wording, gaugeWidth, gap} = variants.find(variant => {
+		const widths = readings.map(({label, texts}) => label.length + variant.gaugeWidth + texts[variant.wording]!.length);
+		return widths.reduce((sum, each) => sum + each + 2 + variant.gap, -variant.gap) <= width;
+	}) ?? variants.at(-1)!;
+
+	return (
+		<Box height={1} flexShrink={0} paddingX={1} columnGap={gap}>
+			{readings.map(({label, fraction, style, texts}) => (
+				<Box key={label} columnGap={1}>
+					<Text dimColor>{label}</Text>
+					{fraction !== undefined && gaugeWidth > 0 && <Gauge fraction={fraction} width={gaugeWidth} style={style}/>}
+					<Text wrap='truncate'>{texts[wording]}</Text>
+				</Box>
+			))}
+		</Box>
+	);
+});
+
+function memoryReading({available, hostAvailable, total, floor}: WatchSnapshot['memory']): Reading {
+	const free = roughSize(available);
+	const limit = available < hostAvailable ? ' in the cgroup' : `, floor ${roughSize(floor)}`;
+	const isLow = hostAvailable < floor || available < 0.05 * total;
+	return {
+		label: 'RAM',
+		fraction: Math.round(24 * (1 - (available / total))) / 24,
+		style: isLow ? styles.bad : styles.accent,
+		texts: [`${free} free${limit}`, `${free} free`, free, free],
+	};
+}
+
+function diskReading({free, total, saves, fullAt, isRotating}: NonNullable<RunSnapshot['disk']>, now: number): Reading {
+	const size = roughSize(free);
+	const room = saves === undefined ? `${size} free` : `${size}: ${saves > 999 ? '999+ saves' : plural(saves, 'save')}`;
+	const forecast = isRotating ? ', rotating' : describeForecast(fullAt, now);
+	const warning = saves === 0 ? styles.bad : styles.caution;
+	return {
+		label: 'disk',
+		fraction: 1 - (free / total),
+		style: saves === undefined || saves > 2 ? styles.accent : warning,
+		texts: [room + forecast, room + forecast, room, size],
+	};
+}
+
+// Coarse, so that the screen is not redrawn for every megabyte.
+function roughSize(bytes: number): string {
+	const gibibytes = bytes / gibibyte;
+	if (gibibytes < 1) {
+		return formatSize(Math.round(gibibytes * 64) * (gibibyte / 64));
+	}
+
+	return gibibytes < 1000 ? `${Number(gibibytes.toFixed(gibibytes < 10 ? 1 : 0))} GiB` : formatSize(bytes);
+}
+
+function describeForecast(fullAt: number | undefined, now: number): string {
+	if (fullAt === undefined || fullAt - now >= 100 * day) {
+		return '';
+	}
+
+	if (fullAt - now >= 0.9 * day) {
+		return `, full in ${plural(Math.round((fullAt - now) / day), 'day')}`;
+	}
+
+	const time = new Date(Math.ceil(fullAt / tenMinutes) * tenMinutes);
+	return `, full at ${time.toTimeString().slice(0, 5)}`;
+}

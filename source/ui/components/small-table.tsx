@@ -1,0 +1,47 @@
+import {Text} from 'ink';
+import inkTable from 'ink-table';
+import type {PropsWithChildren, ReactNode} from 'react';
+import stringWidth from 'string-width';
+import {printable} from '../../text/format.js';
+import {useLayout} from '../hooks/use-layout.js';
+import {largest} from '../layout/size.js';
+import {pad, truncate} from '../layout/text.js';
+
+// The package is CommonJS, so its default export lies one level down.
+class CompactTable extends inkTable.default<Record<string, string>> {
+	// A rule between every two rows would double the table's height.
+	override separator = () => <></>;
+}
+
+/** A bordered table of a few rows, drawn by ink-table. If it is too wide, its widest column gives way. */
+export function SmallTable({titles, rows}: {titles: string[]; rows: string[][]}): ReactNode {
+	const {contentWidth} = useLayout();
+	if (rows.length === 0) {
+		return undefined;
+	}
+
+	const texts = rows.map(row => row.map(cell => printable(cell)));
+	const widths = titles.map((title, column) => largest([title.length, ...texts.map(row => stringWidth(row[column]!))]));
+	const tableWidth = widths.reduce((sum, width) => sum + width + 3, 1);
+	widths[widths.indexOf(largest(widths))]! -= Math.max(0, tableWidth - contentWidth);
+
+	// The table sizes a column by string length. Padding the titles makes that the column's width in cells.
+	const columns = titles.map((title, column) => title.padEnd(widths[column]!));
+	const data = texts.map(row =>
+		Object.fromEntries(columns.map((key, column) => [key, truncate(row[column]!, widths[column]!)])));
+	return <CompactTable data={data} columns={columns} header={Title} cell={Cell} skeleton={Border}/>;
+}
+
+function Title({children}: PropsWithChildren): ReactNode {
+	return <Text bold>{children}</Text>;
+}
+
+// The table pads by string length, which is too much for wide characters.
+function Cell({children}: PropsWithChildren): ReactNode {
+	const padded = children as string;
+	return <Text>{pad(padded.trimEnd(), padded.length)}</Text>;
+}
+
+function Border({children}: PropsWithChildren): ReactNode {
+	return <Text dimColor>{children}</Text>;
+}

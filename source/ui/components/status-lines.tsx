@@ -1,0 +1,59 @@
+import {Box, Text} from 'ink';
+import type {ReactNode} from 'react';
+import stringWidth from 'string-width';
+import {type Job, hasEnded} from '../../jobs/job.js';
+import {printable} from '../../text/format.js';
+import {useLayout} from '../hooks/use-layout.js';
+import {useSnapshot} from '../hooks/use-snapshot.js';
+import {useStore} from '../hooks/use-store.js';
+import {describeJob, lookOf} from '../job-text.js';
+import {oneLine} from '../layout/text.js';
+import {styles} from '../theme.js';
+import {Gauge} from './gauge.js';
+
+// From this height up, a message and a job each have a line.
+const roomyHeight = 16;
+
+/** The latest message, or else the most urgent alert, and the job under way. */
+export function StatusLines({showsAlert}: {showsAlert: boolean}): ReactNode {
+	const {height} = useLayout();
+	const message = useStore(state => state.message);
+	const alert = useSnapshot(({alerts}) => showsAlert ? alerts[0]?.message : undefined);
+	const messageLine = message && <Text wrap='truncate' {...message.style}>{oneLine(message.text)}</Text>;
+	const alertLine = alert !== undefined && <Text wrap='truncate' {...styles.bad}>▲ {oneLine(alert)}</Text>;
+
+	if (height < roomyHeight) {
+		return <Box height={1}>{messageLine ?? <JobLine/>}</Box>;
+	}
+
+	return (
+		<>
+			<Box height={1}>{messageLine ?? alertLine}</Box>
+			<Box height={1}><JobLine/></Box>
+		</>
+	);
+}
+
+// The user's own jobs come before automatic ones, and one that has started before one that is queued.
+const importanceOf = ({isAutomatic, state}: Job): number => (isAutomatic ? 0 : 2) + (state === 'queued' ? 0 : 1);
+
+function JobLine(): ReactNode {
+	const width = useLayout().width - 2;
+	const active = useSnapshot(({jobs}) => jobs).filter(job => !hasEnded(job));
+	const [job] = active.toSorted((a, b) => importanceOf(b) - importanceOf(a));
+	if (!job) {
+		return undefined;
+	}
+
+	const name = width < 50 ? job.kind : `${job.kind} ${printable(job.subject)}`;
+	const state = oneLine(describeJob(job));
+	const others = active.length > 1 && width >= 70 && <Text dimColor>  +{active.length - 1} more</Text>;
+	if (job.state !== 'running' || !job.throughput) {
+		return <Text wrap='truncate'>{name}  <Text {...lookOf(job).style}>{state}</Text>{others}</Text>;
+	}
+
+	const gaugeWidth = width - stringWidth(name) >= 80 ? 30 : 10;
+	return (
+		<Text wrap='truncate'>{name}  <Gauge fraction={job.throughput.fraction} width={gaugeWidth}/>  {state}{others}</Text>
+	);
+}

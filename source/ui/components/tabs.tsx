@@ -1,0 +1,30 @@
+import {Box, Text} from 'ink';
+import type {ReactNode} from 'react';
+import {useLayout} from '../hooks/use-layout.js';
+import type {Binding, Keymap} from '../keymap.js';
+
+export function Tabs({names, selected}: {names: readonly string[]; selected: string}): ReactNode {
+	const {hasBorders} = useLayout();
+	return (
+		<Box height={1} flexShrink={0} marginBottom={hasBorders ? 1 : 0}>
+			{names.map(name => (
+				<Text key={name} inverse={name === selected} wrap='truncate'>{name === selected ? '▸' : ' '}{name} </Text>
+			))}
+		</Box>
+	);
+}
+
+/** The keys that go from tab to tab. */
+export function tabKeys(names: readonly string[], turn: (step: number) => unknown): Binding {
+	return {
+		keys: ['left', 'right', 'tab', 'shift+tab', 'h', 'l'],
+		help: `turn the page: ${names.join(', ').toLowerCase()}`,
+		hint: 'page',
+		run(key) {
+			turn(['left', 'shift+tab', 'h'].includes(key) ? -1 : 1);
+		},
+	};
+}
+
+/** What all the tabs of a screen share. Each tab renders the `Page`, and adds its own keys. */
+export type TabFrame = {title: string; header: ReactNode; keymap: Keymap};

@@ -1,0 +1,41 @@
+import {Box, Text} from 'ink';
+import type {ReactNode} from 'react';
+import {Select} from '../components/select.js';
+import {TextInput} from '../components/text-input.js';
+import {useLayout} from '../hooks/use-layout.js';
+import {clamp, largest} from '../layout/size.js';
+import {oneLine} from '../layout/text.js';
+import {styles} from '../theme.js';
+import type {Field} from './fields.js';
+
+/** A form's fields, and the hint of the one in focus. In a low terminal they scroll, to leave room for the plan. */
+export function FieldList({fields, focus}: {fields: Field[]; focus: number}): ReactNode {
+	const {height, hasBorders, contentWidth} = useLayout();
+	const room = Math.max(1, height - (hasBorders ? 13 : 7));
+	const top = clamp(focus - room + 1, 0, fields.length);
+	const labelWidth = largest(fields.map(({label}) => label.length)) + 4;
+	const width = contentWidth - labelWidth;
+
+	return fields.length > 0 && (
+		<Box flexDirection='column' flexShrink={0}>
+			{fields.slice(top, top + room).map(field => {
+				const isFocused = field === fields[focus];
+				return (
+					<Box key={field.label} height={1}>
+						<Box width={labelWidth} flexShrink={0}>
+							<Text {...(isFocused ? styles.heading : styles.plain)}>{isFocused ? '▸' : ' '} {field.label}</Text>
+						</Box>
+						{field.type === 'text'
+							? <TextInput line={field.line} placeholder={field.placeholder} width={width} isFocused={isFocused}/>
+							: <Select labels={field.labels} index={field.index} width={width} isFocused={isFocused}/>}
+					</Box>
+				);
+			})}
+			{height >= 15 && (
+				<Box height={1} paddingLeft={2} marginBottom={height >= 28 ? 1 : 0}>
+					<Text dimColor wrap='truncate'>{oneLine(fields[focus]!.hint ?? '')}</Text>
+				</Box>
+			)}
+		</Box>
+	);
+}

@@ -1,0 +1,135 @@
+import {Box, Text} from 'ink';
+import type {ReactNode} from 'react';
+import {Note} from '../components/note.js';
+import {Page} from '../components/page.js';
+import {ScrollView} from '../components/scroll-view.js';
+import {useLayout} from '../hooks/use-layout.js';
+import {useScreenState} from '../hooks/use-screen.js';
+import {useScroll} from '../hooks/use-scroll.js';
+import type {Keymap} from '../keymap.js';
+import {styles} from '../theme.js';
+import {FieldList} from './field-list.js';
+import {type Field, firstProblem} from './fields.js';
+import type {FormJob, Preview} from './use-preview.js';
+import {useStart} from './use-start.js';
+
+export type Step = {
+	name?: string;
+	/** Shown above the fields. */
+	lead?: ReactNode;
+	fields: Field[];
+	/** Shown below the fields, while they are valid. */
+	content: ReactNode;
+	/** What Enter does, in place of going on to the next step. */
+	onEnter?: () => void;
+};
+
+type Props = {
+	title: string;
+	/** A form has one step, and a wizard several. */
+	steps: Step[];
+	/** What Enter starts on the last step. */
+	jobs: FormJob[];
+	/** That of the first job. */
+	preview: Preview;
+};
+
+/** Fields above, and below them what the job would do. */
+export function Form({title, steps, jobs, preview}: Props): ReactNode {
+	const {hasBorders} = useLayout();
+	const [stepIndex, setStepIndex] = useScreenState('step', 0);
+	const [focusedLabel, setFocusedLabel] = useScreenState<string | undefined>('focus', undefined);
+	const scroll = useScroll(`scroll ${stepIndex}`);
+	const {start, cancelStart} = useStart(jobs, preview);
+
+	const {lead, fields, content, onEnter} = steps[stepIndex]!;
+	// By label, since fields come and go with the choices made.
+	const focus = Math.max(0, fields.findIndex(({label}) => label === focusedLabel));
+	const field = fields[focus];
+	const problem = firstProblem(fields);
+	const isLast = stepIndex === steps.length - 1;
+	const startHint = preview.refusal !== undefined && !preview.allowsStart ? 'try again' : 'start';
+
+	function moveFocus(key: string): void {
+		const step = key === 'up' || key === 'shift+tab' ? -1 : 1;
+		setFocusedLabel(fields[(focus + step + fields.length) % fields.length]?.label);
+	}
+
+	function turn(step: number): void {
+		setStepIndex(stepIndex + step);
+		setFocusedLabel(undefined);
+		cancelStart();
+	}
+
+	function next(): void {
+		turn(1);
+	}
+
+	const [, pageKeys] = scroll.keymap;
+	const keymap: Keymap = [
+		{
+			keys: ['enter'],
+			help: isLast ? 'start the job' : 'go on',
+			hint: isLast ? startHint : 'next',
+			isEssential: true,
+			disabled: problem,
+			run: onEnter ?? (isLast ? start : next),
+		},
+		fields.length > 1 && {keys: ['up', 'down'], help: 'move between the fields', hint: 'field', run: moveFocus},
+		field?.type === 'choice' && {
+			keys: ['left', 'right', ' ', 'h', 'l'],
+			help: 'change the choice',
+			hint: 'change',
+			run(key) {
+				field.turn(key === 'left' || key === 'h' ? -1 : 1);
+			},
+		},
+		{
+			keys: ['tab', 'shift+tab'],
+			help: 'complete a path, or move between the fields',
+			hint: field?.type === 'text' && field.isPath ? 'complete' : undefined,
+			run: moveFocus,
+		},
+		{...pageKeys, keys: ['pagedown', 'pageup'], help: 'scroll the plan', hint: scroll.position ? 'more' : undefined},
+		stepIndex > 0 && {
+			keys: ['escape'],
+			help: 'go back a step, keeping what was typed',
+			hint: 'back',
+			isEssential: true,
+			run() {
+				turn(-1);
+			},
+		},
+	];
+
+	const isWizard = steps.length > 1;
+	return (
+		<Page
+			title={title}
+			corner={isWizard ? `${stepIndex + 1} of ${steps.length}` : ''}
+			keymap={keymap}
+			editor={field?.type === 'text' ? field.editor : undefined}
+			mouse={scroll}
+		>
+			{isWizard && hasBorders && <Trail steps={steps} current={stepIndex}/>}
+			{Boolean(lead) && <Box flexDirection='column' flexShrink={0} marginBottom={hasBorders ? 1 : 0}>{lead}</Box>}
+			<FieldList fields={fields} focus={focus}/>
+			<ScrollView scroll={scroll}>
+				{problem === undefined ? content : <Note variant='error'>{problem}</Note>}
+			</ScrollView>
+		</Page>
+	);
+}
+
+function Trail({steps, current}: {steps: Step[]; current: number}): ReactNode {
+	return (
+		<Box flexShrink={0} marginBottom={1}>
+			{steps.map(({name}, index) => (
+				<Text key={name} wrap='truncate'>
+					{index > 0 && <Text dimColor> › </Text>}
+					<Text {...(index === current ? styles.heading : styles.dim)}>{name}</Text>
+				</Text>
+			))}
+		</Box>
+	);
+}

@@ -1,0 +1,86 @@
+// The parts in which a form shows its job's plan.
+import {Text} from 'ink';
+import type {ReactNode} from 'react';
+import {formatCommandLine} from '../../jobs/command-line.js';
+import {formatSize, grouped, listSome, plural} from '../../text/format.js';
+import {Note, Notes, Paragraph} from '../components/note.js';
+import {SmallTable} from '../components/small-table.js';
+import {useLayout} from '../hooks/use-layout.js';
+import type {Plan} from '../results.js';
+import {styles} from '../theme.js';
+import type {Preview} from './use-preview.js';
+
+type Props = {preview: Preview};
+
+const mostFiles = 6;
+
+export function Planning(): ReactNode {
+	return <Text dimColor>◌ planning…</Text>;
+}
+
+export function Refusal({preview: {refusal, allowsStart}}: Props): ReactNode {
+	return refusal !== undefined && (
+		<>
+			<Note variant='error'>{refusal}</Note>
+			{allowsStart && <Paragraph bullet=' '>Enter queues it, to start when there is room.</Paragraph>}
+		</>
+	);
+}
+
+/** What would be written and what that costs, or else the refusal. */
+export function PlanSummary({preview}: Props): ReactNode {
+	const {contentWidth} = useLayout();
+	const {plan, isLoading} = preview;
+	if (!plan) {
+		return preview.refusal === undefined ? <Planning/> : <Refusal preview={preview}/>;
+	}
+
+	const tensors = plan.tensors > 0 ? `, ${plural(plan.tensors, 'tensor')}` : '';
+	const size = `${formatSize(plan.bytes)} in ${plural(plan.files.length, 'file')}${tensors}`;
+	return (
+		<>
+			{isLoading ? <Planning/> : <Note variant='success'>{size}</Note>}
+			<Paragraph bullet=' ' style={isLoading ? styles.dim : styles.plain}>
+				{costsOf(plan).join(contentWidth < 60 ? '\n' : ' · ')}
+			</Paragraph>
+			{plan.mapping && <Paragraph bullet=' '>{plan.mapping.summary}</Paragraph>}
+			<Notes variant='warning' messages={plan.warnings}/>
+		</>
+	);
+}
+
+function costsOf({memory_needed: needed, memory_available: available, disk_free: free, bytes}: Plan): string[] {
+	const memory = `needs ${formatSize(needed)} of ${formatSize(available)} RAM`;
+	return free === null ? [memory] : [memory, `leaves ${formatSize(Math.max(0, free - bytes))} of disk`];
+}
+
+/** Exactly what runs, so that it can be copied into a script. */
+export function CommandLine({preview: {words}}: Props): ReactNode {
+	return words && <Paragraph bullet='$' style={styles.dim}>{formatCommandLine(words)}</Paragraph>;
+}
+
+/** Which tensors are renamed, split, joined or dropped on the way to the names of transformers. */
+export function MappingChanges({preview: {plan}}: Props): ReactNode {
+	const {changes = [], dropped = []} = plan?.mapping ?? {};
+	const droppedNames = dropped.map(({name, reason}) => `${name} (${reason})`);
+	return (
+		<>
+			{changes.map(({kind, count, from, to}, index) => (
+				<Note key={index} variant='info'>{`${grouped(count)} ${kind}: ${from.join(', ')} → ${to.join(', ')}`}</Note>
+			))}
+			{dropped.length > 0 && <Note variant='info'>{`dropped: ${listSome(droppedNames)}`}</Note>}
+		</>
+	);
+}
+
+export function PlannedFiles({preview: {plan}}: Props): ReactNode {
+	const files = plan?.files ?? [];
+	const shown = files.length > mostFiles ? files.slice(0, mostFiles - 1) : [...files];
+	const rest = files.slice(shown.length);
+	if (rest.length > 0) {
+		shown.push({name: plural(rest.length, 'more file'), bytes: rest.reduce((sum, {bytes}) => sum + bytes, 0)});
+	}
+
+	const rows = shown.map(({name, bytes}) => [name, formatSize(bytes).padStart(8)]);
+	return <SmallTable titles={['file', 'size']} rows={rows}/>;
+}

@@ -1,0 +1,69 @@
+import {setTimeout} from 'node:timers/promises';
+import {useRef} from 'react';
+import {type JobRequest, lacksHeadroom} from '../../jobs/job.js';
+import {realPathAsync} from '../../storage/async-files.js';
+import {isWithin} from '../../storage/location.js';
+import type {Services} from '../context.js';
+import {useAsync} from '../hooks/use-async.js';
+import {type Answer, runCommand} from '../hooks/use-command.js';
+import {useScreenState} from '../hooks/use-screen.js';
+import {useServices} from '../hooks/use-services.js';
+import {type Plan, planSchema} from '../results.js';
+
+export type FormJob = JobRequest & {destination: string};
+
+/** What a job would do, or why it would be refused. */
+export type Preview = {
+	/** The command line that was asked about. */
+	words: string[] | undefined;
+	/** While this is true, `plan` is still that of an earlier command line. */
+	isLoading: boolean;
+	plan: Plan | undefined;
+	refusal: string | undefined;
+	refusalCode: string | undefined;
+	/** A job that lacks only memory or disk may start too, and then waits for them. */
+	allowsStart: boolean;
+	retry: () => void;
+};
+
+// Long enough that typing a path does not start a process for every key.
+const debounceMilliseconds = 150;
+
+/** Runs a job's own command with `--dry-run`, whenever its command line changes. With no job, it runs nothing. */
+export function usePreview(job: FormJob | undefined): Preview {
+	const services = useServices();
+	const [attempt, setAttempt] = useScreenState('attempt', 0);
+	const hasAsked = useRef(false);
+
+	const {value, error, isLoading} = useAsync(job && JSON.stringify([job.argv, attempt]), async signal => {
+		const delay = hasAsked.current ? debounceMilliseconds : 0;
+		hasAsked.current = true;
+		await setTimeout(delay, undefined, {signal});
+		return dryRun(services, job!, signal);
+	});
+
+	const refusal = isLoading ? undefined : error ?? value?.error;
+	const refusalCode = isLoading ? undefined : value?.errorCode;
+	const plan = value?.error === undefined ? value?.result : undefined;
+	return {
+		words: job?.argv,
+		isLoading,
+		plan,
+		refusal,
+		refusalCode,
+		allowsStart: !isLoading && (plan !== undefined || lacksHeadroom(refusalCode)),
+		retry() {
+			setAttempt(attempt + 1);
+		},
+	};
+}
+
+async function dryRun(services: Services, {argv, destination}: FormJob, signal: AbortSignal): Promise<Answer<Plan>> {
+	const roots = services.watch.getSnapshot()!.runs.map(({root}) => root);
+	const [realDestination, ...realRoots] = await Promise.all([destination, ...roots].map(async path => realPathAsync(path)));
+	if (realRoots.some(root => isWithin(realDestination!, root))) {
+		return {error: 'That is in the watched directory, where the trainer could count it or delete it.'};
+	}
+
+	return runCommand(services, {words: [...argv, '--dry-run'], schema: planSchema}, signal);
+}

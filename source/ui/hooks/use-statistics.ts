@@ -1,0 +1,12 @@
+import type {Row} from '../../runs/rows.js';
+import type {Statistics} from '../../state/records.js';
+import {useAsync} from './use-async.js';
+import {useServices} from './use-services.js';
+
+/** The norm and extremes of each tensor, as the last verification stored them. */
+export function useStatistics(row: Row | undefined): Statistics | undefined {
+	const {readStatistics} = useServices();
+	const source = row?.save.metadata?.sources[0];
+	const key = source && JSON.stringify([source, row!.status, row!.save.fileSummary?.stamp]);
+	return useAsync(key, async () => readStatistics(source!)).value;
+}

@@ -1,0 +1,100 @@
+// The arithmetic of the charts: which glyph goes in which cell.
+import {type Size, clamp} from './size.js';
+
+export type Point = readonly [x: number, y: number];
+export type Range = {least: number; most: number};
+
+const levels = [...'▁▂▃▄▅▆▇█'];
+
+/** The block that fills `fraction` of a cell's height. */
+export function levelGlyph(fraction: number): string {
+	return levels[clamp(Math.floor((fraction || 0) * levels.length), 0, levels.length - 1)]!;
+}
+
+/** How many of a bar's cells are filled. Anything above zero fills at least one. */
+export function filledCells(fraction: number, width: number): number {
+	return clamp(Math.round((fraction || 0) * width), fraction > 0 ? 1 : 0, width);
+}
+
+export function rangeOf(values: Iterable<number>): Range {
+	const range = {least: Infinity, most: -Infinity};
+	for (const value of values) {
+		range.least = Math.min(range.least, value);
+		range.most = Math.max(range.most, value);
+	}
+
+	return range;
+}
+
+/** Where a value lies in a range, from 0 to 1. */
+export function fractionIn({least, most}: Range, value: number): number {
+	return most === least ? 0.4 : (value - least) / (most - least);
+}
+
+/** At most `count` values, each the most or the least of a stretch of neighbours, so that no spike or dip is lost. */
+export function downsample(values: readonly number[], count: number, keep: keyof Range): number[] {
+	const length = Math.min(count, values.length);
+	const edge = (index: number): number => Math.floor(index * values.length / length);
+	return Array.from({length}, (_, index) => rangeOf(values.slice(edge(index), edge(index + 1)))[keep]);
+}
+
+export function sparkline(values: readonly number[], width: number): string {
+	const cells = downsample(values, width, 'most');
+	const range = rangeOf(cells);
+	return cells.map(value => levelGlyph(fractionIn(range, value))).join('');
+}
+
+/** Neighbouring cells of a chart's line that belong to one curve. */
+export type Stretch = {text: string; curve: number};
+
+// A braille character is two dots wide and four high. These are the bits of its dots, by row and column.
+const dotBits = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
+const firstBraille = 0x28_00;
+
+/** Draws curves as lines of braille dots. A cell that several curves cross belongs to the last of them. */
+export function plotCurves(
+	curves: ReadonlyArray<readonly Point[]>,
+	ranges: {x: Range; y: Range},
+	{width, height}: Size,
+): Stretch[][] {
+	const rows = Array.from({length: height}, () => Array.from({length: width}, () => ({dots: 0, curve: -1})));
+	for (const [curve, points] of curves.entries()) {
+		const corners = points.map(([x, y]): Point => [
+			Math.round(fractionIn(ranges.x, x) * ((width * 2) - 1)),
+			Math.round((1 - fractionIn(ranges.y, y)) * ((height * 4) - 1)),
+		]);
+		for (const [x, y] of dotsAlong(corners)) {
+			const cell = rows[y >> 2]![x >> 1]!;
+			cell.dots = (cell.curve === curve ? cell.dots : 0) | dotBits[y % 4]![x % 2]!;
+			cell.curve = curve;
+		}
+	}
+
+	return rows.map(cells => joinCells(cells));
+}
+
+function * dotsAlong(corners: Point[]): Generator<Point> {
+	for (const [index, [toX, toY]] of corners.entries()) {
+		const [fromX, fromY] = corners[Math.max(0, index - 1)]!;
+		const steps = Math.max(1, Math.abs(toX - fromX), Math.abs(toY - fromY));
+		for (let step = 1; step <= steps; step++) {
+			const along = step / steps;
+			yield [Math.round(fromX + ((toX - fromX) * along)), Math.round(fromY + ((toY - fromY) * along))];
+		}
+	}
+}
+
+function joinCells(cells: Array<{dots: number; curve: number}>): Stretch[] {
+	const stretches: Stretch[] = [];
+	for (const {dots, curve} of cells) {
+		const text = dots === 0 ? ' ' : String.fromCodePoint(firstBraille + dots);
+		const last = stretches.at(-1);
+		if (last && (dots === 0 || last.curve === curve)) {
+			last.text += text;
+		} else {
+			stretches.push({text, curve});
+		}
+	}
+
+	return stretches;
+}

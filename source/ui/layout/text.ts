@@ -1,0 +1,40 @@
+import cliTruncate from 'cli-truncate';
+import stringWidth from 'string-width';
+import {printable} from '../../text/format.js';
+
+/** Cuts text that is too wide, and marks the cut with an ellipsis. */
+export function truncate(text: string, width: number, position: 'start' | 'middle' | 'end' = 'end'): string {
+	return stringWidth(text) <= width ? text : cliTruncate(text, Math.max(0, width), {position});
+}
+
+/** Like `padEnd` and `padStart`, but counts terminal cells. */
+export function pad(text: string, width: number, align: 'left' | 'right' = 'left'): string {
+	const spaces = ' '.repeat(Math.max(0, width - stringWidth(text)));
+	return align === 'right' ? spaces + text : text + spaces;
+}
+
+/** The first wording that fits, or else the last. List them from the fullest to the shortest. */
+export function firstThatFits(width: number, wordings: string[]): string {
+	return wordings.find(wording => stringWidth(wording) <= width) ?? wordings.at(-1)!;
+}
+
+/** A message of several lines, with its control characters escaped. */
+export const printableLines = (text: string): string => text.split('\n').map(line => printable(line)).join('\n');
+
+/** A message on one line, with its control characters escaped. */
+export const oneLine = (text: string): string => printable(text.replaceAll(/(?<=[.:])\n\s*/g, ' '));
+
+/** A relative change as `+0.012%` or `-35%`. */
+export function formatChange(change: number | undefined): string {
+	if (change === undefined || !Number.isFinite(change)) {
+		return '';
+	}
+
+	const percent = Math.abs(change) * 100;
+	if (percent === 0) {
+		return '0%';
+	}
+
+	const digits = percent >= 10 && percent < 1e5 ? percent.toFixed(0) : percent.toPrecision(2);
+	return `${change > 0 ? '+' : '-'}${percent < 0.001 ? percent.toExponential(0) : digits}%`;
+}

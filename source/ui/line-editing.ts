@@ -1,0 +1,54 @@
+import {type InputEvent, type Key, isCharacter} from './terminal/parse-input.js';
+
+/** A line of text, in two parts: before the cursor, and from the cursor on. */
+export type Line = {readonly before: string; readonly after: string};
+
+export type TextEvent = Extract<InputEvent, {type: 'key' | 'paste'}>;
+
+/** The text field that has the focus. It sees input before the keymap does, and returns whether it took it. */
+export type Editor = (event: TextEvent) => boolean;
+
+export const lineOf = (text: string): Line => ({before: text, after: ''});
+export const textOf = ({before, after}: Line): string => before + after;
+
+const lastCharacter = /.?$/su;
+const firstCharacter = /^.?/su;
+// A word ends at a slash too, so that Ctrl-W removes one part of a path.
+const lastWord = /[^\s/]*[\s/]*$/;
+
+const toStart = (line: Line): Line => ({before: '', after: textOf(line)});
+const toEnd = (line: Line): Line => lineOf(textOf(line));
+
+// As in a shell.
+const editingKeys: Record<Key, (line: Line) => Line> = {
+	left: ({before, after}) => ({before: before.replace(lastCharacter, ''), after: lastCharacter.exec(before)![0] + after}),
+	right: ({before, after}) => ({before: before + firstCharacter.exec(after)![0], after: after.replace(firstCharacter, '')}),
+	home: toStart,
+	'ctrl+a': toStart,
+	end: toEnd,
+	'ctrl+e': toEnd,
+	backspace: ({before, after}) => ({before: before.replace(lastCharacter, ''), after}),
+	delete: ({before, after}) => ({before, after: after.replace(firstCharacter, '')}),
+	'ctrl+u': ({after}) => ({before: '', after}),
+	'ctrl+k': ({before}) => ({before, after: ''}),
+	'ctrl+w': ({before, after}) => ({before: before.replace(lastWord, ''), after}),
+};
+
+/** The text that an event types, if it types any. A copied line often ends in a line break, which is not meant. */
+export function typedText(event: TextEvent): string | undefined {
+	if (event.type === 'paste') {
+		return event.text.split(/[\n\r]+/).filter(Boolean).join(' ');
+	}
+
+	return isCharacter(event.key) ? event.key : undefined;
+}
+
+/** The line after an event, or `undefined` for a key that does not edit. */
+export function editLine(line: Line, event: TextEvent): Line | undefined {
+	const typed = typedText(event);
+	if (typed !== undefined) {
+		return {before: line.before + typed, after: line.after};
+	}
+
+	return event.type === 'key' ? editingKeys[event.key]?.(line) : undefined;
+}

@@ -1,0 +1,133 @@
+import {hasEnded} from '../../../jobs/job.js';
+import type {Status} from '../../../runs/status.js';
+import type {Services} from '../../context.js';
+import {AverageForm} from '../../forms/average-form.js';
+import {ExportForm} from '../../forms/export-form.js';
+import {ReshardWizard} from '../../forms/reshard-wizard.js';
+import type {Binding} from '../../keymap.js';
+import {type Target, spansRuns, targetsBefore} from '../../targets.js';
+import {styles} from '../../theme.js';
+import {DiffScreen} from '../diff-screen.js';
+import {DeleteDialog} from './delete-dialog.js';
+import {togglePins} from './pins.js';
+
+type ActionName = 'export' | 'reshard' | 'average' | 'diff' | 'verify' | 'pin' | 'delete';
+
+const incomplete: Status[] = ['writing', 'stalled', 'husk'];
+const statusWords: Partial<Record<Status, string>> = {writing: 'still being written', husk: 'a husk'};
+
+/** Why an action cannot take these checkpoints: there are none, or one has a status in `refused`. */
+function whyUnfit(targets: Target[], refused: Status[], checked = targets): string | undefined {
+	if (targets.length === 0) {
+		return 'There is no checkpoint to act on.';
+	}
+
+	const unfit = checked.find(({status}) => refused.includes(status));
+	return unfit && `${unfit.label} is ${statusWords[unfit.status] ?? unfit.status}.`;
+}
+
+/** Why the run's files may not be pinned or deleted. */
+function whyLocked({options}: Services, targets: Target[]): string | undefined {
+	if (options.readOnly) {
+		return 'Pin and delete are off: ckptop was started with --read-only.';
+	}
+
+	const isInRepository = targets.some(({save}) => save.kind === 'manifest');
+	return isInRepository ? 'The versions of a forge repository share their shards, so none is pinned or deleted.' : undefined;
+}
+
+function whyInUse({watch}: Services, targets: Target[]): string | undefined {
+	const paths = new Set(targets.map(({save}) => save.path));
+	const job = watch.getSnapshot()!.jobs.find(each => !hasEnded(each) && each.reads.some(path => paths.has(path)));
+	return job && `A job needs it: ${job.kind} ${job.subject}. Cancel that first (J).`;
+}
+
+/** The keys that act on checkpoints. `targets` are the marked ones, or else the one under the cursor. */
+export function checkpointActions(services: Services, targets: Target[]): Record<ActionName, Binding> {
+	const {store, watch} = services;
+	const withEarlier = (count: number): Target[] =>
+		targets.length === 1 ? [...targetsBefore(targets[0]!, count), ...targets] : targets;
+	const averaged = withEarlier(2);
+	const pair = targets.length === 1 ? averaged.slice(-2) : targets;
+	const unpinned = targets.filter(({pin}) => pin === undefined);
+	const notOne = targets.length > 1 ? 'Reshard takes one checkpoint. U clears the marks.' : undefined;
+	const tooFew = averaged.length < 2 ? 'Mark two or more with space.' : undefined;
+	const noPair = pair.length === 2 ? undefined : 'Diff takes two marked, or one that has another before it.';
+	const severalRuns = spansRuns(targets) ? 'The marks are in several runs. Delete from one run at a time.' : undefined;
+
+	return {
+		export: {
+			keys: ['e'],
+			hint: 'export',
+			help: 'export to Hugging Face safetensors, or another format',
+			disabled: whyUnfit(targets, [...incomplete, 'corrupt']),
+			run() {
+				store.open(<ExportForm targets={targets}/>);
+			},
+		},
+		reshard: {
+			keys: ['s'],
+			hint: 'reshard',
+			help: 'reshard to another world size',
+			disabled: notOne ?? whyUnfit(targets, [...incomplete, 'corrupt']),
+			run() {
+				store.open(<ReshardWizard target={targets[0]!}/>);
+			},
+		},
+		average: {
+			keys: ['a'],
+			hint: 'average',
+			help: 'average the marked, or this and the two before',
+			disabled: whyUnfit(targets, [...incomplete, 'corrupt', 'non-finite']) ?? tooFew,
+			run() {
+				store.open(<AverageForm targets={averaged}/>);
+			},
+		},
+		diff: {
+			keys: ['d'],
+			hint: 'diff',
+			help: 'diff two marked, or this with the one before',
+			disabled: whyUnfit(targets, incomplete) ?? noPair,
+			run() {
+				store.open(<DiffScreen pair={pair}/>);
+			},
+		},
+		verify: {
+			keys: ['v'],
+			hint: 'verify',
+			help: 'verify again, reading every byte',
+			disabled: whyUnfit(targets, ['writing', 'husk']),
+			run() {
+				for (const {save} of targets.toReversed()) {
+					watch.verify(save.path);
+				}
+
+				store.clearMarks();
+			},
+		},
+		pin: {
+			keys: ['p'],
+			hint: 'pin',
+			help: 'pin: keep a copy out of rotation; again to release',
+			disabled: whyLocked(services, targets) ?? whyUnfit(targets, incomplete, unpinned),
+			run() {
+				void togglePins(services, targets);
+			},
+		},
+		delete: {
+			keys: ['x'],
+			hint: 'delete',
+			help: 'delete, after showing what prune would do',
+			disabled: whyLocked(services, targets) ?? whyUnfit(targets, ['writing']) ?? severalRuns,
+			run() {
+				// Asked now, since jobs come and go without this screen rendering.
+				const use = whyInUse(services, targets);
+				if (use === undefined) {
+					store.open(<DeleteDialog targets={targets}/>);
+				} else {
+					store.showMessage(use, styles.caution);
+				}
+			},
+		},
+	};
+}

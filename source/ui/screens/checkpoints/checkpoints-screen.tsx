@@ -1,0 +1,167 @@
+import {Box, Text} from 'ink';
+import {type ReactNode, useCallback, useEffect, useMemo} from 'react';
+import type {Row} from '../../../runs/rows.js';
+import {isBad} from '../../../runs/status.js';
+import {describeRow} from '../../../runs/wording.js';
+import {grouped, printable} from '../../../text/format.js';
+import type {RunSnapshot} from '../../../watch/snapshot.js';
+import {AlertLines} from '../../components/alert-lines.js';
+import {ListPanel} from '../../components/list-panel.js';
+import {ListView} from '../../components/list-view.js';
+import {Paragraph} from '../../components/note.js';
+import {TextPage} from '../../components/page.js';
+import {ResourceGauges} from '../../components/resource-gauges.js';
+import {Screen} from '../../components/screen.js';
+import {TitleBar} from '../../components/title-bar.js';
+import {useCycle} from '../../hooks/use-cycle.js';
+import {useLayout} from '../../hooks/use-layout.js';
+import {type List, useList} from '../../hooks/use-list.js';
+import {useMatches, useSearch} from '../../hooks/use-search.js';
+import {useServices} from '../../hooks/use-services.js';
+import {useNow, useRun, useSnapshot} from '../../hooks/use-snapshot.js';
+import {useStore} from '../../hooks/use-store.js';
+import type {Keymap} from '../../keymap.js';
+import {markedTargets, targetOf} from '../../targets.js';
+import {statusStyles, styles} from '../../theme.js';
+import {alertsKey} from '../alerts-screen.js';
+import {DetailsScreen} from '../details/details-screen.js';
+import {checkpointActions} from './actions.js';
+import {checkpointColumns, normLabels} from './columns.js';
+import {ordersFor} from './orders.js';
+import {SideCharts, SidePanels, sideWidthFor} from './side.js';
+import {Trends} from './trends.js';
+
+// After this long without input, a cursor that keeps new saves out of view goes back to following them.
+const unattendedMilliseconds = 300_000;
+
+const keyOf = ({save}: Row): string => save.path;
+const mark = {glyph: '●', style: styles.accent};
+
+/** One run's checkpoints, live. */
+export function CheckpointsScreen({runPath}: {runPath: string}): ReactNode {
+	const run = useRun(runPath);
+	return run ? <Checkpoints run={run}/> : <TextPage title={runPath}><Text>This run is gone.</Text></TextPage>;
+}
+
+function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
+	const services = useServices();
+	const {store} = services;
+	const layout = useLayout();
+	const now = useNow();
+	const runs = useSnapshot(snapshot => snapshot.runs);
+	const isSweep = useSnapshot(snapshot => snapshot.isSweep);
+	const marks = useStore(state => state.marks);
+
+	const orders = useMemo(() => ordersFor(run.metric), [run.metric]);
+	const [order, nextOrder] = useCycle('order', orders);
+	const search = useSearch({help: 'filter by name or status', hint: 'filter'});
+	const describe = useCallback((row: Row) =>
+		`${printable(row.save.name)} ${describeRow(row, run.worldSize)}`, [run.worldSize]);
+	const sorted = useMemo(() => order.sort(run.rows), [order, run.rows]);
+	const rows = useMatches(sorted, search.query, describe);
+	const list = useList({items: rows, keyOf});
+	const norms = useMemo(() => normLabels(run.rows), [run.rows]);
+	useReturnWhenUnattended(list, order === orders[0]);
+
+	const row = list.selected;
+	const marked = markedTargets(runs, marks);
+	const targets = marked.length > 0 || !row ? marked : [targetOf(run, row)];
+	const actions = checkpointActions(services, targets);
+	const noRow = row ? undefined : 'No checkpoint is shown.';
+
+	const keymap: Keymap = [
+		...list.keymap,
+		actions.export,
+		actions.reshard,
+		actions.average,
+		{
+			keys: [' '],
+			help: 'mark; an action takes the marks, or else this row',
+			hint: 'mark',
+			disabled: noRow,
+			run() {
+				store.toggleMark(keyOf(row!));
+				list.move(1);
+			},
+		},
+		{
+			keys: ['enter'],
+			help: 'details: problems, files and tensors',
+			hint: 'details',
+			disabled: noRow,
+			run() {
+				store.open(<DetailsScreen openedWith={targetOf(run, row!)}/>);
+			},
+		},
+		search.startKey,
+		actions.diff,
+		actions.verify,
+		actions.pin,
+		actions.delete,
+		{
+			keys: ['o'],
+			help: `change the order: ${orders.map(({name}) => name.replace(' first', '')).join(', ')}`,
+			hint: 'order',
+			run() {
+				store.showMessage(`Order: ${nextOrder().name}`);
+			},
+		},
+		alertsKey(store),
+		// In a sweep, Escape leads back to the runs, and keeps the marks for comparing with another run's.
+		{keys: isSweep ? ['U'] : ['U', 'escape'], help: 'clear the marks', run: store.clearMarks},
+	];
+
+	const sideWidth = run.rows.length > 0 ? sideWidthFor(layout, run) : 0;
+	const listWidth = layout.width - sideWidth - 2;
+	const summary = [
+		marked.length > 0 && `${marked.length} marked`,
+		order !== orders[0] && order.name,
+		list.position || `${rows.length} of ${grouped(run.rows.length)}`,
+	];
+
+	return (
+		<Screen
+			hasAlerts
+			keymap={[...search.keymap, ...(search.isTyping ? list.keymap : keymap)]}
+			editor={search.editor}
+			mouse={list}
+		>
+			<TitleBar run={run}/>
+			<ResourceGauges run={run}/>
+			{layout.height >= 13 && <Trends points={run.points} metric={run.metric?.name}/>}
+			<AlertLines alerts={run.alerts} note={run.orderNote}/>
+			<Box flexGrow={1} flexBasis={0}>
+				<ListPanel title='checkpoints' search={search} summary={run.rows.length > 0 ? summary : []}>
+					{run.rows.length === 0 ? <Waiting run={run}/> : (
+						<ListView
+							list={list}
+							columns={checkpointColumns({run, norms, now, width: listWidth})}
+							width={listWidth}
+							placeholder='Nothing matches.'
+							markOf={each => marks.has(keyOf(each)) ? mark : undefined}
+							highlightOf={({status}) => isBad(status) ? statusStyles[status] : styles.plain}
+						/>
+					)}
+				</ListPanel>
+				{sideWidth > 0 && layout.hasBorders && <SidePanels run={run} row={row} width={sideWidth}/>}
+				{sideWidth > 0 && !layout.hasBorders && <SideCharts run={run} width={sideWidth}/>}
+			</Box>
+		</Screen>
+	);
+}
+
+function useReturnWhenUnattended(list: List<Row>, isNewestFirst: boolean): void {
+	const {input} = useServices();
+	useEffect(() => {
+		if (isNewestFirst && list.top > 0 && input.millisecondsSinceInput > unattendedMilliseconds) {
+			list.move(-Infinity);
+		}
+	});
+}
+
+function Waiting({run: {root, problem}}: {run: RunSnapshot}): ReactNode {
+	const text = problem === undefined
+		? `Waiting for the first checkpoint in ${root}`
+		: `Waiting for ${root}, which ${problem}.`;
+	return <Box flexDirection='column' padding={1}><Paragraph bullet='◌'>{text}</Paragraph></Box>;
+}

@@ -1,0 +1,82 @@
+import type {Row} from '../../../runs/rows.js';
+import {isAlias, stepOf} from '../../../runs/save.js';
+import {describeRow, formatAge, formatNumber, glyphs} from '../../../runs/wording.js';
+import {formatSize, printable} from '../../../text/format.js';
+import type {RunSnapshot} from '../../../watch/snapshot.js';
+import {type Column, keepEnds} from '../../layout/columns.js';
+import {formatChange, truncate} from '../../layout/text.js';
+import {statusStyles, styles} from '../../theme.js';
+
+type Context = {run: RunSnapshot; norms: ReadonlyMap<Row, string>; now: number; width: number};
+
+// Room for `◌ writing, 3 of 4 ranks`. The cell is padded to it, so that no column comes and goes as the words change.
+const statusWidth = 23;
+
+export function checkpointColumns({run, norms, now, width}: Context): Array<Column<Row>> {
+	const {rows, worldSize, metric} = run;
+	const isNarrow = width < 60;
+	const highestStep = rows.map(({save}) => stepOf(save)).find(step => step !== undefined);
+	const hasLoss = metric?.name !== 'loss' && rows.some(({save}) => save.metadata?.loss !== undefined);
+
+	const columns: Array<Column<Row> | false> = [
+		{
+			title: 'CHECKPOINT',
+			text: ({save}) => save.name,
+			style: ({isAbandoned}) => isAbandoned ? styles.dim : styles.plain,
+			minWidth: isNarrow ? 15 : 24,
+			shorten: keepEnds,
+		},
+		numberColumn('STEP', Math.max(4, String(highestStep).length), 6, ({save}) => String(stepOf(save) ?? '')),
+		numberColumn('SIZE', 8, 4, ({save}) => save.fileSummary ? formatSize(save.fileSummary.bytes) : ''),
+		numberColumn('AGE', 4, 1, ({save}) => save.fileSummary ? formatAge(now - save.changedAt) : ''),
+		hasLoss && numberColumn('LOSS', 6, 3, ({save}) => formatMetric(save.metadata?.loss)),
+		metric !== undefined && metricColumn(metric.name),
+		numberColumn('NORM', 8, 5, row => norms.get(row) ?? ''),
+		{
+			title: 'STATUS',
+			text: row => `${glyphs[row.status]} ${describeRow(row, worldSize)}`.padEnd(statusWidth),
+			style: ({status, anomaly}) => anomaly === undefined ? statusStyles[status] : styles.caution,
+			minWidth: isNarrow ? 15 : statusWidth,
+		},
+	];
+	return columns.filter(column => column !== false);
+}
+
+function numberColumn(title: string, width: number, dropOrder: number, text: (row: Row) => string): Column<Row> {
+	return {title, text, width, dropOrder, align: 'right'};
+}
+
+function metricColumn(name: string): Column<Row> {
+	const title = metricTitle(name);
+	const text = ({metrics, isBest}: Row): string => `${isBest ? '★ ' : ''}${formatMetric(metrics?.[name])}`;
+	return {
+		...numberColumn(title, Math.max(8, title.length), 2, text),
+		style: ({isBest}) => isBest ? styles.good : styles.plain,
+	};
+}
+
+export const metricTitle = (name: string): string => truncate(printable(name.toUpperCase()), 14, 'start');
+
+/** Four decimals below 1, so that a column of losses or accuracies lines up. */
+export function formatMetric(value: number | undefined): string {
+	const isFraction = value !== undefined && Math.abs(value) < 1 && Math.abs(value) >= 0.001;
+	return isFraction ? value.toFixed(value < 0 ? 3 : 4) : formatNumber(value, 4);
+}
+
+/**
+What the NORM column shows. The L2 norm of the weights hardly differs from one save to the next, so a row has its change
+since the verified save before. The oldest has the norm itself.
+*/
+export function normLabels(rows: readonly Row[]): Map<Row, string> {
+	const labels = new Map<Row, string>();
+	let before: number | undefined;
+	for (const row of rows.toReversed()) {
+		const norm = row.save.verdict?.status === 'ok' ? row.save.verdict.norm : null;
+		if (norm !== null && !isAlias(row.save)) {
+			labels.set(row, before === undefined ? formatNumber(norm) : formatChange((norm / before) - 1));
+			before = norm;
+		}
+	}
+
+	return labels;
+}

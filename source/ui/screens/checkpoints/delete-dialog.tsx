@@ -1,0 +1,60 @@
+import {Text} from 'ink';
+import type {ReactNode} from 'react';
+import {deleteArguments} from '../../../jobs/command-line.js';
+import {formatSize, plural} from '../../../text/format.js';
+import {Dialog} from '../../components/dialog.js';
+import {Note, Notes, Paragraph} from '../../components/note.js';
+import {Page, TextPage} from '../../components/page.js';
+import {useCommand} from '../../hooks/use-command.js';
+import {useServices} from '../../hooks/use-services.js';
+import {type PrunePlan, prunePlanSchema} from '../../results.js';
+import type {Target} from '../../targets.js';
+import {styles} from '../../theme.js';
+
+/** Shows what prune would delete of these checkpoints of one run, and why it would keep the rest. Then it asks. */
+export function DeleteDialog({targets}: {targets: Target[]}): ReactNode {
+	const {store, watch} = useServices();
+	const {root, resume} = targets[0]!.run;
+	const names = targets.map(({save}) => save.name);
+	const words = deleteArguments({root, names}, watch.options);
+	// With no verified save to keep, prune first reads one.
+	const {result: plan, error} = useCommand({words, schema: prunePlanSchema, isUrgent: resume !== undefined});
+
+	if (!plan && error === undefined) {
+		return <Page isDialog title='delete' keymap={[]}><Text dimColor>◌ checking what must be kept…</Text></Page>;
+	}
+
+	if (!plan) {
+		return <TextPage title='delete'><Note variant='error'>{error!}</Note></TextPage>;
+	}
+
+	const kept = plan.kept.filter(({name}) => names.includes(name)).map(({name, reason}) => `${name} is kept: ${reason}.`);
+	const reasons = <><Notes variant='warning' messages={kept}/><Notes variant='info' messages={plan.warnings}/></>;
+	if (plan.deleted.length === 0) {
+		return <TextPage title='delete'><Text bold>Nothing can be deleted.</Text>{reasons}</TextPage>;
+	}
+
+	const doomed = plan.deleted.map(({name}) => name);
+	const subject = doomed.length === 1 ? doomed[0]! : plural(doomed.length, 'checkpoint');
+
+	function start(): void {
+		const argv = deleteArguments({root, names: doomed, yes: true}, watch.options);
+		void watch.addJob({kind: 'delete', subject, argv, reads: []}).ended.then(watch.rescan);
+		store.clearMarks();
+	}
+
+	return (
+		<Dialog title='delete' question={`Delete ${subject}? This cannot be undone.`} action='Delete' onConfirm={start}>
+			{plan.deleted.map(decision => (
+				<Paragraph key={decision.name} bullet='✖' style={styles.bad}>{describeLoss(decision, targets)}</Paragraph>
+			))}
+			{reasons}
+		</Dialog>
+	);
+}
+
+function describeLoss({name, companions, bytes, status}: PrunePlan['deleted'][number], targets: Target[]): string {
+	const target = targets.find(({save}) => save.name === name);
+	const extent = target?.save.isLink ? 'only the link' : formatSize(bytes);
+	return `${[name, ...companions].join(', ')}: ${extent}, ${status}${target?.pin === 'kept' ? '; its pinned copy stays' : ''}`;
+}

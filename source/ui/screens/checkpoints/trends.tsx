@@ -1,0 +1,77 @@
+import {isDeepStrictEqual} from 'node:util';
+import {Box, Text} from 'ink';
+import {type ReactNode, memo} from 'react';
+import {formatNumber} from '../../../runs/wording.js';
+import {printable} from '../../../text/format.js';
+import type {RunSnapshot} from '../../../watch/snapshot.js';
+import type {Curve} from '../../components/chart.js';
+import {Sparkline} from '../../components/sparkline.js';
+import {useLayout} from '../../hooks/use-layout.js';
+import {useSnapshot} from '../../hooks/use-snapshot.js';
+import {type Point, downsample, levelGlyph} from '../../layout/plot.js';
+import {clamp} from '../../layout/size.js';
+import {type TextStyle, styles} from '../../theme.js';
+
+export type Trend = Curve & {name: string; digits: number};
+
+type Saves = RunSnapshot['points'];
+
+/** One value of each save that has it, by step. */
+export function curveOf(saves: Saves, valueOf: (save: Saves[number]) => number | undefined): Point[] {
+	const points = saves.map((save, index): Point => [save.step ?? index, valueOf(save) ?? Number.NaN]);
+	return points.filter(([, value]) => Number.isFinite(value));
+}
+
+/** The loss, the run's metric and the norm of the weights, each if at least two saves have it. */
+export function trendsOf(saves: Saves, metric: string | undefined): Trend[] {
+	const ofMetric = metric === undefined || metric === 'loss' ? [] : curveOf(saves, ({metrics}) => metrics?.[metric]);
+	return [
+		{name: 'loss', digits: 4, style: styles.accent, points: curveOf(saves, ({loss}) => loss)},
+		{name: printable(metric ?? ''), digits: 4, style: styles.good, points: ofMetric},
+		{name: 'norm', digits: 5, style: styles.contrast, points: curveOf(saves, ({norm}) => norm)},
+	].filter(({points}) => points.length > 1);
+}
+
+// A sparkline's label and value take about this many cells.
+const captionWidth = 18;
+
+/** A line of sparklines: the run's trends, and free memory over the last hour. */
+export const Trends = memo(({points, metric}: {points: Saves; metric: string | undefined}): ReactNode => {
+	const width = useLayout().width - 2;
+	const slots = Math.max(2, Math.floor(width / (captionWidth + 6)));
+	const trends = trendsOf(points, metric).slice(0, slots);
+	const hasMemory = trends.length < slots;
+	const cells = clamp(Math.floor(width / (trends.length + Number(hasMemory))) - captionWidth, 3, 60);
+
+	return (
+		<Box height={1} flexShrink={0} paddingX={1} columnGap={width >= 70 ? 4 : 2}>
+			{trends.map(({name, points, digits, style}) => (
+				<Text key={name} wrap='truncate'>
+					<Text dimColor>{name} </Text>
+					<Sparkline values={points.map(([, value]) => value)} width={cells} style={style}/>
+					<Text> {formatNumber(points.at(-1)![1], digits)}</Text>
+				</Text>
+			))}
+			{hasMemory && <MemoryTrend width={cells}/>}
+		</Box>
+	);
+});
+
+// On the scale of all memory, so that the floor has a height to compare with.
+function MemoryTrend({width}: {width: number}): ReactNode {
+	const {cells, floor} = useSnapshot(({memory}) => {
+		const cellOf = (bytes: number): {glyph: string; style: TextStyle} =>
+			({glyph: levelGlyph(bytes / memory.total), style: bytes < memory.floor ? styles.bad : styles.good});
+		const lows = downsample(memory.history, width, 'least');
+		return {cells: lows.map(bytes => cellOf(bytes)), floor: cellOf(memory.floor).glyph};
+	}, isDeepStrictEqual);
+
+	return (
+		<Text wrap='truncate'>
+			<Text dimColor>free RAM </Text>
+			{cells.map(({glyph, style}, index) => <Text key={index} {...style}>{glyph}</Text>)}
+			<Text dimColor> floor </Text>
+			<Text {...styles.caution}>{floor}</Text>
+		</Text>
+	);
+}

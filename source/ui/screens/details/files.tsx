@@ -1,0 +1,50 @@
+import {type ReactNode, useMemo} from 'react';
+import {compareNaturally, formatSize} from '../../../text/format.js';
+import {ListView} from '../../components/list-view.js';
+import {Page} from '../../components/page.js';
+import type {TabFrame} from '../../components/tabs.js';
+import {useLayout} from '../../hooks/use-layout.js';
+import {useList} from '../../hooks/use-list.js';
+import {type Column, keepEnds} from '../../layout/columns.js';
+import type {Inspection} from '../../results.js';
+import type {Target} from '../../targets.js';
+import {styles} from '../../theme.js';
+
+type File = Inspection['files'][number];
+
+type Props = {frame: TabFrame; target: Target; inspection: Inspection};
+
+const keyOf = ({name}: File): string => name;
+const compareFiles = (a: File, b: File): number =>
+	(a.rank ?? Infinity) - (b.rank ?? Infinity) || compareNaturally(a.name, b.name);
+
+/** A checkpoint's files by rank. Those that verification found fault with are marked. */
+export function FilesTab({frame, target, inspection}: Props): ReactNode {
+	const {contentWidth} = useLayout();
+	const files = useMemo(() => inspection.files.toSorted(compareFiles), [inspection]);
+	const list = useList({items: files, keyOf, name: 'files'});
+
+	const faulty = target.save.verdict?.problems.flatMap(({file}) => file ?? []) ?? [];
+	const isFaulty = ({name}: File): boolean => faulty.some(file => `/${file}`.endsWith(`/${name}`));
+	const rankColumn: Column<File> = {title: 'RANK', text: ({rank}) => String(rank ?? ''), width: 4, align: 'right'};
+	const columns: Array<Column<File>> = [
+		{
+			title: 'FILE',
+			text: file => isFaulty(file) ? `${file.name} ✖` : file.name,
+			style: file => isFaulty(file) ? styles.bad : styles.plain,
+			minWidth: 16,
+			shorten: keepEnds,
+		},
+		{title: 'SIZE', text: ({bytes}) => formatSize(bytes), width: 8, align: 'right'},
+	];
+	if (files.some(({rank}) => rank !== null)) {
+		columns.unshift(rankColumn);
+	}
+
+	return (
+		<Page title={frame.title} corner={list.position} keymap={[...frame.keymap, ...list.keymap]} mouse={list}>
+			{frame.header}
+			<ListView list={list} columns={columns} width={contentWidth} placeholder='It has no files.'/>
+		</Page>
+	);
+}

@@ -1,0 +1,90 @@
+import type {ReactNode} from 'react';
+import type {Row} from '../../../runs/rows.js';
+import {stepOf} from '../../../runs/save.js';
+import {problemsOf} from '../../../runs/status.js';
+import {describeRow, formatAgo, formatNumber, glyphs} from '../../../runs/wording.js';
+import {formatSize, grouped, plural} from '../../../text/format.js';
+import {Notes, Paragraph} from '../../components/note.js';
+import {Page} from '../../components/page.js';
+import {ScrollView} from '../../components/scroll-view.js';
+import {SmallTable} from '../../components/small-table.js';
+import type {TabFrame} from '../../components/tabs.js';
+import {useScroll} from '../../hooks/use-scroll.js';
+import {useNow} from '../../hooks/use-snapshot.js';
+import type {Inspection} from '../../results.js';
+import type {Target} from '../../targets.js';
+import {statusStyles, styles} from '../../theme.js';
+
+type Props = {frame: TabFrame; target: Target; inspection: Inspection | undefined};
+
+export function OverviewTab({frame, target, inspection}: Props): ReactNode {
+	const scroll = useScroll();
+	const now = useNow();
+	const {path, verdict} = target.save;
+
+	return (
+		<Page title={frame.title} corner={scroll.position} keymap={[...frame.keymap, ...scroll.keymap]} mouse={scroll}>
+			{frame.header}
+			<ScrollView scroll={scroll}>
+				<Verdict row={target} worldSize={target.run.worldSize}/>
+				<Notes variant='warning' messages={[...verdict?.warnings ?? [], ...inspection?.warnings ?? []]}/>
+				<SmallTable titles={['property', 'value']} rows={propertiesOf(target, inspection, now)}/>
+				<Paragraph style={styles.dim}>{path}</Paragraph>
+			</ScrollView>
+		</Page>
+	);
+}
+
+/** A checkpoint's status, and the whole text of each problem. */
+export function Verdict({row, worldSize}: {row: Row; worldSize: number | undefined}): ReactNode {
+	const {save, status} = row;
+	// What a save still lacks is no fault while it is being written.
+	const problemStyle = status === 'writing' ? styles.dim : styles.plain;
+	return (
+		<>
+			<Paragraph bullet={glyphs[status]} style={{...statusStyles[status], bold: true}}>
+				{describeRow(row, worldSize)}
+			</Paragraph>
+			{problemsOf(save).map((problem, index) => (
+				<Paragraph key={index} bullet=' ' style={problemStyle}>{problem}</Paragraph>
+			))}
+		</>
+	);
+}
+
+/** The names and values of a checkpoint's properties, as far as they are known. */
+export function propertiesOf(row: Row, inspection: Inspection | undefined, now: number): Array<[string, string]> {
+	const {fileSummary: files, metadata, verdict} = row.save;
+	const metrics = Object.entries(row.metrics ?? {}).map(([name, value]) => [name, formatNumber(value)] as const);
+	const properties: Record<string, unknown> = {
+		format: [metadata?.format, inspection?.export_family].filter(Boolean).join(', '),
+		step: stepOf(row.save),
+		ranks: metadata?.worldSize,
+		saved: files && `${formatAgo(now - files.modifiedAt)}, ${formatSize(files.bytes)} in ${plural(files.fileCount, 'file')}`,
+		...inspection && inspectedProperties(inspection),
+		loss: formatNumber(metadata?.loss),
+		norm: formatNumber(verdict?.norm, 7),
+		...Object.fromEntries(metrics),
+		...metadata?.details,
+	};
+	const known = Object.entries(properties).filter(([, value]) => ['number', 'string'].includes(typeof value));
+	return known.map(([name, value]): [string, string] => [name, String(value)]).filter(([, value]) => value !== '');
+}
+
+function inspectedProperties(inspection: Inspection): Record<string, unknown> {
+	const {tensors, weight_bytes: bytes, dtypes, has_optimizer: hasOptimizer, adapter} = inspection;
+	const sizes = Object.entries(inspection.parallel_sizes ?? {}).filter(([, size]) => size !== null);
+	return {
+		trainer: inspection.trainer,
+		parallelism: sizes.map(([kind, size]) => `${kind} ${size}`).join(', '),
+		weights: tensors ? `${plural(tensors, 'tensor')}, ${formatSize(bytes ?? 0)}` : undefined,
+		dtypes: Object.entries(dtypes).map(([dtype, count]) => `${grouped(count)} ${dtype}`).join(', '),
+		optimizer: hasOptimizer ? 'yes' : 'none',
+		...adapter && adapterProperties(adapter),
+	};
+}
+
+function adapterProperties({rank, alpha, variants, targets, base}: NonNullable<Inspection['adapter']>) {
+	const facts = [`LoRA rank ${rank ?? 'unknown'}`, `alpha ${alpha ?? 'unknown'}`, ...variants];
+	return {adapter: facts.join(', '), targets: targets.join(', '), base};
+}

@@ -1,0 +1,141 @@
+import {Box} from 'ink';
+import {type ReactNode, useMemo} from 'react';
+import {formatNumber} from '../../../runs/wording.js';
+import {grouped} from '../../../text/format.js';
+import {ListView, type Mark} from '../../components/list-view.js';
+import {Paragraph} from '../../components/note.js';
+import {Page} from '../../components/page.js';
+import {SearchBox} from '../../components/search-box.js';
+import type {TabFrame} from '../../components/tabs.js';
+import {useCycle} from '../../hooks/use-cycle.js';
+import {useLayout} from '../../hooks/use-layout.js';
+import {useList} from '../../hooks/use-list.js';
+import {useScreenState} from '../../hooks/use-screen.js';
+import {type Search, useMatches} from '../../hooks/use-search.js';
+import {useStatistics} from '../../hooks/use-statistics.js';
+import type {Keymap} from '../../keymap.js';
+import type {Column} from '../../layout/columns.js';
+import {layerOf, shortenTensorNames} from '../../layout/tensor-names.js';
+import {formatChange} from '../../layout/text.js';
+import type {Inspection} from '../../results.js';
+import {type Target, targetsBefore} from '../../targets.js';
+import {type TextStyle, styles} from '../../theme.js';
+import {type TensorRow, changeOf, foldByLayer, tensorOrders, tensorRows} from './tensor-rows.js';
+
+type Props = {frame: TabFrame; target: Target; inspection: Inspection; search: Search};
+
+const keyOf = ({name}: TensorRow): string => name;
+const describe = ({name, dtype, nan}: TensorRow): string => `${name} ${dtype}${nan > 0 ? ' nan' : ''}`;
+
+/** A checkpoint's tensors, to be searched, sorted, and folded by layer. */
+export function TensorsTab({frame, target, inspection, search}: Props): ReactNode {
+	const {contentWidth} = useLayout();
+	const statistics = useStatistics(target);
+	const before = useStatistics(targetsBefore(target, 1)[0]);
+	const [order, nextOrder] = useCycle('order', tensorOrders);
+	const [isFolded, setIsFolded] = useScreenState('isFolded', false);
+	const [openLayer, setOpenLayer] = useScreenState('openLayer', '');
+
+	const all = useMemo(() => tensorRows(inspection.weights, statistics, before), [inspection, statistics, before]);
+	const sorted = useMemo(() => order.sort(all), [order, all]);
+	const matches = useMatches(sorted, search.query, describe);
+	const rows = useMemo(() => {
+		const unfold = (row: TensorRow): TensorRow[] => row.name === openLayer ? [row, ...row.members ?? []] : [row];
+		return isFolded ? order.sort(foldByLayer(matches)).flatMap(row => unfold(row)) : matches;
+	}, [order, matches, isFolded, openLayer]);
+	const list = useList({items: rows, keyOf, name: 'tensors'});
+
+	const keymap: Keymap = [
+		...search.keymap,
+		...frame.keymap,
+		{
+			keys: ['o'],
+			help: `sort by ${tensorOrders.map(({name}) => name).join(', ')}`,
+			hint: 'order',
+			run() {
+				nextOrder();
+				list.move(-Infinity);
+			},
+		},
+		{
+			keys: ['f'],
+			help: 'fold by layer, or unfold',
+			hint: isFolded ? 'unfold' : 'fold',
+			run() {
+				setIsFolded(!isFolded);
+				list.move(-Infinity);
+			},
+		},
+		isFolded && list.selected !== undefined && {
+			keys: ['enter'],
+			help: 'open or close this layer',
+			hint: 'open',
+			run() {
+				const layer = list.selected!.members ? list.selected!.name : layerOf(list.selected!.name);
+				setOpenLayer(layer === openLayer ? '' : layer);
+				list.select(layer);
+			},
+		},
+		...list.keymap,
+	];
+
+	function markOf({name, members}: TensorRow): Mark | undefined {
+		return members && {glyph: name === openLayer ? '-' : '+', style: styles.accent};
+	}
+
+	const corner = [`by ${order.name}`, list.position].filter(Boolean).join(' · ');
+	return (
+		<Page title={frame.title} corner={corner} keymap={keymap} editor={search.editor} mouse={list}>
+			{frame.header}
+			{search.isActive && <Box flexShrink={0}><SearchBox search={search} width={contentWidth}/></Box>}
+			<ListView
+				list={list}
+				columns={statistics ? [...shapeColumns, ...statisticsColumns] : shapeColumns}
+				width={contentWidth}
+				placeholder={all.length > 0 ? 'No tensor matches.' : 'It holds no weights.'}
+				markOf={isFolded ? markOf : undefined}
+			/>
+			{!statistics && all.length > 0 && <Paragraph style={styles.dim}>Verify it (v) to see each norm.</Paragraph>}
+		</Page>
+	);
+}
+
+function style({nan, inf}: TensorRow): TextStyle {
+	if (nan > 0) {
+		return styles.bad;
+	}
+
+	return inf > 0 ? styles.caution : styles.plain;
+}
+
+/** `4096`, `16.8M`, `1.2B`, as parameters are counted. */
+function formatCount(count: number): string {
+	const [suffix, unit] = ([['B', 1e9], ['M', 1e6], ['K', 1e3]] as const).find(([, each]) => count >= each) ?? ['', 1];
+	return count < 10_000 ? String(count) : `${(count / unit).toPrecision(3)}${suffix}`;
+}
+
+const shapeColumns: Array<Column<TensorRow>> = [
+	{title: 'TENSOR', text: keyOf, style, minWidth: 28, shorten: shortenTensorNames},
+	{title: 'DTYPE', text: ({dtype}) => dtype, dropOrder: 4},
+	{title: 'SHAPE', text: ({shape}) => shape, dropOrder: 3},
+	{title: 'SIZE', text: ({size}) => formatCount(size), align: 'right', width: 5, dropOrder: 2},
+];
+
+const statisticsColumns: Array<Column<TensorRow>> = [
+	{
+		title: 'NORM',
+		text: ({norm, nan}) => nan > 0 ? `${grouped(nan)} NaN` : formatNumber(norm, 4),
+		style,
+		align: 'right',
+		width: 8,
+	},
+	{title: 'CHANGE', text: row => formatChange(changeOf(row)), align: 'right', width: 8, dropOrder: 1},
+	{
+		title: 'LARGEST',
+		text: ({largest, inf}) => inf > 0 ? `${grouped(inf)} Inf` : formatNumber(largest, 3),
+		style,
+		align: 'right',
+		width: 8,
+		dropOrder: 5,
+	},
+];

@@ -1,0 +1,120 @@
+import {Box, Text} from 'ink';
+import {type ReactNode, useMemo} from 'react';
+import {resultsOf} from '../../jobs/child.js';
+import {readerArguments} from '../../jobs/command-line.js';
+import type {Job} from '../../jobs/job.js';
+import {formatNumber} from '../../runs/wording.js';
+import {grouped, plural} from '../../text/format.js';
+import {JobProgress} from '../components/job-progress.js';
+import {ListView} from '../components/list-view.js';
+import {Page} from '../components/page.js';
+import {SearchBox} from '../components/search-box.js';
+import {useLayout} from '../hooks/use-layout.js';
+import {useList} from '../hooks/use-list.js';
+import {useOwnJob} from '../hooks/use-own-job.js';
+import {useMatches, useSearch} from '../hooks/use-search.js';
+import {useServices} from '../hooks/use-services.js';
+import type {Column} from '../layout/columns.js';
+import {filledCells} from '../layout/plot.js';
+import {largest} from '../layout/size.js';
+import {shortenTensorNames} from '../layout/tensor-names.js';
+import {type Comparison, comparisonSchema} from '../results.js';
+import type {Target} from '../targets.js';
+import {type TextStyle, styles} from '../theme.js';
+
+/** A tensor that was compared, or one that could not be, with the reason. */
+type Entry = Partial<Comparison['tensors'][number]> & {name: string; mismatch?: string};
+
+const barWidth = 16;
+
+/** Compares two checkpoints. Leaving the screen cancels the job. */
+export function DiffScreen({pair}: {pair: Target[]}): ReactNode {
+	const {watch} = useServices();
+	const subject = pair.map(({label}) => label).join(' → ');
+	const reads = pair.map(({save}) => save.path);
+	const job = useOwnJob({kind: 'diff', subject, argv: readerArguments(['diff', ...reads], watch.options), reads});
+	return <DiffResult subject={subject} job={job}/>;
+}
+
+/** Which tensors moved between two checkpoints, and how far. Until the job has a result, its progress. */
+export function DiffResult({subject, job}: {subject: string; job: Job | undefined}): ReactNode {
+	const {contentWidth} = useLayout();
+	const comparison = useMemo(() => job && resultsOf(job, comparisonSchema)[0], [job]);
+	const entries = useMemo(() => comparison ? entriesOf(comparison) : [], [comparison]);
+	const columns = useMemo(() => columnsFor(entries), [entries]);
+	const search = useSearch({help: 'search the tensors', hint: 'search'});
+	const list = useList({items: useMatches(entries, search.query, nameOf), keyOf: nameOf});
+	const keymap = [...search.keymap, ...list.keymap, search.startKey];
+
+	return (
+		<Page title={`diff ${subject}`} corner={list.position} keymap={keymap} editor={search.editor} mouse={list}>
+			{!comparison && <JobProgress job={job}/>}
+			{comparison && (
+				<>
+					<Box height={1} flexShrink={0}>
+						{search.isActive ? <SearchBox search={search} width={contentWidth}/> : <Summary {...comparison}/>}
+					</Box>
+					<ListView list={list} columns={columns} width={contentWidth} placeholder='No tensor matches.'/>
+				</>
+			)}
+		</Page>
+	);
+}
+
+function Summary({equal, compared, tensors, only_in_a, only_in_b, mismatched}: Comparison): ReactNode {
+	if (equal) {
+		return <Text {...styles.good}>✔ all {plural(compared, 'tensor')} are equal</Text>;
+	}
+
+	const changed = tensors.filter(change => !change.equal).length;
+	const unmatched = only_in_a.length + only_in_b.length + mismatched.length;
+	return (
+		<Text bold wrap='truncate'>
+			{grouped(changed)} of {plural(compared, 'tensor')} differ
+			{unmatched > 0 && <Text {...styles.caution}>, and {grouped(unmatched)} cannot be compared</Text>}
+		</Text>
+	);
+}
+
+const nameOf = ({name}: Entry): string => name;
+
+function entriesOf({only_in_a, only_in_b, mismatched, tensors}: Comparison): Entry[] {
+	return [
+		...only_in_a.map(name => ({name, mismatch: 'only in the first'})),
+		...only_in_b.map(name => ({name, mismatch: 'only in the second'})),
+		...mismatched.map(({name, a, b}) => ({name, mismatch: `${a}, then ${b}`})),
+		...tensors,
+	];
+}
+
+function styleOf({mismatch, equal}: Entry): TextStyle {
+	if (mismatch !== undefined) {
+		return styles.caution;
+	}
+
+	return equal ? styles.dim : styles.plain;
+}
+
+const formatDistance = (distance: number | null | undefined): string => distance === null ? 'n/a' : formatNumber(distance, 3);
+
+function columnsFor(entries: Entry[]): Array<Column<Entry>> {
+	const most = largest(entries.map(entry => entry.relative_l2 ?? 0));
+	const barOf = ({relative_l2 = 0}: Entry): string => '■'.repeat(filledCells((relative_l2 ?? most) / most, barWidth));
+	return [
+		{title: 'TENSOR', text: nameOf, style: styleOf, minWidth: 36, shorten: shortenTensorNames},
+		{
+			title: 'REL. L2',
+			text: entry => entry.mismatch ?? (entry.equal ? 'equal' : formatDistance(entry.relative_l2)),
+			style: styleOf,
+			align: 'right',
+		},
+		{
+			title: 'LARGEST',
+			text: entry => entry.equal ? '' : formatDistance(entry.max_abs),
+			align: 'right',
+			width: 8,
+			dropOrder: 1,
+		},
+		{title: '', text: barOf, style: () => styles.accent, width: barWidth, dropOrder: 2},
+	];
+}

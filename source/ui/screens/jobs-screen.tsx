@@ -1,0 +1,106 @@
+import {Box} from 'ink';
+import {type ReactNode, useState} from 'react';
+import {formatCommandLine} from '../../jobs/command-line.js';
+import {type Job, hasEnded} from '../../jobs/job.js';
+import {formatDuration} from '../../jobs/throughput.js';
+import {formatSize, plural} from '../../text/format.js';
+import {ListView} from '../components/list-view.js';
+import {Note, Notes, Paragraph} from '../components/note.js';
+import {Page, TextPage} from '../components/page.js';
+import {SmallTable} from '../components/small-table.js';
+import {useLayout} from '../hooks/use-layout.js';
+import {useList} from '../hooks/use-list.js';
+import {useServices} from '../hooks/use-services.js';
+import {useJob, useSnapshot} from '../hooks/use-snapshot.js';
+import {describeJob, lookOf, resultOf} from '../job-text.js';
+import type {Keymap} from '../keymap.js';
+import {type Column, keepEnds} from '../layout/columns.js';
+import {oneLine} from '../layout/text.js';
+import {styles} from '../theme.js';
+import {DiffResult} from './diff-screen.js';
+
+const columns: Array<Column<Job>> = [
+	{title: 'JOB', text: job => job.kind},
+	{title: 'CHECKPOINT', text: job => job.subject, minWidth: 12, shorten: keepEnds},
+	{
+		title: 'STATE',
+		text: job => `${lookOf(job).glyph} ${oneLine(describeJob(job))}`,
+		style: job => lookOf(job).style,
+		minWidth: 12,
+	},
+];
+
+const keyOf = ({id}: Job): string => String(id);
+
+/** The jobs that run or wait, then those that have ended, newest first. */
+export function JobsScreen(): ReactNode {
+	const {store, watch} = useServices();
+	const {contentWidth} = useLayout();
+	const jobs = useSnapshot(snapshot => snapshot.jobs);
+	const active = jobs.filter(job => !hasEnded(job));
+	const ended = jobs.filter(job => hasEnded(job));
+
+	// The user has most likely come for a job of their own.
+	const [lastOwn] = useState(() => jobs.findLast(job => !job.isAutomatic));
+	const list = useList({items: [...active, ...ended.toReversed()], keyOf, initialKey: lastOwn && keyOf(lastOwn)});
+	const job = list.selected;
+	const noJob = job ? undefined : 'There are no jobs.';
+
+	const keymap: Keymap = [
+		...list.keymap,
+		{
+			keys: ['enter'],
+			help: 'its result or error, and its command line',
+			hint: 'details',
+			disabled: noJob,
+			run() {
+				store.open(<JobDetails openedWith={job!}/>);
+			},
+		},
+		{
+			keys: ['x'],
+			help: 'cancel it; its destination stays as it was',
+			hint: 'cancel',
+			disabled: job && hasEnded(job) ? 'That job has ended.' : noJob,
+			run() {
+				watch.cancelJob(job!.id);
+			},
+		},
+	];
+
+	return (
+		<Page title='jobs' corner={`${active.length} of ${jobs.length} active`} keymap={keymap} mouse={list}>
+			<ListView list={list} columns={columns} width={contentWidth} placeholder='No jobs yet.'/>
+		</Page>
+	);
+}
+
+function JobDetails({openedWith}: {openedWith: Job}): ReactNode {
+	// The queue forgets old jobs.
+	const job = useJob(openedWith.id) ?? openedWith;
+	if (job.kind === 'diff') {
+		return <DiffResult subject={job.subject} job={job}/>;
+	}
+
+	const {glyph, style} = lookOf(job);
+	const {dst, tensors, bytes, seconds = 0, components, notes, ...load} = resultOf(job);
+	const loading = [load.load_flags?.join(' '), load.load_python, load.load_note].filter(Boolean).join('\n');
+	const state = job.state === 'done' && dst !== undefined ? `done, in ${dst}` : describeJob(job);
+	return (
+		<TextPage title={`${job.kind} ${job.subject}`}>
+			<Paragraph bullet={glyph} style={{...style, bold: true}}>{state}</Paragraph>
+			{tensors !== undefined && bytes !== undefined && (
+				<Paragraph bullet=' '>
+					{`${plural(tensors, 'tensor')}, ${formatSize(bytes)}, in ${formatDuration(seconds)}`}
+				</Paragraph>
+			)}
+			<SmallTable titles={['component', 'result']} rows={Object.entries(components)}/>
+			<Notes variant='info' messages={notes}/>
+			{loading !== '' && <Note variant='info'>{`To load it:\n${loading}`}</Note>}
+			<Notes variant='warning' messages={job.warnings}/>
+			<Box marginTop={1} flexDirection='column'>
+				<Paragraph bullet='$' style={styles.dim}>{formatCommandLine(job.argv)}</Paragraph>
+			</Box>
+		</TextPage>
+	);
+}

@@ -1,0 +1,63 @@
+import {formatAge} from '../../../runs/wording.js';
+import {compareNaturally, formatSize} from '../../../text/format.js';
+import type {RunSnapshot} from '../../../watch/snapshot.js';
+import {type Column, keepEnds} from '../../layout/columns.js';
+import {oneLine} from '../../layout/text.js';
+import {sortedBy} from '../../sorting.js';
+import type {Target} from '../../targets.js';
+import {type TextStyle, styles} from '../../theme.js';
+import {formatMetric, metricTitle} from '../checkpoints/columns.js';
+import type {SweepMetric} from './sweep-metric.js';
+
+type RunOrder = {name: string; sort: (runs: readonly RunSnapshot[]) => RunSnapshot[]};
+
+const rankRuns = (runs: readonly RunSnapshot[], {mode, bestOf, latestOf}: SweepMetric): RunSnapshot[] =>
+	sortedBy(runs, run => (mode === 'max' ? -1 : 1) * (bestOf(run) ?? latestOf(run) ?? Number.NaN));
+
+export function runOrders(metric: SweepMetric): RunOrder[] {
+	return [
+		{name: 'by name', sort: runs => runs.toSorted((a, b) => compareNaturally(a.name, b.name))},
+		{name: `${metric.mode ? 'best' : 'lowest'} ${metric.name} first`, sort: runs => rankRuns(runs, metric)},
+		{name: 'last saved first', sort: runs => sortedBy(runs, ({lastSaveAt}) => lastSaveAt && -lastSaveAt)},
+	];
+}
+
+const stateStyles: Record<RunSnapshot['state'], TextStyle> = {
+	empty: styles.dim, training: styles.accent, overdue: styles.caution, finished: styles.good, idle: styles.plain,
+};
+
+const ownAlert = ({alerts, path}: RunSnapshot): string | undefined => alerts.find(({run}) => run === path)?.message;
+
+type Context = {metric: SweepMetric; marked: Target[]; now: number};
+
+export function runColumns({metric, marked, now}: Context): Array<Column<RunSnapshot>> {
+	const winner = metric.mode && rankRuns([...metric.curves.keys()], metric)[0];
+	const marksIn = (run: RunSnapshot): string => marked.some(target => target.run === run) ? ' ●' : '';
+	const title = metricTitle(metric.name);
+
+	const columns: Array<Column<RunSnapshot> | false> = [
+		{title: 'RUN', text: run => run.name + marksIn(run), minWidth: 14, shorten: keepEnds},
+		{title: 'STEP', text: ({step}) => String(step ?? ''), align: 'right', dropOrder: 3},
+		{title, text: run => formatMetric(metric.latestOf(run)), align: 'right', dropOrder: metric.mode ? 2 : undefined},
+		metric.mode !== undefined && {
+			title: 'BEST',
+			text: run => `${run === winner ? '★ ' : ''}${formatMetric(metric.bestOf(run))}`,
+			style: run => run === winner ? styles.good : styles.plain,
+			align: 'right',
+		},
+		{title: 'SIZE', text: ({bytes}) => formatSize(bytes), align: 'right', width: 8, dropOrder: 4},
+		{
+			title: 'SAVED',
+			text: ({lastSaveAt}) => lastSaveAt === undefined ? '' : formatAge(now - lastSaveAt),
+			align: 'right',
+			dropOrder: 1,
+		},
+		{
+			title: 'STATE',
+			text: run => ownAlert(run) === undefined ? run.state : `▲ ${oneLine(ownAlert(run)!)}`,
+			style: run => ownAlert(run) === undefined ? stateStyles[run.state] : styles.bad,
+			minWidth: 10,
+		},
+	];
+	return columns.filter(column => column !== false);
+}

@@ -1,0 +1,166 @@
+import {Box, Text} from 'ink';
+import {type ReactNode, useMemo} from 'react';
+import {printable} from '../../../text/format.js';
+import type {RunSnapshot} from '../../../watch/snapshot.js';
+import {AlertLines} from '../../components/alert-lines.js';
+import {Chart} from '../../components/chart.js';
+import {ListPanel} from '../../components/list-panel.js';
+import {ListView} from '../../components/list-view.js';
+import {Panel} from '../../components/panel.js';
+import {ResourceGauges} from '../../components/resource-gauges.js';
+import {Screen} from '../../components/screen.js';
+import {TitleBar} from '../../components/title-bar.js';
+import {useCycle} from '../../hooks/use-cycle.js';
+import {useLayout} from '../../hooks/use-layout.js';
+import {useList} from '../../hooks/use-list.js';
+import {useMeasuredHeight} from '../../hooks/use-measured-height.js';
+import {useMatches, useSearch} from '../../hooks/use-search.js';
+import {useServices} from '../../hooks/use-services.js';
+import {useNow, useSnapshot} from '../../hooks/use-snapshot.js';
+import {useStore} from '../../hooks/use-store.js';
+import type {Keymap} from '../../keymap.js';
+import {markedTargets} from '../../targets.js';
+import {curveStyle} from '../../theme.js';
+import {alertsKey} from '../alerts-screen.js';
+import {checkpointActions} from '../checkpoints/actions.js';
+import {CheckpointsScreen} from '../checkpoints/checkpoints-screen.js';
+import {runColumns, runOrders} from './columns.js';
+import {type SweepMetric, sweepMetric} from './sweep-metric.js';
+
+const keyOf = ({path}: RunSnapshot): string => path;
+const describe = ({name, state}: RunSnapshot): string => `${printable(name)} ${state}`;
+
+// From this width up, the chart is beside the table rather than above it.
+const sideBySideWidth = 130;
+
+/** The runs of a sweep, with their curves on one chart. */
+export function RunsScreen(): ReactNode {
+	const services = useServices();
+	const {store} = services;
+	const {width, height, hasBorders} = useLayout();
+	const now = useNow();
+	const runs = useSnapshot(snapshot => snapshot.runs);
+	const alerts = useSnapshot(snapshot => snapshot.alerts);
+	const marked = markedTargets(runs, useStore(state => state.marks));
+
+	const metric = useMemo(() => sweepMetric(runs), [runs]);
+	const orders = runOrders(metric);
+	const [order, nextOrder] = useCycle('order', orders);
+	const search = useSearch({help: 'filter by name or state', hint: 'filter'});
+	const shown = useMatches(order.sort(runs), search.query, describe);
+	const list = useList({items: shown, keyOf});
+
+	const run = list.selected;
+	const noRun = run ? undefined : 'No run is shown.';
+	const favourite = run?.rows.find(({isBest}) => isBest) ?? run?.resume;
+	const actions = checkpointActions(services, marked);
+	const tooFew = marked.length < 2 ? 'Mark two or more checkpoints with space, here or inside the runs.' : undefined;
+
+	const keymap: Keymap = [
+		...list.keymap,
+		{
+			keys: ['enter'],
+			help: 'open the run; esc comes back',
+			hint: 'open',
+			disabled: noRun,
+			run() {
+				store.open(<CheckpointsScreen runPath={run!.path}/>);
+			},
+		},
+		{
+			keys: [' '],
+			help: 'mark the run\'s best checkpoint, or else its newest good one',
+			hint: 'mark',
+			disabled: noRun ?? (favourite ? undefined : 'None of its checkpoints has verified yet.'),
+			run() {
+				store.toggleMark(favourite!.save.path);
+				list.move(1);
+			},
+		},
+		{...actions.average, help: 'average the marked', disabled: tooFew ?? actions.average.disabled},
+		{...actions.diff, help: 'diff the two marked', disabled: tooFew ?? actions.diff.disabled},
+		search.startKey,
+		{
+			keys: ['o'],
+			help: 'change the order',
+			hint: 'order',
+			run() {
+				store.showMessage(`Order: ${nextOrder().name}`);
+			},
+		},
+		alertsKey(store),
+		{keys: ['U', 'escape'], help: 'clear the marks', run: store.clearMarks},
+	];
+
+	const isBeside = width >= sideBySideWidth && height < 40;
+	const chartWidth = isBeside ? Math.floor(width * 0.42) : width;
+	const listWidth = (isBeside ? width - chartWidth : width) - 2;
+	// Stacked, the table takes what its rows need, up to half of the room.
+	const tableHeight = Math.min(shown.length + 3, Math.floor((height - 6) / 2));
+	const hasChart = metric.curves.size > 0 && (isBeside || hasBorders);
+	const styleOf = (each: RunSnapshot) => curveStyle(runs.indexOf(each));
+	const summary = [
+		marked.length > 0 && `${marked.length} marked`,
+		order.name,
+		list.position || `${shown.length} of ${runs.length}`,
+	];
+
+	return (
+		<Screen
+			hasAlerts
+			keymap={[...search.keymap, ...(search.isTyping ? list.keymap : keymap)]}
+			editor={search.editor}
+			mouse={list}
+		>
+			<TitleBar run={undefined}/>
+			<ResourceGauges run={run}/>
+			<AlertLines alerts={alerts}/>
+			<Box flexDirection={isBeside ? 'row' : 'column'} flexGrow={1} flexBasis={0}>
+				<Box flexGrow={hasChart && !isBeside ? 0 : 1} flexBasis={hasChart && !isBeside ? Math.max(4, tableHeight) : 0}>
+					<ListPanel title='runs' search={search} summary={summary}>
+						<ListView
+							list={list}
+							columns={runColumns({metric, marked, now})}
+							width={hasChart ? listWidth : width - 2}
+							placeholder={runs.length === 0 ? 'Waiting for the first run.' : 'Nothing matches.'}
+							markOf={each => ({glyph: '■', style: styleOf(each)})}
+						/>
+					</ListPanel>
+				</Box>
+				{hasChart && (
+					<Box {...(isBeside ? {width: chartWidth} : {flexGrow: 1, flexBasis: 0})}>
+						<SweepChart metric={metric} runs={runs} shown={shown} selected={run} width={chartWidth}/>
+					</Box>
+				)}
+			</Box>
+		</Screen>
+	);
+}
+
+type ChartProps = {
+	metric: SweepMetric;
+	runs: readonly RunSnapshot[];
+	shown: readonly RunSnapshot[];
+	selected: RunSnapshot | undefined;
+	width: number;
+};
+
+/** The run under the cursor is drawn on top, and bold, which shows even without colour. */
+function SweepChart({metric, runs, shown, selected, width}: ChartProps): ReactNode {
+	const {hasBorders} = useLayout();
+	const [ref, height] = useMeasuredHeight(1);
+	const curves = shown.toSorted((a, b) => Number(a === selected) - Number(b === selected)).map(run => ({
+		points: metric.curves.get(run) ?? [],
+		style: {...curveStyle(runs.indexOf(run)), bold: run === selected, dimColor: run !== selected},
+	}));
+	const title = <Text bold wrap='truncate'>{printable(metric.name)}</Text>;
+	const chart = (
+		<Box ref={ref} flexDirection='column' flexGrow={1} flexBasis={0} overflowY='hidden'>
+			<Chart curves={curves} ticks={height >= 7 ? [] : undefined} width={width - 4} height={height}/>
+		</Box>
+	);
+
+	return hasBorders
+		? <Panel title={title}>{chart}</Panel>
+		: <Box flexDirection='column' flexGrow={1} paddingX={2}>{title}{chart}</Box>;
+}

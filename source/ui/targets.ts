@@ -1,0 +1,35 @@
+import type {Row} from '../runs/rows.js';
+import {isAlias} from '../runs/save.js';
+import {isBad, isUnfinished} from '../runs/status.js';
+import type {RunSnapshot} from '../watch/snapshot.js';
+
+/** A checkpoint that an action takes. */
+export type Target = Row & {
+	run: RunSnapshot;
+	/** Its name, after that of its run where checkpoints of several runs are taken together. */
+	label: string;
+};
+
+export const targetOf = (run: RunSnapshot, row: Row): Target => ({...row, run, label: row.save.name});
+
+/** The marked checkpoints of all runs, run by run and oldest first. */
+export function markedTargets(runs: readonly RunSnapshot[], marks: ReadonlySet<string>): Target[] {
+	if (marks.size === 0) {
+		return [];
+	}
+
+	const targets = runs.flatMap(run => {
+		const marked = run.rows.filter(({save}) => marks.has(save.path));
+		return marked.toReversed().map(row => targetOf(run, row));
+	});
+	return spansRuns(targets) ? targets.map(each => ({...each, label: `${each.run.name}/${each.label}`})) : targets;
+}
+
+export const spansRuns = (targets: Target[]): boolean => targets.some(({run}) => run !== targets[0]!.run);
+
+/** Up to `count` checkpoints that were saved before this one and are not known to be bad, oldest first. */
+export function targetsBefore({run, save}: Pick<Target, 'run' | 'save'>, count: number): Target[] {
+	const older = run.rows.slice(run.rows.findIndex(row => row.save.path === save.path) + 1);
+	const usable = older.filter(row => !isBad(row.status) && !isUnfinished(row.status) && !isAlias(row.save));
+	return usable.slice(0, count).toReversed().map(row => targetOf(run, row));
+}
