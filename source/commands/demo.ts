@@ -6,10 +6,11 @@ import type {Command} from 'commander';
 import type {JobOptions} from '../jobs/command-line.js';
 import {DemoTrainer} from '../demo/trainer.js';
 import {type JsonFlag, addGuardFlags, addReadFlags} from './flags/common.js';
+import {addMouseFlag} from './flags/run.js';
 import {watchRun} from './runners/watch.js';
 
 export function define(command: Command): void {
-	addGuardFlags(addReadFlags(command)).action(demo);
+	addMouseFlag(addGuardFlags(addReadFlags(command))).action(demo);
 }
 
 async function demo(flags: JsonFlag & JobOptions): Promise<void> {

@@ -1,64 +1,103 @@
 import process from 'node:process';
 import {setImmediate} from 'node:timers/promises';
 import {type Command, Option} from 'commander';
-import {formatSize} from '../text/format.js';
-import {readSaveMetadata} from '../runs/save-metadata.js';
 import {readPins} from '../retention/pins.js';
-import {readRun} from '../runs/read-run.js';
+import {curvesForJson} from '../runs/curves.js';
+import {type Run, openRun} from '../runs/read-run.js';
 import {requireRoot} from '../runs/root.js';
-import {type Row, flagAnomalies, rowJson} from '../runs/rows.js';
+import {type Row, rowJson, worldSizeOf} from '../runs/rows.js';
 import {stepOf} from '../runs/save.js';
-import {statusOf} from '../runs/status.js';
-import type {MetadataReport} from '../watch/metadata-reader.js';
+import {readSaveMetadata} from '../runs/save-metadata.js';
 import {describeRow, formatAge, formatNumber} from '../runs/wording.js';
+import {formatSize} from '../text/format.js';
+import {readCurves} from '../trainers/metrics.js';
+import type {MetadataReport} from '../watch/metadata-reader.js';
 import {type JsonFlag, path, paths} from './flags/common.js';
-import {
-	columns, isChild, note, printResult,
-} from './output/print.js';
-import {type RunFlags, addRunFlags} from './flags/run.js';
+import {type MetricFlags, type RunFlags, addMetricFlags, addRunFlags} from './flags/run.js';
+import {columns} from './output/columns.js';
+import {isChild, note, printResult, warn} from './output/print.js';
+import {noSavesError} from './runners/inputs.js';
 
-type Flags = JsonFlag & RunFlags & {factsOf?: string[]};
+type Flags = JsonFlag & RunFlags & MetricFlags & {factsOf?: string[]; withCurves?: boolean};
+
+export const examples = [
+	'ckptop list run',
+	'ckptop list run --metric eval_accuracy',
+	'ckptop list run --json | jq -r \'.[] | select(.resumable).path\'',
+];
+
+/** As many points as a terminal's chart can show. */
+const curvePoints = 200;
 
 export function define(command: Command): void {
-	addRunFlags(command)
+	// The watcher runs these two in a child process, to read the metadata of some saves.
+	const factsOf = new Option('--facts-of <paths...>').argParser(paths).hideHelp();
+	const withCurves = new Option('--with-curves').hideHelp();
+	addMetricFlags(addRunFlags(command))
 		.argument('[dir]', 'a run directory or a forge repository', path, process.cwd())
-		.addOption(new Option('--facts-of <paths...>', 'for the app: read the metadata of these saves').argParser(paths).hideHelp())
-		.action(async (directory: string, flags: Flags) => flags.factsOf ? describe(flags.factsOf) : list(directory, flags));
+		.addOption(factsOf)
+		.addOption(withCurves)
+		.action(async (directory: string, flags: Flags) => flags.factsOf ? report(flags.factsOf, flags) : list(directory, flags));
 }
 
-async function list(directory: string, {json, stallAfter, keptDir}: Flags): Promise<void> {
-	const root = await requireRoot(directory);
-	const saves = await readRun(root);
-	const pins = await readPins(root, saves, keptDir);
-	const rows = flagAnomalies(saves.map(save => ({save, status: statusOf(save, Date.now(), stallAfter), pin: pins.get(save)})));
-	if (rows.length === 0 && !json) {
-		note(`${root} holds no checkpoints.`);
+async function list(directory: string, flags: Flags): Promise<void> {
+	const run = await openRun(await requireRoot(directory), flags);
+	const {root, rows, orderNote} = run;
+	if (rows.length === 0 && !flags.json) {
+		const {message} = await noSavesError(directory, root);
+		note(message);
 		return;
 	}
 
-	printResult(rows.map(row => rowJson(row)), json, () => rows[0]?.save.kind === 'manifest' ? versionTable(rows) : checkpointTable(rows));
+	const pins = await readPins(root, rows.map(({save}) => save), flags.keptDir);
+	for (const row of rows) {
+		row.pin = pins.get(row.save);
+	}
+
+	if (orderNote !== undefined) {
+		warn(orderNote);
+	}
+
+	const isRepository = rows[0]?.save.kind === 'manifest';
+	printResult(rows.map(row => rowJson(row)), flags.json, () => isRepository ? versionTable(rows) : checkpointTable(run));
 }
 
-function checkpointTable(rows: Row[]): string[] {
-	const worldSize = rows.findLast(({save}) => save.metadata?.worldSize)?.save.metadata?.worldSize;
+function checkpointTable({rows, metric}: Run): string[] {
+	const worldSize = worldSizeOf(rows);
+	const metricNames = [...new Set(['loss', metric?.name ?? 'loss'])];
+	const now = Date.now();
 	const cells = rows.map(row => {
-		const {name, fileSummary, metadata} = row.save;
-		const sizeAndAge = fileSummary ? [formatSize(fileSummary.bytes), formatAge(Date.now() - fileSummary.modifiedAt)] : ['', ''];
-		return [name, String(stepOf(row.save) ?? ''), metadata?.format ?? '', ...sizeAndAge, formatNumber(metadata?.loss, 4), describeRow(row, worldSize)];
+		const {name, fileSummary, metadata, changedAt} = row.save;
+		return [
+			name,
+			String(stepOf(row.save) ?? ''),
+			metadata?.format ?? '',
+			fileSummary ? formatSize(fileSummary.bytes) : '',
+			fileSummary ? formatAge(now - changedAt) : '',
+			...metricNames.map(metricName => formatNumber(row.metrics?.[metricName], 4)),
+			describeRow(row, worldSize),
+		];
 	});
-	return columns([['CHECKPOINT', 'STEP', 'FORMAT', 'SIZE', 'AGE', 'LOSS', 'STATUS'], ...cells], [1, 3, 4, 5]);
+	const headings = ['CHECKPOINT', 'STEP', 'FORMAT', 'SIZE', 'AGE', ...metricNames.map(name => name.toUpperCase()), 'STATUS'];
+	return columns([headings, ...cells], [1, 3, 4, ...metricNames.map((_, index) => 5 + index)]);
 }
 
 function versionTable(rows: Row[]): string[] {
-	const keys = ['name', 'step', 'tag', 'dtype', 'shards', 'parent', 'status'];
-	const cells = rows.map(row => rowJson(row)).map(values => keys.map(key => values[key]).map(value => typeof value === 'string' || typeof value === 'number' ? String(value) : ''));
-	return columns([['MANIFEST', ...keys.slice(1).map(key => key.toUpperCase())], ...cells], [1, 4]);
+	const keys = ['step', 'tag', 'dtype', 'shards', 'parent', 'status'];
+	const asText = (value: unknown): string => typeof value === 'string' || typeof value === 'number' ? String(value) : '';
+	const cells = rows.map(row => {
+		const json = rowJson(row);
+		return [row.save.name, ...keys.map(key => asText(json[key]))];
+	});
+	return columns([['MANIFEST', ...keys.map(key => key.toUpperCase())], ...cells], [1, 4]);
 }
 
-async function describe(targets: string[]): Promise<void> {
-	for (const target of targets) {
-		printResult({path: target, metadata: readSaveMetadata(target)} satisfies MetadataReport, true, () => []);
-		// eslint-disable-next-line no-await-in-loop -- Lets the message go out, and the end of the app be noticed.
+async function report(saves: string[], {withCurves}: Flags): Promise<void> {
+	for (const save of saves) {
+		const metadata = readSaveMetadata({path: save});
+		const curves = withCurves && metadata.metrics ? curvesForJson(readCurves(save), curvePoints) : undefined;
+		printResult({path: save, metadata, curves} satisfies MetadataReport, true, () => []);
+		// eslint-disable-next-line no-await-in-loop -- This lets the message go out, and the parent's exit be noticed.
 		await setImmediate();
 		if (isChild && !process.connected) {
 			return;

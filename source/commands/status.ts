@@ -1,14 +1,20 @@
 import process from 'node:process';
 import type {Command} from 'commander';
-import {plural} from '../text/format.js';
 import type {Alert} from '../runs/alerts.js';
+import {isFinalModel} from '../runs/order.js';
 import {requireRoot} from '../runs/root.js';
 import {rowJson} from '../runs/rows.js';
 import {type Summary, summarise} from '../runs/summary.js';
 import {formatAge, glyphs} from '../runs/wording.js';
+import {plural} from '../text/format.js';
 import {type JsonFlag, path} from './flags/common.js';
-import {printResult} from './output/print.js';
 import {type RunFlags, addStallFlag} from './flags/run.js';
+import {printResult} from './output/print.js';
+
+export const examples = [
+	'ckptop status run',
+	'tmux set -g status-right \'#(ckptop status /data/run)\'',
+];
 
 export function define(command: Command): void {
 	addStallFlag(command).argument('[dir]', 'a run directory', path, process.cwd()).action(status);
@@ -20,28 +26,45 @@ async function status(directory: string, flags: JsonFlag & RunFlags): Promise<vo
 	const {newest, resume, alerts} = summary;
 	const json = {
 		dir: root,
+		state: summary.state,
 		resume: resume ? rowJson(resume) : null,
 		newest: newest ? rowJson(newest) : null,
 		alerts: alerts.map(({kind, message}) => ({kind, message})),
-		disk_free: summary.diskFree,
+		disk_free: summary.diskFree ?? null,
 		saves_that_fit: summary.savesThatFit ?? null,
+		order_note: summary.orderNote ?? null,
 	};
 	// In a status bar, tmux would take a # in a name for the start of a style.
 	printResult(json, flags.json, () => [line(summary).replaceAll('#', '?')]);
 }
 
-function line({newest, resume, alerts, savesThatFit}: Summary): string {
+function line({state, newest, resume, alerts, savesThatFit = 0}: Summary): string {
 	if (!newest) {
 		return 'no checkpoints';
 	}
 
-	const words: Partial<Record<Alert['kind'], string>> = {disk: 'next save will not fit', overdue: 'save overdue', resume: 'tracker names a bad save'};
-	// What is wrong with the newest one is said already.
-	const warnings = alerts.filter(({row}) => row !== newest).flatMap(({kind}) => words[kind] ?? []);
-	return [
-		resume ? `${glyphs.ok} ${resume.save.name} ${formatAge(Date.now() - resume.save.changedAt)}` : 'none verified',
-		...(newest === resume ? [] : [`${glyphs[newest.status]} ${newest.save.name} ${newest.status}`]),
-		...warnings.map(warning => `${glyphs.stalled} ${warning}`),
-		...(savesThatFit && savesThatFit < 100 ? [`room for ${plural(savesThatFit, 'save')}`] : []),
-	].join(' · ');
+	const parts = [resume ? `${glyphs.ok} ${resume.save.name} ${formatAge(Date.now() - resume.save.changedAt)}` : 'none verified'];
+	if (newest !== resume && !(isFinalModel(newest.save) && newest.status === 'ok')) {
+		parts.push(`${glyphs[newest.status]} ${newest.save.name} ${newest.partialCopy ? 'half copied' : newest.status}`);
+	}
+
+	// What is wrong with the newest save has been said already.
+	const warnings = alerts.filter(({row}) => row !== newest).flatMap(alert => shortFormOf(alert) ?? []);
+	parts.push(...warnings.map(warning => `${glyphs.stalled} ${warning}`));
+	if (state === 'finished') {
+		parts.push('finished');
+	} else if (savesThatFit > 0 && savesThatFit < 100) {
+		parts.push(`room for ${plural(savesThatFit, 'save')}`);
+	}
+
+	return parts.join(' · ');
+}
+
+function shortFormOf({kind, row}: Alert): string | undefined {
+	const forms: Partial<Record<Alert['kind'], string>> = {
+		disk: 'next save will not fit',
+		overdue: 'save overdue',
+		resume: row?.isAbandoned ? 'an earlier attempt has higher steps' : 'tracker names a bad save',
+	};
+	return forms[kind];
 }

@@ -1,10 +1,10 @@
-import {fork} from 'node:child_process';
+import {spawn} from 'node:child_process';
 import process from 'node:process';
-import {fileURLToPath} from 'node:url';
 import * as v from 'valibot';
 import type {ErrorFields} from '../checkpoint/errors.js';
+import {childVariable, ownCommandLine} from '../host/child-process.js';
 import {lowerPriority} from '../host/priority.js';
-import {type ChildMessage, type ParentMessage, childMessageSchema, childVariable} from './messages.js';
+import {type ChildMessage, type ParentMessage, childMessageSchema} from './messages.js';
 
 /** What a child process reported before it ended. */
 export type Outcome = {
@@ -17,6 +17,8 @@ export type Outcome = {
 	errorFields?: ErrorFields;
 };
 
+type Failure = Pick<Outcome, 'error' | 'errorCode' | 'errorFields'>;
+
 export type Child = {
 	/** Never rejects. */
 	outcome: Promise<Outcome>;
@@ -27,10 +29,16 @@ export type Child = {
 export type ChildOptions = {
 	/** Keeps the normal CPU priority, for short work that a person is waiting for. */
 	isUrgent?: boolean;
+	/** The child fails with `out-of-memory` if its heap would grow past this. */
+	heapBytes?: number;
 	onMessage?: (message: ChildMessage) => void;
 };
 
-const stderrCharactersKept = 2000;
+const stderrCharactersKept = 4000;
+const largestHeapBytes = 4 * (2 ** 30);
+
+/** What all child processes so far have asked of buckets. */
+export const childTraffic = {requests: 0, bytes: 0};
 
 /** The results that have the shape of `schema`. */
 export function resultsOf<Result>({results}: Pick<Outcome, 'results'>, schema?: v.GenericSchema<unknown, Result>): Result[] {
@@ -42,10 +50,10 @@ export function resultsOf<Result>({results}: Pick<Outcome, 'results'>, schema?: 
 }
 
 /** Runs a ckptop command in its own process, so that the screen never waits and the memory is returned afterwards. */
-export function runChild(argv: readonly string[], {isUrgent, onMessage}: ChildOptions = {}): Child {
-	const child = fork(fileURLToPath(import.meta.resolve('#cli')), argv, {
-		env: {...process.env, [childVariable]: '1'},
-		execArgv: [],
+export function runChild(argv: readonly string[], {isUrgent, heapBytes, onMessage}: ChildOptions = {}): Child {
+	const [program, ...programArguments] = ownCommandLine();
+	const child = spawn(program, [...programArguments, ...argv], {
+		env: {...process.env, [childVariable]: '1', NODE_OPTIONS: nodeOptions(heapBytes)},
 		stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
 	});
 	if (!isUrgent && child.pid !== undefined) {
@@ -59,18 +67,39 @@ export function runChild(argv: readonly string[], {isUrgent, onMessage}: ChildOp
 
 	const results: unknown[] = [];
 	const warnings: string[] = [];
-	let failure: Pick<Outcome, 'error' | 'errorCode' | 'errorFields'> | undefined;
+	let failure: Failure | undefined;
+	let traffic = {requests: 0, bytes: 0};
 	child.on('message', (message: unknown) => {
 		if (!v.is(childMessageSchema, message)) {
 			return;
 		}
 
-		if (message.type === 'result') {
-			results.push(message.value);
-		} else if (message.type === 'warning') {
-			warnings.push(message.message);
-		} else if (message.type === 'error') {
-			failure ??= {error: message.message, errorCode: message.code, errorFields: message.fields};
+		switch (message.type) {
+			case 'result': {
+				results.push(message.value);
+				break;
+			}
+
+			case 'warning': {
+				warnings.push(message.message);
+				break;
+			}
+
+			case 'error': {
+				failure ??= {error: message.message, errorCode: message.code, errorFields: message.fields};
+				break;
+			}
+
+			case 'traffic': {
+				childTraffic.requests += message.requests - traffic.requests;
+				childTraffic.bytes += message.bytes - traffic.bytes;
+				traffic = message;
+				break;
+			}
+
+			case 'progress': {
+				break;
+			}
 		}
 
 		onMessage?.(message);
@@ -84,7 +113,7 @@ export function runChild(argv: readonly string[], {isUrgent, onMessage}: ChildOp
 			// Verify and diff exit with 1 after reporting damage or a difference, which is still a result.
 			const hasFinished = status === 0 || (status === 1 && results.length > 0);
 			if (!hasFinished) {
-				failure ??= {error: describeCrash(status, signal, stderr), errorCode: 'job-crashed'};
+				failure ??= describeCrash(status, signal, stderr);
 			}
 
 			resolve({results, warnings, ...failure});
@@ -105,10 +134,18 @@ export function runChild(argv: readonly string[], {isUrgent, onMessage}: ChildOp
 	};
 }
 
-function describeCrash(status: number | null, signal: string | null, stderr: string): string {
-	if (signal !== null) {
-		return `The job was killed by ${signal}.`;
+function nodeOptions(heapBytes = Infinity): string | undefined {
+	const inherited = process.env['NODE_OPTIONS'];
+	const limit = `--max-old-space-size=${Math.floor(heapBytes / (2 ** 20))}`;
+	return heapBytes < largestHeapBytes ? `${inherited ?? ''} ${limit}` : inherited;
+}
+
+function describeCrash(status: number | null, signal: string | null, stderr: string): Failure {
+	// V8 aborts the process when its heap is full, so this text is the only sign of the cause.
+	if (stderr.includes('JavaScript heap out of memory')) {
+		return {error: 'It needs more memory than is free above --memory-floor.', errorCode: 'out-of-memory'};
 	}
 
-	return stderr.trim() || `The job ended with status ${status}.`;
+	const ending = signal === null ? `ended with status ${status}` : `was killed by ${signal}`;
+	return {error: (signal === null && stderr.trim()) || `The job ${ending}.`, errorCode: 'job-crashed'};
 }

@@ -1,14 +1,14 @@
-import {formatSize} from '../text/format.js';
 import {formatDuration} from '../jobs/throughput.js';
-import {type Cadence, badTrainerPick, resumePoint} from './outlook.js';
+import {formatSize} from '../text/format.js';
+import {type Tracker, isNamedBy} from '../trainers/trackers.js';
+import {type Progress, resumePoint, runStateOf} from './outlook.js';
 import type {Row} from './rows.js';
-import {isDamaged, problemsOf} from './status.js';
-import type {Tracker} from '../trainers/trackers.js';
+import {type Status, isBad, isDamaged, problemsOf} from './status.js';
 import {formatAge} from './wording.js';
 
 export type Alert = {
-	kind: 'disk' | 'resume' | 'corrupt' | 'non-finite' | 'stalled' | 'overdue' | 'memory' | 'job';
-	/** The same for as long as the trouble is the same one, although the message may change. */
+	kind: 'disk' | 'resume' | 'corrupt' | 'non-finite' | 'stalled' | 'overdue' | 'memory' | 'job' | 'filesystem';
+	/** The same for as long as the condition is the same one, although the message may change. */
 	key: string;
 	message: string;
 	row?: Row;
@@ -16,37 +16,25 @@ export type Alert = {
 	run?: string;
 };
 
-export type Situation = {
-	rows: Row[];
+export type Situation = Progress & {
 	trackers: Tracker[];
-	cadence: Cadence;
-	disk?: {free: number; saves?: number};
-	stallSeconds: number;
-	now: number;
+	disk?: {free: number; isOutOfInodes?: boolean; saves?: number};
 };
 
-/** What is wrong now, most urgent first. Trouble with a save stops being news once a later one is good. */
-export function findAlerts({rows, trackers, cadence, disk, stallSeconds, now}: Situation): Alert[] {
-	const alerts: Alert[] = [];
-	if (disk?.saves === 0) {
-		alerts.push({kind: 'disk', key: 'disk', message: `the next save will not fit: it needs ${formatSize(cadence.bytes!)}, and ${formatSize(disk.free)} is free`});
-	}
-
-	const pick = badTrainerPick(rows, trackers);
-	if (pick) {
-		alerts.push({kind: 'resume', key: `resume ${pick.message}`, ...pick});
-	}
-
+/** What is wrong with a run now, most urgent first. A bad save stops being an alert once a later one is good. */
+export function findAlerts(situation: Situation): Alert[] {
+	const {rows, trackers} = situation;
+	const state = runStateOf(situation);
 	const resume = resumePoint(rows);
-	alerts.push(...rows.slice(resume ? rows.indexOf(resume) + 1 : 0).toReversed().flatMap(row => alertAbout(row) ?? []));
-
-	const wait = now - (cadence.lastTime ?? now);
-	if (cadence.interval !== undefined && wait > (1.5 * cadence.interval) + (stallSeconds * 1000) && !rows.some(({status}) => status === 'writing')) {
-		const waited = wait < 60_000 ? formatDuration(wait / 1000) : formatAge(wait);
-		alerts.push({kind: 'overdue', key: `overdue ${cadence.lastTime}`, message: `a save is overdue: none for ${waited}, usually every ${formatDuration(cadence.interval / 1000)}`});
-	}
-
-	return alerts;
+	const sinceResumePoint = rows.slice(resume ? rows.indexOf(resume) + 1 : 0).filter(row => !row.isAbandoned);
+	// A save that has stalled is also overdue, and that is one condition.
+	const isOverdue = state === 'overdue' && rows.at(-1)?.status !== 'stalled';
+	return [
+		state === 'finished' ? undefined : diskAlert(situation),
+		badTrainerPick(rows, trackers),
+		...sinceResumePoint.toReversed().map(row => alertAbout(row)),
+		isOverdue ? overdueAlert(situation) : undefined,
+	].filter(alert => alert !== undefined);
 }
 
 export function alertAbout(row: Row): Alert | undefined {
@@ -56,7 +44,53 @@ export function alertAbout(row: Row): Alert | undefined {
 	}
 
 	const headline = status === 'stalled' ? `${save.name} has stalled` : `${save.name} is ${status}`;
-	return {
-		kind: status, key: `${status} ${save.name} ${save.fileSummary?.stamp}`, message: [headline, ...problemsOf(save).slice(0, 1)].join(': '), row,
+	const message = [headline, ...problemsOf(save).slice(0, 1)].join(': ');
+	return {kind: status, key: `${status} ${identityOf(row)}`, message, row};
+}
+
+/** It changes when the trainer writes the save again, but not when one file is added to it. */
+const identityOf = ({save}: Row): string => `${save.path} ${save.metadata?.weightsStamp ?? save.fileSummary?.writtenAt}`;
+
+function diskAlert({disk, cadence}: Situation): Alert | undefined {
+	if (disk?.isOutOfInodes) {
+		return {kind: 'disk', key: 'disk', message: 'the next save will not fit: the filesystem has no free inode'};
+	}
+
+	if (disk?.saves !== 0) {
+		return undefined;
+	}
+
+	const message = `the next save will not fit: it needs ${formatSize(cadence.bytes!)}, and ${formatSize(disk.free)} is free`;
+	return {kind: 'disk', key: 'disk', message};
+}
+
+function overdueAlert({rows, cadence: {interval = 0, lastTime = 0}, now}: Situation): Alert {
+	const wait = now - lastTime;
+	const waited = wait < 60_000 ? formatDuration(wait / 1000) : formatAge(wait);
+	const message = `a save is overdue: none for ${waited}, usually every ${formatDuration(interval / 1000)}`;
+	return {kind: 'overdue', key: `overdue ${identityOf(rows.at(-1)!)}`, message};
+}
+
+const adjectives: Partial<Record<Status, string>> = {husk: 'a husk', stalled: 'unfinished'};
+
+/** An alert if the trainer's own rule, its tracker file or else the highest step, leads to the wrong save. */
+export function badTrainerPick(rows: readonly Row[], trackers: Tracker[]): Alert | undefined {
+	const alertOn = (row: Row, picker: string): Alert | undefined => {
+		const fault = isBad(row.status) ? `is ${adjectives[row.status] ?? row.status}` : 'was left by an earlier attempt';
+		const message = `${picker} ${row.save.name}, which ${fault}`;
+		return isBad(row.status) || row.isAbandoned ? {kind: 'resume', key: `resume ${identityOf(row)}`, message, row} : undefined;
 	};
+
+	if (trackers.length === 0) {
+		const counted = rows.filter(({save}) => save.kind === 'step' || save.kind === 'counter');
+		const highest = counted.findLast(row => row.isAbandoned) ?? counted.at(-1);
+		return highest && alertOn(highest, 'a restart would pick');
+	}
+
+	// Megatron's `release` is a folder of converted weights, and no step.
+	return trackers.filter(({value}) => value !== 'release').map((tracker): Alert | undefined => {
+		const row = rows.find(({save}) => isNamedBy(tracker, save));
+		const message = `${tracker.file} names ${tracker.value}, which is not there`;
+		return row ? alertOn(row, `${tracker.file} names`) : {kind: 'resume', key: `resume ${message}`, message};
+	}).find(alert => alert !== undefined);
 }

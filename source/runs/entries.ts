@@ -1,73 +1,90 @@
-import type {Dirent} from 'node:fs';
-import fs from 'node:fs/promises';
-import path from 'node:path';
-import {stepFromName} from '../formats/step.js';
+import {entriesInAsync, statAsync, unlessGone} from '../storage/async-files.js';
+import {basename, dirname, join} from '../storage/location.js';
+import type {DirectoryEntry} from '../storage/storage.js';
+import {compareNaturally} from '../text/format.js';
+import {type SaveName, groupSaveFiles, mayBeSaveFile, parseSaveName, trainerSeries} from '../trainers/names.js';
 
-/** Something in a run directory that is, or may be, a checkpoint. It is known from its name alone. */
-export type Entry = {
+/** Something in a run's directory that may be a checkpoint, going by names alone. */
+export type Entry = Omit<SaveName, 'kind'> & {
 	name: string;
 	path: string;
-	/**
-	`step`: named for its step. `counter`: accelerate's, which count saves. `staging`: a trainer will rename it when done.
-	`manifest`: a version in a forge repository. `other`: a checkpoint only if its contents say so.
-	*/
-	kind: 'step' | 'counter' | 'staging' | 'manifest' | 'other';
-	number: number | undefined;
+	/** `manifest` is a version in a forge repository. */
+	kind: SaveName['kind'] | 'manifest';
 	isLink: boolean;
+	/** It is one of the saves that the trainer writes as it goes, and not a link, a copy, an export or a second model. */
+	isInSeries: boolean;
+	/** The names of the files beside it that belong to the same save, such as its optimizer's. */
+	companions: string[];
 };
 
-/** The entries of a run directory. Those in `known` are not worked out again, which keeps a rescan cheap. */
-export async function listEntries(root: string, known?: (name: string) => Entry | undefined): Promise<Entry[]> {
-	const children = await fs.readdir(root, {withFileTypes: true});
-	if (isRepository(children)) {
-		return listVersions(root);
+export async function listEntries(root: string): Promise<Entry[]> {
+	return entriesAmong(root, await listChildren(root));
+}
+
+/** What a run's directory holds, or for a forge repository its `manifests`. */
+export async function listChildren(root: string): Promise<DirectoryEntry[]> {
+	const children = await entriesInAsync(root);
+	if (!isRepository(children)) {
+		return children;
 	}
 
-	return children.flatMap(child => {
-		const entry = known?.(child.name);
-		return (entry?.isLink === child.isSymbolicLink() ? entry : entryOf(root, child)) ?? [];
+	const manifests = await unlessGone(entriesInAsync(join(root, 'manifests'))) ?? [];
+	return manifests.map(({name, kind}) => ({name: `manifests/${name}`, kind}));
+}
+
+export function entriesAmong(root: string, children: DirectoryEntry[]): Entry[] {
+	if (children[0]?.name.startsWith('manifests/')) {
+		return versionsAmong(root, children);
+	}
+
+	const visible = children.filter(({name}) => !name.startsWith('.'));
+	const groups = groupSaveFiles(visible.filter(({kind}) => kind !== 'directory').map(({name}) => name));
+	const companions = new Set([...groups.values()].flat());
+	const saves = visible.filter(({name, kind}) => !companions.has(name) && (kind !== 'file' || mayBeSaveFile(name)));
+	const ownSeries = new Set(trainerSeries(saves.map(({name}) => name)));
+	return saves.map(({name, kind}) => {
+		const parsed = parseSaveName(name);
+		return {
+			...parsed,
+			name,
+			path: join(root, name),
+			isLink: kind === 'link',
+			isInSeries: kind !== 'link' && parsed.kind !== 'staging' && ownSeries.has(parsed.series ?? ''),
+			companions: groups.get(name) ?? [],
+		};
 	});
 }
 
-export function isRepository(children: Dirent[]): boolean {
+/** The entry for one path, even if a listing of its directory would leave it out. */
+export async function entryAt(path: string): Promise<Entry> {
+	const name = basename(path);
+	const siblings = await listEntries(dirname(path)).catch(() => []);
+	const listed = siblings.find(entry => entry.path === path || entry.companions.includes(name));
+	if (listed) {
+		return listed;
+	}
+
+	const stats = await statAsync(path, {followsLinks: false});
+	return {...parseSaveName(name), name, path, isLink: stats?.kind === 'link', isInSeries: false, companions: []};
+}
+
+export function isRepository(children: DirectoryEntry[]): boolean {
 	return children.some(({name}) => name === 'manifest-latest.json');
 }
 
-export function entryOf(root: string, child: Pick<Dirent, 'name' | 'isFile' | 'isSymbolicLink'>): Entry | undefined {
-	const {name} = child;
-	if (name.startsWith('.') || (child.isFile() && !mayHoldWeights(name))) {
-		return undefined;
-	}
-
-	return {
-		name, path: path.join(root, name), isLink: child.isSymbolicLink(), ...parseName(name),
-	};
-}
-
-export function parseName(name: string): Pick<Entry, 'kind' | 'number'> {
-	const counter = /^checkpoint_(\d+)$/.exec(name);
-	if (counter) {
-		return {kind: 'counter', number: Number(counter[1])};
-	}
-
-	const finalName = name.replace(/^te?mp[-_]|[-_.]te?mp$/, '');
-	const number = stepFromName(finalName);
-	if (number === undefined) {
-		return {kind: 'other', number};
-	}
-
-	return {kind: finalName === name ? 'step' : 'staging', number};
-}
-
-// A trainer's output directory may also hold the parts of one final model, and none of those is a checkpoint by itself.
-function mayHoldWeights(name: string): boolean {
-	const isPart = /^(optim|scheduler|scaler|rng_state|training_args)|-\d+-of-\d+\.|rank_?\d/.test(name);
-	return /\.(pt|pth|ckpt|bin|safetensors|pt\.tar|pth\.tar)(\.te?mp)?$/.test(name) && !isPart;
-}
-
-async function listVersions(repository: string): Promise<Entry[]> {
-	const {listManifests} = await import('../formats/forge/repository.js');
-	return listManifests(repository).map(file => ({
-		name: path.basename(file), path: file, kind: 'manifest', number: undefined, isLink: false,
+function versionsAmong(repository: string, manifests: DirectoryEntry[]): Entry[] {
+	const names = manifests.map(({name}) => basename(name)).filter(name => /^manifest-[\w.-]+\.json$/.test(name));
+	return names.toSorted(compareNaturally).map(name => ({
+		name,
+		path: join(repository, 'manifests', name),
+		kind: 'manifest',
+		number: undefined,
+		series: undefined,
+		isExact: false,
+		isLink: false,
+		isInSeries: false,
+		companions: [],
 	}));
 }
+
+export {parseSaveName as parseName} from '../trainers/names.js';

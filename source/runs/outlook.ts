@@ -1,11 +1,13 @@
-import type {Row} from './rows.js';
-import {isAlias, placeOf, stepOf} from './save.js';
-import {type Status, isBad, isUnfinished} from './status.js';
-import {type Tracker, isNamedBy} from '../trainers/trackers.js';
+// Where a run stands: what to resume from, how often it saves, and whether more saves are due and will fit.
+import {isFinalModel} from './order.js';
+import {type Row, mainRows} from './rows.js';
+import {isResumable, positionOf, stepOf} from './save.js';
+import {isUnfinished} from './status.js';
 
-/** One finished save, remembered after the trainer has rotated it away. */
+/** One finished save on a chart. The watcher keeps it after the trainer has rotated the save away. */
 export type Point = {
 	name: string;
+	/** Its step, or the number in its name where it records none. */
 	place: number;
 	step?: number;
 	time: number;
@@ -15,9 +17,6 @@ export type Point = {
 	metrics?: Row['metrics'];
 };
 
-/** `idle`: nothing is being saved, and the saves do not say whether more are due. */
-export type RunState = 'empty' | 'training' | 'overdue' | 'finished' | 'idle';
-
 export type Cadence = {
 	/** The usual time between saves, in milliseconds. */
 	interval?: number;
@@ -26,8 +25,78 @@ export type Cadence = {
 	lastTime?: number;
 };
 
-export function runStateOf({rows, cadence, stallSeconds, now}: {rows: Row[]; cadence: Cadence; stallSeconds: number; now: number}): RunState {
-	if (rows.length === 0) {
+/** `idle`: nothing is being saved, and there are too few saves to tell when the next is due. */
+export type RunState = 'empty' | 'training' | 'overdue' | 'finished' | 'idle';
+
+/** A save that resumes is preferred to newer ones with weights only, if it is among this many of the newest. */
+const resumableWithin = 100;
+
+/** The order in which saves are considered for resuming. `rows` run from oldest to newest. */
+export function inOrderOfPreference(rows: readonly Row[]): Row[] {
+	const tierOf = ({save, isAbandoned}: Row, age: number): number => {
+		if (isAbandoned) {
+			return 3;
+		}
+
+		if (isResumable(save) !== false && age < resumableWithin) {
+			return 0;
+		}
+
+		return save.isInSeries ? 1 : 2;
+	};
+
+	const tiers: Row[][] = [[], [], [], []];
+	for (const [age, row] of rows.toReversed().entries()) {
+		tiers[tierOf(row, age)]!.push(row);
+	}
+
+	return tiers.flat();
+}
+
+/** The save to resume from, among those with a verdict. One that is being verified again still counts. */
+export function resumePoint(rows: readonly Row[]): Row | undefined {
+	return inOrderOfPreference(rows).find(({save, partialCopy}) =>
+		save.verdict?.status === 'ok' && save.kind !== 'staging' && partialCopy === undefined);
+}
+
+export function pointsOf(rows: readonly Row[]): Point[] {
+	const finished = mainRows(rows).filter(({save, status}) => {
+		const holdsNoModel = save.metadata !== undefined && save.metadata.format === undefined;
+		return save.fileSummary && !holdsNoModel && !isUnfinished(status) && status !== 'husk';
+	});
+	return finished.map(({save, status, metrics}) => ({
+		name: save.name,
+		place: positionOf(save) ?? -1,
+		step: stepOf(save),
+		time: Math.min(save.fileSummary!.writtenAt!, save.changedAt),
+		bytes: save.fileSummary!.bytes,
+		loss: save.metadata?.loss,
+		norm: status === 'ok' ? save.verdict?.norm ?? undefined : undefined,
+		metrics,
+	}));
+}
+
+export function cadenceOf(points: readonly Point[]): Cadence {
+	const recent = points.slice(-9);
+	if (recent.length === 0) {
+		return {};
+	}
+
+	const gaps = recent.slice(1).map((point, index) => point.time - recent[index]!.time).toSorted((a, b) => a - b);
+	const median = gaps[Math.floor((gaps.length - 1) / 2)] ?? 0;
+	return {
+		// Saves that were copied here all at once say nothing of how often the trainer saves.
+		interval: gaps.length >= 2 && median >= 1000 ? median : undefined,
+		bytes: Math.max(...recent.slice(-3).map(({bytes}) => bytes)),
+		lastTime: Math.max(...recent.map(({time}) => time)),
+	};
+}
+
+export type Progress = {rows: readonly Row[]; cadence: Cadence; stallSeconds: number; now: number};
+
+export function runStateOf({rows, cadence: {interval, lastTime}, stallSeconds, now}: Progress): RunState {
+	const newest = rows.at(-1);
+	if (!newest) {
 		return 'empty';
 	}
 
@@ -35,66 +104,28 @@ export function runStateOf({rows, cadence, stallSeconds, now}: {rows: Row[]; cad
 		return 'training';
 	}
 
-	if (cadence.interval === undefined) {
+	if (isFinalModel(newest.save) || mainRows(rows).at(-1)?.save.metadata?.isFinished) {
+		return 'finished';
+	}
+
+	if (interval === undefined || lastTime === undefined) {
 		return 'idle';
 	}
 
-	return now - cadence.lastTime! > (1.5 * cadence.interval) + (stallSeconds * 1000) ? 'overdue' : 'training';
+	return now - lastTime > (1.5 * interval) + (stallSeconds * 1000) ? 'overdue' : 'training';
 }
 
-export function resumePoint(rows: Row[]): Row | undefined {
-	// One that is being verified again is good until shown otherwise.
-	return rows.findLast(({save}) => save.verdict?.status === 'ok' && save.kind !== 'staging');
-}
-
-/** Says so if the trainer's own rule, its tracker file or else the highest step, leads to a checkpoint that is no good. */
-export function badTrainerPick(rows: Row[], trackers: Tracker[]): {row?: Row; message: string} | undefined {
-	for (const tracker of trackers.filter(({value}) => value !== 'release')) {
-		const row = rows.find(({save}) => isNamedBy(tracker, save));
-		if (!row || isBad(row.status)) {
-			return {row, message: row ? `${tracker.file} names ${row.save.name}, which is ${adjective(row)}` : `${tracker.file} names ${tracker.value}, which is not there`};
-		}
-	}
-
-	const highest = trackers.length > 0 ? undefined : rows.findLast(({save}) => save.kind === 'step' || save.kind === 'counter');
-	return highest && isBad(highest.status) ? {row: highest, message: `a restart would pick ${highest.save.name}, which is ${adjective(highest)}`} : undefined;
-}
-
-const adjectives: Partial<Record<Status, string>> = {husk: 'a husk', stalled: 'unfinished'};
-const adjective = ({status}: Row): string => adjectives[status] ?? status;
-
-export function pointsOf(rows: Row[]): Point[] {
-	return rows.filter(({save, status}) => save.fileSummary && save.metadata?.format && !isUnfinished(status) && !isAlias(save)).map(({save, status}) => ({
-		name: save.name,
-		place: placeOf(save),
-		step: stepOf(save),
-		time: save.fileSummary!.modifiedAt,
-		bytes: save.fileSummary!.bytes,
-		loss: save.metadata!.loss,
-		norm: status === 'ok' ? save.verdict?.norm ?? undefined : undefined,
-	}));
-}
-
-export function cadenceOf(points: readonly Point[]): Cadence {
-	const recent = points.slice(-9);
-	const gaps = recent.slice(1).map((point, index) => point.time - recent[index]!.time).toSorted((a, b) => a - b);
-	const median = gaps[Math.floor((gaps.length - 1) / 2)] ?? 0;
-	return recent.length === 0
-		? {}
-		: {
-			// Checkpoints that were copied here all at once say nothing of the cadence.
-			interval: gaps.length >= 2 && median >= 1000 ? median : undefined,
-			bytes: Math.max(...recent.slice(-3).map(point => point.bytes)),
-			lastTime: Math.max(...recent.map(point => point.time)),
-		};
-}
-
-/** How many more saves fit, and when the first that does not is due. `landed` is what a save under way has written so far. */
-export function forecastDisk(free: number, landed: number, cadence: Cadence, now: number): {saves?: number; fullAt?: number} {
-	if (!cadence.bytes) {
+/** How many more saves fit, and when the first that does not is due. `written` is the size of a save under way. */
+export function forecastDisk(free: number, written: number, cadence: Cadence, now: number): {saves?: number; fullAt?: number} {
+	const {bytes, interval, lastTime = now} = cadence;
+	if (!bytes) {
 		return {};
 	}
 
-	const saves = Math.floor((free + landed) / cadence.bytes);
-	return {saves, fullAt: cadence.interval === undefined ? undefined : Math.max(cadence.lastTime! + cadence.interval, now) + (saves * cadence.interval)};
+	const saves = Math.floor((free + written) / bytes);
+	return {saves, fullAt: interval && Math.max(lastTime + interval, now) + (saves * interval)};
+}
+
+export function sizeOf(rows: readonly Row[]): number {
+	return rows.reduce((sum, {save}) => sum + (save.isLink ? 0 : save.fileSummary?.bytes ?? 0), 0);
 }

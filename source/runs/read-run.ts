@@ -1,67 +1,141 @@
+// Reads a run once, for a command. The watcher keeps its own picture up to date instead.
 import {messageOf} from '../checkpoint/errors.js';
-import {type Entry, listEntries} from './entries.js';
+import {readListing, writeListing} from '../state/listings.js';
+import {MetricLog} from '../state/metrics.js';
+import {readVerdictSync} from '../state/records.js';
+import {realPath} from '../storage/files.js';
+import {dirname} from '../storage/location.js';
+import {summariseFilesSync} from '../trainers/file-summary.js';
+import {readTrackers} from '../trainers/trackers.js';
+import {type AssessOptions, type Assessment, assessRun} from './assess.js';
+import {type Entry, entryAt, listEntries} from './entries.js';
+import type {MetricChoice} from './ranking.js';
+import type {Row} from './rows.js';
+import {type Save, type SaveMetadata, changeTimeOf, isListed, saveMetadataSchema} from './save.js';
 import {locateSave, readSaveMetadata} from './save-metadata.js';
-import {
-	type Save, compareSaves, isListed, placeOf, storedVerdictOf,
-} from './save.js';
-import {summariseFiles} from '../trainers/file-summary.js';
+import {statusOf} from './status.js';
 
-/** Every checkpoint of a run as it is now, oldest first. */
-export async function readRun(root: string): Promise<Save[]> {
-	const saves: Save[] = [];
-	for await (const save of newestFirst(root)) {
-		saves.push(save);
+export type RunOptions = MetricChoice & {
+	/** In seconds. */
+	stallAfter?: number;
+	/** Leaves the metadata of numbered saves unread until `readMetadata` asks, since a long run has thousands. */
+	isLazy?: boolean;
+};
+
+/** Below this, a run's metadata is read afresh each time. */
+const fewestSavesCached = 50;
+
+/** A run as it was when it was opened. Its rows keep their identity as more is learnt of them. */
+export class Run implements Assessment {
+	readonly root: string;
+	rows: Row[];
+	timelines: Row[][] = [];
+	orderNote: string | undefined;
+	metric: Assessment['metric'];
+	readonly trackers: AssessOptions['trackers'];
+	private readonly options: RunOptions & Omit<AssessOptions, 'now'>;
+
+	constructor(root: string, saves: Save[], options: Run['options']) {
+		this.root = root;
+		this.rows = saves.map(save => ({save, status: 'unchecked'}));
+		this.trackers = options.trackers;
+		this.options = options;
+		this.reassess();
 	}
 
-	return saves.toSorted(compareSaves);
+	/** Call it after a save has been given a verdict. */
+	reassess(): void {
+		const now = Date.now();
+		for (const row of this.rows) {
+			row.status = statusOf(row.save, now, this.options.stallAfter);
+		}
+
+		const {rows, timelines, orderNote, metric} = assessRun(this.rows, {...this.options, now});
+		this.rows = rows.filter(({save}) => !save.metadata || isListed(save));
+		this.timelines = timelines;
+		this.orderNote = orderNote;
+		this.metric = metric;
+	}
+
+	readMetadata(rows: Row[]): void {
+		for (const {save} of rows.filter(row => !row.save.metadata)) {
+			setMetadata(save, readSaveMetadata(save));
+		}
+
+		this.reassess();
+	}
 }
 
-/**
-A run's checkpoints, newest first. Each is read only when its name says that it could be next, since a long run has thousands.
-
-With `isBrief`, metadata is opened only where it may change the picture: for the newest few that have no stored verdict.
-*/
-export async function * newestFirst(root: string, isBrief = false): AsyncGenerator<Save> {
+export async function openRun(root: string, options: RunOptions = {}): Promise<Run> {
+	const trackers = await readTrackers(root);
 	const entries = await listEntries(root);
-	const promised = (entry: Entry): number => entry.number ?? Number.MAX_SAFE_INTEGER;
-	const waiting = entries.toSorted((a, b) => promised(a) - promised(b));
-	const loaded: Save[] = [];
-	while (waiting.length > 0 || loaded.length > 0) {
-		const [next, best] = [waiting.at(-1), loaded.at(-1)];
-		if (best && (!next || placeOf(best) > promised(next))) {
-			yield loaded.pop()!;
-			continue;
-		}
+	const realRoot = realPath(root);
+	const cached = entries.length >= fewestSavesCached ? readListing(realRoot, saveMetadataSchema) : undefined;
+	const keyOf = ({name, fileSummary}: Save): string => `${name}/${fileSummary?.stamp}`;
 
-		// eslint-disable-next-line no-await-in-loop
-		const save = await loadSave(waiting.pop()!, isBrief ? (entries.length - waiting.length > 3 ? 'never' : 'unless verified') : 'always');
-		if (save) {
-			loaded.splice(loaded.findLastIndex(other => compareSaves(other, save) < 0) + 1, 0, save);
+	const saves = entries.flatMap(entry => statSave(entry, root, realRoot) ?? []);
+	let hasNewMetadata = false;
+	for (const save of saves.filter(({metadata}) => !metadata)) {
+		const known = cached?.get(keyOf(save));
+		if (known) {
+			setMetadata(save, known);
+		} else if (!options.isLazy || save.number === undefined) {
+			// It is read after the files were listed, so it is no older than their stamp.
+			setMetadata(save, readSaveMetadata(save));
+			hasNewMetadata ||= isWorthCaching(save);
 		}
 	}
+
+	if (cached && hasNewMetadata) {
+		await writeListing(realRoot, new Map(saves.filter(save => isWorthCaching(save)).map(save => [keyOf(save), save.metadata])));
+	}
+
+	const listed = saves.filter(save => !save.metadata || isListed(save));
+	return new Run(root, listed, {...options, trackers, metricLog: await MetricLog.read(realRoot)});
 }
 
-/** Undefined if the entry has gone, or is no checkpoint. */
-export async function loadSave(entry: Entry, opens: 'always' | 'unless verified' | 'never' = 'always'): Promise<Save | undefined> {
-	const save: Save = {...entry, changedAt: 0, metadata: locateSave(entry.path)};
-	if (!isListed(save)) {
+/** An error may be temporary, and need not change any file when it ends. */
+const isWorthCaching = ({metadata}: Save): boolean => metadata !== undefined && metadata.error === undefined;
+
+function setMetadata(save: Save, metadata: SaveMetadata): void {
+	save.metadata = metadata;
+	save.verdict ??= metadata.earlierVerdict;
+}
+
+/** The save's files and stored verdict, without opening any file. Undefined if it has gone or is no checkpoint. */
+export function statSave(entry: Entry, root: string, realRoot: string): Save | undefined {
+	// An entry with no number may be a vast tree of logs, which is not to be walked.
+	const needsProof = entry.kind === 'other' || (entry.kind === 'numbered' && !entry.isInSeries);
+	if (needsProof && !isListed({...entry, changedAt: 0, metadata: locateSave(entry.path)})) {
 		return undefined;
 	}
 
 	try {
-		save.fileSummary = await summariseFiles(entry.path);
+		const fileSummary = summariseFilesSync(entry.path, entry.companions);
+		if (!fileSummary) {
+			return undefined;
+		}
+
+		const realSave = entry.isLink ? realPath(entry.path) : realRoot + entry.path.slice(root.length);
+		const verdict = readVerdictSync(realSave, fileSummary.stamp);
+		return {...entry, fileSummary, verdict, changedAt: changeTimeOf(fileSummary, Date.now())};
 	} catch (error) {
-		return {...save, metadata: {sources: [], error: messageOf(error)}};
+		return {...entry, changedAt: 0, metadata: {sources: [], error: messageOf(error)}};
+	}
+}
+
+/** One save with its metadata. Undefined if it has gone or is no checkpoint. */
+export async function loadSave(entry: Pick<Entry, 'name' | 'path'> & Partial<Entry>): Promise<Save | undefined> {
+	const root = dirname(entry.path);
+	const save = statSave({...await entryAt(entry.path), ...entry}, root, realPath(root));
+	if (save && !save.metadata) {
+		setMetadata(save, readSaveMetadata(save));
 	}
 
-	if (!save.fileSummary) {
-		return undefined;
-	}
+	return save && isListed(save) ? save : undefined;
+}
 
-	save.changedAt = save.fileSummary.modifiedAt;
-	const isKnownEnough = entry.number !== undefined && (opens === 'never' || (opens === 'unless verified' && await storedVerdictOf(save) !== undefined));
-	// The metadata are read after the fileSummary, so that they are no older than its stamp.
-	save.metadata = isKnownEnough ? save.metadata : readSaveMetadata(entry.path);
-	save.verdict = await storedVerdictOf(save);
-	return isListed(save) ? save : undefined;
+export async function readRun(root: string): Promise<Save[]> {
+	const run = await openRun(root);
+	return run.rows.map(({save}) => save);
 }

@@ -1,67 +1,79 @@
-import type {Dirent} from 'node:fs';
-import fs from 'node:fs/promises';
-import path from 'node:path';
-import {
-	FileError, UserError, codeOf, messageOf,
-} from '../checkpoint/errors.js';
-import {entryOf, isRepository} from './entries.js';
+import {FileError, UserError, codeOf, messageOf} from '../checkpoint/errors.js';
+import {entriesInAsync} from '../storage/async-files.js';
+import {join} from '../storage/location.js';
+import type {DirectoryEntry} from '../storage/storage.js';
+import {mayBeSaveFile, parseSaveName} from '../trainers/names.js';
+import {isRepository} from './entries.js';
 
-/** The directory whose entries are the checkpoints: `directory` itself, or a `checkpoints` or `checkpoint` inside it. */
+const innerNames = ['checkpoints', 'checkpoint'];
+
+/** The directory whose entries are the checkpoints: `directory` itself, or a `checkpoints` or `checkpoint` in it. */
 export async function findRoot(directory: string): Promise<string> {
-	const inner = await Promise.all(['checkpoints', 'checkpoint'].map(async name => {
-		const candidate = path.join(directory, name);
-		return {candidate, children: await childrenOf(candidate)};
+	const inner = await Promise.all(innerNames.map(async name => {
+		const path = join(directory, name);
+		return {path, children: await childrenOf(path)};
 	}));
-	const numbered = inner.find(({candidate, children}) => holdsNumbered(candidate, children));
-	if (numbered) {
-		return numbered.candidate;
+	const withSaves = inner.find(({children}) => holdsNumberedSaves(children));
+	if (withSaves) {
+		return withSaves.path;
 	}
 
-	const waiting = inner.find(({children}) => children && !holdsData(children));
-	return waiting && !holdsNumbered(directory, await childrenOf(directory)) ? waiting.candidate : directory;
+	// A new run has made the inner directory, and has yet to save into it.
+	const unused = inner.find(({children}) => children && !isOneCheckpoint(children));
+	return unused && !holdsNumberedSaves(await childrenOf(directory)) ? unused.path : directory;
 }
 
-/** As `findRoot`, for a command that has no use for a directory that is missing, or is itself one checkpoint. */
+/** As `findRoot`, but it refuses a directory that is missing or is itself one checkpoint. */
 export async function requireRoot(directory: string): Promise<string> {
 	const root = await findRoot(directory);
-	const children = await fs.readdir(root, {withFileTypes: true}).catch((error: unknown) => {
-		throw new FileError(codeOf(error) ?? 'EIO', `${root} ${whyUnreadable(error)}.`);
+	const children = await entriesInAsync(root).catch((error: unknown) => {
+		if (!(error instanceof FileError) || !(error.code in unreadableReasons)) {
+			throw error;
+		}
+
+		throw new FileError(error.code, `${root} ${whyUnreadable(error)}.`, {path: root});
 	});
-	if (holdsData(children) && !isRepository(children) && !holdsNumbered(root, children)) {
-		throw new UserError('uncoded', `${root} is one checkpoint, not a run. Give the directory that holds it.`);
+	if (isOneCheckpoint(children) && !isRepository(children) && !holdsNumberedSaves(children)) {
+		const message = `${root} is one checkpoint, not a run. Give the directory that holds it.`;
+		throw new UserError('not-a-run', message, {path: root});
 	}
 
 	return root;
 }
 
+const unreadableReasons: Record<string, string> = {
+	ENOENT: 'does not exist',
+	ENOTDIR: 'is not a directory',
+	EACCES: 'cannot be read: permission denied',
+};
+
+/** Completes a sentence that begins with the directory's name. */
 export function whyUnreadable(error: unknown): string {
-	const reasons: Record<string, string> = {ENOENT: 'does not exist', ENOTDIR: 'is not a directory', EACCES: 'cannot be read: permission denied'};
-	return reasons[codeOf(error) ?? ''] ?? `cannot be read: ${messageOf(error)}`;
+	return unreadableReasons[codeOf(error) ?? ''] ?? `cannot be read: ${messageOf(error)}`;
 }
 
-/** Beside the run and never in it, where a trainer would count or rotate them. */
+// These lie beside the run. Inside it, the trainer could count or rotate them.
 export const exportsDirectory = (root: string): string => `${root}-exports`;
 export const keptDirectory = (root: string): string => `${root}-kept`;
 
-/** With the symlinks resolved in as much of the path as exists. */
-export async function realPath(target: string): Promise<string> {
-	try {
-		return await fs.realpath(target);
-	} catch {
-		const parent = path.dirname(target);
-		return parent === target ? target : path.join(await realPath(parent), path.basename(target));
-	}
+export {realPathAsync as realPath} from '../storage/async-files.js';
+
+async function childrenOf(directory: string): Promise<DirectoryEntry[] | undefined> {
+	return entriesInAsync(directory).catch(() => undefined);
 }
 
-async function childrenOf(directory: string): Promise<Dirent[] | undefined> {
-	return fs.readdir(directory, {withFileTypes: true}).catch(() => undefined);
+export function holdsNumberedSaves(children: DirectoryEntry[] = []): boolean {
+	return children.some(({name, kind}) => {
+		const mayBeSave = !name.startsWith('.') && (kind !== 'file' || mayBeSaveFile(name));
+		const parsed = mayBeSave ? parseSaveName(name) : undefined;
+		// A name such as model_7 may as well be a run of a sweep, so it counts only for a file.
+		return parsed?.number !== undefined && (parsed.kind !== 'numbered' || parsed.isExact || kind === 'file');
+	});
 }
 
-function holdsNumbered(directory: string, children: Dirent[] = []): boolean {
-	return children.some(child => entryOf(directory, child)?.number !== undefined);
-}
+const indexFile = /^(?:\.metadata|manifest\.json|sharding_meta\.json|(?:adapter_)?config\.json)$|\.distcp$|rank_?\d/;
+const dataFile = /\.(?:distcp|safetensors|pt|bin)$|^rank_\d/;
 
-function holdsData(children: Dirent[]): boolean {
-	return children.some(({name}) => /^(\.metadata|manifest\.json|sharding_meta\.json|config\.json)$|\.distcp$|rank_?\d/.test(name))
-		&& children.some(({name}) => /\.(distcp|safetensors|pt|bin)$|^rank_\d/.test(name));
+export function isOneCheckpoint(children: DirectoryEntry[]): boolean {
+	return children.some(({name}) => indexFile.test(name)) && children.some(({name}) => dataFile.test(name));
 }

@@ -1,9 +1,7 @@
-import {
-	type Save, isAlias, stepOf, versionDetails,
-} from './save.js';
+import {type Save, isResumable, stepOf, versionDetails} from './save.js';
 import {type Status, problemsOf} from './status.js';
 
-/** A save as it is shown. */
+/** A save, with what follows from the time and from the other saves of its run. */
 export type Row = {
 	save: Save;
 	status: Status;
@@ -11,12 +9,15 @@ export type Row = {
 	progress?: number;
 	/** `stale`: the trainer has saved this step again since the copy was made. */
 	pin?: 'kept' | 'stale';
-	/** Sound bytes that still deserve a look. */
+	/** Something odd about weights whose bytes are sound, such as a norm that jumps. */
 	anomaly?: string;
+	/** Why it seems to be a copy that is not finished. */
+	partialCopy?: string;
+	/** What the trainer measured, and what `ckptop metric` recorded. */
 	metrics?: Readonly<Record<string, number>>;
 	/** It has the best value of the run's metric. */
 	isBest?: boolean;
-	/** It has a higher step than the live run, and was left by an earlier attempt. */
+	/** It has a higher step than the live run's saves, and was left by an earlier attempt. */
 	isAbandoned?: boolean;
 };
 
@@ -25,47 +26,17 @@ export function worldSizeOf(rows: readonly Row[]): number | undefined {
 	return rows.findLast(({save}) => save.metadata?.worldSize)?.save.metadata?.worldSize;
 }
 
-// A jump is a change in the norm of over 10% that is also five times the change before it.
-const jump = 0.1;
-const jumpOverUsual = 5;
-
-/** Flags a norm that jumps, and weights that have not moved. The rows run from oldest to newest. */
-export function flagAnomalies(rows: Row[]): Row[] {
-	let before: Save | undefined;
-	let usual = 0;
-	for (const row of rows) {
-		const {save} = row;
-		const step = stepOf(save);
-		if (save.verdict?.status !== 'ok' || isAlias(save) || (before && step !== undefined && step === stepOf(before))) {
-			// Across checkpoints that were never verified, a slow drift would look like a jump.
-			before = row.status === 'unchecked' || row.status === 'queued' ? undefined : before;
-			continue;
-		}
-
-		const change = (normOf(save) / normOf(before)) - 1;
-		row.anomaly = before && anomalyOf(save, before, change, usual);
-		usual = Math.abs(change) || 0;
-		before = save;
-	}
-
-	return rows;
-}
-
-const normOf = (save: Save | undefined): number => save?.verdict?.norm ?? Number.NaN;
-
-function anomalyOf({verdict}: Save, before: Save, change: number, usual: number): string | undefined {
-	if (verdict?.signature && verdict.signature === before.verdict?.signature) {
-		return `same weights as ${before.name}`;
-	}
-
-	const isJump = Number.isFinite(change) && Math.abs(change) > Math.max(jump, jumpOverUsual * usual);
-	return isJump ? `norm ${change > 0 ? 'up' : 'down'} ${Math.round(Math.abs(change) * 100)}%` : undefined;
+/** The rows of the live run's own series, or all but the links in a directory that has no series. */
+export function mainRows(rows: readonly Row[]): Row[] {
+	const live = rows.filter(({save, isAbandoned}) => !isAbandoned && !(save.isLink && save.kind === 'other'));
+	const inSeries = live.filter(({save}) => save.isInSeries);
+	return inSeries.length > 0 ? inSeries : live;
 }
 
 /** A row as `list --json` and the events of `watch --json` give it. */
-export function rowJson({save, status, pin, anomaly}: Row): Record<string, unknown> {
+export function rowJson(row: Row): Record<string, unknown> {
+	const {save, status} = row;
 	const {name, path, fileSummary, metadata, verdict} = save;
-	const forge = save.kind === 'manifest' ? versionDetails(metadata?.details) : {};
 	return {
 		name,
 		path,
@@ -74,13 +45,21 @@ export function rowJson({save, status, pin, anomaly}: Row): Record<string, unkno
 		status,
 		evidence: status === 'ok' ? verdict?.evidence : null,
 		problem: problemsOf(save)[0] ?? null,
-		anomaly: anomaly ?? null,
+		anomaly: row.anomaly ?? null,
 		bytes: fileSummary?.bytes ?? null,
 		modified: fileSummary ? new Date(fileSummary.modifiedAt).toISOString() : null,
 		world_size: metadata?.worldSize ?? null,
 		loss: metadata?.loss ?? null,
 		norm: verdict?.norm ?? null,
-		pinned: pin === 'kept',
-		...forge,
+		pinned: row.pin === 'kept',
+		resumable: isResumable(save) ?? null,
+		adapter: metadata?.isAdapter ?? false,
+		metrics: row.metrics ?? {},
+		best: row.isBest ?? false,
+		series: save.series ?? null,
+		companions: save.companions,
+		abandoned: row.isAbandoned ?? false,
+		partial_copy: row.partialCopy ?? null,
+		...(save.kind === 'manifest' && versionDetails(metadata?.details)),
 	};
 }

@@ -1,53 +1,40 @@
-import fs from 'node:fs';
-import path from 'node:path';
-import {
-	DamageError, FileError, UserError, messageOf, worstFirst,
-} from '../checkpoint/errors.js';
-import {isDirectory, listDirectory} from '../storage/files.js';
+import {DamageError, FileError, UserError, messageOf} from '../checkpoint/errors.js';
+import {isFirstReleaseVerdictValid} from '../operations/verify/first-release.js';
+import {type StoredVerdict, readPartVerdict} from '../state/records.js';
+import {isDirectory, listDirectory, realPath} from '../storage/files.js';
+import {isWithin} from '../storage/location.js';
+import {digestOf, summariseFilesSync} from '../trainers/file-summary.js';
 import {foreignFormat} from '../trainers/foreign.js';
-import {locateCheckpoint, openCheckpoint} from '../trainers/open.js';
-import {isWithin} from '../storage/paths.js';
-import {type SaveMetadata, versionDetails} from './save.js';
+import {copyTraitsOf} from '../trainers/half-copied.js';
+import type {Inventory} from '../trainers/inventory.js';
+import {locateCheckpoint} from '../trainers/open.js';
+import {type OpenSave, openSave} from '../trainers/save.js';
+import {type SaveMetadata, joinVerdicts, versionDetails} from './save.js';
 
-/** The format and where the data lies, from listings alone. */
-export function locateSave(target: string): SaveMetadata {
+/** The format alone, from listings. */
+export function locateSave(path: string): SaveMetadata {
 	try {
-		const found = locateCheckpoint(target);
-		// A part of a model leads to the directory around it, and a tracker file or a repository to something else again.
-		if (!found || ![target, fs.realpathSync(target)].some(outer => isWithin(found.path, outer))) {
-			const foreign = found ? undefined : foreignFormat(target, isDirectory(target) ? listDirectory(target) : []);
-			return {sources: [], error: foreign && `It is ${foreign}, which ckptop does not read.`};
+		const found = locateCheckpoint(path);
+		// One rank's file leads to the directory around it, and a tracker file to a save beside it.
+		if (found && (isWithin(found.path, path) || isWithin(found.path, realPath(path)))) {
+			return {format: found.format, sources: [found.path]};
 		}
 
-		const critic = path.basename(found.path) === 'actor' ? locateCritic(path.dirname(found.path)) : [];
-		return {format: found.format, sources: [found.path, ...critic]};
+		const foreign = found ? undefined : foreignFormat(path, isDirectory(path) ? listDirectory(path) : []);
+		return {sources: [], error: foreign && `It is ${foreign}, which ckptop does not read.`};
 	} catch (error) {
 		return withFailure({sources: []}, error);
 	}
 }
 
-/** Reads the metadata, which for a wide checkpoint takes seconds and hundreds of megabytes: the app asks a child to. */
-export function readSaveMetadata(target: string): SaveMetadata {
-	const located = locateSave(target);
-	if (located.format === undefined) {
-		return located;
-	}
-
+/** For a wide checkpoint this takes seconds and hundreds of megabytes, so the watcher has a child process do it. */
+export function readSaveMetadata({path, companions}: {path: string; companions?: string[]}): SaveMetadata {
+	const located = locateSave(path);
 	try {
-		const parts = located.sources.map(source => openCheckpoint(source, {optimizer: true}));
-		const {format, step, worldSize, loss, details} = parts[0]!;
-		const [problem] = worstFirst(parts.flatMap(part => part.problems));
-		return {
-			...located, format, step, worldSize, loss, problem: problem && {status: problem.status, message: problem.message}, details: format === 'forge' ? versionDetails(details) : undefined,
-		};
+		return located.format === undefined ? located : metadataOf(openSave(path, {companions, optimizer: true}));
 	} catch (error) {
 		return withFailure(located, error);
 	}
-}
-
-function locateCritic(directory: string): string[] {
-	const critic = path.join(directory, 'critic');
-	return fs.existsSync(critic) && locateCheckpoint(critic)?.path === critic ? [critic] : [];
 }
 
 function withFailure(metadata: SaveMetadata, error: unknown): SaveMetadata {
@@ -55,6 +42,41 @@ function withFailure(metadata: SaveMetadata, error: unknown): SaveMetadata {
 		return {...metadata, problem: {status: error.problem.status, message: error.message}};
 	}
 
-	const isForeign = error instanceof UserError && !(error instanceof FileError);
-	return {...(isForeign ? {sources: []} : metadata), error: messageOf(error)};
+	const isNoCheckpoint = error instanceof UserError && !(error instanceof FileError);
+	return {...(isNoCheckpoint ? {sources: []} : metadata), error: messageOf(error)};
+}
+
+function metadataOf(opened: OpenSave): SaveMetadata {
+	const {inventory, main, problems: [problem], lacks, readRecord} = opened;
+	const {format, step, worldSize, loss, weights, details} = main;
+	const {metrics, monitor, isFinished} = readRecord();
+	return {
+		format,
+		sources: inventory.parts,
+		step,
+		worldSize,
+		loss,
+		problem: problem && {status: problem.status, message: problem.message},
+		lacks: problem ? undefined : lacks,
+		isAdapter: weights.length > 0 && inventory.files.some(({name}) => name === 'adapter_config.json'),
+		metrics: Number.isFinite(loss) ? {loss: loss!, ...metrics} : metrics,
+		monitor,
+		isFinished,
+		weightsStamp: weightsStampOf(inventory),
+		copyTraits: copyTraitsOf(inventory),
+		earlierVerdict: earlierVerdictOf(inventory),
+		details: format === 'forge' ? versionDetails(details) : undefined,
+	};
+}
+
+function weightsStampOf({files}: Inventory): string {
+	const weights = files.filter(({role}) => role === 'weights');
+	return digestOf(weights.map(({name, size, modifiedAt}) => `${name}\0${size}\0${modifiedAt}`).toSorted());
+}
+
+/** The verdict that version 0.1 stored, if that version read every file which is checked today. */
+function earlierVerdictOf({path, parts}: Inventory): StoredVerdict | undefined {
+	const stampOf = (): string | undefined => summariseFilesSync(path)?.stamp;
+	const verdict = joinVerdicts(parts.map(part => readPartVerdict(part, stampOf)));
+	return verdict && isFirstReleaseVerdictValid(path, verdict) ? verdict : undefined;
 }

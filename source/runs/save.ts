@@ -1,82 +1,123 @@
 import * as v from 'valibot';
 import type {FormatName} from '../checkpoint/model.js';
-import {compareNaturally} from '../text/format.js';
-import type {Verdict} from '../operations/verify.js';
+import {type StoredVerdict, verdictSchema} from '../state/records.js';
+import {type FileSummary, summariseFiles} from '../trainers/file-summary.js';
 import type {Entry} from './entries.js';
-import {readVerdict} from '../state/records.js';
-import type {FileSummary} from '../trainers/file-summary.js';
 
-/** What a checkpoint's metadata says. It is plain data, since the watcher has a child process read it. */
+// JSON turns a NaN into null.
+const finiteNumber = v.fallback(v.optional(v.number()), undefined);
+
+/** What a save's metadata says. It is plain data, since it is read by child processes and kept between listings. */
 export const saveMetadataSchema = v.object({
 	/** Absent if the files are in no format that we read, or not yet. */
 	format: v.optional(v.custom<FormatName>(name => typeof name === 'string')),
-	/** Where the data lies: one place, or verl's actor and critic. */
+	/** Where its models lie: one place, or verl's actor and critic. */
 	sources: v.array(v.string()),
-	step: v.optional(v.number()),
-	worldSize: v.optional(v.number()),
-	// JSON turns a NaN into null.
-	loss: v.fallback(v.optional(v.number()), undefined),
+	step: finiteNumber,
+	worldSize: finiteNumber,
+	loss: finiteNumber,
 	problem: v.optional(v.object({status: v.picklist(['incomplete', 'corrupt', 'non-finite']), message: v.string()})),
 	/** Why the metadata could not be read, where the checkpoint is not at fault. */
 	error: v.optional(v.string()),
-	/** Whether it holds what its trainer needs to resume, rather than weights only. */
-	isResumable: v.optional(v.boolean()),
+	/** What the trainer would need to resume and not find, such as `optimizer state`. */
+	lacks: v.optional(v.array(v.string())),
+	/** It holds a LoRA adapter, and no base model. */
+	isAdapter: v.optional(v.boolean()),
+	/** What the trainer measured on these weights. */
+	metrics: v.optional(v.record(v.string(), v.number())),
+	/** The metric by which the trainer picks its best save. */
+	monitor: v.optional(v.object({name: v.string(), mode: v.optional(v.picklist(['min', 'max']))})),
+	/** Training had reached its end. */
+	isFinished: v.optional(v.boolean()),
+	/** Changes when the weights are written again, but not when other files are added or removed. */
+	weightsStamp: v.optional(v.string()),
+	copyTraits: v.optional(v.object({
+		temporary: v.array(v.string()),
+		holes: v.array(v.string()),
+		parts: v.record(v.string(), v.string()),
+	})),
+	/** A verdict of version 0.1 that still holds. */
+	earlierVerdict: v.optional(verdictSchema),
 	/** A forge version's tag, dtype, shards and parent. */
 	details: v.optional(v.record(v.string(), v.unknown())),
 });
 
 export type SaveMetadata = v.InferOutput<typeof saveMetadataSchema>;
 
-/** An entry of a run, with as much as has been learnt of it. The metadata and the verdict are those of this fileSummary's stamp. */
+/** An entry of a run, with as much as is known of it. The metadata and the verdict belong to the summary's stamp. */
 export type Save = Entry & {
 	fileSummary?: FileSummary;
 	metadata?: SaveMetadata;
-	verdict?: Verdict;
-	/** When its files were last seen to change. */
+	verdict?: StoredVerdict;
+	/** When its files last changed. It lies in the future if the file server's clock is ahead of ours. */
 	changedAt: number;
 };
+
+/** A copying tool or `touch` can set an mtime in the future, but not a ctime. */
+export function changeTimeOf({modifiedAt, changedAt = modifiedAt}: FileSummary, now: number): number {
+	return modifiedAt > now ? Math.min(modifiedAt, changedAt) : modifiedAt;
+}
 
 /** What a forge version adds to a listing. */
 export function versionDetails(details: Record<string, unknown> = {}): Record<string, unknown> {
 	return Object.fromEntries(['tag', 'dtype', 'shards', 'parent'].map(key => [key, details[key] ?? null]));
 }
 
+/** The step that it records, or else the one in its name. */
 export function stepOf({metadata, kind, number}: Save): number | undefined {
-	return metadata?.step ?? (kind === 'counter' ? undefined : number);
+	return metadata?.step ?? (kind === 'step' || kind === 'staging' ? number : undefined);
 }
 
-/** What saves are ordered by. A half-written one of accelerate's has its count long before its step. */
-export function placeOf(save: Save): number {
-	return (save.kind === 'counter' ? save.number : stepOf(save)) ?? (save.kind === 'manifest' && !save.metadata?.format ? Number.MAX_SAFE_INTEGER : -1);
+/** Its position on a chart: its step, or the number in its name where it records none. */
+export const positionOf = (save: Save): number | undefined => stepOf(save) ?? save.number;
+
+/** An empty `step_100` is about to be a checkpoint, but `logs` or `model_7` is one only if its contents say so. */
+export function isListed({kind, metadata}: Save): boolean {
+	return (kind !== 'other' && kind !== 'numbered') || metadata?.format !== undefined;
 }
-
-/** Oldest first. At one step, the trainer's own save comes after any copy of it or link to it. */
-export function compareSaves(a: Save, b: Save): number {
-	return placeOf(a) - placeOf(b)
-		|| Number(isOriginal(a)) - Number(isOriginal(b))
-		|| (a.kind === 'other' ? (a.fileSummary?.modifiedAt ?? 0) - (b.fileSummary?.modifiedAt ?? 0) : 0)
-		|| compareNaturally(a.name, b.name);
-}
-
-const isOriginal = ({kind, isLink}: Save): boolean => !isLink && kind !== 'other' && kind !== 'staging';
-
-/** A directory of logs is no checkpoint, but an empty `step_100` is about to be one. */
-export const isListed = (save: Save): boolean => save.kind !== 'other' || save.metadata?.format !== undefined;
 
 /** A link such as `last.ckpt`, which is another name for a save rather than one more. */
 export const isAlias = (save: Save): boolean => save.isLink && save.kind === 'other';
 
-export async function storedVerdictOf({path, fileSummary, metadata}: Save): Promise<Verdict | undefined> {
-	return fileSummary && metadata ? joinVerdicts(await Promise.all(metadata.sources.map(async source => readVerdict(source, {path, stamp: fileSummary.stamp})))) : undefined;
+/** Whether its trainer can resume from it. False for weights only, and undefined until its metadata has been read. */
+export function isResumable({metadata, verdict}: Save): boolean | undefined {
+	return metadata?.lacks ? metadata.lacks.length === 0 : verdict?.resumable ?? undefined;
 }
 
-/** A save of several parts is as bad as any one of them, and good only once all are. */
-export function joinVerdicts(verdicts: Array<Verdict | undefined>): Verdict | undefined {
-	return verdicts.find(verdict => verdict && verdict.status !== 'ok') ?? (verdicts.includes(undefined) ? undefined : verdicts[0]);
+/** Whether its files are different now from when it was read. */
+export async function hasChanged({path, companions, fileSummary}: Save): Promise<boolean> {
+	const current = await summariseFiles(path, companions);
+	return current?.stamp !== fileSummary?.stamp;
 }
 
-/** The name of what is made from a save: its own, less a file's extension. */
-export const outputName = ({name}: Save): string => name.replace(/\.(pt|pth|ckpt|bin|safetensors|json)$/, '');
+/** A save of several parts is as bad as any one of them, and good only if all are. */
+export function joinVerdicts<Verdict extends StoredVerdict>(verdicts: Array<Verdict | undefined>): Verdict | undefined {
+	const bad = verdicts.find(verdict => verdict && verdict.status !== 'ok');
+	return bad ?? (verdicts.includes(undefined) ? undefined : verdicts[0]);
+}
 
-/** Whether the trainer can resume from it. False for weights only, and undefined until its metadata has been read. */
-export const isResumable = ({metadata}: Save): boolean | undefined => metadata?.isResumable;
+const fileExtension = /\.(?:pt|pth|ckpt|bin|safetensors|json)$/;
+
+/**
+A name that no other save of the run will have, for its pin.
+
+A trainer writes `last.ckpt` again and again, so such a name gets the step, or else the time: `last-step400.ckpt`.
+*/
+export function lastingName(save: Save): string {
+	const isFile = save.fileSummary?.names?.[0] === '';
+	const isOverwritten = save.kind === 'other' && (isFile || /^(?:last|latest|best)/.test(save.name));
+	if (!isOverwritten) {
+		return save.name;
+	}
+
+	const step = stepOf(save);
+	const time = new Date(save.fileSummary?.writtenAt ?? 0).toISOString().replaceAll(/[-:]|\.\d+/g, '');
+	const extension = fileExtension.exec(save.name)?.[0] ?? '';
+	const stem = save.name.slice(0, save.name.length - extension.length);
+	return `${stem}-${step === undefined ? time : `step${step}`}${extension}`;
+}
+
+export const withoutExtension = (name: string): string => name.replace(fileExtension, '');
+
+/** The name for what is made from a save, such as its export. */
+export const outputName = (save: Save): string => withoutExtension(lastingName(save));

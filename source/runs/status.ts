@@ -1,61 +1,68 @@
-import path from 'node:path';
+import {isUrl} from '../storage/location.js';
+import {isHusk, lacksLastFile} from '../trainers/resume.js';
 import type {Save} from './save.js';
 
-/** A `husk` is what verl's rotation leaves of a save. The app adds `queued` and `verifying`. */
-export type Status = 'writing' | 'stalled' | 'husk' | 'unchecked' | 'queued' | 'verifying' | 'ok' | 'corrupt' | 'non-finite';
+/** A `husk` is what verl's rotation leaves of a save. Only the watcher gives `queued` and `verifying`. */
+export type Status =
+	| 'writing'
+	| 'stalled'
+	| 'husk'
+	| 'unchecked'
+	| 'queued'
+	| 'verifying'
+	| 'ok'
+	| 'corrupt'
+	| 'non-finite';
 
 export const defaultStallSeconds = 120;
 
-// How long a save that is sound so far, but lacks its trainer's last file, is given to go on.
-const settleMilliseconds = 30_000;
-// A file that is overwritten in place looks corrupt until it is whole.
-const overwriteMilliseconds = 3000;
+const milliseconds = {
+	/** How long a save that is sound so far may take to get the file that its trainer writes last. */
+	forLastFile: 30_000,
+	/** How long a corrupt file is taken for one that is being overwritten in place. */
+	forOverwrite: 3000,
+	/** An object appears in a bucket only when it is whole, so a large save seems not to grow for this long. */
+	leastStallInBucket: 600_000,
+};
 
 export function statusOf(save: Save, now = Date.now(), stallSeconds = defaultStallSeconds): Status {
-	const {metadata, verdict} = save;
-	const quiet = now - save.changedAt;
+	const {name, kind, metadata, verdict} = save;
+	const fileNames = save.fileSummary?.names ?? [];
 	const finding = verdict?.status ?? metadata?.problem?.status;
-	if (isHusk(save)) {
+	if (finding !== 'ok' && isHusk(name, fileNames)) {
 		return 'husk';
 	}
 
-	if (save.kind === 'staging' || finding === 'incomplete' || holdsNothingYet(save)) {
-		return quiet < stallSeconds * 1000 ? 'writing' : 'stalled';
+	const stillFor = now - save.changedAt;
+	const stallAfter = Math.max(stallSeconds * 1000, isUrl(save.path) ? milliseconds.leastStallInBucket : 0);
+	if (kind === 'staging' || finding === 'incomplete' || holdsNothingYet(save)) {
+		return stillFor < stallAfter ? 'writing' : 'stalled';
 	}
 
-	const patience = finding === 'corrupt' ? overwriteMilliseconds : (lacksLastFile(save) ? settleMilliseconds : 0);
-	return !verdict && patience > 0 && quiet < Math.min(patience, stallSeconds * 1000) ? 'writing' : finding ?? 'unchecked';
+	// A time in the future says nothing of how long it has been still, and must not hide what was found.
+	const isRecent = (limit: number): boolean => Math.abs(stillFor) < Math.min(limit, stallAfter);
+	const mayBeUnderWay = finding === 'corrupt'
+		? isRecent(milliseconds.forOverwrite)
+		: isRecent(milliseconds.forLastFile) && lacksLastFile(name, fileNames);
+	return mayBeUnderWay && !verdict ? 'writing' : finding ?? 'unchecked';
 }
 
 export const isUnfinished = (status: Status): boolean => status === 'writing' || status === 'stalled';
-export const isDamaged = (status: Status): status is 'corrupt' | 'non-finite' => status === 'corrupt' || status === 'non-finite';
-/** Known not to be worth resuming from. */
+
+export function isDamaged(status: string): status is 'corrupt' | 'non-finite' {
+	return status === 'corrupt' || status === 'non-finite';
+}
+
+/** Whether it is known to be of no use for resuming. */
 export const isBad = (status: Status): boolean => isDamaged(status) || status === 'stalled' || status === 'husk';
 
 /** Everything known to be wrong with a save, worst first. */
 export function problemsOf({metadata, verdict, kind}: Save): string[] {
-	const found = verdict?.problems.map(problem => problem.message) ?? [metadata?.problem?.message ?? metadata?.error].filter(message => message !== undefined);
-	return found.length === 0 && kind === 'staging' ? ['The trainer has not yet given it its final name.'] : found;
+	const fromMetadata = [metadata?.problem?.message ?? metadata?.error].filter(message => message !== undefined);
+	const problems = verdict?.problems.map(({message}) => message) ?? fromMetadata;
+	return problems.length === 0 && kind === 'staging' ? ['The trainer has not yet given it its final name.'] : problems;
 }
 
 function holdsNothingYet({metadata}: Save): boolean {
-	return metadata !== undefined && metadata.format === undefined && metadata.error === undefined && metadata.problem === undefined;
-}
-
-function isHusk({fileSummary}: Save): boolean {
-	return fileSummary?.fileCount === 1 && fileSummary.markers[0] === 'data.pt';
-}
-
-// These prove nothing, since copies of checkpoints often lack them, so they only delay the verdict.
-function lacksLastFile({name, kind, fileSummary, metadata}: Save): boolean {
-	const inner = path.basename(metadata?.sources[0] ?? '');
-	const isDcp = metadata?.format === 'dcp';
-	const lastFiles: Array<[boolean, string]> = [
-		[inner === 'actor', 'data.pt'],
-		[inner === 'model_and_optim', '.metadata.json'],
-		[isDcp && name.startsWith('iter_'), 'metadata.json'],
-		[isDcp && name.endsWith('.ckpt'), 'meta.pt'],
-		[kind === 'counter', 'random_states_0.pkl'],
-	];
-	return lastFiles.some(([applies, marker]) => applies && !fileSummary?.markers.includes(marker));
+	return metadata !== undefined && (metadata.format ?? metadata.error ?? metadata.problem) === undefined;
 }

@@ -1,19 +1,40 @@
+// How a row's status, an age and a number read, in the app and in the commands alike.
 import {labelOf} from '../checkpoint/errors.js';
 import type {Row} from './rows.js';
-import type {Save} from './save.js';
-import {
-	type Status, isDamaged, isUnfinished, problemsOf,
-} from './status.js';
+import {type Save, isResumable} from './save.js';
+import {type Status, isDamaged, isUnfinished, problemsOf} from './status.js';
 
 export const glyphs: Record<Status, string> = {
-	writing: '◌', stalled: '▲', husk: '∅', unchecked: '○', queued: '◦', verifying: '◐', ok: '✔', corrupt: '✖', 'non-finite': '✖',
+	writing: '◌',
+	stalled: '▲',
+	husk: '∅',
+	unchecked: '○',
+	queued: '◦',
+	verifying: '◐',
+	ok: '✔',
+	corrupt: '✖',
+	'non-finite': '✖',
 };
+
+const pinWords = {kept: 'pinned', stale: 'an older save is pinned'};
 
 /** `ok, sha256 · pinned`. `worldSize` is the run's, since an unfinished save may not yet say its own. */
 export function describeRow(row: Row, worldSize?: number): string {
-	const pin = {kept: 'pinned', stale: 'an older save is pinned', none: undefined}[row.pin ?? 'none'];
-	const {tag} = row.save.metadata?.details ?? {};
-	return [describeStatus(row, worldSize), row.anomaly, pin, row.save.isLink ? 'link' : undefined, typeof tag === 'string' ? tag : undefined].filter(Boolean).join(' · ');
+	const {save, status, pin, partialCopy} = row;
+	const {tag} = save.metadata?.details ?? {};
+	const isSound = !isUnfinished(status) && !isDamaged(status) && status !== 'husk';
+	return [
+		describeStatus(row, worldSize),
+		partialCopy && `half copied? ${partialCopy}`,
+		row.anomaly,
+		row.isBest && 'best',
+		pin && pinWords[pin],
+		row.isAbandoned && 'earlier attempt',
+		save.metadata?.isAdapter && 'adapter',
+		isSound && !partialCopy && isResumable(save) === false && 'weights only',
+		save.isLink && 'link',
+		typeof tag === 'string' && tag,
+	].filter(Boolean).join(' · ');
 }
 
 function describeStatus({save, status, progress = 0}: Row, worldSize: number | undefined): string {
@@ -24,10 +45,10 @@ function describeStatus({save, status, progress = 0}: Row, worldSize: number | u
 	}
 
 	if (isDamaged(status)) {
-		return `${status}: ${culpritOf(save, status)}`;
+		return `${status}: ${damagedPartOf(save, status)}`;
 	}
 
-	const details: Partial<Record<Status, string | undefined>> = {
+	const details: Partial<Record<Status, string>> = {
 		ok: `, ${save.verdict?.evidence}`,
 		verifying: ` ${Math.floor(progress * 100)}%`,
 		husk: ', weights rotated away',
@@ -36,12 +57,25 @@ function describeStatus({save, status, progress = 0}: Row, worldSize: number | u
 	return status + (details[status] ?? '');
 }
 
-function culpritOf(save: Save, status: Status): string | undefined {
+function damagedPartOf(save: Save, status: Status): string | undefined {
 	const {file, tensor} = save.verdict?.problems[0] ?? {};
 	return (status === 'corrupt' ? file && labelOf(file) : tensor) ?? problemsOf(save)[0];
 }
 
-/** `now`, `4m`, `3h`, `2d`. Never seconds, which would keep the screen busy. */
+/** Why a save was not chosen, as a sentence. */
+export function whyPassedOver({save, partialCopy}: Row): string {
+	const [problem] = problemsOf(save);
+	if (problem !== undefined || partialCopy !== undefined) {
+		return problem ?? `it seems to be half copied, since ${partialCopy}.`;
+	}
+
+	const lacks = save.metadata?.lacks ?? [];
+	return lacks.length > 0
+		? `training cannot resume from it, since it lacks ${lacks.join(' and ')}.`
+		: 'it holds no complete checkpoint.';
+}
+
+/** `now`, `4m`, `3h`, `2d`. Never seconds, which would redraw the screen every second. */
 export function formatAge(milliseconds: number): string {
 	const minutes = Math.floor(milliseconds / 60_000);
 	if (minutes < 100) {
@@ -55,12 +89,16 @@ export function formatAgo(milliseconds: number): string {
 	return milliseconds < 60_000 ? 'just now' : `${formatAge(milliseconds)} ago`;
 }
 
-/** About five digits, whatever the size. */
+/** A fixed number of significant digits, with an exponent for very large and very small values. */
 export function formatNumber(value: number | null | undefined, digits = 5): string {
 	if (value === null || value === undefined) {
 		return '';
 	}
 
+	if (value === 0) {
+		return '0';
+	}
+
 	const size = Math.abs(value);
-	return size !== 0 && (size < 1e-3 || size >= 10 ** digits) ? value.toExponential(2) : value.toPrecision(size === 0 ? 1 : digits);
+	return size < 1e-3 || size >= 10 ** digits ? value.toExponential(2) : value.toPrecision(digits);
 }

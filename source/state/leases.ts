@@ -1,3 +1,4 @@
+// A lease tells other ckptops that a save is in use. Open files would not, since a paused job closes them.
 import {randomBytes} from 'node:crypto';
 import fs from 'node:fs/promises';
 import os from 'node:os';
@@ -5,22 +6,22 @@ import path from 'node:path';
 import process from 'node:process';
 import * as v from 'valibot';
 import {codeOf} from '../checkpoint/errors.js';
-import {realPath} from '../runs/root.js';
-import {
-	discard, namesIn, readRecord, stateDirectory, writeRecord,
-} from './directory.js';
+import {realPathAsync} from '../storage/async-files.js';
+import {discard, readRecord, recordsIn, stateDirectory, writeRecord} from './directory.js';
 
-const leaseRecord = v.object({host: v.string(), pid: v.number(), paths: v.array(v.string())});
+const leaseSchema = v.object({host: v.string(), pid: v.number(), paths: v.array(v.string())});
 
-export type Lease = v.InferOutput<typeof leaseRecord>;
+export type Lease = v.InferOutput<typeof leaseSchema>;
 
 const renewalMilliseconds = 30_000;
+const expiryMilliseconds = 10 * renewalMilliseconds;
 
-/** Tells other ckptops not to delete `paths` during `work`. Open files would not: a job closes them when it pauses. */
+/** Keeps other ckptops from deleting `paths` during `work`. */
 export async function whileReading<Result>(paths: string[], work: () => Promise<Result>): Promise<Result> {
 	const file = path.join(leasesDirectory(), `${randomBytes(8).toString('hex')}.json`);
-	const lease: Lease = {host: os.hostname(), pid: process.pid, paths: await Promise.all(paths.map(async target => realPath(target)))};
-	// Reading matters more than announcing it.
+	const realPaths = await Promise.all(paths.map(async target => realPathAsync(target).catch(() => target)));
+	const lease: Lease = {host: os.hostname(), pid: process.pid, paths: realPaths};
+	// The work goes ahead even if the state directory cannot be written.
 	await writeRecord(file, lease).catch(() => undefined);
 	const timer = setInterval(() => {
 		fs.utimes(file, new Date(), new Date()).catch(() => undefined);
@@ -33,25 +34,27 @@ export async function whileReading<Result>(paths: string[], work: () => Promise<
 	}
 }
 
-/** The leases of other processes that are still alive. */
+/** The leases of other processes that are still alive. Those of dead processes are removed. */
 export async function readLeases(): Promise<Lease[]> {
-	const names = await namesIn(leasesDirectory());
-	const leases = await Promise.all(names.map(async name => {
-		const file = path.join(leasesDirectory(), name);
-		const [lease, stats] = await Promise.all([readRecord(file, leaseRecord), fs.stat(file).catch(() => undefined)]);
-		const isHere = lease?.host === os.hostname();
-		if (!lease || !stats || (isHere && lease.pid === process.pid)) {
-			return [];
-		}
+	const files = await recordsIn(leasesDirectory());
+	const leases = await Promise.all(files.map(async file => readLease(file)));
+	return leases.filter(lease => lease !== undefined);
+}
 
-		if (Date.now() - stats.mtimeMs < 10 * renewalMilliseconds && (!isHere || isAlive(lease.pid))) {
-			return [lease];
-		}
+async function readLease(file: string): Promise<Lease | undefined> {
+	const [lease, stats] = await Promise.all([readRecord(file, leaseSchema), fs.stat(file).catch(() => undefined)]);
+	const isOnThisHost = lease?.host === os.hostname();
+	if (!lease || !stats || (isOnThisHost && lease.pid === process.pid)) {
+		return undefined;
+	}
 
+	const hasExpired = Date.now() - stats.mtimeMs >= expiryMilliseconds;
+	if (hasExpired || (isOnThisHost && !isAlive(lease.pid))) {
 		await discard(file);
-		return [];
-	}));
-	return leases.flat();
+		return undefined;
+	}
+
+	return lease;
 }
 
 const leasesDirectory = (): string => path.join(stateDirectory(), 'readers');

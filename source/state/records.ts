@@ -1,15 +1,25 @@
+// The stored verdict of each save. One holds for as long as the stamp of the save's files stays the same.
+import {existsSync} from 'node:fs';
 import fs from 'node:fs/promises';
 import path from 'node:path';
 import * as v from 'valibot';
-import {codeOf} from '../checkpoint/errors.js';
 import type {Verdict} from '../operations/verify.js';
-import {realPath} from '../runs/root.js';
-import {digestOf, summariseFiles} from '../trainers/file-summary.js';
+import {realPathAsync, statAsync} from '../storage/async-files.js';
+import {realPath} from '../storage/files.js';
+import {dirname, isUrl} from '../storage/location.js';
+import {type FileSummary, summariseFiles} from '../trainers/file-summary.js';
+import {enclosingSave} from '../trainers/names.js';
 import {
-	discard, namesIn, readRecord, stateDirectory, stateVersion, writeRecord,
+	discard, readRecord, readRecordSync, recordsIn, saveRecords, stateDirectory, writeRecord,
 } from './directory.js';
+import {
+	type Statistics, deadTensorSchema, deadTensorsIn, readMeasuredSave, statisticsSchema, writeMeasuredSave,
+} from './statistics.js';
 
-/** A verdict as `verify --json` prints it and as it is stored, without the statistics. */
+export type {Statistics} from './statistics.js';
+export {enclosingSave} from '../trainers/names.js';
+
+/** What is kept of the verdict that `verify --json` prints. */
 export const verdictSchema = v.object({
 	path: v.string(),
 	status: v.picklist(['ok', 'incomplete', 'corrupt', 'non-finite']),
@@ -24,103 +34,135 @@ export const verdictSchema = v.object({
 	world_size: v.nullable(v.number()),
 	norm: v.nullable(v.number()),
 	signature: v.nullable(v.string()),
+	resumable: v.nullish(v.boolean()),
+	/** Absent if the values were not measured. */
+	dead_tensors: v.optional(v.array(deadTensorSchema)),
 });
 
-const verdictRecord = v.object({stamp: v.string(), verdict: verdictSchema});
+export type StoredVerdict = v.InferOutput<typeof verdictSchema>;
 
-// JSON has no NaN or Infinity, and writes null for them.
-const statisticsRecord = v.object({
+export function toStoredVerdict(verdict: Verdict): StoredVerdict {
+	const deadTensors = verdict.statistics && deadTensorsIn(verdict.statistics);
+	// An infinite norm is stored as null, as JSON would write it.
+	const norm = Number.isFinite(verdict.norm) ? verdict.norm : null;
+	return v.parse(verdictSchema, {...verdict, norm, dead_tensors: deadTensors});
+}
+
+const recordSchema = v.object({
 	stamp: v.string(),
-	statistics: v.record(v.string(), v.object({
-		norm: v.nullable(v.number()), max_abs: v.nullable(v.number()), nan: v.number(), inf: v.number(),
-	})),
+	verdict: verdictSchema,
+	/** Version 0.1 did not set this. Its verdicts were about one part of a save, and left some files unread. */
+	coversWholeSave: v.optional(v.boolean()),
+	statisticsFile: v.optional(v.string()),
+	/** The signature that version 0.1 computed for the same files. */
+	earlierSignature: v.nullish(v.string()),
 });
 
-export type Statistics = v.InferOutput<typeof statisticsRecord>['statistics'];
+type VerdictRecord = v.InferOutput<typeof recordSchema>;
 
-/** A fileSummary already taken, which saves taking another. */
-export type Stamped = {path: string; stamp: string};
+const verdictFile = (realSave: string): string => path.join(saveRecords(realSave), 'verdict.json');
 
-const unclaimedMilliseconds = 30 * 24 * 3600 * 1000;
-
-/** `source` is where the data lies, as `locateCheckpoint` gives it. */
-export async function readVerdict(source: string, known?: Stamped): Promise<Verdict | undefined> {
-	const record = await readRecord(await fileFor(source, 'verdict'), verdictRecord);
-	return record && record.stamp === await stampOf(source, known) ? record.verdict : undefined;
+function verdictIn(record: VerdictRecord | undefined, stamp: string | undefined): StoredVerdict | undefined {
+	return record?.coversWholeSave && record.stamp === stamp ? record.verdict : undefined;
 }
 
-export async function readStatistics(source: string): Promise<Statistics | undefined> {
-	const record = await readRecord(await fileFor(source, 'statistics'), statisticsRecord);
-	return record && record.stamp === await stampOf(source) ? record.statistics : undefined;
+/** `stamp` is that of the save's files as they are now. */
+export async function readVerdict(save: string, stamp: string | undefined): Promise<StoredVerdict | undefined> {
+	return verdictIn(await readRecord(verdictFile(await realPathAsync(save)), recordSchema), stamp);
 }
 
-export async function writeVerdict(source: string, stamp: string, {statistics, ...verdict}: Verdict): Promise<void> {
-	const file = await fileFor(source, 'verdict');
+/** As `readVerdict`, for a command that reads thousands. */
+export function readVerdictSync(realSave: string, stamp: string): StoredVerdict | undefined {
+	return hasVerdictRecord(realSave) ? verdictIn(readRecordSync(verdictFile(realSave), recordSchema), stamp) : undefined;
+}
+
+/** Whether a verdict was ever stored for this path. It may have lapsed since. */
+export const hasVerdictRecord = (realSave: string): boolean => existsSync(verdictFile(realSave));
+
+/** What version 0.1 stored for one part of a save, such as verl's actor, if the save has not changed since. */
+export function readPartVerdict(part: string, stampOf: () => string | undefined): StoredVerdict | undefined {
+	const record = readRecordSync(verdictFile(realPath(part)), recordSchema);
+	return record && !record.coversWholeSave && record.stamp === stampOf() ? record.verdict : undefined;
+}
+
+/** The signature under which version 0.1 recorded its exports and hooks for this part of a save. */
+export async function readEarlierSignature(part: string, stamp: string | undefined): Promise<string | undefined> {
+	const record = await readRecord(verdictFile(await realPathAsync(part)), recordSchema);
+	const signature = record?.coversWholeSave ? record.earlierSignature : record?.verdict.signature;
+	return record?.stamp === stamp ? signature ?? undefined : undefined;
+}
+
+export async function writeVerdict(save: string, files: FileSummary, verdict: Verdict): Promise<void> {
+	const realSave = await realPathAsync(save);
+	const {statistics, status, norm, signature, step = null} = verdict;
+	const {stamp, writtenAt = 0} = files;
 	try {
-		await writeRecord(file, {path: await realPath(source), stamp, verdict});
+		const faultyTensor = verdict.problems[0]?.tensor ?? null;
+		const measured = statistics && {stamp, step, writtenAt, status, norm, faultyTensor, statistics};
+		await writeRecord(verdictFile(realSave), {
+			path: realSave,
+			stamp,
+			coversWholeSave: true,
+			earlierSignature: await readEarlierSignature(save, stamp),
+			verdict: toStoredVerdict(verdict),
+			statisticsFile: measured && await writeMeasuredSave(realSave, measured, signature ?? stamp),
+		});
 	} catch (error) {
-		// On a full disk an older `ok` must not outlive the news that the bytes have rotted.
-		await discard(file);
+		// On a full disk, an older `ok` must not remain in place of a verdict that found damage.
+		await discard(verdictFile(realSave));
 		throw error;
 	}
-
-	await writeRecord(await fileFor(source, 'statistics'), {stamp, statistics});
 }
 
-/** The stamp covers the whole save, since its marker or its optimizer may lie beside the weights' directory. */
-export async function stampOf(source: string, known?: Stamped): Promise<string | undefined> {
-	const save = enclosingSave(source);
-	if (known?.path === save) {
-		return known.stamp;
+/** The statistics of each tensor of a save, if it has been verified as it is now. */
+export async function readStatistics(save: string): Promise<Statistics | undefined> {
+	const [realSave, stamp] = await Promise.all([realPathAsync(save), stampOf(save)]);
+	const record = await readRecord(verdictFile(realSave), recordSchema);
+	if (record?.statisticsFile !== undefined && record.stamp === stamp) {
+		const measured = await readMeasuredSave(dirname(realSave), record.statisticsFile);
+		return measured?.statistics;
 	}
 
-	const fileSummary = await summariseFiles(save);
-	return fileSummary?.stamp;
+	// Version 0.1 kept them beside the verdict.
+	const olderSchema = v.object({stamp: v.string(), statistics: statisticsSchema});
+	const older = await readRecord(path.join(saveRecords(realSave), 'statistics.json'), olderSchema);
+	return older?.stamp === stamp ? older?.statistics : undefined;
 }
 
-export function enclosingSave(source: string): string {
-	const name = path.basename(source);
-	const parent = path.dirname(source);
-	const isInStep = /^(global_step_|step_?|checkpoint[-_])\d+$/.test(path.basename(parent));
-	const isNested = /^(model_and_optim|pytorch_model_fsdp_\d+)$/.test(name)
-		|| (isInStep && /^(actor|critic|policy|model|global_step\d+)$/.test(name))
-		|| (name === 'weights' && path.basename(parent) === 'policy');
-	return isNested ? enclosingSave(parent) : source;
+/** The files of the whole save around `source`, since its marker or optimizer may lie beside the weights' folder. */
+export async function filesOf(source: string): Promise<FileSummary | undefined> {
+	return summariseFiles(enclosingSave(source));
 }
 
-/** Whether `deed` was recorded for this checkpoint, by any ckptop. */
-export async function isActionDone(source: string, deed: string[]): Promise<boolean> {
-	return fs.access(await fileFor(source, `done-${digestOf(deed)}`)).then(() => true, () => false);
+export async function stampOf(source: string): Promise<string | undefined> {
+	const files = await filesOf(source);
+	return files?.stamp;
 }
 
-/** Records `deed`. False if it was recorded already, so of two ckptops only one goes ahead. */
-export async function markActionDone(source: string, deed: string[]): Promise<boolean> {
-	const file = await fileFor(source, `done-${digestOf(deed)}`);
-	await fs.mkdir(path.dirname(file), {recursive: true, mode: 0o700}).catch(() => undefined);
-	return fs.writeFile(file, JSON.stringify({version: stateVersion, deed}), {flag: 'wx'}).then(() => true, (error: unknown) => codeOf(error) !== 'EEXIST');
+/** Drops the verdict of a save that has been deleted. Its statistics stay with the run. */
+export async function forgetCheckpoint(save: string): Promise<void> {
+	await discard(saveRecords(await realPathAsync(save)));
 }
 
-export async function forgetCheckpoint(source: string): Promise<void> {
-	await discard(path.dirname(await fileFor(source, 'verdict')));
-}
+const unusedMilliseconds = 30 * 24 * 3600 * 1000;
 
-/** Drops month-old records of checkpoints that went while no ckptop was watching. */
+/** Drops the month-old records of saves and runs that were deleted while no ckptop was watching. */
 export async function sweepRecords(): Promise<void> {
-	const records = path.join(stateDirectory(), 'checkpoints');
-	for (const name of await namesIn(records)) {
-		// eslint-disable-next-line no-await-in-loop -- One at a time, behind the work that matters.
-		await sweepOne(path.join(records, name)).catch(() => undefined);
+	const saves = await recordsIn(path.join(stateDirectory(), 'checkpoints'));
+	const runs = await recordsIn(path.join(stateDirectory(), 'runs'));
+	const files = [...saves.map(save => path.join(save, 'verdict.json')), ...runs.map(run => path.join(run, 'run.json'))];
+	for (const file of files) {
+		// eslint-disable-next-line no-await-in-loop -- One at a time, so as not to compete with the real work.
+		await discardIfOrphaned(file).catch(() => undefined);
 	}
 }
 
-async function sweepOne(directory: string): Promise<void> {
-	const {mtimeMs} = await fs.stat(directory);
-	const record = Date.now() - mtimeMs > unclaimedMilliseconds ? await readRecord(path.join(directory, 'verdict.json'), v.object({path: v.string()})) : undefined;
-	if (record && await fs.access(record.path).then(() => false, (error: unknown) => codeOf(error) === 'ENOENT')) {
-		await discard(directory);
+async function discardIfOrphaned(file: string): Promise<void> {
+	const {mtimeMs} = await fs.stat(path.dirname(file));
+	const isOld = Date.now() - mtimeMs > unusedMilliseconds;
+	const record = isOld ? await readRecord(file, v.object({path: v.string()})) : undefined;
+	// A bucket is not asked, since that takes credentials and costs money.
+	if (record && !isUrl(record.path) && !await statAsync(record.path)) {
+		await discard(path.dirname(file));
 	}
-}
-
-async function fileFor(source: string, name: string): Promise<string> {
-	return path.join(stateDirectory(), 'checkpoints', digestOf([await realPath(source)]), `${name}.json`);
 }

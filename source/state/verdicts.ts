@@ -1,36 +1,60 @@
-import fs from 'node:fs';
 import {codeOf, messageOf} from '../checkpoint/errors.js';
 import type {Control} from '../engine/control.js';
+import type {Verdict} from '../operations/verify.js';
+import {exists} from '../storage/files.js';
+import {basename, isWithin, join, relative, sep} from '../storage/location.js';
+import {parseSaveName} from '../trainers/names.js';
 import {locateCheckpoint} from '../trainers/open.js';
-import {type Verdict, verifyCheckpoint} from '../operations/verify.js';
-import {whileReading} from './leases.js';
-import {readVerdict, stampOf, writeVerdict} from './records.js';
+import {saveAround} from '../trainers/save.js';
 import {stateDirectory} from './directory.js';
+import {whileReading} from './leases.js';
+import {type StoredVerdict, filesOf, readVerdict, stampOf, writeVerdict} from './records.js';
 
 type Options = {key?: string; manifest?: string; quick?: boolean};
 
-/** What an earlier verification found, if no file has changed since. */
-export async function storedVerdict(path: string): Promise<Verdict | undefined> {
-	const source = locateCheckpoint(path)?.path;
-	return source === undefined ? undefined : readVerdict(source);
+/** The path under which the verdict on what a user pointed at is stored. Undefined if no checkpoint is there. */
+export function saveAt(source: string): string | undefined {
+	const located = exists(source) ? locateCheckpoint(source) : undefined;
+	// A forge repository leads to its newest manifest.
+	if (!located || located.format === 'forge') {
+		return located?.path;
+	}
+
+	// One rank's file, or verl's actor, leads to the save around it.
+	const save = saveAround(located.path, source);
+	if (!isWithin(save, source)) {
+		return save;
+	}
+
+	// A run's directory leads to the save that its tracker file names.
+	const [child = ''] = relative(source, save).split(sep);
+	const isRun = parseSaveName(child).number !== undefined && parseSaveName(basename(source)).number === undefined;
+	return isRun ? join(source, child) : source;
 }
 
-/** Always reads the bytes. The verdict is kept only if it is about the whole checkpoint, and the files stood still meanwhile. */
-export async function verifyAndStore(path: string, options: Options, control: Control): Promise<Verdict> {
-	const isWhole = !options.quick && options.key === undefined && options.manifest === undefined;
-	const source = isWhole && fs.existsSync(path) ? locateCheckpoint(path)?.path : undefined;
-	const stampNow = async (): Promise<string | undefined> => source === undefined ? undefined : stampOf(source).catch(() => undefined);
+/** What an earlier verification found, if no file has changed since. */
+export async function storedVerdict(source: string): Promise<StoredVerdict | undefined> {
+	const save = saveAt(source);
+	return save === undefined ? undefined : readVerdict(save, await stampOf(save));
+}
 
-	const before = await stampNow();
-	const verdict = await whileReading([source ?? path], async () => verifyCheckpoint(path, options, control));
-	if (source === undefined || before === undefined || before !== await stampNow()) {
+/** Always reads the bytes. The verdict is stored only if it covers the whole save, and no file changed meanwhile. */
+export async function verifyAndStore(source: string, options: Options, control: Control): Promise<Verdict> {
+	// The engine is loaded only now, since most callers find a stored verdict.
+	const {verifyCheckpoint} = await import('../operations/verify.js');
+	const isWhole = !options.quick && options.key === undefined && options.manifest === undefined;
+	const save = isWhole ? saveAt(source) : undefined;
+	const files = save === undefined ? undefined : await filesOf(save).catch(() => undefined);
+	const verdict = await whileReading([save ?? source], async () => verifyCheckpoint(source, options, control));
+	if (save === undefined || !files || files.stamp !== await stampOf(save).catch(() => undefined)) {
 		return verdict;
 	}
 
 	try {
-		await writeVerdict(source, before, verdict);
+		await writeVerdict(save, files, verdict);
 		return verdict;
 	} catch (error) {
-		return {...verdict, warnings: [...verdict.warnings, `The verdict could not be stored in ${stateDirectory()} (${codeOf(error) ?? messageOf(error)}).`]};
+		const warning = `The verdict could not be stored in ${stateDirectory()} (${codeOf(error) ?? messageOf(error)}).`;
+		return {...verdict, warnings: [...verdict.warnings, warning]};
 	}
 }

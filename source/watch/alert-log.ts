@@ -2,23 +2,28 @@ import type {Alert} from '../runs/alerts.js';
 import {formatSize} from '../text/format.js';
 import type {MemorySnapshot} from './snapshot.js';
 
-/** How long an alert about a single event, such as a failed hook, stays in the snapshot. */
-const eventMilliseconds = 120_000;
+const milliseconds = {
+	/** How long an alert about a single event, such as a failed hook, stays in the snapshot. */
+	eventShown: 120_000,
+	/** A condition that comes back within this time is the same one, such as a disk that each rotation frees briefly. */
+	toClear: 3_600_000,
+};
 
-/** Holds the alerts that do not follow from a run's saves, and remembers which alerts have been raised. */
+/** Holds the alerts that do not follow from a run's saves, and sees to it that one condition is raised once. */
 export class AlertLog {
 	private events: Array<{alert: Alert; until: number}> = [];
-	private raised = new Set<string>();
+	/** When each raised alert was last seen to hold, by its key. */
+	private readonly raised = new Map<string, number>();
 
 	add(alert: Alert, now: number): void {
 		const others = this.events.filter(event => event.alert.key !== alert.key);
-		this.events = [{alert, until: now + eventMilliseconds}, ...others];
+		this.events = [{alert, until: now + milliseconds.eventShown}, ...others];
 	}
 
-	/** The host's alerts, and the recent events of one run. */
-	alertsFor(run: string, memory: MemorySnapshot, now: number): Alert[] {
+	/** The recent events, and the alert for low memory. */
+	current(memory: MemorySnapshot, now: number): Alert[] {
 		this.events = this.events.filter(({until}) => until > now);
-		const alerts = this.events.map(({alert}) => alert).filter(alert => (alert.run ?? run) === run);
+		const alerts = this.events.map(({alert}) => alert);
 		if (memory.hostAvailable < memory.floor) {
 			const message = `free memory is below the floor of ${formatSize(memory.floor)}`;
 			alerts.unshift({kind: 'memory', key: 'memory', message});
@@ -27,14 +32,17 @@ export class AlertLog {
 		return alerts;
 	}
 
-	/** Those of the current alerts that have not been raised yet. */
-	takeNew(alerts: readonly Alert[], memory: MemorySnapshot): Alert[] {
+	/** Those of the alerts that have not been raised yet. */
+	takeNew(alerts: readonly Alert[], now: number): Alert[] {
+		for (const [key, seenAt] of this.raised) {
+			if (now - seenAt > milliseconds.toClear) {
+				this.raised.delete(key);
+			}
+		}
+
 		const fresh = alerts.filter(({key}) => !this.raised.has(key));
-		// Free memory that hovers around the floor is one alert, until it is well clear of it.
-		const isNearFloor = this.raised.has('memory') && memory.hostAvailable < 1.1 * memory.floor;
-		this.raised = new Set(alerts.map(({key}) => key));
-		if (isNearFloor) {
-			this.raised.add('memory');
+		for (const {key} of alerts) {
+			this.raised.set(key, now);
 		}
 
 		return fresh;

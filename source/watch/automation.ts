@@ -1,114 +1,129 @@
-import fs from 'node:fs/promises';
-import path from 'node:path';
-import {type JobOptions, exportArguments} from '../jobs/command-line.js';
-import type {Alert} from '../runs/alerts.js';
-import type {Job} from '../jobs/job.js';
+import {messageOf} from '../checkpoint/errors.js';
 import type {JobQueue} from '../jobs/queue.js';
+import type {Alert} from '../runs/alerts.js';
 import type {Row} from '../runs/rows.js';
-import {
-	type Save, isAlias, outputName, stepOf,
-} from '../runs/save.js';
-import {isActionDone, markActionDone} from '../state/records.js';
-import {HookRunner} from './hooks.js';
+import {isAlias, stepOf} from '../runs/save.js';
+import {isActionDone, markActionDone} from '../state/actions.js';
+import {readEarlierSignature} from '../state/records.js';
+import {join} from '../storage/location.js';
+import {AutoExporter, type Signatures} from './auto-export.js';
+import {Hook, type HookVariables} from './hooks.js';
 import type {RunSnapshot} from './snapshot.js';
+import type {WatcherOptions} from './watch.js';
 
-export type AutomationOptions = JobOptions & {autoExport?: string; onOk?: string; onAlert?: string};
+const alertHookPatience = 10_000;
+/** An evaluation may take long, so `--on-ok` is reported only after this many times `--stall-after`. */
+const okHookStallPeriods = 30;
 
-/** What happens with nobody at the keyboard: exports and hooks, each once for each good checkpoint. */
+/** What happens with nobody at the keyboard: an export and a hook for each good save, and a hook for each alert. */
 export class Automation {
+	/** The signature of the weights that were last handled, by the save's path. */
 	private readonly handled = new Map<string, string>();
-	// An evaluation that takes hours must not hold up an alert.
-	private readonly hooks = {ok: new HookRunner(), alert: new HookRunner()};
-	private readonly queue: JobQueue;
-	private readonly options: AutomationOptions;
-	private readonly onTrouble: (message: string, row?: Row) => void;
-	private isStopped = false;
+	private readonly exporter: AutoExporter;
+	private readonly okHook: Hook | undefined;
+	private readonly alertHook: Hook | undefined;
+	private readonly options: WatcherOptions;
+	private readonly onAlert: (alert: Alert) => void;
 
-	constructor(queue: JobQueue, options: AutomationOptions, onTrouble: Automation['onTrouble']) {
-		this.queue = queue;
+	constructor(queue: JobQueue, options: WatcherOptions, onAlert: (alert: Alert) => void) {
+		const {onOk: okCommand, onAlert: alertCommand, stallAfter} = options;
 		this.options = options;
-		this.onTrouble = onTrouble;
+		this.onAlert = onAlert;
+		this.exporter = new AutoExporter(queue, options);
+		if (okCommand !== undefined) {
+			// Two evaluations at once could compete for a GPU, so the next one always waits.
+			this.okHook = new Hook(okCommand, {patience: okHookStallPeriods * stallAfter * 1000, waitsWhenStuck: true});
+		}
+
+		if (alertCommand !== undefined) {
+			this.alertHook = new Hook(alertCommand, {patience: alertHookPatience, waitsWhenStuck: false});
+		}
 	}
 
-	advance({rows, root}: RunSnapshot): void {
-		if (this.options.autoExport === undefined && this.options.onOk === undefined) {
+	/** Handles the good saves of a run that have not been handled yet. */
+	advance(run: RunSnapshot, {isSweep}: {isSweep: boolean}): void {
+		const {autoExport} = this.options;
+		if (autoExport === undefined && !this.okHook) {
 			return;
 		}
 
-		for (const row of rows.filter(({status, save}) => status === 'ok' && !isAlias(save))) {
-			// Known by its weights, not its files: a hook that leaves its results in the checkpoint must not set itself off again.
-			const weights = row.save.verdict?.signature ?? '';
-			if (this.handled.get(row.save.path) !== weights) {
-				this.handled.set(row.save.path, weights);
-				void this.handle(row, weights, root);
+		// The runs of a sweep name their saves alike, so each gets a folder.
+		const exportsDirectory = autoExport !== undefined && isSweep ? join(autoExport, run.name) : autoExport;
+		for (const row of run.rows.filter(row => isReady(row))) {
+			// A hook may leave its results in the save. That changes the files, but not the weights' signature.
+			const signature = row.save.verdict?.signature ?? '';
+			if (this.handled.get(row.save.path) !== signature) {
+				this.handled.set(row.save.path, signature);
+				this.handle(row, run, exportsDirectory).catch((error: unknown) => {
+					this.report(`${row.save.name} was not handled: ${messageOf(error)}`, row, run);
+				});
 			}
 		}
 	}
 
-	async alert({kind, message, row}: Alert, root: string): Promise<void> {
-		const {onAlert} = this.options;
-		const values = {
-			...variablesOf(row, root), EVENT: 'alert', ALERT: kind, MESSAGE: message,
-		};
-		const failure = onAlert === undefined ? undefined : await this.hooks.alert.run(onAlert, values);
-		if (failure !== undefined && kind !== 'job') {
-			this.onTrouble(`the --on-alert command ${failure}`);
-		}
+	forget(savePath: string): void {
+		this.handled.delete(savePath);
+	}
+
+	/** `root` is that of the alert's run, or else the watched directory. */
+	runAlertHook({kind, message, row}: Alert, root: string): void {
+		this.alertHook?.call({
+			variables: {...variablesOf(row, root), EVENT: 'alert', ALERT: kind, MESSAGE: message},
+			onTrouble: trouble => {
+				// Otherwise a hook that always fails would set itself off for ever.
+				if (kind !== 'job') {
+					this.report(`the --on-alert command ${trouble}`);
+				}
+			},
+		});
 	}
 
 	stop(): void {
-		this.isStopped = true;
-		this.hooks.ok.stop();
-		this.hooks.alert.stop();
+		this.okHook?.stop();
+		this.alertHook?.stop();
 	}
 
-	private async handle(row: Row, weights: string, root: string): Promise<void> {
-		const {autoExport, onOk} = this.options;
-		const exported = autoExport === undefined ? undefined : await this.export(row, weights, path.join(autoExport, outputName(row.save)));
-		if (onOk !== undefined && (autoExport === undefined || exported !== undefined)) {
-			const values = {...variablesOf(row, root), EVENT: 'ok', EXPORT: exported};
-			const failure = await this.hooks.ok.run(onOk, values, async () => markActionDone(row.save.path, ['on-ok', onOk, weights]));
-			if (failure !== undefined) {
-				this.onTrouble(`the --on-ok command for ${row.save.name} ${failure}`, row);
-			}
-		}
-	}
-
-	private async export(row: Row, weights: string, destination: string): Promise<string | undefined> {
+	private async handle(row: Row, run: RunSnapshot, exportsDirectory: string | undefined): Promise<void> {
 		const {save} = row;
-		const deed = ['export', destination, weights];
-		if (await isActionDone(save.path, deed)) {
-			return destination;
+		const signatures: Signatures = {
+			current: save.verdict?.signature ?? '',
+			earlier: await readEarlierSignature(save.metadata?.sources[0] ?? save.path, save.fileSummary?.stamp),
+		};
+		const exported = exportsDirectory === undefined ? undefined : await this.exporter.export(save, signatures, exportsDirectory);
+		if (exported?.failure !== undefined) {
+			this.report(`${save.name} was not exported: ${exported.failure}`, row, run);
 		}
 
-		// An export appears whole or not at all, so one that is there and newer than the save is the work of an earlier or a second ckptop.
-		const isThere = async (): Promise<boolean> => fs.stat(destination).then(({mtimeMs}) => mtimeMs >= (save.fileSummary?.modifiedAt ?? 0), () => false);
-		if (!await isThere()) {
-			const job = await this.runExport(save, destination);
-			if (job?.state !== 'done' && !await isThere()) {
-				if (job?.state === 'failed') {
-					this.onTrouble(`${save.name} was not exported: ${job.error}`, row);
-				}
-
-				return undefined;
-			}
+		if (exported && exported.destination === undefined) {
+			return;
 		}
 
-		await markActionDone(save.path, deed);
-		return destination;
+		const actionFor = (signature: string): string[] => ['on-ok', this.options.onOk ?? '', signature];
+		this.okHook?.call({
+			variables: {...variablesOf(row, run.root), EVENT: 'ok', EXPORT: exported?.destination},
+			async isWanted() {
+				const {current, earlier} = signatures;
+				const ranEarlier = earlier !== undefined && await isActionDone(save.path, actionFor(earlier));
+				return await markActionDone(save.path, actionFor(current)) && !ranEarlier;
+			},
+			onTrouble: trouble => {
+				this.report(`the --on-ok command for ${save.name} ${trouble}`, row, run);
+			},
+		});
 	}
 
-	private async runExport(save: Save, destination: string): Promise<Job | undefined> {
-		return this.isStopped
-			? undefined
-			: this.queue.add({
-				kind: 'export', subject: save.name, argv: exportArguments({source: save.path, destination}, this.options), reads: [save.path], isAutomatic: true,
-			}).ended;
+	private report(message: string, row?: Row, run?: RunSnapshot): void {
+		this.onAlert({kind: 'job', key: `${run?.path} ${message}`, message, row, run: run?.path});
 	}
 }
 
-function variablesOf(row: Row | undefined, root: string): Record<string, string | number | undefined> {
-	return {
-		RUN: root, NAME: row?.save.name, PATH: row?.save.path, STEP: row && stepOf(row.save), STATUS: row?.status,
-	};
+function isReady({status, save, partialCopy}: Row): boolean {
+	// A save that only lacks a part of its siblings' may be meant so, and its weights are whole either way.
+	const {temporary = [], holes = []} = save.metadata?.copyTraits ?? {};
+	const isBeingCopied = partialCopy !== undefined && temporary.length + holes.length > 0;
+	return status === 'ok' && !isAlias(save) && !isBeingCopied;
+}
+
+function variablesOf(row: Row | undefined, root: string): HookVariables {
+	return {RUN: root, NAME: row?.save.name, PATH: row?.save.path, STEP: row && stepOf(row.save), STATUS: row?.status};
 }

@@ -1,6 +1,6 @@
-import fs from 'node:fs/promises';
 import path from 'node:path';
 import type {FSWatcher} from 'chokidar';
+import {realPathAsync, statAsync} from '../storage/async-files.js';
 
 /** Reports changes to a directory's own entries. They only make the next scan come sooner, so errors are ignored. */
 export class DirectoryEvents {
@@ -18,10 +18,11 @@ export class DirectoryEvents {
 
 	/** Call it after each scan: a directory that was created late or replaced needs a new subscription. */
 	async follow(target: string): Promise<void> {
-		const directory = await fs.realpath(target).catch(() => target);
-		const stats = await fs.stat(directory).catch(() => undefined);
-		const createdAt = stats?.birthtimeMs === stats?.ctimeMs ? '' : stats?.birthtimeMs;
-		const identity = stats && `${directory} ${stats.ino} ${createdAt}`;
+		const directory = await realPathAsync(target).catch(() => target);
+		const stats = await statAsync(directory).catch(() => undefined);
+		// An inode's number may be used again. A filesystem with no birth times reports the ctime in their place.
+		const {createdNs, changedNs} = stats?.disk ?? {};
+		const identity = stats && `${directory} ${stats.identity} ${createdNs === changedNs ? '' : createdNs}`;
 		if (identity === this.current?.identity) {
 			return;
 		}
@@ -40,7 +41,8 @@ export class DirectoryEvents {
 	private async subscribe(directory: string): Promise<FSWatcher> {
 		const {watch} = await import('chokidar');
 		// With the entries ignored, chokidar keeps no state for thousands of checkpoints, yet passes on raw events.
-		return watch(directory, {depth: 0, ignoreInitial: true, ignored: candidate => candidate !== directory})
+		const ignored = (candidate: string): boolean => candidate !== directory;
+		return watch(directory, {depth: 0, ignoreInitial: true, ignored})
 			.on('error', () => undefined)
 			.on('ready', () => {
 				this.onEvent(undefined);

@@ -1,39 +1,94 @@
 import {type ChildProcess, spawn} from 'node:child_process';
 import process from 'node:process';
-import {childVariable} from '../jobs/messages.js';
+import {setTimeout} from 'node:timers/promises';
+import {childVariable} from '../host/child-process.js';
+import {formatDuration} from '../jobs/throughput.js';
 
-/** Runs a user's shell commands one after another. Values reach them only as variables, so no name can become code. */
-export class HookRunner {
-	private last: Promise<unknown> = Promise.resolve();
-	private running: ChildProcess | undefined;
+/** Each becomes an environment variable with `CKPTOP_` in front. */
+export type HookVariables = Record<string, string | number | undefined>;
+
+export type HookCall = {
+	variables: HookVariables;
+	/** Asked when the call's turn comes. */
+	isWanted?: () => Promise<boolean>;
+	/** Hears what went wrong, as the end of a sentence about the command. */
+	onTrouble: (trouble: string) => void;
+};
+
+export type HookOptions = {
+	/** A command that runs for longer than this many milliseconds is reported. It is never killed. */
+	patience: number;
+	/** Whether later calls keep waiting for a command that has been reported. */
+	waitsWhenStuck: boolean;
+};
+
+/** Runs a user's shell command, one call after another. Values reach it only as variables, so no name becomes code. */
+export class Hook {
+	private readonly command: string;
+	private readonly options: HookOptions;
+	private readonly running = new Set<ChildProcess>();
+	private lastCall = Promise.resolve();
 	private isStopped = false;
 
-	/** Resolves to what went wrong, if anything. `isWanted` is asked when its turn comes. */
-	async run(command: string, values: Record<string, string | number | undefined>, isWanted = async () => true): Promise<string | undefined> {
-		const result = this.last.then(async () => !this.isStopped && await isWanted() ? this.spawn(command, values) : undefined);
-		this.last = result;
-		return result;
+	constructor(command: string, options: HookOptions) {
+		this.command = command;
+		this.options = options;
 	}
 
-	/** A command that has begun is left to finish: it may be an evaluation that is hours in. */
+	call(call: HookCall): void {
+		this.lastCall = this.lastCall.then(async () => this.takeTurn(call));
+	}
+
+	/** A command that has begun is left to finish, since it may be an evaluation that is hours in. */
 	stop(): void {
 		this.isStopped = true;
-		this.running?.unref();
+		for (const child of this.running) {
+			child.unref();
+		}
 	}
 
-	private async spawn(command: string, values: Record<string, string | number | undefined>): Promise<string | undefined> {
-		const variables = Object.entries(values).map(([name, value]) => [`CKPTOP_${name}`, String(value ?? '').replaceAll('\0', '')] as const);
-		// Its own session keeps it away from our terminal, and from our Ctrl-C.
-		const child = spawn(command, {
-			shell: true, detached: true, stdio: 'ignore', env: {...process.env, [childVariable]: undefined, ...Object.fromEntries(variables)},
+	private async takeTurn({variables, isWanted, onTrouble}: HookCall): Promise<void> {
+		if (this.isStopped || await isWanted?.().catch(() => false) === false) {
+			return;
+		}
+
+		const {patience, waitsWhenStuck} = this.options;
+		const ended = new AbortController();
+		const finished = this.spawn(variables).then(failure => {
+			ended.abort();
+			if (failure !== undefined) {
+				onTrouble(failure);
+			}
 		});
-		this.running = child;
-		return new Promise(resolve => {
+		const isStuck = await setTimeout(patience, true, {signal: ended.signal, ref: false}).catch(() => false);
+		if (isStuck) {
+			onTrouble(`is still running after ${formatDuration(patience / 1000)}`);
+		}
+
+		if (waitsWhenStuck) {
+			await finished;
+		}
+	}
+
+	/** Resolves to what went wrong, if anything. */
+	private async spawn(variables: HookVariables): Promise<string | undefined> {
+		const env: NodeJS.ProcessEnv = {...process.env, [childVariable]: undefined};
+		for (const [name, value] of Object.entries(variables)) {
+			env[`CKPTOP_${name}`] = String(value ?? '').replaceAll('\0', '');
+		}
+
+		// In a session of its own, it cannot write to our terminal and does not get our Ctrl-C.
+		const child = spawn(this.command, {shell: true, detached: true, stdio: 'ignore', env});
+		this.running.add(child);
+		const failure = await new Promise<string | undefined>(resolve => {
 			child.on('error', error => {
 				resolve(`could not be run: ${error.message}`);
-			}).on('exit', (code, signal) => {
-				resolve(code === 0 ? undefined : `ended with ${signal ?? `status ${code}`}`);
+			});
+			child.on('exit', (status, signal) => {
+				resolve(status === 0 ? undefined : `ended with ${signal ?? `status ${status}`}`);
 			});
 		});
+		this.running.delete(child);
+		return failure;
 	}
 }

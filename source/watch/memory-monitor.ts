@@ -2,6 +2,7 @@ import {memoryHeadroom} from '../host/memory.js';
 import {formatSize} from '../text/format.js';
 import {reuse} from './reuse.js';
 import type {MemorySnapshot} from './snapshot.js';
+import type {WatcherOptions} from './watch.js';
 
 const samplesKept = 120;
 const sampleMilliseconds = 30_000;
@@ -12,15 +13,23 @@ const childBytes = 128 * (2 ** 20);
 export class MemoryMonitor {
 	current: MemorySnapshot;
 	private sampledAt = 0;
+	private readonly allowLarge: boolean;
 
-	constructor(floor: number) {
-		this.current = {...memoryHeadroom(), floor, history: []};
+	constructor({memoryFloor, allowLarge}: Pick<WatcherOptions, 'memoryFloor' | 'allowLarge'>) {
+		this.current = {...memoryHeadroom(), floor: memoryFloor, history: []};
+		this.allowLarge = allowLarge;
+	}
+
+	/** The bytes that child processes may use. It is negative when free memory is below the floor. */
+	get spare(): number {
+		const {hostAvailable, cgroupAvailable = Infinity, floor} = this.current;
+		return this.allowLarge ? Infinity : Math.min(hostAvailable - floor, cgroupAvailable);
 	}
 
 	/** Why no child process should be started now, if none should. */
 	get shortage(): string | undefined {
-		const {hostAvailable, cgroupAvailable = Infinity, floor} = this.current;
-		if (Math.min(hostAvailable - floor, cgroupAvailable) >= childBytes) {
+		const {floor} = this.current;
+		if (this.spare >= childBytes) {
 			return undefined;
 		}
 

@@ -1,70 +1,118 @@
+// The metadata of a wide checkpoint can take hundreds of megabytes to read, so child processes read it.
 import * as v from 'valibot';
 import {type Child, runChild} from '../jobs/child.js';
+import {curvesSchema} from '../runs/curves.js';
 import {type SaveMetadata, saveMetadataSchema} from '../runs/save.js';
+import type {MemoryMonitor} from './memory-monitor.js';
 import type {WatchedSave} from './watched-save.js';
 
 /** What `list --facts-of` reports for each path. */
-const reportSchema = v.object({path: v.string(), metadata: saveMetadataSchema});
+const reportSchema = v.object({path: v.string(), metadata: saveMetadataSchema, curves: v.optional(curvesSchema)});
 
 export type MetadataReport = v.InferOutput<typeof reportSchema>;
 
-/** Reads the metadata of saves in a child process, since that of a wide checkpoint can take hundreds of megabytes. */
+type Lane = 'urgent' | 'backlog';
+
+const batchSizes: Record<Lane, number> = {urgent: 20, backlog: 500};
+const newestCount = 3;
+/** Enough for an ordinary save, so that the list stays alive when memory is short. */
+const smallestHeapBytes = 64 * (2 ** 20);
+
+export type MetadataReaderOptions = {
+	/** The saves of each run, oldest first. */
+	savesOfRuns: () => WatchedSave[][];
+	wantsCurves: () => boolean;
+	memory: MemoryMonitor;
+	onRead: () => void;
+};
+
+/** Arrivals and each run's newest saves have a child of their own, so they never wait behind a long run's others. */
 export class MetadataReader {
-	private child: Child | undefined;
-	private readonly isUrgent: boolean;
-	private readonly onRead: () => void;
+	private readonly options: MetadataReaderOptions;
+	private readonly children = new Map<Lane, Child>();
+	/** The saves whose metadata did not fit in the memory that was free, with how much that was. */
+	private readonly tooLarge = new WeakMap<WatchedSave, number>();
+	private isStopped = false;
 
-	constructor({isUrgent, onRead}: {isUrgent: boolean; onRead: () => void}) {
-		this.isUrgent = isUrgent;
-		this.onRead = onRead;
+	constructor(options: MetadataReaderOptions) {
+		this.options = options;
 	}
 
-	get isBusy(): boolean {
-		return this.child !== undefined;
+	/** Starts reading whatever is due, in the lanes that are free. */
+	advance(): void {
+		const {savesOfRuns, memory} = this.options;
+		const now = Date.now();
+		const runs = savesOfRuns();
+		const isWanted = (watched: WatchedSave): boolean =>
+			watched.needsMetadata(now) && memory.spare > 2 * (this.tooLarge.get(watched) ?? -Infinity);
+		const wanted = runs.flatMap(saves => saves.filter(watched => isWanted(watched)).toReversed());
+		const newest = new Set(runs.flatMap(saves => saves.slice(-newestCount)));
+		const isUrgent = (watched: WatchedSave): boolean => watched.isFresh || newest.has(watched);
+
+		void this.read('urgent', wanted.filter(watched => isUrgent(watched)));
+		if (memory.shortage === undefined) {
+			void this.read('backlog', wanted.filter(watched => !isUrgent(watched)));
+		}
 	}
 
-	async read(batch: WatchedSave[]): Promise<void> {
+	async stop(): Promise<void> {
+		this.isStopped = true;
+		await Promise.all([...this.children.values()].map(async child => {
+			child.cancel();
+			await child.outcome;
+		}));
+	}
+
+	private async read(lane: Lane, wanted: WatchedSave[]): Promise<void> {
+		if (wanted.length === 0 || this.children.has(lane) || this.isStopped) {
+			return;
+		}
+
+		const batch = wanted.slice(0, batchSizes[lane]);
 		const pending = new Map(batch.map(watched => [watched.save.path, {watched, stamp: watched.stamp}]));
-		const deliver = async (path: string, metadata: SaveMetadata): Promise<void> => {
+		const deliveries: Array<Promise<void>> = [];
+		const deliver = ({path, metadata, curves}: MetadataReport): void => {
 			const {watched, stamp} = pending.get(path)!;
 			pending.delete(path);
-			await watched.setMetadata(stamp, metadata);
-			watched.isBeingRead = false;
-			this.onRead();
+			watched.curves = curves;
+			deliveries.push(watched.setMetadata(stamp, metadata).then(this.options.onRead));
 		};
 
 		for (const watched of batch) {
 			watched.isBeingRead = true;
 		}
 
-		const deliveries: Array<Promise<void>> = [];
-		this.child = runChild(['list', '--facts-of', ...pending.keys()], {
-			isUrgent: this.isUrgent,
+		const heapBytes = Math.max(smallestHeapBytes, this.options.memory.spare);
+		const curvesFlag = lane === 'urgent' && this.options.wantsCurves() ? ['--with-curves'] : [];
+		const child = runChild(['list', ...curvesFlag, '--facts-of', ...pending.keys()], {
+			isUrgent: lane === 'urgent',
+			heapBytes,
 			onMessage(message) {
 				const report = message.type === 'result' ? v.safeParse(reportSchema, message.value) : undefined;
 				if (report?.success) {
-					deliveries.push(deliver(report.output.path, report.output.metadata));
+					deliver(report.output);
 				}
 			},
 		});
-		const {error = 'Its metadata could not be read.'} = await this.child.outcome;
+		this.children.set(lane, child);
+		const {error = 'Its metadata could not be read.', errorCode} = await child.outcome;
 
 		// If the child crashed, the save that it was reading gets the error, and the rest go in the next batch.
-		const [failed] = pending.keys();
-		if (failed !== undefined) {
-			deliveries.push(deliver(failed, {sources: [], error}));
+		const [failed] = pending.values();
+		if (failed) {
+			const metadata: SaveMetadata = {sources: [], error};
+			deliver({path: failed.watched.save.path, metadata});
+			if (errorCode === 'out-of-memory') {
+				this.tooLarge.set(failed.watched, heapBytes);
+			}
 		}
 
 		await Promise.all(deliveries);
-		for (const {watched} of pending.values()) {
+		for (const watched of batch) {
 			watched.isBeingRead = false;
 		}
 
-		this.child = undefined;
-	}
-
-	async stop(): Promise<void> {
-		this.child?.cancel();
-		await this.child?.outcome;
+		this.children.delete(lane);
+		this.advance();
 	}
 }

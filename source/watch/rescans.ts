@@ -1,3 +1,4 @@
+import {once} from 'node:events';
 import {setTimeout} from 'node:timers/promises';
 
 export type RescanOptions = {
@@ -13,7 +14,7 @@ const shortestMilliseconds = 50;
 export class Rescans {
 	private readonly options: RescanOptions;
 	private wakeUp = new AbortController();
-	private isStopped = false;
+	private readonly stopped = new AbortController();
 
 	constructor(options: RescanOptions) {
 		this.options = options;
@@ -21,10 +22,8 @@ export class Rescans {
 
 	/** Resolves once stopped. */
 	async run(): Promise<void> {
-		while (!this.isStopped) {
-			// eslint-disable-next-line no-await-in-loop -- Scans must not overlap.
-			await this.scanAndRest();
-		}
+		// A scan of a hung filesystem never ends, so it is not waited for.
+		await Promise.race([this.loop(), once(this.stopped.signal, 'abort')]);
 	}
 
 	wake(): void {
@@ -32,8 +31,15 @@ export class Rescans {
 	}
 
 	stop(): void {
-		this.isStopped = true;
+		this.stopped.abort();
 		this.wake();
+	}
+
+	private async loop(): Promise<void> {
+		while (!this.stopped.signal.aborted) {
+			// eslint-disable-next-line no-await-in-loop -- Scans must not overlap.
+			await this.scanAndRest();
+		}
 	}
 
 	private async scanAndRest(): Promise<void> {

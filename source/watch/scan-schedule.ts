@@ -13,6 +13,8 @@ const milliseconds = {
 	recent: 15_000,
 	/** A save with no verdict that has been still for this long is treated as finished. */
 	abandoned: 600_000,
+	/** In a bucket, looking into a finished save can cost a request. */
+	restInBucket: 600_000,
 };
 
 /** Chooses the saves to scan: whatever is new or changing, the newest three, and a few of the rest in turn. */
@@ -20,17 +22,23 @@ export class ScanSchedule {
 	private turn = 0;
 	/** The files that the rest may still use. It goes negative after a wide save, and recovers with each scan. */
 	private fileBudget = 0;
+	private readonly isBucket: boolean;
+
+	constructor({isBucket}: {isBucket: boolean} = {isBucket: false}) {
+		this.isBucket = isBucket;
+	}
 
 	/** `saves` run from oldest to newest, and `hints` are the names that filesystem events have mentioned. */
 	due(saves: WatchedSave[], hints: ReadonlySet<string>, now: number): Set<WatchedSave> {
 		const newest = saves.slice(-newestCount);
 		const filesPerSave = Math.max(0, ...newest.map(({save}) => save.fileSummary?.fileCount ?? 0)) || firstScanFiles;
 		const firstScans = Math.max(newestCount, Math.min(mostFirstScans, Math.floor(firstScanFiles / filesPerSave)));
+		const rechecks = [...newest.filter(watched => hasRested(watched, now)), ...this.nextInTurn(saves)];
 		return new Set([
 			...saves.filter(({scannedAt}) => scannedAt === 0).slice(-firstScans),
 			...saves.filter(watched => hints.has(watched.save.name) || isChanging(watched, now)),
-			...newest.filter(watched => !isSettled(watched, now) || hasRested(watched, now)),
-			...this.nextInTurn(saves),
+			...newest.filter(watched => !isSettled(watched, now)),
+			...rechecks.filter(({scannedAt}) => !this.isBucket || now - scannedAt > milliseconds.restInBucket),
 		]);
 	}
 

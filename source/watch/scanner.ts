@@ -1,6 +1,10 @@
-import {listEntries} from '../runs/entries.js';
+import {isDeepStrictEqual} from 'node:util';
+import pMap from 'p-map';
+import {entriesAmong, listChildren} from '../runs/entries.js';
+import {sortByStep} from '../runs/order.js';
 import {findRoot, whyUnreadable} from '../runs/root.js';
-import {compareSaves} from '../runs/save.js';
+import {isUrl} from '../storage/location.js';
+import type {DirectoryEntry} from '../storage/storage.js';
 import {type Tracker, readTrackers} from '../trainers/trackers.js';
 import {ScanSchedule} from './scan-schedule.js';
 import {WatchedSave} from './watched-save.js';
@@ -8,10 +12,13 @@ import {WatchedSave} from './watched-save.js';
 export type ScannerOptions = {
 	/** The run appeared while we watched, so even its first saves are new arrivals. */
 	isFresh: boolean;
+	checksStructureOnly: boolean;
 	onRemove: (watched: WatchedSave) => void;
 };
 
-/** Keeps track of the entries of one run directory. A scan costs little when nothing has changed. */
+const savesAtOnce = 16;
+
+/** Keeps track of the entries of one run's directory. A scan costs little when nothing has changed. */
 export class Scanner {
 	root: string;
 	/** Why the root cannot be listed. */
@@ -23,13 +30,15 @@ export class Scanner {
 	readonly hints = new Set<string>();
 	private readonly directory: string;
 	private readonly options: ScannerOptions;
-	private readonly schedule = new ScanSchedule();
-	private hasListed = false;
+	private readonly schedule: ScanSchedule;
+	/** The last listing of the root, as text. */
+	private listing: string | undefined;
 
 	constructor(directory: string, options: ScannerOptions) {
 		this.directory = directory;
 		this.root = directory;
 		this.options = options;
+		this.schedule = new ScanSchedule({isBucket: isUrl(directory)});
 	}
 
 	/** Whether some saves have not been scanned yet. */
@@ -42,31 +51,20 @@ export class Scanner {
 		const root = await findRoot(this.directory);
 		// A trainer writes its tracker after the save that it names. Read first, it never names a save not yet listed.
 		const trackers = await readTrackers(root).catch(() => []);
-		const known = new Map(root === this.root ? this.saves.map(watched => [watched.save.name, watched]) : []);
-		let problem: string | undefined;
-		const entries = await listEntries(root, name => known.get(name)?.save).catch((error: unknown) => {
-			problem = whyUnreadable(error);
-			return [];
-		});
-
-		const isFresh = this.hasListed || this.options.isFresh;
-		const present = new Set(entries.map(entry => {
-			const watched = known.get(entry.name);
-			const isSame = watched?.save.path === entry.path && watched.save.isLink === entry.isLink;
-			return isSame ? watched : new WatchedSave(entry, isFresh);
-		}));
-		const removed = this.saves.filter(watched => !present.has(watched));
-		this.root = root;
-		this.problem = problem;
-		this.trackers = trackers;
-		this.hasListed = true;
-		if (removed.length > 0 || present.size !== this.saves.length) {
-			this.saves = [...present];
-			this.sort();
+		let children: DirectoryEntry[] = [];
+		try {
+			children = await listChildren(root);
+			this.problem = undefined;
+		} catch (error) {
+			this.problem = whyUnreadable(error);
 		}
 
-		for (const watched of removed) {
-			this.options.onRemove(watched);
+		this.root = root;
+		this.trackers = isDeepStrictEqual(trackers, this.trackers) ? this.trackers : trackers;
+		const listing = [root, ...children.map(({name, kind}) => `${kind} ${name}`)].join('\0');
+		if (listing !== this.listing) {
+			this.takeEntries(children, {areArrivals: this.listing !== undefined || this.options.isFresh});
+			this.listing = listing;
 		}
 	}
 
@@ -74,11 +72,34 @@ export class Scanner {
 	async scan(): Promise<void> {
 		const due = this.schedule.due(this.saves, this.hints, Date.now());
 		this.hints.clear();
-		await Promise.all([...due].map(async watched => watched.scan()));
+		await pMap([...due].toReversed(), async watched => watched.scan(), {concurrency: savesAtOnce});
 	}
 
-	/** A save's place can change when its metadata gives its step. */
-	sort(): void {
-		this.saves.sort((a, b) => compareSaves(a.save, b.save));
+	/** Takes over the order of the rows, which knows the saves' steps. Entries that are not listed come first. */
+	putInOrder(listed: WatchedSave[]): void {
+		const isListed = new Set(listed);
+		this.saves = [...this.saves.filter(watched => !isListed.has(watched)), ...listed];
+	}
+
+	private takeEntries(children: DirectoryEntry[], {areArrivals}: {areArrivals: boolean}): void {
+		const {checksStructureOnly, onRemove} = this.options;
+		const known = new Map(this.saves.map(watched => [watched.save.path, watched]));
+		const present = entriesAmong(this.root, children).map(entry => {
+			const watched = known.get(entry.path);
+			if (watched?.save.isLink !== entry.isLink) {
+				return new WatchedSave(entry, {isFresh: areArrivals, checksStructureOnly});
+			}
+
+			known.delete(entry.path);
+			if (watched.updateEntry(entry)) {
+				this.hints.add(entry.name);
+			}
+
+			return watched;
+		});
+		this.saves = sortByStep(present);
+		for (const removed of known.values()) {
+			onRemove(removed);
+		}
 	}
 }

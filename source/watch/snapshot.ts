@@ -4,6 +4,7 @@ import type {MemoryHeadroom} from '../host/memory.js';
 import type {Job} from '../jobs/job.js';
 import type {Alert} from '../runs/alerts.js';
 import type {Cadence, Point, RunState} from '../runs/outlook.js';
+import type {Metric} from '../runs/ranking.js';
 import type {Row} from '../runs/rows.js';
 
 /** Everything that the watcher knows at one moment. */
@@ -20,6 +21,8 @@ export type WatchSnapshot = Readonly<{
 	/** How many alerts have been raised since the start. */
 	alertCount: number;
 	memory: MemorySnapshot;
+	/** For a bucket: the requests and downloaded bytes so far, of the watcher and its jobs. */
+	traffic?: {requests: number; bytes: number};
 	now: number;
 }>;
 
@@ -47,6 +50,7 @@ export type RunSnapshot = Readonly<{
 	/** Every finished save, oldest first, including those that have been rotated away. */
 	points: readonly Point[];
 	cadence: Cadence;
+	/** Undefined in a bucket. */
 	disk?: DiskHeadroom & {saves?: number; fullAt?: number; isRotating: boolean};
 	state: RunState;
 	/** The step of the newest finished save. */
@@ -57,5 +61,10 @@ export type RunSnapshot = Readonly<{
 	/** Says why the highest step is not the newest save, after a restart or in a reused directory. */
 	orderNote?: string;
 	/** The metric that ranks the saves. */
-	metric?: {name: string; mode?: 'min' | 'max'};
+	metric?: Metric;
+	best?: Row;
+	/** The newest value of each metric. */
+	metrics?: Readonly<Record<string, number>>;
+	/** In a sweep, the run's metric or else its loss from the trainer's log, with at most 200 points. */
+	curve?: ReadonlyArray<[step: number, value: number]>;
 }>;

@@ -2,13 +2,18 @@ import {resultsOf} from '../jobs/child.js';
 import {readerArguments} from '../jobs/command-line.js';
 import type {Job} from '../jobs/job.js';
 import type {JobQueue} from '../jobs/queue.js';
-import {joinVerdicts} from '../runs/save.js';
+import type {Row} from '../runs/rows.js';
+import {isResumable} from '../runs/save.js';
 import {isUnfinished} from '../runs/status.js';
 import {verdictSchema} from '../state/records.js';
 import {summariseFiles} from '../trainers/file-summary.js';
 import type {WatcherOptions} from './watch.js';
-import type {DraftRow} from './watched-run.js';
 import type {WatchedSave} from './watched-save.js';
+
+export type AssessedSave = {row: Row; watched: WatchedSave};
+
+/** What is being done with some saves, by path. It replaces the status of their rows. */
+export type Activities = Map<string, Pick<Row, 'status' | 'progress'>>;
 
 const verifiedAtStart = 3;
 const retryMilliseconds = 60_000;
@@ -31,12 +36,12 @@ export class Verifier {
 	}
 
 	/**
-	Starts the next verification, and sets the status of the rows that are queued or being verified.
+	Starts the next verification, and returns what is queued or being verified.
 
 	Only one automatic job is in the queue at a time, so that a new arrival can go first.
 	*/
-	advance(runs: DraftRow[][]): void {
-		const wanted = runs.map(drafts => this.wantedOf(drafts));
+	advance(runs: AssessedSave[][]): Activities {
+		const wanted = runs.map(saves => this.wantedOf(saves));
 		const next = mostUrgent(wanted);
 		for (const [watched, {id, stamp}] of this.jobs) {
 			const job = this.queue.find(id);
@@ -51,18 +56,16 @@ export class Verifier {
 			this.verify(next, {isAutomatic: true});
 		}
 
-		for (const {row} of wanted.flat()) {
-			row.status = 'queued';
-		}
-
-		for (const {watched, row} of this.jobs.size > 0 ? runs.flat() : []) {
-			const verification = this.jobs.get(watched);
-			if (verification && verification.stamp === watched.stamp) {
-				const job = this.queue.find(verification.id);
-				row.status = job?.state === 'queued' || job?.state === 'waiting' ? 'queued' : 'verifying';
-				row.progress = job ? job.throughput?.fraction : 1;
+		const activities: Activities = new Map(wanted.flat().map(({row}) => [row.save.path, {status: 'queued'}]));
+		for (const [watched, {id, stamp}] of this.jobs) {
+			const job = this.queue.find(id);
+			const status = job?.state === 'queued' || job?.state === 'waiting' ? 'queued' : 'verifying';
+			if (stamp === watched.stamp) {
+				activities.set(watched.save.path, {status, progress: job ? job.throughput?.fraction : 1});
 			}
 		}
+
+		return activities;
 	}
 
 	verify(watched: WatchedSave, {isAutomatic}: {isAutomatic: boolean}): void {
@@ -71,11 +74,10 @@ export class Verifier {
 		}
 
 		const {save, stamp} = watched;
-		const sources = save.metadata?.sources ?? [];
 		const {id, ended} = this.queue.add({
 			kind: 'verify',
 			subject: save.name,
-			argv: readerArguments(['verify', ...(sources.length > 1 ? sources : [save.path])], this.options),
+			argv: readerArguments(['verify', save.path], this.options),
 			reads: [save.path],
 			isAutomatic,
 		});
@@ -90,21 +92,23 @@ export class Verifier {
 		}
 	}
 
-	/** Every arrival, the newest three, and older ones until one could be good. Newest first. */
-	private wantedOf(drafts: DraftRow[]): DraftRow[] {
-		const wanted: DraftRow[] = [];
+	/** Every arrival, the newest three, and older ones until one could be the resume point. Newest first. */
+	private wantedOf(saves: AssessedSave[]): AssessedSave[] {
+		const wanted: AssessedSave[] = [];
+		const canAnyResume = saves.some(({row}) => isResumable(row.save));
 		let finishedCount = 0;
 		let mayHaveGoodSave = false;
-		for (const draft of drafts.toReversed()) {
-			const {watched, row: {save, status}} = draft;
+		for (const assessed of saves.toReversed()) {
+			const {watched, row: {save, status, partialCopy}} = assessed;
 			const isDue = this.options.verifyAll === true || watched.isFresh || finishedCount < verifiedAtStart;
 			const canVerify = status === 'unchecked' && save.metadata?.error === undefined && !this.isPostponed(watched);
-			if (canVerify && watched.hasCurrentMetadata && (isDue || !mayHaveGoodSave)) {
-				wanted.push(draft);
+			const isNeededToResume: boolean = !mayHaveGoodSave && (isResumable(save) !== false || !canAnyResume);
+			if (canVerify && watched.hasCurrentMetadata && (isDue || isNeededToResume)) {
+				wanted.push(assessed);
 			}
 
 			finishedCount += isUnfinished(status) || status === 'husk' ? 0 : 1;
-			mayHaveGoodSave ||= canVerify || status === 'ok';
+			mayHaveGoodSave ||= isNeededToResume && (canVerify || status === 'ok') && partialCopy === undefined;
 		}
 
 		return wanted;
@@ -118,14 +122,13 @@ export class Verifier {
 	private async finish(watched: WatchedSave, stamp: string | undefined, ended: Promise<Job>): Promise<void> {
 		const job = await ended;
 		// Files that were removed or changed since the last scan would be reported as damage.
-		const fileSummary = await summariseFiles(watched.save.path).catch(() => undefined);
+		const fileSummary = await summariseFiles(watched.save.path, watched.save.companions).catch(() => undefined);
 		const hasChanged = fileSummary?.stamp !== stamp;
-		this.jobs.delete(watched);
 		if (hasChanged) {
 			this.postponed.set(watched, {stamp, until: Date.now() + retryMilliseconds});
 			this.queue.discardResult(job.id, fileSummary ? 'its files changed' : 'it was rotated away');
 		} else if (job.state === 'done') {
-			watched.setVerdict(joinVerdicts(resultsOf(job, verdictSchema)));
+			await watched.takeVerdict(stamp, resultsOf(job, verdictSchema)[0]);
 		} else if (job.state === 'failed') {
 			this.postponed.set(watched, {stamp, until: Date.now() + retryMilliseconds});
 		} else if (job.reason === undefined) {
@@ -133,12 +136,13 @@ export class Verifier {
 			this.postponed.set(watched, {stamp, until: Infinity});
 		}
 
+		this.jobs.delete(watched);
 		this.onEnd(watched, hasChanged ? undefined : job);
 	}
 }
 
 /** Each run offers its newest wanted save, and the one that was written last goes first. */
-function mostUrgent(wanted: DraftRow[][]): WatchedSave | undefined {
-	const candidates = wanted.flatMap(drafts => drafts[0]?.watched ?? []);
+function mostUrgent(wanted: AssessedSave[][]): WatchedSave | undefined {
+	const candidates = wanted.flatMap(saves => saves[0]?.watched ?? []);
 	return candidates.toSorted((a, b) => a.save.changedAt - b.save.changedAt).at(-1);
 }

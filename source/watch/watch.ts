@@ -1,22 +1,32 @@
 import type {JobOptions} from '../jobs/command-line.js';
 import type {AddedJob, JobRequest} from '../jobs/job.js';
+import type {MetricChoice} from '../runs/ranking.js';
+import {isUrl} from '../storage/location.js';
 import type {WatchSnapshot} from './snapshot.js';
 
-export type WatcherOptions = JobOptions & {
+export type WatcherOptions = JobOptions & MetricChoice & {
 	/** A run, or a directory of runs. It need not exist yet. */
 	directory: string;
 	/** In seconds. */
 	stallAfter: number;
 	verifyAll?: boolean;
+	/** `structure` reads no tensor data unless a user asks. */
+	verify?: 'full' | 'structure';
 	/** Rescans on a timer only, without filesystem events. */
 	poll?: boolean;
 	keptDir?: string;
 	autoExport?: string;
+	/** Further arguments for each automatic export, such as `--merge-lora`. */
+	exportFlags?: string[];
 	onOk?: string;
 	onAlert?: string;
-	metric?: string;
-	mode?: 'min' | 'max';
 };
+
+/** Downloads cost money, so saves in a bucket get only the structural check, unless an option needs more. */
+export function verifiesFully({directory, verify, verifyAll, autoExport, onOk}: WatcherOptions): boolean {
+	const needsVerdicts = verifyAll === true || autoExport !== undefined || onOk !== undefined;
+	return verify === undefined ? needsVerdicts || !isUrl(directory) : verify === 'full';
+}
 
 /** All that the app needs of a watcher. The functions are bound, so they can be passed around on their own. */
 export type Watch = {

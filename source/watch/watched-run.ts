@@ -1,42 +1,66 @@
-import {type DiskHeadroom, diskHeadroom} from '../host/disk.js';
+import {type DiskHeadroom, diskHeadroomAsync} from '../host/disk.js';
 import {readPins} from '../retention/pins.js';
 import {type Alert, findAlerts} from '../runs/alerts.js';
+import {type Assessment, assessRun} from '../runs/assess.js';
 import {
-	type Cadence, type Point, cadenceOf, forecastDisk, pointsOf, resumePoint, runStateOf,
+	type Cadence, type Point, cadenceOf, forecastDisk, pointsOf, resumePoint, runStateOf, sizeOf,
 } from '../runs/outlook.js';
-import {type Row, flagAnomalies, worldSizeOf} from '../runs/rows.js';
+import {latestMetrics} from '../runs/ranking.js';
+import {type Row, mainRows, worldSizeOf} from '../runs/rows.js';
 import {isListed} from '../runs/save.js';
+import {MetricLog} from '../state/metrics.js';
 import {forgetCheckpoint} from '../state/records.js';
+import {realPathAsync} from '../storage/async-files.js';
+import {isUrl, isWithin} from '../storage/location.js';
 import {reuse, reuseEach} from './reuse.js';
 import {Scanner} from './scanner.js';
 import type {RunSnapshot} from './snapshot.js';
-import type {WatcherOptions} from './watch.js';
+import type {Activities, AssessedSave} from './verifier.js';
+import {type WatcherOptions, verifiesFully} from './watch.js';
 import type {WatchedSave} from './watched-save.js';
 
-/** A row that is still being worked out, with the save that it is about. */
-export type DraftRow = {watched: WatchedSave; row: Row};
-
-export type WatchedRunOptions = Pick<WatcherOptions, 'stallAfter' | 'keptDir'> & {
+export type WatchedRunOptions = WatcherOptions & {
 	name: string;
 	path: string;
+	/** The run appeared while we watched. */
 	isFresh: boolean;
 	/** `row` is undefined if the entry was never shown as a checkpoint. */
 	onRemove: (watched: WatchedSave, row: Row | undefined) => void;
 };
 
+export type SnapshotInputs = {
+	activities: Activities;
+	/** The alerts that do not follow from a run's rows: the host's, and the recent events of all runs. */
+	alerts: Alert[];
+	/** What is wrong with the watched directory as a whole. */
+	problem: string | undefined;
+	now: number;
+};
+
+/** The parts of a snapshot that follow from the rows alone. */
+type Derived = Omit<RunSnapshot, 'name' | 'path' | 'root' | 'alerts' | 'state'>;
+
 const rotatedPointsKept = 400;
+const pinsInBucketMilliseconds = 600_000;
 
 /** One run under watch: its saves, pins and disk, and the snapshot that they add up to. */
 export class WatchedRun {
 	readonly name: string;
 	readonly path: string;
 	readonly scanner: Scanner;
-	/** The snapshot that was last made. */
+	/** The snapshot that was last taken. */
 	snapshot: RunSnapshot | undefined;
+	scannedAt = 0;
 	private readonly options: WatchedRunOptions;
+	private assessment: Assessment = {rows: [], timelines: []};
+	private watchedByPath = new Map<string, WatchedSave>();
+	/** All that the assessment was made from. It is made again only if one of these has changed. */
+	private inputs: readonly unknown[] = [];
+	private pinsReadAt = 0;
 	private disk: DiskHeadroom | undefined;
+	private metricLog: MetricLog | undefined;
 	private pins = new Map<string, Row['pin']>();
-	/** The saves that the trainer has rotated away, which the curves still show. */
+	/** The saves that the trainer has rotated away, which the charts still show. */
 	private rotatedPoints: Point[] = [];
 	private rotatedAt = 0;
 
@@ -46,6 +70,7 @@ export class WatchedRun {
 		this.options = options;
 		this.scanner = new Scanner(options.path, {
 			isFresh: options.isFresh,
+			checksStructureOnly: !verifiesFully(options),
 			onRemove: watched => {
 				this.afterRemoval(watched);
 			},
@@ -53,68 +78,119 @@ export class WatchedRun {
 	}
 
 	get isSaving(): boolean {
-		return this.snapshot?.rows.some(({status}) => status === 'writing') ?? false;
+		return this.assessment.rows.some(({status}) => status === 'writing');
+	}
+
+	/** Has the next scan cover this run and its pins, whether or not it is their turn. */
+	invalidate(): void {
+		this.scannedAt = 0;
+		this.pinsReadAt = 0;
 	}
 
 	/** Looks into the saves that are due, after `scanner.list`. */
 	async scan(): Promise<void> {
 		await this.scanner.scan();
 		const {root, saves} = this.scanner;
-		this.disk = measureDisk(root);
-		const pins = await readPins(root, saves.map(({save}) => save), this.options.keptDir);
-		this.pins = new Map([...pins].map(([save, pin]) => [save.path, pin]));
+		const now = Date.now();
+		this.scannedAt = now;
+		this.disk = isUrl(root) ? undefined : await diskHeadroomAsync(root).catch(() => undefined);
+		this.metricLog = await MetricLog.read(await realPathAsync(root).catch(() => root), this.metricLog);
+		// The pins of a run in a bucket lie outside its listing, and cost requests of their own.
+		if (!isUrl(root) || now - this.pinsReadAt > pinsInBucketMilliseconds) {
+			const pins = await readPins(root, saves.map(({save}) => save), this.options.keptDir).catch(() => []);
+			this.pins = new Map([...pins].map(([save, pin]) => [save.path, pin]));
+			this.pinsReadAt = this.scanner.hasBacklog ? 0 : now;
+		}
 	}
 
-	/** A row for each checkpoint, oldest first. */
-	draftRows(now: number): DraftRow[] {
-		this.scanner.sort();
-		const drafts = this.scanner.saves.filter(({save}) => isListed(save)).map(watched => {
-			const {save} = watched;
-			return {watched, row: {save, status: watched.status(now, this.options.stallAfter), pin: this.pins.get(save.path)}};
-		});
-		flagAnomalies(drafts.map(({row}) => row));
-		return drafts;
+	/** Brings the rows up to date with the saves. Returns each with its save, oldest first. */
+	assess(now: number): AssessedSave[] {
+		const listed = this.scanner.saves.filter(({save}) => isListed(save));
+		const rows = listed.map((watched): Row => ({
+			save: watched.save,
+			status: watched.status(now, this.options.stallAfter),
+			pin: this.pins.get(watched.save.path),
+		}));
+		const {trackers} = this.scanner;
+		const inputs = [this.metricLog, trackers, ...rows.flatMap(({save, status, pin}) => [save, status, pin])];
+		if (reuse(this.inputs, inputs) !== this.inputs) {
+			this.inputs = inputs;
+			this.assessment = assessRun(rows, {...this.options, trackers, metricLog: this.metricLog, now});
+			this.watchedByPath = new Map(listed.map(watched => [watched.save.path, watched]));
+			this.scanner.putInOrder(this.assessment.rows.map(({save}) => this.watchedByPath.get(save.path)!));
+		}
+
+		return this.assessment.rows.map(row => ({row, watched: this.watchedByPath.get(row.save.path)!}));
 	}
 
-	/** `otherAlerts` are those that do not follow from the rows: the host's, and recent events. */
-	takeSnapshot(drafts: DraftRow[], otherAlerts: Alert[], now: number): RunSnapshot {
+	takeSnapshot({activities, alerts, problem, now}: SnapshotInputs): RunSnapshot {
 		const previous = this.snapshot;
-		const {root, problem, trackers} = this.scanner;
-		const newestFirst = reuseEach(previous?.rows, drafts.map(({row}) => row).toReversed(), ({save}) => save.path);
-		const rows = newestFirst.toReversed();
-		const points = newestFirst === previous?.rows
-			? previous.points
-			: reuseEach(previous?.points, this.pointsWithRotated(rows), ({name}) => name);
-		const cadence = reuse(previous?.cadence, cadenceOf(points));
-		const disk = reuse(previous?.disk, this.forecast(rows, cadence, now));
+		const {root, trackers} = this.scanner;
+		const shown = this.assessment.rows.map(row => {
+			const activity = activities.get(row.save.path);
+			return activity ? {...row, ...activity} : row;
+		});
+		const newestFirst = reuseEach(previous?.rows, shown.toReversed(), ({save}) => save.path);
+		const derived = newestFirst === previous?.rows ? previous : this.derive(newestFirst);
 
-		const situation = {rows, trackers, cadence, disk, stallSeconds: this.options.stallAfter, now};
+		const rows = newestFirst.toReversed();
+		const disk = reuse(previous?.disk, this.forecast(rows, derived.cadence, now));
+		const situation = {rows, trackers, cadence: derived.cadence, disk, stallSeconds: this.options.stallAfter, now};
 		const standing = findAlerts(situation).map(alert => ({...alert, run: this.path}));
-		const others = otherAlerts.filter(alert => !standing.some(({key}) => key === alert.key));
+		const others = alerts.filter(alert =>
+			(alert.run ?? this.path) === this.path && !standing.some(({key}) => key === alert.key));
 		this.snapshot = reuse(previous, {
+			...derived,
 			name: this.name,
 			path: this.path,
 			root,
-			problem,
-			rows: newestFirst,
-			resume: resumePoint(rows),
-			worldSize: worldSizeOf(rows),
+			problem: problem ?? this.scanner.problem,
 			alerts: reuseEach(previous?.alerts, [...standing, ...others], ({key}) => key),
-			points,
-			cadence,
 			disk,
 			state: runStateOf(situation),
-			step: points.at(-1)?.step,
-			bytes: rows.reduce((sum, {save}) => sum + (save.isLink ? 0 : save.fileSummary?.bytes ?? 0), 0),
-			lastSaveAt: cadence.lastTime,
 		});
 		return this.snapshot;
 	}
 
+	private derive(newestFirst: readonly Row[]): Derived {
+		const previous = this.snapshot;
+		const {orderNote, metric} = this.assessment;
+		const rows = newestFirst.toReversed();
+		const points = reuseEach(previous?.points, this.pointsWithRotated(rows), ({name, place}) => `${place} ${name}`);
+		const cadence = reuse(previous?.cadence, cadenceOf(points));
+		return {
+			rows: newestFirst,
+			resume: resumePoint(rows),
+			best: rows.find(({isBest}) => isBest),
+			worldSize: worldSizeOf(rows),
+			points,
+			cadence,
+			step: points.at(-1)?.step,
+			bytes: sizeOf(rows),
+			lastSaveAt: cadence.lastTime,
+			orderNote,
+			metric: reuse(previous?.metric, metric),
+			metrics: reuse(previous?.metrics, latestMetrics(mainRows(rows))),
+			curve: this.newestCurve(metric?.name),
+		};
+	}
+
+	/** Only the newest save's log is kept, since it includes the others'. */
+	private newestCurve(metric = 'loss'): RunSnapshot['curve'] {
+		const withLogs = this.scanner.saves.filter(({curves}) => Object.keys(curves ?? {}).length > 0);
+		const {curves} = withLogs.pop() ?? {};
+		for (const older of withLogs) {
+			older.curves = undefined;
+		}
+
+		const curve = (curves?.[metric] ?? curves?.['loss'])?.filter((point): point is [number, number] => point[1] !== null);
+		return curve ? reuse(this.snapshot?.curve, curve) : this.snapshot?.curve;
+	}
+
 	private forecast(rows: Row[], cadence: Cadence, now: number): RunSnapshot['disk'] {
-		const writtenSoFar = rows.findLast(({status}) => status === 'writing')?.save.fileSummary?.bytes ?? 0;
+		const written = rows.findLast(({status}) => status === 'writing')?.save.fileSummary?.bytes ?? 0;
 		const isRotating = now - this.rotatedAt < 2 * (cadence.interval ?? 0);
-		return this.disk && {...this.disk, ...forecastDisk(this.disk.free, writtenSoFar, cadence, now), isRotating};
+		return this.disk && {...this.disk, ...forecastDisk(this.disk.free, written, cadence, now), isRotating};
 	}
 
 	// A rotated save beyond the newest present one is from before a restart, and is left out.
@@ -123,7 +199,7 @@ export class WatchedRun {
 		const places = new Set(present.map(({place}) => place));
 		const newest = present.at(-1)?.place ?? Infinity;
 		const rotated = this.rotatedPoints.filter(({place}) => place < newest && !places.has(place));
-		return [...rotated, ...present].toSorted((a, b) => a.place - b.place);
+		return rotated.length === 0 ? present : [...rotated, ...present].toSorted((a, b) => a.place - b.place);
 	}
 
 	private afterRemoval(watched: WatchedSave): void {
@@ -131,20 +207,13 @@ export class WatchedRun {
 		const row = this.snapshot?.rows.find(candidate => candidate.save.path === save.path);
 		this.options.onRemove(watched, row);
 
-		// When the volume is unmounted for a while, the saves vanish but nothing was rotated.
-		const wasRotated = this.scanner.problem === undefined && save.path.startsWith(this.scanner.root);
+		// When the volume is unmounted for a while, the saves vanish although nothing was rotated.
+		const wasRotated = this.scanner.problem === undefined && isWithin(save.path, this.scanner.root);
 		if (row && wasRotated && !save.isLink) {
-			this.rotatedPoints = [...this.rotatedPoints, ...pointsOf([row])].slice(-rotatedPointsKept);
+			const point = this.snapshot?.points.findLast(({name}) => name === save.name);
+			this.rotatedPoints = point ? [...this.rotatedPoints, point].slice(-rotatedPointsKept) : this.rotatedPoints;
 			this.rotatedAt = Date.now();
-			void Promise.all([save.path, ...save.metadata?.sources ?? []].map(async source => forgetCheckpoint(source)));
+			void Promise.allSettled([save.path, ...save.metadata?.sources ?? []].map(async path => forgetCheckpoint(path)));
 		}
-	}
-}
-
-function measureDisk(root: string): DiskHeadroom | undefined {
-	try {
-		return diskHeadroom(root);
-	} catch {
-		return undefined;
 	}
 }

@@ -1,11 +1,12 @@
-import fs from 'node:fs/promises';
 import {isDeepStrictEqual} from 'node:util';
 import {messageOf} from '../checkpoint/errors.js';
-import type {Verdict} from '../operations/verify.js';
+import type {Curves} from '../runs/curves.js';
 import type {Entry} from '../runs/entries.js';
-import {type Save, type SaveMetadata, isListed, storedVerdictOf} from '../runs/save.js';
+import {type Save, type SaveMetadata, changeTimeOf, isListed} from '../runs/save.js';
 import {type Status, statusOf} from '../runs/status.js';
-import {summariseFiles} from '../trainers/file-summary.js';
+import {type StoredVerdict, readVerdict} from '../state/records.js';
+import {statAsync} from '../storage/async-files.js';
+import {type FileSummary, summariseFiles} from '../trainers/file-summary.js';
 
 const milliseconds = {
 	/** The shortest wait before metadata that could not be read is tried again. */
@@ -23,14 +24,18 @@ export class WatchedSave {
 	/** When its files were last listed; 0 before the first time. */
 	scannedAt = 0;
 	grewAt: number | undefined;
+	/** The trainer's log up to this save. It is read only in a sweep. */
+	curves: Curves | undefined;
 	/** A child process is reading its metadata. */
 	isBeingRead = false;
 	/** The stamp of its files when its metadata was read, and the time of that. */
 	private metadataRead: {stamp: string | undefined; time: number} | undefined;
+	private readonly checksStructureOnly: boolean;
 
-	constructor(entry: Entry, isFresh: boolean) {
+	constructor(entry: Entry, {isFresh, checksStructureOnly}: {isFresh: boolean; checksStructureOnly: boolean}) {
 		this.save = {...entry, changedAt: 0};
 		this.isFresh = isFresh;
+		this.checksStructureOnly = checksStructureOnly;
 	}
 
 	get stamp(): string | undefined {
@@ -70,13 +75,25 @@ export class WatchedSave {
 		return hasStoppedGrowing || age > milliseconds.whileGrowing;
 	}
 
+	/** What an entry is depends on its neighbours' names. Returns whether that has changed. */
+	updateEntry({isInSeries, companions}: Entry): boolean {
+		const hasChanged = isInSeries !== this.save.isInSeries || !isDeepStrictEqual(companions, this.save.companions);
+		if (hasChanged) {
+			this.save = {...this.save, isInSeries, companions};
+		}
+
+		return hasChanged;
+	}
+
 	/** Lists its files, and takes up any verdict that another ckptop has stored meanwhile. */
 	async scan(): Promise<void> {
 		const isFirstScan = this.scannedAt === 0;
 		const now = Date.now();
 		this.scannedAt = now;
 		try {
-			const fileSummary = isListed(this.save) ? await summariseFiles(this.save.path) : await statTop(this.save.path);
+			const {path, companions, isInSeries} = this.save;
+			const isCheckpoint = isInSeries || isListed(this.save);
+			const fileSummary = isCheckpoint ? await summariseFiles(path, companions) : await summariseTop(path);
 			if (fileSummary && fileSummary.stamp !== this.stamp) {
 				this.recordChange(fileSummary, isFirstScan, now);
 			}
@@ -88,7 +105,7 @@ export class WatchedSave {
 
 		if (this.hasCurrentMetadata) {
 			const {stamp} = this;
-			this.adoptVerdict(stamp, await storedVerdictOf(this.save).catch(() => undefined));
+			this.adoptVerdict(stamp, await this.storedVerdict(stamp));
 		}
 	}
 
@@ -96,25 +113,33 @@ export class WatchedSave {
 	async setMetadata(stamp: string | undefined, metadata: SaveMetadata): Promise<void> {
 		const wasListed = isListed(this.save);
 		// Both are set in the same tick, or a save with a stored verdict would be queued for verification in between.
-		const verdict = await storedVerdictOf({...this.save, metadata}).catch(() => undefined);
+		const verdict = await this.storedVerdict(stamp) ?? metadata.earlierVerdict;
 		this.save = {...this.save, metadata};
 		this.metadataRead = {stamp, time: Date.now()};
-		this.adoptVerdict(stamp, verdict);
+		this.adoptVerdict(stamp, verdict ?? (this.checksStructureOnly ? structuralVerdict(this.save) : undefined));
 		if (!wasListed && isListed(this.save)) {
 			await this.scan();
 		}
 	}
 
-	setVerdict(verdict: Verdict | undefined): void {
-		this.save = {...this.save, verdict};
+	/** Takes the result of a verification. Its stored form is preferred, since that also lists the dead tensors. */
+	async takeVerdict(stamp: string | undefined, verdict: StoredVerdict | undefined): Promise<void> {
+		const stored = await this.storedVerdict(stamp);
+		if (stamp === this.stamp) {
+			this.save = {...this.save, verdict: stored?.status === verdict?.status ? stored : verdict};
+		}
 	}
 
-	private recordChange(fileSummary: NonNullable<Save['fileSummary']>, isFirstScan: boolean, now: number): void {
+	private async storedVerdict(stamp: string | undefined): Promise<StoredVerdict | undefined> {
+		return readVerdict(this.save.path, stamp).catch(() => undefined);
+	}
+
+	private recordChange(fileSummary: FileSummary, isFirstScan: boolean, now: number): void {
 		const before = this.save.fileSummary;
 		const isFirstFullListing = isTopOnly(before) && !isTopOnly(fileSummary);
 		const sawChange = isFirstScan ? this.isFresh : !isFirstFullListing;
 		// A change that we saw is timed by our own clock, since a file server's may be off.
-		const changedAt = sawChange ? now : Math.min(now, fileSummary.modifiedAt);
+		const changedAt = sawChange ? now : Math.min(now, changeTimeOf(fileSummary, now));
 		this.save = {...this.save, fileSummary, verdict: undefined, changedAt};
 		this.isFresh ||= sawChange;
 		if (fileSummary.bytes > (before?.bytes ?? 0)) {
@@ -123,28 +148,48 @@ export class WatchedSave {
 	}
 
 	// Damage that we found ourselves is not replaced by a stored verdict, since storing ours may have failed.
-	private adoptVerdict(stamp: string | undefined, stored: Verdict | undefined): void {
+	private adoptVerdict(stamp: string | undefined, stored: StoredVerdict | undefined): void {
 		const {verdict} = this.save;
 		const isDamaged = verdict !== undefined && verdict.status !== 'ok';
 		if (stored && stamp === this.stamp && !isDamaged && !isDeepStrictEqual(stored, verdict)) {
-			this.setVerdict(stored);
+			this.save = {...this.save, verdict: stored};
 		}
 	}
 }
 
-const isTopOnly = (fileSummary: Save['fileSummary']): boolean => fileSummary?.fileCount === -1;
+const isTopOnly = (fileSummary: FileSummary | undefined): boolean => fileSummary?.fileCount === -1;
 
 // An entry that is not known to be a checkpoint may be a vast tree of logs, so only its top is looked at.
-async function statTop(target: string): Promise<Save['fileSummary']> {
-	const {mtimeMs, size, ino} = await fs.stat(target);
-	return {
-		stamp: `${ino} ${size} ${mtimeMs}`,
+async function summariseTop(path: string): Promise<FileSummary | undefined> {
+	const stats = await statAsync(path);
+	return stats && {
+		stamp: stats.version,
 		copyStamp: '',
 		bytes: 0,
-		modifiedAt: mtimeMs,
+		modifiedAt: stats.modifiedAt,
+		writtenAt: stats.modifiedAt,
 		ranks: 0,
+		names: [],
 		markers: [],
 		fileCount: -1,
 		links: [],
+	};
+}
+
+/** What `verify --quick` would say of a save whose metadata shows no problem. */
+function structuralVerdict({path, metadata}: Save): StoredVerdict | undefined {
+	if (metadata?.format === undefined || (metadata.problem ?? metadata.error) !== undefined) {
+		return undefined;
+	}
+
+	return {
+		path,
+		status: 'ok',
+		evidence: 'structure',
+		warnings: ['Only its structure was checked, since reading from a bucket costs money.'],
+		problems: [],
+		world_size: metadata.worldSize ?? null,
+		norm: null,
+		signature: null,
 	};
 }

@@ -1,5 +1,6 @@
 import {EventEmitter} from 'node:events';
-import path from 'node:path';
+import {childTraffic} from '../jobs/child.js';
+import {hasRoomFor} from '../jobs/headroom.js';
 import type {AddedJob, Job, JobRequest} from '../jobs/job.js';
 import {type Holds, JobQueue} from '../jobs/queue.js';
 import {type Alert, alertAbout} from '../runs/alerts.js';
@@ -8,17 +9,19 @@ import type {Save} from '../runs/save.js';
 import {isDamaged} from '../runs/status.js';
 import {readLeases} from '../state/leases.js';
 import {sweepRecords} from '../state/records.js';
+import {isUrl} from '../storage/location.js';
+import {bucketTraffic} from '../storage/s3/traffic.js';
 import {AlertLog} from './alert-log.js';
 import {Automation} from './automation.js';
-import {DirectoryEvents} from './directory-events.js';
+import {HangDetector} from './hang-detector.js';
 import {MemoryMonitor} from './memory-monitor.js';
 import {MetadataReader} from './metadata-reader.js';
 import {Rescans} from './rescans.js';
 import {reuse, reuseEach} from './reuse.js';
-import type {WatchSnapshot} from './snapshot.js';
-import {Verifier} from './verifier.js';
+import {RunSet} from './run-set.js';
+import type {RunSnapshot, WatchSnapshot} from './snapshot.js';
+import {type AssessedSave, Verifier} from './verifier.js';
 import type {Watch, WatcherOptions} from './watch.js';
-import {type DraftRow, WatchedRun} from './watched-run.js';
 import type {WatchedSave} from './watched-save.js';
 import {createYieldPolicy} from './yield-to-saves.js';
 
@@ -26,68 +29,65 @@ export type {WatcherOptions} from './watch.js';
 
 type Events = {change: [WatchSnapshot]; alert: [Alert]; removed: [Save]; job: [Job]; stop: []};
 
-const milliseconds = {
-	betweenSnapshots: 250,
-	scanWhileSaving: 400,
-	scanWithoutEvents: 1000,
-	scanWithEvents: 2000,
-	beforeCleaningState: 60_000,
-};
+const milliseconds = {betweenSnapshots: 250, beforeCleaningState: 60_000};
+const notResponding = 'is not responding';
 
 /** Watches runs, verifies what lands, and raises alerts. The app and `watch --json` only show what it publishes. */
 // eslint-disable-next-line unicorn/prefer-event-target
 export class Watcher extends EventEmitter<Events> implements Watch {
 	readonly options: WatcherOptions;
-	private readonly runs: WatchedRun[];
+	private readonly runSet: RunSet;
+	private readonly rescans: Rescans;
+	private readonly memory: MemoryMonitor;
+	private readonly metadataReader: MetadataReader;
 	private readonly queue: JobQueue;
 	private readonly verifier: Verifier;
 	private readonly automation: Automation;
-	private readonly rescans: Rescans;
-	private readonly directoryEvents: DirectoryEvents;
-	private readonly memory: MemoryMonitor;
+	private readonly hangDetector: HangDetector;
 	private readonly alertLog = new AlertLog();
 	private readonly shouldYield = createYieldPolicy();
-	// New arrivals have a reader of their own, so that they never wait behind the first reading of a long run.
-	private readonly readers = [true, false].map(isUrgent => new MetadataReader({
-		isUrgent,
-		onRead: () => {
-			this.publishSoon();
-		},
-	}));
-
 	private snapshot: WatchSnapshot | undefined;
 	private timer: NodeJS.Timeout | undefined;
 	private isStopped = false;
+	/** Each time that the filesystem hangs is an alert of its own. */
+	private hangCount = 0;
 
 	constructor(options: WatcherOptions) {
 		super();
 		this.options = options;
-		this.memory = new MemoryMonitor(options.memoryFloor);
+		this.runSet = new RunSet(options, {
+			onFirstListing: this.publish.bind(this),
+			onRemove: this.afterRemoval.bind(this),
+			onHint: () => {
+				this.rescans.wake();
+			},
+		});
+		this.rescans = new Rescans({scan: this.scan.bind(this), interval: () => this.runSet.interval});
+		this.memory = new MemoryMonitor(options);
+		this.metadataReader = new MetadataReader({
+			savesOfRuns: () => this.runSet.runs.map(run => run.scanner.saves),
+			wantsCurves: () => this.runSet.isSweep,
+			memory: this.memory,
+			onRead: this.publishSoon.bind(this),
+		});
 		this.queue = new JobQueue({
+			hasRoomFor,
 			onChange: job => {
 				this.emit('job', job);
 				this.publishSoon();
 			},
 		});
-		this.verifier = new Verifier(this.queue, options, (watched, job) => {
-			this.afterVerifying(watched, job);
+		this.verifier = new Verifier(this.queue, options, this.afterVerifying.bind(this));
+		this.automation = new Automation(this.queue, options, this.reportEvent.bind(this));
+		this.hangDetector = new HangDetector(() => {
+			this.hangCount++;
+			this.publish();
 		});
-		this.automation = new Automation(this.queue, options, (message, row) => {
-			this.notify({kind: 'job', key: message, message, row});
-		});
-		this.rescans = new Rescans({scan: async () => this.scan(), interval: () => this.scanInterval()});
-		this.directoryEvents = new DirectoryEvents(name => {
-			this.afterEvent(name);
-		});
-		this.runs = [new WatchedRun({
-			...options,
-			name: path.basename(options.directory),
-			path: options.directory,
-			isFresh: false,
-			onRemove: (watched, row) => {
-				this.afterRemoval(watched, row);
-			},
-		})];
+	}
+
+	/** A process that waits for a hung filesystem cannot exit in the ordinary way. */
+	get isHung(): boolean {
+		return this.hangDetector.isHung;
 	}
 
 	readonly getSnapshot = (): WatchSnapshot | undefined => this.snapshot;
@@ -98,7 +98,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 	};
 
 	readonly verify = (savePath: string): void => {
-		const watched = this.runs.flatMap(run => run.scanner.saves).find(({save}) => save.path === savePath);
+		const watched = this.runSet.runs.flatMap(run => run.scanner.saves).find(({save}) => save.path === savePath);
 		if (watched) {
 			this.verifier.verify(watched, {isAutomatic: false});
 			this.publishAfterAction();
@@ -119,6 +119,10 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 	};
 
 	readonly rescan = (): void => {
+		for (const run of this.runSet.runs) {
+			run.invalidate();
+		}
+
 		this.rescans.wake();
 	};
 
@@ -141,54 +145,18 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		} finally {
 			this.stop();
 			clearTimeout(cleanUp);
-			const readers = this.readers.map(async reader => reader.stop());
-			await Promise.all([...readers, this.queue.cancelAll(), this.directoryEvents.close()]);
+			await Promise.all([this.metadataReader.stop(), this.queue.cancelAll(), this.runSet.close()]);
 		}
 	}
 
 	private async scan(): Promise<void> {
-		const run = this.runs[0]!;
-		await run.scanner.list();
-		if (!this.snapshot) {
-			this.publish();
-		}
-
-		await run.scan();
+		await this.hangDetector.during(this.options.directory, this.runSet.scan());
 		this.memory.sample(Date.now());
-		this.readMetadata();
-		this.publish();
-		if (!this.options.poll) {
-			await this.directoryEvents.follow(run.scanner.root);
-		}
-	}
-
-	private scanInterval(): number {
-		if (this.runs.some(run => run.scanner.hasBacklog)) {
-			return 0;
-		}
-
-		if (this.runs.some(run => run.isSaving)) {
-			return milliseconds.scanWhileSaving;
-		}
-
-		// On a network filesystem, another host's writes raise no events.
-		const hasEvents = this.directoryEvents.isListening && !this.runs[0]?.snapshot?.disk?.isNetwork;
-		return hasEvents ? milliseconds.scanWithEvents : milliseconds.scanWithoutEvents;
-	}
-
-	private readMetadata(): void {
-		const now = Date.now();
-		const newest = new Set(this.runs.flatMap(run => run.scanner.saves.slice(-3)));
-		const wanted = this.runs.flatMap(run => run.scanner.saves.filter(save => save.needsMetadata(now)).toReversed());
-		const urgent = wanted.filter(watched => watched.isFresh || newest.has(watched)).slice(0, 20);
-		const backlog = wanted.filter(watched => !urgent.includes(watched)).slice(0, 500);
-		for (const [index, batch] of [urgent, backlog].entries()) {
-			const reader = this.readers[index]!;
-			if (batch.length > 0 && !reader.isBusy && !this.isStopped) {
-				void reader.read(batch).then(() => {
-					this.readMetadata();
-				});
-			}
+		this.metadataReader.advance();
+		if (this.runSet.interval === 0) {
+			this.publishSoon();
+		} else {
+			this.publish();
 		}
 	}
 
@@ -200,90 +168,110 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 
 		const now = Date.now();
 		const previous = this.snapshot;
-		const drafts = this.runs.map(run => run.draftRows(now));
-		this.queue.advance(this.holds(drafts.flat(), now));
-		this.verifier.advance(drafts);
-		const memory = this.memory.current;
-		const runs = this.runs.map((run, index) =>
-			run.takeSnapshot(drafts[index]!, this.alertLog.alertsFor(run.path, memory, now), now));
-		for (const run of runs) {
-			this.automation.advance(run);
-		}
-
-		const alerts = reuseEach(previous?.alerts, runs.flatMap(run => run.alerts), ({key}) => key);
-		const raised = this.alertLog.takeNew(alerts, memory);
+		const runs = this.advanceRuns(now);
+		const alerts = reuseEach(previous?.alerts, this.alertsOf(runs), ({key}) => key);
+		const raised = this.alertLog.takeNew(alerts, now);
 		clearTimeout(this.timer);
 		this.timer = undefined;
 		this.snapshot = {
 			directory: this.options.directory,
-			isSweep: false,
+			isSweep: this.runSet.isSweep,
 			runs: reuse(previous?.runs, runs),
 			jobs: this.queue.jobs,
 			alerts,
 			alertCount: (previous?.alertCount ?? 0) + raised.length,
-			memory,
+			memory: this.memory.current,
+			traffic: reuse(previous?.traffic, this.traffic()),
 			now,
 		};
 		this.emit('change', this.snapshot);
 		for (const alert of raised) {
+			const run = this.runSet.isSweep ? runs.find(({path}) => path === alert.run) : runs[0];
 			this.emit('alert', alert);
-			void this.automation.alert(alert, runs[0]!.root);
+			this.automation.runAlertHook(alert, run?.root ?? this.options.directory);
 		}
+	}
+
+	private advanceRuns(now: number): RunSnapshot[] {
+		const assessed = this.runSet.runs.map(run => run.assess(now));
+		this.queue.advance(this.holds(assessed.flat(), now));
+		const activities = this.verifier.advance(assessed);
+
+		const alerts = this.alertLog.current(this.memory.current, now);
+		const problem = this.isHung ? notResponding : undefined;
+		if (this.isHung) {
+			const message = `the filesystem of ${this.options.directory} ${notResponding}, so what is shown may be out of date`;
+			alerts.unshift({kind: 'filesystem', key: `filesystem ${this.hangCount}`, message});
+		}
+
+		const runs = this.runSet.runs.map(run => run.takeSnapshot({activities, alerts, problem, now}));
+		for (const run of runs) {
+			this.automation.advance(run, this.runSet);
+		}
+
+		return runs;
+	}
+
+	/** Each alert once, although every run has the host's. In a sweep, a run's own begin with its name. */
+	private alertsOf(runs: RunSnapshot[]): Alert[] {
+		const byKey = new Map<string, Alert>();
+		for (const {name, alerts} of runs) {
+			for (const alert of alerts.filter(({key}) => !byKey.has(key))) {
+				const needsName = this.runSet.isSweep && alert.run !== undefined;
+				byKey.set(alert.key, needsName ? {...alert, message: `${name}: ${alert.message}`} : alert);
+			}
+		}
+
+		return [...byKey.values()];
+	}
+
+	private holds(saves: AssessedSave[], now: number): Holds {
+		const growthTimes = saves.filter(({row}) => row.status === 'writing').map(({watched}) => watched.grewAt ?? 0);
+		const grewAt = growthTimes.length > 0 ? Math.max(...growthTimes) : undefined;
+		return {pause: this.shouldYield(grewAt, now) ? 'a save is landing' : undefined, headroom: this.memory.shortage};
+	}
+
+	private traffic(): WatchSnapshot['traffic'] {
+		if (!isUrl(this.options.directory)) {
+			return undefined;
+		}
+
+		const own = bucketTraffic();
+		return {requests: own.requests + childTraffic.requests, bytes: own.bytes + childTraffic.bytes};
 	}
 
 	private publishSoon(): void {
-		this.timer ??= setTimeout(() => {
-			this.publish();
-		}, milliseconds.betweenSnapshots);
+		if (!this.isStopped) {
+			this.timer ??= setTimeout(this.publish.bind(this), milliseconds.betweenSnapshots);
+		}
 	}
 
 	private publishAfterAction(): void {
-		queueMicrotask(() => {
-			this.publish();
-		});
+		queueMicrotask(this.publish.bind(this));
 	}
 
-	private holds(drafts: DraftRow[], now: number): Holds {
-		const growthTimes = drafts.filter(({row}) => row.status === 'writing').map(({watched}) => watched.grewAt ?? 0);
-		const grewAt = growthTimes.length > 0 ? Math.max(...growthTimes) : undefined;
-		return {
-			pause: this.shouldYield(grewAt, now) ? 'a save is landing' : undefined,
-			headroom: this.options.allowLarge ? undefined : this.memory.shortage,
-		};
-	}
-
-	private afterEvent(name: string | undefined): void {
-		const run = this.runs[0]!;
-		if (name !== undefined) {
-			run.scanner.hints.add(name);
-		}
-
-		// A file that is being written in the root raises an event for every block, and scans are frequent then anyway.
-		if (name === undefined || !run.isSaving) {
-			this.rescans.wake();
-		}
-	}
-
-	private afterVerifying({save}: WatchedSave, job: Job | undefined): void {
+	private afterVerifying(watched: WatchedSave, job: Job | undefined): void {
+		const {save} = watched;
+		const run = this.runSet.runs.find(({scanner}) => scanner.saves.includes(watched))?.path;
 		const status = job?.state === 'done' ? save.verdict?.status : undefined;
-		if (status !== undefined && status !== 'incomplete' && isDamaged(status)) {
-			// Damage to a save older than the resume point raises no standing alert, but is reported once.
-			this.notify(alertAbout({save, status})!);
+		if (status !== undefined && isDamaged(status)) {
+			// Damage to a save before the resume point raises no standing alert, but is reported once.
+			this.reportEvent({...alertAbout({save, status})!, run});
 		} else if (job?.state === 'failed') {
 			const message = `${save.name} could not be verified: ${job.error}`;
-			this.notify({kind: 'job', key: `verify ${save.path}`, message, row: {save, status: 'unchecked'}});
+			this.reportEvent({kind: 'job', key: `verify ${save.path}`, message, row: {save, status: 'unchecked'}, run});
 		}
 
 		this.publish();
 	}
 
 	private afterRemoval(watched: WatchedSave, row: Row | undefined): void {
+		const {path} = watched.save;
 		const reason = 'it was rotated away';
 		this.verifier.cancel(watched, reason);
-		for (const {id, isAutomatic, reads} of this.queue.active) {
-			if (isAutomatic && reads.includes(watched.save.path)) {
-				this.queue.cancel(id, reason);
-			}
+		this.automation.forget(path);
+		for (const {id} of this.queue.active.filter(({isAutomatic, reads}) => isAutomatic && reads.includes(path))) {
+			this.queue.cancel(id, reason);
 		}
 
 		if (row) {
@@ -291,8 +279,8 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		}
 	}
 
-	private notify(alert: Alert): void {
-		this.alertLog.add({...alert, run: this.runs[0]!.path}, Date.now());
+	private reportEvent(alert: Alert): void {
+		this.alertLog.add(alert, Date.now());
 		this.publishSoon();
 	}
 }

@@ -1,7 +1,7 @@
 import test from 'ava';
-import {findAlerts} from '#source/runs/alerts.js';
-import {badTrainerPick, forecastDisk, cadenceOf} from '#source/runs/outlook.js';
-import {flagAnomalies} from '#source/runs/rows.js';
+import {badTrainerPick, findAlerts} from '#source/runs/alerts.js';
+import {forecastDisk, cadenceOf} from '#source/runs/outlook.js';
+import {flagAnomalies} from '#source/runs/anomalies.js';
 
 const minute = 60_000;
 
@@ -20,9 +20,13 @@ function row(step, status = 'ok', verdict = {}) {
 }
 
 const alertsOf = situation => findAlerts({
-	rows: [], trackers: [], cadence: {}, stallSeconds: 120, now: 0, ...situation,
+	rows: [row(1)], trackers: [], cadence: {}, stallSeconds: 120, now: 0, ...situation,
 }).map(({kind}) => kind);
-const anomaliesOf = norms => flagAnomalies(norms.map((norm, step) => row(step, 'ok', {norm}))).map(({anomaly}) => anomaly);
+function anomaliesOf(norms) {
+	const rows = norms.map((norm, step) => row(step, 'ok', {norm}));
+	flagAnomalies(rows);
+	return rows.map(({anomaly}) => anomaly);
+}
 
 test('the cadence is the median gap, so one long stop does not change it', t => {
 	const points = [0, 10, 20, 500, 510].map((minutes, index) => ({time: minutes * minute, bytes: 100 + index}));
@@ -72,6 +76,7 @@ test('a norm that jumps is flagged, and one that climbs steadily is not', t => {
 });
 
 test('a checkpoint with the weights of the one before is flagged', t => {
-	const rows = flagAnomalies([row(1, 'ok', {signature: 'x'}), row(2, 'corrupt'), row(3, 'ok', {signature: 'x'})]);
+	const rows = [row(1, 'ok', {signature: 'x'}), row(2, 'corrupt'), row(3, 'ok', {signature: 'x'})];
+	flagAnomalies(rows);
 	t.is(rows[2].anomaly, 'same weights as step_1');
 });

@@ -1,19 +1,20 @@
-import {DamageError} from '../../checkpoint/errors.js';
-import {newestKnownGood} from '../../runs/newest-good.js';
-import type {Save} from '../../runs/save.js';
-import {problemsOf} from '../../runs/status.js';
+// What the commands that read checkpoints say about them, from the run around them and from stored verdicts.
+import {DamageError, UserError} from '../../checkpoint/errors.js';
+import type {Row} from '../../runs/rows.js';
+import {whyPassedOver} from '../../runs/wording.js';
 import {whileReading} from '../../state/leases.js';
-import {storedVerdict} from '../../state/verdicts.js';
+import {plural} from '../../text/format.js';
 import {warn} from '../output/print.js';
 
-/** Does work that reads checkpoints. Prune spares them meanwhile, and news of damage says which one is good instead. */
+/** Does work that reads checkpoints. Prune spares them meanwhile, and a report of damage names a good one instead. */
 export async function withInputs<Result>(sources: string[], work: () => Promise<Result>): Promise<Result> {
 	try {
 		return await whileReading(sources, work);
 	} catch (error) {
-		const good = error instanceof DamageError && sources.length === 1 ? await newestKnownGood(sources[0]!).catch(() => undefined) : undefined;
-		if (good && error instanceof DamageError) {
-			error.message += `\nThe newest good checkpoint is ${good.name}.`;
+		if (error instanceof DamageError && sources.length === 1) {
+			const {newestKnownGood} = await import('../../runs/neighbours.js');
+			const good = await newestKnownGood(sources[0]!).catch(() => undefined);
+			error.message += good ? `\nThe newest good checkpoint is ${good.name}.` : '';
 		}
 
 		throw error;
@@ -22,10 +23,23 @@ export async function withInputs<Result>(sources: string[], work: () => Promise<
 
 /** For a writer that copies values without looking at them. */
 export async function knownNanWarnings(sources: string[]): Promise<string[]> {
+	const {storedVerdict} = await import('../../state/verdicts.js');
 	const verdicts = await Promise.all(sources.map(async source => storedVerdict(source).catch(() => undefined)));
-	return verdicts.flatMap(verdict => verdict?.status === 'non-finite' ? [`An earlier verification found a NaN, which is copied as it is: ${verdict.problems[0]?.message}`] : []);
+	return verdicts.filter(verdict => verdict?.status === 'non-finite').map(verdict =>
+		`An earlier verification found a NaN, which is copied as it is: ${verdict?.problems[0]?.message}`);
 }
 
-export function warnOfSkipped(save: Save): void {
-	warn(`Passed over ${save.name}: ${problemsOf(save)[0] ?? 'it holds no complete checkpoint.'}`);
+export function warnOfSkipped(row: Row): void {
+	warn(`Passed over ${row.save.name}: ${whyPassedOver(row)}`);
+}
+
+/** For a directory with no checkpoints of its own. It points to `ckptop runs` if there are runs further down. */
+export async function noSavesError(directory: string, root: string): Promise<UserError> {
+	const {findRuns} = await import('../../runs/sweep.js');
+	const {paths} = await findRuns(directory);
+	const runs = paths.filter(path => path !== directory);
+	const message = runs.length === 0
+		? `${root} holds no checkpoints.`
+		: `${root} holds no checkpoints itself, but ${plural(runs.length, 'run')}, such as ${runs[0]}. \`ckptop runs\` lists them.`;
+	return new UserError('no-checkpoints', message, {path: root, runs});
 }

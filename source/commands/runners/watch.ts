@@ -1,23 +1,24 @@
 import process from 'node:process';
 import v8 from 'node:v8';
 import {logEvents} from '../../watch/event-log.js';
-import {Watcher, type WatcherOptions} from '../../watch/watcher.js';
+import type {WatcherOptions} from '../../watch/watch.js';
+import {Watcher} from '../../watch/watcher.js';
 import type {AppOptions} from '../../ui/session.js';
 import type {JsonFlag} from '../flags/common.js';
 import {printResult} from '../output/print.js';
 
 const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
-/** Watches until the user quits, a signal comes or `ended` is aborted: in the app, or without a terminal as JSON events. */
+/** Watches until the user quits, a signal comes or `ended` is aborted. With no terminal it prints JSON events. */
 export async function watchRun(options: WatcherOptions & AppOptions & JsonFlag, ended?: AbortSignal): Promise<void> {
-	// It lives for weeks beside a run that wants the memory, and V8 would otherwise let the heap grow to several times what is live.
+	// V8 would let the heap grow to several times what is in use, for weeks, beside a run that needs the memory.
 	v8.setFlagsFromString('--heap-growing-percent=20');
 	const watcher = new Watcher(options);
 	const stop = (): void => {
 		watcher.stop();
 	};
 
-	// They stay for good, so that a second signal cannot cut the clean-up short.
+	// The handlers are never removed, so that a second signal cannot cut the clean-up short.
 	for (const signal of signals) {
 		process.on(signal, stop);
 	}
@@ -34,5 +35,11 @@ export async function watchRun(options: WatcherOptions & AppOptions & JsonFlag, 
 	} else {
 		const {runApp} = await import('../../ui/run-app.js');
 		await runApp(watcher, options);
+	}
+
+	// Node waits for its file operations before it exits, and those on a hung filesystem never end.
+	if (watcher.isHung) {
+		process.removeAllListeners('SIGTERM');
+		process.kill(process.pid, 'SIGTERM');
 	}
 }

@@ -1,0 +1,209 @@
+// Finds where a run went wrong, from the statistics of its saves and the trainer's log.
+import {type Statistics, deadKindOf, isFloat} from '../../state/statistics.js';
+import {nameOfPart} from '../anomalies.js';
+import type {Curves} from '../curves.js';
+import {type JumpLimits, describeChange, findJumps, modelJumpLimits, usualInterval} from '../jumps.js';
+import {formatNumber} from '../wording.js';
+import type {Sample} from './samples.js';
+import type {Finding} from './schema.js';
+
+type Measures = Statistics[string];
+
+/** The values of one tensor, or of one expert of a fused tensor, in each save that has it. */
+type Track = {tensor: string; expert?: number; points: Array<{sample: Sample; measures: Measures}>};
+
+// One tensor's norm wanders more than the model's. A tensor that starts at zero grows many times over at first.
+const tensorJumpLimits: JumpLimits = {least: 0.25, leastAtFirst: 9};
+/** A change counts only if it is this large beside the median tensor's norm, since a tiny bias can do anything. */
+const leastShareOfMedianNorm = 0.1;
+
+/** Earliest first. */
+export function findTrouble(samples: Sample[], curves: Curves): Finding[] {
+	const firstNonFinite = samples.findIndex(({status}) => status === 'non-finite');
+	// After a NaN, the norms mean nothing.
+	const sound = samples.slice(0, firstNonFinite === -1 ? undefined : firstNonFinite).filter(({statistics}) => statistics);
+	const interval = usualInterval(samples.map(({step}) => step));
+	const tracks = tracksOf(sound);
+	const isModelMoving = tracks.some(track => track.points.at(-1)?.sample === sound.at(-1) && stillIntervals(track) === 0);
+	const leastJump = leastShareOfMedianNorm * medianOf(Object.values(sound[0]?.statistics ?? {}).map(({norm}) => norm ?? 0));
+
+	const ofTensors = tracks.flatMap(track => {
+		const death = deathOf(track);
+		const jump = jumpOf(track, interval, leastJump);
+		const others = [death ?? (isModelMoving ? freezeOf(track) : undefined), infinityOf(track)];
+		return [death && jump && jump.step >= death.step ? undefined : jump, ...others];
+	});
+	const findings = [
+		...ofTensors,
+		isModelMoving ? undefined : wholeFreezeOf(sound, tracks, interval),
+		nonFiniteOf(samples[firstNonFinite]),
+		divergenceOf(curves['loss'] ?? [], samples),
+	].filter(finding => finding !== undefined);
+
+	const modelJump = modelJumpOf(sound, interval);
+	if (modelJump && !findings.some(({step}) => step === modelJump.step)) {
+		findings.push(modelJump);
+	}
+
+	return findings.toSorted((a, b) => a.step - b.step);
+}
+
+function tracksOf(samples: Sample[]): Track[] {
+	const tracks = new Map<string, Track>();
+	for (const sample of samples) {
+		for (const [tensor, whole] of Object.entries(sample.statistics ?? {}).filter(([, measures]) => isFloat(measures))) {
+			for (const [index, part] of (whole.experts ?? [whole]).entries()) {
+				const expert = whole.experts && index;
+				const track = tracks.get(`${expert} ${tensor}`) ?? {tensor, expert, points: []};
+				tracks.set(`${expert} ${tensor}`, track);
+				track.points.push({sample, measures: {dtype: whole.dtype, ...part}});
+			}
+		}
+	}
+
+	return [...tracks.values()];
+}
+
+function findingOf(kind: Finding['kind'], {tensor, expert}: Track, {name, step}: Sample, statement: string): Finding {
+	return {kind, tensor, expert, save: name, step, message: `${nameOfPart({tensor, expert})} ${statement}`};
+}
+
+function deathOf(track: Track): Finding | undefined {
+	const {points} = track;
+	const death = points.find(({measures}, index) => index > 0 && deadKindOf(measures) && !deadKindOf(points[index - 1]!.measures));
+	const kind = death && deadKindOf(death.measures);
+	return death && kind && findingOf(kind, track, death.sample, `turned to ${kind}`);
+}
+
+/** A mask may hold infinities from the start. */
+function infinityOf(track: Track): Finding | undefined {
+	const first = track.points[0]!.measures.inf === 0 ? track.points.find(({measures}) => measures.inf > 0) : undefined;
+	return first && findingOf('non-finite', track, first.sample, 'has infinite values');
+}
+
+function jumpOf(track: Track, interval: number, leastJump: number): Finding | undefined {
+	const norms = track.points.map(({sample, measures}) => ({step: sample.step, norm: measures.norm ?? Number.NaN}));
+	const index = findJumps(norms, interval, tensorJumpLimits).find(at => Math.abs(norms[at]!.norm - norms[at - 1]!.norm) > leastJump);
+	if (index === undefined) {
+		return undefined;
+	}
+
+	const change = describeChange(norms[index - 1]!.norm, norms[index]!.norm);
+	return findingOf('jump', track, track.points[index]!.sample, `jumped: its norm went ${change}`);
+}
+
+function modelJumpOf(samples: Sample[], interval: number): Finding | undefined {
+	const norms = samples.map(({step, norm}) => ({step, norm: norm ?? Number.NaN}));
+	const [index] = findJumps(norms, interval, modelJumpLimits);
+	if (index === undefined) {
+		return undefined;
+	}
+
+	const {name, step} = samples[index]!;
+	const message = `the norm of the whole model went ${describeChange(norms[index - 1]!.norm, norms[index]!.norm)}`;
+	return {kind: 'jump', tensor: null, save: name, step, message};
+}
+
+/** How many of its last intervals between saves a track has spent without changing. */
+function stillIntervals({points}: Track, isStill = isUnchanged): number {
+	const lastMove = points.findLastIndex(({measures}, index) => index > 0 && !isStill(points[index - 1]!.measures, measures));
+	return points.length - 1 - Math.max(0, lastMove);
+}
+
+function isUnchanged(before: Measures, after: Measures): boolean {
+	return before.checksum === after.checksum && before.norm === after.norm && before.max_abs === after.max_abs;
+}
+
+/**
+An expert that gets no tokens is still subject to weight decay, since it shares a parameter with the others. That scales
+all its values alike, so its norm and its largest value shrink by the same factor.
+*/
+function isOnlyDecayed(before: Measures, after: Measures): boolean {
+	const normChange = Math.log((after.norm ?? Number.NaN) / (before.norm ?? Number.NaN));
+	const largestChange = Math.log((after.max_abs ?? Number.NaN) / (before.max_abs ?? Number.NaN));
+	return isUnchanged(before, after) || (normChange < 0 && Math.abs(largestChange - normChange) < 0.01 * -normChange);
+}
+
+/** How many still intervals it takes to be sure. Small updates are rounded away in half precision, and beside 1.0. */
+function intervalsToBeFrozen({tensor, points}: Track): number {
+	const isHalfPrecision = !/^F(?:32|64)$/.test(points[0]!.measures.dtype ?? 'F32');
+	const isNormOrBias = /norm|(?:^|[._])(?:ln|bn)|bias|scale/i.test(tensor);
+	if (isHalfPrecision && isNormOrBias) {
+		return Infinity;
+	}
+
+	return isHalfPrecision || isNormOrBias ? 2 : 1;
+}
+
+function freezeOf(track: Track): Finding | undefined {
+	const {tensor, expert, points} = track;
+	const decayed = expert === undefined ? 0 : stillIntervals(track, isOnlyDecayed);
+	const unchanged = stillIntervals(track);
+	const still = decayed >= 2 ? decayed : unchanged;
+	if (still < intervalsToBeFrozen(track) || deadKindOf(points.at(-1)!.measures)) {
+		return undefined;
+	}
+
+	// A tensor that never moved was frozen on purpose. One expert cannot be, while the rest of its tensor trains.
+	const hasNeverMoved = still === points.length - 1;
+	if (hasNeverMoved && (expert === undefined || !hasTrainedExpert(tensor, points.at(-2)!.sample, points.at(-1)!.sample))) {
+		return undefined;
+	}
+
+	const since = points.at(-1 - still)!.sample.step;
+	const statement = `has not moved since step ${since}${still > unchanged ? ', except by weight decay' : ''}`;
+	return findingOf('frozen', track, points.at(-still)!.sample, statement);
+}
+
+function hasTrainedExpert(tensor: string, before: Sample, after: Sample): boolean {
+	const [earlier = [], later = []] = [before, after].map(({statistics}) => statistics?.[tensor]?.experts);
+	return later.some((measures, index) => earlier[index] !== undefined && !isOnlyDecayed(earlier[index], measures));
+}
+
+function wholeFreezeOf(samples: Sample[], tracks: Track[], interval: number): Finding | undefined {
+	const still = tracks.map(track => stillIntervals(track)).toSorted((a, b) => a - b)[0] ?? 0;
+	const [lastMoved, first] = [samples.at(-1 - still), samples.at(-still)];
+	// A last few steps at a learning rate of zero change nothing, and that is no fault.
+	if (still === 0 || !lastMoved || !first || samples.at(-1)!.step - lastMoved.step < interval) {
+		return undefined;
+	}
+
+	const message = `no weight has moved since step ${lastMoved.step}`;
+	return {kind: 'frozen', tensor: null, save: first.name, step: first.step, message};
+}
+
+function nonFiniteOf(sample: Sample | undefined): Finding | undefined {
+	if (!sample) {
+		return undefined;
+	}
+
+	const {name, step, faultyTensor: tensor} = sample;
+	const expert = sample.statistics?.[tensor ?? '']?.experts?.findIndex(({nan}) => nan > 0);
+	const part = tensor === null ? 'the save' : nameOfPart({tensor, expert: expert === -1 ? undefined : expert});
+	return {kind: 'non-finite', tensor, expert: expert === -1 ? undefined : expert, save: name, step, message: `${part} is not finite`};
+}
+
+const lossWindow = 5;
+/** The loss of reinforcement learning hovers about zero, and says nothing by its size. */
+const leastFirstLoss = 0.5;
+const timesTheFirstLoss = 3;
+
+/** A run that diverged before its first save shows no jump between saves, but its loss is far above where it began. */
+function divergenceOf(loss: Curves[string], samples: Sample[]): Finding | undefined {
+	const firstLoss = loss[0]?.[1] ?? 0;
+	const isHigh = (value: number | null): boolean => value === null || value > timesTheFirstLoss * firstLoss;
+	const start = firstLoss < leastFirstLoss ? undefined : loss.find(([, value], index) =>
+		isHigh(value) && loss.slice(index, index + lossWindow).filter(point => isHigh(point[1])).length > lossWindow / 2);
+	const sample = start && samples.find(({step}) => step >= start[0]);
+	if (!start || !sample) {
+		return undefined;
+	}
+
+	const [step, value] = start;
+	const message = value === null
+		? `the loss is not finite at step ${step}`
+		: `the loss rose to ${formatNumber(value, 3)} at step ${step}, from ${formatNumber(firstLoss, 3)} at the start`;
+	return {kind: value === null ? 'non-finite' : 'jump', tensor: null, save: sample.name, step: sample.step, message};
+}
+
+const medianOf = (values: number[]): number => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)] ?? 0;
