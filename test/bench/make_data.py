@@ -25,6 +25,21 @@ def hf(directory, size, seed):
     model.save_pretrained(directory)
 
 
+def lora(directory, size, rank):
+    """A float32 adapter on all linear layers of the `hf` input of that size."""
+    import peft
+    from safetensors.torch import save_file
+
+    config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    model = peft.get_peft_model(llama.skeleton(size), config)
+    factors = {
+        name: llama.values(name, each.shape).float().contiguous()
+        for name, each in peft.get_peft_model_state_dict(model).items()
+    }
+    model.peft_config["default"].save_pretrained(directory)
+    save_file(factors, directory / "adapter_model.safetensors", {"format": "pt"})
+
+
 def dcp_rows(directory, size, dim=0):
     model = llama.skeleton(size)
     dcp.save({"model": _distribute(llama.weights(model), dim)}, checkpoint_id=directory)
@@ -105,7 +120,7 @@ def _distribute(tensors, dim=0, copy=True):
     return distributed
 
 
-ALONE = {"hf": hf, "wide": wide.write}
+ALONE = {"hf": hf, "lora": lora, "wide": wide.write}
 ON_RANKS = {
     "dcp-rows": dcp_rows,
     "dcp-columns": dcp_columns,

@@ -69,6 +69,15 @@ def mergekit_linear(output, *sources):
     run_merge(MergeConfiguration.model_validate(recipe), output, options)
 
 
+def peft_merge(output, adapter, base):
+    from peft import PeftModel
+    from transformers import LlamaForCausalLM
+
+    _imported()
+    model = PeftModel.from_pretrained(LlamaForCausalLM.from_pretrained(base), adapter)
+    model.merge_and_unload().save_pretrained(output)
+
+
 def _imported():
     print(f"imported at {time.time()}", flush=True)
 

@@ -51,6 +51,9 @@ export async function mergeAdapter(request: MergeRequest): Promise<Merged> {
 	return {tensors: weights.values(), isUntied, newHead, warnings: shared ? [tieWarning] : []};
 }
 
+// Old releases saved these constant buffers, and from_pretrained now skips them.
+const obsoleteBuffer = /\.(?:(?:attn|attention|crossattention)\.(?:masked_)?bias|rotary_emb\.inv_freq|position_ids)$/;
+
 /** The base as from_pretrained would load it, and the layers that are still to be merged. */
 function loadBase(request: MergeRequest): {weights: StateDict; layers: Layer[]} {
 	const {adapter, base, family} = request;
@@ -70,7 +73,8 @@ function loadBase(request: MergeRequest): {weights: StateDict; layers: Layer[]} 
 		update(stored, {...target, isParameter: true}, request);
 	}
 
-	const weights = new StateDict(family.toMemory(stored.values(), loadings), family);
+	const loaded = family.toMemory(stored.values(), loadings).filter(({name}) => family.has(name) || !obsoleteBuffer.test(name));
+	const weights = new StateDict(loaded, family);
 	return {weights, layers: adapter.layers.filter(layer => !isOnPart(layer))};
 }
 
