@@ -1,25 +1,48 @@
-import fs from 'node:fs/promises';
-import path from 'node:path';
+// Which saves of a run are pinned. It reads no tensor, so listings and the watcher can ask.
 import {keptDirectory} from '../runs/root.js';
 import type {Row} from '../runs/rows.js';
 import type {Save} from '../runs/save.js';
+import {entriesInAsync, realPathAsync, statAsync} from '../storage/async-files.js';
+import {join} from '../storage/location.js';
 import {summariseFiles} from '../trainers/file-summary.js';
+import {isOfRun, readPinRecords} from './pin/records.js';
 
-// A kept copy is never written to, so one fileSummary of it lasts as long as its inode.
-let likenesses = new Map<string, string | undefined>();
+type PinState = NonNullable<Row['pin']>;
 
-/** Which of a run's saves have a kept copy, and whether it is still a copy of what is there now. */
-export async function readPins(root: string, saves: Save[], kept = keptDirectory(root)): Promise<Map<Save, Row['pin']>> {
-	const names = new Set(await fs.readdir(kept).catch(() => []));
-	const known = likenesses;
-	likenesses = new Map();
-	const pins = await Promise.all(saves.filter(save => names.has(save.name) && save.fileSummary).map(async save => {
-		const copy = path.join(kept, save.name);
-		const stats = await fs.stat(copy).catch(() => undefined);
-		const key = `${copy} ${stats?.ino} ${stats?.ctimeMs} ${save.fileSummary?.stamp}`;
-		const likeness = known.get(key) ?? await summariseFiles(copy).then(fileSummary => fileSummary?.copyStamp, () => undefined);
-		likenesses.set(key, likeness);
-		return [save, likeness === save.fileSummary?.copyStamp ? 'kept' : 'stale'] as const;
+/** `kept` for a save whose pin is of its present files, and `stale` for one that has been saved again since. */
+export async function readPins(root: string, saves: Save[], kept = keptDirectory(root)): Promise<Map<Save, PinState>> {
+	const pins = new Map<Save, PinState>();
+	const entries = await entriesInAsync(kept).catch(() => []);
+	if (entries.length === 0) {
+		return pins;
+	}
+
+	const places = {run: await realPathAsync(root), kept: await realPathAsync(kept)};
+	const records = await readPinRecords(kept);
+	const ownRecords = records.filter(record => isOfRun(record, places));
+	const unrecorded = new Set(entries.map(({name}) => name).filter(name => !records.some(({pin}) => pin === name)));
+	await Promise.all(saves.map(async save => {
+		const stamps = ownRecords.filter(record => record.save === save.name).map(({stamp}) => stamp);
+		if (stamps.length > 0) {
+			pins.set(save, stamps.includes(save.fileSummary?.stamp ?? '') ? 'kept' : 'stale');
+		} else if (unrecorded.has(save.name) && save.fileSummary) {
+			const copyStamp = await copyStampOf(join(kept, save.name));
+			pins.set(save, copyStamp === save.fileSummary.copyStamp ? 'kept' : 'stale');
+		}
 	}));
-	return new Map(pins);
+	return pins;
+}
+
+// A pin is never written to, so it is looked into only once.
+const copyStamps = new Map<string, {version: string | undefined; copyStamp: string | undefined}>();
+
+/** The pins of ckptop 0.1 have no record. They show as a save's pin by having its files' names, sizes and times. */
+async function copyStampOf(pin: string): Promise<string | undefined> {
+	const stats = await statAsync(pin);
+	if (!copyStamps.has(pin) || copyStamps.get(pin)!.version !== stats?.version) {
+		const summary = await summariseFiles(pin, []).catch(() => undefined);
+		copyStamps.set(pin, {version: stats?.version, copyStamp: summary?.copyStamp});
+	}
+
+	return copyStamps.get(pin)!.copyStamp;
 }

@@ -1,0 +1,27 @@
+// From what a user typed to a save, its run, and the directory that holds the run's pins.
+import {UserError} from '../../checkpoint/errors.js';
+import {keptDirectory} from '../../runs/root.js';
+import {exists, realPath} from '../../storage/files.js';
+import {basename, dirname, isWithin} from '../../storage/location.js';
+import {enclosingSave, parseSaveName} from '../../trainers/names.js';
+import {locateCheckpoint} from '../../trainers/open.js';
+import type {Places} from './records.js';
+
+/** The whole save that `source` names or is a part of, since that is what the trainer's rotation deletes. */
+export function saveAround(source: string): string {
+	const located = exists(source) ? locateCheckpoint(source)?.path ?? source : source;
+	const isSave = parseSaveName(basename(source)).number !== undefined && isWithin(located, source);
+	return enclosingSave(isSave ? source : located);
+}
+
+export function placesOf(save: string, keptDirectoryFlag: string | undefined): Places {
+	const root = dirname(save);
+	const kept = keptDirectoryFlag ?? keptDirectory(root);
+	const places = {run: realPath(root), kept: realPath(kept)};
+	if (isWithin(places.kept, places.run)) {
+		const problem = `${kept} lies in the run directory, where the trainer could rotate it away.`;
+		throw new UserError('inside-run', `${problem} Choose another with --kept-dir.`, {path: kept});
+	}
+
+	return places;
+}
