@@ -21,7 +21,8 @@ test('a pin is a copy beside the run that outlives the rotation', async t => {
 
 	fs.rmSync(save, {recursive: true});
 	t.like(await ckptopJson(run, 'verify', copy), {status: 'ok', evidence: 'sha256'});
-	t.like(await ckptopJson(run, 'pin', save, '--undo'), {was_only_copy: true});
+	t.like(await ckptop(run, 'pin', save, '--undo'), {code: 1});
+	t.like(await ckptopJson(run, 'pin', save, '--undo', '--yes'), {was_only_copy: true});
 	t.false(fs.existsSync(copy));
 });
 
@@ -50,7 +51,8 @@ test('pinning one role of a verl save keeps the whole step', async t => {
 	const [save, copy] = places(run, 'global_step_2');
 	copyFixture('dtensor-verl/run/global_step_2', save);
 	await ckptop(run, 'pin', path.join(save, 'actor'));
-	t.deepEqual(fs.readdirSync(copy, {recursive: true}).toSorted(), fs.readdirSync(save, {recursive: true}).toSorted());
+	const namesBelow = directory => fs.readdirSync(directory, {recursive: true}).toSorted();
+	t.deepEqual(namesBelow(copy), namesBelow(save));
 });
 
 test('what cannot be pinned or released is refused, and nothing is left behind', async t => {

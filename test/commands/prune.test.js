@@ -52,7 +52,7 @@ test('when nothing verifies, a policy deletes nothing', async t => {
 	t.deepEqual(left(run), ['micro_100', 'micro_200']);
 });
 
-test('prune spares what is being written, what a tracker names, what is pinned and what is no checkpoint', async t => {
+test('prune spares what is being written, named by a tracker, pinned, or no checkpoint', async t => {
 	const run = runWith(t, 100, 200, 300, 500);
 	writeSave(run.root, 400, {fault: 'unfinished'});
 	writeTree(run.root, {latest: 'micro_100\n', 'step_1/eval.json': '{}', 'logs/a': ''});
@@ -69,6 +69,8 @@ test('prune follows no symlink, and spares what a link in the run leads to', asy
 	fs.symlinkSync(outside, path.join(run.root, 'micro_100', 'base'));
 	fs.symlinkSync('micro_200', path.join(run.root, 'best'));
 	const before = fingerprint(outside);
+	t.regex(reasonFor(await prune(run, '--keep-last', '1'), 'micro_100'), /holds base, which ckptop does not know/);
+	fs.rmSync(path.join(run.root, 'micro_100', 'base'));
 	await prune(run, '--keep-last', '1');
 	t.deepEqual(left(run), ['best', 'micro_200', 'micro_300', 'micro_50']);
 	await prune(run, '--only', 'micro_50');
@@ -103,7 +105,8 @@ test('prune spares a checkpoint that another ckptop is exporting, until that one
 
 test('two prunes at once never delete both of the last two good checkpoints', async t => {
 	const run = runWith(t, 100, 200);
-	await Promise.all(['micro_100', 'micro_200'].map(async name => ckptop(run, 'prune', run.root, '--only', name, '--yes')));
+	const deleteOne = async name => ckptop(run, 'prune', run.root, '--only', name, '--yes');
+	await Promise.all([deleteOne('micro_100'), deleteOne('micro_200')]);
 	t.like(await ckptop(run, 'latest', run.root), {code: 0});
 });
 

@@ -1,0 +1,121 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import test from 'ava';
+import {flipByte} from '../helpers/parts.js';
+import {fixture, snapshot} from '../helpers/scratch.js';
+import {makeTree, writeTree} from '../helpers/tree.js';
+import {addFile, copySave, namesIn, pin, trainerRun, unpin} from './scene.js';
+
+function oneSave(t) {
+	const root = trainerRun(t, 8);
+	return {root, save: path.join(root, 'checkpoint-8'), copy: path.join(`${root}-kept`, 'checkpoint-8')};
+}
+
+const weightsOf = save => path.join(save, 'model.safetensors');
+
+test('a pin holds unknown files too, at any depth, and is no more readable than the save', async t => {
+	const {save, copy} = oneSave(t);
+	writeTree(save, {'a/b/c/d/e/f/g/h/results.json': '{}', 'empty/': '', '.hidden': 'x'});
+	fs.chmodSync(weightsOf(save), 0o600);
+	fs.chmodSync(save, 0o700);
+	await pin(save);
+	t.deepEqual(snapshot(copy), snapshot(save));
+	t.true(fs.existsSync(path.join(copy, 'empty')));
+	t.deepEqual([copy, weightsOf(copy)].map(file => fs.statSync(file).mode & 0o777), [0o700, 0o600]);
+});
+
+test('a save that cannot be copied whole is not pinned', async t => {
+	const {save, copy} = oneSave(t);
+	fs.symlinkSync('nowhere', path.join(save, 'dangling'));
+	await t.throwsAsync(pin(save), {code: 'cannot-copy'});
+	fs.rmSync(path.join(save, 'dangling'));
+	fs.symlinkSync('.', path.join(save, 'loop'));
+	await t.throwsAsync(pin(save), {code: 'link-loop'});
+	t.false(fs.existsSync(copy));
+});
+
+const losses = {
+	'is gone': ({save}) => fs.rmSync(save, {recursive: true}),
+	'has rotted': ({save}) => flipByte(weightsOf(save), -1),
+	'is only a link to the pin'({save, copy}) {
+		fs.rmSync(save, {recursive: true});
+		fs.symlinkSync(copy, save);
+	},
+};
+
+for (const [loss, cause] of Object.entries(losses)) {
+	test(`where the save ${loss}, --undo needs --yes`, async t => {
+		const scene = oneSave(t);
+		await pin(scene.save);
+		const before = snapshot(scene.copy);
+		cause(scene);
+		await t.throwsAsync(unpin(scene.save), {code: 'only-copy'});
+		t.deepEqual(snapshot(scene.copy), before);
+		t.like(await unpin(scene.copy, {yes: true}), {was_only_copy: true});
+		t.deepEqual(namesIn(path.dirname(scene.copy)), []);
+	});
+}
+
+test('--undo leaves a pin alone to which someone has added a file', async t => {
+	const {save, copy} = oneSave(t);
+	await pin(save);
+	writeTree(copy, {'NOTES.md': 'mine'});
+	await t.throwsAsync(unpin(save, {yes: true}), {code: 'unknown-files', message: /NOTES\.md/});
+	t.true(fs.existsSync(weightsOf(copy)));
+});
+
+test('two runs share a kept directory, and neither releases the other\'s pin', async t => {
+	const [first, second] = [oneSave(t), oneSave(t)];
+	const options = {keptDir: path.join(makeTree(t), 'kept')};
+	flipByte(weightsOf(second.save), -2);
+	const {dst: firstPin} = await pin(first.save, options);
+	await t.throwsAsync(unpin(second.save, {...options, yes: true}), {code: 'not-pinned'});
+
+	const {dst: secondPin} = await pin(second.save, options);
+	t.deepEqual(snapshot(secondPin), snapshot(second.save));
+	t.like(await unpin(second.save, options), {dst: secondPin, was_only_copy: false});
+	t.deepEqual(snapshot(firstPin), snapshot(first.save));
+	t.deepEqual(namesIn(options.keptDir), ['.ckptop-pins', 'checkpoint-8']);
+});
+
+test('a pin without a record is released only while the save is there with the same bytes', async t => {
+	const {save, copy} = oneSave(t);
+	fs.cpSync(save, copy, {recursive: true, preserveTimestamps: true});
+	flipByte(weightsOf(save), -1);
+	await t.throwsAsync(unpin(save, {yes: true}), {code: 'not-our-pin', message: /delete it yourself/});
+
+	flipByte(weightsOf(save), -1);
+	t.like(await unpin(save), {was_only_copy: false});
+	t.false(fs.existsSync(copy));
+});
+
+test('pinning again adopts a pin without a record, which can then outlive its save', async t => {
+	const {save, copy} = oneSave(t);
+	fs.cpSync(save, copy, {recursive: true});
+	t.like(await pin(save), {method: 'already', dst: copy});
+	fs.rmSync(save, {recursive: true});
+	t.like(await unpin(save, {yes: true}), {was_only_copy: true});
+});
+
+test('a file that is overwritten in place is pinned under its step, as a copy even with --link', async t => {
+	const root = trainerRun(t);
+	const {source, step} = fixture('torch-wrapped');
+	const last = copySave(source, path.join(root, 'last.ckpt'), 0);
+	const {dst, method, warnings} = await pin(last, {link: true});
+	t.is(path.basename(dst), `last-step${step}.ckpt`);
+	t.not(method, 'link');
+	t.regex(warnings[0], /overwrites last.ckpt/);
+
+	fs.writeFileSync(last, 'the next save');
+	t.deepEqual(fs.readFileSync(dst), fs.readFileSync(source));
+});
+
+test('the weights and the optimizer of a step are pinned and released together', async t => {
+	const root = trainerRun(t);
+	const weights = addFile(root, 'model_step_4.safetensors', 'model.safetensors', 4);
+	addFile(root, 'opt_step_4.pt', 'optimizer.pt', 4);
+	await pin(weights);
+	t.deepEqual(namesIn(`${root}-kept`), ['.ckptop-pins', 'model_step_4.safetensors', 'opt_step_4.pt']);
+	await unpin(weights);
+	t.deepEqual(namesIn(`${root}-kept`), []);
+});
