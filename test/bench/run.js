@@ -7,8 +7,8 @@ import {race} from './race.js';
 import {report, reportTargets} from './report.js';
 import {scaleRows} from './scale-rows.js';
 import {speedRows} from './speed-rows.js';
-import {mebibyte} from './targets.js';
-import {dataDirectory, sweep} from './workshop.js';
+import {atMost, mebibyte, timeWithin} from './targets.js';
+import {cli, dataDirectory, sweep} from './workshop.js';
 
 const rows = {...speedRows, ...scaleRows, ...appRows};
 
@@ -20,12 +20,13 @@ await program
 	.option('--size <MiB>', 'size of the weights; the memory and width rows scale with it', positiveInteger, 2048)
 	.option('--runs <count>', 'timed rounds, after one that warms up and is checked', positiveInteger, 3)
 	.option('--no-peers', 'skip the Python peers, and the checks that compare with their output')
+	.option('--beside <cli.js>', 'also run another build of ckptop, which this one should stay within 5% of')
 	.option('--data-only', 'make the inputs and stop')
 	.addHelpText('after', `\nRows:\n  ${Object.keys(rows).join('\n  ')}`)
 	.action(main)
 	.parseAsync();
 
-async function main(patterns, {size, runs, peers, dataOnly}) {
+async function main(patterns, {size, runs, peers, beside, dataOnly}) {
 	const names = new Set(patterns.flatMap(pattern => select(pattern)));
 	const memory = (os.totalmem() / (2 ** 30)).toFixed(0);
 	const processor = `${os.availableParallelism()} cores of ${os.cpus()[0].model}`;
@@ -35,7 +36,7 @@ async function main(patterns, {size, runs, peers, dataOnly}) {
 	sweep();
 	for (const name of names) {
 		try {
-			const row = rows[name](size * mebibyte);
+			const row = withOtherBuild(rows[name](size * mebibyte), beside);
 			if (!dataOnly) {
 				console.log(`\n${name}: ${row.title}`);
 				// eslint-disable-next-line no-await-in-loop
@@ -47,6 +48,22 @@ async function main(patterns, {size, runs, peers, dataOnly}) {
 			process.exitCode = 1;
 		}
 	}
+}
+
+function withOtherBuild(row, otherCli) {
+	const own = row.contenders?.ckptop;
+	if (otherCli === undefined || !own) {
+		return row;
+	}
+
+	const other = {...own, command: own.command.map(word => word === cli ? otherCli : word)};
+	const memoryRatio = results => results.ckptop.rss / results['other build'].rss;
+	const memory = atMost('peak RSS, ckptop / other build', 1.05, memoryRatio);
+	return {
+		...row,
+		contenders: {...row.contenders, 'other build': other},
+		targets: [...row.targets, timeWithin(1.05, 'ckptop', 'other build'), memory],
+	};
 }
 
 function raceRow(row, runs, peers) {

@@ -7,7 +7,8 @@ import {
 	cacheDirectory, installOnce, pipInstall, pythonEnvironment,
 } from '../interop/environment.js';
 
-export const dataDirectory = path.join(cacheDirectory, 'bench');
+// A tmpfs, such as /dev/shm/bench, shows the costs that a slow disk hides.
+export const dataDirectory = process.env.CKPTOP_BENCH_DIRECTORY || path.join(cacheDirectory, 'bench');
 export const scratch = path.join(dataDirectory, `scratch-${process.pid}`);
 export const output = path.join(scratch, 'output');
 export const cli = path.join(import.meta.dirname, '../../dist/cli.js');

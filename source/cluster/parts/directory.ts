@@ -1,8 +1,8 @@
 import path from 'node:path';
-import {outputDirectory} from '../../destination/placement.js';
 import {UserError} from '../../checkpoint/errors.js';
 import {namesIn, remove, statOf} from '../../storage/files.js';
-import {shortHash, stagingPrefix} from '../../storage/local/staging.js';
+import {shortHash} from '../../storage/local/staging-owner.js';
+import {outputDirectory, stagingPrefix} from '../../storage/transaction.js';
 
 // The directory outlives the process that made it, so its name must not match those of abandoned staging directories,
 // which the next writer clears away.

@@ -1,14 +1,17 @@
 import path from 'node:path';
 import {UserError} from '../../checkpoint/errors.js';
 import {listSome} from '../../text/format.js';
-import {commit, rollBack} from '../../storage/local/commit.js';
+import {rollBack} from '../../storage/local/commit.js';
 import type {Control} from '../../engine/control.js';
 import {exists, remove} from '../../storage/files.js';
 import {rename} from '../../storage/local/disk.js';
 import {writeManifests} from '../../engine/run.js';
 import {createStaging, recoverStagings} from '../../storage/local/staging.js';
 import type {Verdict, verifyCheckpoint} from '../../operations/verify.js';
-import {outputDirectory, placementsOf} from '../../destination/placement.js';
+import {outputDirectory} from '../../storage/transaction.js';
+import {requireNoInputIn} from '../../destination/inputs.js';
+import {limitPermissions} from '../../destination/permissions.js';
+import {placementsOf} from '../../destination/placement.js';
 import {type Report, overflowWarnings, tryCleanUp} from '../../destination/write.js';
 import type {PlanDirectory} from './directory.js';
 import {fingerprint} from './fingerprint.js';
@@ -72,7 +75,7 @@ function * partRecordsOf({split}: SavedPlan, directory: PlanDirectory): Generato
 }
 
 async function finishWriting(saved: SavedPlan, writing: Writing, directory: PlanDirectory): Promise<Written> {
-	const {destination, shape, overwrite, report} = writing;
+	const {destination, shape, overwrite, inputs, report} = writing;
 	const digests = new Map<string, string>();
 	const overflows = new Map<string, number>();
 	const records = [...partRecordsOf(saved, directory)];
@@ -93,8 +96,13 @@ async function finishWriting(saved: SavedPlan, writing: Writing, directory: Plan
 		await writeManifests(saved.plan, directory.output, digests);
 		const names = saved.plan.outputs.map(output => output.name);
 		const placements = placementsOf(destination, {shape, names, overwrite});
+		requireNoInputIn(placements.map(({target}) => target), inputs);
 		rename(directory.output, staged);
-		await commit(staging.path, placements);
+		for (const {staged: name, target} of placements) {
+			limitPermissions(path.join(staging.path, name), {sources: inputs, destination: target});
+		}
+
+		await staging.commit(placements);
 	} catch (error) {
 		// The parts' work is kept for the next try.
 		tryCleanUp(() => {

@@ -16,6 +16,8 @@ export type Writing = {
 	destination: string;
 	shape: Conversion['shape'];
 	overwrite: boolean;
+	/** The files and directories that the plan reads. */
+	inputs: string[];
 	report: Report;
 };
 
@@ -59,6 +61,9 @@ export async function savePlan(saved: SavedPlan, directory: PlanDirectory): Prom
 		}
 	}
 
+	// The output gets its inputs' permissions only at the end, so until then nobody else may look.
+	makeDirectory(path.dirname(directory.path));
+	makeDirectory(directory.path, 0o700);
 	makeDirectory(directory.work);
 	makeDirectory(directory.done);
 	for (const part of missingParts(saved, directory)) {

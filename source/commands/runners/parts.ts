@@ -42,7 +42,8 @@ export async function writeInParts(
 	flags: WriteFlags & SplitFlags,
 ): Promise<void> {
 	await withScheduler(flags, async control => {
-		const {job: {plan, shape}, review: {destination, home, summary}, report} = await planWriter(control, heldBytes);
+		const {job: {plan, shape}, review, report} = await planWriter(control, heldBytes);
+		const {destination, home, inputs, summary} = review;
 		const split = splitAsAsked(plan, flags);
 		report.details = {...report.details, parts: sharesOf(split)};
 		if (flags.dryRun) {
@@ -50,7 +51,8 @@ export async function writeInParts(
 			return;
 		}
 
-		const purpose = {kind: 'write' as const, destination, shape, overwrite: flags.overwrite ?? false, report};
+		const overwrite = flags.overwrite ?? false;
+		const purpose = {kind: 'write' as const, destination, shape, overwrite, inputs, report};
 		const saved = {plan, split, phase, sources, purpose, startedAt: performance.timeOrigin};
 		await launch(saved, {home, memory: summary.memory_needed}, flags, control);
 	});

@@ -9,12 +9,13 @@ import {whileReading} from '../../state/leases.js';
 import {changedError} from '../../storage/errors.js';
 import {exists, isStray, linkStatOf, makeDirectory, sync, writeFile} from '../../storage/files.js';
 import {createStaging, recoverStagings} from '../../storage/local/staging.js';
+import {shortHash} from '../../storage/local/staging-owner.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import {outputDirectory} from '../../storage/transaction.js';
 import {walkTree} from '../tree.js';
 import {type Copy, type CopyMethod, copyInto} from './copy.js';
 import {placesOf, saveAround} from './places.js';
-import {type PinRecord, type Places, isOfRun, newRecord, readPinRecords, recordNameOf, shortHash} from './records.js';
+import {type PinRecord, type Places, isOfRun, newRecord, readPinRecords, recordNameOf} from './records.js';
 import {haveSameBytes} from './same-bytes.js';
 
 export type PinOptions = {link?: boolean; keptDir?: string};

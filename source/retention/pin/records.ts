@@ -1,8 +1,8 @@
 // The record of each pin: that ckptop made it, from which save, and which files it holds.
 // Records lie in a hidden folder of the kept directory, so that a pin holds exactly the files of its save.
-import {createHash} from 'node:crypto';
 import * as v from 'valibot';
 import {entriesInAsync, readFileAsync, statAsync, unlessGone} from '../../storage/async-files.js';
+import {shortHash} from '../../storage/local/staging-owner.js';
 import {join, relative, resolve} from '../../storage/location.js';
 
 const recordSchema = v.object({
@@ -32,8 +32,6 @@ export type PinRecord = v.InferOutput<typeof recordSchema>;
 export type Places = {run: string; kept: string};
 
 export const recordsFolder = '.ckptop-pins';
-
-export const shortHash = (text: string): string => createHash('sha256').update(text).digest('hex').slice(0, 12);
 
 /** Where the record of a pin lies, within the kept directory. */
 export const recordNameOf = (pin: string): string => join(recordsFolder, `${shortHash(pin)}.json`);
