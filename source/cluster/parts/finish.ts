@@ -1,25 +1,16 @@
-import path from 'node:path';
 import {UserError} from '../../checkpoint/errors.js';
-import {listSome} from '../../text/format.js';
-import {rollBack} from '../../storage/local/commit.js';
+import {tryCleanUp} from '../../destination/clean-up.js';
+import {type Report, overflowWarnings} from '../../destination/write.js';
 import type {Control} from '../../engine/control.js';
-import {exists, remove} from '../../storage/files.js';
-import {rename} from '../../storage/local/disk.js';
-import {writeManifests} from '../../engine/run.js';
-import {createStaging, recoverStagings} from '../../storage/local/staging.js';
 import type {Verdict, verifyCheckpoint} from '../../operations/verify.js';
-import {outputDirectory} from '../../storage/transaction.js';
-import {requireNoInputIn} from '../../destination/inputs.js';
-import {limitPermissions} from '../../destination/permissions.js';
-import {placementsOf} from '../../destination/placement.js';
-import {type Report, overflowWarnings, tryCleanUp} from '../../destination/write.js';
+import {exists, remove} from '../../storage/files.js';
+import {listSome} from '../../text/format.js';
+import {commitFiles, commitUploads} from './commit.js';
 import type {PlanDirectory} from './directory.js';
 import {fingerprint} from './fingerprint.js';
 import {type PartRecord, findingsIn} from './part-record.js';
 import {readRecord, writeRecord} from './records.js';
-import {
-	type SavedPlan, type Verifying, type Writing, loadPlan, missingParts,
-} from './saved-plan.js';
+import {type SavedPlan, type Verifying, type Writing, loadPlan, missingParts, writesToBucket} from './saved-plan.js';
 
 export type Written = {kind: 'write'; report: Report; later: string[]; seconds: number; peakRssKb: number};
 
@@ -75,7 +66,6 @@ function * partRecordsOf({split}: SavedPlan, directory: PlanDirectory): Generato
 }
 
 async function finishWriting(saved: SavedPlan, writing: Writing, directory: PlanDirectory): Promise<Written> {
-	const {destination, shape, overwrite, inputs, report} = writing;
 	const digests = new Map<string, string>();
 	const overflows = new Map<string, number>();
 	const records = [...partRecordsOf(saved, directory)];
@@ -87,36 +77,13 @@ async function finishWriting(saved: SavedPlan, writing: Writing, directory: Plan
 		}
 	}
 
-	// The commit goes through an ordinary staging directory, which locks the destination and survives a kill.
-	const home = path.dirname(directory.path);
-	const later = [...recoverStagings(home, destination), ...overflowWarnings(overflows)];
-	const staging = createStaging(home, destination);
-	const staged = path.join(staging.path, outputDirectory);
-	try {
-		await writeManifests(saved.plan, directory.output, digests);
-		const names = saved.plan.outputs.map(output => output.name);
-		const placements = placementsOf(destination, {shape, names, overwrite});
-		requireNoInputIn(placements.map(({target}) => target), inputs);
-		rename(directory.output, staged);
-		for (const {staged: name, target} of placements) {
-			limitPermissions(path.join(staging.path, name), {sources: inputs, destination: target});
-		}
-
-		await staging.commit(placements);
-	} catch (error) {
-		// The parts' work is kept for the next try.
-		tryCleanUp(() => {
-			rollBack(staging.path, {evenIfPlaced: true});
-			rename(staged, directory.output);
-		});
-		tryCleanUp(staging.discard);
-		throw error;
-	}
-
+	const notes = writesToBucket(writing)
+		? await commitUploads(saved.plan, writing, {digests, uploads: records.flatMap(record => record.uploads ?? [])})
+		: await commitFiles(saved.plan, writing, {digests, directory});
 	return {
 		kind: 'write',
-		report,
-		later: [...later, ...tryCleanUp(staging.discard)],
+		report: writing.report,
+		later: [...notes, ...overflowWarnings(overflows)],
 		seconds: (Date.now() - saved.startedAt) / 1000,
 		peakRssKb: Math.max(...records.map(record => record.peakRssKb)),
 	};

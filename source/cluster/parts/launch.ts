@@ -3,7 +3,7 @@ import {UserError} from '../../checkpoint/errors.js';
 import {createStaging, recoverStagings} from '../../storage/local/staging.js';
 import {type SlurmJobs, hasSlurm, idsOf} from '../slurm/client.js';
 import {type Resources, liveJobs, submitPlan} from '../slurm/submit.js';
-import {tryCleanUp} from '../../destination/write.js';
+import {tryCleanUp} from '../../destination/clean-up.js';
 import {PlanDirectory} from './directory.js';
 import {
 	type SavedPlan, missingParts, savePlan, subjectOf,

@@ -1,11 +1,17 @@
 import v8 from 'node:v8';
+import type {PendingUpload} from '../../destination/bucket.js';
 import type {Finding} from '../../engine/steps.js';
 
 /**
 What a part that is done leaves for the finishing step. A wide checkpoint gives a finding for each piece, so they stay
 serialised in batches: as objects they would take several times the memory.
 */
-export type PartRecord = {batches: Uint8Array[]; peakRssKb: number};
+export type PartRecord = {
+	batches: Uint8Array[];
+	peakRssKb: number;
+	/** For a destination in a bucket: the part's files, as uploads that the finishing step completes. */
+	uploads?: PendingUpload[];
+};
 
 const batchLength = 1024;
 

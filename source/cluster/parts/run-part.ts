@@ -8,13 +8,14 @@ import {rename} from '../../storage/local/disk.js';
 import type {Output} from '../../engine/plan.js';
 import {hashedOutputs, writeOutputs} from '../../engine/run.js';
 import {shareOf} from '../../engine/split.js';
+import {abortPending, uploadPending, withFewWorkers} from '../../destination/bucket.js';
 import {peakRssKb} from '../../host/memory.js';
-import {tryCleanUp} from '../../destination/write.js';
+import {tryCleanUp} from '../../destination/clean-up.js';
 import {type PlanDirectory, noPlanError} from './directory.js';
 import {createProgressWriter} from './progress.js';
 import {type PartRecord, createPacker} from './part-record.js';
 import {uniqueSuffix, writeRecord} from './records.js';
-import {type SavedPlan, isPartDone} from './saved-plan.js';
+import {type SavedPlan, type Writing, isPartDone, writesToBucket} from './saved-plan.js';
 
 /**
 Does one part, and returns false if it was already done.
@@ -40,8 +41,10 @@ export async function runPart(
 	}
 
 	const attempt = path.join(directory.work, `${part}-${uniqueSuffix()}`);
+	let unrecorded: PartRecord | undefined;
 	try {
 		const {outputs, record} = await doShare(saved, {directory, part, attempt}, control);
+		unrecorded = record;
 		if (isAlreadyDone()) {
 			return false;
 		}
@@ -50,8 +53,12 @@ export async function runPart(
 			throw noPlanError(directory.path);
 		}
 
-		await publish(outputs, attempt, directory.output);
+		if (!record.uploads) {
+			await publish(outputs, attempt, directory.output);
+		}
+
 		await writeRecord(directory.partRecord(part), record);
+		unrecorded = undefined;
 	} catch (error) {
 		// Another attempt finished first, and removed this one's files.
 		if (isAlreadyDone()) {
@@ -63,6 +70,9 @@ export async function runPart(
 		tryCleanUp(() => {
 			remove(attempt);
 		});
+		if (unrecorded?.uploads) {
+			await abortPending(unrecorded.uploads).catch(() => undefined);
+		}
 	}
 
 	// The part is done, so other attempts at it are of no more use, whether they were killed or are still running.
@@ -89,21 +99,30 @@ async function doShare(
 		findings.add({kind: 'problem', problem});
 	};
 
-	await writeOutputs({...share, outputs}, {
-		...control,
+	const reporting: Control = {
+		...writesToBucket(purpose) ? withFewWorkers(control) : control,
 		onProgress(progress) {
 			writeProgress(progress);
 			control.onProgress?.(progress);
 		},
-	}, {
+	};
+	const writeInto = async (staging: string): Promise<unknown> => writeOutputs({...share, outputs}, reporting, {
 		phase,
-		directory: attempt,
+		directory: staging,
 		hashed: hashedOutputs(plan),
 		onFinding: findings.add,
 		// Damage fails a writer, but for verify it is the result.
 		onProblem: purpose.kind === 'verify' ? keepProblem : undefined,
 	});
-	return {outputs, record: {batches: findings.close(), peakRssKb: peakRssKb()}};
+
+	let uploads: PartRecord['uploads'];
+	if (writesToBucket(purpose)) {
+		uploads = await uploadPending(purpose as Writing, outputs, writeInto);
+	} else {
+		await writeInto(attempt);
+	}
+
+	return {outputs, record: {batches: findings.close(), peakRssKb: peakRssKb(), uploads}};
 }
 
 // Deserialised bytes are views into the whole plan's buffer, all of which would be copied to a worker with each one.

@@ -7,12 +7,15 @@ import type {Split} from '../../engine/split.js';
 import type {Conversion} from '../../operations/conversion.js';
 import type {Report} from '../../destination/write.js';
 import {PlanDirectory} from './directory.js';
+import {abortPending} from '../../destination/bucket.js';
+import {isUrl} from '../../storage/location.js';
+import type {PartRecord} from './part-record.js';
 import {fingerprint} from './fingerprint.js';
 import {ckptopVersion, readRecord, writeRecord} from './records.js';
 
 export type Writing = {
 	kind: 'write';
-	/** A real path. */
+	/** A real path or a URL. */
 	destination: string;
 	shape: Conversion['shape'];
 	overwrite: boolean;
@@ -57,6 +60,8 @@ export async function savePlan(saved: SavedPlan, directory: PlanDirectory): Prom
 				notes.push('An input or an option has changed since the unfinished run, so its parts are not reused.');
 			}
 
+			// eslint-disable-next-line no-await-in-loop -- There is nearly always one earlier plan at most.
+			await abandonUploads(earlier).catch(() => undefined);
 			remove(earlier.path);
 		}
 	}
@@ -74,11 +79,25 @@ export async function savePlan(saved: SavedPlan, directory: PlanDirectory): Prom
 	return notes;
 }
 
+/** The parts of an upload are billed until it is completed or aborted. */
+async function abandonUploads(directory: PlanDirectory): Promise<void> {
+	const records = [...directory.recordedParts()].map(part => readRecord(directory.partRecord(part)) as PartRecord);
+	const uploads = records.flatMap(record => record.uploads ?? []);
+	if (uploads.length > 0) {
+		await abortPending(uploads);
+	}
+}
+
+export function writesToBucket(purpose: SavedPlan['purpose']): boolean {
+	return purpose.kind === 'write' && isUrl(purpose.destination);
+}
+
 export const loadPlan = (directory: PlanDirectory): SavedPlan => readRecord(directory.record('plan')) as SavedPlan;
 
 /** A part is done if it has a record, and its files are still there. */
-function isDone({plan, split}: SavedPlan, directory: PlanDirectory, part: number, recorded: Set<number>): boolean {
-	const outputs = split.parts[part]!.outputs.map(index => plan.outputs[index]!);
+function isDone(saved: SavedPlan, directory: PlanDirectory, part: number, recorded: Set<number>): boolean {
+	const {plan, split, purpose} = saved;
+	const outputs = writesToBucket(purpose) ? [] : split.parts[part]!.outputs.map(index => plan.outputs[index]!);
 	const sizeOf = (name: string): number | undefined => describeFile(path.join(directory.output, name))?.size;
 	return recorded.has(part) && outputs.every(output => sizeOf(output.name) === outputBytes(output));
 }

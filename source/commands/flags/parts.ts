@@ -18,6 +18,9 @@ export const defaultParts = 8;
 // A part writes whole files, so one file of 50GB would leave the others idle.
 const smallShards = {maxShardSize: 5e9};
 
+const planHomeHelp = 'for verify and buckets: where to save the plan; every node must see it '
+	+ '(default: the state directory)';
+
 /** For the commands whose work can be split over machines. */
 export function addSplitFlags(command: Command): Command {
 	const slurm = new Option('--slurm', 'run it as Slurm jobs, and follow them');
@@ -27,14 +30,12 @@ export function addSplitFlags(command: Command): Command {
 		.addOption(savePlan.implies(smallShards).conflicts(['slurm', 'quick']))
 		.option('--parts <n>', `with either, use at most this many parts (default: ${defaultParts})`, positiveInteger)
 		.option('--sbatch-args <text>', 'more options for sbatch, such as "--partition=cpu --time=30"', sbatchOptions)
-		.option('--detach', 'print the ids of the Slurm jobs, and do not wait for them');
+		.option('--detach', 'print the ids of the Slurm jobs, and do not wait for them')
+		.option('--plan-home <dir>', planHomeHelp, path);
 }
 
-/** For a command that has no destination to put its plan beside. */
-export function addPlanHomeFlag(command: Command): Command {
-	const description = 'where to save the plan; every node must see it (default: the state directory)';
-	return command.option('--plan-home <dir>', description, path);
-}
+/** `addSplitFlags` adds it now. */
+export const addPlanHomeFlag = (command: Command): Command => command;
 
 /** Whether the work is to be done in parts. Only a flag asks for that: merely running under Slurm does not. */
 export function isSplit(flags: SplitFlags): boolean {

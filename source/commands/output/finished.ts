@@ -1,7 +1,7 @@
 import {remove} from '../../storage/files.js';
 import type {PlanDirectory} from '../../cluster/parts/directory.js';
 import type {Result} from '../../cluster/parts/finish.js';
-import {tryCleanUp} from '../../destination/write.js';
+import {tryCleanUp} from '../../destination/clean-up.js';
 import type {JsonFlag} from '../flags/common.js';
 import {warn} from './print.js';
 import {printVerdict} from './verdict.js';

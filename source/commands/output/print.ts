@@ -3,6 +3,7 @@ import process from 'node:process';
 import {type UserError, reportOf} from '../../checkpoint/errors.js';
 import {childVariable} from '../../host/child-process.js';
 import type {ChildMessage} from '../../jobs/messages.js';
+import {bucketTraffic} from '../../storage/s3/traffic.js';
 import {printable} from '../../text/format.js';
 
 export {columns} from './columns.js';
@@ -10,6 +11,15 @@ export {columns} from './columns.js';
 export const isChild = process.env[childVariable] === '1' && process.send !== undefined;
 
 export function tellParent(message: ChildMessage): void {
+	const traffic = bucketTraffic();
+	if (traffic.requests > 0) {
+		send({type: 'traffic', ...traffic});
+	}
+
+	send(message);
+}
+
+function send(message: ChildMessage): void {
 	if (process.connected) {
 		// Without a callback, sending to a parent that has just exited is an uncaught error.
 		process.send?.(message, undefined, undefined, () => undefined);

@@ -1,6 +1,6 @@
 // The --slurm and --save-plan forms of the writers and of verify.
 import {join} from 'shlex';
-import {UserError} from '../../checkpoint/errors.js';
+import {UsageError, UserError} from '../../checkpoint/errors.js';
 import {formatSize, plural} from '../../text/format.js';
 import type {Control} from '../../engine/control.js';
 import {type Plan, measurementsOf} from '../../engine/plan.js';
@@ -11,6 +11,7 @@ import {PlanDirectory} from '../../cluster/parts/directory.js';
 import {type Launch, launchPlan} from '../../cluster/parts/launch.js';
 import {type SavedPlan, directoryOf} from '../../cluster/parts/saved-plan.js';
 import {realPath} from '../../storage/files.js';
+import {requireLocal} from '../../storage/local/disk.js';
 import * as path from '../../storage/location.js';
 import {idsOf, requireSlurm} from '../../cluster/slurm/client.js';
 import {followJobs} from '../../cluster/slurm/follow.js';
@@ -43,7 +44,12 @@ export async function writeInParts(
 ): Promise<void> {
 	await withScheduler(flags, async control => {
 		const {job: {plan, shape}, review, report} = await planWriter(control, heldBytes);
-		const {destination, home, inputs, summary} = review;
+		const {destination, inputs, summary} = review;
+		if (flags.planHome !== undefined && !path.isUrl(destination)) {
+			throw new UsageError('--plan-home belongs to verify and to buckets. This plan is saved beside its output.');
+		}
+
+		const home = path.isUrl(destination) ? planHomeOf(flags) : review.home;
 		const split = splitAsAsked(plan, flags);
 		report.details = {...report.details, parts: sharesOf(split)};
 		if (flags.dryRun) {
@@ -75,7 +81,7 @@ export async function verifyInParts(source: string, flags: VerifyFlags): Promise
 			return;
 		}
 
-		const home = realPath(flags.planHome ?? path.join(stateDirectory(), 'plans'));
+		const home = planHomeOf(flags);
 		if (path.isWithin(home, realPath(verdict.path))) {
 			const message = `${home} lies inside the checkpoint, which is only read. Choose another --plan-home.`;
 			throw new UserError('inside-input', message, {path: home});
@@ -92,6 +98,11 @@ export async function verifyInParts(source: string, flags: VerifyFlags): Promise
 		};
 		await launch(saved, {home, memory: memoryForTensors(tensors, flags.jobs)}, flags, control);
 	});
+}
+
+function planHomeOf({planHome = path.join(stateDirectory(), 'plans')}: SplitFlags): string {
+	requireLocal(planHome, '--plan-home');
+	return realPath(planHome);
 }
 
 async function withScheduler(flags: Flags, work: (control: Control) => Promise<void>): Promise<void> {

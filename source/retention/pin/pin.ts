@@ -1,37 +1,36 @@
 import {UserError} from '../../checkpoint/errors.js';
-import {copyPermissions} from '../../destination/permissions.js';
 import type {Control} from '../../engine/control.js';
 import {entryAt} from '../../runs/entries.js';
 import {loadSave} from '../../runs/read-run.js';
-import {type Save, hasChanged, lastingName} from '../../runs/save.js';
+import {type Save, lastingName} from '../../runs/save.js';
 import {isUnfinished, problemsOf, statusOf} from '../../runs/status.js';
 import {whileReading} from '../../state/leases.js';
-import {changedError} from '../../storage/errors.js';
-import {exists, isStray, linkStatOf, makeDirectory, sync, writeFile} from '../../storage/files.js';
-import {createStaging, recoverStagings} from '../../storage/local/staging.js';
-import {shortHash} from '../../storage/local/staging-owner.js';
-import {basename, dirname, join} from '../../storage/location.js';
-import {outputDirectory} from '../../storage/transaction.js';
+import {exists, isStray} from '../../storage/files.js';
+import {requireLocal} from '../../storage/local/disk.js';
+import {recoverStagings} from '../../storage/local/staging.js';
+import {basename, dirname, isUrl, join} from '../../storage/location.js';
 import {walkTree} from '../tree.js';
-import {type Copy, type CopyMethod, copyInto} from './copy.js';
+import type {Copy, CopyMethod} from './copy.js';
+import {pinInBucket, pinOnDisk} from './make.js';
 import {placesOf, saveAround} from './places.js';
-import {type PinRecord, type Places, isOfRun, newRecord, readPinRecords, recordNameOf} from './records.js';
-import {haveSameBytes} from './same-bytes.js';
+import {filesOf, findTarget, pinNameOf} from './target.js';
 
 export type PinOptions = {link?: boolean; keptDir?: string};
 
 export type Pinned = {src: string; dst: string; method: CopyMethod | 'already'; bytes: number; warnings: string[]};
 
-/** A save, and where its pin would go: in `folder` of the kept directory, which is empty for the directory itself. */
-type Target = {save: Save; places: Places; folder: string; copies: Copy[]};
-
 /** Keeps a whole save beside its run, out of the trainer's reach. The pin appears complete or not at all. */
 export async function pin(source: string, options: PinOptions, control: Control): Promise<Pinned> {
 	const save = await loadPinnable(source);
 	const places = placesOf(save.path, options.keptDir);
+	if (options.link) {
+		requireLocal(save.path, '--link');
+		requireLocal(places.kept, '--link');
+	}
+
 	const copies = listCopies(save);
 	const warnings = [
-		...recoverStagings(places.kept, join(places.kept, lastingName(save))),
+		...isUrl(places.kept) ? [] : recoverStagings(places.kept, join(places.kept, lastingName(save))),
 		...problemsOf(save).slice(0, 1).map(problem => `${save.name} is damaged: ${problem}`),
 	];
 
@@ -48,7 +47,9 @@ export async function pin(source: string, options: PinOptions, control: Control)
 	}
 
 	const link = options.link === true && !isOverwrittenInPlace;
-	return {...result, method: await whileReading([save.path], async () => makePin(target, {link}, control))};
+	const method = await whileReading([save.path], async () =>
+		isUrl(places.kept) ? pinInBucket(target, control) : pinOnDisk(target, {link}, control));
+	return {...result, method};
 }
 
 async function loadPinnable(source: string): Promise<Save> {
@@ -93,118 +94,4 @@ function listCopies(save: Save): Copy[] {
 	}
 
 	return copies;
-}
-
-const filesOf = (copies: Copy[]): Copy[] => copies.filter(({stats}) => stats.kind === 'file');
-
-const pinNameOf = ({folder, save}: Target): string => join(folder, lastingName(save));
-
-/** The entries that the pin adds to its folder. The save's own is the last. */
-const topEntriesOf = ({copies}: Target): Copy[] => copies.filter(({name}) => !name.includes('/'));
-
-/** Runs may share a kept directory, so where another run has the name, the pin goes into a folder for this run. */
-async function findTarget(
-	wanted: Omit<Target, 'folder'>,
-	control: Control,
-): Promise<{target: Target; isPinned: boolean}> {
-	const {save, places} = wanted;
-	const records = await readPinRecords(places.kept);
-	const direct = {...wanted, folder: ''};
-	const apart = {...wanted, folder: `${runLabel(places.run)}-${shortHash(places.run).slice(0, 6)}`};
-	const recordOf = (target: Target): PinRecord | undefined => records.find(({pin}) => pin === pinNameOf(target));
-
-	const own = [direct, apart].find(target => recordOf(target) && isOfRun(recordOf(target)!, places));
-	if (own) {
-		const isCurrent = recordOf(own)!.stamp === save.fileSummary!.stamp && isInPlace(own);
-		if (!isCurrent && !await adopt(own, control)) {
-			throw takenError(own, `holds another save of ${save.name}. Release it first with --undo, or move it away.`);
-		}
-
-		return {target: own, isPinned: true};
-	}
-
-	if (isFree(direct)) {
-		return {target: direct, isPinned: false};
-	}
-
-	if (!recordOf(direct) && await adopt(direct, control)) {
-		return {target: direct, isPinned: true};
-	}
-
-	if (!isFree(apart)) {
-		throw takenError(apart, 'already exists, and is not a pin of this save. Move it away first.');
-	}
-
-	return {target: apart, isPinned: false};
-}
-
-const runLabel = (run: string): string => basename(/^checkpoints?$/.test(basename(run)) ? dirname(run) : run);
-
-const pathInPin = ({places, folder}: Target, {pinnedName}: Copy): string => join(places.kept, folder, pinnedName);
-
-const isFree = (target: Target): boolean => topEntriesOf(target).every(copy => !linkStatOf(pathInPin(target, copy)));
-
-function isInPlace(target: Target): boolean {
-	return filesOf(target.copies).every(copy => linkStatOf(pathInPin(target, copy))?.size === copy.stats.size);
-}
-
-function takenError(target: Target, statement: string): UserError {
-	const path = join(target.places.kept, pinNameOf(target));
-	return new UserError('destination-exists', `${path} ${statement}`, {path});
-}
-
-/** Records what lies at the target as this save's pin, if it has the same bytes. ckptop 0.1 kept no records. */
-async function adopt(target: Target, control: Control): Promise<boolean> {
-	const pairs = filesOf(target.copies).map(copy => ({copy: pathInPin(target, copy), original: copy.path}));
-	if (!await haveSameBytes(pairs, control)) {
-		return false;
-	}
-
-	const {kept} = target.places;
-	await writeRecord(join(kept, recordNameOf(pinNameOf(target))), target, join(kept, target.folder));
-	return true;
-}
-
-async function makePin(target: Target, options: {link: boolean}, control: Control): Promise<CopyMethod> {
-	const {save, places: {kept}} = target;
-	const staging = createStaging(kept, join(kept, lastingName(save)));
-	try {
-		const staged = join(staging.path, outputDirectory);
-		const method = await copyInto(staged, target.copies, options, control);
-		if (await hasChanged(save)) {
-			throw changedError(save.path);
-		}
-
-		const entries = topEntriesOf(target);
-		for (const copy of entries) {
-			copyPermissions(join(staged, copy.pinnedName), {original: copy.path, destination: pathInPin(target, copy)});
-		}
-
-		await writeRecord(join(staging.path, 'record.json'), target, staged);
-		// The copy may have taken hours, and a commit replaces whatever is in its way.
-		if (!isFree(target)) {
-			throw takenError(target, 'has appeared since the copy began. Run the command again.');
-		}
-
-		await staging.commit([
-			{staged: 'record.json', target: join(kept, recordNameOf(pinNameOf(target)))},
-			...entries.map(copy => ({staged: join(outputDirectory, copy.pinnedName), target: pathInPin(target, copy)})),
-		]);
-		return method;
-	} finally {
-		staging.discard();
-	}
-}
-
-/** `directory` is where the pinned files lie at the moment. */
-async function writeRecord(file: string, target: Target, directory: string): Promise<void> {
-	const {save, places, folder, copies} = target;
-	const files = filesOf(copies).map(({name, pinnedName}) => {
-		const {size, modifiedAt} = linkStatOf(join(directory, pinnedName))!;
-		return {name: join(folder, pinnedName), source: name, size, modified: Math.floor(modifiedAt / 1000)};
-	});
-	const record = newRecord(places, {pin: pinNameOf(target), save: save.name, stamp: save.fileSummary!.stamp, files});
-	makeDirectory(dirname(file));
-	writeFile(file, `${JSON.stringify(record, undefined, '\t')}\n`);
-	await sync(file);
 }

@@ -2,7 +2,7 @@ import {UserError} from '../../checkpoint/errors.js';
 import type {Control} from '../../engine/control.js';
 import {removeFile, unlessGone} from '../../storage/async-files.js';
 import {exists, isStray, linkStatOf, statOf} from '../../storage/files.js';
-import {basename, dirname, join, relative, resolve} from '../../storage/location.js';
+import {basename, dirname, isUrl, join, relative, resolve} from '../../storage/location.js';
 import {listSome} from '../../text/format.js';
 import {summariseFiles} from '../../trainers/file-summary.js';
 import {takeInventory} from '../../trainers/inventory.js';
@@ -34,7 +34,7 @@ export async function unpin(source: string, options: UnpinOptions, control: Cont
 	const sources = new Map(record?.files.map(file => [file.name, file.source]));
 	const pairs = files.map(file => ({copy: file.path, original: join(run, sources.get(file.name) ?? file.name)}));
 	const isPlainCopy = files.length > 0 && files.every(({stats}) => stats.kind === 'file');
-	const isOnlyCopy = !(isPlainCopy && await haveSameBytes(pairs, control));
+	const isOnlyCopy = !(isPlainCopy && (await isUnchangedInBucket(pin) || await haveSameBytes(pairs, control)));
 	if (isOnlyCopy && !record) {
 		const problem = `There is no record that ckptop pinned ${paths.dst}, and ${paths.src} is not there with the `
 			+ 'same bytes, so it is left alone.';
@@ -56,6 +56,12 @@ export async function unpin(source: string, options: UnpinOptions, control: Cont
 	}
 
 	return {...paths, was_only_copy: isOnlyCopy};
+}
+
+/** An object cannot change and keep its ETag, so nothing need be downloaded to compare. */
+async function isUnchangedInBucket({run, save, record}: FoundPin): Promise<boolean> {
+	const summary = isUrl(run) ? await summariseFiles(join(run, save)) : undefined;
+	return summary !== undefined && summary.stamp === record?.stamp;
 }
 
 /** The pin that `path` is, if it is one. It lies in the kept directory, or in a run's folder there. */

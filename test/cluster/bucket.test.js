@@ -1,0 +1,32 @@
+import path from 'node:path';
+import test from 'ava';
+import {ckptopJson} from '../helpers/cli.js';
+import {runParts, savePlan, writers} from '../helpers/parts.js';
+import {fixture, snapshot} from '../helpers/scratch.js';
+import {makeTree} from '../helpers/tree.js';
+import {openUploadsIn, startBucket} from '../storage/helpers/bucket.js';
+
+const bucket = await startBucket();
+
+test.serial('parts go from bucket to bucket, and nothing shows before the finishing step', async t => {
+	const source = await bucket.upload(fixture('sharded').source);
+	const [remote, local] = [bucket.newUrl(), path.join(makeTree(t), 'local')];
+	const {plan, missing} = await savePlan(writers.reshard(remote, source), 2);
+	await runParts(plan, missing);
+	t.deepEqual(await bucket.snapshot(remote), {});
+
+	await ckptopJson(['finish', plan]);
+	await ckptopJson(writers.reshard(local, source));
+	t.deepEqual(await bucket.snapshot(remote), snapshot(local));
+});
+
+test.serial('a plan that is replaced leaves no upload open', async t => {
+	const words = writers.export(bucket.newUrl());
+	const {log} = await bucket.during([], async () => {
+		const {plan} = await savePlan(words, 2);
+		await runParts(plan, [0]);
+		await savePlan(words, 3);
+	});
+	t.true(log.some(({line}) => line.includes('?uploads')));
+	t.is(openUploadsIn(log), 0);
+});
