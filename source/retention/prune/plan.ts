@@ -1,7 +1,6 @@
 // Decides what prune deletes, and gives a reason for everything that it keeps.
 import type {Control} from '../../engine/control.js';
-import {bestSaves} from '../../runs/choose.js';
-import {verifiesOk} from '../../runs/newest-good.js';
+import {bestSaves, verifiesOk} from '../../runs/choose.js';
 import type {Run} from '../../runs/read-run.js';
 import type {Row} from '../../runs/rows.js';
 import type {Save} from '../../runs/save.js';
@@ -95,8 +94,8 @@ async function applyPolicy(
 	}
 
 	if (options.keepBest !== undefined) {
-		const ownRun = {...run, rows: run.rows.filter(row => timelines.some(rows => rows.includes(row))), timelines};
-		for (const {save} of await bestSaves(ownRun, options.keepBest, control, {})) {
+		const own = new Set(timelines.flat());
+		for (const {save} of await bestSaves(run, options.keepBest, control, {exclude: row => !own.has(row)})) {
 			kept.set(save, `one of the best ${options.keepBest} by ${run.metric?.name}`);
 		}
 	}

@@ -1,6 +1,6 @@
 // The saves that the run must be able to fall back on, whatever else is deleted.
 import type {Control} from '../../engine/control.js';
-import {verifiesOk} from '../../runs/newest-good.js';
+import {verifiesOk} from '../../runs/choose.js';
 import type {Row} from '../../runs/rows.js';
 import {type Save, isResumable} from '../../runs/save.js';
 
