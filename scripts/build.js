@@ -3,6 +3,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import process from 'node:process';
 import {build} from 'esbuild';
+import {inkPlugin} from './ink-plugin.js';
 
 process.chdir(path.join(import.meta.dirname, '..'));
 
@@ -27,9 +28,9 @@ await build({
 	// React's development build leaks memory on every render.
 	define: {'process.env.NODE_ENV': '"production"'},
 	banner: {js: defineRequire},
+	plugins: [inkPlugin],
 });
 fs.chmodSync('dist/cli.js', 0o755);
-fs.copyFileSync('.cache/kernels.wasm', 'dist/kernels.wasm');
 
 if (process.argv.includes('--modules')) {
 	fs.rmSync('build', {recursive: true, force: true});

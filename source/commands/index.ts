@@ -46,6 +46,23 @@ export const commands: CommandEntry[] = [
 		load: async () => import('./status.js'),
 	},
 	{
+		name: 'runs',
+		summary: 'Compare the runs of a sweep',
+		mayBeMistyped: false,
+		load: async () => import('./runs.js'),
+	},
+	{
+		name: 'history',
+		summary: 'Show how a run changed, and when it went wrong',
+		load: async () => import('./history.js'),
+	},
+	{
+		name: 'metric',
+		summary: 'Record an evaluation result for a checkpoint',
+		mayBeMistyped: false,
+		load: async () => import('./metric.js'),
+	},
+	{
 		name: 'inspect',
 		alias: 'info',
 		summary: 'Describe a checkpoint from its metadata',

@@ -53,8 +53,8 @@ test('when nothing verifies, a policy deletes nothing', async t => {
 });
 
 test('prune spares what is being written, named by a tracker, pinned, or no checkpoint', async t => {
-	const run = runWith(t, 100, 200, 300, 500);
-	writeSave(run.root, 400, {fault: 'unfinished'});
+	const run = runWith(t, 100, 200, 300, 400);
+	writeSave(run.root, 500, {fault: 'unfinished'});
 	writeTree(run.root, {latest: 'micro_100\n', 'step_1/eval.json': '{}', 'logs/a': ''});
 	backdate(path.join(run.root, 'step_1'));
 	await ckptop(run, 'pin', path.join(run.root, 'micro_200'));
