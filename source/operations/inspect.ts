@@ -9,6 +9,7 @@ import type {OpenCheckpoint} from '../formats/format.js';
 import {familyOf} from '../formats/hf/config.js';
 import {type NativeTrainer, trainerOf} from '../mappings/native/recognise.js';
 import {relative} from '../storage/location.js';
+import {type AdapterSummary, describeAdapter} from './lora/describe.js';
 import {baseOf, warningsOf} from './verify/describe.js';
 
 export type ListedWeights = Record<string, {dtype: string; shape: number[]; sha256?: string}>;
@@ -20,6 +21,7 @@ export type Description = {
 	trainer: NativeTrainer | null;
 	/** The run's degrees of tensor, pipeline and other parallelism, where the trainer saves them. */
 	parallel_sizes: Record<string, number> | null;
+	adapter: AdapterSummary | null;
 	step: number | null;
 	world_size: number | null;
 	tensors: number | null;
@@ -52,6 +54,7 @@ export async function describeCheckpoint(checkpoint: OpenCheckpoint): Promise<De
 		format,
 		trainer: trainer ?? null,
 		parallel_sizes: trainer === 'megatron' ? await parallelSizesOf(checkpoint, warnings) : null,
+		adapter: describeAdapter(checkpoint) ?? null,
 		step: checkpoint.step ?? null,
 		world_size: checkpoint.worldSize ?? null,
 		tensors: areWeightsKnown ? weights.length : null,

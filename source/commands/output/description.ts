@@ -4,6 +4,7 @@ import type {Tensor} from '../../checkpoint/model.js';
 import {bytesOf, piecesOf} from '../../checkpoint/pieces.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {Description} from '../../operations/inspect.js';
+import {formatAdapter} from '../../operations/lora/describe.js';
 import {basename} from '../../storage/location.js';
 import {formatShape, formatSize, grouped, plural} from '../../text/format.js';
 import {columns} from './columns.js';
@@ -54,6 +55,7 @@ function summaryLines(description: Description): string[] {
 		'world size': description.world_size,
 		'parallel sizes': parallelSizes && describeParallelSizes(parallelSizes),
 		model: details.model ? describeModel(details.model) : description.export_family,
+		adapter: description.adapter && formatAdapter(description.adapter),
 		weights: describeWeights(description),
 		optimizer: description.tensors === null ? null : hasOptimizer,
 		'workers per rank': details.workers_per_rank,

@@ -11,6 +11,7 @@ export const fixedRopeScaling = {low_freq_factor: 1, high_freq_factor: 4, origin
 
 const modelClasses: Partial<Record<Family, string>> = {
 	llama: 'LlamaForCausalLM',
+	mistral: 'MistralForCausalLM',
 	qwen2: 'Qwen2ForCausalLM',
 	qwen3: 'Qwen3ForCausalLM',
 	qwen3_moe: 'Qwen3MoeForCausalLM',
@@ -76,11 +77,8 @@ function recordedExperts(settings: Settings): RecordedConfig {
 
 /** How many tokens each one attends to, or null if that is all of them. */
 function recordedWindow({window_size: window}: Settings): number | null {
-	if (!Array.isArray(window) || window[0] === -1) {
-		return null;
-	}
-
-	return Number(window[0]) + 1;
+	const [earlierTokens] = [window ?? -1].flat();
+	return earlierTokens === -1 ? null : Number(earlierTokens) + 1;
 }
 
 /** The vocabulary and the context length are not compared: a config may have its own. */
@@ -135,6 +133,7 @@ export function deriveConfig(settings: Settings, vocabulary: number): Config {
 		bos_token_id: null,
 		eos_token_id: null,
 		...(family === 'mixtral' ? asMixtral(recorded, settings) : recorded),
+		...(family === 'mistral' && {sliding_window: null}),
 		// These are the keys that transformers 4 reads.
 		rope_theta: theta,
 		...(scaling['rope_type'] !== 'default' && {rope_scaling: scaling}),
@@ -154,7 +153,12 @@ function familyOf(settings: Settings): Family {
 		return 'mixtral';
 	}
 
-	return settings['add_qkv_bias'] ? 'qwen2' : 'llama';
+	if (settings['add_qkv_bias']) {
+		return 'qwen2';
+	}
+
+	// Without a window mistral computes what llama does, and transformers lets its heads have any number.
+	return Number(settings['hidden_size']) % Number(settings['num_attention_heads']) === 0 ? 'llama' : 'mistral';
 }
 
 function asMixtral(recorded: RecordedConfig, settings: Settings): RecordedConfig {

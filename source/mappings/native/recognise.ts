@@ -6,8 +6,9 @@ export type TitanRelease = 'torchtitan-0.2' | 'torchtitan-0.3' | 'torchtitan-0.4
 
 export const trainerNames = {megatron: 'Megatron', torchtitan: 'torchtitan'} as const;
 
-const megatronName = /(?:^|\.)decoder\.layers\.(?:\d+\.)?(?:self_attention\.linear_|mlp\.linear_fc|mixer\.)/;
-const titanLayer = /^layers\.\d+\.(?:attention_norm\.|attention\.(?:w[qo]|qkv_linear)\.)/;
+// These also match models that no rule converts, such as Megatron's BERT, so that those are refused.
+const megatronName = /\.self_attention\.linear_(?:qkv|proj)\.|^(?:language_model\.)?embedding\.word_embeddings\./;
+const titanName = /^tok_embeddings\.weight$/;
 
 const hasName = (weights: Header[], pattern: RegExp): boolean => weights.some(({name}) => pattern.test(name));
 
@@ -16,7 +17,7 @@ export function trainerOf({weights}: {weights: Header[]}): NativeTrainer | undef
 		return 'megatron';
 	}
 
-	return hasName(weights, titanLayer) ? 'torchtitan' : undefined;
+	return hasName(weights, titanName) ? 'torchtitan' : undefined;
 }
 
 export function titanReleaseOf(weights: Header[]): TitanRelease {

@@ -41,7 +41,9 @@ export async function writeAs(target: WriterName, request: TargetRequest): Promi
 
 function loaderOfNames({tensors, source}: TargetRequest): WriterName {
 	const trainer = trainerOf({weights: tensors});
-	if (trainer === 'torchtitan') {
+	// Weights that lay deeper in the state dict, as an EMA copy does, stay there, where torchtitan does not look.
+	const isNested = [...source.storedPaths?.().values() ?? []].some(path => path.length > 1);
+	if (trainer === 'torchtitan' && !(isNested && source.format === 'dcp')) {
 		return titanReleaseOf(tensors);
 	}
 

@@ -61,8 +61,9 @@ export function toTorchtitan(
 	const release = releases[releaseName];
 	const warnings = ropeWarnings(architecture);
 	// DeepSeek publishes its layer for multi-token prediction as one more layer, which transformers ignores.
-	const isMtp = (name: string): boolean => family === 'deepseek_v3' && name.startsWith(`model.layers.${layers}.`);
-	const weights = withoutMtp(tensors, isMtp, warnings);
+	const mtpLayer = `model.layers.${layers}.`;
+	const hasMtp = tensors.some(({name}) => name === `${mtpLayer}eh_proj.weight`);
+	const weights = withoutMtp(tensors, name => hasMtp && name.startsWith(mtpLayer), warnings);
 	const converted = fromTransformers(weights, mappingOf(family as TitanFamily, [release]), architecture);
 
 	if (architecture.tie_word_embeddings) {
