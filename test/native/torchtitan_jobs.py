@@ -1,0 +1,103 @@
+"""Saves and loads a model under FSDP2 with torchtitan's CheckpointManager."""
+
+import importlib
+import os
+import tempfile
+import types
+
+import torch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+import torchtitan_on_cpu
+from models import TOKENS, randomize
+from torchtitan_models import VERSION, build
+
+torchtitan_on_cpu.install(VERSION)
+
+for package in ("llama3", "qwen3", "deepseek_v3"):  # Once, before the ranks are forked.
+    importlib.import_module(f"torchtitan.models.{package}")
+
+if VERSION == "0.2":
+    from torchtitan.components.checkpoint import CheckpointManager
+    from torchtitan.config import Checkpoint as CheckpointConfig
+else:
+    from torchtitan.components.checkpointer import CheckpointManager
+
+    CheckpointConfig = CheckpointManager.Config
+
+
+def train_and_save(config, run, seed, *, has_expert_bias=False):
+    """Saves `run`/checkpoint/step-20 as the last step, which holds only the weights."""
+    model = _new_model(config)
+    randomize(model.named_parameters(), seed)
+    if has_expert_bias:
+        randomize([each for each in model.named_buffers() if "expert_bias" in each[0]], seed)
+    _manager(_sharded(model), run, _checkpoint_config(enable=True)).save(20, last_step=True)
+    return _logits(model)
+
+
+def start_run(config, result):
+    """Loads a checkpoint in the way that ckptop's JSON `result` says to."""
+    return _logits(_loaded(config, result))
+
+
+def load_and_save(config, result, run):
+    """Saves what `result` names as `run`/checkpoint/step-20, in the config's dtype."""
+    settings = _checkpoint_config(enable=True, export_dtype=config["dtype"])
+    _manager(_loaded(config, result), run, settings).save(20, last_step=True)
+
+
+def _loaded(config, result):
+    model = _sharded(_new_model(config))
+    with tempfile.TemporaryDirectory() as run:
+        assert _manager(model, run, _as_told(result)).load()
+    return model
+
+
+def _as_told(result):
+    if VERSION == "0.4":
+        recipe = types.SimpleNamespace()
+        exec(result["load_python"], {"config": recipe, "CheckpointManager": CheckpointManager})
+        return recipe.checkpointer
+    # tyro makes a flag `--checkpoint.NAME` of each field of the config.
+    switch, setting, path = (word.removeprefix("--checkpoint.") for word in result["load_flags"])
+    return _checkpoint_config(**{switch: True, setting: path})
+
+
+def _checkpoint_config(enable, **settings):
+    return CheckpointConfig(**settings, **({} if VERSION == "0.4" else {"enable": enable}))
+
+
+def _new_model(config):
+    model = build(config)
+    # The releases' defaults differ, and their flavours do not all pass the epsilon on.
+    for module in model.modules():
+        if isinstance(module, torch.nn.RMSNorm):
+            module.eps = config["rms_norm_eps"]
+    return model
+
+
+def _sharded(model):
+    mesh = init_device_mesh("cpu", (int(os.environ["WORLD_SIZE"]),))
+    for module in (*model.layers.values(), model):
+        fully_shard(module, mesh=mesh)
+    return model
+
+
+def _manager(model, run, config):
+    parts = {"model_parts": [model], "optimizers": None, "lr_schedulers": None}
+    parts |= {"sd_adapter": None, "base_folder": str(run)}
+    config.keep_latest_k = 0
+    if VERSION == "0.4":
+        return CheckpointManager(config, **parts, ema=None, extra_states={})
+    parts |= {"dataloader": None, "states": {}}
+    if VERSION == "0.2":
+        return CheckpointManager(checkpoint_config=config, **parts)
+    return CheckpointManager(config, **parts)
+
+
+def _logits(model):
+    with torch.no_grad():
+        # 0.4 takes one sequence, without a batch axis.
+        return model.eval()(TOKENS[0]) if VERSION == "0.4" else model.eval()(TOKENS)[0]
