@@ -78,7 +78,6 @@ export function requireSupportedSettings(settings: Settings): void {
 
 /** `reason` goes on from the setting and its value. */
 export function unsupportedSetting(setting: string, value: unknown, reason: string): UserError {
-	const message = `The model was trained with ${setting} ${JSON.stringify(value)}, ${reason}. `
-		+ '--raw exports its weights as they are.';
+	const message = `The model was trained with ${setting} ${JSON.stringify(value)}, ${reason}.`;
 	return new UserError('unsupported-setting', message, {setting, value});
 }

@@ -22,6 +22,8 @@ const configAdvice: Record<NativeTrainer, string> = {
 	torchtitan: 'Add --config DIR, with the model\'s config.json,',
 };
 
+const refusalCodes = new Set(['config-mismatch', 'unsupported-layout', 'unsupported-setting']);
+
 /** The model under the names that save_pretrained gives it. One that is neither trainer's comes back as it is. */
 export async function fromTrainerNames(
 	checkpoint: OpenCheckpoint,
@@ -43,12 +45,13 @@ export async function fromTrainerNames(
 	const given = model.config?.family === undefined ? undefined : model.config;
 	if (trainer === 'megatron' && (given ?? options.deriveConfig)) {
 		const {fromMegatron} = await import('../megatron/convert.js');
-		return confirmed(await fromMegatron(checkpoint, model, options.deriveConfig ? undefined : given), options);
+		const config = options.deriveConfig ? undefined : given;
+		return confirmed(async () => fromMegatron(checkpoint, model, config), options);
 	}
 
 	if (trainer === 'torchtitan' && given) {
 		const {fromTorchtitan} = await import('../torchtitan/convert.js');
-		return confirmed(fromTorchtitan(model, given, options), options);
+		return confirmed(async () => fromTorchtitan(model, given, options), options);
 	}
 
 	const warning = `The weights keep ${trainerNames[trainer]}'s own names, which transformers cannot load. `
@@ -56,14 +59,24 @@ export async function fromTrainerNames(
 	return {...model, warnings: [...model.warnings, warning]};
 }
 
-async function confirmed({model, equalities}: Converted, {areEqual}: NativeOptions): Promise<Model> {
-	const results = equalities.length > 0 ? await areEqual(equalities.map(({pair}) => pair)) : [];
-	const broken = equalities.find((_, index) => !results[index]);
-	if (broken) {
-		throw broken.refusal;
-	}
+/** Converts, and reads the tensors that must be equal. Any refusal also names the way around it. */
+async function confirmed(convert: () => Promise<Converted>, {areEqual}: NativeOptions): Promise<Model> {
+	try {
+		const {model, equalities} = await convert();
+		const results = equalities.length > 0 ? await areEqual(equalities.map(({pair}) => pair)) : [];
+		const broken = equalities.find((_, index) => !results[index]);
+		if (broken) {
+			throw broken.refusal;
+		}
 
-	return model;
+		return model;
+	} catch (error) {
+		if (error instanceof UserError && refusalCodes.has(error.code)) {
+			error.message += ' --raw keeps the weights as they are.';
+		}
+
+		throw error;
+	}
 }
 
 /** Megatron saves of one run at different TP differ in their padding. This cuts each to the shortest. */

@@ -155,8 +155,7 @@ export function refuseVariants(tensors: Expression[], variants: Variant[]): void
 	for (const [pattern, description] of variants) {
 		const tensor = tensors.find(({name}) => pattern.test(name))?.name;
 		if (tensor !== undefined) {
-			const message = `The model has ${description} (${tensor}), which ckptop does not convert. `
-				+ '--raw exports its weights as they are.';
+			const message = `The model has ${description} (${tensor}), which ckptop does not convert.`;
 			throw new UserError('unsupported-layout', message, {tensor});
 		}
 	}
