@@ -6,7 +6,7 @@ import {findRoot, requireRoot} from '../runs/root.js';
 import {realPathAsync, statAsync} from '../storage/async-files.js';
 import {basename, isWithin} from '../storage/location.js';
 import {parseSaveName} from '../trainers/names.js';
-import type {AppOptions} from '../ui/session.js';
+import type {AppOptions} from '../ui/context.js';
 import type {WatcherOptions} from '../watch/watch.js';
 import {addGuardFlags, addReadFlags, path} from './flags/common.js';
 import {addMergeFlags} from './flags/lora.js';

@@ -14,42 +14,52 @@ export const config = {
 
 export type Weight = {name: string; shape: number[]; values: Float32Array};
 
-/** Weights that wander like those of a run: a little further from the start at each save. */
+/** Weights that take a random walk, as those of a real run seem to. The same seed gives the same demo. */
 export class Model {
 	readonly weights: Weight[];
-	private seed = 1;
+	private seed: number;
 
-	constructor() {
-		this.weights = shapes().map(([name, shape]) => ({name, shape, values: new Float32Array(shape.reduce((a, b) => a * b)).fill(shape.length === 1 ? 1 : 0)}));
-		this.wander(() => 0.07);
+	constructor(seed = 1) {
+		this.seed = seed;
+		this.weights = shapes().map(([name, shape]) => {
+			const values = new Float32Array(shape.reduce((a, b) => a * b));
+			return {name, shape, values: values.fill(shape.length === 1 ? 1 : 0)};
+		});
+		this.walk(() => 0.07);
 	}
 
-	train(): void {
+	/** `speedOf` scales how far each weight moves. */
+	train(speedOf: (name: string) => number = () => 1): void {
 		// The embeddings stand still and later layers move most, to give a diff something to show.
-		this.wander(index => 0.016 * ((index / this.weights.length) ** 4));
+		this.walk((name, index) => 0.016 * speedOf(name) * (index === 0 ? 0 : 0.1 + ((index / this.weights.length) ** 4)));
 	}
 
-	lossAt(step: number): number {
-		return 1.9 + (55 / Math.sqrt(step + 150)) + (0.06 * this.noise());
+	/** A loss that falls faster with a higher `speed`. */
+	lossAt(step: number, speed = 1): number {
+		return 1.9 + (55 / Math.sqrt((speed * step) + 150)) + (0.06 * this.noise());
 	}
 
-	private wander(distanceOf: (index: number) => number): void {
-		for (const [index, {values}] of this.weights.entries()) {
-			const distance = distanceOf(index);
-			values.set(values.map(value => value + (distance * this.noise())));
-		}
-	}
-
-	// From -0.5 to 0.5, by xorshift: the same demo every time.
-	private noise(): number {
+	/** From -0.5 to 0.5, by xorshift. */
+	noise(): number {
 		this.seed ^= this.seed << 13;
 		this.seed ^= this.seed >>> 17;
 		this.seed ^= this.seed << 5;
 		return this.seed / (2 ** 32);
 	}
+
+	private walk(distanceOf: (name: string, index: number) => number): void {
+		for (const [index, {name, values}] of this.weights.entries()) {
+			const distance = distanceOf(name, index);
+			for (let element = 0; element < values.length; element++) {
+				values[element]! += distance * this.noise();
+			}
+		}
+	}
 }
 
-function shapes(): Array<[string, number[]]> {
+type NamedShape = [name: string, shape: number[]];
+
+function shapes(): NamedShape[] {
 	const {hidden_size: hidden, intermediate_size: inner, vocab_size: vocabulary} = config;
 	const layer: Record<string, number[]> = {
 		'self_attn.q_proj': [hidden, hidden],
@@ -63,6 +73,11 @@ function shapes(): Array<[string, number[]]> {
 		post_attention_layernorm: [hidden],
 	};
 	const layers = Array.from({length: config.num_hidden_layers}, (_, index) =>
-		Object.entries(layer).map(([name, shape]): [string, number[]] => [`model.layers.${index}.${name}.weight`, shape]));
-	return [['model.embed_tokens.weight', [vocabulary, hidden]], ...layers.flat(), ['model.norm.weight', [hidden]], ['lm_head.weight', [vocabulary, hidden]]];
+		Object.entries(layer).map(([name, shape]): NamedShape => [`model.layers.${index}.${name}.weight`, shape]));
+	return [
+		['model.embed_tokens.weight', [vocabulary, hidden]],
+		...layers.flat(),
+		['model.norm.weight', [hidden]],
+		['lm_head.weight', [vocabulary, hidden]],
+	];
 }

@@ -18,7 +18,11 @@ export function optimizerFile(weights: Weight[], rank: number, worldSize: number
 		return [name, new Map([['momentum_buffer', literalTensor(values.map(value => value / 100), shape)]])];
 	}));
 	const group = new Map<Value, Value>([['params', weights.map(({name}) => name)]]);
-	const {segments} = archiveOutput('', new Map<Value, Value>([['state', state], ['param_groups', [group]]]));
+	return torchFile(new Map<Value, Value>([['state', state], ['param_groups', [group]]]));
+}
+
+export function torchFile(value: Value): Buffer {
+	const {segments} = archiveOutput('', value);
 	return Buffer.concat(segments.flatMap(segment => segment.kind === 'bytes' ? [segment.data] : []));
 }
 

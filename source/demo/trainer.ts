@@ -1,25 +1,30 @@
+import type {Buffer} from 'node:buffer';
 import {createHash} from 'node:crypto';
-import fs from 'node:fs/promises';
-import path from 'node:path';
 import {setTimeout} from 'node:timers/promises';
+import {makeDirectory, namesIn, remove, writeFile} from '../storage/files.js';
+import {rename, setModifiedAt} from '../storage/local/disk.js';
+import {join} from '../storage/location.js';
 import {Model, config} from './model.js';
 import {optimizerFile, weightsFile} from './rank-files.js';
 
-type Mishap = 'flipped bit' | 'NaN' | 'crash';
+type Fault = 'flipped bit' | 'NaN' | 'crash';
+type FileEntry = {rank: number; bytes: number; sha256: string};
 
 const worldSize = 4;
 const stepsPerSave = 100;
 const savesKept = 14;
 const earlierSaves = 6;
 const milliseconds = {perRank: 350, betweenSaves: 4600};
-// By the save's number within each round of twelve.
-const mishaps: Record<number, Mishap> = {5: 'flipped bit', 8: 'NaN', 10: 'crash'};
+/** By the save's number within each round of twelve. */
+const faults: Record<number, Fault> = {5: 'flipped bit', 8: 'NaN', 10: 'crash'};
+/** Where in a file a fault is put, counted back from its end. */
+const faultOffset = 4096;
 
-/** A simulated run that writes real `sharded` checkpoints, and has the accidents that real runs have. */
+/** A simulated run that writes real `sharded` checkpoints, with the faults that real runs have. */
 export class DemoTrainer {
 	private readonly model = new Model();
 	private readonly root: string;
-	private count = 0;
+	private saveCount = 0;
 
 	constructor(root: string) {
 		this.root = root;
@@ -30,11 +35,11 @@ export class DemoTrainer {
 	/** Writes the saves of a run that began a while ago. */
 	async begin(): Promise<void> {
 		const interval = milliseconds.betweenSaves + (worldSize * milliseconds.perRank);
-		while (this.count < earlierSaves) {
+		while (this.saveCount < earlierSaves) {
 			const directory = await this.save();
-			const time = new Date(Date.now() - ((earlierSaves - this.count) * interval));
-			const names = await fs.readdir(directory);
-			await Promise.all(names.map(async name => fs.utimes(path.join(directory, name), time, time)));
+			for (const name of namesIn(directory)) {
+				setModifiedAt(join(directory, name), Date.now() - ((earlierSaves - this.saveCount) * interval));
+			}
 		}
 	}
 
@@ -44,7 +49,7 @@ export class DemoTrainer {
 			for (let wait = milliseconds.betweenSaves / 2; ; wait = milliseconds.betweenSaves) {
 				await setTimeout(wait, undefined, {signal});
 				await this.save(async () => setTimeout(milliseconds.perRank, undefined, {signal}));
-				await fs.rm(this.directoryOf(this.count - savesKept), {recursive: true, force: true});
+				remove(this.directoryOf(this.saveCount - savesKept));
 			}
 		} catch (error) {
 			if (!signal.aborted) {
@@ -54,51 +59,65 @@ export class DemoTrainer {
 	}
 
 	private async save(afterRank?: () => Promise<void>): Promise<string> {
-		const directory = this.directoryOf(++this.count);
-		const step = this.count * stepsPerSave;
-		const mishap = mishaps[this.count % 12];
-		const files: Record<string, unknown> = {};
-		const optimizerFiles: Record<string, unknown> = {};
+		const directory = this.directoryOf(++this.saveCount);
+		const fault = faults[this.saveCount % 12];
+		const files: Record<string, FileEntry> = {};
+		const optimizerFiles: Record<string, FileEntry> = {};
 		this.model.train();
-		await fs.mkdir(directory, {recursive: true});
+		makeDirectory(directory);
 		for (let rank = 0; rank < worldSize; rank++) {
-			if (mishap === 'crash' && rank === worldSize - 1) {
+			if (fault === 'crash' && rank === worldSize - 1) {
 				return directory;
 			}
 
-			const name = `weights_rank${rank}.safetensors`;
-			const bytes = weightsFile(this.model.weights, rank, worldSize);
-			if (mishap === 'NaN' && rank === 1) {
-				bytes.writeFloatLE(Number.NaN, bytes.length - 4096);
+			const weights = weightsFile(this.model.weights, rank, worldSize);
+			if (fault === 'NaN' && rank === 1) {
+				weights.writeFloatLE(Number.NaN, weights.length - faultOffset);
 			}
 
-			files[name] = entryOf(bytes, rank);
-			if (mishap === 'flipped bit' && rank === 2) {
-				bytes.writeUInt8(bytes.at(-4096)! ^ 1, bytes.length - 4096);
+			files[`weights_rank${rank}.safetensors`] = entryOf(weights, rank);
+			// The bit flips after the checksum was taken, as it would on a bad disk.
+			if (fault === 'flipped bit' && rank === 2) {
+				weights[weights.length - faultOffset]! ^= 1;
 			}
 
-			await fs.writeFile(path.join(directory, name), bytes);
-			const moments = optimizerFile(this.model.weights, rank, worldSize);
-			optimizerFiles[`optimizer_rank${rank}.pt`] = entryOf(moments, rank);
-			await fs.writeFile(path.join(directory, `optimizer_rank${rank}.pt`), moments);
+			const optimizer = optimizerFile(this.model.weights, rank, worldSize);
+			optimizerFiles[`optimizer_rank${rank}.pt`] = entryOf(optimizer, rank);
+			writeFile(join(directory, `weights_rank${rank}.safetensors`), weights);
+			writeFile(join(directory, `optimizer_rank${rank}.pt`), optimizer);
 			await afterRank?.();
 		}
 
-		const tensors = Object.fromEntries(this.model.weights.map(({name, shape}) => [name, {dtype: 'F32', shape, placement: 'rows'}]));
-		const manifest = {
-			format: 'sharded', version: 1, step, world_size: worldSize, tensors, files, optimizer_files: optimizerFiles, export: {family: 'llama'}, metrics: {loss: this.model.lossAt(step)},
-		};
-		await fs.writeFile(path.join(directory, 'config.json'), JSON.stringify(config, undefined, 2));
-		await fs.writeFile(path.join(directory, 'manifest.tmp'), JSON.stringify(manifest));
-		await fs.rename(path.join(directory, 'manifest.tmp'), path.join(directory, 'manifest.json'));
+		this.finishSave(directory, {files, optimizer_files: optimizerFiles});
 		return directory;
 	}
 
 	/* eslint-enable no-await-in-loop */
 
-	private directoryOf(count: number): string {
-		return path.join(this.root, `micro_${count * stepsPerSave}`);
+	private finishSave(directory: string, fileLists: Record<string, Record<string, FileEntry>>): void {
+		const step = this.saveCount * stepsPerSave;
+		const loss = this.model.lossAt(step);
+		const tensors = this.model.weights.map(({name, shape}) => [name, {dtype: 'F32', shape, placement: 'rows'}] as const);
+		const manifest = {
+			format: 'sharded',
+			version: 1,
+			step,
+			world_size: worldSize,
+			tensors: Object.fromEntries(tensors),
+			...fileLists,
+			export: {family: 'llama'},
+			metrics: {loss, eval_loss: loss + 0.08},
+		};
+		writeFile(join(directory, 'config.json'), JSON.stringify(config, undefined, 2));
+		writeFile(join(directory, 'manifest.tmp'), JSON.stringify(manifest));
+		rename(join(directory, 'manifest.tmp'), join(directory, 'manifest.json'));
+	}
+
+	private directoryOf(saveNumber: number): string {
+		return join(this.root, `micro_${saveNumber * stepsPerSave}`);
 	}
 }
 
-const entryOf = (bytes: Uint8Array, rank: number): unknown => ({rank, bytes: bytes.length, sha256: createHash('sha256').update(bytes).digest('hex')});
+function entryOf(bytes: Buffer, rank: number): FileEntry {
+	return {rank, bytes: bytes.length, sha256: createHash('sha256').update(bytes).digest('hex')};
+}

@@ -41,12 +41,11 @@ const largestHeapBytes = 4 * (2 ** 30);
 export const childTraffic = {requests: 0, bytes: 0};
 
 /** The results that have the shape of `schema`. */
-export function resultsOf<Result>({results}: Pick<Outcome, 'results'>, schema?: v.GenericSchema<unknown, Result>): Result[] {
-	if (!schema) {
-		return results as Result[];
-	}
-
-	return results.map(result => v.safeParse(schema, result)).filter(({success}) => success).map(({output}) => output as Result);
+export function resultsOf<Result>({results}: Pick<Outcome, 'results'>, schema: v.GenericSchema<unknown, Result>): Result[] {
+	return results.flatMap(result => {
+		const parsed = v.safeParse(schema, result);
+		return parsed.success ? [parsed.output] : [];
+	});
 }
 
 /** Runs a ckptop command in its own process, so that the screen never waits and the memory is returned afterwards. */

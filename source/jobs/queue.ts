@@ -2,8 +2,6 @@ import {type Child, type Outcome, runChild} from './child.js';
 import {type AddedJob, type Job, type JobRequest, hasEnded, lacksHeadroom} from './job.js';
 import {createThroughputMeter} from './throughput.js';
 
-export {type Job, type JobRequest, hasEnded, isWriter, lacksHeadroom} from './job.js';
-
 /** Reasons to hold work back. `pause` also suspends running jobs; `headroom` only keeps new ones from starting. */
 export type Holds = {pause?: string; headroom?: string};
 

@@ -86,5 +86,3 @@ function versionsAmong(repository: string, manifests: DirectoryEntry[]): Entry[]
 		companions: [],
 	}));
 }
-
-export {parseSaveName as parseName} from '../trainers/names.js';

@@ -3,8 +3,6 @@ import {type ChoiceOptions, newestSaves} from './choose.js';
 import {openRun} from './read-run.js';
 import {requireRoot} from './root.js';
 
-export {verifiesOk} from './choose.js';
-
 export async function verifiedCheckpoints(
 	directory: string,
 	selection: ChoiceOptions & {last: number; every?: number},

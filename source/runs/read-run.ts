@@ -8,7 +8,7 @@ import {dirname} from '../storage/location.js';
 import {summariseFilesSync} from '../trainers/file-summary.js';
 import {readTrackers} from '../trainers/trackers.js';
 import {type AssessOptions, type Assessment, assessRun} from './assess.js';
-import {type Entry, entryAt, listEntries} from './entries.js';
+import {type Entry, listEntries} from './entries.js';
 import type {MetricChoice} from './ranking.js';
 import type {Row} from './rows.js';
 import {type Save, type SaveMetadata, changeTimeOf, isListed, saveMetadataSchema} from './save.js';
@@ -125,17 +125,12 @@ export function statSave(entry: Entry, root: string, realRoot: string): Save | u
 }
 
 /** One save with its metadata. Undefined if it has gone or is no checkpoint. */
-export async function loadSave(entry: Pick<Entry, 'name' | 'path'> & Partial<Entry>): Promise<Save | undefined> {
+export async function loadSave(entry: Entry): Promise<Save | undefined> {
 	const root = dirname(entry.path);
-	const save = statSave({...await entryAt(entry.path), ...entry}, root, realPath(root));
+	const save = statSave(entry, root, realPath(root));
 	if (save && !save.metadata) {
 		setMetadata(save, readSaveMetadata(save));
 	}
 
 	return save && isListed(save) ? save : undefined;
-}
-
-export async function readRun(root: string): Promise<Save[]> {
-	const run = await openRun(root);
-	return run.rows.map(({save}) => save);
 }

@@ -56,8 +56,6 @@ export function whyUnreadable(error: unknown): string {
 export const exportsDirectory = (root: string): string => `${root}-exports`;
 export const keptDirectory = (root: string): string => `${root}-kept`;
 
-export {realPathAsync as realPath} from '../storage/async-files.js';
-
 async function childrenOf(directory: string): Promise<DirectoryEntry[] | undefined> {
 	return entriesInAsync(directory).catch(() => undefined);
 }

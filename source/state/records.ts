@@ -17,7 +17,6 @@ import {
 } from './statistics.js';
 
 export type {Statistics} from './statistics.js';
-export {enclosingSave} from '../trainers/names.js';
 
 /** What is kept of the verdict that `verify --json` prints. */
 export const verdictSchema = v.object({

@@ -25,8 +25,6 @@ import type {Watch, WatcherOptions} from './watch.js';
 import type {WatchedSave} from './watched-save.js';
 import {createYieldPolicy} from './yield-to-saves.js';
 
-export type {WatcherOptions} from './watch.js';
-
 type Events = {change: [WatchSnapshot]; alert: [Alert]; removed: [Save]; job: [Job]; stop: []};
 
 const milliseconds = {betweenSnapshots: 250, beforeCleaningState: 60_000};
@@ -54,6 +52,8 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 
 	constructor(options: WatcherOptions) {
 		super();
+		// Each component of the app subscribes on its own.
+		this.setMaxListeners(0);
 		this.options = options;
 		this.runSet = new RunSet(options, {
 			onFirstListing: this.publish.bind(this),

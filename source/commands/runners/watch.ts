@@ -3,7 +3,7 @@ import v8 from 'node:v8';
 import {logEvents} from '../../watch/event-log.js';
 import type {WatcherOptions} from '../../watch/watch.js';
 import {Watcher} from '../../watch/watcher.js';
-import type {AppOptions} from '../../ui/session.js';
+import type {AppOptions} from '../../ui/context.js';
 import type {JsonFlag} from '../flags/common.js';
 import {printResult} from '../output/print.js';
 
