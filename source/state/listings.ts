@@ -1,7 +1,7 @@
 // What a listing read from the saves of a long run, so that the next listing need not open them again.
 import path from 'node:path';
 import * as v from 'valibot';
-import packageJson from '../../package.json' with {type: 'json'};
+import packageJson from '#package' with {type: 'json'};
 import {readRecordSync, runRecords, writeRecord} from './directory.js';
 
 const fileOf = (realRoot: string): string => path.join(runRecords(realRoot), 'listing.json');
