@@ -5,7 +5,7 @@ import {type Dtype, dtypes, isDtype, shapeInValues, widthOf} from '../checkpoint
 import {UserError, corrupt, incomplete} from '../checkpoint/errors.js';
 import {isCount, limits, requireShape, requireWithin} from '../checkpoint/limits.js';
 import {bytesOf} from '../checkpoint/pieces.js';
-import type {CopySegment, MeanSegment, Output} from '../engine/plan.js';
+import type {CopySegment, Output} from '../engine/plan.js';
 import type {ByteSource} from '../storage/byte-source.js';
 import {formatShape, grouped} from '../text/format.js';
 import {asRecord, isRecord, requireShallow} from './json.js';
@@ -16,7 +16,7 @@ export type TensorHeader = {name: string; dtype: Dtype; shape: number[]};
 export type Safetensors = {
 	/** In the order of their data. `offset` counts from the start of the file. */
 	entries: Array<TensorHeader & {offset: number}>;
-	/** Valid tensors that torch has no dtype for: 6-bit floats, and 4-bit floats whose rows end in the middle of a byte. */
+	/** Valid tensors that torch has no dtype for: 6-bit floats, and 4-bit floats whose rows end in mid-byte. */
 	unsupported: string[];
 	metadata: Record<string, unknown>;
 	/** The length that the file must have, according to its header. */
@@ -53,7 +53,8 @@ export function readSafetensors(source: ByteSource): Safetensors {
 	for (const {name, dtype, shape, start, end} of inDataOrder) {
 		const offset = dataStart + start;
 		if (offset !== result.size) {
-			throw corrupt(path, `has ${offset > result.size ? 'a gap' : 'an overlap'} in its data before ${name}.`, name);
+			const flaw = offset > result.size ? 'a gap' : 'an overlap';
+			throw corrupt(path, `has ${flaw} in its data before ${name}.`, name);
 		}
 
 		result.size = dataStart + end;
@@ -120,7 +121,7 @@ function readMetadata(value: unknown, path: string): Record<string, unknown> {
 	for (const [key, text] of Object.entries(metadata)) {
 		if (typeof text !== 'string' || hasLoneSurrogate(`${key} ${text}`)) {
 			const entry = `${quote(key, path)}: ${quote(text, path)}`;
-			throw corrupt(path, `has ${entry} in its __metadata__, but the safetensors library accepts only text there.`);
+			throw corrupt(path, `has ${entry} in its __metadata__, where the safetensors library accepts only text.`);
 		}
 	}
 
@@ -196,7 +197,7 @@ export function layOutSafetensors<Entry extends TensorHeader>(
 }
 
 /** A tensor to be written: its name and shape in the output, and the segment that produces its bytes. */
-export type NamedSegment = {name: string; shape: number[]; segment: CopySegment | MeanSegment};
+export type NamedSegment = {name: string; shape: number[]; segment: CopySegment};
 
 export function safetensorsOutput(name: string, tensors: NamedSegment[], metadata?: Record<string, string>): Output {
 	const entries = tensors.map(tensor => ({...tensor, dtype: tensor.segment.dtype}));

@@ -2,22 +2,25 @@ import process from 'node:process';
 import {createInterface} from 'node:readline/promises';
 import type {Command} from 'commander';
 import {UsageError, UserError} from '../checkpoint/errors.js';
-import {plural} from '../text/format.js';
+import {openEnergon} from '../formats/energon/read.js';
 import type {OpenCheckpoint} from '../formats/format.js';
-import {requireSound} from '../trainers/open.js';
 import {prepareRedistribution} from '../operations/reshard.js';
-import {openEnergon} from './output/energon.js';
-import {
-	type WriteFlags, addWriteFlags, number, paths,
-} from './flags/common.js';
+import {plural} from '../text/format.js';
+import {requireSound} from '../trainers/open.js';
+import {type WriteFlags, addWriteFlags, number, paths} from './flags/common.js';
 import {note} from './output/print.js';
 import {describeReceipt} from './output/receipt.js';
 import {runWriter} from './runners/write.js';
 
+export const examples = [
+	'ckptop redist state/train_dataloader_dprank*.pt new-checkpoint --new-world-size 8',
+	'ckptop redist state new-checkpoint',
+];
+
 export function define(command: Command): void {
 	command
 		.usage('[options] <file...> <dst>')
-		.argument('<paths...>', 'the state files or their directory, and then the directory to add the new files to', paths)
+		.argument('<paths...>', 'the state files or their directory, then the directory for the new files', paths)
 		.option('--new-world-size <n>', 'the number of ranks; asked for on a terminal', number);
 	addWriteFlags(command).action(redistribute);
 }
@@ -32,23 +35,31 @@ async function redistribute(words: string[], flags: WriteFlags & {newWorldSize?:
 	requireSound(state);
 	const worldSize = flags.newWorldSize ?? await askWorldSize(state);
 	await runWriter({
-		phase: 'redist', sources, destination: words.at(-1)!, prepare: () => prepareRedistribution(state, {worldSize, verify: flags.verify}), describe: describeReceipt,
+		phase: 'redist',
+		sources,
+		destination: words.at(-1)!,
+		prepare: () => prepareRedistribution(state, {worldSize, verify: flags.verify}),
+		describe: describeReceipt,
 	}, flags);
 }
 
 async function askWorldSize({worldSize, details}: OpenCheckpoint): Promise<number> {
-	const {workers_per_rank: workers, valid_world_sizes: valid} = details as {workers_per_rank: number; valid_world_sizes: number[]};
-	// No size can work, so any will do to bring out the reason.
+	const workers = details['workers_per_rank'] as number;
+	const valid = details['valid_world_sizes'] as number[];
+	// No size can work, so there is nothing to ask. Going on with any size brings up the reason.
 	if (valid.length === 0) {
 		return 1;
 	}
 
+	const choices = valid.join(', ');
 	if (!process.stdin.isTTY) {
-		throw new UsageError(`Say how many ranks the result is for, with --new-world-size N. It may be ${valid.join(', ')}.`);
+		throw new UsageError(`Say how many ranks the result is for, with --new-world-size N. It may be ${choices}.`);
 	}
 
-	note(`The state is for ${plural(worldSize!, 'rank')} with ${plural(workers, 'worker')} each, ${worldSize! * workers} in all.`);
-	const terminal = createInterface({input: process.stdin, output: process.stderr, prompt: `New world size (${valid.join(', ')}): `});
+	const ranks = plural(worldSize!, 'rank');
+	note(`The state is for ${ranks} with ${plural(workers, 'worker')} each, ${worldSize! * workers} in all.`);
+	const prompt = `New world size (${choices}): `;
+	const terminal = createInterface({input: process.stdin, output: process.stderr, prompt});
 	try {
 		terminal.prompt();
 		for await (const answer of terminal) {
@@ -62,5 +73,5 @@ async function askWorldSize({worldSize, details}: OpenCheckpoint): Promise<numbe
 		terminal.close();
 	}
 
-	throw new UserError('uncoded', 'No world size was given.');
+	throw new UserError('invalid-world-size', 'No world size was given.', {valid_world_sizes: valid});
 }

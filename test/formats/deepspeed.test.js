@@ -3,7 +3,7 @@ import path from 'node:path';
 import test from 'ava';
 import {editArchive, load} from '../helpers/archives.js';
 import {ckptopJson, refuses} from '../helpers/cli.js';
-import {digested, pick, slotsOf} from '../helpers/engine.js';
+import {digested, slotsOf} from '../helpers/engine.js';
 import {bytesOf, f32, readModel} from '../helpers/safetensors.js';
 import {copyOfFixture} from '../helpers/scratch.js';
 import {writeTree} from '../helpers/tree.js';
@@ -21,7 +21,7 @@ for (const [name, warning] of [['deepspeed-zero2', /all 2 param groups/], ['deep
 		t.is(fs.readFileSync(path.join(out, 'latest_universal'), 'utf8'), 'global_step2');
 
 		const universal = openCheckpoint(out);
-		t.deepEqual(await digested(universal.weights), pick(weights, Object.keys(optimizer)));
+		t.deepEqual(await digested(universal.weights), weights);
 		t.like(await digested(universal.optimizer.map(({tensor}) => tensor)), slotsOf(optimizer));
 	});
 }

@@ -13,7 +13,13 @@ import {openCheckpoint} from '#source/trainers/open.js';
 
 const meshIn = file => attribute(attributesWith(asDict(load(file)).get('embed.weight').arguments[3], '_spec').get('_spec'), 'mesh');
 
-const moves = [['dtensor-hsdp', 6, [2, 3]], ['dtensor-hsdp', 3, [1, 3]], ['dtensor-strided', 6, [3, 2]], ['dtensor-ws1', 3, [3]], ['dtensor-ws1-plain', 3, [3]]];
+const moves = [
+	['dtensor-hsdp', 6, [3, 2]],
+	['dtensor-hsdp', 3, [3]],
+	['dtensor-strided', 6, [3, 2]],
+	['dtensor-ws1', 3, [3]],
+	['dtensor-ws1-plain', 3, [3]],
+];
 
 for (const [name, worldSize, mesh] of moves) {
 	test(`${name} moves to a mesh of ${mesh.join(' × ')} with its weights and moments`, async t => {

@@ -2,7 +2,8 @@
 type Scalar = null | boolean | number | bigint | string | Uint8Array | Float;
 export type Value = Scalar | Value[] | Dict | Tuple | Global | Instance | Persistent | PackedNumbers;
 
-// eslint-disable-next-line @typescript-eslint/consistent-type-definitions, @typescript-eslint/no-empty-object-type -- A type alias cannot refer to itself through Map.
+// This is an interface because a type alias cannot refer to itself through Map.
+// eslint-disable-next-line @typescript-eslint/consistent-type-definitions, @typescript-eslint/no-empty-object-type
 export interface Dict extends Map<Value, Value> {}
 
 /** A Python float. It has a class of its own so that 0.0 is not written back as the int 0. */

@@ -1,7 +1,7 @@
 import {Buffer} from 'node:buffer';
 import {denseStrides, volume} from '../../checkpoint/box.js';
 import {type Dtype, torchNames, widthOf} from '../../checkpoint/dtypes.js';
-import {type BytesSegment, type Output, type Segment, copyOfBytes} from '../../engine/plan.js';
+import {type BytesSegment, type CopySegment, type Output, type Segment, copyOfBytes} from '../../engine/plan.js';
 import {getOrInsert} from '../collections.js';
 import {Global, Instance, Tuple, type Value} from '../pickle/values.js';
 import {type WriteOptions, writePickle} from '../pickle/write.js';
@@ -17,7 +17,7 @@ export function archiveOutput(name: string, root: Value, replace?: WriteOptions[
 }
 
 export type ArchiveOptions = Pick<WriteOptions, 'replace'> & {
-	/** Where several archives share one file: the number of segments before this one, which keeps CRC numbers unique. */
+	/** Keeps CRC numbers unique where several archives share a file. Give the number of segments before this one. */
 	firstCrc?: number;
 };
 
@@ -39,12 +39,9 @@ export function archiveSegments(root: Value, {replace, firstCrc}: ArchiveOptions
 	], firstCrc);
 }
 
-/** A dense tensor whose bytes the engine produces. `shape` may be any with as many elements as the segment's box. */
-export function tensorValue(
-	segment: Exclude<Segment, BytesSegment>,
-	{shape = segment.box.size, device = 'cpu'}: {shape?: number[]; device?: string} = {},
-): Instance {
-	return newTensor(segment, segment.dtype, shape, device);
+/** A dense tensor whose bytes the engine produces. */
+export function tensorValue(segment: CopySegment, {device = 'cpu'} = {}): Instance {
+	return newTensor(segment, segment.dtype, segment.box.size, device);
 }
 
 /** A small dense tensor whose values are in memory. */

@@ -1,8 +1,9 @@
 import type {Conversion} from '../../operations/conversion.js';
 import type {Receipt} from '../../operations/reshard.js';
-import {columns} from './print.js';
+import {columns} from './columns.js';
 
 export function describeReceipt({details}: Conversion): string[] {
 	const {components, notes} = details as Receipt;
-	return [...columns(Object.entries(components).map(([component, fate]) => ['', component, fate])), ...notes];
+	const rows = Object.entries(components).map(([component, outcome]) => ['', component, outcome]);
+	return [...columns(rows), ...notes];
 }

@@ -1,30 +1,33 @@
-import path from 'node:path';
+// `sharding_meta.json` says how boostr spread the tensors over the ranks.
 import * as v from 'valibot';
 import {corrupt, incomplete} from '../../checkpoint/errors.js';
 import {parseJson, readText, withMembers} from '../../codecs/json.js';
-import {
-	conform, count, named, worldSize,
-} from '../../codecs/schema.js';
+import {conform, count, named, worldSize} from '../../codecs/schema.js';
 import {isFile} from '../../storage/files.js';
+import * as path from '../../storage/location.js';
 
 export const metaName = 'sharding_meta.json';
 
+const zeroStrategy = v.object({ZeroPartitioned: v.object({stage: count})});
 const sharding = {
-	strategy: v.optional(v.union([v.picklist(['Replicated', 'TensorParallel']), v.object({ZeroPartitioned: v.object({stage: count})})])),
+	strategy: v.optional(v.union([v.picklist(['Replicated', 'TensorParallel']), zeroStrategy])),
 	split_dims: v.nullish(named(count)),
 	owned_params: v.nullish(v.array(v.string())),
 };
 
+// The file has those keys either at its top, or in a list with an entry for each rank.
 const schema = v.object({world_size: worldSize, shards: v.nullish(v.array(v.object(sharding))), ...sharding});
 
 export type Meta = {
+	path: string;
 	worldSize: number;
 	strategy: 'Replicated' | 'TensorParallel' | 'ZeroPartitioned';
+	/** For each tensor that is sliced, the axis. */
 	splitAxes: Map<string, number>;
-	/** What rank 0 says that it owns. */
+	/** The parameters that rank 0 owns. */
 	owned: string[];
-	/** The file for another world size, in the form that was read. */
-	rewritten: (owned: string[][]) => string;
+	/** The file's text for other ranks, given the parameters that each owns. It keeps the form that was read. */
+	rewrite: (ownedByRank: string[][]) => string;
 };
 
 export function readMeta(directory: string): Meta {
@@ -35,29 +38,41 @@ export function readMeta(directory: string): Meta {
 
 	const text = readText(file);
 	const meta = conform(schema, parseJson(text, file), file);
-	// In the list form only rank 0's entry is real.
-	const {strategy, split_dims: splits, owned_params: owned} = meta.strategy === undefined ? meta.shards?.[0] ?? meta : meta;
+	// Rank 0 writes the whole list, and knows only its own entry.
+	const entry = meta.strategy === undefined ? meta.shards?.[0] ?? meta : meta;
+	const {strategy} = entry;
+	const splitAxes = entry.split_dims ?? new Map<string, number>();
 	if (strategy === undefined) {
 		throw corrupt(file, 'names no strategy.');
 	}
 
-	if (strategy === 'TensorParallel' && !splits?.size) {
+	if (strategy === 'TensorParallel' && splitAxes.size === 0) {
 		throw corrupt(file, 'says TensorParallel but has no split_dims, so nothing tells which tensors are slices.');
 	}
 
 	return {
+		path: file,
 		worldSize: meta.world_size,
 		strategy: typeof strategy === 'string' ? strategy : 'ZeroPartitioned',
-		splitAxes: strategy === 'TensorParallel' ? splits! : new Map<string, number>(),
-		owned: owned ?? [],
-		rewritten(lists) {
-			const shards = lists.map((names, rank) => ({
-				world_size: lists.length, rank, owned_params: names, strategy, split_dims: Object.fromEntries(splits ?? []),
-			}));
-			return withMembers(text, {world_size: lists.length, ...(meta.shards ? {shards} : {}), ...(meta.owned_params ? {owned_params: lists[0]} : {})});
+		splitAxes: strategy === 'TensorParallel' ? splitAxes : new Map<string, number>(),
+		owned: entry.owned_params ?? [],
+		rewrite(ownedByRank) {
+			const changes: Record<string, unknown> = {world_size: ownedByRank.length};
+			if (meta.shards) {
+				changes['shards'] = ownedByRank.map((names, rank) => ({
+					world_size: ownedByRank.length,
+					rank,
+					owned_params: names,
+					strategy,
+					split_dims: Object.fromEntries(splitAxes),
+				}));
+			}
+
+			if (meta.owned_params) {
+				changes['owned_params'] = ownedByRank[0];
+			}
+
+			return withMembers(text, changes);
 		},
 	};
 }
-
-/** The parameter of an optimizer's `NAME.FIELD`. The fields vary with the release and the optimizer: `m`, `exp_avg`, `master` and more. */
-export const parameterOf = (name: string): string => name.replace(/\.[^.]*$/, '');

@@ -1,7 +1,7 @@
-import path from 'node:path';
 import * as v from 'valibot';
 import {readJson} from '../../codecs/json.js';
 import {conform, count} from '../../codecs/schema.js';
+import * as path from '../../storage/location.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
 import {asLoss} from '../reading/trainer-state.js';
 
@@ -9,12 +9,15 @@ export const stateName = 'training_state.json';
 
 const schema = v.object({step: v.nullish(count), metadata: v.nullish(v.object({loss: v.optional(v.unknown())}))});
 
-export function readTrainingState(file: string): {step?: number; loss?: number} {
+type TrainingState = {step?: number; loss?: number};
+
+export function readTrainingState(file: string): TrainingState {
 	const {step, metadata} = conform(schema, readJson(file), file);
 	return {step: step ?? undefined, loss: asLoss(metadata?.loss)};
 }
 
-/** A consolidated boostr checkpoint is a model directory with this record in it. */
-export function readConsolidatedState(builder: CheckpointBuilder, directory: string, names: string[]): {step?: number; loss?: number} | undefined {
-	return names.includes(stateName) ? builder.attempt(() => readTrainingState(path.join(directory, stateName))) : undefined;
+/** A consolidated boostr checkpoint is a model directory that also has this file. */
+export function readConsolidatedState(builder: CheckpointBuilder, directory: string, names: string[]): TrainingState {
+	const file = path.join(directory, stateName);
+	return names.includes(stateName) ? builder.attempt(() => readTrainingState(file)) ?? {} : {};
 }

@@ -4,7 +4,7 @@ import * as path from '../../storage/location.js';
 import type {Leaf, OpenOptions} from '../format.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
 import {type Distcp, readDistcp} from './distcp.js';
-import {isDcpFile, isDistcpFile, metadataName, shardFile} from './files.js';
+import {isDcpFile, isDistcpFile, shardFile} from './files.js';
 import {checkMegatronFiles, withoutBucketPadding} from './megatron.js';
 import {findInterruptedOverwrite} from './overwrite.js';
 import {readShardFiles} from './safetensors.js';
@@ -19,28 +19,34 @@ export function readDcpDirectory(builder: CheckpointBuilder, directory: string, 
 
 	// Transformers saves the model as safetensors shards, and may then save the optimizer into the same directory.
 	const {weights, worldSize} = readShardFiles(builder, directory, names);
-	const model = weights.map(tensor => ({path: ['model', tensor.name], tensor, value: () => null}));
 	const rest = names.some(name => isDistcpFile(name))
 		? builder.attempt(() => readCheckedDistcp(builder, directory, names, options))
 		: undefined;
-	const hasOwnModel = rest?.leaves.some(leaf => leaf.path[0] === 'model') ?? false;
+	const isSecondModel = rest?.leaves.some(leaf => leaf.path[0] === 'model') ?? false;
+	const key = isSecondModel ? 'shards' : 'model';
+	const model = weights.map(tensor => ({path: [key, tensor.name], tensor, value: () => null}));
 	return {
-		leaves: [...model.map(leaf => hasOwnModel ? {...leaf, path: ['shards', leaf.path[1]!]} : leaf), ...rest?.leaves ?? []],
+		leaves: [...model, ...rest?.leaves ?? []],
 		objects: rest?.objects ?? new Map<string, never>(),
 		worldSize: Math.max(worldSize, rest?.worldSize ?? 0),
-		hasInferredShapes: !hasOwnModel,
+		hasInferredShapes: !isSecondModel,
 	};
 }
 
-function readCheckedDistcp(builder: CheckpointBuilder, directory: string, names: string[], options: OpenOptions): Distcp {
-	const firstFile = builder.fileTable.files.length;
+function readCheckedDistcp(
+	builder: CheckpointBuilder,
+	directory: string,
+	names: string[],
+	options: OpenOptions,
+): Distcp {
+	const earlierFiles = builder.fileTable.files.length;
 	const save = readDistcp(builder, directory, names);
-	const dataFiles = builder.fileTable.files.slice(firstFile).map(file => file.path).filter(file => file.endsWith('.distcp'));
+	const files = builder.fileTable.files.slice(earlierFiles).map(file => file.path);
+	const dataFiles = files.filter(file => file.endsWith('.distcp'));
 	checkMegatronFiles(builder, directory, names, [...save.objects.keys()]);
 
-	const overwrite = builder.isSound && (names.includes(metadataName) || dataFiles.length > 1)
-		? builder.attempt(() => findInterruptedOverwrite({directory, names, leaves: save.leaves, dataFiles}, options))
-		: undefined;
+	const overwrite = builder.isSound
+		&& builder.attempt(() => findInterruptedOverwrite({directory, names, leaves: save.leaves, dataFiles}, options));
 	if (overwrite) {
 		builder.report(overwrite);
 	}
@@ -48,7 +54,10 @@ function readCheckedDistcp(builder: CheckpointBuilder, directory: string, names:
 	return {...save, leaves: save.leaves.map(leaf => withoutBucketPadding(leaf))};
 }
 
-const optimizerDirectory = /^optim(?:izer)?$/;
+/** The leaves of one of several DCP directories in a save. If it is damaged, that is recorded and there are none. */
+export function readDcpLeaves(builder: CheckpointBuilder, directory: string, options: OpenOptions): Leaf[] {
+	return builder.attempt(() => readDcpDirectory(builder, directory, options))?.leaves ?? [];
+}
 
 /** The leaves of an optimizer that was saved as a DCP checkpoint of its own, in a directory below the model's. */
 export function readOptimizerDirectories(
@@ -57,9 +66,10 @@ export function readOptimizerDirectories(
 	names: string[],
 	options: OpenOptions,
 ): Leaf[] {
-	const holdsDcp = (child: string): boolean => isDirectory(child) && listDirectory(child).some(name => isDcpFile(name));
 	return names
-		.filter(name => optimizerDirectory.test(name) && holdsDcp(path.join(directory, name)))
-		.flatMap(name => builder.attempt(() => readDcpDirectory(builder, path.join(directory, name), options))?.leaves ?? [])
+		.filter(name => name === 'optimizer' || name === 'optim')
+		.map(name => path.join(directory, name))
+		.filter(child => isDirectory(child) && listDirectory(child).some(name => isDcpFile(name)))
+		.flatMap(child => readDcpLeaves(builder, child, options))
 		.map(leaf => leaf.path[0] === 'optimizer' ? leaf : {...leaf, path: ['optimizer', ...leaf.path]});
 }

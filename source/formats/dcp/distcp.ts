@@ -37,7 +37,8 @@ export function readDistcp(builder: CheckpointBuilder, directory: string, names:
 		const read = (): Metadata => new Metadata(takeFile(builder, {path: file.path}));
 		return metadataFiles.length === 1 ? read() : builder.attempt(read, file.rank) ?? [];
 	});
-	const worldSize = Math.max(countRanks(directory, names, allMetadata), largest(metadataFiles.map(({rank}) => rank + 1)));
+	const ranksWithMetadata = largest(metadataFiles.map(({rank}) => rank + 1));
+	const worldSize = Math.max(countRanks(directory, names, allMetadata), ranksWithMetadata);
 	requireWithin(path.join(directory, metadataName), 'ranks', worldSize, limits.worldSize);
 
 	const indexes = allMetadata.map(metadata => ({metadata, files: takeDataFiles(builder, metadata, worldSize)}));
@@ -57,7 +58,8 @@ export function readDistcp(builder: CheckpointBuilder, directory: string, names:
 	}
 
 	// Nothing lists the ranks that wrote their own metadata, so a gap means that the last of them are missing.
-	checkCoverage(builder, leaves.flatMap(leaf => leaf.tensor ?? []), names.includes(metadataName) ? 'corrupt' : 'incomplete');
+	const gapStatus = names.includes(metadataName) ? 'corrupt' : 'incomplete';
+	checkCoverage(builder, leaves.flatMap(leaf => leaf.tensor ?? []), gapStatus);
 	return {leaves, objects, worldSize};
 }
 
@@ -133,7 +135,8 @@ function addArchiveRegions({fileTable}: CheckpointBuilder, {item, files}: Listed
 }
 
 function reportUnstored(builder: CheckpointBuilder, {item, metadata}: ListedItem, what: string): void {
-	builder.report(corrupt(metadata.path, `lists ${what}, but its storage table does not say where that lies.`, item.key));
+	const statement = `lists ${what}, but its storage table does not say where that lies.`;
+	builder.report(corrupt(metadata.path, statement, item.key));
 }
 
 function readTensor(builder: CheckpointBuilder, listings: ListedItem[]): Leaf {

@@ -12,7 +12,12 @@ export const backendFile = 'metadata.json';
 const commonStateFile = 'common.pt';
 
 /** Megatron loads no save without `metadata.json` and its common state, which is a file or, from 0.19, a DCP entry. */
-export function checkMegatronFiles(builder: CheckpointBuilder, directory: string, names: string[], keys: string[]): void {
+export function checkMegatronFiles(
+	builder: CheckpointBuilder,
+	directory: string,
+	names: string[],
+	keys: string[],
+): void {
 	const backendPath = path.join(directory, backendFile);
 	const commonPath = path.join(directory, commonStateFile);
 	const hasCommonEntry = keys.some(key => key.startsWith('common_state/shard_'));
@@ -37,8 +42,8 @@ const bucketKey = /(?:^|\.)optimizer\.distributed\..*\.bucket_idx_\d+\./;
 const parameterAlignment = 64;
 
 /**
-The distributed optimizer saves flat buckets in which each parameter begins at a multiple of 64 elements. The gap before
-it is a chunk of uninitialised memory, which may hold NaN. This closes those gaps, so that they are never read as values.
+The distributed optimizer saves flat buckets, in which each parameter begins at a multiple of 64 elements.
+Each gap between them is a chunk of uninitialised memory, which may hold NaN. This leaves those chunks out.
 */
 export function withoutBucketPadding(leaf: Leaf): Leaf {
 	const {tensor} = leaf;

@@ -26,6 +26,8 @@ export type Item = {
 	ranges: Map<string, Range>;
 };
 
+const isKey = (value: Value): value is Key => typeof value === 'string' || typeof value === 'number';
+
 /**
 A checkpoint from many ranks has millions of chunks, each pickled as several objects, and those would not fit in memory.
 So each is folded into a row of numbers as soon as it is unpickled, and `items` unfolds one tensor at a time.
@@ -66,7 +68,7 @@ export class Metadata {
 	}
 
 	* items(): Generator<Item> {
-		// The paths are in the state dict's order, while the descriptions are in the order of the ranks that saved them.
+		// The paths are in the state dict's order. The descriptions are in the order of the ranks that saved them.
 		const inOrder = [...this.paths?.keys() ?? []].filter(key => this.descriptions.has(key));
 		for (const key of new Set([...inOrder, ...this.descriptions.keys()])) {
 			if (typeof key !== 'string') {
@@ -74,7 +76,7 @@ export class Metadata {
 			}
 
 			const description = this.descriptions.get(key)!;
-			const path = asList(this.paths?.get(key))?.filter(part => typeof part === 'string' || typeof part === 'number');
+			const path = asList(this.paths?.get(key))?.filter(part => isKey(part));
 			yield {
 				key,
 				path: path?.length ? path : [key],
@@ -113,8 +115,9 @@ export class Metadata {
 
 	private foldRange(info: Instance): number {
 		if (asList(attribute(info, 'transform_descriptors'))?.length) {
-			const reason = `${this.path} says that the chunks are compressed, which ckptop does not read.`;
-			throw new UserError('unsupported-layout', `${reason} Save without the compression extension.`, {path: this.path});
+			const message = `${this.path} says that the chunks are compressed, which ckptop does not read. `
+				+ 'Save without the compression extension.';
+			throw new UserError('unsupported-layout', message, {path: this.path});
 		}
 
 		const range = this.requireCounts([attribute(info, 'offset'), attribute(info, 'length')], 'byte range');
@@ -123,9 +126,10 @@ export class Metadata {
 
 	private readTensor(key: string, description: Value): Item['tensor'] {
 		const shape = requireShape(this.path, key, asList(attribute(description, 'size')));
-		// Torch pickles the properties as a tuple, and before 2.2 as ordinary attributes.
+		// Torch pickles the properties as a tuple. Older releases gave them ordinary attributes.
 		const properties = attribute(description, 'properties');
-		const dtype = attribute(properties, 'dtype') ?? (properties instanceof Instance ? asList(properties.state)?.[0] : undefined);
+		const asTuple = properties instanceof Instance ? asList(properties.state) : undefined;
+		const dtype = attribute(properties, 'dtype') ?? asTuple?.[0];
 		const positions = asList(attribute(description, 'chunks')) ?? this.malformed('list of chunks');
 		const chunks = positions.map(position => {
 			const row = this.chunks.at(position);

@@ -23,41 +23,53 @@ type Save = {directory: string; names: string[]; leaves: Leaf[]; dataFiles: stri
 export function findInterruptedOverwrite(save: Save, options: OpenOptions): DamageError | undefined {
 	const {directory, names, leaves, dataFiles} = save;
 	if (names.includes(unfinishedMetadata)) {
-		return incomplete(path.join(directory, unfinishedMetadata), `is there beside the old ${metadataName}. ${conclusion}`);
+		const file = path.join(directory, unfinishedMetadata);
+		return incomplete(file, `lies beside the old ${metadataName}. ${conclusion}`);
 	}
 
+	// Comparing steps costs a read in every file, so a mere listing does it only when the times are suspicious.
 	const lateFile = findLateFile(directory, dataFiles);
-	const counters = options.optimizer === true || lateFile !== undefined ? stepCountersByFile(leaves) : new Map<string, Tensor[]>();
-	if (counters.size > 1) {
-		const mismatch = compareSteps(counters);
-		// Equal steps prove that the late file is from the same save after all.
-		if (mismatch ?? (lateFile === undefined || counters.has(lateFile))) {
-			return mismatch;
-		}
+	if (lateFile === undefined && !options.optimizer) {
+		return undefined;
 	}
 
-	const advice = `If these files are one save that was copied with a pause, \`touch\` its ${metadataName}.`;
-	return lateFile === undefined
-		? undefined
-		: incomplete(lateFile, `was written long after ${metadataName} and other ranks' files. ${conclusion} ${advice}`);
+	const counters = stepCountersByFile(leaves);
+	const mismatch = compareSteps(counters);
+	if (mismatch ?? lateFile === undefined) {
+		return mismatch;
+	}
+
+	const stepIn = (file: string): number | undefined => counters.get(file) && readScalar(counters.get(file)![0]!);
+	const earliest = dataFiles.toSorted((a, b) => modifiedAt(a) - modifiedAt(b)).find(file => counters.has(file));
+	const isSameSave = earliest !== undefined && earliest !== lateFile && stepIn(earliest) === stepIn(lateFile!);
+	const statement = `was written long after ${metadataName} and other ranks' files. ${conclusion} `
+		+ `If they are one save that was copied with a pause, \`touch\` its ${metadataName}.`;
+	return isSameSave ? undefined : incomplete(lateFile, statement);
 }
+
+const modifiedAt = (file: string): number => statOf(file)?.modifiedAt ?? Infinity;
 
 /** The first data file that was written after `.metadata`, if that was long after, and others were written before. */
 function findLateFile(directory: string, dataFiles: string[]): string | undefined {
-	const finishedAt = statOf(path.join(directory, metadataName))?.modifiedAt ?? Infinity;
+	const finishedAt = modifiedAt(path.join(directory, metadataName));
 	const later = dataFiles
-		.map(file => ({file, stats: statOf(file)}))
-		.flatMap(({file, stats}) => stats ? [{file, size: stats.size, delay: (stats.modifiedAt - finishedAt) / 1000}] : [])
-		.filter(({delay}) => delay > slowestCopy.startSeconds)
-		.toSorted((a, b) => a.delay - b.delay);
+		.map(file => ({file, seconds: (modifiedAt(file) - finishedAt) / 1000}))
+		.filter(({seconds}) => seconds > slowestCopy.startSeconds)
+		.toSorted((a, b) => a.seconds - b.seconds);
 	const [first] = later;
-	const isLate = first !== undefined && first.delay > slowestCopy.startSeconds + (first.size / slowestCopy.bytesPerSecond);
-	return isLate && later.length < dataFiles.length ? first.file : undefined;
+	if (!first || later.length === dataFiles.length) {
+		return undefined;
+	}
+
+	const copySeconds = slowestCopy.startSeconds + ((statOf(first.file)?.size ?? 0) / slowestCopy.bytesPerSecond);
+	return first.seconds > copySeconds ? first.file : undefined;
 }
 
 /** Each parameter's optimizer state has a `step`, and torch spreads these scalars over the ranks' files. */
 function stepCountersByFile(leaves: Leaf[]): Map<string, Tensor[]> {
-	const counters = leaves.flatMap(({tensor}) => tensor?.shape.length === 0 && /state\..+\.step$/.test(tensor.name) ? [tensor] : []);
+	const counters = leaves
+		.flatMap(leaf => leaf.tensor ?? [])
+		.filter(({name, shape}) => shape.length === 0 && /state\..+\.step$/.test(name));
 	return groupBy(counters, tensor => fileOfRegion(tensor.fileTable, piecesOf(tensor)[0]!.region).path);
 }
 

@@ -14,7 +14,7 @@ import {CheckpointBuilder} from '../reading/builder.js';
 import {takeSideFiles} from '../reading/side-files.js';
 import {readTrainerState} from '../reading/trainer-state.js';
 import {stepFromDirectory} from '../step.js';
-import {readDcpDirectory, readOptimizerDirectories} from './directory.js';
+import {readDcpDirectory, readDcpLeaves, readOptimizerDirectories} from './directory.js';
 import {isDcpFile, metadataName, rankMetadataFile, shardFile} from './files.js';
 import {backendFile} from './megatron.js';
 
@@ -23,15 +23,18 @@ const accelerateOptimizer = /^optimizer_\d+$/;
 
 export const dcp: Format = {
 	name: 'dcp',
-	claims: (names, directory) => names.some(name =>
-		name === metadataName ? mayBePickle(path.join(directory, name)) : isDcpFile(name) || accelerateModel.test(name)),
+	claims: (names, directory) => names.some(name => isSignOfDcp(name, directory)),
 	parts: new RegExp(String.raw`^\.metadata$|\.distcp$|${rankMetadataFile.source}|${shardFile.source}`),
 	open,
 };
 
-// Other tools, such as Flutter, also keep a file called .metadata in their projects.
-function mayBePickle(filePath: string): boolean {
-	const file = describeFile(filePath);
+function isSignOfDcp(name: string, directory: string): boolean {
+	if (name !== metadataName) {
+		return isDcpFile(name) || accelerateModel.test(name);
+	}
+
+	// Other tools, such as Flutter, also keep a file called .metadata in their projects. Theirs is not a pickle.
+	const file = describeFile(path.join(directory, name));
 	return file !== undefined && (file.size === 0 || readHead(file, 1)[0] === op.PROTO);
 }
 
@@ -55,7 +58,12 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	});
 }
 
-function readPlainSave(builder: CheckpointBuilder, directory: string, names: string[], options: OpenOptions): CheckpointContents {
+function readPlainSave(
+	builder: CheckpointBuilder,
+	directory: string,
+	names: string[],
+	options: OpenOptions,
+): CheckpointContents {
 	const {leaves, ...save} = readDcpDirectory(builder, directory, options);
 	// If DCP saved only the optimizer here, the model is what `save_pretrained` wrote beside it.
 	const entry = standardEntry(names.filter(name => !isDcpFile(name)));
@@ -63,11 +71,17 @@ function readPlainSave(builder: CheckpointBuilder, directory: string, names: str
 	const model = isOptimizerOnly ? readWeightSet(builder, path.join(directory, entry)) : [];
 	const all = [...model, ...leaves, ...readOptimizerDirectories(builder, directory, names, options)];
 	const isOrderLost = isOptimizerOnly || save.hasInferredShapes;
-	return {...save, ...readState(builder, all, {key: options.key, isOrderLost, stepByName: stepFromDirectory(directory)})};
+	const stepByName = stepFromDirectory(directory);
+	return {...save, ...readState(builder, all, {key: options.key, isOrderLost, stepByName})};
 }
 
 // Accelerate saves each model and each optimizer as a DCP checkpoint of its own, side by side.
-function readAccelerateSave(builder: CheckpointBuilder, directory: string, names: string[], options: OpenOptions): CheckpointContents {
+function readAccelerateSave(
+	builder: CheckpointBuilder,
+	directory: string,
+	names: string[],
+	options: OpenOptions,
+): CheckpointContents {
 	const {key} = options;
 	const models = names.filter(name => accelerateModel.test(name));
 	const chosen = key === undefined || key === 'model' ? models[0] : models.find(name => name === key);
@@ -83,10 +97,11 @@ function readAccelerateSave(builder: CheckpointBuilder, directory: string, names
 	const {leaves, ...save} = readDcpDirectory(builder, path.join(directory, chosen), options);
 	const rest = new Map(names
 		.filter(name => name !== chosen && (accelerateModel.test(name) || accelerateOptimizer.test(name)))
-		.map(name => [name, builder.attempt(() => readDcpDirectory(builder, path.join(directory, name), options))?.leaves ?? []]));
+		.map(name => [name, readDcpLeaves(builder, path.join(directory, name), options)]));
 
 	const ownOptimizer = `optimizer_${accelerateModel.exec(chosen)![1]}`;
-	const state = readState(builder, [...leaves, ...rest.get(ownOptimizer) ?? []], {stepByName: stepFromDirectory(directory)});
+	const ownLeaves = [...leaves, ...rest.get(ownOptimizer) ?? []];
+	const state = readState(builder, ownLeaves, {stepByName: stepFromDirectory(directory)});
 	rest.delete(ownOptimizer);
 	const otherTensors = [...rest].flatMap(([name, otherLeaves]) => tensorsUnder(name, otherLeaves));
 	return {...save, ...state, otherTensors: [...state.otherTensors, ...otherTensors]};

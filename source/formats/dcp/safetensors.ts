@@ -49,7 +49,11 @@ export function readShardFiles(
 const padded = (number: number | string): string => String(number).padStart(5, '0');
 
 /** Every rank up to the highest must have some file, and so must every index up to the count in the names. */
-function listShardFiles(builder: CheckpointBuilder, directory: string, names: string[]): {files: RankFile[]; worldSize: number} {
+function listShardFiles(
+	builder: CheckpointBuilder,
+	directory: string,
+	names: string[],
+): {files: RankFile[]; worldSize: number} {
 	const files = names.filter(name => shardFile.test(name)).map(name => {
 		const [shard, index, indexCount] = shardFile.exec(name)!.slice(1).map(Number) as [number, number, number];
 		return {rank: Math.max(0, shard - 1), index, indexCount, path: path.join(directory, name)};
@@ -67,7 +71,7 @@ function listShardFiles(builder: CheckpointBuilder, directory: string, names: st
 	const absentFiles = absentRanks.map(rank => ({rank, path: pathOf(rank, files[0]!.index)}));
 	const absentIndex = ranksOf(indexCount).map(index => index + 1).find(index => !indices.has(index));
 	if (absentIndex !== undefined) {
-		builder.report(incomplete(pathOf(0, absentIndex), 'is missing, and so is every other rank\'s file of that number.'));
+		builder.report(incomplete(pathOf(0, absentIndex), 'is missing, and no other rank has a file of that number.'));
 	}
 
 	return {files: builder.present([...files, ...absentFiles], worldSize), worldSize};
@@ -83,7 +87,8 @@ function addShards(builder: CheckpointBuilder, file: RankFile, found: Map<string
 			throw corrupt(file.path, `does not say which part of ${name} it holds.`, name);
 		}
 
-		const tensor = getOrInsert(found, name, () => ({name, dtype, shape: size.map(() => 0), file: file.path, shards: []}));
+		const empty = {name, dtype, shape: size.map(() => 0), file: file.path, shards: []};
+		const tensor = getOrInsert(found, name, () => empty);
 		if (tensor.dtype !== dtype || tensor.shape.length !== size.length) {
 			const part = `a part of ${name} as ${describeHeader(stored)}`;
 			throw corrupt(file.path, `has ${part}, which does not fit the other ranks' parts.`, name);

@@ -1,32 +1,42 @@
-import path from 'node:path';
+// The files in a DeepSpeed tag directory, such as `global_step100`.
 import {readText} from '../../codecs/json.js';
+import type {Value} from '../../codecs/pickle/values.js';
 import {isDirectory, listDirectory} from '../../storage/files.js';
+import * as path from '../../storage/location.js';
 import {compareNaturally} from '../../text/format.js';
+import type {RankFile} from '../reading/builder.js';
 
+/** The groups are the `bf16_` prefix, the data-parallel rank and the model-parallel rank. */
 export const optimizerFile = /^((?:bf16_)?)zero_pp_rank_(\d+)_?mp_rank_(\d+)_optim_states\.pt$/;
+
+/** Under stage 3 each data-parallel rank has a model file, and the first group is that rank. */
 export const modelFile = /^(?:zero_pp_rank_(\d+)_)?mp_rank_(\d+)_model_states\.pt$/;
-export const anyFile = /_(?:model|optim)_states\.pt$|-model_states\.pt$/;
 
-export const holdsStates = (names: string[]): boolean => names.some(name => anyFile.test(name));
+export const stateFile = /_(?:model|optim)_states\.pt$|-model_states\.pt$/;
 
-/** The tag directory that the Trainer nests in a `checkpoint-N`, beside its own files. */
+export const sharedModelName = 'mp_rank_00_model_states.pt';
+export const rankModelName = (rank: number): string => `zero_pp_rank_${rank}_mp_rank_00_model_states.pt`;
+
+/** A tag directory, with the first of its model files unpickled. */
+export type Tag = {directory: string; names: string[]; modelFile: RankFile; model: Value};
+
+export const hasModelFilePerRank = (tag: Tag): boolean => path.basename(tag.modelFile.path).startsWith('zero_pp_rank_');
+
+export const holdsStateFiles = (names: string[]): boolean => names.some(name => stateFile.test(name));
+
+/** The name of the tag directory that the Trainer or accelerate puts inside a save, beside its own files. */
 export function nestedTag(names: string[], directory: string): string | undefined {
-	const isTrainers = names.includes('trainer_state.json') || /^(?:tmp-)?checkpoint[-_]\d+$/.test(path.basename(directory));
-	const tags = (isTrainers ? names : []).filter(name => /^(?:global_step\d+|pytorch_model)$/.test(name) && isDirectory(path.join(directory, name)))
-		.filter(name => holdsStates(listDirectory(path.join(directory, name))));
-	const named = tags.length > 1 && names.includes('latest') ? readText(path.join(directory, 'latest')).trim() : undefined;
-	return tags.find(tag => tag === named) ?? tags.toSorted(compareNaturally).at(-1);
-}
-
-/** The kind of parallelism, beyond ZeRO, that the files' names give away. */
-export function parallelismIn(names: string[]): string | undefined {
-	if (names.some(name => /(?:^|_)expert_\d+_|^expp_rank_/.test(name))) {
-		return 'expert-parallel';
+	const isTrainerSave = names.includes('trainer_state.json')
+		|| names.includes('random_states_0.pkl')
+		|| /^(?:tmp-)?checkpoint[-_]\d+$/.test(path.basename(directory));
+	if (!isTrainerSave) {
+		return undefined;
 	}
 
-	if (names.some(name => /^layer_\d+-.*model_states\.pt$/.test(name))) {
-		return 'pipeline-parallel';
-	}
-
-	return names.some(name => anyFile.test(name) && Number(/mp_rank_(\d+)/.exec(name)?.[1] ?? 0) > 0) ? 'model-parallel' : undefined;
+	const isTag = (child: string): boolean => isDirectory(child) && holdsStateFiles(listDirectory(child));
+	const tags = names
+		.filter(name => /^(?:global_step\d+|pytorch_model)$/.test(name) && isTag(path.join(directory, name)));
+	const hasChoice = tags.length > 1 && names.includes('latest');
+	const latest = hasChoice ? readText(path.join(directory, 'latest')).trim() : undefined;
+	return tags.find(tag => tag === latest) ?? tags.toSorted(compareNaturally).at(-1);
 }

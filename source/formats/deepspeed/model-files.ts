@@ -1,82 +1,119 @@
+// Reads `*_model_states.pt`, which names the parameters, and holds the weights that the optimizer does not.
 import {volume} from '../../checkpoint/box.js';
 import {corrupt} from '../../checkpoint/errors.js';
 import {requireShape} from '../../checkpoint/limits.js';
 import type {Tensor} from '../../checkpoint/model.js';
-import {listSome} from '../../text/format.js';
-import {
-	type Value, asDict, asList, lookUp,
-} from '../../codecs/pickle/values.js';
+import {type Value, asDict, asList, dictFromPairs, lookUp} from '../../codecs/pickle/values.js';
 import {viewOf} from '../../codecs/torch/views.js';
+import {listSome} from '../../text/format.js';
+import {takeArchive, takeFile, tensorOfView} from '../reading/add-files.js';
 import type {CheckpointBuilder, RankFile} from '../reading/builder.js';
-import {tensorOfView} from '../reading/add-files.js';
-import type {TensorSet} from '../reading/tensor-set.js';
-import {type Parameter, addPiecesOfParameters} from './partitions.js';
+import {TensorSet} from '../reading/tensor-set.js';
+import {type Tag, hasModelFilePerRank} from './files.js';
+import {type Parameter, addPartition, fitsLayout, layOutPieces} from './partitions.js';
 
-export function parametersIn(shapes: Value | undefined, file: string): Parameter[] {
-	return [...asDict(shapes) ?? []].map(([key, shape]) => {
-		if (typeof key !== 'string') {
+function parametersIn(shapes: Value | undefined, file: string): Parameter[] {
+	return [...asDict(shapes) ?? []].map(([name, shape]) => {
+		if (typeof name !== 'string') {
 			throw corrupt(file, 'has a parameter whose name is not text.');
 		}
 
-		return {name: key, shape: requireShape(file, key, asList(shape))};
+		return {name, shape: requireShape(file, name, asList(shape))};
 	});
 }
 
-/** Under stage 3 a frozen parameter is cut like any other, but lies in the model files. */
-export function addFrozenFragments(frozen: TensorSet, root: Value, file: RankFile, worldSize: number): void {
-	for (const parameter of parametersIn(lookUp(root, 'frozen_param_shapes'), file.path)) {
-		const view = viewOf(lookUp(root, 'frozen_param_fragments', parameter.name), file.path, parameter.name);
-		if (!view) {
-			throw corrupt(file.path, `lacks its part of the frozen ${parameter.name}.`, parameter.name);
+/** The trained parameters of each flat group, in the order in which they lie. Undefined for a save without ZeRO. */
+export function readFlatGroups({model, modelFile}: Tag): Parameter[][] | undefined {
+	return asList(lookUp(model, 'param_shapes'))?.map(shapes => parametersIn(shapes, modelFile.path));
+}
+
+/** Stage 3 cuts a frozen parameter like any other, but saves the pieces in each rank's model file. */
+export function joinFrozenParameters(
+	builder: CheckpointBuilder,
+	tag: Tag,
+	files: RankFile[],
+	worldSize: number,
+): Tensor[] {
+	const frozen = new TensorSet();
+	builder.attemptEach(files, file => {
+		const model = file.path === tag.modelFile.path ? tag.model : takeArchive(builder, takeFile(builder, file));
+		for (const parameter of parametersIn(lookUp(model, 'frozen_param_shapes'), file.path)) {
+			const {name} = parameter;
+			const view = viewOf(lookUp(model, 'frozen_param_fragments', name), file.path, name);
+			const layout = layOutPieces([parameter], file.rank, worldSize);
+			if (!view || !fitsLayout(view, layout)) {
+				throw corrupt(file.path, `lacks its part of the frozen ${name}.`, name);
+			}
+
+			addPartition(view, layout, () => frozen.piecesOf({...parameter, dtype: view.dtype}, file.path));
 		}
-
-		addPiecesOfParameters({
-			view, rank: file.rank, worldSize, file: file.path,
-		}, [parameter], () => frozen.piecesOf({...parameter, dtype: view.dtype}, file.path));
-	}
+	});
+	return frozen.finish(builder);
 }
-
-// DeepSpeed's own converter makes every buffer F32. That is followed where it loses nothing, so not for integers.
-function asBuffer(tensor: Tensor): Tensor {
-	const {dtype} = tensor;
-	return {...tensor, isBuffer: true, ...(dtype === 'BF16' || dtype === 'F16' ? {dtype: 'F32', storedAs: dtype} : {})};
-}
-
-// Older releases list pairs.
-const aliasesIn = (shared: Value | undefined): Map<Value, Value> => asDict(shared) ?? new Map(asList(shared)?.map(pair => [asList(pair)?.[0] ?? null, asList(pair)?.[1] ?? null]));
 
 /**
-The whole state dict, in the module's order: `joined` (the masters, and stage 3's frozen parameters), tied names, and what only `module` holds.
-Under stages 1 and 2 that is the buffers and frozen parameters; the trained ones there are rounded copies.
+The whole state dict, in the module's order. To the `joined` parameters, this adds the second names of tied ones, the
+buffers, and the frozen parameters of stages 1 and 2. The module's own trained parameters are only rounded copies.
 */
-export function completeWeights(builder: CheckpointBuilder, joined: Tensor[], {root, file, stage}: {root: Value; file: string; stage: number | undefined}): {weights: Tensor[]; untrained: string[]} {
+export function completeWeights(builder: CheckpointBuilder, tag: Tag, joined: Tensor[]): Tensor[] {
 	const weights = new Map<string, Tensor>(joined.map(tensor => [tensor.name, {...tensor, isBuffer: false}]));
-	const module = asDict(lookUp(root, 'module')) ?? new Map<Value, Value>();
-	const buffers = new Set(asList(lookUp(root, 'buffer_names')));
-	const aliases = aliasesIn(lookUp(root, 'shared_params'));
-	const absent: string[] = [];
-	for (const [key, value] of [...module, ...(stage === 3 ? [] : asDict(lookUp(root, 'frozen_param_fragments')) ?? [])]) {
-		const name = typeof key === 'string' ? key : '';
-		const view = name === '' || weights.has(name) || aliases.has(key) ? undefined : viewOf(value, file, name);
-		if (view && stage === 3 && !buffers.has(key) && volume(view.shape) === 0) {
-			absent.push(name);
-		} else if (view) {
-			weights.set(name, buffers.has(key) ? asBuffer(tensorOfView(builder, name, view)) : {...tensorOfView(builder, name, view), isBuffer: false});
-		}
+	const ties = tiedNames(tag);
+	for (const tensor of readUnpartitioned(builder, tag, name => weights.has(name) || ties.has(name))) {
+		weights.set(tensor.name, tensor);
 	}
 
-	const untrained = [...weights.keys()].slice(joined.length);
-	for (const [alias, owner] of aliases) {
+	for (const [alias, owner] of ties) {
 		const tensor = weights.get(owner as string);
 		if (tensor && typeof alias === 'string') {
 			weights.set(alias, {...tensor, name: alias});
 		}
 	}
 
-	if (absent.length > 0 && builder.isSound) {
-		builder.warnings.push(`The checkpoint holds no values for ${listSome(absent)}. They were probably frozen, and left out of the save.`);
+	const order = new Map([...asDict(lookUp(tag.model, 'module'))?.keys() ?? []].map((name, index) => [name, index]));
+	const placeOf = ({name}: Tensor): number => order.get(name) ?? order.size;
+	return [...weights.values()].toSorted((a, b) => placeOf(a) - placeOf(b));
+}
+
+/** From a tied parameter's second name to the one that it is saved under. Older releases list pairs. */
+export function tiedNames({model}: Tag): Map<Value, Value> {
+	const shared = lookUp(model, 'shared_params');
+	return asDict(shared) ?? dictFromPairs(shared);
+}
+
+function readUnpartitioned(builder: CheckpointBuilder, tag: Tag, isKnown: (name: string) => boolean): Tensor[] {
+	const {model, modelFile} = tag;
+	const isStage3 = hasModelFilePerRank(tag);
+	const buffers = new Set(asList(lookUp(model, 'buffer_names')));
+	const frozen = isStage3 ? undefined : asDict(lookUp(model, 'frozen_param_fragments'));
+	const tensors: Tensor[] = [];
+	const placeholders: string[] = [];
+	for (const [name, value] of new Map([...frozen ?? [], ...asDict(lookUp(model, 'module')) ?? []])) {
+		const view = typeof name === 'string' && !isKnown(name) ? viewOf(value, modelFile.path, name) : undefined;
+		if (!view) {
+			continue;
+		}
+
+		const tensor = tensorOfView(builder, name as string, view);
+		if (buffers.has(name)) {
+			tensors.push(asBuffer(tensor));
+		} else if (isStage3 && volume(view.shape) === 0) {
+			placeholders.push(tensor.name);
+		} else {
+			tensors.push({...tensor, isBuffer: false});
+		}
 	}
 
-	const order = new Map([...module.keys()].map((name, index) => [name, index]));
-	return {weights: [...weights.values()].toSorted((a, b) => (order.get(a.name) ?? order.size) - (order.get(b.name) ?? order.size)), untrained};
+	if (placeholders.length > 0 && builder.isSound) {
+		const cause = 'They were probably frozen, and left out of the save.';
+		builder.warnings.push(`The checkpoint holds no values for ${listSome(placeholders)}. ${cause}`);
+	}
+
+	return tensors;
+}
+
+// Zero_to_fp32.py casts every buffer to F32. This does so only for half precision, where nothing is lost.
+function asBuffer(tensor: Tensor): Tensor {
+	const {dtype} = tensor;
+	const isHalf = dtype === 'BF16' || dtype === 'F16';
+	return isHalf ? {...tensor, isBuffer: true, dtype: 'F32', storedAs: dtype} : {...tensor, isBuffer: true};
 }

@@ -1,68 +1,71 @@
-// Where ZeRO puts a parameter's elements. Padding belongs to no piece, so it is never scanned or averaged.
+// Where ZeRO puts each parameter's elements. Padding belongs to no tensor, so it is never scanned or averaged.
 import {volume} from '../../checkpoint/box.js';
 import {widthOf} from '../../checkpoint/dtypes.js';
-import {corrupt} from '../../checkpoint/errors.js';
 import type {PieceList} from '../../checkpoint/pieces.js';
-import {grouped} from '../../text/format.js';
 import type {View} from '../../codecs/torch/views.js';
 import {locationOf} from '../reading/add-files.js';
 
 export type Parameter = {name: string; shape: number[]};
 
-/** One rank's share of a flat group. */
-export type Partition = {view: View; rank: number; worldSize: number; file: string};
+/** Elements `from` to `to` of a flattened parameter, which begin at element `at` of a rank's partition. */
+type Run = {parameter: Parameter; from: number; to: number; at: number};
 
-type ListOf = (parameter: Parameter) => PieceList;
+/** What one rank holds of a flat group. A partition with any other length would shift the values that follow. */
+export type PartitionLayout = {runs: Run[]; lengths: number[]};
 
-function addRun(pieces: PieceList, view: View, {from, to, at}: {from: number; to: number; at: number}): void {
-	if (to > from) {
-		const {region, offset} = locationOf(view);
-		pieces.addRun(from, to, {region, offset: offset + (at * widthOf(view.dtype))});
-	}
-}
+const sum = (numbers: number[]): number => numbers.reduce((total, number) => total + number, 0);
+const clamp = (value: number, highest: number): number => Math.max(0, Math.min(value, highest));
 
-export function requireFlat({view, file}: Partition): number {
-	if (view.shape.length !== 1 || (view.shape[0]! > 1 && view.strides[0] !== 1)) {
-		throw corrupt(file, 'has a partition that is not a flat tensor.');
-	}
+export type FlatGroup = {
+	parameters: Parameter[];
+	/** With `parameter_alignment`, the unused elements after each parameter. */
+	paddings: number[];
+	/** The length of rank 0's partition, if that is known. */
+	firstLength: number | undefined;
+};
 
-	return view.shape[0]!;
-}
+/** Stages 1 and 2 concatenate a group's parameters, and cut the result into equal partitions. */
+export function layOutSlice(group: FlatGroup, rank: number, worldSize: number): PartitionLayout {
+	const {parameters, paddings, firstLength} = group;
+	const total = sum(parameters.map(({shape}) => volume(shape))) + sum(paddings);
+	// DeepSpeed gives a partition an even length. Its early releases did not.
+	const unaligned = Math.ceil(total / worldSize);
+	const length = firstLength === unaligned && worldSize > 1 ? unaligned : 2 * Math.ceil(unaligned / 2);
+	const start = rank * length;
 
-/** Stages 1 and 2: the group is flattened, then cut. `start` is where this rank's share begins; returns where the next one's does. */
-export function addSliceOfGroup(partition: Partition, parameters: Parameter[], start: number, listOf: ListOf): number {
-	const end = start + requireFlat(partition);
 	let position = 0;
-	for (const parameter of parameters) {
-		const from = Math.max(start, position);
-		const to = Math.min(end, position + volume(parameter.shape));
-		addRun(listOf(parameter), partition.view, {from: from - position, to: to - position, at: from - start});
-		position += volume(parameter.shape);
-	}
-
-	// A share of any other length would shift all that follows it.
-	const each = 2 * Math.ceil(position / (2 * partition.worldSize));
-	const isRight = [each, Math.max(0, Math.min(each, position - start))].includes(end - start) || end - start === Math.ceil(position / partition.worldSize);
-	if (!isRight) {
-		throw corrupt(partition.file, `has a partition of ${grouped(end - start)} elements, where param_shapes call for ${grouped(each)}.`);
-	}
-
-	return end;
+	const runs = parameters.map((parameter, index) => {
+		const elements = volume(parameter.shape);
+		const from = clamp(start - position, elements);
+		const run = {parameter, from, to: clamp(start + length - position, elements), at: position + from - start};
+		position += elements + (paddings[index] ?? 0);
+		return run;
+	});
+	// Some tensors are saved with the padding at the group's end, and some without.
+	return {runs, lengths: [length, clamp(total - start, length)]};
 }
 
-/** Stage 3: each parameter is cut, then a rank's pieces are flattened. */
-export function addPiecesOfParameters(partition: Partition, parameters: Parameter[], listOf: ListOf): void {
-	const {view, rank, worldSize, file} = partition;
-	const lengths = parameters.map(({shape}) => Math.ceil(volume(shape) / worldSize));
-	const total = lengths.reduce((sum, length) => sum + length, 0);
-	if (requireFlat(partition) !== total) {
-		throw corrupt(file, `has a partition of ${grouped(view.shape[0]!)} elements, where param_shapes call for ${grouped(total)}.`);
-	}
+/** Stage 3 cuts each parameter into equal pieces, and concatenates a rank's pieces. */
+export function layOutPieces(parameters: Parameter[], rank: number, worldSize: number): PartitionLayout {
+	let position = 0;
+	const runs = parameters.map(parameter => {
+		const elements = volume(parameter.shape);
+		const length = Math.ceil(elements / worldSize);
+		const run = {parameter, from: rank * length, to: Math.min((rank + 1) * length, elements), at: position};
+		position += length;
+		return run;
+	});
+	return {runs, lengths: [position]};
+}
 
-	let at = 0;
-	for (const [index, parameter] of parameters.entries()) {
-		const from = rank * lengths[index]!;
-		addRun(listOf(parameter), view, {from, to: Math.min(from + lengths[index]!, volume(parameter.shape)), at});
-		at += lengths[index]!;
+export function fitsLayout({shape, strides}: View, {lengths}: PartitionLayout): boolean {
+	return shape.length === 1 && lengths.includes(shape[0]!) && (shape[0]! <= 1 || strides[0] === 1);
+}
+
+/** Adds the pieces that `view`, which must fit the layout, holds of each parameter. */
+export function addPartition(view: View, {runs}: PartitionLayout, piecesOf: (parameter: Parameter) => PieceList): void {
+	const {region, offset} = locationOf(view);
+	for (const {parameter, from, to, at} of runs) {
+		piecesOf(parameter).addRun(from, to, {region, offset: offset + (at * widthOf(view.dtype))});
 	}
 }

@@ -1,59 +1,98 @@
-import path from 'node:path';
+// Reads a universal checkpoint, from ds_to_universal.py or from a reshard. Its files are `zero/PARAMETER/SLOT.pt`.
+import {denseStrides, volume} from '../../checkpoint/box.js';
 import {corrupt} from '../../checkpoint/errors.js';
 import type {OptimizerSlot, Tensor} from '../../checkpoint/model.js';
-import {compareNaturally} from '../../text/format.js';
-import {asDict, lookUp} from '../../codecs/pickle/values.js';
+import {asDict, asNumber, lookUp} from '../../codecs/pickle/values.js';
 import {viewOf} from '../../codecs/torch/views.js';
 import {isDirectory, listDirectory} from '../../storage/files.js';
-import type {OpenCheckpoint} from '../format.js';
+import * as path from '../../storage/location.js';
+import {compareNaturally} from '../../text/format.js';
+import type {CheckpointContents} from '../format.js';
+import {takeArchive, takeContainer, takeFile, tensorOfView} from '../reading/add-files.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
-import {slotOf} from '../reading/names.js';
-import {
-	takeArchive, takeContainer, takeFile, tensorOfView,
-} from '../reading/add-files.js';
+import {namedFile, slotOf} from '../reading/names.js';
+import {type Tag, hasModelFilePerRank, modelFile, stateFile} from './files.js';
+import {completeWeights, joinFrozenParameters, readFlatGroups} from './model-files.js';
+import {findParallelism} from './settings.js';
 
-/** Reads a universal checkpoint, so that a reshard's result can be verified and compared with its source. */
-export function readUniversal(builder: CheckpointBuilder, tag: string): Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint> {
-	const zero = path.join(tag, 'zero');
-	const parameters = listDirectory(zero).filter(name => isDirectory(path.join(zero, name))).toSorted(compareNaturally);
-	// Whatever slot one parameter has, all must.
-	const files = new Set(['fp32.pt', ...parameters.flatMap(name => listDirectory(path.join(zero, name)).filter(file => file.endsWith('.pt')))]);
-	const weights: Tensor[] = [];
+const weightSlot = 'fp32';
+
+export function readUniversal(builder: CheckpointBuilder, tag: Tag): CheckpointContents {
+	const directory = path.join(tag.directory, 'zero');
+	const slotsByName = listSlots(directory);
+	const shapes = new Map(readFlatGroups(tag)?.flat().map(({name, shape}) => [name, shape]));
+	// DeepSpeed also gives buffers and frozen parameters a directory, but with no slot except their weights.
+	const isTrained = (name: string): boolean =>
+		shapes.size === 0 || shapes.has(name) || slotsByName.get(name)!.length > 1;
+	const allSlots = new Set([weightSlot, ...[...slotsByName.values()].flat()]);
+
+	const masters: Tensor[] = [];
+	const otherTensors: Tensor[] = [];
 	const optimizer: OptimizerSlot[] = [];
-	let isFlat = false;
-	const read = (name: string, slot: string): void => {
-		const file = path.join(zero, name, `${slot}.pt`);
-		const root = takeArchive(builder, takeFile(builder, {path: file}));
-		const view = viewOf(asDict(root) ? lookUp(root, 'param') : root, file, name);
-		if (slot === 'fp32') {
-			if (!view) {
-				throw corrupt(file, `holds no tensor for ${name}.`, name);
+	for (const name of new Set([...slotsByName.keys(), ...shapes.keys()])) {
+		for (const slot of isTrained(name) ? allSlots : [weightSlot]) {
+			const file = path.join(namedFile(directory, name, tag.modelFile.path), `${slot}.pt`);
+			const tensor = builder.attempt(() => readSlot(builder, file, name, shapes.get(name)));
+			if (tensor && slot !== weightSlot) {
+				optimizer.push(slotOf(name, slot, tensor));
+			} else if (tensor) {
+				(isTrained(name) ? masters : otherTensors).push(tensor);
 			}
-
-			isFlat ||= !asDict(root);
-			weights.push(tensorOfView(builder, name, view));
-		} else if (view) {
-			optimizer.push(slotOf(name, slot, tensorOfView(builder, name, view)));
-		}
-	};
-
-	for (const name of parameters) {
-		for (const file of files) {
-			builder.attempt(() => {
-				read(name, path.basename(file, '.pt'));
-			});
 		}
 	}
 
 	builder.attempt(() => {
-		takeContainer(builder, takeFile(builder, {path: path.join(zero, 'optimizer_state.pt')}));
+		takeContainer(builder, takeFile(builder, {path: path.join(directory, 'optimizer_state.pt')}));
 	});
-	builder.warnings.push('This is a universal checkpoint. It holds each trained parameter once, and no frozen weights, buffers or tied names.');
-	return {
-		weights,
-		optimizer,
-		hasOptimizer: optimizer.length > 0,
-		details: {universal: true},
-		unconvertible: isFlat ? 'its parameters are flat, and a universal checkpoint does not record their shapes' : undefined,
-	};
+	builder.unconvertible ??= findParallelism(tag);
+	if (shapes.size === 0) {
+		builder.warnings.push('This universal checkpoint holds no frozen weights, buffers or tied names.');
+	}
+
+	const weights = completeWeights(builder, tag, [...masters, ...readOtherModelFiles(builder, tag)]);
+	return {weights, optimizer, otherTensors, hasOptimizer: optimizer.length > 0, details: {universal: true}};
+}
+
+function listSlots(directory: string): Map<string, string[]> {
+	const names = listDirectory(directory).filter(name => isDirectory(path.join(directory, name)));
+	return new Map(names.toSorted(compareNaturally).map(name => {
+		const files = listDirectory(path.join(directory, name)).filter(file => file.endsWith('.pt'));
+		return [name, files.map(file => path.basename(file, '.pt'))];
+	}));
+}
+
+/** Undefined for a slot that is a plain number. `shape` is the parameter's, if the model file gives it. */
+function readSlot(builder: CheckpointBuilder, file: string, name: string, shape?: number[]): Tensor | undefined {
+	const root = takeArchive(builder, takeFile(builder, {path: file}));
+	const view = viewOf(asDict(root) ? lookUp(root, 'param') : root, file, name);
+	if (!view && path.basename(file, '.pt') === weightSlot) {
+		throw corrupt(file, `holds no tensor for ${name}.`, name);
+	}
+
+	// From stage 3, DeepSpeed saves a bare and flat tensor.
+	if (view?.shape.length !== 1 || asDict(root)) {
+		return view && tensorOfView(builder, name, view);
+	}
+
+	if (!shape || volume(shape) !== view.shape[0] || view.strides[0] !== 1) {
+		builder.unconvertible ??= `${name} is saved flat, and its shape is not recorded`;
+		return tensorOfView(builder, name, view);
+	}
+
+	return tensorOfView(builder, name, {...view, shape, strides: denseStrides(shape)});
+}
+
+/** Checks the model files after the first. If they are all of stage 3's, this returns the frozen parameters in them. */
+function readOtherModelFiles(builder: CheckpointBuilder, tag: Tag): Tensor[] {
+	const files = tag.names.filter(name => stateFile.test(name))
+		.map(name => ({rank: Number(modelFile.exec(name)?.[1] ?? 0), path: path.join(tag.directory, name)}));
+	const worldSize = asNumber(lookUp(tag.model, 'dp_world_size'));
+	if (hasModelFilePerRank(tag) && files.length === worldSize && builder.unconvertible === undefined) {
+		return joinFrozenParameters(builder, tag, files, worldSize);
+	}
+
+	builder.attemptEach(files.filter(file => file.path !== tag.modelFile.path), file => {
+		takeContainer(builder, takeFile(builder, file));
+	});
+	return [];
 }

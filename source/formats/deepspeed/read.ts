@@ -1,108 +1,126 @@
-import path from 'node:path';
+// The `deepspeed` format: a tag directory, on its own or inside a save of the Trainer or of accelerate.
 import {largest} from '../../checkpoint/box.js';
 import {corrupt, incomplete} from '../../checkpoint/errors.js';
 import {isCount, limits, requireWithin} from '../../checkpoint/limits.js';
-import {
-	type Value, asList, asNumber, lookUp,
-} from '../../codecs/pickle/values.js';
+import {type Value, asList, asNumber, lookUp} from '../../codecs/pickle/values.js';
 import {listDirectory} from '../../storage/files.js';
-import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
+import * as path from '../../storage/location.js';
+import type {CheckpointContents, Component, Format, OpenCheckpoint, OpenOptions} from '../format.js';
+import {indexName} from '../hf/files.js';
 import {leavesOf} from '../nested/leaves.js';
 import {readState} from '../nested/state.js';
-import {stepFromDirectory} from '../step.js';
-import {CheckpointBuilder, rankFiles} from '../reading/builder.js';
+import {takeArchive, takeFile} from '../reading/add-files.js';
+import {CheckpointBuilder} from '../reading/builder.js';
 import {takeSideFiles} from '../reading/side-files.js';
-import {takeArchive, takeContainer, takeFile} from '../reading/add-files.js';
 import {readTrainerState} from '../reading/trainer-state.js';
-import {
-	anyFile, holdsStates, modelFile, nestedTag, optimizerFile, parallelismIn,
-} from './files.js';
+import {stepFromDirectory} from '../step.js';
+import {type Tag, holdsStateFiles, modelFile, nestedTag, optimizerFile, sharedModelName, stateFile} from './files.js';
+import {readFlatGroups} from './model-files.js';
+import {usesNvme} from './nvme.js';
+import {readUnconvertible} from './read-unconvertible.js';
 import {readUniversal} from './read-universal.js';
 import {readZero} from './read-zero.js';
+import {countModelParallelRanks, findParallelism, findUnsupportedSetting, isEnabled} from './settings.js';
 
 export const deepspeed: Format = {
-	name: 'deepspeed', claims: (names, directory) => holdsStates(names) || nestedTag(names, directory) !== undefined, parts: anyFile, open,
+	name: 'deepspeed',
+	claims: (names, directory) => holdsStateFiles(names) || nestedTag(names, directory) !== undefined,
+	parts: stateFile,
+	open,
 };
 
-type Found = Pick<OpenCheckpoint, 'weights'> & Partial<OpenCheckpoint>;
+// The Trainer may save a gathered copy of the model beside the tag. It is rounded, so it is neither read nor carried.
+const dataNames = [stateFile, indexName, /\.safetensors$|model.*\.bin$/, /^latest|^zero_to_fp32\.py$/];
+
+const embeddedKeys: Array<[Component, string]> = [['scheduler', 'lr_scheduler'], ['dataloader', 'data_sampler']];
 
 function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	const builder = new CheckpointBuilder();
-	const outer = listDirectory(directory);
-	const nested = holdsStates(outer) ? undefined : nestedTag(outer, directory);
-	const tag = path.join(directory, nested ?? '');
-	const record = nested === undefined ? {} : readTrainerState(builder, directory, outer);
-	const names = listDirectory(tag);
-
-	const first = names.find(name => modelFile.test(name));
-	if (first === undefined) {
-		throw incomplete(path.join(tag, 'mp_rank_00_model_states.pt'), 'is missing, and no other model file says which parameters there are.');
-	}
-
-	const model = {rank: Number(modelFile.exec(first)![1] ?? 0), path: path.join(tag, first)};
-	const root = takeArchive(builder, takeFile(builder, model));
-	const found = readTag(builder, {
-		tag, names, model, root,
-	}, options);
-	const steps = asNumber(lookUp(root, 'global_steps'));
+	const names = listDirectory(directory);
+	const nested = holdsStateFiles(names) ? undefined : nestedTag(names, directory);
+	const record = nested === undefined ? {} : readTrainerState(builder, directory, names);
+	const tag = openTag(builder, path.join(directory, nested ?? ''));
+	const contents = readTag(builder, tag, options);
+	const steps = asNumber(lookUp(tag.model, 'global_steps'));
 	return builder.finish({
 		format: 'deepspeed',
 		path: directory,
-		embedded: (lookUp(root, 'lr_scheduler') ?? null) === null ? [] : ['scheduler'],
-		...found,
-		step: record.step ?? (isCount(steps) ? steps : stepFromDirectory(tag)),
+		embedded: embeddedKeys.filter(([, key]) => isEnabled(lookUp(tag.model, key))).map(([component]) => component),
+		...contents,
+		step: record.step ?? (isCount(steps) ? steps : stepFromDirectory(tag.directory)),
 		loss: record.loss,
-		sideFiles: takeSideFiles(builder, directory, {isData: name => anyFile.test(name) || /\.(?:safetensors|index\.json)$|model.*\.bin$|^(?:latest.*|zero_to_fp32\.py)$/.test(name)}),
+		sideFiles: takeSideFiles(builder, directory, {isData: name => dataNames.some(pattern => pattern.test(name))}),
 	});
 }
 
-/** A tag directory, and the first of its model files. */
-export type Tag = {tag: string; names: string[]; model: {rank: number; path: string}; root: Value};
-
-function readTag(builder: CheckpointBuilder, source: Tag, options: OpenOptions): Found {
-	const {tag, names, model, root} = source;
-	const optimizerNames = names.filter(name => optimizerFile.test(name));
-	const highest = largest(optimizerNames.map(name => Number(optimizerFile.exec(name)![2]))) + 1;
-	const stated = asNumber(lookUp(root, 'dp_world_size'));
-	const worldSize = Math.max(highest, isCount(stated) ? stated : 1);
-	const modelRanks = asNumber(lookUp(root, 'mp_world_size')) ?? 1;
-	requireWithin(model.path, 'ranks', worldSize * Math.max(1, modelRanks), limits.worldSize);
-
-	const parallelism = parallelismIn(names) ?? (modelRanks > 1 ? 'model-parallel' : undefined);
-	if (parallelism !== undefined) {
-		return {...readUnconvertible(builder, source, worldSize, modelRanks), unconvertible: `it is a ${parallelism} DeepSpeed checkpoint, whose files do not say how the parts of the model fit together`};
+function openTag(builder: CheckpointBuilder, directory: string): Tag {
+	const names = listDirectory(directory);
+	const first = names.find(name => modelFile.test(name));
+	if (first === undefined) {
+		const statement = 'is missing, and no other model file says which parameters there are.';
+		throw incomplete(path.join(directory, sharedModelName), statement);
 	}
 
-	if (optimizerNames.length === 0 && names.includes('zero')) {
+	const file = {rank: Number(modelFile.exec(first)![1] ?? 0), path: path.join(directory, first)};
+	return {directory, names, modelFile: file, model: takeArchive(builder, takeFile(builder, file))};
+}
+
+function readTag(builder: CheckpointBuilder, tag: Tag, options: OpenOptions): CheckpointContents {
+	const optimizerNames = tag.names.filter(name => optimizerFile.test(name));
+	if (optimizerNames.length === 0 && tag.names.includes('zero')) {
 		return readUniversal(builder, tag);
 	}
 
-	if (asList(lookUp(root, 'param_shapes')) === undefined) {
-		if (optimizerNames.length > 0) {
-			throw corrupt(model.path, 'has no list of param_shapes, so the flat groups cannot be taken apart.');
-		}
-
-		// Without ZeRO, the model file is an ordinary state dict.
-		return {...readState(builder, leavesOf(builder, root, model.path), {key: options.key}), worldSize};
+	const optimizer = peekAtOptimizer(tag, optimizerNames);
+	const worldSize = findWorldSize(tag, optimizerNames, optimizer);
+	const flatGroups = readFlatGroups(tag);
+	builder.unconvertible = findParallelism(tag) ?? (flatGroups && findUnsupportedZero(tag, optimizer, worldSize));
+	if (builder.unconvertible !== undefined) {
+		return readUnconvertible(builder, tag, worldSize, options);
 	}
 
-	return readZero(builder, source, worldSize);
+	if (flatGroups) {
+		return readZero(builder, tag, flatGroups, worldSize);
+	}
+
+	if (optimizerNames.length > 0) {
+		throw corrupt(tag.modelFile.path, 'has no list of param_shapes, so the flat groups cannot be taken apart.');
+	}
+
+	// Without ZeRO, the model file is an ordinary nested state dict.
+	return {...readState(builder, leavesOf(builder, tag.model, tag.modelFile.path), {key: options.key}), worldSize};
 }
 
-function readUnconvertible(builder: CheckpointBuilder, {tag, names, model}: Tag, worldSize: number, modelRanks: number): Found {
-	const listed = names.filter(name => anyFile.test(name));
-	const padded = (rank: number): string => `mp_rank_${String(rank).padStart(2, '0')}`;
-	// Whatever one data-parallel rank has, all must, and so must every model-parallel rank.
-	const patterns = new Set(listed.filter(name => optimizerFile.test(name) || modelFile.test(name))
-		.flatMap(name => [name, ...Array.from({length: modelRanks}, (_, rank) => name.replace(/mp_rank_\d+/, padded(rank)))])
-		.map(name => name.replace(/zero_pp_rank_\d+/, 'zero_pp_rank_#')));
-	const wanted = [...patterns].flatMap(pattern => rankFiles(pattern.includes('#') ? worldSize : 1, rank => path.join(tag, pattern.replace('#', String(rank)))));
-	const ranks = new Map(builder.present(wanted, worldSize).map(file => [file.path, file.rank]));
-	for (const file of listed.map(name => path.join(tag, name)).filter(file => file !== model.path)) {
-		builder.attempt(() => {
-			takeContainer(builder, takeFile(builder, {path: file, rank: ranks.get(file)}));
-		}, ranks.get(file));
+/** One rank's `optimizer_state_dict`, to learn the layout from. Damage is left for the real reading to report. */
+function peekAtOptimizer(tag: Tag, [name]: string[]): Value | undefined {
+	const scratch = new CheckpointBuilder();
+	const read = (): Value => takeArchive(scratch, takeFile(scratch, {path: path.join(tag.directory, name!)}));
+	return name === undefined ? undefined : lookUp(scratch.attempt(read), 'optimizer_state_dict');
+}
+
+/** The number of partitions of each flat group. Stage 3 records one number for all. */
+function partitionCounts(optimizer: Value | undefined): number[] {
+	const counts = lookUp(optimizer, 'partition_count');
+	return (asList(counts) ?? [counts]).filter(count => isCount(count));
+}
+
+function findWorldSize(tag: Tag, optimizerNames: string[], optimizer: Value | undefined): number {
+	const stated = asNumber(lookUp(tag.model, 'dp_world_size'));
+	const partitions = largest(partitionCounts(optimizer));
+	const byNames = largest(optimizerNames.map(name => Number(optimizerFile.exec(name)![2]))) + 1;
+	// Where both records agree, a file of a higher rank is left over from an earlier save, and DeepSpeed ignores it.
+	const recordsAgree = partitions > 0 && stated === partitions;
+	const worldSize = recordsAgree ? partitions : Math.max(byNames, partitions, isCount(stated) ? stated : 1);
+	requireWithin(tag.modelFile.path, 'ranks', worldSize * countModelParallelRanks(tag.model), limits.worldSize);
+	return worldSize;
+}
+
+function findUnsupportedZero(tag: Tag, optimizer: Value | undefined, worldSize: number): string | undefined {
+	if (usesNvme(tag)) {
+		return 'its optimizer was offloaded to NVMe, so its weights lie in raw swap files';
 	}
 
-	return {weights: [], worldSize, hasOptimizer: listed.some(name => name.endsWith('optim_states.pt'))};
+	const count = partitionCounts(optimizer).find(each => each !== worldSize);
+	return findUnsupportedSetting(tag.model, optimizer)
+		?? (count === undefined ? undefined : `its partition_count is ${count}, but it has ${worldSize} ranks`);
 }

@@ -1,86 +1,162 @@
+// A universal checkpoint has a file for each slot of each parameter. DeepSpeed partitions them as it loads.
 import {UserError} from '../../checkpoint/errors.js';
 import type {Tensor} from '../../checkpoint/model.js';
-import {listSome} from '../../text/format.js';
-import {
-	type Value, asDict, dict, lookUp,
-} from '../../codecs/pickle/values.js';
+import {type Dict, type Value, asDict, asList, dict, lookUp} from '../../codecs/pickle/values.js';
 import {archiveOutput, tensorValue} from '../../codecs/torch/write.js';
 import {type Output, copyOf, textOutput} from '../../engine/plan.js';
-import type {ReshardedFiles, ReshardTarget, SlotValue} from '../format.js';
-import {tensorComponents} from '../reshard-target.js';
-import type {ZeroState} from './optimizer-files.js';
+import * as path from '../../storage/location.js';
+import {listSome} from '../../text/format.js';
+import type {OptimizerState, ReshardedFiles, ReshardTarget, SlotValue} from '../format.js';
+import {tensorComponents, unsupportedOptimizer} from '../reshard-target.js';
+import {type Tag, rankModelName, sharedModelName} from './files.js';
+import {tiedNames} from './model-files.js';
+import {isEnabled, stageOf, zeroSettings} from './settings.js';
+import type {ZeroOptimizer} from './zero-optimizer.js';
 
-export type UniversalSource = {
-	tag: string;
-	/** The model file. */
-	root: Value;
-	zero: ZeroState;
-	masters: Tensor[];
-	/** Undefined if the optimizer is dropped. */
-	state: Map<string, Map<string, SlotValue>> | undefined;
-	/** Frozen parameters and buffers. */
-	untrained: string[];
-};
+/** `masters` are the trained parameters, and `weights` the whole state dict. */
+export type ZeroSave = {tag: Tag; optimizer: ZeroOptimizer; masters: Tensor[]; weights: Tensor[]};
 
-// These describe the old partitioning. The rest is counters, the scheduler and whatever the trainer added.
-const staleKeys = new Set<Value>([
-	'module',
-	'optimizer',
-	'buffer_names',
-	'param_shapes',
-	'shared_params',
-	'frozen_param_shapes',
-	'frozen_param_fragments',
-	'sparse_tensor_module_names',
-	'ds_config',
-]);
+export function layOutUniversal(target: ReshardTarget, save: ZeroSave): ReshardedFiles {
+	const {tag, optimizer, masters, weights} = save;
+	const name = path.basename(tag.directory);
+	const state: OptimizerState = target.dropOptimizer ? new Map() : optimizer.reshardableState();
+	const ties = tiedNames(tag);
+	const frozen = weights
+		.filter(tensor => !tensor.isBuffer && !optimizer.state.has(tensor.name) && !ties.has(tensor.name));
 
-/** A universal checkpoint: one file for each parameter and slot, which DeepSpeed cuts as it loads, at any world size and stage. */
-export function layOutUniversal(request: ReshardTarget, source: UniversalSource): ReshardedFiles {
-	const {tag, root, zero, masters, state} = source;
-	const outputs = masters.flatMap(tensor => parameterFiles(`${tag}/zero`, tensor, state?.get(tensor.name)));
-	const groups = zero.settings.map(group => new Map([...group].filter(([key]) => key !== 'params')));
-	const step = state?.get(masters[0]?.name ?? '')?.get('step')?.value();
-	const counters = new Map([...asDict(root)!].filter(([key]) => !staleKeys.has(key)));
-	outputs.push(
-		// Stages 1 and 2 read the first two keys, and stage 3 the last. Each looks for the model file under its own name.
-		archiveOutput(`${tag}/zero/optimizer_state.pt`, dict({
-			ds_version: zero.version ?? lookUp(root, 'ds_version') ?? null,
-			param_groups: groups,
-			optimizer_state_dict: dict({state: new Map(step === undefined ? [] : [[0, dict({step})]]), param_groups: groups}),
-		})),
-		archiveOutput(`${tag}/mp_rank_00_model_states.pt`, counters),
-		archiveOutput(`${tag}/zero_pp_rank_0_mp_rank_00_model_states.pt`, counters),
-		textOutput('latest_universal', tag),
-	);
+	const components = tensorComponents(true, target);
+	const notes = [
+		'This is a universal checkpoint, for any world size. '
+		+ 'To load it, put "checkpoint": {"load_universal": true} in the DeepSpeed config.',
+	];
+	if (isEnabled(lookUp(tag.model, 'lr_scheduler'))) {
+		components.scheduler = 'exact';
+	}
+
+	if (optimizer.isElastic) {
+		notes.push('With elastic_checkpoint, DeepSpeed saved no optimizer settings, so the new job\'s own apply.');
+	}
 
 	return {
-		outputs,
-		components: {...tensorComponents(true, request), ...((lookUp(root, 'lr_scheduler') ?? null) === null ? {} : {scheduler: 'exact'})},
-		notes: ['This is a universal checkpoint, for any world size. To load it, put "checkpoint": {"load_universal": true} in the DeepSpeed config.'],
-		warnings: loaderFaults(source),
+		outputs: [
+			...masters.flatMap(tensor => parameterFiles(`${name}/zero`, tensor, state.get(tensor.name))),
+			archiveOutput(`${name}/zero/optimizer_state.pt`, globalOptimizerState(save, state)),
+			// Stages 1 and 2 look for the first of these model files, and stage 3 for the second.
+			archiveOutput(`${name}/${sharedModelName}`, modelState(tag, frozen)),
+			archiveOutput(`${name}/${rankModelName(0)}`, modelState(tag, [])),
+			textOutput('latest_universal', name),
+		],
+		components,
+		notes,
+		warnings: loaderWarnings(save, state, frozen),
 	};
 }
 
-function parameterFiles(directory: string, fp32: Tensor, slots = new Map<string, SlotValue>()): Output[] {
-	const odd = [fp32.name, ...slots.keys()].find(name => /[/\\\0]|^\.{0,2}$/.test(name));
-	if (odd !== undefined) {
-		throw new UserError('uncoded', `A universal checkpoint names its files after the parameters, and ${JSON.stringify(odd)} cannot be a file's name.`);
+function parameterFiles(directory: string, master: Tensor, slots = new Map<string, SlotValue>()): Output[] {
+	const unfit = [master.name, ...slots.keys()].find(name => /[/\\\0]|^\.{0,2}$/.test(name));
+	if (unfit !== undefined) {
+		const message = 'A universal checkpoint names its files after the parameters, '
+			+ `and ${JSON.stringify(unfit)} cannot be a file's name.`;
+		throw new UserError('unsupported-tensor', message, {tensor: unfit});
 	}
 
-	return [['fp32', {tensor: fp32, value: () => null}] as [string, SlotValue], ...slots].map(([slot, {tensor, value}]) => archiveOutput(
-		`${directory}/${fp32.name}/${slot}.pt`,
-		slot === 'step' || !tensor ? value() : dict({param: tensorValue(copyOf(tensor))}),
-	));
+	const output = (slot: string, value: Value): Output =>
+		archiveOutput(`${directory}/${master.name}/${slot}.pt`, value);
+	const wrapped = (tensor: Tensor): Value => dict({param: tensorValue(copyOf(tensor))});
+	return [output('fp32', wrapped(master)), ...[...slots].map(([slot, {tensor, value}]) => {
+		if (slot === 'step') {
+			return output(slot, value());
+		}
+
+		if (tensor?.shape.length !== master.shape.length) {
+			throw unsupportedOptimizer(`a universal checkpoint has no place for its scalar ${slot}`);
+		}
+
+		return output(slot, wrapped(tensor));
+	})];
 }
 
-function loaderFaults({zero, state, untrained}: UniversalSource): string[] {
-	const underStage3 = zero.stage === 3 ? 'Under stage 3, as here,' : 'If you resume under stage 3,';
-	const faults: Array<[boolean, string]> = [
-		[untrained.length > 0, `DeepSpeed does not load frozen weights or buffers from a universal checkpoint, so ${listSome(untrained)} will keep the new job's initial values. Load them yourself, from an export.`],
-		[zero.settings.length > 1, `${underStage3} DeepSpeed gives all ${zero.settings.length} param groups the first one's settings, such as its weight decay. Set them again after loading.`],
-		[zero.stage === 3 && zero.groups.length > 1, 'Under stage 3, DeepSpeed shares one step counter among the flat groups that it loads, so torch\'s AdamW then counts each step once for every group.'],
-		[!state, 'DeepSpeed\'s stage 3 cannot load a universal checkpoint without moments. Start a new job from an export instead.'],
-	];
-	return faults.filter(([applies]) => applies).map(([, message]) => message);
+const lossScaleKeys = new Set<Value>(['loss_scaler', 'dynamic_loss_scale', 'overflow', 'clip_grad']);
+
+/** Stages 1 and 2 read `param_groups`, and load no weights for a group that it lacks. Stage 3 reads the nested dict. */
+function globalOptimizerState({tag, optimizer}: ZeroSave, state: OptimizerState): Dict {
+	const groups = optimizer.parameterGroups.map(group => new Map([...group].filter(([key]) => key !== 'params')));
+	if (groups.length === 0) {
+		const message = `${tag.directory} has no param_groups, without which DeepSpeed would load none of the weights.`;
+		throw new UserError('unsupported-layout', message, {path: tag.directory});
+	}
+
+	const [firstSlots] = state.values();
+	const step = firstSlots?.get('step')?.value();
+	const firstGroupState = new Map(step === undefined ? [] : [[0, dict({step})]]);
+	return new Map([
+		...[...asDict(optimizer.first) ?? []].filter(([key]) => lossScaleKeys.has(key)),
+		...dict({
+			ds_version: lookUp(tag.model, 'ds_version') ?? lookUp(optimizer.first, 'ds_version') ?? null,
+			param_groups: groups,
+			optimizer_state_dict: dict({state: firstGroupState, param_groups: groups}),
+		}),
+	]);
+}
+
+// These belong to the old partitions. The other keys are counters, names, the scheduler and whatever the trainer added.
+const partitionedKeys = new Set<Value>([
+	'module',
+	'optimizer',
+	'frozen_param_shapes',
+	'frozen_param_fragments',
+	'ds_config',
+]);
+
+/** DeepSpeed restores the buffers from `module`. It ignores frozen parameters there, but so they are not lost. */
+function modelState({model}: Tag, frozen: Tensor[]): Dict {
+	const bufferNames = new Set(asList(lookUp(model, 'buffer_names')));
+	const buffers = [...asDict(lookUp(model, 'module')) ?? []].filter(([name]) => bufferNames.has(name));
+	const module = new Map(buffers);
+	for (const tensor of frozen) {
+		module.set(tensor.name, tensorValue(copyOf(tensor)));
+	}
+
+	return new Map([...asDict(model)!].filter(([key]) => !partitionedKeys.has(key))).set('module', module);
+}
+
+const stage3Slots = ['exp_avg', 'exp_avg_sq', 'step'];
+
+/** The ways in which DeepSpeed 0.20 loads a correct universal checkpoint wrongly, where they apply to this one. */
+function loaderWarnings({tag, optimizer}: ZeroSave, state: OptimizerState, frozen: Tensor[]): string[] {
+	const warnings: string[] = [];
+	const isStage3 = stageOf(optimizer.first) === 3;
+	const groupCount = optimizer.parameterGroups.length;
+	const slots = [...new Set([...state.values()].flatMap(values => [...values.keys()]))].toSorted();
+	if (isEnabled(zeroSettings(tag.model).get('round_robin_gradients')) && !isStage3) {
+		warnings.push('Turn round_robin_gradients off in the job that loads this. '
+			+ 'With it on, DeepSpeed scrambles the weights of a universal checkpoint, and reports no error.');
+	}
+
+	if (frozen.length > 0) {
+		warnings.push('DeepSpeed does not load frozen weights from a universal checkpoint, '
+			+ `so ${listSome(frozen.map(({name}) => name))} will keep the new job's initial values. `
+			+ 'If those differ, load them yourself, from an export.');
+	}
+
+	if (groupCount > 1 && !optimizer.isElastic) {
+		warnings.push(`${isStage3 ? 'Under stage 3, as here,' : 'If you resume under stage 3,'} DeepSpeed gives `
+			+ `all ${groupCount} param groups the first one's settings, such as its weight decay. `
+			+ 'Set them again after loading.');
+	}
+
+	if (isStage3 && optimizer.flatGroups.length > 1) {
+		warnings.push('Under stage 3, DeepSpeed shares one step counter among the flat groups that it loads, '
+			+ 'so torch\'s AdamW then counts each step once for every group.');
+	}
+
+	if (slots.length === 0) {
+		warnings.push('DeepSpeed\'s stage 3 cannot load a universal checkpoint without moments. '
+			+ 'Resume under stage 1 or 2, or pass load_optimizer_states=False.');
+	} else if (slots.join(',') !== stage3Slots.join(',')) {
+		warnings.push(`DeepSpeed's stage 3 loads only Adam's state, but this optimizer has ${slots.join(', ')}. `
+			+ 'Resume under stage 1 or 2.');
+	}
+
+	return warnings;
 }

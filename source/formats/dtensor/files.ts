@@ -1,7 +1,14 @@
-export type Kind = 'model' | 'optim' | 'extra_state';
+// The files that verl's FSDPCheckpointManager writes: three for each rank, and a config.
+
+export type FileKind = 'model' | 'optim' | 'extra_state';
 
 export const rankFile = /^(model|optim|extra_state)_world_size_(\d+)_rank_(\d+)\.pt$/;
 
-export const fileName = (kind: Kind, worldSize: number, rank: number): string => `${kind}_world_size_${worldSize}_rank_${rank}.pt`;
+export function fileName(kind: FileKind, worldSize: number, rank: number): string {
+	return `${kind}_world_size_${worldSize}_rank_${rank}.pt`;
+}
 
 export const configName = 'fsdp_config.json';
+
+/** The SFT trainer also saves the dataloader of each data-parallel rank. */
+export const dataloaderFile = /^data_(\d+)\.pt$/;

@@ -1,29 +1,32 @@
-import {
-	type Box, denseStrides, share, wholeBox,
-} from '../../checkpoint/box.js';
+import {type Box, denseStrides, share, wholeBox} from '../../checkpoint/box.js';
 
-/** A grid of ranks, and one rank's place in it. */
+/** A device mesh, and one rank's coordinate in it. */
 export type Mesh = {
 	shape: number[];
 	coordinate: number[];
 	names?: unknown[];
-	/** The mesh of which this one is some axes. */
+	/** For a sub-mesh, the mesh that it was sliced from. */
 	root?: Mesh;
 };
 
-/** A mesh axis that splits a tensor's axis. */
-export type Cut = {meshAxis: number; axis: number};
+/** A `Shard` placement: the ranks along `meshAxis` divide the tensor's `axis` among them. */
+export type Sharding = {meshAxis: number; axis: number};
 
-/** A shard's offset is not stored: it follows from the mesh. */
-export function boxOn(mesh: Mesh, shape: number[], cuts: Cut[]): Box {
+/** The part of a tensor that a rank holds. A DTensor does not store this, since it follows from the mesh. */
+export function localBox(mesh: Mesh, shape: number[], shardings: Sharding[]): Box {
 	let box = wholeBox(shape);
-	for (const {meshAxis, axis} of cuts) {
+	for (const {meshAxis, axis} of shardings) {
 		box = share(box, axis, mesh.coordinate[meshAxis]!, mesh.shape[meshAxis]!);
 	}
 
 	return box;
 }
 
-export const isReplicaOn = (mesh: Mesh, cuts: Cut[]): boolean => mesh.coordinate.some((index, meshAxis) => index > 0 && !cuts.some(cut => cut.meshAxis === meshAxis));
+/** Whether a lower rank holds the same part, along a mesh axis on which the tensor is replicated. */
+export function holdsReplica(mesh: Mesh, shardings: Sharding[]): boolean {
+	return mesh.coordinate.some((index, meshAxis) => index > 0 && !shardings.some(each => each.meshAxis === meshAxis));
+}
 
-export const meshOfRank = (shape: number[], rank: number): Mesh => ({shape, coordinate: denseStrides(shape).map((stride, axis) => Math.floor(rank / stride) % shape[axis]!)});
+export function meshOfRank(shape: number[], rank: number): Mesh {
+	return {shape, coordinate: denseStrides(shape).map((stride, axis) => Math.floor(rank / stride) % shape[axis]!)};
+}

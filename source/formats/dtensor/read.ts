@@ -1,73 +1,59 @@
-import path from 'node:path';
-import {sameNumbers, volume} from '../../checkpoint/box.js';
+// The `dtensor` format: each rank has saved its own state dicts of DTensors with torch.save, as verl does under FSDP.
+import {largest, sameNumbers, volume} from '../../checkpoint/box.js';
 import {UserError, corrupt} from '../../checkpoint/errors.js';
 import {limits, requireWithin} from '../../checkpoint/limits.js';
-import {formatShape} from '../../text/format.js';
-import {isRecord, readJson} from '../../codecs/json.js';
+import {asRecord, readJson} from '../../codecs/json.js';
 import {listDirectory} from '../../storage/files.js';
+import * as path from '../../storage/location.js';
+import {formatShape} from '../../text/format.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {findOptimizer} from '../nested/optimizer.js';
-import {type ShardLocator, RankJoiner, replicatedShard} from '../nested/rank-joiner.js';
+import {RankJoiner, type ShardLocator, replicatedShard} from '../nested/rank-joiner.js';
 import {firstStep} from '../nested/state.js';
 import {findWeights} from '../nested/weights.js';
-import {stepFromDirectory} from '../step.js';
-import {CheckpointBuilder, rankFiles} from '../reading/builder.js';
-import {unsupportedOptimizer} from '../reshard-target.js';
+import {takeArchive, takeContainer, takeFile} from '../reading/add-files.js';
+import {CheckpointBuilder, type RankFile, rankFiles, ranksOf} from '../reading/builder.js';
 import {slotOf} from '../reading/names.js';
 import {takeSideFiles} from '../reading/side-files.js';
-import {takeArchive, takeContainer, takeFile} from '../reading/add-files.js';
-import {
-	type Kind, configName, fileName, rankFile,
-} from './files.js';
-import {boxOn, isReplicaOn} from './placement.js';
-import {readDTensor} from './value.js';
+import {unsupportedOptimizer} from '../reshard-target.js';
+import {stepFromDirectory} from '../step.js';
+import {type FileKind, configName, dataloaderFile, fileName, rankFile} from './files.js';
+import {holdsReplica, localBox} from './placement.js';
+import {readDTensor} from './unpickle.js';
 import {layOutDTensor} from './write.js';
 
 export const dtensor: Format = {
-	name: 'dtensor', claims: names => names.some(name => rankFile.test(name)), parts: new RegExp(String.raw`${rankFile.source}|^fsdp_config\.json$`), open,
+	name: 'dtensor',
+	claims: names => names.some(name => rankFile.test(name)),
+	parts: new RegExp(String.raw`${rankFile.source}|^fsdp_config\.json$`),
+	open,
 };
 
 function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	const builder = new CheckpointBuilder();
 	const names = listDirectory(directory);
 	const worldSize = findWorldSize(builder, directory, names);
-	const has = (kind: Kind): boolean => kind === 'model' || names.some(name => name.startsWith(`${kind}_world_size_${worldSize}_`));
-	const files = builder.present((['model', 'optim', 'extra_state'] as const).filter(kind => has(kind))
-		.flatMap(kind => rankFiles(worldSize, rank => path.join(directory, fileName(kind, worldSize, rank))).map(file => ({...file, kind}))), worldSize);
-	const join = (kind: Kind, joiner: RankJoiner | undefined): void => {
-		for (const file of files.filter(each => each.kind === kind)) {
-			builder.attempt(() => {
-				const taken = takeFile(builder, file);
-				if (joiner) {
-					joiner.add(file, takeArchive(builder, taken));
-				} else {
-					takeContainer(builder, taken);
-				}
-			}, file.rank);
-		}
-	};
+	const {files, has} = listRankFiles(builder, directory, names, worldSize);
 
-	const distributed = new Set<string>();
-	const model = new RankJoiner(builder, placer(worldSize, distributed, () => true));
-	join('model', model);
+	const dtensorNames = new Set<string>();
+	const model = new RankJoiner(builder, shardLocator(worldSize, dtensorNames, () => true));
+	takeFiles(builder, files('model'), model);
 	const modelLeaves = model.finish();
 	const found = findWeights(modelLeaves, undefined);
-	const weights = found.weights.map(tensor => distributed.size > 0 ? {...tensor, isBuffer: distributed.has(tensor.name) ? false : undefined} : tensor);
+	// FSDP2 shards every parameter and no buffer.
+	const weights = found.weights.map(tensor => dtensorNames.has(tensor.name) ? {...tensor, isBuffer: false} : tensor);
 
-	// FSDP1 saves plain slices of flattened parameters, which must not pass for replicas of anything.
-	const plain = weights.filter(({name}) => !distributed.has(name));
-	const moments = new RankJoiner(builder, placer(worldSize, new Set(), shape => shape.length === 0 || plain.some(tensor => sameNumbers(tensor.shape, shape))));
+	// FSDP1 saves plain slices of flattened parameters, which must not be taken for replicas.
+	const plainShapes = [[], ...weights.filter(({name}) => !dtensorNames.has(name)).map(({shape}) => shape)];
+	const isReplicated = (shape: number[]): boolean => plainShapes.some(plain => sameNumbers(plain, shape));
+	const moments = new RankJoiner(builder, shardLocator(worldSize, new Set(), isReplicated));
 	const stepByName = stepFromDirectory(directory);
-	join('optim', options.optimizer === true || stepByName === undefined ? moments : undefined);
-	join('extra_state', undefined);
+	takeFiles(builder, files('optim'), options.optimizer === true || stepByName === undefined ? moments : undefined);
+	takeFiles(builder, files('extra_state'));
 	const optimizerLeaves = moments.finish();
 	const optimizer = findOptimizer(optimizerLeaves, weights);
-	const requireRecuttable = (): void => {
-		if (moments.conflict !== undefined) {
-			throw unsupportedOptimizer(`${moments.conflict}${moments.rankLocalTensors[0]?.shape.length === 1 ? ' (FSDP1 saves flat slices like this, with no names or shapes)' : ''}`);
-		}
-	};
 
+	const isData = (name: string): boolean => rankFile.test(name) || name === configName;
 	const checkpoint = builder.finish({
 		format: 'dtensor',
 		path: directory,
@@ -78,31 +64,49 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 		hasOptimizer: has('optim'),
 		optimizer: [...optimizer.slots, ...moments.rankLocalTensors.map(tensor => slotOf(tensor.name, '', tensor))],
 		embedded: has('extra_state') ? ['scheduler', 'rng'] : [],
-		sideFiles: takeSideFiles(builder, directory, {isDeep: true, isData: name => rankFile.test(name) || name === configName}),
+		sideFiles: takeSideFiles(builder, directory, {isDeep: true, isData}),
 		nameOptimizer() {
-			requireRecuttable();
+			requireJoined(moments);
 			return optimizer.name();
 		},
-		reshard(request) {
-			if (!request.dropOptimizer) {
-				requireRecuttable();
+		reshard(target) {
+			const keepsOptimizer = moments.root !== undefined && !target.dropOptimizer;
+			if (keepsOptimizer) {
+				requireJoined(moments);
 			}
 
-			return layOutDTensor(checkpoint, request, {model: {root: model.root!, leaves: modelLeaves}, optim: moments.root === undefined ? undefined : {root: moments.root, leaves: optimizerLeaves}});
+			return layOutDTensor(checkpoint, target, {
+				model: {root: model.root!, leaves: modelLeaves},
+				optim: keepsOptimizer ? {root: moments.root!, leaves: optimizerLeaves} : undefined,
+			});
 		},
 	});
 	return checkpoint;
 }
 
+function requireJoined({conflict, rankLocalTensors}: RankJoiner): void {
+	if (conflict !== undefined) {
+		const isFlat = rankLocalTensors[0]?.shape.length === 1;
+		const hint = isFlat ? ' (FSDP1 saves flat slices like this, with no names or shapes)' : '';
+		throw unsupportedOptimizer(`${conflict}${hint}`);
+	}
+}
+
 // Files of several world sizes may lie together, and then the config says which are current.
 function findWorldSize(builder: CheckpointBuilder, directory: string, names: string[]): number {
-	const sizes = [...new Set(names.flatMap(name => rankFile.test(name) ? [Number(rankFile.exec(name)![2])] : []))];
-	const file = path.join(directory, configName);
-	const config = names.includes(configName) ? builder.attempt(() => readJson(file)) : undefined;
-	const stated = isRecord(config) ? config['world_size'] : undefined;
+	const sizes = [...new Set(names.flatMap(name => rankFile.exec(name)?.[2] ?? []).map(Number))];
+	const config = path.join(directory, configName);
+	let stated: unknown;
+	if (names.includes(configName)) {
+		builder.indexFiles.push(config);
+		stated = asRecord(builder.attempt(() => readJson(config)))['world_size'];
+	}
+
 	const worldSize = sizes.find(size => size === stated) ?? sizes[0] ?? 0;
 	if (sizes.length > 1 && worldSize !== stated) {
-		throw new UserError('uncoded', `${directory} holds files for the world sizes ${sizes.join(' and ')}, and no ${configName} says which to use. Keep each size in a directory of its own.`);
+		const message = `${directory} holds files for the world sizes ${sizes.join(' and ')}, `
+			+ `and no ${configName} says which to use. Keep each size in a directory of its own.`;
+		throw new UserError('ambiguous-world-size', message, {path: directory, world_sizes: sizes});
 	}
 
 	if (worldSize === 0) {
@@ -110,38 +114,86 @@ function findWorldSize(builder: CheckpointBuilder, directory: string, names: str
 	}
 
 	if (typeof stated === 'number' && stated !== worldSize) {
-		builder.report(corrupt(file, `has a world_size of ${stated}, but the files are for ${worldSize} ranks.`));
+		builder.report(corrupt(config, `has a world_size of ${stated}, but the files are for ${worldSize} ranks.`));
 	}
 
 	requireWithin(directory, 'ranks', worldSize, limits.worldSize);
 	return worldSize;
 }
 
-/** Adds the names of DTensors to `distributed`. A plain tensor is a replica if `isReplicated` says so of its shape. */
-function placer(worldSize: number, distributed: Set<string>, isReplicated: (shape: number[]) => boolean): ShardLocator {
-	const seen = new Set<string>();
+type RankFiles = {has: (kind: FileKind) => boolean; files: (kind: FileKind) => RankFile[]};
+
+/** Every rank must have a model file, and any other kind of file that some rank has. */
+function listRankFiles(builder: CheckpointBuilder, directory: string, names: string[], worldSize: number): RankFiles {
+	const kinds = (['model', 'optim', 'extra_state'] as const)
+		.filter(kind => kind === 'model' || names.some(name => name.startsWith(`${kind}_world_size_${worldSize}_`)));
+	const wanted = kinds.flatMap(kind =>
+		ranksOf(worldSize).map(rank => ({kind, rank, path: path.join(directory, fileName(kind, worldSize, rank))})));
+	const dataloaders = rankFiles(countDataloaders(names, worldSize), rank => path.join(directory, `data_${rank}.pt`));
+	const present = new Set(builder.present([...wanted, ...dataloaders], worldSize));
+	return {
+		has: kind => kinds.includes(kind),
+		files: kind => wanted.filter(file => file.kind === kind && present.has(file)),
+	};
+}
+
+/** Under sequence parallelism several ranks share a dataloader, so the count may be any divisor of the world size. */
+function countDataloaders(names: string[], worldSize: number): number {
+	const ranks = names.flatMap(name => dataloaderFile.exec(name)?.[1] ?? []).map(Number);
+	let count = largest(ranks.filter(rank => rank < worldSize).map(rank => rank + 1));
+	while (count > 0 && worldSize % count !== 0) {
+		count++;
+	}
+
+	return count;
+}
+
+/** Without a joiner, the files are only checked. */
+function takeFiles(builder: CheckpointBuilder, files: RankFile[], joiner?: RankJoiner): void {
+	builder.attemptEach(files, file => {
+		if (joiner) {
+			joiner.add(file, takeArchive(builder, takeFile(builder, file)));
+		} else {
+			takeContainer(builder, takeFile(builder, file));
+		}
+	});
+}
+
+/** It adds each DTensor's name to `dtensorNames`. A plain tensor counts as replicated if `isReplicated` says so. */
+function shardLocator(
+	worldSize: number,
+	dtensorNames: Set<string>,
+	isReplicated: (shape: number[]) => boolean,
+): ShardLocator {
+	const subMeshShards = new Set<string>();
 	return ({path: keys, value}, view, file) => {
 		if (view) {
 			return isReplicated(view.shape) ? replicatedShard(view, file.rank) : undefined;
 		}
 
 		const name = keys.join('.');
-		const {shape, local, mesh, cuts} = readDTensor(value, file.path, name) ?? {};
-		if (!cuts) {
+		const tensor = readDTensor(value, file.path, name);
+		if (!tensor?.shardings) {
 			return undefined;
 		}
 
-		const box = boxOn(mesh!, shape!, cuts);
-		if (!sameNumbers(box.size, local!.shape) && volume(box.size) + volume(local!.shape) > 0) {
-			throw corrupt(file.path, `has ${formatShape(local!.shape)} of ${name}, but its place in the mesh calls for ${formatShape(box.size)}.`, name);
+		const {shape, local, mesh, shardings} = tensor;
+		const box = localBox(mesh, shape, shardings);
+		const areBothEmpty = volume(box.size) === 0 && volume(local.shape) === 0;
+		if (!sameNumbers(box.size, local.shape) && !areBothEmpty) {
+			const found = `${formatShape(local.shape)} of ${name}`;
+			const expected = formatShape(box.size);
+			throw corrupt(file.path, `has ${found}, but its place in the mesh calls for ${expected}.`, name);
 		}
 
-		// A mesh smaller than the world is there once for each group of ranks.
-		const place = volume(mesh!.shape) < worldSize ? `${mesh!.coordinate.join(',')} ${name}` : undefined;
-		const isRepeat = place !== undefined && seen.size === seen.add(place).size;
-		distributed.add(String(keys.at(-1)));
-		return {
-			shape: shape!, box, view: local!, isReplica: isRepeat || isReplicaOn(mesh!, cuts),
-		};
+		// A sub-mesh exists once for each group of ranks, and every group holds the same shards.
+		const id = `${mesh.coordinate.join(',')} ${name}`;
+		const isReplica = subMeshShards.has(id) || holdsReplica(mesh, shardings);
+		if (volume(mesh.shape) < worldSize) {
+			subMeshShards.add(id);
+		}
+
+		dtensorNames.add(String(keys.at(-1)));
+		return {shape, box, view: local, isReplica};
 	};
 }

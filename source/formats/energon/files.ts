@@ -1,57 +1,82 @@
-import path from 'node:path';
+// Megatron-Energon leaves the names of its state files to the training script, so they are known by their contents.
 import {UserError, incomplete} from '../../checkpoint/errors.js';
-import {compareNaturally} from '../../text/format.js';
+import {groupBy} from '../../codecs/collections.js';
 import {isZip} from '../../codecs/signatures.js';
 import {readHead} from '../../storage/byte-source.js';
 import {describeFile} from '../../storage/files.js';
+import * as path from '../../storage/location.js';
+import {compareNaturally} from '../../text/format.js';
 
-/** The pickle comes first in the zip, and names its class early on. A trainer's own checkpoint that merely includes such state has weights too. */
-export function isStateFile(file: string): boolean {
-	const described = describeFile(file);
-	const head = described && readHead(described, 2 ** 14);
+/**
+The pickle comes first in a torch.save file, and names the state's class early on.
+If a tensor comes before that, the file is a whole checkpoint that merely includes the dataloader.
+*/
+export function isStateFile(filePath: string): boolean {
+	const file = describeFile(filePath);
+	const head = file && readHead(file, 2 ** 14);
 	const at = head && isZip(head) ? head.indexOf('SavableDataLoaderState') : -1;
 	return at !== -1 && !head!.subarray(0, at).includes('_rebuild_tensor');
 }
 
-const withoutDigits = (name: string): string => name.replaceAll(/\d+/g, '#');
+/** What the names of all ranks' files have in common. */
+export const withoutDigits = (name: string): string => name.replaceAll(/\d+/g, '#');
 
-/** The state files among a directory's entries. One that is too damaged to recognise is known by its siblings' names. */
+const filesTriedOfEachName = 3;
+
+/** The paths of the state files among a directory's entries. A damaged one is recognised by its siblings' names. */
 export function stateFilesIn(names: string[], directory: string): string[] {
 	const candidates = names.filter(name => /\.(?:pt|pth|pkl|bin)$/.test(name));
-	const verdicts = new Map<string, {isState: boolean; tries: number}>();
-	for (const name of candidates) {
-		const {isState, tries} = verdicts.get(withoutDigits(name)) ?? {isState: false, tries: 0};
-		verdicts.set(withoutDigits(name), {isState: isState || (tries < 3 && isStateFile(path.join(directory, name))), tries: tries + 1});
-	}
-
-	return candidates.filter(name => verdicts.get(withoutDigits(name))!.isState).map(name => path.join(directory, name));
+	return [...groupBy(candidates, name => withoutDigits(name)).values()]
+		.map(siblings => siblings.map(name => path.join(directory, name)))
+		.filter(siblings => siblings.slice(0, filesTriedOfEachName).some(file => isStateFile(file)))
+		.flat();
 }
 
-export type Numbering = {files: string[]; nameOf: ((rank: number) => string) | undefined};
+export type Numbering = {
+	/** In the order of their ranks. */
+	files: string[];
+	/** The file name for any rank. Undefined if the names have no number in them. */
+	nameOf: ((rank: number) => string) | undefined;
+};
 
-/** Puts per-rank files in order of rank, and learns how to name other ranks' files. */
 export function readNumbering(paths: string[]): Numbering {
 	const files = paths.toSorted((a, b) => compareNaturally(path.basename(a), path.basename(b)));
+	// After this split, the parts at odd indices are the runs of digits.
 	const names = files.map(file => path.basename(file).split(/(\d+)/));
-	const first = names[0]!;
-	const varying = [...first.keys()].filter(index => names.some(parts => parts[index] !== first[index]));
-	if (names.some(parts => parts.length !== first.length) || varying.some(index => index % 2 === 0) || varying.length > 1 || (varying.length === 0 && files.length > 1)) {
-		const other = files.findLast(file => file !== files[0]) ?? files[0]!;
-		throw new UserError('uncoded', `The files' names must differ in one number only, the rank, but there are ${path.basename(files[0]!)} and ${path.basename(other)}.`);
-	}
-
-	// A lone file shows no varying number, so take the one after `rank`, or else the last.
-	const afterRank = first.findLastIndex((_, index) => index % 2 === 1 && /rank[_-]?$/.test(first[index - 1]!));
-	const at = varying[0] ?? (afterRank === -1 ? first.length - 2 : afterRank);
-	if (at < 0) {
+	const rankIndex = findRankIndex(names, files);
+	if (rankIndex < 0) {
 		return {files, nameOf: undefined};
 	}
 
-	const nameOf = (rank: number): string => first.with(at, String(Number(first[at]) + rank).padStart(first[at]!.length, '0')).join('');
-	const gap = names.findIndex((parts, rank) => Number(parts[at]) !== Number(first[at]) + rank);
+	const first = names[0]!;
+	const firstDigits = first[rankIndex]!;
+	const nameOf = (rank: number): string =>
+		first.with(rankIndex, String(Number(firstDigits) + rank).padStart(firstDigits.length, '0')).join('');
+	const gap = names.findIndex((parts, rank) => Number(parts[rankIndex]) !== Number(firstDigits) + rank);
 	if (gap !== -1) {
-		throw incomplete(path.join(path.dirname(files[0]!), nameOf(gap)), `is missing: the ranks' numbers have a gap before ${path.basename(files[gap]!)}.`);
+		const statement = `is missing: the ranks' numbers have a gap before ${path.basename(files[gap]!)}.`;
+		throw incomplete(path.join(path.dirname(files[0]!), nameOf(gap)), statement);
 	}
 
 	return {files, nameOf};
+}
+
+/** Which part of the names is the rank. It is negative if they have no digits. */
+function findRankIndex(names: string[][], files: string[]): number {
+	const first = names[0]!;
+	if (names.length === 1) {
+		// No number varies, so take the one after `rank`, or else the last.
+		const afterRank = first.findLastIndex((_, index) => index % 2 === 1 && /rank[_-]?$/.test(first[index - 1]!));
+		return afterRank === -1 ? first.length - 2 : afterRank;
+	}
+
+	const varying = [...first.keys()].filter(index => names.some(parts => parts[index] !== first[index]));
+	if (varying.length !== 1 || varying[0]! % 2 === 0 || names.some(parts => parts.length !== first.length)) {
+		const examples = [files[0]!, files.at(-1)!].map(file => path.basename(file));
+		const message = 'The files\' names must differ in one number only, the rank, '
+			+ `but there are ${examples.join(' and ')}.`;
+		throw new UserError('ambiguous-ranks', message, {files: examples});
+	}
+
+	return varying[0]!;
 }

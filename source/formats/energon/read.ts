@@ -1,50 +1,51 @@
-import path from 'node:path';
+// The `energon` format: the state of Megatron-Energon's dataloader, in a file for each rank or in one for all.
 import {UserError, labelOf} from '../../checkpoint/errors.js';
-import {
-	type Dict, type Instance, type Value, asDict, asList, asNumber, attribute, classOf,
-} from '../../codecs/pickle/values.js';
-import {isDirectory, listDirectory} from '../../storage/files.js';
+import {asDict, asNumber, attribute} from '../../codecs/pickle/values.js';
+import {exists, isDirectory, listDirectory} from '../../storage/files.js';
+import * as path from '../../storage/location.js';
 import type {Format, OpenCheckpoint} from '../format.js';
-import {stepFromDirectory} from '../step.js';
-import {CheckpointBuilder} from '../reading/builder.js';
 import {takeArchive, takeFile} from '../reading/add-files.js';
+import {CheckpointBuilder} from '../reading/builder.js';
+import {stepFromDirectory} from '../step.js';
 import {readNumbering, stateFilesIn} from './files.js';
-import {layOutEnergon, validWorldSizes, wrapperKey} from './write.js';
+import {type RankState, readRankState, wrapperKey} from './rank-state.js';
+import {layOutEnergon, validWorldSizes} from './write.js';
 
 export const energon: Format = {
 	name: 'energon',
 	claims: (names, directory) => stateFilesIn(names, directory).length > 0,
-	open: source => openStateFiles(isDirectory(source) ? stateFilesIn(listDirectory(source), source) : [source], source),
+	open: source => isDirectory(source) ? openEnergon([source]) : openStateFiles([source], source),
 };
 
-/** One rank's loader. */
-export type RankState = {
-	file: string;
-	state: Instance;
-	/** Undefined if it was saved with `num_workers=0`, which leaves a bare FlexState in their place. */
-	workers: Value[] | undefined;
-	/** The dict that Megatron saves it in. */
-	wrapper?: Dict;
-};
+/** Opens what the user named: the files of one state, or the directory that holds them. */
+export function openEnergon(sources: string[]): OpenCheckpoint {
+	const absent = sources.find(source => !exists(source));
+	if (absent !== undefined) {
+		throw new UserError('not-found', `${absent} does not exist.`, {path: absent});
+	}
+
+	const directory = sources.find(source => isDirectory(source));
+	if (directory !== undefined && sources.length > 1) {
+		const message = `${directory} is a directory. Several paths at once must be the files of one Energon state.`;
+		throw new UserError('not-a-checkpoint', message, {path: directory});
+	}
+
+	const files = directory === undefined ? sources : stateFilesIn(listDirectory(directory), directory);
+	if (files.length === 0) {
+		throw new UserError('not-a-checkpoint', `${directory} holds no Energon dataloader state.`, {path: directory});
+	}
+
+	return openStateFiles(files, directory);
+}
 
 export function openStateFiles(paths: string[], source = path.dirname(paths[0]!)): OpenCheckpoint {
 	const builder = new CheckpointBuilder();
 	const {files, nameOf} = readNumbering(paths);
-	let isGlobal = false;
-	const ranks = files.flatMap((file, rank) => builder.attempt(() => {
-		const root = takeArchive(builder, takeFile(builder, {path: file, rank: files.length > 1 ? rank : undefined}));
-		const wrapper = asDict(root)?.has(wrapperKey) ? asDict(root) : undefined;
-		const content = wrapper?.get(wrapperKey) ?? root;
-		isGlobal = Array.isArray(content);
-		if (isGlobal && files.length > 1) {
-			throw new UserError('uncoded', `${labelOf(file)} holds the state of all ranks, so it must be given alone.`);
-		}
-
-		return (Array.isArray(content) && content.length > 0 ? content : [content]).map(state => readRank(file, state, wrapper));
-	}, rank) ?? []);
-
-	const counts = new Set(ranks.map(({workers}) => workers?.length ?? 0));
-	const nextWorker = ({state}: RankState): number | null => asNumber(attribute(state, 'next_worker_id')) ?? null;
+	const contents = files.flatMap((file, rank) =>
+		builder.attempt(() => readStateFile(builder, file, files.length > 1 ? rank : undefined), rank) ?? []);
+	const ranks = contents.flatMap(({states}) => states);
+	const isGlobal = contents[0]?.isGlobal ?? false;
+	const workerCounts = new Set(ranks.map(({workers}) => workers?.length ?? 0));
 	return builder.finish({
 		format: 'energon',
 		path: source,
@@ -53,27 +54,31 @@ export function openStateFiles(paths: string[], source = path.dirname(paths[0]!)
 		weights: [],
 		details: {
 			kind: isGlobal ? 'global' : 'per-rank',
-			workers_per_rank: counts.size === 1 ? [...counts][0] : null,
+			workers_per_rank: workerCounts.size === 1 ? [...workerCounts][0] : null,
 			micro_batch_size: asNumber(attribute(ranks[0]?.state, 'micro_batch_size')) ?? null,
-			next_worker_ids: ranks.map(rank => nextWorker(rank)),
+			next_worker_ids: ranks.map(({nextWorker}) => nextWorker),
 			valid_world_sizes: validWorldSizes(ranks),
-			ranks: ranks.map(rank => ({file: path.basename(rank.file), next_worker_id: nextWorker(rank), worker_states: rank.workers?.length ?? 0})),
+			ranks: ranks.map(({file, nextWorker, workers}) =>
+				({file: path.basename(file), next_worker_id: nextWorker, worker_states: workers?.length ?? 0})),
 		},
-		reshard: request => layOutEnergon(request, {ranks, isGlobal, nameOf}),
+		reshard: target => layOutEnergon(target, {ranks, isGlobal, nameOf}),
 	});
 }
 
-function readRank(file: string, state: Value, wrapper: Dict | undefined): RankState {
-	if (classOf(state) !== 'SavableDataLoaderState') {
-		throw new UserError('uncoded', `${labelOf(file)} is not Energon dataloader state: it holds ${classOf(state) ?? 'another kind of value'} where a SavableDataLoaderState belongs.`);
+/** A global file holds a list with every rank's state. `rank` is undefined if this is the only file. */
+function readStateFile(
+	builder: CheckpointBuilder,
+	file: string,
+	rank: number | undefined,
+): {states: RankState[]; isGlobal: boolean} {
+	const root = takeArchive(builder, takeFile(builder, {path: file, rank}));
+	const wrapper = asDict(root)?.has(wrapperKey) ? asDict(root) : undefined;
+	const content = wrapper?.get(wrapperKey) ?? root;
+	const isGlobal = Array.isArray(content) && content.length > 0;
+	if (isGlobal && rank !== undefined) {
+		const message = `${labelOf(file)} holds the state of all ranks, so it must be given alone.`;
+		throw new UserError('ambiguous-ranks', message, {files: [file]});
 	}
 
-	const workers = attribute(state, 'worker_states');
-	if (workers === undefined) {
-		throw new UserError('uncoded', `${labelOf(file)} has no worker_states, so Energon 5 or older saved it. Such state cannot be redistributed.`);
-	}
-
-	return {
-		file, state: state as Instance, workers: asList(workers)?.some(worker => classOf(worker) === 'FlexState') ? undefined : asList(workers), wrapper,
-	};
+	return {states: (isGlobal ? content : [content]).map(state => readRankState(file, state, wrapper)), isGlobal};
 }

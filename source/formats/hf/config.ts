@@ -1,4 +1,4 @@
-import {DamageError, corrupt} from '../../checkpoint/errors.js';
+import {corrupt, unlessDamaged} from '../../checkpoint/errors.js';
 import type {Checkpoint, SideFile} from '../../checkpoint/model.js';
 import {isRecord, parseJson, readText} from '../../codecs/json.js';
 import * as path from '../../storage/location.js';
@@ -30,17 +30,6 @@ export function familyOf({details, sideFiles}: Checkpoint): string | undefined {
 
 /** The config.json in a directory, or undefined if it is absent or damaged. */
 export function configIn(directory: string): Config | undefined {
-	return unlessDamaged(() => readConfig([{name: configName, path: path.join(directory, configName), role: 'config'}]));
-}
-
-function unlessDamaged(read: () => Config | undefined): Config | undefined {
-	try {
-		return read();
-	} catch (error) {
-		if (error instanceof DamageError) {
-			return undefined;
-		}
-
-		throw error;
-	}
+	const file: SideFile = {name: configName, path: path.join(directory, configName), role: 'config'};
+	return unlessDamaged(() => readConfig([file]));
 }

@@ -34,7 +34,11 @@ export const isStandardName = (name: string): boolean => parseEntry(name) !== un
 export function indexOfShard(name: string): string {
 	const [, prefix = '', , , type] = shardName.exec(name) ?? [];
 	const set = parseEntry(`${prefix}.${type}`);
-	return set?.variant === undefined ? `${prefix}.${type}.index.json` : `${set.stem}.${type}.index.${set.variant}.json`;
+	if (set?.variant === undefined) {
+		return `${prefix}.${type}.index.json`;
+	}
+
+	return `${set.stem}.${type}.index.${set.variant}.json`;
 }
 
 /** The sets of weights among a directory's entries. The first is the one that `from_pretrained` loads. */
@@ -62,7 +66,8 @@ const oneRanksFile = /rank|shard|^consolidated\.\d/;
 
 /** The only file of a directory that could be its model, whatever the training script called it. */
 export function loneEntry(names: string[]): string | undefined {
-	const candidates = names.filter(name => tensorFile.test(name) && !trainingStateFile.test(name) && roleOf(name) === 'other');
+	const candidates = names
+		.filter(name => tensorFile.test(name) && !trainingStateFile.test(name) && roleOf(name) === 'other');
 	const chosen = candidates.length === 1 ? candidates[0] : candidates.find(name => /^model\.\w+$/.test(name));
 	return chosen === undefined || oneRanksFile.test(chosen) ? undefined : chosen;
 }

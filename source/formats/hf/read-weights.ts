@@ -37,21 +37,23 @@ export function readWeightsFile(builder: CheckpointBuilder, filePath: string): L
 	}
 
 	// Under the key `model`, every tensor counts as a weight, even one called `step`.
+	const leafNamed = (name: string): Leaf => ({path: ['model', name], value: () => null});
 	const {tensors, unsupported} = takeSafetensors(builder, file);
 	return [
-		...tensors.map(stored => ({path: ['model', stored.name], tensor: wholeTensor(builder, stored), value: () => null})),
-		...unsupported.map(name => ({path: ['model', name], isUnsupported: true, value: () => null})),
+		...tensors.map(stored => ({...leafNamed(stored.name), tensor: wholeTensor(builder, stored)})),
+		...unsupported.map(name => ({...leafNamed(name), isUnsupported: true})),
 	];
 }
 
 function readIndexedShards(builder: CheckpointBuilder, index: string): Leaf[] {
 	builder.indexFiles.push(index);
 	const {weight_map: weightMap} = conform(indexSchema, readJson(index), index);
-	const paths = new Map([...new Set(weightMap.values())].map(name => [name, namedFile(path.dirname(index), name, index)]));
+	const directory = path.dirname(index);
+	const paths = new Map([...new Set(weightMap.values())].map(name => [name, namedFile(directory, name, index)]));
 	const {leaves, fileOfTensor} = readShards(builder, [...paths.values()].toSorted());
 
-	const misplaced = builder.isSound && [...weightMap].find(([tensor, name]) => fileOfTensor.get(tensor) !== paths.get(name));
-	if (misplaced) {
+	const misplaced = [...weightMap].find(([tensor, name]) => fileOfTensor.get(tensor) !== paths.get(name));
+	if (misplaced && builder.isSound) {
 		const [tensor, name] = misplaced;
 		builder.report(corrupt(paths.get(name), `lacks ${tensor}, which ${path.basename(index)} puts there.`, tensor));
 	}

@@ -1,4 +1,4 @@
-// The `hf` and `torch` formats: a model directory or a single file. One reader serves both, as their files can be mixed.
+// The `hf` and `torch` formats: a model directory or a single file. Their files can be mixed, so they share a reader.
 import type {SideFile, Tensor} from '../../checkpoint/model.js';
 import {isDirectory, isFile, listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
@@ -54,7 +54,8 @@ function open(format: 'hf' | 'torch', source: string, options: OpenOptions): Ope
 		return builder.finish({format, path: source, ...readDirectory(builder, source, options)});
 	}
 
-	const state = readState(builder, readWeightsFile(builder, source), {key: options.key, stepByName: stepFromFile(source)});
+	const leaves = readWeightsFile(builder, source);
+	const state = readState(builder, leaves, {key: options.key, stepByName: stepFromFile(source)});
 	return builder.finish({format, path: source, ...state, sideFiles: modelFilesBeside(source)});
 }
 
@@ -80,7 +81,10 @@ function readDirectory(builder: CheckpointBuilder, directory: string, options: O
 	builder.warnings.push(...warnings);
 	builder.indexFiles.push(...unused.filter(name => indexName.test(name)).map(name => path.join(directory, name)));
 
-	const record = {...readConsolidatedState(builder, directory, names), ...readTrainerState(builder, directory, names)};
+	const record = {
+		...readConsolidatedState(builder, directory, names),
+		...readTrainerState(builder, directory, names),
+	};
 	// Safetensors files and indexes sort their tensors, so the state dict's order is lost.
 	const isOrderLost = /\.(?:json|safetensors)$/.test(entry);
 	const leaves = [
@@ -121,8 +125,8 @@ function readOptimizer(
 	const contents = builder.attempt((): Partial<OpenCheckpoint> => {
 		const file = takeFile(builder, {path: filePath});
 		if (filePath.endsWith('.safetensors')) {
-			const slots = takeSafetensors(builder, file).tensors.map(stored => slotOfDottedName(wholeTensor(builder, stored)));
-			return {optimizer: slots, nameOptimizer: undefined};
+			const tensors = takeSafetensors(builder, file).tensors.map(stored => wholeTensor(builder, stored));
+			return {optimizer: tensors.map(tensor => slotOfDottedName(tensor)), nameOptimizer: undefined};
 		}
 
 		// Unpickling is needed only for the tensors, or for the step where the directory's name does not give it.

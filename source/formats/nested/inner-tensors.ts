@@ -3,6 +3,8 @@ import {Instance, Tuple, type Value} from '../../codecs/pickle/values.js';
 import {type View, storedNumbersOf} from '../../codecs/torch/views.js';
 import type {Key} from '../format.js';
 
+type NamedView = {name: string; view: View};
+
 // A module keeps its tensors and children in these dicts, which its state dict leaves out of the names.
 const moduleDicts = new Set<Value>(['_parameters', '_buffers', '_modules']);
 
@@ -10,15 +12,15 @@ const moduleDicts = new Set<Value>(['_parameters', '_buffers', '_modules']);
 The dense tensors anywhere inside a value, such as a pickled module's parameters or a sparse tensor's values.
 Each is named by the keys and attributes that lead to it. Values in `visited` are skipped, and the rest added to it.
 */
-export function innerViews(leaf: {path: Key[]; value: Value}, file: string, visited: Set<Value>): Array<[string, View]> {
-	const found: Array<[string, View]> = [];
+export function innerViews(leaf: {path: Key[]; value: Value}, file: string, visited: Set<Value>): NamedView[] {
+	const found: NamedView[] = [];
 	// The loop also reaches what it appends. Recursion would overflow the stack on a deeply nested object.
 	const queue = [leaf];
 	for (const {path, value} of queue) {
 		const name = path.join('.') || 'the saved tensor';
 		const view = storedNumbersOf(value, file, name);
 		if (view) {
-			found.push([name, view]);
+			found.push({name, view});
 			continue;
 		}
 

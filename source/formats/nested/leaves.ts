@@ -23,7 +23,8 @@ export function leavesOf(builder: CheckpointBuilder, root: Value, file: string):
 			return {path, tensor: tensorOfView(builder, name || 'the saved tensor', view), value: () => value};
 		}
 
-		const innerTensors = innerViews({path, value}, file, visited).map(([inner, each]) => tensorOfView(builder, inner, each));
+		const innerTensors = innerViews({path, value}, file, visited)
+			.map(inner => tensorOfView(builder, inner.name, inner.view));
 		return {path, isUnsupported: isTensor(value), innerTensors, value: () => value};
 	});
 }

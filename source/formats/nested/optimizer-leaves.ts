@@ -60,7 +60,9 @@ export function selectOptimizerLeaves(leaves: Leaf[]): Set<Leaf> {
 		}
 	}
 
-	return new Set(leaves.filter(({path}) => optimizerKeyIndex(path) !== -1 || sectionIndex(path, rootsWithState) !== -1));
+	const isInOptimizer = (path: Key[]): boolean =>
+		optimizerKeyIndex(path) !== -1 || sectionIndex(path, rootsWithState) !== -1;
+	return new Set(leaves.filter(({path}) => isInOptimizer(path)));
 }
 
 /** Sorts the leaves of one or more optimizers by the section that they are in. */

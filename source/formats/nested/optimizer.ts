@@ -4,7 +4,7 @@ import {asList} from '../../codecs/pickle/values.js';
 import type {Key, Leaf, NamedOptimizer, OptimizerState} from '../format.js';
 import {cleanName, slotOf} from '../reading/names.js';
 import {unsupportedOptimizer} from '../reshard-target.js';
-import {type OptimizerLeaves, sortOptimizerLeaves} from './optimizer-leaves.js';
+import {type OptimizerLeaves, type StateLeaf, sortOptimizerLeaves} from './optimizer-leaves.js';
 import {readParameterGroups} from './param-groups.js';
 import {nameParameters} from './parameter-names.js';
 
@@ -53,9 +53,10 @@ type NameOf = (parameter: Key) => string;
 
 function listSlots({state, others, optimizerCount}: OptimizerLeaves, nameOf: NameOf): OptimizerSlot[] {
 	const parentOf = ({path}: Leaf): string => path.slice(0, -1).join('.');
+	// Several optimizers may use the same numbers, so then the whole path is the name.
+	const ownerOf = ({parameter, leaf}: StateLeaf): string => optimizerCount > 1 ? parentOf(leaf) : nameOf(parameter);
 	const entries = [
-		// Several optimizers may use the same numbers, so then the whole path is the name.
-		...state.map(({parameter, slot, leaf}) => ({leaf, slot, name: optimizerCount > 1 ? parentOf(leaf) : nameOf(parameter)})),
+		...state.map(entry => ({...entry, name: ownerOf(entry)})),
 		...others.map(leaf => ({leaf, slot: String(leaf.path.at(-1)), name: parentOf(leaf)})),
 	];
 	return entries.flatMap(({leaf: {tensor}, slot, name}) => tensor ? [slotOf(name, slot, tensor)] : []);

@@ -33,10 +33,11 @@ export function findWeights(leaves: Leaf[], key: string | undefined): FoundWeigh
 	}
 
 	const others = key === undefined ? candidates.slice(1).filter(each => looksLikeWeights(each, chosen)) : [];
-	const otherLabels = listSome(others.map(each => labelOf(each)));
-	const warning = `Took the weights under ${labelOf(chosen)}. There are others under ${otherLabels}, which --key picks.`;
+	const warning = `Took the weights under ${labelOf(chosen)}. `
+		+ `There are others under ${listSome(others.map(each => labelOf(each)))}, which --key picks.`;
 	const unsupported = chosen.leaves.filter(leaf => leaf.isUnsupported).map(leaf => leaf.path.at(-1)!);
-	const reason = `it holds tensors that are sparse, quantised, complex128 or ShardedTensors (${listSome(unsupported)})`;
+	const kinds = 'sparse, quantised, complex128 or ShardedTensors';
+	const reason = `it holds tensors that are ${kinds} (${listSome(unsupported)})`;
 	return {
 		weights: chosen.leaves.flatMap(({path, tensor}) => tensor ? [{...tensor, name: String(path.at(-1))}] : []),
 		leaves: new Set(chosen.leaves),

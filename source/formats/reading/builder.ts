@@ -54,7 +54,8 @@ export class CheckpointBuilder {
 		let advice = worldSize > 1 ? ` ${adviceOnMissingRanks([...missing], worldSize)}` : '';
 		for (const {path, rank} of missing) {
 			// No error is made, since its stack trace would be most of the cost when thousands of ranks are missing.
-			this.problems.push({status: 'incomplete', file: path, rank, message: `${labelOf(path)} is missing.${advice}`});
+			const message = `${labelOf(path)} is missing.${advice}`;
+			this.problems.push({status: 'incomplete', file: path, rank, message});
 			advice = '';
 		}
 

@@ -1,4 +1,5 @@
 import {UserError, corrupt} from '../../checkpoint/errors.js';
+import type {Header} from '../../checkpoint/expression.js';
 import type {OptimizerSlot, Tensor} from '../../checkpoint/model.js';
 import * as path from '../../storage/location.js';
 
@@ -69,7 +70,7 @@ const commonBuffers = new Set([
 ]);
 
 /** Most formats do not record which tensors are buffers. For those, this goes by the dtype and by common names. */
-export function isLikelyBuffer({name, dtype, shape, isBuffer}: Tensor): boolean {
+export function isLikelyBuffer({name, dtype, shape, isBuffer}: Header): boolean {
 	if (shape.length === 0) {
 		return true;
 	}

@@ -41,7 +41,8 @@ export class TensorSet {
 	/** Returns the tensors, and reports any whose pieces do not cover it exactly. */
 	finish(builder: CheckpointBuilder, gapStatus: GapStatus = 'corrupt'): Tensor[] {
 		const {fileTable} = builder;
-		const tensors = [...this.entries.values()].map(({header, pieces}) => ({...header, fileTable, ...pieces.tables()}));
+		const tensors = [...this.entries.values()]
+			.map(({header, pieces}) => ({...header, fileTable, ...pieces.tables()}));
 		this.entries.clear();
 		checkCoverage(builder, tensors, gapStatus);
 		return tensors;
@@ -70,7 +71,8 @@ export function checkCoverage(builder: CheckpointBuilder, tensors: Tensor[], gap
 		} else if (gapStatus === 'corrupt') {
 			builder.report(corrupt(undefined, `No file holds ${subject} at ${place}.`, name));
 		} else {
-			builder.report(incomplete(undefined, `No file holds ${subject} at ${place}. A rank's file is missing.`, name));
+			const statement = `No file holds ${subject} at ${place}. A rank's file is missing.`;
+			builder.report(incomplete(undefined, statement, name));
 		}
 	}
 }

@@ -1,26 +1,27 @@
-import path from 'node:path';
 import * as v from 'valibot';
+import {type Box, share, wholeBox} from '../../checkpoint/box.js';
 import {dtypes} from '../../checkpoint/dtypes.js';
 import {UserError, corrupt, incomplete} from '../../checkpoint/errors.js';
 import {requireShape} from '../../checkpoint/limits.js';
-import {isRecord, parseJson, readText} from '../../codecs/json.js';
-import {
-	conform, count, named, worldSize,
-} from '../../codecs/schema.js';
+import {asRecord, parseJson, readText} from '../../codecs/json.js';
+import {conform, count, named, worldSize} from '../../codecs/schema.js';
 import {isFile} from '../../storage/files.js';
+import * as path from '../../storage/location.js';
 import {namedFile} from '../reading/names.js';
 
 export const manifestName = 'manifest.json';
 export const manifestVersion = 1;
 
-const files = named(v.object({rank: count, bytes: count, sha256: v.pipe(v.string(), v.regex(/^[\da-f]{64}$/i, 'Expected 64 hexadecimal digits'))}));
+const sha256 = v.pipe(v.string(), v.regex(/^[\da-f]{64}$/i, 'Expected 64 hexadecimal digits'));
+const files = named(v.object({rank: count, bytes: count, sha256}));
+const tensor = v.object({dtype: v.picklist(dtypes), shape: v.unknown(), placement: v.picklist(['rows', 'replicated'])});
 
 const schema = v.object({
 	format: v.literal('sharded'),
 	version: v.literal(manifestVersion),
 	step: v.nullish(count),
 	world_size: worldSize,
-	tensors: named(v.object({dtype: v.picklist(dtypes), shape: v.unknown(), placement: v.picklist(['rows', 'replicated'])})),
+	tensors: named(tensor),
 	files,
 	optimizer_files: v.nullish(files),
 	export: v.nullish(v.object({family: v.nullish(v.string())})),
@@ -40,8 +41,11 @@ export function readManifest(directory: string): Manifest {
 
 	const text = readText(file);
 	const json = parseJson(text, file);
-	if (isRecord(json) && typeof json['version'] === 'number' && json['version'] > manifestVersion) {
-		throw new UserError('uncoded', `${file} has version ${json['version']} of the sharded format, and this ckptop reads only up to ${manifestVersion}. Upgrade ckptop.`);
+	const {version} = asRecord(json);
+	if (typeof version === 'number' && version > manifestVersion) {
+		const message = `${file} has version ${version} of the sharded format, `
+			+ `and this ckptop reads only up to ${manifestVersion}. Upgrade ckptop.`;
+		throw new UserError('unsupported-version', message, {path: file, version});
 	}
 
 	const manifest = conform(schema, json, file);
@@ -54,15 +58,23 @@ export function readManifest(directory: string): Manifest {
 	return {...manifest, text, path: file};
 }
 
-/** One file for each rank, in order. */
+/** One file for each rank, in order. There may be no optimizer files at all. */
 export function listedFiles(manifest: Manifest, key: 'files' | 'optimizer_files'): ListedFile[] {
 	const listed = [...manifest[key] ?? []]
 		.map(([name, entry]) => ({...entry, path: namedFile(path.dirname(manifest.path), name, manifest.path)}))
 		.toSorted((a, b) => a.rank - b.rank);
-	const isOptional = key === 'optimizer_files' && listed.length === 0;
-	if (!isOptional && (listed.length !== manifest.world_size || listed.some(({rank}, index) => rank !== index))) {
-		throw corrupt(manifest.path, `has a world_size of ${manifest.world_size}, but its ${key} are not one for each rank.`);
+	const isOneForEachRank = listed.length === manifest.world_size && listed.every(({rank}, index) => rank === index);
+	if (!isOneForEachRank && (key === 'files' || listed.length > 0)) {
+		const statement = `has a world_size of ${manifest.world_size}, but its ${key} are not one for each rank.`;
+		throw corrupt(manifest.path, statement);
 	}
 
 	return listed;
+}
+
+export type Placement = {shape: number[]; isReplicated: boolean};
+
+/** The part of a tensor that a rank's file holds: all of it, or that rank's rows. */
+export function boxOfRank({shape, isReplicated}: Placement, rank: number, ranks: number): Box {
+	return isReplicated || shape.length === 0 ? wholeBox(shape) : share(wholeBox(shape), 0, rank, ranks);
 }

@@ -1,27 +1,26 @@
-import {
-	type Box, sameNumbers, share, volume, wholeBox,
-} from '../../checkpoint/box.js';
+// The `sharded` format, which docs/sharded-format.md specifies.
+import {sameNumbers, volume} from '../../checkpoint/box.js';
 import {corrupt} from '../../checkpoint/errors.js';
 import type {Tensor} from '../../checkpoint/model.js';
+import type {PieceList} from '../../checkpoint/pieces.js';
 import {readText} from '../../codecs/json.js';
-import {type TensorHeader, requireLength} from '../../codecs/safetensors.js';
-import {refuseLfsPointer} from '../../codecs/signatures.js';
-import {withByteSource} from '../../storage/byte-source.js';
+import type {TensorHeader} from '../../codecs/safetensors.js';
+import * as path from '../../storage/location.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {findOptimizer} from '../nested/optimizer.js';
 import {RankJoiner, replicatedShard} from '../nested/rank-joiner.js';
-import {stepFromDirectory} from '../step.js';
+import {
+	type TakenFile, requireStatedLength, takeArchive, takeFile, takeSafetensors, wholeRegion,
+} from '../reading/add-files.js';
 import {CheckpointBuilder} from '../reading/builder.js';
-import {unsupportedOptimizer} from '../reshard-target.js';
 import {cleanName, slotOf} from '../reading/names.js';
 import {takeSideFiles} from '../reading/side-files.js';
-import {
-	type TakenFile, takeArchive, takeFile, takeSafetensors, wholeRegion,
-} from '../reading/add-files.js';
 import {TensorSet, describeHeader, isSameHeader} from '../reading/tensor-set.js';
 import {asLoss} from '../reading/trainer-state.js';
+import {unsupportedOptimizer} from '../reshard-target.js';
+import {stepFromDirectory} from '../step.js';
 import {
-	type ListedFile, type Manifest, listedFiles, manifestName, readManifest,
+	type ListedFile, type Manifest, type Placement, boxOfRank, listedFiles, manifestName, readManifest,
 } from './manifest.js';
 import {layOutSharded} from './write.js';
 
@@ -29,39 +28,42 @@ const rankFile = /^(?:weights_rank\d+\.safetensors|optimizer_rank\d+\.pt)/;
 
 export const sharded: Format = {
 	name: 'sharded',
-	claims: (names, directory) => names.some(name => rankFile.test(name))
-		|| (names.includes(manifestName) && /"format"\s*:\s*"sharded"/.test(readText(`${directory}/${manifestName}`))),
+	claims: (names, directory) => names.some(name => rankFile.test(name)) || hasOurManifest(names, directory),
 	parts: new RegExp(String.raw`${rankFile.source}|^manifest\.json$`),
 	open,
 };
 
-type Expected = TensorHeader & {isReplicated: boolean};
+// This searches the text and does not parse it, so that a truncated manifest is still recognised.
+function hasOurManifest(names: string[], directory: string): boolean {
+	const text = names.includes(manifestName) ? readText(path.join(directory, manifestName)) : '';
+	return /"format"\s*:\s*"sharded"/.test(text);
+}
+
+/** A tensor as the manifest lists it. */
+type ListedTensor = TensorHeader & Placement;
 
 function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	const builder = new CheckpointBuilder();
 	const manifest = readManifest(directory);
+	builder.indexFiles.push(manifest.path);
 	const weightFiles = listedFiles(manifest, 'files');
 	const optimizerFiles = listedFiles(manifest, 'optimizer_files');
-	const expected = new Map([...manifest.tensors].map(([name, {dtype, shape, placement}]) => [name, {
-		name, dtype, shape: shape as number[], isReplicated: placement === 'replicated',
-	}]));
 	const present = new Set(builder.present([...weightFiles, ...optimizerFiles], manifest.world_size));
-	const weights = readWeights(builder, weightFiles.filter(file => present.has(file)), expected, manifest);
+	const weights = readWeights(builder, weightFiles.filter(file => present.has(file)), manifest);
 
-	const joiner = optimizerJoiner(builder, expected, manifest.world_size);
-	for (const file of optimizerFiles.filter(file => present.has(file))) {
-		builder.attempt(() => {
-			const taken = takeListed(builder, file);
-			if (options.optimizer) {
-				joiner.add(file, takeArchive(builder, taken));
-			} else {
-				wholeRegion(builder, taken);
-			}
-		}, file.rank);
-	}
+	const joiner = optimizerJoiner(builder, manifest);
+	builder.attemptEach(optimizerFiles.filter(file => present.has(file)), file => {
+		const taken = takeListedFile(builder, file);
+		if (options.optimizer) {
+			joiner.add(file, takeArchive(builder, taken));
+		} else {
+			wholeRegion(builder, taken);
+		}
+	});
 
 	const optimizer = findOptimizer(joiner.finish(), []);
-	const data = new Set([manifest.path, ...[...weightFiles, ...optimizerFiles].map(file => file.path)]);
+	const dataFiles = new Set([manifest, ...weightFiles, ...optimizerFiles].map(file => file.path));
+	const isData = (name: string): boolean => rankFile.test(name) || dataFiles.has(path.join(directory, name));
 	const checkpoint = builder.finish({
 		format: 'sharded',
 		path: directory,
@@ -71,9 +73,11 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 		weights,
 		hasOptimizer: optimizerFiles.length > 0,
 		optimizer: [...optimizer.slots, ...joiner.rankLocalTensors.map(tensor => slotOf(tensor.name, '', tensor))],
-		sideFiles: takeSideFiles(builder, directory, {isDeep: true, isData: name => rankFile.test(name) || data.has(`${directory}/${name}`)}),
+		sideFiles: takeSideFiles(builder, directory, {isDeep: true, isData}),
 		details: {
-			weight_bytes: weightFiles.reduce((sum, file) => sum + file.bytes, 0), export_family: manifest.export?.family ?? undefined, resharded_from: manifest.resharded_from ?? null,
+			weight_bytes: weightFiles.reduce((sum, file) => sum + file.bytes, 0),
+			export_family: manifest.export?.family ?? undefined,
+			resharded_from: manifest.resharded_from ?? null,
 		},
 		nameOptimizer() {
 			if (joiner.conflict !== undefined) {
@@ -82,64 +86,84 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 
 			return optimizer.name();
 		},
-		reshard: request => layOutSharded(checkpoint, request, {manifest: manifest.text, optimizer: joiner.root}),
+		reshard: target => layOutSharded(checkpoint, target, {manifest: manifest.text, optimizer: joiner.root}),
 	});
 	return checkpoint;
 }
 
-function takeListed(builder: CheckpointBuilder, file: ListedFile): TakenFile {
-	const taken = takeFile(builder, file);
-	if (taken.size !== file.bytes) {
-		withByteSource(taken, refuseLfsPointer);
-		requireLength(taken, file.bytes, manifestName);
-	}
+function listTensors({tensors}: Manifest): ListedTensor[] {
+	return [...tensors].map(([name, {dtype, shape, placement}]) =>
+		({name, dtype, shape: shape as number[], isReplicated: placement === 'replicated'}));
+}
 
+function takeListedFile(builder: CheckpointBuilder, file: ListedFile): TakenFile {
+	const taken = takeFile(builder, file);
+	requireStatedLength(taken, file.bytes, manifestName);
 	return taken;
 }
 
-const boxOf = ({shape, isReplicated}: Expected, rank: number, worldSize: number): Box => isReplicated ? wholeBox(shape) : share(wholeBox(shape), 0, rank, worldSize);
+type Weights = Map<string, ListedTensor & {pieces: PieceList}>;
 
-function readWeights(builder: CheckpointBuilder, files: ListedFile[], expected: Map<string, Expected>, manifest: Manifest): Tensor[] {
+function readWeights(builder: CheckpointBuilder, files: ListedFile[], manifest: Manifest): Tensor[] {
 	const tensors = new TensorSet();
-	const lists = new Map([...expected].map(([name, header]) => [name, tensors.piecesOf(header, manifest.path)]));
-	for (const file of files) {
-		builder.attempt(() => {
-			const found = takeSafetensors(builder, takeListed(builder, file)).tensors;
-			for (const stored of found) {
-				const whole = expected.get(stored.name);
-				const box = whole && boxOf(whole, file.rank, manifest.world_size);
-				if (!box || !isSameHeader(stored, {dtype: whole.dtype, shape: box.size})) {
-					const wanted = box ? `calls for ${describeHeader({dtype: whole.dtype, shape: box.size})}` : 'does not list it';
-					throw corrupt(file.path, `has ${stored.name} as ${describeHeader(stored)}, but ${manifestName} ${wanted}.`, stored.name);
-				}
-
-				lists.get(stored.name)!.add(box, stored.location, whole.isReplicated && file.rank > 0);
-			}
-
-			const names = found.length < expected.size && new Set(found.map(({name}) => name));
-			const lacking = names && [...expected.values()].find(whole => !names.has(whole.name) && volume(boxOf(whole, file.rank, manifest.world_size).size) > 0);
-			if (lacking) {
-				throw corrupt(file.path, `lacks ${lacking.name}, which ${manifestName} lists.`, lacking.name);
-			}
-		}, file.rank);
-	}
-
-	return tensors.finish(builder).map(tensor => ({...tensor, isBuffer: expected.get(tensor.name)!.isReplicated}));
+	const weights: Weights = new Map(listTensors(manifest).map(listed =>
+		[listed.name, {...listed, pieces: tensors.piecesOf(listed, manifest.path)}]));
+	builder.attemptEach(files, file => {
+		addWeightsFile(builder, file, weights, manifest.world_size);
+	});
+	return tensors.finish(builder).map(tensor => ({...tensor, isBuffer: weights.get(tensor.name)!.isReplicated}));
 }
 
-function optimizerJoiner(builder: CheckpointBuilder, expected: Map<string, Expected>, worldSize: number): RankJoiner {
-	const parameters = new Map([...expected].map(([name, whole]) => [cleanName(name), whole]));
+function addWeightsFile(builder: CheckpointBuilder, file: ListedFile, weights: Weights, worldSize: number): void {
+	const {tensors} = takeSafetensors(builder, takeListedFile(builder, file));
+	for (const stored of tensors) {
+		const mismatch = (expectation: string): Error => corrupt(
+			file.path,
+			`has ${stored.name} as ${describeHeader(stored)}, but ${manifestName} ${expectation}.`,
+			stored.name,
+		);
+		const listed = weights.get(stored.name);
+		if (!listed) {
+			throw mismatch('does not list it');
+		}
+
+		const box = boxOfRank(listed, file.rank, worldSize);
+		const expected = {dtype: listed.dtype, shape: box.size};
+		if (!isSameHeader(stored, expected)) {
+			throw mismatch(`calls for ${describeHeader(expected)}`);
+		}
+
+		listed.pieces.add(box, stored.location, listed.isReplicated && file.rank > 0);
+	}
+
+	if (tensors.length === weights.size) {
+		return;
+	}
+
+	// A rank may leave out a tensor only if it has none of its rows.
+	const names = new Set(tensors.map(({name}) => name));
+	for (const listed of weights.values()) {
+		if (!names.has(listed.name) && volume(boxOfRank(listed, file.rank, worldSize).size) > 0) {
+			throw corrupt(file.path, `lacks ${listed.name}, which ${manifestName} lists.`, listed.name);
+		}
+	}
+}
+
+/** A slot is a scalar that every rank holds, or is cut like its parameter. */
+function optimizerJoiner(builder: CheckpointBuilder, manifest: Manifest): RankJoiner {
+	const parameters = new Map(listTensors(manifest).map(listed => [cleanName(listed.name), listed]));
 	return new RankJoiner(builder, ({path: [section, name]}, view, {rank}) => {
 		if (view?.shape.length === 0) {
 			return replicatedShard(view, rank);
 		}
 
-		const whole = section === 'state' ? parameters.get(cleanName(String(name))) : undefined;
-		const box = whole && boxOf(whole, rank, worldSize);
-		return box && view && sameNumbers(view.shape, box.size)
-			? {
-				shape: whole.shape, box, view, isReplica: whole.isReplicated && rank > 0,
-			}
-			: undefined;
+		const parameter = section === 'state' ? parameters.get(cleanName(String(name))) : undefined;
+		if (!parameter || !view) {
+			return undefined;
+		}
+
+		const box = boxOfRank(parameter, rank, manifest.world_size);
+		const isReplica = parameter.isReplicated && rank > 0;
+		return sameNumbers(view.shape, box.size) ? {shape: parameter.shape, box, view, isReplica} : undefined;
 	});
 }

@@ -1,57 +1,76 @@
 import {Buffer} from 'node:buffer';
-import {
-	type Box, sameNumbers, share, wholeBox,
-} from '../../checkpoint/box.js';
+import {sameNumbers} from '../../checkpoint/box.js';
 import type {Tensor} from '../../checkpoint/model.js';
-import {formatShape} from '../../text/format.js';
 import {formatMembers, membersOf} from '../../codecs/json.js';
-import {type Value, asDict} from '../../codecs/pickle/values.js';
+import {type Dict, type Value, asDict} from '../../codecs/pickle/values.js';
 import {safetensorsOutput} from '../../codecs/safetensors.js';
 import {archiveOutput, tensorValue} from '../../codecs/torch/write.js';
-import {
-	type Deferred, type Output, copyOf, outputBytes, segmentBytes,
-} from '../../engine/plan.js';
-import type {
-	ReshardedFiles, ReshardTarget, NamedOptimizer, OpenCheckpoint,
-} from '../format.js';
+import {type CopySegment, type Deferred, type Output, copyOf, outputBytes, segmentBytes} from '../../engine/plan.js';
+import {formatShape} from '../../text/format.js';
+import type {NamedOptimizer, OpenCheckpoint, ReshardedFiles, ReshardTarget} from '../format.js';
 import {familyOf} from '../hf/config.js';
 import {ranksOf} from '../reading/builder.js';
-import {unsupportedOptimizer, tensorComponents, requireWorldSize} from '../reshard-target.js';
 import {isLikelyBuffer} from '../reading/names.js';
-import {manifestName, manifestVersion} from './manifest.js';
+import {requireWorldSize, tensorComponents, unsupportedOptimizer} from '../reshard-target.js';
+import {boxOfRank, manifestName, manifestVersion} from './manifest.js';
 
-/** What a `sharded` source holds beyond the model, so that keys that we do not know are kept. */
+/** From a source that is `sharded` already: its manifest's text and rank 0's optimizer, whose other keys are kept. */
 type Original = {manifest?: string; optimizer?: Value};
 
-/** Lays any checkpoint that has weights out as `sharded`. */
-export function layOutSharded(checkpoint: OpenCheckpoint, request: ReshardTarget, original: Original = {}): ReshardedFiles {
-	const worldSize = requireWorldSize(request);
-	const optimizer = checkpoint.hasOptimizer && !request.dropOptimizer ? nameOptimizer(checkpoint) : undefined;
-	const isReplicated = (tensor: Tensor): boolean => isLikelyBuffer({...tensor, isBuffer: tensor.isBuffer ?? (optimizer?.state.has(tensor.name) ? false : undefined)});
-	const replicated = new Set(checkpoint.weights.filter(tensor => isReplicated(tensor)).map(({name}) => name));
-	const boxOf = (name: string, shape: number[], rank: number): Box => replicated.has(name) || shape.length === 0 ? wholeBox(shape) : share(wholeBox(shape), 0, rank, worldSize);
+/** Plans a `sharded` checkpoint from a checkpoint of any format. */
+export function layOutSharded(
+	checkpoint: OpenCheckpoint,
+	target: ReshardTarget,
+	original: Original = {},
+): ReshardedFiles {
+	const worldSize = requireWorldSize(target);
+	const optimizer = checkpoint.hasOptimizer && !target.dropOptimizer ? nameOptimizer(checkpoint) : undefined;
+	const replicated = findBuffers(checkpoint.weights, optimizer);
+	const shardOf = (tensor: Tensor, parameter: string, rank: number): CopySegment =>
+		copyOf(tensor, boxOfRank({shape: tensor.shape, isReplicated: replicated.has(parameter)}, rank, worldSize));
 
-	const weights = ranksOf(worldSize).map(rank => safetensorsOutput(`weights_rank${rank}.safetensors`, checkpoint.weights.map(tensor => {
-		const box = boxOf(tensor.name, tensor.shape, rank);
-		return {name: tensor.name, shape: box.size, segment: copyOf(tensor, box)};
-	})));
-
-	const moments = ranksOf(optimizer ? worldSize : 0).map(rank => {
-		const state = new Map([...optimizer!.state].map(([name, slots]): [Value, Value] => [
-			name,
-			new Map([...slots].map(([slot, {tensor, value}]): [Value, Value] => [slot, tensor ? tensorValue(copyOf(tensor, boxOf(name, tensor.shape, rank))) : value()])),
-		]));
-		return archiveOutput(`optimizer_rank${rank}.pt`, new Map(asDict(original.optimizer)).set('state', state).set('param_groups', optimizer!.groups));
+	const weightFiles = ranksOf(worldSize).map(rank => {
+		const tensors = checkpoint.weights.map(tensor => {
+			const segment = shardOf(tensor, tensor.name, rank);
+			return {name: tensor.name, shape: segment.box.size, segment};
+		});
+		return safetensorsOutput(`weights_rank${rank}.safetensors`, tensors);
+	});
+	const optimizerFiles = ranksOf(optimizer ? worldSize : 0).map(rank => {
+		const state = stateOfRank(optimizer!, (tensor, parameter) => shardOf(tensor, parameter, rank));
+		const root = new Map(asDict(original.optimizer)).set('state', state).set('param_groups', optimizer!.groups);
+		return archiveOutput(`optimizer_rank${rank}.pt`, root);
 	});
 
-	const members = describe(checkpoint, worldSize, replicated, original.manifest);
+	const members = manifestMembers(checkpoint, worldSize, replicated, original.manifest);
 	return {
-		outputs: [...weights, ...moments, manifestOutput(members, weights, moments)],
-		components: tensorComponents(checkpoint.hasOptimizer, request),
+		outputs: [...weightFiles, ...optimizerFiles, manifestOutput(members, weightFiles, optimizerFiles)],
+		components: tensorComponents(checkpoint.hasOptimizer, target),
 		notes: optimizer?.notes ?? [],
 		warnings: [],
-		shares: weights.map(({segments}) => segments.slice(1).reduce((sum, segment) => sum + segmentBytes(segment), 0)),
+		// The first segment is the header.
+		shares: weightFiles.map(file => outputBytes(file) - segmentBytes(file.segments[0]!)),
 	};
+}
+
+/** FSDP2 shards parameters by rows, and leaves buffers whole. A tensor with optimizer state is a parameter. */
+function findBuffers(weights: Tensor[], optimizer: NamedOptimizer | undefined): Set<string> {
+	const buffers = weights.filter(tensor => {
+		const isTrained = optimizer?.state.has(tensor.name) === true;
+		return isLikelyBuffer(isTrained ? {...tensor, isBuffer: tensor.isBuffer ?? false} : tensor);
+	});
+	return new Set(buffers.map(({name}) => name));
+}
+
+function stateOfRank({state}: NamedOptimizer, shardOf: (tensor: Tensor, parameter: string) => CopySegment): Dict {
+	const result: Dict = new Map();
+	for (const [parameter, slots] of state) {
+		const values = [...slots].map(([slot, {tensor, value}]): [Value, Value] =>
+			[slot, tensor ? tensorValue(shardOf(tensor, parameter)) : value()]);
+		result.set(parameter, new Map(values));
+	}
+
+	return result;
 }
 
 function nameOptimizer(checkpoint: OpenCheckpoint): NamedOptimizer {
@@ -69,7 +88,8 @@ function nameOptimizer(checkpoint: OpenCheckpoint): NamedOptimizer {
 
 		for (const [slot, {tensor}] of slots) {
 			if (tensor && tensor.shape.length > 0 && !sameNumbers(tensor.shape, shape)) {
-				throw unsupportedOptimizer(`${slot} of ${name} is ${formatShape(tensor.shape)}, but the parameter is ${formatShape(shape)}`);
+				const found = `${slot} of ${name} is ${formatShape(tensor.shape)}`;
+				throw unsupportedOptimizer(`${found}, but the parameter is ${formatShape(shape)}`);
 			}
 		}
 	}
@@ -77,34 +97,59 @@ function nameOptimizer(checkpoint: OpenCheckpoint): NamedOptimizer {
 	return optimizer;
 }
 
-function describe(checkpoint: OpenCheckpoint, worldSize: number, replicated: Set<string>, original: string | undefined): Map<string, string> {
-	const {step, loss, weights, path} = checkpoint;
-	const family = original === undefined ? familyOf(checkpoint) : undefined;
-	const members = membersOf(original ?? JSON.stringify({
-		format: 'sharded', version: manifestVersion, step: step ?? null, world_size: worldSize, export: family === undefined ? null : {family}, metrics: loss === undefined ? null : {loss},
-	}));
-	const entries = membersOf(members.get('tensors') ?? '{}');
-	return members
-		.set('world_size', String(worldSize))
-		.set('resharded_from', JSON.stringify({path, world_size: checkpoint.worldSize ?? null}))
-		.set('tensors', formatMembers(weights.map(({name, dtype, shape}) => [
-			name, entries.get(name) ?? JSON.stringify({dtype, shape, placement: replicated.has(name) ? 'replicated' : 'rows'}),
-		]), '  '));
-}
-
-const blank = '?'.repeat(64);
-
-function manifestOutput(members: Map<string, string>, weights: Output[], moments: Output[]): Output {
-	const list = (outputs: Output[]): string => formatMembers(outputs.map((output, rank) => [output.name, JSON.stringify({rank, bytes: outputBytes(output), sha256: blank})]), '  ');
+/** The manifest's members as JSON text, except for the lists of files. */
+function manifestMembers(
+	checkpoint: OpenCheckpoint,
+	worldSize: number,
+	replicated: Set<string>,
+	original: string | undefined,
+): Map<string, string> {
+	const members = membersOf(original ?? newManifest(checkpoint, worldSize));
+	const oldEntries = membersOf(members.get('tensors') ?? '{}');
+	const entries = checkpoint.weights.map(({name, dtype, shape}): [string, string] => {
+		const placement = replicated.has(name) ? 'replicated' : 'rows';
+		return [name, oldEntries.get(name) ?? JSON.stringify({dtype, shape, placement})];
+	});
 	members.delete('files');
 	members.delete('optimizer_files');
-	const data = Buffer.from(`${formatMembers([...members, ['files', list(weights)], ['optimizer_files', moments.length > 0 ? list(moments) : 'null']])}\n`);
+	return members
+		.set('world_size', String(worldSize))
+		.set('resharded_from', JSON.stringify({path: checkpoint.path, world_size: checkpoint.worldSize ?? null}))
+		.set('tensors', formatMembers(entries, '  '));
+}
 
-	// The lists come last and are searched from the end, so nothing that users wrote can pass for a blank.
+function newManifest(checkpoint: OpenCheckpoint, worldSize: number): string {
+	const {step, loss} = checkpoint;
+	const family = familyOf(checkpoint);
+	return JSON.stringify({
+		format: 'sharded',
+		version: manifestVersion,
+		step: step ?? null,
+		world_size: worldSize,
+		export: family === undefined ? null : {family},
+		metrics: loss === undefined ? null : {loss},
+	});
+}
+
+/** Holds the place of a file's SHA-256, which the engine fills in once it has written that file. */
+const placeholder = '?'.repeat(64);
+
+function manifestOutput(members: Map<string, string>, weightFiles: Output[], optimizerFiles: Output[]): Output {
+	const entryOf = (output: Output, rank: number): [string, string] =>
+		[output.name, JSON.stringify({rank, bytes: outputBytes(output), sha256: placeholder})];
+	const list = (files: Output[]): string => formatMembers(files.map((file, rank) => entryOf(file, rank)), '  ');
+	const text = formatMembers([
+		...members,
+		['files', list(weightFiles)],
+		['optimizer_files', optimizerFiles.length > 0 ? list(optimizerFiles) : 'null'],
+	]);
+	const data = Buffer.from(`${text}\n`);
+
+	// The lists come last and are searched from the end, so the user's own text is never taken for a placeholder.
 	const deferred: Deferred[] = [];
 	let at = data.length;
-	for (const {name} of [...weights, ...moments].toReversed()) {
-		at = data.lastIndexOf(blank, at - 1);
+	for (const {name} of [...weightFiles, ...optimizerFiles].toReversed()) {
+		at = data.lastIndexOf(placeholder, at - 1);
 		deferred.push({at, sha256: name});
 	}
 

@@ -1,6 +1,7 @@
 """Resumes an FSDP2 job through the installed verl's own FSDPCheckpointManager."""
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import sys
@@ -29,6 +30,7 @@ def resume(directory, dcp_directory, **options):
     return loaded, gather(model, optimizer), scheduler.state_dict()
 
 
+@functools.cache
 def _manager_class():
     """Imports verl's two checkpoint modules alone: the rest of it needs Ray, and much else."""
     root = Path(importlib.util.find_spec("verl").origin).parent
