@@ -9,19 +9,17 @@ const stringOrPunctuation = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]/g;
 const truncatedConstant = /[:,[]\s{0,80}(?:Na?|-?I(?:n(?:f[int]{0,4})?)?)$/;
 
 /** Reads a small UTF-8 file, without its byte order mark if it has one. */
-export function readText(path: string, {maxBytes = limits.jsonBytes} = {}): string {
+export function readText(path: string): string {
 	const file = describeFile(path);
 	if (!file) {
 		throw incomplete(path, 'is missing.');
 	}
 
-	requireWithin(path, 'bytes', file.size, maxBytes);
+	requireWithin(path, 'bytes', file.size, limits.jsonBytes);
 	return new TextDecoder().decode(readHead(file, file.size));
 }
 
-export function readJson(path: string, options?: {maxBytes?: number}): unknown {
-	return parseJson(readText(path, options), path);
-}
+export const readJson = (path: string): unknown => parseJson(readText(path), path);
 
 /** Parses JSON as Python writes it: `NaN` becomes null, and `Infinity` stays infinite. */
 export function parseJson(text: string, path: string): unknown {
