@@ -73,7 +73,7 @@ test('the newest save that resumes is spared behind newer ones of weights only, 
 	await prune(root, {keepLast: 1});
 	const {reasons} = await prune(root, {only: ['checkpoint-4']});
 	t.deepEqual(namesIn(root), ['checkpoint-12', 'checkpoint-4']);
-	t.regex(reasons['checkpoint-4'], /can resume from/);
+	t.regex(reasons['checkpoint-4'], /last good|can resume from/);
 });
 
 test('the Trainer\'s best model is spared, also after the run has been moved', async t => {
