@@ -9,6 +9,8 @@ import {inject} from 'postject';
 // Node 24 needs glibc 2.28. Node 26 also needs libatomic, which minimal systems lack.
 const nodeVersion = '24.24.0';
 const executables = {x64: 'release/ckptop', arm64: 'release/ckptop-arm64'};
+// A marker in Node's binary, which is switched on to say that it carries a program.
+const sentinelFuse = 'NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2';
 
 process.chdir(path.join(import.meta.dirname, '../..'));
 const workspace = path.resolve('.cache', `node-${nodeVersion}`);
@@ -20,7 +22,7 @@ for (const [architecture, executable] of Object.entries(executables)) {
 	fs.rmSync(executable, {force: true});
 	fs.copyFileSync(nodeFor(architecture), executable);
 	// eslint-disable-next-line no-await-in-loop -- Each takes a gigabyte of memory.
-	await inject(executable, 'NODE_SEA_BLOB', payload, {sentinelFuse: 'NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2'});
+	await inject(executable, 'NODE_SEA_BLOB', payload, {sentinelFuse});
 	console.log(executable);
 }
 

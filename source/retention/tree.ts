@@ -11,7 +11,11 @@ export type TreeEntry = {name: string; path: string; stats: Stats};
 Yields the entry `name` of `directory` and all below it, each directory before its contents.
 With `followsLinks`, only a link that leads nowhere is yielded as a link.
 */
-export function * walkTree(directory: string, name: string, {followsLinks}: {followsLinks: boolean}): Generator<TreeEntry> {
+export function * walkTree(
+	directory: string,
+	name: string,
+	{followsLinks}: {followsLinks: boolean},
+): Generator<TreeEntry> {
 	function * visit(entryName: string, ancestors: string[]): Generator<TreeEntry> {
 		const path = join(directory, entryName);
 		const stats = (followsLinks ? statOf(path) : undefined) ?? linkStatOf(path);

@@ -149,7 +149,8 @@ test('a save that holds unknown files is kept, or with --leave-unknown loses onl
 	t.true(fs.existsSync(path.join(save, 'model.safetensors')));
 
 	await prune(root, {keepLast: 1, leaveUnknown: true});
-	t.deepEqual(fs.readdirSync(save, {recursive: true}).toSorted(), ['eval', 'eval/results.json', 'tokenizer_notes.md']);
+	const left = fs.readdirSync(save, {recursive: true}).toSorted();
+	t.deepEqual(left, ['eval', 'eval/results.json', 'tokenizer_notes.md']);
 });
 
 test('a link among a save\'s own files is removed, and what it leads to stays', async t => {

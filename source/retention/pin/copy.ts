@@ -50,14 +50,16 @@ export async function copyInto(
 async function copyAndReadBack(directory: string, files: Copy[], control: Control): Promise<void> {
 	requireRoom(directory, files.reduce((sum, {stats}) => sum + stats.size, 0));
 	const names = files.map(({pinnedName}) => pinnedName);
-	const outputs = files.map(({pinnedName, path, stats: {size, version}}) => copiedOutput(pinnedName, {path, size, version}));
+	const outputs = files.map(({pinnedName, path, stats: {size, version}}) =>
+		copiedOutput(pinnedName, {path, size, version}));
 	const options = {phase: 'pin', directory, hashed: new Set(names)};
 	const written = await writeOutputs(writingPlan(outputs, false), control, options);
 
 	const readBack = await digestFiles(names.map(name => describeFile(join(directory, name))!), control);
 	const wrong = files.find(({pinnedName}, index) => readBack[index] !== written.get(pinnedName));
 	if (wrong) {
-		throw new FileError('EIO', `The copy of ${wrong.path} does not read back as it was written.`, {path: wrong.path});
+		const {path} = wrong;
+		throw new FileError('EIO', `The copy of ${path} does not read back as it was written.`, {path});
 	}
 }
 

@@ -57,9 +57,13 @@ export async function findTarget(
 
 const runLabel = (run: string): string => basename(/^checkpoints?$/.test(basename(run)) ? dirname(run) : run);
 
-export const pathInPin = ({places, folder}: Target, {pinnedName}: Copy): string => join(places.kept, folder, pinnedName);
+export function pathInPin({places, folder}: Target, {pinnedName}: Copy): string {
+	return join(places.kept, folder, pinnedName);
+}
 
-export const isFree = (target: Target): boolean => topEntriesOf(target).every(copy => !linkStatOf(pathInPin(target, copy)));
+export function isFree(target: Target): boolean {
+	return topEntriesOf(target).every(copy => !linkStatOf(pathInPin(target, copy)));
+}
 
 function isInPlace(target: Target): boolean {
 	return filesOf(target.copies).every(copy => linkStatOf(pathInPin(target, copy))?.size === copy.stats.size);

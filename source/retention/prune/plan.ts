@@ -106,7 +106,8 @@ async function applyPolicy(
 
 export function whyKeptForContents({strangers}: Contents, {leaveUnknown}: PlanOptions): string | undefined {
 	const isInTheWay = strangers.length > 0 && !leaveUnknown;
-	return isInTheWay ? `it holds ${listSome(strangers, 3)}, which ckptop does not know; see --leave-unknown` : undefined;
+	const reason = `it holds ${listSome(strangers, 3)}, which ckptop does not know; see --leave-unknown`;
+	return isInTheWay ? reason : undefined;
 }
 
 /** A plain loop's file has no marker and no fixed name, so only its contents show that it is a checkpoint. */

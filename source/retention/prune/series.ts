@@ -73,7 +73,8 @@ export function whyOutsideSeries({save, status}: Row, {pattern, choices, namesGi
 		return 'it is a forge repository';
 	}
 
-	return hasOtherStep(save) && namesGiveSteps ? `it holds step ${save.metadata!.step}, so it is a renamed copy` : undefined;
+	const isRenamed = hasOtherStep(save) && namesGiveSteps;
+	return isRenamed ? `it holds step ${save.metadata!.step}, so it is a renamed copy` : undefined;
 }
 
 // A trainer may count its name's step from 1 and its recorded step from 0.
