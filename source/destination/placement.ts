@@ -14,8 +14,12 @@ export {outputDirectory} from '../storage/transaction.js';
 /** The outputs of a job, by their names, and the form that they take at the destination. */
 export type Outputs = {shape: Conversion['shape']; names: string[]};
 
+/** `inputs` are the files that the job reads. */
+export type PlacementRequest = Outputs & {overwrite: boolean; inputs?: string[]};
+
 /** The renames that would put the outputs in place on a disk. Refuses to replace what it may not. */
-export function placementsOf(destination: string, {shape, names, overwrite}: Outputs & {overwrite: boolean}): Placement[] {
+export function placementsOf(destination: string, request: PlacementRequest): Placement[] {
+	const {shape, names, overwrite} = request;
 	requireWritableNames(names);
 	const blocker = nearestExisting(shape === 'file' ? dirname(destination) : destination);
 	if (!isDirectory(blocker)) {
@@ -23,7 +27,7 @@ export function placementsOf(destination: string, {shape, names, overwrite}: Out
 	}
 
 	if (shape === 'directory' || (shape === 'files' && !exists(destination))) {
-		requireFreeDirectory(destination, overwrite);
+		requireFreeDirectory(destination, request);
 		return [{staged: outputDirectory, target: destination}];
 	}
 
@@ -65,12 +69,12 @@ export function requireWritableNames(names: string[]): void {
 	}
 }
 
-function requireFreeDirectory(destination: string, overwrite: boolean): void {
+function requireFreeDirectory(destination: string, {overwrite, inputs = []}: PlacementRequest): void {
 	if (!exists(destination) || listDirectory(destination).length === 0) {
 		return;
 	}
 
-	const reason = whyNotReplaceable(destination);
+	const reason = whyNotReplaceable(destination, inputs);
 	if (reason !== undefined) {
 		const message = `${destination} is not one checkpoint or export (${reason}), so not even --overwrite `
 			+ 'replaces it. Choose another destination.';

@@ -1,50 +1,41 @@
-// What --overwrite may delete: one checkpoint or export, and never a directory that merely holds one.
-import path from 'node:path';
-import {isDirectory, listDirectory} from '../storage/files.js';
-import {stateFilesIn} from '../formats/energon/files.js';
-import {
-	isStandardName, optimizerName, shardName,
-} from '../formats/hf/files.js';
-import {trackers} from '../trainers/locate.js';
+// What --overwrite may delete: one checkpoint or export in which every file has a role, and nothing else.
+import {describeFile, listDirectory, readFile} from '../storage/files.js';
+import {basename} from '../storage/location.js';
+import {listSome} from '../text/format.js';
+import {type InventoryFile, strangersOf, takeInventory} from '../trainers/inventory.js';
 import {locateCheckpoint} from '../trainers/open.js';
-import {innerName} from '../formats/step.js';
-import {roleOf} from '../formats/reading/side-files.js';
-import {nestedTag} from '../formats/deepspeed/files.js';
 
-const companion = /^(?:avg_provenance|train(?:er|ing)_state)\.json$|^(?:training_args\.bin|scaler\.pt|zero_to_fp32\.py|README\.md|\.gitattributes|additional_chat_templates)$/;
+const largestComparedFile = 64 * (2 ** 20);
+const namesShown = 5;
 
-/** Why a directory with something in it may not be replaced, if so. */
-export function whyNotReplaceable(directory: string): string | undefined {
-	const located = locateCheckpoint(directory);
-	if (!located || located.format === 'forge') {
-		return located ? 'it is a forge repository' : 'it holds other files';
-	}
-
+/** Why a directory with something in it may not be replaced, if so. `inputs` are the files that the job reads. */
+export function whyNotReplaceable(directory: string, inputs: string[]): string | undefined {
 	const names = listDirectory(directory);
-	let isOwn: (name: string) => boolean;
-	if (located.path !== directory) {
-		const inner = new Set([path.relative(directory, located.path).split(path.sep)[0], ...located.otherRoles ?? []]);
-		isOwn = name => inner.has(name) ? whyNotReplaceable(path.join(directory, name)) === undefined : trackers.has(name) || isCompanion(name);
-	} else if (['hf', 'torch', 'energon'].includes(located.format)) {
-		// These have no marker of their own: one such file in a project's directory does not make that a checkpoint.
-		const states = new Set(located.format === 'energon' ? stateFilesIn(names, directory).map(file => path.basename(file)) : []);
-		isOwn = name => isStandardName(name) || shardName.test(name) || optimizerName.test(name) || states.has(name) || isCompanion(name);
-	} else {
-		const tag = nestedTag(names, directory);
-		isOwn = name => name === tag || innerName.test(name) || (name !== '.git' && !isOtherCheckpoint(path.join(directory, name)));
+	// Asked first, since the inventory would walk the whole of a directory that may be somebody's home.
+	const format = locateCheckpoint(directory)?.format;
+	if (format === undefined || format === 'forge') {
+		return format ? 'it is a forge repository' : `it holds ${listSome(names, namesShown)}`;
 	}
 
-	const stranger = names.find(name => !isOwn(name));
-	return stranger === undefined ? undefined : `it also holds ${stranger}`;
+	const inventory = takeInventory(directory)!;
+	if (inventory.parts.length === 0) {
+		return 'its checkpoint lies elsewhere';
+	}
+
+	const occupied = new Set(inventory.files.map(({name}) => name.split('/')[0]));
+	const strangers = [
+		...strangersOf(inventory).filter(file => !isCopyOfInput(file, inputs)).map(({name}) => name),
+		...names.filter(name => !occupied.has(name)).map(emptyFolder => `${emptyFolder}/`),
+	];
+	return strangers.length > 0 ? `it also holds ${listSome(strangers, namesShown)}` : undefined;
 }
 
-// Side files are known by words in their names, which a project's `dataloader.py` has too. Only a model's own remote code travels with it.
-function isCompanion(name: string): boolean {
-	const isProjectCode = /\.(?:py|sh|ipynb|ya?ml)$/.test(name) && !/^(?:configuration|modeling|tokenization|\w*processing)_/.test(name);
-	return companion.test(name) || (roleOf(name) !== 'other' && !isProjectCode);
-}
-
-function isOtherCheckpoint(entry: string): boolean {
-	const located = isDirectory(entry) ? locateCheckpoint(entry) : undefined;
-	return located !== undefined && located.path.startsWith(entry) && located.format !== 'energon';
+/**
+Exports of ckptop 0.1 do not list the files that they carried over from their input. Such a file is known by being the
+same, byte for byte, as one that this job reads, so deleting it loses nothing.
+*/
+function isCopyOfInput({name, path, size, isLink}: InventoryFile, inputs: string[]): boolean {
+	const candidates = isLink || size > largestComparedFile ? [] : inputs.filter(input => basename(input) === basename(name));
+	return describeFile(path) !== undefined
+		&& candidates.some(input => describeFile(input)?.size === size && readFile(input).equals(readFile(path)));
 }

@@ -74,7 +74,7 @@ export function reviewConversion(job: Conversion, request: WriteRequest): Review
 		if (isBucket) {
 			requireVacant({destination, shape}, names);
 		} else {
-			const placements = placementsOf(destination, {shape, names, overwrite});
+			const placements = placementsOf(destination, {shape, names, overwrite, inputs});
 			requireNoInputIn(placements.map(({target}) => target), inputs);
 		}
 
@@ -139,7 +139,7 @@ async function commitToDisk(
 	return withTransaction(staging, async () => {
 		await write(join(staging.path, outputDirectory));
 		// Hours may have passed, so what is there now is judged afresh.
-		const placements = placementsOf(destination, outputs);
+		const placements = placementsOf(destination, {...outputs, inputs});
 		for (const {staged, target} of placements) {
 			limitPermissions(join(staging.path, staged), {sources: inputs, destination: target});
 		}

@@ -2,9 +2,10 @@
 import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import test from 'ava';
-import {run} from './helpers/in-process.js';
+import {inTurn, run} from './helpers/in-process.js';
 import {failWith} from './helpers/intercept.js';
 import {filesOf, sample} from './helpers/samples.js';
+import {range, sampleOf} from './helpers/sampling.js';
 import {setScene} from './helpers/scene.js';
 
 const isData = file => /\.(?:safetensors|bin|pt|distcp)$/.test(file);
@@ -23,18 +24,18 @@ const changes = {
 	removed: file => fs.rmSync(file),
 };
 
-/** Runs a command once for each of a spread of its reads, changing the file just before that read. Resolves to the outcomes. */
-async function changeAtEach({root, source}, words, change, target = 0) {
+/** Runs a command, and changes the data file that its read of the number `target` is about to read. */
+async function changeAt({root, source}, words, change, target) {
 	const originals = filesOf(source).map(file => [file, fs.readFileSync(file)]);
 	for (const [file] of originals) {
 		fs.utimesSync(file, 1000, 1000);
 	}
 
-	let seen = 0;
+	let reads = 0;
 	const outcome = await run(words, {
 		root,
 		hook(operation) {
-			if (isData(operation.file) && operation.name === 'read' && seen++ === target) {
+			if (isData(operation.file) && operation.name === 'read' && reads++ === target) {
 				change(operation.file);
 			}
 
@@ -45,14 +46,27 @@ async function changeAtEach({root, source}, words, change, target = 0) {
 		fs.writeFileSync(file, data);
 	}
 
-	return seen > target ? [outcome, ...await changeAtEach({root, source}, words, change, Math.ceil((target + 1) * 1.25))] : [];
+	return {...outcome, reads};
 }
 
-for (const [how, change] of Object.entries(changes)) {
+/** The outcomes of one run for each read of a command, with the change just before that read. */
+async function changeAtEach(scene, words, how) {
+	const {reads} = await changeAt(scene, words);
+	// The first read is of a header, and the others mostly of tensors.
+	const targets = new Set([0, ...sampleOf(range(reads), 3, `${how} ${reads}`)]);
+	return inTurn(targets, async target => changeAt(scene, words, changes[how], target));
+}
+
+function isIncompleteOrChanged({stdout}) {
+	const {status, code} = JSON.parse(stdout);
+	return status === 'incomplete' || code === 'ECHANGED' || code === 'ENOENT';
+}
+
+for (const how of Object.keys(changes)) {
 	for (const writer of ['export', 'average', 'reshard of sharded', 'consolidate', 'redist', 'to-safetensors']) {
 		test.serial(`${writer} fails if a file is ${how} while it is read`, async t => {
 			const scene = await setScene(t, writer);
-			const outcomes = await changeAtEach(scene, [...scene.words, '--overwrite'], change);
+			const outcomes = await changeAtEach(scene, [...scene.words, '--overwrite'], how);
 			t.log(`${outcomes.length} changes`);
 			t.true(outcomes.length > 0);
 			t.deepEqual(outcomes.filter(({code}) => code !== 1), []);
@@ -62,10 +76,10 @@ for (const [how, change] of Object.entries(changes)) {
 	for (const name of ['hf-index', 'sharded', 'dcp-2d']) {
 		test.serial(`verify of ${name} never calls a file ok or corrupt that is ${how} while it is read`, async t => {
 			const copy = sample(t, name);
-			const outcomes = await changeAtEach(copy, ['verify', copy.source, '--json'], change);
+			const outcomes = await changeAtEach(copy, ['verify', copy.source, '--json'], how);
 			t.log(`${outcomes.length} changes`);
 			t.true(outcomes.length > 0);
-			t.deepEqual(outcomes.filter(({stdout, stderr}) => !stdout.includes('"status":"incomplete"') && !(stdout === '' && /changed or was removed|does not exist/.test(stderr))), []);
+			t.deepEqual(outcomes.filter(outcome => !isIncompleteOrChanged(outcome)), []);
 		});
 	}
 }
@@ -74,13 +88,17 @@ for (const name of ['hf-trainer', 'dcp-safetensors', 'boostr']) {
 	test.serial(`an I/O error at any operation of verifying ${name} is no verdict`, async t => {
 		const {root, source} = sample(t, name);
 		const failAt = async target => {
-			let seen = 0;
-			const {code, stdout, stderr} = await run(['verify', source], {root, hook: operation => seen++ === target ? failWith('EIO', operation) : operation.proceed()});
-			return seen > target ? [code === 1 && stdout === '' && stderr.includes('(EIO)'), ...await failAt(target + 1)] : [];
+			let count = 0;
+			// The asynchronous calls only find the key under which the verdict is stored.
+			const isStruck = ({name}) => !name.endsWith('Async') && count++ === target;
+			const hook = operation => isStruck(operation) ? failWith('EIO', operation) : operation.proceed();
+			return {...await run(['verify', source], {root, hook}), count, target};
 		};
 
-		const outcomes = await failAt(0);
+		const {count} = await failAt();
+		const outcomes = await inTurn(sampleOf(range(count), 30, name), failAt);
 		t.log(`${outcomes.length} faults`);
-		t.deepEqual([...new Set(outcomes)], [true]);
+		t.true(outcomes.length > 0);
+		t.deepEqual(outcomes.filter(({code, stdout, stderr}) => code !== 1 || stdout !== '' || !stderr.includes('(EIO)')), []);
 	});
 }

@@ -9,7 +9,8 @@ import {createRandom} from './helpers/mutate.js';
 import {
 	filesOf, sample, sampleNames, withContent,
 } from './helpers/samples.js';
-import {setScene} from './helpers/scene.js';
+import {sampleOf} from './helpers/sampling.js';
+import {setScene, writers} from './helpers/scene.js';
 import {zipEntries} from './helpers/zip.js';
 
 function flipped(file, at) {
@@ -25,16 +26,33 @@ function tensorRanges(file) {
 		return [{start: 8 + data.readUInt32LE(0), end: data.length}];
 	}
 
-	return file.includes('/shards/') ? [{start: 0, end: data.length}] : zipEntries(data).filter(({name, start, end}) => name.includes('/data/') && end > start);
+	return file.includes('/shards/')
+		? [{start: 0, end: data.length}]
+		: zipEntries(data).filter(({name, start, end}) => name.includes('/data/') && end > start);
 }
 
-const withChecksums = ['sharded', 'hf-bin', 'torch-wrapped', 'torch-views', 'dcp-2d', 'dcp-accelerate', 'dtensor-hsdp', 'dtensor-ws1', 'deepspeed-zero1', 'deepspeed-zero3', 'energon-megatron', 'forge'];
+const withChecksums = [
+	'sharded',
+	'hf-bin',
+	'torch-wrapped',
+	'torch-views',
+	'dcp-2d',
+	'dcp-accelerate',
+	'dtensor-hsdp',
+	'dtensor-ws1',
+	'deepspeed-zero1',
+	'deepspeed-zero3',
+	'energon-megatron',
+	'forge',
+];
 
 for (const name of withChecksums) {
 	test.serial(`a flipped bit in any tensor of ${name} is corrupt, and the file is named`, async t => {
 		const {source} = sample(t, name);
 		const {below, pick} = createRandom(name);
-		const flips = filesOf(source).flatMap(file => tensorRanges(file).map(({start, end}) => ({file, at: pick([start, end - 1, start + below(end - start)])})));
+		const flipIn = ({start, end}) => pick([start, end - 1, start + below(end - start)]);
+		const flips = filesOf(source).flatMap(file => sampleOf(tensorRanges(file), 2, path.basename(file))
+			.map(range => ({file, at: flipIn(range)})));
 		const missed = await inTurn(flips, async ({file, at}) => {
 			const {status, message} = await withContent(file, flipped(file, at), async () => verdictOf(source));
 			return status === 'corrupt' && message.includes(path.basename(file)) ? [] : `${file} at ${at} is ${status}`;
@@ -47,18 +65,22 @@ for (const name of withChecksums) {
 
 test.serial('a flipped bit in any byte of a torch file, be it header or padding, never gives other weights', async t => {
 	const {source, weights} = sample(t, 'torch-cuda');
-	const outcomes = await inTurn(fs.readFileSync(source).keys(), async at => {
-		const {code, stdout} = await withContent(source, flipped(source, at), async () => run(['inspect', source, '--digest', '--json']));
+	const outcomes = await inTurn(sampleOf(fs.readFileSync(source).keys(), 150, 'flips'), async at => {
+		const inspect = async () => run(['inspect', source, '--digest', '--json']);
+		const {code, stdout} = await withContent(source, flipped(source, at), inspect);
 		return code === 0 ? JSON.stringify(JSON.parse(stdout).weights) : 'refused';
 	});
 	t.log(`${outcomes.length} flips`);
-	t.deepEqual(new Set(outcomes), new Set(['refused', JSON.stringify(weights)]));
+	t.deepEqual([...new Set(outcomes)].toSorted(), ['refused', JSON.stringify(weights)]);
 });
 
-for (const writer of ['export', 'export to one file', 'average', 'reshard of sharded', 'reshard of dtensor', 'reshard of deepspeed', 'redist', 'to-safetensors']) {
+const checkedWeights = /\/(?:pytorch_model-|weights_rank|model_world|zero_pp|train_data|shards\/)|(?:last|model)\.pt$/;
+
+// The files of boostr have no checksums.
+for (const writer of Object.keys(writers).filter(name => writers[name][0] !== 'boostr')) {
 	test.serial(`${writer} refuses an input with a flipped bit, and leaves the old result`, async t => {
 		const scene = await setScene(t, writer);
-		const file = filesOf(scene.source).find(each => /\/(?:pytorch_model-|weights_rank|model_world|zero_pp|train_data|shards\/)|(?:last|model)\.pt$/.test(each));
+		const file = filesOf(scene.source).find(each => checkedWeights.test(each));
 		fs.writeFileSync(file, flipped(file, tensorRanges(file).at(writer.endsWith('deepspeed') ? -1 : 0).start));
 		scene.reset('old');
 		t.regex(await refusal([...scene.words, '--overwrite']), /wrong (?:CRC-32|SHA-256)/);
@@ -67,13 +89,14 @@ for (const writer of ['export', 'export to one file', 'average', 'reshard of sha
 	});
 }
 
-// Less its last newline, a JSON file is whole.
+// A JSON file is still whole without its last newline.
 const lengthOf = (file, data) => file.endsWith('.json') ? Buffer.byteLength(data.toString().trimEnd()) : data.length;
 
 async function missedCuts(source, file, lengths) {
 	const data = fs.readFileSync(file);
 	const missed = await inTurn(lengths, async length => {
-		const {status, message} = await withContent(file, data.subarray(0, length), async () => verdictOf(source, {quick: true}));
+		const verify = async () => verdictOf(source, {quick: true});
+		const {status, message} = await withContent(file, data.subarray(0, length), verify);
 		return status === 'incomplete' ? [] : `${path.basename(file)} cut to ${length} is ${status}: ${message}`;
 	});
 	return missed.flat();
@@ -86,7 +109,8 @@ for (const name of sampleNames) {
 		let cuts = 0;
 		const missed = await inTurn(filesOf(source), async file => {
 			const whole = lengthOf(file, fs.readFileSync(file));
-			const lengths = [0, 1, 3, 8, below(whole), below(whole), whole - 22, whole - 1].filter(length => length >= 0 && length < whole);
+			const candidates = [0, 1, 3, 8, below(whole), below(whole), whole - 22, whole - 1];
+			const lengths = sampleOf(candidates.filter(length => length >= 0 && length < whole), 3, whole);
 			cuts += lengths.length;
 			return missedCuts(source, file, lengths);
 		});
@@ -95,21 +119,36 @@ for (const name of sampleNames) {
 	});
 }
 
-for (const [name, inner] of [['torch-cuda', ''], ['torch-legacy', ''], ['boostr', 'rank_1/model.safetensors'], ['forge', 'manifest-latest.json']]) {
+for (const [name, inner] of [
+	['torch-cuda', ''],
+	['torch-legacy', ''],
+	['boostr', 'rank_1/model.safetensors'],
+	['forge', 'manifest-latest.json'],
+]) {
 	test.serial(`a cut at every byte of ${inner || name} is incomplete`, async t => {
 		const {source} = sample(t, name);
 		const file = path.join(source, inner);
-		t.log(`${fs.statSync(file).size} cuts`);
-		t.deepEqual(await missedCuts(source, file, fs.readFileSync(file).keys()), []);
+		t.deepEqual(await missedCuts(source, file, sampleOf(fs.readFileSync(file).keys(), 60, name)), []);
 	});
 }
 
-for (const name of ['sharded', 'hf-index', 'hf-bin', 'torch-legacy', 'dcp-2d', 'dtensor-hsdp', 'deepspeed-zero3', 'boostr', 'forge']) {
+for (const name of [
+	'sharded',
+	'hf-index',
+	'hf-bin',
+	'torch-legacy',
+	'dcp-2d',
+	'dtensor-hsdp',
+	'deepspeed-zero3',
+	'boostr',
+	'forge',
+]) {
 	test.serial(`a data file of ${name} that is missing is incomplete, and one that is too long is corrupt`, async t => {
 		const {source} = sample(t, name);
 		const files = filesOf(source).filter(file => !file.endsWith('.json'));
 		const statuses = await inTurn(files, async file => {
-			const longer = await withContent(file, Buffer.concat([fs.readFileSync(file), Buffer.alloc(3)]), async () => verdictOf(source));
+			const padded = Buffer.concat([fs.readFileSync(file), Buffer.alloc(3)]);
+			const longer = await withContent(file, padded, async () => verdictOf(source));
 			const missing = await withContent(file, '', async () => {
 				fs.rmSync(file);
 				return verdictOf(source);

@@ -4,28 +4,37 @@ import test from 'ava';
 import {snapshot} from '../helpers/scratch.js';
 import {writeTree} from '../helpers/tree.js';
 import {refusal, run} from './helpers/in-process.js';
-import {failWith} from './helpers/intercept.js';
+import {failWith, shortened} from './helpers/intercept.js';
 import {setScene, writers} from './helpers/scene.js';
 
-const failing = (scene, code, picks) => ({root: scene.home, hook: operation => picks(operation) ? failWith(code, operation) : operation.proceed()});
+function failing(scene, code, picks) {
+	return {root: scene.home, hook: operation => picks(operation) ? failWith(code, operation) : operation.proceed()};
+}
 
 for (const code of ['EINVAL', 'ENOTSUP', 'ENOSYS']) {
 	test.serial(`a filesystem that answers fsync with ${code} is tolerated`, async t => {
 		const scene = await setScene(t, 'reshard of sharded');
-		t.like(await run(scene.words, failing(scene, code, ({name}) => name.endsWith('sync'))), {code: 0});
+		t.like(await run(scene.words, failing(scene, code, ({name}) => name === 'sync')), {code: 0});
 		t.is(scene.state(), 'new');
 	});
 }
 
-const isSeeking = ({name, file, parameters}) => name === 'write' && parameters[4] !== fs.statSync(file).size;
-const isReopening = ({name, parameters}) => name === 'open' && parameters[1] === 'r+';
+const isRename = ({name}) => name === 'rename';
+const isDirectoryRename = ({name, file}) => name === 'rename' && fs.statSync(file).isDirectory();
+const isSeeking = ({name, file, parameters}) => name === 'write' && parameters[1] !== fs.statSync(file).size;
+const isReopening = ({name, parameters}) => name === 'open' && parameters[1] === 'update';
+const answering = (code, picks) => operation => picks(operation) ? failWith(code, operation) : operation.proceed();
+
+function appending({name, file, parameters, proceed}) {
+	return proceed(name === 'write' ? [parameters[0], fs.statSync(file).size] : parameters);
+}
 
 for (const [kind, ability, strike] of [
-	['has no rename', 'rename', operation => operation.name === 'rename' ? failWith('ENOSYS', operation) : operation.proceed()],
-	['renames only files', 'rename', operation => operation.name === 'rename' && fs.statSync(operation.file).isDirectory() ? failWith('EXDEV', operation) : operation.proceed()],
-	['takes only writes in order', 'writes at an offset', operation => isSeeking(operation) ? failWith('EINVAL', operation) : operation.proceed()],
-	['cannot reopen a file', 'writes at an offset', operation => isReopening(operation) ? failWith('EPERM', operation) : operation.proceed()],
-	['silently appends every write', 'writes at an offset', ({name, file, parameters, proceed}) => proceed(name === 'write' ? parameters.with(4, fs.statSync(file).size) : parameters)],
+	['has no rename', 'rename', answering('ENOSYS', isRename)],
+	['renames only files', 'rename', answering('EXDEV', isDirectoryRename)],
+	['takes only writes in order', 'writes at an offset', answering('EINVAL', isSeeking)],
+	['cannot reopen a file', 'writes at an offset', answering('EPERM', isReopening)],
+	['silently appends every write', 'writes at an offset', appending],
 ]) {
 	test.serial(`a filesystem that ${kind} is refused by name, before any output is written`, async t => {
 		const scene = await setScene(t, 'export');
@@ -55,13 +64,15 @@ for (const [code, reason] of [['EROFS', /read-only/], ['EACCES', /permission den
 
 test.serial('a filesystem that takes one byte at a time gives the same result', async t => {
 	const scene = await setScene(t, 'consolidate');
-	await run(scene.words, {root: scene.home, hook: ({name, parameters, proceed}) => proceed(['read', 'write'].includes(name) ? parameters.with(3, 1) : parameters)});
+	const hook = operation => ['read', 'write'].includes(operation.name) ? shortened(operation, 1) : operation.proceed();
+	await run(scene.words, {root: scene.home, hook});
 	t.is(scene.state(), 'new');
 });
 
 test.serial('a filesystem that takes no bytes at all is an error, not an endless loop', async t => {
 	const scene = await setScene(t, 'export');
-	t.regex(await refusal(scene.words, {root: scene.home, hook: ({name, file, proceed}) => name === 'write' && file.includes('/output') ? 0 : proceed()}), /accepts no more bytes/);
+	const hook = ({name, file, proceed}) => name === 'write' && file.includes('/output') ? 0 : proceed();
+	t.regex(await refusal(scene.words, {root: scene.home, hook}), /accepts no more bytes/);
 	t.deepEqual(fs.readdirSync(scene.parent), []);
 });
 
@@ -80,7 +91,7 @@ test.serial('what appears at the destination during a job is not replaced', asyn
 
 // A power cut loses whatever has not been flushed, so the order of the flushes is what makes a commit safe.
 for (const writer of Object.keys(writers)) {
-	test.serial(`${writer} flushes its output and journal before it moves the old result, and the move before it deletes that`, async t => {
+	test.serial(`${writer} flushes everything before it moves the old result, and again before deleting it`, async t => {
 		const scene = await setScene(t, writer);
 		const unflushed = new Set();
 		const moments = [];
@@ -88,11 +99,12 @@ for (const writer of Object.keys(writers)) {
 		await run([...scene.words, '--overwrite'], {
 			root: scene.home,
 			hook({name, file, parameters, isChange, proceed}) {
-				if ((name === 'rename' && parameters[1].endsWith('old-0')) || (name === 'rm' && /staging-[^/]+$/.test(file))) {
+				const movesOldResult = name === 'rename' && parameters[1].endsWith('old-0');
+				if (movesOldResult || (name === 'remove' && /staging-[^/]+$/.test(file))) {
 					moments.push([...unflushed]);
 				}
 
-				if (name.endsWith('sync')) {
+				if (name === 'sync') {
 					unflushed.delete(file);
 				} else if (name === 'rename' && !/(?:old-\d+|probed|done)$/.test(parameters[1])) {
 					unflushed.add(path.dirname(parameters[1]));

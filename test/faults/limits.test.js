@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
 import {safetensors} from '../helpers/safetensors.js';
-import {makeTree} from '../helpers/tree.js';
+import {makeTree, writeTree} from '../helpers/tree.js';
 import {refusal, succeed, verdictOf} from './helpers/in-process.js';
 import {pickledDict, pickledTensor, torchFile} from './helpers/pickled.js';
 import {editJson, sample} from './helpers/samples.js';
@@ -16,8 +16,10 @@ async function refusalOf(source) {
 	const said = await refusal(['verify', source], {
 		root: path.dirname(source),
 		hook({name, parameters, proceed}) {
-			largest = Math.max(largest, name === 'read' ? parameters[3] : 0);
-			return proceed();
+			largest = Math.max(largest, name === 'read' ? parameters[0].length : 0);
+			const result = proceed();
+			largest = Math.max(largest, name === 'readFile' ? result.length : 0);
+			return result;
 		},
 	});
 	return {said, isCheap: largest <= 2 ** 17};
@@ -40,24 +42,33 @@ const nested = depth => '['.repeat(depth) + ']'.repeat(depth);
 // Each level holds the one below twice, so that 40 of them make a tree of 2^40 leaves.
 const doubling = `}q\0${Array.from({length: 40}, () => `0${pickledDict({a: 'h\0', b: 'h\0'})}q\0`).join('')}`;
 
-const files = {
-	'a header that claims more than the limit': ['a.safetensors', withLength('{}', limits.headerBytes + 1), /bytes of header, over the limit/],
-	'a header that claims 2^63 bytes': ['a.safetensors', withLength('{}', 2n ** 63n), /bytes of header, over the limit/],
-	'a header that claims more than its file has': ['a.safetensors', withLength('{}', limits.headerBytes), /header alone/],
-	'a header nested 5,000 deep': ['a.safetensors', withLength(`{"w":{"dtype":${nested(5000)}}}`), /more than 200 deep/],
-	'a tensor with too many dimensions': ['a.safetensors', shaped(Array.from({length: 33}, () => 1)), /33 dimensions/],
-	'a tensor with too many elements': ['a.safetensors', shaped([2 ** 40, 2 ** 40]), /over the limit of [\d,]+ elements/],
-	'a negative length': ['a.safetensors', shaped([-1, -1]), /not a list of whole numbers/],
-	'a zip that claims too many entries': ['a.pt', zipClaiming('entries', 2 ** 40), /zip entries, over the limit/],
-	'a zip that claims a vast directory': ['a.pt', zipClaiming('directory', 2 ** 40), /zip directory, over the limit/],
-	'a pickled string that claims 2^62 bytes': ['a.pt', torchFile('\u008D\0\0\0\0\0\0\0@'), /in the middle of a pickle/],
-	'a pickle nested 5,000 deep': ['a.pt', torchFile(`${'(Va\n'.repeat(5000)}N${'d'.repeat(5000)}`), /more than 200 deep/],
-	'a small pickle whose tree is vast': ['a.pt', torchFile(doubling), /2,199,023,255,551 values, over the limit/],
-	'a view that reaches past its storage': ['a.pt', torchFile(pickledDict({w: pickledTensor([5], [1])})), /past the end of its storage/],
-	'a view that repeats one element without end': ['a.pt', torchFile(pickledDict({w: pickledTensor([2 ** 40])})), /repeated elements for w, over the limit/],
-};
+const ones = length => Array.from({length}, () => 1);
+const withView = (...view) => torchFile(pickledDict({w: pickledTensor(...view)}));
 
-for (const [kind, [name, content, reason]] of Object.entries(files)) {
+const safetensorsCases = [
+	['a header that claims more than the limit', withLength('{}', limits.headerBytes + 1), /of header, over the limit/],
+	['a header that claims 2^63 bytes', withLength('{}', 2n ** 63n), /bytes of header, over the limit/],
+	['a header that claims more than its file has', withLength('{}', limits.headerBytes), /header alone/],
+	['a header nested 5,000 deep', withLength(`{"w":{"dtype":${nested(5000)}}}`), /more than 200 deep/],
+	['a tensor with too many dimensions', shaped(ones(33)), /33 dimensions/],
+	['a tensor with too many elements', shaped([2 ** 40, 2 ** 40]), /over the limit of [\d,]+ elements/],
+	['a negative length', shaped([-1, -1]), /not a list of whole numbers/],
+];
+
+const torchCases = [
+	['a zip that claims too many entries', zipClaiming('entries', 2 ** 40), /zip entries, over the limit/],
+	['a zip that claims a vast directory', zipClaiming('directory', 2 ** 40), /zip directory, over the limit/],
+	['a pickled string that claims 2^62 bytes', torchFile('\u008D\0\0\0\0\0\0\0@'), /in the middle of a pickle/],
+	['a pickle nested 5,000 deep', torchFile(`${'(Va\n'.repeat(5000)}N${'d'.repeat(5000)}`), /more than 200 deep/],
+	['a small pickle whose tree is vast', torchFile(doubling), /2,199,023,255,551 values, over the limit/],
+	['a view that reaches past its storage', withView([5], [1]), /past the end of its storage/],
+	['a view that repeats one element without end', withView([2 ** 40]), /repeated elements for w, over the limit/],
+];
+
+for (const [name, kind, content, reason] of [
+	...safetensorsCases.map(each => ['a.safetensors', ...each]),
+	...torchCases.map(each => ['a.pt', ...each]),
+]) {
 	test.serial(`${kind} is refused`, async t => {
 		const {said, isCheap} = await refusalOf(path.join(makeTree(t, {[name]: content}), name));
 		t.regex(said, reason);
@@ -65,7 +76,11 @@ for (const [kind, [name, content, reason]] of Object.entries(files)) {
 	});
 }
 
-for (const [name, inner, limit] of [['sharded', 'manifest.json', 'jsonBytes'], ['hf-index', 'model.safetensors.index.json', 'jsonBytes'], ['dcp-2d', '.metadata', 'pickleBytes']]) {
+for (const [name, inner, limit] of [
+	['sharded', 'manifest.json', 'jsonBytes'],
+	['hf-index', 'model.safetensors.index.json', 'jsonBytes'],
+	['dcp-2d', '.metadata', 'pickleBytes'],
+]) {
 	test.serial(`a ${inner} over the limit is refused unread`, async t => {
 		const {source} = sample(t, name);
 		fs.truncateSync(path.join(source, inner), limits[limit] + 1);
@@ -75,11 +90,15 @@ for (const [name, inner, limit] of [['sharded', 'manifest.json', 'jsonBytes'], [
 	});
 }
 
-for (const [name, inner, key] of [['sharded', 'manifest.json', 'resharded_from'], ['forge', 'manifest-latest.json', 'config']]) {
+for (const [name, inner, key] of [
+	['sharded', 'manifest.json', 'resharded_from'],
+	['forge', 'manifest-latest.json', 'config'],
+]) {
 	test.serial(`a ${inner} nested 100,000 deep is refused`, async t => {
 		const {source} = sample(t, name);
 		const file = path.join(source, inner);
-		fs.writeFileSync(file, fs.readFileSync(file, 'utf8').replace(/}\s*$/, `,"${key}":{"model":{"a":${nested(100_000)}}}}`));
+		const member = `"${key}":{"model":{"a":${nested(100_000)}}}`;
+		fs.writeFileSync(file, fs.readFileSync(file, 'utf8').replace(/}\s*$/, `,${member}}`));
 		t.regex(await refusal(['inspect', source, '--json']), /more than 200 deep/);
 	});
 }
@@ -98,15 +117,16 @@ for (const [kind, code] of [['lists', ']'], ['marks', '(']]) {
 }
 
 const vast = 10 ** 12;
+const claimIn = file => editJson(file, json => Object.assign(json, {world_size: vast}));
 const claims = {
-	sharded: source => editJson(path.join(source, 'manifest.json'), json => Object.assign(json, {world_size: vast})),
-	boostr: source => editJson(path.join(source, 'sharding_meta.json'), json => Object.assign(json, {world_size: vast})),
+	sharded: source => claimIn(path.join(source, 'manifest.json')),
+	boostr: source => claimIn(path.join(source, 'sharding_meta.json')),
 	'dcp-2d': source => fs.writeFileSync(path.join(source, `__${vast}_0.distcp`), ''),
 	'dcp-safetensors': source => fs.writeFileSync(path.join(source, `shard-${vast}-model-1-of-1.safetensors`), ''),
-	'deepspeed-zero1': source => fs.writeFileSync(path.join(source, `zero_pp_rank_${vast}_mp_rank_00_optim_states.pt`), ''),
+	'deepspeed-zero1': source => writeTree(source, {[`zero_pp_rank_${vast}_mp_rank_00_optim_states.pt`]: ''}),
 	'dtensor-ws1'(source) {
 		fs.writeFileSync(path.join(source, `model_world_size_${vast}_rank_0.pt`), '');
-		editJson(path.join(source, 'fsdp_config.json'), json => Object.assign(json, {world_size: vast}));
+		claimIn(path.join(source, 'fsdp_config.json'));
 	},
 };
 
@@ -119,10 +139,11 @@ for (const [name, claim] of Object.entries(claims)) {
 }
 
 test.serial('a tensor at the limits is read', async t => {
-	const shapes = {deep: Array.from({length: limits.axes}, () => 1), empty: [2 ** 50, 0]};
-	const root = makeTree(t, {'a.pt': torchFile(pickledDict({deep: pickledTensor(shapes.deep), empty: pickledTensor(shapes.empty)}))});
+	const [deep, empty] = [ones(limits.axes), [2 ** 50, 0]];
+	const root = makeTree(t, {'a.pt': torchFile(pickledDict({deep: pickledTensor(deep), empty: pickledTensor(empty)}))});
 	await succeed(['export', path.join(root, 'a.pt'), path.join(root, 'out')]);
-	t.like(await succeed(['inspect', path.join(root, 'out'), '--tensors']), {weights: {deep: {shape: shapes.deep}, empty: {shape: shapes.empty}}});
+	const {weights} = await succeed(['inspect', path.join(root, 'out'), '--tensors']);
+	t.like(weights, {deep: {shape: deep}, empty: {shape: empty}});
 });
 
 test.serial('the manual states every limit', t => {

@@ -18,13 +18,17 @@ import {filesOf, sample, withContent} from './helpers/samples.js';
 import {repack} from './helpers/zip.js';
 import {formatCommandLine} from '#source/jobs/command-line.js';
 
-const pickledText = text => Buffer.concat([Buffer.of(0x58, text.length, 0, 0, 0), Buffer.from(text)]).toString('latin1');
+function pickledText(text) {
+	return Buffer.concat([Buffer.of(0x58, text.length, 0, 0, 0), Buffer.from(text)]).toString('latin1');
+}
+
 const replaced = (data, from, to) => Buffer.from(data.toString('latin1').replaceAll(from, to), 'latin1');
 
-// Each has a file that names another. The copy that is named instead is whole, so only the name can be what is refused.
+// In each of these formats, one file names others. The copy outside the checkpoint is sound, so the refusal can only
+// be due to its name.
 for (const [name, index, pattern] of [
 	['sharded', 'manifest.json', /weights_rank1/],
-	['hf-index', 'model.safetensors.index.json', /model-0{4}2/],
+	['hf-index', 'model.safetensors.index.json', /model-00002/],
 	['forge', 'manifest-latest.json', /shards/],
 	['dcp-2d', '.metadata', /__1_0/],
 ]) {
@@ -34,11 +38,15 @@ for (const [name, index, pattern] of [
 		const outside = path.join(home, 'out', path.basename(inside));
 		fs.copyFileSync(inside, outside);
 		const file = path.join(source, index);
-		const spell = text => index === '.metadata' ? `\u008C${String.fromCodePoint(text.length)}${text}` : JSON.stringify(text);
+		const pickled = text => `\u008C${String.fromCodePoint(text.length)}${text}`;
+		const spell = index === '.metadata' ? pickled : JSON.stringify;
 		const relative = path.relative(source, outside);
-		await inTurn([relative, outside, `x/../${relative}`, 'a\0b'], async escape => withContent(file, replaced(fs.readFileSync(file), spell(path.relative(source, inside)), spell(escape)), async () => {
-			t.regex(await refusal(['verify', source], {root: outside, hook: () => assert.fail(`${escape} was followed`)}), /outside the checkpoint/);
-		}));
+		await inTurn([relative, outside, `x/../${relative}`, 'a\0b'], async escape => {
+			const content = replaced(fs.readFileSync(file), spell(path.relative(source, inside)), spell(escape));
+			const untouched = {root: outside, hook: () => assert.fail(`${escape} was followed`)};
+			const said = await withContent(file, content, async () => refusal(['verify', source], untouched));
+			t.regex(said, /outside the checkpoint/);
+		});
 	});
 }
 
@@ -72,7 +80,8 @@ test.serial('a parameter\'s name never becomes a path, where files are named aft
 	const file = path.join(source, 'mp_rank_00_model_states.pt');
 	const before = Object.keys(snapshot(home));
 	await inTurn(['../../../../../escaped', '..', '/escaped', 'a\0b', 'x'.repeat(255), ''], async name => {
-		const content = repack(fs.readFileSync(file), pickle => replaced(pickle, pickledText('embed.weight'), pickledText(name)));
+		const rename = pickle => replaced(pickle, pickledText('embed.weight'), pickledText(name));
+		const content = repack(fs.readFileSync(file), rename);
 		const {code, stderr} = await withContent(file, content, async () => run(['reshard', source, out]));
 		t.is(code === 1 && stderr.includes('cannot be a file\'s name'), name.length !== 255, `${name}: ${stderr}`);
 		fs.rmSync(out, {recursive: true, force: true});
@@ -84,8 +93,9 @@ test.serial('names that mean something to JavaScript or to a path survive export
 	const names = ['__proto__', 'constructor', 'toString', '../up', '/root', '', '0', 'é😀', String.raw`a"b\c`, '\n'];
 	const tensors = Object.fromEntries(names.map((name, index) => [name, f32([2], [index, 1])]));
 	const root = makeTree(t, {'a.safetensors': safetensors(tensors)});
-	await succeed(['reshard', path.join(root, 'a.safetensors'), path.join(root, 'ranks'), '--to', 'sharded', '--world-size', 2]);
-	await succeed(['export', path.join(root, 'ranks'), path.join(root, 'b.safetensors')]);
+	const ranks = path.join(root, 'ranks');
+	await succeed(['reshard', path.join(root, 'a.safetensors'), ranks, '--to', 'sharded', '--world-size', 2]);
+	await succeed(['export', ranks, path.join(root, 'b.safetensors')]);
 	const written = described(readSafetensors(path.join(root, 'b.safetensors')).tensors);
 	t.deepEqual(names.map(name => written[name].sha256), names.map(name => described(tensors)[name].sha256));
 	t.deepEqual(fs.readdirSync(root), ['a.safetensors', 'b.safetensors', 'ranks']);
@@ -94,7 +104,8 @@ test.serial('names that mean something to JavaScript or to a path survive export
 const hostile = 'x\u001B]0;title\u0007\u001B[2J\u009B2J\r\u202E\nforged';
 
 test.serial('no name reaches the terminal as an escape or as a line of its own', async t => {
-	const model = (...values) => safetensors({[hostile]: f32([values.length], values), [`${hostile}.weight`]: f32([0], [])});
+	const model = (...values) =>
+		safetensors({[hostile]: f32([values.length], values), [`${hostile}.weight`]: f32([0], [])});
 	const root = makeTree(t, {
 		[`${hostile}/model.safetensors`]: model(1),
 		[`${hostile}/config.json`]: JSON.stringify({model_type: hostile}),
@@ -106,7 +117,11 @@ test.serial('no name reaches the terminal as an escape or as a line of its own',
 	});
 	const [first, out] = [path.join(root, hostile), path.join(root, `out ${hostile}`)];
 	const lines = fs.readdirSync(root).map(name => path.join(root, name)).flatMap(source => [
-		['inspect', source, '--tensors'], ['verify', source], ['diff', first, source], ['export', source, out, '--dry-run'], ['average', '--checkpoints', first, source, '--output', out, '--dry-run'],
+		['inspect', source, '--tensors'],
+		['verify', source],
+		['diff', first, source],
+		['export', source, out, '--dry-run'],
+		['average', '--checkpoints', first, source, '--output', out, '--dry-run'],
 	]);
 	const printed = await inTurn(lines.flatMap(words => [words, [...words, '--json']]), async words => {
 		const {stdout, stderr} = await run(words);
@@ -120,7 +135,8 @@ test.serial('a printed command gives a shell back the very words', t => {
 	const words = ['$(echo run)', '`echo run`', 'a b', 'it\'s', '*', '; echo run', '!!', hostile];
 	const line = formatCommandLine(words);
 	t.notRegex(line, /\p{Cc}/u);
-	t.deepEqual(execFileSync('bash', ['-c', String.raw`ckptop() { printf '%s\0' "$@"; }; ${line}`], {encoding: 'utf8'}).split('\0').slice(0, -1), words);
+	const script = String.raw`ckptop() { printf '%s\0' "$@"; }; ${line}`;
+	t.deepEqual(execFileSync('bash', ['-c', script], {encoding: 'utf8'}).split('\0').slice(0, -1), words);
 });
 
 test.serial('what a pickle asks to be called is never called', async t => {

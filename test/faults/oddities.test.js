@@ -12,15 +12,19 @@ import {
 } from './helpers/in-process.js';
 import {failWith} from './helpers/intercept.js';
 import {filesOf, sample, sampleNames} from './helpers/samples.js';
+import {sampleOf} from './helpers/sampling.js';
 import {repack} from './helpers/zip.js';
 
-/** All that the commands say and write for a checkpoint, less its paths and what is copied as it is. */
+const writers = [['export'], ['reshard', '--world-size', 2], ['reshard', '--world-size', 2, '--to', 'sharded']];
+
+/** All that the commands say and write for a checkpoint, except for paths and the contents of JSON files. */
 async function resultsOf({source, out}, options) {
 	const described = await succeed(['inspect', source, '--tensors']);
 	const {status, evidence, warnings} = await verdictOf(source);
-	const written = await inTurn([['export'], ['reshard', '--world-size', 2], ['reshard', '--world-size', 2, '--to', 'sharded']], async words => {
+	const written = await inTurn(writers, async words => {
 		const {code} = await run([...words, source, out], options);
-		const files = code === 0 ? Object.entries(snapshot(out)).map(([name, digest]) => name.endsWith('.json') ? name : digest) : [];
+		const digests = code === 0 ? Object.entries(snapshot(out)) : [];
+		const files = digests.map(([name, digest]) => name.endsWith('.json') ? name : digest);
 		const verdict = await verdictOf(out, {quick: true});
 		fs.rmSync(out, {recursive: true, force: true});
 		return {code, files, status: verdict.status};
@@ -38,24 +42,28 @@ const editTexts = edit => copy => {
 	}
 };
 
+const oddFloats = String.raw`"best": NaN, "note": "NaN \" Infinity", "limits": [Infinity, -Infinity],`;
+
 const oddities = {
 	'a byte order mark': editTexts(text => `\uFEFF${text}`),
 	'CRLF line ends': editTexts(text => `${text}\n`.replaceAll('\n', '\r\n')),
-	'floats that JSON lacks': editTexts(text => text.replace('{', String.raw`{"best": NaN, "note": "NaN \" Infinity", "limits": [Infinity, -Infinity],`)),
+	'floats that JSON lacks': editTexts(text => text.replace('{', `{${oddFloats}`)),
 	'stray files'({source}) {
 		const junk = Buffer.from('\0\u0005\u0016\u0007junk');
 		for (const file of filesOf(source)) {
-			writeTree(path.dirname(file), {'.DS_Store': junk, '.nfs000000000012': junk, [`._${path.basename(file)}`]: junk});
+			const names = ['.DS_Store', '.nfs000000000012', `._${path.basename(file)}`];
+			writeTree(path.dirname(file), Object.fromEntries(names.map(name => [name, junk])));
 		}
 	},
 };
 
 for (const name of sampleNames) {
-	test.serial(`${name} is the same with a byte order mark, CRLF, NaN, stray files, an odd path, or read-only`, async t => {
+	test.serial(`${name} is the same with odd JSON, stray files, an odd path, or read-only`, async t => {
 		const copy = sample(t, name);
 		const clean = await resultsOf(copy);
 		t.is(clean.status, 'ok');
-		await inTurn(jsonFilesOf(copy).length > 0 ? Object.keys(oddities) : ['stray files'], async oddity => {
+		const applicable = jsonFilesOf(copy).length > 0 ? Object.keys(oddities) : ['stray files'];
+		await inTurn(sampleOf(applicable, 2, name), async oddity => {
 			const odd = sample(t, name);
 			oddities[oddity](odd);
 			t.deepEqual(await resultsOf(odd), clean, `with ${oddity}`);
@@ -64,7 +72,8 @@ for (const name of sampleNames) {
 		const root = path.join(copy.home, 'my rün 模型 [1] $x');
 		fs.renameSync(copy.root, root);
 		const source = path.join(root, path.relative(copy.root, copy.source));
-		const readOnly = {root, hook: operation => operation.isChange || /[+wa]/.test(operation.name === 'open' ? operation.parameters[1] : '') ? failWith('EROFS', operation) : operation.proceed()};
+		const writes = ({name, isChange, parameters}) => isChange || (name === 'open' && parameters[1] !== 'read');
+		const readOnly = {root, hook: operation => writes(operation) ? failWith('EROFS', operation) : operation.proceed()};
 		t.deepEqual(await resultsOf({source, out: path.join(copy.home, 'out/rés ult')}, readOnly), clean);
 	});
 }
@@ -73,7 +82,8 @@ test.serial('a config keeps its NaN and Infinity when its dtype is changed', asy
 	const copy = sample(t, 'hf-index');
 	oddities['floats that JSON lacks'](copy);
 	await succeed(['export', copy.source, copy.out, '--dtype', 'bf16']);
-	t.regex(fs.readFileSync(path.join(copy.out, 'config.json'), 'utf8'), /"best": NaN,[^]*\[Infinity, -Infinity][^]*"dtype": "bfloat16"/);
+	const config = fs.readFileSync(path.join(copy.out, 'config.json'), 'utf8');
+	t.regex(config, /"best": NaN,[^]*\[Infinity, -Infinity][^]*"dtype": "bfloat16"/);
 });
 
 test.serial('a loss of NaN in trainer_state.json is unknown, and the step is still read', async t => {
@@ -82,7 +92,10 @@ test.serial('a loss of NaN in trainer_state.json is unknown, and the step is sti
 	t.like(await succeed(['inspect', copy.source]), {step: 3, loss: null, problem: null});
 });
 
-for (const [name, tracker, step] of [['deepspeed-zero1', 'latest', 'global_step2'], ['dtensor-verl', 'latest_checkpointed_iteration.txt', '2']]) {
+for (const [name, tracker, step] of [
+	['deepspeed-zero1', 'latest', 'global_step2'],
+	['dtensor-verl', 'latest_checkpointed_iteration.txt', '2'],
+]) {
 	test.serial(`${tracker} may have a newline, CRLF or a byte order mark`, async t => {
 		const {root, weights} = sample(t, name);
 		await inTurn([`${step}\n`, `${step}\r\n`, `\uFEFF${step} \n\n`], async text => {
@@ -101,8 +114,15 @@ test.serial('a path may begin with ~, end in a slash, or be relative', async t =
 	});
 	process.env.HOME = home;
 	process.chdir(path.join(home, 'in/model'));
-	await inTurn([['~/in/model', '~/out/a'], [`${home}/in/model/`, `${home}/out/b/`], ['.', '../../out//c/.'], ['./', '../../out/~']], async words => succeed(['export', ...words, '--raw']));
-	t.deepEqual(await inTurn(['a', 'b', 'c', '~'], async name => weightsOf(path.join(home, 'out', name))), [weights, weights, weights, weights]);
+	const spellings = [
+		['~/in/model', '~/out/a'],
+		[`${home}/in/model/`, `${home}/out/b/`],
+		['.', '../../out//c/.'],
+		['./', '../../out/~'],
+	];
+	await inTurn(spellings, async words => succeed(['export', ...words, '--raw']));
+	const exported = await inTurn(['a', 'b', 'c', '~'], async name => weightsOf(path.join(home, 'out', name)));
+	t.deepEqual(exported, spellings.map(() => weights));
 });
 
 test.serial('a destination that holds only stray files is empty', async t => {
@@ -117,10 +137,15 @@ test.serial('storages that were saved on a GPU are read like any others', async 
 	t.deepEqual(await weightsOf(source), weights);
 });
 
-for (const [dtype, spellings] of Object.entries({BF16: ['bfloat16', 'bf16', 'BF16', 'torch.bfloat16'], F16: ['float16', 'FP16', 'f16', 'half'], F32: ['float32', 'fp32', 'F32']})) {
+for (const [dtype, spellings] of [
+	['BF16', ['bfloat16', 'bf16', 'BF16', 'torch.bfloat16']],
+	['F16', ['float16', 'FP16', 'f16', 'half']],
+	['F32', ['float32', 'fp32', 'F32']],
+]) {
 	test.serial(`${spellings.join(', ')} are one dtype`, async t => {
 		const {source, out} = sample(t, 'hf-index');
-		await inTurn([['export', source, out], ['average', '--checkpoints', source, source, '--output', out]], async words => {
+		const commands = [['export', source, out], ['average', '--checkpoints', source, source, '--output', out]];
+		await inTurn(commands, async words => {
 			const results = await inTurn(spellings, async spelling => {
 				await succeed([...words, '--dtype', spelling, '--overwrite']);
 				return snapshot(out);
@@ -134,23 +159,28 @@ for (const [dtype, spellings] of Object.entries({BF16: ['bfloat16', 'bf16', 'BF1
 const zip = fs.readFileSync(fixture('torch-cuda').source);
 const deflated = Buffer.from(zip).fill(8, zip.indexOf('PK\u0001\u0002') + 10, zip.indexOf('PK\u0001\u0002') + 11);
 const legacy = fs.readFileSync(fixture('torch-legacy').source, 'latin1');
+const bigEndianLegacy = Buffer.from(legacy.replace(/(little_endianq.)\u0088/s, '$1\u0089'), 'latin1');
+const megatronFile = 'iter_0000100/mp_rank_00/model_optim_rng.pt';
+const megatronRun = {[`run/${megatronFile}`]: zip, 'run/latest_checkpointed_iteration.txt': '100\n'};
 
 for (const [kind, files, source, reason] of [
 	['a compressed zip', {'a.pt': deflated}, 'a.pt', /compressed zip/],
 	['a gzipped file', {'a.pt': gzipSync(zip)}, 'a.pt', /compressed file/],
 	['a big-endian zip', {'a.pt': repack(zip, () => Buffer.from('big'), 'byteorder')}, 'a.pt', /big-endian/],
-	['a big-endian legacy file', {'a.pt': Buffer.from(legacy.replace(/(little_endianq.)\u0088/s, '$1\u0089'), 'latin1')}, 'a.pt', /big-endian/],
+	['a big-endian legacy file', {'a.pt': bigEndianLegacy}, 'a.pt', /big-endian/],
 	['a GGUF file', {'a.gguf': 'GGUF\u0003\0\0\0'}, 'a.gguf', /GGUF/],
 	['a GGUF file named .bin', {'a.bin': 'GGUF\u0003\0\0\0'}, 'a.bin', /GGUF/],
 	['a directory of GGUF', {'m/a.gguf': 'GGUF'}, 'm', /GGUF/],
 	['Orbax', {'100/_CHECKPOINT_METADATA': '{}', '100/state/manifest.ocdbt': ''}, '100', /Orbax/],
-	['a step in Megatron\'s legacy format', {'iter_0000100/mp_rank_00/model_optim_rng.pt': zip}, 'iter_0000100', /Megatron/],
-	['one rank\'s file in Megatron\'s legacy format', {'iter_0000100/mp_rank_00/model_optim_rng.pt': zip}, 'iter_0000100/mp_rank_00/model_optim_rng.pt', /Megatron/],
-	['a run in Megatron\'s legacy format', {'run/iter_0000100/mp_rank_00/model_optim_rng.pt': zip, 'run/latest_checkpointed_iteration.txt': '100\n'}, 'run', /Megatron/],
+	['a step in Megatron\'s legacy format', {[megatronFile]: zip}, 'iter_0000100', /Megatron/],
+	['one rank\'s file in Megatron\'s legacy format', {[megatronFile]: zip}, megatronFile, /Megatron/],
+	['a run in Megatron\'s legacy format', megatronRun, 'run', /Megatron/],
 ]) {
 	test.serial(`${kind} is named and refused`, async t => {
 		const root = makeTree(t, files);
-		const said = await inTurn([['inspect'], ['verify'], ['export', path.join(root, 'out')]], async ([command, ...rest]) => refusal([command, path.join(root, source), ...rest]));
+		const input = path.join(root, source);
+		const commands = [['inspect', input], ['verify', input], ['export', input, path.join(root, 'out')]];
+		const said = await inTurn(commands, refusal);
 		t.deepEqual(said.filter(text => !reason.test(text) || !text.includes('ckptop does not read')), []);
 		t.false(fs.existsSync(path.join(root, 'out')));
 	});

@@ -1,8 +1,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
-import {fixture, snapshot} from '../helpers/scratch.js';
-import {writeTree} from '../helpers/tree.js';
+import {snapshot} from '../helpers/scratch.js';
 import {
 	inTurn, refusal, run, succeed, verdictOf,
 } from './helpers/in-process.js';
@@ -106,7 +105,7 @@ test.serial('the only step of a run is put back, although the run no longer look
 	t.deepEqual(snapshot(step), snapshot(source));
 });
 
-test.serial('a staging is cleared although the destination\'s parent was made after it', async t => {
+test.serial('a staging directory is cleared although the destination\'s parent was made after it', async t => {
 	const {home, source} = sample(t, 'hf-index');
 	const words = ['export', source, path.join(home, 'out/new/result')];
 	await crash(home, words, isPlacing);
@@ -114,11 +113,15 @@ test.serial('a staging is cleared although the destination\'s parent was made af
 	t.deepEqual(Object.keys(snapshot(home)).filter(name => isStaging(name)), []);
 });
 
-for (const [flaw, spoil] of Object.entries({
+const journalFlaws = {
 	'is cut short': file => fs.truncateSync(file, 20),
 	'is from a newer version': file => editJson(file, journal => Object.assign(journal, {version: 2})),
-	'leads out of its directory': file => editJson(file, journal => Object.assign(journal.placements[0], {target: '../in/stolen'})),
-})) {
+	'leads out of its directory'(file) {
+		editJson(file, ({placements}) => Object.assign(placements[0], {target: '../in/stolen'}));
+	},
+};
+
+for (const [flaw, spoil] of Object.entries(journalFlaws)) {
 	test.serial(`a journal that ${flaw} is not followed, and the old result beside it is kept`, async t => {
 		const {staging, words, parent, old, assertInputsUntouched} = await interrupted(t, 'to-safetensors');
 		spoil(path.join(staging, 'commit.json'));
@@ -129,17 +132,20 @@ for (const [flaw, spoil] of Object.entries({
 	});
 }
 
-test.serial('another user\'s staging is neither followed nor removed', async t => {
+test.serial('another user\'s staging directory is neither followed nor removed', async t => {
 	const {home, source, staging, parent} = await interrupted(t, 'export');
 	const before = snapshot(staging);
-	const {code} = await run(['export', source, path.join(parent, 'other')], {
-		root: home, hook: ({name, file, proceed}) => name === 'lstat' && file === staging ? Object.assign(proceed(), {uid: 54_321}) : proceed(),
-	});
+	const hook = ({name, file, proceed}) => {
+		const result = proceed();
+		return name === 'stat' && file === staging ? {...result, disk: {...result.disk, owner: 54_321}} : result;
+	};
+
+	const {code} = await run(['export', source, path.join(parent, 'other')], {root: home, hook});
 	t.is(code, 0);
 	t.deepEqual(snapshot(staging), before);
 });
 
-test.serial('another host\'s staging holds the destination until it has been silent for ten minutes', async t => {
+test.serial('another host\'s lock holds until it has been silent for ten minutes', async t => {
 	const {staging, words} = await interrupted(t, 'export');
 	const remote = staging.replace(/[\da-f]{12}(?=-\d+-[\da-f]+$)/, '0'.repeat(12));
 	fs.renameSync(staging, remote);
@@ -172,17 +178,3 @@ test.serial('output that is removed before the commit is not put in place', asyn
 	t.regex(said, /weights_rank0\.safetensors was changed or removed/);
 	t.is(scene.state(), 'old');
 });
-
-for (const [kind, files] of Object.entries({
-	'a project with a .metadata file of its own': {'.metadata': 'project_type: app\n', 'main.dart': ''},
-	'a workspace with a .metadata directory': {'.metadata/version.ini': '', 'Main.java': ''},
-	'a project whose model directory holds code too': {'README.md': '', 'model/model.safetensors': '', 'model/train.py': ''},
-	'a repository with one rank\'s file in it': {'.git/HEAD': '', 'weights_rank0.safetensors': '', 'train.py': ''},
-})) {
-	test.serial(`not even --overwrite replaces ${kind}`, async t => {
-		const {out} = sample(t, 'boostr');
-		writeTree(out, files);
-		t.regex(await refusal(['export', fixture('hf-index').source, out, '--overwrite']), /is not one checkpoint or export/);
-		t.deepEqual(Object.keys(snapshot(out)), Object.keys(files).toSorted());
-	});
-}

@@ -4,36 +4,38 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import test from 'ava';
-import {refusal, succeed} from './helpers/in-process.js';
+import {inTurn, refusal, succeed} from './helpers/in-process.js';
+import {isExhaustive, range, sampleOf} from './helpers/sampling.js';
 import {setScene} from './helpers/scene.js';
 import {changesOf, start} from './helpers/spawn.js';
 
-const range = (from, to, step = 1) => Array.from({length: Math.ceil((to - from) / step)}, (_, index) => from + (index * step));
-
 /** Runs an overwrite with `action` before each of these changes, and gives `check` the outcome. */
 async function strikeAt(t, scene, {action, points}, check) {
-	for (const at of points) {
+	await inTurn(points, async at => {
 		scene.reset('old');
-		// eslint-disable-next-line no-await-in-loop -- The runs share a destination.
-		await check(await start(t, [...scene.words, '--overwrite'], {fault: {root: scene.home, at, action}}).ended, `${action} at ${at}`);
-	}
-
+		const {ended} = start(t, [...scene.words, '--overwrite'], {fault: {root: scene.home, at, action}});
+		await check(await ended, `${action} at ${at}`);
+	});
 	scene.assertInputsUntouched();
 	t.log(`${points.length} runs`);
 }
 
-for (const [writer, step] of [['export', 5], ['to-safetensors', 4], ['redist', 10], ['reshard of sharded', 12]]) {
+// The sweeps of injection.test.js try many more points, without a process for each.
+for (const writer of ['export', 'to-safetensors', 'redist', 'reshard of sharded']) {
 	test.serial(`after SIGKILL at any point of ${writer}, the next run finds the old result or the new`, async t => {
 		const scene = await setScene(t, writer);
 		const changes = await changesOf(scene);
-		const commit = changes.findIndex(({name, file}) => name === 'rename' && file.endsWith('commit.json.part'));
+		const oldMovedAside = 1 + changes.findIndex(({name, parameters}) => name === 'rename' && parameters[1].endsWith('old-0'));
+		const points = [...new Set([oldMovedAside, ...sampleOf(range(changes.length), 1, writer)])];
 		const recoveries = [];
-		await strikeAt(t, scene, {action: 'SIGKILL', points: [...range(1, commit, step), ...range(commit, changes.length)]}, async ({code}, context) => {
+		await strikeAt(t, scene, {action: 'SIGKILL', points}, async ({code}, context) => {
 			t.is(code, 'SIGKILL', context);
 			t.true(scene.state() !== 'mixed' || writer === 'redist', context);
 			const wasWhole = ['old', 'new'].includes(scene.state());
 			const said = await scene.assertRecovers('old', context);
-			recoveries.push(...(wasWhole ? [] : [said]));
+			if (!wasWhole) {
+				recoveries.push(said);
+			}
 		});
 		t.true(recoveries.length > 0);
 		t.deepEqual(recoveries.filter(said => !said.includes('Put back')), []);
@@ -45,7 +47,9 @@ for (const [signal, writer] of [['SIGINT', 'export'], ['SIGTERM', 'redist'], ['S
 		const scene = await setScene(t, writer);
 		const changes = await changesOf(scene);
 		const codes = new Set();
-		await strikeAt(t, scene, {action: signal, points: range(0, changes.length, 4)}, ({code, stderr}, context) => {
+		const firstOutput = changes.findIndex(({file}) => file.includes('/output/'));
+		const points = isExhaustive ? range(changes.length) : [firstOutput, changes.length - 1];
+		await strikeAt(t, scene, {action: signal, points}, ({code, stderr}, context) => {
 			codes.add(code);
 			t.is(scene.state(), code === 0 ? 'new' : 'old', context);
 			t.is(stderr.includes(`Cancelled by ${signal}`), code !== 0, context);
@@ -58,7 +62,7 @@ for (const [signal, writer] of [['SIGINT', 'export'], ['SIGTERM', 'redist'], ['S
 for (const action of ['worker exits', 'worker throws']) {
 	test.serial(`when a ${action}, the job fails and says so, and the old result stays`, async t => {
 		const scene = await setScene(t, 'reshard of sharded');
-		await strikeAt(t, scene, {action, points: [0, 9, 40]}, ({code, stderr}, context) => {
+		await strikeAt(t, scene, {action, points: sampleOf([0, 9, 40], 1, action)}, ({code, stderr}, context) => {
 			t.is(code, 1, context);
 			t.regex(stderr, /A worker thread died/);
 			t.is(scene.state(), 'old');
@@ -74,11 +78,12 @@ test.serial('verify gives no verdict when a worker dies', async t => {
 	t.like(await ended, {code: 1, stderr: 'ckptop: A worker thread died: it exited with status 7.\n'});
 });
 
-test.serial('a second ckptop is refused the destination that one is writing, and leaves its staging alone', async t => {
+test.serial('a second ckptop is refused the destination that one is writing, and disturbs nothing', async t => {
 	const scene = await setScene(t, 'export');
 	const {child, ended} = start(t, scene.words, {fault: {root: scene.home, at: 15, action: 'hold'}});
 	await once(child.stdout, 'data');
-	t.regex(await refusal([...scene.words, '--overwrite']), new RegExp(String.raw`Another ckptop \(process ${child.pid}\) is writing`));
+	const said = await refusal([...scene.words, '--overwrite']);
+	t.true(said.includes(`Another ckptop (process ${child.pid}) is writing`), said);
 
 	const neighbour = path.join(scene.parent, 'neighbour');
 	await succeed(['export', scene.source, neighbour]);
@@ -91,7 +96,7 @@ test.serial('a second ckptop is refused the destination that one is writing, and
 
 test.serial('of several that start together on one destination, at most one writes it', async t => {
 	const scene = await setScene(t, 'export');
-	const outcomes = await Promise.all(range(0, 4).map(async () => start(t, scene.words).ended));
+	const outcomes = await Promise.all(range(4).map(async () => start(t, scene.words).ended));
 	const losers = outcomes.filter(({code}) => code !== 0);
 	t.true(losers.length >= 3);
 	t.deepEqual(losers.filter(({stderr}) => !/Another ckptop|already exists/.test(stderr)), []);
@@ -110,7 +115,9 @@ test.serial('a closed pipe stops neither a job nor its clean-up', async t => {
 	t.deepEqual(scene.leftovers(), []);
 });
 
-(fs.existsSync('/dev/full') ? test.serial : test.serial.skip)('a result that cannot be printed is a failure, with its reason', async t => {
+const testWithFullDevice = fs.existsSync('/dev/full') ? test.serial : test.serial.skip;
+
+testWithFullDevice('a result that cannot be printed is a failure, with its reason', async t => {
 	const {source} = await setScene(t, 'average');
 	const stdout = fs.openSync('/dev/full', 'w');
 	t.teardown(() => fs.closeSync(stdout));

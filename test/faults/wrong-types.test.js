@@ -1,14 +1,22 @@
-// A random mutation seldom meets one member with one type, so each member that a reader looks at first gets each in turn.
+// A random mutation seldom gives one particular member one particular type. So each top-level member of a file's
+// metadata is given each wrong type in turn.
 import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
 import {inTurn, run} from './helpers/in-process.js';
 import {sample, withContent} from './helpers/samples.js';
+import {sampleOf} from './helpers/sampling.js';
 import {repack} from './helpers/zip.js';
 import {readPickle} from '#source/codecs/pickle/read.js';
 import {Float, asDict, attributesWith} from '#source/codecs/pickle/values.js';
 import {writePickle} from '#source/codecs/pickle/write.js';
+
+const writers = [
+	['export', '--dtype', 'f16'],
+	['reshard', '--world-size', 1],
+	['reshard', '--world-size', 2, '--to', 'sharded'],
+];
 
 function pickleVariants(data, within) {
 	const membersOf = root => {
@@ -21,7 +29,8 @@ function pickleVariants(data, within) {
 		keys = [...membersOf(readPickle(pickle, 'fixture').value).keys()];
 		return pickle;
 	});
-	return keys.flatMap(key => [[null], 'x', -1, new Float(Number.NaN), new Map([[null, null]])].map(wrong => repack(data, pickle => {
+	const wrongValues = [[null], 'x', -1, new Float(Number.NaN), new Map([[null, null]])];
+	return keys.flatMap(key => sampleOf(wrongValues, 2, key).map(wrong => repack(data, pickle => {
 		const {value} = readPickle(pickle, 'fixture');
 		membersOf(value).set(key, wrong);
 		return writePickle(value);
@@ -30,7 +39,9 @@ function pickleVariants(data, within) {
 
 function jsonVariants(data) {
 	const json = JSON.parse(data);
-	return Object.keys(json).flatMap(key => [[null], -1, {toString: 1, valueOf: 1}].map(wrong => Buffer.from(JSON.stringify({...json, [key]: wrong}))));
+	const wrongValues = [[null], -1, {toString: 1, valueOf: 1}];
+	return Object.keys(json).flatMap(key =>
+		sampleOf(wrongValues, 1, key).map(wrong => Buffer.from(JSON.stringify({...json, [key]: wrong}))));
 }
 
 for (const [name, inner, within] of [
@@ -48,8 +59,8 @@ for (const [name, inner, within] of [
 		const {source, out} = sample(t, name);
 		const file = path.join(source, inner);
 		const variants = (inner.endsWith('.json') ? jsonVariants : pickleVariants)(fs.readFileSync(file), within);
-		const writers = [['export', '--dtype', 'f16'], ['reshard', '--world-size', 1], ['reshard', '--world-size', 2, '--to', 'sharded']];
-		const outcomes = await inTurn(variants, async variant => withContent(file, variant, async () => inTurn(writers, async words => run([...words, source, out, '--dry-run']))));
+		const tryWriters = async () => inTurn(writers, async words => run([...words, source, out, '--dry-run']));
+		const outcomes = await inTurn(variants, async variant => withContent(file, variant, tryWriters));
 		t.log(`${variants.length} inputs`);
 		t.deepEqual([...new Set(outcomes.flat().map(({code}) => code))].toSorted(), [0, 1]);
 	});

@@ -1,4 +1,5 @@
-// One case is a seed: it picks a checkpoint, a file and a mutation. The only outcomes allowed are a valid result and a named error.
+// One case is a seed, which picks a checkpoint, a file and a mutation. The only outcomes allowed are a valid result
+// and a named error.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
@@ -12,25 +13,41 @@ import {UserError} from '#source/checkpoint/errors.js';
 import {bytesOf} from '#source/checkpoint/pieces.js';
 import {readPickle} from '#source/codecs/pickle/read.js';
 import {writePickle} from '#source/codecs/pickle/write.js';
+import {measurementsOf} from '#source/engine/plan.js';
 import {runPlan} from '#source/engine/run.js';
 
-const pickles = filesOf(path.join(import.meta.dirname, '../../fixtures/pickles')).filter(file => file.endsWith('.pkl')).map(file => fs.readFileSync(file));
+const pickles = filesOf(path.join(import.meta.dirname, '../../fixtures/pickles'))
+	.filter(file => file.endsWith('.pkl'))
+	.map(file => fs.readFileSync(file));
+
+// These files decide the most, so they are picked three times as often.
+const indexFile = /(?:\.metadata|manifest.*\.json|meta\.json|model_states\.pt)$/;
+
+const writers = [
+	['export'],
+	['export', '--dtype', 'bf16'],
+	['reshard', '--world-size', 2],
+	['reshard', '--world-size', 1],
+	['reshard', '--world-size', 2, '--to', 'sharded'],
+];
 
 // A mutation can make a valid view that repeats one element for gigabytes.
 const mostBytes = 2 ** 22;
 
 /** Returns the function that runs a case, which resolves to `{reader, outcome}`. */
 export function createFuzzer(t) {
-	const samples = [...sampleNames, 'torch-views', 'dtensor-strided', 'dcp-flat', 'energon-global'].map(name => sample(t, name));
+	const names = [...sampleNames, 'torch-views', 'dtensor-strided', 'dcp-flat', 'energon-global'];
+	const samples = names.map(name => sample(t, name));
 	return async seed => {
 		const random = createRandom(seed);
 		const chosen = random.pick(samples);
-		const file = random.pick(filesOf(chosen.source).flatMap(each => /(?:\.metadata|manifest.*\.json|meta\.json|model_states\.pt)$/.test(each) ? [each, each, each] : each));
+		const file = random.pick(filesOf(chosen.source).flatMap(each => indexFile.test(each) ? [each, each, each] : each));
 		const original = fs.readFileSync(file);
 		const {reader, ways} = mutationsFor(file, original);
 		const mutated = random.pick(ways)(original, random);
 		try {
-			return {reader, outcome: await withContent(file, mutated, async () => withManifestFor(file, mutated, async () => exercise(chosen, random)))};
+			const check = async () => withManifestFor(file, mutated, async () => exercise(chosen, random));
+			return {reader, outcome: await withContent(file, mutated, check)};
 		} catch (error) {
 			throw new Error(`Seed ${seed}, ${chosen.name}, ${path.basename(file)}: ${error.message}`, {cause: error});
 		} finally {
@@ -51,6 +68,7 @@ export function fuzzPickle(seed) {
 	}
 }
 
+/** Puts a mutated file's size and hash in its manifest, so that the mutation reaches the file's own reader. */
 async function withManifestFor(file, data, check) {
 	if (!/(?:weights|optimizer)_rank/.test(file)) {
 		return check();
@@ -58,7 +76,8 @@ async function withManifestFor(file, data, check) {
 
 	const manifestFile = path.join(path.dirname(file), 'manifest.json');
 	const manifest = JSON.parse(fs.readFileSync(manifestFile, 'utf8'));
-	Object.assign({...manifest.files, ...manifest.optimizer_files}[path.basename(file)], {bytes: data.length, sha256: sha256(data)});
+	const entries = {...manifest.files, ...manifest.optimizer_files};
+	Object.assign(entries[path.basename(file)], {bytes: data.length, sha256: sha256(data)});
 	return withContent(manifestFile, JSON.stringify(manifest), check);
 }
 
@@ -73,7 +92,7 @@ async function exercise({source, out}, random) {
 		return status;
 	}
 
-	const words = random.pick([['export'], ['export', '--dtype', 'bf16'], ['reshard', '--world-size', 2], ['reshard', '--world-size', 1], ['reshard', '--world-size', 2, '--to', 'sharded']]);
+	const words = random.pick(writers);
 	const {code} = await run([...words, source, out]);
 	assert.deepEqual(fs.readdirSync(path.dirname(out)), code === 0 ? [path.basename(out)] : []);
 	if (code === 0) {
@@ -85,8 +104,8 @@ async function exercise({source, out}, random) {
 }
 
 async function runIfSmall(plan, ...rest) {
-	if (plan.probes.some(({tensor}) => bytesOf(tensor) > mostBytes)) {
-		throw new UserError('uncoded', 'Too large to read in a test.');
+	if (measurementsOf(plan).some(({tensor}) => bytesOf(tensor) > mostBytes)) {
+		throw new UserError('too-large', 'Too large to read in a test.');
 	}
 
 	return runPlan(plan, ...rest);

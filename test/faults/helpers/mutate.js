@@ -1,4 +1,5 @@
-// Seeded mutations of our own fixtures. Where a checksum or a length would stop one at the door, it is put right, so that the reader behind is reached.
+// Seeded mutations of our own fixtures. Where a wrong checksum or length would end the reading at once, it is
+// corrected, so that the mutation reaches the parser.
 import {Buffer} from 'node:buffer';
 import {crc32} from 'node:zlib';
 import {repack, zipEntries} from './zip.js';
@@ -20,7 +21,9 @@ export function createRandom(seed) {
 }
 
 const numbers = [0, 1, 2, 3, -1, 7, 255, 65_535, 65_537, (2 ** 31) - 1, 2 ** 32, 2 ** 44, Number.MAX_SAFE_INTEGER];
-const texts = ['', '.', '..', '../x', '/', 'a/b', '__proto__', 'constructor', '__metadata__', 'step', 'state', 'model', '\0', '\u001B[2J', 'x'.repeat(300)];
+const oddPaths = ['', '.', '..', '../x', '/', 'a/b'];
+const meaningfulKeys = ['__proto__', 'constructor', '__metadata__', 'step', 'state', 'model'];
+const texts = [...oddPaths, ...meaningfulKeys, '\0', '\u001B[2J', 'x'.repeat(300)];
 
 export function mutateBytes(original, {below, pick}, {keepsLength = false} = {}) {
 	let data = Buffer.from(original);
@@ -40,7 +43,8 @@ export function mutateBytes(original, {below, pick}, {keepsLength = false} = {})
 			[piece.length, piece],
 			...(keepsLength ? [] : [[0, piece], [piece.length, Buffer.alloc(0)]]),
 		]);
-		data = Buffer.concat([data.subarray(0, at), inserted, data.subarray(at + removed)], keepsLength ? original.length : undefined);
+		const parts = [data.subarray(0, at), inserted, data.subarray(at + removed)];
+		data = Buffer.concat(parts, keepsLength ? original.length : undefined);
 	}
 
 	return data;
@@ -52,9 +56,13 @@ function slotsOf(root) {
 	const containers = new Set([root]);
 	for (const container of containers) {
 		for (const [key, value] of container instanceof Map ? container : Object.entries(container)) {
-			const isValue = value !== undefined && !(container instanceof Instance && ['arguments', 'isNew', 'entries', 'items'].includes(key)) && !(container instanceof Tuple);
-			slots.push(...(isValue ? [[container, key]] : []));
-			if (typeof value === 'object' && value !== null && ![Uint8Array, Float, Global].some(type => value instanceof type)) {
+			const isInternal = container instanceof Instance && ['arguments', 'isNew', 'entries', 'items'].includes(key);
+			if (value !== undefined && !isInternal && !(container instanceof Tuple)) {
+				slots.push([container, key]);
+			}
+
+			const isLeaf = [Uint8Array, Float, Global].some(type => value instanceof type);
+			if (typeof value === 'object' && value !== null && !isLeaf) {
 				containers.add(value);
 			}
 		}
@@ -64,7 +72,14 @@ function slotsOf(root) {
 }
 
 const get = ([container, key]) => container instanceof Map ? container.get(key) : container[key];
-const set = ([container, key], value) => container instanceof Map ? container.set(key, value) : Object.defineProperty(container, key, {value, enumerable: true, writable: true});
+
+function set([container, key], value) {
+	if (container instanceof Map) {
+		container.set(key, value);
+	} else {
+		Object.defineProperty(container, key, {value, enumerable: true, writable: true});
+	}
+}
 
 function remove([container, key]) {
 	if (Array.isArray(container)) {
@@ -92,7 +107,8 @@ function mutateGraph(root, {below, pick}, oddValues, copy) {
 	} else if (choice === 2) {
 		set(slot, copy(get(pick(slots))));
 	} else {
-		set(slot, pick(typeof value === 'number' && choice > 3 ? [...numbers, value + 1, value - 1] : [...oddValues, pick(numbers), pick(texts)]));
+		const staysNumber = typeof value === 'number' && choice > 3;
+		set(slot, pick(staysNumber ? [...numbers, value + 1, value - 1] : [...oddValues, pick(numbers), pick(texts)]));
 	}
 
 	return holder[0];
@@ -104,8 +120,11 @@ function mutateJson(data, random) {
 }
 
 function mutatePickle(data, random) {
-	const odd = [null, true, new Float(0.5), new Float(Number.NaN), 2n ** 70n, [], [null], new Map(), new Tuple([]), new Tuple([null]), new Uint8Array(1), new Persistent(null), new Global('os', 'system')];
-	const graph = mutateGraph(readPickle(data, 'fixture').value, random, [...odd, new Instance(new Global('torch', 'Size'), [])], value => value);
+	const scalars = [null, true, new Float(0.5), new Float(Number.NaN), 2n ** 70n];
+	const containers = [[], [null], new Map(), new Tuple([]), new Tuple([null]), new Uint8Array(1)];
+	const objects = [new Persistent(null), new Global('os', 'system'), new Instance(new Global('torch', 'Size'), [])];
+	const odd = [...scalars, ...containers, ...objects];
+	const graph = mutateGraph(readPickle(data, 'fixture').value, random, odd, value => value);
 	try {
 		return writePickle(graph);
 	} catch {
@@ -145,9 +164,12 @@ export function mutationsFor(file, data) {
 	}
 
 	if (file.endsWith('.distcp')) {
-		return {reader: 'zip', ways: [(_, random) => mutateBytes(data, random, {keepsLength: true}), mutatePickleInPlace]};
+		const mutateInPlace = (_, random) => mutateBytes(data, random, {keepsLength: true});
+		return {reader: 'zip', ways: [mutateInPlace, mutatePickleInPlace]};
 	}
 
 	const restructure = (_, random) => repack(data, pickle => mutatePickle(pickle, random));
-	return data.includes('data.pkl') ? {reader: 'zip', ways: [mutateBytes, mutatePickleInPlace, restructure, restructure]} : {reader: 'other', ways: [mutateBytes]};
+	return data.includes('data.pkl')
+		? {reader: 'zip', ways: [mutateBytes, mutatePickleInPlace, restructure, restructure]}
+		: {reader: 'other', ways: [mutateBytes]};
 }

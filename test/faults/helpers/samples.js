@@ -1,4 +1,5 @@
-// A private copy of one checkpoint of any format: a fixture, or for boostr and forge, whose writers are not Python, one made here.
+// A private copy of one checkpoint of any format. Most are fixtures. Those of boostr and forge, whose writers are not
+// in Python, are made here.
 import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import path from 'node:path';
@@ -39,7 +40,11 @@ const makers = {
 		const meta = {
 			version: 1, world_size: 2, strategy: 'TensorParallel', split_dims: {up: 1},
 		};
-		return {files: {'sharding_meta.json': JSON.stringify(meta), ...Object.fromEntries(ranks)}, evidence: 'structure', weights: described({norm, up: f32([2, 3], [1, 2, 3, 4, 5, 6])})};
+		return {
+			files: {'sharding_meta.json': JSON.stringify(meta), ...Object.fromEntries(ranks)},
+			evidence: 'structure',
+			weights: described({norm, up: f32([2, 3], [1, 2, 3, 4, 5, 6])}),
+		};
 	},
 	forge() {
 		const weights = {embed: f32([2, 3], [1, 2, 3, 4, 5, 6]), norm: f32([2], [7, 8])};
@@ -49,9 +54,14 @@ const makers = {
 			dtype: 'f32', shape, shard, offset, nbytes: length,
 		});
 		const manifest = {
-			self: 'manifest-000001.json', parent: '', step: 5, config: {model: {name: 'tiny', n_layers: 1}}, tensors: {embed: entry(weights.embed, 0), norm: entry(weights.norm, 24)},
+			self: 'manifest-000001.json',
+			parent: '',
+			step: 5,
+			config: {model: {name: 'tiny', n_layers: 1}},
+			tensors: {embed: entry(weights.embed, 0), norm: entry(weights.norm, 24)},
 		};
-		return {files: {'manifest-latest.json': JSON.stringify(manifest), [shard]: data}, evidence: 'sha256', weights: described(weights)};
+		const files = {'manifest-latest.json': JSON.stringify(manifest), [shard]: data};
+		return {files, evidence: 'sha256', weights: described(weights)};
 	},
 };
 
@@ -72,8 +82,8 @@ export function sample(t, name) {
 
 /** The files at or below a path. */
 export function filesOf(source) {
-	const all = fs.statSync(source).isFile() ? [source] : fs.readdirSync(source, {recursive: true}).map(name => path.join(source, name));
-	return all.filter(file => fs.statSync(file).isFile()).toSorted();
+	const names = fs.statSync(source).isFile() ? [''] : fs.readdirSync(source, {recursive: true});
+	return names.map(name => path.join(source, name)).filter(file => fs.statSync(file).isFile()).toSorted();
 }
 
 export function editJson(file, edit) {

@@ -9,15 +9,17 @@ import {writeTree} from '../../helpers/tree.js';
 import {run} from './in-process.js';
 import {filesOf, sample} from './samples.js';
 
+const reshard = (...flags) => (source, out) => ['reshard', source, out, ...flags];
+
 /** Each writer, and each way in which it writes: a sample, and the command for a source and a destination. */
 export const writers = {
 	export: ['hf-bin', (source, out) => ['export', source, out, '--max-shard-size', '2KB']],
 	'export to one file': ['torch-wrapped', (source, out) => ['export', source, `${out}.safetensors`]],
 	average: ['torch-cuda', (source, out) => ['average', '--checkpoints', source, source, '--output', out]],
-	'reshard of sharded': ['sharded', (source, out) => ['reshard', source, out, '--world-size', 2, '--drop-optimizer']],
-	'reshard of dtensor': ['dtensor-ws1-plain', (source, out) => ['reshard', source, out, '--world-size', 2, '--drop-optimizer']],
-	'reshard of deepspeed': ['deepspeed-zero1', (source, out) => ['reshard', source, out, '--drop-optimizer']],
-	'reshard of boostr': ['boostr', (source, out) => ['reshard', source, out, '--world-size', 1]],
+	'reshard of sharded': ['sharded', reshard('--world-size', 2, '--drop-optimizer')],
+	'reshard of dtensor': ['dtensor-ws1-plain', reshard('--world-size', 2, '--drop-optimizer')],
+	'reshard of deepspeed': ['deepspeed-zero1', reshard('--drop-optimizer')],
+	'reshard of boostr': ['boostr', reshard('--world-size', 1)],
 	consolidate: ['boostr', (source, out) => ['consolidate', source, out]],
 	redist: ['energon-megatron', (source, out) => ['redist', source, out, '--new-world-size', 2]],
 	'to-safetensors': ['forge', (source, out) => ['to-safetensors', source, `${out}.safetensors`]],
@@ -25,21 +27,24 @@ export const writers = {
 
 export const isStaging = name => name.includes('.ckptop-staging-');
 
-const stampsOf = root => fs.readdirSync(root, {recursive: true}).map(name => `${name} ${fs.statSync(path.join(root, name)).mtimeMs}`);
+function timesOf(root) {
+	return fs.readdirSync(root, {recursive: true}).map(name => `${name} ${fs.statSync(path.join(root, name)).mtimeMs}`);
+}
 
 export async function setScene(t, writer) {
 	const [name, wordsFor] = writers[writer];
 	const {home, root, source, out} = sample(t, name);
 	const parent = path.dirname(out);
 	const words = wordsFor(source, out);
-	const inputs = [snapshot(root), stampsOf(root)];
+	const inputs = [snapshot(root), timesOf(root)];
 	const visible = () => Object.fromEntries(Object.entries(snapshot(parent)).filter(([file]) => !isStaging(file)));
 
 	const clean = await run(words);
 	assert.equal(clean.code, 0, clean.stderr);
 	const states = {absent: {}, new: visible()};
 	// Every file of the old result differs from the new one's, so that no mixture can pass for either.
-	const old = Object.fromEntries(filesOf(parent).map(file => [path.relative(parent, file), `${fs.readFileSync(file, 'hex')}0a`]));
+	const old = Object.fromEntries(filesOf(parent).map(file =>
+		[path.relative(parent, file), Buffer.concat([fs.readFileSync(file), Buffer.from('\n')])]));
 
 	const scene = {
 		home,
@@ -51,7 +56,7 @@ export async function setScene(t, writer) {
 		reset(state) {
 			fs.rmSync(parent, {recursive: true});
 			fs.mkdirSync(parent);
-			writeTree(parent, Object.fromEntries(Object.entries(state === 'old' ? old : {}).map(([file, hex]) => [file, Buffer.from(hex, 'hex')])));
+			writeTree(parent, state === 'old' ? old : {});
 		},
 		/** `absent`, `old` or `new`, if the destination is wholly that. */
 		state() {
@@ -60,13 +65,14 @@ export async function setScene(t, writer) {
 		},
 		leftovers: () => fs.readdirSync(parent).filter(entry => isStaging(entry)),
 		assertInputsUntouched() {
-			assert.deepEqual([snapshot(root), stampsOf(root)], inputs);
+			assert.deepEqual([snapshot(root), timesOf(root)], inputs);
 		},
-		/** Runs the writer again, without --overwrite. It must clear up, and leave the old result or the new. Returns what it says. */
+		/** Runs the writer again, without --overwrite, and returns what it says. It must leave a whole result. */
 		async assertRecovers(before, context) {
 			const {code, stderr} = await run(words);
 			assert.ok(code === 0 || /already exists?\./.test(stderr), `${context}: ${stderr}`);
-			assert.ok([before === 'old' ? 'old' : 'new', 'new'].includes(scene.state()), `${context}: the next run left the destination ${scene.state()}`);
+			const state = scene.state();
+			assert.ok(state === 'new' || (state === 'old' && before === 'old'), `${context}: the next run left it ${state}`);
 			assert.ok(before !== 'old' || code === 1, `${context}: the old result was lost`);
 			assert.deepEqual(scene.leftovers(), [], context);
 			return stderr;

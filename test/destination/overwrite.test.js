@@ -1,0 +1,150 @@
+// What a writer may replace, and what it never does.
+import {spawnSync} from 'node:child_process';
+import fs from 'node:fs';
+import path from 'node:path';
+import process from 'node:process';
+import test from 'ava';
+import {refusal, succeed} from '../faults/helpers/in-process.js';
+import {cliPath} from '../helpers/cli.js';
+import {copyOfFixture, fixture, snapshot} from '../helpers/scratch.js';
+import {makeTree, writeTree} from '../helpers/tree.js';
+
+const exportOver = (destination, source = fixture('hf-bin').source) => ['export', source, destination, '--overwrite'];
+
+const notCheckpoints = {
+	'other files': {'notes.txt': 'mine'},
+	'a project with a model in it': {'model.safetensors': '', 'train.py': 'mine'},
+	'code that is named like side files': {'model.safetensors': '', 'dataloader.py': 'mine', 'tokenizer.py': 'mine'},
+	'a run': {
+		latest: 'global_step2',
+		'global_step1/mp_rank_00_model_states.pt': '',
+		'global_step2/mp_rank_00_model_states.pt': '',
+	},
+	'a run with one save': {'checkpoint-5/model.safetensors': '', 'checkpoint-5/trainer_state.json': '{}'},
+	'a checkpoint with another inside it': {'.metadata': '', 'best/.metadata': ''},
+	'a project with a .metadata file of its own': {'.metadata': 'project_type: app\n', 'main.dart': ''},
+	'a workspace with a .metadata directory': {'.metadata/version.ini': '', 'Main.java': ''},
+	'a project whose model directory holds code': {'README.md': '', 'model/model.safetensors': '', 'model/train.py': ''},
+	'a repository with one rank\'s file in it': {'.git/HEAD': '', 'weights_rank0.safetensors': '', 'train.py': ''},
+};
+
+for (const [title, files] of Object.entries(notCheckpoints)) {
+	test.serial(`--overwrite does not replace ${title}`, async t => {
+		const out = makeTree(t, files);
+		const before = snapshot(out);
+		t.regex(await refusal(exportOver(out)), /is not one checkpoint or export/);
+		t.deepEqual(snapshot(out), before);
+	});
+}
+
+const strangers = [
+	'NOTES.md',
+	'.env',
+	'tokenizer_notes.txt',
+	'my_scheduler.json',
+	'modeling_ideas.py',
+	'adapter_model.safetensors',
+	'weights_rank9.safetensors.bak',
+	'eval/results.json',
+	'empty/',
+];
+
+for (const name of ['hf-index', 'hf-trainer', 'sharded', 'dcp-2d', 'dtensor-ws1', 'deepspeed-zero1']) {
+	test.serial(`a checkpoint like ${name} is replaced only while every file in it has a role`, async t => {
+		const {source: destination} = copyOfFixture(t, name);
+		for (const stranger of strangers) {
+			writeTree(destination, {[stranger]: 'mine'});
+			// eslint-disable-next-line no-await-in-loop -- The cases share a destination.
+			const said = await refusal(exportOver(destination));
+			t.true(said.includes(`it also holds ${stranger})`), said);
+			fs.rmSync(path.join(destination, stranger.split('/')[0]), {recursive: true});
+		}
+
+		await succeed(exportOver(destination));
+		t.true(fs.existsSync(path.join(destination, 'model.safetensors')));
+	});
+}
+
+for (const [name, ...words] of [
+	['hf-bin', 'export'],
+	['deepspeed-zero1', 'reshard'],
+	['dtensor-verl', 'reshard', '--world-size', 1],
+	['energon-ranks', 'reshard', '--world-size', 1],
+]) {
+	test.serial(`the ${words[0]} of ${name} replaces itself, but only with --overwrite`, async t => {
+		const {source, out} = copyOfFixture(t, name);
+		await succeed([...words, source, out]);
+		const before = snapshot(out);
+		t.regex(await refusal([...words, source, out]), /already exists/);
+		await succeed([...words, source, out, '--overwrite']);
+		t.deepEqual([snapshot(out), fs.readdirSync(path.dirname(out))], [before, ['result']]);
+	});
+}
+
+test.serial('an export that does not list what it carried is replaced if the input has those very files', async t => {
+	const {source, out} = copyOfFixture(t, 'hf-index');
+	writeTree(source, {'custom.tiktoken': 'carried'});
+	await succeed(['export', source, out]);
+	fs.rmSync(path.join(out, '.ckptop-carried.json'));
+	writeTree(out, {'custom.tiktoken': 'changed'});
+	t.regex(await refusal(exportOver(out, source)), /it also holds custom\.tiktoken/);
+	writeTree(out, {'custom.tiktoken': 'carried'});
+	await succeed(exportOver(out, source));
+});
+
+test.serial('a destination that is, holds or lies inside an input is refused, through links too', async t => {
+	const {source, home} = copyOfFixture(t, 'sharded');
+	const link = path.join(home, 'link');
+	fs.symlinkSync(source, link);
+	t.regex(await refusal(exportOver(link, source)), /is the input/);
+	t.regex(await refusal(exportOver(path.dirname(source), source)), /holds the input/);
+	t.regex(await refusal(['export', link, path.join(source, 'hf')]), /lies inside the input/);
+});
+
+for (const [kind, link] of [['symbolic', fs.symlinkSync], ['hard', fs.linkSync]]) {
+	test.serial(`a directory that holds an input's file by a ${kind} link is refused`, async t => {
+		const {source, out} = copyOfFixture(t, 'hf-trainer');
+		const [original, moved] = [source, out].map(directory => path.join(directory, 'model.safetensors'));
+		fs.mkdirSync(out);
+		fs.renameSync(original, moved);
+		link(moved, original);
+		t.regex(await refusal(exportOver(out, source)), /holds the input/);
+	});
+}
+
+test.serial('the working directory, or one above it, is refused before any work', async t => {
+	const {source, out} = copyOfFixture(t, 'hf-index');
+	const start = process.cwd();
+	t.teardown(() => process.chdir(start));
+	fs.mkdirSync(path.join(out, 'inner'), {recursive: true});
+	process.chdir(path.join(out, 'inner'));
+	t.regex(await refusal(['export', source, '.', '--dry-run']), /working directory/);
+	t.regex(await refusal(exportOver('..', source)), /working directory/);
+	await succeed(['export', source, 'new']);
+});
+
+// Mounts are made in a namespace that ends with the command, so none can be left behind.
+const inNamespace = (...words) => spawnSync('unshare', ['--mount', '--map-root-user', ...words], {encoding: 'utf8'});
+const testWithMounts = process.env.CI || inNamespace('true').status === 0 ? test.serial : test.serial.skip;
+
+function withBindMount(from, to, words) {
+	fs.mkdirSync(to, {recursive: true});
+	const script = 'mount --bind "$1" "$2" && shift 2 && exec "$@"';
+	return inNamespace('sh', '-c', script, 'sh', from, to, process.execPath, cliPath, ...words).stderr;
+}
+
+testWithMounts('an input that is reached through a bind mount is not replaced', t => {
+	const {root, source, home} = copyOfFixture(t, 'hf-index');
+	const before = snapshot(root);
+	const alias = path.join(home, 'alias');
+	t.regex(withBindMount(root, alias, exportOver(path.join(alias, path.basename(source)), source)), /is the input/);
+	t.deepEqual(snapshot(root), before);
+});
+
+testWithMounts('a destination that is or holds a bind mount is refused before any work', t => {
+	const {source, out} = copyOfFixture(t, 'hf-index');
+	const volume = makeTree(t);
+	const mountPoint = path.join(out, 'with space');
+	t.regex(withBindMount(volume, mountPoint, ['export', source, mountPoint, '--dry-run']), /is a mount point/);
+	t.regex(withBindMount(volume, mountPoint, [...exportOver(out, source), '--dry-run']), /holds the mount point/);
+});

@@ -1,0 +1,73 @@
+// Credentials, regions, endpoints and proxies. A process reads these once, so each case starts the real program.
+import {once} from 'node:events';
+import fs from 'node:fs';
+import http from 'node:http';
+import net from 'node:net';
+import path from 'node:path';
+import process from 'node:process';
+import test from 'ava';
+import {ckptop} from '../../helpers/cli.js';
+import {fixture} from '../../helpers/scratch.js';
+import {makeTree} from '../../helpers/tree.js';
+import {credentials, startBucket} from '../helpers/bucket.js';
+
+const bucket = await startBucket();
+const url = `${await bucket.upload(fixture('hf-index').root)}/model`;
+const noKeys = {AWS_ACCESS_KEY_ID: undefined, AWS_SECRET_ACCESS_KEY: undefined};
+
+async function inspect(env, {faults = [], words = [url]} = {}) {
+	const {result} = await bucket.during(faults, async () => ckptop(['inspect', ...words], {env}));
+	return result;
+}
+
+const wrongRegion = {status: 301, code: 'PermanentRedirect', headers: {'x-amz-bucket-region': 'us-east-1'}};
+
+for (const [mistake, env, options, line] of [
+	['a wrong key', {AWS_ACCESS_KEY_ID: 'wrong'}, {}, /does not accept the access key/],
+	['no key', noKeys, {}, /No AWS credentials were found.*--no-sign-request/],
+	['a private bucket with --no-sign-request', noKeys, {words: [url, '--no-sign-request']}, /denies access/],
+	['a wrong bucket', {}, {words: ['s3://absent/model']}, /has no bucket absent/],
+	['a wrong region', {AWS_REGION: 'eu-west-1'}, {faults: [wrongRegion]}, /not in eu-west-1\. Set AWS_REGION to us-east-1/],
+	['a server that hangs up', {}, {faults: [{action: 'reset', times: Infinity}]}, /connection to 127\.0\.0\.1:\d+ failed/],
+]) {
+	test.serial(`${mistake} gets one clear line`, async t => {
+		const {code, stderr} = await inspect(env, options);
+		t.is(code, 1);
+		t.regex(stderr, /^ckptop: .*\n$/);
+		t.regex(stderr, line);
+		t.false(stderr.includes(credentials.secretAccessKey));
+	});
+}
+
+test.serial('a profile gives the endpoint, and its credentials are fetched again when they have expired', async t => {
+	const home = makeTree(t);
+	const answer = JSON.stringify({Version: 1, AccessKeyId: credentials.accessKeyId, SecretAccessKey: credentials.secretAccessKey});
+	fs.writeFileSync(path.join(home, 'keys.sh'), `echo called >> "${home}/calls"; echo '${answer}'`);
+	const profile = ['[profile lab]', `endpoint_url = ${bucket.endpoint}`, `credential_process = sh "${home}/keys.sh"`];
+	fs.writeFileSync(path.join(home, 'config'), profile.join('\n'));
+	// Should the profile be ignored, a request would stop at this proxy, which is the test's own and tunnels nothing.
+	const env = {
+		...noKeys,
+		AWS_PROFILE: 'lab',
+		AWS_CONFIG_FILE: path.join(home, 'config'),
+		AWS_ENDPOINT_URL: undefined,
+		AWS_REGION: undefined,
+		HTTPS_PROXY: bucket.endpoint,
+	};
+	const faults = [wrongRegion, {skip: 1, status: 400, code: 'ExpiredToken'}];
+	t.like(await inspect(env, {faults}), {code: 0, stderr: ''});
+	t.is(fs.readFileSync(path.join(home, 'calls'), 'utf8'), 'called\ncalled\n');
+});
+
+test.serial('requests go through the proxy that the environment names', async t => {
+	const tunnels = [];
+	const proxy = http.createServer().on('connect', (request, socket) => {
+		tunnels.push(request.url);
+		socket.write('HTTP/1.1 200 OK\r\n\r\n');
+		socket.on('error', () => undefined).pipe(net.connect(bucket.proxyPort, '127.0.0.1')).pipe(socket);
+	});
+	await once(proxy.listen(0, '127.0.0.1'), 'listening');
+	t.teardown(() => proxy.close());
+	t.like(await inspect({HTTP_PROXY: `http://127.0.0.1:${proxy.address().port}`}), {code: 0});
+	t.deepEqual([...new Set(tunnels)], [new URL(process.env.AWS_ENDPOINT_URL).host]);
+});
