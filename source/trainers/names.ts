@@ -1,6 +1,8 @@
 // What the names in a run's directory say. Nothing here touches a file, so it is cheap for thousands of saves.
+import {groupBy} from '../codecs/collections.js';
 import {stepFromName} from '../formats/step.js';
 import {trackerRules, trainers} from './table.js';
+import type {FileRole} from './trainer.js';
 
 export {isSavePart} from '../formats/step.js';
 
@@ -24,7 +26,7 @@ const tensorFileExtension = /\.(?:pt|pth|ckpt|bin|safetensors|pt\.tar|pth\.tar)$
 const stagingAffix = /^te?mp[-_]|[-_.]te?mp$/;
 // A number that follows a word such as `ckpt`, and is not a size as in `model-7b`.
 const ordinal = /(?<![a-z])(?:epoch|ep|iteration|it|ckpt|checkpoint|model|weights|snapshot)[-_.=]?(\d+)(?![a-z\d])/i;
-const lastNumberOfFile = /[-_.](\d+)\.(?:pt|pth|ckpt|pt\.tar|pth\.tar)$/;
+const lastNumberOfFile = /(?:^|[-_.])(\d+)\.(?:pt|pth|ckpt|pt\.tar|pth\.tar)$/;
 // The numbers that change from save to save: counts of steps or epochs, and metrics.
 const counted = /(?<=(?<![a-z])(?:step|micro|iter|iteration|epoch|ep)[-_.=]?)\d+/gi;
 const measured = /(?<==|(?:loss|acc|accuracy|ppl|score)[-_]?)(?:-?\d+(?:\.\d+)?(?:e[-+]\d+)?|(?<==)(?:nan|inf))/gi;
@@ -66,7 +68,7 @@ export function mayBeSaveFile(name: string): boolean {
 	return tensorFileExtension.test(name.replace(/\.te?mp$/, '')) && !partOfModel.test(name);
 }
 
-const stateWords = new Map<string, 'optimizer' | 'scheduler' | 'rng' | 'dataloader' | 'trainer-state'>([
+const stateWords = new Map<string, FileRole>([
 	['opt', 'optimizer'],
 	['optim', 'optimizer'],
 	['optimizer', 'optimizer'],
@@ -77,15 +79,19 @@ const stateWords = new Map<string, 'optimizer' | 'scheduler' | 'rng' | 'dataload
 	['scaler', 'trainer-state'],
 	['meta', 'trainer-state'],
 ]);
-const fillerWord = /^(?:model|weights|ckpt|checkpoint|state|states|lr|rank\d+)$/;
+const fillerWord = /^(?:model|weights|ckpt|checkpoint|state|states|dict|lr|pt|pth|tar|bin|pkl|safetensors|json)$/;
+const derivedWord = /^(?:ema|swa|avg|average|teacher|best|final|last|keep|kept|old|bak|backup|copy|export|merged|hf)$/i;
 
-const wordsOf = (name: string): string[] => name.replace(tensorFileExtension, '').replace(/\.json$/, '').split(/[-_.]/);
+const wordsOf = (name: string): string[] => name.replace(/rank[-_]?\d+/, '').match(/\p{L}+|\d+/gu) ?? [];
+
+/** Whether a word such as `ema` or `best` marks a name as that of a copy or of a second model. */
+const isDerived = (name: string): boolean => wordsOf(name).some(word => derivedWord.test(word));
 
 /** The training state that a file beside the weights holds, going by a word in its name such as `opt`. */
-export function companionRole(name: string): ReturnType<typeof stateWords.get> {
+export function companionRole(name: string): FileRole | undefined {
 	const role = wordsOf(name).map(word => stateWords.get(word)).findLast(found => found !== undefined);
-	const isReadable = tensorFileExtension.test(name) || (role === 'trainer-state' && name.endsWith('.json'));
-	return isReadable ? role : undefined;
+	const isPickled = tensorFileExtension.test(name) || /\.(?:pkl|opt|optim|optimizer)$/.test(name);
+	return isPickled || (role === 'trainer-state' && name.endsWith('.json')) ? role : undefined;
 }
 
 /** What the files of one save have in common: `step 4` for both `model_step_4.pt` and `opt_step_4.pt`. */
@@ -95,27 +101,27 @@ function sharedWords(name: string): string {
 
 /** Finds the saves that are several files side by side. It maps each weights file to the others of its save. */
 export function groupSaveFiles(names: string[]): Map<string, string[]> {
-	const groups = new Map<string, string[]>();
-	const companions = new Set(names.filter(name => companionRole(name) !== undefined));
+	const companions = new Set(names.filter(name => name.includes('.') && companionRole(name) !== undefined));
 	if (companions.size === 0) {
-		return groups;
+		return new Map();
 	}
 
 	// Sorted, so that model_4.pt gets the optimizer and its export model_4.safetensors does not.
-	const weights = names.filter(name => !companions.has(name) && mayBeSaveFile(name)).toSorted().toReversed();
-	const weightsByWords = new Map(weights.map(name => [sharedWords(name), name]));
-	weightsByWords.delete('');
-	for (const companion of [...companions].toSorted()) {
-		const owner = weightsByWords.get(sharedWords(companion));
-		if (owner !== undefined) {
-			groups.set(owner, [...groups.get(owner) ?? [], companion]);
-		}
-	}
+	const weights = names.filter(name => !companions.has(name) && mayBeSaveFile(name)).toSorted();
+	const byWords = groupBy(weights, sharedWords);
+	const originals = weights.filter(name => !isDerived(name));
+	const byWordsAfterFirst = groupBy(originals, name => sharedWords(name).replace(/^\S+ /, ''));
+	const ownerOf = (companion: string): string | undefined => {
+		const words = sharedWords(companion);
+		// The weights may be named for the model, as gpt_4.pt is beside optimizer_4.pt. But OPT is also a model's name.
+		const named = /^(?:optim|sched)/.test(companion) ? byWordsAfterFirst.get(words) : undefined;
+		return words === '' ? undefined : byWords.get(words)?.[0] ?? (named?.length === 1 ? named[0] : undefined);
+	};
 
-	return groups;
+	const groups = groupBy([...companions].toSorted(), ownerOf);
+	groups.delete(undefined);
+	return groups as Map<string, string[]>;
 }
-
-const derivedWord = /^(?:ema|swa|avg|average|teacher|best|final|last|keep|kept|old|bak|backup|copy|export|merged|hf)$/i;
 
 /**
 The series in a run's directory that a trainer wrote, as opposed to copies, exports and second models.
@@ -128,7 +134,7 @@ export function trainerSeries(names: string[]): string[] {
 	const exact = saves.filter(({isExact}) => isExact);
 	// A loop may put its model's name first, as in gpt_step_100.pt.
 	const prefixed = saves.filter(({name, series}) =>
-		mayBeSaveFile(name) && /#\.[a-z.]+$/.test(series ?? '') && !wordsOf(name).some(word => derivedWord.test(word)));
+		mayBeSaveFile(name) && /#\.[a-z.]+$/.test(series ?? '') && !isDerived(name));
 	return [...new Set((exact.length > 0 ? exact : prefixed).flatMap(({series}) => series ?? []))];
 }
 

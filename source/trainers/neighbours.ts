@@ -9,8 +9,8 @@ const neighbourCount = 3;
 
 /** The saves of the same series that are nearest in number. Those that cannot be read are left out. */
 export function neighboursOf(save: string): Inventory[] {
-	const {series, number = 0, isExact} = parseSaveName(basename(save));
-	const names = isExact ? namesIn(dirname(save)) : [];
+	const {series, number = 0} = parseSaveName(basename(save));
+	const names = series === undefined ? [] : namesIn(dirname(save));
 	const groups = groupSaveFiles(names);
 	const nearest = names.filter(name => name !== basename(save)).map(name => ({name, ...parseSaveName(name)}))
 		.filter(other => other.series === series && other.kind !== 'staging')

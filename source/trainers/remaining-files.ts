@@ -105,7 +105,7 @@ type ReadOptions = {
 	isStrict: boolean;
 };
 
-const torchExtension = /\.(?:pt|pth|bin|pkl|ckpt)(?:\.tar)?$/;
+const torchExtension = /\.(?:pt|pth|bin|pkl|ckpt|opt|optim|optimizer)(?:\.tar)?$/;
 
 /** Returns the tensors to scan, or undefined if nothing about the file can be checked. It throws on damage. */
 function readFile(builder: CheckpointBuilder, file: InventoryFile, options: ReadOptions): Tensor[] | undefined {

@@ -63,10 +63,21 @@ test('the files of one save are grouped under its weights', t => {
 		'optim_0100_rank0.pt',
 		'meta_0100.json',
 		'opt_step_9.pt',
+		'gpt_step_9.pt',
+		'model0200.pt',
+		'opt0200.pt',
+		'gpt_30.pt',
+		'ema_30.pt',
+		'optimizer_30.pt',
+		'last.pt',
+		'last.pt.optim',
 	]);
 	t.deepEqual(Object.fromEntries(groups), {
 		'epoch.001.pt': ['epoch.001.opt.pt'],
 		'model_step_4.safetensors': ['opt_step_4.pt'],
+		'model0200.pt': ['opt0200.pt'],
+		'gpt_30.pt': ['optimizer_30.pt'],
+		'last.pt': ['last.pt.optim'],
 		'model_0100.pt': ['meta_0100.json', 'optim_0100_rank0.pt'],
 	});
 });

@@ -54,13 +54,13 @@ test('the Trainer\'s curves keep a NaN, and leave out its timings', t => {
 });
 
 test('a long log is read in blocks, to the same result, and a cut in it is found', t => {
-	const rows = Array.from({length: 30_000}, (_, index) => ({loss: index / 8, note: 'é'.repeat(20), step: index + 1}));
-	const callbacks = {First: {args: {}}, Second: {args: {}}};
-	const text = stateText({global_step: 30_000, log_history: undefined}).replace(/\n}$/, ',')
-		+ JSON.stringify({log_history: rows, max_steps: 30_000, stateful_callbacks: callbacks}, undefined, 2).slice(1);
+	const note = 'é"}],\\'.repeat(30);
+	const rows = Array.from({length: 9000}, (_, index) => ({loss: index / 8, note, step: index + 1}));
+	const state = {before: [1, 2], global_step: 9000, log_history: rows, after: [{}, {}], max_steps: 9000};
+	const text = JSON.stringify(state, undefined, 2);
 	const model = fs.readFileSync(path.join(fixture('hf-trainer').source, 'model.safetensors'));
 
-	for (const spelling of [text, `\uFEFF${text.replaceAll('\n', '\r\n')}`]) {
+	for (const spelling of [JSON.stringify(state), `\uFEFF${text.replaceAll('\n', '\r\n')}`]) {
 		const save = trainerSave(t, spelling);
 		t.deepEqual(readCurves(save).loss, rows.map(({step, loss}) => [step, loss]));
 		t.true(readMetrics(save).isFinished);

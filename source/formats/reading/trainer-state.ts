@@ -1,10 +1,8 @@
 // Trainer_state.json, in which the transformers Trainer keeps its step and its log.
-import {Buffer} from 'node:buffer';
 import {incomplete} from '../../checkpoint/errors.js';
-import {isCount, limits, requireWithin} from '../../checkpoint/limits.js';
-import {asRecord, isRecord, parseJson, readJson} from '../../codecs/json.js';
-import {type ByteSource, readHead, withByteSource} from '../../storage/byte-source.js';
-import {describeFile} from '../../storage/files.js';
+import {isCount} from '../../checkpoint/limits.js';
+import {isRecord} from '../../codecs/json.js';
+import {readJsonWithLongArray} from '../../codecs/long-json.js';
 import {basename, join} from '../../storage/location.js';
 import type {CheckpointBuilder} from './builder.js';
 
@@ -45,45 +43,11 @@ export function asLoss(value: unknown): number | undefined {
 	return typeof loss === 'number' && Number.isFinite(loss) ? loss : undefined;
 }
 
-const blockBytes = 2 ** 20;
-// The Trainer indents its JSON by two spaces, so these cannot occur inside a row.
-const logStart = '\n  "log_history": [';
-const rowEnd = '\n    },';
-const logEnd = '\n  ]';
-
 /** Passes each row of the log to `onRow`, and returns the other members. A long log is never whole in memory. */
 export function scanTrainerState(file: string, onRow: (row: LogRow) => void): Record<string, unknown> {
-	const takeRows = (rows: unknown): void => {
-		for (const row of Array.isArray(rows) ? rows : []) {
-			if (isRecord(row)) {
-				onRow(row);
-			}
+	return readJsonWithLongArray(file, 'log_history', row => {
+		if (isRecord(row)) {
+			onRow(row);
 		}
-	};
-
-	const stored = describeFile(file);
-	const isLong = stored !== undefined && stored.size > blockBytes && readHead(stored, blockBytes).includes(logStart);
-	const parsed = isLong ? withByteSource(stored, source => parseInBlocks(source, takeRows)) : readJson(file);
-	const {log_history: lastRows, ...members} = asRecord(parsed);
-	takeRows(lastRows);
-	return members;
-}
-
-/** Hands over the whole rows of each block, and parses what is left of the file without them. */
-function parseInBlocks({path, size, read}: ByteSource, takeRows: (rows: unknown) => void): unknown {
-	const first = read(0, blockBytes);
-	const headLength = first.indexOf(logStart) + logStart.length;
-	let pending = first.subarray(headLength);
-	for (let offset = blockBytes; offset < size; offset += blockBytes) {
-		const end = pending.includes(logEnd) ? -1 : pending.lastIndexOf(rowEnd);
-		if (end !== -1) {
-			takeRows(parseJson(`[${pending.toString('utf8', 0, end)}}]`, path));
-			pending = pending.subarray(end + rowEnd.length);
-		}
-
-		requireWithin(path, 'bytes outside its log', pending.length, limits.jsonBytes);
-		pending = Buffer.concat([pending, read(offset, Math.min(blockBytes, size - offset))]);
-	}
-
-	return parseJson(new TextDecoder().decode(Buffer.concat([first.subarray(0, headLength), pending])), path);
+	});
 }

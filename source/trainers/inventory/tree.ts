@@ -11,8 +11,10 @@ export const isFolder = ({stats}: Child): boolean => stats?.kind === 'directory'
 /** Sorted by name. A trainer may be deleting the directory, so what has gone meanwhile is left out. */
 export function childrenOf(directory: string): Child[] {
 	const entries = unlessGone(() => entriesIn(directory)) ?? [];
+	// Joining once spares a listing of thousands of saves as many normalisations as they have files.
+	const prefix = join(directory, '_').slice(0, -1);
 	return entries.filter(({name}) => !isStray(name))
-		.map(({name, kind}) => childAt(join(directory, name), name, kind === 'link'))
+		.map(({name, kind}) => childAt(prefix + name, name, kind === 'link'))
 		.filter(({isLink, stats}) => isLink || stats !== undefined)
 		.toSorted((a, b) => a.name < b.name ? -1 : 1);
 }

@@ -20,12 +20,17 @@ function metricsIn(row: LogRow): Array<[name: string, value: number]> {
 	});
 }
 
-function readLog(save: string, isWanted: (name: string) => boolean) {
+/** With `onlyEvaluations`, it keeps only the last point of the other curves, which are far longer. */
+function readLog(save: string, {onlyEvaluations}: {onlyEvaluations: boolean}) {
 	const curves = new Map<string, Curves[string]>();
 	const state = unlessDamaged(() => scanTrainerState(join(save, trainerState), row => {
 		const step = loggedNumber(row['step']);
 		for (const [name, value] of metricsIn(row)) {
-			if (isCount(step) && isWanted(name)) {
+			if (onlyEvaluations && !name.startsWith('eval_')) {
+				curves.delete(name);
+			}
+
+			if (isCount(step)) {
 				addPoint(curves, name, step, value);
 			}
 		}
@@ -34,11 +39,11 @@ function readLog(save: string, isWanted: (name: string) => boolean) {
 }
 
 export function readTransformersCurves(save: string): Curves {
-	return Object.fromEntries(readLog(save, () => true)?.curves ?? []);
+	return Object.fromEntries(readLog(save, {onlyEvaluations: false})?.curves ?? []);
 }
 
 export function readTransformersRecord(save: string): TrainerRecord | undefined {
-	const log = readLog(save, name => name === 'loss' || name.startsWith('eval_'));
+	const log = readLog(save, {onlyEvaluations: true});
 	if (!log) {
 		return undefined;
 	}
@@ -48,7 +53,8 @@ export function readTransformersRecord(save: string): TrainerRecord | undefined 
 	for (const [name, points] of curves) {
 		const [step, value] = points.at(-1)!;
 		// An evaluation at an earlier step measured other weights. The training loss is a running figure anyway.
-		if (Number.isFinite(value) && (step === loggedNumber(state['global_step']) || name === 'loss')) {
+		const isOfThisSave = name.startsWith('eval_') && step === loggedNumber(state['global_step']);
+		if (Number.isFinite(value) && (isOfThisSave || name === 'loss')) {
 			metrics[name] = value;
 		}
 	}
@@ -88,7 +94,8 @@ function monitorInArguments(save: string): TrainerRecord['monitor'] {
 
 /** Without the arguments, the metric is the one that once had the value of `best_metric`. */
 function monitorInLog(curves: Map<string, Curves[string]>, best: number | undefined): TrainerRecord['monitor'] {
-	const found = [...curves].find(([name, points]) => name !== 'loss' && points.some(([, value]) => value === best));
+	const evaluations = [...curves].filter(([name]) => name.startsWith('eval_'));
+	const found = evaluations.find(([, points]) => points.some(([, value]) => value === best));
 	if (!found) {
 		return undefined;
 	}
