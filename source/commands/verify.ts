@@ -1,6 +1,7 @@
 import type {Command} from 'commander';
 import {UserError} from '../checkpoint/errors.js';
 import {verifyAndStore} from '../state/verdicts.js';
+import {deadTensorWarnings} from '../runs/neighbours.js';
 import {withControl} from './runners/control.js';
 import {type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, paths} from './flags/common.js';
 import {printFailure} from './output/print.js';
@@ -46,5 +47,6 @@ async function verifyOne(source: string, flags: Flags): Promise<void> {
 		return withInputs([source], async () => verifyInParts(source, flags));
 	}
 
-	printVerdict(await withControl(flags, async control => verifyAndStore(source, flags, control)), flags);
+	const verdict = await withControl(flags, async control => verifyAndStore(source, flags, control));
+	printVerdict({...verdict, warnings: [...verdict.warnings, ...await deadTensorWarnings(source, verdict)]}, flags);
 }

@@ -1,6 +1,6 @@
 import {DamageError, type Fault, type Problem, worstFirst} from '../checkpoint/errors.js';
 import type {Evidence} from '../checkpoint/model.js';
-import {isWithin, relative} from '../storage/location.js';
+import {relative} from '../storage/location.js';
 import type {Control} from '../engine/control.js';
 import {type Plan, readingPlan} from '../engine/plan.js';
 import {type RunOptions, runPlan} from '../engine/run.js';
@@ -57,10 +57,8 @@ export async function verifyCheckpoint(source: string, options: VerifyOptions, c
 		save = openSave(source, {key, manifest, optimizer: !quick});
 	} catch (error) {
 		if (error instanceof DamageError) {
-			const located = locateCheckpoint(source, key)?.path ?? source;
-			// When a whole model is missing, what was located is only what is left of the save.
-			const isAtFault = isWithin(error.problem.file ?? located, baseOf({path: located}));
-			return verdictOf(isAtFault ? located : source, [error.problem]);
+			const located = locateCheckpoint(source, key);
+			return verdictOf(located && !located.lacksMainModel ? located.path : source, [error.problem]);
 		}
 
 		throw error;

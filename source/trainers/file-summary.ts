@@ -24,15 +24,15 @@ export type FileSummary = {
 	/** The newest mtime, in milliseconds. */
 	modifiedAt: number;
 	/** The median mtime. Unlike `modifiedAt`, it stays put when one file is added or touched later. */
-	writtenAt?: number;
+	writtenAt: number;
 	/** The newest ctime, which no copying tool can set. Undefined in a bucket. */
 	changedAt?: number;
 	/** How many ranks have begun a file. */
 	ranks: number;
 	/** The files' relative names, sorted. */
-	names?: string[];
+	names: string[];
 	/** Goes once its callers have moved to `names`. */
-	markers: string[];
+	markers?: string[];
 	fileCount: number;
 	/** Where the symbolic links in it lead. */
 	links: string[];
@@ -116,7 +116,6 @@ function summarise({files, links, top}: Listing): FileSummary {
 		changedAt: top.disk && largest(changedTimes),
 		ranks: new Set(names.flatMap(name => rankOf(name) ?? [])).size,
 		names,
-		markers: names.filter(name => /^(?:data\.pt|meta\.pt|\.?metadata\.json|random_states_0\.pkl)$/.test(name)),
 		fileCount: files.length,
 		links,
 	};
@@ -185,18 +184,4 @@ function shardsOf(manifest: string, text: string): Related[] {
 function rankOf(name: string): number | undefined {
 	const match = /rank_?(\d+)|__(\d+)_\d+\.distcp$/.exec(name);
 	return match ? Number(match[1] ?? match[2]) : undefined;
-}
-
-// Goes once pin has moved to the inventory.
-export async function listFiles(save: string) {
-	const top = await statAsync(save);
-	const listing: Listing | undefined = top && {files: top.kind === 'file' ? [{name: '', stats: top}] : [], links: [], top};
-	if (top?.kind === 'directory') {
-		await walk(save, '', listing!, [top]);
-	}
-
-	return listing && {
-		files: listing.files.map(({name, stats}) => ({name, stats: {size: BigInt(stats.size), mtimeMs: BigInt(stats.modifiedAt), mtimeNs: stats.modifiedNs, ino: stats.disk!.inode}})),
-		top: {isDirectory: () => listing.top.kind === 'directory'},
-	};
 }

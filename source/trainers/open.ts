@@ -15,12 +15,15 @@ export type Located = {
 	path: string;
 	/** The save's other models, such as verl's critic. `key` picks one. */
 	otherRoles?: string[];
+	/** Set if the save has lost its main model, so that `path` is that of another. */
+	lacksMainModel?: boolean;
 };
 
 /** It is cheap, and accepts a half-written checkpoint. */
 export function locateCheckpoint(source: string, key?: string): Located | undefined {
 	const place = locate(source, key);
-	return place && {format: place.format.name, path: place.path, otherRoles: place.otherRoles};
+	const lacksMainModel = place?.role?.missingMain !== undefined;
+	return place && {format: place.format.name, path: place.path, otherRoles: place.otherRoles, lacksMainModel};
 }
 
 const formatsWithKeys = new Set<FormatName>(['dcp', 'hf', 'torch', 'deepspeed']);

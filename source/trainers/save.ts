@@ -69,7 +69,8 @@ export function saveAround(model: string, source: string): string {
 	// A renamed save, such as best/actor, can be recognised only by the path that led to it.
 	const isRenamed = model !== source && isWithin(model, source) && isSavePart(relative(source, model).split(sep)[0]!);
 	const save = isRenamed ? source : enclosingSave(model);
-	return save === model || locateCheckpoint(save)?.path === model ? save : model;
+	const main = save === model ? undefined : locateCheckpoint(save);
+	return main?.path === model && !main.lacksMainModel ? save : model;
 }
 
 /** The actor's files and the critic's have the same names, so a message about another part starts with its folder. */

@@ -7,6 +7,7 @@ import {f32, safetensors} from '../helpers/safetensors.js';
 import {copyOfFixture, fixture} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
 import {isFirstReleaseVerdictValid} from '#source/operations/verify/first-release.js';
+import {saveAround} from '#source/trainers/save.js';
 
 const fixtureFile = (name, file = '') => fs.readFileSync(path.join(fixture(name).source, file));
 const torchWeights = fixtureFile('torch-cuda');
@@ -87,7 +88,9 @@ test.serial('a step that has lost its actor does not pass for its critic', async
 	fs.rmSync(path.join(source, 'actor'), {recursive: true});
 	t.like(await verdictOf(source), {status: 'incomplete'});
 	t.like(await verdictOf(source, {key: 'critic'}), {status: 'ok'});
-	t.like(await verdictOf(path.join(source, 'critic')), {status: 'ok'});
+	const critic = path.join(source, 'critic');
+	t.like(await verdictOf(critic), {status: 'ok'});
+	t.is(saveAround(critic, critic), critic, 'That verdict is not stored for the step.');
 });
 
 test.serial('the optimizer file beside a weights file is part of its verdict', async t => {

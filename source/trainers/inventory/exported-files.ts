@@ -18,7 +18,7 @@ export function modelFilesOf({files}: {files: InventoryFile[]}, directory: strin
 	const tensorFiles = inside.filter(({name, role}) =>
 		role === 'weights' || role === 'optimizer' || (role === 'stranger' && isOtherWeights(name)));
 	const foldersOfOtherModels = new Set(tensorFiles.flatMap(({name}) => folderOf(name) ?? []));
-	// A file of any name is read as the model if it is the only candidate, even though the inventory has no role for it.
+	// A file of any name is read as the model if it is the only candidate, even where it has no role.
 	const topNames = inside.map(({name}) => name).filter(name => folderOf(name) === undefined);
 	const hasWeights = inside.some(({role}) => role === 'weights') || standardEntry(topNames) !== undefined;
 	const weightsFile = hasWeights ? undefined : loneEntry(topNames);
