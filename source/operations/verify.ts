@@ -1,10 +1,12 @@
 import {DamageError, type Fault, type Problem, worstFirst} from '../checkpoint/errors.js';
 import type {Evidence} from '../checkpoint/model.js';
+import {listSome} from '../text/format.js';
 import {relative} from '../storage/location.js';
 import type {Control} from '../engine/control.js';
 import {type Plan, readingPlan} from '../engine/plan.js';
 import {type RunOptions, runPlan} from '../engine/run.js';
 import {partsNeededLikeSiblings, signsOfPartialCopy} from '../trainers/half-copied.js';
+import {parseSaveName} from '../trainers/names.js';
 import {neighboursOf} from '../trainers/neighbours.js';
 import {locateCheckpoint} from '../trainers/open.js';
 import {type OpenSave, openSave, withFolders} from '../trainers/save.js';
@@ -52,9 +54,9 @@ nothing about the checkpoint.
 */
 export async function verifyCheckpoint(source: string, options: VerifyOptions, control: Control): Promise<Verdict> {
 	const {key, manifest, quick = false, run = runPlan} = options;
-	let save: OpenSave;
+	let opened: OpenSave;
 	try {
-		save = openSave(source, {key, manifest, optimizer: !quick});
+		opened = openSave(source, {key, manifest, optimizer: !quick});
 	} catch (error) {
 		if (error instanceof DamageError) {
 			const located = locateCheckpoint(source, key);
@@ -64,16 +66,9 @@ export async function verifyCheckpoint(source: string, options: VerifyOptions, c
 		throw error;
 	}
 
-	const {main, others, inventory} = save;
-	const warnings = [...main.warnings, ...warningsOf({...main, problems: save.problems})];
-	if (save.problems.length === 0) {
-		const neighbours = neighboursOf(inventory.path);
-		const lacks = save.resumable ? partsNeededLikeSiblings(inventory, neighbours) : save.lacks;
-		save = {...save, lacks, resumable: lacks.length === 0};
-		const signs = signsOfPartialCopy(inventory, neighbours);
-		warnings.push(...signs.map(sign => `The save may be an unfinished copy: ${sign}.`));
-	}
-
+	const save = withNeighbours(opened);
+	const {main, others} = save;
+	const warnings = [...main.warnings, ...warningsOf({...main, problems: save.problems}), ...save.warnings];
 	if (quick || save.problems.length > 0) {
 		return {...verdictOf(main.path, save.problems, save), warnings};
 	}
@@ -102,6 +97,29 @@ export async function verifyCheckpoint(source: string, options: VerifyOptions, c
 	}
 
 	return {...verdict, norm: findings.norm(), signature: findings.signature(), statistics: findings.statistics()};
+}
+
+/** Adds what the other saves of the run show about this one. */
+function withNeighbours(save: OpenSave): OpenSave & {warnings: string[]} {
+	const {inventory, problems, unchecked} = save;
+	if (problems.length > 0) {
+		return {...save, warnings: []};
+	}
+
+	const neighbours = neighboursOf(inventory.path);
+	const lacks = save.resumable ? partsNeededLikeSiblings(inventory, neighbours) : save.lacks;
+	const signs = signsOfPartialCopy(inventory, neighbours);
+	const warnings = signs.map(sign => `The save may be an unfinished copy: ${sign}.`);
+
+	// The Trainer puts its final model in the directory that holds its saves.
+	const folders = new Set(unchecked.filter(name => name.includes('/')).map(name => name.split('/')[0]!));
+	const inner = [...folders].filter(name => parseSaveName(name).isExact);
+	if (inner.length > 0) {
+		warnings.push(`${inventory.path} is also a run. Only the model at its top was verified, and not `
+			+ `${listSome(inner, 2)}. \`ckptop latest ${inventory.path}\` finds the newest good save.`);
+	}
+
+	return {...save, lacks, resumable: lacks.length === 0, warnings};
 }
 
 function verdictOf(path: string, problems: Problem[], save?: OpenSave): Verdict {

@@ -228,7 +228,7 @@ for (const name of [
 	test.serial(`${name} with the config of another family is refused, and --raw is offered`, async t => {
 		const {source, out} = modelOf(t, {[name]: one}, {model_type: 'gpt2'});
 		const words = ['export', source, out];
-		t.regex(await refusal(words), /--raw exports/);
+		t.regex(await refusal(words), /--raw (?:exports|keeps)/);
 		await succeed([...words, '--raw']);
 		t.deepEqual(Object.keys(readModel(out)), [name]);
 	});

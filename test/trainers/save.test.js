@@ -153,6 +153,13 @@ test.serial('files with no role are listed as unchecked, and do not change the v
 	t.like(await verdictOf(save), {status: 'ok', resumable: true, step: 4, unchecked});
 });
 
+test.serial('a final model beside its run\'s saves does not vouch for them', async t => {
+	const run = makeTree(t, {'model.safetensors': weights, 'checkpoint-4/model.safetensors': ''});
+	const {status, warnings} = await verdictOf(run);
+	t.is(status, 'ok');
+	t.regex(warnings[0], /is also a run.*not checkpoint-4\. `ckptop latest /);
+});
+
 test.serial('the statistics of fused experts are also given for each expert', async t => {
 	const tensors = {'mlp.experts.down_proj': f32([3, 1, 2], [3, 4, 0, 0, -1, 0]), 'conv.weight': f32([1, 1, 1], [2])};
 	const {statistics} = await verdictOf(saveOf(t, 'model', {'model.safetensors': safetensors(tensors)}));

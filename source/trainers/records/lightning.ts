@@ -72,7 +72,7 @@ function loggedAt(save: string, step: number | undefined): Record<string, number
 	const curves = Object.entries(readLightningCurves(save));
 	return Object.fromEntries(curves.flatMap(([name, points]) => {
 		const value = points.find(point => point[0] === step)?.[1];
-		const isMetric = name !== 'learning_rate' && name !== 'grad_norm';
+		const isMetric = !/^(?:learning_rate$|lr-|grad_)/.test(name);
 		return isMetric && Number.isFinite(value) ? [[name, value!]] : [];
 	}));
 }
