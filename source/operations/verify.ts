@@ -13,9 +13,6 @@ import {type OpenSave, openSave, withFolders} from '../trainers/save.js';
 import {baseOf, warningsOf} from './verify/describe.js';
 import {Findings, type Statistics} from './verify/findings.js';
 
-// Goes once its callers have moved.
-export {baseOf, warningsOf} from './verify/describe.js';
-
 export type Verdict = {
 	/** Where the main model's data lies. */
 	path: string;
