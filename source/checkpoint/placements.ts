@@ -1,5 +1,7 @@
 // Where the elements of a view come from. The schedule and the workers both ask here, so they always agree.
-import {type Box, boxesOfRun, denseStrides, intersect, offsetOf, volume, wholeBox, windows} from './box.js';
+import {
+	type Box, boxesOfRun, denseStrides, intersect, offsetOf, sameNumbers, volume, wholeBox, windows,
+} from './box.js';
 import type {Expression, Header, View} from './expression.js';
 
 /** A box of an input, and where it goes in a row-major box of the view. `offset` and `strides` count elements. */
@@ -26,7 +28,9 @@ export function placementsOf<Stored extends Header>(view: View<Stored>, box: Box
 		}
 
 		case 'reshape': {
-			return reshapePlacements(input, view.shape, box);
+			return sameNumbers(box.size, view.shape)
+				? [{input, box: wholeBox(input.shape), offset: 0, strides: denseStrides(input.shape)}]
+				: reshapePlacements(input, view.shape, box);
 		}
 	}
 }
@@ -124,6 +128,10 @@ A box of a reshape, with its short gaps filled in. Taking every other column, sa
 for each column; it is far cheaper to read them all and drop the unwanted ones in memory.
 */
 export function withoutShortGaps(inputShape: number[], shape: number[], box: Box): Box {
+	if (sameNumbers(box.size, shape)) {
+		return box;
+	}
+
 	const filled = {start: [...box.start], size: [...box.size]};
 	const strides = denseStrides(shape);
 	for (const {first, end} of axisGroups(inputShape, shape)) {

@@ -2,7 +2,7 @@
 // A negative axis counts from the end. The result has the name of its first input.
 import {formatShape} from '../text/format.js';
 import {sameNumbers, volume} from './box.js';
-import {type Expression, headerOf, shapeMismatch, zeros} from './expression.js';
+import {type Expression, headerOf, isStored, shapeMismatch, zeros} from './expression.js';
 import {isCount} from './limits.js';
 
 /** `length` entries of one axis, from `start`. This is torch's `narrow`. */
@@ -16,12 +16,18 @@ export function slice(input: Expression, axis: number, start: number, length: nu
 		return input;
 	}
 
+	// A slice of a slice is one slice, which matters where a model has tens of thousands of experts.
+	const outer = !isStored(input) && input.operation === 'slice' ? input : undefined;
+	const origin = outer?.start ?? input.shape.map(() => 0);
+	const {name, dtype, isBuffer} = input;
 	return {
-		...headerOf(input),
+		name,
+		dtype,
 		shape: input.shape.with(index, length),
+		isBuffer,
 		operation: 'slice',
-		start: input.shape.map(() => 0).with(index, start),
-		inputs: [input],
+		start: origin.with(index, origin[index]! + start),
+		inputs: outer?.inputs ?? [input],
 	};
 }
 
@@ -42,7 +48,9 @@ export function reshape(input: Expression, lengths: readonly number[]): Expressi
 		return input;
 	}
 
-	return {...headerOf(input), shape, operation: 'reshape', inputs: [input]};
+	const {name, dtype, isBuffer} = input;
+	const inputs = !isStored(input) && input.operation === 'reshape' ? input.inputs : [input];
+	return {name, dtype, shape, isBuffer, operation: 'reshape', inputs};
 }
 
 /** Axis `i` of the result is axis `axes[i]` of the input. */

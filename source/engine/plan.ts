@@ -1,7 +1,7 @@
 import {Buffer} from 'node:buffer';
 import {type Box, volume, wholeBox} from '../checkpoint/box.js';
 import {type Dtype, type FloatDtype, widthOf} from '../checkpoint/dtypes.js';
-import {type Expression, cast, weightedSum} from '../checkpoint/expression.js';
+import {type Expression, cast, isStored, weightedSum} from '../checkpoint/expression.js';
 import {type FileTable, type StoredFile, addRegion, createFileTable} from '../checkpoint/file-table.js';
 import {inputsOf} from '../checkpoint/inputs.js';
 import type {Tensor} from '../checkpoint/model.js';
@@ -104,7 +104,25 @@ export function inputsOfOutput({segments}: Output): Array<{tensor: Tensor; box: 
 
 /** The tables of all the files that a plan's outputs are made from. */
 export function fileTablesOf({outputs}: Plan): Set<FileTable> {
-	return new Set(outputs.flatMap(output => inputsOfOutput(output)).map(({tensor}) => tensor.fileTable));
+	const fileTables = new Set<FileTable>();
+	const add = (expression: Expression): void => {
+		if (isStored(expression)) {
+			fileTables.add(expression.fileTable);
+			return;
+		}
+
+		for (const input of expression.inputs) {
+			add(input);
+		}
+	};
+
+	for (const segment of outputs.flatMap(output => output.segments)) {
+		if (segment.kind === 'copy') {
+			add(segment.tensor);
+		}
+	}
+
+	return fileTables;
 }
 
 export function textOutput(name: string, text: string): Output {

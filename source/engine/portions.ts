@@ -71,10 +71,10 @@ function * copyPortions(copy: Copy): Generator<Portion> {
 		return;
 	}
 
-	// A view that only picks or joins runs of its inputs, such as one expert of many, is a plain copy of those runs.
+	// A view that only joins a few runs of its inputs, such as a concatenation of rows, is a copy of each run.
 	const placements = isView(source) ? placementsOf(source, copy.box) : [];
 	const areFewRuns = placements.length > 0
-		&& placements.length <= Math.max(1, volume(copy.box.size) / leastElementsPerWrite)
+		&& placements.length <= volume(copy.box.size) / leastElementsPerWrite
 		&& placements.every(placement => isContiguous(placement));
 	if (!areFewRuns) {
 		yield * limitedInSize({action: copy});
@@ -82,10 +82,32 @@ function * copyPortions(copy: Copy): Generator<Portion> {
 	}
 
 	for (const {input, box, offset} of placements) {
-		const tensor = input.dtype === copy.dtype ? input : named(cast(input, copy.dtype), copy.tensor.name);
 		const to = {path: copy.to.path, at: copy.to.at + (offset * widthOf(copy.dtype))};
-		yield * copyPortions({...copy, tensor: isStored(tensor) ? tensor : named(tensor, copy.tensor.name), box, to});
+		yield * copyPortions(copyAction({...copy, tensor: castLike(copy, input), box}, to));
 	}
+}
+
+/** The action that writes a segment, without the views that only pick one run of their input, such as one expert. */
+export function copyAction(segment: Omit<Copy, 'to'>, to: Target): Copy {
+	let source = withoutCast(segment.tensor);
+	let {box} = segment;
+	while (volume(box.size) > 0 && !isStored(source) && isView(source)) {
+		const [only, ...others] = placementsOf(source, box);
+		if (others.length > 0 || !isContiguous(only!)) {
+			break;
+		}
+
+		({input: source, box} = only!);
+	}
+
+	const tensor = box === segment.box ? segment.tensor : castLike(segment, source);
+	return {kind: 'copy', tensor, box, dtype: segment.dtype, crc: segment.crc, to};
+}
+
+// An overflow is reported under the output's name, and damage under the stored tensor's.
+function castLike({tensor, dtype}: Omit<Copy, 'to'>, input: Expression): Expression {
+	const result = cast(input, dtype);
+	return isStored(result) ? result : named(result, tensor.name);
 }
 
 function * storedCopyPortions(action: Copy, tensor: Tensor): Generator<Portion> {

@@ -2,7 +2,7 @@ import {type StoredFile, regionAt} from '../checkpoint/file-table.js';
 import * as path from '../storage/location.js';
 import {groupByRegion} from './grouping.js';
 import {type Output, type Plan, asCopy, deferredIn, segmentBytes} from './plan.js';
-import {type Action, readsOf} from './portions.js';
+import {type Action, copyAction, readsOf} from './portions.js';
 import {RegionReads} from './region-reads.js';
 import type {Step} from './steps.js';
 import {type Task, stepsOf} from './task.js';
@@ -60,9 +60,9 @@ function actionsOf(output: Output, directory: string): Action[] {
 	const file = path.join(directory, output.name);
 	let end = 0;
 	return output.segments.map(segment => {
-		const at = end;
+		const to = {path: file, at: end};
 		end += segmentBytes(segment);
-		return {...segment.kind === 'bytes' ? segment : asCopy(segment), to: {path: file, at}};
+		return segment.kind === 'bytes' ? {...segment, to} : copyAction(asCopy(segment), to);
 	});
 }
 

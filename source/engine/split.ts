@@ -23,6 +23,37 @@ export function splitPlan(plan: Plan, count: number): Split {
 	return plan.outputs.length > 0 ? splitWriting(plan, count) : splitScanning(plan.checkedWhole, count);
 }
 
+export const defaultParts = 8;
+
+/** A part writes whole files, so one file of 50GB would leave the others idle. */
+export const mostBytesPerFileInParts = 5e9;
+
+// Below this, the time that a part takes to start outweighs any imbalance.
+const leastBytesPerFileInParts = 1e8;
+const toleratedImbalance = 1.08;
+
+/**
+The largest limit on a file's size that gives `count` parts nearly equal shares, or else the one that comes closest.
+`sizesUnder` says how large the files would be under a limit.
+*/
+export function balancedFileLimit(sizesUnder: (limit: number) => number[], count = defaultParts): number {
+	let best = {limit: mostBytesPerFileInParts, largestShare: Infinity};
+	for (let limit = mostBytesPerFileInParts; limit >= leastBytesPerFileInParts; limit = Math.floor(limit * 0.95)) {
+		const shares = balance(sizesUnder(limit).map(bytes => ({content: undefined, bytes})), count).map(part => part.bytes);
+		const most = Math.max(...shares);
+		if (shares.length === count && most <= toleratedImbalance * Math.min(...shares)) {
+			return limit;
+		}
+
+		// Where one tensor is more than a fair share, smaller files no longer shorten the job.
+		if (most * toleratedImbalance < best.largestShare) {
+			best = {limit, largestShare: most};
+		}
+	}
+
+	return best.limit;
+}
+
 /** What one part does, as a plan of its own. */
 export function shareOf(plan: Plan, {parts, owners}: Split, part: number): Plan {
 	const outputs = parts[part]!.outputs.map(index => plan.outputs[index]!);

@@ -34,7 +34,7 @@ export function withBuffer<Result>(bytes: number, use: (pointer: number) => Resu
 
 /** Runs kernels on data that ends at `end`, in the middle of a buffer, and undoes what they write past it. */
 export function withoutOverrun(end: number, run: () => void): void {
-	const saved = Uint8Array.from(bytesAt(end, overrunBytes));
+	const saved = new Uint8Array(bytesAt(end, overrunBytes));
 	run();
 	bytesAt(end, overrunBytes).set(saved);
 }
