@@ -83,8 +83,3 @@ export function printFailure(error: UserError, isJson?: boolean): void {
 	note(`ckptop: ${message.replaceAll(/\n(?! {2})/g, '\n  ')}`);
 	process.exitCode = error.exitCode;
 }
-
-/** Replaced by `printFailure`. */
-export function fail(message: string): void {
-	printFailure(Object.assign(new Error(message), {code: 'failed', fields: {}, exitCode: 1}));
-}
