@@ -3,6 +3,9 @@ import os from 'node:os';
 import process from 'node:process';
 import {InvalidArgumentError, program} from 'commander';
 import {appRows} from './app.js';
+import {familyRows} from './family-rows.js';
+import {loraRows} from './lora-rows.js';
+import {nativeRows} from './native-rows.js';
 import {race} from './race.js';
 import {report, reportTargets} from './report.js';
 import {scaleRows} from './scale-rows.js';
@@ -10,7 +13,7 @@ import {speedRows} from './speed-rows.js';
 import {atMost, mebibyte, timeWithin} from './targets.js';
 import {cli, dataDirectory, sweep} from './workshop.js';
 
-const rows = {...speedRows, ...scaleRows, ...appRows};
+const rows = {...speedRows, ...familyRows, ...nativeRows, ...loraRows, ...scaleRows, ...appRows};
 
 await program
 	.name('npm run bench --')
