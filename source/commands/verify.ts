@@ -6,7 +6,7 @@ import {withControl} from './runners/control.js';
 import {type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, paths} from './flags/common.js';
 import {printFailure} from './output/print.js';
 import {withInputs} from './runners/inputs.js';
-import {type SplitFlags, addPlanHomeFlag, addSplitFlags, isSplit} from './flags/parts.js';
+import {type SplitFlags, addSplitFlags, isSplit} from './flags/parts.js';
 import {printVerdict} from './output/verdict.js';
 
 type Flags = JsonFlag & SourceFlags & ReadFlags & SplitFlags & {quick?: boolean; statistics?: boolean};
@@ -22,7 +22,7 @@ export function define(command: Command): void {
 		.argument('<src...>', 'checkpoints in any formats', paths)
 		.option('--quick', 'check only the structure, without reading the tensors')
 		.option('--statistics', 'add each weight\'s norm and largest value to the JSON');
-	addPlanHomeFlag(addSplitFlags(addReadFlags(addSourceFlags(command)))).action(verify);
+	addSplitFlags(addReadFlags(addSourceFlags(command))).action(verify);
 }
 
 async function verify(sources: string[], flags: Flags): Promise<void> {

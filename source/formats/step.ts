@@ -15,9 +15,6 @@ const partNames = new Set([
 /** Whether a folder is one that trainers put between a save's directory and its data, such as verl's `actor`. */
 export const isSavePart = (name: string): boolean => partNames.has(name) || /^pytorch_model_fsdp(?:_\d+)?$/.test(name);
 
-// Goes once its callers have moved to isSavePart.
-export const innerName = {test: isSavePart};
-
 const stepInName = /(?<![a-z])(?:step|micro|iter)[-_=]?(\d+)/i;
 // Accelerate's checkpoint_7, with an underscore, counts saves and not steps.
 const trainerStepInName = /(?<![a-z])checkpoint[-=]?(\d+)/i;

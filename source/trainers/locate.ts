@@ -38,9 +38,6 @@ const roleLists = trainers.flatMap(({roles}) => roles ? [roles] : []);
 // From the end of the table, so that verl's gathered copy in huggingface/ is the last resort.
 const weightsFolders = [...new Set(trainers.toReversed().flatMap(trainer => trainer.weightsFolders ?? []))];
 
-// Goes once its callers have moved to isTrackerName.
-export const trackers = {has: isTrackerName};
-
 /** `key` may name one of a save's roles. */
 export function locate(source: string, key?: string): Place | undefined {
 	if (isTrackerName(basename(source)) && isFile(source)) {
