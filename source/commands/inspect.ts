@@ -1,11 +1,11 @@
 import process from 'node:process';
 import type {Command} from 'commander';
+import {openEnergon} from '../formats/energon/read.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import {describeCheckpoint, digestsOf, listWeights} from '../operations/inspect.js';
 import {openCheckpoint, requireSound} from '../trainers/open.js';
 import {type JsonFlag, type ReadFlags, type SourceFlags, addReadFlags, addSourceFlags, paths} from './flags/common.js';
 import {descriptionLines} from './output/description.js';
-import {openEnergon} from './output/energon.js';
 import {printResult, warn} from './output/print.js';
 
 type Flags = JsonFlag & SourceFlags & ReadFlags & {tensors?: boolean; digest?: boolean};

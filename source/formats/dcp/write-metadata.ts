@@ -3,6 +3,7 @@ import type {Buffer} from 'node:buffer';
 import type {Box} from '../../checkpoint/box.js';
 import {torchNames} from '../../checkpoint/dtypes.js';
 import type {Header} from '../../checkpoint/expression.js';
+import {getOrInsert} from '../../codecs/collections.js';
 import {type Dict, Global, Instance, Tuple, type Value, dict, tuple} from '../../codecs/pickle/values.js';
 import {writePickle} from '../../codecs/pickle/write.js';
 import type {Key} from '../format.js';
@@ -22,10 +23,10 @@ const metadataModule = 'torch.distributed.checkpoint.metadata';
 export function pickleMetadata(tensors: WrittenTensor[], objects: Map<string, Place>): Buffer {
 	const descriptions: Dict = new Map();
 	const places: Dict = new Map();
+	const storageInfos = new Map<Place, Instance>();
 	const addPlace = (key: string, offset: Value, place: Place): void => {
-		const range = dict({relative_path: place.file, offset: place.offset, length: place.length});
 		const index = newObject('MetadataIndex', dict({fqn: key, offset, index: null}));
-		places.set(index, newObject('_StorageInfo', range, 'torch.distributed.checkpoint.filesystem'));
+		places.set(index, getOrInsert(storageInfos, place, () => storageInfo(place)));
 	};
 
 	for (const {path, header, chunks} of tensors) {
@@ -36,8 +37,9 @@ export function pickleMetadata(tensors: WrittenTensor[], objects: Map<string, Pl
 		}
 	}
 
+	const pickled = newObject('BytesStorageMetadata', undefined);
 	for (const [key, place] of objects) {
-		descriptions.set(key, newObject('BytesStorageMetadata', undefined));
+		descriptions.set(key, pickled);
 		addPlace(key, null, place);
 	}
 
@@ -62,6 +64,11 @@ function describeTensor({dtype, shape}: Header, chunks: Box[]): Instance {
 		chunks: chunks.map(({start, size}) =>
 			newObject('ChunkStorageMetadata', dict({offsets: torchSize(start), sizes: torchSize(size)}))),
 	}));
+}
+
+function storageInfo({file, offset, length}: Place): Instance {
+	const state = dict({relative_path: file, offset, length});
+	return newObject('_StorageInfo', state, 'torch.distributed.checkpoint.filesystem');
 }
 
 const torchSize = (lengths: number[]): Instance => new Instance(new Global('torch', 'Size'), [new Tuple(lengths)]);

@@ -1,11 +1,10 @@
 // Writes DCP as one rank would: `.distcp` files of torch.save archives laid end to end, and `.metadata`.
-import {Buffer} from 'node:buffer';
 import {type Box, volume, wholeBox, windows} from '../../checkpoint/box.js';
 import {widthOf} from '../../checkpoint/dtypes.js';
 import type {Expression} from '../../checkpoint/expression.js';
 import {bytesOf} from '../../checkpoint/pieces.js';
 import {archiveSegments, tensorValue} from '../../codecs/torch/write.js';
-import {type BytesSegment, type Output, type Segment, copyOf, segmentBytes} from '../../engine/plan.js';
+import {type BytesSegment, type Deferred, type Output, type Segment, copyOf, segmentBytes} from '../../engine/plan.js';
 import type {Key} from '../format.js';
 import {metadataName} from './files.js';
 import {type Place, type WrittenTensor, pickleMetadata} from './write-metadata.js';
@@ -40,7 +39,9 @@ export function dcpOutputs({tensors, objects = new Map()}: DcpContents, maxFileS
 		return {path, header: tensor, chunks};
 	});
 
-	const objectPlaces = new Map([...objects].map(([key, segments]) => [key, files.append(segments)]));
+	// Keys that are given the very same archive share its place.
+	const places = new Map([...new Set(objects.values())].map(archive => [archive, files.append(archive)]));
+	const objectPlaces = new Map([...objects].map(([key, archive]) => [key, places.get(archive)!]));
 	const metadata = pickleMetadata(written, objectPlaces);
 	return [...files.outputs, {name: metadataName, segments: [{kind: 'bytes', data: metadata}]}];
 }
@@ -77,21 +78,32 @@ class DataFiles {
 
 // An archive has a dozen small headers. Joined, they take less memory in the plan and fewer writes.
 function withJoinedBytes(segments: Segment[]): Segment[] {
-	const joined: Segment[] = [];
+	const runs: Array<BytesSegment[] | Segment> = [];
 	for (const segment of segments) {
-		const last = joined.at(-1);
-		if (last?.kind === 'bytes' && segment.kind === 'bytes') {
-			joined[joined.length - 1] = joinBytes(last, segment);
+		const last = runs.at(-1);
+		if (segment.kind === 'bytes' && Array.isArray(last)) {
+			last.push(segment);
 		} else {
-			joined.push(segment);
+			runs.push(segment.kind === 'bytes' ? [segment] : segment);
 		}
 	}
 
-	return joined;
+	return runs.map(run => Array.isArray(run) ? joinBytes(run) : run);
 }
 
-function joinBytes(first: BytesSegment, second: BytesSegment): BytesSegment {
-	const moved = (second.deferred ?? []).map(value => ({...value, at: first.data.length + value.at}));
-	const data = Buffer.concat([first.data, second.data]);
-	return {kind: 'bytes', data, deferred: [...first.deferred ?? [], ...moved]};
+function joinBytes(segments: BytesSegment[]): BytesSegment {
+	// Buffer.concat would take a slice of Node's shared pool, and keep the rest of that pool alive.
+	const data = new Uint8Array(segments.reduce((sum, segment) => sum + segment.data.length, 0));
+	const deferred: Deferred[] = [];
+	let offset = 0;
+	for (const segment of segments) {
+		data.set(segment.data, offset);
+		for (const value of segment.deferred ?? []) {
+			deferred.push({...value, at: offset + value.at});
+		}
+
+		offset += segment.data.length;
+	}
+
+	return deferred.length > 0 ? {kind: 'bytes', data, deferred} : {kind: 'bytes', data};
 }

@@ -26,7 +26,8 @@ export function runConfigSettings(file: string): Record<string, unknown> {
 
 function parseYaml(text: string, file: string): unknown {
 	try {
-		return parse(text, {logLevel: 'error'});
+		// A repeated key takes its last value, as in PyYAML.
+		return parse(text, {logLevel: 'error', uniqueKeys: false});
 	} catch (error) {
 		throw corrupt(file, `is not valid YAML: ${messageOf(error).split('\n')[0]}`);
 	}
