@@ -1,7 +1,7 @@
 import {Buffer} from 'node:buffer';
 import {type Box, volume, wholeBox} from '../checkpoint/box.js';
-import {type Dtype, type FloatDtype, widthOf} from '../checkpoint/dtypes.js';
-import {type Expression, cast, isStored, weightedSum} from '../checkpoint/expression.js';
+import {type Dtype, widthOf} from '../checkpoint/dtypes.js';
+import {type Expression, cast, isStored} from '../checkpoint/expression.js';
 import {type FileTable, type StoredFile, addRegion, createFileTable} from '../checkpoint/file-table.js';
 import {inputsOf} from '../checkpoint/inputs.js';
 import type {Tensor} from '../checkpoint/model.js';
@@ -17,11 +17,9 @@ export type Deferred
 export type BytesSegment = {kind: 'bytes'; data: Uint8Array; deferred?: Deferred[]};
 
 /** A box of any expression, in row-major order. `crc` is a number by which a later `Deferred` asks for its CRC-32. */
-export type CopySegment = {kind: 'copy'; tensor: Expression & Pick<Tensor, 'fileTable'>; box: Box; dtype: Dtype; crc?: number};
+export type CopySegment = {kind: 'copy'; tensor: Expression; box: Box; dtype: Dtype; crc?: number};
 
-export type MeanSegment = {kind: 'mean'; tensors: Tensor[]; weights?: number[]; box: Box; dtype: FloatDtype};
-
-export type Segment = BytesSegment | CopySegment | MeanSegment;
+export type Segment = BytesSegment | CopySegment;
 
 /** A file, which is its segments end to end. */
 export type Output = {
@@ -45,12 +43,10 @@ export type Measurement
 		| {kind: 'digest'; tensor: Expression}
 		| {kind: 'compare'; tensors: [Expression, Expression]};
 
-export type Probe = Measurement;
-
 /** All that a job reads and writes, as plain data. */
 export type Plan = {
 	outputs: Output[];
-	probes: Measurement[];
+	measurements: Measurement[];
 	/** Whether the checksums of the regions that are read get checked. */
 	verify: boolean;
 	/** Every checksum in these tables is checked, whether or not its region is read. */
@@ -65,14 +61,12 @@ export type Owners = Map<FileTable, Int32Array>;
 export type Share = {part: number; owners: Owners};
 
 export function writingPlan(outputs: Output[], verify: boolean, checkedWhole: FileTable[] = []): Plan {
-	return {outputs, probes: [], verify, checkedWhole};
+	return {outputs, measurements: [], verify, checkedWhole};
 }
 
 export function readingPlan(measurements: Measurement[], verify: boolean, checkedWhole: FileTable[] = []): Plan {
-	return {outputs: [], probes: measurements, verify, checkedWhole};
+	return {outputs: [], measurements, verify, checkedWhole};
 }
-
-export const probingPlan = readingPlan;
 
 export function segmentBytes(segment: Segment): number {
 	return segment.kind === 'bytes' ? segment.data.length : volume(segment.box.size) * widthOf(segment.dtype);
@@ -90,16 +84,12 @@ export function deferredIn({segments}: Output): Deferred[] {
 export const isManifest = (output: Output): boolean => deferredIn(output).some(value => 'sha256' in value);
 
 export function copyOf(tensor: Expression, box = wholeBox(tensor.shape), dtype = tensor.dtype): CopySegment {
-	return {kind: 'copy', tensor: cast(tensor, dtype) as Tensor, box, dtype};
-}
-
-export function asCopy(segment: CopySegment | MeanSegment): CopySegment {
-	return segment.kind === 'copy' ? segment : copyOf(weightedSum(segment.tensors, segment), segment.box);
+	return {kind: 'copy', tensor: cast(tensor, dtype), box, dtype};
 }
 
 /** The boxes of stored tensors that an output is made from. */
 export function inputsOfOutput({segments}: Output): Array<{tensor: Tensor; box: Box}> {
-	return segments.flatMap(segment => segment.kind === 'bytes' ? [] : inputsOf(asCopy(segment).tensor, segment.box));
+	return segments.flatMap(segment => segment.kind === 'bytes' ? [] : inputsOf(segment.tensor, segment.box));
 }
 
 /** The tables of all the files that a plan's outputs are made from. */
@@ -155,4 +145,4 @@ export function copiedOutput(name: string, file: StoredFile): Output {
 	return {name, segments: [copyOf(tensorOfFile(file, name))]};
 }
 
-export const measurementsOf = (plan: Plan): Measurement[] => plan.probes;
+export const measurementsOf = (plan: Plan): Measurement[] => plan.measurements;

@@ -10,7 +10,7 @@ import {isContiguous, placementsOf} from '../checkpoint/placements.js';
 import type {BytesSegment, CopySegment, Measurement} from './plan.js';
 import type {Target} from './steps.js';
 
-type Copy = Omit<CopySegment, 'tensor'> & {tensor: Expression; to: Target};
+type Copy = CopySegment & {to: Target};
 
 /** A segment and where it is written, or a measurement and its index in the plan. */
 export type Action = Copy | (BytesSegment & {to: Target}) | (Measurement & {index: number});
@@ -88,7 +88,7 @@ function * copyPortions(copy: Copy): Generator<Portion> {
 }
 
 /** The action that writes a segment, without the views that only pick one run of their input, such as one expert. */
-export function copyAction(segment: Omit<Copy, 'to'>, to: Target): Copy {
+export function copyAction(segment: CopySegment, to: Target): Copy {
 	let source = withoutCast(segment.tensor);
 	let {box} = segment;
 	while (volume(box.size) > 0 && !isStored(source) && isView(source)) {
@@ -105,7 +105,7 @@ export function copyAction(segment: Omit<Copy, 'to'>, to: Target): Copy {
 }
 
 // An overflow is reported under the output's name, and damage under the stored tensor's.
-function castLike({tensor, dtype}: Omit<Copy, 'to'>, input: Expression): Expression {
+function castLike({tensor, dtype}: CopySegment, input: Expression): Expression {
 	const result = cast(input, dtype);
 	return isStored(result) ? result : named(result, tensor.name);
 }

@@ -1,7 +1,7 @@
 import {type StoredFile, regionAt} from '../checkpoint/file-table.js';
 import * as path from '../storage/location.js';
 import {groupByRegion} from './grouping.js';
-import {type Output, type Plan, asCopy, deferredIn, segmentBytes} from './plan.js';
+import {type Output, type Plan, deferredIn, segmentBytes} from './plan.js';
 import {type Action, copyAction, readsOf} from './portions.js';
 import {RegionReads} from './region-reads.js';
 import type {Step} from './steps.js';
@@ -24,7 +24,7 @@ written from start to end by one task. Other work is grouped by the region that 
 export function schedule(plan: Plan, directory: string, hashed: Set<string>, workers = 1): Schedule {
 	const reads = new RegionReads(plan.verify, plan.share);
 	const tasks: Task[] = [];
-	const unordered: Action[] = plan.probes.map((measurement, index) => ({...measurement, index}));
+	const unordered: Action[] = plan.measurements.map((measurement, index) => ({...measurement, index}));
 	for (const output of plan.outputs) {
 		const actions = actionsOf(output, directory);
 		const hashedOutput = hashed.has(output.name) ? output.name : undefined;
@@ -62,7 +62,7 @@ function actionsOf(output: Output, directory: string): Action[] {
 	return output.segments.map(segment => {
 		const to = {path: file, at: end};
 		end += segmentBytes(segment);
-		return segment.kind === 'bytes' ? {...segment, to} : copyAction(asCopy(segment), to);
+		return segment.kind === 'bytes' ? {...segment, to} : copyAction(segment, to);
 	});
 }
 

@@ -58,8 +58,6 @@ export type Scan = {nan: number; inf: number; squares: number; largest: number};
 export type Comparison = {isEqual: boolean; squares: number; changeSquares: number; largestChange: number};
 
 export type ScanFinding = Scan & Pick<ScanStep, 'kind' | 'measurement' | 'piece' | 'box'> & {
-	probe: number;
-	crc: number;
 	/** A 32-bit hash of the box's bytes, for weights and for tensors with replicas; otherwise 0. */
 	fingerprint: number;
 	/** With `byRow`, a scan for each index of the first axis, from `box.start[0]` on. */
@@ -74,7 +72,7 @@ export type Finding
 	/** Finite values that became Inf in a cast or a sum. */
 		| {kind: 'overflow'; tensor: string; count: number}
 		| ScanFinding
-		| {kind: 'digest'; measurement: number; probe: number; digest: string}
+		| {kind: 'digest'; measurement: number; digest: string}
 		| {kind: 'compare'; measurement: number; box: Box} & Comparison;
 
 /** An error as it crosses to the main thread, where `kind` picks its class again. */

@@ -11,7 +11,7 @@ import {openCheckpoint} from '#source/trainers/open.js';
 import {prepareAverage} from '#source/operations/average.js';
 import {prepareExport} from '#source/operations/export.js';
 import {prepareReshard} from '#source/operations/reshard.js';
-import {Findings} from '#source/operations/verify/findings.js';
+import {verifyCheckpoint} from '#source/operations/verify.js';
 
 const planOfSizes = sizes => writingPlan(sizes.map((size, index) => textOutput(`file-${index}`, 'x'.repeat(size))), true);
 
@@ -45,6 +45,8 @@ const llama70b = Object.fromEntries([
 	['lm_head.weight', [128_256, 8192]],
 ]);
 
+const gigabytes = bytes => (bytes / 1e9).toFixed(2);
+
 // The table in docs/slurm.md is this test's log.
 test('the shares of a 70B export differ by one shard at most, and by under 10% with many shards', async t => {
 	const checkpoint = openCheckpoint(writeHollowModel(path.join(makeTree(t), 'model.safetensors'), llama70b));
@@ -52,7 +54,7 @@ test('the shares of a 70B export differ by one shard at most, and by under 10% w
 		const {plan} = await prepareExport(checkpoint, {destination: '/nowhere', maxShardSize, verify: true}, {jobs: 1});
 		const shares = splitPlan(plan, 8).parts.map(({bytes}) => bytes);
 		const [least, most] = [Math.min(...shares), Math.max(...shares)];
-		t.log(`${maxShardSize / 1e9}GB shards: ${plan.outputs.length} files, shares of ${(least / 1e9).toFixed(2)} to ${(most / 1e9).toFixed(2)} GB`);
+		t.log(`${maxShardSize / 1e9}GB shards: ${plan.outputs.length} files, shares of ${gigabytes(least)} to ${gigabytes(most)} GB`);
 		t.true(most - least <= maxShardSize);
 		return most / least;
 	}));
@@ -65,11 +67,11 @@ test('small files get no part of their own', t => {
 });
 
 /** The checks and scans that running a plan would do, each as a line. */
-function dutiesOf(plan) {
+function checksAndScansOf(plan) {
 	const steps = [...schedule(plan, '/nowhere', new Set()).tasks].flatMap(task => [...task]);
 	return [
 		...steps.filter(step => step.kind === 'check').map(({region}) => `check ${region.path} ${region.offset} ${region.length}`),
-		...steps.filter(step => step.kind === 'scan').map(({probe, piece, box}) => `scan ${probe} ${piece} ${box.start}`),
+		...steps.filter(step => step.kind === 'scan').map(({measurement, piece, box}) => `scan ${measurement} ${piece} ${box.start}`),
 	];
 }
 
@@ -83,13 +85,10 @@ const planners = {
 	reshard: source => prepareReshard(source, {
 		worldSize: 5, toSharded: openCheckpoint(source).format === 'dcp', dropOptimizer: false, verify: true,
 	}),
-	verify(source) {
-		const checkpoint = openCheckpoint(source, {optimizer: true});
-		return {
-			plan: {
-				outputs: [], probes: new Findings(checkpoint).probes, verify: true, checkedWhole: [checkpoint.fileTable],
-			},
-		};
+	async verify(source) {
+		const captured = {};
+		await verifyCheckpoint(source, {run: async plan => Object.assign(captured, {plan})}, {jobs: 1});
+		return captured;
 	},
 };
 
@@ -97,12 +96,12 @@ for (const {name, source} of allFixtures().filter(each => ['sharded', 'dcp-fsdp2
 	for (const [command, planner] of Object.entries(planners)) {
 		test(`each check and scan of ${command} on ${name} belongs to exactly one part`, async t => {
 			const {plan} = await planner(source);
-			const whole = dutiesOf(plan).toSorted();
+			const whole = checksAndScansOf(plan).toSorted();
 			t.true(whole.length > 0);
 			for (const count of [1, 2, 3, 7]) {
 				const split = splitPlan(plan, count);
 				t.true(split.parts.length >= Math.min(count, 2));
-				t.deepEqual(split.parts.flatMap((_, part) => dutiesOf(shareOf(plan, split, part))).toSorted(), whole);
+				t.deepEqual(split.parts.flatMap((_, part) => checksAndScansOf(shareOf(plan, split, part))).toSorted(), whole);
 			}
 		});
 	}

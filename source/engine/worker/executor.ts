@@ -89,7 +89,7 @@ export class Executor {
 			case 'digest': {
 				const hash = createHash('sha256');
 				this.forEachWindow(step.tensor, step.box, data => hash.update(data));
-				return {kind: 'digest', measurement: step.measurement, probe: step.measurement, digest: hash.digest('hex')};
+				return {kind: 'digest', measurement: step.measurement, digest: hash.digest('hex')};
 			}
 
 			case 'compare': {
@@ -163,7 +163,7 @@ export class Executor {
 			return undefined;
 		}
 
-		return {kind: 'scan', measurement, probe: measurement, piece, box, fingerprint, crc: fingerprint, ...total, rows: byRow ? scans : undefined};
+		return {kind: 'scan', measurement, piece, box, fingerprint, ...total, rows: byRow ? scans : undefined};
 	}
 
 	private compare({measurement, tensors, box}: StepOf<'compare'>): Finding {

@@ -1,1 +1,0 @@
-export {anyPieceAt} from '../checkpoint/pieces.js';
