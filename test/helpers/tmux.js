@@ -4,6 +4,7 @@ import path from 'node:path';
 import process from 'node:process';
 import {promisify} from 'node:util';
 import {cliPath} from './cli.js';
+import {signalProcess} from './processes.js';
 import {until} from './watcher.js';
 
 export const hasTmux = spawnSync('tmux', ['-V']).status === 0;
@@ -19,9 +20,10 @@ const script = [
 export class Terminal {
 	static async open({home, env}, words, {width = 100, height = 30} = {}) {
 		const terminal = new Terminal(fs.mkdtempSync(path.join(home, 'tmux-')));
-		const variables = Object.entries({LC_ALL: 'C.UTF-8', NO_COLOR: '', ...env}).map(([name, value]) => `${name}=${value}`);
+		const variables = Object.entries({LC_ALL: 'C.UTF-8', NO_COLOR: '', ...env}).map(entry => entry.join('='));
 		const command = ['env', ...variables, 'sh', '-c', script, terminal.pidFile, process.execPath, cliPath, ...words];
-		await terminal.tmux('-f', '/dev/null', 'start-server', ';', 'set', '-g', 'status', 'off', ';', 'new-session', '-d', '-x', String(width), '-y', String(height), ...command);
+		const server = ['-f', '/dev/null', 'start-server', ';', 'set', '-g', 'status', 'off', ';'];
+		await terminal.tmux(...server, 'new-session', '-d', '-x', String(width), '-y', String(height), ...command);
 		return terminal;
 	}
 
@@ -30,8 +32,11 @@ export class Terminal {
 		this.pidFile = path.join(directory, 'pid');
 	}
 
-	get pid() {
-		return Number(fs.readFileSync(this.pidFile, 'utf8'));
+	/** Signals the app, unless it has ended. */
+	async signal(name) {
+		const pid = await until(() => fs.existsSync(this.pidFile) && fs.readFileSync(this.pidFile, 'utf8'));
+		// Until the shell has made way for the app, the path is among its arguments.
+		signalProcess(Number(pid), name, cliPath);
 	}
 
 	async tmux(...words) {
@@ -46,6 +51,11 @@ export class Terminal {
 
 	async type(text) {
 		await this.tmux('send-keys', '-l', text);
+	}
+
+	/** `isMarked`: as a terminal with bracketed paste sends it, if the app has asked for that. */
+	async paste(text, {isMarked}) {
+		await this.tmux('set-buffer', text, ';', 'paste-buffer', ...(isMarked ? ['-p'] : []));
 	}
 
 	/** `-e` adds the colours. */
@@ -82,12 +92,12 @@ export class Terminal {
 
 	/** Lets the app clean up first, so that it writes nothing after its directory has been removed. */
 	async close() {
-		if (!has(await this.screen(), 'exit status')) {
-			process.kill(this.pid, 'SIGTERM');
+		try {
+			await this.signal('SIGTERM');
 			await this.shows('exit status');
+		} finally {
+			await this.tmux('kill-server');
 		}
-
-		await this.tmux('kill-server');
 	}
 }
 

@@ -1,9 +1,10 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
+import {largest} from '../../checkpoint/box.js';
 import {printable} from '../../text/format.js';
 import {useLayout} from '../hooks/use-layout.js';
-import {clamp, largest} from '../layout/size.js';
+import {clamp} from '../layout/size.js';
 import {Gauge} from './gauge.js';
 
 export type Bar = {label: string; fraction: number; value: string};

@@ -2,9 +2,9 @@ import {Text} from 'ink';
 import inkTable from 'ink-table';
 import type {PropsWithChildren, ReactNode} from 'react';
 import stringWidth from 'string-width';
+import {largest} from '../../checkpoint/box.js';
 import {printable} from '../../text/format.js';
 import {useLayout} from '../hooks/use-layout.js';
-import {largest} from '../layout/size.js';
 import {pad, truncate} from '../layout/text.js';
 
 // The package is CommonJS, so its default export lies one level down.

@@ -1,9 +1,10 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
+import {largest} from '../../checkpoint/box.js';
 import {Select} from '../components/select.js';
 import {TextInput} from '../components/text-input.js';
 import {useLayout} from '../hooks/use-layout.js';
-import {clamp, largest} from '../layout/size.js';
+import {clamp} from '../layout/size.js';
 import {oneLine} from '../layout/text.js';
 import {styles} from '../theme.js';
 import type {Field} from './fields.js';

@@ -1,8 +1,8 @@
 import type {ReactNode} from 'react';
+import {largest} from '../../checkpoint/box.js';
 import {formatSize, plural} from '../../text/format.js';
 import {type Bar, BarList} from '../components/bar-list.js';
 import {Note} from '../components/note.js';
-import {largest} from '../layout/size.js';
 import {Planning} from './plan.js';
 import type {Preview} from './use-preview.js';
 

@@ -1,7 +1,7 @@
 import stringWidth from 'string-width';
+import {largest} from '../../checkpoint/box.js';
 import {printable} from '../../text/format.js';
 import type {TextStyle} from '../theme.js';
-import {largest} from './size.js';
 import {truncate} from './text.js';
 
 export type Column<Item> = {

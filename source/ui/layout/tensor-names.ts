@@ -10,7 +10,7 @@ const omissions = [
 	(name: string) => name.replace(wrappers, '…').replace(/\.weight$/, ''),
 ];
 
-const shortestWord = 3;
+const shortestWord = 4;
 
 /** Shortens a column of tensor names where they say least. The numbers of layers and experts are kept to the last. */
 export function shortenTensorNames(names: string[], width: number): string[] {

@@ -1,5 +1,6 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
+import {largest} from '../../checkpoint/box.js';
 import {resultsOf} from '../../jobs/child.js';
 import {readerArguments} from '../../jobs/command-line.js';
 import type {Job} from '../../jobs/job.js';
@@ -16,7 +17,6 @@ import {useMatches, useSearch} from '../hooks/use-search.js';
 import {useServices} from '../hooks/use-services.js';
 import type {Column} from '../layout/columns.js';
 import {filledCells} from '../layout/plot.js';
-import {largest} from '../layout/size.js';
 import {shortenTensorNames} from '../layout/tensor-names.js';
 import {type Comparison, comparisonSchema} from '../results.js';
 import type {Target} from '../targets.js';

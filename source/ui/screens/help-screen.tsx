@@ -1,12 +1,12 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
+import {largest} from '../../checkpoint/box.js';
 import type {Status} from '../../runs/status.js';
 import {glyphs} from '../../runs/wording.js';
 import {TextPage} from '../components/page.js';
 import {useLayout} from '../hooks/use-layout.js';
 import {type Binding, labelOf} from '../keymap.js';
-import {largest} from '../layout/size.js';
 import {type TextStyle, statusStyles, styles} from '../theme.js';
 
 const meanings: Record<Status, string> = {

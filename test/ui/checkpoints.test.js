@@ -1,0 +1,275 @@
+import test from 'ava';
+import stringWidth from 'string-width';
+import {cursorOn, row} from '../helpers/app.js';
+import {fakeRun, root} from './helpers/fakes.js';
+import {renderApp} from './helpers/render-app.js';
+
+const namesOn = screen => screen.match(/(?<=^\W*)micro_\d+(?=  )/gm);
+const steps = count => Array.from({length: count}, (_, index) => index + 1);
+const small = {width: 80, height: 24};
+const corrupt = {status: 'corrupt', problems: [{file: 'weights_rank1.safetensors', message: 'A wrong SHA-256.'}]};
+
+function prunePlan(words, keptName) {
+	const names = words.filter((_, index) => words[index - 1] === '--only');
+	const decisions = names.map(name => ({name, status: 'ok', bytes: 2048}));
+	return {
+		deleted: decisions.filter(({name}) => name !== keptName),
+		kept: decisions.filter(({name}) => name === keptName).map(each => ({...each, reason: 'the last good checkpoint'})),
+	};
+}
+
+const pruning = {answers: {prune: words => prunePlan(words, 'micro_100')}};
+
+test('the movement keys go by a row, by a page and to the ends', async t => {
+	const app = await renderApp(t, fakeRun(steps(60)), small);
+	t.regex(app.screen, cursorOn('micro_60'));
+	t.regex(app.screen, /1-14 of 60/);
+	t.regex(await app.press('down', 'j', 'j'), cursorOn('micro_57'));
+	t.regex(await app.press('up', 'k'), cursorOn('micro_59'));
+	t.regex(await app.press('pagedown'), cursorOn('micro_46'));
+	t.regex(await app.press('pageup'), cursorOn('micro_59'));
+	t.regex(await app.press('G'), cursorOn('micro_1'));
+	t.regex(await app.press('g'), cursorOn('micro_60'));
+});
+
+test('keys that arrive faster than frames all act, in order and across screens', async t => {
+	const app = await renderApp(t, fakeRun(steps(60)), small);
+	const screen = await app.press('G', 'k', 'k', ' ', 'J', 'escape', 'k', 'k', ' ');
+	t.deepEqual(screen.match(/(?<=● )micro_\d+/g), ['micro_4', 'micro_3']);
+	t.regex(screen, cursorOn('micro_3'));
+});
+
+test('keys typed before the directory is listed act once it is, but q acts at once', async t => {
+	const [patient, hasty] = [await renderApp(t), await renderApp(t)];
+	t.regex(await patient.press('j'), /Listing \/nowhere\/run/);
+	patient.watch.publish({runs: [fakeRun([100, 200])]});
+	await patient.shows(cursorOn('micro_100'));
+	await hasty.press('j', 'q');
+	t.deepEqual([patient.watch.isStopped, hasty.watch.isStopped], [false, true]);
+});
+
+test('the cursor follows the newest save until it is moved, and again after g', async t => {
+	const app = await renderApp(t, fakeRun([100, 200]));
+	const land = async (...saves) => {
+		app.watch.publish({runs: [fakeRun(saves)]});
+		return app.send();
+	};
+
+	t.regex(await land(100, 200, 300), cursorOn('micro_300'));
+	await app.press('j', 'k');
+	t.regex(await land(100, 200, 300, 400), cursorOn('micro_300'));
+	await app.press('g');
+	t.regex(await land(100, 200, 300, 400, 500), cursorOn('micro_500'));
+});
+
+test('the cursor and the marks hold to their checkpoints, and a cursor whose checkpoint goes keeps its place', async t => {
+	const app = await renderApp(t, fakeRun([50, 100, 200]));
+	t.regex(await app.press(' '), /1 marked/);
+	app.watch.publish({runs: [fakeRun([50, 100, 200, 300])]});
+	t.regex(await app.shows('micro_300', cursorOn('micro_100')), /● micro_200/);
+	app.watch.publish({runs: [fakeRun([50, 200, 300])]});
+	t.regex(await app.send(), cursorOn('micro_50'));
+	t.notRegex(await app.press('escape'), /●|marked/);
+});
+
+test('the wheel scrolls, and a click selects', async t => {
+	const app = await renderApp(t, fakeRun(steps(60)), small);
+	t.regex(await app.send({type: 'wheel', direction: 1}, {type: 'wheel', direction: 1}), /7-20 of 60/);
+	const y = app.screen.split('\n').findIndex(line => line.includes('micro_45'));
+	t.regex(await app.send({type: 'click', position: {x: 10, y}}), cursorOn('micro_45'));
+	t.regex(await app.send({type: 'click', position: {x: 10, y: 0}}), cursorOn('micro_45'));
+	t.regex(await app.send({type: 'wheel', direction: -1}), /4-17 of 60/);
+});
+
+test('the list is filtered by status or name, and put in another order', async t => {
+	const app = await renderApp(t, fakeRun([[100, {loss: 2}], [200, {...corrupt, loss: 1}], [300, {loss: 3}]]));
+	t.deepEqual(namesOn(await app.type('/corrupt')), ['micro_200']);
+	t.regex(app.screen, /\/corrupt.*1 of 3/);
+	t.deepEqual(namesOn(await app.press('ctrl+u', '_', '3', 'enter')), ['micro_300']);
+	t.regex(app.screen, /\/_3.*q quit/s);
+	t.deepEqual(namesOn(await app.press('escape', 'o')), ['micro_100', 'micro_200', 'micro_300']);
+	t.regex(app.screen, /oldest first/);
+	t.deepEqual(namesOn(await app.press('o')), ['micro_200', 'micro_100', 'micro_300']);
+	t.regex(app.screen, /lowest loss first/);
+	t.deepEqual(namesOn(await app.press('o')), ['micro_200', 'micro_300', 'micro_100']);
+});
+
+test('the run\'s metric has a column, a mark on the best save, and an order', async t => {
+	const saves = [[100, {metrics: {accuracy: 0.5}}], [200, {metrics: {accuracy: 0.75}, isBest: true}], 300];
+	const app = await renderApp(t, fakeRun(saves, {metric: {name: 'accuracy', mode: 'max'}}));
+	t.regex(app.screen, /ACCURACY/);
+	t.regex(app.screen, row('micro_200', '★ 0.7500'));
+	t.deepEqual(namesOn(await app.press('o', 'o')), ['micro_200', 'micro_100', 'micro_300']);
+	t.regex(app.screen, /best accuracy first/);
+});
+
+test('the NORM column shows the change since the verified save before', async t => {
+	const app = await renderApp(t, fakeRun([[100, {norm: 1000}], [200, {norm: 1000.02}], [300, corrupt], [400, {norm: 900.018}]]));
+	t.regex(app.screen, row('micro_100', ' 1000.0 '));
+	t.regex(app.screen, row('micro_200', String.raw` \+0.0020% `));
+	t.regex(app.screen, row('micro_400', ' -10% '));
+});
+
+test('damage is named in its row and in the header, and ! shows every alert', async t => {
+	const nan = {status: 'non-finite', problems: [{tensor: 'weight', message: 'It holds a NaN.'}]};
+	const alerts = ['micro_300 is corrupt.', 'micro_200 is non-finite.'].map(message => ({key: message, message}));
+	const app = await renderApp(t, fakeRun([100, [200, nan], [300, corrupt]], {alerts}), {width: 120, height: 24});
+	t.regex(app.screen, row('micro_300', '✖ corrupt: weights_rank1.safetensors'));
+	t.regex(app.screen, row('micro_200', '✖ non-finite: weight'));
+	t.regex(app.screen, /resume from micro_100/);
+	t.regex(app.screen, /▲ micro_300 is corrupt. +\+1, ! shows all/);
+	t.regex(await app.press('!'), /alerts.*micro_300 is corrupt.*micro_200 is non-finite/s);
+});
+
+test('the header says why a lower step is taken for the newest save', async t => {
+	const orderNote = 'The run was restarted from step 100.';
+	const app = await renderApp(t, fakeRun([[900, {isAbandoned: true}], 200], {orderNote}));
+	t.true(app.screen.includes(orderNote));
+});
+
+test('an empty run and a missing directory are waited for', async t => {
+	const app = await renderApp(t, fakeRun([]));
+	t.regex(app.screen, /Waiting for the first checkpoint in \/nowhere\/run/);
+	t.regex(await app.press('e'), /There is no checkpoint to act on/);
+	app.watch.publish({runs: [fakeRun([], {problem: 'does not exist'})]});
+	t.regex(await app.send(), /Waiting for \/nowhere\/run, which does not exist/);
+	app.watch.publish({runs: [fakeRun([100], {root: `${root}/checkpoints`})]});
+	t.regex(await app.send(), /run\/checkpoints · sharded · 2 ranks/);
+});
+
+test('a key that cannot act on a checkpoint says why', async t => {
+	const app = await renderApp(t, fakeRun([[100, {kind: 'manifest'}], [200, corrupt]]));
+	t.regex(app.screen, /resume from micro_100/);
+	t.regex(await app.press('e'), /micro_200 is corrupt\./);
+	t.notRegex(app.screen, /Destination/);
+	t.regex(await app.press('j', 'x'), /share their shards/);
+});
+
+test('--read-only turns pin and delete off, and the keys say why', async t => {
+	const app = await renderApp(t, fakeRun([100, 200]), {options: {readOnly: true}});
+	t.regex(app.screen, /read-only/);
+	t.regex(await app.press('x'), /Pin and delete are off/);
+	t.notRegex(await app.press('j'), /Pin and delete are off/);
+	t.regex(await app.press('p'), /Pin and delete are off/);
+	t.deepEqual([app.asked, app.watch.jobs], [[], []]);
+});
+
+test('v verifies the marked checkpoints, newest first', async t => {
+	const app = await renderApp(t, fakeRun([[100, {status: 'unchecked'}], [200, corrupt]]));
+	t.regex(app.screen, /none verified yet/);
+	t.notRegex(await app.press(' ', ' ', 'v'), /marked/);
+	t.deepEqual(app.watch.verified, [`${root}/micro_200`, `${root}/micro_100`]);
+});
+
+test('p pins, and releases a pin without asking while the run holds the same save', async t => {
+	const app = await renderApp(t, fakeRun([[100, {pin: 'kept'}], 200]));
+	t.regex(app.screen, row('micro_100', 'pinned'));
+	await app.press('p', 'j', 'p');
+	t.deepEqual(app.watch.commands, [`pin ${root}/micro_200`, `pin ${root}/micro_100 --undo`]);
+	app.watch.endJob({});
+	t.notRegex(await app.shows('unpin micro_100: done'), /Cancel/);
+});
+
+test('releasing the only copy asks first', async t => {
+	const app = await renderApp(t, fakeRun([[100, {pin: 'stale'}]]));
+	await app.press('p');
+	app.watch.endJob({state: 'failed', error: 'It is the only copy.', errorCode: 'only-copy'});
+	await app.shows('Delete the only copy of micro_100?', 'a later save', '▸ Cancel');
+	t.is(app.watch.jobs.length, 1);
+	await app.press('y');
+	t.is(app.watch.commands[1], `pin ${root}/micro_100 --undo --yes`);
+});
+
+test('x shows prune\'s plan, starts on Cancel, and deletes only what the plan named', async t => {
+	const app = await renderApp(t, fakeRun([100, 200]), pruning);
+	await app.press(' ', ' ', 'x');
+	await app.shows('Delete micro_200?', '▸ Cancel', 'micro_200: 2 KiB, ok', 'micro_100 is kept: the last good checkpoint');
+	t.regex(await app.press('enter'), /2 marked/);
+	t.deepEqual(app.watch.jobs, []);
+	t.false(app.asked[0].includes('--yes'));
+
+	await app.press('x');
+	await app.shows('▸ Cancel');
+	await app.press('right', 'enter');
+	t.deepEqual(app.watch.commands, [`prune ${root} --only micro_200 --yes --stall-after 120`]);
+	app.watch.endJob({results: [{bytes: 2048}]});
+	await app.shows('delete micro_200: done, 2 KiB freed');
+});
+
+test('x offers nothing to confirm when prune would keep the checkpoint, or a job needs it', async t => {
+	const app = await renderApp(t, fakeRun([100]), pruning);
+	await app.press('x');
+	await app.shows('Nothing can be deleted', 'last good checkpoint');
+	await app.press('y', 'enter', 'escape');
+	t.deepEqual(app.watch.jobs, []);
+	app.watch.addJob({kind: 'export', subject: 'micro_100', argv: [], reads: [`${root}/micro_100`]});
+	t.regex(await app.press('x'), /A job needs it: export micro_100/);
+});
+
+test('a paste does nothing in the list, and is text in the filter', async t => {
+	const app = await renderApp(t, fakeRun([100, 200]), pruning);
+	const before = app.screen;
+	t.is(await app.send({type: 'paste', text: 'tmux copy\nq'}), before);
+	t.deepEqual([app.asked, app.watch.jobs, app.watch.isStopped], [[], [], false]);
+	await app.press('/');
+	t.deepEqual(namesOn(await app.send({type: 'paste', text: '_100\n'})), ['micro_100']);
+});
+
+test('a confirmation ignores input that came before it was drawn, for as long as that keeps coming', async t => {
+	const app = await renderApp(t, fakeRun([100, 200]), pruning);
+	await app.type('xy');
+	// As from a terminal that does not mark pastes, and sends one in many chunks.
+	for (let chunk = 0; chunk < 50; chunk++) {
+		await app.press('y', 'right', 'enter'); // eslint-disable-line no-await-in-loop
+	}
+
+	await app.shows('Delete micro_200?', '▸ Cancel');
+	t.deepEqual(app.watch.jobs, []);
+	await app.press('y');
+	t.is(app.watch.jobs.length, 1);
+});
+
+test('a resize down to 40 by 10 drops columns, and a resize back brings them back', async t => {
+	const app = await renderApp(t, fakeRun([100, 200, 300]), {width: 160, height: 50});
+	t.regex(app.screen, /STEP +SIZE +AGE +LOSS +NORM +STATUS/);
+	t.regex(app.screen, /╭─ loss/);
+	const narrow = await app.resize(40, 10);
+	t.regex(narrow, /^ +CHECKPOINT +AGE +STATUS$/m);
+	t.regex(narrow, /^.*resume from micro_300\n.*RAM.*disk/);
+	t.regex(narrow, /q quit$/);
+	t.deepEqual(narrow.match(/micro_\d+(?= .*✔ ok)/g), ['micro_300', 'micro_200', 'micro_100']);
+	t.regex(await app.resize(160, 50), /STEP +SIZE +AGE +LOSS +NORM +STATUS/);
+});
+
+test('a wide, low pane has the curves beside the list', async t => {
+	const app = await renderApp(t, fakeRun([100, 200, 300]), {width: 180, height: 12});
+	t.regex(app.screen, /CHECKPOINT.*STATUS +loss 2\.500 +norm 100\.00/);
+	t.regex(app.screen, /micro_300 .* 5\.000 [\u2801-\u28FF]/);
+});
+
+test('columns line up after wide characters, and control characters are shown escaped', async t => {
+	const app = await renderApp(t, fakeRun([[100, {name: '模型-100'}], 200, [300, {name: 'micro_300\u001B]2;x\u0007'}]]));
+	const rows = app.screen.split('\n').filter(line => line.includes('✔ ok'));
+	t.is(rows.length, 3);
+	t.is(new Set(rows.map(line => stringWidth(line.slice(0, line.indexOf('✔'))))).size, 1);
+	t.true(app.screen.includes(String.raw`resume from micro_300\x1b]2;x\x07`));
+});
+
+test('every screen can be used at 40 by 10', async t => {
+	const answers = {...pruning.answers};
+	const app = await renderApp(t, fakeRun([100, 200, 300]), {width: 40, height: 10, answers});
+	const screens = {
+		e: 'Destination', s: 'World size', a: 'uniform', d: 'starting', enter: 'Overview', J: 'diff', '?': 'move', x: '▸ Cancel',
+	};
+	/* eslint-disable no-await-in-loop */
+	for (const [key, text] of Object.entries(screens)) {
+		await app.press(key);
+		const screen = await app.shows(text);
+		const lines = screen.split('\n');
+		t.is(lines.length, 10);
+		t.regex(lines.at(-1), /esc back/);
+		t.true(lines.every(line => stringWidth(line) <= 40));
+		t.regex(await app.press('escape'), /q quit/);
+	}
+	/* eslint-enable no-await-in-loop */
+});

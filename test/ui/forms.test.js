@@ -1,0 +1,219 @@
+import test from 'ava';
+import {makeTree} from '../helpers/tree.js';
+import {fakeInspection, fakePlan, fakeRun, root} from './helpers/fakes.js';
+import {renderApp} from './helpers/render-app.js';
+
+const exportsRoot = `${root}-exports`;
+const small = {width: 80, height: 24};
+const times = (count, key) => Array.from({length: count}, () => key);
+const components = {weights: 'exact', optimizer: 'exact', scheduler: 'copied', rng: 'copied', dataloader: 'reset'};
+
+function reshardPlan(words) {
+	const worldSize = Number(words[words.indexOf('--world-size') + 1]) || 0;
+	return fakePlan({components, shares: times(worldSize, 1024), notes: times(3, 'A note.').map((text, index) => text + index)});
+}
+
+async function openWizard(t, inspection, settings) {
+	const answers = {inspect: () => fakeInspection(inspection), reshard: reshardPlan};
+	const app = await renderApp(t, fakeRun([100]), {answers, ...settings});
+	await app.press('s');
+	return app;
+}
+
+async function openExport(t, inspection, settings = {}) {
+	const answers = {inspect: () => fakeInspection(inspection), ...settings.answers};
+	const app = await renderApp(t, fakeRun([100, 200]), {...settings, answers});
+	await app.press('e');
+	return app;
+}
+
+test('the export form opens filled in, shows the dry run, and starts the command that it shows', async t => {
+	const app = await openExport(t);
+	const command = `export ${root}/micro_200 ${exportsRoot}/micro_200`;
+	await app.shows('48 B in 1 file, 2 tensors', 'needs 128 MiB of 8 GiB RAM', `$ ckptop ${command}`, 'model.safetensors');
+	t.is(app.asked.at(-1), `${command} --dry-run`);
+	t.regex(await app.press('enter'), /q quit/);
+	t.deepEqual(app.watch.commands, [command]);
+});
+
+test('Enter before the plan is back starts the job when it comes, unless the form has changed', async t => {
+	const [hasty, fickle] = [await openExport(t), await openExport(t)];
+	await hasty.press('down', 'right', 'enter');
+	t.deepEqual(await hasty.queued(), [`export ${root}/micro_200 ${exportsRoot}/micro_200 --dtype bfloat16`]);
+	await fickle.press('down', 'right', 'enter', 'right');
+	await fickle.shows('--dtype float16', '2 tensors');
+	t.deepEqual(fickle.watch.jobs, []);
+});
+
+test('marked checkpoints are exported each to a directory of its own', async t => {
+	const app = await renderApp(t, fakeRun([100, 200]));
+	await app.press(' ', ' ', 'e', 'enter');
+	t.deepEqual(await app.queued(2), [100, 200].map(step => `export ${root}/micro_${step} ${exportsRoot}/micro_${step}`));
+	t.notRegex(app.screen, /marked/);
+});
+
+test('a refusal appears in the form before anything starts, and overwriting asks first', async t => {
+	const home = makeTree(t, {'exports/old/': ''});
+	const refuse = words => words.includes('--overwrite') ? fakePlan() : {error: 'It exists.', errorCode: 'destination-exists'};
+	const app = await openExport(t, {}, {answers: {export: refuse}});
+	await app.press('ctrl+u', ...`${root}/inside`, 'enter');
+	await app.shows('That is in the watched directory');
+	await app.press('ctrl+u');
+	await app.send({type: 'paste', text: `${home}/e`});
+	await app.press('tab', 'tab');
+	await app.shows('exports/old/', '✖ It exists.', 'try again');
+	await app.press('up', 'right', 'enter');
+	await app.shows('Replace what is there?', '▸ Cancel', 'exports/old');
+	t.deepEqual(app.watch.jobs, []);
+	await app.press('y');
+	t.deepEqual(app.watch.commands, [`export ${root}/micro_200 ${home}/exports/old --overwrite`]);
+	t.regex(app.screen, /q quit/);
+});
+
+test('Tab shows the directories that match, and what is typed meanwhile comes after the completion', async t => {
+	const home = makeTree(t, {'exports-a/': '', 'exports-b/': '', 'example.txt': ''});
+	const app = await openExport(t, {}, {options: {exportsDir: home}, width: 160});
+	await app.press('ctrl+w', 'e', 'x', 'tab');
+	await app.shows(`${home}/exports- `, 'exports-a/  exports-b/');
+	await app.press('b', 'tab', 'x');
+	t.regex(await app.shows(`${home}/exports-b/x`), /▸ Destination/);
+});
+
+test('a job that only lacks room can be queued', async t => {
+	const app = await openExport(t, {}, {answers: {export: () => ({error: 'Too little.', errorCode: 'not-enough-disk'})}});
+	await app.shows('✖ Too little.', 'Enter queues it');
+	await app.press('enter');
+	t.is(app.watch.jobs.length, 1);
+});
+
+test('where sbatch is on the PATH, a form offers to run on Slurm', async t => {
+	const app = await openExport(t, {}, {hasSlurm: true});
+	t.notRegex(await app.shows('[here]', '$ ckptop export'), /--slurm/);
+	await app.press('up', 'right');
+	await app.shows('[run on Slurm]', '--slurm');
+});
+
+test('the export form shows the family, and what is renamed, split and dropped', async t => {
+	const mapping = {
+		summary: 'Qwen3MoeForCausalLM: 96 split, 1 dropped',
+		changes: [{kind: 'split', count: 96, from: ['gate_up_proj'], to: ['gate_proj', 'up_proj']}],
+		dropped: [{name: 'lm_head.weight', reason: 'tied'}],
+	};
+	const app = await openExport(t, {}, {answers: {export: () => fakePlan({mapping})}});
+	t.regex(await app.shows(mapping.summary, '96 split: gate_up_proj → gate_proj, up_proj'), /lm_head.weight \(tied\)/);
+});
+
+test('a prefix is asked for only when the command cannot choose one', async t => {
+	const answer = words => words.includes('--strip-prefix') ? fakePlan() : {error: 'Which?', errorCode: 'ambiguous-prefix'};
+	const app = await openExport(t, {}, {answers: {export: answer}});
+	await app.shows('Strip prefix', '✖ Which?');
+	await app.press('up', 'up', 'up', ...'policy.', 'enter');
+	t.regex(String(await app.queued()), /--strip-prefix policy\.$/);
+});
+
+test('for an adapter the form offers the merge, and asks for an alpha that is not recorded', async t => {
+	const adapter = {rank: 8, alpha: null, targets: ['q_proj'], base: 'org/base', holds_base: false, variants: []};
+	const app = await openExport(t, {adapter});
+	await app.shows(/Adapter +\[as saved] +merge +adapter only/);
+	t.regex(await app.press('down', 'down', 'right'), /Base model +org\/base/);
+	await app.press('down', ...'org/other', 'down', '1', '6', 'enter');
+	const flags = '--merge-lora --base org/other --lora-alpha 16';
+	t.deepEqual(await app.queued(), [`export ${root}/micro_200 ${exportsRoot}/micro_200-merged ${flags}`]);
+});
+
+test('for a Megatron save the form can derive the config, and any save can go to another format', async t => {
+	const app = await openExport(t, {trainer: 'megatron'}, {width: 120});
+	await app.shows('needed to convert from megatron');
+	await app.press('down', 'down', 'down', 'right');
+	t.notRegex(await app.shows('--derive-config'), /Config from/);
+	await app.press('up', 'right', 'enter');
+	t.deepEqual(await app.queued(), [`export ${root}/micro_200 ${exportsRoot}/micro_200-dcp --to dcp`]);
+});
+
+test('a destination that is a URL of no known scheme is refused in the form', async t => {
+	const app = await openExport(t);
+	await app.press('ctrl+u', ...'gs://b/x', 'enter');
+	t.notRegex(await app.shows('gs:// URL'), /If it exists/);
+	t.deepEqual(app.watch.jobs, []);
+});
+
+test('three marked checkpoints are averaged in their own dtype, with a bar for each weight', async t => {
+	const app = await renderApp(t, fakeRun([100, 200, 300, 400]));
+	await app.press(' ', 'j', ' ', ' ', 'a');
+	await app.shows('average 3 checkpoints', /micro_100 +■+·* +33\.3%/, '[same]', '2 tensors');
+	await app.press('right');
+	await app.shows(/micro_100 .* 16\.7%/, /micro_200 .* 33\.3%/, /micro_400 .* 50\.0%/);
+	await app.press('down', 'down', 'left', 'enter');
+	const sources = [100, 200, 400].map(step => `${root}/micro_${step}`).join(' ');
+	const flags = `--output ${exportsRoot}/average-100-400-wma --method wma --dtype float32`;
+	t.deepEqual(await app.queued(), [`average --checkpoints ${sources} ${flags}`]);
+});
+
+test('the average form checks an alpha and custom weights as they are typed', async t => {
+	const app = await renderApp(t, fakeRun([100, 200]));
+	await app.press('a', 'right', 'right', 'down', 'x');
+	await app.shows('Write numbers here.');
+	await app.press('up', 'right', 'right', 'down', 'backspace', '3');
+	t.regex(await app.shows('--weights 1,3'), /micro_200 .* 75\.0%/);
+});
+
+test('the reshard wizard goes back a step and keeps what was typed', async t => {
+	const app = await openWizard(t, {world_size: 3});
+	await app.shows('Saved by 3 ranks', 'rank 1');
+	t.regex(await app.press('0'), /The world size is a whole number/);
+	await app.press('backspace', '5');
+	await app.shows('rank 4');
+	t.regex(await app.press('enter', 'right'), /\[drop].*not lossless/s);
+	t.regex(await app.press('escape'), /1 of 4.*World size +5/s);
+	t.regex(await app.press('enter'), /\[drop]/);
+	t.regex(await app.press('left', 'enter'), /3 of 4.*micro_100-ws5/s);
+	await app.press('enter');
+	await app.shows(/optimizer +│ exact/, '4 of 4');
+	await app.press('enter');
+	t.deepEqual(await app.queued(), [`reshard ${root}/micro_100 ${exportsRoot}/micro_100-ws5 --world-size 5`]);
+});
+
+test('keys typed before the metadata is read act afterwards, and the review is whole at 80 by 24', async t => {
+	const app = await openWizard(t, {format: 'dtensor', reshards_to: 'dtensor'}, small);
+	await app.press('1', '6', 'enter', 'enter', 'enter');
+	t.regex(await app.shows('--world-size 16', /rng +│ copied/), /component.*dataloader +│ reset.*└─+┴/s);
+});
+
+test('Escape leaves the wizard even while the metadata is being read', async t => {
+	const never = new Promise(() => {});
+	const app = await renderApp(t, fakeRun([100, 200]), {answers: {inspect: () => never}});
+	t.regex(await app.press('s', 'x'), /Reading the metadata/);
+	t.regex(await app.press('escape'), /q quit/);
+	t.is(app.asked.length, 1);
+});
+
+test('many ranks with the same share take one line', async t => {
+	const app = await openWizard(t, {world_size: 1024});
+	t.regex(await app.shows('ranks 0-511'), /1 KiB/);
+});
+
+test('the wizard asks no world size for a universal DeepSpeed checkpoint', async t => {
+	const app = await openWizard(t, {format: 'deepspeed', reshards_to: 'universal'});
+	t.notRegex(await app.shows('[universal]', 'loads at any world size'), /World size +\d/);
+	t.regex(await app.press('right'), /World size +1/);
+	await app.press('left', ...times(4, 'enter'));
+	t.deepEqual(await app.queued(), [`reshard ${root}/micro_100 ${exportsRoot}/micro_100-universal`]);
+});
+
+test('the wizard offers Energon state only the sizes that divide its workers', async t => {
+	const app = await openWizard(t, {format: 'energon', reshards_to: 'energon', valid_world_sizes: [1, 2, 4]});
+	await app.shows(/World size +\[1] +2 +4 *│/);
+	await app.press('left', ...times(4, 'enter'));
+	t.deepEqual(await app.queued(), [`reshard ${root}/micro_100 ${exportsRoot}/micro_100-ws4 --world-size 4`]);
+});
+
+test('for a DCP save the wizard says that nothing is needed, and then offers conversions', async t => {
+	const app = await openWizard(t, {format: 'dcp', reshards_to: null}, small);
+	await app.shows('Nothing is needed to resume on another number of GPUs', '[nothing]', 'To resume: ');
+	t.regex(await app.press('enter'), /q quit/);
+	await app.press('s', 'right', 'right', 'enter');
+	await app.shows('export micro_100', '[torch]');
+	await app.press('escape', 's', 'left', ...times(5, 'enter'));
+	const flags = '--world-size 1 --to sharded';
+	t.deepEqual(await app.queued(), [`reshard ${root}/micro_100 ${exportsRoot}/micro_100-ws1 ${flags}`]);
+});

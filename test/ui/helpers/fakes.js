@@ -1,0 +1,150 @@
+// A watcher that watches nothing, and the snapshots and results to give it.
+import {defaultJobs, defaultMemoryFloor} from '#source/jobs/option-values.js';
+
+const gibibyte = 2 ** 30;
+export const now = Date.UTC(2030, 0, 1);
+export const root = '/nowhere/run';
+
+/** A verified `sharded` save of two ranks, an hour old. */
+export function fakeRow(step, options = {}) {
+	const {status = 'ok', name = `micro_${step}`, directory = root, loss = 1000 / (step + 100), norm = 100, ...rest} = options;
+	const {problems = [], kind = 'step', format = 'sharded', verdict: verdictFields, ...rowFields} = rest;
+	const path = `${directory}/${name}`;
+	const changedAt = now - 3_600_000;
+	const isJudged = ['ok', 'corrupt', 'non-finite'].includes(status);
+	const save = {
+		name,
+		path,
+		kind,
+		number: step,
+		isLink: false,
+		changedAt,
+		fileSummary: {stamp: name, bytes: 2048, modifiedAt: changedAt, ranks: 2, fileCount: 3, names: [], links: []},
+		metadata: {format, sources: [path], step, worldSize: 2, loss},
+		verdict: isJudged ? {status, evidence: 'sha256', norm, problems, warnings: [], ...verdictFields} : undefined,
+	};
+	return {save, status, ...rowFields};
+}
+
+/** `saves` run from oldest to newest. Each is a step, or `[step, options]` for `fakeRow`. */
+export function fakeRun(saves, {path = root, ...fields} = {}) {
+	const oldestFirst = saves.map(save => [save].flat()).map(([step, options]) => fakeRow(step, {directory: path, ...options}));
+	const rows = oldestFirst.toReversed();
+	return {
+		name: path.split('/').at(-1),
+		path,
+		root: path,
+		rows,
+		resume: rows.find(({status}) => status === 'ok'),
+		worldSize: 2,
+		alerts: [],
+		points: oldestFirst.map(({save, metrics}) =>
+			({name: save.name, step: save.number, loss: save.metadata.loss, norm: save.verdict?.norm, metrics})),
+		disk: {free: 40 * gibibyte, total: 100 * gibibyte, saves: 20, isRotating: false},
+		state: 'training',
+		step: rows[0]?.save.number,
+		bytes: 2048 * rows.length,
+		lastSaveAt: rows[0]?.save.changedAt,
+		...fields,
+	};
+}
+
+export class FakeWatch {
+	options = {
+		directory: root, stallAfter: 120, jobs: defaultJobs(), memoryFloor: defaultMemoryFloor, allowLarge: false, offRoot: false,
+	};
+
+	verified = [];
+	isStopped = false;
+	#snapshot;
+	#listeners = new Set();
+	#endings = new Map();
+
+	getSnapshot = () => this.#snapshot;
+
+	subscribe = listener => {
+		this.#listeners.add(listener);
+		return () => this.#listeners.delete(listener);
+	};
+
+	verify = path => {
+		this.verified.push(path);
+	};
+
+	addJob = request => {
+		const id = this.jobs.length + 1;
+		this.publish({jobs: [...this.jobs, {...request, id, state: 'running', results: [], warnings: []}]});
+		return {
+			id,
+			ended: new Promise(resolve => {
+				this.#endings.set(id, resolve);
+			}),
+		};
+	};
+
+	cancelJob = id => {
+		if (this.jobs[id - 1].state === 'running') {
+			this.endJob({state: 'cancelled'}, id);
+		}
+	};
+
+	rescan = () => undefined;
+
+	stop = () => {
+		this.isStopped = true;
+	};
+
+	get jobs() {
+		return this.#snapshot.jobs;
+	}
+
+	/** The command line of each job so far. */
+	get commands() {
+		return this.jobs.map(({argv}) => argv.join(' '));
+	}
+
+	publish(changes) {
+		const memory = {total: 16 * gibibyte, available: 8 * gibibyte, hostAvailable: 8 * gibibyte, floor: gibibyte, history: []};
+		this.#snapshot = {directory: root, isSweep: false, jobs: [], alerts: [], memory, now, ...this.#snapshot, ...changes};
+		for (const listener of this.#listeners) {
+			listener();
+		}
+	}
+
+	changeJob(changes, id = this.jobs.length) {
+		this.publish({jobs: this.jobs.map(job => job.id === id ? {...job, ...changes} : job)});
+	}
+
+	endJob(changes, id = this.jobs.length) {
+		this.changeJob({state: 'done', ...changes}, id);
+		this.#endings.get(id)(this.jobs[id - 1]);
+	}
+}
+
+/** What `inspect` says of the save of `fakeRow`. */
+export const fakeInspection = (fields = {}) => ({
+	format: 'sharded',
+	world_size: 2,
+	reshards_to: 'sharded',
+	has_optimizer: true,
+	export_family: null,
+	tensors: 2,
+	weight_bytes: 48,
+	dtypes: {F32: 2},
+	files: [0, 1].map(rank => ({name: `weights_rank${rank}.safetensors`, bytes: 1024, rank})),
+	warnings: [],
+	weights: {bias: {dtype: 'F32', shape: [4]}, weight: {dtype: 'F32', shape: [4, 2]}},
+	...fields,
+});
+
+/** What a writing command says with `--dry-run`. */
+export const fakePlan = (fields = {}) => ({
+	tensors: 2,
+	bytes: 48,
+	files: [{name: 'model.safetensors', bytes: 48}],
+	memory_needed: gibibyte / 8,
+	memory_available: 8 * gibibyte,
+	disk_free: 40 * gibibyte,
+	warnings: [],
+	...fields,
+});

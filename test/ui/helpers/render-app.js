@@ -1,0 +1,90 @@
+import {setImmediate} from 'node:timers/promises';
+import {stripVTControlCharacters} from 'node:util';
+import {until} from '../../helpers/watcher.js';
+import {FakeWatch, fakeInspection, fakePlan} from './fakes.js';
+import {App, HomeScreen, createElement, render} from './ink.js';
+import {InputQueue} from '#source/ui/input-queue.js';
+import {createStore} from '#source/ui/store.js';
+
+const has = (screen, part) => part instanceof RegExp ? part.test(screen) : screen.includes(part);
+
+/**
+Renders the whole app with ink-testing-library, on a fake watcher.
+
+@param run - The watched run. Pass `runs` among the settings for a sweep.
+@param settings.answers - For a command's name, a function from its words to its result, or to `{error, errorCode}`.
+@param settings.statistics - For a save's name, the statistics of its tensors.
+*/
+export async function renderApp(t, run, settings = {}) {
+	const {width = 100, height = 30, options = {}, answers = {}, statistics = {}, hasSlurm = false, ...snapshot} = settings;
+	const watch = new FakeWatch();
+	if (run ?? snapshot.runs) {
+		watch.publish({runs: [run], alerts: run?.alerts ?? [], ...snapshot});
+	}
+
+	const store = createStore(createElement(HomeScreen), {width: 1, height: 1});
+	const input = new InputQueue();
+	const asked = [];
+	const services = {
+		watch,
+		options,
+		store,
+		input,
+		runChild(words) {
+			asked.push(words.join(' '));
+			const answer = answers[words[0]] ?? (() => words[0] === 'inspect' ? fakeInspection() : fakePlan());
+			return {outcome: outcomeOf(answer(words)), cancel: () => undefined};
+		},
+		readStatistics: async path => statistics[path.split('/').at(-1)],
+		hasSlurm: () => hasSlurm,
+	};
+	const ink = render(createElement(App, {services}));
+	t.teardown(ink.unmount);
+
+	const app = {
+		watch,
+		/** The commands that the app has run for itself, outside the queue of jobs. */
+		asked,
+		get screen() {
+			return stripVTControlCharacters(ink.lastFrame());
+		},
+		/** All the events arrive at once, as those of one chunk of input do. */
+		async send(...events) {
+			for (const event of events) {
+				input.push(event);
+			}
+
+			await setImmediate();
+			return app.screen;
+		},
+		press: async (...keys) => app.send(...keys.map(key => ({type: 'key', key}))),
+		type: async text => app.press(...text),
+		async resize(columns, rows) {
+			Object.defineProperty(ink.stdout, 'columns', {value: columns, configurable: true});
+			store.resize({width: columns, height: rows});
+			return app.send();
+		},
+		/** Waits for a screen that has all of these texts and patterns, and returns it. */
+		async shows(...wanted) {
+			await app.send();
+			await until(
+				() => wanted.every(part => has(app.screen, part)),
+				() => `Wanted ${wanted.join(' and ')}, but the screen was:\n${app.screen}`,
+			);
+			return app.send();
+		},
+		/** Waits until the app has queued this many jobs, and returns their command lines. */
+		async queued(count = 1) {
+			await until(() => watch.jobs.length >= count, () => `No job was queued. The screen was:\n${app.screen}`);
+			await app.send();
+			return watch.commands;
+		},
+	};
+	await app.resize(width, height);
+	return app;
+}
+
+async function outcomeOf(answer) {
+	const {error, errorCode, ...result} = await answer;
+	return {results: Object.keys(result).length > 0 ? [result] : [], warnings: [], error, errorCode};
+}

@@ -1,0 +1,67 @@
+import test from 'ava';
+import {cursorOn, row} from '../helpers/app.js';
+import {fakeRun} from './helpers/fakes.js';
+import {renderApp} from './helpers/render-app.js';
+
+const directory = '/nowhere/sweep';
+const metric = {name: 'eval_loss', mode: 'min'};
+
+function runOf(name, values, fields) {
+	const best = Math.min(...values);
+	const saves = values.map((value, index) => [100 * (index + 1), {metrics: {eval_loss: value}, isBest: value === best}]);
+	return fakeRun(saves, {path: `${directory}/${name}`, metric, ...fields});
+}
+
+const runs = [runOf('lr-1', [4, 3.5, 3]), runOf('lr-2', [3, 2, 2.5], {state: 'finished'})];
+const openSweep = async (t, settings) => renderApp(t, undefined, {runs, directory, isSweep: true, ...settings});
+
+test('a sweep is a table of runs, with their curves on one chart', async t => {
+	const app = await openSweep(t);
+	t.regex(app.screen, /nowhere\/sweep · 2 runs/);
+	t.regex(app.screen, row('lr-1', '300 +3.000 +3.000 +6 KiB +60m +training'));
+	t.regex(app.screen, row('lr-2', '300 +2.500 +★ 2.000 +6 KiB +60m +finished'));
+	t.regex(app.screen, /╭─ eval_loss.*4\.000 [\u2801-\u28FF].*2\.000 .*step 100 +300/s);
+	t.regex(await app.press('o'), /lr-2.*lr-1.*best eval_loss first/s);
+	t.notRegex(await app.type('/finished'), /lr-1/);
+});
+
+test('the table and the chart fit a wide, low pane, and the table a tiny one', async t => {
+	const app = await openSweep(t, {width: 180, height: 12});
+	t.regex(app.screen, /RUN .*STATE +eval_loss/);
+	t.regex(await app.resize(40, 10), row('lr-2', '★ 2.000 +60m +finished'));
+});
+
+test('Enter opens a run, and Escape returns to the same row', async t => {
+	const app = await openSweep(t);
+	t.regex(await app.press('j', 'enter'), /sweep\/lr-2.*micro_300/s);
+	t.regex(await app.press('escape'), cursorOn('lr-2'));
+});
+
+test('checkpoints marked in different runs are compared and averaged, but not deleted together', async t => {
+	const app = await openSweep(t, {width: 160});
+	t.regex(await app.press('enter', 'G', ' ', 'escape', 'j', ' '), /2 marked/);
+	const sources = `${directory}/lr-1/micro_100 ${directory}/lr-2/micro_200`;
+	t.regex(await app.press('d'), /diff lr-1\/micro_100 → lr-2\/micro_200/);
+	t.regex(await app.press('escape', 'enter', 'x'), /The marks are in several runs/);
+	await app.press('a', 'enter');
+	t.deepEqual(await app.queued(2), [
+		`diff ${sources}`,
+		`average --checkpoints ${sources} --output ${directory}-exports/average-lr-1-lr-2 --method uniform --dtype same`,
+	]);
+});
+
+test('an export from a sweep goes beside the sweep, under its run\'s name', async t => {
+	const app = await openSweep(t);
+	await app.press('enter', 'e', 'enter');
+	t.deepEqual(await app.queued(), [`export ${directory}/lr-1/micro_300 ${directory}-exports/lr-1/micro_300`]);
+});
+
+test('a directory turns into a sweep, and a run that has gone says so', async t => {
+	const app = await renderApp(t, fakeRun([]));
+	app.watch.publish({runs, directory, isSweep: true});
+	await app.shows('2 runs');
+	await app.press('enter');
+	app.watch.publish({runs: runs.slice(1)});
+	t.regex(await app.send(), /This run is gone/);
+	t.regex(await app.press('escape'), cursorOn('lr-2'));
+});
