@@ -22,8 +22,6 @@ export async function runApp(watcher: Watcher, options: AppOptions): Promise<voi
 		onLost: watcher.stop,
 	});
 
-	// Each component that reads the snapshot is a listener.
-	watcher.setMaxListeners(0);
 	let alertCount = 0;
 	watcher.subscribe(() => {
 		const before = alertCount;

@@ -273,3 +273,9 @@ test('every screen can be used at 40 by 10', async t => {
 	}
 	/* eslint-enable no-await-in-loop */
 });
+
+test('for a bucket, the header has the run\'s size and the traffic in place of the disk', async t => {
+	const app = await renderApp(t, fakeRun([100, 200], {disk: undefined}), {traffic: {requests: 12, bytes: 1024}});
+	t.regex(app.screen, /bucket 4 KiB · 12 requests · 1 KiB downloaded/);
+	t.notRegex(app.screen, /disk/);
+});

@@ -9,7 +9,8 @@ const metric = {name: 'eval_loss', mode: 'min'};
 function runOf(name, values, fields) {
 	const best = Math.min(...values);
 	const saves = values.map((value, index) => [100 * (index + 1), {metrics: {eval_loss: value}, isBest: value === best}]);
-	return fakeRun(saves, {path: `${directory}/${name}`, metric, ...fields});
+	const run = fakeRun(saves, {path: `${directory}/${name}`, metric, ...fields});
+	return {...run, best: run.rows.find(({isBest}) => isBest)};
 }
 
 const runs = [runOf('lr-1', [4, 3.5, 3]), runOf('lr-2', [3, 2, 2.5], {state: 'finished'})];
@@ -20,7 +21,7 @@ test('a sweep is a table of runs, with their curves on one chart', async t => {
 	t.regex(app.screen, /nowhere\/sweep · 2 runs/);
 	t.regex(app.screen, row('lr-1', '300 +3.000 +3.000 +6 KiB +60m +training'));
 	t.regex(app.screen, row('lr-2', '300 +2.500 +★ 2.000 +6 KiB +60m +finished'));
-	t.regex(app.screen, /╭─ eval_loss.*4\.000 [\u2801-\u28FF].*2\.000 .*step 100 +300/s);
+	t.regex(app.screen, /╭─ eval_loss.*4\.000 [\u2801-\u28FF].*2\.000 .*100 ─+ 300/s);
 	t.regex(await app.press('o'), /lr-2.*lr-1.*best eval_loss first/s);
 	t.notRegex(await app.type('/finished'), /lr-1/);
 });

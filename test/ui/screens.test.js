@@ -48,6 +48,14 @@ test('the details show an adapter, a trainer and its parallel sizes, in a table 
 	t.is(lengthOf('base'), lengthOf('targets') - '模型'.length);
 });
 
+test('the details say what keeps a save from resuming, and which files were not checked', async t => {
+	const run = fakeRun([[100, {verdict: {unchecked: ['notes.txt']}}]]);
+	Object.assign(run.rows[0].save.metadata, {isResumable: false, lacks: ['scheduler.pt']});
+	const app = await renderApp(t, run);
+	t.regex(app.screen, /ok, sha256 · weights only/);
+	t.regex(await app.press('enter'), /Not checked.*notes\.txt.*resumable +│ no, it lacks scheduler\.pt/s);
+});
+
 test('the tensors sort by name, size, norm and change, and fold by layer', async t => {
 	const shapes = {'h.10.a': [2], 'h.2.a': [100], 'h.2.b': [3], head: [50]};
 	const weights = Object.fromEntries(Object.entries(shapes).map(([name, shape]) => [name, {dtype: 'F32', shape}]));

@@ -1,5 +1,5 @@
 import {Box, Text} from 'ink';
-import {type ReactNode, useMemo} from 'react';
+import type {ReactNode} from 'react';
 import {formatNumber} from '../../runs/wording.js';
 import {type Point, type Range, fractionIn, plotCurves, rangeOf} from '../layout/plot.js';
 import type {Size} from '../layout/size.js';
@@ -13,38 +13,52 @@ export type Tick = {step: number; glyph: string; style: TextStyle};
 type Props = Size & {
 	/** The last is drawn on top. */
 	curves: readonly Curve[];
-	/** With these, the last two lines are an axis of steps. */
+	/** With these, the last line is an axis of steps. */
 	ticks?: readonly Tick[];
 	/** How many digits the labels of the values have. */
 	digits?: number;
+	leastLabelWidth?: number;
+	/** Values of zero and below are then left out. */
+	isLogarithmic?: boolean;
 };
 
 /** Curves over training steps, with the highest and the lowest value at the left. */
-export function Chart({curves, ticks, digits = 4, width, height}: Props): ReactNode {
-	const plot = useMemo(() => {
-		const finite = curves.map(({points}) => points.filter(([, value]) => Number.isFinite(value)));
-		const x = rangeOf([...finite.flat().map(([step]) => step), ...ticks?.map(({step}) => step) ?? []]);
-		const y = rangeOf(finite.flat().map(([, value]) => value));
-		const labels = Number.isFinite(y.most) ? [y.most, y.least].map(value => formatNumber(value, digits)) : ['', ''];
-		const labelWidth = Math.max(...labels.map(label => label.length)) + 1;
-		const size = {width: Math.max(1, width - labelWidth), height: Math.max(1, height - (ticks ? 2 : 0))};
-		return {x, labels, labelWidth, size, lines: plotCurves(finite, {x, y}, size)};
-	}, [curves, ticks, digits, width, height]);
+export function Chart(props: Props): ReactNode {
+	const {curves, ticks, digits = 4, leastLabelWidth = 0, isLogarithmic = false, width, height} = props;
+	const [toScale, fromScale] = isLogarithmic ? [Math.log, Math.exp] : [Number, Number];
+	const scaled = curves.map(({points}) => points.map(([step, value]): Point => [step, toScale(value)]));
+	const finite = scaled.map(points => points.filter(([, value]) => Number.isFinite(value)));
+	const x = rangeOf([...scaled.flat().map(([step]) => step), ...ticks?.map(({step}) => step) ?? []]);
+	const y = rangeOf(finite.flat().map(([, value]) => value));
+
+	const [highest, lowest] = [y.most, y.least].map(end => Number.isFinite(end) ? formatNumber(fromScale(end), digits) : '');
+	const [firstStep, lastStep] = [x.least, x.most].map(end => ticks && Number.isFinite(end) ? String(end) : '');
+	const left = Math.max(leastLabelWidth, ...[highest!, lowest!, firstStep!].map(label => label.length + 1));
+	const right = ticks ? lastStep!.length + 1 : 0;
+	const size = {width: Math.max(1, width - left - right), height: Math.max(1, height - (ticks ? 1 : 0))};
 
 	return (
-		<Box width={width} height={height} flexShrink={0}>
-			<Box width={plot.labelWidth} height={plot.size.height} flexDirection='column' justifyContent='space-between'>
-				<Text dimColor>{plot.labels[0]}</Text>
-				{plot.size.height > 1 && <Text dimColor>{plot.labels[1]}</Text>}
+		<Box flexDirection='column' width={width} height={height} flexShrink={0}>
+			<Box height={size.height}>
+				<Box width={left} paddingRight={1} flexDirection='column' justifyContent='space-between' alignItems='flex-end'>
+					<Text dimColor>{highest}</Text>
+					{size.height > 1 && <Text dimColor>{lowest}</Text>}
+				</Box>
+				<Box width={size.width} flexDirection='column'>
+					{plotCurves(finite, {x, y}, size).map((stretches, row) => (
+						<Text key={row}>
+							{stretches.map(({text, curve}, index) => <Text key={index} {...curves[curve]?.style}>{text}</Text>)}
+						</Text>
+					))}
+				</Box>
 			</Box>
-			<Box width={plot.size.width} flexDirection='column'>
-				{plot.lines.map((stretches, row) => (
-					<Text key={row}>
-						{stretches.map(({text, curve}, index) => <Text key={index} {...curves[curve]?.style}>{text}</Text>)}
-					</Text>
-				))}
-				{ticks && <StepAxis range={plot.x} ticks={ticks} width={plot.size.width}/>}
-			</Box>
+			{ticks && (
+				<Box height={1} columnGap={1}>
+					<Box width={left - 1} justifyContent='flex-end'><Text dimColor>{firstStep}</Text></Box>
+					<StepAxis range={x} ticks={ticks} width={size.width}/>
+					<Text dimColor>{lastStep}</Text>
+				</Box>
+			)}
 		</Box>
 	);
 }
@@ -55,15 +69,5 @@ function StepAxis({range, ticks, width}: {range: Range; ticks: readonly Tick[]; 
 		cells[Math.floor(Math.round(fractionIn(range, tick.step) * ((width * 2) - 1)) / 2)] = tick;
 	}
 
-	return (
-		<>
-			<Text>{cells.map(({glyph, style}, index) => <Text key={index} {...style}>{glyph}</Text>)}</Text>
-			{Number.isFinite(range.most) && (
-				<Box justifyContent='space-between'>
-					<Text dimColor>step {range.least}</Text>
-					<Text dimColor>{range.most}</Text>
-				</Box>
-			)}
-		</>
-	);
+	return <Text>{cells.map(({glyph, style}, index) => <Text key={index} {...style}>{glyph}</Text>)}</Text>;
 }

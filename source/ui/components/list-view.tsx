@@ -20,7 +20,7 @@ type Props<Item> = {
 
 export type Mark = {glyph: string; style: TextStyle};
 
-type Cell = {text: string; width: number; align: 'left' | 'right'; style?: TextStyle};
+type Cell = {text: string; width: number; align?: 'left' | 'right'; style?: TextStyle; keepsStyle?: boolean};
 
 const noMark: Mark = {glyph: ' ', style: styles.plain};
 
@@ -29,9 +29,9 @@ export function ListView<Item>({list, columns, width, placeholder, markOf, highl
 	const indent = markOf ? 3 : 2;
 	const fitted = fitColumns(columns, list.visible, width - indent - 1);
 	const titles = fitted.map(({column, width}): Cell =>
-		({text: column.title, width, align: column.align ?? 'left', style: styles.dim}));
+		({text: column.title, width, align: column.align, style: styles.dim}));
 	const cellsOf = (item: Item, index: number): Cell[] => fitted.map(({column, width, texts}) =>
-		({text: texts[index]!, width, align: column.align ?? 'left', style: column.style?.(item)}));
+		({text: texts[index]!, width, align: column.align, style: column.style?.(item), keepsStyle: column.keepsStyle}));
 
 	return (
 		<Box flexDirection='column' flexGrow={1} flexBasis={0} width={width}>
@@ -72,10 +72,20 @@ const Row = memo(({cells, mark}: RowProps) => (
 
 // Ink inverts only text, so this row is one text from edge to edge. The arrow shows the cursor where nothing is inverted.
 function SelectedRow({cells, mark, width, style}: RowProps & {width: number; style?: TextStyle}): ReactNode {
-	const line = cells.map(cell => pad(cell.text, cell.width, cell.align)).join(' '.repeat(columnGap));
+	const cursor = `▸${mark?.glyph ?? ''} `;
+	const rest = width - cells.reduce((sum, cell) => sum + cell.width + columnGap, cursor.length - columnGap);
+	const highlight = {inverse: true, ...style};
 	return (
 		<Box height={1} flexShrink={0}>
-			<Text inverse wrap='truncate' {...style}>{pad(`▸${mark?.glyph ?? ''} ${line}`, width)}</Text>
+			<Text wrap='truncate'>
+				{cells.map((cell, index) => (
+					<Text key={index}>
+						<Text {...highlight}>{index === 0 ? cursor : ' '.repeat(columnGap)}</Text>
+						<Text {...(cell.keepsStyle ? cell.style : highlight)}>{pad(cell.text, cell.width, cell.align)}</Text>
+					</Text>
+				))}
+				<Text {...highlight}>{' '.repeat(Math.max(0, rest))}</Text>
+			</Text>
 		</Box>
 	);
 }

@@ -19,16 +19,18 @@ const tenMinutes = 600_000;
 const variants = [[24, 14, 8, 6], [12, 8, 5], [5, 0], [0]]
 	.flatMap((widths, wording) => widths.map(gaugeWidth => ({wording, gaugeWidth, gap: gaugeWidth > 6 ? 4 : 2})));
 
-/** Free memory and free disk, on one line. */
+/** Free memory and free disk, on one line. For a bucket, the run's size and the traffic so far replace the disk. */
 export const ResourceGauges = memo(({run}: {run: RunSnapshot | undefined}): ReactNode => {
 	const width = useLayout().width - 2;
 	const now = useNow();
 	const memory = useSnapshot(snapshot => memoryReading(snapshot.memory), isDeepStrictEqual);
-	const readings = run?.disk ? [memory, diskReading(run.disk, now)] : [memory];
+	const traffic = useSnapshot(snapshot => snapshot.traffic, isDeepStrictEqual);
+	const storage = traffic ? bucketReading(run?.bytes ?? 0, traffic) : run?.disk && diskReading(run.disk, now);
+	const readings = storage ? [memory, storage] : [memory];
 
 	const {wording, gaugeWidth, gap} = variants.find(variant => {
-		const widths = readings.map(({label, texts}) => label.length + variant.gaugeWidth + texts[variant.wording]!.length);
-		return widths.reduce((sum, each) => sum + each + 2 + variant.gap, -variant.gap) <= width;
+		const widths = readings.map(reading => widthOf(reading, variant));
+		return widths.reduce((sum, each) => sum + each + variant.gap, -variant.gap) <= width;
 	}) ?? variants.at(-1)!;
 
 	return (
@@ -43,6 +45,11 @@ export const ResourceGauges = memo(({run}: {run: RunSnapshot | undefined}): Reac
 		</Box>
 	);
 });
+
+function widthOf({label, fraction, texts}: Reading, {wording, gaugeWidth}: typeof variants[number]): number {
+	const hasGauge = fraction !== undefined && gaugeWidth > 0;
+	return `${label} ${texts[wording]}`.length + (hasGauge ? gaugeWidth + 1 : 0);
+}
 
 function memoryReading({available, hostAvailable, total, floor}: WatchSnapshot['memory']): Reading {
 	const free = roughSize(available);
@@ -67,6 +74,12 @@ function diskReading({free, total, saves, fullAt, isRotating}: NonNullable<RunSn
 		style: saves === undefined || saves > 2 ? styles.accent : warning,
 		texts: [room + forecast, room + forecast, room, size],
 	};
+}
+
+function bucketReading(runBytes: number, {requests, bytes}: NonNullable<WatchSnapshot['traffic']>): Reading {
+	const size = formatSize(runBytes);
+	const full = `${size} · ${plural(requests, 'request')} · ${formatSize(bytes)} downloaded`;
+	return {label: 'bucket', texts: [full, full, `${size} · ↓ ${formatSize(bytes)}`, `↓ ${formatSize(bytes)}`]};
 }
 
 // Coarse, so that the screen is not redrawn for every megabyte.

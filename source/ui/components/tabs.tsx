@@ -3,13 +3,23 @@ import type {ReactNode} from 'react';
 import {useLayout} from '../hooks/use-layout.js';
 import type {Binding, Keymap} from '../keymap.js';
 
-export function Tabs({names, selected}: {names: readonly string[]; selected: string}): ReactNode {
-	const {hasBorders} = useLayout();
+type Props = {
+	names: readonly string[];
+	selected: string;
+	/** Text at the right, as far as there is room. */
+	note?: ReactNode;
+};
+
+export function Tabs({names, selected, note}: Props): ReactNode {
+	const {hasBorders, contentWidth} = useLayout();
 	return (
-		<Box height={1} flexShrink={0} marginBottom={hasBorders ? 1 : 0}>
-			{names.map(name => (
-				<Text key={name} inverse={name === selected} wrap='truncate'>{name === selected ? '▸' : ' '}{name} </Text>
-			))}
+		<Box height={1} flexShrink={0} marginBottom={hasBorders ? 1 : 0} justifyContent='space-between' columnGap={2}>
+			<Box flexShrink={0}>
+				{names.map(name => (
+					<Text key={name} inverse={name === selected}>{name === selected ? '▸' : ' '}{name} </Text>
+				))}
+			</Box>
+			{contentWidth >= 60 && <Text wrap='truncate'>{note}</Text>}
 		</Box>
 	);
 }

@@ -6,7 +6,6 @@ import {useServices} from './use-services.js';
 /** The norm and extremes of each tensor, as the last verification stored them. */
 export function useStatistics(row: Row | undefined): Statistics | undefined {
 	const {readStatistics} = useServices();
-	const source = row?.save.metadata?.sources[0];
-	const key = source && JSON.stringify([source, row!.status, row!.save.fileSummary?.stamp]);
-	return useAsync(key, async () => readStatistics(source!)).value;
+	const key = row && JSON.stringify([row.save.path, row.status, row.save.fileSummary?.stamp]);
+	return useAsync(key, async () => readStatistics(row!.save.path)).value;
 }

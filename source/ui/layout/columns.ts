@@ -9,6 +9,8 @@ export type Column<Item> = {
 	/** Plain text. Control characters are escaped here. */
 	text: (item: Item) => string;
 	style?: (item: Item) => TextStyle;
+	/** It is not inverted under the cursor, since its shades would then read the wrong way round. */
+	keepsStyle?: boolean;
 	align?: 'left' | 'right';
 	/** A fixed width. Without one, the column is as wide as its widest cell. */
 	width?: number;

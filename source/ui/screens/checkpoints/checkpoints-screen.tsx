@@ -25,6 +25,7 @@ import {markedTargets, targetOf} from '../../targets.js';
 import {statusStyles, styles} from '../../theme.js';
 import {alertsKey} from '../alerts-screen.js';
 import {DetailsScreen} from '../details/details-screen.js';
+import {historyKey} from '../history/history-screen.js';
 import {checkpointActions} from './actions.js';
 import {checkpointColumns, normLabels} from './columns.js';
 import {ordersFor} from './orders.js';
@@ -93,6 +94,7 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 				store.open(<DetailsScreen openedWith={targetOf(run, row!)}/>);
 			},
 		},
+		historyKey(store, run),
 		search.startKey,
 		actions.diff,
 		actions.verify,

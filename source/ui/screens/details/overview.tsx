@@ -1,10 +1,10 @@
 import type {ReactNode} from 'react';
 import type {Row} from '../../../runs/rows.js';
-import {stepOf} from '../../../runs/save.js';
+import {type Save, isResumable, stepOf} from '../../../runs/save.js';
 import {problemsOf} from '../../../runs/status.js';
 import {describeRow, formatAgo, formatNumber, glyphs} from '../../../runs/wording.js';
-import {formatSize, grouped, plural} from '../../../text/format.js';
-import {Notes, Paragraph} from '../../components/note.js';
+import {formatSize, grouped, listSome, plural} from '../../../text/format.js';
+import {Note, Notes, Paragraph} from '../../components/note.js';
 import {Page} from '../../components/page.js';
 import {ScrollView} from '../../components/scroll-view.js';
 import {SmallTable} from '../../components/small-table.js';
@@ -21,6 +21,7 @@ export function OverviewTab({frame, target, inspection}: Props): ReactNode {
 	const scroll = useScroll();
 	const now = useNow();
 	const {path, verdict} = target.save;
+	const unchecked = (verdict as {unchecked?: string[]} | undefined)?.unchecked ?? [];
 
 	return (
 		<Page title={frame.title} corner={scroll.position} keymap={[...frame.keymap, ...scroll.keymap]} mouse={scroll}>
@@ -28,12 +29,16 @@ export function OverviewTab({frame, target, inspection}: Props): ReactNode {
 			<ScrollView scroll={scroll}>
 				<Verdict row={target} worldSize={target.run.worldSize}/>
 				<Notes variant='warning' messages={[...verdict?.warnings ?? [], ...inspection?.warnings ?? []]}/>
+				{unchecked.length > 0 && <Note variant='info'>{describeUnchecked(unchecked)}</Note>}
 				<SmallTable titles={['property', 'value']} rows={propertiesOf(target, inspection, now)}/>
 				<Paragraph style={styles.dim}>{path}</Paragraph>
 			</ScrollView>
 		</Page>
 	);
 }
+
+const describeUnchecked = (names: string[]): string =>
+	`Not checked, since no trainer is known to read them: ${listSome(names, 12)}.`;
 
 /** A checkpoint's status, and the whole text of each problem. */
 export function Verdict({row, worldSize}: {row: Row; worldSize: number | undefined}): ReactNode {
@@ -60,6 +65,7 @@ export function propertiesOf(row: Row, inspection: Inspection | undefined, now: 
 		format: [metadata?.format, inspection?.export_family].filter(Boolean).join(', '),
 		step: stepOf(row.save),
 		ranks: metadata?.worldSize,
+		resumable: describeResumability(row.save),
 		saved: files && `${formatAgo(now - files.modifiedAt)}, ${formatSize(files.bytes)} in ${plural(files.fileCount, 'file')}`,
 		...inspection && inspectedProperties(inspection),
 		loss: formatNumber(metadata?.loss),
@@ -69,6 +75,16 @@ export function propertiesOf(row: Row, inspection: Inspection | undefined, now: 
 	};
 	const known = Object.entries(properties).filter(([, value]) => ['number', 'string'].includes(typeof value));
 	return known.map(([name, value]): [string, string] => [name, String(value)]).filter(([, value]) => value !== '');
+}
+
+function describeResumability(save: Save): string | undefined {
+	const answer = isResumable(save);
+	if (answer !== false) {
+		return answer && 'yes';
+	}
+
+	const lacks = save.metadata?.lacks ?? [];
+	return lacks.length > 0 ? `no, it lacks ${listSome(lacks)}` : 'no, weights only';
 }
 
 function inspectedProperties(inspection: Inspection): Record<string, unknown> {

@@ -24,6 +24,7 @@ import {curveStyle} from '../../theme.js';
 import {alertsKey} from '../alerts-screen.js';
 import {checkpointActions} from '../checkpoints/actions.js';
 import {CheckpointsScreen} from '../checkpoints/checkpoints-screen.js';
+import {historyKey} from '../history/history-screen.js';
 import {runColumns, runOrders} from './columns.js';
 import {type SweepMetric, sweepMetric} from './sweep-metric.js';
 
@@ -52,7 +53,7 @@ export function RunsScreen(): ReactNode {
 
 	const run = list.selected;
 	const noRun = run ? undefined : 'No run is shown.';
-	const favourite = run?.rows.find(({isBest}) => isBest) ?? run?.resume;
+	const favourite = run?.best ?? run?.resume;
 	const actions = checkpointActions(services, marked);
 	const tooFew = marked.length < 2 ? 'Mark two or more checkpoints with space, here or inside the runs.' : undefined;
 
@@ -79,6 +80,7 @@ export function RunsScreen(): ReactNode {
 		},
 		{...actions.average, help: 'average the marked', disabled: tooFew ?? actions.average.disabled},
 		{...actions.diff, help: 'diff the two marked', disabled: tooFew ?? actions.diff.disabled},
+		historyKey(store, run),
 		search.startKey,
 		{
 			keys: ['o'],
@@ -156,7 +158,7 @@ function SweepChart({metric, runs, shown, selected, width}: ChartProps): ReactNo
 	const title = <Text bold wrap='truncate'>{printable(metric.name)}</Text>;
 	const chart = (
 		<Box ref={ref} flexDirection='column' flexGrow={1} flexBasis={0} overflowY='hidden'>
-			<Chart curves={curves} ticks={height >= 7 ? [] : undefined} width={width - 4} height={height}/>
+			<Chart curves={curves} ticks={height >= 5 ? [] : undefined} width={width - 4} height={height}/>
 		</Box>
 	);
 

@@ -1,0 +1,119 @@
+import {Box, Text} from 'ink';
+import {type ReactNode, useMemo} from 'react';
+import {largest} from '../../../checkpoint/box.js';
+import type {Finding, History} from '../../../runs/history/schema.js';
+import {ListView} from '../../components/list-view.js';
+import {Page} from '../../components/page.js';
+import type {TabFrame} from '../../components/tabs.js';
+import {useCycle} from '../../hooks/use-cycle.js';
+import {useLayout} from '../../hooks/use-layout.js';
+import {useList} from '../../hooks/use-list.js';
+import {useServices} from '../../hooks/use-services.js';
+import type {Keymap} from '../../keymap.js';
+import type {Column} from '../../layout/columns.js';
+import {shortenTensorNames} from '../../layout/tensor-names.js';
+import {styles} from '../../theme.js';
+import {type HeatRow, type Measure, createHeatScale, heatWidth, legends} from './heat-map.js';
+import {TensorHistory} from './tensor-history.js';
+
+type Props = {
+	frame: TabFrame;
+	history: History;
+	/** The layers, or the tensors of one. */
+	rows: readonly HeatRow[];
+	initialMeasure?: Measure;
+};
+
+const keyOf = ({name}: HeatRow): string => name;
+const findingWidth = 12;
+
+/** Layers by saves. A layer opens into its tensors, and a tensor into its own history. */
+export function HeatMapPage({frame, history, rows, initialMeasure = 'change'}: Props): ReactNode {
+	const {store} = useServices();
+	const {contentWidth, hasBorders} = useLayout();
+	const [measure, nextMeasure] = useCycle<Measure>('measure', [initialMeasure, otherThan(initialMeasure)]);
+	const list = useList({items: rows, keyOf, name: 'heat'});
+	const findings = useMemo(() => firstFindings(rows, history.findings), [rows, history]);
+
+	const showsFindings = findings.size > 0 && contentWidth >= 70;
+	const nameWidth = Math.min(largest(rows.map(({name}) => name.length), 6), Math.floor(contentWidth * 0.38));
+	const room = contentWidth - nameWidth - 5 - (showsFindings ? findingWidth + 2 : 0);
+	const width = heatWidth(history.saves.length, Math.max(1, room));
+	const heatOf = useMemo(() => createHeatScale(rows, measure, width), [rows, measure, width]);
+
+	const columns: Array<Column<HeatRow>> = [
+		{
+			title: rows[0]?.tensors ? 'LAYER' : 'TENSOR',
+			text: keyOf,
+			style: row => findings.has(row) ? styles.caution : styles.plain,
+			width: nameWidth,
+			shorten: shortenTensorNames,
+		},
+		{title: stepsTitle(history, width), text: heatOf, style: () => styles.accent, width, keepsStyle: true},
+	];
+	if (showsFindings) {
+		const text = (row: HeatRow): string => findings.has(row) ? `▲ ${findings.get(row)!.kind}` : '';
+		columns.push({title: '', text, style: () => styles.caution, width: findingWidth});
+	}
+
+	function open(row: HeatRow): void {
+		if (row.tensors && row.tensors.length > 1) {
+			const layerFrame = {title: row.name, header: undefined, keymap: []};
+			store.open(<HeatMapPage frame={layerFrame} history={history} rows={row.tensors} initialMeasure={measure}/>);
+		} else {
+			store.open(<TensorHistory history={history} tensor={row.tensors?.[0] ?? row}/>);
+		}
+	}
+
+	const keymap: Keymap = [
+		...frame.keymap,
+		...list.keymap,
+		list.selected !== undefined && {
+			keys: ['enter'],
+			help: 'open a layer\'s tensors, or a tensor\'s history',
+			hint: 'open',
+			run() {
+				open(list.selected!);
+			},
+		},
+		{
+			keys: ['m'],
+			help: 'show the norm, or its change',
+			hint: `show ${otherThan(measure)}`,
+			run() {
+				nextMeasure();
+			},
+		},
+	];
+
+	const corner = [measure, list.position].filter(Boolean).join(' · ');
+	return (
+		<Page title={frame.title} corner={corner} keymap={keymap} mouse={list}>
+			{frame.header}
+			<ListView list={list} columns={columns} width={contentWidth} placeholder='No save has been measured.'/>
+			{hasBorders && <Box flexShrink={0}><Text dimColor wrap='truncate'>{legends[measure]}</Text></Box>}
+		</Page>
+	);
+}
+
+const otherThan = (measure: Measure): Measure => measure === 'norm' ? 'change' : 'norm';
+
+/** The earliest finding of each row that has one. */
+function firstFindings(rows: readonly HeatRow[], findings: Finding[]): Map<HeatRow, Finding> {
+	const rowOfTensor = new Map(rows.flatMap(row => (row.tensors ?? [row]).map(({name}) => [name, row] as const)));
+	const first = new Map<HeatRow, Finding>();
+	for (const finding of findings.toReversed()) {
+		const row = rowOfTensor.get(finding.tensor ?? '');
+		if (row) {
+			first.set(row, finding);
+		}
+	}
+
+	return first;
+}
+
+/** The first step at the left of the map, and the last at its right. */
+function stepsTitle({saves}: History, width: number): string {
+	const [first, last] = [`STEP ${saves[0]?.step ?? ''}`, String(saves.at(-1)?.step ?? '')];
+	return width > first.length + last.length ? first + last.padStart(width - first.length) : first;
+}

@@ -1,0 +1,55 @@
+import {type ReactNode, useMemo} from 'react';
+import {resultsOf} from '../../../jobs/child.js';
+import {readerArguments} from '../../../jobs/command-line.js';
+import {historySchema} from '../../../runs/history/schema.js';
+import type {RunSnapshot} from '../../../watch/snapshot.js';
+import {JobProgress} from '../../components/job-progress.js';
+import {Page} from '../../components/page.js';
+import {Tabs, tabKeys} from '../../components/tabs.js';
+import {useCycle} from '../../hooks/use-cycle.js';
+import {useOwnJob} from '../../hooks/use-own-job.js';
+import {useServices} from '../../hooks/use-services.js';
+import type {Binding} from '../../keymap.js';
+import type {Store} from '../../store.js';
+import {CurvesTab} from './curves.js';
+import {FindingsTab, Outcome} from './findings.js';
+import {HeatMapPage} from './heat-map-page.js';
+
+const tabs = ['Curves', 'Layers', 'Findings'] as const;
+
+export function historyKey(store: Store, run: RunSnapshot | undefined): Binding {
+	return {
+		keys: ['h'],
+		help: 'history: curves, layers, and when it went wrong',
+		hint: 'history',
+		disabled: run?.rows.length ? undefined : 'There is no checkpoint yet.',
+		run() {
+			store.open(<HistoryScreen run={run!}/>);
+		},
+	};
+}
+
+/** How a run has changed from save to save. Its job verifies the saves that have no statistics yet. */
+function HistoryScreen({run}: {run: RunSnapshot}): ReactNode {
+	const {watch} = useServices();
+	const argv = readerArguments(['history', run.root], watch.options);
+	const job = useOwnJob({kind: 'history', subject: run.name, argv, reads: []});
+	const history = useMemo(() => job && resultsOf(job, historySchema)[0], [job]);
+	const [tab, turn] = useCycle('tab', tabs);
+	const title = `history of ${run.name}`;
+	const keymap = [tabKeys(tabs, turn)];
+
+	if (!history) {
+		return <Page title={title} keymap={keymap}><Tabs names={tabs} selected={tab}/><JobProgress job={job}/></Page>;
+	}
+
+	const header = <Tabs names={tabs} selected={tab} note={<Outcome history={history}/>}/>;
+	const frame = {title, keymap, header};
+	if (tab === 'Curves') {
+		return <CurvesTab frame={frame} history={history}/>;
+	}
+
+	return tab === 'Layers'
+		? <HeatMapPage frame={frame} history={history} rows={history.layers}/>
+		: <FindingsTab frame={frame} history={history}/>;
+}

@@ -1,1 +1,0 @@
-export type {AppOptions} from './context.js';

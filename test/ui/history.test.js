@@ -1,0 +1,78 @@
+import test from 'ava';
+import {fakeRun, root} from './helpers/fakes.js';
+import {renderApp} from './helpers/render-app.js';
+
+const steps = [100, 200, 300, 400];
+const tensor = (name, norms, changes) => ({name, norms, changes: [null, ...changes]});
+const moving = name => tensor(name, [1, 2, 3, 4], [1e-2, 1e-3, 1e-5]);
+const stopped = name => tensor(name, [1, 2, 2, 2], [1e-2, 0, 0]);
+
+const history = {
+	dir: root,
+	curves: {
+		eval_loss: [[200, 3], [400, 2]],
+		learning_rate: [[0, 0], [400, 1e-4]],
+		loss: [[0, 1000], [200, 10], [300, 1], [350, null]],
+	},
+	saves: steps.map(step => ({name: `micro_${step}`, path: step > 100 ? root : null, step, status: 'ok', norm: step})),
+	layers: [
+		{...moving('h.0'), tensors: [moving('h.0.mlp'), stopped('h.0.gate')]},
+		{...stopped('head'), tensors: [stopped('head')]},
+	],
+	findings: [{kind: 'frozen', tensor: 'h.0.gate', save: 'micro_300', step: 300, message: 'h.0.gate has stopped moving.'}],
+	last_good: {name: 'micro_200', path: root, step: 200},
+	resume: 'Call trainer.train().',
+};
+
+async function openHistory(t, result = history, size = {}) {
+	const app = await renderApp(t, fakeRun(steps), size);
+	await app.press('h');
+	await app.queued();
+	app.watch.endJob({results: [result]});
+	await app.shows('▸Curves');
+	return app;
+}
+
+test('the history shows its job\'s progress, or why that failed', async t => {
+	const app = await renderApp(t, fakeRun(steps));
+	await app.press('h');
+	t.deepEqual(await app.queued(), [`history ${root}`]);
+	app.watch.changeJob({throughput: {fraction: 0.4}});
+	await app.shows('history of run', '◐ 40%');
+	app.watch.endJob({state: 'failed', error: 'The disk is gone.'});
+	await app.shows('✖ failed: The disk is gone.');
+});
+
+test('the curves have the loss first, the saves on their axis, and a logarithmic scale', async t => {
+	const app = await openHistory(t);
+	t.regex(app.screen, /▲ trouble from step 300, last good: micro_200/);
+	t.regex(app.screen, /loss 1\.000  ✖ not finite at step 350.*learning_rate.*eval_loss/s);
+	t.regex(app.screen, /0 ─+○─+●─+✖─+● 400/);
+	const linear = app.screen;
+	t.not(await app.press('s'), linear);
+	t.regex(app.screen, /1000 [\u2801-\u28FF]/);
+	t.regex(await app.press('G'), /norm of the weights 400/);
+});
+
+test('a wide, low pane has curves side by side, and a tiny one has one at a time', async t => {
+	const app = await openHistory(t, history, {width: 180, height: 12});
+	t.regex(app.screen, /loss 1\.000.*learning_rate.*eval_loss/);
+	t.regex(await app.resize(40, 10), /1-1 of 4/);
+	t.regex(await app.press('j'), /learning_rate/);
+});
+
+test('the heat map opens from layers to tensors to one tensor\'s history', async t => {
+	const app = await openHistory(t);
+	t.regex(await app.press('right'), /h\.0 {12}█{8}▓{8}░{8} +▲ frozen/);
+	t.regex(app.screen, /head +█{8}·{16}/);
+	t.regex(await app.press('m'), /h\.0 +░{8}▓{8}█{16}/);
+	t.regex(await app.press('enter'), /h\.0\.mlp.*\n.*h\.0\.gate .*▲ frozen/);
+	t.regex(await app.press('j', 'enter'), /step 300, frozen: h\.0\.gate has stopped moving.*norm 2\.000.*change per step 0/s);
+	t.regex(await app.press('escape', 'escape'), /▸Layers/);
+});
+
+test('the findings lead with the last good save, and how to resume from it', async t => {
+	const [troubled, healthy] = [await openHistory(t), await openHistory(t, {...history, findings: []})];
+	t.regex(await troubled.press('left'), /before the trouble is micro_200.*Call trainer\.train.*step 300, frozen/s);
+	t.regex(await healthy.press('left'), /Nothing looks wrong in 4 saves/);
+});
