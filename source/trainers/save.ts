@@ -105,9 +105,9 @@ function missingWeights({format, path, weights, weightsFile, problems, unconvert
 
 	const file = join(path, weightsFile ?? '');
 	const cause = 'It was probably saved under ZeRO-3 or FSDP without being gathered.';
-	const parameters = weights.filter(({name}) => /(?:weight|bias)$/.test(name));
-	const names = parameters.filter(({shape}) => shape.length === 1 && shape[0] === 0).map(({name}) => name);
-	if (names.length > 0) {
+	const names = weights.filter(({shape}) => shape.length === 1 && shape[0] === 0).map(({name}) => name);
+	// A sound model may have an empty buffer, or the empty bias of a layer with no outputs.
+	if (names.some(name => name.endsWith('weight')) || (names.length > 0 && names.length === weights.length)) {
 		const statement = `has ${plural(names.length, 'tensor')} of shape [0] (${listSome(names, 2)}). ${cause}`;
 		return [corrupt(file, statement, names[0]).problem];
 	}

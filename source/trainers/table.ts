@@ -45,6 +45,7 @@ const transformers: Trainer = {
 	name: 'transformers',
 	label: 'the transformers Trainer',
 	saveName: /^checkpoint-\d+$/,
+	savesModelDirectory: true,
 	signature: /^(?:trainer_state\.json|training_args\.bin)$/,
 	files: [
 		[/^rank\d+-of-\d+-optimizer\.pt$/, 'optimizer'],
@@ -58,6 +59,11 @@ const transformers: Trainer = {
 	markers: ['trainer_state.json'],
 	unfinishedFlag: 'checkpoint-is-incomplete.txt',
 	missingForResume(has) {
+		// A script that calls accelerate itself may keep a trainer_state.json too.
+		if (has(/^random_states_\d+\.pkl$/)) {
+			return [];
+		}
+
 		const isDeepspeed = has(/^global_step\d+\//);
 		// Without scheduler.pt the Trainer skips the optimizer too, and says nothing.
 		const needed = ['trainer_state.json', isDeepspeed ? 'latest' : 'scheduler.pt'];
@@ -65,7 +71,11 @@ const transformers: Trainer = {
 			needed.push('pytorch_model_fsdp.bin');
 		}
 
-		return needed.filter(name => !has(new RegExp(`^${name}$`)));
+		if (has(/^optimizer_0\//)) {
+			needed.push('pytorch_model_fsdp_0');
+		}
+
+		return needed.filter(name => !has(new RegExp(`^${name}(?:/|$)`)));
 	},
 	namesSavesToKeep: true,
 	readRecord: readTransformersRecord,
@@ -77,6 +87,7 @@ const accelerate: Trainer = {
 	name: 'accelerate',
 	label: 'accelerate',
 	saveName: /^checkpoint_\d+$/,
+	savesModelDirectory: true,
 	signature: /^(?:random_states_\d+\.pkl$|pytorch_model_fsdp_\d+\/)/,
 	files: [
 		[/^(?:model_\d+\.safetensors|pytorch_model_\d+\.bin|pytorch_lora_weights\.(?:safetensors|bin))$/, 'weights'],
@@ -156,7 +167,10 @@ const megatron: Trainer = {
 	label: 'Megatron',
 	saveName: /^iter_\d{7,}$/,
 	signature: /^(?:release\/|iter_\d+\/)?(?:common\.pt|run_config\.yaml)$/,
-	files: [[/^(?:run_config\.yaml|(?:latest_)?train_state\.pt|modelopt_run_config\.yaml)$/, 'trainer-state']],
+	files: [
+		[/^(?:common\.pt|metadata\.json)$/, 'trainer-state'],
+		[/^(?:(?:modelopt_)?run_config\.yaml|(?:latest_)?train_state\.pt)$/, 'trainer-state'],
+	],
 	opaqueFolders: [[/^tokenizer$/, 'tokenizer']],
 	lastFile: {name: 'metadata.json', when: /\.distcp$/},
 	trackers: [iterationTracker],
@@ -253,7 +267,10 @@ export function mayBeNamedBy({saveName, saveSuffix}: Trainer, name: string): boo
 /** The trainers that had a hand in a save, from its name and its files' relative names. The main one comes first. */
 export function trainersOf(saveName: string, fileNames: string[]): Trainer[] {
 	const byFiles = trainers.filter(({signature}) => signature && fileNames.some(name => signature.test(name)));
-	const byName = trainers.filter(trainer => !trainer.sharesNames && mayBeNamedBy(trainer, saveName));
+	// An export is often named after the save that it was made from.
+	const isModelDirectory = fileNames.some(name => isStandardName(name));
+	const byName = trainers.filter(trainer => !trainer.sharesNames && mayBeNamedBy(trainer, saveName))
+		.filter(({savesModelDirectory}) => savesModelDirectory === true || !isModelDirectory);
 	return [...new Set([...byFiles, ...byName, plainLoop])];
 }
 

@@ -47,6 +47,8 @@ export type Trainer = {
 	signature?: RegExp;
 	/** Set where other trainers use the same names, so that a name alone does not identify this one. */
 	sharesNames?: boolean;
+	/** Set if its saves have the weights at the top, under the names that `save_pretrained` gives them. */
+	savesModelDirectory?: boolean;
 	/** Set where this is a convention that anyone's code may follow, so that its files may be in any format. */
 	isConvention?: boolean;
 	/** The formats of which it is the usual writer. */

@@ -35,6 +35,14 @@ test('look-alikes, an adapter, other weights and subfolders are strangers, at an
 	t.deepEqual(strangersIn(directory), [...strangers, 'vocab.json']);
 });
 
+test('a trainer\'s own names are strangers in an export that is only named like its save', t => {
+	const names = ['model.safetensors', 'data.pt', 'adapter/adapter_model.safetensors'];
+	const root = makeTree(t, empty(...names.map(name => `global_step_4/${name}`), 'step-4/__0_0.distcp'));
+	writeTree(root, {'step-4/metadata.json': '{"author": "me"}'});
+	t.deepEqual(strangersIn(path.join(root, 'global_step_4')), ['adapter/adapter_model.safetensors', 'data.pt']);
+	t.deepEqual(strangersIn(path.join(root, 'step-4')), ['metadata.json']);
+});
+
 test('an index says which files are the weights', t => {
 	const model = makeTree(t, {
 		'model.safetensors.index.json': JSON.stringify({weight_map: {a: 'part.safetensors'}}),

@@ -142,6 +142,11 @@ test.serial('a save that lacks a part which its neighbours have is not resumable
 	t.regex(verdict.warnings[0], /unfinished copy: it lacks scheduler\.bin/);
 });
 
+test.serial('a layer with no outputs is not taken for one that was never gathered', async t => {
+	const tensors = {'head.weight': f32([0, 2], []), 'head.bias': f32([0], []), 'norm.weight': f32([1], [1])};
+	t.like(await verdictOf(saveOf(t, 'model', {'model.safetensors': safetensors(tensors)})), {status: 'ok'});
+});
+
 test.serial('an adapter with no tensors is corrupt', async t => {
 	const save = saveOf(t, 'adapter', {'adapter_model.safetensors': safetensors({}), 'adapter_config.json': '{}'});
 	t.like(await verdictOf(save), {status: 'corrupt', problems: [{file: 'adapter_model.safetensors'}]});

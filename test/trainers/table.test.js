@@ -87,6 +87,8 @@ test('a save is weights only if it lacks what its trainer opens on resuming', t 
 	t.deepEqual(lacks('checkpoint-4', ...model), ['optimizer state']);
 	t.deepEqual(lacks('checkpoint-4', ...model, 'optimizer.pt'), ['scheduler.pt']);
 	t.deepEqual(lacks('checkpoint-4', ...model, 'global_step4/mp_rank_00_optim_states.pt'), ['latest']);
+	t.deepEqual(lacks('checkpoint-4', ...model, 'scheduler.pt', ...dcp('optimizer_0/')), ['pytorch_model_fsdp_0']);
+	t.deepEqual(lacks('checkpoint-4', ...model, 'optimizer.bin', 'random_states_0.pkl'), []);
 
 	const actor = ['model', 'optim', 'extra_state'].map(kind => `actor/${kind}_world_size_1_rank_0.pt`);
 	t.deepEqual(

@@ -15,7 +15,7 @@ export type FormatLayout = {
 	markers?: string[];
 	/** Roles by relative name, for a format that has folders. */
 	nestedFiles?: FileRule[];
-	/** An index that may give the data files other names. */
+	/** Finds the files that are known by an index, and not by their names. */
 	indexedFiles?: (directory: string, names: string[]) => Array<[name: string, role: FileRole]>;
 };
 
@@ -48,12 +48,9 @@ const layouts: FormatLayout[] = [
 	},
 	{
 		signature: /^(?:__\d+_\d+\.distcp|shard-\d+-model-\d+-of-\d+\.safetensors)$/,
-		files: [
-			[/^(?:__\d+_\d+\.distcp|shard-\d+-model-\d+-of-\d+\.safetensors|(?:__\d+)?\.metadata)$/, 'weights'],
-			// Megatron adds these two to each DCP directory.
-			[/^(?:metadata\.json|common\.pt)$/, 'trainer-state'],
-		],
+		files: [[/^(?:__\d+_\d+\.distcp|shard-\d+-model-\d+-of-\d+\.safetensors|(?:__\d+)?\.metadata)$/, 'weights']],
 		markers: ['.metadata'],
+		indexedFiles: megatronFiles,
 	},
 	{
 		signature: /^sharding_meta\.json$/,
@@ -114,6 +111,13 @@ function shardedFiles(directory: string, names: string[]): Array<[string, FileRo
 		...['manifest.json', ...weights].map((name): [string, FileRole] => [name, 'weights']),
 		...optimizer.map((name): [string, FileRole] => [name, 'optimizer']),
 	];
+}
+
+/** Megatron adds two files to each DCP directory, also under another trainer such as verl. */
+function megatronFiles(directory: string, names: string[]): Array<[string, FileRole]> {
+	const backends = names.includes('metadata.json') && unlessDamaged(() => readJson(join(directory, 'metadata.json')));
+	const isMegatrons = 'sharded_backend' in asRecord(backends) || names.includes('common.pt');
+	return isMegatrons ? [['metadata.json', 'trainer-state'], ['common.pt', 'trainer-state']] : [];
 }
 
 const usualName = /(?:^|_)(?:model|weights|ckpt|checkpoint)\./;
