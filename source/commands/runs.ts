@@ -104,7 +104,9 @@ function reportJson({name, path, state, step, saveCount, bytes, lastSaveAt, metr
 }
 
 function table(reports: RunReport[]): string[] {
-	const metric = reports.find(report => report.metric)?.metric?.name ?? 'loss';
+	const names = reports.flatMap(report => report.metric?.name ?? []);
+	const countOf = (name: string): number => names.filter(other => other === name).length;
+	const [metric = 'loss'] = names.toSorted((a, b) => countOf(b) - countOf(a));
 	const cells = reports.map(report => {
 		const {name, state, step, saveCount, bytes, lastSaveAt, metrics} = report;
 		const age = lastSaveAt === undefined ? '' : formatAge(Date.now() - lastSaveAt);

@@ -2,7 +2,7 @@ import {formatDuration} from '../jobs/throughput.js';
 import {formatSize} from '../text/format.js';
 import {type Tracker, isNamedBy} from '../trainers/trackers.js';
 import {type Progress, resumePoint, runStateOf} from './outlook.js';
-import type {Row} from './rows.js';
+import {type Row, mainRows} from './rows.js';
 import {type Status, isBad, isDamaged, problemsOf} from './status.js';
 import {formatAge} from './wording.js';
 
@@ -27,10 +27,11 @@ export function findAlerts(situation: Situation): Alert[] {
 	const state = runStateOf(situation);
 	const resume = resumePoint(rows);
 	const sinceResumePoint = rows.slice(resume ? rows.indexOf(resume) + 1 : 0).filter(row => !row.isAbandoned);
+	const mayHaveFinished = state === 'finished' || (state === 'idle' && !mainRows(rows).at(-1)?.save.metadata);
 	// A save that has stalled is also overdue, and that is one condition.
 	const isOverdue = state === 'overdue' && rows.at(-1)?.status !== 'stalled';
 	return [
-		state === 'finished' ? undefined : diskAlert(situation),
+		mayHaveFinished ? undefined : diskAlert(situation),
 		badTrainerPick(rows, trackers),
 		...sinceResumePoint.toReversed().map(row => alertAbout(row)),
 		isOverdue ? overdueAlert(situation) : undefined,

@@ -104,11 +104,13 @@ export function runStateOf({rows, cadence: {interval, lastTime}, stallSeconds, n
 		return 'training';
 	}
 
-	if (isFinalModel(newest.save) || mainRows(rows).at(-1)?.save.metadata?.isFinished) {
+	const lastMetadata = mainRows(rows).at(-1)?.save.metadata;
+	if (isFinalModel(newest.save) || lastMetadata?.isFinished) {
 		return 'finished';
 	}
 
-	if (interval === undefined || lastTime === undefined) {
+	// Until the newest save has been read, it may still turn out to be the run's last.
+	if (!lastMetadata || interval === undefined || lastTime === undefined) {
 		return 'idle';
 	}
 

@@ -1,8 +1,7 @@
 import {setTimeout} from 'node:timers/promises';
-import {statAsync} from '../storage/async-files.js';
 
-const milliseconds = {
-	/** A scan that takes this long is checked on, with one stat. */
+const defaultMilliseconds = {
+	/** A scan that takes this long is checked on with a probe. */
 	beforeProbe: 4000,
 	forProbe: 6000,
 	/** A filesystem can also answer for a directory and hang on the files in it. */
@@ -13,15 +12,17 @@ const milliseconds = {
 export class HangDetector {
 	isHung = false;
 	private readonly onChange: () => void;
+	private readonly milliseconds: typeof defaultMilliseconds;
 
-	constructor(onChange: () => void) {
+	constructor(onChange: () => void, milliseconds = defaultMilliseconds) {
 		this.onChange = onChange;
+		this.milliseconds = milliseconds;
 	}
 
-	/** Waits for `work`, which reads below `directory`. `isHung` is true for as long as that seems stuck. */
-	async during(directory: string, work: Promise<void>): Promise<void> {
+	/** Waits for `work`, with `isHung` true while that seems stuck. `probe` makes one quick call on its filesystem. */
+	async during(work: Promise<void>, probe: () => Promise<unknown>): Promise<void> {
 		const ended = new AbortController();
-		this.monitor(directory, ended.signal).catch(() => undefined);
+		this.monitor(probe, ended.signal).catch(() => undefined);
 		try {
 			await work;
 		} finally {
@@ -31,14 +32,15 @@ export class HangDetector {
 	}
 
 	// It ends by throwing, when the signal aborts one of its waits.
-	private async monitor(directory: string, signal: AbortSignal): Promise<void> {
+	private async monitor(probe: () => Promise<unknown>, signal: AbortSignal): Promise<void> {
+		const {milliseconds} = this;
 		const deadline = Date.now() + milliseconds.longestScan;
 		let isAnswering = true;
 		while (isAnswering && Date.now() < deadline) {
 			/* eslint-disable no-await-in-loop -- One probe follows another. */
 			await setTimeout(milliseconds.beforeProbe, undefined, {signal});
-			const probe = statAsync(directory).then(() => true, () => true);
-			isAnswering = await Promise.race([probe, setTimeout(milliseconds.forProbe, false, {signal})]);
+			const answered = probe().then(() => true, () => true);
+			isAnswering = await Promise.race([answered, setTimeout(milliseconds.forProbe, false, {signal})]);
 			/* eslint-enable no-await-in-loop */
 		}
 

@@ -170,7 +170,6 @@ async function summariseTop(path: string): Promise<FileSummary | undefined> {
 		writtenAt: stats.modifiedAt,
 		ranks: 0,
 		names: [],
-		markers: [],
 		fileCount: -1,
 		links: [],
 	};

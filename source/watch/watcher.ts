@@ -9,6 +9,7 @@ import type {Save} from '../runs/save.js';
 import {isDamaged} from '../runs/status.js';
 import {readLeases} from '../state/leases.js';
 import {sweepRecords} from '../state/records.js';
+import {statAsync} from '../storage/async-files.js';
 import {isUrl} from '../storage/location.js';
 import {bucketTraffic} from '../storage/s3/traffic.js';
 import {AlertLog} from './alert-log.js';
@@ -150,7 +151,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 	}
 
 	private async scan(): Promise<void> {
-		await this.hangDetector.during(this.options.directory, this.runSet.scan());
+		await this.hangDetector.during(this.runSet.scan(), async () => statAsync(this.options.directory));
 		this.memory.sample(Date.now());
 		this.metadataReader.advance();
 		if (this.runSet.interval === 0) {

@@ -55,14 +55,16 @@ test('export warns of a NaN that a stored verdict knows of', async t => {
 
 test('average --run takes the last that verify, so many steps apart', async t => {
 	const run = runWith(t, 100, 200, 300, 400, [500, {fault: 'nan'}], 600, [700, {fault: 'flip'}]);
-	const result = await ckptopJson(run, 'average', '--run', run.root, '--last', '3', '--every', '200', '--output', path.join(run.home, 'mean'));
+	const selection = ['--run', run.root, '--last', '3', '--every', '200'];
+	const result = await ckptopJson(run, 'average', ...selection, '--output', path.join(run.home, 'mean'));
 	const provenance = JSON.parse(fs.readFileSync(path.join(result.dst, 'avg_provenance.json'), 'utf8'));
 	t.deepEqual(provenance.source_checkpoints, [200, 400, 600].map(step => path.join(run.root, `micro_${step}`)));
 });
 
 test('average --run refuses when fewer verify than were asked for', async t => {
 	const run = runWith(t, 100, 200, [300, {fault: 'nan'}]);
-	const {code, stderr} = await ckptop(run, 'average', '--run', run.root, '--last', '3', '--output', path.join(run.home, 'mean'));
+	const output = path.join(run.home, 'mean');
+	const {code, stderr} = await ckptop(run, 'average', '--run', run.root, '--last', '3', '--output', output);
 	t.is(code, 1);
 	t.regex(stderr, /only 2/i);
 });

@@ -2,9 +2,11 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import test from 'ava';
+import {latestOf, writeTrainerSave} from '../helpers/runs.js';
 import {makeRun, runWith} from '../helpers/saves.js';
 import {writeTree} from '../helpers/tree.js';
 import {ckptop, ckptopJson} from '../helpers/watcher.js';
+import {summarise} from '#source/runs/summary.js';
 
 async function line(run) {
 	const {stdout} = await ckptop(run, 'status', run.root);
@@ -24,8 +26,22 @@ test('status says when a tracker file names a save that is no good', async t => 
 	await ckptop(run, 'latest', run.root);
 	t.regex(await line(run), /^✔ micro_200 .*tracker names a bad save/);
 	t.like(await ckptopJson(run, 'status', run.root), {
-		resume: {name: 'micro_200'}, alerts: [{kind: 'resume', message: 'latest_checkpointed_iteration.txt names micro_100, which is unfinished'}],
+		resume: {name: 'micro_200'},
+		alerts: [{kind: 'resume', message: 'latest_checkpointed_iteration.txt names micro_100, which is unfinished'}],
 	});
+});
+
+test('status finds the live run after a restart, and a good save far behind unverified ones', async t => {
+	const {root} = makeRun(t);
+	writeTrainerSave(root, 1, {age: 600});
+	await latestOf(root);
+	for (let step = 2; step <= 12; step++) {
+		writeTrainerSave(root, step, {age: step <= 7 ? 600 - (20 * step) : 9000});
+	}
+
+	const {resume, newest, orderNote} = await summarise(root, 120);
+	t.deepEqual([resume.save.name, newest.save.name], ['checkpoint-1', 'checkpoint-7']);
+	t.regex(orderNote, /Time and step disagree/);
 });
 
 test('status of an empty run says so', async t => {
@@ -33,7 +49,8 @@ test('status of an empty run says so', async t => {
 });
 
 test('status gives tmux no # to take for a style', async t => {
-	t.is(await line(runWith(t, [100, {name: '#[fg=red]micro_100'}])), 'none verified · ○ ?[fg=red]micro_100 unchecked\n');
+	const run = runWith(t, [100, {name: '#[fg=red]micro_100'}]);
+	t.is(await line(run), 'none verified · ○ ?[fg=red]micro_100 unchecked\n');
 });
 
 const hasSecondVolume = fs.existsSync('/dev/shm') && fs.statSync('/dev/shm').dev !== fs.statSync(os.tmpdir()).dev;
@@ -45,6 +62,10 @@ withSecondVolume('a run that is a symlink is measured on the volume that it lead
 	t.teardown(() => fs.rmSync(real, {recursive: true}));
 	fs.symlinkSync(real, path.join(run.home, 'link'));
 	const {disk_free: free} = await ckptopJson(run, 'status', path.join(run.home, 'link'));
-	const [there, here] = [real, run.home].map(place => fs.statfsSync(place)).map(({bavail, bsize}) => Math.abs((bavail * bsize) - free));
-	t.true(there < here);
+	const errorAt = place => {
+		const {bavail, bsize} = fs.statfsSync(place);
+		return Math.abs((bavail * bsize) - free);
+	};
+
+	t.true(errorAt(real) < errorAt(run.home));
 });

@@ -3,12 +3,8 @@ import os from 'node:os';
 import path from 'node:path';
 import process from 'node:process';
 import test from 'ava';
-import {
-	fingerprint, makeRun, readFloats, runWith, writeSave, writeVersion,
-} from '../helpers/saves.js';
-import {
-	ckptop, startEvents, startWatcher, until,
-} from '../helpers/watcher.js';
+import {fingerprint, makeRun, readFloats, runWith, writeSave, writeVersion} from '../helpers/saves.js';
+import {ckptop, startEvents, startWatcher, until} from '../helpers/watcher.js';
 
 const linesOf = file => fs.existsSync(file) ? fs.readFileSync(file, 'utf8').split('\n').filter(Boolean) : [];
 
@@ -43,11 +39,13 @@ test.serial('at the start the newest three are verified, newest first, and the r
 });
 
 test.serial('verification goes further back until one is good, and each fault is an alert', async t => {
-	const run = runWith(t, 100, [200, {fault: 'flip'}], [300, {fault: 'flip'}], [400, {fault: 'nan'}], [500, {fault: 'flip'}]);
+	const flipped = step => [step, {fault: 'flip'}];
+	const run = runWith(t, 100, flipped(200), flipped(300), [400, {fault: 'nan'}], flipped(500));
 	const watcher = startWatcher(t, run);
 	await watcher.event({name: 'micro_100', status: 'ok'});
 	t.like(await watcher.event({kind: 'resume'}), {message: 'a restart would pick micro_500, which is corrupt'});
-	t.deepEqual(watcher.matching({kind: /corrupt|non-finite/}).map(({name}) => name), ['micro_500', 'micro_400', 'micro_300', 'micro_200']);
+	const damaged = watcher.matching({kind: /corrupt|non-finite/}).map(({name}) => name);
+	t.deepEqual(damaged, ['micro_500', 'micro_400', 'micro_300', 'micro_200']);
 });
 
 test.serial('a save that stops growing is stalled', async t => {
@@ -82,7 +80,8 @@ test.serial('each new manifest of a forge repository lands as a checkpoint', asy
 	const watcher = startWatcher(t, run);
 	await watcher.event({name: 'manifest-000001.json', status: 'ok'});
 	writeVersion(run.root, 2);
-	t.like(await watcher.event({name: 'manifest-000002.json', status: 'ok'}), {step: 20, tag: 'v2', evidence: 'sha256'});
+	const second = await watcher.event({name: 'manifest-000002.json', status: 'ok'});
+	t.like(second, {step: 20, tag: 'v2', evidence: 'sha256'});
 });
 
 test.serial('each good checkpoint is exported and hooked once, across restarts and with two watchers', async t => {
@@ -91,7 +90,8 @@ test.serial('each good checkpoint is exported and hooked once, across restarts a
 	const flags = ['--auto-export', exports, '--on-ok', `echo "$CKPTOP_STEP $CKPTOP_EXPORT" >> '${log}'`];
 	const pair = [startWatcher(t, run, ...flags), startWatcher(t, run, ...flags)];
 	await until(() => linesOf(log).length > 0);
-	t.deepEqual(readFloats(path.join(exports, 'micro_100/model.safetensors')), {bias: [1, 1, 1, 1], weight: Array.from({length: 8}, () => 101)});
+	const exported = readFloats(path.join(exports, 'micro_100/model.safetensors'));
+	t.deepEqual(exported, {bias: [1, 1, 1, 1], weight: Array.from({length: 8}, () => 101)});
 	await Promise.all(pair.map(async watcher => watcher.event({name: 'micro_100', status: 'ok'})));
 	await Promise.all(pair.map(async watcher => watcher.stop()));
 	t.deepEqual(pair.flatMap(watcher => watcher.matching({kind: 'job'})), []);
@@ -109,7 +109,8 @@ test.serial('a name reaches a hook as text, and a hook that fails is an alert', 
 	const name = 'micro_100 $(echo a); "b\'';
 	const run = runWith(t, [100, {name}]);
 	const log = path.join(run.home, 'log');
-	startWatcher(t, run, '--on-ok', 'exit 3', '--on-alert', String.raw`printf '%s\n' "$CKPTOP_NAME" "$CKPTOP_MESSAGE" >> '${log}'`);
+	const onAlert = String.raw`printf '%s\n' "$CKPTOP_NAME" "$CKPTOP_MESSAGE" >> '${log}'`;
+	startWatcher(t, run, '--on-ok', 'exit 3', '--on-alert', onAlert);
 	await until(() => linesOf(log).length > 1);
 	t.deepEqual(linesOf(log), [name, `the --on-ok command for ${name} ended with status 3`]);
 });
@@ -128,14 +129,16 @@ onLinux('a job runs at low priority, and closes its files while a save is landin
 	const watcher = startWatcher(t, run, '--max-rate', '200KB');
 	const holdsFile = pid => {
 		try {
-			return fs.readdirSync(`/proc/${pid}/fd`).some(descriptor => fs.readlinkSync(`/proc/${pid}/fd/${descriptor}`).endsWith('.safetensors'));
+			const files = fs.readdirSync(`/proc/${pid}/fd`).map(name => fs.readlinkSync(`/proc/${pid}/fd/${name}`));
+			return files.some(file => file.endsWith('.safetensors'));
 		} catch {
 			return false;
 		}
 	};
 
 	await watcher.event({status: 'verifying'});
-	const job = await until(() => fs.readFileSync(`/proc/${watcher.pid}/task/${watcher.pid}/children`, 'utf8').split(' ').find(pid => holdsFile(pid)));
+	const children = () => fs.readFileSync(`/proc/${watcher.pid}/task/${watcher.pid}/children`, 'utf8').split(' ');
+	const job = await until(() => children().find(pid => holdsFile(pid)));
 	t.is(os.getPriority(Number(job)), 19);
 	writeSave(run.root, 200, {fault: 'unfinished'});
 	t.like(await watcher.event({event: 'job', state: 'paused'}), {message: 'a save is landing'});
@@ -164,9 +167,9 @@ test.serial('output inside the watched directory is refused', async t => {
 	t.regex(stderr, /lies in the watched directory/);
 });
 
-test.serial('the demo writes real checkpoints, with a flipped bit, a NaN and a crash among them, and cleans up', async t => {
+test.serial('the demo writes real checkpoints, with a flipped bit, a NaN and a crash, and cleans up', async t => {
 	const {root} = makeRun(t);
-	const demo = startEvents(t, {env: {TMPDIR: root}}, ['demo']);
+	const demo = startEvents(t, {env: {TMPDIR: root}}, ['demo', '--one-run']);
 	await Promise.all(['ok', 'corrupt', 'non-finite', 'stalled'].map(async status => demo.event({status})));
 	t.is(await demo.stop(), 0);
 	t.deepEqual(fs.readdirSync(root), []);

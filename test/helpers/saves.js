@@ -1,11 +1,9 @@
 import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import path from 'node:path';
-import {
-	bytesOf, f32, readSafetensors, safetensors, valuesOf,
-} from './safetensors.js';
+import {bytesOf, f32, readSafetensors, safetensors, valuesOf} from './safetensors.js';
 import {sha256} from './scratch.js';
-import {makeTree} from './tree.js';
+import {makeTree, writeTree} from './tree.js';
 
 const fixtures = path.join(import.meta.dirname, '../fixtures');
 
@@ -29,7 +27,8 @@ export function runWith(t, ...steps) {
 Writes a `sharded` checkpoint of two ranks. `weight` has `rows` rows of two values, each `value`; `bias` is four ones.
 `fault` is `flip`, `nan` or `unfinished` (one rank, and no manifest).
 */
-export function writeSave(root, step, {value = 100 + (step / 100), rows = 4, fault, loss = 1000 / (step + 100), name = `micro_${step}`} = {}) {
+export function writeSave(root, step, options = {}) {
+	const {value = 100 + (step / 100), rows = 4, fault, loss = 1000 / (step + 100), name = `micro_${step}`} = options;
 	const directory = path.join(root, name);
 	const files = {};
 	fs.mkdirSync(directory, {recursive: true});
@@ -47,7 +46,8 @@ export function writeSave(root, step, {value = 100 + (step / 100), rows = 4, fau
 	}
 
 	if (fault !== 'unfinished') {
-		const tensors = {bias: {dtype: 'F32', shape: [4], placement: 'rows'}, weight: {dtype: 'F32', shape: [rows, 2], placement: 'rows'}};
+		const cutByRows = shape => ({dtype: 'F32', shape, placement: 'rows'});
+		const tensors = {bias: cutByRows([4]), weight: cutByRows([rows, 2])};
 		fs.writeFileSync(path.join(directory, 'manifest.json'), JSON.stringify({
 			format: 'sharded', version: 1, step, world_size: 2, tensors, files, metrics: {loss},
 		}));
@@ -64,7 +64,8 @@ export function copyFixture(name, destination) {
 
 export function backdate(target, seconds = 3600) {
 	const time = new Date(Date.now() - (seconds * 1000));
-	for (const name of ['', ...(fs.statSync(target).isDirectory() ? fs.readdirSync(target, {recursive: true}) : [])]) {
+	const inside = fs.statSync(target).isDirectory() ? fs.readdirSync(target, {recursive: true}) : [];
+	for (const name of ['', ...inside]) {
 		fs.utimesSync(path.join(target, name), time, time);
 	}
 
@@ -90,7 +91,8 @@ export function fingerprint(directory) {
 
 /** The float32 tensors of a safetensors file, by name. */
 export function readFloats(file) {
-	return Object.fromEntries(Object.entries(readSafetensors(file).tensors).map(([name, tensor]) => [name, valuesOf(tensor)]));
+	const {tensors} = readSafetensors(file);
+	return Object.fromEntries(Object.entries(tensors).map(([name, tensor]) => [name, valuesOf(tensor)]));
 }
 
 /** Writes one version of a forge repository, whose only tensor is four times `step`. */
@@ -105,8 +107,9 @@ export function writeVersion(repository, number, {step = number * 10, tag = `v${
 	const manifest = JSON.stringify({
 		self: nameOf(number), parent: nameOf(number - 1), step, tag, dtype: 'f32', tensors: {weight},
 	});
-	for (const [name, content] of [[shardName, shard], [`manifests/${nameOf(number)}`, manifest], ['manifest-latest.json', manifest]]) {
-		fs.mkdirSync(path.dirname(path.join(repository, name)), {recursive: true});
-		fs.writeFileSync(path.join(repository, name), content);
-	}
+	writeTree(repository, {
+		[shardName]: shard,
+		[`manifests/${nameOf(number)}`]: manifest,
+		'manifest-latest.json': manifest,
+	});
 }

@@ -12,7 +12,7 @@ const patience = Number(process.env.CKPTOP_TEST_PATIENCE ?? 180) * 1000;
 export const ckptop = async ({env}, ...words) => cli.ckptop(words, {env});
 export const ckptopJson = async ({env}, ...words) => cli.ckptopJson(words, {env});
 
-/** Resolves to the first truthy answer. `describe` says what there was instead, should none come. */
+/** Resolves to the first truthy answer. If none comes, the error includes what `describe` returns. */
 export async function until(ask, describe = () => '') {
 	const deadline = Date.now() + patience;
 	/* eslint-disable no-await-in-loop */
@@ -34,15 +34,19 @@ export function startWatcher(t, run, ...flags) {
 	return startEvents(t, run, ['watch', run.root, ...flags]);
 }
 
+/** Starts a command that prints events. A pattern is an object of the values, or regular expressions, to look for. */
 export function startEvents(t, {env}, words) {
-	const child = spawn(process.execPath, [cli.cliPath, ...words, '--json'], {env: {...process.env, ...env}, stdio: ['ignore', 'pipe', 'inherit']});
+	const child = spawn(process.execPath, [cli.cliPath, ...words, '--json'], {
+		env: {...process.env, ...env},
+		stdio: ['ignore', 'pipe', 'inherit'],
+	});
 	const closed = once(child, 'close');
 	const events = [];
 	readline.createInterface({input: child.stdout}).on('line', line => {
 		events.push(JSON.parse(line));
 	});
 
-	const matching = pattern => events.filter(event => Object.entries(pattern).every(([key, value]) => value instanceof RegExp ? value.test(event[key]) : event[key] === value));
+	const matching = pattern => events.filter(event => matches(event, pattern));
 	const stop = async () => {
 		child.kill('SIGTERM');
 		const [status] = await closed;
@@ -54,7 +58,19 @@ export function startEvents(t, {env}, words) {
 		pid: child.pid,
 		matching,
 		stop,
-		/** The first event that has these values. */
-		event: async pattern => until(() => matching(pattern)[0], () => `No ${JSON.stringify(pattern)} in:\n${events.map(({event, kind, name, status, state, message}) => [event, kind, name, status, state, message].filter(Boolean).join(' ')).join('\n')}`),
+		/** The first event that matches. */
+		async event(pattern) {
+			const describe = () => `No ${JSON.stringify(pattern)} in:\n${events.map(event => summaryOf(event)).join('\n')}`;
+			return until(() => matching(pattern)[0], describe);
+		},
 	};
+}
+
+function matches(event, pattern) {
+	return Object.entries(pattern).every(([key, wanted]) =>
+		wanted instanceof RegExp ? wanted.test(event[key]) : event[key] === wanted);
+}
+
+function summaryOf({event, kind, name, status, state, message}) {
+	return [event, kind, name, status, state, message].filter(Boolean).join(' ');
 }

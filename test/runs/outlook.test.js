@@ -1,31 +1,18 @@
 import test from 'ava';
 import {badTrainerPick, findAlerts} from '#source/runs/alerts.js';
-import {forecastDisk, cadenceOf} from '#source/runs/outlook.js';
-import {flagAnomalies} from '#source/runs/anomalies.js';
+import {cadenceOf, forecastDisk} from '#source/runs/outlook.js';
 
 const minute = 60_000;
 
-function row(step, status = 'ok', verdict = {}) {
+function row(step, status = 'ok', metadata = {}) {
 	const isVerified = ['ok', 'corrupt', 'non-finite'].includes(status);
-	const save = {name: `step_${step}`, kind: 'step', number: step};
-	return {
-		status, save: {
-			...save, verdict: isVerified
-				? {
-					status, problems: [], signature: `s${step}`, ...verdict,
-				}
-				: undefined,
-		},
-	};
+	const verdict = isVerified ? {status, problems: []} : undefined;
+	return {status, save: {name: `step_${step}`, kind: 'step', number: step, metadata, verdict}};
 }
 
-const alertsOf = situation => findAlerts({
-	rows: [row(1)], trackers: [], cadence: {}, stallSeconds: 120, now: 0, ...situation,
-}).map(({kind}) => kind);
-function anomaliesOf(norms) {
-	const rows = norms.map((norm, step) => row(step, 'ok', {norm}));
-	flagAnomalies(rows);
-	return rows.map(({anomaly}) => anomaly);
+function alertsOf(situation) {
+	const alerts = findAlerts({rows: [row(1)], trackers: [], cadence: {}, stallSeconds: 120, now: 0, ...situation});
+	return alerts.map(({kind}) => kind);
 }
 
 test('the cadence is the median gap, so one long stop does not change it', t => {
@@ -44,9 +31,10 @@ test('the disk is full when the first save that does not fit is due', t => {
 	t.deepEqual(forecastDisk(350, 0, {}, minute), {});
 });
 
-test('a next save that will not fit is an alert', t => {
+test('a next save that will not fit is an alert, whether bytes or inodes are short', t => {
 	t.deepEqual(alertsOf({cadence: {bytes: 100}, disk: {free: 99, saves: 0}}), ['disk']);
 	t.deepEqual(alertsOf({cadence: {bytes: 100}, disk: {free: 100, saves: 1}}), []);
+	t.deepEqual(alertsOf({disk: {free: 0, isOutOfInodes: true}}), ['disk']);
 });
 
 test('a save is overdue well past its usual time, unless one is being written', t => {
@@ -56,27 +44,28 @@ test('a save is overdue well past its usual time, unless one is being written', 
 	t.deepEqual(alertsOf({cadence, now: 18 * minute, rows: [row(1, 'writing')]}), []);
 });
 
+test('a run that has finished, or whose newest save has not been read yet, is not overdue and needs no room', t => {
+	const situation = {cadence: {interval: minute, lastTime: 0, bytes: 9}, disk: {free: 0, saves: 0}, now: 99 * minute};
+	t.deepEqual(alertsOf(situation), ['disk', 'overdue']);
+	t.deepEqual(alertsOf({...situation, rows: [row(1, 'ok', {isFinished: true})]}), []);
+	t.deepEqual(alertsOf({...situation, rows: [row(1, 'unchecked', null)]}), []);
+});
+
+test('a save that has stalled is not also overdue', t => {
+	const situation = {cadence: {interval: minute, lastTime: 0}, now: 99 * minute, rows: [row(1), row(2, 'stalled')]};
+	t.deepEqual(alertsOf(situation), ['resume', 'stalled']);
+});
+
 test('damage stops being an alert once a later save is good', t => {
 	t.deepEqual(alertsOf({rows: [row(1), row(2, 'corrupt')]}), ['resume', 'corrupt']);
 	t.deepEqual(alertsOf({rows: [row(1), row(2, 'corrupt'), row(3)]}), []);
 });
 
-test('a tracker file decides what the trainer would pick, and else the highest step', t => {
+test('a tracker file decides what the trainer would pick, and otherwise the highest step does', t => {
 	const rows = [row(1), row(2, 'stalled')];
 	const pick = value => badTrainerPick(rows, value ? [{file: 'latest', value}] : [])?.message;
 	t.is(pick(), 'a restart would pick step_2, which is unfinished');
 	t.is(pick('step_1'), undefined);
 	t.is(pick('2'), 'latest names step_2, which is unfinished');
 	t.is(pick('step_9'), 'latest names step_9, which is not there');
-});
-
-test('a norm that jumps is flagged, and one that climbs steadily is not', t => {
-	t.deepEqual(anomaliesOf([100, 101, 150, 151]), [undefined, undefined, 'norm up 49%', undefined]);
-	t.deepEqual(anomaliesOf([100, 109, 125, 145]), [undefined, undefined, undefined, undefined]);
-});
-
-test('a checkpoint with the weights of the one before is flagged', t => {
-	const rows = [row(1, 'ok', {signature: 'x'}), row(2, 'corrupt'), row(3, 'ok', {signature: 'x'})];
-	flagAnomalies(rows);
-	t.is(rows[2].anomaly, 'same weights as step_1');
 });

@@ -2,13 +2,15 @@ import fs from 'node:fs';
 import path from 'node:path';
 import process from 'node:process';
 import test from 'ava';
-import {
-	rot, rotTime, runWith, writeSave,
-} from '../helpers/saves.js';
+import {latestOf, listOf} from '../helpers/runs.js';
+import {rot, rotTime, runWith, writeSave} from '../helpers/saves.js';
 import {ckptop, ckptopJson, startWatcher} from '../helpers/watcher.js';
 import {storedVerdict, verifyAndStore} from '#source/state/verdicts.js';
 
-const stateFiles = ({env}) => fs.readdirSync(env.XDG_STATE_HOME, {recursive: true}).map(name => path.join(env.XDG_STATE_HOME, name)).filter(file => fs.statSync(file).isFile());
+function stateFiles({env}) {
+	const paths = fs.readdirSync(env.XDG_STATE_HOME, {recursive: true}).map(name => path.join(env.XDG_STATE_HOME, name));
+	return paths.filter(file => fs.statSync(file).isFile());
+}
 
 /** Makes writes to the state directory fail in this process. Permissions would not stop root. */
 function refuseWrites(t, code) {
@@ -53,14 +55,15 @@ for (const [fault, damage] of Object.entries({
 })) {
 	test.serial(`a record that is ${fault} counts as none, and is written again`, async t => {
 		const run = runWith(t, 100);
-		await ckptop(run, 'latest', run.root);
+		Object.assign(process.env, run.env);
+		await latestOf(run.root);
 		for (const file of stateFiles(run)) {
 			fs.writeFileSync(file, damage(fs.readFileSync(file, 'utf8')));
 		}
 
-		t.like(await ckptopJson(run, 'list', run.root), [{status: 'unchecked'}]);
-		t.like(await ckptop(run, 'latest', run.root), {code: 0});
-		t.like(await ckptopJson(run, 'list', run.root), [{status: 'ok'}]);
+		t.like(await listOf(run.root), [{status: 'unchecked'}]);
+		t.like(await latestOf(run.root), {name: 'micro_100'});
+		t.like(await listOf(run.root), [{status: 'ok'}]);
 	});
 }
 

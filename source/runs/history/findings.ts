@@ -19,9 +19,8 @@ const leastShareOfMedianNorm = 0.1;
 
 /** Earliest first. */
 export function findTrouble(samples: Sample[], curves: Curves): Finding[] {
-	const firstNonFinite = samples.findIndex(({status}) => status === 'non-finite');
-	// After a NaN, the norms mean nothing.
-	const sound = samples.slice(0, firstNonFinite === -1 ? undefined : firstNonFinite).filter(({statistics}) => statistics);
+	// Beside a NaN in the weights, the norms mean nothing.
+	const sound = samples.filter(({statistics}) => statistics && Object.values(statistics).every(({nan}) => nan === 0));
 	const interval = usualInterval(samples.map(({step}) => step));
 	const tracks = tracksOf(sound);
 	const isModelMoving = tracks.some(track => track.points.at(-1)?.sample === sound.at(-1) && stillIntervals(track) === 0);
@@ -36,7 +35,7 @@ export function findTrouble(samples: Sample[], curves: Curves): Finding[] {
 	const findings = [
 		...ofTensors,
 		isModelMoving ? undefined : wholeFreezeOf(sound, tracks, interval),
-		nonFiniteOf(samples[firstNonFinite]),
+		nonFiniteOf(samples.find(({status}) => status === 'non-finite')),
 		divergenceOf(curves['loss'] ?? [], samples),
 	].filter(finding => finding !== undefined);
 

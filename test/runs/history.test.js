@@ -1,0 +1,115 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import test from 'ava';
+import {control, listOf, writeTrainerSave} from '../helpers/runs.js';
+import {f32} from '../helpers/safetensors.js';
+import {makeTree} from '../helpers/tree.js';
+import {findTrouble} from '#source/runs/history/findings.js';
+import {readHistory} from '#source/runs/history/history.js';
+import {deadTensorWarnings} from '#source/runs/neighbours.js';
+import {openRun} from '#source/runs/read-run.js';
+import {verifyAndStore} from '#source/state/verdicts.js';
+
+/** A tensor is its norm, or `[norm, largest value]`. */
+function measuresOf(value, dtype = 'F32') {
+	const [norm, largest = norm ** 2] = [value].flat();
+	return {dtype, norm, max_abs: largest, nan: 0, inf: 0};
+}
+
+/** The findings for saves 10 steps apart. Each tensor has one value for each save; `other` always trains. */
+function troubleIn(tensors, {dtype, curves = {}} = {}) {
+	const samples = Object.values(tensors)[0].map((_, index) => {
+		const statistics = Object.fromEntries(Object.entries(tensors).map(([name, values]) => {
+			const experts = name.includes('experts') ? values[index].map(value => measuresOf(value)) : undefined;
+			return [name, {...measuresOf(experts ? 1 : values[index], dtype), experts}];
+		}));
+		statistics.other ??= measuresOf(1 + (index / 100));
+		return {name: `step_${index + 1}0`, step: (index + 1) * 10, status: 'ok', norm: 100, statistics};
+	});
+	return findTrouble(samples, curves).map(({kind, tensor, expert, step}) =>
+		[kind, tensor, expert, step].filter(value => value !== undefined));
+}
+
+test('a tensor that moved and has stopped is frozen, and one that never moved is not', t => {
+	t.deepEqual(troubleIn({stopped: [1, 1.01, 1.01, 1.01], base: [2, 2, 2, 2]}), [['frozen', 'stopped', 30]]);
+});
+
+test('a tensor that pauses and moves again is not frozen', t => {
+	t.deepEqual(troubleIn({weight: [1, 1.01, 1.01, 1.02]}), []);
+});
+
+test('in half precision, updates that are rounded away are not taken for a freeze', t => {
+	t.deepEqual(troubleIn({'norm.weight': [1, 1.01, 1.01, 1.01], weight: [1, 1.01, 1.02, 1.02]}, {dtype: 'BF16'}), []);
+});
+
+test('a model that has stopped as a whole is one finding', t => {
+	t.deepEqual(troubleIn({weight: [1, 1.01, 1.01], other: [2, 2.01, 2.01]}), [['frozen', null, 30]]);
+});
+
+test('an expert that stands still or only decays is frozen, while the others of its tensor train', t => {
+	const experts = [0, 1, 2].map(index => [1 + (index / 100), 3, [2 * (0.99 ** index), 0.99 ** index]]);
+	t.deepEqual(troubleIn({experts}), [['frozen', 'experts', 1, 20], ['frozen', 'experts', 2, 20]]);
+	t.deepEqual(troubleIn({experts: [[1, 2], [1, 2], [1, 2]]}), []);
+});
+
+test('a tensor that turns to zeros or denormals is named once, and one that starts as zeros is not', t => {
+	const tensors = {gone: [1, 1.01, 0, 0], tiny: [1, 1.01, 1.02, [1e-40, 1e-40]], bias: [0, 0, 0.01, 0.02]};
+	t.deepEqual(troubleIn(tensors), [['zeros', 'gone', 30], ['denormals', 'tiny', 40]]);
+});
+
+test('a jump is found at its first save, but not in a tensor that grows from zero or is tiny', t => {
+	const tensors = {blown: [1, 1.01, 3, 9], lora_b: [0.2, 0.6, 0.9, 1.1], bias: [1e-3, 1.01e-3, 5e-3, 4e-3]};
+	t.deepEqual(troubleIn(tensors), [['jump', 'blown', 30]]);
+});
+
+test('a loss that climbs far above its start is a finding, and one spike is not', t => {
+	const troubleWith = losses =>
+		troubleIn({weight: [1, 1.01]}, {curves: {loss: losses.map((loss, index) => [9 + index, loss])}});
+	t.deepEqual(troubleWith([3, 2.5, 2, 20, 30, 25]), [['jump', null, 20]]);
+	t.deepEqual(troubleWith([3, 2.5, 20, 2, 2, 2]), []);
+	t.deepEqual(troubleWith([0.001, 0.1, 0.2, 0.3]), []);
+});
+
+const historyOf = async root => readHistory(await openRun(root), 100, control);
+
+function writeLayers(root, step, first, second) {
+	const tensors = {'layers.0.weight': f32([2], first), 'layers.1.weight': f32([2], second)};
+	return writeTrainerSave(root, step, {tensors, logged: {loss: 30 / step}, age: 3600 - step});
+}
+
+test('history measures each layer, outlives the rotation, and names the last save before a NaN', async t => {
+	const root = makeTree(t);
+	writeLayers(root, 10, [3, 4], [1, 0]);
+	writeLayers(root, 20, [3.3, 4.4], [1.01, 0]);
+	t.like(await historyOf(root), {findings: [], last_good: null});
+
+	fs.rmSync(path.join(root, 'checkpoint-10'), {recursive: true});
+	writeLayers(root, 30, [3.4, 4.5], [Number.NaN, 0]);
+	const {saves, layers: [layer], findings, curves, last_good: lastGood, resume} = await historyOf(root);
+	t.deepEqual(saves.map(save => [save.step, save.path !== null]), [[10, false], [20, true], [30, true]]);
+	t.deepEqual([layer.name, layer.norms[0], layer.changes[1].toFixed(5)], ['layers.0', 5, '0.01000']);
+	t.like(findings, [{kind: 'non-finite', tensor: 'layers.1.weight', step: 30}]);
+	t.deepEqual(curves.loss, [[30, 1]]);
+	t.is(lastGood.name, 'checkpoint-20');
+	t.regex(resume, /resume_from_checkpoint=".*checkpoint-20"/);
+});
+
+test('the statistics of an earlier attempt are left out of a restarted run\'s history', async t => {
+	const root = makeTree(t);
+	writeTrainerSave(root, 20, {age: 9000});
+	await historyOf(root);
+	fs.rmSync(path.join(root, 'checkpoint-20'), {recursive: true});
+	writeTrainerSave(root, 10);
+	const {saves} = await historyOf(root);
+	t.deepEqual(saves.map(({step}) => step), [10]);
+});
+
+test('a tensor that has turned to zeros shows in verify and in the list', async t => {
+	const root = makeTree(t);
+	await verifyAndStore(writeLayers(root, 10, [3, 4], [0.1, 0]), {}, control);
+	const save = writeLayers(root, 20, [3, 4.1], [0, 0]);
+	t.deepEqual(await deadTensorWarnings(save, await verifyAndStore(save, {}, control)), [
+		'layers.1.weight is all zeros, which was not so in checkpoint-10.',
+	]);
+	t.like(await listOf(root), [{anomaly: null}, {anomaly: 'dead tensor: layers.1.weight is all zeros'}]);
+});

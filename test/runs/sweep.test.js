@@ -1,0 +1,28 @@
+import path from 'node:path';
+import test from 'ava';
+import {makeTree} from '../helpers/tree.js';
+import {findRuns} from '#source/runs/sweep.js';
+
+const layouts = {
+	'a sweep of the Trainer, without its logs, pins and exports': [
+		['lr2/checkpoint-5/', 'lr10/checkpoint-5/', 'lr2-kept/checkpoint-5/', 'lr2-exports/checkpoint-5/', 'wandb/step_1/'],
+		['lr2', 'lr10'],
+	],
+	'the versions of Lightning': [
+		['logs/version_0/checkpoints/last.ckpt', 'logs/version_1/checkpoints/epoch=1.ckpt', 'logs/version_2/hparams.yaml'],
+		['logs/version_0', 'logs/version_1'],
+	],
+	'runs that have a number in their names': [['model_1/ckpt_10.pt', 'model_2/ckpt_10.pt'], ['model_1', 'model_2']],
+	'a run with its final model': [['a/checkpoint-5/', 'a/config.json', 'a/model.safetensors'], ['a']],
+	'a run itself': [['checkpoint-5/', 'other/checkpoint-5/'], ['']],
+	'a run whose saves are folders with one file': [['gpt_step_1/ckpt.pt', 'gpt_step_2/ckpt.pt'], ['']],
+	'a downloaded model, which is no run': [['llama/config.json', 'llama/model.safetensors'], []],
+};
+
+for (const [title, [files, runs]] of Object.entries(layouts)) {
+	test(`finds the runs in ${title}`, async t => {
+		const root = makeTree(t, Object.fromEntries(files.map(name => [name, ''])));
+		const {paths} = await findRuns(root);
+		t.deepEqual(paths.map(run => path.relative(root, run)), runs);
+	});
+}
