@@ -68,7 +68,7 @@ export function pointsOf(rows: readonly Row[]): Point[] {
 		name: save.name,
 		place: positionOf(save) ?? -1,
 		step: stepOf(save),
-		time: Math.min(save.fileSummary!.writtenAt!, save.changedAt),
+		time: Math.min(save.fileSummary!.writtenAt, save.changedAt),
 		bytes: save.fileSummary!.bytes,
 		loss: save.metadata?.loss,
 		norm: status === 'ok' ? save.verdict?.norm ?? undefined : undefined,

@@ -81,7 +81,7 @@ export const isAlias = (save: Save): boolean => save.isLink && save.kind === 'ot
 
 /** Whether its trainer can resume from it. False for weights only, and undefined until its metadata has been read. */
 export function isResumable({metadata, verdict}: Save): boolean | undefined {
-	return metadata?.lacks ? metadata.lacks.length === 0 : verdict?.resumable ?? undefined;
+	return metadata?.lacks ? metadata.lacks.length === 0 : (verdict?.status === 'ok' ? verdict.resumable : undefined);
 }
 
 /** Whether its files are different now from when it was read. */
@@ -104,7 +104,7 @@ A name that no other save of the run will have, for its pin.
 A trainer writes `last.ckpt` again and again, so such a name gets the step, or else the time: `last-step400.ckpt`.
 */
 export function lastingName(save: Save): string {
-	const isFile = save.fileSummary?.names?.[0] === '';
+	const isFile = save.fileSummary?.names[0] === '';
 	const isOverwritten = save.kind === 'other' && (isFile || /^(?:last|latest|best)/.test(save.name));
 	if (!isOverwritten) {
 		return save.name;

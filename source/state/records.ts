@@ -33,7 +33,8 @@ export const verdictSchema = v.object({
 	world_size: v.nullable(v.number()),
 	norm: v.nullable(v.number()),
 	signature: v.nullable(v.string()),
-	resumable: v.nullish(v.boolean()),
+	resumable: v.optional(v.boolean()),
+	unchecked: v.optional(v.array(v.string())),
 	/** Absent if the values were not measured. */
 	dead_tensors: v.optional(v.array(deadTensorSchema)),
 });
@@ -94,7 +95,7 @@ export async function readEarlierSignature(part: string, stamp: string | undefin
 export async function writeVerdict(save: string, files: FileSummary, verdict: Verdict): Promise<void> {
 	const realSave = await realPathAsync(save);
 	const {statistics, status, norm, signature, step = null} = verdict;
-	const {stamp, writtenAt = 0} = files;
+	const {stamp, writtenAt} = files;
 	try {
 		const faultyTensor = verdict.problems[0]?.tensor ?? null;
 		const measured = statistics && {stamp, step, writtenAt, status, norm, faultyTensor, statistics};

@@ -92,7 +92,7 @@ test('a tensor that has died is flagged for as long as it is dead, and one that 
 test('a file that is overwritten in place gets its step, or else its time, in the names of its pin and export', t => {
 	const [nameless, last, numbered] = assess({'ckpt.pt': {}, 'last.ckpt': {step: 400}, 'step_500.pt': {}}).rows;
 	t.deepEqual([lastingName(last.save), outputName(last.save)], ['last-step400.ckpt', 'last-step400']);
-	t.is(outputName(nameless.save), 'ckpt-19700101T000000');
+	t.is(outputName(nameless.save), 'ckpt-19700101T000000Z');
 	t.is(outputName(numbered.save), 'step_500');
 });
 

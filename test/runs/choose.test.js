@@ -50,7 +50,7 @@ test('a save that lacks a part of the earlier ones is half copied, but an old on
 });
 
 test('after a restart from an earlier step, latest gives the live run\'s save and says why', async t => {
-	const root = trainerRun(t, [100, {age: 9000}], [200, {age: 600}], [300, {age: 7000}], [400, {age: 6000}]);
+	const root = trainerRun(t, [100, {age: 9000}], [200, {age: 600}], [300, {age: 7000}], [400, {age: 6030}]);
 	const {name, note} = await latestOf(root);
 	t.is(name, 'checkpoint-200');
 	t.regex(note, /checkpoint-200 was written 90m after checkpoint-400.*2 saves of an earlier attempt/);

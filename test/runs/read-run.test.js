@@ -145,7 +145,10 @@ test('a long run is listed from what was read before, except for a save that has
 	const {root} = makeRun(t);
 	const states = Array.from({length: 50}, (_, index) => {
 		const save = writeTrainerSave(root, index + 1, {isWeightsOnly: true, logged: {loss: 1}});
-		fs.utimesSync(path.join(save, 'trainer_state.json'), 1000, 1000);
+		for (const name of fs.readdirSync(save)) {
+			fs.utimesSync(path.join(save, name), 1000, 1000);
+		}
+
 		return path.join(save, 'trainer_state.json');
 	});
 	await listOf(root);

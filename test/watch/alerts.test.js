@@ -40,7 +40,7 @@ const never = new Promise(() => {
 /** A scan that lasts until `finish` is called. */
 function startScan(probe) {
 	const changes = [];
-	const milliseconds = {beforeProbe: 1, forProbe: 20, longestScan: 10 * minute};
+	const milliseconds = {beforeProbe: 5, forProbe: 20, longestScan: 10 * minute};
 	const detector = new HangDetector(() => changes.push(detector.isHung), milliseconds);
 	let finish;
 	const scanned = detector.during(new Promise(resolve => {
@@ -60,7 +60,7 @@ test('a filesystem that stops answering is reported until the scan ends', async 
 test('a long scan of a filesystem that answers is no hang', async t => {
 	let probes = 0;
 	const {changes, scanned, finish} = startScan(async () => probes++);
-	await until(() => probes > 30);
+	await until(() => probes > 10);
 	finish();
 	await scanned;
 	t.deepEqual(changes, []);

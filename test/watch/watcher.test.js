@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
 import {writeTrainerSave} from '../helpers/runs.js';
-import {runWith, writeSave} from '../helpers/saves.js';
+import {backdate, runWith, writeSave} from '../helpers/saves.js';
 import {makeTree} from '../helpers/tree.js';
 import {until} from '../helpers/watcher.js';
 import {watchInProcess} from './helpers/in-process.js';
@@ -29,6 +29,7 @@ test('a sweep is watched through one queue, and each run is exported to a folder
 	const [sweep, exports] = ['sweep', 'exports'].map(name => path.join(home, name));
 	writeTrainerSave(path.join(sweep, 'a'), 10, {logged: {eval_loss: 3}});
 	fs.truncateSync(path.join(writeTrainerSave(path.join(sweep, 'b'), 10), 'model.safetensors'), 20);
+	backdate(sweep);
 	const watcher = watchInProcess(t, {directory: sweep, autoExport: exports, exportFlags: ['--dtype=BF16']});
 
 	const weights = path.join(exports, 'a/checkpoint-10/model.safetensors');
