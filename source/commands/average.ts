@@ -4,7 +4,9 @@ import {UsageError, UserError} from '../checkpoint/errors.js';
 import {type Weighting, defaultAlpha, methods} from '../operations/average-weights.js';
 import {prepareAverage} from '../operations/average.js';
 import type {Conversion} from '../operations/conversion.js';
-import {verifiedCheckpoints} from '../runs/newest-good.js';
+import {bestSaves, newestSaves} from '../runs/choose.js';
+import {openRun} from '../runs/read-run.js';
+import {requireRoot} from '../runs/root.js';
 import {plural} from '../text/format.js';
 import {openCheckpoint} from '../trainers/open.js';
 import {
@@ -12,19 +14,23 @@ import {
 } from './flags/common.js';
 import {type ModelFlags, addModelFlags, floatDtype} from './flags/model.js';
 import {addSplitFlags} from './flags/parts.js';
+import {type MetricFlags, addMetricFlags} from './flags/run.js';
 import {columns} from './output/columns.js';
 import {note, printLines} from './output/print.js';
 import {withControl} from './runners/control.js';
 import {warnOfSkipped} from './runners/inputs.js';
 import {runWriter} from './runners/write.js';
 
-type InputFlags = {checkpoints?: string[]; run?: string; last?: number; every?: number};
+type InputFlags = MetricFlags & {checkpoints?: string[]; run?: string; last?: number; best?: number; every?: number};
 
-type Flags = InputFlags & SourceFlags & WriteFlags & ModelFlags & Weighting & {output: string; dtype?: FloatDtype | 'same'};
+type OutputFlags = {output: string; dtype?: FloatDtype | 'same'};
+
+type Flags = InputFlags & OutputFlags & SourceFlags & WriteFlags & ModelFlags & Weighting;
 
 export const examples = [
 	'ckptop average --checkpoints run/step_800 run/step_900 --output soup',
 	'ckptop average --run run --last 5 --every 1000 --method ema --output soup',
+	'ckptop average --run run --best 3 --metric eval_loss --dtype same --output soup',
 ];
 
 export function define(command: Command): void {
@@ -43,18 +49,24 @@ export function define(command: Command): void {
 function addInputFlags(command: Command): Command {
 	const countOption = (flags: string, description: string): Option =>
 		new Option(flags, `with --run: ${description}`).argParser(positiveInteger).conflicts('checkpoints');
-	return command
+	command
 		.option('--checkpoints <src...>', 'the inputs, oldest first, in any formats', paths)
 		.addOption(new Option('--run <dir>', 'take the inputs from a run, verifying as needed')
 			.argParser(path).conflicts(['checkpoints', 'manifest']))
 		.addOption(countOption('--last <k>', 'the newest K that verify'))
-		.addOption(countOption('--every <steps>', 'at least this many steps apart'));
+		.addOption(countOption('--every <steps>', 'at least this many steps apart'))
+		.addOption(countOption('--best <k>', 'the best K that verify, by a metric').conflicts(['last', 'every']));
+	return addMetricFlags(command);
 }
 
 async function average(flags: Flags): Promise<void> {
 	const {output: destination, key, manifest} = flags;
 	if (flags.alpha !== undefined && flags.method !== 'ema') {
 		throw new UsageError('--alpha belongs to --method ema.');
+	}
+
+	if ((flags.metric ?? flags.mode) !== undefined && flags.best === undefined) {
+		throw new UsageError('--metric and --mode belong to --best.');
 	}
 
 	const sources = flags.checkpoints ?? await inputsFromRun(flags);
@@ -72,21 +84,28 @@ async function average(flags: Flags): Promise<void> {
 	}, flags);
 }
 
+/** The paths of the saves that --last or --best picks, oldest first. */
 async function inputsFromRun(flags: Flags): Promise<string[]> {
-	const {run, last, every} = flags;
-	if (run === undefined || last === undefined) {
-		throw new UsageError('Name the inputs with --checkpoints, or with --run and --last.');
+	const {run: directory, last, best, every, metric, mode} = flags;
+	const count = last ?? best;
+	if (directory === undefined || count === undefined) {
+		throw new UsageError('Name the inputs with --checkpoints, or with --run and either --last or --best.');
 	}
 
-	const sources = await withControl(flags, async control =>
-		verifiedCheckpoints(run, {last, every, onSkip: warnOfSkipped}, control));
-	if (sources.length < last) {
+	const run = await openRun(await requireRoot(directory), {metric, mode, isLazy: true});
+	const rows = await withControl(flags, async control => best === undefined
+		? newestSaves(run, {last: count, every, onSkip: warnOfSkipped}, control)
+		: bestSaves(run, count, control, {onSkip: warnOfSkipped}));
+	if (rows.length < count) {
 		const spacing = every === undefined ? '' : ` at least ${every} steps apart`;
-		const message = `${run} has only ${plural(sources.length, 'good checkpoint')}${spacing}, and --last asks for ${last}.`;
-		throw new UserError('too-few-checkpoints', message, {found: sources.length, needed: last});
+		const found = `${plural(rows.length, 'good checkpoint')}${best === undefined ? spacing : ' with that metric'}`;
+		const flag = best === undefined ? '--last' : '--best';
+		const message = `${directory} has only ${found}, and ${flag} asks for ${count}.`;
+		throw new UserError('too-few-checkpoints', message, {found: rows.length, needed: count});
 	}
 
-	return sources;
+	const oldestFirst = best === undefined ? rows : run.rows.filter(row => rows.includes(row));
+	return oldestFirst.map(({save}) => save.path);
 }
 
 function printWeights({details}: Conversion, isJson: boolean | undefined): void {

@@ -5,6 +5,7 @@ import process from 'node:process';
 import test from 'ava';
 import {ckptop, ckptopJson, cliPath, refuses} from '../helpers/cli.js';
 import {bytesOf, f32, readModel, safetensors} from '../helpers/safetensors.js';
+import {makeRun, writeSave} from '../helpers/saves.js';
 import {snapshot} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
 
@@ -71,3 +72,15 @@ for (const {title, inputs, message} of faults) {
 		t.deepEqual(snapshot(path.dirname(out)), before);
 	});
 }
+
+test('--best takes the best saves by a metric, oldest first', async t => {
+	const run = makeRun(t);
+	for (const [step, loss] of [[100, 3], [200, 2], [300, 4], [400, 1]]) {
+		writeSave(run.root, step, {loss});
+	}
+
+	const words = ['average', '--run', run.root, '--output', path.join(run.home, 'mean'), '--dry-run'];
+	const {source_checkpoints: sources} = await ckptopJson([...words, '--best', 2, '--metric', 'loss']);
+	t.deepEqual(sources.map(source => path.basename(source)), ['micro_200', 'micro_400']);
+	await refuses(t, [...words, '--last', 2, '--metric', 'loss'], /belong to --best/, {code: 2});
+});
