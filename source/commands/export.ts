@@ -30,6 +30,8 @@ async function exportModel(source: string, destination: string, flags: Flags): P
 		sources: [source],
 		destination,
 		isJsonInPipe: true,
-		prepare: async control => prepareExport(openCheckpoint(source, {key, manifest}), {...flags, destination}, control),
+		async prepare(control) {
+			return prepareExport(openCheckpoint(source, {key, manifest}), {...flags, destination}, control);
+		},
 	}, flags);
 }

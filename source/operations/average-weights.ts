@@ -9,7 +9,8 @@ export type Weighting = {method?: string; alpha?: number; weights?: number[]};
 const sumOf = (numbers: number[]): number => numbers.reduce((total, number) => total + number, 0);
 
 /** The weight of each of `count` checkpoints, oldest first. They sum to 1. */
-export function averageWeights(count: number, {method = 'uniform', alpha = defaultAlpha, weights}: Weighting): number[] {
+export function averageWeights(count: number, weighting: Weighting): number[] {
+	const {method = 'uniform', alpha = defaultAlpha, weights} = weighting;
 	if (weights && weights.length !== count) {
 		const message = `--weights has ${plural(weights.length, 'number')}, but there are ${count} checkpoints.`;
 		throw new UserError('invalid-weights', message, {weights, checkpoints: count});
@@ -30,7 +31,7 @@ export function averageWeights(count: number, {method = 'uniform', alpha = defau
 	// In floating point, 0.1 + 0.2 - 0.3 is not quite zero.
 	const roundingError = 1e-12 * sumOf(unscaled.map(weight => Math.abs(weight)));
 	if (!(Math.abs(sum) > roundingError)) {
-		throw new UserError('invalid-weights', 'The weights sum to zero, so they cannot be normalised.', {weights: unscaled});
+		throw new UserError('invalid-weights', 'The weights sum to zero, so they cannot be normalised.', {weights});
 	}
 
 	return unscaled.map(weight => weight / sum);

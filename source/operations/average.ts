@@ -34,9 +34,14 @@ type Term = {path: string; tensors: Expression[]};
 
 type MeanOptions = {weights: number[]; dtype: FloatDtype | 'same'; uncast?: Set<string>};
 
-export async function prepareAverage(inputs: OpenCheckpoint[], options: AverageOptions, control: Control): Promise<Conversion> {
+export async function prepareAverage(
+	inputs: OpenCheckpoint[],
+	options: AverageOptions,
+	control: Control,
+): Promise<Conversion> {
 	if (inputs.length < 2) {
-		const message = `An average needs at least two checkpoints, but there ${inputs.length === 1 ? 'is only one' : 'are none'}.`;
+		const found = inputs.length === 1 ? 'is only one' : 'are none';
+		const message = `An average needs at least two checkpoints, but there ${found}.`;
 		throw new UserError('too-few-checkpoints', message, {found: inputs.length, needed: 2});
 	}
 
@@ -61,15 +66,17 @@ export async function prepareAverage(inputs: OpenCheckpoint[], options: AverageO
 		method,
 		weights,
 	};
+	const inputWarnings = models.flatMap(({warnings}) => warnings);
 	const model = withConfigDtype({
 		...first,
 		tensors,
 		files: first.files.filter(({name}) => !moduleWeightsName.test(name)),
-		warnings: [...models.flatMap(({warnings}) => warnings), ...adapterWarnings, ...narrowingWarnings(models, options)],
+		warnings: [...inputWarnings, ...adapterWarnings, ...narrowingWarnings(models, options)],
 		details: {...first.details, method, weights, source_checkpoints: options.sources, uncast: [...uncast]},
 	});
 	const extraOutputs = [...modules, textOutput(provenanceName, `${JSON.stringify(provenance, undefined, 2)}\n`)];
-	return layOutResult({model, inputs: [...inputs, ...new Set(models.flatMap(({base}) => base ?? []))], extraOutputs}, options);
+	const bases = new Set(models.flatMap(({base}) => base ?? []));
+	return layOutResult({model, inputs: [...inputs, ...bases], extraOutputs}, options);
 }
 
 /** Integers and booleans, such as counters, come from the last input. */
@@ -93,7 +100,9 @@ function meanOf(terms: Term[], {weights, dtype, uncast}: MeanOptions): Expressio
 	});
 }
 
-const indexByName = (tensors: Expression[]): Map<string, Expression> => new Map(tensors.map(tensor => [tensor.name, tensor]));
+function indexByName(tensors: Expression[]): Map<string, Expression> {
+	return new Map(tensors.map(tensor => [tensor.name, tensor]));
+}
 
 function requireAverageable({path, tensors}: Term): void {
 	const odd = tensors.find(tensor => tensor.dtype === 'C64' || isQuantisedWeight(tensor));
@@ -153,12 +162,12 @@ function withConfigDtype(model: SavedModel): SavedModel {
 }
 
 function narrowingWarnings(models: SavedModel[], {dtype}: AverageOptions): string[] {
-	// Float16 is as wide as bfloat16, but has three more bits of precision.
+	// Even float16 is finer than bfloat16, by three bits.
 	const finer = models.map(({tensors}) => commonestFloat(tensors)).find(stored => stored && stored !== defaultDtype);
 	if (dtype !== undefined || finer === undefined) {
 		return [];
 	}
 
-	return [`The inputs are ${torchNames[finer]}, and the result is rounded to bfloat16. That can change the weights by `
+	return [`The inputs are ${torchNames[finer]}, and the result is rounded to bfloat16. That can change a weight by `
 		+ 'more than the inputs differ. --dtype same keeps their precision.'];
 }

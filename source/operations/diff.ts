@@ -29,15 +29,16 @@ type Pair = [OpenCheckpoint, OpenCheckpoint];
 export async function diffCheckpoints(checkpoints: Pair, options: DiffOptions, control: Control): Promise<Difference> {
 	const models = needsMapping(checkpoints, options)
 		? await mapInputs(checkpoints, options, control)
-		: checkpoints.map(checkpoint => ({tensors: requireConvertible(checkpoint).weights, warnings: checkpoint.warnings}));
+		: checkpoints.map(checkpoint => ({...requireConvertible(checkpoint), tensors: checkpoint.weights}));
 	const [first, second] = checkpoints.map(({optimizer}, index) => {
 		const slots = options.optimizer ? optimizer.map(({tensor}) => named(tensor, `optimizer/${tensor.name}`)) : [];
 		return new Map<string, Expression>([...models[index]!.tensors, ...slots].map(tensor => [tensor.name, tensor]));
 	}) as [Map<string, Expression>, Map<string, Expression>];
 
-	const shared = [...first].filter(([name]) => second.has(name)).map(([name, a]) => ({name, a, b: second.get(name)!}));
+	const shared = [...first].flatMap(([name, a]) => second.has(name) ? [{name, a, b: second.get(name)!}] : []);
 	const comparable = shared.filter(({a, b}) => sameNumbers(a.shape, b.shape));
-	const comparisons = await compareTensors(comparable.map(({a, b}) => [a, b]), control, {phase: 'diff', verify: true});
+	const pairs = comparable.map(({a, b}): [Expression, Expression] => [a, b]);
+	const comparisons = await compareTensors(pairs, control, {phase: 'diff', verify: true});
 	const tensors = comparisons.map(({isEqual, squares, changeSquares, largestChange}, index) => ({
 		name: comparable[index]!.name,
 		equal: isEqual,
@@ -65,7 +66,8 @@ export async function diffCheckpoints(checkpoints: Pair, options: DiffOptions, c
 function needsMapping([a, b]: Pair, options: DiffOptions): boolean {
 	const isAsked = (options.config ?? options.stripPrefix ?? options.deriveConfig) !== undefined;
 	const shapes = new Map(a.weights.map(({name, shape}) => [name, String(shape)]));
-	const areAlike = shapes.size === b.weights.length && b.weights.every(({name, shape}) => shapes.get(name) === String(shape));
+	const areAlike = shapes.size === b.weights.length
+		&& b.weights.every(({name, shape}) => shapes.get(name) === String(shape));
 	return isAsked || (options.raw !== true && !areAlike);
 }
 

@@ -1,6 +1,6 @@
 import {type FloatDtype, isFloat, isQuantised} from '../checkpoint/dtypes.js';
 import {UserError} from '../checkpoint/errors.js';
-import {cast} from '../checkpoint/expression.js';
+import {type Expression, cast} from '../checkpoint/expression.js';
 import {safetensorsOutput} from '../codecs/safetensors.js';
 import type {Control} from '../engine/control.js';
 import {writingPlan} from '../engine/plan.js';
@@ -19,7 +19,11 @@ import {wholeTensors} from './model/shards.js';
 
 export type ExportOptions = InputOptions & ResultOptions & {dtype?: FloatDtype};
 
-export async function prepareExport(checkpoint: OpenCheckpoint, options: ExportOptions, control: Control): Promise<Conversion> {
+export async function prepareExport(
+	checkpoint: OpenCheckpoint,
+	options: ExportOptions,
+	control: Control,
+): Promise<Conversion> {
 	const [mapped] = await mapInputs([checkpoint], options, control);
 	const model = options.dtype === undefined ? withOwnDtype(mapped!, options) : castModel(mapped!, options.dtype);
 	return layOutResult({model, inputs: model.base ? [checkpoint, model.base] : [checkpoint]}, options);
@@ -28,18 +32,20 @@ export async function prepareExport(checkpoint: OpenCheckpoint, options: ExportO
 // The config may be a base's, and name another dtype than the one that the model was trained in.
 function withOwnDtype(model: SavedModel, options: ExportOptions): SavedModel {
 	const {config, tensors} = model;
-	const keepsConfig = namesWanted(options) === 'source' || config?.family === undefined || tensors.some(tensor => isQuantisedWeight(tensor));
+	const isQuantisedModel = tensors.some(tensor => isQuantisedWeight(tensor));
+	const keepsConfig = namesWanted(options) === 'source' || config?.family === undefined || isQuantisedModel;
 	const dtype = keepsConfig ? undefined : commonestFloat(tensors);
 	return dtype ? {...model, config: withDtype(config!, dtype)} : model;
 }
 
 function castModel(model: SavedModel, dtype: FloatDtype): SavedModel {
 	const uncast = findUncast(model, dtype);
+	const isCast = (tensor: Expression): boolean => isFloat(tensor.dtype) && !uncast.has(tensor.name);
 	const quantised = model.tensors.filter(tensor => isQuantised(tensor.dtype)).length;
 	const warning = `--dtype leaves ${plural(quantised, 'quantised tensor')} and their scales alone.`;
 	return {
 		...model,
-		tensors: model.tensors.map(tensor => isFloat(tensor.dtype) && !uncast.has(tensor.name) ? cast(tensor, dtype) : tensor),
+		tensors: model.tensors.map(tensor => isCast(tensor) ? cast(tensor, dtype) : tensor),
 		config: model.config && (isDiffusersConfig(model.config) ? model.config : withDtype(model.config, dtype)),
 		warnings: quantised > 0 ? [...model.warnings, warning] : model.warnings,
 		details: {...model.details, uncast: [...uncast]},
@@ -47,10 +53,14 @@ function castModel(model: SavedModel, dtype: FloatDtype): SavedModel {
 }
 
 /** A forge version as one file, with its step and config in the metadata. */
-export function prepareSingleFile(checkpoint: OpenCheckpoint, options: {destination: string; verify: boolean}): Conversion {
+export function prepareSingleFile(
+	checkpoint: OpenCheckpoint,
+	options: {destination: string; verify: boolean},
+): Conversion {
 	const {path, format, fileMetadata} = checkpoint;
 	if (!fileMetadata) {
-		const message = `${path} is ${format}, not a forge repository. \`ckptop export\` writes any checkpoint to a .safetensors file.`;
+		const message = `${path} is ${format}, not a forge repository. `
+			+ '`ckptop export` writes any checkpoint to a .safetensors file.';
 		throw new UserError('wrong-format', message, {path, format});
 	}
 
@@ -65,5 +75,3 @@ export function prepareSingleFile(checkpoint: OpenCheckpoint, options: {destinat
 		details: {},
 	};
 }
-
-export {wholeTensors as asTheyAre} from './model/shards.js';

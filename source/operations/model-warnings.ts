@@ -1,16 +1,18 @@
 // Checkpoints that are well-formed, and yet not the model that users take them for.
-import {largest} from '../checkpoint/box.js';
+import {largest, sameNumbers} from '../checkpoint/box.js';
 import {asRecord} from '../codecs/json.js';
 import type {Config} from '../formats/hf/config.js';
 import {grouped, listSome, plural} from '../text/format.js';
 
 type Shaped = {name: string; shape: number[]};
 
-export const isAdapterTensor = (name: string): boolean => /(?:^|\.)lora_(?:embedding_)?[ab](?:\.|$)/i.test(name);
+const isAdapterTensor = (name: string): boolean => /(?:^|\.)lora_(?:embedding_)?[ab](?:\.|$)/i.test(name);
+
+export const hasAdapterTensors = (weights: Shaped[]): boolean => weights.some(({name}) => isAdapterTensor(name));
 
 export function modelWarnings(weights: Shaped[], config: Config | undefined): string[] {
 	const warnings: string[] = [];
-	const empty = weights.filter(({name, shape}) => shape.length === 1 && shape[0] === 0 && /(?:weight|bias)$/.test(name));
+	const empty = weights.filter(({name, shape}) => sameNumbers(shape, [0]) && /(?:weight|bias)$/.test(name));
 	if (empty.length > 0) {
 		warnings.push(`${plural(empty.length, 'tensor')} of shape [0] (${listSome(empty.map(({name}) => name), 2)}): `
 			+ 'the model was probably saved under ZeRO-3 or FSDP without being gathered.');
@@ -19,7 +21,8 @@ export function modelWarnings(weights: Shaped[], config: Config | undefined): st
 	const adapters = weights.filter(({name}) => isAdapterTensor(name));
 	if (adapters.length > 0) {
 		warnings.push(`${plural(adapters.length, 'LoRA tensor')}: `
-			+ 'the adapter is not merged, so the base weights alone are not the trained model. --merge-lora merges it.');
+			+ 'the adapter is not merged, so the base weights alone are not the trained model. '
+			+ '--merge-lora merges it.');
 	}
 
 	return [...warnings, ...shortfalls(weights, config)];
@@ -33,8 +36,10 @@ export function shortfalls(weights: Shaped[], config: Config | undefined): strin
 	}
 
 	const values = {...config.values, ...asRecord(config.values['text_config'])};
-	const stated = (...keys: string[]): number => keys.map(key => values[key]).find(value => typeof value === 'number') ?? 0;
-	const distinct = (pattern: RegExp): number => new Set(weights.flatMap(({name}) => pattern.exec(name)?.[1] ?? [])).size;
+	const stated = (...keys: string[]): number =>
+		keys.map(key => values[key]).find(value => typeof value === 'number') ?? 0;
+	const distinct = (pattern: RegExp): number =>
+		new Set(weights.flatMap(({name}) => pattern.exec(name)?.[1] ?? [])).size;
 	const rowsOf = (pattern: RegExp): number =>
 		largest(weights.filter(({name}) => pattern.test(name)).map(({shape}) => shape[0] ?? 0));
 
@@ -62,5 +67,6 @@ export function shortfalls(weights: Shaped[], config: Config | undefined): strin
 	];
 	return sizes
 		.filter(({found, wanted}) => found > 0 && found < wanted)
-		.map(({what, found, wanted}) => `The weights have ${grouped(found)} ${what}, but config.json says ${grouped(wanted)}.`);
+		.map(({what, found, wanted}) =>
+			`The weights have ${grouped(found)} ${what}, but config.json says ${grouped(wanted)}.`);
 }

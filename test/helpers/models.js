@@ -20,7 +20,8 @@ export function countingUp(shape, first = 0) {
 /** What transformers said of a class (see makers/families.py), with `tensors` as the state dict itself. */
 export function familyFixture(className) {
 	const described = JSON.parse(fs.readFileSync(path.join(familyFixtures, `${className}.json`)));
-	const tensors = Object.fromEntries(described.tensors.map(([name, shape, first]) => [name, countingUp(shape, first)]));
+	const entries = described.tensors.map(([name, shape, first]) => [name, countingUp(shape, first)]);
+	const tensors = Object.fromEntries(entries);
 	return {...described, tensors};
 }
 
@@ -48,7 +49,8 @@ export async function planned(t, source, options) {
 	const [header] = outputs.get('model.safetensors') ?? [];
 	const {__metadata__: _, ...headers} = header ? JSON.parse(new TextDecoder().decode(header.data.subarray(8))) : {};
 	const textOf = name => new TextDecoder().decode(outputs.get(name)[0].data);
-	return {...conversion, files: [...outputs.keys()].toSorted(), headers, names: Object.keys(headers).toSorted(), textOf};
+	const [files, names] = [[...outputs.keys()].toSorted(), Object.keys(headers).toSorted()];
+	return {...conversion, files, headers, names, textOf};
 }
 
 export async function exported(t, source, options) {

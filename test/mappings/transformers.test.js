@@ -42,7 +42,8 @@ for (const className of familyNames) {
 		test(`${className} takes the names of its base, from the index alone`, async t => {
 			const source = stateDict(t, tensors, config);
 			const {names} = await planned(t, source);
-			const places = Object.fromEntries(names.map(name => [name.replace(...base.replaced), 'absent.safetensors']));
+			const baseNames = names.map(name => name.replace(...base.replaced));
+			const places = Object.fromEntries(baseNames.map(name => [name, 'absent.safetensors']));
 			const directory = makeTree(t, {
 				'config.json': JSON.stringify(config),
 				'model.safetensors.index.json': JSON.stringify({weight_map: places}),
@@ -126,7 +127,7 @@ test('an unstated tie takes the family\'s default', async t => {
 	t.true(await hasHead('unheard_of', 'UnheardOf'));
 });
 
-test('a tied model with only its head gets the embedding\'s name, and an untied one without a head is warned of', async t => {
+test('a lone tied head takes the embedding\'s name, and an absent untied one is warned of', async t => {
 	const without = name => Object.fromEntries(Object.entries(llama.tensors).filter(([key]) => key !== name));
 	const tied = {...llama.config, tie_word_embeddings: true};
 	const {names} = await planned(t, stateDict(t, without('model.embed_tokens.weight'), tied));
@@ -136,7 +137,7 @@ test('a tied model with only its head gets the embedding\'s name, and an untied 
 });
 
 for (const prefix of ['model.', 'actor.pretrained_model.']) {
-	test(`a model under ${prefix} in a training module loses that prefix, and the rest is left out by name`, async t => {
+	test(`a model under ${prefix} in a training module loses that prefix, and the rest is left out`, async t => {
 		const tensors = {...renamed(llama.tensors, name => prefix + name), 'v_head.weight': countingUp([1, 32])};
 		const {names, warnings, details} = await planned(t, stateDict(t, tensors, llama.config));
 		t.deepEqual(names, llamaNames);
@@ -146,9 +147,11 @@ for (const prefix of ['model.', 'actor.pretrained_model.']) {
 }
 
 test('two models in one module need --strip-prefix', async t => {
-	const tensors = {...renamed(llama.tensors, name => `policy.${name}`), ...renamed(llama.tensors, name => `ref.${name}`)};
+	const under = prefix => renamed(llama.tensors, name => prefix + name);
+	const tensors = {...under('policy.'), ...under('ref.')};
 	const source = stateDict(t, tensors, llama.config);
-	const {fields} = await t.throwsAsync(planned(t, source), {code: 'ambiguous-prefix', message: /--strip-prefix policy\./});
+	const refusal = {code: 'ambiguous-prefix', message: /--strip-prefix policy\./};
+	const {fields} = await t.throwsAsync(planned(t, source), refusal);
 	t.deepEqual(fields.prefixes, ['policy.', 'ref.']);
 	t.like(await planned(t, source, {stripPrefix: 'ref'}), {names: llamaNames});
 	await t.throwsAsync(planned(t, source, {stripPrefix: 'critic.'}), {code: 'prefix-not-found'});
@@ -173,8 +176,9 @@ const mismatches = [
 	[{hidden_size: 64}, /input_layernorm\.weight is \[32], but config\.json has hidden_size 64/],
 	[{intermediate_size: 16}, /down_proj\.weight is \[32, 48], but config\.json has intermediate_size 16/],
 	[{num_hidden_layers: 2}, /4 layers, but config\.json has num_hidden_layers 2/],
-	[{num_key_value_heads: 1}, /k_proj\.weight is \[32, 32], but config\.json has num_key_value_heads 1 and head_dim 8/],
-	[{model_type: 'gpt2', architectures: ['GPT2Model']}, /weights are those of a class such as|would load none/],
+	[{num_key_value_heads: 1}, /k_proj\.weight is \[32, 32], but .* num_key_value_heads 1 and head_dim 8/],
+	[{model_type: 'gpt2', architectures: ['GPT2Model']}, /GPT2Model has no place for most of the weights/],
+	[{architectures: ['LlamaModel']}, /names LlamaModel, but the weights fit LlamaForCausalLM better/],
 ];
 
 for (const [changes, message] of mismatches) {
@@ -189,7 +193,8 @@ test('quantised experts are not split away from their scales', async t => {
 	const quantised = {dtype: 'F8_E4M3', shape: [4, 32, 12], data: new Uint8Array(4 * 32 * 12)};
 	const tensors = {...deepseek.tensors, [name]: quantised, [`${name}_scale_inv`]: countingUp([4, 1, 1])};
 	const {headers, details, warnings} = await planned(t, stateDict(t, tensors, deepseek.config), {dtype: 'BF16'});
-	t.like(headers, {[name]: {dtype: 'F8_E4M3'}, [`${name}_scale_inv`]: {dtype: 'F32'}, 'lm_head.weight': {dtype: 'BF16'}});
+	const dtypes = [name, `${name}_scale_inv`, 'lm_head.weight'].map(each => headers[each].dtype);
+	t.deepEqual(dtypes, ['F8_E4M3', 'F32', 'BF16']);
 	t.false(details.mapping.exact);
 	t.regex(warnings[0], /quantised/);
 });

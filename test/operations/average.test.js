@@ -22,7 +22,8 @@ test('a router\'s bias stays in float32', async t => {
 	const name = 'gate.e_score_correction_bias';
 	const sources = [7.001, 7.003].map(value => modelDirectory(t, {...one, [name]: f32([1], [value])}, {}));
 	const {out} = await averaged(t, sources);
-	t.like(readModel(out), {w: {dtype: 'BF16'}, [name]: f32([1], [Math.fround(Math.fround(7.001) + Math.fround(7.003)) / 2])});
+	const mean = Math.fround(Math.fround(7.001) + Math.fround(7.003)) / 2;
+	t.like(readModel(out), {w: {dtype: 'BF16'}, [name]: f32([1], [mean])});
 });
 
 test('the modules of sentence-transformers are averaged too, and every input must have them', async t => {
@@ -37,9 +38,11 @@ test('the modules of sentence-transformers are averaged too, and every input mus
 	await t.throwsAsync(averaged(t, [withDense(2), modelDirectory(t, one, {})]), {code: 'inputs-differ'});
 });
 
+const quantised = {w: {dtype: 'F8_E4M3', shape: [1], data: Uint8Array.of(1)}};
+
 const refusals = [
 	['one input', [one], {}, 'too-few-checkpoints', /at least two/],
-	['quantised weights', [one, {w: {dtype: 'F8_E4M3', shape: [1], data: Uint8Array.of(1)}}], {}, 'cannot-average', /quantised/],
+	['quantised weights', [one, quantised], {}, 'cannot-average', /quantised/],
 	['too many weights', [one, one], {weights: [1, 2, 3]}, 'invalid-weights', /3 numbers, but there are 2/],
 	['weights that sum to zero', [one, one], {weights: [1, -1]}, 'invalid-weights', /sum to zero/],
 ];

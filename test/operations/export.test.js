@@ -10,7 +10,9 @@ import {openCheckpoint} from '#source/trainers/open.js';
 const indexOf = directory => JSON.parse(fs.readFileSync(path.join(directory, 'model.safetensors.index.json')));
 const one = f32([1], [1]);
 
-for (const {name, root, source, config, save_pretrained: expected} of allFixtures().filter(each => each.save_pretrained)) {
+const savedByTransformers = allFixtures().filter(each => each.save_pretrained);
+
+for (const {name, root, source, config, save_pretrained: expected} of savedByTransformers) {
 	test(`${name} is exported byte for byte as save_pretrained writes it`, async t => {
 		const {out} = await exported(t, source, {config: config && path.join(root, config)});
 		t.is(snapshot(out)['model.safetensors'], expected.sha256);
@@ -36,7 +38,8 @@ test('a tensor over the limit gets its own shard at once, while the open one sta
 
 test('a head is dropped only if the config ties it and the bytes agree', async t => {
 	const outcome = async (head, config, options) => {
-		const source = modelDirectory(t, {'wte.weight': f32([1, 2], [1, 2]), 'lm_head.weight': f32([1, 2], head)}, config);
+		const tensors = {'wte.weight': f32([1, 2], [1, 2]), 'lm_head.weight': f32([1, 2], head)};
+		const source = modelDirectory(t, tensors, config);
 		const {names, warnings} = await planned(t, source, {...options, dryRun: false});
 		return {hasHead: names.includes('lm_head.weight'), warnings: warnings.length};
 	};
@@ -58,14 +61,17 @@ test('--dtype changes the config\'s dtype and nothing else in it, and leaves 8-b
 
 test('an export holds no training state, and one named like a Trainer\'s checkpoint is complete', async t => {
 	const {out} = await exported(t, fixture('hf-trainer').source, {name: 'checkpoint-3'});
-	t.deepEqual(fs.readdirSync(out), ['config.json', 'generation_config.json', 'model.safetensors', 'trainer_state.json']);
+	const expected = ['config.json', 'generation_config.json', 'model.safetensors', 'trainer_state.json'];
+	t.deepEqual(fs.readdirSync(out), expected);
 	t.deepEqual(openCheckpoint(out).problems, []);
 });
 
 test('files that ckptop does not know are carried, with a record that lets --overwrite replace them', async t => {
-	const others = {'rope_utils.py': '', 'qformer_tokenizer/vocab.txt': '', 'trainer_state.json': '{}', 'model.onnx': ''};
+	const left = {'trainer_state.json': '{}', 'model.onnx': ''};
+	const others = {'rope_utils.py': '', 'qformer_tokenizer/vocab.txt': '', ...left};
 	const {files, textOf} = await planned(t, modelDirectory(t, {w: one}, {}, others));
-	t.deepEqual(files, ['.ckptop-carried.json', 'config.json', 'model.safetensors', 'qformer_tokenizer/vocab.txt', 'rope_utils.py']);
+	const carried = ['qformer_tokenizer/vocab.txt', 'rope_utils.py'];
+	t.deepEqual(files, ['.ckptop-carried.json', 'config.json', 'model.safetensors', ...carried]);
 	t.deepEqual(Object.keys(JSON.parse(textOf('.ckptop-carried.json')).bytes), ['rope_utils.py']);
 });
 
@@ -79,7 +85,7 @@ test('--config brings a config and a tokenizer, but not the rest of a project\'s
 
 test('an adapter is one file under PEFT\'s name, whatever the limit', async t => {
 	const source = makeTree(t, {
-		'adapter_model.safetensors': safetensors({'base_model.model.q.lora_A.weight': one, 'base_model.model.q.lora_B.weight': one}),
+		'adapter_model.safetensors': safetensors({'q.lora_A.weight': one, 'q.lora_B.weight': one}),
 		'adapter_config.json': '{"peft_type": "LORA"}',
 	});
 	const {files, warnings} = await planned(t, source, {maxShardSize: 4});
@@ -89,7 +95,8 @@ test('an adapter is one file under PEFT\'s name, whatever the limit', async t =>
 
 test('a diffusers model has diffusers\' file names, and its config gains no dtype', async t => {
 	const config = '{"_class_name": "UNet2DModel"}';
-	const {files, textOf} = await planned(t, modelDirectory(t, {a: one, b: one}, config), {maxShardSize: 2, dtype: 'F16'});
+	const source = modelDirectory(t, {a: one, b: one}, config);
+	const {files, textOf} = await planned(t, source, {maxShardSize: 2, dtype: 'F16'});
 	t.deepEqual(files, [
 		'config.json',
 		'diffusion_pytorch_model-00001-of-00002.safetensors',

@@ -10,7 +10,7 @@ export type MappingFlags = NativeFlags & {raw?: boolean; config?: string; stripP
 export function addMappingFlags(command: Command): Command {
 	return addNativeFlags(command)
 		.option('--raw', 'keep every weight under its own name: nothing is renamed, split or dropped')
-		.option('--config <dir>', 'take config.json, the tokenizer and the names of a base from this directory', modelLocation)
+		.option('--config <dir>', 'take the config, the tokenizer and a base\'s names from here', modelLocation)
 		.option('--strip-prefix <text>', 'take only the weights under this prefix, such as model., and remove it');
 }
 
@@ -18,7 +18,7 @@ export type ModelFlags = MappingFlags & LoraFlags & {maxShardSize?: number};
 
 /** For the commands whose result is a model. */
 export function addModelFlags(command: Command): Command {
-	const description = 'split the weights into files of at most this size (default: 50GB; in parts, 5GB)';
+	const description = 'split the weights into files of at most this size (default: 50GB; in parts, 5GB or less)';
 	return addLoraFlags(addTargetFlag(addMappingFlags(command)))
 		.option('--max-shard-size <size>', description, positiveSize);
 }

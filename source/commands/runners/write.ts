@@ -36,7 +36,8 @@ export async function runWriter(writer: Writer, flags: WriteFlags & SplitFlags):
 
 	const outcome = await withControl(flags, async control => withInputs(sources, async () => {
 		const {job, review, report} = await planWriter(writer, flags, control);
-		const later = flags.dryRun ? [] : await writeConversion(job, review, {phase, overwrite: flags.overwrite}, control);
+		const {dryRun, overwrite} = flags;
+		const later = dryRun ? [] : await writeConversion(job, review, {phase, overwrite}, control);
 		return {report, later};
 	}));
 	printWritten(outcome, {...flags, json});

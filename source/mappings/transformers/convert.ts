@@ -42,7 +42,10 @@ export function convert(tensors: Expression[], interpreter: Interpreter): Conver
 		}
 	}
 
-	return groups.map(group => ({inputs: group.items.map(({tensor}) => tensor), outputs: outputsOf(group, interpreter)}));
+	return groups.map(group => ({
+		inputs: group.items.map(({tensor}) => tensor),
+		outputs: outputsOf(group, interpreter),
+	}));
 }
 
 function outputsOf({name, converter, items}: Group, {direction, rename, setting}: Interpreter): Conversion['outputs'] {

@@ -2,9 +2,10 @@ import type {FloatDtype} from '../../checkpoint/dtypes.js';
 import {UserError} from '../../checkpoint/errors.js';
 import type {Expression} from '../../checkpoint/expression.js';
 import {type Conversion, type Route, convert, tensorsOf} from './convert.js';
-import {inNaturalOrder, sampleOf, templateOf} from './names.js';
-import {type Part, type Settings, isTied, numberSetting, partsOf} from './parts.js';
+import {inNaturalOrder, namesOf, sampleOf, templateOf} from './names.js';
+import {type Part, type Settings, numberSetting, partsOf} from './parts.js';
 import {type Rule, Renamer, rulesOf} from './rules.js';
+import {type Tie, findTies} from './ties.js';
 
 /** Where from_pretrained would put a tensor of a file, and the rules that take it there. */
 export type Loading = Route & {
@@ -13,12 +14,10 @@ export type Loading = Route & {
 	changesPrefix?: boolean;
 };
 
-/** A tensor that the config ties to another, and so is not saved. */
-export type Tie = {copy: string; original: string};
-
 /**
 A class of transformers, with the config that fills it in.
-Its state dict has "memory names". save_pretrained writes "disk names", which many families keep from older releases.
+
+Its state dict has "memory names". save_pretrained writes "on-disk names", which many families keep from older code.
 */
 export class Family {
 	readonly className: string;
@@ -40,9 +39,15 @@ export class Family {
 		return this.parts.every(({entry}) => !entry.unbuilt);
 	}
 
+	/** How many kinds of tensor the model has. */
+	get size(): number {
+		return this.templates.size;
+	}
+
 	/** The part that `get_text_config()` describes. */
 	get languageModel(): Part {
-		return this.parts.find(({settingsPath}) => /^(?:text_config|decoder)$/.test(settingsPath.at(-1) ?? '')) ?? this.parts[0]!;
+		const isText = ({settingsPath}: Part): boolean => /^(?:text_config|decoder)$/.test(settingsPath.at(-1) ?? '');
+		return this.parts.find(part => isText(part)) ?? this.parts[0]!;
 	}
 
 	/** Whether the state dict has such a name. It may have others too, if the config adds modules. */
@@ -59,52 +64,16 @@ export class Family {
 	}
 
 	/** A test of whether from_pretrained keeps a tensor in float32 when it is asked for `dtype`. */
-	float32Test(dtype: FloatDtype): (name: string) => boolean {
-		const patterns = this.parts.flatMap(({entry}) => dtype === 'F16'
-			? [...entry.float32 ?? [], ...entry.float32UnderFloat16 ?? []]
-			: entry.float32 ?? []);
+	float32Test(dtype: FloatDtype): (memoryName: string) => boolean {
+		const patterns = this.parts.flatMap(({entry: {float32 = [], float32UnderFloat16 = []}}) =>
+			dtype === 'F16' ? [...float32, ...float32UnderFloat16] : float32);
 		const expressions = [...new Set(patterns)].map(pattern => new RegExp(pattern.replaceAll('*', '.*')));
 		return name => expressions.some(expression => expression.test(name));
 	}
 
 	/** The ties among these memory names that the config puts in force. */
 	tiedPairs(names: string[]): Tie[] {
-		const sorted = names.toSorted();
-		return this.parts.filter(part => isTied(part)).flatMap(({entry, prefix}) => {
-			const matching = (pattern: string): string[] => {
-				const expression = new RegExp(`^${pattern}`);
-				return sorted.filter(name => name.startsWith(prefix) && expression.test(name.slice(prefix.length)));
-			};
-
-			return Object.entries(entry.ties ?? {}).flatMap(([copyPattern, originalPattern]) => {
-				const [copies, originals] = [matching(copyPattern), matching(originalPattern)];
-				const canPair = copies.length % originals.length === 0;
-				const ties = canPair ? copies.map((copy, index) => ({copy, original: originals[index % originals.length]!})) : [];
-				return ties.filter(({copy, original}) => copy !== original);
-			});
-		});
-	}
-
-	/** The heads that these memory names lack, though they have the embedding and the config does not tie the two. */
-	absentCopies(names: string[]): string[] {
-		const present = new Set(names);
-		const root = this.parts[0]!;
-		return (isTied(root) ? [] : Object.entries(root.entry.ties ?? {}))
-			.filter(([copy, original]) => this.has(copy) && copy.endsWith('head.weight') && present.has(original) && !present.has(copy))
-			.map(([copy]) => copy);
-	}
-
-	/** For each tied tensor that is present only as a copy, the copy's name and the name that it lacks. */
-	absentOriginals(names: string[]): Map<string, string> {
-		const present = new Set(names);
-		const ties = this.parts.filter(part => isTied(part)).flatMap(({entry, prefix}) =>
-			Object.entries(entry.ties ?? {}).map(([copy, original]) => ({copy: prefix + copy, original: prefix + original})));
-		const copies = new Set(ties.map(({copy}) => copy));
-		const lone = ties.filter(({copy, original}) =>
-			present.has(copy) && !present.has(original) && !copies.has(original) && this.has(original));
-		// Only one of several copies takes the name.
-		const byOriginal = new Map(lone.map(({copy, original}) => [original, copy]));
-		return new Map([...byOriginal].map(([original, copy]) => [copy, original]));
+		return findTies(this.parts, names);
 	}
 
 	/** What from_pretrained would make of each name. A memory name stays as it is. */
@@ -114,33 +83,28 @@ export class Family {
 		return new Map(ordered.map(({name}) => [name, this.loadingOf(name, renamer)]));
 	}
 
-	/** The memory name of one disk name. For a converter's input, it is that of the first output. */
-	memoryName(name: string): string {
-		return this.loadings([name]).get(name)!.name;
-	}
-
 	/** How many kinds of tensor among these names, of either form, the model has a place for. */
 	countLoadable(names: string[]): number {
 		return [...this.loadings(sampleOf(names)).values()].filter(({name}) => this.has(name)).length;
 	}
 
-	/** How many kinds of tensor the model has. */
-	get size(): number {
-		return this.templates.size;
-	}
-
-	/** The state dict that from_pretrained would make of a model's files. */
-	toMemory(tensors: Expression[], loadings = this.loadings(tensors.map(({name}) => name))): Expression[] {
-		return tensorsOf(convert(tensors, {
+	/** What from_pretrained would make of a model's files. */
+	load(tensors: Expression[], loadings = this.loadings(namesOf(tensors))): Conversion[] {
+		return convert(tensors, {
 			direction: 'load',
 			route: name => loadings.get(name)!,
 			rename: name => name,
 			setting: (name, section) => this.setting(name, section),
-		}));
+		});
+	}
+
+	/** The state dict that `load` gives. */
+	toMemory(tensors: Expression[], loadings?: Map<string, Loading>): Expression[] {
+		return tensorsOf(this.load(tensors, loadings));
 	}
 
 	/** What save_pretrained would make of a state dict, reversing only `rules`. */
-	toDisk(tensors: Expression[], rules: Rule[]): Conversion[] {
+	save(tensors: Expression[], rules: Rule[]): Conversion[] {
 		const renamer = new Renamer(rules, 'save');
 		return convert(tensors, {
 			direction: 'save',
@@ -154,15 +118,16 @@ export class Family {
 	}
 
 	private templatesOf(kind: 'tensors' | 'buffers'): Set<string> {
-		return new Set(this.parts.flatMap(({entry, prefix}) => (entry[kind] ?? []).map(name => templateOf(prefix + name))));
+		const names = this.parts.flatMap(({entry, prefix}) => (entry[kind] ?? []).map(name => prefix + name));
+		return new Set(names.map(name => templateOf(name)));
 	}
 
 	private loadingOf(original: string, renamer: Renamer): Loading {
 		const renamed = renamer.rename(original);
 		const converter = renamer.findConverter(renamed.name);
 		const converted = converter?.name ?? renamed.name;
-		const name = this.withBasePrefix(converted);
-		if (this.has(original) && !this.has(name)) {
+		const name = this.has(converted) ? converted : this.withOtherPrefix(converted);
+		if (!this.has(name) && this.has(original)) {
 			return {name: original, rules: []};
 		}
 
@@ -171,18 +136,19 @@ export class Family {
 	}
 
 	// A bare model's files load into one with a head, and the other way round.
-	private withBasePrefix(name: string): string {
+	private withOtherPrefix(name: string): string {
 		const prefix = `${this.parts[0]!.entry.prefix ?? ''}.`;
-		const other = name.startsWith(prefix) && this.has(name.slice(prefix.length)) ? name.slice(prefix.length) : prefix + name;
-		return !this.has(name) && this.has(other) ? other : name;
+		const bare = name.startsWith(prefix) ? name.slice(prefix.length) : name;
+		return [bare, prefix + name].find(other => this.has(other)) ?? name;
 	}
 
 	private setting(name: string, section: string | undefined): number {
-		const inSection = this.parts.find(({settingsPath}) => section !== undefined && settingsPath.at(-1) === section);
-		const value = numberSetting(inSection ?? this.languageModel, name);
+		const isInSection = ({settingsPath}: Part): boolean => section !== undefined && settingsPath.at(-1) === section;
+		const value = numberSetting(this.parts.find(part => isInSection(part)) ?? this.languageModel, name);
 		if (value === undefined) {
 			const key = section === undefined ? name : `${section}.${name}`;
-			throw new UserError('config-mismatch', `config.json lacks ${key}, which the layout of ${this.className} depends on.`, {key});
+			const message = `config.json lacks ${key}, which the layout of ${this.className} depends on.`;
+			throw new UserError('config-mismatch', message, {key});
 		}
 
 		return value;

@@ -33,16 +33,17 @@ export function identify(modelType: string, settings: Settings, names: string[])
 		// A base's config names the base's class, though the fine-tune may have another head.
 		const loadable = family.countLoadable(samples);
 		const better = loadable < samples.length ? bestFit(classes, settings, samples) : undefined;
-		return better && better.countLoadable(samples) > loadable
-			? inexact(better, `config.json names ${stated}, but the weights are those of a class such as ${better.className}.`)
+		return better && better.countLoadable(samples) > Math.max(loadable, samples.length / 2)
+			? inexact(better, `config.json names ${stated}, but the weights fit ${better.className} better.`)
 			: {family, isExact: true, tableVersion, warnings: []};
 	}
 
-	// transformers applies none of its rules to custom code, even under a model type that it knows.
+	// Transformers applies none of its rules to custom code, even under a model type that it knows.
 	const isCustomCode = stated !== undefined && isRecord(settings['auto_map']);
 	const family = isCustomCode ? undefined : bestFit(classes, settings, samples);
 	if (!family) {
-		return inexact(undefined, `${unknown} ${stated ?? `the model type ${modelType}`}, so the names pass unchanged.`);
+		const subject = stated ?? `the model type ${modelType}`;
+		return inexact(undefined, `${unknown} ${subject}, so the names pass unchanged.`);
 	}
 
 	return stated === undefined
@@ -52,7 +53,7 @@ export function identify(modelType: string, settings: Settings, names: string[])
 
 function statedClass({architectures}: Settings): string | undefined {
 	const [first] = Array.isArray(architectures) ? architectures as unknown[] : [];
-	// fully_shard gives the model a subclass with this prefix.
+	// Fully_shard gives the model a subclass with this prefix.
 	return typeof first === 'string' ? first.replace(/^FSDP/, '') : undefined;
 }
 

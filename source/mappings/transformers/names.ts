@@ -1,3 +1,5 @@
+export const namesOf = (tensors: Array<{name: string}>): string[] => tensors.map(({name}) => name);
+
 /** A name with `*` for each layer or expert number. */
 export const withoutNumbers = (name: string): string => name.replaceAll(/(?<![^.])\d+(?![^.])/g, '*');
 

@@ -1,4 +1,4 @@
-// transformers' ConversionOps, as views. None of them does arithmetic, so they commute with a cast and with a mean.
+// Transformers' ConversionOps, as views. None of them does arithmetic, so they commute with a cast and with a mean.
 import {UserError} from '../../checkpoint/errors.js';
 import {type Expression, shapeMismatch} from '../../checkpoint/expression.js';
 import {concat, pad, reshape, select, slice, stack, transpose} from '../../checkpoint/views.js';
@@ -6,7 +6,7 @@ import type {Direction} from './rules.js';
 import type {Operation, Transform} from './table.js';
 
 /**
-A tensor on its way through a converter. `key` is the pattern that it matched, or the part of its name that replaces one.
+A tensor on its way through a converter. `key` is the pattern that it matched, or the text that replaces one.
 Tensors with the same `storage` would share memory in torch, and save_pretrained keeps those in one shard.
 */
 export type Item = {key: string; tensor: Expression; storage: Expression};
@@ -26,7 +26,7 @@ export const copied = (key: string, tensor: Expression): Item => ({key, tensor, 
 const numbered = (pattern: string, index: number): string => pattern.replaceAll('*', String(index));
 const indices = (length: number): number[] => Array.from({length}, (_, index) => index);
 
-/** The tensors under one of the patterns. transformers would skip an absent one, and give a tensor of the wrong shape. */
+/** The tensors that matched one pattern. Joining without them would give a tensor of the wrong shape. */
 function tensorsUnder(items: Item[], pattern: string): Expression[] {
 	const tensors = items.filter(({key}) => key === pattern).map(({tensor}) => tensor);
 	if (tensors.length === 0) {
@@ -79,7 +79,8 @@ const steps: Record<string, Step> = {
 		}
 
 		const staysContiguous = item!.tensor.shape.slice(0, dim).every(length => length === 1);
-		return parts.map((tensor, index) => ({key: keys[index]!, tensor, storage: staysContiguous ? item!.storage : tensor}));
+		const storage = staysContiguous ? item!.storage : undefined;
+		return parts.map((tensor, index) => ({key: keys[index]!, tensor, storage: storage ?? tensor}));
 	},
 
 	Split([item], {dim = 0}, context) {
@@ -112,7 +113,8 @@ const steps: Record<string, Step> = {
 		return [copied(to[0]!, deinterleave(item!.tensor, dim, 1, inverse))];
 	},
 
-	PermuteForRope(items, {subconfig_key: section, permute_layer_names: only, inverse}, {transform: {from, to}, setting}) {
+	PermuteForRope(items, operation, {transform: {from, to}, setting}) {
+		const {subconfig_key: section, permute_layer_names: only, inverse} = operation;
 		const heads = setting('num_attention_heads', section);
 		return items.map(item => {
 			const key = from.length === 1 && to.length === 1 ? to[0]! : item.key;
@@ -151,12 +153,13 @@ const steps: Record<string, Step> = {
 		return [{...items[0]!, key: to[0]!}];
 	},
 
-	// In memory each layer has the rows query, key, value and MLP. On disk the outer two are one tensor, the inner another.
+	// In memory each layer has four rows: query, key, value and MLP. On disk the inner two are a tensor of their own.
 	Inkling2LoopMergeMessageQueries(items, {inverse}, {transform: {from, to}}) {
 		const width = items[0]!.tensor.shape.at(-1)!;
 		if (inverse) {
 			const [query, inner, mlp] = split(items[0]!.tensor, 1, [1, 2, 1]);
-			return [concat([query!, mlp!], 1), inner!].map((rows, index) => copied(to[index]!, reshape(rows, [-1, width])));
+			const outer = concat([query!, mlp!], 1);
+			return [outer, inner!].map((rows, index) => copied(to[index]!, reshape(rows, [-1, width])));
 		}
 
 		const [outer, inner] = from.map(pattern => reshape(tensorsUnder(items, pattern)[0]!, [-1, 2, width]));
@@ -166,7 +169,8 @@ const steps: Record<string, Step> = {
 
 	Inkling2UnpadVocab([item], {inverse}, {transform: {to}, setting}) {
 		const {tensor} = item!;
-		const resized = inverse ? pad(tensor, 0, setting('vocab_size')) : slice(tensor, 0, 0, setting('unpadded_vocab_size'));
+		const rows = setting(inverse ? 'vocab_size' : 'unpadded_vocab_size');
+		const resized = inverse ? pad(tensor, 0, rows) : slice(tensor, 0, 0, rows);
 		return [copied(to[0]!, resized)];
 	},
 };
@@ -197,7 +201,8 @@ function hasModelLayout({name, shape}: Expression, {setting}: Context): boolean 
 }
 
 function unsupported(what: string): UserError {
-	return new UserError('unsupported-layout', `This model needs ${what}, which ckptop cannot do. --raw keeps the weights as they are.`);
+	const message = `This model needs ${what}, which ckptop cannot do. --raw keeps the weights as they are.`;
+	return new UserError('unsupported-layout', message);
 }
 
 /** Runs the operations of a converter on the tensors that it has matched. */

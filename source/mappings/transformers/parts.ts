@@ -51,7 +51,7 @@ function chosenClass({auto, class: byDefault}: Nesting, {model_type: modelType}:
 }
 
 /** The key under which config.json has a setting, since families have their own names: GPT-2 says `n_layer`. */
-export function keyOfSetting({settings, modelType}: Pick<Part, 'settings' | 'modelType'>, name: string): string | undefined {
+export function keyOfSetting({settings, modelType}: Part, name: string): string | undefined {
 	const aliases = lookUp('settings', modelType)?.aliases ?? {};
 	const ownName = aliases[name] ?? name;
 	const synonyms = Object.keys(aliases).filter(alias => aliases[alias] === ownName);
@@ -59,13 +59,7 @@ export function keyOfSetting({settings, modelType}: Pick<Part, 'settings' | 'mod
 }
 
 /** A number from config.json, or the family's default where the table has one. */
-export function numberSetting(part: Pick<Part, 'settings' | 'modelType'>, name: string): number | undefined {
+export function numberSetting(part: Part, name: string): number | undefined {
 	const key = keyOfSetting(part, name);
 	return key === undefined ? lookUp('settings', part.modelType)?.defaults?.[name] : part.settings[key] as number;
-}
-
-/** Whether the model's `_tied_weights_keys` are in force. */
-export function isTied({entry, settings}: Part): boolean {
-	const inTextConfig = entry.tiedByTextConfig ? asRecord(settings['text_config'])['tie_word_embeddings'] : undefined;
-	return entry.tiedAlways ?? Boolean(settings['tie_word_embeddings'] ?? inTextConfig ?? entry.tiedByDefault);
 }

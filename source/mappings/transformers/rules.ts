@@ -107,7 +107,8 @@ export class Renamer {
 
 		const transform = rule[this.direction];
 		const replacement = withCaptures(transform.to[isGroup ? hit.index : 0]!, hit.found, transform);
-		return {rule, name: scope! + rest.replace(hit.found[0], () => replacement), pattern: transform.from[hit.index]!};
+		const renamed = scope! + rest.replace(hit.found[0], () => replacement);
+		return {rule, name: renamed, pattern: transform.from[hit.index]!};
 	}
 
 	private leftmostHit(rule: Rule, name: string): {index: number; found: RegExpExecArray} | undefined {

@@ -1,8 +1,9 @@
 // Decides which rules a model's weights still need, so that none runs twice and the base's names are kept.
 import type {Expression} from '../../checkpoint/expression.js';
-import type {Conversion} from './convert.js';
+import {getOrInsert} from '../../codecs/collections.js';
+import {type Conversion, type Route, tensorsOf} from './convert.js';
 import type {Family, Loading} from './family.js';
-import {inNaturalOrder} from './names.js';
+import {inNaturalOrder, namesOf} from './names.js';
 import {type Rule, Renamer} from './rules.js';
 
 /** Whose names to write: the source's own, a base model's, or those of a model that was built from its config. */
@@ -10,7 +11,7 @@ export type Naming = {kind: 'source'} | {kind: 'base'; names: string[]} | {kind:
 
 export type SavingSource = {
 	tensors: Expression[];
-	/** Set for safetensors files and the like, which a state dict is not. It decides where the names cannot. */
+	/** Set for safetensors files and the like, and not for a state dict. It decides where the names cannot. */
 	isFromFiles: boolean;
 	isQuantised: boolean;
 };
@@ -18,8 +19,11 @@ export type SavingSource = {
 export type Saving = {
 	/** The state dict, or the source's own tensors if they need no rule. */
 	tensors: Expression[];
-	/** The memory name of one of `tensors`, unless it is only a part of a tensor of the state dict. */
+	hasMemoryNames: boolean;
+	/** The memory name of one of `tensors`, unless a converter would take it. */
 	memoryName: (name: string) => string | undefined;
+	/** What made the state dict, if the source had other on-disk names than those that are wanted. */
+	loaded: Conversion[];
 	/** Takes those of `tensors` that are to be written. The result is in the order in which shards are filled. */
 	save: (kept: Expression[]) => Conversion[];
 	/** False if rules that were needed could not be run. */
@@ -27,47 +31,53 @@ export type Saving = {
 	warnings: string[];
 };
 
+type Loadings = Map<string, Loading>;
+
+const keptNamesHint = 'The source is a transformers model already, so its names are kept, though save_pretrained has '
+	+ 'others for a new model. --config with the path of its config.json gives those.';
+
+const quantisedWarning = 'The weights are quantised, and their scales cannot be split or joined with them, so the '
+	+ 'names pass unchanged. The result is not promised to match what save_pretrained writes.';
+
 export function planSaving(family: Family, source: SavingSource, naming: Naming): Saving {
-	const names = source.tensors.map(({name}) => name);
+	const {tensors} = source;
+	const names = namesOf(tensors);
 	const loadings = family.loadings(names);
 	const defaultRules = family.rules.filter(rule => rule.isDefault);
-	const hasDiskNames = [...loadings].some(([name, loading]) =>
+	const hasOnDiskName = [...loadings].some(([name, loading]) =>
 		loading.rules.length > 0 && !family.has(name) && family.has(loading.name));
-	const isOnDisk = hasDiskNames || (source.isFromFiles && !renamesAny(defaultRules, names));
-
+	const isOnDisk = hasOnDiskName || (source.isFromFiles && !renamesAny(defaultRules, names));
 	if (naming.kind === 'source') {
-		const hint = 'The source is a transformers model already, so its names are kept, though save_pretrained has '
-			+ 'others for a new model. --config with the path of its config.json gives those.';
-		return unchanged(loadings, source.tensors, isOnDisk ? [] : [hint]);
+		return {...unchanged(tensors, loadings), warnings: isOnDisk ? [] : [keptNamesHint]};
 	}
 
-	const applied = new Set(isOnDisk ? rulesIn(loadings) : []);
-	const chosen = new Set(naming.kind === 'base' ? rulesIn(family.loadings(naming.names)) : [...defaultRules, ...applied]);
-	const rules = family.rules.filter(rule => chosen.has(rule));
-	// A state dict of transformers 4 may mix the forms. Without a base, only its memory names have anything left to do.
+	// Like from_pretrained, it remembers the rules that a model's files needed, and reverses only those.
+	const applied = isOnDisk ? rulesIn(loadings) : [];
+	const wanted = naming.kind === 'base' ? rulesIn(family.loadings(naming.names)) : [...defaultRules, ...applied];
+	const rules = family.rules.filter(rule => wanted.includes(rule));
+	// A state dict of transformers 4 may mix the forms. Without a base, only its memory names have anything to do.
 	const open = [...loadings.values()].filter(loading => naming.kind === 'base' || loading.rules.length === 0);
-	const needed = rulesThatMatch(rules, isOnDisk ? open.map(({name}) => name) : names);
-	const isFinished = needed.every(rule => applied.has(rule))
-		&& [...applied].every(rule => chosen.has(rule))
+	const needed = rulesThatMatch(rules, isOnDisk ? namesOf(open) : names);
+	const isFinished = needed.every(rule => applied.includes(rule))
+		&& applied.every(rule => wanted.includes(rule))
 		&& ![...loadings.values()].some(({changesPrefix}) => changesPrefix);
 	if (isOnDisk && isFinished) {
-		return unchanged(loadings, source.tensors, []);
+		// Where no rule has touched them, the on-disk names are memory names too.
+		return {...unchanged(tensors, loadings), hasMemoryNames: applied.length === 0};
 	}
 
 	if (source.isQuantised && [...needed, ...applied].some(rule => rule.load.ops)) {
-		const warning = 'The weights are quantised, and their scales cannot be split or joined with them, so the names '
-			+ 'pass unchanged. The result is not promised to match what save_pretrained writes.';
-		return {...unchanged(loadings, source.tensors, [warning]), isExact: false};
+		return {...unchanged(tensors, loadings), isExact: false, warnings: [quantisedWarning]};
 	}
 
-	// save_pretrained sorts the names only if it has rules to apply, or if the model came from files.
+	// Transformers sorts the names only if it has rules to apply, or if the model came from files.
 	const keepsOrder = naming.kind === 'default' && defaultRules.length === 0 && !isOnDisk;
+	const loaded = isOnDisk ? family.load(tensors, loadings) : [];
 	return {
-		tensors: isOnDisk ? family.toMemory(source.tensors, loadings) : source.tensors,
-		memoryName: name => name,
-		save: kept => keepsOrder ? kept.map(tensor => asItIs(tensor)) : family.toDisk(kept, rules),
+		...withoutRules(isOnDisk ? tensorsOf(loaded) : tensors),
+		loaded,
+		save: kept => keepsOrder ? kept.map(tensor => asItIs(tensor)) : family.save(kept, rules),
 		isExact: true,
-		warnings: [],
 	};
 }
 
@@ -75,16 +85,44 @@ export function planSaving(family: Family, source: SavingSource, naming: Naming)
 export function withoutRules(tensors: Expression[]): Saving {
 	return {
 		tensors,
+		hasMemoryNames: true,
 		memoryName: name => name,
+		loaded: [],
 		save: kept => inNaturalOrder(kept).map(tensor => asItIs(tensor)),
 		isExact: false,
 		warnings: [],
 	};
 }
 
-const asItIs = (tensor: Expression, storage = tensor): Conversion => ({inputs: [tensor], outputs: [{tensor, storage}]});
+/** The tensors keep their names, and fill shards as after from_pretrained: one projection's experts together. */
+function unchanged(tensors: Expression[], loadings: Loadings): Saving {
+	return {
+		...withoutRules(tensors),
+		hasMemoryNames: false,
+		memoryName(name) {
+			const loading = loadings.get(name);
+			return loading?.converter ? undefined : loading?.name ?? name;
+		},
+		save(kept) {
+			const storages = new Map<string, Expression>();
+			const routeOf = ({name}: Expression): Route => loadings.get(name) ?? {name};
+			const routed = inNaturalOrder(kept).map(tensor => ({tensor, ...routeOf(tensor)}));
+			return inNaturalOrder(routed).map(({tensor, name, converter}) => {
+				const storage = converter && getOrInsert(storages, `${name} ${converter.pattern}`, () => tensor);
+				return asItIs(tensor, storage);
+			});
+		},
+		isExact: true,
+	};
+}
 
-const rulesIn = (loadings: Map<string, Loading>): Rule[] => [...new Set([...loadings.values()].flatMap(({rules}) => rules))];
+function asItIs(tensor: Expression, storage = tensor): Conversion {
+	return {inputs: [tensor], outputs: [{tensor, storage}]};
+}
+
+function rulesIn(loadings: Loadings): Rule[] {
+	return [...new Set([...loadings.values()].flatMap(({rules}) => rules))];
+}
 
 function renamesAny(rules: Rule[], names: string[]): boolean {
 	const renamer = new Renamer(rules, 'save');
@@ -97,26 +135,4 @@ function rulesThatMatch(rules: Rule[], memoryNames: string[]): Rule[] {
 		const converter = renamer.findConverter(name);
 		return converter ? [converter.rule, ...renamer.rename(converter.name).rules] : renamer.rename(name).rules;
 	}))];
-}
-
-/** The tensors keep their names, and fill shards as they would after from_pretrained: one projection's experts together. */
-function unchanged(loadings: Map<string, Loading>, tensors: Expression[], warnings: string[]): Saving {
-	return {
-		tensors,
-		memoryName(name) {
-			const loading = loadings.get(name);
-			return loading?.converter ? undefined : loading?.name;
-		},
-		save(kept) {
-			const storages = new Map<string, Expression>();
-			const loaded = inNaturalOrder(kept).map(tensor => ({tensor, ...loadings.get(tensor.name)!}));
-			return inNaturalOrder(loaded).map(({tensor, name, converter}) => {
-				const key = converter ? `${name} ${converter.pattern}` : tensor.name;
-				storages.set(key, storages.get(key) ?? tensor);
-				return asItIs(tensor, storages.get(key));
-			});
-		},
-		isExact: true,
-		warnings,
-	};
 }

@@ -1,4 +1,5 @@
 // What transformers does to a state dict as it saves and loads one. `npm run table` generates the data.
+import {getOrInsert} from '../../codecs/collections.js';
 import {tableText} from './table-data.js';
 
 /** One of transformers' ConversionOps, with its attributes under their Python names. */
@@ -18,7 +19,7 @@ export type Operation = {
 
 /** A rule in one direction. Without `ops` it only renames. */
 export type Transform = {
-	/** The regular expression for each entry of `from`, with that entry's index, in the order in which they are tried. */
+	/** The index of each entry of `from`, and its regular expression, in the order in which they are tried. */
 	match: Array<[number, string]>;
 	from: string[];
 	to: string[];
@@ -81,15 +82,16 @@ type Sections = {
 	settings: {aliases?: Record<string, string>; defaults?: Record<string, number>};
 };
 
+const parsed = new Map<string, unknown>();
+
 /** Parses one line of the table. Parsing them all would take more memory than a small export does. */
 export function lookUp<Section extends keyof Sections>(section: Section, key: string): Sections[Section] | undefined {
 	const label = `\n${section} ${key} `;
-	const start = /\s/.test(key) ? -1 : tableText.indexOf(label);
-	if (start === -1) {
-		return undefined;
-	}
-
-	return JSON.parse(tableText.slice(start + label.length, tableText.indexOf('\n', start + 1))) as Sections[Section];
+	return getOrInsert(parsed, label, () => {
+		const start = /\s/.test(key) ? -1 : tableText.indexOf(label);
+		const end = tableText.indexOf('\n', start + 1);
+		return start === -1 ? null : JSON.parse(tableText.slice(start + label.length, end)) as unknown;
+	}) as Sections[Section] | null ?? undefined;
 }
 
 export const tableVersion = lookUp('version', 'transformers')!;

@@ -1,4 +1,3 @@
-// A model that is an attribute of a training module has that attribute before each of its names.
 import {UserError} from '../../checkpoint/errors.js';
 import type {Family} from './family.js';
 import {sampleOf} from './names.js';
@@ -24,7 +23,7 @@ export function findWrapperPrefix(family: Family, names: string[]): string {
 	const rivals = fits.filter(({loadable, exact}) => loadable === best.loadable && exact === best.exact);
 	if (rivals.length > 1) {
 		const choices = rivals.map(({prefix}) => prefix);
-		const message = `The weights hold a ${family.className} under each of the prefixes ${choices.join(' and ')} `
+		const message = `There is a ${family.className} under each of the prefixes "${choices.join('" and "')}". `
 			+ `Choose one, as with --strip-prefix ${choices[0]}`;
 		throw new UserError('ambiguous-prefix', message, {prefixes: choices});
 	}

@@ -13,7 +13,8 @@ function withMember(objectText: string, [key, ...innerPath]: string[], value: un
 	const members = membersOf(objectText);
 	const wasSorted = [...members.keys()].every((name, index, names) => index === 0 || names[index - 1]! < name);
 	const isLast = innerPath.length === 0;
-	members.set(key!, isLast ? JSON.stringify(value) : withMember(members.get(key!) ?? '{}', innerPath, value, `${indent}  `));
+	const section = members.get(key!) ?? '{}';
+	members.set(key!, isLast ? JSON.stringify(value) : withMember(section, innerPath, value, `${indent}  `));
 	return formatMembers(wasSorted ? [...members].toSorted(([a], [b]) => a < b ? -1 : 1) : members, indent);
 }
 
@@ -26,7 +27,8 @@ export const statesDtype = ({values}: Config): boolean => dtypeKeys.some(key => 
 export function withDtype(config: Config, dtype: FloatDtype): Config {
 	const {values} = config;
 	const name = torchNames[dtype];
-	const isOld = /^4\.(?:[0-4]?\d|5[0-5])\./.test(String(values['transformers_version']));
+	const version = values['transformers_version'];
+	const isOld = typeof version === 'string' && /^4\.(?:[0-4]?\d|5[0-5])\./.test(version);
 	const keys = statesDtype(config) ? dtypeKeys.filter(key => key in values) : [isOld ? 'torch_dtype' : 'dtype'];
 	const stale = keys.filter(key => values[key] !== name).map(key => [key]);
 	// The sections of nested models are changed only along with the whole, since they may differ from it on purpose.

@@ -15,10 +15,12 @@ export function isQuantisedWeight({name, dtype, shape}: Expression): boolean {
 }
 
 /** The names of the float tensors that keep their dtype when the others are cast to `dtype`. */
-export function findUncast({tensors, family}: {tensors: Expression[]; family?: Family}, dtype: FloatDtype): Set<string> {
+export function findUncast(model: {tensors: Expression[]; family?: Family}, dtype: FloatDtype): Set<string> {
+	const {tensors, family} = model;
 	const floats = tensors.filter(tensor => isFloat(tensor.dtype) && tensor.dtype !== dtype);
-	const scales = tensors.some(tensor => isQuantisedWeight(tensor)) ? floats.filter(({name}) => scaleName.test(name)) : [];
-	const singles = floats.filter(tensor => tensor.dtype === 'F32' && dtype !== 'F64').map(({name}) => name);
+	const isQuantisedModel = tensors.some(tensor => isQuantisedWeight(tensor));
+	const scales = isQuantisedModel ? floats.filter(({name}) => scaleName.test(name)) : [];
+	const singles = floats.filter(tensor => tensor.dtype === 'F32').map(({name}) => name);
 	const staysFloat32 = family?.float32Test(dtype);
 	const loadings = family?.loadings(singles);
 	const kept = singles.filter(name => routerBiasName.test(name) || staysFloat32?.(loadings!.get(name)!.name));

@@ -5,11 +5,13 @@ import type {OpenCheckpoint} from '../../formats/format.js';
 import {type Config, configName, readConfig} from '../../formats/hf/config.js';
 import {isStandardName} from '../../formats/hf/files.js';
 import {isModelFile} from '../../formats/reading/side-files.js';
-import type {Model, ModelFile} from '../../mappings/model.js';
+import type {Model} from '../../mappings/model.js';
 import {isDirectory, isFile} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import {type FileRole, modelFilesOf, takeInventory} from '../../trainers/inventory.js';
 import {enclosingSave} from '../../trainers/names.js';
+
+const tokenizerConfigName = 'tokenizer_config.json';
 
 type StoredModelFile = {name: string; path: string; role: FileRole | SideFile['role']};
 
@@ -24,7 +26,8 @@ export function readModelFiles(checkpoint: OpenCheckpoint, configSource?: string
 		}
 	}
 
-	return {config: configIn(files.get(configName)), files: [...files.values()].filter(({name}) => name !== configName)};
+	const others = [...files.values()].filter(({name}) => name !== configName);
+	return {config: configIn(files.get(configName)), files: others};
 }
 
 function configIn(file: StoredModelFile | undefined): Config | undefined {
@@ -60,7 +63,8 @@ function filesOfConfigSource(source: string): StoredModelFile[] {
 		throw new UserError('not-found', message, {path});
 	}
 
-	const hasTokenizer = (files: StoredModelFile[]): boolean => files.some(({name}) => name === 'tokenizer_config.json');
+	// Files that ckptop does not know may belong to a tokenizer. Without one, the directory may be a whole project.
+	const hasTokenizer = (files: StoredModelFile[]): boolean => files.some(({name}) => name === tokenizerConfigName);
 	const beside = basename(path) === configName ? filesIn(dirname(path), hasTokenizer) : [];
 	return [...beside, {name: configName, path, role: 'config'}];
 }
@@ -70,7 +74,3 @@ function filesIn(directory: string, takesStrangers: (files: StoredModelFile[]) =
 	const files = inventory ? modelFilesOf(inventory, directory) : [];
 	return takesStrangers(files) ? files : files.filter(({role}) => role !== 'stranger');
 }
-
-/** The files of a model directory, for a model that does not come from the checkpoint itself. */
-export const modelFilesIn = (directory: string): ModelFile[] =>
-	filesIn(directory, () => true).filter(({name}) => name !== configName);

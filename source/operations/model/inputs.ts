@@ -7,7 +7,7 @@ import {type Target, type Writer, writers} from '../../formats/writers/index.js'
 import {type Model, withWarnings} from '../../mappings/model.js';
 import {type NativeOptions, fromTrainerNames, trainerOf, withCommonVocabulary} from '../../mappings/native/index.js';
 import {identifyFamily} from '../../mappings/transformers/index.js';
-import {sampleOf} from '../../mappings/transformers/names.js';
+import {namesOf, sampleOf} from '../../mappings/transformers/names.js';
 import {requireConvertible} from '../../trainers/open.js';
 import {compareTensors} from '../compare.js';
 import {applyAdapters} from '../lora/apply.js';
@@ -42,7 +42,7 @@ export async function mapInputs(
 		: await pMap(opened, async input => withoutTrainerNames(input, {...options, areEqual}), {concurrency: 1});
 	const models = withCommonVocabulary(inputs.map(({model}) => model));
 	if (wanted === 'source' || wanted === 'state-dict') {
-		return models.map(model => asRaw(stripPrefix(model, options.stripPrefix ?? '').model));
+		return models.map(model => asRaw(stripPrefix(model, options.stripPrefix).model));
 	}
 
 	// A trainer's mapping starts from the names of a new model, whatever those of its base.
@@ -64,7 +64,11 @@ export function namesWanted({raw, adapterOnly, to = 'hf'}: InputOptions): Writer
 	return to === 'hf' ? to : writers[to].names;
 }
 
-async function openInputs(checkpoints: OpenCheckpoint[], options: InputOptions, areEqual: EqualityTest): Promise<Input[]> {
+async function openInputs(
+	checkpoints: OpenCheckpoint[],
+	options: InputOptions,
+	areEqual: EqualityTest,
+): Promise<Input[]> {
 	const adapted = await applyAdapters(checkpoints, options, areEqual);
 	const inputs = checkpoints.map((checkpoint, index) => adapted
 		? {checkpoint, model: adapted[index]!, isFromFiles: false, isSavedModel: false}
@@ -120,7 +124,7 @@ async function withoutTrainerNames(input: Input, options: NativeOptions): Promis
 
 // A few families of transformers save under names like torchtitan's, which both have from Meta's Llama.
 async function hasLookalikeNames({tensors, config}: Model): Promise<boolean> {
-	const names = trainerOf({weights: tensors}) === undefined ? [] : sampleOf(tensors.map(({name}) => name));
+	const names = trainerOf({weights: tensors}) === undefined ? [] : sampleOf(namesOf(tensors));
 	const identity = names.length > 0 ? await identifyFamily(config, names) : undefined;
 	return identity?.family?.countLoadable(names) === names.length;
 }

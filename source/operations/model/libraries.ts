@@ -5,41 +5,45 @@ import type {Config} from '../../formats/hf/config.js';
 import type {Model} from '../../mappings/model.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {basename} from '../../storage/location.js';
-import {isAdapterTensor} from '../model-warnings.js';
-import {type ShardOptions, pytorchMetadata} from './shards.js';
+import {hasAdapterTensors} from '../model-warnings.js';
+import {type ShardOptions, pytorchMetadata as metadata} from './shards.js';
 
 export type Library = Pick<ShardOptions, 'stem' | 'metadata'> & {
 	name: 'transformers' | 'diffusers' | 'peft';
-	/** The size above which it splits the weights. Absent if it cannot load shards. */
-	defaultShardSize?: number;
-	/** Whether it loads the weights only with a config.json. */
-	needsConfig: boolean;
+	/** An adapter needs no config.json, and cannot be loaded from shards. */
+	isAdapter?: boolean;
+	/** The size above which it splits the weights. */
+	shardSize?: number;
 };
+
+const transformers: Library = {name: 'transformers', stem: 'model', metadata, shardSize: 50e9};
+const diffusers: Library = {name: 'diffusers', stem: 'diffusion_pytorch_model', metadata, shardSize: 10e9};
+const diffusersLora: Library = {name: 'diffusers', stem: 'pytorch_lora_weights', metadata, isAdapter: true};
+const peft: Library = {name: 'peft', stem: 'adapter_model', metadata, isAdapter: true};
 
 export const adapterConfigName = 'adapter_config.json';
 
-export const isDiffusersConfig = ({values, family}: Config): boolean => '_class_name' in values && family === undefined;
+export function isDiffusersConfig({values, family}: Config): boolean {
+	return '_class_name' in values && family === undefined;
+}
 
 export function libraryOf({config, files, tensors}: Model, {fileTable}: OpenCheckpoint): Library {
-	const weightsFile = fileTable.files.find(({path}) => /^(?:adapter_model|diffusion_pytorch_model|pytorch_lora_weights)[.-]/.test(basename(path)));
-	const sourceStem = weightsFile && basename(weightsFile.path).split(/[.-]/)[0];
-	const hasAdapterTensors = tensors.some(({name}) => isAdapterTensor(name));
-
-	if (sourceStem === 'pytorch_lora_weights' && hasAdapterTensors) {
-		// Its header holds the adapter's config.
-		const metadata = weightsFile!.path.endsWith('.safetensors') ? withByteSource(weightsFile!, readSafetensors).metadata : {};
-		return {name: 'diffusers', stem: sourceStem, metadata: {...metadata, ...pytorchMetadata}, needsConfig: false};
+	const fileOf = ({stem}: Library) => fileTable.files.find(({path}) => basename(path).split(/[.-]/)[0] === stem);
+	const hasAdapters = hasAdapterTensors(tensors);
+	const loraFile = fileOf(diffusersLora);
+	if (loraFile && hasAdapters) {
+		// The header holds the adapter's config.
+		const header = loraFile.path.endsWith('.safetensors') ? withByteSource(loraFile, readSafetensors) : undefined;
+		return {...diffusersLora, metadata: {...header?.metadata, ...metadata}};
 	}
 
-	// A PeftModel's whole state dict has the base too, and the adapter's name in its keys.
-	const isSavedAdapter = sourceStem === 'adapter_model' || tensors.some(({name}) => /\.lora_[AB]\.weight$/.test(name));
+	// A PeftModel's whole state dict is not an adapter's file: it has the adapter's name in its keys.
+	const hasPeftNames = tensors.some(({name}) => /\.lora_[AB]\.weight$/.test(name));
 	const hasAdapterConfig = files.some(({name}) => name === adapterConfigName);
-	if (isSavedAdapter && (hasAdapterConfig || (hasAdapterTensors && sourceStem === 'adapter_model'))) {
-		return {name: 'peft', stem: 'adapter_model', metadata: pytorchMetadata, needsConfig: false};
+	if (fileOf(peft) ? hasAdapterConfig || hasAdapters : hasAdapterConfig && hasPeftNames) {
+		return peft;
 	}
 
-	const isDiffusers = config ? isDiffusersConfig(config) : sourceStem === 'diffusion_pytorch_model';
-	return isDiffusers
-		? {name: 'diffusers', stem: 'diffusion_pytorch_model', metadata: pytorchMetadata, defaultShardSize: 10e9, needsConfig: true}
-		: {name: 'transformers', stem: 'model', metadata: pytorchMetadata, defaultShardSize: 50e9, needsConfig: true};
+	const isDiffusers = config ? isDiffusersConfig(config) : fileOf(diffusers) !== undefined;
+	return isDiffusers ? diffusers : transformers;
 }

@@ -4,6 +4,7 @@ import {asRecord, readJson} from '../../codecs/json.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {standardEntry} from '../../formats/hf/files.js';
 import type {Model} from '../../mappings/model.js';
+import {namesOf} from '../../mappings/transformers/names.js';
 import type {Naming} from '../../mappings/transformers/saving.js';
 import {isDirectory, namesIn, realPath} from '../../storage/files.js';
 import {dirname, join} from '../../storage/location.js';
@@ -23,7 +24,6 @@ export type ChosenNaming = {naming: Naming; warnings: string[]};
 export const defaultNaming: ChosenNaming = {naming: {kind: 'default'}, warnings: []};
 
 const baseNaming = (names: string[]): ChosenNaming => ({naming: {kind: 'base', names}, warnings: []});
-const namesOf = (tensors: Array<{name: string}>): string[] => tensors.map(({name}) => name);
 
 /** `configSource` is what --config names. */
 export function chooseNaming(inputs: Input[], configSource: string | undefined): ChosenNaming {
@@ -44,7 +44,8 @@ export function chooseNaming(inputs: Input[], configSource: string | undefined):
 	}
 
 	const names = new Set(namesOf(saved.model.tensors));
-	const areAlike = inputs.every(({isFromFiles, model}) => isFromFiles && model.tensors.every(({name}) => names.has(name)));
+	const areAlike = inputs.every(({isFromFiles, model}) =>
+		isFromFiles && model.tensors.every(({name}) => names.has(name)));
 	return areAlike ? {naming: {kind: 'source'}, warnings: []} : baseNaming([...names]);
 }
 

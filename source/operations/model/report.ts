@@ -1,6 +1,7 @@
 // What a family's rules did to the weights, for the JSON result and for people.
 import {isStored} from '../../checkpoint/expression.js';
-import type {Conversion} from '../../mappings/transformers/convert.js';
+import {getOrInsert} from '../../codecs/collections.js';
+import {type Conversion, tensorsOf} from '../../mappings/transformers/convert.js';
 import {withoutNumbers} from '../../mappings/transformers/names.js';
 import {grouped, listSome} from '../../text/format.js';
 
@@ -34,6 +35,10 @@ export function reportMapping(facts: Facts, conversions: Conversion[]): MappingR
 	const amounts = Object.entries({...counts, dropped: facts.dropped.length})
 		.filter(([, count]) => count > 0)
 		.map(([kind, count]) => `${grouped(count)} ${kind}`);
+	if (facts.stripped_prefix !== null) {
+		amounts.unshift(`prefix "${facts.stripped_prefix}" removed`);
+	}
+
 	const doubt = facts.exact ? '' : ' (match not promised)';
 	const summary = `${facts.class ?? facts.family}${doubt}: ${amounts.join(', ') || 'names unchanged'}`;
 	return {...facts, ...counts, changes, summary};
@@ -45,17 +50,17 @@ function changesIn(conversions: Conversion[]): Change[] {
 		const kind = kindOf(conversion);
 		if (kind !== undefined) {
 			const from = templatesOf(conversion.inputs);
-			const key = from.join(' ');
-			const change = changes.get(key) ?? {kind, count: 0, from, to: templatesOf(conversion.outputs.map(({tensor}) => tensor))};
-			change.count += conversion.inputs.length;
-			changes.set(key, change);
+			const create = (): Change => ({kind, count: 0, from, to: templatesOf(tensorsOf([conversion]))});
+			getOrInsert(changes, from.join(' '), create).count += conversion.inputs.length;
 		}
 	}
 
 	return [...changes.values()];
 }
 
-const templatesOf = (tensors: Array<{name: string}>): string[] => [...new Set(tensors.map(({name}) => withoutNumbers(name)))];
+function templatesOf(tensors: Array<{name: string}>): string[] {
+	return [...new Set(tensors.map(({name}) => withoutNumbers(name)))];
+}
 
 function kindOf({inputs, outputs}: Conversion): Change['kind'] | undefined {
 	if (outputs.length > 1 || inputs.length > 1) {
@@ -75,15 +80,17 @@ const changesShown = 12;
 
 /** The summary, and for a dry run the changes one by one. */
 export function describeMapping(report: MappingReport, isDetailed: boolean): string[] {
-	const whose = {default: '', base: ', as in the base', source: ''}[report.layout];
-	const lines = [`${report.summary}${whose}.`];
+	const lines = [report.layout === 'base' ? `${report.summary}, as in the base.` : `${report.summary}.`];
 	if (!isDetailed) {
 		return lines;
 	}
 
 	// The larger changes come first, since a family may rename every tensor.
 	const changes = report.changes.toSorted((a, b) => Number(a.kind === 'renamed') - Number(b.kind === 'renamed'));
-	lines.push(...changes.slice(0, changesShown).map(({kind, from, to}) => `  ${kind} ${from.join(' + ')} -> ${to.join(', ')}`));
+	for (const {kind, from, to} of changes.slice(0, changesShown)) {
+		lines.push(`  ${kind} ${from.join(' + ')} -> ${to.join(', ')}`);
+	}
+
 	if (changes.length > changesShown) {
 		lines.push(`  and ${grouped(changes.length - changesShown)} more, which --json lists`);
 	}

@@ -1,25 +1,30 @@
 // The second half of export and average: from a finished model to the files that are written.
 import {safetensorsOutput} from '../../codecs/safetensors.js';
 import {type Output, textOutput, writingPlan} from '../../engine/plan.js';
+import {mostBytesPerFileInParts} from '../../engine/split.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {configName} from '../../formats/hf/config.js';
 import {isTrainerName, trainerState} from '../../formats/reading/trainer-state.js';
 import {type Target, isTorchFileName} from '../../formats/writers/index.js';
 import type {ModelFile} from '../../mappings/model.js';
+import {type NativeTrainer, trainerNames, trainerOf} from '../../mappings/native/recognise.js';
 import {type TargetResult, writeAs} from '../../mappings/native/targets.js';
 import {basename} from '../../storage/location.js';
 import {carriedRecord} from '../../trainers/inventory.js';
 import {type Conversion, copiedSideFile} from '../conversion.js';
-import {isAdapterTensor} from '../model-warnings.js';
+import {hasAdapterTensors} from '../model-warnings.js';
 import {type Library, adapterConfigName, libraryOf} from './libraries.js';
 import {describeMapping} from './report.js';
 import type {SavedModel} from './saved-form.js';
-import {shardOutputs, wholeTensors} from './shards.js';
+import {shardOutputs, shardSizeForParts, wholeTensors} from './shards.js';
 
 export type ResultOptions = {
 	destination: string;
 	to?: Target;
 	maxShardSize?: number;
+	/** Set where the work is split over machines, each of which writes whole files. */
+	inParts?: boolean;
+	parts?: number;
 	raw?: boolean;
 	dryRun?: boolean;
 	verify: boolean;
@@ -27,68 +32,83 @@ export type ResultOptions = {
 
 export type ResultRequest = {
 	model: SavedModel;
+	/** Every checkpoint that is read, the first input first. */
 	inputs: OpenCheckpoint[];
-	/** Further files, for a result that is a directory. They replace the model's files of the same names. */
+	/** Further files, for a result that is a directory. */
 	extraOutputs?: Output[];
 };
 
-export async function layOutResult({model, inputs, extraOutputs = []}: ResultRequest, options: ResultOptions): Promise<Conversion> {
-	const {destination, maxShardSize, to = 'hf'} = options;
+export async function layOutResult(request: ResultRequest, options: ResultOptions): Promise<Conversion> {
+	const {model, inputs, extraOutputs = []} = request;
+	const {destination, to = 'hf'} = options;
+	const maxShardSize = options.maxShardSize ?? (options.inParts ? mostBytesPerFileInParts : undefined);
 	const source = inputs[0]!;
+	const library = libraryOf(model, source);
 	const {outputs, sidePrefix, ...written} = to === 'hf'
-		? writeForLibrary(model, source, options)
+		? writeForLibrary(model, library, options)
 		: await writeAs(to, {tensors: model.tensors, config: model.config, source, destination, maxShardSize});
-	const beside = (): Output[] => sideOutputs(model).map(output => ({...output, name: sidePrefix + output.name}));
-	const files = written.shape === 'file' ? [] : [...extraOutputs, ...beside(), ...trainerMarker(source, options)];
-	const mapping = model.report ? describeMapping(model.report, options.dryRun === true) : [];
+	if (written.shape === 'directory') {
+		const beside = sideOutputs(model, library).map(output => ({...output, name: sidePrefix + output.name}));
+		outputs.push(...extraOutputs, ...beside, ...trainerMarker(source, destination));
+	}
+
 	return {
 		...written,
-		plan: writingPlan(firstOfEachName([...outputs, ...files]), options.verify),
+		plan: writingPlan(firstOfEachName(outputs), options.verify),
 		inputs,
 		warnings: [...new Set([...model.warnings, ...written.warnings])],
 		details: {mapping: model.report ?? null, ...model.details, ...written.details},
-		lines: [...mapping, ...written.lines],
+		lines: [...mappingLines(model, options), ...written.lines],
 	};
 }
 
-function writeForLibrary(model: SavedModel, source: OpenCheckpoint, options: ResultOptions): TargetResult {
-	const library = libraryOf(model, source);
-	const isFile = options.destination.endsWith('.safetensors');
-	const lacksConfig = library.needsConfig && !model.config && !(isFile && options.raw);
+function mappingLines({report, details}: SavedModel, {to = 'hf', dryRun = false}: ResultOptions): string[] {
+	const trainer = details['converted_from'] as NativeTrainer | undefined;
+	if (!report || to !== 'hf') {
+		return [];
+	}
+
+	// The trainer's mapping has changed every name, and left the family's rules nothing to do.
+	return trainer
+		? [`Converted from ${trainerNames[trainer]} to ${report.class ?? report.family}.`]
+		: describeMapping(report, dryRun);
+}
+
+function writeForLibrary(model: SavedModel, library: Library, options: ResultOptions): TargetResult {
+	const {destination, raw, to} = options;
+	const isFile = destination.endsWith('.safetensors');
 	const warnings: string[] = [];
-	if (lacksConfig) {
+	// A trainer's own names come with a warning of their own.
+	const needsConfig = !library.isAdapter && (raw ? !isFile : trainerOf({weights: model.tensors}) === undefined);
+	if (needsConfig && !model.config) {
 		warnings.push(`There is no config.json, so ${library.name} cannot load the result yet. --config DIR adds one.`);
 	}
 
-	if (options.to === undefined && isTorchFileName(options.destination)) {
-		warnings.push(`${options.destination} will be a directory of safetensors. --to torch writes one torch file.`);
+	if (to === undefined && isTorchFileName(destination)) {
+		warnings.push(`${destination} will be a directory of safetensors. --to torch writes one torch file.`);
 	}
 
-	return {
-		outputs: isFile
-			? [safetensorsOutput(basename(options.destination), wholeTensors(model.tensors), library.metadata)]
-			: weightOutputs(model, library, options),
-		shape: isFile ? 'file' : 'directory',
-		tensors: model.tensors.length,
-		sidePrefix: '',
-		warnings,
-		details: {},
-		lines: [],
-	};
+	const outputs = isFile
+		? [safetensorsOutput(basename(destination), wholeTensors(model.tensors), library.metadata)]
+		: weightOutputs(model, library, options);
+	const shape = isFile ? 'file' : 'directory';
+	return {outputs, shape, sidePrefix: '', tensors: model.tensors.length, warnings, details: {}, lines: []};
 }
 
-function weightOutputs({tensors, shardGroups, parameters}: SavedModel, library: Library, options: ResultOptions): Output[] {
-	const byName = new Map(tensors.map(tensor => [tensor.name, tensor]));
-	return shardOutputs(shardGroups.map(group => group.map(name => byName.get(name)!)), {
+function weightOutputs(model: SavedModel, library: Library, options: ResultOptions): Output[] {
+	const byName = new Map(model.tensors.map(tensor => [tensor.name, tensor]));
+	const groups = model.shardGroups.map(group => group.map(name => byName.get(name)!));
+	const asked = options.maxShardSize ?? (options.inParts ? shardSizeForParts(groups, options.parts) : undefined);
+	return shardOutputs(groups, {
 		...library,
-		maxShardSize: library.defaultShardSize === undefined ? Infinity : options.maxShardSize ?? library.defaultShardSize,
-		parameters: library.name === 'transformers' ? parameters : undefined,
+		maxShardSize: library.isAdapter ? Infinity : asked ?? library.shardSize!,
+		parameters: library.name === 'transformers' ? model.parameters : undefined,
 	});
 }
 
-function sideOutputs({config, files, tensors}: SavedModel): Output[] {
-	// With this file beside a whole model, from_pretrained would look for an adapter's weights and fail.
-	const isWholeModel = config !== undefined && !tensors.some(({name}) => isAdapterTensor(name) || name.startsWith('base_model.'));
+function sideOutputs({config, files, tensors}: SavedModel, library: Library): Output[] {
+	// With an adapter's config beside a whole model, from_pretrained would look for the adapter's weights and fail.
+	const isWholeModel = !library.isAdapter && !hasAdapterTensors(tensors);
 	const carried = files.filter(({name}) => !(isWholeModel && name === adapterConfigName));
 	const record = carriedRecord(carried.flatMap(file => 'path' in file ? [{role: 'config', ...file}] : []));
 	const generated = [config && {name: configName, text: config.text}, record].filter(file => file !== undefined);
@@ -98,7 +118,7 @@ function sideOutputs({config, files, tensors}: SavedModel): Output[] {
 const outputOf = (file: ModelFile): Output => 'text' in file ? textOutput(file.name, file.text) : copiedSideFile(file);
 
 // A directory with a Trainer's name would count as an unfinished save without this file.
-function trainerMarker({step}: OpenCheckpoint, {destination}: ResultOptions): Output[] {
+function trainerMarker({step}: OpenCheckpoint, destination: string): Output[] {
 	const text = `${JSON.stringify({global_step: step ?? null}, undefined, 2)}\n`;
 	return isTrainerName(basename(destination)) ? [textOutput(trainerState, text)] : [];
 }

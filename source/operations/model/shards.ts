@@ -3,6 +3,7 @@ import {bytesOf} from '../../checkpoint/pieces.js';
 import {formatMembers} from '../../codecs/json.js';
 import {type NamedSegment, safetensorsOutput, sortedByName} from '../../codecs/safetensors.js';
 import {type Output, copyOf, textOutput} from '../../engine/plan.js';
+import {balancedFileLimit} from '../../engine/split.js';
 
 export const pytorchMetadata = {format: 'pt'};
 
@@ -22,7 +23,8 @@ export type ShardOptions = {
 const bytesIn = (tensors: Expression[]): number => tensors.reduce((sum, tensor) => sum + bytesOf(tensor), 0);
 
 /** One file, or numbered shards and their index, as save_pretrained writes them. A group is never split. */
-export function shardOutputs(groups: Expression[][], {stem, maxShardSize, metadata, parameters}: ShardOptions): Output[] {
+export function shardOutputs(groups: Expression[][], options: ShardOptions): Output[] {
+	const {stem, maxShardSize, metadata, parameters} = options;
 	const shards = fillShards(groups, maxShardSize);
 	if (shards.length === 1) {
 		return [safetensorsOutput(`${stem}.safetensors`, wholeTensors(shards[0]!), metadata)];
@@ -30,7 +32,8 @@ export function shardOutputs(groups: Expression[][], {stem, maxShardSize, metada
 
 	const padded = (count: number): string => String(count).padStart(5, '0');
 	const names = shards.map((_, index) => `${stem}-${padded(index + 1)}-of-${padded(shards.length)}.safetensors`);
-	const places = shards.flatMap((shard, index) => shard.map(({name}): [string, string] => [name, JSON.stringify(names[index])]));
+	const places = shards.flatMap((shard, index) =>
+		shard.map(({name}): [string, string] => [name, JSON.stringify(names[index])]));
 	const totals = Object.entries({total_parameters: parameters, total_size: bytesIn(groups.flat())})
 		.filter(([, total]) => total !== undefined)
 		.map(([key, total]): [string, string] => [key, String(total)]);
@@ -42,6 +45,11 @@ export function shardOutputs(groups: Expression[][], {stem, maxShardSize, metada
 		...shards.map((shard, number) => safetensorsOutput(names[number]!, wholeTensors(shard), metadata)),
 		textOutput(`${stem}.safetensors.index.json`, `${escapeNonAscii(index)}\n`),
 	];
+}
+
+/** The size of shard, up to 5GB, that gives each of `parts` Slurm jobs about as much to write. */
+export function shardSizeForParts(groups: Expression[][], parts: number | undefined): number {
+	return balancedFileLimit(limit => fillShards(groups, limit).map(shard => bytesIn(shard)), parts);
 }
 
 function fillShards(groups: Expression[][], limit: number): Expression[][] {

@@ -1,4 +1,4 @@
-// save_pretrained drops a tensor that shares memory with another. In a checkpoint that shows only as equal bytes.
+// Save_pretrained drops a tensor that shares memory with another. In a checkpoint that shows only as equal bytes.
 import {type Expression, isSameExpression} from '../../checkpoint/expression.js';
 import {asRecord} from '../../codecs/json.js';
 import type {Config} from '../../formats/hf/config.js';
@@ -27,7 +27,7 @@ export function guessTies(tensors: Expression[], {values}: Config): TiedPair[] {
 /** The keys of the ties that do not hold in one input or another. */
 export async function findBrokenTies(pairs: TiedPair[], areEqual: EqualityTest): Promise<Set<string>> {
 	const misfits = pairs.filter(({copy, original}) => !isSameHeader(copy, original));
-	const unsure = pairs.filter(({copy, original}) => isSameHeader(copy, original) && !isSameExpression(copy, original));
+	const unsure = pairs.filter(pair => !misfits.includes(pair) && !isSameExpression(pair.copy, pair.original));
 	const outcomes = await areEqual(unsure.map(({copy, original}) => [copy, original]));
 	return new Set([...misfits, ...unsure.filter((_, index) => !outcomes[index])].map(({key}) => key));
 }

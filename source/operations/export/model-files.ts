@@ -1,1 +1,0 @@
-export {configAndTokenizerOf as modelFilesOf} from '../model/files.js';
