@@ -14,11 +14,14 @@ Settings = dict[Any, Any]
 MAX_PARAMETERS = 2_000_000
 VOCABULARY = 96
 
-DEPTH_KEY = re.compile(r"^(num_hidden_layers|(num|n)_(\w+_)?layers?|(\w+_)?(en|de)coder_layers|depth|num_blocks|layers)$")
+DEPTH_KEY = re.compile(
+    r"^(num_hidden_layers|(num|n)_(\w+_)?layers?|(\w+_)?(en|de)coder_layers|depth|num_blocks|layers)$"
+)
 NOT_A_DEPTH = re.compile(r"shared|dense|nextn|mtp|conv|feat_extract|group")
 TOKEN_KEY = re.compile(r"(token_id|token_index|(pad|bos|eos|unk|mask)\w*_(id|idx|index))$")
 
-# The first pattern that matches a key gives its largest value. The values differ, so that few matrices are square.
+# The first pattern that matches a key gives its largest value.
+# The values differ, so that few matrices are square.
 CAPS = {
     r"(_id|_ids|_index|_idx|_token)$": None,
     r"vocab|codebook_size|num_embeddings|bucket": VOCABULARY,
@@ -38,7 +41,13 @@ CAPS = {
 }
 
 # Values that must agree with the shrunken sizes, in any config that has the key.
-FIXED: Settings = {"mamba_d_head": 16, "dff": 48, "codebook_size": 64, "mrope_section": [1, 1, 2], "index_kpool": 2}
+FIXED: Settings = {
+    "mamba_d_head": 16,
+    "dff": 48,
+    "codebook_size": 64,
+    "mrope_section": [1, 1, 2],
+    "index_kpool": 2,
+}
 
 # Values for what some default configs leave as None, though no released model does.
 BLANKS = {
@@ -61,13 +70,17 @@ BY_MODEL_TYPE: dict[str, Settings] = {
     "gemma3n_text": {"num_kv_shared_layers": 0},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
     "ernie4_5_vl_moe": {
-        "text_config": {"moe_intermediate_size": [12, 6], "rope_parameters": {"mrope_section": [1, 1, 2]}}
+        "text_config": {
+            "moe_intermediate_size": [12, 6],
+            "rope_parameters": {"mrope_section": [1, 1, 2]},
+        }
     },
     "emu3": {"vocabulary_map": {"<image>": 5}},
     "chameleon": {"vocabulary_map": {"<image>": 5}},
 }
 
-# Tried in turn: the number of layers (None keeps the default), a factor on the widths, and whether to fill BLANKS.
+# Tried in turn: the number of layers (None keeps the default), a factor on the widths,
+# and whether to fill in BLANKS.
 ATTEMPTS = [(4, 1, False), (4, 1, True), (None, 1, False), (4, 2, True), (2, 4, True)]
 
 
@@ -88,13 +101,15 @@ def cap_of(key: str, scale: int) -> int | None:
 
 
 def varied(items: list[Any], count: int) -> list[Any]:
-    """`count` of a list of per-layer settings, in their order, with every kind of layer that there is room for."""
+    """`count` per-layer settings, in their order, with as many kinds of layer as fit."""
     firsts = sorted({items.index(item) for item in items})[:count]
     rest = [index for index in range(len(items)) if index not in firsts]
     return [items[index] for index in sorted((firsts + rest)[:count])]
 
 
-def shrink_list(key: str, items: list[Any], layers: int | None, depths: Settings, cap: int | None) -> list[Any]:
+def shrink_list(
+    key: str, items: list[Any], layers: int | None, depths: Settings, cap: int | None
+) -> list[Any]:
     if layers and len(items) in depths.values():
         items = varied(items, layers)
     elif layers and depths and re.search(r"layer|indexes|indices", key) and all(map(is_int, items)):
@@ -110,7 +125,11 @@ def shrink(settings: Settings, layers: int | None, scale: int) -> Settings:
     depths = {
         key: value
         for key, value in settings.items()
-        if layers and is_int(value) and value > layers and DEPTH_KEY.search(key) and not NOT_A_DEPTH.search(key)
+        if layers
+        and is_int(value)
+        and value > layers
+        and DEPTH_KEY.search(key)
+        and not NOT_A_DEPTH.search(key)
     }
 
     def shrunken(key: str, value: Any) -> Any:
@@ -118,7 +137,11 @@ def shrink(settings: Settings, layers: int | None, scale: int) -> Settings:
         if key == "rope_parameters" and "mrope_section" in (value or {}):
             return value | {"mrope_section": FIXED["mrope_section"]}
         if key == "per_layer_config" and value and layers and depths:
-            return {index: shrink(layer, None, scale) for index, layer in value.items() if int(index) < layers}
+            return {
+                index: shrink(layer, None, scale)
+                for index, layer in value.items()
+                if int(index) < layers
+            }
         if isinstance(value, dict):
             return value if re.search(r"rope|label", key) else shrink(value, layers, scale)
         if key in FIXED and value:
@@ -142,7 +165,10 @@ def shrink(settings: Settings, layers: int | None, scale: int) -> Settings:
 
 def fill_blanks(settings: Settings) -> Settings:
     filled = {key: BLANKS.get(key) if value is None else value for key, value in settings.items()}
-    return {key: fill_blanks(value) if isinstance(value, dict) else value for key, value in filled.items()}
+    return {
+        key: fill_blanks(value) if isinstance(value, dict) else value
+        for key, value in filled.items()
+    }
 
 
 def merge(settings: Settings, changes: Settings) -> None:
@@ -162,13 +188,15 @@ def on_meta_device(model_class: Any, config: PreTrainedConfig) -> PreTrainedMode
 def tiny_model(
     model_class: Any, defaults: Settings | None = None, limit: float = MAX_PARAMETERS
 ) -> tuple[PreTrainedConfig, PreTrainedModel]:
-    """The first shrunken config that gives at most `limit` parameters, and its model on the meta device."""
+    """The first shrunken config within `limit` parameters, and its model on the meta device."""
     config_class = model_class.config_class
     defaults = defaults or config_class().to_dict()
     errors: list[Exception] = []
     for layers, scale, fills_blanks in ATTEMPTS:
         try:
-            settings = shrink(fill_blanks(defaults) if fills_blanks else copy.deepcopy(defaults), layers, scale)
+            settings = shrink(
+                fill_blanks(defaults) if fills_blanks else copy.deepcopy(defaults), layers, scale
+            )
             merge(settings, BY_MODEL_TYPE.get(config_class.model_type, {}))
             config = config_class.from_dict(settings)
             model = on_meta_device(model_class, config)

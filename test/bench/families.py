@@ -1,7 +1,7 @@
 """Writes an input of family-rows.js: families.py KIND DIRECTORY SIZE.
 
 DIRECTORY gets `dcp`, a save from 4 ranks of a bf16 model with 128 experts, and `expected`, which is
-what save_pretrained writes for it.
+what its export must hold. That also serves as the base whose names the export follows.
 """
 
 import sys
@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 import torch.distributed.checkpoint as dcp
 import transformers
+from safetensors.torch import load_file, save_file
 
 from jobs import fsdp
 from jobs.ranks import run_ranks
@@ -20,7 +21,7 @@ from tiny_models import on_meta_device, tiny_model
 
 EXPERTS = 128
 
-# By what save_pretrained does to the experts.
+# By what the export does to the experts.
 CLASSES = {
     "split": "Qwen3MoeForCausalLM",
     "permuted": "Inkling2ForCausalLM",
@@ -47,7 +48,7 @@ def skeleton(kind, size):
 
 
 def weights(model):
-    """Random values that depend only on the shape, so that every process and every tied pair agrees."""
+    """Random values that depend only on the size, so that all processes and tied pairs agree."""
     for name, tensor in model.state_dict().items():
         generator = torch.Generator().manual_seed(tensor.numel())
         noise = torch.randn(1_000_003, generator=generator).to(tensor.dtype)
@@ -64,12 +65,29 @@ def save_dcp(directory, kind, size):
     fsdp.save_config(model, directory)
 
 
+def transpose_experts(file):
+    """Gives the file the layout of this family's released models: fused, as [experts, in, out]."""
+    tensors = load_file(file)
+    for first in [name for name in tensors if ".experts.0." in name]:
+        experts = [
+            tensors.pop(first.replace(".experts.0.", f".experts.{n}.")) for n in range(EXPERTS)
+        ]
+        fused = "gate_and_up_projs" if "up_proj" in first else "down_projs"
+        name = f"{first.partition('.experts.0.')[0]}.experts.{fused}"
+        tensors[name] = torch.stack(experts).transpose(1, 2).contiguous()
+    save_file(tensors, file.with_suffix(".new"), {"format": "pt"})
+    file.with_suffix(".new").replace(file)
+
+
 def main(kind, directory, size):
     run_ranks(RANKS, save_dcp, directory / "dcp", kind, size)
     model = skeleton(kind, size)
     model.load_state_dict({name: each.clone() for name, each in weights(model)}, assign=True)
     model.tie_weights()
     model.save_pretrained(directory / "expected")
+    if kind == "transposed":
+        del model
+        transpose_experts(directory / "expected/model.safetensors")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ function inputOf(kind, size) {
 		console.error(`Making ${directory}`);
 		const draft = `${directory}.draft`;
 		fs.rmSync(draft, {recursive: true, force: true});
-		execFileSync(python, [script('families.py'), kind, draft, String(size)], {env, stdio: 'pipe', maxBuffer: Infinity});
+		const options = {env, stdio: 'pipe', maxBuffer: Infinity};
+		execFileSync(python, [script('families.py'), kind, draft, String(size)], options);
 		fs.renameSync(draft, directory);
 	}
 
@@ -22,7 +23,7 @@ const rowOf = (kind, title) => size => {
 	const {source, expect} = inputOf(kind, size);
 	return {
 		title: `Export from DCP of 128 experts, ${title}`,
-		contenders: {ckptop: exportOf(source, {expect}), raw: exportOf(source, {}, '--raw')},
+		contenders: {ckptop: exportOf(source, {expect}, '--config', expect), raw: exportOf(source, {}, '--raw')},
 		targets: [timeWithin(1.15, 'ckptop', 'raw'), memoryWithin(128)],
 	};
 };

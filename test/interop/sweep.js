@@ -39,6 +39,7 @@ function makeInputs() {
 const {folders, shardBytes} = makeInputs();
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-sweep-'));
 const destination = path.join(scratch, 'out');
+const oneAtATime = {concurrency: 1};
 
 /** Each export of a class, and the file of transformers that it must equal. */
 function casesOf(folder) {
@@ -58,7 +59,7 @@ function casesOf(folder) {
 async function exportFailures(folder) {
 	const cases = casesOf(folder);
 	const conversions = await pMap(cases, async ({source, config, maxShardSize}) =>
-		prepareExport(openCheckpoint(source), {destination, verify: true, config, maxShardSize}, control), {concurrency: 1});
+		prepareExport(openCheckpoint(source), {destination, verify: true, config, maxShardSize}, control), oneAtATime);
 	// One plan writes the files of all cases, since starting workers takes longer than a tiny export.
 	const outputs = conversions.map(({plan}, index) => ({
 		segments: plan.outputs.find(({name}) => name === path.basename(cases[index].expected))?.segments ?? [],
@@ -77,7 +78,8 @@ async function exportFailures(folder) {
 async function loadingFailures(folder) {
 	const saved = openCheckpoint(path.join(folder, 'reference'));
 	const {family} = await identifyFamily(readModelFiles(saved).config, saved.weights.map(({name}) => name));
-	const stateDict = new Map(openCheckpoint(path.join(folder, 'checkpoint')).weights.map(tensor => [tensor.name, tensor]));
+	const {weights} = openCheckpoint(path.join(folder, 'checkpoint'));
+	const stateDict = new Map(weights.map(tensor => [tensor.name, tensor]));
 	const pairs = family.toMemory(saved.weights).map(tensor => [tensor, stateDict.get(tensor.name)]);
 	const misfit = pairs.find(([ours, theirs]) => String(ours.shape) !== String(theirs?.shape));
 	if (misfit) {
@@ -108,5 +110,6 @@ for (const folder of built) {
 }
 
 fs.rmSync(scratch, {recursive: true});
-console.log(`${identical} of ${built.length} identical; transformers could not build ${folders.length - built.length} more`);
+const unbuilt = folders.length - built.length;
+console.log(`${identical} of ${built.length} identical; transformers could not build ${unbuilt} more`);
 process.exitCode = built.length > 0 && identical === built.length ? 0 : 1;

@@ -1,4 +1,4 @@
-"""Makes the inputs of sweep.js: a tiny random model of each class, as a trainer and as transformers save it.
+"""Makes the inputs of sweep.js: a tiny random model of each class, saved in both ways.
 
     sweep_inputs.py CACHE [--sample N] [--seed N] [--only NAME ...]
 
@@ -52,7 +52,9 @@ VISION_AND_AUDIO = [
 
 def all_classes() -> list[str]:
     choices = [names for mapping in MAPPINGS for names in mapping.values()]
-    return sorted({names if isinstance(names, str) else names[0] for names in choices} | set(VISION_AND_AUDIO))
+    return sorted(
+        {names if isinstance(names, str) else names[0] for names in choices} | set(VISION_AND_AUDIO)
+    )
 
 
 def random_model(name: str) -> Any:
@@ -79,7 +81,7 @@ def save_inputs(name: str, folder: Path) -> None:
 
 
 def build(name: str, cache: Path) -> None:
-    """A folder gets its name only once it is complete, so an interrupted run leaves nothing half made."""
+    """A folder gets its name once it is complete, so an interrupted run leaves none half made."""
     staging = cache / f".{name}"
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir(parents=True)
@@ -91,7 +93,9 @@ def build(name: str, cache: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("cache", type=Path)
     parser.add_argument("--sample", type=int)
     parser.add_argument("--seed", type=int, default=0)

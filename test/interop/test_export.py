@@ -63,12 +63,16 @@ def test_shards_and_their_index_are_what_save_pretrained_writes(trained, tmp_pat
     ours = contents(tmp_path / "out")
     assert "model.safetensors.index.json" in ours
 
-    # transformers may split one model in two ways, since from_pretrained changes the order.
     model.save_pretrained(tmp_path / "built", max_shard_size=limit)
+    assert ours == contents(tmp_path / "built")
+
+    # A model that was loaded from files fills its shards in another order.
+    base = ["--config", tmp_path / "built"]
+    ckptop("export", source, tmp_path / "tuned", *base, "--max-shard-size", limit)
     reloaded = AutoModelForCausalLM.from_pretrained(tmp_path / "built")
     reloaded.save_pretrained(tmp_path / "reloaded", max_shard_size=limit)
-    if weight_files(ours) != weight_files(contents(tmp_path / "reloaded")):
-        assert ours == contents(tmp_path / "built")
+    expected = weight_files(contents(tmp_path / "reloaded"))
+    assert weight_files(contents(tmp_path / "tuned")) == expected
 
 
 @pytest.mark.parametrize("target", ["bfloat16", "float16", "float32"])

@@ -108,14 +108,16 @@ def test_the_library_loads_an_average(saved, tmp_path):
     assert torch.equal(library.run(library.load(tmp_path / "out").eval()), library.run(expected))
 
 
-def test_sentence_transformers_runs_an_average_in_bfloat16(tmp_path):
+def test_sentence_transformers_runs_a_result_in_bfloat16(tmp_path):
     library = Sentences()
     model = randomised(library.build(tmp_path / "base"), 1)
     library.save(model, tmp_path / "one")
     sources = [tmp_path / "one", tmp_path / "one"]
-    ckptop("average", "--checkpoints", *sources, "--output", tmp_path / "out")
-    embedding = library.run(library.load(tmp_path / "out")).float()
-    assert torch.allclose(embedding, library.run(model), atol=0.02)
+    ckptop("average", "--checkpoints", *sources, "--output", tmp_path / "mean")
+    ckptop("export", tmp_path / "one", tmp_path / "cast", "--dtype", "bfloat16")
+    for name in ("mean", "cast"):
+        embedding = library.run(library.load(tmp_path / name)).float()
+        assert torch.allclose(embedding, library.run(model), atol=0.02)
 
 
 CUSTOM_CODE = {
@@ -140,7 +142,9 @@ class MyModel(PreTrainedModel):
 
 
 def test_custom_code_is_carried_with_its_imports(tmp_path, monkeypatch):
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "code"))
+    monkeypatch.setattr(
+        "transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "code")
+    )
     source = tmp_path / "source"
     source.mkdir()
     for name, text in CUSTOM_CODE.items():
