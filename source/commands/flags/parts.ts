@@ -2,6 +2,7 @@ import {type Command, InvalidArgumentError, Option} from 'commander';
 import {split} from 'shlex';
 import {UsageError, messageOf} from '../../checkpoint/errors.js';
 import {findReservedOption} from '../../cluster/slurm/sbatch-options.js';
+import {defaultParts} from '../../engine/split.js';
 import {path, positiveInteger} from './common.js';
 
 export type SplitFlags = {
@@ -12,8 +13,6 @@ export type SplitFlags = {
 	detach?: boolean;
 	planHome?: string;
 };
-
-export const defaultParts = 8;
 
 // A part writes whole files, so one file of 50GB would leave the others idle.
 const smallShards = {maxShardSize: 5e9};

@@ -28,8 +28,7 @@ export async function withControl<Result>(
 	flags: ReadFlags,
 	work: (control: Control) => Promise<Result>,
 ): Promise<Result> {
-	// By default V8 would let 32 MiB of short-lived garbage pile up, and collecting it sooner costs no time.
-	v8.setFlagsFromString('--semi-space-growth-factor=1');
+	tuneV8ForJobs();
 	const abort = new AbortController();
 	const bar = createProgressBar();
 	let isPaused = false;
@@ -75,5 +74,15 @@ export async function withControl<Result>(
 		for (const signal of signals) {
 			process.off(signal, cancel);
 		}
+	}
+}
+
+function tuneV8ForJobs(): void {
+	// By default V8 would let 32 MiB of short-lived garbage pile up, and collecting it sooner costs no time.
+	v8.setFlagsFromString('--semi-space-growth-factor=1');
+	// Tensor data never passes through JavaScript, so optimising all warm code costs more time and memory than it
+	// saves. Later versions of V8 do not have this flag.
+	if (process.versions.node.startsWith('20.')) {
+		v8.setFlagsFromString('--interrupt-budget=5000000');
 	}
 }

@@ -3,8 +3,8 @@ import {join} from 'shlex';
 import {UsageError, UserError} from '../../checkpoint/errors.js';
 import {formatSize, plural} from '../../text/format.js';
 import type {Control} from '../../engine/control.js';
-import {type Plan, measurementsOf} from '../../engine/plan.js';
-import {type Split, splitPlan} from '../../engine/split.js';
+import type {Plan} from '../../engine/plan.js';
+import {type Split, defaultParts, splitPlan} from '../../engine/split.js';
 import {verifyCheckpoint} from '../../operations/verify.js';
 import {memoryForTensors} from '../../destination/headroom.js';
 import {PlanDirectory} from '../../cluster/parts/directory.js';
@@ -23,7 +23,7 @@ import type {
 import {columns} from '../output/columns.js';
 import {note, printResult, warn} from '../output/print.js';
 import {printFinished} from '../output/finished.js';
-import {type SplitFlags, defaultParts} from '../flags/parts.js';
+import type {SplitFlags} from '../flags/parts.js';
 import {printVerdict} from '../output/verdict.js';
 import {type ReviewedConversion, printWritten} from '../output/written.js';
 import {withControl} from './control.js';
@@ -84,10 +84,10 @@ export async function verifyInParts(source: string, flags: VerifyFlags): Promise
 		const home = planHomeOf(flags);
 		if (path.isWithin(home, realPath(verdict.path))) {
 			const message = `${home} lies inside the checkpoint, which is only read. Choose another --plan-home.`;
-			throw new UserError('inside-input', message, {path: home});
+			throw new UserError('destination-overlaps-input', message, {path: home});
 		}
 
-		const tensors = measurementsOf(plan).flatMap(each => each.kind === 'scan' ? [each.tensor] : []);
+		const tensors = plan.measurements.flatMap(each => each.kind === 'scan' ? [each.tensor] : []);
 		const saved = {
 			plan,
 			split: splitAsAsked(plan, flags),

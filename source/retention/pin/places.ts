@@ -20,7 +20,7 @@ export function placesOf(save: string, keptDirectoryFlag: string | undefined): P
 	const places = {run: realPath(root), kept: realPath(kept)};
 	if (isWithin(places.kept, places.run)) {
 		const problem = `${kept} lies in the run directory, where the trainer could rotate it away.`;
-		throw new UserError('inside-run', `${problem} Choose another with --kept-dir.`, {path: kept});
+		throw new UserError('output-inside-run', `${problem} Choose another with --kept-dir.`, {path: kept});
 	}
 
 	return places;
