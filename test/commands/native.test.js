@@ -4,6 +4,8 @@ import path from 'node:path';
 import test from 'ava';
 import {ckptopJson, refuses} from '../helpers/cli.js';
 import {nativeFixture} from '../helpers/native.js';
+import {runParts, savePlan} from '../helpers/parts.js';
+import {snapshot} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
 
 const megatron = nativeFixture('megatron-qwen2');
@@ -24,8 +26,19 @@ test('the average of a Megatron save and its model, written for Megatron, export
 	const result = await ckptopJson(['average', ...inputs, '--output', mean, '--to', 'megatron']);
 	t.deepEqual(result.load_flags.slice(0, 5), ['--load', mean, '--finetune', '--num-layers', '2']);
 
-	await ckptopJson(['export', mean, back]);
+	t.like(await ckptopJson(['export', mean, back]), {converted_from: 'megatron'});
 	t.deepEqual(weightsFile(back), weightsFile(megatron.model));
+});
+
+test('an import in parts writes the bytes of a local run', async t => {
+	const [inParts, local] = [makeTree(t), makeTree(t)].map(home => path.join(home, 'start'));
+	const words = out => ['export', megatron.model, out, '--to', 'megatron', '--max-shard-size', '2kB'];
+	const {plan, missing} = await savePlan(words(inParts), 2);
+	t.deepEqual(missing, [0, 1]);
+	await runParts(plan, missing);
+	t.like(await ckptopJson(['finish', plan]), {to: 'megatron', load_flags: ['--load', inParts]});
+	await ckptopJson(words(local));
+	t.deepEqual(snapshot(inParts), snapshot(local));
 });
 
 test('--raw does not go with a target that renames', async t => {

@@ -46,12 +46,12 @@ export async function fromTrainerNames(
 	if (trainer === 'megatron' && (given ?? options.deriveConfig)) {
 		const {fromMegatron} = await import('../megatron/convert.js');
 		const config = options.deriveConfig ? undefined : given;
-		return confirmed(async () => fromMegatron(checkpoint, model, config), options);
+		return confirmed(trainer, async () => fromMegatron(checkpoint, model, config), options);
 	}
 
 	if (trainer === 'torchtitan' && given) {
 		const {fromTorchtitan} = await import('../torchtitan/convert.js');
-		return confirmed(async () => fromTorchtitan(model, given, options), options);
+		return confirmed(trainer, async () => fromTorchtitan(model, given, options), options);
 	}
 
 	const warning = `The weights keep ${trainerNames[trainer]}'s own names, which transformers cannot load. `
@@ -60,7 +60,11 @@ export async function fromTrainerNames(
 }
 
 /** Converts, and reads the tensors that must be equal. Any refusal also names the way around it. */
-async function confirmed(convert: () => Promise<Converted>, {areEqual}: NativeOptions): Promise<Model> {
+async function confirmed(
+	trainer: NativeTrainer,
+	convert: () => Promise<Converted>,
+	{areEqual}: NativeOptions,
+): Promise<Model> {
 	try {
 		const {model, equalities} = await convert();
 		const results = equalities.length > 0 ? await areEqual(equalities.map(({pair}) => pair)) : [];
@@ -69,7 +73,7 @@ async function confirmed(convert: () => Promise<Converted>, {areEqual}: NativeOp
 			throw broken.refusal;
 		}
 
-		return model;
+		return {...model, details: {...model.details, converted_from: trainer}};
 	} catch (error) {
 		if (error instanceof UserError && refusalCodes.has(error.code)) {
 			error.message += ' --raw keeps the weights as they are.';
