@@ -30,6 +30,15 @@ test('the average of a Megatron save and its model, written for Megatron, export
 	t.deepEqual(weightsFile(back), weightsFile(megatron.model));
 });
 
+test('a saved tokenizer survives --to dcp, and then lies beside the exported weights', async t => {
+	const home = makeTree(t, {'save/tokenizer/tokenizer.json': '{}'});
+	const [save, copy, model] = ['save', 'copy', 'model'].map(name => path.join(home, name));
+	fs.cpSync(megatron.save, save, {recursive: true});
+	await ckptopJson(['export', save, copy, '--to', 'dcp']);
+	await ckptopJson(['export', copy, model, '--derive-config']);
+	t.deepEqual(fs.readdirSync(model).toSorted(), ['config.json', 'model.safetensors', 'tokenizer.json']);
+});
+
 test('an import in parts writes the bytes of a local run', async t => {
 	const [inParts, local] = [makeTree(t), makeTree(t)].map(home => path.join(home, 'start'));
 	const words = out => ['export', megatron.model, out, '--to', 'megatron', '--max-shard-size', '2kB'];

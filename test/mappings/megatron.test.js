@@ -231,12 +231,10 @@ test('a config is derived only from settings that say enough', async t => {
 	await t.throwsAsync(derive(dense, {'run_config.yaml': 'model: [1'}), {message: /is not valid YAML/});
 });
 
-test('a derived config has the scaling of early Megatron-Bridge, and the saved tokenizer goes with it', async t => {
+test('a derived config has the scaling of early Megatron-Bridge', async t => {
 	const scaling = {scale_factor: 32, low_freq_factor: 1, high_freq_factor: 4, old_context_len: 8192};
-	const save = saveOf(t, dense, {...runConfig(scaling), 'tokenizer/tokenizer.json': '{}'});
-	const {config, files} = await convert(save, undefined, {deriveConfig: true});
+	const {config} = await convert(saveOf(t, dense, runConfig(scaling)), undefined, {deriveConfig: true});
 	t.like(config.values.rope_parameters, {rope_type: 'llama3', factor: 32, original_max_position_embeddings: 8192});
-	t.deepEqual(files, [{name: 'tokenizer.json', path: path.join(save, 'tokenizer/tokenizer.json')}]);
 });
 
 test('an import refuses what Megatron has no flag for', t => {
@@ -250,7 +248,9 @@ test('an import refuses what Megatron has no flag for', t => {
 });
 
 test('saves with different padding are cut to the shortest', t => {
-	const models = [40, 48].map(rows => ({tensors: [blank('output_layer.weight', rows, 2), blank('other', 48, 2)]}));
-	const shapes = withCommonVocabulary(models).map(({tensors}) => tensors.map(({shape}) => shape[0]));
+	const modelOf = rows => ({tensors: [blank('output_layer.weight', rows, 2), blank('other', 48, 2)], warnings: []});
+	const models = withCommonVocabulary([modelOf(40), modelOf(48)]);
+	t.regex(models[1].warnings[0], /rows past 40 are taken for padding/);
+	const shapes = models.map(({tensors}) => tensors.map(({shape}) => shape[0]));
 	t.deepEqual(shapes, [[40, 48], [40, 48]]);
 });

@@ -6,7 +6,6 @@ import type {OpenCheckpoint} from '../format.js';
 
 export const backendsFile = 'metadata.json';
 export const runConfigFile = 'run_config.yaml';
-export const tokenizerDirectory = 'tokenizer';
 export const trackerFile = 'latest_checkpointed_iteration.txt';
 
 /** The state that all ranks share is a file up to 0.18, and from 0.19 an entry of the DCP. */

@@ -3,19 +3,13 @@ import type {Header} from '../../checkpoint/expression.js';
 import {Float, dict} from '../../codecs/pickle/values.js';
 import {archiveOutput, archiveSegments} from '../../codecs/torch/write.js';
 import {type Output, type Segment, copiedOutput, textOutput} from '../../engine/plan.js';
-import {describeFile, namesIn} from '../../storage/files.js';
+import {describeFile} from '../../storage/files.js';
 import {basename, join} from '../../storage/location.js';
 import {dcpOutputs} from '../dcp/write.js';
 import type {OpenCheckpoint} from '../format.js';
 import {withPaths} from './dcp.js';
 import {
-	backendsFile,
-	commonStateFile,
-	commonStateKey,
-	isIterationName,
-	runConfigFile,
-	tokenizerDirectory,
-	trackerFile,
+	backendsFile, commonStateFile, commonStateKey, isIterationName, runConfigFile, trackerFile,
 } from './megatron-files.js';
 import type {WriteRequest, WrittenFiles} from './index.js';
 
@@ -55,8 +49,7 @@ function modelObjects({objects}: OpenCheckpoint): Map<string, Segment[]> {
 }
 
 function settingsFiles({path}: OpenCheckpoint): Output[] {
-	const tokenizer = namesIn(join(path, tokenizerDirectory)).map(name => `${tokenizerDirectory}/${name}`);
-	return [commonStateFile, runConfigFile, ...tokenizer].flatMap(name => {
+	return [commonStateFile, runConfigFile].flatMap(name => {
 		const file = describeFile(join(path, name));
 		return file ? [copiedOutput(name, file)] : [];
 	});

@@ -4,9 +4,7 @@ import {grouped} from '../../text/format.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {Config} from '../../formats/hf/config.js';
 import {roleOf} from '../../formats/reading/side-files.js';
-import {hasMegatronLayout, tokenizerDirectory} from '../../formats/writers/megatron-files.js';
-import {isFile, namesIn} from '../../storage/files.js';
-import {join} from '../../storage/location.js';
+import {hasMegatronLayout} from '../../formats/writers/megatron-files.js';
 import type {Model, ModelFile} from '../model.js';
 import {type Architecture, type Family, architectureOf, unsupportedConfig} from '../native/architecture.js';
 import {type Converted, fromTransformers, refuseVariants, toTransformers, withoutMtp} from '../native/rules.js';
@@ -55,19 +53,24 @@ export async function fromMegatron(checkpoint: OpenCheckpoint, model: Model, giv
 	};
 	const perLayer = unstackLayers(withRows(weights, architecture.vocab_size), architecture.num_hidden_layers);
 	const {tensors, equalities} = toTransformers(perLayer, mapping, architecture);
-	const files = [...model.files, ...savedTokenizer(checkpoint, model, settings)];
+	const files = withTokenizerAtTop(model.files, settings);
 	return {model: {...model, tensors, config, files, warnings}, equalities};
 }
 
-function savedTokenizer(checkpoint: OpenCheckpoint, model: Model, settings: Settings | undefined): ModelFile[] {
-	const hasTokenizer = model.files.some(({name}) => roleOf(name) === 'tokenizer' && !name.includes('/'));
-	// Megatron saves this one as tokenizer.json too, but in a format of its own.
-	if (hasTokenizer || settings?.['tokenizer_type'] === 'TikTokenizer') {
-		return [];
+/** Megatron saves the tokenizer in a folder, and transformers looks for it beside the weights. */
+function withTokenizerAtTop(files: ModelFile[], settings: Settings | undefined): ModelFile[] {
+	const folder = 'tokenizer/';
+	const others = files.filter(({name}) => !name.startsWith(folder));
+	if (others.some(({name}) => roleOf(name) === 'tokenizer')) {
+		return others;
 	}
 
-	const directory = join(checkpoint.path, tokenizerDirectory);
-	return namesIn(directory).map(name => ({name, path: join(directory, name)})).filter(({path}) => isFile(path));
+	// This kind is saved as tokenizer.json too, but in a format that transformers cannot read.
+	if (settings?.['tokenizer_type'] === 'TikTokenizer') {
+		return files;
+	}
+
+	return files.map(file => file.name.startsWith(folder) ? {...file, name: file.name.slice(folder.length)} : file);
 }
 
 /** `tensors` are a transformers model's, without a tied head. `flags` make Megatron build that model. */

@@ -2,6 +2,7 @@
 import {UserError} from '../../checkpoint/errors.js';
 import type {Expression} from '../../checkpoint/expression.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
+import {grouped} from '../../text/format.js';
 import {storedRows, withRows} from '../megatron/vocabulary.js';
 import type {Model} from '../model.js';
 import {type NativeTrainer, trainerNames, trainerOf} from './recognise.js';
@@ -86,5 +87,8 @@ async function confirmed(
 /** Megatron saves of one run at different TP differ in their padding. This cuts each to the shortest. */
 export function withCommonVocabulary(models: Model[]): Model[] {
 	const rows = Math.min(...models.map(({tensors}) => storedRows(tensors)));
-	return rows === 0 ? models : models.map(model => ({...model, tensors: withRows(model.tensors, rows)}));
+	const warning = `The inputs' vocabularies differ in length. The rows past ${grouped(rows)} are taken for padding.`;
+	return models.map(model => rows > 0 && storedRows(model.tensors) > rows
+		? {...model, tensors: withRows(model.tensors, rows), warnings: [...model.warnings, warning]}
+		: model);
 }
