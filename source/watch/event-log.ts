@@ -42,8 +42,8 @@ export function logEvents(watcher: Watcher, print: (event: Record<string, unknow
 		emit('removed', {name, path});
 	});
 
-	watcher.on('alert', ({kind, message, row}) => {
-		emit('alert', {kind, message, name: row?.save.name ?? null, path: row?.save.path ?? null});
+	watcher.on('alert', ({kind, message, row, run}) => {
+		emit('alert', {kind, message, name: row?.save.name ?? null, path: row?.save.path ?? null, run: run ?? null});
 	});
 
 	watcher.on('job', job => {
