@@ -31,8 +31,6 @@ export type FileSummary = {
 	ranks: number;
 	/** The files' relative names, sorted. */
 	names: string[];
-	/** Goes once its callers have moved to `names`. */
-	markers?: string[];
 	fileCount: number;
 	/** Where the symbolic links in it lead. */
 	links: string[];

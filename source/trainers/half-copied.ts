@@ -70,7 +70,7 @@ const copierPatterns = [
 ];
 
 /** The temporary files of a copying tool among a save's relative names. */
-export function copierFiles(names: string[]): string[] {
+function copierFiles(names: string[]): string[] {
 	const isInPartialDirectory = (name: string): boolean => /(?:^|\/)(?:\.rsync-partial|\.~tmp~)\//.test(name);
 	const hasTemporaryName = (name: string): boolean => copierPatterns.some(pattern => pattern.test(basename(name)));
 	return names.filter(name => isInPartialDirectory(name) || hasTemporaryName(name));

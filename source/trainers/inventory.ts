@@ -50,7 +50,7 @@ export function takeInventory(path: string, companions?: string[]): Inventory | 
 }
 
 /** The names of the files beside a weights file that belong to the same save. */
-export function companionsOf(file: string): string[] {
+function companionsOf(file: string): string[] {
 	return groupSaveFiles(namesIn(dirname(file))).get(basename(file)) ?? [];
 }
 

@@ -1,5 +1,4 @@
 // All that ckptop knows of each trainer. To add one, add an entry here and a case in test/trainers/table.test.js.
-import type {FormatName} from '../checkpoint/model.js';
 import {basename, dirname} from '../storage/location.js';
 import {isStandardName} from '../formats/hf/files.js';
 import {stepFromName} from '../formats/step.js';
@@ -35,7 +34,6 @@ const sharded: Trainer = {
 	saveName: /^micro_\d+$/,
 	signature: /^weights_rank\d+\.safetensors$/,
 	isConvention: true,
-	formats: ['sharded'],
 	markers: ['manifest.json'],
 	readRecord: readManifestRecord,
 	resume: save => `Load ${save} with the trainer's loader for the sharded format.`,
@@ -106,7 +104,6 @@ const verl: Trainer = {
 	label: 'verl',
 	saveName: /^global_step_\d+$/,
 	signature: /^(?:(?:actor|critic)\/)?(?:model_world_size_\d+_rank_\d+\.pt|ckpt_contents\.json)$/,
-	formats: ['dtensor'],
 	files: [
 		[/^data(?:_\d+)?\.pt$/, 'dataloader'],
 		[/^(?:lora_train_meta|ckpt_contents|transformer_config)\.json$/, 'trainer-state'],
@@ -155,7 +152,6 @@ const deepspeed: Trainer = {
 	label: 'DeepSpeed',
 	saveName: /^global_step\d+$/,
 	signature: /^(?:[^/]+\/)?[^/]*model_states\.pt$/,
-	formats: ['deepspeed'],
 	files: [[/^zero_to_fp32\.py$/, 'trainer-state']],
 	opaqueFolders: [[/^offloaded_tensors$/, 'optimizer']],
 	trackers: [{file: 'latest', saveNames: text => [text]}, {file: 'latest_universal', saveNames: text => [text]}],
@@ -221,7 +217,7 @@ const plainStem = String.raw`(?:${plainWord}[-_.]?\d+|(?:${plainWord}[-_.])?${pl
 const perRank = String.raw`(?:[-_]?(?:(?:dp)?rank)?[-_]?\d+)?\.(?:pt|pth|bin|pkl)$`;
 
 /** A hand-written loop. Its rules also apply to every other trainer's saves, since users add such files to those. */
-export const plainLoop: Trainer = {
+const plainLoop: Trainer = {
 	name: 'plain',
 	label: 'a plain training loop',
 	saveName: new RegExp(String.raw`^${plainStem}(?:\.(?:pt|pth|ckpt|bin|safetensors|pt\.tar|pth\.tar))?$`),
@@ -272,10 +268,6 @@ export function trainersOf(saveName: string, fileNames: string[]): Trainer[] {
 	const byName = trainers.filter(trainer => !trainer.sharesNames && mayBeNamedBy(trainer, saveName))
 		.filter(({savesModelDirectory}) => savesModelDirectory === true || !isModelDirectory);
 	return [...new Set([...byFiles, ...byName, plainLoop])];
-}
-
-export function trainerOfFormat(format: FormatName): Trainer | undefined {
-	return trainers.find(({formats}) => formats?.includes(format));
 }
 
 export const trackerRules: TrackerRule[] = [...new Set(trainers.flatMap(({trackers}) => trackers ?? []))];

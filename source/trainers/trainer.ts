@@ -1,5 +1,4 @@
 // The shape of an entry in the table of trainers.
-import type {FormatName} from '../checkpoint/model.js';
 import type {Value} from '../codecs/pickle/values.js';
 
 export type FileRole
@@ -51,8 +50,6 @@ export type Trainer = {
 	savesModelDirectory?: boolean;
 	/** Set where this is a convention that anyone's code may follow, so that its files may be in any format. */
 	isConvention?: boolean;
-	/** The formats of which it is the usual writer. */
-	formats?: FormatName[];
 	/** Its own files, in a save or in a folder of one. The files of a format and of a model are known without it. */
 	files?: FileRule[];
 	/** The folders that it makes in a save, each with the role of the tensors in it. */

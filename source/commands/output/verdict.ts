@@ -25,7 +25,7 @@ export function printVerdict(verdict: Verdict, {json, quick = false, statistics}
 const problemsShown = 10;
 
 /** The last line is the verdict itself, for scripts that read only that. */
-export function describeVerdict(verdict: Verdict, isQuick: boolean): string[] {
+function describeVerdict(verdict: Verdict, isQuick: boolean): string[] {
 	const {path, status, evidence, problems, world_size: worldSize, unchecked = []} = verdict;
 	const messagesByRank = new Map<number | null, string[]>();
 	for (const {rank, message} of problems) {
