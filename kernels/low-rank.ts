@@ -1,4 +1,4 @@
-// weights += (up × down) * scale, in float32. Each product is summed in order of rank, so any machine gives the same bits.
+// weights += (up × down) * scale, in float32. It sums in order of rank, so that any machine gives the same bits.
 import {BF16, F16, F32, loadLanes, roundLanes, storeEight} from './lanes';
 
 // A tile of the product stays in eight vector registers while the whole rank is summed.

@@ -1,7 +1,7 @@
 // Reductions over stored values.
 import {BF16, F16, F32, loadLanes} from './lanes';
 
-// The largest magnitude. Without their sign, floats order as integers do, with Inf above every number and NaN above Inf.
+// The largest magnitude. Without their sign, floats order as integers do: Inf above all numbers, and NaN above Inf.
 export function peak(dtype: i32, from: usize, count: usize): f32 {
 	let lanes: v128;
 	if (dtype == F32) {
@@ -33,7 +33,8 @@ export function squares(dtype: i32, from: usize, count: usize): f64 {
 export function countBytes(from: usize, count: usize, mask: i32, value: i32): i32 {
 	let found = 0;
 	for (let at = from; at < from + count; at += 16) {
-		found += popcnt(i8x16.bitmask(i8x16.eq(v128.and(v128.load(at), i8x16.splat(<i8>mask)), i8x16.splat(<i8>value))));
+		const masked = v128.and(v128.load(at), i8x16.splat(<i8>mask));
+		found += popcnt(i8x16.bitmask(i8x16.eq(masked, i8x16.splat(<i8>value))));
 	}
 
 	return found;
@@ -70,7 +71,8 @@ function sumSquares(dtype: i32, from: usize, count: usize): f64 {
 			sums = f32x4.add(sums, f32x4.add(first, second));
 		}
 
-		total += <f64>f32x4.extract_lane(sums, 0) + <f64>f32x4.extract_lane(sums, 1) + <f64>f32x4.extract_lane(sums, 2) + <f64>f32x4.extract_lane(sums, 3);
+		const low = <f64>f32x4.extract_lane(sums, 0) + <f64>f32x4.extract_lane(sums, 1);
+		total += low + <f64>f32x4.extract_lane(sums, 2) + <f64>f32x4.extract_lane(sums, 3);
 	}
 
 	return total;

@@ -4,7 +4,9 @@ export type Flaw = {kind: 'gap' | 'overlap' | 'outside'; at: number[]};
 
 /** Proves that non-empty boxes cover a shape exactly, or returns an element at which they do not. */
 export function findFlaw(shape: readonly number[], boxes: readonly Box[]): Flaw | undefined {
-	const outside = boxes.find(box => shape.some((length, axis) => !(box.start[axis]! >= 0 && box.start[axis]! + box.size[axis]! <= length)));
+	const isInside = ({start, size}: Box): boolean =>
+		shape.every((length, axis) => start[axis]! >= 0 && start[axis]! + size[axis]! <= length);
+	const outside = boxes.find(box => !isInside(box));
 	if (outside) {
 		return {kind: 'outside', at: outside.start};
 	}
@@ -12,7 +14,8 @@ export function findFlaw(shape: readonly number[], boxes: readonly Box[]): Flaw 
 	return volume(shape) === 0 ? undefined : sweep(shape, boxes, []);
 }
 
-// Between two neighbouring cuts on an axis the same boxes are present throughout, so those must cover the remaining axes.
+// Walks along one axis, from each place where a box starts or ends to the next. The boxes that span such a stretch
+// must cover the remaining axes exactly, which the recursion checks. `at` is the position on the axes before.
 function sweep(shape: readonly number[], boxes: readonly Box[], at: number[]): Flaw | undefined {
 	const axis = at.length;
 	if (axis === shape.length) {

@@ -1,6 +1,25 @@
 /** Bytes per stored element, in the order in which the reference safetensors writer sorts tensors. */
 const widths = {
-	U64: 8, I64: 8, F64: 8, C64: 8, F32: 4, U32: 4, I32: 4, BF16: 2, F16: 2, U16: 2, I16: 2, F8_E5M2FNUZ: 1, F8_E4M3FNUZ: 1, F8_E8M0: 1, F8_E4M3: 1, F8_E5M2: 1, I8: 1, U8: 1, F4: 1, BOOL: 1,
+	U64: 8,
+	I64: 8,
+	F64: 8,
+	C64: 8,
+	F32: 4,
+	U32: 4,
+	I32: 4,
+	BF16: 2,
+	F16: 2,
+	U16: 2,
+	I16: 2,
+	F8_E5M2FNUZ: 1,
+	F8_E4M3FNUZ: 1,
+	F8_E8M0: 1,
+	F8_E4M3: 1,
+	F8_E5M2: 1,
+	I8: 1,
+	U8: 1,
+	F4: 1,
+	BOOL: 1,
 } as const;
 
 export type Dtype = keyof typeof widths;
@@ -38,7 +57,9 @@ export const widthOf = (dtype: Dtype): number => widths[dtype];
 
 export const isDtype = (name: unknown): name is Dtype => typeof name === 'string' && Object.hasOwn(widths, name);
 
-export const isFloat = (dtype: Dtype): dtype is FloatDtype => dtype === 'F32' || dtype === 'BF16' || dtype === 'F16' || dtype === 'F64';
+export function isFloat(dtype: Dtype): dtype is FloatDtype {
+	return dtype === 'F32' || dtype === 'BF16' || dtype === 'F16' || dtype === 'F64';
+}
 
 /** Floats of 8 bits or fewer, which mean nothing without their scales. */
 export const isQuantised = (dtype: Dtype): boolean => dtype.startsWith('F8') || dtype === 'F4';

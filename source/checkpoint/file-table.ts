@@ -7,9 +7,10 @@ export type StoredFile = {
 };
 
 /**
-A byte range of a file, with what vouches for it.
+A byte range of a file, and the kind of checksum that covers it.
 
-An `archive` is a whole container inside a file, such as a DCP chunk. Its checksums, and where its tensor lies, are learnt only when a worker opens it.
+An `archive` is a whole torch.save file inside a larger one, such as a DCP chunk. Its checksums, and where its tensor
+lies, are read only when a worker opens it.
 */
 export type Region = {
 	file: number;
@@ -19,7 +20,7 @@ export type Region = {
 	digest?: number | string;
 };
 
-/** The files of a checkpoint and their regions. The regions are columnar, since a wide checkpoint has millions. */
+/** A checkpoint's files and their regions. Those are rows of one typed array, since there may be millions. */
 export type FileTable = {
 	files: StoredFile[];
 	regionCount: number;
@@ -41,7 +42,8 @@ export function addRegion(fileTable: FileTable, {file, offset, length, kind, dig
 		fileTable.regions = larger;
 	}
 
-	fileTable.regions.set([file, offset, length, kinds.indexOf(kind), typeof digest === 'number' ? digest : 0], fileTable.regionCount * columns);
+	const crc = typeof digest === 'number' ? digest : 0;
+	fileTable.regions.set([file, offset, length, kinds.indexOf(kind), crc], fileTable.regionCount * columns);
 	if (typeof digest === 'string') {
 		fileTable.sha256.set(fileTable.regionCount, digest);
 	}
@@ -52,9 +54,10 @@ export function addRegion(fileTable: FileTable, {file, offset, length, kind, dig
 export function regionAt({regions, sha256}: FileTable, index: number): Region {
 	const at = index * columns;
 	const kind = kinds[regions[at + 3]!]!;
-	return {
-		file: regions[at]!, offset: regions[at + 1]!, length: regions[at + 2]!, kind, digest: kind === 'sha256' ? sha256.get(index) : regions[at + 4],
-	};
+	const digest = kind === 'sha256' ? sha256.get(index) : regions[at + 4];
+	return {file: regions[at]!, offset: regions[at + 1]!, length: regions[at + 2]!, kind, digest};
 }
 
-export const fileOfRegion = (fileTable: FileTable, index: number): StoredFile => fileTable.files[regionAt(fileTable, index).file]!;
+export function fileOfRegion(fileTable: FileTable, index: number): StoredFile {
+	return fileTable.files[regionAt(fileTable, index).file]!;
+}

@@ -23,7 +23,9 @@ export const limits = {
 	worldSize: 65_536,
 };
 
-export const isCount = (value: unknown): value is number => typeof value === 'number' && Number.isSafeInteger(value) && value >= 0;
+export function isCount(value: unknown): value is number {
+	return typeof value === 'number' && Number.isSafeInteger(value) && value >= 0;
+}
 
 export function requireWithin(file: string, what: string, value: number, limit: number): void {
 	if (value > limit) {
@@ -38,7 +40,8 @@ export function requireShape(file: string, name: string, shape: unknown): number
 
 	requireWithin(file, `dimensions for ${name}`, shape.length, limits.axes);
 	if (volume(shape) > limits.elements) {
-		throw corrupt(file, `gives ${name} the shape ${formatShape(shape)}, over the limit of ${grouped(limits.elements)} elements.`, name);
+		const limit = `the limit of ${grouped(limits.elements)} elements`;
+		throw corrupt(file, `gives ${name} the shape ${formatShape(shape)}, over ${limit}.`, name);
 	}
 
 	return shape;

@@ -4,7 +4,7 @@ import type {FileTable} from './file-table.js';
 
 export type FormatName = 'sharded' | 'hf' | 'torch' | 'dcp' | 'dtensor' | 'deepspeed' | 'boostr' | 'forge' | 'energon';
 
-/** Where a tensor's elements lie. It holds none of them. */
+/** A stored tensor: where in the checkpoint's files its elements lie. It holds none of them. */
 export type Tensor = {
 	name: string;
 	dtype: Dtype;
@@ -16,7 +16,7 @@ export type Tensor = {
 	pieces: Float64Array;
 	/** A table of further copies of those pieces, which only verify reads. */
 	replicas?: Float64Array;
-	/** Set where the checkpoint shows that training does not cut it across ranks. */
+	/** Set where the checkpoint shows that it is a buffer, which training does not shard. */
 	isBuffer?: boolean;
 };
 
@@ -51,7 +51,7 @@ export type Checkpoint = {
 	sideFiles: SideFile[];
 	/** Every data file, with its checks. */
 	fileTable: FileTable;
-	/** What is wrong with the structure. A tensor that a problem touches may lack pieces, so no writer accepts such a checkpoint. */
+	/** What is wrong with the structure. Tensors may then lack pieces, so no writer accepts the checkpoint. */
 	problems: Problem[];
 	warnings: string[];
 	/** Why this layout can be verified but not converted. */

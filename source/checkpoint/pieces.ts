@@ -1,10 +1,8 @@
-import {
-	type Box, boxesOfRun, denseStrides, volume,
-} from './box.js';
+import {type Box, boxesOfRun, denseStrides, volume} from './box.js';
 import {widthOf} from './dtypes.js';
 import type {Tensor} from './model.js';
 
-/** Where elements lie: a region of the store, the byte offset of the first within it, and strides in elements (row-major if absent). */
+/** Where elements lie: a region, the first one's byte offset in it, and strides in elements (row-major if absent). */
 export type Location = {region: number; offset: number; strides?: number[]};
 
 /** A box of a tensor and where its elements lie. */
@@ -43,12 +41,23 @@ export function piecesOf(tensor: Tensor, table = tensor.pieces): Piece[] {
 /** The indices of the pieces that hold some of `box`. */
 export function piecesIn({pieces, shape}: Tensor, box: Box): number[] {
 	const axes = shape.length;
+	if (axes === 0) {
+		return Array.from({length: pieceCount(pieces, axes)}, (_, index) => index);
+	}
+
 	const length = rowLength(axes);
+	const overlaps = (row: number): boolean => box.start.every((start, axis) => {
+		const pieceStart = pieces[row + 2 + axis]!;
+		const pieceEnd = pieceStart + pieces[row + 2 + axes + axis]!;
+		return Math.max(start, pieceStart) < Math.min(start + box.size[axis]!, pieceEnd);
+	});
+
+	// A piece that starts earlier than this on the first axis is too short to reach the box.
+	const first = firstRowFrom(pieces, length, box.start[0]! - longestFirstAxis(pieces, axes) + 1);
+	const end = firstRowFrom(pieces, length, box.start[0]! + box.size[0]!);
 	const found: number[] = [];
-	const end = axes === 0 ? pieces.length : firstRowFrom(pieces, length, box.start[0]! + box.size[0]!);
-	for (let row = axes === 0 ? 0 : firstRowFrom(pieces, length, box.start[0]! - tallest(pieces, axes) + 1); row < end; row += length) {
-		const at = row + 2;
-		if (box.start.every((start, axis) => Math.max(start, pieces[at + axis]!) < Math.min(start + box.size[axis]!, pieces[at + axis]! + pieces[at + axes + axis]!))) {
+	for (let row = first; row < end; row += length) {
+		if (overlaps(row)) {
 			found.push(row / length);
 		}
 	}
@@ -56,6 +65,7 @@ export function piecesIn({pieces, shape}: Tensor, box: Box): number[] {
 	return found;
 }
 
+/** The offset in a table of the first piece that starts at `start` or later on the first axis. */
 function firstRowFrom(table: Float64Array, length: number, start: number): number {
 	let low = 0;
 	let high = table.length / length;
@@ -71,21 +81,20 @@ function firstRowFrom(table: Float64Array, length: number, start: number): numbe
 	return low * length;
 }
 
-const heights = new WeakMap<Float64Array, number>();
+const longestFirstAxes = new WeakMap<Float64Array, number>();
 
-// No piece that starts further back than this can reach a box, which keeps a search from reading the whole table.
-function tallest(table: Float64Array, axes: number): number {
-	let height = heights.get(table);
-	if (height === undefined) {
-		height = 0;
+function longestFirstAxis(table: Float64Array, axes: number): number {
+	let longest = longestFirstAxes.get(table);
+	if (longest === undefined) {
+		longest = 0;
 		for (let at = 2 + axes; at < table.length; at += rowLength(axes)) {
-			height = Math.max(height, table[at]!);
+			longest = Math.max(longest, table[at]!);
 		}
 
-		heights.set(table, height);
+		longestFirstAxes.set(table, longest);
 	}
 
-	return height;
+	return longest;
 }
 
 /** Collects a tensor's pieces as a reader meets them. */
@@ -98,10 +107,11 @@ export class PieceList {
 		this.tensor = tensor;
 	}
 
-	/** Whether a piece is a replica is known from its placement, so the reader says. Empty pieces are left out. */
+	/** `isReplica` marks a further copy of a piece, such as another rank's. Empty pieces are left out. */
 	add(box: Box, {region, offset, strides}: Location, isReplica = false): void {
 		if (volume(box.size) > 0) {
-			(isReplica ? this.replicaRows : this.rows).push(region, offset, ...box.start, ...box.size, ...(strides ?? denseStrides(box.size)));
+			const rows = isReplica ? this.replicaRows : this.rows;
+			rows.push(region, offset, ...box.start, ...box.size, ...(strides ?? denseStrides(box.size)));
 		}
 	}
 
@@ -116,7 +126,8 @@ export class PieceList {
 
 	tables(): Pick<Tensor, 'pieces' | 'replicas'> {
 		const axes = this.tensor.shape.length;
-		return {pieces: sorted(this.rows, axes), replicas: this.replicaRows.length > 0 ? sorted(this.replicaRows, axes) : undefined};
+		const replicas = this.replicaRows.length > 0 ? sorted(this.replicaRows, axes) : undefined;
+		return {pieces: sorted(this.rows, axes), replicas};
 	}
 }
 

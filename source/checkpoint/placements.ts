@@ -18,7 +18,8 @@ export function placementsOf<Stored extends Header>(view: View<Stored>, box: Box
 		}
 
 		case 'permute': {
-			const inInputOrder = (values: number[]): number[] => values.map((_, axis) => values[view.order.indexOf(axis)]!);
+			const inverse = view.order.map((_, axis) => view.order.indexOf(axis));
+			const inInputOrder = (values: number[]): number[] => inverse.map(axis => values[axis]!);
 			const inputBox = {start: inInputOrder(box.start), size: inInputOrder(box.size)};
 			return [{input, box: inputBox, offset: 0, strides: inInputOrder(strides)}];
 		}

@@ -107,5 +107,6 @@ function firstByteOf(portion: Portion, reads: RegionReads): {region: number; off
 
 	const {tensor, piece, start} = first;
 	const skippedBytes = offsetOf(start, piece.start, piece.strides) * widthOf(tensor.storedAs ?? tensor.dtype);
-	return {region: reads.idOf({fileTable: tensor.fileTable, index: piece.region}), offset: piece.offset + skippedBytes};
+	const region = reads.idOf({fileTable: tensor.fileTable, index: piece.region});
+	return {region, offset: piece.offset + skippedBytes};
 }

@@ -39,7 +39,8 @@ The largest limit on a file's size that gives `count` parts nearly equal shares,
 export function balancedFileLimit(sizesUnder: (limit: number) => number[], count = defaultParts): number {
 	let best = {limit: mostBytesPerFileInParts, largestShare: Infinity};
 	for (let limit = mostBytesPerFileInParts; limit >= leastBytesPerFileInParts; limit = Math.floor(limit * 0.95)) {
-		const shares = balance(sizesUnder(limit).map(bytes => ({content: undefined, bytes})), count).map(part => part.bytes);
+		const files = sizesUnder(limit).map((bytes, index) => ({content: index, bytes}));
+		const shares = balance(files, count).map(part => part.bytes);
 		const most = Math.max(...shares);
 		if (shares.length === count && most <= toleratedImbalance * Math.min(...shares)) {
 			return limit;

@@ -86,5 +86,5 @@ export type WorkerSetup = {counters: BigInt64Array; maxRate: number | undefined;
 /** Indices into the counters that all threads share. */
 export const counter = {progress: 0, written: 1, flushed: 2, paused: 3, rateClock: 4} as const;
 
-/** Workers wait while this much of their output is not yet on disk, so that a trainer's fsync never queues behind it. */
+/** Workers wait while this much output is not yet on disk, so that a trainer's fsync never queues behind more. */
 export const mostUnflushedBytes = 512 * (2 ** 20);

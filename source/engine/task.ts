@@ -114,9 +114,9 @@ function forWorker(root: Expression, box: Box, pieces: PiecesByTensor): StepExpr
 			return {...expression, inputs: expression.inputs.map(input => convert(input))};
 		}
 
-		const {inputs, starts} = expression;
-		const kept = [...inputs.keys()].filter(index => needed.has(inputs[index]!));
-		return {...expression, inputs: kept.map(index => convert(inputs[index]!)), starts: kept.map(index => starts[index]!)};
+		const isNeeded = (_: unknown, index: number): boolean => needed.has(expression.inputs[index]!);
+		const inputs = expression.inputs.filter((input, index) => isNeeded(input, index)).map(input => convert(input));
+		return {...expression, inputs, starts: expression.starts.filter((start, index) => isNeeded(start, index))};
 	};
 
 	return convert(root);

@@ -10,7 +10,8 @@ export async function compareTensors(
 	control: Control,
 	{phase, verify}: {phase: string; verify: boolean},
 ): Promise<Comparison[]> {
-	const totals = pairs.map(([a, b]) => ({isEqual: a.dtype === b.dtype, squares: 0, changeSquares: 0, largestChange: 0}));
+	const unchanged = {squares: 0, changeSquares: 0, largestChange: 0};
+	const totals = pairs.map(([a, b]) => ({isEqual: a.dtype === b.dtype, ...unchanged}));
 	await runPlan(readingPlan(pairs.map(tensors => ({kind: 'compare', tensors})), verify), control, {
 		phase,
 		onFinding(finding) {

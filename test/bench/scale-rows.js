@@ -1,12 +1,8 @@
 // Rows that run one job at two scales: of bytes for memory, and of pieces for width.
 import fs from 'node:fs';
 import path from 'node:path';
-import {
-	atMost, linear, memoryWithin,
-} from './targets.js';
-import {
-	bytesOf, ckptop, exportOf, filesOf, input, output,
-} from './workshop.js';
+import {atMost, linear, memoryWithin} from './targets.js';
+import {bytesOf, ckptop, exportOf, filesOf, input, output} from './workshop.js';
 
 const fullSize = 2 * (2 ** 30);
 
@@ -15,7 +11,10 @@ const jobs = {
 	verify: source => ckptop(['verify', source], {reads: [source], prints: /"evidence": ?"sha256"/}),
 	reshard: source => ckptop(['reshard', source, output, '--world-size', '3'], {reads: [source], expect: source}),
 	// The mean of a checkpoint and its twin is that checkpoint, and costs no more disk.
-	average: source => ckptop(['average', '--checkpoints', source, twin(source), '--output', output, '--raw'], {reads: [source], expect: source}),
+	average(source) {
+		const words = ['average', '--checkpoints', source, twin(source), '--output', output, '--raw'];
+		return ckptop(words, {reads: [source], expect: source});
+	},
 };
 
 export const scaleRows = {
@@ -47,11 +46,13 @@ function ranksRow(format, size) {
 	const ranks = scaled(128, size);
 	const [narrow, wide] = [ranks, 4 * ranks].map(count => input('wide', count));
 	const limited = {openFiles: 256};
-	const exportFrom = directory => exportOf(path.join(directory, format), {...limited, expect: path.join(directory, 'whole')}, '--raw');
+	const exportFrom = directory =>
+		exportOf(path.join(directory, format), {...limited, expect: path.join(directory, 'whole')}, '--raw');
+	const inspected = {...limited, reads: [wide], prints: /"tensors": ?1000/};
 	return {
 		title: `1,000 tensors as ${format} on ${ranks} ranks (narrow) and ${4 * ranks} (wide), under ulimit -n 256`,
 		contenders: {
-			inspect: ckptop(['inspect', path.join(wide, format)], {...limited, reads: [wide], prints: /"tensors": ?1000/}),
+			inspect: ckptop(['inspect', path.join(wide, format)], inspected),
 			'narrow export': exportFrom(narrow),
 			'wide export': exportFrom(wide),
 		},

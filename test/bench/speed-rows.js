@@ -1,17 +1,16 @@
 import path from 'node:path';
 import process from 'node:process';
-import {
-	atMost, fasterThan, memoryWithin, timeWithin,
-} from './targets.js';
-import {
-	ckptop, copyOf, exportOf, filesOf, input, output, peer, shell, withMergekit,
-} from './workshop.js';
+import {atMost, fasterThan, memoryWithin, timeWithin} from './targets.js';
+import {ckptop, copyOf, exportOf, filesOf, input, output, peer, shell, withMergekit} from './workshop.js';
 
-const lean = memoryWithin(128);
+const lean = memoryWithin(96);
 const gathered = size => ({expect: input('hf', size, 0)});
 
 // Sorted by name, the large optimizer files come first, which keeps both processes busy.
-const hashes = source => shell(String.raw`printf '%s\0' "$@" | xargs -0 -P 2 -n 1 openssl dgst -sha256`, filesOf(source), [source]);
+const hashEach = String.raw`printf '%s\0' "$@" | xargs -0 -P 2 -n 1 openssl dgst -sha256`;
+const hashes = source => shell(hashEach, filesOf(source), [source]);
+
+const smallCheckpoint = path.join(import.meta.dirname, '../fixtures/dcp-fsdp2/step_2');
 
 export const speedRows = {
 	export: size => ({
@@ -22,7 +21,12 @@ export const speedRows = {
 			accelerate: peer('accelerate_merge', [input('dcp-rows', size)], gathered(size)),
 			'torch consolidation': peer('torch_consolidate', [input('dcp-safetensors', size)], gathered(size)),
 		},
-		targets: [timeWithin(1.3, 'ckptop', 'cp'), fasterThan(4, 'accelerate'), fasterThan(4, 'torch consolidation'), lean],
+		targets: [
+			timeWithin(0.9, 'ckptop', 'cp'),
+			fasterThan(4, 'accelerate'),
+			fasterThan(4, 'torch consolidation'),
+			lean,
+		],
 	}),
 
 	'export-no-verify': size => ({
@@ -42,6 +46,16 @@ export const speedRows = {
 		},
 		targets: [timeWithin(1.5, 'ckptop', 'row shards'), lean],
 	}),
+
+	'export-sharded'(size) {
+		const source = input('sharded-weights', size);
+		const ratio = ({ckptop, openssl, cp}) => ckptop.seconds / Math.max(openssl.seconds, cp.seconds);
+		return {
+			title: 'Export of sharded, SHA-256 checked',
+			contenders: {ckptop: exportOf(source, gathered(size)), openssl: hashes(source), cp: copyOf(source)},
+			targets: [atMost('ckptop / the slower of openssl and cp', 1.15, ratio), lean],
+		};
+	},
 
 	'export-zero3': size => ({
 		title: 'Export from ZeRO-3 (the size counts its fp32 masters)',
@@ -69,7 +83,7 @@ export const speedRows = {
 				ckptop: ckptop(['verify', source], {reads: [source], prints: /"evidence": ?"sha256"/}),
 				openssl: hashes(source),
 			},
-			targets: [timeWithin(1.2, 'ckptop', 'openssl'), lean],
+			targets: [timeWithin(1.1, 'ckptop', 'openssl'), lean],
 		};
 	},
 
@@ -89,17 +103,23 @@ export const speedRows = {
 
 	average(size) {
 		const sources = [0, 1, 2, 3].map(seed => input('hf', size, seed));
+		const words = ['average', '--checkpoints', ...sources, '--output', output];
 		const ratio = ({ckptop, cat, cp}) => ckptop.seconds / (cat.seconds + cp.seconds);
 		return {
 			title: 'Average of 4 bf16 hf checkpoints',
 			contenders: {
 				'torch script': peer('torch_average', sources, {isReference: true}),
 				mergekit: peer('mergekit_linear', sources, {expect: 'reference', close: true, ...withMergekit()}),
-				ckptop: ckptop(['average', '--checkpoints', ...sources, '--output', output], {reads: sources, expect: 'reference'}),
+				ckptop: ckptop(words, {reads: sources, expect: 'reference'}),
 				cat: shell('cat "$@" > /dev/null', sources.flatMap(source => filesOf(source)), sources),
 				cp: copyOf(sources[0]),
 			},
-			targets: [atMost('ckptop / (cat + cp)', 1.5, ratio), fasterThan(8, 'torch script'), fasterThan(3, 'mergekit'), lean],
+			targets: [
+				atMost('ckptop / (cat + cp)', 1.5, ratio),
+				fasterThan(8, 'torch script'),
+				fasterThan(3, 'mergekit'),
+				lean,
+			],
 		};
 	},
 
@@ -107,9 +127,9 @@ export const speedRows = {
 		title: 'Inspect a small checkpoint',
 		repeats: 5,
 		contenders: {
-			ckptop: ckptop(['inspect', path.join(import.meta.dirname, '../fixtures/dcp-fsdp2/step_2')], {prints: /"world_size": ?3/}),
+			ckptop: ckptop(['inspect', smallCheckpoint], {prints: /"world_size": ?3/}),
 			'node -e 0': {command: [process.execPath, '-e', '0']},
 		},
-		targets: [timeWithin(2.5, 'ckptop', 'node -e 0'), lean],
+		targets: [timeWithin(1.5, 'ckptop', 'node -e 0'), lean],
 	}),
 };

@@ -1,8 +1,6 @@
 import test from 'ava';
 import fc from 'fast-check';
-import {
-	boxIn, cuts, partition, pointsOf, shapes,
-} from '../helpers/boxes.js';
+import {cuts, partition, pointsOf, shapes, shapesWithBox} from '../helpers/boxes.js';
 import {findFlaw} from '#source/checkpoint/cover.js';
 
 test('any partition covers its tensor', t => {
@@ -12,7 +10,7 @@ test('any partition covers its tensor', t => {
 });
 
 test('with one part moved, the proof agrees with a count of every element', t => {
-	fc.assert(fc.property(shapes.chain(shape => fc.tuple(fc.constant(shape), boxIn(shape))), cuts, ([shape, other], where) => {
+	fc.assert(fc.property(shapesWithBox, cuts, ([shape, other], where) => {
 		const boxes = partition(shape, where).with(0, other);
 		const held = boxes.flatMap(box => pointsOf(box)).map(String);
 		const count = point => held.filter(each => each === String(point)).length;

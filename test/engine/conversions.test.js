@@ -3,9 +3,7 @@ import test from 'ava';
 import fc from 'fast-check';
 import {control, write} from '../helpers/engine.js';
 import {decodeHalf, halves, roundToHalf} from '../helpers/floats.js';
-import {
-	bytesOf, readModel, safetensors, valuesOf,
-} from '../helpers/safetensors.js';
+import {bytesOf, readModel, safetensors, valuesOf} from '../helpers/safetensors.js';
 import {makeTree} from '../helpers/tree.js';
 import {openCheckpoint} from '#source/trainers/open.js';
 import {prepareAverage} from '#source/operations/average.js';
@@ -16,11 +14,16 @@ const randomWords = (count, seed) => Uint32Array.from(fc.sample(fc.noBias(fc.int
 const decoded = (dtype, array) => dtype in halves ? [...array].map(bits => decodeHalf(dtype, bits)) : [...array];
 const rounded = (dtype, value) => dtype === 'F32' ? Math.fround(value) : roundToHalf(dtype, Math.fround(value));
 
+/** Exports or averages one tensor of each of `inputs`, which are `[dtype, values]`, and returns the result's values. */
 async function run(t, prepare, inputs, options) {
-	const home = makeTree(t, Object.fromEntries(inputs.map(([dtype, array], index) => [`${index}.safetensors`, safetensors({x: {dtype, shape: [array.length], data: bytesOf(array)}})])));
-	const checkpoints = inputs.map((_, index) => openCheckpoint(path.join(home, `${index}.safetensors`)));
+	const files = inputs.map(([dtype, array], index) =>
+		[`${index}.safetensors`, safetensors({x: {dtype, shape: [array.length], data: bytesOf(array)}})]);
+	const home = makeTree(t, Object.fromEntries(files));
+	const checkpoints = files.map(([name]) => openCheckpoint(path.join(home, name)));
 	const destination = path.join(home, 'out');
-	const {x} = readModel(await write(await prepare(prepare === prepareExport ? checkpoints[0] : checkpoints, {destination, sources: [], ...options}, control), destination));
+	const source = prepare === prepareExport ? checkpoints[0] : checkpoints;
+	const conversion = await prepare(source, {destination, sources: [], ...options}, control);
+	const {x} = readModel(await write(conversion, destination));
 	return decoded(x.dtype, valuesOf(x, {F32: Float32Array, F64: Float64Array}[x.dtype] ?? Uint16Array));
 }
 
@@ -32,24 +35,31 @@ function assertSame(t, actual, expected) {
 
 for (const [from, to] of [['BF16', 'F32'], ['BF16', 'F16'], ['F16', 'F32'], ['F16', 'BF16']]) {
 	test(`all 65,536 values of ${from} become the nearest ${to}`, async t => {
-		assertSame(t, await run(t, prepareExport, [[from, everyHalf]], {dtype: to}), decoded(from, everyHalf).map(value => rounded(to, value)));
+		const expected = decoded(from, everyHalf).map(value => rounded(to, value));
+		assertSame(t, await run(t, prepareExport, [[from, everyHalf]], {dtype: to}), expected);
 	});
 }
 
 for (const dtype of Object.keys(halves)) {
-	test(`F32 rounds to ${dtype} to nearest even: each value, each tie and its neighbours, and random bits`, async t => {
+	test(`F32 rounds to the nearest even ${dtype}: each value, each tie and its neighbours, random bits`, async t => {
 		const exact = decoded(dtype, everyHalf);
 		const ties = new Uint32Array(Float32Array.from(exact, (value, bits) => (value + exact[bits + 1]) / 2).buffer);
-		const words = [...new Uint32Array(Float32Array.from(exact).buffer), ...ties, ...ties.map(word => word + 1), ...ties.map(word => word - 1), ...randomWords(50_001, 5)];
+		const nearTies = [...ties, ...ties.map(word => word + 1), ...ties.map(word => word - 1)];
+		const words = [...new Uint32Array(Float32Array.from(exact).buffer), ...nearTies, ...randomWords(50_001, 5)];
 		const singles = new Float32Array(Uint32Array.from(words).buffer);
-		assertSame(t, await run(t, prepareExport, [['F32', singles]], {dtype}), [...singles].map(value => rounded(dtype, value)));
+		const expected = [...singles].map(value => rounded(dtype, value));
+		assertSame(t, await run(t, prepareExport, [['F32', singles]], {dtype}), expected);
 	});
 
-	test(`the mean of every finite ${dtype} with two others is summed in float32, divided, and rounded once`, async t => {
+	test(`the mean of each finite ${dtype} and two others is summed in float32, divided and rounded once`, async t => {
 		const finite = everyHalf.filter(bits => Number.isFinite(decodeHalf(dtype, bits)));
-		const inputs = [finite, finite.map((_, index) => finite[index ^ 1]), finite.map((_, index) => finite[(index * 7919) % finite.length])];
+		const neighbours = finite.map((_, index) => finite[index ^ 1]);
+		const shuffled = finite.map((_, index) => finite[(index * 7919) % finite.length]);
+		const inputs = [finite, neighbours, shuffled];
 		const [a, b, c] = inputs.map(array => decoded(dtype, array));
-		assertSame(t, await run(t, prepareAverage, inputs.map(array => [dtype, array]), {dtype}), a.map((value, index) => rounded(dtype, Math.fround(Math.fround(value + b[index]) + c[index]) / 3)));
+		const sums = a.map((value, index) => Math.fround(Math.fround(value + b[index]) + c[index]));
+		const means = await run(t, prepareAverage, inputs.map(array => [dtype, array]), {dtype});
+		assertSame(t, means, sums.map(sum => rounded(dtype, sum / 3)));
 	});
 }
 
@@ -60,8 +70,10 @@ test('the mean of negative zeros is a negative zero', async t => {
 
 test('F64 inputs are cast by way of float32, and averaged in float64 when they stay F64', async t => {
 	const [a, b] = [6, 7].map(seed => Float64Array.from(randomWords(1001, seed), word => (word - (2 ** 31)) / 7));
-	assertSame(t, await run(t, prepareExport, [['F64', a]], {dtype: 'BF16'}), [...a].map(value => rounded('BF16', value)));
-	assertSame(t, await run(t, prepareAverage, [['F64', a], ['F64', b]], {dtype: 'same'}), [...a].map((value, index) => (value + b[index]) / 2));
+	const narrowed = await run(t, prepareExport, [['F64', a]], {dtype: 'BF16'});
+	assertSame(t, narrowed, [...a].map(value => rounded('BF16', value)));
+	const means = await run(t, prepareAverage, [['F64', a], ['F64', b]], {dtype: 'same'});
+	assertSame(t, means, [...a].map((value, index) => (value + b[index]) / 2));
 });
 
 test('a weighted mean of mixed dtypes is the float64 one, rounded', async t => {

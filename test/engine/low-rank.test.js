@@ -73,7 +73,9 @@ test('rows and columns get their norms from the whole matrix, even where only a 
 	const shape = [301, 503];
 	const matrix = storeValues(home, 'matrix', shape);
 	const norms = shape.map((length, axis) => storeValues(home, `norms${axis}`, [length]));
-	const corners = norms.map(({tensor}, axis) => slice(slice(setNorms(matrix.tensor, tensor, axis), 0, 1, 300), 1, 2, 499));
+	const corners = norms
+		.map(({tensor}, axis) => setNorms(matrix.tensor, tensor, axis))
+		.map(scaled => slice(slice(scaled, 0, 1, 300), 1, 2, 499));
 	for (const [axis, actual] of (await evaluate(home, corners)).entries()) {
 		const lineOf = at => axis === 0 ? Math.floor(at / shape[1]) : at % shape[1];
 		const squares = new Float64Array(shape[axis]);
@@ -90,8 +92,9 @@ test('rows and columns get their norms from the whole matrix, even where only a 
 
 test('an update that overflows float16 is counted', async t => {
 	const home = makeTree(t);
-	const [weights, up, down] = [[6e4, 1], [1], [1e4, 1e4]].map((values, index) =>
-		storeWhole(path.join(home, `in${index}`), {dtype: 'F32', shape: [1, values.length]}, Float32Array.from(values)));
+	const store = (values, name) =>
+		storeWhole(path.join(home, name), {dtype: 'F32', shape: [1, values.length]}, Float32Array.from(values));
+	const [weights, up, down] = [[6e4, 1], [1], [1e4, 1e4]].map((values, index) => store(values, `in${index}`));
 	const findings = [];
 	const sum = addLowRank(cast(weights, 'F16'), {up, down, scale: 1, updateDtype: 'F32'});
 	const results = await evaluate(home, [sum], {onFinding: finding => findings.push(finding)});

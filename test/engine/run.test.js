@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
 import fc from 'fast-check';
-import {boxIn, cuts, partition, shapes} from '../helpers/boxes.js';
+import {cuts, partition, shapesWithBox} from '../helpers/boxes.js';
 import {control, write} from '../helpers/engine.js';
 import {bytesOf} from '../helpers/safetensors.js';
 import {sha256} from '../helpers/scratch.js';
@@ -14,8 +14,7 @@ import {writePlan} from '#source/engine/run.js';
 
 test('any box is read from any partition, whatever the pieces\' strides', async t => {
 	const home = makeTree(t);
-	const boxedShapes = shapes.chain(shape => fc.tuple(fc.constant(shape), boxIn(shape)));
-	const cases = fc.sample(fc.tuple(boxedShapes, cuts, fc.nat(3)), {seed: 9, numRuns: 200});
+	const cases = fc.sample(fc.tuple(shapesWithBox, cuts, fc.nat(3)), {seed: 9, numRuns: 200});
 	const outputs = cases.map(([[shape, box], where, gap], index) => {
 		const parts = partition(shape, where).map(part => partOf(countingUp(shape), shape, part, gap));
 		const tensor = storeTensor(path.join(home, `in${index}`), {shape}, parts, regionKinds[index % 4]);
@@ -33,7 +32,8 @@ function columnShards(t) {
 	const shape = [700, 1001];
 	const parts = [[0, 400], [400, 1], [401, 600]].map(([from, width]) => {
 		const flatIndexOf = (_, index) => (Math.floor(index / width) * 1001) + from + (index % width);
-		return {box: {start: [0, from], size: [700, width]}, values: Int32Array.from({length: 700 * width}, flatIndexOf)};
+		const values = Int32Array.from({length: 700 * width}, flatIndexOf);
+		return {box: {start: [0, from], size: [700, width]}, values};
 	});
 	return {home, tensor: storeTensor(path.join(home, 'in'), {shape}, parts)};
 }
@@ -70,6 +70,7 @@ test('a paused job reads nothing, and can still be cancelled', async t => {
 	};
 
 	const paused = {...control, onProgress, signal: abort.signal, isPaused: () => true};
-	await t.throwsAsync(writePlan(planOf(copyOf(tensor)), paused, {phase: 'copy', directory: home}), {message: 'enough'});
+	const writing = writePlan(planOf(copyOf(tensor)), paused, {phase: 'copy', directory: home});
+	await t.throwsAsync(writing, {message: 'enough'});
 	t.deepEqual(new Set(done), new Set([0]));
 });

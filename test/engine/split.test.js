@@ -13,10 +13,13 @@ import {prepareExport} from '#source/operations/export.js';
 import {prepareReshard} from '#source/operations/reshard.js';
 import {verifyCheckpoint} from '#source/operations/verify.js';
 
-const planOfSizes = sizes => writingPlan(sizes.map((size, index) => textOutput(`file-${index}`, 'x'.repeat(size))), true);
+function planOfSizes(sizes) {
+	return writingPlan(sizes.map((size, index) => textOutput(`file-${index}`, 'x'.repeat(size))), true);
+}
 
 test('with ten times as many files as parts, the shares of bytes are within 10% of each other', t => {
-	const plans = fc.integer({min: 2, max: 16}).chain(count => fc.tuple(fc.constant(count), fc.array(fc.integer({min: 1000, max: 5000}), {minLength: 10 * count, maxLength: 200})));
+	const sizesFor = count => fc.array(fc.integer({min: 1000, max: 5000}), {minLength: 10 * count, maxLength: 200});
+	const plans = fc.integer({min: 2, max: 16}).chain(count => fc.tuple(fc.constant(count), sizesFor(count)));
 	fc.assert(fc.property(plans, ([count, sizes]) => {
 		const {parts} = splitPlan(planOfSizes(sizes), count);
 		const shares = parts.map(({outputs}) => outputs.reduce((sum, index) => sum + sizes[index], 0));
@@ -38,9 +41,11 @@ const layer = {
 	post_attention_layernorm: [8192],
 };
 
+const layerAt = index => Object.entries(layer).map(([name, shape]) => [`model.layers.${index}.${name}.weight`, shape]);
+
 const llama70b = Object.fromEntries([
 	['model.embed_tokens.weight', [128_256, 8192]],
-	...Array.from({length: 80}, (_, index) => Object.entries(layer).map(([name, shape]) => [`model.layers.${index}.${name}.weight`, shape])).flat(),
+	...Array.from({length: 80}, (_, index) => layerAt(index)).flat(),
 	['model.norm.weight', [8192]],
 	['lm_head.weight', [128_256, 8192]],
 ]);
@@ -51,10 +56,12 @@ const gigabytes = bytes => (bytes / 1e9).toFixed(2);
 test('the shares of a 70B export differ by one shard at most, and by under 10% with many shards', async t => {
 	const checkpoint = openCheckpoint(writeHollowModel(path.join(makeTree(t), 'model.safetensors'), llama70b));
 	const gaps = await Promise.all([5e9, 1e9].map(async maxShardSize => {
-		const {plan} = await prepareExport(checkpoint, {destination: '/nowhere', maxShardSize, verify: true}, {jobs: 1});
+		const options = {destination: '/nowhere', maxShardSize, verify: true};
+		const {plan} = await prepareExport(checkpoint, options, {jobs: 1});
 		const shares = splitPlan(plan, 8).parts.map(({bytes}) => bytes);
 		const [least, most] = [Math.min(...shares), Math.max(...shares)];
-		t.log(`${maxShardSize / 1e9}GB shards: ${plan.outputs.length} files, shares of ${gigabytes(least)} to ${gigabytes(most)} GB`);
+		const range = `${gigabytes(least)} to ${gigabytes(most)} GB`;
+		t.log(`${maxShardSize / 1e9}GB shards: ${plan.outputs.length} files, shares of ${range}`);
 		t.true(most - least <= maxShardSize);
 		return most / least;
 	}));
@@ -69,9 +76,11 @@ test('small files get no part of their own', t => {
 /** The checks and scans that running a plan would do, each as a line. */
 function checksAndScansOf(plan) {
 	const steps = [...schedule(plan, '/nowhere', new Set()).tasks].flatMap(task => [...task]);
+	const checks = steps.filter(step => step.kind === 'check');
+	const scans = steps.filter(step => step.kind === 'scan');
 	return [
-		...steps.filter(step => step.kind === 'check').map(({region}) => `check ${region.path} ${region.offset} ${region.length}`),
-		...steps.filter(step => step.kind === 'scan').map(({measurement, piece, box}) => `scan ${measurement} ${piece} ${box.start}`),
+		...checks.map(({region}) => `check ${region.path} ${region.offset} ${region.length}`),
+		...scans.map(({measurement, piece, box}) => `scan ${measurement} ${piece} ${box.start}`),
 	];
 }
 
@@ -81,7 +90,10 @@ const model = {
 
 const planners = {
 	export: async source => prepareExport(openCheckpoint(source), model, {jobs: 1}),
-	average: async source => prepareAverage([openCheckpoint(source), openCheckpoint(source)], {...model, dtype: 'F32', sources: []}, {jobs: 1}),
+	async average(source) {
+		const inputs = [openCheckpoint(source), openCheckpoint(source)];
+		return prepareAverage(inputs, {...model, dtype: 'F32', sources: []}, {jobs: 1});
+	},
 	reshard: source => prepareReshard(source, {
 		worldSize: 5, toSharded: openCheckpoint(source).format === 'dcp', dropOptimizer: false, verify: true,
 	}),
@@ -92,7 +104,9 @@ const planners = {
 	},
 };
 
-for (const {name, source} of allFixtures().filter(each => ['sharded', 'dcp-fsdp2', 'dtensor-hsdp', 'deepspeed-zero3'].includes(each.name))) {
+const fixtureNames = new Set(['sharded', 'dcp-fsdp2', 'dtensor-hsdp', 'deepspeed-zero3']);
+
+for (const {name, source} of allFixtures().filter(each => fixtureNames.has(each.name))) {
 	for (const [command, planner] of Object.entries(planners)) {
 		test(`each check and scan of ${command} on ${name} belongs to exactly one part`, async t => {
 			const {plan} = await planner(source);
@@ -101,7 +115,8 @@ for (const {name, source} of allFixtures().filter(each => ['sharded', 'dcp-fsdp2
 			for (const count of [1, 2, 3, 7]) {
 				const split = splitPlan(plan, count);
 				t.true(split.parts.length >= Math.min(count, 2));
-				t.deepEqual(split.parts.flatMap((_, part) => checksAndScansOf(shareOf(plan, split, part))).toSorted(), whole);
+				const ofParts = split.parts.flatMap((_, part) => checksAndScansOf(shareOf(plan, split, part)));
+				t.deepEqual(ofParts.toSorted(), whole);
 			}
 		});
 	}

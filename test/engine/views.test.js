@@ -37,7 +37,7 @@ const operations = [
 	(input, numbers) => {
 		const shape = [volume(input.shape)];
 		for (const number of numbers.slice(numbers[0] % 3)) {
-			const divisors = Array.from({length: shape[0]}, (_, index) => index + 1).filter(each => shape[0] % each === 0);
+			const divisors = [...countingUp([shape[0] + 1])].filter(each => shape[0] % each === 0);
 			const divisor = divisors[number % divisors.length];
 			shape.splice(0, 1, shape[0] / divisor, divisor);
 		}
@@ -56,7 +56,8 @@ const operations = [
 		const length = 1 + (b % 3);
 		const other = store(shape.with(axis, length));
 		const view = concat([other.tensor, tensor], axis);
-		return modelled(view, point => point[axis] < length ? other.at(point) : at(point.with(axis, point[axis] - length)));
+		const shifted = point => point.with(axis, point[axis] - length);
+		return modelled(view, point => point[axis] < length ? other.at(point) : at(shifted(point)));
 	},
 	({tensor, shape, at}, [a]) => {
 		const axis = a % (shape.length + 1);
@@ -75,7 +76,7 @@ const outputOf = (name, ...tensors) => ({name, segments: tensors.map(tensor => c
 test('any chain of views gives what it would on an array, on every kind of region', async t => {
 	const home = makeTree(t);
 	const numbers = fc.array(fc.nat(1000), {minLength: 3, maxLength: 3});
-	const chains = fc.array(fc.tuple(fc.nat(operations.length - 1), numbers), {minLength: 1, maxLength: 7, size: 'max'});
+	const chains = fc.array(fc.tuple(fc.nat(operations.length - 1), numbers), {minLength: 1, maxLength: 7});
 	const samples = fc.sample(fc.tuple(shapes, cuts, fc.nat(2), chains), {seed: 4, numRuns: 300, unbiased: true});
 	let files = 0;
 	const views = samples.map(([shape, where, gap, chain]) => {
@@ -83,7 +84,8 @@ test('any chain of views gives what it would on an array, on every kind of regio
 			const firstValue = ++files * 10_000;
 			const values = countingUp(storedShape).map(index => firstValue + index);
 			const parts = partition(storedShape, where).map(box => partOf(values, storedShape, box, gap));
-			const tensor = storeTensor(path.join(home, `in${files}`), {shape: storedShape}, parts, regionKinds[files % 4]);
+			const file = path.join(home, `in${files}`);
+			const tensor = storeTensor(file, {shape: storedShape}, parts, regionKinds[files % 4]);
 			return modelled(tensor, point => values[flatIndex(point, storedShape)]);
 		};
 

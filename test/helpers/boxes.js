@@ -2,8 +2,10 @@ import fc from 'fast-check';
 
 export const shapes = fc.array(fc.integer({min: 1, max: 6}), {maxLength: 4});
 
-export const boxIn = shape => fc.tuple(...shape.map(length => fc.tuple(fc.nat(length - 1), fc.nat(length - 1))))
+const boxIn = shape => fc.tuple(...shape.map(length => fc.tuple(fc.nat(length - 1), fc.nat(length - 1))))
 	.map(ends => ({start: ends.map(pair => Math.min(...pair)), size: ends.map(([a, b]) => Math.abs(a - b) + 1)}));
+
+export const shapesWithBox = shapes.chain(shape => fc.tuple(fc.constant(shape), boxIn(shape)));
 
 /** A box's elements in row-major order, each as its indices. */
 export function pointsOf({start, size}) {
@@ -31,7 +33,9 @@ export function partition(shape, cuts) {
 		const {start, size} = boxes[which % boxes.length];
 		const at = where % size[axis];
 		if (at > 0) {
-			boxes.splice(which % boxes.length, 1, {start, size: size.with(axis, at)}, {start: start.with(axis, start[axis] + at), size: size.with(axis, size[axis] - at)});
+			const before = {start, size: size.with(axis, at)};
+			const after = {start: start.with(axis, start[axis] + at), size: size.with(axis, size[axis] - at)};
+			boxes.splice(which % boxes.length, 1, before, after);
 		}
 	}
 

@@ -22,6 +22,9 @@ export async function saveArchive(file, root) {
 export const digested = async tensors => listWeights(tensors, await digestsOf(tensors, control));
 
 /** A fixture's expected optimizer, by the names that slots have in a checkpoint. */
-export const slotsOf = optimizer => Object.fromEntries(Object.entries(optimizer).flatMap(([name, slots]) => Object.entries(slots).map(([slot, value]) => [`${name}.${slot}`, value])));
+export function slotsOf(optimizer) {
+	return Object.fromEntries(Object.entries(optimizer).flatMap(([name, slots]) =>
+		Object.entries(slots).map(([slot, value]) => [`${name}.${slot}`, value])));
+}
 
 export const pick = (record, names) => Object.fromEntries(names.map(name => [name, record[name]]));

@@ -40,7 +40,10 @@ export function withDoubles<Result>(from: Floats, count: number, use: (pointer: 
 	});
 }
 
-export const skip = ({dtype, pointer}: Floats, count: number): Floats => ({dtype, pointer: pointer + (count * widthOf(dtype))});
+/** The floats that follow the first `count`. */
+export function skip({dtype, pointer}: Floats, count: number): Floats {
+	return {dtype, pointer: pointer + (count * widthOf(dtype))};
+}
 
 /** Cuts `count` values into lengths that fit the cache, each with the number of values before it. */
 export function * chunksOf(count: number): Generator<[done: number, length: number]> {

@@ -41,7 +41,8 @@ export function compareInto(comparison: Comparison, a: Values, b: Values): void 
 	}));
 	comparison.squares += squares;
 	comparison.changeSquares += changeSquares;
-	comparison.largestChange = Math.max(comparison.largestChange, Number.isNaN(changeSquares) ? Number.NaN : largestChange);
+	const largest = Number.isNaN(changeSquares) ? Number.NaN : largestChange;
+	comparison.largestChange = Math.max(comparison.largestChange, largest);
 }
 
 const bytesOf = ({dtype, pointer, count}: Values): Uint8Array<ArrayBuffer> => bytesAt(pointer, count * widthOf(dtype));

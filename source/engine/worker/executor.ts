@@ -144,7 +144,8 @@ export class Executor {
 		return count > 0 ? {kind: 'overflow', tensor: tensor.name, count} : undefined;
 	}
 
-	private scan({measurement, piece, tensor, box, wantsStatistics, wantsFingerprint, byRow}: ScanStep): Finding | undefined {
+	private scan(step: ScanStep): Finding | undefined {
+		const {measurement, piece, tensor, box, wantsStatistics, wantsFingerprint, byRow} = step;
 		const {dtype} = tensor;
 		const parts = byRow ? Array.from({length: box.size[0]!}, (_, row) => slice(box, 0, row, 1)) : [box];
 		let fingerprint = 0;
@@ -173,7 +174,8 @@ export class Executor {
 			const count = volume(window.size);
 			this.evaluator.withValues(a, window, first => {
 				this.evaluator.withValues(b, window, second => {
-					compareInto(comparison, {dtype: a.dtype, pointer: first, count}, {dtype: b.dtype, pointer: second, count});
+					const values = {dtype: a.dtype, pointer: first, count};
+					compareInto(comparison, values, {dtype: b.dtype, pointer: second, count});
 				});
 			});
 		}

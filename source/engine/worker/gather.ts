@@ -43,7 +43,8 @@ export function gather(read: Read, {size, width, position, strides, pointer, tar
 			const bytes = ((length - 1) * outer.stride) + innerBytes;
 			withBuffer(bytes, buffer => {
 				read(bytesAt(buffer, bytes), from + (index * outer.stride));
-				copyInMemory({axes: [{...outer, length}, ...inner], runBytes}, buffer, to + (index * outer.targetStride));
+				const copy = {axes: [{...outer, length}, ...inner], runBytes};
+				copyInMemory(copy, buffer, to + (index * outer.targetStride));
 			});
 		}
 	}

@@ -57,7 +57,7 @@ function withPanels(source: ValueSource, down: StepExpression, box: Box, use: (p
 }
 
 /** Lends `use` a box of a factor, after refusing a NaN or Inf, which would spread over whole rows or columns. */
-export function withFactor(source: ValueSource, factor: StepExpression, box: Box, use: (pointer: number) => void): void {
+export function withFactor(source: ValueSource, factor: StepExpression, box: Box, use: (at: number) => void): void {
 	source.withValues(factor, box, pointer => {
 		const {nan, inf} = countNonFinite({dtype: factor.dtype, pointer, count: volume(box.size)});
 		if (nan + inf > 0) {

@@ -44,6 +44,9 @@ export function zeroAfter(pointer: number, length: number): void {
 	bytesAt(pointer + length, overrunBytes).fill(0);
 }
 
-export const bytesAt = (pointer: number, length: number): Uint8Array<ArrayBuffer> => new Uint8Array(heap, pointer, length);
+export function bytesAt(pointer: number, length: number): Uint8Array<ArrayBuffer> {
+	return new Uint8Array(heap, pointer, length);
+}
+
 export const singlesAt = (pointer: number, count: number): Float32Array => new Float32Array(heap, pointer, count);
 export const doublesAt = (pointer: number, count: number): Float64Array => new Float64Array(heap, pointer, count);

@@ -7,6 +7,8 @@ import {isUrl} from '../../storage/location.js';
 import type {ExpectedRead} from '../../storage/storage.js';
 import {type Step, type StepExpression, type StepRegion, type StepTensor, expressionsOfStep} from '../steps.js';
 
+type RegionRead = {region: StepRegion; read: ExpectedRead};
+
 // A zip's directory is at its end, and is read first. A small archive is fetched whole anyway.
 const smallArchiveBytes = 2 ** 18;
 const zipDirectoryBytes = 2 ** 13;
@@ -48,7 +50,7 @@ function remoteOperands(expression: StepExpression, stepBox: Box): Array<{tensor
 }
 
 // A box is read from its first row to its last, so row shards follow each other and column shards overlap in time.
-function * readsOfBox(tensor: StepTensor, box: Box, moment: number): Generator<{region: StepRegion; read: ExpectedRead}> {
+function * readsOfBox(tensor: StepTensor, box: Box, moment: number): Generator<RegionRead> {
 	const width = widthOf(tensor.dtype);
 	const momentOf = (row: number): number => moment + ((row - (box.start[0] ?? 0)) / (box.size[0] ?? 1));
 	for (const piece of tensor.pieces) {

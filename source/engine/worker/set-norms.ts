@@ -74,7 +74,7 @@ function findFactors(
 	});
 	roundTo(dtype as FloatDtype, factors, count);
 	if (!singlesAt(factors, count).every(factor => Number.isFinite(factor))) {
-		const message = `DoRA cannot be merged into ${name}: with the update, one of its outputs has a norm of 0 or NaN.`;
+		const message = `DoRA cannot be merged into ${name}: one of its updated outputs has a norm of 0 or NaN.`;
 		throw new UserError('non-finite-adapter', message, {tensor: name});
 	}
 }

@@ -29,8 +29,8 @@ export function sumInto(source: ValueSource, sum: Sum, box: Box, pointer: number
 
 	const inherited = countInfinitePlaces(source, sum, box);
 	if (nan > 0) {
-		const message = `The average of ${sum.name} is NaN: infinite values in the inputs cancel, or have a weight of 0.`;
-		throw new UserError('nan-in-average', message, {tensor: sum.name});
+		const cause = 'infinite values in the inputs cancel, or have a weight of 0';
+		throw new UserError('nan-in-average', `The average of ${sum.name} is NaN: ${cause}.`, {tensor: sum.name});
 	}
 
 	return inf - inherited;
@@ -109,6 +109,7 @@ function nanInInput(expression: StepExpression, window: Box): UserError {
 	});
 
 	const files = [...paths].slice(0, 4);
-	const message = `${expression.name} holds a NaN in ${files.join(' or ')}. A checkpoint with a NaN cannot be averaged.`;
+	const fact = `${expression.name} holds a NaN in ${files.join(' or ')}.`;
+	const message = `${fact} A checkpoint with a NaN cannot be averaged.`;
 	return new UserError('nan-in-average', message, {tensor: expression.name, files});
 }

@@ -5,7 +5,7 @@ import {groupBy} from '../../codecs/collections.js';
 import type {Settings} from './settings.js';
 import {StateDict} from './state-dict.js';
 import {findTargets} from './targets.js';
-import {type AdapterTensors, type Layer, holdsBase, lastPartOf, moduleOf, peftPrefix} from './tensors.js';
+import {type AdapterTensors, type Layer, holdsBase, isInLayer, lastPartOf, moduleOf, peftPrefix} from './tensors.js';
 
 const isVocabularyModule = (module: string): boolean => /^(?:embed_tokens|lm_head)$/.test(lastPartOf(module));
 
@@ -19,11 +19,13 @@ export function adapterFileTensors(adapter: AdapterTensors, settings: Settings, 
 		const isTrainedBias = name.endsWith('bias')
 			&& (settings.bias === 'all' || (settings.bias === 'lora_only' && adapted.has(module)));
 		const isAdaptedVocabulary = adapted.has(module) && isVocabularyModule(module) && tokenRows.size === 0;
-		return isTrainedBias || isAdaptedVocabulary || (shape[0] === resizedRows && shape.length > 0 && !/\.\d+\./.test(name));
+		const isResized = shape.length > 0 && shape[0] === resizedRows && !isInLayer(name);
+		return isTrainedBias || isAdaptedVocabulary || isResized;
 	};
 
 	// A state without the base holds only what was trained.
-	const kept = (holdsBase(adapter) ? weights.filter(weight => isKept(weight)) : weights).filter(({name}) => !copied.has(name));
+	const trained = holdsBase(adapter) ? weights.filter(weight => isKept(weight)) : weights;
+	const kept = trained.filter(({name}) => !copied.has(name));
 	const wrapperOf = (module: string): string => {
 		if (tokenRows.has(module)) {
 			return `${module}.token_adapter.base_layer`;
@@ -36,7 +38,7 @@ export function adapterFileTensors(adapter: AdapterTensors, settings: Settings, 
 		...layers.flatMap(layer => layerTensors(layer)),
 		...copies.map(({tensor}) => tensor),
 		...[...tokenRows].map(([module, rows]) => named(rows, `${module}.token_adapter.trainable_tokens_delta`)),
-		...kept.map(weight => named(weight, [wrapperOf(moduleOf(weight.name)), lastPartOf(weight.name)].filter(Boolean).join('.'))),
+		...kept.map(weight => named(weight, weight.name.replace(/^.+(?=\.)/, module => wrapperOf(module)))),
 	].map(tensor => named(tensor, peftPrefix + tensor.name));
 }
 
@@ -49,11 +51,18 @@ function layerTensors({module, depth, isEmbedding, down, up, bias, magnitude}: L
 }
 
 /** An adapter_config.json for a state that was saved without one, from what its tensors show. */
-export function derivedConfig(adapter: AdapterTensors, settings: Settings, modelType?: string): Record<string, unknown> {
+export function derivedConfig(
+	adapter: AdapterTensors,
+	settings: Settings,
+	modelType: string | undefined,
+): Record<string, unknown> {
 	const {layers, copies, tokenRows, weights} = adapter;
-	const unknowable = [...tokenRows.values()][0] ?? (holdsBase(adapter) ? undefined : layers.find(layer => isOnExperts(layer))?.down);
+	// Without the base, nothing shows how many experts there are, or which of their parameters a layer updates.
+	const onExperts = holdsBase(adapter) ? undefined : layers.find(layer => isOnExperts(layer));
+	const unknowable = [...tokenRows.values()][0] ?? onExperts?.down;
 	if (unknowable) {
-		const message = `The settings of ${unknowable.name} are not in the checkpoint. Give them with --adapter-config.`;
+		const message = `The checkpoint does not record where ${unknowable.name} belongs. `
+			+ 'Give its adapter_config.json with --adapter-config.';
 		throw new UserError('ambiguous-adapter', message, {tensor: unknowable.name});
 	}
 
@@ -62,8 +71,11 @@ export function derivedConfig(adapter: AdapterTensors, settings: Settings, model
 		? findTargets(layers, {settings, modelType, parametersOf: module => base.parametersOf(module)})
 		: layers.map(({module, down}) => ({key: module, rank: down.shape[0]!, isParameter: false}));
 	const byRank = [...groupBy(targets, ({rank}) => rank)].toSorted(([, a], [, b]) => b.length - a.length);
-	const rankPattern = byRank.slice(1).flatMap(([rank, group]) => group.map(({key}) => [key.replaceAll('.', String.raw`\.`), rank]));
-	const keysOf = (isParameter: boolean): string[] => targets.filter(each => each.isParameter === isParameter).map(({key}) => key);
+	const rankPattern = targets
+		.filter(({rank}) => rank !== byRank[0]![0])
+		.map(({key, rank}) => [key.replaceAll('.', String.raw`\.`), rank]);
+	const keysOf = (isParameter: boolean): string[] =>
+		targets.filter(target => target.isParameter === isParameter).map(({key}) => key);
 	const orNull = (list: string[]): string[] | null => list.length > 0 ? list : null;
 	return {
 		base_model_name_or_path: settings.base_model_name_or_path ?? null,
@@ -89,6 +101,7 @@ function shortestNames(modules: string[], adapter: AdapterTensors): string[] {
 	const adapted = new Set(modules);
 	const others = adapter.weights.map(({name}) => moduleOf(name)).filter(module => !adapted.has(module));
 	const partlyAdapted = new Set(others.flatMap(module => module.split('.')));
-	const canShorten = holdsBase(adapter);
-	return [...new Set(modules.map(module => canShorten && !partlyAdapted.has(lastPartOf(module)) ? lastPartOf(module) : module))];
+	const isWhole = holdsBase(adapter);
+	const canShorten = (module: string): boolean => isWhole && !partlyAdapted.has(lastPartOf(module));
+	return [...new Set(modules.map(module => canShorten(module) ? lastPartOf(module) : module))];
 }

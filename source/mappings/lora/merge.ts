@@ -8,7 +8,7 @@ import {formatShape} from '../../text/format.js';
 import {type Settings, isListed, scaleOf, statedRank} from './settings.js';
 import {StateDict} from './state-dict.js';
 import {type Target, findTargets, noTarget, wrongBaseAdvice} from './targets.js';
-import {type AdapterTensors, type Layer, moduleOf} from './tensors.js';
+import {type AdapterTensors, type Layer, isInLayer, moduleOf} from './tensors.js';
 import {type Replacement, type TieRequest, settleTies} from './ties.js';
 import {mergedBias, mergedWeight, withTokenRows} from './updates.js';
 
@@ -46,9 +46,12 @@ export async function mergeAdapter(request: MergeRequest): Promise<Merged> {
 	}
 
 	const shared = targets.find(({weight}) => weights.isShared(weight));
-	const tieWarning = `${shared?.weight} is tied, so its update goes into both the embedding and the head, as in peft. `
-		+ 'In training it applied to one of them, so the merged model computes something else than the trained one.';
-	return {tensors: weights.values(), isUntied, newHead, warnings: shared ? [tieWarning] : []};
+	return {tensors: weights.values(), isUntied, newHead, warnings: shared ? [tieWarning(shared.weight)] : []};
+}
+
+function tieWarning(weight: string): string {
+	return `${weight} is tied, so its update goes into both the embedding and the head, as in peft. `
+		+ 'In training it applied to only one of them, so the merged model is not quite the trained one.';
 }
 
 // Old releases saved these constant buffers, and from_pretrained now skips them.
@@ -73,7 +76,8 @@ function loadBase(request: MergeRequest): {weights: StateDict; layers: Layer[]} 
 		update(stored, {...target, isParameter: true}, request);
 	}
 
-	const loaded = family.toMemory(stored.values(), loadings).filter(({name}) => family.has(name) || !obsoleteBuffer.test(name));
+	const isLoaded = ({name}: Expression): boolean => family.has(name) || !obsoleteBuffer.test(name);
+	const loaded = family.toMemory(stored.values(), loadings).filter(tensor => isLoaded(tensor));
 	const weights = new StateDict(loaded, family);
 	return {weights, layers: adapter.layers.filter(layer => !isOnPart(layer))};
 }
@@ -85,7 +89,8 @@ function targetsIn(weights: StateDict, layers: Layer[], {settings, config, famil
 
 function replacementsOf(weights: StateDict, {adapter, base, settings}: MergeRequest): Map<string, Replacement> {
 	// peft matches `modules_to_save` against the end of a module's name, even in the middle of a word.
-	const isInSavedModule = (name: string): boolean => (settings.modules_to_save ?? []).some(entry => name.includes(`${entry}.`));
+	const savedModules = settings.modules_to_save ?? [];
+	const isInSavedModule = (name: string): boolean => savedModules.some(entry => name.includes(`${entry}.`));
 	const replacements = [
 		...(base ? adapter.weights : []).map(tensor => ({tensor, isCopy: isInSavedModule(tensor.name)})),
 		...adapter.copies.map(({tensor}) => ({tensor, isCopy: true})),
@@ -95,15 +100,16 @@ function replacementsOf(weights: StateDict, {adapter, base, settings}: MergeRequ
 
 /** Loads the weights that the adapter brings whole, and returns those that make a new head. */
 function replace(weights: StateDict, replacements: Map<string, Replacement>, {config}: MergeRequest): Expression[] {
-	const vocabularySizes = [config?.values, asRecord(config?.values['text_config'])].map(values => values?.['vocab_size']);
+	const values = config?.values ?? {};
+	const vocabularySizes = new Set([values['vocab_size'], asRecord(values['text_config'])['vocab_size']]);
 	const newHead: Expression[] = [];
 	for (const [name, {tensor, isCopy}] of replacements) {
 		const old = weights.get(name);
 		const differsInRows = old !== undefined && sameNumbers(old.shape.slice(1), tensor.shape.slice(1));
-		const isResized = differsInRows && vocabularySizes.includes(old.shape[0]);
+		const isResized = differsInRows && vocabularySizes.has(old.shape[0]);
 		if (!weights.fits(name, tensor) && !isResized) {
 			// A module inside the model's body cannot be new, or the base would be another model.
-			const isHead = isCopy && !/\.\d+\./.test(name) && (!old || differsInRows) && !name.includes('embed');
+			const isHead = isCopy && !isInLayer(name) && (!old || differsInRows) && !name.includes('embed');
 			if (!isHead) {
 				throw old ? misfit(tensor, old) : noTarget(tensor.name, name);
 			}
@@ -169,9 +175,9 @@ function update(weights: StateDict, target: Target, {adapter, settings}: MergeRe
 function requireAsStated({layer, key, rank}: Target, settings: Settings): void {
 	const stated = statedRank(settings, key);
 	const disagreements = [
-		[stated !== undefined && stated !== rank, `gives ${key} the rank ${stated}, but its tensors have the rank ${rank}`],
+		[rank !== (stated ?? rank), `gives ${key} the rank ${stated}, but its tensors have the rank ${rank}`],
 		[settings.use_dora === true && !layer.magnitude, `sets use_dora, but ${key} has no lora_magnitude_vector`],
-		[settings.use_dora === false && layer.magnitude, `does not set use_dora, but ${key} has a lora_magnitude_vector`],
+		[settings.use_dora === false && layer.magnitude, `does not set use_dora, but ${key} has DoRA's magnitudes`],
 		[settings.lora_bias === true && !layer.bias, `sets lora_bias, but ${key} has no lora_B.bias`],
 	] as const;
 	const statement = disagreements.find(([applies]) => applies)?.[1];

@@ -101,8 +101,9 @@ export function requireMergeable(settings: Settings, holdsBase: boolean): void {
 	}
 
 	if (!holdsBase) {
-		refuse('init_lora_weights', `has init_lora_weights "${start}", which changed the base's weights before training, `
-		+ 'so the adapter does not fit the original base. Merge it with peft, or from a state that holds the changed base.');
+		const cause = `has init_lora_weights "${start}", which changed the base's weights before training`;
+		const advice = 'Merge it with peft, or from a training state that holds the changed base.';
+		refuse('init_lora_weights', `${cause}, so the adapter does not fit the original base. ${advice}`);
 	}
 }
 
@@ -134,7 +135,7 @@ function compile(pattern: string, path: string | undefined, setting: string): Re
 	try {
 		return new RegExp(String.raw`^(?:.*\.)?(?:${source})$`);
 	} catch {
-		const message = `${path} has "${pattern}" in ${setting}, which is not a regular expression that ckptop can read.`;
+		const message = `${path} has "${pattern}" in ${setting}, a regular expression that ckptop cannot read.`;
 		throw new UserError('unsupported-setting', message, {path, setting});
 	}
 }

@@ -79,7 +79,8 @@ export class StateDict {
 
 	parametersOf(module: string): Expression[] {
 		this.namesByModule ??= groupBy([...this.tensors.keys(), ...this.ties.keys()], name => moduleOf(name));
-		const names = this.namesByModule.get(module) ?? this.namesByModule.get(moduleOf(this.resolve(`${module}.weight`)));
+		const resolved = this.namesByModule.has(module) ? module : moduleOf(this.resolve(`${module}.weight`));
+		const names = this.namesByModule.get(resolved);
 		return names?.map(name => this.get(name)!) ?? [];
 	}
 

@@ -33,12 +33,13 @@ export type TargetContext = {
 type Pairing = Omit<Target, 'weight' | 'isTransposed' | 'rank'> & {weight: Expression};
 
 export function findTargets(layers: Layer[], context: TargetContext): Target[] {
-	const pairings = [...groupBy(layers, ({module}) => module).values()].flatMap(group => pairWithWeights(group, context));
+	const modules = [...groupBy(layers, ({module}) => module).values()];
+	const pairings = modules.flatMap(group => pairWithWeights(group, context));
 	// A square matrix fits either way, so the adapter's other layers of its kind may have to tell.
-	const oblong = pairings.filter(pairing => !pairing.layer.isEmbedding && fits(pairing, true) !== fits(pairing, false));
-	const siblings = groupBy(oblong, pairing => isExperts(pairing));
+	const oblong = pairings.filter(each => !each.layer.isEmbedding && fits(each, true) !== fits(each, false));
+	const siblings = groupBy(oblong, pairing => kindOf(pairing));
 	return pairings.map(pairing => {
-		const sibling = siblings.get(isExperts(pairing))?.[0];
+		const sibling = siblings.get(kindOf(pairing))?.[0];
 		const isTransposed = orientationOf(pairing, sibling && fits(sibling, true), context);
 		if (!fits(pairing, isTransposed)) {
 			throw wrongShape(pairing);
@@ -50,7 +51,10 @@ export function findTargets(layers: Layer[], context: TargetContext): Target[] {
 
 const isExperts = ({weight, layer}: Pairing): boolean => weight.shape.length === 3 && layer.down.shape.length === 2;
 
-const rankOf = (pairing: Pairing): number => pairing.layer.down.shape[0]! / (isExperts(pairing) ? pairing.weight.shape[0]! : 1);
+function rankOf(pairing: Pairing): number {
+	const experts = isExperts(pairing) ? pairing.weight.shape[0]! : 1;
+	return pairing.layer.down.shape[0]! / experts;
+}
 
 // The order in which transformers declares the parameters of fused experts.
 const declarationOrder = (name: string): number => [/gate|w1/, /up|w3/, /./].findIndex(pattern => pattern.test(name));
@@ -71,7 +75,7 @@ function pairWithWeights(layers: Layer[], {settings, parametersOf}: TargetContex
 	const candidates = (listed.length > 0 ? listed : parameters.filter(({shape}) => shape.length === 3))
 		.toSorted((a, b) => declarationOrder(lastPartOf(a.name)) - declarationOrder(lastPartOf(b.name)));
 	return layers.toSorted((a, b) => b.depth - a.depth).map((layer, index) => {
-		const pairings = candidates.map(candidate => ({layer, weight: candidate, key: keyOf(candidate), isParameter: true}));
+		const pairings = candidates.map(each => ({layer, weight: each, key: keyOf(each), isParameter: true}));
 		if (pairings.length === layers.length) {
 			return pairings[index]!;
 		}
@@ -105,24 +109,35 @@ const conv1dFamilies = new Set(['clvp', 'clvp_decoder', 'decision_transformer', 
 const conv1dNames = /^(?:c_attn|c_fc|c_proj|q_attn)$/;
 const transposedExpertFamilies = new Set(['aria', 'aria_text', 'ergo', 'gpt_oss', 'openai_privacy_filter']);
 
+function kindOf(pairing: Pairing): 'experts' | 'maybe-conv1d' | 'linear' {
+	if (isExperts(pairing)) {
+		return 'experts';
+	}
+
+	return conv1dNames.test(lastPartOf(pairing.layer.module)) ? 'maybe-conv1d' : 'linear';
+}
+
+/** Whether the weight is transposed. `bySibling` is the answer for an oblong weight of the same kind. */
 function orientationOf(pairing: Pairing, bySibling: boolean | undefined, context: TargetContext): boolean {
 	const {layer, weight} = pairing;
 	const {settings, modelType} = context;
+	const kind = kindOf(pairing);
 	if (layer.isEmbedding || layer.down.shape.length > 2) {
 		return layer.isEmbedding;
 	}
 
 	// As peft does, go by the layer's class where it is known: `fan_in_fan_out` is one value for all layers.
-	if (!isExperts(pairing) && modelType !== undefined) {
-		return conv1dFamilies.has(modelType) && conv1dNames.test(lastPartOf(layer.module));
+	if (kind !== 'experts' && modelType !== undefined) {
+		return conv1dFamilies.has(modelType) && kind === 'maybe-conv1d';
 	}
 
 	if (!fits(pairing, true) || !fits(pairing, false)) {
 		return fits(pairing, true);
 	}
 
-	const isTransposed = bySibling ?? (isExperts(pairing) ? areExpertsTransposed(context) : settings.fan_in_fan_out);
-	if (typeof isTransposed !== 'boolean') {
+	const stated = kind === 'experts' ? areExpertsTransposed(context) : settings.fan_in_fan_out;
+	const isTransposed = bySibling ?? stated ?? (kind === 'linear' ? false : undefined);
+	if (isTransposed === undefined) {
 		throw undecided(layer, `${weight.name} is square, and nothing says which of its axes is the input`);
 	}
 

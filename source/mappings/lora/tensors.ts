@@ -77,7 +77,9 @@ export function sortAdapterTensors(tensors: Expression[], path: string, wanted?:
 	const chosen = chooseAdapter(adapterNamesOf(tensors), path, wanted);
 	const isChosen = (adapter: string | undefined): boolean => adapter === undefined || adapter === chosen;
 	const prefix = prefixOf(tensors);
-	const sorted: AdapterTensors = {name: chosen, layers: [], copies: [], tokenRows: new Map(), weights: [], outside: []};
+	const sorted: AdapterTensors = {
+		name: chosen, layers: [], copies: [], tokenRows: new Map(), weights: [], outside: [],
+	};
 	const layers = new Map<string, Partial<Record<Part, Expression>>>();
 	for (const tensor of tensors) {
 		if (!tensor.name.startsWith(prefix)) {
@@ -128,7 +130,9 @@ function prefixOf(tensors: Expression[]): string {
 	return at === -1 ? '' : name.slice(0, at + peftPrefix.length);
 }
 
-function matchCopy(name: string, hasAdapterName: boolean): {module: string; name: string; adapter?: string} | undefined {
+type Copy = {module: string; name: string; adapter?: string};
+
+function matchCopy(name: string, hasAdapterName: boolean): Copy | undefined {
 	const [module, rest] = name.split('.modules_to_save.') as [string, string?];
 	if (rest === undefined) {
 		return undefined;
@@ -169,5 +173,8 @@ export function holdsBase({name, layers, weights}: AdapterTensors): boolean {
 }
 
 export const moduleOf = (parameter: string): string => parameter.slice(0, Math.max(0, parameter.lastIndexOf('.')));
+
+/** Whether a name lies in one of a model's numbered layers, as no embedding or head does. */
+export const isInLayer = (name: string): boolean => /\.\d+\./.test(name);
 
 export const lastPartOf = (name: string): string => name.slice(name.lastIndexOf('.') + 1);

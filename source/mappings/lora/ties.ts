@@ -5,6 +5,7 @@ import {asRecord} from '../../codecs/json.js';
 import type {Config} from '../../formats/hf/config.js';
 import type {Family} from '../transformers/index.js';
 import type {StateDict} from './state-dict.js';
+import {isInLayer} from './tensors.js';
 
 type Tie = {copy: string; original: string};
 
@@ -51,7 +52,11 @@ export async function settleTies(
 }
 
 /** Whether the tie holds, or the two tensors that must be equal for it to hold. */
-function evidenceFor(tie: Tie, weights: StateDict, replacements: Map<string, Replacement>): boolean | [Expression, Expression] {
+function evidenceFor(
+	tie: Tie,
+	weights: StateDict,
+	replacements: Map<string, Replacement>,
+): boolean | [Expression, Expression] {
 	const given = [tie.copy, tie.original].flatMap(name => replacements.get(name) ?? []);
 	if (given.length === 1) {
 		return !given[0]!.isCopy;
@@ -70,13 +75,15 @@ const headName = /(?:^|\.)(?:lm_head|embed_out|output)\.weight$/;
 
 function configuredTies(names: string[], {config, family}: TieRequest): Tie[] {
 	if (family) {
-		const declared = family.parts.flatMap(({entry, prefix}) => Object.entries(entry.ties ?? {}).flat().map(name => prefix + name));
+		// The base's files lack its tied copies, so their names come from the class.
+		const declared = family.parts.flatMap(({entry: {ties = {}}, prefix}) =>
+			Object.entries(ties).flat().map(name => prefix + name));
 		return family.tiedPairs([...new Set([...names, ...declared.filter(name => family.has(name))])]);
 	}
 
 	const values = config?.values ?? {};
 	const isTied = values['tie_word_embeddings'] ?? asRecord(values['text_config'])['tie_word_embeddings'];
 	const original = isTied === true ? names.find(name => embeddingName.test(name)) : undefined;
-	const copy = names.find(name => headName.test(name) && !/\.\d+\./.test(name)) ?? 'lm_head.weight';
+	const copy = names.find(name => headName.test(name) && !isInLayer(name)) ?? 'lm_head.weight';
 	return original === undefined ? [] : [{copy, original}];
 }

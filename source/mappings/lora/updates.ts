@@ -2,9 +2,7 @@
 import {volume} from '../../checkpoint/box.js';
 import type {FloatDtype} from '../../checkpoint/dtypes.js';
 import {UserError} from '../../checkpoint/errors.js';
-import {
-	type Expression, addLowRank, cast, named, setNorms, weightedSum,
-} from '../../checkpoint/expression.js';
+import {type Expression, addLowRank, cast, named, setNorms, weightedSum} from '../../checkpoint/expression.js';
 import {concat, reshape, slice} from '../../checkpoint/views.js';
 import {type Target, factorsOf} from './targets.js';
 
@@ -39,9 +37,10 @@ export function mergedBias(bias: Expression, loraBias: Expression, {scale, adapt
 /** Row `i` of `rows` replaces row `indices[i]` of the weight. */
 export function withTokenRows(weight: Expression, rows: Expression, indices: number[]): Expression {
 	const length = weight.shape[0] ?? 0;
-	if (indices.length !== rows.shape[0] || new Set(indices).size < indices.length || indices.some(at => at >= length)) {
-		const message = `trainable_token_indices does not fit ${rows.name}: it must list ${rows.shape[0]} different rows `
-			+ `among the ${length} of ${weight.name}.`;
+	const areDistinctRows = new Set(indices).size === indices.length && indices.every(index => index < length);
+	if (indices.length !== rows.shape[0] || !areDistinctRows) {
+		const wanted = `${rows.shape[0]} different rows among the ${length} of ${weight.name}`;
+		const message = `trainable_token_indices does not fit ${rows.name}: it must list ${wanted}.`;
 		throw new UserError('config-mismatch', message, {tensor: rows.name});
 	}
 

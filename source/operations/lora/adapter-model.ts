@@ -1,9 +1,9 @@
 // The directory that `PeftModel.save_pretrained` writes, from a training state.
-import {readText, withMembers} from '../../codecs/json.js';
-import {readConfig} from '../../formats/hf/config.js';
+import {asRecord, readText, withMembers} from '../../codecs/json.js';
+import {type Config, readConfig} from '../../formats/hf/config.js';
 import {listModelFiles} from '../../formats/reading/side-files.js';
 import {adapterFileTensors, derivedConfig} from '../../mappings/lora/extract.js';
-import {holdsBase} from '../../mappings/lora/tensors.js';
+import {type AdapterTensors, holdsBase} from '../../mappings/lora/tensors.js';
 import type {Model} from '../../mappings/model.js';
 import {identifyFamily} from '../../mappings/transformers/index.js';
 import {isDirectory} from '../../storage/files.js';
@@ -17,8 +17,8 @@ import {type Adapter, hasPeftConfig} from './open-adapter.js';
 export async function adapterModel(adapter: Adapter, options: {base?: string; config?: string}): Promise<Model> {
 	const {checkpoint, tensors} = adapter;
 	const {config, files} = readModelFiles(checkpoint, options.config);
-	const trainedFrom = config?.values['_name_or_path'];
-	const baseName = options.base ?? adapter.settings.base_model_name_or_path ?? (typeof trainedFrom === 'string' ? trainedFrom : null);
+	const trainedFrom = typeof config?.values['_name_or_path'] === 'string' ? config.values['_name_or_path'] : null;
+	const baseName = options.base ?? adapter.settings.base_model_name_or_path ?? trainedFrom;
 	const settings = {...adapter.settings, base_model_name_or_path: baseName};
 	const warnings = [...adapter.warnings];
 
@@ -28,13 +28,21 @@ export async function adapterModel(adapter: Adapter, options: {base?: string; co
 		text = withMembers(readText(settings.path!), changes);
 	} else {
 		const identity = await identifyFamily(config, tensors.weights.map(({name}) => name));
-		text = `${JSON.stringify(derivedConfig(tensors, settings, identity?.family && config?.family), undefined, 2)}\n`;
-		if (settings.path === undefined && holdsBase(tensors) && tensors.weights.some(({name}) => name.endsWith('.bias'))) {
-			warnings.push('The base\'s biases are left out. If they were trained too, give the config with --adapter-config.');
+		const derived = derivedConfig(tensors, settings, identity?.family && config?.family);
+		text = `${JSON.stringify(derived, undefined, 2)}\n`;
+		const hasBaseBiases = holdsBase(tensors) && tensors.weights.some(({name}) => name.endsWith('.bias'));
+		if (settings.path === undefined && hasBaseBiases) {
+			warnings.push('The base\'s biases are left out. If they were trained too, add --adapter-config.');
 		}
 	}
 
-	const resizedRows = resizedVocabulary({...adapter, settings}, config?.values['vocab_size']);
+	const base = findRecordedBase({...adapter, settings});
+	const baseConfig = base !== undefined && isDirectory(base) ? readConfig(listModelFiles(base)) : undefined;
+	if (!baseConfig && holdsBase(tensors)) {
+		warnings.push('The base is not at hand, so its vocabulary is taken to be unchanged. --base lets ckptop check.');
+	}
+
+	const resizedRows = resizedVocabulary(tensors, baseConfig ?? config);
 	return {
 		tensors: adapterFileTensors(tensors, settings, resizedRows),
 		config: undefined,
@@ -44,11 +52,11 @@ export async function adapterModel(adapter: Adapter, options: {base?: string; co
 	};
 }
 
-/** The rows of the state's embedding, if the base's config, or else the state's own, has another number. */
-function resizedVocabulary(adapter: Adapter, ownSize: unknown): number | undefined {
-	const base = findRecordedBase(adapter);
-	const baseSize = base !== undefined && isDirectory(base) ? readConfig(listModelFiles(base))?.values['vocab_size'] : ownSize;
-	const embedding = adapter.tensors.weights.find(({name}) => /(?:embed_tokens|embed_in|word_embeddings|wte|shared)\.weight$/.test(name));
-	const rows = embedding?.shape[0];
-	return typeof baseSize === 'number' && rows !== baseSize ? rows : undefined;
+const embeddingName = /(?:embed_tokens|embed_in|word_embeddings|wte|shared)\.weight$/;
+
+/** The rows of the state's embedding, if the config has another number. */
+function resizedVocabulary({weights}: AdapterTensors, config: Config | undefined): number | undefined {
+	const stated = config?.values['vocab_size'] ?? asRecord(config?.values['text_config'])['vocab_size'];
+	const rows = weights.find(({name}) => embeddingName.test(name))?.shape[0];
+	return typeof stated === 'number' && rows !== stated ? rows : undefined;
 }

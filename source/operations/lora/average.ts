@@ -12,7 +12,8 @@ export function adapterAverageWarnings(checkpoints: OpenCheckpoint[], options: L
 		return [];
 	}
 
-	const recorded = adapters.flatMap(({path, weights}) => settingsAt(path, options.adapter ?? adapterNamesOf(weights)[0]) ?? []);
+	const recorded = adapters.flatMap(({path, weights}) =>
+		settingsAt(path, options.adapter ?? adapterNamesOf(weights)[0]) ?? []);
 	const modules = adapters[0]!.weights
 		.filter(({name}) => /\.lora_(?:embedding_)?A\b/.test(name))
 		.map(({name}) => name.replace(/^.*?base_model\.model\./, '').replace(/(?:\.base_layer)*\.lora_.*/, ''));
@@ -26,7 +27,7 @@ export function adapterAverageWarnings(checkpoints: OpenCheckpoint[], options: L
 		+ 'adapters\' updates. --merge-lora averages the merged models exactly.',
 	];
 	if (recorded.length < adapters.length && options.loraAlpha === undefined) {
-		warnings.push('Not every input records its lora_alpha, so ckptop cannot tell whether they have the same scale.');
+		warnings.push('Not every input records its lora_alpha, so ckptop cannot tell whether their scales agree.');
 	}
 
 	return warnings;
@@ -37,8 +38,9 @@ function requireSameScale(first: Settings, other: Settings, keys: string[]): voi
 		const [a, b] = [first, other].map(settings => scaleOf(settings, key, statedRank(settings, key) ?? 1));
 		if (a !== b && a !== undefined && b !== undefined) {
 			const [shownA, shownB] = [a, b].map(scale => Number(scale.toPrecision(6)));
-			const message = `${first.path} scales ${key} by ${shownA}, but ${other.path} by ${shownB} (lora_alpha, r and `
-				+ 'use_rslora set that), so their factors cannot be averaged. --merge-lora averages the merged models.';
+			const fact = `${first.path} scales ${key} by ${shownA}, but ${other.path} by ${shownB}`;
+			const message = `${fact} (lora_alpha, r and use_rslora set that), so their factors cannot be averaged. `
+				+ '--merge-lora averages the merged models.';
 			throw new UserError('different-scales', message, {paths: [first.path, other.path], module: key});
 		}
 	}

@@ -17,7 +17,8 @@ export function findRecordedBase({settings}: Adapter): string | undefined {
 
 export function missingBase({checkpoint: {path}, settings}: Adapter): UserError {
 	const name = settings.base_model_name_or_path ?? '';
-	const places = isHubId(name) ? `is neither a directory here nor in the cache ${hubCacheDirectory()}` : 'does not exist';
+	const notCached = `is neither a directory here nor in the cache ${hubCacheDirectory()}`;
+	const places = isHubId(name) ? notCached : 'does not exist';
 	const fact = name === '' ? 'does not say which model that is' : `its base, ${name}, ${places}`;
 	const message = `${path} holds an adapter without its base, and ${fact}. Give the base with --base DIR.`;
 	return new UserError('base-not-found', message, {path, base: name || null});
@@ -32,7 +33,7 @@ export function openBase(path: string): OpenCheckpoint {
 
 	const base = requireConvertible(openCheckpoint(path));
 	if (base.weights.some(weight => isLoraTensor(weight))) {
-		const message = `The base ${path} holds an adapter itself. Merge that one first, and give the result as --base.`;
+		const message = `The base ${path} holds an adapter itself. Merge that first, and give the result as --base.`;
 		throw new UserError('base-mismatch', message, {path});
 	}
 
@@ -43,7 +44,7 @@ export function requireUnquantised(path: string, weights: Expression[], config: 
 	const quantised = weights.find(weight => isQuantisedWeight(weight));
 	const isStated = (config?.values['quantization_config'] ?? null) !== null;
 	if (quantised ?? isStated) {
-		const sign = quantised ? `${quantised.name} is ${quantised.dtype}` : 'its config.json has a quantization_config';
+		const sign = quantised ? `${quantised.name} is ${quantised.dtype}` : 'it has a quantization_config';
 		const message = `The base in ${path} is quantised (${sign}), so an update cannot be added to it. `
 			+ 'Merge into the unquantised model with --base. From a whole training state, take --adapter-only first.';
 		throw new UserError('quantised-base', message, {path, tensor: quantised?.name ?? null});

@@ -23,8 +23,11 @@ export type AdapterSummary = {
 
 export function summaryOf(tensors: AdapterTensors | undefined, settings: Settings | undefined): AdapterSummary {
 	const layers = tensors?.layers ?? [];
-	const stated = settings?.target_modules ?? [];
-	const statedTargets = typeof stated === 'string' ? [stated] : [...stated, ...settings?.target_parameters ?? []].map(name => lastPartOf(name));
+	const modules = settings?.target_modules ?? [];
+	// A single string is a regular expression.
+	const statedTargets = typeof modules === 'string'
+		? [modules]
+		: [...modules, ...settings?.target_parameters ?? []].map(name => lastPartOf(name));
 	const isDora = settings?.use_dora ?? layers.some(({magnitude}) => magnitude);
 	// The factors of fused experts are as many times as long as there are experts, so the shortest shows the rank.
 	const [rank] = layers.map(({down}) => down.shape[0] ?? 0).toSorted((a, b) => a - b);

@@ -10,8 +10,13 @@ const hubId = /^(?:\w[\w.-]*\/)?\w[\w.-]*$/;
 
 export const isHubId = (name: string): boolean => hubId.test(name);
 
+/** An environment variable that names a directory, unless it is unset or empty. */
+function variable(name: string): string | undefined {
+	const value = process.env[name] ?? '';
+	return value === '' ? undefined : value.replace(/^~(?=\/|$)/, homedir());
+}
+
 export function hubCacheDirectory(): string {
-	const variable = (name: string): string | undefined => process.env[name]?.replace(/^~(?=\/|$)/, homedir()) || undefined;
 	const home = variable('HF_HOME') ?? join(variable('XDG_CACHE_HOME') ?? join(homedir(), '.cache'), 'huggingface');
 	return resolve(variable('HF_HUB_CACHE') ?? variable('HUGGINGFACE_HUB_CACHE') ?? join(home, 'hub'));
 }

@@ -3,11 +3,12 @@ import type {Expression} from '../../checkpoint/expression.js';
 import {asRecord} from '../../codecs/json.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {Config} from '../../formats/hf/config.js';
-import {type Merged, mergeAdapter} from '../../mappings/lora/merge.js';
+import {mergeAdapter} from '../../mappings/lora/merge.js';
 import {requireMergeable} from '../../mappings/lora/settings.js';
 import {holdsBase} from '../../mappings/lora/tensors.js';
 import type {Model, ModelFile} from '../../mappings/model.js';
 import {type Family, identifyFamily} from '../../mappings/transformers/index.js';
+import {listSome} from '../../text/format.js';
 import {withSetting} from '../model/config-text.js';
 import {readModelFiles} from '../model/files.js';
 import type {EqualityTest} from '../model/ties.js';
@@ -37,17 +38,18 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 
 	const base = basePath === undefined ? undefined : context.openBase(basePath);
 	const ofBase = base && readModelFiles(base);
-	const config = isWhole || context.config !== undefined ? own.config ?? ofBase?.config : ofBase!.config ?? own.config;
+	const prefersOwnConfig = isWhole || context.config !== undefined;
+	const config = prefersOwnConfig ? own.config ?? ofBase?.config : ofBase!.config ?? own.config;
 	const weights = isWhole ? tensors.weights : base!.weights;
 	requireUnquantised(isWhole ? checkpoint.path : base!.path, weights, config);
 
 	const identity = await identifyFamily(config, weights.map(({name}) => name));
 	const family = identity?.family;
-	const {areEqual} = context;
-	const merged = await mergeAdapter({adapter: tensors, settings, base: isWhole ? undefined : weights, config, family, areEqual});
+	const request = {adapter: tensors, settings, config, family, areEqual: context.areEqual};
+	const merged = await mergeAdapter({...request, base: isWhole ? undefined : weights});
 	const warnings = [...adapter.warnings, ...base?.warnings ?? [], ...merged.warnings];
 	if (isWhole && context.base !== undefined) {
-		warnings.push(`${checkpoint.path} holds the base's weights, so --base gives only the names, config and tokenizer.`);
+		warnings.push(`${checkpoint.path} has the base's weights, so --base gives only names, config and tokenizer.`);
 	}
 
 	const model = {
@@ -58,7 +60,21 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 		details: {lora: {...summaryOf(tensors, settings), merged_into: isWhole ? checkpoint.path : base!.path}},
 		base,
 	};
-	return merged.newHead.length > 0 ? withNewHead(model, merged, {family, task: settings.task_type ?? ''}) : model;
+	if (merged.newHead.length === 0) {
+		return model;
+	}
+
+	const suffix = classSuffixes.get(settings.task_type ?? '');
+	if (family && config && suffix !== undefined) {
+		return withNewHead(model, merged.newHead, {family, suffix, baseConfig: ofBase?.config});
+	}
+
+	if (context.config === undefined) {
+		const names = listSome(merged.newHead.map(({name}) => name));
+		warnings.push(`The base's config has no place for ${names}. Give the trained model's config with --config.`);
+	}
+
+	return model;
 }
 
 function untied(config: Config): Config {
@@ -68,11 +84,12 @@ function untied(config: Config): Config {
 }
 
 // A newer tokenizer may not write these, and the base's would then override what it does write.
-const tokenizerOverrides = /^(?:chat_template\.|additional_chat_templates\/|(?:added_tokens|special_tokens_map|tokenizer)\.json$)/;
+const tokenizerOverrides = /^(?:(?:additional_)?chat_template|(?:added_tokens|special_tokens_map|tokenizer)\.json$)/;
+const trainedRoles = new Set(['config', 'tokenizer', 'code']);
 
 /** The tokenizer that was saved with the adapter is the trained one. Its README and the like describe the adapter. */
 function combinedFiles(ofAdapter: ModelFile[], ofBase: ModelFile[]): ModelFile[] {
-	const trained = ofAdapter.filter(file => 'role' in file && ['config', 'tokenizer', 'code'].includes(file.role ?? ''));
+	const trained = ofAdapter.filter(file => 'role' in file && trainedRoles.has(file.role ?? ''));
 	const hasTokenizer = trained.some(({name}) => name === 'tokenizer_config.json')
 		&& trained.some(({name}) => /^(?:tokenizer\.json|vocab\.\w+|.+\.(?:model|tiktoken))$/.test(name));
 	const inherited = ofBase.filter(({name}) => !(hasTokenizer && tokenizerOverrides.test(name)));
@@ -86,18 +103,13 @@ const classSuffixes = new Map([
 	['QUESTION_ANS', 'ForQuestionAnswering'],
 ]);
 
-/** A classifier is trained on the body of a language model, so the result is of another class than the base. */
-function withNewHead(model: Model, {newHead}: Merged, {family, task}: {family?: Family; task: string}): Model {
-	const suffix = classSuffixes.get(task);
-	const names = new Set(newHead.map(({name}) => name));
-	if (!family || !model.config || suffix === undefined) {
-		const warning = `The base has no place for ${[...names].join(', ')}, so config.json does not describe the result. `
-			+ 'Give the config of the trained model with --config.';
-		return {...model, warnings: [...model.warnings, warning]};
-	}
+type HeadChange = {family: Family; suffix: string; baseConfig: Config | undefined};
 
+/** A classifier is trained on the body of a language model, so the result is of another class than the base. */
+function withNewHead(model: Model, newHead: Expression[], {family, suffix, baseConfig}: HeadChange): Model {
+	const names = new Set(newHead.map(({name}) => name));
 	const className = family.className.replace(/(?:For[A-Z]\w*|LMHeadModel|Model)$/, '') + suffix;
-	let config = withSetting(model.config, ['architectures'], [className]);
+	let config = withSetting(model.config!, ['architectures'], [className]);
 	const labels = labelCount(newHead);
 	if (labels !== (Object.keys(asRecord(config.values['id2label'])).length || 2)) {
 		const entries = Array.from({length: labels}, (_, index) => [index, `LABEL_${index}`] as const);
@@ -106,7 +118,8 @@ function withNewHead(model: Model, {newHead}: Merged, {family, task}: {family?: 
 	}
 
 	const body = `${family.parts[0]!.entry.prefix ?? ''}.`;
-	const hasOldHead = !family.className.endsWith(suffix) && model.tensors.some(({name}) => name.startsWith(body));
+	const baseClass = JSON.stringify(baseConfig?.values['architectures'] ?? []);
+	const hasOldHead = !baseClass.includes(suffix) && model.tensors.some(({name}) => name.startsWith(body));
 	const tensors = model.tensors.filter(({name}) => !hasOldHead || name.startsWith(body) || names.has(name));
 	return {...model, config, tensors};
 }

@@ -16,7 +16,8 @@ export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions): A
 	const {weights, path} = requireConvertible(checkpoint);
 	const names = adapterNamesOf(weights);
 	const name = options.adapter ?? names[0];
-	const file = options.adapterConfig === undefined ? findSettingsFile(path, name) : givenSettingsFile(options.adapterConfig);
+	const {adapterConfig: given} = options;
+	const file = given === undefined ? findSettingsFile(path, name) : givenSettingsFile(given);
 	const recorded = file === undefined ? {unknown: []} : readSettings(file);
 	requireLora(recorded);
 	if (!weights.some(weight => isLoraTensor(weight))) {
@@ -41,7 +42,7 @@ export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions): A
 	return {checkpoint, tensors, settings, warnings: [...checkpoint.warnings, ...warnings]};
 }
 
-function withAlpha(recorded: Settings, path: string, given: number | undefined): {settings: Settings; warnings: string[]} {
+function withAlpha(recorded: Settings, path: string, given?: number): Pick<Adapter, 'settings' | 'warnings'> {
 	const stated = recorded.lora_alpha ?? undefined;
 	const alpha = given ?? stated;
 	if (alpha === undefined) {
@@ -56,8 +57,8 @@ function withAlpha(recorded: Settings, path: string, given: number | undefined):
 	}
 
 	if (recorded.path === undefined) {
-		warnings.push(`Without an adapter_config.json, every layer is scaled by ${alpha} / its rank. If the adapter was `
-			+ 'trained with use_rslora or an alpha_pattern, give its config with --adapter-config.');
+		const advice = 'If it was trained with use_rslora or an alpha_pattern, give its config with --adapter-config.';
+		warnings.push(`Without an adapter_config.json, each layer is scaled by ${alpha} / its rank. ${advice}`);
 	}
 
 	return {settings: {...recorded, lora_alpha: alpha}, warnings};

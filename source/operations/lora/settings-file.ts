@@ -27,7 +27,8 @@ export function findSettingsFile(path: string, adapter = 'default'): string | un
 export function givenSettingsFile(given: string): string {
 	const path = isDirectory(given) ? join(given, adapterConfigName) : given;
 	if (!isFile(path)) {
-		throw new UserError('not-found', `--adapter-config needs an ${adapterConfigName}, but there is no ${path}.`, {path});
+		const message = `--adapter-config needs an ${adapterConfigName}, but there is no ${path}.`;
+		throw new UserError('not-found', message, {path});
 	}
 
 	return path;
