@@ -1,6 +1,6 @@
+import {formatShape, grouped} from '../text/format.js';
 import {volume} from './box.js';
 import {corrupt} from './errors.js';
-import {formatShape, grouped} from '../text/format.js';
 
 const mebibyte = 2 ** 20;
 

@@ -103,7 +103,9 @@ function forWorker(root: Expression, box: Box, pieces: PiecesByTensor): StepExpr
 	}
 
 	const needed = new Set<Expression>();
-	visitOperands(root, box, ({input}) => needed.add(input));
+	visitOperands(root, box, ({input}) => {
+		needed.add(input);
+	});
 
 	const convert = (expression: Expression): StepExpression => {
 		if (isStored(expression)) {

@@ -23,6 +23,7 @@ const ranks = [16, 64, 256];
 async function kernelSpeeds() {
 	const {dtypeCodeOf, kernels} = await import('#source/engine/worker/kernels.js');
 	const {singlesAt, withBuffer} = await import('#source/engine/worker/memory.js');
+	const dtypes = [dtypeCodeOf('BF16'), dtypeCodeOf('F32')];
 	const [rows, columns] = [256, 2048];
 	const withValues = (count, use) => withBuffer(count * 4, pointer => {
 		singlesAt(pointer, count).fill(0.01);
@@ -32,9 +33,7 @@ async function kernelSpeeds() {
 		const panels = up + (rows * rank * 4);
 		const milliseconds = Array.from({length: 30}, () => {
 			const start = performance.now();
-			kernels.addLowRank(
-				dtypeCodeOf('BF16'), dtypeCodeOf('F32'), weights, columns * 2, rows, columns, up, panels, rank, 2,
-			);
+			kernels.addLowRank(...dtypes, weights, columns * 2, rows, columns, up, panels, rank, 2);
 			return performance.now() - start;
 		});
 		return 2 * rank * rows * columns / Math.min(...milliseconds) / 1e6;

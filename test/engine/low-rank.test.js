@@ -64,7 +64,7 @@ test('a low-rank update is summed in float32 in order of rank, scaled, rounded a
 
 	const results = await evaluate(home, sums.map(({tensor}) => tensor));
 	for (const [index, {expected}] of sums.entries()) {
-		t.is(firstDifference(results[index], expected), -1, String(samples[index]));
+		t.is(firstDifference(results[index], expected), -1, `In ${samples[index]}`);
 	}
 });
 
@@ -76,7 +76,8 @@ test('rows and columns get their norms from the whole matrix, even where only a 
 	const corners = norms
 		.map(({tensor}, axis) => setNorms(matrix.tensor, tensor, axis))
 		.map(scaled => slice(slice(scaled, 0, 1, 300), 1, 2, 499));
-	for (const [axis, actual] of (await evaluate(home, corners)).entries()) {
+	const results = await evaluate(home, corners);
+	for (const [axis, actual] of results.entries()) {
 		const lineOf = at => axis === 0 ? Math.floor(at / shape[1]) : at % shape[1];
 		const squares = new Float64Array(shape[axis]);
 		for (const [at, value] of matrix.values.entries()) {

@@ -31,7 +31,8 @@ export function partOf(values, shape, box, gap = 0) {
 		length *= size;
 		return length / size;
 	});
-	const stored = new values.constructor(length).fill(-1);
+	const Values = values.constructor;
+	const stored = new Values(length).fill(-1);
 	for (const point of points) {
 		const at = point.reduce((sum, index, axis) => sum + ((index - box.start[axis]) * strides[axis]), 0);
 		stored[at] = values[flatIndex(point, shape)];

@@ -67,9 +67,9 @@ test('every form of adapter merges to the bytes and the config that peft saves',
 		prepareMerge(name, cases[name].adapter ? {} : {base: baseOf(name)}));
 	const home = await writeAll(t, merges);
 	for (const [name, expected] of Object.entries(cases)) {
-		t.is(hashOf(home, name, 'model.safetensors'), expected.sha256, name);
-		t.like(readJson(home, name, 'config.json'), expected.config, name);
-		t.deepEqual(filesIn(home, name).filter(file => file.startsWith('adapter')), [], name);
+		t.is(hashOf(home, name, 'model.safetensors'), expected.sha256, `In ${name}`);
+		t.like(readJson(home, name, 'config.json'), expected.config, `In ${name}`);
+		t.deepEqual(filesIn(home, name).filter(file => file.startsWith('adapter')), [], `In ${name}`);
 	}
 
 	const warned = Object.keys(cases).filter(name => merges[name].warnings.join(' ').includes(' is tied, '));
@@ -80,7 +80,7 @@ test('--adapter-only gives the file that peft saves of the same state', async t 
 	const states = Object.keys(cases).filter(name => cases[name].adapter);
 	const home = await writeAll(t, await byName(states, async name => prepare(name, {adapterOnly: true})));
 	for (const name of states) {
-		t.is(hashOf(home, name, 'adapter_model.safetensors'), cases[name].adapter, name);
+		t.is(hashOf(home, name, 'adapter_model.safetensors'), cases[name].adapter, `In ${name}`);
 		t.deepEqual(filesIn(home, name), ['adapter_config.json', 'adapter_model.safetensors']);
 	}
 });
@@ -95,8 +95,8 @@ test('a state without a config needs --lora-alpha, and its adapter gets a config
 		prepare(states[name], {adapterOnly: true, loraAlpha: 5, base: baseOf(name)})));
 	const indirect = await writeAll(t, await byName(names, async name => prepareMerge(path.join(adapters, name))));
 	for (const name of names) {
-		t.is(hashOf(direct, name, 'model.safetensors'), cases[name].sha256, name);
-		t.is(hashOf(indirect, name, 'model.safetensors'), cases[name].sha256, name);
+		t.is(hashOf(direct, name, 'model.safetensors'), cases[name].sha256, `In ${name}`);
+		t.is(hashOf(indirect, name, 'model.safetensors'), cases[name].sha256, `In ${name}`);
 	}
 });
 

@@ -88,7 +88,9 @@ export class Executor {
 
 			case 'digest': {
 				const hash = createHash('sha256');
-				this.forEachWindow(step.tensor, step.box, data => hash.update(data));
+				this.forEachWindow(step.tensor, step.box, data => {
+					hash.update(data);
+				});
 				return {kind: 'digest', measurement: step.measurement, digest: hash.digest('hex')};
 			}
 

@@ -25,6 +25,7 @@ export function addUpdate(source: ValueSource, sum: LowRankSum, box: Box, pointe
 	const [rowAxis, columnAxis] = [box.size.length - 2, box.size.length - 1];
 	const [rows, columns] = box.size.slice(-2) as [number, number];
 	const mostLength = Math.max(1, Math.floor(mostFactorElements / rank));
+	const dtypes = [dtypeCodeOf(sum.dtype), dtypeCodeOf(sum.updateDtype)] as const;
 
 	let first = pointer;
 	for (const band of windows(box, Math.min(rows, mostLength) * columns)) {
@@ -34,11 +35,8 @@ export function addUpdate(source: ValueSource, sum: LowRankSum, box: Box, pointe
 			for (let column = 0; column < columns; column += mostLength) {
 				const count = Math.min(mostLength, columns - column);
 				withPanels(source, down, factorBoxes(slice(band, columnAxis, column, count), rank).down, panels => {
-					kernels.addLowRank(
-						dtypeCodeOf(sum.dtype), dtypeCodeOf(sum.updateDtype),
-						bandPointer + (column * width), columns * width, bandRows, count,
-						upValues, panels, rank, sum.scale,
-					);
+					const weights = [bandPointer + (column * width), columns * width, bandRows, count] as const;
+					kernels.addLowRank(...dtypes, ...weights, upValues, panels, rank, sum.scale);
 				});
 			}
 		});

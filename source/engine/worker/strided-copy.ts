@@ -44,12 +44,10 @@ export function copyInMemory({axes, runBytes}: StridedCopy, from: number, to: nu
 
 	const longest = new Set(axes.toSorted((a, b) => b.length - a.length).slice(0, 2));
 	const [inner = single, outer = single] = axes.filter(axis => longest.has(axis)).toReversed();
+	const strides = [outer.stride, inner.stride] as const;
+	const targetStrides = [outer.targetStride, inner.targetStride] as const;
 	repeat(axes.filter(axis => !longest.has(axis)), from, to, (source, target) => {
-		kernels.copyGrid(
-			source, outer.stride, inner.stride,
-			target, outer.targetStride, inner.targetStride,
-			outer.length, inner.length, runBytes,
-		);
+		kernels.copyGrid(source, ...strides, target, ...targetStrides, outer.length, inner.length, runBytes);
 	});
 }
 

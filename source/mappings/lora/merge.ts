@@ -64,7 +64,7 @@ function loadBase(request: MergeRequest): {weights: StateDict; layers: Layer[]} 
 		return {weights: new StateDict(base ?? adapter.weights, family), layers: adapter.layers};
 	}
 
-	// transformers 4 had a module for each expert. Layers on those are merged before the experts are fused.
+	// Transformers 4 had a module for each expert. Layers on those are merged before the experts are fused.
 	const stored = new StateDict(base);
 	const loadings = family.loadings(base.map(({name}) => name));
 	const isOnPart = ({module}: Layer): boolean => {
@@ -88,7 +88,7 @@ function targetsIn(weights: StateDict, layers: Layer[], {settings, config, famil
 }
 
 function replacementsOf(weights: StateDict, {adapter, base, settings}: MergeRequest): Map<string, Replacement> {
-	// peft matches `modules_to_save` against the end of a module's name, even in the middle of a word.
+	// Peft matches `modules_to_save` against the end of a module's name, even in the middle of a word.
 	const savedModules = settings.modules_to_save ?? [];
 	const isInSavedModule = (name: string): boolean => savedModules.some(entry => name.includes(`${entry}.`));
 	const replacements = [

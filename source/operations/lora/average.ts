@@ -16,7 +16,7 @@ export function adapterAverageWarnings(checkpoints: OpenCheckpoint[], options: L
 		settingsAt(path, options.adapter ?? adapterNamesOf(weights)[0]) ?? []);
 	const modules = adapters[0]!.weights
 		.filter(({name}) => /\.lora_(?:embedding_)?A\b/.test(name))
-		.map(({name}) => name.replace(/^.*?base_model\.model\./, '').replace(/(?:\.base_layer)*\.lora_.*/, ''));
+		.map(({name}) => name.replace(/^.*?base_(?:model\.){2}/, '').replace(/(?:\.base_layer)*\.lora_.*/, ''));
 	const parameters = recorded.flatMap(settings => settings.target_parameters ?? []).map(name => `model.${name}`);
 	for (const other of recorded.slice(1)) {
 		requireSameScale(recorded[0]!, other, [...modules, ...parameters]);

@@ -31,11 +31,12 @@ export function summaryOf(tensors: AdapterTensors | undefined, settings: Setting
 	const isDora = settings?.use_dora ?? layers.some(({magnitude}) => magnitude);
 	// The factors of fused experts are as many times as long as there are experts, so the shortest shows the rank.
 	const [rank] = layers.map(({down}) => down.shape[0] ?? 0).toSorted((a, b) => a - b);
+	const base = settings?.base_model_name_or_path ?? '';
 	return {
 		rank: settings?.r ?? rank ?? null,
 		alpha: settings?.lora_alpha ?? null,
 		targets: [...new Set(tensors ? layers.map(({module}) => targetName(module)) : statedTargets)].toSorted(),
-		base: settings?.base_model_name_or_path || null,
+		base: base === '' ? null : base,
 		holds_base: tensors ? holdsBase(tensors) : null,
 		variants: (['dora', 'rslora'] as const).filter(variant => variant === 'dora' ? isDora : settings?.use_rslora),
 	};
@@ -74,7 +75,8 @@ export function settingsAt(path: string, adapter?: string): Settings | undefined
 	});
 }
 
-function unlessRefused<Result>(read: () => Result): Result | undefined {
+/** Undefined if `read` refuses its input. */
+export function unlessRefused<Result>(read: () => Result): Result | undefined {
 	try {
 		return read();
 	} catch (error) {
