@@ -68,6 +68,20 @@ test('the shares of a 70B export differ by one shard at most, and by under 10% w
 	t.true(gaps[1] < 1.1);
 });
 
+test('in parts, the default shard size gives shares within 10% of each other', async t => {
+	const checkpoint = openCheckpoint(writeHollowModel(path.join(makeTree(t), 'model.safetensors'), llama70b));
+	await Promise.all([2, 3, 8, 16, 32].map(async parts => {
+		const options = {destination: '/nowhere', inParts: true, parts, verify: true};
+		const {plan} = await prepareExport(checkpoint, options, {jobs: 1});
+		const shares = splitPlan(plan, parts).parts.map(({bytes}) => bytes);
+		const [least, most] = [Math.min(...shares), Math.max(...shares)];
+		const range = `${gigabytes(least)} to ${gigabytes(most)} GB`;
+		t.log(`${parts} parts: ${plan.outputs.length} files, shares of ${range}`);
+		t.is(shares.length, parts);
+		t.true(most / least < 1.1);
+	}));
+});
+
 test('small files get no part of their own', t => {
 	t.is(splitPlan(planOfSizes([500_000, 400_000, 700, 200, 1000]), 8).parts.length, 2);
 	t.is(splitPlan(planOfSizes([0]), 8).parts.length, 1);

@@ -72,7 +72,7 @@ function * readsOfBox(tensor: StepTensor, box: Box, moment: number): Generator<R
 		yield {region, read: {path, offset: region.offset, length: region.length, ...time}};
 		if (region.length > smallArchiveBytes) {
 			const offset = region.offset + region.length - zipDirectoryBytes;
-			yield {region, read: {path, offset, length: zipDirectoryBytes, from: moment, until: moment}};
+			yield {region, read: {path, offset, length: zipDirectoryBytes, from: time.from, until: time.from}};
 		}
 	}
 }
