@@ -2,9 +2,7 @@ import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import test from 'ava';
 import {readPickle} from '#source/codecs/pickle/read.js';
-import {
-	Float, Global, asDict, attribute, classOf, tuple,
-} from '#source/codecs/pickle/values.js';
+import {Float, Global, asDict, asList, attribute, classOf, tuple} from '#source/codecs/pickle/values.js';
 import {writePickle} from '#source/codecs/pickle/write.js';
 
 const read = data => readPickle(data, 'value.pkl').value;
@@ -13,8 +11,10 @@ const read = data => readPickle(data, 'value.pkl').value;
 function assertIsPythonsValue(t, value) {
 	t.is(value.get('none'), null);
 	t.deepEqual(value.get('booleans'), [true, false]);
-	t.deepEqual(value.get('integers'), [0, 255, 256, 65_535, 65_536, -1, (2 ** 31) - 1, -(2 ** 31), 2 ** 31, (2n ** 53n) + 1n, -(2n ** 70n)]);
-	t.deepEqual(value.get('floats'), [0, -0, 1, 0.1, 1e300, 5e-324, Infinity, -Infinity].map(number => new Float(number)));
+	const integers = [0, 255, 256, 65_535, 65_536, -1, (2 ** 31) - 1, -(2 ** 31), 2 ** 31];
+	t.deepEqual(value.get('integers'), [...integers, (2n ** 53n) + 1n, -(2n ** 70n)]);
+	const floats = [0, -0, 1, 0.1, 1e300, 5e-324, Infinity, -Infinity];
+	t.deepEqual(value.get('floats'), floats.map(number => new Float(number)));
 	t.is(value.get('nan').value, Number.NaN);
 	t.deepEqual(value.get('texts'), ['', 'plain', 'é ☃ 😀', 'line\nbreak \\ \'quote\'', 'x'.repeat(300)]);
 	t.deepEqual(value.get('tuples'), [tuple(), tuple(1), tuple(1, 2), tuple(1, 2, 3), tuple(1, 2, 3, 4)]);
@@ -38,6 +38,16 @@ for (const protocol of [0, 1, 2, 3, 4, 5]) {
 test('a call in a pickle is kept as data', t => {
 	const call = read(Buffer.from('cos\nsystem\n(Vecho hello\ntR.'));
 	t.deepEqual([call.callee, call.arguments], [new Global('os', 'system'), ['echo hello']]);
+});
+
+test('a long list of numbers stays packed, and is unpacked or written again without loss', t => {
+	const numbers = Array.from({length: 5000}, (_, index) => index % 7 === 0 ? new Float(index / 2) : index * index);
+	const list = [...numbers, 'text', ...numbers, 2n ** 70n];
+	const packed = read(writePickle(list));
+	// Only the batch with the text, and the last, short one, are unpacked.
+	t.is(packed.length, 9 + 1000 + 2);
+	t.deepEqual(asList(packed), list);
+	t.deepEqual(asList(read(writePickle(packed))), list);
 });
 
 test('plain values are written at protocol 2, which torch\'s safe loader needs', t => {

@@ -14,7 +14,8 @@ import {openCheckpoint} from '#source/trainers/open.js';
 
 test('a written archive has aligned entries, and the CRCs of their data', async t => {
 	const {weights} = openCheckpoint(fixture('dcp-2d').source);
-	const file = await saveArchive(path.join(makeTree(t), 'out.pt'), new Map(weights.map(tensor => [tensor.name, tensorValue(copyOf(tensor))])));
+	const stateDict = new Map(weights.map(tensor => [tensor.name, tensorValue(copyOf(tensor))]));
+	const file = await saveArchive(path.join(makeTree(t), 'out.pt'), stateDict);
 	const bytes = fs.readFileSync(file);
 	const entries = withByteSource({path: file, size: bytes.length}, readZip);
 	t.is(entries.filter(({name}) => name.startsWith('archive/data/')).length, weights.length);
@@ -27,7 +28,8 @@ test('a written archive has aligned entries, and the CRCs of their data', async 
 
 test('entries larger than 4 GiB, and those after them, are found again', t => {
 	const lengths = [10, (2 ** 32) + 5, 7];
-	const segments = zipSegments(lengths.map((length, index) => ({name: `a/${index}`, content: {kind: 'copy', dtype: 'U8', box: {start: [0], size: [length]}}})));
+	const bytes = length => copyOf({name: 'bytes', dtype: 'U8', shape: [length]});
+	const segments = zipSegments(lengths.map((length, index) => ({name: `a/${index}`, content: bytes(length)})));
 	let size = 0;
 	const placed = segments.map(segment => {
 		size += segmentBytes(segment);
@@ -37,9 +39,11 @@ test('entries larger than 4 GiB, and those after them, are found again', t => {
 	// Only the headers exist; the data reads as zeros.
 	const source = createByteSource('large.pt', size, (target, offset) => {
 		target.fill(0);
-		for (const {data, at} of placed.filter(({data, at}) => data && at < offset + target.length && at + data.length > offset)) {
+		const overlaps = ({data, at}) => data && at < offset + target.length && at + data.length > offset;
+		for (const {data, at} of placed.filter(segment => overlaps(segment))) {
 			data.copy(target, Math.max(0, at - offset), Math.max(0, offset - at));
 		}
 	});
-	t.deepEqual(readZip(source).map(({offset, length}) => [offset, length]), placed.filter(({kind}) => kind === 'copy').map(({at}, index) => [at, lengths[index]]));
+	const expected = placed.filter(({kind}) => kind === 'copy').map(({at}, index) => [at, lengths[index]]);
+	t.deepEqual(readZip(source).map(({offset, length}) => [offset, length]), expected);
 });

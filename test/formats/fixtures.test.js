@@ -1,18 +1,17 @@
 // Every fixture, against what the framework that wrote it says it holds.
 import test from 'ava';
-import {
-	control, digested, pick, slotsOf,
-} from '../helpers/engine.js';
+import {digested, pick, slotsOf} from '../helpers/engine.js';
+import {verify} from '../helpers/formats.js';
 import {allFixtures} from '../helpers/scratch.js';
 import {openCheckpoint} from '#source/trainers/open.js';
-import {verifyCheckpoint} from '#source/operations/verify.js';
 
 for (const expected of allFixtures()) {
 	test(`${expected.name} is read and verified`, async t => {
 		const checkpoint = openCheckpoint(expected.source, {optimizer: true});
-		t.deepEqual([checkpoint.format, checkpoint.step ?? null, checkpoint.worldSize ?? null], [expected.format, expected.step, expected.world_size]);
+		const {format, step = null, worldSize = null} = checkpoint;
+		t.deepEqual([format, step, worldSize], [expected.format, expected.step, expected.world_size]);
 		t.deepEqual(await digested(checkpoint.weights), expected.weights);
-		t.like(await verifyCheckpoint(expected.source, {}, control), {status: 'ok', evidence: expected.evidence});
+		t.like(await verify(expected.source), {status: 'ok', evidence: expected.evidence});
 	});
 }
 

@@ -8,13 +8,13 @@ import {takeArchive, takeFile} from '#source/formats/reading/add-files.js';
 
 export const load = file => withByteSource({path: file, size: fs.statSync(file).size}, readArchive).root;
 
-/** Equal for equal values, with tensors known by their CRC. */
+/** Text that is equal for equal values. A tensor's CRC stands in for its bytes. */
 export const fingerprint = value => writePickle(value, {idOf: storage => storage.crc}).toString('hex');
 
-/** Lets `change` edit a torch.save file's graph in place. */
+/** Unpickles a torch.save file, lets `change` edit the value in place, and saves it again. */
 export async function editArchive(file, change) {
-	const draft = new CheckpointBuilder();
-	const root = takeArchive(draft, takeFile(draft, {path: file}));
+	const builder = new CheckpointBuilder();
+	const root = takeArchive(builder, takeFile(builder, {path: file}));
 	change(root);
 	fs.renameSync(await saveArchive(`${file}.new`, root), file);
 }

@@ -25,17 +25,22 @@ export function readSafetensors(file) {
 	const bytes = fs.readFileSync(file);
 	const start = 8 + bytes.readUInt32LE(0);
 	const {__metadata__: metadata, ...header} = JSON.parse(bytes.toString('utf8', 8, start));
-	const tensors = Object.entries(header).map(([name, {dtype, shape, data_offsets: [from, to]}]) => [name, {dtype, shape, data: bytes.subarray(start + from, start + to)}]);
+	const tensors = Object.entries(header).map(([name, {dtype, shape, data_offsets: [from, to]}]) =>
+		[name, {dtype, shape, data: bytes.subarray(start + from, start + to)}]);
 	return {metadata, tensors: Object.fromEntries(tensors)};
 }
 
 /** The tensors of all of a model directory's files. */
 export function readModel(directory) {
 	const files = fs.readdirSync(directory).filter(name => /^model.*\.safetensors$/.test(name));
-	return Object.fromEntries(files.flatMap(name => Object.entries(readSafetensors(path.join(directory, name)).tensors)));
+	return Object.assign({}, ...files.map(name => readSafetensors(path.join(directory, name)).tensors));
 }
 
 /** In the form of a fixture's expected weights. */
-export const described = tensors => Object.fromEntries(Object.entries(tensors).map(([name, {dtype, shape, data}]) => [name, {dtype, shape, sha256: sha256(data)}]));
+export function described(tensors) {
+	const entries = Object.entries(tensors)
+		.map(([name, {dtype, shape, data}]) => [name, {dtype, shape, sha256: sha256(data)}]);
+	return Object.fromEntries(entries);
+}
 
 export const valuesOf = ({data}, Type = Float32Array) => [...new Type(Uint8Array.from(data).buffer)];

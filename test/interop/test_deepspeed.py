@@ -21,6 +21,16 @@ JOBS = {
 }
 
 
+NET = {"stage": 2, "family": "net", "buffer": True}
+FP16 = {"fp16": {"enabled": True, "initial_scale_power": 7}}
+SETTINGS = {
+    "aligned": (3, {**NET, "bf16": True, "zero": {"parameter_alignment": True}}),
+    "elastic": (2, {**NET, "two_groups": True, "zero": {"elastic_checkpoint": True}}),
+    "round robin": (2, {**NET, "zero": {"round_robin_gradients": True}}),
+    "fp16": (2, {**NET, "settings": FP16}),
+}
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     """Runs each job once, when a test first asks for it."""
@@ -28,7 +38,7 @@ def saved(tmp_path_factory):
 
     def get(job):
         if job not in runs:
-            size, options = JOBS[job]
+            size, options = {**JOBS, **SETTINGS}[job]
             directory = tmp_path_factory.mktemp("run")
             runs[job] = directory, run_ranks(size, zero.save, directory, **options)
         return runs[job]
@@ -51,7 +61,10 @@ def test_an_export_equals_zero_to_fp32s(saved, tmp_path, job):
 def test_a_job_resumes_from_our_universal_checkpoint(saved, tmp_path, job, stage, size):
     run, state = saved(job)
     ckptop("reshard", run, tmp_path / "out")
-    assert_sound_archives((tmp_path / "out").rglob("*.pt"))
+    # The global state holds DeepSpeed's loss scaler, which torch's safe loader rejects.
+    assert_sound_archives((tmp_path / "out").glob("*/zero/*/*.pt"))
+    assert_sound_archives((tmp_path / "out").glob("*/zero/*.pt"), weights_only=False)
+    assert_sound_archives((tmp_path / "out").glob("*/*.pt"))
 
     options = {**JOBS[job][1], "stage": stage}
     loaded, steps, stepped = run_ranks(size, zero.resume_universal, tmp_path / "out", **options)
@@ -60,6 +73,24 @@ def test_a_job_resumes_from_our_universal_checkpoint(saved, tmp_path, job, stage
     for name, weight in stepped.weights.items():
         assert weight.isfinite().all()
         assert not torch.equal(weight, loaded.weights[name]), name
+
+
+@pytest.mark.parametrize(
+    ("job", "stage"), [("aligned", 2), ("elastic", 2), ("round robin", 2), ("fp16", 3)]
+)
+def test_a_setting_survives_export_and_a_universal_checkpoint(saved, tmp_path, job, stage):
+    run, _ = saved(job)
+    ckptop("export", run, tmp_path / "export", "--raw")
+    assert_same_bits(exported(tmp_path / "export"), zero.converted(run))
+
+    warnings = ckptop_json("reshard", run, tmp_path / "out")["warnings"]
+    assert any("round_robin_gradients" in text for text in warnings) == (job == "round robin")
+    options = {**SETTINGS[job][1], "stage": stage, "zero": {}}
+    if job == "fp16":
+        options["settings"] = {"fp16": {"enabled": True, "initial_scale_power": 3}}
+    loaded, loss_scale = run_ranks(1, zero.resume_weights, tmp_path / "out", **options)
+    assert_same_bits(loaded, zero.converted(run))
+    assert loss_scale == (2**7 if job == "fp16" else 1)
 
 
 @pytest.mark.parametrize("job", JOBS)

@@ -1,8 +1,6 @@
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {columns} from './columns.js';
 
-export {openEnergon} from '../../formats/energon/read.js';
-
 type RankDetails = {file: string; next_worker_id: number | null; worker_states: number};
 
 /** A table with a row for each rank of an Energon state. */

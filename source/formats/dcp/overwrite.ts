@@ -65,7 +65,7 @@ function findLateFile(directory: string, dataFiles: string[]): string | undefine
 	return first.seconds > copySeconds ? first.file : undefined;
 }
 
-/** Each parameter's optimizer state has a `step`, and torch spreads these scalars over the ranks' files. */
+/** Each parameter's optimizer state has a `step`, and torch spreads these scalars over several ranks' files. */
 function stepCountersByFile(leaves: Leaf[]): Map<string, Tensor[]> {
 	const counters = leaves
 		.flatMap(leaf => leaf.tensor ?? [])

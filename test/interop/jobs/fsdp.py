@@ -25,8 +25,9 @@ def shard(model, layout):
     size = dist.get_world_size()
     if layout == "plain":
         return model
-    if layout == "hsdp":
-        mesh = init_device_mesh("cpu", (2, size // 2), mesh_dim_names=("ddp", "fsdp"))
+    # As verl builds it for fsdp_size=2, which on two ranks gives a 1-D mesh.
+    if layout == "hsdp" and size > 2:
+        mesh = init_device_mesh("cpu", (size // 2, 2), mesh_dim_names=("ddp", "fsdp"))
     elif layout == "tp":
         grid = init_device_mesh("cpu", (size // 2, 2), mesh_dim_names=("dp", "tp"))
         parallelize_module(model, grid["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()})

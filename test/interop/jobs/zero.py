@@ -1,7 +1,10 @@
 """DeepSpeed ZeRO jobs on CPU."""
 
+from unittest import mock
+
 import deepspeed
 import torch
+from deepspeed.checkpoint import ds_to_universal
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
 from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 
@@ -25,14 +28,33 @@ def resume_universal(directory, **options):
     return loaded, steps, masters(engine)
 
 
+def resume_weights(directory, **options):
+    """The trained weights and the buffers as loaded, and the loss scale."""
+    settings = {"checkpoint": {"load_universal": True}, **options.pop("settings", {})}
+    engine = start(seed=1, settings=settings, **options)
+    engine.load_checkpoint(str(directory))
+    buffers = {name: buffer.float() for name, buffer in engine.module.named_buffers()}
+    return {**masters(engine).weights, **buffers}, engine.optimizer.loss_scaler.cur_scale
+
+
+def to_universal(tag, out):
+    """Runs DeepSpeed's own ds_to_universal.py."""
+    words = ["--input_folder", tag, "--output_folder", out, "--inject_missing_state"]
+    workers = ["--num_extract_workers", 1, "--num_merge_workers", 1]
+    with mock.patch("sys.argv", ["ds_to_universal", *map(str, words + workers)]):
+        ds_to_universal.main(ds_to_universal.parse_arguments())
+
+
 def converted(directory):
     """The weights according to DeepSpeed's own converter."""
     return get_fp32_state_dict_from_zero_checkpoint(str(directory))
 
 
-def start(*, stage, bf16=False, two_groups=False, settings=None, **model_options):
+def start(*, stage, bf16=False, two_groups=False, settings=None, zero=None, **model_options):
+    """`zero` adds to the config's zero_optimization, and `settings` to its top level."""
     model = models.build(**model_options)
-    return engine_for(model, stage=stage, bf16=bf16, two_groups=two_groups, settings=settings)
+    options = {"bf16": bf16, "two_groups": two_groups, "settings": settings, **(zero or {})}
+    return engine_for(model, stage=stage, **options)
 
 
 def engine_for(model, *, bf16=False, two_groups=False, settings=None, **zero_settings):
