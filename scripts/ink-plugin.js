@@ -31,7 +31,7 @@ export const inkPlugin = {
 			let contents = await fs.readFile(file, 'utf8');
 			for (const [original, replacement] of replacements) {
 				if (!contents.includes(original)) {
-					throw new Error(`Ink has changed: ${file} no longer has "${original}". Update scripts/ink-plugin.js.`);
+					throw new Error(`${file} no longer has "${original}". Update scripts/ink-plugin.js.`);
 				}
 
 				contents = contents.replace(original, replacement);

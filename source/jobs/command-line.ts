@@ -22,7 +22,12 @@ export type ModelRequest = {
 };
 
 export type ExportRequest = Writer & ModelRequest & {source: string; maxShardSize?: string};
-export type ReshardRequest = Writer & {source: string; worldSize?: number; toSharded?: boolean; dropOptimizer?: boolean};
+export type ReshardRequest = Writer & {
+	source: string;
+	worldSize?: number;
+	toSharded?: boolean;
+	dropOptimizer?: boolean;
+};
 export type AverageRequest = Writer & ModelRequest & {
 	sources: string[];
 	method?: string;
@@ -34,7 +39,8 @@ export type AverageRequest = Writer & ModelRequest & {
 
 export function exportArguments(request: ExportRequest, options: JobOptions): string[] {
 	const own = flags({'max-shard-size': request.maxShardSize});
-	return ['export', request.source, request.destination, ...modelFlags(request), ...own, ...writeFlags(request, options)];
+	const {source, destination} = request;
+	return ['export', source, destination, ...modelFlags(request), ...own, ...writeFlags(request, options)];
 }
 
 export function reshardArguments(request: ReshardRequest, options: JobOptions): string[] {

@@ -52,7 +52,8 @@ function describeProgress({kind, phase, throughput}: Job): string {
 function describeResult(job: Job): string {
 	const verdict = verdictOf(job);
 	if (verdict) {
-		return verdict.status === 'ok' ? `ok, ${verdict.evidence}` : `${verdict.status}: ${verdict.problems[0]?.message}`;
+		const {status, evidence, problems} = verdict;
+		return status === 'ok' ? `ok, ${evidence}` : `${status}: ${problems[0]?.message}`;
 	}
 
 	const {dst, bytes = 0, equal, components} = resultOf(job);

@@ -54,7 +54,8 @@ export function footerHints(bindings: Binding[], width: number): Hint[] {
 		if (excess > 0 && !binding.isEssential) {
 			excess -= widthOf(binding);
 		} else {
-			hints.unshift({label: footerLabel(binding), hint: binding.hint!, isDisabled: binding.disabled !== undefined});
+			const isDisabled = binding.disabled !== undefined;
+			hints.unshift({label: footerLabel(binding), hint: binding.hint!, isDisabled});
 		}
 	}
 

@@ -21,8 +21,14 @@ const toEnd = (line: Line): Line => lineOf(textOf(line));
 
 // As in a shell.
 const editingKeys: Record<Key, (line: Line) => Line> = {
-	left: ({before, after}) => ({before: before.replace(lastCharacter, ''), after: lastCharacter.exec(before)![0] + after}),
-	right: ({before, after}) => ({before: before + firstCharacter.exec(after)![0], after: after.replace(firstCharacter, '')}),
+	left({before, after}) {
+		const [passed] = lastCharacter.exec(before)!;
+		return {before: before.replace(lastCharacter, ''), after: passed + after};
+	},
+	right({before, after}) {
+		const [passed] = firstCharacter.exec(after)!;
+		return {before: before + passed, after: after.slice(passed.length)};
+	},
 	home: toStart,
 	'ctrl+a': toStart,
 	end: toEnd,

@@ -43,7 +43,9 @@ export function createStore(home: ReactElement, size: Size) {
 		getState: (): State => state,
 		subscribe(listener: () => void): () => void {
 			listeners.add(listener);
-			return () => listeners.delete(listener);
+			return () => {
+				listeners.delete(listener);
+			};
 		},
 		resize(size: Size): void {
 			update({size});
@@ -55,7 +57,7 @@ export function createStore(home: ReactElement, size: Size) {
 			update({screens: state.screens.filter(screen => screen.id !== id)});
 		},
 		setScreenState(id: number, name: string, value: unknown): void {
-			const withValue = (screen: OpenScreen): OpenScreen => ({...screen, state: {...screen.state, [name]: value}});
+			const withValue = (screen: OpenScreen) => ({...screen, state: {...screen.state, [name]: value}});
 			update({screens: state.screens.map(screen => screen.id === id ? withValue(screen) : screen)});
 		},
 		toggleMark(path: string): void {

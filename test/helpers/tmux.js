@@ -21,7 +21,8 @@ export class Terminal {
 	static async open({home, env}, words, {width = 100, height = 30} = {}) {
 		const terminal = new Terminal(fs.mkdtempSync(path.join(home, 'tmux-')));
 		const variables = Object.entries({LC_ALL: 'C.UTF-8', NO_COLOR: '', ...env}).map(entry => entry.join('='));
-		const command = ['env', ...variables, 'sh', '-c', script, terminal.pidFile, process.execPath, cliPath, ...words];
+		const app = [process.execPath, cliPath, ...words];
+		const command = ['env', ...variables, 'sh', '-c', script, terminal.pidFile, ...app];
 		const server = ['-f', '/dev/null', 'start-server', ';', 'set', '-g', 'status', 'off', ';'];
 		await terminal.tmux(...server, 'new-session', '-d', '-x', String(width), '-y', String(height), ...command);
 		return terminal;

@@ -7,7 +7,8 @@ test('a shell turns a printed command line back into the same words', t => {
 	const words = ['a b', 'it\'s', '"$HOME"', '`id`', '*', '~', '', 'é漢', 'line\nbreak', '\u001B[2J\'\\', '\u202Eexe'];
 	const line = formatCommandLine(words);
 	t.notRegex(line, /[\p{Cc}\u202E]/u);
-	t.deepEqual(execFileSync('bash', ['-c', String.raw`ckptop() { printf '%s\0' "$@"; }; ${line}`], {encoding: 'utf8'}).split('\0').slice(0, -1), words);
+	const script = String.raw`ckptop() { printf '%s\0' "$@"; }; ${line}`;
+	t.deepEqual(execFileSync('bash', ['-c', script], {encoding: 'utf8'}).split('\0').slice(0, -1), words);
 });
 
 test('a job is given the limits of the app, and no flag for a default', t => {

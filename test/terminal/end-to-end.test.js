@@ -40,7 +40,8 @@ test('details, diff, average and an overwrite show and write what the commands g
 
 	await app.press('Escape', 'a', 'Right', 'Enter');
 	await app.shows('✔ average');
-	t.deepEqual(weightIn(run, 'average-100-400-wma').map(value => value.toFixed(4)), Array.from({length: 8}, () => '17.0000'));
+	const averaged = weightIn(run, 'average-100-400-wma').map(value => value.toFixed(4));
+	t.deepEqual(averaged, Array.from({length: 8}, () => '17.0000'));
 
 	await app.press('e', 'C-w', 'a', 'Tab');
 	await app.shows('average-100-400-wma/', /✖ .*(exists|not empty)/s, 'try again');

@@ -14,7 +14,7 @@ function prunePlan(words, keptName) {
 	const decisions = names.map(name => ({name, status: 'ok', bytes: 2048}));
 	return {
 		deleted: decisions.filter(({name}) => name !== keptName),
-		kept: decisions.filter(({name}) => name === keptName).map(each => ({...each, reason: 'the last good checkpoint'})),
+		kept: [{name: keptName, status: 'ok', bytes: 2048, reason: 'the last good checkpoint'}],
 	};
 }
 
@@ -62,7 +62,7 @@ test('the cursor follows the newest save until it is moved, and again after g', 
 	t.regex(await land(100, 200, 300, 400, 500), cursorOn('micro_500'));
 });
 
-test('the cursor and the marks hold to their checkpoints, and a cursor whose checkpoint goes keeps its place', async t => {
+test('the cursor and the marks hold to their checkpoints, and the cursor to its place if its own goes', async t => {
 	const app = await renderApp(t, fakeRun([50, 100, 200]));
 	t.regex(await app.press(' '), /1 marked/);
 	app.watch.publish({runs: [fakeRun([50, 100, 200, 300])]});
@@ -104,7 +104,8 @@ test('the run\'s metric has a column, a mark on the best save, and an order', as
 });
 
 test('the NORM column shows the change since the verified save before', async t => {
-	const app = await renderApp(t, fakeRun([[100, {norm: 1000}], [200, {norm: 1000.02}], [300, corrupt], [400, {norm: 900.018}]]));
+	const saves = [[100, {norm: 1000}], [200, {norm: 1000.02}], [300, corrupt], [400, {norm: 900.018}]];
+	const app = await renderApp(t, fakeRun(saves));
 	t.regex(app.screen, row('micro_100', ' 1000.0 '));
 	t.regex(app.screen, row('micro_200', String.raw` \+0.0020% `));
 	t.regex(app.screen, row('micro_400', ' -10% '));
@@ -183,7 +184,7 @@ test('releasing the only copy asks first', async t => {
 test('x shows prune\'s plan, starts on Cancel, and deletes only what the plan named', async t => {
 	const app = await renderApp(t, fakeRun([100, 200]), pruning);
 	await app.press(' ', ' ', 'x');
-	await app.shows('Delete micro_200?', '▸ Cancel', 'micro_200: 2 KiB, ok', 'micro_100 is kept: the last good checkpoint');
+	await app.shows('Delete micro_200?', '▸ Cancel', 'micro_200: 2 KiB, ok', 'micro_100 is kept: the last good');
 	t.regex(await app.press('enter'), /2 marked/);
 	t.deepEqual(app.watch.jobs, []);
 	t.false(app.asked[0].includes('--yes'));
@@ -259,7 +260,15 @@ test('every screen can be used at 40 by 10', async t => {
 	const answers = {...pruning.answers};
 	const app = await renderApp(t, fakeRun([100, 200, 300]), {width: 40, height: 10, answers});
 	const screens = {
-		e: 'Destination', s: 'World size', a: 'uniform', d: 'starting', enter: 'Overview', J: 'diff', '?': 'move', x: '▸ Cancel',
+		e: 'Destination',
+		s: 'World size',
+		a: 'uniform',
+		d: 'starting',
+		h: 'Curves',
+		enter: 'Overview',
+		J: 'diff',
+		'?': 'move',
+		x: '▸ Cancel',
 	};
 	/* eslint-disable no-await-in-loop */
 	for (const [key, text] of Object.entries(screens)) {

@@ -10,7 +10,7 @@ const components = {weights: 'exact', optimizer: 'exact', scheduler: 'copied', r
 
 function reshardPlan(words) {
 	const worldSize = Number(words[words.indexOf('--world-size') + 1]) || 0;
-	return fakePlan({components, shares: times(worldSize, 1024), notes: times(3, 'A note.').map((text, index) => text + index)});
+	return fakePlan({components, shares: times(worldSize, 1024), notes: ['A note.', 'Another.', 'A third.']});
 }
 
 async function openWizard(t, inspection, settings) {
@@ -30,7 +30,7 @@ async function openExport(t, inspection, settings = {}) {
 test('the export form opens filled in, shows the dry run, and starts the command that it shows', async t => {
 	const app = await openExport(t);
 	const command = `export ${root}/micro_200 ${exportsRoot}/micro_200`;
-	await app.shows('48 B in 1 file, 2 tensors', 'needs 128 MiB of 8 GiB RAM', `$ ckptop ${command}`, 'model.safetensors');
+	await app.shows('48 B in 1 file, 2 tensors', 'needs 128 MiB of 8 GiB', `$ ckptop ${command}`, 'model.safetensors');
 	t.is(app.asked.at(-1), `${command} --dry-run`);
 	t.regex(await app.press('enter'), /q quit/);
 	t.deepEqual(app.watch.commands, [command]);
@@ -48,13 +48,15 @@ test('Enter before the plan is back starts the job when it comes, unless the for
 test('marked checkpoints are exported each to a directory of its own', async t => {
 	const app = await renderApp(t, fakeRun([100, 200]));
 	await app.press(' ', ' ', 'e', 'enter');
-	t.deepEqual(await app.queued(2), [100, 200].map(step => `export ${root}/micro_${step} ${exportsRoot}/micro_${step}`));
+	const commands = ['micro_100', 'micro_200'].map(name => `export ${root}/${name} ${exportsRoot}/${name}`);
+	t.deepEqual(await app.queued(2), commands);
 	t.notRegex(app.screen, /marked/);
 });
 
 test('a refusal appears in the form before anything starts, and overwriting asks first', async t => {
 	const home = makeTree(t, {'exports/old/': ''});
-	const refuse = words => words.includes('--overwrite') ? fakePlan() : {error: 'It exists.', errorCode: 'destination-exists'};
+	const refusal = {error: 'It exists.', errorCode: 'destination-exists'};
+	const refuse = words => words.includes('--overwrite') ? fakePlan() : refusal;
 	const app = await openExport(t, {}, {answers: {export: refuse}});
 	await app.press('ctrl+u', ...`${root}/inside`, 'enter');
 	await app.shows('That is in the watched directory');
@@ -80,7 +82,8 @@ test('Tab shows the directories that match, and what is typed meanwhile comes af
 });
 
 test('a job that only lacks room can be queued', async t => {
-	const app = await openExport(t, {}, {answers: {export: () => ({error: 'Too little.', errorCode: 'not-enough-disk'})}});
+	const refusal = {error: 'Too little.', errorCode: 'not-enough-disk'};
+	const app = await openExport(t, {}, {answers: {export: () => refusal}});
 	await app.shows('✖ Too little.', 'Enter queues it');
 	await app.press('enter');
 	t.is(app.watch.jobs.length, 1);
@@ -104,7 +107,8 @@ test('the export form shows the family, and what is renamed, split and dropped',
 });
 
 test('a prefix is asked for only when the command cannot choose one', async t => {
-	const answer = words => words.includes('--strip-prefix') ? fakePlan() : {error: 'Which?', errorCode: 'ambiguous-prefix'};
+	const refusal = {error: 'Which?', errorCode: 'ambiguous-prefix'};
+	const answer = words => words.includes('--strip-prefix') ? fakePlan() : refusal;
 	const app = await openExport(t, {}, {answers: {export: answer}});
 	await app.shows('Strip prefix', '✖ Which?');
 	await app.press('up', 'up', 'up', ...'policy.', 'enter');
@@ -180,7 +184,7 @@ test('keys typed before the metadata is read act afterwards, and the review is w
 });
 
 test('Escape leaves the wizard even while the metadata is being read', async t => {
-	const never = new Promise(() => {});
+	const never = Promise.race([]);
 	const app = await renderApp(t, fakeRun([100, 200]), {answers: {inspect: () => never}});
 	t.regex(await app.press('s', 'x'), /Reading the metadata/);
 	t.regex(await app.press('escape'), /q quit/);

@@ -19,7 +19,7 @@ const history = {
 		{...moving('h.0'), tensors: [moving('h.0.mlp'), stopped('h.0.gate')]},
 		{...stopped('head'), tensors: [stopped('head')]},
 	],
-	findings: [{kind: 'frozen', tensor: 'h.0.gate', save: 'micro_300', step: 300, message: 'h.0.gate has stopped moving.'}],
+	findings: [{kind: 'frozen', tensor: 'h.0.gate', save: 'micro_300', step: 300, message: 'It has stopped.'}],
 	last_good: {name: 'micro_200', path: root, step: 200},
 	resume: 'Call trainer.train().',
 };
@@ -63,11 +63,11 @@ test('a wide, low pane has curves side by side, and a tiny one has one at a time
 
 test('the heat map opens from layers to tensors to one tensor\'s history', async t => {
 	const app = await openHistory(t);
-	t.regex(await app.press('right'), /h\.0 {12}█{8}▓{8}░{8} +▲ frozen/);
+	t.regex(await app.press('right'), /h\.0 {13}█{8}▓{8}░{8} +▲ frozen/);
 	t.regex(app.screen, /head +█{8}·{16}/);
 	t.regex(await app.press('m'), /h\.0 +░{8}▓{8}█{16}/);
 	t.regex(await app.press('enter'), /h\.0\.mlp.*\n.*h\.0\.gate .*▲ frozen/);
-	t.regex(await app.press('j', 'enter'), /step 300, frozen: h\.0\.gate has stopped moving.*norm 2\.000.*change per step 0/s);
+	t.regex(await app.press('j', 'enter'), /step 300, frozen: It has stopped.*norm 2\.000.*change per step 0/s);
 	t.regex(await app.press('escape', 'escape'), /▸Layers/);
 });
 

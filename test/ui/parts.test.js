@@ -40,7 +40,7 @@ function edited(text, ...names) {
 test('keys that arrive in one chunk are heard one by one', t => {
 	t.deepEqual(
 		parsed('jjG \u001B[A\u001B[6~\r\u0015\u007F\u001B[3~\u001B[Z\u001Bq\u001BOB😀'),
-		keys('j', 'j', 'G', ' ', 'up', 'pagedown', 'enter', 'ctrl+u', 'backspace', 'delete', 'shift+tab', 'escape', 'q', 'down', '😀'),
+		keys(...'jjG ', ...'up pagedown enter ctrl+u backspace delete shift+tab escape q down 😀'.split(' ')),
 	);
 });
 
@@ -109,7 +109,8 @@ test('columns are dropped by priority, and a name keeps its end', t => {
 		...[2, 1].map(dropOrder => ({title: `D${dropOrder}`, text: () => String(dropOrder), width: 4, dropOrder})),
 	];
 	const at = width => fitColumns(columns, ['global_step_100'], width).map(({texts}) => texts[0]).join(' ');
-	t.deepEqual([27, 20, 16, 10].map(width => at(width)), ['global_step_100 2 1', '…tep_100 2 1', '…_step_100 1', '…_step_100']);
+	const expected = ['global_step_100 2 1', '…tep_100 2 1', '…_step_100 1', '…_step_100'];
+	t.deepEqual([27, 20, 16, 10].map(width => at(width)), expected);
 });
 
 test('tensor names lose what says least first', t => {
@@ -138,6 +139,8 @@ test('a chart joins its points with dots, and has the highest value at the top',
 });
 
 test('a narrow footer drops its last hints and keeps the essential ones', t => {
-	const bindings = ['export', 'reshard', 'average', 'quit'].map(hint => ({keys: [hint[0]], hint, isEssential: hint === 'quit'}));
-	t.deepEqual(footerHints(bindings, 30).map(({label, hint}) => `${label} ${hint}`), ['e export', 'r reshard', 'q quit']);
+	const hints = ['export', 'reshard', 'average', 'quit'];
+	const bindings = hints.map(hint => ({keys: [hint[0]], hint, isEssential: hint === 'quit'}));
+	const shown = footerHints(bindings, 30).map(({label, hint}) => `${label} ${hint}`);
+	t.deepEqual(shown, ['e export', 'r reshard', 'q quit']);
 });

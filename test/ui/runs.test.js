@@ -8,7 +8,8 @@ const metric = {name: 'eval_loss', mode: 'min'};
 
 function runOf(name, values, fields) {
 	const best = Math.min(...values);
-	const saves = values.map((value, index) => [100 * (index + 1), {metrics: {eval_loss: value}, isBest: value === best}]);
+	const saves = values.map((value, index) =>
+		[100 * (index + 1), {metrics: {eval_loss: value}, isBest: value === best}]);
 	const run = fakeRun(saves, {path: `${directory}/${name}`, metric, ...fields});
 	return {...run, best: run.rows.find(({isBest}) => isBest)};
 }
@@ -45,9 +46,10 @@ test('checkpoints marked in different runs are compared and averaged, but not de
 	t.regex(await app.press('d'), /diff lr-1\/micro_100 → lr-2\/micro_200/);
 	t.regex(await app.press('escape', 'enter', 'x'), /The marks are in several runs/);
 	await app.press('a', 'enter');
+	const output = `${directory}-exports/average-lr-1-lr-2`;
 	t.deepEqual(await app.queued(2), [
 		`diff ${sources}`,
-		`average --checkpoints ${sources} --output ${directory}-exports/average-lr-1-lr-2 --method uniform --dtype same`,
+		`average --checkpoints ${sources} --output ${output} --method uniform --dtype same`,
 	]);
 });
 

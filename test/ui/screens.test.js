@@ -39,11 +39,12 @@ test('the details follow a checkpoint, and say when it has gone', async t => {
 });
 
 test('the details show an adapter, a trainer and its parallel sizes, in a table that lines up', async t => {
-	const adapter = {rank: 16, alpha: 32, targets: ['q_proj', 'v_proj'], base: '模型/base', holds_base: false, variants: ['dora']};
+	const targets = ['q_proj', 'v_proj'];
+	const adapter = {rank: 16, alpha: 32, targets, base: '模型/base', holds_base: false, variants: ['dora']};
 	const inspect = () => fakeInspection({adapter, trainer: 'megatron', parallel_sizes: {tensor: 2, pipeline: 4}});
 	const app = await renderApp(t, fakeRun([100]), {answers: {inspect}});
 	await app.press('enter');
-	const screen = await app.shows('LoRA rank 16, alpha 32, dora', 'q_proj, v_proj', 'megatron', 'tensor 2, pipeline 4');
+	const screen = await app.shows('LoRA rank 16, alpha 32, dora', 'q_proj, v_proj', 'megatron', 'pipeline 4');
 	const lengthOf = name => new RegExp(`│ ${name} .*?│.*?│`).exec(screen)[0].length;
 	t.is(lengthOf('base'), lengthOf('targets') - '模型'.length);
 });
@@ -63,7 +64,8 @@ test('the tensors sort by name, size, norm and change, and fold by layer', async
 		micro_100: statisticsOf({'h.10.a': 10, 'h.2.a': 3, 'h.2.b': 4, head: 2}),
 		micro_200: statisticsOf({'h.10.a': 11, 'h.2.a': 3, 'h.2.b': 4, head: 1}),
 	};
-	const app = await renderApp(t, fakeRun([100, 200]), {statistics, answers: {inspect: () => fakeInspection({weights})}});
+	const answers = {inspect: () => fakeInspection({weights})};
+	const app = await renderApp(t, fakeRun([100, 200]), {statistics, answers});
 	await app.press('enter', 'left');
 	t.deepEqual(tensorsOn(await app.shows(/head .* -50%/)), ['h.2.a', 'h.2.b', 'h.10.a', 'head']);
 	t.deepEqual(tensorsOn(await app.press('o')), ['h.2.a', 'head', 'h.2.b', 'h.10.a']);

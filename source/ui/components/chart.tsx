@@ -31,7 +31,9 @@ export function Chart(props: Props): ReactNode {
 	const x = rangeOf([...scaled.flat().map(([step]) => step), ...ticks?.map(({step}) => step) ?? []]);
 	const y = rangeOf(finite.flat().map(([, value]) => value));
 
-	const [highest, lowest] = [y.most, y.least].map(end => Number.isFinite(end) ? formatNumber(fromScale(end), digits) : '');
+	const labelOf = (scaledValue: number): string =>
+		Number.isFinite(scaledValue) ? formatNumber(fromScale(scaledValue), digits) : '';
+	const [highest, lowest] = [y.most, y.least].map(end => labelOf(end));
 	const [firstStep, lastStep] = [x.least, x.most].map(end => ticks && Number.isFinite(end) ? String(end) : '');
 	const left = Math.max(leastLabelWidth, ...[highest!, lowest!, firstStep!].map(label => label.length + 1));
 	const right = ticks ? lastStep!.length + 1 : 0;
@@ -40,14 +42,22 @@ export function Chart(props: Props): ReactNode {
 	return (
 		<Box flexDirection='column' width={width} height={height} flexShrink={0}>
 			<Box height={size.height}>
-				<Box width={left} paddingRight={1} flexDirection='column' justifyContent='space-between' alignItems='flex-end'>
+				<Box
+					width={left}
+					paddingRight={1}
+					flexDirection='column'
+					justifyContent='space-between'
+					alignItems='flex-end'
+				>
 					<Text dimColor>{highest}</Text>
 					{size.height > 1 && <Text dimColor>{lowest}</Text>}
 				</Box>
 				<Box width={size.width} flexDirection='column'>
 					{plotCurves(finite, {x, y}, size).map((stretches, row) => (
 						<Text key={row}>
-							{stretches.map(({text, curve}, index) => <Text key={index} {...curves[curve]?.style}>{text}</Text>)}
+							{stretches.map(({text, curve}, index) => (
+								<Text key={index} {...curves[curve]?.style}>{text}</Text>
+							))}
 						</Text>
 					))}
 				</Box>

@@ -30,8 +30,8 @@ export function ListView<Item>({list, columns, width, placeholder, markOf, highl
 	const fitted = fitColumns(columns, list.visible, width - indent - 1);
 	const titles = fitted.map(({column, width}): Cell =>
 		({text: column.title, width, align: column.align, style: styles.dim}));
-	const cellsOf = (item: Item, index: number): Cell[] => fitted.map(({column, width, texts}) =>
-		({text: texts[index]!, width, align: column.align, style: column.style?.(item), keepsStyle: column.keepsStyle}));
+	const cellsOf = (item: Item, index: number): Cell[] => fitted.map(({column: {align, style, keepsStyle}, ...each}) =>
+		({text: each.texts[index]!, width: each.width, align, style: style?.(item), keepsStyle}));
 
 	return (
 		<Box flexDirection='column' flexGrow={1} flexBasis={0} width={width}>
@@ -70,7 +70,7 @@ const Row = memo(({cells, mark}: RowProps) => (
 	</Box>
 ), isDeepStrictEqual);
 
-// Ink inverts only text, so this row is one text from edge to edge. The arrow shows the cursor where nothing is inverted.
+// Ink inverts only text, so this row is one text from edge to edge. Without styles, the arrow shows the cursor.
 function SelectedRow({cells, mark, width, style}: RowProps & {width: number; style?: TextStyle}): ReactNode {
 	const cursor = `▸${mark?.glyph ?? ''} `;
 	const rest = width - cells.reduce((sum, cell) => sum + cell.width + columnGap, cursor.length - columnGap);
@@ -81,7 +81,9 @@ function SelectedRow({cells, mark, width, style}: RowProps & {width: number; sty
 				{cells.map((cell, index) => (
 					<Text key={index}>
 						<Text {...highlight}>{index === 0 ? cursor : ' '.repeat(columnGap)}</Text>
-						<Text {...(cell.keepsStyle ? cell.style : highlight)}>{pad(cell.text, cell.width, cell.align)}</Text>
+						<Text {...(cell.keepsStyle ? cell.style : highlight)}>
+							{pad(cell.text, cell.width, cell.align)}
+						</Text>
 					</Text>
 				))}
 				<Text {...highlight}>{' '.repeat(Math.max(0, rest))}</Text>

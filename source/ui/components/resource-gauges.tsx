@@ -38,7 +38,9 @@ export const ResourceGauges = memo(({run}: {run: RunSnapshot | undefined}): Reac
 			{readings.map(({label, fraction, style, texts}) => (
 				<Box key={label} columnGap={1}>
 					<Text dimColor>{label}</Text>
-					{fraction !== undefined && gaugeWidth > 0 && <Gauge fraction={fraction} width={gaugeWidth} style={style}/>}
+					{fraction !== undefined && gaugeWidth > 0 && (
+						<Gauge fraction={fraction} width={gaugeWidth} style={style}/>
+					)}
 					<Text wrap='truncate'>{texts[wording]}</Text>
 				</Box>
 			))}
@@ -65,7 +67,8 @@ function memoryReading({available, hostAvailable, total, floor}: WatchSnapshot['
 
 function diskReading({free, total, saves, fullAt, isRotating}: NonNullable<RunSnapshot['disk']>, now: number): Reading {
 	const size = roughSize(free);
-	const room = saves === undefined ? `${size} free` : `${size}: ${saves > 999 ? '999+ saves' : plural(saves, 'save')}`;
+	const saveCount = saves !== undefined && saves <= 999 ? plural(saves, 'save') : '999+ saves';
+	const room = saves === undefined ? `${size} free` : `${size}: ${saveCount}`;
 	const forecast = isRotating ? ', rotating' : describeForecast(fullAt, now);
 	const warning = saves === 0 ? styles.bad : styles.caution;
 	return {

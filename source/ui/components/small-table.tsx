@@ -21,7 +21,7 @@ export function SmallTable({titles, rows}: {titles: string[]; rows: string[][]})
 	}
 
 	const texts = rows.map(row => row.map(cell => printable(cell)));
-	const widths = titles.map((title, column) => largest([title.length, ...texts.map(row => stringWidth(row[column]!))]));
+	const widths = titles.map((title, column) => largest(texts.map(row => stringWidth(row[column]!)), title.length));
 	const tableWidth = widths.reduce((sum, width) => sum + width + 3, 1);
 	widths[widths.indexOf(largest(widths))]! -= Math.max(0, tableWidth - contentWidth);
 

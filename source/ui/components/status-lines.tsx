@@ -54,6 +54,8 @@ function JobLine(): ReactNode {
 
 	const gaugeWidth = width - stringWidth(name) >= 80 ? 30 : 10;
 	return (
-		<Text wrap='truncate'>{name}  <Gauge fraction={job.throughput.fraction} width={gaugeWidth}/>  {state}{others}</Text>
+		<Text wrap='truncate'>
+			{name}  <Gauge fraction={job.throughput.fraction} width={gaugeWidth}/>  {state}{others}
+		</Text>
 	);
 }

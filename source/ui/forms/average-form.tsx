@@ -25,7 +25,7 @@ export function AverageForm({targets}: {targets: Target[]}): ReactNode {
 	const model = useModelFields(targets.at(-1)!.save);
 	const output = useOutputFields(`average-${span}${suffix}${model.suffix}`, targets);
 	const dtype = useChoiceField('Dtype', [
-		{label: 'same', value: 'same', hint: 'The inputs\' own dtype. A narrower one can round away their differences.'},
+		{label: 'same', value: 'same', hint: 'The inputs\' own. A narrower one can round away their differences.'},
 		...floatDtypes,
 	]);
 	const isValid = firstProblem([...weightingFields, output.destination]) === undefined;

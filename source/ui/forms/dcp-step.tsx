@@ -9,7 +9,7 @@ import type {Step} from './form.js';
 
 const truth = 'Nothing is needed to resume on another number of GPUs: torch re-cuts a DCP save as it loads it.';
 
-/** The reshard wizard's first step for a DCP save, which needs no resharding. It offers the conversions that do help. */
+/** The wizard's first step for a DCP save, which needs no resharding. It offers the conversions that do help. */
 export function useDcpStep(target: Target): Step {
 	const {store} = useServices();
 	const {close} = useScreen();

@@ -51,7 +51,7 @@ export function ExportForm({targets, format}: {targets: Target[]; format?: Forma
 
 	const content = (
 		<>
-			{!isSingle && <Paragraph>{`Each goes in a directory of its own name. The first, ${first.label}:`}</Paragraph>}
+			{!isSingle && <Paragraph>{`Each gets a directory of its own. The first, ${first.label}:`}</Paragraph>}
 			<PlanSummary preview={preview}/>
 			<CommandLine preview={preview}/>
 			<MappingChanges preview={preview}/>

@@ -24,10 +24,10 @@ export function FieldList({fields, focus}: {fields: Field[]; focus: number}): Re
 				return (
 					<Box key={field.label} height={1}>
 						<Box width={labelWidth} flexShrink={0}>
-							<Text {...(isFocused ? styles.heading : styles.plain)}>{isFocused ? '▸' : ' '} {field.label}</Text>
+							<Text {...(isFocused && styles.heading)}>{isFocused ? '▸' : ' '} {field.label}</Text>
 						</Box>
 						{field.type === 'text'
-							? <TextInput line={field.line} placeholder={field.placeholder} width={width} isFocused={isFocused}/>
+							? <TextInput {...field} width={width} isFocused={isFocused}/>
 							: <Select labels={field.labels} index={field.index} width={width} isFocused={isFocused}/>}
 					</Box>
 				);

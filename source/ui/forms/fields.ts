@@ -34,7 +34,11 @@ export type TextField = FieldBase & {
 export type Choice<Value> = {label: string; value: Value; hint?: string};
 
 /** One of a few values. Until the user chooses, it is the one at `initialIndex`. */
-export function useChoiceField<Value>(label: string, choices: Array<Choice<Value>>, initialIndex = 0): ChoiceField<Value> {
+export function useChoiceField<Value>(
+	label: string,
+	choices: Array<Choice<Value>>,
+	initialIndex = 0,
+): ChoiceField<Value> {
 	// By label, since the choices may change with other fields.
 	const [chosen, setChosen] = useScreenState<string | undefined>(`choice ${label}`, undefined);
 	const labels = choices.map(choice => choice.label);
@@ -95,7 +99,8 @@ export function useTextField(label: string, options: TextFieldOptions): TextFiel
 	};
 
 	const hint = candidates.length > 1 ? candidates.join('  ') : options.hint;
-	return {type: 'text', label, hint, problem: check?.(value), value, line, placeholder, isPath: kind === 'path', editor};
+	const problem = check?.(value);
+	return {type: 'text', label, hint, problem, value, line, placeholder, isPath: kind === 'path', editor};
 }
 
 /** `false` lets a field be written as `condition && field`. */

@@ -50,11 +50,6 @@ export function Form({title, steps, jobs, preview}: Props): ReactNode {
 	const isLast = stepIndex === steps.length - 1;
 	const startHint = preview.refusal !== undefined && !preview.allowsStart ? 'try again' : 'start';
 
-	function moveFocus(key: string): void {
-		const step = key === 'up' || key === 'shift+tab' ? -1 : 1;
-		setFocusedLabel(fields[(focus + step + fields.length) % fields.length]?.label);
-	}
-
 	function turn(step: number): void {
 		setStepIndex(stepIndex + step);
 		setFocusedLabel(undefined);
@@ -66,6 +61,7 @@ export function Form({title, steps, jobs, preview}: Props): ReactNode {
 	}
 
 	const [, pageKeys] = scroll.keymap;
+	const moreHint = scroll.position === '' ? undefined : 'more';
 	const keymap: Keymap = [
 		{
 			keys: ['enter'],
@@ -75,22 +71,8 @@ export function Form({title, steps, jobs, preview}: Props): ReactNode {
 			disabled: problem,
 			run: onEnter ?? (isLast ? start : next),
 		},
-		fields.length > 1 && {keys: ['up', 'down'], help: 'move between the fields', hint: 'field', run: moveFocus},
-		field?.type === 'choice' && {
-			keys: ['left', 'right', ' ', 'h', 'l'],
-			help: 'change the choice',
-			hint: 'change',
-			run(key) {
-				field.turn(key === 'left' || key === 'h' ? -1 : 1);
-			},
-		},
-		{
-			keys: ['tab', 'shift+tab'],
-			help: 'complete a path, or move between the fields',
-			hint: field?.type === 'text' && field.isPath ? 'complete' : undefined,
-			run: moveFocus,
-		},
-		{...pageKeys, keys: ['pagedown', 'pageup'], help: 'scroll the plan', hint: scroll.position ? 'more' : undefined},
+		...fieldKeys(fields, focus, setFocusedLabel),
+		{...pageKeys, keys: ['pagedown', 'pageup'], help: 'scroll the plan', hint: moreHint},
 		stepIndex > 0 && {
 			keys: ['escape'],
 			help: 'go back a step, keeping what was typed',
@@ -119,6 +101,33 @@ export function Form({title, steps, jobs, preview}: Props): ReactNode {
 			</ScrollView>
 		</Page>
 	);
+}
+
+function fieldKeys(fields: Field[], focus: number, focusOn: (label: string | undefined) => void): Keymap {
+	const field = fields[focus];
+
+	function moveFocus(key: string): void {
+		const step = key === 'up' || key === 'shift+tab' ? -1 : 1;
+		focusOn(fields[(focus + step + fields.length) % fields.length]?.label);
+	}
+
+	return [
+		fields.length > 1 && {keys: ['up', 'down'], help: 'move between the fields', hint: 'field', run: moveFocus},
+		field?.type === 'choice' && {
+			keys: ['left', 'right', ' ', 'h', 'l'],
+			help: 'change the choice',
+			hint: 'change',
+			run(key) {
+				field.turn(key === 'left' || key === 'h' ? -1 : 1);
+			},
+		},
+		{
+			keys: ['tab', 'shift+tab'],
+			help: 'complete a path, or move between the fields',
+			hint: field?.type === 'text' && field.isPath ? 'complete' : undefined,
+			run: moveFocus,
+		},
+	];
 }
 
 function Trail({steps, current}: {steps: Step[]; current: number}): ReactNode {

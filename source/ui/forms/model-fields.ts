@@ -11,7 +11,8 @@ export const floatDtypes = ['bfloat16', 'float16', 'float32'].map(name => ({labe
 
 const formats: Array<Choice<string | undefined>> = [
 	{label: 'hf', value: undefined, hint: 'Hugging Face safetensors, as save_pretrained writes them.'},
-	...Object.entries(writers).map(([name, {description}]) => ({label: name, value: name, hint: `Writes ${description}.`})),
+	...Object.entries(writers).map(([name, {description}]) =>
+		({label: name, value: name, hint: `Writes ${description}.`})),
 ];
 
 type ModelFields = {
@@ -56,7 +57,8 @@ export function useModelFields(save: Save, initialFormat: Format = 'hf'): ModelF
 		request: isKnown ? request : undefined,
 		fieldsGiven({refusalCode}) {
 			const asksForPrefix = refusalCode === 'ambiguous-prefix' || prefix.value !== '';
-			return fieldsOf(...adapter.fields, format, hasNames && names, takesConfig && config, asksForPrefix && prefix);
+			const namingFields = fieldsOf(hasNames && names, takesConfig && config, asksForPrefix && prefix);
+			return [...adapter.fields, format, ...namingFields];
 		},
 		suffix: suffixes.map(suffix => `-${suffix}`).join(''),
 	};
@@ -77,7 +79,7 @@ function namesFor(inspection: Inspection | undefined): Array<Choice<'transformer
 
 function useAdapterFields(adapter: Inspection['adapter']): {fields: Field[]; request: ModelRequest} {
 	const action = useChoiceField('Adapter', [
-		{label: 'as saved', value: 'keep', hint: 'It holds a LoRA adapter. Merge it to get a model that can be served.'},
+		{label: 'as saved', value: 'keep', hint: 'It holds a LoRA adapter. Merge it to get a model to serve.'},
 		{label: 'merge', value: 'merge', hint: 'Writes the base model with the adapter added to its weights.'},
 		{label: 'adapter only', value: 'extract', hint: 'Writes only the adapter, as a directory that peft loads.'},
 	]);

@@ -66,7 +66,9 @@ export function MappingChanges({preview: {plan}}: Props): ReactNode {
 	return (
 		<>
 			{changes.map(({kind, count, from, to}, index) => (
-				<Note key={index} variant='info'>{`${grouped(count)} ${kind}: ${from.join(', ')} → ${to.join(', ')}`}</Note>
+				<Note key={index} variant='info'>
+					{`${grouped(count)} ${kind}: ${from.join(', ')} → ${to.join(', ')}`}
+				</Note>
 			))}
 			{dropped.length > 0 && <Note variant='info'>{`dropped: ${listSome(droppedNames)}`}</Note>}
 		</>

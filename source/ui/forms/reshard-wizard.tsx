@@ -28,11 +28,14 @@ export function ReshardWizard({target}: {target: Target}): ReactNode {
 	const title = `reshard ${target.label}`;
 	useHeldInput(!inspection && error === undefined);
 
-	return inspection ? <ReshardSteps title={title} target={target} inspection={inspection}/> : (
-		<TextPage title={title}>
-			{error === undefined ? <Text dimColor>Reading the metadata…</Text> : <Note variant='error'>{error}</Note>}
-		</TextPage>
-	);
+	return inspection
+		? <ReshardSteps title={title} target={target} inspection={inspection}/>
+		: (
+			<TextPage title={title}>
+				{error === undefined && <Text dimColor>Reading the metadata…</Text>}
+				{error !== undefined && <Note variant='error'>{error}</Note>}
+			</TextPage>
+		);
 }
 
 function ReshardSteps({title, target, inspection}: {title: string; target: Target; inspection: Inspection}): ReactNode {
@@ -56,14 +59,20 @@ function ReshardSteps({title, target, inspection}: {title: string; target: Targe
 		{
 			name: 'World size',
 			fields: size.fields,
-			content: <><Paragraph>{size.advice}</Paragraph><Refusal preview={preview}/><RankShares preview={preview}/></>,
+			content: (
+				<>
+					<Paragraph>{size.advice}</Paragraph>
+					<Refusal preview={preview}/>
+					<RankShares preview={preview}/>
+				</>
+			),
 		},
 		{
 			name: 'Optimizer',
 			fields: inspection.has_optimizer ? [dropsOptimizer] : [],
 			content: (
 				<>
-					{!inspection.has_optimizer && <Text>It holds no optimizer state, so there is nothing to choose.</Text>}
+					{!inspection.has_optimizer && <Text>It holds no optimizer state.</Text>}
 					{dropsOptimizer.value && <Note variant='warning'>{dropWarning}</Note>}
 					<Refusal preview={preview}/>
 				</>

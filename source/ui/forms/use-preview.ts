@@ -60,8 +60,9 @@ export function usePreview(job: FormJob | undefined): Preview {
 
 async function dryRun(services: Services, {argv, destination}: FormJob, signal: AbortSignal): Promise<Answer<Plan>> {
 	const roots = services.watch.getSnapshot()!.runs.map(({root}) => root);
-	const [realDestination, ...realRoots] = await Promise.all([destination, ...roots].map(async path => realPathAsync(path)));
-	if (realRoots.some(root => isWithin(realDestination!, root))) {
+	const realDestination = await realPathAsync(destination);
+	const realRoots = await Promise.all(roots.map(async root => realPathAsync(root)));
+	if (realRoots.some(root => isWithin(realDestination, root))) {
 		return {error: 'That is in the watched directory, where the trainer could count it or delete it.'};
 	}
 

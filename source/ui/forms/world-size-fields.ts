@@ -15,7 +15,7 @@ export function useWorldSizeFields(inspection: Inspection): WorldSizeFields {
 	const {format, reshards_to: ownFormat, valid_world_sizes: validSizes, world_size: savedSize} = inspection;
 	const suggested = savedSize !== null && savedSize > 1 ? Math.ceil(savedSize / 2) : 2;
 
-	const typedSize = useTextField('World size', {kind: 'number', suggestion: String(suggested), check: checkWorldSize});
+	const typedSize = useTextField('World size', {kind: 'number', suggestion: `${suggested}`, check: checkWorldSize});
 	const sizes = validSizes?.length ? validSizes : [suggested];
 	const chosenSize = useChoiceField(
 		'World size',
@@ -32,23 +32,27 @@ export function useWorldSizeFields(inspection: Inspection): WorldSizeFields {
 	const toSharded = offersFormat ? formatChoice.value : ownFormat === null;
 	const isUniversal = format === 'deepspeed' && !toSharded;
 
-	const sizeAdvice = validSizes
-		? `Its dataloader workers divide among ${validSizes.join(', ')} ranks.`
-		: 'Any size is valid.';
-	const advice = [
-		savedSize !== null && `Saved by ${plural(savedSize, 'rank')}.`,
-		isUniversal ? 'A universal checkpoint loads at any world size.' : sizeAdvice,
-		ownFormat === null && 'This writes the sharded format.',
-	];
-
 	return {
 		// For DeepSpeed the format comes first, since it decides whether a size is asked for.
 		fields: format === 'deepspeed'
 			? fieldsOf(offersFormat && formatChoice, !isUniversal && size)
 			: fieldsOf(size, offersFormat && formatChoice),
-		advice: advice.filter(Boolean).join(' '),
+		advice: adviceOn(inspection, isUniversal),
 		request: {worldSize: isUniversal ? undefined : Number(size.value) || 0, toSharded},
 	};
+}
+
+function adviceOn(inspection: Inspection, isUniversal: boolean): string {
+	const {reshards_to: ownFormat, valid_world_sizes: validSizes, world_size: savedSize} = inspection;
+	const sizes = validSizes
+		? `Its dataloader workers divide among ${validSizes.join(', ')} ranks.`
+		: 'Any size is valid.';
+	const sentences = [
+		savedSize !== null && `Saved by ${plural(savedSize, 'rank')}.`,
+		isUniversal ? 'A universal checkpoint loads at any world size.' : sizes,
+		ownFormat === null && 'This writes the sharded format.',
+	];
+	return sentences.filter(Boolean).join(' ');
 }
 
 function checkWorldSize(text: string): string | undefined {

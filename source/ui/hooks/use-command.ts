@@ -29,7 +29,7 @@ export async function runCommand<Result>(
 	return {result, error: outcome.error ?? unreadable, errorCode: outcome.errorCode};
 }
 
-/** The answer of a command that only reads. It is empty until the command ends, which runs again if `version` changes. */
+/** The answer of a command that only reads, empty until that ends. It runs again when `version` changes. */
 export function useCommand<Result>(command: Command<Result>, version?: string): Answer<Result> {
 	const services = useServices();
 	const key = JSON.stringify([command.words, version]);

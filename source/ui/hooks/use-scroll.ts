@@ -27,6 +27,7 @@ export function useScroll(name = 'scroll'): Scroll {
 		setTop(clamp(top + lines, 0, contentHeight - viewHeight));
 	}
 
-	const keymap = movementKeys({move: scroll, pageLines: viewHeight - 1, hint: position === '' ? undefined : 'scroll'});
+	const hint = position === '' ? undefined : 'scroll';
+	const keymap = movementKeys({move: scroll, pageLines: viewHeight - 1, hint});
 	return {viewRef, contentRef, top, position, scroll, keymap};
 }

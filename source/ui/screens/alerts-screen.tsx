@@ -24,7 +24,9 @@ function AlertsScreen(): ReactNode {
 	return (
 		<TextPage title='alerts'>
 			{alerts.length === 0 && <Text dimColor>Nothing is wrong.</Text>}
-			{alerts.map(({message}, index) => <Paragraph key={index} bullet='▲' style={styles.bad}>{message}</Paragraph>)}
+			{alerts.map(({message}, index) => (
+				<Paragraph key={index} bullet='▲' style={styles.bad}>{message}</Paragraph>
+			))}
 			<Notes variant='info' messages={notes}/>
 		</TextPage>
 	);

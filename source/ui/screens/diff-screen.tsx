@@ -52,7 +52,8 @@ export function DiffResult({subject, job}: {subject: string; job: Job | undefine
 			{comparison && (
 				<>
 					<Box height={1} flexShrink={0}>
-						{search.isActive ? <SearchBox search={search} width={contentWidth}/> : <Summary {...comparison}/>}
+						{search.isActive && <SearchBox search={search} width={contentWidth}/>}
+						{!search.isActive && <Summary {...comparison}/>}
 					</Box>
 					<ListView list={list} columns={columns} width={contentWidth} placeholder='No tensor matches.'/>
 				</>
@@ -95,7 +96,9 @@ function styleOf({mismatch, equal}: Entry): TextStyle {
 	return equal ? styles.dim : styles.plain;
 }
 
-const formatDistance = (distance: number | null | undefined): string => distance === null ? 'n/a' : formatNumber(distance, 3);
+function formatDistance(distance: number | null | undefined): string {
+	return distance === null ? 'n/a' : formatNumber(distance, 3);
+}
 
 function columnsFor(entries: Entry[]): Array<Column<Entry>> {
 	const most = largest(entries.map(entry => entry.relative_l2 ?? 0));

@@ -13,15 +13,13 @@ The `stdout` that Ink is given. It takes Ink's frames, and sends the terminal on
 Given the real one, Ink would rewrite the whole screen for every frame, and clear the scrollback each time.
 */
 export class Output extends Writable {
-	/** When a frame is taller than `rows`, Ink writes it whole, after the code that clears the terminal. */
-	readonly rows = 0;
 	private readonly terminal: WriteStream;
 	private readonly isAscii = !supportsUnicode();
 	private readonly hasColor = (process.env['NO_COLOR'] ?? '') === '';
 	private frame = '';
 	/** The lines on the screen, or `undefined` while the screen is not ours. */
 	private shown: string[] | undefined;
-	private nextPaint: NodeJS.Immediate | undefined;
+	private isPaintDue = false;
 
 	constructor(terminal: WriteStream) {
 		super({decodeStrings: false});
@@ -30,6 +28,11 @@ export class Output extends Writable {
 
 	get columns(): number {
 		return this.terminal.columns || 80;
+	}
+
+	/** When a frame is taller than this, Ink writes it whole, after the code that clears the terminal. */
+	get rows(): number {
+		return 0;
 	}
 
 	/** Paints the whole frame, and from then on its changes. */
@@ -54,10 +57,13 @@ export class Output extends Writable {
 
 	// Of several frames in one turn of the event loop, only the last is worth sending.
 	private paintSoon(): void {
-		this.nextPaint ??= setImmediate(() => {
-			this.nextPaint = undefined;
-			this.paint();
-		});
+		if (!this.isPaintDue) {
+			this.isPaintDue = true;
+			setImmediate(() => {
+				this.isPaintDue = false;
+				this.paint();
+			});
+		}
 	}
 
 	private paint(): void {

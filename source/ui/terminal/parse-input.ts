@@ -7,11 +7,11 @@ export type Key = string;
 /** A cell of the terminal, counted from 0 at the top left. */
 export type Position = {x: number; y: number};
 
-export type InputEvent =
-	| {type: 'key'; key: Key}
-	| {type: 'paste'; text: string}
-	| {type: 'wheel'; direction: 1 | -1}
-	| {type: 'click'; position: Position};
+export type InputEvent
+	= | {type: 'key'; key: Key}
+		| {type: 'paste'; text: string}
+		| {type: 'wheel'; direction: 1 | -1}
+		| {type: 'click'; position: Position};
 
 export const isCharacter = (key: Key): boolean => [...key].length === 1;
 

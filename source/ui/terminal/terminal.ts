@@ -30,7 +30,7 @@ const turnOff = (numbers: number[]): string => numbers.map(number => `\u001B[?${
 
 export const terminalSize = (): Size => ({width: process.stdout.columns || 80, height: process.stdout.rows || 24});
 
-/** Takes over the terminal, with all that Ink 6 lacks: the alternate screen, resizing, suspending, pastes, the mouse. */
+/** Takes over the terminal, with what Ink 6 lacks: the alternate screen, resizing, suspending, pastes, the mouse. */
 export function openTerminal({hasMouse, onInput, onResize, onLost}: TerminalOptions): Terminal {
 	const {stdin, stdout} = process;
 	const output = new Output(stdout);

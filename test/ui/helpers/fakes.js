@@ -7,7 +7,8 @@ export const root = '/nowhere/run';
 
 /** A verified `sharded` save of two ranks, an hour old. */
 export function fakeRow(step, options = {}) {
-	const {status = 'ok', name = `micro_${step}`, directory = root, loss = 1000 / (step + 100), norm = 100, ...rest} = options;
+	const {status = 'ok', name = `micro_${step}`, directory = root, ...values} = options;
+	const {loss = 1000 / (step + 100), norm = 100, ...rest} = values;
 	const {problems = [], kind = 'step', format = 'sharded', verdict: verdictFields, ...rowFields} = rest;
 	const path = `${directory}/${name}`;
 	const changedAt = now - 3_600_000;
@@ -28,7 +29,8 @@ export function fakeRow(step, options = {}) {
 
 /** `saves` run from oldest to newest. Each is a step, or `[step, options]` for `fakeRow`. */
 export function fakeRun(saves, {path = root, ...fields} = {}) {
-	const oldestFirst = saves.map(save => [save].flat()).map(([step, options]) => fakeRow(step, {directory: path, ...options}));
+	const withOptions = saves.map(save => [save].flat());
+	const oldestFirst = withOptions.map(([step, options]) => fakeRow(step, {directory: path, ...options}));
 	const rows = oldestFirst.toReversed();
 	return {
 		name: path.split('/').at(-1),
@@ -51,26 +53,21 @@ export function fakeRun(saves, {path = root, ...fields} = {}) {
 
 export class FakeWatch {
 	options = {
-		directory: root, stallAfter: 120, jobs: defaultJobs(), memoryFloor: defaultMemoryFloor, allowLarge: false, offRoot: false,
+		directory: root, stallAfter: 120, jobs: defaultJobs(), memoryFloor: defaultMemoryFloor,
 	};
-
 	verified = [];
 	isStopped = false;
 	#snapshot;
 	#listeners = new Set();
 	#endings = new Map();
-
 	getSnapshot = () => this.#snapshot;
-
 	subscribe = listener => {
 		this.#listeners.add(listener);
 		return () => this.#listeners.delete(listener);
 	};
-
 	verify = path => {
 		this.verified.push(path);
 	};
-
 	addJob = request => {
 		const id = this.jobs.length + 1;
 		this.publish({jobs: [...this.jobs, {...request, id, state: 'running', results: [], warnings: []}]});
@@ -81,15 +78,12 @@ export class FakeWatch {
 			}),
 		};
 	};
-
 	cancelJob = id => {
 		if (this.jobs[id - 1].state === 'running') {
 			this.endJob({state: 'cancelled'}, id);
 		}
 	};
-
 	rescan = () => undefined;
-
 	stop = () => {
 		this.isStopped = true;
 	};
@@ -104,8 +98,10 @@ export class FakeWatch {
 	}
 
 	publish(changes) {
-		const memory = {total: 16 * gibibyte, available: 8 * gibibyte, hostAvailable: 8 * gibibyte, floor: gibibyte, history: []};
-		this.#snapshot = {directory: root, isSweep: false, jobs: [], alerts: [], memory, now, ...this.#snapshot, ...changes};
+		const available = 8 * gibibyte;
+		const memory = {total: 16 * gibibyte, available, hostAvailable: available, floor: gibibyte, history: []};
+		const earlier = this.#snapshot ?? {directory: root, isSweep: false, jobs: [], alerts: [], memory, now};
+		this.#snapshot = {...earlier, ...changes};
 		for (const listener of this.#listeners) {
 			listener();
 		}

@@ -16,7 +16,8 @@ Renders the whole app with ink-testing-library, on a fake watcher.
 @param settings.statistics - For a save's name, the statistics of its tensors.
 */
 export async function renderApp(t, run, settings = {}) {
-	const {width = 100, height = 30, options = {}, answers = {}, statistics = {}, hasSlurm = false, ...snapshot} = settings;
+	const {width = 100, height = 30, ...world} = settings;
+	const {options = {}, answers = {}, statistics = {}, hasSlurm = false, ...snapshot} = world;
 	const watch = new FakeWatch();
 	if (run ?? snapshot.runs) {
 		watch.publish({runs: [run], alerts: run?.alerts ?? [], ...snapshot});

@@ -33,7 +33,9 @@ function whyLocked({options}: Services, targets: Target[]): string | undefined {
 	}
 
 	const isInRepository = targets.some(({save}) => save.kind === 'manifest');
-	return isInRepository ? 'The versions of a forge repository share their shards, so none is pinned or deleted.' : undefined;
+	return isInRepository
+		? 'The versions of a forge repository share their shards, so none is pinned or deleted.'
+		: undefined;
 }
 
 function whyInUse({watch}: Services, targets: Target[]): string | undefined {
@@ -53,7 +55,7 @@ export function checkpointActions(services: Services, targets: Target[]): Record
 	const notOne = targets.length > 1 ? 'Reshard takes one checkpoint. U clears the marks.' : undefined;
 	const tooFew = averaged.length < 2 ? 'Mark two or more with space.' : undefined;
 	const noPair = pair.length === 2 ? undefined : 'Diff takes two marked, or one that has another before it.';
-	const severalRuns = spansRuns(targets) ? 'The marks are in several runs. Delete from one run at a time.' : undefined;
+	const severalRuns = spansRuns(targets) ? 'The marks are in several runs. Delete from one at a time.' : undefined;
 
 	return {
 		export: {

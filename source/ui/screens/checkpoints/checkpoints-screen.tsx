@@ -58,7 +58,7 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 	const search = useSearch({help: 'filter by name or status', hint: 'filter'});
 	const describe = useCallback((row: Row) =>
 		`${printable(row.save.name)} ${describeRow(row, run.worldSize)}`, [run.worldSize]);
-	const sorted = useMemo(() => order.sort(run.rows), [order, run.rows]);
+	const sorted = useMemo(() => order.arrange(run.rows), [order, run.rows]);
 	const rows = useMatches(sorted, search.query, describe);
 	const list = useList({items: rows, keyOf});
 	const norms = useMemo(() => normLabels(run.rows), [run.rows]);
@@ -134,16 +134,18 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 			<AlertLines alerts={run.alerts} note={run.orderNote}/>
 			<Box flexGrow={1} flexBasis={0}>
 				<ListPanel title='checkpoints' search={search} summary={run.rows.length > 0 ? summary : []}>
-					{run.rows.length === 0 ? <Waiting run={run}/> : (
-						<ListView
-							list={list}
-							columns={checkpointColumns({run, norms, now, width: listWidth})}
-							width={listWidth}
-							placeholder='Nothing matches.'
-							markOf={each => marks.has(keyOf(each)) ? mark : undefined}
-							highlightOf={({status}) => isBad(status) ? statusStyles[status] : styles.plain}
-						/>
-					)}
+					{run.rows.length === 0
+						? <Waiting run={run}/>
+						: (
+							<ListView
+								list={list}
+								columns={checkpointColumns({run, norms, now, width: listWidth})}
+								width={listWidth}
+								placeholder='Nothing matches.'
+								markOf={each => marks.has(keyOf(each)) ? mark : undefined}
+								highlightOf={({status}) => isBad(status) ? statusStyles[status] : styles.plain}
+							/>
+						)}
 				</ListPanel>
 				{sideWidth > 0 && layout.hasBorders && <SidePanels run={run} row={row} width={sideWidth}/>}
 				{sideWidth > 0 && !layout.hasBorders && <SideCharts run={run} width={sideWidth}/>}

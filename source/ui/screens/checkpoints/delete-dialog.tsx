@@ -28,7 +28,8 @@ export function DeleteDialog({targets}: {targets: Target[]}): ReactNode {
 		return <TextPage title='delete'><Note variant='error'>{error!}</Note></TextPage>;
 	}
 
-	const kept = plan.kept.filter(({name}) => names.includes(name)).map(({name, reason}) => `${name} is kept: ${reason}.`);
+	const spared = plan.kept.filter(({name}) => names.includes(name));
+	const kept = spared.map(({name, reason}) => `${name} is kept: ${reason}.`);
 	const reasons = <><Notes variant='warning' messages={kept}/><Notes variant='info' messages={plan.warnings}/></>;
 	if (plan.deleted.length === 0) {
 		return <TextPage title='delete'><Text bold>Nothing can be deleted.</Text>{reasons}</TextPage>;
@@ -46,7 +47,9 @@ export function DeleteDialog({targets}: {targets: Target[]}): ReactNode {
 	return (
 		<Dialog title='delete' question={`Delete ${subject}? This cannot be undone.`} action='Delete' onConfirm={start}>
 			{plan.deleted.map(decision => (
-				<Paragraph key={decision.name} bullet='✖' style={styles.bad}>{describeLoss(decision, targets)}</Paragraph>
+				<Paragraph key={decision.name} bullet='✖' style={styles.bad}>
+					{describeLoss(decision, targets)}
+				</Paragraph>
 			))}
 			{reasons}
 		</Dialog>
@@ -56,5 +59,6 @@ export function DeleteDialog({targets}: {targets: Target[]}): ReactNode {
 function describeLoss({name, companions, bytes, status}: PrunePlan['deleted'][number], targets: Target[]): string {
 	const target = targets.find(({save}) => save.name === name);
 	const extent = target?.save.isLink ? 'only the link' : formatSize(bytes);
-	return `${[name, ...companions].join(', ')}: ${extent}, ${status}${target?.pin === 'kept' ? '; its pinned copy stays' : ''}`;
+	const pinNote = target?.pin === 'kept' ? '; its pinned copy stays' : '';
+	return `${[name, ...companions].join(', ')}: ${extent}, ${status}${pinNote}`;
 }

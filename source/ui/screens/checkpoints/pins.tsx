@@ -51,7 +51,8 @@ function describeRunsCopy({label, pin, status}: Target): string {
 async function runJobs({watch}: Services, targets: Target[], flags: {undo?: boolean; yes?: boolean}): Promise<Job[]> {
 	return Promise.all(targets.map(async ({save, label}) => {
 		const argv = pinArguments({source: save.path, ...flags}, watch.options);
-		const job = await watch.addJob({kind: flags.undo ? 'unpin' : 'pin', subject: label, argv, reads: [save.path]}).ended;
+		const kind = flags.undo ? 'unpin' : 'pin';
+		const job = await watch.addJob({kind, subject: label, argv, reads: [save.path]}).ended;
 		watch.rescan();
 		return job;
 	}));

@@ -44,7 +44,10 @@ export function SidePanels({run, row, width}: {run: RunSnapshot; row: Row | unde
 
 	return (
 		<Box flexDirection='column' width={width} flexShrink={0}>
-			<Panel title={row && <Text bold>{printable(row.save.name)}</Text>} height={room >= 0 ? summaryHeight : undefined}>
+			<Panel
+				title={row && <Text bold>{printable(row.save.name)}</Text>}
+				height={room >= 0 ? summaryHeight : undefined}
+			>
 				{row && <Summary row={row} worldSize={run.worldSize}/>}
 			</Panel>
 			{trends.map(trend => (
@@ -88,7 +91,9 @@ function Summary({row, worldSize}: {row: Row; worldSize: number | undefined}): R
 			<Verdict row={row} worldSize={worldSize}/>
 			<Box flexDirection='column' marginTop={1}>
 				{properties.map(([name, value]) => (
-					<Text key={name} wrap='truncate'><Text dimColor>{printable(name).padEnd(9)} </Text>{printable(value)}</Text>
+					<Text key={name} wrap='truncate'>
+						<Text dimColor>{printable(name).padEnd(9)}</Text> {printable(value)}
+					</Text>
 				))}
 			</Box>
 		</Box>

@@ -21,7 +21,7 @@ export function OverviewTab({frame, target, inspection}: Props): ReactNode {
 	const scroll = useScroll();
 	const now = useNow();
 	const {path, verdict} = target.save;
-	const unchecked = (verdict as {unchecked?: string[]} | undefined)?.unchecked ?? [];
+	const unchecked = verdict?.unchecked ?? [];
 
 	return (
 		<Page title={frame.title} corner={scroll.position} keymap={[...frame.keymap, ...scroll.keymap]} mouse={scroll}>
@@ -61,12 +61,13 @@ export function Verdict({row, worldSize}: {row: Row; worldSize: number | undefin
 export function propertiesOf(row: Row, inspection: Inspection | undefined, now: number): Array<[string, string]> {
 	const {fileSummary: files, metadata, verdict} = row.save;
 	const metrics = Object.entries(row.metrics ?? {}).map(([name, value]) => [name, formatNumber(value)] as const);
+	const size = files && `${formatSize(files.bytes)} in ${plural(files.fileCount, 'file')}`;
 	const properties: Record<string, unknown> = {
 		format: [metadata?.format, inspection?.export_family].filter(Boolean).join(', '),
 		step: stepOf(row.save),
 		ranks: metadata?.worldSize,
 		resumable: describeResumability(row.save),
-		saved: files && `${formatAgo(now - files.modifiedAt)}, ${formatSize(files.bytes)} in ${plural(files.fileCount, 'file')}`,
+		saved: files && `${formatAgo(now - files.modifiedAt)}, ${size}`,
 		...inspection && inspectedProperties(inspection),
 		loss: formatNumber(metadata?.loss),
 		norm: formatNumber(verdict?.norm, 7),

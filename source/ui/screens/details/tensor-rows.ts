@@ -45,16 +45,16 @@ export function changeOf({norm, normBefore}: TensorRow): number | undefined {
 	return norm === normBefore ? 0 : (norm / normBefore) - 1;
 }
 
-export type TensorOrder = {name: string; sort: (rows: readonly TensorRow[]) => TensorRow[]};
+export type TensorOrder = {name: string; arrange: (rows: readonly TensorRow[]) => TensorRow[]};
 
-const largestFirst = (valueOf: (row: TensorRow) => number | undefined): TensorOrder['sort'] =>
+const largestFirst = (valueOf: (row: TensorRow) => number | undefined): TensorOrder['arrange'] =>
 	rows => sortedBy(rows, row => -Math.abs(valueOf(row) ?? Number.NaN));
 
 export const tensorOrders: TensorOrder[] = [
-	{name: 'name', sort: rows => rows.toSorted((a, b) => compareNaturally(a.name, b.name))},
-	{name: 'size', sort: largestFirst(({size}) => size)},
-	{name: 'norm', sort: largestFirst(({norm}) => norm)},
-	{name: 'change', sort: largestFirst(changeOf)},
+	{name: 'name', arrange: rows => rows.toSorted((a, b) => compareNaturally(a.name, b.name))},
+	{name: 'size', arrange: largestFirst(({size}) => size)},
+	{name: 'norm', arrange: largestFirst(({norm}) => norm)},
+	{name: 'change', arrange: largestFirst(changeOf)},
 ];
 
 /** One row for each numbered layer, and one for each tensor outside them. */
@@ -73,7 +73,7 @@ export function foldByLayer(tensors: readonly TensorRow[]): TensorRow[] {
 }
 
 function layerRow(name: string, members: TensorRow[]): TensorRow {
-	const sum = (valueOf: (row: TensorRow) => number): number => members.reduce((total, row) => total + valueOf(row), 0);
+	const sum = (valueOf: (row: TensorRow) => number) => members.reduce((total, row) => total + valueOf(row), 0);
 	const isKnown = (key: keyof TensorRow): boolean => members.every(row => row[key] !== undefined);
 	const jointNorm = (key: 'norm' | 'normBefore'): number | undefined =>
 		isKnown(key) ? Math.sqrt(sum(row => row[key]! ** 2)) : undefined;

@@ -37,11 +37,11 @@ export function TensorsTab({frame, target, inspection, search}: Props): ReactNod
 	const [openLayer, setOpenLayer] = useScreenState('openLayer', '');
 
 	const all = useMemo(() => tensorRows(inspection.weights, statistics, before), [inspection, statistics, before]);
-	const sorted = useMemo(() => order.sort(all), [order, all]);
+	const sorted = useMemo(() => order.arrange(all), [order, all]);
 	const matches = useMatches(sorted, search.query, describe);
 	const rows = useMemo(() => {
 		const unfold = (row: TensorRow): TensorRow[] => row.name === openLayer ? [row, ...row.members ?? []] : [row];
-		return isFolded ? order.sort(foldByLayer(matches)).flatMap(row => unfold(row)) : matches;
+		return isFolded ? order.arrange(foldByLayer(matches)).flatMap(row => unfold(row)) : matches;
 	}, [order, matches, isFolded, openLayer]);
 	const list = useList({items: rows, keyOf, name: 'tensors'});
 

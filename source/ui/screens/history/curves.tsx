@@ -21,7 +21,7 @@ export function CurvesTab({frame, history}: {frame: TabFrame; history: History})
 	return (
 		<Page title={frame.title} corner={grid.position} keymap={[...frame.keymap, ...grid.keymap]} mouse={grid}>
 			{frame.header}
-			{curves.length === 0 && <Box flexShrink={0}><Text dimColor>The trainer has left no log to draw.</Text></Box>}
+			{curves.length === 0 && <Box flexShrink={0}><Text dimColor>There is no log to draw.</Text></Box>}
 			<ChartGrid grid={grid} ticks={ticks}/>
 		</Page>
 	);

@@ -21,7 +21,9 @@ export const legends: Record<Measure, string> = {
 const valuesOf = (row: HeatRow, measure: Measure): number[] =>
 	(measure === 'norm' ? row.norms : row.changes).map(value => value === null ? Number.NaN : Math.abs(value));
 
-const logRangeOf = (values: number[]): Range => rangeOf(values.filter(value => value > 0).map(value => Math.log(value)));
+function logRangeOf(values: number[]): Range {
+	return rangeOf(values.filter(value => value > 0).map(value => Math.log(value)));
+}
 
 /** How many cells the saves take, given the room. */
 export function heatWidth(saveCount: number, room: number): number {

@@ -9,16 +9,16 @@ import {type TextStyle, styles} from '../../theme.js';
 import {formatMetric, metricTitle} from '../checkpoints/columns.js';
 import type {SweepMetric} from './sweep-metric.js';
 
-type RunOrder = {name: string; sort: (runs: readonly RunSnapshot[]) => RunSnapshot[]};
+type RunOrder = {name: string; arrange: (runs: readonly RunSnapshot[]) => RunSnapshot[]};
 
 const rankRuns = (runs: readonly RunSnapshot[], {mode, bestOf, latestOf}: SweepMetric): RunSnapshot[] =>
 	sortedBy(runs, run => (mode === 'max' ? -1 : 1) * (bestOf(run) ?? latestOf(run) ?? Number.NaN));
 
 export function runOrders(metric: SweepMetric): RunOrder[] {
 	return [
-		{name: 'by name', sort: runs => runs.toSorted((a, b) => compareNaturally(a.name, b.name))},
-		{name: `${metric.mode ? 'best' : 'lowest'} ${metric.name} first`, sort: runs => rankRuns(runs, metric)},
-		{name: 'last saved first', sort: runs => sortedBy(runs, ({lastSaveAt}) => lastSaveAt && -lastSaveAt)},
+		{name: 'by name', arrange: runs => runs.toSorted((a, b) => compareNaturally(a.name, b.name))},
+		{name: `${metric.mode ? 'best' : 'lowest'} ${metric.name} first`, arrange: runs => rankRuns(runs, metric)},
+		{name: 'last saved first', arrange: runs => sortedBy(runs, ({lastSaveAt}) => lastSaveAt && -lastSaveAt)},
 	];
 }
 
@@ -38,7 +38,12 @@ export function runColumns({metric, marked, now}: Context): Array<Column<RunSnap
 	const columns: Array<Column<RunSnapshot> | false> = [
 		{title: 'RUN', text: run => run.name + marksIn(run), minWidth: 14, shorten: keepEnds},
 		{title: 'STEP', text: ({step}) => String(step ?? ''), align: 'right', dropOrder: 3},
-		{title, text: run => formatMetric(metric.latestOf(run)), align: 'right', dropOrder: metric.mode ? 2 : undefined},
+		{
+			title,
+			text: run => formatMetric(metric.latestOf(run)),
+			align: 'right',
+			dropOrder: metric.mode ? 2 : undefined,
+		},
 		metric.mode !== undefined && {
 			title: 'BEST',
 			text: run => `${run === winner ? '★ ' : ''}${formatMetric(metric.bestOf(run))}`,

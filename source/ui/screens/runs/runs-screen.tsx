@@ -1,4 +1,4 @@
-import {Box, Text} from 'ink';
+import {Box, type BoxProps, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
 import {printable} from '../../../text/format.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
@@ -11,7 +11,7 @@ import {ResourceGauges} from '../../components/resource-gauges.js';
 import {Screen} from '../../components/screen.js';
 import {TitleBar} from '../../components/title-bar.js';
 import {useCycle} from '../../hooks/use-cycle.js';
-import {useLayout} from '../../hooks/use-layout.js';
+import {type Layout, useLayout} from '../../hooks/use-layout.js';
 import {useList} from '../../hooks/use-list.js';
 import {useMeasuredHeight} from '../../hooks/use-measured-height.js';
 import {useMatches, useSearch} from '../../hooks/use-search.js';
@@ -31,14 +31,14 @@ import {type SweepMetric, sweepMetric} from './sweep-metric.js';
 const keyOf = ({path}: RunSnapshot): string => path;
 const describe = ({name, state}: RunSnapshot): string => `${printable(name)} ${state}`;
 
-// From this width up, the chart is beside the table rather than above it.
+// From this width up, the chart is beside the table rather than below it.
 const sideBySideWidth = 130;
 
 /** The runs of a sweep, with their curves on one chart. */
 export function RunsScreen(): ReactNode {
 	const services = useServices();
 	const {store} = services;
-	const {width, height, hasBorders} = useLayout();
+	const layout = useLayout();
 	const now = useNow();
 	const runs = useSnapshot(snapshot => snapshot.runs);
 	const alerts = useSnapshot(snapshot => snapshot.alerts);
@@ -48,7 +48,7 @@ export function RunsScreen(): ReactNode {
 	const orders = runOrders(metric);
 	const [order, nextOrder] = useCycle('order', orders);
 	const search = useSearch({help: 'filter by name or state', hint: 'filter'});
-	const shown = useMatches(order.sort(runs), search.query, describe);
+	const shown = useMatches(order.arrange(runs), search.query, describe);
 	const list = useList({items: shown, keyOf});
 
 	const run = list.selected;
@@ -94,12 +94,7 @@ export function RunsScreen(): ReactNode {
 		{keys: ['U', 'escape'], help: 'clear the marks', run: store.clearMarks},
 	];
 
-	const isBeside = width >= sideBySideWidth && height < 40;
-	const chartWidth = isBeside ? Math.floor(width * 0.42) : width;
-	const listWidth = (isBeside ? width - chartWidth : width) - 2;
-	// Stacked, the table takes what its rows need, up to half of the room.
-	const tableHeight = Math.min(shown.length + 3, Math.floor((height - 6) / 2));
-	const hasChart = metric.curves.size > 0 && (isBeside || hasBorders);
+	const {direction, tableBox, listWidth, chartBox, chartWidth} = splitRoom(layout, shown.length, metric);
 	const styleOf = (each: RunSnapshot) => curveStyle(runs.indexOf(each));
 	const summary = [
 		marked.length > 0 && `${marked.length} marked`,
@@ -117,26 +112,49 @@ export function RunsScreen(): ReactNode {
 			<TitleBar run={undefined}/>
 			<ResourceGauges run={run}/>
 			<AlertLines alerts={alerts}/>
-			<Box flexDirection={isBeside ? 'row' : 'column'} flexGrow={1} flexBasis={0}>
-				<Box flexGrow={hasChart && !isBeside ? 0 : 1} flexBasis={hasChart && !isBeside ? Math.max(4, tableHeight) : 0}>
+			<Box flexDirection={direction} flexGrow={1} flexBasis={0}>
+				<Box {...tableBox}>
 					<ListPanel title='runs' search={search} summary={summary}>
 						<ListView
 							list={list}
 							columns={runColumns({metric, marked, now})}
-							width={hasChart ? listWidth : width - 2}
+							width={listWidth}
 							placeholder={runs.length === 0 ? 'Waiting for the first run.' : 'Nothing matches.'}
 							markOf={each => ({glyph: '■', style: styleOf(each)})}
 						/>
 					</ListPanel>
 				</Box>
-				{hasChart && (
-					<Box {...(isBeside ? {width: chartWidth} : {flexGrow: 1, flexBasis: 0})}>
+				{chartBox && (
+					<Box {...chartBox}>
 						<SweepChart metric={metric} runs={runs} shown={shown} selected={run} width={chartWidth}/>
 					</Box>
 				)}
 			</Box>
 		</Screen>
 	);
+}
+
+type Split = {
+	direction: 'row' | 'column';
+	tableBox: BoxProps;
+	listWidth: number;
+	/** Missing where there is no room for the chart, or nothing to draw. */
+	chartBox?: BoxProps;
+	chartWidth: number;
+};
+
+function splitRoom({width, height, hasBorders}: Layout, runCount: number, {curves}: SweepMetric): Split {
+	const fill = {flexGrow: 1, flexBasis: 0};
+	if (curves.size > 0 && width >= sideBySideWidth && height < 40) {
+		const chartWidth = Math.floor(width * 0.42);
+		const listWidth = width - chartWidth - 2;
+		return {direction: 'row', tableBox: fill, listWidth, chartBox: {width: chartWidth}, chartWidth};
+	}
+
+	const stacked = {direction: 'column', listWidth: width - 2, chartWidth: width} as const;
+	// The table takes what its rows need, up to half of the room.
+	const tableBox = {flexGrow: 0, flexBasis: Math.max(4, Math.min(runCount + 3, Math.floor((height - 6) / 2)))};
+	return curves.size > 0 && hasBorders ? {...stacked, tableBox, chartBox: fill} : {...stacked, tableBox: fill};
 }
 
 type ChartProps = {

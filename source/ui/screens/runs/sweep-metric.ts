@@ -21,7 +21,7 @@ export function sweepMetric(runs: readonly RunSnapshot[]): SweepMetric {
 	const atSaves = new Map(runs.map(run =>
 		[run, curveOf(run.points, point => point.metrics?.[name] ?? (name === loss.name ? point.loss : undefined))]));
 	// The trainer's log has more points than the saves, but only of the run's own metric.
-	const logged = (run: RunSnapshot) => (run.metric ?? loss).name === name && run.curve?.length ? run.curve : undefined;
+	const logged = ({metric = loss, curve}: RunSnapshot) => metric.name === name && curve?.length ? curve : undefined;
 	const all = runs.map(run => [run, logged(run) ?? atSaves.get(run)!] as const);
 	const curves = new Map(all.filter(([, points]) => points.length > 0));
 
