@@ -1,9 +1,7 @@
-import {type InputEvent, type Key, isCharacter} from './terminal/parse-input.js';
+import {type Key, type TextEvent, isCharacter} from './terminal/parse-input.js';
 
 /** A line of text, in two parts: before the cursor, and from the cursor on. */
 export type Line = {readonly before: string; readonly after: string};
-
-export type TextEvent = Extract<InputEvent, {type: 'key' | 'paste'}>;
 
 /** The text field that has the focus. It sees input before the keymap does, and returns whether it took it. */
 export type Editor = (event: TextEvent) => boolean;

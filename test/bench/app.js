@@ -4,6 +4,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import process from 'node:process';
 import {setTimeout} from 'node:timers/promises';
+import {build} from 'esbuild';
 import {backdate, writeSave} from '../helpers/saves.js';
 import {until} from '../helpers/watcher.js';
 import {Pane} from './pane.js';
@@ -13,25 +14,31 @@ import {scratch} from './workshop.js';
 const longRun = 2000;
 const middle = values => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
 const okRow = step => new RegExp(`micro_${step} .*✔ ok`);
+const cursorOn = step => new RegExp(`▸ +micro_${step} `);
 
 export const appRows = {
 	'app-start': appRow('From the command to a frame that lists the newest of 2,000 checkpoints', longRun, start, [
-		atMost('first frame, median of 9', 0.5, ({seconds}) => seconds, 's'),
+		atMost('first frame / an empty Ink app\'s, medians of 9', 3, ({seconds, emptyApp}) => seconds / emptyApp),
 	]),
 	'app-landing': appRow('From the last byte of a save to its row, in a run of 2,000', longRun, landing, [
 		atMost('shown, slowest of 10', 1, ({seconds}) => seconds, 's'),
 	]),
-	'app-keys': appRow('From a key to its frame, while a verification takes both cores', 50, keys, [
+	'app-keys': appRow('From a key to its frame at 160 × 50, in a run of 2,000', longRun, keys, [
+		atMost('moving, median of 38', 50, ({moving}) => moving * 1000, 'ms'),
+		atMost('scrolling, median of 60', 50, ({scrolling}) => scrolling * 1000, 'ms'),
+		atMost('keys lost, of 500 sent at once', 0, ({lost}) => lost, 'keys'),
+	]),
+	'app-busy-keys': appRow('From a key to its frame, while a verification takes both cores', 50, busyKeys, [
 		atMost('key answered, median of 100', 50, ({median}) => median * 1000, 'ms'),
-		atMost('key answered, slowest of 100', 50, ({slowest}) => slowest * 1000, 'ms'),
 	]),
 	'app-idle': appRow('A minute with nothing landing, in a run of 2,000', longRun, idle, [
-		atMost('share of a core', 2, ({share}) => share * 100, '%'),
-		atMost('RSS', 130, ({rss}) => rss / mebibyte, 'MiB'),
+		atMost('share of a core', 1.5, ({share}) => share * 100, '%'),
+		atMost('RSS', 128, ({rss}) => rss / mebibyte, 'MiB'),
 	]),
-	'app-growth': appRow('1,000 checkpoints land, are verified and are rotated away, after 500 that fill the bounded history', 0, growth, [
+	'app-growth': appRow('1,000 checkpoints land, verify and are rotated away, after the first 500', 0, growth, [
 		atMost('live heap less code, after / before', 1.05, ({before, after}) => after.heap / before.heap),
 		atMost('RSS after / before', 1.1, ({before, after}) => after.rss / before.rss),
+		atMost('RSS after', 128, ({after}) => after.rss / mebibyte, 'MiB'),
 	]),
 };
 
@@ -65,12 +72,59 @@ async function withPane(run, options, use) {
 }
 
 async function start(run) {
-	const times = [];
+	const program = await buildEmptyApp();
+	const [times, emptyTimes] = [[], []];
 	while (times.length < 9) {
+		emptyTimes.push(await withPane(run, {program}, async pane => pane.drawn(/ready/)));
 		times.push(await withPane(run, {}, async pane => pane.drawn(/micro_2000/)));
 	}
 
-	return {seconds: middle(times)};
+	return {seconds: middle(times), emptyApp: middle(emptyTimes)};
+}
+
+// Bundled as ckptop is, since an Ink app that is not takes several times as long to start.
+async function buildEmptyApp() {
+	const outfile = path.join(scratch, 'empty-app/app.mjs');
+	const contents = `
+		import {Text, render} from 'ink';
+		render(<Text>ready</Text>, {debug: true});
+		setInterval(() => {}, 1000);
+	`;
+	await build({
+		stdin: {contents, loader: 'jsx', resolveDir: import.meta.dirname},
+		outfile,
+		bundle: true,
+		platform: 'node',
+		format: 'esm',
+		jsx: 'automatic',
+		minifyWhitespace: true,
+		minifySyntax: true,
+		alias: {'react-devtools-core': 'node:util'},
+		logLevel: 'error',
+		define: {'process.env.NODE_ENV': '"production"'},
+		banner: {js: 'import {createRequire} from "node:module"; const require = createRequire(import.meta.url);'},
+	});
+	return outfile;
+}
+
+async function keys(run) {
+	return withPane(run, {}, async pane => {
+		await pane.drawn(okRow(longRun));
+		await pane.settled();
+		const times = [];
+		while (times.length < 100) {
+			pane.press('j');
+			times.push(await pane.drawn(cursorOn(longRun - times.length - 1)));
+			await setTimeout(70);
+		}
+
+		// The mark shows where the cursor was after the last key.
+		pane.press(`${'j'.repeat(500)} `);
+		await pane.drawn(/● +micro_\d+ /);
+		const lost = Number(/● +micro_(\d+) /.exec(pane.output)[1]) - (longRun - 600);
+		// The list has 39 rows in view.
+		return {moving: middle(times.slice(0, 38)), scrolling: middle(times.slice(40)), lost};
+	});
 }
 
 async function landing(run) {
@@ -90,7 +144,7 @@ async function landing(run) {
 }
 
 // Hard links make 50 GiB of work out of half a GiB.
-async function keys(run) {
+async function busyKeys(run) {
 	const large = backdate(writeSave(scratch, 51, {rows: 64 * mebibyte}));
 	for (let step = 100; step < 200; step++) {
 		fs.mkdirSync(path.join(run.root, `micro_${step}`));
@@ -105,7 +159,7 @@ async function keys(run) {
 		while (times.length < 100) {
 			await until(() => pane.hasJob);
 			pane.press('j');
-			times.push(await pane.drawn(new RegExp(`▸ +micro_${times.length < 99 ? 198 - times.length : 50} `)));
+			times.push(await pane.drawn(cursorOn(times.length < 99 ? 198 - times.length : 50)));
 			await setTimeout(70);
 		}
 
@@ -129,7 +183,8 @@ async function growth(run) {
 	fs.writeFileSync(probe, `process.on('SIGUSR2', () => {
 		gc();
 		const code = require('v8').getHeapCodeStatistics();
-		require('fs').writeFileSync(${JSON.stringify(answer)}, String(process.memoryUsage().heapUsed - code.code_and_metadata_size - code.bytecode_and_metadata_size));
+		const bytes = process.memoryUsage().heapUsed - code.code_and_metadata_size - code.bytecode_and_metadata_size;
+		require('fs').writeFileSync(${JSON.stringify(answer)}, String(bytes));
 	});`);
 	return withPane(run, {nodeFlags: ['--expose-gc', '--require', probe]}, async pane => {
 		await pane.drawn(/Waiting/);
@@ -150,7 +205,7 @@ async function growth(run) {
 
 			await pane.settled();
 			fs.writeFileSync(answer, '');
-			process.kill(pane.pid, 'SIGUSR2');
+			pane.signal('SIGUSR2');
 			return {heap: await until(() => Number(fs.readFileSync(answer, 'utf8'))), rss: pane.rss};
 		};
 

@@ -6,14 +6,19 @@ import {setTimeout} from 'node:timers/promises';
 import {stripVTControlCharacters} from 'node:util';
 import {join} from 'shlex';
 import {cliPath} from '../helpers/cli.js';
+import {signalProcess} from '../helpers/processes.js';
 
 /** The app on a 160 × 50 pseudo-terminal from util-linux's `script`, so that its output is timed as it arrives. */
 export class Pane {
-	constructor({root, env}, {flags = [], nodeFlags = []} = {}) {
-		const command = `stty cols 160 rows 50; exec ${join([process.execPath, ...nodeFlags, cliPath, root, '--jobs', '2', ...flags])}`;
+	constructor({root, env}, {flags = [], nodeFlags = [], program = cliPath} = {}) {
+		const words = [process.execPath, ...nodeFlags, program, root, '--jobs', '2', ...flags];
+		this.program = program;
 		this.output = '';
 		this.since = performance.now();
-		this.child = spawn('script', ['-qefc', command, '/dev/null'], {env: {...process.env, LC_ALL: 'C.UTF-8', ...env}, stdio: ['pipe', 'pipe', 'inherit']});
+		this.child = spawn('script', ['-qefc', `stty cols 160 rows 50; exec ${join(words)}`, '/dev/null'], {
+			env: {...process.env, LC_ALL: 'C.UTF-8', ...env},
+			stdio: ['pipe', 'pipe', 'inherit'],
+		});
 		this.child.stdout.setEncoding('utf8').on('data', text => {
 			// The app moves the cursor to each line that it repaints, and clears it.
 			this.output += stripVTControlCharacters(text.replaceAll('\u001B[2K', '\n'));
@@ -30,7 +35,8 @@ export class Pane {
 
 	/** Processor seconds so far, with those of the children that have ended. */
 	get cpu() {
-		return fs.readFileSync(`/proc/${this.pid}/stat`, 'utf8').split(') ')[1].split(' ').slice(11, 15).reduce((sum, ticks) => sum + (ticks / 100), 0);
+		const fields = fs.readFileSync(`/proc/${this.pid}/stat`, 'utf8').split(') ')[1].split(' ');
+		return fields.slice(11, 15).reduce((sum, ticks) => sum + (ticks / 100), 0);
 	}
 
 	get hasJob() {
@@ -67,8 +73,12 @@ export class Pane {
 		}
 	}
 
+	signal(name) {
+		signalProcess(this.pid, name, this.program);
+	}
+
 	async close() {
-		process.kill(this.pid, 'SIGTERM');
+		this.signal('SIGTERM');
 		await once(this.child, 'close');
 	}
 }

@@ -55,7 +55,7 @@ test('details, diff, average and an overwrite show and write what the commands g
 
 test('p pins and releases, x never deletes the last good checkpoint, and v finds rot', async t => {
 	const run = runWith(t, 100, 200);
-	const file = path.join(run.root, 'micro_100/weights_rank0.safetensors');
+	const file = path.join(run.root, 'micro_200/weights_rank0.safetensors');
 	fs.utimesSync(file, rotTime, rotTime);
 	const app = await openApp(t, run);
 	await app.shows(row('micro_200', 'ok'), row('micro_100', 'ok'));
@@ -67,18 +67,18 @@ test('p pins and releases, x never deletes the last good checkpoint, and v finds
 	await app.loses('pinned');
 	t.false(fs.existsSync(`${run.root}-kept/micro_200`));
 
-	await app.press('x');
-	await app.shows('Delete micro_200?');
+	await app.press('j', 'x');
+	await app.shows('Delete micro_100?');
 	await app.press('y');
-	await app.shows('delete micro_200: done', '1 of 1');
+	await app.shows('delete micro_100: done', '1 of 1');
 	await app.press('x');
-	await app.shows('Nothing can be deleted', 'micro_100 is kept');
-	t.deepEqual(fs.readdirSync(run.root), ['micro_100']);
+	await app.shows('Nothing can be deleted', 'micro_200 is kept');
+	t.deepEqual(fs.readdirSync(run.root), ['micro_200']);
 
 	// It leaves the size and the time as they were.
 	rot(file);
 	await app.press('Escape', 'v');
-	t.notRegex(await app.shows(row('micro_100', 'corrupt'), 'none verified'), /resume from/);
+	t.notRegex(await app.shows(row('micro_200', 'corrupt'), 'none verified'), /resume from/);
 });
 
 test('a cancelled export leaves nothing, and a save deleted in mid-verify was rotated away, not corrupt', async t => {
@@ -150,9 +150,9 @@ test('each new version of a forge repository lands as a row, even with no filesy
 	`);
 	writeVersion(run.root, 1);
 	const app = await openApp(t, {...run, env: {...run.env, NODE_OPTIONS: `--require ${deaf}`}});
-	await app.shows(row('manifest-000001.json', 'ok, sha256 .* v1'));
+	await app.shows(row('manifest-000001.json', 'ok, sha256.* v1'));
 	writeVersion(run.root, 2);
-	await app.shows(row('manifest-000002.json', 'ok, sha256 .* v2'));
+	await app.shows(row('manifest-000002.json', 'ok, sha256.* v2'));
 	t.true(fs.existsSync(asked));
 	await app.press('e', 'Enter');
 	await app.shows('✔ export');

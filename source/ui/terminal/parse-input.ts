@@ -7,11 +7,9 @@ export type Key = string;
 /** A cell of the terminal, counted from 0 at the top left. */
 export type Position = {x: number; y: number};
 
-export type InputEvent
-	= | {type: 'key'; key: Key}
-		| {type: 'paste'; text: string}
-		| {type: 'wheel'; direction: 1 | -1}
-		| {type: 'click'; position: Position};
+export type TextEvent = {type: 'key'; key: Key} | {type: 'paste'; text: string};
+export type MouseEvent = {type: 'wheel'; direction: 1 | -1} | {type: 'click'; position: Position};
+export type InputEvent = TextEvent | MouseEvent;
 
 export const isCharacter = (key: Key): boolean => [...key].length === 1;
 
@@ -102,7 +100,7 @@ function keyOf(token: string): Key | undefined {
 	return controlKeys[token] ?? (code < 0x20 ? `ctrl+${String.fromCodePoint(code + 0x60)}` : token);
 }
 
-function mouseEventOf(token: string): InputEvent | undefined {
+function mouseEventOf(token: string): MouseEvent | undefined {
 	const [button, column, row] = mousePress.exec(token)?.slice(1).map(Number) ?? [];
 	if (button === 64 || button === 65) {
 		return {type: 'wheel', direction: button === 64 ? -1 : 1};

@@ -5,7 +5,7 @@ import process from 'node:process';
 // The build of React that is shipped. Its development build is several times slower.
 process.env.NODE_ENV = 'production';
 
-// Ink-table requires ink, which has a top-level await and so cannot be required. It gets the imported one.
+// The ink-table package requires Ink, whose top-level await forbids that. So it is given the imported one.
 const require = createRequire(import.meta.url);
 const inkPath = require.resolve('ink');
 require.cache[inkPath] = Object.assign(new Module(inkPath), {exports: await import('ink'), loaded: true});
