@@ -2,8 +2,8 @@
 import {createHash} from 'node:crypto';
 import pMap from 'p-map';
 import {largest} from '../checkpoint/box.js';
-import {entriesInAsync, readFileAsync, realPathAsync, statAsync, unlessGone} from '../storage/async-files.js';
-import {isStray, namesIn, readFile, realPath} from '../storage/files.js';
+import {entriesInAsync, readFileAsync, statAsync, unlessGone} from '../storage/async-files.js';
+import {isStray, namesIn, readFile} from '../storage/files.js';
 import {basename, dirname, join, relative} from '../storage/location.js';
 import type {Stats} from '../storage/storage.js';
 import {childAt, childrenOf} from './inventory/tree.js';
@@ -32,11 +32,11 @@ export type FileSummary = {
 	/** The files' relative names, sorted. */
 	names: string[];
 	fileCount: number;
-	/** Where the symbolic links in it lead. */
-	links: string[];
+	/** Goes once the watcher no longer sets it. */
+	links?: string[];
 };
 
-type Listing = {files: ListedFile[]; links: string[]; top: Stats};
+type Listing = {files: ListedFile[]; top: Stats};
 
 // Deeper than any trainer nests. A link in a save may lead to a whole dataset.
 const deepest = 6;
@@ -55,7 +55,7 @@ export async function summariseFiles(save: string, companions?: string[]): Promi
 		return undefined;
 	}
 
-	const listing: Listing = {files: [], links: [], top};
+	const listing: Listing = {files: [], top};
 	if (top.kind === 'directory') {
 		await walk(save, '', listing, [top]);
 		return summarise(listing);
@@ -76,7 +76,7 @@ export function summariseFilesSync(save: string, companions?: string[]): FileSum
 		return undefined;
 	}
 
-	const listing: Listing = {files: [], links: [], top};
+	const listing: Listing = {files: [], top};
 	if (top.kind === 'directory') {
 		walkSync(save, '', listing, [top]);
 		return summarise(listing);
@@ -94,11 +94,11 @@ export function digestOf(parts: string[]): string {
 
 function summariseFile(top: Stats, others: Array<{name: string; stats: Stats | undefined}>): FileSummary {
 	const present = others.filter((file): file is ListedFile => file.stats !== undefined);
-	return summarise({files: [{name: '', stats: top}, ...present], links: [], top});
+	return summarise({files: [{name: '', stats: top}, ...present], top});
 }
 
 // Stored verdicts and pins are matched by the two stamps, so what goes into them must not change.
-function summarise({files, links, top}: Listing): FileSummary {
+function summarise({files, top}: Listing): FileSummary {
 	files.sort((a, b) => a.name < b.name ? -1 : 1);
 	const names = files.map(({name}) => name);
 	const dated = files.length > 0 ? files.map(({stats}) => stats) : [top];
@@ -115,7 +115,6 @@ function summarise({files, links, top}: Listing): FileSummary {
 		ranks: new Set(names.flatMap(name => rankOf(name) ?? [])).size,
 		names,
 		fileCount: files.length,
-		links,
 	};
 }
 
@@ -129,13 +128,9 @@ function mayEnter(stats: Stats | undefined, above: Stats[]): stats is Stats {
 
 async function walk(directory: string, prefix: string, listing: Listing, above: Stats[]): Promise<void> {
 	const entries = await unlessGone(entriesInAsync(directory)) ?? [];
-	await pMap(entries.filter(({name}) => !isStray(name)), async ({name, kind}) => {
+	await pMap(entries.filter(({name}) => !isStray(name)), async ({name}) => {
 		const path = join(directory, name);
 		const stats = await statAsync(path);
-		if (stats && kind === 'link') {
-			listing.links.push(await realPathAsync(path));
-		}
-
 		if (stats?.kind === 'file') {
 			listing.files.push({name: prefix + name, stats});
 		} else if (mayEnter(stats, above)) {
@@ -145,11 +140,7 @@ async function walk(directory: string, prefix: string, listing: Listing, above: 
 }
 
 function walkSync(directory: string, prefix: string, listing: Listing, above: Stats[]): void {
-	for (const {name, path, isLink, stats} of childrenOf(directory)) {
-		if (stats && isLink) {
-			listing.links.push(realPath(path));
-		}
-
+	for (const {name, path, stats} of childrenOf(directory)) {
 		if (stats?.kind === 'file') {
 			listing.files.push({name: prefix + name, stats});
 		} else if (mayEnter(stats, above)) {
