@@ -49,7 +49,7 @@ export const recover = ({destination, shape}: BucketTarget): string[] =>
 	recoverBucket({url: destination, isFile: shape === 'file'});
 
 export function refuseOverwrite(destination: string): never {
-	const message = `--overwrite does not work in a bucket, where a replaced object cannot be put back. Remove `
+	const message = '--overwrite does not work in a bucket, where a replaced object cannot be put back. Remove '
 		+ `${destination} yourself, or choose another destination.`;
 	throw new UserError('needs-local-disk', message, {path: destination});
 }
@@ -84,7 +84,9 @@ function markerLast(placements: Placement[]): Placement[] {
 	return marker ? [...placements.filter(placement => placement !== marker), marker] : placements;
 }
 
-const sizesOf = (outputs: Output[]): SizedFile[] => outputs.map(output => ({name: output.name, size: outputBytes(output)}));
+function sizesOf(outputs: Output[]): SizedFile[] {
+	return outputs.map(output => ({name: output.name, size: outputBytes(output)}));
+}
 
 function sizedPlacements({destination, shape}: BucketTarget, files: SizedFile[]): SizedPlacement[] {
 	const placements = filePlacements(destination, {shape, names: files.map(({name}) => name)});
@@ -92,7 +94,12 @@ function sizedPlacements({destination, shape}: BucketTarget, files: SizedFile[])
 }
 
 /** Locks the destination, has `write` fill the files, and makes them appear. Returns what to tell users. */
-async function transact(target: BucketTarget, files: SizedFile[], write: Write, adopted: PendingUpload[] = []): Promise<string[]> {
+async function transact(
+	target: BucketTarget,
+	files: SizedFile[],
+	write: Write,
+	adopted: PendingUpload[] = [],
+): Promise<string[]> {
 	const {destination, shape} = target;
 	const own = sizedPlacements(target, files);
 	const names = files.map(({name}) => name);
@@ -132,12 +139,16 @@ export async function uploadPending(target: BucketTarget, outputs: Output[], wri
 
 export type CopiedFile = {name: string; from: StoredFile} | {name: string; data: Uint8Array};
 
+type CopyRequest = BucketTarget & {files: CopiedFile[]};
+
 /** What is in a bucket already is copied by the server, with no download. Returns what to tell users. */
-export async function copyIntoBucket(request: BucketTarget & {files: CopiedFile[]}, control: Control): Promise<string[]> {
+export async function copyIntoBucket(request: CopyRequest, control: Control): Promise<string[]> {
 	const {files} = request;
 	const remote = files.filter(file => 'from' in file).filter(({from}) => isUrl(from.path));
 	const uploaded = files.filter(file => !('from' in file && isUrl(file.from.path))).map((file): Output =>
-		'from' in file ? copiedOutput(file.name, file.from) : {name: file.name, segments: [{kind: 'bytes', data: file.data}]});
+		'from' in file
+			? copiedOutput(file.name, file.from)
+			: {name: file.name, segments: [{kind: 'bytes', data: file.data}]});
 	const sizes = [...remote.map(({name, from}) => ({name, size: from.size})), ...sizesOf(uploaded)];
 	const total = remote.reduce((sum, {from}) => sum + from.size, 0);
 

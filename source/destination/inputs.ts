@@ -78,7 +78,8 @@ function relationByIdentity(destination: string): (input: string) => Relation | 
 
 		// A link is lost with the directory that it is in, and its data with the one that it leads to.
 		const holds = (directory: string): boolean => lineageOf(directory).includes(own!);
-		return own !== undefined && (holds(dirname(realPath(input))) || holds(realPath(dirname(input)))) ? 'holds' : undefined;
+		const isHeld = own !== undefined && (holds(dirname(realPath(input))) || holds(realPath(dirname(input))));
+		return isHeld ? 'holds' : undefined;
 	};
 }
 

@@ -18,7 +18,10 @@ const refusalCodes = new Set(['EPERM', 'ENOTSUP', 'EOPNOTSUPP', 'ENOSYS', 'EINVA
 type Limit = (name: string, isDirectory: boolean) => number;
 
 /** For output that is made from `sources`, files and directories: nobody may read it who may not read them all. */
-export function limitPermissions(staged: string, {sources, destination}: {sources: string[]; destination: string}): void {
+export function limitPermissions(
+	staged: string,
+	{sources, destination}: {sources: string[]; destination: string},
+): void {
 	const limits = {file: everyone, directory: everyone};
 	for (const source of sources) {
 		const stats = statOf(source);
@@ -29,7 +32,10 @@ export function limitPermissions(staged: string, {sources, destination}: {source
 }
 
 /** For a copy of `original`: each file and directory is no more open than its counterpart there. */
-export function copyPermissions(staged: string, {original, destination}: {original: string; destination: string}): void {
+export function copyPermissions(
+	staged: string,
+	{original, destination}: {original: string; destination: string},
+): void {
 	applyLimit(staged, destination, name => statOf(join(original, name))?.disk?.mode ?? everyone);
 }
 

@@ -9,8 +9,6 @@ import {type Placement, outputDirectory} from '../storage/transaction.js';
 import {listSome} from '../text/format.js';
 import {whyNotReplaceable} from './replaceable.js';
 
-export {outputDirectory} from '../storage/transaction.js';
-
 /** The outputs of a job, by their names, and the form that they take at the destination. */
 export type Outputs = {shape: Conversion['shape']; names: string[]};
 

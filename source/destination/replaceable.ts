@@ -35,7 +35,8 @@ Exports of ckptop 0.1 do not list the files that they carried over from their in
 same, byte for byte, as one that this job reads, so deleting it loses nothing.
 */
 function isCopyOfInput({name, path, size, isLink}: InventoryFile, inputs: string[]): boolean {
-	const candidates = isLink || size > largestComparedFile ? [] : inputs.filter(input => basename(input) === basename(name));
+	const isComparable = !isLink && size <= largestComparedFile;
+	const candidates = isComparable ? inputs.filter(input => basename(input) === basename(name)) : [];
 	return describeFile(path) !== undefined
 		&& candidates.some(input => describeFile(input)?.size === size && readFile(input).equals(readFile(path)));
 }

@@ -49,9 +49,11 @@ export type Review = {
 };
 
 /** What a writer tells of its job when it is done. `lines` are for people, and `details` for the JSON. */
-export type Report = Pick<Review, 'summary' | 'warnings'> & {dst: string; details: Conversion['details']; lines: string[]};
-
-export {tryCleanUp} from './clean-up.js';
+export type Report = Pick<Review, 'summary' | 'warnings'> & {
+	dst: string;
+	details: Conversion['details'];
+	lines: string[];
+};
 
 /** Applies the guards. Unless it is a dry run, it first clears up after any writer that was killed there. */
 export function reviewConversion(job: Conversion, request: WriteRequest): Review {
@@ -94,7 +96,9 @@ export function reviewConversion(job: Conversion, request: WriteRequest): Review
 			files: plan.outputs.map(output => ({name: output.name, bytes: outputBytes(output)})),
 			memory_needed: memory,
 			memory_available: requireMemory(memory, request),
-			disk_free: isBucket ? Infinity : requireDisk(destination, plan, request, request.heldBytes?.(home, destination)),
+			disk_free: isBucket
+				? Infinity
+				: requireDisk(destination, plan, request, request.heldBytes?.(home, destination)),
 		};
 		return {destination, home, inputs, warnings, summary};
 	} catch (error) {

@@ -22,7 +22,7 @@ const versions = [
 
 type Version = typeof versions[number];
 
-/** What the tightest limit on this process's cgroup or an ancestor still allows. Slurm sets its limit on an ancestor. */
+/** What the tightest limit on this process's cgroup, or one above it as with Slurm, still allows. */
 export function cgroupHeadroom(root: string, hostTotal: number): Headroom | undefined {
 	const memberships = readSystemFile(path.join(root, 'proc/self/cgroup'));
 	const mounts = readSystemFile(path.join(root, 'proc/self/mountinfo')).split('\n');

@@ -65,6 +65,7 @@ export async function diskHeadroomAsync(target: string): Promise<DiskHeadroom> {
 		const filesystem = await fs.promises.statfs(absolute);
 		const {dev: device} = await fs.promises.stat(absolute);
 		if (needsFragmentSize(filesystem, device)) {
+			// eslint-disable-next-line @typescript-eslint/strict-void-return -- Node gives it a promisified form.
 			const answer = await promisify(execFile)('stat', [...fragmentQuery, absolute]).catch(() => undefined);
 			fragmentSizes.set(device, Number(answer?.stdout ?? 0));
 		}

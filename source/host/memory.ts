@@ -4,7 +4,7 @@ import process from 'node:process';
 import {cgroupHeadroom} from './cgroup.js';
 import {readCounter, readSystemFile} from './system-file.js';
 
-/** In bytes. `available` and `total` are those of the host or of the cgroup, whichever has less to give. */
+/** In bytes. `available` and `total` are the host's or the cgroup's, whichever has less available. */
 export type MemoryHeadroom = {
 	hostAvailable: number;
 	hostTotal: number;

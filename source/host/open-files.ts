@@ -15,10 +15,6 @@ export function listOpenFiles(): FileInUse[] {
 	});
 }
 
-export function openFilesUnder(directory: string): FileInUse[] {
-	return listOpenFiles().filter(({file}) => file.startsWith(`${directory}/`));
-}
-
 /** Empty if the process has ended, or is another user's. */
 function visibleIn(directory: string): string[] {
 	try {

@@ -6,7 +6,7 @@ import type {StoredFile} from '../checkpoint/file-table.js';
 import {storageOf} from './back-ends.js';
 import {attempt, changedError, fileError, isGone} from './errors.js';
 import {dirname, isUrl, join, relative, resolve} from './location.js';
-import {OpenFile, withOpenFile} from './open-file.js';
+import {withOpenFile} from './open-file.js';
 import type {DirectoryEntry, ExpectedRead, Stats} from './storage.js';
 
 const syncsAtOnce = 4;
@@ -142,40 +142,6 @@ export async function syncAll(paths: string[]): Promise<void> {
 	try {
 		await pMap(paths, sync, {concurrency: syncsAtOnce, stopOnError: false});
 	} catch (error) {
-		throw (error as AggregateError).errors[0];
+		throw (error as AggregateError).errors[0] as Error;
 	}
-}
-
-// The names below go once their callers have moved to errors.ts, local/disk.ts and open-file.ts.
-export {attempt, changedError} from './errors.js';
-export {rename} from './local/disk.js';
-const modes = {r: 'read', 'r+': 'update', w: 'create'} as const;
-const opened = new Map<number, OpenFile>();
-let lastDescriptor = 0;
-export function openFile(path: string, flags: keyof typeof modes): number {
-	opened.set(++lastDescriptor, new OpenFile(path, modes[flags]));
-	return lastDescriptor;
-}
-
-export function closeFile(descriptor: number, _path: string): void {
-	const file = opened.get(descriptor)!;
-	opened.delete(descriptor);
-	file.close();
-}
-
-export function withFile<Result>(path: string, flags: keyof typeof modes, use: (descriptor: number) => Result): Result {
-	const descriptor = openFile(path, flags);
-	try {
-		return use(descriptor);
-	} finally {
-		closeFile(descriptor, path);
-	}
-}
-
-export function readFully(descriptor: number, _path: string, target: Uint8Array, position: number): void {
-	opened.get(descriptor)!.read(target, position);
-}
-
-export function writeFully(descriptor: number, _path: string, data: Uint8Array, position: number): void {
-	opened.get(descriptor)!.write(data, position);
 }

@@ -22,7 +22,8 @@ async function uploaded(t, name) {
 }
 
 // These files record when and from where they were made.
-const withoutReceipts = files => Object.entries(files).map(([name, digest]) => /(?:^|\/)(?:manifest|avg_provenance)\.json$/.test(name) ? name : [name, digest]);
+const receipt = /(?:^|\/)(?:manifest|avg_provenance)\.json$/;
+const withoutReceipts = files => Object.entries(files).map(entry => receipt.test(entry[0]) ? entry[0] : entry);
 
 for (const name of sampleNames) {
 	test.serial(`${name} is verified and exported from a bucket as from a disk`, async t => {
@@ -58,7 +59,7 @@ for (const writer of Object.keys(writers)) {
 		t.deepEqual(await bucket.snapshot(parent), written);
 	});
 
-	test.serial(`${writer} leaves nothing that looks complete if it dies at any request, and the next run succeeds`, async t => {
+	test.serial(`${writer} dying at any request leaves nothing that looks complete or stops a rerun`, async t => {
 		const {wordsTo, destinationIn, expected} = await bucketScene(t, writer);
 		const {log} = await bucket.during([], async () => succeed(wordsTo(bucket.newUrl())));
 		const lastCompletion = log.findLastIndex(({line}) => /^POST .*uploadId/.test(line));
@@ -83,9 +84,10 @@ test.serial('a failure at any one request of a write leaves no object and no upl
 	const writes = clean.log.filter(({line}) => pattern.test(line));
 	await inTurn(sampleOf(range(writes.length), 6, 'failure'), async skip => {
 		const parent = bucket.newUrl();
-		const {result, log} = await bucket.during([{pattern, skip, status: 400, code: 'Injected'}], async () => refusal(wordsTo(parent)));
+		const fault = {pattern, skip, status: 400, code: 'Injected'};
+		const {result, log} = await bucket.during([fault], async () => refusal(wordsTo(parent)));
 		t.regex(result, /answered 400 Injected/);
-		t.deepEqual([await bucket.snapshot(parent), openUploadsIn(log)], [{}, 0], writes[skip].line);
+		t.deepEqual([await bucket.snapshot(parent), openUploadsIn(log)], [{}, 0], `at ${writes[skip].line}`);
 	});
 });
 
@@ -139,7 +141,8 @@ test.serial('a writer whose lock has been taken over commits nothing', async t =
 	});
 	await t.throwsAsync(commit, {code: 'destination-locked', message: /process 7 on another host/});
 	t.deepEqual(Object.keys(await bucket.snapshot(destination)), ['.ckptop-lock']);
-	await t.throwsAsync(commitToBucket({destination, shape: 'directory'}, note, writeNote), {code: 'destination-locked'});
+	const retry = commitToBucket({destination, shape: 'directory'}, note, writeNote);
+	await t.throwsAsync(retry, {code: 'destination-locked'});
 });
 
 test.serial('the uploads of parts show only when they are committed, and a failed commit can be repeated', async t => {

@@ -24,7 +24,7 @@ const notCheckpoints = {
 	'a checkpoint with another inside it': {'.metadata': '', 'best/.metadata': ''},
 	'a project with a .metadata file of its own': {'.metadata': 'project_type: app\n', 'main.dart': ''},
 	'a workspace with a .metadata directory': {'.metadata/version.ini': '', 'Main.java': ''},
-	'a project whose model directory holds code': {'README.md': '', 'model/model.safetensors': '', 'model/train.py': ''},
+	'a project with code beside its model': {'README.md': '', 'model/model.safetensors': '', 'model/train.py': ''},
 	'a repository with one rank\'s file in it': {'.git/HEAD': '', 'weights_rank0.safetensors': '', 'train.py': ''},
 };
 
@@ -56,7 +56,7 @@ for (const name of ['hf-index', 'hf-trainer', 'sharded', 'dcp-2d', 'dtensor-ws1'
 			writeTree(destination, {[stranger]: 'mine'});
 			// eslint-disable-next-line no-await-in-loop -- The cases share a destination.
 			const said = await refusal(exportOver(destination));
-			t.true(said.includes(`it also holds ${stranger})`), said);
+			t.true(said.includes(`it also holds ${stranger})`), `It said: ${said}`);
 			fs.rmSync(path.join(destination, stranger.split('/')[0]), {recursive: true});
 		}
 

@@ -29,7 +29,7 @@ for (const [files, directory, expected] of [
 	[0o440, 0o750, ['640', '750']],
 	[0o644, 0o700, ['644', '700']],
 ]) {
-	test.serial(`files of ${files.toString(8)} in a directory of ${directory.toString(8)} are exported no more open`, async t => {
+	test.serial(`an export is no more open than files of ${files.toString(8)} in ${directory.toString(8)}`, async t => {
 		const {source, out} = withModes(t, {files, directory});
 		await succeed(['export', source, out]);
 		await succeed(['export', source, `${out}.safetensors`]);

@@ -99,6 +99,7 @@ for (const name of ['hf-trainer', 'dcp-safetensors', 'boostr']) {
 		const outcomes = await inTurn(sampleOf(range(count), 30, name), failAt);
 		t.log(`${outcomes.length} faults`);
 		t.true(outcomes.length > 0);
-		t.deepEqual(outcomes.filter(({code, stdout, stderr}) => code !== 1 || stdout !== '' || !stderr.includes('(EIO)')), []);
+		const isRefusal = ({code, stdout, stderr}) => code === 1 && stdout === '' && stderr.includes('(EIO)');
+		t.deepEqual(outcomes.filter(outcome => !isRefusal(outcome)), []);
 	});
 }

@@ -63,7 +63,7 @@ for (const name of withChecksums) {
 	});
 }
 
-test.serial('a flipped bit in any byte of a torch file, be it header or padding, never gives other weights', async t => {
+test.serial('a flipped bit in any byte of a torch file, even of padding, never gives other weights', async t => {
 	const {source, weights} = sample(t, 'torch-cuda');
 	const outcomes = await inTurn(sampleOf(fs.readFileSync(source).keys(), 150, 'flips'), async at => {
 		const inspect = async () => run(['inspect', source, '--digest', '--json']);
@@ -143,7 +143,7 @@ for (const name of [
 	'boostr',
 	'forge',
 ]) {
-	test.serial(`a data file of ${name} that is missing is incomplete, and one that is too long is corrupt`, async t => {
+	test.serial(`a missing data file of ${name} is incomplete, and one that is too long is corrupt`, async t => {
 		const {source} = sample(t, name);
 		const files = filesOf(source).filter(file => !file.endsWith('.json'));
 		const statuses = await inTurn(files, async file => {

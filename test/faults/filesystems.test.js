@@ -64,7 +64,8 @@ for (const [code, reason] of [['EROFS', /read-only/], ['EACCES', /permission den
 
 test.serial('a filesystem that takes one byte at a time gives the same result', async t => {
 	const scene = await setScene(t, 'consolidate');
-	const hook = operation => ['read', 'write'].includes(operation.name) ? shortened(operation, 1) : operation.proceed();
+	const movesBytes = ({name}) => name === 'read' || name === 'write';
+	const hook = operation => movesBytes(operation) ? shortened(operation, 1) : operation.proceed();
 	await run(scene.words, {root: scene.home, hook});
 	t.is(scene.state(), 'new');
 });
@@ -91,7 +92,7 @@ test.serial('what appears at the destination during a job is not replaced', asyn
 
 // A power cut loses whatever has not been flushed, so the order of the flushes is what makes a commit safe.
 for (const writer of Object.keys(writers)) {
-	test.serial(`${writer} flushes everything before it moves the old result, and again before deleting it`, async t => {
+	test.serial(`${writer} flushes all before it moves the old result, and again before it deletes it`, async t => {
 		const scene = await setScene(t, writer);
 		const unflushed = new Set();
 		const moments = [];

@@ -15,7 +15,7 @@ for (const writer of Object.keys(writers)) {
 // Only the commit depends on whether the destination exists, and it has three forms.
 for (const writer of ['average', 'to-safetensors', 'redist']) {
 	for (const name of ['an I/O error', 'a crash']) {
-		test.serial(`${writer} leaves a new destination whole or absent after ${name} at any file operation`, async t => {
+		test.serial(`${writer} leaves a new destination whole or absent after ${name} at any operation`, async t => {
 			const count = await sweep(t, writer, faults[name], 'absent');
 			t.log(`${count} faults`);
 			t.true(count > 3);

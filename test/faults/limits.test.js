@@ -3,11 +3,15 @@ import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
 import {safetensors} from '../helpers/safetensors.js';
-import {makeTree, writeTree} from '../helpers/tree.js';
+import {makeTree} from '../helpers/tree.js';
 import {refusal, succeed, verdictOf} from './helpers/in-process.js';
 import {pickledDict, pickledTensor, torchFile} from './helpers/pickled.js';
 import {editJson, sample} from './helpers/samples.js';
+import {repack} from './helpers/zip.js';
 import {limits} from '#source/checkpoint/limits.js';
+import {readPickle} from '#source/codecs/pickle/read.js';
+import {asDict} from '#source/codecs/pickle/values.js';
+import {writePickle} from '#source/codecs/pickle/write.js';
 import {grouped} from '#source/text/format.js';
 
 /** What verify says, and its largest read: a claim must be refused without being followed. */
@@ -123,7 +127,14 @@ const claims = {
 	boostr: source => claimIn(path.join(source, 'sharding_meta.json')),
 	'dcp-2d': source => fs.writeFileSync(path.join(source, `__${vast}_0.distcp`), ''),
 	'dcp-safetensors': source => fs.writeFileSync(path.join(source, `shard-${vast}-model-1-of-1.safetensors`), ''),
-	'deepspeed-zero1': source => writeTree(source, {[`zero_pp_rank_${vast}_mp_rank_00_optim_states.pt`]: ''}),
+	'deepspeed-zero1'(source) {
+		const file = path.join(source, 'mp_rank_00_model_states.pt');
+		fs.writeFileSync(file, repack(fs.readFileSync(file), pickle => {
+			const {value} = readPickle(pickle, 'fixture');
+			asDict(value).set('dp_world_size', vast);
+			return writePickle(value);
+		}));
+	},
 	'dtensor-ws1'(source) {
 		fs.writeFileSync(path.join(source, `model_world_size_${vast}_rank_0.pt`), '');
 		claimIn(path.join(source, 'fsdp_config.json'));
@@ -140,7 +151,8 @@ for (const [name, claim] of Object.entries(claims)) {
 
 test.serial('a tensor at the limits is read', async t => {
 	const [deep, empty] = [ones(limits.axes), [2 ** 50, 0]];
-	const root = makeTree(t, {'a.pt': torchFile(pickledDict({deep: pickledTensor(deep), empty: pickledTensor(empty)}))});
+	const pickle = pickledDict({deep: pickledTensor(deep), empty: pickledTensor(empty)});
+	const root = makeTree(t, {'a.pt': torchFile(pickle)});
 	await succeed(['export', path.join(root, 'a.pt'), path.join(root, 'out')]);
 	const {weights} = await succeed(['inspect', path.join(root, 'out'), '--tensors']);
 	t.like(weights, {deep: {shape: deep}, empty: {shape: empty}});

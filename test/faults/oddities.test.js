@@ -73,7 +73,8 @@ for (const name of sampleNames) {
 		fs.renameSync(copy.root, root);
 		const source = path.join(root, path.relative(copy.root, copy.source));
 		const writes = ({name, isChange, parameters}) => isChange || (name === 'open' && parameters[1] !== 'read');
-		const readOnly = {root, hook: operation => writes(operation) ? failWith('EROFS', operation) : operation.proceed()};
+		const hook = operation => writes(operation) ? failWith('EROFS', operation) : operation.proceed();
+		const readOnly = {root, hook};
 		t.deepEqual(await resultsOf({source, out: path.join(copy.home, 'out/rés ult')}, readOnly), clean);
 	});
 }

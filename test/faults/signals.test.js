@@ -25,7 +25,8 @@ for (const writer of ['export', 'to-safetensors', 'redist', 'reshard of sharded'
 	test.serial(`after SIGKILL at any point of ${writer}, the next run finds the old result or the new`, async t => {
 		const scene = await setScene(t, writer);
 		const changes = await changesOf(scene);
-		const oldMovedAside = 1 + changes.findIndex(({name, parameters}) => name === 'rename' && parameters[1].endsWith('old-0'));
+		const movesOld = ({name, parameters}) => name === 'rename' && parameters[1].endsWith('old-0');
+		const oldMovedAside = 1 + changes.findIndex(change => movesOld(change));
 		const points = [...new Set([oldMovedAside, ...sampleOf(range(changes.length), 1, writer)])];
 		const recoveries = [];
 		await strikeAt(t, scene, {action: 'SIGKILL', points}, async ({code}, context) => {
@@ -43,7 +44,7 @@ for (const writer of ['export', 'to-safetensors', 'redist', 'reshard of sharded'
 }
 
 for (const [signal, writer] of [['SIGINT', 'export'], ['SIGTERM', 'redist'], ['SIGHUP', 'to-safetensors']]) {
-	test.serial(`${signal} at any point of ${writer} either cancels it cleanly or comes too late to matter`, async t => {
+	test.serial(`${signal} at any point of ${writer} cancels it cleanly, or comes too late to matter`, async t => {
 		const scene = await setScene(t, writer);
 		const changes = await changesOf(scene);
 		const codes = new Set();
@@ -83,7 +84,7 @@ test.serial('a second ckptop is refused the destination that one is writing, and
 	const {child, ended} = start(t, scene.words, {fault: {root: scene.home, at: 15, action: 'hold'}});
 	await once(child.stdout, 'data');
 	const said = await refusal([...scene.words, '--overwrite']);
-	t.true(said.includes(`Another ckptop (process ${child.pid}) is writing`), said);
+	t.true(said.includes(`Another ckptop (process ${child.pid}) is writing`), `It said: ${said}`);
 
 	const neighbour = path.join(scene.parent, 'neighbour');
 	await succeed(['export', scene.source, neighbour]);

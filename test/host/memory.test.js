@@ -3,7 +3,9 @@ import {makeTree} from '../helpers/tree.js';
 import {memoryHeadroom, peakRssKb} from '#source/host/memory.js';
 
 const gib = 2 ** 30;
-const meminfo = {'proc/meminfo': `MemTotal: ${100 * (2 ** 20)} kB\nMemFree: 5 kB\nMemAvailable: ${60 * (2 ** 20)} kB\n`};
+const meminfo = {
+	'proc/meminfo': `MemTotal: ${100 * (2 ** 20)} kB\nMemFree: 5 kB\nMemAvailable: ${60 * (2 ** 20)} kB\n`,
+};
 const version2 = (group, subtree = '/') => ({
 	...meminfo,
 	'proc/self/cgroup': `0::${group}\n`,
@@ -13,7 +15,11 @@ const version2 = (group, subtree = '/') => ({
 test('without a cgroup limit, the headroom is the host\'s MemAvailable', t => {
 	const root = makeTree(t, {...version2('/job'), 'sys/fs/cgroup/job/memory.max': 'max\n'});
 	t.deepEqual(memoryHeadroom(root), {
-		hostAvailable: 60 * gib, hostTotal: 100 * gib, cgroupAvailable: undefined, available: 60 * gib, total: 100 * gib,
+		hostAvailable: 60 * gib,
+		hostTotal: 100 * gib,
+		cgroupAvailable: undefined,
+		available: 60 * gib,
+		total: 100 * gib,
 	});
 });
 
@@ -29,7 +35,11 @@ test('a limit on an ancestor applies, with its page cache counted as free', t =>
 });
 
 test('a container that mounts only its own subtree is read at the mount point', t => {
-	const root = makeTree(t, {...version2('/docker/abc', '/docker/abc'), 'sys/fs/cgroup/memory.high': `${2 * gib}\n`, 'sys/fs/cgroup/memory.current': `${gib}\n`});
+	const root = makeTree(t, {
+		...version2('/docker/abc', '/docker/abc'),
+		'sys/fs/cgroup/memory.high': `${2 * gib}\n`,
+		'sys/fs/cgroup/memory.current': `${gib}\n`,
+	});
 	t.is(memoryHeadroom(root).available, gib);
 });
 

@@ -1,3 +1,4 @@
+/* eslint-disable ava/no-ignored-test-files -- It has a configuration of its own. */
 // What needs a real server, or more than Node: signatures, TLS, signals and races between real processes.
 import {Buffer} from 'node:buffer';
 import {execFileSync} from 'node:child_process';
@@ -37,7 +38,8 @@ test.serial('a wrong secret is named, and not shown', async t => {
 test.serial('a private certificate authority is trusted only through AWS_CA_BUNDLE, behind a proxy too', async t => {
 	const [key, cert] = ['key.pem', 'cert.pem'].map(name => path.join(makeTree(t), name));
 	const subject = ['-subj', '/CN=127.0.0.1', '-addext', 'subjectAltName=IP:127.0.0.1,DNS:localhost'];
-	execFileSync('openssl', ['req', '-x509', '-newkey', 'rsa:2048', '-nodes', '-keyout', key, '-out', cert, ...subject], {stdio: 'ignore'});
+	const files = ['-keyout', key, '-out', cert];
+	execFileSync('openssl', ['req', '-x509', '-newkey', 'rsa:2048', '-nodes', ...files, ...subject], {stdio: 'ignore'});
 	const identity = {key: fs.readFileSync(key), cert: fs.readFileSync(cert)};
 	const port = await listen(t, tls.createServer(identity, socket => joinTo(bucket.proxyPort, socket)));
 	const env = {AWS_ENDPOINT_URL: `https://127.0.0.1:${port}`};

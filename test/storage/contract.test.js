@@ -98,7 +98,8 @@ contract('a path that does not exist yet has a real path', tree, async (t, at) =
 const large = randomBytes(11 * (2 ** 20));
 
 contract('a read gives its very range, announced or not', {large}, (t, at) => {
-	const ranges = [[0, 8], [large.length - 22, 22], [65_530, 12], [3, large.length - 3], [5_000_000, 3_000_000], [1, 1]];
+	const {length: size} = large;
+	const ranges = [[0, 8], [size - 22, 22], [65_530, 12], [3, size - 3], [5_000_000, 3_000_000], [1, 1]];
 	const wrongRanges = () => ranges.filter(([offset, length]) =>
 		!readRange(at('large'), offset, length).equals(large.subarray(offset, offset + length)));
 	t.deepEqual(wrongRanges(), []);
@@ -142,7 +143,8 @@ contract('a removal takes what it names, and nothing whose name begins alike', t
 });
 
 async function stage(begin, destination, contents) {
-	const files = Object.entries(contents).map(([name, {length}]) => ({staged: name, target: join(destination, name), size: length}));
+	const files = Object.entries(contents)
+		.map(([name, {length}]) => ({staged: name, target: join(destination, name), size: length}));
 	const transaction = await begin(destination, files);
 	for (const [name, data] of Object.entries(contents)) {
 		const file = join(transaction.path, name);

@@ -7,7 +7,8 @@ test('a URL keeps its scheme and bucket, and has one spelling', t => {
 	t.is(join('s3://bucket/run', '../..'), 's3://bucket');
 	t.is(resolve('/tmp', 'S3://bucket//run/./'), 's3://bucket/run');
 	t.is(resolve('s3://bucket/run', 'step_1'), 's3://bucket/run/step_1');
-	t.deepEqual(['s3://b/run/a.pt', 's3://b/run', 's3://b'].map(url => dirname(url)), ['s3://b/run', 's3://b', 's3://b']);
+	const parents = ['s3://b/run/a.pt', 's3://b/run', 's3://b'].map(url => dirname(url));
+	t.deepEqual(parents, ['s3://b/run', 's3://b', 's3://b']);
 	t.deepEqual([basename('s3://b/run/a.pt'), extname('s3://b/a.pt'), extname('s3://my.bucket')], ['a.pt', '.pt', '']);
 	t.is(relative('s3://b/run/step_1', 's3://b/run/step_2/a'), '../step_2/a');
 	t.is(relative('/run', 's3://b/run'), 's3://b/run');
@@ -15,7 +16,9 @@ test('a URL keeps its scheme and bucket, and has one spelling', t => {
 
 test('a local path is treated as node:path treats it', t => {
 	for (const name of ['/a/b/', 'a/../b', '/', '.', 'c:d', 's3:/b']) {
-		t.deepEqual([join(name, 'x'), dirname(name), resolve(name)], [path.join(name, 'x'), path.dirname(name), path.resolve(name)]);
+		t.is(join(name, 'x'), path.join(name, 'x'));
+		t.is(dirname(name), path.dirname(name));
+		t.is(resolve(name), path.resolve(name));
 	}
 });
 

@@ -7,9 +7,7 @@ import {isUrl, join} from '../location.js';
 
 /** The system calls, gathered in one object so that the fault tests can stand in for them. */
 export const diskCalls = {
-	rename(from: string, to: string): void {
-		fs.renameSync(from, to);
-	},
+	rename: fs.renameSync,
 	hardLink: fs.linkSync,
 	reflink(from: string, to: string): void {
 		fs.copyFileSync(from, to, fs.constants.COPYFILE_FICLONE_FORCE);
@@ -18,8 +16,6 @@ export const diskCalls = {
 	setTimes: fs.utimesSync,
 	setMode: fs.chmodSync,
 	setOwner: fs.lchownSync,
-	unlink: fs.unlinkSync,
-	removeEmptyDirectory: fs.rmdirSync,
 	access: fs.accessSync,
 };
 
@@ -31,7 +27,7 @@ export function requireLocal(path: string, what: string): void {
 }
 
 function onDisk<Result>(verb: string, path: string, operation: () => Result): Result {
-	requireLocal(path, 'This');
+	requireLocal(path, 'This operation');
 	return attempt(verb, path, operation);
 }
 
@@ -76,20 +72,6 @@ export function setMode(path: string, mode: number): void {
 export function setGroup(path: string, group: number): void {
 	onDisk('set the group of', path, () => {
 		diskCalls.setOwner(path, -1, group);
-	});
-}
-
-/** Removes one file or link, and never a directory. */
-export function unlink(path: string): void {
-	onDisk('remove', path, () => {
-		diskCalls.unlink(path);
-	});
-}
-
-/** Fails with `ENOTEMPTY` if anything is in it. */
-export function removeEmptyDirectory(path: string): void {
-	onDisk('remove', path, () => {
-		diskCalls.removeEmptyDirectory(path);
 	});
 }
 

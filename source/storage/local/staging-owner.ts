@@ -7,8 +7,6 @@ import {namesIn, statOf} from '../files.js';
 import {isUrl} from '../location.js';
 import {type Holder, isHolderAlive, stagingPrefix} from '../transaction.js';
 
-export {stagingPrefix} from '../transaction.js';
-
 /** A staging directory and whose it is. `destination` and `host` are short hashes. */
 export type Owner = Holder & {path: string; destination: string};
 

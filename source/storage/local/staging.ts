@@ -10,9 +10,6 @@ import {rename} from './disk.js';
 import {requireOrdinaryFilesystem} from './probe.js';
 import {type Owner, inUse, isAlive, newName, shortHash, stagingsAbove, stagingsIn} from './staging-owner.js';
 
-export {shortHash, stagingPrefix} from './staging-owner.js';
-export type Staging = Transaction;
-
 // Outputs get their final permissions only once they are written, so nobody else may look in before.
 const privateMode = 0o700;
 

@@ -17,7 +17,9 @@ const longestStartMilliseconds = 60_000;
 const pollMilliseconds = 500;
 
 /** Undefined until something in this process has used a bucket. */
-export const currentRendezvous = (): Rendezvous | undefined => getEnvironmentData(rendezvousKey) as Rendezvous | undefined;
+export function currentRendezvous(): Rendezvous | undefined {
+	return getEnvironmentData(rendezvousKey) as Rendezvous | undefined;
+}
 
 function startThread(): Rendezvous {
 	const shared = new BigInt64Array(new SharedArrayBuffer(8 * Object.keys(slot).length));
@@ -125,7 +127,10 @@ function valueOf({value, failure}: Reply): unknown {
 }
 
 /** Starts a call. The function that it returns blocks until the result is there. */
-export function startCall<Name extends Method>(method: Name, ...parameters: Parameters<Service[Name]>): () => Result<Name> {
+export function startCall<Name extends Method>(
+	method: Name,
+	...parameters: Parameters<Service[Name]>
+): () => Result<Name> {
 	let reply: Reply | undefined;
 	connect().send(method, parameters, received => {
 		reply = received;

@@ -24,6 +24,7 @@ const mostBlocks = 1024;
 const mostRequestsAhead = 32;
 // Reads this long are tensor data. Shorter ones are headers, which are not read on from.
 const bulkReadBytes = 256 * 1024;
+const glanceBytes = 8 * 1024;
 
 export class ReadCache {
 	private ring: Uint8Array | undefined;
@@ -51,7 +52,7 @@ export class ReadCache {
 			return 0;
 		}
 
-		const block = this.find(object, position) ?? this.fetchMissing(object, position, target.length);
+		const block = this.blockAt(object, position) ?? this.fetchMissing(object, position, target.length);
 		try {
 			block.wait();
 		} catch (error) {
@@ -63,7 +64,9 @@ export class ReadCache {
 		const found = block.data.subarray(position - block.offset, position - block.offset + target.length);
 		target.set(found);
 		if (block.planned?.plan === this.plan) {
-			this.reached = Math.max(this.reached, block.planned.index + 1);
+			// A look at the end of a long block is for a zip's directory, well before the reader gets there.
+			const isGlance = position - block.offset > Math.max(block.data.length / 2, glanceBytes);
+			this.reached = isGlance ? this.reached : Math.max(this.reached, block.planned.index + 1);
 			this.followPlan();
 		} else if (target.length >= bulkReadBytes && !block.planned) {
 			this.followRun(block);
@@ -78,8 +81,9 @@ export class ReadCache {
 		return this.ring;
 	}
 
-	private find({url, etag}: BucketObject, position: number): Block | undefined {
-		return this.blocks.findLast(({object, offset, data}) =>
+	/** The oldest, since a newer one may be far ahead in the plan, and a read of it would skip all between. */
+	private blockAt({url, etag}: BucketObject, position: number): Block | undefined {
+		return this.blocks.find(({object, offset, data}) =>
 			offset <= position && position < offset + data.length && object.url === url && object.etag === etag);
 	}
 
@@ -95,7 +99,10 @@ export class ReadCache {
 
 			const object = this.plannedObject(path);
 			if (object && offset < object.size) {
-				this.cover(object, offset, length).planned = {plan: this.plan, index: this.requested};
+				const block = this.cover(object, offset, length);
+				if (block.planned?.plan !== this.plan) {
+					block.planned = {plan: this.plan, index: this.requested};
+				}
 			}
 
 			this.requested++;
@@ -110,9 +117,9 @@ export class ReadCache {
 		return this.plannedObjects.get(url);
 	}
 
-	/** A block that holds the whole range, which an earlier read may have brought. */
+	/** A block that holds the whole range. An earlier one serves, unless it is about to give way. */
 	private cover(object: BucketObject, offset: number, length: number): Block {
-		const block = this.find(object, offset);
+		const block = this.blockAt(object, offset);
 		const isRecent = block !== undefined && this.blocks.indexOf(block) >= this.blocks.length / 2;
 		const isWhole = isRecent && Math.min(offset + length, object.size) <= block.offset + block.data.length;
 		return isWhole ? block : this.fetch(object, offset, length);
@@ -124,7 +131,7 @@ export class ReadCache {
 		const end = Math.min(object.size, start + Math.min(runBytes, this.memory().length / 2));
 		const step = Math.min(longestRequest, this.memory().length / 8);
 		for (let position = start; position < end;) {
-			const block = this.find(object, position) ?? this.fetch(object, position, step);
+			const block = this.blockAt(object, position) ?? this.fetch(object, position, step);
 			position = block.offset + block.data.length;
 		}
 	}
@@ -145,7 +152,7 @@ export class ReadCache {
 	}
 
 	private fetch(object: BucketObject, offset: number, length: number): Block {
-		const before = this.find(object, offset - 1);
+		const before = this.blockAt(object, offset - 1);
 		const runBytes = before && !before.planned ? before.runBytes + before.data.length : 0;
 		const data = this.allocate(Math.min(length, object.size - offset));
 		const block = {object, offset, data, runBytes, wait: startCall('readRange', object, offset, data)};
@@ -161,7 +168,8 @@ export class ReadCache {
 		const start = free + length <= ring.length ? free : 0;
 		const isInTheWay = ({data}: Block): boolean =>
 			data.byteOffset < start + length && start < data.byteOffset + data.length;
-		const count = Math.max(this.blocks.findLastIndex(block => isInTheWay(block)), this.blocks.length - mostBlocks) + 1;
+		const lastInTheWay = this.blocks.findLastIndex(block => isInTheWay(block));
+		const count = Math.max(lastInTheWay, this.blocks.length - mostBlocks) + 1;
 		for (const block of this.blocks.splice(0, count)) {
 			try {
 				// A download that is still running would write into the memory's next use.

@@ -24,7 +24,8 @@ export const bucketStorage: Storage = {
 
 		const upload = call('describeUpload', url);
 		if (!upload && mode === 'update') {
-			throw new FileError('ENOTSUP', `${url} is in a bucket, where nothing can be changed in place.`, {path: url});
+			const message = `${url} is in a bucket, where nothing can be changed in place.`;
+			throw new FileError('ENOTSUP', message, {path: url});
 		}
 
 		return upload ? stagedHandle(url, upload) : smallObjectHandle(url, mode === 'create-new');

@@ -12,7 +12,7 @@ function announce(state: bigint): void {
 	Atomics.notify(shared, slot.state);
 }
 
-function listen(name: string, onMessage: (message: unknown) => void): BroadcastChannel {
+function listen(name: string, onMessage: (message: unknown) => unknown): BroadcastChannel {
 	const channel = new BroadcastChannel(name);
 	// eslint-disable-next-line unicorn/prefer-add-event-listener -- Node's types give the channel no such method.
 	channel.onmessage = event => {

@@ -15,7 +15,7 @@ export type BucketDestination = {url: string; isFile: boolean};
 export type Uploads = {
 	/** The staging directory. */
 	path: string;
-	/** Waits for every part. The uploads then outlive this process, until a transaction commits or someone aborts them. */
+	/** Waits for every part. The uploads then outlive this process, until they are committed or aborted. */
 	finish: () => Promise<PendingUpload[]>;
 	/** Aborts the uploads, unless they were finished. */
 	discard: () => void;

@@ -13,7 +13,6 @@ import {UserError} from '#source/checkpoint/errors.js';
 import {bytesOf} from '#source/checkpoint/pieces.js';
 import {readPickle} from '#source/codecs/pickle/read.js';
 import {writePickle} from '#source/codecs/pickle/write.js';
-import {measurementsOf} from '#source/engine/plan.js';
 import {runPlan} from '#source/engine/run.js';
 
 const pickles = filesOf(path.join(import.meta.dirname, '../../fixtures/pickles'))
@@ -41,7 +40,8 @@ export function createFuzzer(t) {
 	return async seed => {
 		const random = createRandom(seed);
 		const chosen = random.pick(samples);
-		const file = random.pick(filesOf(chosen.source).flatMap(each => indexFile.test(each) ? [each, each, each] : each));
+		const files = filesOf(chosen.source).flatMap(each => indexFile.test(each) ? [each, each, each] : each);
+		const file = random.pick(files);
 		const original = fs.readFileSync(file);
 		const {reader, ways} = mutationsFor(file, original);
 		const mutated = random.pick(ways)(original, random);
@@ -104,7 +104,7 @@ async function exercise({source, out}, random) {
 }
 
 async function runIfSmall(plan, ...rest) {
-	if (measurementsOf(plan).some(({tensor}) => bytesOf(tensor) > mostBytes)) {
+	if (plan.measurements.some(({tensor}) => bytesOf(tensor) > mostBytes)) {
 		throw new UserError('too-large', 'Too large to read in a test.');
 	}
 

@@ -50,13 +50,15 @@ export function mutateBytes(original, {below, pick}, {keepsLength = false} = {})
 	return data;
 }
 
+const internalKeys = new Set(['arguments', 'isNew', 'entries', 'items']);
+
 // Every place in a graph that holds a value, as [container, key].
 function slotsOf(root) {
 	const slots = [];
 	const containers = new Set([root]);
 	for (const container of containers) {
 		for (const [key, value] of container instanceof Map ? container : Object.entries(container)) {
-			const isInternal = container instanceof Instance && ['arguments', 'isNew', 'entries', 'items'].includes(key);
+			const isInternal = container instanceof Instance && internalKeys.has(key);
 			if (value !== undefined && !isInternal && !(container instanceof Tuple)) {
 				slots.push([container, key]);
 			}

@@ -72,7 +72,8 @@ export async function setScene(t, writer) {
 			const {code, stderr} = await run(words);
 			assert.ok(code === 0 || /already exists?\./.test(stderr), `${context}: ${stderr}`);
 			const state = scene.state();
-			assert.ok(state === 'new' || (state === 'old' && before === 'old'), `${context}: the next run left it ${state}`);
+			const allowed = before === 'old' ? ['old', 'new'] : ['new'];
+			assert.ok(allowed.includes(state), `${context}: the next run left it ${state}`);
 			assert.ok(before !== 'old' || code === 1, `${context}: the old result was lost`);
 			assert.deepEqual(scene.leftovers(), [], context);
 			return stderr;

@@ -12,7 +12,7 @@ import {Worker} from 'node:worker_threads';
 import {Hash} from '@smithy/hash-node';
 import {SignatureV4} from '@smithy/signature-v4';
 import pMap from 'p-map';
-import {sha256} from '../../helpers/scratch.js';
+import {sha256, snapshot} from '../../helpers/scratch.js';
 import {refresh} from '#source/storage/files.js';
 
 export const isMinio = process.env.CKPTOP_TEST_MINIO_PORT !== undefined;
@@ -38,11 +38,13 @@ function pointAt(endpoint) {
 
 /** A request straight to the server, by other code than ckptop's. */
 async function request(port, method, key, {query = {}, body} = {}) {
-	const signer = new SignatureV4({service: 's3', region, credentials, sha256: Hash.bind(null, 'sha256'), uriEscapePath: false});
-	const escape = text => encodeURIComponent(text).replaceAll(/[!'()*]/g, mark => `%${Buffer.from(mark).toString('hex').toUpperCase()}`);
+	const hash = Hash.bind(null, 'sha256');
+	const signer = new SignatureV4({service: 's3', region, credentials, sha256: hash, uriEscapePath: false});
+	const percentEncoded = mark => `%${Buffer.from(mark).toString('hex').toUpperCase()}`;
+	const escape = text => encodeURIComponent(text).replaceAll(/[!'()*]/g, mark => percentEncoded(mark));
 	const route = [bucketName, ...key === '' ? [] : key.split('/')].map(name => `/${escape(name)}`).join('');
 	const host = `127.0.0.1:${port}`;
-	const {headers} = await signer.sign({method, protocol: 'http:', hostname: host, path: route, query, headers: {host}, body});
+	const {headers} = await signer.sign({method, hostname: host, path: route, query, headers: {host}, body});
 	const search = Object.entries(query).map(([name, value]) => `${name}=${escape(value)}`).join('&');
 	const response = await fetch(`http://${host}${route}?${search}`, {method, headers, body});
 	const content = Buffer.from(await response.arrayBuffer());
@@ -52,7 +54,8 @@ async function request(port, method, key, {query = {}, body} = {}) {
 
 /** `options` are the proxy's. */
 export async function startBucket(options = {}) {
-	const workerData = {...options, bucketName, accessKey: credentials.accessKeyId, serverPort: process.env.CKPTOP_TEST_MINIO_PORT};
+	const minioPort = process.env.CKPTOP_TEST_MINIO_PORT;
+	const workerData = {...options, bucketName, accessKey: credentials.accessKeyId, serverPort: minioPort};
 	const thread = new Worker(new URL('server-thread.js', import.meta.url), {workerData});
 	const [{serverPort, proxyPort}] = await once(thread, 'message');
 	thread.unref();
@@ -73,7 +76,7 @@ export async function startBucket(options = {}) {
 		newUrl: () => `s3://${bucketName}/${randomUUID()}`,
 		read: async url => request(serverPort, 'GET', keyOf(url)),
 		remove: async url => request(serverPort, 'DELETE', keyOf(url)),
-		/** Stores `{name: content}` below `url`, as another program would: ckptop's cached listings stay as they are. */
+		/** Stores `{name: content}` below `url` as another program would, unknown to ckptop's cached listings. */
 		async put(url, files) {
 			const put = async ([name, content]) =>
 				request(serverPort, 'PUT', keyOf(name === '' ? url : `${url}/${name}`), {body: Buffer.from(content)});
@@ -82,15 +85,17 @@ export async function startBucket(options = {}) {
 		/** Copies a directory to a new URL, and returns that. */
 		async upload(directory) {
 			const url = bucket.newUrl();
-			const names = fs.readdirSync(directory, {recursive: true}).filter(name => fs.statSync(path.join(directory, name)).isFile());
-			await bucket.put(url, Object.fromEntries(names.map(name => [name, fs.readFileSync(path.join(directory, name))])));
+			const names = Object.keys(snapshot(directory));
+			const files = names.map(name => [name, fs.readFileSync(path.join(directory, name))]);
+			await bucket.put(url, Object.fromEntries(files));
 			refresh(url);
 			return url;
 		},
 		/** The SHA-256 of each of the first 1,000 objects below `url`, by relative name. */
 		async snapshot(url) {
 			const prefix = `${keyOf(url)}/`;
-			const listing = await request(serverPort, 'GET', '', {query: {'list-type': '2', 'encoding-type': 'url', prefix}});
+			const query = {'list-type': '2', 'encoding-type': 'url', prefix};
+			const listing = await request(serverPort, 'GET', '', {query});
 			const keys = listing.toString().match(/(?<=<Key>).*?(?=<\/Key>)/g) ?? [];
 			const entries = await pMap(keys.map(key => decodeURIComponent(key.replaceAll('+', ' '))), async key =>
 				[key.slice(prefix.length), sha256(await request(serverPort, 'GET', key))], {concurrency: 8});

@@ -29,18 +29,20 @@ class Bucket {
 		}
 
 		const read = key === '' ? this.list : this.get;
-		return {GET: read, HEAD: read, PUT: this.put, POST: this.startUpload, DELETE: this.delete}[method].call(this, request);
+		const operations = {GET: read, HEAD: read, PUT: this.put, POST: this.startUpload, DELETE: this.delete};
+		return operations[method].call(this, request);
 	}
 
 	list({query}) {
-		const [prefix, delimiter, after] = ['prefix', 'delimiter', 'continuation-token'].map(name => query.get(name) ?? '');
+		const {prefix = '', delimiter = '', 'continuation-token': token = ''} = Object.fromEntries(query);
 		const nameOf = key => {
 			const end = delimiter === '' ? -1 : key.indexOf(delimiter, prefix.length);
 			return end === -1 ? key : key.slice(0, end + 1);
 		};
 
 		const keys = [...this.objects.keys()].filter(key => key.startsWith(prefix));
-		const names = [...new Set(keys.map(key => nameOf(key)))].filter(name => name > decodeURIComponent(after)).toSorted();
+		const after = decodeURIComponent(token);
+		const names = [...new Set(keys.map(key => nameOf(key)))].filter(name => name > after).toSorted();
 		const page = names.slice(0, pageSize);
 		const entries = page.map(name => {
 			const encoded = encodeURIComponent(name).replaceAll('%20', '+');
@@ -52,7 +54,11 @@ class Bucket {
 			const facts = {Key: encoded, Size: data.length, ETag: quoted(etag), LastModified: modified.toISOString()};
 			return element('Contents', fields(facts));
 		});
-		const paging = {IsTruncated: names.length > pageSize, NextContinuationToken: encodeURIComponent(page.at(-1)), EncodingType: 'url'};
+		const paging = {
+			IsTruncated: names.length > pageSize,
+			NextContinuationToken: encodeURIComponent(page.at(-1)),
+			EncodingType: 'url',
+		};
 		return {body: element('ListBucketResult', fields(paging), ...entries)};
 	}
 

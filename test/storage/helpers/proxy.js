@@ -48,7 +48,8 @@ the requests whose line matches, after the first `skip`.
 export function createProxy(serverPort, {latencyMilliseconds = 0, bytesPerSecond} = {}) {
 	const state = {log: [], faults: []};
 	const agent = new http.Agent({keepAlive: true});
-	const relay = (from, to) => pipeline(bytesPerSecond ? [from, paced(bytesPerSecond), to] : [from, to], () => undefined);
+	const relay = (from, to) =>
+		pipeline(bytesPerSecond ? [from, paced(bytesPerSecond), to] : [from, to], () => undefined);
 
 	state.server = http.createServer(async (request, response) => {
 		const {method, url: path, headers} = request;

@@ -56,15 +56,17 @@ for (const [name, fault] of Object.entries(passingFaults)) {
 	survives(`each kind of request that meets ${name}`, Object.values(requests).map(pattern => ({...fault, pattern})));
 }
 
-survives('a body that is cut short', ['a listing', 'a range'].map(name => ({pattern: requests[name], action: 'short body'})));
-survives('a range that is answered with other bytes', [{pattern: requests['a range'], action: 'no range'}]);
-survives('a request that is met with silence', [{pattern: requests['a part'], action: 'silence'}]);
-survives('a completion with an error inside a 200', [{pattern: requests['a completion'], status: 200, code: 'InternalError'}]);
+const {'a listing': listing, 'a range': range, 'a part': part, 'a completion': completion} = requests;
+survives('a body that is cut short', [listing, range].map(pattern => ({pattern, action: 'short body'})));
+survives('a range that is answered with other bytes', [{pattern: range, action: 'no range'}]);
+survives('a request that is met with silence', [{pattern: part, action: 'silence'}]);
+survives('a completion with an error inside a 200', [{pattern: completion, status: 200, code: 'InternalError'}]);
 
 for (const name of ['a part', 'a completion']) {
 	test.serial(`${name} that fails at every try fails the transaction, and nothing is left`, async t => {
 		const url = bucket.newUrl();
-		const fault = {pattern: requests[name], status: name === 'a part' ? 503 : 200, code: 'SlowDown', times: Infinity};
+		const status = name === 'a part' ? 503 : 200;
+		const fault = {pattern: requests[name], status, code: 'SlowDown', times: Infinity};
 		const {log} = await bucket.during([fault], async () =>
 			t.throwsAsync(writeAndRead(url), {code: 'bucket-error', message: /SlowDown.*at every try/}));
 		t.is(log.filter(({line}) => fault.pattern.test(line)).length, 3);
@@ -75,7 +77,8 @@ for (const name of ['a part', 'a completion']) {
 test.serial('an object that is replaced or removed between two reads is never mixed with the next', async t => {
 	const url = bucket.newUrl();
 	await bucket.put(url, {replaced: randomBytes(300_000), removed: content});
-	const readAt = (name, position) => withOpenFile(`${url}/${name}`, 'read', file => file.read(new Uint8Array(8), position));
+	const readAt = (name, position) =>
+		withOpenFile(`${url}/${name}`, 'read', file => file.read(new Uint8Array(8), position));
 	readAt('replaced', 0);
 	readAt('removed', 0);
 	await bucket.put(url, {replaced: randomBytes(300_000)});
@@ -85,7 +88,9 @@ test.serial('an object that is replaced or removed between two reads is never mi
 });
 
 test.serial('a server that is not S3 is not taken for an empty bucket', async t => {
-	await bucket.during([{action: 'no range'}], () => t.throws(() => listDirectory(bucket.newUrl()), {code: 'bucket-error'}));
+	await bucket.during([{action: 'no range'}], () => {
+		t.throws(() => listDirectory(bucket.newUrl()), {code: 'bucket-error'});
+	});
 });
 
 test.serial('a staged file must be written forward, and whole', async t => {
@@ -93,7 +98,8 @@ test.serial('a staged file must be written forward, and whole', async t => {
 	const files = [{staged: 'file', target: `${url}/file`, size: 10}];
 	const transaction = await beginInBucket({url, isFile: false}, files);
 	t.teardown(transaction.discard);
-	const writeAt = position => withOpenFile(`${transaction.path}/file`, 'update', file => file.write(new Uint8Array(2), position));
+	const writeAt = position =>
+		withOpenFile(`${transaction.path}/file`, 'update', file => file.write(new Uint8Array(2), position));
 	t.throws(() => writeAt(2), {code: 'ESPIPE'});
 	writeAt(0);
 	await t.throwsAsync(transaction.commit(files), {code: 'ECHANGED'});

@@ -15,6 +15,11 @@ import {bucketTraffic} from '#source/storage/s3/traffic.js';
 const bucket = await startBucket();
 const mebibyte = 2 ** 20;
 
+const data = randomBytes(12 * mebibyte);
+const dataUrl = bucket.newUrl();
+await bucket.put(dataUrl, {data});
+const dataFile = `${dataUrl}/data`;
+
 const numbered = (count, nameOf) => Object.fromEntries(Array.from({length: count}, (_, index) => [nameOf(index), 'x']));
 
 function read(path, offset, length) {
@@ -31,7 +36,8 @@ async function uploaded(t, name) {
 test.serial('one listing answers for a whole run, and a refresh costs one more', async t => {
 	const url = bucket.newUrl();
 	await bucket.put(url, numbered(12, index => `step_${index % 4}/model/rank_${index}`));
-	const walk = path => statOf(path).kind === 'file' ? [path] : listDirectory(path).flatMap(name => walk(`${path}/${name}`));
+	const walk = path =>
+		statOf(path).kind === 'file' ? [path] : listDirectory(path).flatMap(name => walk(`${path}/${name}`));
 	const first = await bucket.during([], () => [walk(url).length, statOf(`${url}/step_9/absent`)]);
 	t.deepEqual([first.result, first.log.length], [[12, undefined], 1]);
 
@@ -71,7 +77,7 @@ test.serial('verifying a DCP save takes at most three requests a file, and they 
 	const {source, url} = await uploaded(t, 'dcp-fsdp2');
 	const before = bucketTraffic();
 	const {log} = await bucket.during([], async () => succeed(['verify', url]));
-	t.true(log.length <= 3 * filesOf(source).length, log.map(({line}) => line).join('\n'));
+	t.true(log.length <= 3 * filesOf(source).length, `It took ${log.length}.`);
 	t.is(bucketTraffic().requests - before.requests, log.length);
 	t.true(bucketTraffic().bytes > before.bytes);
 });
@@ -83,16 +89,11 @@ test.serial('an export does not touch the optimizer\'s files', async t => {
 	t.deepEqual(log.filter(({line}) => line.includes('optimizer_rank')), []);
 });
 
-const data = randomBytes(12 * mebibyte);
-const dataUrl = bucket.newUrl();
-await bucket.put(dataUrl, {data});
-const path = `${dataUrl}/data`;
-
 test.serial('announced reads are joined where they are neighbours, and a wide gap is not downloaded', async t => {
 	const offsets = Array.from({length: 400}, (_, index) => (index * 1000) + (index < 200 ? 0 : mebibyte));
 	const {log} = await bucket.during([], () => {
-		expectReads(offsets.map((offset, from) => ({path, offset, length: 900, from, until: from + 1})));
-		t.true(offsets.every(offset => read(path, offset, 900).equals(data.subarray(offset, offset + 900))));
+		expectReads(offsets.map((offset, from) => ({path: dataFile, offset, length: 900, from, until: from + 1})));
+		t.true(offsets.every(offset => read(dataFile, offset, 900).equals(data.subarray(offset, offset + 900))));
 	});
 	const ranges = log.flatMap(({range}) => range ?? []).toSorted();
 	t.deepEqual(ranges, ['bytes=0-199899', `bytes=${mebibyte + 200_000}-${mebibyte + 399_899}`]);
@@ -103,8 +104,8 @@ test.serial('any reads give the right bytes, whatever was announced', t => {
 		.map(([offset, length]) => ({offset, length: Math.min(length, data.length - offset)}));
 	const ranges = fc.array(range, {maxLength: 8});
 	t.notThrows(() => fc.assert(fc.property(ranges, ranges, (announced, others) => {
-		expectReads(announced.map((each, from) => ({...each, path, from, until: from + 1})));
+		expectReads(announced.map((each, from) => ({...each, path: dataFile, from, until: from + 1})));
 		return [...others, ...announced].every(({offset, length}) =>
-			read(path, offset, length).equals(data.subarray(offset, offset + length)));
+			read(dataFile, offset, length).equals(data.subarray(offset, offset + length)));
 	}), {seed: 1, numRuns: 12}));
 });

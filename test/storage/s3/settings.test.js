@@ -27,8 +27,8 @@ for (const [mistake, env, options, line] of [
 	['no key', noKeys, {}, /No AWS credentials were found.*--no-sign-request/],
 	['a private bucket with --no-sign-request', noKeys, {words: [url, '--no-sign-request']}, /denies access/],
 	['a wrong bucket', {}, {words: ['s3://absent/model']}, /has no bucket absent/],
-	['a wrong region', {AWS_REGION: 'eu-west-1'}, {faults: [wrongRegion]}, /not in eu-west-1\. Set AWS_REGION to us-east-1/],
-	['a server that hangs up', {}, {faults: [{action: 'reset', times: Infinity}]}, /connection to 127\.0\.0\.1:\d+ failed/],
+	['a wrong region', {AWS_REGION: 'eu-west-1'}, {faults: [wrongRegion]}, /not in eu-west-1.*AWS_REGION to us-east-1/],
+	['a server that hangs up', {}, {faults: [{action: 'reset', times: Infinity}]}, /connection to [\d.:]+ failed/],
 ]) {
 	test.serial(`${mistake} gets one clear line`, async t => {
 		const {code, stderr} = await inspect(env, options);
@@ -41,7 +41,8 @@ for (const [mistake, env, options, line] of [
 
 test.serial('a profile gives the endpoint, and its credentials are fetched again when they have expired', async t => {
 	const home = makeTree(t);
-	const answer = JSON.stringify({Version: 1, AccessKeyId: credentials.accessKeyId, SecretAccessKey: credentials.secretAccessKey});
+	const {accessKeyId, secretAccessKey} = credentials;
+	const answer = JSON.stringify({Version: 1, AccessKeyId: accessKeyId, SecretAccessKey: secretAccessKey});
 	fs.writeFileSync(path.join(home, 'keys.sh'), `echo called >> "${home}/calls"; echo '${answer}'`);
 	const profile = ['[profile lab]', `endpoint_url = ${bucket.endpoint}`, `credential_process = sh "${home}/keys.sh"`];
 	fs.writeFileSync(path.join(home, 'config'), profile.join('\n'));

@@ -8,9 +8,17 @@ import {parseXml} from './xml.js';
 export type Refusal = {status: number; code: string; message: string; region?: string};
 
 const passingStatuses = new Set([408, 429, 500, 502, 503, 504]);
-const passingCodes = new Set(['RequestTimeout', 'SlowDown', 'InternalError', 'BadDigest', 'IncompleteBody', 'ConditionalRequestConflict', 'OperationAborted']);
+const passingCodes = new Set([
+	'RequestTimeout',
+	'SlowDown',
+	'InternalError',
+	'BadDigest',
+	'IncompleteBody',
+	'ConditionalRequestConflict',
+	'OperationAborted',
+]);
 const expiredCodes = new Set(['ExpiredToken', 'TokenRefreshRequired', 'InvalidToken', 'InvalidTokenId']);
-const regionCodes = new Set(['PermanentRedirect', 'AuthorizationHeaderMalformed', 'IllegalLocationConstraintException', 'InvalidRegion']);
+const regionCodes = new Set(['AuthorizationHeaderMalformed', 'IllegalLocationConstraintException', 'InvalidRegion']);
 
 export function refusalIn({status, headers, body}: Response, {method, isSlow}: Request): Refusal | undefined {
 	// Slow work sends its status before it is done, so a failure can come inside a 200.
@@ -31,7 +39,7 @@ export function refusalIn({status, headers, body}: Response, {method, isSlow}: R
 
 export const isPassing = ({status, code}: Refusal): boolean => passingStatuses.has(status) || passingCodes.has(code);
 export const isExpired = ({code}: Refusal): boolean => expiredCodes.has(code);
-export const isWrongRegion = ({status, code}: Refusal): boolean => status === 301 || status === 307 || regionCodes.has(code);
+export const isWrongRegion = ({status, code}: Refusal): boolean => [301, 307].includes(status) || regionCodes.has(code);
 
 /** A certificate that cannot be trusted will be no better at the next try. */
 export const isCertificateError = (error: unknown): boolean => /CERT|^UNABLE_TO_|^ERR_SSL/.test(codeOf(error) ?? '');
@@ -44,14 +52,17 @@ function subjectOf({method, url, query}: Request): {path: string; opening: strin
 	return {path, opening: `Cannot ${prefix === undefined ? verbs[method] : 'list'} ${path}`};
 }
 
-export function refusalError(refusal: Refusal, request: Request, {host, region}: {host: string; region: string}): FileError {
+type Server = {host: string; region: string};
+
+export function refusalError(refusal: Refusal, request: Request, {host, region}: Server): FileError {
 	const {path, opening} = subjectOf(request);
 	const {status, code} = refusal;
 	const failure = (kind: string, reason: string): FileError =>
 		new FileError(kind, `${opening}: ${reason}`, {path, status, s3_code: code});
 
 	if (code === 'NoSuchBucket') {
-		return failure('no-such-bucket', `${host} has no bucket ${bucketOf(path)}. Check its name, and AWS_ENDPOINT_URL.`);
+		const reason = `${host} has no bucket ${bucketOf(path)}. Check its name, and AWS_ENDPOINT_URL.`;
+		return failure('no-such-bucket', reason);
 	}
 
 	if (code === 'InvalidAccessKeyId' || code === 'SignatureDoesNotMatch') {
@@ -69,11 +80,13 @@ export function refusalError(refusal: Refusal, request: Request, {host, region}:
 	}
 
 	if (status === 412) {
-		return request.headers?.['if-none-match'] ? failure('EEXIST', 'it already exists (EEXIST).') : changedError(path);
+		const hadToBeNew = request.headers?.['if-none-match'] !== undefined;
+		return hadToBeNew ? failure('EEXIST', 'it already exists (EEXIST).') : changedError(path);
 	}
 
 	if (status === 404) {
-		return failure('ENOENT', `${code === 'NoSuchUpload' ? 'its upload was aborted' : 'it does not exist'} (ENOENT).`);
+		const reason = code === 'NoSuchUpload' ? 'its upload was aborted' : 'it does not exist';
+		return failure('ENOENT', `${reason} (ENOENT).`);
 	}
 
 	if (status === 403 && (code === 'AccessDenied' || code === '')) {
@@ -91,5 +104,6 @@ export function unreachableError(error: unknown, request: Request, host: string)
 		: 'Check the network, AWS_ENDPOINT_URL and HTTPS_PROXY.';
 	// An error for several addresses has no message of its own.
 	const reason = messageOf(error) === '' ? codeOf(error) : messageOf(error).trim();
-	return new FileError('bucket-unreachable', `${opening}: the connection to ${host} failed (${reason}). ${advice}`, {path});
+	const message = `${opening}: the connection to ${host} failed (${reason}). ${advice}`;
+	return new FileError('bucket-unreachable', message, {path});
 }

@@ -33,7 +33,8 @@ export const keyOf = (url: string): string => url.slice(originOf(url).length + 1
 
 /** As RFC 3986 has it, which signatures require. */
 function escape(text: string): string {
-	return encodeURIComponent(text).replaceAll(/[!'()*]/g, mark => `%${mark.codePointAt(0)!.toString(16).toUpperCase()}`);
+	const percentEncoded = (mark: string): string => `%${mark.codePointAt(0)!.toString(16).toUpperCase()}`;
+	return encodeURIComponent(text).replaceAll(/[!'()*]/g, mark => percentEncoded(mark));
 }
 
 export const escapeKey = (key: string): string => key.split('/').map(name => escape(name)).join('/');
@@ -56,8 +57,13 @@ export function addressOf(bucket: string, region: string, {endpoint, addressingS
 export async function exchange(request: Request, region: string, settings: Settings): Promise<Response> {
 	const {method, url, query = {}, body} = request;
 	const address = addressOf(bucketOf(url), region, settings);
-	const path = keyOf(url) === '' ? address.pathname : `${address.pathname.replace(/\/$/, '')}/${escapeKey(keyOf(url))}`;
-	let headers: Record<string, string> = {...request.headers, host: address.host, 'x-amz-content-sha256': 'UNSIGNED-PAYLOAD'};
+	const key = escapeKey(keyOf(url));
+	const path = key === '' ? address.pathname : `${address.pathname.replace(/\/$/, '')}/${key}`;
+	let headers: Record<string, string> = {
+		...request.headers,
+		host: address.host,
+		'x-amz-content-sha256': 'UNSIGNED-PAYLOAD',
+	};
 	if (method === 'PUT' || method === 'POST') {
 		headers['content-length'] = String(body?.length ?? 0);
 	}
@@ -66,7 +72,8 @@ export async function exchange(request: Request, region: string, settings: Setti
 	if (credentials) {
 		const sha256 = Hash.bind(null, 'sha256');
 		const signer = new SignatureV4({service: 's3', region, credentials, sha256, uriEscapePath: false});
-		({headers} = await signer.sign({method, protocol: address.protocol, hostname: address.hostname, path, query, headers}));
+		const {protocol, hostname} = address;
+		({headers} = await signer.sign({method, protocol, hostname, path, query, headers}));
 	}
 
 	const search = Object.entries(query).map(([name, value]) => `${name}=${escape(value)}`).join('&');
@@ -89,7 +96,9 @@ async function transfer(address: URL, {body, into}: Request, options: http.Reque
 			receive(incoming, into).then(resolve, reject);
 		});
 		// The socket's own timeout starts only once a proxy has answered.
-		const connecting = setTimeout(() => outgoing.emit('timeout'), options.timeout);
+		const connecting = setTimeout(() => {
+			outgoing.emit('timeout');
+		}, options.timeout);
 		outgoing.on('error', reject).on('timeout', () => {
 			const error = networkError('ETIMEDOUT', `no answer for ${options.timeout! / 1000} s`);
 			reject(error);
@@ -114,6 +123,15 @@ async function receive(incoming: http.IncomingMessage, into: Uint8Array | undefi
 		// Such a body is not the range that was asked for, and must never be taken for it.
 		if (target && Number(incoming.headers['content-length'] ?? target.length) !== target.length) {
 			incoming.destroy(networkError('EPROTO', 'the server sent other bytes than were asked for'));
+		}
+
+		// The parser, which listens first, has copied the body out of what the socket read.
+		const {socket} = incoming;
+		if (target) {
+			socket.on('data', free);
+			incoming.prependOnceListener('end', () => {
+				socket.off('data', free);
+			});
 		}
 
 		incoming.on('error', reject).on('data', (chunk: Buffer) => {

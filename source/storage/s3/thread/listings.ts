@@ -33,8 +33,6 @@ const listings = new Map<string, Listing>();
 const loading = new Map<string, Promise<Listing>>();
 let cachedObjects = 0;
 
-const isAtOrBelow = (url: string, directory: string): boolean => url === directory || url.startsWith(`${directory}/`);
-
 /** `url` and the directories above it, the top of the bucket first. */
 function lineageOf(url: string): string[] {
 	return url === originOf(url) ? [url] : [...lineageOf(url.slice(0, url.lastIndexOf('/'))), url];
@@ -73,7 +71,11 @@ async function load(directory: string): Promise<Listing> {
 			}
 
 			return listing;
-		}).finally(() => loading.get(directory) === request && loading.delete(directory));
+		}).finally(() => {
+			if (loading.get(directory) === request) {
+				loading.delete(directory);
+			}
+		});
 		loading.set(directory, request);
 	}
 
@@ -87,7 +89,8 @@ async function fetchListing(directory: string): Promise<Listing> {
 		whole = listings.get(directory)?.isRecursive === false ? undefined : await listPage(directory, true);
 	} catch (error) {
 		// Some credentials may read an object but list nothing.
-		const object = codeOf(error) === 'EACCES' && !isBucket ? await headObject(directory).catch(() => undefined) : undefined;
+		const mayBeObject = codeOf(error) === 'EACCES' && !isBucket;
+		const object = mayBeObject ? await headObject(directory).catch(() => undefined) : undefined;
 		if (!object) {
 			throw error;
 		}
@@ -138,7 +141,8 @@ function listingOf(top: string, {objects, prefixes}: Page, isRecursive: boolean)
 
 function keep(directory: string, listing: Listing): void {
 	// What it covers is older, and must not be taken for the last that was seen.
-	const isOutdated = (other: string): boolean => listing.isRecursive ? isAtOrBelow(other, directory) : other === directory;
+	const isOutdated = (other: string): boolean =>
+		other === directory || (listing.isRecursive && other.startsWith(`${directory}/`));
 	for (const other of listings.keys()) {
 		if (isOutdated(other) || cachedObjects + listing.size > mostCachedObjects) {
 			cachedObjects -= listings.get(other)!.size;
@@ -166,7 +170,8 @@ export async function list(url: string): Promise<DirectoryEntry[]> {
 	const [directory, listing] = await listingFor(url, true);
 	const children = listing.directories.get(url);
 	if (!children) {
-		const [code, reason] = lookUp(url, directory, listing) ? ['ENOTDIR', 'it is a file'] : ['ENOENT', 'it does not exist'];
+		const isFile = lookUp(url, directory, listing) !== undefined;
+		const [code, reason] = isFile ? ['ENOTDIR', 'it is a file'] : ['ENOENT', 'it does not exist'];
 		throw new FileError(code, `Cannot list ${url}: ${reason} (${code}).`, {path: url});
 	}
 
@@ -196,7 +201,8 @@ export function nextRanks(url: string): BucketObject[] {
 export function refresh(urls: string[]): void {
 	const named = new Set(urls);
 	const above = new Set(urls.flatMap(url => lineageOf(url)));
-	const isAffected = (directory: string): boolean => above.has(directory) || lineageOf(directory).some(url => named.has(url));
+	const isAffected = (directory: string): boolean =>
+		above.has(directory) || lineageOf(directory).some(url => named.has(url));
 	for (const [directory, listing] of listings) {
 		if (isAffected(directory)) {
 			listing.isStale = true;

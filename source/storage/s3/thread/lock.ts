@@ -103,7 +103,8 @@ export class Lock {
 
 	private lostTo(found: Found | undefined): Error {
 		const message = `Another ckptop has taken over ${this.destination}, or its lock was removed. Try again.`;
-		return found ? lockedError(this.destination, found) : new FileError('destination-locked', message, {path: this.destination});
+		const path = this.destination;
+		return found ? lockedError(path, found) : new FileError('destination-locked', message, {path});
 	}
 
 	private async read(): Promise<Found | undefined> {

@@ -69,7 +69,8 @@ export async function isCompleted({target, tag}: StartedUpload): Promise<boolean
 
 /** Makes the object appear. It never replaces one. */
 export async function completeUpload(upload: PendingUpload): Promise<void> {
-	const parts = upload.etags.map((etag, index) => `<Part><PartNumber>${index + 1}</PartNumber><ETag>${etag}</ETag></Part>`);
+	const parts = upload.etags
+		.map((etag, index) => `<Part><PartNumber>${index + 1}</PartNumber><ETag>${etag}</ETag></Part>`);
 	try {
 		const {body} = await send({
 			method: 'POST',
@@ -89,6 +90,7 @@ export async function completeUpload(upload: PendingUpload): Promise<void> {
 }
 
 export async function abortUploads(uploads: StartedUpload[]): Promise<void> {
-	const abort = async ({target, uploadId}: StartedUpload) => sendUnlessMissing({method: 'DELETE', url: target, query: {uploadId}});
+	const abort = async ({target, uploadId}: StartedUpload) =>
+		sendUnlessMissing({method: 'DELETE', url: target, query: {uploadId}});
 	await pMap(uploads, abort, {concurrency});
 }

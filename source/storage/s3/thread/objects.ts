@@ -111,5 +111,8 @@ export async function putObject(url: string, content: Uint8Array, condition: Req
 }
 
 export async function deleteObject(url: string): Promise<void> {
-	await sendUnlessMissing({method: 'DELETE', url});
+	// Without a key, this request would delete the bucket.
+	if (keyOf(url) !== '') {
+		await sendUnlessMissing({method: 'DELETE', url});
+	}
 }

@@ -49,7 +49,8 @@ async function tryOnce(request: Request, settings: Settings): Promise<Outcome> {
 		}
 
 		const attempts = Math.min(settings.maxAttempts, answeredHosts.has(host) ? Infinity : attemptsAtFirstContact);
-		return {failure: unreachableError(error, request, host), mostAttempts: isCertificateError(error) ? 1 : attempts};
+		const failure = unreachableError(error, request, host);
+		return {failure, mostAttempts: isCertificateError(error) ? 1 : attempts};
 	}
 
 	answeredHosts.add(host);

@@ -98,17 +98,21 @@ function createAgents(caBundle: string | undefined): Settings['agentFor'] {
 	};
 }
 
-function createCredentials(region: string, agentFor: Settings['agentFor']): Pick<Settings, 'credentials' | 'renewCredentials'> {
+type CredentialSource = Pick<Settings, 'credentials' | 'renewCredentials'>;
+
+function createCredentials(region: string, agentFor: Settings['agentFor']): CredentialSource {
 	const httpsAgent = agentFor(new URL(`https://sts.${region}.amazonaws.com`));
 	// A provider keeps its credentials until shortly before they expire. A new one reads the files again.
-	const createProvider = () => defaultProvider({ignoreCache: true, clientConfig: {region, requestHandler: {httpsAgent}}});
+	const clientConfig = {region, requestHandler: {httpsAgent}};
+	const createProvider = () => defaultProvider({ignoreCache: true, clientConfig});
 	let provider = createProvider();
 	return {
 		async credentials() {
 			try {
 				return variable('CKPTOP_NO_SIGN_REQUEST') === undefined ? await provider() : undefined;
 			} catch (error) {
-				const message = `No AWS credentials were found (${messageOf(error).split('\n')[0]}). Set AWS_PROFILE, or `
+				const [reason] = messageOf(error).split('\n');
+				const message = `No AWS credentials were found (${reason}). Set AWS_PROFILE, or `
 					+ 'AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or add --no-sign-request for a public bucket.';
 				throw new FileError('no-credentials', message);
 			}

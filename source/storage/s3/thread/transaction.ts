@@ -93,7 +93,7 @@ async function completeAll(uploads: PendingUpload[]): Promise<void> {
 	}
 }
 
-/** Deletes the objects that came from these uploads, and returns how many. If all did, the result is whole, and stays. */
+/** Deletes the objects that came from these uploads, and returns how many. A result that is whole stays. */
 async function undo(uploads: StartedUpload[]): Promise<number> {
 	// First, so that a writer which was only suspended can complete no more of them.
 	await abortUploads(uploads);
@@ -116,7 +116,8 @@ export async function recover(lockUrl: string, destination: string): Promise<str
 		const removed = await undo(uploads.filter(({target}) => isWithin(target, destination)));
 		await lock.release();
 		refresh([destination, lockUrl]);
-		return removed > 0 ? [`Removed ${plural(removed, 'file')} that an interrupted job had left in ${destination}.`] : [];
+		const note = `Removed ${plural(removed, 'file')} that an interrupted job had left in ${destination}.`;
+		return removed > 0 ? [note] : [];
 	} finally {
 		lock.abandon();
 	}

@@ -26,7 +26,9 @@ const bufferBytes = 40 * mebibyte;
 const smallestCopiedPart = 128 * mebibyte;
 
 /** All parts but the last are of one size, as R2 demands. */
-const partSizeOf = (size: number, smallest: number): number => Math.max(smallest, Math.ceil(size / mostParts / mebibyte) * mebibyte);
+function partSizeOf(size: number, smallest: number): number {
+	return Math.max(smallest, Math.ceil(size / mostParts / mebibyte) * mebibyte);
+}
 
 export class Uploads {
 	readonly files = new Map<string, StagedFile>();
@@ -91,7 +93,9 @@ export class Uploads {
 			this.waiting.shift()?.();
 		}).catch((error: unknown) => {
 			this.cancel(error);
-		}).finally(() => file.sending.delete(sending));
+		}).finally(() => {
+			file.sending.delete(sending);
+		});
 		file.sending.add(sending);
 		file.received += length;
 	}
@@ -104,8 +108,9 @@ export class Uploads {
 
 		const partSize = partSizeOf(file.size, smallestCopiedPart);
 		const offsets = Array.from({length: Math.ceil(file.size / partSize)}, (_, index) => index * partSize);
-		file.etags = await pMap(offsets, async (offset, index) =>
-			copyPart(this.partOf(file, index + 1), source, offset, Math.min(partSize, file.size - offset)), {concurrency: 4});
+		const copyFrom = async (offset: number, index: number): Promise<string> =>
+			copyPart(this.partOf(file, index + 1), source, offset, Math.min(partSize, file.size - offset));
+		file.etags = await pMap(offsets, copyFrom, {concurrency: 4});
 		file.received = file.size;
 	}
 
@@ -125,7 +130,8 @@ export class Uploads {
 
 			// An upload needs at least one part.
 			if (file.size === 0) {
-				file.etags = [await uploadPart(this.partOf(file, 1), new Uint8Array(), createHash('md5').digest('base64'))];
+				const md5 = createHash('md5').digest('base64');
+				file.etags = [await uploadPart(this.partOf(file, 1), new Uint8Array(), md5)];
 			}
 
 			return {...file.upload!, etags: file.etags};

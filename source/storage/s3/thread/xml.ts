@@ -1,3 +1,4 @@
+/* eslint-disable @typescript-eslint/no-deprecated -- The replacements of these two options are further packages. */
 import {XMLParser} from 'fast-xml-parser';
 
 const repeated = new Set(['Contents', 'CommonPrefixes']);
