@@ -1,7 +1,8 @@
 // A transaction in a bucket. Each output is a multipart upload to its final key, which shows only once it is completed.
 // The staging directory is just a name for those uploads: no object is ever stored below it.
 import {randomBytes} from 'node:crypto';
-import {basename, dirname, join} from '../location.js';
+import {exists} from '../files.js';
+import {basename, dirname, isUrl, join} from '../location.js';
 import {type Placement, type Transaction, stagingPrefix} from '../transaction.js';
 import {call, callAsync} from './bridge.js';
 import type {PendingUpload, PlannedUpload} from './messages.js';
@@ -24,6 +25,10 @@ export type Uploads = {
 function lockOf({url, isFile}: BucketDestination): string {
 	return isFile ? join(dirname(url), `.${basename(url)}.ckptop-lock`) : join(url, '.ckptop-lock');
 }
+
+/** Whether a writer is filling this directory of a bucket, or was killed while it did. False for a local path. */
+export const isLockedInBucket = (location: string): boolean =>
+	isUrl(location) && exists(lockOf({url: location, isFile: false}));
 
 function stage(destination: string, files: SizedPlacement[]): {path: string; planned: PlannedUpload[]} {
 	const path = join(destination, stagingPrefix + randomBytes(6).toString('hex'));
