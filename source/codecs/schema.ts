@@ -6,10 +6,10 @@ import {isRecord} from './json.js';
 export const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
 export const worldSize = v.pipe(count, v.minValue(1), v.maxValue(limits.worldSize));
 
+type MapSchema<Item extends v.GenericSchema> = v.GenericSchema<unknown, Map<string, v.InferOutput<Item>>>;
+
 /** Reads an object as a Map. Its keys may be tensor names, and Valibot's `record` drops some, such as `constructor`. */
-export function named<Schema extends v.GenericSchema>(
-	schema: Schema,
-): v.GenericSchema<unknown, Map<string, v.InferOutput<Schema>>> {
+export function named<Schema extends v.GenericSchema>(schema: Schema): MapSchema<Schema> {
 	return v.pipe(
 		v.custom<Record<string, unknown>>(isRecord, 'Expected an object'),
 		v.transform(record => new Map(Object.entries(record))),

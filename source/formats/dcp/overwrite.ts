@@ -35,13 +35,13 @@ export function findInterruptedOverwrite(save: Save, options: OpenOptions): Dama
 
 	const counters = stepCountersByFile(leaves);
 	const mismatch = compareSteps(counters);
-	if (mismatch ?? lateFile === undefined) {
+	if (mismatch !== undefined || lateFile === undefined) {
 		return mismatch;
 	}
 
 	const stepIn = (file: string): number | undefined => counters.get(file) && readScalar(counters.get(file)![0]!);
 	const earliest = dataFiles.toSorted((a, b) => modifiedAt(a) - modifiedAt(b)).find(file => counters.has(file));
-	const isSameSave = earliest !== undefined && earliest !== lateFile && stepIn(earliest) === stepIn(lateFile!);
+	const isSameSave = earliest !== undefined && earliest !== lateFile && stepIn(earliest) === stepIn(lateFile);
 	const statement = `was written long after ${metadataName} and other ranks' files. ${conclusion} `
 		+ `If they are one save that was copied with a pause, \`touch\` its ${metadataName}.`;
 	return isSameSave ? undefined : incomplete(lateFile, statement);

@@ -13,7 +13,7 @@ import {type Tag, hasModelFilePerRank} from './files.js';
 import {readFlatGroups} from './model-files.js';
 import {layOutPieces} from './partitions.js';
 import {countModelParallelRanks, usesAutoEp, zeroSettings} from './settings.js';
-import {masterWeights, slotsOfGroup} from './zero-optimizer.js';
+import {fp32Partitions, slotsOfGroup} from './zero-optimizer.js';
 
 const swapDirectory = 'offloaded_tensors';
 
@@ -33,9 +33,9 @@ export function checkSwapFiles(builder: CheckpointBuilder, tag: Tag, {root, rank
 
 	const optimizer = lookUp(root, 'optimizer_state_dict');
 	const flatGroups = readFlatGroups(tag) ?? [];
-	for (const [group, master] of (masterWeights(optimizer) ?? []).entries()) {
+	for (const [group, fp32] of (fp32Partitions(optimizer) ?? []).entries()) {
 		const [elements = 0] = layOutPieces(flatGroups[group] ?? [], rank, worldSize).lengths;
-		for (const value of [master, ...slotsOfGroup(optimizer, group).values()]) {
+		for (const value of [fp32, ...slotsOfGroup(optimizer, group).values()]) {
 			const view = viewOf(value, tag.directory, `flat group ${group}`);
 			const id = value instanceof Instance ? lookUp(value.arguments[3], 'ds_id') : undefined;
 			if (view?.shape[0] === 0 && elements > 0 && typeof id === 'string' && staysInside(id)) {

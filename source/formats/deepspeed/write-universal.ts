@@ -19,7 +19,7 @@ export type ZeroSave = {tag: Tag; optimizer: ZeroOptimizer; masters: Tensor[]; w
 export function layOutUniversal(target: ReshardTarget, save: ZeroSave): ReshardedFiles {
 	const {tag, optimizer, masters, weights} = save;
 	const name = path.basename(tag.directory);
-	const state: OptimizerState = target.dropOptimizer ? new Map() : optimizer.reshardableState();
+	const state = target.dropOptimizer ? new Map<string, never>() : optimizer.reshardableState();
 	const ties = tiedNames(tag);
 	const frozen = weights
 		.filter(tensor => !tensor.isBuffer && !optimizer.state.has(tensor.name) && !ties.has(tensor.name));
@@ -52,8 +52,8 @@ export function layOutUniversal(target: ReshardTarget, save: ZeroSave): Resharde
 	};
 }
 
-function parameterFiles(directory: string, master: Tensor, slots = new Map<string, SlotValue>()): Output[] {
-	const unfit = [master.name, ...slots.keys()].find(name => /[/\\\0]|^\.{0,2}$/.test(name));
+function parameterFiles(directory: string, fp32: Tensor, slots = new Map<string, SlotValue>()): Output[] {
+	const unfit = [fp32.name, ...slots.keys()].find(name => /[/\\\0]|^\.{0,2}$/.test(name));
 	if (unfit !== undefined) {
 		const message = 'A universal checkpoint names its files after the parameters, '
 			+ `and ${JSON.stringify(unfit)} cannot be a file's name.`;
@@ -61,14 +61,14 @@ function parameterFiles(directory: string, master: Tensor, slots = new Map<strin
 	}
 
 	const output = (slot: string, value: Value): Output =>
-		archiveOutput(`${directory}/${master.name}/${slot}.pt`, value);
+		archiveOutput(`${directory}/${fp32.name}/${slot}.pt`, value);
 	const wrapped = (tensor: Tensor): Value => dict({param: tensorValue(copyOf(tensor))});
-	return [output('fp32', wrapped(master)), ...[...slots].map(([slot, {tensor, value}]) => {
+	return [output('fp32', wrapped(fp32)), ...[...slots].map(([slot, {tensor, value}]) => {
 		if (slot === 'step') {
 			return output(slot, value());
 		}
 
-		if (tensor?.shape.length !== master.shape.length) {
+		if (tensor?.shape.length !== fp32.shape.length) {
 			throw unsupportedOptimizer(`a universal checkpoint has no place for its scalar ${slot}`);
 		}
 

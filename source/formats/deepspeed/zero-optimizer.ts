@@ -66,15 +66,15 @@ export class ZeroOptimizer {
 	/** Files must come in the order of their ranks. */
 	add(file: RankFile, root: Value): void {
 		const optimizer = lookUp(root, 'optimizer_state_dict');
-		const masters = masterWeights(optimizer);
+		const masters = fp32Partitions(optimizer);
 		if (masters?.length !== this.flatGroups.length) {
 			const mismatch = `has ${masters?.length} flat groups, but param_shapes lists ${this.flatGroups.length}.`;
 			throw corrupt(file.path, masters ? mismatch : 'holds no fp32 master weights.');
 		}
 
 		this.first ??= optimizer;
-		for (const [group, master] of masters.entries()) {
-			const view = viewOf(master, file.path, `flat group ${group}`);
+		for (const [group, fp32] of masters.entries()) {
+			const view = viewOf(fp32, file.path, `flat group ${group}`);
 			if (!view) {
 				throw corrupt(file.path, `has no plain tensor for flat group ${group}.`);
 			}
@@ -214,7 +214,7 @@ function addToSet(tensors: TensorSet, {file, layout}: Partition, view: View): vo
 }
 
 /** A rank's partition of each flat group. */
-export function masterWeights(optimizer: Value | undefined): Value[] | undefined {
+export function fp32Partitions(optimizer: Value | undefined): Value[] | undefined {
 	return asList(lookUp(optimizer, 'fp32_flat_groups') ?? lookUp(optimizer, 'single_partition_of_fp32_groups'));
 }
 

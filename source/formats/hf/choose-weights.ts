@@ -80,7 +80,7 @@ function entryNamedByConfig(directory: string, names: string[]): string | undefi
 }
 
 const accelerateFile = /^(?:random_states_\d+\.pkl|optimizer\.bin|scheduler\.bin)$/;
-const denoisers = ['transformer', 'unet', 'controlnet'];
+const denoisers = new Set(['transformer', 'unet', 'controlnet']);
 
 /**
 The subfolders that hold the models of a diffusers pipeline, or of a save that accelerate made with diffusers' hooks.
@@ -98,7 +98,7 @@ export function modelSubfolders(directory: string, names: string[]): string[] {
 		return standardEntry(inner) !== undefined || (inner.includes(configName) && isDiffusersModel(folder));
 	};
 
-	const rank = (name: string): number => denoisers.includes(name) ? -1 : Number(/(?:^|_)ema(?:_|$)/.test(name));
+	const rank = (name: string): number => denoisers.has(name) ? -1 : Number(/(?:^|_)ema(?:_|$)/.test(name));
 	return names.filter(name => isModel(name)).toSorted((a, b) => rank(a) - rank(b));
 }
 

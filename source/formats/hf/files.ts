@@ -32,7 +32,8 @@ export const isStandardName = (name: string): boolean => parseEntry(name) !== un
 
 /** The index that would list a shard. */
 export function indexOfShard(name: string): string {
-	const [, prefix = '', , , type] = shardName.exec(name) ?? [];
+	const match = shardName.exec(name);
+	const [prefix, type] = [match?.[1], match?.[4]];
 	const set = parseEntry(`${prefix}.${type}`);
 	if (set?.variant === undefined) {
 		return `${prefix}.${type}.index.json`;
