@@ -53,7 +53,8 @@ async function latest(directory: string, flags: Flags): Promise<void> {
 	}
 
 	if (!flags.best && isResumable(save) === false) {
-		warn(`${save.name} holds weights only: to resume, the trainer would also need ${save.metadata?.lacks?.join(' and ')}.`);
+		const lacks = save.metadata?.lacks?.join(' and ');
+		warn(`${save.name} holds weights only: to resume, the trainer would also need ${lacks}.`);
 	}
 
 	// A save that has not been read has no metrics yet, so the newest cannot be called the best.

@@ -37,7 +37,8 @@ export function define(command: Command): void {
 		.argument('[dir]', 'a run directory or a forge repository', path, process.cwd())
 		.addOption(factsOf)
 		.addOption(withCurves)
-		.action(async (directory: string, flags: Flags) => flags.factsOf ? report(flags.factsOf, flags) : list(directory, flags));
+		.action(async (directory: string, flags: Flags) =>
+			flags.factsOf ? report(flags.factsOf, flags) : list(directory, flags));
 }
 
 async function list(directory: string, flags: Flags): Promise<void> {
@@ -59,7 +60,9 @@ async function list(directory: string, flags: Flags): Promise<void> {
 	}
 
 	const isRepository = rows[0]?.save.kind === 'manifest';
-	printResult(rows.map(row => rowJson(row)), flags.json, () => isRepository ? versionTable(rows) : checkpointTable(run));
+	const table = (): string[] => isRepository ? versionTable(rows) : checkpointTable(run);
+	// For thousands of rows, making the form that is not printed would be noticeable.
+	printResult(flags.json === true || isChild ? rows.map(row => rowJson(row)) : undefined, flags.json, table);
 }
 
 function checkpointTable({rows, metric}: Run): string[] {
@@ -78,13 +81,14 @@ function checkpointTable({rows, metric}: Run): string[] {
 			describeRow(row, worldSize),
 		];
 	});
-	const headings = ['CHECKPOINT', 'STEP', 'FORMAT', 'SIZE', 'AGE', ...metricNames.map(name => name.toUpperCase()), 'STATUS'];
+	const metricHeadings = metricNames.map(name => name.toUpperCase());
+	const headings = ['CHECKPOINT', 'STEP', 'FORMAT', 'SIZE', 'AGE', ...metricHeadings, 'STATUS'];
 	return columns([headings, ...cells], [1, 3, 4, ...metricNames.map((_, index) => 5 + index)]);
 }
 
 function versionTable(rows: Row[]): string[] {
 	const keys = ['step', 'tag', 'dtype', 'shards', 'parent', 'status'];
-	const asText = (value: unknown): string => typeof value === 'string' || typeof value === 'number' ? String(value) : '';
+	const asText = (value: unknown) => typeof value === 'string' || typeof value === 'number' ? String(value) : '';
 	const cells = rows.map(row => {
 		const json = rowJson(row);
 		return [row.save.name, ...keys.map(key => asText(json[key]))];

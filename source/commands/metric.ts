@@ -59,5 +59,6 @@ async function record(checkpoint: string, metrics: Metrics, flags: JsonFlag): Pr
 	}
 
 	const results = Object.entries(metrics).map(([name, value]) => `${name}=${value}`).join(' ');
-	printResult({name: save.name, path: save.path, metrics}, flags.json, () => [`Recorded ${results} for ${save.name}.`]);
+	const {name, path: savePath} = save;
+	printResult({name, path: savePath, metrics}, flags.json, () => [`Recorded ${results} for ${name}.`]);
 }

@@ -112,7 +112,8 @@ function table(reports: RunReport[]): string[] {
 		const age = lastSaveAt === undefined ? '' : formatAge(Date.now() - lastSaveAt);
 		const best = report.metric?.name === metric ? report.best : undefined;
 		const values = [metrics[metric], best?.metrics?.[metric]].map(value => formatNumber(value, 4));
-		return [name, state, String(step ?? ''), String(saveCount), formatSize(bytes), age, ...values, best?.save.name ?? ''];
+		const counts = [step ?? '', saveCount].map(String);
+		return [name, state, ...counts, formatSize(bytes), age, ...values, best?.save.name ?? ''];
 	});
 	const headings = ['RUN', 'STATE', 'STEP', 'SAVES', 'SIZE', 'AGE', metric.toUpperCase(), 'BEST', ''];
 	return columns([headings, ...cells], [2, 3, 4, 5, 6, 7]);

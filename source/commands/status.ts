@@ -43,9 +43,11 @@ function line({state, newest, resume, alerts, savesThatFit = 0}: Summary): strin
 		return 'no checkpoints';
 	}
 
-	const parts = [resume ? `${glyphs.ok} ${resume.save.name} ${formatAge(Date.now() - resume.save.changedAt)}` : 'none verified'];
+	const age = resume && formatAge(Date.now() - resume.save.changedAt);
+	const parts = [resume ? `${glyphs.ok} ${resume.save.name} ${age}` : 'none verified'];
 	if (newest !== resume && !(isFinalModel(newest.save) && newest.status === 'ok')) {
-		parts.push(`${glyphs[newest.status]} ${newest.save.name} ${newest.partialCopy ? 'half copied' : newest.status}`);
+		const condition = newest.partialCopy === undefined ? newest.status : 'half copied';
+		parts.push(`${glyphs[newest.status]} ${newest.save.name} ${condition}`);
 	}
 
 	// What is wrong with the newest save has been said already.

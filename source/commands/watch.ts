@@ -42,7 +42,8 @@ export function define(command: Command): void {
 
 	const ownOptionCount = command.options.length;
 	command.optionsGroup('Options of export, for --auto-export:');
-	addMergeFlags(addMappingFlags(command)).option('--dtype <dtype>', 'cast to bfloat16, float16 or float32', floatDtype);
+	addMergeFlags(addMappingFlags(command));
+	command.option('--dtype <dtype>', 'cast to bfloat16, float16 or float32', floatDtype);
 	const exportOptions = command.options.slice(ownOptionCount);
 	command.optionsGroup('Options:').action(async (directory: string, flags: Flags) => {
 		await watch({...flags, directory, exportFlags: argumentsFor(command, exportOptions)});
@@ -81,7 +82,8 @@ async function watch(options: WatcherOptions & AppOptions): Promise<void> {
 	refused.signal.throwIfAborted();
 }
 
-async function checkDirectories({directory, autoExport, exportsDir, keptDir}: WatcherOptions & AppOptions): Promise<void> {
+async function checkDirectories(options: WatcherOptions & AppOptions): Promise<void> {
+	const {directory, autoExport, exportsDir, keptDir} = options;
 	// No save could ever land in a file, or in one checkpoint of a run.
 	const stats = await statAsync(directory);
 	const mayBeNoRun = stats && (stats.kind !== 'directory' || parseSaveName(basename(directory)).number !== undefined);

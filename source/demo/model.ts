@@ -31,7 +31,8 @@ export class Model {
 	/** `speedOf` scales how far each weight moves. */
 	train(speedOf: (name: string) => number = () => 1): void {
 		// The embeddings stand still and later layers move most, to give a diff something to show.
-		this.walk((name, index) => 0.016 * speedOf(name) * (index === 0 ? 0 : 0.1 + ((index / this.weights.length) ** 4)));
+		const depthFactor = (index: number): number => index === 0 ? 0 : 0.1 + ((index / this.weights.length) ** 4);
+		this.walk((name, index) => 0.016 * speedOf(name) * depthFactor(index));
 	}
 
 	/** A loss that falls faster with a higher `speed`. */
@@ -50,9 +51,7 @@ export class Model {
 	private walk(distanceOf: (name: string, index: number) => number): void {
 		for (const [index, {name, values}] of this.weights.entries()) {
 			const distance = distanceOf(name, index);
-			for (let element = 0; element < values.length; element++) {
-				values[element]! += distance * this.noise();
-			}
+			values.set(values.map(value => value + (distance * this.noise())));
 		}
 	}
 }

@@ -97,7 +97,8 @@ export class DemoTrainer {
 	private finishSave(directory: string, fileLists: Record<string, Record<string, FileEntry>>): void {
 		const step = this.saveCount * stepsPerSave;
 		const loss = this.model.lossAt(step);
-		const tensors = this.model.weights.map(({name, shape}) => [name, {dtype: 'F32', shape, placement: 'rows'}] as const);
+		const {weights} = this.model;
+		const tensors = weights.map(({name, shape}) => [name, {dtype: 'F32', shape, placement: 'rows'}] as const);
 		const manifest = {
 			format: 'sharded',
 			version: 1,

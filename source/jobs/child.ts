@@ -41,7 +41,7 @@ const largestHeapBytes = 4 * (2 ** 30);
 export const childTraffic = {requests: 0, bytes: 0};
 
 /** The results that have the shape of `schema`. */
-export function resultsOf<Result>({results}: Pick<Outcome, 'results'>, schema: v.GenericSchema<unknown, Result>): Result[] {
+export function resultsOf<Result>({results}: Outcome, schema: v.GenericSchema<unknown, Result>): Result[] {
 	return results.flatMap(result => {
 		const parsed = v.safeParse(schema, result);
 		return parsed.success ? [parsed.output] : [];
@@ -106,7 +106,8 @@ export function runChild(argv: readonly string[], {isUrgent, heapBytes, onMessag
 
 	const outcome = new Promise<Outcome>(resolve => {
 		child.on('error', error => {
-			resolve({results, warnings, error: `The job could not be run: ${error.message}`, errorCode: 'job-not-started'});
+			const message = `The job could not be run: ${error.message}`;
+			resolve({results, warnings, error: message, errorCode: 'job-not-started'});
 		});
 		child.on('close', (status, signal) => {
 			// Verify and diff exit with 1 after reporting damage or a difference, which is still a result.

@@ -5,7 +5,7 @@ import type {Outcome} from './child.js';
 
 const shortageSchema = v.object({needed: v.number(), path: v.optional(v.string())});
 
-/** Whether the memory or disk space that a job was refused for is free now. True if the refusal did not say how much. */
+/** Whether the memory or disk space that a job was refused for is free now. True if the amount is not known. */
 export async function hasRoomFor({errorCode, errorFields}: Outcome): Promise<boolean> {
 	if (!v.is(shortageSchema, errorFields)) {
 		return true;

@@ -42,7 +42,7 @@ export class JobQueue {
 	}
 
 	/** The job with this id, unless it has ended. */
-	find(id: number): Job | undefined {
+	activeJob(id: number): Job | undefined {
 		return this.slots.get(id)?.job;
 	}
 

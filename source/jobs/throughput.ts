@@ -3,17 +3,22 @@ import type {Progress} from '../engine/control.js';
 
 export type Throughput = {fraction: number; rate?: number; secondsLeft?: number};
 
+type Sample = Progress & {time: number};
+
 const windowMilliseconds = 10_000;
 
 /** Turns progress reports into a rate over the last seconds, and the time left at that rate. */
 export function createThroughputMeter(): (progress: Progress, now?: number) => Throughput {
-	let samples: Array<Progress & {time: number}> = [];
+	let samples: Sample[] = [];
 	return (progress, now = performance.now()) => {
-		samples = samples.filter(sample => sample.phase === progress.phase && sample.done <= progress.done && now - sample.time < windowMilliseconds);
+		const {phase, done, total} = progress;
+		const isRecent = (sample: Sample): boolean => now - sample.time < windowMilliseconds;
+		samples = samples.filter(sample => isRecent(sample) && sample.phase === phase && sample.done <= done);
 		samples.push({...progress, time: now});
-		const fraction = progress.total > 0 ? Math.min(1, progress.done / progress.total) : 0;
-		const rate = (progress.done - samples[0]!.done) / (now - samples[0]!.time) * 1000;
-		return rate > 0 && Number.isFinite(rate) ? {fraction, rate, secondsLeft: Math.max(0, progress.total - progress.done) / rate} : {fraction};
+		const fraction = total > 0 ? Math.min(1, done / total) : 0;
+		const rate = (done - samples[0]!.done) / (now - samples[0]!.time) * 1000;
+		const hasRate = rate > 0 && Number.isFinite(rate);
+		return hasRate ? {fraction, rate, secondsLeft: Math.max(0, total - done) / rate} : {fraction};
 	};
 }
 
@@ -28,5 +33,9 @@ export function formatDuration(seconds: number): string {
 /** `62%  1.9 GiB/s  6 s left` */
 export function formatThroughput({fraction, rate, secondsLeft = 0}: Throughput): string {
 	const percent = `${Math.floor(fraction * 100)}%`;
-	return rate === undefined ? percent : `${percent}  ${formatSize(Math.round(rate))}/s  ${formatDuration(secondsLeft)} left`;
+	if (rate === undefined) {
+		return percent;
+	}
+
+	return `${percent}  ${formatSize(Math.round(rate))}/s  ${formatDuration(secondsLeft)} left`;
 }

@@ -50,7 +50,9 @@ export function alertAbout(row: Row): Alert | undefined {
 }
 
 /** It changes when the trainer writes the save again, but not when one file is added to it. */
-const identityOf = ({save}: Row): string => `${save.path} ${save.metadata?.weightsStamp ?? save.fileSummary?.writtenAt}`;
+function identityOf({save: {path, metadata, fileSummary}}: Row): string {
+	return `${path} ${metadata?.weightsStamp ?? fileSummary?.writtenAt}`;
+}
 
 function diskAlert({disk, cadence}: Situation): Alert | undefined {
 	if (disk?.isOutOfInodes) {
@@ -61,7 +63,8 @@ function diskAlert({disk, cadence}: Situation): Alert | undefined {
 		return undefined;
 	}
 
-	const message = `the next save will not fit: it needs ${formatSize(cadence.bytes!)}, and ${formatSize(disk.free)} is free`;
+	const [needed, free] = [cadence.bytes!, disk.free].map(bytes => formatSize(bytes));
+	const message = `the next save will not fit: it needs ${needed}, and ${free} is free`;
 	return {kind: 'disk', key: 'disk', message};
 }
 
@@ -77,9 +80,11 @@ const adjectives: Partial<Record<Status, string>> = {husk: 'a husk', stalled: 'u
 /** An alert if the trainer's own rule, its tracker file or else the highest step, leads to the wrong save. */
 export function badTrainerPick(rows: readonly Row[], trackers: Tracker[]): Alert | undefined {
 	const alertOn = (row: Row, picker: string): Alert | undefined => {
-		const fault = isBad(row.status) ? `is ${adjectives[row.status] ?? row.status}` : 'was left by an earlier attempt';
+		const {status, isAbandoned} = row;
+		const fault = isBad(status) ? `is ${adjectives[status] ?? status}` : 'was left by an earlier attempt';
 		const message = `${picker} ${row.save.name}, which ${fault}`;
-		return isBad(row.status) || row.isAbandoned ? {kind: 'resume', key: `resume ${identityOf(row)}`, message, row} : undefined;
+		const key = `resume ${identityOf(row)}`;
+		return isBad(status) || isAbandoned ? {kind: 'resume', key, message, row} : undefined;
 	};
 
 	if (trackers.length === 0) {

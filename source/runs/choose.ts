@@ -1,4 +1,4 @@
-// Picks saves from a run: the one to resume from, the last few, or the best. Each is verified unless a verdict is stored.
+// Picks saves from a run: the one to resume from, the last few, or the best. It verifies those that have no verdict.
 import {UserError} from '../checkpoint/errors.js';
 import type {Control} from '../engine/control.js';
 import {toStoredVerdict} from '../state/records.js';

@@ -11,7 +11,7 @@ export type Entry = Omit<SaveName, 'kind'> & {
 	/** `manifest` is a version in a forge repository. */
 	kind: SaveName['kind'] | 'manifest';
 	isLink: boolean;
-	/** It is one of the saves that the trainer writes as it goes, and not a link, a copy, an export or a second model. */
+	/** The trainer wrote it as it went. It is not a link, a copy, an export or a second model. */
 	isInSeries: boolean;
 	/** The names of the files beside it that belong to the same save, such as its optimizer's. */
 	companions: string[];

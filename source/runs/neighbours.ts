@@ -1,13 +1,13 @@
 // What the stored verdicts of a save's neighbours add to a report on it. Nothing is verified here.
+import type {Verdict} from '../operations/verify.js';
 import {toStoredVerdict} from '../state/records.js';
 import {saveAt} from '../state/verdicts.js';
-import type {Verdict} from '../operations/verify.js';
 import {realPath} from '../storage/files.js';
 import {basename, dirname} from '../storage/location.js';
 import {listSome} from '../text/format.js';
 import {enclosingSave, parseSaveName} from '../trainers/names.js';
 import {describeDead, newlyDead} from './anomalies.js';
-import {type Entry, listEntries} from './entries.js';
+import {listEntries} from './entries.js';
 import {statSave} from './read-run.js';
 import type {Save} from './save.js';
 
@@ -16,7 +16,7 @@ const mostNeighbours = 50;
 
 /** The newest other save of the run around `source` that is known to be good. */
 export async function newestKnownGood(source: string): Promise<Save | undefined> {
-	return findVerified(source, () => true);
+	return findVerified(source, {isEarlier: false});
 }
 
 /** Warns of the tensors that have turned to zeros or denormals since the last verified save before this one. */
@@ -26,13 +26,14 @@ export async function deadTensorWarnings(source: string, verdict: Verdict): Prom
 		return [];
 	}
 
-	const before = await findVerified(source, (entry, number) => entry.number! < number).catch(() => undefined);
+	const before = await findVerified(source, {isEarlier: true}).catch(() => undefined);
 	const died = newlyDead(dead, before?.verdict?.dead_tensors);
 	const since = before?.verdict?.dead_tensors ? `, which was not so in ${before.name}` : '';
 	return died.length > 0 ? [`${listSome(died.map(tensor => describeDead(tensor)))}${since}.`] : [];
 }
 
-async function findVerified(source: string, isWanted: (entry: Entry, number: number) => boolean): Promise<Save | undefined> {
+/** The newest good save of the same series. With `isEarlier`, only those before `source` count. */
+async function findVerified(source: string, {isEarlier}: {isEarlier: boolean}): Promise<Save | undefined> {
 	const save = enclosingSave(saveAt(source) ?? source);
 	const {number, series} = parseSaveName(basename(save));
 	if (number === undefined) {
@@ -41,9 +42,10 @@ async function findVerified(source: string, isWanted: (entry: Entry, number: num
 
 	const root = dirname(save);
 	const realRoot = realPath(root);
+	const limit = isEarlier ? number : Infinity;
 	const entries = await listEntries(root);
 	const neighbours = entries.filter(entry =>
-		entry.series === series && entry.kind !== 'staging' && entry.path !== save && isWanted(entry, number));
+		entry.series === series && entry.kind !== 'staging' && entry.path !== save && entry.number! < limit);
 	for (const entry of neighbours.toSorted((a, b) => b.number! - a.number!).slice(0, mostNeighbours)) {
 		const neighbour = statSave(entry, root, realRoot);
 		if (neighbour?.verdict?.status === 'ok') {

@@ -117,8 +117,11 @@ export function runStateOf({rows, cadence: {interval, lastTime}, stallSeconds, n
 	return now - lastTime > (1.5 * interval) + (stallSeconds * 1000) ? 'overdue' : 'training';
 }
 
-/** How many more saves fit, and when the first that does not is due. `written` is the size of a save under way. */
-export function forecastDisk(free: number, written: number, cadence: Cadence, now: number): {saves?: number; fullAt?: number} {
+/** How many more saves fit, and when the first that does not is due. */
+export type Forecast = {saves?: number; fullAt?: number};
+
+/** `written` is the size so far of a save that is under way. */
+export function forecastDisk(free: number, written: number, cadence: Cadence, now: number): Forecast {
 	const {bytes, interval, lastTime = now} = cadence;
 	if (!bytes) {
 		return {};

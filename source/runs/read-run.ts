@@ -87,7 +87,8 @@ export async function openRun(root: string, options: RunOptions = {}): Promise<R
 	}
 
 	if (cached && hasNewMetadata) {
-		await writeListing(realRoot, new Map(saves.filter(save => isWorthCaching(save)).map(save => [keyOf(save), save.metadata])));
+		const worthCaching = saves.filter(save => isWorthCaching(save));
+		await writeListing(realRoot, new Map(worthCaching.map(save => [keyOf(save), save.metadata])));
 	}
 
 	const listed = saves.filter(save => !save.metadata || isListed(save));
@@ -100,6 +101,11 @@ const isWorthCaching = ({metadata}: Save): boolean => metadata !== undefined && 
 function setMetadata(save: Save, metadata: SaveMetadata): void {
 	save.metadata = metadata;
 	save.verdict ??= metadata.earlierVerdict;
+}
+
+/** Resolves an entry's symbolic links, with no call to the filesystem unless it is a link itself. */
+export function realPathOf({path, isLink}: Entry, root: string, realRoot: string): string {
+	return isLink ? realPath(path) : realRoot + path.slice(root.length);
 }
 
 /** The save's files and stored verdict, without opening any file. Undefined if it has gone or is no checkpoint. */
@@ -116,8 +122,7 @@ export function statSave(entry: Entry, root: string, realRoot: string): Save | u
 			return undefined;
 		}
 
-		const realSave = entry.isLink ? realPath(entry.path) : realRoot + entry.path.slice(root.length);
-		const verdict = readVerdictSync(realSave, fileSummary.stamp);
+		const verdict = readVerdictSync(realPathOf(entry, root, realRoot), fileSummary.stamp);
 		return {...entry, fileSummary, verdict, changedAt: changeTimeOf(fileSummary, Date.now())};
 	} catch (error) {
 		return {...entry, changedAt: 0, metadata: {sources: [], error: messageOf(error)}};

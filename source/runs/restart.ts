@@ -11,7 +11,7 @@ export type Restart = {
 	live: Row[];
 	/** The saves with higher steps than that one. */
 	higher: Row[];
-	/** False if the later saves are all unfinished, or if a copy that took them in another order would explain it too. */
+	/** False if the later saves are all unfinished, or if a copy that went in another order would explain it too. */
 	isCertain: boolean;
 	note: string;
 };
@@ -46,8 +46,9 @@ export function findRestart(series: Row[], trackers: Tracker[], now: number): Re
 	const gap = lastTime - timeOf(highest);
 	const delay = gap < 60_000 ? `${Math.round(gap / 1000)}s` : formatAge(gap);
 	const fact = `Time and step disagree: ${lastWritten.save.name} was written ${delay} after ${highest.save.name}.`;
+	const leftOver = plural(higher.length, 'save');
 	const reading = isCertain
-		? `The run was restarted or its directory reused, which leaves ${plural(higher.length, 'save')} of an earlier attempt.`
+		? `The run was restarted or its directory reused, which leaves ${leftOver} of an earlier attempt.`
 		: 'The run may have been restarted, or only copied here, so its saves stay in order of step.';
 	return {live, higher, isCertain, note: `${fact} ${reading}`};
 }

@@ -1,5 +1,5 @@
 import {type Save, isResumable, stepOf, versionDetails} from './save.js';
-import {type Status, problemsOf} from './status.js';
+import {type Status, isBad, problemsOf} from './status.js';
 
 /** A save, with what follows from the time and from the other saves of its run. */
 export type Row = {
@@ -37,29 +37,31 @@ export function mainRows(rows: readonly Row[]): Row[] {
 export function rowJson(row: Row): Record<string, unknown> {
 	const {save, status} = row;
 	const {name, path, fileSummary, metadata, verdict} = save;
-	return {
+	const values = {
 		name,
 		path,
-		step: stepOf(save) ?? null,
-		format: metadata?.format ?? null,
+		step: stepOf(save),
+		format: metadata?.format,
 		status,
-		evidence: status === 'ok' ? verdict?.evidence : null,
-		problem: problemsOf(save)[0] ?? null,
-		anomaly: row.anomaly ?? null,
-		bytes: fileSummary?.bytes ?? null,
-		modified: fileSummary ? new Date(fileSummary.modifiedAt).toISOString() : null,
-		world_size: metadata?.worldSize ?? null,
-		loss: metadata?.loss ?? null,
-		norm: verdict?.norm ?? null,
+		evidence: status === 'ok' ? verdict?.evidence : undefined,
+		problem: problemsOf(save)[0],
+		anomaly: row.anomaly,
+		bytes: fileSummary?.bytes,
+		modified: fileSummary && new Date(fileSummary.modifiedAt).toISOString(),
+		world_size: metadata?.worldSize,
+		loss: metadata?.loss,
+		norm: verdict?.norm,
 		pinned: row.pin === 'kept',
-		resumable: isResumable(save) ?? null,
-		adapter: metadata?.isAdapter ?? false,
+		resumable: isBad(status) ? false : isResumable(save),
+		adapter: metadata?.isAdapter === true,
 		metrics: row.metrics ?? {},
-		best: row.isBest ?? false,
-		series: save.series ?? null,
+		best: row.isBest === true,
+		series: save.series,
 		companions: save.companions,
-		abandoned: row.isAbandoned ?? false,
-		partial_copy: row.partialCopy ?? null,
+		abandoned: row.isAbandoned === true,
+		partial_copy: row.partialCopy,
 		...(save.kind === 'manifest' && versionDetails(metadata?.details)),
 	};
+	// JSON would leave out the key of an unknown value.
+	return Object.fromEntries(Object.entries(values).map(([key, value]) => [key, value ?? null]));
 }

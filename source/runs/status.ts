@@ -3,16 +3,16 @@ import {isHusk, lacksLastFile} from '../trainers/resume.js';
 import type {Save} from './save.js';
 
 /** A `husk` is what verl's rotation leaves of a save. Only the watcher gives `queued` and `verifying`. */
-export type Status =
-	| 'writing'
-	| 'stalled'
-	| 'husk'
-	| 'unchecked'
-	| 'queued'
-	| 'verifying'
-	| 'ok'
-	| 'corrupt'
-	| 'non-finite';
+export type Status
+	= | 'writing'
+		| 'stalled'
+		| 'husk'
+		| 'unchecked'
+		| 'queued'
+		| 'verifying'
+		| 'ok'
+		| 'corrupt'
+		| 'non-finite';
 
 export const defaultStallSeconds = 120;
 
@@ -39,12 +39,15 @@ export function statusOf(save: Save, now = Date.now(), stallSeconds = defaultSta
 		return stillFor < stallAfter ? 'writing' : 'stalled';
 	}
 
+	return !verdict && mayBeUnderWay(save, stillFor, stallAfter) ? 'writing' : finding ?? 'unchecked';
+}
+
+function mayBeUnderWay({name, metadata, fileSummary}: Save, stillFor: number, stallAfter: number): boolean {
 	// A time in the future says nothing of how long it has been still, and must not hide what was found.
 	const isRecent = (limit: number): boolean => Math.abs(stillFor) < Math.min(limit, stallAfter);
-	const mayBeUnderWay = finding === 'corrupt'
+	return metadata?.problem?.status === 'corrupt'
 		? isRecent(milliseconds.forOverwrite)
-		: isRecent(milliseconds.forLastFile) && lacksLastFile(name, fileNames);
-	return mayBeUnderWay && !verdict ? 'writing' : finding ?? 'unchecked';
+		: isRecent(milliseconds.forLastFile) && lacksLastFile(name, fileSummary?.names ?? []);
 }
 
 export const isUnfinished = (status: Status): boolean => status === 'writing' || status === 'stalled';
@@ -60,7 +63,8 @@ export const isBad = (status: Status): boolean => isDamaged(status) || status ==
 export function problemsOf({metadata, verdict, kind}: Save): string[] {
 	const fromMetadata = [metadata?.problem?.message ?? metadata?.error].filter(message => message !== undefined);
 	const problems = verdict?.problems.map(({message}) => message) ?? fromMetadata;
-	return problems.length === 0 && kind === 'staging' ? ['The trainer has not yet given it its final name.'] : problems;
+	const isOnlyUnnamed = problems.length === 0 && kind === 'staging';
+	return isOnlyUnnamed ? ['The trainer has not yet given it its final name.'] : problems;
 }
 
 function holdsNothingYet({metadata}: Save): boolean {

@@ -9,7 +9,7 @@ import {type Alert, findAlerts} from './alerts.js';
 import {type Entry, listEntries} from './entries.js';
 import {sameTimeMilliseconds} from './order.js';
 import {type RunState, cadenceOf, forecastDisk, pointsOf, resumePoint, runStateOf} from './outlook.js';
-import {Run, statSave} from './read-run.js';
+import {Run, realPathOf, statSave} from './read-run.js';
 import {type Row, mainRows} from './rows.js';
 import {type Save, isResumable} from './save.js';
 
@@ -55,52 +55,46 @@ async function openNewest(root: string, stallAfter: number): Promise<Run> {
 	const trackers = await readTrackers(root);
 	const entries = await listEntries(root);
 	const realRoot = realPath(root);
-	const isNumbered = ({kind, number}: Entry): boolean => number !== undefined || kind === 'manifest';
-	const byNumber = entries.filter(entry => isNumbered(entry)).toSorted((a, b) => (a.number ?? 0) - (b.number ?? 0)).toReversed();
-	const lastWritten = lastWrittenAmong(byNumber);
 	const isTracked = (entry: Entry): boolean => trackers.some(tracker => isNamedBy(tracker, entry));
+	const wasVerified = (entry: Entry): boolean => hasVerdictRecord(realPathOf(entry, root, realRoot));
 
+	const numbered = entries.filter(({kind}) => kind !== 'other');
+	const highestFirst = numbered.toSorted((a, b) => (a.number ?? 0) - (b.number ?? 0)).toReversed();
+	const liveFirst = highestFirst.slice(indexOfLastWritten(highestFirst));
 	const wanted = new Set([
-		...entries.filter(entry => !isNumbered(entry) || isTracked(entry)),
-		...byNumber.slice(0, newestLookedAt),
-		...byNumber.slice(lastWritten, lastWritten + newestLookedAt),
+		...entries.filter(entry => entry.kind === 'other' || isTracked(entry)),
+		...highestFirst.slice(0, newestLookedAt),
+		...liveFirst.slice(0, newestLookedAt),
 	]);
-	const saves = [...wanted].flatMap(entry => statSave(entry, root, realRoot) ?? []);
-	for (const entry of byNumber.slice(lastWritten, lastWritten + mostLookedAt)) {
-		if (saves.some(save => isGoodAndResumable(save) && save.number! <= byNumber[lastWritten]!.number!)) {
-			break;
-		}
-
-		if (!wanted.has(entry) && hasVerdictRecord(realRoot + entry.path.slice(root.length))) {
-			saves.push(...[statSave(entry, root, realRoot)].filter(save => save !== undefined));
+	const saves = new Map([...wanted].map(entry => [entry, statSave(entry, root, realRoot)]));
+	// A change to an old save can make it seem the last written, so a good save is sought from both ends.
+	for (const candidates of [highestFirst, liveFirst]) {
+		for (const entry of candidates.slice(0, mostLookedAt).filter(candidate => wasVerified(candidate))) {
+			const save = saves.get(entry) ?? statSave(entry, root, realRoot);
+			saves.set(entry, save);
+			// Beyond the newest few, weights only will do, since the whole run may be without optimizer state.
+			if (save?.verdict?.status === 'ok' && (isResumable(save) !== false || !wanted.has(entry))) {
+				break;
+			}
 		}
 	}
 
-	const run = new Run(root, saves, {stallAfter, trackers, metricLog: await MetricLog.read(realRoot)});
+	const found = [...saves.values()].filter(save => save !== undefined);
+	const run = new Run(root, found, {stallAfter, trackers, metricLog: await MetricLog.read(realRoot)});
+
 	// The last two show whether the run has finished, and whether the newest save lacks a part.
-	const lastTwo = mainRows(run.rows).slice(-2);
-	const mayHaveEarlierVerdict = ({path, verdict}: Save): boolean => !verdict && hasVerdictRecord(realRoot + path.slice(root.length));
-	run.readMetadata(run.rows.filter(row => lastTwo.includes(row)
-		|| row === run.rows.at(-1)
-		|| row === resumePoint(run.rows)
-		|| row.save.kind === 'other'
-		|| isTracked(row.save)
-		|| mayHaveEarlierVerdict(row.save)));
+	const decisive = new Set([...mainRows(run.rows).slice(-2), run.rows.at(-1), resumePoint(run.rows)]);
+	const mayHaveEarlierVerdict = (save: Save): boolean => !save.verdict && wasVerified(save);
+	const needsMetadata = (save: Save): boolean =>
+		save.kind === 'other' || isTracked(save) || mayHaveEarlierVerdict(save);
+	run.readMetadata(run.rows.filter(row => decisive.has(row) || needsMetadata(row.save)));
 	return run;
 }
 
-const isGoodAndResumable = (save: Save): boolean => save.verdict?.status === 'ok' && isResumable(save) !== false;
-
-/** The index of the save that was written last, by one stat of each. After a restart it is not the highest step. */
-function lastWrittenAmong(entries: Entry[]): number {
-	let last = {index: 0, time: -Infinity};
-	for (const [index, {path}] of entries.entries()) {
-		// In a bucket a stat could be a request for each save, and a folder has no time anyway.
-		const time = isUrl(path) ? 0 : statOf(path)?.modifiedAt ?? 0;
-		if (time > last.time + (index > 0 && last.index === 0 ? sameTimeMilliseconds : 0)) {
-			last = {index, time};
-		}
-	}
-
-	return last.index;
+/** By one stat of each. It is 0, the highest step, unless the run may have been restarted from an earlier one. */
+function indexOfLastWritten(highestFirst: Entry[]): number {
+	// In a bucket, a stat could be a request for each save, and a folder has no time anyway.
+	const times = highestFirst.map(({path}) => isUrl(path) ? 0 : statOf(path)?.modifiedAt ?? 0);
+	const lastTime = times.toSorted((a, b) => a - b).at(-1) ?? 0;
+	return Math.max(0, times.findIndex(time => time >= lastTime - sameTimeMilliseconds));
 }

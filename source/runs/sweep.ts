@@ -43,7 +43,8 @@ export async function findRuns(directory: string, known: ReadonlySet<string> = n
 		level = below.flat();
 	}
 
-	return {paths: areSavesOfOneRun(paths, directory) ? [directory] : paths.toSorted(compareNaturally), isPartial: budget < 0};
+	const runs = areSavesOfOneRun(paths, directory) ? [directory] : paths.toSorted(compareNaturally);
+	return {paths: runs, isPartial: budget < 0};
 }
 
 /** Folders such as `gpt_step_100` that each hold a `ckpt.pt` look like runs, but are the saves of one. */
@@ -66,7 +67,8 @@ async function foldersUnlessRun(directory: string): Promise<string[] | undefined
 	}
 
 	// A link is followed only if it is a run itself, since it may lead anywhere.
-	const folders = isOneCheckpoint(children) ? [] : children.filter(({name, kind}) => kind !== 'file' && !holdsNoRuns.test(name));
+	const searched = isOneCheckpoint(children) ? [] : children;
+	const folders = searched.filter(({name, kind}) => kind !== 'file' && !holdsNoRuns.test(name));
 	const paths = await Promise.all(folders.map(async ({name, kind}) => {
 		const path = join(directory, name);
 		return kind === 'directory' || holdsSaves(await childrenOf(path)) ? [path] : [];
@@ -87,7 +89,8 @@ function holdsSaves(children: DirectoryEntry[]): boolean {
 			return parsed.isExact && parsed.kind !== 'numbered';
 		}
 
-		return parsed.number !== undefined || (!isOneModel && /\.ckpt$|^(?:ckpt|checkpoint|last|latest|best)\b/.test(name));
+		const isOverwrittenSave = !isOneModel && /\.ckpt$|^(?:ckpt|checkpoint|last|latest|best)\b/.test(name);
+		return parsed.number !== undefined || isOverwrittenSave;
 	});
 }
 

@@ -1,8 +1,8 @@
 // What a listing read from the saves of a long run, so that the next listing need not open them again.
 import path from 'node:path';
 import * as v from 'valibot';
-import packageJson from '#package' with {type: 'json'};
 import {readRecordSync, runRecords, writeRecord} from './directory.js';
+import packageJson from '#package' with {type: 'json'};
 
 const fileOf = (realRoot: string): string => path.join(runRecords(realRoot), 'listing.json');
 

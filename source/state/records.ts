@@ -73,7 +73,9 @@ export async function readVerdict(save: string, stamp: string | undefined): Prom
 
 /** As `readVerdict`, for a command that reads thousands. */
 export function readVerdictSync(realSave: string, stamp: string): StoredVerdict | undefined {
-	return hasVerdictRecord(realSave) ? verdictIn(readRecordSync(verdictFile(realSave), recordSchema), stamp) : undefined;
+	// Asking first is much cheaper than the exception for a missing file.
+	const record = hasVerdictRecord(realSave) ? readRecordSync(verdictFile(realSave), recordSchema) : undefined;
+	return verdictIn(record, stamp);
 }
 
 /** Whether a verdict was ever stored for this path. It may have lapsed since. */
@@ -150,7 +152,10 @@ const unusedMilliseconds = 30 * 24 * 3600 * 1000;
 export async function sweepRecords(): Promise<void> {
 	const saves = await recordsIn(path.join(stateDirectory(), 'checkpoints'));
 	const runs = await recordsIn(path.join(stateDirectory(), 'runs'));
-	const files = [...saves.map(save => path.join(save, 'verdict.json')), ...runs.map(run => path.join(run, 'run.json'))];
+	const files = [
+		...saves.map(save => path.join(save, 'verdict.json')),
+		...runs.map(run => path.join(run, 'run.json')),
+	];
 	for (const file of files) {
 		// eslint-disable-next-line no-await-in-loop -- One at a time, so as not to compete with the real work.
 		await discardIfOrphaned(file).catch(() => undefined);

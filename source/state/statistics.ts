@@ -103,10 +103,10 @@ export const isFloat = ({dtype = 'F32'}: Statistics[string]): boolean => /^B?F\d
 
 export function deadTensorsIn(statistics: Statistics): DeadTensor[] {
 	return Object.entries(statistics).filter(([, measured]) => isFloat(measured)).flatMap(([tensor, measured]) => {
-		const parts = measured.experts?.map((part, expert) => ({part, expert})) ?? [{part: measured, expert: undefined}];
-		return parts.flatMap(({part, expert}) => {
+		const parts = measured.experts ?? [measured];
+		return parts.flatMap((part, index) => {
 			const kind = deadKindOf(part);
-			return kind ? {tensor, expert, kind} : [];
+			return kind ? {tensor, expert: measured.experts && index, kind} : [];
 		});
 	});
 }

@@ -54,7 +54,8 @@ export async function verifyAndStore(source: string, options: Options, control: 
 		await writeVerdict(save, files, verdict);
 		return verdict;
 	} catch (error) {
-		const warning = `The verdict could not be stored in ${stateDirectory()} (${codeOf(error) ?? messageOf(error)}).`;
+		const cause = codeOf(error) ?? messageOf(error);
+		const warning = `The verdict could not be stored in ${stateDirectory()} (${cause}).`;
 		return {...verdict, warnings: [...verdict.warnings, warning]};
 	}
 }

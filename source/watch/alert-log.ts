@@ -5,7 +5,7 @@ import type {MemorySnapshot} from './snapshot.js';
 const milliseconds = {
 	/** How long an alert about a single event, such as a failed hook, stays in the snapshot. */
 	eventShown: 120_000,
-	/** A condition that comes back within this time is the same one, such as a disk that each rotation frees briefly. */
+	/** A condition that comes back within this time is the same one, such as a full disk that each rotation frees. */
 	toClear: 3_600_000,
 };
 

@@ -78,9 +78,11 @@ export class AutoExporter {
 }
 
 /** Where these weights were exported to, by the state directory. Version 0.1 put no step in the name of `last`. */
-async function recordedExport(save: Save, {current, earlier}: Signatures, directory: string): Promise<string | undefined> {
+async function recordedExport(save: Save, signatures: Signatures, directory: string): Promise<string | undefined> {
+	const {current, earlier = current} = signatures;
 	const destinations = [outputName(save), withoutExtension(save.name)].map(name => join(directory, name));
-	const actions = destinations.flatMap(destination => [current, earlier ?? current].map(signature => ({destination, signature})));
+	const actions = destinations.flatMap(destination =>
+		[current, earlier].map(signature => ({destination, signature})));
 	const areDone = await Promise.all(actions.map(async ({destination, signature}) =>
 		isActionDone(save.path, ['export', destination, signature])));
 	return actions[areDone.indexOf(true)]?.destination;

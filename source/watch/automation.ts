@@ -48,13 +48,13 @@ export class Automation {
 		}
 
 		// The runs of a sweep name their saves alike, so each gets a folder.
-		const exportsDirectory = autoExport !== undefined && isSweep ? join(autoExport, run.name) : autoExport;
+		const folder = autoExport !== undefined && isSweep ? join(autoExport, run.name) : autoExport;
 		for (const row of run.rows.filter(row => isReady(row))) {
 			// A hook may leave its results in the save. That changes the files, but not the weights' signature.
 			const signature = row.save.verdict?.signature ?? '';
 			if (this.handled.get(row.save.path) !== signature) {
 				this.handled.set(row.save.path, signature);
-				this.handle(row, run, exportsDirectory).catch((error: unknown) => {
+				this.handle(row, run, folder).catch((error: unknown) => {
 					this.report(`${row.save.name} was not handled: ${messageOf(error)}`, row, run);
 				});
 			}
@@ -83,13 +83,13 @@ export class Automation {
 		this.alertHook?.stop();
 	}
 
-	private async handle(row: Row, run: RunSnapshot, exportsDirectory: string | undefined): Promise<void> {
+	private async handle(row: Row, run: RunSnapshot, folder: string | undefined): Promise<void> {
 		const {save} = row;
 		const signatures: Signatures = {
 			current: save.verdict?.signature ?? '',
 			earlier: await readEarlierSignature(save.metadata?.sources[0] ?? save.path, save.fileSummary?.stamp),
 		};
-		const exported = exportsDirectory === undefined ? undefined : await this.exporter.export(save, signatures, exportsDirectory);
+		const exported = folder === undefined ? undefined : await this.exporter.export(save, signatures, folder);
 		if (exported?.failure !== undefined) {
 			this.report(`${save.name} was not exported: ${exported.failure}`, row, run);
 		}

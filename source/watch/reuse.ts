@@ -23,6 +23,15 @@ export function reuseEach<Item extends Record<string, unknown>>(
 }
 
 function isShallowEqual(a: Record<string, unknown> | readonly unknown[], b: typeof a): boolean {
+	if (a === b) {
+		return true;
+	}
+
+	if (Array.isArray(a) && Array.isArray(b)) {
+		return a.length === b.length && a.every((element, index) => Object.is(element, b[index]));
+	}
+
 	const keys = Object.keys(a);
-	return keys.length === Object.keys(b).length && keys.every(key => Object.is(Reflect.get(a, key), Reflect.get(b, key)));
+	const isSameAt = (key: string): boolean => Object.is(Reflect.get(a, key), Reflect.get(b, key));
+	return keys.length === Object.keys(b).length && keys.every(key => isSameAt(key));
 }

@@ -24,7 +24,7 @@ export class ScanSchedule {
 	private fileBudget = 0;
 	private readonly isBucket: boolean;
 
-	constructor({isBucket}: {isBucket: boolean} = {isBucket: false}) {
+	constructor({isBucket = false} = {}) {
 		this.isBucket = isBucket;
 	}
 

@@ -3,7 +3,7 @@ import type {DiskHeadroom} from '../host/disk.js';
 import type {MemoryHeadroom} from '../host/memory.js';
 import type {Job} from '../jobs/job.js';
 import type {Alert} from '../runs/alerts.js';
-import type {Cadence, Point, RunState} from '../runs/outlook.js';
+import type {Cadence, Forecast, Point, RunState} from '../runs/outlook.js';
 import type {Metric} from '../runs/ranking.js';
 import type {Row} from '../runs/rows.js';
 
@@ -51,7 +51,7 @@ export type RunSnapshot = Readonly<{
 	points: readonly Point[];
 	cadence: Cadence;
 	/** Undefined in a bucket. */
-	disk?: DiskHeadroom & {saves?: number; fullAt?: number; isRotating: boolean};
+	disk?: DiskHeadroom & Forecast & {isRotating: boolean};
 	state: RunState;
 	/** The step of the newest finished save. */
 	step?: number;

@@ -44,7 +44,7 @@ export class Verifier {
 		const wanted = runs.map(saves => this.wantedOf(saves));
 		const next = mostUrgent(wanted);
 		for (const [watched, {id, stamp}] of this.jobs) {
-			const job = this.queue.find(id);
+			const job = this.queue.activeJob(id);
 			if (stamp !== watched.stamp) {
 				this.queue.cancel(id, 'its files changed');
 			} else if (job?.isAutomatic && job.state === 'waiting' && next && next !== watched) {
@@ -58,7 +58,7 @@ export class Verifier {
 
 		const activities: Activities = new Map(wanted.flat().map(({row}) => [row.save.path, {status: 'queued'}]));
 		for (const [watched, {id, stamp}] of this.jobs) {
-			const job = this.queue.find(id);
+			const job = this.queue.activeJob(id);
 			const status = job?.state === 'queued' || job?.state === 'waiting' ? 'queued' : 'verifying';
 			if (stamp === watched.stamp) {
 				activities.set(watched.save.path, {status, progress: job ? job.throughput?.fraction : 1});
@@ -101,7 +101,8 @@ export class Verifier {
 		for (const assessed of saves.toReversed()) {
 			const {watched, row: {save, status, partialCopy}} = assessed;
 			const isDue = this.options.verifyAll === true || watched.isFresh || finishedCount < verifiedAtStart;
-			const canVerify = status === 'unchecked' && save.metadata?.error === undefined && !this.isPostponed(watched);
+			const isReadable = save.metadata?.error === undefined;
+			const canVerify = status === 'unchecked' && isReadable && !this.isPostponed(watched);
 			const isNeededToResume: boolean = !mayHaveGoodSave && (isResumable(save) !== false || !canAnyResume);
 			if (canVerify && watched.hasCurrentMetadata && (isDue || isNeededToResume)) {
 				wanted.push(assessed);

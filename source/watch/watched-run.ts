@@ -183,7 +183,8 @@ export class WatchedRun {
 			older.curves = undefined;
 		}
 
-		const curve = (curves?.[metric] ?? curves?.['loss'])?.filter((point): point is [number, number] => point[1] !== null);
+		const logged = curves?.[metric] ?? curves?.['loss'];
+		const curve = logged?.filter((point): point is [number, number] => point[1] !== null);
 		return curve ? reuse(this.snapshot?.curve, curve) : this.snapshot?.curve;
 	}
 
@@ -213,7 +214,8 @@ export class WatchedRun {
 			const point = this.snapshot?.points.findLast(({name}) => name === save.name);
 			this.rotatedPoints = point ? [...this.rotatedPoints, point].slice(-rotatedPointsKept) : this.rotatedPoints;
 			this.rotatedAt = Date.now();
-			void Promise.allSettled([save.path, ...save.metadata?.sources ?? []].map(async path => forgetCheckpoint(path)));
+			const paths = [save.path, ...save.metadata?.sources ?? []];
+			void Promise.allSettled(paths.map(async path => forgetCheckpoint(path)));
 		}
 	}
 }

@@ -95,7 +95,9 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 
 	readonly subscribe = (listener: () => void): (() => void) => {
 		this.on('change', listener);
-		return () => this.off('change', listener);
+		return () => {
+			this.off('change', listener);
+		};
 	};
 
 	readonly verify = (savePath: string): void => {
@@ -201,7 +203,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		const alerts = this.alertLog.current(this.memory.current, now);
 		const problem = this.isHung ? notResponding : undefined;
 		if (this.isHung) {
-			const message = `the filesystem of ${this.options.directory} ${notResponding}, so what is shown may be out of date`;
+			const message = `the filesystem of ${this.options.directory} ${notResponding}`;
 			alerts.unshift({kind: 'filesystem', key: `filesystem ${this.hangCount}`, message});
 		}
 

@@ -60,7 +60,8 @@ export function startEvents(t, {env}, words) {
 		stop,
 		/** The first event that matches. */
 		async event(pattern) {
-			const describe = () => `No ${JSON.stringify(pattern)} in:\n${events.map(event => summaryOf(event)).join('\n')}`;
+			const seen = () => events.map(event => summaryOf(event)).join('\n');
+			const describe = () => `No ${JSON.stringify(pattern)} in:\n${seen()}`;
 			return until(() => matching(pattern)[0], describe);
 		},
 	};

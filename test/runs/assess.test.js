@@ -14,7 +14,7 @@ function assess(saves, trackers = []) {
 	const rows = entries.map(entry => {
 		const {at = 0, step, bytes = 1, status = 'ok', norm = 1, dead = [], signature = entry.name} = saves[entry.name];
 		const fileSummary = {writtenAt: at * minute, bytes, names: [''], fileCount: 1};
-		const verdict = status === 'unchecked' ? undefined : {status, norm, signature, problems: [], dead_tensors: dead};
+		const verdict = {status, norm, signature, problems: [], dead_tensors: dead};
 		return {status, save: {...entry, fileSummary, metadata: {format: 'torch', step}, verdict}};
 	});
 	return assessRun(rows, {trackers, now});
@@ -32,7 +32,8 @@ test('a final model sorts as the newest, unless the run went on after it', t => 
 });
 
 test('a save named for its epoch that has no step yet follows the one before it', t => {
-	const saves = {'epoch=1.ckpt': {step: 200}, 'epoch=2.ckpt': {}, 'epoch=0.ckpt': {step: 100}, 'best.ckpt': {step: 150}};
+	const epochs = {'epoch=1.ckpt': {step: 200}, 'epoch=2.ckpt': {}, 'epoch=0.ckpt': {step: 100}};
+	const saves = {...epochs, 'best.ckpt': {step: 150}};
 	t.deepEqual(orderOf(saves), ['epoch=0.ckpt', 'best.ckpt', 'epoch=1.ckpt', 'epoch=2.ckpt']);
 });
 
@@ -84,7 +85,8 @@ test('a save with the weights of the last good one before it is flagged', t => {
 test('a tensor that has died is flagged for as long as it is dead, and one that began as zeros is not', t => {
 	const bias = {tensor: 'bias', kind: 'zeros'};
 	const expert = {tensor: 'w', expert: 2, kind: 'denormals'};
-	const saves = {step_1: {dead: [bias]}, step_2: {dead: [bias]}, step_3: {dead: [bias, expert]}, step_4: {dead: [expert]}};
+	const deadInEach = [[bias], [bias], [bias, expert], [expert]];
+	const saves = Object.fromEntries(deadInEach.map((dead, step) => [`step_${step}`, {dead}]));
 	const message = 'dead tensor: expert 2 of w is all denormals';
 	t.deepEqual(anomaliesOf(saves), [undefined, undefined, message, message]);
 });

@@ -25,7 +25,10 @@ test('a checkpoints directory is found inside the one that is given', async t =>
 test('an unfinished save is writing while it is new, and stalled once it is old', async t => {
 	const run = runWith(t, [100, {fault: 'unfinished'}]);
 	writeSave(run.root, 200, {fault: 'unfinished'});
-	t.deepEqual(await listed(run), [['micro_100', 100, 'sharded', 'stalled'], ['micro_200', 200, 'sharded', 'writing']]);
+	t.deepEqual(await listed(run), [
+		['micro_100', 100, 'sharded', 'stalled'],
+		['micro_200', 200, 'sharded', 'writing'],
+	]);
 });
 
 test('an unfinished save stalls even if its mtimes lie in the future', async t => {

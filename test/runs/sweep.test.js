@@ -5,11 +5,11 @@ import {findRuns} from '#source/runs/sweep.js';
 
 const layouts = {
 	'a sweep of the Trainer, without its logs, pins and exports': [
-		['lr2/checkpoint-5/', 'lr10/checkpoint-5/', 'lr2-kept/checkpoint-5/', 'lr2-exports/checkpoint-5/', 'wandb/step_1/'],
+		['lr2', 'lr10', 'lr2-kept', 'lr2-exports', 'wandb'].map(folder => `${folder}/checkpoint-5/`),
 		['lr2', 'lr10'],
 	],
 	'the versions of Lightning': [
-		['logs/version_0/checkpoints/last.ckpt', 'logs/version_1/checkpoints/epoch=1.ckpt', 'logs/version_2/hparams.yaml'],
+		['0/checkpoints/last.ckpt', '1/checkpoints/epoch=1.ckpt', '2/hparams.yaml'].map(name => `logs/version_${name}`),
 		['logs/version_0', 'logs/version_1'],
 	],
 	'runs that have a number in their names': [['model_1/ckpt_10.pt', 'model_2/ckpt_10.pt'], ['model_1', 'model_2']],

@@ -19,8 +19,9 @@ function storeOldVerdict(save, part = save) {
 	const stamp = digestOf(files.map(({name, stats}) => `${name}\0${stats.size}\0${stats.mtimeNs}\0${stats.ino}`));
 	const findings = {status: 'ok', evidence: 'crc32', warnings: [], problems: []};
 	const verdict = {path: part, ...findings, world_size: 2, norm: 1, signature: 'old'};
+	const record = {version: 1, path: part, stamp, verdict};
 	writeTree(sharedState.env.XDG_STATE_HOME, {
-		[`ckptop/checkpoints/${digestOf([part])}/verdict.json`]: JSON.stringify({version: 1, path: part, stamp, verdict}),
+		[`ckptop/checkpoints/${digestOf([part])}/verdict.json`]: JSON.stringify(record),
 	});
 	return stamp;
 }

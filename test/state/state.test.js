@@ -8,7 +8,8 @@ import {ckptop, ckptopJson, startWatcher} from '../helpers/watcher.js';
 import {storedVerdict, verifyAndStore} from '#source/state/verdicts.js';
 
 function stateFiles({env}) {
-	const paths = fs.readdirSync(env.XDG_STATE_HOME, {recursive: true}).map(name => path.join(env.XDG_STATE_HOME, name));
+	const home = env.XDG_STATE_HOME;
+	const paths = fs.readdirSync(home, {recursive: true}).map(name => path.join(home, name));
 	return paths.filter(file => fs.statSync(file).isFile());
 }
 

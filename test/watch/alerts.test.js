@@ -20,7 +20,8 @@ test('a condition that comes and goes is raised once, and again only after it ha
 test('a hook that hangs is reported, and the next call goes ahead', async t => {
 	const home = makeTree(t);
 	// The first call waits for the second, so it can end only if they overlap.
-	const hook = new Hook(`cd '${home}'; touch $CKPTOP_NAME; until [ -e second ] || [ ! -d '${home}' ]; do sleep 0.05; done`, {
+	const waitForSecond = `until [ -e second ] || [ ! -d '${home}' ]; do sleep 0.05; done`;
+	const hook = new Hook(`cd '${home}'; touch $CKPTOP_NAME; ${waitForSecond}`, {
 		patience: 50,
 		waitsWhenStuck: false,
 	});

@@ -8,7 +8,7 @@ const bucket = await startBucket();
 test('a run in a bucket gets the structural check until asked, and a quiet scan costs one listing', async t => {
 	const url = await bucket.upload(runWith(t, 100, [200, {fault: 'flip'}]).root);
 	const watcher = watchInProcess(t, {directory: url});
-	const checked = await watcher.until(({runs: [run]}) => run.rows.length === 2 && run.rows.every(row => row.status === 'ok'));
+	const checked = await watcher.until(({runs: [run]}) => run.rows.filter(row => row.status === 'ok').length === 2);
 	t.deepEqual(checked.jobs, []);
 	t.is(checked.runs[0].disk, undefined);
 	t.true(checked.traffic.requests > 0);

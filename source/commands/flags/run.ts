@@ -13,7 +13,8 @@ export function addKeptFlag(command: Command): Command {
 }
 
 export function addStallFlag(command: Command): Command {
-	const option = new Option('--stall-after <seconds>', 'an unfinished save that has not grown for this long has stalled');
+	const description = 'an unfinished save that has not grown for this long has stalled';
+	const option = new Option('--stall-after <seconds>', description);
 	return command.addOption(option.env('CKPTOP_STALL_AFTER').argParser(seconds).default(defaultStallSeconds));
 }
 

@@ -54,9 +54,10 @@ function heatMapLines({saves, layers}: History, tensorText: string | undefined):
 		formatNumber(norms.findLast(norm => norm !== null)),
 		changes.slice(1).map((change, index) => norms[index + 1] === null ? '✖' : shadeOf(change, median)).join(''),
 	]);
+	const headings = [tensorText === undefined ? 'LAYER' : 'TENSOR', 'FIRST NORM', 'LAST NORM', 'CHANGE PER STEP'];
 	const span = `${plural(saves.length, 'save')}, from step ${saves[0]?.step} to ${saves.at(-1)?.step}`;
 	return [
-		...columns([[tensorText === undefined ? 'LAYER' : 'TENSOR', 'FIRST NORM', 'LAST NORM', 'CHANGE PER STEP'], ...cells], [1, 2]),
+		...columns([headings, ...cells], [1, 2]),
 		`${span}: · still, ░ slow, ▒ usual, ▓ fast, █ very fast, ✖ not measured`,
 	];
 }

@@ -38,8 +38,9 @@ export async function noSavesError(directory: string, root: string): Promise<Use
 	const {findRuns} = await import('../../runs/sweep.js');
 	const {paths} = await findRuns(directory);
 	const runs = paths.filter(path => path !== directory);
+	const advice = '`ckptop runs` lists them.';
 	const message = runs.length === 0
 		? `${root} holds no checkpoints.`
-		: `${root} holds no checkpoints itself, but ${plural(runs.length, 'run')}, such as ${runs[0]}. \`ckptop runs\` lists them.`;
+		: `${root} holds no checkpoints itself, but ${plural(runs.length, 'run')}, such as ${runs[0]}. ${advice}`;
 	return new UserError('no-checkpoints', message, {path: root, runs});
 }

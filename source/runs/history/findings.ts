@@ -23,8 +23,10 @@ export function findTrouble(samples: Sample[], curves: Curves): Finding[] {
 	const sound = samples.filter(({statistics}) => statistics && Object.values(statistics).every(({nan}) => nan === 0));
 	const interval = usualInterval(samples.map(({step}) => step));
 	const tracks = tracksOf(sound);
-	const isModelMoving = tracks.some(track => track.points.at(-1)?.sample === sound.at(-1) && stillIntervals(track) === 0);
-	const leastJump = leastShareOfMedianNorm * medianOf(Object.values(sound[0]?.statistics ?? {}).map(({norm}) => norm ?? 0));
+	const currentTracks = tracks.filter(({points}) => points.at(-1)?.sample === sound.at(-1));
+	const isModelMoving = currentTracks.some(track => stillIntervals(track) === 0);
+	const firstNorms = Object.values(sound[0]?.statistics ?? {}).map(({norm}) => norm ?? 0);
+	const leastJump = leastShareOfMedianNorm * medianOf(firstNorms);
 
 	const ofTensors = tracks.flatMap(track => {
 		const death = deathOf(track);
@@ -34,7 +36,7 @@ export function findTrouble(samples: Sample[], curves: Curves): Finding[] {
 	});
 	const findings = [
 		...ofTensors,
-		isModelMoving ? undefined : wholeFreezeOf(sound, tracks, interval),
+		isModelMoving ? undefined : wholeFreezeOf(sound, currentTracks, interval),
 		nonFiniteOf(samples.find(({status}) => status === 'non-finite')),
 		divergenceOf(curves['loss'] ?? [], samples),
 	].filter(finding => finding !== undefined);
@@ -50,7 +52,8 @@ export function findTrouble(samples: Sample[], curves: Curves): Finding[] {
 function tracksOf(samples: Sample[]): Track[] {
 	const tracks = new Map<string, Track>();
 	for (const sample of samples) {
-		for (const [tensor, whole] of Object.entries(sample.statistics ?? {}).filter(([, measures]) => isFloat(measures))) {
+		const floats = Object.entries(sample.statistics ?? {}).filter(([, measures]) => isFloat(measures));
+		for (const [tensor, whole] of floats) {
 			for (const [index, part] of (whole.experts ?? [whole]).entries()) {
 				const expert = whole.experts && index;
 				const track = tracks.get(`${expert} ${tensor}`) ?? {tensor, expert, points: []};
@@ -69,7 +72,8 @@ function findingOf(kind: Finding['kind'], {tensor, expert}: Track, {name, step}:
 
 function deathOf(track: Track): Finding | undefined {
 	const {points} = track;
-	const death = points.find(({measures}, index) => index > 0 && deadKindOf(measures) && !deadKindOf(points[index - 1]!.measures));
+	const isDead = points.map(({measures}) => deadKindOf(measures) !== undefined);
+	const death = points.find((_, index) => isDead[index] === true && isDead[index - 1] === false);
 	const kind = death && deadKindOf(death.measures);
 	return death && kind && findingOf(kind, track, death.sample, `turned to ${kind}`);
 }
@@ -82,7 +86,8 @@ function infinityOf(track: Track): Finding | undefined {
 
 function jumpOf(track: Track, interval: number, leastJump: number): Finding | undefined {
 	const norms = track.points.map(({sample, measures}) => ({step: sample.step, norm: measures.norm ?? Number.NaN}));
-	const index = findJumps(norms, interval, tensorJumpLimits).find(at => Math.abs(norms[at]!.norm - norms[at - 1]!.norm) > leastJump);
+	const isLarge = (at: number): boolean => Math.abs(norms[at]!.norm - norms[at - 1]!.norm) > leastJump;
+	const index = findJumps(norms, interval, tensorJumpLimits).find(at => isLarge(at));
 	if (index === undefined) {
 		return undefined;
 	}
@@ -105,7 +110,8 @@ function modelJumpOf(samples: Sample[], interval: number): Finding | undefined {
 
 /** How many of its last intervals between saves a track has spent without changing. */
 function stillIntervals({points}: Track, isStill = isUnchanged): number {
-	const lastMove = points.findLastIndex(({measures}, index) => index > 0 && !isStill(points[index - 1]!.measures, measures));
+	const lastMove = points.findLastIndex(({measures}, index) =>
+		index > 0 && !isStill(points[index - 1]!.measures, measures));
 	return points.length - 1 - Math.max(0, lastMove);
 }
 
@@ -135,7 +141,7 @@ function intervalsToBeFrozen({tensor, points}: Track): number {
 }
 
 function freezeOf(track: Track): Finding | undefined {
-	const {tensor, expert, points} = track;
+	const {expert, points} = track;
 	const decayed = expert === undefined ? 0 : stillIntervals(track, isOnlyDecayed);
 	const unchanged = stillIntervals(track);
 	const still = decayed >= 2 ? decayed : unchanged;
@@ -145,7 +151,7 @@ function freezeOf(track: Track): Finding | undefined {
 
 	// A tensor that never moved was frozen on purpose. One expert cannot be, while the rest of its tensor trains.
 	const hasNeverMoved = still === points.length - 1;
-	if (hasNeverMoved && (expert === undefined || !hasTrainedExpert(tensor, points.at(-2)!.sample, points.at(-1)!.sample))) {
+	if (hasNeverMoved && (expert === undefined || !hasTrainedExpert(track))) {
 		return undefined;
 	}
 
@@ -154,8 +160,8 @@ function freezeOf(track: Track): Finding | undefined {
 	return findingOf('frozen', track, points.at(-still)!.sample, statement);
 }
 
-function hasTrainedExpert(tensor: string, before: Sample, after: Sample): boolean {
-	const [earlier = [], later = []] = [before, after].map(({statistics}) => statistics?.[tensor]?.experts);
+function hasTrainedExpert({tensor, points}: Track): boolean {
+	const [earlier = [], later = []] = points.slice(-2).map(({sample}) => sample.statistics?.[tensor]?.experts);
 	return later.some((measures, index) => earlier[index] !== undefined && !isOnlyDecayed(earlier[index], measures));
 }
 
@@ -177,9 +183,10 @@ function nonFiniteOf(sample: Sample | undefined): Finding | undefined {
 	}
 
 	const {name, step, faultyTensor: tensor} = sample;
-	const expert = sample.statistics?.[tensor ?? '']?.experts?.findIndex(({nan}) => nan > 0);
-	const part = tensor === null ? 'the save' : nameOfPart({tensor, expert: expert === -1 ? undefined : expert});
-	return {kind: 'non-finite', tensor, expert: expert === -1 ? undefined : expert, save: name, step, message: `${part} is not finite`};
+	const index = sample.statistics?.[tensor ?? '']?.experts?.findIndex(({nan}) => nan > 0);
+	const expert = index === -1 ? undefined : index;
+	const part = tensor === null ? 'the save' : nameOfPart({tensor, expert});
+	return {kind: 'non-finite', tensor, expert, save: name, step, message: `${part} is not finite`};
 }
 
 const lossWindow = 5;
@@ -191,8 +198,9 @@ const timesTheFirstLoss = 3;
 function divergenceOf(loss: Curves[string], samples: Sample[]): Finding | undefined {
 	const firstLoss = loss[0]?.[1] ?? 0;
 	const isHigh = (value: number | null): boolean => value === null || value > timesTheFirstLoss * firstLoss;
-	const start = firstLoss < leastFirstLoss ? undefined : loss.find(([, value], index) =>
-		isHigh(value) && loss.slice(index, index + lossWindow).filter(point => isHigh(point[1])).length > lossWindow / 2);
+	const staysHighFrom = (index: number): boolean =>
+		loss.slice(index, index + lossWindow).filter(([, value]) => isHigh(value)).length > lossWindow / 2;
+	const start = loss.find(([, value], index) => firstLoss >= leastFirstLoss && isHigh(value) && staysHighFrom(index));
 	const sample = start && samples.find(({step}) => step >= start[0]);
 	if (!start || !sample) {
 		return undefined;

@@ -15,7 +15,7 @@ export async function readHistory(run: Run, mostSaves: number, control: Control)
 	const curves = curvesOf(samples);
 	const findings = findTrouble(samples, curves);
 	const troubleStep = findings[0]?.step;
-	const good = troubleStep === undefined ? [] : samples.filter(({step, status}) => step < troubleStep && status === 'ok');
+	const good = samples.filter(({step, status}) => step < (troubleStep ?? -Infinity) && status === 'ok');
 	const lastGood = good.at(-1);
 	return {
 		dir: run.root,

@@ -42,9 +42,10 @@ function changesPerStep(samples: Sample[], norms: Array<number | null>): Array<n
 			return null;
 		}
 
-		const change = before ? (norm - before.norm) / before.norm / (step - before.step) : Number.NaN;
-		const isSame = norm === before?.norm;
+		// A tensor that stays at zero has not changed, although the quotient is NaN.
+		const relative = norm === before?.norm ? 0 : (norm / (before?.norm ?? Number.NaN)) - 1;
+		const change = relative / (step - (before?.step ?? 0));
 		before = {step, norm};
-		return isSame ? 0 : (Number.isFinite(change) ? change : null);
+		return Number.isFinite(change) ? change : null;
 	});
 }

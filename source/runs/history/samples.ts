@@ -34,11 +34,14 @@ export async function gatherSamples(run: Run, most: number, control: Control): P
 	const rotated = await rotatedSaves(recordsRoot, present);
 	const candidates = [...rotated, ...present].toSorted((a, b) => a.step - b.step);
 
+	const read = async (candidate: Candidate) =>
+		'row' in candidate ? measure(candidate.row, control) : readMeasuredSave(recordsRoot, candidate.fileName);
+
 	const samples: Sample[] = [];
 	for (const candidate of spreadEvenly(candidates, most)) {
 		const {name, step} = candidate;
 		// eslint-disable-next-line no-await-in-loop -- Each verification already uses every worker.
-		const measured = await ('row' in candidate ? measure(candidate.row, control) : readMeasuredSave(recordsRoot, candidate.fileName));
+		const measured = await read(candidate);
 		if (measured) {
 			samples.push({...measured, name, step});
 		}
@@ -51,12 +54,14 @@ export async function gatherSamples(run: Run, most: number, control: Control): P
 function presentSaves({rows}: Run): Array<Candidate & {row: Row}> {
 	const main = mainRows(rows);
 	const series = main.filter(({save}) => !save.isInSeries || save.series === main.at(-1)?.save.series);
-	const later = rows.slice(rows.indexOf(series.at(-1)!) + 1).filter(({save}) => save.kind === 'other' && !save.isLink);
+	const afterSeries = rows.slice(rows.indexOf(series.at(-1)!) + 1);
+	const later = afterSeries.filter(({save}) => save.kind === 'other' && !save.isLink);
 	const byStep = new Map<number, Candidate & {row: Row}>();
 	for (const row of [...series, ...later]) {
 		const {save, status} = row;
 		const step = positionOf(save);
-		if (step !== undefined && !byStep.has(step) && save.metadata?.format && !isUnfinished(status) && status !== 'husk') {
+		const holdsModel = save.metadata?.format !== undefined && !isUnfinished(status) && status !== 'husk';
+		if (holdsModel && step !== undefined && !byStep.has(step)) {
 			byStep.set(step, {name: save.name, step, writtenAt: writeTimeOf(save), row});
 		}
 	}
@@ -68,17 +73,17 @@ async function rotatedSaves(realRoot: string, present: Array<Candidate & {row: R
 	const stored: Candidate[] = [];
 	for await (const {name, step, writtenAt, fileName} of measuredSavesOf(realRoot)) {
 		const {series, number} = parseSaveName(name);
-		const isOfThisRun = present.some(({row: {save}}) => series === undefined ? save.name === name : save.series === series);
+		const isOfThisRun = present.some(({row: {save}}) => (save.series ?? save.name) === (series ?? name));
 		const position = step ?? number;
 		if (isOfThisRun && position !== undefined && !present.some(save => save.step === position)) {
 			stored.push({name, step: position, writtenAt, fileName});
 		}
 	}
 
-	// If a later save has the same step or a lower one, the run was restarted, and this one belongs to an earlier attempt.
+	// A save belongs to an earlier attempt if one that was written later has the same step or a lower one.
 	const all = [...stored, ...present];
 	return stored.filter((save, index) => !all.some((other, otherIndex) =>
-		other.step <= save.step && (other.writtenAt > save.writtenAt || (other.step === save.step && otherIndex > index))));
+		other.step <= save.step && other !== save && (other.writtenAt - save.writtenAt || otherIndex - index) > 0));
 }
 
 /** It keeps the first and the last. */
@@ -87,7 +92,8 @@ function spreadEvenly<Item>(items: Item[], most: number): Item[] {
 		return items;
 	}
 
-	return Array.from({length: most}, (_, index) => items[Math.round(index * (items.length - 1) / Math.max(1, most - 1))]!);
+	const stride = (items.length - 1) / Math.max(1, most - 1);
+	return Array.from({length: most}, (_, index) => items[Math.round(index * stride)]!);
 }
 
 type Measured = Pick<MeasuredSave, 'norm' | 'faultyTensor'> & Pick<Sample, 'status' | 'statistics' | 'row'>;
@@ -97,7 +103,7 @@ async function measure(row: Row, control: Control): Promise<Measured | undefined
 	const {save} = row;
 	let statistics = save.verdict && await readStatistics(save.path);
 	// The statistics of version 0.1 have no checksums, and none for single experts.
-	const isUsable = statistics !== undefined && Object.values(statistics).every(({checksum}) => checksum !== undefined);
+	const isUsable = statistics && Object.values(statistics).every(({checksum}) => checksum !== undefined);
 	if (!isUsable && row.status !== 'corrupt') {
 		try {
 			const verdict = await verifyAndStore(save.path, {}, control);

@@ -18,5 +18,9 @@ export function watchInProcess(t, options) {
 		return snapshot && isWanted(snapshot) && snapshot;
 	};
 
-	return {rescan: watcher.rescan, verify: watcher.verify, until: async isWanted => until(() => passing(isWanted), describe)};
+	return {
+		rescan: watcher.rescan,
+		verify: watcher.verify,
+		until: async isWanted => until(() => passing(isWanted), describe),
+	};
 }
