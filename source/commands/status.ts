@@ -1,9 +1,9 @@
 import process from 'node:process';
 import type {Command} from 'commander';
 import type {Alert} from '../runs/alerts.js';
-import {isFinalModel} from '../runs/order.js';
 import {requireRoot} from '../runs/root.js';
 import {rowJson} from '../runs/rows.js';
+import {isFinalModel} from '../runs/save.js';
 import {type Summary, summarise} from '../runs/summary.js';
 import {formatAge, glyphs} from '../runs/wording.js';
 import {plural} from '../text/format.js';

@@ -62,8 +62,3 @@ function placeWithoutStep(save: Save, numbered: Save[], places: Map<Save, number
 	const firstLater = numbered.find(other => writeTimeOf(other) > writeTimeOf(save) + sameTimeMilliseconds);
 	return firstLater && save.fileSummary ? places.get(firstLater)! - 0.5 : newest;
 }
-
-/** Whether it is the model that a trainer writes when it has finished. */
-export function isFinalModel({name, kind, isLink}: Save): boolean {
-	return kind === 'other' && !isLink && /final|^(?:adapter_|pytorch_)?model\.(?:safetensors|bin)$/i.test(name);
-}

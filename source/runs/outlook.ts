@@ -1,7 +1,6 @@
 // Where a run stands: what to resume from, how often it saves, and whether more saves are due and will fit.
-import {isFinalModel} from './order.js';
 import {type Row, mainRows} from './rows.js';
-import {isResumable, positionOf, stepOf} from './save.js';
+import {isFinalModel, isResumable, positionOf, stepOf} from './save.js';
 import {isUnfinished} from './status.js';
 
 /** One finished save on a chart. The watcher keeps it after the trainer has rotated the save away. */

@@ -79,6 +79,11 @@ export function isListed({kind, metadata}: Save): boolean {
 /** A link such as `last.ckpt`, which is another name for a save rather than one more. */
 export const isAlias = (save: Save): boolean => save.isLink && save.kind === 'other';
 
+/** Whether it is the model that a trainer writes when it has finished. */
+export function isFinalModel({name, kind, isLink}: Save): boolean {
+	return kind === 'other' && !isLink && /final|^(?:adapter_|pytorch_)?model\.(?:safetensors|bin)$/i.test(name);
+}
+
 /** Whether its trainer can resume from it. False for weights only, and undefined until its metadata has been read. */
 export function isResumable({metadata, verdict}: Save): boolean | undefined {
 	return metadata?.lacks ? metadata.lacks.length === 0 : (verdict?.status === 'ok' ? verdict.resumable : undefined);
@@ -106,7 +111,7 @@ A trainer writes `last.ckpt` again and again, so such a name gets the step, or e
 export function lastingName(save: Save): string {
 	const isFile = save.fileSummary?.names[0] === '';
 	const isOverwritten = save.kind === 'other' && (isFile || /^(?:last|latest|best)/.test(save.name));
-	if (!isOverwritten) {
+	if (!isOverwritten || isFinalModel(save)) {
 		return save.name;
 	}
 

@@ -29,7 +29,8 @@ export function statusOf(save: Save, now = Date.now(), stallSeconds = defaultSta
 	const {name, kind, metadata, verdict} = save;
 	const fileNames = save.fileSummary?.names ?? [];
 	const finding = verdict?.status ?? metadata?.problem?.status;
-	if (finding !== 'ok' && isHusk(name, fileNames)) {
+	const holdsSoundModel = finding === 'ok' || (finding === undefined && metadata?.format !== undefined);
+	if (!holdsSoundModel && isHusk(name, fileNames)) {
 		return 'husk';
 	}
 

@@ -86,7 +86,7 @@ function holdsSaves(children: DirectoryEntry[]): boolean {
 		const parsed = parseSaveName(name);
 		if (kind !== 'file' && !mayBeSaveFile(name)) {
 			// `lr1e-3_step100` and `model_7` may as well be runs, so a folder counts only under a trainer's own name.
-			return parsed.isExact && parsed.kind !== 'numbered';
+			return parsed.isExact && !/^model[-_.]?\d+$/.test(name);
 		}
 
 		const isOverwrittenSave = !isOneModel && /\.ckpt$|^(?:ckpt|checkpoint|last|latest|best)\b/.test(name);

@@ -12,6 +12,7 @@ import {MetricLog} from '../state/metrics.js';
 import {forgetCheckpoint} from '../state/records.js';
 import {realPathAsync} from '../storage/async-files.js';
 import {isUrl, isWithin} from '../storage/location.js';
+import {type Tracker, isNamedBy} from '../trainers/trackers.js';
 import {reuse, reuseEach} from './reuse.js';
 import {Scanner} from './scanner.js';
 import type {RunSnapshot} from './snapshot.js';
@@ -125,7 +126,8 @@ export class WatchedRun {
 
 	takeSnapshot({activities, alerts, problem, now}: SnapshotInputs): RunSnapshot {
 		const previous = this.snapshot;
-		const {root, trackers} = this.scanner;
+		const {root} = this.scanner;
+		const trackers = this.settledTrackers();
 		const shown = this.assessment.rows.map(row => {
 			const activity = activities.get(row.save.path);
 			return activity ? {...row, ...activity} : row;
@@ -150,6 +152,13 @@ export class WatchedRun {
 			state: runStateOf(situation),
 		});
 		return this.snapshot;
+	}
+
+	/** A save with a free-form name is listed only once it has been read, and until then it would seem to be missing. */
+	private settledTrackers(): Tracker[] {
+		const {trackers, saves} = this.scanner;
+		const unread = saves.filter(({save}) => !isListed(save) && !save.metadata);
+		return trackers.filter(tracker => !unread.some(({save}) => isNamedBy(tracker, save)));
 	}
 
 	private derive(newestFirst: readonly Row[]): Derived {

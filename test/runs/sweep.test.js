@@ -16,6 +16,7 @@ const layouts = {
 	'a run with its final model': [['a/checkpoint-5/', 'a/config.json', 'a/model.safetensors'], ['a']],
 	'a run itself': [['checkpoint-5/', 'other/checkpoint-5/'], ['']],
 	'a run whose saves are folders with one file': [['gpt_step_1/ckpt.pt', 'gpt_step_2/ckpt.pt'], ['']],
+	'a run with a folder for each epoch': [['epoch_1/ckpt.pt', 'epoch_2/ckpt.pt'], ['']],
 	'a downloaded model, which is no run': [['llama/config.json', 'llama/model.safetensors'], []],
 };
 
