@@ -5,6 +5,7 @@ import type {Family} from './family.js';
 import {type Part, keyOfSetting, numberSetting} from './parts.js';
 
 const embeddingName = /^(?:embeddings\.)?(?:embed_tokens|wte|word_embeddings|embed_in|shared|embeddings)\.weight$/;
+const expertsName = /\.mlp\.(?:gate\.weight|router\.weight|experts\.down_proj)$/;
 const headName = /(?:^|\.)lm_head\.weight$/;
 
 // Their embeddings have rows beyond `vocab_size`, for special tokens.
@@ -46,8 +47,8 @@ type SizeCheck = {name: RegExp; axis?: number; settings: string[]};
 const checks: SizeCheck[] = [
 	{name: /\.(?:input_layernorm|ln_1|attention\.output\.LayerNorm)\.weight$/, axis: 0, settings: ['hidden_size']},
 	{name: /\.(?:mlp\.down_proj|\d\.output\.dense)\.weight$/, axis: 1, settings: ['intermediate_size']},
-	{name: /\.mlp\.(?:gate|router)\.weight$/, axis: 0, settings: ['num_local_experts']},
-	{name: /\.mlp\.(?:gate|router)\.weight$/, axis: 0, settings: ['num_experts']},
+	{name: expertsName, axis: 0, settings: ['num_local_experts']},
+	{name: expertsName, axis: 0, settings: ['num_experts']},
 	{name: /\.mlp\.experts\.down_proj$/, settings: ['moe_intermediate_size']},
 	{name: /\.self_attn\.k_proj\.weight$/, axis: 0, settings: ['num_key_value_heads', 'head_dim']},
 	{name: /(?:^|\.)wpe\.weight$/, axis: 0, settings: ['max_position_embeddings']},
