@@ -124,10 +124,10 @@ function withOriginalNames(tensors: Expression[], {identity, saving}: PendingMod
 	return tensors.map(tensor => named(tensor, originals.get(tensor.name) ?? tensor.name));
 }
 
-function brokenTieWarnings({model, ties}: PendingModel, brokenTies: Set<string>): string[] {
-	// T5's ties are always in force, though its later versions have a head of their own and say so.
-	const isDenied = model.config?.values['tie_word_embeddings'] === false;
-	return ties.filter(({key}) => !isDenied && brokenTies.has(key)).map(({copy, original}) =>
+function brokenTieWarnings({identity, ties}: PendingModel, brokenTies: Set<string>): string[] {
+	// No config turns T5's ties off, though its later versions have a head of their own.
+	const isExpected = identity?.family?.parts[0]!.entry.tiedAlways ?? false;
+	return ties.filter(({key}) => !isExpected && brokenTies.has(key)).map(({copy, original}) =>
 		`config.json ties ${copy.name} to ${original.name}, but their values differ, so both are kept. `
 		+ 'Set tie_word_embeddings to false before loading.');
 }
