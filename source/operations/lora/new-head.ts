@@ -48,7 +48,7 @@ export function withNewHead(model: Model, head: Expression[], change: HeadChange
 	return {...model, config, tensors};
 }
 
-// transformers counts the labels in `id2label`, and has two without it.
+// Transformers counts the labels in `id2label`, and has two without it.
 function withLabels(config: Config, count: number): Config {
 	if (count === (Object.keys(asRecord(config.values['id2label'])).length || 2)) {
 		return config;
