@@ -144,5 +144,3 @@ export function tensorOfFile(file: StoredFile, name = file.path): Tensor {
 export function copiedOutput(name: string, file: StoredFile): Output {
 	return {name, segments: [copyOf(tensorOfFile(file, name))]};
 }
-
-export const measurementsOf = (plan: Plan): Measurement[] => plan.measurements;

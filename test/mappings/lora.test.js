@@ -76,6 +76,13 @@ test('every form of adapter merges to the bytes and the config that peft saves',
 	t.deepEqual(warned, ['tied-both', 'tied-head-state']);
 });
 
+test('a merged state dict has a tied head under its own name too, with the embedding\'s values', async t => {
+	const home = await writeAll(t, {out: await prepareMerge('tied-both', {raw: true})});
+	const tensors = readModel(path.join(home, 'out'));
+	t.truthy(tensors['lm_head.weight']);
+	t.deepEqual(tensors['lm_head.weight'], tensors['model.embed_tokens.weight']);
+});
+
 test('--adapter-only gives the file that peft saves of the same state', async t => {
 	const states = Object.keys(cases).filter(name => cases[name].adapter);
 	const home = await writeAll(t, await byName(states, async name => prepare(name, {adapterOnly: true})));

@@ -36,7 +36,7 @@ export function addMergeFlags(command: Command): Command {
 
 export function addLoraFlags(command: Command): Command {
 	const adapterOnly = new Option('--adapter-only', 'write only the adapter, as a directory that peft loads')
-		.conflicts('mergeLora');
+		.conflicts(['mergeLora', 'to']);
 	return addMergeFlags(command).addOption(adapterOnly);
 }
 

@@ -53,14 +53,9 @@ export class StateDict {
 		this.set(name, isFloat(dtype) && isFloat(tensor.dtype) ? cast(tensor, dtype) : tensor);
 	}
 
-	delete(name: string): void {
-		this.tensors.delete(name);
-		this.namesByModule = undefined;
-	}
-
 	tie(copy: string, original: string): void {
 		this.ties.set(copy, original);
-		this.delete(copy);
+		this.tensors.delete(copy);
 	}
 
 	/** The name of the tensor that `name` shares, or else `name` itself. */
@@ -88,8 +83,8 @@ export class StateDict {
 		return [...this.tensors.keys()];
 	}
 
-	/** Tied copies are left out, as save_pretrained leaves them out. */
+	/** As in `state_dict()`, a tied tensor is there under each of its names. */
 	values(): Expression[] {
-		return [...this.tensors.values()];
+		return [...this.tensors.keys(), ...this.ties.keys()].map(name => this.get(name)!);
 	}
 }
