@@ -47,7 +47,7 @@ async function step(keys, seconds, ...wanted) {
 }
 
 function savePicture(name) {
-	fs.writeFileSync(path.join(import.meta.dirname, name), paint(frames.at(-1).capture, size, 1.5).asPng());
+	fs.writeFileSync(path.join(import.meta.dirname, name), paint(frames.at(-1).capture, size, 2).asPng());
 }
 
 // A pixel that has not changed is transparent, which keeps the file small.

@@ -29,7 +29,14 @@ export const spansRuns = (targets: Target[]): boolean => targets.some(({run}) =>
 
 /** Up to `count` checkpoints that were saved before this one and are not known to be bad, oldest first. */
 export function targetsBefore({run, save}: Pick<Target, 'run' | 'save'>, count: number): Target[] {
-	const older = run.rows.slice(run.rows.findIndex(row => row.save.path === save.path) + 1);
-	const usable = older.filter(row => !isBad(row.status) && !isUnfinished(row.status) && !isAlias(row.save));
-	return usable.slice(0, count).toReversed().map(row => targetOf(run, row));
+	const found: Target[] = [];
+	const start = run.rows.findIndex(row => row.save.path === save.path) + 1;
+	for (let index = start; index < run.rows.length && found.length < count; index++) {
+		const row = run.rows[index]!;
+		if (!isBad(row.status) && !isUnfinished(row.status) && !isAlias(row.save)) {
+			found.unshift(targetOf(run, row));
+		}
+	}
+
+	return found;
 }

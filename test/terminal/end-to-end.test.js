@@ -149,7 +149,7 @@ test('each new version of a forge repository lands as a row, even with no filesy
 		require('node:module').syncBuiltinESMExports();
 	`);
 	writeVersion(run.root, 1);
-	const app = await openApp(t, {...run, env: {...run.env, NODE_OPTIONS: `--require ${deaf}`}});
+	const app = await openApp(t, {...run, env: {...run.env, NODE_OPTIONS: `--require ${deaf}`}}, [], {width: 130});
 	await app.shows(row('manifest-000001.json', 'ok, sha256.* v1'));
 	writeVersion(run.root, 2);
 	await app.shows(row('manifest-000002.json', 'ok, sha256.* v2'));

@@ -220,7 +220,7 @@ test('a confirmation ignores input that came before it was drawn, for as long as
 	const app = await renderApp(t, fakeRun([100, 200]), pruning);
 	await app.type('xy');
 	// As from a terminal that does not mark pastes, and sends one in many chunks.
-	for (let chunk = 0; chunk < 50; chunk++) {
+	for (let chunk = 0; chunk < 50 && !app.screen.includes('▸ Cancel'); chunk++) {
 		await app.press('y', 'right', 'enter'); // eslint-disable-line no-await-in-loop
 	}
 

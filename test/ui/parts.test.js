@@ -2,10 +2,12 @@
 import {Writable} from 'node:stream';
 import {setImmediate} from 'node:timers/promises';
 import {stripVTControlCharacters} from 'node:util';
+import {styledCharsFromTokens, styledCharsToString, tokenize} from '@alcalzone/ansi-tokenize';
 import ansiEscapes from 'ansi-escapes';
 import test from 'ava';
 import fc from 'fast-check';
 import stringWidth from 'string-width';
+import * as runtime from '../../scripts/ink-runtime.js';
 import {until} from '../helpers/watcher.js';
 import {footerHints} from '#source/ui/keymap.js';
 import {fitColumns, keepEnds} from '#source/ui/layout/columns.js';
@@ -93,6 +95,16 @@ test('the ASCII stand-in of a text is as wide as the text', t => {
 	fc.assert(fc.property(text, each => {
 		t.regex(toAscii(each), new RegExp(`^[ -~]{${stringWidth(each)}}$`));
 	}), {seed: 1, numRuns: 50});
+});
+
+test('the bundle\'s quick stand-ins measure and draw a line as Ink\'s own functions do', t => {
+	const codes = [1, 2, 22, 7, 27, 31, 39].map(code => `\u001B[${code}m`);
+	const unit = fc.constantFrom(...'a 漢✔★─█░▸◾⠑', 'e\u0301', '✔\uFE0F', ...codes);
+	fc.assert(fc.property(fc.string({unit, maxLength: 12}), line => {
+		t.is(runtime.default(line), stringWidth(line));
+		const expected = styledCharsToString(styledCharsFromTokens(tokenize(line)));
+		t.is(runtime.styledCharsToString(runtime.styledCharsOf(line)), expected);
+	}), {seed: 1, numRuns: 300});
 });
 
 test('a text field has the editing keys of a shell', t => {

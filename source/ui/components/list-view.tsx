@@ -72,15 +72,17 @@ const Row = memo(({cells, mark}: RowProps) => (
 
 // Ink inverts only text, so this row is one text from edge to edge. Without styles, the arrow shows the cursor.
 function SelectedRow({cells, mark, width, style}: RowProps & {width: number; style?: TextStyle}): ReactNode {
-	const cursor = `▸${mark?.glyph ?? ''} `;
-	const rest = width - cells.reduce((sum, cell) => sum + cell.width + columnGap, cursor.length - columnGap);
+	const indent = mark ? 3 : 2;
+	const rest = width - cells.reduce((sum, cell) => sum + cell.width + columnGap, indent - columnGap);
 	const highlight = {inverse: true, ...style};
 	return (
 		<Box height={1} flexShrink={0}>
 			<Text wrap='truncate'>
+				<Text {...highlight}>▸</Text>
+				{mark && <Text {...(mark === noMark ? highlight : mark.style)}>{mark.glyph}</Text>}
 				{cells.map((cell, index) => (
 					<Text key={index}>
-						<Text {...highlight}>{index === 0 ? cursor : ' '.repeat(columnGap)}</Text>
+						<Text {...highlight}>{' '.repeat(index === 0 ? 1 : columnGap)}</Text>
 						<Text {...(cell.keepsStyle ? cell.style : highlight)}>
 							{pad(cell.text, cell.width, cell.align)}
 						</Text>

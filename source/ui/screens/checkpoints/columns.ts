@@ -15,7 +15,8 @@ const statusWidth = 23;
 export function checkpointColumns({run, norms, now, width}: Context): Array<Column<Row>> {
 	const {rows, worldSize, metric} = run;
 	const isNarrow = width < 60;
-	const highestStep = rows.map(({save}) => stepOf(save)).find(step => step !== undefined);
+	const newestWithStep = rows.find(({save}) => stepOf(save) !== undefined);
+	const stepWidth = Math.max(4, newestWithStep ? String(stepOf(newestWithStep.save)).length : 0);
 	const hasLoss = metric?.name !== 'loss' && rows.some(({save}) => save.metadata?.loss !== undefined);
 
 	const columns: Array<Column<Row> | false> = [
@@ -26,7 +27,7 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 			minWidth: isNarrow ? 15 : 24,
 			shorten: keepEnds,
 		},
-		numberColumn('STEP', Math.max(4, String(highestStep).length), 6, ({save}) => String(stepOf(save) ?? '')),
+		numberColumn('STEP', stepWidth, 6, ({save}) => String(stepOf(save) ?? '')),
 		numberColumn('SIZE', 8, 4, ({save}) => save.fileSummary ? formatSize(save.fileSummary.bytes) : ''),
 		numberColumn('AGE', 4, 1, ({save}) => save.fileSummary ? formatAge(now - save.changedAt) : ''),
 		hasLoss && numberColumn('LOSS', 6, 3, ({save}) => formatMetric(save.metadata?.loss)),

@@ -91,7 +91,7 @@ export function HeatMapPage({frame, history, rows, initialMeasure = 'change'}: P
 		<Page title={frame.title} corner={corner} keymap={keymap} mouse={list}>
 			{frame.header}
 			<ListView list={list} columns={columns} width={contentWidth} placeholder='No save has been measured.'/>
-			{hasBorders && <Box flexShrink={0}><Text dimColor wrap='truncate'>{legends[measure]}</Text></Box>}
+			{hasBorders && <Box flexShrink={0}><Text wrap='truncate'>{legends[measure]}</Text></Box>}
 		</Page>
 	);
 }
