@@ -1,5 +1,5 @@
 // Says what a path is, when it is not a checkpoint that ckptop can open.
-import {UserError} from '../checkpoint/errors.js';
+import {UserError, incomplete} from '../checkpoint/errors.js';
 import {compareNaturally} from '../text/format.js';
 import {readText} from '../codecs/json.js';
 import {readHead} from '../storage/byte-source.js';
@@ -7,6 +7,7 @@ import {describeFile, exists, isDirectory, isFile, listDirectory, namesIn} from 
 import {isCommitting} from '../storage/local/commit.js';
 import {stagingsAbove} from '../storage/local/staging-owner.js';
 import {basename, dirname, isUrl, join, sep} from '../storage/location.js';
+import {isLockedInBucket} from '../storage/s3/transaction.js';
 import {stagingPrefix} from '../storage/transaction.js';
 import {isTrackerName, mayBeSaveFile, parseSaveName} from './names.js';
 import {isHusk} from './resume.js';
@@ -88,6 +89,12 @@ function newestSaveIn(directory: string): string | undefined {
 
 /** Output is written at offsets, so an unfinished file can have its full length and a good header, but no tensors. */
 export function refuseUnfinishedOutput(source: string): void {
+	// A bucket has no rename, so there the objects of an output appear one by one.
+	if (isLockedInBucket(source)) {
+		const message = `${source} is being written by ckptop, or that job was killed. Wait, or run it again.`;
+		throw incomplete(undefined, message);
+	}
+
 	const names = source.split(sep);
 	// What an --overwrite is replacing waits in the staging directory as `old-…`, and is whole.
 	if (names.some((name, index) => name.startsWith(stagingPrefix) && !names[index + 1]?.startsWith('old-'))) {
