@@ -37,6 +37,9 @@ for (const [name, warning] of Object.entries(warnings)) {
 		const universal = openCheckpoint(out);
 		t.deepEqual(await digested(universal.weights), weights);
 		t.like(await digested(universal.optimizer.map(({tensor}) => tensor)), slotsOf(optimizer));
+
+		fs.rmSync(sharedModelFile(path.join(out, 'global_step2')));
+		t.like(openCheckpoint(out).problems[0], {status: 'incomplete'});
 	});
 }
 

@@ -11,7 +11,7 @@ import type {CheckpointContents} from '../format.js';
 import {takeArchive, takeContainer, takeFile, tensorOfView} from '../reading/add-files.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
 import {namedFile, slotOf} from '../reading/names.js';
-import {type Tag, hasModelFilePerRank, modelFile, stateFile} from './files.js';
+import {type Tag, hasModelFilePerRank, modelFile, rankModelName, sharedModelName, stateFile} from './files.js';
 import {completeWeights, joinFrozenParameters, readFlatGroups} from './model-files.js';
 import {findParallelism} from './settings.js';
 
@@ -44,6 +44,12 @@ export function readUniversal(builder: CheckpointBuilder, tag: Tag): CheckpointC
 	builder.attempt(() => {
 		takeContainer(builder, takeFile(builder, {path: path.join(directory, 'optimizer_state.pt')}));
 	});
+	// A reshard drops `ds_config`, and writes the model file under the names of both kinds of stage.
+	if (lookUp(tag.model, 'ds_config') === undefined) {
+		const modelFiles = [sharedModelName, rankModelName(0)].map(name => path.join(tag.directory, name));
+		builder.present(modelFiles.map(file => ({rank: 0, path: file})), 1);
+	}
+
 	builder.unconvertible ??= findParallelism(tag);
 	if (shapes.size === 0) {
 		builder.warnings.push('This universal checkpoint holds no frozen weights, buffers or tied names.');
