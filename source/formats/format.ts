@@ -1,4 +1,5 @@
 // What a format provides: a way to recognise its checkpoints, a reader, and sometimes a way to reshard them.
+import type {Problem} from '../checkpoint/errors.js';
 import type {Checkpoint, FormatName, Tensor} from '../checkpoint/model.js';
 import type {Dict, Value} from '../codecs/pickle/values.js';
 import type {Output, Segment} from '../engine/plan.js';
@@ -37,6 +38,8 @@ export type OpenCheckpoint = Checkpoint & {
 	otherTensors: Tensor[];
 	/** The format's own files that hold no data and so are not in the file table, such as indexes and manifests. */
 	indexFiles: string[];
+	/** Signs of damage that an edit in place would leave too. Verify counts them if it finds no wrong checksum. */
+	suspicions: Problem[];
 	/** For a model directory, the weights file or index that was read, relative to `path`. */
 	weightsFile?: string;
 	/** Components that are saved in the same files as the tensors, and that converting to another format loses. */

@@ -85,14 +85,17 @@ test('a half-overwritten save is known by its ranks\' optimizer steps', t => {
 	t.is(openCheckpoint(source).problems[0].status, 'incomplete');
 });
 
-test('a late file counts as an overwrite, unless the steps show that it is from the same save', t => {
+test('a late file is suspected of an overwrite, unless the steps show that it is from the same save', t => {
 	const withSteps = copyOf(t, 'step-1').source;
 	ageAllBut(withSteps, '__1_0.distcp');
-	t.is(firstProblem(withSteps), undefined);
+	t.like(openCheckpoint(withSteps), {problems: [], suspicions: []});
 
 	const {source} = copyOf(t, 'under-state');
 	ageAllBut(source, '__1_0.distcp');
-	t.regex(firstProblem(source).message, /__1_0\.distcp was written long after \.metadata/);
+	const {problems, suspicions, warnings} = openCheckpoint(source);
+	t.deepEqual(problems, []);
+	t.regex(suspicions[0].message, /__1_0\.distcp was written long after \.metadata/);
+	t.deepEqual(warnings, [suspicions[0].message]);
 });
 
 test('metadata that was never renamed into place shows an interrupted overwrite', t => {

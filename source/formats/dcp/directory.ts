@@ -6,7 +6,7 @@ import type {CheckpointBuilder} from '../reading/builder.js';
 import {type Distcp, readDistcp} from './distcp.js';
 import {isDcpFile, isDistcpFile, shardFile} from './files.js';
 import {checkMegatronFiles, withoutBucketPadding} from './megatron.js';
-import {findInterruptedOverwrite} from './overwrite.js';
+import {checkForOverwrite} from './overwrite.js';
 import {readShardFiles} from './safetensors.js';
 
 export type DcpDirectory = Distcp & {hasInferredShapes: boolean};
@@ -45,10 +45,10 @@ function readCheckedDistcp(
 	const dataFiles = files.filter(file => file.endsWith('.distcp'));
 	checkMegatronFiles(builder, directory, names, [...save.objects.keys()]);
 
-	const overwrite = builder.isSound
-		&& builder.attempt(() => findInterruptedOverwrite({directory, names, leaves: save.leaves, dataFiles}, options));
-	if (overwrite) {
-		builder.report(overwrite);
+	if (builder.isSound) {
+		builder.attempt(() => {
+			checkForOverwrite(builder, {directory, names, leaves: save.leaves, dataFiles}, options);
+		});
 	}
 
 	return {...save, leaves: save.leaves.map(leaf => withoutBucketPadding(leaf))};

@@ -8,6 +8,7 @@ import {groupBy} from '../../codecs/collections.js';
 import {statOf} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import type {Leaf, OpenOptions} from '../format.js';
+import type {CheckpointBuilder} from '../reading/builder.js';
 import {readScalar} from '../reading/scalar.js';
 import {metadataName} from './files.js';
 
@@ -19,32 +20,39 @@ const slowestCopy = {startSeconds: 30, bytesPerSecond: 10_000_000};
 
 type Save = {directory: string; names: string[]; leaves: Leaf[]; dataFiles: string[]};
 
-/** Only meaningful for a save with no other damage. */
-export function findInterruptedOverwrite(save: Save, options: OpenOptions): DamageError | undefined {
+/** Only meaningful for a save with no other damage. It throws if it is certain, and otherwise records a suspicion. */
+export function checkForOverwrite(builder: CheckpointBuilder, save: Save, options: OpenOptions): void {
 	const {directory, names, leaves, dataFiles} = save;
 	if (names.includes(unfinishedMetadata)) {
 		const file = path.join(directory, unfinishedMetadata);
-		return incomplete(file, `lies beside the old ${metadataName}. ${conclusion}`);
+		throw incomplete(file, `lies beside the old ${metadataName}. ${conclusion}`);
 	}
 
 	// Comparing steps costs a read in every file, so a mere listing does it only when the times are suspicious.
 	const lateFile = findLateFile(directory, dataFiles);
 	if (lateFile === undefined && !options.optimizer) {
-		return undefined;
+		return;
 	}
 
 	const counters = stepCountersByFile(leaves);
 	const mismatch = compareSteps(counters);
-	if (mismatch !== undefined || lateFile === undefined) {
-		return mismatch;
+	if (mismatch) {
+		throw mismatch;
 	}
 
-	const stepIn = (file: string): number | undefined => counters.get(file) && readScalar(counters.get(file)![0]!);
-	const earliest = dataFiles.toSorted((a, b) => modifiedAt(a) - modifiedAt(b)).find(file => counters.has(file));
-	const isSameSave = earliest !== undefined && earliest !== lateFile && stepIn(earliest) === stepIn(lateFile);
-	const statement = `was written long after ${metadataName} and other ranks' files. ${conclusion} `
-		+ `If they are one save that was copied with a pause, \`touch\` its ${metadataName}.`;
-	return isSameSave ? undefined : incomplete(lateFile, statement);
+	if (lateFile !== undefined && !hasStepOfOldestFile(lateFile, counters)) {
+		const {problem} = incomplete(lateFile, `was written long after ${metadataName} and other ranks' files, `
+			+ 'so a later save may have begun to overwrite this one. '
+			+ `If they are one save that was copied with a pause, \`touch\` its ${metadataName}.`);
+		builder.suspicions.push(problem);
+		builder.warnings.push(problem.message);
+	}
+}
+
+function hasStepOfOldestFile(file: string, counters: Map<string, Tensor[]>): boolean {
+	const [oldest = file] = [...counters.keys()].toSorted((a, b) => modifiedAt(a) - modifiedAt(b));
+	const stepIn = (each: string): number | undefined => readScalar(counters.get(each)![0]!);
+	return oldest !== file && counters.has(file) && stepIn(oldest) === stepIn(file);
 }
 
 const modifiedAt = (file: string): number => statOf(file)?.modifiedAt ?? Infinity;

@@ -12,6 +12,7 @@ export class CheckpointBuilder {
 	readonly fileTable = createFileTable();
 	readonly indexFiles: string[] = [];
 	readonly problems: Problem[] = [];
+	readonly suspicions: Problem[] = [];
 	readonly warnings: string[] = [];
 	/** Why the checkpoint can be verified but not converted. */
 	unconvertible: string | undefined;
@@ -78,6 +79,7 @@ export class CheckpointBuilder {
 			fileTable: this.fileTable,
 			indexFiles: this.indexFiles,
 			problems: worstFirst(this.problems),
+			suspicions: this.suspicions,
 			warnings: this.warnings,
 		};
 	}
