@@ -3,22 +3,33 @@ import os from 'node:os';
 import process from 'node:process';
 import {InvalidArgumentError, program} from 'commander';
 import {appRows} from './app.js';
+import {bucketRows} from './bucket-rows.js';
 import {familyRows} from './family-rows.js';
 import {loraRows} from './lora-rows.js';
 import {nativeRows} from './native-rows.js';
 import {race} from './race.js';
 import {report, reportTargets} from './report.js';
+import {runRows} from './run-rows.js';
 import {scaleRows} from './scale-rows.js';
 import {speedRows} from './speed-rows.js';
 import {atMost, mebibyte, timeWithin} from './targets.js';
 import {cli, dataDirectory, sweep} from './workshop.js';
 
-const rows = {...speedRows, ...familyRows, ...nativeRows, ...loraRows, ...scaleRows, ...appRows};
+const rows = {
+	...speedRows,
+	...familyRows,
+	...nativeRows,
+	...loraRows,
+	...bucketRows,
+	...runRows,
+	...scaleRows,
+	...appRows,
+};
 
 await program
 	.name('npm run bench --')
 	.description('Times ckptop beside the hardware\'s limit and its peers.\n'
-		+ `Inputs are kept in ${dataDirectory}: about 50 GiB for all rows at full size.`)
+		+ `Inputs are kept in ${dataDirectory}: about 80 GiB for all rows at full size.`)
 	.argument('[rows...]', 'names of rows; a name that ends in * is a prefix', ['*'])
 	.option('--size <MiB>', 'size of the weights; the memory and width rows scale with it', positiveInteger, 2048)
 	.option('--runs <count>', 'timed rounds, after one that warms up and is checked', positiveInteger, 3)

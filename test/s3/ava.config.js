@@ -4,7 +4,7 @@ const config = {
 		'test/s3/*.test.js',
 		'test/storage/contract.test.js',
 		'test/storage/s3/*.test.js',
-		'test/*/bucket*.test.js',
+		'test/**/bucket*.test.js',
 	],
 	workerThreads: false,
 	timeout: '10m',

@@ -30,7 +30,8 @@ export async function commitFiles(
 	const staged = join(staging.path, outputDirectory);
 	try {
 		await writeManifests(plan, directory.output, digests);
-		const placements = placementsOf(destination, {shape, names: plan.outputs.map(({name}) => name), overwrite});
+		const names = plan.outputs.map(({name}) => name);
+		const placements = placementsOf(destination, {shape, names, overwrite, inputs});
 		requireNoInputIn(placements.map(({target}) => target), inputs);
 		rename(directory.output, staged);
 		for (const {staged: name, target} of placements) {

@@ -14,8 +14,8 @@ export type SplitFlags = {
 	planHome?: string;
 };
 
-// A part writes whole files, so one file of 50GB would leave the others idle.
-const smallShards = {maxShardSize: 5e9};
+// A part writes whole files, so the writer must then choose a shard size that gives each part an even share.
+const inParts = {inParts: true};
 
 const planHomeHelp = 'for verify and buckets: where to save the plan; every node must see it '
 	+ '(default: the state directory)';
@@ -25,16 +25,13 @@ export function addSplitFlags(command: Command): Command {
 	const slurm = new Option('--slurm', 'run it as Slurm jobs, and follow them');
 	const savePlan = new Option('--save-plan', 'only save the plan, for run-part and finish under another scheduler');
 	return command
-		.addOption(slurm.implies(smallShards).conflicts('quick'))
-		.addOption(savePlan.implies(smallShards).conflicts(['slurm', 'quick']))
+		.addOption(slurm.implies(inParts).conflicts('quick'))
+		.addOption(savePlan.implies(inParts).conflicts(['slurm', 'quick']))
 		.option('--parts <n>', `with either, use at most this many parts (default: ${defaultParts})`, positiveInteger)
 		.option('--sbatch-args <text>', 'more options for sbatch, such as "--partition=cpu --time=30"', sbatchOptions)
 		.option('--detach', 'print the ids of the Slurm jobs, and do not wait for them')
 		.option('--plan-home <dir>', planHomeHelp, path);
 }
-
-/** `addSplitFlags` adds it now. */
-export const addPlanHomeFlag = (command: Command): Command => command;
 
 /** Whether the work is to be done in parts. Only a flag asks for that: merely running under Slurm does not. */
 export function isSplit(flags: SplitFlags): boolean {

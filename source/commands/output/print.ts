@@ -6,8 +6,6 @@ import type {ChildMessage} from '../../jobs/messages.js';
 import {bucketTraffic} from '../../storage/s3/traffic.js';
 import {printable} from '../../text/format.js';
 
-export {columns} from './columns.js';
-
 export const isChild = process.env[childVariable] === '1' && process.send !== undefined;
 
 export function tellParent(message: ChildMessage): void {

@@ -81,8 +81,8 @@ function tuneV8ForJobs(): void {
 	// By default V8 would let 32 MiB of short-lived garbage pile up, and collecting it sooner costs no time.
 	v8.setFlagsFromString('--semi-space-growth-factor=1');
 	// Tensor data never passes through JavaScript, so optimising all warm code costs more time and memory than it
-	// saves. Later versions of V8 do not have this flag.
-	if (process.versions.node.startsWith('20.')) {
-		v8.setFlagsFromString('--interrupt-budget=5000000');
-	}
+	// saves. The flags for that changed after Node 20.
+	const isNode20 = process.versions.node.startsWith('20.');
+	const flags = isNode20 ? '--interrupt-budget=5000000' : '--no-maglev --invocation-count-for-turbofan=200000';
+	v8.setFlagsFromString(flags);
 }
