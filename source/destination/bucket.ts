@@ -1,4 +1,5 @@
 // Output that goes to a bucket: what may be there already, in which order objects appear, and jobs that run in parts.
+import {once} from 'node:events';
 import pMap from 'p-map';
 import {UserError} from '../checkpoint/errors.js';
 import type {StoredFile} from '../checkpoint/file-table.js';
@@ -20,7 +21,7 @@ import {filePlacements, requireWritableNames} from './placement.js';
 export {abortPending} from '../storage/s3/transaction.js';
 export type {PendingUpload} from '../storage/s3/messages.js';
 
-export type BucketTarget = {destination: string; shape: Conversion['shape']};
+export type BucketTarget = {destination: string; shape: Conversion['shape']; signal?: AbortSignal};
 
 type SizedFile = {name: string; size: number};
 
@@ -93,6 +94,12 @@ function sizedPlacements({destination, shape}: BucketTarget, files: SizedFile[])
 	return placements.map((placement, index) => ({...placement, size: files[index]!.size}));
 }
 
+/** The wait for a stalled part does not hear a signal, so it is left behind. Discarding the uploads then ends it. */
+async function unlessAborted(writing: Promise<unknown>, signal: AbortSignal | undefined): Promise<void> {
+	await Promise.race(signal && !signal.aborted ? [writing, once(signal, 'abort')] : [writing]);
+	signal?.throwIfAborted();
+}
+
 /** Locks the destination, has `write` fill the files, and makes them appear. Returns what to tell users. */
 async function transact(
 	target: BucketTarget,
@@ -109,7 +116,7 @@ async function transact(
 	return withTransaction(transaction, async () => {
 		// Another writer may have finished just before we got the lock, and anyone may write there during the job.
 		requireVacant(target, names, adoptedTargets);
-		await write(join(transaction.path, outputDirectory));
+		await unlessAborted(write(join(transaction.path, outputDirectory)), target.signal);
 		requireVacant(target, names, adoptedTargets);
 		// In a job of several parts, the transaction's own files are the manifests, which are the markers.
 		await transaction.commit([...markerLast(others), ...markerLast(own)]);
@@ -130,7 +137,7 @@ export async function commitToBucket(
 export async function uploadPending(target: BucketTarget, outputs: Output[], write: Write): Promise<PendingUpload[]> {
 	const uploads = await beginUploads(target.destination, sizedPlacements(target, sizesOf(outputs)));
 	try {
-		await write(join(uploads.path, outputDirectory));
+		await unlessAborted(write(join(uploads.path, outputDirectory)), target.signal);
 		return await uploads.finish();
 	} finally {
 		tryCleanUp(uploads.discard);
@@ -161,8 +168,7 @@ export async function copyIntoBucket(request: CopyRequest, control: Control): Pr
 		}, {concurrency: copiesAtOnce, signal: control.signal});
 		await writePlan(writingPlan(uploaded, false), withFewWorkers(control), {phase: 'pin', directory});
 		requireUnchanged(remote.map(({from}) => from));
-		control.signal?.throwIfAborted();
 	};
 
-	return [...recover(request), ...await transact(request, sizes, write)];
+	return [...recover(request), ...await transact({...request, signal: control.signal}, sizes, write)];
 }

@@ -129,7 +129,7 @@ export async function writeConversion(
 	};
 
 	const notes = isUrl(destination)
-		? await commitToBucket({destination, shape}, plan.outputs, write)
+		? await commitToBucket({destination, shape, signal: control.signal}, plan.outputs, write)
 		: await commitToDisk(review, {shape, names: plan.outputs.map(output => output.name), overwrite}, write);
 	return [...overflowWarnings(overflows), ...notes];
 }
