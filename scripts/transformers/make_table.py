@@ -200,7 +200,7 @@ def with_optional_parts(config_class: Any) -> Entry:
             continue
         if part_class is not AutoConfig:
             settings[key] = part_class().to_dict()
-        elif part_type in configuration_auto.CONFIG_MAPPING_NAMES:
+        elif part_type in configuration_auto.CONFIG_MAPPING:
             settings[key] = AutoConfig.for_model(part_type).to_dict()
     return settings
 

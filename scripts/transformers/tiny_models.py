@@ -1,6 +1,7 @@
 """Builds a tiny instance of any transformers model class, by shrinking its default config."""
 
 import copy
+import logging
 import re
 import warnings
 from typing import Any
@@ -86,7 +87,7 @@ ATTEMPTS = [(4, 1, False), (4, 1, True), (None, 1, False), (4, 2, True), (2, 4, 
 
 def silence_transformers() -> None:
     warnings.simplefilter("ignore")
-    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    transformers.logging.set_verbosity(logging.CRITICAL)
     transformers.logging.disable_progress_bar()
 
 
