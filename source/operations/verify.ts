@@ -84,8 +84,11 @@ export async function verifyCheckpoint(source: string, options: VerifyOptions, c
 	});
 
 	const damaged = [...damage].toSorted(([a], [b]) => a < b ? -1 : 1).map(([, problem]) => problem);
+	// A wrong checksum says more exactly what is wrong than a reader's suspicion does.
+	const suspected = damaged.length === 0 ? [main, ...others].flatMap(({suspicions}) => suspicions) : [];
+	const problems = withFolders([...damaged, ...suspected, ...findings.problems()], save);
 	const verdict = {
-		...verdictOf(main.path, withFolders([...damaged, ...findings.problems()], save), save),
+		...verdictOf(main.path, problems, save),
 		evidence: findings.evidence(),
 		warnings: [...warnings, ...findings.warnings()],
 	};

@@ -19,15 +19,16 @@ import {trainerState} from '../formats/reading/trainer-state.js';
 import {type Inventory, type InventoryFile, isTrainingState} from './inventory.js';
 
 /** What was read of a save besides its main model. */
-export type Contents = Pick<OpenCheckpoint, 'fileTable' | 'problems'> & {
+export type Contents = Pick<OpenCheckpoint, 'fileTable' | 'problems' | 'suspicions'> & {
 	optimizerTensors: Tensor[];
 	otherTensors: Tensor[];
 };
 
 /** The weights of a second model count as other tensors, since a verdict's figures are about the main one. */
-export function contentsOf({fileTable, problems, weights, optimizer, otherTensors}: OpenCheckpoint): Contents {
+export function contentsOf(checkpoint: OpenCheckpoint): Contents {
+	const {fileTable, problems, suspicions, weights, optimizer, otherTensors} = checkpoint;
 	const optimizerTensors = optimizer.map(({tensor}) => tensor);
-	return {fileTable, problems, optimizerTensors, otherTensors: [...weights, ...otherTensors]};
+	return {fileTable, problems, suspicions, optimizerTensors, otherTensors: [...weights, ...otherTensors]};
 }
 
 type ReadFiles = Pick<OpenCheckpoint, 'fileTable' | 'indexFiles' | 'problems'>;
@@ -74,8 +75,9 @@ export function readRemainingFiles(
 		}
 	}
 
-	const {fileTable, problems} = builder;
-	const loose = {fileTable, problems, optimizerTensors: tensors.optimizer.flat(), otherTensors: tensors.other.flat()};
+	const {fileTable, problems, suspicions} = builder;
+	const [optimizerTensors, otherTensors] = [tensors.optimizer.flat(), tensors.other.flat()];
+	const loose = {fileTable, problems, suspicions, optimizerTensors, otherTensors};
 	return {
 		contents: [...checkpoints.map(checkpoint => contentsOf(checkpoint)), loose],
 		unchecked: files.filter(({path}) => !checked.has(path)),
