@@ -85,7 +85,7 @@ test('a half-overwritten save is known by its ranks\' optimizer steps', t => {
 	t.is(openCheckpoint(source).problems[0].status, 'incomplete');
 });
 
-test('a late file is suspected of an overwrite, unless the steps show that it is from the same save', t => {
+test('a late file counts as an overwrite, unless the steps show that it is from the same save', async t => {
 	const withSteps = copyOf(t, 'step-1').source;
 	ageAllBut(withSteps, '__1_0.distcp');
 	t.like(openCheckpoint(withSteps), {problems: [], suspicions: []});
@@ -96,6 +96,16 @@ test('a late file is suspected of an overwrite, unless the steps show that it is
 	t.deepEqual(problems, []);
 	t.regex(suspicions[0].message, /__1_0\.distcp was written long after \.metadata/);
 	t.deepEqual(warnings, [suspicions[0].message]);
+	t.like(await verify(source), {status: 'incomplete'});
+});
+
+test('step counters that were damaged in place are corrupt, and not taken for an overwrite', async t => {
+	const {source} = copyOf(t, 'step-1');
+	const file = path.join(source, '__1_0.distcp');
+	const [one, two] = [1, 2].map(value => f32([], [value]).data.toString('latin1'));
+	fs.writeFileSync(file, fs.readFileSync(file, 'latin1').replaceAll(`${one}PK`, `${two}PK`), 'latin1');
+	ageAllBut(source, '__1_0.distcp');
+	t.like(await verify(source), {status: 'corrupt'});
 });
 
 test('metadata that was never renamed into place shows an interrupted overwrite', t => {

@@ -83,7 +83,10 @@ function stepCountersByFile(leaves: Leaf[]): Map<string, Tensor[]> {
 
 /** Parameters may have taken different numbers of steps, but not in a way that follows the files exactly. */
 function compareSteps(counters: Map<string, Tensor[]>): DamageError | undefined {
-	const files = [...counters].map(([file, tensors]) => ({file, tensors, step: readScalar(tensors[0]!) ?? 0}));
+	const files = [...counters].flatMap(([file, tensors]) => {
+		const step = readScalar(tensors[0]!);
+		return step === undefined ? [] : [{file, tensors, step}];
+	});
 	const byStep = [...groupBy(files, ({step}) => step).values()].toSorted((a, b) => a[0]!.step - b[0]!.step);
 	// With only one counter at some step, the match could be chance.
 	const isEnough = byStep.length === 2 && byStep.every(group => group.flatMap(({tensors}) => tensors).length > 1);

@@ -1,4 +1,5 @@
 import {Buffer} from 'node:buffer';
+import {crc32} from 'node:zlib';
 import {volume} from '../../checkpoint/box.js';
 import {type Dtype, widthOf} from '../../checkpoint/dtypes.js';
 import {fileOfRegion, regionAt} from '../../checkpoint/file-table.js';
@@ -6,7 +7,7 @@ import type {Tensor} from '../../checkpoint/model.js';
 import {piecesOf} from '../../checkpoint/pieces.js';
 import {Instance, type Value, asNumber, classOf} from '../../codecs/pickle/values.js';
 import {openChunk} from '../../codecs/torch/chunk.js';
-import {withByteSource} from '../../storage/byte-source.js';
+import {type ByteSource, withByteSource} from '../../storage/byte-source.js';
 import type {Leaf} from '../format.js';
 
 const decoders: Partial<Record<Dtype, (bytes: Buffer) => number>> = {
@@ -27,7 +28,7 @@ export function numberOf({tensor, value}: Pick<Leaf, 'tensor' | 'value'>): numbe
 	return asNumber(pickled) ?? numpyScalar(pickled);
 }
 
-/** The value of a one-element tensor, such as a step counter. */
+/** The value of a one-element tensor, such as a step counter. Undefined if it is a DCP chunk with a wrong CRC. */
 export function readScalar(tensor: Tensor): number | undefined {
 	const decode = decoders[tensor.dtype];
 	const [piece] = volume(tensor.shape) === 1 ? piecesOf(tensor) : [];
@@ -38,9 +39,15 @@ export function readScalar(tensor: Tensor): number | undefined {
 	const region = regionAt(tensor.fileTable, piece.region);
 	const {path} = fileOfRegion(tensor.fileTable, piece.region);
 	return withByteSource({path, size: region.length}, source => {
-		const offset = region.kind === 'archive' ? openChunk(source).tensor?.offset : piece.offset;
+		const offset = region.kind === 'archive' ? offsetInIntactChunk(source) : piece.offset;
 		return offset === undefined ? undefined : decode(source.read(offset, widthOf(tensor.dtype)));
 	}, region.offset);
+}
+
+function offsetInIntactChunk(source: ByteSource): number | undefined {
+	const {checks = [], tensor} = openChunk(source);
+	const isIntact = checks.every(({offset, length, digest}) => crc32(source.read(offset, length)) === digest);
+	return isIntact ? tensor?.offset : undefined;
 }
 
 const numpyDtypes = new Map<Value | undefined, Dtype>([['f8', 'F64'], ['f4', 'F32'], ['i8', 'I64'], ['i4', 'I32']]);
