@@ -117,7 +117,7 @@ async function doShare(
 
 	let uploads: PartRecord['uploads'];
 	if (writesToBucket(purpose)) {
-		uploads = await uploadPending(purpose as Writing, outputs, writeInto);
+		uploads = await uploadPending({...purpose as Writing, signal: control.signal}, outputs, writeInto);
 	} else {
 		await writeInto(attempt);
 	}
