@@ -54,12 +54,14 @@ function savePicture(name) {
 function encode() {
 	const gif = new gifenc.GIFEncoder();
 	const pictures = frames.map(({capture}) => paint(capture, size));
-	const palette = gifenc.quantize(new Uint8Array(Buffer.concat(pictures.map(({pixels}) => pixels))), 255);
+	const allPixels = new Uint8Array(Buffer.concat(pictures.map(({pixels}) => pixels)));
+	const palette = gifenc.quantize(allPixels, 255);
 	const transparentIndex = palette.length;
 	let shown;
 	for (const [index, {pixels, width, height}] of pictures.entries()) {
 		const [before, indexed] = [shown, gifenc.applyPalette(pixels, palette)];
-		gif.writeFrame(indexed.map((colour, at) => colour === before?.[at] ? transparentIndex : colour), width, height, {
+		const changes = indexed.map((colour, at) => colour === before?.[at] ? transparentIndex : colour);
+		gif.writeFrame(changes, width, height, {
 			palette: index === 0 ? [...palette, [0, 0, 0]] : undefined,
 			delay: frames[index].seconds * 1000,
 			transparent: index > 0,

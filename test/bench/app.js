@@ -2,7 +2,6 @@
 /* eslint-disable no-await-in-loop -- One measurement at a time. */
 import fs from 'node:fs';
 import path from 'node:path';
-import process from 'node:process';
 import {setTimeout} from 'node:timers/promises';
 import {build} from 'esbuild';
 import {backdate, writeSave} from '../helpers/saves.js';
