@@ -171,7 +171,6 @@ async function summariseTop(path: string): Promise<FileSummary | undefined> {
 		ranks: 0,
 		names: [],
 		fileCount: -1,
-		links: [],
 	};
 }
 
