@@ -27,10 +27,9 @@ const milliseconds = {
 
 export function statusOf(save: Save, now = Date.now(), stallSeconds = defaultStallSeconds): Status {
 	const {name, kind, metadata, verdict} = save;
-	const fileNames = save.fileSummary?.names ?? [];
 	const finding = verdict?.status ?? metadata?.problem?.status;
 	const holdsSoundModel = finding === 'ok' || (finding === undefined && metadata?.format !== undefined);
-	if (!holdsSoundModel && isHusk(name, fileNames)) {
+	if (!holdsSoundModel && isHusk(name, fileNamesOf(save))) {
 		return 'husk';
 	}
 
@@ -43,12 +42,12 @@ export function statusOf(save: Save, now = Date.now(), stallSeconds = defaultSta
 	return !verdict && mayBeUnderWay(save, stillFor, stallAfter) ? 'writing' : finding ?? 'unchecked';
 }
 
-function mayBeUnderWay({name, metadata, fileSummary}: Save, stillFor: number, stallAfter: number): boolean {
+function mayBeUnderWay(save: Save, stillFor: number, stallAfter: number): boolean {
 	// A time in the future says nothing of how long it has been still, and must not hide what was found.
 	const isRecent = (limit: number): boolean => Math.abs(stillFor) < Math.min(limit, stallAfter);
-	return metadata?.problem?.status === 'corrupt'
+	return save.metadata?.problem?.status === 'corrupt'
 		? isRecent(milliseconds.forOverwrite)
-		: isRecent(milliseconds.forLastFile) && lacksLastFile(name, fileSummary?.names ?? []);
+		: isRecent(milliseconds.forLastFile) && lacksLastFile(save.name, fileNamesOf(save));
 }
 
 export const isUnfinished = (status: Status): boolean => status === 'writing' || status === 'stalled';
@@ -67,6 +66,8 @@ export function problemsOf({metadata, verdict, kind}: Save): string[] {
 	const isOnlyUnnamed = problems.length === 0 && kind === 'staging';
 	return isOnlyUnnamed ? ['The trainer has not yet given it its final name.'] : problems;
 }
+
+const fileNamesOf = ({fileSummary}: Save): string[] => fileSummary?.names ?? [];
 
 function holdsNothingYet({metadata}: Save): boolean {
 	return metadata !== undefined && (metadata.format ?? metadata.error ?? metadata.problem) === undefined;

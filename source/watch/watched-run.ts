@@ -154,7 +154,7 @@ export class WatchedRun {
 		return this.snapshot;
 	}
 
-	/** A save with a free-form name is listed only once it has been read, and until then it would seem to be missing. */
+	/** A save with a free-form name is listed only once it has been read. Until then it would seem to be missing. */
 	private settledTrackers(): Tracker[] {
 		const {trackers, saves} = this.scanner;
 		const unread = saves.filter(({save}) => !isListed(save) && !save.metadata);

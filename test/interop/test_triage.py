@@ -23,7 +23,10 @@ class Regression(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.net = torch.nn.Sequential(
-            torch.nn.Linear(4, 16), torch.nn.BatchNorm1d(16), torch.nn.ReLU(), torch.nn.Linear(16, 1)
+            torch.nn.Linear(4, 16),
+            torch.nn.BatchNorm1d(16),
+            torch.nn.ReLU(),
+            torch.nn.Linear(16, 1),
         )
 
     def loss(self, batch):
@@ -43,7 +46,9 @@ class Regression(lightning.LightningModule):
 
 def fit_with_lightning(directory):
     torch.manual_seed(0)
-    train, validation = (torch.utils.data.DataLoader(torch.randn(32, 4), batch_size=8) for _ in range(2))
+    train, validation = (
+        torch.utils.data.DataLoader(torch.randn(32, 4), batch_size=8) for _ in range(2)
+    )
     callback = ModelCheckpoint(monitor="val_loss", save_top_k=-1, save_last=True)
     lightning.Trainer(
         max_epochs=6,
@@ -63,7 +68,7 @@ def train_with_lightning(directory):
 
 
 def train_experts(directory, *, starved_after=None):
-    """A plain loop over a Mixtral, whose experts are fused. It saves every 100 steps, by which Adam's moments decay."""
+    """A plain loop over a Mixtral, whose experts are fused into one tensor."""
     model = models.build("mixtral")
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, weight_decay=0.1)
     gate = model.model.layers[0].mlp.gate
@@ -132,7 +137,9 @@ def test_a_learning_rate_far_too_high_shows_in_the_next_save(tmp_path):
 
 
 def test_a_starved_expert_is_named_although_weight_decay_still_moves_it(tmp_path):
-    findings = ckptop_json("history", train_experts(tmp_path / "run", starved_after=100))["findings"]
+    findings = ckptop_json("history", train_experts(tmp_path / "run", starved_after=100))[
+        "findings"
+    ]
     frozen = [finding for finding in findings if finding["kind"] == "frozen"]
     # Adam's momentum carries it a little further between steps 100 and 200.
     assert {(finding["expert"], finding["step"]) for finding in frozen} == {(1, 300)}
