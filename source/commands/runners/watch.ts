@@ -13,6 +13,7 @@ const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 export async function watchRun(options: WatcherOptions & AppOptions & JsonFlag, ended?: AbortSignal): Promise<void> {
 	// V8 would let the heap grow to several times what is in use, for weeks, beside a run that needs the memory.
 	v8.setFlagsFromString('--heap-growing-percent=20');
+	v8.setFlagsFromString('--semi-space-growth-factor=1');
 	const watcher = new Watcher(options);
 	const stop = (): void => {
 		watcher.stop();
