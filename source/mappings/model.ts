@@ -18,6 +18,6 @@ export type Model = {
 	base?: OpenCheckpoint;
 };
 
-export function withWarnings<Kind extends Model>(model: Kind, warnings: string[]): Kind {
+export function withWarnings<Kind extends {warnings: string[]}>(model: Kind, warnings: string[]): Kind {
 	return {...model, warnings: [...model.warnings, ...warnings]};
 }

@@ -226,3 +226,43 @@ test('a base is found in the Hugging Face cache by its id, and is never a destin
 	t.like(result.lora, {rank: 2, alpha: 5, merged_into: snapshot});
 	t.is(hashOf(home, 'out/model.safetensors'), cases['half-file'].sha256);
 });
+
+test('a state with trained biases but no frozen weights takes those from the base', async t => {
+	const source = changedCopy(t, 'biases', {}, renamed(/(?<=lora_[AB]\.)/, 'default.'));
+	const home = await writeAll(t, {out: await prepareMerge(source)});
+	t.is(hashOf(home, 'out', 'model.safetensors'), cases.biases.sha256);
+});
+
+test('of several PeftModels in one state, --strip-prefix must pick one', async t => {
+	const beside = all => ({...renamed(/^/, 'ema.')(all), ...renamed(/^/, 'model.')(all)});
+	const source = changedCopy(t, 'half-file', {}, beside);
+	await t.throwsAsync(prepareMerge(source), {code: 'ambiguous-prefix', message: /"ema\." and "model\."/});
+	const home = await writeAll(t, {out: await prepareMerge(source, {stripPrefix: 'model.'})});
+	t.is(hashOf(home, 'out', 'model.safetensors'), cases['half-file'].sha256);
+});
+
+test('a resized vocabulary merges under the trained model\'s config, and is in the config of any format', async t => {
+	const trained = JSON.stringify({...readJson(baseOf('resized'), 'config.json'), vocab_size: 23});
+	const home = await writeAll(t, {
+		given: await prepareMerge('resized', {config: makeTree(t, {'config.json': trained})}),
+		torch: await prepareMerge('resized', {to: 'torch'}),
+		dcp: await prepareMerge('resized', {to: 'dcp'}),
+	});
+	t.is(hashOf(home, 'given', 'model.safetensors'), cases.resized.sha256);
+	t.is(readJson(home, 'torch', 'config.json').vocab_size, 23);
+	t.is(readJson(home, 'dcp', 'config.json').vocab_size, 23);
+});
+
+test('an adapter gets peft\'s file name as a torch file, and where it adapts only an embedding', async t => {
+	const onEmbedding = changedCopy(t, 'half-file', {}, () => ({
+		'base_model.model.model.embed_tokens.lora_embedding_A.default': f32([2, 20], new Float32Array(40)),
+		'base_model.model.model.embed_tokens.lora_embedding_B.default': f32([8, 2], new Float32Array(16)),
+	}));
+	fs.renameSync(path.join(onEmbedding, 'adapter_model.safetensors'), path.join(onEmbedding, 'model.safetensors'));
+	const home = await writeAll(t, {
+		torch: await prepare('half-file', {to: 'torch'}),
+		embedding: await prepare(onEmbedding, {adapterOnly: true}),
+	});
+	t.deepEqual(filesIn(home, 'torch'), ['adapter_config.json', 'adapter_model.bin']);
+	t.deepEqual(filesIn(home, 'embedding'), ['adapter_config.json', 'adapter_model.safetensors']);
+});

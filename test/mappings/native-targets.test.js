@@ -6,7 +6,7 @@ import {control, digested, write} from '../helpers/engine.js';
 import {assertValues, configOf, convert, nativeFixture, saveOf, weightsOf} from '../helpers/native.js';
 import {fixture} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
-import {weightedSum} from '#source/checkpoint/expression.js';
+import {named, weightedSum} from '#source/checkpoint/expression.js';
 import {transpose} from '#source/checkpoint/views.js';
 import {writingPlan} from '#source/engine/plan.js';
 import {writeAs} from '#source/mappings/native/index.js';
@@ -32,6 +32,13 @@ test('dcp keeps the weights and their place in the state dict, in small files to
 	t.deepEqual(openCheckpoint(destination).storedPaths(), openCheckpoint(source).storedPaths());
 	t.like(await verifyCheckpoint(destination, {}, control), {status: 'ok', evidence: 'crc32'});
 	t.true(fs.readdirSync(destination).length > 5);
+});
+
+test('dcp keeps the weights together where only some have the source\'s names', async t => {
+	const {source} = fixture('dcp-fsdp2');
+	const [first, second] = openCheckpoint(source).weights;
+	const {destination} = await written(t, 'dcp', source, {tensors: [first, named(second, 'merged.weight')]});
+	t.deepEqual([...openCheckpoint(destination).storedPaths().values()], [[first.name], ['merged.weight']]);
 });
 
 for (const [target, name] of [['dcp', 'result'], ['torch', 'result'], ['torch', 'result.pt']]) {

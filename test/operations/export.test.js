@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
-import {exported, modelDirectory, planned} from '../helpers/models.js';
+import {exported, familyFixture, modelDirectory, planned, renamed, stateDict} from '../helpers/models.js';
 import {described, f32, readModel, safetensors} from '../helpers/safetensors.js';
 import {allFixtures, fixture, snapshot} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
@@ -111,4 +111,10 @@ test('a destination named like a torch file stays a directory, with a warning th
 	const {shape, warnings} = await planned(t, modelDirectory(t, {w: one}, {}), {destination: 'model.pt'});
 	t.is(shape, 'directory');
 	t.regex(warnings[0], /--to torch/);
+});
+
+test('--to torch takes off a prefix under which transformers would load nothing', async t => {
+	const {tensors, config} = familyFixture('LlamaForCausalLM');
+	const {out} = await exported(t, stateDict(t, renamed(tensors, name => `policy.${name}`), config), {to: 'torch'});
+	t.deepEqual(openCheckpoint(out).weights.map(({name}) => name).toSorted(), Object.keys(tensors).toSorted());
 });

@@ -9,5 +9,7 @@ export function write(request: WriteRequest): WrittenFiles {
 /** A weight keeps its place in the source's state dict, so that the code that saved it can load the result. */
 export function withPaths({tensors, source}: WriteRequest): DcpContents['tensors'] {
 	const storedPaths = source?.format === 'dcp' ? source.storedPaths?.() : undefined;
-	return tensors.map(tensor => ({path: storedPaths?.get(tensor.name) ?? [tensor.name], tensor}));
+	// After a merge only some names may be the source's, and those must not end up apart from the rest.
+	const paths = tensors.every(({name}) => storedPaths?.has(name)) ? storedPaths : undefined;
+	return tensors.map(tensor => ({path: paths?.get(tensor.name) ?? [tensor.name], tensor}));
 }

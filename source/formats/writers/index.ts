@@ -9,6 +9,8 @@ export type WriteRequest = {
 	/** The checkpoint whose own names the tensors have, if they do. Its keys and its settings are then kept. */
 	source?: OpenCheckpoint;
 	maxShardSize?: number;
+	/** What the model's library calls a torch file of weights, less the extension. */
+	torchStem?: string;
 };
 
 export type WrittenFiles = {

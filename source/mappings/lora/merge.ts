@@ -106,7 +106,8 @@ function replace(weights: StateDict, replacements: Map<string, Replacement>, {co
 	for (const [name, {tensor, isCopy}] of replacements) {
 		const old = weights.get(name);
 		const differsInRows = old !== undefined && sameNumbers(old.shape.slice(1), tensor.shape.slice(1));
-		const isResized = differsInRows && vocabularySizes.has(old.shape[0]);
+		// The config is the base's, or with --config it may be the trained model's.
+		const isResized = differsInRows && [old, tensor].some(({shape}) => vocabularySizes.has(shape[0]));
 		if (!weights.fits(name, tensor) && !isResized) {
 			// A module inside the model's body cannot be new, or the base would be another model.
 			const isHead = isCopy && !isInLayer(name) && (!old || differsInRows) && !name.includes('embed');

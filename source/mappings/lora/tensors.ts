@@ -76,7 +76,7 @@ export function adapterNamesOf(tensors: Expression[]): string[] {
 export function sortAdapterTensors(tensors: Expression[], path: string, wanted?: string): AdapterTensors {
 	const chosen = chooseAdapter(adapterNamesOf(tensors), path, wanted);
 	const isChosen = (adapter: string | undefined): boolean => adapter === undefined || adapter === chosen;
-	const prefix = prefixOf(tensors);
+	const prefix = prefixOf(tensors, path);
 	const sorted: AdapterTensors = {
 		name: chosen, layers: [], copies: [], tokenRows: new Map(), weights: [], outside: [],
 	};
@@ -124,10 +124,17 @@ function chooseAdapter(names: string[], path: string, wanted: string | undefined
 }
 
 // A training module may hold the PeftModel under a name of its own. With `add_adapter` there is no prefix at all.
-function prefixOf(tensors: Expression[]): string {
-	const {name} = tensors.find(tensor => isLoraTensor(tensor))!;
-	const at = name.indexOf(peftPrefix);
-	return at === -1 ? '' : name.slice(0, at + peftPrefix.length);
+function prefixOf(tensors: Expression[], path: string): string {
+	const wrapped = tensors.filter(tensor => isLoraTensor(tensor) && tensor.name.includes(peftPrefix));
+	const prefixes = [...new Set(wrapped.map(({name}) => name.slice(0, name.indexOf(peftPrefix))))];
+	// One that has no prefix is the model itself, and the others are copies beside it, such as an EMA.
+	if (prefixes.length > 1 && !prefixes.includes('')) {
+		const message = `${path} holds a PeftModel under each of the prefixes "${prefixes.join('" and "')}". `
+			+ `Choose one, as with --strip-prefix ${prefixes[0]}`;
+		throw new UserError('ambiguous-prefix', message, {path, prefixes});
+	}
+
+	return prefixes.length === 0 ? '' : prefixes.toSorted()[0]! + peftPrefix;
 }
 
 type Copy = {module: string; name: string; adapter?: string};
@@ -168,7 +175,8 @@ function completeLayer(layerPath: string, parts: Partial<Record<Part, Expression
 
 /** Whether it is a PeftModel's whole state dict, in which each adapted module has its own weights too. */
 export function holdsBase({name, layers, weights}: AdapterTensors): boolean {
-	const modules = new Set(weights.map(weight => moduleOf(weight.name)));
+	// Biases do not count: where they were trained, a state without the frozen weights has them too.
+	const modules = new Set(weights.filter(each => !each.name.endsWith('bias')).map(each => moduleOf(each.name)));
 	return name !== undefined && layers.every(({module}) => modules.has(module));
 }
 

@@ -23,7 +23,7 @@ export type TargetResult = WrittenFiles & {
 type Prepared = {loader: WriterName; tensors: Expression[]; flags?: string[]; warnings?: string[]};
 
 export async function writeAs(target: WriterName, request: TargetRequest): Promise<TargetResult> {
-	const {destination, maxShardSize} = request;
+	const {destination} = request;
 	if (destination.endsWith('.safetensors')) {
 		const message = `--to ${target} does not write safetensors, so ${destination} would be a misleading name.`;
 		throw new UserError('wrong-destination', message, {path: destination});
@@ -34,7 +34,7 @@ export async function writeAs(target: WriterName, request: TargetRequest): Promi
 		? {loader: target === 'dcp' ? loaderOfNames(request) : target, tensors: request.tensors}
 		: await withTrainerNames(target, request);
 	const {write} = await writers[loader].load();
-	const files = write({tensors, destination, maxShardSize, source: keepsNames ? request.source : undefined});
+	const files = write({...request, tensors, source: keepsNames ? request.source : undefined});
 	const {lines, details} = describeLoading(loader, destination, files, flags);
 	return {...files, tensors: tensors.length, lines, warnings, details: {to: target, ...details}};
 }

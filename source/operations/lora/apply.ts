@@ -11,7 +11,7 @@ import type {LoraOptions} from './options.js';
 /** Each checkpoint's merged model, or its adapter alone. Undefined if the options ask for neither. */
 export async function applyAdapters(
 	checkpoints: OpenCheckpoint[],
-	options: LoraOptions & {config?: string},
+	options: LoraOptions & {config?: string; stripPrefix?: string},
 	areEqual: EqualityTest,
 ): Promise<Model[] | undefined> {
 	if (!options.mergeLora && !options.adapterOnly) {

@@ -6,14 +6,17 @@ import {isDirectory, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import {listSome} from '../../text/format.js';
 import {requireConvertible} from '../../trainers/open.js';
+import {stripPrefix} from '../model/prefix.js';
 import type {LoraOptions} from './options.js';
 import {findSettingsFile, givenSettingsFile, readSettings, verlRecordName} from './settings-file.js';
 
 export type Adapter = {checkpoint: OpenCheckpoint; tensors: AdapterTensors; settings: Settings; warnings: string[]};
 
 /** A checkpoint's adapter with its settings, in which alpha is always known. */
-export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions): Adapter {
-	const {weights, path} = requireConvertible(checkpoint);
+export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions & {stripPrefix?: string}): Adapter {
+	const {weights: stored, path} = requireConvertible(checkpoint);
+	const {model} = stripPrefix({tensors: stored, warnings: checkpoint.warnings}, options.stripPrefix);
+	const weights = model.tensors;
 	const names = adapterNamesOf(weights);
 	const name = options.adapter ?? names[0];
 	const {adapterConfig: given} = options;
@@ -39,7 +42,7 @@ export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions): A
 		warnings.push(`Left out ${listSome(tensors.outside)}, which ${path} holds beside the PeftModel.`);
 	}
 
-	return {checkpoint, tensors, settings, warnings: [...checkpoint.warnings, ...warnings]};
+	return {checkpoint, tensors, settings, warnings: [...model.warnings, ...warnings]};
 }
 
 function withAlpha(recorded: Settings, path: string, given?: number): Pick<Adapter, 'settings' | 'warnings'> {

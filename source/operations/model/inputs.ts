@@ -15,8 +15,9 @@ import type {LoraOptions} from '../lora/options.js';
 import {modelWarnings, shortfalls} from '../model-warnings.js';
 import {readModelFiles} from './files.js';
 import {type Input, chooseNaming, defaultNaming} from './naming.js';
-import {stripPrefix} from './prefix.js';
-import {type SavedModel, asRaw, beginSaving, finishSaving} from './saved-form.js';
+import {asRaw, asStateDict} from './own-names.js';
+import {stripPrefix, unwrap} from './prefix.js';
+import {type SavedModel, beginSaving, finishSaving} from './saved-form.js';
 import {type EqualityTest, findBrokenTies} from './ties.js';
 
 export type InputOptions = Omit<NativeOptions, 'areEqual'> & LoraOptions & {
@@ -41,14 +42,20 @@ export async function mapInputs(
 		? opened
 		: await pMap(opened, async input => withoutTrainerNames(input, {...options, areEqual}), {concurrency: 1});
 	const models = withCommonVocabulary(inputs.map(({model}) => model));
+	// With an adapter, the prefix was taken off as that was opened.
+	const prefix = options.mergeLora === true || options.adapterOnly === true ? undefined : options.stripPrefix;
 	if (wanted === 'source' || wanted === 'state-dict') {
-		return models.map(model => asRaw(stripPrefix(model, options.stripPrefix).model));
+		return Promise.all(models.map(async model => {
+			const findsPrefix = wanted === 'state-dict' && prefix === undefined;
+			const stripped = findsPrefix ? await unwrap(model, {onlyIfNeeded: true}) : stripPrefix(model, prefix);
+			return options.raw ? asRaw(stripped.model) : asStateDict(stripped.model);
+		}));
 	}
 
 	// A trainer's mapping starts from the names of a new model, whatever those of its base.
 	const {naming, warnings} = wanted === 'transformers' ? defaultNaming : chooseNaming(inputs, options.config);
 	const pending = await Promise.all(models.map(async (model, index) => {
-		const request = {naming, isFromFiles: inputs[index]!.isFromFiles, stripPrefix: options.stripPrefix};
+		const request = {naming, isFromFiles: inputs[index]!.isFromFiles, stripPrefix: prefix};
 		return beginSaving(withWarnings(model, warnings), request);
 	}));
 	const brokenTies = await findBrokenTies(pending.flatMap(({ties}) => ties), areEqual);

@@ -38,7 +38,7 @@ export function libraryOf({config, files, tensors}: Model, {fileTable}: OpenChec
 	}
 
 	// A PeftModel's whole state dict is not an adapter's file: it has the adapter's name in its keys.
-	const hasPeftNames = tensors.some(({name}) => /\.lora_[AB]\.weight$/.test(name));
+	const hasPeftNames = tensors.some(({name}) => /\.lora_(?:[AB]\.weight|embedding_[AB])$/.test(name));
 	const hasAdapterConfig = files.some(({name}) => name === adapterConfigName);
 	if (fileOf(peft) ? hasAdapterConfig || hasAdapters : hasAdapterConfig && hasPeftNames) {
 		return peft;

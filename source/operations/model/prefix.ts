@@ -8,10 +8,12 @@ import {findWrapperPrefix} from '../../mappings/transformers/wrapper.js';
 import {listSome, plural} from '../../text/format.js';
 import {hasAdapterTensors} from '../model-warnings.js';
 
-export type Stripped = {model: Model; prefix: string; leftOut: string[]};
+type Weights = Pick<Model, 'tensors' | 'warnings'>;
+
+export type Stripped<Kind = Model> = {model: Kind; prefix: string; leftOut: string[]};
 
 /** Keeps the tensors under a prefix, and takes it off their names. */
-export function stripPrefix(model: Model, given = ''): Stripped {
+export function stripPrefix<Kind extends Weights>(model: Kind, given = ''): Stripped<Kind> {
 	if (given === '') {
 		return {model, prefix: '', leftOut: []};
 	}

@@ -44,9 +44,11 @@ export async function layOutResult(request: ResultRequest, options: ResultOption
 	const maxShardSize = options.maxShardSize ?? (options.inParts ? mostBytesPerFileInParts : undefined);
 	const source = inputs[0]!;
 	const library = libraryOf(model, source);
+	const {tensors, config} = model;
+	const torchStem = library.name === 'transformers' ? undefined : library.stem;
 	const {outputs, sidePrefix, ...written} = to === 'hf'
 		? writeForLibrary(model, library, options)
-		: await writeAs(to, {tensors: model.tensors, config: model.config, source, destination, maxShardSize});
+		: await writeAs(to, {tensors, config, source, destination, maxShardSize, torchStem});
 	if (written.shape === 'directory') {
 		const beside = sideOutputs(model, library).map(output => ({...output, name: sidePrefix + output.name}));
 		outputs.push(...extraOutputs, ...beside, ...trainerMarker(source, destination));

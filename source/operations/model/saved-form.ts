@@ -8,7 +8,7 @@ import {isLikelyBuffer} from '../../formats/reading/names.js';
 import {type Model, withWarnings} from '../../mappings/model.js';
 import {type Conversion, tensorsOf} from '../../mappings/transformers/convert.js';
 import {type Family, type Identity, identifyFamily} from '../../mappings/transformers/index.js';
-import {inNaturalOrder, namesOf} from '../../mappings/transformers/names.js';
+import {namesOf} from '../../mappings/transformers/names.js';
 import {type Naming, type Saving, planSaving, withoutRules} from '../../mappings/transformers/saving.js';
 import {findLoneCopies} from '../../mappings/transformers/ties.js';
 import {hasAdapterTensors, shortfalls} from '../model-warnings.js';
@@ -103,16 +103,9 @@ export function finishSaving(pending: PendingModel, brokenTies: Set<string>): Sa
 	};
 }
 
-/** Every weight under its own name, as --raw asks. */
-export function asRaw(model: Model): SavedModel {
-	return {
-		...withWarnings(model, shortfalls(model.tensors, model.config)),
-		shardGroups: inNaturalOrder(model.tensors).map(({name}) => [name]),
-		parameters: countElements(model.tensors.filter(tensor => !isLikelyBuffer(tensor))),
-	};
+export function countElements(tensors: Expression[]): number {
+	return tensors.reduce((sum, {shape}) => sum + volume(shape), 0);
 }
-
-const countElements = (tensors: Expression[]): number => tensors.reduce((sum, {shape}) => sum + volume(shape), 0);
 
 // The safetensors library keeps one name of a tied pair, and it may be the head's. save_pretrained keeps the other.
 function withOriginalNames(tensors: Expression[], {identity, saving}: PendingModel): Expression[] {
