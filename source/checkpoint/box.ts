@@ -134,3 +134,6 @@ export function * boxesOfRun(shape: readonly number[], from: number, to: number)
 		at += count * strides[cut]!;
 	}
 }
+
+/** The indices of an axis of this length. */
+export const indices = (length: number): number[] => Array.from({length}, (_, index) => index);

@@ -18,6 +18,9 @@ export type Model = {
 	base?: OpenCheckpoint;
 };
 
+/** For each pair, whether the two tensors have the same bytes. */
+export type EqualityTest = (pairs: Array<[Expression, Expression]>) => Promise<boolean[]>;
+
 export function withWarnings<Kind extends {warnings: string[]}>(model: Kind, warnings: string[]): Kind {
 	return {...model, warnings: [...model.warnings, ...warnings]};
 }

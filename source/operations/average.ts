@@ -19,8 +19,8 @@ import {type ResultOptions, layOutResult} from './model/result.js';
 import type {SavedModel} from './model/saved-form.js';
 import {pytorchMetadata, wholeTensors} from './model/shards.js';
 
-export const provenanceName = 'avg_provenance.json';
-export const defaultDtype = 'BF16';
+const provenanceName = 'avg_provenance.json';
+const defaultDtype = 'BF16';
 
 export type AverageOptions = InputOptions & ResultOptions & Weighting & {
 	/** Without one it is bfloat16, with a warning if the inputs are more precise. */

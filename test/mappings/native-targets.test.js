@@ -9,7 +9,7 @@ import {makeTree} from '../helpers/tree.js';
 import {named, weightedSum} from '#source/checkpoint/expression.js';
 import {transpose} from '#source/checkpoint/views.js';
 import {writingPlan} from '#source/engine/plan.js';
-import {writeAs} from '#source/mappings/native/index.js';
+import {writeAs} from '#source/mappings/native/targets.js';
 import {verifyCheckpoint} from '#source/operations/verify.js';
 import {openCheckpoint} from '#source/trainers/open.js';
 

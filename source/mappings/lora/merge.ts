@@ -88,7 +88,7 @@ function targetsIn(weights: StateDict, layers: Layer[], {settings, config, famil
 }
 
 function replacementsOf(weights: StateDict, {adapter, base, settings}: MergeRequest): Map<string, Replacement> {
-	// Peft matches `modules_to_save` against the end of a module's name, even in the middle of a word.
+	// PEFT matches `modules_to_save` against the end of a module's name, even in the middle of a word.
 	const savedModules = settings.modules_to_save ?? [];
 	const isInSavedModule = (name: string): boolean => savedModules.some(entry => name.includes(`${entry}.`));
 	const replacements = [

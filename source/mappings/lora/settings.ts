@@ -30,7 +30,7 @@ const schema = v.object({
 	trainable_token_indices: v.nullish(v.union([indices, named(indices)])),
 });
 
-/** Peft's own keys. A state dict with no config has none of them. */
+/** PEFT's own keys. A state dict with no config has none of them. */
 export type Settings = v.InferOutput<typeof schema> & {
 	/** The file that they came from. */
 	path?: string;

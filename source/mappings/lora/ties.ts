@@ -3,6 +3,7 @@ import {sameNumbers} from '../../checkpoint/box.js';
 import {type Expression, isSameExpression} from '../../checkpoint/expression.js';
 import {asRecord} from '../../codecs/json.js';
 import type {Config} from '../../formats/hf/config.js';
+import type {EqualityTest} from '../model.js';
 import type {Family} from '../transformers/index.js';
 import type {StateDict} from './state-dict.js';
 import {isInLayer} from './tensors.js';
@@ -15,8 +16,7 @@ export type Replacement = {tensor: Expression; isCopy: boolean};
 export type TieRequest = {
 	config: Config | undefined;
 	family: Family | undefined;
-	/** For each pair, whether the two tensors have the same bytes. */
-	areEqual: (pairs: Array<[Expression, Expression]>) => Promise<boolean[]>;
+	areEqual: EqualityTest;
 };
 
 /**

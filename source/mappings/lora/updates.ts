@@ -1,4 +1,4 @@
-// Peft's arithmetic as expressions, with a rounding wherever `merge_and_unload` has one.
+// PEFT's arithmetic as expressions, with a rounding wherever `merge_and_unload` has one.
 import {volume} from '../../checkpoint/box.js';
 import type {FloatDtype} from '../../checkpoint/dtypes.js';
 import {UserError} from '../../checkpoint/errors.js';
@@ -17,7 +17,7 @@ export function mergedWeight(weight: Expression, target: Target, {scale, adapter
 	const factors = factorsOf(target);
 	const matrix = reshape(weight, factors.up.shape.with(-1, -1));
 	if (!layer.magnitude) {
-		// Peft casts these updates to the weight's dtype before it adds them.
+		// PEFT casts these updates to the weight's dtype before it adds them.
 		const updateDtype = isParameter || layer.isEmbedding ? weight.dtype as FloatDtype : adapterDtype;
 		return reshape(addLowRank(matrix, {...factors, scale, updateDtype}), weight.shape);
 	}

@@ -1,15 +1,16 @@
 // From Megatron's settings to transformers' config: to write one, or to check one that is given.
 import {isDeepStrictEqual} from 'node:util';
+import {indices} from '../../checkpoint/box.js';
 import {UserError} from '../../checkpoint/errors.js';
 import type {Config} from '../../formats/hf/config.js';
-import {type Architecture, type Family, indices, mostLayers} from '../native/architecture.js';
+import {type Architecture, type ModelType, mostLayers} from '../native/architecture.js';
 import type {Settings} from './settings.js';
 import {unsupportedSetting} from './supported-settings.js';
 
 /** The parts of Llama 3's RoPE scaling that Megatron has no setting for. */
 export const fixedRopeScaling = {low_freq_factor: 1, high_freq_factor: 4, original_max_position_embeddings: 8192};
 
-const modelClasses: Partial<Record<Family, string>> = {
+const modelClasses: Partial<Record<ModelType, string>> = {
 	llama: 'LlamaForCausalLM',
 	mistral: 'MistralForCausalLM',
 	qwen2: 'Qwen2ForCausalLM',
@@ -143,7 +144,7 @@ export function deriveConfig(settings: Settings, vocabulary: number): Config {
 }
 
 // Megatron does not record the family, but these settings tell the supported ones apart.
-function familyOf(settings: Settings): Family {
+function familyOf(settings: Settings): ModelType {
 	const hasExperts = Boolean(settings['num_moe_experts']);
 	if (settings['qk_layernorm']) {
 		return hasExperts ? 'qwen3_moe' : 'qwen3';

@@ -6,7 +6,7 @@ import type {Config} from '../../formats/hf/config.js';
 import {roleOf} from '../../formats/reading/side-files.js';
 import {hasMegatronLayout} from '../../formats/writers/megatron-files.js';
 import type {Model, ModelFile} from '../model.js';
-import {type Architecture, type Family, architectureOf, unsupportedConfig} from '../native/architecture.js';
+import {type Architecture, type ModelType, architectureOf, unsupportedConfig} from '../native/architecture.js';
 import {type Converted, fromTransformers, refuseVariants, toTransformers, withoutMtp} from '../native/rules.js';
 import {deriveConfig, requireAgreement} from './config.js';
 import {modelFlags} from './flags.js';
@@ -16,7 +16,7 @@ import {type Settings, readSettings} from './settings.js';
 import {requireSupportedSettings} from './supported-settings.js';
 import {storedRows, withRows} from './vocabulary.js';
 
-const families: Family[] = ['llama', 'mistral', 'qwen2', 'qwen3', 'qwen3_moe', 'mixtral'];
+const families: ModelType[] = ['llama', 'mistral', 'qwen2', 'qwen3', 'qwen3_moe', 'mixtral'];
 
 /** Without `given`, the config is derived from the checkpoint's settings. */
 export async function fromMegatron(checkpoint: OpenCheckpoint, model: Model, given?: Config): Promise<Converted> {

@@ -1,6 +1,7 @@
 // From transformers' config to the flags that make Megatron-LM build the same model.
 import {isDeepStrictEqual} from 'node:util';
-import {type Architecture, indices, unsupportedConfig} from '../native/architecture.js';
+import {indices} from '../../checkpoint/box.js';
+import {type Architecture, unsupportedConfig} from '../native/architecture.js';
 import {fixedRopeScaling} from './config.js';
 
 /** A flag's value. It is left out if that is false or null, and stands alone if that is true. */

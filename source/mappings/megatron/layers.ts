@@ -1,10 +1,10 @@
 // By default Megatron saves one tensor for all layers: `decoder.layers.NAME`, whose first axis is the layer.
+import {indices} from '../../checkpoint/box.js';
 import {UserError} from '../../checkpoint/errors.js';
 import {type Expression, named} from '../../checkpoint/expression.js';
 import {select, stack} from '../../checkpoint/views.js';
 import {groupBy} from '../../codecs/collections.js';
 import {formatShape} from '../../text/format.js';
-import {indices} from '../native/architecture.js';
 import {layerPrefix} from './rules.js';
 
 const numberedLayer = /^decoder\.layers\.\d+\./;

@@ -1,5 +1,6 @@
 // A transformers config.json, reduced to what decides a model's weights and arithmetic.
 import * as v from 'valibot';
+import {indices} from '../../checkpoint/box.js';
 import {UserError} from '../../checkpoint/errors.js';
 import type {Config} from '../../formats/hf/config.js';
 
@@ -20,7 +21,7 @@ const familyDefaults = {
 	},
 };
 
-export type Family = keyof typeof familyDefaults;
+export type ModelType = keyof typeof familyDefaults;
 
 const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
 const size = v.pipe(count, v.minValue(1));
@@ -80,7 +81,7 @@ export type Rope = {rope_type: string; rope_theta: number} & Record<string, stri
 
 /** Its keys are those of config.json, with one spelling for each and every default filled in. */
 export type Architecture = Omit<StatedConfig, 'rope_parameters' | 'rope_scaling' | 'rope_theta'> & {
-	model_type: Family;
+	model_type: ModelType;
 	num_key_value_heads: number;
 	head_dim: number;
 	rope_parameters: Rope;
@@ -92,10 +93,8 @@ export type Architecture = Omit<StatedConfig, 'rope_parameters' | 'rope_scaling'
 	mlp_only_layers: number[];
 };
 
-export const indices = (length: number): number[] => Array.from({length}, (_, index) => index);
-
 /** Refuses a config of any family but `families`, which are those that `trainer` has. */
-export function architectureOf(config: Config, trainer: string, families: Family[]): Architecture {
+export function architectureOf(config: Config, trainer: string, families: ModelType[]): Architecture {
 	const family = families.find(name => name === config.family);
 	if (!family) {
 		const stated = config.family === undefined ? 'has no model_type' : `is for ${config.family}`;
@@ -121,7 +120,7 @@ export function architectureOf(config: Config, trainer: string, families: Family
 	return architecture;
 }
 
-function parseConfig(values: Config['values'], family: Family): StatedConfig {
+function parseConfig(values: Config['values'], family: ModelType): StatedConfig {
 	const merged: Record<string, unknown> = {...familyDefaults[family], ...values};
 	const experts = values['n_routed_experts'] ?? values['num_experts'] ?? merged['num_local_experts'];
 	const result = v.safeParse(configSchema, {...merged, num_local_experts: experts}, {abortEarly: true});
@@ -143,7 +142,7 @@ function ropeOf(stated: StatedConfig): Rope {
 	return {rope_type: kind, rope_theta: theta ?? stated.rope_theta, ...(kind === 'default' ? {} : scaling)};
 }
 
-function hasExperts(stated: StatedConfig, family: Family, layer: number): boolean {
+function hasExperts(stated: StatedConfig, family: ModelType, layer: number): boolean {
 	if (family === 'qwen3_moe') {
 		const isDense = stated.mlp_only_layers.includes(layer) || (layer + 1) % stated.decoder_sparse_step !== 0;
 		return stated.num_local_experts > 0 && !isDense;

@@ -1,21 +1,16 @@
 // Megatron and torchtitan, to transformers and back. The rules are imported only for a checkpoint that needs them.
 import {UserError} from '../../checkpoint/errors.js';
-import type {Expression} from '../../checkpoint/expression.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {grouped} from '../../text/format.js';
 import {storedRows, withRows} from '../megatron/vocabulary.js';
-import type {Model} from '../model.js';
+import type {EqualityTest, Model} from '../model.js';
 import {type NativeTrainer, trainerNames, trainerOf} from './recognise.js';
 import type {Converted} from './rules.js';
-
-export {trainerOf} from './recognise.js';
-export {writeAs} from './targets.js';
 
 export type NativeOptions = {
 	deriveConfig?: boolean;
 	dropExpertBias?: boolean;
-	/** Whether the two tensors of each pair hold the same bytes. */
-	areEqual: (pairs: Array<[Expression, Expression]>) => Promise<boolean[]>;
+	areEqual: EqualityTest;
 };
 
 const configAdvice: Record<NativeTrainer, string> = {

@@ -1,11 +1,11 @@
 // Runs a trainer's table of rules in either direction. Every weight must meet a rule, with the config's shape.
-import {sameNumbers} from '../../checkpoint/box.js';
+import {indices, sameNumbers} from '../../checkpoint/box.js';
 import {UserError} from '../../checkpoint/errors.js';
 import {type Expression, named, zeros} from '../../checkpoint/expression.js';
 import {select, stack} from '../../checkpoint/views.js';
 import {formatShape, listSome} from '../../text/format.js';
 import type {Model} from '../model.js';
-import {type Architecture, indices} from './architecture.js';
+import type {Architecture} from './architecture.js';
 import {type Layout, interleavedRope, unchanged} from './layouts.js';
 import {embeddingName, headName, isPerExpert, savedNames, weightShapes} from './shapes.js';
 

@@ -1,5 +1,6 @@
 // The weights that transformers saves for an architecture.
-import {type Architecture, indices} from './architecture.js';
+import {indices} from '../../checkpoint/box.js';
+import type {Architecture} from './architecture.js';
 
 type Shapes = Record<string, number[]>;
 

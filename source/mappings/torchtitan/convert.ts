@@ -1,9 +1,10 @@
 // Torchtitan saves no config, so one must be given. The tensors still show the family, which it must agree with.
+import {indices} from '../../checkpoint/box.js';
 import {UserError} from '../../checkpoint/errors.js';
 import {type Expression, named, zeros} from '../../checkpoint/expression.js';
 import type {Config} from '../../formats/hf/config.js';
 import type {Model} from '../model.js';
-import {type Architecture, architectureOf, indices, unsupportedConfig} from '../native/architecture.js';
+import {type Architecture, architectureOf, unsupportedConfig} from '../native/architecture.js';
 import type {TitanRelease} from '../native/recognise.js';
 import {
 	type Converted, type Equality, fromTransformers, refuseVariants, toTransformers, untiedHead, withoutMtp,

@@ -115,7 +115,7 @@ export function mappingOf(family: TitanFamily, chosen: Release[]): Mapping {
 		model: chosen.flatMap(release => release.model),
 		layer: [...inEveryRelease, ...queryAndKeyNorms, ...chosen.flatMap(release => layerRules(release))],
 		layerPrefix: 'layers.',
-		// Deepseek_v3 interleaves too, but so does transformers' version of it.
+		// DeepSeek-V3 interleaves too, but so does transformers' version of it.
 		hasInterleavedRope: family === 'llama',
 	};
 }

@@ -8,7 +8,7 @@ import type {Direction, Rule} from './rules.js';
 export type Route = {name: string; converter?: {rule: Rule; pattern: string}};
 
 /** The tensors that a converter takes, or a single one that is at most renamed, and what they become. */
-export type Conversion = {
+export type TensorConversion = {
 	inputs: Expression[];
 	outputs: Array<Pick<Item, 'tensor' | 'storage'>>;
 };
@@ -24,7 +24,7 @@ export type Interpreter = {
 type Group = Route & {items: Item[]};
 
 /** The conversions come in the order in which transformers would make them. */
-export function convert(tensors: Expression[], interpreter: Interpreter): Conversion[] {
+export function convert(tensors: Expression[], interpreter: Interpreter): TensorConversion[] {
 	const groups: Group[] = [];
 	const converterGroups = new Map<string, Group>();
 	for (const tensor of inNaturalOrder(tensors)) {
@@ -48,7 +48,8 @@ export function convert(tensors: Expression[], interpreter: Interpreter): Conver
 	}));
 }
 
-function outputsOf({name, converter, items}: Group, {direction, rename, setting}: Interpreter): Conversion['outputs'] {
+function outputsOf({name, converter, items}: Group, interpreter: Interpreter): TensorConversion['outputs'] {
+	const {direction, rename, setting} = interpreter;
 	if (!converter) {
 		return items.map(({tensor, storage}) => ({tensor: named(tensor, name), storage}));
 	}
@@ -63,5 +64,5 @@ function outputsOf({name, converter, items}: Group, {direction, rename, setting}
 	});
 }
 
-export const tensorsOf = (conversions: Conversion[]): Expression[] =>
+export const tensorsOf = (conversions: TensorConversion[]): Expression[] =>
 	conversions.flatMap(({outputs}) => outputs.map(({tensor}) => tensor));

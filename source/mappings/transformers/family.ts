@@ -1,7 +1,7 @@
 import type {FloatDtype} from '../../checkpoint/dtypes.js';
 import {UserError} from '../../checkpoint/errors.js';
 import type {Expression} from '../../checkpoint/expression.js';
-import {type Conversion, type Route, convert, tensorsOf} from './convert.js';
+import {type TensorConversion, type Route, convert, tensorsOf} from './convert.js';
 import {inNaturalOrder, namesOf, sampleOf, templateOf} from './names.js';
 import {type Part, type Settings, numberSetting, partsOf} from './parts.js';
 import {type Rule, Renamer, rulesOf} from './rules.js';
@@ -89,7 +89,7 @@ export class Family {
 	}
 
 	/** What from_pretrained would make of a model's files. */
-	load(tensors: Expression[], loadings = this.loadings(namesOf(tensors))): Conversion[] {
+	load(tensors: Expression[], loadings = this.loadings(namesOf(tensors))): TensorConversion[] {
 		return convert(tensors, {
 			direction: 'load',
 			route: name => loadings.get(name)!,
@@ -104,7 +104,7 @@ export class Family {
 	}
 
 	/** What save_pretrained would make of a state dict, reversing only `rules`. */
-	save(tensors: Expression[], rules: Rule[]): Conversion[] {
+	save(tensors: Expression[], rules: Rule[]): TensorConversion[] {
 		const renamer = new Renamer(rules, 'save');
 		return convert(tensors, {
 			direction: 'save',

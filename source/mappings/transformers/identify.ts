@@ -53,7 +53,7 @@ export function identify(modelType: string, settings: Settings, names: string[])
 
 function statedClass({architectures}: Settings): string | undefined {
 	const [first] = Array.isArray(architectures) ? architectures as unknown[] : [];
-	// Fully_shard gives the model a subclass with this prefix.
+	// FSDP2's `fully_shard` gives the model a subclass with this prefix.
 	return typeof first === 'string' ? first.replace(/^FSDP/, '') : undefined;
 }
 

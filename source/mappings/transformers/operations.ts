@@ -1,4 +1,5 @@
 // Transformers' ConversionOps, as views. None of them does arithmetic, so they commute with a cast and with a mean.
+import {indices} from '../../checkpoint/box.js';
 import {UserError} from '../../checkpoint/errors.js';
 import {type Expression, shapeMismatch} from '../../checkpoint/expression.js';
 import {concat, pad, reshape, select, slice, stack, transpose} from '../../checkpoint/views.js';
@@ -24,7 +25,6 @@ type Step = (items: Item[], operation: Operation, context: Context) => Item[];
 export const copied = (key: string, tensor: Expression): Item => ({key, tensor, storage: tensor});
 
 const numbered = (pattern: string, index: number): string => pattern.replaceAll('*', String(index));
-const indices = (length: number): number[] => Array.from({length}, (_, index) => index);
 
 /** The tensors that matched one pattern. Joining without them would give a tensor of the wrong shape. */
 function tensorsUnder(items: Item[], pattern: string): Expression[] {

@@ -1,7 +1,7 @@
 // Decides which rules a model's weights still need, so that none runs twice and the base's names are kept.
 import type {Expression} from '../../checkpoint/expression.js';
 import {getOrInsert} from '../../codecs/collections.js';
-import {type Conversion, type Route, tensorsOf} from './convert.js';
+import {type TensorConversion, type Route, tensorsOf} from './convert.js';
 import type {Family, Loading} from './family.js';
 import {inNaturalOrder, namesOf} from './names.js';
 import {type Rule, Renamer} from './rules.js';
@@ -23,9 +23,9 @@ export type Saving = {
 	/** The memory name of one of `tensors`, unless a converter would take it. */
 	memoryName: (name: string) => string | undefined;
 	/** What made the state dict, if the source had other on-disk names than those that are wanted. */
-	loaded: Conversion[];
+	loaded: TensorConversion[];
 	/** Takes those of `tensors` that are to be written. The result is in the order in which shards are filled. */
-	save: (kept: Expression[]) => Conversion[];
+	save: (kept: Expression[]) => TensorConversion[];
 	/** False if rules that were needed could not be run. */
 	isExact: boolean;
 	warnings: string[];
@@ -116,7 +116,7 @@ function unchanged(tensors: Expression[], loadings: Loadings): Saving {
 	};
 }
 
-function asItIs(tensor: Expression, storage = tensor): Conversion {
+function asItIs(tensor: Expression, storage = tensor): TensorConversion {
 	return {inputs: [tensor], outputs: [{tensor, storage}]};
 }
 

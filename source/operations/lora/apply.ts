@@ -1,7 +1,6 @@
 import {getOrInsert} from '../../codecs/collections.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
-import type {Model} from '../../mappings/model.js';
-import type {EqualityTest} from '../model/ties.js';
+import type {EqualityTest, Model} from '../../mappings/model.js';
 import {adapterModel} from './adapter-model.js';
 import {openBase} from './base.js';
 import {mergedModel} from './merged-model.js';

@@ -7,7 +7,7 @@ import {dirname, join} from '../../storage/location.js';
 import {enclosingSave} from '../../trainers/names.js';
 import {adapterConfigName} from '../model/libraries.js';
 
-/** Verl's record, with only the rank, the task and alpha as a whole number. */
+/** What verl records: only the rank, the task and alpha as a whole number. */
 export const verlRecordName = 'lora_train_meta.json';
 
 export const readSettings = (file: string): Settings => parseSettings(readJson(file), file);
@@ -16,7 +16,7 @@ export const readSettings = (file: string): Settings => parseSettings(readJson(f
 export function findSettingsFile(path: string, adapter = 'default'): string | undefined {
 	const directory = isDirectory(path) ? path : dirname(path);
 	const directories = [...new Set([directory, enclosingSave(directory)])];
-	// Peft saves every adapter but the default one in a folder of its name.
+	// PEFT saves every adapter but the default one in a folder of its name.
 	const ofNamed = directories.map(each => join(each, adapter, adapterConfigName));
 	const names = [adapterConfigName, join('lora_adapter', adapterConfigName), verlRecordName];
 	const ofDefault = directories.flatMap(each => names.map(name => join(each, name)));

@@ -4,8 +4,9 @@ import {UserError} from '../../checkpoint/errors.js';
 import type {Control} from '../../engine/control.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {type Target, type Writer, writers} from '../../formats/writers/index.js';
-import {type Model, withWarnings} from '../../mappings/model.js';
-import {type NativeOptions, fromTrainerNames, trainerOf, withCommonVocabulary} from '../../mappings/native/index.js';
+import {type EqualityTest, type Model, withWarnings} from '../../mappings/model.js';
+import {type NativeOptions, fromTrainerNames, withCommonVocabulary} from '../../mappings/native/index.js';
+import {trainerOf} from '../../mappings/native/recognise.js';
 import {identifyFamily} from '../../mappings/transformers/index.js';
 import {namesOf, sampleOf} from '../../mappings/transformers/names.js';
 import {requireConvertible} from '../../trainers/open.js';
@@ -18,7 +19,7 @@ import {type Input, chooseNaming, defaultNaming} from './naming.js';
 import {asRaw, asStateDict} from './own-names.js';
 import {stripPrefix, unwrap} from './prefix.js';
 import {type SavedModel, beginSaving, finishSaving} from './saved-form.js';
-import {type EqualityTest, findBrokenTies} from './ties.js';
+import {findBrokenTies} from './ties.js';
 
 export type InputOptions = Omit<NativeOptions, 'areEqual'> & LoraOptions & {
 	raw?: boolean;
@@ -52,7 +53,7 @@ export async function mapInputs(
 		}));
 	}
 
-	// A trainer's mapping starts from the names of a new model, whatever those of its base.
+	// The rules for Megatron and torchtitan expect the names of a new model, so a base's names are not followed.
 	const {naming, warnings} = wanted === 'transformers' ? defaultNaming : chooseNaming(inputs, options.config);
 	const pending = await Promise.all(models.map(async (model, index) => {
 		const request = {naming, isFromFiles: inputs[index]!.isFromFiles, stripPrefix: prefix};
@@ -62,7 +63,7 @@ export async function mapInputs(
 	return pending.map(model => finishSaving(model, brokenTies));
 }
 
-/** How far the names are mapped: see the writers' `names`. `hf` goes all the way, and follows a base. */
+/** One of the writers' `names`, or `hf`: the names of save_pretrained, in the form that a base model has them. */
 export function namesWanted({raw, adapterOnly, to = 'hf'}: InputOptions): Writer['names'] | 'hf' {
 	if (raw === true || adapterOnly === true) {
 		return 'source';
@@ -80,7 +81,7 @@ async function openInputs(
 	const inputs = checkpoints.map((checkpoint, index) => adapted
 		? {checkpoint, model: adapted[index]!, isFromFiles: false, isSavedModel: false}
 		: openInput(checkpoint, options));
-	// A sharded save often has no config, while its export has.
+	// A sharded save often has no config, so it borrows that of another input, such as its own export.
 	const donor = inputs.find(({model}) => model.config)?.model;
 	return inputs.map(input => {
 		const {config, files} = input.model.config ? input.model : donor ?? input.model;
@@ -129,7 +130,7 @@ async function withoutTrainerNames(input: Input, options: NativeOptions): Promis
 	return isConverted ? {...input, model, isFromFiles: true, isSavedModel: false} : {...input, model};
 }
 
-// A few families of transformers save under names like torchtitan's, which both have from Meta's Llama.
+// A few families of transformers have the names of Meta's Llama, as torchtitan does. They need no conversion.
 async function hasLookalikeNames({tensors, config}: Model): Promise<boolean> {
 	const names = trainerOf({weights: tensors}) === undefined ? [] : sampleOf(namesOf(tensors));
 	const identity = names.length > 0 ? await identifyFamily(config, names) : undefined;

@@ -1,7 +1,7 @@
 // What a family's rules did to the weights, for the JSON result and for people.
 import {isStored} from '../../checkpoint/expression.js';
 import {getOrInsert} from '../../codecs/collections.js';
-import {type Conversion, tensorsOf} from '../../mappings/transformers/convert.js';
+import {type TensorConversion, tensorsOf} from '../../mappings/transformers/convert.js';
 import {withoutNumbers} from '../../mappings/transformers/names.js';
 import {grouped, listSome} from '../../text/format.js';
 
@@ -27,7 +27,7 @@ export type MappingReport = Record<Change['kind'], number> & {
 
 type Facts = Omit<MappingReport, Change['kind'] | 'changes' | 'summary'>;
 
-export function reportMapping(facts: Facts, conversions: Conversion[]): MappingReport {
+export function reportMapping(facts: Facts, conversions: TensorConversion[]): MappingReport {
 	const changes = changesIn(conversions);
 	const countOf = (kind: Change['kind']): number =>
 		changes.reduce((sum, change) => sum + (change.kind === kind ? change.count : 0), 0);
@@ -44,7 +44,7 @@ export function reportMapping(facts: Facts, conversions: Conversion[]): MappingR
 	return {...facts, ...counts, changes, summary};
 }
 
-function changesIn(conversions: Conversion[]): Change[] {
+function changesIn(conversions: TensorConversion[]): Change[] {
 	const changes = new Map<string, Change>();
 	for (const conversion of conversions) {
 		const kind = kindOf(conversion);
@@ -62,7 +62,7 @@ function templatesOf(tensors: Array<{name: string}>): string[] {
 	return [...new Set(tensors.map(({name}) => withoutNumbers(name)))];
 }
 
-function kindOf({inputs, outputs}: Conversion): Change['kind'] | undefined {
+function kindOf({inputs, outputs}: TensorConversion): Change['kind'] | undefined {
 	if (outputs.length > 1 || inputs.length > 1) {
 		return outputs.length > 1 ? 'split' : 'joined';
 	}

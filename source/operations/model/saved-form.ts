@@ -6,7 +6,7 @@ import {type Expression, named} from '../../checkpoint/expression.js';
 import {groupBy} from '../../codecs/collections.js';
 import {isLikelyBuffer} from '../../formats/reading/names.js';
 import {type Model, withWarnings} from '../../mappings/model.js';
-import {type Conversion, tensorsOf} from '../../mappings/transformers/convert.js';
+import {type TensorConversion, tensorsOf} from '../../mappings/transformers/convert.js';
 import {type Family, type Identity, identifyFamily} from '../../mappings/transformers/index.js';
 import {namesOf} from '../../mappings/transformers/names.js';
 import {type Naming, type Saving, planSaving, withoutRules} from '../../mappings/transformers/saving.js';
@@ -137,7 +137,7 @@ function requireDistinct(names: string[]): void {
 	}
 }
 
-function reportOf(pending: PendingModel, saved: Conversion[], dropped: Dropped[]): MappingReport | undefined {
+function reportOf(pending: PendingModel, saved: TensorConversion[], dropped: Dropped[]): MappingReport | undefined {
 	const {model, identity, saving, layout, prefix} = pending;
 	return identity && reportMapping({
 		family: model.config!.family!,
@@ -151,7 +151,7 @@ function reportOf(pending: PendingModel, saved: Conversion[], dropped: Dropped[]
 }
 
 /** Where tensors are loaded and then saved, it leaves out those that end under the names they began with. */
-function netChanges(loaded: Conversion[], saved: Conversion[]): Conversion[] {
+function netChanges(loaded: TensorConversion[], saved: TensorConversion[]): TensorConversion[] {
 	const before = new Set(loaded.flatMap(({inputs}) => namesOf(inputs)));
 	const after = new Set(loaded.length > 0 ? namesOf(tensorsOf(saved)) : []);
 	return [

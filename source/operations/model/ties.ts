@@ -1,14 +1,12 @@
-// Save_pretrained drops a tensor that shares memory with another. In a checkpoint that shows only as equal bytes.
+// `save_pretrained` drops a tensor that shares memory with another. A checkpoint shows such a tie only as equal bytes.
 import {type Expression, isSameExpression} from '../../checkpoint/expression.js';
 import {asRecord} from '../../codecs/json.js';
 import type {Config} from '../../formats/hf/config.js';
 import {isSameHeader} from '../../formats/reading/tensor-set.js';
+import type {EqualityTest} from '../../mappings/model.js';
 
 /** `key` is the copy's name in the state dict, which is the same in every input. */
 export type TiedPair = {key: string; copy: Expression; original: Expression};
-
-/** For each pair, whether the two tensors have the same bytes. */
-export type EqualityTest = (pairs: Array<[Expression, Expression]>) => Promise<boolean[]>;
 
 const headName = /(?:^|\.)(?:lm_head|embed_out|proj_out|(?:lm_head|predictions)\.decoder)\.weight$/;
 const embeddingName = /embed|wte|shared/;
