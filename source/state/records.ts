@@ -54,8 +54,8 @@ const recordSchema = v.object({
 	/** Version 0.1 did not set this. Its verdicts were about one part of a save, and left some files unread. */
 	coversWholeSave: v.optional(v.boolean()),
 	statisticsFile: v.optional(v.string()),
-	/** The signature that version 0.1 computed for the same files. */
-	earlierSignature: v.nullish(v.string()),
+	/** The signature that version 0.1 computed, and the stamp that the files had then. */
+	earlier: v.optional(v.object({signature: v.nullable(v.string()), stamp: v.string()})),
 });
 
 type VerdictRecord = v.InferOutput<typeof recordSchema>;
@@ -87,11 +87,42 @@ export function readPartVerdict(part: string, stampOf: () => string | undefined)
 	return record && !record.coversWholeSave && record.stamp === stampOf() ? record.verdict : undefined;
 }
 
-/** The signature under which version 0.1 recorded its exports and hooks for this part of a save. */
-export async function readEarlierSignature(part: string, stamp: string | undefined): Promise<string | undefined> {
-	const record = await readRecord(verdictFile(await realPathAsync(part)), recordSchema);
-	const signature = record?.coversWholeSave ? record.earlierSignature : record?.verdict.signature;
-	return record?.stamp === stamp ? signature ?? undefined : undefined;
+/** The signature under which version 0.1 recorded its exports and hooks, if the weights are still those it saw. */
+export async function readEarlierSignature(save: string, part: string): Promise<string | undefined> {
+	const realPart = await realPathAsync(part);
+	const earlier = await readEarlier(realPart);
+	if (!earlier?.signature) {
+		return undefined;
+	}
+
+	if (earlier.stamp === await stampOf(save)) {
+		return earlier.signature;
+	}
+
+	// A hook may have left its results in the save. The two signatures cannot be compared, but the statistics can.
+	const [before, now] = await Promise.all([readEarlierStatistics(realPart), readStatistics(save)]);
+	const areSame = before?.stamp === earlier.stamp && now !== undefined && haveSameFigures(before.statistics, now);
+	return areSame ? earlier.signature : undefined;
+}
+
+async function readEarlier(realPart: string): Promise<VerdictRecord['earlier']> {
+	const record = await readRecord(verdictFile(realPart), recordSchema);
+	return !record || record.coversWholeSave
+		? record?.earlier
+		: {signature: record.verdict.signature, stamp: record.stamp};
+}
+
+/** Version 0.1 kept them beside the verdict. */
+async function readEarlierStatistics(realPart: string): Promise<{stamp: string; statistics: Statistics} | undefined> {
+	const schema = v.object({stamp: v.string(), statistics: statisticsSchema});
+	return readRecord(path.join(saveRecords(realPart), 'statistics.json'), schema);
+}
+
+function haveSameFigures(a: Statistics, b: Statistics): boolean {
+	const names = Object.keys(a);
+	return names.length > 0
+		&& names.length === Object.keys(b).length
+		&& names.every(name => a[name]!.norm === b[name]?.norm && a[name]!.max_abs === b[name]?.max_abs);
 }
 
 export async function writeVerdict(save: string, files: FileSummary, verdict: Verdict): Promise<void> {
@@ -105,7 +136,7 @@ export async function writeVerdict(save: string, files: FileSummary, verdict: Ve
 			path: realSave,
 			stamp,
 			coversWholeSave: true,
-			earlierSignature: await readEarlierSignature(save, stamp),
+			earlier: await readEarlier(realSave),
 			verdict: toStoredVerdict(verdict),
 			statisticsFile: measured && await writeMeasuredSave(realSave, measured, signature ?? stamp),
 		});
@@ -125,10 +156,8 @@ export async function readStatistics(save: string): Promise<Statistics | undefin
 		return measured?.statistics;
 	}
 
-	// Version 0.1 kept them beside the verdict.
-	const olderSchema = v.object({stamp: v.string(), statistics: statisticsSchema});
-	const older = await readRecord(path.join(saveRecords(realSave), 'statistics.json'), olderSchema);
-	return older?.stamp === stamp ? older?.statistics : undefined;
+	const earlier = await readEarlierStatistics(realSave);
+	return earlier?.stamp === stamp ? earlier?.statistics : undefined;
 }
 
 /** The files of the whole save around `source`, since its marker or optimizer may lie beside the weights' folder. */

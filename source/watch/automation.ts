@@ -87,7 +87,7 @@ export class Automation {
 		const {save} = row;
 		const signatures: Signatures = {
 			current: save.verdict?.signature ?? '',
-			earlier: await readEarlierSignature(save.metadata?.sources[0] ?? save.path, save.fileSummary?.stamp),
+			earlier: await readEarlierSignature(save.path, save.metadata?.sources[0] ?? save.path),
 		};
 		const exported = folder === undefined ? undefined : await this.exporter.export(save, signatures, folder);
 		if (exported?.failure !== undefined) {

@@ -3,13 +3,19 @@ import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
 import {control, listOf, sharedState} from '../helpers/runs.js';
-import {copyFixture, makeRun, runWith} from '../helpers/saves.js';
+import {copyFixture, makeRun, runWith, writeSave} from '../helpers/saves.js';
 import {sha256} from '../helpers/scratch.js';
 import {writeTree} from '../helpers/tree.js';
 import {readEarlierSignature} from '#source/state/records.js';
 import {verifyAndStore} from '#source/state/verdicts.js';
 
 const digestOf = parts => sha256(parts.join('\0\0')).slice(0, 32);
+
+function storeOldRecord(part, name, record) {
+	writeTree(sharedState.env.XDG_STATE_HOME, {
+		[`ckptop/checkpoints/${digestOf([part])}/${name}`]: JSON.stringify({version: 1, ...record}),
+	});
+}
 
 /** Stores an `ok` for `part` of `save`, and returns the stamp. */
 function storeOldVerdict(save, part = save) {
@@ -19,20 +25,34 @@ function storeOldVerdict(save, part = save) {
 	const stamp = digestOf(files.map(({name, stats}) => `${name}\0${stats.size}\0${stats.mtimeNs}\0${stats.ino}`));
 	const findings = {status: 'ok', evidence: 'crc32', warnings: [], problems: []};
 	const verdict = {path: part, ...findings, world_size: 2, norm: 1, signature: 'old'};
-	const record = {version: 1, path: part, stamp, verdict};
-	writeTree(sharedState.env.XDG_STATE_HOME, {
-		[`ckptop/checkpoints/${digestOf([part])}/verdict.json`]: JSON.stringify(record),
-	});
+	storeOldRecord(part, 'verdict.json', {path: part, stamp, verdict});
 	return stamp;
 }
 
 test('a verdict that covered every file still holds, and its signature outlives a new verification', async t => {
 	const {root} = runWith(t, 100);
 	const save = path.join(root, 'micro_100');
-	const stamp = storeOldVerdict(save);
+	storeOldVerdict(save);
 	t.like(await listOf(root), [{status: 'ok', norm: 1}]);
 	await verifyAndStore(save, {}, control);
-	t.is(await readEarlierSignature(save, stamp), 'old');
+	t.is(await readEarlierSignature(save, save), 'old');
+});
+
+test('its signature outlives a file that is added to the save, but not new weights', async t => {
+	const {root} = runWith(t, [100, {value: 2, rows: 2}]);
+	const save = path.join(root, 'micro_100');
+	const stamp = storeOldVerdict(save);
+	// Four twos, and four ones.
+	const statistics = {weight: {norm: 4, max_abs: 2, nan: 0, inf: 0}, bias: {norm: 2, max_abs: 1, nan: 0, inf: 0}};
+	storeOldRecord(save, 'statistics.json', {stamp, statistics});
+
+	writeTree(save, {'eval.json': '{}'});
+	await verifyAndStore(save, {}, control);
+	t.is(await readEarlierSignature(save, save), 'old');
+
+	writeSave(root, 100, {value: 3, rows: 2});
+	await verifyAndStore(save, {}, control);
+	t.is(await readEarlierSignature(save, save), undefined);
 });
 
 test('a verdict that left a file unread no longer holds', async t => {
