@@ -47,7 +47,7 @@ export function globalKeys({store, watch}: Services, {id, keymap, isDialog}: Pla
 			keys: ['?'],
 			help: 'this help',
 			hint: 'help',
-			isEssential: isHome,
+			isEssential: true,
 			run() {
 				store.open(<HelpScreen bindings={keymap()}/>);
 			},

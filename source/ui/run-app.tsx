@@ -1,4 +1,3 @@
-import v8 from 'node:v8';
 import {render} from 'ink';
 import {hasSlurm} from '../cluster/slurm/client.js';
 import {runChild} from '../jobs/child.js';
@@ -12,8 +11,6 @@ import {openTerminal, terminalSize} from './terminal/terminal.js';
 
 /** Shows a watcher until it is stopped. However that comes about, the terminal is left as it was found. */
 export async function runApp(watcher: Watcher, options: AppOptions): Promise<void> {
-	// Frames make much short-lived garbage, for which V8 would otherwise set aside 30 MiB more.
-	v8.setFlagsFromString('--semi-space-growth-factor=1');
 	const store = createStore(<HomeScreen/>, terminalSize());
 	const input = new InputQueue();
 	const terminal = openTerminal({

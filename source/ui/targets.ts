@@ -6,7 +6,7 @@ import type {RunSnapshot} from '../watch/snapshot.js';
 /** A checkpoint that an action takes. */
 export type Target = Row & {
 	run: RunSnapshot;
-	/** Its name, after that of its run where checkpoints of several runs are taken together. */
+	/** Its name, after that of its run if it was marked in a sweep. */
 	label: string;
 };
 
@@ -22,7 +22,8 @@ export function markedTargets(runs: readonly RunSnapshot[], marks: ReadonlySet<s
 		const marked = run.rows.filter(({save}) => marks.has(save.path));
 		return marked.toReversed().map(row => targetOf(run, row));
 	});
-	return spansRuns(targets) ? targets.map(each => ({...each, label: `${each.run.name}/${each.label}`})) : targets;
+	// A mark outlasts a visit to its run, so it may be in another run than the one on the screen.
+	return runs.length > 1 ? targets.map(each => ({...each, label: `${each.run.name}/${each.label}`})) : targets;
 }
 
 export const spansRuns = (targets: Target[]): boolean => targets.some(({run}) => run !== targets[0]!.run);

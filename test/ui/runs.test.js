@@ -68,3 +68,19 @@ test('a directory turns into a sweep, and a run that has gone says so', async t 
 	t.regex(await app.send(), /This run is gone/);
 	t.regex(await app.press('escape'), cursorOn('lr-2'));
 });
+
+test('whatever is about one save of a sweep names its run', async t => {
+	const deleted = [{name: 'micro_100', companions: [], status: 'ok', bytes: 2048}];
+	const app = await openSweep(t, {width: 80, answers: {prune: () => ({deleted, kept: [], warnings: []})}});
+	t.regex(await app.press('enter'), /esc back  \? help/);
+	t.regex(await app.press('enter'), /╭─ lr-1\/micro_300/);
+
+	// The mark is in the first run, and the second is on the screen.
+	await app.press('escape', 'G', ' ', 'escape', 'j', 'enter');
+	t.regex(await app.press('e'), /export lr-1\/micro_100/);
+	await app.press('escape', 'x');
+	await app.shows('Delete micro_100 from lr-1?');
+
+	app.watch.addJob({kind: 'verify', subject: 'micro_200', argv: [], reads: [`${directory}/lr-2/micro_200`]});
+	t.regex(await app.press('escape', 'J'), /verify +lr-2\/micro_200/);
+});

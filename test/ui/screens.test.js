@@ -31,7 +31,7 @@ test('the details have the whole problem, the files, and tensors that can be sea
 test('the details follow a checkpoint, and say when it has gone', async t => {
 	const app = await renderApp(t, fakeRun([[100, {status: 'unchecked'}]]));
 	await app.press('enter', 'left');
-	await app.shows('Verify it (v) to see each norm.');
+	await app.shows('For the norms, verify it: v in the list.');
 	app.watch.publish({runs: [fakeRun([100])]});
 	t.regex(await app.press('right'), /✔ ok, sha256/);
 	app.watch.publish({runs: [fakeRun([])]});
@@ -157,4 +157,12 @@ test('? lists the keys of the screen that it was opened from, and scrolls', asyn
 	t.regex(await app.press('G'), /stalled +unfinished/);
 	t.regex(await app.press('escape', 'J', '?'), /x +cancel it/);
 	t.notRegex(app.screen, /reshard/);
+});
+
+test('a page that fitted scrolls once the terminal has shrunk', async t => {
+	const app = await renderApp(t, fakeRun([100]), {width: 200, height: 60});
+	t.regex(await app.press('?'), /it holds a NaN/);
+	await app.resize(80, 24);
+	await app.shows(/1-18 of \d+/);
+	t.regex(await app.press('G'), /it holds a NaN/);
 });

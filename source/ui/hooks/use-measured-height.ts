@@ -1,5 +1,6 @@
 import {type DOMElement, measureElement} from 'ink';
 import {type RefObject, useLayoutEffect, useRef, useState} from 'react';
+import {useLayout} from './use-layout.js';
 
 export type BoxRef = RefObject<DOMElement | null>;
 
@@ -7,6 +8,8 @@ export type BoxRef = RefObject<DOMElement | null>;
 export function useMeasuredHeight(estimate: number): [BoxRef, number] {
 	const ref = useRef<DOMElement>(null);
 	const [height, setHeight] = useState(estimate);
+	// It measures after each render, so a resize must cause one.
+	useLayout();
 	useLayoutEffect(() => {
 		if (ref.current) {
 			setHeight(measureElement(ref.current).height);

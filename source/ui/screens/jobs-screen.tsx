@@ -3,7 +3,9 @@ import {type ReactNode, useState} from 'react';
 import {formatCommandLine} from '../../jobs/command-line.js';
 import {type Job, hasEnded} from '../../jobs/job.js';
 import {formatDuration} from '../../jobs/throughput.js';
+import {join} from '../../storage/location.js';
 import {formatSize, plural} from '../../text/format.js';
+import type {RunSnapshot} from '../../watch/snapshot.js';
 import {ListView} from '../components/list-view.js';
 import {Note, Notes, Paragraph} from '../components/note.js';
 import {Page, TextPage} from '../components/page.js';
@@ -19,9 +21,9 @@ import {oneLine} from '../layout/text.js';
 import {styles} from '../theme.js';
 import {DiffResult} from './diff-screen.js';
 
-const columns: Array<Column<Job>> = [
+const columnsFor = (runs: readonly RunSnapshot[]): Array<Column<Job>> => [
 	{title: 'JOB', text: job => job.kind},
-	{title: 'CHECKPOINT', text: job => job.subject, minWidth: 12, shorten: keepEnds},
+	{title: 'CHECKPOINT', text: job => subjectIn(runs, job), minWidth: 12, shorten: keepEnds},
 	{
 		title: 'STATE',
 		text: job => `${lookOf(job).glyph} ${oneLine(describeJob(job))}`,
@@ -30,6 +32,12 @@ const columns: Array<Column<Job>> = [
 	},
 ];
 
+/** The runs of a sweep name their saves alike, so the name of one save gets that of its run. */
+function subjectIn(runs: readonly RunSnapshot[], {subject, reads}: Job): string {
+	const run = runs.length > 1 ? runs.find(({root}) => reads[0] === join(root, subject)) : undefined;
+	return run ? `${run.name}/${subject}` : subject;
+}
+
 const keyOf = ({id}: Job): string => String(id);
 
 /** The jobs that run or wait, then those that have ended, newest first. */
@@ -37,6 +45,7 @@ export function JobsScreen(): ReactNode {
 	const {store, watch} = useServices();
 	const {contentWidth} = useLayout();
 	const jobs = useSnapshot(snapshot => snapshot.jobs);
+	const runs = useSnapshot(snapshot => snapshot.runs);
 	const active = jobs.filter(job => !hasEnded(job));
 	const ended = jobs.filter(job => hasEnded(job));
 
@@ -70,7 +79,7 @@ export function JobsScreen(): ReactNode {
 
 	return (
 		<Page title='jobs' corner={`${active.length} of ${jobs.length} active`} keymap={keymap} mouse={list}>
-			<ListView list={list} columns={columns} width={contentWidth} placeholder='No jobs yet.'/>
+			<ListView list={list} columns={columnsFor(runs)} width={contentWidth} placeholder='No jobs yet.'/>
 		</Page>
 	);
 }

@@ -7,6 +7,7 @@ import {Note, Notes, Paragraph} from '../../components/note.js';
 import {Page, TextPage} from '../../components/page.js';
 import {useCommand} from '../../hooks/use-command.js';
 import {useServices} from '../../hooks/use-services.js';
+import {useSnapshot} from '../../hooks/use-snapshot.js';
 import {type PrunePlan, prunePlanSchema} from '../../results.js';
 import type {Target} from '../../targets.js';
 import {styles} from '../../theme.js';
@@ -14,7 +15,8 @@ import {styles} from '../../theme.js';
 /** Shows what prune would delete of these checkpoints of one run, and why it would keep the rest. Then it asks. */
 export function DeleteDialog({targets}: {targets: Target[]}): ReactNode {
 	const {store, watch} = useServices();
-	const {root, resume} = targets[0]!.run;
+	const {root, resume, name: runName} = targets[0]!.run;
+	const isSweep = useSnapshot(snapshot => snapshot.isSweep);
 	const names = targets.map(({save}) => save.name);
 	const words = deleteArguments({root, names}, watch.options);
 	// With no verified save to keep, prune first reads one.
@@ -37,6 +39,7 @@ export function DeleteDialog({targets}: {targets: Target[]}): ReactNode {
 
 	const doomed = plan.deleted.map(({name}) => name);
 	const subject = doomed.length === 1 ? doomed[0]! : plural(doomed.length, 'checkpoint');
+	const question = `Delete ${subject}${isSweep ? ` from ${runName}` : ''}? This cannot be undone.`;
 
 	function start(): void {
 		const argv = deleteArguments({root, names: doomed, yes: true}, watch.options);
@@ -45,7 +48,7 @@ export function DeleteDialog({targets}: {targets: Target[]}): ReactNode {
 	}
 
 	return (
-		<Dialog title='delete' question={`Delete ${subject}? This cannot be undone.`} action='Delete' onConfirm={start}>
+		<Dialog title='delete' question={question} action='Delete' onConfirm={start}>
 			{plan.deleted.map(decision => (
 				<Paragraph key={decision.name} bullet='✖' style={styles.bad}>
 					{describeLoss(decision, targets)}

@@ -6,7 +6,7 @@ import {Tabs, tabKeys} from '../../components/tabs.js';
 import {useCycle} from '../../hooks/use-cycle.js';
 import {useInspection} from '../../hooks/use-inspection.js';
 import {useSearch} from '../../hooks/use-search.js';
-import {useRun} from '../../hooks/use-snapshot.js';
+import {useRun, useSnapshot} from '../../hooks/use-snapshot.js';
 import type {Binding} from '../../keymap.js';
 import {type Target, targetOf} from '../../targets.js';
 import {styles} from '../../theme.js';
@@ -19,6 +19,7 @@ const tabs = ['Overview', 'Files', 'Tensors'] as const;
 /** Everything that is known of one checkpoint. It follows the checkpoint as it is written and verified. */
 export function DetailsScreen({openedWith}: {openedWith: Target}): ReactNode {
 	const run = useRun(openedWith.run.path);
+	const isSweep = useSnapshot(snapshot => snapshot.isSweep);
 	const row = run?.rows.find(({save}) => save.path === openedWith.save.path);
 	const target = run && row ? targetOf(run, row) : openedWith;
 	const {result: inspection, error} = useInspection(target.save, ['--tensors']);
@@ -33,7 +34,7 @@ export function DetailsScreen({openedWith}: {openedWith: Target}): ReactNode {
 		},
 	};
 	const frame = {
-		title: target.label,
+		title: isSweep ? `${target.run.name}/${target.label}` : target.label,
 		keymap: search.isTyping ? [] : [tabKeys(tabs, turn), searchKey],
 		header: (
 			<>

@@ -24,6 +24,8 @@ import {type TensorRow, changeOf, foldByLayer, tensorOrders, tensorRows} from '.
 
 type Props = {frame: TabFrame; target: Target; inspection: Inspection; search: Search};
 
+const unmeasured = 'For the norms, verify it: v in the list.';
+
 const keyOf = ({name}: TensorRow): string => name;
 const describe = ({name, dtype, nan}: TensorRow): string => `${name} ${dtype}${nan > 0 ? ' nan' : ''}`;
 
@@ -95,7 +97,7 @@ export function TensorsTab({frame, target, inspection, search}: Props): ReactNod
 				placeholder={all.length > 0 ? 'No tensor matches.' : 'It holds no weights.'}
 				markOf={isFolded ? markOf : undefined}
 			/>
-			{!statistics && all.length > 0 && <Paragraph style={styles.dim}>Verify it (v) to see each norm.</Paragraph>}
+			{!statistics && all.length > 0 && <Paragraph style={styles.dim}>{unmeasured}</Paragraph>}
 		</Page>
 	);
 }

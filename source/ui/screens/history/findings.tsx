@@ -6,6 +6,7 @@ import {Note, Paragraph} from '../../components/note.js';
 import {Page} from '../../components/page.js';
 import {ScrollView} from '../../components/scroll-view.js';
 import type {TabFrame} from '../../components/tabs.js';
+import {useLayout} from '../../hooks/use-layout.js';
 import {useScroll} from '../../hooks/use-scroll.js';
 import {styles} from '../../theme.js';
 
@@ -51,12 +52,16 @@ export function FindingList({findings, most}: {findings: Finding[]; most: number
 	);
 }
 
+// Below this width the name of the last good save would be cut short beside the tabs.
+const widthForName = 90;
+
 /** The findings in a few words. */
 export function Outcome({history: {findings, last_good: lastGood}}: {history: History}): ReactNode {
+	const {contentWidth} = useLayout();
 	if (findings.length === 0) {
 		return <Text {...styles.good}>✔ no findings</Text>;
 	}
 
-	const before = lastGood ? `, last good: ${printable(lastGood.name)}` : '';
+	const before = lastGood && contentWidth >= widthForName ? `, last good: ${printable(lastGood.name)}` : '';
 	return <Text {...styles.caution}>▲ trouble from step {findings[0]!.step}{before}</Text>;
 }
