@@ -78,11 +78,16 @@ const stateWords = new Map<string, FileRole>([
 	['dataloader', 'dataloader'],
 	['scaler', 'trainer-state'],
 	['meta', 'trainer-state'],
+	['trainerstate', 'trainer-state'],
 ]);
 const fillerWord = /^(?:model|weights|ckpt|checkpoint|state|states|dict|lr|pt|pth|tar|bin|pkl|safetensors|json)$/;
 const derivedWord = /^(?:ema|swa|avg|average|teacher|best|final|last|keep|kept|old|bak|backup|copy|export|merged|hf)$/i;
 
-const wordsOf = (name: string): string[] => name.replace(/rank[-_]?\d+/, '').match(/\p{L}+|\d+/gu) ?? [];
+/** It leaves out a rank, and takes `training_state` for one word, since neither half says enough alone. */
+function wordsOf(name: string): string[] {
+	const joined = name.replace(/rank[-_]?\d+/, '').replace(/train(?:ing|er)[-_]state/, 'trainerstate');
+	return joined.match(/\p{L}+|\d+/gu) ?? [];
+}
 
 /** Whether a word such as `ema` or `best` marks a name as that of a copy or of a second model. */
 const isDerived = (name: string): boolean => wordsOf(name).some(word => derivedWord.test(word));

@@ -3,7 +3,7 @@ import path from 'node:path';
 import test from 'ava';
 import {backdate} from '../helpers/saves.js';
 import {writeTree} from '../helpers/tree.js';
-import {addFile, addTrainerSave, namesIn, prune, trainerRun, trainingState} from './scene.js';
+import {addFile, addTrainerSave, namesIn, pin, prune, trainerRun, trainingState} from './scene.js';
 
 test('renamed copies and folders with a step in their names are neither deleted nor counted', async t => {
 	const root = trainerRun(t, 4, 8, 12);
@@ -173,4 +173,103 @@ test('a plain loop\'s file is deleted only if it verifies as a checkpoint', asyn
 	backdate(path.join(root, 'ckpt_1.safetensors'), 4000);
 	await prune(root, {keepLast: 1});
 	t.deepEqual(namesIn(root), ['ckpt_1.safetensors', 'ckpt_3.safetensors']);
+});
+
+const bareModel = [...trainingState, 'training_args.bin', 'trainer_state.json'];
+
+for (const [series, without] of [['resumable saves', []], ['saves of weights only', trainingState]]) {
+	test(`among ${series}, a model directory with a save's name is kept unless it was cut short`, async t => {
+		const root = trainerRun(t);
+		addTrainerSave(root, 4, {without});
+		addTrainerSave(root, 8, {without});
+		addTrainerSave(root, 2, {without: bareModel});
+		const cut = addTrainerSave(root, 3, {without: bareModel});
+		fs.truncateSync(path.join(cut, 'model.safetensors'), 999);
+		backdate(cut, 4000);
+		await prune(root, {keepLast: 1});
+		t.deepEqual(namesIn(root), ['checkpoint-2', 'checkpoint-8']);
+	});
+}
+
+test('copies with a temporary name or a padded number are kept, and an unfinished staging is not', async t => {
+	const root = trainerRun(t, 4, 8, 12);
+	const copies = ['checkpoint-004', 'checkpoint-4-tmp', 'tmp_checkpoint-4'];
+	for (const name of copies) {
+		addTrainerSave(root, 4, {name});
+	}
+
+	addTrainerSave(root, 6, {name: 'tmp-checkpoint-6', without: ['trainer_state.json']});
+	await prune(root, {keepLast: 1});
+	t.deepEqual(namesIn(root), [...copies, 'checkpoint-12'].toSorted());
+});
+
+test('a renamed copy is recognised beside a single save', async t => {
+	const root = trainerRun(t, 12);
+	addTrainerSave(root, 4, {name: 'checkpoint-9999'});
+	await prune(root, {keepLast: 1});
+	t.deepEqual(namesIn(root), ['checkpoint-12', 'checkpoint-9999']);
+});
+
+test('exports are kept where their names look more like a trainer\'s than those of the saves', async t => {
+	const root = trainerRun(t);
+	for (const step of [4, 8]) {
+		addTrainerSave(root, step, {name: `gpt_step_${step}`});
+		addFile(root, `model_step_${step}.safetensors`, 'model.safetensors', step);
+	}
+
+	const {reasons} = await prune(root, {keepLast: 1});
+	t.is(namesIn(root).length, 4);
+	t.regex(reasons['model_step_4.safetensors'], /is an export/);
+});
+
+test('folders of samples are no second series, and a step\'s training state goes with its weights', async t => {
+	const root = trainerRun(t);
+	for (const step of [4, 8]) {
+		addFile(root, `model_${step}.safetensors`, 'model.safetensors', step);
+		addFile(root, `training_state_${step}.pt`, 'scheduler.pt', step);
+		writeTree(root, {[`step_${step}/sample.txt`]: 'Once upon a time'});
+	}
+
+	await prune(root, {keepLast: 1});
+	t.deepEqual(namesIn(root), ['model_8.safetensors', 'step_4', 'step_8', 'training_state_8.pt']);
+});
+
+test('the best model that the resume point names is spared when the newest save is damaged', async t => {
+	const root = trainerRun(t, 2, 4);
+	addTrainerSave(root, 8, {state: {best_model_checkpoint: 'checkpoint-4'}});
+	const newest = addTrainerSave(root, 12, {state: {best_model_checkpoint: 'checkpoint-12'}});
+	fs.truncateSync(path.join(newest, 'optimizer.pt'), 999);
+	backdate(newest, 3000);
+	await prune(root, {keepLast: 1});
+	t.deepEqual(namesIn(root), ['checkpoint-12', 'checkpoint-4', 'checkpoint-8']);
+});
+
+test('saves of an earlier attempt that lie between the live run\'s do not take their places', async t => {
+	const root = trainerRun(t, 15, 30, 45);
+	for (const step of [40, 100]) {
+		backdate(addTrainerSave(root, step), 30_000_000 - step);
+	}
+
+	await prune(root, {keepLast: 2});
+	t.deepEqual(namesIn(root), ['checkpoint-100', 'checkpoint-30', 'checkpoint-40', 'checkpoint-45']);
+});
+
+test('a link beside checkpoints/ protects a save that lies further down in it', async t => {
+	const checkpoints = trainerRun(t);
+	const root = path.join(checkpoints, 'project/experiment');
+	for (const step of [4, 8, 12]) {
+		addTrainerSave(root, step);
+	}
+
+	fs.symlinkSync(path.join(root, 'checkpoint-4'), path.join(checkpoints, '../best'));
+	await prune(root, {keepLast: 1});
+	t.deepEqual(namesIn(root), ['checkpoint-12', 'checkpoint-4']);
+});
+
+test('pins are not pruned, though their directory looks like a run', async t => {
+	const root = trainerRun(t, 4, 8);
+	await pin(path.join(root, 'checkpoint-4'));
+	await pin(path.join(root, 'checkpoint-8'));
+	const {reasons} = await prune(`${root}-kept`, {keepLast: 1});
+	t.regex(reasons['checkpoint-4'], /is a pin/);
 });

@@ -29,7 +29,10 @@ export function addTrainerSave(root, step, {name = `checkpoint-${step}`, state =
 	const save = path.join(root, name);
 	fs.cpSync(trainerSave, save, {recursive: true, filter: file => !without.includes(path.basename(file))});
 	const file = path.join(save, 'trainer_state.json');
-	fs.writeFileSync(file, JSON.stringify({...JSON.parse(fs.readFileSync(file)), global_step: step, ...state}));
+	if (fs.existsSync(file)) {
+		fs.writeFileSync(file, JSON.stringify({...JSON.parse(fs.readFileSync(file)), global_step: step, ...state}));
+	}
+
 	return backdate(save, 3600 - step);
 }
 

@@ -28,10 +28,26 @@ export function findLinks(root: string): LinkSearch {
 
 	const inner = search(root, {mostDirectories: Infinity});
 	const parent = dirname(root);
-	const isPartOfRun = /^(?:checkpoints?|ckpts?)$/.test(basename(root)) && parent !== dirname(parent);
+	const isPartOfRun = isFolderOfSaves(root);
 	// Any other parent holds other runs, but a link such as `best` may still lie directly in it.
 	const outer = search(parent, {mostDirectories: isPartOfRun ? mostOuterDirectories : 1, skipped: root});
-	return {links: [...inner.links, ...outer.links], unsearched: isPartOfRun ? outer.unsearched : undefined};
+	const higher = directoriesUpToRun(parent).flatMap(directory => search(directory, {mostDirectories: 1}).links);
+	return {links: [...inner.links, ...outer.links, ...higher], unsearched: isPartOfRun ? outer.unsearched : undefined};
+}
+
+function isFolderOfSaves(directory: string): boolean {
+	const isAtTop = dirname(directory) === dirname(dirname(directory));
+	return /^(?:checkpoints?|ckpts?|saves|snapshots)$/i.test(basename(directory)) && !isAtTop;
+}
+
+/** Saves may lie further down, as in verl's `checkpoints/PROJECT/EXPERIMENT`. This lists what is above `parent`. */
+function directoriesUpToRun(parent: string): string[] {
+	const above = dirname(parent);
+	if (isFolderOfSaves(above)) {
+		return [above, dirname(above)];
+	}
+
+	return isFolderOfSaves(parent) ? [above] : [];
 }
 
 /** Breadth first, so that a limit leaves out only the deepest directories. It follows no link. */

@@ -6,6 +6,7 @@ import type {Row} from '../../runs/rows.js';
 import type {Save} from '../../runs/save.js';
 import {statusOf} from '../../runs/status.js';
 import {listSome} from '../../text/format.js';
+import {readMetrics} from '../../trainers/metrics.js';
 import {readPins} from '../pins.js';
 import {type Contents, contentsOf} from './contents.js';
 import {type Policy, keptByPolicy} from './policy.js';
@@ -50,6 +51,8 @@ export async function planPrune(situation: Situation, options: PlanOptions, cont
 	const resumePoints = await findResumePoints(timelines, control);
 	const byPolicy = options.only ? new Map<Save, string>() : await applyPolicy(run, timelines, options, control);
 	const protectionOf = await protections.look();
+	// A trainer that resumes goes by the records in that save, which need not be the newest.
+	const namedOnResuming = [...resumePoints.keys()].flatMap(({path}) => readMetrics(path).keeps);
 	const lacksGoodSave = !options.only && resumePoints.size === 0;
 
 	const whyKept = async (save: Save): Promise<string | undefined> => exemptions.get(save)
@@ -57,6 +60,7 @@ export async function planPrune(situation: Situation, options: PlanOptions, cont
 		?? (statusNow(save, options) === 'writing' ? 'it is being written' : undefined)
 		?? protectionOf(save)
 		?? resumePoints.get(save)
+		?? namedOnResuming.find(({name}) => name === save.name)?.reason
 		?? (lacksGoodSave ? 'no checkpoint of the run verifies' : undefined)
 		?? whyKeptForContents(contents.get(save)!, options)
 		?? (options.only ? undefined : whyUnproven(save, contents.get(save)!, control));

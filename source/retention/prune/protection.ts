@@ -6,6 +6,7 @@ import {readLeases} from '../../state/leases.js';
 import {namesIn, realPath, refresh} from '../../storage/files.js';
 import {isUrl, isWithin, relative, sep} from '../../storage/location.js';
 import {savesNamedByTrainer} from '../../trainers/trackers.js';
+import {readPinRecords, recordsFolder} from '../pin/records.js';
 import {findLinks} from './links.js';
 
 /** Reasons to keep entries of the run, by name. */
@@ -48,8 +49,13 @@ export class Protections {
 	private async search(): Promise<Reasons> {
 		const {root} = this;
 		refresh(root);
-		const named = await savesNamedByTrainer(root, namesIn(root));
+		const names = namesIn(root);
+		const named = await savesNamedByTrainer(root, names);
 		const reasons: Reasons = new Map(named.map(({name, reason}) => [name, reason]));
+		for (const {pin} of names.includes(recordsFolder) ? await readPinRecords(root) : []) {
+			reasons.set(pin, 'it is a pin, which `pin --undo` releases');
+		}
+
 		if (isUrl(root)) {
 			return reasons;
 		}

@@ -1,22 +1,32 @@
 // Which saves prune may consider at all: those of one series, as the run's trainer wrote them.
-import {UserError} from '../../checkpoint/errors.js';
+import {UserError, unlessDamaged} from '../../checkpoint/errors.js';
+import {trainerState} from '../../formats/reading/trainer-state.js';
+import {sameTimeMilliseconds, writeTimeOf} from '../../runs/order.js';
 import type {Run} from '../../runs/read-run.js';
 import type {Row} from '../../runs/rows.js';
-import {type Save, isResumable} from '../../runs/save.js';
+import {type Save, isResumable, positionOf} from '../../runs/save.js';
+import {join} from '../../storage/location.js';
 import {listSome} from '../../text/format.js';
 import {type Inventory, isTrainingState} from '../../trainers/inventory.js';
 import {parseSaveName} from '../../trainers/names.js';
+import {openCheckpoint} from '../../trainers/open.js';
 
 export type Series = {
 	/** Such as `checkpoint-#`. Undefined if the run has none, or several that cannot be told apart. */
 	pattern: string | undefined;
-	/** Its saves, oldest first. After a restart from an earlier step, the abandoned saves are a second list. */
+	/** Its saves, oldest first. After a restart from an earlier step there are several lists, which may overlap. */
 	timelines: Row[][];
 	/** The patterns of all the series that a trainer may have written. */
 	choices: string[];
 	/** False for a trainer whose names count something else than the step that it records. */
 	namesGiveSteps: boolean;
+	/** The width to which most of its names pad their number with zeros. */
+	padding: number;
 	hasResumableSaves: boolean;
+	/** Whether any of its saves has a trainer_state.json, which the Trainer writes even with `save_only_model`. */
+	hasTrainerStates: boolean;
+	/** The steps at which the run has a resumable save outside the series. Empty if the user chose the series. */
+	resumableElsewhere: Set<number | undefined>;
 };
 
 /** `wanted` is a pattern, or the name of any save of the series. */
@@ -24,23 +34,55 @@ export function chooseSeries(run: Run, wanted: string | undefined): Series {
 	const patternOf = (timeline: Row[]): string => timeline[0]!.save.series!;
 	const timelines = run.timelines.filter(timeline => timeline[0]?.save.series !== undefined);
 	const choices = [...new Set(timelines.map(timeline => patternOf(timeline)))];
-	const resumable = choices.filter(choice =>
-		timelines.flat().some(({save}) => save.series === choice && isResumable(save)));
+	const choicesWith = (isWanted: (save: Save) => boolean): string[] =>
+		choices.filter(choice => timelines.flat().some(({save}) => save.series === choice && isWanted(save)));
+	const withCheckpoints = choicesWith(({metadata}) => (metadata?.format ?? metadata?.error) !== undefined);
+	const resumable = choicesWith(save => isResumable(save) === true);
 
-	let pattern = [choices, resumable].find(candidates => candidates.length === 1)?.[0];
+	let pattern = [choices, withCheckpoints, resumable].find(candidates => candidates.length === 1)?.[0];
 	if (wanted !== undefined) {
 		pattern = choices.find(choice => choice === wanted || choice === parseSaveName(wanted).series);
 	}
 
 	const chosen = timelines.filter(timeline => patternOf(timeline) === pattern);
 	const saves = chosen.flat().map(({save}) => save);
+	const others = run.rows.map(({save}) => save)
+		.filter(save => save.series !== pattern && save.kind !== 'other' && isResumable(save));
 	return {
 		pattern,
 		choices,
-		timelines: chosen,
-		namesGiveSteps: saves.filter(save => hasOtherStep(save)).length < saves.length / 2,
+		timelines: chosen.length > 1 ? [...chosen, writtenSinceRestart(chosen)] : chosen,
+		namesGiveSteps: saves.filter(save => hasOtherStep(save)).length <= saves.length / 2,
+		padding: usualPadding(saves),
 		hasResumableSaves: saves.some(save => isResumable(save)),
+		hasTrainerStates: saves.some(save => hasTrainerState(save)),
+		resumableElsewhere: new Set(wanted === undefined ? others.map(save => positionOf(save)) : []),
 	};
+}
+
+const hasTrainerState = ({fileSummary}: Save): boolean => fileSummary?.names.includes(trainerState) === true;
+
+/** An earlier attempt may have left saves between those of the live run, which must not take their places. */
+function writtenSinceRestart([lower = [], higher = []]: Row[][]): Row[] {
+	const restartedAfter = writeTimeOf(higher.at(-1)!.save) + sameTimeMilliseconds;
+	return lower.filter(({save}) => writeTimeOf(save) > restartedAfter);
+}
+
+/** The number as its name spells it, such as `0200`. Undefined for a name with several numbers that change. */
+function digitsOf({name, series = '', kind}: Save): string | undefined {
+	const [prefix = '', ...suffixes] = series.split('#');
+	return suffixes.length === 1 && kind !== 'staging' ? /^\d+/.exec(name.slice(prefix.length))?.[0] : undefined;
+}
+
+function isPaddedTo(save: Save, width: number): boolean {
+	const digits = digitsOf(save);
+	return digits === undefined || digits === String(Number(digits)).padStart(width, '0');
+}
+
+function usualPadding(saves: Save[]): number {
+	const widths = [...new Set([1, ...saves.map(save => digitsOf(save)?.length ?? 1)])];
+	const counts = widths.map(width => saves.filter(save => isPaddedTo(save, width)).length);
+	return widths[counts.indexOf(Math.max(...counts))]!;
 }
 
 export function requireSeries({pattern, choices}: Series, wanted: string): void {
@@ -52,7 +94,8 @@ export function requireSeries({pattern, choices}: Series, wanted: string): void 
 }
 
 /** Why a save is none of the series' own, going by its name and its metadata. */
-export function whyOutsideSeries({save, status}: Row, {pattern, choices, namesGiveSteps}: Series): string | undefined {
+export function whyOutsideSeries({save, status}: Row, series: Series): string | undefined {
+	const {pattern, choices, namesGiveSteps, padding} = series;
 	if (save.kind === 'other') {
 		return save.isLink ? 'it is a symlink' : 'it is not named for a step';
 	}
@@ -65,16 +108,27 @@ export function whyOutsideSeries({save, status}: Row, {pattern, choices, namesGi
 		return `it is not named as the trainer names its saves${pattern === undefined ? '' : ` (${pattern})`}`;
 	}
 
-	if (save.metadata?.format === undefined && status !== 'husk' && save.kind !== 'staging') {
-		return 'it is not a checkpoint that ckptop reads';
-	}
-
-	if (save.metadata?.format === 'forge') {
-		return 'it is a forge repository';
+	if (!isPaddedTo(save, padding)) {
+		return 'its number is not padded as the trainer pads its own';
 	}
 
 	const isRenamed = hasOtherStep(save) && namesGiveSteps;
-	return isRenamed ? `it holds step ${save.metadata!.step}, so it is a renamed copy` : undefined;
+	return isRenamed ? `it holds step ${save.metadata!.step}, so it is a renamed copy` : whyForeign({save, status});
+}
+
+function whyForeign({save: {kind, metadata}, status}: Row): string | undefined {
+	if (metadata?.format === 'forge') {
+		return 'it is a forge repository';
+	}
+
+	if (metadata?.format === undefined) {
+		const isRemnant = status === 'husk' || kind === 'staging';
+		return isRemnant ? undefined : 'it is not a checkpoint that ckptop reads';
+	}
+
+	// People also name their copies `-tmp`, and a trainer may have died just before the rename.
+	const isWholeStaging = kind === 'staging' && metadata.problem === undefined;
+	return isWholeStaging ? 'it has a temporary name but is whole, so it may be a copy' : undefined;
 }
 
 // A trainer may count its name's step from 1 and its recorded step from 0.
@@ -82,14 +136,32 @@ function hasOtherStep({kind, number, metadata}: Save): boolean {
 	return kind === 'step' && metadata?.step !== undefined && Math.abs(metadata.step - number!) > 1;
 }
 
-/** Whether a directory that has the name of a save is an export or an average that someone put there. */
+/** Whether what has the name of a save is an export or an average that someone put there. */
 export function isExport(save: Save, inventory: Inventory | undefined, series: Series): boolean {
-	const files = inventory?.files ?? [];
-	if (isResumable(save) === true || inventory?.base !== save.path || save.metadata?.format !== 'hf') {
+	if (!inventory || isResumable(save) === true) {
 		return false;
 	}
 
-	const hasTrainingState = files.some(({role, isMarker}) => isTrainingState(role) && !isMarker);
-	const isBareModel = !hasTrainingState && save.metadata.problem === undefined;
-	return files.some(({role}) => role === 'receipt') || (isBareModel && series.hasResumableSaves);
+	const {base, files} = inventory;
+	const isBareModel = !files.some(({role, isMarker}) => isTrainingState(role) && !isMarker);
+	if (isBareModel && series.resumableElsewhere.has(positionOf(save))) {
+		return true;
+	}
+
+	if (base !== save.path || save.metadata?.format !== 'hf') {
+		return false;
+	}
+
+	if (files.some(({role}) => role === 'receipt')) {
+		return true;
+	}
+
+	const othersHaveMore = series.hasResumableSaves || (series.hasTrainerStates && !hasTrainerState(save));
+	return isBareModel && othersHaveMore && hasSoundWeights(save);
+}
+
+/** Under the name `checkpoint-N`, an export is reported as a save that lacks its trainer_state.json. */
+function hasSoundWeights({path}: Save): boolean {
+	const problems = unlessDamaged(() => openCheckpoint(path).problems);
+	return problems?.every(({file}) => file === join(path, trainerState)) ?? false;
 }
