@@ -104,7 +104,7 @@ test('a file that is overwritten in place is pinned under its step, as a copy ev
 	const {dst, method, warnings} = await pin(last, {link: true});
 	t.is(path.basename(dst), `last-step${step}.ckpt`);
 	t.not(method, 'link');
-	t.regex(warnings[0], /overwrites last.ckpt/);
+	t.regex(warnings[0], /may overwrite last.ckpt/);
 
 	fs.writeFileSync(last, 'the next save');
 	t.deepEqual(fs.readFileSync(dst), fs.readFileSync(source));
@@ -118,4 +118,12 @@ test('the weights and the optimizer of a step are pinned and released together',
 	t.deepEqual(namesIn(`${root}-kept`), ['.ckptop-pins', 'model_step_4.safetensors', 'opt_step_4.pt']);
 	await unpin(weights);
 	t.deepEqual(namesIn(`${root}-kept`), []);
+});
+
+test('a lone model.safetensors is copied even with --link, since a loop may write it again in place', async t => {
+	const file = addFile(trainerRun(t), 'model.safetensors', 'model.safetensors', 4);
+	const {dst} = await pin(file, {link: true});
+	const before = fs.readFileSync(file);
+	fs.writeFileSync(file, 'The next save.');
+	t.deepEqual(fs.readFileSync(dst), before);
 });

@@ -5,14 +5,14 @@ import {loadSave} from '../../runs/read-run.js';
 import {type Save, lastingName} from '../../runs/save.js';
 import {isUnfinished, problemsOf, statusOf} from '../../runs/status.js';
 import {whileReading} from '../../state/leases.js';
-import {exists, isStray} from '../../storage/files.js';
+import {exists, isFile, isStray} from '../../storage/files.js';
 import {requireLocal} from '../../storage/local/disk.js';
 import {recoverStagings} from '../../storage/local/staging.js';
 import {basename, dirname, isUrl, join} from '../../storage/location.js';
 import {walkTree} from '../tree.js';
 import type {Copy, CopyMethod} from './copy.js';
 import {pinInBucket, pinOnDisk} from './make.js';
-import {placesOf, saveAround} from './places.js';
+import {placesOf, wholeSaveOf} from './places.js';
 import {filesOf, findTarget, pinNameOf} from './target.js';
 
 export type PinOptions = {link?: boolean; keptDir?: string};
@@ -41,9 +41,10 @@ export async function pin(source: string, options: PinOptions, control: Control)
 		return {...result, method: 'already'};
 	}
 
-	const isOverwrittenInPlace = lastingName(save) !== save.name;
+	const isUnnumberedFile = save.kind === 'other' && isFile(save.path);
+	const isOverwrittenInPlace = isUnnumberedFile || lastingName(save) !== save.name;
 	if (options.link && isOverwrittenInPlace) {
-		warnings.push(`The trainer overwrites ${save.name}, and a hard link would change with it, so this is a copy.`);
+		warnings.push(`The trainer may overwrite ${save.name}, and with it a hard link, so this is a copy.`);
 	}
 
 	const link = options.link === true && !isOverwrittenInPlace;
@@ -57,7 +58,7 @@ async function loadPinnable(source: string): Promise<Save> {
 		throw new UserError('not-found', `${source} does not exist.`, {path: source});
 	}
 
-	const save = await loadSave(await entryAt(saveAround(source)));
+	const save = await loadSave(await entryAt(wholeSaveOf(source)));
 	if (!save?.fileSummary || save.metadata?.format === undefined) {
 		const message = save?.metadata?.error ?? `${source} is not a checkpoint that ckptop reads.`;
 		throw new UserError('not-a-checkpoint', message, {path: source});

@@ -8,7 +8,7 @@ import {locateCheckpoint} from '../../trainers/open.js';
 import type {Places} from './records.js';
 
 /** The whole save that `source` names or is a part of, since that is what the trainer's rotation deletes. */
-export function saveAround(source: string): string {
+export function wholeSaveOf(source: string): string {
 	const located = exists(source) ? locateCheckpoint(source)?.path ?? source : source;
 	const isSave = parseSaveName(basename(source)).number !== undefined && isWithin(located, source);
 	return enclosingSave(isSave ? source : located);

@@ -9,7 +9,7 @@ import {takeInventory} from '../../trainers/inventory.js';
 import {locateCheckpoint} from '../../trainers/open.js';
 import {markersFirst, removeEntries, removeIfEmpty} from '../remove.js';
 import {type TreeEntry, walkTree} from '../tree.js';
-import {placesOf, saveAround} from './places.js';
+import {placesOf, wholeSaveOf} from './places.js';
 import {type PinRecord, isOfRun, readPinRecords, recordNameOf, recordsFolder} from './records.js';
 import {haveSameBytes} from './same-bytes.js';
 
@@ -22,7 +22,7 @@ type FoundPin = {kept: string; name: string; run: string; save: string; record?:
 
 /** Deletes a pin. `source` names the save in its run, where it may be no more, or the pin itself. */
 export async function unpin(source: string, options: UnpinOptions, control: Control): Promise<Unpinned> {
-	const pin = await findPinAt(source, options) ?? await findPinOf(saveAround(source), options);
+	const pin = await findPinAt(source, options) ?? await findPinOf(wholeSaveOf(source), options);
 	const {kept, name, run, save, record} = pin;
 	const paths = {src: join(run, save), dst: join(kept, name)};
 	const entries = listEntries(pin);
