@@ -22,3 +22,8 @@ export function readMetrics(save: string, opened?: OpenCheckpoint): TrainerRecor
 export function readCurves(save: string): Curves {
 	return trainersAt(save).find(trainer => trainer.readCurves)?.readCurves?.(save) ?? {};
 }
+
+/** A message for users, if the trainer's log is there but gives no curves. */
+export function whyLogUnread(save: string): string | undefined {
+	return trainersAt(save).find(trainer => trainer.readCurves)?.whyLogUnread?.(save);
+}

@@ -2,7 +2,7 @@
 import {basename, dirname} from '../storage/location.js';
 import {isStandardName} from '../formats/hf/files.js';
 import {stepFromName} from '../formats/step.js';
-import {readLightningCurves, readLightningRecord} from './records/lightning.js';
+import {readLightningCurves, readLightningRecord, whyLightningLogUnread} from './records/lightning.js';
 import {readManifestRecord, readPlainRecord} from './records/plain.js';
 import {readTransformersCurves, readTransformersRecord} from './records/transformers.js';
 import type {FileRule, TrackerRule, Trainer} from './trainer.js';
@@ -24,7 +24,7 @@ const accelerateFiles: FileRule[] = [
 	[/^(?:scaler\.pt|custom_checkpoint_\d+\.pkl|zero_to_fp32\.py)$/, 'trainer-state'],
 ];
 const accelerateFolders: FileRule[] = [
-	[/^(?:pytorch_model(?:_fsdp)?(?:_\d+)?|global_step\d+)$/, 'weights'],
+	[/^pytorch_model(?:_fsdp)?(?:_\d+)?$/, 'weights'],
 	[/^optimizer_\d+$/, 'optimizer'],
 ];
 
@@ -51,8 +51,13 @@ const transformers: Trainer = {
 		...accelerateFiles,
 	],
 	folders: accelerateFolders,
-	// PEFT saves each adapter but the default one in a folder of its name.
-	isModelFolder: ({inFolder, inSave}) => inFolder.includes('adapter_config.json') && !inSave.includes('config.json'),
+	isModelFolder({name, inFolder, inSave}) {
+		// DeepSpeed writes one folder for each save. Of several, only the one that `latest` names belongs to this save.
+		const tags = inSave.filter(entry => /^global_step\d+$/.test(entry));
+		// PEFT saves each adapter but the default one in a folder of its name.
+		const isAdapter = inFolder.includes('adapter_config.json') && !inSave.includes('config.json');
+		return isAdapter || (tags.length === 1 && tags[0] === name);
+	},
 	nestings: [/(?<=\/checkpoint[-_]\d+)\/global_step\d+$/],
 	markers: ['trainer_state.json'],
 	unfinishedFlag: 'checkpoint-is-incomplete.txt',
@@ -92,8 +97,14 @@ const accelerate: Trainer = {
 		...accelerateFiles,
 	],
 	folders: accelerateFolders,
-	// The training scripts of diffusers put each model in a folder, such as unet and unet_ema, and none at the top.
-	isModelFolder: ({inFolder, hasOwnWeights}) => !hasOwnWeights && inFolder.some(name => isStandardName(name)),
+	// A script's hook may put each model in a folder, as those of diffusers do with unet and unet_ema.
+	isModelFolder({name, inFolder, inSave, hasOwnWeights}) {
+		const isDiffusers = name.startsWith('text_encoder') || inFolder.some(file => file.startsWith('diffusion_'));
+		// Beside the weights of FSDP or DeepSpeed, any other model is one that somebody merged from them.
+		const hasShardedWeights = inSave.some(entry => /^pytorch_model(?:_fsdp|(?:_\d+)?$)/.test(entry));
+		const holdsModel = inFolder.some(file => isStandardName(file));
+		return holdsModel && !hasOwnWeights && (isDiffusers || !hasShardedWeights);
+	},
 	nestings: [/\/pytorch_model_fsdp_\d+$/],
 	lastFile: {name: 'random_states_0.pkl'},
 	resume: save => `Call accelerator.load_state(${JSON.stringify(save)}).`,
@@ -144,6 +155,7 @@ const lightning: Trainer = {
 	namesSavesToKeep: true,
 	readRecord: readLightningRecord,
 	readCurves: readLightningCurves,
+	whyLogUnread: whyLightningLogUnread,
 	resume: save => `Call trainer.fit(model, ckpt_path=${JSON.stringify(save)}).`,
 };
 

@@ -15,7 +15,7 @@ export type FileRole
 		| 'code'
 	/** A further piece of the model, such as a module folder of sentence-transformers. */
 		| 'module'
-	/** Ckptop's record of how it made an output. */
+	/** A record of how ckptop made an output. */
 		| 'receipt'
 	/** A file of unknown purpose that ckptop copied into an output, and listed there. */
 		| 'carried'
@@ -81,6 +81,8 @@ export type Trainer = {
 	readRecord?: (save: string, state?: SavedState) => TrainerRecord | undefined;
 	/** Reads its log of the run, up to a save. */
 	readCurves?: (save: string) => Curves;
+	/** A message for users, if its log is there but `readCurves` cannot read it. */
+	whyLogUnread?: (save: string) => string | undefined;
 	/** One line that tells users how to resume from a save. */
 	resume: (save: string) => string;
 };
@@ -105,7 +107,7 @@ export type TrainerRecord = {
 	epoch?: number;
 };
 
-/** `reason` completes "It is kept because …". */
+/** `reason` is a clause, such as `Lightning names it as its best`. */
 export type NamedSave = {name: string; reason: string};
 
 /** Logged values by name, such as `loss`, `grad_norm` and `learning_rate`, in order of step. */

@@ -127,3 +127,18 @@ test('a file that is mostly a hole is a sign too, but one that a filesystem comp
 	t.deepEqual(signsOfPartialCopy(allocatingLittle('step_1'), []), []);
 	t.deepEqual(signsOfPartialCopy(allocatingLittle('step_2'), []), ['most of model.safetensors was never written']);
 });
+
+for (const weights of ['pytorch_model_fsdp_0/__0_0.distcp', 'pytorch_model/mp_rank_00_model_states.pt']) {
+	test(`a model that was merged beside ${weights} is a stranger, and one of diffusers is not`, t => {
+		const own = [weights, 'random_states_0.pkl', 'unet/diffusion_pytorch_model.safetensors'];
+		const save = makeTree(t, empty(...own, 'merged/model.safetensors'));
+		t.deepEqual(strangersIn(save), ['merged/model.safetensors']);
+	});
+}
+
+test('of two DeepSpeed folders beside a trainer_state.json, the one that `latest` does not name is a stranger', t => {
+	const [older, newer] = [1, 2].map(step => `global_step${step}/mp_rank_00_model_states.pt`);
+	t.deepEqual(strangersIn(makeTree(t, empty('trainer_state.json', newer))), []);
+	const directory = makeTree(t, {...empty('trainer_state.json', older, newer), latest: 'global_step2'});
+	t.deepEqual(strangersIn(directory), [older]);
+});

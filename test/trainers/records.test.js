@@ -6,7 +6,7 @@ import {saveArchive} from '../helpers/engine.js';
 import {fixture} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
 import {Float, Global, Instance, dict} from '#source/codecs/pickle/values.js';
-import {readCurves, readMetrics} from '#source/trainers/metrics.js';
+import {readCurves, readMetrics, whyLogUnread} from '#source/trainers/metrics.js';
 import {openSave} from '#source/trainers/save.js';
 import {savesNamedByTrainer} from '#source/trainers/trackers.js';
 
@@ -117,6 +117,23 @@ test('Lightning\'s callback gives its metric, its direction and the saves that i
 	t.deepEqual(readMetrics(last).metrics, {val_acc: 0.25});
 	t.deepEqual(readCurves(last), {learning_rate: [[10, 0.1]], loss: [[10, 2.5]], val_acc: [[30, 0.75], [40, 0.25]]});
 	t.deepEqual(await namesKept(run), ['epoch=1.ckpt', 'epoch=2.ckpt', 'last.ckpt']);
+});
+
+test('Lightning\'s best save is also found in the directories that it writes under DeepSpeed', async t => {
+	const run = makeTree(t, {'epoch=0.ckpt/': '', 'epoch=1.ckpt/': '', 'epoch=2.ckpt/checkpoint/': ''});
+	const callbacks = dict({ModelCheckpoint: dict({best_model_path: '/old/epoch=0.ckpt'})});
+	await saveArchive(path.join(run, 'epoch=2.ckpt/checkpoint/mp_rank_00_model_states.pt'), dict({callbacks}));
+	t.deepEqual(await namesKept(run), ['epoch=0.ckpt']);
+});
+
+test('a metrics.csv that a spreadsheet has saved gives its curves, or a message that says why not', t => {
+	const saveWith = text => path.join(makeTree(t, {'metrics.csv': text, 'last.ckpt': ''}), 'last.ckpt');
+	for (const text of ['\uFEFF"step","loss"\r\n"9","2.5"\r\n', 'step,loss\r9,2.5\r']) {
+		const save = saveWith(text);
+		t.deepEqual([readCurves(save), whyLogUnread(save)], [{loss: [[10, 2.5]]}, undefined]);
+	}
+
+	t.regex(whyLogUnread(saveWith('step;loss\n9;2,5\n')), /metrics\.csv has no column named step.*commas/);
 });
 
 test('a plain loop\'s metrics are the numbers beside its weights, and those in its name', async t => {

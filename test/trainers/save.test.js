@@ -93,6 +93,16 @@ test.serial('a step that has lost its actor does not pass for its critic', async
 	t.is(saveAround(critic, critic), critic, 'That verdict is not stored for the step.');
 });
 
+test.serial('a DCP save that a newer one has half overwritten is incomplete', async t => {
+	const variants = new URL('../fixtures/dcp-variants/', import.meta.url);
+	const save = path.join(makeTree(t), 'checkpoint');
+	fs.cpSync(new URL('step-1', variants), save, {recursive: true});
+	t.like(await verdictOf(save), {status: 'ok', resumable: true});
+
+	fs.copyFileSync(new URL('step-2/__1_0.distcp', variants), path.join(save, '__1_0.distcp'));
+	t.like(await verdictOf(save), {status: 'incomplete', resumable: false});
+});
+
 test.serial('the optimizer file beside a weights file is part of its verdict', async t => {
 	const run = makeTree(t, {
 		'epoch.001.pt': torchWeights,

@@ -1,4 +1,4 @@
-// Trainer_state.json, in which the transformers Trainer keeps its step and its log.
+// Reads trainer_state.json, in which the transformers Trainer keeps its step and its log.
 import {incomplete} from '../../checkpoint/errors.js';
 import {isCount} from '../../checkpoint/limits.js';
 import {isRecord} from '../../codecs/json.js';

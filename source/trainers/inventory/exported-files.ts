@@ -10,7 +10,7 @@ export type ModelFile = Pick<InventoryFile, 'name' | 'path' | 'role'>;
 
 /** The files that go with the weights in `directory`, by the names that they get in an export. */
 export function modelFilesOf({files}: {files: InventoryFile[]}, directory: string): ModelFile[] {
-	// Verl keeps the config and the tokenizer in a folder beside the weights.
+	// In a save of verl, the config and the tokenizer are in a folder beside the weights.
 	const nameOf = (path: string): string => relative(directory, path).replace(/^huggingface\//, '');
 	const inside = files.filter(({path}) => isWithin(path, directory))
 		.map(({path, role}) => ({name: nameOf(path), path, role}));

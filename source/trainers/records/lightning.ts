@@ -2,7 +2,7 @@
 import {unlessDamaged} from '../../checkpoint/errors.js';
 import {readText} from '../../codecs/json.js';
 import {type Dict, asDict, lookUp} from '../../codecs/pickle/values.js';
-import {isDirectory, isFile} from '../../storage/files.js';
+import {isDirectory, isFile, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import type {Curves, NamedSave, SavedState, TrainerRecord} from '../trainer.js';
 import {addPoint, loggedNumber, recordedName} from './curves.js';
@@ -13,7 +13,7 @@ import {readSavedState} from './saved-state.js';
 type Callback = {key: string; state: Dict};
 
 export function readLightningRecord(save: string, known?: SavedState): TrainerRecord | undefined {
-	const saved = isDirectory(save) ? readSavedState(join(save, 'meta.pt')) : known ?? readSavedState(save);
+	const saved = isDirectory(save) ? readSavedState(stateFileIn(save)) : known ?? readSavedState(save);
 	if (!saved) {
 		return undefined;
 	}
@@ -42,6 +42,13 @@ export function readLightningRecord(save: string, known?: SavedState): TrainerRe
 		keeps: callbacks.flatMap(callback => keptBy(callback)),
 		epoch: numberOf(lookUp(root, 'epoch')),
 	};
+}
+
+/** Under FSDP the callbacks' state is in meta.pt. Under DeepSpeed it is in each rank's model file. */
+function stateFileIn(save: string): string {
+	const tag = join(save, 'checkpoint');
+	const modelFile = namesIn(tag).find(name => name.endsWith('mp_rank_00_model_states.pt'));
+	return modelFile === undefined ? join(save, 'meta.pt') : join(tag, modelFile);
 }
 
 function monitorOf({key, state}: Callback): TrainerRecord['monitor'] {
@@ -83,13 +90,27 @@ const curveNames: Array<[name: string, column: RegExp]> = [
 	['grad_norm', /^(?:train[_/])?grad_(?:[\d.]+_)?norm(?:_total)?$/],
 ];
 
-export function readLightningCurves(save: string): Curves {
+function readLog(save: string): {file: string | undefined; columns: string[]; rows: string[][]} {
 	// The logger's directory holds checkpoints/, unless the user chose another place for the saves.
 	const places = [dirname(save), dirname(dirname(save))];
 	const file = places.map(place => join(place, 'metrics.csv')).find(path => isFile(path));
 	const text = file === undefined ? '' : unlessDamaged(() => readText(file)) ?? '';
 	// The logger ends every row, so what follows the last line break is still being written.
-	const [columns = [], ...rows] = text.split(/\r?\n/).slice(0, -1).map(line => line.split(','));
+	const lines = text.split(/\r\n|\r|\n/).slice(0, -1);
+	// A spreadsheet may have put the cells in quotes.
+	const [columns = [], ...rows] = lines.map(line => line.replaceAll('"', '').split(','));
+	return {file, columns, rows};
+}
+
+export function whyLightningLogUnread(save: string): string | undefined {
+	const {file, columns} = readLog(save);
+	const isUnread = columns.length > 0 && !columns.includes('step');
+	const advice = 'Save it as CSVLogger does: in UTF-8, with commas between the cells.';
+	return isUnread ? `${file} has no column named step, so it gives no curves. ${advice}` : undefined;
+}
+
+export function readLightningCurves(save: string): Curves {
+	const {columns, rows} = readLog(save);
 	const standardNames = new Map(curveNames.map(([name, column]) => [columns.find(each => column.test(each)), name]));
 
 	const curves = new Map<string, Curves[string]>();
