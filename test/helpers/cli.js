@@ -5,12 +5,16 @@ import os from 'node:os';
 import path from 'node:path';
 import process from 'node:process';
 import {fileURLToPath} from 'node:url';
+import pLimit from 'p-limit';
 
 export const cliPath = fileURLToPath(import.meta.resolve('#cli'));
 
 // Keeps the tests' verdicts out of the real state directory.
 const stateHome = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-state-'));
 process.once('exit', () => fs.rmSync(stateHome, {recursive: true, force: true}));
+
+// The tests of a file all start at once, and each process takes about 100 MiB.
+const whenThereIsRoom = pLimit(4);
 
 /** Starts the built program as the app does. `messages` collects what it sends; `ended` resolves to its status. */
 export function forkCkptop(t, words) {
@@ -36,12 +40,12 @@ export async function ckptop(words, {env, cwd, nodeOptions = []} = {}) {
 			...process.env, XDG_STATE_HOME: stateHome, CKPTOP_MEMORY_FLOOR: '0', ...env,
 		},
 	};
-	return new Promise(resolve => {
+	return whenThereIsRoom(async () => new Promise(resolve => {
 		const argv = [...nodeOptions, cliPath, ...words.map(String)];
 		execFile(process.execPath, argv, options, (error, stdout, stderr) => {
 			resolve({code: error ? error.code ?? error.signal : 0, stdout, stderr});
 		});
-	});
+	}));
 }
 
 /** The JSON result of a command that must end with `code`. */
