@@ -118,3 +118,11 @@ test('--to torch takes off a prefix under which transformers would load nothing'
 	const {out} = await exported(t, stateDict(t, renamed(tensors, name => `policy.${name}`), config), {to: 'torch'});
 	t.deepEqual(openCheckpoint(out).weights.map(({name}) => name).toSorted(), Object.keys(tensors).toSorted());
 });
+
+test('--dtype leaves what the class keeps in float32, under the state dict\'s names too', async t => {
+	const {tensors, config} = familyFixture('Ernie4_5_VLMoeForConditionalGeneration');
+	const routers = Object.keys(tensors).filter(name => /\.gate\.weight$|e_score_correction_bias$/.test(name));
+	const {details} = await planned(t, stateDict(t, tensors, config), {to: 'torch', dtype: 'BF16'});
+	t.true(routers.some(name => name.endsWith('.weight')));
+	t.deepEqual(details.uncast.toSorted(), routers.toSorted());
+});
