@@ -32,8 +32,6 @@ export type FileSummary = {
 	/** The files' relative names, sorted. */
 	names: string[];
 	fileCount: number;
-	/** Goes once the watcher no longer sets it. */
-	links?: string[];
 };
 
 type Listing = {files: ListedFile[]; top: Stats};
