@@ -60,7 +60,7 @@ async function childrenOf(directory: string): Promise<DirectoryEntry[] | undefin
 	return entriesInAsync(directory).catch(() => undefined);
 }
 
-export function holdsNumberedSaves(children: DirectoryEntry[] = []): boolean {
+function holdsNumberedSaves(children: DirectoryEntry[] = []): boolean {
 	return children.some(({name, kind}) => {
 		const mayBeSave = !name.startsWith('.') && (kind !== 'file' || mayBeSaveFile(name));
 		const parsed = mayBeSave ? parseSaveName(name) : undefined;

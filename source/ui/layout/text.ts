@@ -13,11 +13,6 @@ export function pad(text: string, width: number, align: 'left' | 'right' = 'left
 	return align === 'right' ? spaces + text : text + spaces;
 }
 
-/** The first wording that fits, or else the last. List them from the fullest to the shortest. */
-export function firstThatFits(width: number, wordings: string[]): string {
-	return wordings.find(wording => stringWidth(wording) <= width) ?? wordings.at(-1)!;
-}
-
 /** A message of several lines, with its control characters escaped. */
 export const printableLines = (text: string): string => text.split('\n').map(line => printable(line)).join('\n');
 
