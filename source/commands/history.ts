@@ -3,6 +3,7 @@ import type {Command} from 'commander';
 import {readHistory} from '../runs/history/history.js';
 import {openRun} from '../runs/read-run.js';
 import {requireRoot} from '../runs/root.js';
+import {whyLogUnread} from '../trainers/metrics.js';
 import {type JsonFlag, type ReadFlags, addReadFlags, path, positiveInteger} from './flags/common.js';
 import {historyLines} from './output/history.js';
 import {printResult, warn} from './output/print.js';
@@ -31,8 +32,10 @@ async function history(directory: string, flags: Flags): Promise<void> {
 		throw await noSavesError(directory, run.root);
 	}
 
-	if (run.orderNote !== undefined) {
-		warn(run.orderNote);
+	for (const warning of [run.orderNote, whyLogUnread(run.rows.at(-1)!.save.path)]) {
+		if (warning !== undefined) {
+			warn(warning);
+		}
 	}
 
 	const result = await withControl(flags, async control => readHistory(run, flags.saves, control));
