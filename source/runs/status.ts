@@ -69,6 +69,7 @@ export function problemsOf({metadata, verdict, kind}: Save): string[] {
 
 const fileNamesOf = ({fileSummary}: Save): string[] => fileSummary?.names ?? [];
 
-function holdsNothingYet({metadata}: Save): boolean {
+/** Its metadata has been read, and shows neither a model nor a fault. */
+export function holdsNothingYet({metadata}: Save): boolean {
 	return metadata !== undefined && (metadata.format ?? metadata.error ?? metadata.problem) === undefined;
 }

@@ -288,3 +288,9 @@ test('for a bucket, the header has the run\'s size and the traffic in place of t
 	t.regex(app.screen, /bucket 4 KiB · 12 requests · 1 KiB downloaded/);
 	t.notRegex(app.screen, /disk/);
 });
+
+test('at 80 columns, the size gives way to the change of the norm', async t => {
+	const saves = [[100, {metrics: {val_acc: 0.5}}], [200, {metrics: {val_acc: 0.6}, norm: 110}]];
+	const app = await renderApp(t, fakeRun(saves, {metric: {name: 'val_acc', mode: 'max'}}), small);
+	t.regex(app.screen, /micro_200 .* 0\.6000 +\+10%/);
+});

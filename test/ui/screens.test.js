@@ -166,3 +166,15 @@ test('a page that fitted scrolls once the terminal has shrunk', async t => {
 	await app.shows(/1-18 of \d+/);
 	t.regex(await app.press('G'), /it holds a NaN/);
 });
+
+test('! also lists what is odd about the saves that verified', async t => {
+	const app = await renderApp(t, fakeRun([100, [200, {anomaly: 'norm up 80%'}]]));
+	t.regex(await app.press('!'), /There is no alert.*▲ micro_200: norm up 80%/s);
+});
+
+test('the details say why a folder with no model in it has stalled', async t => {
+	const run = fakeRun([[100, {status: 'stalled'}]]);
+	run.rows[0].save.metadata = {sources: []};
+	const app = await renderApp(t, run);
+	t.regex(await app.press('enter'), /stalled.*It holds no weights in a format that ckptop knows/s);
+});

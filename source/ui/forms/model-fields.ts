@@ -37,7 +37,7 @@ export function useModelFields(save: Save, initialFormat: Format = 'hf'): ModelF
 	const config = useTextField('Config from', {
 		kind: 'path',
 		placeholder: inspection?.trainer ? `needed to convert from ${inspection.trainer}` : 'the checkpoint',
-		hint: 'A directory with config.json and the tokenizer, or an id in the Hugging Face cache.',
+		hint: 'A directory with config.json and tokenizer, or a cached Hugging Face id.',
 	});
 	const prefix = useTextField('Strip prefix', {hint: 'What the training module put before the model\'s own names.'});
 
@@ -70,7 +70,7 @@ function namesFor(inspection: Inspection | undefined): Array<Choice<'transformer
 		{label: 'raw', value: 'raw', hint: 'Every weight under its own name.'},
 	];
 	if (inspection?.trainer === 'megatron') {
-		const hint = 'Those of transformers, with a config.json made from the arguments that Megatron saved.';
+		const hint = 'Those of transformers, with a config.json from Megatron\'s arguments.';
 		choices.splice(1, 0, {label: 'derive config', value: 'derived', hint});
 	}
 

@@ -20,7 +20,7 @@ export function fakeRow(step, options = {}) {
 		number: step,
 		isLink: false,
 		changedAt,
-		fileSummary: {stamp: name, bytes: 2048, modifiedAt: changedAt, ranks: 2, fileCount: 3, names: [], links: []},
+		fileSummary: {stamp: name, bytes: 2048, modifiedAt: changedAt, ranks: 2, fileCount: 3, names: []},
 		metadata: {format, sources: [path], step, worldSize: 2, loss},
 		verdict: isJudged ? {status, evidence: 'sha256', norm, problems, warnings: [], ...verdictFields} : undefined,
 	};

@@ -28,11 +28,11 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 			shorten: keepEnds,
 		},
 		numberColumn('STEP', stepWidth, 6, ({save}) => String(stepOf(save) ?? '')),
-		numberColumn('SIZE', 8, 4, ({save}) => save.fileSummary ? formatSize(save.fileSummary.bytes) : ''),
+		numberColumn('SIZE', 8, 5, ({save}) => save.fileSummary ? formatSize(save.fileSummary.bytes) : ''),
 		numberColumn('AGE', 4, 1, ({save}) => save.fileSummary ? formatAge(now - save.changedAt) : ''),
 		hasLoss && numberColumn('LOSS', 6, 3, ({save}) => formatMetric(save.metadata?.loss)),
 		metric !== undefined && metricColumn(metric.name),
-		numberColumn('NORM', 8, 5, row => norms.get(row) ?? ''),
+		numberColumn('NORM', 8, 4, row => norms.get(row) ?? ''),
 		{
 			title: 'STATUS',
 			text: row => `${glyphs[row.status]} ${describeRow(row, worldSize)}`.padEnd(statusWidth),

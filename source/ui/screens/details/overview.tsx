@@ -1,7 +1,7 @@
 import type {ReactNode} from 'react';
 import type {Row} from '../../../runs/rows.js';
 import {type Save, isResumable, stepOf} from '../../../runs/save.js';
-import {problemsOf} from '../../../runs/status.js';
+import {holdsNothingYet, problemsOf} from '../../../runs/status.js';
 import {describeRow, formatAgo, formatNumber, glyphs} from '../../../runs/wording.js';
 import {formatSize, grouped, listSome, plural} from '../../../text/format.js';
 import {Note, Notes, Paragraph} from '../../components/note.js';
@@ -45,12 +45,14 @@ export function Verdict({row, worldSize}: {row: Row; worldSize: number | undefin
 	const {save, status} = row;
 	// What a save still lacks is no fault while it is being written.
 	const problemStyle = status === 'writing' ? styles.dim : styles.plain;
+	const isEmpty = status === 'stalled' && holdsNothingYet(save);
+	const problems = isEmpty ? ['It holds no weights in a format that ckptop knows.'] : problemsOf(save);
 	return (
 		<>
 			<Paragraph bullet={glyphs[status]} style={{...statusStyles[status], bold: true}}>
 				{describeRow(row, worldSize)}
 			</Paragraph>
-			{problemsOf(save).map((problem, index) => (
+			{problems.map((problem, index) => (
 				<Paragraph key={index} bullet=' ' style={problemStyle}>{problem}</Paragraph>
 			))}
 		</>
