@@ -27,7 +27,8 @@ export type MappingReport = Record<Change['kind'], number> & {
 
 type Facts = Omit<MappingReport, Change['kind'] | 'changes' | 'summary'>;
 
-export function reportMapping(facts: Facts, conversions: TensorConversion[]): MappingReport {
+/** `trainer` is the one whose own names the tensors had before the family's rules were applied, if any. */
+export function reportMapping(facts: Facts, conversions: TensorConversion[], trainer?: string): MappingReport {
 	const changes = changesIn(conversions);
 	const countOf = (kind: Change['kind']): number =>
 		changes.reduce((sum, change) => sum + (change.kind === kind ? change.count : 0), 0);
@@ -37,6 +38,10 @@ export function reportMapping(facts: Facts, conversions: TensorConversion[]): Ma
 		.map(([kind, count]) => `${grouped(count)} ${kind}`);
 	if (facts.stripped_prefix !== null) {
 		amounts.unshift(`prefix "${facts.stripped_prefix}" removed`);
+	}
+
+	if (trainer !== undefined) {
+		amounts.unshift(`converted from ${trainer}`);
 	}
 
 	const doubt = facts.exact ? '' : ' (match not promised)';

@@ -147,7 +147,7 @@ function reportOf(pending: PendingModel, saved: TensorConversion[], dropped: Dro
 		layout,
 		stripped_prefix: prefix === '' ? null : prefix,
 		dropped,
-	}, netChanges(saving.loaded, saved));
+	}, netChanges(saving.loaded, saved), model.details['converted_from'] as string | undefined);
 }
 
 /** Where tensors are loaded and then saved, it leaves out those that end under the names they began with. */

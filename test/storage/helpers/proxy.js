@@ -48,8 +48,15 @@ the requests whose line matches, after the first `skip`.
 export function createProxy(serverPort, {latencyMilliseconds = 0, bytesPerSecond} = {}) {
 	const state = {log: [], faults: []};
 	const agent = new http.Agent({keepAlive: true});
-	const relay = (from, to) =>
-		pipeline(bytesPerSecond ? [from, paced(bytesPerSecond), to] : [from, to], () => undefined);
+	const relay = (from, to) => {
+		// A client that was killed has closed its end already, and newer versions of Node then refuse to pipe.
+		if (from.destroyed || to.destroyed) {
+			from.destroy();
+			to.destroy();
+		} else {
+			pipeline(bytesPerSecond ? [from, paced(bytesPerSecond), to] : [from, to], () => undefined);
+		}
+	};
 
 	state.server = http.createServer(async (request, response) => {
 		const {method, url: path, headers} = request;
