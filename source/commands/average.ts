@@ -43,7 +43,7 @@ export function define(command: Command): void {
 		.option('--alpha <number>', `the smoothing of ema (default: ${defaultAlpha})`, number)
 		.addOption(new Option('--weights <list>', 'a weight for each input, such as 1,2,3')
 			.argParser(numbers).conflicts(['method', 'alpha']));
-	addSplitFlags(addWriteFlags(addSourceFlags(addModelFlags(command)))).action(average);
+	addSplitFlags(addWriteFlags(addSourceFlags(addModelFlags(command)))).allowExcessArguments().action(average);
 }
 
 function addInputFlags(command: Command): Command {
@@ -59,8 +59,12 @@ function addInputFlags(command: Command): Command {
 	return addMetricFlags(command);
 }
 
-async function average(flags: Flags): Promise<void> {
+async function average(flags: Flags, {args}: Command): Promise<void> {
 	const {output: destination, key, manifest} = flags;
+	if (args.length > 0) {
+		throw new UsageError(`Name the inputs as --checkpoints ${args.join(' ')}, or take them from a run with --run.`);
+	}
+
 	if (flags.alpha !== undefined && flags.method !== 'ema') {
 		throw new UsageError('--alpha belongs to --method ema.');
 	}

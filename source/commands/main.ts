@@ -43,13 +43,18 @@ async function withDefaultCommand(argv: string[]): Promise<string[]> {
 	const [first = ''] = argv;
 	const isAboutProgram = ['help', '-h', '--help', '-V', '--version'].includes(first);
 	const isCommand = commands.some(({name, alias}) => first === name || first === alias);
-	return isAboutProgram || isCommand || await isMistypedCommand(first) ? argv : ['watch', ...argv];
+	return isAboutProgram || isCommand || await isMistypedCommand(argv) ? argv : ['watch', ...argv];
 }
 
 // The watched directory need not exist yet, so a script with `ckptop lsit` in it would otherwise wait for ever.
-async function isMistypedCommand(word: string): Promise<boolean> {
+async function isMistypedCommand([word = '', next]: string[]): Promise<boolean> {
 	if (!/^[a-z][a-z-]+$/.test(word) || exists(word)) {
 		return false;
+	}
+
+	// `watch` takes one directory, so `ckptop convert SRC` was meant as a command.
+	if (next !== undefined && !next.startsWith('-')) {
+		return true;
 	}
 
 	const {default: distance} = await import('leven');

@@ -11,6 +11,7 @@ import {type MetricFlags, addMetricFlags, addRunFlags} from './flags/run.js';
 import {columns} from './output/columns.js';
 import {printFailure, printResult, warn} from './output/print.js';
 import {withControl} from './runners/control.js';
+import {noSavesError} from './runners/inputs.js';
 
 type Flags = JsonFlag & ReadFlags & MetricFlags & PruneOptions;
 
@@ -43,6 +44,11 @@ async function run(directory: string, flags: Flags): Promise<void> {
 
 	const opened = await openRun(await requireRoot(directory), flags);
 	const {decisions, series, warnings} = await withControl(flags, async control => prune(opened, flags, control));
+	if (opened.rows.length === 0) {
+		const {message} = await noSavesError(directory, opened.root);
+		warnings.push(message);
+	}
+
 	for (const warning of warnings) {
 		warn(warning);
 	}

@@ -1,6 +1,6 @@
 import {execFileSync} from 'node:child_process';
 import test from 'ava';
-import {ckptop, ckptopJson} from '../helpers/cli.js';
+import {ckptop, ckptopJson, refuses} from '../helpers/cli.js';
 import {columns} from '#source/commands/output/columns.js';
 import packageJson from '#package' with {type: 'json'};
 
@@ -12,6 +12,13 @@ test('with --json, a failure is one object with its code and fields', async t =>
 	t.like(refusal, {code: 'unsupported-scheme', scheme: 'hdfs'});
 	t.regex(refusal.message, /hdfs:\/\/ URL/);
 	t.like(usage, {code: 'usage', message: 'unknown option \'--no-such-flag\''});
+});
+
+test('a slip on the command line is told what to type', async t => {
+	await Promise.all([
+		refuses(t, ['convert', 'in', 'out'], /unknown command 'convert'/, {code: 2}),
+		refuses(t, ['average', 'a', 'b', '--output', 'out'], /--checkpoints a b/, {code: 2}),
+	]);
 });
 
 test('a Node without zlib.crc32 is refused by its version', async t => {
