@@ -7,7 +7,7 @@ import {exists, isDirectory, isFile, listDirectory, namesIn, nearestExisting, st
 import {basename, dirname, join} from '../storage/location.js';
 import {type Placement, outputDirectory} from '../storage/transaction.js';
 import {listSome} from '../text/format.js';
-import {whyNotReplaceable} from './replaceable.js';
+import {whyFileNotReplaceable, whyNotReplaceable} from './replaceable.js';
 
 /** The outputs of a job, by their names, and the form that they take at the destination. */
 export type Outputs = {shape: Conversion['shape']; names: string[]};
@@ -34,6 +34,12 @@ export function placementsOf(destination: string, request: PlacementRequest): Pl
 	const special = taken.find(target => !isFile(target));
 	if (special !== undefined) {
 		throw notReplaceable(special, `${special} is not a regular file, so it is not replaced.`);
+	}
+
+	const isOccupied = shape === 'file' && taken.length > 0 && statOf(destination)!.size > 0;
+	const reason = isOccupied && overwrite ? whyFileNotReplaceable(destination) : undefined;
+	if (reason !== undefined) {
+		throw notOneCheckpoint(destination, reason);
 	}
 
 	if (!overwrite && taken.some(target => statOf(target)!.size > 0)) {
@@ -74,15 +80,19 @@ function requireFreeDirectory(destination: string, {overwrite, inputs = []}: Pla
 
 	const reason = whyNotReplaceable(destination, inputs);
 	if (reason !== undefined) {
-		const message = `${destination} is not one checkpoint or export (${reason}), so not even --overwrite `
-			+ 'replaces it. Choose another destination.';
-		throw notReplaceable(destination, message);
+		throw notOneCheckpoint(destination, reason);
 	}
 
 	if (!overwrite) {
 		const message = `${destination} already exists. Add --overwrite to replace it.`;
 		throw new UserError('destination-exists', message, {path: destination});
 	}
+}
+
+function notOneCheckpoint(destination: string, reason: string): UserError {
+	const message = `${destination} is not one checkpoint or export (${reason}), so not even --overwrite `
+		+ 'replaces it. Choose another destination.';
+	return notReplaceable(destination, message);
 }
 
 const notReplaceable = (path: string, message: string): UserError => new UserError('not-replaceable', message, {path});

@@ -1,6 +1,6 @@
 // What --overwrite may delete: one checkpoint or export in which every file has a role, and nothing else.
 import {describeFile, listDirectory, readFile} from '../storage/files.js';
-import {basename} from '../storage/location.js';
+import {basename, dirname} from '../storage/location.js';
 import {listSome} from '../text/format.js';
 import {type InventoryFile, strangersOf, takeInventory} from '../trainers/inventory.js';
 import {locateCheckpoint} from '../trainers/open.js';
@@ -23,11 +23,29 @@ export function whyNotReplaceable(directory: string, inputs: string[]): string |
 	}
 
 	const occupied = new Set(inventory.files.map(({name}) => name.split('/')[0]));
+	const ownCards = inventory.files.filter(file => isHandWrittenCard(file));
 	const strangers = [
-		...strangersOf(inventory).filter(file => !isCopyOfInput(file, inputs)).map(({name}) => name),
+		...[...strangersOf(inventory), ...ownCards].filter(file => !isCopyOfInput(file, inputs)).map(({name}) => name),
 		...names.filter(name => !occupied.has(name)).map(emptyFolder => `${emptyFolder}/`),
 	];
 	return strangers.length > 0 ? `it also holds ${listSome(strangers, namesShown)}` : undefined;
+}
+
+/** Why a file may not be replaced by an output that is one file, if so. */
+export function whyFileNotReplaceable(file: string): string | undefined {
+	const located = locateCheckpoint(file);
+	if (located === undefined) {
+		return 'it is in no format that ckptop reads';
+	}
+
+	return located.path === file && located.format !== 'forge' ? undefined : `it is a part of ${dirname(file)}`;
+}
+
+// PEFT ends its model card with its version, and sentence-transformers with a comment.
+const generatedCard = /^---\r?\n[^]*(?:\n- PEFT \S+|\n-->)$/;
+
+function isHandWrittenCard({name, path, role}: InventoryFile): boolean {
+	return basename(name) === 'README.md' && role === 'module' && !generatedCard.test(readFile(path).toString().trim());
 }
 
 /**

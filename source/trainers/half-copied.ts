@@ -79,8 +79,14 @@ function copierFiles(names: string[]): string[] {
 /** A part is a role in a folder, so that saves with other step numbers or other counts of shards compare as equal. */
 function partsOf({files}: Inventory): Record<string, string> {
 	const needed = files.filter(({role}) => role === 'weights' || isTrainingState(role));
-	return Object.fromEntries(needed.map(({name, role}) => [`${dirname(name).replaceAll(/\d+/g, '#')} ${role}`, name]));
+	const isAccelerates = files.some(({name}) => name.startsWith('random_states_') || name === 'optimizer.bin');
+	const partOf = ({name, role}: InventoryFile): string =>
+		isAccelerates && furtherObject.test(name) ? name : `${dirname(name).replaceAll(/\d+/g, '#')} ${role}`;
+	return Object.fromEntries(needed.map(file => [partOf(file), file.name]));
 }
+
+// Accelerate saves each object that a script registers in a file of its own, and needs them all to resume.
+const furtherObject = /^(?:(?:pytorch_)?model|optimizer|scheduler|custom_checkpoint)_\d+\.(?:safetensors|bin|pkl)$/;
 
 // Below this, a filesystem may keep the data in the inode, and allocate nothing.
 const smallestHole = 16_384;

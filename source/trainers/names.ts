@@ -83,10 +83,13 @@ const stateWords = new Map<string, FileRole>([
 const fillerWord = /^(?:model|weights|ckpt|checkpoint|state|states|dict|lr|pt|pth|tar|bin|pkl|safetensors|json)$/;
 const derivedWord = /^(?:ema|swa|avg|average|teacher|best|final|last|keep|kept|old|bak|backup|copy|export|merged|hf)$/i;
 
+// Anywhere else in a name, `adam` more often tells one experiment's weights from another's.
+const adamState = /^adamw?(?=(?:[-_.](?:state|step|iter|epoch))*[-_.]?\d+\.pth?$)/;
+
 /** It leaves out a rank, and takes `training_state` for one word, since neither half says enough alone. */
 function wordsOf(name: string): string[] {
 	const joined = name.replace(/rank[-_]?\d+/, '').replace(/train(?:ing|er)[-_]state/, 'trainerstate');
-	return joined.match(/\p{L}+|\d+/gu) ?? [];
+	return joined.replace(adamState, 'optimizer').match(/\p{L}+|\d+/gu) ?? [];
 }
 
 /** Whether a word such as `ema` or `best` marks a name as that of a copy or of a second model. */
@@ -141,6 +144,11 @@ export function trainerSeries(names: string[]): string[] {
 	const prefixed = saves.filter(({name, series}) =>
 		mayBeSaveFile(name) && /#\.[a-z.]+$/.test(series ?? '') && !isDerived(name));
 	return [...new Set((exact.length > 0 ? exact : prefixed).flatMap(({series}) => series ?? []))];
+}
+
+/** Whether a name is one that a loop might give to a save's directory, with its model's name first: `gpt_step_100`. */
+export function isPrefixedDirectoryName(name: string): boolean {
+	return /^[^=]+[-_](?:step|iter)[-_]?\d+$/.test(name) && !isDerived(name) && !parseSaveName(name).isExact;
 }
 
 const nestings = trainers.flatMap(trainer => trainer.nestings ?? []);

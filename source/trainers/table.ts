@@ -1,6 +1,7 @@
 // All that ckptop knows of each trainer. To add one, add an entry here and a case in test/trainers/table.test.js.
 import {basename, dirname} from '../storage/location.js';
 import {isStandardName} from '../formats/hf/files.js';
+import {plainLoopWeights} from '../formats/reading/trainer-state.js';
 import {stepFromName} from '../formats/step.js';
 import {readLightningCurves, readLightningRecord, whyLightningLogUnread} from './records/lightning.js';
 import {readManifestRecord, readPlainRecord} from './records/plain.js';
@@ -28,6 +29,14 @@ const accelerateFolders: FileRule[] = [
 	[/^optimizer_\d+$/, 'optimizer'],
 ];
 
+const copyWord = /(?<![a-z])(?:best|final|keep|kept|old|bak|backup|copy|export|exported|merged|hf)(?![a-z])/i;
+
+/** Whether a folder with a model in it is a save or a copy in its own right, and no part of the directory around it. */
+function isSeparateSave(name: string, inFolder: string[]): boolean {
+	const hasTrainerFiles = inFolder.some(file => file === 'trainer_state.json' || file === 'training_args.bin');
+	return hasTrainerFiles || stepFromName(name) !== undefined || copyWord.test(name);
+}
+
 const sharded: Trainer = {
 	name: 'sharded',
 	label: 'a trainer that writes the sharded format',
@@ -54,8 +63,9 @@ const transformers: Trainer = {
 	isModelFolder({name, inFolder, inSave}) {
 		// DeepSpeed writes one folder for each save. Of several, only the one that `latest` names belongs to this save.
 		const tags = inSave.filter(entry => /^global_step\d+$/.test(entry));
-		// PEFT saves each adapter but the default one in a folder of its name.
-		const isAdapter = inFolder.includes('adapter_config.json') && !inSave.includes('config.json');
+		// PEFT saves each adapter but the default one in a folder of its name, with no model card of its own.
+		const isAdapter = inFolder.includes('adapter_config.json') && !inSave.includes('config.json')
+			&& !inFolder.includes('README.md') && !isSeparateSave(name, inFolder);
 		return isAdapter || (tags.length === 1 && tags[0] === name);
 	},
 	nestings: [/(?<=\/checkpoint[-_]\d+)\/global_step\d+$/],
@@ -64,6 +74,10 @@ const transformers: Trainer = {
 	missingForResume(has) {
 		// A script that calls accelerate itself may keep a trainer_state.json too.
 		if (has(/^random_states_\d+\.pkl$/)) {
+			return [];
+		}
+
+		if (has(plainLoopWeights) && !has(/^training_args\.bin$/)) {
 			return [];
 		}
 
@@ -102,11 +116,18 @@ const accelerate: Trainer = {
 		const isDiffusers = name.startsWith('text_encoder') || inFolder.some(file => file.startsWith('diffusion_'));
 		// Beside the weights of FSDP or DeepSpeed, any other model is one that somebody merged from them.
 		const hasShardedWeights = inSave.some(entry => /^pytorch_model(?:_fsdp|(?:_\d+)?$)/.test(entry));
-		const holdsModel = inFolder.some(file => isStandardName(file));
+		const holdsModel = inFolder.some(file => isStandardName(file)) && !isSeparateSave(name, inFolder);
 		return holdsModel && !hasOwnWeights && (isDiffusers || !hasShardedWeights);
 	},
 	nestings: [/\/pytorch_model_fsdp_\d+$/],
 	lastFile: {name: 'random_states_0.pkl'},
+	missingForResume(has) {
+		// It numbers the second of each kind 1, and leaves the first without a number.
+		const kinds = [['model', 'safetensors'], ['pytorch_model', 'bin'], ['optimizer', 'bin'], ['scheduler', 'bin']];
+		const hasFile = (name: string): boolean => has(new RegExp(`^${name}$`));
+		const firsts = kinds.filter(([kind, type]) => hasFile(`${kind}_1.${type}`)).map(parts => parts.join('.'));
+		return has(/^random_states_\d+\.pkl$/) ? firsts.filter(name => !hasFile(name)) : [];
+	},
 	resume: save => `Call accelerator.load_state(${JSON.stringify(save)}).`,
 };
 

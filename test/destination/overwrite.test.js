@@ -11,7 +11,18 @@ import {makeTree, writeTree} from '../helpers/tree.js';
 
 const exportOver = (destination, source = fixture('hf-bin').source) => ['export', source, destination, '--overwrite'];
 
+const adapterIn = folder => ({[`${folder}adapter_config.json`]: '{}', [`${folder}adapter_model.safetensors`]: ''});
+const finalAdapter = {...adapterIn(''), 'training_args.bin': ''};
+
 const notCheckpoints = {
+	'a run with its final adapter at the top': {...finalAdapter, ...adapterIn('checkpoint-5/')},
+	'an adapter with a copy of another in it': {...finalAdapter, ...adapterIn('best/')},
+	'an adapter with somebody\'s own readme': {...finalAdapter, 'README.md': 'How I trained it'},
+	'a save of diffusers with a backup in it': {
+		'random_states_0.pkl': '',
+		'unet/diffusion_pytorch_model.safetensors': '',
+		'unet_backup/diffusion_pytorch_model.safetensors': '',
+	},
 	'other files': {'notes.txt': 'mine'},
 	'a project with a model in it': {'model.safetensors': '', 'train.py': 'mine'},
 	'code that is named like side files': {'model.safetensors': '', 'dataloader.py': 'mine', 'tokenizer.py': 'mine'},
@@ -90,6 +101,22 @@ test.serial('an export that does not list what it carried is replaced if the inp
 	t.regex(await refusal(exportOver(out, source)), /it also holds custom\.tiktoken/);
 	writeTree(out, {'custom.tiktoken': 'carried'});
 	await succeed(exportOver(out, source));
+});
+
+test.serial('a generated model card is replaced, unless it was edited after the save', async t => {
+	const out = makeTree(t, {...finalAdapter, 'README.md': '---\nlibrary_name: peft\n---\n\n- PEFT 0.18.0\n'});
+	await succeed([...exportOver(out), '--dry-run']);
+	const later = new Date(Date.now() + 3_600_000);
+	fs.utimesSync(path.join(out, 'README.md'), later, later);
+	t.regex(await refusal(exportOver(out)), /it also holds README\.md/);
+});
+
+test.serial('one file replaces a whole checkpoint, but not a piece of one', async t => {
+	const {source: model, out} = copyOfFixture(t, 'hf-index');
+	const shard = fs.readdirSync(model).find(name => name.endsWith('.safetensors'));
+	t.regex(await refusal(exportOver(path.join(model, shard))), /it is a part of/);
+	await succeed(exportOver(`${out}.safetensors`));
+	await succeed(exportOver(`${out}.safetensors`));
 });
 
 test.serial('a destination that is, holds or lies inside an input is refused, through links too', async t => {

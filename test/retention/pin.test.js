@@ -127,3 +127,11 @@ test('a lone model.safetensors is copied even with --link, since a loop may writ
 	fs.writeFileSync(file, 'The next save.');
 	t.deepEqual(fs.readFileSync(dst), before);
 });
+
+test('a file of a save pins the whole save, and a run is refused with the name of a save', async t => {
+	const root = trainerRun(t, 4);
+	await pin(path.join(root, 'checkpoint-4/model.safetensors'));
+	t.deepEqual(namesIn(root), ['checkpoint-4']);
+	t.deepEqual(namesIn(`${root}-kept/checkpoint-4`), namesIn(path.join(root, 'checkpoint-4')));
+	await t.throwsAsync(pin(root), {code: 'is-a-run', message: /checkpoint-4/});
+});

@@ -2,8 +2,9 @@ import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
 import {backdate} from '../helpers/saves.js';
+import {fixture} from '../helpers/scratch.js';
 import {writeTree} from '../helpers/tree.js';
-import {addFile, addTrainerSave, namesIn, pin, prune, trainerRun, trainingState} from './scene.js';
+import {addFile, addTrainerSave, copySave, namesIn, pin, prune, trainerRun, trainingState} from './scene.js';
 
 test('renamed copies and folders with a step in their names are neither deleted nor counted', async t => {
 	const root = trainerRun(t, 4, 8, 12);
@@ -272,4 +273,41 @@ test('pins are not pruned, though their directory looks like a run', async t => 
 	await pin(path.join(root, 'checkpoint-8'));
 	const {reasons} = await prune(`${root}-kept`, {keepLast: 1});
 	t.regex(reasons['checkpoint-4'], /is a pin/);
+});
+
+/** A directory as a hand-written loop saves it. */
+function addLoopSave(root, name, step, {hasOptimizer = true} = {}) {
+	addFile(root, `${name}/model.safetensors`, 'model.safetensors', step);
+	if (hasOptimizer) {
+		addFile(root, `${name}/optimizer.pt`, 'optimizer.pt', step);
+	}
+
+	backdate(path.join(root, name), 3600 - step);
+}
+
+test('directories with a model\'s name first are pruned if they resume, or if --series names them', async t => {
+	const root = trainerRun(t);
+	for (const step of [4, 8]) {
+		addLoopSave(root, `gpt_step_${step}`, step);
+		addLoopSave(root, `gpt_ema_step_${step}`, step);
+		addLoopSave(root, `small_step_${step}`, step, {hasOptimizer: false});
+	}
+
+	await prune(root, {keepLast: 1});
+	t.deepEqual(namesIn(root), ['gpt_ema_step_4', 'gpt_ema_step_8', 'gpt_step_8', 'small_step_4', 'small_step_8']);
+	await prune(root, {keepLast: 1, series: 'small_step_8'});
+	t.deepEqual(namesIn(root), ['gpt_ema_step_4', 'gpt_ema_step_8', 'gpt_step_8', 'small_step_8']);
+});
+
+test('a loop\'s checkpoint-N needs no trainer_state.json', async t => {
+	const root = trainerRun(t);
+	for (const step of [4, 8]) {
+		const save = path.join(root, `checkpoint-${step}`);
+		copySave(fixture('torch-cuda').source, path.join(save, 'model.pt'), step);
+		addFile(save, 'optimizer.pt', 'optimizer.pt', step);
+		backdate(save, 3600 - step);
+	}
+
+	await prune(root, {keepLast: 1});
+	t.deepEqual(namesIn(root), ['checkpoint-8']);
 });

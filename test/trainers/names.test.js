@@ -93,3 +93,8 @@ test('a part leads to the save around it', t => {
 	t.is(enclosingSave('s3://bucket/step_5/policy/weights'), 's3://bucket/step_5');
 	t.is(enclosingSave('/exports/model'), '/exports/model');
 });
+
+test('adam_N.pt is an optimizer, but a model that is named for its optimizer is not', t => {
+	const groups = groupSaveFiles(['model_4.pt', 'adam_4.pt', 'model_adam_4.pt', 'adam_5.pt', 'sgd_5.pt']);
+	t.deepEqual(Object.fromEntries(groups), {'model_4.pt': ['adam_4.pt']});
+});

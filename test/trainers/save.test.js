@@ -197,3 +197,23 @@ test.serial('a verdict of the first release stays valid only where it covered ev
 	t.true(isFirstReleaseVerdictValid(source, corrupt('weights_rank0.safetensors has a wrong SHA-256: …')));
 	t.false(isFirstReleaseVerdictValid(source, corrupt('w has an unknown dtype.')));
 });
+
+test.serial('a save of accelerate does not resume without each of its models and registered objects', async t => {
+	const files = {
+		'model.safetensors': weights,
+		'model_1.safetensors': weights,
+		'optimizer.bin': torchOptimizer,
+		'optimizer_1.bin': torchOptimizer,
+		'custom_checkpoint_0.pkl': torchState,
+		'custom_checkpoint_1.pkl': torchState,
+		'random_states_0.pkl': torchState,
+	};
+	const sibling = saveOf(t, 'checkpoint_0', files);
+	const save = path.join(path.dirname(sibling), 'checkpoint_1');
+	await inTurn(Object.keys(files), async name => {
+		writeTree(save, files);
+		fs.rmSync(path.join(save, name));
+		const {resumable} = await verdictOf(save);
+		t.is(resumable === true, name === 'random_states_0.pkl', `without ${name}`);
+	});
+});

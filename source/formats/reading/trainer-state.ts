@@ -10,6 +10,9 @@ export const trainerState = 'trainer_state.json';
 
 export const isTrainerName = (name: string): boolean => /^(?:tmp-)?checkpoint-\d+$/.test(name);
 
+/** Names that the Trainer never gives to weights. They show a hand-written loop, even in a `checkpoint-N`. */
+export const plainLoopWeights = /^(?:model|weights|ckpt|checkpoint)\.pth?$/;
+
 export type LogRow = Record<string, unknown>;
 
 /** The step and the loss that the Trainer recorded. It writes this file last, so a `checkpoint-N` must have one. */
@@ -22,7 +25,8 @@ export function readTrainerState(
 	if (!names.includes(trainerState)) {
 		// Scripts that call accelerate themselves use the same names for their saves.
 		const isAccelerates = names.some(name => /^random_states_\d+\.pkl$/.test(name));
-		if (isTrainerName(basename(directory)) && !isAccelerates) {
+		const isPlainLoops = names.some(name => plainLoopWeights.test(name)) && !names.includes('training_args.bin');
+		if (isTrainerName(basename(directory)) && !isAccelerates && !isPlainLoops) {
 			builder.report(incomplete(file, 'is missing. The Trainer writes it last, so the save has not finished.'));
 		}
 

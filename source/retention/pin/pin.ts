@@ -9,6 +9,7 @@ import {exists, isFile, isStray} from '../../storage/files.js';
 import {requireLocal} from '../../storage/local/disk.js';
 import {recoverStagings} from '../../storage/local/staging.js';
 import {basename, dirname, isUrl, join} from '../../storage/location.js';
+import {notACheckpoint} from '../../trainers/foreign.js';
 import {walkTree} from '../tree.js';
 import type {Copy, CopyMethod} from './copy.js';
 import {pinInBucket, pinOnDisk} from './make.js';
@@ -60,8 +61,8 @@ async function loadPinnable(source: string): Promise<Save> {
 
 	const save = await loadSave(await entryAt(wholeSaveOf(source)));
 	if (!save?.fileSummary || save.metadata?.format === undefined) {
-		const message = save?.metadata?.error ?? `${source} is not a checkpoint that ckptop reads.`;
-		throw new UserError('not-a-checkpoint', message, {path: source});
+		const error = save?.metadata?.error;
+		throw error === undefined ? notACheckpoint(source) : new UserError('not-a-checkpoint', error, {path: source});
 	}
 
 	if (save.metadata.format === 'forge') {

@@ -11,7 +11,15 @@ import type {Places} from './records.js';
 export function wholeSaveOf(source: string): string {
 	const located = exists(source) ? locateCheckpoint(source)?.path ?? source : source;
 	const isSave = parseSaveName(basename(source)).number !== undefined && isWithin(located, source);
-	return enclosingSave(isSave ? source : located);
+	const save = enclosingSave(isSave ? source : located);
+	return !isSave && liesInSave(save) ? dirname(save) : save;
+}
+
+/** As `checkpoint-4/model.safetensors` and `checkpoint-4/unet` do. */
+function liesInSave(path: string): boolean {
+	const parent = dirname(path);
+	const {kind, isExact} = parseSaveName(basename(parent));
+	return isExact && kind !== 'numbered' && exists(parent) && locateCheckpoint(parent)?.path === parent;
 }
 
 export function placesOf(save: string, keptDirectoryFlag: string | undefined): Places {

@@ -1,14 +1,16 @@
 // Which saves prune may consider at all: those of one series, as the run's trainer wrote them.
 import {UserError, unlessDamaged} from '../../checkpoint/errors.js';
+import {groupBy} from '../../codecs/collections.js';
 import {trainerState} from '../../formats/reading/trainer-state.js';
 import {sameTimeMilliseconds, writeTimeOf} from '../../runs/order.js';
 import type {Run} from '../../runs/read-run.js';
+import {findRestart} from '../../runs/restart.js';
 import type {Row} from '../../runs/rows.js';
 import {type Save, isResumable, positionOf} from '../../runs/save.js';
 import {join} from '../../storage/location.js';
 import {listSome} from '../../text/format.js';
 import {type Inventory, isTrainingState} from '../../trainers/inventory.js';
-import {parseSaveName} from '../../trainers/names.js';
+import {isPrefixedDirectoryName, parseSaveName} from '../../trainers/names.js';
 import {openCheckpoint} from '../../trainers/open.js';
 
 export type Series = {
@@ -32,11 +34,12 @@ export type Series = {
 /** `wanted` is a pattern, or the name of any save of the series. */
 export function chooseSeries(run: Run, wanted: string | undefined): Series {
 	const patternOf = (timeline: Row[]): string => timeline[0]!.save.series!;
-	const timelines = run.timelines.filter(timeline => timeline[0]?.save.series !== undefined);
+	const named = run.timelines.filter(timeline => timeline[0]?.save.series !== undefined);
+	const timelines = named.flat().some(({save}) => isCheckpoint(save)) ? named : [...named, ...prefixed(run, wanted)];
 	const choices = [...new Set(timelines.map(timeline => patternOf(timeline)))];
 	const choicesWith = (isWanted: (save: Save) => boolean): string[] =>
 		choices.filter(choice => timelines.flat().some(({save}) => save.series === choice && isWanted(save)));
-	const withCheckpoints = choicesWith(({metadata}) => (metadata?.format ?? metadata?.error) !== undefined);
+	const withCheckpoints = choicesWith(isCheckpoint);
 	const resumable = choicesWith(save => isResumable(save) === true);
 
 	let pattern = [choices, withCheckpoints, resumable].find(candidates => candidates.length === 1)?.[0];
@@ -59,6 +62,26 @@ export function chooseSeries(run: Run, wanted: string | undefined): Series {
 		resumableElsewhere: new Set(wanted === undefined ? others.map(save => positionOf(save)) : []),
 	};
 }
+
+/**
+The timelines of a loop that puts its model's name first, as in `gpt_step_100/`. Exports and copies of the Trainer's
+saves have such names too, so unless the user names it, a series must be resumable and not the Trainer's.
+*/
+function prefixed({rows, trackers}: Run, wanted: string | undefined): Row[][] {
+	const candidates = rows.filter(({save: {name, kind, isLink}}) =>
+		!isLink && kind === 'step' && isPrefixedDirectoryName(name));
+	return [...groupBy(candidates, ({save}) => save.series)].flatMap(([pattern, series]) => {
+		const isWanted = wanted !== undefined && [wanted, parseSaveName(wanted).series].includes(pattern);
+		if (!isWanted && !series.some(({save}) => isResumable(save) === true && !hasTrainerState(save))) {
+			return [];
+		}
+
+		const restart = findRestart(series, trackers, Date.now());
+		return restart ? [restart.live, restart.higher] : [series];
+	});
+}
+
+const isCheckpoint = ({metadata}: Save): boolean => (metadata?.format ?? metadata?.error) !== undefined;
 
 const hasTrainerState = ({fileSummary}: Save): boolean => fileSummary?.names.includes(trainerState) === true;
 

@@ -68,7 +68,7 @@ export function assignRoles(directory: string, trainers: Trainer[], depth = 0): 
 	const files = children.flatMap(child => isFolder(child)
 		? filesOfFolder(child, layout, depth)
 		: inventoryFile(child, roleOfFile(child.name, layout), markers.has(child.name)));
-	return layout.names.includes(carriedRecordName) ? withCarried(directory, files) : files;
+	return withoutEdited(layout.names.includes(carriedRecordName) ? withCarried(directory, files) : files);
 }
 
 /** All that gives roles to the entries of one directory. */
@@ -143,4 +143,16 @@ function withCarried(directory: string, files: InventoryFile[]): InventoryFile[]
 	const sizes = readCarriedSizes(directory);
 	const wasCarried = ({name, role, size}: InventoryFile): boolean => role === 'stranger' && sizes.get(name) === size;
 	return files.map(file => wasCarried(file) ? {...file, role: 'carried'} : file);
+}
+
+// The files of one save or copy are written within this time of its last tensors.
+const sameWriteMilliseconds = 60_000;
+
+/** A model card or a carried file that was written after the checkpoint holds somebody's own work. */
+function withoutEdited(files: InventoryFile[]): InventoryFile[] {
+	const mayBeEdited = ({name, role}: InventoryFile): boolean => name === 'README.md' || role === 'carried';
+	const saved = files.filter(({role}) => role === 'weights' || isTrainingState(role));
+	const isEdited = (file: InventoryFile): boolean => mayBeEdited(file) && saved.length > 0
+		&& saved.every(({modifiedAt}) => file.modifiedAt > modifiedAt + sameWriteMilliseconds);
+	return files.map(file => isEdited(file) ? {...file, role: 'stranger'} : file);
 }
