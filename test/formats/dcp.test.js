@@ -99,6 +99,16 @@ test('a late file counts as an overwrite, unless the steps show that it is from 
 	t.like(await verify(source), {status: 'incomplete'});
 });
 
+test('a slow but steady copy is not taken for an overwrite', t => {
+	const {source} = copyOf(t, 'under-state');
+	for (const [minute, name] of ['__0_0.distcp', '.metadata', '__1_0.distcp'].entries()) {
+		const time = new Date(anHourAgo.getTime() + (minute * 60_000));
+		fs.utimesSync(path.join(source, name), time, time);
+	}
+
+	t.like(openCheckpoint(source), {problems: [], suspicions: []});
+});
+
 test('step counters that were damaged in place are corrupt, and not taken for an overwrite', async t => {
 	const {source} = copyOf(t, 'step-1');
 	const file = path.join(source, '__1_0.distcp');
@@ -111,6 +121,10 @@ test('step counters that were damaged in place are corrupt, and not taken for an
 test('metadata that was never renamed into place shows an interrupted overwrite', t => {
 	const {source} = assemble(t, {'.': variant('step-1'), '.metadata.tmp': variant('step-2/.metadata')});
 	t.like(firstProblem(source), {status: 'incomplete', file: path.join(source, '.metadata.tmp')});
+
+	const perRank = copyOf(t, 'no-collectives').source;
+	writeTree(perRank, {'__1.metadata.tmp': ''});
+	t.like(firstProblem(perRank), {status: 'incomplete', file: path.join(perRank, '__1.metadata.tmp')});
 });
 
 test('a NaN in the padding of Megatron\'s buckets is ignored, and one in a parameter\'s state is not', async t => {

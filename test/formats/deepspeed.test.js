@@ -13,6 +13,7 @@ import {Global, asDict, dict, lookUp, tuple} from '#source/codecs/pickle/values.
 import {Storage} from '#source/codecs/torch/storage.js';
 import {viewOf} from '#source/codecs/torch/views.js';
 import {literalTensor} from '#source/codecs/torch/write.js';
+import {layOutSlice} from '#source/formats/deepspeed/partitions.js';
 import {openCheckpoint, requireConvertible} from '#source/trainers/open.js';
 
 const modelFile = (source, rank) => path.join(source, `zero_pp_rank_${rank}_mp_rank_00_model_states.pt`);
@@ -94,6 +95,23 @@ test('a setting that is unknown or moves bytes is refused by name, unless it is 
 test('round_robin_gradients gets a warning, since DeepSpeed would load the result scrambled', async t => {
 	const source = await withSettings(t, {round_robin_gradients: true});
 	t.regex(planReshard(source).warnings.join(' '), /Turn round_robin_gradients off/);
+});
+
+test('if the config was a path, round_robin_gradients is known by the order of the parameters', async t => {
+	const {source} = copyOfFixture(t, 'deepspeed-zero1');
+	await editArchive(sharedModelFile(source), root => root.set('ds_config', 'ds_config.json'));
+	t.notRegex(planReshard(source).warnings.join(' '), /round_robin_gradients/);
+
+	await editArchive(sharedModelFile(source), root => {
+		root.set('module', new Map([...asDict(root.get('module'))].toReversed()));
+	});
+	t.regex(planReshard(source).warnings.join(' '), /Turn round_robin_gradients off/);
+});
+
+// DeepSpeed saves such a group's weight with one element, and each of its moments with two.
+test('a param group of one scalar has partitions of two elements', t => {
+	const group = {parameters: [{name: 'logit_scale', shape: []}], paddings: [0], firstLength: 1};
+	t.deepEqual([0, 1].map(rank => layOutSlice(group, rank, 2).lengths), [[2, 1], [2, 0]]);
 });
 
 test('an unknown key in the optimizer files is refused by name', async t => {

@@ -42,6 +42,11 @@ const choices = {
 		'final.safetensors': holding('chosen'),
 		'model.safetensors': holding('other'),
 	},
+	'the file that the config names wins over a .bin': {
+		'config.json': '{"transformers_weights": "final.safetensors"}',
+		'final.safetensors': holding('chosen'),
+		'pytorch_model.bin': holding('other'),
+	},
 };
 
 for (const [title, files] of Object.entries(choices)) {

@@ -1,10 +1,11 @@
 import path from 'node:path';
 import test from 'ava';
 import {digested, saveArchive} from '../helpers/engine.js';
+import {verify} from '../helpers/formats.js';
 import {fixture} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
 import {volume} from '#source/checkpoint/box.js';
-import {Float, dict} from '#source/codecs/pickle/values.js';
+import {Float, Global, dict} from '#source/codecs/pickle/values.js';
 import {literalTensor} from '#source/codecs/torch/write.js';
 import {openCheckpoint} from '#source/trainers/open.js';
 
@@ -36,6 +37,26 @@ test('an optimizer is known by its shape under any key, but a config with param_
 	const config = dict({param_groups: [dict({lr: 1})]});
 	const checkpoint = await open(t, {net: dict({a: zeros(2)}), opt: adam([[2]], {params: [0]}), config});
 	t.deepEqual([...checkpoint.nameOptimizer().state.keys()], ['a']);
+});
+
+test('a key called optimized_model is not an optimizer', async t => {
+	const checkpoint = await open(t, {optimized_model: dict({a: zeros(2)}), ema: dict({b: zeros(2)})});
+	t.deepEqual([namesOf(checkpoint), checkpoint.hasOptimizer], [['a'], false]);
+});
+
+test('a NaN in a learning rate that is a tensor is found', async t => {
+	const optimizer = adam([[2]], {params: [0], lr: scalar(Number.NaN)});
+	const checkpoint = await open(t, {model: dict({a: zeros(2)}), optimizer});
+	t.like(await verify(checkpoint.path), {status: 'non-finite', problems: [{tensor: 'optimizer.param_groups.0.lr'}]});
+});
+
+test('a NaN in a complex32 tensor is found', async t => {
+	// The upper half of a float32 NaN is a float16 NaN, so these bytes are one complex32 with a NaN imaginary part.
+	const z = literalTensor(Float32Array.of(Number.NaN), [1]);
+	z.callee = new Global('torch._utils', '_rebuild_tensor_v3');
+	z.arguments[6] = new Global('torch', 'complex32');
+	const checkpoint = await open(t, {z});
+	t.like(await verify(checkpoint.path), {status: 'non-finite', problems: [{tensor: 'z'}]});
 });
 
 test('an EMA copy is named in a warning, and --key picks it', async t => {

@@ -48,7 +48,7 @@ export function viewOf(value: Value | undefined, path: string, name: string): Vi
 
 /**
 The numbers that a dense tensor stores, even where they are not its values. That is enough to look for NaN in them.
-A complex128 tensor reads as pairs of F64, and a negated or conjugated view as what it is a view of.
+Complex32 and complex128 read as pairs of floats, and a negated or conjugated view as what it is a view of.
 */
 export function storedNumbersOf(value: Value | undefined, path: string, name: string): View | undefined {
 	return readDenseTensor(value, path, name)?.view;
@@ -57,6 +57,9 @@ export function storedNumbersOf(value: Value | undefined, path: string, name: st
 export function dtypeOf(value: Value | undefined): Dtype | undefined {
 	return value instanceof Global ? fromTorchName(value.name) : undefined;
 }
+
+/** The dtype of the real and imaginary parts, for the complex types that safetensors lacks. */
+const complexParts = new Map<string, Dtype>([['complex32', 'F16'], ['ComplexDoubleStorage', 'F64']]);
 
 type DenseTensor = {view: View; isPlain: boolean};
 
@@ -74,14 +77,17 @@ function readDenseTensor(value: Value | undefined, path: string, name: string): 
 		throw corrupt(path, `describes ${name} with a malformed storage, offset or strides.`, name);
 	}
 
-	if (storage.type.name === 'ComplexDoubleStorage') {
-		const pairs = {shape: [...shape, 2], strides: [...strides.map(each => each * 2), 1], offset: offset * 16};
-		return {view: requireInsideStorage({dtype: 'F64', storage, ...pairs}, path, name), isPlain: false};
-	}
-
 	// Version 3 adds the dtype as the seventh argument, before the flags.
 	const hasDtype = classOf(call) === '_rebuild_tensor_v3';
-	const dtype = hasDtype ? dtypeOf(call.arguments[6]) : storage.dtype;
+	const type = hasDtype ? call.arguments[6] : storage.type;
+	const part = type instanceof Global ? complexParts.get(type.name) : undefined;
+	if (part) {
+		const pairs = {shape: [...shape, 2], strides: [...strides.map(each => each * 2), 1]};
+		const view = {dtype: part, storage, offset: offset * 2 * widthOf(part), ...pairs};
+		return {view: requireInsideStorage(view, path, name), isPlain: false};
+	}
+
+	const dtype = hasDtype ? dtypeOf(type) : storage.dtype;
 	const flags = asDict(call.arguments[hasDtype ? 7 : 6]);
 	const isNegatedOrConjugated = [...flags?.values() ?? []].includes(true);
 	if (!dtype) {

@@ -10,9 +10,9 @@ export const shardFile = /^shard-(\d+)-model-(\d+)-of-(\d+)\.safetensors$/;
 
 export const rankOfDataFile = (name: string): number => Number(/^__(\d+)_\d+\.distcp$/.exec(name)?.[1] ?? 0);
 
+export const isMetadataFile = (name: string): boolean => name === metadataName || rankMetadataFile.test(name);
+
 /** Whether FileSystemWriter writes a file of this name. */
-export function isDistcpFile(name: string): boolean {
-	return name === metadataName || name.endsWith('.distcp') || rankMetadataFile.test(name);
-}
+export const isDistcpFile = (name: string): boolean => isMetadataFile(name) || name.endsWith('.distcp');
 
 export const isDcpFile = (name: string): boolean => isDistcpFile(name) || shardFile.test(name);

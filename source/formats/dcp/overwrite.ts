@@ -10,9 +10,8 @@ import * as path from '../../storage/location.js';
 import type {Leaf, OpenOptions} from '../format.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
 import {readScalar} from '../reading/scalar.js';
-import {metadataName} from './files.js';
+import {isMetadataFile, metadataName} from './files.js';
 
-const unfinishedMetadata = `${metadataName}.tmp`;
 const conclusion = 'A later save began to overwrite this one, and did not finish.';
 
 // A copy that does not keep times may also finish some files after `.metadata`, but no later than copying them takes.
@@ -23,9 +22,9 @@ type Save = {directory: string; names: string[]; leaves: Leaf[]; dataFiles: stri
 /** Only meaningful for a save with no other damage. It throws if it is certain, and otherwise records a suspicion. */
 export function checkForOverwrite(builder: CheckpointBuilder, save: Save, options: OpenOptions): void {
 	const {directory, names, leaves, dataFiles} = save;
-	if (names.includes(unfinishedMetadata)) {
-		const file = path.join(directory, unfinishedMetadata);
-		throw incomplete(file, `lies beside the old ${metadataName}. ${conclusion}`);
+	const old = names.find(name => isMetadataFile(name) && names.includes(`${name}.tmp`));
+	if (old !== undefined) {
+		throw incomplete(path.join(directory, `${old}.tmp`), `lies beside the old ${old}. ${conclusion}`);
 	}
 
 	// Comparing steps costs a read in every file, so a mere listing does it only when the times are suspicious.
@@ -57,20 +56,21 @@ function hasStepOfOldestFile(file: string, counters: Map<string, Tensor[]>): boo
 
 const modifiedAt = (file: string): number => statOf(file)?.modifiedAt ?? Infinity;
 
-/** The first data file that was written after `.metadata`, if that was long after, and others were written before. */
+/** The first data file written after `.metadata` and a long pause, if others were written before that pause. */
 function findLateFile(directory: string, dataFiles: string[]): string | undefined {
 	const finishedAt = modifiedAt(path.join(directory, metadataName));
-	const later = dataFiles
-		.map(file => ({file, seconds: (modifiedAt(file) - finishedAt) / 1000}))
-		.filter(({seconds}) => seconds > slowestCopy.startSeconds)
-		.toSorted((a, b) => a.seconds - b.seconds);
-	const [first] = later;
-	if (!first || later.length === dataFiles.length) {
+	const inOrder = dataFiles.map(file => ({file, time: modifiedAt(file)})).toSorted((a, b) => a.time - b.time);
+	const firstLate = inOrder.findIndex(({time}) => time > finishedAt + (slowestCopy.startSeconds * 1000));
+	if (firstLate < 1) {
 		return undefined;
 	}
 
-	const copySeconds = slowestCopy.startSeconds + ((statOf(first.file)?.size ?? 0) / slowestCopy.bytesPerSecond);
-	return first.seconds > copySeconds ? first.file : undefined;
+	const {file, time} = inOrder[firstLate]!;
+	const startedAt = Math.min(finishedAt, inOrder[0]!.time);
+	const pausedAt = Math.max(finishedAt, inOrder[firstLate - 1]!.time);
+	const copySeconds = slowestCopy.startSeconds + ((statOf(file)?.size ?? 0) / slowestCopy.bytesPerSecond);
+	// A slow but steady copy has no pause that is longer than all that went before it.
+	return time - pausedAt > (copySeconds * 1000) + (pausedAt - startedAt) ? file : undefined;
 }
 
 /** Each parameter's optimizer state has a `step`, and torch spreads these scalars over several ranks' files. */

@@ -29,8 +29,9 @@ export function layOutSlice(group: FlatGroup, rank: number, worldSize: number): 
 	const {parameters, paddings, firstLength} = group;
 	const total = sum(parameters.map(({shape}) => volume(shape))) + sum(paddings);
 	// DeepSpeed gives a partition an even length. Its early releases did not.
+	// If rank 0 holds the whole group, its length says nothing, since the padding is cut off before saving.
 	const unaligned = Math.ceil(total / worldSize);
-	const length = firstLength === unaligned && worldSize > 1 ? unaligned : 2 * Math.ceil(unaligned / 2);
+	const length = firstLength === unaligned && unaligned < total ? unaligned : 2 * Math.ceil(unaligned / 2);
 	const start = rank * length;
 
 	let position = 0;

@@ -54,7 +54,7 @@ const knownStateKeys = new Set<Value>([
 	'zero_stage',
 ]);
 
-/** The `zero_optimization` section. It is empty if the job gave its config as a path, since only that path is saved. */
+/** The `zero_optimization` section. It is empty if the save records only the path of its config. */
 export function zeroSettings(model: Value): Map<Value, Value> {
 	return asDict(lookUp(model, 'ds_config', 'zero_optimization')) ?? new Map<Value, Value>();
 }

@@ -120,15 +120,29 @@ function modelState({model}: Tag, frozen: Tensor[]): Dict {
 	return new Map([...asDict(model)!].filter(([key]) => !partitionedKeys.has(key))).set('module', module);
 }
 
+/** If the save records only the path of its config, the option shows in how it reorders the parameters. */
+function mayUseRoundRobin({tag, optimizer, weights}: ZeroSave): boolean {
+	const settings = zeroSettings(tag.model);
+	if (settings.size > 0) {
+		return isEnabled(settings.get('round_robin_gradients'));
+	}
+
+	const placeInModule = new Map(weights.map(({name}, place) => [name, place]));
+	return optimizer.flatGroups
+		.map(parameters => parameters.map(({name}) => placeInModule.get(name)!))
+		.some(places => places.some((place, index) => index > 0 && place < places[index - 1]!));
+}
+
 const stage3Slots = ['exp_avg', 'exp_avg_sq', 'step'];
 
 /** The ways in which DeepSpeed 0.20 loads a correct universal checkpoint wrongly, where they apply to this one. */
-function loaderWarnings({tag, optimizer}: ZeroSave, state: OptimizerState, frozen: Tensor[]): string[] {
+function loaderWarnings(save: ZeroSave, state: OptimizerState, frozen: Tensor[]): string[] {
+	const {optimizer} = save;
 	const warnings: string[] = [];
 	const isStage3 = stageOf(optimizer.first) === 3;
 	const groupCount = optimizer.parameterGroups.length;
 	const slots = [...new Set([...state.values()].flatMap(values => [...values.keys()]))].toSorted();
-	if (isEnabled(zeroSettings(tag.model).get('round_robin_gradients')) && !isStage3) {
+	if (!isStage3 && mayUseRoundRobin(save)) {
 		warnings.push('Turn round_robin_gradients off in the job that loads this. '
 			+ 'With it on, DeepSpeed scrambles the weights of a universal checkpoint, and reports no error.');
 	}

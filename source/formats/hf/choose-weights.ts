@@ -72,9 +72,11 @@ function listModels(directory: string, names: string[]): string[] {
 	return inSubfolders.length === 0 && lone !== undefined ? [lone] : inSubfolders;
 }
 
+const weightsFile = /\.safetensors$|model.*\.bin$/;
+
 /** Transformers loads the file that `transformers_weights` names, in place of any standard one. */
 function entryNamedByConfig(directory: string, names: string[]): string | undefined {
-	const isAmbiguous = names.filter(name => name.endsWith('.safetensors') || indexName.test(name)).length > 1;
+	const isAmbiguous = names.filter(name => weightsFile.test(name) || indexName.test(name)).length > 1;
 	const named = isAmbiguous ? configIn(directory)?.values['transformers_weights'] : undefined;
 	return typeof named === 'string' && staysInside(named) && names.includes(named) ? named : undefined;
 }

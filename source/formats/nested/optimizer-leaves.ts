@@ -19,6 +19,8 @@ export type OptimizerLeaves = {
 const sectionKey = /^(?:state|param_groups)(?:\.|$)/;
 const groupsKey = /^param_groups(?:\.|$)/;
 const flattenedKey = /^(\w+)\.(.+)\.([^.]+)$/s;
+// A key such as `optimized_model` names a model.
+const optimizerKey = /^optim(?!i[sz]ed)/;
 // Megatron joins a leaf's whole path into one key.
 const megatronKey = /^(?:chained_\d+\.)?optim\w*\.(?:state|param_groups|distributed)\b/;
 
@@ -45,10 +47,10 @@ function sectionIndex(path: Key[], roots: Set<string>): number {
 /** Where `path` has a key that names an optimizer, or -1. */
 function optimizerKeyIndex(path: Key[]): number {
 	return path.findIndex((key, index) =>
-		index < path.length - 1 ? String(key).startsWith('optim') : megatronKey.test(String(key)));
+		index < path.length - 1 ? optimizerKey.test(String(key)) : megatronKey.test(String(key)));
 }
 
-/** The leaves in a dict that is shaped like an optimizer's state dict, or under a key that starts with `optim`. */
+/** The leaves in a dict that is shaped like an optimizer's state dict, or under a key that names an optimizer. */
 export function selectOptimizerLeaves(leaves: Leaf[]): Set<Leaf> {
 	const roots = findRoots(leaves);
 	// A config or a scheduler may have `param_groups` too, but not beside a `state`.

@@ -51,13 +51,15 @@ export function findOptimizer(leaves: Leaf[], weights: Tensor[]): FoundOptimizer
 
 type NameOf = (parameter: Key) => string;
 
-function listSlots({state, others, optimizerCount}: OptimizerLeaves, nameOf: NameOf): OptimizerSlot[] {
+function listSlots({state, groups, others, optimizerCount}: OptimizerLeaves, nameOf: NameOf): OptimizerSlot[] {
 	const parentOf = ({path}: Leaf): string => path.slice(0, -1).join('.');
 	// Several optimizers may use the same numbers, so then the whole path is the name.
 	const ownerOf = ({parameter, leaf}: StateLeaf): string => optimizerCount > 1 ? parentOf(leaf) : nameOf(parameter);
+	// A param group may hold tensors too, such as its learning rate.
+	const unowned = [...others, ...groups.map(({leaf}) => leaf)];
 	const entries = [
 		...state.map(entry => ({...entry, name: ownerOf(entry)})),
-		...others.map(leaf => ({leaf, slot: String(leaf.path.at(-1)), name: parentOf(leaf)})),
+		...unowned.map(leaf => ({leaf, slot: String(leaf.path.at(-1)), name: parentOf(leaf)})),
 	];
 	return entries.flatMap(({leaf: {tensor}, slot, name}) => tensor ? [slotOf(name, slot, tensor)] : []);
 }
