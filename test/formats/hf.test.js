@@ -2,6 +2,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
 import {fixturePath, namesOf, verify} from '../helpers/formats.js';
+import {planned} from '../helpers/models.js';
 import {f32, safetensors} from '../helpers/safetensors.js';
 import {makeTree} from '../helpers/tree.js';
 import {openCheckpoint, requireConvertible} from '#source/trainers/open.js';
@@ -56,6 +57,16 @@ for (const [title, files] of Object.entries(choices)) {
 		t.regex(warnings[0], /Took the weights in \S+\. The directory also has \S+, which --key picks/);
 	});
 }
+
+test('an export\'s config no longer names the source\'s weights file', async t => {
+	const source = makeTree(t, {
+		'config.json': '{"transformers_weights": "final.safetensors", "eps": 1.0}',
+		'final.safetensors': holding('chosen'),
+		'model.safetensors': holding('other'),
+	});
+	const {textOf} = await planned(t, source, {});
+	t.is(textOf('config.json'), '{\n  "eps": 1.0\n}\n');
+});
 
 test('another set is picked by its variant, by its file\'s name, or by pointing at one of its files', t => {
 	const source = makeTree(t, {

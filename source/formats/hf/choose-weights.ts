@@ -6,7 +6,7 @@ import {listSome} from '../../text/format.js';
 import type {OpenOptions} from '../format.js';
 import {staysInside} from '../reading/names.js';
 import {stepFromName} from '../step.js';
-import {configIn, configName} from './config.js';
+import {configIn, configName, weightsFileKey} from './config.js';
 import {indexName, indexOfShard, listWeightSets, loneEntry, shardName, standardEntry} from './files.js';
 
 /** Each file is a single weights file or an index, relative to the directory. */
@@ -74,10 +74,9 @@ function listModels(directory: string, names: string[]): string[] {
 
 const weightsFile = /\.safetensors$|model.*\.bin$/;
 
-/** Transformers loads the file that `transformers_weights` names, in place of any standard one. */
 function entryNamedByConfig(directory: string, names: string[]): string | undefined {
 	const isAmbiguous = names.filter(name => weightsFile.test(name) || indexName.test(name)).length > 1;
-	const named = isAmbiguous ? configIn(directory)?.values['transformers_weights'] : undefined;
+	const named = isAmbiguous ? configIn(directory)?.values[weightsFileKey] : undefined;
 	return typeof named === 'string' && staysInside(named) && names.includes(named) ? named : undefined;
 }
 
