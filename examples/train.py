@@ -34,7 +34,8 @@ def main() -> None:
     try:
         train(arguments.run, arguments.steps, arguments.save_every, arguments.resume)
     except sharded_checkpoint.CheckpointError as error:
-        raise SystemExit(str(error)) from None
+        # Every rank prints this at once, so it ends its own line, or two would run together.
+        raise SystemExit(f"{error}\n") from None
     finally:
         dist.destroy_process_group()
 

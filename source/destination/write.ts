@@ -20,6 +20,10 @@ export type WriteRequest = Guards & {
 	/** The inputs as users named them. */
 	sources: string[];
 	destination: string;
+	/** Inputs that may be read only as text while planning, so that the plan does not list them. */
+	config?: string;
+	adapterConfig?: string;
+	base?: string;
 	overwrite?: boolean;
 	dryRun?: boolean;
 	/** Disk that an unfinished run holds, and that this one will reuse or free. */
@@ -77,7 +81,8 @@ export function reviewConversion(job: Conversion, request: WriteRequest): Review
 			requireVacant({destination, shape}, names);
 		} else {
 			const placements = placementsOf(destination, {shape, names, overwrite, inputs});
-			requireNoInputIn(placements.map(({target}) => target), inputs);
+			const consulted = [request.config, request.adapterConfig, request.base].filter(path => path !== undefined);
+			requireNoInputIn(placements.map(({target}) => target), [...inputs, ...consulted]);
 		}
 
 		const warnings = [...recovered, ...job.warnings];

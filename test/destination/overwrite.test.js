@@ -139,6 +139,14 @@ for (const [kind, link] of [['symbolic', fs.symlinkSync], ['hard', fs.linkSync]]
 	});
 }
 
+test.serial('the model that --config names is not replaced', async t => {
+	const {source} = copyOfFixture(t, 'hf-index');
+	fs.rmSync(path.join(source, 'generation_config.json'), {force: true});
+	const before = snapshot(source);
+	t.regex(await refusal([...exportOver(source), '--config', source]), /the input/);
+	t.deepEqual(snapshot(source), before);
+});
+
 test.serial('the working directory, or one above it, is refused before any work', async t => {
 	const {source, out} = copyOfFixture(t, 'hf-index');
 	const start = process.cwd();
