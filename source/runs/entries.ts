@@ -1,3 +1,4 @@
+import {latestName} from '../formats/forge/repository.js';
 import {entriesInAsync, statAsync, unlessGone} from '../storage/async-files.js';
 import {basename, dirname, join} from '../storage/location.js';
 import type {DirectoryEntry} from '../storage/storage.js';
@@ -69,7 +70,7 @@ export async function entryAt(path: string): Promise<Entry> {
 }
 
 export function isRepository(children: DirectoryEntry[]): boolean {
-	return children.some(({name}) => name === 'manifest-latest.json');
+	return children.some(({name}) => name === latestName);
 }
 
 function versionsAmong(repository: string, manifests: DirectoryEntry[]): Entry[] {

@@ -145,3 +145,16 @@ export async function syncAll(paths: string[]): Promise<void> {
 		throw (error as AggregateError).errors[0] as Error;
 	}
 }
+
+/** Undefined if what the operation works on is gone, as when a trainer has just deleted it. */
+export function unlessGone<Result>(operation: () => Result): Result | undefined {
+	try {
+		return operation();
+	} catch (error) {
+		if (isGone(error)) {
+			return undefined;
+		}
+
+		throw error;
+	}
+}

@@ -1,8 +1,7 @@
 // Finds the symbolic links in and around a run, and all that each one leads through.
-import {entriesIn, isDirectory, linkStatOf, realPath} from '../../storage/files.js';
+import {entriesIn, isDirectory, linkStatOf, realPath, unlessGone} from '../../storage/files.js';
 import {canAccess, readLink} from '../../storage/local/disk.js';
 import {basename, dirname, isUrl, join, resolve} from '../../storage/location.js';
-import {isGone} from '../../storage/errors.js';
 import type {DirectoryEntry} from '../../storage/storage.js';
 
 /** `targets` are real paths: of each further link on the way, and of what lies at the end. */
@@ -74,15 +73,7 @@ function search(top: string, {mostDirectories, skipped}: {mostDirectories: numbe
 
 /** Empty for another user's directory, and for one that the trainer has just deleted. */
 function readableEntriesIn(directory: string): DirectoryEntry[] {
-	try {
-		return canAccess(directory, 'read') ? entriesIn(directory) : [];
-	} catch (error) {
-		if (isGone(error)) {
-			return [];
-		}
-
-		throw error;
-	}
+	return unlessGone(() => canAccess(directory, 'read') ? entriesIn(directory) : []) ?? [];
 }
 
 function targetsOf(link: string): string[] {

@@ -1,5 +1,4 @@
-import {isGone} from '../../storage/errors.js';
-import {entriesIn, isStray, statOf} from '../../storage/files.js';
+import {entriesIn, isStray, statOf, unlessGone} from '../../storage/files.js';
 import {join} from '../../storage/location.js';
 import type {Stats} from '../../storage/storage.js';
 
@@ -21,16 +20,4 @@ export function childrenOf(directory: string): Child[] {
 
 export function childAt(path: string, name: string, isLink: boolean): Child {
 	return {name, path, isLink, stats: unlessGone(() => statOf(path))};
-}
-
-function unlessGone<Result>(operation: () => Result): Result | undefined {
-	try {
-		return operation();
-	} catch (error) {
-		if (isGone(error)) {
-			return undefined;
-		}
-
-		throw error;
-	}
 }
