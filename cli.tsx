@@ -5,7 +5,7 @@ import packageJson from './package.json' with {type: 'json'};
 
 // Node 21, 22.0 and 22.1 have no zlib.crc32, without which the program cannot even be imported.
 if ('crc32' in zlib) {
-	const {main} = await import('./source/commands/main.js');
+	const {main} = await import('./source/cli/main.js');
 	await main(process.argv.slice(2));
 } else {
 	console.error(`ckptop: Node.js ${process.versions.node} is not supported. It needs ${packageJson.engines.node}.`);

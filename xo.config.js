@@ -1,31 +1,12 @@
 // A folder of source/ may import only from the folders after it in this list.
 const layers = [
-	'commands',
-	'ui',
-	'demo',
-	'watch',
-	'retention',
-	'runs',
-	'jobs',
-	'state',
-	'cluster',
-	'destination',
-	'operations',
-	'mappings',
-	'trainers',
-	'formats',
-	'codecs',
-	'engine',
-	'storage',
-	'host',
-	'checkpoint',
-	'text',
+	'cli', 'ui', 'watch', 'api', 'runs', 'output', 'models', 'saves', 'formats', 'engine', 'storage', 'core',
 ];
 
 const noInk = {regex: '^(ink|ink-table|@inkjs/ui|react)$', message: 'Only ui/ draws with Ink.'};
 const noFilesystem = {
 	regex: '^(node:)?fs(/promises)?$',
-	message: 'Only storage/local, host/ and state/ use node:fs. Go through storage/.',
+	message: 'Only storage/local, storage/host and the state directory use node:fs. Go through storage/.',
 };
 
 function restrictImports(files, layer, {mayUseFilesystem}) {
@@ -39,9 +20,9 @@ function restrictImports(files, layer, {mayUseFilesystem}) {
 
 const layerRules = [
 	restrictImports(['cli.tsx', 'source/*.ts'], layers[0], {mayUseFilesystem: false}),
-	...layers.map(layer =>
-		restrictImports([`source/${layer}/**`], layer, {mayUseFilesystem: ['host', 'state'].includes(layer)})),
-	restrictImports(['source/storage/local/**'], 'storage', {mayUseFilesystem: true}),
+	...layers.map(layer => restrictImports([`source/${layer}/**`], layer, {mayUseFilesystem: false})),
+	restrictImports(['source/storage/{local,host}/**'], 'storage', {mayUseFilesystem: true}),
+	restrictImports(['source/runs/ledger/**', 'source/runs/leases.ts'], 'runs', {mayUseFilesystem: true}),
 ];
 
 const config = [

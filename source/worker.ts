@@ -1,4 +1,4 @@
-import {openChunk} from './codecs/torch/chunk.js';
+import {openChunk} from './formats/codecs/torch/chunk.js';
 import {serve} from './engine/worker/serve.js';
 
 serve(openChunk);

@@ -1,8 +1,8 @@
 // Gives all the portions that read a checked region to one task, so that the region is hashed as it is read.
-import {offsetOf} from '../checkpoint/box.js';
-import {widthOf} from '../checkpoint/dtypes.js';
-import {regionAt} from '../checkpoint/file-table.js';
-import {anyPieceAt} from '../checkpoint/pieces.js';
+import {offsetOf} from '../core/box.js';
+import {widthOf} from '../core/dtypes.js';
+import {regionAt} from '../core/file-table.js';
+import {anyPieceAt} from '../core/pieces.js';
 import {type Action, type Portion, portionsOf, readsOf, storedTensorOf} from './portions.js';
 import type {RegionKey, RegionReads} from './region-reads.js';
 

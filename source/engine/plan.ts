@@ -1,11 +1,11 @@
 import {Buffer} from 'node:buffer';
-import {type Box, volume, wholeBox} from '../checkpoint/box.js';
-import {type Dtype, widthOf} from '../checkpoint/dtypes.js';
-import {type Expression, cast, isStored} from '../checkpoint/expression.js';
-import {type FileTable, type StoredFile, addRegion, createFileTable} from '../checkpoint/file-table.js';
-import {inputsOf} from '../checkpoint/inputs.js';
-import type {Tensor} from '../checkpoint/model.js';
-import {PieceList} from '../checkpoint/pieces.js';
+import {type Box, volume, wholeBox} from '../core/box.js';
+import {type Dtype, widthOf} from '../core/dtypes.js';
+import {type Expression, cast, isStored} from '../core/expression.js';
+import {type FileTable, type StoredFile, addRegion, createFileTable} from '../core/file-table.js';
+import {inputsOf} from '../core/inputs.js';
+import type {Tensor} from '../core/checkpoint.js';
+import {PieceList} from '../core/pieces.js';
 
 /** A checksum that is known only once other data has been written. It replaces a segment's bytes from `at`. */
 export type Deferred

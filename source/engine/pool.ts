@@ -1,7 +1,7 @@
 import {Worker} from 'node:worker_threads';
-import {volume} from '../checkpoint/box.js';
-import {FileError, UserError, messageOf} from '../checkpoint/errors.js';
-import {isStored} from '../checkpoint/expression.js';
+import {volume} from '../core/box.js';
+import {FileError, UserError, messageOf} from '../core/errors.js';
+import {isStored} from '../core/expression.js';
 import {
 	type Finding, type Reply, type Step, type StepExpression, type WorkerSetup, expressionsOfStep,
 } from './steps.js';

@@ -1,12 +1,12 @@
 // Cuts the plan's writes and measurements into portions, which workers may do in any order.
-import {type Box, intersect, isRunOf, slice, volume, wholeBox, windows} from '../checkpoint/box.js';
-import {widthOf} from '../checkpoint/dtypes.js';
-import {type Expression, cast, isStored, isView, named} from '../checkpoint/expression.js';
-import {regionAt} from '../checkpoint/file-table.js';
-import {inputsOf} from '../checkpoint/inputs.js';
-import type {Tensor} from '../checkpoint/model.js';
-import {type Piece, anyPieceAt, pieceAt, pieceCount, piecesIn} from '../checkpoint/pieces.js';
-import {isContiguous, placementsOf} from '../checkpoint/placements.js';
+import {type Box, intersect, isRunOf, slice, volume, wholeBox, windows} from '../core/box.js';
+import {widthOf} from '../core/dtypes.js';
+import {type Expression, cast, isStored, isView, named} from '../core/expression.js';
+import {regionAt} from '../core/file-table.js';
+import {inputsOf} from '../core/inputs.js';
+import type {Tensor} from '../core/checkpoint.js';
+import {type Piece, anyPieceAt, pieceAt, pieceCount, piecesIn} from '../core/pieces.js';
+import {isContiguous, placementsOf} from '../core/placements.js';
 import type {BytesSegment, CopySegment, Measurement} from './plan.js';
 import type {Target} from './steps.js';
 

@@ -1,4 +1,4 @@
-import {type FileTable, type StoredFile, regionAt} from '../checkpoint/file-table.js';
+import {type FileTable, type StoredFile, regionAt} from '../core/file-table.js';
 import type {Share} from './plan.js';
 import type {StepRegion} from './steps.js';
 

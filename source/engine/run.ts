@@ -1,5 +1,5 @@
 import {Buffer} from 'node:buffer';
-import {DamageError, FileError, type Problem} from '../checkpoint/errors.js';
+import {DamageError, FileError, type Problem} from '../core/errors.js';
 import {makeDirectory, requireUnchanged, statOf, syncAll, writeFile} from '../storage/files.js';
 import * as path from '../storage/location.js';
 import type {Control} from './control.js';

@@ -1,4 +1,4 @@
-import {type StoredFile, regionAt} from '../checkpoint/file-table.js';
+import {type StoredFile, regionAt} from '../core/file-table.js';
 import * as path from '../storage/location.js';
 import {groupByRegion} from './grouping.js';
 import {type Output, type Plan, deferredIn, segmentBytes} from './plan.js';

@@ -1,5 +1,5 @@
-import {type FileTable, regionAt} from '../checkpoint/file-table.js';
-import {anyPieceAt, piecesIn} from '../checkpoint/pieces.js';
+import {type FileTable, regionAt} from '../core/file-table.js';
+import {anyPieceAt, piecesIn} from '../core/pieces.js';
 import {type Output, type Owners, type Plan, inputsOfOutput, isManifest, outputBytes} from './plan.js';
 import type {RegionKey} from './region-reads.js';
 

@@ -1,9 +1,9 @@
 // The messages between the main thread and a worker. A step carries all that it needs, so a worker holds no plan.
-import type {Box} from '../checkpoint/box.js';
-import type {ErrorReport, Problem} from '../checkpoint/errors.js';
-import type {Expression, Header} from '../checkpoint/expression.js';
-import type {Region} from '../checkpoint/file-table.js';
-import type {Piece} from '../checkpoint/pieces.js';
+import type {Box} from '../core/box.js';
+import type {ErrorReport, Problem} from '../core/errors.js';
+import type {Expression, Header} from '../core/expression.js';
+import type {Region} from '../core/file-table.js';
+import type {Piece} from '../core/pieces.js';
 import type {Deferred} from './plan.js';
 
 export type StepRegion = Omit<Region, 'file'> & {

@@ -1,9 +1,9 @@
-import {type Box, denseStrides, offsetOf, volume} from '../checkpoint/box.js';
-import {widthOf} from '../checkpoint/dtypes.js';
-import {type Expression, isStored} from '../checkpoint/expression.js';
-import type {StoredFile} from '../checkpoint/file-table.js';
-import {visitOperands} from '../checkpoint/inputs.js';
-import type {Tensor} from '../checkpoint/model.js';
+import {type Box, denseStrides, offsetOf, volume} from '../core/box.js';
+import {widthOf} from '../core/dtypes.js';
+import {type Expression, isStored} from '../core/expression.js';
+import type {StoredFile} from '../core/file-table.js';
+import {visitOperands} from '../core/inputs.js';
+import type {Tensor} from '../core/checkpoint.js';
 import {type Portion, boxOf, readsOf} from './portions.js';
 import type {RegionKey, RegionReads} from './region-reads.js';
 import type {Step, StepExpression, StepPiece} from './steps.js';

@@ -1,8 +1,8 @@
 // What a format provides: a way to recognise its checkpoints, a reader, and sometimes a way to reshard them.
-import type {Problem} from '../checkpoint/errors.js';
-import type {Checkpoint, FormatName, Tensor} from '../checkpoint/model.js';
-import type {Dict, Value} from '../codecs/pickle/values.js';
+import type {Problem} from '../core/errors.js';
+import type {Checkpoint, FormatName, Tensor} from '../core/checkpoint.js';
 import type {Output, Segment} from '../engine/plan.js';
+import type {Dict, Value} from './codecs/pickle/values.js';
 
 export type OpenOptions = {
 	/** Which weights to read where there are several sets, such as a model and its EMA copy. */

@@ -1,4 +1,4 @@
-import {UsageError, UserError} from '../checkpoint/errors.js';
+import {UsageError, UserError} from '../core/errors.js';
 import type {ReshardedFiles, ReshardTarget} from './format.js';
 
 export function requireWorldSize({worldSize}: ReshardTarget): number {

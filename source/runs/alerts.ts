@@ -1,6 +1,5 @@
-import {formatDuration} from '../jobs/throughput.js';
-import {formatSize} from '../text/format.js';
-import {type Tracker, isNamedBy} from '../trainers/trackers.js';
+import {formatDuration, formatSize} from '../core/text.js';
+import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import {type Progress, resumePoint, runStateOf} from './outlook.js';
 import {type Row, mainRows} from './rows.js';
 import {type Status, isBad, isDamaged, problemsOf} from './status.js';

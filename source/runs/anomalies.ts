@@ -1,5 +1,5 @@
-import type {StoredVerdict} from '../state/records.js';
-import type {DeadTensor} from '../state/statistics.js';
+import type {StoredVerdict} from './ledger/records.js';
+import type {DeadTensor} from './ledger/statistics.js';
 import {describeChange, findJumps, modelJumpLimits, usualInterval} from './jumps.js';
 import type {Row} from './rows.js';
 import {positionOf} from './save.js';

@@ -1,7 +1,7 @@
 // Works out what follows from a run's saves taken together. It reads no file, so the watcher and the commands share it.
-import type {MetricLog} from '../state/metrics.js';
-import {signsInTraits} from '../trainers/half-copied.js';
-import type {Tracker} from '../trainers/trackers.js';
+import {signsInTraits} from '../saves/half-copied.js';
+import type {Tracker} from '../saves/trackers.js';
+import type {MetricLog} from './ledger/metrics.js';
 import {flagAnomalies} from './anomalies.js';
 import {sortByStep} from './order.js';
 import {type Metric, type MetricChoice, chooseMetric, rankByMetric} from './ranking.js';

@@ -1,8 +1,8 @@
 // Picks saves from a run: the one to resume from, the last few, or the best. It verifies those that have no verdict.
-import {UserError} from '../checkpoint/errors.js';
+import {UserError} from '../core/errors.js';
 import type {Control} from '../engine/control.js';
-import {toStoredVerdict} from '../state/records.js';
-import {verifyAndStore} from '../state/verdicts.js';
+import {toStoredVerdict} from './ledger/records.js';
+import {verifyAndStore} from './ledger/verdicts.js';
 import {inOrderOfPreference} from './outlook.js';
 import {rankByMetric, requireMetric} from './ranking.js';
 import type {Run} from './read-run.js';

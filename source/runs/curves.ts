@@ -1,5 +1,5 @@
 import * as v from 'valibot';
-import type {Curves as TrainerCurves} from '../trainers/trainer.js';
+import type {Curves as TrainerCurves} from '../saves/trainer.js';
 
 /** Logged values by name, in order of step. JSON has no NaN or Infinity, so null stands for them. */
 export const curvesSchema = v.record(v.string(), v.array(v.tuple([v.number(), v.nullable(v.number())])));

@@ -2,8 +2,8 @@ import {latestName} from '../formats/forge/repository.js';
 import {entriesInAsync, statAsync, unlessGone} from '../storage/async-files.js';
 import {basename, dirname, join} from '../storage/location.js';
 import type {DirectoryEntry} from '../storage/storage.js';
-import {compareNaturally} from '../text/format.js';
-import {type SaveName, groupSaveFiles, mayBeSaveFile, parseSaveName, trainerSeries} from '../trainers/names.js';
+import {compareNaturally} from '../core/text.js';
+import {type SaveName, groupSaveFiles, mayBeSaveFile, parseSaveName, trainerSeries} from '../saves/names.js';
 
 /** Something in a run's directory that may be a checkpoint, going by names alone. */
 export type Entry = Omit<SaveName, 'kind'> & {

@@ -1,11 +1,11 @@
 // What the stored verdicts of a save's neighbours add to a report on it. Nothing is verified here.
-import type {Verdict} from '../operations/verify.js';
-import {toStoredVerdict} from '../state/records.js';
-import {saveAt} from '../state/verdicts.js';
+import type {Verdict} from '../models/examine/verify.js';
 import {realPath} from '../storage/files.js';
 import {basename, dirname} from '../storage/location.js';
-import {listSome} from '../text/format.js';
-import {enclosingSave, parseSaveName} from '../trainers/names.js';
+import {listSome} from '../core/text.js';
+import {enclosingSave, parseSaveName} from '../saves/names.js';
+import {saveAt} from './ledger/verdicts.js';
+import {toStoredVerdict} from './ledger/records.js';
 import {describeDead, newlyDead} from './anomalies.js';
 import {listEntries} from './entries.js';
 import {statSave} from './read-run.js';

@@ -1,5 +1,5 @@
 // The order of a run's saves: by step, and never by name. Times decide only where a final model goes.
-import {compareNaturally} from '../text/format.js';
+import {compareNaturally} from '../core/text.js';
 import {type Save, stepOf} from './save.js';
 
 const newest = Number.MAX_SAFE_INTEGER;

@@ -1,6 +1,6 @@
 // Which metric ranks a run's saves, in which direction, and the order that results.
-import {UserError} from '../checkpoint/errors.js';
-import {listSome} from '../text/format.js';
+import {UserError} from '../core/errors.js';
+import {listSome} from '../core/text.js';
 import type {Row} from './rows.js';
 import {stepOf} from './save.js';
 import {isBad} from './status.js';

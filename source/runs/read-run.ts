@@ -1,12 +1,12 @@
 // Reads a run once, for a command. The watcher keeps its own picture up to date instead.
-import {messageOf} from '../checkpoint/errors.js';
-import {readListing, writeListing} from '../state/listings.js';
-import {MetricLog} from '../state/metrics.js';
-import {readVerdictSync} from '../state/records.js';
+import {messageOf} from '../core/errors.js';
 import {realPath} from '../storage/files.js';
 import {dirname} from '../storage/location.js';
-import {summariseFilesSync} from '../trainers/file-summary.js';
-import {readTrackers} from '../trainers/trackers.js';
+import {summariseFilesSync} from '../saves/file-summary.js';
+import {readTrackers} from '../saves/trackers.js';
+import {readVerdictSync} from './ledger/records.js';
+import {MetricLog} from './ledger/metrics.js';
+import {readListing, writeListing} from './ledger/listings.js';
 import {type AssessOptions, type Assessment, assessRun} from './assess.js';
 import {type Entry, listEntries} from './entries.js';
 import type {MetricChoice} from './ranking.js';

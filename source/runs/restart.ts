@@ -1,6 +1,6 @@
 // Finds where time and step disagree: after a restart from an earlier step, or in a directory used for a new run.
-import {plural} from '../text/format.js';
-import {type Tracker, isNamedBy} from '../trainers/trackers.js';
+import {plural} from '../core/text.js';
+import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import {sameTimeMilliseconds, writeTimeOf} from './order.js';
 import type {Row} from './rows.js';
 import {isDamaged, isUnfinished} from './status.js';

@@ -1,8 +1,8 @@
-import {FileError, UserError, codeOf, messageOf} from '../checkpoint/errors.js';
+import {FileError, UserError, codeOf, messageOf} from '../core/errors.js';
 import {entriesInAsync} from '../storage/async-files.js';
 import {join} from '../storage/location.js';
 import type {DirectoryEntry} from '../storage/storage.js';
-import {mayBeSaveFile, parseSaveName} from '../trainers/names.js';
+import {mayBeSaveFile, parseSaveName} from '../saves/names.js';
 import {isRepository} from './entries.js';
 
 const innerNames = ['checkpoints', 'checkpoint'];

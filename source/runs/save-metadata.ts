@@ -1,14 +1,14 @@
-import {DamageError, FileError, UserError, messageOf} from '../checkpoint/errors.js';
-import {isFirstReleaseVerdictValid} from '../operations/verify/first-release.js';
-import {type StoredVerdict, readPartVerdict} from '../state/records.js';
+import {DamageError, FileError, UserError, messageOf} from '../core/errors.js';
+import {isFirstReleaseVerdictValid} from '../models/examine/first-release.js';
 import {isDirectory, listDirectory, realPath} from '../storage/files.js';
 import {isWithin} from '../storage/location.js';
-import {digestOf, summariseFilesSync} from '../trainers/file-summary.js';
-import {foreignFormat} from '../trainers/foreign.js';
-import {copyTraitsOf} from '../trainers/half-copied.js';
-import type {Inventory} from '../trainers/inventory.js';
-import {locateCheckpoint} from '../trainers/open.js';
-import {type OpenSave, openSave} from '../trainers/save.js';
+import {digestOf, summariseFilesSync} from '../saves/file-summary.js';
+import {foreignFormat} from '../saves/foreign.js';
+import {copyTraitsOf} from '../saves/half-copied.js';
+import type {Inventory} from '../saves/inventory.js';
+import {locateCheckpoint} from '../saves/open.js';
+import {type OpenSave, openSave} from '../saves/save.js';
+import {type StoredVerdict, readPartVerdict} from './ledger/records.js';
 import {type SaveMetadata, joinVerdicts, versionDetails} from './save.js';
 
 /** The format alone, from listings. */

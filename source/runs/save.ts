@@ -1,7 +1,7 @@
 import * as v from 'valibot';
-import type {FormatName} from '../checkpoint/model.js';
-import {type StoredVerdict, verdictSchema} from '../state/records.js';
-import {type FileSummary, summariseFiles} from '../trainers/file-summary.js';
+import type {FormatName} from '../core/checkpoint.js';
+import {type FileSummary, summariseFiles} from '../saves/file-summary.js';
+import {type StoredVerdict, verdictSchema} from './ledger/records.js';
 import type {Entry} from './entries.js';
 
 // JSON turns a NaN into null.

@@ -1,5 +1,5 @@
 import {isUrl} from '../storage/location.js';
-import {isHusk, lacksLastFile} from '../trainers/resume.js';
+import {isHusk, lacksLastFile} from '../saves/resume.js';
 import type {Save} from './save.js';
 
 /** A `husk` is what verl's rotation leaves of a save. Only the watcher gives `queued` and `verifying`. */

@@ -1,10 +1,10 @@
 // The state of a run from its newest saves and its stored verdicts, cheaply enough for a status bar.
-import {diskHeadroom} from '../host/disk.js';
-import {MetricLog} from '../state/metrics.js';
-import {hasVerdictRecord} from '../state/records.js';
+import {diskHeadroom} from '../storage/host/disk.js';
 import {realPath, statOf} from '../storage/files.js';
 import {isUrl} from '../storage/location.js';
-import {isNamedBy, readTrackers} from '../trainers/trackers.js';
+import {isNamedBy, readTrackers} from '../saves/trackers.js';
+import {hasVerdictRecord} from './ledger/records.js';
+import {MetricLog} from './ledger/metrics.js';
 import {type Alert, findAlerts} from './alerts.js';
 import {type Entry, listEntries} from './entries.js';
 import {sameTimeMilliseconds} from './order.js';

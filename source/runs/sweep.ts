@@ -3,8 +3,8 @@ import pMap from 'p-map';
 import {entriesInAsync} from '../storage/async-files.js';
 import {basename, dirname, join} from '../storage/location.js';
 import type {DirectoryEntry} from '../storage/storage.js';
-import {compareNaturally} from '../text/format.js';
-import {mayBeSaveFile, parseSaveName} from '../trainers/names.js';
+import {compareNaturally} from '../core/text.js';
+import {mayBeSaveFile, parseSaveName} from '../saves/names.js';
 import {isRepository} from './entries.js';
 import {isOneCheckpoint} from './root.js';
 

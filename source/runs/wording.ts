@@ -1,5 +1,5 @@
 // How a row's status, an age and a number read, in the app and in the commands alike.
-import {labelOf} from '../checkpoint/errors.js';
+import {labelOf} from '../core/errors.js';
 import type {Row} from './rows.js';
 import {type Save, isResumable} from './save.js';
 import {type Status, isDamaged, isUnfinished, problemsOf} from './status.js';

@@ -1,6 +1,6 @@
 import {Buffer} from 'node:buffer';
-import {DamageError, corrupt} from '../checkpoint/errors.js';
-import type {StoredFile} from '../checkpoint/file-table.js';
+import {DamageError, corrupt} from '../core/errors.js';
+import type {StoredFile} from '../core/file-table.js';
 import {expectReads, requireUnchanged} from './files.js';
 import {isUrl} from './location.js';
 import {withOpenFile} from './open-file.js';

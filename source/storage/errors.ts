@@ -1,4 +1,4 @@
-import {FileError, UserError, codeOf, messageOf} from '../checkpoint/errors.js';
+import {FileError, UserError, codeOf, messageOf} from '../core/errors.js';
 
 const reasons: Record<string, string> = {
 	ENOENT: 'it does not exist',

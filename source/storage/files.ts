@@ -1,8 +1,8 @@
 // Synchronous access to checkpoints and outputs, on a disk or in a bucket. Every failure is worded for users.
 import {Buffer} from 'node:buffer';
 import pMap from 'p-map';
-import {codeOf} from '../checkpoint/errors.js';
-import type {StoredFile} from '../checkpoint/file-table.js';
+import {codeOf} from '../core/errors.js';
+import type {StoredFile} from '../core/file-table.js';
 import {storageOf} from './back-ends.js';
 import {attempt, changedError, fileError, isGone} from './errors.js';
 import {dirname, isUrl, join, relative, resolve} from './location.js';

@@ -1,7 +1,7 @@
 // Stands in for `node:path` where a path may also be a URL, since `path.join` turns `s3://bucket` into `s3:/bucket`.
 import path from 'node:path';
 import isPathInside from 'is-path-inside';
-import {UserError} from '../checkpoint/errors.js';
+import {UserError} from '../core/errors.js';
 
 export const sep = '/';
 

@@ -1,4 +1,4 @@
-import {FileError} from '../checkpoint/errors.js';
+import {FileError} from '../core/errors.js';
 import {storageOf} from './back-ends.js';
 import {attempt, changedError} from './errors.js';
 import type {Handle, OpenMode} from './storage.js';

@@ -1,6 +1,6 @@
 // How outputs reach their destination: all of them, or none. local/staging.ts and s3/transaction.ts each begin one.
-import {UserError} from '../checkpoint/errors.js';
-import {hostId, isRunning} from '../host/processes.js';
+import {UserError} from '../core/errors.js';
+import {hostId, isRunning} from './host/processes.js';
 
 /** A file or directory that has been staged, by its path within the staging directory, and where it belongs. */
 export type Placement = {staged: string; target: string};

@@ -1,6 +1,6 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, memo, useMemo, useSyncExternalStore} from 'react';
-import {printable} from '../text/format.js';
+import {printable} from '../core/text.js';
 import {ScreenContext, type ScreenHandle, type Services, ServicesContext} from './context.js';
 import {globalKeys} from './global-keys.js';
 import {useHeldInput, useInputEvents} from './hooks/use-input-events.js';

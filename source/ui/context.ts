@@ -1,6 +1,6 @@
 import {createContext} from 'react';
-import type {runChild} from '../jobs/child.js';
-import type {readStatistics} from '../state/records.js';
+import type {runChild} from '../watch/jobs/child.js';
+import type {readStatistics} from '../runs/ledger/records.js';
 import type {Watch} from '../watch/watch.js';
 import type {InputQueue} from './input-queue.js';
 import type {Binding} from './keymap.js';

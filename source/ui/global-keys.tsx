@@ -1,7 +1,7 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
-import {type Job, hasEnded, isWriter} from '../jobs/job.js';
-import {plural, printable} from '../text/format.js';
+import {type Job, hasEnded, isWriter} from '../watch/jobs/job.js';
+import {plural, printable} from '../core/text.js';
 import {Dialog} from './components/dialog.js';
 import type {Services} from './context.js';
 import {type Binding, bindingsOf} from './keymap.js';

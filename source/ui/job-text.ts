@@ -1,9 +1,9 @@
-import {resultsOf} from '../jobs/child.js';
-import type {Job} from '../jobs/job.js';
-import {formatThroughput} from '../jobs/throughput.js';
-import {verdictSchema} from '../state/records.js';
+import {resultsOf} from '../watch/jobs/child.js';
+import type {Job} from '../watch/jobs/job.js';
+import {formatThroughput} from '../watch/jobs/throughput.js';
+import {verdictSchema} from '../runs/ledger/records.js';
 import * as path from '../storage/location.js';
-import {formatSize, plural} from '../text/format.js';
+import {formatSize, plural} from '../core/text.js';
 import {type JobResult, jobResultSchema} from './results.js';
 import {type TextStyle, styles} from './theme.js';
 

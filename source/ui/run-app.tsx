@@ -1,7 +1,7 @@
 import {render} from 'ink';
-import {hasSlurm} from '../cluster/slurm/client.js';
-import {runChild} from '../jobs/child.js';
-import {readStatistics} from '../state/records.js';
+import {hasSlurm} from '../output/slurm/client.js';
+import {runChild} from '../watch/jobs/child.js';
+import {readStatistics} from '../runs/ledger/records.js';
 import type {Watcher} from '../watch/watcher.js';
 import {App, HomeScreen} from './app.js';
 import type {AppOptions} from './context.js';

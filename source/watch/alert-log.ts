@@ -1,5 +1,5 @@
 import type {Alert} from '../runs/alerts.js';
-import {formatSize} from '../text/format.js';
+import {formatSize} from '../core/text.js';
 import type {MemorySnapshot} from './snapshot.js';
 
 const milliseconds = {

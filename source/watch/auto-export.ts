@@ -1,12 +1,12 @@
 import * as v from 'valibot';
-import {resultsOf} from '../jobs/child.js';
-import {exportArguments, readerArguments} from '../jobs/command-line.js';
-import type {Job} from '../jobs/job.js';
-import type {JobQueue} from '../jobs/queue.js';
 import {type Save, outputName, withoutExtension} from '../runs/save.js';
-import {isActionDone, markActionDone} from '../state/actions.js';
+import {isActionDone, markActionDone} from '../runs/ledger/actions.js';
 import {statAsync} from '../storage/async-files.js';
 import {join} from '../storage/location.js';
+import {resultsOf} from './jobs/child.js';
+import {exportArguments, readerArguments} from './jobs/command-line.js';
+import type {Job} from './jobs/job.js';
+import type {JobQueue} from './jobs/queue.js';
 import type {WatcherOptions} from './watch.js';
 
 /** `failure` is absent too if the job was cancelled. */

@@ -1,11 +1,11 @@
-import {messageOf} from '../checkpoint/errors.js';
-import type {JobQueue} from '../jobs/queue.js';
+import {messageOf} from '../core/errors.js';
 import type {Alert} from '../runs/alerts.js';
 import type {Row} from '../runs/rows.js';
 import {isAlias, stepOf} from '../runs/save.js';
-import {isActionDone, markActionDone} from '../state/actions.js';
-import {readEarlierSignature} from '../state/records.js';
+import {isActionDone, markActionDone} from '../runs/ledger/actions.js';
+import {readEarlierSignature} from '../runs/ledger/records.js';
 import {join} from '../storage/location.js';
+import type {JobQueue} from './jobs/queue.js';
 import {AutoExporter, type Signatures} from './auto-export.js';
 import {Hook, type HookVariables} from './hooks.js';
 import type {RunSnapshot} from './snapshot.js';

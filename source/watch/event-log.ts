@@ -1,6 +1,6 @@
-import {formatCommandLine} from '../jobs/command-line.js';
-import {type Job, hasEnded} from '../jobs/job.js';
 import {type Row, rowJson} from '../runs/rows.js';
+import {formatCommandLine} from './jobs/command-line.js';
+import {type Job, hasEnded} from './jobs/job.js';
 import type {RunSnapshot} from './snapshot.js';
 import type {Watcher} from './watcher.js';
 

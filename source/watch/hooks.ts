@@ -1,8 +1,8 @@
 import {type ChildProcess, spawn} from 'node:child_process';
 import process from 'node:process';
 import {setTimeout} from 'node:timers/promises';
-import {childVariable} from '../host/child-process.js';
-import {formatDuration} from '../jobs/throughput.js';
+import {childVariable} from '../storage/host/child-process.js';
+import {formatDuration} from '../core/text.js';
 
 /** Each becomes an environment variable with `CKPTOP_` in front. */
 export type HookVariables = Record<string, string | number | undefined>;

@@ -1,5 +1,5 @@
-import {memoryHeadroom} from '../host/memory.js';
-import {formatSize} from '../text/format.js';
+import {memoryHeadroom} from '../storage/host/memory.js';
+import {formatSize} from '../core/text.js';
 import {reuse} from './reuse.js';
 import type {MemorySnapshot} from './snapshot.js';
 import type {WatcherOptions} from './watch.js';

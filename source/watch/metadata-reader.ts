@@ -1,8 +1,8 @@
 // The metadata of a wide checkpoint can take hundreds of megabytes to read, so child processes read it.
 import * as v from 'valibot';
-import {type Child, runChild} from '../jobs/child.js';
 import {curvesSchema} from '../runs/curves.js';
 import {type SaveMetadata, saveMetadataSchema} from '../runs/save.js';
+import {type Child, runChild} from './jobs/child.js';
 import type {MemoryMonitor} from './memory-monitor.js';
 import type {WatchedSave} from './watched-save.js';
 

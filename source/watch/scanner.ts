@@ -5,7 +5,7 @@ import {sortByStep} from '../runs/order.js';
 import {findRoot, whyUnreadable} from '../runs/root.js';
 import {isUrl} from '../storage/location.js';
 import type {DirectoryEntry} from '../storage/storage.js';
-import {type Tracker, readTrackers} from '../trainers/trackers.js';
+import {type Tracker, readTrackers} from '../saves/trackers.js';
 import {ScanSchedule} from './scan-schedule.js';
 import {WatchedSave} from './watched-save.js';
 

@@ -1,11 +1,11 @@
 // Snapshots are immutable. A part that has not changed keeps its identity, so components can be memoised on it.
-import type {DiskHeadroom} from '../host/disk.js';
-import type {MemoryHeadroom} from '../host/memory.js';
-import type {Job} from '../jobs/job.js';
+import type {DiskHeadroom} from '../storage/host/disk.js';
+import type {MemoryHeadroom} from '../storage/host/memory.js';
 import type {Alert} from '../runs/alerts.js';
 import type {Cadence, Forecast, Point, RunState} from '../runs/outlook.js';
 import type {Metric} from '../runs/ranking.js';
 import type {Row} from '../runs/rows.js';
+import type {Job} from './jobs/job.js';
 
 /** Everything that the watcher knows at one moment. */
 export type WatchSnapshot = Readonly<{

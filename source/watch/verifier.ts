@@ -1,12 +1,12 @@
-import {resultsOf} from '../jobs/child.js';
-import {readerArguments} from '../jobs/command-line.js';
-import type {Job} from '../jobs/job.js';
-import type {JobQueue} from '../jobs/queue.js';
 import type {Row} from '../runs/rows.js';
 import {isResumable} from '../runs/save.js';
 import {isUnfinished} from '../runs/status.js';
-import {verdictSchema} from '../state/records.js';
-import {summariseFiles} from '../trainers/file-summary.js';
+import {verdictSchema} from '../runs/ledger/records.js';
+import {summariseFiles} from '../saves/file-summary.js';
+import type {JobQueue} from './jobs/queue.js';
+import type {Job} from './jobs/job.js';
+import {readerArguments} from './jobs/command-line.js';
+import {resultsOf} from './jobs/child.js';
 import type {WatcherOptions} from './watch.js';
 import type {WatchedSave} from './watched-save.js';
 

@@ -1,7 +1,7 @@
-import type {JobOptions} from '../jobs/command-line.js';
-import type {AddedJob, JobRequest} from '../jobs/job.js';
 import type {MetricChoice} from '../runs/ranking.js';
 import {isUrl} from '../storage/location.js';
+import type {JobOptions} from './jobs/command-line.js';
+import type {AddedJob, JobRequest} from './jobs/job.js';
 import type {WatchSnapshot} from './snapshot.js';
 
 export type WatcherOptions = JobOptions & MetricChoice & {

@@ -1,5 +1,5 @@
-import {type DiskHeadroom, diskHeadroomAsync} from '../host/disk.js';
-import {readPins} from '../retention/pins.js';
+import {type DiskHeadroom, diskHeadroomAsync} from '../storage/host/disk.js';
+import {readPins} from '../runs/retention/pins.js';
 import {type Alert, findAlerts} from '../runs/alerts.js';
 import {type Assessment, assessRun} from '../runs/assess.js';
 import {
@@ -8,11 +8,11 @@ import {
 import {latestMetrics} from '../runs/ranking.js';
 import {type Row, mainRows, worldSizeOf} from '../runs/rows.js';
 import {isListed} from '../runs/save.js';
-import {MetricLog} from '../state/metrics.js';
-import {forgetCheckpoint} from '../state/records.js';
+import {MetricLog} from '../runs/ledger/metrics.js';
+import {forgetCheckpoint} from '../runs/ledger/records.js';
 import {realPathAsync} from '../storage/async-files.js';
 import {isUrl, isWithin} from '../storage/location.js';
-import {type Tracker, isNamedBy} from '../trainers/trackers.js';
+import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import {reuse, reuseEach} from './reuse.js';
 import {Scanner} from './scanner.js';
 import type {RunSnapshot} from './snapshot.js';

@@ -1,12 +1,12 @@
 import {isDeepStrictEqual} from 'node:util';
-import {messageOf} from '../checkpoint/errors.js';
+import {messageOf} from '../core/errors.js';
 import type {Curves} from '../runs/curves.js';
 import type {Entry} from '../runs/entries.js';
 import {type Save, type SaveMetadata, changeTimeOf, isListed} from '../runs/save.js';
 import {type Status, statusOf} from '../runs/status.js';
-import {type StoredVerdict, readVerdict} from '../state/records.js';
+import {type StoredVerdict, readVerdict} from '../runs/ledger/records.js';
 import {statAsync} from '../storage/async-files.js';
-import {type FileSummary, summariseFiles} from '../trainers/file-summary.js';
+import {type FileSummary, summariseFiles} from '../saves/file-summary.js';
 
 const milliseconds = {
 	/** The shortest wait before metadata that could not be read is tried again. */

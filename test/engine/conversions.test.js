@@ -5,9 +5,9 @@ import {control, write} from '../helpers/engine.js';
 import {decodeHalf, halves, roundToHalf} from '../helpers/floats.js';
 import {bytesOf, readModel, safetensors, valuesOf} from '../helpers/safetensors.js';
 import {makeTree} from '../helpers/tree.js';
-import {openCheckpoint} from '#source/trainers/open.js';
-import {prepareAverage} from '#source/operations/average.js';
-import {prepareExport} from '#source/operations/export.js';
+import {openCheckpoint} from '#source/saves/open.js';
+import {prepareAverage} from '#source/models/conversions/average.js';
+import {prepareExport} from '#source/models/conversions/export.js';
 
 const everyHalf = Uint16Array.from({length: 65_536}, (_, bits) => bits);
 const randomWords = (count, seed) => Uint32Array.from(fc.sample(fc.noBias(fc.integer()), {seed, numRuns: count}));

@@ -8,8 +8,8 @@ import {decodeHalf, roundToHalf} from '../helpers/floats.js';
 import {valuesOf} from '../helpers/safetensors.js';
 import {countingUp, storeWhole} from '../helpers/stored.js';
 import {makeTree} from '../helpers/tree.js';
-import {addLowRank, cast, setNorms} from '#source/checkpoint/expression.js';
-import {slice} from '#source/checkpoint/views.js';
+import {addLowRank, cast, setNorms} from '#source/core/expression.js';
+import {slice} from '#source/core/views.js';
 import {copyOf, writingPlan} from '#source/engine/plan.js';
 
 const round = (dtype, value) => dtype === 'F32' ? Math.fround(value) : roundToHalf(dtype, Math.fround(value));

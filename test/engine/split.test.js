@@ -7,11 +7,11 @@ import {makeTree} from '../helpers/tree.js';
 import {textOutput, writingPlan} from '#source/engine/plan.js';
 import {schedule} from '#source/engine/schedule.js';
 import {shareOf, splitPlan} from '#source/engine/split.js';
-import {openCheckpoint} from '#source/trainers/open.js';
-import {prepareAverage} from '#source/operations/average.js';
-import {prepareExport} from '#source/operations/export.js';
-import {prepareReshard} from '#source/operations/reshard.js';
-import {verifyCheckpoint} from '#source/operations/verify.js';
+import {openCheckpoint} from '#source/saves/open.js';
+import {prepareAverage} from '#source/models/conversions/average.js';
+import {prepareExport} from '#source/models/conversions/export.js';
+import {prepareReshard} from '#source/models/conversions/reshard.js';
+import {verifyCheckpoint} from '#source/models/examine/verify.js';
 
 function planOfSizes(sizes) {
 	return writingPlan(sizes.map((size, index) => textOutput(`file-${index}`, 'x'.repeat(size))), true);

@@ -8,11 +8,11 @@ import {refusal, succeed, verdictOf} from './helpers/in-process.js';
 import {pickledDict, pickledTensor, torchFile} from './helpers/pickled.js';
 import {editJson, sample} from './helpers/samples.js';
 import {repack} from './helpers/zip.js';
-import {limits} from '#source/checkpoint/limits.js';
-import {readPickle} from '#source/codecs/pickle/read.js';
-import {asDict} from '#source/codecs/pickle/values.js';
-import {writePickle} from '#source/codecs/pickle/write.js';
-import {grouped} from '#source/text/format.js';
+import {limits} from '#source/core/limits.js';
+import {readPickle} from '#source/formats/codecs/pickle/read.js';
+import {asDict} from '#source/formats/codecs/pickle/values.js';
+import {writePickle} from '#source/formats/codecs/pickle/write.js';
+import {grouped} from '#source/core/text.js';
 
 /** What verify says, and its largest read: a claim must be refused without being followed. */
 async function refusalOf(source) {

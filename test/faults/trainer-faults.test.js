@@ -12,9 +12,9 @@ import {
 } from './helpers/in-process.js';
 import {editJson, filesOf, sample} from './helpers/samples.js';
 import {zipEntries} from './helpers/zip.js';
-import {readPickle} from '#source/codecs/pickle/read.js';
-import {attribute} from '#source/codecs/pickle/values.js';
-import {writePickle} from '#source/codecs/pickle/write.js';
+import {readPickle} from '#source/formats/codecs/pickle/read.js';
+import {attribute} from '#source/formats/codecs/pickle/values.js';
+import {writePickle} from '#source/formats/codecs/pickle/write.js';
 
 async function assertUnconvertible(t, {source, out}, reason) {
 	const conversions = [

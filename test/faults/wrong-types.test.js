@@ -8,9 +8,9 @@ import {inTurn, run} from './helpers/in-process.js';
 import {sample, withContent} from './helpers/samples.js';
 import {sampleOf} from './helpers/sampling.js';
 import {repack} from './helpers/zip.js';
-import {readPickle} from '#source/codecs/pickle/read.js';
-import {Float, asDict, attributesWith} from '#source/codecs/pickle/values.js';
-import {writePickle} from '#source/codecs/pickle/write.js';
+import {readPickle} from '#source/formats/codecs/pickle/read.js';
+import {Float, asDict, attributesWith} from '#source/formats/codecs/pickle/values.js';
+import {writePickle} from '#source/formats/codecs/pickle/write.js';
 
 const writers = [
 	['export', '--dtype', 'f16'],

@@ -7,8 +7,8 @@ import {write} from '../helpers/engine.js';
 import {reshard, verify} from '../helpers/formats.js';
 import {f32, readSafetensors, safetensors} from '../helpers/safetensors.js';
 import {makeTree} from '../helpers/tree.js';
-import {prepareConsolidation} from '#source/operations/consolidate.js';
-import {openCheckpoint} from '#source/trainers/open.js';
+import {prepareConsolidation} from '#source/models/conversions/consolidate.js';
+import {openCheckpoint} from '#source/saves/open.js';
 
 /** Each rank is `[model, optimizer]`. */
 function save(t, meta, ranks) {

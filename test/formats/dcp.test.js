@@ -6,7 +6,7 @@ import {digested} from '../helpers/engine.js';
 import {assemble, fixturePath, namesOf, reshard, verify} from '../helpers/formats.js';
 import {described, f32, safetensors} from '../helpers/safetensors.js';
 import {writeTree} from '../helpers/tree.js';
-import {openCheckpoint} from '#source/trainers/open.js';
+import {openCheckpoint} from '#source/saves/open.js';
 
 const variant = name => `dcp-variants/${name}`;
 const copyOf = (t, name) => assemble(t, {'.': variant(name)});

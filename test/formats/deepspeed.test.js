@@ -9,12 +9,12 @@ import {assemble, fixturePath, planReshard, reshard, verify} from '../helpers/fo
 import {bytesOf, f32, readModel} from '../helpers/safetensors.js';
 import {copyOfFixture} from '../helpers/scratch.js';
 import {writeTree} from '../helpers/tree.js';
-import {Global, asDict, dict, lookUp, tuple} from '#source/codecs/pickle/values.js';
-import {Storage} from '#source/codecs/torch/storage.js';
-import {viewOf} from '#source/codecs/torch/views.js';
-import {literalTensor} from '#source/codecs/torch/write.js';
+import {Global, asDict, dict, lookUp, tuple} from '#source/formats/codecs/pickle/values.js';
+import {Storage} from '#source/formats/codecs/torch/storage.js';
+import {viewOf} from '#source/formats/codecs/torch/views.js';
+import {literalTensor} from '#source/formats/codecs/torch/write.js';
 import {layOutSlice} from '#source/formats/deepspeed/partitions.js';
-import {openCheckpoint, requireConvertible} from '#source/trainers/open.js';
+import {openCheckpoint, requireConvertible} from '#source/saves/open.js';
 
 const modelFile = (source, rank) => path.join(source, `zero_pp_rank_${rank}_mp_rank_00_model_states.pt`);
 const optimizerFile = (source, rank) => path.join(source, `zero_pp_rank_${rank}_mp_rank_00_optim_states.pt`);

@@ -6,9 +6,11 @@ import {ckptopJson} from '../helpers/cli.js';
 import {digested, saveArchive, slotsOf} from '../helpers/engine.js';
 import {planReshard, reshard, verify} from '../helpers/formats.js';
 import {copyOfFixture} from '../helpers/scratch.js';
-import {asDict, asList, attribute, attributesWith, classOf, dict, lookUp} from '#source/codecs/pickle/values.js';
-import {literalTensor} from '#source/codecs/torch/write.js';
-import {openCheckpoint} from '#source/trainers/open.js';
+import {
+	asDict, asList, attribute, attributesWith, classOf, dict, lookUp,
+} from '#source/formats/codecs/pickle/values.js';
+import {literalTensor} from '#source/formats/codecs/torch/write.js';
+import {openCheckpoint} from '#source/saves/open.js';
 
 function specIn(file) {
 	const state = asDict(load(file)).get('embed.weight').arguments[3];

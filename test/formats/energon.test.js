@@ -6,7 +6,7 @@ import {ckptopJson, refuses} from '../helpers/cli.js';
 import {planReshard, reshard} from '../helpers/formats.js';
 import {copyOfFixture, fixture, snapshot} from '../helpers/scratch.js';
 import {writeTree} from '../helpers/tree.js';
-import {attribute} from '#source/codecs/pickle/values.js';
+import {attribute} from '#source/formats/codecs/pickle/values.js';
 
 const filesIn = directory => fs.readdirSync(directory).map(name => path.join(directory, name));
 const workersOf = state => attribute(state, 'worker_states').map(worker => fingerprint(worker));

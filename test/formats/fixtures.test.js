@@ -3,7 +3,7 @@ import test from 'ava';
 import {digested, pick, slotsOf} from '../helpers/engine.js';
 import {verify} from '../helpers/formats.js';
 import {allFixtures} from '../helpers/scratch.js';
-import {openCheckpoint} from '#source/trainers/open.js';
+import {openCheckpoint} from '#source/saves/open.js';
 
 for (const expected of allFixtures()) {
 	test(`${expected.name} is read and verified`, async t => {

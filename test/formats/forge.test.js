@@ -6,7 +6,7 @@ import {verify} from '../helpers/formats.js';
 import {f32, readModel, readSafetensors} from '../helpers/safetensors.js';
 import {sha256} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
-import {openCheckpoint, requireConvertible} from '#source/trainers/open.js';
+import {openCheckpoint, requireConvertible} from '#source/saves/open.js';
 
 /** Two versions of one tensor. `change` edits its entry in both manifests. */
 function repository(t, {change, nameOf = sha256} = {}) {

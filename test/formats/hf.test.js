@@ -5,7 +5,7 @@ import {fixturePath, namesOf, verify} from '../helpers/formats.js';
 import {planned} from '../helpers/models.js';
 import {f32, safetensors} from '../helpers/safetensors.js';
 import {makeTree} from '../helpers/tree.js';
-import {openCheckpoint, requireConvertible} from '#source/trainers/open.js';
+import {openCheckpoint, requireConvertible} from '#source/saves/open.js';
 
 /** A file with one tensor, whose name tells which file was read. */
 const holding = (name, value = 1) => safetensors({[name]: f32([1], [value])});

@@ -4,10 +4,10 @@ import {digested, saveArchive} from '../helpers/engine.js';
 import {verify} from '../helpers/formats.js';
 import {fixture} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
-import {volume} from '#source/checkpoint/box.js';
-import {Float, Global, dict} from '#source/codecs/pickle/values.js';
-import {literalTensor} from '#source/codecs/torch/write.js';
-import {openCheckpoint} from '#source/trainers/open.js';
+import {volume} from '#source/core/box.js';
+import {Float, Global, dict} from '#source/formats/codecs/pickle/values.js';
+import {literalTensor} from '#source/formats/codecs/torch/write.js';
+import {openCheckpoint} from '#source/saves/open.js';
 
 const zeros = (...shape) => literalTensor(new Float32Array(volume(shape)), shape);
 const scalar = value => literalTensor(Float32Array.of(value), []);

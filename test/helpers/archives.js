@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import {saveArchive} from './engine.js';
-import {writePickle} from '#source/codecs/pickle/write.js';
-import {readArchive} from '#source/codecs/torch/read.js';
+import {writePickle} from '#source/formats/codecs/pickle/write.js';
+import {readArchive} from '#source/formats/codecs/torch/read.js';
 import {withByteSource} from '#source/storage/byte-source.js';
 import {CheckpointBuilder} from '#source/formats/reading/builder.js';
 import {takeArchive, takeFile} from '#source/formats/reading/add-files.js';

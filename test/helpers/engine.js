@@ -2,8 +2,8 @@
 import path from 'node:path';
 import {writePlan} from '#source/engine/run.js';
 import {writingPlan} from '#source/engine/plan.js';
-import {archiveOutput} from '#source/codecs/torch/write.js';
-import {digestsOf, listWeights} from '#source/operations/inspect.js';
+import {archiveOutput} from '#source/formats/codecs/torch/write.js';
+import {digestsOf, listWeights} from '#source/models/examine/inspect.js';
 
 export const control = {jobs: 1};
 

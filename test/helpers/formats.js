@@ -3,8 +3,8 @@ import fs from 'node:fs';
 import path from 'node:path';
 import {control, write} from './engine.js';
 import {makeTree} from './tree.js';
-import {prepareReshard} from '#source/operations/reshard.js';
-import {verifyCheckpoint} from '#source/operations/verify.js';
+import {prepareReshard} from '#source/models/conversions/reshard.js';
+import {verifyCheckpoint} from '#source/models/examine/verify.js';
 
 export const verify = async (source, options = {}) => verifyCheckpoint(source, options, control);
 

@@ -4,9 +4,9 @@ import path from 'node:path';
 import {control, write} from './engine.js';
 import {f32, safetensors} from './safetensors.js';
 import {makeTree} from './tree.js';
-import {prepareAverage} from '#source/operations/average.js';
-import {prepareExport} from '#source/operations/export.js';
-import {openCheckpoint} from '#source/trainers/open.js';
+import {prepareAverage} from '#source/models/conversions/average.js';
+import {prepareExport} from '#source/models/conversions/export.js';
+import {openCheckpoint} from '#source/saves/open.js';
 
 const familyFixtures = path.join(import.meta.dirname, '../fixtures/families');
 

@@ -4,10 +4,10 @@ import path from 'node:path';
 import {control, digested} from './engine.js';
 import {described, f32, readModel, safetensors} from './safetensors.js';
 import {makeTree} from './tree.js';
-import {zeros} from '#source/checkpoint/expression.js';
-import {fromTrainerNames} from '#source/mappings/native/index.js';
-import {compareTensors} from '#source/operations/compare.js';
-import {openCheckpoint} from '#source/trainers/open.js';
+import {zeros} from '#source/core/expression.js';
+import {fromTrainerNames} from '#source/models/pretraining/index.js';
+import {compareTensors} from '#source/models/examine/compare.js';
+import {openCheckpoint} from '#source/saves/open.js';
 
 const saves = {
 	'megatron-qwen2': 'run/iter_0000020',

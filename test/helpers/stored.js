@@ -6,8 +6,8 @@ import {crc32} from 'node:zlib';
 import {zipOf} from '../faults/helpers/zip.js';
 import {flatIndex, pointsOf} from './boxes.js';
 import {sha256} from './scratch.js';
-import {addRegion, createFileTable} from '#source/checkpoint/file-table.js';
-import {PieceList} from '#source/checkpoint/pieces.js';
+import {addRegion, createFileTable} from '#source/core/file-table.js';
+import {PieceList} from '#source/core/pieces.js';
 import {describeFile} from '#source/storage/files.js';
 
 export const regionKinds = ['plain', 'crc32', 'sha256', 'archive'];

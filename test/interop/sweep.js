@@ -13,11 +13,11 @@ import pMap from 'p-map';
 import {control, write} from '../helpers/engine.js';
 import {pythonEnvironment} from './environment.js';
 import {writingPlan} from '#source/engine/plan.js';
-import {identifyFamily} from '#source/mappings/transformers/index.js';
-import {compareTensors} from '#source/operations/compare.js';
-import {prepareExport} from '#source/operations/export.js';
-import {readModelFiles} from '#source/operations/model/files.js';
-import {openCheckpoint} from '#source/trainers/open.js';
+import {identifyFamily} from '#source/models/transformers/index.js';
+import {compareTensors} from '#source/models/examine/compare.js';
+import {prepareExport} from '#source/models/conversions/export.js';
+import {readModelFiles} from '#source/models/assembly/files.js';
+import {openCheckpoint} from '#source/saves/open.js';
 
 const {values: options, positionals: classes} = parseArgs({
 	allowPositionals: true,

@@ -9,7 +9,7 @@ import {backdate} from '../helpers/saves.js';
 import {fixture, sha256} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
 import {addFile, addTrainerSave, copySave, pin, prune, unpin} from './scene.js';
-import {UserError} from '#source/checkpoint/errors.js';
+import {UserError} from '#source/core/errors.js';
 
 const copying = (source, nameOf) => (root, step) => [copySave(source, path.join(root, nameOf(step)), step)];
 

@@ -6,9 +6,9 @@ import process from 'node:process';
 import {backdate} from '../helpers/saves.js';
 import {fixture} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
-import {pin as pinSave} from '#source/retention/pin/pin.js';
-import {unpin as unpinSave} from '#source/retention/pin/unpin.js';
-import {prune as pruneRun} from '#source/retention/prune/prune.js';
+import {pin as pinSave} from '#source/runs/retention/pin/pin.js';
+import {unpin as unpinSave} from '#source/runs/retention/pin/unpin.js';
+import {prune as pruneRun} from '#source/runs/retention/prune/prune.js';
 import {openRun} from '#source/runs/read-run.js';
 
 process.env.XDG_STATE_HOME = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-state-'));

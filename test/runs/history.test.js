@@ -8,7 +8,7 @@ import {findTrouble} from '#source/runs/history/findings.js';
 import {readHistory} from '#source/runs/history/history.js';
 import {deadTensorWarnings} from '#source/runs/neighbours.js';
 import {openRun} from '#source/runs/read-run.js';
-import {verifyAndStore} from '#source/state/verdicts.js';
+import {verifyAndStore} from '#source/runs/ledger/verdicts.js';
 
 /** A tensor is its norm, or `[norm, largest value]`. */
 function measuresOf(value, dtype = 'F32') {

@@ -1,4 +1,4 @@
-import {type FloatDtype, widthOf} from '../../checkpoint/dtypes.js';
+import {type FloatDtype, widthOf} from '../../core/dtypes.js';
 import {dtypeCodeOf, kernels} from './kernels.js';
 import {bytesAt, windowElements, withBuffer} from './memory.js';
 

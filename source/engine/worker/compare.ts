@@ -1,5 +1,5 @@
 import {Buffer} from 'node:buffer';
-import {type Dtype, isFloat, widthOf} from '../../checkpoint/dtypes.js';
+import {type Dtype, isFloat, widthOf} from '../../core/dtypes.js';
 import type {Comparison} from '../steps.js';
 import {convert} from './cast.js';
 import {kernels} from './kernels.js';

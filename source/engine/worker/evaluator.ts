@@ -1,8 +1,8 @@
-import {type Box, denseStrides, intersect, offsetOf, sameNumbers, volume} from '../../checkpoint/box.js';
-import {type FloatDtype, widthOf} from '../../checkpoint/dtypes.js';
-import {type Computed, type View, isStored, isView} from '../../checkpoint/expression.js';
-import {evaluatedBox} from '../../checkpoint/inputs.js';
-import {type Placement, isContiguous, placementsOf} from '../../checkpoint/placements.js';
+import {type Box, denseStrides, intersect, offsetOf, sameNumbers, volume} from '../../core/box.js';
+import {type FloatDtype, widthOf} from '../../core/dtypes.js';
+import {type Computed, type View, isStored, isView} from '../../core/expression.js';
+import {evaluatedBox} from '../../core/inputs.js';
+import {type Placement, isContiguous, placementsOf} from '../../core/placements.js';
 import type {StepExpression, StepTensor} from '../steps.js';
 import {convert} from './cast.js';
 import {addUpdate} from './low-rank.js';

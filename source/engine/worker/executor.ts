@@ -1,9 +1,9 @@
 import {Buffer} from 'node:buffer';
 import {type Hash, createHash} from 'node:crypto';
 import {crc32} from 'node:zlib';
-import {type Box, slice, volume, windows} from '../../checkpoint/box.js';
-import {widthOf} from '../../checkpoint/dtypes.js';
-import {DamageError} from '../../checkpoint/errors.js';
+import {type Box, slice, volume, windows} from '../../core/box.js';
+import {widthOf} from '../../core/dtypes.js';
+import {DamageError} from '../../core/errors.js';
 import {expectReads} from '../../storage/files.js';
 import type {Finding, Scan, ScanStep, Step, StepExpression, WorkerSetup} from '../steps.js';
 import {compareInto} from './compare.js';

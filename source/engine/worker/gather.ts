@@ -1,4 +1,4 @@
-import {span} from '../../checkpoint/box.js';
+import {span} from '../../core/box.js';
 import {bytesAt, windowBytes, withBuffer} from './memory.js';
 import {type Axis, copyInMemory, stridedCopy} from './strided-copy.js';
 

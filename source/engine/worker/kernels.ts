@@ -1,4 +1,4 @@
-import type {Dtype} from '../../checkpoint/dtypes.js';
+import type {Dtype} from '../../core/dtypes.js';
 import {memory} from './memory.js';
 import {kernelBytes} from '#kernel-bytes';
 

@@ -1,8 +1,8 @@
-import {type Box, slice, volume, windows} from '../../checkpoint/box.js';
-import {widthOf} from '../../checkpoint/dtypes.js';
-import {UserError} from '../../checkpoint/errors.js';
-import type {Computed} from '../../checkpoint/expression.js';
-import {factorBoxes} from '../../checkpoint/inputs.js';
+import {type Box, slice, volume, windows} from '../../core/box.js';
+import {widthOf} from '../../core/dtypes.js';
+import {UserError} from '../../core/errors.js';
+import type {Computed} from '../../core/expression.js';
+import {factorBoxes} from '../../core/inputs.js';
 import type {StepExpression, StepTensor} from '../steps.js';
 import {dtypeCodeOf, kernels} from './kernels.js';
 import {withBuffer} from './memory.js';

@@ -1,8 +1,8 @@
 // Tells a bucket what a batch of steps will read, so that it can fetch ahead. A wrong hint only costs time.
-import {type Box, intersect, offsetOf, span} from '../../checkpoint/box.js';
-import {widthOf} from '../../checkpoint/dtypes.js';
-import {isStored} from '../../checkpoint/expression.js';
-import {visitOperands} from '../../checkpoint/inputs.js';
+import {type Box, intersect, offsetOf, span} from '../../core/box.js';
+import {widthOf} from '../../core/dtypes.js';
+import {isStored} from '../../core/expression.js';
+import {visitOperands} from '../../core/inputs.js';
 import {isUrl} from '../../storage/location.js';
 import type {ExpectedRead} from '../../storage/storage.js';
 import {type Step, type StepExpression, type StepRegion, type StepTensor, expressionsOfStep} from '../steps.js';

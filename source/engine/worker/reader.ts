@@ -1,7 +1,7 @@
-import {type Box, denseStrides, intersect, offsetOf, sameNumbers, volume} from '../../checkpoint/box.js';
-import {type Dtype, widthOf} from '../../checkpoint/dtypes.js';
-import {DamageError, corrupt} from '../../checkpoint/errors.js';
-import {formatShape} from '../../text/format.js';
+import {type Box, denseStrides, intersect, offsetOf, sameNumbers, volume} from '../../core/box.js';
+import {type Dtype, widthOf} from '../../core/dtypes.js';
+import {DamageError, corrupt} from '../../core/errors.js';
+import {formatShape} from '../../core/text.js';
 import {type ByteSource, createByteSource} from '../../storage/byte-source.js';
 import type {StepPiece, StepRegion, StepTensor} from '../steps.js';
 import {Checksum, type Expectation} from './checksum.js';

@@ -1,5 +1,5 @@
 import {crc32} from 'node:zlib';
-import {type Dtype, isFloat, widthOf} from '../../checkpoint/dtypes.js';
+import {type Dtype, isFloat, widthOf} from '../../core/dtypes.js';
 import type {Scan} from '../steps.js';
 import {chunksOf, skip, withDoubles} from './cast.js';
 import {dtypeCodeOf, kernels} from './kernels.js';

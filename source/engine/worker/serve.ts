@@ -1,5 +1,5 @@
 import {parentPort, workerData} from 'node:worker_threads';
-import {FileError, UserError, reportOf} from '../../checkpoint/errors.js';
+import {FileError, UserError, reportOf} from '../../core/errors.js';
 import type {Failure, Reply, Step, WorkerSetup} from '../steps.js';
 import {Executor} from './executor.js';
 import type {OpenArchive} from './reader.js';

@@ -1,8 +1,8 @@
 // DoRA's last step: each row or column of a matrix is scaled to a trained L2 norm.
-import {type Box, wholeBox} from '../../checkpoint/box.js';
-import type {FloatDtype} from '../../checkpoint/dtypes.js';
-import {UserError} from '../../checkpoint/errors.js';
-import type {Computed} from '../../checkpoint/expression.js';
+import {type Box, wholeBox} from '../../core/box.js';
+import type {FloatDtype} from '../../core/dtypes.js';
+import {UserError} from '../../core/errors.js';
+import type {Computed} from '../../core/expression.js';
 import type {StepExpression, StepTensor} from '../steps.js';
 import {convert} from './cast.js';
 import {kernels} from './kernels.js';

@@ -1,4 +1,4 @@
-import type {Box} from '../../checkpoint/box.js';
+import type {Box} from '../../core/box.js';
 import type {StepExpression} from '../steps.js';
 
 /** How an operation gets the values of its inputs. The evaluator provides it. */

@@ -1,8 +1,8 @@
-import {type Box, intersect, volume} from '../../checkpoint/box.js';
-import type {FloatDtype} from '../../checkpoint/dtypes.js';
-import {UserError} from '../../checkpoint/errors.js';
-import {type Computed, isStored} from '../../checkpoint/expression.js';
-import {visitOperands} from '../../checkpoint/inputs.js';
+import {type Box, intersect, volume} from '../../core/box.js';
+import type {FloatDtype} from '../../core/dtypes.js';
+import {UserError} from '../../core/errors.js';
+import {type Computed, isStored} from '../../core/expression.js';
+import {visitOperands} from '../../core/inputs.js';
 import type {StepExpression, StepTensor} from '../steps.js';
 import {type Floats, chunksOf, convert, skip, withDoubles} from './cast.js';
 import {dtypeCodeOf, kernels} from './kernels.js';

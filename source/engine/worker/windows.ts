@@ -1,7 +1,7 @@
 // How much of an expression a worker evaluates at a time.
-import {type Box, volume, windows} from '../../checkpoint/box.js';
-import {widthOf} from '../../checkpoint/dtypes.js';
-import {type Derived, isStored, isView} from '../../checkpoint/expression.js';
+import {type Box, volume, windows} from '../../core/box.js';
+import {widthOf} from '../../core/dtypes.js';
+import {type Derived, isStored, isView} from '../../core/expression.js';
 import type {StepExpression, StepTensor} from '../steps.js';
 import {windowBytes, windowElements} from './memory.js';
 

@@ -1,8 +1,8 @@
 // `sharding_meta.json` says how boostr spread the tensors over the ranks.
 import * as v from 'valibot';
-import {corrupt, incomplete} from '../../checkpoint/errors.js';
-import {parseJson, readText, withMembers} from '../../codecs/json.js';
-import {conform, count, named, worldSize} from '../../codecs/schema.js';
+import {corrupt, incomplete} from '../../core/errors.js';
+import {parseJson, readText, withMembers} from '../codecs/json.js';
+import {conform, count, named, worldSize} from '../codecs/schema.js';
 import {isFile} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 

@@ -1,7 +1,7 @@
 // The `boostr` format: a `rank_R` directory of safetensors files for each rank.
-import {sameNumbers, slice, wholeBox} from '../../checkpoint/box.js';
-import {corrupt} from '../../checkpoint/errors.js';
-import {groupBy} from '../../codecs/collections.js';
+import {sameNumbers, slice, wholeBox} from '../../core/box.js';
+import {corrupt} from '../../core/errors.js';
+import {groupBy} from '../../core/collections.js';
 import {isFile} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import type {Format, OpenCheckpoint} from '../format.js';

@@ -1,6 +1,6 @@
 import * as v from 'valibot';
-import {readJson} from '../../codecs/json.js';
-import {conform, count} from '../../codecs/schema.js';
+import {readJson} from '../codecs/json.js';
+import {conform, count} from '../codecs/schema.js';
 import * as path from '../../storage/location.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
 import {asLoss} from '../reading/trainer-state.js';

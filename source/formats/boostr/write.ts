@@ -1,7 +1,7 @@
-import {share, wholeBox} from '../../checkpoint/box.js';
-import type {StoredFile} from '../../checkpoint/file-table.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {type NamedSegment, safetensorsOutput} from '../../codecs/safetensors.js';
+import {share, wholeBox} from '../../core/box.js';
+import type {StoredFile} from '../../core/file-table.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {type NamedSegment, safetensorsOutput} from '../codecs/safetensors.js';
 import {type Output, copiedOutput, copyOf, segmentBytes, textOutput} from '../../engine/plan.js';
 import type {ReshardedFiles, ReshardTarget} from '../format.js';
 import {ranksOf} from '../reading/builder.js';

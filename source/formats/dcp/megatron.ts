@@ -1,8 +1,8 @@
 // What a save from Megatron-Core needs beyond plain DCP.
-import {incomplete} from '../../checkpoint/errors.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {type Piece, PieceList, piecesOf} from '../../checkpoint/pieces.js';
-import {asRecord, readJson} from '../../codecs/json.js';
+import {incomplete} from '../../core/errors.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {type Piece, PieceList, piecesOf} from '../../core/pieces.js';
+import {asRecord, readJson} from '../codecs/json.js';
 import * as path from '../../storage/location.js';
 import type {Leaf} from '../format.js';
 import {takeContainer, takeFile} from '../reading/add-files.js';

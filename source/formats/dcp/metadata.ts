@@ -1,13 +1,13 @@
 // Reads DCP's `.metadata`: a pickle that lists each tensor's chunks, and the byte range in which each chunk is stored.
-import type {Box} from '../../checkpoint/box.js';
-import type {Dtype} from '../../checkpoint/dtypes.js';
-import {UserError, corrupt} from '../../checkpoint/errors.js';
-import type {StoredFile} from '../../checkpoint/file-table.js';
-import {isCount, limits, requireShape, requireWithin} from '../../checkpoint/limits.js';
-import {getOrInsert} from '../../codecs/collections.js';
-import {readPickle} from '../../codecs/pickle/read.js';
-import {type Dict, Instance, type Value, asDict, asList, attribute, classOf} from '../../codecs/pickle/values.js';
-import {dtypeOf} from '../../codecs/torch/views.js';
+import type {Box} from '../../core/box.js';
+import type {Dtype} from '../../core/dtypes.js';
+import {UserError, corrupt} from '../../core/errors.js';
+import type {StoredFile} from '../../core/file-table.js';
+import {isCount, limits, requireShape, requireWithin} from '../../core/limits.js';
+import {getOrInsert} from '../../core/collections.js';
+import {readPickle} from '../codecs/pickle/read.js';
+import {type Dict, Instance, type Value, asDict, asList, attribute, classOf} from '../codecs/pickle/values.js';
+import {dtypeOf} from '../codecs/torch/views.js';
 import {readHead} from '../../storage/byte-source.js';
 import type {Key} from '../format.js';
 import {Rows} from './rows.js';

@@ -1,10 +1,10 @@
 // Torch saves over an existing DCP directory in place, and replaces `.metadata` last. If that save is interrupted, the
 // files of two saves lie side by side, each with the right length and the right CRCs. This looks for signs of that.
-import {type DamageError, incomplete} from '../../checkpoint/errors.js';
-import {fileOfRegion} from '../../checkpoint/file-table.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {piecesOf} from '../../checkpoint/pieces.js';
-import {groupBy} from '../../codecs/collections.js';
+import {type DamageError, incomplete} from '../../core/errors.js';
+import {fileOfRegion} from '../../core/file-table.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {piecesOf} from '../../core/pieces.js';
+import {groupBy} from '../../core/collections.js';
 import {statOf} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import type {Leaf, OpenOptions} from '../format.js';

@@ -1,5 +1,5 @@
 // The `dcp` format: a directory that torch.distributed.checkpoint saved, or accelerate's set of such directories.
-import {op} from '../../codecs/pickle/opcodes.js';
+import {op} from '../codecs/pickle/opcodes.js';
 import {readHead} from '../../storage/byte-source.js';
 import {describeFile, listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';

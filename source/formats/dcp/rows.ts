@@ -1,5 +1,5 @@
-import {isCount} from '../../checkpoint/limits.js';
-import type {Value} from '../../codecs/pickle/values.js';
+import {isCount} from '../../core/limits.js';
+import type {Value} from '../codecs/pickle/values.js';
 
 /** Many short lists of numbers in one array, which takes far less memory than an array for each. */
 export class Rows {

@@ -1,14 +1,14 @@
 // Reads what HuggingFaceStorageWriter saves: each rank's shards in safetensors files, with no index.
 import * as v from 'valibot';
-import {type Box, largest} from '../../checkpoint/box.js';
-import {corrupt, incomplete} from '../../checkpoint/errors.js';
-import {limits, requireShape, requireWithin} from '../../checkpoint/limits.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import type {Location} from '../../checkpoint/pieces.js';
-import {getOrInsert} from '../../codecs/collections.js';
-import {parseJson} from '../../codecs/json.js';
-import type {TensorHeader} from '../../codecs/safetensors.js';
-import {conform, count, named} from '../../codecs/schema.js';
+import {type Box, largest} from '../../core/box.js';
+import {corrupt, incomplete} from '../../core/errors.js';
+import {limits, requireShape, requireWithin} from '../../core/limits.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import type {Location} from '../../core/pieces.js';
+import {getOrInsert} from '../../core/collections.js';
+import {parseJson} from '../codecs/json.js';
+import type {TensorHeader} from '../codecs/safetensors.js';
+import {conform, count, named} from '../codecs/schema.js';
 import * as path from '../../storage/location.js';
 import {takeFile, takeSafetensors} from '../reading/add-files.js';
 import {type CheckpointBuilder, type RankFile, ranksOf} from '../reading/builder.js';

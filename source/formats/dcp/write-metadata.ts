@@ -1,11 +1,11 @@
 // Pickles DCP's `.metadata`. It uses no class but these, since Megatron reads the file through an allow-list.
 import type {Buffer} from 'node:buffer';
-import type {Box} from '../../checkpoint/box.js';
-import {torchNames} from '../../checkpoint/dtypes.js';
-import type {Header} from '../../checkpoint/expression.js';
-import {getOrInsert} from '../../codecs/collections.js';
-import {type Dict, Global, Instance, Tuple, type Value, dict, tuple} from '../../codecs/pickle/values.js';
-import {writePickle} from '../../codecs/pickle/write.js';
+import type {Box} from '../../core/box.js';
+import {torchNames} from '../../core/dtypes.js';
+import type {Header} from '../../core/expression.js';
+import {getOrInsert} from '../../core/collections.js';
+import {type Dict, Global, Instance, Tuple, type Value, dict, tuple} from '../codecs/pickle/values.js';
+import {writePickle} from '../codecs/pickle/write.js';
 import type {Key} from '../format.js';
 
 /** Where an archive lies in a `.distcp` file. */

@@ -1,9 +1,9 @@
 // Writes DCP as one rank would: `.distcp` files of torch.save archives laid end to end, and `.metadata`.
-import {type Box, volume, wholeBox, windows} from '../../checkpoint/box.js';
-import {widthOf} from '../../checkpoint/dtypes.js';
-import type {Expression} from '../../checkpoint/expression.js';
-import {bytesOf} from '../../checkpoint/pieces.js';
-import {archiveSegments, tensorValue} from '../../codecs/torch/write.js';
+import {type Box, volume, wholeBox, windows} from '../../core/box.js';
+import {widthOf} from '../../core/dtypes.js';
+import type {Expression} from '../../core/expression.js';
+import {bytesOf} from '../../core/pieces.js';
+import {archiveSegments, tensorValue} from '../codecs/torch/write.js';
 import {type BytesSegment, type Deferred, type Output, type Segment, copyOf, segmentBytes} from '../../engine/plan.js';
 import type {Key} from '../format.js';
 import {metadataName} from './files.js';

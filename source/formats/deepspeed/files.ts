@@ -1,9 +1,9 @@
 // The files in a DeepSpeed tag directory, such as `global_step100`.
-import {readText} from '../../codecs/json.js';
-import type {Value} from '../../codecs/pickle/values.js';
+import {readText} from '../codecs/json.js';
+import type {Value} from '../codecs/pickle/values.js';
 import {isDirectory, listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
-import {compareNaturally} from '../../text/format.js';
+import {compareNaturally} from '../../core/text.js';
 import type {RankFile} from '../reading/builder.js';
 
 /** The groups are the `bf16_` prefix, the data-parallel rank and the model-parallel rank. */

@@ -1,11 +1,11 @@
 // Reads `*_model_states.pt`, which names the parameters, and holds the weights that the optimizer does not.
-import {volume} from '../../checkpoint/box.js';
-import {corrupt} from '../../checkpoint/errors.js';
-import {requireShape} from '../../checkpoint/limits.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {type Value, asDict, asList, dictFromPairs, lookUp} from '../../codecs/pickle/values.js';
-import {viewOf} from '../../codecs/torch/views.js';
-import {listSome} from '../../text/format.js';
+import {volume} from '../../core/box.js';
+import {corrupt} from '../../core/errors.js';
+import {requireShape} from '../../core/limits.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {type Value, asDict, asList, dictFromPairs, lookUp} from '../codecs/pickle/values.js';
+import {viewOf} from '../codecs/torch/views.js';
+import {listSome} from '../../core/text.js';
 import {takeArchive, takeFile, tensorOfView} from '../reading/add-files.js';
 import type {CheckpointBuilder, RankFile} from '../reading/builder.js';
 import {TensorSet} from '../reading/tensor-set.js';

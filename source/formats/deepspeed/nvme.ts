@@ -1,11 +1,11 @@
 // With its optimizer offloaded to NVMe, stage 3 saves empty tensors, and copies its raw swap files in beside them.
-import {widthOf} from '../../checkpoint/dtypes.js';
-import {incomplete} from '../../checkpoint/errors.js';
-import {Instance, type Value, lookUp} from '../../codecs/pickle/values.js';
-import {viewOf} from '../../codecs/torch/views.js';
+import {widthOf} from '../../core/dtypes.js';
+import {incomplete} from '../../core/errors.js';
+import {Instance, type Value, lookUp} from '../codecs/pickle/values.js';
+import {viewOf} from '../codecs/torch/views.js';
 import {listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
-import {grouped} from '../../text/format.js';
+import {grouped} from '../../core/text.js';
 import {takeFile, wholeRegion} from '../reading/add-files.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
 import {staysInside} from '../reading/names.js';

@@ -1,8 +1,8 @@
 // Where ZeRO puts each parameter's elements. Padding belongs to no tensor, so it is never scanned or averaged.
-import {volume} from '../../checkpoint/box.js';
-import {widthOf} from '../../checkpoint/dtypes.js';
-import type {PieceList} from '../../checkpoint/pieces.js';
-import type {View} from '../../codecs/torch/views.js';
+import {volume} from '../../core/box.js';
+import {widthOf} from '../../core/dtypes.js';
+import type {PieceList} from '../../core/pieces.js';
+import type {View} from '../codecs/torch/views.js';
 import {locationOf} from '../reading/add-files.js';
 
 export type Parameter = {name: string; shape: number[]};

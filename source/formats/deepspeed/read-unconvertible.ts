@@ -1,8 +1,8 @@
 // Verifies a save whose tensors ckptop cannot put together: that every file is there, whole, and free of NaN.
-import {incomplete} from '../../checkpoint/errors.js';
-import {isCount, limits, requireWithin} from '../../checkpoint/limits.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {type Value, asIntegers, lookUp} from '../../codecs/pickle/values.js';
+import {incomplete} from '../../core/errors.js';
+import {isCount, limits, requireWithin} from '../../core/limits.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {type Value, asIntegers, lookUp} from '../codecs/pickle/values.js';
 import * as path from '../../storage/location.js';
 import type {CheckpointContents, OpenOptions} from '../format.js';
 import {leavesOf, tensorsUnder} from '../nested/leaves.js';

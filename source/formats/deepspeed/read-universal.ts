@@ -1,12 +1,12 @@
 // Reads a universal checkpoint, from ds_to_universal.py or from a reshard. Its files are `zero/PARAMETER/SLOT.pt`.
-import {denseStrides, volume} from '../../checkpoint/box.js';
-import {corrupt} from '../../checkpoint/errors.js';
-import type {OptimizerSlot, Tensor} from '../../checkpoint/model.js';
-import {asDict, asNumber, lookUp} from '../../codecs/pickle/values.js';
-import {viewOf} from '../../codecs/torch/views.js';
+import {denseStrides, volume} from '../../core/box.js';
+import {corrupt} from '../../core/errors.js';
+import type {OptimizerSlot, Tensor} from '../../core/checkpoint.js';
+import {asDict, asNumber, lookUp} from '../codecs/pickle/values.js';
+import {viewOf} from '../codecs/torch/views.js';
 import {isDirectory, listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
-import {compareNaturally} from '../../text/format.js';
+import {compareNaturally} from '../../core/text.js';
 import type {CheckpointContents} from '../format.js';
 import {takeArchive, takeContainer, takeFile, tensorOfView} from '../reading/add-files.js';
 import type {CheckpointBuilder} from '../reading/builder.js';

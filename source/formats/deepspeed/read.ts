@@ -1,8 +1,8 @@
 // The `deepspeed` format: a tag directory, on its own or inside a save of the Trainer or of accelerate.
-import {largest} from '../../checkpoint/box.js';
-import {corrupt, incomplete} from '../../checkpoint/errors.js';
-import {isCount, limits, requireWithin} from '../../checkpoint/limits.js';
-import {type Value, asList, asNumber, lookUp} from '../../codecs/pickle/values.js';
+import {largest} from '../../core/box.js';
+import {corrupt, incomplete} from '../../core/errors.js';
+import {isCount, limits, requireWithin} from '../../core/limits.js';
+import {type Value, asList, asNumber, lookUp} from '../codecs/pickle/values.js';
 import {listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import type {CheckpointContents, Component, Format, OpenCheckpoint, OpenOptions} from '../format.js';

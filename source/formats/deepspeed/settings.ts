@@ -1,6 +1,6 @@
 // Everything that a ZeRO save records about its own layout, and whether ckptop can convert it.
 // The lists follow DeepSpeed 0.20's zero/config.py and its optimizers' `state_dict` methods, and keep older names.
-import {Instance, type Value, asDict, asList, asNumber, lookUp} from '../../codecs/pickle/values.js';
+import {Instance, type Value, asDict, asList, asNumber, lookUp} from '../codecs/pickle/values.js';
 import {type Tag, stateFile} from './files.js';
 
 /** Settings that change what is saved, and that the reader or the universal writer takes into account. */

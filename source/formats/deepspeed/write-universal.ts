@@ -1,11 +1,11 @@
 // A universal checkpoint has a file for each slot of each parameter. DeepSpeed partitions them as it loads.
-import {UserError} from '../../checkpoint/errors.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {type Dict, type Value, asDict, asList, dict, lookUp} from '../../codecs/pickle/values.js';
-import {archiveOutput, tensorValue} from '../../codecs/torch/write.js';
+import {UserError} from '../../core/errors.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {type Dict, type Value, asDict, asList, dict, lookUp} from '../codecs/pickle/values.js';
+import {archiveOutput, tensorValue} from '../codecs/torch/write.js';
 import {type Output, copyOf, textOutput} from '../../engine/plan.js';
 import * as path from '../../storage/location.js';
-import {listSome} from '../../text/format.js';
+import {listSome} from '../../core/text.js';
 import type {OptimizerState, ReshardedFiles, ReshardTarget, SlotValue} from '../format.js';
 import {tensorComponents, unsupportedOptimizer} from '../reshard-target.js';
 import {type Tag, rankModelName, sharedModelName} from './files.js';

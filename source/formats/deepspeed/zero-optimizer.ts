@@ -1,13 +1,13 @@
 // Joins the fp32 master weights and the moments from every rank's `*_optim_states.pt`.
-import {volume} from '../../checkpoint/box.js';
-import {corrupt, incomplete} from '../../checkpoint/errors.js';
-import {isCount} from '../../checkpoint/limits.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {getOrInsert} from '../../codecs/collections.js';
-import {type Dict, type Value, asDict, asIntegers, asList, asNumber, dict, lookUp} from '../../codecs/pickle/values.js';
-import {type View, isTensor, viewOf} from '../../codecs/torch/views.js';
-import {literalTensor} from '../../codecs/torch/write.js';
-import {grouped} from '../../text/format.js';
+import {volume} from '../../core/box.js';
+import {corrupt, incomplete} from '../../core/errors.js';
+import {isCount} from '../../core/limits.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {getOrInsert} from '../../core/collections.js';
+import {type Dict, type Value, asDict, asIntegers, asList, asNumber, dict, lookUp} from '../codecs/pickle/values.js';
+import {type View, isTensor, viewOf} from '../codecs/torch/views.js';
+import {literalTensor} from '../codecs/torch/write.js';
+import {grouped} from '../../core/text.js';
 import type {NamedOptimizer, OptimizerState, SlotValue} from '../format.js';
 import {tensorOfView} from '../reading/add-files.js';
 import type {CheckpointBuilder, RankFile} from '../reading/builder.js';

@@ -1,6 +1,6 @@
 // Works out the mesh that the resumed job will build. A DTensor loads only onto a mesh that equals its own.
-import {volume} from '../../checkpoint/box.js';
-import {UserError} from '../../checkpoint/errors.js';
+import {volume} from '../../core/box.js';
+import {UserError} from '../../core/errors.js';
 import type {Mesh, Sharding} from './placement.js';
 import type {DTensor} from './unpickle.js';
 

@@ -1,12 +1,12 @@
 // Edits the pickled mesh and spec of a DTensor for a new rank. Each release of torch pickles other attributes and loads
 // only its own, so these functions change whichever attributes they find, and add none.
-import {denseStrides, volume} from '../../checkpoint/box.js';
-import {torchNames} from '../../checkpoint/dtypes.js';
-import type {Tensor} from '../../checkpoint/model.js';
+import {denseStrides, volume} from '../../core/box.js';
+import {torchNames} from '../../core/dtypes.js';
+import type {Tensor} from '../../core/checkpoint.js';
 import {
 	Global, Instance, Tuple, type Value, asList, attribute, copyInstance, dict, tuple, withAttributes,
-} from '../../codecs/pickle/values.js';
-import {literalTensor, torchStrides} from '../../codecs/torch/write.js';
+} from '../codecs/pickle/values.js';
+import {literalTensor, torchStrides} from '../codecs/torch/write.js';
 import {ranksOf} from '../reading/builder.js';
 import {meshOfRank} from './placement.js';
 

@@ -1,4 +1,4 @@
-import {type Box, denseStrides, share, wholeBox} from '../../checkpoint/box.js';
+import {type Box, denseStrides, share, wholeBox} from '../../core/box.js';
 
 /** A device mesh, and one rank's coordinate in it. */
 export type Mesh = {

@@ -1,11 +1,11 @@
 // The `dtensor` format: each rank has saved its own state dicts of DTensors with torch.save, as verl does under FSDP.
-import {largest, sameNumbers, volume} from '../../checkpoint/box.js';
-import {UserError, corrupt} from '../../checkpoint/errors.js';
-import {limits, requireWithin} from '../../checkpoint/limits.js';
-import {asRecord, readJson} from '../../codecs/json.js';
+import {largest, sameNumbers, volume} from '../../core/box.js';
+import {UserError, corrupt} from '../../core/errors.js';
+import {limits, requireWithin} from '../../core/limits.js';
+import {asRecord, readJson} from '../codecs/json.js';
 import {listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
-import {formatShape} from '../../text/format.js';
+import {formatShape} from '../../core/text.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {findOptimizer} from '../nested/optimizer.js';
 import {RankJoiner, type ShardLocator, replicatedShard} from '../nested/rank-joiner.js';

@@ -1,11 +1,11 @@
 // Reads a pickled DTensor. Classes are matched by name alone, since their modules change between releases of torch.
-import {volume} from '../../checkpoint/box.js';
-import {corrupt} from '../../checkpoint/errors.js';
-import {isCount, requireShape} from '../../checkpoint/limits.js';
+import {volume} from '../../core/box.js';
+import {corrupt} from '../../core/errors.js';
+import {isCount, requireShape} from '../../core/limits.js';
 import {
 	Global, Instance, type Value, asIntegers, asList, attribute, attributesWith, classOf,
-} from '../../codecs/pickle/values.js';
-import {type View, unwrap, viewOf} from '../../codecs/torch/views.js';
+} from '../codecs/pickle/values.js';
+import {type View, unwrap, viewOf} from '../codecs/torch/views.js';
 import type {Mesh, Sharding} from './placement.js';
 
 export type DTensor = {

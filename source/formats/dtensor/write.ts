@@ -1,14 +1,14 @@
 // Reshards per-rank DTensor files. Each new rank's file is rank 0's pickle, with other local tensors and another mesh.
-import {sameNumbers} from '../../checkpoint/box.js';
-import type {StoredFile} from '../../checkpoint/file-table.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {bytesOf} from '../../checkpoint/pieces.js';
-import {readText, withMembers} from '../../codecs/json.js';
+import {sameNumbers} from '../../core/box.js';
+import type {StoredFile} from '../../core/file-table.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {bytesOf} from '../../core/pieces.js';
+import {readText, withMembers} from '../codecs/json.js';
 import {
 	type Instance, type Value, asDict, changedState, classOf, copyInstance, lookUp, withAttributes,
-} from '../../codecs/pickle/values.js';
-import {readArchive} from '../../codecs/torch/read.js';
-import {archiveOutput, tensorValue} from '../../codecs/torch/write.js';
+} from '../codecs/pickle/values.js';
+import {readArchive} from '../codecs/torch/read.js';
+import {archiveOutput, tensorValue} from '../codecs/torch/write.js';
 import {copiedOutput, copyOf, textOutput} from '../../engine/plan.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {describeFile, isFile} from '../../storage/files.js';

@@ -1,11 +1,11 @@
 // Megatron-Energon leaves the names of its state files to the training script, so they are known by their contents.
-import {UserError, incomplete} from '../../checkpoint/errors.js';
-import {groupBy} from '../../codecs/collections.js';
-import {isZip} from '../../codecs/signatures.js';
+import {UserError, incomplete} from '../../core/errors.js';
+import {groupBy} from '../../core/collections.js';
+import {isZip} from '../codecs/signatures.js';
 import {readHead} from '../../storage/byte-source.js';
 import {describeFile} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
-import {compareNaturally} from '../../text/format.js';
+import {compareNaturally} from '../../core/text.js';
 
 /**
 The pickle comes first in a torch.save file, and names the state's class early on.

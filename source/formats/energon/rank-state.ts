@@ -1,7 +1,7 @@
-import {UserError, labelOf} from '../../checkpoint/errors.js';
+import {UserError, labelOf} from '../../core/errors.js';
 import {
 	type Dict, type Instance, type Value, asList, asNumber, attribute, classOf,
-} from '../../codecs/pickle/values.js';
+} from '../codecs/pickle/values.js';
 
 /** Megatron saves the state in a dict, under this key. */
 export const wrapperKey = 'dataloader_state_dict';

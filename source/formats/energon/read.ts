@@ -1,6 +1,6 @@
 // The `energon` format: the state of Megatron-Energon's dataloader, in a file for each rank or in one for all.
-import {UserError, labelOf} from '../../checkpoint/errors.js';
-import {asDict, asNumber, attribute} from '../../codecs/pickle/values.js';
+import {UserError, labelOf} from '../../core/errors.js';
+import {asDict, asNumber, attribute} from '../codecs/pickle/values.js';
 import {exists, isDirectory, listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import type {Format, OpenCheckpoint} from '../format.js';

@@ -1,9 +1,9 @@
-import {UserError} from '../../checkpoint/errors.js';
-import {type Value, withAttributes} from '../../codecs/pickle/values.js';
-import {archiveOutput} from '../../codecs/torch/write.js';
+import {UserError} from '../../core/errors.js';
+import {type Value, withAttributes} from '../codecs/pickle/values.js';
+import {archiveOutput} from '../codecs/torch/write.js';
 import type {Output} from '../../engine/plan.js';
 import * as path from '../../storage/location.js';
-import {plural} from '../../text/format.js';
+import {plural} from '../../core/text.js';
 import type {ReshardedFiles, ReshardTarget} from '../format.js';
 import {ranksOf} from '../reading/builder.js';
 import {requireWorldSize} from '../reshard-target.js';

@@ -1,17 +1,17 @@
 // The `forge` format: a repository of raw shard files. Each version has a manifest that says where its tensors lie.
 import * as v from 'valibot';
-import type {Dtype} from '../../checkpoint/dtypes.js';
-import {corrupt, incomplete} from '../../checkpoint/errors.js';
-import {requireShape} from '../../checkpoint/limits.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {bytesOf} from '../../checkpoint/pieces.js';
-import {asRecord, isRecord, membersOf, parseJson, readText} from '../../codecs/json.js';
-import {conform, count, named} from '../../codecs/schema.js';
-import {refuseLfsPointer} from '../../codecs/signatures.js';
+import type {Dtype} from '../../core/dtypes.js';
+import {corrupt, incomplete} from '../../core/errors.js';
+import {requireShape} from '../../core/limits.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {bytesOf} from '../../core/pieces.js';
+import {asRecord, isRecord, membersOf, parseJson, readText} from '../codecs/json.js';
+import {conform, count, named} from '../codecs/schema.js';
+import {refuseLfsPointer} from '../codecs/signatures.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {isDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
-import {grouped} from '../../text/format.js';
+import {grouped} from '../../core/text.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {takeFile, wholeRegion, wholeTensor} from '../reading/add-files.js';
 import {CheckpointBuilder} from '../reading/builder.js';

@@ -1,7 +1,7 @@
-import {UserError} from '../../checkpoint/errors.js';
+import {UserError} from '../../core/errors.js';
 import {isDirectory, isFile, listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
-import {compareNaturally, listSome} from '../../text/format.js';
+import {compareNaturally, listSome} from '../../core/text.js';
 
 export const latestName = 'manifest-latest.json';
 

@@ -1,8 +1,8 @@
 // A directory may hold several models, and several sets of weights for one model. This picks the one to read.
-import {incomplete} from '../../checkpoint/errors.js';
+import {incomplete} from '../../core/errors.js';
 import {isDirectory, listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
-import {listSome} from '../../text/format.js';
+import {listSome} from '../../core/text.js';
 import type {OpenOptions} from '../format.js';
 import {staysInside} from '../reading/names.js';
 import {stepFromName} from '../step.js';

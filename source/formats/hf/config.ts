@@ -1,6 +1,6 @@
-import {corrupt, unlessDamaged} from '../../checkpoint/errors.js';
-import type {Checkpoint, SideFile} from '../../checkpoint/model.js';
-import {formatMembers, isRecord, membersOf, parseJson, readText} from '../../codecs/json.js';
+import {corrupt, unlessDamaged} from '../../core/errors.js';
+import type {Checkpoint, SideFile} from '../../core/checkpoint.js';
+import {formatMembers, isRecord, membersOf, parseJson, readText} from '../codecs/json.js';
 import * as path from '../../storage/location.js';
 
 /** A transformers config.json. `text` is what to write beside converted weights, and `family` its `model_type`. */

@@ -1,10 +1,10 @@
 // Reads one set of weights: a single file, or shards with their index.
 import * as v from 'valibot';
-import {corrupt, incomplete} from '../../checkpoint/errors.js';
-import {limits, requireWithin} from '../../checkpoint/limits.js';
-import {readJson} from '../../codecs/json.js';
-import {conform, named} from '../../codecs/schema.js';
-import {isSafetensors} from '../../codecs/signatures.js';
+import {corrupt, incomplete} from '../../core/errors.js';
+import {limits, requireWithin} from '../../core/limits.js';
+import {readJson} from '../codecs/json.js';
+import {conform, named} from '../codecs/schema.js';
+import {isSafetensors} from '../codecs/signatures.js';
 import {readHead} from '../../storage/byte-source.js';
 import * as path from '../../storage/location.js';
 import type {Leaf} from '../format.js';

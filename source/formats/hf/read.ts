@@ -1,5 +1,5 @@
 // The `hf` and `torch` formats: a model directory or a single file. Their files can be mixed, so they share a reader.
-import type {SideFile, Tensor} from '../../checkpoint/model.js';
+import type {SideFile, Tensor} from '../../core/checkpoint.js';
 import {isDirectory, isFile, listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import {readConsolidatedState} from '../boostr/state.js';

@@ -1,6 +1,6 @@
-import {limits} from '../../checkpoint/limits.js';
-import {Instance, Tuple, type Value} from '../../codecs/pickle/values.js';
-import {type View, storedNumbersOf} from '../../codecs/torch/views.js';
+import {limits} from '../../core/limits.js';
+import {Instance, Tuple, type Value} from '../codecs/pickle/values.js';
+import {type View, storedNumbersOf} from '../codecs/torch/views.js';
 import type {Key} from '../format.js';
 
 type NamedView = {name: string; view: View};

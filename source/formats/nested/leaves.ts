@@ -1,9 +1,9 @@
 // Flattens an unpickled state dict into its leaves.
-import {corrupt} from '../../checkpoint/errors.js';
-import {limits, requireWithin} from '../../checkpoint/limits.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {Tuple, type Value, asDict, asList} from '../../codecs/pickle/values.js';
-import {isTensor, viewOf} from '../../codecs/torch/views.js';
+import {corrupt} from '../../core/errors.js';
+import {limits, requireWithin} from '../../core/limits.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {Tuple, type Value, asDict, asList} from '../codecs/pickle/values.js';
+import {isTensor, viewOf} from '../codecs/torch/views.js';
 import type {Key, Leaf} from '../format.js';
 import {tensorOfView} from '../reading/add-files.js';
 import type {CheckpointBuilder} from '../reading/builder.js';

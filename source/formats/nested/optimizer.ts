@@ -1,6 +1,6 @@
-import type {OptimizerSlot, Tensor} from '../../checkpoint/model.js';
-import {getOrInsert} from '../../codecs/collections.js';
-import {asList} from '../../codecs/pickle/values.js';
+import type {OptimizerSlot, Tensor} from '../../core/checkpoint.js';
+import {getOrInsert} from '../../core/collections.js';
+import {asList} from '../codecs/pickle/values.js';
 import type {Key, Leaf, NamedOptimizer, OptimizerState} from '../format.js';
 import {cleanName, slotOf} from '../reading/names.js';
 import {unsupportedOptimizer} from '../reshard-target.js';

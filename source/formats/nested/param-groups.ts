@@ -1,6 +1,6 @@
-import {getOrInsert} from '../../codecs/collections.js';
-import {type Dict, type Value, asDict, asList} from '../../codecs/pickle/values.js';
-import {writePickle} from '../../codecs/pickle/write.js';
+import {getOrInsert} from '../../core/collections.js';
+import {type Dict, type Value, asDict, asList} from '../codecs/pickle/values.js';
+import {writePickle} from '../codecs/pickle/write.js';
 import type {Key} from '../format.js';
 import {unsupportedOptimizer} from '../reshard-target.js';
 import type {GroupLeaf} from './optimizer-leaves.js';

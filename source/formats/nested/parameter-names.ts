@@ -1,8 +1,8 @@
 // `optimizer.state_dict()` numbers the parameters. This finds their names, but only where there can be no doubt.
-import {sameNumbers} from '../../checkpoint/box.js';
-import {isFloat} from '../../checkpoint/dtypes.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {asList} from '../../codecs/pickle/values.js';
+import {sameNumbers} from '../../core/box.js';
+import {isFloat} from '../../core/dtypes.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {asList} from '../codecs/pickle/values.js';
 import type {Key} from '../format.js';
 import type {OptimizerLeaves} from './optimizer-leaves.js';
 

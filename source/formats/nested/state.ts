@@ -1,7 +1,7 @@
 // Finds the parts of a training state in a nested state dict, whose keys are the training script's own choice.
-import {volume} from '../../checkpoint/box.js';
-import {isCount} from '../../checkpoint/limits.js';
-import type {Tensor} from '../../checkpoint/model.js';
+import {volume} from '../../core/box.js';
+import {isCount} from '../../core/limits.js';
+import type {Tensor} from '../../core/checkpoint.js';
 import type {CheckpointContents, Component, Leaf} from '../format.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
 import {cleanName} from '../reading/names.js';

@@ -1,10 +1,10 @@
 // Decides which dict of tensors, in a nested state dict, is the model.
-import {volume} from '../../checkpoint/box.js';
-import {isFloat} from '../../checkpoint/dtypes.js';
-import {UserError} from '../../checkpoint/errors.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {getOrInsert} from '../../codecs/collections.js';
-import {listSome} from '../../text/format.js';
+import {volume} from '../../core/box.js';
+import {isFloat} from '../../core/dtypes.js';
+import {UserError} from '../../core/errors.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {getOrInsert} from '../../core/collections.js';
+import {listSome} from '../../core/text.js';
 import type {Key, Leaf} from '../format.js';
 
 /** Keys under which scripts usually save the model, the likeliest first. */

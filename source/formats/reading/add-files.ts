@@ -1,17 +1,17 @@
 // Takes files into a checkpoint's file table, together with the checksums that cover their bytes.
-import {wholeBox} from '../../checkpoint/box.js';
-import {incomplete} from '../../checkpoint/errors.js';
-import {type StoredFile, addRegion} from '../../checkpoint/file-table.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {type Location, PieceList} from '../../checkpoint/pieces.js';
-import type {Value} from '../../codecs/pickle/values.js';
-import {type TensorHeader, readSafetensors, requireLength} from '../../codecs/safetensors.js';
-import {headOf, isLegacyTorch, refuseLfsPointer} from '../../codecs/signatures.js';
-import {readArchive, readContainer} from '../../codecs/torch/read.js';
-import type {View} from '../../codecs/torch/views.js';
+import {wholeBox} from '../../core/box.js';
+import {incomplete} from '../../core/errors.js';
+import {type StoredFile, addRegion} from '../../core/file-table.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {type Location, PieceList} from '../../core/pieces.js';
+import type {Value} from '../codecs/pickle/values.js';
+import {type TensorHeader, readSafetensors, requireLength} from '../codecs/safetensors.js';
+import {headOf, isLegacyTorch, refuseLfsPointer} from '../codecs/signatures.js';
+import {readArchive, readContainer} from '../codecs/torch/read.js';
+import type {View} from '../codecs/torch/views.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {describeFile} from '../../storage/files.js';
-import {listSome} from '../../text/format.js';
+import {listSome} from '../../core/text.js';
 import type {CheckpointBuilder} from './builder.js';
 
 /** `sha256` is the hash that an index or manifest gives for the file. */

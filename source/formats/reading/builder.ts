@@ -1,7 +1,7 @@
-import {DamageError, type Problem, labelOf, worstFirst} from '../../checkpoint/errors.js';
-import {createFileTable} from '../../checkpoint/file-table.js';
+import {DamageError, type Problem, labelOf, worstFirst} from '../../core/errors.js';
+import {createFileTable} from '../../core/file-table.js';
 import {isFile} from '../../storage/files.js';
-import {listSome} from '../../text/format.js';
+import {listSome} from '../../core/text.js';
 import type {CheckpointContents, OpenCheckpoint} from '../format.js';
 import {withCleanNames} from './names.js';
 

@@ -1,6 +1,6 @@
-import {UserError, corrupt} from '../../checkpoint/errors.js';
-import type {Header} from '../../checkpoint/expression.js';
-import type {OptimizerSlot, Tensor} from '../../checkpoint/model.js';
+import {UserError, corrupt} from '../../core/errors.js';
+import type {Header} from '../../core/expression.js';
+import type {OptimizerSlot, Tensor} from '../../core/checkpoint.js';
 import * as path from '../../storage/location.js';
 
 const wrapperModules = /(?<=^|\.)_(?:orig_mod|checkpoint_wrapped_module|fsdp_wrapped_module)\./g;

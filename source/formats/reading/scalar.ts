@@ -1,12 +1,12 @@
 import {Buffer} from 'node:buffer';
 import {crc32} from 'node:zlib';
-import {volume} from '../../checkpoint/box.js';
-import {type Dtype, widthOf} from '../../checkpoint/dtypes.js';
-import {fileOfRegion, regionAt} from '../../checkpoint/file-table.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {piecesOf} from '../../checkpoint/pieces.js';
-import {Instance, type Value, asNumber, classOf} from '../../codecs/pickle/values.js';
-import {openChunk} from '../../codecs/torch/chunk.js';
+import {volume} from '../../core/box.js';
+import {type Dtype, widthOf} from '../../core/dtypes.js';
+import {fileOfRegion, regionAt} from '../../core/file-table.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {piecesOf} from '../../core/pieces.js';
+import {Instance, type Value, asNumber, classOf} from '../codecs/pickle/values.js';
+import {openChunk} from '../codecs/torch/chunk.js';
 import {type ByteSource, withByteSource} from '../../storage/byte-source.js';
 import type {Leaf} from '../format.js';
 

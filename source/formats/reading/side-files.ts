@@ -1,9 +1,9 @@
 // The files beside a checkpoint's data, which a reshard copies along. Their roles here go by words in their names,
 // so that a receipt can say what became of them. What may be deleted is decided by the inventory, on exact names.
-import {DamageError} from '../../checkpoint/errors.js';
-import type {SideFile} from '../../checkpoint/model.js';
-import {readJson} from '../../codecs/json.js';
-import {isCutSignature, isZip} from '../../codecs/signatures.js';
+import {DamageError} from '../../core/errors.js';
+import type {SideFile} from '../../core/checkpoint.js';
+import {readJson} from '../codecs/json.js';
+import {isCutSignature, isZip} from '../codecs/signatures.js';
 import {readHead} from '../../storage/byte-source.js';
 import {describeFile, linkStatOf, listDirectory, statOf} from '../../storage/files.js';
 import {basename, join} from '../../storage/location.js';

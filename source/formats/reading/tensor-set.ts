@@ -1,11 +1,11 @@
-import {sameNumbers} from '../../checkpoint/box.js';
-import {findFlaw} from '../../checkpoint/cover.js';
-import {corrupt, incomplete} from '../../checkpoint/errors.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import {PieceList, piecesOf} from '../../checkpoint/pieces.js';
-import {getOrInsert} from '../../codecs/collections.js';
-import type {TensorHeader} from '../../codecs/safetensors.js';
-import {formatShape} from '../../text/format.js';
+import {sameNumbers} from '../../core/box.js';
+import {findFlaw} from '../../core/cover.js';
+import {corrupt, incomplete} from '../../core/errors.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {PieceList, piecesOf} from '../../core/pieces.js';
+import {getOrInsert} from '../../core/collections.js';
+import type {TensorHeader} from '../codecs/safetensors.js';
+import {formatShape} from '../../core/text.js';
 import type {CheckpointBuilder} from './builder.js';
 
 type TensorType = Pick<TensorHeader, 'dtype' | 'shape'>;

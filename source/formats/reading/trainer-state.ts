@@ -1,8 +1,8 @@
 // Reads trainer_state.json, in which the transformers Trainer keeps its step and its log.
-import {incomplete} from '../../checkpoint/errors.js';
-import {isCount} from '../../checkpoint/limits.js';
-import {isRecord} from '../../codecs/json.js';
-import {readJsonWithLongArray} from '../../codecs/long-json.js';
+import {incomplete} from '../../core/errors.js';
+import {isCount} from '../../core/limits.js';
+import {isRecord} from '../codecs/json.js';
+import {readJsonWithLongArray} from '../codecs/long-json.js';
 import {basename, join} from '../../storage/location.js';
 import type {CheckpointBuilder} from './builder.js';
 

@@ -1,10 +1,10 @@
 import * as v from 'valibot';
-import {type Box, share, wholeBox} from '../../checkpoint/box.js';
-import {dtypes} from '../../checkpoint/dtypes.js';
-import {UserError, corrupt, incomplete} from '../../checkpoint/errors.js';
-import {requireShape} from '../../checkpoint/limits.js';
-import {asRecord, parseJson, readText} from '../../codecs/json.js';
-import {conform, count, named, worldSize} from '../../codecs/schema.js';
+import {type Box, share, wholeBox} from '../../core/box.js';
+import {dtypes} from '../../core/dtypes.js';
+import {UserError, corrupt, incomplete} from '../../core/errors.js';
+import {requireShape} from '../../core/limits.js';
+import {asRecord, parseJson, readText} from '../codecs/json.js';
+import {conform, count, named, worldSize} from '../codecs/schema.js';
 import {isFile} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import {namedFile} from '../reading/names.js';

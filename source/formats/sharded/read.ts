@@ -1,10 +1,10 @@
 // The `sharded` format, which docs/sharded-format.md specifies.
-import {sameNumbers, volume} from '../../checkpoint/box.js';
-import {corrupt} from '../../checkpoint/errors.js';
-import type {Tensor} from '../../checkpoint/model.js';
-import type {PieceList} from '../../checkpoint/pieces.js';
-import {readText} from '../../codecs/json.js';
-import type {TensorHeader} from '../../codecs/safetensors.js';
+import {sameNumbers, volume} from '../../core/box.js';
+import {corrupt} from '../../core/errors.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import type {PieceList} from '../../core/pieces.js';
+import {readText} from '../codecs/json.js';
+import type {TensorHeader} from '../codecs/safetensors.js';
 import * as path from '../../storage/location.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {findOptimizer} from '../nested/optimizer.js';

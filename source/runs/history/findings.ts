@@ -1,5 +1,5 @@
 // Finds where a run went wrong, from the statistics of its saves and the trainer's log.
-import {type Statistics, deadKindOf, isFloat} from '../../state/statistics.js';
+import {type Statistics, deadKindOf, isFloat} from '../ledger/statistics.js';
 import {nameOfPart} from '../anomalies.js';
 import type {Curves} from '../curves.js';
 import {type JumpLimits, describeChange, findJumps, modelJumpLimits, usualInterval} from '../jumps.js';

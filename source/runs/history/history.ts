@@ -1,6 +1,6 @@
 import type {Control} from '../../engine/control.js';
-import {takeInventory} from '../../trainers/inventory.js';
-import {readCurves} from '../../trainers/metrics.js';
+import {takeInventory} from '../../saves/inventory.js';
+import {readCurves} from '../../saves/metrics.js';
 import {type Curves, curvesForJson} from '../curves.js';
 import type {Run} from '../read-run.js';
 import {isResumable} from '../save.js';

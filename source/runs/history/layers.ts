@@ -1,5 +1,5 @@
-import {isFloat} from '../../state/statistics.js';
-import {compareNaturally} from '../../text/format.js';
+import {isFloat} from '../ledger/statistics.js';
+import {compareNaturally} from '../../core/text.js';
 import type {Sample} from './samples.js';
 import type {History} from './schema.js';
 

@@ -1,11 +1,11 @@
 // Gathers the statistics of a run's saves: from the state directory where it has them, and otherwise by verifying.
 import type {Control} from '../../engine/control.js';
-import {readStatistics, toStoredVerdict} from '../../state/records.js';
-import {type MeasuredSave, type Statistics, measuredSavesOf, readMeasuredSave} from '../../state/statistics.js';
-import {verifyAndStore} from '../../state/verdicts.js';
+import {readStatistics, toStoredVerdict} from '../ledger/records.js';
+import {type MeasuredSave, type Statistics, measuredSavesOf, readMeasuredSave} from '../ledger/statistics.js';
+import {verifyAndStore} from '../ledger/verdicts.js';
 import {realPath} from '../../storage/files.js';
 import {dirname} from '../../storage/location.js';
-import {parseSaveName} from '../../trainers/names.js';
+import {parseSaveName} from '../../saves/names.js';
 import {writeTimeOf} from '../order.js';
 import type {Run} from '../read-run.js';
 import {type Row, mainRows} from '../rows.js';

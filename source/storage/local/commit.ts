@@ -1,5 +1,5 @@
 import path from 'node:path';
-import {UserError} from '../../checkpoint/errors.js';
+import {UserError} from '../../core/errors.js';
 import {exists, linkStatOf, makeDirectory, readFile, remove, sync, syncAll, writeFile} from '../files.js';
 import type {Placement} from '../transaction.js';
 import {rename} from './disk.js';

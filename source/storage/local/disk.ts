@@ -1,7 +1,7 @@
 // What a filesystem can do and a bucket cannot. Each function refuses a URL with the code `needs-local-disk`.
 import fs from 'node:fs';
 import os from 'node:os';
-import {UserError} from '../../checkpoint/errors.js';
+import {UserError} from '../../core/errors.js';
 import {attempt} from '../errors.js';
 import {isUrl, join} from '../location.js';
 

@@ -1,6 +1,6 @@
 import {Buffer} from 'node:buffer';
 import path from 'node:path';
-import {FileError, codeOf} from '../../checkpoint/errors.js';
+import {FileError, codeOf} from '../../core/errors.js';
 import {makeDirectory, remove} from '../files.js';
 import {withOpenFile} from '../open-file.js';
 import {rename} from './disk.js';

@@ -2,7 +2,7 @@
 import {createHash, randomBytes} from 'node:crypto';
 import path from 'node:path';
 import process from 'node:process';
-import {hostId} from '../../host/processes.js';
+import {hostId} from '../host/processes.js';
 import {namesIn, statOf} from '../files.js';
 import {isUrl} from '../location.js';
 import {type Holder, isHolderAlive, stagingPrefix} from '../transaction.js';

@@ -2,7 +2,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import process from 'node:process';
-import {UserError, codeOf, messageOf} from '../../checkpoint/errors.js';
+import {UserError, codeOf, messageOf} from '../../core/errors.js';
 import {linkStatOf, makeDirectory, remove, statOf} from '../files.js';
 import {type Transaction, heartbeatMilliseconds, lockedError} from '../transaction.js';
 import {commit, rollBack} from './commit.js';

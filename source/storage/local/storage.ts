@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import {promisify} from 'node:util';
-import {codeOf} from '../../checkpoint/errors.js';
+import {codeOf} from '../../core/errors.js';
 import type {DirectoryEntry, Handle, Kind, OpenMode, Stats, Storage} from '../storage.js';
 
 const openFlags: Record<OpenMode, string> = {read: 'r', update: 'r+', create: 'w', 'create-new': 'wx'};

@@ -4,7 +4,7 @@ import {randomUUID} from 'node:crypto';
 import {
 	BroadcastChannel, type MessagePort, Worker, getEnvironmentData, receiveMessageOnPort, setEnvironmentData,
 } from 'node:worker_threads';
-import {FileError} from '../../checkpoint/errors.js';
+import {FileError} from '../../core/errors.js';
 import {type Call, type Greeting, type Rendezvous, type Reply, slot, threadState} from './messages.js';
 import type {Service} from './thread/service.js';
 

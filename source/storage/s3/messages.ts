@@ -1,5 +1,5 @@
 // What passes between the bucket thread and the threads that use it.
-import type {ErrorReport} from '../../checkpoint/errors.js';
+import type {ErrorReport} from '../../core/errors.js';
 
 /** What every thread needs to find the bucket thread. Workers inherit it from the thread that starts them. */
 export type Rendezvous = {channelName: string; shared: BigInt64Array};

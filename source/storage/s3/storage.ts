@@ -1,4 +1,4 @@
-import {FileError} from '../../checkpoint/errors.js';
+import {FileError} from '../../core/errors.js';
 import type {Handle, Stats, Storage} from '../storage.js';
 import {call, callAsync} from './bridge.js';
 import type {BucketObject} from './messages.js';

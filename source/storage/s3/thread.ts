@@ -1,7 +1,7 @@
 // The entry point of the thread that makes every request to a bucket. Only this thread loads the AWS packages.
 import process from 'node:process';
 import {BroadcastChannel, workerData} from 'node:worker_threads';
-import {reportOf} from '../../checkpoint/errors.js';
+import {reportOf} from '../../core/errors.js';
 import {type Call, type Greeting, type Rendezvous, type Reply, slot, threadState} from './messages.js';
 import {service} from './thread/service.js';
 

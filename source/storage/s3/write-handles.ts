@@ -1,6 +1,6 @@
 import {Buffer} from 'node:buffer';
 import {createHash} from 'node:crypto';
-import {FileError} from '../../checkpoint/errors.js';
+import {FileError} from '../../core/errors.js';
 import type {Handle} from '../storage.js';
 import {call} from './bridge.js';
 import type {PartBuffer} from './messages.js';

@@ -1,8 +1,8 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
-import {largest} from '../../checkpoint/box.js';
-import {printable} from '../../text/format.js';
+import {largest} from '../../core/box.js';
+import {printable} from '../../core/text.js';
 import {useLayout} from '../hooks/use-layout.js';
 import {clamp} from '../layout/size.js';
 import {Gauge} from './gauge.js';

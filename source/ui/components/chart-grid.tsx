@@ -1,7 +1,7 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
 import {formatNumber} from '../../runs/wording.js';
-import {printable} from '../../text/format.js';
+import {printable} from '../../core/text.js';
 import type {Grid, NamedCurve} from '../hooks/use-chart-grid.js';
 import {useLayout} from '../hooks/use-layout.js';
 import {curveStyle, styles} from '../theme.js';

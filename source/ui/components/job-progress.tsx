@@ -1,5 +1,5 @@
 import type {ReactNode} from 'react';
-import type {Job} from '../../jobs/job.js';
+import type {Job} from '../../watch/jobs/job.js';
 import {describeJob, lookOf} from '../job-text.js';
 import {Paragraph} from './note.js';
 

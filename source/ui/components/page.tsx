@@ -1,6 +1,6 @@
 import {Box, Text} from 'ink';
 import type {PropsWithChildren, ReactNode} from 'react';
-import {printable} from '../../text/format.js';
+import {printable} from '../../core/text.js';
 import type {Controls} from '../hooks/use-keymap.js';
 import {useLayout} from '../hooks/use-layout.js';
 import {useScroll} from '../hooks/use-scroll.js';

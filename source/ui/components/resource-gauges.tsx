@@ -1,7 +1,7 @@
 import {isDeepStrictEqual} from 'node:util';
 import {Box, Text} from 'ink';
 import {type ReactNode, memo} from 'react';
-import {formatSize, plural} from '../../text/format.js';
+import {formatSize, plural} from '../../core/text.js';
 import type {RunSnapshot, WatchSnapshot} from '../../watch/snapshot.js';
 import {useLayout} from '../hooks/use-layout.js';
 import {useNow, useSnapshot} from '../hooks/use-snapshot.js';

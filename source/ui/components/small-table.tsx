@@ -2,8 +2,8 @@ import {Text} from 'ink';
 import inkTable from 'ink-table';
 import type {PropsWithChildren, ReactNode} from 'react';
 import stringWidth from 'string-width';
-import {largest} from '../../checkpoint/box.js';
-import {printable} from '../../text/format.js';
+import {largest} from '../../core/box.js';
+import {printable} from '../../core/text.js';
 import {useLayout} from '../hooks/use-layout.js';
 import {pad, truncate} from '../layout/text.js';
 

@@ -1,8 +1,8 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
-import {type Job, hasEnded} from '../../jobs/job.js';
-import {printable} from '../../text/format.js';
+import {type Job, hasEnded} from '../../watch/jobs/job.js';
+import {printable} from '../../core/text.js';
 import {useLayout} from '../hooks/use-layout.js';
 import {useSnapshot} from '../hooks/use-snapshot.js';
 import {useStore} from '../hooks/use-store.js';

@@ -1,7 +1,7 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
-import {printable} from '../../text/format.js';
+import {printable} from '../../core/text.js';
 import {truncate} from '../layout/text.js';
 import {type Line, textOf} from '../line-editing.js';
 

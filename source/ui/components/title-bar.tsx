@@ -2,7 +2,7 @@ import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
 import {formatAgo} from '../../runs/wording.js';
-import {plural, printable} from '../../text/format.js';
+import {plural, printable} from '../../core/text.js';
 import type {RunSnapshot} from '../../watch/snapshot.js';
 import {useLayout} from '../hooks/use-layout.js';
 import {useServices} from '../hooks/use-services.js';

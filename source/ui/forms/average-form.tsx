@@ -1,9 +1,9 @@
 import type {ReactNode} from 'react';
-import {messageOf} from '../../checkpoint/errors.js';
-import {averageArguments} from '../../jobs/command-line.js';
-import {averageWeights} from '../../operations/average-weights.js';
+import {messageOf} from '../../core/errors.js';
+import {averageArguments} from '../../watch/jobs/command-line.js';
+import {averageWeights} from '../../models/conversions/average-weights.js';
 import {outputName, stepOf} from '../../runs/save.js';
-import {plural} from '../../text/format.js';
+import {plural} from '../../core/text.js';
 import {BarList} from '../components/bar-list.js';
 import {useServices} from '../hooks/use-services.js';
 import {type Target, spansRuns} from '../targets.js';

@@ -1,7 +1,7 @@
-import {resolvePath} from '../../jobs/option-values.js';
+import {resolvePath} from '../../watch/jobs/option-values.js';
 import {entriesInAsync, statAsync} from '../../storage/async-files.js';
 import {join} from '../../storage/location.js';
-import {compareNaturally} from '../../text/format.js';
+import {compareNaturally} from '../../core/text.js';
 
 /** Extends a path as far as the directories that match it agree, as a shell does. */
 export async function completePath(text: string): Promise<{text: string; candidates: string[]}> {

@@ -1,4 +1,4 @@
-import {trainersOf} from '../../trainers/table.js';
+import {trainersOf} from '../../saves/table.js';
 import {Note, Paragraph} from '../components/note.js';
 import {useScreen} from '../hooks/use-screen.js';
 import {useServices} from '../hooks/use-services.js';

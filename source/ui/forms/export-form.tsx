@@ -1,10 +1,10 @@
 import type {ReactNode} from 'react';
-import type {Target as Format} from '../../formats/writers/index.js';
-import {exportArguments} from '../../jobs/command-line.js';
-import {parseSize} from '../../jobs/option-values.js';
+import type {Target as Format} from '../../models/writers/index.js';
+import {exportArguments} from '../../watch/jobs/command-line.js';
+import {parseSize} from '../../watch/jobs/option-values.js';
 import {outputName} from '../../runs/save.js';
 import {join} from '../../storage/location.js';
-import {plural} from '../../text/format.js';
+import {plural} from '../../core/text.js';
 import {Paragraph} from '../components/note.js';
 import {useServices} from '../hooks/use-services.js';
 import {type Target, spansRuns} from '../targets.js';

@@ -1,6 +1,6 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
-import {largest} from '../../checkpoint/box.js';
+import {largest} from '../../core/box.js';
 import {Select} from '../components/select.js';
 import {TextInput} from '../components/text-input.js';
 import {useLayout} from '../hooks/use-layout.js';

@@ -1,5 +1,5 @@
-import {type Target as Format, writers} from '../../formats/writers/index.js';
-import type {ModelRequest} from '../../jobs/command-line.js';
+import {type Target as Format, writers} from '../../models/writers/index.js';
+import type {ModelRequest} from '../../watch/jobs/command-line.js';
 import type {Save} from '../../runs/save.js';
 import {useHeldInput} from '../hooks/use-input-events.js';
 import {useInspection} from '../hooks/use-inspection.js';

@@ -1,6 +1,6 @@
 import {useState} from 'react';
-import {messageOf} from '../../checkpoint/errors.js';
-import {resolvePath} from '../../jobs/option-values.js';
+import {messageOf} from '../../core/errors.js';
+import {resolvePath} from '../../watch/jobs/option-values.js';
 import {exportsDirectory} from '../../runs/root.js';
 import {isUrl, join} from '../../storage/location.js';
 import {useServices} from '../hooks/use-services.js';

@@ -1,8 +1,8 @@
 // The parts in which a form shows its job's plan.
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
-import {formatCommandLine} from '../../jobs/command-line.js';
-import {formatSize, grouped, listSome, plural} from '../../text/format.js';
+import {formatCommandLine} from '../../watch/jobs/command-line.js';
+import {formatSize, grouped, listSome, plural} from '../../core/text.js';
 import {Note, Notes, Paragraph} from '../components/note.js';
 import {SmallTable} from '../components/small-table.js';
 import {useLayout} from '../hooks/use-layout.js';

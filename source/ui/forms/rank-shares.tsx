@@ -1,6 +1,6 @@
 import type {ReactNode} from 'react';
-import {largest} from '../../checkpoint/box.js';
-import {formatSize, plural} from '../../text/format.js';
+import {largest} from '../../core/box.js';
+import {formatSize, plural} from '../../core/text.js';
 import {type Bar, BarList} from '../components/bar-list.js';
 import {Note} from '../components/note.js';
 import {Planning} from './plan.js';

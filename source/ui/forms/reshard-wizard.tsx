@@ -1,6 +1,6 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
-import {reshardArguments} from '../../jobs/command-line.js';
+import {reshardArguments} from '../../watch/jobs/command-line.js';
 import {outputName} from '../../runs/save.js';
 import {Note, Notes, Paragraph} from '../components/note.js';
 import {TextPage} from '../components/page.js';

@@ -1,6 +1,6 @@
 import {setTimeout} from 'node:timers/promises';
 import {useRef} from 'react';
-import {type JobRequest, lacksHeadroom} from '../../jobs/job.js';
+import {type JobRequest, lacksHeadroom} from '../../watch/jobs/job.js';
 import {realPathAsync} from '../../storage/async-files.js';
 import {isWithin} from '../../storage/location.js';
 import type {Services} from '../context.js';

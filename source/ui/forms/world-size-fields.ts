@@ -1,5 +1,5 @@
-import {limits} from '../../checkpoint/limits.js';
-import {grouped, plural} from '../../text/format.js';
+import {limits} from '../../core/limits.js';
+import {grouped, plural} from '../../core/text.js';
 import type {Inspection} from '../results.js';
 import {type Field, fieldsOf, useChoiceField, useTextField} from './fields.js';
 

@@ -1,5 +1,5 @@
 import {useEffect, useState} from 'react';
-import {messageOf} from '../../checkpoint/errors.js';
+import {messageOf} from '../../core/errors.js';
 
 /** While `isLoading`, the value or the error is still that of an earlier key, if there was one. */
 export type Loaded<Value> = {value?: Value; error?: string; isLoading: boolean};

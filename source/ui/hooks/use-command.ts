@@ -1,5 +1,5 @@
 import type * as v from 'valibot';
-import {type Outcome, resultsOf} from '../../jobs/child.js';
+import {type Outcome, resultsOf} from '../../watch/jobs/child.js';
 import type {Services} from '../context.js';
 import {useAsync} from './use-async.js';
 import {useServices} from './use-services.js';

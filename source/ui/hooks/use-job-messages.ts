@@ -1,5 +1,5 @@
 import {useEffect, useRef} from 'react';
-import {hasEnded} from '../../jobs/job.js';
+import {hasEnded} from '../../watch/jobs/job.js';
 import {describeJob, lookOf} from '../job-text.js';
 import {useServices} from './use-services.js';
 import {useSnapshot} from './use-snapshot.js';

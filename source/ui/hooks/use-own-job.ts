@@ -1,5 +1,5 @@
 import {useEffect, useState} from 'react';
-import type {Job, JobRequest} from '../../jobs/job.js';
+import type {Job, JobRequest} from '../../watch/jobs/job.js';
 import {useServices} from './use-services.js';
 import {useJob} from './use-snapshot.js';
 

@@ -1,5 +1,5 @@
 import {useRef, useSyncExternalStore} from 'react';
-import type {Job} from '../../jobs/job.js';
+import type {Job} from '../../watch/jobs/job.js';
 import type {RunSnapshot, WatchSnapshot} from '../../watch/snapshot.js';
 import {useServices} from './use-services.js';
 

@@ -1,5 +1,5 @@
 import type {Row} from '../../runs/rows.js';
-import type {Statistics} from '../../state/records.js';
+import type {Statistics} from '../../runs/ledger/records.js';
 import {useAsync} from './use-async.js';
 import {useServices} from './use-services.js';
 

@@ -1,6 +1,6 @@
 import stringWidth from 'string-width';
-import {largest} from '../../checkpoint/box.js';
-import {printable} from '../../text/format.js';
+import {largest} from '../../core/box.js';
+import {printable} from '../../core/text.js';
 import type {TextStyle} from '../theme.js';
 import {truncate} from './text.js';
 

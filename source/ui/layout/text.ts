@@ -1,6 +1,6 @@
 import cliTruncate from 'cli-truncate';
 import stringWidth from 'string-width';
-import {printable} from '../../text/format.js';
+import {printable} from '../../core/text.js';
 
 /** Cuts text that is too wide, and marks the cut with an ellipsis. */
 export function truncate(text: string, width: number, position: 'start' | 'middle' | 'end' = 'end'): string {

@@ -1,11 +1,11 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
-import {largest} from '../../checkpoint/box.js';
-import {resultsOf} from '../../jobs/child.js';
-import {readerArguments} from '../../jobs/command-line.js';
-import type {Job} from '../../jobs/job.js';
+import {largest} from '../../core/box.js';
+import {resultsOf} from '../../watch/jobs/child.js';
+import {readerArguments} from '../../watch/jobs/command-line.js';
+import type {Job} from '../../watch/jobs/job.js';
 import {formatNumber} from '../../runs/wording.js';
-import {grouped, plural} from '../../text/format.js';
+import {grouped, plural} from '../../core/text.js';
 import {JobProgress} from '../components/job-progress.js';
 import {ListView} from '../components/list-view.js';
 import {Page} from '../components/page.js';

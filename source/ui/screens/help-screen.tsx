@@ -1,7 +1,7 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
-import {largest} from '../../checkpoint/box.js';
+import {largest} from '../../core/box.js';
 import type {Status} from '../../runs/status.js';
 import {glyphs} from '../../runs/wording.js';
 import {TextPage} from '../components/page.js';

@@ -1,10 +1,9 @@
 import {Box} from 'ink';
 import {type ReactNode, useState} from 'react';
-import {formatCommandLine} from '../../jobs/command-line.js';
-import {type Job, hasEnded} from '../../jobs/job.js';
-import {formatDuration} from '../../jobs/throughput.js';
+import {formatCommandLine} from '../../watch/jobs/command-line.js';
+import {type Job, hasEnded} from '../../watch/jobs/job.js';
 import {join} from '../../storage/location.js';
-import {formatSize, plural} from '../../text/format.js';
+import {formatDuration, formatSize, plural} from '../../core/text.js';
 import type {RunSnapshot} from '../../watch/snapshot.js';
 import {ListView} from '../components/list-view.js';
 import {Note, Notes, Paragraph} from '../components/note.js';

@@ -41,7 +41,7 @@ if (threads.isMainThread) {
 		}
 	};
 	syncBuiltinESMExports();
-	const {main} = await import('#source/commands/main.js');
+	const {main} = await import('#source/cli/main.js');
 	await main(process.argv.slice(2));
 } else {
 	await import('#source/worker.js');

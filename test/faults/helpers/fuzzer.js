@@ -9,10 +9,10 @@ import {createRandom, mutateBytes, mutationsFor} from './mutate.js';
 import {
 	filesOf, sample, sampleNames, withContent,
 } from './samples.js';
-import {UserError} from '#source/checkpoint/errors.js';
-import {bytesOf} from '#source/checkpoint/pieces.js';
-import {readPickle} from '#source/codecs/pickle/read.js';
-import {writePickle} from '#source/codecs/pickle/write.js';
+import {UserError} from '#source/core/errors.js';
+import {bytesOf} from '#source/core/pieces.js';
+import {readPickle} from '#source/formats/codecs/pickle/read.js';
+import {writePickle} from '#source/formats/codecs/pickle/write.js';
 import {runPlan} from '#source/engine/run.js';
 
 const pickles = filesOf(path.join(import.meta.dirname, '../../fixtures/pickles'))

@@ -10,12 +10,12 @@ import process from 'node:process';
 import threads from 'node:worker_threads';
 import {Command, CommanderError} from 'commander';
 import {intercept} from './intercept.js';
-import {UsageError, UserError} from '#source/checkpoint/errors.js';
-import {openChunk} from '#source/codecs/torch/chunk.js';
-import {commands} from '#source/commands/index.js';
-import {printFailure} from '#source/commands/output/print.js';
+import {UsageError, UserError} from '#source/core/errors.js';
+import {openChunk} from '#source/formats/codecs/torch/chunk.js';
+import {commands} from '#source/cli/index.js';
+import {printFailure} from '#source/cli/output/print.js';
 import {serve} from '#source/engine/worker/serve.js';
-import {verifyCheckpoint} from '#source/operations/verify.js';
+import {verifyCheckpoint} from '#source/models/examine/verify.js';
 
 process.env.CKPTOP_MEMORY_FLOOR = '0';
 process.env.CKPTOP_JOBS = '2';

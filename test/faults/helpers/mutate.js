@@ -3,11 +3,11 @@
 import {Buffer} from 'node:buffer';
 import {crc32} from 'node:zlib';
 import {repack, zipEntries} from './zip.js';
-import {readPickle} from '#source/codecs/pickle/read.js';
+import {readPickle} from '#source/formats/codecs/pickle/read.js';
 import {
 	Float, Global, Instance, Persistent, Tuple,
-} from '#source/codecs/pickle/values.js';
-import {writePickle} from '#source/codecs/pickle/write.js';
+} from '#source/formats/codecs/pickle/values.js';
+import {writePickle} from '#source/formats/codecs/pickle/write.js';
 
 /** `below(n)` and `pick(items)`, the same for the same seed. */
 export function createRandom(seed) {

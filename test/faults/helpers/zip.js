@@ -1,5 +1,5 @@
 import {Buffer} from 'node:buffer';
-import {zipSegments} from '#source/codecs/zip/write.js';
+import {zipSegments} from '#source/formats/codecs/zip/write.js';
 
 /**
 The entries of a zip that torch wrote, or of several end to end, found without our reader. `crcAt` is where the

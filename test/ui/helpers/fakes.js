@@ -1,5 +1,5 @@
 // A watcher that watches nothing, and the snapshots and results to give it.
-import {defaultJobs, defaultMemoryFloor} from '#source/jobs/option-values.js';
+import {defaultJobs, defaultMemoryFloor} from '#source/watch/jobs/option-values.js';
 
 const gibibyte = 2 ** 30;
 export const now = Date.UTC(2030, 0, 1);

@@ -1,5 +1,5 @@
 // What a failed request means: whether to try again, and what to tell users.
-import {FileError, codeOf, messageOf} from '../../../checkpoint/errors.js';
+import {FileError, codeOf, messageOf} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
 import {type Request, type Response, bucketOf} from './http.js';
 import {parseXml} from './xml.js';

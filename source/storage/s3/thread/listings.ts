@@ -1,7 +1,7 @@
 // Answers stats and listings from few requests. A directory of up to a page of objects is fetched whole, by one
 // recursive listing that then answers for everything below it. A larger one is listed one level at a time.
-import {FileError, codeOf} from '../../../checkpoint/errors.js';
-import {compareNaturally} from '../../../text/format.js';
+import {FileError, codeOf} from '../../../core/errors.js';
+import {compareNaturally} from '../../../core/text.js';
 import {basename, dirname, originOf} from '../../location.js';
 import type {DirectoryEntry} from '../../storage.js';
 import type {BucketObject} from '../messages.js';

@@ -1,7 +1,7 @@
 // S3's operations on multipart uploads.
 import {Buffer} from 'node:buffer';
 import pMap from 'p-map';
-import {FileError, codeOf} from '../../../checkpoint/errors.js';
+import {FileError, codeOf} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
 import type {BucketObject, PendingUpload, StartedUpload} from '../messages.js';
 import {type Request, bucketOf, escapeKey, keyOf} from './http.js';

@@ -1,7 +1,7 @@
 // S3's operations on whole objects and ranges.
 import {Buffer} from 'node:buffer';
 import {createHash} from 'node:crypto';
-import {FileError, codeOf} from '../../../checkpoint/errors.js';
+import {FileError, codeOf} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
 import {originOf} from '../../location.js';
 import type {BucketObject} from '../messages.js';

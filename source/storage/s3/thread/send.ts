@@ -1,5 +1,5 @@
 import {setTimeout} from 'node:timers/promises';
-import {UserError} from '../../../checkpoint/errors.js';
+import {UserError} from '../../../core/errors.js';
 import {
 	isCertificateError, isExpired, isPassing, isWrongRegion, refusalError, refusalIn, unreachableError,
 } from './failures.js';

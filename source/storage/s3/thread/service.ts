@@ -1,6 +1,6 @@
 // Everything that other threads can ask of the bucket thread.
 import pMap from 'p-map';
-import {FileError, codeOf} from '../../../checkpoint/errors.js';
+import {FileError, codeOf} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
 import type {BucketObject, FilledPart, PendingUpload} from '../messages.js';
 import {lastSeen, list, nextRanks, refresh, stat} from './listings.js';

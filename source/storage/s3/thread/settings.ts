@@ -6,7 +6,7 @@ import {defaultProvider} from '@aws-sdk/credential-provider-node';
 import {loadSharedConfigFiles} from '@smithy/shared-ini-file-loader';
 import {HttpsProxyAgent} from 'https-proxy-agent';
 import {getProxyForUrl} from 'proxy-from-env';
-import {FileError, messageOf} from '../../../checkpoint/errors.js';
+import {FileError, messageOf} from '../../../core/errors.js';
 import {attempt} from '../../errors.js';
 import {localStorage} from '../../local/storage.js';
 

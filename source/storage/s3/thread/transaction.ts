@@ -1,7 +1,7 @@
 // The bucket thread's half of a transaction: the lock, the uploads, the commit, and undoing one that was cut off.
 import pMap from 'p-map';
-import {FileError, codeOf} from '../../../checkpoint/errors.js';
-import {plural} from '../../../text/format.js';
+import {FileError, codeOf} from '../../../core/errors.js';
+import {plural} from '../../../core/text.js';
 import {isWithin} from '../../location.js';
 import {heartbeatMilliseconds} from '../../transaction.js';
 import type {PendingUpload, PlannedUpload, StartedUpload} from '../messages.js';

@@ -2,7 +2,7 @@
 import {createHash, randomUUID} from 'node:crypto';
 import {setMaxListeners} from 'node:events';
 import pMap from 'p-map';
-import {FileError} from '../../../checkpoint/errors.js';
+import {FileError} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
 import type {BucketObject, FilledPart, PartBuffer, PendingUpload, PlannedUpload, StartedUpload} from '../messages.js';
 import {type Part, copyPart, startUpload, uploadPart} from './multipart.js';

@@ -1,4 +1,4 @@
-import {hasEnded} from '../../../jobs/job.js';
+import {hasEnded} from '../../../watch/jobs/job.js';
 import type {Status} from '../../../runs/status.js';
 import type {Services} from '../../context.js';
 import {AverageForm} from '../../forms/average-form.js';

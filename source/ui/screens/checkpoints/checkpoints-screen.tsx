@@ -3,7 +3,7 @@ import {type ReactNode, useCallback, useEffect, useMemo} from 'react';
 import type {Row} from '../../../runs/rows.js';
 import {isBad} from '../../../runs/status.js';
 import {describeRow} from '../../../runs/wording.js';
-import {grouped, printable} from '../../../text/format.js';
+import {grouped, printable} from '../../../core/text.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {AlertLines} from '../../components/alert-lines.js';
 import {ListPanel} from '../../components/list-panel.js';

@@ -1,7 +1,7 @@
 import type {Row} from '../../../runs/rows.js';
 import {isAlias, stepOf} from '../../../runs/save.js';
 import {describeRow, formatAge, formatNumber, glyphs} from '../../../runs/wording.js';
-import {formatSize, printable} from '../../../text/format.js';
+import {formatSize, printable} from '../../../core/text.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {type Column, keepEnds} from '../../layout/columns.js';
 import {formatChange, truncate} from '../../layout/text.js';

@@ -1,7 +1,7 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
-import {deleteArguments} from '../../../jobs/command-line.js';
-import {formatSize, plural} from '../../../text/format.js';
+import {deleteArguments} from '../../../watch/jobs/command-line.js';
+import {formatSize, plural} from '../../../core/text.js';
 import {Dialog} from '../../components/dialog.js';
 import {Note, Notes, Paragraph} from '../../components/note.js';
 import {Page, TextPage} from '../../components/page.js';

@@ -1,6 +1,6 @@
-import {pinArguments} from '../../../jobs/command-line.js';
-import type {Job} from '../../../jobs/job.js';
-import {plural} from '../../../text/format.js';
+import {pinArguments} from '../../../watch/jobs/command-line.js';
+import type {Job} from '../../../watch/jobs/job.js';
+import {plural} from '../../../core/text.js';
 import {Dialog} from '../../components/dialog.js';
 import {Paragraph} from '../../components/note.js';
 import type {Services} from '../../context.js';

@@ -3,7 +3,7 @@ import {Box, Text} from 'ink';
 import {type ReactNode, memo, useMemo} from 'react';
 import type {Row} from '../../../runs/rows.js';
 import {formatNumber} from '../../../runs/wording.js';
-import {printable} from '../../../text/format.js';
+import {printable} from '../../../core/text.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {Chart} from '../../components/chart.js';
 import {Panel} from '../../components/panel.js';

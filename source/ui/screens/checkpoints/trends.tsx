@@ -2,7 +2,7 @@ import {isDeepStrictEqual} from 'node:util';
 import {Box, Text} from 'ink';
 import {type ReactNode, memo} from 'react';
 import {formatNumber} from '../../../runs/wording.js';
-import {printable} from '../../../text/format.js';
+import {printable} from '../../../core/text.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import type {Curve} from '../../components/chart.js';
 import {Sparkline} from '../../components/sparkline.js';

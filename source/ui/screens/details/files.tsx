@@ -1,5 +1,5 @@
 import {type ReactNode, useMemo} from 'react';
-import {compareNaturally, formatSize} from '../../../text/format.js';
+import {compareNaturally, formatSize} from '../../../core/text.js';
 import {ListView} from '../../components/list-view.js';
 import {Page} from '../../components/page.js';
 import type {TabFrame} from '../../components/tabs.js';

@@ -3,7 +3,7 @@ import type {Row} from '../../../runs/rows.js';
 import {type Save, isResumable, stepOf} from '../../../runs/save.js';
 import {holdsNothingYet, problemsOf} from '../../../runs/status.js';
 import {describeRow, formatAgo, formatNumber, glyphs} from '../../../runs/wording.js';
-import {formatSize, grouped, listSome, plural} from '../../../text/format.js';
+import {formatSize, grouped, listSome, plural} from '../../../core/text.js';
 import {Note, Notes, Paragraph} from '../../components/note.js';
 import {Page} from '../../components/page.js';
 import {ScrollView} from '../../components/scroll-view.js';

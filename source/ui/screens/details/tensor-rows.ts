@@ -1,6 +1,6 @@
-import {largest} from '../../../checkpoint/box.js';
-import type {Statistics} from '../../../state/records.js';
-import {compareNaturally, formatShape, plural} from '../../../text/format.js';
+import {largest} from '../../../core/box.js';
+import type {Statistics} from '../../../runs/ledger/records.js';
+import {compareNaturally, formatShape, plural} from '../../../core/text.js';
 import {layerOf} from '../../layout/tensor-names.js';
 import type {Inspection} from '../../results.js';
 import {sortedBy} from '../../sorting.js';

@@ -1,7 +1,7 @@
 import {Box} from 'ink';
 import {type ReactNode, useMemo} from 'react';
 import {formatNumber} from '../../../runs/wording.js';
-import {grouped} from '../../../text/format.js';
+import {grouped} from '../../../core/text.js';
 import {ListView, type Mark} from '../../components/list-view.js';
 import {Paragraph} from '../../components/note.js';
 import {Page} from '../../components/page.js';

@@ -1,7 +1,7 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
 import type {Finding, History} from '../../../runs/history/schema.js';
-import {grouped, plural, printable} from '../../../text/format.js';
+import {grouped, plural, printable} from '../../../core/text.js';
 import {Note, Paragraph} from '../../components/note.js';
 import {Page} from '../../components/page.js';
 import {ScrollView} from '../../components/scroll-view.js';

@@ -1,6 +1,6 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
-import {largest} from '../../../checkpoint/box.js';
+import {largest} from '../../../core/box.js';
 import type {Finding, History} from '../../../runs/history/schema.js';
 import {ListView} from '../../components/list-view.js';
 import {Page} from '../../components/page.js';

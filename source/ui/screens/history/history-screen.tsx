@@ -1,6 +1,6 @@
 import {type ReactNode, useMemo} from 'react';
-import {resultsOf} from '../../../jobs/child.js';
-import {readerArguments} from '../../../jobs/command-line.js';
+import {resultsOf} from '../../../watch/jobs/child.js';
+import {readerArguments} from '../../../watch/jobs/command-line.js';
 import {historySchema} from '../../../runs/history/schema.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {JobProgress} from '../../components/job-progress.js';

@@ -1,5 +1,5 @@
 import {formatAge} from '../../../runs/wording.js';
-import {compareNaturally, formatSize} from '../../../text/format.js';
+import {compareNaturally, formatSize} from '../../../core/text.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {type Column, keepEnds} from '../../layout/columns.js';
 import {oneLine} from '../../layout/text.js';

@@ -1,6 +1,6 @@
 import {Box, type BoxProps, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
-import {printable} from '../../../text/format.js';
+import {printable} from '../../../core/text.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {AlertLines} from '../../components/alert-lines.js';
 import {Chart} from '../../components/chart.js';

@@ -1,0 +1,155 @@
+import {type Box, boxesOfRun, denseStrides, volume} from './box.js';
+import {widthOf} from './dtypes.js';
+import type {Tensor} from './checkpoint.js';
+
+/** Where elements lie: a region, the first one's byte offset in it, and strides in elements (row-major if absent). */
+export type Location = {region: number; offset: number; strides?: number[]};
+
+/** A box of a tensor and where its elements lie. */
+export type Piece = Box & Required<Location>;
+
+// A table has one row of numbers for each piece: region, offset, start…, size…, strides…, ordered by start.
+const rowLength = (axes: number): number => 2 + (3 * axes);
+
+export const pieceCount = (table: Float64Array, axes: number): number => table.length / rowLength(axes);
+
+export function pieceAt(table: Float64Array, axes: number, index: number): Piece {
+	const row = index * rowLength(axes);
+	const piece: Piece = {
+		region: table[row]!, offset: table[row + 1]!, start: [], size: [], strides: [],
+	};
+	for (let at = row + 2; at < row + 2 + axes; at++) {
+		piece.start.push(table[at]!);
+		piece.size.push(table[at + axes]!);
+		piece.strides.push(table[at + (2 * axes)]!);
+	}
+
+	return piece;
+}
+
+/** A piece or a replica: the replicas are numbered on from the last piece. */
+export function anyPieceAt({pieces, replicas, shape}: Tensor, index: number): Piece {
+	const count = pieceCount(pieces, shape.length);
+	return index < count ? pieceAt(pieces, shape.length, index) : pieceAt(replicas!, shape.length, index - count);
+}
+
+export function piecesOf(tensor: Tensor, table = tensor.pieces): Piece[] {
+	const axes = tensor.shape.length;
+	return Array.from({length: pieceCount(table, axes)}, (_, index) => pieceAt(table, axes, index));
+}
+
+/** The indices of the pieces that hold some of `box`. */
+export function piecesIn({pieces, shape}: Tensor, box: Box): number[] {
+	const axes = shape.length;
+	if (axes === 0) {
+		return Array.from({length: pieceCount(pieces, axes)}, (_, index) => index);
+	}
+
+	const length = rowLength(axes);
+	const overlaps = (row: number): boolean => box.start.every((start, axis) => {
+		const pieceStart = pieces[row + 2 + axis]!;
+		const pieceEnd = pieceStart + pieces[row + 2 + axes + axis]!;
+		return Math.max(start, pieceStart) < Math.min(start + box.size[axis]!, pieceEnd);
+	});
+
+	// A piece that starts earlier than this on the first axis is too short to reach the box.
+	const first = firstRowFrom(pieces, length, box.start[0]! - longestFirstAxis(pieces, axes) + 1);
+	const end = firstRowFrom(pieces, length, box.start[0]! + box.size[0]!);
+	const found: number[] = [];
+	for (let row = first; row < end; row += length) {
+		if (overlaps(row)) {
+			found.push(row / length);
+		}
+	}
+
+	return found;
+}
+
+/** The offset in a table of the first piece that starts at `start` or later on the first axis. */
+function firstRowFrom(table: Float64Array, length: number, start: number): number {
+	let low = 0;
+	let high = table.length / length;
+	while (low < high) {
+		const middle = (low + high) >>> 1;
+		if (table[(middle * length) + 2]! < start) {
+			low = middle + 1;
+		} else {
+			high = middle;
+		}
+	}
+
+	return low * length;
+}
+
+const longestFirstAxes = new WeakMap<Float64Array, number>();
+
+function longestFirstAxis(table: Float64Array, axes: number): number {
+	let longest = longestFirstAxes.get(table);
+	if (longest === undefined) {
+		longest = 0;
+		for (let at = 2 + axes; at < table.length; at += rowLength(axes)) {
+			longest = Math.max(longest, table[at]!);
+		}
+
+		longestFirstAxes.set(table, longest);
+	}
+
+	return longest;
+}
+
+/** Collects a tensor's pieces as a reader meets them. */
+export class PieceList {
+	private readonly rows: number[] = [];
+	private readonly replicaRows: number[] = [];
+	private readonly tensor: Pick<Tensor, 'dtype' | 'shape'>;
+
+	constructor(tensor: Pick<Tensor, 'dtype' | 'shape'>) {
+		this.tensor = tensor;
+	}
+
+	/** `isReplica` marks a further copy of a piece, such as another rank's. Empty pieces are left out. */
+	add(box: Box, {region, offset, strides}: Location, isReplica = false): void {
+		if (volume(box.size) > 0) {
+			const rows = isReplica ? this.replicaRows : this.rows;
+			rows.push(region, offset, ...box.start, ...box.size, ...(strides ?? denseStrides(box.size)));
+		}
+	}
+
+	/** Adds elements `from` to `to` of the flattened tensor, which lie side by side at `location`. */
+	addRun(from: number, to: number, location: Location): void {
+		let {offset} = location;
+		for (const box of boxesOfRun(this.tensor.shape, from, to)) {
+			this.add(box, {region: location.region, offset});
+			offset += volume(box.size) * widthOf(this.tensor.dtype);
+		}
+	}
+
+	tables(): Pick<Tensor, 'pieces' | 'replicas'> {
+		const axes = this.tensor.shape.length;
+		const replicas = this.replicaRows.length > 0 ? sorted(this.replicaRows, axes) : undefined;
+		return {pieces: sorted(this.rows, axes), replicas};
+	}
+}
+
+function sorted(rows: number[], axes: number): Float64Array {
+	const length = rowLength(axes);
+	const order = Array.from({length: rows.length / length}, (_, index) => index * length).toSorted((a, b) => {
+		for (let column = 2; column < 2 + axes; column++) {
+			if (rows[a + column] !== rows[b + column]) {
+				return rows[a + column]! - rows[b + column]!;
+			}
+		}
+
+		return 0;
+	});
+	const table = new Float64Array(rows.length);
+	for (const [index, row] of order.entries()) {
+		for (let column = 0; column < length; column++) {
+			table[(index * length) + column] = rows[row + column]!;
+		}
+	}
+
+	return table;
+}
+
+export const bytesOf = ({dtype, shape}: Pick<Tensor, 'dtype' | 'shape'>): number => volume(shape) * widthOf(dtype);

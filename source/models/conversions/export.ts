@@ -1,0 +1,77 @@
+import {type FloatDtype, isFloat, isQuantised} from '../../core/dtypes.js';
+import {UserError} from '../../core/errors.js';
+import {type Expression, cast} from '../../core/expression.js';
+import {safetensorsOutput} from '../../formats/codecs/safetensors.js';
+import type {Control} from '../../engine/control.js';
+import {writingPlan} from '../../engine/plan.js';
+import type {OpenCheckpoint} from '../../formats/format.js';
+import {basename} from '../../storage/location.js';
+import {plural} from '../../core/text.js';
+import {requireConvertible} from '../../saves/open.js';
+import {withDtype} from '../assembly/config-text.js';
+import {commonestFloat, findUncast, isQuantisedWeight} from '../assembly/dtypes.js';
+import {isDiffusersConfig} from '../assembly/libraries.js';
+import {type InputOptions, mapInputs, namesWanted} from '../assembly/inputs.js';
+import {type ResultOptions, layOutResult} from '../assembly/result.js';
+import type {SavedModel} from '../assembly/saved-form.js';
+import {wholeTensors} from '../assembly/shards.js';
+import type {Conversion} from './conversion.js';
+
+export type ExportOptions = InputOptions & ResultOptions & {dtype?: FloatDtype};
+
+export async function prepareExport(
+	checkpoint: OpenCheckpoint,
+	options: ExportOptions,
+	control: Control,
+): Promise<Conversion> {
+	const [mapped] = await mapInputs([checkpoint], options, control);
+	const model = options.dtype === undefined ? withOwnDtype(mapped!, options) : castModel(mapped!, options.dtype);
+	return layOutResult({model, inputs: model.base ? [checkpoint, model.base] : [checkpoint]}, options);
+}
+
+// The config may be a base's, and name another dtype than the one that the model was trained in.
+function withOwnDtype(model: SavedModel, options: ExportOptions): SavedModel {
+	const {config, tensors} = model;
+	const isQuantisedModel = tensors.some(tensor => isQuantisedWeight(tensor));
+	const keepsConfig = namesWanted(options) === 'source' || config?.family === undefined || isQuantisedModel;
+	const dtype = keepsConfig ? undefined : commonestFloat(tensors);
+	return dtype ? {...model, config: withDtype(config!, dtype)} : model;
+}
+
+function castModel(model: SavedModel, dtype: FloatDtype): SavedModel {
+	const uncast = findUncast(model, dtype);
+	const isCast = (tensor: Expression): boolean => isFloat(tensor.dtype) && !uncast.has(tensor.name);
+	const quantised = model.tensors.filter(tensor => isQuantised(tensor.dtype)).length;
+	const warning = `--dtype leaves ${plural(quantised, 'quantised tensor')} and their scales alone.`;
+	return {
+		...model,
+		tensors: model.tensors.map(tensor => isCast(tensor) ? cast(tensor, dtype) : tensor),
+		config: model.config && (isDiffusersConfig(model.config) ? model.config : withDtype(model.config, dtype)),
+		warnings: quantised > 0 ? [...model.warnings, warning] : model.warnings,
+		details: {...model.details, uncast: [...uncast]},
+	};
+}
+
+/** A forge version as one file, with its step and config in the metadata. */
+export function prepareSingleFile(
+	checkpoint: OpenCheckpoint,
+	options: {destination: string; verify: boolean},
+): Conversion {
+	const {path, format, fileMetadata} = checkpoint;
+	if (!fileMetadata) {
+		const message = `${path} is ${format}, not a forge repository. `
+			+ '`ckptop export` writes any checkpoint to a .safetensors file.';
+		throw new UserError('wrong-format', message, {path, format});
+	}
+
+	const {weights, warnings} = requireConvertible(checkpoint);
+	const output = safetensorsOutput(basename(options.destination), wholeTensors(weights), fileMetadata());
+	return {
+		plan: writingPlan([output], options.verify),
+		shape: 'file',
+		inputs: [checkpoint],
+		tensors: weights.length,
+		warnings,
+		details: {},
+	};
+}

@@ -1,0 +1,187 @@
+import {UserError} from '../../core/errors.js';
+import {limits} from '../../core/limits.js';
+import {textOutput, writingPlan} from '../../engine/plan.js';
+import type {Component, ComponentOutcome, OpenCheckpoint, ReshardedFiles, ReshardTarget} from '../../formats/format.js';
+import {isModelFile, listSideFiles} from '../../formats/reading/side-files.js';
+import {manifestName} from '../../formats/sharded/manifest.js';
+import {layOutSharded} from '../../formats/sharded/write.js';
+import {basename, dirname, join} from '../../storage/location.js';
+import {grouped, listSome} from '../../core/text.js';
+import {carriedRecord, takeInventory} from '../../saves/inventory.js';
+import {locateCheckpoint, openCheckpoint, requireConvertible, requireSound} from '../../saves/open.js';
+import {configAndTokenizerOf} from '../assembly/files.js';
+import {warningsOf} from '../examine/describe-verdict.js';
+import type {Conversion} from './conversion.js';
+import {inDirectory, reshardSideFiles} from './reshard-side-files.js';
+
+export type ReshardOptions = ReshardTarget & {key?: string; manifest?: string; toSharded: boolean; verify: boolean};
+
+/** What became of each part of the training state. These are keys of the command's JSON. */
+export type Receipt = {
+	components: ReshardedFiles['components'];
+	notes: string[];
+	lossless: boolean;
+	world_size: number | null;
+	shares?: number[];
+};
+
+export function prepareReshard(source: string, options: ReshardOptions): Conversion {
+	const {key, manifest, toSharded, dropOptimizer, worldSize} = options;
+	requireValidWorldSize(worldSize);
+	const open = (path: string): OpenCheckpoint => openCheckpoint(path, {key, manifest, optimizer: !dropOptimizer});
+	const step = toSharded || key !== undefined ? undefined : locateVerlStep(source);
+	if (!step) {
+		const checkpoint = open(source);
+		const parts = [...layOut(checkpoint, options), ...unreadOptimizer(source, checkpoint, options)];
+		return conversionOf([checkpoint], withCarriedRecord(checkpoint.path, parts), options);
+	}
+
+	const {directory, roles} = step;
+	const inputs = roles.map(role => open(join(directory, role)));
+	const stepFiles = listSideFiles(directory, {isDeep: true, isData: name => roles.includes(name)});
+	const parts = [
+		...inputs.flatMap((input, index) => layOut(input, options).map(part => inDirectory(roles[index]!, part))),
+		...reshardSideFiles(stepFiles, {oldSize: inputs[0]!.worldSize, newSize: worldSize}),
+	];
+	return conversionOf(inputs, withCarriedRecord(directory, parts), options);
+}
+
+/** Verl resumes from a whole step: every role, such as the actor and the critic, and the files beside them. */
+function locateVerlStep(source: string): {directory: string; roles: string[]} | undefined {
+	const {format, path = '', otherRoles} = locateCheckpoint(source) ?? {};
+	const isWholeStep = format === 'dtensor' && otherRoles !== undefined && basename(path) === 'actor';
+	return isWholeStep ? {directory: dirname(path), roles: [basename(path), ...otherRoles]} : undefined;
+}
+
+/** Adds the list of the copied files whose purpose is unknown, without which --overwrite would not replace them. */
+function withCarriedRecord(source: string, parts: ReshardedFiles[]): ReshardedFiles[] {
+	const written = new Set(parts.flatMap(part => part.outputs.map(({name}) => name)));
+	const record = carriedRecord(takeInventory(source)?.files.filter(({name}) => written.has(name)) ?? []);
+	return record ? [...parts, filesWith({outputs: [textOutput(record.name, record.text)]})] : parts;
+}
+
+/** Energon's state for another world size, as files to add to a directory. */
+export function prepareRedistribution(
+	state: OpenCheckpoint,
+	request: {worldSize: number; verify: boolean},
+): Conversion {
+	requireValidWorldSize(request.worldSize);
+	const options = {...request, dropOptimizer: false, toSharded: false};
+	return {...conversionOf([state], layOut(state, options), options), shape: 'files'};
+}
+
+function requireValidWorldSize(worldSize: number | undefined): void {
+	if (worldSize !== undefined && !(Number.isInteger(worldSize) && worldSize >= 1 && worldSize <= limits.worldSize)) {
+		const message = `A world size is a whole number from 1 to ${grouped(limits.worldSize)}, not ${worldSize}.`;
+		throw new UserError('invalid-world-size', message, {world_size: worldSize});
+	}
+}
+
+function layOut(checkpoint: OpenCheckpoint, options: ReshardOptions): ReshardedFiles[] {
+	const {format, sideFiles} = checkpoint;
+	if (format === 'energon' && !options.toSharded) {
+		requireSound(checkpoint);
+	} else {
+		requireConvertible(checkpoint);
+	}
+
+	if (options.replicas !== undefined && (format !== 'dtensor' || options.toSharded)) {
+		const message = '--replicas applies only to per-rank DTensor files on a replicate × shard mesh.';
+		throw new UserError('option-not-applicable', message, {option: '--replicas'});
+	}
+
+	if (options.toSharded && format !== 'sharded') {
+		return convertToSharded(checkpoint, options);
+	}
+
+	if (!checkpoint.reshard) {
+		const reason = format === 'dcp' || checkpoint.details['universal'] === true
+			? 'needs no resharding: it is re-cut as it is loaded, at any world size'
+			: 'is not cut into ranks';
+		const message = `This ${format} checkpoint ${reason}. To get one file for each rank, add --to sharded.`;
+		throw new UserError('nothing-to-reshard', message, {format});
+	}
+
+	const sizes = {oldSize: checkpoint.worldSize, newSize: options.worldSize};
+	return [checkpoint.reshard(options), ...reshardSideFiles(sideFiles, sizes)];
+}
+
+function convertToSharded(checkpoint: OpenCheckpoint, options: ReshardOptions): ReshardedFiles[] {
+	const {sideFiles, embedded = []} = checkpoint;
+	const lost = embedded.join(' and ');
+	const note = `The sharded format has no place for the ${lost} state that was saved among the data.`;
+	const dropped = filesWith({
+		components: Object.fromEntries(embedded.map(component => [component, 'dropped'])),
+		notes: embedded.length > 0 ? [note] : [],
+	});
+	const otherFiles = sideFiles
+		.filter(file => !isModelFile(file) && !file.name.startsWith('huggingface/') && file.name !== manifestName);
+	const sizes = {oldSize: checkpoint.worldSize, newSize: options.worldSize};
+	return [
+		layOutSharded(checkpoint, options),
+		dropped,
+		...reshardSideFiles([...configAndTokenizerOf(checkpoint), ...otherFiles], sizes),
+	];
+}
+
+/** Some trainers save the optimizer apart from the model, where its reader does not look. The receipt must say so. */
+function unreadOptimizer(source: string, checkpoint: OpenCheckpoint, options: ReshardOptions): ReshardedFiles[] {
+	if (checkpoint.hasOptimizer || !options.toSharded) {
+		return [];
+	}
+
+	const names = takeInventory(source)?.files.filter(({role}) => role === 'optimizer').map(({name}) => name) ?? [];
+	const warning = `The optimizer in ${listSome(names, 2)} is saved apart from the weights, and is not converted.`;
+	return names.length === 0 ? [] : [filesWith({components: {optimizer: 'dropped'}, warnings: [warning]})];
+}
+
+function filesWith(contents: Partial<ReshardedFiles>): ReshardedFiles {
+	return {outputs: [], components: {}, notes: [], warnings: [], ...contents};
+}
+
+const outcomesFromBest: ComponentOutcome[] = ['exact', 'copied', 'reset', 'dropped'];
+const componentOrder: Component[] = ['weights', 'optimizer', 'scheduler', 'rng', 'dataloader'];
+
+function receiptOf(parts: ReshardedFiles[], worldSize: number | undefined): Receipt {
+	const components: Receipt['components'] = {};
+	for (const component of componentOrder) {
+		// Where a component's files have different outcomes, the receipt shows the worst.
+		const worst = outcomesFromBest.findLast(outcome => parts.some(part => part.components[component] === outcome));
+		if (worst) {
+			components[component] = worst;
+		}
+	}
+
+	const notes = parts.flatMap(part => part.notes);
+	if (components.optimizer === 'dropped') {
+		notes.unshift('The optimizer is left out, so its moments start fresh and the result is not lossless.');
+	}
+
+	return {
+		components,
+		notes: [...new Set(notes)],
+		lossless: Object.values(components).every(outcome => outcome === 'exact'),
+		world_size: worldSize ?? null,
+		shares: parts[0]!.shares,
+	};
+}
+
+function conversionOf(inputs: OpenCheckpoint[], parts: ReshardedFiles[], options: ReshardOptions): Conversion {
+	const {worldSize, dropOptimizer, verify} = options;
+	// The source may be deleted after a full reshard, so even the replicas that are not read are checked.
+	const checkedWhole = verify && !dropOptimizer ? inputs.map(input => input.fileTable) : [];
+	const warnings = [
+		...inputs.flatMap(input => [...input.warnings, ...warningsOf(input)]),
+		...parts.flatMap(part => part.warnings),
+	];
+	// Where parts give the same detail, such as the mesh, the first one's is kept.
+	const details = Object.fromEntries(parts.toReversed().flatMap(part => Object.entries(part.details ?? {})));
+	return {
+		plan: writingPlan(parts.flatMap(part => part.outputs), verify, checkedWhole),
+		shape: 'directory',
+		inputs,
+		tensors: inputs.reduce((sum, input) => sum + input.weights.length, 0),
+		warnings: [...new Set(warnings)],
+		details: {...details, ...receiptOf(parts, worldSize)},
+	};
+}

@@ -1,0 +1,127 @@
+// Describes a checkpoint from its metadata. Whatever only some checkpoints or options need is imported on first use.
+import {shapeInValues} from '../../core/dtypes.js';
+import {DamageError} from '../../core/errors.js';
+import type {Tensor} from '../../core/checkpoint.js';
+import {bytesOf} from '../../core/pieces.js';
+import type {Control} from '../../engine/control.js';
+import {readingPlan} from '../../engine/plan.js';
+import type {OpenCheckpoint} from '../../formats/format.js';
+import {familyOf} from '../../formats/hf/config.js';
+import {type NativeTrainer, trainerOf} from '../pretraining/recognise.js';
+import {relative} from '../../storage/location.js';
+import {type AdapterSummary, describeAdapter} from '../adapters/describe.js';
+import {baseOf, warningsOf} from './describe-verdict.js';
+
+export type ListedWeights = Record<string, {dtype: string; shape: number[]; sha256?: string}>;
+
+/** The JSON result of `inspect`. A format may add keys of its own. */
+export type Description = {
+	format: string;
+	/** The trainer whose own names the weights have. */
+	trainer: NativeTrainer | null;
+	/** The run's degrees of tensor, pipeline and other parallelism, where the trainer saves them. */
+	parallel_sizes: Record<string, number> | null;
+	adapter: AdapterSummary | null;
+	step: number | null;
+	world_size: number | null;
+	tensors: number | null;
+	weight_bytes: number | null;
+	export_family: string | null;
+	resharded_from: unknown;
+	problem: string | null;
+	path: string;
+	loss: number | null;
+	has_optimizer: boolean;
+	/** The format that `reshard` writes without `--to`. */
+	reshards_to: string | null;
+	/** The number of weights of each dtype. */
+	dtypes: Record<string, number>;
+	files: Array<{name: string; bytes: number; rank: number | null}>;
+	warnings: string[];
+	weights?: ListedWeights;
+} & Record<string, unknown>;
+
+export async function describeCheckpoint(checkpoint: OpenCheckpoint): Promise<Description> {
+	const {format, weights, fileTable, problems} = checkpoint;
+	// No weights may also mean that they could not be listed, and then a count of 0 would mislead.
+	const isKnownEmpty = format !== 'energon' && checkpoint.unconvertible === undefined && problems.length === 0;
+	const areWeightsKnown = weights.length > 0 || isKnownEmpty;
+	const trainer = trainerOf(checkpoint);
+	const base = baseOf(checkpoint);
+	const warnings = [...checkpoint.warnings, ...warningsOf(checkpoint)];
+	const {export_family: _, ...details} = checkpoint.details;
+	return {
+		format,
+		trainer: trainer ?? null,
+		parallel_sizes: trainer === 'megatron' ? await parallelSizesOf(checkpoint, warnings) : null,
+		adapter: describeAdapter(checkpoint) ?? null,
+		step: checkpoint.step ?? null,
+		world_size: checkpoint.worldSize ?? null,
+		tensors: areWeightsKnown ? weights.length : null,
+		weight_bytes: areWeightsKnown ? weights.reduce((sum, tensor) => sum + bytesOf(tensor), 0) : null,
+		export_family: familyOf(checkpoint) ?? null,
+		resharded_from: null,
+		problem: problems[0]?.message ?? null,
+		path: checkpoint.path,
+		loss: checkpoint.loss ?? null,
+		has_optimizer: checkpoint.hasOptimizer,
+		reshards_to: defaultReshardFormat(checkpoint),
+		dtypes: countDtypes(weights),
+		...details,
+		files: fileTable.files
+			.map(({path, size, rank}) => ({name: relative(base, path), bytes: size, rank: rank ?? null})),
+		warnings,
+	};
+}
+
+// Damaged settings get a warning, since the rest of the description still holds.
+async function parallelSizesOf(checkpoint: OpenCheckpoint, warnings: string[]): Promise<Description['parallel_sizes']> {
+	const {readParallelSizes} = await import('../megatron/settings.js');
+	try {
+		return await readParallelSizes(checkpoint) ?? null;
+	} catch (error) {
+		if (!(error instanceof DamageError)) {
+			throw error;
+		}
+
+		warnings.push(error.message);
+		return null;
+	}
+}
+
+function defaultReshardFormat({format, reshard}: OpenCheckpoint): string | null {
+	if (!reshard) {
+		return null;
+	}
+
+	return format === 'deepspeed' ? 'universal' : format;
+}
+
+function countDtypes(weights: Tensor[]): Record<string, number> {
+	const counts: Record<string, number> = {};
+	for (const {dtype} of weights) {
+		counts[dtype] = (counts[dtype] ?? 0) + 1;
+	}
+
+	return counts;
+}
+
+export function listWeights(weights: Tensor[], digests?: string[]): ListedWeights {
+	return Object.fromEntries(weights.map(({name, dtype, shape}, index) =>
+		[name, {dtype, shape: shapeInValues(dtype, shape), sha256: digests?.[index]}]));
+}
+
+/** The SHA-256 of each whole tensor's row-major bytes. */
+export async function digestsOf(tensors: Tensor[], control: Control): Promise<string[]> {
+	const {runPlan} = await import('../../engine/run.js');
+	const digests: string[] = [];
+	await runPlan(readingPlan(tensors.map(tensor => ({kind: 'digest', tensor})), true), control, {
+		phase: 'digest',
+		onFinding(finding) {
+			if (finding.kind === 'digest') {
+				digests[finding.measurement] = finding.digest;
+			}
+		},
+	});
+	return digests;
+}

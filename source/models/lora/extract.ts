@@ -1,0 +1,107 @@
+// From a training state to what `PeftModel.save_pretrained` writes.
+import {UserError} from '../../core/errors.js';
+import {type Expression, named} from '../../core/expression.js';
+import {groupBy} from '../../core/collections.js';
+import type {Settings} from './settings.js';
+import {StateDict} from './state-dict.js';
+import {findTargets} from './targets.js';
+import {type AdapterTensors, type Layer, holdsBase, isInLayer, lastPartOf, moduleOf, peftPrefix} from './tensors.js';
+
+const isVocabularyModule = (module: string): boolean => /^(?:embed_tokens|lm_head)$/.test(lastPartOf(module));
+
+/** The tensors of adapter_model.safetensors. `resizedRows` is the vocabulary's size, if it is not the base's. */
+export function adapterFileTensors(adapter: AdapterTensors, settings: Settings, resizedRows?: number): Expression[] {
+	const {layers, copies, tokenRows, weights} = adapter;
+	const adapted = new Set(layers.map(({module}) => module));
+	const copied = new Set(copies.map(({tensor}) => tensor.name));
+	const isKept = ({name, shape}: Expression): boolean => {
+		const module = moduleOf(name);
+		const isTrainedBias = name.endsWith('bias')
+			&& (settings.bias === 'all' || (settings.bias === 'lora_only' && adapted.has(module)));
+		const isAdaptedVocabulary = adapted.has(module) && isVocabularyModule(module) && tokenRows.size === 0;
+		const isResized = shape.length > 0 && shape[0] === resizedRows && !isInLayer(name);
+		return isTrainedBias || isAdaptedVocabulary || isResized;
+	};
+
+	// A state without the base holds only what was trained.
+	const trained = holdsBase(adapter) ? weights.filter(weight => isKept(weight)) : weights;
+	const kept = trained.filter(({name}) => !copied.has(name));
+	const wrapperOf = (module: string): string => {
+		if (tokenRows.has(module)) {
+			return `${module}.token_adapter.base_layer`;
+		}
+
+		return adapted.has(module) ? `${module}.base_layer` : module;
+	};
+
+	return [
+		...layers.flatMap(layer => layerTensors(layer)),
+		...copies.map(({tensor}) => tensor),
+		...[...tokenRows].map(([module, rows]) => named(rows, `${module}.token_adapter.trainable_tokens_delta`)),
+		...kept.map(weight => named(weight, weight.name.replace(/^.+(?=\.)/, module => wrapperOf(module)))),
+	].map(tensor => named(tensor, peftPrefix + tensor.name));
+}
+
+function layerTensors({module, depth, isEmbedding, down, up, bias, magnitude}: Layer): Expression[] {
+	const parts = isEmbedding
+		? {lora_embedding_A: down, lora_embedding_B: up, lora_magnitude_vector: magnitude}
+		: {'lora_A.weight': down, 'lora_B.weight': up, 'lora_B.bias': bias, lora_magnitude_vector: magnitude};
+	const path = module + '.base_layer'.repeat(depth);
+	return Object.entries(parts).flatMap(([part, tensor]) => tensor ? [named(tensor, `${path}.${part}`)] : []);
+}
+
+/** An adapter_config.json for a state that was saved without one, from what its tensors show. */
+export function derivedConfig(
+	adapter: AdapterTensors,
+	settings: Settings,
+	modelType: string | undefined,
+): Record<string, unknown> {
+	const {layers, copies, tokenRows, weights} = adapter;
+	// Without the base, nothing shows how many experts there are, or which of their parameters a layer updates.
+	const onExperts = holdsBase(adapter) ? undefined : layers.find(layer => isOnExperts(layer));
+	const unknowable = [...tokenRows.values()][0] ?? onExperts?.down;
+	if (unknowable) {
+		const message = `The checkpoint does not record where ${unknowable.name} belongs. `
+			+ 'Give its adapter_config.json with --adapter-config.';
+		throw new UserError('ambiguous-adapter', message, {tensor: unknowable.name});
+	}
+
+	const base = new StateDict(weights);
+	const targets = holdsBase(adapter)
+		? findTargets(layers, {settings, modelType, parametersOf: module => base.parametersOf(module)})
+		: layers.map(({module, down}) => ({key: module, rank: down.shape[0]!, isParameter: false}));
+	const byRank = [...groupBy(targets, ({rank}) => rank)].toSorted(([, a], [, b]) => b.length - a.length);
+	const rankPattern = targets
+		.filter(({rank}) => rank !== byRank[0]![0])
+		.map(({key, rank}) => [key.replaceAll('.', String.raw`\.`), rank]);
+	const keysOf = (isParameter: boolean): string[] =>
+		targets.filter(target => target.isParameter === isParameter).map(({key}) => key);
+	const orNull = (list: string[]): string[] | null => list.length > 0 ? list : null;
+	return {
+		base_model_name_or_path: settings.base_model_name_or_path ?? null,
+		bias: !holdsBase(adapter) && weights.some(({name}) => name.endsWith('.bias')) ? 'all' : 'none',
+		inference_mode: true,
+		lora_alpha: settings.lora_alpha,
+		lora_bias: layers.some(({bias}) => bias),
+		modules_to_save: orNull([...new Set(copies.map(({module}) => module))]),
+		peft_type: 'LORA',
+		r: byRank[0]![0],
+		rank_pattern: Object.fromEntries(rankPattern) as Record<string, number>,
+		target_modules: shortestNames(keysOf(false), adapter),
+		target_parameters: orNull(keysOf(true)),
+		task_type: settings.task_type ?? null,
+		use_dora: layers.some(({magnitude}) => magnitude),
+	};
+}
+
+const isOnExperts = ({module, depth}: Layer): boolean => depth > 0 || lastPartOf(module) === 'experts';
+
+// `q_proj` stands for every module of that name, so it will do only if the base shows that all of them are adapted.
+function shortestNames(modules: string[], adapter: AdapterTensors): string[] {
+	const adapted = new Set(modules);
+	const others = adapter.weights.map(({name}) => moduleOf(name)).filter(module => !adapted.has(module));
+	const partlyAdapted = new Set(others.flatMap(module => module.split('.')));
+	const isWhole = holdsBase(adapter);
+	const canShorten = (module: string): boolean => isWhole && !partlyAdapted.has(lastPartOf(module));
+	return [...new Set(modules.map(module => canShorten(module) ? lastPartOf(module) : module))];
+}

@@ -1,0 +1,146 @@
+// What adapter_config.json says about how an adapter is merged.
+import * as v from 'valibot';
+import {UserError} from '../../core/errors.js';
+import {isRecord} from '../../formats/codecs/json.js';
+import {conform, count, named} from '../../formats/codecs/schema.js';
+
+const finite = v.pipe(v.number(), v.finite());
+const names = v.array(v.string());
+const indices = v.array(count);
+
+const schema = v.object({
+	peft_type: v.nullish(v.string()),
+	peft_version: v.nullish(v.string()),
+	task_type: v.nullish(v.string()),
+	base_model_name_or_path: v.nullish(v.string()),
+	revision: v.nullish(v.string()),
+	r: v.nullish(count),
+	lora_alpha: v.nullish(finite),
+	rank_pattern: v.nullish(named(count)),
+	alpha_pattern: v.nullish(named(finite)),
+	use_rslora: v.nullish(v.boolean()),
+	use_dora: v.nullish(v.boolean()),
+	lora_bias: v.nullish(v.boolean()),
+	fan_in_fan_out: v.nullish(v.boolean()),
+	bias: v.nullish(v.string()),
+	init_lora_weights: v.nullish(v.union([v.boolean(), v.string()])),
+	target_modules: v.nullish(v.union([v.string(), names])),
+	target_parameters: v.nullish(names),
+	modules_to_save: v.nullish(names),
+	trainable_token_indices: v.nullish(v.union([indices, named(indices)])),
+});
+
+/** PEFT's own keys. A state dict with no config has none of them. */
+export type Settings = v.InferOutput<typeof schema> & {
+	/** The file that they came from. */
+	path?: string;
+	/** The options that are set, and that ckptop does not know to be harmless. */
+	unknown: string[];
+};
+
+// These only say which layers get an adapter, or how it starts and trains. The tensors show the outcome.
+const harmless = new Set([
+	'astra_config',
+	'auto_mapping',
+	'corda_config',
+	'ensure_weight_tying',
+	'eva_config',
+	'exclude_modules',
+	'inference_mode',
+	'layers_pattern',
+	'layers_to_transform',
+	'loftq_config',
+	'lora_dropout',
+	'lora_ga_config',
+	'megatron_core',
+	'qalora_group_size',
+	'runtime_config',
+]);
+
+export function parseSettings(json: unknown, path: string): Settings {
+	const settings = conform(schema, json, path);
+	const unknown = Object.entries(json as Record<string, unknown>)
+		.filter(([key, value]) => !Object.hasOwn(schema.entries, key) && !harmless.has(key) && isSet(value))
+		.map(([key]) => key);
+	// The merger of some verl releases writes an alpha of 0, to say that it did not know.
+	return {...settings, lora_alpha: settings.lora_alpha === 0 ? undefined : settings.lora_alpha, path, unknown};
+}
+
+function isSet(value: unknown): boolean {
+	const isEmpty = (Array.isArray(value) || isRecord(value)) && Object.keys(value).length === 0;
+	return value !== null && value !== false && !isEmpty;
+}
+
+export function requireLora({peft_type: type, path}: Settings): void {
+	if ((type ?? 'LORA') !== 'LORA') {
+		const message = `${path} has the peft_type ${type}. ckptop knows only LORA; use peft itself for this adapter.`;
+		throw new UserError('unsupported-adapter', message, {path, peft_type: type});
+	}
+}
+
+const startsThatKeepTheBase = /^(?:gaussian|eva|orthogonal|mica|nora)$/i;
+const startsThatChangeTheBase = /^(?:pissa|olora|corda|astra|loftq|lora_ga)/i;
+
+/** `holdsBase` says that the base's weights are the ones in the training state, and so have any change in them. */
+export function requireMergeable(settings: Settings, holdsBase: boolean): void {
+	const {path, unknown, init_lora_weights: start} = settings;
+	const refuse = (setting: string, reason: string): never => {
+		throw new UserError('unsupported-setting', `${path} ${reason}`, {path, setting});
+	};
+
+	if (unknown.length > 0) {
+		refuse(unknown[0]!, `sets ${unknown.join(' and ')}, which may change what a merge means. Merge it with peft.`);
+	}
+
+	if (typeof start !== 'string' || startsThatKeepTheBase.test(start)) {
+		return;
+	}
+
+	if (!startsThatChangeTheBase.test(start)) {
+		refuse('init_lora_weights', `has the unknown init_lora_weights "${start}", which may have changed the base.`);
+	}
+
+	if (!holdsBase) {
+		const cause = `has init_lora_weights "${start}", which changed the base's weights before training`;
+		const advice = 'Merge it with peft, or from a training state that holds the changed base.';
+		refuse('init_lora_weights', `${cause}, so the adapter does not fit the original base. ${advice}`);
+	}
+}
+
+/** The rank that the config gives a module, or a parameter of `target_parameters`. */
+export function statedRank(settings: Settings, key: string): number | undefined {
+	return byPattern(settings, 'rank_pattern', key) ?? settings.r ?? undefined;
+}
+
+/** What the product of a layer's factors is multiplied by. Undefined if alpha is unknown. */
+export function scaleOf(settings: Settings, key: string, rank: number): number | undefined {
+	const alpha = byPattern(settings, 'alpha_pattern', key) ?? settings.lora_alpha ?? undefined;
+	return alpha === undefined ? undefined : Math.fround(alpha / (settings.use_rslora ? Math.sqrt(rank) : rank));
+}
+
+// As in peft, the first pattern that matches the end of the name wins.
+function byPattern(settings: Settings, setting: 'rank_pattern' | 'alpha_pattern', key: string): number | undefined {
+	for (const [pattern, value] of settings[setting] ?? []) {
+		if (compile(pattern, settings.path, setting).test(key)) {
+			return value;
+		}
+	}
+
+	return undefined;
+}
+
+function compile(pattern: string, path: string | undefined, setting: string): RegExp {
+	// JavaScript would read Python's \A and \Z as letters, and so match nothing without complaint.
+	const source = pattern.replaceAll(/\\[\s\S]/g, escape => ({'\\A': '^', '\\Z': '$'})[escape] ?? escape);
+	try {
+		return new RegExp(String.raw`^(?:.*\.)?(?:${source})$`);
+	} catch {
+		const message = `${path} has "${pattern}" in ${setting}, a regular expression that ckptop cannot read.`;
+		throw new UserError('unsupported-setting', message, {path, setting});
+	}
+}
+
+/** Whether a list such as `target_parameters` names this module or parameter, in full or by its last parts. */
+export function isListed(list: Iterable<string> | null | undefined, name: string): boolean {
+	return [...list ?? []].some(entry => name === entry || name.endsWith(`.${entry}`));
+}

@@ -1,0 +1,62 @@
+// The ways in which a trainer packs transformers' weights into one tensor, each with its inverse.
+import type {Expression} from '../../core/expression.js';
+import {concat, reshape, select, slice, stack, transpose} from '../../core/views.js';
+import type {Architecture} from './architecture.js';
+
+export type Layout = {
+	split: (packed: Expression, architecture: Architecture) => Expression[];
+	join: (parts: Expression[], architecture: Architecture) => Expression;
+};
+
+export const unchanged: Layout = {
+	split: packed => [packed],
+	join: ([part]) => part!,
+};
+
+/** [..., 2 × rows, columns]: all rows of the first matrix, then all rows of the second. */
+export const halves: Layout = {
+	split(packed) {
+		const rows = packed.shape.at(-2)! / 2;
+		return [slice(packed, -2, 0, rows), slice(packed, -2, rows, rows)];
+	},
+	join: parts => concat(parts, -2),
+};
+
+/** [..., 2, rows, columns]: two matrices along an axis of their own. */
+export const pair: Layout = {
+	split: packed => [select(packed, -3, 0), select(packed, -3, 1)],
+	join: parts => stack(parts, -3),
+};
+
+/** For each key-value head in turn: the rows of its query heads, then of its key, then of its value. */
+export const groupedQkv: Layout = {
+	split(packed, {num_attention_heads: heads, num_key_value_heads: groups, head_dim: width}) {
+		const columns = packed.shape.slice(1);
+		const grouped = reshape(packed, [groups, -1, ...columns]);
+		const queryRows = heads / groups * width;
+		return [
+			slice(grouped, 1, 0, queryRows),
+			slice(grouped, 1, queryRows, width),
+			slice(grouped, 1, queryRows + width, width),
+		].map(part => reshape(part, [-1, ...columns]));
+	},
+	join(parts, {num_key_value_heads: groups}) {
+		const columns = parts[0]!.shape.slice(1);
+		const grouped = parts.map(part => reshape(part, [groups, -1, ...columns]));
+		return reshape(concat(grouped, 1), [-1, ...columns]);
+	},
+};
+
+/**
+RoPE rotates the rows of a query or key head in pairs. transformers pairs row i with row i + width / 2,
+while this layout pairs neighbours.
+*/
+export const interleavedRope: Layout = {
+	split: (packed, {head_dim: width}) => [transposeEachHead(packed, [width / 2, 2])],
+	join: ([part], {head_dim: width}) => transposeEachHead(part!, [2, width / 2]),
+};
+
+function transposeEachHead(weight: Expression, headShape: number[]): Expression {
+	const heads = reshape(weight, [-1, ...headShape, ...weight.shape.slice(1)]);
+	return reshape(transpose(heads, 1, 2), weight.shape);
+}

@@ -1,0 +1,71 @@
+import {isRecord} from '../../formats/codecs/json.js';
+import {Family} from './family.js';
+import {sampleOf} from './names.js';
+import type {Settings} from './parts.js';
+import {lookUp, tableVersion} from './table.js';
+
+export type Identity = {
+	/** Absent where nothing is known of the model, whose names then pass unchanged. */
+	family: Family | undefined;
+	/** Whether the result is sure to be what save_pretrained writes. */
+	isExact: boolean;
+	tableVersion: string;
+	warnings: string[];
+};
+
+const notPromised = 'The result is not promised to match what save_pretrained writes.';
+
+export function identify(modelType: string, settings: Settings, names: string[]): Identity {
+	const inexact = (family: Family | undefined, reason: string): Identity => (
+		{family, isExact: false, tableVersion, warnings: [`${reason} ${notPromised}`]}
+	);
+	const stated = statedClass(settings);
+	const samples = sampleOf(names);
+	const classes = lookUp('type', modelType) ?? [];
+	const unknown = `ckptop's table of transformers ${tableVersion} lacks`;
+
+	if (stated !== undefined && lookUp('class', stated)) {
+		const family = new Family(stated, settings);
+		if (!family.isComplete) {
+			return inexact(family, `${unknown} some parts of ${stated}.`);
+		}
+
+		// A base's config names the base's class, though the fine-tune may have another head.
+		const loadable = family.countLoadable(samples);
+		const better = loadable < samples.length ? bestFit(classes, settings, samples) : undefined;
+		return better && better.countLoadable(samples) > Math.max(loadable, samples.length / 2)
+			? inexact(better, `config.json names ${stated}, but the weights fit ${better.className} better.`)
+			: {family, isExact: true, tableVersion, warnings: []};
+	}
+
+	// Transformers applies none of its rules to custom code, even under a model type that it knows.
+	const isCustomCode = stated !== undefined && isRecord(settings['auto_map']);
+	const family = isCustomCode ? undefined : bestFit(classes, settings, samples);
+	if (!family) {
+		const subject = stated ?? `the model type ${modelType}`;
+		return inexact(undefined, `${unknown} ${subject}, so the names pass unchanged.`);
+	}
+
+	return stated === undefined
+		? {family, isExact: false, tableVersion, warnings: []}
+		: inexact(family, `${unknown} ${stated}, so the rules of ${family.className} are used.`);
+}
+
+function statedClass({architectures}: Settings): string | undefined {
+	const [first] = Array.isArray(architectures) ? architectures as unknown[] : [];
+	// FSDP2's `fully_shard` gives the model a subclass with this prefix.
+	return typeof first === 'string' ? first.replace(/^FSDP/, '') : undefined;
+}
+
+/** The class with a place for the most of these tensors, and among those the one that lacks the fewest. */
+function bestFit(classes: string[], settings: Settings, samples: string[]): Family | undefined {
+	const ranked = classes.map(className => {
+		const family = new Family(className, settings);
+		const unchanged = samples.filter(name => family.has(name)).length;
+		const generates = Number(/ForCausalLM$|ForConditionalGeneration$|LMHeadModel$/.test(className));
+		return {family, scores: [family.countLoadable(samples), unchanged, generates, -family.size]};
+	});
+	const firstDifference = (a: number[], b: number[]): number =>
+		a.map((score, index) => b[index]! - score).find(difference => difference !== 0) ?? 0;
+	return ranked.toSorted((a, b) => firstDifference(a.scores, b.scores))[0]?.family;
+}

@@ -1,0 +1,79 @@
+import process from 'node:process';
+import {UserError} from '../core/errors.js';
+import type {Tensor} from '../core/checkpoint.js';
+import {formatSize, plural} from '../core/text.js';
+import {attempt} from '../storage/errors.js';
+import {type Plan, planBytes} from '../engine/plan.js';
+import {diskHeadroom} from '../storage/host/disk.js';
+import {memoryHeadroom} from '../storage/host/memory.js';
+import type {Conversion} from '../models/conversions/conversion.js';
+
+export type Guards = {jobs: number; memoryFloor: number; allowLarge: boolean; offRoot: boolean};
+
+const mebibyte = 2 ** 20;
+const bytesPerWorker = 24 * mebibyte;
+// The buffers for downloads and for the parts of uploads.
+const bytesForBuckets = 72 * mebibyte;
+const bytesPerPiece = 400;
+const bytesPerFile = 4096;
+
+/** What this process holds, which is mostly the metadata, plus its workers and the schedule. */
+export function memoryNeeded({inputs}: Pick<Conversion, 'inputs'>, jobs: number, {usesBucket = false} = {}): number {
+	const tensors = inputs.flatMap(input => [...input.weights, ...input.optimizer.map(slot => slot.tensor)]);
+	return memoryForTensors(tensors, jobs) + (usesBucket ? bytesForBuckets : 0);
+}
+
+export function memoryForTensors(tensors: Tensor[], jobs: number): number {
+	const pieces = tensors.reduce((sum, {pieces, shape}) => sum + (pieces.length / (2 + (3 * shape.length))), 0);
+	const bytes = process.memoryUsage.rss() + (jobs * bytesPerWorker) + (pieces * bytesPerPiece);
+	return Math.ceil(bytes / mebibyte) * mebibyte;
+}
+
+/** Returns the memory that is available. */
+export function requireMemory(needed: number, {memoryFloor, allowLarge}: Guards): number {
+	const {hostAvailable, cgroupAvailable = Infinity, available} = memoryHeadroom();
+	const opening = `Not enough memory: this needs ${formatSize(needed)}`;
+	if (!allowLarge && cgroupAvailable < needed) {
+		const message = `${opening}, and the cgroup allows only ${formatSize(cgroupAvailable)} more. `
+			+ '--allow-large runs it anyway.';
+		throw new UserError('not-enough-memory', message, {needed, available: cgroupAvailable});
+	}
+
+	if (!allowLarge && hostAvailable < needed + memoryFloor) {
+		const message = `${opening} above the floor of ${formatSize(memoryFloor)}, and the host has `
+			+ `${formatSize(hostAvailable)} available. Lower --memory-floor, or add --allow-large.`;
+		throw new UserError('not-enough-memory', message, {needed: needed + memoryFloor, available: hostAvailable});
+	}
+
+	return available;
+}
+
+/**
+Returns the bytes that are free. `held` are those of an unfinished run that this one reuses or frees. What --overwrite
+replaces is freed only afterwards, so it does not count.
+*/
+export function requireDisk(destination: string, plan: Plan, {offRoot}: Guards, held = 0): number {
+	const headroom = attempt('measure the disk of', destination, () => diskHeadroom(destination));
+	const {free, total, isRoot, freeInodes = Infinity} = headroom;
+	if (offRoot && isRoot) {
+		const message = `${destination} is on the root filesystem, which --off-root forbids.`;
+		throw new UserError('on-root-filesystem', message, {path: destination});
+	}
+
+	const needed = planBytes(plan) + (plan.outputs.length * bytesPerFile);
+	const fields = {path: destination, needed, free};
+	if (held === 0 && plan.outputs.length > freeInodes) {
+		const message = `Not enough disk: the output has ${plural(plan.outputs.length, 'file')}, and the filesystem of `
+			+ `${destination} has ${plural(freeInodes, 'inode')} free.`;
+		throw new UserError('not-enough-disk', message, {...fields, free_inodes: freeInodes});
+	}
+
+	// Some network filesystems report no size at all.
+	if (needed > free + held && total > 0) {
+		const message = `Not enough disk: the output takes ${formatSize(needed)}, and the filesystem of ${destination} `
+			+ `has ${formatSize(free)} free.`;
+		throw new UserError('not-enough-disk', message, fields);
+	}
+
+	return free;
+}

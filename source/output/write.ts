@@ -1,0 +1,164 @@
+import type {Control} from '../engine/control.js';
+import {outputBytes, planBytes} from '../engine/plan.js';
+import {writePlan} from '../engine/run.js';
+import type {Finding} from '../engine/steps.js';
+import type {Conversion} from '../models/conversions/conversion.js';
+import {realPath} from '../storage/files.js';
+import {createStaging, recoverStagings} from '../storage/local/staging.js';
+import {isUrl, join} from '../storage/location.js';
+import {outputDirectory} from '../storage/transaction.js';
+import {grouped, listSome} from '../core/text.js';
+import {commitToBucket, recover, refuseOverwrite, requireVacant, withFewWorkers} from './bucket.js';
+import {withTransaction} from './clean-up.js';
+import {type Guards, memoryNeeded, requireDisk, requireMemory} from './headroom.js';
+import {inputPaths, requireApart, requireNoInputIn} from './inputs.js';
+import {limitPermissions} from './permissions.js';
+import {type Outputs, leftoverWarnings, placementsOf} from './placement.js';
+import {findStagingHome} from './staging-home.js';
+
+export type WriteRequest = Guards & {
+	/** The inputs as users named them. */
+	sources: string[];
+	destination: string;
+	/** Inputs that may be read only as text while planning, so that the plan does not list them. */
+	config?: string;
+	adapterConfig?: string;
+	base?: string;
+	overwrite?: boolean;
+	dryRun?: boolean;
+	/** Disk that an unfinished run holds, and that this one will reuse or free. */
+	heldBytes?: (home: string, destination: string) => number;
+};
+
+export type Summary = {
+	tensors: number;
+	bytes: number;
+	files: Array<{name: string; bytes: number}>;
+	memory_needed: number;
+	memory_available: number;
+	/** Infinity for a bucket, which JSON shows as null. */
+	disk_free: number;
+};
+
+/** A job that has passed every guard. */
+export type Review = {
+	/** A real path or a URL. */
+	destination: string;
+	/** Where the staging directory goes. For a bucket, that is the destination. */
+	home: string;
+	/** The files and directories that the job reads. */
+	inputs: string[];
+	warnings: string[];
+	summary: Summary;
+};
+
+/** What a writer tells of its job when it is done. `lines` are for people, and `details` for the JSON. */
+export type Report = Pick<Review, 'summary' | 'warnings'> & {
+	dst: string;
+	details: Conversion['details'];
+	lines: string[];
+};
+
+/** Applies the guards. Unless it is a dry run, it first clears up after any writer that was killed there. */
+export function reviewConversion(job: Conversion, request: WriteRequest): Review {
+	const {plan, shape} = job;
+	const {overwrite = false, dryRun} = request;
+	const destination = realPath(request.destination);
+	const isBucket = isUrl(destination);
+	if (isBucket && overwrite) {
+		refuseOverwrite(destination);
+	}
+
+	const inputs = inputPaths(job, request.sources);
+	requireApart(destination, inputs);
+	const {home, isAmongCheckpoints} = findStagingHome(destination, shape === 'files');
+	const recoverHere = (): string[] => isBucket ? recover({destination, shape}) : recoverStagings(home, destination);
+	const recovered = dryRun ? [] : recoverHere();
+	const names = plan.outputs.map(output => output.name);
+	const memory = memoryNeeded(job, request.jobs, {usesBucket: isBucket || inputs.some(input => isUrl(input))});
+	try {
+		if (isBucket) {
+			requireVacant({destination, shape}, names);
+		} else {
+			const placements = placementsOf(destination, {shape, names, overwrite, inputs});
+			const consulted = [request.config, request.adapterConfig, request.base].filter(path => path !== undefined);
+			requireNoInputIn(placements.map(({target}) => target), [...inputs, ...consulted]);
+		}
+
+		const warnings = [...recovered, ...job.warnings];
+		if (isAmongCheckpoints) {
+			warnings.push(`${destination} lies among a trainer's checkpoints. The trainer may count it as one, and `
+				+ 'then delete it or a real one.');
+		}
+
+		if (shape === 'files') {
+			warnings.push(...leftoverWarnings(destination, names));
+		}
+
+		const summary = {
+			tensors: job.tensors,
+			bytes: planBytes(plan),
+			files: plan.outputs.map(output => ({name: output.name, bytes: outputBytes(output)})),
+			memory_needed: memory,
+			memory_available: requireMemory(memory, request),
+			disk_free: isBucket
+				? Infinity
+				: requireDisk(destination, plan, request, request.heldBytes?.(home, destination)),
+		};
+		return {destination, home, inputs, warnings, summary};
+	} catch (error) {
+		// That something was put back may be the very reason for the refusal.
+		(error as Error).message = [...recovered, (error as Error).message].join('\n');
+		throw error;
+	}
+}
+
+/** Stages a reviewed job's outputs, and commits them. Returns the warnings that only writing could bring to light. */
+export async function writeConversion(
+	{plan, shape}: Conversion,
+	review: Review,
+	{phase, overwrite = false}: {phase: string; overwrite?: boolean},
+	control: Control,
+): Promise<string[]> {
+	const {destination} = review;
+	const overflows = new Map<string, number>();
+	const onFinding = (finding: Finding): void => {
+		if (finding.kind === 'overflow') {
+			overflows.set(finding.tensor, (overflows.get(finding.tensor) ?? 0) + finding.count);
+		}
+	};
+
+	const write = async (directory: string): Promise<void> => {
+		await writePlan(plan, isUrl(destination) ? withFewWorkers(control) : control, {phase, directory, onFinding});
+		control.signal?.throwIfAborted();
+	};
+
+	const notes = isUrl(destination)
+		? await commitToBucket({destination, shape, signal: control.signal}, plan.outputs, write)
+		: await commitToDisk(review, {shape, names: plan.outputs.map(output => output.name), overwrite}, write);
+	return [...overflowWarnings(overflows), ...notes];
+}
+
+async function commitToDisk(
+	{destination, home, inputs}: Review,
+	outputs: Outputs & {overwrite: boolean},
+	write: (directory: string) => Promise<void>,
+): Promise<string[]> {
+	const staging = createStaging(home, destination);
+	return withTransaction(staging, async () => {
+		await write(join(staging.path, outputDirectory));
+		// Hours may have passed, so what is there now is judged afresh.
+		const placements = placementsOf(destination, {...outputs, inputs});
+		for (const {staged, target} of placements) {
+			limitPermissions(join(staging.path, staged), {sources: inputs, destination: target});
+		}
+
+		await staging.commit(placements);
+	});
+}
+
+export function overflowWarnings(overflows: Map<string, number>): string[] {
+	const count = [...overflows.values()].reduce((sum, each) => sum + each, 0);
+	const tensors = [...overflows.keys()].toSorted();
+	return count > 0 ? [`${grouped(count)} of the values overflowed and became Inf, in ${listSome(tensors)}.`] : [];
+}

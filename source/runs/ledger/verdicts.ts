@@ -1,0 +1,61 @@
+import {codeOf, messageOf} from '../../core/errors.js';
+import type {Control} from '../../engine/control.js';
+import type {Verdict} from '../../models/examine/verify.js';
+import {exists} from '../../storage/files.js';
+import {basename, isWithin, join, relative, sep} from '../../storage/location.js';
+import {parseSaveName} from '../../saves/names.js';
+import {locateCheckpoint} from '../../saves/open.js';
+import {saveAround} from '../../saves/save.js';
+import {whileReading} from '../leases.js';
+import {stateDirectory} from './directory.js';
+import {type StoredVerdict, filesOf, readVerdict, stampOf, writeVerdict} from './records.js';
+
+type Options = {key?: string; manifest?: string; quick?: boolean};
+
+/** The path under which the verdict on what a user pointed at is stored. Undefined if no checkpoint is there. */
+export function saveAt(source: string): string | undefined {
+	const located = exists(source) ? locateCheckpoint(source) : undefined;
+	// A forge repository leads to its newest manifest.
+	if (!located || located.format === 'forge') {
+		return located?.path;
+	}
+
+	// One rank's file, or verl's actor, leads to the save around it.
+	const save = saveAround(located.path, source);
+	if (!isWithin(save, source)) {
+		return save;
+	}
+
+	// A run's directory leads to the save that its tracker file names.
+	const [child = ''] = relative(source, save).split(sep);
+	const isRun = parseSaveName(child).number !== undefined && parseSaveName(basename(source)).number === undefined;
+	return isRun ? join(source, child) : source;
+}
+
+/** What an earlier verification found, if no file has changed since. */
+export async function storedVerdict(source: string): Promise<StoredVerdict | undefined> {
+	const save = saveAt(source);
+	return save === undefined ? undefined : readVerdict(save, await stampOf(save));
+}
+
+/** Always reads the bytes. The verdict is stored only if it covers the whole save, and no file changed meanwhile. */
+export async function verifyAndStore(source: string, options: Options, control: Control): Promise<Verdict> {
+	// The engine is loaded only now, since most callers find a stored verdict.
+	const {verifyCheckpoint} = await import('../../models/examine/verify.js');
+	const isWhole = !options.quick && options.key === undefined && options.manifest === undefined;
+	const save = isWhole ? saveAt(source) : undefined;
+	const files = save === undefined ? undefined : await filesOf(save).catch(() => undefined);
+	const verdict = await whileReading([save ?? source], async () => verifyCheckpoint(source, options, control));
+	if (save === undefined || !files || files.stamp !== await stampOf(save).catch(() => undefined)) {
+		return verdict;
+	}
+
+	try {
+		await writeVerdict(save, files, verdict);
+		return verdict;
+	} catch (error) {
+		const cause = codeOf(error) ?? messageOf(error);
+		const warning = `The verdict could not be stored in ${stateDirectory()} (${cause}).`;
+		return {...verdict, warnings: [...verdict.warnings, warning]};
+	}
+}

@@ -1,0 +1,107 @@
+// Signs that a save is still being copied, or that its copy was interrupted. Such a save may well pass every checksum.
+import {listSome} from '../core/text.js';
+import {withByteSource} from '../storage/byte-source.js';
+import {basename, dirname} from '../storage/location.js';
+import {type Inventory, type InventoryFile, isTrainingState} from './inventory.js';
+
+/** What `signsInTraits` needs to know of a save, as plain data that can be stored. */
+export type CopyTraits = {
+	temporary: string[];
+	holes: string[];
+	/** The name of one file of each part. Empty if the save holds no checkpoint. */
+	parts: Record<string, string>;
+};
+
+export function copyTraitsOf(inventory: Inventory): CopyTraits {
+	const {files, parts} = inventory;
+	return {
+		temporary: copierFiles(files.map(({name}) => name)),
+		holes: files.filter(file => isMostlyHole(file)).map(({name}) => name),
+		parts: parts.length > 0 ? partsOf(inventory) : {},
+	};
+}
+
+/** Each sign as a clause, such as `it lacks optimizer.pt, which the run's other saves have`. */
+export function signsOfPartialCopy(save: Inventory, siblings: Inventory[]): string[] {
+	const others = siblings.filter(({path}) => path !== save.path);
+	return signsInTraits(copyTraitsOf(save), others.map(other => copyTraitsOf(other)));
+}
+
+/** As `signsOfPartialCopy`, with no file access. `siblings` must not include the save itself. */
+export function signsInTraits({temporary, holes: allHoles, parts}: CopyTraits, siblings: CopyTraits[]): string[] {
+	const others = siblings.filter(sibling => Object.keys(sibling.parts).length > 0);
+	const missing = missingParts(parts, others.map(other => other.parts)).map(([, name]) => name);
+	// A compressing filesystem also stores real zeros as a hole, but then it does so in every save.
+	const holes = allHoles.filter(name => others.length === 0 || others.some(other => !other.holes.includes(name)));
+
+	const signs: string[] = [];
+	if (temporary.length > 0) {
+		signs.push(`it holds ${listSome(temporary, 2)}, which an unfinished copy leaves`);
+	}
+
+	if (missing.length > 0) {
+		signs.push(`it lacks ${listSome(missing, 3)}, which the run's other saves have`);
+	}
+
+	if (holes.length > 0) {
+		signs.push(`most of ${listSome(holes, 2)} was never written`);
+	}
+
+	return signs;
+}
+
+function missingParts(own: Record<string, string>, others: Array<Record<string, string>>) {
+	return Object.entries(others[0] ?? {}).filter(([part]) => !(part in own) && others.every(other => part in other));
+}
+
+/** A file of each part that all the siblings have and this save lacks. Trainers go on without the RNG's state. */
+export function partsNeededLikeSiblings(save: Inventory, siblings: Inventory[]): string[] {
+	const others = siblings.filter(({parts}) => parts.length > 0).map(sibling => partsOf(sibling));
+	return missingParts(partsOf(save), others).filter(([part]) => !part.endsWith(' rng')).map(([, name]) => name);
+}
+
+const dataExtension = String.raw`\.(?:pt|pth|bin|pkl|ckpt|safetensors|distcp|json|metadata)`;
+const copierPatterns = [
+	// The names of rsync, then of rclone and the AWS CLI, then of gsutil, AzCopy, and download managers.
+	new RegExp(String.raw`^\..*${dataExtension}\.[A-Za-z\d]{6}$`),
+	new RegExp(String.raw`\.partial$|${dataExtension}\.[A-Fa-f\d]{8}$`),
+	/_\.gstmp$|^\.azDownload-|\.(?:part|filepart|crdownload|aria2|incomplete)$/,
+	new RegExp(String.raw`${dataExtension}\.te?mp$`),
+];
+
+/** The temporary files of a copying tool among a save's relative names. */
+function copierFiles(names: string[]): string[] {
+	const isInPartialDirectory = (name: string): boolean => /(?:^|\/)(?:\.rsync-partial|\.~tmp~)\//.test(name);
+	const hasTemporaryName = (name: string): boolean => copierPatterns.some(pattern => pattern.test(basename(name)));
+	return names.filter(name => isInPartialDirectory(name) || hasTemporaryName(name));
+}
+
+/** A part is a role in a folder, so that saves with other step numbers or other counts of shards compare as equal. */
+function partsOf({files}: Inventory): Record<string, string> {
+	const needed = files.filter(({role}) => role === 'weights' || isTrainingState(role));
+	const isAccelerates = files.some(({name}) => name.startsWith('random_states_') || name === 'optimizer.bin');
+	const partOf = ({name, role}: InventoryFile): string =>
+		isAccelerates && furtherObject.test(name) ? name : `${dirname(name).replaceAll(/\d+/g, '#')} ${role}`;
+	return Object.fromEntries(needed.map(file => [partOf(file), file.name]));
+}
+
+// Accelerate saves each object that a script registers in a file of its own, and needs them all to resume.
+const furtherObject = /^(?:(?:pytorch_)?model|optimizer|scheduler|custom_checkpoint)_\d+\.(?:safetensors|bin|pkl)$/;
+
+// Below this, a filesystem may keep the data in the inode, and allocate nothing.
+const smallestHole = 16_384;
+const samples = 32;
+const sampleBytes = 256;
+
+/** A filesystem that compresses also allocates less than a file's size, but only a hole reads as zeros. */
+function isMostlyHole({path, size, allocatedBytes, role}: InventoryFile): boolean {
+	const isSparse = size >= smallestHole && allocatedBytes !== undefined && allocatedBytes < size / 2;
+	if (!isSparse || (role !== 'weights' && role !== 'optimizer')) {
+		return false;
+	}
+
+	const stride = Math.floor(size / samples);
+	const blocks = withByteSource({path, size}, source =>
+		Array.from({length: samples}, (_, index) => source.read(index * stride, sampleBytes)));
+	return blocks.filter(block => block.every(byte => byte === 0)).length > samples / 2;
+}

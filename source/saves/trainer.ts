@@ -1,0 +1,114 @@
+// The shape of an entry in the table of trainers.
+import type {Value} from '../formats/codecs/pickle/values.js';
+
+export type FileRole
+	= | 'weights'
+		| 'optimizer'
+		| 'scheduler'
+		| 'rng'
+		| 'dataloader'
+	/** Anything else that the trainer needs: its step, its arguments, a loss scale, a tracker. */
+		| 'trainer-state'
+		| 'config'
+		| 'tokenizer'
+	/** Python that a config names in its `auto_map`, and what that imports. */
+		| 'code'
+	/** A further piece of the model, such as a module folder of sentence-transformers. */
+		| 'module'
+	/** A record of how ckptop made an output. */
+		| 'receipt'
+	/** A file of unknown purpose that ckptop copied into an output, and listed there. */
+		| 'carried'
+		| 'stranger';
+
+/** Gives a role to each name that the pattern matches in whole. */
+export type FileRule = [name: RegExp, role: FileRole];
+
+/** A file in a run's directory that says which save to resume from. */
+export type TrackerRule = {
+	file: string;
+	/** The names that the save may have, given the file's text. */
+	saveNames: (text: string) => string[];
+};
+
+/** Whether a save has a file whose relative name matches. */
+export type HasFile = (name: RegExp) => boolean;
+
+export type Trainer = {
+	name: string;
+	/** What users call it. */
+	label: string;
+	/** Matches exactly the names that it gives to saves. */
+	saveName: RegExp;
+	/** How the names of its saves end, where users choose the rest. */
+	saveSuffix?: string;
+	/** Matches a file's relative name that shows this trainer at work, however the save has been renamed. */
+	signature?: RegExp;
+	/** Set where other trainers use the same names, so that a name alone does not identify this one. */
+	sharesNames?: boolean;
+	/** Set if its saves have the weights at the top, under the names that `save_pretrained` gives them. */
+	savesModelDirectory?: boolean;
+	/** Set where this is a convention that anyone's code may follow, so that its files may be in any format. */
+	isConvention?: boolean;
+	/** Its own files, in a save or in a folder of one. The files of a format and of a model are known without it. */
+	files?: FileRule[];
+	/** The folders that it makes in a save, each with the role of the tensors in it. */
+	folders?: FileRule[];
+	/** Folders whose contents a library names as it likes. Every file below one has the folder's role. */
+	opaqueFolders?: FileRule[];
+	/** Whether a folder holds one of the save's models, where its name alone does not say. */
+	isModelFolder?: (folder: {name: string; inFolder: string[]; inSave: string[]; hasOwnWeights: boolean}) => boolean;
+	/** The folders of a save that each hold one of its models. It cannot resume without the first. */
+	roles?: string[];
+	/** The folders in which to look for the weights, in order. */
+	weightsFolders?: string[];
+	/** Each matches the end of the path of a folder that is only a part of a save. */
+	nestings?: RegExp[];
+	/** Files without which it does not take a directory for a save. */
+	markers?: string[];
+	/** What it writes last. Copies often lack this file, so its absence only suggests that the save is under way. */
+	lastFile?: {name: string; when?: RegExp};
+	/** A file that it removes once the save is whole. */
+	unfinishedFlag?: string;
+	/** Matches all that its rotation leaves of an old save. */
+	leftovers?: RegExp;
+	trackers?: TrackerRule[];
+	/** What it needs for resuming, besides weights and optimizer state, that a save lacks. */
+	missingForResume?: (has: HasFile) => string[];
+	/** Whether its records name saves that it means to keep, such as its best. */
+	namesSavesToKeep?: boolean;
+	/** Reads what it recorded in a save. `state` spares reading the save's pickle, if the caller has done that. */
+	readRecord?: (save: string, state?: SavedState) => TrainerRecord | undefined;
+	/** Reads its log of the run, up to a save. */
+	readCurves?: (save: string) => Curves;
+	/** A message for users, if its log is there but `readCurves` cannot read it. */
+	whyLogUnread?: (save: string) => string | undefined;
+	/** One line that tells users how to resume from a save. */
+	resume: (save: string) => string;
+};
+
+/** The plain values of a saved state dict. */
+export type SavedState = {
+	root: Value;
+	/** A Python number, or the value of a tensor with one element. Undefined unless it is finite. */
+	numberOf: (value: Value | undefined) => number | undefined;
+};
+
+/** What a trainer recorded in one save. */
+export type TrainerRecord = {
+	/** The values that were measured on this save's weights, by the trainer's names for them. */
+	metrics: Record<string, number>;
+	/** The metric by which the trainer picks its best save. `mode` is absent where its direction cannot be known. */
+	monitor?: {name: string; mode?: 'min' | 'max'};
+	/** The saves that the trainer means to keep, by name. */
+	keeps: NamedSave[];
+	/** Whether training had reached its end. Absent where the trainer does not say. */
+	isFinished?: boolean;
+	epoch?: number;
+};
+
+/** `reason` is a clause, such as `Lightning names it as its best`. */
+export type NamedSave = {name: string; reason: string};
+
+/** Logged values by name, such as `loss`, `grad_norm` and `learning_rate`, in order of step. */
+export type Curves = Record<string, Array<[step: number, value: number]>>;

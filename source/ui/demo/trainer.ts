@@ -1,0 +1,124 @@
+import type {Buffer} from 'node:buffer';
+import {createHash} from 'node:crypto';
+import {setTimeout} from 'node:timers/promises';
+import {makeDirectory, namesIn, remove, writeFile} from '../../storage/files.js';
+import {rename, setModifiedAt} from '../../storage/local/disk.js';
+import {join} from '../../storage/location.js';
+import {Model, config} from './model.js';
+import {optimizerFile, weightsFile} from './rank-files.js';
+
+type Fault = 'flipped bit' | 'NaN' | 'crash';
+type FileEntry = {rank: number; bytes: number; sha256: string};
+
+const worldSize = 4;
+const stepsPerSave = 100;
+const savesKept = 14;
+const earlierSaves = 6;
+const milliseconds = {perRank: 350, betweenSaves: 4600};
+/** By the save's number within each round of twelve. */
+const faults: Record<number, Fault> = {5: 'flipped bit', 8: 'NaN', 10: 'crash'};
+/** Where in a file a fault is put, counted back from its end. */
+const faultOffset = 4096;
+
+/** A simulated run that writes real `sharded` checkpoints, with the faults that real runs have. */
+export class DemoTrainer {
+	private readonly model = new Model();
+	private readonly root: string;
+	private saveCount = 0;
+
+	constructor(root: string) {
+		this.root = root;
+	}
+
+	/* eslint-disable no-await-in-loop -- A trainer does one thing after another. */
+
+	/** Writes the saves of a run that began a while ago. */
+	async begin(): Promise<void> {
+		const interval = milliseconds.betweenSaves + (worldSize * milliseconds.perRank);
+		while (this.saveCount < earlierSaves) {
+			const directory = await this.save();
+			for (const name of namesIn(directory)) {
+				setModifiedAt(join(directory, name), Date.now() - ((earlierSaves - this.saveCount) * interval));
+			}
+		}
+	}
+
+	/** Saves every few seconds until aborted. */
+	async run(signal: AbortSignal): Promise<void> {
+		try {
+			for (let wait = milliseconds.betweenSaves / 2; ; wait = milliseconds.betweenSaves) {
+				await setTimeout(wait, undefined, {signal});
+				await this.save(async () => setTimeout(milliseconds.perRank, undefined, {signal}));
+				remove(this.directoryOf(this.saveCount - savesKept));
+			}
+		} catch (error) {
+			if (!signal.aborted) {
+				throw error;
+			}
+		}
+	}
+
+	private async save(afterRank?: () => Promise<void>): Promise<string> {
+		const directory = this.directoryOf(++this.saveCount);
+		const fault = faults[this.saveCount % 12];
+		const files: Record<string, FileEntry> = {};
+		const optimizerFiles: Record<string, FileEntry> = {};
+		this.model.train();
+		makeDirectory(directory);
+		for (let rank = 0; rank < worldSize; rank++) {
+			if (fault === 'crash' && rank === worldSize - 1) {
+				return directory;
+			}
+
+			const weights = weightsFile(this.model.weights, rank, worldSize);
+			if (fault === 'NaN' && rank === 1) {
+				weights.writeFloatLE(Number.NaN, weights.length - faultOffset);
+			}
+
+			files[`weights_rank${rank}.safetensors`] = entryOf(weights, rank);
+			// The bit flips after the checksum was taken, as it would on a bad disk.
+			if (fault === 'flipped bit' && rank === 2) {
+				weights[weights.length - faultOffset]! ^= 1;
+			}
+
+			const optimizer = optimizerFile(this.model.weights, rank, worldSize);
+			optimizerFiles[`optimizer_rank${rank}.pt`] = entryOf(optimizer, rank);
+			writeFile(join(directory, `weights_rank${rank}.safetensors`), weights);
+			writeFile(join(directory, `optimizer_rank${rank}.pt`), optimizer);
+			await afterRank?.();
+		}
+
+		this.finishSave(directory, {files, optimizer_files: optimizerFiles});
+		return directory;
+	}
+
+	/* eslint-enable no-await-in-loop */
+
+	private finishSave(directory: string, fileLists: Record<string, Record<string, FileEntry>>): void {
+		const step = this.saveCount * stepsPerSave;
+		const loss = this.model.lossAt(step);
+		const {weights} = this.model;
+		const tensors = weights.map(({name, shape}) => [name, {dtype: 'F32', shape, placement: 'rows'}] as const);
+		const manifest = {
+			format: 'sharded',
+			version: 1,
+			step,
+			world_size: worldSize,
+			tensors: Object.fromEntries(tensors),
+			...fileLists,
+			export: {family: 'llama'},
+			metrics: {loss, eval_loss: loss + 0.08},
+		};
+		writeFile(join(directory, 'config.json'), JSON.stringify(config, undefined, 2));
+		writeFile(join(directory, 'manifest.tmp'), JSON.stringify(manifest));
+		rename(join(directory, 'manifest.tmp'), join(directory, 'manifest.json'));
+	}
+
+	private directoryOf(saveNumber: number): string {
+		return join(this.root, `micro_${saveNumber * stepsPerSave}`);
+	}
+}
+
+function entryOf(bytes: Buffer, rank: number): FileEntry {
+	return {rank, bytes: bytes.length, sha256: createHash('sha256').update(bytes).digest('hex')};
+}

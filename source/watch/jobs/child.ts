@@ -1,0 +1,151 @@
+import {spawn} from 'node:child_process';
+import process from 'node:process';
+import * as v from 'valibot';
+import type {ErrorFields} from '../../core/errors.js';
+import {childVariable, ownCommandLine} from '../../storage/host/child-process.js';
+import {lowerPriority} from '../../storage/host/priority.js';
+import {type ChildMessage, type ParentMessage, childMessageSchema} from './messages.js';
+
+/** What a child process reported before it ended. */
+export type Outcome = {
+	/** One value for each line that the command would have printed with `--json`. Read them with `resultsOf`. */
+	results: readonly unknown[];
+	warnings: readonly string[];
+	/** The message of the error that it failed with. */
+	error?: string;
+	errorCode?: string;
+	errorFields?: ErrorFields;
+};
+
+type Failure = Pick<Outcome, 'error' | 'errorCode' | 'errorFields'>;
+
+export type Child = {
+	/** Never rejects. */
+	outcome: Promise<Outcome>;
+	send: (message: ParentMessage) => void;
+	cancel: () => void;
+};
+
+export type ChildOptions = {
+	/** Keeps the normal CPU priority, for short work that a person is waiting for. */
+	isUrgent?: boolean;
+	/** The child fails with `out-of-memory` if its heap would grow past this. */
+	heapBytes?: number;
+	onMessage?: (message: ChildMessage) => void;
+};
+
+const stderrCharactersKept = 4000;
+const largestHeapBytes = 4 * (2 ** 30);
+
+/** What all child processes so far have asked of buckets. */
+export const childTraffic = {requests: 0, bytes: 0};
+
+/** The results that have the shape of `schema`. */
+export function resultsOf<Result>({results}: Outcome, schema: v.GenericSchema<unknown, Result>): Result[] {
+	return results.flatMap(result => {
+		const parsed = v.safeParse(schema, result);
+		return parsed.success ? [parsed.output] : [];
+	});
+}
+
+/** Runs a ckptop command in its own process, so that the screen never waits and the memory is returned afterwards. */
+export function runChild(argv: readonly string[], {isUrgent, heapBytes, onMessage}: ChildOptions = {}): Child {
+	const [program, ...programArguments] = ownCommandLine();
+	const child = spawn(program, [...programArguments, ...argv], {
+		env: {...process.env, [childVariable]: '1', NODE_OPTIONS: nodeOptions(heapBytes)},
+		stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
+	});
+	if (!isUrgent && child.pid !== undefined) {
+		lowerPriority(child.pid);
+	}
+
+	let stderr = '';
+	child.stderr?.setEncoding('utf8').on('data', (text: string) => {
+		stderr = (stderr + text).slice(-stderrCharactersKept);
+	});
+
+	const results: unknown[] = [];
+	const warnings: string[] = [];
+	let failure: Failure | undefined;
+	let traffic = {requests: 0, bytes: 0};
+	child.on('message', (message: unknown) => {
+		if (!v.is(childMessageSchema, message)) {
+			return;
+		}
+
+		switch (message.type) {
+			case 'result': {
+				results.push(message.value);
+				break;
+			}
+
+			case 'warning': {
+				warnings.push(message.message);
+				break;
+			}
+
+			case 'error': {
+				failure ??= {error: message.message, errorCode: message.code, errorFields: message.fields};
+				break;
+			}
+
+			case 'traffic': {
+				childTraffic.requests += message.requests - traffic.requests;
+				childTraffic.bytes += message.bytes - traffic.bytes;
+				traffic = message;
+				break;
+			}
+
+			case 'progress': {
+				break;
+			}
+		}
+
+		onMessage?.(message);
+	});
+
+	const outcome = new Promise<Outcome>(resolve => {
+		child.on('error', error => {
+			const message = `The job could not be run: ${error.message}`;
+			resolve({results, warnings, error: message, errorCode: 'job-not-started'});
+		});
+		child.on('close', (status, signal) => {
+			// Verify and diff exit with 1 after reporting damage or a difference, which is still a result.
+			const hasFinished = status === 0 || (status === 1 && results.length > 0);
+			if (!hasFinished) {
+				failure ??= describeCrash(status, signal, stderr);
+			}
+
+			resolve({results, warnings, ...failure});
+		});
+	});
+
+	return {
+		outcome,
+		send(message) {
+			if (child.connected) {
+				// With a callback, a child that has just exited is not an uncaught error.
+				child.send(message, () => undefined);
+			}
+		},
+		cancel() {
+			child.kill('SIGTERM');
+		},
+	};
+}
+
+function nodeOptions(heapBytes = Infinity): string | undefined {
+	const inherited = process.env['NODE_OPTIONS'];
+	const limit = `--max-old-space-size=${Math.floor(heapBytes / (2 ** 20))}`;
+	return heapBytes < largestHeapBytes ? `${inherited ?? ''} ${limit}` : inherited;
+}
+
+function describeCrash(status: number | null, signal: string | null, stderr: string): Failure {
+	// V8 aborts the process when its heap is full, so this text is the only sign of the cause.
+	if (stderr.includes('JavaScript heap out of memory')) {
+		return {error: 'It needs more memory than is free above --memory-floor.', errorCode: 'out-of-memory'};
+	}
+
+	const ending = signal === null ? `ended with status ${status}` : `was killed by ${signal}`;
+	return {error: (signal === null && stderr.trim()) || `The job ${ending}.`, errorCode: 'job-crashed'};
+}
