@@ -52,13 +52,34 @@ say in which order bytes are needed: ranges whose moments overlap are read side 
 */
 export type ExpectedRead = {path: string; offset: number; length: number; from: number; until: number};
 
+/** What a back end can do. Code outside storage/ asks these, and never which back end it has. */
+export type Capabilities = {
+	/** A rename replaces a file or a directory in one step, so output can be staged and then swapped in. */
+	hasAtomicRename: boolean;
+	/** A file can be written at any offset, by several threads. Otherwise it is written from start to end. */
+	hasRandomWrites: boolean;
+	/** Symbolic links, hard links and mounts, by which one file may have several paths. */
+	hasLinks: boolean;
+	/** Its size and free space can be measured. */
+	hasFreeSpace: boolean;
+	/** The system reports changes in a directory, so it need not be polled. */
+	hasChangeEvents: boolean;
+	/** A directory has an mtime of its own. */
+	hasDirectoryTimes: boolean;
+	/** An equal `version` proves equal bytes, as an ETag does and an mtime does not. */
+	hasContentVersions: boolean;
+	/** Each call is a request over the network, which is slow, needs credentials and may be billed. */
+	isRemote: boolean;
+};
+
 /**
 A failure is an error whose `code` is an errno name, such as `ENOENT`.
 
 The synchronous calls serve the format readers and the workers. The asynchronous ones serve the watcher, which must go
 on answering keys while a filesystem hangs.
 */
-export type Storage = {
+export type BackEnd = {
+	capabilities: Capabilities;
 	/** Undefined if nothing is there. */
 	stat: (path: string, followsLinks: boolean) => Stats | undefined;
 	statAsync: (path: string, followsLinks: boolean) => Promise<Stats | undefined>;
