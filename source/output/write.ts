@@ -11,12 +11,12 @@ import {grouped, listSome} from '../core/text.js';
 import {commitToBucket, recover, refuseOverwrite, requireVacant, withFewWorkers} from './bucket.js';
 import {withTransaction} from './clean-up.js';
 import {type Guards, memoryNeeded, requireDisk, requireMemory} from './headroom.js';
-import {inputPaths, requireApart, requireNoInputIn} from './inputs.js';
+import {inputPaths, requireApart, requireNoInputIn} from './overlap.js';
 import {limitPermissions} from './permissions.js';
 import {type Outputs, leftoverWarnings, placementsOf} from './placement.js';
 import {findStagingHome} from './staging-home.js';
 
-export type WriteRequest = Guards & {
+export type ReviewRequest = Guards & {
 	/** The inputs as users named them. */
 	sources: string[];
 	destination: string;
@@ -30,7 +30,7 @@ export type WriteRequest = Guards & {
 	heldBytes?: (home: string, destination: string) => number;
 };
 
-export type Summary = {
+export type WriteSummary = {
 	tensors: number;
 	bytes: number;
 	files: Array<{name: string; bytes: number}>;
@@ -49,18 +49,18 @@ export type Review = {
 	/** The files and directories that the job reads. */
 	inputs: string[];
 	warnings: string[];
-	summary: Summary;
+	summary: WriteSummary;
 };
 
 /** What a writer tells of its job when it is done. `lines` are for people, and `details` for the JSON. */
-export type Report = Pick<Review, 'summary' | 'warnings'> & {
+export type WriteReport = Pick<Review, 'summary' | 'warnings'> & {
 	dst: string;
 	details: Conversion['details'];
 	lines: string[];
 };
 
 /** Applies the guards. Unless it is a dry run, it first clears up after any writer that was killed there. */
-export function reviewConversion(job: Conversion, request: WriteRequest): Review {
+export function reviewConversion(job: Conversion, request: ReviewRequest): Review {
 	const {plan, shape} = job;
 	const {overwrite = false, dryRun} = request;
 	const destination = realPath(request.destination);

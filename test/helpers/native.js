@@ -5,7 +5,7 @@ import {control, digested} from './engine.js';
 import {described, f32, readModel, safetensors} from './safetensors.js';
 import {makeTree} from './tree.js';
 import {zeros} from '#source/core/expression.js';
-import {fromTrainerNames} from '#source/models/pretraining/index.js';
+import {fromFrameworkNames} from '#source/models/pretraining/convert.js';
 import {compareTensors} from '#source/models/examine/compare.js';
 import {openCheckpoint} from '#source/saves/open.js';
 
@@ -35,7 +35,7 @@ export async function convert(source, values, {tensors, ...options} = {}) {
 	const checkpoint = openCheckpoint(source);
 	const config = values && configOf(values);
 	const model = {tensors: tensors ?? checkpoint.weights, config, files: [], warnings: [], details: {}};
-	return fromTrainerNames(checkpoint, model, {areEqual, ...options});
+	return fromFrameworkNames(checkpoint, model, {areEqual, ...options});
 }
 
 export const weightsOf = async source => digested(openCheckpoint(source).weights);

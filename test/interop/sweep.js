@@ -16,7 +16,7 @@ import {writingPlan} from '#source/engine/plan.js';
 import {identifyFamily} from '#source/models/transformers/index.js';
 import {compareTensors} from '#source/models/examine/compare.js';
 import {prepareExport} from '#source/models/conversions/export.js';
-import {readModelFiles} from '#source/models/assembly/files.js';
+import {readModelFiles} from '#source/models/model-files.js';
 import {openCheckpoint} from '#source/saves/open.js';
 
 const {values: options, positionals: classes} = parseArgs({

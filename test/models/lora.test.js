@@ -11,8 +11,8 @@ import {makeTree, writeTree} from '../helpers/tree.js';
 import {writingPlan} from '#source/engine/plan.js';
 import {prepareAverage} from '#source/models/conversions/average.js';
 import {prepareExport} from '#source/models/conversions/export.js';
-import {describeAdapter, describeAdapterConfig, formatAdapter} from '#source/models/adapters/describe.js';
-import {findInHubCache} from '#source/models/adapters/hub-cache.js';
+import {describeAdapter, describeAdapterConfig, formatAdapter} from '#source/models/lora/describe.js';
+import {findInHubCache} from '#source/models/hub-cache.js';
 import {openCheckpoint} from '#source/saves/open.js';
 
 const root = path.join(import.meta.dirname, '../fixtures/lora');

@@ -5,8 +5,8 @@ import {stringify} from 'yaml';
 import {digested} from '../helpers/engine.js';
 import {assertValues, blank, configOf, convert, nativeFixture, saveOf, weightsOf} from '../helpers/native.js';
 import {makeTree} from '../helpers/tree.js';
-import {toMegatron} from '#source/models/megatron/convert.js';
-import {withCommonVocabulary} from '#source/models/pretraining/index.js';
+import {toMegatron} from '#source/models/pretraining/megatron/convert.js';
+import {withCommonVocabulary} from '#source/models/pretraining/convert.js';
 import {openCheckpoint} from '#source/saves/open.js';
 
 const real = nativeFixture('megatron-qwen2');

@@ -3,7 +3,7 @@ import {digested} from '../helpers/engine.js';
 import {blank, configOf, convert, nativeFixture, weightsOf} from '../helpers/native.js';
 import {named} from '#source/core/expression.js';
 import {reshape, slice} from '#source/core/views.js';
-import {toTorchtitan} from '#source/models/torchtitan/convert.js';
+import {toTorchtitan} from '#source/models/pretraining/torchtitan/convert.js';
 import {openCheckpoint} from '#source/saves/open.js';
 
 const llama = nativeFixture('torchtitan-llama');

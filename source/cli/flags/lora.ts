@@ -1,7 +1,7 @@
 import {type Command, InvalidArgumentError, Option} from 'commander';
 import {UsageError} from '../../core/errors.js';
-import {findInHubCache} from '../../models/adapters/hub-cache.js';
-import type {LoraOptions} from '../../models/adapters/options.js';
+import {findInHubCache} from '../../models/hub-cache.js';
+import type {LoraOptions} from '../../models/lora/options.js';
 import {exists} from '../../storage/files.js';
 import {isUrl} from '../../storage/location.js';
 import {number, path} from './common.js';

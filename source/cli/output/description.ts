@@ -4,7 +4,7 @@ import type {Tensor} from '../../core/checkpoint.js';
 import {bytesOf, piecesOf} from '../../core/pieces.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {Description} from '../../models/examine/inspect.js';
-import {formatAdapter} from '../../models/adapters/describe.js';
+import {formatAdapter} from '../../models/lora/describe.js';
 import {basename} from '../../storage/location.js';
 import {formatShape, formatSize, grouped, plural} from '../../core/text.js';
 import {columns} from './columns.js';

@@ -1,14 +1,14 @@
-import type {Report, Review} from '../../output/write.js';
+import type {WriteReport, Review} from '../../output/write.js';
 import {peakRssKb} from '../../storage/host/memory.js';
 import type {Conversion} from '../../models/conversions/conversion.js';
 import {formatSize, plural} from '../../core/text.js';
 import {columns} from './columns.js';
 import {printResult, warn} from './print.js';
 
-export type ReviewedConversion = {job: Conversion; review: Review; report: Report};
+export type ReviewedConversion = {job: Conversion; review: Review; report: WriteReport};
 
 type Outcome = {
-	report: Report;
+	report: WriteReport;
 	/** The warnings that came up during the write, such as an overflow. */
 	later: string[];
 	/** By default, the time and the memory of this process. */
@@ -42,7 +42,7 @@ export function printWritten(outcome: Outcome, {json, dryRun = false}: {json?: b
 
 const filesShown = 20;
 
-function describePlan({files, bytes, memory_needed, memory_available, disk_free}: Report['summary']): string[] {
+function describePlan({files, bytes, memory_needed, memory_available, disk_free}: WriteReport['summary']): string[] {
 	const lines = columns(files.slice(0, filesShown).map(file => ['', file.name, formatSize(file.bytes)]), [2]);
 	if (files.length > filesShown) {
 		lines.push(`  and ${plural(files.length - filesShown, 'more file')}`);

@@ -15,7 +15,7 @@ import {requireLocal} from '../../storage/local/disk.js';
 import * as path from '../../storage/location.js';
 import {idsOf, requireSlurm} from '../../output/slurm/client.js';
 import {followJobs} from '../../output/slurm/follow.js';
-import type {WriteRequest} from '../../output/write.js';
+import type {ReviewRequest} from '../../output/write.js';
 import {stateDirectory} from '../../runs/ledger/directory.js';
 import type {
 	JsonFlag, ReadFlags, SourceFlags, WriteFlags,
@@ -32,7 +32,7 @@ type Flags = JsonFlag & ReadFlags & SplitFlags;
 
 type VerifyFlags = Flags & SourceFlags & {statistics?: boolean};
 
-type Planner = (control: Control, heldBytes: WriteRequest['heldBytes']) => Promise<ReviewedConversion>;
+type Planner = (control: Control, heldBytes: ReviewRequest['heldBytes']) => Promise<ReviewedConversion>;
 
 /** Where the plan is saved, and the memory that each part needs. */
 type Site = {home: string; memory: number};

@@ -1,5 +1,5 @@
 import process from 'node:process';
-import {type WriteRequest, reviewConversion, writeConversion} from '../../output/write.js';
+import {type ReviewRequest, reviewConversion, writeConversion} from '../../output/write.js';
 import type {Control} from '../../engine/control.js';
 import type {Conversion} from '../../models/conversions/conversion.js';
 import type {WriteFlags} from '../flags/common.js';
@@ -29,7 +29,7 @@ export async function runWriter(writer: Writer, flags: WriteFlags & SplitFlags):
 	const json = flags.json === true || (writer.isJsonInPipe === true && !process.stdout.isTTY);
 	if (isSplit(flags)) {
 		const {writeInParts} = await import('./parts.js');
-		const plan = async (control: Control, heldBytes: WriteRequest['heldBytes']): Promise<ReviewedConversion> =>
+		const plan = async (control: Control, heldBytes: ReviewRequest['heldBytes']): Promise<ReviewedConversion> =>
 			planWriter(writer, {...flags, heldBytes}, control);
 		return withInputs(sources, async () => writeInParts(writer, plan, {...flags, json}));
 	}
@@ -45,7 +45,7 @@ export async function runWriter(writer: Writer, flags: WriteFlags & SplitFlags):
 
 async function planWriter(
 	writer: Writer,
-	flags: WriteFlags & Pick<WriteRequest, 'heldBytes'>,
+	flags: WriteFlags & Pick<ReviewRequest, 'heldBytes'>,
 	control: Control,
 ): Promise<ReviewedConversion> {
 	const {phase, sources, destination} = writer;

@@ -1,7 +1,7 @@
 import {Buffer} from 'node:buffer';
 import {type Dtype, isFloat, widthOf} from '../../core/dtypes.js';
 import type {Comparison} from '../steps.js';
-import {convert} from './cast.js';
+import {convert} from './floats.js';
 import {kernels} from './kernels.js';
 import {bytesAt, doublesAt, withBuffer, zeroAfter} from './memory.js';
 import type {Values} from './scan.js';

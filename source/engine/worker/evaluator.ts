@@ -4,14 +4,14 @@ import {type Computed, type View, isStored, isView} from '../../core/expression.
 import {evaluatedBox} from '../../core/inputs.js';
 import {type Placement, isContiguous, placementsOf} from '../../core/placements.js';
 import type {StepExpression, StepTensor} from '../steps.js';
-import {convert} from './cast.js';
-import {addUpdate} from './low-rank.js';
+import {convert} from './floats.js';
+import {addUpdate} from '../operations/add-low-rank.js';
 import {bytesAt, withBuffer, withoutOverrun} from './memory.js';
 import type {Reader} from './reader.js';
 import {countNonFinite} from './scan.js';
-import {setNormsInto} from './set-norms.js';
+import {setNormsInto} from '../operations/set-norms.js';
 import {copyInMemory, stridedCopy} from './strided-copy.js';
-import {sumInto} from './weighted-sum.js';
+import {sumInto} from '../operations/weighted-sum.js';
 import {windowsOf} from './windows.js';
 
 /** Evaluates boxes of expressions in a worker's memory. */

@@ -1,7 +1,7 @@
 import {crc32} from 'node:zlib';
 import {type Dtype, isFloat, widthOf} from '../../core/dtypes.js';
 import type {Scan} from '../steps.js';
-import {chunksOf, skip, withDoubles} from './cast.js';
+import {chunksOf, skip, withDoubles} from './floats.js';
 import {dtypeCodeOf, kernels} from './kernels.js';
 import {bytesAt, doublesAt, withBuffer, zeroAfter} from './memory.js';
 

@@ -5,7 +5,7 @@ import {stateName} from '../../formats/boostr/state.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {join} from '../../storage/location.js';
 import {requireConvertible} from '../../saves/open.js';
-import {wholeTensors} from '../assembly/shards.js';
+import {wholeTensors} from '../writers/shards.js';
 import {type Conversion, copiedSideFile} from './conversion.js';
 
 /** Joins the ranks of a boostr checkpoint into the three files that a single rank saves. */

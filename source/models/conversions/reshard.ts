@@ -9,8 +9,8 @@ import {basename, dirname, join} from '../../storage/location.js';
 import {grouped, listSome} from '../../core/text.js';
 import {carriedRecord, takeInventory} from '../../saves/inventory.js';
 import {locateCheckpoint, openCheckpoint, requireConvertible, requireSound} from '../../saves/open.js';
-import {configAndTokenizerOf} from '../assembly/files.js';
-import {warningsOf} from '../examine/describe-verdict.js';
+import {configAndTokenizerOf} from '../model-files.js';
+import {warningsOf} from '../examine/checkpoint-facts.js';
 import type {Conversion} from './conversion.js';
 import {inDirectory, reshardSideFiles} from './reshard-side-files.js';
 

@@ -4,7 +4,7 @@ import type {Control} from '../../engine/control.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {describeHeader, isSameHeader} from '../../formats/reading/tensor-set.js';
 import {requireConvertible} from '../../saves/open.js';
-import {type InputOptions, mapInputs} from '../assembly/inputs.js';
+import {type InputOptions, mapInputs} from '../mapping/map-inputs.js';
 import {compareTensors} from './compare.js';
 
 /** A figure that is not finite, as for a change from zeros or to NaN, is null. */

@@ -14,7 +14,7 @@ import type {OpenSave} from '../../saves/save.js';
 /** `norm` and `max_abs` are those of the finite values. */
 export type Figures = {norm: number; max_abs: number; nan: number; inf: number};
 
-export type Statistics = Figures & {
+export type TensorStatistics = Figures & {
 	dtype: Dtype;
 	/** Equal for two saves of a run if the tensor's bytes are. */
 	checksum: number;
@@ -129,7 +129,7 @@ export class Findings {
 		return createHash('sha256').update(JSON.stringify(checksums)).digest('hex');
 	}
 
-	statistics(): Record<string, Statistics> {
+	statistics(): Record<string, TensorStatistics> {
 		return Object.fromEntries(this.weights().map(({tensor, total, checksum, experts}) => [
 			tensor.name,
 			{...figuresOf(total), dtype: tensor.dtype, checksum, experts: experts?.map(scan => figuresOf(scan))},

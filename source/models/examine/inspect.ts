@@ -7,10 +7,10 @@ import type {Control} from '../../engine/control.js';
 import {readingPlan} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {familyOf} from '../../formats/hf/config.js';
-import {type NativeTrainer, trainerOf} from '../pretraining/recognise.js';
+import {type PretrainingFramework, frameworkOf} from '../pretraining/recognise.js';
 import {relative} from '../../storage/location.js';
-import {type AdapterSummary, describeAdapter} from '../adapters/describe.js';
-import {baseOf, warningsOf} from './describe-verdict.js';
+import {type AdapterSummary, describeAdapter} from '../lora/describe.js';
+import {baseOf, warningsOf} from './checkpoint-facts.js';
 
 export type ListedWeights = Record<string, {dtype: string; shape: number[]; sha256?: string}>;
 
@@ -18,7 +18,7 @@ export type ListedWeights = Record<string, {dtype: string; shape: number[]; sha2
 export type Description = {
 	format: string;
 	/** The trainer whose own names the weights have. */
-	trainer: NativeTrainer | null;
+	trainer: PretrainingFramework | null;
 	/** The run's degrees of tensor, pipeline and other parallelism, where the trainer saves them. */
 	parallel_sizes: Record<string, number> | null;
 	adapter: AdapterSummary | null;
@@ -46,7 +46,7 @@ export async function describeCheckpoint(checkpoint: OpenCheckpoint): Promise<De
 	// No weights may also mean that they could not be listed, and then a count of 0 would mislead.
 	const isKnownEmpty = format !== 'energon' && checkpoint.unconvertible === undefined && problems.length === 0;
 	const areWeightsKnown = weights.length > 0 || isKnownEmpty;
-	const trainer = trainerOf(checkpoint);
+	const trainer = frameworkOf(checkpoint);
 	const base = baseOf(checkpoint);
 	const warnings = [...checkpoint.warnings, ...warningsOf(checkpoint)];
 	const {export_family: _, ...details} = checkpoint.details;
@@ -76,7 +76,7 @@ export async function describeCheckpoint(checkpoint: OpenCheckpoint): Promise<De
 
 // Damaged settings get a warning, since the rest of the description still holds.
 async function parallelSizesOf(checkpoint: OpenCheckpoint, warnings: string[]): Promise<Description['parallel_sizes']> {
-	const {readParallelSizes} = await import('../megatron/settings.js');
+	const {readParallelSizes} = await import('../pretraining/megatron/settings.js');
 	try {
 		return await readParallelSizes(checkpoint) ?? null;
 	} catch (error) {

@@ -10,8 +10,8 @@ import {parseSaveName} from '../../saves/names.js';
 import {neighboursOf} from '../../saves/neighbours.js';
 import {locateCheckpoint} from '../../saves/open.js';
 import {type OpenSave, openSave, withFolders} from '../../saves/save.js';
-import {baseOf, warningsOf} from './describe-verdict.js';
-import {Findings, type Statistics} from './findings.js';
+import {baseOf, warningsOf} from './checkpoint-facts.js';
+import {Findings, type TensorStatistics} from './findings.js';
 
 export type Verdict = {
 	/** Where the main model's data lies. */
@@ -31,7 +31,7 @@ export type Verdict = {
 	lacks?: string[];
 	/** Files in the save that have no role, or no structure that ckptop can check. */
 	unchecked?: string[];
-	statistics?: Record<string, Statistics>;
+	statistics?: Record<string, TensorStatistics>;
 };
 
 export type VerifyOptions = {

@@ -3,8 +3,8 @@ import {UserError} from '../../core/errors.js';
 import {type Expression, named} from '../../core/expression.js';
 import {groupBy} from '../../core/collections.js';
 import type {Settings} from './settings.js';
-import {StateDict} from './state-dict.js';
-import {findTargets} from './targets.js';
+import {StateDict} from './merge/state-dict.js';
+import {findTargets} from './merge/targets.js';
 import {type AdapterTensors, type Layer, holdsBase, isInLayer, lastPartOf, moduleOf, peftPrefix} from './tensors.js';
 
 const isVocabularyModule = (module: string): boolean => /^(?:embed_tokens|lm_head)$/.test(lastPartOf(module));

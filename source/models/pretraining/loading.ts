@@ -1,7 +1,7 @@
 // How a trainer loads what a writer made.
 import {join as joinWords} from 'shlex';
 import type {WriterName, WrittenFiles} from '../writers/index.js';
-import {isIterationName, trackerFile} from '../writers/megatron-files.js';
+import {isIterationName, trackerFile} from './megatron/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 
 /** A trainer takes `flags` on its command line, or else needs a line of `python`. */

@@ -1,10 +1,10 @@
 // Tells from the weights' names which trainer saved them.
 import type {Header} from '../../core/expression.js';
 
-export type NativeTrainer = 'megatron' | 'torchtitan';
+export type PretrainingFramework = 'megatron' | 'torchtitan';
 export type TitanRelease = 'torchtitan-0.2' | 'torchtitan-0.3' | 'torchtitan-0.4';
 
-export const trainerNames = {megatron: 'Megatron', torchtitan: 'torchtitan'} as const;
+export const frameworkTitles = {megatron: 'Megatron', torchtitan: 'torchtitan'} as const;
 
 // These also match models that no rule converts, such as Megatron's BERT, so that those are refused.
 const megatronName = /\.self_attention\.linear_(?:qkv|proj)\.|^(?:language_model\.)?embedding\.word_embeddings\./;
@@ -12,7 +12,7 @@ const titanName = /^tok_embeddings\.weight$/;
 
 const hasName = (weights: Header[], pattern: RegExp): boolean => weights.some(({name}) => pattern.test(name));
 
-export function trainerOf({weights}: {weights: Header[]}): NativeTrainer | undefined {
+export function frameworkOf({weights}: {weights: Header[]}): PretrainingFramework | undefined {
 	if (hasName(weights, megatronName)) {
 		return 'megatron';
 	}

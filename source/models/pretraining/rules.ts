@@ -4,7 +4,7 @@ import {UserError} from '../../core/errors.js';
 import {type Expression, named, zeros} from '../../core/expression.js';
 import {select, stack} from '../../core/views.js';
 import {formatShape, listSome} from '../../core/text.js';
-import type {Model} from '../mapped-model.js';
+import type {Model} from '../model.js';
 import type {Architecture} from './architecture.js';
 import {type Layout, interleavedRope, unchanged} from './layouts.js';
 import {embeddingName, headName, isPerExpert, savedNames, weightShapes} from './shapes.js';

@@ -4,9 +4,9 @@ import type {Expression} from '../../core/expression.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {Config} from '../../formats/hf/config.js';
 import {type WriteRequest, type WriterName, type WrittenFiles, writers} from '../writers/index.js';
-import {hasMegatronLayout} from '../writers/megatron-files.js';
+import {hasMegatronLayout} from './megatron/files.js';
 import {describeLoading} from './loading.js';
-import {titanReleaseOf, trainerOf} from './recognise.js';
+import {titanReleaseOf, frameworkOf} from './recognise.js';
 
 export type TargetRequest = WriteRequest & {config: Config | undefined; source: OpenCheckpoint};
 
@@ -40,7 +40,7 @@ export async function writeAs(target: WriterName, request: TargetRequest): Promi
 }
 
 function loaderOfNames({tensors, source}: TargetRequest): WriterName {
-	const trainer = trainerOf({weights: tensors});
+	const trainer = frameworkOf({weights: tensors});
 	// Weights that lay deeper in the state dict, as an EMA copy does, stay there, where torchtitan does not look.
 	const isNested = [...source.storedPaths?.().values() ?? []].some(path => path.length > 1);
 	if (trainer === 'torchtitan' && !(isNested && source.format === 'dcp')) {
@@ -60,10 +60,10 @@ async function withTrainerNames(
 	}
 
 	if (target === 'megatron') {
-		const {toMegatron} = await import('../megatron/convert.js');
+		const {toMegatron} = await import('./megatron/convert.js');
 		return {loader: target, ...toMegatron(tensors, config)};
 	}
 
-	const {toTorchtitan} = await import('../torchtitan/convert.js');
+	const {toTorchtitan} = await import('./torchtitan/convert.js');
 	return {loader: target, ...toTorchtitan(tensors, config, target)};
 }

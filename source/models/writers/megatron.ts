@@ -10,7 +10,7 @@ import type {OpenCheckpoint} from '../../formats/format.js';
 import {withPaths} from './dcp.js';
 import {
 	backendsFile, commonStateFile, commonStateKey, isIterationName, runConfigFile, trackerFile,
-} from './megatron-files.js';
+} from '../pretraining/megatron/files.js';
 import type {WriteRequest, WrittenFiles} from './index.js';
 
 const backends = {

@@ -2,7 +2,7 @@
 // Each function returns what to tell users. If it fails, the parts' work is kept for the next try.
 import {type PendingUpload, commitToBucket} from '../bucket.js';
 import {tryCleanUp} from '../clean-up.js';
-import {requireNoInputIn} from '../inputs.js';
+import {requireNoInputIn} from '../overlap.js';
 import {limitPermissions} from '../permissions.js';
 import {placementsOf} from '../placement.js';
 import {type Plan, isManifest} from '../../engine/plan.js';

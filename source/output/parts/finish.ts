@@ -1,6 +1,6 @@
 import {UserError} from '../../core/errors.js';
 import {tryCleanUp} from '../clean-up.js';
-import {type Report, overflowWarnings} from '../write.js';
+import {type WriteReport, overflowWarnings} from '../write.js';
 import type {Control} from '../../engine/control.js';
 import type {Verdict, verifyCheckpoint} from '../../models/examine/verify.js';
 import {exists, remove} from '../../storage/files.js';
@@ -12,15 +12,15 @@ import {type PartRecord, findingsIn} from './part-record.js';
 import {readRecord, writeRecord} from './records.js';
 import {type SavedPlan, type Verifying, type Writing, loadPlan, missingParts, writesToBucket} from './saved-plan.js';
 
-export type Written = {kind: 'write'; report: Report; later: string[]; seconds: number; peakRssKb: number};
+export type Written = {kind: 'write'; report: WriteReport; later: string[]; seconds: number; peakRssKb: number};
 
-export type Result = Written | {kind: 'verify'; verdict: Verdict; statistics?: boolean};
+export type PlanResult = Written | {kind: 'verify'; verdict: Verdict; statistics?: boolean};
 
 /** `verify` is passed in so that the caller can store the verdict. */
 type Verifier = {verify: typeof verifyCheckpoint; control: Control};
 
 /** Commits the output or gives the verdict, once every part is done. Run again, it returns the same result. */
-export async function finishPlan(directory: PlanDirectory, verifier: Verifier): Promise<Result> {
+export async function finishPlan(directory: PlanDirectory, verifier: Verifier): Promise<PlanResult> {
 	if (directory.has('result')) {
 		return readResult(directory);
 	}
@@ -40,7 +40,7 @@ export async function finishPlan(directory: PlanDirectory, verifier: Verifier): 
 	return result;
 }
 
-export const readResult = (directory: PlanDirectory): Result => readRecord(directory.record('result')) as Result;
+export const readResult = (directory: PlanDirectory): PlanResult => readRecord(directory.record('result')) as PlanResult;
 
 /** What it means for the user that the plan is not finished. */
 export function consequenceOf({purpose}: SavedPlan): string {
@@ -95,7 +95,7 @@ async function finishVerifying(
 	{source, key, manifest, statistics}: Verifying,
 	directory: PlanDirectory,
 	{verify, control}: Verifier,
-): Promise<Result> {
+): Promise<PlanResult> {
 	const verdict = await verify(source, {
 		key,
 		manifest,

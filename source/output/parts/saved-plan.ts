@@ -5,7 +5,7 @@ import {
 import {type Plan, outputBytes} from '../../engine/plan.js';
 import type {Split} from '../../engine/split.js';
 import type {Conversion} from '../../models/conversions/conversion.js';
-import type {Report} from '../write.js';
+import type {WriteReport} from '../write.js';
 import {abortPending} from '../bucket.js';
 import {isUrl} from '../../storage/location.js';
 import {PlanDirectory} from './directory.js';
@@ -21,7 +21,7 @@ export type Writing = {
 	overwrite: boolean;
 	/** The files and directories that the plan reads. */
 	inputs: string[];
-	report: Report;
+	report: WriteReport;
 };
 
 export type Verifying = {kind: 'verify'; source: string; key?: string; manifest?: string; statistics?: boolean};

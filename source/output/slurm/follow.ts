@@ -2,7 +2,7 @@ import {setTimeout} from 'node:timers/promises';
 import {UserError, messageOf} from '../../core/errors.js';
 import type {Control} from '../../engine/control.js';
 import {type PlanDirectory, noPlanError} from '../parts/directory.js';
-import {type Result, consequenceOf, readResult} from '../parts/finish.js';
+import {type PlanResult, consequenceOf, readResult} from '../parts/finish.js';
 import {createProgressReader} from '../parts/progress.js';
 import {type SavedPlan, missingParts} from '../parts/saved-plan.js';
 import {type SlurmJobs, cancel, idsOf, listJobs} from './client.js';
@@ -17,7 +17,7 @@ const controllerOutageMilliseconds = 600_000;
 const cancelMilliseconds = 15_000;
 
 /** Waits for the jobs and returns their result. Aborting `control.signal` cancels them. */
-export async function followJobs(submission: Submission, control: Control): Promise<Result> {
+export async function followJobs(submission: Submission, control: Control): Promise<PlanResult> {
 	const {saved, directory, jobs} = submission;
 	const entries = await waitForJobs(submission, control);
 	if (control.signal?.aborted === true || entries.some(entry => isStuck(entry))) {

@@ -1,0 +1,79 @@
+import {UserError} from '../../core/errors.js';
+import type {OpenCheckpoint} from '../../formats/format.js';
+import {type Settings, requireLora} from './settings.js';
+import {type AdapterTensors, adapterNamesOf, isLoraTensor, sortAdapterTensors} from './tensors.js';
+import {isDirectory, namesIn} from '../../storage/files.js';
+import {basename, dirname, join} from '../../storage/location.js';
+import {listSome} from '../../core/text.js';
+import {requireConvertible} from '../../saves/open.js';
+import {stripPrefix} from '../mapping/prefix.js';
+import type {LoraOptions} from './options.js';
+import {findSettingsFile, givenSettingsFile, readSettings, verlRecordName} from './settings-file.js';
+
+export type Adapter = {checkpoint: OpenCheckpoint; tensors: AdapterTensors; settings: Settings; warnings: string[]};
+
+/** A checkpoint's adapter with its settings, in which alpha is always known. */
+export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions & {stripPrefix?: string}): Adapter {
+	const {weights: stored, path} = requireConvertible(checkpoint);
+	const {model} = stripPrefix({tensors: stored, warnings: checkpoint.warnings}, options.stripPrefix);
+	const weights = model.tensors;
+	const names = adapterNamesOf(weights);
+	const name = options.adapter ?? names[0];
+	const {adapterConfig: given} = options;
+	const file = given === undefined ? findSettingsFile(path, name) : givenSettingsFile(given);
+	const recorded = file === undefined ? {unknown: []} : readSettings(file);
+	requireLora(recorded);
+	if (!weights.some(weight => isLoraTensor(weight))) {
+		throw notAnAdapter(path);
+	}
+
+	const tensors = sortAdapterTensors(weights, path, options.adapter);
+	if (names.length === 0 && options.adapter !== undefined && ![basename(path), 'default'].includes(options.adapter)) {
+		const message = `${path} holds one adapter, which has no name. peft saves ${options.adapter} in a folder of `
+			+ 'that name: give that folder, without --adapter.';
+		throw new UserError('unknown-adapter', message, {path, adapters: []});
+	}
+
+	// The config at the top of a save is the default adapter's, whichever one was picked.
+	const isAnothers = names.length > 1 && name !== 'default' && options.adapterConfig === undefined
+		&& file !== undefined && basename(dirname(file)) !== name;
+	const {settings, warnings} = withAlpha(isAnothers ? {unknown: []} : recorded, path, options.loraAlpha);
+	if (tensors.outside.length > 0) {
+		warnings.push(`Left out ${listSome(tensors.outside)}, which ${path} holds beside the PeftModel.`);
+	}
+
+	return {checkpoint, tensors, settings, warnings: [...model.warnings, ...warnings]};
+}
+
+function withAlpha(recorded: Settings, path: string, given?: number): Pick<Adapter, 'settings' | 'warnings'> {
+	const stated = recorded.lora_alpha ?? undefined;
+	const alpha = given ?? stated;
+	if (alpha === undefined) {
+		const message = `${recorded.path ?? path} does not record lora_alpha, which scales the adapter. `
+			+ 'Give the value that it was trained with as --lora-alpha N, or its config as --adapter-config FILE.';
+		throw new UserError('unknown-alpha', message, {path});
+	}
+
+	const warnings: string[] = [];
+	if (stated !== undefined && alpha !== stated) {
+		warnings.push(`--lora-alpha ${alpha} replaces the ${stated} that ${recorded.path} records.`);
+	}
+
+	if (recorded.path === undefined) {
+		const advice = 'If it was trained with use_rslora or an alpha_pattern, give its config with --adapter-config.';
+		warnings.push(`Without an adapter_config.json, each layer is scaled by ${alpha} / its rank. ${advice}`);
+	}
+
+	return {settings: {...recorded, lora_alpha: alpha}, warnings};
+}
+
+export const hasPeftConfig = ({path}: Settings): boolean => path !== undefined && basename(path) !== verlRecordName;
+
+function notAnAdapter(path: string): UserError {
+	const file = isDirectory(path) ? namesIn(path).find(name => name.startsWith('adapter_model.')) : undefined;
+	const message = file === undefined
+		? `${path} holds no LoRA adapter: none of its tensors is a lora_A or a lora_B.`
+		: `${path} holds both a model and an adapter, and the model may be merged already. `
+			+ `If it is not, give ${join(path, file)} as the source, with --base ${path}`;
+	return new UserError('not-an-adapter', message, {path});
+}

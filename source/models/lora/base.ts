@@ -1,0 +1,52 @@
+// The model that an adapter is merged into.
+import {UserError} from '../../core/errors.js';
+import type {Expression} from '../../core/expression.js';
+import type {OpenCheckpoint} from '../../formats/format.js';
+import type {Config} from '../../formats/hf/config.js';
+import {isLoraTensor} from './tensors.js';
+import {exists} from '../../storage/files.js';
+import {openCheckpoint, requireConvertible} from '../../saves/open.js';
+import {isQuantisedWeight} from '../precision.js';
+import {findModel, hubCacheDirectory, isHubId} from '../hub-cache.js';
+import type {Adapter} from './adapter.js';
+
+/** The base that the adapter's config names, if it is on this machine. */
+export function findRecordedBase({settings}: Adapter): string | undefined {
+	return findModel(settings.base_model_name_or_path ?? '', settings.revision ?? undefined);
+}
+
+export function missingBase({checkpoint: {path}, settings}: Adapter): UserError {
+	const name = settings.base_model_name_or_path ?? '';
+	const notCached = `is neither a directory here nor in the cache ${hubCacheDirectory()}`;
+	const places = isHubId(name) ? notCached : 'does not exist';
+	const fact = name === '' ? 'does not say which model that is' : `its base, ${name}, ${places}`;
+	const message = `${path} holds an adapter without its base, and ${fact}. Give the base with --base DIR.`;
+	return new UserError('base-not-found', message, {path, base: name || null});
+}
+
+export function openBase(path: string): OpenCheckpoint {
+	if (!exists(path)) {
+		const message = `--base needs a model's directory, or the id of a model in the cache ${hubCacheDirectory()}, `
+			+ `but there is no ${path}. Nothing is downloaded.`;
+		throw new UserError('not-found', message, {path});
+	}
+
+	const base = requireConvertible(openCheckpoint(path));
+	if (base.weights.some(weight => isLoraTensor(weight))) {
+		const message = `The base ${path} holds an adapter itself. Merge that first, and give the result as --base.`;
+		throw new UserError('base-mismatch', message, {path});
+	}
+
+	return base;
+}
+
+export function requireUnquantised(path: string, weights: Expression[], config: Config | undefined): void {
+	const quantised = weights.find(weight => isQuantisedWeight(weight));
+	const isStated = (config?.values['quantization_config'] ?? null) !== null;
+	if (quantised ?? isStated) {
+		const sign = quantised ? `${quantised.name} is ${quantised.dtype}` : 'it has a quantization_config';
+		const message = `The base in ${path} is quantised (${sign}), so an update cannot be added to it. `
+			+ 'Merge into the unquantised model with --base. From a whole training state, take --adapter-only first.';
+		throw new UserError('quantised-base', message, {path, tensor: quantised?.name ?? null});
+	}
+}

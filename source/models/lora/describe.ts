@@ -1,0 +1,89 @@
+// What inspect, the list and the details say about an adapter. A damaged one is described as far as it can be.
+import {UserError} from '../../core/errors.js';
+import type {Checkpoint} from '../../core/checkpoint.js';
+import type {Settings} from './settings.js';
+import {
+	type AdapterTensors, adapterNamesOf, holdsBase, isLoraTensor, lastPartOf, sortAdapterTensors,
+} from './tensors.js';
+import {listSome} from '../../core/text.js';
+import {findSettingsFile, readSettings} from './settings-file.js';
+
+/** It is printed as JSON as it is. */
+export type AdapterSummary = {
+	rank: number | null;
+	alpha: number | null;
+	/** The last part of each adapted module's name, such as `q_proj`. */
+	targets: string[];
+	/** The recorded `base_model_name_or_path`. */
+	base: string | null;
+	/** Whether the checkpoint has the base's weights too. Null if only the config was read. */
+	holds_base: boolean | null;
+	variants: Array<'dora' | 'rslora'>;
+};
+
+export function summaryOf(tensors: AdapterTensors | undefined, settings: Settings | undefined): AdapterSummary {
+	const layers = tensors?.layers ?? [];
+	const modules = settings?.target_modules ?? [];
+	// A single string is a regular expression.
+	const statedTargets = typeof modules === 'string'
+		? [modules]
+		: [...modules, ...settings?.target_parameters ?? []].map(name => lastPartOf(name));
+	const isDora = settings?.use_dora ?? layers.some(({magnitude}) => magnitude);
+	// The factors of fused experts are as many times as long as there are experts, so the shortest shows the rank.
+	const [rank] = layers.map(({down}) => down.shape[0] ?? 0).toSorted((a, b) => a - b);
+	const base = settings?.base_model_name_or_path ?? '';
+	return {
+		rank: settings?.r ?? rank ?? null,
+		alpha: settings?.lora_alpha ?? null,
+		targets: [...new Set(tensors ? layers.map(({module}) => targetName(module)) : statedTargets)].toSorted(),
+		base: base === '' ? null : base,
+		holds_base: tensors ? holdsBase(tensors) : null,
+		variants: (['dora', 'rslora'] as const).filter(variant => variant === 'dora' ? isDora : settings?.use_rslora),
+	};
+}
+
+// An entry of a Sequential is known by the name before its number, as in `to_out.0`.
+const targetName = (module: string): string => /[^.]+(?:\.\d+)*$/.exec(module)?.[0] ?? module;
+
+export function describeAdapter({weights, path}: Pick<Checkpoint, 'weights' | 'path'>): AdapterSummary | undefined {
+	if (!weights.some(weight => isLoraTensor(weight))) {
+		return undefined;
+	}
+
+	const names = adapterNamesOf(weights);
+	const name = names.includes('default') ? 'default' : names[0];
+	return summaryOf(unlessRefused(() => sortAdapterTensors(weights, path, name)), settingsAt(path, name));
+}
+
+/** Reads only the adapter's config, so it is cheap enough for every row of a listing. */
+export function describeAdapterConfig(directory: string): AdapterSummary | undefined {
+	const settings = settingsAt(directory);
+	return settings && (settings.peft_type ?? 'LORA') === 'LORA' ? summaryOf(undefined, settings) : undefined;
+}
+
+export function formatAdapter({rank, alpha, targets, base, variants}: AdapterSummary): string {
+	const kind = `${variants.includes('rslora') ? 'rs' : ''}${variants.includes('dora') ? 'DoRA' : 'LoRA'}`;
+	const sizes = `${kind} rank ${rank ?? 'unknown'}, alpha ${alpha ?? 'unknown'}`;
+	const withTargets = targets.length > 0 ? `${sizes}, on ${listSome(targets, 8)}` : sizes;
+	return base === null ? withTargets : `${withTargets}; base ${base}`;
+}
+
+export function settingsAt(path: string, adapter?: string): Settings | undefined {
+	return unlessRefused(() => {
+		const file = findSettingsFile(path, adapter);
+		return file === undefined ? undefined : readSettings(file);
+	});
+}
+
+/** Undefined if `read` refuses its input. */
+export function unlessRefused<Result>(read: () => Result): Result | undefined {
+	try {
+		return read();
+	} catch (error) {
+		if (error instanceof UserError) {
+			return undefined;
+		}
+
+		throw error;
+	}
+}

@@ -1,0 +1,188 @@
+// What peft's `merge_and_unload` does to a base's state dict.
+import {sameNumbers} from '../../../core/box.js';
+import type {FloatDtype} from '../../../core/dtypes.js';
+import {UserError} from '../../../core/errors.js';
+import type {Expression} from '../../../core/expression.js';
+import {asRecord} from '../../../formats/codecs/json.js';
+import {formatShape} from '../../../core/text.js';
+import {type Settings, isListed, scaleOf, statedRank} from '../settings.js';
+import {StateDict} from './state-dict.js';
+import {type Target, findTargets, noTarget, wrongBaseAdvice} from './targets.js';
+import {type AdapterTensors, type Layer, isInLayer, moduleOf} from '../tensors.js';
+import {type Replacement, type TieRequest, settleTies} from './ties.js';
+import {mergedBias, mergedWeight, withTokenRows} from './updates.js';
+
+export type MergeRequest = TieRequest & {
+	adapter: AdapterTensors;
+	settings: Settings;
+	/** The base's tensors under their stored names. Absent if `adapter.weights` is the whole base. */
+	base?: Expression[];
+};
+
+export type Merged = {
+	/** Under the names that they have in memory. */
+	tensors: Expression[];
+	/** Set if the adapter trained one of two tied weights by itself. */
+	isUntied: boolean;
+	/** Weights of `modules_to_save` that the base lacks, or has in another size: a classifier's, for one. */
+	newHead: Expression[];
+	warnings: string[];
+};
+
+export async function mergeAdapter(request: MergeRequest): Promise<Merged> {
+	const {weights, layers} = loadBase(request);
+	const replacements = replacementsOf(weights, request);
+	const modules = [...layers.map(({module}) => module), ...request.adapter.tokenRows.keys()];
+	const touched = new Set([...modules.map(module => weights.resolve(`${module}.weight`)), ...replacements.keys()]);
+	const isUntied = await settleTies(weights, {replacements, touched}, request);
+	const newHead = replace(weights, replacements, request);
+	replaceTokenRows(weights, request);
+
+	// Where a head shares the embedding, peft adds the embedding's update first.
+	const targets = targetsIn(weights, layers, request)
+		.toSorted((a, b) => Number(b.layer.isEmbedding) - Number(a.layer.isEmbedding));
+	for (const target of targets) {
+		update(weights, target, request);
+	}
+
+	const shared = targets.find(({weight}) => weights.isShared(weight));
+	return {tensors: weights.values(), isUntied, newHead, warnings: shared ? [tieWarning(shared.weight)] : []};
+}
+
+function tieWarning(weight: string): string {
+	return `${weight} is tied, so its update goes into both the embedding and the head, as in peft. `
+		+ 'In training it applied to only one of them, so the merged model is not quite the trained one.';
+}
+
+// Old releases saved these constant buffers, and from_pretrained now skips them.
+const obsoleteBuffer = /\.(?:(?:attn|attention|crossattention)\.(?:masked_)?bias|rotary_emb\.inv_freq|position_ids)$/;
+
+/** The base as from_pretrained would load it, and the layers that are still to be merged. */
+function loadBase(request: MergeRequest): {weights: StateDict; layers: Layer[]} {
+	const {adapter, base, family} = request;
+	if (!base || !family) {
+		return {weights: new StateDict(base ?? adapter.weights, family), layers: adapter.layers};
+	}
+
+	// Transformers 4 had a module for each expert. Layers on those are merged before the experts are fused.
+	const stored = new StateDict(base);
+	const loadings = family.loadings(base.map(({name}) => name));
+	const isOnPart = ({module}: Layer): boolean => {
+		const name = `${module}.weight`;
+		return loadings.get(name)?.converter !== undefined && !family.has(name);
+	};
+
+	for (const target of targetsIn(stored, adapter.layers.filter(layer => isOnPart(layer)), request)) {
+		update(stored, {...target, isParameter: true}, request);
+	}
+
+	const isLoaded = ({name}: Expression): boolean => family.has(name) || !obsoleteBuffer.test(name);
+	const loaded = family.toMemory(stored.values(), loadings).filter(tensor => isLoaded(tensor));
+	const weights = new StateDict(loaded, family);
+	return {weights, layers: adapter.layers.filter(layer => !isOnPart(layer))};
+}
+
+function targetsIn(weights: StateDict, layers: Layer[], {settings, config, family}: MergeRequest): Target[] {
+	const modelType = family && config?.family;
+	return findTargets(layers, {settings, modelType, parametersOf: module => weights.parametersOf(module)});
+}
+
+function replacementsOf(weights: StateDict, {adapter, base, settings}: MergeRequest): Map<string, Replacement> {
+	// PEFT matches `modules_to_save` against the end of a module's name, even in the middle of a word.
+	const savedModules = settings.modules_to_save ?? [];
+	const isInSavedModule = (name: string): boolean => savedModules.some(entry => name.includes(`${entry}.`));
+	const replacements = [
+		...(base ? adapter.weights : []).map(tensor => ({tensor, isCopy: isInSavedModule(tensor.name)})),
+		...adapter.copies.map(({tensor}) => ({tensor, isCopy: true})),
+	];
+	return new Map(replacements.map(replacement => [weights.resolve(replacement.tensor.name), replacement]));
+}
+
+/** Loads the weights that the adapter brings whole, and returns those that make a new head. */
+function replace(weights: StateDict, replacements: Map<string, Replacement>, {config}: MergeRequest): Expression[] {
+	const values = config?.values ?? {};
+	const vocabularySizes = new Set([values['vocab_size'], asRecord(values['text_config'])['vocab_size']]);
+	const newHead: Expression[] = [];
+	for (const [name, {tensor, isCopy}] of replacements) {
+		const old = weights.get(name);
+		const differsInRows = old !== undefined && sameNumbers(old.shape.slice(1), tensor.shape.slice(1));
+		// The config is the base's, or with --config it may be the trained model's.
+		const isResized = differsInRows && [old, tensor].some(({shape}) => vocabularySizes.has(shape[0]));
+		if (!weights.fits(name, tensor) && !isResized) {
+			// A module inside the model's body cannot be new, or the base would be another model.
+			const isHead = isCopy && !isInLayer(name) && (!old || differsInRows) && !name.includes('embed');
+			if (!isHead) {
+				throw old ? misfit(tensor, old) : noTarget(tensor.name, name);
+			}
+
+			newHead.push(tensor);
+		}
+
+		weights.load(name, tensor);
+	}
+
+	return newHead;
+}
+
+function misfit(tensor: Expression, old: Expression): UserError {
+	const shapes = `is ${formatShape(tensor.shape)}, but the base's is ${formatShape(old.shape)}`;
+	const message = `The adapter's ${tensor.name} ${shapes}. ${wrongBaseAdvice}`;
+	return new UserError('base-mismatch', message, {tensor: old.name, shape: old.shape});
+}
+
+function replaceTokenRows(weights: StateDict, {adapter, settings}: MergeRequest): void {
+	const stated = settings.trainable_token_indices;
+	for (const [module, rows] of adapter.tokenRows) {
+		const name = weights.resolve(`${module}.weight`);
+		const weight = weights.get(name);
+		if (!weight) {
+			throw noTarget(rows.name, name);
+		}
+
+		// A tied head has the embedding's rows under its own name too.
+		if (adapter.tokenRows.has(moduleOf(weights.originalOf(name))) && weights.originalOf(name) !== name) {
+			continue;
+		}
+
+		const indices = stated instanceof Map ? [...stated].find(([entry]) => isListed([entry], module))?.[1] : stated;
+		if (!indices) {
+			const message = `${rows.name} holds trained rows, and only trainable_token_indices says which they are. `
+				+ 'Give the adapter_config.json with --adapter-config.';
+			throw new UserError('ambiguous-adapter', message, {tensor: rows.name});
+		}
+
+		weights.set(name, withTokenRows(weight, rows, indices));
+	}
+}
+
+function update(weights: StateDict, target: Target, {adapter, settings}: MergeRequest): void {
+	const {layer, weight} = target;
+	requireAsStated(target, settings);
+	const scale = scaleOf(settings, target.key, target.rank)!;
+	const adapterDtype = adapter.name === undefined || layer.up.dtype === 'F64' ? 'F32' : layer.up.dtype as FloatDtype;
+	weights.set(weight, mergedWeight(weights.get(weight)!, target, {scale, adapterDtype}));
+	if (layer.bias) {
+		const name = `${moduleOf(weight)}.bias`;
+		const bias = weights.get(name);
+		if (!bias) {
+			throw noTarget(layer.bias.name, name);
+		}
+
+		weights.set(name, mergedBias(bias, layer.bias, {scale, adapterDtype}));
+	}
+}
+
+// A config that does not describe these tensors is another adapter's, and so is its alpha.
+function requireAsStated({layer, key, rank}: Target, settings: Settings): void {
+	const stated = statedRank(settings, key);
+	const disagreements = [
+		[rank !== (stated ?? rank), `gives ${key} the rank ${stated}, but its tensors have the rank ${rank}`],
+		[settings.use_dora === true && !layer.magnitude, `sets use_dora, but ${key} has no lora_magnitude_vector`],
+		[settings.use_dora === false && layer.magnitude, `does not set use_dora, but ${key} has DoRA's magnitudes`],
+		[settings.lora_bias === true && !layer.bias, `sets lora_bias, but ${key} has no lora_B.bias`],
+	] as const;
+	const statement = disagreements.find(([applies]) => applies)?.[1];
+	if (statement !== undefined) {
+		throw new UserError('config-mismatch', `${settings.path} ${statement}.`, {path: settings.path, module: key});
+	}
+}

@@ -1,0 +1,150 @@
+// The first half of export, average and diff: each input becomes a model under the names that are to be written.
+import pMap from 'p-map';
+import {UserError} from '../../core/errors.js';
+import type {Control} from '../../engine/control.js';
+import type {OpenCheckpoint} from '../../formats/format.js';
+import {type Target, type Writer, writers} from '../writers/index.js';
+import {type EqualityTest, type Model, withWarnings} from '../model.js';
+import {type PretrainingOptions, fromFrameworkNames, withCommonVocabulary} from '../pretraining/convert.js';
+import {frameworkOf} from '../pretraining/recognise.js';
+import {identifyFamily} from '../transformers/index.js';
+import {namesOf, sampleOf} from '../transformers/names.js';
+import {requireConvertible} from '../../saves/open.js';
+import {compareTensors} from '../examine/compare.js';
+import {applyAdapters} from '../lora/apply.js';
+import type {LoraOptions} from '../lora/options.js';
+import {modelWarnings, shortfalls} from '../weight-warnings.js';
+import {readModelFiles} from '../model-files.js';
+import {type Input, chooseNaming, defaultNaming} from './naming.js';
+import {asRaw, asStateDict} from './own-names.js';
+import {stripPrefix, unwrap} from './prefix.js';
+import {type SavedModel, beginSaving, finishSaving} from './saved-form.js';
+import {findBrokenTies} from './ties.js';
+
+export type InputOptions = Omit<PretrainingOptions, 'areEqual'> & LoraOptions & {
+	raw?: boolean;
+	to?: Target;
+	/** A directory or a config.json, whose files replace the checkpoint's. */
+	config?: string;
+	stripPrefix?: string;
+	/** A dry run reads no tensor, so it trusts the config's ties. */
+	dryRun?: boolean;
+};
+
+export async function mapInputs(
+	checkpoints: OpenCheckpoint[],
+	options: InputOptions,
+	control: Control,
+): Promise<SavedModel[]> {
+	const areEqual = equalityTest(options, control);
+	const wanted = namesWanted(options);
+	const opened = await openInputs(checkpoints, options, areEqual);
+	const inputs = wanted === 'source'
+		? opened
+		: await pMap(opened, async input => withoutTrainerNames(input, {...options, areEqual}), {concurrency: 1});
+	const models = withCommonVocabulary(inputs.map(({model}) => model));
+	// With an adapter, the prefix was taken off as that was opened.
+	const prefix = options.mergeLora === true || options.adapterOnly === true ? undefined : options.stripPrefix;
+	if (wanted === 'source' || wanted === 'state-dict') {
+		return Promise.all(models.map(async model => {
+			const findsPrefix = wanted === 'state-dict' && prefix === undefined;
+			const stripped = findsPrefix ? await unwrap(model, {onlyIfNeeded: true}) : stripPrefix(model, prefix);
+			return options.raw ? asRaw(stripped.model) : asStateDict(stripped.model);
+		}));
+	}
+
+	// The rules for Megatron and torchtitan expect the names of a new model, so a base's names are not followed.
+	const {naming, warnings} = wanted === 'transformers' ? defaultNaming : chooseNaming(inputs, options.config);
+	const pending = await Promise.all(models.map(async (model, index) => {
+		const request = {naming, isFromFiles: inputs[index]!.isFromFiles, stripPrefix: prefix};
+		return beginSaving(withWarnings(model, warnings), request);
+	}));
+	const brokenTies = await findBrokenTies(pending.flatMap(({ties}) => ties), areEqual);
+	return pending.map(model => finishSaving(model, brokenTies));
+}
+
+/** One of the writers' `names`, or `hf`: the names of save_pretrained, in the form that a base model has them. */
+export function namesWanted({raw, adapterOnly, to = 'hf'}: InputOptions): Writer['names'] | 'hf' {
+	if (raw === true || adapterOnly === true) {
+		return 'source';
+	}
+
+	return to === 'hf' ? to : writers[to].names;
+}
+
+async function openInputs(
+	checkpoints: OpenCheckpoint[],
+	options: InputOptions,
+	areEqual: EqualityTest,
+): Promise<Input[]> {
+	const adapted = await applyAdapters(checkpoints, options, areEqual);
+	const inputs = checkpoints.map((checkpoint, index) => adapted
+		? {checkpoint, model: adapted[index]!, isFromFiles: false, isSavedModel: false}
+		: openInput(checkpoint, options));
+	// A sharded save often has no config, so it borrows that of another input, such as its own export.
+	const donor = inputs.find(({model}) => model.config)?.model;
+	return inputs.map(input => {
+		const {config, files} = input.model.config ? input.model : donor ?? input.model;
+		const model = {...input.model, config, files};
+		return {...input, model: withWarnings(model, checkInferredShapes(input.checkpoint, model))};
+	});
+}
+
+function openInput(checkpoint: OpenCheckpoint, options: InputOptions): Input {
+	const {weights, format, fileTable} = requireConvertible(checkpoint);
+	const {config, files} = readModelFiles(checkpoint, options.config);
+	const warnings = [...checkpoint.warnings, ...modelWarnings(weights, undefined)];
+	const isFromFiles = format === 'hf' && fileTable.files.some(({path}) => path.endsWith('.safetensors'));
+	return {
+		checkpoint,
+		model: {tensors: weights, config, files, warnings, details: {}},
+		isFromFiles,
+		isSavedModel: isFromFiles && config !== undefined,
+	};
+}
+
+/** Where the full shapes are not recorded, only the config can show that a rank is missing. Returns warnings. */
+function checkInferredShapes({hasInferredShapes, path}: OpenCheckpoint, {tensors, config}: Model): string[] {
+	if (!hasInferredShapes) {
+		return [];
+	}
+
+	const [shortfall] = shortfalls(tensors, config);
+	if (shortfall !== undefined) {
+		const message = `${path} is incomplete: ${shortfall} The last rank's file is probably missing.`;
+		throw new UserError('incomplete', message, {path});
+	}
+
+	const doubt = 'These shards do not record the full shapes, so without a config that gives the sizes, '
+		+ 'ckptop cannot tell whether the last rank\'s file is missing.';
+	return typeof config?.values['vocab_size'] === 'number' ? [] : [doubt];
+}
+
+async function withoutTrainerNames(input: Input, options: PretrainingOptions): Promise<Input> {
+	if (await hasLookalikeNames(input.model)) {
+		return input;
+	}
+
+	const model = await fromFrameworkNames(input.checkpoint, input.model, options);
+	const isConverted = model.tensors !== input.model.tensors;
+	return isConverted ? {...input, model, isFromFiles: true, isSavedModel: false} : {...input, model};
+}
+
+// A few families of transformers have the names of Meta's Llama, as torchtitan does. They need no conversion.
+async function hasLookalikeNames({tensors, config}: Model): Promise<boolean> {
+	const names = frameworkOf({weights: tensors}) === undefined ? [] : sampleOf(namesOf(tensors));
+	const identity = names.length > 0 ? await identifyFamily(config, names) : undefined;
+	return identity?.family?.countLoadable(names) === names.length;
+}
+
+function equalityTest({dryRun}: InputOptions, control: Control): EqualityTest {
+	return async pairs => {
+		if (dryRun === true || pairs.length === 0) {
+			return pairs.map(() => true);
+		}
+
+		// The tensor that is kept has its checksums checked as it is written, and bytes equal to its own need no check.
+		const comparisons = await compareTensors(pairs, control, {phase: 'confirm tie', verify: false});
+		return comparisons.map(({isEqual}) => isEqual);
+	};
+}

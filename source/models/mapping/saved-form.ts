@@ -1,0 +1,161 @@
+// From one input's weights to those that save_pretrained would write. It takes two steps, since ties are decided
+// between them, over all inputs at once.
+import {volume} from '../../core/box.js';
+import {UserError} from '../../core/errors.js';
+import {type Expression, named} from '../../core/expression.js';
+import {groupBy} from '../../core/collections.js';
+import {isLikelyBuffer} from '../../formats/reading/names.js';
+import {type Model, withWarnings} from '../model.js';
+import {type TensorConversion, tensorsOf} from '../transformers/convert.js';
+import {type Family, type Identity, identifyFamily} from '../transformers/index.js';
+import {namesOf} from '../transformers/names.js';
+import {type Naming, type Saving, planSaving, withoutRules} from '../transformers/saving.js';
+import {findLoneCopies} from '../transformers/ties.js';
+import {hasAdapterTensors, shortfalls} from '../weight-warnings.js';
+import {isQuantisedWeight} from '../precision.js';
+import {checkNames, fitConfig} from '../fit.js';
+import {type Stripped, stripPrefix, unwrap} from './prefix.js';
+import {type Dropped, type MappingReport, reportMapping} from './report.js';
+import {type TiedPair, guessTies} from './ties.js';
+
+/** A model under the names with which it is written. */
+export type SavedModel = Model & {
+	/** The names in the order in which shards are filled. Those of one inner list stay in one shard. */
+	shardGroups: string[][];
+	parameters: number;
+	family?: Family;
+	report?: MappingReport;
+};
+
+export type SavingRequest = {naming: Naming; isFromFiles: boolean; stripPrefix?: string};
+
+export type PendingModel = Stripped & {
+	identity: Identity | undefined;
+	layout: Naming['kind'];
+	saving: Saving;
+	ties: TiedPair[];
+};
+
+/** Finds the model within its wrapper, its family, the rules that are still to run and the ties to check. */
+export async function beginSaving(input: Model, request: SavingRequest): Promise<PendingModel> {
+	const {naming, isFromFiles} = request;
+	const stripped = request.stripPrefix === undefined
+		? await unwrap(input, {onlyIfNeeded: naming.kind === 'source'})
+		: stripPrefix(input, request.stripPrefix);
+	const {tensors, config} = stripped.model;
+	// With adapters in it, a state dict is PEFT's and not transformers'.
+	const identity = hasAdapterTensors(tensors) ? undefined : await identifyFamily(config, namesOf(tensors));
+	const model = withWarnings(stripped.model, identity?.warnings ?? []);
+	const family = identity?.family;
+	if (!family) {
+		return {
+			...stripped,
+			model: withWarnings(model, shortfalls(tensors, config)),
+			identity,
+			layout: 'source',
+			saving: withoutRules(tensors),
+			ties: config ? guessTies(tensors, config) : [],
+		};
+	}
+
+	const isQuantised = tensors.some(tensor => isQuantisedWeight(tensor));
+	const saving = planSaving(family, {tensors, isFromFiles, isQuantised}, naming);
+	const byMemoryName = new Map(saving.tensors.flatMap(tensor => {
+		const name = saving.memoryName(tensor.name);
+		return name === undefined ? [] : [[name, tensor] as const];
+	}));
+	const stateDict = [...byMemoryName].map(([name, tensor]) => named(tensor, name));
+	const ties = family.tiedPairs(namesOf(stateDict))
+		.map(({copy, original}) => ({key: copy, copy: byMemoryName.get(copy)!, original: byMemoryName.get(original)!}));
+	const checked = checkNames(withWarnings(model, saving.warnings), family, stateDict);
+	// Packed weights have shapes of their own.
+	const fitted = isQuantised ? checked : fitConfig(checked, family, stateDict);
+	return {...stripped, model: fitted, identity, layout: naming.kind, saving, ties};
+}
+
+/** Drops what is tied or unsaved, and runs the rules. `brokenTies` are the keys of those ties whose values differ. */
+export function finishSaving(pending: PendingModel, brokenTies: Set<string>): SavedModel {
+	const {model, saving, ties} = pending;
+	const family = pending.identity?.family;
+	const memoryName = ({name}: Expression): string => saving.memoryName(name) ?? name;
+	const tied = new Set(ties.filter(({key}) => !brokenTies.has(key)).map(({copy}) => copy.name));
+	const untied = withOriginalNames(saving.tensors.filter(({name}) => !tied.has(name)), pending);
+	const unsaved = new Set(namesOf(untied.filter(tensor => family?.isUnsaved(memoryName(tensor)))));
+	const conversions = saving.save(untied.filter(({name}) => !unsaved.has(name)));
+	const outputs = conversions.flatMap(conversion => conversion.outputs);
+	const tensors = outputs.map(({tensor}) => tensor);
+	requireDistinct(namesOf(tensors));
+
+	const isBuffer = (tensor: Expression): boolean =>
+		family?.has(memoryName(tensor)) ? family.isBuffer(memoryName(tensor)) : isLikelyBuffer(tensor);
+	const groups = [...groupBy(outputs, ({storage}) => storage).values()];
+	return {
+		...withWarnings(model, brokenTieWarnings(pending, brokenTies)),
+		tensors,
+		shardGroups: groups.map(group => group.map(({tensor}) => tensor.name)),
+		parameters: countElements(untied.filter(tensor => !isBuffer(tensor))),
+		family,
+		report: reportOf(pending, conversions, [
+			...[...tied].map((name): Dropped => ({name, reason: 'tied'})),
+			...[...unsaved].map((name): Dropped => ({name, reason: 'unsaved'})),
+			...pending.leftOut.map((name): Dropped => ({name, reason: 'outside-prefix'})),
+		]),
+	};
+}
+
+export function countElements(tensors: Expression[]): number {
+	return tensors.reduce((sum, {shape}) => sum + volume(shape), 0);
+}
+
+// The safetensors library keeps one name of a tied pair, and it may be the head's. save_pretrained keeps the other.
+function withOriginalNames(tensors: Expression[], {identity, saving}: PendingModel): Expression[] {
+	if (!saving.hasMemoryNames || !identity?.family) {
+		return tensors;
+	}
+
+	const originals = findLoneCopies(identity.family.parts, namesOf(tensors));
+	return tensors.map(tensor => named(tensor, originals.get(tensor.name) ?? tensor.name));
+}
+
+function brokenTieWarnings({identity, ties}: PendingModel, brokenTies: Set<string>): string[] {
+	// No config turns T5's ties off, though its later versions have a head of their own.
+	const isExpected = identity?.family?.parts[0]!.entry.tiedAlways ?? false;
+	return ties.filter(({key}) => !isExpected && brokenTies.has(key)).map(({copy, original}) =>
+		`config.json ties ${copy.name} to ${original.name}, but their values differ, so both are kept. `
+		+ 'Set tie_word_embeddings to false before loading.');
+}
+
+function requireDistinct(names: string[]): void {
+	const seen = new Set<string>();
+	for (const name of names) {
+		if (seen.has(name)) {
+			const message = `Two weights would both be saved as ${name}. --raw keeps their own names.`;
+			throw new UserError('duplicate-name', message, {tensor: name});
+		}
+
+		seen.add(name);
+	}
+}
+
+function reportOf(pending: PendingModel, saved: TensorConversion[], dropped: Dropped[]): MappingReport | undefined {
+	const {model, identity, saving, layout, prefix} = pending;
+	return identity && reportMapping({
+		family: model.config!.family!,
+		class: identity.family?.className ?? null,
+		transformers_version: identity.tableVersion,
+		exact: identity.isExact && saving.isExact,
+		layout,
+		stripped_prefix: prefix === '' ? null : prefix,
+		dropped,
+	}, netChanges(saving.loaded, saved), model.details['converted_from'] as string | undefined);
+}
+
+/** Where tensors are loaded and then saved, it leaves out those that end under the names they began with. */
+function netChanges(loaded: TensorConversion[], saved: TensorConversion[]): TensorConversion[] {
+	const before = new Set(loaded.flatMap(({inputs}) => namesOf(inputs)));
+	const after = new Set(loaded.length > 0 ? namesOf(tensorsOf(saved)) : []);
+	return [
+		...loaded.filter(({inputs}) => !inputs.every(({name}) => after.has(name))),
+		...saved.filter(({outputs}) => !outputs.every(({tensor}) => before.has(tensor.name))),
+	];
+}

@@ -1,0 +1,40 @@
+// Which weights a change of dtype must leave alone.
+import {volume} from '../core/box.js';
+import {type FloatDtype, isFloat, isQuantised} from '../core/dtypes.js';
+import type {Expression} from '../core/expression.js';
+import type {Family} from './transformers/index.js';
+
+const quantisedName = /\.(?:qweight|qzeros|absmax|quant_map|SCB|weight_packed)$|_blocks$/;
+const scaleName = /(?:scale|amax|absmax|quant_map|SCB)[^.]*$/;
+// These decide which experts a token goes to, by differences that bfloat16 cannot hold.
+const routerBiasName = /(?:^|\.)(?:e_score_correction_bias|expert_bias)$/;
+
+export function isQuantisedWeight({name, dtype, shape}: Expression): boolean {
+	const isIntegerMatrix = (dtype === 'I8' || dtype === 'U8') && shape.length > 1 && name.endsWith('.weight');
+	return isQuantised(dtype) || isIntegerMatrix || quantisedName.test(name);
+}
+
+/** The names of the float tensors that keep their dtype when the others are cast to `dtype`. */
+export function findUncast(model: {tensors: Expression[]; family?: Family}, dtype: FloatDtype): Set<string> {
+	const {tensors, family} = model;
+	const floats = tensors.filter(tensor => isFloat(tensor.dtype) && tensor.dtype !== dtype);
+	const isQuantisedModel = tensors.some(tensor => isQuantisedWeight(tensor));
+	const scales = isQuantisedModel ? floats.filter(({name}) => scaleName.test(name)) : [];
+	const singles = floats.filter(tensor => tensor.dtype === 'F32').map(({name}) => name);
+	const staysFloat32 = family?.float32Test(dtype);
+	const loadings = family?.loadings(singles);
+	const kept = singles.filter(name => routerBiasName.test(name) || staysFloat32?.(loadings!.get(name)!.name));
+	return new Set([...scales.map(({name}) => name), ...kept]);
+}
+
+/** The float dtype that most elements have. */
+export function commonestFloat(tensors: Expression[]): FloatDtype | undefined {
+	const elements = new Map<FloatDtype, number>();
+	for (const {dtype, shape} of tensors) {
+		if (isFloat(dtype)) {
+			elements.set(dtype, (elements.get(dtype) ?? 0) + volume(shape));
+		}
+	}
+
+	return [...elements].toSorted(([, a], [, b]) => b - a)[0]?.[0];
+}

@@ -1,0 +1,126 @@
+// Torchtitan saves no config, so one must be given. The tensors still show the family, which it must agree with.
+import {indices} from '../../../core/box.js';
+import {UserError} from '../../../core/errors.js';
+import {type Expression, named, zeros} from '../../../core/expression.js';
+import type {Config} from '../../../formats/hf/config.js';
+import type {Model} from '../../model.js';
+import {type Architecture, architectureOf, unsupportedConfig} from '../architecture.js';
+import type {TitanRelease} from '../recognise.js';
+import {
+	type Converted, type Equality, fromTransformers, refuseVariants, toTransformers, untiedHead, withoutMtp,
+} from '../rules.js';
+import {embeddingName} from '../shapes.js';
+import {type TitanFamily, mappingOf, releases, variants} from './rules.js';
+
+const families: TitanFamily[] = ['llama', 'qwen3', 'qwen3_moe', 'deepseek_v3'];
+
+/** Tables and counters that the model computes anew. Early releases saved them. */
+const recomputedBuffer = /^(?:freqs_cis|rope_cache)$|\.tokens_per_expert(?:_E)?$/;
+const expertBias = /\.expert_bias(?:_E)?$/;
+const head = /^(?:output|lm_head)\.weight$/;
+
+export function fromTorchtitan(model: Model, config: Config, {dropExpertBias}: {dropExpertBias?: boolean}): Converted {
+	const stored = model.tensors;
+	refuseVariants(stored, variants);
+	const family = familyOf(stored);
+	if (config.family !== family) {
+		const message = `The weights are torchtitan's ${family}, but config.json has model_type ${config.family}.`;
+		throw new UserError('config-mismatch', message, {setting: 'model_type', expected: family});
+	}
+
+	const architecture = titanArchitecture(config);
+	const warnings = [...model.warnings, ...ropeWarnings(architecture)];
+	const weights = withoutMtp(stored, name => name.startsWith('mtp_layers.'), warnings);
+	const biases = new Set(family === 'qwen3_moe' ? weights.filter(({name}) => expertBias.test(name)) : []);
+	const copiedHead = architecture.tie_word_embeddings ? weights.find(({name}) => head.test(name)) : undefined;
+	const mapped = weights
+		.filter(tensor => tensor !== copiedHead && !biases.has(tensor) && !recomputedBuffer.test(tensor.name));
+
+	const {tensors, equalities} = toTransformers(mapped, mappingOf(family, Object.values(releases)), architecture);
+	if (copiedHead) {
+		const embedding = mapped.find(({name}) => name === 'tok_embeddings.weight')!;
+		equalities.push({pair: [embedding, copiedHead], refusal: untiedHead(embedding.name, copiedHead.name)});
+	}
+
+	if (!dropExpertBias) {
+		equalities.push(...[...biases].map(bias => zeroBias(bias)));
+	} else if (biases.size > 0) {
+		warnings.push('Left out the routers\' expert_bias, so the result may pick other experts than the run did.');
+	}
+
+	return {model: {...model, tensors, warnings}, equalities};
+}
+
+/** `tensors` are a transformers model's, without a tied head. */
+export function toTorchtitan(
+	tensors: Expression[],
+	config: Config,
+	releaseName: TitanRelease,
+): {tensors: Expression[]; warnings: string[]} {
+	const architecture = titanArchitecture(config);
+	const {model_type: family, num_hidden_layers: layers, mlp_only_layers: denseLayers} = architecture;
+	const release = releases[releaseName];
+	const warnings = ropeWarnings(architecture);
+	// DeepSeek publishes its layer for multi-token prediction as one more layer, which transformers ignores.
+	const mtpLayer = `model.layers.${layers}.`;
+	const hasMtp = tensors.some(({name}) => name === `${mtpLayer}eh_proj.weight`);
+	const weights = withoutMtp(tensors, name => hasMtp && name.startsWith(mtpLayer), warnings);
+	const converted = fromTransformers(weights, mappingOf(family as TitanFamily, [release]), architecture);
+
+	if (architecture.tie_word_embeddings) {
+		const [headKey] = release.model.find(([native]) => head.test(native))!;
+		converted.push(named(weights.find(({name}) => name === embeddingName)!, headKey));
+	}
+
+	if (family === 'qwen3_moe' && releaseName !== 'torchtitan-0.4') {
+		for (const layer of indices(layers).filter(each => !denseLayers.includes(each))) {
+			const name = `layers.${layer}.${release.expertBias}`;
+			converted.push(zeros({name, dtype: 'F32', shape: [architecture.num_local_experts]}));
+		}
+	}
+
+	return {tensors: converted, warnings};
+}
+
+function titanArchitecture(config: Config): Architecture {
+	const architecture = architectureOf(config, 'torchtitan', families);
+	if (architecture.model_type === 'deepseek_v3' && !architecture.rope_interleave) {
+		throw unsupportedConfig('rope_interleave', false, 'torchtitan');
+	}
+
+	if (architecture.sliding_window !== null) {
+		throw unsupportedConfig('use_sliding_window', true, 'torchtitan');
+	}
+
+	return architecture;
+}
+
+function familyOf(tensors: Expression[]): TitanFamily {
+	const has = (part: string): boolean => tensors.some(({name}) => name.includes(part));
+	if (has('.attention.wkv_a.')) {
+		return 'deepseek_v3';
+	}
+
+	if (has('.attention.q_norm.')) {
+		return has('.router.') ? 'qwen3_moe' : 'qwen3';
+	}
+
+	refuseVariants(tensors, [[/\.router\./, 'experts without QK norms, as in llama4']]);
+	return 'llama';
+}
+
+// No tensor shows how RoPE is scaled, and a wrong scale spoils only long contexts, where it is easily missed.
+function ropeWarnings({model_type: family, rope_parameters: rope}: Architecture): string[] {
+	if (family !== 'llama' || (rope.rope_type === 'llama3' && rope['factor'] === 8)) {
+		return [];
+	}
+
+	return ['By default torchtitan\'s llama scales RoPE as rope_type llama3 with factor 8, and config.json does not. '
+		+ 'Check that the run and the config agree.'];
+}
+
+function zeroBias(bias: Expression): Equality {
+	const message = `${bias.name} is not zero. It steers the router, and transformers' qwen3_moe has no such bias, `
+		+ 'so the result would pick other experts. --drop-expert-bias converts the model all the same.';
+	return {pair: [bias, zeros(bias)], refusal: new UserError('unsupported-layout', message, {tensor: bias.name})};
+}
