@@ -1,15 +1,14 @@
 import {Box, Text} from 'ink';
-import {type ReactNode, memo, useMemo, useSyncExternalStore} from 'react';
+import {type ReactNode, memo, useEffect, useMemo, useRef, useSyncExternalStore} from 'react';
 import {printable} from '../core/text.js';
-import {ScreenContext, type ScreenHandle, type Services, ServicesContext} from './context.js';
-import {globalKeys} from './global-keys.js';
-import {useHeldInput, useInputEvents} from './hooks/use-input-events.js';
-import {useJobMessages} from './hooks/use-job-messages.js';
-import {useLayout} from './hooks/use-layout.js';
-import {useServices} from './hooks/use-services.js';
-import {useSnapshot} from './hooks/use-snapshot.js';
-import {useStore} from './hooks/use-store.js';
+import {hasEnded} from '../watch/jobs/job.js';
+import {describeJob, lookOf} from './components/job-status.js';
+import {ScreenContext, type ScreenHandle, type Services, ServicesContext, useServices, useStore} from './context.js';
+import {useHeldInput, useInputEvents} from './hooks/input.js';
+import {useLayout} from './hooks/layout.js';
+import {useSnapshot} from './hooks/snapshot.js';
 import {CheckpointsScreen} from './screens/checkpoints/checkpoints-screen.js';
+import {globalKeysFor} from './screens/global-keys.js';
 import {RunsScreen} from './screens/runs/runs-screen.js';
 import type {OpenScreen} from './store.js';
 
@@ -46,18 +45,14 @@ const StackedScreen = memo(({id, element, isActive}: Omit<OpenScreen, 'state'> &
 		close() {
 			services.store.close(id);
 		},
-		globalKeys: (keymap, {isDialog}) => globalKeys(services, {id, keymap, isDialog}),
+		globalKeys: (keymap, {isDialog}) => globalKeysFor(services, {id, keymap, isDialog}),
 	}), [services, id, isActive]);
 	return <ScreenContext value={handle}>{element}</ScreenContext>;
 });
 
-function JobMessages(): undefined {
-	useJobMessages();
-}
-
 const quitKeys = ['q', 'ctrl+c'];
 
-/** Until the directory has been listed, which on a stuck file server may be never. */
+/** Shown until the first listing. A stuck file server may never give one, so the quit keys work at once. */
 function Starting(): ReactNode {
 	const {watch} = useServices();
 	const {height} = useLayout();
@@ -71,4 +66,25 @@ function Starting(): ReactNode {
 			<Text dimColor>Listing {printable(watch.options.directory)}…</Text>
 		</Box>
 	);
+}
+
+// These show their results on screens of their own.
+const silentKinds = new Set(['diff', 'history']);
+
+/** Shows a message when a job that the user started ends. */
+function JobMessages(): undefined {
+	const {store} = useServices();
+	const jobs = useSnapshot(snapshot => snapshot.jobs);
+	const announced = useRef(new Set<number>());
+
+	useEffect(() => {
+		const ended = jobs.filter(job => hasEnded(job) && !job.isAutomatic && !silentKinds.has(job.kind));
+		const news = ended.findLast(({id}) => !announced.current.has(id));
+		announced.current = new Set(ended.map(({id}) => id));
+		// Releasing the only copy leads to a question, not to a message.
+		if (news && news.errorCode !== 'only-copy') {
+			const {glyph, style} = lookOf(news);
+			store.showMessage(`${glyph} ${news.kind} ${news.subject}: ${describeJob(news)}`, style);
+		}
+	}, [store, jobs]);
 }

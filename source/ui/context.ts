@@ -1,10 +1,10 @@
-import {createContext} from 'react';
-import type {runChild} from '../watch/jobs/child.js';
+import {createContext, useContext, useSyncExternalStore} from 'react';
 import type {readStatistics} from '../runs/ledger/records.js';
+import type {runChild} from '../watch/jobs/child.js';
 import type {Watch} from '../watch/watch.js';
-import type {InputQueue} from './input-queue.js';
-import type {Binding} from './keymap.js';
-import type {Store} from './store.js';
+import type {Binding} from './input/keymap.js';
+import type {InputQueue} from './input/queue.js';
+import type {Store, StoreState} from './store.js';
 
 export type AppOptions = {readOnly?: boolean; exportsDir?: string; mouse?: boolean};
 
@@ -32,3 +32,33 @@ export type ScreenHandle = {
 };
 
 export const ScreenContext = createContext<ScreenHandle | undefined>(undefined);
+
+export const useServices = (): Services => useContext(ServicesContext)!;
+
+/** A part of the store. The component renders again when that part changes. */
+export function useStore<Part>(select: (state: StoreState) => Part): Part {
+	const {store} = useServices();
+	return useSyncExternalStore(store.subscribe, () => select(store.getState()));
+}
+
+export const useScreen = (): ScreenHandle => useContext(ScreenContext)!;
+
+/** Like `useState`, but kept in the store under `name`, for as long as the screen is open. */
+export function useScreenState<Value>(name: string, initial: Value): [Value, (value: Value) => void] {
+	const {store} = useServices();
+	const {id} = useScreen();
+	const stored = useStore(({screens}) => screens.find(screen => screen.id === id)?.state[name] as Value | undefined);
+	return [stored ?? initial, value => {
+		store.setScreenState(id, name, value);
+	}];
+}
+
+/** One of a few options, such as tabs or sort orders. `step` moves on, round the ends, and returns the new one. */
+export function useCycle<Option>(name: string, options: readonly Option[]): [Option, (step?: number) => Option] {
+	const [index, setIndex] = useScreenState(name, 0);
+	return [options[index % options.length]!, (step = 1) => {
+		const next = (index + step + options.length) % options.length;
+		setIndex(next);
+		return options[next]!;
+	}];
+}

@@ -1,11 +1,11 @@
 import {render} from 'ink';
 import {hasSlurm} from '../output/slurm/client.js';
-import {runChild} from '../watch/jobs/child.js';
 import {readStatistics} from '../runs/ledger/records.js';
+import {runChild} from '../watch/jobs/child.js';
 import type {Watcher} from '../watch/watcher.js';
 import {App, HomeScreen} from './app.js';
 import type {AppOptions} from './context.js';
-import {InputQueue} from './input-queue.js';
+import {InputQueue} from './input/queue.js';
 import {createStore} from './store.js';
 import {openTerminal, terminalSize} from './terminal/terminal.js';
 

@@ -1,5 +1,5 @@
 import type {ReactElement} from 'react';
-import type {Size} from './layout/size.js';
+import type {CellSize} from './layout/text.js';
 import type {TextStyle} from './theme.js';
 
 export type OpenScreen = {
@@ -9,8 +9,8 @@ export type OpenScreen = {
 	readonly state: Readonly<Record<string, unknown>>;
 };
 
-export type State = {
-	readonly size: Size;
+export type StoreState = {
+	readonly size: CellSize;
 	/** The home screen, then those opened over it. The last one is shown. */
 	readonly screens: readonly OpenScreen[];
 	/** The paths of the marked checkpoints, in any run. */
@@ -22,17 +22,17 @@ export type State = {
 export type Store = ReturnType<typeof createStore>;
 
 /**
-All that the user has done: the open screens with their cursors and forms, and the marks.
+The app's state: the open screens with their cursors and forms, and the marks.
 
 Components read it through `useSyncExternalStore`, which React never defers. So a key always acts on the state that the
 key before it left, however fast they are typed.
 */
-export function createStore(home: ReactElement, size: Size) {
+export function createStore(home: ReactElement, size: CellSize) {
 	let lastId = 0;
-	let state: State = {size, screens: [{id: lastId, element: home, state: {}}], marks: new Set()};
+	let state: StoreState = {size, screens: [{id: lastId, element: home, state: {}}], marks: new Set()};
 	const listeners = new Set<() => void>();
 
-	function update(changes: Partial<State>): void {
+	function update(changes: Partial<StoreState>): void {
 		state = {...state, ...changes};
 		for (const listener of listeners) {
 			listener();
@@ -40,14 +40,14 @@ export function createStore(home: ReactElement, size: Size) {
 	}
 
 	return {
-		getState: (): State => state,
+		getState: (): StoreState => state,
 		subscribe(listener: () => void): () => void {
 			listeners.add(listener);
 			return () => {
 				listeners.delete(listener);
 			};
 		},
-		resize(size: Size): void {
+		resize(size: CellSize): void {
 			update({size});
 		},
 		open(element: ReactElement): void {

@@ -4,16 +4,16 @@ import {isBad, isUnfinished} from '../runs/status.js';
 import type {RunSnapshot} from '../watch/snapshot.js';
 
 /** A checkpoint that an action takes. */
-export type Target = Row & {
+export type ActionTarget = Row & {
 	run: RunSnapshot;
 	/** Its name, after that of its run if it was marked in a sweep. */
 	label: string;
 };
 
-export const targetOf = (run: RunSnapshot, row: Row): Target => ({...row, run, label: row.save.name});
+export const targetOf = (run: RunSnapshot, row: Row): ActionTarget => ({...row, run, label: row.save.name});
 
 /** The marked checkpoints of all runs, run by run and oldest first. */
-export function markedTargets(runs: readonly RunSnapshot[], marks: ReadonlySet<string>): Target[] {
+export function markedTargets(runs: readonly RunSnapshot[], marks: ReadonlySet<string>): ActionTarget[] {
 	if (marks.size === 0) {
 		return [];
 	}
@@ -26,11 +26,11 @@ export function markedTargets(runs: readonly RunSnapshot[], marks: ReadonlySet<s
 	return runs.length > 1 ? targets.map(each => ({...each, label: `${each.run.name}/${each.label}`})) : targets;
 }
 
-export const spansRuns = (targets: Target[]): boolean => targets.some(({run}) => run !== targets[0]!.run);
+export const spansRuns = (targets: ActionTarget[]): boolean => targets.some(({run}) => run !== targets[0]!.run);
 
 /** Up to `count` checkpoints that were saved before this one and are not known to be bad, oldest first. */
-export function targetsBefore({run, save}: Pick<Target, 'run' | 'save'>, count: number): Target[] {
-	const found: Target[] = [];
+export function targetsBefore({run, save}: Pick<ActionTarget, 'run' | 'save'>, count: number): ActionTarget[] {
+	const found: ActionTarget[] = [];
 	const start = run.rows.findIndex(row => row.save.path === save.path) + 1;
 	for (let index = start; index < run.rows.length && found.length < count; index++) {
 		const row = run.rows[index]!;

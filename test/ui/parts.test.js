@@ -9,14 +9,14 @@ import fc from 'fast-check';
 import stringWidth from 'string-width';
 import * as runtime from '../../scripts/ink-runtime.js';
 import {until} from '../helpers/watcher.js';
-import {footerHints} from '#source/ui/keymap.js';
+import {footerHints} from '#source/ui/input/keymap.js';
 import {fitColumns, keepEnds} from '#source/ui/layout/columns.js';
 import {plotCurves, sparkline} from '#source/ui/layout/plot.js';
 import {layerOf, shortenTensorNames} from '#source/ui/layout/tensor-names.js';
-import {editLine, lineOf, textOf} from '#source/ui/line-editing.js';
-import {toAscii} from '#source/ui/terminal/ascii.js';
-import {Output} from '#source/ui/terminal/output.js';
-import {createInputParser} from '#source/ui/terminal/parse-input.js';
+import {editLine, lineOf, textOf} from '#source/ui/input/line-editing.js';
+import {toAscii} from '#source/ui/terminal/output.js';
+import {FrameStream} from '#source/ui/terminal/output.js';
+import {createInputParser} from '#source/ui/input/parse.js';
 
 const keys = (...names) => names.map(key => ({type: 'key', key}));
 
@@ -69,7 +69,7 @@ test('an escape that nothing follows is the Escape key', async t => {
 
 test('only the lines that changed are sent to the terminal', async t => {
 	let sent = '';
-	const output = new Output(new Writable({
+	const output = new FrameStream(new Writable({
 		write(chunk, _encoding, done) {
 			sent += chunk;
 			done();

@@ -1,11 +1,75 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
-import {formatNumber} from '../../runs/wording.js';
 import {printable} from '../../core/text.js';
-import type {Grid, NamedCurve} from '../hooks/use-chart-grid.js';
-import {useLayout} from '../hooks/use-layout.js';
+import {formatNumber} from '../../runs/wording.js';
+import {useScreenState} from '../context.js';
+import {type BoxRef, useLayout, useMeasuredHeight} from '../hooks/layout.js';
+import {describeWindow} from '../hooks/list.js';
+import {type Binding, movementKeys} from '../input/keymap.js';
+import type {CurvePoint} from '../layout/plot.js';
+import {type CellSize, clamp} from '../layout/text.js';
 import {curveStyle, styles} from '../theme.js';
 import {Chart, type Tick} from './chart.js';
+
+export type NamedCurve = {name: string; points: readonly CurvePoint[]};
+
+type Grid = {
+	ref: BoxRef;
+	visible: readonly NamedCurve[];
+	/** The index of the first curve in view. */
+	first: number;
+	/** The size of one chart, with its title. */
+	cell: CellSize;
+	isLogarithmic: boolean;
+	position: string;
+	scroll: (lines: number) => void;
+	keymap: Binding[];
+};
+
+const smallestChart = {width: 56, height: 7};
+
+/** The state of a `ChartGrid`: how many charts fit, and which are in view. */
+export function useChartGrid(curves: readonly NamedCurve[]): Grid {
+	const {contentWidth} = useLayout();
+	const [ref, height] = useMeasuredHeight(smallestChart.height);
+	const [storedFirst, setFirst] = useScreenState('firstChart', 0);
+	const [isLogarithmic, setIsLogarithmic] = useScreenState('isLogarithmic', false);
+
+	// Charts are stacked where they can be, so that their steps line up.
+	const rows = clamp(Math.floor(height / smallestChart.height), 1, curves.length);
+	const columns = clamp(Math.floor(contentWidth / smallestChart.width), 1, Math.ceil(curves.length / rows));
+	const lastFirst = curves.length - (rows * columns);
+	const first = clamp(storedFirst, 0, lastFirst);
+	const visible = curves.slice(first, first + (rows * columns));
+	const position = describeWindow(first, visible.length, curves.length);
+
+	function move(charts: number): void {
+		setFirst(clamp(first + charts, 0, lastFirst));
+	}
+
+	const scaleKey: Binding = {
+		keys: ['s'],
+		help: 'switch between a linear and a logarithmic scale',
+		hint: isLogarithmic ? 'linear scale' : 'log scale',
+		run() {
+			setIsLogarithmic(!isLogarithmic);
+		},
+	};
+
+	const usedRows = Math.max(1, Math.ceil(visible.length / columns));
+	return {
+		ref,
+		visible,
+		first,
+		cell: {width: Math.floor(contentWidth / columns), height: Math.floor(height / usedRows)},
+		isLogarithmic,
+		position,
+		scroll(lines) {
+			move(Math.sign(lines));
+		},
+		keymap: [...movementKeys({move, pageLines: visible.length, hint: position ? 'more' : undefined}), scaleKey],
+	};
+}
 
 // Room for `-1.23e-10`, so that the steps of stacked charts line up.
 const labelWidth = 9;

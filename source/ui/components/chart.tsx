@@ -1,18 +1,18 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
 import {formatNumber} from '../../runs/wording.js';
-import {type Point, type Range, fractionIn, plotCurves, rangeOf} from '../layout/plot.js';
-import type {Size} from '../layout/size.js';
+import {type CurvePoint, type Extent, extentOf, fractionIn, plotCurves} from '../layout/plot.js';
+import type {CellSize} from '../layout/text.js';
 import {type TextStyle, styles} from '../theme.js';
 
-export type Curve = {points: readonly Point[]; style: TextStyle};
+export type ChartCurve = {points: readonly CurvePoint[]; style: TextStyle};
 
 /** A step to point out on the axis. Where two share a cell, the later in the list is shown. */
 export type Tick = {step: number; glyph: string; style: TextStyle};
 
-type Props = Size & {
+type Props = CellSize & {
 	/** The last is drawn on top. */
-	curves: readonly Curve[];
+	curves: readonly ChartCurve[];
 	/** With these, the last line is an axis of steps. */
 	ticks?: readonly Tick[];
 	/** How many digits the labels of the values have. */
@@ -26,10 +26,10 @@ type Props = Size & {
 export function Chart(props: Props): ReactNode {
 	const {curves, ticks, digits = 4, leastLabelWidth = 0, isLogarithmic = false, width, height} = props;
 	const [toScale, fromScale] = isLogarithmic ? [Math.log, Math.exp] : [Number, Number];
-	const scaled = curves.map(({points}) => points.map(([step, value]): Point => [step, toScale(value)]));
+	const scaled = curves.map(({points}) => points.map(([step, value]): CurvePoint => [step, toScale(value)]));
 	const finite = scaled.map(points => points.filter(([, value]) => Number.isFinite(value)));
-	const x = rangeOf([...scaled.flat().map(([step]) => step), ...ticks?.map(({step}) => step) ?? []]);
-	const y = rangeOf(finite.flat().map(([, value]) => value));
+	const x = extentOf([...scaled.flat().map(([step]) => step), ...ticks?.map(({step}) => step) ?? []]);
+	const y = extentOf(finite.flat().map(([, value]) => value));
 
 	const labelOf = (scaledValue: number): string =>
 		Number.isFinite(scaledValue) ? formatNumber(fromScale(scaledValue), digits) : '';
@@ -73,7 +73,7 @@ export function Chart(props: Props): ReactNode {
 	);
 }
 
-function StepAxis({range, ticks, width}: {range: Range; ticks: readonly Tick[]; width: number}): ReactNode {
+function StepAxis({range, ticks, width}: {range: Extent; ticks: readonly Tick[]; width: number}): ReactNode {
 	const cells = Array.from({length: width}, (): Omit<Tick, 'step'> => ({glyph: '─', style: styles.dim}));
 	for (const tick of ticks) {
 		cells[Math.floor(Math.round(fractionIn(range, tick.step) * ((width * 2) - 1)) / 2)] = tick;

@@ -1,14 +1,12 @@
 import {Box, Text} from 'ink';
-import type {PropsWithChildren, ReactNode} from 'react';
-import {useLayout} from '../hooks/use-layout.js';
-import {useQuietInput} from '../hooks/use-quiet-input.js';
-import {useScreen, useScreenState} from '../hooks/use-screen.js';
-import {useScroll} from '../hooks/use-scroll.js';
-import type {Binding} from '../keymap.js';
+import {type PropsWithChildren, type ReactNode, useLayoutEffect, useRef, useState} from 'react';
+import {useScreen, useScreenState, useServices} from '../context.js';
+import {useLayout} from '../hooks/layout.js';
+import type {Binding} from '../input/keymap.js';
 import {type TextStyle, styles} from '../theme.js';
-import {Paragraph} from './note.js';
 import {Page} from './page.js';
-import {ScrollView} from './scroll-view.js';
+import {ScrollView, useScroll} from './scroll-view.js';
+import {Paragraph} from './text.js';
 
 type Props = PropsWithChildren<{
 	title: string;
@@ -69,7 +67,7 @@ export function Dialog({title, question, action, onConfirm, children}: Props): R
 	}));
 
 	if (!isShown) {
-		return <Page isDialog title={title} keymap={[]}/>;
+		return <Page isDialog title={title}/>;
 	}
 
 	return (
@@ -86,4 +84,42 @@ export function Dialog({title, question, action, onConfirm, children}: Props): R
 
 function Button({label, isFocused, style}: {label: string; isFocused: boolean; style?: TextStyle}): ReactNode {
 	return <Text inverse={isFocused} {...style}>{isFocused ? '▸' : ' '} {label} </Text>;
+}
+
+// Longer than the gaps within a paste, and too short to keep a person waiting.
+const quietMilliseconds = 100;
+
+/**
+Guards a question against input that was not meant for it, such as a paste in a terminal that does not mark pastes.
+
+`isShown` turns true after a pause in the input, and `isListening()` once the question has been painted. Only then
+does a key count as an answer.
+*/
+function useQuietInput(): {isShown: boolean; isListening: () => boolean} {
+	const {input} = useServices();
+	const [isShown, setIsShown] = useState(false);
+	const isListening = useRef(false);
+
+	useLayoutEffect(() => {
+		const isQuiet = (): boolean => input.millisecondsSinceInput >= quietMilliseconds;
+		if (!isShown) {
+			const timer = setInterval(() => {
+				setIsShown(isQuiet());
+			}, quietMilliseconds / 5);
+			return () => {
+				clearInterval(timer);
+			};
+		}
+
+		// The frame is painted in this same phase of the event loop, after any input that was waiting has been read.
+		const afterPaint = setImmediate(() => {
+			isListening.current = isQuiet();
+			setIsShown(isListening.current);
+		});
+		return () => {
+			clearImmediate(afterPaint);
+		};
+	}, [input, isShown]);
+
+	return {isShown, isListening: () => isListening.current};
 }

@@ -3,10 +3,10 @@ import {Box, Text} from 'ink';
 import {type ReactNode, memo} from 'react';
 import {formatSize, plural} from '../../core/text.js';
 import type {RunSnapshot, WatchSnapshot} from '../../watch/snapshot.js';
-import {useLayout} from '../hooks/use-layout.js';
-import {useNow, useSnapshot} from '../hooks/use-snapshot.js';
+import {useLayout} from '../hooks/layout.js';
+import {useNow, useSnapshot} from '../hooks/snapshot.js';
 import {type TextStyle, styles} from '../theme.js';
-import {Gauge} from './gauge.js';
+import {Gauge} from './bars.js';
 
 /** `texts` run from the fullest wording to the shortest. A reading without a fraction has no gauge. */
 type Reading = {label: string; fraction?: number; style?: TextStyle; texts: [string, string, string, string]};

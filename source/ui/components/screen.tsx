@@ -1,10 +1,17 @@
-import {Box} from 'ink';
+import {Box, Text} from 'ink';
 import type {PropsWithChildren, ReactNode} from 'react';
-import {type Controls, useKeymap} from '../hooks/use-keymap.js';
-import {useLayout} from '../hooks/use-layout.js';
-import {useScreen} from '../hooks/use-screen.js';
-import {Footer} from './footer.js';
-import {StatusLines} from './status-lines.js';
+import stringWidth from 'string-width';
+import {printable} from '../../core/text.js';
+import {type Job, hasEnded} from '../../watch/jobs/job.js';
+import {useScreen, useStore} from '../context.js';
+import {type Controls, useKeymap} from '../hooks/input.js';
+import {useLayout} from '../hooks/layout.js';
+import {useSnapshot} from '../hooks/snapshot.js';
+import {type Binding, footerHints, hintGap} from '../input/keymap.js';
+import {oneLine} from '../layout/text.js';
+import {styles} from '../theme.js';
+import {Gauge} from './bars.js';
+import {describeJob, lookOf} from './job-status.js';
 
 type Props = PropsWithChildren<Controls & {
 	/** The screen shows the alerts itself. */
@@ -24,6 +31,68 @@ export function Screen({children, hasAlerts = false, ...controls}: Props): React
 				<StatusLines showsAlert={!hasAlerts}/>
 				<Footer bindings={bindings} width={width - 2}/>
 			</Box>
+		</Box>
+	);
+}
+
+// From this height up, a message and a job each have a line.
+const roomyHeight = 16;
+
+/** The latest message, or else the most urgent alert, and the job under way. */
+function StatusLines({showsAlert}: {showsAlert: boolean}): ReactNode {
+	const {height} = useLayout();
+	const message = useStore(state => state.message);
+	const alert = useSnapshot(({alerts}) => showsAlert ? alerts[0]?.message : undefined);
+	const messageLine = message && <Text wrap='truncate' {...message.style}>{oneLine(message.text)}</Text>;
+	const alertLine = alert !== undefined && <Text wrap='truncate' {...styles.bad}>▲ {oneLine(alert)}</Text>;
+
+	if (height < roomyHeight) {
+		return <Box height={1}>{messageLine ?? <JobLine/>}</Box>;
+	}
+
+	return (
+		<>
+			<Box height={1}>{messageLine ?? alertLine}</Box>
+			<Box height={1}><JobLine/></Box>
+		</>
+	);
+}
+
+// The user's own jobs come before automatic ones, and one that has started before one that is queued.
+const importanceOf = ({isAutomatic, state}: Job): number => (isAutomatic ? 0 : 2) + (state === 'queued' ? 0 : 1);
+
+function JobLine(): ReactNode {
+	const width = useLayout().width - 2;
+	const active = useSnapshot(({jobs}) => jobs).filter(job => !hasEnded(job));
+	const [job] = active.toSorted((a, b) => importanceOf(b) - importanceOf(a));
+	if (!job) {
+		return undefined;
+	}
+
+	const name = width < 50 ? job.kind : `${job.kind} ${printable(job.subject)}`;
+	const state = oneLine(describeJob(job));
+	const others = active.length > 1 && width >= 70 && <Text dimColor>  +{active.length - 1} more</Text>;
+	if (job.state !== 'running' || !job.throughput) {
+		return <Text wrap='truncate'>{name}  <Text {...lookOf(job).style}>{state}</Text>{others}</Text>;
+	}
+
+	const gaugeWidth = width - stringWidth(name) >= 80 ? 30 : 10;
+	return (
+		<Text wrap='truncate'>
+			{name}  <Gauge fraction={job.throughput.fraction} width={gaugeWidth}/>  {state}{others}
+		</Text>
+	);
+}
+
+/** The keys that work here, as many as fit. One that cannot be used now is dim. */
+function Footer({bindings, width}: {bindings: Binding[]; width: number}): ReactNode {
+	return (
+		<Box height={1} columnGap={hintGap}>
+			{footerHints(bindings, width).map(({label, hint, isDisabled}) => (
+				<Text key={label} dimColor={isDisabled} wrap='truncate'>
+					<Text {...(isDisabled ? styles.plain : styles.accent)}>{label}</Text> {hint}
+				</Text>
+			))}
 		</Box>
 	);
 }

@@ -4,8 +4,8 @@ import type {PropsWithChildren, ReactNode} from 'react';
 import stringWidth from 'string-width';
 import {largest} from '../../core/box.js';
 import {printable} from '../../core/text.js';
-import {useLayout} from '../hooks/use-layout.js';
-import {pad, truncate} from '../layout/text.js';
+import {useLayout} from '../hooks/layout.js';
+import {padCells, truncate} from '../layout/text.js';
 
 // The package is CommonJS, so its default export lies one level down.
 class CompactTable extends inkTable.default<Record<string, string>> {
@@ -13,7 +13,7 @@ class CompactTable extends inkTable.default<Record<string, string>> {
 	override separator = () => <></>;
 }
 
-/** A bordered table of a few rows, drawn by ink-table. If it is too wide, its widest column gives way. */
+/** A bordered table of a few rows, drawn by ink-table. If it is too wide, its widest column is truncated. */
 export function SmallTable({titles, rows}: {titles: string[]; rows: string[][]}): ReactNode {
 	const {contentWidth} = useLayout();
 	if (rows.length === 0) {
@@ -39,7 +39,7 @@ function Title({children}: PropsWithChildren): ReactNode {
 // The table pads by string length, which is too much for wide characters.
 function Cell({children}: PropsWithChildren): ReactNode {
 	const padded = children as string;
-	return <Text>{pad(padded.trimEnd(), padded.length)}</Text>;
+	return <Text>{padCells(padded.trimEnd(), padded.length)}</Text>;
 }
 
 function Border({children}: PropsWithChildren): ReactNode {

@@ -1,7 +1,7 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
-import {useLayout} from '../hooks/use-layout.js';
-import type {Binding, Keymap} from '../keymap.js';
+import {useLayout} from '../hooks/layout.js';
+import type {Binding} from '../input/keymap.js';
 
 type Props = {
 	names: readonly string[];
@@ -35,6 +35,3 @@ export function tabKeys(names: readonly string[], turn: (step: number) => unknow
 		},
 	};
 }
-
-/** What all the tabs of a screen share. Each tab renders the `Page`, and adds its own keys. */
-export type TabFrame = {title: string; header: ReactNode; keymap: Keymap};

@@ -2,10 +2,10 @@ import {Text} from 'ink';
 import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
 import {printable} from '../../core/text.js';
+import {type InputLine, textOf} from '../input/line-editing.js';
 import {truncate} from '../layout/text.js';
-import {type Line, textOf} from '../line-editing.js';
 
-type Props = {line: Line; width: number; isFocused: boolean; placeholder?: string};
+type Props = {line: InputLine; width: number; isFocused: boolean; placeholder?: string};
 
 /** One line of text, scrolled so that its cursor is in view. */
 export function TextInput({line, width, isFocused, placeholder = ''}: Props): ReactNode {

@@ -2,8 +2,7 @@
 import {makeDirectory, writeFile} from '../../storage/files.js';
 import {setModifiedAt} from '../../storage/local/disk.js';
 import {join} from '../../storage/location.js';
-import {Model, config} from './model.js';
-import {optimizerFile, torchFile, weightsFile} from './rank-files.js';
+import {DemoModel, llamaConfig, serializeOptimizer, serializeWeights, torchSave} from './model.js';
 
 type Recipe = {
 	name: string;
@@ -25,11 +24,11 @@ const millisecondsPerStep = 6000;
 
 export function writeFinishedRuns(sweep: string): void {
 	for (const [index, recipe] of recipes.entries()) {
-		writeRun(join(sweep, recipe.name), recipe, new Model(index + 2));
+		writeRun(join(sweep, recipe.name), recipe, new DemoModel(index + 2));
 	}
 }
 
-function writeRun(directory: string, recipe: Recipe, model: Model): void {
+function writeRun(directory: string, recipe: Recipe, model: DemoModel): void {
 	const {speed, divergesAt = Infinity} = recipe;
 	const log: Array<Record<string, number>> = [];
 	for (let step = steps.betweenLogs; step <= lastStep; step += steps.betweenLogs) {
@@ -50,12 +49,12 @@ function learningRateAt(step: number, {learningRate}: Recipe): number {
 	return learningRate * Math.min(1, step / steps.warmUp) * (0.1 + (0.9 * cosine));
 }
 
-function writeSave(directory: string, step: number, {weights}: Model, log: unknown[]): void {
+function writeSave(directory: string, step: number, {weights}: DemoModel, log: unknown[]): void {
 	const files = {
-		'config.json': JSON.stringify(config),
-		'model.safetensors': weightsFile(weights, 0, 1),
-		'optimizer.pt': optimizerFile(weights, 0, 1),
-		'scheduler.pt': torchFile(new Map([['last_epoch', step]])),
+		'config.json': JSON.stringify(llamaConfig),
+		'model.safetensors': serializeWeights(weights, 0, 1),
+		'optimizer.pt': serializeOptimizer(weights, 0, 1),
+		'scheduler.pt': torchSave(new Map([['last_epoch', step]])),
 		'trainer_state.json': JSON.stringify({global_step: step, max_steps: lastStep, log_history: log}),
 	};
 	makeDirectory(directory);

@@ -1,5 +1,11 @@
+import {Buffer} from 'node:buffer';
+import {share, wholeBox} from '../../core/box.js';
+import type {Value} from '../../formats/codecs/pickle/values.js';
+import {layOutSafetensors} from '../../formats/codecs/safetensors.js';
+import {archiveOutput, literalTensor} from '../../formats/codecs/torch/write.js';
+
 /** A tiny Llama, so that an export of it is a model that transformers loads. */
-export const config = {
+export const llamaConfig = {
 	architectures: ['LlamaForCausalLM'],
 	model_type: 'llama',
 	dtype: 'float32',
@@ -12,10 +18,10 @@ export const config = {
 	tie_word_embeddings: false,
 };
 
-export type Weight = {name: string; shape: number[]; values: Float32Array};
+type Weight = {name: string; shape: number[]; values: Float32Array};
 
 /** Weights that take a random walk, as those of a real run seem to. The same seed gives the same demo. */
-export class Model {
+export class DemoModel {
 	readonly weights: Weight[];
 	private seed: number;
 
@@ -59,7 +65,7 @@ export class Model {
 type NamedShape = [name: string, shape: number[]];
 
 function shapes(): NamedShape[] {
-	const {hidden_size: hidden, intermediate_size: inner, vocab_size: vocabulary} = config;
+	const {hidden_size: hidden, intermediate_size: inner, vocab_size: vocabulary} = llamaConfig;
 	const layer: Record<string, number[]> = {
 		'self_attn.q_proj': [hidden, hidden],
 		'self_attn.k_proj': [hidden, hidden],
@@ -71,7 +77,7 @@ function shapes(): NamedShape[] {
 		input_layernorm: [hidden],
 		post_attention_layernorm: [hidden],
 	};
-	const layers = Array.from({length: config.num_hidden_layers}, (_, index) =>
+	const layers = Array.from({length: llamaConfig.num_hidden_layers}, (_, index) =>
 		Object.entries(layer).map(([name, shape]): NamedShape => [`model.layers.${index}.${name}.weight`, shape]));
 	return [
 		['model.embed_tokens.weight', [vocabulary, hidden]],
@@ -79,4 +85,31 @@ function shapes(): NamedShape[] {
 		['model.norm.weight', [hidden]],
 		['lm_head.weight', [vocabulary, hidden]],
 	];
+}
+
+export function serializeWeights(weights: Weight[], rank: number, worldSize: number): Buffer {
+	const slices = weights.map(weight => ({...rowsOf(weight, rank, worldSize), dtype: 'F32' as const}));
+	const {header, order} = layOutSafetensors(slices, {format: 'pt'});
+	return Buffer.concat([header, ...order.map(({values}) => new Uint8Array(values.buffer))]);
+}
+
+/** The state of SGD with momentum, as torch.save would write it. */
+export function serializeOptimizer(weights: Weight[], rank: number, worldSize: number): Buffer {
+	const state = new Map(weights.map((weight): [Value, Value] => {
+		const {name, shape, values} = rowsOf(weight, rank, worldSize);
+		return [name, new Map([['momentum_buffer', literalTensor(values.map(value => value / 100), shape)]])];
+	}));
+	const group = new Map<Value, Value>([['params', weights.map(({name}) => name)]]);
+	return torchSave(new Map<Value, Value>([['state', state], ['param_groups', [group]]]));
+}
+
+export function torchSave(value: Value): Buffer {
+	const {segments} = archiveOutput('', value);
+	return Buffer.concat(segments.flatMap(segment => segment.kind === 'bytes' ? [segment.data] : []));
+}
+
+function rowsOf({name, shape, values}: Weight, rank: number, worldSize: number): Weight {
+	const {start, size} = share(wholeBox(shape), 0, rank, worldSize);
+	const row = values.length / shape[0]!;
+	return {name, shape: size, values: values.slice(row * start[0]!, row * (start[0]! + size[0]!))};
 }

@@ -4,8 +4,7 @@ import {setTimeout} from 'node:timers/promises';
 import {makeDirectory, namesIn, remove, writeFile} from '../../storage/files.js';
 import {rename, setModifiedAt} from '../../storage/local/disk.js';
 import {join} from '../../storage/location.js';
-import {Model, config} from './model.js';
-import {optimizerFile, weightsFile} from './rank-files.js';
+import {DemoModel, llamaConfig, serializeOptimizer, serializeWeights} from './model.js';
 
 type Fault = 'flipped bit' | 'NaN' | 'crash';
 type FileEntry = {rank: number; bytes: number; sha256: string};
@@ -22,7 +21,7 @@ const faultOffset = 4096;
 
 /** A simulated run that writes real `sharded` checkpoints, with the faults that real runs have. */
 export class DemoTrainer {
-	private readonly model = new Model();
+	private readonly model = new DemoModel();
 	private readonly root: string;
 	private saveCount = 0;
 
@@ -70,7 +69,7 @@ export class DemoTrainer {
 				return directory;
 			}
 
-			const weights = weightsFile(this.model.weights, rank, worldSize);
+			const weights = serializeWeights(this.model.weights, rank, worldSize);
 			if (fault === 'NaN' && rank === 1) {
 				weights.writeFloatLE(Number.NaN, weights.length - faultOffset);
 			}
@@ -81,7 +80,7 @@ export class DemoTrainer {
 				weights[weights.length - faultOffset]! ^= 1;
 			}
 
-			const optimizer = optimizerFile(this.model.weights, rank, worldSize);
+			const optimizer = serializeOptimizer(this.model.weights, rank, worldSize);
 			optimizerFiles[`optimizer_rank${rank}.pt`] = entryOf(optimizer, rank);
 			writeFile(join(directory, `weights_rank${rank}.safetensors`), weights);
 			writeFile(join(directory, `optimizer_rank${rank}.pt`), optimizer);
@@ -109,7 +108,7 @@ export class DemoTrainer {
 			export: {family: 'llama'},
 			metrics: {loss, eval_loss: loss + 0.08},
 		};
-		writeFile(join(directory, 'config.json'), JSON.stringify(config, undefined, 2));
+		writeFile(join(directory, 'config.json'), JSON.stringify(llamaConfig, undefined, 2));
 		writeFile(join(directory, 'manifest.tmp'), JSON.stringify(manifest));
 		rename(join(directory, 'manifest.tmp'), join(directory, 'manifest.json'));
 	}

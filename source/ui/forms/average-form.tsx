@@ -1,23 +1,23 @@
 import type {ReactNode} from 'react';
 import {messageOf} from '../../core/errors.js';
-import {averageArguments} from '../../watch/jobs/command-line.js';
+import {plural} from '../../core/text.js';
 import {averageWeights} from '../../models/conversions/average-weights.js';
 import {outputName, stepOf} from '../../runs/save.js';
-import {plural} from '../../core/text.js';
-import {BarList} from '../components/bar-list.js';
-import {useServices} from '../hooks/use-services.js';
-import {type Target, spansRuns} from '../targets.js';
-import {type Field, fieldsOf, firstProblem, useChoiceField, useTextField} from './fields.js';
+import {averageArguments} from '../../watch/jobs/command-line.js';
+import {BarList} from '../components/bars.js';
+import {useServices} from '../context.js';
+import {type ActionTarget, spansRuns} from '../targets.js';
+import {type FormField, fieldsOf, firstProblem, useChoiceField, useTextField} from './fields.js';
 import {Form} from './form.js';
 import {floatDtypes, useModelFields} from './model-fields.js';
 import {useOutputFields} from './output-fields.js';
 import {CommandLine, MappingChanges, PlanSummary, PlannedFiles} from './plan.js';
-import {type FormJob, usePreview} from './use-preview.js';
+import {type FormJob, usePreview} from './preview.js';
 
 type Weighting = Parameters<typeof averageWeights>[1];
 
 /** `targets` run from oldest to newest. */
-export function AverageForm({targets}: {targets: Target[]}): ReactNode {
+export function AverageForm({targets}: {targets: ActionTarget[]}): ReactNode {
 	const {watch} = useServices();
 	const {weighting, fields: weightingFields} = useWeightingFields(targets.length);
 	const span = spanOf(targets);
@@ -59,13 +59,13 @@ export function AverageForm({targets}: {targets: Target[]}): ReactNode {
 }
 
 /** `100-400` for the steps of one run, and the runs' names for several. */
-function spanOf(targets: Target[]): string {
-	const nameOf = ({run, save}: Target): string | number =>
+function spanOf(targets: ActionTarget[]): string {
+	const nameOf = ({run, save}: ActionTarget): string | number =>
 		spansRuns(targets) ? run.name.replaceAll('/', '-') : stepOf(save) ?? outputName(save);
 	return `${nameOf(targets[0]!)}-${nameOf(targets.at(-1)!)}`;
 }
 
-function useWeightingFields(count: number): {weighting: Weighting; fields: Field[]} {
+function useWeightingFields(count: number): {weighting: Weighting; fields: FormField[]} {
 	const method = useChoiceField<Weighting['method']>('Method', [
 		{label: 'uniform', value: 'uniform', hint: 'Each weighs the same.'},
 		{label: 'wma', value: 'wma', hint: 'The weight grows evenly towards the newest.'},
@@ -109,7 +109,7 @@ function whyRefused(count: number, weighting: Weighting): string | undefined {
 	}
 }
 
-function WeightBars({targets, weights}: {targets: Target[]; weights: number[]}): ReactNode {
+function WeightBars({targets, weights}: {targets: ActionTarget[]; weights: number[]}): ReactNode {
 	// On one scale for every method, so that the bars move when it changes.
 	const full = Math.max(Math.min(1, 2 / weights.length), ...weights);
 	const bars = weights.map((weight, index) =>

@@ -1,22 +1,22 @@
 import type {ReactNode} from 'react';
+import {plural} from '../../core/text.js';
 import type {Target as Format} from '../../models/writers/index.js';
-import {exportArguments} from '../../watch/jobs/command-line.js';
-import {parseSize} from '../../watch/jobs/option-values.js';
 import {outputName} from '../../runs/save.js';
 import {join} from '../../storage/location.js';
-import {plural} from '../../core/text.js';
-import {Paragraph} from '../components/note.js';
-import {useServices} from '../hooks/use-services.js';
-import {type Target, spansRuns} from '../targets.js';
+import {exportArguments} from '../../watch/jobs/command-line.js';
+import {parseSize} from '../../watch/jobs/option-values.js';
+import {Paragraph} from '../components/text.js';
+import {useServices} from '../context.js';
+import {type ActionTarget, spansRuns} from '../targets.js';
 import {fieldsOf, firstProblem, useChoiceField, useTextField} from './fields.js';
 import {Form} from './form.js';
 import {floatDtypes, useModelFields} from './model-fields.js';
 import {useOutputFields} from './output-fields.js';
 import {CommandLine, MappingChanges, PlanSummary, PlannedFiles} from './plan.js';
-import {type FormJob, usePreview} from './use-preview.js';
+import {type FormJob, usePreview} from './preview.js';
 
 /** With several checkpoints, the destination is the directory in which each gets one of its own. */
-export function ExportForm({targets, format}: {targets: Target[]; format?: Format}): ReactNode {
+export function ExportForm({targets, format}: {targets: ActionTarget[]; format?: Format}): ReactNode {
 	const {watch} = useServices();
 	const first = targets[0]!;
 	const isSingle = targets.length === 1;

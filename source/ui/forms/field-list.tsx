@@ -1,16 +1,14 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
 import {largest} from '../../core/box.js';
-import {Select} from '../components/select.js';
 import {TextInput} from '../components/text-input.js';
-import {useLayout} from '../hooks/use-layout.js';
-import {clamp} from '../layout/size.js';
-import {oneLine} from '../layout/text.js';
+import {useLayout} from '../hooks/layout.js';
+import {clamp, oneLine} from '../layout/text.js';
 import {styles} from '../theme.js';
-import type {Field} from './fields.js';
+import type {FormField} from './fields.js';
 
 /** A form's fields, and the hint of the one in focus. In a low terminal they scroll, to leave room for the plan. */
-export function FieldList({fields, focus}: {fields: Field[]; focus: number}): ReactNode {
+export function FieldList({fields, focus}: {fields: FormField[]; focus: number}): ReactNode {
 	const {height, hasBorders, contentWidth} = useLayout();
 	const room = Math.max(1, height - (hasBorders ? 13 : 7));
 	const top = clamp(focus - room + 1, 0, fields.length);
@@ -37,6 +35,23 @@ export function FieldList({fields, focus}: {fields: Field[]; focus: number}): Re
 					<Text dimColor wrap='truncate'>{oneLine(fields[focus]!.hint ?? '')}</Text>
 				</Box>
 			)}
+		</Box>
+	);
+}
+
+type Props = {labels: readonly string[]; index: number; width: number; isFocused: boolean};
+
+/** A few choices side by side, or only the chosen one if they do not fit. Brackets show it even without colour. */
+function Select({labels, index, width, isFocused}: Props): ReactNode {
+	const chosen = <Text key={index} bold={!isFocused} inverse={isFocused}>[{labels[index]}]</Text>;
+	const fullWidth = labels.reduce((sum, label) => sum + label.length + 3, -1);
+	if (fullWidth > width) {
+		return <Text wrap='truncate'>{chosen} <Text dimColor>{index + 1} of {labels.length}</Text></Text>;
+	}
+
+	return (
+		<Box columnGap={1}>
+			{labels.map((label, each) => each === index ? chosen : <Text key={each} dimColor> {label} </Text>)}
 		</Box>
 	);
 }

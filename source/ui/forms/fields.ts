@@ -1,10 +1,12 @@
-import {useScreenState} from '../hooks/use-screen.js';
-import {useServices} from '../hooks/use-services.js';
-import {type Editor, type Line, editLine, lineOf, textOf, typedText} from '../line-editing.js';
-import {completePath} from './complete-path.js';
+import {compareNaturally} from '../../core/text.js';
+import {entriesInAsync, statAsync} from '../../storage/async-files.js';
+import {join} from '../../storage/location.js';
+import {resolvePath} from '../../watch/jobs/option-values.js';
+import {useScreenState, useServices} from '../context.js';
+import {type Editor, type InputLine, editLine, lineOf, textOf, typedText} from '../input/line-editing.js';
 
 /** One line of a form. Its value is kept in the store, under its label. */
-export type Field = TextField | ChoiceField<unknown>;
+export type FormField = TextField | ChoiceField<unknown>;
 
 type FieldBase = {
 	label: string;
@@ -14,7 +16,7 @@ type FieldBase = {
 	problem?: string;
 };
 
-export type ChoiceField<Value> = FieldBase & {
+type ChoiceField<Value> = FieldBase & {
 	type: 'choice';
 	value: Value;
 	labels: string[];
@@ -25,18 +27,18 @@ export type ChoiceField<Value> = FieldBase & {
 export type TextField = FieldBase & {
 	type: 'text';
 	value: string;
-	line: Line;
+	line: InputLine;
 	placeholder?: string;
 	isPath: boolean;
 	editor: Editor;
 };
 
-export type Choice<Value> = {label: string; value: Value; hint?: string};
+export type FieldChoice<Value> = {label: string; value: Value; hint?: string};
 
 /** One of a few values. Until the user chooses, it is the one at `initialIndex`. */
 export function useChoiceField<Value>(
 	label: string,
-	choices: Array<Choice<Value>>,
+	choices: Array<FieldChoice<Value>>,
 	initialIndex = 0,
 ): ChoiceField<Value> {
 	// By label, since the choices may change with other fields.
@@ -64,7 +66,7 @@ type TextFieldOptions = {
 };
 
 /** `candidates` are the directories that the last Tab found. */
-type Edit = {line: Line; candidates?: string[]};
+type Edit = {line: InputLine; candidates?: string[]};
 
 /** A line of text, with the editing keys of a shell. */
 export function useTextField(label: string, options: TextFieldOptions): TextField {
@@ -104,6 +106,39 @@ export function useTextField(label: string, options: TextFieldOptions): TextFiel
 }
 
 /** `false` lets a field be written as `condition && field`. */
-export const fieldsOf = (...fields: Array<Field | false>): Field[] => fields.filter(field => field !== false);
+export const fieldsOf = (...fields: Array<FormField | false>): FormField[] => fields.filter(field => field !== false);
 
-export const firstProblem = (fields: Field[]): string | undefined => fields.find(({problem}) => problem)?.problem;
+export const firstProblem = (fields: FormField[]): string | undefined => fields.find(({problem}) => problem)?.problem;
+
+/** Extends a path as far as the directories that match it agree, as a shell does. */
+async function completePath(text: string): Promise<{text: string; candidates: string[]}> {
+	const parent = text.slice(0, text.lastIndexOf('/') + 1);
+	// A directory that cannot be listed has nothing to offer.
+	const candidates = await directoriesIn(parent, text.slice(parent.length)).catch(() => []);
+	return {text: candidates.length === 0 ? text : parent + commonStart(candidates), candidates};
+}
+
+async function directoriesIn(parent: string, start: string): Promise<string[]> {
+	const directory = resolvePath(parent);
+	const entries = await entriesInAsync(directory);
+	const matches = entries.filter(({name}) => name.startsWith(start) && (start !== '' || !name.startsWith('.')));
+	const names = await Promise.all(matches.map(async ({name, kind}) => {
+		const target = kind === 'link' ? await statAsync(join(directory, name), {followsLinks: true}) : {kind};
+		return target?.kind === 'directory' ? `${name}/` : undefined;
+	}));
+	return names.filter(name => name !== undefined).toSorted(compareNaturally);
+}
+
+function commonStart([first = '', ...others]: string[]): string {
+	let common = '';
+	for (const character of first) {
+		const longer = common + character;
+		if (!others.every(other => other.startsWith(longer))) {
+			break;
+		}
+
+		common = longer;
+	}
+
+	return common;
+}

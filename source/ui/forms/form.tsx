@@ -1,23 +1,23 @@
 import {Box, Text} from 'ink';
-import type {ReactNode} from 'react';
-import {Note} from '../components/note.js';
+import {type ReactNode, useEffect} from 'react';
+import {statAsync} from '../../storage/async-files.js';
+import {Dialog} from '../components/dialog.js';
 import {Page} from '../components/page.js';
-import {ScrollView} from '../components/scroll-view.js';
-import {useLayout} from '../hooks/use-layout.js';
-import {useScreenState} from '../hooks/use-screen.js';
-import {useScroll} from '../hooks/use-scroll.js';
-import type {Keymap} from '../keymap.js';
+import {ScrollView, useScroll} from '../components/scroll-view.js';
+import {Note, Paragraph} from '../components/text.js';
+import {useScreen, useScreenState, useServices} from '../context.js';
+import {useLayout} from '../hooks/layout.js';
+import type {Keymap} from '../input/keymap.js';
 import {styles} from '../theme.js';
 import {FieldList} from './field-list.js';
-import {type Field, firstProblem} from './fields.js';
-import type {FormJob, Preview} from './use-preview.js';
-import {useStart} from './use-start.js';
+import {type FormField, firstProblem} from './fields.js';
+import type {FormJob, Preview} from './preview.js';
 
-export type Step = {
+export type FormStep = {
 	name?: string;
 	/** Shown above the fields. */
 	lead?: ReactNode;
-	fields: Field[];
+	fields: FormField[];
 	/** Shown below the fields, while they are valid. */
 	content: ReactNode;
 	/** What Enter does, in place of going on to the next step. */
@@ -27,7 +27,7 @@ export type Step = {
 type Props = {
 	title: string;
 	/** A form has one step, and a wizard several. */
-	steps: Step[];
+	steps: FormStep[];
 	/** What Enter starts on the last step. */
 	jobs: FormJob[];
 	/** That of the first job. */
@@ -103,7 +103,7 @@ export function Form({title, steps, jobs, preview}: Props): ReactNode {
 	);
 }
 
-function fieldKeys(fields: Field[], focus: number, focusOn: (label: string | undefined) => void): Keymap {
+function fieldKeys(fields: FormField[], focus: number, focusOn: (label: string | undefined) => void): Keymap {
 	const field = fields[focus];
 
 	function moveFocus(key: string): void {
@@ -130,7 +130,7 @@ function fieldKeys(fields: Field[], focus: number, focusOn: (label: string | und
 	];
 }
 
-function Trail({steps, current}: {steps: Step[]; current: number}): ReactNode {
+function Trail({steps, current}: {steps: FormStep[]; current: number}): ReactNode {
 	return (
 		<Box flexShrink={0} marginBottom={1}>
 			{steps.map(({name}, index) => (
@@ -141,4 +141,92 @@ function Trail({steps, current}: {steps: Step[]; current: number}): ReactNode {
 			))}
 		</Box>
 	);
+}
+
+/**
+Starts a form's jobs, and closes the form. If the dry run is still under way, `start` waits for it. Editing the form
+cancels that wait.
+*/
+function useStart(jobs: FormJob[], preview: Preview): {start: () => void; cancelStart: () => void} {
+	const {store, watch, input} = useServices();
+	const {isActive, close} = useScreen();
+	const [awaited, setAwaited] = useScreenState<string | undefined>('awaitedCommand', undefined);
+	const command = JSON.stringify(preview.words);
+
+	function addJobs(): void {
+		close();
+		store.clearMarks();
+		for (const {destination: _, ...request} of jobs) {
+			watch.addJob(request);
+		}
+	}
+
+	async function confirmOverwrite(): Promise<void> {
+		const release = input.hold();
+		const existing = await existingDestinations(jobs);
+		if (!release()) {
+			return;
+		}
+
+		if (existing.length === 0) {
+			addJobs();
+			return;
+		}
+
+		store.open((
+			<Dialog
+				title='overwrite'
+				question='Replace what is there? This cannot be undone.'
+				action='Overwrite'
+				onConfirm={addJobs}
+			>
+				{existing.map(destination => <Paragraph key={destination}>{destination}</Paragraph>)}
+			</Dialog>
+		));
+	}
+
+	function startNow(): void {
+		if (jobs.some(({argv}) => argv.includes('--overwrite'))) {
+			void confirmOverwrite();
+		} else {
+			addJobs();
+		}
+	}
+
+	useEffect(() => {
+		if (awaited !== undefined && (awaited !== command || !preview.isLoading)) {
+			setAwaited(undefined);
+			if (awaited === command && preview.allowsStart && isActive) {
+				startNow();
+			}
+		}
+	});
+
+	return {
+		start() {
+			if (preview.allowsStart) {
+				startNow();
+				return;
+			}
+
+			// The cause of a refusal may have been put right in another pane.
+			if (preview.refusal !== undefined) {
+				preview.retry();
+			}
+
+			setAwaited(command);
+		},
+		cancelStart() {
+			setAwaited(undefined);
+		},
+	};
+}
+
+async function existingDestinations(jobs: FormJob[]): Promise<string[]> {
+	const found = await Promise.all(jobs.map(async ({destination}) => {
+		// If the stat fails, assume that it exists, and ask.
+		const stats = await statAsync(destination, {followsLinks: false}).catch(() => true);
+		return stats === undefined ? [] : [destination];
+	}));
+	return found.flat();
 }

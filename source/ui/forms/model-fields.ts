@@ -1,15 +1,15 @@
 import {type Target as Format, writers} from '../../models/writers/index.js';
-import type {ModelRequest} from '../../watch/jobs/command-line.js';
 import type {Save} from '../../runs/save.js';
-import {useHeldInput} from '../hooks/use-input-events.js';
-import {useInspection} from '../hooks/use-inspection.js';
+import type {ModelRequest} from '../../watch/jobs/command-line.js';
+import {useHeldInput} from '../hooks/input.js';
+import {useInspection} from '../hooks/loading.js';
 import type {Inspection} from '../results.js';
-import {type Choice, type Field, fieldsOf, useChoiceField, useTextField} from './fields.js';
-import type {Preview} from './use-preview.js';
+import {type FieldChoice, type FormField, fieldsOf, useChoiceField, useTextField} from './fields.js';
+import type {Preview} from './preview.js';
 
 export const floatDtypes = ['bfloat16', 'float16', 'float32'].map(name => ({label: name, value: name}));
 
-const formats: Array<Choice<string | undefined>> = [
+const formats: Array<FieldChoice<string | undefined>> = [
 	{label: 'hf', value: undefined, hint: 'Hugging Face safetensors, as save_pretrained writes them.'},
 	...Object.entries(writers).map(([name, {description}]) =>
 		({label: name, value: name, hint: `Writes ${description}.`})),
@@ -19,7 +19,7 @@ type ModelFields = {
 	/** Which fields there are depends on the checkpoint's metadata, and until that is read there is no request. */
 	request: ModelRequest | undefined;
 	/** One more field appears if the command's refusal asks for it. */
-	fieldsGiven: (preview: Preview) => Field[];
+	fieldsGiven: (preview: Preview) => FormField[];
 	/** For the name of the output. */
 	suffix: string;
 };
@@ -64,7 +64,7 @@ export function useModelFields(save: Save, initialFormat: Format = 'hf'): ModelF
 	};
 }
 
-function namesFor(inspection: Inspection | undefined): Array<Choice<'transformers' | 'derived' | 'raw'>> {
+function namesFor(inspection: Inspection | undefined): Array<FieldChoice<'transformers' | 'derived' | 'raw'>> {
 	const choices: ReturnType<typeof namesFor> = [
 		{label: 'transformers', value: 'transformers', hint: 'The names and layout that save_pretrained writes.'},
 		{label: 'raw', value: 'raw', hint: 'Every weight under its own name.'},
@@ -77,7 +77,7 @@ function namesFor(inspection: Inspection | undefined): Array<Choice<'transformer
 	return choices;
 }
 
-function useAdapterFields(adapter: Inspection['adapter']): {fields: Field[]; request: ModelRequest} {
+function useAdapterFields(adapter: Inspection['adapter']): {fields: FormField[]; request: ModelRequest} {
 	const action = useChoiceField('Adapter', [
 		{label: 'as saved', value: 'keep', hint: 'It holds a LoRA adapter. Merge it to get a model to serve.'},
 		{label: 'merge', value: 'merge', hint: 'Writes the base model with the adapter added to its weights.'},

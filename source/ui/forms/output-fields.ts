@@ -1,22 +1,22 @@
 import {useState} from 'react';
 import {messageOf} from '../../core/errors.js';
-import {resolvePath} from '../../watch/jobs/option-values.js';
 import {exportsDirectory} from '../../runs/root.js';
 import {isUrl, join} from '../../storage/location.js';
-import {useServices} from '../hooks/use-services.js';
-import {useSnapshot} from '../hooks/use-snapshot.js';
-import type {Target} from '../targets.js';
-import {type Field, type TextField, fieldsOf, useChoiceField, useTextField} from './fields.js';
+import {resolvePath} from '../../watch/jobs/option-values.js';
+import {useServices} from '../context.js';
+import {useSnapshot} from '../hooks/snapshot.js';
+import type {ActionTarget} from '../targets.js';
+import {type FormField, type TextField, fieldsOf, useChoiceField, useTextField} from './fields.js';
 
 type OutputFields = {
 	destination: TextField;
 	/** These go at the end of a form. */
-	lastFields: Field[];
+	lastFields: FormField[];
 	request: {destination: string; overwrite: boolean; slurm: boolean};
 };
 
 /** The fields that say where a job writes, and where it runs. `name` is the output's name in the exports directory. */
-export function useOutputFields(name: string, targets: Target[]): OutputFields {
+export function useOutputFields(name: string, targets: ActionTarget[]): OutputFields {
 	const {options, hasSlurm} = useServices();
 	const [offersSlurm] = useState(hasSlurm);
 	const sweep = useSnapshot(({isSweep, directory}) => isSweep ? directory : undefined);

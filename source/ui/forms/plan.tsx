@@ -1,24 +1,26 @@
 // The parts in which a form shows its job's plan.
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
-import {formatCommandLine} from '../../watch/jobs/command-line.js';
+import {largest} from '../../core/box.js';
 import {formatSize, grouped, listSome, plural} from '../../core/text.js';
-import {Note, Notes, Paragraph} from '../components/note.js';
+import {formatCommandLine} from '../../watch/jobs/command-line.js';
+import {type Bar, BarList} from '../components/bars.js';
 import {SmallTable} from '../components/small-table.js';
-import {useLayout} from '../hooks/use-layout.js';
+import {Note, Notes, Paragraph} from '../components/text.js';
+import {useLayout} from '../hooks/layout.js';
 import type {Plan} from '../results.js';
 import {styles} from '../theme.js';
-import type {Preview} from './use-preview.js';
+import type {Preview} from './preview.js';
 
 type Props = {preview: Preview};
 
 const mostFiles = 6;
 
-export function Planning(): ReactNode {
+function Planning(): ReactNode {
 	return <Text dimColor>◌ planning…</Text>;
 }
 
-export function Refusal({preview: {refusal, allowsStart}}: Props): ReactNode {
+export function RefusalNote({preview: {refusal, allowsStart}}: Props): ReactNode {
 	return refusal !== undefined && (
 		<>
 			<Note variant='error'>{refusal}</Note>
@@ -32,7 +34,7 @@ export function PlanSummary({preview}: Props): ReactNode {
 	const {contentWidth} = useLayout();
 	const {plan, isLoading} = preview;
 	if (!plan) {
-		return preview.refusal === undefined ? <Planning/> : <Refusal preview={preview}/>;
+		return preview.refusal === undefined ? <Planning/> : <RefusalNote preview={preview}/>;
 	}
 
 	const tensors = plan.tensors > 0 ? `, ${plural(plan.tensors, 'tensor')}` : '';
@@ -85,4 +87,36 @@ export function PlannedFiles({preview: {plan}}: Props): ReactNode {
 
 	const rows = shown.map(({name, bytes}) => [name, formatSize(bytes).padStart(8)]);
 	return <SmallTable titles={['file', 'size']} rows={rows}/>;
+}
+
+// Beyond this many ranks, neighbours with the same share take one line, so that 512 ranks take two or three.
+const mostSingleRanks = 8;
+
+/** How much each rank would hold. */
+export function RankShares({preview: {plan, isLoading}}: {preview: Preview}): ReactNode {
+	if (isLoading) {
+		return <Planning/>;
+	}
+
+	const shares = plan?.shares ?? [];
+	const most = largest(shares);
+	const startsLine = (rank: number): boolean => shares.length <= mostSingleRanks || shares[rank] !== shares[rank - 1];
+	const starts = [...shares.keys()].filter(rank => startsLine(rank));
+	const bars = starts.map((first, index): Bar => {
+		const last = (starts[index + 1] ?? shares.length) - 1;
+		const bytes = shares[first]!;
+		return {
+			label: first === last ? `rank ${first}` : `ranks ${first}-${last}`,
+			fraction: bytes / most,
+			value: bytes === 0 ? 'empty' : formatSize(bytes),
+		};
+	});
+	const emptyCount = shares.filter(bytes => bytes === 0).length;
+
+	return (
+		<>
+			{emptyCount > 0 && <Note variant='warning'>{`${plural(emptyCount, 'rank')} would hold nothing.`}</Note>}
+			<BarList bars={bars}/>
+		</>
+	);
 }

@@ -22,7 +22,7 @@ export type Column<Item> = {
 	dropOrder?: number;
 };
 
-export type FittedColumn<Item> = {column: Column<Item>; width: number; texts: string[]};
+type FittedColumn<Item> = {column: Column<Item>; width: number; texts: string[]};
 
 export const columnGap = 2;
 const narrowestColumn = 6;
@@ -60,4 +60,11 @@ export function fitColumns<Item>(
 		const {shorten = keepStarts} = column;
 		return {column, width, texts: shorten(texts.map(text => text.trimEnd()), width)};
 	});
+}
+
+/** Lowest first. Items without a number come last. */
+export function sortedBy<Item>(items: readonly Item[], numberOf: (item: Item) => number | undefined): Item[] {
+	const keyed = items.map(item => ({item, number: numberOf(item) ?? Number.NaN}));
+	const numbered = keyed.filter(({number}) => !Number.isNaN(number)).toSorted((a, b) => a.number - b.number);
+	return [...numbered, ...keyed.filter(({number}) => Number.isNaN(number))].map(({item}) => item);
 }

@@ -1,8 +1,8 @@
 // The arithmetic of the charts: which glyph goes in which cell.
-import {type Size, clamp} from './size.js';
+import {type CellSize, clamp} from './text.js';
 
-export type Point = readonly [x: number, y: number];
-export type Range = {least: number; most: number};
+export type CurvePoint = readonly [x: number, y: number];
+export type Extent = {least: number; most: number};
 
 const levels = [...'▁▂▃▄▅▆▇█'];
 
@@ -16,7 +16,7 @@ export function filledCells(fraction: number, width: number): number {
 	return clamp(Math.round((fraction || 0) * width), fraction > 0 ? 1 : 0, width);
 }
 
-export function rangeOf(values: Iterable<number>): Range {
+export function extentOf(values: Iterable<number>): Extent {
 	const range = {least: Infinity, most: -Infinity};
 	for (const value of values) {
 		range.least = Math.min(range.least, value);
@@ -27,25 +27,25 @@ export function rangeOf(values: Iterable<number>): Range {
 }
 
 /** Where a value lies in a range, from 0 to 1. */
-export function fractionIn({least, most}: Range, value: number): number {
+export function fractionIn({least, most}: Extent, value: number): number {
 	return most === least ? 0.4 : (value - least) / (most - least);
 }
 
 /** At most `count` values, each the most or the least of a stretch of neighbours, so that no spike or dip is lost. */
-export function downsample(values: readonly number[], count: number, keep: keyof Range): number[] {
+export function downsample(values: readonly number[], count: number, keep: keyof Extent): number[] {
 	const length = Math.min(count, values.length);
 	const edge = (index: number): number => Math.floor(index * values.length / length);
-	return Array.from({length}, (_, index) => rangeOf(values.slice(edge(index), edge(index + 1)))[keep]);
+	return Array.from({length}, (_, index) => extentOf(values.slice(edge(index), edge(index + 1)))[keep]);
 }
 
 export function sparkline(values: readonly number[], width: number): string {
 	const cells = downsample(values, width, 'most');
-	const range = rangeOf(cells);
+	const range = extentOf(cells);
 	return cells.map(value => levelGlyph(fractionIn(range, value))).join('');
 }
 
 /** Neighbouring cells of a chart's line that belong to one curve. */
-export type Stretch = {text: string; curve: number};
+type Stretch = {text: string; curve: number};
 
 // A braille character is two dots wide and four high. These are the bits of its dots, by row and column.
 const dotBits = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
@@ -53,13 +53,13 @@ const firstBraille = 0x28_00;
 
 /** Draws curves as lines of braille dots. A cell that several curves cross belongs to the last of them. */
 export function plotCurves(
-	curves: ReadonlyArray<readonly Point[]>,
-	ranges: {x: Range; y: Range},
-	{width, height}: Size,
+	curves: ReadonlyArray<readonly CurvePoint[]>,
+	ranges: {x: Extent; y: Extent},
+	{width, height}: CellSize,
 ): Stretch[][] {
 	const rows = Array.from({length: height}, () => Array.from({length: width}, () => ({dots: 0, curve: -1})));
 	for (const [curve, points] of curves.entries()) {
-		const corners = points.map(([x, y]): Point => [
+		const corners = points.map(([x, y]): CurvePoint => [
 			Math.round(fractionIn(ranges.x, x) * ((width * 2) - 1)),
 			Math.round((1 - fractionIn(ranges.y, y)) * ((height * 4) - 1)),
 		]);
@@ -73,7 +73,7 @@ export function plotCurves(
 	return rows.map(cells => joinCells(cells));
 }
 
-function * dotsAlong(corners: Point[]): Generator<Point> {
+function * dotsAlong(corners: CurvePoint[]): Generator<CurvePoint> {
 	for (const [index, [toX, toY]] of corners.entries()) {
 		const [fromX, fromY] = corners[Math.max(0, index - 1)]!;
 		const steps = Math.max(1, Math.abs(toX - fromX), Math.abs(toY - fromY));

@@ -3,7 +3,7 @@ import {truncate} from './text.js';
 
 const wrappers = /^(?:(?:model|module|transformer|base_model|_orig_mod|_fsdp_wrapped_module)\.)+/;
 
-// From what says least about a tensor to what says more.
+// Each leaves out more than the one before.
 const omissions = [
 	(name: string) => name,
 	(name: string) => name.replace(wrappers, '…'),
@@ -12,7 +12,7 @@ const omissions = [
 
 const shortestWord = 4;
 
-/** Shortens a column of tensor names where they say least. The numbers of layers and experts are kept to the last. */
+/** Shortens a column of tensor names: first the wrappers, then `.weight`, then words. Layer numbers go last. */
 export function shortenTensorNames(names: string[], width: number): string[] {
 	// The same is left out of every name, so that they stay easy to compare.
 	const omit = omissions.find(each => names.every(name => stringWidth(each(name)) <= width)) ?? omissions.at(-1)!;

@@ -2,13 +2,19 @@ import cliTruncate from 'cli-truncate';
 import stringWidth from 'string-width';
 import {printable} from '../../core/text.js';
 
+/** In terminal cells. */
+export type CellSize = {width: number; height: number};
+
+/** `least` wins if the two bounds cross. */
+export const clamp = (value: number, least: number, most: number): number => Math.max(least, Math.min(most, value));
+
 /** Cuts text that is too wide, and marks the cut with an ellipsis. */
 export function truncate(text: string, width: number, position: 'start' | 'middle' | 'end' = 'end'): string {
 	return stringWidth(text) <= width ? text : cliTruncate(text, Math.max(0, width), {position});
 }
 
 /** Like `padEnd` and `padStart`, but counts terminal cells. */
-export function pad(text: string, width: number, align: 'left' | 'right' = 'left'): string {
+export function padCells(text: string, width: number, align: 'left' | 'right' = 'left'): string {
 	const spaces = ' '.repeat(Math.max(0, width - stringWidth(text)));
 	return align === 'right' ? spaces + text : text + spaces;
 }

@@ -1,14 +1,14 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
 import type {RunSnapshot} from '../../watch/snapshot.js';
-import {Notes, Paragraph} from '../components/note.js';
 import {TextPage} from '../components/page.js';
-import {useSnapshot} from '../hooks/use-snapshot.js';
-import type {Binding} from '../keymap.js';
+import {Notes, Paragraph} from '../components/text.js';
+import {useSnapshot} from '../hooks/snapshot.js';
+import type {Binding} from '../input/keymap.js';
 import type {Store} from '../store.js';
 import {styles} from '../theme.js';
 
-// Of each run. A tensor that has died is dead in every later save.
+// For each run. Without a limit, one dead tensor would be listed for every later save.
 const mostAnomalies = 10;
 
 export function alertsKey(store: Store): Binding {
@@ -38,7 +38,7 @@ function AlertsScreen(): ReactNode {
 	);
 }
 
-/** They raise no alert, but this page must not leave the impression that all is well. */
+/** Anomalies raise no alert, but are listed so that "There is no alert" does not read as "all is well". */
 function anomaliesOf({rows}: RunSnapshot, prefix: string): string[] {
 	const newest = rows.filter(({anomaly}) => anomaly !== undefined).slice(0, mostAnomalies);
 	return newest.map(({save, anomaly}) => `${prefix}${save.name}: ${anomaly}`);

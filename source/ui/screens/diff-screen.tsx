@@ -1,25 +1,24 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
 import {largest} from '../../core/box.js';
+import {grouped, plural} from '../../core/text.js';
+import {formatNumber} from '../../runs/wording.js';
 import {resultsOf} from '../../watch/jobs/child.js';
 import {readerArguments} from '../../watch/jobs/command-line.js';
 import type {Job} from '../../watch/jobs/job.js';
-import {formatNumber} from '../../runs/wording.js';
-import {grouped, plural} from '../../core/text.js';
-import {JobProgress} from '../components/job-progress.js';
-import {ListView} from '../components/list-view.js';
+import {JobProgress} from '../components/job-status.js';
+import {ListView} from '../components/list.js';
 import {Page} from '../components/page.js';
-import {SearchBox} from '../components/search-box.js';
-import {useLayout} from '../hooks/use-layout.js';
-import {useList} from '../hooks/use-list.js';
-import {useOwnJob} from '../hooks/use-own-job.js';
-import {useMatches, useSearch} from '../hooks/use-search.js';
-import {useServices} from '../hooks/use-services.js';
+import {SearchBox, useMatches, useSearch} from '../components/search.js';
+import {useServices} from '../context.js';
+import {useLayout} from '../hooks/layout.js';
+import {useList} from '../hooks/list.js';
+import {useOwnJob} from '../hooks/loading.js';
 import type {Column} from '../layout/columns.js';
 import {filledCells} from '../layout/plot.js';
 import {shortenTensorNames} from '../layout/tensor-names.js';
 import {type Comparison, comparisonSchema} from '../results.js';
-import type {Target} from '../targets.js';
+import type {ActionTarget} from '../targets.js';
 import {type TextStyle, styles} from '../theme.js';
 
 /** A tensor that was compared, or one that could not be, with the reason. */
@@ -28,7 +27,7 @@ type Entry = Partial<Comparison['tensors'][number]> & {name: string; mismatch?: 
 const barWidth = 16;
 
 /** Compares two checkpoints. Leaving the screen cancels the job. */
-export function DiffScreen({pair}: {pair: Target[]}): ReactNode {
+export function DiffScreen({pair}: {pair: ActionTarget[]}): ReactNode {
 	const {watch} = useServices();
 	const subject = pair.map(({label}) => label).join(' → ');
 	const reads = pair.map(({save}) => save.path);

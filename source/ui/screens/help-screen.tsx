@@ -5,8 +5,8 @@ import {largest} from '../../core/box.js';
 import type {Status} from '../../runs/status.js';
 import {glyphs} from '../../runs/wording.js';
 import {TextPage} from '../components/page.js';
-import {useLayout} from '../hooks/use-layout.js';
-import {type Binding, labelOf} from '../keymap.js';
+import {useLayout} from '../hooks/layout.js';
+import {type Binding, keyLabel} from '../input/keymap.js';
 import {type TextStyle, statusStyles, styles} from '../theme.js';
 
 const meanings: Record<Status, string> = {
@@ -29,7 +29,7 @@ const states = (Object.keys(meanings) as Status[]).map((status): Entry =>
 /** The keys of the screen that it was opened from, and the states of a checkpoint. */
 export function HelpScreen({bindings}: {bindings: Binding[]}): ReactNode {
 	const keys = bindings.map(({keys, help}): Entry =>
-		({term: keys.map(key => labelOf(key)).join(' '), meaning: help, style: styles.accent}));
+		({term: keys.map(key => keyLabel(key)).join(' '), meaning: help, style: styles.accent}));
 	return (
 		<TextPage title='help'>
 			<Glossary entries={keys}/>

@@ -2,7 +2,7 @@ import process from 'node:process';
 import {Writable} from 'node:stream';
 import type {WriteStream} from 'node:tty';
 import ansiEscapes from 'ansi-escapes';
-import {supportsUnicode, toAscii} from './ascii.js';
+import stringWidth from 'string-width';
 
 // eslint-disable-next-line no-control-regex
 const colorCodes = /\u001B\[[39]\dm/g;
@@ -12,7 +12,7 @@ The `stdout` that Ink is given. It takes Ink's frames, and sends the terminal on
 
 Given the real one, Ink would rewrite the whole screen for every frame, and clear the scrollback each time.
 */
-export class Output extends Writable {
+export class FrameStream extends Writable {
 	private readonly terminal: WriteStream;
 	private readonly isAscii = !supportsUnicode();
 	private readonly hasColor = (process.env['NO_COLOR'] ?? '') === '';
@@ -30,7 +30,7 @@ export class Output extends Writable {
 		return this.terminal.columns || 80;
 	}
 
-	/** When a frame is taller than this, Ink writes it whole, after the code that clears the terminal. */
+	/** Zero, so that every frame is taller than the terminal. Ink then writes each one whole, after `clearTerminal`. */
 	get rows(): number {
 		return 0;
 	}
@@ -79,4 +79,22 @@ export class Output extends Writable {
 		const styled = this.hasColor ? line : line.replaceAll(colorCodes, '');
 		return ansiEscapes.cursorTo(0, row) + ansiEscapes.eraseLine + (this.isAscii ? toAscii(styled) : styled);
 	}
+}
+
+// Each letter stands in for the glyph above it.
+const glyphs = '◌▲∅○◦◐✔✖▸▾●·…█■▁▂▃▄▅▆▇░▒▓─│┌┐└┘├┤┬┴┼↑↓←→‹›×╭╮╰╯★';
+const letters = '~!0o.%+x>v*-~##_.,-=+*:+*-|+++++++++^v<><>x++++*';
+
+const standIns = new Map([...glyphs].map((glyph, index) => [glyph, letters[index]!]));
+const braille = /[\u2800-\u28FF]/;
+
+function supportsUnicode(environment = process.env): boolean {
+	const locale = ['LC_ALL', 'LC_CTYPE', 'LANG'].map(name => environment[name]).find(Boolean);
+	return /utf-?8/i.test(locale ?? '');
+}
+
+/** The same text in ASCII, with every character in the same column. */
+export function toAscii(text: string): string {
+	return text.replaceAll(/\P{ASCII}/gu, character =>
+		braille.test(character) ? '*' : standIns.get(character) ?? '?'.repeat(stringWidth(character)));
 }

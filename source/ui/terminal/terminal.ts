@@ -1,9 +1,9 @@
 import process from 'node:process';
 import ansiEscapes from 'ansi-escapes';
 import chalk from 'chalk';
-import type {Size} from '../layout/size.js';
-import {Output} from './output.js';
-import {type InputEvent, createInputParser} from './parse-input.js';
+import {type InputEvent, createInputParser} from '../input/parse.js';
+import type {CellSize} from '../layout/text.js';
+import {FrameStream} from './output.js';
 
 export type Terminal = {
 	/** For Ink's `render`. */
@@ -16,7 +16,7 @@ export type Terminal = {
 type TerminalOptions = {
 	hasMouse: boolean;
 	onInput: (event: InputEvent) => void;
-	onResize: (size: Size) => void;
+	onResize: (size: CellSize) => void;
 	/** The terminal has gone away, as when an SSH connection drops. */
 	onLost: () => void;
 };
@@ -28,12 +28,12 @@ const modes = {
 const turnOn = (numbers: number[]): string => numbers.map(number => `\u001B[?${number}h`).join('');
 const turnOff = (numbers: number[]): string => numbers.map(number => `\u001B[?${number}l`).join('');
 
-export const terminalSize = (): Size => ({width: process.stdout.columns || 80, height: process.stdout.rows || 24});
+export const terminalSize = (): CellSize => ({width: process.stdout.columns || 80, height: process.stdout.rows || 24});
 
 /** Takes over the terminal, with what Ink 6 lacks: the alternate screen, resizing, suspending, pastes, the mouse. */
 export function openTerminal({hasMouse, onInput, onResize, onLost}: TerminalOptions): Terminal {
 	const {stdin, stdout} = process;
-	const output = new Output(stdout);
+	const output = new FrameStream(stdout);
 	const mouseModes = hasMouse ? [modes.mouseButtons, modes.decimalMouseReports] : [];
 	const addedModes = [modes.alternateScreen, modes.bracketedPaste, ...mouseModes];
 	const removedModes = [modes.cursor, modes.lineWrap];

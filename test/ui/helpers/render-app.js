@@ -3,7 +3,7 @@ import {stripVTControlCharacters} from 'node:util';
 import {until} from '../../helpers/watcher.js';
 import {FakeWatch, fakeInspection, fakePlan} from './fakes.js';
 import {App, HomeScreen, createElement, render} from './ink.js';
-import {InputQueue} from '#source/ui/input-queue.js';
+import {InputQueue} from '#source/ui/input/queue.js';
 import {createStore} from '#source/ui/store.js';
 
 const has = (screen, part) => part instanceof RegExp ? part.test(screen) : screen.includes(part);

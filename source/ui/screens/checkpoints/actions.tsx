@@ -1,15 +1,18 @@
-import {hasEnded} from '../../../watch/jobs/job.js';
+import {plural} from '../../../core/text.js';
 import type {Status} from '../../../runs/status.js';
+import {pinArguments} from '../../../watch/jobs/command-line.js';
+import {type Job, hasEnded} from '../../../watch/jobs/job.js';
+import {Dialog} from '../../components/dialog.js';
+import {Paragraph} from '../../components/text.js';
 import type {Services} from '../../context.js';
 import {AverageForm} from '../../forms/average-form.js';
 import {ExportForm} from '../../forms/export-form.js';
 import {ReshardWizard} from '../../forms/reshard-wizard.js';
-import type {Binding} from '../../keymap.js';
-import {type Target, spansRuns, targetsBefore} from '../../targets.js';
+import type {Binding} from '../../input/keymap.js';
+import {type ActionTarget, spansRuns, targetsBefore} from '../../targets.js';
 import {styles} from '../../theme.js';
 import {DiffScreen} from '../diff-screen.js';
 import {DeleteDialog} from './delete-dialog.js';
-import {togglePins} from './pins.js';
 
 type ActionName = 'export' | 'reshard' | 'average' | 'diff' | 'verify' | 'pin' | 'delete';
 
@@ -17,7 +20,7 @@ const incomplete: Status[] = ['writing', 'stalled', 'husk'];
 const statusWords: Partial<Record<Status, string>> = {writing: 'still being written', husk: 'a husk'};
 
 /** Why an action cannot take these checkpoints: there are none, or one has a status in `refused`. */
-function whyUnfit(targets: Target[], refused: Status[], checked = targets): string | undefined {
+function whyUnfit(targets: ActionTarget[], refused: Status[], checked = targets): string | undefined {
 	if (targets.length === 0) {
 		return 'There is no checkpoint to act on.';
 	}
@@ -27,7 +30,7 @@ function whyUnfit(targets: Target[], refused: Status[], checked = targets): stri
 }
 
 /** Why the run's files may not be pinned or deleted. */
-function whyLocked({options}: Services, targets: Target[]): string | undefined {
+function whyLocked({options}: Services, targets: ActionTarget[]): string | undefined {
 	if (options.readOnly) {
 		return 'Pin and delete are off: ckptop was started with --read-only.';
 	}
@@ -38,16 +41,16 @@ function whyLocked({options}: Services, targets: Target[]): string | undefined {
 		: undefined;
 }
 
-function whyInUse({watch}: Services, targets: Target[]): string | undefined {
+function whyInUse({watch}: Services, targets: ActionTarget[]): string | undefined {
 	const paths = new Set(targets.map(({save}) => save.path));
 	const job = watch.getSnapshot()!.jobs.find(each => !hasEnded(each) && each.reads.some(path => paths.has(path)));
 	return job && `A job needs it: ${job.kind} ${job.subject}. Cancel that first (J).`;
 }
 
 /** The keys that act on checkpoints. `targets` are the marked ones, or else the one under the cursor. */
-export function checkpointActions(services: Services, targets: Target[]): Record<ActionName, Binding> {
+export function checkpointActions(services: Services, targets: ActionTarget[]): Record<ActionName, Binding> {
 	const {store, watch} = services;
-	const withEarlier = (count: number): Target[] =>
+	const withEarlier = (count: number): ActionTarget[] =>
 		targets.length === 1 ? [...targetsBefore(targets[0]!, count), ...targets] : targets;
 	const averaged = withEarlier(2);
 	const pair = targets.length === 1 ? averaged.slice(-2) : targets;
@@ -122,7 +125,7 @@ export function checkpointActions(services: Services, targets: Target[]): Record
 			help: 'delete, after showing what prune would do',
 			disabled: whyLocked(services, targets) ?? whyUnfit(targets, ['writing']) ?? severalRuns,
 			run() {
-				// Asked now, since jobs come and go without this screen rendering.
+				// Checked on the key press, since this screen does not render when the jobs change.
 				const use = whyInUse(services, targets);
 				if (use === undefined) {
 					store.open(<DeleteDialog targets={targets}/>);
@@ -132,4 +135,56 @@ export function checkpointActions(services: Services, targets: Target[]): Record
 			},
 		},
 	};
+}
+
+/** Pins those of the checkpoints that have no pin. If all have one, it releases them. */
+async function togglePins(services: Services, targets: ActionTarget[]): Promise<void> {
+	const {store} = services;
+	const unpinned = targets.filter(({pin}) => pin === undefined);
+	store.clearMarks();
+	if (unpinned.length > 0) {
+		await runJobs(services, unpinned, {});
+		return;
+	}
+
+	// The command refuses to release a save's only copy without `yes`. Ask the user about those.
+	const jobs = await runJobs(services, targets, {undo: true});
+	const lastCopies = targets.filter((_, index) => jobs[index]!.errorCode === 'only-copy');
+	if (lastCopies.length > 0) {
+		store.open(<ReleaseDialog targets={lastCopies} services={services}/>);
+	}
+}
+
+function ReleaseDialog({targets, services}: {targets: ActionTarget[]; services: Services}) {
+	const subject = targets.length === 1 ? targets[0]!.label : plural(targets.length, 'checkpoint');
+	return (
+		<Dialog
+			title='release'
+			question={`Delete the only copy of ${subject}? This cannot be undone.`}
+			action='Delete'
+			onConfirm={() => {
+				void runJobs(services, targets, {undo: true, yes: true});
+			}}
+		>
+			{targets.map(target => <Paragraph key={target.label}>{describeRunsCopy(target)}</Paragraph>)}
+		</Dialog>
+	);
+}
+
+function describeRunsCopy({label, pin, status}: ActionTarget): string {
+	if (pin === 'stale') {
+		return `${label} in the run is a later save than the pinned one.`;
+	}
+
+	return status === 'ok' ? `${label} in the run is not known to be the same.` : `${label} in the run is ${status}.`;
+}
+
+async function runJobs({watch}: Services, targets: ActionTarget[], flags: {undo?: boolean; yes?: boolean}): Promise<Job[]> {
+	return Promise.all(targets.map(async ({save, label}) => {
+		const argv = pinArguments({source: save.path, ...flags}, watch.options);
+		const kind = flags.undo ? 'unpin' : 'pin';
+		const job = await watch.addJob({kind, subject: label, argv, reads: [save.path]}).ended;
+		watch.rescan();
+		return job;
+	}));
 }

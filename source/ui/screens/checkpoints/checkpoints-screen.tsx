@@ -1,34 +1,29 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, useCallback, useEffect, useMemo} from 'react';
+import {grouped, printable} from '../../../core/text.js';
 import type {Row} from '../../../runs/rows.js';
 import {isBad} from '../../../runs/status.js';
 import {describeRow} from '../../../runs/wording.js';
-import {grouped, printable} from '../../../core/text.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
-import {AlertLines} from '../../components/alert-lines.js';
-import {ListPanel} from '../../components/list-panel.js';
-import {ListView} from '../../components/list-view.js';
-import {Paragraph} from '../../components/note.js';
+import {AlertLines, TitleBar} from '../../components/header.js';
+import {ListPanel, ListView} from '../../components/list.js';
 import {TextPage} from '../../components/page.js';
 import {ResourceGauges} from '../../components/resource-gauges.js';
 import {Screen} from '../../components/screen.js';
-import {TitleBar} from '../../components/title-bar.js';
-import {useCycle} from '../../hooks/use-cycle.js';
-import {useLayout} from '../../hooks/use-layout.js';
-import {type List, useList} from '../../hooks/use-list.js';
-import {useMatches, useSearch} from '../../hooks/use-search.js';
-import {useServices} from '../../hooks/use-services.js';
-import {useNow, useRun, useSnapshot} from '../../hooks/use-snapshot.js';
-import {useStore} from '../../hooks/use-store.js';
-import type {Keymap} from '../../keymap.js';
+import {useMatches, useSearch} from '../../components/search.js';
+import {Paragraph} from '../../components/text.js';
+import {useCycle, useServices, useStore} from '../../context.js';
+import {useLayout} from '../../hooks/layout.js';
+import {type ListState, useList} from '../../hooks/list.js';
+import {useNow, useRun, useSnapshot} from '../../hooks/snapshot.js';
+import type {Keymap} from '../../input/keymap.js';
 import {markedTargets, targetOf} from '../../targets.js';
 import {statusStyles, styles} from '../../theme.js';
 import {alertsKey} from '../alerts-screen.js';
 import {DetailsScreen} from '../details/details-screen.js';
 import {historyKey} from '../history/history-screen.js';
 import {checkpointActions} from './actions.js';
-import {checkpointColumns, normLabels} from './columns.js';
-import {ordersFor} from './orders.js';
+import {checkpointColumns, normLabels, ordersFor} from './columns.js';
 import {SideCharts, SidePanels, sideWidthFor} from './side.js';
 import {Trends} from './trends.js';
 
@@ -154,7 +149,7 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 	);
 }
 
-function useReturnWhenUnattended(list: List<Row>, isNewestFirst: boolean): void {
+function useReturnWhenUnattended(list: ListState<Row>, isNewestFirst: boolean): void {
 	const {input} = useServices();
 	useEffect(() => {
 		if (isNewestFirst && list.top > 0 && input.millisecondsSinceInput > unattendedMilliseconds) {

@@ -1,19 +1,19 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
-import {deleteArguments} from '../../../watch/jobs/command-line.js';
 import {formatSize, plural} from '../../../core/text.js';
+import {deleteArguments} from '../../../watch/jobs/command-line.js';
 import {Dialog} from '../../components/dialog.js';
-import {Note, Notes, Paragraph} from '../../components/note.js';
 import {Page, TextPage} from '../../components/page.js';
-import {useCommand} from '../../hooks/use-command.js';
-import {useServices} from '../../hooks/use-services.js';
-import {useSnapshot} from '../../hooks/use-snapshot.js';
+import {Note, Notes, Paragraph} from '../../components/text.js';
+import {useServices} from '../../context.js';
+import {useCommand} from '../../hooks/loading.js';
+import {useSnapshot} from '../../hooks/snapshot.js';
 import {type PrunePlan, prunePlanSchema} from '../../results.js';
-import type {Target} from '../../targets.js';
+import type {ActionTarget} from '../../targets.js';
 import {styles} from '../../theme.js';
 
 /** Shows what prune would delete of these checkpoints of one run, and why it would keep the rest. Then it asks. */
-export function DeleteDialog({targets}: {targets: Target[]}): ReactNode {
+export function DeleteDialog({targets}: {targets: ActionTarget[]}): ReactNode {
 	const {store, watch} = useServices();
 	const {root, resume, name: runName} = targets[0]!.run;
 	const isSweep = useSnapshot(snapshot => snapshot.isSweep);
@@ -23,7 +23,7 @@ export function DeleteDialog({targets}: {targets: Target[]}): ReactNode {
 	const {result: plan, error} = useCommand({words, schema: prunePlanSchema, isUrgent: resume !== undefined});
 
 	if (!plan && error === undefined) {
-		return <Page isDialog title='delete' keymap={[]}><Text dimColor>◌ checking what must be kept…</Text></Page>;
+		return <Page isDialog title='delete'><Text dimColor>◌ checking what must be kept…</Text></Page>;
 	}
 
 	if (!plan) {
@@ -59,7 +59,7 @@ export function DeleteDialog({targets}: {targets: Target[]}): ReactNode {
 	);
 }
 
-function describeLoss({name, companions, bytes, status}: PrunePlan['deleted'][number], targets: Target[]): string {
+function describeLoss({name, companions, bytes, status}: PrunePlan['deleted'][number], targets: ActionTarget[]): string {
 	const target = targets.find(({save}) => save.name === name);
 	const extent = target?.save.isLink ? 'only the link' : formatSize(bytes);
 	const pinNote = target?.pin === 'kept' ? '; its pinned copy stays' : '';

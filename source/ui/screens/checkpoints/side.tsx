@@ -1,19 +1,17 @@
 // What a wide terminal shows beside the list of checkpoints.
 import {Box, Text} from 'ink';
 import {type ReactNode, memo, useMemo} from 'react';
+import {printable} from '../../../core/text.js';
 import type {Row} from '../../../runs/rows.js';
 import {formatNumber} from '../../../runs/wording.js';
-import {printable} from '../../../core/text.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {Chart} from '../../components/chart.js';
+import {describeJob, lookOf} from '../../components/job-status.js';
 import {Panel} from '../../components/panel.js';
-import {type Layout, useLayout} from '../../hooks/use-layout.js';
-import {useMeasuredHeight} from '../../hooks/use-measured-height.js';
-import {useNow, useSnapshot} from '../../hooks/use-snapshot.js';
-import {describeJob, lookOf} from '../../job-text.js';
-import type {Size} from '../../layout/size.js';
-import {oneLine} from '../../layout/text.js';
-import {Verdict, propertiesOf} from '../details/overview.js';
+import {type PaneLayout, useLayout, useMeasuredHeight} from '../../hooks/layout.js';
+import {useNow, useSnapshot} from '../../hooks/snapshot.js';
+import {type CellSize, oneLine} from '../../layout/text.js';
+import {StatusReport, propertiesOf} from '../details/overview.js';
 import {type Trend, trendsOf} from './trends.js';
 
 const listWidth = 90;
@@ -25,7 +23,7 @@ const lowestJobsPanel = 4;
 const otherLines = 8;
 
 /** How many columns go beside the list. A terminal too low for panels has only the charts there. */
-export function sideWidthFor({width, hasBorders}: Layout, run: RunSnapshot): number {
+export function sideWidthFor({width, hasBorders}: PaneLayout, run: RunSnapshot): number {
 	if (hasBorders) {
 		return width >= 136 ? Math.min(64, Math.floor(width * 0.34)) : 0;
 	}
@@ -81,14 +79,14 @@ function TrendTitle({trend: {name, points, digits}}: {trend: Trend}): ReactNode 
 	return <Text wrap='truncate'><Text bold>{name}</Text> {formatNumber(points.at(-1)![1], digits)}</Text>;
 }
 
-const TrendChart = memo(({trend, width, height}: Size & {trend: Trend}) =>
+const TrendChart = memo(({trend, width, height}: CellSize & {trend: Trend}) =>
 	<Chart curves={[trend]} digits={trend.digits} width={width} height={height}/>);
 
 function Summary({row, worldSize}: {row: Row; worldSize: number | undefined}): ReactNode {
 	const properties = propertiesOf(row, undefined, useNow());
 	return (
 		<Box flexDirection='column' flexShrink={0}>
-			<Verdict row={row} worldSize={worldSize}/>
+			<StatusReport row={row} worldSize={worldSize}/>
 			<Box flexDirection='column' marginTop={1}>
 				{properties.map(([name, value]) => (
 					<Text key={name} wrap='truncate'>

@@ -1,24 +1,23 @@
 import {isDeepStrictEqual} from 'node:util';
 import {Box, Text} from 'ink';
 import {type ReactNode, memo} from 'react';
-import {formatNumber} from '../../../runs/wording.js';
 import {printable} from '../../../core/text.js';
+import {formatNumber} from '../../../runs/wording.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
-import type {Curve} from '../../components/chart.js';
-import {Sparkline} from '../../components/sparkline.js';
-import {useLayout} from '../../hooks/use-layout.js';
-import {useSnapshot} from '../../hooks/use-snapshot.js';
-import {type Point, downsample, levelGlyph} from '../../layout/plot.js';
-import {clamp} from '../../layout/size.js';
+import type {ChartCurve} from '../../components/chart.js';
+import {useLayout} from '../../hooks/layout.js';
+import {useSnapshot} from '../../hooks/snapshot.js';
+import {type CurvePoint, downsample, levelGlyph, sparkline} from '../../layout/plot.js';
+import {clamp} from '../../layout/text.js';
 import {type TextStyle, styles} from '../../theme.js';
 
-export type Trend = Curve & {name: string; digits: number};
+export type Trend = ChartCurve & {name: string; digits: number};
 
 type Saves = RunSnapshot['points'];
 
 /** One value of each save that has it, by step. */
-export function curveOf(saves: Saves, valueOf: (save: Saves[number]) => number | undefined): Point[] {
-	const points = saves.map((save, index): Point => [save.step ?? index, valueOf(save) ?? Number.NaN]);
+export function curveOf(saves: Saves, valueOf: (save: Saves[number]) => number | undefined): CurvePoint[] {
+	const points = saves.map((save, index): CurvePoint => [save.step ?? index, valueOf(save) ?? Number.NaN]);
 	return points.filter(([, value]) => Number.isFinite(value));
 }
 
@@ -48,7 +47,7 @@ export const Trends = memo(({points, metric}: {points: Saves; metric: string | u
 			{trends.map(({name, points, digits, style}) => (
 				<Text key={name} wrap='truncate'>
 					<Text dimColor>{name} </Text>
-					<Sparkline values={points.map(([, value]) => value)} width={cells} style={style}/>
+					<Text {...style}>{sparkline(points.map(([, value]) => value), cells)}</Text>
 					<Text> {formatNumber(points.at(-1)![1], digits)}</Text>
 				</Text>
 			))}

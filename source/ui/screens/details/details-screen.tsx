@@ -1,14 +1,14 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
-import {Paragraph} from '../../components/note.js';
 import {Page} from '../../components/page.js';
+import {useSearch} from '../../components/search.js';
 import {Tabs, tabKeys} from '../../components/tabs.js';
-import {useCycle} from '../../hooks/use-cycle.js';
-import {useInspection} from '../../hooks/use-inspection.js';
-import {useSearch} from '../../hooks/use-search.js';
-import {useRun, useSnapshot} from '../../hooks/use-snapshot.js';
-import type {Binding} from '../../keymap.js';
-import {type Target, targetOf} from '../../targets.js';
+import {Paragraph} from '../../components/text.js';
+import {useCycle} from '../../context.js';
+import {useInspection} from '../../hooks/loading.js';
+import {useRun, useSnapshot} from '../../hooks/snapshot.js';
+import type {Binding} from '../../input/keymap.js';
+import {type ActionTarget, targetOf} from '../../targets.js';
 import {styles} from '../../theme.js';
 import {FilesTab} from './files.js';
 import {OverviewTab} from './overview.js';
@@ -17,7 +17,7 @@ import {TensorsTab} from './tensors.js';
 const tabs = ['Overview', 'Files', 'Tensors'] as const;
 
 /** Everything that is known of one checkpoint. It follows the checkpoint as it is written and verified. */
-export function DetailsScreen({openedWith}: {openedWith: Target}): ReactNode {
+export function DetailsScreen({openedWith}: {openedWith: ActionTarget}): ReactNode {
 	const run = useRun(openedWith.run.path);
 	const isSweep = useSnapshot(snapshot => snapshot.isSweep);
 	const row = run?.rows.find(({save}) => save.path === openedWith.save.path);
@@ -35,7 +35,7 @@ export function DetailsScreen({openedWith}: {openedWith: Target}): ReactNode {
 	};
 	const frame = {
 		title: isSweep ? `${target.run.name}/${target.label}` : target.label,
-		keymap: search.isTyping ? [] : [tabKeys(tabs, turn), searchKey],
+		frameKeys: search.isTyping ? [] : [tabKeys(tabs, turn), searchKey],
 		header: (
 			<>
 				<Tabs names={tabs} selected={tab}/>
@@ -50,8 +50,7 @@ export function DetailsScreen({openedWith}: {openedWith: Target}): ReactNode {
 
 	if (!inspection) {
 		return (
-			<Page title={frame.title} keymap={[...search.keymap, ...frame.keymap]} editor={search.editor}>
-				{frame.header}
+			<Page {...frame} keymap={search.keymap} editor={search.editor}>
 				{error === undefined ? <Text dimColor>Reading the metadata…</Text> : <Paragraph>{error}</Paragraph>}
 			</Page>
 		);

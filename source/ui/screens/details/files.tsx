@@ -1,18 +1,17 @@
 import {type ReactNode, useMemo} from 'react';
 import {compareNaturally, formatSize} from '../../../core/text.js';
-import {ListView} from '../../components/list-view.js';
-import {Page} from '../../components/page.js';
-import type {TabFrame} from '../../components/tabs.js';
-import {useLayout} from '../../hooks/use-layout.js';
-import {useList} from '../../hooks/use-list.js';
+import {ListView} from '../../components/list.js';
+import {Page, type PageFrame} from '../../components/page.js';
+import {useLayout} from '../../hooks/layout.js';
+import {useList} from '../../hooks/list.js';
 import {type Column, keepEnds} from '../../layout/columns.js';
 import type {Inspection} from '../../results.js';
-import type {Target} from '../../targets.js';
+import type {ActionTarget} from '../../targets.js';
 import {styles} from '../../theme.js';
 
 type File = Inspection['files'][number];
 
-type Props = {frame: TabFrame; target: Target; inspection: Inspection};
+type Props = {frame: PageFrame; target: ActionTarget; inspection: Inspection};
 
 const keyOf = ({name}: File): string => name;
 const compareFiles = (a: File, b: File): number =>
@@ -42,8 +41,7 @@ export function FilesTab({frame, target, inspection}: Props): ReactNode {
 	}
 
 	return (
-		<Page title={frame.title} corner={list.position} keymap={[...frame.keymap, ...list.keymap]} mouse={list}>
-			{frame.header}
+		<Page {...frame} corner={list.position} keymap={list.keymap} mouse={list}>
 			<ListView list={list} columns={columns} width={contentWidth} placeholder='It has no files.'/>
 		</Page>
 	);

@@ -1,39 +1,32 @@
 import type {ReactNode} from 'react';
+import {formatSize, grouped, listSome, plural} from '../../../core/text.js';
 import type {Row} from '../../../runs/rows.js';
 import {type Save, isResumable, stepOf} from '../../../runs/save.js';
 import {holdsNothingYet, problemsOf} from '../../../runs/status.js';
 import {describeRow, formatAgo, formatNumber, glyphs} from '../../../runs/wording.js';
-import {formatSize, grouped, listSome, plural} from '../../../core/text.js';
-import {Note, Notes, Paragraph} from '../../components/note.js';
-import {Page} from '../../components/page.js';
-import {ScrollView} from '../../components/scroll-view.js';
+import {type PageFrame, TextPage} from '../../components/page.js';
 import {SmallTable} from '../../components/small-table.js';
-import type {TabFrame} from '../../components/tabs.js';
-import {useScroll} from '../../hooks/use-scroll.js';
-import {useNow} from '../../hooks/use-snapshot.js';
+import {Note, Notes, Paragraph} from '../../components/text.js';
+import {useNow} from '../../hooks/snapshot.js';
 import type {Inspection} from '../../results.js';
-import type {Target} from '../../targets.js';
+import type {ActionTarget} from '../../targets.js';
 import {statusStyles, styles} from '../../theme.js';
 
-type Props = {frame: TabFrame; target: Target; inspection: Inspection | undefined};
+type Props = {frame: PageFrame; target: ActionTarget; inspection: Inspection | undefined};
 
 export function OverviewTab({frame, target, inspection}: Props): ReactNode {
-	const scroll = useScroll();
 	const now = useNow();
 	const {path, verdict} = target.save;
 	const unchecked = verdict?.unchecked ?? [];
 
 	return (
-		<Page title={frame.title} corner={scroll.position} keymap={[...frame.keymap, ...scroll.keymap]} mouse={scroll}>
-			{frame.header}
-			<ScrollView scroll={scroll}>
-				<Verdict row={target} worldSize={target.run.worldSize}/>
-				<Notes variant='warning' messages={[...verdict?.warnings ?? [], ...inspection?.warnings ?? []]}/>
-				{unchecked.length > 0 && <Note variant='info'>{describeUnchecked(unchecked)}</Note>}
-				<SmallTable titles={['property', 'value']} rows={propertiesOf(target, inspection, now)}/>
-				<Paragraph style={styles.dim}>{path}</Paragraph>
-			</ScrollView>
-		</Page>
+		<TextPage {...frame}>
+			<StatusReport row={target} worldSize={target.run.worldSize}/>
+			<Notes variant='warning' messages={[...verdict?.warnings ?? [], ...inspection?.warnings ?? []]}/>
+			{unchecked.length > 0 && <Note variant='info'>{describeUnchecked(unchecked)}</Note>}
+			<SmallTable titles={['property', 'value']} rows={propertiesOf(target, inspection, now)}/>
+			<Paragraph style={styles.dim}>{path}</Paragraph>
+		</TextPage>
 	);
 }
 
@@ -41,7 +34,7 @@ const describeUnchecked = (names: string[]): string =>
 	`Not checked, since no trainer is known to read them: ${listSome(names, 12)}.`;
 
 /** A checkpoint's status, and the whole text of each problem. */
-export function Verdict({row, worldSize}: {row: Row; worldSize: number | undefined}): ReactNode {
+export function StatusReport({row, worldSize}: {row: Row; worldSize: number | undefined}): ReactNode {
 	const {save, status} = row;
 	// What a save still lacks is no fault while it is being written.
 	const problemStyle = status === 'writing' ? styles.dim : styles.plain;

@@ -1,9 +1,9 @@
 import {largest} from '../../../core/box.js';
-import type {Statistics} from '../../../runs/ledger/records.js';
 import {compareNaturally, formatShape, plural} from '../../../core/text.js';
+import type {Statistics} from '../../../runs/ledger/records.js';
+import {sortedBy} from '../../layout/columns.js';
 import {layerOf} from '../../layout/tensor-names.js';
 import type {Inspection} from '../../results.js';
-import {sortedBy} from '../../sorting.js';
 
 /** A tensor, or a folded layer. The statistics are missing until the checkpoint has been verified. */
 export type TensorRow = {
@@ -45,7 +45,7 @@ export function changeOf({norm, normBefore}: TensorRow): number | undefined {
 	return norm === normBefore ? 0 : (norm / normBefore) - 1;
 }
 
-export type TensorOrder = {name: string; arrange: (rows: readonly TensorRow[]) => TensorRow[]};
+type TensorOrder = {name: string; arrange: (rows: readonly TensorRow[]) => TensorRow[]};
 
 const largestFirst = (valueOf: (row: TensorRow) => number | undefined): TensorOrder['arrange'] =>
 	rows => sortedBy(rows, row => -Math.abs(valueOf(row) ?? Number.NaN));

@@ -1,28 +1,25 @@
 import {Box} from 'ink';
 import {type ReactNode, useMemo} from 'react';
-import {formatNumber} from '../../../runs/wording.js';
 import {grouped} from '../../../core/text.js';
-import {ListView, type Mark} from '../../components/list-view.js';
-import {Paragraph} from '../../components/note.js';
-import {Page} from '../../components/page.js';
-import {SearchBox} from '../../components/search-box.js';
-import type {TabFrame} from '../../components/tabs.js';
-import {useCycle} from '../../hooks/use-cycle.js';
-import {useLayout} from '../../hooks/use-layout.js';
-import {useList} from '../../hooks/use-list.js';
-import {useScreenState} from '../../hooks/use-screen.js';
-import {type Search, useMatches} from '../../hooks/use-search.js';
-import {useStatistics} from '../../hooks/use-statistics.js';
-import type {Keymap} from '../../keymap.js';
+import {formatNumber} from '../../../runs/wording.js';
+import {ListView, type RowMark} from '../../components/list.js';
+import {Page, type PageFrame} from '../../components/page.js';
+import {SearchBox, type SearchState, useMatches} from '../../components/search.js';
+import {Paragraph} from '../../components/text.js';
+import {useCycle, useScreenState} from '../../context.js';
+import {useLayout} from '../../hooks/layout.js';
+import {useList} from '../../hooks/list.js';
+import {useStatistics} from '../../hooks/loading.js';
+import type {Keymap} from '../../input/keymap.js';
 import type {Column} from '../../layout/columns.js';
 import {layerOf, shortenTensorNames} from '../../layout/tensor-names.js';
 import {formatChange} from '../../layout/text.js';
 import type {Inspection} from '../../results.js';
-import {type Target, targetsBefore} from '../../targets.js';
+import {type ActionTarget, targetsBefore} from '../../targets.js';
 import {type TextStyle, styles} from '../../theme.js';
 import {type TensorRow, changeOf, foldByLayer, tensorOrders, tensorRows} from './tensor-rows.js';
 
-type Props = {frame: TabFrame; target: Target; inspection: Inspection; search: Search};
+type Props = {frame: PageFrame; target: ActionTarget; inspection: Inspection; search: SearchState};
 
 const unmeasured = 'For the norms, verify it: v in the list.';
 
@@ -49,7 +46,6 @@ export function TensorsTab({frame, target, inspection, search}: Props): ReactNod
 
 	const keymap: Keymap = [
 		...search.keymap,
-		...frame.keymap,
 		{
 			keys: ['o'],
 			help: `sort by ${tensorOrders.map(({name}) => name).join(', ')}`,
@@ -81,14 +77,13 @@ export function TensorsTab({frame, target, inspection, search}: Props): ReactNod
 		...list.keymap,
 	];
 
-	function markOf({name, members}: TensorRow): Mark | undefined {
+	function markOf({name, members}: TensorRow): RowMark | undefined {
 		return members && {glyph: name === openLayer ? '-' : '+', style: styles.accent};
 	}
 
 	const corner = [`by ${order.name}`, list.position].filter(Boolean).join(' · ');
 	return (
-		<Page title={frame.title} corner={corner} keymap={keymap} editor={search.editor} mouse={list}>
-			{frame.header}
+		<Page {...frame} corner={corner} keymap={keymap} editor={search.editor} mouse={list}>
 			{search.isActive && <Box flexShrink={0}><SearchBox search={search} width={contentWidth}/></Box>}
 			<ListView
 				list={list}

@@ -1,26 +1,25 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
 import type {History} from '../../../runs/history/schema.js';
-import {ChartGrid} from '../../components/chart-grid.js';
+import {ChartGrid, type NamedCurve, useChartGrid} from '../../components/chart-grid.js';
 import type {Tick} from '../../components/chart.js';
-import {Page} from '../../components/page.js';
-import type {TabFrame} from '../../components/tabs.js';
-import {type NamedCurve, useChartGrid} from '../../hooks/use-chart-grid.js';
-import type {Point} from '../../layout/plot.js';
+import {Page, type PageFrame} from '../../components/page.js';
+import {useLayout} from '../../hooks/layout.js';
+import type {CurvePoint} from '../../layout/plot.js';
 import {styles} from '../../theme.js';
+import {FindingList} from './findings.js';
 
 // These come first, and any evaluation metrics after them.
 const mainCurves = ['loss', 'grad_norm', 'learning_rate'];
 
 /** The curves of the trainer's log and the norm of the weights, with the saves marked on the axis. */
-export function CurvesTab({frame, history}: {frame: TabFrame; history: History}): ReactNode {
+export function CurvesTab({frame, history}: {frame: PageFrame; history: History}): ReactNode {
 	const curves = useMemo(() => curvesOf(history), [history]);
 	const ticks = useMemo(() => saveTicks(history), [history]);
 	const grid = useChartGrid(curves);
 
 	return (
-		<Page title={frame.title} corner={grid.position} keymap={[...frame.keymap, ...grid.keymap]} mouse={grid}>
-			{frame.header}
+		<Page {...frame} corner={grid.position} keymap={grid.keymap} mouse={grid}>
 			{curves.length === 0 && <Box flexShrink={0}><Text dimColor>There is no log to draw.</Text></Box>}
 			<ChartGrid grid={grid} ticks={ticks}/>
 		</Page>
@@ -31,22 +30,41 @@ function curvesOf({curves, saves}: History): NamedCurve[] {
 	const names = new Set([...mainCurves.filter(name => name in curves), ...Object.keys(curves)]);
 	const logged = [...names].map(name => ({
 		name,
-		points: curves[name]!.map(([step, value]): Point => [step, value ?? Number.NaN]),
+		points: curves[name]!.map(([step, value]): CurvePoint => [step, value ?? Number.NaN]),
 	}));
 	const norm = {name: 'norm of the weights', points: pointsAt(saves, saves.map(save => save.norm))};
 	return [...logged, norm].filter(({points}) => points.length > 1);
 }
 
 /** Pairs each save's step with its value, leaving out the saves that have none. */
-export function pointsAt(saves: History['saves'], values: Array<number | null>): Point[] {
-	return saves.flatMap(({step}, index): Point[] => typeof values[index] === 'number' ? [[step, values[index]]] : []);
+function pointsAt(saves: History['saves'], values: Array<number | null>): CurvePoint[] {
+	return saves.flatMap(({step}, index): CurvePoint[] => typeof values[index] === 'number' ? [[step, values[index]]] : []);
 }
 
 /** A mark for each save, and a cross for each that has a finding. */
-export function saveTicks({saves, findings}: Pick<History, 'saves' | 'findings'>): Tick[] {
+function saveTicks({saves, findings}: Pick<History, 'saves' | 'findings'>): Tick[] {
 	const troubledSteps = new Set(findings.map(({step}) => step));
 	return [
 		...saves.map(({step, path}) => ({step, glyph: path === null ? '○' : '●', style: styles.good})),
 		...[...troubledSteps].map(step => ({step, glyph: '✖', style: styles.bad})),
 	];
+}
+
+/** One tensor's norm and its change over the run, below what was found in it. */
+export function TensorHistory({history, tensor}: {history: History; tensor: Omit<History['layers'][number], 'tensors'>}): ReactNode {
+	const {hasBorders} = useLayout();
+	const {saves} = history;
+	const findings = history.findings.filter(finding => finding.tensor === tensor.name);
+	const curves = useMemo(() => [
+		{name: 'norm', points: pointsAt(saves, tensor.norms)},
+		{name: 'relative change per step', points: pointsAt(saves, tensor.changes)},
+	], [saves, tensor]);
+	const grid = useChartGrid(curves);
+
+	return (
+		<Page title={tensor.name} corner={grid.position} keymap={grid.keymap} mouse={grid}>
+			{hasBorders && <Box flexDirection='column' flexShrink={0}><FindingList findings={findings} most={3}/></Box>}
+			<ChartGrid grid={grid} ticks={saveTicks({saves, findings})}/>
+		</Page>
+	);
 }

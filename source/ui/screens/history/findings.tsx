@@ -1,41 +1,34 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
-import type {Finding, History} from '../../../runs/history/schema.js';
 import {grouped, plural, printable} from '../../../core/text.js';
-import {Note, Paragraph} from '../../components/note.js';
-import {Page} from '../../components/page.js';
-import {ScrollView} from '../../components/scroll-view.js';
-import type {TabFrame} from '../../components/tabs.js';
-import {useLayout} from '../../hooks/use-layout.js';
-import {useScroll} from '../../hooks/use-scroll.js';
+import type {Finding, History} from '../../../runs/history/schema.js';
+import {type PageFrame, TextPage} from '../../components/page.js';
+import {Note, Paragraph} from '../../components/text.js';
+import {useLayout} from '../../hooks/layout.js';
 import {styles} from '../../theme.js';
 
 // When a run diverges, every tensor has a finding. The first ones say how it began.
 const mostShown = 100;
 
 /** The last good save and how to resume from it, then what went wrong, earliest first. */
-export function FindingsTab({frame, history}: {frame: TabFrame; history: History}): ReactNode {
-	const scroll = useScroll('findings');
+export function FindingsTab({frame, history}: {frame: PageFrame; history: History}): ReactNode {
 	const {findings, saves, last_good: lastGood, resume} = history;
 
 	return (
-		<Page title={frame.title} corner={scroll.position} keymap={[...frame.keymap, ...scroll.keymap]} mouse={scroll}>
-			{frame.header}
-			<ScrollView scroll={scroll}>
-				{findings.length === 0 && (
-					<Note variant='success'>{`Nothing looks wrong in ${plural(saves.length, 'save')}.`}</Note>
-				)}
-				{findings.length > 0 && (
-					<Box flexDirection='column' marginBottom={1}>
-						{lastGood
-							? <Note variant='success'>{`The last save before the trouble is ${lastGood.name}.`}</Note>
-							: <Note variant='error'>No save is known from before the trouble.</Note>}
-						{resume !== null && <Paragraph bullet=' '>{resume}</Paragraph>}
-					</Box>
-				)}
-				<FindingList findings={findings} most={mostShown}/>
-			</ScrollView>
-		</Page>
+		<TextPage {...frame}>
+			{findings.length === 0 && (
+				<Note variant='success'>{`Nothing looks wrong in ${plural(saves.length, 'save')}.`}</Note>
+			)}
+			{findings.length > 0 && (
+				<Box flexDirection='column' marginBottom={1}>
+					{lastGood
+						? <Note variant='success'>{`The last save before the trouble is ${lastGood.name}.`}</Note>
+						: <Note variant='error'>No save is known from before the trouble.</Note>}
+					{resume !== null && <Paragraph bullet=' '>{resume}</Paragraph>}
+				</Box>
+			)}
+			<FindingList findings={findings} most={mostShown}/>
+		</TextPage>
 	);
 }
 
@@ -56,7 +49,7 @@ export function FindingList({findings, most}: {findings: Finding[]; most: number
 const widthForName = 90;
 
 /** The findings in a few words. */
-export function Outcome({history: {findings, last_good: lastGood}}: {history: History}): ReactNode {
+export function FindingsSummary({history: {findings, last_good: lastGood}}: {history: History}): ReactNode {
 	const {contentWidth} = useLayout();
 	if (findings.length === 0) {
 		return <Text {...styles.good}>✔ no findings</Text>;

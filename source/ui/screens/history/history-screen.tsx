@@ -1,19 +1,18 @@
 import {type ReactNode, useMemo} from 'react';
+import {historySchema} from '../../../runs/history/schema.js';
 import {resultsOf} from '../../../watch/jobs/child.js';
 import {readerArguments} from '../../../watch/jobs/command-line.js';
-import {historySchema} from '../../../runs/history/schema.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
-import {JobProgress} from '../../components/job-progress.js';
+import {JobProgress} from '../../components/job-status.js';
 import {Page} from '../../components/page.js';
 import {Tabs, tabKeys} from '../../components/tabs.js';
-import {useCycle} from '../../hooks/use-cycle.js';
-import {useOwnJob} from '../../hooks/use-own-job.js';
-import {useServices} from '../../hooks/use-services.js';
-import type {Binding} from '../../keymap.js';
+import {useCycle, useServices} from '../../context.js';
+import {useOwnJob} from '../../hooks/loading.js';
+import type {Binding} from '../../input/keymap.js';
 import type {Store} from '../../store.js';
 import {CurvesTab} from './curves.js';
-import {FindingsTab, Outcome} from './findings.js';
-import {HeatMapPage} from './heat-map-page.js';
+import {FindingsSummary, FindingsTab} from './findings.js';
+import {HeatMapPage} from './heat-map.js';
 
 const tabs = ['Curves', 'Layers', 'Findings'] as const;
 
@@ -36,15 +35,13 @@ function HistoryScreen({run}: {run: RunSnapshot}): ReactNode {
 	const job = useOwnJob({kind: 'history', subject: run.name, argv, reads: []});
 	const history = useMemo(() => job && resultsOf(job, historySchema)[0], [job]);
 	const [tab, turn] = useCycle('tab', tabs);
-	const title = `history of ${run.name}`;
-	const keymap = [tabKeys(tabs, turn)];
+	const header = <Tabs names={tabs} selected={tab} note={history && <FindingsSummary history={history}/>}/>;
+	const frame = {title: `history of ${run.name}`, header, frameKeys: [tabKeys(tabs, turn)]};
 
 	if (!history) {
-		return <Page title={title} keymap={keymap}><Tabs names={tabs} selected={tab}/><JobProgress job={job}/></Page>;
+		return <Page {...frame}><JobProgress job={job}/></Page>;
 	}
 
-	const header = <Tabs names={tabs} selected={tab} note={<Outcome history={history}/>}/>;
-	const frame = {title, keymap, header};
 	if (tab === 'Curves') {
 		return <CurvesTab frame={frame} history={history}/>;
 	}

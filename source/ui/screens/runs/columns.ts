@@ -1,13 +1,48 @@
-import {formatAge} from '../../../runs/wording.js';
 import {compareNaturally, formatSize} from '../../../core/text.js';
+import {formatAge} from '../../../runs/wording.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
-import {type Column, keepEnds} from '../../layout/columns.js';
+import {type Column, keepEnds, sortedBy} from '../../layout/columns.js';
+import {type CurvePoint, extentOf} from '../../layout/plot.js';
 import {oneLine} from '../../layout/text.js';
-import {sortedBy} from '../../sorting.js';
-import type {Target} from '../../targets.js';
+import type {ActionTarget} from '../../targets.js';
 import {type TextStyle, styles} from '../../theme.js';
 import {formatMetric, metricTitle} from '../checkpoints/columns.js';
-import type {SweepMetric} from './sweep-metric.js';
+import {curveOf} from '../checkpoints/trends.js';
+
+/** What the runs of a sweep are compared by. */
+export type SweepMetric = {
+	name: string;
+	mode: 'min' | 'max' | undefined;
+	/** Only of the runs that have recorded it. */
+	curves: ReadonlyMap<RunSnapshot, readonly CurvePoint[]>;
+	latestOf: (run: RunSnapshot) => number | undefined;
+	/** Its best value in any save of the run, if it is known which way is better. */
+	bestOf: (run: RunSnapshot) => number | undefined;
+};
+
+const loss = {name: 'loss', mode: 'min'} as const;
+
+/** The metric of the first run that has one, or else the loss. */
+export function sweepMetric(runs: readonly RunSnapshot[]): SweepMetric {
+	const {name, mode} = runs.find(({metric}) => metric)?.metric ?? loss;
+	const atSaves = new Map(runs.map(run =>
+		[run, curveOf(run.points, point => point.metrics?.[name] ?? (name === loss.name ? point.loss : undefined))]));
+	// The trainer's log has more points than the saves, but only of the run's own metric.
+	const logged = ({metric = loss, curve}: RunSnapshot) => metric.name === name && curve?.length ? curve : undefined;
+	const all = runs.map(run => [run, logged(run) ?? atSaves.get(run)!] as const);
+	const curves = new Map(all.filter(([, points]) => points.length > 0));
+
+	return {
+		name,
+		mode,
+		curves,
+		latestOf: run => curves.get(run)?.at(-1)?.[1],
+		bestOf(run) {
+			const values = atSaves.get(run)?.map(([, value]) => value) ?? [];
+			return mode && values.length > 0 ? extentOf(values)[mode === 'min' ? 'least' : 'most'] : undefined;
+		},
+	};
+}
 
 type RunOrder = {name: string; arrange: (runs: readonly RunSnapshot[]) => RunSnapshot[]};
 
@@ -28,7 +63,7 @@ const stateStyles: Record<RunSnapshot['state'], TextStyle> = {
 
 const ownAlert = ({alerts, path}: RunSnapshot): string | undefined => alerts.find(({run}) => run === path)?.message;
 
-type Context = {metric: SweepMetric; marked: Target[]; now: number};
+type Context = {metric: SweepMetric; marked: ActionTarget[]; now: number};
 
 export function runColumns({metric, marked, now}: Context): Array<Column<RunSnapshot>> {
 	const winner = metric.mode && rankRuns([...metric.curves.keys()], metric)[0];

@@ -2,31 +2,25 @@ import {Box, type BoxProps, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
 import {printable} from '../../../core/text.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
-import {AlertLines} from '../../components/alert-lines.js';
 import {Chart} from '../../components/chart.js';
-import {ListPanel} from '../../components/list-panel.js';
-import {ListView} from '../../components/list-view.js';
+import {AlertLines, TitleBar} from '../../components/header.js';
+import {ListPanel, ListView} from '../../components/list.js';
 import {Panel} from '../../components/panel.js';
 import {ResourceGauges} from '../../components/resource-gauges.js';
 import {Screen} from '../../components/screen.js';
-import {TitleBar} from '../../components/title-bar.js';
-import {useCycle} from '../../hooks/use-cycle.js';
-import {type Layout, useLayout} from '../../hooks/use-layout.js';
-import {useList} from '../../hooks/use-list.js';
-import {useMeasuredHeight} from '../../hooks/use-measured-height.js';
-import {useMatches, useSearch} from '../../hooks/use-search.js';
-import {useServices} from '../../hooks/use-services.js';
-import {useNow, useSnapshot} from '../../hooks/use-snapshot.js';
-import {useStore} from '../../hooks/use-store.js';
-import type {Keymap} from '../../keymap.js';
+import {useMatches, useSearch} from '../../components/search.js';
+import {useCycle, useServices, useStore} from '../../context.js';
+import {type PaneLayout, useLayout, useMeasuredHeight} from '../../hooks/layout.js';
+import {useList} from '../../hooks/list.js';
+import {useNow, useSnapshot} from '../../hooks/snapshot.js';
+import type {Keymap} from '../../input/keymap.js';
 import {markedTargets} from '../../targets.js';
 import {curveStyle} from '../../theme.js';
 import {alertsKey} from '../alerts-screen.js';
 import {checkpointActions} from '../checkpoints/actions.js';
 import {CheckpointsScreen} from '../checkpoints/checkpoints-screen.js';
 import {historyKey} from '../history/history-screen.js';
-import {runColumns, runOrders} from './columns.js';
-import {type SweepMetric, sweepMetric} from './sweep-metric.js';
+import {type SweepMetric, runColumns, runOrders, sweepMetric} from './columns.js';
 
 const keyOf = ({path}: RunSnapshot): string => path;
 const describe = ({name, state}: RunSnapshot): string => `${printable(name)} ${state}`;
@@ -143,7 +137,7 @@ type Split = {
 	chartWidth: number;
 };
 
-function splitRoom({width, height, hasBorders}: Layout, runCount: number, {curves}: SweepMetric): Split {
+function splitRoom({width, height, hasBorders}: PaneLayout, runCount: number, {curves}: SweepMetric): Split {
 	const fill = {flexGrow: 1, flexBasis: 0};
 	if (curves.size > 0 && width >= sideBySideWidth && height < 40) {
 		const chartWidth = Math.floor(width * 0.42);

@@ -1,0 +1,37 @@
+import {useRef, useSyncExternalStore} from 'react';
+import type {Job} from '../../watch/jobs/job.js';
+import type {RunSnapshot, WatchSnapshot} from '../../watch/snapshot.js';
+import {useServices} from '../context.js';
+
+const clockMilliseconds = 15_000;
+
+/** A part of the watcher's latest snapshot. The component renders again when that part changes, by `isEqual`. */
+export function useSnapshot<Part>(
+	select: (snapshot: WatchSnapshot) => Part,
+	isEqual: (a: Part, b: Part) => boolean = Object.is,
+): Part {
+	const {watch} = useServices();
+	const last = useRef<{part: Part}>(undefined);
+	return useSyncExternalStore(watch.subscribe, () => {
+		// The app opens no screen until there is a snapshot.
+		const part = select(watch.getSnapshot()!);
+		if (!last.current || !isEqual(last.current.part, part)) {
+			last.current = {part};
+		}
+
+		return last.current.part;
+	});
+}
+
+export function useRun(path: string): RunSnapshot | undefined {
+	return useSnapshot(({runs}) => runs.find(run => run.path === path));
+}
+
+export function useJob(id: number | undefined): Job | undefined {
+	return useSnapshot(({jobs}) => jobs.find(job => job.id === id));
+}
+
+/** The time, in coarse steps: ages are shown in minutes, and every frame costs processor time. */
+export function useNow(): number {
+	return useSnapshot(({now}) => Math.ceil(now / clockMilliseconds) * clockMilliseconds);
+}

@@ -1,5 +1,0 @@
-/** In terminal cells. */
-export type Size = {width: number; height: number};
-
-/** `least` wins if the two bounds cross. */
-export const clamp = (value: number, least: number, most: number): number => Math.max(least, Math.min(most, value));
