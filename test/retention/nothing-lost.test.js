@@ -1,14 +1,17 @@
 // Random runs, and random prunes, pins and overwrites of them. What must survive is known from how the run was built.
+import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import process from 'node:process';
 import test from 'ava';
 import fc from 'fast-check';
-import {ckptop} from '../helpers/cli.js';
+import {run as ckptop, succeed} from '../faults/helpers/in-process.js';
+import {isExhaustive} from '../faults/helpers/sampling.js';
 import {backdate} from '../helpers/saves.js';
-import {fixture, sha256} from '../helpers/scratch.js';
+import {fixture, sha256, snapshot} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
 import {addFile, addTrainerSave, copySave, pin, prune, unpin} from './scene.js';
+import {duringOutage, moveByCopying, outages, rot, train, trainedRun} from './training.js';
 import {UserError} from '#source/core/errors.js';
 
 const copying = (source, nameOf) => (root, step) => [copySave(source, path.join(root, nameOf(step)), step)];
@@ -26,7 +29,7 @@ const trainers = {
 };
 
 const seed = Number(process.env.CKPTOP_TEST_SEED ?? 1);
-const numberOfRuns = Number(process.env.CKPTOP_TEST_RUNS ?? 20);
+const numberOfRuns = Number(process.env.CKPTOP_TEST_RUNS ?? (isExhaustive ? 150 : 20));
 
 const steps = [10, 20, 30, 40, 50];
 const anyStep = fc.constantFrom(...steps);
@@ -107,7 +110,7 @@ async function act({kind, step, keepLast}, root, {mainOf, protectedSteps}) {
 	});
 }
 
-test('no prune, pin or overwrite changes a stranger or a protected save', async t => {
+test.serial('no prune, pin or overwrite changes a stranger or a protected save', async t => {
 	let deletions = 0;
 	await fc.assert(fc.asyncProperty(runs, actions, async (run, todo) => {
 		const root = path.join(makeTree(t, {'run/checkpoints/': ''}), 'run/checkpoints');
@@ -123,4 +126,161 @@ test('no prune, pin or overwrite changes a stranger or a protected save', async 
 		return JSON.stringify(contentsOf(files)) === JSON.stringify(before);
 	}), {seed, numRuns: numberOfRuns, endOnFailure: true});
 	t.true(deletions >= 10, 'A prune that deleted nothing would pass the rest.');
+});
+
+const saveEvent = fc.record({
+	kind: fc.constant('save'),
+	fault: fc.oneof(
+		{weight: 2, arbitrary: fc.constant(undefined)},
+		fc.constantFrom('rot', 'cut', 'nan', 'inf', 'zeros', 'unfinished'),
+	),
+	loss: fc.noBias(fc.integer({min: 1, max: 999})),
+});
+
+const pruneEvent = fc.record({
+	kind: fc.constant('prune'),
+	keepLast: fc.integer({min: 1, max: 3}),
+	keepsBest: fc.constantFrom(true, true, false),
+	outage: fc.constantFrom(undefined, undefined, undefined, undefined, ...Object.keys(outages)),
+	which: fc.nat(20),
+});
+
+const accident = fc.record({
+	kind: fc.constantFrom('evaluate', 'evaluate', 'verify', 'rot', 'renameSave', 'renameRun', 'moveRun', 'restart'),
+	which: fc.nat(20),
+});
+
+// Each stretch of a run's life ends with a prune.
+const stretch = fc.tuple(fc.array(fc.oneof(saveEvent, accident), {minLength: 4, maxLength: 10}), pruneEvent);
+
+const lives = fc.record({
+	// The Trainer's own scores are in the save. Those of `ckptop metric` come later, in the order of the saves.
+	isScoredByTrainer: fc.boolean(),
+	events: fc.array(stretch, {minLength: 2, maxLength: 3}).map(stretches => stretches.flat(2)),
+});
+
+/** A run on disk, and the truth about it. Each method is an event of its life. */
+class ModelledRun {
+	/** `{name, step, loss, resumes, isFinished, isScored, isRenamed}` of each save on disk, in the order written. */
+	saves = [];
+	step = 0;
+	written = 0;
+	deleted = 0;
+
+	constructor(root, isScoredByTrainer) {
+		Object.assign(this, {root, isScoredByTrainer});
+		this.save({loss: 500});
+	}
+
+	pathOf = ({name}) => path.join(this.root, name);
+
+	/** Counts back from the newest finished save. */
+	pick(which) {
+		const finished = this.saves.filter(({isFinished}) => isFinished);
+		return finished.at(-1 - (which % finished.length));
+	}
+
+	save({fault, loss: roughLoss}) {
+		this.step += 10;
+		this.written++;
+		const {step} = this;
+		const loss = roughLoss + (this.written / 1000);
+		const isFinished = fault !== 'unfinished';
+		const name = `${isFinished ? '' : 'tmp-'}checkpoint-${step}`;
+		train(this.root, step, {name, fault, evalLoss: this.isScoredByTrainer ? loss : undefined});
+		const save = {name, step, loss, resumes: !fault, isFinished, isScored: this.isScoredByTrainer};
+		this.saves = [...this.saves.filter(other => other.name !== name), save];
+	}
+
+	async evaluate({which}) {
+		for (const save of this.saves.filter(each => each.isFinished && !each.isScored).slice(0, 1 + (which % 4))) {
+			// eslint-disable-next-line no-await-in-loop
+			const {code, stderr} = await ckptop(['metric', this.pathOf(save), `eval_loss=${save.loss}`]);
+			assert.ok(code === 0 || !save.resumes, stderr);
+			save.isScored = true;
+		}
+	}
+
+	async verify({which}) {
+		await ckptop(['verify', this.pathOf(this.pick(which))]);
+	}
+
+	/** Rot strikes after a verdict has been stored, which is when it is hardest to see. */
+	async rot({which}) {
+		const save = this.pick(which);
+		if (save.resumes) {
+			await succeed(['verify', this.pathOf(save)]);
+			rot(this.pathOf(save));
+			save.resumes = false;
+		}
+	}
+
+	/** A user sets a save aside under another name, or gives it its name back. */
+	renameSave({which}) {
+		const save = this.pick(which);
+		const name = `checkpoint-${save.step}${save.isRenamed ? '' : '-favourite'}`;
+		if (!fs.existsSync(this.pathOf({name}))) {
+			fs.renameSync(this.pathOf(save), this.pathOf({name}));
+			Object.assign(save, {name, isRenamed: !save.isRenamed});
+		}
+	}
+
+	renameRun() {
+		fs.renameSync(this.root, `${this.root}r`);
+		this.root += 'r';
+	}
+
+	moveRun() {
+		moveByCopying(this.root, `${this.root}m`);
+		this.root += 'm';
+	}
+
+	/** The next saves overwrite those of the earlier attempt, or fall between them. */
+	restart({which}) {
+		this.step = this.pick(which).step + (which % 3 === 0 ? 0 : 3);
+	}
+
+	async prune({keepLast, keepsBest, outage, which}) {
+		const before = this.saves;
+		const contents = new Map(before.map(save => [save, snapshot(this.pathOf(save))]));
+		const struck = outage && this.pick(which);
+		const flags = ['--keep-last', keepLast, ...keepsBest ? ['--keep-best', 1, '--metric', 'eval_loss'] : []];
+		const options = outage && duringOutage(this.pathOf(struck), outage);
+		const {stdout, stderr} = await ckptop(['prune', this.root, ...flags, '--yes'], options);
+		this.saves = before.filter(save => fs.existsSync(this.pathOf(save)));
+		this.deleted += before.length - this.saves.length;
+
+		const truth = before.map(save => JSON.stringify(save)).join('\n');
+		const context = `prune ${flags.join(' ')}; ${outage ?? 'no outage'} ${struck?.name ?? ''}\n${truth}\n${stdout}${stderr}`;
+		const assertSpared = (save, what) => assert.ok(!save || this.saves.includes(save), `Lost ${what}: ${context}`);
+		const countGood = saves => saves.filter(({resumes, isRenamed}) => resumes && !isRenamed).length;
+		assert.ok(countGood(this.saves) >= Math.min(keepLast, countGood(before)), `Too few resume: ${context}`);
+
+		const good = before.filter(({resumes}) => resumes);
+		assertSpared(good.findLast(({isRenamed}) => !isRenamed), 'the good save that was written last');
+		assertSpared(keepsBest && good.toSorted((a, b) => a.loss - b.loss)[0], 'the best save');
+		assertSpared(outage === 'no file can be read' && struck, 'the save that could not be read');
+		assertSpared(!before.at(-1).isFinished && before.at(-1), 'the save in progress');
+		for (const save of before.filter(({isRenamed}) => isRenamed)) {
+			assertSpared(save, 'a renamed save');
+		}
+
+		for (const save of this.saves) {
+			assert.deepEqual(snapshot(this.pathOf(save)), contents.get(save), `Changed ${save.name}: ${context}`);
+		}
+	}
+}
+
+test.serial('through read errors, rot, renames, late scores and restarts, K good saves and the best remain', async t => {
+	let deletions = 0;
+	await fc.assert(fc.asyncProperty(lives, async ({isScoredByTrainer, events}) => {
+		const run = new ModelledRun(trainedRun(t), isScoredByTrainer);
+		for (const event of events) {
+			// eslint-disable-next-line no-await-in-loop
+			await run[event.kind](event);
+		}
+
+		deletions += run.deleted;
+	}), {seed, numRuns: numberOfRuns, endOnFailure: true, includeErrorInReport: true});
+	t.true(deletions >= numberOfRuns, `${deletions} deletions. A prune that deleted nothing would pass the rest.`);
 });

@@ -6,7 +6,7 @@ from transformers import Trainer, TrainingArguments
 from jobs import models
 
 
-def run(directory, *, steps, callbacks=(), **settings):
+def run(directory, *, steps, callbacks=(), resume_from=None, **settings):
     arguments = TrainingArguments(
         output_dir=str(directory),
         max_steps=steps,
@@ -21,5 +21,5 @@ def run(directory, *, steps, callbacks=(), **settings):
     rows = torch.cat([models.tokens(seed) for seed in range(8)])
     dataset = [{"input_ids": row, "labels": row} for row in rows]
     trainer = Trainer(models.build(), arguments, train_dataset=dataset, callbacks=list(callbacks))
-    trainer.train()
+    trainer.train(resume_from and str(resume_from))
     return trainer
