@@ -26,8 +26,9 @@ export function stepFromName(name: string): number | undefined {
 
 /** The step in a directory's name, or in the name of the save that the directory is a part of. */
 export function stepFromDirectory(directory: string): number | undefined {
-	const name = basename(directory);
-	return stepFromName(name) ?? (isSavePart(name) ? stepFromDirectory(dirname(directory)) : undefined);
+	const [name, parent] = [basename(directory), dirname(directory)];
+	const outer = isSavePart(name) || isSavePart(basename(parent)) ? stepFromDirectory(parent) : undefined;
+	return isSavePart(name) || name === 'iter_0000000' ? outer ?? stepFromName(name) : stepFromName(name);
 }
 
 export function stepFromFile(file: string): number | undefined {

@@ -6,7 +6,7 @@ import {readHead} from '../storage/byte-source.js';
 import {describeFile, exists, isDirectory, isFile, listDirectory, namesIn} from '../storage/files.js';
 import {isCommitting} from '../storage/local/commit.js';
 import {stagingsAbove} from '../storage/local/staging-owner.js';
-import {basename, dirname, isUrl, join, sep} from '../storage/location.js';
+import {basename, dirname, join, sep} from '../storage/location.js';
 import {isLockedInBucket} from '../storage/s3/transaction.js';
 import {stagingPrefix} from '../storage/transaction.js';
 import {isTrackerName, mayBeSaveFile, parseSaveName} from './names.js';
@@ -57,7 +57,7 @@ export function notACheckpoint(source: string): UserError {
 }
 
 function adviceOnInterruptedOverwrite(source: string): string {
-	const staging = isUrl(source) ? undefined : stagingsAbove(source).find(({path}) => isCommitting(path));
+	const staging = stagingsAbove(source).find(({path}) => isCommitting(path));
 	if (!staging) {
 		return '';
 	}

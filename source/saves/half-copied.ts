@@ -1,5 +1,7 @@
 // Signs that a save is still being copied, or that its copy was interrupted. Such a save may well pass every checksum.
+import {groupBy} from '../core/collections.js';
 import {listSome} from '../core/text.js';
+import {shardName} from '../formats/hf/files.js';
 import {withByteSource} from '../storage/byte-source.js';
 import {basename, dirname} from '../storage/location.js';
 import {type Inventory, type InventoryFile, isTrainingState} from './inventory.js';
@@ -10,6 +12,8 @@ export type CopyTraits = {
 	holes: string[];
 	/** The name of one file of each part. Empty if the save holds no checkpoint. */
 	parts: Record<string, string>;
+	/** How many files it has of each kind that every rank writes, such as `rng_state_#.pth`. */
+	rankCounts?: Record<string, number>;
 };
 
 export function copyTraitsOf(inventory: Inventory): CopyTraits {
@@ -18,6 +22,7 @@ export function copyTraitsOf(inventory: Inventory): CopyTraits {
 		temporary: copierFiles(files.map(({name}) => name)),
 		holes: files.filter(file => isMostlyHole(file)).map(({name}) => name),
 		parts: parts.length > 0 ? partsOf(inventory) : {},
+		rankCounts: rankCountsOf(inventory),
 	};
 }
 
@@ -28,9 +33,13 @@ export function signsOfPartialCopy(save: Inventory, siblings: Inventory[]): stri
 }
 
 /** As `signsOfPartialCopy`, with no file access. `siblings` must not include the save itself. */
-export function signsInTraits({temporary, holes: allHoles, parts}: CopyTraits, siblings: CopyTraits[]): string[] {
+export function signsInTraits(traits: CopyTraits, siblings: CopyTraits[]): string[] {
+	const {temporary, holes: allHoles, parts, rankCounts = {}} = traits;
 	const others = siblings.filter(sibling => Object.keys(sibling.parts).length > 0);
-	const missing = missingParts(parts, others.map(other => other.parts)).map(([, name]) => name);
+	const missing = [
+		...missingParts(parts, others.map(other => other.parts)).map(([, name]) => name),
+		...kindsShortOfRanks(rankCounts, others.map(other => other.rankCounts ?? {})).map(kind => `a rank's ${kind}`),
+	];
 	// A compressing filesystem also stores real zeros as a hole, but then it does so in every save.
 	const holes = allHoles.filter(name => others.length === 0 || others.some(other => !other.holes.includes(name)));
 
@@ -54,10 +63,26 @@ function missingParts(own: Record<string, string>, others: Array<Record<string, 
 	return Object.entries(others[0] ?? {}).filter(([part]) => !(part in own) && others.every(other => part in other));
 }
 
+/** A change of world size changes the count of every kind at once. A lost file changes the count of only one. */
+function kindsShortOfRanks(own: Record<string, number>, others: Array<Record<string, number>>): string[] {
+	const kinds = Object.keys(own);
+	const isShort = (kind: string, other: Record<string, number>): boolean => own[kind]! < (other[kind] ?? 0)
+		&& kinds.some(witness => own[witness] === other[kind] && other[witness] === other[kind]);
+	// A rank with nothing to save may write no DCP file, and the metadata shows which ones are needed.
+	return kinds.filter(kind => !kind.endsWith('.distcp'))
+		.filter(kind => others.length > 0 && others.every(other => isShort(kind, other)));
+}
+
 /** A file of each part that all the siblings have and this save lacks. Trainers go on without the RNG's state. */
 export function partsNeededLikeSiblings(save: Inventory, siblings: Inventory[]): string[] {
-	const others = siblings.filter(({parts}) => parts.length > 0).map(sibling => partsOf(sibling));
-	return missingParts(partsOf(save), others).filter(([part]) => !part.endsWith(' rng')).map(([, name]) => name);
+	const others = siblings.filter(({parts}) => parts.length > 0);
+	const parts = missingParts(partsOf(save), others.map(other => partsOf(other)));
+	const kinds = kindsShortOfRanks(rankCountsOf(save), others.map(other => rankCountsOf(other)));
+	const rngKinds = new Set(save.files.filter(({role}) => role === 'rng').map(({name}) => withoutNumbers(name)));
+	return [
+		...parts.filter(([part]) => !part.endsWith(' rng')).map(([, name]) => name),
+		...kinds.filter(kind => !rngKinds.has(kind)).map(kind => `a rank's ${kind}`),
+	];
 }
 
 const dataExtension = String.raw`\.(?:pt|pth|bin|pkl|ckpt|safetensors|distcp|json|metadata)`;
@@ -70,23 +95,41 @@ const copierPatterns = [
 ];
 
 /** The temporary files of a copying tool among a save's relative names. */
-function copierFiles(names: string[]): string[] {
+export function copierFiles(names: string[]): string[] {
 	const isInPartialDirectory = (name: string): boolean => /(?:^|\/)(?:\.rsync-partial|\.~tmp~)\//.test(name);
 	const hasTemporaryName = (name: string): boolean => copierPatterns.some(pattern => pattern.test(basename(name)));
 	return names.filter(name => isInPartialDirectory(name) || hasTemporaryName(name));
 }
 
-/** A part is a role in a folder, so that saves with other step numbers or other counts of shards compare as equal. */
-function partsOf({files}: Inventory): Record<string, string> {
-	const needed = files.filter(({role}) => role === 'weights' || isTrainingState(role));
-	const isAccelerates = files.some(({name}) => name.startsWith('random_states_') || name === 'optimizer.bin');
-	const partOf = ({name, role}: InventoryFile): string =>
-		isAccelerates && furtherObject.test(name) ? name : `${dirname(name).replaceAll(/\d+/g, '#')} ${role}`;
-	return Object.fromEntries(needed.map(file => [partOf(file), file.name]));
+const withoutNumbers = (name: string): string => name.replaceAll(/\d+/g, '#');
+
+const neededFiles = ({files}: Inventory): InventoryFile[] =>
+	files.filter(({role}) => role === 'weights' || isTrainingState(role));
+
+// These number the pieces of a model, whatever the world size: DeepSpeed's pipeline layers, experts and universal
+// parameters, and the further objects that a script registers with accelerate.
+const modelPiece = /(?<![a-z])(?:layer|expert)_\d+|(?<=^|\/)zero\/[^/]+\/[^/]+$/g;
+const accelerateObject = /^(?:(?:pytorch_)?model(?:_fsdp)?|optimizer|scheduler|custom_checkpoint)_\d+(?=[./])/;
+
+function piecesInNames(files: InventoryFile[]): (name: string) => string | undefined {
+	const isAccelerates = files.some(({name}) => /^(?:random_states_|optimizer\.bin$|pytorch_model_fsdp)/.test(name));
+	return name => (isAccelerates ? accelerateObject.exec(name)?.[0] : undefined) ?? name.match(modelPiece)?.join(' ');
 }
 
-// Accelerate saves each object that a script registers in a file of its own, and needs them all to resume.
-const furtherObject = /^(?:(?:pytorch_)?model|optimizer|scheduler|custom_checkpoint)_\d+\.(?:safetensors|bin|pkl)$/;
+/** A part is a role in a folder, so that saves with other step numbers or other counts of shards compare as equal. */
+function partsOf(inventory: Inventory): Record<string, string> {
+	const pieceIn = piecesInNames(inventory.files);
+	return Object.fromEntries(neededFiles(inventory).map(({name, role}) =>
+		[`${withoutNumbers(dirname(name))} ${pieceIn(name) ?? ''} ${role}`, name]));
+}
+
+function rankCountsOf(inventory: Inventory): Record<string, number> {
+	const pieceIn = piecesInNames(inventory.files);
+	const isOfRank = (name: string): boolean => name.endsWith('.distcp')
+		|| (pieceIn(name) === undefined && /rank_?\d|\d\.\w+$/.test(name) && !shardName.test(name));
+	const kinds = groupBy(neededFiles(inventory).filter(({name}) => isOfRank(name)), ({name}) => withoutNumbers(name));
+	return Object.fromEntries([...kinds].map(([kind, files]) => [kind, files.length]));
+}
 
 // Below this, a filesystem may keep the data in the inode, and allocate nothing.
 const smallestHole = 16_384;

@@ -210,6 +210,7 @@ const torchtitan: Trainer = {
 	name: 'torchtitan',
 	label: 'torchtitan',
 	saveName: /^step-\d+$/,
+	signature: /^metadata\.pkl$/,
 	resume: save => `Start torchtitan with --resume-step ${stepOf(save)} (before 0.4, --checkpoint.load_step).`,
 };
 
@@ -239,7 +240,7 @@ const nemoRl: Trainer = {
 	opaqueFolders: [[/^tokenizer$/, 'tokenizer']],
 	roles: ['policy', 'critic', 'ref'],
 	weightsFolders: ['weights', 'model'],
-	nestings: [/\/policy\/weights(?:\/model)?$/, /(?<=\/step_\d+)\/policy$/],
+	nestings: [/\/policy\/weights(?:\/model|\/iter_\d+)?$/, /(?<=\/step_\d+)\/policy$/],
 	resume: save => `Move any later saves out of ${dirname(save)}, since NeMo-RL resumes from the highest step there.`,
 };
 

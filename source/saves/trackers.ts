@@ -3,6 +3,7 @@ import {readText} from '../formats/codecs/json.js';
 import {readFileAsync, statAsync} from '../storage/async-files.js';
 import {describeFile, statOf} from '../storage/files.js';
 import {basename, join} from '../storage/location.js';
+import {readMetrics} from './metrics.js';
 import {parseSaveName} from './names.js';
 import {mayBeNamedBy, trackerRules, trainers} from './table.js';
 import type {NamedSave, Trainer, TrainerRecord} from './trainer.js';
@@ -56,8 +57,7 @@ export async function savesNamedByTrainer(root: string, names: string[]): Promis
 
 /** An older save names what was best at its time, so only the newest count: by step, by time, and `last.ckpt`. */
 function newestRecords(trainer: Trainer, root: string, names: string[]): TrainerRecord[] {
-	const {namesSavesToKeep, readRecord} = trainer;
-	if (!namesSavesToKeep || !readRecord) {
+	if (!trainer.namesSavesToKeep) {
 		return [];
 	}
 
@@ -69,14 +69,14 @@ function newestRecords(trainer: Trainer, root: string, names: string[]): Trainer
 	const byNumber = saves.filter(({number}) => number !== undefined).toSorted((a, b) => b.number! - a.number!);
 	const byTime = saves.toSorted((a, b) => b.modifiedAt - a.modifiedAt);
 	const last = byTime.filter(({path}) => basename(path).startsWith('last'));
-	return [byNumber, byTime, last].flatMap(order => firstRecord(order.map(({path}) => path), readRecord) ?? []);
+	return [byNumber, byTime, last].flatMap(order => firstRecord(order.map(({path}) => path)) ?? []);
 }
 
 // The very newest save may be half written.
-function firstRecord(saves: string[], readRecord: NonNullable<Trainer['readRecord']>): TrainerRecord | undefined {
+function firstRecord(saves: string[]): TrainerRecord | undefined {
 	for (const save of saves) {
-		const record = readRecord(save);
-		if (record) {
+		const record = readMetrics(save);
+		if (record.keeps.length > 0) {
 			return record;
 		}
 	}

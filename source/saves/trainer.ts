@@ -77,7 +77,7 @@ export type Trainer = {
 	missingForResume?: (has: HasFile) => string[];
 	/** Whether its records name saves that it means to keep, such as its best. */
 	namesSavesToKeep?: boolean;
-	/** Reads what it recorded in a save. `state` spares reading the save's pickle, if the caller has done that. */
+	/** Reads what it recorded in a save, and throws if that is damaged. `state` spares parsing the pickle again. */
 	readRecord?: (save: string, state?: SavedState) => TrainerRecord | undefined;
 	/** Reads its log of the run, up to a save. */
 	readCurves?: (save: string) => Curves;
@@ -105,6 +105,8 @@ export type TrainerRecord = {
 	/** Whether training had reached its end. Absent where the trainer does not say. */
 	isFinished?: boolean;
 	epoch?: number;
+	/** Set if a record or log is there but cannot be parsed, so that the save may have scores that are not known. */
+	unparsed?: string;
 };
 
 /** `reason` is a clause, such as `Lightning names it as its best`. */

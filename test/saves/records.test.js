@@ -148,3 +148,47 @@ test('a plain loop\'s metrics are the numbers beside its weights, and those in i
 	t.deepEqual(readMetrics(save).metrics, {acc: 0.5, val_loss: 1.5, best_val_loss: 1.25, hellaswag: 0.5});
 	t.deepEqual(openSave(save).readRecord(), readMetrics(save));
 });
+
+/** A save after `batches`, as Lightning records its loops. At a batch's end, that batch is not yet completed. */
+async function lightningSave(t, name, {batches, optimizers = 1, validations = 1, isAtBatchEnd = false, csv}) {
+	const total = members => dict({total: dict(members)});
+	const fit_loop = dict({
+		'epoch_loop.batch_progress': total({processed: batches, completed: batches - Number(isAtBatchEnd)}),
+		'epoch_loop.manual_optimization.optim_step_progress': total({completed: optimizers > 1 ? batches * optimizers : 0}),
+		'epoch_loop.val_loop.batch_progress': total({completed: validations}),
+	});
+	const home = makeTree(t, csv === undefined ? {} : {'metrics.csv': csv});
+	return saveArchive(path.join(home, name), dict({epoch: 1, global_step: batches * optimizers, loops: dict({fit_loop})}));
+}
+
+test('a Lightning save has only the scores that were measured on its own weights', async t => {
+	const csv = 'step,val_loss\n3,0.9\n7,0.7\n15,0.25\n';
+	const cases = [
+		['step=16.ckpt', {batches: 8, optimizers: 2, csv}, {val_loss: 0.7}],
+		['step=4-val_loss=0.00.ckpt', {batches: 4, isAtBatchEnd: true, csv}, {val_loss: 0.9}],
+		['step=2-val_loss=0.00.ckpt', {batches: 2, csv}, {}],
+		['step=10-val_loss=0.70.ckpt', {batches: 10, csv}, {}],
+		['step=4-val_loss=0.00.ckpt', {batches: 4, validations: 0}, {}],
+		['step=8-val_loss=0.90.ckpt', {batches: 8, isAtBatchEnd: true}, {}],
+		['step=8-val_loss=0.00.ckpt', {batches: 8}, {val_loss: 0}],
+	];
+	const saves = await Promise.all(cases.map(([name, options]) => lightningSave(t, name, options)));
+	t.deepEqual(saves.map(save => readMetrics(save).metrics), cases.map(each => each[2]));
+	t.deepEqual(saves.map(save => openSave(save).readRecord().metrics), cases.map(each => each[2]));
+	t.deepEqual(readCurves(saves[0]).val_loss, [[8, 0.9], [16, 0.7], [32, 0.25]]);
+});
+
+test('a record that cannot be parsed is told from one with no score', async t => {
+	t.is(readMetrics(trainerSave(t, '{"global_step": 8}')).unparsed, undefined);
+	t.regex(readMetrics(trainerSave(t, '{"global_')).unparsed, /trainer_state\.json/);
+	t.regex(readMetrics(await lightningSave(t, 'step=8.ckpt', {batches: 8, csv: 'a;b\n'})).unparsed, /metrics\.csv/);
+});
+
+test('a final model into which the Trainer loaded its best save has the scores of that save', async t => {
+	const state = {global_step: 8, best_model_checkpoint: 'out/checkpoint-4', log_history: [...log, {step: 8, train_runtime: 1}]};
+	const final = makeTree(t, {'trainer_state.json': JSON.stringify(state)});
+	const trainingArguments = new Instance(new Global('transformers.training_args', 'TrainingArguments'), [], true);
+	trainingArguments.state = dict({load_best_model_at_end: true});
+	await saveArchive(path.join(final, 'training_args.bin'), trainingArguments);
+	t.like(readMetrics(final).metrics, {eval_loss: 2, eval_f1: 0.7});
+});

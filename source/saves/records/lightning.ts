@@ -2,7 +2,7 @@
 import {unlessDamaged} from '../../core/errors.js';
 import {readText} from '../../formats/codecs/json.js';
 import {type Dict, asDict, lookUp} from '../../formats/codecs/pickle/values.js';
-import {isDirectory, isFile, namesIn} from '../../storage/files.js';
+import {exists, isDirectory, isFile, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import type {Curves, NamedSave, SavedState, TrainerRecord} from '../trainer.js';
 import {addPoint, loggedNumber, recordedName} from './curves.js';
@@ -24,24 +24,81 @@ export function readLightningRecord(save: string, known?: SavedState): TrainerRe
 		.filter((callback): callback is Callback => callback.state?.has('best_model_path') === true);
 	const monitors = callbacks.flatMap(callback => monitorOf(callback) ?? []);
 
-	const metrics = {...scalarMetrics(saved), ...metricsInName(basename(save))};
-	for (const callback of callbacks) {
-		// `current_score` is not used: in last.ckpt it is that of whichever save last entered the top k.
-		const own = topK(callback).find(([name]) => name === basename(save));
-		const [monitor, score] = [monitorOf(callback), numberOf(own?.[1])];
-		if (monitor && score !== undefined) {
-			metrics[monitor.name] = score;
-		}
-	}
+	const progress = progressOf(saved);
+	const isScored = monitors.length > 0 && !progress.isBeforeValidation
+		&& callbacks.every(callback => !monitorOf(callback) || scoreIn(callback, save, saved) !== undefined);
+	const unparsed = isScored ? undefined : whyLightningLogUnread(save);
+	const log = isOfEarlierAttempt(save) ? {} : readCsv(save);
 
-	const isScored = monitors.length > 0 && monitors.every(({name}) => name in metrics);
-	const logged = isScored ? {} : loggedAt(save, numberOf(lookUp(root, 'global_step')));
+	// `current_score` is not used: in last.ckpt it is that of whichever save last entered the top k.
+	const ranked = callbacks.flatMap(callback => {
+		const [monitor, score] = [monitorOf(callback), scoreIn(callback, save, saved)];
+		return monitor && score !== undefined ? [[monitor.name, score] as const] : [];
+	});
+	const named = Object.entries(metricsInName(basename(save)))
+		.filter(([name, value]) => value !== 0 || !isPlaceholder(name, progress, log));
+	const remembered = [...named, ...ranked].filter(([name, value]) => !isStale(name, value, progress, log));
 	return {
-		metrics: {...logged, ...metrics},
+		metrics: {...scalarMetrics(saved), ...Object.fromEntries(remembered), ...loggedAt(log, progress.logStep)},
 		monitor: monitors[0],
 		keeps: callbacks.flatMap(callback => keptBy(callback)),
 		epoch: numberOf(lookUp(root, 'epoch')),
+		...unparsed !== undefined && {unparsed},
 	};
+}
+
+type Progress = {
+	globalStep: number;
+	/** Where the save lies on the logger's axis, which counts a batch once however many optimizers step in it. */
+	logStep: number;
+	hasValidated: boolean;
+	/** Whether it was made at the end of a batch, and so before any validation of its weights. */
+	isBeforeValidation: boolean;
+	isInFirstEpoch: boolean;
+};
+
+function progressOf({root, numberOf}: SavedState): Progress {
+	const total = (tracker: string, stage: string) =>
+		numberOf(lookUp(root, 'loops', 'fit_loop', `epoch_loop.${tracker}`, 'total', stage));
+	const globalStep = numberOf(lookUp(root, 'global_step')) ?? 0;
+	const batches = total('batch_progress', 'processed') ?? 0;
+	const isManual = (total('manual_optimization.optim_step_progress', 'completed') ?? 0) > 0;
+	return {
+		globalStep,
+		logStep: isManual ? batches : globalStep,
+		hasValidated: (total('val_loop.batch_progress', 'completed') ?? 0) > 0,
+		isBeforeValidation: (total('batch_progress', 'completed') ?? 0) < batches,
+		isInFirstEpoch: numberOf(lookUp(root, 'epoch')) === 0,
+	};
+}
+
+const isValidationMetric = (name: string): boolean => /^(?:val|eval|dev)|[_/]val(?:id|idation)?$/i.test(name);
+
+/** ModelCheckpoint writes 0 into a file's name for a metric that has not been logged yet. */
+function isPlaceholder(name: string, progress: Progress, log: Curves): boolean {
+	if (Object.keys(log).length > 0) {
+		return !log[name]?.some(([step]) => step <= progress.logStep);
+	}
+
+	return isValidationMetric(name) ? !progress.hasValidated : progress.isInFirstEpoch;
+}
+
+/** ModelCheckpoint names and ranks a save by the last value logged, which may have been measured on earlier weights. */
+function isStale(name: string, value: number, {logStep, isBeforeValidation}: Progress, log: Curves): boolean {
+	const earlier = log[name]?.findLast(([step]) => step < logStep)?.[1];
+	const decimals = Math.min(String(value).split('.')[1]?.length ?? 0, 6);
+	const isRepeated = earlier?.toFixed(decimals) === value.toFixed(decimals);
+	return isValidationMetric(name) && (isBeforeValidation || isRepeated);
+}
+
+/** Lightning adds `-v1` where a name is taken, and the log is then that of the later attempt. */
+function isOfEarlierAttempt(save: string): boolean {
+	const [, stem, version = '0'] = /^(.*?)(?:-v(\d+))?\.ckpt$/.exec(save) ?? [];
+	return stem !== undefined && exists(`${stem}-v${Number(version) + 1}.ckpt`);
+}
+
+function scoreIn(callback: Callback, save: string, {numberOf}: SavedState): number | undefined {
+	return numberOf(topK(callback).find(([name]) => name === basename(save))?.[1]);
 }
 
 /** Under FSDP the callbacks' state is in meta.pt. Under DeepSpeed it is in each rank's model file. */
@@ -75,9 +132,8 @@ function keptBy(callback: Callback): NamedSave[] {
 	];
 }
 
-function loggedAt(save: string, step: number | undefined): Record<string, number> {
-	const curves = Object.entries(readLightningCurves(save));
-	return Object.fromEntries(curves.flatMap(([name, points]) => {
+function loggedAt(log: Curves, step: number): Record<string, number> {
+	return Object.fromEntries(Object.entries(withStandardNames(log)).flatMap(([name, points]) => {
 		const value = points.find(point => point[0] === step)?.[1];
 		const isMetric = !/^(?:learning_rate$|lr-|grad_)/.test(name);
 		return isMetric && Number.isFinite(value) ? [[name, value!]] : [];
@@ -109,10 +165,23 @@ export function whyLightningLogUnread(save: string): string | undefined {
 	return isUnread ? `${file} has no column named step, so it gives no curves. ${advice}` : undefined;
 }
 
+/** The steps are those of the saves, which with several optimizers count each batch several times. */
 export function readLightningCurves(save: string): Curves {
-	const {columns, rows} = readLog(save);
-	const standardNames = new Map(curveNames.map(([name, column]) => [columns.find(each => column.test(each)), name]));
+	const saved = unlessDamaged(() => readSavedState(isDirectory(save) ? stateFileIn(save) : save));
+	const progress = saved && progressOf(saved);
+	const scale = progress?.logStep ? progress.globalStep / progress.logStep : 1;
+	return Object.fromEntries(Object.entries(withStandardNames(readCsv(save)))
+		.map(([name, points]) => [name, points.map(([step, value]) => [Math.round(step * scale), value])]));
+}
 
+function withStandardNames(log: Curves): Curves {
+	const columns = Object.keys(log);
+	const names = new Map(curveNames.map(([name, column]) => [columns.find(each => column.test(each)), name]));
+	return Object.fromEntries(Object.entries(log).map(([column, points]) => [names.get(column) ?? column, points]));
+}
+
+function readCsv(save: string): Curves {
+	const {columns, rows} = readLog(save);
 	const curves = new Map<string, Curves[string]>();
 	for (const cells of rows.filter(row => row.length === columns.length)) {
 		// The logger counts steps from 0, while a save has the number of steps that are done.
@@ -120,7 +189,7 @@ export function readLightningCurves(save: string): Curves {
 		for (const [index, column] of columns.entries()) {
 			const value = loggedNumber(cells[index]);
 			if (step > 0 && value !== undefined && column !== 'step' && column !== 'epoch') {
-				addPoint(curves, standardNames.get(column) ?? column, step, value);
+				addPoint(curves, column, step, value);
 			}
 		}
 	}

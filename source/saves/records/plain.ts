@@ -1,8 +1,7 @@
 // What a hand-written loop records: numbers beside the weights, and in the file's name.
-import {unlessDamaged} from '../../core/errors.js';
 import {asRecord, readJson} from '../../formats/codecs/json.js';
 import {type Value, asDict, lookUp} from '../../formats/codecs/pickle/values.js';
-import {isDirectory, namesIn} from '../../storage/files.js';
+import {isDirectory, isFile, listDirectory} from '../../storage/files.js';
 import {basename, join} from '../../storage/location.js';
 import {loneEntry} from '../../formats/hf/files.js';
 import type {SavedState, TrainerRecord} from '../trainer.js';
@@ -48,12 +47,14 @@ export function readPlainRecord(save: string, state = readLoneFile(save)): Train
 }
 
 function readLoneFile(save: string): SavedState | undefined {
-	const entry = isDirectory(save) ? loneEntry(namesIn(save)) : '';
-	return entry === undefined ? undefined : readSavedState(join(save, entry));
+	const entry = isDirectory(save) ? loneEntry(listDirectory(save)) : '';
+	const file = entry === undefined ? undefined : join(save, entry);
+	return file !== undefined && /\.(?:pt|pth|bin|ckpt|tar)$/.test(file) ? readSavedState(file) : undefined;
 }
 
 /** The `metrics` of a `sharded` checkpoint's manifest. */
 export function readManifestRecord(save: string): TrainerRecord {
-	const {metrics} = asRecord(unlessDamaged(() => readJson(join(save, 'manifest.json'))));
+	const manifest = join(save, 'manifest.json');
+	const {metrics} = asRecord(isFile(manifest) && readJson(manifest));
 	return {metrics: finiteMembers(Object.entries(asRecord(metrics))), keeps: []};
 }

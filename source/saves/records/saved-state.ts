@@ -1,10 +1,11 @@
-import {FileError, UserError, unlessDamaged} from '../../core/errors.js';
+import {unlessDamaged} from '../../core/errors.js';
 import {type Dict, type Value} from '../../formats/codecs/pickle/values.js';
 import {viewOf} from '../../formats/codecs/torch/views.js';
 import type {Leaf, OpenCheckpoint} from '../../formats/format.js';
 import {takeArchive, takeFile, tensorOfView} from '../../formats/reading/add-files.js';
 import {CheckpointBuilder} from '../../formats/reading/builder.js';
 import {numberOf} from '../../formats/reading/scalar.js';
+import {isFile} from '../../storage/files.js';
 import type {SavedState} from '../trainer.js';
 
 function finiteNumberOf(leaf: Pick<Leaf, 'tensor' | 'value'> | undefined): number | undefined {
@@ -12,28 +13,24 @@ function finiteNumberOf(leaf: Pick<Leaf, 'tensor' | 'value'> | undefined): numbe
 	return Number.isFinite(number) ? number : undefined;
 }
 
-/** What a torch.save file holds. Undefined if it is missing, damaged or of a kind that ckptop does not read. */
+/** What a torch.save file holds, or undefined if it is missing. It throws on damage. */
 export function readSavedState(path: string): SavedState | undefined {
+	if (!isFile(path)) {
+		return undefined;
+	}
+
 	const builder = new CheckpointBuilder();
 	const leafOf = (value: Value) => {
 		const view = unlessDamaged(() => viewOf(value, path, 'a metric'));
 		return {tensor: view && tensorOfView(builder, 'a metric', view), value: () => value};
 	};
 
-	try {
-		const root = takeArchive(builder, takeFile(builder, {path}));
-		return {root, numberOf: value => finiteNumberOf(leafOf(value ?? null))};
-	} catch (error) {
-		if (error instanceof UserError && !(error instanceof FileError)) {
-			return undefined;
-		}
-
-		throw error;
-	}
+	const root = takeArchive(builder, takeFile(builder, {path}));
+	return {root, numberOf: value => finiteNumberOf(leafOf(value ?? null))};
 }
 
-// Lightning's callbacks.NAME.best_k_models.PATH is the deepest value that any record needs.
-const deepestValue = 4;
+// Lightning's loops.fit_loop.PROGRESS.total.completed is the deepest value that any record needs.
+const deepestValue = 5;
 
 /** Puts the values that a reader has found outside the weights and the optimizer back into nested dicts. */
 export function stateOf({format, values, problems}: OpenCheckpoint): SavedState | undefined {

@@ -2,7 +2,8 @@
 import {unlessDamaged} from '../../core/errors.js';
 import {isCount} from '../../core/limits.js';
 import {asRecord} from '../../formats/codecs/json.js';
-import {attribute} from '../../formats/codecs/pickle/values.js';
+import {type Value, attribute} from '../../formats/codecs/pickle/values.js';
+import {isFile} from '../../storage/files.js';
 import {join} from '../../storage/location.js';
 import {type LogRow, scanTrainerState, trainerState} from '../../formats/reading/trainer-state.js';
 import type {Curves, NamedSave, TrainerRecord} from '../trainer.js';
@@ -23,7 +24,9 @@ function metricsIn(row: LogRow): Array<[name: string, value: number]> {
 /** With `onlyEvaluations`, it keeps only the last point of the other curves, which are far longer. */
 function readLog(save: string, {onlyEvaluations}: {onlyEvaluations: boolean}) {
 	const curves = new Map<string, Curves[string]>();
-	const state = unlessDamaged(() => scanTrainerState(join(save, trainerState), row => {
+	let hasEnded = false;
+	const state = scanTrainerState(join(save, trainerState), row => {
+		hasEnded = 'train_runtime' in row || (hasEnded && !('loss' in row));
 		const step = loggedNumber(row['step']);
 		for (const [name, value] of metricsIn(row)) {
 			if (onlyEvaluations && !name.startsWith('eval_')) {
@@ -34,34 +37,38 @@ function readLog(save: string, {onlyEvaluations}: {onlyEvaluations: boolean}) {
 				addPoint(curves, name, step, value);
 			}
 		}
-	}));
-	return state && {state, curves};
+	});
+	return {state, curves, hasEnded};
 }
 
 export function readTransformersCurves(save: string): Curves {
-	return Object.fromEntries(readLog(save, {onlyEvaluations: false})?.curves ?? []);
+	return Object.fromEntries(unlessDamaged(() => readLog(save, {onlyEvaluations: false}))?.curves ?? []);
 }
 
 export function readTransformersRecord(save: string): TrainerRecord | undefined {
-	const log = readLog(save, {onlyEvaluations: true});
-	if (!log) {
+	if (!isFile(join(save, trainerState))) {
 		return undefined;
 	}
 
-	const {state, curves} = log;
+	const {state, curves, hasEnded} = readLog(save, {onlyEvaluations: true});
+	const trainingArguments = unlessDamaged(() => readSavedState(join(save, 'training_args.bin')))?.root;
+	// With load_best_model_at_end, the final model has the weights of the best save, and the log of the last.
+	const holdsBest = hasEnded && attribute(trainingArguments, 'load_best_model_at_end') === true;
+	const bestName = holdsBest ? bestSaves(state)[0]?.name : undefined;
+	const ownStep = loggedNumber(bestName?.replace('checkpoint-', '') ?? state['global_step']);
+
 	const metrics: Record<string, number> = {};
 	for (const [name, points] of curves) {
-		const [step, value] = points.at(-1)!;
-		// An evaluation at an earlier step measured other weights. The training loss is a running figure anyway.
-		const isOfThisSave = name.startsWith('eval_') && step === loggedNumber(state['global_step']);
-		if (Number.isFinite(value) && (isOfThisSave || name === 'loss')) {
-			metrics[name] = value;
+		// An evaluation at another step measured other weights. The training loss is a running figure anyway.
+		const point = name === 'loss' ? points.at(-1) : points.findLast(([step]) => step === ownStep);
+		if (Number.isFinite(point?.[1]) && (name === 'loss' || name.startsWith('eval_'))) {
+			metrics[name] = point![1];
 		}
 	}
 
 	return {
 		metrics,
-		monitor: monitorInArguments(save) ?? monitorInLog(curves, loggedNumber(state['best_metric'])),
+		monitor: monitorInArguments(trainingArguments) ?? monitorInLog(curves, loggedNumber(state['best_metric'])),
 		keeps: bestSaves(state),
 		isFinished: isFinished(state),
 		epoch: loggedNumber(state['epoch']),
@@ -81,8 +88,7 @@ function isFinished({global_step: step, max_steps: lastStep, stateful_callbacks:
 	return hasReachedEnd || hasStoppedEarly;
 }
 
-function monitorInArguments(save: string): TrainerRecord['monitor'] {
-	const trainingArguments = readSavedState(join(save, 'training_args.bin'))?.root;
+function monitorInArguments(trainingArguments: Value | undefined): TrainerRecord['monitor'] {
 	const name = attribute(trainingArguments, 'metric_for_best_model');
 	if (typeof name !== 'string') {
 		return undefined;
