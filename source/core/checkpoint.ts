@@ -36,6 +36,33 @@ export type SideFile = {
 	role: 'config' | 'tokenizer' | 'scheduler' | 'rng' | 'dataloader' | 'other';
 };
 
+/** The keys that some formats add to the JSON of `inspect`. */
+export type FormatDetails = {
+	// The sharded format
+	weight_bytes?: number;
+	export_family?: string;
+	resharded_from?: unknown;
+	// DeepSpeed
+	zero_stage?: number | null;
+	universal?: boolean;
+	// Boostr
+	strategy?: string;
+	// Forge
+	manifest?: string;
+	tag?: string | null;
+	dtype?: string | null;
+	shards?: number;
+	parent?: string | null;
+	model?: Record<string, unknown> | null;
+	// Energon
+	kind?: 'global' | 'per-rank';
+	workers_per_rank?: number | null;
+	micro_batch_size?: number | null;
+	next_worker_ids?: Array<number | null>;
+	valid_world_sizes?: number[];
+	ranks?: Array<{file: string; next_worker_id: number | null; worker_states: number}>;
+};
+
 export type Checkpoint = {
 	format: FormatName;
 	/** The directory or file that holds the data, as an absolute path. */
@@ -56,8 +83,7 @@ export type Checkpoint = {
 	warnings: string[];
 	/** Why this layout can be verified but not converted. */
 	unconvertible?: string;
-	/** Keys that the format adds to the JSON of `inspect`. */
-	details: Record<string, unknown>;
+	details: FormatDetails;
 };
 
 export type Evidence = 'sha256' | 'crc32' | 'structure';

@@ -53,3 +53,18 @@ export function compareNaturally(a: string, b: string): number {
 
 	return left.length - right.length;
 }
+
+/** A series in at most `width` cells. Each shows the largest value of its stretch, so that no spike is lost. */
+export function sparkline(values: ReadonlyArray<number | null>, width: number): string {
+	const bars = '▁▂▃▄▅▆▇█';
+	const peaks = Array.from({length: Math.min(width, values.length)}, () => -Infinity);
+	for (const [index, value] of values.entries()) {
+		const cell = Math.floor(index * peaks.length / values.length);
+		peaks[cell] = Math.max(peaks[cell]!, value ?? Number.NaN);
+	}
+
+	const finite = peaks.filter(peak => Number.isFinite(peak));
+	const [low, high] = [Math.min(...finite), Math.max(...finite)];
+	const levelOf = (peak: number): number => Math.round((peak - low) / ((high - low) || 1) * (bars.length - 1));
+	return peaks.map(peak => Number.isFinite(peak) ? bars[levelOf(peak)] : '✖').join('');
+}

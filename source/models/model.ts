@@ -1,9 +1,21 @@
 import type {Expression} from '../core/expression.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import type {Config} from '../formats/hf/config.js';
+import type {AdapterSummary} from './lora/describe.js';
+import type {MappingReport} from './mapping/report.js';
+import type {PretrainingFramework} from './pretraining/recognise.js';
+import {Family} from './transformers/family.js';
 
 /** A file that goes beside the weights. It is copied from `path`, or written from `text`. */
 export type ModelFile = {name: string; path: string; role?: string} | {name: string; text: string};
+
+/** What was done to a model on its way, as keys of the JSON result. */
+export type ModelDetails = {
+	converted_from?: PretrainingFramework;
+	lora?: AdapterSummary & {merged_into?: string};
+	/** The float tensors that a cast left in their own dtype. */
+	uncast?: string[];
+};
 
 /** One input of an export, an average or a diff, as each mapping hands it to the next. */
 export type Model = {
@@ -12,10 +24,18 @@ export type Model = {
 	/** The tokenizer and the like. config.json is not among them, since it is written from `config`. */
 	files: ModelFile[];
 	warnings: string[];
-	/** Keys to add to the JSON result. */
-	details: Record<string, unknown>;
+	details: ModelDetails;
 	/** The base model that an adapter was merged into. Its names are written, and it is guarded like any input. */
 	base?: OpenCheckpoint;
+};
+
+/** A model under the names with which it is written. */
+export type SavedModel = Model & {
+	/** The names in the order in which shards are filled. Those of one inner list stay in one shard. */
+	shardGroups: string[][];
+	parameters: number;
+	family?: Family;
+	report?: MappingReport;
 };
 
 /** For each pair, whether the two tensors have the same bytes. */

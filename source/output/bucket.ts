@@ -3,10 +3,11 @@ import {once} from 'node:events';
 import pMap from 'p-map';
 import {UserError} from '../core/errors.js';
 import type {StoredFile} from '../core/file-table.js';
+import {listSome} from '../core/text.js';
 import type {Control} from '../engine/control.js';
 import {type Output, copiedOutput, outputBytes, writingPlan} from '../engine/plan.js';
 import {writePlan} from '../engine/run.js';
-import type {Conversion} from '../models/conversions/conversion.js';
+import type {DestinationShape} from '../models/conversions/conversion.js';
 import {exists, isDirectory, listDirectory, refresh, requireUnchanged} from '../storage/files.js';
 import {isUrl, join} from '../storage/location.js';
 import type {PendingUpload} from '../storage/s3/messages.js';
@@ -14,14 +15,13 @@ import {
 	type SizedPlacement, beginInBucket, beginUploads, copyOnServer, recoverBucket,
 } from '../storage/s3/transaction.js';
 import {type Placement, outputDirectory} from '../storage/transaction.js';
-import {listSome} from '../core/text.js';
 import {tryCleanUp, withTransaction} from './clean-up.js';
 import {filePlacements, requireWritableNames} from './placement.js';
 
 export {abortPending} from '../storage/s3/transaction.js';
 export type {PendingUpload} from '../storage/s3/messages.js';
 
-export type BucketTarget = {destination: string; shape: Conversion['shape']; signal?: AbortSignal};
+export type BucketTarget = {destination: string; shape: DestinationShape; signal?: AbortSignal};
 
 type SizedFile = {name: string; size: number};
 

@@ -1,16 +1,16 @@
 // Where each output goes, and whether what is there may be replaced.
 import {UserError} from '../core/errors.js';
+import {listSome} from '../core/text.js';
 import {stateFilesIn} from '../formats/energon/files.js';
 import {staysInside} from '../formats/reading/names.js';
-import type {Conversion} from '../models/conversions/conversion.js';
+import type {DestinationShape} from '../models/conversions/conversion.js';
 import {exists, isDirectory, isFile, listDirectory, namesIn, nearestExisting, statOf} from '../storage/files.js';
 import {basename, dirname, join} from '../storage/location.js';
 import {type Placement, outputDirectory} from '../storage/transaction.js';
-import {listSome} from '../core/text.js';
 import {whyFileNotReplaceable, whyNotReplaceable} from './replaceable.js';
 
 /** The outputs of a job, by their names, and the form that they take at the destination. */
-export type Outputs = {shape: Conversion['shape']; names: string[]};
+export type Outputs = {shape: DestinationShape; names: string[]};
 
 /** `inputs` are the files that the job reads. */
 export type PlacementRequest = Outputs & {overwrite: boolean; inputs?: string[]};

@@ -53,9 +53,9 @@ export type Review = {
 };
 
 /** What a writer tells of its job when it is done. `lines` are for people, and `details` for the JSON. */
-export type WriteReport = Pick<Review, 'summary' | 'warnings'> & {
+export type WriteReport<Details = Record<string, unknown>> = Pick<Review, 'summary' | 'warnings'> & {
 	dst: string;
-	details: Conversion['details'];
+	details: Details;
 	lines: string[];
 };
 

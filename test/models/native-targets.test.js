@@ -8,18 +8,18 @@ import {fixture} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
 import {named, weightedSum} from '#source/core/expression.js';
 import {transpose} from '#source/core/views.js';
-import {writingPlan} from '#source/engine/plan.js';
-import {writeAs} from '#source/models/pretraining/targets.js';
 import {verifyCheckpoint} from '#source/models/examine/verify.js';
+import {writeModel} from '#source/models/writers/write-model.js';
 import {openCheckpoint} from '#source/saves/open.js';
 
-/** Writes the source's weights, or `request.tensors`, to a new destination called `name`. */
-async function written(t, target, sourcePath, {name = 'result', ...request} = {}) {
+/** Writes the source's weights, or `tensors`, to a new destination called `name`. */
+async function written(t, target, sourcePath, {name = 'result', tensors, config, maxShardSize} = {}) {
 	const source = openCheckpoint(sourcePath);
 	const destination = path.join(makeTree(t), name);
-	const result = await writeAs(target, {tensors: source.weights, destination, source, ...request});
+	const model = {tensors: tensors ?? source.weights, config, files: [], warnings: [], details: {}};
+	const result = await writeModel({model, inputs: [source]}, {to: target, destination, maxShardSize, verify: true});
 	const directory = result.shape === 'file' ? path.dirname(destination) : destination;
-	await write({plan: writingPlan(result.outputs, true)}, directory);
+	await write(result, directory);
 	return {...result, destination};
 }
 

@@ -2,32 +2,33 @@ import {sameNumbers} from '../../core/box.js';
 import {type FloatDtype, isFloat, torchNames} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, weightedSum} from '../../core/expression.js';
-import {safetensorsOutput} from '../../formats/codecs/safetensors.js';
+import {listSome} from '../../core/text.js';
 import type {Control} from '../../engine/control.js';
 import {type Output, textOutput} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {describeHeader} from '../../formats/reading/tensor-set.js';
-import {listSome} from '../../core/text.js';
 import {openCheckpoint, requireConvertible} from '../../saves/open.js';
-import {adapterAverageWarnings} from '../lora/average.js';
 import {statesDtype, withDtype} from '../edit-config.js';
-import {commonestFloat, findUncast, isQuantisedWeight} from '../precision.js';
+import {adapterAverageWarnings} from '../lora/average.js';
 import {type InputOptions, mapInputs} from '../mapping/map-inputs.js';
-import {type ResultOptions, layOutResult} from '../writers/write-model.js';
-import type {SavedModel} from '../mapping/saved-form.js';
-import {pytorchMetadata, wholeTensors} from '../writers/shards.js';
-import type {Conversion} from './conversion.js';
+import type {SavedModel} from '../model.js';
+import {commonestFloat, findUncast, isQuantisedWeight} from '../precision.js';
+import {type ExportDetails, type WriteModelOptions, writeModel} from '../writers/write-model.js';
 import {type Weighting, averageWeights} from './average-weights.js';
+import {type Conversion, safetensorsFile} from './conversion.js';
 
 const provenanceName = 'avg_provenance.json';
 const defaultDtype = 'BF16';
 
-export type AverageOptions = InputOptions & ResultOptions & Weighting & {
+export type AverageOptions = InputOptions & WriteModelOptions & Weighting & {
 	/** Without one it is bfloat16, with a warning if the inputs are more precise. */
 	dtype?: FloatDtype | 'same';
 	/** The inputs as users named them. */
 	sources: string[];
 };
+
+/** `method` is `weights` if they were given. */
+export type AverageDetails = ExportDetails & {method: string; weights: number[]; source_checkpoints: string[]};
 
 /** The tensors of one input, and where they came from. */
 type Term = {path: string; tensors: Expression[]};
@@ -38,7 +39,7 @@ export async function prepareAverage(
 	inputs: OpenCheckpoint[],
 	options: AverageOptions,
 	control: Control,
-): Promise<Conversion> {
+): Promise<Conversion<AverageDetails>> {
 	if (inputs.length < 2) {
 		const found = inputs.length === 1 ? 'is only one' : 'are none';
 		const message = `An average needs at least two checkpoints, but there ${found}.`;
@@ -72,11 +73,12 @@ export async function prepareAverage(
 		tensors,
 		files: first.files.filter(({name}) => !moduleWeightsName.test(name)),
 		warnings: [...inputWarnings, ...adapterWarnings, ...narrowingWarnings(models, options)],
-		details: {...first.details, method, weights, source_checkpoints: options.sources, uncast: [...uncast]},
+		details: {...first.details, uncast: [...uncast]},
 	});
 	const extraOutputs = [...modules, textOutput(provenanceName, `${JSON.stringify(provenance, undefined, 2)}\n`)];
 	const bases = new Set(models.flatMap(({base}) => base ?? []));
-	return layOutResult({model, inputs: [...inputs, ...bases], extraOutputs}, options);
+	const conversion = await writeModel({model, inputs: [...inputs, ...bases], extraOutputs}, options);
+	return {...conversion, details: {...conversion.details, method, weights, source_checkpoints: options.sources}};
 }
 
 /** Integers and booleans, such as counters, come from the last input. */
@@ -150,7 +152,7 @@ function averageModules(models: SavedModel[], options: MeanOptions): Output[] {
 
 			return {path, tensors: requireConvertible(openCheckpoint(path)).weights};
 		});
-		return safetensorsOutput(`${folder}/model.safetensors`, wholeTensors(meanOf(terms, options)), pytorchMetadata);
+		return safetensorsFile(`${folder}/model.safetensors`, meanOf(terms, options), {format: 'pt'});
 	});
 }
 

@@ -1,12 +1,10 @@
 import {UserError} from '../../core/errors.js';
-import {safetensorsOutput} from '../../formats/codecs/safetensors.js';
 import {writingPlan} from '../../engine/plan.js';
 import {stateName} from '../../formats/boostr/state.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
-import {join} from '../../storage/location.js';
 import {requireConvertible} from '../../saves/open.js';
-import {wholeTensors} from '../writers/shards.js';
-import {type Conversion, copiedSideFile} from './conversion.js';
+import {join} from '../../storage/location.js';
+import {type Conversion, copiedSideFile, safetensorsFile} from './conversion.js';
 
 /** Joins the ranks of a boostr checkpoint into the three files that a single rank saves. */
 export function prepareConsolidation(checkpoint: OpenCheckpoint, {verify}: {verify: boolean}): Conversion {
@@ -18,9 +16,9 @@ export function prepareConsolidation(checkpoint: OpenCheckpoint, {verify}: {veri
 	}
 
 	const {weights, optimizer, hasOptimizer, warnings} = requireConvertible(checkpoint);
-	const outputs = [safetensorsOutput('model.safetensors', wholeTensors(weights))];
+	const outputs = [safetensorsFile('model.safetensors', weights)];
 	if (hasOptimizer) {
-		outputs.push(safetensorsOutput('optimizer.safetensors', wholeTensors(optimizer.map(({tensor}) => tensor))));
+		outputs.push(safetensorsFile('optimizer.safetensors', optimizer.map(({tensor}) => tensor)));
 	}
 
 	outputs.push(copiedSideFile({name: stateName, path: join(path, 'rank_0', stateName)}));

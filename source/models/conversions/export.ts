@@ -1,32 +1,30 @@
 import {type FloatDtype, isFloat, isQuantised} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, cast} from '../../core/expression.js';
-import {safetensorsOutput} from '../../formats/codecs/safetensors.js';
+import {plural} from '../../core/text.js';
 import type {Control} from '../../engine/control.js';
 import {writingPlan} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
-import {basename} from '../../storage/location.js';
-import {plural} from '../../core/text.js';
 import {requireConvertible} from '../../saves/open.js';
+import {basename} from '../../storage/location.js';
 import {withDtype} from '../edit-config.js';
+import {type InputOptions, mapInputs, namesWanted} from '../mapping/map-inputs.js';
+import type {SavedModel} from '../model.js';
 import {commonestFloat, findUncast, isQuantisedWeight} from '../precision.js';
 import {isDiffusersConfig} from '../writers/libraries.js';
-import {type InputOptions, mapInputs, namesWanted} from '../mapping/map-inputs.js';
-import {type ResultOptions, layOutResult} from '../writers/write-model.js';
-import type {SavedModel} from '../mapping/saved-form.js';
-import {wholeTensors} from '../writers/shards.js';
-import type {Conversion} from './conversion.js';
+import {type ExportDetails, type WriteModelOptions, writeModel} from '../writers/write-model.js';
+import {type Conversion, safetensorsFile} from './conversion.js';
 
-export type ExportOptions = InputOptions & ResultOptions & {dtype?: FloatDtype};
+export type ExportOptions = InputOptions & WriteModelOptions & {dtype?: FloatDtype};
 
 export async function prepareExport(
 	checkpoint: OpenCheckpoint,
 	options: ExportOptions,
 	control: Control,
-): Promise<Conversion> {
+): Promise<Conversion<ExportDetails>> {
 	const [mapped] = await mapInputs([checkpoint], options, control);
 	const model = options.dtype === undefined ? withOwnDtype(mapped!, options) : castModel(mapped!, options.dtype);
-	return layOutResult({model, inputs: model.base ? [checkpoint, model.base] : [checkpoint]}, options);
+	return writeModel({model, inputs: model.base ? [checkpoint, model.base] : [checkpoint]}, options);
 }
 
 // The config may be a base's, and name another dtype than the one that the model was trained in.
@@ -65,7 +63,7 @@ export function prepareSingleFile(
 	}
 
 	const {weights, warnings} = requireConvertible(checkpoint);
-	const output = safetensorsOutput(basename(options.destination), wholeTensors(weights), fileMetadata());
+	const output = safetensorsFile(basename(options.destination), weights, fileMetadata());
 	return {
 		plan: writingPlan([output], options.verify),
 		shape: 'file',

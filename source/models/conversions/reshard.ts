@@ -22,10 +22,15 @@ export type Receipt = {
 	notes: string[];
 	lossless: boolean;
 	world_size: number | null;
+	/** The bytes of weights that each new rank holds. */
 	shares?: number[];
+	/** The new device mesh, for DTensor files. */
+	mesh?: number[];
+	/** The dataloader workers of each new rank, for Energon. */
+	num_workers?: number;
 };
 
-export function prepareReshard(source: string, options: ReshardOptions): Conversion {
+export function prepareReshard(source: string, options: ReshardOptions): Conversion<Receipt> {
 	const {key, manifest, toSharded, dropOptimizer, worldSize} = options;
 	requireValidWorldSize(worldSize);
 	const open = (path: string): OpenCheckpoint => openCheckpoint(path, {key, manifest, optimizer: !dropOptimizer});
@@ -64,7 +69,7 @@ function withCarriedRecord(source: string, parts: ReshardedFiles[]): ReshardedFi
 export function prepareRedistribution(
 	state: OpenCheckpoint,
 	request: {worldSize: number; verify: boolean},
-): Conversion {
+): Conversion<Receipt> {
 	requireValidWorldSize(request.worldSize);
 	const options = {...request, dropOptimizer: false, toSharded: false};
 	return {...conversionOf([state], layOut(state, options), options), shape: 'files'};
@@ -95,7 +100,7 @@ function layOut(checkpoint: OpenCheckpoint, options: ReshardOptions): ReshardedF
 	}
 
 	if (!checkpoint.reshard) {
-		const reason = format === 'dcp' || checkpoint.details['universal'] === true
+		const reason = format === 'dcp' || checkpoint.details.universal === true
 			? 'needs no resharding: it is re-cut as it is loaded, at any world size'
 			: 'is not cut into ranks';
 		const message = `This ${format} checkpoint ${reason}. To get one file for each rank, add --to sharded.`;
@@ -166,8 +171,11 @@ function receiptOf(parts: ReshardedFiles[], worldSize: number | undefined): Rece
 	};
 }
 
-function conversionOf(inputs: OpenCheckpoint[], parts: ReshardedFiles[], options: ReshardOptions): Conversion {
-	const {worldSize, dropOptimizer, verify} = options;
+function conversionOf(
+	inputs: OpenCheckpoint[],
+	parts: ReshardedFiles[],
+	{worldSize, dropOptimizer, verify}: ReshardOptions,
+): Conversion<Receipt> {
 	// The source may be deleted after a full reshard, so even the replicas that are not read are checked.
 	const checkedWhole = verify && !dropOptimizer ? inputs.map(input => input.fileTable) : [];
 	const warnings = [

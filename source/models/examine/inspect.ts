@@ -1,21 +1,21 @@
 // Describes a checkpoint from its metadata. Whatever only some checkpoints or options need is imported on first use.
+import type {FormatDetails, Tensor} from '../../core/checkpoint.js';
 import {shapeInValues} from '../../core/dtypes.js';
 import {DamageError} from '../../core/errors.js';
-import type {Tensor} from '../../core/checkpoint.js';
 import {bytesOf} from '../../core/pieces.js';
 import type {Control} from '../../engine/control.js';
 import {readingPlan} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {familyOf} from '../../formats/hf/config.js';
-import {type PretrainingFramework, frameworkOf} from '../pretraining/recognise.js';
 import {relative} from '../../storage/location.js';
 import {type AdapterSummary, describeAdapter} from '../lora/describe.js';
+import {type PretrainingFramework, frameworkOf} from '../pretraining/recognise.js';
 import {baseOf, warningsOf} from './checkpoint-facts.js';
 
 export type ListedWeights = Record<string, {dtype: string; shape: number[]; sha256?: string}>;
 
-/** The JSON result of `inspect`. A format may add keys of its own. */
-export type Description = {
+/** The JSON result of `inspect`. */
+export type Description = Omit<FormatDetails, 'resharded_from' | 'weight_bytes' | 'export_family'> & {
 	format: string;
 	/** The trainer whose own names the weights have. */
 	trainer: PretrainingFramework | null;
@@ -27,7 +27,7 @@ export type Description = {
 	tensors: number | null;
 	weight_bytes: number | null;
 	export_family: string | null;
-	resharded_from: unknown;
+	resharded_from: FormatDetails['resharded_from'];
 	problem: string | null;
 	path: string;
 	loss: number | null;
@@ -39,7 +39,7 @@ export type Description = {
 	files: Array<{name: string; bytes: number; rank: number | null}>;
 	warnings: string[];
 	weights?: ListedWeights;
-} & Record<string, unknown>;
+};
 
 export async function describeCheckpoint(checkpoint: OpenCheckpoint): Promise<Description> {
 	const {format, weights, fileTable, problems} = checkpoint;

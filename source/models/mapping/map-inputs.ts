@@ -3,27 +3,28 @@ import pMap from 'p-map';
 import {UserError} from '../../core/errors.js';
 import type {Control} from '../../engine/control.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
-import {type Target, type Writer, writers} from '../writers/index.js';
-import {type EqualityTest, type Model, withWarnings} from '../model.js';
-import {type PretrainingOptions, fromFrameworkNames, withCommonVocabulary} from '../pretraining/convert.js';
-import {frameworkOf} from '../pretraining/recognise.js';
-import {identifyFamily} from '../transformers/index.js';
-import {namesOf, sampleOf} from '../transformers/names.js';
 import {requireConvertible} from '../../saves/open.js';
 import {compareTensors} from '../examine/compare.js';
 import {applyAdapters} from '../lora/apply.js';
 import type {LoraOptions} from '../lora/options.js';
-import {modelWarnings, shortfalls} from '../weight-warnings.js';
 import {readModelFiles} from '../model-files.js';
+import {type EqualityTest, type Model, type SavedModel, withWarnings} from '../model.js';
+import {type PretrainingOptions, fromFrameworkNames, withCommonVocabulary} from '../pretraining/convert.js';
+import {frameworkOf} from '../pretraining/recognise.js';
+import {identifyFamily} from '../transformers/index.js';
+import {namesOf, sampleOf} from '../transformers/names.js';
+import {modelWarnings, shortfalls} from '../weight-warnings.js';
+import {type WriterName, writers} from '../writers/index.js';
+import type {Writer} from '../writers/writer.js';
 import {type Input, chooseNaming, defaultNaming} from './naming.js';
 import {asRaw, asStateDict} from './own-names.js';
 import {stripPrefix, unwrap} from './prefix.js';
-import {type SavedModel, beginSaving, finishSaving} from './saved-form.js';
+import {beginSaving, finishSaving} from './saved-form.js';
 import {findBrokenTies} from './ties.js';
 
 export type InputOptions = Omit<PretrainingOptions, 'areEqual'> & LoraOptions & {
 	raw?: boolean;
-	to?: Target;
+	to?: WriterName;
 	/** A directory or a config.json, whose files replace the checkpoint's. */
 	config?: string;
 	stripPrefix?: string;
@@ -63,13 +64,8 @@ export async function mapInputs(
 	return pending.map(model => finishSaving(model, brokenTies));
 }
 
-/** One of the writers' `names`, or `hf`: the names of save_pretrained, in the form that a base model has them. */
-export function namesWanted({raw, adapterOnly, to = 'hf'}: InputOptions): Writer['names'] | 'hf' {
-	if (raw === true || adapterOnly === true) {
-		return 'source';
-	}
-
-	return to === 'hf' ? to : writers[to].names;
+export function namesWanted({raw, adapterOnly, to = 'hf'}: InputOptions): Writer['names'] {
+	return raw === true || adapterOnly === true ? 'source' : writers[to].names;
 }
 
 async function openInputs(

@@ -1,13 +1,13 @@
 // A model whose weights all keep their own names, for --raw, --to dcp and --to torch.
 import {named} from '../../core/expression.js';
 import {isLikelyBuffer} from '../../formats/reading/names.js';
-import {type Model, withWarnings} from '../model.js';
+import {fitConfig} from '../fit.js';
+import {type Model, type SavedModel, withWarnings} from '../model.js';
+import {isQuantisedWeight} from '../precision.js';
 import {identifyFamily} from '../transformers/index.js';
 import {inNaturalOrder, namesOf} from '../transformers/names.js';
 import {hasAdapterTensors, shortfalls} from '../weight-warnings.js';
-import {isQuantisedWeight} from '../precision.js';
-import {fitConfig} from '../fit.js';
-import {type SavedModel, countElements} from './saved-form.js';
+import {countElements} from './saved-form.js';
 
 /** The config stays as it is. */
 export function asRaw(model: Model): SavedModel {

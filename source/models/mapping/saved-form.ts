@@ -1,31 +1,22 @@
 // From one input's weights to those that save_pretrained would write. It takes two steps, since ties are decided
 // between them, over all inputs at once.
 import {volume} from '../../core/box.js';
+import {groupBy} from '../../core/collections.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, named} from '../../core/expression.js';
-import {groupBy} from '../../core/collections.js';
 import {isLikelyBuffer} from '../../formats/reading/names.js';
-import {type Model, withWarnings} from '../model.js';
+import {checkNames, fitConfig} from '../fit.js';
+import {type Model, type SavedModel, withWarnings} from '../model.js';
+import {isQuantisedWeight} from '../precision.js';
 import {type TensorConversion, tensorsOf} from '../transformers/convert.js';
-import {type Family, type Identity, identifyFamily} from '../transformers/index.js';
+import {type Identity, identifyFamily} from '../transformers/index.js';
 import {namesOf} from '../transformers/names.js';
 import {type Naming, type Saving, planSaving, withoutRules} from '../transformers/saving.js';
 import {findLoneCopies} from '../transformers/ties.js';
 import {hasAdapterTensors, shortfalls} from '../weight-warnings.js';
-import {isQuantisedWeight} from '../precision.js';
-import {checkNames, fitConfig} from '../fit.js';
 import {type Stripped, stripPrefix, unwrap} from './prefix.js';
 import {type Dropped, type MappingReport, reportMapping} from './report.js';
 import {type TiedPair, guessTies} from './ties.js';
-
-/** A model under the names with which it is written. */
-export type SavedModel = Model & {
-	/** The names in the order in which shards are filled. Those of one inner list stay in one shard. */
-	shardGroups: string[][];
-	parameters: number;
-	family?: Family;
-	report?: MappingReport;
-};
 
 export type SavingRequest = {naming: Naming; isFromFiles: boolean; stripPrefix?: string};
 
@@ -147,7 +138,7 @@ function reportOf(pending: PendingModel, saved: TensorConversion[], dropped: Dro
 		layout,
 		stripped_prefix: prefix === '' ? null : prefix,
 		dropped,
-	}, netChanges(saving.loaded, saved), model.details['converted_from'] as string | undefined);
+	}, netChanges(saving.loaded, saved), model.details.converted_from);
 }
 
 /** Where tensors are loaded and then saved, it leaves out those that end under the names they began with. */

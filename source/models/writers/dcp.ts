@@ -1,15 +1,25 @@
-import {type DcpContents, dcpOutputs} from '../../formats/dcp/write.js';
-import type {WriteRequest, WrittenFiles} from './index.js';
+import {hasMegatronLayout} from '../pretraining/megatron/files.js';
+import {frameworkOf, titanReleaseOf} from '../pretraining/recognise.js';
+import {dcpFiles} from './dcp-files.js';
+import {megatronCheckpoint} from './megatron.js';
+import {torchtitanInstructions} from './torchtitan.js';
+import {type WriteRequest, type WrittenFiles, pythonString} from './writer.js';
 
-export function write(request: WriteRequest): WrittenFiles {
-	const outputs = dcpOutputs({tensors: withPaths(request)}, request.maxShardSize);
-	return {outputs, shape: 'directory', sidePrefix: ''};
-}
+/** Weights that have Megatron's or torchtitan's names are written so that that framework can start from them. */
+export default function writeDcp(request: WriteRequest): WrittenFiles {
+	const {model: {tensors}, source, destination} = request;
+	const framework = frameworkOf({weights: tensors});
+	if (framework === 'megatron' && hasMegatronLayout(source)) {
+		return megatronCheckpoint({tensors, source: source.format === 'dcp' ? source : undefined}, request);
+	}
 
-/** A weight keeps its place in the source's state dict, so that the code that saved it can load the result. */
-export function withPaths({tensors, source}: WriteRequest): DcpContents['tensors'] {
-	const storedPaths = source?.format === 'dcp' ? source.storedPaths?.() : undefined;
-	// After a merge only some names may be the source's, and those must not end up apart from the rest.
-	const paths = tensors.every(({name}) => storedPaths?.has(name)) ? storedPaths : undefined;
-	return tensors.map(tensor => ({path: paths?.get(tensor.name) ?? [tensor.name], tensor}));
+	const outputs = dcpFiles({tensors, source}, request);
+	// Weights that lay deeper in the state dict, as an EMA copy does, stay there, where torchtitan does not look.
+	const isNested = [...source.storedPaths?.().values() ?? []].some(path => path.length > 1);
+	if (framework === 'torchtitan' && !(isNested && source.format === 'dcp')) {
+		return {outputs, instructions: torchtitanInstructions(titanReleaseOf(tensors), destination)};
+	}
+
+	const python = `torch.distributed.checkpoint.load(state_dict, checkpoint_id=${pythonString(destination)})`;
+	return {outputs, instructions: {heading: 'Load it into a state dict that has only the weights:', python}};
 }

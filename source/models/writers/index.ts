@@ -1,46 +1,23 @@
-// The formats that `--to` can name. A writer takes any expressions, so it serves exports, averages and merges alike.
-import type {Expression} from '../../core/expression.js';
-import type {Output} from '../../engine/plan.js';
-import type {OpenCheckpoint} from '../../formats/format.js';
+// The formats that a model can be written in. write-model.ts is the only caller of their writers.
+import type {TitanRelease} from '../pretraining/recognise.js';
+import type {Writer} from './writer.js';
 
-export type WriteRequest = {
-	tensors: Expression[];
-	destination: string;
-	/** The checkpoint whose own names the tensors have, if they do. Its keys and its settings are then kept. */
-	source?: OpenCheckpoint;
-	maxShardSize?: number;
-	/** What the model's library calls a torch file of weights, less the extension. */
-	torchStem?: string;
-};
-
-export type WrittenFiles = {
-	outputs: Output[];
-	/** Whether the destination is a directory of the outputs, or is itself the one output. */
-	shape: 'directory' | 'file';
-	/** What the names of side files must start with, so that they lie beside the weights. */
-	sidePrefix: string;
-};
-
-export type Writer = {
-	description: string;
-	/**
-	The names that the tensors must come with.
-	- `source`: the checkpoint's own.
-	- `state-dict`: the same, unless a config is given that turns a trainer's names into transformers'.
-	- `transformers`: those of save_pretrained, which are then mapped to the trainer's.
-	*/
-	names: 'source' | 'state-dict' | 'transformers';
-	/** Writers are imported on first use, which keeps start-up short. */
-	load: () => Promise<{write: (request: WriteRequest) => WrittenFiles}>;
-};
-
-const torchtitan = (release: string): Writer => ({
-	description: `a transformers model under torchtitan ${release}'s names, to start a run from`,
+const torchtitan = (release: TitanRelease): Writer => ({
+	description: `a transformers model under ${release.replace('-', ' ')}'s names, to start a run from`,
 	names: 'transformers',
-	load: async () => import('./dcp.js'),
+	async load() {
+		const {writeTorchtitan} = await import('./torchtitan.js');
+		return {default: request => writeTorchtitan(request, release)};
+	},
 });
 
 export const writers = {
+	hf: {
+		description: 'safetensors, as save_pretrained writes them',
+		names: 'base',
+		filePattern: /\.safetensors$/,
+		load: async () => import('./hf.js'),
+	},
 	dcp: {
 		description: 'a distributed checkpoint under the source\'s own names',
 		names: 'source',
@@ -49,6 +26,7 @@ export const writers = {
 	torch: {
 		description: 'one state dict, as torch.save writes it',
 		names: 'state-dict',
+		filePattern: /\.(?:pt|pth|bin)$/,
 		load: async () => import('./torch.js'),
 	},
 	megatron: {
@@ -56,17 +34,16 @@ export const writers = {
 		names: 'transformers',
 		load: async () => import('./megatron.js'),
 	},
-	'torchtitan-0.2': torchtitan('0.2'),
-	'torchtitan-0.3': torchtitan('0.3'),
-	'torchtitan-0.4': torchtitan('0.4'),
+	'torchtitan-0.2': torchtitan('torchtitan-0.2'),
+	'torchtitan-0.3': torchtitan('torchtitan-0.3'),
+	'torchtitan-0.4': torchtitan('torchtitan-0.4'),
 } satisfies Record<string, Writer>;
 
 export type WriterName = keyof typeof writers;
 
-/** `hf` is the default. It is not in the registry, since it is what the export operation itself lays out. */
-export type Target = 'hf' | WriterName;
+export const writerNames = Object.keys(writers) as WriterName[];
 
-export const targets = ['hf', ...Object.keys(writers)] as Target[];
+export const isTorchFileName = (destination: string): boolean => writers.torch.filePattern.test(destination);
 
-/** With `--to torch`, a destination of such a name is the file itself. */
-export const isTorchFileName = (destination: string): boolean => /\.(?:pt|pth|bin)$/.test(destination);
+export type Target = WriterName;
+export const targets = writerNames;

@@ -6,16 +6,20 @@ import type {Model} from '../model.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {basename} from '../../storage/location.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
-import {type ShardOptions, pytorchMetadata as metadata} from './shards.js';
 
-export type Library = Pick<ShardOptions, 'stem' | 'metadata'> & {
+export type Library = {
 	name: 'transformers' | 'diffusers' | 'peft';
+	/** What it calls its weights file, less the extension. */
+	stem: string;
+	/** For the header of a safetensors file. */
+	metadata: Record<string, string>;
 	/** An adapter needs no config.json, and cannot be loaded from shards. */
 	isAdapter?: boolean;
 	/** The size above which it splits the weights. */
 	shardSize?: number;
 };
 
+const metadata = {format: 'pt'};
 const transformers: Library = {name: 'transformers', stem: 'model', metadata, shardSize: 50e9};
 const diffusers: Library = {name: 'diffusers', stem: 'diffusion_pytorch_model', metadata, shardSize: 10e9};
 const diffusersLora: Library = {name: 'diffusers', stem: 'pytorch_lora_weights', metadata, isAdapter: true};

@@ -1,17 +1,19 @@
 // A DCP with what Megatron needs to load the weights from it. It has no optimizer, RNG or data loader state.
-import type {Header} from '../../core/expression.js';
+import type {Expression, Header} from '../../core/expression.js';
+import {type Output, type Segment, copiedOutput, textOutput} from '../../engine/plan.js';
 import {Float, dict} from '../../formats/codecs/pickle/values.js';
 import {archiveOutput, archiveSegments} from '../../formats/codecs/torch/write.js';
-import {type Output, type Segment, copiedOutput, textOutput} from '../../engine/plan.js';
-import {describeFile} from '../../storage/files.js';
-import {basename, join} from '../../storage/location.js';
-import {dcpOutputs} from '../../formats/dcp/write.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
-import {withPaths} from './dcp.js';
+import {describeFile} from '../../storage/files.js';
+import {basename, dirname, join} from '../../storage/location.js';
+import {toMegatron} from '../pretraining/megatron/convert.js';
 import {
 	backendsFile, commonStateFile, commonStateKey, isIterationName, runConfigFile, trackerFile,
 } from '../pretraining/megatron/files.js';
-import type {WriteRequest, WrittenFiles} from './index.js';
+import {dcpFiles} from './dcp-files.js';
+import {
+	type LoadInstructions, type WriteOptions, type WriteRequest, type WrittenFiles, requireConfig,
+} from './writer.js';
 
 const backends = {
 	sharded_backend: 'torch_dist',
@@ -20,12 +22,25 @@ const backends = {
 	common_backend_version: 1,
 };
 
+type MegatronWeights = {
+	tensors: Expression[];
+	/** The save of Megatron's that they come from, if any. Its keys and its settings are kept. */
+	source?: OpenCheckpoint;
+	/** The flags that describe the model to Megatron. */
+	flags?: string[];
+};
+
+export default function writeMegatron(request: WriteRequest): WrittenFiles {
+	const {model} = request;
+	return megatronCheckpoint(toMegatron(model.tensors, requireConfig(model, 'megatron')), request);
+}
+
 /** The destination becomes a directory for `--load`, unless its name says that it is one checkpoint within such. */
-export function write(request: WriteRequest): WrittenFiles {
-	const source = request.source?.format === 'dcp' ? request.source : undefined;
-	const objects = source ? modelObjects(source) : emptyExtraStates(request.tensors);
+export function megatronCheckpoint(weights: MegatronWeights, options: WriteOptions): WrittenFiles {
+	const {tensors, source, flags = []} = weights;
+	const objects = source ? modelObjects(source) : emptyExtraStates(tensors);
 	const outputs = [
-		...dcpOutputs({tensors: withPaths(request), objects}, request.maxShardSize),
+		...dcpFiles({tensors, source, objects}, options),
 		textOutput(backendsFile, JSON.stringify(backends)),
 		...(source ? settingsFiles(source) : []),
 	];
@@ -34,12 +49,27 @@ export function write(request: WriteRequest): WrittenFiles {
 		outputs.push(archiveOutput(commonStateFile, dict({checkpoint_version: new Float(3), iteration: 0})));
 	}
 
-	if (isIterationName(basename(request.destination))) {
-		return {outputs, shape: 'directory', sidePrefix: ''};
+	const written = {outputs, tensors: tensors.length, instructions: megatronInstructions(options.destination, flags)};
+	if (isIterationName(basename(options.destination))) {
+		return written;
 	}
 
 	const released = outputs.map(output => ({...output, name: `release/${output.name}`}));
-	return {outputs: [...released, textOutput(trackerFile, 'release')], shape: 'directory', sidePrefix: 'release/'};
+	return {...written, outputs: [...released, textOutput(trackerFile, 'release')], folder: 'release/'};
+}
+
+// Without --finetune, Megatron would also look for the optimizer, or go on from the source's place in the data.
+function megatronInstructions(destination: string, modelFlags: string[]): LoadInstructions {
+	const heading = 'Start Megatron with:';
+	const name = basename(destination);
+	if (!isIterationName(name)) {
+		return {heading, flags: ['--load', destination, '--finetune', ...modelFlags]};
+	}
+
+	const parent = dirname(destination);
+	const iteration = name.replace(/^iter_0*(?=\d)/, '');
+	const note = `${join(parent, trackerFile)} must say ${iteration}. ckptop has not changed it.`;
+	return {heading, flags: ['--load', parent, '--finetune', ...modelFlags], note};
 }
 
 // Copied byte for byte, they suit whichever layer spec saved them, and `args` stay for a later export.

@@ -1,36 +1,33 @@
-// The second half of export and average: from a finished model to the files that are written.
-import {safetensorsOutput} from '../../formats/codecs/safetensors.js';
+// The second half of export and average: from a finished model to the files that are written, in any format.
+import {groupBy} from '../../core/collections.js';
+import {UserError} from '../../core/errors.js';
 import {type Output, textOutput, writingPlan} from '../../engine/plan.js';
-import {mostBytesPerFileInParts} from '../../engine/split.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {configName} from '../../formats/hf/config.js';
 import {isTrainerName, trainerState} from '../../formats/reading/trainer-state.js';
-import {type Target, isTorchFileName} from './index.js';
-import type {ModelFile} from '../model.js';
-import {type PretrainingFramework, frameworkTitles, frameworkOf} from '../pretraining/recognise.js';
-import {type TargetResult, writeAs} from '../pretraining/targets.js';
-import {basename} from '../../storage/location.js';
 import {carriedRecord} from '../../saves/inventory.js';
+import {basename} from '../../storage/location.js';
 import {type Conversion, copiedSideFile} from '../conversions/conversion.js';
+import type {MappingReport} from '../mapping/report.js';
+import type {ModelDetails, ModelFile, SavedModel} from '../model.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
+import {type WriterName, isTorchFileName, writers} from './index.js';
 import {type Library, adapterConfigName, libraryOf} from './libraries.js';
-import {describeMapping} from '../mapping/report.js';
-import type {SavedModel} from '../mapping/saved-form.js';
-import {shardOutputs, shardSizeForParts, wholeTensors} from './shards.js';
+import type {LoadInstructions, WriteOptions, Writer} from './writer.js';
+import {join as joinWords} from 'shlex';
 
-export type ResultOptions = {
-	destination: string;
-	to?: Target;
-	maxShardSize?: number;
-	/** Set where the work is split over machines, each of which writes whole files. */
-	inParts?: boolean;
-	parts?: number;
-	raw?: boolean;
-	dryRun?: boolean;
-	verify: boolean;
+export type WriteModelOptions = WriteOptions & {to?: WriterName; verify: boolean};
+
+/** The keys that an export adds to the JSON result. The last four are there unless the format is `hf`. */
+export type ExportDetails = ModelDetails & {
+	mapping: MappingReport | null;
+	to?: WriterName;
+	load_flags?: string[] | null;
+	load_python?: string | null;
+	load_note?: string | null;
 };
 
-export type ResultRequest = {
+type FinishedModel = {
 	model: SavedModel;
 	/** Every checkpoint that is read, the first input first. */
 	inputs: OpenCheckpoint[];
@@ -38,74 +35,55 @@ export type ResultRequest = {
 	extraOutputs?: Output[];
 };
 
-export async function layOutResult(request: ResultRequest, options: ResultOptions): Promise<Conversion> {
-	const {model, inputs, extraOutputs = []} = request;
+/** Every model passes through here on its way to any writer. */
+export async function writeModel(
+	{model, inputs, extraOutputs = []}: FinishedModel,
+	options: WriteModelOptions,
+): Promise<Conversion<ExportDetails>> {
 	const {destination, to = 'hf'} = options;
-	const maxShardSize = options.maxShardSize ?? (options.inParts ? mostBytesPerFileInParts : undefined);
+	const nameWarnings = checkDestinationName(options);
+	const writer: Writer = writers[to];
 	const source = inputs[0]!;
 	const library = libraryOf(model, source);
-	const {tensors, config} = model;
-	const torchStem = library.name === 'transformers' ? undefined : library.stem;
-	const {outputs, sidePrefix, ...written} = to === 'hf'
-		? writeForLibrary(model, library, options)
-		: await writeAs(to, {tensors, config, source, destination, maxShardSize, torchStem});
-	if (written.shape === 'directory') {
-		const beside = sideOutputs(model, library).map(output => ({...output, name: sidePrefix + output.name}));
+	const fileName = writer.filePattern?.test(destination) ? basename(destination) : undefined;
+
+	const {default: write} = await writer.load();
+	const written = write({...options, model, source, library, fileName});
+	const {outputs, folder = '', warnings = [], lines = [], instructions} = written;
+	if (fileName === undefined) {
+		const beside = sideOutputs(model, library).map(output => ({...output, name: folder + output.name}));
 		outputs.push(...extraOutputs, ...beside, ...trainerMarker(source, destination));
 	}
 
 	return {
-		...written,
 		plan: writingPlan(firstOfEachName(outputs), options.verify),
+		shape: fileName === undefined ? 'directory' : 'file',
 		inputs,
-		warnings: [...new Set([...model.warnings, ...written.warnings])],
-		details: {mapping: model.report ?? null, ...model.details, ...written.details},
-		lines: [...mappingLines(model, options), ...written.lines],
+		tensors: written.tensors ?? model.tensors.length,
+		warnings: [...new Set([...model.warnings, ...warnings, ...nameWarnings])],
+		details: {mapping: model.report ?? null, ...model.details, ...instructions && {to, ...loadingDetails(instructions)}},
+		lines: instructions ? [...lines, ...loadingLines(instructions)] : lines,
 	};
 }
 
-function mappingLines({report, details}: SavedModel, {to = 'hf', dryRun = false}: ResultOptions): string[] {
-	const trainer = details['converted_from'] as PretrainingFramework | undefined;
-	if (!report || to !== 'hf') {
-		return [];
+/** Refuses or warns of a destination whose name suggests another format. */
+function checkDestinationName({destination, to}: WriteModelOptions): string[] {
+	if (to !== undefined && to !== 'hf' && writers.hf.filePattern.test(destination)) {
+		const message = `--to ${to} does not write safetensors, so ${destination} would be a misleading name.`;
+		throw new UserError('wrong-destination', message, {path: destination});
 	}
 
-	// The trainer's mapping has changed every name, and left the family's rules nothing to do.
-	return trainer
-		? [`Converted from ${frameworkTitles[trainer]} to ${report.class ?? report.family}.`]
-		: describeMapping(report, dryRun);
+	return to === undefined && isTorchFileName(destination)
+		? [`${destination} will be a directory of safetensors. --to torch writes one torch file.`]
+		: [];
 }
 
-function writeForLibrary(model: SavedModel, library: Library, options: ResultOptions): TargetResult {
-	const {destination, raw, to} = options;
-	const isFile = destination.endsWith('.safetensors');
-	const warnings: string[] = [];
-	// A trainer's own names come with a warning of their own.
-	const needsConfig = !library.isAdapter && (raw ? !isFile : frameworkOf({weights: model.tensors}) === undefined);
-	if (needsConfig && !model.config) {
-		warnings.push(`There is no config.json, so ${library.name} cannot load the result yet. --config DIR adds one.`);
-	}
-
-	if (to === undefined && isTorchFileName(destination)) {
-		warnings.push(`${destination} will be a directory of safetensors. --to torch writes one torch file.`);
-	}
-
-	const outputs = isFile
-		? [safetensorsOutput(basename(destination), wholeTensors(model.tensors), library.metadata)]
-		: weightOutputs(model, library, options);
-	const shape = isFile ? 'file' : 'directory';
-	return {outputs, shape, sidePrefix: '', tensors: model.tensors.length, warnings, details: {}, lines: []};
+function loadingDetails({flags, python, note}: LoadInstructions): Partial<ExportDetails> {
+	return {load_flags: flags ?? null, load_python: python ?? null, load_note: note ?? null};
 }
 
-function weightOutputs(model: SavedModel, library: Library, options: ResultOptions): Output[] {
-	const byName = new Map(model.tensors.map(tensor => [tensor.name, tensor]));
-	const groups = model.shardGroups.map(group => group.map(name => byName.get(name)!));
-	const asked = options.maxShardSize ?? (options.inParts ? shardSizeForParts(groups, options.parts) : undefined);
-	return shardOutputs(groups, {
-		...library,
-		maxShardSize: library.isAdapter ? Infinity : asked ?? library.shardSize!,
-		parameters: library.name === 'transformers' ? model.parameters : undefined,
-	});
+function loadingLines({heading, flags, python, note}: LoadInstructions): string[] {
+	return [heading, `  ${flags ? joinWords(flags) : python}`, note].filter(line => line !== undefined);
 }
 
 function sideOutputs({config, files, tensors}: SavedModel, library: Library): Output[] {
@@ -126,10 +104,5 @@ function trainerMarker({step}: OpenCheckpoint, destination: string): Output[] {
 }
 
 function firstOfEachName(outputs: Output[]): Output[] {
-	const byName = new Map<string, Output>();
-	for (const output of outputs) {
-		byName.set(output.name, byName.get(output.name) ?? output);
-	}
-
-	return [...byName.values()];
+	return [...groupBy(outputs, ({name}) => name).values()].map(([first]) => first!);
 }

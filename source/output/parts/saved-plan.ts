@@ -1,23 +1,21 @@
 import path from 'node:path';
-import {
-	describeFile, makeDirectory, remove,
-} from '../../storage/files.js';
 import {type Plan, outputBytes} from '../../engine/plan.js';
 import type {Split} from '../../engine/split.js';
-import type {Conversion} from '../../models/conversions/conversion.js';
-import type {WriteReport} from '../write.js';
-import {abortPending} from '../bucket.js';
+import type {DestinationShape} from '../../models/conversions/conversion.js';
+import {describeFile, makeDirectory, remove} from '../../storage/files.js';
 import {isUrl} from '../../storage/location.js';
+import {abortPending} from '../bucket.js';
+import type {WriteReport} from '../write.js';
 import {PlanDirectory} from './directory.js';
-import type {PartRecord} from './part-record.js';
 import {fingerprint} from './fingerprint.js';
+import type {PartRecord} from './part-record.js';
 import {ckptopVersion, readRecord, writeRecord} from './records.js';
 
 export type Writing = {
 	kind: 'write';
 	/** A real path or a URL. */
 	destination: string;
-	shape: Conversion['shape'];
+	shape: DestinationShape;
 	overwrite: boolean;
 	/** The files and directories that the plan reads. */
 	inputs: string[];

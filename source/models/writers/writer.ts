@@ -1,0 +1,69 @@
+// What every writer takes and gives. A writer takes any expressions, so it serves exports, averages and merges alike.
+import {UserError} from '../../core/errors.js';
+import type {Output} from '../../engine/plan.js';
+import type {OpenCheckpoint} from '../../formats/format.js';
+import type {Config} from '../../formats/hf/config.js';
+import type {SavedModel} from '../model.js';
+import type {Library} from './libraries.js';
+
+export type WriteOptions = {
+	destination: string;
+	maxShardSize?: number;
+	/** Set where the work is split over machines, each of which writes whole files. */
+	inParts?: boolean;
+	parts?: number;
+	raw?: boolean;
+	dryRun?: boolean;
+};
+
+export type WriteRequest = WriteOptions & {
+	model: SavedModel;
+	/** The first input. */
+	source: OpenCheckpoint;
+	library: Library;
+	/** Set if the destination is itself the one file to write. Otherwise it is a directory. */
+	fileName: string | undefined;
+};
+
+/** How to load a result: by `flags` on a trainer's command line, or else by a line of `python`. */
+export type LoadInstructions = {heading: string; flags?: string[]; python?: string; note?: string};
+
+export type WrittenFiles = {
+	outputs: Output[];
+	/** How many tensors they hold, if that is not as many as the model has. */
+	tensors?: number;
+	/** The folder, with its slash, in which the weights lie. The config and the tokenizer go there too. */
+	folder?: string;
+	warnings?: string[];
+	/** What to tell people about the result. */
+	lines?: string[];
+	instructions?: LoadInstructions;
+};
+
+export type Writer = {
+	description: string;
+	/**
+	The names that the model's tensors must come with.
+	- `source`: the checkpoint's own.
+	- `state-dict`: the same, unless a config is given that turns Megatron's or torchtitan's into transformers'.
+	- `transformers`: those that save_pretrained gives a new model.
+	- `base`: those of save_pretrained, in the form that the base model has, if there is one.
+	*/
+	names: 'source' | 'state-dict' | 'transformers' | 'base';
+	/** A destination that matches is written as one file. */
+	filePattern?: RegExp;
+	/** Writers are imported on first use, which keeps start-up short. */
+	load: () => Promise<{default: (request: WriteRequest) => WrittenFiles}>;
+};
+
+// A JSON string is a Python string too.
+export const pythonString = (text: string): string => JSON.stringify(text);
+
+export function requireConfig({config}: SavedModel, format: string): Config {
+	if (!config) {
+		const message = `--to ${format} needs the model's config.json. Give it with --config DIR.`;
+		throw new UserError('config-needed', message);
+	}
+
+	return config;
+}
