@@ -27,7 +27,7 @@ const layerRules = [
 
 const config = [
 	// AssemblyScript's decorators on functions are not TypeScript; asc checks the kernels.
-	{ignores: ['build', 'dist', 'release', '.cache', 'kernels']},
+	{ignores: ['build', 'dist', 'release', 'coverage', '.cache', 'kernels']},
 	{
 		rules: {
 			// The keys of the JSON that we read and print are snake_case, and dtypes are upper case.
@@ -39,6 +39,8 @@ const config = [
 			'@stylistic/object-curly-newline': ['error', {multiline: true, consistent: true}],
 			// The v flag makes V8 compile these patterns more slowly, and none needs set notation.
 			'require-unicode-regexp': 'off',
+			// It is slow, and misses circles of types. test/layout.test.js finds them all.
+			'import-x/no-cycle': 'off',
 		},
 	},
 	{

@@ -45,8 +45,9 @@ function appRow(title, saves, measure, targets) {
 	return () => ({
 		title,
 		targets,
-		async measure() {
-			const run = {root: path.join(scratch, 'run'), env: {XDG_STATE_HOME: path.join(scratch, 'state')}};
+		isComparable: true,
+		async measure(program) {
+			const run = {root: path.join(scratch, 'run'), env: {XDG_STATE_HOME: path.join(scratch, 'state')}, program};
 			fs.mkdirSync(run.root, {recursive: true});
 			try {
 				for (let step = 1; step <= saves; step++) {
@@ -62,7 +63,7 @@ function appRow(title, saves, measure, targets) {
 }
 
 async function withPane(run, options, use) {
-	const pane = new Pane(run, options);
+	const pane = new Pane(run, {program: run.program, ...options});
 	try {
 		return await use(pane);
 	} finally {

@@ -5,12 +5,11 @@ import process from 'node:process';
 import {setTimeout} from 'node:timers/promises';
 import {stripVTControlCharacters} from 'node:util';
 import {join} from 'shlex';
-import {cliPath} from '../helpers/cli.js';
 import {signalProcess} from '../helpers/processes.js';
 
 /** The app on a 160 × 50 pseudo-terminal from util-linux's `script`, so that its output is timed as it arrives. */
 export class Pane {
-	constructor({root, env}, {flags = [], nodeFlags = [], program = cliPath} = {}) {
+	constructor({root, env}, {flags = [], nodeFlags = [], program}) {
 		const words = [process.execPath, ...nodeFlags, program, root, '--jobs', '2', ...flags];
 		this.program = program;
 		this.output = '';

@@ -8,8 +8,8 @@ import {
 const reference = path.join(scratch, 'reference');
 
 /**
-Runs the contenders in turn, so that a noisy minute is shared among them. The first round is not
-timed: it warms up, and its outputs are checked.
+Runs the contenders in turn, so that a noisy minute is shared among them, and backwards in every other round, so that
+none always follows the same one. The first round is not timed: it warms up, and its outputs are checked.
 
 @returns By contender, the median times and the highest peaks.
 */
@@ -26,7 +26,7 @@ export function race(contenders, rounds) {
 
 		fs.rmSync(reference, {recursive: true, force: true});
 		for (let round = 0; round < rounds; round++) {
-			for (const [name, contender] of entrants) {
+			for (const [name, contender] of inOrderOfRound(entrants, round)) {
 				samples[name].push(measure(name, contender));
 			}
 		}
@@ -37,12 +37,14 @@ export function race(contenders, rounds) {
 	return Object.fromEntries(Object.entries(samples).map(([name, taken]) => [name, summarise(taken)]));
 }
 
-function measure(name, {command, reads, cold, writes, openFiles, env: overrides}) {
+export const inOrderOfRound = (entrants, round) => round % 2 === 0 ? entrants.toReversed() : entrants;
+
+function measure(name, {command, reads, cold, writes, openFiles, env: overrides, state = 'state'}) {
 	fs.rmSync(output, {recursive: true, force: true});
 	const request = JSON.stringify({
 		command, reads, cold, writes, open_files: openFiles,
 	});
-	const options = {env: {...env, XDG_STATE_HOME: path.join(scratch, 'state'), ...overrides}};
+	const options = {env: {...env, XDG_STATE_HOME: path.join(scratch, state), ...overrides}};
 	const sample = JSON.parse(execFileSync(python, ['-S', script('measure.py'), request], options));
 	if (sample.status !== 0) {
 		throw new Error(`${name} exited with ${sample.status}:\n${sample.output}`);
@@ -82,7 +84,7 @@ function summarise(samples) {
 	};
 }
 
-function median(values) {
+export function median(values) {
 	const sorted = values.toSorted((left, right) => left - right);
 	const middle = (sorted.length - 1) / 2;
 	return (sorted[Math.floor(middle)] + sorted[Math.ceil(middle)]) / 2;

@@ -31,7 +31,7 @@ function judge({label, figure, relation, bound, unit}, results) {
 	return [label, `${value.toFixed(unit === 'MiB' ? 0 : 2)} ${unit}`, wanted, holds ? 'holds' : 'MISSED'];
 }
 
-function table(rows) {
+export function table(rows) {
 	const width = column => Math.max(...rows.map(row => row[column]?.length ?? 0));
 	const pad = (cell, column) => column === 0 ? cell.padEnd(width(0)) : cell.padStart(width(column));
 	return rows.map(row => `  ${row.map((cell, column) => pad(cell, column)).join('   ')}`);

@@ -4,6 +4,7 @@ import process from 'node:process';
 import {InvalidArgumentError, program} from 'commander';
 import {appRows} from './app.js';
 import {bucketRows} from './bucket-rows.js';
+import {Comparison} from './comparison.js';
 import {familyRows} from './family-rows.js';
 import {loraRows} from './lora-rows.js';
 import {nativeRows} from './native-rows.js';
@@ -12,7 +13,7 @@ import {report, reportTargets} from './report.js';
 import {runRows} from './run-rows.js';
 import {scaleRows} from './scale-rows.js';
 import {speedRows} from './speed-rows.js';
-import {atMost, mebibyte, timeWithin} from './targets.js';
+import {mebibyte} from './targets.js';
 import {cli, dataDirectory, sweep} from './workshop.js';
 
 const rows = {
@@ -34,7 +35,7 @@ await program
 	.option('--size <MiB>', 'size of the weights; the memory and width rows scale with it', positiveInteger, 2048)
 	.option('--runs <count>', 'timed rounds, after one that warms up and is checked', positiveInteger, 3)
 	.option('--no-peers', 'skip the Python peers, and the checks that compare with their output')
-	.option('--beside <cli.js>', 'also run another build of ckptop, which this one should stay within 5% of')
+	.option('--beside <build>', 'compare with another build of ckptop: its tarball, or its dist/cli.js')
 	.option('--data-only', 'make the inputs and stop')
 	.addHelpText('after', `\nRows:\n  ${Object.keys(rows).join('\n  ')}`)
 	.action(main)
@@ -48,13 +49,14 @@ async function main(patterns, {size, runs, peers, beside, dataOnly}) {
 	console.log(`${size} MiB of weights, median of ${runs}, --jobs 2, sync included for all that write`);
 
 	sweep();
+	const comparison = beside && !dataOnly ? new Comparison(beside) : undefined;
 	for (const name of names) {
 		try {
-			const row = withOtherBuild(rows[name](size * mebibyte), beside);
+			const row = rows[name](size * mebibyte);
 			if (!dataOnly) {
 				console.log(`\n${name}: ${row.title}`);
 				// eslint-disable-next-line no-await-in-loop
-				const lines = row.measure ? reportTargets(row, await row.measure()) : raceRow(row, runs, peers);
+				const lines = await measureRow(row, {runs, peers}, comparison, name);
 				console.log(lines.join('\n'));
 			}
 		} catch (error) {
@@ -62,27 +64,22 @@ async function main(patterns, {size, runs, peers, beside, dataOnly}) {
 			process.exitCode = 1;
 		}
 	}
+
+	if (comparison) {
+		console.log(`\nThis build / ${beside}\n${comparison.report().join('\n')}`);
+	}
 }
 
-function withOtherBuild(row, otherCli) {
-	const own = row.contenders?.ckptop;
-	if (otherCli === undefined || !own) {
-		return row;
+async function measureRow(row, {runs, peers}, comparison, name) {
+	if (row.measure) {
+		return reportTargets(row, await (comparison?.measure(name, row, runs) ?? row.measure(cli)));
 	}
 
-	const other = {...own, command: own.command.map(word => word === cli ? otherCli : word)};
-	const memoryRatio = results => results.ckptop.rss / results['other build'].rss;
-	const memory = atMost('peak RSS, ckptop / other build', 1.05, memoryRatio);
-	return {
-		...row,
-		contenders: {...row.contenders, 'other build': other},
-		targets: [...row.targets, timeWithin(1.05, 'ckptop', 'other build'), memory],
-	};
-}
-
-function raceRow(row, runs, peers) {
-	const contenders = peers ? row.contenders : withoutPeers(row.contenders);
-	return report({...row, contenders}, race(contenders, runs * (row.repeats ?? 1)));
+	const chosen = peers ? row.contenders : withoutPeers(row.contenders);
+	const contenders = comparison?.withOtherBuild(chosen) ?? chosen;
+	const results = race(contenders, runs * (row.repeats ?? 1));
+	comparison?.record(name, results);
+	return report({...row, contenders}, results);
 }
 
 function select(pattern) {

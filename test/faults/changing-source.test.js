@@ -5,7 +5,7 @@ import test from 'ava';
 import {inTurn, run} from './helpers/in-process.js';
 import {failWith} from './helpers/intercept.js';
 import {filesOf, sample} from './helpers/samples.js';
-import {range, sampleOf} from './helpers/sampling.js';
+import {allOrSampled, range, sampleOf} from './helpers/sampling.js';
 import {setScene} from './helpers/scene.js';
 
 const isData = file => /\.(?:safetensors|bin|pt|distcp)$/.test(file);
@@ -85,7 +85,7 @@ for (const how of Object.keys(changes)) {
 }
 
 for (const name of ['hf-trainer', 'dcp-safetensors', 'boostr']) {
-	test.serial(`an I/O error at any operation of verifying ${name} is no verdict`, async t => {
+	test.serial(`an I/O error at ${allOrSampled} operations of verifying ${name} is no verdict`, async t => {
 		const {root, source} = sample(t, name);
 		const failAt = async target => {
 			let count = 0;

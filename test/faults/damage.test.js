@@ -9,7 +9,7 @@ import {createRandom} from './helpers/mutate.js';
 import {
 	filesOf, sample, sampleNames, withContent,
 } from './helpers/samples.js';
-import {sampleOf} from './helpers/sampling.js';
+import {allOrSampled, sampleOf} from './helpers/sampling.js';
 import {setScene, writers} from './helpers/scene.js';
 import {zipEntries} from './helpers/zip.js';
 
@@ -47,7 +47,7 @@ const withChecksums = [
 ];
 
 for (const name of withChecksums) {
-	test.serial(`a flipped bit in any tensor of ${name} is corrupt, and the file is named`, async t => {
+	test.serial(`a flipped bit in ${allOrSampled} tensors of ${name} is corrupt, and the file is named`, async t => {
 		const {source} = sample(t, name);
 		const {below, pick} = createRandom(name);
 		const flipIn = ({start, end}) => pick([start, end - 1, start + below(end - start)]);
@@ -63,7 +63,7 @@ for (const name of withChecksums) {
 	});
 }
 
-test.serial('a flipped bit in any byte of a torch file, even of padding, never gives other weights', async t => {
+test.serial(`a flipped bit in ${allOrSampled} bytes of a torch file, padding too, never gives other weights`, async t => {
 	const {source, weights} = sample(t, 'torch-cuda');
 	const outcomes = await inTurn(sampleOf(fs.readFileSync(source).keys(), 150, 'flips'), async at => {
 		const inspect = async () => run(['inspect', source, '--digest', '--json']);
@@ -125,7 +125,7 @@ for (const [name, inner] of [
 	['boostr', 'rank_1/model.safetensors'],
 	['forge', 'manifest-latest.json'],
 ]) {
-	test.serial(`a cut at every byte of ${inner || name} is incomplete`, async t => {
+	test.serial(`a cut at ${allOrSampled} bytes of ${inner || name} is incomplete`, async t => {
 		const {source} = sample(t, name);
 		const file = path.join(source, inner);
 		t.deepEqual(await missedCuts(source, file, sampleOf(fs.readFileSync(file).keys(), 60, name)), []);

@@ -1,15 +1,8 @@
-// The long runs. `npm run fuzz` runs the fault tests with every case of their sweeps, and then fuzzes for five minutes.
-// `npm run fuzz -- SECONDS [FIRST_SEED]` only fuzzes. With 0 seconds it runs that one seed.
-import {spawnSync} from 'node:child_process';
+// `npm run fuzz -- [SECONDS [FIRST_SEED]]` fuzzes the readers, for five minutes by default.
+// With 0 seconds it runs that one seed.
 import process from 'node:process';
 import {createFuzzer, fuzzPickle} from './helpers/fuzzer.js';
 
-function sweepsPass() {
-	const options = {stdio: 'inherit', env: {...process.env, CKPTOP_EXHAUSTIVE: '1'}};
-	return spawnSync('npx', ['ava', '--timeout=30m', 'test/faults/*.test.js'], options).status === 0;
-}
-
-const haveSweepsFailed = process.argv.length === 2 && !sweepsPass();
 const [seconds = 300, firstSeed = Date.now()] = process.argv.slice(2).map(Number);
 const slowMilliseconds = 5000;
 const teardowns = [];
@@ -47,4 +40,4 @@ for (const remove of teardowns) {
 
 console.table(counts);
 console.log(`Seeds ${firstSeed} to ${seed - 1}: ${2 * (seed - firstSeed)} inputs, ${failures} failures.`);
-process.exitCode = failures > 0 || haveSweepsFailed ? 1 : 0;
+process.exitCode = failures > 0 ? 1 : 0;

@@ -5,7 +5,7 @@ import os from 'node:os';
 import path from 'node:path';
 import test from 'ava';
 import {inTurn, refusal, succeed} from './helpers/in-process.js';
-import {isExhaustive, range, sampleOf} from './helpers/sampling.js';
+import {allOrSampled, isExhaustive, range, sampleOf} from './helpers/sampling.js';
 import {setScene} from './helpers/scene.js';
 import {changesOf, start} from './helpers/spawn.js';
 
@@ -22,7 +22,7 @@ async function strikeAt(t, scene, {action, points}, check) {
 
 // The sweeps of injection.test.js try many more points, without a process for each.
 for (const writer of ['export', 'to-safetensors', 'redist', 'reshard of sharded']) {
-	test.serial(`after SIGKILL at any point of ${writer}, the next run finds the old result or the new`, async t => {
+	test.serial(`SIGKILL at ${allOrSampled} points of ${writer} leaves the old result or the new to the next run`, async t => {
 		const scene = await setScene(t, writer);
 		const changes = await changesOf(scene);
 		const movesOld = ({name, parameters}) => name === 'rename' && parameters[1].endsWith('old-0');
@@ -44,7 +44,7 @@ for (const writer of ['export', 'to-safetensors', 'redist', 'reshard of sharded'
 }
 
 for (const [signal, writer] of [['SIGINT', 'export'], ['SIGTERM', 'redist'], ['SIGHUP', 'to-safetensors']]) {
-	test.serial(`${signal} at any point of ${writer} cancels it cleanly, or comes too late to matter`, async t => {
+	test.serial(`${signal} at ${allOrSampled} points of ${writer} cancels it cleanly, or comes too late`, async t => {
 		const scene = await setScene(t, writer);
 		const changes = await changesOf(scene);
 		const codes = new Set();

@@ -1,8 +1,11 @@
-// `npm test` tries a seeded sample of each long sweep. `npm run fuzz` sets the variable, and tries every case.
+// `npm test` tries a seeded sample of each long sweep. `npm run test:exhaustive` and CI try every case.
 import process from 'node:process';
 import {createRandom} from './mutate.js';
 
 export const isExhaustive = process.env.CKPTOP_EXHAUSTIVE === '1';
+
+/** For a title, which then says how much was tried: `at ${allOrSampled} file operations`. */
+export const allOrSampled = isExhaustive ? 'all' : 'sampled';
 
 /** At most `count` items, in their order: one from each of `count` equal stretches, the same for the same seed. */
 export function sampleOf(iterable, count, seed) {
