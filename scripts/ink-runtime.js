@@ -48,8 +48,6 @@ export function styledCharsOf(line) {
 	return cells;
 }
 
-export const blankCell = {value: ' ', styles: []};
-
 /** Works out escape codes only where the style changes, rather than between every two cells. */
 export function styledCharsToString(cells) {
 	let text = '';

@@ -5,17 +5,19 @@ import {stripVTControlCharacters} from 'node:util';
 import {styledCharsFromTokens, styledCharsToString, tokenize} from '@alcalzone/ansi-tokenize';
 import ansiEscapes from 'ansi-escapes';
 import test from 'ava';
+import {build} from 'esbuild';
 import fc from 'fast-check';
 import stringWidth from 'string-width';
+import {inkPlugin} from '../../scripts/ink-plugin.js';
 import * as runtime from '../../scripts/ink-runtime.js';
+import {makeTree} from '../helpers/tree.js';
 import {until} from '../helpers/watcher.js';
 import {footerHints} from '#source/ui/input/keymap.js';
 import {fitColumns, keepEnds} from '#source/ui/layout/columns.js';
 import {plotCurves, sparkline} from '#source/ui/layout/plot.js';
 import {layerOf, shortenTensorNames} from '#source/ui/layout/tensor-names.js';
 import {editLine, lineOf, textOf} from '#source/ui/input/line-editing.js';
-import {toAscii} from '#source/ui/terminal/output.js';
-import {FrameStream} from '#source/ui/terminal/output.js';
+import {FrameStream, toAscii} from '#source/ui/terminal/output.js';
 import {createInputParser} from '#source/ui/input/parse.js';
 
 const keys = (...names) => names.map(key => ({type: 'key', key}));
@@ -105,6 +107,14 @@ test('the bundle\'s quick stand-ins measure and draw a line as Ink\'s own functi
 		const expected = styledCharsToString(styledCharsFromTokens(tokenize(line)));
 		t.is(runtime.styledCharsToString(runtime.styledCharsOf(line)), expected);
 	}), {seed: 1, numRuns: 300});
+});
+
+test('the build fails if a file of Ink that is patched has changed, or is gone', async t => {
+	const home = makeTree(t, {'node_modules/ink/build/ink.js': '', 'node_modules/ink/build/renamed.js': ''});
+	const options = {write: false, logLevel: 'silent', plugins: [inkPlugin]};
+	const bundle = async name => build({...options, entryPoints: [`${home}/node_modules/ink/build/${name}`]});
+	await t.throwsAsync(bundle('ink.js'), {message: /no longer has exactly one "import isInCi/});
+	await t.throwsAsync(bundle('renamed.js'), {message: /no longer has measure-text\.js/});
 });
 
 test('a text field has the editing keys of a shell', t => {

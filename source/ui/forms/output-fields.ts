@@ -1,7 +1,8 @@
 import {useState} from 'react';
 import {messageOf} from '../../core/errors.js';
 import {exportsDirectory} from '../../runs/root.js';
-import {isUrl, join} from '../../storage/location.js';
+import {capabilitiesOf} from '../../storage/back-ends.js';
+import {join} from '../../storage/location.js';
 import {resolvePath} from '../../watch/jobs/option-values.js';
 import {useServices} from '../context.js';
 import {useSnapshot} from '../hooks/snapshot.js';
@@ -41,7 +42,7 @@ export function useOutputFields(name: string, targets: ActionTarget[]): OutputFi
 
 	const path = destination.problem === undefined ? resolvePath(destination.value) : '';
 	// Nothing in a bucket is ever replaced.
-	const canOverwrite = !isUrl(destination.value);
+	const canOverwrite = capabilitiesOf(destination.value).hasAtomicRename;
 	return {
 		destination,
 		lastFields: fieldsOf(canOverwrite && overwrite, offersSlurm && slurm),

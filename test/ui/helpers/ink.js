@@ -1,15 +1,43 @@
-// The app's modules are loaded through this file, since two things must be in place before they are.
-import {Module, createRequire} from 'node:module';
-import process from 'node:process';
+// Bundles the app as the build does, so that the tests run the patched Ink and the production React that users get.
+import fs from 'node:fs';
+import path from 'node:path';
+import {pathToFileURL} from 'node:url';
+import {build} from 'esbuild';
+import {inkPlugin} from '../../../scripts/ink-plugin.js';
 
-// The build of React that is shipped. Its development build is several times slower.
-process.env.NODE_ENV = 'production';
+const root = path.join(import.meta.dirname, '../../..');
+const outdir = fs.mkdtempSync(path.join(root, 'build/app-'));
 
-// The ink-table package requires Ink, whose top-level await forbids that. So it is given the imported one.
-const require = createRequire(import.meta.url);
-const inkPath = require.resolve('ink');
-require.cache[inkPath] = Object.assign(new Module(inkPath), {exports: await import('ink'), loaded: true});
+const entry = `
+	export {createElement} from 'react';
+	export {render} from 'ink-testing-library';
+	export {App, HomeScreen} from './source/ui/app.tsx';
+`;
 
-export const {createElement} = await import('react');
-export const {render} = await import('ink-testing-library');
-export const {App, HomeScreen} = await import('#source/ui/app.js');
+// What lies below ui/ is imported from the built modules, which the tests import too.
+const onlyUi = {
+	name: 'only-ui',
+	setup({onResolve}) {
+		onResolve({filter: /^\.\.\//}, ({path: specifier, resolveDir}) => {
+			const file = path.relative(root, path.join(resolveDir, specifier));
+			return /^source\/(?!ui\/)/.test(file) ? {path: `#${file}`, external: true} : undefined;
+		});
+	},
+};
+
+await build({
+	stdin: {contents: entry, resolveDir: root},
+	outdir,
+	platform: 'node',
+	format: 'esm',
+	jsx: 'automatic',
+	bundle: true,
+	splitting: true,
+	sourcemap: true,
+	external: ['react-devtools-core'],
+	define: {'process.env.NODE_ENV': '"production"'},
+	banner: {js: 'import {createRequire} from "node:module"; const require = createRequire(import.meta.url);'},
+	plugins: [inkPlugin, onlyUi],
+});
+
+export const {App, HomeScreen, createElement, render} = await import(pathToFileURL(path.join(outdir, 'stdin.js')));
