@@ -1,6 +1,6 @@
 import type {ReactNode} from 'react';
 import {plural} from '../../core/text.js';
-import type {Target as Format} from '../../models/writers/index.js';
+import type {WriterName} from '../../models/writers/index.js';
 import {outputName} from '../../runs/save.js';
 import {join} from '../../storage/location.js';
 import {exportArguments} from '../../watch/jobs/command-line.js';
@@ -16,7 +16,7 @@ import {CommandLine, MappingChanges, PlanSummary, PlannedFiles} from './plan.js'
 import {type FormJob, usePreview} from './preview.js';
 
 /** With several checkpoints, the destination is the directory in which each gets one of its own. */
-export function ExportForm({targets, format}: {targets: ActionTarget[]; format?: Format}): ReactNode {
+export function ExportForm({targets, format}: {targets: ActionTarget[]; format?: WriterName}): ReactNode {
 	const {watch} = useServices();
 	const first = targets[0]!;
 	const isSingle = targets.length === 1;

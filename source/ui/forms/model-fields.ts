@@ -1,4 +1,4 @@
-import {type Target as Format, writers} from '../../models/writers/index.js';
+import {type WriterName, writers} from '../../models/writers/index.js';
 import type {Save} from '../../runs/save.js';
 import type {ModelRequest} from '../../watch/jobs/command-line.js';
 import {useHeldInput} from '../hooks/input.js';
@@ -9,11 +9,8 @@ import type {Preview} from './preview.js';
 
 export const floatDtypes = ['bfloat16', 'float16', 'float32'].map(name => ({label: name, value: name}));
 
-const formats: Array<FieldChoice<string | undefined>> = [
-	{label: 'hf', value: undefined, hint: 'Hugging Face safetensors, as save_pretrained writes them.'},
-	...Object.entries(writers).map(([name, {description}]) =>
-		({label: name, value: name, hint: `Writes ${description}.`})),
-];
+const formats = Object.entries(writers).map(([name, {description}]) =>
+	({label: name, value: name === 'hf' ? undefined : name, hint: `Writes ${description}.`}));
 
 type ModelFields = {
 	/** Which fields there are depends on the checkpoint's metadata, and until that is read there is no request. */
@@ -25,7 +22,7 @@ type ModelFields = {
 };
 
 /** The fields that say what kind of model an export or an average writes. */
-export function useModelFields(save: Save, initialFormat: Format = 'hf'): ModelFields {
+export function useModelFields(save: Save, initialFormat: WriterName = 'hf'): ModelFields {
 	const {result: inspection, error} = useInspection(save);
 	// If the metadata cannot be read, the command's own refusal says why.
 	const isKnown = inspection !== undefined || error !== undefined;

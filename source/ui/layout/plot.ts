@@ -38,12 +38,6 @@ export function downsample(values: readonly number[], count: number, keep: keyof
 	return Array.from({length}, (_, index) => extentOf(values.slice(edge(index), edge(index + 1)))[keep]);
 }
 
-export function sparkline(values: readonly number[], width: number): string {
-	const cells = downsample(values, width, 'most');
-	const range = extentOf(cells);
-	return cells.map(value => levelGlyph(fractionIn(range, value))).join('');
-}
-
 /** Neighbouring cells of a chart's line that belong to one curve. */
 type Stretch = {text: string; curve: number};
 

@@ -1,13 +1,13 @@
 import {isDeepStrictEqual} from 'node:util';
 import {Box, Text} from 'ink';
 import {type ReactNode, memo} from 'react';
-import {printable} from '../../../core/text.js';
+import {printable, sparkline} from '../../../core/text.js';
 import {formatNumber} from '../../../runs/wording.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import type {ChartCurve} from '../../components/chart.js';
 import {useLayout} from '../../hooks/layout.js';
 import {useSnapshot} from '../../hooks/snapshot.js';
-import {type CurvePoint, downsample, levelGlyph, sparkline} from '../../layout/plot.js';
+import {type CurvePoint, downsample, levelGlyph} from '../../layout/plot.js';
 import {clamp} from '../../layout/text.js';
 import {type TextStyle, styles} from '../../theme.js';
 
