@@ -1,26 +1,42 @@
-// A lease tells other ckptops that a save is in use. Open files would not, since a paused job closes them.
+// A lease tells other commands that a save is in use. Open files would not, since a paused job closes them.
 import {randomBytes} from 'node:crypto';
 import fs from 'node:fs/promises';
-import os from 'node:os';
 import path from 'node:path';
 import process from 'node:process';
 import * as v from 'valibot';
-import {codeOf} from '../core/errors.js';
-import {realPathAsync} from '../storage/async-files.js';
+import {realPathAsync, statAsync} from '../storage/async-files.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
+import {hostId, isRunning} from '../storage/host/processes.js';
+import {readSystemFile} from '../storage/host/system-file.js';
+import {dirname, isWithin} from '../storage/location.js';
 import {discard, readRecord, recordsIn, stateDirectory, writeRecord} from './ledger/directory.js';
 
-const leaseSchema = v.object({host: v.string(), pid: v.number(), paths: v.array(v.string())});
+const leaseSchema = v.object({
+	/** Where `pid` is valid. */
+	host: v.string(),
+	pid: v.number(),
+	paths: v.array(v.string()),
+	/** Those of the paths and of the directories above them. A container may have them mounted at another path. */
+	identities: v.optional(v.array(v.string()), []),
+});
 
 export type Lease = v.InferOutput<typeof leaseSchema>;
 
 const renewalMilliseconds = 30_000;
-const expiryMilliseconds = 10 * renewalMilliseconds;
+// A process that we can see may only be suspended. Its lease still ends, since process ids are used again.
+const longestSilence = {elsewhere: 10 * renewalMilliseconds, here: 24 * 3_600_000};
 
-/** Keeps other ckptops from deleting `paths` during `work`. */
+const leasesDirectory = (): string => path.join(stateDirectory(), 'readers');
+
+/** Machines that were cloned share a host name and the number of their pid namespace, but not a boot id. */
+const thisHost = (): string => `${hostId()}-${readSystemFile('/proc/sys/kernel/random/boot_id').trim()}`;
+
+/** Keeps every other command from deleting `paths` during `work`, be it in this process or another. */
 export async function whileReading<Result>(paths: string[], work: () => Promise<Result>): Promise<Result> {
 	const file = path.join(leasesDirectory(), `${randomBytes(8).toString('hex')}.json`);
 	const realPaths = await Promise.all(paths.map(async target => realPathAsync(target).catch(() => target)));
-	const lease: Lease = {host: os.hostname(), pid: process.pid, paths: realPaths};
+	const identities = await Promise.all(realPaths.map(async target => identitiesUpFrom(target)));
+	const lease: Lease = {host: thisHost(), pid: process.pid, paths: realPaths, identities: identities.flat()};
 	// The work goes ahead even if the state directory cannot be written.
 	await writeRecord(file, lease).catch(() => undefined);
 	const timer = setInterval(() => {
@@ -34,35 +50,46 @@ export async function whileReading<Result>(paths: string[], work: () => Promise<
 	}
 }
 
-/** The leases of other processes that are still alive. Those of dead processes are removed. */
+async function identitiesUpFrom(target: string): Promise<string[]> {
+	if (!capabilitiesOf(target).hasLinks || target === dirname(target)) {
+		return [];
+	}
+
+	const stats = await statAsync(target).catch(() => undefined);
+	return [stats?.identity ?? [], await identitiesUpFrom(dirname(target))].flat();
+}
+
+/**
+The leases that are in force. Those of dead processes are removed.
+It includes this process's, which may run several commands, so a command must not lease what it means to delete.
+*/
 export async function readLeases(): Promise<Lease[]> {
 	const files = await recordsIn(leasesDirectory());
 	const leases = await Promise.all(files.map(async file => readLease(file)));
 	return leases.filter(lease => lease !== undefined);
 }
 
-async function readLease(file: string): Promise<Lease | undefined> {
-	const [lease, stats] = await Promise.all([readRecord(file, leaseSchema), fs.stat(file).catch(() => undefined)]);
-	const isOnThisHost = lease?.host === os.hostname();
-	if (!lease || !stats || (isOnThisHost && lease.pid === process.pid)) {
-		return undefined;
-	}
-
-	const hasExpired = Date.now() - stats.mtimeMs >= expiryMilliseconds;
-	if (hasExpired || (isOnThisHost && !isAlive(lease.pid))) {
-		await discard(file);
-		return undefined;
-	}
-
-	return lease;
+/** A lease on one of `targets`, or on something in one. */
+export async function findLease(targets: string[]): Promise<Lease | undefined> {
+	const leases = await readLeases();
+	const places = await Promise.all((leases.length > 0 ? targets : []).map(async target =>
+		({real: await realPathAsync(target), stats: await statAsync(target)})));
+	return leases.find(({paths, identities}) => places.some(({real, stats}) =>
+		paths.some(leased => isWithin(leased, real)) || identities.includes(stats?.identity ?? '')));
 }
 
-const leasesDirectory = (): string => path.join(stateDirectory(), 'readers');
-
-function isAlive(pid: number): boolean {
-	try {
-		return process.kill(pid, 0);
-	} catch (error) {
-		return codeOf(error) === 'EPERM';
+async function readLease(file: string): Promise<Lease | undefined> {
+	const [lease, stats] = await Promise.all([readRecord(file, leaseSchema), fs.stat(file).catch(() => undefined)]);
+	if (!lease || !stats) {
+		return undefined;
 	}
+
+	const silence = Date.now() - stats.mtimeMs;
+	const isHere = lease.host === thisHost();
+	if (isHere ? isRunning(lease.pid) && silence < longestSilence.here : silence < longestSilence.elsewhere) {
+		return lease;
+	}
+
+	await discard(file);
+	return undefined;
 }

@@ -1,74 +1,149 @@
-// Copies a save's files into a staging directory, in the cheapest way that leaves them safe from the trainer.
+// Copies a whole save, to a disk or a bucket, and reads the copy back.
 import {FileError, UserError} from '../../../core/errors.js';
+import {mention} from '../../../core/mentions.js';
+import {formatSize} from '../../../core/text.js';
 import type {Control} from '../../../engine/control.js';
 import {copiedOutput, writingPlan} from '../../../engine/plan.js';
 import {writeOutputs} from '../../../engine/run.js';
+import {copyIntoBucket} from '../../../output/bucket.js';
+import {copyPermissions} from '../../../output/permissions.js';
+import {isStray, makeDirectory, realPath, refresh, requireUnchanged, syncAll} from '../../../storage/files.js';
 import {diskHeadroom} from '../../../storage/host/disk.js';
-import {describeFile, makeDirectory, realPath, syncAll} from '../../../storage/files.js';
 import {hardLink, reflink, setModifiedAt} from '../../../storage/local/disk.js';
-import {join} from '../../../storage/location.js';
-import {formatSize} from '../../../core/text.js';
-import type {TreeEntry} from '../tree.js';
-import {digestFiles} from './digests.js';
+import {basename, isWithin, join, relative} from '../../../storage/location.js';
+import {type Placement, type Transaction, outputDirectory} from '../../../storage/transaction.js';
+import {removeEntries} from '../remove.js';
+import {type TreeEntry, walkTree} from '../tree.js';
+import {sha256Of} from './checksums.js';
 
-/** An entry of the save, and its name in the pin. */
-export type Copy = TreeEntry & {pinnedName: string};
+/** An entry to copy, and its name within the directory that receives it. */
+export type Copy = TreeEntry & {newName: string};
 
 export type CopyMethod = 'reflink' | 'copy' | 'link';
 
-export async function copyInto(
-	directory: string,
+/** The SHA-256 of each file, by its new name. */
+export type CopyDigests = Map<string, string>;
+
+export const filesAmong = (copies: Copy[]): Copy[] => copies.filter(({stats}) => stats.kind === 'file');
+
+/** The entries that the copy adds to its directory, in the order in which they were listed. */
+export const topEntriesOf = (copies: Copy[]): Copy[] => copies.filter(({newName}) => !newName.includes('/'));
+
+export const bytesToCopy = (copies: Copy[]): number => filesAmong(copies).reduce((sum, {stats}) => sum + stats.size, 0);
+
+/** Everything in some entries of `directory`, known or not, through symbolic links. */
+export function listCopies(directory: string, tops: Array<{name: string; newName: string}>): Copy[] {
+	const copies = tops.flatMap(({name, newName}) => [...walkTree(directory, name, {followsLinks: true})]
+		.filter(entry => !isStray(basename(entry.name)) || entry.stats.kind === 'directory')
+		.map(entry => ({...entry, newName: newName + entry.name.slice(name.length)})));
+
+	const special = copies.find(({stats}) => stats.kind === 'link' || stats.kind === 'other');
+	if (special) {
+		const what = special.stats.kind === 'link' ? 'a link that leads nowhere' : 'a pipe, socket or device';
+		const message = `${special.path} is ${what}, so the copy could not hold the whole save. Move it away first.`;
+		throw new UserError('cannot-copy', message, {path: special.path});
+	}
+
+	return copies;
+}
+
+export async function digestOriginals(copies: Copy[], control: Control): Promise<CopyDigests> {
+	const files = filesAmong(copies);
+	const digests = await sha256Of(files.map(({path}) => path), control);
+	return new Map(files.map(({newName}, index) => [newName, digests[index]!]));
+}
+
+export type StagedCopy = {method: CopyMethod; digests: CopyDigests; placements: Placement[]};
+
+/** Copies into a staging directory in the cheapest way that is safe from the trainer, or else with `link`. */
+export async function stageCopy(
+	staging: Transaction,
 	copies: Copy[],
-	{link}: {link: boolean},
+	{destination, link = false}: {destination: string; link?: boolean},
 	control: Control,
-): Promise<CopyMethod> {
-	const targetOf = ({pinnedName}: Copy): string => join(directory, pinnedName);
-	const files = copies.filter(({stats}) => stats.kind === 'file');
-	const folders = [directory, ...copies.filter(({stats}) => stats.kind === 'directory').map(copy => targetOf(copy))];
+): Promise<StagedCopy> {
+	const directory = join(staging.path, outputDirectory);
+	const stagedPath = ({newName}: Copy): string => join(directory, newName);
+	const files = filesAmong(copies);
+	const folders = [directory, ...copies.filter(({stats}) => stats.kind === 'directory').map(copy => stagedPath(copy))];
 	for (const folder of folders) {
 		makeDirectory(folder);
 	}
 
-	let method: CopyMethod = 'link';
-	if (link) {
-		for (const file of files) {
-			hardLink(realPath(file.path), targetOf(file));
-		}
-	} else {
-		const unshared = files.filter(file => !reflink(file.path, targetOf(file)));
-		await copyAndReadBack(directory, unshared, control);
-		method = unshared.some(({stats}) => stats.size > 0) ? 'copy' : 'reflink';
-		for (const file of files) {
-			setModifiedAt(targetOf(file), file.stats.modifiedAt);
-		}
+	for (const file of link ? files : []) {
+		hardLink(realPath(file.path), stagedPath(file));
 	}
 
-	await syncAll([...files.map(file => targetOf(file)), ...folders]);
-	return method;
+	const unshared = link ? [] : files.filter(file => !reflink(file.path, stagedPath(file)));
+	const written = await copyBytes(directory, unshared, control);
+	const digests = await readBack(directory, files, written, control);
+	for (const file of link ? [] : files) {
+		setModifiedAt(stagedPath(file), file.stats.modifiedAt);
+	}
+
+	const placements = topEntriesOf(copies).map(copy => {
+		const target = join(destination, copy.newName);
+		copyPermissions(stagedPath(copy), {original: copy.path, destination: target});
+		return {staged: join(outputDirectory, copy.newName), target};
+	});
+	await syncAll([...files.map(file => stagedPath(file)), ...folders]);
+	const method = unshared.some(({stats}) => stats.size > 0) ? 'copy' : 'reflink';
+	return {method: link ? 'link' : method, digests, placements};
 }
 
-async function copyAndReadBack(directory: string, files: Copy[], control: Control): Promise<void> {
-	requireRoom(directory, files.reduce((sum, {stats}) => sum + stats.size, 0));
-	const names = files.map(({pinnedName}) => pinnedName);
-	const outputs = files.map(({pinnedName, path, stats: {size, version}}) =>
-		copiedOutput(pinnedName, {path, size, version}));
-	const options = {phase: 'pin', directory, hashed: new Set(names)};
-	const written = await writeOutputs(writingPlan(outputs, false), control, options);
+async function copyBytes(directory: string, files: Copy[], control: Control): Promise<CopyDigests> {
+	const [needed, {free, total}] = [bytesToCopy(files), diskHeadroom(directory)];
+	// Some network filesystems report no size at all.
+	if (needed > free && total > 0) {
+		const amounts = `it needs ${formatSize(needed)}, and ${formatSize(free)} is free`;
+		const message = `Not enough disk for the copy: ${amounts}. A pin with ${mention('link')} takes no space.`;
+		throw new UserError('not-enough-disk', message, {path: directory, needed, free});
+	}
 
-	const readBack = await digestFiles(names.map(name => describeFile(join(directory, name))!), control);
-	const wrong = files.find(({pinnedName}, index) => readBack[index] !== written.get(pinnedName));
+	const outputs = files.map(({newName, path, stats: {size, version}}) => copiedOutput(newName, {path, size, version}));
+	const hashed = new Set(files.map(({newName}) => newName));
+	return writeOutputs(writingPlan(outputs, false), control, {phase: 'pin', directory, hashed});
+}
+
+/** Hashes the copies. It fails if one is not as `expected`, or if an original has changed since it was listed. */
+async function readBack(directory: string, files: Copy[], expected: CopyDigests, control: Control): Promise<CopyDigests> {
+	const digests = await digestOriginals(files.map(file => ({...file, path: join(directory, file.newName)})), control);
+	requireUnchanged(files.map(({path, stats: {size, version}}) => ({path, size, version})));
+	const wrong = files.find(({newName}) => expected.has(newName) && expected.get(newName) !== digests.get(newName));
 	if (wrong) {
 		const {path} = wrong;
 		throw new FileError('EIO', `The copy of ${path} does not read back as it was written.`, {path});
 	}
+
+	return digests;
 }
 
-function requireRoom(path: string, needed: number): void {
-	const {free, total} = diskHeadroom(path);
-	// Some network filesystems report no size at all.
-	if (needed > free && total > 0) {
-		const amounts = `it needs ${formatSize(needed)}, and ${formatSize(free)} is free`;
-		const message = `Not enough disk for the copy: ${amounts}. --link takes no space.`;
-		throw new UserError('not-enough-disk', message, {path, needed, free});
+/**
+Copies into a bucket, where entries appear one at a time. `digests` are those of the originals.
+If anything fails, `confirm` included, the entries that were made are removed again.
+*/
+export async function uploadCopy(
+	copies: Copy[],
+	{destination, digests, confirm}: {destination: string; digests: CopyDigests; confirm?: () => Promise<void>},
+	control: Control,
+): Promise<void> {
+	const made: TreeEntry[] = [];
+	try {
+		for (const top of topEntriesOf(copies)) {
+			const inTop = filesAmong(copies).filter(({path}) => isWithin(path, top.path));
+			const files = inTop.map(({path, stats: {size, version}}) =>
+				({name: relative(top.path, path) || top.newName, from: {path, size, version}}));
+			const shape = top.stats.kind === 'file' ? 'file' : 'directory';
+			// eslint-disable-next-line no-await-in-loop -- A save must not appear before its companions.
+			await copyIntoBucket({destination: join(destination, top.newName), shape, files}, control);
+			made.push(...inTop.map(file => ({...file, path: join(destination, file.newName)})));
+		}
+
+		refresh(destination);
+		await readBack(destination, filesAmong(copies), digests, control);
+		await confirm?.();
+	} catch (error) {
+		await removeEntries(made).catch(() => undefined);
+		throw error;
 	}
 }

@@ -1,57 +1,96 @@
-import {UserError} from '../../../core/errors.js';
+// Keeps a whole save out of the trainer's reach. The pin appears complete or not at all.
+import {DamageError, type Fault, UserError} from '../../../core/errors.js';
+import {mention} from '../../../core/mentions.js';
 import type {Control} from '../../../engine/control.js';
-import {entryAt} from '../../entries.js';
-import {loadSave} from '../../read-run.js';
-import {type Save, lastingName} from '../../save.js';
-import {isUnfinished, problemsOf, statusOf} from '../../status.js';
-import {whileReading} from '../../leases.js';
-import {exists, isFile, isStray} from '../../../storage/files.js';
-import {requireLocal} from '../../../storage/local/disk.js';
-import {recoverStagings} from '../../../storage/local/staging.js';
-import {basename, dirname, isUrl, join} from '../../../storage/location.js';
+import {type PinRecord, checksumsNameOf, readPinRecords} from '../../../output/pin-records.js';
 import {notACheckpoint} from '../../../saves/foreign.js';
-import {walkTree} from '../tree.js';
-import type {Copy, CopyMethod} from './copy.js';
-import {pinInBucket, pinOnDisk} from './make.js';
-import {placesOf, wholeSaveOf} from './places.js';
-import {filesOf, findTarget, pinNameOf} from './target.js';
+import {capabilitiesOf} from '../../../storage/back-ends.js';
+import {changedError} from '../../../storage/errors.js';
+import {exists, isFile, linkStatOf, refresh} from '../../../storage/files.js';
+import {requireLocal} from '../../../storage/local/disk.js';
+import {shortHash} from '../../../storage/local/staging-owner.js';
+import {createStaging, recoverStagings} from '../../../storage/local/staging.js';
+import {basename, dirname, join, relative} from '../../../storage/location.js';
+import {outputDirectory} from '../../../storage/transaction.js';
+import {entryAt} from '../../entries.js';
+import {whileReading} from '../../leases.js';
+import {MetricLog} from '../../ledger/metrics.js';
+import {verifyAndStore} from '../../ledger/verdicts.js';
+import {loadSave} from '../../read-run.js';
+import {keptDirectory} from '../../root.js';
+import {type Save, hasChanged, lastingName, stepOf} from '../../save.js';
+import {isUnfinished, problemsOf, statusOf} from '../../status.js';
+import {type PinPlaces, isPinOf, recordsOfRun} from '../pins.js';
+import {findPinDamage, haveSameBytes} from './checksums.js';
+import {
+	type Copy, type CopyDigests, type CopyMethod,
+	bytesToCopy, digestOriginals, filesAmong, listCopies, stageCopy, topEntriesOf, uploadCopy,
+} from './copy.js';
+import {mayHoldUnrecordedPins, placesOf, wholeSaveOf} from './places.js';
+import {finiteScores, removePinRecord, writePinRecord} from './record.js';
 
-export type PinOptions = {link?: boolean; keptDir?: string};
+export type PinOptions = {link?: boolean; keptDir?: string; allow?: readonly string[]};
 
-export type Pinned = {src: string; dst: string; method: CopyMethod | 'already'; bytes: number; warnings: string[]};
+export type Pinned = {
+	src: string;
+	dst: string;
+	method: CopyMethod | 'already';
+	/** What verifying the save found. */
+	status: 'ok' | Fault;
+	bytes: number;
+	/** The file that `sha256sum -c` reads, in the kept directory. */
+	checksums: string;
+	warnings: string[];
+};
 
-/** Keeps a whole save beside its run, out of the trainer's reach. The pin appears complete or not at all. */
+/** A save, and where its pin goes: in `folder` of the kept directory, which is empty for the directory itself. */
+type PinJob = PinPlaces & {save: Save; copies: Copy[]; metrics: Record<string, number>; folder: string};
+
+const pinNameOf = ({folder, save}: PinJob): string => join(folder, lastingName(save));
+const pathInPin = ({kept, folder}: PinJob, {newName}: Copy): string => join(kept, folder, newName);
+
 export async function pin(source: string, options: PinOptions, control: Control): Promise<Pinned> {
 	const save = await loadPinnable(source);
-	const places = placesOf(save.path, options.keptDir);
-	if (options.link) {
-		requireLocal(save.path, '--link');
-		requireLocal(places.kept, '--link');
+	const places = placesOf(dirname(save.path), options.keptDir);
+	for (const path of options.link ? [save.path, places.kept] : []) {
+		requireLocal(path, mention('link'));
 	}
 
-	const copies = listCopies(save);
-	const warnings = [
-		...isUrl(places.kept) ? [] : recoverStagings(places.kept, join(places.kept, lastingName(save))),
-		...problemsOf(save).slice(0, 1).map(problem => `${save.name} is damaged: ${problem}`),
-	];
+	return whileReading([save.path], async () => pinSave(save, places, options, control));
+}
 
-	const {target, isPinned} = await findTarget({save, places, copies}, control);
-	const bytes = filesOf(copies).reduce((sum, {stats}) => sum + stats.size, 0);
-	const result = {src: save.path, dst: join(places.kept, pinNameOf(target)), bytes, warnings};
+async function pinSave(save: Save, places: PinPlaces, options: PinOptions, control: Control): Promise<Pinned> {
+	const {run, kept} = places;
+	const tops = [...save.companions, save.name].map(name => ({name, newName: lastingName({...save, name})}));
+	const copies = listCopies(dirname(save.path), tops);
+	const isStaged = capabilitiesOf(kept).hasAtomicRename;
+	const recovered = isStaged ? recoverStagings(kept, join(kept, lastingName(save))) : [];
+	const {status, warnings: damage} = await verifyOriginal(save, options, control);
+	const warnings = [...recovered, ...damage];
+
+	const log = await MetricLog.read(run);
+	const metrics = {...save.metadata?.metrics, ...log.metricsOf(save.name, save.metadata?.weightsStamp)};
+	const {job, isPinned} = await findPlace({...places, save, copies, metrics, folder: ''}, control);
+	const resultOf = (method: Pinned['method']): Pinned => ({
+		src: save.path,
+		dst: join(kept, pinNameOf(job)),
+		method,
+		status,
+		bytes: bytesToCopy(copies),
+		checksums: join(kept, checksumsNameOf(pinNameOf(job))),
+		warnings,
+	});
 	if (isPinned) {
-		return {...result, method: 'already'};
+		return resultOf('already');
 	}
 
-	const isUnnumberedFile = save.kind === 'other' && isFile(save.path);
-	const isOverwrittenInPlace = isUnnumberedFile || lastingName(save) !== save.name;
+	const isOverwrittenInPlace = (save.kind === 'other' && isFile(save.path)) || lastingName(save) !== save.name;
 	if (options.link && isOverwrittenInPlace) {
 		warnings.push(`The trainer may overwrite ${save.name}, and with it a hard link, so this is a copy.`);
 	}
 
 	const link = options.link === true && !isOverwrittenInPlace;
-	const method = await whileReading([save.path], async () =>
-		isUrl(places.kept) ? pinInBucket(target, control) : pinOnDisk(target, {link}, control));
-	return {...result, method};
+	return resultOf(isStaged ? await pinOnDisk(job, {link}, control) : await pinInBucket(job, control));
 }
 
 async function loadPinnable(source: string): Promise<Save> {
@@ -72,28 +111,180 @@ async function loadPinnable(source: string): Promise<Save> {
 
 	// With a stall time of 0, a save counts as unfinished only if files are missing, and not because it is recent.
 	if (isUnfinished(statusOf(save, Date.now(), 0))) {
-		const message = `${save.name} is not complete, so it cannot be pinned. ${problemsOf(save)[0] ?? ''}`;
-		throw new UserError('incomplete', message.trim(), {path: save.path});
+		throw incompleteError(save, problemsOf(save)[0]);
 	}
 
 	return save;
 }
 
-/** Everything in the save, known or not, through symbolic links. */
-function listCopies(save: Save): Copy[] {
-	const copies = [...save.companions, save.name].flatMap(name => {
-		const pinnedTop = lastingName({...save, name});
-		return [...walkTree(dirname(save.path), name, {followsLinks: true})]
-			.filter(entry => !isStray(basename(entry.name)) || entry.stats.kind === 'directory')
-			.map(entry => ({...entry, pinnedName: pinnedTop + entry.name.slice(name.length)}));
-	});
+function incompleteError({name, path}: Save, problem = ''): UserError {
+	return new UserError('incomplete', `${name} is not complete, so it cannot be pinned. ${problem}`.trim(), {path});
+}
 
-	const special = copies.find(({stats}) => stats.kind === 'link' || stats.kind === 'other');
-	if (special) {
-		const what = special.stats.kind === 'link' ? 'a link that leads nowhere' : 'a pipe, socket or device';
-		const message = `${special.path} is ${what}, so the pin could not hold the whole save. Move it away first.`;
-		throw new UserError('cannot-copy', message, {path: special.path});
+/** Whoever has a pin lets the run's other saves rotate away, so a stored verdict is not enough. */
+async function verifyOriginal(
+	save: Save,
+	{allow = []}: PinOptions,
+	control: Control,
+): Promise<Pick<Pinned, 'status' | 'warnings'>> {
+	const {status, problems: [problem]} = await verifyAndStore(save.path, {}, control);
+	if (status === 'ok') {
+		return {status, warnings: []};
 	}
 
-	return copies;
+	if (status === 'incomplete') {
+		throw incompleteError(save, problem?.message);
+	}
+
+	const finding = `${save.name} is ${status}: ${problem?.message}`;
+	if (!allow.includes(status)) {
+		throw new DamageError({status, message: `${finding}\nTo pin it as it is, add ${mention('allow', status)}.`});
+	}
+
+	return {status, warnings: [finding]};
+}
+
+/** Runs may share a kept directory, so where another run has the name, the pin goes into a folder for this run. */
+async function findPlace(direct: PinJob, control: Control): Promise<{job: PinJob; isPinned: boolean}> {
+	const {save, run, kept} = direct;
+	const runName = basename(/^checkpoints?$/.test(basename(run)) ? dirname(run) : run);
+	const apart = {...direct, folder: `${runName}-${shortHash(run).slice(0, 6)}`};
+	const records = await readPinRecords(kept);
+	const own = recordsOfRun(records, direct, [save]).find(({pin}) => basename(pin) === lastingName(save));
+	if (own) {
+		const job = {...direct, folder: relative(kept, dirname(join(kept, own.pin)))};
+		await confirmOwnPin(job, own, control);
+		return {job, isPinned: true};
+	}
+
+	if (isFree(direct)) {
+		return {job: direct, isPinned: false};
+	}
+
+	const isUnclaimed = !records.some(({pin}) => pin === pinNameOf(direct));
+	if (isUnclaimed && mayHoldUnrecordedPins(dirname(save.path), kept) && await recordIfSame(direct, control)) {
+		return {job: direct, isPinned: true};
+	}
+
+	if (!isFree(apart)) {
+		throw takenError(apart, 'already exists, and is not a pin of this save. Move it away first.');
+	}
+
+	return {job: apart, isPinned: false};
+}
+
+/** Reads a pin that is there already, and brings its record up to date. */
+async function confirmOwnPin(job: PinJob, record: PinRecord, control: Control): Promise<void> {
+	const isCurrent = isPinOf(record, job.save);
+	const [problem] = isCurrent ? await findPinDamage({kept: job.kept, record}, {}, control) : [];
+	if (problem) {
+		throw takenError(job, `is a damaged pin of this save: ${problem.message} Move it away, and pin the save again.`);
+	}
+
+	const known = new Map(isCurrent ? record.files.map(({name, sha256}) => [name, sha256]) : []);
+	if (!await recordIfSame({...job, metrics: {...record.metrics, ...job.metrics}}, control, known)) {
+		const advice = `Release it first with ${mention('undo')}, or move it away.`;
+		throw takenError(job, `holds another save of ${job.save.name}. ${advice}`);
+	}
+}
+
+/** Records what lies at the pin's place, if it has the save's bytes. `known` are checksums that were just checked. */
+async function recordIfSame(job: PinJob, control: Control, known = new Map<string, string | undefined>()): Promise<boolean> {
+	const copies = job.copies.map(copy => ({...copy, path: pathInPin(job, copy)}));
+	if (copies.some(({path, stats}) => stats.kind === 'file' && linkStatOf(path)?.size !== stats.size)
+		|| copies.some(({path}) => linkStatOf(path)?.kind === 'link')) {
+		return false;
+	}
+
+	const checksumOf = ({newName}: Copy): string | undefined => known.get(join(job.folder, newName));
+	const read = await digestOriginals(copies.filter(copy => checksumOf(copy) === undefined), control);
+	const digests = new Map(filesAmong(copies).map(copy => [copy.newName, checksumOf(copy) ?? read.get(copy.newName)!]));
+	const pairs = filesAmong(job.copies).map(copy =>
+		({copy: pathInPin(job, copy), original: copy.path, sha256: digests.get(copy.newName)}));
+	if (!await haveSameBytes(pairs, control)) {
+		return false;
+	}
+
+	await writePinRecord(job.kept, recordOf(job, digests, join(job.kept, job.folder)));
+	return true;
+}
+
+const isFree = (job: PinJob): boolean => topEntriesOf(job.copies).every(copy => !linkStatOf(pathInPin(job, copy)));
+
+function takenError(job: PinJob, statement: string): UserError {
+	const path = join(job.kept, pinNameOf(job));
+	return new UserError('destination-exists', `${path} ${statement}`, {path});
+}
+
+/** Reading the save may have taken hours. */
+function assertStillFree(job: PinJob): void {
+	refresh(job.kept);
+	if (!isFree(job)) {
+		throw takenError(job, 'has appeared since the copy began. Run the command again.');
+	}
+}
+
+async function assertUnchanged(save: Save): Promise<void> {
+	refresh(save.path);
+	if (await hasChanged(save)) {
+		throw changedError(save.path);
+	}
+}
+
+async function pinOnDisk(job: PinJob, {link}: {link: boolean}, control: Control): Promise<CopyMethod> {
+	const {save, kept} = job;
+	const staging = createStaging(kept, join(kept, lastingName(save)));
+	try {
+		const destination = join(kept, job.folder);
+		const {method, digests, placements} = await stageCopy(staging, job.copies, {destination, link}, control);
+		await assertUnchanged(save);
+		const names = await writePinRecord(staging.path, recordOf(job, digests, join(staging.path, outputDirectory)));
+		assertStillFree(job);
+		await staging.commit([...names.map(name => ({staged: name, target: join(kept, name)})), ...placements]);
+		return method;
+	} finally {
+		staging.discard();
+	}
+}
+
+/** The record is written first too, so that a copy which a kill cuts off is still known to be ours. */
+async function pinInBucket(job: PinJob, control: Control): Promise<CopyMethod> {
+	const {save, kept, copies} = job;
+	const destination = join(kept, job.folder);
+	const digests = await digestOriginals(copies, control);
+	assertStillFree(job);
+	await writePinRecord(kept, recordOf(job, digests));
+	try {
+		await uploadCopy(copies, {destination, digests, confirm: async () => assertUnchanged(save)}, control);
+	} catch (error) {
+		await removePinRecord(kept, pinNameOf(job)).catch(() => undefined);
+		throw error;
+	}
+
+	await writePinRecord(kept, recordOf(job, digests, destination));
+	return 'copy';
+}
+
+/** `directory` is where the pinned files lie, once they have been copied. */
+function recordOf(job: PinJob, digests: CopyDigests, directory?: string): PinRecord {
+	const {save, run, kept, folder} = job;
+	const secondsAt = (path: string): number => Math.floor(linkStatOf(path)!.modifiedAt / 1000);
+	return {
+		version: 1,
+		pin: pinNameOf(job),
+		run,
+		run_from_kept: relative(kept, run),
+		is_beside_run: kept === keptDirectory(run),
+		save: save.name,
+		stamp: save.fileSummary!.stamp,
+		step: stepOf(save),
+		metrics: finiteScores(job.metrics),
+		files: filesAmong(job.copies).map(({name, newName, stats}) => ({
+			name: join(folder, newName),
+			source: name,
+			size: stats.size,
+			modified: directory === undefined ? undefined : secondsAt(join(directory, newName)),
+			sha256: digests.get(newName),
+		})),
+	};
 }

@@ -1,17 +1,22 @@
+// Deletes a pin: only what ckptop made, and the only copy of a save only when told to.
 import {UserError} from '../../../core/errors.js';
-import type {Control} from '../../../engine/control.js';
-import {removeFile, unlessGone} from '../../../storage/async-files.js';
-import {exists, isStray, linkStatOf, statOf} from '../../../storage/files.js';
-import {basename, dirname, isUrl, join, relative, resolve} from '../../../storage/location.js';
+import {mention} from '../../../core/mentions.js';
 import {listSome} from '../../../core/text.js';
+import type {Control} from '../../../engine/control.js';
+import {type PinRecord, findPinAt, readPinRecords} from '../../../output/pin-records.js';
 import {summariseFiles} from '../../../saves/file-summary.js';
 import {takeInventory} from '../../../saves/inventory.js';
 import {locateCheckpoint} from '../../../saves/open.js';
+import {capabilitiesOf} from '../../../storage/back-ends.js';
+import {exists, isStray, linkStatOf, realPath, refresh, statOf} from '../../../storage/files.js';
+import {basename, dirname, join} from '../../../storage/location.js';
+import {findLease, whileReading} from '../../leases.js';
+import {companionsOf, recordsOfRun, runBeside, runsOf} from '../pins.js';
 import {markersFirst, removeEntries, removeIfEmpty} from '../remove.js';
 import {type TreeEntry, walkTree} from '../tree.js';
-import {placesOf, wholeSaveOf} from './places.js';
-import {type PinRecord, isOfRun, readPinRecords, recordNameOf, recordsFolder} from './records.js';
-import {haveSameBytes} from './same-bytes.js';
+import {haveSameBytes} from './checksums.js';
+import {mayHoldUnrecordedPins, placesOf, wholeSaveOf} from './places.js';
+import {removePinRecord} from './record.js';
 
 export type UnpinOptions = {keptDir?: string; yes?: boolean};
 
@@ -20,37 +25,49 @@ export type Unpinned = {src: string; dst: string; was_only_copy: boolean};
 /** A pin, with the run that it was made from. Those of ckptop 0.1 have no record. */
 type FoundPin = {kept: string; name: string; run: string; save: string; record?: PinRecord};
 
-/** Deletes a pin. `source` names the save in its run, where it may be no more, or the pin itself. */
+/** `source` names the save in its run, where it may be no more, or the pin itself. */
 export async function unpin(source: string, options: UnpinOptions, control: Control): Promise<Unpinned> {
-	const pin = await findPinAt(source, options) ?? await findPinOf(wholeSaveOf(source), options);
+	const pin = findByOwnPath(source, options) ?? await findBySave(wholeSaveOf(source), options);
+	if (!pin.record && !mayHoldUnrecordedPins(pin.run, pin.kept)) {
+		throw notOurPin(pin, 'it may be a save of another run');
+	}
+
+	// The lease keeps prune from deleting the save on the strength of this pin. A save that is only a link to the pin
+	// gets none, since that would be a lease on the pin.
+	const [save, copy] = [join(pin.run, pin.save), join(pin.kept, pin.name)];
+	const isLink = statOf(save)?.identity === statOf(copy)?.identity;
+	return whileReading(isLink ? [] : [save], async () => release(pin, options, control));
+}
+
+async function release(pin: FoundPin, {yes}: UnpinOptions, control: Control): Promise<Unpinned> {
 	const {kept, name, run, save, record} = pin;
 	const paths = {src: join(run, save), dst: join(kept, name)};
-	const entries = listEntries(pin);
+	const tops = [name, ...record ? companionsOf(record) : []];
+	const entries = tops.flatMap(top => [...walkTree(kept, top, {followsLinks: false})]);
 	const files = entries.filter(entry => entry.stats.kind !== 'directory' && !isStray(basename(entry.name)));
 	if (record) {
-		requireAsPinned(files, {...pin, record});
+		assertAsPinned(files, {...pin, record});
 	}
 
-	const sources = new Map(record?.files.map(file => [file.name, file.source]));
-	const pairs = files.map(file => ({copy: file.path, original: join(run, sources.get(file.name) ?? file.name)}));
-	const isPlainCopy = files.length > 0 && files.every(({stats}) => stats.kind === 'file');
-	const isOnlyCopy = !(isPlainCopy && (await isUnchangedInBucket(pin) || await haveSameBytes(pairs, control)));
+	const isOnlyCopy = !await hasOriginal(files, pin, control);
 	if (isOnlyCopy && !record) {
-		const problem = `There is no record that ckptop pinned ${paths.dst}, and ${paths.src} is not there with the `
-			+ 'same bytes, so it is left alone.';
-		throw new UserError('not-our-pin', `${problem} If you no longer need it, delete it yourself.`, paths);
+		throw notOurPin(pin, `${paths.src} is not there with the same bytes`);
 	}
 
-	if (isOnlyCopy && !options.yes) {
-		const reason = exists(paths.src) ? 'has changed since' : 'is gone';
-		const message = `${paths.dst} is the only copy, since ${paths.src} ${reason}. Add --yes to delete it for good.`;
-		throw new UserError('only-copy', message, paths);
+	if (isOnlyCopy && !yes) {
+		const problem = `${paths.dst} is the only copy, since ${paths.src} ${exists(paths.src) ? 'has changed' : 'is gone'}.`;
+		throw new UserError('only-copy', `${problem} Add ${mention('yes')} to delete it for good.`, paths);
+	}
+
+	const lease = await findLease(tops.map(top => join(kept, top)));
+	if (lease) {
+		const message = `${paths.dst} is in use by process ${lease.pid}. Release it once that has finished.`;
+		throw new UserError('in-use', message, {...paths, pid: lease.pid});
 	}
 
 	control.signal?.throwIfAborted();
 	await removeEntries(markersFirst(entries, takeInventory(paths.dst, [])));
-	await unlessGone(removeFile(join(kept, recordNameOf(name))));
-	await removeIfEmpty(join(kept, recordsFolder));
+	await removePinRecord(kept, name);
 	if (name.includes('/')) {
 		await removeIfEmpty(dirname(paths.dst));
 	}
@@ -58,75 +75,79 @@ export async function unpin(source: string, options: UnpinOptions, control: Cont
 	return {...paths, was_only_copy: isOnlyCopy};
 }
 
-/** An object cannot change and keep its ETag, so nothing need be downloaded to compare. */
-async function isUnchangedInBucket({run, save, record}: FoundPin): Promise<boolean> {
-	const summary = isUrl(run) ? await summariseFiles(join(run, save)) : undefined;
-	return summary !== undefined && summary.stamp === record?.stamp;
-}
-
-/** The pin that `path` is, if it is one. It lies in the kept directory, or in a run's folder there. */
-async function findPinAt(path: string, {keptDir}: UnpinOptions): Promise<FoundPin | undefined> {
-	const parent = dirname(path);
-	for (const kept of [parent, dirname(parent)]) {
-		// eslint-disable-next-line no-await-in-loop -- The first is nearly always the one.
-		const records = await readPinRecords(kept);
-		const record = records.find(({pin}) => pin === relative(kept, path));
-		if (record) {
-			const run = exists(record.run) ? record.run : resolve(kept, record.run_from_kept);
-			return {kept, name: record.pin, run, save: record.save, record};
-		}
+/** Whether the run still has every byte of the pin. */
+async function hasOriginal(files: TreeEntry[], {run, save, record}: FoundPin, control: Control): Promise<boolean> {
+	if (files.length === 0 || files.some(({stats}) => stats.kind !== 'file')) {
+		return false;
 	}
 
-	const name = basename(path);
-	const isInDefaultPlace = keptDir === undefined && parent.endsWith('-kept') && linkStatOf(path) !== undefined;
-	return isInDefaultPlace ? {kept: parent, name, run: parent.replace(/-kept$/, ''), save: name} : undefined;
+	refresh(join(run, save));
+	// An object cannot change and keep its ETag, so nothing need be downloaded.
+	const summary = capabilitiesOf(run).hasContentVersions ? await summariseFiles(join(run, save)) : undefined;
+	if (summary && summary.stamp === record?.stamp) {
+		return true;
+	}
+
+	const recorded = new Map(record?.files.map(file => [file.name, file]));
+	return haveSameBytes(files.map(({name, path}) =>
+		({copy: path, original: join(run, recorded.get(name)?.source ?? name), sha256: recorded.get(name)?.sha256})), control);
 }
 
-async function findPinOf(savePath: string, {keptDir}: UnpinOptions): Promise<FoundPin> {
-	const save = basename(savePath);
-	const places = placesOf(savePath, keptDir);
-	const records = await readPinRecords(places.kept);
-	const own = records.filter(record => record.save === save && isOfRun(record, places));
-	if (own.length > 0) {
-		const record = own.length === 1 ? own[0]! : await pinOfPresentSave(savePath, own, places.kept);
+function notOurPin({kept, name, run, save}: FoundPin, reason: string): UserError {
+	const paths = {src: join(run, save), dst: join(kept, name)};
+	const problem = `There is no record that ckptop pinned ${paths.dst}, and ${reason}, so it is left alone.`;
+	return new UserError('not-our-pin', `${problem} If you no longer need it, delete it yourself.`, paths);
+}
+
+function findByOwnPath(path: string, {keptDir}: UnpinOptions): FoundPin | undefined {
+	const [parent, name] = [dirname(path), basename(path)];
+	const found = findPinAt(path);
+	if (found && linkStatOf(path)) {
+		const {kept, record} = found;
+		const runs = runsOf({is_beside_run: true, ...record}, realPath(kept));
+		const run = runs.find(run => exists(join(run, record.save))) ?? runs.find(run => exists(run)) ?? record.run;
+		return {kept, name: record.pin, run, save: record.save, record};
+	}
+
+	const isInDefaultPlace = keptDir === undefined && parent.endsWith('-kept') && linkStatOf(path) !== undefined;
+	return isInDefaultPlace ? {kept: realPath(parent), name, run: runBeside(parent), save: name} : undefined;
+}
+
+async function findBySave(path: string, {keptDir}: UnpinOptions): Promise<FoundPin> {
+	const [root, save] = [dirname(path), basename(path)];
+	const places = placesOf(root, keptDir);
+	const {kept} = places;
+	const records = await readPinRecords(kept);
+	const fileSummary = await summariseFiles(path);
+	const own = recordsOfRun(records, places, [{name: save, fileSummary}]).filter(record => record.save === save);
+	// A file that the trainer overwrites may have a pin for each of several steps.
+	const record = own.length === 1 ? own[0] : own.find(({stamp}) => stamp === fileSummary?.stamp);
+	if (record) {
 		return {...places, name: record.pin, save, record};
 	}
 
-	const path = join(places.kept, save);
+	if (own.length > 0) {
+		const pins = own.map(({pin}) => join(kept, pin));
+		throw new UserError('several-pins', `${save} has several pins. Name the one to release: ${listSome(pins)}.`, {pins});
+	}
+
+	const copy = join(kept, save);
 	const other = records.find(({pin}) => pin === save);
-	if (other ?? !exists(path)) {
-		const reason = other ? `${path} is a pin of ${join(other.run, other.save)}` : `there is no ${path}`;
-		throw new UserError('not-pinned', `${save} is not pinned: ${reason}.`, {path: savePath});
+	if (other ?? !exists(copy)) {
+		const reason = other ? `${copy} is a pin of ${join(other.run, other.save)}` : `there is no ${copy}`;
+		throw new UserError('not-pinned', `${save} is not pinned: ${reason}.`, {path});
 	}
 
-	if (!locateCheckpoint(path)) {
-		throw new UserError('not-our-pin', `${path} is not a checkpoint, so it is left alone.`, {dst: path});
+	const unrecorded = {kept, name: save, run: root, save};
+	if (!locateCheckpoint(copy)) {
+		throw notOurPin(unrecorded, 'it is not a checkpoint');
 	}
 
-	return {...places, name: save, save};
-}
-
-/** A file that the trainer overwrites may have a pin for each of several steps. */
-async function pinOfPresentSave(savePath: string, records: PinRecord[], kept: string): Promise<PinRecord> {
-	const summary = await summariseFiles(savePath);
-	const record = records.find(({stamp}) => stamp === summary?.stamp);
-	if (!record) {
-		const pins = records.map(({pin}) => join(kept, pin));
-		const message = `${basename(savePath)} has several pins. Name the one to release: ${listSome(pins)}.`;
-		throw new UserError('several-pins', message, {pins});
-	}
-
-	return record;
-}
-
-/** The pin and all in it, with the files beside it that were pinned as part of the same save. */
-function listEntries({kept, name, record}: FoundPin): TreeEntry[] {
-	const beside = record?.files.map(file => file.name).filter(file => dirname(file) === dirname(name)) ?? [];
-	return [...new Set([name, ...beside])].flatMap(top => [...walkTree(kept, top, {followsLinks: false})]);
+	return unrecorded;
 }
 
 /** What someone has added to a pin, or changed in it, is not ours to delete. */
-function requireAsPinned(files: TreeEntry[], {kept, name, run, record}: FoundPin & {record: PinRecord}): void {
+function assertAsPinned(files: TreeEntry[], {kept, name, run, record}: FoundPin & {record: PinRecord}): void {
 	const recorded = new Map(record.files.map(file => [file.name, file]));
 	const strangers = files.filter(({name: fileName, stats}) => {
 		const file = recorded.get(fileName);
@@ -136,7 +157,8 @@ function requireAsPinned(files: TreeEntry[], {kept, name, run, record}: FoundPin
 
 		// A hard link changes whenever the trainer writes to the original.
 		const isLinked = statOf(join(run, file.source))?.identity === stats.identity;
-		return !isLinked && (stats.size !== file.size || Math.floor(stats.modifiedAt / 1000) !== file.modified);
+		const isTouched = file.modified !== undefined && Math.floor(stats.modifiedAt / 1000) !== file.modified;
+		return !isLinked && (stats.size !== file.size || isTouched);
 	}).map(file => file.name);
 
 	if (strangers.length > 0) {

@@ -1,0 +1,60 @@
+// Writes the record of a pin, and keeps its scores up to date.
+import {randomBytes} from 'node:crypto';
+import {
+	type PinRecord, type RecordedPin, checksumsNameOf, formatRecord, readPinRecords, recordNameOf, recordsFolder,
+} from '../../../output/pin-records.js';
+import {removeFile, unlessGone} from '../../../storage/async-files.js';
+import {capabilitiesOf} from '../../../storage/back-ends.js';
+import {makeDirectory, realPath, refresh, sync, writeFile} from '../../../storage/files.js';
+import {rename} from '../../../storage/local/disk.js';
+import {dirname, join} from '../../../storage/location.js';
+import {keptDirectory} from '../../root.js';
+import type {Save} from '../../save.js';
+import {isPinOf, recordsOfRun} from '../pins.js';
+import {removeIfEmpty} from '../remove.js';
+
+/** Writes the record and the checksums below `directory`, each in one step. Returns their names there. */
+export async function writePinRecord(directory: string, record: PinRecord): Promise<string[]> {
+	const files = formatRecord(record);
+	for (const {name, text} of files) {
+		const file = join(directory, name);
+		const isRenamed = capabilitiesOf(file).hasAtomicRename;
+		const written = isRenamed ? join(dirname(file), `${randomBytes(6).toString('hex')}.tmp`) : file;
+		makeDirectory(dirname(file));
+		writeFile(written, text);
+		// eslint-disable-next-line no-await-in-loop -- A record must not appear before its checksums.
+		await sync(written);
+		if (isRenamed) {
+			rename(written, file);
+		}
+	}
+
+	refresh(directory);
+	return files.map(({name}) => name);
+}
+
+export async function removePinRecord(kept: string, pin: string): Promise<void> {
+	await unlessGone(removeFile(join(kept, recordNameOf(pin))));
+	await unlessGone(removeFile(join(kept, checksumsNameOf(pin))));
+	await removeIfEmpty(join(kept, recordsFolder));
+}
+
+/** JSON has no NaN, and a record with one could not be read again. */
+export function finiteScores(metrics: Readonly<Record<string, number>>): Record<string, number> {
+	return Object.fromEntries(Object.entries(metrics).filter(([, value]) => Number.isFinite(value)));
+}
+
+/** The recorded pin that was made from the files which `save` has now. */
+export async function findPinOf(save: Save, keptDir = keptDirectory(dirname(save.path))): Promise<RecordedPin | undefined> {
+	const places = {run: realPath(dirname(save.path)), kept: realPath(keptDir)};
+	const record = recordsOfRun(await readPinRecords(places.kept), places, [save]).find(own => isPinOf(own, save));
+	return record && {kept: places.kept, record};
+}
+
+/** Adds scores that were measured after the pin was made, so that they outlive the save on any machine. */
+export async function addScores({kept, record}: RecordedPin, metrics: Readonly<Record<string, number>>): Promise<void> {
+	const scores = finiteScores(metrics);
+	if (Object.entries(scores).some(([name, value]) => record.metrics?.[name] !== value)) {
+		await writePinRecord(kept, {...record, metrics: {...record.metrics, ...scores}});
+	}
+}

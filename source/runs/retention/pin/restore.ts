@@ -1,0 +1,172 @@
+// Copies a pin back into a run, under the name that the save had there.
+import {DamageError, FileError, UserError} from '../../../core/errors.js';
+import {listSome} from '../../../core/text.js';
+import type {Control} from '../../../engine/control.js';
+import {verifyCheckpoint} from '../../../models/examine/verify.js';
+import {type RecordedPin, findPinAt, hasChecksums, recordsFolder} from '../../../output/pin-records.js';
+import {findStagingHome} from '../../../output/staging-home.js';
+import {notACheckpoint} from '../../../saves/foreign.js';
+import {takeInventory} from '../../../saves/inventory.js';
+import {parseSaveName} from '../../../saves/names.js';
+import {readTracker} from '../../../saves/trackers.js';
+import type {Trainer} from '../../../saves/trainer.js';
+import {capabilitiesOf} from '../../../storage/back-ends.js';
+import {
+	exists, isFile, linkStatOf, namesIn, nearestExisting, realPath, refresh, sync, writeFile,
+} from '../../../storage/files.js';
+import {createStaging, recoverStagings} from '../../../storage/local/staging.js';
+import {basename, dirname, isWithin, join} from '../../../storage/location.js';
+import {whileReading} from '../../leases.js';
+import {companionsOf} from '../pins.js';
+import {findPinDamage} from './checksums.js';
+import {
+	type Copy, type CopyDigests, bytesToCopy, digestOriginals, listCopies, stageCopy, topEntriesOf, uploadCopy,
+} from './copy.js';
+
+export type Restored = {
+	src: string;
+	/** The restored save. */
+	dst: string;
+	bytes: number;
+	/** How the pin was checked. The pins of earlier releases have no checksums, and are verified like any save. */
+	checked_by: 'sha256' | 'verify';
+	/** How to resume from it. */
+	resume: string;
+	warnings: string[];
+};
+
+/** `destination` is the directory of the run, which need not exist, or the save's own path in it. */
+export async function restore(source: string, destination: string, control: Control): Promise<Restored> {
+	if (!exists(source)) {
+		throw new UserError('not-found', `${source} does not exist.`, {path: source});
+	}
+
+	const path = realPath(source);
+	return whileReading([path], async () => restorePin(path, destination, control));
+}
+
+async function restorePin(source: string, destination: string, control: Control): Promise<Restored> {
+	const pin = findPinAt(source);
+	const name = pin?.record.save ?? basename(source);
+	const run = realPath(basename(destination) === name ? dirname(destination) : destination);
+	const save = join(run, name);
+	const {copies, warnings} = pin ? listRecorded(pin) : listUnrecorded(source);
+	assertFit(run, source);
+
+	const home = capabilitiesOf(run).hasAtomicRename ? findStagingHome(save, false).home : undefined;
+	warnings.push(...home === undefined ? [] : recoverStagings(home, save));
+	assertAbsent(run, copies);
+	const isProved = pin !== undefined && hasChecksums(pin.record);
+	await (isProved ? assertAsRecorded(pin, {quick: true}, control) : assertVerifies(source, control));
+	const assertSound = async (digests: CopyDigests): Promise<void> => {
+		if (isProved && pin.record.files.some(({source, sha256}) => digests.get(source) !== sha256)) {
+			await assertAsRecorded(pin, {}, control);
+			throw new FileError('EIO', `${source} gave other bytes each time it was read.`, {path: source});
+		}
+	};
+
+	if (home === undefined) {
+		const digests = await digestOriginals(copies, control);
+		await assertSound(digests);
+		await uploadCopy(copies, {destination: run, digests}, control);
+	} else {
+		const staging = createStaging(home, save);
+		try {
+			const {digests, placements} = await stageCopy(staging, copies, {destination: run}, control);
+			await assertSound(digests);
+			assertAbsent(run, copies);
+			await staging.commit(placements);
+		} finally {
+			staging.discard();
+		}
+	}
+
+	const {trainer} = takeInventory(save)!;
+	warnings.push(...await pointTrackerAt(save, trainer));
+	const checkedBy = isProved ? 'sha256' : 'verify';
+	return {src: source, dst: save, bytes: bytesToCopy(copies), checked_by: checkedBy, resume: trainer.resume(save), warnings};
+}
+
+type Listed = {copies: Copy[]; warnings: string[]};
+
+function listRecorded({kept, record}: RecordedPin): Listed {
+	const sources = new Map(record.files.map(({name, source}) => [name, source]));
+	const companions = companionsOf(record).map(name => ({name, newName: sources.get(name)!}));
+	const all = listCopies(kept, [...companions, {name: record.pin, newName: record.save}]);
+	const added = all.filter(({name, stats}) => stats.kind === 'file' && !sources.has(name));
+	const names = added.map(({newName}) => newName);
+	return {
+		copies: all.filter(copy => !added.includes(copy)),
+		warnings: added.length > 0 ? [`These were added to the pin later, and are left out: ${listSome(names)}.`] : [],
+	};
+}
+
+/** A pin of ckptop 0.1 has the name of its save. */
+function listUnrecorded(source: string): Listed {
+	const inventory = takeInventory(source)!;
+	if (inventory.parts.length === 0) {
+		throw notACheckpoint(source);
+	}
+
+	const names = isFile(source) ? inventory.files.map(({name}) => name).toReversed() : [basename(source)];
+	return {copies: listCopies(dirname(source), names.map(name => ({name, newName: name}))), warnings: []};
+}
+
+function assertFit(run: string, source: string): void {
+	if (isWithin(run, source) || namesIn(run).includes(recordsFolder)) {
+		const message = `${run} ${isWithin(run, source) ? 'lies in the pin' : 'holds pins'}. Give the directory of a run.`;
+		throw new UserError('destination-overlaps-input', message, {path: run, input: source});
+	}
+
+	const blocker = nearestExisting(run);
+	if (isFile(blocker)) {
+		throw new UserError('not-replaceable', `${blocker} is a file. Give the directory of a run.`, {path: blocker});
+	}
+}
+
+function assertAbsent(run: string, copies: Copy[]): void {
+	refresh(run);
+	const path = topEntriesOf(copies).map(({newName}) => join(run, newName)).findLast(target => linkStatOf(target));
+	if (path !== undefined) {
+		const message = `${path} already exists, and a save is never replaced. Move it away, or restore elsewhere.`;
+		throw new UserError('destination-exists', message, {path});
+	}
+}
+
+async function assertAsRecorded(pin: RecordedPin, options: {quick?: boolean}, control: Control): Promise<void> {
+	const [problem] = await findPinDamage(pin, options, control);
+	if (problem) {
+		const path = join(pin.kept, pin.record.pin);
+		throw new DamageError({...problem, message: `${path} is ${problem.status}: ${problem.message}`});
+	}
+}
+
+async function assertVerifies(source: string, control: Control): Promise<void> {
+	const {status, problems} = await verifyCheckpoint(source, {}, control);
+	if (status !== 'ok') {
+		throw new DamageError({status, message: `${source} is ${status}: ${problems[0]?.message}`});
+	}
+}
+
+/**
+Some trainers start from scratch unless a tracker file names a save, so a run that has only this save gets one.
+Any other run is left as it is. Returns what to tell users.
+*/
+async function pointTrackerAt(save: string, {trackers: [tracker] = []}: Trainer): Promise<string[]> {
+	const [run, name] = [dirname(save), basename(save)];
+	const {number, series} = parseSaveName(name);
+	const text = [String(number), name].find(candidate => tracker?.saveNames(candidate).includes(name));
+	if (!tracker || text === undefined) {
+		return [];
+	}
+
+	const file = join(run, tracker.file);
+	if (linkStatOf(file) ?? namesIn(run).some(other => other !== name && series && parseSaveName(other).series === series)) {
+		const advice = `${file} does not name ${name}. For the trainer to resume from it, write ${text} there.`;
+		return readTracker(file).includes(name) ? [] : [advice];
+	}
+
+	writeFile(file, text, 'create-new');
+	await sync(file);
+	return [];
+}
