@@ -1,28 +1,22 @@
-import {formatShape} from './text.js';
 import {sameNumbers} from './box.js';
-import {type Dtype, type FloatDtype, isFloat} from './dtypes.js';
-import {UserError} from './errors.js';
 import type {Tensor} from './checkpoint.js';
+import {type Dtype, isFloat} from './dtypes.js';
+import {UserError} from './errors.js';
+import {formatShape} from './text.js';
 
 /** What every tensor has, whether it is stored or derived. */
 export type Header = {name: string; dtype: Dtype; shape: number[]; isBuffer?: boolean};
 
 /** Rearranges the elements of its inputs. views.ts makes these. */
 export type View<Stored = Tensor> = Header & {inputs: Array<Expression<Stored>>} & (
-	| {operation: 'slice'; start: number[]}
-	| {operation: 'reshape'}
-	| {operation: 'permute'; order: number[]}
-	| {operation: 'concat'; axis: number; starts: number[]}
+	| {kind: 'slice'; start: number[]}
+	| {kind: 'reshape'}
+	| {kind: 'permute'; order: number[]}
+	| {kind: 'concat'; axis: number; starts: number[]}
 );
 
-/** Computes new values from its inputs. */
-export type Computed<Stored = Tensor> = Header & {inputs: Array<Expression<Stored>>} & (
-	| {operation: 'zeros'}
-	| {operation: 'cast'}
-	| {operation: 'weightedSum'; weights?: number[]}
-	| {operation: 'addLowRank'; scale: number; updateDtype: FloatDtype}
-	| {operation: 'setNorms'; axis: 0 | 1}
-);
+/** Computes new values from its inputs, by the entry of engine/operations/table.ts that `operation` names. */
+export type Computed<Stored = Tensor> = Header & {operation: string; inputs: Array<Expression<Stored>>};
 
 export type Derived<Stored = Tensor> = View<Stored> | Computed<Stored>;
 
@@ -33,13 +27,11 @@ a worker evaluates it, one box at a time, when it is written or compared.
 export type Expression<Stored = Tensor> = Stored | Derived<Stored>;
 
 export function isStored<Stored extends Header>(expression: Expression<Stored>): expression is Stored {
-	return !('operation' in expression);
+	return !('inputs' in expression);
 }
 
-const viewOperations = new Set(['slice', 'reshape', 'permute', 'concat']);
-
 export function isView<Stored>(derived: Derived<Stored>): derived is View<Stored> {
-	return viewOperations.has(derived.operation);
+	return 'kind' in derived;
 }
 
 export const headerOf = ({name, dtype, shape, isBuffer}: Header): Header => ({name, dtype, shape, isBuffer});
@@ -67,50 +59,6 @@ export function cast(input: Expression, dtype: Dtype): Expression {
 	}
 
 	return {...headerOf(input), dtype, operation: 'cast', inputs: [input]};
-}
-
-/** Without `weights` it is the plain mean as torch computes it: a sum in float32, then one division. */
-export function weightedSum(inputs: Expression[], options: {dtype: FloatDtype; weights?: number[]}): Expression {
-	const first = inputs[0]!;
-	const misfit = inputs.find(input => !isFloat(input.dtype) || !sameNumbers(input.shape, first.shape));
-	if (misfit) {
-		throw shapeMismatch(misfit, `averaged as floats of shape ${formatShape(first.shape)}`);
-	}
-
-	return {...headerOf(first), dtype: options.dtype, operation: 'weightedSum', weights: options.weights, inputs};
-}
-
-export type LowRankUpdate = {
-	/** [..., rows, rank], which LoRA calls B. */
-	up: Expression;
-	/** [..., rank, columns], which LoRA calls A. */
-	down: Expression;
-	scale: number;
-	/** The update is rounded to this before it is added. */
-	updateDtype: FloatDtype;
-};
-
-/** `weights + (up @ down) * scale`, computed in float32 and rounded to the weights' dtype. Leading axes are a batch. */
-export function addLowRank(weights: Expression, {up, down, scale, updateDtype}: LowRankUpdate): Expression {
-	const rank = up.shape.at(-1) ?? 0;
-	const fits = isFloat(weights.dtype) && weights.dtype !== 'F64' && weights.shape.length >= 2 && rank > 0
-		&& sameNumbers(up.shape, weights.shape.with(-1, rank))
-		&& sameNumbers(down.shape, weights.shape.with(-2, rank));
-	if (!fits) {
-		throw shapeMismatch(weights, `updated by a product of ${formatShape(up.shape)} and ${formatShape(down.shape)}`);
-	}
-
-	const inputs = [weights, cast(up, 'F32'), cast(down, 'F32')];
-	return {...headerOf(weights), operation: 'addLowRank', scale, updateDtype, inputs};
-}
-
-/** Scales each row (axis 0) or each column (axis 1) of a matrix, so that its L2 norm is the one in `norms`. */
-export function setNorms(matrix: Expression, norms: Expression, axis: 0 | 1): Expression {
-	if (!isFloat(matrix.dtype) || matrix.shape.length !== 2 || !sameNumbers(norms.shape, [matrix.shape[axis]!])) {
-		throw shapeMismatch(matrix, `scaled along axis ${axis} to norms of shape ${formatShape(norms.shape)}`);
-	}
-
-	return {...headerOf(matrix), operation: 'setNorms', axis, inputs: [matrix, cast(norms, 'F32')]};
 }
 
 /** Whether two expressions do the same to the same stored bytes, so that they are equal without being read. */

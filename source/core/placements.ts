@@ -1,17 +1,17 @@
-// Where the elements of a view come from. The schedule and the workers both ask here, so they always agree.
+// Where the elements of a view come from.
 import {
 	type Box, boxesOfRun, denseStrides, intersect, offsetOf, sameNumbers, volume, wholeBox, windows,
 } from './box.js';
 import type {Expression, Header, View} from './expression.js';
 
 /** A box of an input, and where it goes in a row-major box of the view. `offset` and `strides` count elements. */
-export type Placement<Stored> = {input: Expression<Stored>; box: Box; offset: number; strides: number[]};
+export type InputPlacement<Stored> = {input: Expression<Stored>; box: Box; offset: number; strides: number[]};
 
 /** The boxes of its inputs that make up a non-empty box of a view. */
-export function placementsOf<Stored extends Header>(view: View<Stored>, box: Box): Array<Placement<Stored>> {
+export function inputPlacements<Stored extends Header>(view: View<Stored>, box: Box): Array<InputPlacement<Stored>> {
 	const input = view.inputs[0]!;
 	const strides = denseStrides(box.size);
-	switch (view.operation) {
+	switch (view.kind) {
 		case 'slice': {
 			const start = box.start.map((index, axis) => index + view.start[axis]!);
 			return [{input, box: {start, size: box.size}, offset: 0, strides}];
@@ -37,14 +37,14 @@ export function placementsOf<Stored extends Header>(view: View<Stored>, box: Box
 }
 
 /** Whether a placement fills one unbroken run, in the input's own order. */
-export function isContiguous({box, strides}: Pick<Placement<unknown>, 'box' | 'strides'>): boolean {
+export function isContiguous({box, strides}: Pick<InputPlacement<unknown>, 'box' | 'strides'>): boolean {
 	return denseStrides(box.size).every((stride, axis) => box.size[axis] === 1 || stride === strides[axis]);
 }
 
 function concatPlacements<Stored extends Header>(
-	{inputs, starts, axis}: View<Stored> & {operation: 'concat'},
+	{inputs, starts, axis}: View<Stored> & {kind: 'concat'},
 	box: Box,
-): Array<Placement<Stored>> {
+): Array<InputPlacement<Stored>> {
 	const strides = denseStrides(box.size);
 	const origin = box.start.map(() => 0);
 	return inputs.flatMap((input, index) => {
@@ -88,8 +88,8 @@ function reshapePlacements<Stored extends Header>(
 	input: Expression<Stored>,
 	shape: number[],
 	box: Box,
-): Array<Placement<Stored>> {
-	let placements: Array<Placement<Stored>> = [{input, box: wholeBox([]), offset: 0, strides: []}];
+): Array<InputPlacement<Stored>> {
+	let placements: Array<InputPlacement<Stored>> = [{input, box: wholeBox([]), offset: 0, strides: []}];
 	for (const {inputShape, first, end} of axisGroups(input.shape, shape)) {
 		const groupBox = {start: box.start.slice(first, end), size: box.size.slice(first, end)};
 		const parts = reshapedBoxes(groupBox, shape.slice(first, end), inputShape);

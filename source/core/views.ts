@@ -1,12 +1,12 @@
 // Views rearrange a tensor as torch's functions of the same names do, without reading it.
 // A negative axis counts from the end. The result has the name of its first input.
-import {formatShape} from './text.js';
 import {sameNumbers, volume} from './box.js';
-import {type Expression, headerOf, isStored, shapeMismatch, zeros} from './expression.js';
+import {type Expression, headerOf, shapeMismatch, zeros} from './expression.js';
 import {isCount} from './limits.js';
+import {formatShape} from './text.js';
 
 /** `length` entries of one axis, from `start`. This is torch's `narrow`. */
-export function slice(input: Expression, axis: number, start: number, length: number): Expression {
+export function narrow(input: Expression, axis: number, start: number, length: number): Expression {
 	const index = resolveAxis(input, axis);
 	if (!isCount(start) || !isCount(length) || start + length > input.shape[index]!) {
 		throw shapeMismatch(input, `cut to ${start}:${start + length} along axis ${axis}`);
@@ -17,7 +17,7 @@ export function slice(input: Expression, axis: number, start: number, length: nu
 	}
 
 	// A slice of a slice is one slice, which matters where a model has tens of thousands of experts.
-	const outer = !isStored(input) && input.operation === 'slice' ? input : undefined;
+	const outer = 'kind' in input && input.kind === 'slice' ? input : undefined;
 	const origin = outer?.start ?? input.shape.map(() => 0);
 	const {name, dtype, isBuffer} = input;
 	return {
@@ -25,7 +25,7 @@ export function slice(input: Expression, axis: number, start: number, length: nu
 		dtype,
 		shape: input.shape.with(index, length),
 		isBuffer,
-		operation: 'slice',
+		kind: 'slice',
 		start: origin.with(index, origin[index]! + start),
 		inputs: outer?.inputs ?? [input],
 	};
@@ -33,7 +33,7 @@ export function slice(input: Expression, axis: number, start: number, length: nu
 
 /** One entry of an axis, without that axis. */
 export function select(input: Expression, axis: number, index: number): Expression {
-	return reshape(slice(input, axis, index, 1), input.shape.toSpliced(resolveAxis(input, axis), 1));
+	return reshape(narrow(input, axis, index, 1), input.shape.toSpliced(resolveAxis(input, axis), 1));
 }
 
 /** The same elements in row-major order, under another shape. One length may be -1. */
@@ -49,8 +49,8 @@ export function reshape(input: Expression, lengths: readonly number[]): Expressi
 	}
 
 	const {name, dtype, isBuffer} = input;
-	const inputs = !isStored(input) && input.operation === 'reshape' ? input.inputs : [input];
-	return {name, dtype, shape, isBuffer, operation: 'reshape', inputs};
+	const inputs = 'kind' in input && input.kind === 'reshape' ? input.inputs : [input];
+	return {name, dtype, shape, isBuffer, kind: 'reshape', inputs};
 }
 
 /** Axis `i` of the result is axis `axes[i]` of the input. */
@@ -65,7 +65,7 @@ export function permute(input: Expression, axes: readonly number[]): Expression 
 	}
 
 	const shape = order.map(axis => input.shape[axis]!);
-	return {...headerOf(input), shape, operation: 'permute', order, inputs: [input]};
+	return {...headerOf(input), shape, kind: 'permute', order, inputs: [input]};
 }
 
 export function transpose(input: Expression, axisA: number, axisB: number): Expression {
@@ -95,7 +95,7 @@ export function concat(inputs: readonly Expression[], axis: number): Expression 
 	}
 
 	const shape = first.shape.with(index, length);
-	return {...headerOf(first), shape, operation: 'concat', axis: index, starts, inputs: [...inputs]};
+	return {...headerOf(first), shape, kind: 'concat', axis: index, starts, inputs: [...inputs]};
 }
 
 /** Joins tensors of one shape along a new axis. */

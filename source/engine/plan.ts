@@ -1,10 +1,9 @@
 import {Buffer} from 'node:buffer';
 import {type Box, volume, wholeBox} from '../core/box.js';
+import type {Tensor} from '../core/checkpoint.js';
 import {type Dtype, widthOf} from '../core/dtypes.js';
 import {type Expression, cast, isStored} from '../core/expression.js';
 import {type FileTable, type StoredFile, addRegion, createFileTable} from '../core/file-table.js';
-import {inputsOf} from '../core/inputs.js';
-import type {Tensor} from '../core/checkpoint.js';
 import {PieceList} from '../core/pieces.js';
 
 /** A checksum that is known only once other data has been written. It replaces a segment's bytes from `at`. */
@@ -85,11 +84,6 @@ export const isManifest = (output: Output): boolean => deferredIn(output).some(v
 
 export function copyOf(tensor: Expression, box = wholeBox(tensor.shape), dtype = tensor.dtype): CopySegment {
 	return {kind: 'copy', tensor: cast(tensor, dtype), box, dtype};
-}
-
-/** The boxes of stored tensors that an output is made from. */
-export function inputsOfOutput({segments}: Output): Array<{tensor: Tensor; box: Box}> {
-	return segments.flatMap(segment => segment.kind === 'bytes' ? [] : inputsOf(segment.tensor, segment.box));
 }
 
 /** The tables of all the files that a plan's outputs are made from. */

@@ -1,9 +1,9 @@
 import {Worker} from 'node:worker_threads';
 import {volume} from '../core/box.js';
 import {FileError, UserError, messageOf} from '../core/errors.js';
-import {isStored} from '../core/expression.js';
+import {isStored, isView} from '../core/expression.js';
 import {
-	type Finding, type Reply, type Step, type StepExpression, type WorkerSetup, expressionsOfStep,
+	type Finding, type WorkerReply, type Step, type StepExpression, type WorkerSetup, expressionsOfStep,
 } from './steps.js';
 
 // A batch is full at this many pieces or elements, or at a mixture of the two.
@@ -28,7 +28,7 @@ export async function runTasks(tasks: Iterator<Iterator<Step>>, options: PoolOpt
 		let worker: Worker | undefined;
 		let report: (findings: Finding[]) => void;
 
-		const advance = (reply?: Reply): void => {
+		const advance = (reply?: WorkerReply): void => {
 			try {
 				if (reply) {
 					report(findingsOf(reply));
@@ -85,7 +85,7 @@ function startWorker(setup: WorkerSetup, onDeath: (error: Error) => void): Worke
 		});
 }
 
-function findingsOf(reply: Reply): Finding[] {
+function findingsOf(reply: WorkerReply): Finding[] {
 	if ('findings' in reply) {
 		return reply.findings;
 	}
@@ -135,6 +135,7 @@ function loadOfExpression(expression: StepExpression, elements: number): number 
 		return (expression.pieces.length / mostPieces) + (elements / mostElements);
 	}
 
-	const inputElements = expression.operation === 'concat' ? elements / expression.inputs.length : elements;
+	const isConcat = isView(expression) && expression.kind === 'concat';
+	const inputElements = isConcat ? elements / expression.inputs.length : elements;
 	return expression.inputs.reduce((sum, input) => sum + loadOfExpression(input, inputElements), 1 / mostPieces);
 }

@@ -1,19 +1,19 @@
 // Cuts the plan's writes and measurements into portions, which workers may do in any order.
 import {type Box, intersect, isRunOf, slice, volume, wholeBox, windows} from '../core/box.js';
+import type {Tensor} from '../core/checkpoint.js';
 import {widthOf} from '../core/dtypes.js';
 import {type Expression, cast, isStored, isView, named} from '../core/expression.js';
 import {regionAt} from '../core/file-table.js';
-import {inputsOf} from '../core/inputs.js';
-import type {Tensor} from '../core/checkpoint.js';
 import {type Piece, anyPieceAt, pieceAt, pieceCount, piecesIn} from '../core/pieces.js';
-import {isContiguous, placementsOf} from '../core/placements.js';
+import {isContiguous, inputPlacements} from '../core/placements.js';
+import {inputsOf} from './operands.js';
 import type {BytesSegment, CopySegment, Measurement} from './plan.js';
-import type {Target} from './steps.js';
+import type {FilePosition} from './steps.js';
 
-type Copy = CopySegment & {to: Target};
+type Copy = CopySegment & {to: FilePosition};
 
 /** A segment and where it is written, or a measurement and its index in the plan. */
-export type Action = Copy | (BytesSegment & {to: Target}) | (Measurement & {index: number});
+export type Action = Copy | (BytesSegment & {to: FilePosition}) | (Measurement & {index: number});
 
 /**
 The part of an action that one step does: one piece of a stored tensor, a box, both, or the whole action.
@@ -72,7 +72,7 @@ function * copyPortions(copy: Copy): Generator<Portion> {
 	}
 
 	// A view that only joins a few runs of its inputs, such as a concatenation of rows, is a copy of each run.
-	const placements = isView(source) ? placementsOf(source, copy.box) : [];
+	const placements = isView(source) ? inputPlacements(source, copy.box) : [];
 	const areFewRuns = placements.length > 0
 		&& placements.length <= volume(copy.box.size) / leastElementsPerWrite
 		&& placements.every(placement => isContiguous(placement));
@@ -88,11 +88,11 @@ function * copyPortions(copy: Copy): Generator<Portion> {
 }
 
 /** The action that writes a segment, without the views that only pick one run of their input, such as one expert. */
-export function copyAction(segment: CopySegment, to: Target): Copy {
+export function copyAction(segment: CopySegment, to: FilePosition): Copy {
 	let source = withoutCast(segment.tensor);
 	let {box} = segment;
 	while (volume(box.size) > 0 && !isStored(source) && isView(source)) {
-		const [only, ...others] = placementsOf(source, box);
+		const [only, ...others] = inputPlacements(source, box);
 		if (others.length > 0 || !isContiguous(only!)) {
 			break;
 		}
@@ -157,7 +157,7 @@ function hasCrc({tensor, piece}: PieceRead): boolean {
 }
 
 function withoutCast(expression: Expression): Expression {
-	return !isStored(expression) && expression.operation === 'cast' ? expression.inputs[0]! : expression;
+	return 'operation' in expression && expression.operation === 'cast' ? expression.inputs[0]! : expression;
 }
 
 function expressionsOf(action: Action): Expression[] {

@@ -9,7 +9,7 @@ import {runTasks} from './pool.js';
 import {schedule} from './schedule.js';
 import {type Finding, counter} from './steps.js';
 
-export type RunOptions = {
+export type RunPlanOptions = {
 	/** The name of the work, for progress. */
 	phase: string;
 	/** Where the outputs go. */
@@ -21,7 +21,7 @@ export type RunOptions = {
 	onProblem?: (problem: Problem) => void;
 };
 
-type WriteOptions = RunOptions & {directory: string};
+type WriteOptions = RunPlanOptions & {directory: string};
 
 // Stays well inside a limit of 256 descriptors, however many inputs and workers there are.
 const openFilesInAll = 96;
@@ -89,7 +89,7 @@ export async function writeManifests(plan: Plan, directory: string, digests: Map
 }
 
 /** Does a plan's reading and writing on the workers. It fails if an input has changed since it was opened. */
-export async function runPlan(plan: Plan, control: Control, options: RunOptions): Promise<void> {
+export async function runPlan(plan: Plan, control: Control, options: RunPlanOptions): Promise<void> {
 	const {phase, directory = '', hashed = new Set(), onFinding, onProblem} = options;
 	const {tasks, bytes, files} = schedule(plan, directory, hashed, control.jobs);
 	// A part of a split plan may have waited in Slurm's queue for hours.

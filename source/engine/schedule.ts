@@ -1,11 +1,12 @@
 import {type StoredFile, regionAt} from '../core/file-table.js';
-import * as path from '../storage/location.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
 import {groupByRegion} from './grouping.js';
 import {type Output, type Plan, deferredIn, segmentBytes} from './plan.js';
 import {type Action, copyAction, readsOf} from './portions.js';
 import {RegionReads} from './region-reads.js';
 import type {Step} from './steps.js';
 import {type Task, stepsOf} from './task.js';
+import * as path from '../storage/location.js';
 
 export type Schedule = {
 	/** The steps of each task. They are made only as workers ask for them. */
@@ -25,10 +26,11 @@ export function schedule(plan: Plan, directory: string, hashed: Set<string>, wor
 	const reads = new RegionReads(plan.verify, plan.share);
 	const tasks: Task[] = [];
 	const unordered: Action[] = plan.measurements.map((measurement, index) => ({...measurement, index}));
+	const {hasRandomWrites} = capabilitiesOf(directory);
 	for (const output of plan.outputs) {
 		const actions = actionsOf(output, directory);
 		const hashedOutput = hashed.has(output.name) ? output.name : undefined;
-		if (hashedOutput !== undefined || deferredIn(output).length > 0 || path.isUrl(directory)) {
+		if (hashedOutput !== undefined || deferredIn(output).length > 0 || !hasRandomWrites) {
 			tasks.push({portions: actions.map(action => ({action})), bytes: 0, hashedOutput});
 		} else {
 			for (const action of actions) {

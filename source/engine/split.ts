@@ -1,9 +1,10 @@
 import {type FileTable, regionAt} from '../core/file-table.js';
 import {anyPieceAt, piecesIn} from '../core/pieces.js';
-import {type Output, type Owners, type Plan, inputsOfOutput, isManifest, outputBytes} from './plan.js';
+import {inputsOf} from './operands.js';
+import {type Output, type Owners, type Plan, isManifest, outputBytes} from './plan.js';
 import type {RegionKey} from './region-reads.js';
 
-export type Part = {
+export type PlanPart = {
 	/** Indices into the plan's outputs. */
 	outputs: number[];
 	/** What it writes or, if the plan writes nothing, what it reads. */
@@ -11,7 +12,7 @@ export type Part = {
 };
 
 /** A plan's work in parts that run independently. Manifests belong to none, since they are written after them all. */
-export type Split = {parts: Part[]; owners: Owners};
+export type Split = {parts: PlanPart[]; owners: Owners};
 
 type Sized<Content> = {content: Content; bytes: number};
 
@@ -84,7 +85,7 @@ function splitWriting(plan: Plan, count: number): Split {
 }
 
 /** Every check that the whole plan makes. */
-function checksOf(plan: Plan, parts: Part[]): Check[] {
+function checksOf(plan: Plan, parts: PlanPart[]): Check[] {
 	const readersByTable = new Map<FileTable, Map<number, number[]>>();
 	const readersOf = ({fileTable, index}: RegionKey): number[] => {
 		const byRegion = readersByTable.get(fileTable) ?? new Map<number, number[]>();
@@ -116,8 +117,9 @@ function regionsOf(fileTable: FileTable): RegionKey[] {
 	return Array.from({length: fileTable.regionCount}, (_, index) => ({fileTable, index}));
 }
 
-function regionsReadBy(output: Output): RegionKey[] {
-	return inputsOfOutput(output).flatMap(({tensor, box}) =>
+function regionsReadBy({segments}: Output): RegionKey[] {
+	const inputs = segments.flatMap(segment => segment.kind === 'bytes' ? [] : inputsOf(segment.tensor, segment.box));
+	return inputs.flatMap(({tensor, box}) =>
 		piecesIn(tensor, box).map(piece => ({fileTable: tensor.fileTable, index: anyPieceAt(tensor, piece).region})));
 }
 

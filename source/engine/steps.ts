@@ -22,7 +22,7 @@ export type StepTensor = Header & {pieces: StepPiece[]};
 export type StepExpression = Expression<StepTensor>;
 
 /** A position in an output file. */
-export type Target = {path: string; at: number};
+export type FilePosition = {path: string; at: number};
 
 export type ScanStep = {
 	kind: 'scan';
@@ -38,8 +38,8 @@ export type ScanStep = {
 };
 
 export type Step
-	= | {kind: 'bytes'; to: Target; data: Uint8Array; deferred?: Deferred[]}
-		| {kind: 'copy'; to: Target; tensor: StepExpression; box: Box; crc?: number}
+	= | {kind: 'bytes'; to: FilePosition; data: Uint8Array; deferred?: Deferred[]}
+		| {kind: 'copy'; to: FilePosition; tensor: StepExpression; box: Box; crc?: number}
 	/** All that is written between these two is hashed. */
 		| {kind: 'begin-hash'}
 		| {kind: 'end-hash'; name: string}
@@ -79,7 +79,7 @@ export type Finding
 export type Failure = ErrorReport & {kind: 'file' | 'user' | 'unexpected'};
 
 /** A worker's answer to a batch of steps. */
-export type Reply = {findings: Finding[]} | {failure: Failure};
+export type WorkerReply = {findings: Finding[]} | {failure: Failure};
 
 export type WorkerSetup = {counters: BigInt64Array; maxRate: number | undefined; openFiles: number; workers: number};
 

@@ -1,9 +1,9 @@
 import {type Box, denseStrides, offsetOf, volume} from '../core/box.js';
-import {widthOf} from '../core/dtypes.js';
-import {type Expression, isStored} from '../core/expression.js';
-import type {StoredFile} from '../core/file-table.js';
-import {visitOperands} from '../core/inputs.js';
 import type {Tensor} from '../core/checkpoint.js';
+import {widthOf} from '../core/dtypes.js';
+import {type Expression, isStored, isView} from '../core/expression.js';
+import type {StoredFile} from '../core/file-table.js';
+import {visitOperands} from './operands.js';
 import {type Portion, boxOf, readsOf} from './portions.js';
 import type {RegionKey, RegionReads} from './region-reads.js';
 import type {Step, StepExpression, StepPiece} from './steps.js';
@@ -112,7 +112,7 @@ function forWorker(root: Expression, box: Box, pieces: PiecesByTensor): StepExpr
 			return storedForWorker(expression, pieces);
 		}
 
-		if (expression.operation !== 'concat') {
+		if (!isView(expression) || expression.kind !== 'concat') {
 			return {...expression, inputs: expression.inputs.map(input => convert(input))};
 		}
 

@@ -7,7 +7,7 @@ import type {PretrainingFramework} from './pretraining/recognise.js';
 import {Family} from './transformers/family.js';
 
 /** A file that goes beside the weights. It is copied from `path`, or written from `text`. */
-export type ModelFile = {name: string; path: string; role?: string} | {name: string; text: string};
+export type AccompanyingFile = {name: string; path: string; role?: string} | {name: string; text: string};
 
 /** What was done to a model on its way, as keys of the JSON result. */
 export type ModelDetails = {
@@ -22,7 +22,7 @@ export type Model = {
 	tensors: Expression[];
 	config: Config | undefined;
 	/** The tokenizer and the like. config.json is not among them, since it is written from `config`. */
-	files: ModelFile[];
+	files: AccompanyingFile[];
 	warnings: string[];
 	details: ModelDetails;
 	/** The base model that an adapter was merged into. Its names are written, and it is guarded like any input. */

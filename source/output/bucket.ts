@@ -46,7 +46,7 @@ const copiesAtOnce = 8;
 export const withFewWorkers = (control: Control): Control => ({...control, jobs: Math.min(control.jobs, mostWorkers)});
 
 /** Clears up after a writer that was killed, and returns what to tell users. */
-export const recover = ({destination, shape}: BucketTarget): string[] =>
+export const recoverUploads = ({destination, shape}: BucketTarget): string[] =>
 	recoverBucket({url: destination, isFile: shape === 'file'});
 
 export function refuseOverwrite(destination: string): never {
@@ -56,7 +56,7 @@ export function refuseOverwrite(destination: string): never {
 }
 
 /** Refuses to write where something is. `ours` are objects that an earlier try at the same commit may have made. */
-export function requireVacant({destination, shape}: BucketTarget, names: string[], ours = new Set<string>()): void {
+export function assertDestinationEmpty({destination, shape}: BucketTarget, names: string[], ours = new Set<string>()): void {
 	requireWritableNames(names);
 	refresh(destination);
 	const filesIn = (url: string): string[] =>
@@ -115,9 +115,9 @@ async function transact(
 	const transaction = await beginInBucket({url: destination, isFile: shape === 'file'}, own, adopted);
 	return withTransaction(transaction, async () => {
 		// Another writer may have finished just before we got the lock, and anyone may write there during the job.
-		requireVacant(target, names, adoptedTargets);
+		assertDestinationEmpty(target, names, adoptedTargets);
 		await unlessAborted(write(join(transaction.path, outputDirectory)), target.signal);
-		requireVacant(target, names, adoptedTargets);
+		assertDestinationEmpty(target, names, adoptedTargets);
 		// In a job of several parts, the transaction's own files are the manifests, which are the markers.
 		await transaction.commit([...markerLast(others), ...markerLast(own)]);
 	});
@@ -130,7 +130,7 @@ export async function commitToBucket(
 	write: Write,
 	adopted: PendingUpload[] = [],
 ): Promise<string[]> {
-	return [...recover(target), ...await transact(target, sizesOf(outputs), write, adopted)];
+	return [...recoverUploads(target), ...await transact(target, sizesOf(outputs), write, adopted)];
 }
 
 /** Uploads the outputs of one part of a job. Nothing shows until `commitToBucket` adopts them. */
@@ -170,5 +170,5 @@ export async function copyIntoBucket(request: CopyRequest, control: Control): Pr
 		requireUnchanged(remote.map(({from}) => from));
 	};
 
-	return [...recover(request), ...await transact({...request, signal: control.signal}, sizes, write)];
+	return [...recoverUploads(request), ...await transact({...request, signal: control.signal}, sizes, write)];
 }

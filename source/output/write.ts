@@ -8,7 +8,7 @@ import {createStaging, recoverStagings} from '../storage/local/staging.js';
 import {isUrl, join} from '../storage/location.js';
 import {outputDirectory} from '../storage/transaction.js';
 import {grouped, listSome} from '../core/text.js';
-import {commitToBucket, recover, refuseOverwrite, requireVacant, withFewWorkers} from './bucket.js';
+import {commitToBucket, recoverUploads, refuseOverwrite, assertDestinationEmpty, withFewWorkers} from './bucket.js';
 import {withTransaction} from './clean-up.js';
 import {type Guards, memoryNeeded, requireDisk, requireMemory} from './headroom.js';
 import {inputPaths, requireApart, requireNoInputIn} from './overlap.js';
@@ -72,13 +72,13 @@ export function reviewConversion(job: Conversion, request: ReviewRequest): Revie
 	const inputs = inputPaths(job, request.sources);
 	requireApart(destination, inputs);
 	const {home, isAmongCheckpoints} = findStagingHome(destination, shape === 'files');
-	const recoverHere = (): string[] => isBucket ? recover({destination, shape}) : recoverStagings(home, destination);
+	const recoverHere = (): string[] => isBucket ? recoverUploads({destination, shape}) : recoverStagings(home, destination);
 	const recovered = dryRun ? [] : recoverHere();
 	const names = plan.outputs.map(output => output.name);
 	const memory = memoryNeeded(job, request.jobs, {usesBucket: isBucket || inputs.some(input => isUrl(input))});
 	try {
 		if (isBucket) {
-			requireVacant({destination, shape}, names);
+			assertDestinationEmpty({destination, shape}, names);
 		} else {
 			const placements = placementsOf(destination, {shape, names, overwrite, inputs});
 			const consulted = [request.config, request.adapterConfig, request.base].filter(path => path !== undefined);

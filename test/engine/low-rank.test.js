@@ -8,8 +8,10 @@ import {decodeHalf, roundToHalf} from '../helpers/floats.js';
 import {valuesOf} from '../helpers/safetensors.js';
 import {countingUp, storeWhole} from '../helpers/stored.js';
 import {makeTree} from '../helpers/tree.js';
-import {addLowRank, cast, setNorms} from '#source/core/expression.js';
-import {slice} from '#source/core/views.js';
+import {addLowRank} from '#source/engine/operations/add-low-rank.js';
+import {cast} from '#source/core/expression.js';
+import {setNorms} from '#source/engine/operations/set-norms.js';
+import {narrow} from '#source/core/views.js';
 import {copyOf, writingPlan} from '#source/engine/plan.js';
 
 const round = (dtype, value) => dtype === 'F32' ? Math.fround(value) : roundToHalf(dtype, Math.fround(value));
@@ -75,7 +77,7 @@ test('rows and columns get their norms from the whole matrix, even where only a 
 	const norms = shape.map((length, axis) => storeValues(home, `norms${axis}`, [length]));
 	const corners = norms
 		.map(({tensor}, axis) => setNorms(matrix.tensor, tensor, axis))
-		.map(scaled => slice(slice(scaled, 0, 1, 300), 1, 2, 499));
+		.map(scaled => narrow(narrow(scaled, 0, 1, 300), 1, 2, 499));
 	const results = await evaluate(home, corners);
 	for (const [axis, actual] of results.entries()) {
 		const lineOf = at => axis === 0 ? Math.floor(at / shape[1]) : at % shape[1];

@@ -11,7 +11,7 @@ import {countingUp, partOf, regionKinds, storeTensor, storeWhole} from '../helpe
 import {makeTree} from '../helpers/tree.js';
 import {volume, wholeBox} from '#source/core/box.js';
 import {isSameExpression, named} from '#source/core/expression.js';
-import {concat, pad, permute, reshape, select, slice, stack, transpose} from '#source/core/views.js';
+import {concat, pad, permute, reshape, select, narrow, stack, transpose} from '#source/core/views.js';
 import {copyOf, writingPlan} from '#source/engine/plan.js';
 import {schedule} from '#source/engine/schedule.js';
 import {describeFile} from '#source/storage/files.js';
@@ -26,7 +26,7 @@ const operations = [
 	({tensor, shape, at}, [a, b, c]) => {
 		const axis = a % shape.length;
 		const start = b % shape[axis];
-		const view = slice(tensor, axis, start, 1 + (c % (shape[axis] - start)));
+		const view = narrow(tensor, axis, start, 1 + (c % (shape[axis] - start)));
 		return modelled(view, point => at(point.with(axis, point[axis] + start)));
 	},
 	({tensor, shape, at}, [a, b]) => {
@@ -171,8 +171,8 @@ for (const kind of ['crc32', 'sha256', 'archive']) {
 test('a view that does not fit is refused with the tensor\'s name and shape', t => {
 	const tensor = {name: 'w', dtype: 'F32', shape: [4, 6]};
 	const misfits = [
-		() => slice(tensor, 0, 3, 2),
-		() => slice(tensor, 2, 0, 1),
+		() => narrow(tensor, 0, 3, 2),
+		() => narrow(tensor, 2, 0, 1),
 		() => select(tensor, 1, 6),
 		() => reshape(tensor, [5, -1]),
 		() => reshape(tensor, [-1, -1]),
@@ -189,7 +189,7 @@ test('a view that does not fit is refused with the tensor\'s name and shape', t 
 test('views are the same only if they do the same to the same bytes', t => {
 	const home = makeTree(t);
 	const [a, b] = ['a', 'b'].map(name => storeWhole(path.join(home, name), {shape: [4]}, countingUp([4])));
-	t.true(isSameExpression(slice(a, 0, 1, 2), slice(named(a, 'other'), 0, 1, 2)));
-	t.false(isSameExpression(slice(a, 0, 1, 2), slice(a, 0, 2, 2)));
+	t.true(isSameExpression(narrow(a, 0, 1, 2), narrow(named(a, 'other'), 0, 1, 2)));
+	t.false(isSameExpression(narrow(a, 0, 1, 2), narrow(a, 0, 2, 2)));
 	t.false(isSameExpression(a, b));
 });

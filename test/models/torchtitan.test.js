@@ -2,7 +2,7 @@ import test from 'ava';
 import {digested} from '../helpers/engine.js';
 import {blank, configOf, convert, nativeFixture, weightsOf} from '../helpers/native.js';
 import {named} from '#source/core/expression.js';
-import {reshape, slice} from '#source/core/views.js';
+import {reshape, narrow} from '#source/core/views.js';
 import {toTorchtitan} from '#source/models/pretraining/torchtitan/convert.js';
 import {openCheckpoint} from '#source/saves/open.js';
 
@@ -37,7 +37,7 @@ function withOtherValues({save}, name, donorName) {
 	const {weights} = openCheckpoint(save);
 	const {shape} = weights.find(tensor => tensor.name === name);
 	const donor = reshape(weights.find(tensor => tensor.name === donorName), [-1]);
-	const other = named(reshape(slice(donor, 0, 0, shape.reduce((a, b) => a * b)), shape), name);
+	const other = named(reshape(narrow(donor, 0, 0, shape.reduce((a, b) => a * b)), shape), name);
 	return weights.map(tensor => tensor.name === name ? other : tensor);
 }
 

@@ -1,7 +1,7 @@
 // The expected values are from the manuals of sbatch and squeue. test/slurm tries the same against a real Slurm.
 import test from 'ava';
 import {clustersIn, findReservedOption} from '#source/output/slurm/sbatch-options.js';
-import {hasEnded, hasMoved, isStuck} from '#source/output/slurm/states.js';
+import {hasJobEnded, hasMoved, isStuck} from '#source/output/slurm/states.js';
 
 test('an option that would break the jobs is found in every spelling that getopt accepts', t => {
 	const spellings = {
@@ -28,7 +28,7 @@ test('the clusters are read from either form of the option', t => {
 
 test('a job that another cluster has started has not ended', t => {
 	const entry = {state: 'REVOKED', reason: 'None'};
-	t.deepEqual([hasEnded(entry), isStuck(entry), hasMoved(entry)], [false, false, true]);
+	t.deepEqual([hasJobEnded(entry), isStuck(entry), hasMoved(entry)], [false, false, true]);
 });
 
 test('a job that Slurm holds after a failure is stuck, but one that its user holds is not', t => {

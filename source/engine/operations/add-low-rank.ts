@@ -1,15 +1,39 @@
-import {type Box, slice, volume, windows} from '../../core/box.js';
-import {widthOf} from '../../core/dtypes.js';
+import {type Box, sameNumbers, slice, volume, windows} from '../../core/box.js';
+import {type FloatDtype, isFloat, widthOf} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
-import type {Computed} from '../../core/expression.js';
-import {factorBoxes} from '../../core/inputs.js';
-import type {StepExpression, StepTensor} from '../steps.js';
+import {type Computed, type Expression, cast, headerOf, shapeMismatch} from '../../core/expression.js';
+import {formatShape} from '../../core/text.js';
+import type {StepExpression} from '../steps.js';
 import {dtypeCodeOf, kernels} from '../worker/kernels.js';
 import {withBuffer} from '../worker/memory.js';
 import {countNonFinite} from '../worker/scan.js';
-import type {ValueSource} from '../worker/values.js';
+import type {Operation, OperationNode, ValueSource} from './operation.js';
 
-type LowRankSum = Computed<StepTensor> & {operation: 'addLowRank'};
+type Settings = {
+	scale: number;
+	/** The update is rounded to this before it is added. */
+	updateDtype: FloatDtype;
+};
+type LowRankSum = OperationNode<Settings>;
+
+type LowRankUpdate = Settings & {
+	/** [..., rows, rank], which LoRA calls B. */
+	up: Expression;
+	/** [..., rank, columns], which LoRA calls A. */
+	down: Expression;
+};
+
+type Kernels = {
+	packPanels: (down: number, panels: number, rank: number, columns: number) => void;
+	// eslint-disable-next-line max-params -- WebAssembly takes only numbers.
+	addLowRank: (
+		dtype: number, updateDtype: number, weights: number, stride: number, rows: number, columns: number,
+		up: number, panels: number, rank: number, scale: number,
+	) => void;
+};
+
+// Each window reads `down` again, which costs about as much as updating 16 rows.
+const rowsPerWindow = 256;
 
 // The kernel's panels are this wide, and the last one is filled up.
 const panelColumns = 8;
@@ -17,8 +41,50 @@ const panelColumns = 8;
 // The most values of a factor in memory at once, whatever the rank.
 const mostFactorElements = 2 ** 18;
 
-/** Adds the low-rank update to a box of the weights, which lies at `pointer`. */
-export function addUpdate(source: ValueSource, sum: LowRankSum, box: Box, pointer: number): void {
+/** `weights + (up @ down) * scale`, computed in float32 and rounded to the weights' dtype. Leading axes are a batch. */
+export function addLowRank(weights: Expression, update: LowRankUpdate): Computed & Settings {
+	const {up, down, scale, updateDtype} = update;
+	const rank = up.shape.at(-1) ?? 0;
+	const fits = isFloat(weights.dtype) && weights.dtype !== 'F64' && weights.shape.length >= 2 && rank > 0
+		&& sameNumbers(up.shape, weights.shape.with(-1, rank))
+		&& sameNumbers(down.shape, weights.shape.with(-2, rank));
+	if (!fits) {
+		throw shapeMismatch(weights, `updated by a product of ${formatShape(up.shape)} and ${formatShape(down.shape)}`);
+	}
+
+	const inputs = [weights, cast(up, 'F32'), cast(down, 'F32')];
+	return {...headerOf(weights), operation: 'addLowRank', scale, updateDtype, inputs};
+}
+
+const operation: Operation<Settings> = {
+	inputBoxes({inputs}, box) {
+		const {up, down} = factorBoxes(box, inputs[1]!.shape.at(-1)!);
+		return [box, up, down];
+	},
+	cost: ({shape}) => ({isInPlace: true, blockElements: rowsPerWindow * shape.at(-1)!, largeInputs: 1}),
+	compute(sum, box, pointer, source) {
+		source.evaluate(sum.inputs[0]!, box, pointer);
+		// Only float16 has so narrow a range that a finite update can overflow it.
+		const countInfinite = (): number =>
+			sum.dtype === 'F16' ? countNonFinite({dtype: 'F16', pointer, count: volume(box.size)}).inf : 0;
+		const infiniteBefore = countInfinite();
+		addUpdate(source, sum, box, pointer);
+		return countInfinite() - infiniteBefore;
+	},
+};
+
+export default operation;
+
+/** The boxes of the two factors whose product is a box of a low-rank update. */
+function factorBoxes({start, size}: Box, rank: number): {up: Box; down: Box} {
+	return {
+		up: {start: start.with(-1, 0), size: size.with(-1, rank)},
+		down: {start: start.with(-2, 0), size: size.with(-2, rank)},
+	};
+}
+
+/** Adds the update to a box of the weights, which lies at `pointer`. */
+function addUpdate(source: ValueSource, sum: LowRankSum, box: Box, pointer: number): void {
 	const [, up, down] = sum.inputs as [StepExpression, StepExpression, StepExpression];
 	const rank = up.shape.at(-1)!;
 	const width = widthOf(sum.dtype);
@@ -36,7 +102,7 @@ export function addUpdate(source: ValueSource, sum: LowRankSum, box: Box, pointe
 				const count = Math.min(mostLength, columns - column);
 				withPanels(source, down, factorBoxes(slice(band, columnAxis, column, count), rank).down, panels => {
 					const weights = [bandPointer + (column * width), columns * width, bandRows, count] as const;
-					kernels.addLowRank(...dtypes, ...weights, upValues, panels, rank, sum.scale);
+					kernels<Kernels>().addLowRank(...dtypes, ...weights, upValues, panels, rank, sum.scale);
 				});
 			}
 		});
@@ -48,7 +114,7 @@ function withPanels(source: ValueSource, down: StepExpression, box: Box, use: (p
 	const [rank, columns] = box.size.slice(-2) as [number, number];
 	withBuffer(rank * (columns + panelColumns) * 4, panels => {
 		withFactor(source, down, box, values => {
-			kernels.packPanels(values, panels, rank, columns);
+			kernels<Kernels>().packPanels(values, panels, rank, columns);
 		});
 		use(panels);
 	});

@@ -1,19 +1,34 @@
-import {type Box, intersect, volume} from '../../core/box.js';
-import type {FloatDtype} from '../../core/dtypes.js';
+import {type Box, sameNumbers, volume} from '../../core/box.js';
+import {type FloatDtype, isFloat} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
-import {type Computed, isStored} from '../../core/expression.js';
-import {visitOperands} from '../../core/inputs.js';
-import type {StepExpression, StepTensor} from '../steps.js';
-import {type Floats, chunksOf, convert, skip, withDoubles} from '../worker/floats.js';
+import {type Computed, type Expression, headerOf, shapeMismatch} from '../../core/expression.js';
+import {formatShape} from '../../core/text.js';
+import type {StepExpression} from '../steps.js';
+import {type Floats, chunksOf, convertFloats, skip, withDoubles} from '../worker/floats.js';
 import {dtypeCodeOf, kernels} from '../worker/kernels.js';
 import {doublesAt, withBuffer} from '../worker/memory.js';
 import {countNonFinite} from '../worker/scan.js';
-import type {ValueSource} from '../worker/values.js';
+import type {Operation, OperationNode, ValueSource} from './operation.js';
 
-type Sum = Computed<StepTensor> & {operation: 'weightedSum'};
+type Settings = {weights?: number[]};
+type Sum = OperationNode<Settings>;
 
-/** Puts a box of a sum at `pointer`, and returns how many of its values overflowed. A NaN is refused. */
-export function sumInto(source: ValueSource, sum: Sum, box: Box, pointer: number): number {
+/** Without `weights` it is the plain mean as torch computes it: a sum in float32, then one division. */
+export function weightedSum(inputs: Expression[], options: Settings & {dtype: FloatDtype}): Computed & Settings {
+	const first = inputs[0]!;
+	const misfit = inputs.find(input => !isFloat(input.dtype) || !sameNumbers(input.shape, first.shape));
+	if (misfit) {
+		throw shapeMismatch(misfit, `averaged as floats of shape ${formatShape(first.shape)}`);
+	}
+
+	return {...headerOf(first), dtype: options.dtype, operation: 'weightedSum', weights: options.weights, inputs};
+}
+
+const operation: Operation<Settings> = {compute};
+export default operation;
+
+/** A NaN is refused. */
+function compute(sum: Sum, box: Box, pointer: number, source: ValueSource): number {
 	const result = {dtype: sum.dtype as FloatDtype, pointer, count: volume(box.size)};
 	if (sum.weights !== undefined || sum.dtype === 'F64') {
 		sumDoubles(source, sum, box, result);
@@ -51,15 +66,15 @@ function meanOfSingles(source: ValueSource, sum: Sum, box: Box, result: Floats):
 		forEachInput(source, sum, box, (values, index) => {
 			if (index === 0) {
 				// Start from the first input, not from zero: 0 + -0 loses the sign.
-				convert(values, {dtype: 'F32', pointer: sums}, count);
+				convertFloats(values, {dtype: 'F32', pointer: sums}, count);
 			} else if (values.dtype === 'F64') {
-				kernels.demote(values.pointer, values.pointer, count);
-				kernels.accumulate(dtypeCodeOf('F32'), values.pointer, sums, count);
+				kernels().demote(values.pointer, values.pointer, count);
+				kernels().accumulate(dtypeCodeOf('F32'), values.pointer, sums, count);
 			} else {
-				kernels.accumulate(dtypeCodeOf(values.dtype), values.pointer, sums, count);
+				kernels().accumulate(dtypeCodeOf(values.dtype), values.pointer, sums, count);
 			}
 		});
-		kernels.narrow(dtypeCodeOf(result.dtype), sums, result.pointer, count, sum.inputs.length);
+		kernels().narrow(dtypeCodeOf(result.dtype), sums, result.pointer, count, sum.inputs.length);
 	});
 }
 
@@ -71,11 +86,11 @@ function sumDoubles(source: ValueSource, sum: Sum, box: Box, result: Floats): vo
 			const weight = sum.weights?.[index] ?? (1 / sum.inputs.length);
 			for (const [done, length] of chunksOf(count)) {
 				withDoubles(skip(values, done), length, doubles => {
-					kernels.accumulateScaled(doubles, sums + (done * 8), length, weight, index === 0);
+					kernels().accumulateScaled(doubles, sums + (done * 8), length, weight, index === 0);
 				});
 			}
 		});
-		convert({dtype: 'F64', pointer: sums}, result, count);
+		convertFloats({dtype: 'F64', pointer: sums}, result, count);
 	});
 }
 
@@ -87,7 +102,7 @@ function countInfinitePlaces(source: ValueSource, sum: Sum, box: Box): number {
 		withDoubles(floats, count, doubles => {
 			const values = doublesAt(doubles, count);
 			if (values.includes(Number.NaN)) {
-				throw nanInInput(sum.inputs[input]!, box);
+				throw nanInInput(sum.inputs[input]!, source.filesOf(sum.inputs[input]!, box));
 			}
 
 			for (let index = 0; index < count; index++) {
@@ -98,18 +113,9 @@ function countInfinitePlaces(source: ValueSource, sum: Sum, box: Box): number {
 	return isInfinite.reduce((total, flag) => total + flag, 0);
 }
 
-function nanInInput(expression: StepExpression, window: Box): UserError {
-	const paths = new Set<string>();
-	visitOperands(expression, window, ({input, box}) => {
-		for (const piece of isStored(input) ? input.pieces : []) {
-			if (intersect(piece, box)) {
-				paths.add(piece.region.path);
-			}
-		}
-	});
-
-	const files = [...paths].slice(0, 4);
-	const fact = `${expression.name} holds a NaN in ${files.join(' or ')}.`;
+function nanInInput({name}: StepExpression, paths: string[]): UserError {
+	const files = paths.slice(0, 4);
+	const fact = `${name} holds a NaN in ${files.join(' or ')}.`;
 	const message = `${fact} A checkpoint with a NaN cannot be averaged.`;
-	return new UserError('nan-in-average', message, {tensor: expression.name, files});
+	return new UserError('nan-in-average', message, {tensor: name, files});
 }

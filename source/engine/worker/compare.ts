@@ -1,7 +1,7 @@
 import {Buffer} from 'node:buffer';
 import {type Dtype, isFloat, widthOf} from '../../core/dtypes.js';
 import type {Comparison} from '../steps.js';
-import {convert} from './floats.js';
+import {convertFloats} from './floats.js';
 import {kernels} from './kernels.js';
 import {bytesAt, doublesAt, withBuffer, zeroAfter} from './memory.js';
 import type {Values} from './scan.js';
@@ -54,7 +54,7 @@ function withNumbers<Result>(values: Values, use: (pointer: number) => Result): 
 	const {dtype, pointer, count} = values;
 	return withBuffer(count * 8, doubles => {
 		if (isFloat(dtype)) {
-			convert({dtype, pointer}, {dtype: 'F64', pointer: doubles}, count);
+			convertFloats({dtype, pointer}, {dtype: 'F64', pointer: doubles}, count);
 		} else {
 			const integers = new integerArrays[dtype]!(bytesOf(values).buffer, pointer, count);
 			doublesAt(doubles, count).set(Float64Array.from(integers, Number));
@@ -67,7 +67,7 @@ function withNumbers<Result>(values: Values, use: (pointer: number) => Result): 
 
 function difference(a: number, b: number, count: number): Omit<Comparison, 'isEqual'> {
 	return withBuffer(3 * 8, pointer => {
-		kernels.difference(a, b, count, pointer);
+		kernels().difference(a, b, count, pointer);
 		const results = doublesAt(pointer, 3);
 		return {squares: results[0]!, changeSquares: results[1]!, largestChange: results[2]!};
 	});

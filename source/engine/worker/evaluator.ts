@@ -1,23 +1,20 @@
 import {type Box, denseStrides, intersect, offsetOf, sameNumbers, volume} from '../../core/box.js';
-import {type FloatDtype, widthOf} from '../../core/dtypes.js';
-import {type Computed, type View, isStored, isView} from '../../core/expression.js';
-import {evaluatedBox} from '../../core/inputs.js';
-import {type Placement, isContiguous, placementsOf} from '../../core/placements.js';
+import {widthOf} from '../../core/dtypes.js';
+import {type View, isStored, isView} from '../../core/expression.js';
+import {type InputPlacement, isContiguous, inputPlacements} from '../../core/placements.js';
+import {evaluatedBox, inputsOf, operationOf} from '../operands.js';
+import type {ValueSource} from '../operations/operation.js';
 import type {StepExpression, StepTensor} from '../steps.js';
-import {convert} from './floats.js';
-import {addUpdate} from '../operations/add-low-rank.js';
-import {bytesAt, withBuffer, withoutOverrun} from './memory.js';
+import {withBuffer, withoutOverrun} from './memory.js';
 import type {Reader} from './reader.js';
-import {countNonFinite} from './scan.js';
-import {setNormsInto} from '../operations/set-norms.js';
 import {copyInMemory, stridedCopy} from './strided-copy.js';
-import {sumInto} from '../operations/weighted-sum.js';
 import {windowsOf} from './windows.js';
 
 /** Evaluates boxes of expressions in a worker's memory. */
-export class Evaluator {
+export class Evaluator implements ValueSource {
 	/** How many finite values casts and sums have turned into Inf. */
 	overflows = 0;
+	readonly windowsOf = windowsOf;
 	private readonly reader: Reader;
 
 	constructor(reader: Reader) {
@@ -32,7 +29,7 @@ export class Evaluator {
 		});
 	}
 
-	private evaluate(expression: StepExpression, box: Box, pointer: number): void {
+	evaluate(expression: StepExpression, box: Box, pointer: number): void {
 		if (isStored(expression)) {
 			this.reader.read(expression, box, pointer);
 			return;
@@ -45,13 +42,21 @@ export class Evaluator {
 			this.rearrange(expression, box, pointer);
 		} else {
 			withoutOverrun(pointer + (volume(box.size) * widthOf(expression.dtype)), () => {
-				this.compute(expression, box, pointer);
+				// The inputs add their own overflows meanwhile, which `+=` around the call would lose.
+				const overflows = operationOf(expression).compute(expression, box, pointer, this);
+				this.overflows += overflows;
 			});
 		}
 	}
 
+	filesOf(expression: StepExpression, box: Box): string[] {
+		const pieces = inputsOf(expression, box)
+			.flatMap(input => input.tensor.pieces.filter(piece => intersect(piece, input.box)));
+		return [...new Set(pieces.map(({region}) => region.path))];
+	}
+
 	private rearrange(view: View<StepTensor>, box: Box, pointer: number): void {
-		const placements = placementsOf(view, box);
+		const placements = inputPlacements(view, box);
 		// Otherwise whatever the buffer held before would be taken for the missing elements.
 		if (placements.reduce((sum, placement) => sum + volume(placement.box.size), 0) !== volume(box.size)) {
 			throw new Error(`The inputs of ${view.name} do not cover it.`);
@@ -67,7 +72,7 @@ export class Evaluator {
 	}
 
 	/** Evaluates `evaluated` a window at a time, and copies what lies within the placement's box to its place. */
-	private place({input, box, offset, strides}: Placement<StepTensor>, pointer: number, evaluated = box): void {
+	private place({input, box, offset, strides}: InputPlacement<StepTensor>, pointer: number, evaluated = box): void {
 		const width = widthOf(input.dtype);
 		const targetStrides = strides.map(stride => stride * width);
 		for (const window of windowsOf(input, evaluated)) {
@@ -82,51 +87,6 @@ export class Evaluator {
 				const source = values + offsetOf(part.start, window.start, windowStrides);
 				copyInMemory(stridedCopy(part.size, windowStrides, targetStrides, width), source, target);
 			});
-		}
-	}
-
-	private compute(computed: Computed<StepTensor>, box: Box, pointer: number): void {
-		const count = volume(box.size);
-		switch (computed.operation) {
-			case 'zeros': {
-				bytesAt(pointer, count * widthOf(computed.dtype)).fill(0);
-				break;
-			}
-
-			case 'cast': {
-				const input = computed.inputs[0]!;
-				this.withValues(input, box, values => {
-					const from = {dtype: input.dtype as FloatDtype, pointer: values, count};
-					const to = {dtype: computed.dtype as FloatDtype, pointer, count};
-					convert(from, to, count);
-					const canOverflow = widthOf(to.dtype) <= widthOf(from.dtype);
-					const infinite = canOverflow ? countNonFinite(to).inf : 0;
-					this.overflows += infinite === 0 ? 0 : infinite - countNonFinite(from).inf;
-				});
-				break;
-			}
-
-			case 'weightedSum': {
-				const overflows = sumInto(this, computed, box, pointer);
-				this.overflows += overflows;
-				break;
-			}
-
-			case 'addLowRank': {
-				this.evaluate(computed.inputs[0]!, box, pointer);
-				// Only float16 has so narrow a range that a finite update can overflow it.
-				const countInfinite = (): number =>
-					computed.dtype === 'F16' ? countNonFinite({dtype: 'F16', pointer, count}).inf : 0;
-				const infiniteBefore = countInfinite();
-				addUpdate(this, computed, box, pointer);
-				this.overflows += countInfinite() - infiniteBefore;
-				break;
-			}
-
-			case 'setNorms': {
-				setNormsInto(this, computed, box, pointer);
-				break;
-			}
 		}
 	}
 }

@@ -6,27 +6,27 @@ import {bytesAt, windowElements, withBuffer} from './memory.js';
 export type Floats = {dtype: FloatDtype; pointer: number};
 
 /** Converts `count` floats by way of float32, as torch does. */
-export function convert(from: Floats, to: Floats, count: number): void {
+export function convertFloats(from: Floats, to: Floats, count: number): void {
 	if (from.dtype === to.dtype) {
 		const bytes = count * widthOf(from.dtype);
 		bytesAt(to.pointer, bytes).set(bytesAt(from.pointer, bytes));
 	} else if (to.dtype === 'F32') {
 		if (from.dtype === 'F64') {
-			kernels.demote(from.pointer, to.pointer, count);
+			kernels().demote(from.pointer, to.pointer, count);
 		} else {
-			kernels.widen(dtypeCodeOf(from.dtype), from.pointer, to.pointer, count);
+			kernels().widen(dtypeCodeOf(from.dtype), from.pointer, to.pointer, count);
 		}
 	} else if (from.dtype === 'F32') {
 		if (to.dtype === 'F64') {
-			kernels.promote(from.pointer, to.pointer, count);
+			kernels().promote(from.pointer, to.pointer, count);
 		} else {
-			kernels.narrow(dtypeCodeOf(to.dtype), from.pointer, to.pointer, count, 1);
+			kernels().narrow(dtypeCodeOf(to.dtype), from.pointer, to.pointer, count, 1);
 		}
 	} else {
 		for (const [done, length] of chunksOf(count)) {
 			withBuffer(length * 4, pointer => {
-				convert(skip(from, done), {dtype: 'F32', pointer}, length);
-				convert({dtype: 'F32', pointer}, skip(to, done), length);
+				convertFloats(skip(from, done), {dtype: 'F32', pointer}, length);
+				convertFloats({dtype: 'F32', pointer}, skip(to, done), length);
 			});
 		}
 	}
@@ -35,7 +35,7 @@ export function convert(from: Floats, to: Floats, count: number): void {
 /** Lends `use` a copy of `count` floats as doubles. */
 export function withDoubles<Result>(from: Floats, count: number, use: (pointer: number) => Result): Result {
 	return withBuffer(count * 8, pointer => {
-		convert(from, {dtype: 'F64', pointer}, count);
+		convertFloats(from, {dtype: 'F64', pointer}, count);
 		return use(pointer);
 	});
 }

@@ -1,11 +1,11 @@
 import type {Dtype} from '../../core/dtypes.js';
-import {memory} from './memory.js';
+import {workerMemory} from './memory.js';
 import {kernelBytes} from '#kernel-bytes';
 
 /* eslint max-params: off -- WebAssembly takes only numbers. */
 
-/** The exports of kernels/. Pointers are byte offsets in the memory. */
-type Kernels = {
+/** The exports of kernels/ that belong to no single operation. Pointers are byte offsets in the memory. */
+type SharedKernels = {
 	widen: (dtype: number, from: number, to: number, count: number) => void;
 	accumulate: (dtype: number, from: number, sum: number, count: number) => void;
 	narrow: (dtype: number, from: number, to: number, count: number, divisor: number) => void;
@@ -24,13 +24,6 @@ type Kernels = {
 	transpose: (
 		from: number, fromStride: number, to: number, toStride: number, rows: number, columns: number, width: number,
 	) => void;
-	packPanels: (down: number, panels: number, rank: number, columns: number) => void;
-	addLowRank: (
-		dtype: number, updateDtype: number, weights: number, stride: number, rows: number, columns: number,
-		up: number, panels: number, rank: number, scale: number,
-	) => void;
-	sumLineSquares: (from: number, rows: number, columns: number, sums: number, axis: number) => void;
-	scaleLines: (matrix: number, rows: number, columns: number, factors: number, axis: number) => void;
 	fingerprint: (from: number, length: number, state: number) => void;
 };
 
@@ -39,6 +32,10 @@ const dtypeCodes: Partial<Record<Dtype, number>> = {F32: 0, BF16: 1, F16: 2};
 /** How the kernels name F32, BF16 or F16. */
 export const dtypeCodeOf = (dtype: Dtype): number => dtypeCodes[dtype]!;
 
-const module = new WebAssembly.Module(kernelBytes);
+let instance: WebAssembly.Instance | undefined;
 
-export const kernels = new WebAssembly.Instance(module, {env: {memory}}).exports as Kernels;
+/** They are compiled on first use, since the main thread imports the operations too and never computes. */
+export function kernels<Exports = SharedKernels>(): Exports {
+	instance ??= new WebAssembly.Instance(new WebAssembly.Module(kernelBytes), {env: {memory: workerMemory()}});
+	return instance.exports as Exports;
+}

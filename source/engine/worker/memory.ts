@@ -11,10 +11,15 @@ const pageBytes = 2 ** 16;
 /** A kernel may read and write this far past the end of its data, to finish a block of vectors. */
 const overrunBytes = 128;
 
-export const memory = new WebAssembly.Memory({initial: 256});
-
-let heap = memory.buffer;
+let memory: WebAssembly.Memory | undefined;
+let heap = new ArrayBuffer(0);
 let top = pageBytes;
+
+/** It is made on first use, since it reserves gigabytes of address space that only a worker needs. */
+export function workerMemory(): WebAssembly.Memory {
+	memory ??= new WebAssembly.Memory({initial: 256});
+	return memory;
+}
 
 /** Lends `use` a buffer of `bytes`, as a pointer. Typed arrays made before the call may be detached by it. */
 export function withBuffer<Result>(bytes: number, use: (pointer: number) => Result): Result {
@@ -22,8 +27,8 @@ export function withBuffer<Result>(bytes: number, use: (pointer: number) => Resu
 	top += (Math.ceil(bytes / overrunBytes) + 1) * overrunBytes;
 	try {
 		if (top > heap.byteLength) {
-			memory.grow(Math.ceil((top - heap.byteLength) / pageBytes));
-			heap = memory.buffer;
+			workerMemory().grow(Math.ceil(Math.max(0, top - workerMemory().buffer.byteLength) / pageBytes));
+			heap = workerMemory().buffer;
 		}
 
 		return use(pointer);

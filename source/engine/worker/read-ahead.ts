@@ -1,11 +1,10 @@
 // Tells a bucket what a batch of steps will read, so that it can fetch ahead. A wrong hint only costs time.
 import {type Box, intersect, offsetOf, span} from '../../core/box.js';
 import {widthOf} from '../../core/dtypes.js';
-import {isStored} from '../../core/expression.js';
-import {visitOperands} from '../../core/inputs.js';
-import {isUrl} from '../../storage/location.js';
+import {capabilitiesOf} from '../../storage/back-ends.js';
 import type {ExpectedRead} from '../../storage/storage.js';
-import {type Step, type StepExpression, type StepRegion, type StepTensor, expressionsOfStep} from '../steps.js';
+import {inputsOf} from '../operands.js';
+import {type Step, type StepRegion, type StepTensor, expressionsOfStep} from '../steps.js';
 
 type RegionRead = {region: StepRegion; read: ExpectedRead};
 
@@ -16,6 +15,8 @@ const zipDirectoryBytes = 2 ** 13;
 // The bucket notices by itself that a longer region is being read from start to end.
 const longestAnnouncedCheck = 2 ** 22;
 
+const isRemote = (path: string): boolean => capabilitiesOf(path).isRemote;
+
 /** The reads from buckets in a batch. Step `n` lasts from the moment `n` to `n + 1`. */
 export function expectedReadsOf(steps: Step[]): ExpectedRead[] {
 	const reads: ExpectedRead[] = [];
@@ -23,11 +24,12 @@ export function expectedReadsOf(steps: Step[]): ExpectedRead[] {
 	for (const [moment, step] of steps.entries()) {
 		if (step.kind === 'check') {
 			const {id, path, offset, length} = step.region;
-			if (isUrl(path) && !regionsRead.has(id) && length <= longestAnnouncedCheck) {
+			if (isRemote(path) && !regionsRead.has(id) && length <= longestAnnouncedCheck) {
 				reads.push({path, offset, length, from: moment, until: moment + 1});
 			}
 		} else if ('box' in step) {
-			for (const {tensor, box} of expressionsOfStep(step).flatMap(each => remoteOperands(each, step.box))) {
+			const inputs = expressionsOfStep(step).flatMap(each => inputsOf(each, step.box));
+			for (const {tensor, box} of inputs.filter(input => isRemote(input.tensor.pieces[0]?.region.path ?? ''))) {
 				for (const {region, read} of readsOfBox(tensor, box, moment)) {
 					regionsRead.add(region.id);
 					reads.push(read);
@@ -37,16 +39,6 @@ export function expectedReadsOf(steps: Step[]): ExpectedRead[] {
 	}
 
 	return reads;
-}
-
-function remoteOperands(expression: StepExpression, stepBox: Box): Array<{tensor: StepTensor; box: Box}> {
-	const operands: Array<{tensor: StepTensor; box: Box}> = [];
-	visitOperands(expression, stepBox, ({input, box}) => {
-		if (isStored(input) && isUrl(input.pieces[0]?.region.path ?? '')) {
-			operands.push({tensor: input, box});
-		}
-	});
-	return operands;
 }
 
 // A box is read from its first row to its last, so row shards follow each other and column shards overlap in time.

@@ -32,7 +32,7 @@ const fingerprintStateBytes = 128;
 export function fingerprintOf({dtype, pointer, count}: Values, previous: number): number {
 	zeroAfter(pointer, count * widthOf(dtype));
 	return withBuffer(fingerprintStateBytes, state => {
-		kernels.fingerprint(pointer, count * widthOf(dtype), state);
+		kernels().fingerprint(pointer, count * widthOf(dtype), state);
 		return crc32(bytesAt(state, fingerprintStateBytes), previous);
 	});
 }
@@ -47,8 +47,8 @@ export function scanInto(scan: Scan, {dtype, pointer, count}: Values, wantsSquar
 	zeroAfter(pointer, count * widthOf(dtype));
 	const patterns = smallFloats[dtype];
 	if (patterns) {
-		const inf = patterns.inf ? kernels.countBytes(pointer, count, ...patterns.inf) : 0;
-		scan.nan += kernels.countBytes(pointer, count, ...patterns.nonFinite) - inf;
+		const inf = patterns.inf ? kernels().countBytes(pointer, count, ...patterns.inf) : 0;
+		scan.nan += kernels().countBytes(pointer, count, ...patterns.nonFinite) - inf;
 		scan.inf += inf;
 	}
 
@@ -57,11 +57,11 @@ export function scanInto(scan: Scan, {dtype, pointer, count}: Values, wantsSquar
 	}
 
 	if (dtype !== 'F64') {
-		const largest = kernels.peak(dtypeCodeOf(dtype), pointer, count);
+		const largest = kernels().peak(dtypeCodeOf(dtype), pointer, count);
 		const squaresFitFloat32 = largest === 0 || (largest > 1e-12 && largest < 1e16);
 		if (wantsSquares ? squaresFitFloat32 : Number.isFinite(largest)) {
 			scan.largest = Math.max(scan.largest, largest);
-			scan.squares += wantsSquares ? kernels.squares(dtypeCodeOf(dtype), pointer, count) : 0;
+			scan.squares += wantsSquares ? kernels().squares(dtypeCodeOf(dtype), pointer, count) : 0;
 			return;
 		}
 	}

@@ -1,6 +1,6 @@
 import {parentPort, workerData} from 'node:worker_threads';
 import {FileError, UserError, reportOf} from '../../core/errors.js';
-import type {Failure, Reply, Step, WorkerSetup} from '../steps.js';
+import type {Failure, WorkerReply, Step, WorkerSetup} from '../steps.js';
 import {Executor} from './executor.js';
 import type {OpenArchive} from './reader.js';
 
@@ -8,7 +8,7 @@ import type {OpenArchive} from './reader.js';
 export function serve(openArchive: OpenArchive): void {
 	const executor = new Executor(workerData as WorkerSetup, openArchive);
 	parentPort!.on('message', (steps: Step[]) => {
-		let reply: Reply;
+		let reply: WorkerReply;
 		try {
 			reply = {findings: executor.runBatch(steps)};
 		} catch (error) {

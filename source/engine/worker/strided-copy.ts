@@ -37,7 +37,7 @@ export function copyInMemory({axes, runBytes}: StridedCopy, from: number, to: nu
 	const columns = long.find(axis => axis.stride === runBytes);
 	if (rows && columns && (runBytes === 2 || runBytes === 4)) {
 		repeat(axes.filter(axis => axis !== rows && axis !== columns), from, to, (source, target) => {
-			kernels.transpose(source, rows.stride, target, columns.targetStride, rows.length, columns.length, runBytes);
+			kernels().transpose(source, rows.stride, target, columns.targetStride, rows.length, columns.length, runBytes);
 		});
 		return;
 	}
@@ -47,7 +47,7 @@ export function copyInMemory({axes, runBytes}: StridedCopy, from: number, to: nu
 	const strides = [outer.stride, inner.stride] as const;
 	const targetStrides = [outer.targetStride, inner.targetStride] as const;
 	repeat(axes.filter(axis => !longest.has(axis)), from, to, (source, target) => {
-		kernels.copyGrid(source, ...strides, target, ...targetStrides, outer.length, inner.length, runBytes);
+		kernels().copyGrid(source, ...strides, target, ...targetStrides, outer.length, inner.length, runBytes);
 	});
 }
 

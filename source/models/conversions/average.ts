@@ -1,9 +1,10 @@
 import {sameNumbers} from '../../core/box.js';
 import {type FloatDtype, isFloat, torchNames} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
-import {type Expression, weightedSum} from '../../core/expression.js';
+import type {Expression} from '../../core/expression.js';
 import {listSome} from '../../core/text.js';
 import type {Control} from '../../engine/control.js';
+import {weightedSum} from '../../engine/operations/weighted-sum.js';
 import {type Output, textOutput} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {describeHeader} from '../../formats/reading/tensor-set.js';

@@ -10,7 +10,7 @@ import {grouped, listSome} from '../../core/text.js';
 import {carriedRecord, takeInventory} from '../../saves/inventory.js';
 import {locateCheckpoint, openCheckpoint, requireConvertible, requireSound} from '../../saves/open.js';
 import {configAndTokenizerOf} from '../model-files.js';
-import {warningsOf} from '../examine/checkpoint-facts.js';
+import {checkpointWarnings} from '../examine/checkpoint-facts.js';
 import type {Conversion} from './conversion.js';
 import {inDirectory, reshardSideFiles} from './reshard-side-files.js';
 
@@ -179,7 +179,7 @@ function conversionOf(
 	// The source may be deleted after a full reshard, so even the replicas that are not read are checked.
 	const checkedWhole = verify && !dropOptimizer ? inputs.map(input => input.fileTable) : [];
 	const warnings = [
-		...inputs.flatMap(input => [...input.warnings, ...warningsOf(input)]),
+		...inputs.flatMap(input => [...input.warnings, ...checkpointWarnings(input)]),
 		...parts.flatMap(part => part.warnings),
 	];
 	// Where parts give the same detail, such as the mesh, the first one's is kept.

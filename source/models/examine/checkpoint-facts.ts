@@ -7,7 +7,7 @@ import {readConfig} from '../../formats/hf/config.js';
 import {modelWarnings} from '../weight-warnings.js';
 
 /** What is odd about a checkpoint's weights, given its config. */
-export function warningsOf({weights, sideFiles, problems, unconvertible}: OpenCheckpoint): string[] {
+export function checkpointWarnings({weights, sideFiles, problems, unconvertible}: OpenCheckpoint): string[] {
 	const limit = `Not all of its values can be scanned or converted: ${unconvertible}.`;
 	const limits = unconvertible === undefined ? [] : [limit];
 	try {
@@ -22,6 +22,6 @@ export function warningsOf({weights, sideFiles, problems, unconvertible}: OpenCh
 }
 
 /** The directory that the names of a checkpoint's files are relative to. */
-export function baseOf({root, path}: Pick<OpenCheckpoint, 'root' | 'path'>): string {
+export function baseDirectoryOf({root, path}: Pick<OpenCheckpoint, 'root' | 'path'>): string {
 	return root ?? (isDirectory(path) ? path : dirname(path));
 }

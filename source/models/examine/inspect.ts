@@ -10,7 +10,7 @@ import {familyOf} from '../../formats/hf/config.js';
 import {relative} from '../../storage/location.js';
 import {type AdapterSummary, describeAdapter} from '../lora/describe.js';
 import {type PretrainingFramework, frameworkOf} from '../pretraining/recognise.js';
-import {baseOf, warningsOf} from './checkpoint-facts.js';
+import {baseDirectoryOf, checkpointWarnings} from './checkpoint-facts.js';
 
 export type ListedWeights = Record<string, {dtype: string; shape: number[]; sha256?: string}>;
 
@@ -47,8 +47,8 @@ export async function describeCheckpoint(checkpoint: OpenCheckpoint): Promise<De
 	const isKnownEmpty = format !== 'energon' && checkpoint.unconvertible === undefined && problems.length === 0;
 	const areWeightsKnown = weights.length > 0 || isKnownEmpty;
 	const trainer = frameworkOf(checkpoint);
-	const base = baseOf(checkpoint);
-	const warnings = [...checkpoint.warnings, ...warningsOf(checkpoint)];
+	const base = baseDirectoryOf(checkpoint);
+	const warnings = [...checkpoint.warnings, ...checkpointWarnings(checkpoint)];
 	const {export_family: _, ...details} = checkpoint.details;
 	return {
 		format,

@@ -4,13 +4,13 @@ import {listSome} from '../../core/text.js';
 import {relative} from '../../storage/location.js';
 import type {Control} from '../../engine/control.js';
 import {type Plan, readingPlan} from '../../engine/plan.js';
-import {type RunOptions, runPlan} from '../../engine/run.js';
+import {type RunPlanOptions, runPlan} from '../../engine/run.js';
 import {partsNeededLikeSiblings, signsOfPartialCopy} from '../../saves/half-copied.js';
 import {parseSaveName} from '../../saves/names.js';
 import {neighboursOf} from '../../saves/neighbours.js';
 import {locateCheckpoint} from '../../saves/open.js';
 import {type OpenSave, openSave, withFolders} from '../../saves/save.js';
-import {baseOf, warningsOf} from './checkpoint-facts.js';
+import {baseDirectoryOf, checkpointWarnings} from './checkpoint-facts.js';
 import {Findings, type TensorStatistics} from './findings.js';
 
 export type Verdict = {
@@ -39,7 +39,7 @@ export type VerifyOptions = {
 	manifest?: string;
 	quick?: boolean;
 	/** Does the reading, if that is not to happen in this process. */
-	run?: (plan: Plan, control: Control, options: RunOptions) => Promise<void>;
+	run?: (plan: Plan, control: Control, options: RunPlanOptions) => Promise<void>;
 };
 
 // A trainer's output directory may hold any number of logs beside its model.
@@ -65,7 +65,7 @@ export async function verifyCheckpoint(source: string, options: VerifyOptions, c
 
 	const save = withNeighbours(opened);
 	const {main, others} = save;
-	const warnings = [...main.warnings, ...warningsOf({...main, problems: save.problems}), ...save.warnings];
+	const warnings = [...main.warnings, ...checkpointWarnings({...main, problems: save.problems}), ...save.warnings];
 	if (quick || save.problems.length > 0) {
 		return {...verdictOf(main.path, save.problems, save), warnings};
 	}
@@ -123,7 +123,7 @@ function withNeighbours(save: OpenSave): OpenSave & {warnings: string[]} {
 }
 
 function verdictOf(path: string, problems: Problem[], save?: OpenSave): Verdict {
-	const base = baseOf(save?.main ?? {path});
+	const base = baseDirectoryOf(save?.main ?? {path});
 	const ranks = new Map(save?.main.fileTable.files.map(file => [file.path, file.rank]));
 	const sorted = worstFirst(problems);
 	return {

@@ -1,6 +1,6 @@
 import {UserError} from '../../core/errors.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
-import {type Settings, requireLora} from './settings.js';
+import {type LoraSettings, requireLora} from './settings.js';
 import {type AdapterTensors, adapterNamesOf, isLoraTensor, sortAdapterTensors} from './tensors.js';
 import {isDirectory, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
@@ -8,9 +8,9 @@ import {listSome} from '../../core/text.js';
 import {requireConvertible} from '../../saves/open.js';
 import {stripPrefix} from '../mapping/prefix.js';
 import type {LoraOptions} from './options.js';
-import {findSettingsFile, givenSettingsFile, readSettings, verlRecordName} from './settings-file.js';
+import {findSettingsFile, givenSettingsFile, readLoraSettings, verlRecordName} from './settings-file.js';
 
-export type Adapter = {checkpoint: OpenCheckpoint; tensors: AdapterTensors; settings: Settings; warnings: string[]};
+export type Adapter = {checkpoint: OpenCheckpoint; tensors: AdapterTensors; settings: LoraSettings; warnings: string[]};
 
 /** A checkpoint's adapter with its settings, in which alpha is always known. */
 export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions & {stripPrefix?: string}): Adapter {
@@ -21,7 +21,7 @@ export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions & {
 	const name = options.adapter ?? names[0];
 	const {adapterConfig: given} = options;
 	const file = given === undefined ? findSettingsFile(path, name) : givenSettingsFile(given);
-	const recorded = file === undefined ? {unknown: []} : readSettings(file);
+	const recorded = file === undefined ? {unknown: []} : readLoraSettings(file);
 	requireLora(recorded);
 	if (!weights.some(weight => isLoraTensor(weight))) {
 		throw notAnAdapter(path);
@@ -45,7 +45,7 @@ export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions & {
 	return {checkpoint, tensors, settings, warnings: [...model.warnings, ...warnings]};
 }
 
-function withAlpha(recorded: Settings, path: string, given?: number): Pick<Adapter, 'settings' | 'warnings'> {
+function withAlpha(recorded: LoraSettings, path: string, given?: number): Pick<Adapter, 'settings' | 'warnings'> {
 	const stated = recorded.lora_alpha ?? undefined;
 	const alpha = given ?? stated;
 	if (alpha === undefined) {
@@ -67,7 +67,7 @@ function withAlpha(recorded: Settings, path: string, given?: number): Pick<Adapt
 	return {settings: {...recorded, lora_alpha: alpha}, warnings};
 }
 
-export const hasPeftConfig = ({path}: Settings): boolean => path !== undefined && basename(path) !== verlRecordName;
+export const hasPeftConfig = ({path}: LoraSettings): boolean => path !== undefined && basename(path) !== verlRecordName;
 
 function notAnAdapter(path: string): UserError {
 	const file = isDirectory(path) ? namesIn(path).find(name => name.startsWith('adapter_model.')) : undefined;

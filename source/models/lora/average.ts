@@ -1,6 +1,6 @@
 import {UserError} from '../../core/errors.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
-import {type Settings, scaleOf, statedRank} from './settings.js';
+import {type LoraSettings, scaleOf, statedRank} from './settings.js';
 import {adapterNamesOf, isLoraTensor} from './tensors.js';
 import {settingsAt} from './describe.js';
 import type {LoraOptions} from './options.js';
@@ -33,7 +33,7 @@ export function adapterAverageWarnings(checkpoints: OpenCheckpoint[], options: L
 	return warnings;
 }
 
-function requireSameScale(first: Settings, other: Settings, keys: string[]): void {
+function requireSameScale(first: LoraSettings, other: LoraSettings, keys: string[]): void {
 	for (const key of keys) {
 		const [a, b] = [first, other].map(settings => scaleOf(settings, key, statedRank(settings, key) ?? 1));
 		if (a !== b && a !== undefined && b !== undefined) {

@@ -1,12 +1,12 @@
 // What inspect, the list and the details say about an adapter. A damaged one is described as far as it can be.
 import {UserError} from '../../core/errors.js';
 import type {Checkpoint} from '../../core/checkpoint.js';
-import type {Settings} from './settings.js';
+import type {LoraSettings} from './settings.js';
 import {
 	type AdapterTensors, adapterNamesOf, holdsBase, isLoraTensor, lastPartOf, sortAdapterTensors,
 } from './tensors.js';
 import {listSome} from '../../core/text.js';
-import {findSettingsFile, readSettings} from './settings-file.js';
+import {findSettingsFile, readLoraSettings} from './settings-file.js';
 
 /** It is printed as JSON as it is. */
 export type AdapterSummary = {
@@ -21,7 +21,7 @@ export type AdapterSummary = {
 	variants: Array<'dora' | 'rslora'>;
 };
 
-export function summaryOf(tensors: AdapterTensors | undefined, settings: Settings | undefined): AdapterSummary {
+export function summaryOf(tensors: AdapterTensors | undefined, settings: LoraSettings | undefined): AdapterSummary {
 	const layers = tensors?.layers ?? [];
 	const modules = settings?.target_modules ?? [];
 	// A single string is a regular expression.
@@ -68,10 +68,10 @@ export function formatAdapter({rank, alpha, targets, base, variants}: AdapterSum
 	return base === null ? withTargets : `${withTargets}; base ${base}`;
 }
 
-export function settingsAt(path: string, adapter?: string): Settings | undefined {
+export function settingsAt(path: string, adapter?: string): LoraSettings | undefined {
 	return unlessRefused(() => {
 		const file = findSettingsFile(path, adapter);
-		return file === undefined ? undefined : readSettings(file);
+		return file === undefined ? undefined : readLoraSettings(file);
 	});
 }
 

@@ -2,15 +2,15 @@
 import {UserError} from '../../core/errors.js';
 import {type Expression, named} from '../../core/expression.js';
 import {groupBy} from '../../core/collections.js';
-import type {Settings} from './settings.js';
+import type {LoraSettings} from './settings.js';
 import {StateDict} from './merge/state-dict.js';
 import {findTargets} from './merge/targets.js';
-import {type AdapterTensors, type Layer, holdsBase, isInLayer, lastPartOf, moduleOf, peftPrefix} from './tensors.js';
+import {type AdapterTensors, type LoraLayer, holdsBase, isInLayer, lastPartOf, moduleOf, peftPrefix} from './tensors.js';
 
 const isVocabularyModule = (module: string): boolean => /^(?:embed_tokens|lm_head)$/.test(lastPartOf(module));
 
 /** The tensors of adapter_model.safetensors. `resizedRows` is the vocabulary's size, if it is not the base's. */
-export function adapterFileTensors(adapter: AdapterTensors, settings: Settings, resizedRows?: number): Expression[] {
+export function adapterFileTensors(adapter: AdapterTensors, settings: LoraSettings, resizedRows?: number): Expression[] {
 	const {layers, copies, tokenRows, weights} = adapter;
 	const adapted = new Set(layers.map(({module}) => module));
 	const copied = new Set(copies.map(({tensor}) => tensor.name));
@@ -42,7 +42,7 @@ export function adapterFileTensors(adapter: AdapterTensors, settings: Settings, 
 	].map(tensor => named(tensor, peftPrefix + tensor.name));
 }
 
-function layerTensors({module, depth, isEmbedding, down, up, bias, magnitude}: Layer): Expression[] {
+function layerTensors({module, depth, isEmbedding, down, up, bias, magnitude}: LoraLayer): Expression[] {
 	const parts = isEmbedding
 		? {lora_embedding_A: down, lora_embedding_B: up, lora_magnitude_vector: magnitude}
 		: {'lora_A.weight': down, 'lora_B.weight': up, 'lora_B.bias': bias, lora_magnitude_vector: magnitude};
@@ -53,7 +53,7 @@ function layerTensors({module, depth, isEmbedding, down, up, bias, magnitude}: L
 /** An adapter_config.json for a state that was saved without one, from what its tensors show. */
 export function derivedConfig(
 	adapter: AdapterTensors,
-	settings: Settings,
+	settings: LoraSettings,
 	modelType: string | undefined,
 ): Record<string, unknown> {
 	const {layers, copies, tokenRows, weights} = adapter;
@@ -94,7 +94,7 @@ export function derivedConfig(
 	};
 }
 
-const isOnExperts = ({module, depth}: Layer): boolean => depth > 0 || lastPartOf(module) === 'experts';
+const isOnExperts = ({module, depth}: LoraLayer): boolean => depth > 0 || lastPartOf(module) === 'experts';
 
 // `q_proj` stands for every module of that name, so it will do only if the base shows that all of them are adapted.
 function shortestNames(modules: string[], adapter: AdapterTensors): string[] {

@@ -1,7 +1,7 @@
 // Where an adapter's settings are recorded.
 import {UserError} from '../../core/errors.js';
 import {readJson} from '../../formats/codecs/json.js';
-import {type Settings, parseSettings} from './settings.js';
+import {type LoraSettings, parseSettings} from './settings.js';
 import {isDirectory, isFile} from '../../storage/files.js';
 import {dirname, join} from '../../storage/location.js';
 import {enclosingSave} from '../../saves/names.js';
@@ -10,7 +10,7 @@ import {adapterConfigName} from '../writers/libraries.js';
 /** What verl records: only the rank, the task and alpha as a whole number. */
 export const verlRecordName = 'lora_train_meta.json';
 
-export const readSettings = (file: string): Settings => parseSettings(readJson(file), file);
+export const readLoraSettings = (file: string): LoraSettings => parseSettings(readJson(file), file);
 
 /** The fullest record of the adapter in the checkpoint at `path`. `adapter` is its name in a state dict. */
 export function findSettingsFile(path: string, adapter = 'default'): string | undefined {

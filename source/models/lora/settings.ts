@@ -31,7 +31,7 @@ const schema = v.object({
 });
 
 /** PEFT's own keys. A state dict with no config has none of them. */
-export type Settings = v.InferOutput<typeof schema> & {
+export type LoraSettings = v.InferOutput<typeof schema> & {
 	/** The file that they came from. */
 	path?: string;
 	/** The options that are set, and that ckptop does not know to be harmless. */
@@ -57,7 +57,7 @@ const harmless = new Set([
 	'runtime_config',
 ]);
 
-export function parseSettings(json: unknown, path: string): Settings {
+export function parseSettings(json: unknown, path: string): LoraSettings {
 	const settings = conform(schema, json, path);
 	const unknown = Object.entries(json as Record<string, unknown>)
 		.filter(([key, value]) => !Object.hasOwn(schema.entries, key) && !harmless.has(key) && isSet(value))
@@ -71,7 +71,7 @@ function isSet(value: unknown): boolean {
 	return value !== null && value !== false && !isEmpty;
 }
 
-export function requireLora({peft_type: type, path}: Settings): void {
+export function requireLora({peft_type: type, path}: LoraSettings): void {
 	if ((type ?? 'LORA') !== 'LORA') {
 		const message = `${path} has the peft_type ${type}. ckptop knows only LORA; use peft itself for this adapter.`;
 		throw new UserError('unsupported-adapter', message, {path, peft_type: type});
@@ -82,7 +82,7 @@ const startsThatKeepTheBase = /^(?:gaussian|eva|orthogonal|mica|nora)$/i;
 const startsThatChangeTheBase = /^(?:pissa|olora|corda|astra|loftq|lora_ga)/i;
 
 /** `holdsBase` says that the base's weights are the ones in the training state, and so have any change in them. */
-export function requireMergeable(settings: Settings, holdsBase: boolean): void {
+export function requireMergeable(settings: LoraSettings, holdsBase: boolean): void {
 	const {path, unknown, init_lora_weights: start} = settings;
 	const refuse = (setting: string, reason: string): never => {
 		throw new UserError('unsupported-setting', `${path} ${reason}`, {path, setting});
@@ -108,18 +108,18 @@ export function requireMergeable(settings: Settings, holdsBase: boolean): void {
 }
 
 /** The rank that the config gives a module, or a parameter of `target_parameters`. */
-export function statedRank(settings: Settings, key: string): number | undefined {
+export function statedRank(settings: LoraSettings, key: string): number | undefined {
 	return byPattern(settings, 'rank_pattern', key) ?? settings.r ?? undefined;
 }
 
 /** What the product of a layer's factors is multiplied by. Undefined if alpha is unknown. */
-export function scaleOf(settings: Settings, key: string, rank: number): number | undefined {
+export function scaleOf(settings: LoraSettings, key: string, rank: number): number | undefined {
 	const alpha = byPattern(settings, 'alpha_pattern', key) ?? settings.lora_alpha ?? undefined;
 	return alpha === undefined ? undefined : Math.fround(alpha / (settings.use_rslora ? Math.sqrt(rank) : rank));
 }
 
 // As in peft, the first pattern that matches the end of the name wins.
-function byPattern(settings: Settings, setting: 'rank_pattern' | 'alpha_pattern', key: string): number | undefined {
+function byPattern(settings: LoraSettings, setting: 'rank_pattern' | 'alpha_pattern', key: string): number | undefined {
 	for (const [pattern, value] of settings[setting] ?? []) {
 		if (compile(pattern, settings.path, setting).test(key)) {
 			return value;
@@ -141,6 +141,6 @@ function compile(pattern: string, path: string | undefined, setting: string): Re
 }
 
 /** Whether a list such as `target_parameters` names this module or parameter, in full or by its last parts. */
-export function isListed(list: Iterable<string> | null | undefined, name: string): boolean {
+export function matchesModule(list: Iterable<string> | null | undefined, name: string): boolean {
 	return [...list ?? []].some(entry => name === entry || name.endsWith(`.${entry}`));
 }

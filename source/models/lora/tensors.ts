@@ -8,7 +8,7 @@ import {listSome} from '../../core/text.js';
 export const peftPrefix = 'base_model.model.';
 
 /** The adapter's tensors for one layer. They keep their stored names, so that messages can quote them. */
-export type Layer = {
+export type LoraLayer = {
 	/** The module's name in the model, such as `model.layers.0.self_attn.q_proj`. */
 	module: string;
 	/** How many other adapter layers wrap this one. A module gets one for each parameter in `target_parameters`. */
@@ -26,7 +26,7 @@ export type Layer = {
 export type AdapterTensors = {
 	/** The adapter's name. It is in the keys of a state dict, and not in those of an adapter's own file. */
 	name: string | undefined;
-	layers: Layer[];
+	layers: LoraLayer[];
 	/** The trained copies of `modules_to_save`, under the model's names, each with the name of its module. */
 	copies: Array<{module: string; tensor: Expression}>;
 	/** The trained rows of `trainable_token_indices`, by module. */
@@ -159,7 +159,7 @@ function modelName(name: string, path: string): string {
 	return name.replaceAll(/\.(?:base_layer|original_module|token_adapter)(?=\.)/g, '');
 }
 
-function completeLayer(layerPath: string, parts: Partial<Record<Part, Expression>>, path: string): Layer {
+function completeLayer(layerPath: string, parts: Partial<Record<Part, Expression>>, path: string): LoraLayer {
 	const {down, up, bias, magnitude} = parts;
 	if (!down || !up) {
 		const present = (down ?? up ?? bias ?? magnitude)!.name;

@@ -16,9 +16,9 @@ import {namesOf, sampleOf} from '../transformers/names.js';
 import {modelWarnings, shortfalls} from '../weight-warnings.js';
 import {type WriterName, writers} from '../writers/index.js';
 import type {Writer} from '../writers/writer.js';
-import {type Input, chooseNaming, defaultNaming} from './naming.js';
+import {type ModelInput, chooseNaming, defaultNaming} from './naming.js';
 import {asRaw, asStateDict} from './own-names.js';
-import {stripPrefix, unwrap} from './prefix.js';
+import {stripPrefix, stripWrapper} from './prefix.js';
 import {beginSaving, finishSaving} from './saved-form.js';
 import {findBrokenTies} from './ties.js';
 
@@ -49,7 +49,7 @@ export async function mapInputs(
 	if (wanted === 'source' || wanted === 'state-dict') {
 		return Promise.all(models.map(async model => {
 			const findsPrefix = wanted === 'state-dict' && prefix === undefined;
-			const stripped = findsPrefix ? await unwrap(model, {onlyIfNeeded: true}) : stripPrefix(model, prefix);
+			const stripped = findsPrefix ? await stripWrapper(model, {onlyIfNeeded: true}) : stripPrefix(model, prefix);
 			return options.raw ? asRaw(stripped.model) : asStateDict(stripped.model);
 		}));
 	}
@@ -72,7 +72,7 @@ async function openInputs(
 	checkpoints: OpenCheckpoint[],
 	options: InputOptions,
 	areEqual: EqualityTest,
-): Promise<Input[]> {
+): Promise<ModelInput[]> {
 	const adapted = await applyAdapters(checkpoints, options, areEqual);
 	const inputs = checkpoints.map((checkpoint, index) => adapted
 		? {checkpoint, model: adapted[index]!, isFromFiles: false, isSavedModel: false}
@@ -86,7 +86,7 @@ async function openInputs(
 	});
 }
 
-function openInput(checkpoint: OpenCheckpoint, options: InputOptions): Input {
+function openInput(checkpoint: OpenCheckpoint, options: InputOptions): ModelInput {
 	const {weights, format, fileTable} = requireConvertible(checkpoint);
 	const {config, files} = readModelFiles(checkpoint, options.config);
 	const warnings = [...checkpoint.warnings, ...modelWarnings(weights, undefined)];
@@ -116,7 +116,7 @@ function checkInferredShapes({hasInferredShapes, path}: OpenCheckpoint, {tensors
 	return typeof config?.values['vocab_size'] === 'number' ? [] : [doubt];
 }
 
-async function withoutTrainerNames(input: Input, options: PretrainingOptions): Promise<Input> {
+async function withoutTrainerNames(input: ModelInput, options: PretrainingOptions): Promise<ModelInput> {
 	if (await hasLookalikeNames(input.model)) {
 		return input;
 	}

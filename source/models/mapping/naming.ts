@@ -10,7 +10,7 @@ import {isDirectory, namesIn, realPath} from '../../storage/files.js';
 import {dirname, join} from '../../storage/location.js';
 import {openCheckpoint} from '../../saves/open.js';
 
-export type Input = {
+export type ModelInput = {
 	checkpoint: OpenCheckpoint;
 	model: Model;
 	/** Whether its names are on-disk ones, in a family where the names alone do not show that. */
@@ -26,7 +26,7 @@ export const defaultNaming: ChosenNaming = {naming: {kind: 'default'}, warnings:
 const baseNaming = (names: string[]): ChosenNaming => ({naming: {kind: 'base', names}, warnings: []});
 
 /** `configSource` is what --config names. */
-export function chooseNaming(inputs: Input[], configSource: string | undefined): ChosenNaming {
+export function chooseNaming(inputs: ModelInput[], configSource: string | undefined): ChosenNaming {
 	const mergedInto = inputs[0]!.model.base;
 	if (mergedInto) {
 		return baseNaming(namesOf(mergedInto.weights));

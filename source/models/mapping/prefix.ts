@@ -34,7 +34,7 @@ export function stripPrefix<Kind extends Weights>(model: Kind, given = ''): Stri
 }
 
 /** Finds the prefix by the names that the config's class loads. With `onlyIfNeeded`, names that load at all stay. */
-export async function unwrap(model: Model, {onlyIfNeeded}: {onlyIfNeeded: boolean}): Promise<Stripped> {
+export async function stripWrapper(model: Model, {onlyIfNeeded}: {onlyIfNeeded: boolean}): Promise<Stripped> {
 	if (hasAdapterTensors(model.tensors)) {
 		return stripPrefix(model);
 	}

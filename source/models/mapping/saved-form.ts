@@ -12,9 +12,9 @@ import {type TensorConversion, tensorsOf} from '../transformers/convert.js';
 import {type Identity, identifyFamily} from '../transformers/index.js';
 import {namesOf} from '../transformers/names.js';
 import {type Naming, type Saving, planSaving, withoutRules} from '../transformers/saving.js';
-import {findLoneCopies} from '../transformers/ties.js';
+import {findTiesWithoutOriginal} from '../transformers/ties.js';
 import {hasAdapterTensors, shortfalls} from '../weight-warnings.js';
-import {type Stripped, stripPrefix, unwrap} from './prefix.js';
+import {type Stripped, stripPrefix, stripWrapper} from './prefix.js';
 import {type Dropped, type MappingReport, reportMapping} from './report.js';
 import {type TiedPair, guessTies} from './ties.js';
 
@@ -31,7 +31,7 @@ export type PendingModel = Stripped & {
 export async function beginSaving(input: Model, request: SavingRequest): Promise<PendingModel> {
 	const {naming, isFromFiles} = request;
 	const stripped = request.stripPrefix === undefined
-		? await unwrap(input, {onlyIfNeeded: naming.kind === 'source'})
+		? await stripWrapper(input, {onlyIfNeeded: naming.kind === 'source'})
 		: stripPrefix(input, request.stripPrefix);
 	const {tensors, config} = stripped.model;
 	// With adapters in it, a state dict is PEFT's and not transformers'.
@@ -104,7 +104,7 @@ function withOriginalNames(tensors: Expression[], {identity, saving}: PendingMod
 		return tensors;
 	}
 
-	const originals = findLoneCopies(identity.family.parts, namesOf(tensors));
+	const originals = findTiesWithoutOriginal(identity.family.parts, namesOf(tensors));
 	return tensors.map(tensor => named(tensor, originals.get(tensor.name) ?? tensor.name));
 }
 

@@ -6,17 +6,17 @@ import {select, stack} from '../../core/views.js';
 import {formatShape, listSome} from '../../core/text.js';
 import type {Model} from '../model.js';
 import type {Architecture} from './architecture.js';
-import {type Layout, interleavedRope, unchanged} from './layouts.js';
+import {type Packing, interleavedRope, unchanged} from './layouts.js';
 import {embeddingName, headName, isPerExpert, savedNames, weightShapes} from './shapes.js';
 
 /** One of a trainer's tensors, the weights of transformers that it holds, and how it holds them. */
-export type Rule = [native: string, parts: string | string[], layout?: Layout];
+export type PackingRule = [native: string, parts: string | string[], layout?: Packing];
 
-export type Mapping = {
+export type FrameworkMapping = {
 	/** Rules for the weights outside the layers. */
-	model: Rule[];
+	model: PackingRule[];
 	/** Rules for one layer, without the layer's prefix. Those for weights that an architecture lacks do not apply. */
-	layer: Rule[];
+	layer: PackingRule[];
 	/** What comes before a layer's number in the trainer's names. */
 	layerPrefix: string;
 	hasInterleavedRope: boolean;
@@ -28,14 +28,14 @@ export type Equality = {pair: [Expression, Expression]; refusal: UserError};
 /** A model that is right only if its equalities hold. */
 export type Converted = {model: Model; equalities: Equality[]};
 
-type AppliedRule = {native: string; parts: string[]; layout: Layout};
+type AppliedRule = {native: string; parts: string[]; layout: Packing};
 
 const rotatedWeight = /\.self_attn\.[qk]_(?:proj|norm)\./;
 
 /** A mapping may have several rules for one weight. If a checkpoint matches more than one, they must be equal. */
 export function toTransformers(
 	tensors: Expression[],
-	mapping: Mapping,
+	mapping: FrameworkMapping,
 	architecture: Architecture,
 ): {tensors: Expression[]; equalities: Equality[]} {
 	const shapes = weightShapes(architecture);
@@ -73,7 +73,7 @@ export function toTransformers(
 }
 
 /** `tensors` are those that save_pretrained would write, so a head that equals a tied embedding is not among them. */
-export function fromTransformers(tensors: Expression[], mapping: Mapping, architecture: Architecture): Expression[] {
+export function fromTransformers(tensors: Expression[], mapping: FrameworkMapping, architecture: Architecture): Expression[] {
 	const shapes = weightShapes(architecture);
 	// Transformers computes these buffers anew, though old releases saved them.
 	const weights = tensors.filter(({name}) => !name.endsWith('.rotary_emb.inv_freq'));
@@ -102,8 +102,8 @@ export function fromTransformers(tensors: Expression[], mapping: Mapping, archit
 		named(layout.join(parts.map(name => weightNamed(name)), architecture), native));
 }
 
-function rulesThatApply(mapping: Mapping, architecture: Architecture, shapes: Map<string, number[]>): AppliedRule[] {
-	const withPrefixes = (rules: Rule[], nativePrefix: string, prefix: string): AppliedRule[] =>
+function rulesThatApply(mapping: FrameworkMapping, architecture: Architecture, shapes: Map<string, number[]>): AppliedRule[] {
+	const withPrefixes = (rules: PackingRule[], nativePrefix: string, prefix: string): AppliedRule[] =>
 		rules.map(([native, parts, layout = unchanged]) =>
 			({native: nativePrefix + native, parts: [parts].flat().map(part => prefix + part), layout}));
 	const layerRules = indices(architecture.num_hidden_layers)

@@ -1,16 +1,16 @@
 // The one interpreter of the table's rules, for both saving and loading.
 import {type Expression, named} from '../../core/expression.js';
 import {inNaturalOrder} from './names.js';
-import {type Context, type Item, copied, runOperations} from './operations.js';
-import type {Direction, Rule} from './rules.js';
+import {type ConverterContext, type ConverterItem, copied, runOperations} from './operations.js';
+import type {Direction, ConversionRule} from './rules.js';
 
 /** Where a tensor goes. Tensors that go to one name through a converter are its inputs. */
-export type Route = {name: string; converter?: {rule: Rule; pattern: string}};
+export type Route = {name: string; converter?: {rule: ConversionRule; pattern: string}};
 
 /** The tensors that a converter takes, or a single one that is at most renamed, and what they become. */
 export type TensorConversion = {
 	inputs: Expression[];
-	outputs: Array<Pick<Item, 'tensor' | 'storage'>>;
+	outputs: Array<Pick<ConverterItem, 'tensor' | 'storage'>>;
 };
 
 export type Interpreter = {
@@ -18,13 +18,13 @@ export type Interpreter = {
 	route: (name: string) => Route;
 	/** Applied to the names of a converter's outputs. */
 	rename: (name: string) => string;
-	setting: Context['setting'];
+	setting: ConverterContext['setting'];
 };
 
-type Group = Route & {items: Item[]};
+type Group = Route & {items: ConverterItem[]};
 
 /** The conversions come in the order in which transformers would make them. */
-export function convert(tensors: Expression[], interpreter: Interpreter): TensorConversion[] {
+export function convertTensors(tensors: Expression[], interpreter: Interpreter): TensorConversion[] {
 	const groups: Group[] = [];
 	const converterGroups = new Map<string, Group>();
 	for (const tensor of inNaturalOrder(tensors)) {

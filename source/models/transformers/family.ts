@@ -1,15 +1,15 @@
 import type {FloatDtype} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
 import type {Expression} from '../../core/expression.js';
-import {type TensorConversion, type Route, convert, tensorsOf} from './convert.js';
+import {type TensorConversion, type Route, convertTensors, tensorsOf} from './convert.js';
 import {inNaturalOrder, namesOf, sampleOf, templateOf} from './names.js';
-import {type Part, type Settings, numberSetting, partsOf} from './parts.js';
-import {type Rule, Renamer, rulesOf} from './rules.js';
+import {type Submodel, type ConfigSection, numberSetting, submodelsOf} from './parts.js';
+import {type ConversionRule, Renamer, rulesOf} from './rules.js';
 import {type Tie, findTies} from './ties.js';
 
 /** Where from_pretrained would put a tensor of a file, and the rules that take it there. */
 export type Loading = Route & {
-	rules: Rule[];
+	rules: ConversionRule[];
 	/** Set where it also adds or removes the `base_model_prefix`, which save_pretrained does not undo. */
 	changesPrefix?: boolean;
 };
@@ -21,14 +21,14 @@ Its state dict has "memory names". save_pretrained writes "on-disk names", which
 */
 export class Family {
 	readonly className: string;
-	readonly parts: Part[];
-	readonly rules: Rule[];
+	readonly parts: Submodel[];
+	readonly rules: ConversionRule[];
 	private readonly templates: Set<string>;
 	private readonly bufferTemplates: Set<string>;
 
-	constructor(className: string, settings: Settings) {
+	constructor(className: string, settings: ConfigSection) {
 		this.className = className;
-		this.parts = partsOf(className, settings);
+		this.parts = submodelsOf(className, settings);
 		this.rules = rulesOf(this.parts);
 		this.templates = this.templatesOf('tensors');
 		this.bufferTemplates = this.templatesOf('buffers');
@@ -45,8 +45,8 @@ export class Family {
 	}
 
 	/** The part that `get_text_config()` describes. */
-	get languageModel(): Part {
-		const isText = ({settingsPath}: Part): boolean => /^(?:text_config|decoder)$/.test(settingsPath.at(-1) ?? '');
+	get languageModel(): Submodel {
+		const isText = ({settingsPath}: Submodel): boolean => /^(?:text_config|decoder)$/.test(settingsPath.at(-1) ?? '');
 		return this.parts.find(part => isText(part)) ?? this.parts[0]!;
 	}
 
@@ -90,7 +90,7 @@ export class Family {
 
 	/** What from_pretrained would make of a model's files. */
 	load(tensors: Expression[], loadings = this.loadings(namesOf(tensors))): TensorConversion[] {
-		return convert(tensors, {
+		return convertTensors(tensors, {
 			direction: 'load',
 			route: name => loadings.get(name)!,
 			rename: name => name,
@@ -104,9 +104,9 @@ export class Family {
 	}
 
 	/** What save_pretrained would make of a state dict, reversing only `rules`. */
-	save(tensors: Expression[], rules: Rule[]): TensorConversion[] {
+	save(tensors: Expression[], rules: ConversionRule[]): TensorConversion[] {
 		const renamer = new Renamer(rules, 'save');
-		return convert(tensors, {
+		return convertTensors(tensors, {
 			direction: 'save',
 			route(name) {
 				const converter = renamer.findConverter(name);
@@ -143,7 +143,7 @@ export class Family {
 	}
 
 	private setting(name: string, section: string | undefined): number {
-		const isInSection = ({settingsPath}: Part): boolean => section !== undefined && settingsPath.at(-1) === section;
+		const isInSection = ({settingsPath}: Submodel): boolean => section !== undefined && settingsPath.at(-1) === section;
 		const value = numberSetting(this.parts.find(part => isInSection(part)) ?? this.languageModel, name);
 		if (value === undefined) {
 			const key = section === undefined ? name : `${section}.${name}`;

@@ -1,8 +1,8 @@
 import {isRecord} from '../../formats/codecs/json.js';
 import {Family} from './family.js';
 import {sampleOf} from './names.js';
-import type {Settings} from './parts.js';
-import {lookUp, tableVersion} from './table.js';
+import type {ConfigSection} from './parts.js';
+import {tableEntry, tableVersion} from './table.js';
 
 export type Identity = {
 	/** Absent where nothing is known of the model, whose names then pass unchanged. */
@@ -15,16 +15,16 @@ export type Identity = {
 
 const notPromised = 'The result is not promised to match what save_pretrained writes.';
 
-export function identify(modelType: string, settings: Settings, names: string[]): Identity {
+export function identify(modelType: string, settings: ConfigSection, names: string[]): Identity {
 	const inexact = (family: Family | undefined, reason: string): Identity => (
 		{family, isExact: false, tableVersion, warnings: [`${reason} ${notPromised}`]}
 	);
 	const stated = statedClass(settings);
 	const samples = sampleOf(names);
-	const classes = lookUp('type', modelType) ?? [];
+	const classes = tableEntry('type', modelType) ?? [];
 	const unknown = `ckptop's table of transformers ${tableVersion} lacks`;
 
-	if (stated !== undefined && lookUp('class', stated)) {
+	if (stated !== undefined && tableEntry('class', stated)) {
 		const family = new Family(stated, settings);
 		if (!family.isComplete) {
 			return inexact(family, `${unknown} some parts of ${stated}.`);
@@ -51,14 +51,14 @@ export function identify(modelType: string, settings: Settings, names: string[])
 		: inexact(family, `${unknown} ${stated}, so the rules of ${family.className} are used.`);
 }
 
-function statedClass({architectures}: Settings): string | undefined {
+function statedClass({architectures}: ConfigSection): string | undefined {
 	const [first] = Array.isArray(architectures) ? architectures as unknown[] : [];
 	// FSDP2's `fully_shard` gives the model a subclass with this prefix.
 	return typeof first === 'string' ? first.replace(/^FSDP/, '') : undefined;
 }
 
 /** The class with a place for the most of these tensors, and among those the one that lacks the fewest. */
-function bestFit(classes: string[], settings: Settings, samples: string[]): Family | undefined {
+function bestFit(classes: string[], settings: ConfigSection, samples: string[]): Family | undefined {
 	const ranked = classes.map(className => {
 		const family = new Family(className, settings);
 		const unchanged = samples.filter(name => family.has(name)).length;

@@ -2,32 +2,32 @@
 import {indices} from '../../core/box.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, shapeMismatch} from '../../core/expression.js';
-import {concat, pad, reshape, select, slice, stack, transpose} from '../../core/views.js';
+import {concat, pad, reshape, select, narrow, stack, transpose} from '../../core/views.js';
 import type {Direction} from './rules.js';
-import type {Operation, Transform} from './table.js';
+import type {ConverterOperation, Transform} from './table.js';
 
 /**
 A tensor on its way through a converter. `key` is the pattern that it matched, or the text that replaces one.
 Tensors with the same `storage` would share memory in torch, and save_pretrained keeps those in one shard.
 */
-export type Item = {key: string; tensor: Expression; storage: Expression};
+export type ConverterItem = {key: string; tensor: Expression; storage: Expression};
 
-export type Context = {
+export type ConverterContext = {
 	transform: Transform;
 	direction: Direction;
 	/** A number from the config of the language model, or from the section of config.json that has this key. */
 	setting: (name: string, section?: string) => number;
 };
 
-type Step = (items: Item[], operation: Operation, context: Context) => Item[];
+type Step = (items: ConverterItem[], operation: ConverterOperation, context: ConverterContext) => ConverterItem[];
 
 /** An item that torch would have made as a copy. */
-export const copied = (key: string, tensor: Expression): Item => ({key, tensor, storage: tensor});
+export const copied = (key: string, tensor: Expression): ConverterItem => ({key, tensor, storage: tensor});
 
 const numbered = (pattern: string, index: number): string => pattern.replaceAll('*', String(index));
 
 /** The tensors that matched one pattern. Joining without them would give a tensor of the wrong shape. */
-function tensorsUnder(items: Item[], pattern: string): Expression[] {
+function tensorsUnder(items: ConverterItem[], pattern: string): Expression[] {
 	const tensors = items.filter(({key}) => key === pattern).map(({tensor}) => tensor);
 	if (tensors.length === 0) {
 		throw shapeMismatch(items[0]!.tensor, `joined to ${pattern}, which is missing`);
@@ -40,7 +40,7 @@ function split(tensor: Expression, axis: number, lengths: number[]): Expression[
 	let start = 0;
 	return lengths.map(length => {
 		start += length;
-		return slice(tensor, axis, start - length, length);
+		return narrow(tensor, axis, start - length, length);
 	});
 }
 
@@ -170,13 +170,13 @@ const steps: Record<string, Step> = {
 	Inkling2UnpadVocab([item], {inverse}, {transform: {to}, setting}) {
 		const {tensor} = item!;
 		const rows = setting(inverse ? 'vocab_size' : 'unpadded_vocab_size');
-		const resized = inverse ? pad(tensor, 0, rows) : slice(tensor, 0, 0, rows);
+		const resized = inverse ? pad(tensor, 0, rows) : narrow(tensor, 0, 0, rows);
 		return [copied(to[0]!, resized)];
 	},
 };
 
 /** The sizes of the parts of a fused projection. transformers reads them off the built model, and we off the config. */
-function projectionLengths(tensor: Expression, axis: number, {transform: {to}, setting}: Context): number[] {
+function projectionLengths(tensor: Expression, axis: number, {transform: {to}, setting}: ConverterContext): number[] {
 	const targets = to.join(' ');
 	let shares: number[];
 	if (/q_proj.*k_proj.*v_proj/.test(targets)) {
@@ -195,7 +195,7 @@ function projectionLengths(tensor: Expression, axis: number, {transform: {to}, s
 }
 
 /** Fused experts are [experts, out, in] in memory, and may be either way round in a file. */
-function hasModelLayout({name, shape}: Expression, {setting}: Context): boolean {
+function hasModelLayout({name, shape}: Expression, {setting}: ConverterContext): boolean {
 	const hidden = setting('hidden_size');
 	return shape[name.includes('down_proj') ? 1 : 2] === hidden;
 }
@@ -206,7 +206,7 @@ function unsupported(what: string): UserError {
 }
 
 /** Runs the operations of a converter on the tensors that it has matched. */
-export function runOperations(matched: Item[], context: Context): Item[] {
+export function runOperations(matched: ConverterItem[], context: ConverterContext): ConverterItem[] {
 	let items = matched;
 	for (const operation of context.transform.ops ?? []) {
 		const step = steps[operation.op];

@@ -1,36 +1,36 @@
 // A transformers model is a tree of models, such as a LLaVA that holds a vision tower and a language model.
 import {asRecord} from '../../formats/codecs/json.js';
-import {type ClassEntry, type Nesting, lookUp} from './table.js';
+import {type ClassEntry, type Nesting, tableEntry} from './table.js';
 
-export type Settings = Record<string, unknown>;
+export type ConfigSection = Record<string, unknown>;
 
 /** The root model, or one that is nested in it. */
-export type Part = {
+export type Submodel = {
 	className: string;
 	entry: ClassEntry;
 	modelType: string;
 	/** What the names of its tensors begin with, such as `model.language_model.`. */
 	prefix: string;
 	/** Its own section of config.json, and the keys that lead there. */
-	settings: Settings;
+	settings: ConfigSection;
 	settingsPath: string[];
 };
 
 /** A model and all that are nested in it, parents first. */
-export function partsOf(className: string, settings: Settings): Part[] {
-	const entry = lookUp('class', className)!;
+export function submodelsOf(className: string, settings: ConfigSection): Submodel[] {
+	const entry = tableEntry('class', className)!;
 	return withNested({className, entry, modelType: entry.type ?? '', prefix: '', settings, settingsPath: []});
 }
 
-function withNested(part: Part): Part[] {
+function withNested(part: Submodel): Submodel[] {
 	return [part, ...(part.entry.nested ?? []).flatMap(nesting => withNested(nestedPart(part, nesting)))];
 }
 
-function nestedPart(parent: Part, nesting: Nesting): Part {
+function nestedPart(parent: Submodel, nesting: Nesting): Submodel {
 	const key = nesting.config;
 	const settings = key === undefined ? parent.settings : asRecord(parent.settings[key]);
 	const className = chosenClass(nesting, settings);
-	const entry = lookUp('class', className) ?? {unbuilt: true};
+	const entry = tableEntry('class', className) ?? {unbuilt: true};
 	return {
 		className,
 		entry,
@@ -41,25 +41,25 @@ function nestedPart(parent: Part, nesting: Nesting): Part {
 	};
 }
 
-function chosenClass({auto, class: byDefault}: Nesting, {model_type: modelType}: Settings): string {
+function chosenClass({auto, class: byDefault}: Nesting, {model_type: modelType}: ConfigSection): string {
 	if (auto === undefined || typeof modelType !== 'string') {
 		return byDefault;
 	}
 
-	const classes = lookUp('auto', auto)!;
+	const classes = tableEntry('auto', auto)!;
 	return Object.hasOwn(classes, modelType) ? classes[modelType]! : '';
 }
 
 /** The key under which config.json has a setting, since families have their own names: GPT-2 says `n_layer`. */
-export function keyOfSetting({settings, modelType}: Part, name: string): string | undefined {
-	const aliases = lookUp('settings', modelType)?.aliases ?? {};
+export function keyOfSetting({settings, modelType}: Submodel, name: string): string | undefined {
+	const aliases = tableEntry('settings', modelType)?.aliases ?? {};
 	const ownName = aliases[name] ?? name;
 	const synonyms = Object.keys(aliases).filter(alias => aliases[alias] === ownName);
 	return [ownName, ...synonyms].find(key => typeof settings[key] === 'number');
 }
 
 /** A number from config.json, or the family's default where the table has one. */
-export function numberSetting(part: Part, name: string): number | undefined {
+export function numberSetting(part: Submodel, name: string): number | undefined {
 	const key = keyOfSetting(part, name);
-	return key === undefined ? lookUp('settings', part.modelType)?.defaults?.[name] : part.settings[key] as number;
+	return key === undefined ? tableEntry('settings', part.modelType)?.defaults?.[name] : part.settings[key] as number;
 }

@@ -1,10 +1,10 @@
 // Which of the table's rules a model has, and what they make of a name. This follows transformers' WeightTransform.
-import type {Part} from './parts.js';
-import {type RuleEntry, type Transform, lookUp} from './table.js';
+import type {Submodel} from './parts.js';
+import {type RuleEntry, type Transform, tableEntry} from './table.js';
 
 export type Direction = 'load' | 'save';
 
-export type Rule = RuleEntry & {
+export type ConversionRule = RuleEntry & {
 	/** It sees only the rest of a name that begins with one of these. */
 	scopes: string[];
 	/** Whether save_pretrained reverses it for a model that was built from a config, and not loaded from files. */
@@ -12,12 +12,12 @@ export type Rule = RuleEntry & {
 };
 
 /** The rules of a model's parts, in the order of loading. */
-export function rulesOf(parts: Part[]): Rule[] {
+export function rulesOf(parts: Submodel[]): ConversionRule[] {
 	const claims: Array<{key: string; prefix: string}> = [];
-	const rules: Rule[] = [];
+	const rules: ConversionRule[] = [];
 	for (const {className, modelType, prefix} of parts) {
-		const key = lookUp('rules', className) ? className : modelType;
-		const entries = lookUp('rules', key);
+		const key = tableEntry('rules', className) ? className : modelType;
+		const entries = tableEntry('rules', key);
 		const isClaimedByAncestor = claims.some(claim =>
 			(claim.key === key || claim.key === className) && prefix.startsWith(claim.prefix));
 		if (entries && !isClaimedByAncestor) {
@@ -27,7 +27,7 @@ export function rulesOf(parts: Part[]): Rule[] {
 		}
 	}
 
-	return [...rules, ...lookUp('rules', 'legacy')!.map(entry => ({...entry, scopes: [''], isDefault: false}))];
+	return [...rules, ...tableEntry('rules', 'legacy')!.map(entry => ({...entry, scopes: [''], isDefault: false}))];
 }
 
 // A nested model is found with or without the root's `base_model_prefix`.
@@ -41,17 +41,17 @@ function scopesOf(prefix: string, basePrefix: string): string[] {
 }
 
 /** `pattern` is the entry of the transform's `from` that matched. */
-export type Match = {rule: Rule; name: string; pattern: string};
+export type Match = {rule: ConversionRule; name: string; pattern: string};
 
 /** Applies rules to a model's names. Give it the names in natural order, since a group of renamings has a state. */
 export class Renamer {
 	private readonly direction: Direction;
-	private readonly renamings: Rule[];
-	private readonly converters: Rule[];
-	private readonly expressions: Map<Rule, Array<{index: number; expression: RegExp}>>;
-	private readonly activeGroups = new Set<Rule>();
+	private readonly renamings: ConversionRule[];
+	private readonly converters: ConversionRule[];
+	private readonly expressions: Map<ConversionRule, Array<{index: number; expression: RegExp}>>;
+	private readonly activeGroups = new Set<ConversionRule>();
 
-	constructor(rules: Rule[], direction: Direction) {
+	constructor(rules: ConversionRule[], direction: Direction) {
 		const ordered = direction === 'load' ? rules : rules.toReversed();
 		this.direction = direction;
 		this.renamings = ordered.filter(rule => !rule.load.ops);
@@ -63,8 +63,8 @@ export class Renamer {
 	}
 
 	/** Runs every renaming in turn. `rules` are those that matched. */
-	rename(original: string): {name: string; rules: Rule[]} {
-		const rules: Rule[] = [];
+	rename(original: string): {name: string; rules: ConversionRule[]} {
+		const rules: ConversionRule[] = [];
 		let name = original;
 		for (const rule of this.renamings) {
 			const renamed = rule.kind === 'LayerPairCollapse' ? this.collapse(name) : this.match(rule, name)?.name;
@@ -89,7 +89,7 @@ export class Renamer {
 		return undefined;
 	}
 
-	private match(rule: Rule, name: string): Match | undefined {
+	private match(rule: ConversionRule, name: string): Match | undefined {
 		const scope = rule.scopes.find(prefix => name.startsWith(prefix));
 		const rest = name.slice(scope?.length);
 		const hit = scope === undefined ? undefined : this.leftmostHit(rule, rest);
@@ -111,7 +111,7 @@ export class Renamer {
 		return {rule, name: renamed, pattern: transform.from[hit.index]!};
 	}
 
-	private leftmostHit(rule: Rule, name: string): {index: number; found: RegExpExecArray} | undefined {
+	private leftmostHit(rule: ConversionRule, name: string): {index: number; found: RegExpExecArray} | undefined {
 		let leftmost;
 		for (const {index, expression} of this.expressions.get(rule)!) {
 			const found = expression.exec(name);

@@ -4,7 +4,7 @@ import {getOrInsert} from '../../core/collections.js';
 import {type TensorConversion, type Route, tensorsOf} from './convert.js';
 import type {Family, Loading} from './family.js';
 import {inNaturalOrder, namesOf} from './names.js';
-import {type Rule, Renamer} from './rules.js';
+import {type ConversionRule, Renamer} from './rules.js';
 
 /** Whose names to write: the source's own, a base model's, or those of a model that was built from its config. */
 export type Naming = {kind: 'source'} | {kind: 'base'; names: string[]} | {kind: 'default'};
@@ -120,16 +120,16 @@ function asItIs(tensor: Expression, storage = tensor): TensorConversion {
 	return {inputs: [tensor], outputs: [{tensor, storage}]};
 }
 
-function rulesIn(loadings: Loadings): Rule[] {
+function rulesIn(loadings: Loadings): ConversionRule[] {
 	return [...new Set([...loadings.values()].flatMap(({rules}) => rules))];
 }
 
-function renamesAny(rules: Rule[], names: string[]): boolean {
+function renamesAny(rules: ConversionRule[], names: string[]): boolean {
 	const renamer = new Renamer(rules, 'save');
 	return names.some(name => renamer.rename(renamer.findConverter(name)?.name ?? name).name !== name);
 }
 
-function rulesThatMatch(rules: Rule[], memoryNames: string[]): Rule[] {
+function rulesThatMatch(rules: ConversionRule[], memoryNames: string[]): ConversionRule[] {
 	const renamer = new Renamer(rules, 'save');
 	return [...new Set([...new Set(memoryNames)].flatMap(name => {
 		const converter = renamer.findConverter(name);

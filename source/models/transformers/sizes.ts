@@ -2,7 +2,7 @@
 import type {Header} from '../../core/expression.js';
 import {formatShape, grouped} from '../../core/text.js';
 import type {Family} from './family.js';
-import {type Part, keyOfSetting, numberSetting} from './parts.js';
+import {type Submodel, keyOfSetting, numberSetting} from './parts.js';
 
 const embeddingName = /^(?:embeddings\.)?(?:embed_tokens|wte|word_embeddings|embed_in|shared|embeddings)\.weight$/;
 const expertsName = /\.mlp\.(?:gate\.weight|router\.weight|experts\.down_proj)$/;
@@ -33,10 +33,10 @@ export function findResizedVocabulary(family: Family, tensors: Header[]): Resize
 	return {paths: [path, ...repeats.map(key => [key])], stated, rows};
 }
 
-const sectionOf = ({settingsPath}: Part): string => settingsPath.map(key => `${key}.`).join('');
+const sectionOf = ({settingsPath}: Submodel): string => settingsPath.map(key => `${key}.`).join('');
 
 // Some older configs, such as Qwen2-VL's, have the language model's settings at the top and no `text_config`.
-function textPart({languageModel, parts}: Family): Part {
+function textPart({languageModel, parts}: Family): Submodel {
 	const isFlat = Object.keys(languageModel.settings).length === 0;
 	return isFlat ? {...languageModel, settings: parts[0]!.settings, settingsPath: []} : languageModel;
 }
@@ -65,14 +65,14 @@ export function findMismatches(family: Family, tensors: Header[], resize: Resize
 	return mismatches.filter(mismatch => mismatch !== undefined);
 }
 
-function statedSize(part: Part, name: string): {key: string; value: number} | undefined {
+function statedSize(part: Submodel, name: string): {key: string; value: number} | undefined {
 	const key = keyOfSetting(part, name);
 	const value = key === undefined ? 0 : part.settings[key] as number;
 	// A size of 0 stands for one that the family works out itself.
 	return value > 0 ? {key: key!, value} : undefined;
 }
 
-function sizeMismatch({name, axis, settings}: SizeCheck, part: Part, tensors: Header[]): string | undefined {
+function sizeMismatch({name, axis, settings}: SizeCheck, part: Submodel, tensors: Header[]): string | undefined {
 	const factors = settings.map(setting => statedSize(part, setting)).filter(factor => factor !== undefined);
 	const expected = factors.reduce((product, {value}) => product * value, 1);
 	const matching = factors.length === settings.length ? tensors.filter(tensor => name.test(tensor.name)) : [];
@@ -86,7 +86,7 @@ function sizeMismatch({name, axis, settings}: SizeCheck, part: Part, tensors: He
 	return `${matching[0]!.name} is ${formatShape(matching[0]!.shape)}, but config.json has ${said}.`;
 }
 
-function depthMismatch(part: Part, tensors: Header[]): string | undefined {
+function depthMismatch(part: Submodel, tensors: Header[]): string | undefined {
 	const depth = statedSize(part, 'num_hidden_layers');
 	const layers = new Set(tensors.flatMap(({name}) => /^.*?\b(?:layers?|h|blocks?)\.\d+\./.exec(name)?.[0] ?? []));
 	const stacks = new Set([...layers].map(layer => layer.replace(/\d+\.$/, '')));

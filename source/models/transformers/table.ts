@@ -3,7 +3,7 @@ import {getOrInsert} from '../../core/collections.js';
 import {tableText} from './table-data.js';
 
 /** One of transformers' ConversionOps, with its attributes under their Python names. */
-export type Operation = {
+export type ConverterOperation = {
 	op: string;
 	dim?: number;
 	dim0?: number;
@@ -23,7 +23,7 @@ export type Transform = {
 	match: Array<[number, string]>;
 	from: string[];
 	to: string[];
-	ops?: Operation[];
+	ops?: ConverterOperation[];
 	/** Added to the layer number that the pattern captures. */
 	offset?: number;
 };
@@ -85,7 +85,7 @@ type Sections = {
 const parsed = new Map<string, unknown>();
 
 /** Parses one line of the table. Parsing them all would take more memory than a small export does. */
-export function lookUp<Section extends keyof Sections>(section: Section, key: string): Sections[Section] | undefined {
+export function tableEntry<Section extends keyof Sections>(section: Section, key: string): Sections[Section] | undefined {
 	const label = `\n${section} ${key} `;
 	return getOrInsert(parsed, label, () => {
 		const start = /\s/.test(key) ? -1 : tableText.indexOf(label);
@@ -94,4 +94,4 @@ export function lookUp<Section extends keyof Sections>(section: Section, key: st
 	}) as Sections[Section] | null ?? undefined;
 }
 
-export const tableVersion = lookUp('version', 'transformers')!;
+export const tableVersion = tableEntry('version', 'transformers')!;

@@ -1,7 +1,7 @@
 // What a family's `_tied_weights_keys` say of a state dict's names.
 import {groupBy} from '../../core/collections.js';
 import {asRecord} from '../../formats/codecs/json.js';
-import type {Part} from './parts.js';
+import type {Submodel} from './parts.js';
 
 /** A tensor that shares its memory with another, and so is not saved. */
 export type Tie = {copy: string; original: string};
@@ -9,19 +9,19 @@ export type Tie = {copy: string; original: string};
 const plainName = /^[\w.]+$/;
 
 /** Whether the config puts the part's ties in force. */
-function isTied({entry, settings}: Part): boolean {
+function isTied({entry, settings}: Submodel): boolean {
 	const textSettings = entry.tiedByTextConfig ? asRecord(settings['text_config']) : {};
 	const stated = settings['tie_word_embeddings'] ?? textSettings['tie_word_embeddings'];
 	return entry.tiedAlways ?? Boolean(stated ?? entry.tiedByDefault);
 }
 
 /** The patterns of a part's ties. Most are plain names. */
-function patternsOf({entry}: Part): Tie[] {
+function patternsOf({entry}: Submodel): Tie[] {
 	return Object.entries(entry.ties ?? {}).map(([copy, original]) => ({copy, original}));
 }
 
 /** The ties in force among these names. As in transformers, sorted copies pair with sorted originals, in a cycle. */
-export function findTies(parts: Part[], names: string[]): Tie[] {
+export function findTies(parts: Submodel[], names: string[]): Tie[] {
 	const sorted = names.toSorted();
 	return parts.filter(part => isTied(part)).flatMap(part => patternsOf(part).flatMap(patterns => {
 		const copies = matching(sorted, part.prefix, patterns.copy);
@@ -39,13 +39,13 @@ function matching(names: string[], prefix: string, pattern: string): string[] {
 }
 
 /** The heads that the names lack, though they have the embedding and the config does not tie the two. */
-export function findAbsentHeads([root]: Part[], names: string[]): string[] {
+export function findAbsentHeads([root]: Submodel[], names: string[]): string[] {
 	const untied = isTied(root!) ? [] : patternsOf(root!).filter(({copy}) => copy.endsWith('head.weight'));
 	return untied.filter(({copy, original}) => names.includes(original) && !names.includes(copy)).map(({copy}) => copy);
 }
 
 /** The copies that are all that is left of a tie, each with the name of its original. */
-export function findLoneCopies(parts: Part[], names: string[]): Map<string, string> {
+export function findTiesWithoutOriginal(parts: Submodel[], names: string[]): Map<string, string> {
 	const present = new Set(names);
 	const ties = parts.filter(part => isTied(part)).flatMap(part =>
 		patternsOf(part).map(({copy, original}) => ({copy: part.prefix + copy, original: part.prefix + original})));

@@ -9,7 +9,7 @@ import {carriedRecord} from '../../saves/inventory.js';
 import {basename} from '../../storage/location.js';
 import {type Conversion, copiedSideFile} from '../conversions/conversion.js';
 import type {MappingReport} from '../mapping/report.js';
-import type {ModelDetails, ModelFile, SavedModel} from '../model.js';
+import type {ModelDetails, AccompanyingFile, SavedModel} from '../model.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
 import {type WriterName, isTorchFileName, writers} from './index.js';
 import {type Library, adapterConfigName, libraryOf} from './libraries.js';
@@ -95,7 +95,7 @@ function sideOutputs({config, files, tensors}: SavedModel, library: Library): Ou
 	return [...generated, ...carried].map(file => outputOf(file));
 }
 
-const outputOf = (file: ModelFile): Output => 'text' in file ? textOutput(file.name, file.text) : copiedSideFile(file);
+const outputOf = (file: AccompanyingFile): Output => 'text' in file ? textOutput(file.name, file.text) : copiedSideFile(file);
 
 // A directory with a Trainer's name would count as an unfinished save without this file.
 function trainerMarker({step}: OpenCheckpoint, destination: string): Output[] {

@@ -9,7 +9,7 @@ import {commitFiles, commitUploads} from './commit.js';
 import type {PlanDirectory} from './directory.js';
 import {fingerprint} from './fingerprint.js';
 import {type PartRecord, findingsIn} from './part-record.js';
-import {readRecord, writeRecord} from './records.js';
+import {readPlanRecord, writePlanRecord} from './records.js';
 import {type SavedPlan, type Verifying, type Writing, loadPlan, missingParts, writesToBucket} from './saved-plan.js';
 
 export type Written = {kind: 'write'; report: WriteReport; later: string[]; seconds: number; peakRssKb: number};
@@ -31,7 +31,7 @@ export async function finishPlan(directory: PlanDirectory, verifier: Verifier): 
 	const result = purpose.kind === 'write'
 		? await finishWriting(saved, purpose, directory)
 		: await finishVerifying(saved, purpose, directory, verifier);
-	await writeRecord(directory.record('result'), result);
+	await writePlanRecord(directory.record('result'), result);
 	tryCleanUp(() => {
 		for (const spent of [directory.record('plan'), directory.work, directory.output, directory.done]) {
 			remove(spent);
@@ -40,7 +40,7 @@ export async function finishPlan(directory: PlanDirectory, verifier: Verifier): 
 	return result;
 }
 
-export const readResult = (directory: PlanDirectory): PlanResult => readRecord(directory.record('result')) as PlanResult;
+export const readResult = (directory: PlanDirectory): PlanResult => readPlanRecord(directory.record('result')) as PlanResult;
 
 /** What it means for the user that the plan is not finished. */
 export function consequenceOf({purpose}: SavedPlan): string {
@@ -61,7 +61,7 @@ function requireAllDone(saved: SavedPlan, directory: PlanDirectory): void {
 
 function * partRecordsOf({split}: SavedPlan, directory: PlanDirectory): Generator<PartRecord> {
 	for (const part of split.parts.keys()) {
-		yield readRecord(directory.partRecord(part)) as PartRecord;
+		yield readPlanRecord(directory.partRecord(part)) as PartRecord;
 	}
 }
 

@@ -25,7 +25,7 @@ export const ckptopVersion = packageJson.version;
 export const uniqueSuffix = (): string => randomBytes(6).toString('hex');
 
 /** The file appears whole or not at all, even after a crash. */
-export async function writeRecord(file: string, value: unknown): Promise<void> {
+export async function writePlanRecord(file: string, value: unknown): Promise<void> {
 	const body = v8.serialize(value);
 	const header = {version: recordVersion, ckptop: ckptopVersion, crc32: crc32(body)};
 	const temporary = `${file}.${uniqueSuffix()}`;
@@ -39,7 +39,7 @@ export async function writeRecord(file: string, value: unknown): Promise<void> {
 	await sync(path.dirname(file));
 }
 
-export function readRecord(file: string): unknown {
+export function readPlanRecord(file: string): unknown {
 	const data = readFile(file);
 	const headerEnd = data.indexOf('\n');
 	const parsed = v.safeParse(headerSchema, data.toString('utf8', 0, headerEnd));

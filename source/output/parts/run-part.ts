@@ -14,7 +14,7 @@ import {tryCleanUp} from '../clean-up.js';
 import {type PlanDirectory, noPlanError} from './directory.js';
 import {createProgressWriter} from './progress.js';
 import {type PartRecord, createPacker} from './part-record.js';
-import {uniqueSuffix, writeRecord} from './records.js';
+import {uniqueSuffix, writePlanRecord} from './records.js';
 import {type SavedPlan, type Writing, isPartDone, writesToBucket} from './saved-plan.js';
 
 /**
@@ -57,7 +57,7 @@ export async function runPart(
 			await publish(outputs, attempt, directory.output);
 		}
 
-		await writeRecord(directory.partRecord(part), record);
+		await writePlanRecord(directory.partRecord(part), record);
 		unrecorded = undefined;
 	} catch (error) {
 		// Another attempt finished first, and removed this one's files.

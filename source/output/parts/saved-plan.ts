@@ -9,7 +9,7 @@ import type {WriteReport} from '../write.js';
 import {PlanDirectory} from './directory.js';
 import {fingerprint} from './fingerprint.js';
 import type {PartRecord} from './part-record.js';
-import {ckptopVersion, readRecord, writeRecord} from './records.js';
+import {ckptopVersion, readPlanRecord, writePlanRecord} from './records.js';
 
 export type Writing = {
 	kind: 'write';
@@ -73,13 +73,13 @@ export async function savePlan(saved: SavedPlan, directory: PlanDirectory): Prom
 		remove(directory.partRecord(part));
 	}
 
-	await writeRecord(directory.record('plan'), saved);
+	await writePlanRecord(directory.record('plan'), saved);
 	return notes;
 }
 
 /** The parts of an upload are billed until it is completed or aborted. */
 async function abandonUploads(directory: PlanDirectory): Promise<void> {
-	const records = [...directory.recordedParts()].map(part => readRecord(directory.partRecord(part)) as PartRecord);
+	const records = [...directory.recordedParts()].map(part => readPlanRecord(directory.partRecord(part)) as PartRecord);
 	const uploads = records.flatMap(record => record.uploads ?? []);
 	if (uploads.length > 0) {
 		await abortPending(uploads);
@@ -90,7 +90,7 @@ export function writesToBucket(purpose: SavedPlan['purpose']): boolean {
 	return purpose.kind === 'write' && isUrl(purpose.destination);
 }
 
-export const loadPlan = (directory: PlanDirectory): SavedPlan => readRecord(directory.record('plan')) as SavedPlan;
+export const loadPlan = (directory: PlanDirectory): SavedPlan => readPlanRecord(directory.record('plan')) as SavedPlan;
 
 /** A part is done if it has a record, and its files are still there. */
 function isDone(saved: SavedPlan, directory: PlanDirectory, part: number, recorded: Set<number>): boolean {

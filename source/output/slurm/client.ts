@@ -9,7 +9,7 @@ import which from 'which';
 import {UserError, messageOf} from '../../core/errors.js';
 import {childVariable} from '../../storage/host/child-process.js';
 import {clustersIn} from './sbatch-options.js';
-import {type QueueEntry, hasEnded} from './states.js';
+import {type QueueEntry, hasJobEnded} from './states.js';
 
 /** The jobs of one submission. There is no array if every part was already done. */
 export type SlurmJobs = {array?: string; finish: string; cluster?: string};
@@ -88,7 +88,7 @@ async function findUnreportedJob(job: JobScript, delays: number[]): Promise<Subm
 		for (const line of printed.split('\n')) {
 			cluster = /^CLUSTER: (.+)$/.exec(line)?.[1] ?? cluster;
 			const [, id = '', state = '', directory] = /^(\d+)\|(\w+)\|(.*)$/.exec(line) ?? [];
-			const isLive = !hasEnded({state}) && state !== 'COMPLETING';
+			const isLive = !hasJobEnded({state}) && state !== 'COMPLETING';
 			if (directory === job.directory && isLive && !job.knownIds.includes(id)) {
 				return {id, cluster};
 			}

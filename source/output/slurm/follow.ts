@@ -7,7 +7,7 @@ import {createProgressReader} from '../parts/progress.js';
 import {type SavedPlan, missingParts} from '../parts/saved-plan.js';
 import {type SlurmJobs, cancel, idsOf, listJobs} from './client.js';
 import {describeFailures} from './failures.js';
-import {type QueueEntry, hasEnded, hasMoved, isStuck} from './states.js';
+import {type QueueEntry, hasJobEnded, hasMoved, isStuck} from './states.js';
 
 export type Submission = {saved: SavedPlan; directory: PlanDirectory; jobs: SlurmJobs};
 
@@ -83,7 +83,7 @@ async function waitForJobs(submission: Submission, {signal, onProgress}: Control
 
 /** Whether waiting longer can change nothing. */
 function isOver(entries: QueueEntry[], {directory, jobs}: Submission): boolean {
-	const remaining = entries.filter(entry => !hasEnded(entry));
+	const remaining = entries.filter(entry => !hasJobEnded(entry));
 	if (remaining.some(entry => isStuck(entry))) {
 		// The other parts may finish first. The finishing job waits for the stuck one, so it never starts.
 		return remaining.every(entry => isStuck(entry) || (entry.job === jobs.finish && entry.state === 'PENDING'));
@@ -110,7 +110,7 @@ async function cancelAndWait(jobs: SlurmJobs): Promise<void> {
 	while (performance.now() < deadline) {
 		/* eslint-disable no-await-in-loop -- This is a poll. */
 		const entries = await listJobs(jobs).catch(() => []);
-		if (entries.every(entry => hasEnded(entry) || hasMoved(entry))) {
+		if (entries.every(entry => hasJobEnded(entry) || hasMoved(entry))) {
 			return;
 		}
 

@@ -18,7 +18,7 @@ const endedStates = new Set([
 const heldStates = new Set(['SPECIAL_EXIT', 'RESV_DEL_HOLD']);
 const heldReasons = /^(?:launch.failed.requeued.held|JobHoldMaxRequeue|DependencyNeverSatisfied)$/;
 
-export const hasEnded = ({state}: Pick<QueueEntry, 'state'>): boolean => endedStates.has(state);
+export const hasJobEnded = ({state}: Pick<QueueEntry, 'state'>): boolean => endedStates.has(state);
 
 /** Another cluster of the federation has started the job, so this cluster cannot say how far it is. */
 export const hasMoved = ({state}: QueueEntry): boolean => state === 'REVOKED';

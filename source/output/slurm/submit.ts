@@ -4,11 +4,11 @@ import {mostUnflushedBytes} from '../../engine/steps.js';
 import {ownCommandLine} from '../../storage/host/child-process.js';
 import {makeDirectory, remove} from '../../storage/files.js';
 import {type PlanDirectory, logName} from '../parts/directory.js';
-import {readRecord, writeRecord} from '../parts/records.js';
+import {readPlanRecord, writePlanRecord} from '../parts/records.js';
 import type {SavedPlan} from '../parts/saved-plan.js';
 import {type SlurmJobs, type SubmittedJob, cancel, clusterOption, listJobs, submit} from './client.js';
 import {asksForMemory} from './sbatch-options.js';
-import {hasEnded} from './states.js';
+import {hasJobEnded} from './states.js';
 
 /** What each part asks of Slurm. */
 export type Resources = {
@@ -38,7 +38,7 @@ export async function submitPlan(request: Request, parts: number[]): Promise<Slu
 	try {
 		finish = await submitFinish(request, array);
 		const jobs = {array: array?.id, finish: finish.id, cluster: finish.cluster};
-		await writeRecord(directory.record('jobs'), jobs);
+		await writePlanRecord(directory.record('jobs'), jobs);
 		return jobs;
 	} catch (error) {
 		// Without the record, no later command could find these jobs.
@@ -113,7 +113,7 @@ export async function liveJobs(directory: PlanDirectory): Promise<SlurmJobs | un
 		return undefined;
 	}
 
-	const jobs = readRecord(directory.record('jobs')) as SlurmJobs;
+	const jobs = readPlanRecord(directory.record('jobs')) as SlurmJobs;
 	const entries = await listJobs(jobs);
-	return entries.some(entry => !hasEnded(entry) && entry.state !== 'COMPLETING') ? jobs : undefined;
+	return entries.some(entry => !hasJobEnded(entry) && entry.state !== 'COMPLETING') ? jobs : undefined;
 }

@@ -5,7 +5,7 @@ import {
 	BroadcastChannel, type MessagePort, Worker, getEnvironmentData, receiveMessageOnPort, setEnvironmentData,
 } from 'node:worker_threads';
 import {FileError} from '../../core/errors.js';
-import {type Call, type Greeting, type Rendezvous, type Reply, slot, threadState} from './messages.js';
+import {type Call, type Greeting, type Rendezvous, type BucketReply, slot, threadState} from './messages.js';
 import type {Service} from './thread/service.js';
 
 type Method = keyof Service;
@@ -40,14 +40,14 @@ class Connection {
 	private readonly rendezvous = currentRendezvous() ?? startThread();
 	private readonly doorbell = new Int32Array(new SharedArrayBuffer(4));
 	private readonly channel = new BroadcastChannel(`ckptop-${randomUUID()}`);
-	private readonly listeners = new Map<number, (reply: Reply) => void>();
+	private readonly listeners = new Map<number, (reply: BucketReply) => void>();
 	private lastId = 0;
 	private awaited = 0;
 
 	constructor() {
 		// eslint-disable-next-line unicorn/prefer-add-event-listener -- Node's types give the channel no such method.
 		this.channel.onmessage = event => {
-			this.deliver((event as {data: unknown}).data as Reply);
+			this.deliver((event as {data: unknown}).data as BucketReply);
 		};
 
 		this.channel.unref();
@@ -57,17 +57,17 @@ class Connection {
 		this.blockUntil(() => Atomics.load(this.doorbell, 0) > 0);
 	}
 
-	send(method: Method, parameters: unknown[], onReply: (reply: Reply) => void): void {
+	send(method: Method, parameters: unknown[], onReply: (reply: BucketReply) => void): void {
 		this.listeners.set(++this.lastId, onReply);
 		this.channel.postMessage({id: this.lastId, method, parameters} satisfies Call);
 	}
 
 	/** Keeps the process alive meanwhile, which a read-ahead that nobody waits for must not. */
-	async sendAndAwait(method: Method, parameters: unknown[]): Promise<Reply> {
+	async sendAndAwait(method: Method, parameters: unknown[]): Promise<BucketReply> {
 		this.requireAlive();
 		this.awaited++;
 		this.channel.ref();
-		const reply = await new Promise<Reply>(resolve => {
+		const reply = await new Promise<BucketReply>(resolve => {
 			this.send(method, parameters, resolve);
 		});
 		if (--this.awaited === 0) {
@@ -82,7 +82,7 @@ class Connection {
 			const rings = Atomics.load(this.doorbell, 0);
 			const received = receiveMessageOnPort(this.channel as unknown as MessagePort);
 			if (received) {
-				this.deliver(received.message as Reply);
+				this.deliver(received.message as BucketReply);
 			} else if (isDone()) {
 				return;
 			} else {
@@ -104,7 +104,7 @@ class Connection {
 		}
 	}
 
-	private deliver(reply: Reply): void {
+	private deliver(reply: BucketReply): void {
 		this.listeners.get(reply.id)?.(reply);
 		this.listeners.delete(reply.id);
 	}
@@ -118,7 +118,7 @@ function connect(): Connection {
 }
 
 /** No failure of a bucket says anything about a checkpoint, so each is a `FileError`. */
-function valueOf({value, failure}: Reply): unknown {
+function valueOf({value, failure}: BucketReply): unknown {
 	if (failure) {
 		throw new FileError(failure.code, failure.message, failure.fields);
 	}
@@ -131,7 +131,7 @@ export function startCall<Name extends Method>(
 	method: Name,
 	...parameters: Parameters<Service[Name]>
 ): () => Result<Name> {
-	let reply: Reply | undefined;
+	let reply: BucketReply | undefined;
 	connect().send(method, parameters, received => {
 		reply = received;
 	});

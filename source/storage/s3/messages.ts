@@ -13,7 +13,7 @@ export type Greeting = {channelName: string; doorbell: Int32Array};
 
 export type Call = {id: number; method: string; parameters: unknown[]};
 
-export type Reply = {id: number; value?: unknown; failure?: ErrorReport};
+export type BucketReply = {id: number; value?: unknown; failure?: ErrorReport};
 
 /** An object as it was last seen. Every read of it demands that ETag. */
 export type BucketObject = {url: string; size: number; etag: string; modifiedAt: number};

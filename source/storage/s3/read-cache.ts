@@ -3,7 +3,7 @@ import {isMainThread} from 'node:worker_threads';
 import type {ExpectedRead} from '../storage.js';
 import {call, startCall} from './bridge.js';
 import type {BucketObject} from './messages.js';
-import {type Range, longestRequest, planRequests, shortestRequest} from './read-plan.js';
+import {type ByteRange, longestRequest, planRequests, shortestRequest} from './read-plan.js';
 
 type Block = {
 	object: BucketObject;
@@ -12,7 +12,7 @@ type Block = {
 	/** Blocks until the download has ended, and throws if it failed. */
 	wait: () => void;
 	/** The plan that asked for it, if one did, and its place in that. */
-	planned?: {plan: Range[]; index: number};
+	planned?: {plan: ByteRange[]; index: number};
 	/** How many bytes just before it were fetched in one forward run. */
 	runBytes: number;
 };
@@ -31,7 +31,7 @@ export class ReadCache {
 	private threads = isMainThread ? Infinity : 4;
 	/** Oldest first, which is also their order around the ring. */
 	private readonly blocks: Block[] = [];
-	private plan: Range[] = [];
+	private plan: ByteRange[] = [];
 	/** How many ranges of the plan have been requested, and how many the reader has reached. */
 	private requested = 0;
 	private reached = 0;

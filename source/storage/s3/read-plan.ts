@@ -1,10 +1,10 @@
 // Turns the reads that a thread expects into few requests of a good size, in the order in which they will be needed.
 import type {ExpectedRead} from '../storage.js';
 
-export type Range = {path: string; offset: number; length: number};
+export type ByteRange = {path: string; offset: number; length: number};
 
 /** What was cut from a longer read is not `isWhole`, and must not be joined again. */
-type Timed = Range & {neededAt: number; isWhole: boolean};
+type Timed = ByteRange & {neededAt: number; isWhole: boolean};
 
 export const longestRequest = 2 * (2 ** 20);
 export const shortestRequest = 64 * 1024;
@@ -12,7 +12,7 @@ export const shortestRequest = 64 * 1024;
 const widestGap = 32 * 1024;
 
 /** `cacheBytes` bounds the requests, so that each range that is read side by side with others has room for a few. */
-export function planRequests(reads: ExpectedRead[], cacheBytes: number): Range[] {
+export function planRequests(reads: ExpectedRead[], cacheBytes: number): ByteRange[] {
 	const sideBySide = new Map<number, number>();
 	for (const {from} of reads) {
 		sideBySide.set(from, (sideBySide.get(from) ?? 0) + 1);
@@ -53,7 +53,7 @@ function joinNeighbours(ranges: Timed[], longest: number): Timed[] {
 	return joined;
 }
 
-function byPlace(a: Range, b: Range): number {
+function byPlace(a: ByteRange, b: ByteRange): number {
 	if (a.path === b.path) {
 		return a.offset - b.offset;
 	}

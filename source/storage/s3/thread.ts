@@ -2,7 +2,7 @@
 import process from 'node:process';
 import {BroadcastChannel, workerData} from 'node:worker_threads';
 import {reportOf} from '../../core/errors.js';
-import {type Call, type Greeting, type Rendezvous, type Reply, slot, threadState} from './messages.js';
+import {type Call, type Greeting, type Rendezvous, type BucketReply, slot, threadState} from './messages.js';
 import {service} from './thread/service.js';
 
 const {channelName, shared} = workerData as Rendezvous;
@@ -22,7 +22,7 @@ function listen(name: string, onMessage: (message: unknown) => unknown): Broadca
 	return channel;
 }
 
-async function answer({id, method, parameters}: Call): Promise<Reply> {
+async function answer({id, method, parameters}: Call): Promise<BucketReply> {
 	try {
 		const operation = service[method as keyof typeof service] as (...parameters: unknown[]) => unknown;
 		return {id, value: await operation(...parameters)};

@@ -13,7 +13,7 @@ export type SizedPlacement = Placement & {size: number};
 /** `isFile` if the destination is one object, and not a prefix. */
 export type BucketDestination = {url: string; isFile: boolean};
 
-export type Uploads = {
+export type StagedUploads = {
 	/** The staging directory. */
 	path: string;
 	/** Waits for every part. The uploads then outlive this process, until they are committed or aborted. */
@@ -53,7 +53,7 @@ export async function beginInBucket(
 }
 
 /** Begins uploads that a later transaction will adopt. It takes no lock, since nothing shows. */
-export async function beginUploads(destination: string, files: SizedPlacement[]): Promise<Uploads> {
+export async function beginUploads(destination: string, files: SizedPlacement[]): Promise<StagedUploads> {
 	const {path, planned} = stage(destination, files);
 	await callAsync('begin', path, {destination, planned});
 	return {

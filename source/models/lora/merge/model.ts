@@ -5,7 +5,7 @@ import type {Config} from '../../../formats/hf/config.js';
 import {mergeAdapter} from './weights.js';
 import {requireMergeable} from '../settings.js';
 import {holdsBase} from '../tensors.js';
-import type {EqualityTest, Model, ModelFile} from '../../model.js';
+import type {EqualityTest, Model, AccompanyingFile} from '../../model.js';
 import {identifyFamily} from '../../transformers/index.js';
 import {withSetting} from '../../edit-config.js';
 import {readModelFiles} from '../../model-files.js';
@@ -86,7 +86,7 @@ const tokenizerOverrides = /^(?:(?:additional_)?chat_template|(?:added_tokens|sp
 const trainedRoles = new Set(['config', 'tokenizer', 'code']);
 
 /** The tokenizer that was saved with the adapter is the trained one. Its README and the like describe the adapter. */
-function combinedFiles(ofAdapter: ModelFile[], ofBase: ModelFile[]): ModelFile[] {
+function combinedFiles(ofAdapter: AccompanyingFile[], ofBase: AccompanyingFile[]): AccompanyingFile[] {
 	const trained = ofAdapter.filter(file => 'role' in file && trainedRoles.has(file.role ?? ''));
 	const hasTokenizer = trained.some(({name}) => name === 'tokenizer_config.json')
 		&& trained.some(({name}) => /^(?:tokenizer\.json|vocab\.\w+|.+\.(?:model|tiktoken))$/.test(name));

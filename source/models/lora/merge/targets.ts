@@ -5,12 +5,12 @@ import type {Expression} from '../../../core/expression.js';
 import {permute, reshape, transpose} from '../../../core/views.js';
 import {groupBy} from '../../../core/collections.js';
 import {formatShape} from '../../../core/text.js';
-import {type Settings, isListed} from '../settings.js';
-import {type Layer, lastPartOf} from '../tensors.js';
+import {type LoraSettings, matchesModule} from '../settings.js';
+import {type LoraLayer, lastPartOf} from '../tensors.js';
 
 /** A layer and the weight that it updates. */
-export type Target = {
-	layer: Layer;
+export type LoraTarget = {
+	layer: LoraLayer;
 	/** The weight's name in the base. */
 	weight: string;
 	/** The name that `rank_pattern` and `alpha_pattern` are matched against. */
@@ -23,16 +23,16 @@ export type Target = {
 };
 
 export type TargetContext = {
-	settings: Settings;
+	settings: LoraSettings;
 	/** The `model_type` of the base, if transformers knows it. */
 	modelType: string | undefined;
 	/** The base's tensors that belong directly to a module, which is named as the adapter names it. */
 	parametersOf: (module: string) => Expression[];
 };
 
-type Pairing = Omit<Target, 'weight' | 'isTransposed' | 'rank'> & {weight: Expression};
+type Pairing = Omit<LoraTarget, 'weight' | 'isTransposed' | 'rank'> & {weight: Expression};
 
-export function findTargets(layers: Layer[], context: TargetContext): Target[] {
+export function findTargets(layers: LoraLayer[], context: TargetContext): LoraTarget[] {
 	const modules = [...groupBy(layers, ({module}) => module).values()];
 	const pairings = modules.flatMap(group => pairWithWeights(group, context));
 	// A square matrix fits either way, so the adapter's other layers of its kind may have to tell.
@@ -60,12 +60,12 @@ function rankOf(pairing: Pairing): number {
 const declarationOrder = (name: string): number => [/gate|w1/, /up|w3/, /./].findIndex(pattern => pattern.test(name));
 
 /** `layers` are those of one module. */
-function pairWithWeights(layers: Layer[], {settings, parametersOf}: TargetContext): Pairing[] {
+function pairWithWeights(layers: LoraLayer[], {settings, parametersOf}: TargetContext): Pairing[] {
 	const first = layers[0]!;
 	const {module} = first;
 	const parameters = parametersOf(module);
 	const keyOf = ({name}: Expression): string => `${module}.${lastPartOf(name)}`;
-	const listed = parameters.filter(parameter => isListed(settings.target_parameters, keyOf(parameter)));
+	const listed = parameters.filter(parameter => matchesModule(settings.target_parameters, keyOf(parameter)));
 	const weight = parameters.find(({name}) => lastPartOf(name) === 'weight');
 	if (weight && listed.length === 0 && layers.length === 1) {
 		return [{layer: first, weight, key: module, isParameter: false}];
@@ -156,7 +156,7 @@ function areExpertsTransposed({settings, modelType}: TargetContext): boolean | u
 }
 
 /** The factors whose product has the weight's shape, with a convolution's kernel flattened into its columns. */
-export function factorsOf({layer, isTransposed, rank}: Target): {up: Expression; down: Expression} {
+export function factorsOf({layer, isTransposed, rank}: LoraTarget): {up: Expression; down: Expression} {
 	const [outputs, columns] = layer.up.shape as [number, number];
 	let up = reshape(layer.up, [outputs, columns]);
 	let down = reshape(layer.down, [columns, -1]);
@@ -184,7 +184,7 @@ function wrongShape({layer: {down, up}, weight}: Pairing): UserError {
 	return new UserError('base-mismatch', message, {tensor: weight.name, shape: weight.shape});
 }
 
-function undecided({down}: Layer, reason: string): UserError {
+function undecided({down}: LoraLayer, reason: string): UserError {
 	const message = `${down.name} cannot be placed: ${reason}. Give its adapter_config.json with --adapter-config.`;
 	return new UserError('ambiguous-adapter', message, {tensor: down.name});
 }

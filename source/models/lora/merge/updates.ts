@@ -2,9 +2,12 @@
 import {volume} from '../../../core/box.js';
 import type {FloatDtype} from '../../../core/dtypes.js';
 import {UserError} from '../../../core/errors.js';
-import {type Expression, addLowRank, cast, named, setNorms, weightedSum} from '../../../core/expression.js';
-import {concat, reshape, slice} from '../../../core/views.js';
-import {type Target, factorsOf} from './targets.js';
+import {type Expression, cast, named} from '../../../core/expression.js';
+import {concat, reshape, narrow} from '../../../core/views.js';
+import {addLowRank} from '../../../engine/operations/add-low-rank.js';
+import {setNorms} from '../../../engine/operations/set-norms.js';
+import {weightedSum} from '../../../engine/operations/weighted-sum.js';
+import {type LoraTarget, factorsOf} from './targets.js';
 
 export type Arithmetic = {
 	scale: number;
@@ -12,7 +15,7 @@ export type Arithmetic = {
 	adapterDtype: FloatDtype;
 };
 
-export function mergedWeight(weight: Expression, target: Target, {scale, adapterDtype}: Arithmetic): Expression {
+export function mergedWeight(weight: Expression, target: LoraTarget, {scale, adapterDtype}: Arithmetic): Expression {
 	const {layer, isParameter, isTransposed} = target;
 	const factors = factorsOf(target);
 	const matrix = reshape(weight, factors.up.shape.with(-1, -1));
@@ -49,12 +52,12 @@ export function withTokenRows(weight: Expression, rows: Expression, indices: num
 	let next = 0;
 	for (const [row, index] of [...indices.entries()].toSorted(([, a], [, b]) => a - b)) {
 		if (index > next) {
-			parts.push(slice(weight, 0, next, index - next));
+			parts.push(narrow(weight, 0, next, index - next));
 		}
 
-		parts.push(slice(trained, 0, row, 1));
+		parts.push(narrow(trained, 0, row, 1));
 		next = index + 1;
 	}
 
-	return named(concat([...parts, slice(weight, 0, next, length - next)], 0), weight.name);
+	return named(concat([...parts, narrow(weight, 0, next, length - next)], 0), weight.name);
 }

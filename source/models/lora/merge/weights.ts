@@ -5,16 +5,16 @@ import {UserError} from '../../../core/errors.js';
 import type {Expression} from '../../../core/expression.js';
 import {asRecord} from '../../../formats/codecs/json.js';
 import {formatShape} from '../../../core/text.js';
-import {type Settings, isListed, scaleOf, statedRank} from '../settings.js';
+import {type LoraSettings, matchesModule, scaleOf, statedRank} from '../settings.js';
 import {StateDict} from './state-dict.js';
-import {type Target, findTargets, noTarget, wrongBaseAdvice} from './targets.js';
-import {type AdapterTensors, type Layer, isInLayer, moduleOf} from '../tensors.js';
+import {type LoraTarget, findTargets, noTarget, wrongBaseAdvice} from './targets.js';
+import {type AdapterTensors, type LoraLayer, isInLayer, moduleOf} from '../tensors.js';
 import {type Replacement, type TieRequest, settleTies} from './ties.js';
 import {mergedBias, mergedWeight, withTokenRows} from './updates.js';
 
 export type MergeRequest = TieRequest & {
 	adapter: AdapterTensors;
-	settings: Settings;
+	settings: LoraSettings;
 	/** The base's tensors under their stored names. Absent if `adapter.weights` is the whole base. */
 	base?: Expression[];
 };
@@ -58,7 +58,7 @@ function tieWarning(weight: string): string {
 const obsoleteBuffer = /\.(?:(?:attn|attention|crossattention)\.(?:masked_)?bias|rotary_emb\.inv_freq|position_ids)$/;
 
 /** The base as from_pretrained would load it, and the layers that are still to be merged. */
-function loadBase(request: MergeRequest): {weights: StateDict; layers: Layer[]} {
+function loadBase(request: MergeRequest): {weights: StateDict; layers: LoraLayer[]} {
 	const {adapter, base, family} = request;
 	if (!base || !family) {
 		return {weights: new StateDict(base ?? adapter.weights, family), layers: adapter.layers};
@@ -67,7 +67,7 @@ function loadBase(request: MergeRequest): {weights: StateDict; layers: Layer[]} 
 	// Transformers 4 had a module for each expert. Layers on those are merged before the experts are fused.
 	const stored = new StateDict(base);
 	const loadings = family.loadings(base.map(({name}) => name));
-	const isOnPart = ({module}: Layer): boolean => {
+	const isOnPart = ({module}: LoraLayer): boolean => {
 		const name = `${module}.weight`;
 		return loadings.get(name)?.converter !== undefined && !family.has(name);
 	};
@@ -82,7 +82,7 @@ function loadBase(request: MergeRequest): {weights: StateDict; layers: Layer[]} 
 	return {weights, layers: adapter.layers.filter(layer => !isOnPart(layer))};
 }
 
-function targetsIn(weights: StateDict, layers: Layer[], {settings, config, family}: MergeRequest): Target[] {
+function targetsIn(weights: StateDict, layers: LoraLayer[], {settings, config, family}: MergeRequest): LoraTarget[] {
 	const modelType = family && config?.family;
 	return findTargets(layers, {settings, modelType, parametersOf: module => weights.parametersOf(module)});
 }
@@ -144,7 +144,7 @@ function replaceTokenRows(weights: StateDict, {adapter, settings}: MergeRequest)
 			continue;
 		}
 
-		const indices = stated instanceof Map ? [...stated].find(([entry]) => isListed([entry], module))?.[1] : stated;
+		const indices = stated instanceof Map ? [...stated].find(([entry]) => matchesModule([entry], module))?.[1] : stated;
 		if (!indices) {
 			const message = `${rows.name} holds trained rows, and only trainable_token_indices says which they are. `
 				+ 'Give the adapter_config.json with --adapter-config.';
@@ -155,7 +155,7 @@ function replaceTokenRows(weights: StateDict, {adapter, settings}: MergeRequest)
 	}
 }
 
-function update(weights: StateDict, target: Target, {adapter, settings}: MergeRequest): void {
+function update(weights: StateDict, target: LoraTarget, {adapter, settings}: MergeRequest): void {
 	const {layer, weight} = target;
 	requireAsStated(target, settings);
 	const scale = scaleOf(settings, target.key, target.rank)!;
@@ -173,7 +173,7 @@ function update(weights: StateDict, target: Target, {adapter, settings}: MergeRe
 }
 
 // A config that does not describe these tensors is another adapter's, and so is its alpha.
-function requireAsStated({layer, key, rank}: Target, settings: Settings): void {
+function requireAsStated({layer, key, rank}: LoraTarget, settings: LoraSettings): void {
 	const stated = statedRank(settings, key);
 	const disagreements = [
 		[rank !== (stated ?? rank), `gives ${key} the rank ${stated}, but its tensors have the rank ${rank}`],

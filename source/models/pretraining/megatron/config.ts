@@ -4,7 +4,7 @@ import {indices} from '../../../core/box.js';
 import {UserError} from '../../../core/errors.js';
 import type {Config} from '../../../formats/hf/config.js';
 import {type Architecture, type ModelType, mostLayers} from '../architecture.js';
-import type {Settings} from './settings.js';
+import type {MegatronSettings} from './settings.js';
 import {unsupportedSetting} from './supported-settings.js';
 
 /** The parts of Llama 3's RoPE scaling that Megatron has no setting for. */
@@ -22,7 +22,7 @@ const modelClasses: Partial<Record<ModelType, string>> = {
 /** Values by their keys in an `Architecture`. One that the checkpoint does not record is undefined. */
 type RecordedConfig = Partial<Record<keyof Architecture, unknown>>;
 
-function recordedConfig(settings: Settings): RecordedConfig {
+function recordedConfig(settings: MegatronSettings): RecordedConfig {
 	const {hidden_size: hidden, num_attention_heads: heads, num_query_groups: groups, kv_channels: width} = settings;
 	return {
 		num_hidden_layers: settings['num_layers'],
@@ -38,7 +38,7 @@ function recordedConfig(settings: Settings): RecordedConfig {
 	};
 }
 
-function recordedRope(settings: Settings): Record<string, unknown> | undefined {
+function recordedRope(settings: MegatronSettings): Record<string, unknown> | undefined {
 	const {rotary_base: theta, rope_scaling: isScaled, rope_scaling_factor: factor = 8} = settings;
 	if (theta === undefined) {
 		return undefined;
@@ -61,7 +61,7 @@ function recordedRope(settings: Settings): Record<string, unknown> | undefined {
 		: {rope_type: 'default', rope_theta: theta};
 }
 
-function recordedExperts(settings: Settings): RecordedConfig {
+function recordedExperts(settings: MegatronSettings): RecordedConfig {
 	const {moe_layer_freq: frequency = 1, moe_router_pre_softmax: isPreSoftmax = false} = settings;
 	const hasExperts = (layer: number): boolean =>
 		Array.isArray(frequency) ? frequency[layer] !== 0 : layer % Number(frequency) === 0;
@@ -77,13 +77,13 @@ function recordedExperts(settings: Settings): RecordedConfig {
 }
 
 /** How many tokens each one attends to, or null if that is all of them. */
-function recordedWindow({window_size: window}: Settings): number | null {
+function recordedWindow({window_size: window}: MegatronSettings): number | null {
 	const [earlierTokens] = [window ?? -1].flat();
 	return earlierTokens === -1 ? null : Number(earlierTokens) + 1;
 }
 
 /** The vocabulary and the context length are not compared: a config may have its own. */
-export function requireAgreement(architecture: Architecture, settings: Settings): void {
+export function requireAgreement(architecture: Architecture, settings: MegatronSettings): void {
 	const recorded = recordedConfig(settings);
 	if (architecture.mlp_only_layers.length === 0) {
 		// No layer has a dense MLP, so its width means nothing.
@@ -110,7 +110,7 @@ export function requireAgreement(architecture: Architecture, settings: Settings)
 }
 
 /** `vocabulary` is the number of the embedding's rows to keep. */
-export function deriveConfig(settings: Settings, vocabulary: number): Config {
+export function deriveConfig(settings: MegatronSettings, vocabulary: number): Config {
 	if (recordedWindow(settings) !== null) {
 		const reason = 'so give a mistral or mixtral config with the same sliding_window in place of --derive-config';
 		throw unsupportedSetting('window_size', settings['window_size'], reason);
@@ -144,7 +144,7 @@ export function deriveConfig(settings: Settings, vocabulary: number): Config {
 }
 
 // Megatron does not record the family, but these settings tell the supported ones apart.
-function familyOf(settings: Settings): ModelType {
+function familyOf(settings: MegatronSettings): ModelType {
 	const hasExperts = Boolean(settings['num_moe_experts']);
 	if (settings['qk_layernorm']) {
 		return hasExperts ? 'qwen3_moe' : 'qwen3';
@@ -162,7 +162,7 @@ function familyOf(settings: Settings): ModelType {
 	return Number(settings['hidden_size']) % Number(settings['num_attention_heads']) === 0 ? 'llama' : 'mistral';
 }
 
-function asMixtral(recorded: RecordedConfig, settings: Settings): RecordedConfig {
+function asMixtral(recorded: RecordedConfig, settings: MegatronSettings): RecordedConfig {
 	const {moe_intermediate_size: width, norm_topk_prob: isNormalized, mlp_only_layers: dense, ...rest} = recorded;
 	const reason = 'which mixtral, the family for experts without qk_layernorm, cannot express';
 	if (!isNormalized) {

@@ -5,14 +5,14 @@ import type {OpenCheckpoint} from '../../../formats/format.js';
 import type {Config} from '../../../formats/hf/config.js';
 import {roleOf} from '../../../formats/reading/side-files.js';
 import {hasMegatronLayout} from './files.js';
-import type {Model, ModelFile} from '../../model.js';
+import type {Model, AccompanyingFile} from '../../model.js';
 import {type Architecture, type ModelType, architectureOf, unsupportedConfig} from '../architecture.js';
 import {type Converted, fromTransformers, refuseVariants, toTransformers, withoutMtp} from '../rules.js';
 import {deriveConfig, requireAgreement} from './config.js';
 import {modelFlags} from './flags.js';
 import {stackLayers, unstackLayers} from './layers.js';
-import {layerPrefix, layerRules, mlpNorm, modelRules, otherNormNames, variants} from './rules.js';
-import {type Settings, readSettings} from './settings.js';
+import {layerPrefix, layerRules, mlpNorm, modelRules, otherNormNames, megatronVariants} from './rules.js';
+import {type MegatronSettings, readMegatronSettings} from './settings.js';
 import {requireSupportedSettings} from './supported-settings.js';
 import {storedRows, withRows} from './vocabulary.js';
 
@@ -28,8 +28,8 @@ export async function fromMegatron(checkpoint: OpenCheckpoint, model: Model, giv
 
 	const warnings = [...model.warnings];
 	const weights = withoutMtp(model.tensors, name => name.startsWith('mtp.'), warnings);
-	refuseVariants(weights, variants);
-	const settings = await readSettings(checkpoint);
+	refuseVariants(weights, megatronVariants);
+	const settings = await readMegatronSettings(checkpoint);
 	if (settings) {
 		requireSupportedSettings(settings);
 	}
@@ -58,7 +58,7 @@ export async function fromMegatron(checkpoint: OpenCheckpoint, model: Model, giv
 }
 
 /** Megatron saves the tokenizer in a folder, and transformers looks for it beside the weights. */
-function withTokenizerAtTop(files: ModelFile[], settings: Settings | undefined): ModelFile[] {
+function withTokenizerAtTop(files: AccompanyingFile[], settings: MegatronSettings | undefined): AccompanyingFile[] {
 	const folder = 'tokenizer/';
 	const others = files.filter(({name}) => !name.startsWith(folder));
 	if (others.some(({name}) => roleOf(name) === 'tokenizer')) {
@@ -102,7 +102,7 @@ function megatronArchitecture(config: Config): Architecture {
 	return architecture;
 }
 
-function derivedConfig(settings: Settings | undefined, rows: number, warnings: string[]): Config {
+function derivedConfig(settings: MegatronSettings | undefined, rows: number, warnings: string[]): Config {
 	if (!settings) {
 		const message = 'The checkpoint has neither args nor run_config.yaml to derive a config from. '
 			+ 'Give the model\'s config with --config DIR.';
@@ -121,7 +121,7 @@ function derivedConfig(settings: Settings | undefined, rows: number, warnings: s
 }
 
 // The config's vocabulary wins, since Megatron may know only the padded one. Say so if it cuts off more than padding.
-function vocabularyWarnings(vocabulary: number, settings: Settings, rows: number): string[] {
+function vocabularyWarnings(vocabulary: number, settings: MegatronSettings, rows: number): string[] {
 	const multiple = Number(settings['make_vocab_size_divisible_by']) * Number(settings['tensor_model_parallel_size']);
 	const fewestTrained = Math.min(rows, Number(settings['vocab_size'] ?? rows - multiple + 1));
 	if (vocabulary < fewestTrained) {

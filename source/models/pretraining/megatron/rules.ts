@@ -1,10 +1,10 @@
 // The names and layouts of Megatron's GPTModel in a torch_dist checkpoint. They do not depend on TP, PP or EP.
 import {groupedQkv, halves} from '../layouts.js';
-import type {Rule, Variant} from '../rules.js';
+import type {PackingRule, Variant} from '../rules.js';
 
 export const layerPrefix = 'decoder.layers.';
 
-export const modelRules: Rule[] = [
+export const modelRules: PackingRule[] = [
 	['embedding.word_embeddings.weight', 'model.embed_tokens.weight'],
 	['decoder.final_layernorm.weight', 'model.norm.weight'],
 	['output_layer.weight', 'lm_head.weight'],
@@ -12,7 +12,7 @@ export const modelRules: Rule[] = [
 
 const qkv = (kind: string): string[] => ['q', 'k', 'v'].map(part => `self_attn.${part}_proj.${kind}`);
 
-const mlp = (native: string, module: string): Rule[] => [
+const mlp = (native: string, module: string): PackingRule[] => [
 	[`${native}.linear_fc1.weight`, [`${module}.gate_proj.weight`, `${module}.up_proj.weight`], halves],
 	[`${native}.linear_fc2.weight`, `${module}.down_proj.weight`],
 ];
@@ -20,7 +20,7 @@ const mlp = (native: string, module: string): Rule[] => [
 /** The norm before the MLP. In a layer with experts, TransformerEngine's spec saves it under another name. */
 export const mlpNorm = {usual: 'mlp.linear_fc1.layer_norm_weight', beforeExperts: 'pre_mlp_layernorm.weight'};
 
-export const layerRules: Rule[] = [
+export const layerRules: PackingRule[] = [
 	['self_attention.linear_qkv.layer_norm_weight', 'input_layernorm.weight'],
 	['self_attention.linear_qkv.weight', qkv('weight'), groupedQkv],
 	['self_attention.linear_qkv.bias', qkv('bias'), groupedQkv],
@@ -34,12 +34,12 @@ export const layerRules: Rule[] = [
 ];
 
 /** The names that the norms have when a layer spec does not rename them. */
-export const otherNormNames: Rule[] = [
+export const otherNormNames: PackingRule[] = [
 	['input_layernorm.weight', 'input_layernorm.weight'],
 	[mlpNorm.beforeExperts, 'post_attention_layernorm.weight'],
 ];
 
-export const variants: Variant[] = [
+export const megatronVariants: Variant[] = [
 	[/\.mixer\./, 'Mamba or other hybrid layers'],
 	[/\.linear_(?:q|kv|qkv)_(?:down|up)_proj\./, 'multi-latent attention'],
 	[/\.shared_experts\./, 'shared experts'],

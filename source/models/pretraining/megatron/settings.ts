@@ -8,16 +8,16 @@ import {describeFile, isFile} from '../../../storage/files.js';
 import * as path from '../../../storage/location.js';
 
 /** By their names in run_config.yaml, which are those of TransformerConfig. `args` also keep their own names. */
-export type Settings = Record<string, unknown>;
+export type MegatronSettings = Record<string, unknown>;
 
 /** Where both records have a setting, run_config.yaml wins, as it does when Megatron checks a checkpoint. */
-export async function readSettings(checkpoint: OpenCheckpoint): Promise<Settings | undefined> {
+export async function readMegatronSettings(checkpoint: OpenCheckpoint): Promise<MegatronSettings | undefined> {
 	const fromArguments = readArguments(checkpoint);
 	const fromRunConfig = await readRunConfig(checkpoint);
 	return (fromArguments ?? fromRunConfig) && {...fromArguments, ...fromRunConfig};
 }
 
-function readArguments(checkpoint: OpenCheckpoint): Settings | undefined {
+function readArguments(checkpoint: OpenCheckpoint): MegatronSettings | undefined {
 	const file = describeFile(path.join(checkpoint.path, commonStateFile));
 	const commonState = file
 		? withByteSource(file, readArchive).root
@@ -29,7 +29,7 @@ function readArguments(checkpoint: OpenCheckpoint): Settings | undefined {
 	}
 
 	const plain = [...members].flatMap(([name, value]) => typeof name === 'string' ? [[name, plainValue(value)]] : []);
-	return withConfigNames(Object.fromEntries(plain) as Settings);
+	return withConfigNames(Object.fromEntries(plain) as MegatronSettings);
 }
 
 // No setting that matters here is nested deeper than a list of numbers.
@@ -39,7 +39,7 @@ function plainValue(value: Value): unknown {
 	return asList(value)?.map(item => plainItem(item)) ?? plainItem(value);
 }
 
-function withConfigNames(flags: Settings): Settings {
+function withConfigNames(flags: MegatronSettings): MegatronSettings {
 	const isUntied = flags['untie_embeddings_and_output_weights'];
 	const hasSwiglu = flags['swiglu'];
 	return withoutUndefined({
@@ -56,7 +56,7 @@ function withConfigNames(flags: Settings): Settings {
 	});
 }
 
-async function readRunConfig(checkpoint: OpenCheckpoint): Promise<Settings | undefined> {
+async function readRunConfig(checkpoint: OpenCheckpoint): Promise<MegatronSettings | undefined> {
 	const file = path.join(checkpoint.path, runConfigFile);
 	if (!isFile(file)) {
 		return undefined;
@@ -67,7 +67,7 @@ async function readRunConfig(checkpoint: OpenCheckpoint): Promise<Settings | und
 	return withoutUndefined(runConfigSettings(file));
 }
 
-function withoutUndefined(settings: Settings): Settings {
+function withoutUndefined(settings: MegatronSettings): MegatronSettings {
 	return Object.fromEntries(Object.entries(settings).filter(([, value]) => value !== undefined));
 }
 

@@ -1,6 +1,6 @@
 // Settings that change what a model computes, mostly without changing the name or shape of any weight.
 import {UserError} from '../../../core/errors.js';
-import type {Settings} from './settings.js';
+import type {MegatronSettings} from './settings.js';
 
 /** The values with which the model computes what transformers does. An unset or null setting always passes. */
 type SupportedValues = Record<string, unknown[]>;
@@ -66,7 +66,7 @@ const forExperts: SupportedValues = {
 	moe_mlp_glu_interleave_size: unset,
 };
 
-export function requireSupportedSettings(settings: Settings): void {
+export function requireSupportedSettings(settings: MegatronSettings): void {
 	const supported = {...forEveryModel, ...(settings['num_moe_experts'] ? forExperts : {})};
 	for (const [setting, values] of Object.entries(supported)) {
 		const value = settings[setting] ?? [];

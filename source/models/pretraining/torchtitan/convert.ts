@@ -10,7 +10,7 @@ import {
 	type Converted, type Equality, fromTransformers, refuseVariants, toTransformers, untiedHead, withoutMtp,
 } from '../rules.js';
 import {embeddingName} from '../shapes.js';
-import {type TitanFamily, mappingOf, releases, variants} from './rules.js';
+import {type TitanFamily, mappingOf, releases, titanVariants} from './rules.js';
 
 const families: TitanFamily[] = ['llama', 'qwen3', 'qwen3_moe', 'deepseek_v3'];
 
@@ -21,7 +21,7 @@ const head = /^(?:output|lm_head)\.weight$/;
 
 export function fromTorchtitan(model: Model, config: Config, {dropExpertBias}: {dropExpertBias?: boolean}): Converted {
 	const stored = model.tensors;
-	refuseVariants(stored, variants);
+	refuseVariants(stored, titanVariants);
 	const family = familyOf(stored);
 	if (config.family !== family) {
 		const message = `The weights are torchtitan's ${family}, but config.json has model_type ${config.family}.`;

@@ -1,38 +1,38 @@
 // The names and layouts of each release of torchtitan.
 import {groupedQkv, pair} from '../layouts.js';
 import type {TitanRelease} from '../recognise.js';
-import type {Mapping, Rule, Variant} from '../rules.js';
+import type {FrameworkMapping, PackingRule, Variant} from '../rules.js';
 
-const outsideLayers = (head: string): Rule[] => [
+const outsideLayers = (head: string): PackingRule[] => [
 	['tok_embeddings.weight', 'model.embed_tokens.weight'],
 	['norm.weight', 'model.norm.weight'],
 	[head, 'lm_head.weight'],
 ];
 
-const inEveryRelease: Rule[] = [
+const inEveryRelease: PackingRule[] = [
 	['attention_norm.weight', 'input_layernorm.weight'],
 	['ffn_norm.weight', 'post_attention_layernorm.weight'],
 	['attention.wo.weight', 'self_attn.o_proj.weight'],
 ];
 
-const queryAndKeyNorms: Rule[] = [
+const queryAndKeyNorms: PackingRule[] = [
 	['attention.q_norm.weight', 'self_attn.q_norm.weight'],
 	['attention.k_norm.weight', 'self_attn.k_norm.weight'],
 ];
 
-const separateQkv = (module: string): Rule[] => [
+const separateQkv = (module: string): PackingRule[] => [
 	[`${module}.wq.weight`, 'self_attn.q_proj.weight'],
 	[`${module}.wk.weight`, 'self_attn.k_proj.weight'],
 	[`${module}.wv.weight`, 'self_attn.v_proj.weight'],
 ];
 
-const fusedQkv: Rule = [
+const fusedQkv: PackingRule = [
 	'attention.qkv_linear.wqkv.weight',
 	['self_attn.q_proj.weight', 'self_attn.k_proj.weight', 'self_attn.v_proj.weight'],
 	groupedQkv,
 ];
 
-const latentAttention = (keyValueModule: string): Rule[] => [
+const latentAttention = (keyValueModule: string): PackingRule[] => [
 	['attention.wq.weight', 'self_attn.q_proj.weight'],
 	['attention.wq_a.weight', 'self_attn.q_a_proj.weight'],
 	['attention.q_norm.weight', 'self_attn.q_a_layernorm.weight'],
@@ -42,23 +42,23 @@ const latentAttention = (keyValueModule: string): Rule[] => [
 	[`${keyValueModule}.wkv_b.weight`, 'self_attn.kv_b_proj.weight'],
 ];
 
-const separateMlp = (native: string, module: string, suffixes = ['.weight', '.weight']): Rule[] => [
+const separateMlp = (native: string, module: string, suffixes = ['.weight', '.weight']): PackingRule[] => [
 	[`${native}.w1${suffixes[0]}`, `${module}.gate_proj.weight`],
 	[`${native}.w3${suffixes[0]}`, `${module}.up_proj.weight`],
 	[`${native}.w2${suffixes[1]}`, `${module}.down_proj.weight`],
 ];
 
-const fusedMlp = (native: string, module: string): Rule[] => [
+const fusedMlp = (native: string, module: string): PackingRule[] => [
 	[`${native}.w13.weight`, [`${module}.gate_proj.weight`, `${module}.up_proj.weight`], pair],
 	[`${native}.w2.weight`, `${module}.down_proj.weight`],
 ];
 
 export type Release = {
-	model: Rule[];
-	attention: Rule[];
+	model: PackingRule[];
+	attention: PackingRule[];
 	/** What deepseek_v3 has in place of `attention`. */
-	latentAttention: Rule[];
-	feedForward: Rule[];
+	latentAttention: PackingRule[];
+	feedForward: PackingRule[];
 	/** The bias that steers the router. Before 0.4, qwen3 has one too, though transformers' qwen3_moe has none. */
 	expertBias: string;
 };
@@ -105,8 +105,8 @@ export const releases: Record<TitanRelease, Release> = {
 export type TitanFamily = 'llama' | 'qwen3' | 'qwen3_moe' | 'deepseek_v3';
 
 /** With several releases it takes any of their names, as a run from torchtitan's main branch may mix them. */
-export function mappingOf(family: TitanFamily, chosen: Release[]): Mapping {
-	const layerRules = (release: Release): Rule[] => [
+export function mappingOf(family: TitanFamily, chosen: Release[]): FrameworkMapping {
+	const layerRules = (release: Release): PackingRule[] => [
 		...(family === 'deepseek_v3' ? release.latentAttention : release.attention),
 		...release.feedForward,
 		[release.expertBias, 'mlp.gate.e_score_correction_bias'],
@@ -120,7 +120,7 @@ export function mappingOf(family: TitanFamily, chosen: Release[]): Mapping {
 	};
 }
 
-export const variants: Variant[] = [
+export const titanVariants: Variant[] = [
 	[/\.attention\.sinks$/, 'the attention sinks of gpt_oss'],
 	[/(?:^|\.)lora_[ab]\./, 'a LoRA adapter'],
 ];

@@ -5,10 +5,10 @@ import {type Request, type Response, bucketOf} from './http.js';
 import {parseXml} from './xml.js';
 
 /** The server's refusal. `code` is S3's name for it, which the answer to a HEAD lacks. */
-export type Refusal = {status: number; code: string; message: string; region?: string};
+export type ErrorResponse = {status: number; code: string; message: string; region?: string};
 
-const passingStatuses = new Set([408, 429, 500, 502, 503, 504]);
-const passingCodes = new Set([
+const retryableStatuses = new Set([408, 429, 500, 502, 503, 504]);
+const retryableCodes = new Set([
 	'RequestTimeout',
 	'SlowDown',
 	'InternalError',
@@ -20,7 +20,7 @@ const passingCodes = new Set([
 const expiredCodes = new Set(['ExpiredToken', 'TokenRefreshRequired', 'InvalidToken', 'InvalidTokenId']);
 const regionCodes = new Set(['AuthorizationHeaderMalformed', 'IllegalLocationConstraintException', 'InvalidRegion']);
 
-export function refusalIn({status, headers, body}: Response, {method, isSlow}: Request): Refusal | undefined {
+export function errorResponseIn({status, headers, body}: Response, {method, isSlow}: Request): ErrorResponse | undefined {
 	// Slow work sends its status before it is done, so a failure can come inside a 200.
 	if (status < 300 && !isSlow) {
 		return undefined;
@@ -37,9 +37,9 @@ export function refusalIn({status, headers, body}: Response, {method, isSlow}: R
 	return {status, code, message: error?.Message ?? '', region};
 }
 
-export const isPassing = ({status, code}: Refusal): boolean => passingStatuses.has(status) || passingCodes.has(code);
-export const isExpired = ({code}: Refusal): boolean => expiredCodes.has(code);
-export const isWrongRegion = ({status, code}: Refusal): boolean => [301, 307].includes(status) || regionCodes.has(code);
+export const isRetryable = ({status, code}: ErrorResponse): boolean => retryableStatuses.has(status) || retryableCodes.has(code);
+export const isExpired = ({code}: ErrorResponse): boolean => expiredCodes.has(code);
+export const isWrongRegion = ({status, code}: ErrorResponse): boolean => [301, 307].includes(status) || regionCodes.has(code);
 
 /** A certificate that cannot be trusted will be no better at the next try. */
 export const isCertificateError = (error: unknown): boolean => /CERT|^UNABLE_TO_|^ERR_SSL/.test(codeOf(error) ?? '');
@@ -54,7 +54,7 @@ function subjectOf({method, url, query}: Request): {path: string; opening: strin
 
 type Server = {host: string; region: string};
 
-export function refusalError(refusal: Refusal, request: Request, {host, region}: Server): FileError {
+export function responseError(refusal: ErrorResponse, request: Request, {host, region}: Server): FileError {
 	const {path, opening} = subjectOf(request);
 	const {status, code} = refusal;
 	const failure = (kind: string, reason: string): FileError =>
@@ -94,7 +94,7 @@ export function refusalError(refusal: Refusal, request: Request, {host, region}:
 	}
 
 	const said = [status, code, refusal.message].filter(Boolean).join(' ').replace(/\.$/, '');
-	return failure('bucket-error', `${host} answered ${said}${isPassing(refusal) ? ', at every try' : ''}.`);
+	return failure('bucket-error', `${host} answered ${said}${isRetryable(refusal) ? ', at every try' : ''}.`);
 }
 
 export function unreachableError(error: unknown, request: Request, host: string): FileError {

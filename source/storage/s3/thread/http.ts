@@ -7,7 +7,7 @@ import {Hash} from '@smithy/hash-node';
 import {SignatureV4} from '@smithy/signature-v4';
 import {originOf} from '../../location.js';
 import {type Rendezvous, slot} from '../messages.js';
-import type {Settings} from './settings.js';
+import type {BucketSettings} from './settings.js';
 
 export type Request = {
 	method: 'GET' | 'HEAD' | 'PUT' | 'POST' | 'DELETE';
@@ -40,7 +40,7 @@ function escape(text: string): string {
 export const escapeKey = (key: string): string => key.split('/').map(name => escape(name)).join('/');
 
 /** The server's address, and the path on it of the bucket. */
-export function addressOf(bucket: string, region: string, {endpoint, addressingStyle}: Settings): URL {
+export function addressOf(bucket: string, region: string, {endpoint, addressingStyle}: BucketSettings): URL {
 	const domain = region.startsWith('cn-') ? 'amazonaws.com.cn' : 'amazonaws.com';
 	const address = new URL(endpoint ?? `https://s3.${region}.${domain}`);
 	// Amazon's certificate covers one level of names, so a bucket with a dot cannot be part of the host's name.
@@ -54,7 +54,7 @@ export function addressOf(bucket: string, region: string, {endpoint, addressingS
 	return address;
 }
 
-export async function exchange(request: Request, region: string, settings: Settings): Promise<Response> {
+export async function exchange(request: Request, region: string, settings: BucketSettings): Promise<Response> {
 	const {method, url, query = {}, body} = request;
 	const address = addressOf(bucketOf(url), region, settings);
 	const key = escapeKey(keyOf(url));

@@ -5,7 +5,7 @@ import {compareNaturally} from '../../../core/text.js';
 import {basename, dirname, originOf} from '../../location.js';
 import type {DirectoryEntry} from '../../storage.js';
 import type {BucketObject} from '../messages.js';
-import {type Page, headObject, listAll, listPage} from './objects.js';
+import {type ListingPage, headObject, listAll, listPage} from './objects.js';
 
 type Found = BucketObject | 'directory' | undefined;
 
@@ -84,7 +84,7 @@ async function load(directory: string): Promise<Listing> {
 
 async function fetchListing(directory: string): Promise<Listing> {
 	const isBucket = directory === originOf(directory);
-	let whole: Page | undefined;
+	let whole: ListingPage | undefined;
 	try {
 		whole = listings.get(directory)?.isRecursive === false ? undefined : await listPage(directory, true);
 	} catch (error) {
@@ -108,7 +108,7 @@ async function fetchListing(directory: string): Promise<Listing> {
 	return listing.directories.size === 0 ? {...listing, object: await headObject(directory)} : listing;
 }
 
-function listingOf(top: string, {objects, prefixes}: Page, isRecursive: boolean): Listing {
+function listingOf(top: string, {objects, prefixes}: ListingPage, isRecursive: boolean): Listing {
 	const directories: Listing['directories'] = new Map();
 	const add = (url: string, object?: BucketObject): void => {
 		const names = url.slice(top.length + 1).split('/');

@@ -9,7 +9,7 @@ import {concurrency, sendUnlessMissing, unexpectedAnswer} from './objects.js';
 import {send} from './send.js';
 import {parseXml} from './xml.js';
 
-export type Part = {upload: StartedUpload; number: number; signal: AbortSignal};
+export type UploadPart = {upload: StartedUpload; number: number; signal: AbortSignal};
 
 const tagHeader = 'x-amz-meta-ckptop-upload';
 
@@ -27,12 +27,12 @@ export async function startUpload(target: string, tag: string): Promise<StartedU
 	return {target, tag, uploadId: textIn(body, ['InitiateMultipartUploadResult', 'UploadId'], target)};
 }
 
-function partRequest({upload: {target, uploadId}, number, signal}: Part): Request {
+function partRequest({upload: {target, uploadId}, number, signal}: UploadPart): Request {
 	return {method: 'PUT', url: target, query: {partNumber: String(number), uploadId}, signal};
 }
 
 /** Returns the part's ETag. The server checks the bytes against `md5`. */
-export async function uploadPart(part: Part, body: Uint8Array, md5: string): Promise<string> {
+export async function uploadPart(part: UploadPart, body: Uint8Array, md5: string): Promise<string> {
 	const {headers} = await send({...partRequest(part), body, headers: {'content-md5': md5}});
 	if (headers.etag === undefined) {
 		throw unexpectedAnswer(part.upload.target);
@@ -42,7 +42,7 @@ export async function uploadPart(part: Part, body: Uint8Array, md5: string): Pro
 }
 
 /** Returns the part's ETag. */
-export async function copyPart(part: Part, source: BucketObject, offset: number, length: number): Promise<string> {
+export async function copyPart(part: UploadPart, source: BucketObject, offset: number, length: number): Promise<string> {
 	const headers: Record<string, string> = {
 		'x-amz-copy-source': `/${bucketOf(source.url)}/${escapeKey(keyOf(source.url))}`,
 		'x-amz-copy-source-if-match': source.etag,

@@ -10,7 +10,7 @@ import {send} from './send.js';
 import {parseXml} from './xml.js';
 
 /** With a delimiter, `prefixes` are the directories. `next` is set if more pages follow. */
-export type Page = {objects: BucketObject[]; prefixes: string[]; next?: string};
+export type ListingPage = {objects: BucketObject[]; prefixes: string[]; next?: string};
 
 type ListResult = {
 	Contents?: Array<{Key: string; Size: string; ETag: string; LastModified: string}>;
@@ -32,7 +32,7 @@ export function unexpectedAnswer(url: string): FileError {
 }
 
 /** One page of what lies below a directory: all of it, or only its children. */
-export async function listPage(directory: string, isRecursive: boolean, token?: string): Promise<Page> {
+export async function listPage(directory: string, isRecursive: boolean, token?: string): Promise<ListingPage> {
 	const bucket = originOf(directory);
 	const query: Record<string, string> = {'list-type': '2', 'encoding-type': 'url', prefix: keyOf(`${directory}/`)};
 	if (!isRecursive) {
@@ -61,7 +61,7 @@ export async function listPage(directory: string, isRecursive: boolean, token?: 
 	};
 }
 
-export async function listAll(directory: string, isRecursive: boolean): Promise<Page> {
+export async function listAll(directory: string, isRecursive: boolean): Promise<ListingPage> {
 	const pages = [await listPage(directory, isRecursive)];
 	while (pages.at(-1)!.next !== undefined) {
 		// eslint-disable-next-line no-await-in-loop -- Each page names the next.

@@ -1,10 +1,10 @@
 import {setTimeout} from 'node:timers/promises';
 import {UserError} from '../../../core/errors.js';
 import {
-	isCertificateError, isExpired, isPassing, isWrongRegion, refusalError, refusalIn, unreachableError,
+	isCertificateError, isExpired, isRetryable, isWrongRegion, responseError, errorResponseIn, unreachableError,
 } from './failures.js';
 import {type Request, type Response, addressOf, bucketOf, exchange} from './http.js';
-import {type Settings, defaultRegion, loadSettings} from './settings.js';
+import {type BucketSettings, defaultRegion, loadSettings} from './settings.js';
 
 type Outcome = {response: Response} | {failure: Error; mostAttempts: number};
 
@@ -36,7 +36,7 @@ export async function send(request: Request): Promise<Response> {
 	/* eslint-enable no-await-in-loop */
 }
 
-async function tryOnce(request: Request, settings: Settings): Promise<Outcome> {
+async function tryOnce(request: Request, settings: BucketSettings): Promise<Outcome> {
 	const bucket = bucketOf(request.url);
 	const region = settings.region ?? discoveredRegions.get(bucket) ?? defaultRegion;
 	const {host} = addressOf(bucket, region, settings);
@@ -54,12 +54,12 @@ async function tryOnce(request: Request, settings: Settings): Promise<Outcome> {
 	}
 
 	answeredHosts.add(host);
-	const refusal = refusalIn(response, request);
+	const refusal = errorResponseIn(response, request);
 	if (!refusal) {
 		return {response};
 	}
 
-	const failure = refusalError(refusal, request, {host, region});
+	const failure = responseError(refusal, request, {host, region});
 	// A user who has named no region cannot have named a wrong one, so the server's word is taken.
 	if (isWrongRegion(refusal) && settings.region === undefined && /^[\w-]+$/.test(refusal.region ?? '')) {
 		discoveredRegions.set(bucket, refusal.region!);
@@ -71,5 +71,5 @@ async function tryOnce(request: Request, settings: Settings): Promise<Outcome> {
 		return {failure, mostAttempts: Math.min(settings.maxAttempts, 4)};
 	}
 
-	return {failure, mostAttempts: isPassing(refusal) ? settings.maxAttempts : 1};
+	return {failure, mostAttempts: isRetryable(refusal) ? settings.maxAttempts : 1};
 }

@@ -12,7 +12,7 @@ import {localStorage} from '../../local/storage.js';
 
 export type Credentials = Awaited<ReturnType<ReturnType<typeof defaultProvider>>>;
 
-export type Settings = {
+export type BucketSettings = {
 	/** Undefined if the user has named none. */
 	region?: string;
 	/** Undefined for Amazon's own. */
@@ -38,14 +38,14 @@ const variable = (...names: string[]): string | undefined => names.map(name => p
 
 const positive = (text: string | undefined, fallback: number): number => Number(text) > 0 ? Number(text) : fallback;
 
-let loading: Promise<Settings> | undefined;
+let loading: Promise<BucketSettings> | undefined;
 
-export async function loadSettings(): Promise<Settings> {
+export async function loadSettings(): Promise<BucketSettings> {
 	loading ??= readSettings();
 	return loading;
 }
 
-async function readSettings(): Promise<Settings> {
+async function readSettings(): Promise<BucketSettings> {
 	// The AWS packages are bundled at a fixed version, so their notice about future versions of Node does not apply.
 	process.env['AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED'] = 'true';
 	const {configFile, credentialsFile} = await loadSharedConfigFiles();
@@ -76,7 +76,7 @@ function parseEndpoint(text: string): URL {
 	return new URL(text);
 }
 
-function createAgents(caBundle: string | undefined): Settings['agentFor'] {
+function createAgents(caBundle: string | undefined): BucketSettings['agentFor'] {
 	const ca = caBundle === undefined
 		? undefined
 		: new TextDecoder().decode(attempt('read the CA bundle', caBundle, () => localStorage.readFile(caBundle)));
@@ -98,9 +98,9 @@ function createAgents(caBundle: string | undefined): Settings['agentFor'] {
 	};
 }
 
-type CredentialSource = Pick<Settings, 'credentials' | 'renewCredentials'>;
+type CredentialSource = Pick<BucketSettings, 'credentials' | 'renewCredentials'>;
 
-function createCredentials(region: string, agentFor: Settings['agentFor']): CredentialSource {
+function createCredentials(region: string, agentFor: BucketSettings['agentFor']): CredentialSource {
 	const httpsAgent = agentFor(new URL(`https://sts.${region}.amazonaws.com`));
 	// A provider keeps its credentials until shortly before they expire. A new one reads the files again.
 	const clientConfig = {region, requestHandler: {httpsAgent}};

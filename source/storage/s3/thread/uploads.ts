@@ -5,7 +5,7 @@ import pMap from 'p-map';
 import {FileError} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
 import type {BucketObject, FilledPart, PartBuffer, PendingUpload, PlannedUpload, StartedUpload} from '../messages.js';
-import {type Part, copyPart, startUpload, uploadPart} from './multipart.js';
+import {type UploadPart, copyPart, startUpload, uploadPart} from './multipart.js';
 import {concurrency} from './objects.js';
 
 type StagedFile = PlannedUpload & {
@@ -145,7 +145,7 @@ export class Uploads {
 		}
 	}
 
-	private partOf(file: StagedFile, number: number): Part {
+	private partOf(file: StagedFile, number: number): UploadPart {
 		return {upload: file.upload!, number, signal: this.stop.signal};
 	}
 }
