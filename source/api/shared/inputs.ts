@@ -4,7 +4,7 @@ import type {Row} from '../../runs/rows.js';
 import {whyPassedOver} from '../../runs/wording.js';
 import {whileReading} from '../../runs/leases.js';
 import {plural} from '../../core/text.js';
-import {warn} from '../output/print.js';
+import type {Context} from '../define/command.js';
 
 /** Does work that reads checkpoints. Prune spares them meanwhile, and a report of damage names a good one instead. */
 export async function withInputs<Result>(sources: string[], work: () => Promise<Result>): Promise<Result> {
@@ -29,8 +29,10 @@ export async function knownNanWarnings(sources: string[]): Promise<string[]> {
 		`An earlier verification found a NaN, which is copied as it is: ${verdict?.problems[0]?.message}`);
 }
 
-export function warnOfSkipped(row: Row): void {
-	warn(`Passed over ${row.save.name}: ${whyPassedOver(row)}`);
+export function warnOfSkipped({warn}: Context): (row: Row) => void {
+	return row => {
+		warn(`Passed over ${row.save.name}: ${whyPassedOver(row)}`);
+	};
 }
 
 /** For a directory with no checkpoints of its own. It points to `ckptop runs` if there are runs further down. */

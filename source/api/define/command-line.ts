@@ -1,0 +1,84 @@
+// How options are spelt on a command line.
+import {isDeepStrictEqual} from 'node:util';
+import {quote} from 'shlex';
+import {rewordMentions} from '../../core/mentions.js';
+import {printable} from '../../core/text.js';
+import type {Command, Given, OptionDefinition} from './command.js';
+import {defaultOf} from './invoke.js';
+
+/** The flag that sets an option, or with `isNegated` turns it off. */
+export function flagOf(name: string, isNegated = false): string {
+	return `--${isNegated ? 'no-' : ''}${name.replaceAll(/[A-Z]/g, letter => `-${letter.toLowerCase()}`)}`;
+}
+
+/** Spells each option that a message mentions as its flag. */
+export function withFlags(message: string): string {
+	return rewordMentions(message, (name, value) =>
+		value === undefined || value === 'false' ? flagOf(name, value === 'false') : `${flagOf(name)} ${value}`);
+}
+
+/** Values for a command's options. Any may be text, as from a form. */
+export type CommandValues<Definition extends Command> = {
+	[Name in keyof Definition['options']]?: Given<Definition['options']>[Name] | string;
+};
+
+/** The command line, without the program's name, that has these values. It leaves out those that are the default. */
+export function argumentsOf<Definition extends Command>(
+	command: Definition,
+	values: CommandValues<Definition>,
+): string[] {
+	const given: Record<string, unknown> = values;
+	const positional = command.arguments.flatMap(name => wordsOf(given[name] ?? []));
+	const flags = Object.entries(command.options)
+		.filter(([name, option]) => !command.arguments.includes(name) && !isDefault(option, given[name]))
+		.flatMap(([name, option]) => flagsOf(name, option, given[name]));
+	return positional.some(word => word.startsWith('-'))
+		? [command.name, ...flags, '--', ...positional]
+		: [command.name, ...positional, ...flags];
+}
+
+function isDefault(option: OptionDefinition, value: unknown): boolean {
+	return value === undefined || isDeepStrictEqual(value, defaultOf(option));
+}
+
+function wordsOf(value: unknown): string[] {
+	const isRecord = typeof value === 'object' && value !== null && !Array.isArray(value);
+	return isRecord ? Object.entries(value).map(entry => entry.join('=')) : [value].flat().map(String);
+}
+
+function flagsOf(name: string, {type, default: byDefault = false}: OptionDefinition, value: unknown): string[] {
+	if (type.kind === 'switch') {
+		return value === byDefault ? [] : [flagOf(name, value === false)];
+	}
+
+	const words = wordsOf(value);
+	if (type.list === 'repeated') {
+		return words.flatMap(word => [flagOf(name), word]);
+	}
+
+	return [flagOf(name), ...type.list === 'commas' ? [words.join(',')] : words];
+}
+
+/** A line that a shell turns back into these arguments, and that is safe to print. */
+export function formatCommandLine(words: string[]): string {
+	return ['ckptop', ...words].map(word => quoteWord(word)).join(' ');
+}
+
+function quoteWord(word: string): string {
+	if (printable(word) === word) {
+		return quote(word);
+	}
+
+	// Plain quotes would have to hold the control characters themselves.
+	const escaped = [...word].map(character => escapeForDollarQuotes(character));
+	return `$'${escaped.join('')}'`;
+}
+
+function escapeForDollarQuotes(character: string): string {
+	if (printable(character) === character) {
+		return character.replace(/['\\]/, String.raw`\$&`);
+	}
+
+	const bytes = [...new TextEncoder().encode(character)];
+	return bytes.map(byte => `\\${byte.toString(8).padStart(3, '0')}`).join('');
+}

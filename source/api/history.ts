@@ -1,0 +1,37 @@
+import type {History} from '../runs/history/schema.js';
+import {openRun} from '../runs/read-run.js';
+import {requireRoot} from '../runs/root.js';
+import {whyLogUnread} from '../saves/metrics.js';
+import {defineCommand} from './define/command.js';
+import {types} from './define/types.js';
+import {noSavesError} from './shared/inputs.js';
+import {readOptions, runDirectory} from './shared/options.js';
+
+export const historyCommand = defineCommand({
+	name: 'history',
+	summary: 'Show how a run changed, and when it went wrong',
+	arguments: ['dir'],
+	options: {
+		dir: runDirectory,
+		saves: {type: types.count, default: 100, help: 'look at no more saves than this, evenly spread over the run'},
+		tensor: {
+			type: types.text, placeholder: 'text', help: 'show the tensors whose names contain this, in place of the layers',
+		},
+		...readOptions,
+	},
+	examples: [
+		'ckptop history run',
+		'ckptop history run --tensor layers.7.mlp',
+		'ckptop history run --json | jq .last_good.path',
+	],
+	async run({dir, saves}, context): Promise<History> {
+		const {readHistory} = await import('../runs/history/history.js');
+		const run = await openRun(await requireRoot(dir));
+		if (run.rows.length === 0) {
+			throw await noSavesError(dir, run.root);
+		}
+
+		context.warn(run.orderNote, whyLogUnread(run.rows.at(-1)!.save.path));
+		return readHistory(run, saves, context.control());
+	},
+});

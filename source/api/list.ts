@@ -1,0 +1,76 @@
+import {openRun} from '../runs/read-run.js';
+import {readPins} from '../runs/retention/pins.js';
+import {requireRoot} from '../runs/root.js';
+import {type Row, rowJson, worldSizeOf} from '../runs/rows.js';
+import type {Status} from '../runs/status.js';
+import {describeRow} from '../runs/wording.js';
+import {defineCommand} from './define/command.js';
+import {noSavesError} from './shared/inputs.js';
+import {metricOptions, runDirectory, runOptions} from './shared/options.js';
+
+/** A save of a run. */
+export type SaveResult = {
+	name: string;
+	path: string;
+	step: number | null;
+	format: string | null;
+	status: Status;
+	evidence: string | null;
+	problem: string | null;
+	anomaly: string | null;
+	bytes: number | null;
+	modified: string | null;
+	world_size: number | null;
+	loss: number | null;
+	norm: number | null;
+	pinned: boolean;
+	resumable: boolean | null;
+	adapter: boolean;
+	metrics: Record<string, number>;
+	best: boolean;
+	series: string | null;
+	companions: string[];
+	abandoned: boolean;
+	partial_copy: string | null;
+	/** This and the next three are for the versions of a forge repository. */
+	tag?: string | null;
+	dtype?: string | null;
+	shards?: number | null;
+	parent?: string | null;
+};
+
+export const saveResult = (row: Row): SaveResult => rowJson(row) as SaveResult;
+
+export type ListedSave = SaveResult & {
+	/** Its status and all that is notable about it, for people. */
+	summary: string;
+	/** The metric that `best` goes by. */
+	ranked_by: string | null;
+};
+
+export const listCommand = defineCommand({
+	name: 'list',
+	summary: 'List a run\'s checkpoints',
+	arguments: ['dir'],
+	options: {dir: {...runDirectory, help: 'a run directory or a forge repository'}, ...metricOptions, ...runOptions},
+	examples: [
+		'ckptop list run',
+		'ckptop list run --metric eval_accuracy',
+		'ckptop list run --json | jq -r \'.[] | select(.resumable).path\'',
+	],
+	async run(options, context): Promise<ListedSave[]> {
+		const {root, rows, metric, orderNote} = await openRun(await requireRoot(options.dir), options);
+		if (rows.length === 0) {
+			const {message} = await noSavesError(options.dir, root);
+			context.note(message);
+		}
+
+		const pins = await readPins(root, rows.map(({save}) => save), options.keptDir);
+		context.warn(orderNote);
+		const worldSize = worldSizeOf(rows);
+		return rows.map(row => {
+			row.pin = pins.get(row.save);
+			return {...saveResult(row), summary: describeRow(row, worldSize), ranked_by: metric?.name ?? null};
+		});
+	},
+});

@@ -1,0 +1,95 @@
+import {UsageError} from '../core/errors.js';
+import {mention} from '../core/mentions.js';
+import {openRun} from '../runs/read-run.js';
+import type {Decision} from '../runs/retention/prune/plan.js';
+import {requireRoot} from '../runs/root.js';
+import {stepOf} from '../runs/save.js';
+import {defineCommand} from './define/command.js';
+import {types} from './define/types.js';
+import {noSavesError} from './shared/inputs.js';
+import {metricOptions, readOptions, runOptions} from './shared/options.js';
+
+export type PrunedSave = {
+	name: string;
+	path: string;
+	/** The other files of the same save, such as its optimizer's. */
+	companions: string[];
+	step: number | null;
+	status: Decision['status'];
+	bytes: number;
+	/** Why it is kept. */
+	reason?: string;
+};
+
+export type PruneResult = {
+	dry_run: boolean;
+	series: string | null;
+	deleted: PrunedSave[];
+	kept: PrunedSave[];
+	/** The names of both, oldest first. */
+	order: string[];
+	/** The size of those that are deleted. */
+	bytes: number;
+	warnings: string[];
+};
+
+export const pruneCommand = defineCommand({
+	name: 'prune',
+	summary: 'Delete old checkpoints by a policy',
+	arguments: ['dir'],
+	options: {
+		dir: {type: types.path, isRequired: true, help: 'a run directory'},
+		keepLast: {type: types.count, placeholder: 'k', help: 'keep the newest K'},
+		keepEvery: {type: types.count, placeholder: 'steps', help: 'keep those whose step is a multiple of this'},
+		keepBest: {type: types.count, placeholder: 'k', help: 'keep the best K by the run\'s metric'},
+		only: {
+			type: types.list(types.text, 'repeated'),
+			conflicts: ['keepLast', 'keepEvery', 'keepBest'],
+			help: 'delete this checkpoint, in place of a policy',
+		},
+		series: {type: types.text, help: 'which series to prune where there are several: the name of any of its saves'},
+		leaveUnknown: {type: types.switch, help: 'where a save holds files that ckptop does not know, delete all but those'},
+		yes: {type: types.switch, help: 'delete; without it, only print what would be deleted'},
+		...metricOptions,
+		...runOptions,
+		...readOptions,
+	},
+	examples: [
+		'ckptop prune run --keep-last 3 --keep-every 5000',
+		'ckptop prune run --keep-last 1 --keep-best 2 --metric eval_loss --yes',
+		'ckptop prune run --only checkpoint-1200 --yes',
+	],
+	async run(options, context): Promise<PruneResult> {
+		if ((options.keepLast ?? options.keepEvery ?? options.keepBest ?? options.only) === undefined) {
+			const policies = `${mention('keepLast')}, ${mention('keepEvery')} or ${mention('keepBest')}`;
+			throw new UsageError(`Say what to keep, with ${policies}.`);
+		}
+
+		const {prune} = await import('../runs/retention/prune/prune.js');
+		const run = await openRun(await requireRoot(options.dir), options);
+		const {decisions, series, warnings} = await prune(run, options, context.control());
+		if (run.rows.length === 0) {
+			const {message} = await noSavesError(options.dir, run.root);
+			warnings.push(message);
+		}
+
+		context.warn(...warnings);
+		const saves = decisions.map(decision => prunedSave(decision));
+		const deleted = saves.filter(({reason}) => reason === undefined);
+		return {
+			dry_run: !options.yes,
+			series: series ?? null,
+			deleted,
+			kept: saves.filter(({reason}) => reason !== undefined),
+			order: saves.map(({name}) => name),
+			bytes: deleted.reduce((sum, {bytes}) => sum + bytes, 0),
+			warnings,
+		};
+	},
+});
+
+function prunedSave({save, status, keptBecause}: Decision): PrunedSave {
+	const {name, path, companions} = save;
+	const bytes = save.isLink ? 0 : save.fileSummary?.bytes ?? 0;
+	return {name, path, companions, step: stepOf(save) ?? null, status, bytes, reason: keptBecause};
+}

@@ -1,0 +1,90 @@
+// The options of the commands that read a checkpoint as a model, or write one.
+import {UsageError} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
+import {findInHubCache} from '../../models/hub-cache.js';
+import {targets, writers} from '../../models/writers/index.js';
+import {exists} from '../../storage/files.js';
+import {isUrl} from '../../storage/location.js';
+import {type Resolved, optionGroup} from '../define/command.js';
+import {type ValueType, types} from '../define/types.js';
+
+/** A path or, if nothing is there, the id of a model in the Hugging Face cache. */
+const model: ValueType<string, string> = {
+	...types.path,
+	placeholder: 'model',
+	parse(given, cwd) {
+		const location = types.path.parse(given, cwd);
+		return isUrl(location) || exists(location) ? location : findInHubCache(given) ?? location;
+	},
+};
+
+/** For the commands that map each input to the names of transformers. */
+export const mappingOptions = optionGroup('Names and config', {
+	config: {type: model, help: 'take the config, the tokenizer and a base\'s names from here'},
+	raw: {type: types.switch, help: 'keep every weight under its own name: nothing is renamed, split or dropped'},
+	stripPrefix: {
+		type: types.text,
+		placeholder: 'text',
+		help: 'take only the weights under this prefix, such as model., and remove it',
+	},
+	deriveConfig: {
+		type: types.switch, conflicts: ['config', 'raw'], help: 'make config.json from the settings that Megatron saved',
+	},
+	dropExpertBias: {
+		type: types.switch, help: 'leave out the router bias of torchtitan\'s qwen3, which changes the routing',
+	},
+});
+
+// Without this, a forgotten mergeLora would give an unmerged export and no error.
+const needs = ['mergeLora', 'adapterOnly'];
+
+export const mergeOptions = optionGroup('LoRA', {
+	mergeLora: {type: types.switch, label: 'Merge LoRA', help: 'merge the LoRA adapter into its base model'},
+	base: {type: model, needs, help: 'the adapter\'s base: a directory, or an id in the Hugging Face cache'},
+	loraAlpha: {
+		type: types.positiveNumber,
+		needs,
+		label: 'LoRA alpha',
+		help: 'the adapter\'s lora_alpha, where the checkpoint does not record it',
+	},
+	adapter: {type: types.text, needs, help: 'which adapter to take, where a training state has several'},
+	adapterConfig: {
+		type: types.path, placeholder: 'file', needs, help: 'the adapter_config.json of a training state that has none',
+	},
+});
+
+/** For the commands whose result is a model. */
+export const modelOptions = {
+	to: {
+		type: types.choice(targets),
+		placeholder: 'format',
+		label: 'Format',
+		help: 'what to write (default: hf, for transformers)',
+	},
+	maxShardSize: {
+		type: types.positiveSize,
+		help: 'split the weights into files of at most this size (default: 50GB; in parts, 5GB or less)',
+	},
+	...mappingOptions,
+	...mergeOptions,
+	...optionGroup('LoRA', {
+		adapterOnly: {
+			type: types.switch,
+			conflicts: ['mergeLora', 'to'],
+			help: 'write only the adapter, as a directory that peft loads',
+		},
+	}),
+};
+
+export function assertNamesSuitFormat({to = 'hf', raw, deriveConfig}: Resolved<typeof modelOptions>): void {
+	const names = to === 'hf' ? undefined : writers[to].names;
+	const format = mention('to', to);
+	if (raw && names === 'transformers') {
+		const advice = `${mention('to', 'dcp')} keeps them.`;
+		throw new UsageError(`${mention('raw')} keeps the weights' names, but ${format} changes them. ${advice}`);
+	}
+
+	if (deriveConfig && names === 'source') {
+		throw new UsageError(`${format} keeps Megatron's names and settings, so it needs no ${mention('deriveConfig')}.`);
+	}
+}
