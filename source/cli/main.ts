@@ -1,77 +1,133 @@
-// Runs one command line, and turns whatever goes wrong into a message and an exit status.
+// Ties a command line to this process: its streams, its signals, its exit status and the app that forked it.
 import process from 'node:process';
-import {CommanderError} from 'commander';
+import v8 from 'node:v8';
+import {environment} from '../core/environment.js';
 import {UserError, codeOf, messageOf} from '../core/errors.js';
-import {exists} from '../storage/files.js';
-import {printFailure, printJson} from './output/print.js';
-import {buildProgram} from './program.js';
-import {commands} from './index.js';
+import {childVariable} from '../storage/host/child-process.js';
+import {bucketTraffic} from '../storage/s3/traffic.js';
+import type {ChildMessage, ParentMessage} from '../watch/jobs/messages.js';
+import type {Host} from './command.js';
+import {runCommandLine} from './run.js';
+
+const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 export async function main(argv: string[]): Promise<void> {
+	const abort = new AbortController();
+	const cancel = (signal: NodeJS.Signals = 'SIGHUP'): void => {
+		abort.abort(new UserError('cancelled', `Cancelled by ${signal}.`, {signal}));
+	};
+
+	if (argv.includes('--no-sign-request')) {
+		process.env['CKPTOP_NO_SIGN_REQUEST'] = '1';
+	}
+
 	handleOutputErrors();
-	const optionsEnd = argv.includes('--') ? argv.indexOf('--') : argv.length;
-	const isJson = argv.slice(0, optionsEnd).includes('--json');
-	try {
-		const line = await withDefaultCommand(argv);
-		const chosen = line[0] === 'help' ? line[1] : line[0];
-		const program = await buildProgram(({name, alias}) => chosen !== undefined && [name, alias].includes(chosen));
-		await program.parseAsync(line, {from: 'user'});
-	} catch (error) {
-		reportError(error, isJson);
+	const isChild = process.env[childVariable] === '1' && process.send !== undefined;
+	const status = await runCommandLine(argv, {
+		stdout: process.stdout,
+		stderr: process.stderr,
+		// Opening stdin takes time, and few commands read it.
+		get stdin() {
+			return process.stdin;
+		},
+		signal: abort.signal,
+		parent: isChild ? connectToParent(cancel) : undefined,
+		ownProcess: controlProcess(cancel),
+	});
+	process.exitCode ||= status;
+	// Nothing is left to clean up, so a signal may end the process at once again.
+	for (const signal of signals) {
+		process.off(signal, cancel);
 	}
+
+	process.channel?.unref();
 }
 
-function reportError(error: unknown, isJson: boolean): void {
-	if (error instanceof CommanderError) {
-		// Commander has printed the help, the version or its complaint already.
-		process.exitCode = error.exitCode === 0 ? 0 : 2;
-		if (isJson && error.exitCode !== 0) {
-			printJson({code: 'usage', message: error.message.replace(/^error: /, '')});
+/** Until work begins that has something to clean up, a signal ends the process at once, even in a hung read. */
+function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownProcess'] {
+	let hasBegun = false;
+	// By default V8 would let 32 MiB of short-lived garbage pile up, and collecting it sooner costs no time.
+	const smallNursery = '--semi-space-growth-factor=1';
+	return {
+		beginJob() {
+			if (hasBegun) {
+				return;
+			}
+
+			hasBegun = true;
+			for (const signal of signals) {
+				process.once(signal, cancel);
+			}
+
+			// Tensor data never passes through JavaScript, so optimising all warm code costs more time and memory than
+			// it saves. The flags for that changed after Node 20.
+			const isNode20 = process.versions.node.startsWith('20.');
+			const lazyJit = isNode20 ? '--interrupt-budget=5000000' : '--no-maglev --invocation-count-for-turbofan=200000';
+			v8.setFlagsFromString(`${smallNursery} ${lazyJit}`);
+		},
+		beginWatching() {
+			// The handlers stay, so that a second signal cannot cut the clean-up short.
+			for (const signal of signals) {
+				process.on(signal, cancel);
+			}
+
+			// A closed pipe or terminal means that nobody is watching any more.
+			process.stdout.on('error', () => {
+				cancel();
+			});
+			// What a key press starts runs outside the command's asynchronous context.
+			Object.assign(process.env, environment());
+			// V8 would let the heap grow to several times what is in use, for weeks, beside a run that needs the memory.
+			v8.setFlagsFromString(`${smallNursery} --heap-growing-percent=20`);
+		},
+		kill() {
+			process.removeAllListeners('SIGTERM');
+			process.kill(process.pid, 'SIGTERM');
+		},
+	};
+}
+
+function connectToParent(cancel: () => void): Host['parent'] {
+	let isPaused = false;
+	process.once('disconnect', cancel).on('message', (message: ParentMessage) => {
+		isPaused = message.type === 'pause';
+	});
+	if (!process.connected) {
+		cancel();
+	}
+
+	const send = (message: ChildMessage): void => {
+		if (process.connected) {
+			// Without a callback, sending to a parent that has just exited is an uncaught error.
+			process.send?.(message, undefined, undefined, () => undefined);
 		}
-	} else if (error instanceof UserError) {
-		printFailure(error, isJson);
-	} else if (process.env['CKPTOP_DEBUG'] === undefined) {
-		const advice = 'This was not expected. CKPTOP_DEBUG=1 shows where it happened.';
-		printFailure(new UserError('unexpected', `${messageOf(error)}\n${advice}`), isJson);
-	} else {
-		throw error;
-	}
-}
+	};
 
-/** `ckptop DIR` means `ckptop watch DIR`. */
-async function withDefaultCommand(argv: string[]): Promise<string[]> {
-	const [first = ''] = argv;
-	const isAboutProgram = ['help', '-h', '--help', '-V', '--version'].includes(first);
-	const isCommand = commands.some(({name, alias}) => first === name || first === alias);
-	return isAboutProgram || isCommand || await isMistypedCommand(argv) ? argv : ['watch', ...argv];
-}
+	return {
+		isPaused: () => isPaused,
+		send(message) {
+			const traffic = bucketTraffic();
+			if (traffic.requests > 0) {
+				send({type: 'traffic', ...traffic});
+			}
 
-// The watched directory need not exist yet, so a script with `ckptop lsit` in it would otherwise wait for ever.
-async function isMistypedCommand([word = '', next]: string[]): Promise<boolean> {
-	if (!/^[a-z][a-z-]+$/.test(word) || exists(word)) {
-		return false;
-	}
-
-	// `watch` takes one directory, so `ckptop convert SRC` was meant as a command.
-	if (next !== undefined && !next.startsWith('-')) {
-		return true;
-	}
-
-	const {default: distance} = await import('leven');
-	return commands.some(({name, mayBeMistyped = true}) =>
-		mayBeMistyped && name.startsWith(word[0]!) && distance(name, word) <= 2);
+			send(message);
+		},
+	};
 }
 
 // A reader that closes the pipe early, such as `head`, is no reason to abandon the work or its clean-up.
 function handleOutputErrors(): void {
-	process.stdout.on('error', error => {
-		if (codeOf(error) !== 'EPIPE') {
-			printFailure(new UserError('cannot-print', `Cannot print the result: ${messageOf(error)}`));
-		}
-	});
-	process.stderr.on('error', error => {
-		if (codeOf(error) !== 'EPIPE') {
-			process.exitCode ??= 1;
-		}
-	});
+	for (const stream of [process.stdout, process.stderr]) {
+		stream.on('error', error => {
+			if (codeOf(error) === 'EPIPE') {
+				return;
+			}
+
+			process.exitCode ||= 1;
+			if (stream === process.stdout) {
+				process.stderr.write(`ckptop: Cannot print the result: ${messageOf(error)}\n`);
+			}
+		});
+	}
 }

@@ -1,4 +1,5 @@
 import path from 'node:path';
+import {mentionedOptions} from './mentions.js';
 
 /** What describes an error to a program, such as `{path, free}`. It is printed as JSON, with snake_case keys. */
 export type ErrorFields = Record<string, unknown>;
@@ -6,7 +7,6 @@ export type ErrorFields = Record<string, unknown>;
 /** A refusal or a fault in the input. It is printed as it is, with no stack trace. */
 export class UserError extends Error {
 	override name = 'UserError';
-	exitCode = 1;
 	/** A stable name for the kind of error, such as `not-enough-disk`. Code decides by this, never by the message. */
 	readonly code: string;
 	readonly fields: ErrorFields;
@@ -16,15 +16,19 @@ export class UserError extends Error {
 		this.code = code;
 		this.fields = fields;
 	}
+
+	/** The options that the message mentions, by their names in the library. */
+	get options(): string[] {
+		return mentionedOptions(this.message);
+	}
 }
 
-/** A malformed command line. */
+/** Options that are malformed, or do not go together. */
 export class UsageError extends UserError {
 	override name = 'UsageError';
-	override exitCode = 2;
 
-	constructor(message: string) {
-		super('usage', message);
+	constructor(message: string, fields?: ErrorFields) {
+		super('usage', message, fields);
 	}
 }
 

@@ -1,10 +1,11 @@
-import * as v from 'valibot';
+import {diffCommand} from '../api/diff.js';
+import {exportCommand} from '../api/export.js';
 import {type Save, outputName, withoutExtension} from '../runs/save.js';
 import {isActionDone, markActionDone} from '../runs/ledger/actions.js';
 import {statAsync} from '../storage/async-files.js';
 import {join} from '../storage/location.js';
-import {resultsOf} from './jobs/child.js';
-import {exportArguments, readerArguments} from './jobs/command-line.js';
+import {jobArguments} from './jobs/arguments.js';
+import {resultOf} from './jobs/child.js';
 import type {Job} from './jobs/job.js';
 import type {JobQueue} from './jobs/queue.js';
 import type {WatcherOptions} from './watch.js';
@@ -18,14 +19,6 @@ export type Signatures = {
 	/** Version 0.1 computed another signature, and recorded its actions under that. */
 	earlier?: string;
 };
-
-const comparisonSchema = v.object({
-	compared: v.number(),
-	only_in_a: v.array(v.string()),
-	only_in_b: v.array(v.string()),
-	mismatched: v.array(v.unknown()),
-	tensors: v.array(v.object({equal: v.boolean()})),
-});
 
 /** Exports each save once. It never overwrites, and takes what is already there for its own work only on evidence. */
 export class AutoExporter {
@@ -66,12 +59,13 @@ export class AutoExporter {
 	}
 
 	private async runExport({name, path}: Save, destination: string): Promise<Job> {
-		const argv = [...exportArguments({source: path, destination}, this.options), ...this.options.exportFlags ?? []];
+		const values = {...this.options.exportOptions, src: path, dst: destination};
+		const argv = jobArguments(exportCommand, values, this.options);
 		return this.queue.add({kind: 'export', subject: name, argv, reads: [path], isAutomatic: true}).ended;
 	}
 
 	private async compare({name, path}: Save, destination: string): Promise<Job> {
-		const argv = readerArguments(['diff', path, destination], this.options);
+		const argv = jobArguments(diffCommand, {a: path, b: destination}, this.options);
 		const subject = `${name} → ${destination}`;
 		return this.queue.add({kind: 'diff', subject, argv, reads: [path], isAutomatic: true}).ended;
 	}
@@ -89,7 +83,7 @@ async function recordedExport(save: Save, signatures: Signatures, directory: str
 }
 
 function showsSameWeights(job: Job): boolean {
-	const [comparison] = resultsOf(job, comparisonSchema);
+	const comparison = resultOf(job, diffCommand);
 	return comparison !== undefined
 		&& comparison.compared > 0
 		&& comparison.tensors.every(({equal}) => equal)

@@ -1,13 +1,33 @@
-import {type Row, rowJson} from '../runs/rows.js';
-import {formatCommandLine} from './jobs/command-line.js';
+import {formatCommandLine} from '../api/define/command-line.js';
+import {type SaveResult, saveResult} from '../api/list.js';
+import type {Alert} from '../runs/alerts.js';
+import type {Row} from '../runs/rows.js';
 import {type Job, hasEnded} from './jobs/job.js';
 import type {RunSnapshot} from './snapshot.js';
 import type {Watcher} from './watcher.js';
 
+type JobChange = Pick<Job, 'id' | 'kind' | 'state'> & {
+	name: string;
+	/** The command line that the job runs. */
+	command: string;
+	message: string | null;
+	/** What that command prints with `--json`. */
+	result: unknown;
+};
+
+type Change =
+	| {event: 'watching'; dir: string; problem: string | null}
+	| {event: 'checkpoint'} & SaveResult
+	| {event: 'removed'; name: string; path: string}
+	| {event: 'alert'; kind: Alert['kind']; message: string; name: string | null; path: string | null; run: string | null}
+	| {event: 'job'} & JobChange;
+
+export type WatchEvent = Change & {time: string};
+
 /** Turns what a watcher finds into the events of `watch --json`: one for each change. */
-export function logEvents(watcher: Watcher, print: (event: Record<string, unknown>) => void): void {
-	const emit = (event: string, values: Record<string, unknown>): void => {
-		print({event, time: new Date().toISOString(), ...values});
+export function logEvents(watcher: Watcher, print: (event: WatchEvent) => void): void {
+	const emit = <Name extends Change['event']>(event: Name, values: Omit<Change & {event: Name}, 'event'>): void => {
+		print({event, time: new Date().toISOString(), ...values} as unknown as WatchEvent);
 	};
 
 	const lastRuns = new Map<string, RunSnapshot>();
@@ -19,7 +39,7 @@ export function logEvents(watcher: Watcher, print: (event: Record<string, unknow
 		const state = `${row.status} ${row.anomaly}`;
 		if (isKnown && reportedRows.get(row.save.path) !== state) {
 			reportedRows.set(row.save.path, state);
-			emit('checkpoint', rowJson(row));
+			emit('checkpoint', saveResult(row));
 		}
 	};
 
@@ -61,7 +81,7 @@ export function logEvents(watcher: Watcher, print: (event: Record<string, unknow
 	});
 }
 
-function jobJson({id, kind, subject, state, argv, reason, error, results}: Job): Record<string, unknown> {
+function jobJson({id, kind, subject, state, argv, reason, error, results}: Job): JobChange {
 	return {
 		id,
 		kind,

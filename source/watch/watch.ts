@@ -1,6 +1,8 @@
+import type {CommandValues} from '../api/define/command-line.js';
+import type {exportCommand} from '../api/export.js';
 import type {MetricChoice} from '../runs/ranking.js';
-import {isUrl} from '../storage/location.js';
-import type {JobOptions} from './jobs/command-line.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
+import type {JobOptions} from './jobs/arguments.js';
 import type {AddedJob, JobRequest} from './jobs/job.js';
 import type {WatchSnapshot} from './snapshot.js';
 
@@ -16,8 +18,8 @@ export type WatcherOptions = JobOptions & MetricChoice & {
 	poll?: boolean;
 	keptDir?: string;
 	autoExport?: string;
-	/** Further arguments for each automatic export, such as `--merge-lora`. */
-	exportFlags?: string[];
+	/** For each automatic export. */
+	exportOptions?: CommandValues<typeof exportCommand>;
 	onOk?: string;
 	onAlert?: string;
 };
@@ -25,7 +27,7 @@ export type WatcherOptions = JobOptions & MetricChoice & {
 /** Downloads cost money, so saves in a bucket get only the structural check, unless an option needs more. */
 export function verifiesFully({directory, verify, verifyAll, autoExport, onOk}: WatcherOptions): boolean {
 	const needsVerdicts = verifyAll === true || autoExport !== undefined || onOk !== undefined;
-	return verify === undefined ? needsVerdicts || !isUrl(directory) : verify === 'full';
+	return verify === undefined ? needsVerdicts || !capabilitiesOf(directory).isRemote : verify === 'full';
 }
 
 /** All that the app needs of a watcher. The functions are bound, so they can be passed around on their own. */

@@ -104,7 +104,7 @@ export function optionGroup<const Table extends OptionTable>(group: string, opti
 
 export const generalGroup = 'General';
 
-const generalOptions = optionGroup(generalGroup, {
+export const generalOptions = optionGroup(generalGroup, {
 	signRequest: {type: types.switch, default: true, help: 'read a public bucket without credentials'},
 });
 

@@ -1,6 +1,6 @@
 // Checks a command's options and runs it. The command line, the library and the app's jobs all come through here.
 import {type Environment, environment, withEnvironment} from '../../core/environment.js';
-import {UsageError} from '../../core/errors.js';
+import {UsageError, UserError, messageOf} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import type {Control} from '../../engine/control.js';
 import type {
@@ -57,6 +57,17 @@ export async function invoke<Definition extends Command>(
 	// As a variable, it also reaches threads, child processes and Slurm jobs.
 	const variables = signRequest === false ? {...env, CKPTOP_NO_SIGN_REQUEST: '1'} : env;
 	return await withEnvironment(variables, async () => command.run(options, context)) as OutcomeOf<Definition>;
+}
+
+/** Gives a code to whatever a command threw. The original is then the `cause`. */
+export function asUserError(error: unknown, signal?: AbortSignal): UserError {
+	if (error instanceof UserError) {
+		return error;
+	}
+
+	return signal?.aborted
+		? Object.assign(new UserError('cancelled', 'Cancelled.'), {name: 'AbortError', cause: signal.reason as unknown})
+		: Object.assign(new UserError('unexpected', messageOf(error)), {cause: error});
 }
 
 /** Each option's value is the given one, or else its variable's, or else its default. Throws a `UsageError`. */

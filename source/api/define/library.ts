@@ -1,9 +1,9 @@
 // Turns a command into a function of the library.
-import {UsageError, UserError, messageOf} from '../../core/errors.js';
+import {UsageError} from '../../core/errors.js';
 import type {
 	Command, EventOf, Given, OutcomeOf, ResultOf,
 } from './command.js';
-import {type CallOptions, invoke} from './invoke.js';
+import {type CallOptions, asUserError, invoke} from './invoke.js';
 
 type Positional<Definition extends Command, Names = Definition['arguments']> = {
 	-readonly [Index in keyof Names]: NonNullable<Given<Definition['options']>[Names[Index] & string]>;
@@ -48,13 +48,3 @@ export function libraryFunction<Definition extends Command>(definition: Definiti
 /** Exactly what a reader of `--json` gets: no undefined, and null for a number that is not finite. */
 // eslint-disable-next-line unicorn/prefer-structured-clone -- A clone would keep them.
 const asJson = (value: unknown): unknown => value === undefined ? value : JSON.parse(JSON.stringify(value));
-
-function asUserError(error: unknown, signal: AbortSignal | undefined): UserError {
-	if (signal?.aborted && (error === signal.reason || !(error instanceof UserError))) {
-		return Object.assign(new UserError('cancelled', 'Cancelled.'), {name: 'AbortError', cause: signal.reason as unknown});
-	}
-
-	return error instanceof UserError
-		? error
-		: Object.assign(new UserError('unexpected', messageOf(error)), {cause: error});
-}

@@ -53,6 +53,14 @@ export const mergeOptions = optionGroup('LoRA', {
 	},
 });
 
+export const modelDestination = {
+	type: types.path,
+	isRequired: true,
+	placeholder: 'dst',
+	label: 'Destination',
+	help: 'a directory, or one file that ends in .safetensors',
+} as const;
+
 /** For the commands whose result is a model. */
 export const modelOptions = {
 	to: {

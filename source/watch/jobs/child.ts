@@ -1,14 +1,16 @@
 import {spawn} from 'node:child_process';
-import process from 'node:process';
 import * as v from 'valibot';
+import type {Command, ResultOf} from '../../api/define/command.js';
+import {environment} from '../../core/environment.js';
 import type {ErrorFields} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
 import {childVariable, ownCommandLine} from '../../storage/host/child-process.js';
 import {lowerPriority} from '../../storage/host/priority.js';
 import {type ChildMessage, type ParentMessage, childMessageSchema} from './messages.js';
 
 /** What a child process reported before it ended. */
 export type Outcome = {
-	/** One value for each line that the command would have printed with `--json`. Read them with `resultsOf`. */
+	/** One value for each line that the command would have printed with `--json`. Read them with `resultOf`. */
 	results: readonly unknown[];
 	warnings: readonly string[];
 	/** The message of the error that it failed with. */
@@ -40,6 +42,11 @@ const largestHeapBytes = 4 * (2 ** 30);
 /** What all child processes so far have asked of buckets. */
 export const childTraffic = {requests: 0, bytes: 0};
 
+/** The result of a child that ran `command`, if it gave one. The child is this very program, so the type holds. */
+export function resultOf<Definition extends Command>({results}: Outcome, _command: Definition) {
+	return results[0] as ResultOf<Definition> | undefined;
+}
+
 /** The results that have the shape of `schema`. */
 export function resultsOf<Result>({results}: Outcome, schema: v.GenericSchema<unknown, Result>): Result[] {
 	return results.flatMap(result => {
@@ -52,7 +59,7 @@ export function resultsOf<Result>({results}: Outcome, schema: v.GenericSchema<un
 export function runChild(argv: readonly string[], {isUrgent, heapBytes, onMessage}: ChildOptions = {}): Child {
 	const [program, ...programArguments] = ownCommandLine();
 	const child = spawn(program, [...programArguments, ...argv], {
-		env: {...process.env, [childVariable]: '1', NODE_OPTIONS: nodeOptions(heapBytes)},
+		env: {...environment(), [childVariable]: '1', NODE_OPTIONS: nodeOptions(heapBytes)},
 		stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
 	});
 	if (!isUrgent && child.pid !== undefined) {
@@ -135,7 +142,7 @@ export function runChild(argv: readonly string[], {isUrgent, heapBytes, onMessag
 }
 
 function nodeOptions(heapBytes = Infinity): string | undefined {
-	const inherited = process.env['NODE_OPTIONS'];
+	const inherited = environment()['NODE_OPTIONS'];
 	const limit = `--max-old-space-size=${Math.floor(heapBytes / (2 ** 20))}`;
 	return heapBytes < largestHeapBytes ? `${inherited ?? ''} ${limit}` : inherited;
 }
@@ -143,7 +150,7 @@ function nodeOptions(heapBytes = Infinity): string | undefined {
 function describeCrash(status: number | null, signal: string | null, stderr: string): Failure {
 	// V8 aborts the process when its heap is full, so this text is the only sign of the cause.
 	if (stderr.includes('JavaScript heap out of memory')) {
-		return {error: 'It needs more memory than is free above --memory-floor.', errorCode: 'out-of-memory'};
+		return {error: `It needs more memory than is free above ${mention('memoryFloor')}.`, errorCode: 'out-of-memory'};
 	}
 
 	const ending = signal === null ? `ended with status ${status}` : `was killed by ${signal}`;

@@ -1,0 +1,102 @@
+import {UsageError, UserError} from '../core/errors.js';
+import {mention} from '../core/mentions.js';
+import {plural} from '../core/text.js';
+import {defaultAlpha, methods} from '../models/conversions/average-weights.js';
+import {bestSaves, newestSaves} from '../runs/choose.js';
+import {openRun} from '../runs/read-run.js';
+import {requireRoot} from '../runs/root.js';
+import {openCheckpoint} from '../saves/open.js';
+import {type Context, type Resolved, defineCommand} from './define/command.js';
+import {types} from './define/types.js';
+import {warnOfSkipped} from './shared/inputs.js';
+import {assertNamesSuitFormat, modelDestination, modelOptions} from './shared/model-options.js';
+import {bestMetricOptions, sourceOptions, writeOptions} from './shared/options.js';
+import {isSplit, splitOptions} from './shared/split-options.js';
+import {writeOrSplit} from './shared/write.js';
+
+const fromRun = {type: types.count, placeholder: 'k', conflicts: ['checkpoints']};
+const withRun = `with ${mention('run')}:`;
+
+const inputOptions = {
+	checkpoints: {
+		type: types.list(types.path, 'words'), placeholder: 'src', help: 'the inputs, oldest first, in any formats',
+	},
+	run: {type: types.path, conflicts: ['checkpoints', 'manifest'], help: 'take the inputs from a run, verifying as needed'},
+	last: {...fromRun, help: `${withRun} the newest K that verify`},
+	every: {...fromRun, placeholder: 'steps', help: `${withRun} at least this many steps apart`},
+	best: {...fromRun, conflicts: ['checkpoints', 'last', 'every'], help: `${withRun} the best K that verify, by a metric`},
+	...bestMetricOptions,
+};
+
+export const averageCommand = defineCommand({
+	name: 'average',
+	summary: 'Write the weighted mean of several checkpoints',
+	arguments: [],
+	options: {
+		...inputOptions,
+		output: modelDestination,
+		method: {type: types.choice(methods), help: 'how to weigh the inputs (default: uniform)'},
+		alpha: {type: types.number, help: `the smoothing of ema (default: ${defaultAlpha})`},
+		weights: {
+			type: types.list(types.number, 'commas'),
+			placeholder: 'list',
+			conflicts: ['method', 'alpha'],
+			help: 'a weight for each input, such as 1,2,3',
+		},
+		dtype: {type: types.dtype('same'), help: 'the result\'s dtype; same is the first input\'s (default: bfloat16)'},
+		...modelOptions,
+		...sourceOptions,
+		...writeOptions,
+		...splitOptions,
+	},
+	examples: [
+		'ckptop average --checkpoints run/step_800 run/step_900 --output soup',
+		'ckptop average --run run --last 5 --every 1000 --method ema --output soup',
+		'ckptop average --run run --best 3 --metric eval_loss --dtype same --output soup',
+	],
+	async run(options, context) {
+		const {output: destination, key, manifest} = options;
+		assertNamesSuitFormat(options);
+		if (options.alpha !== undefined && options.method !== 'ema') {
+			throw new UsageError(`${mention('alpha')} belongs to ${mention('method', 'ema')}.`);
+		}
+
+		const {prepareAverage} = await import('../models/conversions/average.js');
+		const sources = options.checkpoints ?? await inputsFromRun(options, context);
+		const request = {...options, sources, destination, inParts: isSplit(options)};
+		return writeOrSplit({
+			phase: 'average',
+			sources,
+			destination,
+			async prepare(control) {
+				return prepareAverage(sources.map(source => openCheckpoint(source, {key, manifest})), request, control);
+			},
+		}, options, context);
+	},
+});
+
+/** The paths of the saves that `last` or `best` picks, oldest first. */
+async function inputsFromRun(options: Resolved<typeof inputOptions>, context: Context): Promise<string[]> {
+	const {run: directory, last, best, every, metric, mode} = options;
+	const count = last ?? best;
+	if (directory === undefined || count === undefined) {
+		const fromRun = `${mention('run')} and either ${mention('last')} or ${mention('best')}`;
+		throw new UsageError(`Name the inputs with ${mention('checkpoints')}, or with ${fromRun}.`);
+	}
+
+	const run = await openRun(await requireRoot(directory), {metric, mode, isLazy: true});
+	const onSkip = warnOfSkipped(context);
+	const rows = best === undefined
+		? await newestSaves(run, {last: count, every, onSkip}, context.control())
+		: await bestSaves(run, count, context.control(), {onSkip});
+	if (rows.length < count) {
+		const spacing = every === undefined ? '' : ` at least ${every} steps apart`;
+		const found = `${plural(rows.length, 'good checkpoint')}${best === undefined ? spacing : ' with that metric'}`;
+		const option = mention(best === undefined ? 'last' : 'best');
+		const message = `${directory} has only ${found}, and ${option} asks for ${count}.`;
+		throw new UserError('too-few-checkpoints', message, {found: rows.length, needed: count});
+	}
+
+	const oldestFirst = best === undefined ? rows : run.rows.filter(row => rows.includes(row));
+	return oldestFirst.map(({save}) => save.path);
+}

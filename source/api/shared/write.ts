@@ -1,0 +1,109 @@
+// What every command that writes a checkpoint does: plan, guard, then write or say what would be written.
+import type {Control} from '../../engine/control.js';
+import type {Conversion} from '../../models/conversions/conversion.js';
+import type {Review, ReviewRequest, WriteReport, WriteSummary} from '../../output/write.js';
+import {peakRssKb} from '../../storage/host/memory.js';
+import type {Context, Launched, Resolved} from '../define/command.js';
+import {knownNanWarnings, withInputs} from './inputs.js';
+import type {writeOptions} from './options.js';
+import {type SplitOptions, isSplit} from './split-options.js';
+
+export type WriteOptions = Resolved<typeof writeOptions> & SplitOptions;
+
+export type WriteJob<Prepared extends Conversion = Conversion> = {
+	/** The command's name, for progress. */
+	phase: string;
+	sources: string[];
+	destination: string;
+	prepare: (control: Control) => Prepared | Promise<Prepared>;
+};
+
+export type WriteResult = Omit<WriteSummary, 'disk_free'> & {
+	dst: string;
+	/** Null for a bucket, which has no limit. */
+	disk_free: number | null;
+	seconds: number;
+	peak_rss_kb: number;
+	dry_run: boolean;
+	warnings: string[];
+	/** How the tensors were mapped and how the result is loaded, for people. */
+	remarks: string[];
+	/** Each part's share, if the work is split. */
+	parts?: Launched['parts'];
+};
+
+export type ReviewedConversion = {conversion: Conversion; review: Review; report: WriteReport};
+
+export async function write<Prepared extends Conversion>(
+	job: WriteJob<Prepared>,
+	options: WriteOptions,
+	context: Context,
+): Promise<WriteResult & Prepared['details']> {
+	const control = context.control();
+	const {dryRun, overwrite} = options;
+	const {writeConversion} = await import('../../output/write.js');
+	return withInputs(job.sources, async () => {
+		const {conversion, review, report} = await planWrite(job, options, context);
+		const later = dryRun ? [] : await writeConversion(conversion, review, {phase: job.phase, overwrite}, control);
+		return writeResult({report, later, dryRun}, context);
+	});
+}
+
+/** For the commands that take `splitOptions`. */
+export async function writeOrSplit<Prepared extends Conversion>(
+	job: WriteJob<Prepared>,
+	options: WriteOptions,
+	context: Context,
+): Promise<(WriteResult & Prepared['details']) | Launched> {
+	if (!isSplit(options)) {
+		return write(job, options, context);
+	}
+
+	const {writeInParts} = await import('./parts.js');
+	return withInputs(job.sources, async () => writeInParts(job, options, context));
+}
+
+export async function planWrite(
+	{phase, sources, destination, prepare}: WriteJob,
+	options: WriteOptions & Pick<ReviewRequest, 'heldBytes'>,
+	context: Context,
+): Promise<ReviewedConversion> {
+	const {reviewConversion} = await import('../../output/write.js');
+	const conversion = await prepare(context.control());
+	const review = reviewConversion(conversion, {...options, sources, destination});
+	const {summary, warnings} = review;
+	// An average refuses a NaN when it meets one. The other commands copy it.
+	if (phase !== 'average') {
+		warnings.push(...await knownNanWarnings(sources));
+	}
+
+	context.warn(...warnings);
+	const {details, lines = []} = conversion;
+	return {conversion, review, report: {dst: destination, summary, warnings, details, lines}};
+}
+
+type Written = {
+	report: WriteReport;
+	/** The warnings that came up during the write, such as an overflow. */
+	later: string[];
+	dryRun?: boolean;
+	/** By default, the time of this call and the memory of this process. */
+	seconds?: number;
+	peakRssKb?: number;
+};
+
+export function writeResult({report, later, dryRun = false, ...usage}: Written, context: Context): WriteResult {
+	const {dst, summary, warnings, details, lines} = report;
+	context.warn(...later);
+	return {
+		dst,
+		...summary,
+		disk_free: Number.isFinite(summary.disk_free) ? summary.disk_free : null,
+		seconds: Number((usage.seconds ?? ((Date.now() - context.startedAt) / 1000)).toFixed(3)),
+		peak_rss_kb: usage.peakRssKb ?? peakRssKb(),
+		dry_run: dryRun,
+		warnings: [...warnings, ...later],
+		remarks: lines,
+		...details,
+	};
+}

@@ -1,0 +1,96 @@
+import {historyCommand} from '../../api/history.js';
+import type {Curves} from '../../runs/curves.js';
+import type {History} from '../../runs/history/schema.js';
+import {formatNumber} from '../../runs/wording.js';
+import {plural} from '../../core/text.js';
+import {columns} from '../columns.js';
+import {cliCommand} from '../command.js';
+
+const bars = '▁▂▃▄▅▆▇█';
+const shades = '·░▒▓█';
+const curveWidth = 40;
+const findingsShown = 12;
+
+export default cliCommand({...historyCommand, lines: (history, {tensor}) => historyLines(history, tensor)});
+
+/** With `tensorText`, the heat map has a row for each tensor whose name contains it, and otherwise for each layer. */
+function historyLines(history: History, tensorText: string | undefined): string[] {
+	const sections = [curveLines(history.curves), heatMapLines(history, tensorText), findingLines(history)];
+	return sections.filter(lines => lines.length > 0).flatMap(lines => ['', ...lines]).slice(1);
+}
+
+function curveLines(curves: Curves): string[] {
+	const format = (value: number | null): string => value === null ? 'NaN' : formatNumber(value, 4);
+	return columns(Object.entries(curves).filter(([, points]) => points.length > 0).map(([name, points]) => {
+		const [first, last] = [points[0]!, points.at(-1)!];
+		const span = `${format(first[1])} at step ${first[0]}, ${format(last[1])} at step ${last[0]}`;
+		return [name, sparkline(points.map(([, value]) => value)), span];
+	}));
+}
+
+/** Each character shows the largest value of its stretch, so that a spike is not averaged away. */
+function sparkline(values: Array<number | null>): string {
+	const width = Math.min(curveWidth, values.length);
+	const peaks = Array.from({length: width}, () => -Infinity);
+	for (const [index, value] of values.entries()) {
+		const cell = Math.floor(index * width / values.length);
+		peaks[cell] = Math.max(peaks[cell]!, value ?? Number.NaN);
+	}
+
+	const finite = peaks.filter(peak => Number.isFinite(peak));
+	const [low, high] = [Math.min(...finite), Math.max(...finite)];
+	const levelOf = (peak: number): number => Math.round((peak - low) / ((high - low) || 1) * (bars.length - 1));
+	return peaks.map(peak => Number.isFinite(peak) ? bars[levelOf(peak)] : '✖').join('');
+}
+
+function heatMapLines({saves, layers}: History, tensorText: string | undefined): string[] {
+	const tensors = layers.flatMap(layer => layer.tensors).filter(({name}) => name.includes(tensorText ?? ''));
+	const rows = tensorText === undefined ? layers : tensors;
+	if (rows.length === 0) {
+		return tensorText === undefined ? [] : [`No tensor has ${tensorText} in its name.`];
+	}
+
+	const sizes = rows.flatMap(({changes}) => changes.flatMap(change => change ? Math.abs(change) : []));
+	const median = sizes.toSorted((a, b) => a - b)[Math.floor(sizes.length / 2)] ?? 1;
+	const cells = rows.map(({name, norms, changes}) => [
+		name,
+		formatNumber(norms.find(norm => norm !== null)),
+		formatNumber(norms.findLast(norm => norm !== null)),
+		changes.slice(1).map((change, index) => norms[index + 1] === null ? '✖' : shadeOf(change, median)).join(''),
+	]);
+	const headings = [tensorText === undefined ? 'LAYER' : 'TENSOR', 'FIRST NORM', 'LAST NORM', 'CHANGE PER STEP'];
+	const span = `${plural(saves.length, 'save')}, from step ${saves[0]?.step} to ${saves.at(-1)?.step}`;
+	return [
+		...columns([headings, ...cells], [1, 2]),
+		`${span}: · still, ░ slow, ▒ usual, ▓ fast, █ very fast, ✖ not measured`,
+	];
+}
+
+/** Each shade covers a factor of ten, with the median change in the middle of `▒`. */
+function shadeOf(change: number | null, median: number): string {
+	if (change === null || change === 0) {
+		return change === null ? ' ' : shades[0]!;
+	}
+
+	const level = 2 + Math.round(Math.log10(Math.abs(change) / median));
+	return shades[Math.max(1, Math.min(shades.length - 1, level))]!;
+}
+
+function findingLines({saves, findings, last_good: lastGood, resume}: History): string[] {
+	if (findings.length === 0) {
+		return [`No findings in ${plural(saves.length, 'save')}.`];
+	}
+
+	const shown = findings.slice(0, findingsShown).map(({save, kind, message}) => [save, kind, message]);
+	const lines = columns([['FIRST SEEN IN', 'FINDING', ''], ...shown]);
+	if (findings.length > shown.length) {
+		lines.push(`and ${findings.length - shown.length} more, which --json lists`);
+	}
+
+	lines.push('');
+	if (lastGood) {
+		lines.push(`The last save before the trouble is ${lastGood.name}, at step ${lastGood.step}.`);
+	}
+
+	return [...lines, resume ?? ''];
+}

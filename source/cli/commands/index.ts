@@ -1,0 +1,33 @@
+import type {CliCommand} from '../command.js';
+
+/** Every subcommand, in the order of the help. Each is imported only when it runs, which keeps start-up short. */
+export const commandModules: Record<string, () => Promise<{default: CliCommand}>> = {
+	watch: async () => import('./watch.js'),
+	demo: async () => import('./demo.js'),
+	list: async () => import('./list.js'),
+	latest: async () => import('./latest.js'),
+	status: async () => import('./status.js'),
+	runs: async () => import('./runs.js'),
+	history: async () => import('./history.js'),
+	metric: async () => import('./metric.js'),
+	inspect: async () => import('./inspect.js'),
+	verify: async () => import('./verify.js'),
+	export: async () => import('./export.js'),
+	reshard: async () => import('./reshard.js'),
+	average: async () => import('./average.js'),
+	diff: async () => import('./diff.js'),
+	consolidate: async () => import('./consolidate.js'),
+	redist: async () => import('./redist.js'),
+	'to-safetensors': async () => import('./to-safetensors.js'),
+	pin: async () => import('./pin.js'),
+	prune: async () => import('./prune.js'),
+	'run-part': async () => import('./run-part.js'),
+	finish: async () => import('./finish.js'),
+	completion: async () => import('./completion.js'),
+	'read-metadata': async () => import('./read-metadata.js'),
+};
+
+export const commandAliases: Record<string, string> = {list: 'log', inspect: 'info'};
+
+/** The help and completion leave these out. */
+export const internalCommands = new Set(['read-metadata']);

@@ -1,0 +1,1 @@
+export {readMetadataCommand as default} from '../../api/read-metadata.js';

@@ -1,0 +1,51 @@
+// The library. Each command is a function that takes its arguments in order and then its options, and resolves to
+// what `--json` prints. It prints nothing, and leaves signals, the exit status and `process.env` alone.
+import {averageCommand} from './api/average.js';
+import {consolidateCommand} from './api/consolidate.js';
+import {libraryFunction} from './api/define/library.js';
+import {diffCommand} from './api/diff.js';
+import {exportCommand} from './api/export.js';
+import {finishCommand} from './api/finish.js';
+import {historyCommand} from './api/history.js';
+import {inspectCommand} from './api/inspect.js';
+import {latestCommand} from './api/latest.js';
+import {listCommand} from './api/list.js';
+import {metricCommand} from './api/metric.js';
+import {pinCommand} from './api/pin.js';
+import {pruneCommand} from './api/prune.js';
+import {redistCommand} from './api/redist.js';
+import {reshardCommand} from './api/reshard.js';
+import {runPartCommand} from './api/run-part.js';
+import {runsCommand} from './api/runs.js';
+import {statusCommand} from './api/status.js';
+import {toSafetensorsCommand} from './api/to-safetensors.js';
+import {verifyCommand} from './api/verify.js';
+import {watchCommand} from './watch/command.js';
+
+export const watch = libraryFunction(watchCommand);
+export const list = libraryFunction(listCommand);
+export const latest = libraryFunction(latestCommand);
+export const status = libraryFunction(statusCommand);
+export const runs = libraryFunction(runsCommand);
+export const history = libraryFunction(historyCommand);
+export const metric = libraryFunction(metricCommand);
+export const inspect = libraryFunction(inspectCommand);
+export const verify = libraryFunction(verifyCommand);
+export const exportModel = libraryFunction(exportCommand);
+export const reshard = libraryFunction(reshardCommand);
+export const average = libraryFunction(averageCommand);
+export const diff = libraryFunction(diffCommand);
+export const consolidate = libraryFunction(consolidateCommand);
+export const redist = libraryFunction(redistCommand);
+export const toSafetensors = libraryFunction(toSafetensorsCommand);
+export const pin = libraryFunction(pinCommand);
+export const prune = libraryFunction(pruneCommand);
+export const runPart = libraryFunction(runPartCommand);
+export const finish = libraryFunction(finishCommand);
+
+export {UserError as CkptopError} from './core/errors.js';
+export type {CallOptions} from './api/define/invoke.js';
+export type {LibraryOptions} from './api/define/library.js';
+export type {Launched, ResultOf} from './api/define/command.js';
+export type {Progress} from './engine/control.js';
+export type {WatchEvent} from './watch/event-log.js';
