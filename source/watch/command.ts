@@ -62,7 +62,7 @@ export const watchCommand = defineCommand({
 	},
 });
 
-export type WatchOptions = OptionsOf<typeof watchCommand> & {exportsDir?: string};
+export type WatchOptions = Omit<OptionsOf<typeof watchCommand>, 'signRequest'> & {exportsDir?: string};
 
 /** Gives `use` a watcher to run, which is stopped by `signal`, or if the directories turn out to be unsuitable. */
 export async function withWatcher(

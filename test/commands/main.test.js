@@ -1,7 +1,7 @@
 import {execFileSync} from 'node:child_process';
 import test from 'ava';
 import {ckptop, ckptopJson, refuses} from '../helpers/cli.js';
-import {columns} from '#source/cli/output/columns.js';
+import {columns} from '#source/cli/columns.js';
 import packageJson from '#package' with {type: 'json'};
 
 test('with --json, a failure is one object with its code and fields', async t => {

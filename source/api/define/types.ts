@@ -123,7 +123,9 @@ const floatNames = ['bfloat16', 'float16', 'float32'] as const;
 type FloatName = typeof floatNames[number] | 'BF16' | 'F16' | 'F32';
 
 /** A floating dtype in any usual spelling, or one of `others`. */
-function dtype<const Other extends string = never>(...others: Other[]): ValueType<FloatDtype | Other, FloatName | Other> {
+function dtype<const Other extends string = never>(
+	...others: Other[]
+): ValueType<FloatDtype | NoInfer<Other>, FloatName | NoInfer<Other>> {
 	const choices = [...floatNames, ...others];
 	return {
 		kind: 'choice',

@@ -2,7 +2,7 @@
 import {UsageError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import {findInHubCache} from '../../models/hub-cache.js';
-import {targets, writers} from '../../models/writers/index.js';
+import {writerNames, writers} from '../../models/writers/index.js';
 import {exists} from '../../storage/files.js';
 import {isUrl} from '../../storage/location.js';
 import {type Resolved, optionGroup} from '../define/command.js';
@@ -64,7 +64,7 @@ export const modelDestination = {
 /** For the commands whose result is a model. */
 export const modelOptions = {
 	to: {
-		type: types.choice(targets),
+		type: types.choice(writerNames),
 		placeholder: 'format',
 		label: 'Format',
 		help: 'what to write (default: hf, for transformers)',

@@ -8,57 +8,40 @@ import {cliCommand} from '../command.js';
 
 type Cell = string | number | null | undefined;
 
-/** The keys that only some formats add to a description. */
-type FormatDetails = {
-	kind?: Cell;
-	strategy?: Cell;
-	zero_stage?: Cell;
-	manifest?: Cell;
-	parent?: Cell;
-	tag?: Cell;
-	workers_per_rank?: Cell;
-	micro_batch_size?: Cell;
-	model?: Record<string, string | number> | null;
-	valid_world_sizes?: number[];
-	ranks?: Array<{file: string; next_worker_id: number | null; worker_states: number}>;
-	resharded_from?: {path?: string; world_size?: number} | null;
-};
-
 export default cliCommand({
 	...inspectCommand,
 	isJsonInPipe: true,
 	lines(inspection) {
-		const tables = [rankTable(inspection as FormatDetails), tensorTable(inspection)].filter(table => table.length > 1);
+		const tables = [rankTable(inspection), tensorTable(inspection)].filter(table => table.length > 1);
 		return [inspection.path, ...summaryLines(inspection), ...tables.flatMap(table => ['', ...table])];
 	},
 });
 
 function summaryLines(description: Description): string[] {
-	const details = description as FormatDetails;
 	const {files, parallel_sizes: parallelSizes} = description;
 	const hasOptimizer = description.has_optimizer ? 'yes' : 'no';
 	const rows: Record<string, Cell> = {
 		format: description.format,
 		trainer: description.trainer,
-		kind: details.kind,
-		strategy: details.strategy,
-		'ZeRO stage': details.zero_stage,
-		manifest: details.manifest,
-		parent: details.parent,
-		tag: details.tag,
+		kind: description.kind,
+		strategy: description.strategy,
+		'ZeRO stage': description.zero_stage,
+		manifest: description.manifest,
+		parent: description.parent,
+		tag: description.tag,
 		step: description.step,
 		loss: description.loss,
 		'world size': description.world_size,
 		'parallel sizes': parallelSizes && describeParallelSizes(parallelSizes),
-		model: details.model ? describeModel(details.model) : description.export_family,
+		model: description.model ? describeModel(description.model) : description.export_family,
 		adapter: description.adapter && formatAdapter(description.adapter),
 		weights: describeWeights(description),
 		optimizer: description.tensors === null ? null : hasOptimizer,
-		'workers per rank': details.workers_per_rank,
-		'micro batch size': details.micro_batch_size,
-		'valid world sizes': details.valid_world_sizes?.join(', '),
+		'workers per rank': description.workers_per_rank,
+		'micro batch size': description.micro_batch_size,
+		'valid world sizes': description.valid_world_sizes?.join(', '),
 		files: `${grouped(files.length)}, ${formatSize(files.reduce((sum, file) => sum + file.bytes, 0))}`,
-		'resharded from': describeOrigin(details),
+		'resharded from': describeOrigin(description),
 		problem: description.problem,
 	};
 	const known = Object.entries(rows).filter(([, value]) => (value ?? '') !== '');
@@ -69,9 +52,9 @@ function describeParallelSizes(sizes: Record<string, number>): string {
 	return Object.entries(sizes).map(([kind, size]) => `${kind.replace('_', ' ')} ${size}`).join(', ');
 }
 
-function describeModel(model: Record<string, string | number>): string {
+function describeModel(model: Record<string, unknown>): string {
 	return Object.entries(model)
-		.map(([key, value]) => key === 'name' ? value : `${key} ${JSON.stringify(value)}`)
+		.map(([key, value]) => key === 'name' ? String(value) : `${key} ${JSON.stringify(value)}`)
 		.join(', ');
 }
 
@@ -84,12 +67,13 @@ function describeWeights({tensors, weight_bytes: bytes, dtypes}: Description): C
 	return `${plural(tensors, 'tensor')}, ${formatSize(bytes)} (${counts.join(', ')})`;
 }
 
-function describeOrigin({resharded_from: origin}: FormatDetails): Cell {
+function describeOrigin({resharded_from}: Description): Cell {
+	const origin = resharded_from as {path?: string; world_size?: number} | null;
 	return origin?.world_size ? `${origin.path}, world size ${origin.world_size}` : origin?.path;
 }
 
 /** The ranks of an Energon state. */
-function rankTable({ranks = []}: FormatDetails): string[] {
+function rankTable({ranks = []}: Description): string[] {
 	const rows = ranks.map((rank, index) =>
 		[String(index), rank.file, String(rank.next_worker_id ?? ''), String(rank.worker_states)]);
 	return columns([['RANK', 'FILE', 'NEXT WORKER', 'WORKER STATES'], ...rows], [0, 2, 3]);
