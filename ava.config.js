@@ -2,8 +2,10 @@ import os from 'node:os';
 
 const config = {
 	files: ['test/**/*.test.js', '!test/slurm/**', '!test/s3/**'],
-	// Each file starts processes of its own, so one file for each core would swamp a machine that has a hundred.
-	concurrency: Math.min(4, os.availableParallelism()),
+	// Commands run in the test's process, and share its variables and its state directory.
+	serial: true,
+	// Some files mostly wait, so two cores can take more than two. A machine that has a hundred would be swamped.
+	concurrency: Math.min(6, 2 * os.availableParallelism()),
 	workerThreads: false,
 	timeout: '5m',
 };

@@ -33,7 +33,7 @@ async function kernelSpeeds() {
 		const panels = up + (rows * rank * 4);
 		const milliseconds = Array.from({length: 30}, () => {
 			const start = performance.now();
-			kernels.addLowRank(...dtypes, weights, columns * 2, rows, columns, up, panels, rank, 2);
+			kernels().addLowRank(...dtypes, weights, columns * 2, rows, columns, up, panels, rank, 2);
 			return performance.now() - start;
 		});
 		return 2 * rank * rows * columns / Math.min(...milliseconds) / 1e6;

@@ -4,7 +4,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import process from 'node:process';
 import test from 'ava';
-import {cliPath} from '../helpers/cli.js';
+import {cliPath, spawnCkptop} from '../helpers/cli.js';
 import {
 	backdate, fingerprint, makeRun, runWith, writeSave, writeVersion,
 } from '../helpers/saves.js';
@@ -83,7 +83,8 @@ const onLinux = process.platform === 'linux' ? test : test.skip;
 onLinux('prune spares a checkpoint that another program has open', async t => {
 	const run = runWith(t, 100, 200);
 	const descriptor = fs.openSync(path.join(run.root, 'micro_100/weights_rank0.safetensors'));
-	t.is(reasonFor(await prune(run, '--keep-last', '1'), 'micro_100'), `process ${process.pid} is using it`);
+	const {stdout} = await spawnCkptop(['prune', run.root, '--keep-last', 1, '--yes', '--json'], {env: run.env});
+	t.is(reasonFor(JSON.parse(stdout), 'micro_100'), `process ${process.pid} is using it`);
 	fs.closeSync(descriptor);
 	await prune(run, '--keep-last', '1');
 	t.deepEqual(left(run), ['micro_200']);
@@ -105,7 +106,7 @@ test('prune spares a checkpoint that another ckptop is exporting, until that one
 
 test('two prunes at once never delete both of the last two good checkpoints', async t => {
 	const run = runWith(t, 100, 200);
-	const deleteOne = async name => ckptop(run, 'prune', run.root, '--only', name, '--yes');
+	const deleteOne = async name => spawnCkptop(['prune', run.root, '--only', name, '--yes'], {env: run.env});
 	await Promise.all([deleteOne('micro_100'), deleteOne('micro_200')]);
 	t.like(await ckptop(run, 'latest', run.root), {code: 0});
 });

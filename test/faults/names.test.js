@@ -16,7 +16,7 @@ import {
 import {pickledDict, pickledTensor, torchFile} from './helpers/pickled.js';
 import {filesOf, sample, withContent} from './helpers/samples.js';
 import {repack} from './helpers/zip.js';
-import {formatCommandLine} from '#source/watch/jobs/command-line.js';
+import {formatCommandLine} from '#source/api/define/command-line.js';
 
 function pickledText(text) {
 	return Buffer.concat([Buffer.of(0x58, text.length, 0, 0, 0), Buffer.from(text)]).toString('latin1');

@@ -1,51 +1,62 @@
+// How a test runs a command: with `ckptop`, in this process. The others here are built on it, but for `spawnCkptop` and
+// `forkCkptop`, which are for tests in which the process itself is the point.
 import {execFile, fork} from 'node:child_process';
 import {once} from 'node:events';
-import fs from 'node:fs';
-import os from 'node:os';
-import path from 'node:path';
 import process from 'node:process';
 import {fileURLToPath} from 'node:url';
 import pLimit from 'p-limit';
+import {stateHome} from './state.js';
+import {runCommandLine} from '#source/cli/run.js';
 
 export const cliPath = fileURLToPath(import.meta.resolve('#cli'));
 
-// Keeps the tests' verdicts out of the real state directory.
-const stateHome = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-state-'));
-process.once('exit', () => fs.rmSync(stateHome, {recursive: true, force: true}));
+// How much memory the machine has free is no concern of a test, unless it says so.
+const defaults = () => ({CKPTOP_MEMORY_FLOOR: '0', XDG_STATE_HOME: process.env.XDG_STATE_HOME ?? stateHome});
 
-// The tests of a file all start at once, and each process takes about 100 MiB.
-const whenThereIsRoom = pLimit(4);
+// A process reads a bucket's settings once, so other settings need another process.
+const isReadOnce = name => /^AWS_|_proxy$/i.test(name);
 
-/** Starts the built program as the app does. `messages` collects what it sends; `ended` resolves to its status. */
-export function forkCkptop(t, words) {
-	const child = fork(cliPath, words.map(String), {
-		env: {
-			...process.env, XDG_STATE_HOME: stateHome, CKPTOP_MEMORY_FLOOR: '0', CKPTOP_CHILD: '1',
-		},
+// A command's variables are the whole process's while it runs.
+const oneAtATime = pLimit(1);
+
+/** Resolves to `{code, stdout, stderr}`, whatever the status. An error that ckptop does not expect is thrown. */
+export async function ckptop(words, options = {}) {
+	const {env = {}, cwd, nodeOptions} = options;
+	if (nodeOptions || Object.keys(env).some(name => isReadOnce(name))) {
+		return spawnCkptop(words, options);
+	}
+
+	return oneAtATime(async () => {
+		const [stdout, stderr] = [collector(), collector()];
+		const restore = setVariables({...defaults(), CKPTOP_DEBUG: '1', ...env});
+		try {
+			const code = await runCommandLine(words.map(String), {stdout, stderr, cwd});
+			return {code, stdout: stdout.text, stderr: stderr.text};
+		} finally {
+			restore();
+		}
 	});
-	const messages = [];
-	child.on('message', message => {
-		messages.push(message);
-	});
-	t.teardown(() => child.kill('SIGKILL'));
-	return {child, messages, ended: once(child, 'close').then(([code, signal]) => code ?? signal)};
 }
 
-/** Runs the built program. Resolves to `{code, stdout, stderr}`, whatever the status. */
-export async function ckptop(words, {env, cwd, nodeOptions = []} = {}) {
-	const options = {
-		cwd,
-		maxBuffer: 2 ** 28,
-		env: {
-			...process.env, XDG_STATE_HOME: stateHome, CKPTOP_MEMORY_FLOOR: '0', ...env,
-		},
-	};
-	return whenThereIsRoom(async () => new Promise(resolve => {
-		const argv = [...nodeOptions, cliPath, ...words.map(String)];
-		execFile(process.execPath, argv, options, (error, stdout, stderr) => {
-			resolve({code: error ? error.code ?? error.signal : 0, stdout, stderr});
-		});
-	}));
+const collector = () => ({
+	text: '',
+	write(text) {
+		this.text += text;
+	},
+});
+
+/** Returns the function that puts the earlier values back. */
+function setVariables(variables) {
+	const earlier = Object.fromEntries(Object.keys(variables).map(name => [name, process.env[name]]));
+	for (const [name, value] of Object.entries(variables)) {
+		if (value === undefined) {
+			delete process.env[name];
+		} else {
+			process.env[name] = value;
+		}
+	}
+
+	return () => setVariables(earlier);
 }
 
 /** The JSON result of a command that must end with `code`. */
@@ -64,4 +75,26 @@ export async function refuses(t, words, pattern, {code = 1, ...options} = {}) {
 	t.is(actual, code, stderr);
 	t.regex(stderr, pattern);
 	t.notRegex(stderr, /\n {4}at |not expected/);
+}
+
+/** As `ckptop`, with the built program in a process of its own. The code of one that was killed is the signal. */
+export async function spawnCkptop(words, {env, cwd, nodeOptions = []} = {}) {
+	const options = {cwd, maxBuffer: 2 ** 28, env: {...process.env, ...defaults(), ...env}};
+	return new Promise(resolve => {
+		const argv = [...nodeOptions, cliPath, ...words.map(String)];
+		execFile(process.execPath, argv, options, (error, stdout, stderr) => {
+			resolve({code: error ? error.code ?? error.signal : 0, stdout, stderr});
+		});
+	});
+}
+
+/** Starts the built program as the app does. `messages` collects what it sends; `ended` resolves to its status. */
+export function forkCkptop(t, words) {
+	const child = fork(cliPath, words.map(String), {env: {...process.env, ...defaults(), CKPTOP_CHILD: '1'}});
+	const messages = [];
+	child.on('message', message => {
+		messages.push(message);
+	});
+	t.teardown(() => child.kill('SIGKILL'));
+	return {child, messages, ended: once(child, 'close').then(([code, signal]) => code ?? signal)};
 }

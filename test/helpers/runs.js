@@ -1,21 +1,15 @@
 // Runs of the transformers Trainer, and the means to read any run in this process.
 import fs from 'node:fs';
-import os from 'node:os';
 import path from 'node:path';
-import process from 'node:process';
 import {f32, safetensors} from './safetensors.js';
 import {backdate} from './saves.js';
+import {stateHome} from './state.js';
 import {writeTree} from './tree.js';
 import {newestGood} from '#source/runs/choose.js';
 import {openRun} from '#source/runs/read-run.js';
 import {requireRoot} from '#source/runs/root.js';
 import {rowJson} from '#source/runs/rows.js';
 import {whyPassedOver} from '#source/runs/wording.js';
-
-// Each test file has a process of its own, so this keeps its verdicts out of the real state directory.
-const stateHome = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-state-'));
-process.env.XDG_STATE_HOME = stateHome;
-process.once('exit', () => fs.rmSync(stateHome, {recursive: true, force: true}));
 
 /** For a child that should share this process's state directory. */
 export const sharedState = {env: {XDG_STATE_HOME: stateHome}};

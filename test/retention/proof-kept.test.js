@@ -113,7 +113,8 @@ test.serial('a plan reads no tensor data, and says that the save it relies on wi
 	rot(saveAt(root, 30));
 	const before = snapshot(root);
 	// Had the plan read the newest save, it would have found the rot and kept the one before.
-	const {deleted} = await succeed(['prune', root, '--keep-last', 1]);
+	const {deleted, to_verify: toVerify} = await succeed(['prune', root, '--keep-last', 1]);
+	t.deepEqual(toVerify, ['checkpoint-30']);
 	t.deepEqual(deleted.map(({step}) => step), [10, 20]);
 	const {stdout, stderr} = await run(['prune', root, '--keep-last', 1]);
 	t.regex(stdout + stderr, /checkpoint-30.*\b(?:read|verif)|\b(?:read|verif).*checkpoint-30/i);

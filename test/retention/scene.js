@@ -1,18 +1,14 @@
 // Runs that are built from the saves of real trainers, and retention called in this process.
 import fs from 'node:fs';
-import os from 'node:os';
 import path from 'node:path';
-import process from 'node:process';
 import {backdate} from '../helpers/saves.js';
 import {fixture} from '../helpers/scratch.js';
+import '../helpers/state.js'; // eslint-disable-line import-x/no-unassigned-import
 import {makeTree} from '../helpers/tree.js';
 import {pin as pinSave} from '#source/runs/retention/pin/pin.js';
 import {unpin as unpinSave} from '#source/runs/retention/pin/unpin.js';
 import {prune as pruneRun} from '#source/runs/retention/prune/prune.js';
 import {openRun} from '#source/runs/read-run.js';
-
-process.env.XDG_STATE_HOME = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-state-'));
-process.once('exit', () => fs.rmSync(process.env.XDG_STATE_HOME, {recursive: true, force: true}));
 
 export const control = {jobs: 1};
 

@@ -6,6 +6,7 @@ const config = {
 		'test/storage/s3/*.test.js',
 		'test/**/bucket*.test.js',
 	],
+	serial: true,
 	workerThreads: false,
 	timeout: '10m',
 	environmentVariables: {CKPTOP_EXHAUSTIVE: '1'},

@@ -12,7 +12,7 @@ import {setTimeout} from 'node:timers/promises';
 import tls from 'node:tls';
 import test from 'ava';
 import {start} from '../faults/helpers/spawn.js';
-import {ckptop, ckptopJson, refuses} from '../helpers/cli.js';
+import {ckptop, ckptopJson, refuses, spawnCkptop} from '../helpers/cli.js';
 import {safetensors} from '../helpers/safetensors.js';
 import {fixture, snapshot} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
@@ -111,7 +111,7 @@ test.serial('after SIGKILL, the next writer aborts the uploads and takes the des
 
 test.serial('of several writers that start together, one succeeds', async t => {
 	const destination = bucket.newUrl();
-	const outcomes = await Promise.all(Array.from({length: 4}, async () => ckptop(['export', url, destination])));
+	const outcomes = await Promise.all(Array.from({length: 4}, async () => spawnCkptop(['export', url, destination])));
 	const losers = outcomes.filter(({code}) => code !== 0);
 	t.is(losers.length, 3);
 	t.deepEqual(losers.filter(({stderr}) => !/Another ckptop|already exists/.test(stderr)), []);
