@@ -17,7 +17,7 @@ export class BoundedCache extends Map {
 const styleCode = /(\u001B\[\d+m)/g;
 
 // ASCII and the glyphs that the app draws with. Each takes one cell, so such text need not be split into graphemes.
-const narrowText = /^[ -~·×…‹›←-↓∅─-◦★✔✖\u2800-\u28FF]*$/;
+const narrowText = /^[ -~·×Δ…‹›←-↓∅─-◦★✔✖\u2800-\u28FF]*$/;
 
 export default function stringWidth(text) {
 	const bare = text.replaceAll(styleCode, '');

@@ -17,6 +17,7 @@ export type Services = {
 	runChild: typeof runChild;
 	readStatistics: typeof readStatistics;
 	hasSlurm: () => boolean;
+	copy: (text: string) => void;
 };
 
 export const ServicesContext = createContext<Services | undefined>(undefined);

@@ -34,7 +34,7 @@ export async function runApp(watcher: Watcher, options: AppOptions): Promise<voi
 	// Jobs may take a moment to clean up, and a dead file server for ever, so the terminal is given back first.
 	watcher.once('stop', terminal.close);
 	const watching = watcher.run();
-	const services = {watch: watcher, options, store, input, runChild, readStatistics, hasSlurm};
+	const services = {watch: watcher, options, store, input, runChild, readStatistics, hasSlurm, copy: terminal.copy};
 	const ink = render(<App services={services}/>, {
 		stdout: terminal.stdout, patchConsole: false, exitOnCtrlC: false, isScreenReaderEnabled: false,
 	});

@@ -68,6 +68,9 @@ export function createStore(home: ReactElement, size: CellSize) {
 
 			update({marks});
 		},
+		addMarks(paths: string[]): void {
+			update({marks: new Set([...state.marks, ...paths])});
+		},
 		clearMarks(): void {
 			update({marks: new Set()});
 		},

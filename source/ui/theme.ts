@@ -31,3 +31,8 @@ const curveColors = ['cyan', 'magenta', 'yellow', 'green', 'blue', 'red'];
 
 /** Tells apart the curves that share a chart. */
 export const curveStyle = (index: number): TextStyle => ({color: curveColors[index % curveColors.length]});
+
+const curveLetters = 'ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz';
+
+/** Tells them apart where colours repeat, or are off. */
+export const curveLetter = (index: number): string => curveLetters[index % curveLetters.length]!;

@@ -19,7 +19,7 @@ test('a resize repaints the pane whole, and q restores the terminal with its scr
 	await app.shows(row('micro_100'), /STEP +SIZE/);
 	t.is(await app.ask(modes), '1 0 0 1');
 	await app.resize(40, 10);
-	await app.shows(/^ +CHECKPOINT +AGE +STATUS$/m, /q quit\n$/);
+	await app.shows(/disk.*\n.* micro_100 +\w+ +✔ ok/, /q quit\n$/);
 	await app.resize(160, 50);
 	const large = await app.shows(/STEP +SIZE/, /q quit\n$/);
 	t.is(large.match(/CHECKPOINT/g).length, 1);

@@ -103,10 +103,10 @@ test('the run\'s metric has a column, a mark on the best save, and an order', as
 	t.regex(app.screen, /best accuracy first/);
 });
 
-test('the NORM column shows the change since the verified save before', async t => {
+test('the Δ NORM column has only changes, each since the verified save before', async t => {
 	const saves = [[100, {norm: 1000}], [200, {norm: 1000.02}], [300, corrupt], [400, {norm: 900.018}]];
 	const app = await renderApp(t, fakeRun(saves));
-	t.regex(app.screen, row('micro_100', ' 1000.0 '));
+	t.regex(app.screen, row('micro_100', String.raw` 5\.000 +✔`));
 	t.regex(app.screen, row('micro_200', String.raw` \+0.0020% `));
 	t.regex(app.screen, row('micro_400', ' -10% '));
 });
@@ -232,14 +232,14 @@ test('a confirmation ignores input that came before it was drawn, for as long as
 
 test('a resize down to 40 by 10 drops columns, and a resize back brings them back', async t => {
 	const app = await renderApp(t, fakeRun([100, 200, 300]), {width: 160, height: 50});
-	t.regex(app.screen, /STEP +SIZE +AGE +LOSS +NORM +STATUS/);
+	t.regex(app.screen, /STEP +SIZE +AGE +LOSS +Δ NORM +STATUS/);
 	t.regex(app.screen, /╭─ loss/);
 	const narrow = await app.resize(40, 10);
-	t.regex(narrow, /^ +CHECKPOINT +AGE +STATUS$/m);
+	t.regex(narrow, /disk.*\n.* micro_300 +60m +✔ ok/);
 	t.regex(narrow, /^.*resume from micro_300\n.*RAM.*disk/);
 	t.regex(narrow, /q quit$/);
 	t.deepEqual(narrow.match(/micro_\d+(?= .*✔ ok)/g), ['micro_300', 'micro_200', 'micro_100']);
-	t.regex(await app.resize(160, 50), /STEP +SIZE +AGE +LOSS +NORM +STATUS/);
+	t.regex(await app.resize(160, 50), /STEP +SIZE +AGE +LOSS +Δ NORM +STATUS/);
 });
 
 test('a wide, low pane has the curves beside the list', async t => {
@@ -293,4 +293,86 @@ test('at 80 columns, the size gives way to the change of the norm', async t => {
 	const saves = [[100, {metrics: {val_acc: 0.5}}], [200, {metrics: {val_acc: 0.6}, norm: 110}]];
 	const app = await renderApp(t, fakeRun(saves, {metric: {name: 'val_acc', mode: 'max'}}), small);
 	t.regex(app.screen, /micro_200 .* 0\.6000 +\+10%/);
+});
+
+test('while the cursor follows a save that is being written, an action takes the newest good one', async t => {
+	const app = await renderApp(t, fakeRun([100, 200, [300, corrupt], [400, {status: 'writing'}]]), pruning);
+	t.regex(await app.press('e'), /export micro_200.*Took micro_200: micro_400 is still being written/s);
+	t.regex(await app.press('escape', 'd'), /diff micro_100 → micro_200/);
+	await app.press('escape', 'v', 'p');
+	t.deepEqual(app.watch.verified, [`${root}/micro_200`]);
+	t.is(app.watch.commands.at(-1), `pin ${root}/micro_200`);
+	t.notRegex(await app.press('j', 'k', 'e'), /Destination/);
+	t.regex(app.screen, /micro_400 is still being written/);
+});
+
+test('a deletion and the release of a pin never move on to another checkpoint', async t => {
+	const app = await renderApp(t, fakeRun([100, [200, {pin: 'kept'}], [300, {status: 'writing'}]]), pruning);
+	t.regex(await app.press('x'), /micro_300 is still being written/);
+	t.regex(await app.press('p'), /micro_200 is pinned already/);
+	t.deepEqual([app.asked, app.watch.jobs], [[], []]);
+});
+
+test(': goes to a step, or to the nearest one', async t => {
+	const app = await renderApp(t, fakeRun(steps(60).map(step => step * 100)), small);
+	t.regex(await app.type(':1200'), /step 1200/);
+	t.regex(await app.press('enter'), cursorOn('micro_1200'));
+	await app.type(':4.07k');
+	t.regex(await app.press('enter'), cursorOn('micro_4100'));
+	t.regex(app.screen, /The nearest to step 4070 is micro_4100/);
+	t.regex(await app.press(':', 'x', 'enter'), /Write a step/);
+	t.regex(await app.press(':', '1', 'escape'), cursorOn('micro_4100'));
+});
+
+test('V marks a range and A all that is shown, but for a save that is being written', async t => {
+	const app = await renderApp(t, fakeRun([...steps(7), [8, {status: 'writing'}]]));
+	const marked = screen => screen.match(/(?<=● micro_)\d/g).join('');
+	t.regex(await app.press('V'), /Mark one end of the range/);
+	t.is(marked(await app.press('j', 'j', ' ', 'j', 'V')), '654');
+	t.is(marked(await app.press('U', 'G', ' ', 'k', 'V')), '21');
+	t.is(marked(await app.press('A')), '7654321');
+	t.is(marked(await app.press('U', ...'/step>5', 'enter', 'A', 'escape')), '76');
+});
+
+test('the filter compares the step, the loss and any metric', async t => {
+	const saves = [[100, {loss: 3}], [200, {loss: 2, metrics: {'val/Acc': 0.5}}], [300, {...corrupt, loss: 0.001}]];
+	const app = await renderApp(t, fakeRun([...saves, [400, {name: 'micro_400-step=9', loss: 4}]]));
+	const shown = async query => namesOn(await app.press('escape', ...`/${query}`));
+	t.deepEqual(await shown('loss<2'), ['micro_300']);
+	t.deepEqual(await shown('loss <= 2'), ['micro_300', 'micro_200']);
+	t.deepEqual(await shown('loss<3.5 ok step>100'), ['micro_200']);
+	t.deepEqual(await shown('loss=1e-3'), ['micro_300']);
+	t.deepEqual(await shown('val/acc>0'), ['micro_200']);
+	t.regex(await app.press('escape', ...'/step=9'), cursorOn('micro_400-step=9'));
+	t.regex(await app.press('escape', ...'/los<2'), /Nothing matches\. The numbers are step, loss, norm/);
+});
+
+test('clearing a filter keeps the cursor on the row that was found', async t => {
+	const app = await renderApp(t, fakeRun(steps(60)), small);
+	t.regex(await app.press(...'/_17', 'enter', 'escape'), cursorOn('micro_17'));
+	t.regex(await app.type('/_2'), cursorOn('micro_29'));
+	t.regex(await app.press('ctrl+u'), cursorOn('micro_29'));
+	t.regex(await app.press(...'zzz', 'escape'), cursorOn('micro_29'));
+
+	await app.press('g', ...'/ok', 'escape');
+	app.watch.publish({runs: [fakeRun(steps(61))]});
+	t.regex(await app.send(), cursorOn('micro_61'));
+});
+
+test('no number loses its end to the width of its column', async t => {
+	const saves = [[100, {loss: 0.000_528, metrics: {reward: -1.5e-12}, isBest: true}], [200, {loss: -123_456}]];
+	const app = await renderApp(t, fakeRun(saves, {metric: {name: 'reward', mode: 'max'}}), {width: 120});
+	t.regex(app.screen, row('micro_100', String.raw`5\.28e-4 +★ -1\.50e-12`));
+	t.regex(app.screen, row('micro_200', String.raw`-1\.23e\+5`));
+});
+
+test('a gauge draws what its number says: the part that is free', async t => {
+	const gibibyte = 2 ** 30;
+	const disk = {free: 25 * gibibyte, total: 100 * gibibyte, saves: 20};
+	const history = [12, 2, 12].map(count => count * gibibyte);
+	const memory = {total: 16 * gibibyte, available: history[2], hostAvailable: history[2], floor: gibibyte, history};
+	const app = await renderApp(t, fakeRun([100], {disk}), {memory, width: 130});
+	t.regex(app.screen, /RAM ■{18}·{6} 12 GiB free of 16 GiB +disk ■{6}·{18} 25 GiB free, room for 20 saves/);
+	t.regex(app.screen, /free RAM ▇▂▇ min 2 GiB/);
+	t.regex(await app.resize(40, 10), /RAM 12 GiB free +disk 25 GiB free/);
 });

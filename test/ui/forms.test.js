@@ -221,3 +221,9 @@ test('for a DCP save the wizard says that nothing is needed, and then offers con
 	const flags = '--world-size 1 --to sharded';
 	t.deepEqual(await app.queued(), [`reshard ${root}/micro_100 ${exportsRoot}/micro_100-ws1 ${flags}`]);
 });
+
+test('a small pane says how many fields it hides', async t => {
+	const app = await openExport(t, {}, {width: 40, height: 10});
+	t.regex(await app.shows('2 tensors'), /export micro_200 +\+4 fields\n.*Destination.*\n.*Dtype.*\n.*Format/);
+	t.notRegex(await app.resize(100, 30), /\+\d fields/);
+});

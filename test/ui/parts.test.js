@@ -16,7 +16,7 @@ import {sparkline} from '#source/core/text.js';
 import {footerHints} from '#source/ui/input/keymap.js';
 import {fitColumns, keepEnds} from '#source/ui/layout/columns.js';
 import {plotCurves} from '#source/ui/layout/plot.js';
-import {layerOf, shortenTensorNames} from '#source/ui/layout/tensor-names.js';
+import {layerOf, shortenRunNames, shortenTensorNames} from '#source/ui/layout/names.js';
 import {editLine, lineOf, textOf} from '#source/ui/input/line-editing.js';
 import {FrameStream, toAscii} from '#source/ui/terminal/output.js';
 import {createInputParser} from '#source/ui/input/parse.js';
@@ -102,7 +102,7 @@ test('the ASCII stand-in of a text is as wide as the text', t => {
 
 test('the bundle\'s quick stand-ins measure and draw a line as Ink\'s own functions do', t => {
 	const codes = [1, 2, 22, 7, 27, 31, 39].map(code => `\u001B[${code}m`);
-	const unit = fc.constantFrom(...'a 漢✔★─█░▸◾⠑', 'e\u0301', '✔\uFE0F', ...codes);
+	const unit = fc.constantFrom(...'a 漢Δ✔★─█░▸◾⠑', 'e\u0301', '✔\uFE0F', ...codes);
 	fc.assert(fc.property(fc.string({unit, maxLength: 12}), line => {
 		t.is(runtime.default(line), stringWidth(line));
 		const expected = styledCharsToString(styledCharsFromTokens(tokenize(line)));
@@ -144,6 +144,14 @@ test('tensor names lose what says least first', t => {
 		'…layers.12.self_attn.q_proj',
 		'…la….12.self….q_proj',
 	]);
+});
+
+test('run names lose their shared ends, then their shared middles, and stay distinct', t => {
+	const names = ['llama_lr_0.1_cosine_seed_1_final', 'llama_lr_0.3_cosine_seed_2_final'];
+	const expected = [names[0], '…lr_0.1_cosine_seed_1…', '…lr_0.1…seed_1…'];
+	t.deepEqual([40, 24, 16].map(width => shortenRunNames(names, width)[0]), expected);
+	t.deepEqual(shortenRunNames(['a-big-model', 'a-big-model-long'], 12), ['…model', '…model-long']);
+	t.deepEqual(shortenRunNames(['20300101120000', '20310101120000'], 8), ['2030…000', '2031…000']);
 });
 
 test('a tensor\'s layer ends at the first number in its name', t => {

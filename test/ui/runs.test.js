@@ -1,9 +1,10 @@
 import test from 'ava';
-import {cursorOn, row} from '../helpers/app.js';
 import {fakeRun} from './helpers/fakes.js';
 import {renderApp} from './helpers/render-app.js';
 
 const directory = '/nowhere/sweep';
+const row = (name, text) => new RegExp(`■ ${name} .*${text}`);
+const cursorOn = name => new RegExp(`▸[A-Z]■ ${name} `);
 const metric = {name: 'eval_loss', mode: 'min'};
 
 function runOf(name, values, fields) {
@@ -83,4 +84,27 @@ test('whatever is about one save of a sweep names its run', async t => {
 
 	app.watch.addJob({kind: 'verify', subject: 'micro_200', argv: [], reads: [`${directory}/lr-2/micro_200`]});
 	t.regex(await app.press('escape', 'J'), /verify +lr-2\/micro_200/);
+});
+
+test('the names of runs lose the words that they share', async t => {
+	const names = ['1e-3-bs256', '1e-3-bs512', '3e-3-bs256'].map(part => `llama3-8b-web-lr${part}-wd0.1-warmup2000-seed0`);
+	const app = await openSweep(t, {runs: names.map(name => runOf(name, [3, 2])), width: 80, height: 24});
+	t.deepEqual(app.screen.match(/(?<=■ )…\S+/g), ['…lr1e-3-bs256…', '…lr1e-3-bs512…', '…lr3e-3-bs256…']);
+});
+
+test('each of a dozen curves bears the letter of its row', async t => {
+	const dozen = Array.from({length: 12}, (_, index) => runOf(`lr-${index}`, [13, index + 0.5, index]));
+	const app = await openSweep(t, {runs: dozen, width: 80, height: 40});
+	const [table, chart] = app.screen.split('╭─ eval_loss');
+	for (const [index, letter] of [...'ABCDEFGHIJKL'].entries()) {
+		t.true(table.includes(`${letter}■ lr-${index} `));
+		t.true(chart.split('╰')[0].includes(letter));
+	}
+});
+
+test('runs are filtered by a number, and all marked at once', async t => {
+	const app = await openSweep(t);
+	t.notRegex(await app.type('/best<2.5'), /lr-1/);
+	t.regex(await app.press('escape'), cursorOn('lr-2'));
+	t.regex(await app.press('A', 'd'), /diff lr-1\/micro_300 → lr-2\/micro_200/);
 });

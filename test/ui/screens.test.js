@@ -24,7 +24,7 @@ test('the details have the whole problem, the files, and tensors that can be sea
 	await app.shows('Overview', /dtypes +│ 2 F32/, /ranks +│ 2/, 'weight has 1 NaN.');
 	t.regex(await app.press('right'), /0 +weights_rank0\.safetensors +1 KiB.*\n.*1 +weights_rank1\.safetensors ✖/);
 	await app.press('right');
-	await app.shows(/bias +F32 +\[4] +4 +2\.000 +1\.00/, /weight +F32 +\[4, 2] +8 +1 NaN/);
+	await app.shows(/SHAPE +PARAMS/, /bias +F32 +\[4] +4 +2\.000 +1\.00/, /weight +F32 +\[4, 2] +8 +1 NaN/);
 	t.deepEqual(tensorsOn(await app.type('/nan')), ['weight']);
 });
 
@@ -57,7 +57,7 @@ test('the details say what keeps a save from resuming, and which files were not 
 	t.regex(await app.press('enter'), /Not checked.*notes\.txt.*resumable +│ no, it lacks scheduler\.pt/s);
 });
 
-test('the tensors sort by name, size, norm and change, and fold by layer', async t => {
+test('the tensors sort by name, parameters, norm and change, and fold by layer', async t => {
 	const shapes = {'h.10.a': [2], 'h.2.a': [100], 'h.2.b': [3], head: [50]};
 	const weights = Object.fromEntries(Object.entries(shapes).map(([name, shape]) => [name, {dtype: 'F32', shape}]));
 	const statistics = {
@@ -117,7 +117,7 @@ test('q asks first while a job is writing, and the jobs screen cancels it', asyn
 	app.watch.addJob({kind: 'verify', subject: 'micro_100', argv: [], reads: [], isAutomatic: true});
 	await app.shows(/export micro_100 +■+·+ +50% .*6 s left +\+1 more/);
 	await app.press('q');
-	await app.shows('Quit, and cancel 1 job?', '▸ Cancel');
+	await app.shows('Quitting stops 1 unfinished job.', '▸ Keep running', 'Stop and quit');
 	t.regex(await app.press('enter', 'J'), /2 of 2 active.*▸ export +micro_100/s);
 	t.regex(await app.press('x'), /▸ export +micro_100 .*cancelled/);
 	t.regex(await app.press('x'), /That job has ended/);
@@ -177,4 +177,11 @@ test('the details say why a folder with no model in it has stalled', async t => 
 	run.rows[0].save.metadata = {sources: []};
 	const app = await renderApp(t, run);
 	t.regex(await app.press('enter'), /stalled.*It holds no weights in a format that ckptop knows/s);
+});
+
+test('a small pane spends no line on the border or the header of a table', async t => {
+	const app = await renderApp(t, fakeRun([100]), {width: 40, height: 10});
+	t.regex(await app.press('enter'), /✔ ok, sha256\n format +sharded *\n step +100/);
+	await app.press('right');
+	t.regex(await app.shows('rank0'), /Tensors *\n.*rank0/);
 });

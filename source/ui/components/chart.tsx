@@ -5,7 +5,8 @@ import {type CurvePoint, type Extent, extentOf, fractionIn, plotCurves} from '..
 import type {CellSize} from '../layout/text.js';
 import {type TextStyle, styles} from '../theme.js';
 
-export type ChartCurve = {points: readonly CurvePoint[]; style: TextStyle};
+/** `label` is one character, which is drawn on the curve. */
+export type ChartCurve = {points: readonly CurvePoint[]; style: TextStyle; label?: string};
 
 /** A step to point out on the axis. Where two share a cell, the later in the list is shown. */
 export type Tick = {step: number; glyph: string; style: TextStyle};
@@ -53,7 +54,7 @@ export function Chart(props: Props): ReactNode {
 					{size.height > 1 && <Text dimColor>{lowest}</Text>}
 				</Box>
 				<Box width={size.width} flexDirection='column'>
-					{plotCurves(finite, {x, y}, size).map((stretches, row) => (
+					{plotCurves(finite, {x, y}, size, curves.map(({label}) => label)).map((stretches, row) => (
 						<Text key={row}>
 							{stretches.map(({text, curve}, index) => (
 								<Text key={index} {...curves[curve]?.style}>{text}</Text>

@@ -13,11 +13,13 @@ type Props = PropsWithChildren<{
 	question: string;
 	/** The label of the button that says yes. */
 	action: string;
+	/** The label of the button that says no. */
+	dismissal?: string;
 	onConfirm: () => void;
 }>;
 
-/** Asks before something that is hard to undo. It starts on Cancel, and ignores input from before it was drawn. */
-export function Dialog({title, question, action, onConfirm, children}: Props): ReactNode {
+/** Asks before something that is hard to undo. It starts on no, and ignores input from before it was drawn. */
+export function Dialog({title, question, action, dismissal = 'Cancel', onConfirm, children}: Props): ReactNode {
 	const {close} = useScreen();
 	const {hasBorders} = useLayout();
 	const {isShown, isListening} = useQuietInput();
@@ -43,7 +45,7 @@ export function Dialog({title, question, action, onConfirm, children}: Props): R
 		{
 			keys: ['enter'],
 			help: 'answer',
-			hint: isOnAction ? action.toLowerCase() : 'cancel',
+			hint: (isOnAction ? action : dismissal).toLowerCase(),
 			run() {
 				answer(isOnAction);
 			},
@@ -74,7 +76,7 @@ export function Dialog({title, question, action, onConfirm, children}: Props): R
 		<Page isDialog title={title} corner={scroll.position} keymap={[...guarded, ...scroll.keymap]} mouse={scroll}>
 			<Paragraph style={{bold: true}}>{question}</Paragraph>
 			<Box flexShrink={0} columnGap={2} marginY={hasBorders ? 1 : 0}>
-				<Button label='Cancel' isFocused={!isOnAction}/>
+				<Button label={dismissal} isFocused={!isOnAction}/>
 				<Button label={action} isFocused={isOnAction} style={styles.bad}/>
 			</Box>
 			<ScrollView scroll={scroll}>{children}</ScrollView>

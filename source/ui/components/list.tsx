@@ -18,19 +18,21 @@ type Props<Item> = {
 	placeholder: string;
 	/** A glyph between the cursor and the row. The list has room for one only if this is given. */
 	markOf?: (item: Item) => RowMark | undefined;
+	markWidth?: number;
 	/** The colour of the row while the cursor is on it. */
 	highlightOf?: (item: Item) => TextStyle;
 };
 
-export type RowMark = {glyph: string; style: TextStyle};
+export type RowMark = {glyph: string; style?: TextStyle};
 
 type Cell = {text: string; width: number; align?: 'left' | 'right'; style?: TextStyle; keepsStyle?: boolean};
 
-const noMark: RowMark = {glyph: ' ', style: styles.plain};
-
 /** A table that fills the room that is left. It renders only the rows in view, and again only those that change. */
-export function ListView<Item>({list, columns, width, placeholder, markOf, highlightOf}: Props<Item>): ReactNode {
-	const indent = markOf ? 3 : 2;
+export function ListView<Item>(props: Props<Item>): ReactNode {
+	const {list, columns, width, placeholder, markOf, markWidth = 1, highlightOf} = props;
+	const {isSmall} = useLayout();
+	const indent = markOf ? 2 + markWidth : 2;
+	const noMark = {glyph: ' '.repeat(markWidth)};
 	const fitted = fitColumns(columns, list.visible, width - indent - 1);
 	const titles = fitted.map(({column, width}): Cell =>
 		({text: column.title, width, align: column.align, style: styles.dim}));
@@ -39,7 +41,7 @@ export function ListView<Item>({list, columns, width, placeholder, markOf, highl
 
 	return (
 		<Box flexDirection='column' flexGrow={1} flexBasis={0} width={width}>
-			<Row cells={titles} mark={markOf && noMark}/>
+			{!isSmall && <Row cells={titles} mark={markOf && noMark}/>}
 			<Box ref={list.ref} flexDirection='column' flexGrow={1} flexBasis={0} overflowY='hidden'>
 				{list.visible.length === 0 && <Box paddingLeft={indent}><Text dimColor>{placeholder}</Text></Box>}
 				{list.visible.map((item, index) => {
@@ -55,9 +57,11 @@ export function ListView<Item>({list, columns, width, placeholder, markOf, highl
 
 type RowProps = {cells: Cell[]; mark: RowMark | undefined};
 
+const indentFor = (mark: RowMark | undefined): number => 2 + (mark?.glyph.length ?? 0);
+
 const Row = memo(({cells, mark}: RowProps) => (
 	<Box height={1} flexShrink={0}>
-		<Box width={mark ? 3 : 2} flexShrink={0} paddingLeft={1}>
+		<Box width={indentFor(mark)} flexShrink={0} paddingLeft={1}>
 			{mark && <Text {...mark.style}>{mark.glyph}</Text>}
 		</Box>
 		{cells.map(({text, width, align, style}, index) => (
@@ -76,14 +80,13 @@ const Row = memo(({cells, mark}: RowProps) => (
 
 // Ink inverts only text, so this row is one text from edge to edge. Without styles, the arrow shows the cursor.
 function SelectedRow({cells, mark, width, style}: RowProps & {width: number; style?: TextStyle}): ReactNode {
-	const indent = mark ? 3 : 2;
-	const rest = width - cells.reduce((sum, cell) => sum + cell.width + columnGap, indent - columnGap);
+	const rest = width - cells.reduce((sum, cell) => sum + cell.width + columnGap, indentFor(mark) - columnGap);
 	const highlight = {inverse: true, ...style};
 	return (
 		<Box height={1} flexShrink={0}>
 			<Text wrap='truncate'>
 				<Text {...highlight}>▸</Text>
-				{mark && <Text {...(mark === noMark ? highlight : mark.style)}>{mark.glyph}</Text>}
+				{mark && <Text {...(mark.style ?? highlight)}>{mark.glyph}</Text>}
 				{cells.map((cell, index) => (
 					<Text key={index}>
 						<Text {...highlight}>{' '.repeat(index === 0 ? 1 : columnGap)}</Text>
@@ -108,7 +111,7 @@ type PanelProps = PropsWithChildren<{
 /** The frame of a main list, two cells wider than it, with the filter and a summary at the bottom. */
 export function ListPanel({title, search, summary, children}: PanelProps): ReactNode {
 	const {width, height, hasBorders} = useLayout();
-	const filter = search.isActive && <SearchBox search={search} width={Math.floor(width / 3)}/>;
+	const filter = search.isActive && <SearchBox search={search} width={Math.floor(width / 2)}/>;
 	const facts = summary.filter(Boolean).join(' · ');
 	const footnote = facts !== '' && <Text dimColor>{facts}</Text>;
 

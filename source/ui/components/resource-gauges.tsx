@@ -19,7 +19,7 @@ const tenMinutes = 600_000;
 const variants = [[24, 14, 8, 6], [12, 8, 5], [5, 0], [0]]
 	.flatMap((widths, wording) => widths.map(gaugeWidth => ({wording, gaugeWidth, gap: gaugeWidth > 6 ? 4 : 2})));
 
-/** Free memory and free disk, on one line. For a bucket, the run's size and the traffic so far replace the disk. */
+/** Memory and disk. Bar and number both show what is free. For a bucket, its size and traffic replace the disk. */
 export const ResourceGauges = memo(({run}: {run: RunSnapshot | undefined}): ReactNode => {
 	const width = useLayout().width - 2;
 	const now = useNow();
@@ -54,28 +54,28 @@ function widthOf({label, fraction, texts}: Reading, {wording, gaugeWidth}: typeo
 }
 
 function memoryReading({available, hostAvailable, total, floor}: WatchSnapshot['memory']): Reading {
-	const free = roughSize(available);
-	const limit = available < hostAvailable ? ' in the cgroup' : `, floor ${roughSize(floor)}`;
+	const free = `${roughSize(available)} free`;
+	const limit = available < hostAvailable ? ' in the cgroup' : ` of ${roughSize(total)}`;
 	const isLow = hostAvailable < floor || available < 0.05 * total;
 	return {
 		label: 'RAM',
-		fraction: Math.round(24 * (1 - (available / total))) / 24,
+		fraction: Math.round(24 * available / total) / 24,
 		style: isLow ? styles.bad : styles.accent,
-		texts: [`${free} free${limit}`, `${free} free`, free, free],
+		texts: [free + limit, free, free, free],
 	};
 }
 
 function diskReading({free, total, saves, fullAt, isRotating}: NonNullable<RunSnapshot['disk']>, now: number): Reading {
-	const size = roughSize(free);
+	const size = `${roughSize(free)} free`;
 	const saveCount = saves !== undefined && saves <= 999 ? plural(saves, 'save') : '999+ saves';
-	const room = saves === undefined ? `${size} free` : `${size}: ${saveCount}`;
+	const room = (words: string): string => saves === undefined ? size : `${size}${words} ${saveCount}`;
 	const forecast = isRotating ? ', rotating' : describeForecast(fullAt, now);
 	const warning = saves === 0 ? styles.bad : styles.caution;
 	return {
 		label: 'disk',
-		fraction: 1 - (free / total),
+		fraction: free / total,
 		style: saves === undefined || saves > 2 ? styles.accent : warning,
-		texts: [room + forecast, room + forecast, room, size],
+		texts: [room(', room for') + forecast, room(':') + forecast, room(':'), size],
 	};
 }
 
@@ -86,7 +86,7 @@ function bucketReading(runBytes: number, {requests, bytes}: NonNullable<WatchSna
 }
 
 // Coarse, so that the screen is not redrawn for every megabyte.
-function roughSize(bytes: number): string {
+export function roughSize(bytes: number): string {
 	const gibibytes = bytes / gibibyte;
 	if (gibibytes < 1) {
 		return formatSize(Math.round(gibibytes * 64) * (gibibyte / 64));

@@ -3,6 +3,7 @@ import {type ReactNode, useMemo} from 'react';
 import {useScreenState} from '../context.js';
 import type {Binding, Keymap} from '../input/keymap.js';
 import {type Editor, type InputLine, editLine, lineOf, textOf} from '../input/line-editing.js';
+import {type Searchable, parseQuery} from '../input/query.js';
 import {styles} from '../theme.js';
 import {TextInput} from './text-input.js';
 
@@ -16,17 +17,23 @@ export type SearchState = {
 	editor: Editor | undefined;
 	/** Enter and Escape, while they belong to the search. */
 	keymap: Keymap;
-	/** The `/` key. */
 	startKey: Binding;
-	stopTyping: () => void;
+	prompt: string;
+};
+
+type SearchOptions = Pick<Binding, 'help' | 'hint'> & {
+	key?: string;
+	prompt?: string;
+	/** With this, Enter hands over the text and clears it, as in a jump. Without, Enter keeps it as a filter. */
+	onSubmit?: (text: string) => void;
 };
 
 const emptyLine = lineOf('');
 
-/** The state of a filter that narrows a list as the user types. */
-export function useSearch({help, hint}: {help: string; hint: string}): SearchState {
-	const [line, setLine] = useScreenState('search', emptyLine);
-	const [isTyping, setIsTyping] = useScreenState('isSearching', false);
+/** A line of text that a key opens at the foot of a list. */
+export function useSearch({key = '/', prompt = key, help, hint, onSubmit}: SearchOptions): SearchState {
+	const [line, setLine] = useScreenState(`search ${key}`, emptyLine);
+	const [isTyping, setIsTyping] = useScreenState(`typing ${key}`, false);
 	const query = textOf(line);
 	const isActive = isTyping || query !== '';
 
@@ -39,12 +46,8 @@ export function useSearch({help, hint}: {help: string; hint: string}): SearchSta
 		return edited !== undefined;
 	};
 
-	function startTyping(): void {
+	function start(): void {
 		setIsTyping(true);
-	}
-
-	function stopTyping(): void {
-		setIsTyping(false);
 	}
 
 	function clear(): void {
@@ -52,35 +55,41 @@ export function useSearch({help, hint}: {help: string; hint: string}): SearchSta
 		setLine(emptyLine);
 	}
 
+	function submit(): void {
+		setIsTyping(false);
+		if (onSubmit) {
+			setLine(emptyLine);
+			onSubmit(query);
+		}
+	}
+
 	return {
 		line,
 		query,
 		isTyping,
 		isActive,
+		prompt,
 		editor: isTyping ? editor : undefined,
 		keymap: [
-			isTyping && {keys: ['enter'], help: 'keep the filter', hint: 'keep', run: stopTyping},
-			isActive && {keys: ['escape'], help: 'clear the filter', hint: 'clear', run: clear},
+			isTyping && {keys: ['enter'], help: 'stop typing', hint: onSubmit ? 'go' : 'keep', run: submit},
+			isActive && {keys: ['escape'], help: 'clear the filter', hint: onSubmit ? 'cancel' : 'clear', run: clear},
 		],
-		startKey: {keys: ['/'], help, hint, run: startTyping},
-		stopTyping,
+		startKey: {keys: [key], help, hint, run: start},
 	};
 }
 
-/** The items whose text has every word of the query, in any case. */
-export function useMatches<Item>(items: readonly Item[], query: string, describe: (item: Item) => string) {
+export function useMatches<Item>(items: readonly Item[], query: string, describe: (item: Item) => Searchable) {
 	return useMemo(() => {
-		const words = query.toLowerCase().split(' ').filter(Boolean);
-		const matches = (text: string): boolean => words.every(word => text.includes(word));
-		return words.length === 0 ? items : items.filter(item => matches(describe(item).toLowerCase()));
+		const matches = parseQuery(query);
+		return query.trim() === '' ? items : items.filter(item => matches(describe(item)));
 	}, [items, query, describe]);
 }
 
 export function SearchBox({search, width}: {search: SearchState; width: number}): ReactNode {
 	return (
 		<Text wrap='truncate'>
-			<Text {...styles.accent}>/</Text>
-			<TextInput line={search.line} width={width - 1} isFocused={search.isTyping}/>
+			<Text {...styles.accent}>{search.prompt}</Text>
+			<TextInput line={search.line} width={width - search.prompt.length} isFocused={search.isTyping}/>
 		</Text>
 	);
 }

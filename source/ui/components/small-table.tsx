@@ -13,22 +13,27 @@ class CompactTable extends inkTable.default<Record<string, string>> {
 	override separator = () => <></>;
 }
 
-/** A bordered table of a few rows, drawn by ink-table. If it is too wide, its widest column is truncated. */
+/** A table of a few rows. If it is too wide, its widest column is truncated. A small pane gets only the rows. */
 export function SmallTable({titles, rows}: {titles: string[]; rows: string[][]}): ReactNode {
-	const {contentWidth} = useLayout();
+	const {contentWidth, hasBorders} = useLayout();
 	if (rows.length === 0) {
 		return undefined;
 	}
 
 	const texts = rows.map(row => row.map(cell => printable(cell)));
 	const widths = titles.map((title, column) => largest(texts.map(row => stringWidth(row[column]!)), title.length));
-	const tableWidth = widths.reduce((sum, width) => sum + width + 3, 1);
+	const tableWidth = widths.reduce((sum, width) => sum + width + (hasBorders ? 3 : 2), hasBorders ? 1 : -2);
 	widths[widths.indexOf(largest(widths))]! -= Math.max(0, tableWidth - contentWidth);
 
-	// The table sizes a column by string length. Padding the titles makes that the column's width in cells.
+	const cells = texts.map(row => row.map((text, column) => truncate(text, widths[column]!)));
+	if (!hasBorders) {
+		const lines = cells.map(row => row.map((text, column) => padCells(text, widths[column]!)).join('  '));
+		return lines.map((line, index) => <Text key={index}>{line}</Text>);
+	}
+
+	// The ink-table package sizes a column by string length. Padding the titles makes that the width in cells.
 	const columns = titles.map((title, column) => title.padEnd(widths[column]!));
-	const data = texts.map(row =>
-		Object.fromEntries(columns.map((key, column) => [key, truncate(row[column]!, widths[column]!)])));
+	const data = cells.map(row => Object.fromEntries(columns.map((key, column) => [key, row[column]!])));
 	return <CompactTable data={data} columns={columns} header={Title} cell={Cell} skeleton={Border}/>;
 }
 

@@ -2,15 +2,19 @@ import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
 import {largest} from '../../core/box.js';
 import {TextInput} from '../components/text-input.js';
-import {useLayout} from '../hooks/layout.js';
+import {type PaneLayout, useLayout} from '../hooks/layout.js';
 import {clamp, oneLine} from '../layout/text.js';
 import {styles} from '../theme.js';
 import type {FormField} from './fields.js';
 
-/** A form's fields, and the hint of the one in focus. In a low terminal they scroll, to leave room for the plan. */
+/** How many fields fit. The rest of a low pane is left to the plan. */
+export const roomForFields = ({height, hasBorders}: PaneLayout): number => Math.max(1, height - (hasBorders ? 13 : 7));
+
+/** A form's fields, and the hint of the one in focus. If they do not all fit, they scroll. */
 export function FieldList({fields, focus}: {fields: FormField[]; focus: number}): ReactNode {
-	const {height, hasBorders, contentWidth} = useLayout();
-	const room = Math.max(1, height - (hasBorders ? 13 : 7));
+	const layout = useLayout();
+	const {height, contentWidth} = layout;
+	const room = roomForFields(layout);
 	const top = clamp(focus - room + 1, 0, fields.length);
 	const labelWidth = largest(fields.map(({label}) => label.length)) + 4;
 	const width = contentWidth - labelWidth;

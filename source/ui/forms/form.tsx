@@ -1,5 +1,6 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, useEffect} from 'react';
+import {plural} from '../../core/text.js';
 import {statAsync} from '../../storage/async-files.js';
 import {Dialog} from '../components/dialog.js';
 import {Page} from '../components/page.js';
@@ -9,7 +10,7 @@ import {useScreen, useScreenState, useServices} from '../context.js';
 import {useLayout} from '../hooks/layout.js';
 import type {Keymap} from '../input/keymap.js';
 import {styles} from '../theme.js';
-import {FieldList} from './field-list.js';
+import {FieldList, roomForFields} from './field-list.js';
 import {type FormField, firstProblem} from './fields.js';
 import type {FormJob, Preview} from './preview.js';
 
@@ -36,7 +37,8 @@ type Props = {
 
 /** Fields above, and below them what the job would do. */
 export function Form({title, steps, jobs, preview}: Props): ReactNode {
-	const {hasBorders} = useLayout();
+	const layout = useLayout();
+	const {hasBorders} = layout;
 	const [stepIndex, setStepIndex] = useScreenState('step', 0);
 	const [focusedLabel, setFocusedLabel] = useScreenState<string | undefined>('focus', undefined);
 	const scroll = useScroll(`scroll ${stepIndex}`);
@@ -85,10 +87,15 @@ export function Form({title, steps, jobs, preview}: Props): ReactNode {
 	];
 
 	const isWizard = steps.length > 1;
+	const hiddenCount = fields.length - roomForFields(layout);
+	const corner = [
+		hiddenCount > 0 && `+${plural(hiddenCount, 'field')}`,
+		isWizard && `${stepIndex + 1} of ${steps.length}`,
+	];
 	return (
 		<Page
 			title={title}
-			corner={isWizard ? `${stepIndex + 1} of ${steps.length}` : ''}
+			corner={corner.filter(Boolean).join(' · ')}
 			keymap={keymap}
 			editor={field?.type === 'text' ? field.editor : undefined}
 			mouse={scroll}

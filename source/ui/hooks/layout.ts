@@ -6,6 +6,8 @@ import type {CellSize} from '../layout/text.js';
 export type PaneLayout = CellSize & {
 	/** Whether the terminal has cells to spare for borders. */
 	hasBorders: boolean;
+	/** It is both low and narrow, so a table's few columns go without a header. */
+	isSmall: boolean;
 	/** The width inside a screen's border and margins. */
 	contentWidth: number;
 };
@@ -14,7 +16,8 @@ export type PaneLayout = CellSize & {
 export function useLayout(): PaneLayout {
 	const {width, height} = useStore(({size}) => size);
 	const hasBorders = width >= 60 && height >= 20;
-	return {width, height, hasBorders, contentWidth: Math.max(1, width - (hasBorders ? 4 : 2))};
+	const isSmall = width < 60 && height < 16;
+	return {width, height, hasBorders, isSmall, contentWidth: Math.max(1, width - (hasBorders ? 4 : 2))};
 }
 
 export type BoxRef = RefObject<DOMElement | null>;

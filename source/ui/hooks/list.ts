@@ -1,5 +1,5 @@
 import type {DOMElement} from 'ink';
-import {useEffect} from 'react';
+import {useEffect, useRef} from 'react';
 import {useScreenState} from '../context.js';
 import {type Binding, movementKeys} from '../input/keymap.js';
 import type {CellPosition} from '../input/parse.js';
@@ -17,6 +17,8 @@ export type ListState<Item> = Required<MouseTarget> & {
 	/** The index of the first item in view. */
 	top: number;
 	selected: Item | undefined;
+	/** The user has not moved the cursor off the first row. */
+	isFollowing: boolean;
 	/** Such as `21-40 of 300`. It is empty if all are in view. */
 	position: string;
 	move: (lines: number) => void;
@@ -27,22 +29,28 @@ export type ListState<Item> = Required<MouseTarget> & {
 /** Without a `key`, the cursor stays on the first row, whichever item that is. */
 type Cursor = {key: string | undefined; index: number; top: number};
 
+const following: Cursor = {key: undefined, index: 0, top: 0};
+
 type ListOptions<Item> = {
 	items: readonly Item[];
 	keyOf: (item: Item) => string;
 	/** Tells apart several lists of one screen. */
 	name?: string;
 	initialKey?: string;
+	/** The query that has narrowed `items`. */
+	filter?: string;
 };
 
 /**
 A cursor and a window in a list that changes under them.
 
 The cursor follows the first row until the user moves it, and again after `g`. Otherwise it stays on its item. If that
-item is removed, it stays at the same index.
+item is removed, it stays at the same index. If a filter hides the item, the cursor goes to the first match, and
+clearing the filter leaves it there.
 */
-export function useList<Item>({items, keyOf, name = 'list', initialKey}: ListOptions<Item>): ListState<Item> {
-	const [stored, setCursor] = useScreenState<Cursor>(name, {key: initialKey, index: 0, top: 0});
+export function useList<Item>(options: ListOptions<Item>): ListState<Item> {
+	const {items, keyOf, name = 'list', initialKey, filter = ''} = options;
+	const [stored, setCursor] = useScreenState<Cursor>(name, {...following, key: initialKey});
 	const [ref, measuredHeight] = useMeasuredHeight(useLayout().height);
 	const height = Math.max(1, measuredHeight);
 
@@ -57,9 +65,14 @@ export function useList<Item>({items, keyOf, name = 'list', initialKey}: ListOpt
 	const cursor = cursorAt(found === -1 ? stored.index : found, stored.top);
 	const {index, top} = cursor;
 
-	// Keep the stored index current as items come and go: it is the fallback when the selected item is removed.
+	const shown = useRef({filter, key: cursor.key});
 	useEffect(() => {
-		if (!isFollowing && (cursor.key !== stored.key || index !== stored.index)) {
+		const before = shown.current;
+		shown.current = {filter, key: cursor.key ?? before.key};
+		if (filter !== before.filter && shown.current.key !== before.key) {
+			setCursor(filter === '' ? {...cursor, key: before.key} : following);
+		} else if (!isFollowing && (cursor.key !== stored.key || index !== stored.index)) {
+			// The index must stay current as items come and go, since it is the fallback for a removed item.
 			setCursor(cursor);
 		}
 	});
@@ -72,7 +85,7 @@ export function useList<Item>({items, keyOf, name = 'list', initialKey}: ListOpt
 
 	function move(lines: number): void {
 		if (lines === -Infinity) {
-			setCursor({key: undefined, index: 0, top: 0});
+			setCursor(following);
 		} else {
 			moveTo(cursorAt(index + lines, top));
 		}
@@ -85,6 +98,7 @@ export function useList<Item>({items, keyOf, name = 'list', initialKey}: ListOpt
 		visible,
 		top,
 		selected: items[index],
+		isFollowing,
 		position: describeWindow(top, visible.length, items.length),
 		move,
 		select(key) {

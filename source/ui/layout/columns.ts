@@ -12,7 +12,7 @@ export type Column<Item> = {
 	/** It is not inverted under the cursor, since its shades would then read the wrong way round. */
 	keepsStyle?: boolean;
 	align?: 'left' | 'right';
-	/** A fixed width. Without one, the column is as wide as its widest cell. */
+	/** Without it, the column is as wide as its widest cell. A right-aligned one also grows: no number is cut. */
 	width?: number;
 	/** It shrinks to this width before any column is dropped. */
 	minWidth?: number;
@@ -40,7 +40,8 @@ export function fitColumns<Item>(
 ): Array<FittedColumn<Item>> {
 	let kept = columns.map(column => {
 		const texts = items.map(item => printable(column.text(item)));
-		const wanted = column.width ?? largest([column.title, ...texts].map(text => stringWidth(text)));
+		const widest = largest([column.title, ...texts].map(text => stringWidth(text)));
+		const wanted = column.align === 'right' ? Math.max(widest, column.width ?? 0) : column.width ?? widest;
 		return {column, texts, wanted, width: Math.min(wanted, column.minWidth ?? wanted)};
 	});
 	const spare = (): number => width + columnGap - kept.reduce((sum, each) => sum + each.width + columnGap, 0);

@@ -45,26 +45,61 @@ type Stretch = {text: string; curve: number};
 const dotBits = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
 const firstBraille = 0x28_00;
 
+/** `crossings` counts the curves that pass through it. */
+type Cell = {column: number; dots: number; curve: number; crossings: number; label?: string};
+
+// A curve is labelled about once in this many columns.
+const labelSpacing = 36;
+
 /** Draws curves as lines of braille dots. A cell that several curves cross belongs to the last of them. */
 export function plotCurves(
 	curves: ReadonlyArray<readonly CurvePoint[]>,
 	ranges: {x: Extent; y: Extent},
 	{width, height}: CellSize,
+	labels: ReadonlyArray<string | undefined> = [],
 ): Stretch[][] {
-	const rows = Array.from({length: height}, () => Array.from({length: width}, () => ({dots: 0, curve: -1})));
-	for (const [curve, points] of curves.entries()) {
+	const rows = Array.from({length: height}, () =>
+		Array.from({length: width}, (_, column): Cell => ({column, dots: 0, curve: -1, crossings: 0})));
+	const paths = curves.map((points, curve) => {
 		const corners = points.map(([x, y]): CurvePoint => [
 			Math.round(fractionIn(ranges.x, x) * ((width * 2) - 1)),
 			Math.round((1 - fractionIn(ranges.y, y)) * ((height * 4) - 1)),
 		]);
+		const path: Cell[] = [];
 		for (const [x, y] of dotsAlong(corners)) {
 			const cell = rows[y >> 2]![x >> 1]!;
-			cell.dots = (cell.curve === curve ? cell.dots : 0) | dotBits[y % 4]![x % 2]!;
-			cell.curve = curve;
+			if (cell.curve !== curve) {
+				Object.assign(cell, {dots: 0, curve, crossings: cell.crossings + 1});
+				path.push(cell);
+			}
+
+			cell.dots |= dotBits[y % 4]![x % 2]!;
+		}
+
+		return path;
+	});
+
+	for (const [curve, label] of [...labels.entries()].toReversed()) {
+		if (label !== undefined) {
+			placeLabels(paths[curve]!, {curve, label}, (curve + 0.5) / curves.length);
 		}
 	}
 
 	return rows.map(cells => joinCells(cells));
+}
+
+/** Labels each section of a path where the fewest other curves cross it. `phase` staggers the curves' labels. */
+function placeLabels(path: Cell[], owner: Pick<Cell, 'curve' | 'label'>, phase: number): void {
+	const {least, most} = extentOf(path.map(({column}) => column));
+	const sections = Math.max(1, Math.round((most - least) / labelSpacing));
+	const length = (most - least + 1) / sections;
+	for (let section = 0; section < sections; section++) {
+		const start = least + (section * length);
+		const costOf = ({column, crossings}: Cell): number =>
+			crossings + (Math.abs(column - start - (phase * length)) / length);
+		const free = path.filter(({column, label}) => label === undefined && column >= start && column < start + length);
+		Object.assign(free.toSorted((a, b) => costOf(a) - costOf(b))[0] ?? {}, owner);
+	}
 }
 
 function * dotsAlong(corners: CurvePoint[]): Generator<CurvePoint> {
@@ -78,10 +113,10 @@ function * dotsAlong(corners: CurvePoint[]): Generator<CurvePoint> {
 	}
 }
 
-function joinCells(cells: Array<{dots: number; curve: number}>): Stretch[] {
+function joinCells(cells: Cell[]): Stretch[] {
 	const stretches: Stretch[] = [];
-	for (const {dots, curve} of cells) {
-		const text = dots === 0 ? ' ' : String.fromCodePoint(firstBraille + dots);
+	for (const {dots, curve, label} of cells) {
+		const text = label ?? (dots === 0 ? ' ' : String.fromCodePoint(firstBraille + dots));
 		const last = stretches.at(-1);
 		if (last && (dots === 0 || last.curve === curve)) {
 			last.text += text;

@@ -14,9 +14,10 @@ import {useServices} from '../context.js';
 import {useLayout} from '../hooks/layout.js';
 import {useList} from '../hooks/list.js';
 import {useOwnJob} from '../hooks/loading.js';
+import type {Searchable} from '../input/query.js';
 import type {Column} from '../layout/columns.js';
+import {shortenTensorNames} from '../layout/names.js';
 import {filledCells} from '../layout/plot.js';
-import {shortenTensorNames} from '../layout/tensor-names.js';
 import {type Comparison, comparisonSchema} from '../results.js';
 import type {ActionTarget} from '../targets.js';
 import {type TextStyle, styles} from '../theme.js';
@@ -42,7 +43,7 @@ export function DiffResult({subject, job}: {subject: string; job: Job | undefine
 	const entries = useMemo(() => comparison ? entriesOf(comparison) : [], [comparison]);
 	const columns = useMemo(() => columnsFor(entries), [entries]);
 	const search = useSearch({help: 'search the tensors', hint: 'search'});
-	const list = useList({items: useMatches(entries, search.query, nameOf), keyOf: nameOf});
+	const list = useList({items: useMatches(entries, search.query, describe), keyOf: nameOf, filter: search.query});
 	const keymap = [...search.keymap, ...list.keymap, search.startKey];
 
 	return (
@@ -77,6 +78,8 @@ function Summary({equal, compared, tensors, only_in_a, only_in_b, mismatched}: C
 }
 
 const nameOf = ({name}: Entry): string => name;
+const describe = ({name, relative_l2: l2, max_abs}: Entry): Searchable =>
+	({text: name, numbers: {l2, largest: max_abs}});
 
 function entriesOf({only_in_a, only_in_b, mismatched, tensors}: Comparison): Entry[] {
 	return [

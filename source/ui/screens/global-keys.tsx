@@ -72,9 +72,9 @@ export function globalKeysFor({store, watch}: Services, {id, keymap, isDialog}: 
 }
 
 function QuitDialog({writers, onConfirm}: {writers: Job[]; onConfirm: () => void}): ReactNode {
-	const question = `Quit, and cancel ${plural(writers.length, 'job')}?`;
+	const question = `Quitting stops ${plural(writers.length, 'unfinished job')}.`;
 	return (
-		<Dialog title='quit' question={question} action='Quit' onConfirm={onConfirm}>
+		<Dialog title='quit' question={question} dismissal='Keep running' action='Stop and quit' onConfirm={onConfirm}>
 			{writers.map(({id, kind, subject}) => <Text key={id}>{kind} {printable(subject)}</Text>)}
 		</Dialog>
 	);

@@ -82,8 +82,8 @@ export class FrameStream extends Writable {
 }
 
 // Each letter stands in for the glyph above it.
-const glyphs = '◌▲∅○◦◐✔✖▸▾●·…█■▁▂▃▄▅▆▇░▒▓─│┌┐└┘├┤┬┴┼↑↓←→‹›×╭╮╰╯★';
-const letters = '~!0o.%+x>v*-~##_.,-=+*:+*-|+++++++++^v<><>x++++*';
+const glyphs = '◌▲∅○◦◐✔✖▸▾●·…█■▁▂▃▄▅▆▇░▒▓─│┌┐└┘├┤┬┴┼↑↓←→‹›×╭╮╰╯★Δ';
+const letters = '~!0o.%+x>v*-~##_.,-=+*:+*-|+++++++++^v<><>x++++*d';
 
 const standIns = new Map([...glyphs].map((glyph, index) => [glyph, letters[index]!]));
 const braille = /[\u2800-\u28FF]/;

@@ -1,3 +1,4 @@
+import {Buffer} from 'node:buffer';
 import process from 'node:process';
 import ansiEscapes from 'ansi-escapes';
 import chalk from 'chalk';
@@ -9,6 +10,8 @@ export type Terminal = {
 	/** For Ink's `render`. */
 	stdout: NodeJS.WriteStream;
 	ring: () => void;
+	/** Sets the clipboard by OSC 52, which also works over SSH. */
+	copy: (text: string) => void;
 	/** Leaves the terminal as it was found. It may be called more than once. */
 	close: () => void;
 };
@@ -90,6 +93,9 @@ export function openTerminal({hasMouse, onInput, onResize, onLost}: TerminalOpti
 		stdout: output as unknown as NodeJS.WriteStream,
 		ring() {
 			stdout.write(ansiEscapes.beep);
+		},
+		copy(text) {
+			stdout.write(`\u001B]52;c;${Buffer.from(text).toString('base64')}\u0007`);
 		},
 		close() {
 			leave();

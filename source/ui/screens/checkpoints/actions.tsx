@@ -9,7 +9,7 @@ import {AverageForm} from '../../forms/average-form.js';
 import {ExportForm} from '../../forms/export-form.js';
 import {ReshardWizard} from '../../forms/reshard-wizard.js';
 import type {Binding} from '../../input/keymap.js';
-import {type ActionTarget, spansRuns, targetsBefore} from '../../targets.js';
+import {type ActionTarget, spansRuns, targetOf, targetsBefore} from '../../targets.js';
 import {styles} from '../../theme.js';
 import {DiffScreen} from '../diff-screen.js';
 import {DeleteDialog} from './delete-dialog.js';
@@ -134,6 +134,38 @@ export function checkpointActions(services: Services, targets: ActionTarget[]): 
 				}
 			},
 		},
+	};
+}
+
+/**
+The actions while the cursor follows a save that is still being written: they take the newest good one, and say so.
+Deleting and releasing a pin are never redirected, since they would remove something that the user did not choose.
+*/
+export function actionsWhileWriting(services: Services, targets: ActionTarget[]): Record<ActionName, Binding> {
+	const actions = checkpointActions(services, targets);
+	const {run, label} = targets[0]!;
+	const good = run.resume ?? run.rows.find(({status}) => status === 'ok');
+	if (!good) {
+		return actions;
+	}
+
+	const standIn = checkpointActions(services, [targetOf(run, good)]);
+	const announced = (binding: Binding): Binding => ({
+		...binding,
+		run(key) {
+			binding.run(key);
+			services.store.showMessage(`Took ${good.save.name}: ${label} is still being written.`, styles.caution);
+		},
+	});
+	const alreadyPinned = `${good.save.name} is pinned already, and ${label} is still being written.`;
+	return {
+		export: announced(standIn.export),
+		reshard: announced(standIn.reshard),
+		average: announced(standIn.average),
+		diff: announced(standIn.diff),
+		verify: announced(standIn.verify),
+		pin: good.pin ? {...standIn.pin, disabled: alreadyPinned} : announced(standIn.pin),
+		delete: actions.delete,
 	};
 }
 

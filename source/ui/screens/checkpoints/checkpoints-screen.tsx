@@ -2,6 +2,7 @@ import {Box, Text} from 'ink';
 import {type ReactNode, useCallback, useEffect, useMemo} from 'react';
 import {grouped, printable} from '../../../core/text.js';
 import type {Row} from '../../../runs/rows.js';
+import {stepOf} from '../../../runs/save.js';
 import {isBad} from '../../../runs/status.js';
 import {describeRow} from '../../../runs/wording.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
@@ -10,19 +11,22 @@ import {ListPanel, ListView} from '../../components/list.js';
 import {TextPage} from '../../components/page.js';
 import {ResourceGauges} from '../../components/resource-gauges.js';
 import {Screen} from '../../components/screen.js';
-import {useMatches, useSearch} from '../../components/search.js';
+import {type SearchState, useMatches, useSearch} from '../../components/search.js';
 import {Paragraph} from '../../components/text.js';
 import {useCycle, useServices, useStore} from '../../context.js';
 import {useLayout} from '../../hooks/layout.js';
 import {type ListState, useList} from '../../hooks/list.js';
 import {useNow, useRun, useSnapshot} from '../../hooks/snapshot.js';
 import type {Keymap} from '../../input/keymap.js';
+import {type Searchable, describeNoMatch, parseTypedNumber} from '../../input/query.js';
+import {sortedBy} from '../../layout/columns.js';
 import {markedTargets, targetOf} from '../../targets.js';
 import {statusStyles, styles} from '../../theme.js';
 import {alertsKey} from '../alerts-screen.js';
 import {DetailsScreen} from '../details/details-screen.js';
 import {historyKey} from '../history/history-screen.js';
-import {checkpointActions} from './actions.js';
+import {bulkMarkKeys} from '../marks.js';
+import {actionsWhileWriting, checkpointActions} from './actions.js';
 import {checkpointColumns, normLabels, ordersFor} from './columns.js';
 import {SideCharts, SidePanels, sideWidthFor} from './side.js';
 import {Trends} from './trends.js';
@@ -31,6 +35,7 @@ import {Trends} from './trends.js';
 const unattendedMilliseconds = 300_000;
 
 const keyOf = ({save}: Row): string => save.path;
+const markablePathOf = (row: Row): string | undefined => row.status === 'writing' ? undefined : keyOf(row);
 const mark = {glyph: '●', style: styles.accent};
 
 /** One run's checkpoints, live. */
@@ -50,19 +55,21 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 
 	const orders = useMemo(() => ordersFor(run.metric), [run.metric]);
 	const [order, nextOrder] = useCycle('order', orders);
-	const search = useSearch({help: 'filter by name or status', hint: 'filter'});
-	const describe = useCallback((row: Row) =>
-		`${printable(row.save.name)} ${describeRow(row, run.worldSize)}`, [run.worldSize]);
+	const search = useSearch({help: 'filter by name, status or number: loss<2', hint: 'filter'});
+	const describe = useCallback((row: Row) => searchableRow(row, run.worldSize), [run.worldSize]);
 	const sorted = useMemo(() => order.arrange(run.rows), [order, run.rows]);
 	const rows = useMatches(sorted, search.query, describe);
-	const list = useList({items: rows, keyOf});
+	const list = useList({items: rows, keyOf, filter: search.query});
+	const jump = useStepJump(list, rows);
+	const prompt = jump.isTyping ? jump : search;
 	const norms = useMemo(() => normLabels(run.rows), [run.rows]);
 	useReturnWhenUnattended(list, order === orders[0]);
 
 	const row = list.selected;
 	const marked = markedTargets(runs, marks);
 	const targets = marked.length > 0 || !row ? marked : [targetOf(run, row)];
-	const actions = checkpointActions(services, targets);
+	const isOnNewSave = marked.length === 0 && list.isFollowing && row === run.rows[0] && row?.status === 'writing';
+	const actions = (isOnNewSave ? actionsWhileWriting : checkpointActions)(services, targets);
 	const noRow = row ? undefined : 'No checkpoint is shown.';
 
 	const keymap: Keymap = [
@@ -80,6 +87,7 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 				list.move(1);
 			},
 		},
+		...bulkMarkKeys(store, {list, items: rows, pathOf: markablePathOf}),
 		{
 			keys: ['enter'],
 			help: 'details: problems, files and tensors',
@@ -91,6 +99,7 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 		},
 		historyKey(store, run),
 		search.startKey,
+		jump.startKey,
 		actions.diff,
 		actions.verify,
 		actions.pin,
@@ -119,8 +128,8 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 	return (
 		<Screen
 			hasAlerts
-			keymap={[...search.keymap, ...(search.isTyping ? list.keymap : keymap)]}
-			editor={search.editor}
+			keymap={[...prompt.keymap, ...(prompt.isTyping ? list.keymap : keymap)]}
+			editor={prompt.editor}
 			mouse={list}
 		>
 			<TitleBar run={run}/>
@@ -128,7 +137,7 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 			{layout.height >= 13 && <Trends points={run.points} metric={run.metric?.name}/>}
 			<AlertLines alerts={run.alerts} note={run.orderNote}/>
 			<Box flexGrow={1} flexBasis={0}>
-				<ListPanel title='checkpoints' search={search} summary={run.rows.length > 0 ? summary : []}>
+				<ListPanel title='checkpoints' search={prompt} summary={run.rows.length > 0 ? summary : []}>
 					{run.rows.length === 0
 						? <Waiting run={run}/>
 						: (
@@ -136,7 +145,7 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 								list={list}
 								columns={checkpointColumns({run, norms, now, width: listWidth})}
 								width={listWidth}
-								placeholder='Nothing matches.'
+								placeholder={describeNoMatch(search.query, describe(run.resume ?? run.rows[0]!))}
 								markOf={each => marks.has(keyOf(each)) ? mark : undefined}
 								highlightOf={({status}) => isBad(status) ? statusStyles[status] : styles.plain}
 							/>
@@ -147,6 +156,35 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 			</Box>
 		</Screen>
 	);
+}
+
+function searchableRow(row: Row, worldSize: number | undefined): Searchable {
+	const {save, metrics} = row;
+	const numbers = {step: stepOf(save), loss: save.metadata?.loss, norm: save.verdict?.norm, ...metrics};
+	return {text: `${printable(save.name)} ${describeRow(row, worldSize)}`, numbers};
+}
+
+/** A prompt that moves the cursor to the checkpoint nearest to a step. */
+function useStepJump(list: ListState<Row>, rows: readonly Row[]): SearchState {
+	const {store} = useServices();
+
+	function jumpTo(text: string): void {
+		const step = parseTypedNumber(text);
+		const distanceOf = ({save}: Row): number => Math.abs((stepOf(save) ?? Number.NaN) - step);
+		const [nearest] = sortedBy(rows, distanceOf);
+		if (!nearest || Number.isNaN(distanceOf(nearest))) {
+			const problem = Number.isNaN(step) ? 'Write a step, such as 1200 or 12k.' : 'No checkpoint here has a step.';
+			store.showMessage(problem, styles.caution);
+			return;
+		}
+
+		list.select(keyOf(nearest));
+		if (distanceOf(nearest) > 0) {
+			store.showMessage(`The nearest to step ${step} is ${nearest.save.name}.`);
+		}
+	}
+
+	return useSearch({key: ':', prompt: 'step ', help: 'go to a step', onSubmit: jumpTo});
 }
 
 function useReturnWhenUnattended(list: ListState<Row>, isNewestFirst: boolean): void {

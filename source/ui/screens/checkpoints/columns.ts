@@ -33,7 +33,7 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 		numberColumn('AGE', 4, 1, ({save}) => save.fileSummary ? formatAge(now - save.changedAt) : ''),
 		hasLoss && numberColumn('LOSS', 6, 3, ({save}) => formatMetric(save.metadata?.loss)),
 		metric !== undefined && metricColumn(metric.name),
-		numberColumn('NORM', 8, 4, row => norms.get(row) ?? ''),
+		numberColumn('Δ NORM', 8, 4, row => norms.get(row) ?? ''),
 		{
 			title: 'STATUS',
 			text: row => `${glyphs[row.status]} ${describeRow(row, worldSize)}`.padEnd(statusWidth),
@@ -66,8 +66,8 @@ export function formatMetric(value: number | undefined): string {
 }
 
 /**
-What the NORM column shows. The L2 norm of the weights hardly differs from one save to the next, so a row has its change
-since the verified save before. The oldest has the norm itself.
+The change of the weights' L2 norm since the verified save before. The norm itself hardly differs from one save to the
+next, so it would say little in a column.
 */
 export function normLabels(rows: readonly Row[]): Map<Row, string> {
 	const labels = new Map<Row, string>();
@@ -75,7 +75,7 @@ export function normLabels(rows: readonly Row[]): Map<Row, string> {
 	for (const row of rows.toReversed()) {
 		const norm = row.save.verdict?.status === 'ok' ? row.save.verdict.norm : null;
 		if (norm !== null && !isAlias(row.save)) {
-			labels.set(row, before === undefined ? formatNumber(norm) : formatChange((norm / before) - 1));
+			labels.set(row, formatChange(before === undefined ? undefined : (norm / before) - 1));
 			before = norm;
 		}
 	}

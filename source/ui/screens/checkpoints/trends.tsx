@@ -5,11 +5,12 @@ import {printable, sparkline} from '../../../core/text.js';
 import {formatNumber} from '../../../runs/wording.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import type {ChartCurve} from '../../components/chart.js';
+import {roughSize} from '../../components/resource-gauges.js';
 import {useLayout} from '../../hooks/layout.js';
 import {useSnapshot} from '../../hooks/snapshot.js';
-import {type CurvePoint, downsample, levelGlyph} from '../../layout/plot.js';
+import {type CurvePoint, downsample, extentOf, levelGlyph} from '../../layout/plot.js';
 import {clamp} from '../../layout/text.js';
-import {type TextStyle, styles} from '../../theme.js';
+import {styles} from '../../theme.js';
 
 export type Trend = ChartCurve & {name: string; digits: number};
 
@@ -51,26 +52,24 @@ export const Trends = memo(({points, metric}: {points: Saves; metric: string | u
 					<Text> {formatNumber(points.at(-1)![1], digits)}</Text>
 				</Text>
 			))}
-			{hasMemory && <MemoryTrend width={cells}/>}
+			{hasMemory && <MemoryTrend width={Math.max(3, cells - 4)}/>}
 		</Box>
 	);
 });
 
-// On the scale of all memory, so that the floor has a height to compare with.
+// Drawn on the scale of all memory, so that a small change looks small. A stretch below the memory floor is red.
 function MemoryTrend({width}: {width: number}): ReactNode {
-	const {cells, floor} = useSnapshot(({memory}) => {
-		const cellOf = (bytes: number): {glyph: string; style: TextStyle} =>
-			({glyph: levelGlyph(bytes / memory.total), style: bytes < memory.floor ? styles.bad : styles.good});
-		const lows = downsample(memory.history, width, 'least');
-		return {cells: lows.map(bytes => cellOf(bytes)), floor: cellOf(memory.floor).glyph};
-	}, isDeepStrictEqual);
+	const {cells, lowest} = useSnapshot(({memory: {history, total, floor}}) => ({
+		cells: downsample(history, width, 'least')
+			.map(bytes => ({glyph: levelGlyph(bytes / total), style: bytes < floor ? styles.bad : styles.good})),
+		lowest: history.length > 1 && roughSize(extentOf(history).least),
+	}), isDeepStrictEqual);
 
-	return (
+	return lowest && (
 		<Text wrap='truncate'>
 			<Text dimColor>free RAM </Text>
 			{cells.map(({glyph, style}, index) => <Text key={index} {...style}>{glyph}</Text>)}
-			<Text dimColor> floor </Text>
-			<Text {...styles.caution}>{floor}</Text>
+			<Text dimColor> min </Text>{lowest}
 		</Text>
 	);
 }

@@ -2,7 +2,7 @@ import {largest} from '../../../core/box.js';
 import {compareNaturally, formatShape, plural} from '../../../core/text.js';
 import type {Statistics} from '../../../runs/ledger/records.js';
 import {sortedBy} from '../../layout/columns.js';
-import {layerOf} from '../../layout/tensor-names.js';
+import {layerOf} from '../../layout/names.js';
 import type {Inspection} from '../../results.js';
 
 /** A tensor, or a folded layer. The statistics are missing until the checkpoint has been verified. */
@@ -52,7 +52,7 @@ const largestFirst = (valueOf: (row: TensorRow) => number | undefined): TensorOr
 
 export const tensorOrders: TensorOrder[] = [
 	{name: 'name', arrange: rows => rows.toSorted((a, b) => compareNaturally(a.name, b.name))},
-	{name: 'size', arrange: largestFirst(({size}) => size)},
+	{name: 'params', arrange: largestFirst(({size}) => size)},
 	{name: 'norm', arrange: largestFirst(({norm}) => norm)},
 	{name: 'change', arrange: largestFirst(changeOf)},
 ];

@@ -11,8 +11,9 @@ import {useLayout} from '../../hooks/layout.js';
 import {useList} from '../../hooks/list.js';
 import {useStatistics} from '../../hooks/loading.js';
 import type {Keymap} from '../../input/keymap.js';
+import type {Searchable} from '../../input/query.js';
 import type {Column} from '../../layout/columns.js';
-import {layerOf, shortenTensorNames} from '../../layout/tensor-names.js';
+import {layerOf, shortenTensorNames} from '../../layout/names.js';
 import {formatChange} from '../../layout/text.js';
 import type {Inspection} from '../../results.js';
 import {type ActionTarget, targetsBefore} from '../../targets.js';
@@ -24,7 +25,8 @@ type Props = {frame: PageFrame; target: ActionTarget; inspection: Inspection; se
 const unmeasured = 'For the norms, verify it: v in the list.';
 
 const keyOf = ({name}: TensorRow): string => name;
-const describe = ({name, dtype, nan}: TensorRow): string => `${name} ${dtype}${nan > 0 ? ' nan' : ''}`;
+const describe = ({name, dtype, nan, size, norm, largest}: TensorRow): Searchable =>
+	({text: `${name} ${dtype}${nan > 0 ? ' nan' : ''}`, numbers: {params: size, norm, largest}});
 
 /** A checkpoint's tensors, to be searched, sorted, and folded by layer. */
 export function TensorsTab({frame, target, inspection, search}: Props): ReactNode {
@@ -42,7 +44,7 @@ export function TensorsTab({frame, target, inspection, search}: Props): ReactNod
 		const unfold = (row: TensorRow): TensorRow[] => row.name === openLayer ? [row, ...row.members ?? []] : [row];
 		return isFolded ? order.arrange(foldByLayer(matches)).flatMap(row => unfold(row)) : matches;
 	}, [order, matches, isFolded, openLayer]);
-	const list = useList({items: rows, keyOf, name: 'tensors'});
+	const list = useList({items: rows, keyOf, name: 'tensors', filter: search.query});
 
 	const keymap: Keymap = [
 		...search.keymap,
@@ -115,7 +117,7 @@ const shapeColumns: Array<Column<TensorRow>> = [
 	{title: 'TENSOR', text: keyOf, style, minWidth: 28, shorten: shortenTensorNames},
 	{title: 'DTYPE', text: ({dtype}) => dtype, dropOrder: 4},
 	{title: 'SHAPE', text: ({shape}) => shape, dropOrder: 3},
-	{title: 'SIZE', text: ({size}) => formatCount(size), align: 'right', width: 5, dropOrder: 2},
+	{title: 'PARAMS', text: ({size}) => formatCount(size), align: 'right', width: 6, dropOrder: 2},
 ];
 
 const statisticsColumns: Array<Column<TensorRow>> = [

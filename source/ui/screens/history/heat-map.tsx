@@ -9,8 +9,8 @@ import {useLayout} from '../../hooks/layout.js';
 import {useList} from '../../hooks/list.js';
 import type {Keymap} from '../../input/keymap.js';
 import type {Column} from '../../layout/columns.js';
+import {shortenTensorNames} from '../../layout/names.js';
 import {type Extent, downsample, extentOf, fractionIn} from '../../layout/plot.js';
-import {shortenTensorNames} from '../../layout/tensor-names.js';
 import {styles} from '../../theme.js';
 import {TensorHistory} from './curves.js';
 

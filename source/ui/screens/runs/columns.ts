@@ -1,7 +1,7 @@
 import {compareNaturally, formatSize} from '../../../core/text.js';
 import {formatAge} from '../../../runs/wording.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
-import {type Column, keepEnds, sortedBy} from '../../layout/columns.js';
+import {type Column, sortedBy} from '../../layout/columns.js';
 import {type CurvePoint, extentOf} from '../../layout/plot.js';
 import {oneLine} from '../../layout/text.js';
 import type {ActionTarget} from '../../targets.js';
@@ -63,15 +63,15 @@ const stateStyles: Record<RunSnapshot['state'], TextStyle> = {
 
 const ownAlert = ({alerts, path}: RunSnapshot): string | undefined => alerts.find(({run}) => run === path)?.message;
 
-type Context = {metric: SweepMetric; marked: ActionTarget[]; now: number};
+type Context = {metric: SweepMetric; marked: ActionTarget[]; names: ReadonlyMap<RunSnapshot, string>; now: number};
 
-export function runColumns({metric, marked, now}: Context): Array<Column<RunSnapshot>> {
+export function runColumns({metric, marked, names, now}: Context): Array<Column<RunSnapshot>> {
 	const winner = metric.mode && rankRuns([...metric.curves.keys()], metric)[0];
 	const marksIn = (run: RunSnapshot): string => marked.some(target => target.run === run) ? ' ●' : '';
 	const title = metricTitle(metric.name);
 
 	const columns: Array<Column<RunSnapshot> | false> = [
-		{title: 'RUN', text: run => run.name + marksIn(run), minWidth: 14, shorten: keepEnds},
+		{title: 'RUN', text: run => names.get(run)! + marksIn(run)},
 		{title: 'STEP', text: ({step}) => String(step ?? ''), align: 'right', dropOrder: 3},
 		{
 			title,

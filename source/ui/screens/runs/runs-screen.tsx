@@ -4,7 +4,7 @@ import {printable} from '../../../core/text.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {Chart} from '../../components/chart.js';
 import {AlertLines, TitleBar} from '../../components/header.js';
-import {ListPanel, ListView} from '../../components/list.js';
+import {ListPanel, ListView, type RowMark} from '../../components/list.js';
 import {Panel} from '../../components/panel.js';
 import {ResourceGauges} from '../../components/resource-gauges.js';
 import {Screen} from '../../components/screen.js';
@@ -14,16 +14,19 @@ import {type PaneLayout, useLayout, useMeasuredHeight} from '../../hooks/layout.
 import {useList} from '../../hooks/list.js';
 import {useNow, useSnapshot} from '../../hooks/snapshot.js';
 import type {Keymap} from '../../input/keymap.js';
+import {type Searchable, describeNoMatch} from '../../input/query.js';
+import {shortenRunNames} from '../../layout/names.js';
 import {markedTargets} from '../../targets.js';
-import {curveStyle} from '../../theme.js';
+import {curveLetter, curveStyle} from '../../theme.js';
 import {alertsKey} from '../alerts-screen.js';
 import {checkpointActions} from '../checkpoints/actions.js';
 import {CheckpointsScreen} from '../checkpoints/checkpoints-screen.js';
 import {historyKey} from '../history/history-screen.js';
+import {bulkMarkKeys} from '../marks.js';
 import {type SweepMetric, runColumns, runOrders, sweepMetric} from './columns.js';
 
 const keyOf = ({path}: RunSnapshot): string => path;
-const describe = ({name, state}: RunSnapshot): string => `${printable(name)} ${state}`;
+const favouriteOf = (run: RunSnapshot | undefined): string | undefined => (run?.best ?? run?.resume)?.save.path;
 
 // From this width up, the chart is beside the table rather than below it.
 const sideBySideWidth = 130;
@@ -41,13 +44,17 @@ export function RunsScreen(): ReactNode {
 	const metric = useMemo(() => sweepMetric(runs), [runs]);
 	const orders = runOrders(metric);
 	const [order, nextOrder] = useCycle('order', orders);
-	const search = useSearch({help: 'filter by name or state', hint: 'filter'});
+	const search = useSearch({help: 'filter by name, state or number: best<2', hint: 'filter'});
+	const describe = (each: RunSnapshot): Searchable => ({
+		text: `${printable(each.name)} ${each.state}`,
+		numbers: {step: each.step, [metric.name]: metric.latestOf(each), best: metric.bestOf(each)},
+	});
 	const shown = useMatches(order.arrange(runs), search.query, describe);
-	const list = useList({items: shown, keyOf});
+	const list = useList({items: shown, keyOf, filter: search.query});
 
 	const run = list.selected;
 	const noRun = run ? undefined : 'No run is shown.';
-	const favourite = run?.best ?? run?.resume;
+	const favourite = favouriteOf(run);
 	const actions = checkpointActions(services, marked);
 	const tooFew = marked.length < 2 ? 'Mark two or more checkpoints with space, here or inside the runs.' : undefined;
 
@@ -66,12 +73,13 @@ export function RunsScreen(): ReactNode {
 			keys: [' '],
 			help: 'mark the run\'s best checkpoint, or else its newest good one',
 			hint: 'mark',
-			disabled: noRun ?? (favourite ? undefined : 'None of its checkpoints has verified yet.'),
+			disabled: noRun ?? (favourite === undefined ? 'None of its checkpoints has verified yet.' : undefined),
 			run() {
-				store.toggleMark(favourite!.save.path);
+				store.toggleMark(favourite!);
 				list.move(1);
 			},
 		},
+		...bulkMarkKeys(store, {list, items: shown, pathOf: favouriteOf}),
 		{...actions.average, help: 'average the marked', disabled: tooFew ?? actions.average.disabled},
 		{...actions.diff, help: 'diff the two marked', disabled: tooFew ?? actions.diff.disabled},
 		historyKey(store, run),
@@ -89,7 +97,11 @@ export function RunsScreen(): ReactNode {
 	];
 
 	const {direction, tableBox, listWidth, chartBox, chartWidth} = splitRoom(layout, shown.length, metric);
-	const styleOf = (each: RunSnapshot) => curveStyle(runs.indexOf(each));
+	const shortNames = shortenRunNames(runs.map(({name}) => printable(name)), Math.max(12, Math.floor(listWidth / 3)));
+	const names = new Map(runs.map((each, index) => [each, shortNames[index]!]));
+	const legendOf = (each: RunSnapshot): RowMark =>
+		({glyph: chartBox ? `${curveLetter(runs.indexOf(each))}■` : '■', style: curveStyle(runs.indexOf(each))});
+	const placeholder = runs[0] ? describeNoMatch(search.query, describe(runs[0])) : 'Waiting for the first run.';
 	const summary = [
 		marked.length > 0 && `${marked.length} marked`,
 		order.name,
@@ -111,10 +123,11 @@ export function RunsScreen(): ReactNode {
 					<ListPanel title='runs' search={search} summary={summary}>
 						<ListView
 							list={list}
-							columns={runColumns({metric, marked, now})}
+							columns={runColumns({metric, marked, names, now})}
 							width={listWidth}
-							placeholder={runs.length === 0 ? 'Waiting for the first run.' : 'Nothing matches.'}
-							markOf={each => ({glyph: '■', style: styleOf(each)})}
+							placeholder={placeholder}
+							markOf={legendOf}
+							markWidth={chartBox ? 2 : 1}
 						/>
 					</ListPanel>
 				</Box>
@@ -159,12 +172,13 @@ type ChartProps = {
 	width: number;
 };
 
-/** The run under the cursor is drawn on top, and bold, which shows even without colour. */
+/** Each curve bears its run's letter. That of the run under the cursor is drawn on top, and bold. */
 function SweepChart({metric, runs, shown, selected, width}: ChartProps): ReactNode {
 	const {hasBorders} = useLayout();
 	const [ref, height] = useMeasuredHeight(1);
 	const curves = shown.toSorted((a, b) => Number(a === selected) - Number(b === selected)).map(run => ({
 		points: metric.curves.get(run) ?? [],
+		label: curveLetter(runs.indexOf(run)),
 		style: {...curveStyle(runs.indexOf(run)), bold: run === selected, dimColor: run !== selected},
 	}));
 	const title = <Text bold wrap='truncate'>{printable(metric.name)}</Text>;
