@@ -10,7 +10,7 @@ import {type Context, type Resolved, defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {warnOfSkipped} from './shared/inputs.js';
 import {assertNamesSuitFormat, modelDestination, modelOptions} from './shared/model-options.js';
-import {bestMetricOptions, sourceOptions, writeOptions} from './shared/options.js';
+import {bestMetricOptions, pinOptions, sourceOptions, writeOptions} from './shared/options.js';
 import {isSplit, splitOptions} from './shared/split-options.js';
 import {writeOrSplit} from './shared/write.js';
 
@@ -26,6 +26,7 @@ const inputOptions = {
 	every: {...fromRun, placeholder: 'steps', help: `${withRun} at least this many steps apart`},
 	best: {...fromRun, conflicts: ['checkpoints', 'last', 'every'], help: `${withRun} the best K that verify, by a metric`},
 	...bestMetricOptions,
+	...pinOptions,
 };
 
 export const averageCommand = defineCommand({
@@ -77,14 +78,14 @@ export const averageCommand = defineCommand({
 
 /** The paths of the saves that `last` or `best` picks, oldest first. */
 async function inputsFromRun(options: Resolved<typeof inputOptions>, context: Context): Promise<string[]> {
-	const {run: directory, last, best, every, metric, mode} = options;
+	const {run: directory, last, best, every} = options;
 	const count = last ?? best;
 	if (directory === undefined || count === undefined) {
 		const fromRun = `${mention('run')} and either ${mention('last')} or ${mention('best')}`;
 		throw new UsageError(`Name the inputs with ${mention('checkpoints')}, or with ${fromRun}.`);
 	}
 
-	const run = await openRun(await requireRoot(directory), {metric, mode, isLazy: true});
+	const run = await openRun(await requireRoot(directory), {...options, scope: 'files'});
 	const onSkip = warnOfSkipped(context);
 	const rows = best === undefined
 		? await newestSaves(run, {last: count, every, onSkip}, context.control())

@@ -2,12 +2,12 @@ import {UserError} from '../core/errors.js';
 import {bestSaves, newestGood} from '../runs/choose.js';
 import {openRun} from '../runs/read-run.js';
 import {requireRoot} from '../runs/root.js';
-import {isResumable} from '../runs/save.js';
+import {isResumable, lacksOf} from '../runs/save.js';
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {type SaveResult, saveResult} from './list.js';
 import {noSavesError, warnOfSkipped} from './shared/inputs.js';
-import {bestMetricOptions, readOptions, runDirectory} from './shared/options.js';
+import {bestMetricOptions, pinOptions, readOptions, runDirectory} from './shared/options.js';
 
 export const latestCommand = defineCommand({
 	name: 'latest',
@@ -17,6 +17,7 @@ export const latestCommand = defineCommand({
 		dir: runDirectory,
 		best: {type: types.switch, help: 'print the checkpoint with the best metric, not the newest'},
 		...bestMetricOptions,
+		...pinOptions,
 		...readOptions,
 	},
 	examples: [
@@ -24,8 +25,8 @@ export const latestCommand = defineCommand({
 		'ckptop export "$(ckptop latest run --best)" model',
 		'ckptop latest run --best --metric mmlu --mode max',
 	],
-	async run({dir, best, metric, mode}, context): Promise<SaveResult> {
-		const run = await openRun(await requireRoot(dir), {metric, mode, isLazy: !best});
+	async run({dir, best, ...options}, context): Promise<SaveResult> {
+		const run = await openRun(await requireRoot(dir), {...options, scope: best ? 'all' : 'files'});
 		if (run.rows.length === 0) {
 			throw await noSavesError(dir, run.root);
 		}
@@ -44,7 +45,7 @@ export const latestCommand = defineCommand({
 		}
 
 		if (!best && isResumable(save) === false) {
-			const lacks = save.metadata?.lacks?.join(' and ');
+			const lacks = lacksOf(save)?.join(' and ');
 			context.warn(`${save.name} holds weights only: to resume, the trainer would also need ${lacks}.`);
 		}
 

@@ -1,12 +1,14 @@
+import {messageOf} from '../core/errors.js';
 import {openRun} from '../runs/read-run.js';
 import {readPins} from '../runs/retention/pins.js';
 import {requireRoot} from '../runs/root.js';
-import {type Row, rowJson, worldSizeOf} from '../runs/rows.js';
-import type {Status} from '../runs/status.js';
+import {type Row, worldSizeOf} from '../runs/rows.js';
+import {isResumable, stepOf} from '../runs/save.js';
+import {type Status, isBad, problemsOf} from '../runs/status.js';
 import {describeRow} from '../runs/wording.js';
 import {defineCommand} from './define/command.js';
 import {noSavesError} from './shared/inputs.js';
-import {metricOptions, runDirectory, runOptions} from './shared/options.js';
+import {metricOptions, pinOptions, runDirectory, runOptions} from './shared/options.js';
 
 /** A save of a run. */
 export type SaveResult = {
@@ -39,7 +41,36 @@ export type SaveResult = {
 	parent?: string | null;
 };
 
-export const saveResult = (row: Row): SaveResult => rowJson(row) as SaveResult;
+export function saveResult(row: Row): SaveResult {
+	const {save, status} = row;
+	const {name, path, fileSummary, metadata, verdict} = save;
+	const isUseless = isBad(status) || row.ruin !== undefined;
+	return {
+		name,
+		path,
+		step: stepOf(save) ?? null,
+		format: metadata?.format ?? null,
+		status,
+		evidence: status === 'ok' ? verdict?.evidence ?? null : null,
+		problem: problemsOf(save)[0] ?? null,
+		anomaly: row.anomaly ?? null,
+		bytes: fileSummary?.bytes ?? null,
+		modified: fileSummary ? new Date(fileSummary.modifiedAt).toISOString() : null,
+		world_size: metadata?.worldSize ?? null,
+		loss: metadata?.loss ?? null,
+		norm: verdict?.norm ?? null,
+		pinned: row.pin === 'kept' || save.isPin === true,
+		resumable: isUseless ? false : isResumable(save) ?? null,
+		adapter: metadata?.isAdapter === true,
+		metrics: row.metrics ?? {},
+		best: row.isBest === true,
+		series: save.series ?? null,
+		companions: save.companions,
+		abandoned: row.isAbandoned === true,
+		partial_copy: row.partialCopy ?? null,
+		...save.kind === 'manifest' && {tag: null, dtype: null, shards: null, parent: null, ...metadata?.details},
+	};
+}
 
 export type ListedSave = SaveResult & {
 	/** Its status and all that is notable about it, for people. */
@@ -52,7 +83,12 @@ export const listCommand = defineCommand({
 	name: 'list',
 	summary: 'List a run\'s checkpoints',
 	arguments: ['dir'],
-	options: {dir: {...runDirectory, help: 'a run directory or a forge repository'}, ...metricOptions, ...runOptions},
+	options: {
+		dir: {...runDirectory, help: 'a run directory or a forge repository'},
+		...metricOptions,
+		...pinOptions,
+		...runOptions,
+	},
 	examples: [
 		'ckptop list run',
 		'ckptop list run --metric eval_accuracy',
@@ -65,11 +101,14 @@ export const listCommand = defineCommand({
 			context.note(message);
 		}
 
-		const pins = await readPins(root, rows.map(({save}) => save), options.keptDir);
+		const saves = rows.map(({save}) => save).filter(({isPin}) => !isPin);
+		const pins = await readPins(root, saves, options.keptDir).catch((error: unknown) => {
+			context.warn(`It is not known which checkpoints are pinned. ${messageOf(error)}`);
+		});
 		context.warn(orderNote);
 		const worldSize = worldSizeOf(rows);
 		return rows.map(row => {
-			row.pin = pins.get(row.save);
+			row.pin = pins?.get(row.save);
 			return {...saveResult(row), summary: describeRow(row, worldSize), ranked_by: metric?.name ?? null};
 		});
 	},

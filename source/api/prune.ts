@@ -28,6 +28,8 @@ export type PruneResult = {
 	kept: PrunedSave[];
 	/** The names of both, oldest first. */
 	order: string[];
+	/** In a plan: the checkpoints that will be read, and must prove good, before anything is deleted. */
+	to_verify: string[];
 	/** The size of those that are deleted. */
 	bytes: number;
 	warnings: string[];
@@ -39,9 +41,9 @@ export const pruneCommand = defineCommand({
 	arguments: ['dir'],
 	options: {
 		dir: {type: types.path, isRequired: true, help: 'a run directory'},
-		keepLast: {type: types.count, placeholder: 'k', help: 'keep the newest K'},
+		keepLast: {type: types.count, placeholder: 'k', help: 'keep the newest K that verify'},
 		keepEvery: {type: types.count, placeholder: 'steps', help: 'keep those whose step is a multiple of this'},
-		keepBest: {type: types.count, placeholder: 'k', help: 'keep the best K by the run\'s metric'},
+		keepBest: {type: types.count, placeholder: 'k', help: 'keep the best K that verify, by the run\'s metric'},
 		only: {
 			type: types.list(types.text, 'repeated'),
 			conflicts: ['keepLast', 'keepEvery', 'keepBest'],
@@ -49,6 +51,7 @@ export const pruneCommand = defineCommand({
 		},
 		series: {type: types.text, help: 'which series to prune where there are several: the name of any of its saves'},
 		leaveUnknown: {type: types.switch, help: 'where a save holds files that ckptop does not know, delete all but those'},
+		freePinned: {type: types.switch, help: 'delete a pinned checkpoint too, once its pin has been read back whole'},
 		yes: {type: types.switch, help: 'delete; without it, only print what would be deleted'},
 		...metricOptions,
 		...runOptions,
@@ -67,7 +70,7 @@ export const pruneCommand = defineCommand({
 
 		const {prune} = await import('../runs/retention/prune/prune.js');
 		const run = await openRun(await requireRoot(options.dir), options);
-		const {decisions, series, warnings} = await prune(run, options, context.control());
+		const {decisions, series, toRead, warnings} = await prune(run, options, context.control());
 		if (run.rows.length === 0) {
 			const {message} = await noSavesError(options.dir, run.root);
 			warnings.push(message);
@@ -82,6 +85,7 @@ export const pruneCommand = defineCommand({
 			deleted,
 			kept: saves.filter(({reason}) => reason !== undefined),
 			order: saves.map(({name}) => name),
+			to_verify: toRead.map(({name}) => name),
 			bytes: deleted.reduce((sum, {bytes}) => sum + bytes, 0),
 			warnings,
 		};

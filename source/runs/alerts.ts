@@ -1,6 +1,6 @@
 import {formatDuration, formatSize} from '../core/text.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
-import {type Progress, resumePoint, runStateOf} from './outlook.js';
+import {type Progress, runStateOf} from './outlook.js';
 import {type Row, mainRows} from './rows.js';
 import {type Status, isBad, isDamaged, problemsOf} from './status.js';
 import {formatAge} from './wording.js';
@@ -16,15 +16,15 @@ export type Alert = {
 };
 
 export type Situation = Progress & {
+	resume: Row | undefined;
 	trackers: Tracker[];
 	disk?: {free: number; isOutOfInodes?: boolean; saves?: number};
 };
 
 /** What is wrong with a run now, most urgent first. A bad save stops being an alert once a later one is good. */
 export function findAlerts(situation: Situation): Alert[] {
-	const {rows, trackers} = situation;
+	const {rows, resume, trackers} = situation;
 	const state = runStateOf(situation);
-	const resume = resumePoint(rows);
 	const sinceResumePoint = rows.slice(resume ? rows.indexOf(resume) + 1 : 0).filter(row => !row.isAbandoned);
 	const mayHaveFinished = state === 'finished' || (state === 'idle' && !mainRows(rows).at(-1)?.save.metadata);
 	// A save that has stalled is also overdue, and that is one condition.
@@ -50,7 +50,7 @@ export function alertAbout(row: Row): Alert | undefined {
 
 /** It changes when the trainer writes the save again, but not when one file is added to it. */
 function identityOf({save: {path, metadata, fileSummary}}: Row): string {
-	return `${path} ${metadata?.weightsStamp ?? fileSummary?.writtenAt}`;
+	return `${path} ${metadata?.identity ?? fileSummary?.writtenAt}`;
 }
 
 function diskAlert({disk, cadence}: Situation): Alert | undefined {

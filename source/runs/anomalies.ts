@@ -4,29 +4,55 @@ import {describeChange, findJumps, modelJumpLimits, usualInterval} from './jumps
 import type {Row} from './rows.js';
 import {positionOf} from './save.js';
 
-/** Flags dead tensors, weights that have not moved, and a norm that jumps. `series` runs from oldest to newest. */
+/** Flags ruined weights, dead tensors, weights that have not moved, and a norm that jumps. `series` runs from oldest to newest. */
 export function flagAnomalies(series: Row[]): void {
 	const steps = new Map(series.map((row, index) => [row, positionOf(row.save) ?? index]));
-	const verified = series.filter(({save}) => save.verdict?.status === 'ok');
-	// Two saves of one step are expected to be the same.
-	const rows = verified.filter((row, index) => steps.get(row) !== steps.get(verified[index - 1]!));
+	const rows = series.filter(({save}) => save.verdict?.status === 'ok');
 	const samples = rows.map(row => ({step: steps.get(row)!, norm: row.save.verdict?.norm ?? Number.NaN}));
 	const jumps = new Set(findJumps(samples, usualInterval([...steps.values()]), modelJumpLimits));
 
 	let deadFromStart: StoredVerdict['dead_tensors'];
+	const infiniteFromStart = rows[0]?.save.verdict?.infinite_tensors;
 	for (const [index, row] of rows.entries()) {
 		const verdict = row.save.verdict!;
-		const before = rows[index - 1]?.save;
-		const [dead] = newlyDead(verdict.dead_tensors, deadFromStart);
+		// Two saves of one step are expected to be the same.
+		const before = steps.get(row) === steps.get(rows[index - 1]!) ? undefined : rows[index - 1]?.save;
+		const dead = newlyDead(verdict.dead_tensors, deadFromStart);
 		deadFromStart = stillDead(verdict.dead_tensors, deadFromStart);
-		if (dead) {
-			row.anomaly = `dead tensor: ${describeDead(dead)}`;
+		row.ruin = ruinOf(verdict, dead, infiniteFromStart);
+		if (dead[0]) {
+			row.anomaly = `dead tensor: ${describeDead(dead[0])}`;
+		} else if (row.ruin !== undefined) {
+			row.anomaly = row.ruin;
 		} else if (verdict.signature && verdict.signature === before?.verdict?.signature) {
 			row.anomaly = `same weights as ${before.name}`;
 		} else if (jumps.has(index)) {
 			row.anomaly = `norm ${describeChange(samples[index - 1]!.norm, samples[index]!.norm)}`;
 		}
 	}
+}
+
+// A buffer may be reset, and ReLoRA sets lora_B to zero again after each merge.
+const mayReturnToZero = /bias|lora_(?:embedding_)?[AB]|running_|mask|state|amax|count|num_|step|scale/;
+const isWeightName = /(?:^|[._/])(?:weight|kernel)$/;
+
+const isRuinous = ({tensor, expert}: DeadTensor): boolean => expert === undefined && !mayReturnToZero.test(tensor);
+
+/** A mask holds infinities from the start, but a weight never does. */
+function ruinOf(verdict: StoredVerdict, died: DeadTensor[], infiniteFromStart: string[] = []): string | undefined {
+	const infinite = verdict.infinite_tensors?.find(name => isWeightName.test(name) || !infiniteFromStart.includes(name));
+	const dead = died.find(tensor => isRuinous(tensor));
+	if (infinite !== undefined) {
+		return `${infinite} has infinite values`;
+	}
+
+	const isAllZero = verdict.norm === 0 && Boolean(verdict.dead_tensors?.length);
+	return isAllZero ? 'all its weights are zero' : dead && describeDead(dead);
+}
+
+/** Whether it takes an earlier save to tell if this one's weights are ruined. */
+export function needsReference({save: {verdict}}: Pick<Row, 'save'>): boolean {
+	return Boolean(verdict?.infinite_tensors?.length) || verdict?.dead_tensors?.some(tensor => isRuinous(tensor)) === true;
 }
 
 const keyOf = ({tensor, expert}: DeadTensor): string => `${expert} ${tensor}`;

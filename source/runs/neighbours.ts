@@ -1,22 +1,19 @@
-// What the stored verdicts of a save's neighbours add to a report on it. Nothing is verified here.
-import type {Verdict} from '../models/examine/verify.js';
-import {realPath} from '../storage/files.js';
-import {basename, dirname} from '../storage/location.js';
+// What the run around a save adds to a report on that save. It goes by stored verdicts, and verifies nothing.
 import {listSome} from '../core/text.js';
+import type {Verdict} from '../models/examine/verify.js';
 import {enclosingSave, parseSaveName} from '../saves/names.js';
-import {saveAt} from './ledger/verdicts.js';
-import {toStoredVerdict} from './ledger/records.js';
+import {basename, dirname} from '../storage/location.js';
 import {describeDead, newlyDead} from './anomalies.js';
-import {listEntries} from './entries.js';
-import {statSave} from './read-run.js';
+import {toStoredVerdict} from './ledger/records.js';
+import {saveAt} from './ledger/verdicts.js';
+import {type OpenRun, openRun} from './read-run.js';
+import {isGood} from './rows.js';
 import type {Save} from './save.js';
 
-// These are only hints, which must not keep the report waiting.
-const mostNeighbours = 50;
-
-/** The newest other save of the run around `source` that is known to be good. */
+/** The save that `latest` would print for the run around `source`, as far as stored verdicts tell. */
 export async function newestKnownGood(source: string): Promise<Save | undefined> {
-	return findVerified(source, {isEarlier: false});
+	const {run, path} = await runAround(source, 'newest') ?? {};
+	return run?.byPreference.find(row => row.save.path !== path && !row.isAbandoned && isGood(row))?.save;
 }
 
 /** Warns of the tensors that have turned to zeros or denormals since the last verified save before this one. */
@@ -26,32 +23,18 @@ export async function deadTensorWarnings(source: string, verdict: Verdict): Prom
 		return [];
 	}
 
-	const before = await findVerified(source, {isEarlier: true}).catch(() => undefined);
+	const {run, path} = await runAround(source, 'files').catch(() => undefined) ?? {};
+	const saves = run?.timelines.map(rows => rows.map(({save}) => save)).find(all => all.some(save => save.path === path));
+	const earlier = saves?.slice(0, saves.findIndex(save => save.path === path));
+	const before = earlier?.findLast(save => save.verdict?.status === 'ok');
 	const died = newlyDead(dead, before?.verdict?.dead_tensors);
 	const since = before?.verdict?.dead_tensors ? `, which was not so in ${before.name}` : '';
 	return died.length > 0 ? [`${listSome(died.map(tensor => describeDead(tensor)))}${since}.`] : [];
 }
 
-/** The newest good save of the same series. With `isEarlier`, only those before `source` count. */
-async function findVerified(source: string, {isEarlier}: {isEarlier: boolean}): Promise<Save | undefined> {
-	const save = enclosingSave(saveAt(source) ?? source);
-	const {number, series} = parseSaveName(basename(save));
-	if (number === undefined) {
-		return undefined;
-	}
-
-	const root = dirname(save);
-	const realRoot = realPath(root);
-	const limit = isEarlier ? number : Infinity;
-	const entries = await listEntries(root);
-	const neighbours = entries.filter(entry =>
-		entry.series === series && entry.kind !== 'staging' && entry.path !== save && entry.number! < limit);
-	for (const entry of neighbours.toSorted((a, b) => b.number! - a.number!).slice(0, mostNeighbours)) {
-		const neighbour = statSave(entry, root, realRoot);
-		if (neighbour?.verdict?.status === 'ok') {
-			return neighbour;
-		}
-	}
-
-	return undefined;
+/** A checkpoint with no number in its name may lie anywhere, so its directory is not taken for a run. */
+async function runAround(source: string, scope: 'files' | 'newest'): Promise<{run: OpenRun; path: string} | undefined> {
+	const path = enclosingSave(saveAt(source) ?? source);
+	const isNumbered = parseSaveName(basename(path)).number !== undefined;
+	return isNumbered ? {run: await openRun(dirname(path), {scope}), path} : undefined;
 }

@@ -1,6 +1,6 @@
 // Where a run stands: what to resume from, how often it saves, and whether more saves are due and will fit.
 import {type Row, mainRows} from './rows.js';
-import {isFinalModel, isResumable, positionOf, stepOf} from './save.js';
+import {isFinalModel, positionOf, stepOf} from './save.js';
 import {isUnfinished} from './status.js';
 
 /** One finished save on a chart. The watcher keeps it after the trainer has rotated the save away. */
@@ -26,37 +26,6 @@ export type Cadence = {
 
 /** `idle`: nothing is being saved, and there are too few saves to tell when the next is due. */
 export type RunState = 'empty' | 'training' | 'overdue' | 'finished' | 'idle';
-
-/** A save that resumes is preferred to newer ones with weights only, if it is among this many of the newest. */
-const resumableWithin = 100;
-
-/** The order in which saves are considered for resuming. `rows` run from oldest to newest. */
-export function inOrderOfPreference(rows: readonly Row[]): Row[] {
-	const tierOf = ({save, isAbandoned}: Row, age: number): number => {
-		if (isAbandoned) {
-			return 3;
-		}
-
-		if (isResumable(save) !== false && age < resumableWithin) {
-			return 0;
-		}
-
-		return save.isInSeries ? 1 : 2;
-	};
-
-	const tiers: Row[][] = [[], [], [], []];
-	for (const [age, row] of rows.toReversed().entries()) {
-		tiers[tierOf(row, age)]!.push(row);
-	}
-
-	return tiers.flat();
-}
-
-/** The save to resume from, among those with a verdict. One that is being verified again still counts. */
-export function resumePoint(rows: readonly Row[]): Row | undefined {
-	return inOrderOfPreference(rows).find(({save, partialCopy}) =>
-		save.verdict?.status === 'ok' && save.kind !== 'staging' && partialCopy === undefined);
-}
 
 export function pointsOf(rows: readonly Row[]): Point[] {
 	const finished = mainRows(rows).filter(({save, status}) => {

@@ -1,8 +1,9 @@
 // Which metric ranks a run's saves, in which direction, and the order that results.
 import {UserError} from '../core/errors.js';
+import {mention} from '../core/mentions.js';
 import {listSome} from '../core/text.js';
-import type {Row} from './rows.js';
-import {stepOf} from './save.js';
+import {type Row, couldBeGood} from './rows.js';
+import {isUnreadable, stepOf} from './save.js';
 import {isBad} from './status.js';
 
 export type Mode = 'min' | 'max';
@@ -10,7 +11,7 @@ export type Mode = 'min' | 'max';
 /** `mode` is absent where the direction cannot be known. */
 export type Metric = {name: string; mode?: Mode};
 
-/** What the user asked for with `--metric` and `--mode`. */
+/** What the user asked to rank by. */
 export type MetricChoice = {metric?: string; mode?: Mode};
 
 const wordsByMode: Record<Mode, RegExp> = {
@@ -42,7 +43,7 @@ export function chooseMetric(rows: readonly Row[], {metric, mode}: MetricChoice)
 	const monitor = rows.findLast(({save}) => save.metadata?.monitor)?.save.metadata?.monitor;
 	// The training loss falls while a model overfits, and `best_val_loss` is a running best, not this save's own.
 	const evaluations = names.filter(name => !/^(?:train(?:ing)?[_/]|best_|loss$)/.test(name));
-	// The Trainer's `metric_for_best_model` may leave the prefix out, and so may `--metric`.
+	// The Trainer's `metric_for_best_model` may leave the prefix out, and so may the user.
 	const asked = metric === undefined ? undefined : [metric, `eval_${metric}`].find(name => names.includes(name));
 	const name = asked
 		?? metric
@@ -58,7 +59,7 @@ export function chooseMetric(rows: readonly Row[], {metric, mode}: MetricChoice)
 }
 
 /** The metric, or an error that says which option is missing. */
-export function requireMetric(root: string, rows: readonly Row[], metric: Metric | undefined): Required<Metric> {
+export function requireMetric({root, rows, metric}: {root: string; rows: Row[]; metric?: Metric}): Required<Metric> {
 	const names = metricNames(rows);
 	const fields = {path: root, metrics: names};
 	if (names.length === 0) {
@@ -68,23 +69,41 @@ export function requireMetric(root: string, rows: readonly Row[], metric: Metric
 
 	if (!metric || !names.includes(metric.name)) {
 		const cause = metric ? `No checkpoint in ${root} has ${metric.name}.` : `${root} names no metric to rank by.`;
-		throw new UserError('unknown-metric', `${cause} Give --metric, with one of ${listSome(names, 12)}.`, fields);
+		const advice = `Give ${mention('metric')}, with one of ${listSome(names, 12)}.`;
+		throw new UserError('unknown-metric', `${cause} ${advice}`, fields);
 	}
 
 	const {name, mode} = metric;
 	if (mode === undefined) {
-		const message = `It is not known whether a lower or a higher ${name} is better. Give --mode min or --mode max.`;
+		const advice = `Give ${mention('mode', 'min')} or ${mention('mode', 'max')}.`;
+		const message = `It is not known whether a lower or a higher ${name} is better. ${advice}`;
 		throw new UserError('unknown-mode', message, {metric: name});
 	}
 
 	return {name, mode};
 }
 
+/** A ranking that left out a save whose score is unknown could name the wrong one as the best. */
+export function requireKnownScores(rows: readonly Row[]): void {
+	const row = rows.find(({scoreProblem, status}) => scoreProblem !== undefined && !isBad(status));
+	if (!row) {
+		return;
+	}
+
+	const {save: {name, path}, scoreProblem = ''} = row;
+	if (isUnreadable(row.save)) {
+		const message = `${name} cannot be read, so the best checkpoint is not known. ${scoreProblem}`;
+		throw new UserError('unreadable-checkpoint', message, {path});
+	}
+
+	const message = `The score of ${name} may have been lost, so the best checkpoint is not known: ${scoreProblem}.`;
+	throw new UserError('scores-lost', `${message} Record it again with \`ckptop metric\`.`, {path});
+}
+
 /** The saves that have the metric and could be good, best first. Of equals, the earlier comes first. */
 export function rankByMetric(rows: readonly Row[], {name, mode}: Required<Metric>): Row[] {
 	const sign = mode === 'min' ? 1 : -1;
-	const candidates = rows.filter(({save, status, metrics, isAbandoned, partialCopy}) =>
-		metrics?.[name] !== undefined && !isBad(status) && !isAbandoned && !partialCopy && save.kind !== 'staging');
+	const candidates = rows.filter(row => row.metrics?.[name] !== undefined && couldBeGood(row) && !isBad(row.status));
 	return candidates.toSorted((a, b) =>
 		(sign * (a.metrics![name]! - b.metrics![name]!))
 		|| (stepOf(a.save) === stepOf(b.save) ? Number(b.save.isInSeries) - Number(a.save.isInSeries) : 0));

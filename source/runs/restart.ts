@@ -21,14 +21,16 @@ const clockSkewMilliseconds = 60_000;
 
 /** `series` holds the saves of one series, in order of step. */
 export function findRestart(series: Row[], trackers: Tracker[], now: number): Restart | undefined {
-	const highest = series.findLast(({save}) => save.fileSummary);
+	// A pin's time may be that of its upload.
+	const dated = series.filter(({save}) => save.fileSummary && !save.isPin);
+	const highest = dated.at(-1);
 	if (!highest) {
 		return undefined;
 	}
 
 	// A time in the future is no evidence. Nor is that of a damaged save, or of one that a rotation is emptying.
 	const latestCredible = Math.max(now, timeOf(highest)) + clockSkewMilliseconds;
-	const later = series
+	const later = dated
 		.filter(row => timeOf(row) > timeOf(highest) + sameTimeMilliseconds && timeOf(row) <= latestCredible)
 		.filter(({save, status}) => !isDamaged(status) && status !== 'husk' && save.fileSummary?.fileCount !== 0);
 	const lastTime = later.map(row => timeOf(row)).toSorted((a, b) => a - b).at(-1) ?? 0;

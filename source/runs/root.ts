@@ -1,9 +1,9 @@
 import {FileError, UserError, codeOf, messageOf} from '../core/errors.js';
-import {entriesInAsync} from '../storage/async-files.js';
+import {entriesInAsync, realPathAsync, statAsync} from '../storage/async-files.js';
 import {join} from '../storage/location.js';
 import type {DirectoryEntry} from '../storage/storage.js';
+import {findSaveAround} from '../saves/boundaries.js';
 import {mayBeSaveFile, parseSaveName} from '../saves/names.js';
-import {isRepository} from './entries.js';
 
 const innerNames = ['checkpoints', 'checkpoint'];
 
@@ -23,21 +23,24 @@ export async function findRoot(directory: string): Promise<string> {
 	return unused && !holdsNumberedSaves(await childrenOf(directory)) ? unused.path : directory;
 }
 
-/** As `findRoot`, but it refuses a directory that is missing or is itself one checkpoint. */
+/** As `findRoot`, but it refuses a directory that is missing, or that is a checkpoint or a part of one. */
 export async function requireRoot(directory: string): Promise<string> {
+	const stats = await statAsync(directory);
+	const save = stats?.kind === 'directory' ? await findSaveAround(directory) : undefined;
+	if (save !== undefined) {
+		const relation = save === await realPathAsync(directory) ? 'is one checkpoint' : `is a part of ${save}`;
+		const message = `${directory} ${relation}, not a run. Give the directory that holds the checkpoints.`;
+		throw new UserError('not-a-run', message, {path: directory, checkpoint: save});
+	}
+
 	const root = await findRoot(directory);
-	const children = await entriesInAsync(root).catch((error: unknown) => {
+	await entriesInAsync(root).catch((error: unknown) => {
 		if (!(error instanceof FileError) || !(error.code in unreadableReasons)) {
 			throw error;
 		}
 
 		throw new FileError(error.code, `${root} ${whyUnreadable(error)}.`, {path: root});
 	});
-	if (isOneCheckpoint(children) && !isRepository(children) && !holdsNumberedSaves(children)) {
-		const message = `${root} is one checkpoint, not a run. Give the directory that holds it.`;
-		throw new UserError('not-a-run', message, {path: root});
-	}
-
 	return root;
 }
 

@@ -1,15 +1,14 @@
+import * as v from 'valibot';
 import {DamageError, FileError, UserError, messageOf} from '../core/errors.js';
-import {isFirstReleaseVerdictValid} from '../models/examine/first-release.js';
 import {isDirectory, listDirectory, realPath} from '../storage/files.js';
 import {isWithin} from '../storage/location.js';
-import {digestOf, summariseFilesSync} from '../saves/file-summary.js';
+import {holdsOnlyUnknownFiles} from '../saves/boundaries.js';
 import {foreignFormat} from '../saves/foreign.js';
 import {copyTraitsOf} from '../saves/half-copied.js';
-import type {Inventory} from '../saves/inventory.js';
 import {locateCheckpoint} from '../saves/open.js';
 import {type OpenSave, openSave} from '../saves/save.js';
-import {type StoredVerdict, readPartVerdict} from './ledger/records.js';
-import {type SaveMetadata, joinVerdicts, versionDetails} from './save.js';
+import {identify} from './ledger/identity.js';
+import {type SaveMetadata, forgeVersionSchema} from './save.js';
 
 /** The format alone, from listings. */
 export function locateSave(path: string): SaveMetadata {
@@ -31,7 +30,11 @@ export function locateSave(path: string): SaveMetadata {
 export function readSaveMetadata({path, companions}: {path: string; companions?: string[]}): SaveMetadata {
 	const located = locateSave(path);
 	try {
-		return located.format === undefined ? located : metadataOf(openSave(path, {companions, optimizer: true}));
+		if (located.format === undefined) {
+			return {...located, isLeftover: located.error === undefined && holdsOnlyUnknownFiles(path)};
+		}
+
+		return metadataOf(openSave(path, {companions, optimizer: true}));
 	} catch (error) {
 		return withFailure(located, error);
 	}
@@ -43,16 +46,17 @@ function withFailure(metadata: SaveMetadata, error: unknown): SaveMetadata {
 	}
 
 	const isNoCheckpoint = error instanceof UserError && !(error instanceof FileError);
-	return {...(isNoCheckpoint ? {sources: []} : metadata), error: messageOf(error)};
+	return {...(isNoCheckpoint ? {sources: []} : metadata), error: messageOf(error), isUnreadable: !isNoCheckpoint};
 }
 
 function metadataOf(opened: OpenSave): SaveMetadata {
 	const {inventory, main, problems: [problem], lacks, readRecord} = opened;
 	const {format, step, worldSize, loss, weights, details} = main;
-	const {metrics, monitor, isFinished} = readRecord();
+	const {metrics, unparsed, monitor, isFinished} = readRecord();
 	return {
 		format,
 		sources: inventory.parts,
+		trainer: inventory.trainer.label,
 		step,
 		worldSize,
 		loss,
@@ -60,23 +64,11 @@ function metadataOf(opened: OpenSave): SaveMetadata {
 		lacks: problem ? undefined : lacks,
 		isAdapter: weights.length > 0 && inventory.files.some(({name}) => name === 'adapter_config.json'),
 		metrics: Number.isFinite(loss) ? {loss: loss!, ...metrics} : metrics,
+		unparsed,
 		monitor,
 		isFinished,
-		weightsStamp: weightsStampOf(inventory),
+		identity: identify(inventory),
 		copyTraits: copyTraitsOf(inventory),
-		earlierVerdict: earlierVerdictOf(inventory),
-		details: format === 'forge' ? versionDetails(details) : undefined,
+		details: format === 'forge' ? v.parse(forgeVersionSchema, details) : undefined,
 	};
-}
-
-function weightsStampOf({files}: Inventory): string {
-	const weights = files.filter(({role}) => role === 'weights');
-	return digestOf(weights.map(({name, size, modifiedAt}) => `${name}\0${size}\0${modifiedAt}`).toSorted());
-}
-
-/** The verdict that version 0.1 stored, if that version read every file which is checked today. */
-function earlierVerdictOf({path, parts}: Inventory): StoredVerdict | undefined {
-	const stampOf = (): string | undefined => summariseFilesSync(path)?.stamp;
-	const verdict = joinVerdicts(parts.map(part => readPartVerdict(part, stampOf)));
-	return verdict && isFirstReleaseVerdictValid(path, verdict) ? verdict : undefined;
 }

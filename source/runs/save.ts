@@ -1,11 +1,21 @@
 import * as v from 'valibot';
 import type {FormatName} from '../core/checkpoint.js';
 import {type FileSummary, summariseFiles} from '../saves/file-summary.js';
-import {type StoredVerdict, verdictSchema} from './ledger/records.js';
+import type {StoredVerdict} from './ledger/records.js';
+import {mayBeSaveFile} from '../saves/names.js';
 import type {Entry} from './entries.js';
 
 // JSON turns a NaN into null.
 const finiteNumber = v.fallback(v.optional(v.number()), undefined);
+
+const textOrNull = v.fallback(v.nullish(v.string(), null), null);
+
+export const forgeVersionSchema = v.object({
+	tag: textOrNull,
+	dtype: textOrNull,
+	shards: v.fallback(v.nullish(v.number(), null), null),
+	parent: textOrNull,
+});
 
 /** What a save's metadata says. It is plain data, since it is read by child processes and kept between listings. */
 export const saveMetadataSchema = v.object({
@@ -19,27 +29,33 @@ export const saveMetadataSchema = v.object({
 	problem: v.optional(v.object({status: v.picklist(['incomplete', 'corrupt', 'non-finite']), message: v.string()})),
 	/** Why the metadata could not be read, where the checkpoint is not at fault. */
 	error: v.optional(v.string()),
+	/** The error is the storage's, such as an I/O error or a 503. The save may be the run's best, or its worst. */
+	isUnreadable: v.optional(v.boolean()),
 	/** What the trainer would need to resume and not find, such as `optimizer state`. */
 	lacks: v.optional(v.array(v.string())),
+	/** What users call the trainer that wrote it. */
+	trainer: v.optional(v.string()),
+	/** The checkpoint's own files have been pruned, and only unknown ones are left. */
+	isLeftover: v.optional(v.boolean()),
 	/** It holds a LoRA adapter, and no base model. */
 	isAdapter: v.optional(v.boolean()),
 	/** What the trainer measured on these weights. */
 	metrics: v.optional(v.record(v.string(), v.number())),
+	/** Why the trainer's record or log could not be parsed, so that some of its metrics may be missing. */
+	unparsed: v.optional(v.string()),
 	/** The metric by which the trainer picks its best save. */
 	monitor: v.optional(v.object({name: v.string(), mode: v.optional(v.picklist(['min', 'max']))})),
 	/** Training had reached its end. */
 	isFinished: v.optional(v.boolean()),
-	/** Changes when the weights are written again, but not when other files are added or removed. */
-	weightsStamp: v.optional(v.string()),
+	/** Changes when the weights are written again, but not when the save is moved, or other files are added. */
+	identity: v.optional(v.string()),
 	copyTraits: v.optional(v.object({
 		temporary: v.array(v.string()),
 		holes: v.array(v.string()),
 		parts: v.record(v.string(), v.string()),
+		rankCounts: v.optional(v.record(v.string(), v.number())),
 	})),
-	/** A verdict of version 0.1 that still holds. */
-	earlierVerdict: v.optional(verdictSchema),
-	/** A forge version's tag, dtype, shards and parent. */
-	details: v.optional(v.record(v.string(), v.unknown())),
+	details: v.optional(forgeVersionSchema),
 });
 
 export type SaveMetadata = v.InferOutput<typeof saveMetadataSchema>;
@@ -49,6 +65,8 @@ export type Save = Entry & {
 	fileSummary?: FileSummary;
 	metadata?: SaveMetadata;
 	verdict?: StoredVerdict;
+	/** It is a pin, which stands in for a save that the run no longer has. */
+	isPin?: boolean;
 	/** When its files last changed. It lies in the future if the file server's clock is ahead of ours. */
 	changedAt: number;
 };
@@ -56,11 +74,6 @@ export type Save = Entry & {
 /** A copying tool or `touch` can set an mtime in the future, but not a ctime. */
 export function changeTimeOf({modifiedAt, changedAt = modifiedAt}: FileSummary, now: number): number {
 	return modifiedAt > now ? Math.min(modifiedAt, changedAt) : modifiedAt;
-}
-
-/** What a forge version adds to a listing. */
-export function versionDetails(details: Record<string, unknown> = {}): Record<string, unknown> {
-	return Object.fromEntries(['tag', 'dtype', 'shards', 'parent'].map(key => [key, details[key] ?? null]));
 }
 
 /** The step that it records, or else the one in its name. */
@@ -72,9 +85,21 @@ export function stepOf({metadata, kind, number}: Save): number | undefined {
 export const positionOf = (save: Save): number | undefined => stepOf(save) ?? save.number;
 
 /** An empty `step_100` is about to be a checkpoint, but `logs` or `model_7` is one only if its contents say so. */
-export function isListed({kind, metadata}: Save): boolean {
-	return (kind !== 'other' && kind !== 'numbered') || metadata?.format !== undefined;
+export function isListed(save: Save): boolean {
+	const {kind, name, metadata} = save;
+	if (metadata?.isLeftover) {
+		return false;
+	}
+
+	if ((kind !== 'other' && kind !== 'numbered') || metadata?.format !== undefined) {
+		return true;
+	}
+
+	// What cannot be read must not drop out of the run, if its name is one that a save might have.
+	return isUnreadable(save) && (kind === 'numbered' || mayBeSaveFile(name) || /^(?:best|last|latest|final)/.test(name));
 }
+
+export const isUnreadable = ({metadata}: Save): boolean => metadata?.isUnreadable === true;
 
 /** A link such as `last.ckpt`, which is another name for a save rather than one more. */
 export const isAlias = (save: Save): boolean => save.isLink && save.kind === 'other';
@@ -85,20 +110,20 @@ export function isFinalModel({name, kind, isLink}: Save): boolean {
 }
 
 /** Whether its trainer can resume from it. False for weights only, and undefined until its metadata has been read. */
-export function isResumable({metadata, verdict}: Save): boolean | undefined {
-	return metadata?.lacks ? metadata.lacks.length === 0 : (verdict?.status === 'ok' ? verdict.resumable : undefined);
+export function isResumable(save: Save): boolean | undefined {
+	const lacks = lacksOf(save);
+	return lacks && lacks.length === 0;
+}
+
+/** What its trainer would need to resume and not find. A verdict knows more, since it compares the save's siblings. */
+export function lacksOf({metadata, verdict}: Save): string[] | undefined {
+	return (verdict?.status === 'ok' ? verdict.lacks : undefined) ?? metadata?.lacks;
 }
 
 /** Whether its files are different now from when it was read. */
 export async function hasChanged({path, companions, fileSummary}: Save): Promise<boolean> {
 	const current = await summariseFiles(path, companions);
 	return current?.stamp !== fileSummary?.stamp;
-}
-
-/** A save of several parts is as bad as any one of them, and good only if all are. */
-export function joinVerdicts<Verdict extends StoredVerdict>(verdicts: Array<Verdict | undefined>): Verdict | undefined {
-	const bad = verdicts.find(verdict => verdict && verdict.status !== 'ok');
-	return bad ?? (verdicts.includes(undefined) ? undefined : verdicts[0]);
 }
 
 const fileExtension = /\.(?:pt|pth|ckpt|bin|safetensors|json)$/;

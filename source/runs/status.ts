@@ -1,4 +1,4 @@
-import {isUrl} from '../storage/location.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
 import {isHusk, lacksLastFile} from '../saves/resume.js';
 import type {Save} from './save.js';
 
@@ -34,7 +34,8 @@ export function statusOf(save: Save, now = Date.now(), stallSeconds = defaultSta
 	}
 
 	const stillFor = now - save.changedAt;
-	const stallAfter = Math.max(stallSeconds * 1000, isUrl(save.path) ? milliseconds.leastStallInBucket : 0);
+	const {isRemote} = capabilitiesOf(save.path);
+	const stallAfter = Math.max(stallSeconds * 1000, isRemote ? milliseconds.leastStallInBucket : 0);
 	if (kind === 'staging' || finding === 'incomplete' || holdsNothingYet(save)) {
 		return stillFor < stallAfter ? 'writing' : 'stalled';
 	}

@@ -1,7 +1,7 @@
 // How a row's status, an age and a number read, in the app and in the commands alike.
 import {labelOf} from '../core/errors.js';
 import type {Row} from './rows.js';
-import {type Save, isResumable} from './save.js';
+import {type Save, isResumable, lacksOf} from './save.js';
 import {type Status, isDamaged, isUnfinished, problemsOf} from './status.js';
 
 export const glyphs: Record<Status, string> = {
@@ -21,7 +21,6 @@ const pinWords = {kept: 'pinned', stale: 'an older save is pinned'};
 /** `ok, sha256 · pinned`. `worldSize` is the run's, since an unfinished save may not yet say its own. */
 export function describeRow(row: Row, worldSize?: number): string {
 	const {save, status, pin, partialCopy} = row;
-	const {tag} = save.metadata?.details ?? {};
 	const isSound = !isUnfinished(status) && !isDamaged(status) && status !== 'husk';
 	return [
 		describeStatus(row, worldSize),
@@ -29,11 +28,12 @@ export function describeRow(row: Row, worldSize?: number): string {
 		row.anomaly,
 		row.isBest && 'best',
 		pin && pinWords[pin],
+		save.isPin && 'only its pin is left',
 		row.isAbandoned && 'earlier attempt',
 		save.metadata?.isAdapter && 'adapter',
 		isSound && !partialCopy && isResumable(save) === false && 'weights only',
 		save.isLink && 'link',
-		typeof tag === 'string' && tag,
+		save.metadata?.details?.tag,
 	].filter(Boolean).join(' · ');
 }
 
@@ -63,13 +63,13 @@ function damagedPartOf(save: Save, status: Status): string | undefined {
 }
 
 /** Why a save was not chosen, as a sentence. */
-export function whyPassedOver({save, partialCopy}: Row): string {
-	const [problem] = problemsOf(save);
+export function whyPassedOver({save, partialCopy, ruin}: Row): string {
+	const [problem = ruin && `${ruin}.`] = problemsOf(save);
 	if (problem !== undefined || partialCopy !== undefined) {
 		return problem ?? `it seems to be half copied, since ${partialCopy}.`;
 	}
 
-	const lacks = save.metadata?.lacks ?? [];
+	const lacks = lacksOf(save) ?? [];
 	return lacks.length > 0
 		? `training cannot resume from it, since it lacks ${lacks.join(' and ')}.`
 		: 'it holds no complete checkpoint.';

@@ -1,7 +1,7 @@
 import {diffCommand} from '../api/diff.js';
 import {exportCommand} from '../api/export.js';
-import {type Save, outputName, withoutExtension} from '../runs/save.js';
-import {isActionDone, markActionDone} from '../runs/ledger/actions.js';
+import type {Duties, Duty} from '../runs/ledger/duties.js';
+import {type Save, outputName} from '../runs/save.js';
 import {statAsync} from '../storage/async-files.js';
 import {join} from '../storage/location.js';
 import {jobArguments} from './jobs/arguments.js';
@@ -13,13 +13,6 @@ import type {WatcherOptions} from './watch.js';
 /** `failure` is absent too if the job was cancelled. */
 export type ExportOutcome = {destination?: string; failure?: string};
 
-/** What identifies a save's weights in the record of automatic actions. */
-export type Signatures = {
-	current: string;
-	/** Version 0.1 computed another signature, and recorded its actions under that. */
-	earlier?: string;
-};
-
 /** Exports each save once. It never overwrites, and takes what is already there for its own work only on evidence. */
 export class AutoExporter {
 	private readonly queue: JobQueue;
@@ -30,11 +23,12 @@ export class AutoExporter {
 		this.options = options;
 	}
 
-	async export(save: Save, signatures: Signatures, directory: string): Promise<ExportOutcome> {
+	async export(save: Save, duties: Duties, directory: string): Promise<ExportOutcome> {
 		const destination = join(directory, outputName(save));
-		const recorded = await recordedExport(save, signatures, directory);
-		if (recorded !== undefined) {
-			return {destination: recorded};
+		const duty: Duty = {kind: 'export', target: directory};
+		const recorded = await duties.outcomeOf(duty);
+		if (recorded) {
+			return recorded;
 		}
 
 		const job = await statAsync(destination) ? undefined : await this.runExport(save, destination);
@@ -49,12 +43,13 @@ export class AutoExporter {
 				return {};
 			}
 
-			if (!showsSameWeights(comparison) && await recordedExport(save, signatures, directory) === undefined) {
+			if (!showsSameWeights(comparison) && !await duties.outcomeOf(duty)) {
 				return {failure: `${destination} already exists, and does not hold its weights. It was left as it is.`};
 			}
 		}
 
-		await markActionDone(save.path, ['export', destination, signatures.current]);
+		// With no usable state directory, a later watcher finds the export by comparing.
+		await duties.record(duty, {destination}).catch(() => false);
 		return {destination};
 	}
 
@@ -69,17 +64,6 @@ export class AutoExporter {
 		const subject = `${name} → ${destination}`;
 		return this.queue.add({kind: 'diff', subject, argv, reads: [path], isAutomatic: true}).ended;
 	}
-}
-
-/** Where these weights were exported to, by the state directory. Version 0.1 put no step in the name of `last`. */
-async function recordedExport(save: Save, signatures: Signatures, directory: string): Promise<string | undefined> {
-	const {current, earlier = current} = signatures;
-	const destinations = [outputName(save), withoutExtension(save.name)].map(name => join(directory, name));
-	const actions = destinations.flatMap(destination =>
-		[current, earlier].map(signature => ({destination, signature})));
-	const areDone = await Promise.all(actions.map(async ({destination, signature}) =>
-		isActionDone(save.path, ['export', destination, signature])));
-	return actions[areDone.indexOf(true)]?.destination;
 }
 
 function showsSameWeights(job: Job): boolean {

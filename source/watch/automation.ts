@@ -2,22 +2,23 @@ import {messageOf} from '../core/errors.js';
 import type {Alert} from '../runs/alerts.js';
 import type {Row} from '../runs/rows.js';
 import {isAlias, stepOf} from '../runs/save.js';
-import {isActionDone, markActionDone} from '../runs/ledger/actions.js';
-import {readEarlierSignature} from '../runs/ledger/records.js';
+import {Duties, type Duty} from '../runs/ledger/duties.js';
+import {openLedgerOf} from '../runs/ledger/ledger.js';
+import {writeTimeOf} from '../runs/order.js';
 import {join} from '../storage/location.js';
 import type {JobQueue} from './jobs/queue.js';
-import {AutoExporter, type Signatures} from './auto-export.js';
+import {AutoExporter} from './auto-export.js';
 import {Hook, type HookVariables} from './hooks.js';
 import type {RunSnapshot} from './snapshot.js';
 import type {WatcherOptions} from './watch.js';
 
 const alertHookPatience = 10_000;
-/** An evaluation may take long, so `--on-ok` is reported only after this many times `--stall-after`. */
+/** An evaluation may take long, so its hook is reported only after this many times `stallAfter`. */
 const okHookStallPeriods = 30;
 
 /** What happens with nobody at the keyboard: an export and a hook for each good save, and a hook for each alert. */
 export class Automation {
-	/** The signature of the weights that were last handled, by the save's path. */
+	/** The identity of the weights that were last handled, by the save's path. */
 	private readonly handled = new Map<string, string>();
 	private readonly exporter: AutoExporter;
 	private readonly okHook: Hook | undefined;
@@ -50,11 +51,11 @@ export class Automation {
 		// The runs of a sweep name their saves alike, so each gets a folder.
 		const folder = autoExport !== undefined && isSweep ? join(autoExport, run.name) : autoExport;
 		for (const row of run.rows.filter(row => isReady(row))) {
-			// A hook may leave its results in the save. That changes the files, but not the weights' signature.
-			const signature = row.save.verdict?.signature ?? '';
-			if (this.handled.get(row.save.path) !== signature) {
-				this.handled.set(row.save.path, signature);
-				this.handle(row, run, folder).catch((error: unknown) => {
+			// A hook may leave its results in the save. That changes the files, but not the weights' identity.
+			const identity = row.save.metadata?.identity;
+			if (identity !== undefined && this.handled.get(row.save.path) !== identity) {
+				this.handled.set(row.save.path, identity);
+				this.handle(row, identity, run, folder).catch((error: unknown) => {
 					this.report(`${row.save.name} was not handled: ${messageOf(error)}`, row, run);
 				});
 			}
@@ -72,7 +73,7 @@ export class Automation {
 			onTrouble: trouble => {
 				// Otherwise a hook that always fails would set itself off for ever.
 				if (kind !== 'job') {
-					this.report(`the --on-alert command ${trouble}`);
+					this.report(`the alert hook ${trouble}`);
 				}
 			},
 		});
@@ -83,13 +84,11 @@ export class Automation {
 		this.alertHook?.stop();
 	}
 
-	private async handle(row: Row, run: RunSnapshot, folder: string | undefined): Promise<void> {
+	private async handle(row: Row, identity: string, run: RunSnapshot, folder: string | undefined): Promise<void> {
 		const {save} = row;
-		const signatures: Signatures = {
-			current: save.verdict?.signature ?? '',
-			earlier: await readEarlierSignature(save.path, save.metadata?.sources[0] ?? save.path),
-		};
-		const exported = folder === undefined ? undefined : await this.exporter.export(save, signatures, folder);
+		const {ledger, key} = await openLedgerOf({path: save.path, identity, writtenAt: writeTimeOf(save)});
+		const duties = new Duties(ledger, key);
+		const exported = folder === undefined ? undefined : await this.exporter.export(save, duties, folder);
 		if (exported?.failure !== undefined) {
 			this.report(`${save.name} was not exported: ${exported.failure}`, row, run);
 		}
@@ -98,16 +97,12 @@ export class Automation {
 			return;
 		}
 
-		const actionFor = (signature: string): string[] => ['on-ok', this.options.onOk ?? '', signature];
+		const duty: Duty = {kind: 'on-ok', target: this.options.onOk ?? ''};
 		this.okHook?.call({
 			variables: {...variablesOf(row, run.root), EVENT: 'ok', EXPORT: exported?.destination},
-			async isWanted() {
-				const {current, earlier} = signatures;
-				const ranEarlier = earlier !== undefined && await isActionDone(save.path, actionFor(earlier));
-				return await markActionDone(save.path, actionFor(current)) && !ranEarlier;
-			},
+			isWanted: async () => !await duties.outcomeOf(duty) && duties.record(duty).catch(() => true),
 			onTrouble: trouble => {
-				this.report(`the --on-ok command for ${save.name} ${trouble}`, row, run);
+				this.report(`the hook for ${save.name} ${trouble}`, row, run);
 			},
 		});
 	}

@@ -1,7 +1,7 @@
 import {type ChildProcess, spawn} from 'node:child_process';
-import process from 'node:process';
 import {setTimeout} from 'node:timers/promises';
 import {childVariable} from '../storage/host/child-process.js';
+import {environment} from '../core/environment.js';
 import {formatDuration} from '../core/text.js';
 
 /** Each becomes an environment variable with `CKPTOP_` in front. */
@@ -72,7 +72,7 @@ export class Hook {
 
 	/** Resolves to what went wrong, if anything. */
 	private async spawn(variables: HookVariables): Promise<string | undefined> {
-		const env: NodeJS.ProcessEnv = {...process.env, [childVariable]: undefined};
+		const env: NodeJS.ProcessEnv = {...environment(), [childVariable]: undefined};
 		for (const [name, value] of Object.entries(variables)) {
 			env[`CKPTOP_${name}`] = String(value ?? '').replaceAll('\0', '');
 		}

@@ -1,15 +1,13 @@
 // The metadata of a wide checkpoint can take hundreds of megabytes to read, so child processes read it.
-import * as v from 'valibot';
-import {curvesSchema} from '../runs/curves.js';
-import {type SaveMetadata, saveMetadataSchema} from '../runs/save.js';
+import type {EventOf} from '../api/define/command.js';
+import {argumentsOf} from '../api/define/command-line.js';
+import {readMetadataCommand} from '../api/read-metadata.js';
+import type {SaveMetadata} from '../runs/save.js';
 import {type Child, runChild} from './jobs/child.js';
 import type {MemoryMonitor} from './memory-monitor.js';
 import type {WatchedSave} from './watched-save.js';
 
-/** What `list --facts-of` reports for each path. */
-const reportSchema = v.object({path: v.string(), metadata: saveMetadataSchema, curves: v.optional(curvesSchema)});
-
-export type MetadataReport = v.InferOutput<typeof reportSchema>;
+type MetadataReport = EventOf<typeof readMetadataCommand>;
 
 type Lane = 'urgent' | 'backlog';
 
@@ -83,14 +81,13 @@ export class MetadataReader {
 		}
 
 		const heapBytes = Math.max(smallestHeapBytes, this.options.memory.spare);
-		const curvesFlag = lane === 'urgent' && this.options.wantsCurves() ? ['--with-curves'] : [];
-		const child = runChild(['list', ...curvesFlag, '--facts-of', ...pending.keys()], {
+		const withCurves = lane === 'urgent' && this.options.wantsCurves();
+		const child = runChild(argumentsOf(readMetadataCommand, {saves: [...pending.keys()], withCurves}), {
 			isUrgent: lane === 'urgent',
 			heapBytes,
 			onMessage(message) {
-				const report = message.type === 'result' ? v.safeParse(reportSchema, message.value) : undefined;
-				if (report?.success) {
-					deliver(report.output);
+				if (message.type === 'result') {
+					deliver(message.value as MetadataReport);
 				}
 			},
 		});
@@ -100,7 +97,7 @@ export class MetadataReader {
 		// If the child crashed, the save that it was reading gets the error, and the rest go in the next batch.
 		const [failed] = pending.values();
 		if (failed) {
-			const metadata: SaveMetadata = {sources: [], error};
+			const metadata: SaveMetadata = {sources: [], error, isUnreadable: true};
 			deliver({path: failed.watched.save.path, metadata});
 			if (errorCode === 'out-of-memory') {
 				this.tooLarge.set(failed.watched, heapBytes);

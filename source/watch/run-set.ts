@@ -1,7 +1,8 @@
 import pMap from 'p-map';
 import {findRuns} from '../runs/sweep.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
 import {refresh} from '../storage/files.js';
-import {basename, isUrl, relative} from '../storage/location.js';
+import {basename, relative} from '../storage/location.js';
 import {DirectoryEvents} from './directory-events.js';
 import type {WatcherOptions} from './watch.js';
 import {WatchedRun, type WatchedRunOptions} from './watched-run.js';
@@ -50,7 +51,7 @@ export class RunSet {
 			return 0;
 		}
 
-		if (isUrl(this.options.directory)) {
+		if (capabilitiesOf(this.options.directory).isRemote) {
 			return milliseconds.inBucket;
 		}
 
@@ -78,7 +79,7 @@ export class RunSet {
 		await pMap(due, async run => run.scan(), {concurrency: runsAtOnce});
 		if (this.isSweep || this.isClosed) {
 			await this.directoryEvents.close();
-		} else if (!poll && !isUrl(directory)) {
+		} else if (!poll && capabilitiesOf(directory).hasChangeEvents) {
 			await this.directoryEvents.follow(this.runs[0]!.scanner.root);
 		}
 	}

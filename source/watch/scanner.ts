@@ -3,7 +3,7 @@ import pMap from 'p-map';
 import {entriesAmong, listChildren} from '../runs/entries.js';
 import {sortByStep} from '../runs/order.js';
 import {findRoot, whyUnreadable} from '../runs/root.js';
-import {isUrl} from '../storage/location.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
 import type {DirectoryEntry} from '../storage/storage.js';
 import {type Tracker, readTrackers} from '../saves/trackers.js';
 import {ScanSchedule} from './scan-schedule.js';
@@ -38,7 +38,7 @@ export class Scanner {
 		this.directory = directory;
 		this.root = directory;
 		this.options = options;
-		this.schedule = new ScanSchedule({isBucket: isUrl(directory)});
+		this.schedule = new ScanSchedule({isBucket: capabilitiesOf(directory).isRemote});
 	}
 
 	/** Whether some saves have not been scanned yet. */

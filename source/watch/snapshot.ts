@@ -44,6 +44,8 @@ export type RunSnapshot = Readonly<{
 	rows: readonly Row[];
 	/** The save to resume from. */
 	resume?: Row;
+	/** What users call the trainer that wrote the newest save. */
+	trainer?: string;
 	worldSize?: number;
 	/** The alerts of this run and of the host. */
 	alerts: readonly Alert[];

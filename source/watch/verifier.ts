@@ -1,12 +1,14 @@
-import type {Row} from '../runs/rows.js';
+import {verifyCommand} from '../api/verify.js';
+import {type Row, couldBeGood} from '../runs/rows.js';
+import {needsReference} from '../runs/anomalies.js';
 import {isResumable} from '../runs/save.js';
 import {isUnfinished} from '../runs/status.js';
-import {verdictSchema} from '../runs/ledger/records.js';
+import {toStoredVerdict} from '../runs/ledger/records.js';
 import {summariseFiles} from '../saves/file-summary.js';
 import type {JobQueue} from './jobs/queue.js';
 import type {Job} from './jobs/job.js';
-import {readerArguments} from './jobs/command-line.js';
-import {resultsOf} from './jobs/child.js';
+import {jobArguments} from './jobs/arguments.js';
+import {resultOf} from './jobs/child.js';
 import type {WatcherOptions} from './watch.js';
 import type {WatchedSave} from './watched-save.js';
 
@@ -77,7 +79,7 @@ export class Verifier {
 		const {id, ended} = this.queue.add({
 			kind: 'verify',
 			subject: save.name,
-			argv: readerArguments(['verify', save.path], this.options),
+			argv: jobArguments(verifyCommand, {src: save.path}, this.options),
 			reads: [save.path],
 			isAutomatic,
 		});
@@ -99,7 +101,8 @@ export class Verifier {
 		let finishedCount = 0;
 		let mayHaveGoodSave = false;
 		for (const assessed of saves.toReversed()) {
-			const {watched, row: {save, status, partialCopy}} = assessed;
+			const {watched, row} = assessed;
+			const {save, status} = row;
 			const isDue = this.options.verifyAll === true || watched.isFresh || finishedCount < verifiedAtStart;
 			const isReadable = save.metadata?.error === undefined;
 			const canVerify = status === 'unchecked' && isReadable && !this.isPostponed(watched);
@@ -109,10 +112,15 @@ export class Verifier {
 			}
 
 			finishedCount += isUnfinished(status) || status === 'husk' ? 0 : 1;
-			mayHaveGoodSave ||= isNeededToResume && (canVerify || status === 'ok') && partialCopy === undefined;
+			mayHaveGoodSave ||= isNeededToResume && (canVerify || status === 'ok') && couldBeGood(row);
 		}
 
-		return wanted;
+		// Whether a tensor has turned to zeros, or always was so, shows only beside an earlier save.
+		const series = saves.filter(({row}) => row.save.isInSeries && couldBeGood(row));
+		const [first] = series;
+		const isReference = first?.row.status === 'unchecked' && series.some(({row}) => needsReference(row));
+		const canVerify = isReference && first.watched.hasCurrentMetadata && !this.isPostponed(first.watched);
+		return canVerify && !wanted.includes(first) ? [...wanted, first] : wanted;
 	}
 
 	private isPostponed(watched: WatchedSave): boolean {
@@ -129,7 +137,8 @@ export class Verifier {
 			this.postponed.set(watched, {stamp, until: Date.now() + retryMilliseconds});
 			this.queue.discardResult(job.id, fileSummary ? 'its files changed' : 'it was rotated away');
 		} else if (job.state === 'done') {
-			await watched.takeVerdict(stamp, resultsOf(job, verdictSchema)[0]);
+			const verdict = resultOf(job, verifyCommand);
+			await watched.takeVerdict(stamp, verdict && toStoredVerdict(verdict));
 		} else if (job.state === 'failed') {
 			this.postponed.set(watched, {stamp, until: Date.now() + retryMilliseconds});
 		} else if (job.reason === undefined) {

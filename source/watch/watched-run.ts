@@ -1,17 +1,18 @@
 import {type DiskHeadroom, diskHeadroomAsync} from '../storage/host/disk.js';
 import {readPins} from '../runs/retention/pins.js';
 import {type Alert, findAlerts} from '../runs/alerts.js';
-import {type Assessment, assessRun} from '../runs/assess.js';
 import {
-	type Cadence, type Point, cadenceOf, forecastDisk, pointsOf, resumePoint, runStateOf, sizeOf,
+	type Cadence, type Point, cadenceOf, forecastDisk, pointsOf, runStateOf, sizeOf,
 } from '../runs/outlook.js';
 import {latestMetrics} from '../runs/ranking.js';
 import {type Row, mainRows, worldSizeOf} from '../runs/rows.js';
+import {Run} from '../runs/run.js';
 import {isListed} from '../runs/save.js';
-import {MetricLog} from '../runs/ledger/metrics.js';
-import {forgetCheckpoint} from '../runs/ledger/records.js';
-import {realPathAsync} from '../storage/async-files.js';
-import {isUrl, isWithin} from '../storage/location.js';
+import {Ledger, type Relative} from '../runs/ledger/ledger.js';
+import {forgetVerdict} from '../runs/ledger/records.js';
+import {Scores} from '../runs/ledger/scores.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
+import {isWithin} from '../storage/location.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import {reuse, reuseEach} from './reuse.js';
 import {Scanner} from './scanner.js';
@@ -42,7 +43,7 @@ export type SnapshotInputs = {
 type Derived = Omit<RunSnapshot, 'name' | 'path' | 'root' | 'alerts' | 'state'>;
 
 const rotatedPointsKept = 400;
-const pinsInBucketMilliseconds = 600_000;
+const milliseconds = {forPinsInBucket: 600_000, forRelatives: 30_000};
 
 /** One run under watch: its saves, pins and disk, and the snapshot that they add up to. */
 export class WatchedRun {
@@ -53,13 +54,15 @@ export class WatchedRun {
 	snapshot: RunSnapshot | undefined;
 	scannedAt = 0;
 	private readonly options: WatchedRunOptions;
-	private assessment: Assessment = {rows: [], timelines: []};
+	private run = new Run([], {root: '', trackers: []});
 	private watchedByPath = new Map<string, WatchedSave>();
-	/** All that the assessment was made from. It is made again only if one of these has changed. */
+	/** All that the run was made from. It is made again only if one of these has changed. */
 	private inputs: readonly unknown[] = [];
 	private pinsReadAt = 0;
 	private disk: DiskHeadroom | undefined;
-	private metricLog: MetricLog | undefined;
+	private scores = Scores.none;
+	/** The run's ledger and its relatives, which are sought again when the saves change, or after a while. */
+	private ledgers: {key: string; ledger: Ledger; relatives: Relative[]; foundAt: number} | undefined;
 	private pins = new Map<string, Row['pin']>();
 	/** The saves that the trainer has rotated away, which the charts still show. */
 	private rotatedPoints: Point[] = [];
@@ -79,10 +82,10 @@ export class WatchedRun {
 	}
 
 	get isSaving(): boolean {
-		return this.assessment.rows.some(({status}) => status === 'writing');
+		return this.run.rows.some(({status}) => status === 'writing');
 	}
 
-	/** Has the next scan cover this run and its pins, whether or not it is their turn. */
+	/** Forces a rescan of this run and its pins. */
 	invalidate(): void {
 		this.scannedAt = 0;
 		this.pinsReadAt = 0;
@@ -94,10 +97,11 @@ export class WatchedRun {
 		const {root, saves} = this.scanner;
 		const now = Date.now();
 		this.scannedAt = now;
-		this.disk = isUrl(root) ? undefined : await diskHeadroomAsync(root).catch(() => undefined);
-		this.metricLog = await MetricLog.read(await realPathAsync(root).catch(() => root), this.metricLog);
+		const {hasFreeSpace, isRemote} = capabilitiesOf(root);
+		this.disk = hasFreeSpace ? await diskHeadroomAsync(root).catch(() => undefined) : undefined;
+		this.scores = await this.readScores(now).catch(() => this.scores);
 		// The pins of a run in a bucket lie outside its listing, and cost requests of their own.
-		if (!isUrl(root) || now - this.pinsReadAt > pinsInBucketMilliseconds) {
+		if (!isRemote || now - this.pinsReadAt > milliseconds.forPinsInBucket) {
 			const pins = await readPins(root, saves.map(({save}) => save), this.options.keptDir).catch(() => []);
 			this.pins = new Map([...pins].map(([save, pin]) => [save.path, pin]));
 			this.pinsReadAt = this.scanner.hasBacklog ? 0 : now;
@@ -112,23 +116,23 @@ export class WatchedRun {
 			status: watched.status(now, this.options.stallAfter),
 			pin: this.pins.get(watched.save.path),
 		}));
-		const {trackers} = this.scanner;
-		const inputs = [this.metricLog, trackers, ...rows.flatMap(({save, status, pin}) => [save, status, pin])];
+		const {root, trackers} = this.scanner;
+		const inputs = [this.scores, trackers, ...rows.flatMap(({save, status, pin}) => [save, status, pin])];
 		if (reuse(this.inputs, inputs) !== this.inputs) {
 			this.inputs = inputs;
-			this.assessment = assessRun(rows, {...this.options, trackers, metricLog: this.metricLog, now});
+			this.run = new Run(rows, {...this.options, root, trackers, scores: this.scores, now});
 			this.watchedByPath = new Map(listed.map(watched => [watched.save.path, watched]));
-			this.scanner.putInOrder(this.assessment.rows.map(({save}) => this.watchedByPath.get(save.path)!));
+			this.scanner.putInOrder(this.run.rows.map(({save}) => this.watchedByPath.get(save.path)!));
 		}
 
-		return this.assessment.rows.map(row => ({row, watched: this.watchedByPath.get(row.save.path)!}));
+		return this.run.rows.map(row => ({row, watched: this.watchedByPath.get(row.save.path)!}));
 	}
 
 	takeSnapshot({activities, alerts, problem, now}: SnapshotInputs): RunSnapshot {
 		const previous = this.snapshot;
 		const {root} = this.scanner;
 		const trackers = this.settledTrackers();
-		const shown = this.assessment.rows.map(row => {
+		const shown = this.run.rows.map(row => {
 			const activity = activities.get(row.save.path);
 			return activity ? {...row, ...activity} : row;
 		});
@@ -137,7 +141,8 @@ export class WatchedRun {
 
 		const rows = newestFirst.toReversed();
 		const disk = reuse(previous?.disk, this.forecast(rows, derived.cadence, now));
-		const situation = {rows, trackers, cadence: derived.cadence, disk, stallSeconds: this.options.stallAfter, now};
+		const {resume, cadence} = derived;
+		const situation = {rows, resume, trackers, cadence, disk, stallSeconds: this.options.stallAfter, now};
 		const standing = findAlerts(situation).map(alert => ({...alert, run: this.path}));
 		const others = alerts.filter(alert =>
 			(alert.run ?? this.path) === this.path && !standing.some(({key}) => key === alert.key));
@@ -154,6 +159,18 @@ export class WatchedRun {
 		return this.snapshot;
 	}
 
+	private async readScores(now: number): Promise<Scores> {
+		const {root, saves} = this.scanner;
+		const identities = saves.flatMap(({save}) => save.metadata?.identity ?? []);
+		const key = [root, ...identities].join(' ');
+		if (this.ledgers?.key !== key || now - this.ledgers.foundAt > milliseconds.forRelatives) {
+			const ledger = await Ledger.open(root);
+			this.ledgers = {key, ledger, relatives: await ledger.relatives(identities), foundAt: now};
+		}
+
+		return Scores.read(this.ledgers.ledger, this.ledgers.relatives, this.scores);
+	}
+
 	/** A save with a free-form name is listed only once it has been read. Until then it would seem to be missing. */
 	private settledTrackers(): Tracker[] {
 		const {trackers, saves} = this.scanner;
@@ -163,13 +180,14 @@ export class WatchedRun {
 
 	private derive(newestFirst: readonly Row[]): Derived {
 		const previous = this.snapshot;
-		const {orderNote, metric} = this.assessment;
+		const {orderNote, metric, resumePoint} = this.run;
 		const rows = newestFirst.toReversed();
 		const points = reuseEach(previous?.points, this.pointsWithRotated(rows), ({name, place}) => `${place} ${name}`);
 		const cadence = reuse(previous?.cadence, cadenceOf(points));
 		return {
 			rows: newestFirst,
-			resume: resumePoint(rows),
+			resume: rows.find(({save}) => save === resumePoint?.save),
+			trainer: mainRows(rows).findLast(({save}) => save.metadata?.trainer)?.save.metadata?.trainer,
 			best: rows.find(({isBest}) => isBest),
 			worldSize: worldSizeOf(rows),
 			points,
@@ -223,8 +241,7 @@ export class WatchedRun {
 			const point = this.snapshot?.points.findLast(({name}) => name === save.name);
 			this.rotatedPoints = point ? [...this.rotatedPoints, point].slice(-rotatedPointsKept) : this.rotatedPoints;
 			this.rotatedAt = Date.now();
-			const paths = [save.path, ...save.metadata?.sources ?? []];
-			void Promise.allSettled(paths.map(async path => forgetCheckpoint(path)));
+			forgetVerdict(save.path).catch(() => undefined);
 		}
 	}
 }

@@ -99,7 +99,7 @@ export class WatchedSave {
 			}
 		} catch (error) {
 			this.metadataRead = undefined;
-			const metadata = {sources: [], error: messageOf(error)};
+			const metadata = {sources: [], error: messageOf(error), isUnreadable: true};
 			this.save = {...this.save, fileSummary: undefined, verdict: undefined, metadata};
 		}
 
@@ -113,7 +113,7 @@ export class WatchedSave {
 	async setMetadata(stamp: string | undefined, metadata: SaveMetadata): Promise<void> {
 		const wasListed = isListed(this.save);
 		// Both are set in the same tick, or a save with a stored verdict would be queued for verification in between.
-		const verdict = await this.storedVerdict(stamp) ?? metadata.earlierVerdict;
+		const verdict = await this.storedVerdict(stamp);
 		this.save = {...this.save, metadata};
 		this.metadataRead = {stamp, time: Date.now()};
 		this.adoptVerdict(stamp, verdict ?? (this.checksStructureOnly ? structuralVerdict(this.save) : undefined));

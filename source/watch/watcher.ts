@@ -4,9 +4,8 @@ import type {Row} from '../runs/rows.js';
 import type {Save} from '../runs/save.js';
 import {isDamaged} from '../runs/status.js';
 import {readLeases} from '../runs/leases.js';
-import {sweepRecords} from '../runs/ledger/records.js';
 import {statAsync} from '../storage/async-files.js';
-import {isUrl} from '../storage/location.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
 import {bucketTraffic} from '../storage/s3/traffic.js';
 import {type Holds, JobQueue} from './jobs/queue.js';
 import type {AddedJob, Job, JobRequest} from './jobs/job.js';
@@ -141,7 +140,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 	async run(): Promise<void> {
 		const cleanUp = setTimeout(() => {
 			// Reading the leases drops those of killed processes.
-			void Promise.all([sweepRecords(), readLeases()]);
+			void readLeases();
 		}, milliseconds.beforeCleaningState);
 		try {
 			await this.rescans.run();
@@ -235,7 +234,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 	}
 
 	private traffic(): WatchSnapshot['traffic'] {
-		if (!isUrl(this.options.directory)) {
+		if (!capabilitiesOf(this.options.directory).isRemote) {
 			return undefined;
 		}
 

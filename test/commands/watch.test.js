@@ -112,7 +112,7 @@ test.serial('a name reaches a hook as text, and a hook that fails is an alert', 
 	const onAlert = String.raw`printf '%s\n' "$CKPTOP_NAME" "$CKPTOP_MESSAGE" >> '${log}'`;
 	startWatcher(t, run, '--on-ok', 'exit 3', '--on-alert', onAlert);
 	await until(() => linesOf(log).length > 1);
-	t.deepEqual(linesOf(log), [name, `the --on-ok command for ${name} ended with status 3`]);
+	t.deepEqual(linesOf(log), [name, `the hook for ${name} ended with status 3`]);
 });
 
 test.serial('a job that lacks memory waits and says why', async t => {

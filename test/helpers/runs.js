@@ -8,7 +8,7 @@ import {writeTree} from './tree.js';
 import {newestGood} from '#source/runs/choose.js';
 import {openRun} from '#source/runs/read-run.js';
 import {requireRoot} from '#source/runs/root.js';
-import {rowJson} from '#source/runs/rows.js';
+import {saveResult} from '#source/api/list.js';
 import {whyPassedOver} from '#source/runs/wording.js';
 
 /** For a child that should share this process's state directory. */
@@ -40,12 +40,12 @@ export function writeTrainerSave(root, step, options = {}) {
 /** The rows that `ckptop list --json` prints. */
 export async function listOf(directory, options) {
 	const run = await openRun(await requireRoot(directory), options);
-	return run.rows.map(row => rowJson(row));
+	return run.rows.map(row => saveResult(row));
 }
 
 /** The name that `ckptop latest` prints, the saves that it passes over with the reasons, and its note on the order. */
 export async function latestOf(directory) {
-	const run = await openRun(await requireRoot(directory), {isLazy: true});
+	const run = await openRun(await requireRoot(directory), {scope: 'files'});
 	const skipped = [];
 	const row = await newestGood(run, control, {
 		onSkip(other) {

@@ -51,7 +51,7 @@ for (const code of ['ENOSPC', 'EROFS']) {
 
 for (const [fault, damage] of Object.entries({
 	'cut short': text => text.slice(0, 30),
-	'of a later version': text => text.replace('"version":1', '"version":2'),
+	'of a later version': text => text.replace('"version":2', '"version":3'),
 	'of the wrong shape': text => text.replace('"problems":[]', '"problems":7'),
 })) {
 	test.serial(`a record that is ${fault} counts as none, and is written again`, async t => {

@@ -65,7 +65,7 @@ test('one rewritten file does not make an old save the live one', async t => {
 
 test('the last saves to average are those of the run\'s own series', async t => {
 	const root = trainerRun(t, [10], [20], [20, {name: 'checkpoint-20-backup'}], [30, {name: 'ema-checkpoint-30'}]);
-	const rows = await newestSaves(await openRun(root, {isLazy: true}), {last: 2}, control);
+	const rows = await newestSaves(await openRun(root, {scope: 'files'}), {last: 2}, control);
 	t.deepEqual(namesOf(rows), ['checkpoint-10', 'checkpoint-20']);
 });
 
@@ -82,7 +82,7 @@ test('the direction comes from --mode or from the name, and is asked for where n
 	const best = async options => namesOf(await bestSaves(await openRun(root, options), 1, control));
 	t.deepEqual(await best({metric: 'accuracy'}), ['checkpoint-20']);
 	t.deepEqual(await best({metric: 'eval_judge', mode: 'min'}), ['checkpoint-10']);
-	await t.throwsAsync(best({metric: 'eval_judge'}), {code: 'unknown-mode', message: /--mode min or --mode max/});
+	await t.throwsAsync(best({metric: 'eval_judge'}), {code: 'unknown-mode', message: /mode: 'min'.* or .*mode: 'max'/});
 	await t.throwsAsync(best({}), {code: 'unknown-metric', message: /one of eval_accuracy, eval_judge/});
 	await t.throwsAsync(best({metric: 'bleu'}), {code: 'unknown-metric', message: /has bleu/});
 });

@@ -30,7 +30,7 @@ test('a sweep is watched through one queue, and each run is exported to a folder
 	writeTrainerSave(path.join(sweep, 'a'), 10, {logged: {eval_loss: 3}});
 	fs.truncateSync(path.join(writeTrainerSave(path.join(sweep, 'b'), 10), 'model.safetensors'), 20);
 	backdate(sweep);
-	const watcher = watchInProcess(t, {directory: sweep, autoExport: exports, exportFlags: ['--dtype=BF16']});
+	const watcher = watchInProcess(t, {directory: sweep, autoExport: exports, exportOptions: {dtype: 'BF16'}});
 
 	const weights = path.join(exports, 'a/checkpoint-10/model.safetensors');
 	await until(() => fs.existsSync(weights));

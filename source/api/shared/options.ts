@@ -58,3 +58,8 @@ export const writeOptions = {
 	...readOptions,
 	...guardOptions,
 };
+
+export const pinOptions = {
+	pins: {type: types.switch, help: 'include the pins of checkpoints that the run no longer has'},
+	keptDir: runOptions.keptDir,
+};

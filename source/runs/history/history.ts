@@ -2,7 +2,8 @@ import type {Control} from '../../engine/control.js';
 import {takeInventory} from '../../saves/inventory.js';
 import {readCurves} from '../../saves/metrics.js';
 import {type Curves, curvesForJson} from '../curves.js';
-import type {Run} from '../read-run.js';
+import type {OpenRun} from '../read-run.js';
+import {isGood} from '../rows.js';
 import {isResumable} from '../save.js';
 import {findTrouble} from './findings.js';
 import {layersOf} from './layers.js';
@@ -10,12 +11,13 @@ import {type Sample, gatherSamples} from './samples.js';
 import type {History} from './schema.js';
 
 /** How a run changed over at most `mostSaves` of its saves. Those that have no stored statistics are verified. */
-export async function readHistory(run: Run, mostSaves: number, control: Control): Promise<History> {
+export async function readHistory(run: OpenRun, mostSaves: number, control: Control): Promise<History> {
 	const samples = await gatherSamples(run, mostSaves, control);
 	const curves = curvesOf(samples);
 	const findings = findTrouble(samples, curves);
 	const troubleStep = findings[0]?.step;
-	const good = samples.filter(({step, status}) => step < (troubleStep ?? -Infinity) && status === 'ok');
+	const good = samples.filter(({step, status, row}) =>
+		step < (troubleStep ?? -Infinity) && (row ? isGood(row) : status === 'ok'));
 	const lastGood = good.at(-1);
 	return {
 		dir: run.root,
@@ -47,7 +49,7 @@ function curvesOf(samples: Sample[]): Curves {
 
 /** `good` holds the good saves before the trouble, oldest first. */
 function resumeAdvice(good: Sample[]): string {
-	const present = good.flatMap(({row}) => row && row.partialCopy === undefined ? row.save : []);
+	const present = good.flatMap(({row}) => row && isGood(row) ? row.save : []);
 	const save = present.findLast(candidate => isResumable(candidate)) ?? present.at(-1);
 	if (!save) {
 		return good.length > 0

@@ -1,15 +1,13 @@
 // Gathers the statistics of a run's saves: from the state directory where it has them, and otherwise by verifying.
 import type {Control} from '../../engine/control.js';
-import {readStatistics, toStoredVerdict} from '../ledger/records.js';
-import {type MeasuredSave, type Statistics, measuredSavesOf, readMeasuredSave} from '../ledger/statistics.js';
-import {verifyAndStore} from '../ledger/verdicts.js';
-import {realPath} from '../../storage/files.js';
-import {dirname} from '../../storage/location.js';
+import {readStatistics} from '../ledger/records.js';
+import {type MeasuredSave, measuredSavesOf} from '../ledger/saves.js';
+import type {Statistics} from '../ledger/statistics.js';
 import {parseSaveName} from '../../saves/names.js';
 import {writeTimeOf} from '../order.js';
-import type {Run} from '../read-run.js';
+import type {OpenRun} from '../read-run.js';
 import {type Row, mainRows} from '../rows.js';
-import {hasChanged, positionOf} from '../save.js';
+import {positionOf} from '../save.js';
 import {isUnfinished} from '../status.js';
 
 /** One save in a run's history. */
@@ -25,23 +23,19 @@ export type Sample = {
 	faultyTensor: string | null;
 };
 
-type Candidate = {name: string; step: number; writtenAt: number} & ({row: Row} | {fileName: string});
+type Candidate = {name: string; step: number; writtenAt: number} & ({row: Row} | {read: () => Promise<Measured>});
 
 /** At most `most` saves, evenly spread over the run, oldest first. */
-export async function gatherSamples(run: Run, most: number, control: Control): Promise<Sample[]> {
+export async function gatherSamples(run: OpenRun, most: number, control: Control): Promise<Sample[]> {
 	const present = presentSaves(run);
-	const recordsRoot = realPath(present[0] ? dirname(present[0].row.save.path) : run.root);
-	const rotated = await rotatedSaves(recordsRoot, present);
+	const rotated = await rotatedSaves(run, present);
 	const candidates = [...rotated, ...present].toSorted((a, b) => a.step - b.step);
-
-	const read = async (candidate: Candidate) =>
-		'row' in candidate ? measure(candidate.row, control) : readMeasuredSave(recordsRoot, candidate.fileName);
 
 	const samples: Sample[] = [];
 	for (const candidate of spreadEvenly(candidates, most)) {
 		const {name, step} = candidate;
 		// eslint-disable-next-line no-await-in-loop -- Each verification already uses every worker.
-		const measured = await read(candidate);
+		const measured = await ('row' in candidate ? measure(run, candidate.row, control) : candidate.read());
 		if (measured) {
 			samples.push({...measured, name, step});
 		}
@@ -51,7 +45,7 @@ export async function gatherSamples(run: Run, most: number, control: Control): P
 }
 
 /** The finished saves of the run's own series, and any later one under another name, such as `last.ckpt`. */
-function presentSaves({rows}: Run): Array<Candidate & {row: Row}> {
+function presentSaves({rows}: OpenRun): Array<Candidate & {row: Row}> {
 	const main = mainRows(rows);
 	const series = main.filter(({save}) => !save.isInSeries || save.series === main.at(-1)?.save.series);
 	const afterSeries = rows.slice(rows.indexOf(series.at(-1)!) + 1);
@@ -69,14 +63,17 @@ function presentSaves({rows}: Run): Array<Candidate & {row: Row}> {
 	return [...byStep.values()];
 }
 
-async function rotatedSaves(realRoot: string, present: Array<Candidate & {row: Row}>): Promise<Candidate[]> {
+async function rotatedSaves({ledger}: OpenRun, present: Array<Candidate & {row: Row}>): Promise<Candidate[]> {
 	const stored: Candidate[] = [];
-	for await (const {name, step, writtenAt, fileName} of measuredSavesOf(realRoot)) {
+	const identities = present.flatMap(({row}) => row.save.metadata?.identity ?? []);
+	for (const save of await measuredSavesOf(ledger, identities)) {
+		const {name, step, writtenAt, status, norm, faultyTensor} = save;
 		const {series, number} = parseSaveName(name);
-		const isOfThisRun = present.some(({row: {save}}) => (save.series ?? save.name) === (series ?? name));
+		const isOfThisRun = present.some(({row}) => (row.save.series ?? row.save.name) === (series ?? name));
 		const position = step ?? number;
-		if (isOfThisRun && position !== undefined && !present.some(save => save.step === position)) {
-			stored.push({name, step: position, writtenAt, fileName});
+		if (isOfThisRun && position !== undefined && !present.some(other => other.step === position)) {
+			const read = async () => ({status, norm, faultyTensor, statistics: await save.readStatistics()});
+			stored.push({name, step: position, writtenAt, read});
 		}
 	}
 
@@ -99,23 +96,16 @@ function spreadEvenly<Item>(items: Item[], most: number): Item[] {
 type Measured = Pick<MeasuredSave, 'norm' | 'faultyTensor'> & Pick<Sample, 'status' | 'statistics' | 'row'>;
 
 /** Undefined if the save went or changed while it was being read. */
-async function measure(row: Row, control: Control): Promise<Measured | undefined> {
+async function measure(run: OpenRun, row: Row, control: Control): Promise<Measured | undefined> {
 	const {save} = row;
 	let statistics = save.verdict && await readStatistics(save.path);
-	// The statistics of version 0.1 have no checksums, and none for single experts.
-	const isUsable = statistics && Object.values(statistics).every(({checksum}) => checksum !== undefined);
-	if (!isUsable && row.status !== 'corrupt') {
-		try {
-			const verdict = await verifyAndStore(save.path, {}, control);
-			statistics = verdict.statistics;
-			save.verdict = toStoredVerdict(verdict);
-		} catch (error) {
-			if (control.signal?.aborted === true || !await hasChanged(save)) {
-				throw error;
-			}
-
+	if (!statistics && row.status !== 'corrupt') {
+		const verdict = await run.verify(row, control);
+		if (!verdict) {
 			return undefined;
 		}
+
+		statistics = verdict.statistics;
 	}
 
 	const {status = row.status, norm = null, problems = []} = save.verdict ?? {};

@@ -1,83 +1,91 @@
-// The state directory holds what ckptop has learnt about runs. It is always on the local disk.
+// The state directory, which is on a local disk or a shared filesystem. Each fact is a small JSON file that is renamed
+// into place, so several processes may write at once, and a kill at any moment leaves the old record or the new one.
 import {randomBytes} from 'node:crypto';
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
-import process from 'node:process';
 import * as v from 'valibot';
-import {digestOf} from '../../saves/file-summary.js';
+import {environment} from '../../core/environment.js';
+import {codeOf} from '../../core/errors.js';
 
-export const stateVersion = 1;
+const stateVersion = 2;
 
 const versioned = v.object({version: v.literal(stateVersion)});
 
+type Schema<Output> = v.GenericSchema<unknown, Output>;
+
 export function stateDirectory(): string {
-	const home = process.env['XDG_STATE_HOME'] ?? '';
+	const home = environment()['XDG_STATE_HOME'] ?? '';
 	return path.join(path.isAbsolute(home) ? home : path.join(os.homedir(), '.local', 'state'), 'ckptop');
 }
 
-/** Where the records of one save are kept. `realSave` has its symbolic links resolved. */
-export function saveRecords(realSave: string): string {
-	return path.join(stateDirectory(), 'checkpoints', digestOf([realSave]));
+/** Throws if the record is missing, damaged or of another version. */
+export async function requireRecord<Output>(file: string, schema: Schema<Output>): Promise<Output> {
+	return parseRecord(await fs.promises.readFile(file, 'utf8'), schema);
 }
 
-/** Where the records of one run are kept, which outlive its saves. `realRoot` has its symbolic links resolved. */
-export function runRecords(realRoot: string): string {
-	return path.join(stateDirectory(), 'runs', digestOf([realRoot]));
-}
-
-/** Undefined if the record is missing, damaged or of another version, since it can then be worked out again. */
-export async function readRecord<Output>(
-	file: string,
-	schema: v.GenericSchema<unknown, Output>,
-): Promise<Output | undefined> {
-	try {
-		return parseRecord(await fs.promises.readFile(file, 'utf8'), schema);
-	} catch {
-		return undefined;
-	}
+/** For a record that can be worked out again. Undefined where `requireRecord` would throw. */
+export async function readRecord<Output>(file: string, schema: Schema<Output>): Promise<Output | undefined> {
+	return requireRecord(file, schema).catch(() => undefined);
 }
 
 /** As `readRecord`, and several times cheaper for thousands of records. */
-export function readRecordSync<Output>(file: string, schema: v.GenericSchema<unknown, Output>): Output | undefined {
+export function readRecordSync<Output>(file: string, schema: Schema<Output>): Output | undefined {
 	try {
-		return parseRecord(fs.readFileSync(file, 'utf8'), schema);
+		// Asking first is much cheaper than the exception for a missing file.
+		return fs.existsSync(file) ? parseRecord(fs.readFileSync(file, 'utf8'), schema) : undefined;
 	} catch {
 		return undefined;
 	}
 }
 
-/** Throws if the text is not such a record. */
-export function parseRecord<Output>(text: string, schema: v.GenericSchema<unknown, Output>): Output {
+function parseRecord<Output>(text: string, schema: Schema<Output>): Output {
 	const record: unknown = JSON.parse(text);
 	v.assert(versioned, record);
 	return v.parse(schema, record);
 }
 
-/** Writes a temporary file and renames it, so that another ckptop sees either the old record or the new one. */
-export async function writeRecord(file: string, record: Record<string, unknown>): Promise<void> {
-	const temporary = `${file}.${randomBytes(6).toString('hex')}.tmp`;
-	await makeParent(file);
+export type RecordOptions = {
+	/** The record cannot be worked out again, so it is synced to survive a power cut. */
+	isPrecious?: boolean;
+	/** Fails with `EEXIST` if the record is there, so that of two processes only one goes ahead. */
+	isExclusive?: boolean;
+};
+
+export async function writeRecord(file: string, record: Record<string, unknown>, options: RecordOptions = {}) {
+	const temporary = `${file}.${uniqueName()}.tmp`;
+	await fs.promises.mkdir(path.dirname(file), {recursive: true, mode: 0o700});
 	try {
-		await fs.promises.writeFile(temporary, JSON.stringify({version: stateVersion, ...record}));
-		await fs.promises.rename(temporary, file);
-	} catch (error) {
+		const text = JSON.stringify({version: stateVersion, ...record});
+		await fs.promises.writeFile(temporary, text, {flush: options.isPrecious ?? false});
+		await (options.isExclusive ? fs.promises.link : fs.promises.rename)(temporary, file);
+	} finally {
 		await discard(temporary);
-		throw error;
 	}
 }
 
-export async function makeParent(file: string): Promise<void> {
-	await fs.promises.mkdir(path.dirname(file), {recursive: true, mode: 0o700});
-}
+export const uniqueName = (): string => randomBytes(6).toString('hex');
 
 /** Removes part of the state, and ignores a failure. */
 export async function discard(target: string): Promise<void> {
 	await fs.promises.rm(target, {recursive: true, force: true}).catch(() => undefined);
 }
 
-/** The paths of the entries in one of the state's directories, which may not exist yet. */
+/** The sorted paths in one of the state's directories, which may not exist yet. Any other failure is thrown. */
+export async function requireRecordsIn(directory: string): Promise<string[]> {
+	try {
+		const names = await fs.promises.readdir(directory);
+		return names.filter(name => !name.endsWith('.tmp')).toSorted().map(name => path.join(directory, name));
+	} catch (error) {
+		if (codeOf(error) === 'ENOENT' || codeOf(error) === 'ENOTDIR') {
+			return [];
+		}
+
+		throw error;
+	}
+}
+
+/** For records that can be worked out again. */
 export async function recordsIn(directory: string): Promise<string[]> {
-	const names = await fs.promises.readdir(directory).catch(() => []);
-	return names.filter(name => !name.endsWith('.tmp')).map(name => path.join(directory, name));
+	return requireRecordsIn(directory).catch(() => []);
 }

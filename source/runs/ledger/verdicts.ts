@@ -1,14 +1,16 @@
 import {codeOf, messageOf} from '../../core/errors.js';
 import type {Control} from '../../engine/control.js';
 import type {Verdict} from '../../models/examine/verify.js';
-import {exists} from '../../storage/files.js';
+import {exists, realPath} from '../../storage/files.js';
 import {basename, isWithin, join, relative, sep} from '../../storage/location.js';
+import {takeInventory} from '../../saves/inventory.js';
 import {parseSaveName} from '../../saves/names.js';
 import {locateCheckpoint} from '../../saves/open.js';
 import {saveAround} from '../../saves/save.js';
 import {whileReading} from '../leases.js';
 import {stateDirectory} from './directory.js';
-import {type StoredVerdict, filesOf, readVerdict, stampOf, writeVerdict} from './records.js';
+import {type SaveIdentity, identify} from './identity.js';
+import {type StoredVerdict, filesOf, readVerdict, writeVerdict} from './records.js';
 
 type Options = {key?: string; manifest?: string; quick?: boolean};
 
@@ -42,20 +44,38 @@ export async function storedVerdict(source: string): Promise<StoredVerdict | und
 export async function verifyAndStore(source: string, options: Options, control: Control): Promise<Verdict> {
 	// The engine is loaded only now, since most callers find a stored verdict.
 	const {verifyCheckpoint} = await import('../../models/examine/verify.js');
+	const {withPinChecked} = await import('../retention/pin/checksums.js');
 	const isWhole = !options.quick && options.key === undefined && options.manifest === undefined;
 	const save = isWhole ? saveAt(source) : undefined;
 	const files = save === undefined ? undefined : await filesOf(save).catch(() => undefined);
-	const verdict = await whileReading([save ?? source], async () => verifyCheckpoint(source, options, control));
+	const identity = save === undefined ? undefined : identityOf(save);
+	const verdict = await whileReading([save ?? source], async () =>
+		withPinChecked(source, await verifyCheckpoint(source, options, control), options, control));
 	if (save === undefined || !files || files.stamp !== await stampOf(save).catch(() => undefined)) {
 		return verdict;
 	}
 
 	try {
-		await writeVerdict(save, files, verdict);
+		await writeVerdict(save, files, identity, verdict);
 		return verdict;
 	} catch (error) {
 		const cause = codeOf(error) ?? messageOf(error);
 		const warning = `The verdict could not be stored in ${stateDirectory()} (${cause}).`;
 		return {...verdict, warnings: [...verdict.warnings, warning]};
+	}
+}
+
+async function stampOf(save: string): Promise<string | undefined> {
+	const files = await filesOf(save);
+	return files?.stamp;
+}
+
+/** Whatever keeps it from being read is for the verification to report. */
+function identityOf(save: string): SaveIdentity | undefined {
+	try {
+		const inventory = takeInventory(realPath(save));
+		return inventory && identify(inventory);
+	} catch {
+		return undefined;
 	}
 }

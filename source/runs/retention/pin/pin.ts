@@ -14,9 +14,8 @@ import {basename, dirname, join, relative} from '../../../storage/location.js';
 import {outputDirectory} from '../../../storage/transaction.js';
 import {entryAt} from '../../entries.js';
 import {whileReading} from '../../leases.js';
-import {MetricLog} from '../../ledger/metrics.js';
 import {verifyAndStore} from '../../ledger/verdicts.js';
-import {loadSave} from '../../read-run.js';
+import {loadSave, metricsOf} from '../../read-run.js';
 import {keptDirectory} from '../../root.js';
 import {type Save, hasChanged, lastingName, stepOf} from '../../save.js';
 import {isUnfinished, problemsOf, statusOf} from '../../status.js';
@@ -60,7 +59,7 @@ export async function pin(source: string, options: PinOptions, control: Control)
 }
 
 async function pinSave(save: Save, places: PinPlaces, options: PinOptions, control: Control): Promise<Pinned> {
-	const {run, kept} = places;
+	const {kept} = places;
 	const tops = [...save.companions, save.name].map(name => ({name, newName: lastingName({...save, name})}));
 	const copies = listCopies(dirname(save.path), tops);
 	const isStaged = capabilitiesOf(kept).hasAtomicRename;
@@ -68,8 +67,7 @@ async function pinSave(save: Save, places: PinPlaces, options: PinOptions, contr
 	const {status, warnings: damage} = await verifyOriginal(save, options, control);
 	const warnings = [...recovered, ...damage];
 
-	const log = await MetricLog.read(run);
-	const metrics = {...save.metadata?.metrics, ...log.metricsOf(save.name, save.metadata?.weightsStamp)};
+	const metrics = await metricsOf(save);
 	const {job, isPinned} = await findPlace({...places, save, copies, metrics, folder: ''}, control);
 	const resultOf = (method: Pinned['method']): Pinned => ({
 		src: save.path,

@@ -1,7 +1,8 @@
 // Finds the symbolic links in and around a run, and all that each one leads through.
 import {entriesIn, isDirectory, linkStatOf, realPath, unlessGone} from '../../../storage/files.js';
 import {canAccess, readLink} from '../../../storage/local/disk.js';
-import {basename, dirname, isUrl, join, resolve} from '../../../storage/location.js';
+import {capabilitiesOf} from '../../../storage/back-ends.js';
+import {basename, dirname, join, resolve} from '../../../storage/location.js';
 import type {DirectoryEntry} from '../../../storage/storage.js';
 
 /** `targets` are real paths: of each further link on the way, and of what lies at the end. */
@@ -21,7 +22,7 @@ const longestChain = 40;
 
 /** `root` holds the saves. Where that is a `checkpoints/`, the run is the directory above it. */
 export function findLinks(root: string): LinkSearch {
-	if (isUrl(root)) {
+	if (!capabilitiesOf(root).hasLinks) {
 		return {links: []};
 	}
 

@@ -1,121 +1,162 @@
-// Decides what prune deletes, and gives a reason for everything that it keeps.
-import type {Control} from '../../../engine/control.js';
-import {bestSaves, verifiesOk} from '../../choose.js';
-import type {Run} from '../../read-run.js';
-import type {Row} from '../../rows.js';
-import type {Save} from '../../save.js';
-import {statusOf} from '../../status.js';
+// Decides what prune deletes, and gives a reason for everything that it keeps. It reads no tensor.
+import {FileError} from '../../../core/errors.js';
+import {mention} from '../../../core/mentions.js';
 import {listSome} from '../../../core/text.js';
 import {readMetrics} from '../../../saves/metrics.js';
+import {writeTimeOf} from '../../order.js';
+import {type Metric, requireKnownScores, requireMetric} from '../../ranking.js';
+import type {OpenRun} from '../../read-run.js';
+import {type Row, isGood} from '../../rows.js';
+import {type Save, isUnreadable, positionOf} from '../../save.js';
+import {isUnfinished} from '../../status.js';
+import {whyPinCannotFree} from '../pin/free.js';
 import {readPins} from '../pins.js';
 import {type Contents, contentsOf} from './contents.js';
-import {type Policy, keptByPolicy} from './policy.js';
+import {type Keep, type Policy, keptByPolicy, resumePoints} from './policy.js';
 import type {Protections} from './protection.js';
-import {findResumePoints} from './resume-points.js';
 import {type Series, isExport, whyOutsideSeries} from './series.js';
 
 export type PlanOptions = Policy & {
-	keepBest?: number;
 	/** The saves to delete, in place of a policy. */
 	only?: string[];
 	/** Whether a save that holds unknown files loses its own files all the same. */
 	leaveUnknown?: boolean;
+	/** Whether a pinned save may be deleted, once its pin has been read back. */
+	freePinned?: boolean;
 	keptDir?: string;
-	stallAfter: number;
 };
 
 /** With no `keptBecause`, the save is deleted, or would be. */
 export type Decision = Row & {keptBecause?: string};
 
-export type PrunePlan = {decisions: Decision[]; resumePoints: Save[]};
+export type PrunePlan = {
+	decisions: Decision[];
+	/** The saves that must be good for these deletions to be safe. */
+	reliedOn: Row[];
+	/** What is to be deleted, but has yet to prove that it is a checkpoint at all. */
+	unproven: Row[];
+};
 
-type Situation = {run: Run; series: Series; protections: Protections};
+/** Returns the function that makes the plan, from whatever is known of the saves at the time of each call. */
+export async function preparePlanner(
+	{run, series, protections}: {run: OpenRun; series: Series; protections: Protections},
+	options: PlanOptions,
+): Promise<() => Promise<PrunePlan>> {
+	const {only, keepBest} = options;
+	const {contents, exemptions} = examineSaves(run, series);
+	const candidates = run.rows.filter(({save}) => !exemptions.has(save));
+	const timelines = series.timelines.map(timeline => timeline.filter(({save}) => !exemptions.has(save)));
+	const pinReasons = await whyPinsKeep(run, options);
+	let metric: Required<Metric> | undefined;
+	if (keepBest !== undefined) {
+		// A save that cannot be read is spared, whatever its score.
+		requireKnownScores(candidates);
+		metric = requireMetric(run);
+	}
 
-export async function planPrune(situation: Situation, options: PlanOptions, control: Control): Promise<PrunePlan> {
-	const {run, series, protections} = situation;
+	return async () => {
+		const points = timelines.flatMap(timeline => resumePoints(timeline));
+		const byPolicy = only ? [] : timelines.flatMap(timeline => keptByPolicy(timeline, options, metric));
+		const [policyReasons, pointReasons] = [reasonsOf(byPolicy), reasonsOf(points)];
+		const protectionOf = await protections.look(run.rows.map(({save}) => save));
+		// A trainer that resumes goes by the records in that save, which need not be the newest.
+		const namedOnResuming = [...pointReasons.keys()].flatMap(({save}) => readMetrics(save.path).keeps);
+
+		const whySpared = (row: Row): string | undefined => [
+			row.save.isLink && 'it is a symlink',
+			pinReasons.get(row.save) ?? false,
+			points.length === 0 && 'no checkpoint of the run verifies',
+			mayStillBeWritten(row, candidates) && 'it is unfinished and the newest, so the trainer may still be writing it',
+			isPlainFile(row, contents) && row.save.verdict?.status !== 'ok' && run.wasReadNow(row)
+			&& 'it does not verify as a checkpoint',
+		].find(reason => typeof reason === 'string');
+
+		const whyKept = (row: Row): string | undefined => exemptions.get(row.save)
+			?? (isUnreadable(row.save) ? unreadable(row.save) : undefined)
+			?? policyReasons.get(row)
+			?? (row.status === 'writing' ? 'it is being written' : undefined)
+			?? protectionOf(row.save)
+			?? pointReasons.get(row)
+			?? namedOnResuming.find(({name}) => name === row.save.name)?.reason
+			?? (only ? undefined : whySpared(row))
+			?? whyKeptForContents(contents.get(row.save)!, options);
+
+		const considered = run.rows.filter(({save}) => only?.includes(save.name) ?? true);
+		const reasons = new Map(considered.map(row => [row, whyKept(row)]));
+		const doomed = considered.filter(row => reasons.get(row) === undefined);
+		const isDoomed = new Set(doomed);
+		// Whatever is deleted, even a remnant that is on no timeline, the run must be left with a good save.
+		const needed = [...doomed.length > 0 ? points : [], ...byPolicy.filter(({standsFor}) =>
+			standsFor?.some(row => isDoomed.has(row)))];
+		return {
+			decisions: considered.map(row => ({...row, keptBecause: reasons.get(row)})),
+			reliedOn: [...new Set(needed.map(({row}) => row))],
+			unproven: only ? [] : doomed.filter(row => isPlainFile(row, contents) && !isGood(row) && !run.wasReadNow(row)),
+		};
+	};
+}
+
+/** Marks the pinned rows, and says why each stays. One that its pin may replace has no reason. */
+async function whyPinsKeep({root, rows}: OpenRun, {freePinned, keptDir}: PlanOptions) {
+	const pins = await readPins(root, rows.map(({save}) => save), keptDir);
+	const reasons = new Map<Save, string | undefined>();
+	for (const row of rows.filter(({save}) => pins.has(save))) {
+		row.pin = pins.get(row.save);
+		// eslint-disable-next-line no-await-in-loop -- Each lists a whole pin.
+		reasons.set(row.save, freePinned ? await whyPinCannotFree({save: row.save, keptDir}) : 'it is pinned');
+	}
+
+	return reasons;
+}
+
+/** Takes the inventory of each save of the series, and says why each of the others is no candidate. */
+function examineSaves({rows}: OpenRun, series: Series) {
 	const contents = new Map<Save, Contents>();
 	const exemptions = new Map<Save, string>();
-	for (const row of run.rows) {
+	for (const row of rows) {
 		const {save} = row;
-		const reason = whyOutsideSeries(row, series) ?? (save.fileSummary ? undefined : unreadable(save));
-		if (reason === undefined) {
-			contents.set(save, contentsOf(save));
+		let reason = isUnreadable(save) ? unreadable(save) : whyOutsideSeries(row, series);
+		try {
+			if (reason === undefined) {
+				contents.set(save, contentsOf(save));
+				const isExported = isExport(save, contents.get(save)!.inventory, series);
+				reason = isExported ? 'it is an export, not a save of the trainer' : undefined;
+			}
+		} catch (error) {
+			if (!(error instanceof FileError)) {
+				throw error;
+			}
+
+			reason = `it cannot be read (${error.message})`;
 		}
 
-		if (reason !== undefined || isExport(save, contents.get(save)!.inventory, series)) {
-			exemptions.set(save, reason ?? 'it is an export, not a save of the trainer');
+		if (reason !== undefined) {
+			exemptions.set(save, reason);
 		}
 	}
 
-	const timelines = series.timelines.map(timeline => timeline.filter(({save}) => !exemptions.has(save)));
-	const resumePoints = await findResumePoints(timelines, control);
-	const byPolicy = options.only ? new Map<Save, string>() : await applyPolicy(run, timelines, options, control);
-	const protectionOf = await protections.look();
-	// A trainer that resumes goes by the records in that save, which need not be the newest.
-	const namedOnResuming = [...resumePoints.keys()].flatMap(({path}) => readMetrics(path).keeps);
-	const lacksGoodSave = !options.only && resumePoints.size === 0;
-
-	const whyKept = async (save: Save): Promise<string | undefined> => exemptions.get(save)
-		?? byPolicy.get(save)
-		?? (statusNow(save, options) === 'writing' ? 'it is being written' : undefined)
-		?? protectionOf(save)
-		?? resumePoints.get(save)
-		?? namedOnResuming.find(({name}) => name === save.name)?.reason
-		?? (lacksGoodSave ? 'no checkpoint of the run verifies' : undefined)
-		?? whyKeptForContents(contents.get(save)!, options)
-		?? (options.only ? undefined : whyUnproven(save, contents.get(save)!, control));
-
-	const decisions: Decision[] = [];
-	for (const row of run.rows.filter(({save}) => options.only?.includes(save.name) ?? true)) {
-		// eslint-disable-next-line no-await-in-loop -- Each verification uses all the workers.
-		const keptBecause = await whyKept(row.save);
-		decisions.push({...row, status: statusNow(row.save, options), keptBecause});
-	}
-
-	return {decisions, resumePoints: [...resumePoints.keys()]};
+	return {contents, exemptions};
 }
 
 const unreadable = (save: Save): string => `it cannot be read (${save.metadata?.error})`;
 
-/** The status in the listing is from before the verifications that planning has done. */
-const statusNow = (save: Save, {stallAfter}: PlanOptions): Row['status'] => statusOf(save, Date.now(), stallAfter);
+/** The first reason for each save. */
+const reasonsOf = (keeps: Keep[]): Map<Row, string> => new Map(keeps.map(({row, reason}) => [row, reason] as const).toReversed());
 
-async function applyPolicy(
-	run: Run,
-	timelines: Row[][],
-	options: PlanOptions,
-	control: Control,
-): Promise<Map<Save, string>> {
-	const kept = new Map<Save, string>();
-	const saves = run.rows.map(({save}) => save);
-	for (const save of saves.filter(({isLink}) => isLink)) {
-		kept.set(save, 'it is a symlink');
-	}
-
-	const pins = await readPins(run.root, saves, options.keptDir);
-	for (const save of pins.keys()) {
-		kept.set(save, 'it is pinned');
-	}
-
-	if (options.keepBest !== undefined) {
-		const own = new Set(timelines.flat());
-		for (const {save} of await bestSaves(run, options.keepBest, control, {exclude: row => !own.has(row)})) {
-			kept.set(save, `one of the best ${options.keepBest} by ${run.metric?.name}`);
-		}
-	}
-
-	const current = timelines.map(rows => rows.map(row => ({...row, status: statusNow(row.save, options)})));
-	return new Map([...kept, ...current.flatMap(timeline => [...keptByPolicy(timeline, options)])]);
-}
-
-export function whyKeptForContents({strangers}: Contents, {leaveUnknown}: PlanOptions): string | undefined {
-	const isInTheWay = strangers.length > 0 && !leaveUnknown;
-	const reason = `it holds ${listSome(strangers, 3)}, which ckptop does not know; see --leave-unknown`;
-	return isInTheWay ? reason : undefined;
+/** A stall is only a guess: ranks on other hosts may gather for a long time between two files. */
+function mayStillBeWritten({save, status}: Row, others: Row[]): boolean {
+	const finished = isUnfinished(status) ? others.filter(row => !isUnfinished(row.status) && row.status !== 'husk') : [];
+	const isHighest = finished.every(row => (positionOf(row.save) ?? 0) < (positionOf(save) ?? Infinity));
+	return isUnfinished(status) && (isHighest || finished.every(row => writeTimeOf(row.save) < save.changedAt));
 }
 
 /** A plain loop's file has no marker and no fixed name, so only its contents show that it is a checkpoint. */
-async function whyUnproven(save: Save, {inventory}: Contents, control: Control): Promise<string | undefined> {
-	const isPlainFile = inventory?.trainer.name === 'plain' && inventory.base !== save.path;
-	return isPlainFile && !await verifiesOk(save, control) ? 'it does not verify as a checkpoint' : undefined;
+function isPlainFile({save}: Row, contents: Map<Save, Contents>): boolean {
+	const inventory = contents.get(save)?.inventory;
+	return inventory?.trainer.name === 'plain' && inventory.base !== save.path;
+}
+
+export function whyKeptForContents({strangers}: Contents, {leaveUnknown}: PlanOptions): string | undefined {
+	const reason = `it holds ${listSome(strangers, 3)}, which ckptop does not know; see ${mention('leaveUnknown')}`;
+	return strangers.length > 0 && !leaveUnknown ? reason : undefined;
 }

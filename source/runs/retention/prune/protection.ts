@@ -1,12 +1,14 @@
 // What protects a save from being deleted, whatever the policy says and even by name.
+import {mention} from '../../../core/mentions.js';
 import {mountPoints} from '../../../storage/host/mounts.js';
 import {listOpenFiles} from '../../../storage/host/open-files.js';
 import type {Save} from '../../save.js';
 import {readLeases} from '../../leases.js';
-import {namesIn, realPath, refresh} from '../../../storage/files.js';
-import {isUrl, isWithin, relative, sep} from '../../../storage/location.js';
+import {capabilitiesOf} from '../../../storage/back-ends.js';
+import {namesIn, realPath, refresh, statOf} from '../../../storage/files.js';
+import {isWithin, join, relative, sep} from '../../../storage/location.js';
 import {savesNamedByTrainer} from '../../../saves/trackers.js';
-import {readPinRecords, recordsFolder} from '../pin/records.js';
+import {readPinRecords, recordsFolder} from '../../../output/pin-records.js';
 import {findLinks} from './links.js';
 
 /** Reasons to keep entries of the run, by name. */
@@ -28,8 +30,8 @@ export class Protections {
 		this.realRoot = realPath(root);
 	}
 
-	/** Looks at the run. The function that it returns gives the reason for any one save. */
-	async look(): Promise<(save: Save) => string | undefined> {
+	/** Looks at the run. The function that it returns gives the reason for any one of `saves`. */
+	async look(saves: Save[]): Promise<(save: Save) => string | undefined> {
 		if (performance.now() > this.searched.validUntil) {
 			const startedAt = performance.now();
 			const reasons = await this.search();
@@ -38,8 +40,13 @@ export class Protections {
 		}
 
 		const leased: Reasons = new Map();
-		for (const {pid, paths} of await readLeases()) {
-			this.add(leased, paths, `process ${pid} is using it`);
+		const leases = await readLeases();
+		// A reader in a container may have the run at another path, so its lease is also matched by inode.
+		const names = leases.length > 0 ? saves.flatMap(({name, companions}) => [name, ...companions]) : [];
+		const identities = new Map(names.map(name => [statOf(join(this.root, name))?.identity, name]));
+		for (const lease of leases) {
+			const byInode = lease.identities.flatMap(identity => identities.get(identity) ?? []);
+			this.add(leased, [...lease.paths, ...byInode.map(name => join(this.realRoot, name))], `process ${lease.pid} is using it`);
 		}
 
 		const {reasons} = this.searched;
@@ -53,10 +60,10 @@ export class Protections {
 		const named = await savesNamedByTrainer(root, names);
 		const reasons: Reasons = new Map(named.map(({name, reason}) => [name, reason]));
 		for (const {pin} of names.includes(recordsFolder) ? await readPinRecords(root) : []) {
-			reasons.set(pin, 'it is a pin, which `pin --undo` releases');
+			reasons.set(pin, `it is a pin, which only pin with ${mention('undo')} releases`);
 		}
 
-		if (isUrl(root)) {
+		if (!capabilitiesOf(root).hasLinks) {
 			return reasons;
 		}
 

@@ -1,22 +1,32 @@
+// Prune deletes only on proof. It plans as if every save that could be good were good, reads those that the plan counts
+// on, and plans again whenever one of them fails.
 import {UserError} from '../../../core/errors.js';
 import type {Control} from '../../../engine/control.js';
-import type {Run} from '../../read-run.js';
-import {type Save, hasChanged} from '../../save.js';
-import {whileReading} from '../../leases.js';
-import {forgetCheckpoint} from '../../ledger/records.js';
 import {refresh} from '../../../storage/files.js';
+import {whileReading} from '../../leases.js';
+import {forgetVerdict} from '../../ledger/records.js';
+import type {OpenRun} from '../../read-run.js';
+import {type Row, isGood} from '../../rows.js';
+import {type Save, hasChanged, isUnreadable} from '../../save.js';
+import {freePinnedSave} from '../pin/free.js';
 import {removeEntries} from '../remove.js';
 import {contentsOf} from './contents.js';
-import {type Decision, type PlanOptions, planPrune, whyKeptForContents} from './plan.js';
+import {type Decision, type PlanOptions, type PrunePlan, preparePlanner, whyKeptForContents} from './plan.js';
 import {Protections} from './protection.js';
 import {chooseSeries, requireSeries} from './series.js';
 
 export type PruneOptions = PlanOptions & {series?: string; yes?: boolean};
 
-export type Pruned = {decisions: Decision[]; series: string | undefined; warnings: string[]};
+export type Pruned = {
+	decisions: Decision[];
+	series: string | undefined;
+	/** Without `yes`: the saves that would be read before anything is deleted. */
+	toRead: Save[];
+	warnings: string[];
+};
 
 /** Plans what to delete and, with `yes`, deletes it. */
-export async function prune(run: Run, options: PruneOptions, control: Control): Promise<Pruned> {
+export async function prune(run: OpenRun, options: PruneOptions, control: Control): Promise<Pruned> {
 	requirePrunable(run, options);
 	// Naming a save to delete also says which series is meant.
 	const named = options.only && chooseSeries(run, options.series ?? options.only[0]);
@@ -26,22 +36,66 @@ export async function prune(run: Run, options: PruneOptions, control: Control): 
 	}
 
 	const protections = new Protections(run.root);
-	const {decisions, resumePoints} = await planPrune({run, series, protections}, options, control);
+	const makePlan = await preparePlanner({run, series, protections}, options);
+	const {decisions, reliedOn, unproven} = options.yes ? await provenPlan(run, makePlan, control) : await makePlan();
+	const counted = reliedOn.map(({save}) => save);
 	const toDelete = options.yes ? decisions.filter(({keptBecause}) => keptBecause === undefined) : [];
 	// The lease keeps a second ckptop from deleting what this one counts on.
-	await whileReading(resumePoints.map(({path}) => path), async () => {
+	await whileReading(options.yes ? counted.map(({path}) => path) : [], async () => {
 		for (const decision of toDelete) {
 			control.signal?.throwIfAborted();
+			const {save, pin, metrics} = decision;
+			const remove = async () => deleteIfStillSafe(save, {protections, counted}, options);
+			const isFreed = options.freePinned === true && pin !== undefined;
 			// eslint-disable-next-line no-await-in-loop -- Each is checked against the run as the last one left it.
-			decision.keptBecause = await deleteIfStillSafe(decision.save, {protections, resumePoints}, options);
+			decision.keptBecause = await (isFreed ? freePinnedSave({...options, save, metrics}, remove, control) : remove());
 		}
 	});
 
-	const warnings = [run.orderNote, ...protections.warnings].filter(warning => warning !== undefined);
-	return {decisions, series: series.pattern, warnings};
+	const unread = decisions.filter(({save}) => isUnreadable(save)).map(({save}) =>
+		`${save.name} cannot be read, so it is spared and not counted. ${save.metadata?.error}`);
+	return {
+		decisions,
+		series: series.pattern,
+		toRead: options.yes ? [] : [...counted, ...unproven.map(({save}) => save)],
+		warnings: [run.orderNote, ...unread, ...protections.warnings].filter(warning => warning !== undefined),
+	};
 }
 
-function requirePrunable({root, rows}: Run, {only = []}: PruneOptions): void {
+/** A stored verdict is no proof, since bytes can rot under the same size and time. */
+async function provenPlan(run: OpenRun, makePlan: () => Promise<PrunePlan>, control: Control): Promise<PrunePlan> {
+	const tried = new Set<Row>();
+	/* eslint-disable no-await-in-loop -- Each verification already uses every worker. */
+	for (;;) {
+		const plan = await makePlan();
+		const pending = [...plan.reliedOn, ...plan.unproven].filter(row => !tried.has(row));
+		if (pending.length === 0) {
+			const lost = plan.reliedOn.find(row => !isGood(row));
+			const keptBecause = lost && `${lost.save.name}, which prune counts on, has just changed`;
+			return {...plan, decisions: plan.decisions.map(each => ({...each, keptBecause: each.keptBecause ?? keptBecause}))};
+		}
+
+		for (const row of pending) {
+			tried.add(row);
+			const isRelied = plan.reliedOn.includes(row);
+			const proof = isRelied ? run.proveGood(row, control, {isFresh: true}) : run.verify(row, control);
+			// A save that cannot be read is marked so on its row, and the next plan spares it.
+			await proof.catch((error: unknown) => {
+				if (control.signal?.aborted === true || !(error instanceof UserError)) {
+					throw error;
+				}
+
+				row.save.metadata = {sources: [], ...row.save.metadata, error: error.message, isUnreadable: true};
+			});
+			if (isRelied && !isGood(row)) {
+				break;
+			}
+		}
+	}
+	/* eslint-enable no-await-in-loop */
+}
+
+function requirePrunable({root, rows}: OpenRun, {only = []}: PruneOptions): void {
 	if (rows.some(({save}) => save.kind === 'manifest')) {
 		const message = `${root} is a forge repository. Its versions share their shards, so nothing in it is deleted.`;
 		throw new UserError('forge-repository', message, {path: root});
@@ -56,29 +110,29 @@ function requirePrunable({root, rows}: Run, {only = []}: PruneOptions): void {
 /** Returns the reason if the save is kept after all. Planning may have taken minutes, with the trainer at work. */
 async function deleteIfStillSafe(
 	save: Save,
-	{protections, resumePoints}: {protections: Protections; resumePoints: Save[]},
+	{protections, counted}: {protections: Protections; counted: Save[]},
 	options: PruneOptions,
 ): Promise<string | undefined> {
-	refresh(save.path, ...resumePoints.map(({path}) => path));
-	const protectionOf = await protections.look();
+	refresh(save.path, ...counted.map(({path}) => path));
+	const protectionOf = await protections.look([save]);
 	const contents = contentsOf(save);
-	const reason = protectionOf(save) ?? whyKeptForContents(contents, options) ?? await whatChanged(save, resumePoints);
+	const reason = protectionOf(save) ?? whyKeptForContents(contents, options) ?? await whatChanged(save, counted);
 	if (reason === undefined) {
 		// It is deleted where it lies. Renaming it first would put a name in the run that upsets some trainers.
 		await removeEntries(contents.own);
-		await Promise.all([save.path, ...save.metadata?.sources ?? []].map(async source => forgetCheckpoint(source)));
+		await forgetVerdict(save.path);
 	}
 
 	return reason;
 }
 
-async function whatChanged(save: Save, resumePoints: Save[]): Promise<string | undefined> {
-	const saves = [save, ...resumePoints];
+async function whatChanged(save: Save, counted: Save[]): Promise<string | undefined> {
+	const saves = [save, ...counted];
 	const changes = await Promise.all(saves.map(async each => hasChanged(each)));
 	const changed = saves.find((_, index) => changes[index]);
 	if (changed === save) {
 		return 'it has just changed';
 	}
 
-	return changed && `${changed.name}, the last good checkpoint, has just changed`;
+	return changed && `${changed.name}, which prune counts on, has just changed`;
 }

@@ -1,9 +1,10 @@
 // Which saves prune may consider at all: those of one series, as the run's trainer wrote them.
 import {UserError, unlessDamaged} from '../../../core/errors.js';
+import {mention} from '../../../core/mentions.js';
 import {groupBy} from '../../../core/collections.js';
 import {trainerState} from '../../../formats/reading/trainer-state.js';
 import {sameTimeMilliseconds, writeTimeOf} from '../../order.js';
-import type {Run} from '../../read-run.js';
+import type {Run} from '../../run.js';
 import {findRestart} from '../../restart.js';
 import type {Row} from '../../rows.js';
 import {type Save, isResumable, positionOf} from '../../save.js';
@@ -124,7 +125,7 @@ export function whyOutsideSeries({save, status}: Row, series: Series): string | 
 	}
 
 	if (pattern === undefined && choices.length > 1) {
-		return `the run has several series (${listSome(choices)}); --series picks one`;
+		return `the run has several series (${listSome(choices)}); ${mention('series')} picks one`;
 	}
 
 	if (pattern === undefined || save.series !== pattern) {

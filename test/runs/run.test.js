@@ -1,7 +1,7 @@
 import test from 'ava';
 import {findAlerts} from '#source/runs/alerts.js';
-import {assessRun} from '#source/runs/assess.js';
 import {entriesAmong} from '#source/runs/entries.js';
+import {Run} from '#source/runs/run.js';
 import {lastingName, outputName} from '#source/runs/save.js';
 import {statusOf} from '#source/runs/status.js';
 
@@ -17,7 +17,7 @@ function assess(saves, trackers = []) {
 		const verdict = {status, norm, signature, problems: [], dead_tensors: dead};
 		return {status, save: {...entry, fileSummary, metadata: {format: 'torch', step}, verdict}};
 	});
-	return assessRun(rows, {trackers, now});
+	return new Run(rows, {root: '/run', trackers, now});
 }
 
 const namesOf = rows => rows.map(({save}) => save.name);

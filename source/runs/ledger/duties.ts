@@ -1,0 +1,51 @@
+// Which of the watcher's duties, such as an export or a hook, have been done for a save.
+import * as v from 'valibot';
+import {codeOf} from '../../core/errors.js';
+import {digestOf} from '../../saves/file-summary.js';
+import {readRecord, writeRecord} from './directory.js';
+import type {Ledger, SaveKey} from './ledger.js';
+
+/** `target` is the directory of an export, or the command of a hook. */
+export type Duty = {kind: 'export' | 'on-ok'; target: string};
+
+const outcomeSchema = v.object({destination: v.optional(v.string())});
+
+export type DutyOutcome = v.InferOutput<typeof outcomeSchema>;
+
+/** The finished duties of one save. */
+export class Duties {
+	private readonly ledger: Ledger;
+	private readonly save: SaveKey;
+
+	constructor(ledger: Ledger, save: SaveKey) {
+		this.ledger = ledger;
+		this.save = save;
+	}
+
+	/** Undefined unless some ckptop has done it, here or where the run lay before. */
+	async outcomeOf(duty: Duty): Promise<DutyOutcome | undefined> {
+		const relatives = await this.ledger.relatives([this.save.identity]).catch(() => []);
+		const ledgers = [this.ledger, ...relatives.filter(({isSource}) => isSource).map(({ledger}) => ledger)];
+		const outcomes = await Promise.all(ledgers.map(async each => readRecord(this.fileOf(each, duty), outcomeSchema)));
+		return outcomes.find(outcome => outcome !== undefined);
+	}
+
+	/** False if it was recorded already, so that of two ckptops only one goes ahead. Any other failure is thrown. */
+	async record(duty: Duty, outcome: DutyOutcome = {}): Promise<boolean> {
+		await this.ledger.announce(this.save);
+		try {
+			await writeRecord(this.fileOf(this.ledger, duty), {...duty, ...outcome}, {isPrecious: true, isExclusive: true});
+			return true;
+		} catch (error) {
+			if (codeOf(error) === 'EEXIST') {
+				return false;
+			}
+
+			throw error;
+		}
+	}
+
+	private fileOf(ledger: Ledger, {kind, target}: Duty): string {
+		return ledger.pathOf('duties', `${this.save.identity}.${digestOf([kind, target])}.json`);
+	}
+}

@@ -1,0 +1,136 @@
+/**
+A run's ledger is all that ckptop knows of the run beyond its files. It is a folder of the state directory:
+
+	ledgers/RUN/
+		saves/         each save that was verified, also after its rotation     saves.ts
+		statistics/    the figures of its tensors                               saves.ts
+		scores/        what `ckptop metric` recorded                            scores.ts
+		duties/        finished exports and hooks                               duties.ts
+		verdicts/      a cache of what verify found                             records.ts
+		listing.json   a cache of the saves' metadata                           listings.ts
+		sources/       the ledgers of the places where the run's saves lay before
+	identities/CONTENTS/  which ledgers know a save with these contents
+
+RUN is a digest of the run's real path. A run that was moved starts a new ledger, which finds the old one by the
+identities of its saves. Nothing expires, since a run that is gone cannot be told from one that is not mounted.
+*/
+import path from 'node:path';
+import pMap from 'p-map';
+import * as v from 'valibot';
+import {digestOf} from '../../saves/file-summary.js';
+import {realPathAsync, statAsync} from '../../storage/async-files.js';
+import {basename, dirname, join} from '../../storage/location.js';
+import {readRecord, recordsIn, requireRecordsIn, stateDirectory, writeRecord} from './directory.js';
+import {type SaveIdentity, compareIdentities, contentsKeyOf} from './identity.js';
+
+type Section = 'saves' | 'statistics' | 'scores' | 'duties' | 'verdicts' | 'listing.json' | 'sources' | 'migrated.json';
+
+const sightingSchema = v.object({root: v.string(), name: v.string(), identity: v.string(), writtenAt: v.number()});
+
+/** Says that the ledger of `root` has records of a save. */
+type Sighting = v.InferOutput<typeof sightingSchema>;
+
+/** What a ledger knows a save by. */
+export type SaveKey = Omit<Sighting, 'root'>;
+
+/** Another ledger that has records of one of this run's saves, or of one that looks like it. */
+export type Relative = {
+	ledger: Ledger;
+	/** The save has left that place, so that ledger's past is this run's past. */
+	isSource: boolean;
+	/** When the newest save that both know was written. Later ones there belong to another run. */
+	sharedUntil: number;
+};
+
+const lookupsAtOnce = 8;
+
+export class Ledger {
+	/** It first brings over whatever an earlier release stored about the run. */
+	static async open(root: string): Promise<Ledger> {
+		const ledger = new Ledger(await realPathAsync(root));
+		const states = await recordsIn(stateDirectory());
+		if (states.some(folder => ['checkpoints', 'runs'].includes(path.basename(folder)))) {
+			const {migrate} = await import('./migrate.js');
+			await migrate(ledger);
+		}
+
+		return ledger;
+	}
+
+	/** The run's directory, with its symbolic links resolved. */
+	readonly root: string;
+	private readonly directory: string;
+
+	constructor(realRoot: string) {
+		this.root = realRoot;
+		this.directory = path.join(stateDirectory(), 'ledgers', digestOf([realRoot]));
+	}
+
+	pathOf(section: Section, name = ''): string {
+		return path.join(this.directory, section, name);
+	}
+
+	/** Lets the ledger of any place to which this save is moved find this one. */
+	async announce({name, identity, writtenAt}: SaveKey): Promise<void> {
+		const file = path.join(sightingsOf(identity), `${digestOf([this.root, name, identity])}.json`);
+		await writeRecord(file, {root: this.root, name, identity, writtenAt}, {isPrecious: true});
+	}
+
+	/** The other ledgers that know any of these saves, and those that knew this run's earlier ones. */
+	async relatives(identities: readonly SaveIdentity[]): Promise<Relative[]> {
+		const sources = await readSightings(await requireRecordsIn(this.pathOf('sources')));
+		const byRoot = new Map(sources.map(source => [source.root, asRelative(source, true)]));
+		const found = await pMap(new Set(identities), async identity => {
+			const sightings = await readSightings(await requireRecordsIn(sightingsOf(identity)));
+			return sightings.filter(({root}) => root !== this.root).map(sighting =>
+				({...sighting, likeness: compareIdentities(identity, sighting.identity)}));
+		}, {concurrency: lookupsAtOnce});
+
+		const related = found.flat().filter(({likeness}) => likeness !== 'different');
+		for (const {likeness, ...sighting} of related.toSorted((a, b) => b.writtenAt - a.writtenAt)) {
+			const known = byRoot.get(sighting.root);
+			if (known?.isSource !== true) {
+				// eslint-disable-next-line no-await-in-loop -- One save that has left settles it for its ledger.
+				const isSource = likeness === 'same' && await this.adoptIfLeft(sighting);
+				byRoot.set(sighting.root, known && !isSource ? known : asRelative(sighting, isSource));
+			}
+		}
+
+		return [...byRoot.values()];
+	}
+
+	/** The link is stored, since it must outlive the saves by which it was found. */
+	private async adoptIfLeft(sighting: Sighting): Promise<boolean> {
+		const hasLeft = await statAsync(join(sighting.root, sighting.name)).then(stats => !stats, () => false);
+		if (hasLeft) {
+			await writeRecord(this.pathOf('sources', `${digestOf([sighting.root])}.json`), sighting).catch(() => undefined);
+		}
+
+		return hasLeft;
+	}
+}
+
+/** The ledger that holds a save's records, brought up to date, and the key to them. */
+export async function openLedgerOf(
+	save: {path: string; identity: SaveIdentity; writtenAt: number},
+): Promise<{ledger: Ledger; key: SaveKey}> {
+	const {ledger: {root}, name} = placeOf(await realPathAsync(save.path));
+	return {ledger: await Ledger.open(root), key: {name, identity: save.identity, writtenAt: save.writtenAt}};
+}
+
+/** Where a save's records are kept. A link such as last.ckpt is followed, so that they stay with the weights. */
+export function placeOf(realSave: string): {ledger: Ledger; name: string} {
+	return {ledger: new Ledger(dirname(realSave)), name: basename(realSave)};
+}
+
+const sightingsOf = (identity: SaveIdentity): string =>
+	path.join(stateDirectory(), 'identities', contentsKeyOf(identity));
+
+async function readSightings(files: string[]): Promise<Sighting[]> {
+	const sightings = await Promise.all(files.map(async file => readRecord(file, sightingSchema)));
+	return sightings.filter(sighting => sighting !== undefined);
+}
+
+function asRelative({root, writtenAt}: Sighting, isSource: boolean): Relative {
+	return {ledger: new Ledger(root), isSource, sharedUntil: writtenAt};
+}

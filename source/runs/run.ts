@@ -1,0 +1,170 @@
+// The one model of a run: its saves in order, which of them are good, and which is best. It reads no file, so the
+// commands (through `openRun`) and the watcher (from its own scans) get the same answers.
+import {groupBy} from '../core/collections.js';
+import {type CopyTraits, signsInTraits} from '../saves/half-copied.js';
+import type {Tracker} from '../saves/trackers.js';
+import {flagAnomalies} from './anomalies.js';
+import {Scores} from './ledger/scores.js';
+import {sortByStep} from './order.js';
+import {type Metric, type MetricChoice, chooseMetric, rankByMetric} from './ranking.js';
+import {findRestart} from './restart.js';
+import {type Row, isGood, mainRows} from './rows.js';
+import {isResumable, isUnreadable} from './save.js';
+import {isBad, isUnfinished} from './status.js';
+
+export type RunFacts = MetricChoice & {root: string; trackers: Tracker[]; scores?: Scores; now?: number};
+
+/** A save is compared with this many before it, to tell whether it lacks a part. */
+export const siblingsCompared = 3;
+
+/** A save that resumes is preferred to newer ones with weights only, if it is among this many of the newest. */
+const resumableWithin = 100;
+
+export class Run {
+	/** The directory whose entries are the saves. */
+	readonly root: string;
+	readonly trackers: Tracker[];
+	/** Every save, oldest first. Those of an earlier attempt come before the live run's. */
+	rows: Row[];
+	/**
+	The saves of each series that the trainer wrote, oldest first. A series in which time and step disagree gives two
+	lists: the saves up to the one written last, then those with higher steps.
+	*/
+	timelines: Row[][] = [];
+	/** Says so where time and step disagree. */
+	orderNote: string | undefined;
+	/** The metric that ranks the saves. */
+	metric: Metric | undefined;
+	protected readonly facts: RunFacts;
+
+	/** The rows need only their save and status. It fills in the rest. */
+	constructor(rows: Row[], facts: RunFacts) {
+		this.root = facts.root;
+		this.trackers = facts.trackers;
+		this.rows = rows;
+		this.facts = facts;
+		this.assess();
+	}
+
+	/** The order in which saves are considered for resuming: the live run's first, and of those the ones that resume. */
+	get byPreference(): Row[] {
+		const tierOf = ({save, isAbandoned}: Row, age: number): number => {
+			if (isAbandoned) {
+				return 3;
+			}
+
+			if (isResumable(save) !== false && age < resumableWithin) {
+				return 0;
+			}
+
+			return save.isInSeries ? 1 : 2;
+		};
+
+		const tiered = this.rows.toReversed().map((row, age) => ({row, tier: tierOf(row, age)}));
+		return tiered.toSorted((a, b) => a.tier - b.tier).map(({row}) => row);
+	}
+
+	/** The save to resume from, among those with a verdict. One that is being verified again still counts. */
+	get resumePoint(): Row | undefined {
+		return this.byPreference.find(row => isGood(row));
+	}
+
+	get best(): Row | undefined {
+		return this.rows.find(({isBest}) => isBest);
+	}
+
+	/** Works out all that follows from the saves taken together. The rows keep their identity. */
+	protected assess(): void {
+		const byStep = sortByStep(this.rows);
+		for (const row of byStep) {
+			row.anomaly = undefined;
+			row.ruin = undefined;
+			row.isAbandoned = undefined;
+			row.isBest = undefined;
+		}
+
+		this.findTimelines(byStep);
+		this.rows = [...byStep.filter(row => row.isAbandoned), ...byStep.filter(row => !row.isAbandoned)];
+		for (const timeline of this.timelines.length > 0 ? this.timelines : [mainRows(this.rows)]) {
+			flagAnomalies(timeline);
+		}
+
+		flagPartialCopies(this.timelines, this.rows);
+		this.rank();
+	}
+
+	private findTimelines(byStep: Row[]): void {
+		this.timelines = [];
+		this.orderNote = undefined;
+		for (const series of groupBy(byStep.filter(({save}) => save.isInSeries), ({save}) => save.series).values()) {
+			const restart = findRestart(series, this.trackers, this.facts.now ?? Date.now());
+			this.timelines.push(...restart ? [restart.live, restart.higher] : [series]);
+			this.orderNote ??= restart?.note;
+			for (const row of restart?.isCertain ? restart.higher : []) {
+				row.isAbandoned = true;
+			}
+		}
+	}
+
+	private rank(): void {
+		const {scores = Scores.none} = this.facts;
+		const recorded = new Map(this.rows.map(row => {
+			const {metadata, verdict} = row.save;
+			const found = metadata?.identity === undefined ? undefined : scores.of(metadata.identity, verdict?.signature);
+			row.metrics = found?.metrics ? merge(row, found.metrics) : metadata?.metrics;
+			return [row, found];
+		}));
+		this.metric = chooseMetric(this.rows, this.facts);
+
+		const {name = '', mode} = this.metric ?? {};
+		for (const [row, found] of recorded) {
+			const {save, metrics} = row;
+			const whyMissing = found?.unproven.includes(name)
+				? `its ${name} was recorded before its files were copied or touched`
+				: save.metadata?.unparsed;
+			row.scoreProblem = (isUnreadable(save) ? save.metadata?.error : found?.problem)
+				?? (metrics?.[name] === undefined ? whyMissing : undefined);
+		}
+
+		const isKnown = mode !== undefined && this.rows.every(({scoreProblem}) => scoreProblem === undefined);
+		const [best] = isKnown ? rankByMetric(this.rows.filter(row => !row.isAbandoned), {name, mode}) : [];
+		if (best) {
+			best.isBest = true;
+		}
+	}
+}
+
+function flagPartialCopies(timelines: Row[][], rows: Row[]): void {
+	const flag = (row: Row, siblings: CopyTraits[]): void => {
+		const traits = isUnfinished(row.status) ? undefined : row.save.metadata?.copyTraits;
+		row.partialCopy = traits && signsInTraits(traits, siblings)[0];
+	};
+
+	for (const row of rows) {
+		flag(row, []);
+	}
+
+	// Only earlier saves are compared, since people strip the optimizer from old saves on purpose.
+	for (const timeline of timelines) {
+		const earlier: CopyTraits[] = [];
+		for (const row of timeline.filter(({save, status}) => save.metadata?.copyTraits && !isBad(status))) {
+			flag(row, earlier.slice(-siblingsCompared));
+			// A run may turn to saving weights only. But a gap that nothing else reveals must never come to look normal.
+			if (row.partialCopy === undefined || row.save.metadata?.lacks?.length !== 0) {
+				earlier.push(row.save.metadata!.copyTraits!);
+			}
+		}
+	}
+}
+
+// The merged object is kept, so that a row whose metrics have not changed compares as equal.
+const merged = new WeakMap<Row['save'], {recorded: string; all: Row['metrics']}>();
+
+function merge({save}: Row, metrics: Record<string, number>): Row['metrics'] {
+	const recorded = JSON.stringify(metrics);
+	if (merged.get(save)?.recorded !== recorded) {
+		merged.set(save, {recorded, all: {...save.metadata?.metrics, ...metrics}});
+	}
+
+	return merged.get(save)!.all;
+}
