@@ -10,8 +10,9 @@ function row(step, status = 'ok', metadata = {}) {
 	return {status, save: {name: `step_${step}`, kind: 'step', number: step, metadata, verdict}};
 }
 
-function alertsOf(situation) {
-	const alerts = findAlerts({rows: [row(1)], trackers: [], cadence: {}, stallSeconds: 120, now: 0, ...situation});
+function alertsOf({rows = [row(1)], ...situation}) {
+	const resume = rows.findLast(({status}) => status === 'ok');
+	const alerts = findAlerts({rows, resume, trackers: [], cadence: {}, stallSeconds: 120, now: 0, ...situation});
 	return alerts.map(({kind}) => kind);
 }
 
