@@ -44,6 +44,7 @@ export const runPart = libraryFunction(runPartCommand);
 export const finish = libraryFunction(finishCommand);
 
 export {UserError as CkptopError} from './core/errors.js';
+export type {ErrorCode} from './core/error-codes.js';
 export type {CallOptions} from './api/define/invoke.js';
 export type {LibraryOptions} from './api/define/library.js';
 export type {Launched, ResultOf} from './api/define/command.js';

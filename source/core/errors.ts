@@ -1,4 +1,5 @@
 import path from 'node:path';
+import type {ErrorCode} from './error-codes.js';
 import {mentionedOptions} from './mentions.js';
 
 /** What describes an error to a program, such as `{path, free}`. It is printed as JSON, with snake_case keys. */
@@ -8,10 +9,10 @@ export type ErrorFields = Record<string, unknown>;
 export class UserError extends Error {
 	override name = 'UserError';
 	/** A stable name for the kind of error, such as `not-enough-disk`. Code decides by this, never by the message. */
-	readonly code: string;
+	readonly code: ErrorCode;
 	readonly fields: ErrorFields;
 
-	constructor(code: string, message: string, fields: ErrorFields = {}) {
+	constructor(code: ErrorCode, message: string, fields: ErrorFields = {}) {
 		super(message);
 		this.code = code;
 		this.fields = fields;
@@ -38,6 +39,10 @@ That says nothing about the checkpoint, so it never becomes a verdict.
 */
 export class FileError extends UserError {
 	override name = 'FileError';
+
+	constructor(code: string, message: string, fields?: ErrorFields) {
+		super(code as ErrorCode, message, fields);
+	}
 }
 
 export type Fault = 'incomplete' | 'corrupt' | 'non-finite';
@@ -94,8 +99,9 @@ export function messageOf(error: unknown): string {
 }
 
 /** The code of one of our errors, or the errno name of a system error. */
-export function codeOf(error: unknown): string | undefined {
-	return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+export function codeOf(error: unknown): ErrorCode | undefined {
+	const code = error instanceof Error && 'code' in error ? error.code : undefined;
+	return typeof code === 'string' ? code as ErrorCode : undefined;
 }
 
 /** An error as plain data, which can cross to another thread or process, or be printed as JSON. */
