@@ -118,10 +118,6 @@ function exitStatusOf({code, fields: {signal = 'SIGINT'}}: UserError): number {
 /** `ckptop DIR` means `ckptop watch DIR`. */
 async function withDefaultCommand(argv: string[], {cwd}: Host): Promise<string[]> {
 	const [first = ''] = argv;
-	if (first === 'list' && argv.includes('--facts-of')) {
-		return ['read-metadata', ...argv.slice(1).filter(word => word !== '--facts-of')];
-	}
-
 	const isAboutProgram = ['help', '-h', '--help', '-V', '--version'].includes(first);
 	const isCommand = isAboutProgram || commandCalled(first) !== undefined || await isMistypedCommand(argv, cwd);
 	return isCommand ? argv : ['watch', ...argv];

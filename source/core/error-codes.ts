@@ -90,6 +90,7 @@ export const errorCodes = {
 		'no-good-checkpoint': 'No save of the run verifies',
 		'unknown-metric': 'The run has no such metric, or none to rank by',
 		'unknown-mode': 'The metric\'s name does not tell whether lower or higher is better',
+		'scores-lost': 'A save\'s scores cannot be read, so the saves cannot be ranked',
 		'unknown-series': 'The run has no such series of saves',
 		'unknown-step': 'A save records no step, and one is needed',
 		'state-not-writable': 'The state directory cannot be written',

@@ -105,7 +105,7 @@ export function codeOf(error: unknown): ErrorCode | undefined {
 }
 
 /** An error as plain data, which can cross to another thread or process, or be printed as JSON. */
-export type ErrorReport = {code: string; message: string; fields: ErrorFields};
+export type ErrorReport = {code: any; message: string; fields: ErrorFields};
 
 export function reportOf(error: unknown): ErrorReport {
 	if (error instanceof UserError) {

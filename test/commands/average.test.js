@@ -82,5 +82,5 @@ test('--best takes the best saves by a metric, oldest first', async t => {
 	const words = ['average', '--run', run.root, '--output', path.join(run.home, 'mean'), '--dry-run'];
 	const {source_checkpoints: sources} = await ckptopJson([...words, '--best', 2, '--metric', 'loss']);
 	t.deepEqual(sources.map(source => path.basename(source)), ['micro_200', 'micro_400']);
-	await refuses(t, [...words, '--last', 2, '--metric', 'loss'], /belong to --best/, {code: 2});
+	await refuses(t, [...words, '--last', 2, '--metric', 'loss'], /belongs to --best/, {code: 2});
 });
