@@ -1,5 +1,3 @@
-// Stand-ins for Map methods that Node 20 lacks.
-
 /** The value at `key`, which `create` makes first if there is none. */
 export function getOrInsert<Key, Item>(map: Map<Key, Item>, key: Key, create: () => Item): Item {
 	if (!map.has(key)) {
@@ -17,4 +15,9 @@ export function groupBy<Key, Item>(items: Iterable<Item>, keyOf: (item: Item) =>
 	}
 
 	return groups;
+}
+
+/** The first item that has each key. */
+export function firstOfEach<Item>(items: Iterable<Item>, keyOf: (item: Item) => unknown): Item[] {
+	return [...groupBy(items, keyOf).values()].map(([first]) => first!);
 }

@@ -5,7 +5,7 @@ import {type Expression, headerOf, shapeMismatch, zeros} from './expression.js';
 import {isCount} from './limits.js';
 import {formatShape} from './text.js';
 
-/** `length` entries of one axis, from `start`. This is torch's `narrow`. */
+/** `length` entries of one axis, from `start`. */
 export function narrow(input: Expression, axis: number, start: number, length: number): Expression {
 	const index = resolveAxis(input, axis);
 	if (!isCount(start) || !isCount(length) || start + length > input.shape[index]!) {

@@ -1,5 +1,6 @@
 // Gives all the portions that read a checked region to one task, so that the region is hashed as it is read.
 import {offsetOf} from '../core/box.js';
+import {getOrInsert} from '../core/collections.js';
 import {widthOf} from '../core/dtypes.js';
 import {regionAt} from '../core/file-table.js';
 import {anyPieceAt} from '../core/pieces.js';
@@ -24,12 +25,8 @@ export function groupByRegion(actions: Action[], reads: RegionReads, workers: nu
 		return groups.at(-1)!;
 	};
 
-	const groupOf = (key: RegionKey): Group => {
-		const id = reads.idOf(key);
-		const group = byRegion.get(id) ?? addGroup([], regionAt(key.fileTable, key.index).length);
-		byRegion.set(id, group);
-		return group;
-	};
+	const groupOf = (key: RegionKey): Group =>
+		getOrInsert(byRegion, reads.idOf(key), () => addGroup([], regionAt(key.fileTable, key.index).length));
 
 	const spanning: Array<{portion: Portion; sources: Group[]}> = [];
 	for (const action of actions) {

@@ -1,11 +1,12 @@
 // Cuts the plan's writes and measurements into portions, which workers may do in any order.
 import {type Box, intersect, isRunOf, slice, volume, wholeBox, windows} from '../core/box.js';
 import type {Tensor} from '../core/checkpoint.js';
+import {getOrInsert} from '../core/collections.js';
 import {widthOf} from '../core/dtypes.js';
 import {type Expression, cast, isStored, isView, named} from '../core/expression.js';
 import {regionAt} from '../core/file-table.js';
 import {type Piece, anyPieceAt, pieceAt, pieceCount, piecesIn} from '../core/pieces.js';
-import {isContiguous, inputPlacements} from '../core/placements.js';
+import {inputPlacements, isContiguous} from '../core/placements.js';
 import {inputsOf} from './operands.js';
 import type {BytesSegment, CopySegment, Measurement} from './plan.js';
 import type {FilePosition} from './steps.js';
@@ -190,8 +191,7 @@ export function readsOf(portion: Portion, box = boxOf(portion)): PieceRead[] {
 
 	const reads = new Map<Tensor, Map<number, PieceRead>>();
 	for (const {tensor, box: needed} of expressionsOf(portion.action).flatMap(each => inputsOf(each, box))) {
-		const byPiece = reads.get(tensor) ?? new Map<number, PieceRead>();
-		reads.set(tensor, byPiece);
+		const byPiece = getOrInsert(reads, tensor, () => new Map<number, PieceRead>());
 		for (const index of piecesIn(tensor, needed)) {
 			const piece = anyPieceAt(tensor, index);
 			const part = intersect(piece, needed)!;

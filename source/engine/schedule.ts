@@ -19,8 +19,8 @@ export type Schedule = {
 const largeTaskBytes = 2 ** 26;
 
 /**
-Divides a plan's work into tasks. An output that goes to a bucket or needs a checksum, as those in `hashed` do, is
-written from start to end by one task. Other work is grouped by the region that it reads, which is then read only once.
+Divides a plan's work into tasks. One task writes an output from start to end if it needs a checksum, or if its back end
+has no random writes. Other work is grouped by the region that it reads, which is then read only once.
 */
 export function schedule(plan: Plan, directory: string, hashed: Set<string>, workers = 1): Schedule {
 	const reads = new RegionReads(plan.verify, plan.share);

@@ -1,3 +1,4 @@
+import {getOrInsert} from '../core/collections.js';
 import {type FileTable, regionAt} from '../core/file-table.js';
 import {anyPieceAt, piecesIn} from '../core/pieces.js';
 import {inputsOf} from './operands.js';
@@ -88,10 +89,8 @@ function splitWriting(plan: Plan, count: number): Split {
 function checksOf(plan: Plan, parts: PlanPart[]): Check[] {
 	const readersByTable = new Map<FileTable, Map<number, number[]>>();
 	const readersOf = ({fileTable, index}: RegionKey): number[] => {
-		const byRegion = readersByTable.get(fileTable) ?? new Map<number, number[]>();
-		const readers = byRegion.get(index) ?? [];
-		readersByTable.set(fileTable, byRegion.set(index, readers));
-		return readers;
+		const byRegion = getOrInsert(readersByTable, fileTable, () => new Map<number, number[]>());
+		return getOrInsert(byRegion, index, () => []);
 	};
 
 	for (const key of plan.checkedWhole.flatMap(fileTable => regionsOf(fileTable))) {
@@ -182,7 +181,5 @@ function leastLoaded(loads: number[], candidates: Iterable<number>): number {
 }
 
 function setOwner(owners: Owners, {fileTable, index}: RegionKey, part: number): void {
-	const table = owners.get(fileTable) ?? new Int32Array(fileTable.regionCount).fill(-1);
-	table[index] = part;
-	owners.set(fileTable, table);
+	getOrInsert(owners, fileTable, () => new Int32Array(fileTable.regionCount).fill(-1))[index] = part;
 }

@@ -55,6 +55,18 @@ export function expressionsOfStep(step: Extract<Step, {box: Box}>): StepExpressi
 /** `squares` and `largest` are the sum of squares and the largest magnitude of the finite values. */
 export type Scan = {nan: number; inf: number; squares: number; largest: number};
 
+
+export const emptyScan = (): Scan => ({nan: 0, inf: 0, squares: 0, largest: 0});
+
+export function addScans(total: Scan, scans: Scan[]): void {
+	for (const {nan, inf, squares, largest} of scans) {
+		total.nan += nan;
+		total.inf += inf;
+		total.squares += squares;
+		total.largest = Math.max(total.largest, largest);
+	}
+}
+
 export type Comparison = {isEqual: boolean; squares: number; changeSquares: number; largestChange: number};
 
 export type ScanFinding = Scan & Pick<ScanStep, 'kind' | 'measurement' | 'piece' | 'box'> & {

@@ -1,5 +1,6 @@
 import {type Box, denseStrides, offsetOf, volume} from '../core/box.js';
 import type {Tensor} from '../core/checkpoint.js';
+import {getOrInsert} from '../core/collections.js';
 import {widthOf} from '../core/dtypes.js';
 import {type Expression, isStored, isView} from '../core/expression.js';
 import type {StoredFile} from '../core/file-table.js';
@@ -41,9 +42,7 @@ export function * stepsOf(task: Task, reads: RegionReads): Generator<Step> {
 		for (const {tensor, piece} of readsOf(portion, box)) {
 			const key = {fileTable: tensor.fileTable, index: piece.region};
 			const region = reads.describe(key);
-			const list = pieces.get(tensor) ?? [];
-			list.push({...piece, region});
-			pieces.set(tensor, list);
+			getOrInsert(pieces, tensor, () => []).push({...piece, region});
 			if (reads.markSent(key)) {
 				checks.push({kind: 'check', region, tensor: reads.tensorOf(key)});
 			}

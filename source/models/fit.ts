@@ -1,13 +1,13 @@
 // Whether the weights fit the class and the sizes that the config gives.
 import {UserError} from '../core/errors.js';
 import type {Header} from '../core/expression.js';
+import {grouped} from '../core/text.js';
+import {withSetting} from './config.js';
 import {type Model, withWarnings} from './model.js';
 import type {Family} from './transformers/index.js';
 import {namesOf, sampleOf} from './transformers/names.js';
 import {findMismatches, findResizedVocabulary} from './transformers/sizes.js';
 import {findAbsentHeads} from './transformers/ties.js';
-import {grouped} from '../core/text.js';
-import {withSetting} from './edit-config.js';
 
 const trainersOwnNames = [
 	/^tok_embeddings\.|\.attention\.wq\./,

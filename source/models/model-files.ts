@@ -15,7 +15,7 @@ const tokenizerConfigName = 'tokenizer_config.json';
 
 type StoredModelFile = {name: string; path: string; role: FileRole | SideFile['role']};
 
-/** A checkpoint's config and files. Those of `configSource`, which is what --config names, take their place. */
+/** A checkpoint's config and files. Those of `configSource`, the `config` option, take their place. */
 export function readModelFiles(checkpoint: OpenCheckpoint, configSource?: string): Pick<Model, 'config' | 'files'> {
 	const files = new Map(ownFiles(checkpoint).map(file => [file.name, file]));
 	for (const file of configSource === undefined ? [] : filesOfConfigSource(configSource)) {

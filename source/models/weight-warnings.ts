@@ -1,8 +1,10 @@
 // Checkpoints that are well-formed, and yet not the model that users take them for.
 import {largest, sameNumbers} from '../core/box.js';
-import {asRecord} from '../formats/codecs/json.js';
-import type {Config} from '../formats/hf/config.js';
+import {DamageError} from '../core/errors.js';
 import {grouped, listSome, plural} from '../core/text.js';
+import {asRecord} from '../formats/codecs/json.js';
+import type {OpenCheckpoint} from '../formats/format.js';
+import {type Config, readConfig} from '../formats/hf/config.js';
 
 type Shaped = {name: string; shape: number[]};
 
@@ -69,4 +71,19 @@ export function shortfalls(weights: Shaped[], config: Config | undefined): strin
 		.filter(({found, wanted}) => found > 0 && found < wanted)
 		.map(({what, found, wanted}) =>
 			`The weights have ${grouped(found)} ${what}, but config.json says ${grouped(wanted)}.`);
+}
+
+/** What is odd about a checkpoint's weights, given its config. */
+export function checkpointWarnings({weights, sideFiles, problems, unconvertible}: OpenCheckpoint): string[] {
+	const limit = `Not all of its values can be scanned or converted: ${unconvertible}.`;
+	const limits = unconvertible === undefined ? [] : [limit];
+	try {
+		return problems.length > 0 ? limits : [...limits, ...modelWarnings(weights, readConfig(sideFiles))];
+	} catch (error) {
+		if (error instanceof DamageError) {
+			return [...limits, error.message];
+		}
+
+		throw error;
+	}
 }

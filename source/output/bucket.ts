@@ -8,8 +8,9 @@ import type {Control} from '../engine/control.js';
 import {type Output, copiedOutput, outputBytes, writingPlan} from '../engine/plan.js';
 import {writePlan} from '../engine/run.js';
 import type {DestinationShape} from '../models/conversions/conversion.js';
+import {capabilitiesOf, isSameBackEnd} from '../storage/back-ends.js';
 import {exists, isDirectory, listDirectory, refresh, requireUnchanged} from '../storage/files.js';
-import {isUrl, join} from '../storage/location.js';
+import {join} from '../storage/location.js';
 import type {PendingUpload} from '../storage/s3/messages.js';
 import {
 	type SizedPlacement, beginInBucket, beginUploads, copyOnServer, recoverBucket,
@@ -17,9 +18,6 @@ import {
 import {type Placement, outputDirectory} from '../storage/transaction.js';
 import {tryCleanUp, withTransaction} from './clean-up.js';
 import {filePlacements, requireWritableNames} from './placement.js';
-
-export {abortPending} from '../storage/s3/transaction.js';
-export type {PendingUpload} from '../storage/s3/messages.js';
 
 export type BucketTarget = {destination: string; shape: DestinationShape; signal?: AbortSignal};
 
@@ -43,7 +41,8 @@ const markers = [
 const mostWorkers = 2;
 const copiesAtOnce = 8;
 
-export const withFewWorkers = (control: Control): Control => ({...control, jobs: Math.min(control.jobs, mostWorkers)});
+export const limitWorkersFor = (destination: string, control: Control): Control =>
+	capabilitiesOf(destination).isRemote ? {...control, jobs: Math.min(control.jobs, mostWorkers)} : control;
 
 /** Clears up after a writer that was killed, and returns what to tell users. */
 export const recoverUploads = ({destination, shape}: BucketTarget): string[] =>
@@ -55,8 +54,9 @@ export function refuseOverwrite(destination: string): never {
 	throw new UserError('needs-local-disk', message, {path: destination});
 }
 
-/** Refuses to write where something is. `ours` are objects that an earlier try at the same commit may have made. */
-export function assertDestinationEmpty({destination, shape}: BucketTarget, names: string[], ours = new Set<string>()): void {
+/** `ours` are objects that an earlier try at the same commit may have made, which are no obstacle. */
+export function assertDestinationEmpty(target: BucketTarget, names: string[], ours = new Set<string>()): void {
+	const {destination, shape} = target;
 	requireWritableNames(names);
 	refresh(destination);
 	const filesIn = (url: string): string[] =>
@@ -94,7 +94,7 @@ function sizedPlacements({destination, shape}: BucketTarget, files: SizedFile[])
 	return placements.map((placement, index) => ({...placement, size: files[index]!.size}));
 }
 
-/** The wait for a stalled part does not hear a signal, so it is left behind. Discarding the uploads then ends it. */
+/** A stalled upload cannot be aborted, so stop awaiting it. Discarding the uploads then ends it. */
 async function unlessAborted(writing: Promise<unknown>, signal: AbortSignal | undefined): Promise<void> {
 	await Promise.race(signal && !signal.aborted ? [writing, once(signal, 'abort')] : [writing]);
 	signal?.throwIfAborted();
@@ -150,9 +150,10 @@ type CopyRequest = BucketTarget & {files: CopiedFile[]};
 
 /** What is in a bucket already is copied by the server, with no download. Returns what to tell users. */
 export async function copyIntoBucket(request: CopyRequest, control: Control): Promise<string[]> {
-	const {files} = request;
-	const remote = files.filter(file => 'from' in file).filter(({from}) => isUrl(from.path));
-	const uploaded = files.filter(file => !('from' in file && isUrl(file.from.path))).map((file): Output =>
+	const {files, destination} = request;
+	const isOnServer = ({path}: StoredFile): boolean => isSameBackEnd(path, destination);
+	const remote = files.filter(file => 'from' in file).filter(({from}) => isOnServer(from));
+	const uploaded = files.filter(file => !('from' in file && isOnServer(file.from))).map((file): Output =>
 		'from' in file
 			? copiedOutput(file.name, file.from)
 			: {name: file.name, segments: [{kind: 'bytes', data: file.data}]});
@@ -166,7 +167,7 @@ export async function copyIntoBucket(request: CopyRequest, control: Control): Pr
 			done += from.size;
 			control.onProgress?.({phase: 'pin', done, total});
 		}, {concurrency: copiesAtOnce, signal: control.signal});
-		await writePlan(writingPlan(uploaded, false), withFewWorkers(control), {phase: 'pin', directory});
+		await writePlan(writingPlan(uploaded, false), limitWorkersFor(destination, control), {phase: 'pin', directory});
 		requireUnchanged(remote.map(({from}) => from));
 	};
 

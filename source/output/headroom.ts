@@ -49,8 +49,8 @@ export function requireMemory(needed: number, {memoryFloor, allowLarge}: Guards)
 }
 
 /**
-Returns the bytes that are free. `held` are those of an unfinished run that this one reuses or frees. What --overwrite
-replaces is freed only afterwards, so it does not count.
+Returns the bytes that are free. `held` are those of an unfinished run that this one reuses or frees. An output that is
+overwritten is freed only afterwards, so it does not count.
 */
 export function requireDisk(destination: string, plan: Plan, {offRoot}: Guards, held = 0): number {
 	const headroom = attempt('measure the disk of', destination, () => diskHeadroom(destination));

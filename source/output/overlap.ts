@@ -2,8 +2,9 @@
 import {UserError} from '../core/errors.js';
 import {fileTablesOf} from '../engine/plan.js';
 import type {Conversion} from '../models/conversions/conversion.js';
+import {capabilitiesOf, isSameBackEnd} from '../storage/back-ends.js';
 import {entriesIn, linkStatOf, realPath, statOf} from '../storage/files.js';
-import {dirname, isUrl, isWithin, join} from '../storage/location.js';
+import {dirname, isWithin, join} from '../storage/location.js';
 
 type Relation = 'is' | 'holds' | 'lies inside';
 
@@ -16,10 +17,11 @@ export function inputPaths({inputs, plan}: Conversion, sources: string[]): strin
 	return [...new Set([...sources, ...roots, ...files])];
 }
 
-/** Refuses a destination, a real path, that is, holds or lies inside an input. */
+/** Refuses a destination that overlaps an input in any way. `destination` is a real path. */
 export function requireApart(destination: string, inputs: string[]): void {
-	const relationTo = isUrl(destination) ? relationByName(destination) : relationByIdentity(destination);
-	for (const input of inputs.filter(input => isUrl(input) === isUrl(destination))) {
+	const {hasLinks} = capabilitiesOf(destination);
+	const relationTo = hasLinks ? relationByIdentity(destination) : relationByName(destination);
+	for (const input of inputs.filter(input => isSameBackEnd(input, destination))) {
 		const relation = relationTo(input);
 		if (relation) {
 			throw overlapError(destination, relation, input);
@@ -76,7 +78,7 @@ function relationByIdentity(destination: string): (input: string) => Relation | 
 			return identity === own ? 'is' : 'lies inside';
 		}
 
-		// A link is lost with the directory that it is in, and its data with the one that it leads to.
+		// If the input is a link, replacing the directory of either the link or its target would harm it.
 		const holds = (directory: string): boolean => lineageOf(directory).includes(own!);
 		const isHeld = own !== undefined && (holds(dirname(realPath(input))) || holds(realPath(dirname(input))));
 		return isHeld ? 'holds' : undefined;

@@ -17,7 +17,7 @@ const refusalCodes = new Set(['EPERM', 'ENOTSUP', 'EOPNOTSUPP', 'ENOSYS', 'EINVA
 /** The permission bits that an entry may keep, by its path within the staged tree. */
 type Limit = (name: string, isDirectory: boolean) => number;
 
-/** For output that is made from `sources`, files and directories: nobody may read it who may not read them all. */
+/** Makes the output no more open than the most private of `sources`, the files and directories it is made from. */
 export function limitPermissions(
 	staged: string,
 	{sources, destination}: {sources: string[]; destination: string},
@@ -76,7 +76,7 @@ function change(path: string, current: DiskStats, {mode, group = current.group}:
 	const hasGroup = group === current.group || isAllowed(() => {
 		setGroup(path, group);
 	});
-	// A group that it was not meant for gets no more than everyone else.
+	// If the group could not be set, the group that it has instead gets only the rights of everyone else.
 	const wanted = hasGroup ? mode : mode & ~(groupBits & ~(mode << 3));
 	if (wanted !== current.mode) {
 		isAllowed(() => {

@@ -15,7 +15,7 @@ export type Outputs = {shape: DestinationShape; names: string[]};
 /** `inputs` are the files that the job reads. */
 export type PlacementRequest = Outputs & {overwrite: boolean; inputs?: string[]};
 
-/** The renames that would put the outputs in place on a disk. Refuses to replace what it may not. */
+/** The renames that would put the outputs in place on a disk. Refuses a target that must not be replaced. */
 export function placementsOf(destination: string, request: PlacementRequest): Placement[] {
 	const {shape, names, overwrite} = request;
 	requireWritableNames(names);

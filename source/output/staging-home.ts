@@ -2,15 +2,17 @@
 // staging directory is never put among their checkpoints.
 import process from 'node:process';
 import {UserError} from '../core/errors.js';
+import {compareNaturally} from '../core/text.js';
+import {unlessRefused} from '../core/tolerate.js';
 import {readText} from '../formats/codecs/json.js';
 import {stepFromName} from '../formats/step.js';
-import {mountPoints} from '../storage/host/mounts.js';
-import {exists, isDirectory, listDirectory, nearestExisting, statOf} from '../storage/files.js';
-import {canAccess} from '../storage/local/disk.js';
-import {basename, dirname, isUrl, isWithin, join} from '../storage/location.js';
-import {compareNaturally} from '../core/text.js';
 import {isSavePart, isTrackerName} from '../saves/names.js';
 import {locateCheckpoint} from '../saves/open.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
+import {exists, isDirectory, listDirectory, nearestExisting, statOf} from '../storage/files.js';
+import {mountPoints} from '../storage/host/mounts.js';
+import {canAccess} from '../storage/local/disk.js';
+import {basename, dirname, isWithin, join} from '../storage/location.js';
 
 export type StagingHome = {home: string; isAmongCheckpoints: boolean};
 
@@ -20,7 +22,7 @@ const savesLookedAt = 8;
 
 /** `destination` is a real path. `addsFiles` if it is a directory that stays, and only gets files. */
 export function findStagingHome(destination: string, addsFiles: boolean): StagingHome {
-	if (isUrl(destination)) {
+	if (!capabilitiesOf(destination).hasAtomicRename) {
 		return {home: destination, isAmongCheckpoints: runAround(dirname(destination)) !== undefined};
 	}
 
@@ -100,19 +102,13 @@ function runAround(directory: string): string | undefined {
 }
 
 function isRun(directory: string): boolean {
-	try {
+	// A directory that we cannot list is not taken for a run.
+	return unlessRefused(() => {
 		const names = listDirectory(directory);
 		const newest = names.filter(name => isStepName(name)).toSorted(compareNaturally).slice(-savesLookedAt);
 		const hasTracker = names.some(name => isTrackerName(name));
 		return newest.length > 0 && (hasTracker || newest.some(name => isTrainersSave(join(directory, name))));
-	} catch (error) {
-		// A directory that we cannot list is not taken for a run.
-		if (error instanceof UserError) {
-			return false;
-		}
-
-		throw error;
-	}
+	}) ?? false;
 }
 
 /** Earlier exports and reshards are often named by their step too, but no trainer rotates them. */

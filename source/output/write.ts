@@ -1,14 +1,15 @@
+import {grouped, listSome} from '../core/text.js';
 import type {Control} from '../engine/control.js';
 import {outputBytes, planBytes} from '../engine/plan.js';
 import {writePlan} from '../engine/run.js';
 import type {Finding} from '../engine/steps.js';
 import type {Conversion} from '../models/conversions/conversion.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
 import {realPath} from '../storage/files.js';
 import {createStaging, recoverStagings} from '../storage/local/staging.js';
-import {isUrl, join} from '../storage/location.js';
+import {join} from '../storage/location.js';
 import {outputDirectory} from '../storage/transaction.js';
-import {grouped, listSome} from '../core/text.js';
-import {commitToBucket, recoverUploads, refuseOverwrite, assertDestinationEmpty, withFewWorkers} from './bucket.js';
+import {assertDestinationEmpty, commitToBucket, limitWorkersFor, recoverUploads, refuseOverwrite} from './bucket.js';
 import {withTransaction} from './clean-up.js';
 import {type Guards, memoryNeeded, requireDisk, requireMemory} from './headroom.js';
 import {inputPaths, requireApart, requireNoInputIn} from './overlap.js';
@@ -52,7 +53,7 @@ export type Review = {
 	summary: WriteSummary;
 };
 
-/** What a writer tells of its job when it is done. `lines` are for people, and `details` for the JSON. */
+/** The outcome of a conversion. `lines` are for people, and `details` for the JSON. */
 export type WriteReport<Details = Record<string, unknown>> = Pick<Review, 'summary' | 'warnings'> & {
 	dst: string;
 	details: Details;
@@ -64,25 +65,27 @@ export function reviewConversion(job: Conversion, request: ReviewRequest): Revie
 	const {plan, shape} = job;
 	const {overwrite = false, dryRun} = request;
 	const destination = realPath(request.destination);
-	const isBucket = isUrl(destination);
-	if (isBucket && overwrite) {
+	const {hasAtomicRename, hasFreeSpace} = capabilitiesOf(destination);
+	if (overwrite && !hasAtomicRename) {
 		refuseOverwrite(destination);
 	}
 
 	const inputs = inputPaths(job, request.sources);
 	requireApart(destination, inputs);
 	const {home, isAmongCheckpoints} = findStagingHome(destination, shape === 'files');
-	const recoverHere = (): string[] => isBucket ? recoverUploads({destination, shape}) : recoverStagings(home, destination);
-	const recovered = dryRun ? [] : recoverHere();
+	const recover = (): string[] =>
+		hasAtomicRename ? recoverStagings(home, destination) : recoverUploads({destination, shape});
+	const recovered = dryRun ? [] : recover();
 	const names = plan.outputs.map(output => output.name);
-	const memory = memoryNeeded(job, request.jobs, {usesBucket: isBucket || inputs.some(input => isUrl(input))});
+	const usesBucket = [destination, ...inputs].some(path => capabilitiesOf(path).isRemote);
+	const memory = memoryNeeded(job, request.jobs, {usesBucket});
 	try {
-		if (isBucket) {
-			assertDestinationEmpty({destination, shape}, names);
-		} else {
+		if (hasAtomicRename) {
 			const placements = placementsOf(destination, {shape, names, overwrite, inputs});
 			const consulted = [request.config, request.adapterConfig, request.base].filter(path => path !== undefined);
 			requireNoInputIn(placements.map(({target}) => target), [...inputs, ...consulted]);
+		} else {
+			assertDestinationEmpty({destination, shape}, names);
 		}
 
 		const warnings = [...recovered, ...job.warnings];
@@ -101,13 +104,13 @@ export function reviewConversion(job: Conversion, request: ReviewRequest): Revie
 			files: plan.outputs.map(output => ({name: output.name, bytes: outputBytes(output)})),
 			memory_needed: memory,
 			memory_available: requireMemory(memory, request),
-			disk_free: isBucket
-				? Infinity
-				: requireDisk(destination, plan, request, request.heldBytes?.(home, destination)),
+			disk_free: hasFreeSpace
+				? requireDisk(destination, plan, request, request.heldBytes?.(home, destination))
+				: Infinity,
 		};
 		return {destination, home, inputs, warnings, summary};
 	} catch (error) {
-		// That something was put back may be the very reason for the refusal.
+		// What recovery put back may be why the destination is refused, so tell of it first.
 		(error as Error).message = [...recovered, (error as Error).message].join('\n');
 		throw error;
 	}
@@ -121,22 +124,22 @@ export async function writeConversion(
 	control: Control,
 ): Promise<string[]> {
 	const {destination} = review;
-	const overflows = new Map<string, number>();
+	const findings: Finding[] = [];
 	const onFinding = (finding: Finding): void => {
 		if (finding.kind === 'overflow') {
-			overflows.set(finding.tensor, (overflows.get(finding.tensor) ?? 0) + finding.count);
+			findings.push(finding);
 		}
 	};
 
 	const write = async (directory: string): Promise<void> => {
-		await writePlan(plan, isUrl(destination) ? withFewWorkers(control) : control, {phase, directory, onFinding});
+		await writePlan(plan, limitWorkersFor(destination, control), {phase, directory, onFinding});
 		control.signal?.throwIfAborted();
 	};
 
-	const notes = isUrl(destination)
-		? await commitToBucket({destination, shape, signal: control.signal}, plan.outputs, write)
-		: await commitToDisk(review, {shape, names: plan.outputs.map(output => output.name), overwrite}, write);
-	return [...overflowWarnings(overflows), ...notes];
+	const notes = capabilitiesOf(destination).hasAtomicRename
+		? await commitToDisk(review, {shape, names: plan.outputs.map(output => output.name), overwrite}, write)
+		: await commitToBucket({destination, shape, signal: control.signal}, plan.outputs, write);
+	return [...overflowWarnings(findings), ...notes];
 }
 
 async function commitToDisk(
@@ -157,8 +160,9 @@ async function commitToDisk(
 	});
 }
 
-export function overflowWarnings(overflows: Map<string, number>): string[] {
-	const count = [...overflows.values()].reduce((sum, each) => sum + each, 0);
-	const tensors = [...overflows.keys()].toSorted();
+export function overflowWarnings(findings: Finding[]): string[] {
+	const overflows = findings.filter(finding => finding.kind === 'overflow');
+	const count = overflows.reduce((sum, each) => sum + each.count, 0);
+	const tensors = [...new Set(overflows.map(({tensor}) => tensor))].toSorted();
 	return count > 0 ? [`${grouped(count)} of the values overflowed and became Inf, in ${listSome(tensors)}.`] : [];
 }

@@ -1,5 +1,6 @@
 // The calls of files.ts for the watcher and the app, which must go on answering while a filesystem hangs.
 import {Buffer} from 'node:buffer';
+import {tolerateAsync} from '../core/tolerate.js';
 import {storageOf} from './back-ends.js';
 import {attemptAsync, fileError, isGone} from './errors.js';
 import {basename, dirname, join, resolve} from './location.js';
@@ -53,13 +54,5 @@ export async function removeEmptyDirectory(path: string): Promise<void> {
 
 /** Undefined if the operation fails because its path leads nowhere. */
 export async function unlessGone<Value>(operation: Promise<Value>): Promise<Value | undefined> {
-	try {
-		return await operation;
-	} catch (error) {
-		if (isGone(error)) {
-			return undefined;
-		}
-
-		throw error;
-	}
+	return tolerateAsync(operation, isGone);
 }

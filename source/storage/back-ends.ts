@@ -12,7 +12,9 @@ export function storageOf(location: string): BackEnd {
 	return bucketStorage;
 }
 
-/** Never throws, so a form may ask it of a half-typed URL. */
-export function capabilitiesOf(location: string): Capabilities {
-	return (isUrl(location) ? bucketStorage : localStorage).capabilities;
-}
+// Unlike `storageOf` it never throws, so a form may ask about a half-typed URL.
+const backEndOf = (location: string): BackEnd => isUrl(location) ? bucketStorage : localStorage;
+
+export const capabilitiesOf = (location: string): Capabilities => backEndOf(location).capabilities;
+
+export const isSameBackEnd = (a: string, b: string): boolean => backEndOf(a) === backEndOf(b);

@@ -1,8 +1,8 @@
 import {Buffer} from 'node:buffer';
 import {DamageError, corrupt} from '../core/errors.js';
 import type {StoredFile} from '../core/file-table.js';
+import {capabilitiesOf} from './back-ends.js';
 import {expectReads, requireUnchanged} from './files.js';
-import {isUrl} from './location.js';
 import {withOpenFile} from './open-file.js';
 
 /** A file, or a range of one, from which a codec reads its metadata. */
@@ -57,7 +57,7 @@ export function withByteSource<Result>(file: SourceFile, use: (source: ByteSourc
 			const source = createByteSource(path, size, (target, offset) => {
 				opened.read(target, start + offset);
 			});
-			return use(isUrl(path) ? {...source, expect} : source);
+			return use(capabilitiesOf(path).isRemote ? {...source, expect} : source);
 		});
 	} catch (error) {
 		// Half of an old header and half of a new one are not damage.

@@ -3,9 +3,10 @@ import {Buffer} from 'node:buffer';
 import pMap from 'p-map';
 import {codeOf} from '../core/errors.js';
 import type {StoredFile} from '../core/file-table.js';
-import {storageOf} from './back-ends.js';
+import {tolerate} from '../core/tolerate.js';
+import {capabilitiesOf, storageOf} from './back-ends.js';
 import {attempt, changedError, fileError, isGone} from './errors.js';
-import {dirname, isUrl, join, relative, resolve} from './location.js';
+import {dirname, join, relative, resolve} from './location.js';
 import {withOpenFile} from './open-file.js';
 import type {DirectoryEntry, ExpectedRead, Stats} from './storage.js';
 
@@ -38,7 +39,7 @@ export function refresh(...paths: string[]): void {
 }
 
 function refreshAll(paths: string[]): void {
-	const urls = paths.filter(path => isUrl(path));
+	const urls = paths.filter(path => capabilitiesOf(path).isRemote);
 	if (urls.length > 0) {
 		storageOf(urls[0]!).refresh?.(urls);
 	}
@@ -46,7 +47,7 @@ function refreshAll(paths: string[]): void {
 
 /** Lets a bucket fetch ahead what this thread will read next. It replaces what the thread announced before. */
 export function expectReads(reads: ExpectedRead[], threads = 1): void {
-	const remote = reads.filter(read => isUrl(read.path));
+	const remote = reads.filter(read => capabilitiesOf(read.path).isRemote);
 	if (remote.length > 0) {
 		storageOf(remote[0]!.path).expectReads?.(remote, threads);
 	}
@@ -79,15 +80,9 @@ export function listDirectory(directory: string): string[] {
 
 /** As `listDirectory`, but empty for a directory that is missing or that we may not list. */
 export function namesIn(directory: string): string[] {
-	try {
-		return listDirectory(directory);
-	} catch (error) {
-		if (isGone(error) || codeOf(error) === 'EACCES' || codeOf(error) === 'EPERM') {
-			return [];
-		}
-
-		throw error;
-	}
+	const isUnlistable = (error: unknown): boolean =>
+		isGone(error) || ['EACCES', 'EPERM'].includes(codeOf(error) ?? '');
+	return tolerate(() => listDirectory(directory), isUnlistable) ?? [];
 }
 
 /** `path` itself if it exists, or else the nearest directory above it that does. */
@@ -147,14 +142,4 @@ export async function syncAll(paths: string[]): Promise<void> {
 }
 
 /** Undefined if what the operation works on is gone, as when a trainer has just deleted it. */
-export function unlessGone<Result>(operation: () => Result): Result | undefined {
-	try {
-		return operation();
-	} catch (error) {
-		if (isGone(error)) {
-			return undefined;
-		}
-
-		throw error;
-	}
-}
+export const unlessGone = <Result>(operation: () => Result): Result | undefined => tolerate(operation, isGone);

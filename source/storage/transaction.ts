@@ -18,11 +18,11 @@ export type Transaction = {
 /** The process that holds a destination. */
 export type Holder = {host: string; pid: number};
 
-/** A holder shows this often that it is alive, and is taken for dead after a silence this long. */
+/** A holder sends a heartbeat at this interval, and counts as dead after `longestSilence` without one. */
 export const heartbeatMilliseconds = 10_000;
 const longestSilence = 600_000;
 
-/** For another process than this one. Only its silence tells of a process on another host. */
+/** Not for this process itself. A process on another host can be judged only by its heartbeat. */
 export function isHolderAlive({host, pid}: Holder, silentMilliseconds: number): boolean {
 	return silentMilliseconds <= longestSilence && (host !== hostId() || isRunning(pid));
 }

@@ -6,7 +6,7 @@ import {digested} from '../helpers/engine.js';
 import {assertValues, blank, configOf, convert, nativeFixture, saveOf, weightsOf} from '../helpers/native.js';
 import {makeTree} from '../helpers/tree.js';
 import {toMegatron} from '#source/models/pretraining/megatron/convert.js';
-import {withCommonVocabulary} from '#source/models/pretraining/convert.js';
+import {withCommonVocabulary} from '#source/models/pretraining/megatron/vocabulary.js';
 import {openCheckpoint} from '#source/saves/open.js';
 
 const real = nativeFixture('megatron-qwen2');

@@ -5,14 +5,16 @@ import {type Box, slice, volume, windows} from '../../core/box.js';
 import {widthOf} from '../../core/dtypes.js';
 import {DamageError} from '../../core/errors.js';
 import {expectReads} from '../../storage/files.js';
-import type {Finding, Scan, ScanStep, Step, StepExpression, WorkerSetup} from '../steps.js';
+import {
+	type Finding, type ScanStep, type Step, type StepExpression, type WorkerSetup, addScans, emptyScan,
+} from '../steps.js';
 import {compareInto} from './compare.js';
 import {Disk} from './disk.js';
 import {Evaluator} from './evaluator.js';
 import {bytesAt, windowElements} from './memory.js';
 import {expectedReadsOf} from './read-ahead.js';
 import {type OpenArchive, Reader} from './reader.js';
-import {emptyScan, fingerprintOf, scanInto} from './scan.js';
+import {fingerprintOf, scanInto} from './scan.js';
 import {windowsOf} from './windows.js';
 
 type StepOf<Kind> = Step & {kind: Kind};
@@ -161,7 +163,8 @@ export class Executor {
 			return scan;
 		});
 
-		const total = totalOf(scans);
+		const total = emptyScan();
+		addScans(total, scans);
 		if (!wantsStatistics && !wantsFingerprint && total.nan + total.inf === 0) {
 			return undefined;
 		}
@@ -184,16 +187,4 @@ export class Executor {
 
 		return {kind: 'compare', measurement, box, ...comparison};
 	}
-}
-
-function totalOf(scans: Scan[]): Scan {
-	const total = emptyScan();
-	for (const {nan, inf, squares, largest} of scans) {
-		total.nan += nan;
-		total.inf += inf;
-		total.squares += squares;
-		total.largest = Math.max(total.largest, largest);
-	}
-
-	return total;
 }

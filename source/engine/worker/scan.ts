@@ -1,6 +1,6 @@
 import {crc32} from 'node:zlib';
 import {type Dtype, isFloat, widthOf} from '../../core/dtypes.js';
-import type {Scan} from '../steps.js';
+import {type Scan, emptyScan} from '../steps.js';
 import {chunksOf, skip, withDoubles} from './floats.js';
 import {dtypeCodeOf, kernels} from './kernels.js';
 import {bytesAt, doublesAt, withBuffer, zeroAfter} from './memory.js';
@@ -17,8 +17,6 @@ const smallFloats: Partial<Record<Dtype, {nonFinite: BitPattern; inf?: BitPatter
 	F8_E5M2FNUZ: {nonFinite: [0xFF, 0x80]},
 	F8_E8M0: {nonFinite: [0xFF, 0xFF]},
 };
-
-export const emptyScan = (): Scan => ({nan: 0, inf: 0, squares: 0, largest: 0});
 
 export function countNonFinite(values: Values): Pick<Scan, 'nan' | 'inf'> {
 	const scan = emptyScan();

@@ -9,7 +9,7 @@ import {type Output, textOutput} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {describeHeader} from '../../formats/reading/tensor-set.js';
 import {openCheckpoint, requireConvertible} from '../../saves/open.js';
-import {statesDtype, withDtype} from '../edit-config.js';
+import {statesDtype, withDtype} from '../config.js';
 import {adapterAverageWarnings} from '../lora/average.js';
 import {type InputOptions, mapInputs} from '../mapping/map-inputs.js';
 import type {SavedModel} from '../model.js';

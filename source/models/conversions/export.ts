@@ -7,7 +7,7 @@ import {writingPlan} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {requireConvertible} from '../../saves/open.js';
 import {basename} from '../../storage/location.js';
-import {withDtype} from '../edit-config.js';
+import {withDtype} from '../config.js';
 import {type InputOptions, mapInputs, namesWanted} from '../mapping/map-inputs.js';
 import type {SavedModel} from '../model.js';
 import {commonestFloat, findUncast, isQuantisedWeight} from '../precision.js';

@@ -1,16 +1,16 @@
 import {UserError} from '../../core/errors.js';
 import {limits} from '../../core/limits.js';
+import {grouped, listSome} from '../../core/text.js';
 import {textOutput, writingPlan} from '../../engine/plan.js';
-import type {Component, ComponentOutcome, OpenCheckpoint, ReshardedFiles, ReshardTarget} from '../../formats/format.js';
+import type {Component, ComponentOutcome, OpenCheckpoint, ReshardTarget, ReshardedFiles} from '../../formats/format.js';
 import {isModelFile, listSideFiles} from '../../formats/reading/side-files.js';
 import {manifestName} from '../../formats/sharded/manifest.js';
 import {layOutSharded} from '../../formats/sharded/write.js';
-import {basename, dirname, join} from '../../storage/location.js';
-import {grouped, listSome} from '../../core/text.js';
 import {carriedRecord, takeInventory} from '../../saves/inventory.js';
 import {locateCheckpoint, openCheckpoint, requireConvertible, requireSound} from '../../saves/open.js';
+import {basename, dirname, join} from '../../storage/location.js';
 import {configAndTokenizerOf} from '../model-files.js';
-import {checkpointWarnings} from '../examine/checkpoint-facts.js';
+import {checkpointWarnings} from '../weight-warnings.js';
 import type {Conversion} from './conversion.js';
 import {inDirectory, reshardSideFiles} from './reshard-side-files.js';
 
@@ -58,7 +58,7 @@ function locateVerlStep(source: string): {directory: string; roles: string[]} | 
 	return isWholeStep ? {directory: dirname(path), roles: [basename(path), ...otherRoles]} : undefined;
 }
 
-/** Adds the list of the copied files whose purpose is unknown, without which --overwrite would not replace them. */
+/** Records the copied files whose purpose is unknown. A later overwrite may delete only files that are recorded. */
 function withCarriedRecord(source: string, parts: ReshardedFiles[]): ReshardedFiles[] {
 	const written = new Set(parts.flatMap(part => part.outputs.map(({name}) => name)));
 	const record = carriedRecord(takeInventory(source)?.files.filter(({name}) => written.has(name)) ?? []);

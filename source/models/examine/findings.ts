@@ -1,13 +1,13 @@
 import {createHash} from 'node:crypto';
 import {crc32} from 'node:zlib';
+import type {Evidence, Tensor} from '../../core/checkpoint.js';
 import type {Dtype} from '../../core/dtypes.js';
 import {type Problem, nonFinite} from '../../core/errors.js';
 import {fileOfRegion, regionAt} from '../../core/file-table.js';
-import type {Evidence, Tensor} from '../../core/checkpoint.js';
 import {anyPieceAt, pieceCount, piecesOf} from '../../core/pieces.js';
 import {listSome, plural} from '../../core/text.js';
 import type {ScanMeasurement} from '../../engine/plan.js';
-import type {Finding, Scan, ScanFinding} from '../../engine/steps.js';
+import {type Finding, type Scan, type ScanFinding, addScans, emptyScan} from '../../engine/steps.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {OpenSave} from '../../saves/save.js';
 
@@ -33,8 +33,6 @@ type Scanned = {
 };
 
 const mostExperts = 1024;
-
-const emptyScan = (): Scan => ({nan: 0, inf: 0, squares: 0, largest: 0});
 
 function toScan(tensor: Tensor, kind: Scanned['kind']): Scanned {
 	const [count = 0] = tensor.shape;
@@ -159,11 +157,11 @@ export class Findings {
 			return;
 		}
 
-		addScanTo(scanned.total, finding);
+		addScans(scanned.total, [finding]);
 		// A sum does not depend on the order of the pieces.
 		scanned.checksum += crc32(box.start.join(','), fingerprint);
 		for (const [index, row] of rows.entries()) {
-			addScanTo(scanned.experts![box.start[0]! + index]!, row);
+			addScans(scanned.experts![box.start[0]! + index]!, [row]);
 		}
 	}
 }
@@ -180,13 +178,6 @@ function addFaults(scanned: Scanned, {piece, nan, inf: anyInf}: ScanFinding): vo
 	scanned.faults ??= new Map();
 	const before = scanned.faults.get(file) ?? {nan: 0, inf: 0};
 	scanned.faults.set(file, {nan: before.nan + nan, inf: before.inf + inf});
-}
-
-function addScanTo(total: Scan, {nan, inf, squares, largest}: Scan): void {
-	total.nan += nan;
-	total.inf += inf;
-	total.squares += squares;
-	total.largest = Math.max(total.largest, largest);
 }
 
 // The last digits depend on the order of summing, so they are rounded away.

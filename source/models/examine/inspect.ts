@@ -7,10 +7,11 @@ import type {Control} from '../../engine/control.js';
 import {readingPlan} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {familyOf} from '../../formats/hf/config.js';
-import {relative} from '../../storage/location.js';
+import {isDirectory} from '../../storage/files.js';
+import {dirname, relative} from '../../storage/location.js';
 import {type AdapterSummary, describeAdapter} from '../lora/describe.js';
 import {type PretrainingFramework, frameworkOf} from '../pretraining/recognise.js';
-import {baseDirectoryOf, checkpointWarnings} from './checkpoint-facts.js';
+import {checkpointWarnings} from '../weight-warnings.js';
 
 export type ListedWeights = Record<string, {dtype: string; shape: number[]; sha256?: string}>;
 
@@ -32,7 +33,7 @@ export type Description = Omit<FormatDetails, 'resharded_from' | 'weight_bytes' 
 	path: string;
 	loss: number | null;
 	has_optimizer: boolean;
-	/** The format that `reshard` writes without `--to`. */
+	/** The format that `reshard` writes by default. */
 	reshards_to: string | null;
 	/** The number of weights of each dtype. */
 	dtypes: Record<string, number>;
@@ -124,4 +125,9 @@ export async function digestsOf(tensors: Tensor[], control: Control): Promise<st
 		},
 	});
 	return digests;
+}
+
+/** The directory that the names of a checkpoint's files are relative to. */
+export function baseDirectoryOf({root, path}: Pick<OpenCheckpoint, 'root' | 'path'>): string {
+	return root ?? (isDirectory(path) ? path : dirname(path));
 }

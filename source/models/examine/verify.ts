@@ -1,7 +1,6 @@
-import {DamageError, type Fault, type Problem, worstFirst} from '../../core/errors.js';
 import type {Evidence} from '../../core/checkpoint.js';
+import {type Fault, type Problem, DamageError, worstFirst} from '../../core/errors.js';
 import {listSome} from '../../core/text.js';
-import {relative} from '../../storage/location.js';
 import type {Control} from '../../engine/control.js';
 import {type Plan, readingPlan} from '../../engine/plan.js';
 import {type RunPlanOptions, runPlan} from '../../engine/run.js';
@@ -10,8 +9,10 @@ import {parseSaveName} from '../../saves/names.js';
 import {neighboursOf} from '../../saves/neighbours.js';
 import {locateCheckpoint} from '../../saves/open.js';
 import {type OpenSave, openSave, withFolders} from '../../saves/save.js';
-import {baseDirectoryOf, checkpointWarnings} from './checkpoint-facts.js';
-import {Findings, type TensorStatistics} from './findings.js';
+import {relative} from '../../storage/location.js';
+import {checkpointWarnings} from '../weight-warnings.js';
+import {type TensorStatistics, Findings} from './findings.js';
+import {baseDirectoryOf} from './inspect.js';
 
 export type Verdict = {
 	/** Where the main model's data lies. */

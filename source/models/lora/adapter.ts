@@ -1,14 +1,15 @@
 import {UserError} from '../../core/errors.js';
+import {listSome} from '../../core/text.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
-import {type LoraSettings, requireLora} from './settings.js';
-import {type AdapterTensors, adapterNamesOf, isLoraTensor, sortAdapterTensors} from './tensors.js';
+import {requireConvertible} from '../../saves/open.js';
 import {isDirectory, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
-import {listSome} from '../../core/text.js';
-import {requireConvertible} from '../../saves/open.js';
 import {stripPrefix} from '../mapping/prefix.js';
 import type {LoraOptions} from './options.js';
-import {findSettingsFile, givenSettingsFile, readLoraSettings, verlRecordName} from './settings-file.js';
+import {
+	type LoraSettings, findSettingsFile, givenSettingsFile, readLoraSettings, requireLora, verlRecordName,
+} from './settings.js';
+import {type AdapterTensors, adapterNamesOf, isLoraTensor, sortAdapterTensors} from './tensors.js';
 
 export type Adapter = {checkpoint: OpenCheckpoint; tensors: AdapterTensors; settings: LoraSettings; warnings: string[]};
 

@@ -1,10 +1,11 @@
+import pMap from 'p-map';
 import {getOrInsert} from '../../core/collections.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {EqualityTest, Model} from '../model.js';
-import {adapterModel} from './adapter-model.js';
-import {openBase} from './base.js';
-import {mergedModel} from './merge/model.js';
 import {openAdapter} from './adapter.js';
+import {openBase} from './base.js';
+import {adapterModel} from './extract.js';
+import {mergedModel} from './merge/model.js';
 import type {LoraOptions} from './options.js';
 
 /** Each checkpoint's merged model, or its adapter alone. Undefined if the options ask for neither. */
@@ -21,11 +22,7 @@ export async function applyAdapters(
 	const bases = new Map<string, OpenCheckpoint>();
 	const context = {...options, areEqual, openBase: (path: string) => getOrInsert(bases, path, () => openBase(path))};
 	const adapters = checkpoints.map(checkpoint => openAdapter(checkpoint, options));
-	const models: Model[] = [];
-	for (const adapter of adapters) {
-		// eslint-disable-next-line no-await-in-loop -- Confirming a tie takes all the workers.
-		models.push(await (options.mergeLora ? mergedModel(adapter, context) : adapterModel(adapter, options)));
-	}
-
-	return models;
+	const modelOf = options.mergeLora ? mergedModel : adapterModel;
+	// One at a time, since confirming a tie takes all the workers.
+	return pMap(adapters, async adapter => modelOf(adapter, context), {concurrency: 1});
 }

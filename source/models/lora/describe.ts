@@ -1,12 +1,11 @@
 // What inspect, the list and the details say about an adapter. A damaged one is described as far as it can be.
-import {UserError} from '../../core/errors.js';
 import type {Checkpoint} from '../../core/checkpoint.js';
-import type {LoraSettings} from './settings.js';
+import {listSome} from '../../core/text.js';
+import {unlessRefused} from '../../core/tolerate.js';
+import {type LoraSettings, findSettingsFile, readLoraSettings} from './settings.js';
 import {
 	type AdapterTensors, adapterNamesOf, holdsBase, isLoraTensor, lastPartOf, sortAdapterTensors,
 } from './tensors.js';
-import {listSome} from '../../core/text.js';
-import {findSettingsFile, readLoraSettings} from './settings-file.js';
 
 /** It is printed as JSON as it is. */
 export type AdapterSummary = {
@@ -73,17 +72,4 @@ export function settingsAt(path: string, adapter?: string): LoraSettings | undef
 		const file = findSettingsFile(path, adapter);
 		return file === undefined ? undefined : readLoraSettings(file);
 	});
-}
-
-/** Undefined if `read` refuses its input. */
-export function unlessRefused<Result>(read: () => Result): Result | undefined {
-	try {
-		return read();
-	} catch (error) {
-		if (error instanceof UserError) {
-			return undefined;
-		}
-
-		throw error;
-	}
 }

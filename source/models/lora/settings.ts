@@ -1,8 +1,12 @@
-// What adapter_config.json says about how an adapter is merged.
+// An adapter's settings: where they are recorded, and what they say about how it is merged.
 import * as v from 'valibot';
 import {UserError} from '../../core/errors.js';
-import {isRecord} from '../../formats/codecs/json.js';
+import {isRecord, readJson} from '../../formats/codecs/json.js';
 import {conform, count, named} from '../../formats/codecs/schema.js';
+import {enclosingSave} from '../../saves/names.js';
+import {isDirectory, isFile} from '../../storage/files.js';
+import {dirname, join} from '../../storage/location.js';
+import {adapterConfigName} from '../writers/libraries.js';
 
 const finite = v.pipe(v.number(), v.finite());
 const names = v.array(v.string());
@@ -57,7 +61,8 @@ const harmless = new Set([
 	'runtime_config',
 ]);
 
-export function parseSettings(json: unknown, path: string): LoraSettings {
+export function readLoraSettings(path: string): LoraSettings {
+	const json = readJson(path);
 	const settings = conform(schema, json, path);
 	const unknown = Object.entries(json as Record<string, unknown>)
 		.filter(([key, value]) => !Object.hasOwn(schema.entries, key) && !harmless.has(key) && isSet(value))
@@ -78,10 +83,10 @@ export function requireLora({peft_type: type, path}: LoraSettings): void {
 	}
 }
 
-const startsThatKeepTheBase = /^(?:gaussian|eva|orthogonal|mica|nora)$/i;
-const startsThatChangeTheBase = /^(?:pissa|olora|corda|astra|loftq|lora_ga)/i;
+const initsThatKeepTheBase = /^(?:gaussian|eva|orthogonal|mica|nora)$/i;
+const initsThatChangeTheBase = /^(?:pissa|olora|corda|astra|loftq|lora_ga)/i;
 
-/** `holdsBase` says that the base's weights are the ones in the training state, and so have any change in them. */
+/** With `holdsBase`, the training state has the base's weights, including any change that initialisation made. */
 export function requireMergeable(settings: LoraSettings, holdsBase: boolean): void {
 	const {path, unknown, init_lora_weights: start} = settings;
 	const refuse = (setting: string, reason: string): never => {
@@ -92,11 +97,11 @@ export function requireMergeable(settings: LoraSettings, holdsBase: boolean): vo
 		refuse(unknown[0]!, `sets ${unknown.join(' and ')}, which may change what a merge means. Merge it with peft.`);
 	}
 
-	if (typeof start !== 'string' || startsThatKeepTheBase.test(start)) {
+	if (typeof start !== 'string' || initsThatKeepTheBase.test(start)) {
 		return;
 	}
 
-	if (!startsThatChangeTheBase.test(start)) {
+	if (!initsThatChangeTheBase.test(start)) {
 		refuse('init_lora_weights', `has the unknown init_lora_weights "${start}", which may have changed the base.`);
 	}
 
@@ -143,4 +148,29 @@ function compile(pattern: string, path: string | undefined, setting: string): Re
 /** Whether a list such as `target_parameters` names this module or parameter, in full or by its last parts. */
 export function matchesModule(list: Iterable<string> | null | undefined, name: string): boolean {
 	return [...list ?? []].some(entry => name === entry || name.endsWith(`.${entry}`));
+}
+
+/** What verl records: only the rank, the task and alpha as a whole number. */
+export const verlRecordName = 'lora_train_meta.json';
+
+/** The fullest record of the adapter in the checkpoint at `path`. `adapter` is its name in a state dict. */
+export function findSettingsFile(path: string, adapter = 'default'): string | undefined {
+	const directory = isDirectory(path) ? path : dirname(path);
+	const directories = [...new Set([directory, enclosingSave(directory)])];
+	// PEFT saves every adapter but the default one in a folder of its name.
+	const ofNamed = directories.map(each => join(each, adapter, adapterConfigName));
+	const names = [adapterConfigName, join('lora_adapter', adapterConfigName), verlRecordName];
+	const ofDefault = directories.flatMap(each => names.map(name => join(each, name)));
+	return [...ofNamed, ...ofDefault].find(file => isFile(file));
+}
+
+/** `given` is the `adapterConfig` option: the file, or a directory that has it. */
+export function givenSettingsFile(given: string): string {
+	const path = isDirectory(given) ? join(given, adapterConfigName) : given;
+	if (!isFile(path)) {
+		const message = `--adapter-config needs an ${adapterConfigName}, but there is no ${path}.`;
+		throw new UserError('not-found', message, {path});
+	}
+
+	return path;
 }

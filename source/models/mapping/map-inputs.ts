@@ -1,25 +1,29 @@
 // The first half of export, average and diff: each input becomes a model under the names that are to be written.
 import pMap from 'p-map';
 import {UserError} from '../../core/errors.js';
+import {named} from '../../core/expression.js';
 import type {Control} from '../../engine/control.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
+import {isLikelyBuffer} from '../../formats/reading/names.js';
 import {requireConvertible} from '../../saves/open.js';
 import {compareTensors} from '../examine/compare.js';
+import {fitConfig} from '../fit.js';
 import {applyAdapters} from '../lora/apply.js';
 import type {LoraOptions} from '../lora/options.js';
 import {readModelFiles} from '../model-files.js';
 import {type EqualityTest, type Model, type SavedModel, withWarnings} from '../model.js';
-import {type PretrainingOptions, fromFrameworkNames, withCommonVocabulary} from '../pretraining/convert.js';
+import {isQuantisedWeight} from '../precision.js';
+import {type PretrainingOptions, fromFrameworkNames} from '../pretraining/convert.js';
+import {withCommonVocabulary} from '../pretraining/megatron/vocabulary.js';
 import {frameworkOf} from '../pretraining/recognise.js';
 import {identifyFamily} from '../transformers/index.js';
-import {namesOf, sampleOf} from '../transformers/names.js';
-import {modelWarnings, shortfalls} from '../weight-warnings.js';
+import {inNaturalOrder, namesOf, sampleOf} from '../transformers/names.js';
+import {hasAdapterTensors, modelWarnings, shortfalls} from '../weight-warnings.js';
 import {type WriterName, writers} from '../writers/index.js';
 import type {Writer} from '../writers/writer.js';
 import {type ModelInput, chooseNaming, defaultNaming} from './naming.js';
-import {asRaw, asStateDict} from './own-names.js';
 import {stripPrefix, stripWrapper} from './prefix.js';
-import {beginSaving, finishSaving} from './saved-form.js';
+import {beginSaving, countElements, finishSaving} from './saved-form.js';
 import {findBrokenTies} from './ties.js';
 
 export type InputOptions = Omit<PretrainingOptions, 'areEqual'> & LoraOptions & {
@@ -42,7 +46,7 @@ export async function mapInputs(
 	const opened = await openInputs(checkpoints, options, areEqual);
 	const inputs = wanted === 'source'
 		? opened
-		: await pMap(opened, async input => withoutTrainerNames(input, {...options, areEqual}), {concurrency: 1});
+		: await pMap(opened, async input => withoutFrameworkNames(input, {...options, areEqual}), {concurrency: 1});
 	const models = withCommonVocabulary(inputs.map(({model}) => model));
 	// With an adapter, the prefix was taken off as that was opened.
 	const prefix = options.mergeLora === true || options.adapterOnly === true ? undefined : options.stripPrefix;
@@ -116,7 +120,7 @@ function checkInferredShapes({hasInferredShapes, path}: OpenCheckpoint, {tensors
 	return typeof config?.values['vocab_size'] === 'number' ? [] : [doubt];
 }
 
-async function withoutTrainerNames(input: ModelInput, options: PretrainingOptions): Promise<ModelInput> {
+async function withoutFrameworkNames(input: ModelInput, options: PretrainingOptions): Promise<ModelInput> {
 	if (await hasLookalikeNames(input.model)) {
 		return input;
 	}
@@ -139,8 +143,34 @@ function equalityTest({dryRun}: InputOptions, control: Control): EqualityTest {
 			return pairs.map(() => true);
 		}
 
-		// The tensor that is kept has its checksums checked as it is written, and bytes equal to its own need no check.
+		// No checksums here: the tensor that is kept is checked as it is written, and its twin only has to equal it.
 		const comparisons = await compareTensors(pairs, control, {phase: 'confirm tie', verify: false});
 		return comparisons.map(({isEqual}) => isEqual);
 	};
+}
+
+/** Every weight keeps its name, and the config stays as it is. */
+function asRaw(model: Model): SavedModel {
+	return {
+		...withWarnings(model, shortfalls(model.tensors, model.config)),
+		shardGroups: inNaturalOrder(model.tensors).map(({name}) => [name]),
+		parameters: countElements(model.tensors.filter(tensor => !isLikelyBuffer(tensor))),
+	};
+}
+
+/** Every weight keeps its name. The config is fitted to them, and the family tells a cast what stays in float32. */
+async function asStateDict(model: Model): Promise<SavedModel> {
+	const {tensors, config} = model;
+	const identity = hasAdapterTensors(tensors) ? undefined : await identifyFamily(config, namesOf(tensors));
+	const family = identity?.family;
+	if (!family || tensors.some(tensor => isQuantisedWeight(tensor))) {
+		return asRaw(model);
+	}
+
+	const loadings = family.loadings(namesOf(tensors));
+	const stateDict = tensors.flatMap(tensor => {
+		const {name, converter} = loadings.get(tensor.name)!;
+		return converter ? [] : [named(tensor, name)];
+	});
+	return {...asRaw(model), ...fitConfig(model, family, stateDict), family};
 }

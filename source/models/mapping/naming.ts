@@ -13,7 +13,7 @@ import {openCheckpoint} from '../../saves/open.js';
 export type ModelInput = {
 	checkpoint: OpenCheckpoint;
 	model: Model;
-	/** Whether its names are on-disk ones, in a family where the names alone do not show that. */
+	/** Whether its names are those of saved files, and not of a state dict. In some families the two look alike. */
 	isFromFiles: boolean;
 	/** Whether it is a model directory as save_pretrained writes one: safetensors, with a config of its own. */
 	isSavedModel: boolean;
@@ -25,7 +25,7 @@ export const defaultNaming: ChosenNaming = {naming: {kind: 'default'}, warnings:
 
 const baseNaming = (names: string[]): ChosenNaming => ({naming: {kind: 'base', names}, warnings: []});
 
-/** `configSource` is what --config names. */
+/** `configSource` is the `config` option. */
 export function chooseNaming(inputs: ModelInput[], configSource: string | undefined): ChosenNaming {
 	const mergedInto = inputs[0]!.model.base;
 	if (mergedInto) {

@@ -1,8 +1,8 @@
 // `save_pretrained` drops a tensor that shares memory with another. A checkpoint shows such a tie only as equal bytes.
 import {type Expression, isSameExpression} from '../../core/expression.js';
-import {asRecord} from '../../formats/codecs/json.js';
 import type {Config} from '../../formats/hf/config.js';
 import {isSameHeader} from '../../formats/reading/tensor-set.js';
+import {textSetting} from '../config.js';
 import type {EqualityTest} from '../model.js';
 
 /** `key` is the copy's name in the state dict, which is the same in every input. */
@@ -12,8 +12,8 @@ const headName = /(?:^|\.)(?:lm_head|embed_out|proj_out|(?:lm_head|predictions)\
 const embeddingName = /embed|wte|shared/;
 
 /** For a model that the table lacks. Its default is unknown, so only a tie that the config states is looked for. */
-export function guessTies(tensors: Expression[], {values}: Config): TiedPair[] {
-	const stated = values['tie_word_embeddings'] ?? asRecord(values['text_config'])['tie_word_embeddings'];
+export function guessTies(tensors: Expression[], config: Config): TiedPair[] {
+	const stated = textSetting(config, 'tie_word_embeddings');
 	const heads = stated === true ? tensors.filter(({name}) => headName.test(name)) : [];
 	return heads.flatMap(copy => {
 		const alike = tensors.filter(tensor => !headName.test(tensor.name) && isSameHeader(tensor, copy));

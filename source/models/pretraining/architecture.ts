@@ -93,12 +93,12 @@ export type Architecture = Omit<StatedConfig, 'rope_parameters' | 'rope_scaling'
 	mlp_only_layers: number[];
 };
 
-/** Refuses a config of any family but `families`, which are those that `trainer` has. */
-export function architectureOf(config: Config, trainer: string, families: ModelType[]): Architecture {
+/** Refuses a config of any family but `families`, which are those that `framework` has. */
+export function architectureOf(config: Config, framework: string, families: ModelType[]): Architecture {
 	const family = families.find(name => name === config.family);
 	if (!family) {
 		const stated = config.family === undefined ? 'has no model_type' : `is for ${config.family}`;
-		const message = `config.json ${stated}, but for ${trainer} ckptop converts only ${families.join(', ')}.`;
+		const message = `config.json ${stated}, but for ${framework} ckptop converts only ${families.join(', ')}.`;
 		throw new UserError('config-mismatch', message, {setting: 'model_type', families});
 	}
 
@@ -116,7 +116,7 @@ export function architectureOf(config: Config, trainer: string, families: ModelT
 		norm_topk_prob: isMixtral || stated.norm_topk_prob,
 		mlp_only_layers: indices(stated.num_hidden_layers).filter(layer => !hasExperts(stated, family, layer)),
 	};
-	requireBuildable(architecture, trainer);
+	requireBuildable(architecture, framework);
 	return architecture;
 }
 
@@ -151,16 +151,16 @@ function hasExperts(stated: StatedConfig, family: ModelType, layer: number): boo
 	return family === 'mixtral' || (family === 'deepseek_v3' && layer >= stated.first_k_dense_replace);
 }
 
-function requireBuildable(architecture: Architecture, trainer: string): void {
+function requireBuildable(architecture: Architecture, framework: string): void {
 	const {hidden_act: activation, num_attention_heads: heads, num_key_value_heads: groups} = architecture;
 	if (activation !== 'silu' && activation !== 'swish') {
-		throw unsupportedConfig('hidden_act', activation, trainer);
+		throw unsupportedConfig('hidden_act', activation, framework);
 	}
 
 	for (const setting of ['attention_bias', 'mlp_bias'] as const) {
 		// The published qwen2 configs that have this key mean the biases that qwen2 always has.
 		if (architecture[setting] && architecture.model_type !== 'qwen2') {
-			throw unsupportedConfig(setting, true, trainer);
+			throw unsupportedConfig(setting, true, framework);
 		}
 	}
 
@@ -170,7 +170,7 @@ function requireBuildable(architecture: Architecture, trainer: string): void {
 	}
 }
 
-export function unsupportedConfig(setting: string, value: unknown, trainer: string): UserError {
-	const message = `config.json has ${setting} ${JSON.stringify(value)}, which ckptop cannot convert for ${trainer}.`;
+export function unsupportedConfig(setting: string, value: unknown, framework: string): UserError {
+	const message = `config.json has ${setting} ${JSON.stringify(value)}, which ckptop cannot convert for ${framework}.`;
 	return new UserError('unsupported-setting', message, {setting, value});
 }

@@ -1,4 +1,4 @@
-// Tells from the weights' names which trainer saved them.
+// Tells from the weights' names which framework saved them.
 import type {Header} from '../../core/expression.js';
 
 export type PretrainingFramework = 'megatron' | 'torchtitan';

@@ -1,23 +1,23 @@
-// Runs a trainer's table of rules in either direction. Every weight must meet a rule, with the config's shape.
+// Runs a framework's table of rules in either direction. Every weight must meet a rule, with the config's shape.
 import {indices, sameNumbers} from '../../core/box.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, named, zeros} from '../../core/expression.js';
-import {select, stack} from '../../core/views.js';
 import {formatShape, listSome} from '../../core/text.js';
+import {select, stack} from '../../core/views.js';
 import type {Model} from '../model.js';
 import type {Architecture} from './architecture.js';
-import {type Packing, interleavedRope, unchanged} from './layouts.js';
+import {type Packing, interleavedRope, unchanged} from './packings.js';
 import {embeddingName, headName, isPerExpert, savedNames, weightShapes} from './shapes.js';
 
-/** One of a trainer's tensors, the weights of transformers that it holds, and how it holds them. */
-export type PackingRule = [native: string, parts: string | string[], layout?: Packing];
+/** One of a framework's tensors, the weights of transformers that it holds, and how it holds them. */
+export type PackingRule = [packedName: string, parts: string | string[], packing?: Packing];
 
 export type FrameworkMapping = {
 	/** Rules for the weights outside the layers. */
 	model: PackingRule[];
 	/** Rules for one layer, without the layer's prefix. Those for weights that an architecture lacks do not apply. */
 	layer: PackingRule[];
-	/** What comes before a layer's number in the trainer's names. */
+	/** What comes before a layer's number in the framework's names. */
 	layerPrefix: string;
 	hasInterleavedRope: boolean;
 };
@@ -28,7 +28,7 @@ export type Equality = {pair: [Expression, Expression]; refusal: UserError};
 /** A model that is right only if its equalities hold. */
 export type Converted = {model: Model; equalities: Equality[]};
 
-type AppliedRule = {native: string; parts: string[]; layout: Packing};
+type AppliedRule = {packedName: string; parts: string[]; packing: Packing};
 
 const rotatedWeight = /\.self_attn\.[qk]_(?:proj|norm)\./;
 
@@ -43,16 +43,16 @@ export function toTransformers(
 	const unused = new Map(tensors.map(tensor => [tensor.name, tensor]));
 	const weights = new Map<string, Expression>();
 	const equalities: Equality[] = [];
-	for (const {native, parts, layout} of rules) {
-		const packed = unused.get(native);
+	for (const {packedName, parts, packing} of rules) {
+		const packed = unused.get(packedName);
 		if (!packed) {
 			continue;
 		}
 
-		unused.delete(native);
+		unused.delete(packedName);
 		const blanks = parts.map(name => zeros({name, dtype: packed.dtype, shape: shapes.get(name)!}));
-		requireShape(packed, layout.join(blanks, architecture).shape);
-		for (const [index, part] of layout.split(packed, architecture).entries()) {
+		requireShape(packed, packing.join(blanks, architecture).shape);
+		for (const [index, part] of packing.split(packed, architecture).entries()) {
 			const earlier = weights.get(parts[index]!);
 			if (earlier) {
 				equalities.push(sameWeight(earlier, part));
@@ -98,14 +98,14 @@ export function fromTransformers(tensors: Expression[], mapping: FrameworkMappin
 		return isRotated ? interleavedRope.join([weight], architecture) : weight;
 	};
 
-	return rulesThatApply(mapping, architecture, shapes).map(({native, parts, layout}) =>
-		named(layout.join(parts.map(name => weightNamed(name)), architecture), native));
+	return rulesThatApply(mapping, architecture, shapes).map(({packedName, parts, packing}) =>
+		named(packing.join(parts.map(name => weightNamed(name)), architecture), packedName));
 }
 
 function rulesThatApply(mapping: FrameworkMapping, architecture: Architecture, shapes: Map<string, number[]>): AppliedRule[] {
-	const withPrefixes = (rules: PackingRule[], nativePrefix: string, prefix: string): AppliedRule[] =>
-		rules.map(([native, parts, layout = unchanged]) =>
-			({native: nativePrefix + native, parts: [parts].flat().map(part => prefix + part), layout}));
+	const withPrefixes = (rules: PackingRule[], packedPrefix: string, prefix: string): AppliedRule[] =>
+		rules.map(([packedName, parts, packing = unchanged]) =>
+			({packedName: packedPrefix + packedName, parts: [parts].flat().map(part => prefix + part), packing}));
 	const layerRules = indices(architecture.num_hidden_layers)
 		.flatMap(layer => withPrefixes(mapping.layer, `${mapping.layerPrefix}${layer}.`, `model.layers.${layer}.`));
 	return [...withPrefixes(mapping.model, '', ''), ...layerRules]

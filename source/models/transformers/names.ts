@@ -1,3 +1,5 @@
+import {firstOfEach} from '../../core/collections.js';
+
 export const namesOf = (tensors: Array<{name: string}>): string[] => tensors.map(({name}) => name);
 
 /** A name with `*` for each layer or expert number. */
@@ -8,13 +10,7 @@ export const templateOf = (name: string): string => withoutNumbers(name).replace
 
 /** One name for each template, which is enough to tell how a model of any size is named. */
 export function sampleOf(names: string[]): string[] {
-	const samples = new Map<string, string>();
-	for (const name of names) {
-		const template = templateOf(name);
-		samples.set(template, samples.get(template) ?? name);
-	}
-
-	return [...samples.values()];
+	return firstOfEach(names, name => templateOf(name));
 }
 
 /** The order of transformers' `dot_natural_key`: by each dotted part in turn, with trailing digits as a number. */

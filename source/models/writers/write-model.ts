@@ -1,5 +1,5 @@
 // The second half of export and average: from a finished model to the files that are written, in any format.
-import {groupBy} from '../../core/collections.js';
+import {firstOfEach} from '../../core/collections.js';
 import {UserError} from '../../core/errors.js';
 import {type Output, textOutput, writingPlan} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
@@ -9,7 +9,7 @@ import {carriedRecord} from '../../saves/inventory.js';
 import {basename} from '../../storage/location.js';
 import {type Conversion, copiedSideFile} from '../conversions/conversion.js';
 import type {MappingReport} from '../mapping/report.js';
-import type {ModelDetails, AccompanyingFile, SavedModel} from '../model.js';
+import type {AccompanyingFile, ModelDetails, SavedModel} from '../model.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
 import {type WriterName, isTorchFileName, writers} from './index.js';
 import {type Library, adapterConfigName, libraryOf} from './libraries.js';
@@ -56,7 +56,7 @@ export async function writeModel(
 	}
 
 	return {
-		plan: writingPlan(firstOfEachName(outputs), options.verify),
+		plan: writingPlan(firstOfEach(outputs, ({name}) => name), options.verify),
 		shape: fileName === undefined ? 'directory' : 'file',
 		inputs,
 		tensors: written.tensors ?? model.tensors.length,
@@ -97,12 +97,8 @@ function sideOutputs({config, files, tensors}: SavedModel, library: Library): Ou
 
 const outputOf = (file: AccompanyingFile): Output => 'text' in file ? textOutput(file.name, file.text) : copiedSideFile(file);
 
-// A directory with a Trainer's name would count as an unfinished save without this file.
+// Without this file, a directory named like a Trainer's save (`checkpoint-500`) would count as an unfinished one.
 function trainerMarker({step}: OpenCheckpoint, destination: string): Output[] {
 	const text = `${JSON.stringify({global_step: step ?? null}, undefined, 2)}\n`;
 	return isTrainerName(basename(destination)) ? [textOutput(trainerState, text)] : [];
-}
-
-function firstOfEachName(outputs: Output[]): Output[] {
-	return [...groupBy(outputs, ({name}) => name).values()].map(([first]) => first!);
 }

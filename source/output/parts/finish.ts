@@ -1,15 +1,26 @@
+// The last step of a saved plan, once its parts are done.
 import {UserError} from '../../core/errors.js';
-import {tryCleanUp} from '../clean-up.js';
-import {type WriteReport, overflowWarnings} from '../write.js';
+import {listSome} from '../../core/text.js';
 import type {Control} from '../../engine/control.js';
+import {type Plan, isManifest} from '../../engine/plan.js';
+import {writeManifests} from '../../engine/run.js';
 import type {Verdict, verifyCheckpoint} from '../../models/examine/verify.js';
 import {exists, remove} from '../../storage/files.js';
-import {listSome} from '../../core/text.js';
-import {commitFiles, commitUploads} from './commit.js';
+import {rollBack} from '../../storage/local/commit.js';
+import {rename} from '../../storage/local/disk.js';
+import {createStaging, recoverStagings} from '../../storage/local/staging.js';
+import {dirname, join} from '../../storage/location.js';
+import type {PendingUpload} from '../../storage/s3/messages.js';
+import {outputDirectory} from '../../storage/transaction.js';
+import {commitToBucket} from '../bucket.js';
+import {tryCleanUp} from '../clean-up.js';
+import {requireNoInputIn} from '../overlap.js';
+import {limitPermissions} from '../permissions.js';
+import {placementsOf} from '../placement.js';
+import {type WriteReport, overflowWarnings} from '../write.js';
 import type {PlanDirectory} from './directory.js';
 import {fingerprint} from './fingerprint.js';
-import {type PartRecord, findingsIn} from './part-record.js';
-import {readPlanRecord, writePlanRecord} from './records.js';
+import {type PartRecord, findingsIn, readPlanRecord, writePlanRecord} from './records.js';
 import {type SavedPlan, type Verifying, type Writing, loadPlan, missingParts, writesToBucket} from './saved-plan.js';
 
 export type Written = {kind: 'write'; report: WriteReport; later: string[]; seconds: number; peakRssKb: number};
@@ -66,24 +77,16 @@ function * partRecordsOf({split}: SavedPlan, directory: PlanDirectory): Generato
 }
 
 async function finishWriting(saved: SavedPlan, writing: Writing, directory: PlanDirectory): Promise<Written> {
-	const digests = new Map<string, string>();
-	const overflows = new Map<string, number>();
 	const records = [...partRecordsOf(saved, directory)];
-	for (const finding of records.flatMap(record => [...findingsIn(record)])) {
-		if (finding.kind === 'sha256') {
-			digests.set(finding.name, finding.digest);
-		} else if (finding.kind === 'overflow') {
-			overflows.set(finding.tensor, (overflows.get(finding.tensor) ?? 0) + finding.count);
-		}
-	}
-
+	const findings = records.flatMap(record => [...findingsIn(record)]);
+	const digests = new Map(findings.filter(each => each.kind === 'sha256').map(({name, digest}) => [name, digest]));
 	const notes = writesToBucket(writing)
 		? await commitUploads(saved.plan, writing, {digests, uploads: records.flatMap(record => record.uploads ?? [])})
 		: await commitFiles(saved.plan, writing, {digests, directory});
 	return {
 		kind: 'write',
 		report: writing.report,
-		later: [...notes, ...overflowWarnings(overflows)],
+		later: [...notes, ...overflowWarnings(findings)],
 		seconds: (Date.now() - saved.startedAt) / 1000,
 		peakRssKb: Math.max(...records.map(record => record.peakRssKb)),
 	};
@@ -117,4 +120,52 @@ async function finishVerifying(
 		},
 	}, control);
 	return {kind: 'verify', verdict, statistics};
+}
+
+/** The SHA-256 of each output that a manifest lists, by name. */
+type Digests = Map<string, string>;
+
+/** Writes the manifests and puts every file in place. If that fails, the parts' work is kept for the next try. */
+async function commitFiles(
+	plan: Plan,
+	{destination, shape, overwrite, inputs}: Writing,
+	{digests, directory}: {digests: Digests; directory: PlanDirectory},
+): Promise<string[]> {
+	// The commit goes through an ordinary staging directory, which locks the destination and survives a kill.
+	const home = dirname(directory.path);
+	const notes = recoverStagings(home, destination);
+	const staging = createStaging(home, destination);
+	const staged = join(staging.path, outputDirectory);
+	try {
+		await writeManifests(plan, directory.output, digests);
+		const names = plan.outputs.map(({name}) => name);
+		const placements = placementsOf(destination, {shape, names, overwrite, inputs});
+		requireNoInputIn(placements.map(({target}) => target), inputs);
+		rename(directory.output, staged);
+		for (const {staged: name, target} of placements) {
+			limitPermissions(join(staging.path, name), {sources: inputs, destination: target});
+		}
+
+		await staging.commit(placements);
+	} catch (error) {
+		tryCleanUp(() => {
+			rollBack(staging.path, {evenIfPlaced: true});
+			rename(staged, directory.output);
+		});
+		tryCleanUp(staging.discard);
+		throw error;
+	}
+
+	return [...notes, ...tryCleanUp(staging.discard)];
+}
+
+async function commitUploads(
+	plan: Plan,
+	writing: Writing,
+	{digests, uploads}: {digests: Digests; uploads: PendingUpload[]},
+): Promise<string[]> {
+	const manifests = plan.outputs.filter(output => isManifest(output));
+	const write = async (staging: string): Promise<void> =>
+		writeManifests({...plan, outputs: manifests}, staging, digests);
+	return commitToBucket(writing, manifests, write, uploads);
 }

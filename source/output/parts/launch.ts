@@ -46,7 +46,7 @@ export async function launchPlan(saved: SavedPlan, directory: PlanDirectory, slu
 	}
 }
 
-/** The running jobs of this very plan. Those of another plan for the same subject are a reason to refuse. */
+/** The running jobs of this plan. Those of another plan for the same subject are a reason to refuse. */
 async function runningJobs(own: PlanDirectory, subject: string): Promise<SlurmJobs | undefined> {
 	const plans = PlanDirectory.allFor(path.dirname(own.path), subject);
 	const jobs = await Promise.all(plans.map(async directory => liveJobs(directory)));

@@ -1,6 +1,7 @@
 // Parts run on other hosts, so they report their progress through files. A failure here never fails a part.
-import {readFile, writeFile} from '../../storage/files.js';
+import {tolerate} from '../../core/tolerate.js';
 import type {Progress} from '../../engine/control.js';
+import {readFile, writeFile} from '../../storage/files.js';
 import type {PlanDirectory} from './directory.js';
 import type {SavedPlan} from './saved-plan.js';
 
@@ -11,11 +12,9 @@ export function createProgressWriter(directory: PlanDirectory, part: number): (p
 	return ({done, total}) => {
 		if (performance.now() - writtenAt >= intervalMilliseconds) {
 			writtenAt = performance.now();
-			try {
+			tolerate(() => {
 				writeFile(directory.progress(part), String(done / Math.max(1, total)));
-			} catch {
-				// The next report tries again.
-			}
+			});
 		}
 	};
 }
@@ -31,7 +30,9 @@ export function createProgressReader(
 	return () => {
 		const records = directory.recordedParts();
 		for (const part of awaited) {
-			const fraction = records.has(part) ? 1 : readFraction(directory.progress(part));
+			const fraction = records.has(part)
+				? 1
+				: tolerate(() => Number(readFile(directory.progress(part)).toString()) || 0);
 			// A file that is just being rewritten reads as 0.
 			if (fraction !== undefined) {
 				fractions.set(part, Math.max(fraction, fractions.get(part) ?? 0));
@@ -41,12 +42,4 @@ export function createProgressReader(
 		const left = awaited.reduce((sum, part) => sum + (parts[part]!.bytes * (1 - (fractions.get(part) ?? 0))), 0);
 		return fractions.size > 0 ? {phase, done: Math.round(total - left), total} : undefined;
 	};
-}
-
-function readFraction(file: string): number | undefined {
-	try {
-		return Number(readFile(file).toString()) || 0;
-	} catch {
-		return undefined;
-	}
 }

@@ -6,11 +6,13 @@ import path from 'node:path';
 import v8 from 'node:v8';
 import {crc32} from 'node:zlib';
 import * as v from 'valibot';
+import packageJson from '#package' with {type: 'json'};
 import {UserError} from '../../core/errors.js';
+import type {Finding} from '../../engine/steps.js';
 import {readFile, sync} from '../../storage/files.js';
 import {rename} from '../../storage/local/disk.js';
 import {withOpenFile} from '../../storage/open-file.js';
-import packageJson from '#package' with {type: 'json'};
+import type {PendingUpload} from '../../storage/s3/messages.js';
 
 const headerSchema = v.pipe(
 	v.string(),
@@ -65,4 +67,36 @@ export function readPlanRecord(file: string): unknown {
 function otherVersionError(file: string, savedHow: string): UserError {
 	const message = `${file} was saved ${savedHow}. Run every step with the same version.`;
 	return new UserError('plan-of-another-version', message, {path: file});
+}
+
+/**
+What a part that is done leaves for the finishing step. A wide checkpoint gives a finding for each piece, so they stay
+serialised in batches: as objects they would take several times the memory.
+*/
+export type PartRecord = {
+	batches: Uint8Array[];
+	peakRssKb: number;
+	/** For a destination in a bucket: the part's files, as uploads that the finishing step completes. */
+	uploads?: PendingUpload[];
+};
+
+const batchLength = 1024;
+
+export function createPacker(): {add: (finding: Finding) => void; close: () => PartRecord['batches']} {
+	const batches: Uint8Array[] = [];
+	const open: Finding[] = [];
+	return {
+		add(finding) {
+			if (open.push(finding) === batchLength) {
+				batches.push(v8.serialize(open.splice(0)));
+			}
+		},
+		close: () => [...batches, v8.serialize(open)],
+	};
+}
+
+export function * findingsIn({batches}: PartRecord): Generator<Finding> {
+	for (const batch of batches) {
+		yield * v8.deserialize(batch) as Finding[];
+	}
 }

@@ -1,20 +1,18 @@
 import path from 'node:path';
 import {type Problem, UserError} from '../../core/errors.js';
 import type {Control} from '../../engine/control.js';
-import {
-	makeDirectory, namesIn, remove, syncAll,
-} from '../../storage/files.js';
-import {rename} from '../../storage/local/disk.js';
 import type {Output} from '../../engine/plan.js';
 import {hashedOutputs, writeOutputs} from '../../engine/run.js';
 import {shareOf} from '../../engine/split.js';
-import {abortPending, uploadPending, withFewWorkers} from '../bucket.js';
+import {makeDirectory, namesIn, remove, syncAll} from '../../storage/files.js';
 import {peakRssKb} from '../../storage/host/memory.js';
+import {rename} from '../../storage/local/disk.js';
+import {abortPending} from '../../storage/s3/transaction.js';
+import {limitWorkersFor, uploadPending} from '../bucket.js';
 import {tryCleanUp} from '../clean-up.js';
 import {type PlanDirectory, noPlanError} from './directory.js';
 import {createProgressWriter} from './progress.js';
-import {type PartRecord, createPacker} from './part-record.js';
-import {uniqueSuffix, writePlanRecord} from './records.js';
+import {type PartRecord, createPacker, uniqueSuffix, writePlanRecord} from './records.js';
 import {type SavedPlan, type Writing, isPartDone, writesToBucket} from './saved-plan.js';
 
 /**
@@ -100,7 +98,7 @@ async function doShare(
 	};
 
 	const reporting: Control = {
-		...writesToBucket(purpose) ? withFewWorkers(control) : control,
+		...purpose.kind === 'write' ? limitWorkersFor(purpose.destination, control) : control,
 		onProgress(progress) {
 			writeProgress(progress);
 			control.onProgress?.(progress);

@@ -2,14 +2,13 @@ import path from 'node:path';
 import {type Plan, outputBytes} from '../../engine/plan.js';
 import type {Split} from '../../engine/split.js';
 import type {DestinationShape} from '../../models/conversions/conversion.js';
+import {capabilitiesOf} from '../../storage/back-ends.js';
 import {describeFile, makeDirectory, remove} from '../../storage/files.js';
-import {isUrl} from '../../storage/location.js';
-import {abortPending} from '../bucket.js';
+import {abortPending} from '../../storage/s3/transaction.js';
 import type {WriteReport} from '../write.js';
 import {PlanDirectory} from './directory.js';
 import {fingerprint} from './fingerprint.js';
-import type {PartRecord} from './part-record.js';
-import {ckptopVersion, readPlanRecord, writePlanRecord} from './records.js';
+import {type PartRecord, ckptopVersion, readPlanRecord, writePlanRecord} from './records.js';
 
 export type Writing = {
 	kind: 'write';
@@ -87,7 +86,7 @@ async function abandonUploads(directory: PlanDirectory): Promise<void> {
 }
 
 export function writesToBucket(purpose: SavedPlan['purpose']): boolean {
-	return purpose.kind === 'write' && isUrl(purpose.destination);
+	return purpose.kind === 'write' && !capabilitiesOf(purpose.destination).hasAtomicRename;
 }
 
 export const loadPlan = (directory: PlanDirectory): SavedPlan => readPlanRecord(directory.record('plan')) as SavedPlan;

@@ -1,12 +1,15 @@
+// Follows the jobs of a submitted plan to their end.
 import {setTimeout} from 'node:timers/promises';
 import {UserError, messageOf} from '../../core/errors.js';
+import {plural} from '../../core/text.js';
 import type {Control} from '../../engine/control.js';
+import {readText} from '../../formats/codecs/json.js';
+import {isFile} from '../../storage/files.js';
 import {type PlanDirectory, noPlanError} from '../parts/directory.js';
 import {type PlanResult, consequenceOf, readResult} from '../parts/finish.js';
 import {createProgressReader} from '../parts/progress.js';
 import {type SavedPlan, missingParts} from '../parts/saved-plan.js';
 import {type SlurmJobs, cancel, idsOf, listJobs} from './client.js';
-import {describeFailures} from './failures.js';
 import {type QueueEntry, hasJobEnded, hasMoved, isStuck} from './states.js';
 
 export type Submission = {saved: SavedPlan; directory: PlanDirectory; jobs: SlurmJobs};
@@ -117,4 +120,39 @@ async function cancelAndWait(jobs: SlurmJobs): Promise<void> {
 		await setTimeout(progressMilliseconds);
 		/* eslint-enable no-await-in-loop */
 	}
+}
+
+type Failed = {directory: PlanDirectory; jobs: SlurmJobs; missing: number[]};
+
+const failuresShown = 5;
+const errorPrefix = 'ckptop: ';
+
+/** Says which jobs failed and why, from Slurm's states and the jobs' logs. */
+function describeFailures({directory, jobs, missing}: Failed, entries: QueueEntry[]): string[] {
+	if (missing.length === 0) {
+		const state = entries.find(({job}) => job === jobs.finish)?.state;
+		return [describeFailure('The finishing job', {id: jobs.finish, state, log: directory.log('finish')})];
+	}
+
+	const lines = missing.slice(0, failuresShown).map(part => {
+		const state = entries.find(({job, task}) => job === jobs.array && task === String(part))?.state;
+		return describeFailure(`Part ${part}`, {id: `job ${jobs.array}_${part}`, state, log: directory.log(part)});
+	});
+	if (missing.length > failuresShown) {
+		lines.push(`${plural(missing.length - failuresShown, 'more part')} failed too.`);
+	}
+
+	return lines;
+}
+
+function describeFailure(subject: string, {id, state, log}: {id: string; state?: string; log: string}): string {
+	const failure = `${subject} (${state === undefined ? id : `${id}, ${state}`}) failed`;
+	if (!isFile(log)) {
+		const hint = state === 'FAILED' ? ' Can the nodes write where its log should be?' : '';
+		return `${failure} before it started.${hint}\n  There is no ${log}`;
+	}
+
+	const lines = readText(log).trimEnd().split('\n');
+	const cause = lines.findLast(line => line.startsWith(errorPrefix))?.slice(errorPrefix.length) ?? lines.at(-1)!;
+	return `${failure}${cause === '' ? '.' : `: ${cause}`}\n  Its log is ${log}`;
 }

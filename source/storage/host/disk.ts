@@ -3,6 +3,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import {promisify} from 'node:util';
 import {codeOf} from '../../core/errors.js';
+import {tolerate} from '../../core/tolerate.js';
 
 export type DiskHeadroom = {
 	/** Bytes that an ordinary user may still write. It is 0 if no inode is free, since no file can then be made. */
@@ -78,11 +79,8 @@ export async function diskHeadroomAsync(target: string): Promise<DiskHeadroom> {
 
 /** 0 if `stat` cannot say, as on macOS, whose block size is the right unit anyway. */
 function fragmentSizeOf(existing: string): number {
-	try {
-		return Number(execFileSync('stat', [...fragmentQuery, existing], {encoding: 'utf8', stdio: 'pipe'}));
-	} catch {
-		return 0;
-	}
+	const options = {encoding: 'utf8', stdio: 'pipe'} as const;
+	return Number(tolerate(() => execFileSync('stat', [...fragmentQuery, existing], options)) ?? 0);
 }
 
 function parentOfMissing(target: string, error: unknown): string {

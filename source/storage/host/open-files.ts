@@ -1,6 +1,7 @@
 import fs from 'node:fs';
 import process from 'node:process';
-import {readSystemFile} from './system-file.js';
+import {tolerate} from '../../core/tolerate.js';
+import {readSystemFile, readSystemLink} from './system-file.js';
 
 export type FileInUse = {file: string; pid: number};
 
@@ -8,7 +9,7 @@ export type FileInUse = {file: string; pid: number};
 export function listOpenFiles(): FileInUse[] {
 	const pids = visibleIn('/proc').map(Number).filter(pid => Number.isInteger(pid) && pid !== process.pid);
 	return pids.flatMap(pid => {
-		const open = visibleIn(`/proc/${pid}/fd`).map(descriptor => linkTarget(`/proc/${pid}/fd/${descriptor}`));
+		const open = visibleIn(`/proc/${pid}/fd`).map(descriptor => readSystemLink(`/proc/${pid}/fd/${descriptor}`));
 		// Safetensors and torch.load(mmap=True) close the file once it is mapped.
 		const mapped = readSystemFile(`/proc/${pid}/maps`).match(/(?<= )\/.*$/gm) ?? [];
 		return [...new Set([...open, ...mapped])].filter(file => file.startsWith('/')).map(file => ({file, pid}));
@@ -16,18 +17,4 @@ export function listOpenFiles(): FileInUse[] {
 }
 
 /** Empty if the process has ended, or is another user's. */
-function visibleIn(directory: string): string[] {
-	try {
-		return fs.readdirSync(directory);
-	} catch {
-		return [];
-	}
-}
-
-function linkTarget(link: string): string {
-	try {
-		return fs.readlinkSync(link);
-	} catch {
-		return '';
-	}
-}
+const visibleIn = (directory: string): string[] => tolerate(() => fs.readdirSync(directory)) ?? [];

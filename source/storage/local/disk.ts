@@ -19,7 +19,7 @@ export const diskCalls = {
 	access: fs.accessSync,
 };
 
-/** `what` is the subject of the refusal, such as `--link`. */
+/** `what` is the subject of the refusal, such as `Renaming`. */
 export function requireLocal(path: string, what: string): void {
 	if (isUrl(path)) {
 		throw new UserError('needs-local-disk', `${what} needs a filesystem, but ${path} is in a bucket.`, {path});

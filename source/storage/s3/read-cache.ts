@@ -1,5 +1,6 @@
 // One thread's reads from buckets. The bucket thread downloads straight into a ring of shared memory, ahead of need.
 import {isMainThread} from 'node:worker_threads';
+import {tolerate} from '../../core/tolerate.js';
 import type {ExpectedRead} from '../storage.js';
 import {call, startCall} from './bridge.js';
 import type {BucketObject} from './messages.js';
@@ -22,7 +23,7 @@ const ringBytesOfAllWorkers = 32 * mebibyte;
 const smallestRing = 8 * mebibyte;
 const mostBlocks = 1024;
 const mostRequestsAhead = 32;
-// Reads this long are tensor data. Shorter ones are headers, which are not read on from.
+// Reads this long are tensor data. Shorter ones are headers, and start no read-ahead.
 const bulkReadBytes = 256 * 1024;
 const glanceBytes = 8 * 1024;
 
@@ -81,13 +82,13 @@ export class ReadCache {
 		return this.ring;
 	}
 
-	/** The oldest, since a newer one may be far ahead in the plan, and a read of it would skip all between. */
+	/** Prefers the oldest block. A newer one may be far ahead in the plan, and would make the reader seem to be there. */
 	private blockAt({url, etag}: BucketObject, position: number): Block | undefined {
 		return this.blocks.find(({object, offset, data}) =>
 			offset <= position && position < offset + data.length && object.url === url && object.etag === etag);
 	}
 
-	/** A third of the ring is left for what has been reached, and may be read again. */
+	/** Fetches ahead into two thirds of the ring. The rest keeps recent blocks, which may be read again. */
 	private followPlan(): void {
 		let bytesAhead = this.plan.slice(this.reached, this.requested).reduce((sum, {length}) => sum + length, 0);
 		while (this.requested < this.plan.length && this.requested - this.reached < mostRequestsAhead) {
@@ -125,7 +126,7 @@ export class ReadCache {
 		return isWhole ? block : this.fetch(object, offset, length);
 	}
 
-	/** Nobody announces a hash of a whole file, or a copy. The longer such a run is, the further it is read ahead. */
+	/** Reads ahead of an unannounced sequential read, such as a file's hash. The longer it runs, the further ahead. */
 	private followRun({object, offset, data, runBytes}: Block): void {
 		const start = offset + data.length;
 		const end = Math.min(object.size, start + Math.min(runBytes, this.memory().length / 2));
@@ -171,12 +172,8 @@ export class ReadCache {
 		const lastInTheWay = this.blocks.findLastIndex(block => isInTheWay(block));
 		const count = Math.max(lastInTheWay, this.blocks.length - mostBlocks) + 1;
 		for (const block of this.blocks.splice(0, count)) {
-			try {
-				// A download that is still running would write into the memory's next use.
-				block.wait();
-			} catch {
-				// Nobody has read it, so its failure does not matter.
-			}
+			// A running download would overwrite the memory's next contents. Its failure no longer matters.
+			tolerate(block.wait);
 		}
 
 		return ring.subarray(start, start + length);

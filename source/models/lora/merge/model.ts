@@ -1,21 +1,21 @@
 // A merged model with the config and files that go with it.
+import {unlessRefused} from '../../../core/tolerate.js';
 import {asRecord} from '../../../formats/codecs/json.js';
 import type {OpenCheckpoint} from '../../../formats/format.js';
 import type {Config} from '../../../formats/hf/config.js';
-import {mergeAdapter} from './weights.js';
+import {withSetting} from '../../config.js';
+import {readModelFiles} from '../../model-files.js';
+import type {AccompanyingFile, EqualityTest, Model} from '../../model.js';
+import {identifyFamily} from '../../transformers/index.js';
+import type {Adapter} from '../adapter.js';
+import {findRecordedBase, missingBase, requireUnquantised} from '../base.js';
+import {summaryOf} from '../describe.js';
 import {requireMergeable} from '../settings.js';
 import {holdsBase} from '../tensors.js';
-import type {EqualityTest, Model, AccompanyingFile} from '../../model.js';
-import {identifyFamily} from '../../transformers/index.js';
-import {withSetting} from '../../edit-config.js';
-import {readModelFiles} from '../../model-files.js';
-import {findRecordedBase, missingBase, requireUnquantised} from '../base.js';
-import {summaryOf, unlessRefused} from '../describe.js';
 import {withNewHead} from './new-head.js';
-import type {Adapter} from '../adapter.js';
+import {mergeAdapter} from './weights.js';
 
 export type MergeContext = {
-	/** What --base and --config name. */
 	base?: string;
 	config?: string;
 	openBase: (path: string) => OpenCheckpoint;

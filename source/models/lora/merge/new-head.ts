@@ -1,18 +1,18 @@
 // A classifier is trained on the body of a language model, so the merged model is of another class than its base.
 import type {Expression} from '../../../core/expression.js';
+import {listSome} from '../../../core/text.js';
 import {asRecord} from '../../../formats/codecs/json.js';
 import type {Config} from '../../../formats/hf/config.js';
-import type {Model} from '../../model.js';
+import {withSetting} from '../../config.js';
+import {type Model, withWarnings} from '../../model.js';
 import type {Family} from '../../transformers/index.js';
-import {listSome} from '../../../core/text.js';
-import {withSetting} from '../../edit-config.js';
 
 export type HeadChange = {
 	family: Family | undefined;
 	/** The adapter's `task_type`. */
 	task: string | null | undefined;
 	baseConfig: Config | undefined;
-	/** Whether the model's config is one that --config named. */
+	/** Whether the model's config is one that the user gave. */
 	isConfigGiven: boolean;
 };
 
@@ -33,7 +33,7 @@ export function withNewHead(model: Model, head: Expression[], change: HeadChange
 
 	if (!family || !model.config || suffix === undefined) {
 		const warning = `The base has no place for ${listSome(names)}. Give the trained model's config with --config.`;
-		return isConfigGiven ? model : {...model, warnings: [...model.warnings, warning]};
+		return isConfigGiven ? model : withWarnings(model, [warning]);
 	}
 
 	const className = family.className.replace(/(?:For[A-Z]\w*|LMHeadModel|Model)$/, '') + suffix;

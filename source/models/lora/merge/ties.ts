@@ -1,14 +1,13 @@
 // Whether a tied head is still the embedding, once an adapter has trained one of them or both.
-import {sameNumbers} from '../../../core/box.js';
 import {type Expression, isSameExpression} from '../../../core/expression.js';
-import {asRecord} from '../../../formats/codecs/json.js';
 import type {Config} from '../../../formats/hf/config.js';
+import {isSameHeader} from '../../../formats/reading/tensor-set.js';
+import {textSetting} from '../../config.js';
 import type {EqualityTest} from '../../model.js';
 import type {Family} from '../../transformers/index.js';
-import type {StateDict} from './state-dict.js';
+import type {Tie} from '../../transformers/ties.js';
 import {isInLayer} from '../tensors.js';
-
-type Tie = {copy: string; original: string};
+import type {StateDict} from './state-dict.js';
 
 /** A weight that the adapter brings whole. `isCopy` is set for `modules_to_save`, which trains an untied copy. */
 export type Replacement = {tensor: Expression; isCopy: boolean};
@@ -20,8 +19,8 @@ export type TieRequest = {
 };
 
 /**
-Ties in `weights` the pairs that are still one tensor, among those that the adapter changes (`touched`).
-Returns whether it has made two of any pair.
+Decides for each tied pair that the adapter changes (`touched`) whether it is still one tensor, and ties those in
+`weights`. Returns whether any pair has come apart.
 */
 export async function settleTies(
 	weights: StateDict,
@@ -63,11 +62,7 @@ function evidenceFor(
 	}
 
 	const [a, b] = [tie.copy, tie.original].map(name => replacements.get(name)?.tensor ?? weights.get(name)!);
-	if (a!.dtype !== b!.dtype || !sameNumbers(a!.shape, b!.shape)) {
-		return false;
-	}
-
-	return isSameExpression(a!, b!) || [a!, b!];
+	return isSameHeader(a!, b!) && (isSameExpression(a!, b!) || [a!, b!]);
 }
 
 const embeddingName = /(?:^|\.)(?:embed_tokens|embed_in|tok_embeddings|word_embeddings|wte)\.weight$/;
@@ -81,8 +76,7 @@ function configuredTies(names: string[], {config, family}: TieRequest): Tie[] {
 		return family.tiedPairs([...new Set([...names, ...declared.filter(name => family.has(name))])]);
 	}
 
-	const values = config?.values ?? {};
-	const isTied = values['tie_word_embeddings'] ?? asRecord(values['text_config'])['tie_word_embeddings'];
+	const isTied = textSetting(config, 'tie_word_embeddings');
 	const original = isTied === true ? names.find(name => embeddingName.test(name)) : undefined;
 	const copy = names.find(name => headName.test(name) && !isInLayer(name)) ?? 'lm_head.weight';
 	return original === undefined ? [] : [{copy, original}];

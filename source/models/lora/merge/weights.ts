@@ -106,7 +106,7 @@ function replace(weights: StateDict, replacements: Map<string, Replacement>, {co
 	for (const [name, {tensor, isCopy}] of replacements) {
 		const old = weights.get(name);
 		const differsInRows = old !== undefined && sameNumbers(old.shape.slice(1), tensor.shape.slice(1));
-		// The config is the base's, or with --config it may be the trained model's.
+		// The config is the base's, unless the user gave the trained model's.
 		const isResized = differsInRows && [old, tensor].some(({shape}) => vocabularySizes.has(shape[0]));
 		if (!weights.fits(name, tensor) && !isResized) {
 			// A module inside the model's body cannot be new, or the base would be another model.
@@ -172,7 +172,7 @@ function update(weights: StateDict, target: LoraTarget, {adapter, settings}: Mer
 	}
 }
 
-// A config that does not describe these tensors is another adapter's, and so is its alpha.
+// A config that contradicts the tensors belongs to another adapter, so its alpha cannot be trusted either.
 function requireAsStated({layer, key, rank}: LoraTarget, settings: LoraSettings): void {
 	const stated = statedRank(settings, key);
 	const disagreements = [

@@ -1,5 +1,5 @@
 // The names and layouts of Megatron's GPTModel in a torch_dist checkpoint. They do not depend on TP, PP or EP.
-import {groupedQkv, halves} from '../layouts.js';
+import {groupedQkv, halves} from '../packings.js';
 import type {PackingRule, Variant} from '../rules.js';
 
 export const layerPrefix = 'decoder.layers.';
@@ -12,9 +12,9 @@ export const modelRules: PackingRule[] = [
 
 const qkv = (kind: string): string[] => ['q', 'k', 'v'].map(part => `self_attn.${part}_proj.${kind}`);
 
-const mlp = (native: string, module: string): PackingRule[] => [
-	[`${native}.linear_fc1.weight`, [`${module}.gate_proj.weight`, `${module}.up_proj.weight`], halves],
-	[`${native}.linear_fc2.weight`, `${module}.down_proj.weight`],
+const mlp = (stored: string, module: string): PackingRule[] => [
+	[`${stored}.linear_fc1.weight`, [`${module}.gate_proj.weight`, `${module}.up_proj.weight`], halves],
+	[`${stored}.linear_fc2.weight`, `${module}.down_proj.weight`],
 ];
 
 /** The norm before the MLP. In a layer with experts, TransformerEngine's spec saves it under another name. */

@@ -68,7 +68,7 @@ export function toTorchtitan(
 	const converted = fromTransformers(weights, mappingOf(family as TitanFamily, [release]), architecture);
 
 	if (architecture.tie_word_embeddings) {
-		const [headKey] = release.model.find(([native]) => head.test(native))!;
+		const [headKey] = release.model.find(([packedName]) => head.test(packedName))!;
 		converted.push(named(weights.find(({name}) => name === embeddingName)!, headKey));
 	}
 

@@ -1,5 +1,5 @@
 // The names and layouts of each release of torchtitan.
-import {groupedQkv, pair} from '../layouts.js';
+import {groupedQkv, pair} from '../packings.js';
 import type {TitanRelease} from '../recognise.js';
 import type {FrameworkMapping, PackingRule, Variant} from '../rules.js';
 
@@ -42,15 +42,15 @@ const latentAttention = (keyValueModule: string): PackingRule[] => [
 	[`${keyValueModule}.wkv_b.weight`, 'self_attn.kv_b_proj.weight'],
 ];
 
-const separateMlp = (native: string, module: string, suffixes = ['.weight', '.weight']): PackingRule[] => [
-	[`${native}.w1${suffixes[0]}`, `${module}.gate_proj.weight`],
-	[`${native}.w3${suffixes[0]}`, `${module}.up_proj.weight`],
-	[`${native}.w2${suffixes[1]}`, `${module}.down_proj.weight`],
+const separateMlp = (stored: string, module: string, suffixes = ['.weight', '.weight']): PackingRule[] => [
+	[`${stored}.w1${suffixes[0]}`, `${module}.gate_proj.weight`],
+	[`${stored}.w3${suffixes[0]}`, `${module}.up_proj.weight`],
+	[`${stored}.w2${suffixes[1]}`, `${module}.down_proj.weight`],
 ];
 
-const fusedMlp = (native: string, module: string): PackingRule[] => [
-	[`${native}.w13.weight`, [`${module}.gate_proj.weight`, `${module}.up_proj.weight`], pair],
-	[`${native}.w2.weight`, `${module}.down_proj.weight`],
+const fusedMlp = (stored: string, module: string): PackingRule[] => [
+	[`${stored}.w13.weight`, [`${module}.gate_proj.weight`, `${module}.up_proj.weight`], pair],
+	[`${stored}.w2.weight`, `${module}.down_proj.weight`],
 ];
 
 export type Release = {

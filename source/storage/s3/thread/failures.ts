@@ -4,7 +4,7 @@ import {changedError} from '../../errors.js';
 import {type Request, type Response, bucketOf} from './http.js';
 import {parseXml} from './xml.js';
 
-/** The server's refusal. `code` is S3's name for it, which the answer to a HEAD lacks. */
+/** An error from the server. `code` is S3's name for it, which the answer to a HEAD lacks. */
 export type ErrorResponse = {status: number; code: string; message: string; region?: string};
 
 const retryableStatuses = new Set([408, 429, 500, 502, 503, 504]);
@@ -54,9 +54,9 @@ function subjectOf({method, url, query}: Request): {path: string; opening: strin
 
 type Server = {host: string; region: string};
 
-export function responseError(refusal: ErrorResponse, request: Request, {host, region}: Server): FileError {
+export function responseError(rejection: ErrorResponse, request: Request, {host, region}: Server): FileError {
 	const {path, opening} = subjectOf(request);
-	const {status, code} = refusal;
+	const {status, code} = rejection;
 	const failure = (kind: string, reason: string): FileError =>
 		new FileError(kind, `${opening}: ${reason}`, {path, status, s3_code: code});
 
@@ -70,12 +70,12 @@ export function responseError(refusal: ErrorResponse, request: Request, {host, r
 		return failure('bad-credentials', `${host} does not accept the ${wrong}. Check your AWS variables or profile.`);
 	}
 
-	if (isExpired(refusal)) {
+	if (isExpired(rejection)) {
 		return failure('bad-credentials', 'the session token has expired or is not valid. Renew your AWS credentials.');
 	}
 
-	if (isWrongRegion(refusal)) {
-		const right = refusal.region === undefined ? 'to the bucket\'s region' : `to ${refusal.region}`;
+	if (isWrongRegion(rejection)) {
+		const right = rejection.region === undefined ? 'to the bucket\'s region' : `to ${rejection.region}`;
 		return failure('wrong-region', `the bucket is not in ${region}. Set AWS_REGION ${right}.`);
 	}
 
@@ -93,8 +93,8 @@ export function responseError(refusal: ErrorResponse, request: Request, {host, r
 		return failure('EACCES', 'the bucket denies access to these credentials (EACCES).');
 	}
 
-	const said = [status, code, refusal.message].filter(Boolean).join(' ').replace(/\.$/, '');
-	return failure('bucket-error', `${host} answered ${said}${isRetryable(refusal) ? ', at every try' : ''}.`);
+	const said = [status, code, rejection.message].filter(Boolean).join(' ').replace(/\.$/, '');
+	return failure('bucket-error', `${host} answered ${said}${isRetryable(rejection) ? ', at every try' : ''}.`);
 }
 
 export function unreachableError(error: unknown, request: Request, host: string): FileError {

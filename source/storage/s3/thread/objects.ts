@@ -2,6 +2,7 @@
 import {Buffer} from 'node:buffer';
 import {createHash} from 'node:crypto';
 import {FileError, codeOf} from '../../../core/errors.js';
+import {tolerateAsync} from '../../../core/tolerate.js';
 import {changedError} from '../../errors.js';
 import {originOf} from '../../location.js';
 import type {BucketObject} from '../messages.js';
@@ -73,15 +74,7 @@ export async function listAll(directory: string, isRecursive: boolean): Promise<
 
 /** Undefined if there is no such object. */
 export async function sendUnlessMissing(request: Request): Promise<Response | undefined> {
-	try {
-		return await send(request);
-	} catch (error) {
-		if (codeOf(error) === 'ENOENT') {
-			return undefined;
-		}
-
-		throw error;
-	}
+	return tolerateAsync(send(request), error => codeOf(error) === 'ENOENT');
 }
 
 export async function headObject(url: string): Promise<BucketObject | undefined> {
@@ -94,7 +87,7 @@ export async function headObject(url: string): Promise<BucketObject | undefined>
 	};
 }
 
-/** Fills `into` from the very version that `object` describes. */
+/** Fills `into` from exactly the version that `object` describes. */
 export async function getRange({url, etag}: BucketObject, offset: number, into: Uint8Array): Promise<void> {
 	const headers = {'if-match': etag, range: `bytes=${offset}-${offset + into.length - 1}`};
 	const response = await sendUnlessMissing({method: 'GET', url, headers, into});

@@ -16,7 +16,7 @@ const attemptsAtFirstContact = 3;
 const answeredHosts = new Set<string>();
 const discoveredRegions = new Map<string, string>();
 
-/** Resolves to a successful response, after retries with backoff where the fault may pass. */
+/** Resolves to a successful response, after retries with backoff for transient failures. */
 export async function send(request: Request): Promise<Response> {
 	const settings = await loadSettings();
 	/* eslint-disable no-await-in-loop -- Each attempt follows the failure of the one before. */
@@ -54,22 +54,22 @@ async function tryOnce(request: Request, settings: BucketSettings): Promise<Outc
 	}
 
 	answeredHosts.add(host);
-	const refusal = errorResponseIn(response, request);
-	if (!refusal) {
+	const rejection = errorResponseIn(response, request);
+	if (!rejection) {
 		return {response};
 	}
 
-	const failure = responseError(refusal, request, {host, region});
+	const failure = responseError(rejection, request, {host, region});
 	// A user who has named no region cannot have named a wrong one, so the server's word is taken.
-	if (isWrongRegion(refusal) && settings.region === undefined && /^[\w-]+$/.test(refusal.region ?? '')) {
-		discoveredRegions.set(bucket, refusal.region!);
+	if (isWrongRegion(rejection) && settings.region === undefined && /^[\w-]+$/.test(rejection.region ?? '')) {
+		discoveredRegions.set(bucket, rejection.region!);
 		return {failure, mostAttempts: Math.max(2, settings.maxAttempts)};
 	}
 
-	if (isExpired(refusal)) {
+	if (isExpired(rejection)) {
 		settings.renewCredentials();
 		return {failure, mostAttempts: Math.min(settings.maxAttempts, 4)};
 	}
 
-	return {failure, mostAttempts: isRetryable(refusal) ? settings.maxAttempts : 1};
+	return {failure, mostAttempts: isRetryable(rejection) ? settings.maxAttempts : 1};
 }

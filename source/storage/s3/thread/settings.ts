@@ -6,6 +6,7 @@ import {defaultProvider} from '@aws-sdk/credential-provider-node';
 import {loadSharedConfigFiles} from '@smithy/shared-ini-file-loader';
 import {HttpsProxyAgent} from 'https-proxy-agent';
 import {getProxyForUrl} from 'proxy-from-env';
+import {getOrInsert} from '../../../core/collections.js';
 import {FileError, messageOf} from '../../../core/errors.js';
 import {attempt} from '../../errors.js';
 import {localStorage} from '../../local/storage.js';
@@ -22,7 +23,7 @@ export type BucketSettings = {
 	/** How long a request may go without a byte in either direction. */
 	timeoutMilliseconds: number;
 	agentFor: (url: URL) => http.Agent;
-	/** Undefined with --no-sign-request. */
+	/** Undefined if requests are not to be signed. */
 	credentials: () => Promise<Credentials | undefined>;
 	/** After the server has said that the credentials have expired. */
 	renewCredentials: () => void;
@@ -92,10 +93,7 @@ function createAgents(caBundle: string | undefined): BucketSettings['agentFor'] 
 		return url.protocol === 'https:' ? new https.Agent(options) : new http.Agent(options);
 	};
 
-	return url => {
-		agents.set(url.origin, agents.get(url.origin) ?? create(url));
-		return agents.get(url.origin)!;
-	};
+	return url => getOrInsert(agents, url.origin, () => create(url));
 }
 
 type CredentialSource = Pick<BucketSettings, 'credentials' | 'renewCredentials'>;

@@ -1,7 +1,11 @@
-// Changes to config.json that leave the rest of its text as it is.
+// Reads and changes the settings of config.json. A change leaves the rest of its text as it is.
 import {type FloatDtype, torchNames} from '../core/dtypes.js';
-import {formatMembers, isRecord, membersOf, parseJson} from '../formats/codecs/json.js';
+import {asRecord, formatMembers, isRecord, membersOf, parseJson} from '../formats/codecs/json.js';
 import {type Config, configName} from '../formats/hf/config.js';
+
+/** A setting of the language model, which a multimodal config keeps in its `text_config`. */
+export const textSetting = (config: Config | undefined, key: string): unknown =>
+	config?.values[key] ?? asRecord(config?.values['text_config'])[key];
 
 /** Sets the value at a path of keys, such as `['text_config', 'vocab_size']`. */
 export function withSetting(config: Config, path: string[], value: unknown): Config {

@@ -1,4 +1,4 @@
-// The ways in which a trainer packs transformers' weights into one tensor, each with its inverse.
+// The ways in which a framework packs transformers' weights into one tensor, each with its inverse.
 import type {Expression} from '../../core/expression.js';
 import {concat, reshape, select, narrow, stack, transpose} from '../../core/views.js';
 import type {Architecture} from './architecture.js';
@@ -49,7 +49,7 @@ export const groupedQkv: Packing = {
 
 /**
 RoPE rotates the rows of a query or key head in pairs. transformers pairs row i with row i + width / 2,
-while this layout pairs neighbours.
+while this packing pairs neighbours.
 */
 export const interleavedRope: Packing = {
 	split: (packed, {head_dim: width}) => [transposeEachHead(packed, [width / 2, 2])],
