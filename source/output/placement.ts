@@ -7,6 +7,7 @@ import type {DestinationShape} from '../models/conversions/conversion.js';
 import {exists, isDirectory, isFile, listDirectory, namesIn, nearestExisting, statOf} from '../storage/files.js';
 import {basename, dirname, join} from '../storage/location.js';
 import {type Placement, outputDirectory} from '../storage/transaction.js';
+import {assertNotProtected} from './protected.js';
 import {whyFileNotReplaceable, whyNotReplaceable} from './replaceable.js';
 
 /** The outputs of a job, by their names, and the form that they take at the destination. */
@@ -19,6 +20,7 @@ export type PlacementRequest = Outputs & {overwrite: boolean; inputs?: string[]}
 export function placementsOf(destination: string, request: PlacementRequest): Placement[] {
 	const {shape, names, overwrite} = request;
 	requireWritableNames(names);
+	assertNotProtected(destination, request);
 	const blocker = nearestExisting(shape === 'file' ? dirname(destination) : destination);
 	if (!isDirectory(blocker)) {
 		throw notReplaceable(blocker, `${blocker} is a file, but the destination needs a directory there.`);

@@ -9,7 +9,7 @@ import {stepFromName} from '../formats/step.js';
 import {isSavePart, isTrackerName} from '../saves/names.js';
 import {locateCheckpoint} from '../saves/open.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
-import {exists, isDirectory, listDirectory, nearestExisting, statOf} from '../storage/files.js';
+import {exists, isDirectory, isFile, listDirectory, nearestExisting, statOf} from '../storage/files.js';
 import {mountPoints} from '../storage/host/mounts.js';
 import {canAccess} from '../storage/local/disk.js';
 import {basename, dirname, isWithin, join} from '../storage/location.js';
@@ -118,7 +118,10 @@ function isTrainersSave(entry: string): boolean {
 		return isDirectory(entry) && listDirectory(entry).some(name => trainingStateName.test(name));
 	}
 
-	const manifest = join(entry, 'manifest.json');
-	const isReshard = format === 'sharded' && exists(manifest) && /"resharded_from"\s*:\s*{/.test(readText(manifest));
-	return format !== undefined && !isReshard;
+	return format !== undefined && !(format === 'sharded' && isReshard(entry));
+}
+
+export function isReshard(save: string): boolean {
+	const manifest = join(save, 'manifest.json');
+	return isFile(manifest) && /"resharded_from"\s*:\s*{/.test(readText(manifest));
 }

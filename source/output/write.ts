@@ -7,7 +7,7 @@ import type {Conversion} from '../models/conversions/conversion.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {realPath} from '../storage/files.js';
 import {createStaging, recoverStagings} from '../storage/local/staging.js';
-import {join} from '../storage/location.js';
+import {join, resolve} from '../storage/location.js';
 import {outputDirectory} from '../storage/transaction.js';
 import {assertDestinationEmpty, commitToBucket, limitWorkersFor, recoverUploads, refuseOverwrite} from './bucket.js';
 import {withTransaction} from './clean-up.js';
@@ -15,6 +15,7 @@ import {type Guards, memoryNeeded, requireDisk, requireMemory} from './headroom.
 import {inputPaths, requireApart, requireNoInputIn} from './overlap.js';
 import {limitPermissions} from './permissions.js';
 import {type Outputs, leftoverWarnings, placementsOf} from './placement.js';
+import {assertNotProtected} from './protected.js';
 import {findStagingHome} from './staging-home.js';
 
 export type ReviewRequest = Guards & {
@@ -81,6 +82,8 @@ export function reviewConversion(job: Conversion, request: ReviewRequest): Revie
 	const memory = memoryNeeded(job, request.jobs, {usesBucket});
 	try {
 		if (hasAtomicRename) {
+			// A run may hold only a symbolic link to its save, which the real path does not show.
+			assertNotProtected(resolve(request.destination), {shape, names});
 			const placements = placementsOf(destination, {shape, names, overwrite, inputs});
 			const consulted = [request.config, request.adapterConfig, request.base].filter(path => path !== undefined);
 			requireNoInputIn(placements.map(({target}) => target), [...inputs, ...consulted]);

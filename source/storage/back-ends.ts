@@ -1,6 +1,6 @@
-import {localStorage} from './local/storage.js';
+import {localCapabilities, localStorage} from './local/storage.js';
 import {isUrl, requireSupported} from './location.js';
-import {bucketStorage} from './s3/storage.js';
+import {bucketCapabilities, bucketStorage} from './s3/storage.js';
 import type {BackEnd, Capabilities} from './storage.js';
 
 export function storageOf(location: string): BackEnd {
@@ -12,9 +12,8 @@ export function storageOf(location: string): BackEnd {
 	return bucketStorage;
 }
 
-// Unlike `storageOf` it never throws, so a form may ask about a half-typed URL.
-const backEndOf = (location: string): BackEnd => isUrl(location) ? bucketStorage : localStorage;
+/** Never throws, so a form may ask about a half-typed URL. */
+export const capabilitiesOf = (location: string): Capabilities =>
+	isUrl(location) ? bucketCapabilities : localCapabilities;
 
-export const capabilitiesOf = (location: string): Capabilities => backEndOf(location).capabilities;
-
-export const isSameBackEnd = (a: string, b: string): boolean => backEndOf(a) === backEndOf(b);
+export const isSameBackEnd = (a: string, b: string): boolean => isUrl(a) === isUrl(b);

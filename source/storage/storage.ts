@@ -79,7 +79,6 @@ The synchronous calls serve the format readers and the workers. The asynchronous
 on answering keys while a filesystem hangs.
 */
 export type BackEnd = {
-	capabilities: Capabilities;
 	/** Undefined if nothing is there. */
 	stat: (path: string, followsLinks: boolean) => Stats | undefined;
 	statAsync: (path: string, followsLinks: boolean) => Promise<Stats | undefined>;

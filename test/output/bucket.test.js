@@ -4,7 +4,7 @@ import path from 'node:path';
 import test from 'ava';
 import {inTurn, refusal, run, succeed, verdictOf} from '../faults/helpers/in-process.js';
 import {filesOf, sample, sampleNames} from '../faults/helpers/samples.js';
-import {range, sampleOf} from '../faults/helpers/sampling.js';
+import {allOrSampled, range, sampleOf} from '../faults/helpers/sampling.js';
 import {writers} from '../faults/helpers/scene.js';
 import {snapshot} from '../helpers/scratch.js';
 import {openUploadsIn, startBucket} from '../storage/helpers/bucket.js';
@@ -62,7 +62,7 @@ for (const writer of Object.keys(writers)) {
 		t.deepEqual(await bucket.snapshot(parent), written);
 	});
 
-	test.serial(`${writer} dying at any request leaves nothing that looks complete or stops a rerun`, async t => {
+	test.serial(`${writer} dying at ${allOrSampled} requests leaves nothing that looks complete or stops a rerun`, async t => {
 		const {wordsTo, destinationIn, expected} = await bucketScene(t, writer);
 		const {log} = await bucket.during([], async () => succeed(wordsTo(bucket.newUrl())));
 		const lastCompletion = log.findLastIndex(({line}) => /^POST .*uploadId/.test(line));
@@ -80,7 +80,7 @@ for (const writer of Object.keys(writers)) {
 	});
 }
 
-test.serial('a failure at any one request of a write leaves no object and no upload', async t => {
+test.serial(`a failure at ${allOrSampled} requests of a write leaves no object and no upload`, async t => {
 	const {wordsTo} = await bucketScene(t, 'export');
 	const pattern = /^(?:PUT|POST) /;
 	const clean = await bucket.during([], async () => succeed(wordsTo(bucket.newUrl())));

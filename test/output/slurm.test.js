@@ -1,7 +1,7 @@
 // The expected values are from the manuals of sbatch and squeue. test/slurm tries the same against a real Slurm.
 import test from 'ava';
 import {clustersIn, findReservedOption} from '#source/output/slurm/sbatch-options.js';
-import {hasJobEnded, hasMoved, isStuck} from '#source/output/slurm/states.js';
+import {hasJobEnded, hasMoved, isStuck} from '#source/output/slurm/client.js';
 
 test('an option that would break the jobs is found in every spelling that getopt accepts', t => {
 	const spellings = {

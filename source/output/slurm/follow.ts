@@ -9,8 +9,7 @@ import {type PlanDirectory, noPlanError} from '../parts/directory.js';
 import {type PlanResult, consequenceOf, readResult} from '../parts/finish.js';
 import {createProgressReader} from '../parts/progress.js';
 import {type SavedPlan, missingParts} from '../parts/saved-plan.js';
-import {type SlurmJobs, cancel, idsOf, listJobs} from './client.js';
-import {type QueueEntry, hasJobEnded, hasMoved, isStuck} from './states.js';
+import {type QueueEntry, type SlurmJobs, cancel, hasJobEnded, hasMoved, idsOf, isStuck, listJobs} from './client.js';
 
 export type Submission = {saved: SavedPlan; directory: PlanDirectory; jobs: SlurmJobs};
 

@@ -1,14 +1,13 @@
 import path from 'node:path';
 import {join, quote} from 'shlex';
 import {mostUnflushedBytes} from '../../engine/steps.js';
-import {ownCommandLine} from '../../storage/host/child-process.js';
 import {makeDirectory, remove} from '../../storage/files.js';
+import {ownCommandLine} from '../../storage/host/child-process.js';
 import {type PlanDirectory, logName} from '../parts/directory.js';
 import {readPlanRecord, writePlanRecord} from '../parts/records.js';
 import type {SavedPlan} from '../parts/saved-plan.js';
-import {type SlurmJobs, type SubmittedJob, cancel, clusterOption, listJobs, submit} from './client.js';
+import {type SlurmJobs, type SubmittedJob, cancel, clusterOption, hasJobEnded, listJobs, submit} from './client.js';
 import {asksForMemory} from './sbatch-options.js';
-import {hasJobEnded} from './states.js';
 
 /** What each part asks of Slurm. */
 export type Resources = {

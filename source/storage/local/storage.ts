@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import {promisify} from 'node:util';
 import {codeOf} from '../../core/errors.js';
-import type {BackEnd, DirectoryEntry, Handle, Kind, OpenMode, Stats} from '../storage.js';
+import type {BackEnd, Capabilities, DirectoryEntry, Handle, Kind, OpenMode, Stats} from '../storage.js';
 
 const openFlags: Record<OpenMode, string> = {read: 'r', update: 'r+', create: 'w', 'create-new': 'wx'};
 const bytesPerBlock = 512;
@@ -11,18 +11,19 @@ const stat = promisify(fs.stat);
 const lstat = promisify(fs.lstat);
 const readdir = promisify(fs.readdir);
 
+export const localCapabilities: Capabilities = {
+	hasAtomicRename: true,
+	hasRandomWrites: true,
+	hasLinks: true,
+	hasFreeSpace: true,
+	hasChangeEvents: true,
+	hasDirectoryTimes: true,
+	hasContentVersions: false,
+	isRemote: false,
+};
+
 /** The back end for every path that is not a URL. */
 export const localStorage: BackEnd = {
-	capabilities: {
-		hasAtomicRename: true,
-		hasRandomWrites: true,
-		hasLinks: true,
-		hasFreeSpace: true,
-		hasChangeEvents: true,
-		hasDirectoryTimes: true,
-		hasContentVersions: false,
-		isRemote: false,
-	},
 	stat(path, followsLinks) {
 		try {
 			const stats = (followsLinks ? fs.statSync : fs.lstatSync)(path, {bigint: true, throwIfNoEntry: false});

@@ -1,5 +1,5 @@
 import {FileError} from '../../core/errors.js';
-import type {BackEnd, Handle, Stats} from '../storage.js';
+import type {BackEnd, Capabilities, Handle, Stats} from '../storage.js';
 import {call, callAsync} from './bridge.js';
 import type {BucketObject} from './messages.js';
 import {ReadCache} from './read-cache.js';
@@ -7,18 +7,19 @@ import {smallObjectHandle, stagedHandle} from './write-handles.js';
 
 const cache = new ReadCache();
 
+export const bucketCapabilities: Capabilities = {
+	hasAtomicRename: false,
+	hasRandomWrites: false,
+	hasLinks: false,
+	hasFreeSpace: false,
+	hasChangeEvents: false,
+	hasDirectoryTimes: false,
+	hasContentVersions: true,
+	isRemote: true,
+};
+
 /** The back end for `s3://` URLs. A directory is a prefix that some key has, and there are no links. */
 export const bucketStorage: BackEnd = {
-	capabilities: {
-		hasAtomicRename: false,
-		hasRandomWrites: false,
-		hasLinks: false,
-		hasFreeSpace: false,
-		hasChangeEvents: false,
-		hasDirectoryTimes: false,
-		hasContentVersions: true,
-		isRemote: true,
-	},
 	stat: url => statsOf(url, call('stat', url)),
 	statAsync: async url => statsOf(url, await callAsync('stat', url)),
 	list: url => call('list', url),
