@@ -1,9 +1,10 @@
 import {Worker} from 'node:worker_threads';
 import {volume} from '../core/box.js';
+import {environment} from '../core/environment.js';
 import {FileError, UserError, messageOf} from '../core/errors.js';
 import {isStored, isView} from '../core/expression.js';
 import {
-	type Finding, type WorkerReply, type Step, type StepExpression, type WorkerSetup, expressionsOfStep,
+	type Finding, type Step, type StepExpression, type WorkerReply, type WorkerSetup, expressionsOfStep,
 } from './steps.js';
 
 // A batch is full at this many pieces or elements, or at a mixture of the two.
@@ -76,7 +77,7 @@ function startWorker(setup: WorkerSetup, onDeath: (error: Error) => void): Worke
 
 	// A worker makes only short-lived garbage, and V8 would let that grow to 48 MiB.
 	const resourceLimits = {maxYoungGenerationSizeMb: 3};
-	return new Worker(new URL(import.meta.resolve('#worker')), {workerData: setup, resourceLimits})
+	return new Worker(new URL(import.meta.resolve('#worker')), {workerData: setup, resourceLimits, env: environment()})
 		.on('error', error => {
 			died(messageOf(error));
 		})

@@ -1,6 +1,7 @@
 // Whether the weights fit the class and the sizes that the config gives.
 import {UserError} from '../core/errors.js';
 import type {Header} from '../core/expression.js';
+import {mention} from '../core/mentions.js';
 import {grouped} from '../core/text.js';
 import {withSetting} from './config.js';
 import {type Model, withWarnings} from './model.js';
@@ -20,7 +21,7 @@ export function checkNames(model: Model, family: Family, stateDict: Header[]): M
 	const foreign = names.find(name => trainersOwnNames.some(pattern => pattern.test(name)));
 	if (foreign !== undefined && family.countLoadable([foreign]) === 0) {
 		const message = `The weights have a trainer's own names, such as ${foreign}, which this config does not fit: `
-			+ 'renaming them alone would load but give wrong logits. --raw exports them as they are.';
+			+ `renaming them alone would load but give wrong logits. ${mention('raw')} exports them as they are.`;
 		throw new UserError('unsupported-layout', message, {tensor: foreign});
 	}
 

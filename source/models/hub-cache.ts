@@ -1,6 +1,6 @@
 // Finds models in the cache that huggingface_hub keeps. Nothing is ever downloaded.
 import {homedir} from 'node:os';
-import process from 'node:process';
+import {environment} from '../core/environment.js';
 import {readText} from '../formats/codecs/json.js';
 import {staysInside} from '../formats/reading/names.js';
 import {exists, isDirectory, isFile} from '../storage/files.js';
@@ -12,7 +12,7 @@ export const isHubId = (name: string): boolean => hubId.test(name);
 
 /** An environment variable that names a directory, unless it is unset or empty. */
 function variable(name: string): string | undefined {
-	const value = process.env[name] ?? '';
+	const value = environment()[name] ?? '';
 	return value === '' ? undefined : value.replace(/^~(?=\/|$)/, homedir());
 }
 

@@ -1,15 +1,16 @@
 // The files that go with a model's weights: its config, tokenizer, code and whatever else is not training state.
-import {UserError} from '../core/errors.js';
 import type {Checkpoint, SideFile} from '../core/checkpoint.js';
+import {UserError} from '../core/errors.js';
+import {mention} from '../core/mentions.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import {type Config, configName, readConfig} from '../formats/hf/config.js';
 import {isStandardName} from '../formats/hf/files.js';
 import {isModelFile} from '../formats/reading/side-files.js';
-import type {Model} from './model.js';
-import {isDirectory, isFile} from '../storage/files.js';
-import {basename, dirname, join} from '../storage/location.js';
 import {type FileRole, modelFilesOf, takeInventory} from '../saves/inventory.js';
 import {enclosingSave} from '../saves/names.js';
+import {isDirectory, isFile} from '../storage/files.js';
+import {basename, dirname, join} from '../storage/location.js';
+import type {Model} from './model.js';
 
 const tokenizerConfigName = 'tokenizer_config.json';
 
@@ -59,7 +60,7 @@ function ownFiles(checkpoint: OpenCheckpoint): StoredModelFile[] {
 function filesOfConfigSource(source: string): StoredModelFile[] {
 	const path = isDirectory(source) ? join(source, configName) : source;
 	if (!isFile(path)) {
-		const message = `--config needs a directory with a ${configName}, but there is no ${path}.`;
+		const message = `${mention('config')} needs a directory with a ${configName}, but there is no ${path}.`;
 		throw new UserError('not-found', message, {path});
 	}
 

@@ -1,6 +1,7 @@
 // Checkpoints that are well-formed, and yet not the model that users take them for.
 import {largest, sameNumbers} from '../core/box.js';
 import {DamageError} from '../core/errors.js';
+import {mention} from '../core/mentions.js';
 import {grouped, listSome, plural} from '../core/text.js';
 import {asRecord} from '../formats/codecs/json.js';
 import type {OpenCheckpoint} from '../formats/format.js';
@@ -24,7 +25,7 @@ export function modelWarnings(weights: Shaped[], config: Config | undefined): st
 	if (adapters.length > 0) {
 		warnings.push(`${plural(adapters.length, 'LoRA tensor')}: `
 			+ 'the adapter is not merged, so the base weights alone are not the trained model. '
-			+ '--merge-lora merges it.');
+			+ `${mention('mergeLora')} merges it.`);
 	}
 
 	return [...warnings, ...shortfalls(weights, config)];

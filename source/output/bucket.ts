@@ -3,6 +3,7 @@ import {once} from 'node:events';
 import pMap from 'p-map';
 import {UserError} from '../core/errors.js';
 import type {StoredFile} from '../core/file-table.js';
+import {mention} from '../core/mentions.js';
 import {listSome} from '../core/text.js';
 import type {Control} from '../engine/control.js';
 import {type Output, copiedOutput, outputBytes, writingPlan} from '../engine/plan.js';
@@ -49,8 +50,8 @@ export const recoverUploads = ({destination, shape}: BucketTarget): string[] =>
 	recoverBucket({url: destination, isFile: shape === 'file'});
 
 export function refuseOverwrite(destination: string): never {
-	const message = '--overwrite does not work in a bucket, where a replaced object cannot be put back. Remove '
-		+ `${destination} yourself, or choose another destination.`;
+	const message = `${mention('overwrite')} does not work in a bucket, where a replaced object cannot be put back. `
+		+ `Remove ${destination} yourself, or choose another destination.`;
 	throw new UserError('needs-local-disk', message, {path: destination});
 }
 

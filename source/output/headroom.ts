@@ -1,12 +1,13 @@
 import process from 'node:process';
-import {UserError} from '../core/errors.js';
 import type {Tensor} from '../core/checkpoint.js';
+import {UserError} from '../core/errors.js';
+import {mention} from '../core/mentions.js';
 import {formatSize, plural} from '../core/text.js';
-import {attempt} from '../storage/errors.js';
 import {type Plan, planBytes} from '../engine/plan.js';
+import type {Conversion} from '../models/conversions/conversion.js';
+import {attempt} from '../storage/errors.js';
 import {diskHeadroom} from '../storage/host/disk.js';
 import {memoryHeadroom} from '../storage/host/memory.js';
-import type {Conversion} from '../models/conversions/conversion.js';
 
 export type Guards = {jobs: number; memoryFloor: number; allowLarge: boolean; offRoot: boolean};
 
@@ -35,13 +36,14 @@ export function requireMemory(needed: number, {memoryFloor, allowLarge}: Guards)
 	const opening = `Not enough memory: this needs ${formatSize(needed)}`;
 	if (!allowLarge && cgroupAvailable < needed) {
 		const message = `${opening}, and the cgroup allows only ${formatSize(cgroupAvailable)} more. `
-			+ '--allow-large runs it anyway.';
+			+ `${mention('allowLarge')} runs it anyway.`;
 		throw new UserError('not-enough-memory', message, {needed, available: cgroupAvailable});
 	}
 
 	if (!allowLarge && hostAvailable < needed + memoryFloor) {
 		const message = `${opening} above the floor of ${formatSize(memoryFloor)}, and the host has `
-			+ `${formatSize(hostAvailable)} available. Lower --memory-floor, or add --allow-large.`;
+			+ `${formatSize(hostAvailable)} available. Lower ${mention('memoryFloor')}, `
+			+ `or add ${mention('allowLarge')}.`;
 		throw new UserError('not-enough-memory', message, {needed: needed + memoryFloor, available: hostAvailable});
 	}
 
@@ -56,7 +58,7 @@ export function requireDisk(destination: string, plan: Plan, {offRoot}: Guards, 
 	const headroom = attempt('measure the disk of', destination, () => diskHeadroom(destination));
 	const {free, total, isRoot, freeInodes = Infinity} = headroom;
 	if (offRoot && isRoot) {
-		const message = `${destination} is on the root filesystem, which --off-root forbids.`;
+		const message = `${destination} is on the root filesystem, which ${mention('offRoot')} forbids.`;
 		throw new UserError('on-root-filesystem', message, {path: destination});
 	}
 

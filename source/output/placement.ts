@@ -1,5 +1,6 @@
 // Where each output goes, and whether what is there may be replaced.
 import {UserError} from '../core/errors.js';
+import {mention} from '../core/mentions.js';
 import {listSome} from '../core/text.js';
 import {stateFilesIn} from '../formats/energon/files.js';
 import {staysInside} from '../formats/reading/names.js';
@@ -46,7 +47,7 @@ export function placementsOf(destination: string, request: PlacementRequest): Pl
 
 	if (!overwrite && taken.some(target => statOf(target)!.size > 0)) {
 		const [verb, pronoun] = taken.length === 1 ? ['exists', 'it'] : ['exist', 'them'];
-		const message = `${listSome(taken, 1)} already ${verb}. Add --overwrite to replace ${pronoun}.`;
+		const message = `${listSome(taken, 1)} already ${verb}. Add ${mention('overwrite')} to replace ${pronoun}.`;
 		throw new UserError('destination-exists', message, {path: taken[0]});
 	}
 
@@ -86,13 +87,13 @@ function requireFreeDirectory(destination: string, {overwrite, inputs = []}: Pla
 	}
 
 	if (!overwrite) {
-		const message = `${destination} already exists. Add --overwrite to replace it.`;
+		const message = `${destination} already exists. Add ${mention('overwrite')} to replace it.`;
 		throw new UserError('destination-exists', message, {path: destination});
 	}
 }
 
 function notOneCheckpoint(destination: string, reason: string): UserError {
-	const message = `${destination} is not one checkpoint or export (${reason}), so not even --overwrite `
+	const message = `${destination} is not one checkpoint or export (${reason}), so not even ${mention('overwrite')} `
 		+ 'replaces it. Choose another destination.';
 	return notReplaceable(destination, message);
 }

@@ -1,4 +1,5 @@
 import {UserError} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
 import {plural} from '../../core/text.js';
 
 export const methods = ['uniform', 'wma', 'ema', 'sqrt'] as const;
@@ -12,12 +13,13 @@ const sumOf = (numbers: number[]): number => numbers.reduce((total, number) => t
 export function averageWeights(count: number, weighting: Weighting): number[] {
 	const {method = 'uniform', alpha = defaultAlpha, weights} = weighting;
 	if (weights && weights.length !== count) {
-		const message = `--weights has ${plural(weights.length, 'number')}, but there are ${count} checkpoints.`;
+		const message = `${mention('weights')} has ${plural(weights.length, 'number')}, `
+			+ `but there are ${count} checkpoints.`;
 		throw new UserError('invalid-weights', message, {weights, checkpoints: count});
 	}
 
 	if (!(alpha >= 0 && alpha <= 1)) {
-		throw new UserError('invalid-weights', `--alpha must be from 0 to 1, not ${alpha}.`, {alpha});
+		throw new UserError('invalid-weights', `${mention('alpha')} must be from 0 to 1, not ${alpha}.`, {alpha});
 	}
 
 	const formulas: Record<string, (index: number) => number> = {

@@ -2,6 +2,7 @@ import {sameNumbers} from '../../core/box.js';
 import {type FloatDtype, isFloat, torchNames} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
 import type {Expression} from '../../core/expression.js';
+import {mention} from '../../core/mentions.js';
 import {listSome} from '../../core/text.js';
 import type {Control} from '../../engine/control.js';
 import {weightedSum} from '../../engine/operations/weighted-sum.js';
@@ -172,5 +173,5 @@ function narrowingWarnings(models: SavedModel[], {dtype}: AverageOptions): strin
 	}
 
 	return [`The inputs are ${torchNames[finer]}, and the result is rounded to bfloat16. That can change a weight by `
-		+ 'more than the inputs differ. --dtype same keeps their precision.'];
+		+ `more than the inputs differ. ${mention('dtype', 'same')} keeps their precision.`];
 }

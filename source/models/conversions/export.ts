@@ -1,6 +1,7 @@
 import {type FloatDtype, isFloat, isQuantised} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, cast} from '../../core/expression.js';
+import {mention} from '../../core/mentions.js';
 import {plural} from '../../core/text.js';
 import type {Control} from '../../engine/control.js';
 import {writingPlan} from '../../engine/plan.js';
@@ -40,7 +41,7 @@ function castModel(model: SavedModel, dtype: FloatDtype): SavedModel {
 	const uncast = findUncast(model, dtype);
 	const isCast = (tensor: Expression): boolean => isFloat(tensor.dtype) && !uncast.has(tensor.name);
 	const quantised = model.tensors.filter(tensor => isQuantised(tensor.dtype)).length;
-	const warning = `--dtype leaves ${plural(quantised, 'quantised tensor')} and their scales alone.`;
+	const warning = `${mention('dtype')} leaves ${plural(quantised, 'quantised tensor')} and their scales alone.`;
 	return {
 		...model,
 		tensors: model.tensors.map(tensor => isCast(tensor) ? cast(tensor, dtype) : tensor),

@@ -1,5 +1,6 @@
 import {UserError} from '../../core/errors.js';
 import {limits} from '../../core/limits.js';
+import {mention} from '../../core/mentions.js';
 import {grouped, listSome} from '../../core/text.js';
 import {textOutput, writingPlan} from '../../engine/plan.js';
 import type {Component, ComponentOutcome, OpenCheckpoint, ReshardTarget, ReshardedFiles} from '../../formats/format.js';
@@ -91,7 +92,7 @@ function layOut(checkpoint: OpenCheckpoint, options: ReshardOptions): ReshardedF
 	}
 
 	if (options.replicas !== undefined && (format !== 'dtensor' || options.toSharded)) {
-		const message = '--replicas applies only to per-rank DTensor files on a replicate × shard mesh.';
+		const message = `${mention('replicas')} applies only to per-rank DTensor files on a replicate × shard mesh.`;
 		throw new UserError('option-not-applicable', message, {option: '--replicas'});
 	}
 
@@ -103,7 +104,8 @@ function layOut(checkpoint: OpenCheckpoint, options: ReshardOptions): ReshardedF
 		const reason = format === 'dcp' || checkpoint.details.universal === true
 			? 'needs no resharding: it is re-cut as it is loaded, at any world size'
 			: 'is not cut into ranks';
-		const message = `This ${format} checkpoint ${reason}. To get one file for each rank, add --to sharded.`;
+		const message = `This ${format} checkpoint ${reason}. To get one file for each rank, `
+			+ `add ${mention('to', 'sharded')}.`;
 		throw new UserError('nothing-to-reshard', message, {format});
 	}
 

@@ -1,15 +1,28 @@
 import {UserError} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
 import {listSome} from '../../core/text.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {requireConvertible} from '../../saves/open.js';
 import {isDirectory, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import {stripPrefix} from '../mapping/prefix.js';
-import type {LoraOptions} from './options.js';
 import {
 	type LoraSettings, findSettingsFile, givenSettingsFile, readLoraSettings, requireLora, verlRecordName,
 } from './settings.js';
 import {type AdapterTensors, adapterNamesOf, isLoraTensor, sortAdapterTensors} from './tensors.js';
+
+export type LoraOptions = {
+	mergeLora?: boolean;
+	adapterOnly?: boolean;
+	/** The base model's location. */
+	base?: string;
+	/** Replaces the recorded alpha, if there is one. */
+	loraAlpha?: number;
+	/** Which adapter to take from a state dict that has several. */
+	adapter?: string;
+	/** An adapter_config.json, for a training state that has none. */
+	adapterConfig?: string;
+};
 
 export type Adapter = {checkpoint: OpenCheckpoint; tensors: AdapterTensors; settings: LoraSettings; warnings: string[]};
 
@@ -31,7 +44,7 @@ export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions & {
 	const tensors = sortAdapterTensors(weights, path, options.adapter);
 	if (names.length === 0 && options.adapter !== undefined && ![basename(path), 'default'].includes(options.adapter)) {
 		const message = `${path} holds one adapter, which has no name. peft saves ${options.adapter} in a folder of `
-			+ 'that name: give that folder, without --adapter.';
+			+ `that name: give that folder, without ${mention('adapter')}.`;
 		throw new UserError('unknown-adapter', message, {path, adapters: []});
 	}
 
@@ -51,17 +64,19 @@ function withAlpha(recorded: LoraSettings, path: string, given?: number): Pick<A
 	const alpha = given ?? stated;
 	if (alpha === undefined) {
 		const message = `${recorded.path ?? path} does not record lora_alpha, which scales the adapter. `
-			+ 'Give the value that it was trained with as --lora-alpha N, or its config as --adapter-config FILE.';
+			+ `Give the value that it was trained with as ${mention('loraAlpha')}, `
+			+ `or its config as ${mention('adapterConfig')}.`;
 		throw new UserError('unknown-alpha', message, {path});
 	}
 
 	const warnings: string[] = [];
 	if (stated !== undefined && alpha !== stated) {
-		warnings.push(`--lora-alpha ${alpha} replaces the ${stated} that ${recorded.path} records.`);
+		warnings.push(`${mention('loraAlpha', alpha)} replaces the ${stated} that ${recorded.path} records.`);
 	}
 
 	if (recorded.path === undefined) {
-		const advice = 'If it was trained with use_rslora or an alpha_pattern, give its config with --adapter-config.';
+		const advice = 'If it was trained with use_rslora or an alpha_pattern, '
+			+ `give its config with ${mention('adapterConfig')}.`;
 		warnings.push(`Without an adapter_config.json, each layer is scaled by ${alpha} / its rank. ${advice}`);
 	}
 
@@ -75,6 +90,6 @@ function notAnAdapter(path: string): UserError {
 	const message = file === undefined
 		? `${path} holds no LoRA adapter: none of its tensors is a lora_A or a lora_B.`
 		: `${path} holds both a model and an adapter, and the model may be merged already. `
-			+ `If it is not, give ${join(path, file)} as the source, with --base ${path}`;
+			+ `If it is not, give ${join(path, file)} as the source, with ${mention('base', path)}`;
 	return new UserError('not-an-adapter', message, {path});
 }

@@ -2,11 +2,10 @@ import pMap from 'p-map';
 import {getOrInsert} from '../../core/collections.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {EqualityTest, Model} from '../model.js';
-import {openAdapter} from './adapter.js';
+import {type LoraOptions, openAdapter} from './adapter.js';
 import {openBase} from './base.js';
 import {adapterModel} from './extract.js';
 import {mergedModel} from './merge/model.js';
-import type {LoraOptions} from './options.js';
 
 /** Each checkpoint's merged model, or its adapter alone. Undefined if the options ask for neither. */
 export async function applyAdapters(

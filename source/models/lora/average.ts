@@ -1,9 +1,10 @@
 import {UserError} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
+import type {LoraOptions} from './adapter.js';
+import {settingsAt} from './describe.js';
 import {type LoraSettings, scaleOf, statedRank} from './settings.js';
 import {adapterNamesOf, isLoraTensor} from './tensors.js';
-import {settingsAt} from './describe.js';
-import type {LoraOptions} from './options.js';
 
 /** For an average of adapters that are not merged. It refuses those that peft would scale differently. */
 export function adapterAverageWarnings(checkpoints: OpenCheckpoint[], options: LoraOptions): string[] {
@@ -24,7 +25,7 @@ export function adapterAverageWarnings(checkpoints: OpenCheckpoint[], options: L
 
 	const warnings = [
 		'This averages lora_A and lora_B each by itself, and the product of their means is not the mean of the '
-		+ 'adapters\' updates. --merge-lora averages the merged models exactly.',
+		+ `adapters' updates. ${mention('mergeLora')} averages the merged models exactly.`,
 	];
 	if (recorded.length < adapters.length && options.loraAlpha === undefined) {
 		warnings.push('Not every input records its lora_alpha, so ckptop cannot tell whether their scales agree.');
@@ -40,7 +41,7 @@ function requireSameScale(first: LoraSettings, other: LoraSettings, keys: string
 			const [shownA, shownB] = [a, b].map(scale => Number(scale.toPrecision(6)));
 			const fact = `${first.path} scales ${key} by ${shownA}, but ${other.path} by ${shownB}`;
 			const message = `${fact} (lora_alpha, r and use_rslora set that), so their factors cannot be averaged. `
-				+ '--merge-lora averages the merged models.';
+				+ `${mention('mergeLora')} averages the merged models.`;
 			throw new UserError('different-scales', message, {paths: [first.path, other.path], module: key});
 		}
 	}

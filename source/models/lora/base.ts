@@ -1,14 +1,15 @@
 // The model that an adapter is merged into.
 import {UserError} from '../../core/errors.js';
 import type {Expression} from '../../core/expression.js';
+import {mention} from '../../core/mentions.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {Config} from '../../formats/hf/config.js';
-import {isLoraTensor} from './tensors.js';
-import {exists} from '../../storage/files.js';
 import {openCheckpoint, requireConvertible} from '../../saves/open.js';
-import {isQuantisedWeight} from '../precision.js';
+import {exists} from '../../storage/files.js';
 import {findModel, hubCacheDirectory, isHubId} from '../hub-cache.js';
+import {isQuantisedWeight} from '../precision.js';
 import type {Adapter} from './adapter.js';
+import {isLoraTensor} from './tensors.js';
 
 /** The base that the adapter's config names, if it is on this machine. */
 export function findRecordedBase({settings}: Adapter): string | undefined {
@@ -20,20 +21,21 @@ export function missingBase({checkpoint: {path}, settings}: Adapter): UserError 
 	const notCached = `is neither a directory here nor in the cache ${hubCacheDirectory()}`;
 	const places = isHubId(name) ? notCached : 'does not exist';
 	const fact = name === '' ? 'does not say which model that is' : `its base, ${name}, ${places}`;
-	const message = `${path} holds an adapter without its base, and ${fact}. Give the base with --base DIR.`;
+	const message = `${path} holds an adapter without its base, and ${fact}. Give the base with ${mention('base')}.`;
 	return new UserError('base-not-found', message, {path, base: name || null});
 }
 
 export function openBase(path: string): OpenCheckpoint {
 	if (!exists(path)) {
-		const message = `--base needs a model's directory, or the id of a model in the cache ${hubCacheDirectory()}, `
-			+ `but there is no ${path}. Nothing is downloaded.`;
+		const message = `${mention('base')} needs a model's directory, or the id of a model in the cache `
+			+ `${hubCacheDirectory()}, but there is no ${path}. Nothing is downloaded.`;
 		throw new UserError('not-found', message, {path});
 	}
 
 	const base = requireConvertible(openCheckpoint(path));
 	if (base.weights.some(weight => isLoraTensor(weight))) {
-		const message = `The base ${path} holds an adapter itself. Merge that first, and give the result as --base.`;
+		const message = `The base ${path} holds an adapter itself. Merge that first, `
+			+ `and give the result as ${mention('base')}.`;
 		throw new UserError('base-mismatch', message, {path});
 	}
 
@@ -46,7 +48,8 @@ export function requireUnquantised(path: string, weights: Expression[], config: 
 	if (quantised ?? isStated) {
 		const sign = quantised ? `${quantised.name} is ${quantised.dtype}` : 'it has a quantization_config';
 		const message = `The base in ${path} is quantised (${sign}), so an update cannot be added to it. `
-			+ 'Merge into the unquantised model with --base. From a whole training state, take --adapter-only first.';
+			+ `Merge into the unquantised model with ${mention('base')}. From a whole training state, `
+			+ `take ${mention('adapterOnly')} first.`;
 		throw new UserError('quantised-base', message, {path, tensor: quantised?.name ?? null});
 	}
 }

@@ -2,6 +2,7 @@
 import {groupBy} from '../../core/collections.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, named} from '../../core/expression.js';
+import {mention} from '../../core/mentions.js';
 import {readText, withMembers} from '../../formats/codecs/json.js';
 import {type Config, readConfig} from '../../formats/hf/config.js';
 import {listModelFiles} from '../../formats/reading/side-files.js';
@@ -10,13 +11,12 @@ import {textSetting} from '../config.js';
 import {readModelFiles} from '../model-files.js';
 import type {Model} from '../model.js';
 import {identifyFamily} from '../transformers/index.js';
-import {adapterConfigName} from '../writers/libraries.js';
 import {type Adapter, hasPeftConfig} from './adapter.js';
 import {findRecordedBase} from './base.js';
 import {summaryOf} from './describe.js';
 import {StateDict} from './merge/state-dict.js';
 import {findTargets} from './merge/targets.js';
-import type {LoraSettings} from './settings.js';
+import {type LoraSettings, adapterConfigName} from './settings.js';
 import {
 	type AdapterTensors, type LoraLayer, holdsBase, isInLayer, lastPartOf, moduleOf, peftPrefix,
 } from './tensors.js';
@@ -40,14 +40,15 @@ export async function adapterModel(adapter: Adapter, options: {base?: string; co
 		text = `${JSON.stringify(derived, undefined, 2)}\n`;
 		const hasBaseBiases = holdsBase(tensors) && tensors.weights.some(({name}) => name.endsWith('.bias'));
 		if (settings.path === undefined && hasBaseBiases) {
-			warnings.push('The base\'s biases are left out. If they were trained too, add --adapter-config.');
+			warnings.push(`The base's biases are left out. If they were trained too, add ${mention('adapterConfig')}.`);
 		}
 	}
 
 	const base = findRecordedBase({...adapter, settings});
 	const baseConfig = base !== undefined && isDirectory(base) ? readConfig(listModelFiles(base)) : undefined;
 	if (!baseConfig && holdsBase(tensors)) {
-		warnings.push('The base is not at hand, so its vocabulary is taken to be unchanged. --base lets ckptop check.');
+		warnings.push('The base is not at hand, so its vocabulary is taken to be unchanged. '
+			+ `${mention('base')} lets ckptop check.`);
 	}
 
 	const resizedRows = resizedVocabulary(tensors, baseConfig ?? config);
@@ -124,7 +125,7 @@ function derivedConfig(
 	const unknowable = [...tokenRows.values()][0] ?? onExperts?.down;
 	if (unknowable) {
 		const message = `The checkpoint does not record where ${unknowable.name} belongs. `
-			+ 'Give its adapter_config.json with --adapter-config.';
+			+ `Give its adapter_config.json with ${mention('adapterConfig')}.`;
 		throw new UserError('ambiguous-adapter', message, {tensor: unknowable.name});
 	}
 

@@ -1,12 +1,12 @@
 // An adapter's settings: where they are recorded, and what they say about how it is merged.
 import * as v from 'valibot';
 import {UserError} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
 import {isRecord, readJson} from '../../formats/codecs/json.js';
 import {conform, count, named} from '../../formats/codecs/schema.js';
 import {enclosingSave} from '../../saves/names.js';
 import {isDirectory, isFile} from '../../storage/files.js';
 import {dirname, join} from '../../storage/location.js';
-import {adapterConfigName} from '../writers/libraries.js';
 
 const finite = v.pipe(v.number(), v.finite());
 const names = v.array(v.string());
@@ -150,6 +150,8 @@ export function matchesModule(list: Iterable<string> | null | undefined, name: s
 	return [...list ?? []].some(entry => name === entry || name.endsWith(`.${entry}`));
 }
 
+export const adapterConfigName = 'adapter_config.json';
+
 /** What verl records: only the rank, the task and alpha as a whole number. */
 export const verlRecordName = 'lora_train_meta.json';
 
@@ -168,7 +170,7 @@ export function findSettingsFile(path: string, adapter = 'default'): string | un
 export function givenSettingsFile(given: string): string {
 	const path = isDirectory(given) ? join(given, adapterConfigName) : given;
 	if (!isFile(path)) {
-		const message = `--adapter-config needs an ${adapterConfigName}, but there is no ${path}.`;
+		const message = `${mention('adapterConfig')} needs an ${adapterConfigName}, but there is no ${path}.`;
 		throw new UserError('not-found', message, {path});
 	}
 

@@ -1,7 +1,8 @@
 // Sorts the tensors that peft saves, by their names, into the adapter's parts and ordinary weights.
+import {getOrInsert} from '../../core/collections.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, named} from '../../core/expression.js';
-import {getOrInsert} from '../../core/collections.js';
+import {mention} from '../../core/mentions.js';
 import {listSome} from '../../core/text.js';
 
 /** What peft puts before the model's own names. */
@@ -116,7 +117,7 @@ function chooseAdapter(names: string[], path: string, wanted: string | undefined
 	}
 
 	if (wanted === undefined && names.length > 1) {
-		const message = `${path} holds the adapters ${listSome(names, 8)}. Pick one with --adapter NAME.`;
+		const message = `${path} holds the adapters ${listSome(names, 8)}. Pick one with ${mention('adapter')}.`;
 		throw new UserError('several-adapters', message, {path, adapters: names});
 	}
 
@@ -130,7 +131,7 @@ function prefixOf(tensors: Expression[], path: string): string {
 	// One that has no prefix is the model itself, and the others are copies beside it, such as an EMA.
 	if (prefixes.length > 1 && !prefixes.includes('')) {
 		const message = `${path} holds a PeftModel under each of the prefixes "${prefixes.join('" and "')}". `
-			+ `Choose one, as with --strip-prefix ${prefixes[0]}`;
+			+ `Choose one, as with ${mention('stripPrefix', prefixes[0])}`;
 		throw new UserError('ambiguous-prefix', message, {path, prefixes});
 	}
 

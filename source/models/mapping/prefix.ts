@@ -1,6 +1,7 @@
 // A training module that wraps a model puts a prefix, such as `model.`, before each of its names.
 import {UserError} from '../../core/errors.js';
 import {named} from '../../core/expression.js';
+import {mention} from '../../core/mentions.js';
 import {listSome, plural} from '../../core/text.js';
 import {type Model, withWarnings} from '../model.js';
 import type {Family} from '../transformers/family.js';
@@ -54,7 +55,7 @@ function wrapperAdvice(names: string[]): string[] {
 	const prefix = `${names[0]?.split('.')[0]}.`;
 	const holdsModel = names.some(name => /^[^.]+\.(?:model|transformer)\./.test(name));
 	const advice = `Every name has the prefix "${prefix}", as in a model that a training module holds. `
-		+ `If transformers is to load the result, add --strip-prefix ${prefix}`;
+		+ `If transformers is to load the result, add ${mention('stripPrefix', prefix)}`;
 	return holdsModel && names.every(name => name.startsWith(prefix)) ? [advice] : [];
 }
 
@@ -80,7 +81,7 @@ function findWrapperPrefix(family: Family, names: string[]): string {
 	if (rivals.length > 1) {
 		const choices = rivals.map(({prefix}) => prefix);
 		const message = `There is a ${family.className} under each of the prefixes "${choices.join('" and "')}". `
-			+ `Choose one, as with --strip-prefix ${choices[0]}`;
+			+ `Choose one, as with ${mention('stripPrefix', choices[0])}`;
 		throw new UserError('ambiguous-prefix', message, {prefixes: choices});
 	}
 

@@ -1,9 +1,9 @@
 // What a family's rules did to the weights, for the JSON result and for people.
-import {isStored} from '../../core/expression.js';
 import {getOrInsert} from '../../core/collections.js';
+import {isStored} from '../../core/expression.js';
+import {grouped, listSome} from '../../core/text.js';
 import {type TensorConversion, tensorsOf} from '../transformers/convert.js';
 import {withoutNumbers} from '../transformers/names.js';
-import {grouped, listSome} from '../../core/text.js';
 
 const kinds = ['renamed', 'split', 'joined', 'rearranged'] as const;
 
@@ -97,7 +97,7 @@ export function describeMapping(report: MappingReport, isDetailed: boolean): str
 	}
 
 	if (changes.length > changesShown) {
-		lines.push(`  and ${grouped(changes.length - changesShown)} more, which --json lists`);
+		lines.push(`  and ${grouped(changes.length - changesShown)} more, which the JSON result lists`);
 	}
 
 	for (const reason of new Set(report.dropped.map(dropped => dropped.reason))) {

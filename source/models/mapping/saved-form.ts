@@ -4,6 +4,7 @@ import {volume} from '../../core/box.js';
 import {groupBy} from '../../core/collections.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, named} from '../../core/expression.js';
+import {mention} from '../../core/mentions.js';
 import {isLikelyBuffer} from '../../formats/reading/names.js';
 import {checkNames, fitConfig} from '../fit.js';
 import {type Model, type SavedModel, withWarnings} from '../model.js';
@@ -120,7 +121,7 @@ function requireDistinct(names: string[]): void {
 	const seen = new Set<string>();
 	for (const name of names) {
 		if (seen.has(name)) {
-			const message = `Two weights would both be saved as ${name}. --raw keeps their own names.`;
+			const message = `Two weights would both be saved as ${name}. ${mention('raw')} keeps their own names.`;
 			throw new UserError('duplicate-name', message, {tensor: name});
 		}
 

@@ -1,5 +1,6 @@
 // From Megatron's or torchtitan's names to transformers'. The rules are imported only for a checkpoint that needs them.
 import {UserError} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {type EqualityTest, type Model, withWarnings} from '../model.js';
 import {type PretrainingFramework, frameworkOf, frameworkTitles} from './recognise.js';
@@ -12,8 +13,8 @@ export type PretrainingOptions = {
 };
 
 const configAdvice: Record<PretrainingFramework, string> = {
-	megatron: 'Add --derive-config or --config DIR',
-	torchtitan: 'Add --config DIR, with the model\'s config.json,',
+	megatron: `Add ${mention('deriveConfig')} or ${mention('config')}`,
+	torchtitan: `Add ${mention('config')}, with the model's config.json,`,
 };
 
 const refusalCodes = new Set(['config-mismatch', 'unsupported-layout', 'unsupported-setting']);
@@ -26,8 +27,8 @@ export async function fromFrameworkNames(
 ): Promise<Model> {
 	const framework = frameworkOf({weights: model.tensors});
 	if (options.deriveConfig && framework !== 'megatron' && !model.config) {
-		const message = `--derive-config needs Megatron's record of the run, and ${checkpoint.path} has none. `
-			+ 'Give the model\'s config with --config DIR.';
+		const message = `${mention('deriveConfig')} needs Megatron's record of the run, and ${checkpoint.path} `
+			+ `has none. Give the model's config with ${mention('config')}.`;
 		throw new UserError('config-needed', message, {path: checkpoint.path});
 	}
 
@@ -70,7 +71,7 @@ async function confirmed(
 		return {...model, details: {...model.details, converted_from: framework}};
 	} catch (error) {
 		if (error instanceof UserError && refusalCodes.has(error.code)) {
-			error.message += ' --raw keeps the weights as they are.';
+			error.message += ` ${mention('raw')} keeps the weights as they are.`;
 		}
 
 		throw error;

@@ -2,7 +2,8 @@
 import {indices} from '../../core/box.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, shapeMismatch} from '../../core/expression.js';
-import {concat, pad, reshape, select, narrow, stack, transpose} from '../../core/views.js';
+import {mention} from '../../core/mentions.js';
+import {concat, narrow, pad, reshape, select, stack, transpose} from '../../core/views.js';
 import type {Direction} from './rules.js';
 import type {ConverterOperation, Transform} from './table.js';
 
@@ -201,7 +202,8 @@ function hasModelLayout({name, shape}: Expression, {setting}: ConverterContext):
 }
 
 function unsupported(what: string): UserError {
-	const message = `This model needs ${what}, which ckptop cannot do. --raw keeps the weights as they are.`;
+	const message = `This model needs ${what}, which ckptop cannot do. `
+		+ `${mention('raw')} keeps the weights as they are.`;
 	return new UserError('unsupported-layout', message);
 }
 

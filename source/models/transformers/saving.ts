@@ -1,7 +1,8 @@
 // Decides which rules a model's weights still need, so that none runs twice and the base's names are kept.
-import type {Expression} from '../../core/expression.js';
 import {getOrInsert} from '../../core/collections.js';
-import {type TensorConversion, type Route, tensorsOf} from './convert.js';
+import type {Expression} from '../../core/expression.js';
+import {mention} from '../../core/mentions.js';
+import {type Route, type TensorConversion, tensorsOf} from './convert.js';
 import type {Family, Loading} from './family.js';
 import {inNaturalOrder, namesOf} from './names.js';
 import {type ConversionRule, Renamer} from './rules.js';
@@ -34,7 +35,7 @@ export type Saving = {
 type Loadings = Map<string, Loading>;
 
 const keptNamesHint = 'The source is a transformers model already, so its names are kept, though save_pretrained has '
-	+ 'others for a new model. --config with the path of its config.json gives those.';
+	+ `others for a new model. ${mention('config')} with the path of its config.json gives those.`;
 
 const quantisedWarning = 'The weights are quantised, and their scales cannot be split or joined with them, so the '
 	+ 'names pass unchanged. The result is not promised to match what save_pretrained writes.';

@@ -1,5 +1,6 @@
 // The safetensors that save_pretrained writes, for transformers, diffusers or peft.
 import type {Expression} from '../../core/expression.js';
+import {mention} from '../../core/mentions.js';
 import {bytesOf} from '../../core/pieces.js';
 import {type Output, textOutput} from '../../engine/plan.js';
 import {balancedFileLimit} from '../../engine/split.js';
@@ -14,7 +15,8 @@ export default function writeHf(request: WriteRequest): WrittenFiles {
 	const {model, library, fileName, raw} = request;
 	// Megatron's and torchtitan's own names come with a warning of their own.
 	const needsConfig = raw ? fileName === undefined : frameworkOf({weights: model.tensors}) === undefined;
-	const warning = `There is no config.json, so ${library.name} cannot load the result yet. --config DIR adds one.`;
+	const warning = `There is no config.json, so ${library.name} cannot load the result yet. `
+		+ `${mention('config')} adds one.`;
 	return {
 		outputs: fileName === undefined
 			? shardOutputs(request)

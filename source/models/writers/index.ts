@@ -44,6 +44,3 @@ export type WriterName = keyof typeof writers;
 export const writerNames = Object.keys(writers) as WriterName[];
 
 export const isTorchFileName = (destination: string): boolean => writers.torch.filePattern.test(destination);
-
-export type Target = WriterName;
-export const targets = writerNames;

@@ -2,9 +2,10 @@
 import {readSafetensors} from '../../formats/codecs/safetensors.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {Config} from '../../formats/hf/config.js';
-import type {Model} from '../model.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {basename} from '../../storage/location.js';
+import {adapterConfigName} from '../lora/settings.js';
+import type {Model} from '../model.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
 
 export type Library = {
@@ -24,8 +25,6 @@ const transformers: Library = {name: 'transformers', stem: 'model', metadata, sh
 const diffusers: Library = {name: 'diffusers', stem: 'diffusion_pytorch_model', metadata, shardSize: 10e9};
 const diffusersLora: Library = {name: 'diffusers', stem: 'pytorch_lora_weights', metadata, isAdapter: true};
 const peft: Library = {name: 'peft', stem: 'adapter_model', metadata, isAdapter: true};
-
-export const adapterConfigName = 'adapter_config.json';
 
 export function isDiffusersConfig({values, family}: Config): boolean {
 	return '_class_name' in values && family === undefined;

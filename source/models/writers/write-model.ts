@@ -1,6 +1,7 @@
 // The second half of export and average: from a finished model to the files that are written, in any format.
 import {firstOfEach} from '../../core/collections.js';
 import {UserError} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
 import {type Output, textOutput, writingPlan} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {configName} from '../../formats/hf/config.js';
@@ -8,11 +9,12 @@ import {isTrainerName, trainerState} from '../../formats/reading/trainer-state.j
 import {carriedRecord} from '../../saves/inventory.js';
 import {basename} from '../../storage/location.js';
 import {type Conversion, copiedSideFile} from '../conversions/conversion.js';
+import {adapterConfigName} from '../lora/settings.js';
 import type {MappingReport} from '../mapping/report.js';
 import type {AccompanyingFile, ModelDetails, SavedModel} from '../model.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
 import {type WriterName, isTorchFileName, writers} from './index.js';
-import {type Library, adapterConfigName, libraryOf} from './libraries.js';
+import {type Library, libraryOf} from './libraries.js';
 import type {LoadInstructions, WriteOptions, Writer} from './writer.js';
 import {join as joinWords} from 'shlex';
 
@@ -69,12 +71,13 @@ export async function writeModel(
 /** Refuses or warns of a destination whose name suggests another format. */
 function checkDestinationName({destination, to}: WriteModelOptions): string[] {
 	if (to !== undefined && to !== 'hf' && writers.hf.filePattern.test(destination)) {
-		const message = `--to ${to} does not write safetensors, so ${destination} would be a misleading name.`;
+		const message = `${mention('to', to)} does not write safetensors, `
+			+ `so ${destination} would be a misleading name.`;
 		throw new UserError('wrong-destination', message, {path: destination});
 	}
 
 	return to === undefined && isTorchFileName(destination)
-		? [`${destination} will be a directory of safetensors. --to torch writes one torch file.`]
+		? [`${destination} will be a directory of safetensors. ${mention('to', 'torch')} writes one torch file.`]
 		: [];
 }
 

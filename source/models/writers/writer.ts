@@ -1,5 +1,6 @@
 // What every writer takes and gives. A writer takes any expressions, so it serves exports, averages and merges alike.
 import {UserError} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
 import type {Output} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {Config} from '../../formats/hf/config.js';
@@ -61,7 +62,7 @@ export const pythonString = (text: string): string => JSON.stringify(text);
 
 export function requireConfig({config}: SavedModel, format: string): Config {
 	if (!config) {
-		const message = `--to ${format} needs the model's config.json. Give it with --config DIR.`;
+		const message = `${mention('to', format)} needs the model's config.json. Give it with ${mention('config')}.`;
 		throw new UserError('config-needed', message);
 	}
 

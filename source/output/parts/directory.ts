@@ -1,5 +1,6 @@
 import path from 'node:path';
 import {UserError} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
 import {namesIn, remove, statOf} from '../../storage/files.js';
 import {shortHash} from '../../storage/local/staging-owner.js';
 import {outputDirectory, stagingPrefix} from '../../storage/transaction.js';
@@ -23,7 +24,7 @@ export class PlanDirectory {
 	/** For a path that a user gave. The name is checked because finishing removes the directory. */
 	static at(directory: string): PlanDirectory {
 		if (!path.basename(directory).startsWith(prefix)) {
-			const advice = 'Name the directory that --save-plan or --detach printed.';
+			const advice = `Name the directory that ${mention('savePlan')} or ${mention('detach')} printed.`;
 			const message = `${directory} is not a saved plan. ${advice}`;
 			throw new UserError('not-a-plan', message, {path: directory});
 		}

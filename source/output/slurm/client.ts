@@ -2,11 +2,12 @@
 import {spawn} from 'node:child_process';
 import {once} from 'node:events';
 import os from 'node:os';
-import process from 'node:process';
 import {text} from 'node:stream/consumers';
 import {setTimeout} from 'node:timers/promises';
 import which from 'which';
+import {environment} from '../../core/environment.js';
 import {UserError, messageOf} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
 import {childVariable} from '../../storage/host/child-process.js';
 import {clustersIn} from './sbatch-options.js';
 
@@ -33,12 +34,14 @@ const searchDelaysMilliseconds = [0, 1000, 2000, 4000];
 
 export const idsOf = ({array, finish}: SlurmJobs): string[] => array === undefined ? [finish] : [array, finish];
 
-export const hasSlurm = (): boolean => which.sync('sbatch', {nothrow: true}) !== null;
+export const hasSlurm = (): boolean =>
+	which.sync('sbatch', {nothrow: true, path: environment()['PATH']}) !== null;
 
 export function requireSlurm(): void {
 	if (!hasSlurm()) {
-		throw new UserError('no-slurm', '--slurm needs Slurm, but there is no sbatch on PATH. Run this where you '
-			+ 'submit jobs, leave --slurm out to run it here, or use --save-plan with another scheduler.');
+		const message = `${mention('slurm')} needs Slurm, but there is no sbatch on PATH. Run this where you submit `
+			+ `jobs, leave it out to run it here, or use ${mention('savePlan')} with another scheduler.`;
+		throw new UserError('no-slurm', message);
 	}
 }
 
@@ -74,7 +77,7 @@ function parseJobId(printed: string): SubmittedJob {
 }
 
 async function findUnreportedJob(job: JobScript, delays: number[]): Promise<SubmittedJob | undefined> {
-	const clusters = clustersIn(job.options) ?? process.env['SBATCH_CLUSTERS'];
+	const clusters = clustersIn(job.options) ?? environment()['SBATCH_CLUSTERS'];
 	const query = [...clusterOption(clusters), '--noheader', '--all', '--states=all', `--user=${os.userInfo().uid}`];
 	for (const delay of delays) {
 		/* eslint-disable no-await-in-loop -- This is a poll. */
@@ -124,7 +127,7 @@ export function clusterOption(cluster: string | undefined): string[] {
 
 async function call(program: string, argv: string[], input = ''): Promise<string> {
 	const isPassedOn = (name: string): boolean => name !== childVariable && !withheldVariable.test(name);
-	const variables = Object.entries(process.env).filter(([name]) => isPassedOn(name));
+	const variables = Object.entries(environment()).filter(([name]) => isPassedOn(name));
 	// It runs in a session of its own, so that Ctrl-C cannot end sbatch between making a job and printing its id.
 	const child = spawn(program, argv, {env: Object.fromEntries(variables), detached: true});
 	child.stdin.on('error', () => undefined).end(input);

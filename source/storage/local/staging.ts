@@ -3,6 +3,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import process from 'node:process';
 import {UserError, codeOf, messageOf} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
 import {linkStatOf, makeDirectory, remove, statOf} from '../files.js';
 import {type Transaction, heartbeatMilliseconds, lockedError} from '../transaction.js';
 import {commit, rollBack} from './commit.js';
@@ -87,7 +88,7 @@ function recover({path: directory, destination}: Owner): string[] {
 
 	const restored = rollBack(claimed);
 	remove(claimed);
-	return restored.map(place => `Put back ${place}, which an interrupted --overwrite had moved aside.`);
+	return restored.map(place => `Put back ${place}, which an interrupted ${mention('overwrite')} had moved aside.`);
 }
 
 function stagingsNear(home: string, destination: string): Owner[] {

@@ -4,32 +4,48 @@ import {randomUUID} from 'node:crypto';
 import {
 	BroadcastChannel, type MessagePort, Worker, getEnvironmentData, receiveMessageOnPort, setEnvironmentData,
 } from 'node:worker_threads';
+import {getOrInsert} from '../../core/collections.js';
+import {environment} from '../../core/environment.js';
 import {FileError} from '../../core/errors.js';
-import {type Call, type Greeting, type Rendezvous, type BucketReply, slot, threadState} from './messages.js';
+import {type BucketReply, type Call, type Greeting, type Rendezvous, slot, threadState} from './messages.js';
 import type {Service} from './thread/service.js';
 
 type Method = keyof Service;
 type Result<Name extends Method> = Awaited<ReturnType<Service[Name]>>;
 
-const rendezvousKey = 'ckptop buckets';
+const bucketVariable = /^(?:AWS_|CKPTOP_(?:NO_SIGN_REQUEST|S3_))|_PROXY$|^HOME$/i;
 const longestStartMilliseconds = 60_000;
 // A blocked thread looks this often whether the bucket thread has died.
 const pollMilliseconds = 500;
 
+const keys = new WeakMap<NodeJS.ProcessEnv, string>();
+
+/** Calls of the library may differ in their credentials or endpoint. Each such setting gets a thread of its own. */
+function threadKey(): string {
+	const variables = environment();
+	if (!keys.has(variables)) {
+		const settings = Object.entries(variables).filter(([name]) => bucketVariable.test(name));
+		keys.set(variables, `ckptop buckets ${JSON.stringify(settings.map(pair => pair.join('=')).toSorted())}`);
+	}
+
+	return keys.get(variables)!;
+}
+
 /** Undefined until something in this process has used a bucket. */
 export function currentRendezvous(): Rendezvous | undefined {
-	return getEnvironmentData(rendezvousKey) as Rendezvous | undefined;
+	return getEnvironmentData(threadKey()) as Rendezvous | undefined;
 }
 
 function startThread(): Rendezvous {
 	const shared = new BigInt64Array(new SharedArrayBuffer(8 * Object.keys(slot).length));
 	const rendezvous = {channelName: `ckptop-${randomUUID()}`, shared};
-	const options = {workerData: rendezvous, resourceLimits: {maxYoungGenerationSizeMb: 3}};
+	const key = threadKey();
+	const options = {workerData: rendezvous, env: environment(), resourceLimits: {maxYoungGenerationSizeMb: 3}};
 	new Worker(new URL(import.meta.resolve('#s3-thread')), options).on('error', () => {
-		connection?.failAll();
+		connections.get(key)?.failAll();
 	}).unref();
 	Atomics.wait(shared, slot.state, threadState.starting, longestStartMilliseconds);
-	setEnvironmentData(rendezvousKey, rendezvous);
+	setEnvironmentData(key, rendezvous);
 	return rendezvous;
 }
 
@@ -110,12 +126,9 @@ class Connection {
 	}
 }
 
-let connection: Connection | undefined;
+const connections = new Map<string, Connection>();
 
-function connect(): Connection {
-	connection ??= new Connection();
-	return connection;
-}
+const connect = (): Connection => getOrInsert(connections, threadKey(), () => new Connection());
 
 /** No failure of a bucket says anything about a checkpoint, so each is a `FileError`. */
 function valueOf({value, failure}: BucketReply): unknown {
@@ -132,12 +145,13 @@ export function startCall<Name extends Method>(
 	...parameters: Parameters<Service[Name]>
 ): () => Result<Name> {
 	let reply: BucketReply | undefined;
-	connect().send(method, parameters, received => {
+	const connection = connect();
+	connection.send(method, parameters, received => {
 		reply = received;
 	});
 	return () => {
 		if (!reply) {
-			connect().blockUntil(() => reply !== undefined);
+			connection.blockUntil(() => reply !== undefined);
 		}
 
 		return valueOf(reply!) as Result<Name>;

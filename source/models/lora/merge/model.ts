@@ -1,4 +1,5 @@
 // A merged model with the config and files that go with it.
+import {mention} from '../../../core/mentions.js';
 import {unlessRefused} from '../../../core/tolerate.js';
 import {asRecord} from '../../../formats/codecs/json.js';
 import type {OpenCheckpoint} from '../../../formats/format.js';
@@ -41,7 +42,7 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 	const merged = await mergeAdapter({...request, base: isWhole ? undefined : weights});
 	const warnings = [...adapter.warnings, ...base?.warnings ?? [], ...merged.warnings];
 	if (isWhole && context.base !== undefined) {
-		warnings.push(`${path} has the base's weights, so --base gives only names, config and tokenizer.`);
+		warnings.push(`${path} has the base's weights, so ${mention('base')} gives only names, config and tokenizer.`);
 	}
 
 	const model = {

@@ -1,5 +1,6 @@
 // A classifier is trained on the body of a language model, so the merged model is of another class than its base.
 import type {Expression} from '../../../core/expression.js';
+import {mention} from '../../../core/mentions.js';
 import {listSome} from '../../../core/text.js';
 import {asRecord} from '../../../formats/codecs/json.js';
 import type {Config} from '../../../formats/hf/config.js';
@@ -32,7 +33,8 @@ export function withNewHead(model: Model, head: Expression[], change: HeadChange
 	}
 
 	if (!family || !model.config || suffix === undefined) {
-		const warning = `The base has no place for ${listSome(names)}. Give the trained model's config with --config.`;
+		const warning = `The base has no place for ${listSome(names)}. `
+			+ `Give the trained model's config with ${mention('config')}.`;
 		return isConfigGiven ? model : withWarnings(model, [warning]);
 	}
 

@@ -1,10 +1,11 @@
 // Finds the weight that each layer of an adapter updates, and turns the layer's factors to fit it.
 import {sameNumbers} from '../../../core/box.js';
+import {groupBy} from '../../../core/collections.js';
 import {UserError} from '../../../core/errors.js';
 import type {Expression} from '../../../core/expression.js';
-import {permute, reshape, transpose} from '../../../core/views.js';
-import {groupBy} from '../../../core/collections.js';
+import {mention} from '../../../core/mentions.js';
 import {formatShape} from '../../../core/text.js';
+import {permute, reshape, transpose} from '../../../core/views.js';
 import {type LoraSettings, matchesModule} from '../settings.js';
 import {type LoraLayer, lastPartOf} from '../tensors.js';
 
@@ -185,6 +186,7 @@ function wrongShape({layer: {down, up}, weight}: Pairing): UserError {
 }
 
 function undecided({down}: LoraLayer, reason: string): UserError {
-	const message = `${down.name} cannot be placed: ${reason}. Give its adapter_config.json with --adapter-config.`;
+	const message = `${down.name} cannot be placed: ${reason}. `
+		+ `Give its adapter_config.json with ${mention('adapterConfig')}.`;
 	return new UserError('ambiguous-adapter', message, {tensor: down.name});
 }

@@ -3,12 +3,13 @@ import {sameNumbers} from '../../../core/box.js';
 import type {FloatDtype} from '../../../core/dtypes.js';
 import {UserError} from '../../../core/errors.js';
 import type {Expression} from '../../../core/expression.js';
-import {asRecord} from '../../../formats/codecs/json.js';
+import {mention} from '../../../core/mentions.js';
 import {formatShape} from '../../../core/text.js';
+import {asRecord} from '../../../formats/codecs/json.js';
 import {type LoraSettings, matchesModule, scaleOf, statedRank} from '../settings.js';
+import {type AdapterTensors, type LoraLayer, isInLayer, moduleOf} from '../tensors.js';
 import {StateDict} from './state-dict.js';
 import {type LoraTarget, findTargets, noTarget, wrongBaseAdvice} from './targets.js';
-import {type AdapterTensors, type LoraLayer, isInLayer, moduleOf} from '../tensors.js';
 import {type Replacement, type TieRequest, settleTies} from './ties.js';
 import {mergedBias, mergedWeight, withTokenRows} from './updates.js';
 
@@ -147,7 +148,7 @@ function replaceTokenRows(weights: StateDict, {adapter, settings}: MergeRequest)
 		const indices = stated instanceof Map ? [...stated].find(([entry]) => matchesModule([entry], module))?.[1] : stated;
 		if (!indices) {
 			const message = `${rows.name} holds trained rows, and only trainable_token_indices says which they are. `
-				+ 'Give the adapter_config.json with --adapter-config.';
+				+ `Give the adapter_config.json with ${mention('adapterConfig')}.`;
 			throw new UserError('ambiguous-adapter', message, {tensor: rows.name});
 		}
 

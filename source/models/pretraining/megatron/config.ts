@@ -2,6 +2,7 @@
 import {isDeepStrictEqual} from 'node:util';
 import {indices} from '../../../core/box.js';
 import {UserError} from '../../../core/errors.js';
+import {mention} from '../../../core/mentions.js';
 import type {Config} from '../../../formats/hf/config.js';
 import {type Architecture, type ModelType, mostLayers} from '../architecture.js';
 import type {MegatronSettings} from './settings.js';
@@ -112,7 +113,8 @@ export function requireAgreement(architecture: Architecture, settings: MegatronS
 /** `vocabulary` is the number of the embedding's rows to keep. */
 export function deriveConfig(settings: MegatronSettings, vocabulary: number): Config {
 	if (recordedWindow(settings) !== null) {
-		const reason = 'so give a mistral or mixtral config with the same sliding_window in place of --derive-config';
+		const reason = 'so give a mistral or mixtral config with the same sliding_window in place of '
+			+ `${mention('deriveConfig')}`;
 		throw unsupportedSetting('window_size', settings['window_size'], reason);
 	}
 
@@ -120,7 +122,8 @@ export function deriveConfig(settings: MegatronSettings, vocabulary: number): Co
 	const recorded = {...recordedConfig(settings), max_position_embeddings: settings['seq_length']};
 	const unknown = Object.entries(recorded).filter(([, value]) => value === undefined).map(([key]) => key);
 	if (unknown.length > 0) {
-		const message = `The checkpoint does not record ${unknown.join(', ')}. Give a config with --config DIR.`;
+		const message = `The checkpoint does not record ${unknown.join(', ')}. `
+			+ `Give a config with ${mention('config')}.`;
 		throw new UserError('config-needed', message, {missing: unknown});
 	}
 

@@ -1,17 +1,18 @@
 import {UserError} from '../../../core/errors.js';
 import {type Expression, named} from '../../../core/expression.js';
+import {mention} from '../../../core/mentions.js';
 import {grouped} from '../../../core/text.js';
 import type {OpenCheckpoint} from '../../../formats/format.js';
 import type {Config} from '../../../formats/hf/config.js';
 import {roleOf} from '../../../formats/reading/side-files.js';
-import {hasMegatronLayout} from './files.js';
-import type {Model, AccompanyingFile} from '../../model.js';
+import type {AccompanyingFile, Model} from '../../model.js';
 import {type Architecture, type ModelType, architectureOf, unsupportedConfig} from '../architecture.js';
 import {type Converted, fromTransformers, refuseVariants, toTransformers, withoutMtp} from '../rules.js';
 import {deriveConfig, requireAgreement} from './config.js';
+import {hasMegatronLayout} from './files.js';
 import {modelFlags} from './flags.js';
 import {stackLayers, unstackLayers} from './layers.js';
-import {layerPrefix, layerRules, mlpNorm, modelRules, otherNormNames, megatronVariants} from './rules.js';
+import {layerPrefix, layerRules, megatronVariants, mlpNorm, modelRules, otherNormNames} from './rules.js';
 import {type MegatronSettings, readMegatronSettings} from './settings.js';
 import {requireSupportedSettings} from './supported-settings.js';
 import {storedRows, withRows} from './vocabulary.js';
@@ -105,7 +106,7 @@ function megatronArchitecture(config: Config): Architecture {
 function derivedConfig(settings: MegatronSettings | undefined, rows: number, warnings: string[]): Config {
 	if (!settings) {
 		const message = 'The checkpoint has neither args nor run_config.yaml to derive a config from. '
-			+ 'Give the model\'s config with --config DIR.';
+			+ `Give the model's config with ${mention('config')}.`;
 		throw new UserError('config-needed', message);
 	}
 

@@ -2,6 +2,7 @@
 import {indices} from '../../../core/box.js';
 import {UserError} from '../../../core/errors.js';
 import {type Expression, named, zeros} from '../../../core/expression.js';
+import {mention} from '../../../core/mentions.js';
 import type {Config} from '../../../formats/hf/config.js';
 import type {Model} from '../../model.js';
 import {type Architecture, architectureOf, unsupportedConfig} from '../architecture.js';
@@ -121,6 +122,6 @@ function ropeWarnings({model_type: family, rope_parameters: rope}: Architecture)
 
 function zeroBias(bias: Expression): Equality {
 	const message = `${bias.name} is not zero. It steers the router, and transformers' qwen3_moe has no such bias, `
-		+ 'so the result would pick other experts. --drop-expert-bias converts the model all the same.';
+		+ `so the result would pick other experts. ${mention('dropExpertBias')} converts the model all the same.`;
 	return {pair: [bias, zeros(bias)], refusal: new UserError('unsupported-layout', message, {tensor: bias.name})};
 }

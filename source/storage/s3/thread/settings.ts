@@ -8,6 +8,7 @@ import {HttpsProxyAgent} from 'https-proxy-agent';
 import {getProxyForUrl} from 'proxy-from-env';
 import {getOrInsert} from '../../../core/collections.js';
 import {FileError, messageOf} from '../../../core/errors.js';
+import {mention} from '../../../core/mentions.js';
 import {attempt} from '../../errors.js';
 import {localStorage} from '../../local/storage.js';
 
@@ -111,7 +112,8 @@ function createCredentials(region: string, agentFor: BucketSettings['agentFor'])
 			} catch (error) {
 				const [reason] = messageOf(error).split('\n');
 				const message = `No AWS credentials were found (${reason}). Set AWS_PROFILE, or `
-					+ 'AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or add --no-sign-request for a public bucket.';
+					+ 'AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, '
+					+ `or add ${mention('signRequest', false)} for a public bucket.`;
 				throw new FileError('no-credentials', message);
 			}
 		},
