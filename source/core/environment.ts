@@ -11,5 +11,10 @@ export const environment = (): Environment => storage.getStore() ?? process.env;
 
 export function withEnvironment<Result>(variables: Environment, work: () => Result): Result {
 	// Once the storage is in use, Node tracks every promise, which the usual case can do without.
-	return variables === environment() ? work() : storage.run(variables, work);
+	if (variables === environment()) {
+		return work();
+	}
+
+	// A worker thread would get an unset variable as the text `undefined`.
+	return storage.run(Object.fromEntries(Object.entries(variables).filter(([, value]) => value !== undefined)), work);
 }

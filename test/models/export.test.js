@@ -110,7 +110,7 @@ test('a diffusers model has diffusers\' file names, and its config gains no dtyp
 test('a destination named like a torch file stays a directory, with a warning that names --to torch', async t => {
 	const {shape, warnings} = await planned(t, modelDirectory(t, {w: one}, {}), {destination: 'model.pt'});
 	t.is(shape, 'directory');
-	t.regex(warnings[0], /--to torch/);
+	t.regex(warnings[0], /{to: 'torch'}/);
 });
 
 test('--to torch takes off a prefix under which transformers would load nothing', async t => {

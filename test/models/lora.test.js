@@ -95,7 +95,7 @@ test('--adapter-only gives the file that peft saves of the same state', async t 
 test('a state without a config needs --lora-alpha, and its adapter gets a config that merges the same', async t => {
 	const names = ['saved-modules', 'experts-transposed', 'tied-head-state'];
 	const states = Object.fromEntries(names.map(name => [name, changedCopy(t, name, null)]));
-	await t.throwsAsync(prepareMerge(states['saved-modules']), {code: 'unknown-alpha', message: /--lora-alpha/});
+	await t.throwsAsync(prepareMerge(states['saved-modules']), {code: 'unknown-alpha', message: /{loraAlpha}/});
 
 	const direct = await writeAll(t, await byName(names, async name => prepareMerge(states[name], {loraAlpha: 5})));
 	const adapters = await writeAll(t, await byName(names, async name =>
@@ -221,7 +221,7 @@ test('a base is found in the Hugging Face cache by its id, and is never a destin
 	const [result] = await Promise.all([
 		ckptopJson(['export', source, path.join(home, 'out'), '--merge-lora']),
 		refuses(t, ['export', source, snapshot, '--merge-lora', '--base', 'lab/tiny', '--overwrite'], /input/),
-		refuses(t, ['export', source, path.join(home, 'b'), '--base', 'lab/tiny'], /--base belongs to --merge-lora/, {code: 2}),
+		refuses(t, ['export', source, path.join(home, 'b'), '--base', 'lab/tiny'], /belongs to --merge-lora/, {code: 2}),
 	]);
 	t.like(result.lora, {rank: 2, alpha: 5, merged_into: snapshot});
 	t.is(hashOf(home, 'out/model.safetensors'), cases['half-file'].sha256);

@@ -44,7 +44,7 @@ test('run_config.yaml and args each give the config that transformers saved', as
 test('without a config the names stay, and the warning says what to add', async t => {
 	const model = await convert(real.save);
 	t.deepEqual(model.tensors.map(({name}) => name), openCheckpoint(real.save).weights.map(({name}) => name));
-	t.regex(model.warnings[0], /--derive-config or --config DIR/);
+	t.regex(model.warnings[0], /{deriveConfig}` or `{config}/);
 });
 
 test('Megatron\'s other DCP formats are refused', async t => {

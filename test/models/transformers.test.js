@@ -150,7 +150,7 @@ test('two models in one module need --strip-prefix', async t => {
 	const under = prefix => renamed(llama.tensors, name => prefix + name);
 	const tensors = {...under('policy.'), ...under('ref.')};
 	const source = stateDict(t, tensors, llama.config);
-	const refusal = {code: 'ambiguous-prefix', message: /--strip-prefix policy\./};
+	const refusal = {code: 'ambiguous-prefix', message: /{stripPrefix: 'policy\.'}/};
 	const {fields} = await t.throwsAsync(planned(t, source), refusal);
 	t.deepEqual(fields.prefixes, ['policy.', 'ref.']);
 	t.like(await planned(t, source, {stripPrefix: 'ref'}), {names: llamaNames});

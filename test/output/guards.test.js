@@ -8,7 +8,7 @@ import {makeTree} from '../helpers/tree.js';
 import {requireDisk} from '#source/output/headroom.js';
 import {findStagingHome} from '#source/output/staging-home.js';
 import {copyOf, writingPlan} from '#source/engine/plan.js';
-import {parseSize} from '#source/watch/jobs/option-values.js';
+import {parseSize} from '#source/api/define/types.js';
 
 test.serial('a dry run writes nothing, and foretells the files exactly', async t => {
 	const {source, out} = copyOfFixture(t, 'sharded');

@@ -1,11 +1,12 @@
 // Readers and workers are synchronous, and HTTP is not. So one thread makes every request, with one pool of connections
 // and one set of credentials, and other threads either block on its reply or await it.
 import {randomUUID} from 'node:crypto';
+import process from 'node:process';
 import {
-	BroadcastChannel, type MessagePort, Worker, getEnvironmentData, receiveMessageOnPort, setEnvironmentData,
+	BroadcastChannel, type MessagePort, Worker, getEnvironmentData, isMainThread, receiveMessageOnPort, setEnvironmentData,
 } from 'node:worker_threads';
 import {getOrInsert} from '../../core/collections.js';
-import {environment} from '../../core/environment.js';
+import {type Environment, environment} from '../../core/environment.js';
 import {FileError} from '../../core/errors.js';
 import {type BucketReply, type Call, type Greeting, type Rendezvous, slot, threadState} from './messages.js';
 import type {Service} from './thread/service.js';
@@ -18,14 +19,15 @@ const longestStartMilliseconds = 60_000;
 // A blocked thread looks this often whether the bucket thread has died.
 const pollMilliseconds = 500;
 
-const keys = new WeakMap<NodeJS.ProcessEnv, string>();
+const keys = new WeakMap<Environment, string>();
 
 /** Calls of the library may differ in their credentials or endpoint. Each such setting gets a thread of its own. */
 function threadKey(): string {
 	const variables = environment();
-	if (!keys.has(variables)) {
-		const settings = Object.entries(variables).filter(([name]) => bucketVariable.test(name));
-		keys.set(variables, `ckptop buckets ${JSON.stringify(settings.map(pair => pair.join('=')).toSorted())}`);
+	// The main thread's program may change `process.env` between calls, and workers must arrive at the same key.
+	if (!keys.has(variables) || (isMainThread && variables === process.env)) {
+		const settings = Object.keys(variables).filter(name => bucketVariable.test(name)).toSorted();
+		keys.set(variables, `ckptop buckets ${JSON.stringify(settings.map(name => [name, variables[name]]))}`);
 	}
 
 	return keys.get(variables)!;
