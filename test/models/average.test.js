@@ -11,7 +11,7 @@ test('the config names the result\'s dtype, and only the default warns that it n
 	const sources = [1, 2].map(() => modelDirectory(t, one, {dtype: 'float32'}));
 	const byDefault = await averaged(t, sources);
 	t.deepEqual(configOf(byDefault.out), {dtype: 'bfloat16'});
-	t.regex(byDefault.warnings[0], /inputs are float32.*--dtype same/);
+	t.regex(byDefault.warnings[0], /inputs are float32.*{dtype: 'same'}/);
 
 	const asked = await averaged(t, sources, {dtype: 'F16'});
 	t.deepEqual(configOf(asked.out), {dtype: 'float16'});

@@ -124,7 +124,7 @@ const refusals = {
 	'no alpha': [{lora_alpha: undefined}, 'unknown-alpha', /does not record lora_alpha/],
 	'another rank': [{r: 4}, 'config-mismatch', /the rank 4, but its tensors have the rank 2/],
 	'DoRA without magnitudes': [{use_dora: true}, 'config-mismatch', /has no lora_magnitude_vector/],
-	'a base that is not here': [{base_model_name_or_path: 'a/b'}, 'base-not-found', /a\/b, is neither .* --base/],
+	'a base that is not here': [{base_model_name_or_path: 'a/b'}, 'base-not-found', /a\/b, is neither .*{base}/],
 	'a base of another family': [{base_model_name_or_path: 'bases/gpt2'}, 'no-target', /has no model\.layers/],
 	'a layer that the base lacks': [{}, 'no-target', /no model\.layers\.1\./, renamed('layers.0', 'layers.1')],
 	'a layer of the wrong shape': [{}, 'base-mismatch', /k_proj\.weight, \[4, 8\]/, renamed('q_proj', 'k_proj')],

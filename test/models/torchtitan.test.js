@@ -49,7 +49,7 @@ test('a head that differs from the embedding is refused if the config ties them'
 
 test('a trained expert bias is refused, unless it is to be dropped', async t => {
 	const tensors = withOtherValues(moe, 'layers.0.moe.expert_bias_E', 'tok_embeddings.weight');
-	const message = /expert_bias_E is not zero.*--drop-expert-bias/;
+	const message = /expert_bias_E is not zero.*{dropExpertBias}/;
 	await t.throwsAsync(convert(moe.save, moe.values, {tensors}), {message});
 
 	const model = await convert(moe.save, moe.values, {tensors, dropExpertBias: true});
@@ -81,7 +81,7 @@ test('a llama config without torchtitan\'s RoPE scaling gets a warning', async t
 
 test('a config must be given, since none can be derived', async t => {
 	const {warnings} = await convert(llama.save);
-	t.regex(warnings[0], /keep torchtitan's own names.*--config DIR/);
+	t.regex(warnings[0], /keep torchtitan's own names.*{config}/);
 	await t.throwsAsync(convert(llama.save, undefined, {deriveConfig: true}), {code: 'config-needed'});
 });
 

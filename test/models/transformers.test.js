@@ -67,7 +67,7 @@ test('a model directory keeps its names, with a warning if a new model would hav
 	const source = modelDirectory(t, deepseek.tensors, deepseek.config);
 	const kept = await planned(t, source);
 	t.deepEqual(kept.names, Object.keys(deepseek.tensors).toSorted());
-	t.regex(kept.warnings[0], /names are kept.*--config/);
+	t.regex(kept.warnings[0], /names are kept.*{config}/);
 	t.is(weightsHash(await exported(t, source, {config: path.join(source, 'config.json')})), deepseek.saved);
 });
 
@@ -159,7 +159,7 @@ test('two models in one module need --strip-prefix', async t => {
 
 test('a wrapper around a model that the table lacks is named, with the option that strips it', async t => {
 	const {warnings} = await planned(t, stateDict(t, renamed(llama.tensors, name => `net.${name}`), {}));
-	t.regex(warnings[0], /prefix "net\.".*--strip-prefix net\./);
+	t.regex(warnings[0], /prefix "net\.".*{stripPrefix: 'net\.'}/);
 });
 
 test('a resized vocabulary is written into the config, in the section that has it', async t => {

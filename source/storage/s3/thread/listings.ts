@@ -198,7 +198,7 @@ export function nextRanks(url: string): BucketObject[] {
 }
 
 /** The next stat or listing at, above or below these URLs asks the server again. */
-export function refresh(urls: string[]): void {
+export function expireListings(urls: string[]): void {
 	const named = new Set(urls);
 	const above = new Set(urls.flatMap(url => lineageOf(url)));
 	const isAffected = (directory: string): boolean =>

@@ -3,7 +3,7 @@ import pMap from 'p-map';
 import {FileError, codeOf} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
 import type {BucketObject, FilledPart, PendingUpload} from '../messages.js';
-import {lastSeen, list, nextRanks, refresh, stat} from './listings.js';
+import {lastSeen, list, nextRanks, expireListings, stat} from './listings.js';
 import {abortUploads} from './multipart.js';
 import {concurrency, deleteObject, getRange, listAll, listPage, putObject} from './objects.js';
 import {type Beginning, BucketTransaction, recover} from './transaction.js';
@@ -34,7 +34,7 @@ async function readRange(object: BucketObject, offset: number, into: Uint8Array)
 	try {
 		await getRange(object, offset, into);
 	} catch (error) {
-		refresh(codeOf(error) === 'ECHANGED' ? [object.url] : []);
+		expireListings(codeOf(error) === 'ECHANGED' ? [object.url] : []);
 		throw error;
 	}
 }
@@ -68,7 +68,7 @@ async function changing(url: string, change: Promise<unknown>): Promise<void> {
 	try {
 		await change;
 	} finally {
-		refresh([url]);
+		expireListings([url]);
 	}
 }
 
@@ -102,7 +102,7 @@ export const service = {
 	list,
 	lastSeen,
 	nextRanks,
-	refresh,
+	refresh: expireListings,
 	readRange,
 	async readObject(url: string): Promise<Uint8Array> {
 		// The listing may be some seconds old. After a change, it has been refreshed.

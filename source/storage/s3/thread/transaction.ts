@@ -5,7 +5,7 @@ import {plural} from '../../../core/text.js';
 import {isWithin} from '../../location.js';
 import {heartbeatMilliseconds} from '../../transaction.js';
 import type {PendingUpload, PlannedUpload, StartedUpload} from '../messages.js';
-import {refresh} from './listings.js';
+import {expireListings} from './listings.js';
 import {Lock} from './lock.js';
 import {abortUploads, completeUpload, isCompleted} from './multipart.js';
 import {concurrency, deleteObject} from './objects.js';
@@ -75,7 +75,7 @@ export class BucketTransaction {
 			await this.lock?.release();
 		} finally {
 			this.lock?.abandon();
-			refresh([this.destination]);
+			expireListings([this.destination]);
 		}
 	}
 }
@@ -115,7 +115,7 @@ export async function recover(lockUrl: string, destination: string): Promise<str
 		// A lock that was copied here with its directory speaks of another destination.
 		const removed = await undo(uploads.filter(({target}) => isWithin(target, destination)));
 		await lock.release();
-		refresh([destination, lockUrl]);
+		expireListings([destination, lockUrl]);
 		const note = `Removed ${plural(removed, 'file')} that an interrupted job had left in ${destination}.`;
 		return removed > 0 ? [note] : [];
 	} finally {
