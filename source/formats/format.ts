@@ -1,8 +1,9 @@
-// What a format provides: a way to recognise its checkpoints, a reader, and sometimes a way to reshard them.
+// What a format provides: the names of its files, a reader, and sometimes a way to reshard them.
 import type {Problem} from '../core/errors.js';
 import type {Checkpoint, FormatName, Tensor} from '../core/checkpoint.js';
 import type {Output, Segment} from '../engine/plan.js';
 import type {Dict, Value} from './codecs/pickle/values.js';
+import type {FileRole, FileRule} from './roles.js';
 
 export type OpenOptions = {
 	/** Which weights to read where there are several sets, such as a model and its EMA copy. */
@@ -13,15 +14,39 @@ export type OpenOptions = {
 	part?: string;
 	/** Whether to find the optimizer's tensors too. Without it, some formats only check the optimizer's files. */
 	optimizer?: boolean;
+	/** The step that the save's name gives. A step that is recorded in the data overrides it. */
+	stepByName?: number;
+	/** The file in a directory that holds the weights, where the trainer has a name of its own for it. */
+	entry?: string;
 };
 
 export type Format = {
 	name: FormatName;
 	/** Whether a directory with these entries is a checkpoint of this format, even a half-written one. */
-	claims: (names: string[], directory: string) => boolean;
+	claims: (names: string[], directory: string, isNamedAsSave: boolean) => boolean;
 	/** Names of files that are only part of a checkpoint, such as one rank's. Opening one opens its directory. */
 	parts?: RegExp;
+	layout?: FormatLayout;
+	/** Set if `key` can pick among several sets of weights. */
+	hasKeys?: boolean;
+	/** Set if `manifest` can pick among several versions. */
+	hasVersions?: boolean;
+	/** Set if every folder beside the data belongs to the checkpoint. Otherwise one may hold logs or other saves. */
+	ownsFolders?: boolean;
 	open: (path: string, options: OpenOptions) => OpenCheckpoint;
+};
+
+/** The files in a directory that hold a format's tensors, or its index of them. */
+export type FormatLayout = {
+	/** Matches a file that shows the format is there. Its other files have names that anyone might use. */
+	signature: RegExp;
+	files: FileRule[];
+	/** Roles by relative name, for a format that has folders. */
+	nestedFiles?: FileRule[];
+	/** Finds the files that are known by an index, and not by their names. */
+	indexedFiles?: (directory: string, names: string[]) => Array<[name: string, role: FileRole]>;
+	/** Files without which no reader takes the directory for a checkpoint. */
+	markers?: string[];
 };
 
 /** A part of the training state. */
@@ -32,6 +57,8 @@ export type ComponentOutcome = 'exact' | 'copied' | 'reset' | 'dropped';
 
 /** A checkpoint, and the operations on it that depend on its format. */
 export type OpenCheckpoint = Checkpoint & {
+	/** Whether an entry, by its relative name, is the checkpoint's own data. Absent if it has no side files. */
+	isData?: (name: string) => boolean;
 	/** The directory that holds all of its files, if `path` does not. Nothing may be written there. */
 	root?: string;
 	/** Tensors that are neither weights nor optimizer state, such as an EMA copy. Only verify reads them. */
@@ -117,5 +144,5 @@ export type ReshardedFiles = {
 	/** The bytes of weights that each new rank holds. */
 	shares?: number[];
 	/** Keys that the format adds to the receipt. */
-	details?: Record<string, unknown>;
+	details?: {mesh?: number[]; num_workers?: number};
 };

@@ -5,9 +5,9 @@ import {entriesInAsync, realPathAsync, unlessGone} from '../storage/async-files.
 import {FileError} from '../core/errors.js';
 import {basename, dirname, join, relative, sep} from '../storage/location.js';
 import type {DirectoryEntry} from '../storage/storage.js';
+import {roleBy} from '../formats/roles.js';
 import {copierFiles} from './half-copied.js';
 import {takeInventory} from './inventory.js';
-import {roleBy} from './inventory/format-files.js';
 import {mayBeSaveFile, parseSaveName} from './names.js';
 import {trainers} from './table.js';
 

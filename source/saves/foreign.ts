@@ -9,7 +9,8 @@ import {stagingsAbove} from '../storage/local/staging-owner.js';
 import {basename, dirname, join, sep} from '../storage/location.js';
 import {isLockedInBucket} from '../storage/s3/transaction.js';
 import {stagingPrefix} from '../storage/transaction.js';
-import {isTrackerName, mayBeSaveFile, parseSaveName} from './names.js';
+import {mention} from '../core/mentions.js';
+import {isTrackerName, mayBeSaveFile, parseSaveName, runFolderNames} from './names.js';
 import {isHusk} from './resume.js';
 import {readTracker} from './trackers.js';
 
@@ -62,7 +63,7 @@ function adviceOnInterruptedOverwrite(source: string): string {
 		return '';
 	}
 
-	return ` An interrupted --overwrite may have moved it into ${staging.path}. `
+	return ` An interrupted ${mention('overwrite')} may have moved it into ${staging.path}. `
 		+ 'Run that command again, which first puts it back.';
 }
 
@@ -79,7 +80,7 @@ function whyTrackerFails(tracker: string): UserError {
 
 /** The path of the last entry that is named like a save, in a directory or in its folder of checkpoints. */
 function newestSaveIn(directory: string): string | undefined {
-	const places = [directory, join(directory, 'checkpoints'), join(directory, 'checkpoint')];
+	const places = [directory, ...runFolderNames().map(name => join(directory, name))];
 	const saves = places.flatMap(place => namesIn(place)
 		.filter(name => parseSaveName(name).number !== undefined)
 		.filter(name => mayBeSaveFile(name) || isDirectory(join(place, name)))
@@ -96,7 +97,7 @@ export function refuseUnfinishedOutput(source: string): void {
 	}
 
 	const names = source.split(sep);
-	// What an --overwrite is replacing waits in the staging directory as `old-…`, and is whole.
+	// What an overwrite is replacing waits in the staging directory as `old-…`, and is whole.
 	if (names.some((name, index) => name.startsWith(stagingPrefix) && !names[index + 1]?.startsWith('old-'))) {
 		const message = `${source} is ckptop's unfinished output, not a checkpoint.`;
 		throw new UserError('unfinished-output', message, {path: source});

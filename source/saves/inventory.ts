@@ -1,17 +1,17 @@
 // Every file of a save, each with a role or as a stranger. It reads listings and small indexes, and never a tensor.
-import {entriesIn, linkStatOf, namesIn, realPath} from '../storage/files.js';
+import {linkStatOf, namesIn, realPath} from '../storage/files.js';
 import {basename, dirname, isWithin, join} from '../storage/location.js';
 import {type InventoryFile, assignRoles, inventoryFile} from './inventory/roles.js';
-import {type Child, childAt, isFolder} from './inventory/tree.js';
+import {type DirectoryChild, childAt, isFolder} from './inventory/tree.js';
 import {companionRole, groupSaveFiles} from './names.js';
 import {locateCheckpoint} from './open.js';
-import {trainersOf} from './table.js';
 import type {Trainer} from './trainer.js';
+import {trainersAt} from './table.js';
 
 export {carriedRecord} from './inventory/carried.js';
-export {type ModelFile, modelFilesOf} from './inventory/exported-files.js';
-export {type InventoryFile, isTrainingState} from './inventory/roles.js';
-export type {FileRole} from './trainer.js';
+export {type ExportedFile, modelFilesOf} from './inventory/exported-files.js';
+export type {InventoryFile} from './inventory/roles.js';
+export {type FileRole, isTrainingState} from '../formats/roles.js';
 
 export type Inventory = {
 	path: string;
@@ -37,7 +37,7 @@ export function takeInventory(path: string, companions?: string[]): Inventory | 
 	}
 
 	if (isFolder(save)) {
-		const trainers = trainersOf(save.name, namesNearTop(path));
+		const trainers = trainersAt(path);
 		return {path, base: path, trainer: trainers[0]!, files: assignRoles(path, trainers), parts: partsOf(path)};
 	}
 
@@ -46,7 +46,7 @@ export function takeInventory(path: string, companions?: string[]): Inventory | 
 	const otherNames = companions ?? companionsOf(path);
 	const others = otherNames.map(name => inventoryFile(entryAt(join(base, name)), companionRole(name)!));
 	const files = [inventoryFile(save, parts.length > 0 ? 'weights' : 'stranger'), ...others];
-	return {path, base, trainer: trainersOf(save.name, [])[0]!, files, parts};
+	return {path, base, trainer: trainersAt(path)[0]!, files, parts};
 }
 
 /** The names of the files beside a weights file that belong to the same save. */
@@ -54,13 +54,7 @@ function companionsOf(file: string): string[] {
 	return groupSaveFiles(namesIn(dirname(file))).get(basename(file)) ?? [];
 }
 
-const entryAt = (path: string): Child => childAt(path, basename(path), linkStatOf(path)?.kind === 'link');
-
-// Two levels are enough to recognise any trainer.
-function namesNearTop(directory: string): string[] {
-	return entriesIn(directory).flatMap(({name, kind}) =>
-		kind === 'file' ? name : [name, ...namesIn(join(directory, name)).map(inner => `${name}/${inner}`)]);
-}
+const entryAt = (path: string): DirectoryChild => childAt(path, basename(path), linkStatOf(path)?.kind === 'link');
 
 function partsOf(save: string): string[] {
 	const main = locateCheckpoint(save);

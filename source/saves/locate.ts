@@ -3,11 +3,7 @@ import {isLegacyTorch, isSafetensors, isZip} from '../formats/codecs/signatures.
 import {readHead} from '../storage/byte-source.js';
 import {describeFile, exists, isDirectory, isFile, listDirectory} from '../storage/files.js';
 import {basename, dirname, join} from '../storage/location.js';
-import {boostr} from '../formats/boostr/read.js';
-import {dcp} from '../formats/dcp/read.js';
 import {nestedTag} from '../formats/deepspeed/files.js';
-import {deepspeed} from '../formats/deepspeed/read.js';
-import {dtensor} from '../formats/dtensor/read.js';
 import {isStateFile} from '../formats/energon/files.js';
 import {energon} from '../formats/energon/read.js';
 import {forge} from '../formats/forge/read.js';
@@ -15,12 +11,13 @@ import {chooseManifest, isManifestName, isRepository, repositoryOf} from '../for
 import type {Format} from '../formats/format.js';
 import {hf, torch} from '../formats/hf/read.js';
 import {staysInside} from '../formats/reading/names.js';
-import {sharded} from '../formats/sharded/read.js';
-import {isTrackerName} from './names.js';
-import {trainers} from './table.js';
+import {formats} from '../formats/index.js';
+import {configName} from '../formats/hf/config.js';
+import {isTrackerName, isNamedAsSave, stepFromName} from './names.js';
+import {trainers, finalNameOf} from './table.js';
 import {readTracker} from './trackers.js';
 
-export type Place = {
+export type CheckpointPlace = {
 	format: Format;
 	path: string;
 	/** Where a save holds several models, the one that was taken, such as verl's actor. */
@@ -29,17 +26,11 @@ export type Place = {
 	otherRoles?: string[];
 };
 
-// The first to claim a directory gets it. A trainer's own files come before a gathered copy, which may be rounded.
-const formats = [sharded, dtensor, deepspeed, dcp, boostr, forge, hf, energon, torch];
-
 // Enough for a run's tracker to lead to global_step_1/actor/model/huggingface.
 const deepestSearch = 4;
-const roleLists = trainers.flatMap(({roles}) => roles ? [roles] : []);
-// From the end of the table, so that verl's gathered copy in huggingface/ is the last resort.
-const weightsFolders = [...new Set(trainers.toReversed().flatMap(trainer => trainer.weightsFolders ?? []))];
 
 /** `key` may name one of a save's roles. */
-export function locate(source: string, key?: string): Place | undefined {
+export function locate(source: string, key?: string): CheckpointPlace | undefined {
 	if (isTrackerName(basename(source)) && isFile(source)) {
 		return locate(dirname(source), key);
 	}
@@ -48,13 +39,15 @@ export function locate(source: string, key?: string): Place | undefined {
 	return around ?? (isDirectory(source) ? locateInside(source, key, deepestSearch) : locateFile(source));
 }
 
-function claim(directory: string, names: string[]): Place | undefined {
-	const format = formats.find(each => each.claims(names, directory));
+const mayBeSave = (name: string): boolean => isNamedAsSave(name) || stepFromName(name) !== undefined;
+
+function claim(directory: string, names: string[]): CheckpointPlace | undefined {
+	const format = formats.find(each => each.claims(names, directory, mayBeSave(basename(directory))));
 	return format && {format, path: format === forge ? chooseManifest(directory) : directory};
 }
 
 /** One rank's file must never pass for the whole model, so a piece of a checkpoint leads to the directory around it. */
-function locateAround(source: string): Place | undefined {
+function locateAround(source: string): CheckpointPlace | undefined {
 	const name = basename(source);
 	const parent = dirname(source);
 	if (/^rank_\d+$/.test(basename(parent))) {
@@ -73,11 +66,11 @@ function locateAround(source: string): Place | undefined {
 
 	const owners = formats.filter(format => format.parts?.test(name));
 	const siblings = owners.length > 0 && exists(source) ? listDirectory(parent) : undefined;
-	const format = siblings && owners.find(owner => owner.claims(siblings, parent));
+	const format = siblings && owners.find(owner => owner.claims(siblings, parent, mayBeSave(basename(parent))));
 	return format && (locateAround(parent) ?? {format, path: parent});
 }
 
-function locateInside(directory: string, key: string | undefined, depth: number): Place | undefined {
+function locateInside(directory: string, key: string | undefined, depth: number): CheckpointPlace | undefined {
 	const names = listDirectory(directory);
 	const own = claim(directory, names);
 	// Dataloader state counts only if there are no weights in a folder beside it.
@@ -85,12 +78,12 @@ function locateInside(directory: string, key: string | undefined, depth: number)
 		return own;
 	}
 
-	const enter = (name: string): Place | undefined => {
+	const enter = (name: string): CheckpointPlace | undefined => {
 		const folder = join(directory, name);
 		return staysInside(name) && isDirectory(folder) ? locateInside(folder, key, depth - 1) : undefined;
 	};
 
-	for (const roles of roleLists) {
+	for (const {modelFolders: roles = []} of trainers) {
 		const found = roles.filter(role => names.includes(role)).map(role => ({role, place: enter(role)}))
 			.filter(({place}) => place !== undefined);
 		const chosen = found.find(({role}) => role === key) ?? found[0];
@@ -104,20 +97,25 @@ function locateInside(directory: string, key: string | undefined, depth: number)
 		}
 	}
 
+	// From the end of the table, so that verl's gathered copy in huggingface/ is the last resort.
+	const weightsFolders = new Set(trainers.toReversed().flatMap(trainer => trainer.weightsFolders ?? []));
 	// Some trainers make `latest` a link to the newest save, and not a file that names it.
 	const trackerNames = names.filter(name => isTrackerName(name));
 	const tracked = trackerNames.flatMap(name => [...readTracker(join(directory, name)), name]);
-	for (const name of [...weightsFolders.filter(folder => names.includes(folder)), ...tracked]) {
+	for (const name of [...[...weightsFolders].filter(folder => names.includes(folder)), ...tracked]) {
 		const place = enter(name);
 		if (place) {
 			return place;
 		}
 	}
 
-	return own;
+	// `save_pretrained` writes the config before the weights.
+	const hasBegun = names.includes(configName) && trainers.some(({savesModelDirectory, saveName}) =>
+		savesModelDirectory === true && saveName.test(finalNameOf(basename(directory))));
+	return own ?? (hasBegun ? {format: hf, path: directory} : undefined);
 }
 
-function locateFile(source: string): Place | undefined {
+function locateFile(source: string): CheckpointPlace | undefined {
 	const file = describeFile(source);
 	if (!file) {
 		return undefined;

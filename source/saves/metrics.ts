@@ -1,17 +1,11 @@
 // What the trainer of a save recorded about it and about the run. An I/O error is thrown.
 import {FileError, UserError} from '../core/errors.js';
-import {isDirectory, listDirectory} from '../storage/files.js';
-import {basename} from '../storage/location.js';
 import type {OpenCheckpoint} from '../formats/format.js';
-import {stateOf} from './records/saved-state.js';
-import {trainersOf} from './table.js';
-import type {Curves, Trainer, TrainerRecord} from './trainer.js';
+import {stateOf} from './saved-state.js';
+import type {Curves, TrainerRecord} from './trainer.js';
+import {trainersAt} from './table.js';
 
 export type {Curves, TrainerRecord} from './trainer.js';
-
-function trainersAt(save: string): Trainer[] {
-	return trainersOf(basename(save), isDirectory(save) ? listDirectory(save) : []);
-}
 
 /** `opened` is the save's checkpoint, if the caller has it, so that a pickle is not parsed twice. */
 export function readMetrics(save: string, opened?: OpenCheckpoint): TrainerRecord {

@@ -1,10 +1,9 @@
 // What the names in a run's directory say. Nothing here touches a file, so it is cheap for thousands of saves.
 import {groupBy} from '../core/collections.js';
-import {stepFromName} from '../formats/step.js';
-import {trackerRules, trainers} from './table.js';
-import type {FileRole} from './trainer.js';
-
-export {isSavePart} from '../formats/step.js';
+import {type FileRole, roleBy} from '../formats/roles.js';
+import {basename, dirname} from '../storage/location.js';
+import {finalNameOf, ofAllTrainers, trackerRules, trainers} from './table.js';
+import {isMilestoneName, numberByConvention} from './trainers/plain.js';
 
 export type SaveName = {
 	/**
@@ -23,10 +22,6 @@ export type SaveName = {
 };
 
 const tensorFileExtension = /\.(?:pt|pth|ckpt|bin|safetensors|pt\.tar|pth\.tar)$/;
-const stagingAffix = /^te?mp[-_]|[-_.]te?mp$/;
-// A number that follows a word such as `ckpt`, and is not a size as in `model-7b`.
-const ordinal = /(?<![a-z])(?:epoch|ep|iteration|it|ckpt|checkpoint|model|weights|snapshot)[-_.=]?(\d+)(?![a-z\d])/i;
-const lastNumberOfFile = /(?:^|[-_.])(\d+)\.(?:pt|pth|ckpt|pt\.tar|pth\.tar)$/;
 // The numbers that change from save to save: counts of steps or epochs, and metrics.
 const counted = /(?<=(?<![a-z])(?:step|micro|iter|iteration|epoch|ep)[-_.=]?)\d+/gi;
 const measured = /(?<==|(?:loss|acc|accuracy|ppl|score)[-_]?)(?:-?\d+(?:\.\d+)?(?:e[-+]\d+)?|(?<==)(?:nan|inf))/gi;
@@ -34,23 +29,50 @@ const measured = /(?<==|(?:loss|acc|accuracy|ppl|score)[-_]?)(?:-?\d+(?:\.\d+)?(
 const lightningVersion = /-v\d+(?=\.ckpt$)/;
 
 export function parseSaveName(name: string): SaveName {
-	const finalName = name.replace(stagingAffix, '');
-	const step = stepFromName(finalName);
-	const numbered = step === undefined ? ordinal.exec(finalName) ?? lastNumberOfFile.exec(finalName) : undefined;
-	const number = step ?? Number(numbered?.[1]);
-	if (!Number.isSafeInteger(number)) {
+	const finalName = finalNameOf(name);
+	const namers = trainers.filter(({saveName}) => saveName.test(finalName));
+	const parsed = namers.map(({saveName}) => numberByGroup(saveName, finalName)).find(Boolean);
+	const {kind, number = Number.NaN} = parsed ?? numberByConvention(finalName) ?? {};
+	if (kind === undefined || !Number.isSafeInteger(number)) {
 		return {kind: 'other', number: undefined, series: undefined, isExact: false};
 	}
 
-	const isExact = trainers.some(({saveName}) => saveName.test(finalName));
-	const series = seriesOf(finalName, number);
-	if (finalName !== name) {
-		return {kind: 'staging', number, series, isExact};
-	}
-
-	const kindWithoutStep = series === 'checkpoint_#' ? 'counter' : 'numbered';
-	return {kind: step === undefined ? kindWithoutStep : 'step', number, series, isExact};
+	const series = seriesOf(parsed?.pattern ?? finalName, number);
+	return {kind: finalName === name ? kind : 'staging', number, series, isExact: namers.length > 0};
 }
+
+/** The number that a group of a trainer's `saveName` captures, and the name with `#` in its place. */
+function numberByGroup(saveName: RegExp, name: string) {
+	const groups = new RegExp(saveName, 'd').exec(name)?.indices?.groups ?? {};
+	const kind = (['step', 'counter', 'numbered'] as const).find(candidate => groups[candidate]);
+	const [start, end] = kind ? groups[kind]! : [];
+	return kind && {kind, number: Number(name.slice(start, end)), pattern: `${name.slice(0, start)}#${name.slice(end)}`};
+}
+
+export function stepFromName(name: string): number | undefined {
+	const {kind, number} = parseSaveName(finalNameOf(name));
+	return kind === 'step' ? number : undefined;
+}
+
+/** The step in the name of the save that a directory is, or is a part of. */
+export function stepFromDirectory(directory: string): number | undefined {
+	const name = basename(directory);
+	return stepFromName(basename(enclosingSave(directory)))
+		?? stepFromName(name)
+		?? (isSavePart(name) ? stepFromDirectory(dirname(directory)) : undefined);
+}
+
+/** Whether a directory's name alone says that it is a save, so that a lone tensor file in it is the model. */
+export const isNamedAsSave = (name: string): boolean => parseSaveName(name).isExact || isMilestoneName(name);
+
+/** Whether a folder is one that trainers put between a save's directory and its data, such as verl's `actor`. */
+export function isSavePart(name: string): boolean {
+	return trainers.some(({modelFolders = [], weightsFolders = [], folders = []}) =>
+		modelFolders.includes(name) || weightsFolders.includes(name) || roleBy(folders, name) === 'weights');
+}
+
+/** The folders of an output directory in which trainers put their saves, such as `checkpoints`. */
+export const runFolderNames = (): string[] => ofAllTrainers(({runFolders}) => runFolders);
 
 /** Other numbers stay, since they tell series apart: `llama2_step_5.pt` and `llama3_step_5.pt`. */
 function seriesOf(name: string, number: number): string {
@@ -58,7 +80,7 @@ function seriesOf(name: string, number: number): string {
 	return series.includes('#') ? series : series.replace(new RegExp(String.raw`(?<!\d)0*${number}(?!\d)`), '#');
 }
 
-export const isTrackerName = (name: string): boolean => trackerRules.some(({file}) => file === name);
+export const isTrackerName = (name: string): boolean => trackerRules().some(({file}) => file === name);
 
 // An output directory may hold the parts of one final model, and none of those is a save by itself.
 const partOfModel = /^(?:optim|scheduler|scaler|rng_state|training_args|latest_train_state\.)|-\d+-of-\d+\.|rank_?\d/;
@@ -151,10 +173,8 @@ export function isPrefixedDirectoryName(name: string): boolean {
 	return /^[^=]+[-_](?:step|iter)[-_]?\d+$/.test(name) && !isDerived(name) && !parseSaveName(name).isExact;
 }
 
-const nestings = trainers.flatMap(trainer => trainer.nestings ?? []);
-
 /** The whole save that `source` is a part of, such as the step around verl's `actor`, or else `source` itself. */
 export function enclosingSave(source: string): string {
-	const nesting = nestings.find(pattern => pattern.test(source));
+	const nesting = trainers.flatMap(({nestings = []}) => nestings).find(pattern => pattern.test(source));
 	return nesting ? enclosingSave(source.replace(nesting, '')) : source;
 }

@@ -1,13 +1,18 @@
 // Opens a checkpoint of any format.
-import {DamageError, UserError, incomplete} from '../core/errors.js';
+import {DamageError, UserError, incomplete, worstFirst} from '../core/errors.js';
 import type {FormatName} from '../core/checkpoint.js';
 import {isDirectory, listDirectory} from '../storage/files.js';
 import {basename, dirname, join, relative} from '../storage/location.js';
 import type {OpenCheckpoint, OpenOptions} from '../formats/format.js';
 import {loneEntry} from '../formats/hf/files.js';
 import {hf, torch} from '../formats/hf/read.js';
+import {mention} from '../core/mentions.js';
+import {CheckpointBuilder} from '../formats/reading/builder.js';
 import {foreignFormat, notACheckpoint, refuseUnfinishedOutput} from './foreign.js';
-import {type Place, locate} from './locate.js';
+import {type CheckpointPlace, locate} from './locate.js';
+import {enclosingSave, stepFromDirectory, stepFromName} from './names.js';
+import {takeSideFiles} from './side-files.js';
+import {trainersAt} from './table.js';
 
 export type Located = {
 	format: FormatName;
@@ -26,8 +31,6 @@ export function locateCheckpoint(source: string, key?: string): Located | undefi
 	return place && {format: place.format.name, path: place.path, otherRoles: place.otherRoles, lacksMainModel};
 }
 
-const formatsWithKeys = new Set<FormatName>(['dcp', 'hf', 'torch', 'deepspeed']);
-
 /** Reads a checkpoint's metadata. Damage is thrown, unless it leaves enough to describe: see `problems`. */
 export function openCheckpoint(source: string, options: OpenOptions = {}): OpenCheckpoint {
 	refuseUnfinishedOutput(source);
@@ -37,36 +40,55 @@ export function openCheckpoint(source: string, options: OpenOptions = {}): OpenC
 	}
 
 	const {format, otherRoles = []} = place;
-	if (options.manifest !== undefined && format.name !== 'forge') {
-		const message = `--manifest picks a version of a forge repository, but ${source} is ${format.name}.`;
+	if (options.manifest !== undefined && !format.hasVersions) {
+		const message = `${mention('manifest')} picks a version of a forge repository, but ${source} is ${format.name}.`;
 		throw new UserError('not-a-repository', message, {path: source, format: format.name});
 	}
 
 	const key = keyWithinFormat(place, source, options.key);
 	const part = dirname(source) === place.path && !isDirectory(source) ? basename(source) : undefined;
-	const checkpoint = format.open(place.path, {...options, key, part});
+	const checkpoint = openPlace(place, {...options, key, part});
 	if (options.key === undefined && otherRoles.length > 0) {
 		const [taken, others] = [relative(source, place.path), otherRoles.join(' and ')];
-		checkpoint.warnings.unshift(`Took ${taken}. There is also ${others}, which --key picks.`);
+		checkpoint.warnings.unshift(`Took ${taken}. There is also ${others}, which ${mention('key')} picks.`);
 	}
 
 	return checkpoint;
 }
 
-/** What is left of `--key` for the format's reader, which is nothing if the key has picked a role. */
-function keyWithinFormat({format, role, otherRoles = []}: Place, source: string, key?: string): string | undefined {
+/** The format reads the tensors. What the names and the files beside them mean, only the trainers know. */
+function openPlace({format, path}: CheckpointPlace, options: OpenOptions): OpenCheckpoint {
+	const isFolder = isDirectory(path);
+	const stepByName = isFolder ? stepFromDirectory(path) : stepFromName(basename(path)) ?? stepFromDirectory(dirname(path));
+	const checkpoint = format.open(path, {...options, stepByName});
+
+	const builder = new CheckpointBuilder(checkpoint);
+	const trainers = isFolder ? trainersAt(enclosingSave(path)) : [];
+	const {readProgress} = trainers.find(trainer => trainer.readProgress) ?? {};
+	const progress = readProgress?.(builder, checkpoint, listDirectory(path));
+	return Object.assign(checkpoint, {
+		step: progress?.step ?? checkpoint.step,
+		loss: progress?.loss ?? checkpoint.loss,
+		sideFiles: takeSideFiles(builder, checkpoint, {...format, trainers}),
+		problems: worstFirst(builder.problems),
+	});
+}
+
+/** What is left of `key` for the format's reader, which is nothing if the key has picked a role. */
+function keyWithinFormat({format, role, otherRoles = []}: CheckpointPlace, source: string, key?: string): string | undefined {
 	if (key === role?.name) {
 		return undefined;
 	}
 
-	if (key !== undefined && !formatsWithKeys.has(format.name)) {
+	if (key !== undefined && !format.hasKeys) {
 		const roles = role ? [role.name, ...otherRoles] : [];
 		const reason = role ? `the roles are ${roles.join(' and ')}` : `${source} holds only one model`;
 		throw new UserError('unknown-key', `There are no weights under ${key}: ${reason}.`, {key, keys: roles});
 	}
 
 	if (role?.missingMain !== undefined) {
-		const statement = `is missing or empty, so only the ${role.name} is there. --key ${role.name} reads that.`;
+		const statement = `is missing or empty, so only the ${role.name} is there. `
+			+ `${mention('key', role.name)} reads that.`;
 		throw incomplete(join(dirname(role.path), role.missingMain), statement);
 	}
 
@@ -99,7 +121,7 @@ export function requireSound({path, problems}: OpenCheckpoint): void {
 }
 
 // `locate` leaves this out, since in a listing any directory with one .pt file would pass for a checkpoint.
-function locateLoneFile(source: string): Place | undefined {
+function locateLoneFile(source: string): CheckpointPlace | undefined {
 	const entry = isDirectory(source) ? loneEntry(listDirectory(source)) : undefined;
 	if (entry === undefined || foreignFormat(source, []) !== undefined) {
 		return undefined;

@@ -14,31 +14,29 @@ import type {OpenCheckpoint} from '../formats/format.js';
 import {indexName} from '../formats/hf/files.js';
 import {readWeightSet} from '../formats/hf/read-weights.js';
 import {takeContainer, takeFile} from '../formats/reading/add-files.js';
-import {CheckpointBuilder} from '../formats/reading/builder.js';
-import {trainerState} from '../formats/reading/trainer-state.js';
+import {CheckpointBuilder, type ReadFiles} from '../formats/reading/builder.js';
 import {type Inventory, type InventoryFile, isTrainingState} from './inventory.js';
+import {trainerState} from './trainers/transformers.js';
 
 /** What was read of a save besides its main model. */
-export type Contents = Pick<OpenCheckpoint, 'fileTable' | 'problems' | 'suspicions'> & {
+export type PartContents = Pick<OpenCheckpoint, 'fileTable' | 'problems' | 'suspicions'> & {
 	optimizerTensors: Tensor[];
 	otherTensors: Tensor[];
 };
 
 /** The weights of a second model count as other tensors, since a verdict's figures are about the main one. */
-export function contentsOf(checkpoint: OpenCheckpoint): Contents {
+export function partContentsOf(checkpoint: OpenCheckpoint): PartContents {
 	const {fileTable, problems, suspicions, weights, optimizer, otherTensors} = checkpoint;
 	const optimizerTensors = optimizer.map(({tensor}) => tensor);
 	return {fileTable, problems, suspicions, optimizerTensors, otherTensors: [...weights, ...otherTensors]};
 }
-
-type ReadFiles = Pick<OpenCheckpoint, 'fileTable' | 'indexFiles' | 'problems'>;
 
 /** The files that a reader has opened, or has found fault with. */
 function pathsOf({fileTable, indexFiles, problems}: ReadFiles): string[] {
 	return [...fileTable.files.map(({path}) => path), ...indexFiles, ...problems.flatMap(({file}) => file ?? [])];
 }
 
-export type RemainingFiles = {contents: Contents[]; unchecked: InventoryFile[]};
+export type RemainingFiles = {contents: PartContents[]; unchecked: InventoryFile[]};
 
 /** Without `findsTensors`, a torch.save file is checked only as a zip, and its pickle is not parsed. */
 export function readRemainingFiles(
@@ -79,7 +77,7 @@ export function readRemainingFiles(
 	const [optimizerTensors, otherTensors] = [tensors.optimizer.flat(), tensors.other.flat()];
 	const loose = {fileTable, problems, suspicions, optimizerTensors, otherTensors};
 	return {
-		contents: [...checkpoints.map(checkpoint => contentsOf(checkpoint)), loose],
+		contents: [...checkpoints.map(checkpoint => partContentsOf(checkpoint)), loose],
 		unchecked: files.filter(({path}) => !checked.has(path)),
 	};
 }
@@ -171,7 +169,7 @@ function checkJson(file: InventoryFile, {isStrict}: ReadOptions): void {
 		throw incomplete(path, 'ends in the middle of its JSON. It was cut short.');
 	}
 
-	// Every format's reader parses the Trainer's state, for the step.
+	// Opening the checkpoint has parsed the Trainer's state, for the step.
 	if (role === 'tokenizer' || name === trainerState) {
 		return;
 	}

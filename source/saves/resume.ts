@@ -1,5 +1,6 @@
 // Whether a trainer can go on from a save.
-import type {Inventory} from './inventory.js';
+import type {FileRole} from '../formats/roles.js';
+import type {Trainer} from './trainer.js';
 import {trainersOf} from './table.js';
 
 export type Resumability = {
@@ -8,11 +9,13 @@ export type Resumability = {
 	lacks: string[];
 };
 
+type FilesOfSave = {trainer: Trainer; files: Array<{name: string; role: FileRole}>};
+
 /**
 Goes by which parts are there, and not by whether they are sound.
 `hasOptimizer` comes from the opened checkpoint, since one file may hold both the weights and the optimizer.
 */
-export function resumabilityOf({trainer, files}: Inventory, {hasOptimizer}: {hasOptimizer: boolean}): Resumability {
+export function resumabilityOf({trainer, files}: FilesOfSave, {hasOptimizer}: {hasOptimizer: boolean}): Resumability {
 	if (!hasOptimizer && !files.some(({role}) => role === 'optimizer')) {
 		return {resumable: false, lacks: ['optimizer state']};
 	}

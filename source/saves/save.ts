@@ -8,14 +8,14 @@ import {type Inventory, takeInventory} from './inventory.js';
 import {readMetrics} from './metrics.js';
 import {enclosingSave, isSavePart} from './names.js';
 import {locateCheckpoint, openCheckpoint} from './open.js';
-import {type Contents, contentsOf, readRemainingFiles} from './remaining-files.js';
+import {type PartContents, partContentsOf, readRemainingFiles} from './remaining-files.js';
 import {type Resumability, resumabilityOf} from './resume.js';
 import type {TrainerRecord} from './trainer.js';
 
 export type OpenSave = Resumability & {
 	inventory: Inventory;
 	main: OpenCheckpoint;
-	others: Contents[];
+	others: PartContents[];
 	/** What is wrong with the structure of any part, worst first. */
 	problems: Problem[];
 	/** The relative names of the files that nothing vouches for. */
@@ -52,7 +52,7 @@ export function openSave(source: string, {companions, ...options}: SaveOptions =
 	}
 
 	const remaining = readRemainingFiles(inventory, [main, ...otherModels], options.optimizer ?? false);
-	const others = [...otherModels.map(model => contentsOf(model)), ...remaining.contents];
+	const others = [...otherModels.map(model => partContentsOf(model)), ...remaining.contents];
 	return {
 		inventory,
 		main,

@@ -16,14 +16,14 @@ const largestTracker = 4096;
 
 /** The names that the save in a tracker file may have. Empty if the file is no tracker. */
 export function readTracker(file: string): string[] {
-	const rule = trackerRules.find(candidate => candidate.file === basename(file));
+	const rule = trackerRules().find(candidate => candidate.file === basename(file));
 	const size = rule && describeFile(file)?.size;
 	const value = size !== undefined && size <= largestTracker ? readText(file).trim() : '';
 	return value === '' || value === '.' ? [] : rule!.saveNames(value);
 }
 
 export async function readTrackers(root: string): Promise<Tracker[]> {
-	const found = await Promise.all(trackerRules.map(async ({file}) => {
+	const found = await Promise.all(trackerRules().map(async ({file}) => {
 		const stats = await statAsync(join(root, file));
 		if (stats?.kind !== 'file' || stats.size > largestTracker) {
 			return [];

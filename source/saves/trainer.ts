@@ -1,28 +1,8 @@
-// The shape of an entry in the table of trainers.
+// What a file in trainers/ says about a trainer. Only `name`, `label`, `saveName` and `resume` are required.
 import type {Value} from '../formats/codecs/pickle/values.js';
-
-export type FileRole
-	= | 'weights'
-		| 'optimizer'
-		| 'scheduler'
-		| 'rng'
-		| 'dataloader'
-	/** Anything else that the trainer needs: its step, its arguments, a loss scale, a tracker. */
-		| 'trainer-state'
-		| 'config'
-		| 'tokenizer'
-	/** Python that a config names in its `auto_map`, and what that imports. */
-		| 'code'
-	/** A further piece of the model, such as a module folder of sentence-transformers. */
-		| 'module'
-	/** A record of how ckptop made an output. */
-		| 'receipt'
-	/** A file of unknown purpose that ckptop copied into an output, and listed there. */
-		| 'carried'
-		| 'stranger';
-
-/** Gives a role to each name that the pattern matches in whole. */
-export type FileRule = [name: RegExp, role: FileRole];
+import type {OpenCheckpoint} from '../formats/format.js';
+import type {CheckpointBuilder} from '../formats/reading/builder.js';
+import type {FileRule} from '../formats/roles.js';
 
 /** A file in a run's directory that says which save to resume from. */
 export type TrackerRule = {
@@ -34,16 +14,31 @@ export type TrackerRule = {
 /** Whether a save has a file whose relative name matches. */
 export type HasFile = (name: RegExp) => boolean;
 
+export type SaveFacts = {
+	path: string;
+	/** Its entries, and those of its folders. Empty for a save that is a file. */
+	names: string[];
+	/** The first bytes of one of its files as Latin-1, or for `''` of the save itself. Empty if there is none. */
+	headOf: (name: string) => string;
+};
+
 export type Trainer = {
 	name: string;
 	/** What users call it. */
 	label: string;
-	/** Matches exactly the names that it gives to saves. */
+	/**
+	Matches exactly the names that it gives to saves. A group says what the number is: `step`, `counter` (of saves) or
+	`numbered` (anything else, such as an epoch). Without a group, the words in the name say it.
+	*/
 	saveName: RegExp;
+	/** The folders of its output directory in which it puts its saves. */
+	runFolders?: string[];
 	/** How the names of its saves end, where users choose the rest. */
 	saveSuffix?: string;
 	/** Matches a file's relative name that shows this trainer at work, however the save has been renamed. */
 	signature?: RegExp;
+	/** Whether a save is its own, where that takes more than the names of the files. */
+	recognises?: (save: SaveFacts) => boolean;
 	/** Set where other trainers use the same names, so that a name alone does not identify this one. */
 	sharesNames?: boolean;
 	/** Set if its saves have the weights at the top, under the names that `save_pretrained` gives them. */
@@ -59,7 +54,7 @@ export type Trainer = {
 	/** Whether a folder holds one of the save's models, where its name alone does not say. */
 	isModelFolder?: (folder: {name: string; inFolder: string[]; inSave: string[]; hasOwnWeights: boolean}) => boolean;
 	/** The folders of a save that each hold one of its models. It cannot resume without the first. */
-	roles?: string[];
+	modelFolders?: string[];
 	/** The folders in which to look for the weights, in order. */
 	weightsFolders?: string[];
 	/** Each matches the end of the path of a folder that is only a part of a save. */
@@ -75,6 +70,8 @@ export type Trainer = {
 	trackers?: TrackerRule[];
 	/** What it needs for resuming, besides weights and optimizer state, that a save lacks. */
 	missingForResume?: (has: HasFile) => string[];
+	/** Reads the step and the loss that it keeps beside a checkpoint's data, and reports damage to that record. */
+	readProgress?: (builder: CheckpointBuilder, checkpoint: OpenCheckpoint, names: string[]) => SavedProgress;
 	/** Whether its records name saves that it means to keep, such as its best. */
 	namesSavesToKeep?: boolean;
 	/** Reads what it recorded in a save, and throws if that is damaged. `state` spares parsing the pickle again. */
@@ -86,6 +83,8 @@ export type Trainer = {
 	/** One line that tells users how to resume from a save. */
 	resume: (save: string) => string;
 };
+
+export type SavedProgress = Partial<Pick<OpenCheckpoint, 'step' | 'loss'>>;
 
 /** The plain values of a saved state dict. */
 export type SavedState = {

@@ -99,7 +99,7 @@ test('FSDP1\'s flat optimizer is verified, but resharded only by dropping it', a
 	await Promise.all([0, 1].map(async rank =>
 		editArchive(path.join(source, `optim_world_size_2_rank_${rank}.pt`), flatten)));
 	t.like(await verify(source), {status: 'ok'});
-	t.throws(() => planReshard(source, {worldSize: 3}), {message: /state\.0\.exp_avg.*FSDP1.*--drop-optimizer/});
+	t.throws(() => planReshard(source, {worldSize: 3}), {message: /state\.0\.exp_avg.*FSDP1.*\{dropOptimizer/});
 
 	const {components, notes} = await reshard(source, out, {worldSize: 3, dropOptimizer: true});
 	t.is(components.optimizer, 'dropped');

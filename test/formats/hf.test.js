@@ -54,7 +54,7 @@ for (const [title, files] of Object.entries(choices)) {
 	test(`${title}, and a warning says that there are two`, t => {
 		const {weights, problems, warnings} = openCheckpoint(makeTree(t, files));
 		t.deepEqual([namesOf(weights), problems], [['chosen'], []]);
-		t.regex(warnings[0], /Took the weights in \S+\. The directory also has \S+, which --key picks/);
+		t.regex(warnings[0], /Took the weights in \S+\. The directory also has \S+, which `\{key\}` picks/);
 	});
 }
 

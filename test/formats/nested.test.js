@@ -61,7 +61,7 @@ test('a NaN in a complex32 tensor is found', async t => {
 
 test('an EMA copy is named in a warning, and --key picks it', async t => {
 	const {source, ema} = fixture('torch-wrapped');
-	t.regex(openCheckpoint(source).warnings[0], /under model.*under ema.*--key/);
+	t.regex(openCheckpoint(source).warnings[0], /under model.*under ema.*\{key/);
 	t.deepEqual(await digested(openCheckpoint(source, {key: 'ema'}).weights), ema);
 	t.throws(() => openCheckpoint(source, {key: 'swa'}), {message: /--key may be model, ema/});
 });

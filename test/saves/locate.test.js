@@ -69,7 +69,7 @@ test('a run is told from a checkpoint, and a stale tracker is named', t => {
 
 test('of verl\'s roles the actor is taken, and the message offers the critic', t => {
 	const {source, critic} = fixture('dtensor-verl');
-	t.regex(openCheckpoint(source).warnings[0], /Took actor.*critic.*--key/);
+	t.regex(openCheckpoint(source).warnings[0], /Took actor.*critic.*\{key/);
 	const {weights} = openCheckpoint(source, {key: 'critic'});
 	t.deepEqual(weights.map(({name}) => name).toSorted(), Object.keys(critic.weights).toSorted());
 	t.throws(() => openCheckpoint(source, {key: 'judge'}), {message: /roles are actor and critic/});

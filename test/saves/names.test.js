@@ -1,5 +1,5 @@
 import test from 'ava';
-import {stepFromName} from '#source/formats/step.js';
+import {stepFromName} from '#source/saves/names.js';
 import {enclosingSave, groupSaveFiles, mayBeSaveFile, parseSaveName, trainerSeries} from '#source/saves/names.js';
 
 test('steps are read from the names that trainers use, but not from accelerate\'s count of saves', t => {

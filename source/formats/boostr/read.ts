@@ -4,13 +4,11 @@ import {corrupt} from '../../core/errors.js';
 import {groupBy} from '../../core/collections.js';
 import {isFile} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
-import type {Format, OpenCheckpoint} from '../format.js';
+import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {type StoredTensor, takeFile, takeSafetensors} from '../reading/add-files.js';
 import {CheckpointBuilder, type RankFile, rankFiles} from '../reading/builder.js';
 import {parameterOf, slotOfDottedName} from '../reading/names.js';
-import {takeSideFiles} from '../reading/side-files.js';
 import {TensorSet, describeHeader} from '../reading/tensor-set.js';
-import {stepFromDirectory} from '../step.js';
 import {metaName, readMeta} from './meta.js';
 import {readTrainingState, stateName} from './state.js';
 import {type JoinedTensor, layOutBoostr} from './write.js';
@@ -22,10 +20,21 @@ export const boostr: Format = {
 	claims: (names, directory) => names.includes(metaName)
 		|| names.some(name => rankDirectory.test(name) && isFile(path.join(directory, name, 'model.safetensors'))),
 	parts: /^rank_\d+$|^sharding_meta\.json$/,
+	layout: {
+		signature: /^sharding_meta\.json$/,
+		files: [[/^sharding_meta\.json$/, 'weights']],
+		nestedFiles: [
+			[/^rank_\d+\/model\.safetensors$/, 'weights'],
+			[/^rank_\d+\/optimizer\.safetensors$/, 'optimizer'],
+			[/^rank_\d+\/training_state\.json$/, 'trainer-state'],
+		],
+		markers: [metaName],
+	},
+	ownsFolders: true,
 	open,
 };
 
-function open(directory: string): OpenCheckpoint {
+function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	const builder = new CheckpointBuilder();
 	const meta = readMeta(directory);
 	builder.indexFiles.push(meta.path);
@@ -52,13 +61,13 @@ function open(directory: string): OpenCheckpoint {
 	return builder.finish({
 		format: 'boostr',
 		path: directory,
-		step: state?.step ?? stepFromDirectory(directory),
+		step: state?.step ?? options.stepByName,
 		loss: state?.loss,
 		worldSize: meta.worldSize,
 		weights: weights.map(({tensor}) => tensor),
 		hasOptimizer,
 		optimizer: slots.map(({tensor}) => slotOfDottedName(tensor)),
-		sideFiles: takeSideFiles(builder, directory, {isDeep: true, isData}),
+		isData,
 		details: {strategy: meta.strategy},
 		reshard: target => layOutBoostr(target, {meta, weights, slots, hasOptimizer, stateFile: state!.file}),
 	});

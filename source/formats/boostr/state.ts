@@ -3,7 +3,7 @@ import {readJson} from '../codecs/json.js';
 import {conform, count} from '../codecs/schema.js';
 import * as path from '../../storage/location.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
-import {asLoss} from '../reading/trainer-state.js';
+import {asLoss} from '../reading/scalar.js';
 
 export const stateName = 'training_state.json';
 

@@ -20,7 +20,7 @@ import {type CheckpointBuilder, type RankFile, rankFiles} from '../reading/build
 import {namedFile} from '../reading/names.js';
 import {checkCoverage, isSameHeader} from '../reading/tensor-set.js';
 import {metadataName, rankMetadataFile, rankOfDataFile} from './files.js';
-import {type Item, Metadata, type Range} from './metadata.js';
+import {type MetadataItem, Metadata, type StoredRange} from './metadata.js';
 
 export type Distcp = {leaves: Leaf[]; objects: Map<string, PickledObject>; worldSize: number};
 
@@ -28,7 +28,7 @@ export type Distcp = {leaves: Leaf[]; objects: Map<string, PickledObject>; world
 type Index = {metadata: Metadata; files: Array<TakenFile | undefined>};
 
 /** An item, and the index that lists it. */
-type ListedItem = Index & {item: Item};
+type ListedItem = Index & {item: MetadataItem};
 
 /** No chunk is opened here. Each becomes a region of the file table, which a worker opens when it reads the tensor. */
 export function readDistcp(builder: CheckpointBuilder, directory: string, names: string[]): Distcp {
@@ -201,7 +201,7 @@ function readObject(builder: CheckpointBuilder, listings: ListedItem[]): Pickled
 	};
 }
 
-function readValue(builder: CheckpointBuilder, file: TakenFile, range: Range): Value {
+function readValue(builder: CheckpointBuilder, file: TakenFile, range: StoredRange): Value {
 	const {root, storages} = withByteSource({path: file.path, size: range.length}, readArchive, range.offset);
 	for (const storage of storages) {
 		const {offset, length, crc} = storage;

@@ -1,5 +1,5 @@
 // What a save from Megatron-Core needs beyond plain DCP.
-import {incomplete} from '../../core/errors.js';
+import {incomplete, unlessDamaged} from '../../core/errors.js';
 import type {Tensor} from '../../core/checkpoint.js';
 import {type Piece, PieceList, piecesOf} from '../../core/pieces.js';
 import {asRecord, readJson} from '../codecs/json.js';
@@ -7,6 +7,7 @@ import * as path from '../../storage/location.js';
 import type {Leaf} from '../format.js';
 import {takeContainer, takeFile} from '../reading/add-files.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
+import type {FileRole} from '../roles.js';
 
 export const backendFile = 'metadata.json';
 const commonStateFile = 'common.pt';
@@ -36,6 +37,13 @@ export function checkMegatronFiles(
 	} else if (isMegatron && !hasCommonEntry) {
 		builder.report(incomplete(commonPath, 'is missing, and Megatron loads no save without its common state.'));
 	}
+}
+
+/** Megatron adds two files to each DCP directory, also under another trainer such as verl. */
+export function megatronFiles(directory: string, names: string[]): Array<[string, FileRole]> {
+	const backends = names.includes(backendFile) && unlessDamaged(() => readJson(path.join(directory, backendFile)));
+	const isMegatrons = 'sharded_backend' in asRecord(backends) || names.includes(commonStateFile);
+	return isMegatrons ? [[backendFile, 'trainer-state'], [commonStateFile, 'trainer-state']] : [];
 }
 
 const bucketKey = /(?:^|\.)optimizer\.distributed\..*\.bucket_idx_\d+\./;

@@ -13,17 +13,17 @@ import type {Key} from '../format.js';
 import {Rows} from './rows.js';
 
 /** A byte range of a data file, which is known by its index in `Metadata.files`. */
-export type Range = {file: number; offset: number; length: number};
+export type StoredRange = {file: number; offset: number; length: number};
 
 /** One entry of the flattened state dict. */
-export type Item = {
+export type MetadataItem = {
 	key: string;
 	/** The keys that led to it before it was flattened. */
 	path: Key[];
 	/** Undefined for a pickled value. The dtype is undefined if safetensors has none like it. */
 	tensor?: {dtype: Dtype | undefined; shape: number[]; chunks: Box[]};
 	/** Where each chunk is stored, by its offsets joined with commas. */
-	ranges: Map<string, Range>;
+	ranges: Map<string, StoredRange>;
 };
 
 const isKey = (value: Value): value is Key => typeof value === 'string' || typeof value === 'number';
@@ -67,7 +67,7 @@ export class Metadata {
 		}
 	}
 
-	* items(): Generator<Item> {
+	* items(): Generator<MetadataItem> {
 		// The paths are in the state dict's order. The descriptions are in the order of the ranks that saved them.
 		const inOrder = [...this.paths?.keys() ?? []].filter(key => this.descriptions.has(key));
 		for (const key of new Set([...inOrder, ...this.descriptions.keys()])) {
@@ -124,7 +124,7 @@ export class Metadata {
 		return this.ranges.add([this.numberOf(attribute(info, 'relative_path'), this.fileNumbers), ...range]);
 	}
 
-	private readTensor(key: string, description: Value): Item['tensor'] {
+	private readTensor(key: string, description: Value): MetadataItem['tensor'] {
 		const shape = requireShape(this.path, key, asList(attribute(description, 'size')));
 		// Torch pickles the properties as a tuple. Older releases gave them ordinary attributes.
 		const properties = attribute(description, 'properties');
@@ -142,9 +142,9 @@ export class Metadata {
 		return {dtype: dtypeOf(dtype), shape, chunks};
 	}
 
-	private rangesOf(key: string): Item['ranges'] {
+	private rangesOf(key: string): MetadataItem['ranges'] {
 		const positions = this.storedChunks[this.keyNumbers.get(key) ?? -1] ?? [];
-		const ranges = new Map<string, Range>();
+		const ranges = new Map<string, StoredRange>();
 		for (let at = 0; at < positions.length; at += 2) {
 			const offsets = this.indices.at(positions[at]!)!.slice(1);
 			const [file, offset, length] = this.ranges.at(positions[at + 1]!)!;

@@ -11,12 +11,10 @@ import {selectOptimizerLeaves} from '../nested/optimizer-leaves.js';
 import {readState} from '../nested/state.js';
 import {unknownKey} from '../nested/weights.js';
 import {CheckpointBuilder} from '../reading/builder.js';
-import {takeSideFiles} from '../reading/side-files.js';
-import {readTrainerState} from '../reading/trainer-state.js';
-import {stepFromDirectory} from '../step.js';
+import {mention} from '../../core/mentions.js';
 import {readDcpDirectory, readDcpLeaves, readOptimizerDirectories} from './directory.js';
 import {isDcpFile, metadataName, rankMetadataFile, shardFile} from './files.js';
-import {backendFile} from './megatron.js';
+import {backendFile, megatronFiles} from './megatron.js';
 
 const accelerateModel = /^pytorch_model_fsdp_(\d+)$/;
 const accelerateOptimizer = /^optimizer_\d+$/;
@@ -25,6 +23,13 @@ export const dcp: Format = {
 	name: 'dcp',
 	claims: (names, directory) => names.some(name => isSignOfDcp(name, directory)),
 	parts: new RegExp(String.raw`^\.metadata$|\.distcp$|${rankMetadataFile.source}|${shardFile.source}`),
+	layout: {
+		signature: /^(?:__\d+_\d+\.distcp|shard-\d+-model-\d+-of-\d+\.safetensors)$/,
+		files: [[/^(?:__\d+_\d+\.distcp|shard-\d+-model-\d+-of-\d+\.safetensors|(?:__\d+)?\.metadata)$/, 'weights']],
+		indexedFiles: megatronFiles,
+		markers: [metadataName],
+	},
+	hasKeys: true,
 	open,
 };
 
@@ -45,17 +50,8 @@ function isData(name: string): boolean {
 function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	const builder = new CheckpointBuilder();
 	const names = listDirectory(directory);
-	const record = readTrainerState(builder, directory, names);
 	const read = names.some(name => isDcpFile(name)) ? readPlainSave : readAccelerateSave;
-	const contents = read(builder, directory, names, options);
-	return builder.finish({
-		format: 'dcp',
-		path: directory,
-		...contents,
-		step: record.step ?? contents.step,
-		loss: record.loss ?? contents.loss,
-		sideFiles: takeSideFiles(builder, directory, {isData}),
-	});
+	return builder.finish({format: 'dcp', path: directory, ...read(builder, directory, names, options), isData});
 }
 
 function readPlainSave(
@@ -71,8 +67,7 @@ function readPlainSave(
 	const model = isOptimizerOnly ? readWeightSet(builder, path.join(directory, entry)) : [];
 	const all = [...model, ...leaves, ...readOptimizerDirectories(builder, directory, names, options)];
 	const isOrderLost = isOptimizerOnly || save.hasInferredShapes;
-	const stepByName = stepFromDirectory(directory);
-	return {...save, ...readState(builder, all, {key: options.key, isOrderLost, stepByName})};
+	return {...save, ...readState(builder, all, {...options, isOrderLost})};
 }
 
 // Accelerate saves each model and each optimizer as a DCP checkpoint of its own, side by side.
@@ -91,7 +86,8 @@ function readAccelerateSave(
 
 	if (key === undefined && models.length > 1) {
 		const others = models.slice(1).join(', ');
-		builder.warnings.push(`Took the weights in ${chosen}. There are others in ${others}, which --key picks.`);
+		const warning = `Took the weights in ${chosen}. There are others in ${others}, which ${mention('key')} picks.`;
+		builder.warnings.push(warning);
 	}
 
 	const {leaves, ...save} = readDcpDirectory(builder, path.join(directory, chosen), options);
@@ -101,7 +97,7 @@ function readAccelerateSave(
 
 	const ownOptimizer = `optimizer_${accelerateModel.exec(chosen)![1]}`;
 	const ownLeaves = [...leaves, ...rest.get(ownOptimizer) ?? []];
-	const state = readState(builder, ownLeaves, {stepByName: stepFromDirectory(directory)});
+	const state = readState(builder, ownLeaves, {stepByName: options.stepByName});
 	rest.delete(ownOptimizer);
 	const otherTensors = [...rest].flatMap(([name, otherLeaves]) => tensorsUnder(name, otherLeaves));
 	return {...save, ...state, otherTensors: [...state.otherTensors, ...otherTensors]};

@@ -9,22 +9,22 @@ import {writePickle} from '../codecs/pickle/write.js';
 import type {Key} from '../format.js';
 
 /** Where an archive lies in a `.distcp` file. */
-export type Place = {file: string; offset: number; length: number};
+export type ChunkPlace = {file: string; offset: number; length: number};
 
 export type WrittenTensor = {
 	/** Its keys in the state dict. DCP knows it by these, joined with dots. */
 	path: Key[];
 	header: Header;
-	chunks: Array<{box: Box; place: Place}>;
+	chunks: Array<{box: Box; place: ChunkPlace}>;
 };
 
 const metadataModule = 'torch.distributed.checkpoint.metadata';
 
-export function pickleMetadata(tensors: WrittenTensor[], objects: Map<string, Place>): Buffer {
+export function pickleMetadata(tensors: WrittenTensor[], objects: Map<string, ChunkPlace>): Buffer {
 	const descriptions: Dict = new Map();
 	const places: Dict = new Map();
-	const storageInfos = new Map<Place, Instance>();
-	const addPlace = (key: string, offset: Value, place: Place): void => {
+	const storageInfos = new Map<ChunkPlace, Instance>();
+	const addPlace = (key: string, offset: Value, place: ChunkPlace): void => {
 		const index = newObject('MetadataIndex', dict({fqn: key, offset, index: null}));
 		places.set(index, getOrInsert(storageInfos, place, () => storageInfo(place)));
 	};
@@ -66,7 +66,7 @@ function describeTensor({dtype, shape}: Header, chunks: Box[]): Instance {
 	}));
 }
 
-function storageInfo({file, offset, length}: Place): Instance {
+function storageInfo({file, offset, length}: ChunkPlace): Instance {
 	const state = dict({relative_path: file, offset, length});
 	return newObject('_StorageInfo', state, 'torch.distributed.checkpoint.filesystem');
 }

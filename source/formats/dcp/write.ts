@@ -7,7 +7,7 @@ import {archiveSegments, tensorValue} from '../codecs/torch/write.js';
 import {type BytesSegment, type Deferred, type Output, type Segment, copyOf, segmentBytes} from '../../engine/plan.js';
 import type {Key} from '../format.js';
 import {metadataName} from './files.js';
-import {type Place, type WrittenTensor, pickleMetadata} from './write-metadata.js';
+import {type ChunkPlace, type WrittenTensor, pickleMetadata} from './write-metadata.js';
 
 /** A rank that needs any of a chunk reads all of it, so large tensors are cut. */
 const largestChunk = 32 * (2 ** 20);
@@ -65,7 +65,7 @@ class DataFiles {
 		}
 	}
 
-	append(archive: Segment[]): Place {
+	append(archive: Segment[]): ChunkPlace {
 		const {name, segments} = this.outputs.at(-1)!;
 		const length = archive.reduce((sum, segment) => sum + segmentBytes(segment), 0);
 		const place = {file: name, offset: this.length, length};

@@ -2,7 +2,7 @@
 import {volume} from '../../core/box.js';
 import {widthOf} from '../../core/dtypes.js';
 import type {PieceList} from '../../core/pieces.js';
-import type {View} from '../codecs/torch/views.js';
+import type {StorageView} from '../codecs/torch/views.js';
 import {locationOf} from '../reading/add-files.js';
 
 export type Parameter = {name: string; shape: number[]};
@@ -59,12 +59,12 @@ export function layOutPieces(parameters: Parameter[], rank: number, worldSize: n
 	return {runs, lengths: [position]};
 }
 
-export function fitsLayout({shape, strides}: View, {lengths}: PartitionLayout): boolean {
+export function fitsLayout({shape, strides}: StorageView, {lengths}: PartitionLayout): boolean {
 	return shape.length === 1 && lengths.includes(shape[0]!) && (shape[0]! <= 1 || strides[0] === 1);
 }
 
 /** Adds the pieces that `view`, which must fit the layout, holds of each parameter. */
-export function addPartition(view: View, {runs}: PartitionLayout, piecesOf: (parameter: Parameter) => PieceList): void {
+export function addPartition(view: StorageView, {runs}: PartitionLayout, piecesOf: (parameter: Parameter) => PieceList): void {
 	const {region, offset} = locationOf(view);
 	for (const {parameter, from, to, at} of runs) {
 		piecesOf(parameter).addRun(from, to, {region, offset: offset + (at * widthOf(view.dtype))});

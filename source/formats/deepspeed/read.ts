@@ -11,9 +11,6 @@ import {leavesOf} from '../nested/leaves.js';
 import {readState} from '../nested/state.js';
 import {takeArchive, takeFile} from '../reading/add-files.js';
 import {CheckpointBuilder} from '../reading/builder.js';
-import {takeSideFiles} from '../reading/side-files.js';
-import {readTrainerState} from '../reading/trainer-state.js';
-import {stepFromDirectory} from '../step.js';
 import {type Tag, holdsStateFiles, modelFile, nestedTag, optimizerFile, sharedModelName, stateFile} from './files.js';
 import {readFlatGroups} from './model-files.js';
 import {usesNvme} from './nvme.js';
@@ -26,6 +23,19 @@ export const deepspeed: Format = {
 	name: 'deepspeed',
 	claims: (names, directory) => holdsStateFiles(names) || nestedTag(names, directory) !== undefined,
 	parts: stateFile,
+	layout: {
+		signature: /^(?:(?:bf16_)?zero_pp_rank_\d+_?)?mp_rank_\d+_(?:model|optim)_states\.pt$/,
+		files: [
+			[modelFile, 'weights'],
+			[/^(?:layer_\d+(?:-model_\d+)?-|(?:layer_\d+_)?expert_\d+_mp_rank_\d+_)model_states\.pt$/, 'weights'],
+			[/^(?:(?:bf16_)?zero_pp_rank_\d+_?|expp_rank_\d+_)?mp_rank_\d+_optim_states\.pt$/, 'optimizer'],
+		],
+		nestedFiles: [
+			[/^zero\/[^/]+\/fp32\.pt$/, 'weights'],
+			[/^zero\/(?:optimizer_state|[^/]+\/(?:exp_avg|exp_avg_sq|step|momentum_buffer))\.pt$/, 'optimizer'],
+		],
+	},
+	hasKeys: true,
 	open,
 };
 
@@ -38,7 +48,6 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	const builder = new CheckpointBuilder();
 	const names = listDirectory(directory);
 	const nested = holdsStateFiles(names) ? undefined : nestedTag(names, directory);
-	const record = nested === undefined ? {} : readTrainerState(builder, directory, names);
 	const tag = openTag(builder, path.join(directory, nested ?? ''));
 	const contents = readTag(builder, tag, options);
 	const steps = asNumber(lookUp(tag.model, 'global_steps'));
@@ -47,9 +56,8 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 		path: directory,
 		embedded: embeddedKeys.filter(([, key]) => isEnabled(lookUp(tag.model, key))).map(([component]) => component),
 		...contents,
-		step: record.step ?? (isCount(steps) ? steps : stepFromDirectory(tag.directory)),
-		loss: record.loss,
-		sideFiles: takeSideFiles(builder, directory, {isData: name => dataNames.some(pattern => pattern.test(name))}),
+		step: isCount(steps) ? steps : options.stepByName,
+		isData: name => dataNames.some(pattern => pattern.test(name)),
 	});
 }
 

@@ -5,7 +5,7 @@ import {isCount} from '../../core/limits.js';
 import type {Tensor} from '../../core/checkpoint.js';
 import {getOrInsert} from '../../core/collections.js';
 import {type Dict, type Value, asDict, asIntegers, asList, asNumber, dict, lookUp} from '../codecs/pickle/values.js';
-import {type View, isTensor, viewOf} from '../codecs/torch/views.js';
+import {type StorageView, isTensor, viewOf} from '../codecs/torch/views.js';
 import {literalTensor} from '../codecs/torch/write.js';
 import {grouped} from '../../core/text.js';
 import type {NamedOptimizer, OptimizerState, SlotValue} from '../format.js';
@@ -185,7 +185,7 @@ export class ZeroOptimizer {
 	}
 
 	/** Whether a slot that is as long as the partition also has one value for each of its elements. */
-	private isElementwise(group: number, slot: string, view: View): boolean {
+	private isElementwise(group: number, slot: string, view: StorageView): boolean {
 		// These are bitsandbytes' 8-bit moments, and their scales and code books.
 		const isQuantised = view.dtype === 'U8' || /map|max\d/.test(slot);
 		// Under stages 1 and 2, Muon's momentum covers whole parameters, even where the partition ends inside one.
@@ -209,7 +209,7 @@ export class ZeroOptimizer {
 	}
 }
 
-function addToSet(tensors: TensorSet, {file, layout}: Partition, view: View): void {
+function addToSet(tensors: TensorSet, {file, layout}: Partition, view: StorageView): void {
 	addPartition(view, layout, parameter => tensors.piecesOf({...parameter, dtype: view.dtype}, file.path));
 }
 

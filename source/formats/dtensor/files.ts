@@ -8,7 +8,7 @@ export function fileName(kind: FileKind, worldSize: number, rank: number): strin
 	return `${kind}_world_size_${worldSize}_rank_${rank}.pt`;
 }
 
-export const configName = 'fsdp_config.json';
+export const fsdpConfigName = 'fsdp_config.json';
 
 /** The SFT trainer also saves the dataloader of each data-parallel rank. */
 export const dataloaderFile = /^data_(\d+)\.pt$/;

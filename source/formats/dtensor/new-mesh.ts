@@ -1,6 +1,7 @@
 // Works out the mesh that the resumed job will build. A DTensor loads only onto a mesh that equals its own.
 import {volume} from '../../core/box.js';
 import {UserError} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
 import type {Mesh, Sharding} from './placement.js';
 import type {DTensor} from './unpickle.js';
 
@@ -29,7 +30,7 @@ export function planMesh(tensors: DTensor[], sizes: Sizes): NewMesh {
 	const is2d = axesOf(world).length === 2;
 	const isHybrid = is2d && tensors.every(tensor => shardingsOf(tensor).every(({meshAxis}) => meshAxis === 1));
 	if (replicas !== undefined && !isHybrid) {
-		const message = '--replicas applies only to a replicate × shard mesh, and this checkpoint has none.';
+		const message = `${mention('replicas')} needs a replicate × shard mesh, and this checkpoint has none.`;
 		throw new UserError('option-not-applicable', message, {option: '--replicas'});
 	}
 
@@ -63,7 +64,7 @@ function axesWithin(world: Mesh, mesh: Mesh): number[] {
 	const axes = mesh.shape.map((_, axis) => isWhole ? axis : axisByName(axis));
 	if (world.shape.length > 2 || axes.includes(-1)) {
 		const message = 'Its tensors lie on unrelated meshes, or on one of more than two axes, '
-			+ 'so the new mesh cannot be derived. Use --to sharded, or export.';
+			+ `so the new mesh cannot be derived. Use ${mention('to', 'sharded')}, or export.`;
 		throw new UserError('unsupported-layout', message);
 	}
 

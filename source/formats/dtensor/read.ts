@@ -14,10 +14,8 @@ import {findWeights} from '../nested/weights.js';
 import {takeArchive, takeContainer, takeFile} from '../reading/add-files.js';
 import {CheckpointBuilder, type RankFile, rankFiles, ranksOf} from '../reading/builder.js';
 import {slotOf} from '../reading/names.js';
-import {takeSideFiles} from '../reading/side-files.js';
 import {unsupportedOptimizer} from '../reshard-target.js';
-import {stepFromDirectory} from '../step.js';
-import {type FileKind, configName, dataloaderFile, fileName, rankFile} from './files.js';
+import {type FileKind, fsdpConfigName, dataloaderFile, fileName, rankFile} from './files.js';
 import {holdsReplica, localBox} from './placement.js';
 import {readDTensor} from './unpickle.js';
 import {layOutDTensor} from './write.js';
@@ -26,6 +24,15 @@ export const dtensor: Format = {
 	name: 'dtensor',
 	claims: names => names.some(name => rankFile.test(name)),
 	parts: new RegExp(String.raw`${rankFile.source}|^fsdp_config\.json$`),
+	layout: {
+		signature: rankFile,
+		files: [
+			[/^(?:model_world_size_\d+_rank_\d+\.pt|fsdp_config\.json)$/, 'weights'],
+			[/^optim_world_size_\d+_rank_\d+\.pt$/, 'optimizer'],
+			[/^extra_state_world_size_\d+_rank_\d+\.pt$/, 'scheduler'],
+		],
+	},
+	ownsFolders: true,
 	open,
 };
 
@@ -47,13 +54,13 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	const plainShapes = [[], ...weights.filter(({name}) => !dtensorNames.has(name)).map(({shape}) => shape)];
 	const isReplicated = (shape: number[]): boolean => plainShapes.some(plain => sameNumbers(plain, shape));
 	const moments = new RankJoiner(builder, shardLocator(worldSize, new Set(), isReplicated));
-	const stepByName = stepFromDirectory(directory);
+	const {stepByName} = options;
 	takeFiles(builder, files('optim'), options.optimizer === true || stepByName === undefined ? moments : undefined);
 	takeFiles(builder, files('extra_state'));
 	const optimizerLeaves = moments.finish();
 	const optimizer = findOptimizer(optimizerLeaves, weights);
 
-	const isData = (name: string): boolean => rankFile.test(name) || name === configName;
+	const isData = (name: string): boolean => rankFile.test(name) || name === fsdpConfigName;
 	const checkpoint = builder.finish({
 		format: 'dtensor',
 		path: directory,
@@ -64,7 +71,7 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 		hasOptimizer: has('optim'),
 		optimizer: [...optimizer.slots, ...moments.rankLocalTensors.map(tensor => slotOf(tensor.name, '', tensor))],
 		embedded: has('extra_state') ? ['scheduler', 'rng'] : [],
-		sideFiles: takeSideFiles(builder, directory, {isDeep: true, isData}),
+		isData,
 		nameOptimizer() {
 			requireJoined(moments);
 			return optimizer.name();
@@ -95,9 +102,9 @@ function requireJoined({conflict, rankLocalTensors}: RankJoiner): void {
 // Files of several world sizes may lie together, and then the config says which are current.
 function findWorldSize(builder: CheckpointBuilder, directory: string, names: string[]): number {
 	const sizes = [...new Set(names.flatMap(name => rankFile.exec(name)?.[2] ?? []).map(Number))];
-	const config = path.join(directory, configName);
+	const config = path.join(directory, fsdpConfigName);
 	let stated: unknown;
-	if (names.includes(configName)) {
+	if (names.includes(fsdpConfigName)) {
 		builder.indexFiles.push(config);
 		stated = asRecord(builder.attempt(() => readJson(config)))['world_size'];
 	}
@@ -105,7 +112,7 @@ function findWorldSize(builder: CheckpointBuilder, directory: string, names: str
 	const worldSize = sizes.find(size => size === stated) ?? sizes[0] ?? 0;
 	if (sizes.length > 1 && worldSize !== stated) {
 		const message = `${directory} holds files for the world sizes ${sizes.join(' and ')}, `
-			+ `and no ${configName} says which to use. Keep each size in a directory of its own.`;
+			+ `and no ${fsdpConfigName} says which to use. Keep each size in a directory of its own.`;
 		throw new UserError('ambiguous-world-size', message, {path: directory, world_sizes: sizes});
 	}
 

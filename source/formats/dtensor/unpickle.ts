@@ -5,13 +5,13 @@ import {isCount, requireShape} from '../../core/limits.js';
 import {
 	Global, Instance, type Value, asIntegers, asList, attribute, attributesWith, classOf,
 } from '../codecs/pickle/values.js';
-import {type View, unwrap, viewOf} from '../codecs/torch/views.js';
+import {type StorageView, unwrapTensor, viewOf} from '../codecs/torch/views.js';
 import type {Mesh, Sharding} from './placement.js';
 
 export type DTensor = {
 	/** The full shape. */
 	shape: number[];
-	local: View;
+	local: StorageView;
 	mesh: Mesh;
 	/** In the order in which they apply. Undefined if a rank's part is not a box, as with a `Partial` placement. */
 	shardings: Sharding[] | undefined;
@@ -21,7 +21,7 @@ export type DTensor = {
 
 /** Undefined if the value is not a DTensor around a dense tensor. `file` and `name` are for errors. */
 export function readDTensor(value: Value, file: string, name: string): DTensor | undefined {
-	const call = value instanceof Instance ? unwrap(value) : undefined;
+	const call = value instanceof Instance ? unwrapTensor(value) : undefined;
 	const [, type, parameters, state] = classOf(call) === '_rebuild_from_type_v2' ? call!.arguments : [];
 	if (!(type instanceof Global && type.name === 'DTensor')) {
 		return undefined;

@@ -17,7 +17,7 @@ import type {Leaf, OpenCheckpoint, ReshardedFiles, ReshardTarget} from '../forma
 import {ranksOf} from '../reading/builder.js';
 import {cleanName, isLikelyBuffer} from '../reading/names.js';
 import {requireWorldSize, tensorComponents, unsupportedOptimizer} from '../reshard-target.js';
-import {configName, fileName} from './files.js';
+import {fsdpConfigName, fileName} from './files.js';
 import {type NewMesh, planMesh} from './new-mesh.js';
 import {blankMesh, meshWithoutReplicateAxis, moveMesh, newDTensor, specWithoutReplicateAxis} from './pickle-mesh.js';
 import {type Sharding, localBox, meshOfRank} from './placement.js';
@@ -72,10 +72,10 @@ export function layOutDTensor(checkpoint: OpenCheckpoint, target: ReshardTarget,
 		notes.push(`Set checkpoint.load_contents=${contents}, or verl fails when it finds no optimizer files.`);
 	}
 
-	const config = path.join(checkpoint.path, configName);
+	const config = path.join(checkpoint.path, fsdpConfigName);
 	if (isFile(config)) {
 		const changes = resharding.blank ? {world_size: worldSize, FSDP_version: 2} : {world_size: worldSize};
-		outputs.push(textOutput(configName, withMembers(readText(config), changes)));
+		outputs.push(textOutput(fsdpConfigName, withMembers(readText(config), changes)));
 	}
 
 	const shares = ranksOf(worldSize).map(rank => weightBytesOfRank(states.model.leaves, rank, resharding));

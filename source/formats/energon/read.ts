@@ -6,7 +6,6 @@ import * as path from '../../storage/location.js';
 import type {Format, OpenCheckpoint} from '../format.js';
 import {takeArchive, takeFile} from '../reading/add-files.js';
 import {CheckpointBuilder} from '../reading/builder.js';
-import {stepFromDirectory} from '../step.js';
 import {readNumbering, stateFilesIn} from './files.js';
 import {type RankState, readRankState, wrapperKey} from './rank-state.js';
 import {layOutEnergon, validWorldSizes} from './write.js';
@@ -14,7 +13,8 @@ import {layOutEnergon, validWorldSizes} from './write.js';
 export const energon: Format = {
 	name: 'energon',
 	claims: (names, directory) => stateFilesIn(names, directory).length > 0,
-	open: source => isDirectory(source) ? openEnergon([source]) : openStateFiles([source], source),
+	open: (source, {stepByName}) =>
+		({...isDirectory(source) ? openEnergon([source]) : openStateFiles([source], source), step: stepByName}),
 };
 
 /** Opens what the user named: the files of one state, or the directory that holds them. */
@@ -49,7 +49,6 @@ export function openStateFiles(paths: string[], source = path.dirname(paths[0]!)
 	return builder.finish({
 		format: 'energon',
 		path: source,
-		step: stepFromDirectory(path.dirname(files[0]!)),
 		worldSize: isGlobal ? ranks.length : files.length,
 		weights: [],
 		details: {

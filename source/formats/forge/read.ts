@@ -19,7 +19,7 @@ import {namedFile} from '../reading/names.js';
 import {describeHeader} from '../reading/tensor-set.js';
 import {chooseManifest, isRepository, repositoryOf} from './repository.js';
 
-export const forge: Format = {name: 'forge', claims: isRepository, open};
+export const forge: Format = {name: 'forge', claims: isRepository, hasVersions: true, open};
 
 const entrySchema = v.object({
 	dtype: v.picklist(['f32', 'f16', 'bf16', 'u16', 'i32']),

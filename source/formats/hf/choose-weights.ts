@@ -1,11 +1,12 @@
 // A directory may hold several models, and several sets of weights for one model. This picks the one to read.
-import {incomplete} from '../../core/errors.js';
+import {incomplete, unlessDamaged} from '../../core/errors.js';
 import {isDirectory, listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import {listSome} from '../../core/text.js';
 import type {OpenOptions} from '../format.js';
 import {staysInside} from '../reading/names.js';
-import {stepFromName} from '../step.js';
+import {asRecord, readJson} from '../codecs/json.js';
+import {mention} from '../../core/mentions.js';
 import {configIn, configName, weightsFileKey} from './config.js';
 import {indexName, indexOfShard, listWeightSets, loneEntry, shardName, standardEntry} from './files.js';
 
@@ -16,7 +17,7 @@ export type WeightsChoice = {
 	otherModels: string[];
 	/** Other sets of weights, which nothing loads unless it is asked to. */
 	unused: string[];
-	/** What remains of `--key`, for choosing within the file. */
+	/** What remains of `key`, for choosing within the file. */
 	key?: string;
 	warnings: string[];
 };
@@ -24,8 +25,9 @@ export type WeightsChoice = {
 /** What `accelerator.save_state` calls its second and later models. */
 const numberedModel = /^(?:pytorch_)?model_\d+\.(?:safetensors|bin)$/;
 
-export function chooseWeights(directory: string, names: string[], {key, part}: OpenOptions): WeightsChoice {
-	const models = listModels(directory, names);
+export function chooseWeights(directory: string, names: string[], options: OpenOptions): WeightsChoice {
+	const {key, part} = options;
+	const models = options.entry === undefined ? listModels(directory, names) : [options.entry];
 	if (models.length === 0) {
 		throw incomplete(path.join(directory, 'model.safetensors'), 'is missing, and no other file holds the weights.');
 	}
@@ -43,7 +45,8 @@ export function chooseWeights(directory: string, names: string[], {key, part}: O
 	// The Trainer's FSDP copy holds the same weights as the model, so there is no choice to tell of.
 	const distinct = entries.filter(each => each !== entry && !each.startsWith('pytorch_model_fsdp'));
 	const others = listSome(distinct.map(each => labelOf(each)));
-	const warning = `Took the weights in ${labelOf(entry)}. The directory also has ${others}, which --key picks.`;
+	const warning = `Took the weights in ${labelOf(entry)}. `
+		+ `The directory also has ${others}, which ${mention('key')} picks.`;
 	return {
 		entry,
 		otherModels: models.filter(each => each !== entry),
@@ -81,6 +84,7 @@ function entryNamedByConfig(directory: string, names: string[]): string | undefi
 }
 
 const accelerateFile = /^(?:random_states_\d+\.pkl|optimizer\.bin|scheduler\.bin)$/;
+const numberedFolder = /(?<![a-z])(?:step|micro|iter|checkpoint)[-_=]?\d/i;
 const denoisers = new Set(['transformer', 'unet', 'controlnet']);
 
 /**
@@ -95,7 +99,7 @@ export function modelSubfolders(directory: string, names: string[]): string[] {
 
 	const isModel = (name: string): boolean => {
 		const folder = path.join(directory, name);
-		const inner = stepFromName(name) === undefined && isDirectory(folder) ? listDirectory(folder) : [];
+		const inner = !numberedFolder.test(name) && isDirectory(folder) ? listDirectory(folder) : [];
 		return standardEntry(inner) !== undefined || (inner.includes(configName) && isDiffusersModel(folder));
 	};
 
@@ -104,3 +108,38 @@ export function modelSubfolders(directory: string, names: string[]): string[] {
 }
 
 const isDiffusersModel = (folder: string): boolean => configIn(folder)?.values['_class_name'] !== undefined;
+
+const usualName = /(?:^|_)(?:model|weights|ckpt|checkpoint)\./;
+
+/** The files of the one set of weights that transformers would load from a model directory. */
+export function weightFilesIn(directory: string, names: string[], isNamedAsSave: boolean): string[] {
+	const entry = unlessDamaged(() => chooseWeights(directory, names, {}).entry);
+	if (entry === undefined) {
+		return [];
+	}
+
+	// Any directory may hold one .pt file, such as results_step_5/predictions.pt.
+	if (entry === loneEntry(names) && !usualName.test(entry) && !isNamedAsSave) {
+		return [];
+	}
+
+	const shards = names.filter(name => shardName.test(name));
+	const shardsOf = (index: string): string[] => shards.filter(name => indexOfShard(name) === index);
+	if (indexName.test(entry)) {
+		return [entry, ...shardsListedIn(path.join(directory, entry)) ?? shardsOf(entry)];
+	}
+
+	if (shardName.test(entry)) {
+		return shardsOf(indexOfShard(entry));
+	}
+
+	// Saving a model as one file removes the shards of an earlier save, but not their index.
+	const staleIndex = `${entry}.index.json`;
+	return shardsOf(staleIndex).length === 0 ? [entry, staleIndex] : [entry];
+}
+
+function shardsListedIn(index: string): string[] | undefined {
+	const {weight_map: places} = asRecord(unlessDamaged(() => readJson(index)));
+	const shards = new Set(Object.values(asRecord(places)).filter(name => typeof name === 'string'));
+	return shards.size > 0 ? [...shards] : undefined;
+}

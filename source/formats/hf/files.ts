@@ -1,5 +1,4 @@
 // The names that transformers, diffusers, PEFT and accelerate give to the files of a model's weights.
-import {roleOf} from '../reading/side-files.js';
 
 /** In order of preference. The last is a copy of the model that the Trainer saves under FSDP. */
 const stems = ['model', 'pytorch_model', 'diffusion_pytorch_model', 'adapter_model', 'pytorch_model_fsdp'];
@@ -62,13 +61,14 @@ export function standardEntry(names: string[]): string | undefined {
 }
 
 const tensorFile = /\.(?:pt|pth|bin|ckpt|safetensors)$/;
-const trainingStateFile = /^(?:optim|training_args|scaler|meta\.)/;
+const trainingStateFile = /^(?:optim|training_args|scaler|meta\.)|scheduler|(?<![a-z])rng|^random_states/;
+const dataloaderFile = /^data(?:_\d+)?\.pt$|^sampler|^dl_state_dict|data_?loader|energon/;
 const oneRanksFile = /rank|shard|^consolidated\.\d/;
 
 /** The only file of a directory that could be its model, whatever the training script called it. */
 export function loneEntry(names: string[]): string | undefined {
 	const candidates = names
-		.filter(name => tensorFile.test(name) && !trainingStateFile.test(name) && roleOf(name) === 'other');
+		.filter(name => tensorFile.test(name) && !trainingStateFile.test(name) && !dataloaderFile.test(name));
 	const chosen = candidates.length === 1 ? candidates[0] : candidates.find(name => /^model\.\w+$/.test(name));
 	return chosen === undefined || oneRanksFile.test(chosen) ? undefined : chosen;
 }

@@ -1,9 +1,9 @@
 import {limits} from '../../core/limits.js';
 import {Instance, Tuple, type Value} from '../codecs/pickle/values.js';
-import {type View, storedNumbersOf} from '../codecs/torch/views.js';
+import {type StorageView, storedNumbersOf} from '../codecs/torch/views.js';
 import type {Key} from '../format.js';
 
-type NamedView = {name: string; view: View};
+type NamedView = {name: string; view: StorageView};
 
 // A module keeps its tensors and children in these dicts, which its state dict leaves out of the names.
 const moduleDicts = new Set<Value>(['_parameters', '_buffers', '_modules']);

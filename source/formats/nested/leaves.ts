@@ -9,7 +9,7 @@ import {tensorOfView} from '../reading/add-files.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
 import {innerViews} from './inner-tensors.js';
 
-export type Entry = {path: Key[]; value: Value};
+export type StateEntry = {path: Key[]; value: Value};
 
 /** The leaves of one torch.save file. */
 export function leavesOf(builder: CheckpointBuilder, root: Value, file: string): Leaf[] {
@@ -37,8 +37,8 @@ export function tensorsUnder(place: string, leaves: Leaf[]): Tensor[] {
 const visitsBeforeCounting = 2 ** 16;
 
 /** Flattens as DCP does: it enters every dict, and every list that holds tensors or dicts. */
-export function entriesOf(root: Value, file: string): Entry[] {
-	const entries: Entry[] = [];
+export function entriesOf(root: Value, file: string): StateEntry[] {
+	const entries: StateEntry[] = [];
 	const ancestors = new Set<Value>();
 	let visits = 0;
 	const visit = (value: Value, path: Key[]): void => {

@@ -7,25 +7,25 @@ import {getOrInsert} from '../../core/collections.js';
 import type {Value} from '../codecs/pickle/values.js';
 import {writePickle} from '../codecs/pickle/write.js';
 import type {Storage} from '../codecs/torch/storage.js';
-import {type View, isTensor, viewOf} from '../codecs/torch/views.js';
+import {type StorageView, isTensor, viewOf} from '../codecs/torch/views.js';
 import type {Leaf} from '../format.js';
 import {locationOf, tensorOfView} from '../reading/add-files.js';
 import type {CheckpointBuilder, RankFile} from '../reading/builder.js';
 import {TensorSet, describeHeader} from '../reading/tensor-set.js';
-import {type Entry, entriesOf} from './leaves.js';
+import {type StateEntry, entriesOf} from './leaves.js';
 
 /** One rank's shard of a tensor whose full shape is `shape`. */
-export type Shard = {shape: number[]; box: Box; view: View; isReplica: boolean};
+export type Shard = {shape: number[]; box: Box; view: StorageView; isReplica: boolean};
 
 /** Says which shard of a full tensor an entry is, or undefined if it is none. Only a dense tensor has a `view`. */
-export type ShardLocator = (entry: Entry, view: View | undefined, file: RankFile) => Shard | undefined;
+export type ShardLocator = (entry: StateEntry, view: StorageView | undefined, file: RankFile) => Shard | undefined;
 
 /** A tensor that every rank holds in full. */
-export function replicatedShard(view: View, rank: number): Shard {
+export function replicatedShard(view: StorageView, rank: number): Shard {
 	return {shape: view.shape, box: wholeBox(view.shape), view, isReplica: rank > 0};
 }
 
-type FirstSeen = Entry & {view?: View; isUnsupported?: boolean};
+type FirstSeen = StateEntry & {view?: StorageView; isUnsupported?: boolean};
 
 /** Joins the state dicts that the ranks saved separately into one. To save memory, only the first rank's is kept. */
 export class RankJoiner {
@@ -80,7 +80,7 @@ export class RankJoiner {
 		}));
 	}
 
-	private addTensor(file: RankFile, entry: Entry, view: View | undefined): void {
+	private addTensor(file: RankFile, entry: StateEntry, view: StorageView | undefined): void {
 		const name = entry.path.join('.');
 		const shard = this.locateShard(entry, view, file);
 		if (shard) {
@@ -99,11 +99,11 @@ export class RankJoiner {
 }
 
 /** The CRC of a scalar that has a storage to itself. The zip's directory gives it, so the scalar need not be read. */
-function crcOfScalar(view: View | undefined): number | undefined {
+function crcOfScalar(view: StorageView | undefined): number | undefined {
 	return view?.shape.length === 0 && view.storage.length === widthOf(view.dtype) ? view.storage.crc : undefined;
 }
 
-function areDifferentScalars(a: View | undefined, b: View | undefined): boolean {
+function areDifferentScalars(a: StorageView | undefined, b: StorageView | undefined): boolean {
 	const [left, right] = [crcOfScalar(a), crcOfScalar(b)];
 	return left !== undefined && right !== undefined && left !== right;
 }

@@ -6,6 +6,7 @@ import type {Tensor} from '../../core/checkpoint.js';
 import {getOrInsert} from '../../core/collections.js';
 import {listSome} from '../../core/text.js';
 import type {Key, Leaf} from '../format.js';
+import {mention} from '../../core/mentions.js';
 
 /** Keys under which scripts usually save the model, the likeliest first. */
 const modelKeys: Key[] = ['model', 'state_dict', 'model_state_dict', 'module'];
@@ -18,7 +19,7 @@ export type FoundWeights = {weights: Tensor[]; leaves: Set<Leaf>; warnings: stri
 export const isStepKey = (key: Key | undefined): boolean => key === 'step' || key === 'global_step';
 
 export function unknownKey(key: string, choices: string[]): UserError {
-	const advice = choices.length > 0 ? ` --key may be ${listSome(choices, 8)}.` : '';
+	const advice = choices.length > 0 ? ` ${mention('key')} may be ${listSome(choices, 8)}.` : '';
 	return new UserError('unknown-key', `There are no weights under ${key}.${advice}`, {key, choices});
 }
 
@@ -34,7 +35,7 @@ export function findWeights(leaves: Leaf[], key: string | undefined): FoundWeigh
 
 	const others = key === undefined ? candidates.slice(1).filter(each => looksLikeWeights(each, chosen)) : [];
 	const warning = `Took the weights under ${labelOf(chosen)}. `
-		+ `There are others under ${listSome(others.map(each => labelOf(each)))}, which --key picks.`;
+		+ `There are others under ${listSome(others.map(each => labelOf(each)))}, which ${mention('key')} picks.`;
 	const unsupported = chosen.leaves.filter(leaf => leaf.isUnsupported).map(leaf => leaf.path.at(-1)!);
 	const kinds = 'sparse, quantised, complex128 or ShardedTensors';
 	const reason = `it holds tensors that are ${kinds} (${listSome(unsupported)})`;

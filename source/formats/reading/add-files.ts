@@ -8,7 +8,7 @@ import type {Value} from '../codecs/pickle/values.js';
 import {type TensorHeader, readSafetensors, requireLength} from '../codecs/safetensors.js';
 import {headOf, isLegacyTorch, refuseLfsPointer} from '../codecs/signatures.js';
 import {readArchive, readContainer} from '../codecs/torch/read.js';
-import type {View} from '../codecs/torch/views.js';
+import type {StorageView} from '../codecs/torch/views.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {describeFile} from '../../storage/files.js';
 import {listSome} from '../../core/text.js';
@@ -108,7 +108,7 @@ export function crcRegion({fileTable}: CheckpointBuilder, file: TakenFile, range
 }
 
 /** An empty storage may have no location. Its tensors have no elements, so the region given for them is never read. */
-export function locationOf({storage: {location}, offset, strides}: View): Location {
+export function locationOf({storage: {location}, offset, strides}: StorageView): Location {
 	return {region: location?.region ?? 0, offset: (location?.offset ?? 0) + offset, strides};
 }
 
@@ -119,6 +119,6 @@ export function wholeTensor({fileTable}: CheckpointBuilder, {name, dtype, shape,
 	return {name, dtype, shape, fileTable, ...pieces.tables()};
 }
 
-export function tensorOfView(builder: CheckpointBuilder, name: string, view: View): Tensor {
+export function tensorOfView(builder: CheckpointBuilder, name: string, view: StorageView): Tensor {
 	return wholeTensor(builder, {name, dtype: view.dtype, shape: view.shape, location: locationOf(view)});
 }

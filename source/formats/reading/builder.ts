@@ -1,5 +1,5 @@
 import {DamageError, type Problem, labelOf, worstFirst} from '../../core/errors.js';
-import {createFileTable} from '../../core/file-table.js';
+import {type FileTable, createFileTable} from '../../core/file-table.js';
 import {isFile} from '../../storage/files.js';
 import {listSome} from '../../core/text.js';
 import type {CheckpointContents, OpenCheckpoint} from '../format.js';
@@ -7,15 +7,25 @@ import {withCleanNames} from './names.js';
 
 export type RankFile = {rank: number; path: string};
 
+/** The parts of a checkpoint that grow as its files are read. */
+export type ReadFiles = Pick<OpenCheckpoint, 'fileTable' | 'indexFiles' | 'problems'>;
+
 /** Collects what a reader finds. Reading goes on after a damaged file, so that one verdict can name every fault. */
 export class CheckpointBuilder {
-	readonly fileTable = createFileTable();
-	readonly indexFiles: string[] = [];
-	readonly problems: Problem[] = [];
+	readonly fileTable: FileTable;
+	readonly indexFiles: string[];
+	readonly problems: Problem[];
 	readonly suspicions: Problem[] = [];
 	readonly warnings: string[] = [];
 	/** Why the checkpoint can be verified but not converted. */
 	unconvertible: string | undefined;
+
+	/** Given a checkpoint, it adds further files and problems to that one. */
+	constructor(checkpoint?: ReadFiles) {
+		this.fileTable = checkpoint?.fileTable ?? createFileTable();
+		this.indexFiles = checkpoint?.indexFiles ?? [];
+		this.problems = checkpoint?.problems ?? [];
+	}
 
 	/** Whether no damage has been found so far. */
 	get isSound(): boolean {

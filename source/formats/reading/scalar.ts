@@ -61,3 +61,9 @@ function numpyScalar(value: Value): number | undefined {
 	const isWhole = dtype !== undefined && bytes instanceof Uint8Array && bytes.length === widthOf(dtype);
 	return isWhole ? decoders[dtype]!(Buffer.from(bytes)) : undefined;
 }
+
+/** Some trainers record the loss as text. */
+export function asLoss(value: unknown): number | undefined {
+	const loss = typeof value === 'string' && value.trim() !== '' ? Number(value) : value;
+	return typeof loss === 'number' && Number.isFinite(loss) ? loss : undefined;
+}

@@ -31,7 +31,7 @@ const schema = v.object({
 
 export type Manifest = v.InferOutput<typeof schema> & {text: string; path: string};
 
-export type ListedFile = {rank: number; path: string; bytes: number; sha256: string};
+export type ManifestFile = {rank: number; path: string; bytes: number; sha256: string};
 
 export function readManifest(directory: string): Manifest {
 	const file = path.join(directory, manifestName);
@@ -59,7 +59,7 @@ export function readManifest(directory: string): Manifest {
 }
 
 /** One file for each rank, in order. There may be no optimizer files at all. */
-export function listedFiles(manifest: Manifest, key: 'files' | 'optimizer_files'): ListedFile[] {
+export function listedFiles(manifest: Manifest, key: 'files' | 'optimizer_files'): ManifestFile[] {
 	const listed = [...manifest[key] ?? []]
 		.map(([name, entry]) => ({...entry, path: namedFile(path.dirname(manifest.path), name, manifest.path)}))
 		.toSorted((a, b) => a.rank - b.rank);
@@ -72,9 +72,9 @@ export function listedFiles(manifest: Manifest, key: 'files' | 'optimizer_files'
 	return listed;
 }
 
-export type Placement = {shape: number[]; isReplicated: boolean};
+export type RowPlacement = {shape: number[]; isReplicated: boolean};
 
 /** The part of a tensor that a rank's file holds: all of it, or that rank's rows. */
-export function boxOfRank({shape, isReplicated}: Placement, rank: number, ranks: number): Box {
+export function boxOfRank({shape, isReplicated}: RowPlacement, rank: number, ranks: number): Box {
 	return isReplicated || shape.length === 0 ? wholeBox(shape) : share(wholeBox(shape), 0, rank, ranks);
 }

@@ -1,9 +1,9 @@
 // The `sharded` format, which docs/sharded-format.md specifies.
 import {sameNumbers, volume} from '../../core/box.js';
-import {corrupt} from '../../core/errors.js';
+import {corrupt, unlessDamaged} from '../../core/errors.js';
 import type {Tensor} from '../../core/checkpoint.js';
 import type {PieceList} from '../../core/pieces.js';
-import {readText} from '../codecs/json.js';
+import {readText, asRecord, readJson} from '../codecs/json.js';
 import type {TensorHeader} from '../codecs/safetensors.js';
 import * as path from '../../storage/location.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
@@ -14,13 +14,12 @@ import {
 } from '../reading/add-files.js';
 import {CheckpointBuilder} from '../reading/builder.js';
 import {cleanName, slotOf} from '../reading/names.js';
-import {takeSideFiles} from '../reading/side-files.js';
 import {TensorSet, describeHeader, isSameHeader} from '../reading/tensor-set.js';
-import {asLoss} from '../reading/trainer-state.js';
+import {asLoss} from '../reading/scalar.js';
 import {unsupportedOptimizer} from '../reshard-target.js';
-import {stepFromDirectory} from '../step.js';
+import type {FileRole} from '../roles.js';
 import {
-	type ListedFile, type Manifest, type Placement, boxOfRank, listedFiles, manifestName, readManifest,
+	type ManifestFile, type Manifest, type RowPlacement, boxOfRank, listedFiles, manifestName, readManifest,
 } from './manifest.js';
 import {layOutSharded} from './write.js';
 
@@ -30,6 +29,13 @@ export const sharded: Format = {
 	name: 'sharded',
 	claims: (names, directory) => names.some(name => rankFile.test(name)) || hasOurManifest(names, directory),
 	parts: new RegExp(String.raw`${rankFile.source}|^manifest\.json$`),
+	layout: {
+		signature: /^(?:weights_rank\d+\.safetensors|optimizer_rank\d+\.pt|manifest\.json)$/,
+		files: [],
+		indexedFiles: shardedFiles,
+		markers: [manifestName],
+	},
+	ownsFolders: true,
 	open,
 };
 
@@ -39,8 +45,26 @@ function hasOurManifest(names: string[], directory: string): boolean {
 	return /"format"\s*:\s*"sharded"/.test(text);
 }
 
+function shardedFiles(directory: string, names: string[]): Array<[string, FileRole]> {
+	const manifest = asRecord(unlessDamaged(() => readJson(path.join(directory, manifestName))));
+	const isListed = manifest['format'] === 'sharded';
+	// Until the manifest is written, the usual names stand in for it.
+	const listed = (key: string, usual: RegExp): string[] =>
+		isListed ? Object.keys(asRecord(manifest[key])) : names.filter(name => usual.test(name));
+	const weights = listed('files', /^weights_rank\d+\.safetensors$/);
+	const optimizer = listed('optimizer_files', /^optimizer_rank\d+\.pt$/);
+	if (weights.length + optimizer.length === 0) {
+		return [];
+	}
+
+	return [
+		...[manifestName, ...weights].map((name): [string, FileRole] => [name, 'weights']),
+		...optimizer.map((name): [string, FileRole] => [name, 'optimizer']),
+	];
+}
+
 /** A tensor as the manifest lists it. */
-type ListedTensor = TensorHeader & Placement;
+type ListedTensor = TensorHeader & RowPlacement;
 
 function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	const builder = new CheckpointBuilder();
@@ -67,13 +91,13 @@ function open(directory: string, options: OpenOptions): OpenCheckpoint {
 	const checkpoint = builder.finish({
 		format: 'sharded',
 		path: directory,
-		step: manifest.step ?? stepFromDirectory(directory),
+		step: manifest.step ?? options.stepByName,
 		worldSize: manifest.world_size,
 		loss: asLoss(manifest.metrics?.loss),
 		weights,
 		hasOptimizer: optimizerFiles.length > 0,
 		optimizer: [...optimizer.slots, ...joiner.rankLocalTensors.map(tensor => slotOf(tensor.name, '', tensor))],
-		sideFiles: takeSideFiles(builder, directory, {isDeep: true, isData}),
+		isData,
 		details: {
 			weight_bytes: weightFiles.reduce((sum, file) => sum + file.bytes, 0),
 			export_family: manifest.export?.family ?? undefined,
@@ -96,7 +120,7 @@ function listTensors({tensors}: Manifest): ListedTensor[] {
 		({name, dtype, shape: shape as number[], isReplicated: placement === 'replicated'}));
 }
 
-function takeListedFile(builder: CheckpointBuilder, file: ListedFile): TakenFile {
+function takeListedFile(builder: CheckpointBuilder, file: ManifestFile): TakenFile {
 	const taken = takeFile(builder, file);
 	requireStatedLength(taken, file.bytes, manifestName);
 	return taken;
@@ -104,7 +128,7 @@ function takeListedFile(builder: CheckpointBuilder, file: ListedFile): TakenFile
 
 type Weights = Map<string, ListedTensor & {pieces: PieceList}>;
 
-function readWeights(builder: CheckpointBuilder, files: ListedFile[], manifest: Manifest): Tensor[] {
+function readWeights(builder: CheckpointBuilder, files: ManifestFile[], manifest: Manifest): Tensor[] {
 	const tensors = new TensorSet();
 	const weights: Weights = new Map(listTensors(manifest).map(listed =>
 		[listed.name, {...listed, pieces: tensors.piecesOf(listed, manifest.path)}]));
@@ -114,7 +138,7 @@ function readWeights(builder: CheckpointBuilder, files: ListedFile[], manifest: 
 	return tensors.finish(builder).map(tensor => ({...tensor, isBuffer: weights.get(tensor.name)!.isReplicated}));
 }
 
-function addWeightsFile(builder: CheckpointBuilder, file: ListedFile, weights: Weights, worldSize: number): void {
+function addWeightsFile(builder: CheckpointBuilder, file: ManifestFile, weights: Weights, worldSize: number): void {
 	const {tensors} = takeSafetensors(builder, takeListedFile(builder, file));
 	for (const stored of tensors) {
 		const mismatch = (expectation: string): Error => corrupt(

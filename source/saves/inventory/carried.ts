@@ -1,5 +1,5 @@
 // An output may hold files of unknown purpose that ckptop copied from the input. A list of them in the output tells
-// them from files that somebody put there later, which --overwrite must not delete.
+// them from files that somebody put there later, which overwriting the output must not delete.
 import {unlessDamaged} from '../../core/errors.js';
 import {asRecord, readJson} from '../../formats/codecs/json.js';
 import {statOf} from '../../storage/files.js';

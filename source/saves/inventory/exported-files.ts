@@ -4,12 +4,13 @@ import {isFile} from '../../storage/files.js';
 import {basename, isWithin, relative} from '../../storage/location.js';
 import {indexName, isStandardName, loneEntry, shardName, standardEntry} from '../../formats/hf/files.js';
 import {companionRole, parseSaveName} from '../names.js';
-import {type InventoryFile, isTrainingState} from './roles.js';
+import {isTrainingState} from '../../formats/roles.js';
+import type {InventoryFile} from './roles.js';
 
-export type ModelFile = Pick<InventoryFile, 'name' | 'path' | 'role'>;
+export type ExportedFile = Pick<InventoryFile, 'name' | 'path' | 'role'>;
 
 /** The files that go with the weights in `directory`, by the names that they get in an export. */
-export function modelFilesOf({files}: {files: InventoryFile[]}, directory: string): ModelFile[] {
+export function modelFilesOf({files}: {files: InventoryFile[]}, directory: string): ExportedFile[] {
 	// In a save of verl, the config and the tokenizer are in a folder beside the weights.
 	const nameOf = (path: string): string => relative(directory, path).replace(/^huggingface\//, '');
 	const inside = files.filter(({path}) => isWithin(path, directory))

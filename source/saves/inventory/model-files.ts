@@ -2,7 +2,7 @@
 import {unlessDamaged} from '../../core/errors.js';
 import {asRecord, readJson, readText} from '../../formats/codecs/json.js';
 import {join} from '../../storage/location.js';
-import type {FileRole} from '../trainer.js';
+import type {FileRole, FileRule} from '../../formats/roles.js';
 
 const configNames = [
 	'config.json',
@@ -34,6 +34,13 @@ const rolesByName = new Map<string, FileRole>([
 	...tokenizerNames.map(name => [name, 'tokenizer'] as const),
 ]);
 
+export const chatTemplates: FileRule = [/^additional_chat_templates\/[^/]+\.jinja$/, 'tokenizer'];
+
+/** The role of a config or a tokenizer's file, which its name alone gives. */
+export function roleOfModelFile(name: string): FileRole | undefined {
+	return rolesByName.get(name) ?? (/\.(?:tiktoken|spm)$/.test(name) ? 'tokenizer' : undefined);
+}
+
 export type ModelFiles = {
 	roles: Map<string, FileRole>;
 	/** Folders that hold a further model or tokenizer, and the role of what is known in each. */
@@ -42,7 +49,7 @@ export type ModelFiles = {
 
 export function findModelFiles(directory: string, names: string[]): ModelFiles {
 	const read = (name: string) => names.includes(name) && unlessDamaged(() => readJson(join(directory, name)));
-	const roles = new Map(names.filter(name => rolesByName.has(name)).map(name => [name, rolesByName.get(name)!]));
+	const roles = new Map(names.filter(name => roleOfModelFile(name)).map(name => [name, roleOfModelFile(name)!]));
 	if (names.some(name => name.endsWith('.py'))) {
 		const configs = names.filter(name => rolesByName.has(name) && name.endsWith('config.json'));
 		for (const name of customCode(directory, names, configs.map(config => read(config)))) {

@@ -1,13 +1,17 @@
 // Walks a save, and gives each file its role.
 import {namesIn} from '../../storage/files.js';
-import {join} from '../../storage/location.js';
-import {isTrackerName} from '../names.js';
+import {join, basename} from '../../storage/location.js';
+import {isTrackerName, isNamedAsSave} from '../names.js';
 import {readTracker} from '../trackers.js';
-import type {FileRole, FileRule, Trainer} from '../trainer.js';
+import type {Trainer} from '../trainer.js';
+import {stateFilesIn} from '../../formats/energon/files.js';
+import {weightFilesIn} from '../../formats/hf/choose-weights.js';
+import {standardEntry} from '../../formats/hf/files.js';
+import {formats} from '../../formats/index.js';
+import {type FileRole, type FileRule, isTrainingState, roleBy} from '../../formats/roles.js';
 import {carriedRecordName, readCarriedSizes} from './carried.js';
-import {type FormatFiles, findFormatFiles, roleBy} from './format-files.js';
-import {type ModelFiles, findModelFiles} from './model-files.js';
-import {type Child, childrenOf, isFolder} from './tree.js';
+import {type ModelFiles, findModelFiles, chatTemplates} from './model-files.js';
+import {type DirectoryChild, childrenOf, isFolder} from './tree.js';
 
 export type InventoryFile = {
 	/** Relative to the inventory's `base`, at any depth. */
@@ -24,16 +28,11 @@ export type InventoryFile = {
 	isLink: boolean;
 };
 
-const trainingRoles = new Set<FileRole>(['optimizer', 'scheduler', 'rng', 'dataloader', 'trainer-state']);
-
-/** Whether a file serves only to go on training. */
-export const isTrainingState = (role: FileRole): boolean => trainingRoles.has(role);
-
 const receipts = new Set(['avg_provenance.json', carriedRecordName]);
 // No trainer nests its folders deeper, so this only ends a loop of links.
 const deepestFolder = 6;
 
-export function inventoryFile(child: Child, role: FileRole, isMarker = false): InventoryFile {
+export function inventoryFile(child: DirectoryChild, role: FileRole, isMarker = false): InventoryFile {
 	const {name, path, isLink, stats} = child;
 	const isFile = stats?.kind === 'file';
 	return {
@@ -52,7 +51,7 @@ const below = (folder: string, files: InventoryFile[]): InventoryFile[] =>
 	files.map(file => ({...file, name: `${folder}/${file.name}`}));
 
 /** Every file below a folder, with one role. A link is not followed, since it may lead to a whole dataset. */
-function everyFile(folder: Child, role: FileRole): InventoryFile[] {
+function everyFile(folder: DirectoryChild, role: FileRole): InventoryFile[] {
 	if (!isFolder(folder) || folder.isLink) {
 		return [inventoryFile(folder, role)];
 	}
@@ -82,7 +81,7 @@ type Layout = {
 	tracked: Map<string, string>;
 };
 
-function findLayout(directory: string, children: Child[], trainers: Trainer[]): Layout {
+function findLayout(directory: string, children: DirectoryChild[], trainers: Trainer[]): Layout {
 	const names = children.map(({name}) => name);
 	const fileNames = children.filter(child => !isFolder(child)).map(({name}) => name);
 	const trainerFiles = trainers.flatMap(({files}) => files ?? []);
@@ -99,6 +98,29 @@ function findLayout(directory: string, children: Child[], trainers: Trainer[]): 
 	return {names, trainers, trainerFiles, format, model: findModelFiles(directory, names), tracked};
 }
 
+type FormatFiles = {roles: Map<string, FileRole>; nestedFiles: FileRule[]; markers: string[]};
+
+/** A directory has one format, and one set of weights. `others` are the names that no trainer's rule matches. */
+function findFormatFiles(directory: string, names: string[], others: string[]): FormatFiles {
+	const layouts = formats.flatMap(({layout}) => layout ?? []);
+	for (const {signature, files, indexedFiles, nestedFiles = [], markers = []} of layouts) {
+		const named = (name: string) => [roleBy(files, name) ?? []].flat().map(role => [name, role] as const);
+		const isThere = names.some(name => signature.test(name));
+		const roles = isThere ? [...indexedFiles?.(directory, names) ?? [], ...names.flatMap(name => named(name))] : [];
+		if (roles.length > 0) {
+			return {roles: new Map(roles), nestedFiles, markers};
+		}
+	}
+
+	const states = standardEntry(others) ? [] : stateFilesIn(others, directory).map(file => basename(file));
+	const rest = others.filter(name => !states.includes(name));
+	const roles = new Map<string, FileRole>([
+		...weightFilesIn(directory, rest, isNamedAsSave(basename(directory))).map(name => [name, 'weights'] as const),
+		...states.map(name => [name, 'dataloader'] as const),
+	]);
+	return {roles, nestedFiles: [], markers: []};
+}
+
 function roleOfFile(name: string, {format, trainerFiles, model, tracked}: Layout): FileRole {
 	if (tracked.has(name)) {
 		return 'trainer-state';
@@ -108,9 +130,7 @@ function roleOfFile(name: string, {format, trainerFiles, model, tracked}: Layout
 	return role ?? (receipts.has(name) ? 'receipt' : 'stranger');
 }
 
-const chatTemplates: FileRule = [/^additional_chat_templates\/[^/]+\.jinja$/, 'tokenizer'];
-
-function filesOfFolder(folder: Child, layout: Layout, depth: number): InventoryFile[] {
+function filesOfFolder(folder: DirectoryChild, layout: Layout, depth: number): InventoryFile[] {
 	const {trainers, format, model} = layout;
 	const moduleRole = model.folders.get(folder.name);
 	const folderRole = depth < deepestFolder ? moduleRole ?? roleOfPart(folder, layout) : undefined;
@@ -128,7 +148,7 @@ function filesOfFolder(folder: Child, layout: Layout, depth: number): InventoryF
 }
 
 /** The role of the tensors in a folder, if it is a part of the save that is laid out like a save itself. */
-function roleOfPart({name, path}: Child, {names, trainers, format, tracked}: Layout): FileRole | undefined {
+function roleOfPart({name, path}: DirectoryChild, {names, trainers, format, tracked}: Layout): FileRole | undefined {
 	const role = roleBy(trainers.flatMap(({folders}) => folders ?? []), name);
 	if (role) {
 		return role;

@@ -3,12 +3,12 @@ import {join} from '../../storage/location.js';
 import type {Stats} from '../../storage/storage.js';
 
 /** An entry of a directory. `stats` are those of what a link leads to, and undefined if that is nothing. */
-export type Child = {name: string; path: string; isLink: boolean; stats: Stats | undefined};
+export type DirectoryChild = {name: string; path: string; isLink: boolean; stats: Stats | undefined};
 
-export const isFolder = ({stats}: Child): boolean => stats?.kind === 'directory';
+export const isFolder = ({stats}: DirectoryChild): boolean => stats?.kind === 'directory';
 
 /** Sorted by name. A trainer may be deleting the directory, so what has gone meanwhile is left out. */
-export function childrenOf(directory: string): Child[] {
+export function childrenOf(directory: string): DirectoryChild[] {
 	const entries = unlessGone(() => entriesIn(directory)) ?? [];
 	// Joining once spares a listing of thousands of saves as many normalisations as they have files.
 	const prefix = join(directory, '_').slice(0, -1);
@@ -18,6 +18,6 @@ export function childrenOf(directory: string): Child[] {
 		.toSorted((a, b) => a.name < b.name ? -1 : 1);
 }
 
-export function childAt(path: string, name: string, isLink: boolean): Child {
+export function childAt(path: string, name: string, isLink: boolean): DirectoryChild {
 	return {name, path, isLink, stats: unlessGone(() => statOf(path))};
 }

@@ -1,15 +1,13 @@
 import {Buffer, isUtf8} from 'node:buffer';
 import {op} from './opcodes.js';
-import type {Scanner} from './scanner.js';
-import {
-	Float, Global, Instance, type Value,
-} from './values.js';
+import type {PickleScanner} from './scanner.js';
+import {Float, Global, Instance, type Value} from './values.js';
 
 const longestIntegerBytes = 2 ** 16;
 
 /** The value of an instruction that takes nothing from the stack, or undefined for any other. */
 // eslint-disable-next-line complexity -- One case for each opcode.
-export function literalOf(code: number, scanner: Scanner): Value | undefined {
+export function literalOf(code: number, scanner: PickleScanner): Value | undefined {
 	switch (code) {
 		case op.NONE: {
 			return null;
@@ -91,7 +89,7 @@ export function builtin(name: string, contents: Value): Instance {
 	return new Instance(new Global('__builtin__', name), [contents]);
 }
 
-export function globalOf(scanner: Scanner): Global {
+export function globalOf(scanner: PickleScanner): Global {
 	const [module, name] = scanner.line('utf8').split('\n');
 	return new Global(module!, name!);
 }
@@ -99,7 +97,7 @@ export function globalOf(scanner: Scanner): Global {
 const numberIfSafe = (value: bigint): number | bigint => Number.isSafeInteger(Number(value)) ? Number(value) : value;
 
 /** A little-endian two's complement integer of any length. */
-function binaryInteger(scanner: Scanner): number | bigint {
+function binaryInteger(scanner: PickleScanner): number | bigint {
 	const bytes = scanner.bytes();
 	if (bytes.length > longestIntegerBytes) {
 		scanner.fail('an integer is too long');
@@ -109,7 +107,7 @@ function binaryInteger(scanner: Scanner): number | bigint {
 	return numberIfSafe(BigInt.asIntN(bytes.length * 8, unsigned));
 }
 
-function textInteger(scanner: Scanner): Value {
+function textInteger(scanner: PickleScanner): Value {
 	const text = scanner.line();
 	// Protocols 0 and 1 write False and True like this.
 	if (text === '00' || text === '01') {
@@ -127,7 +125,7 @@ function textInteger(scanner: Scanner): Value {
 const encodedSurrogate = /(\u00ED[\u00A0-\u00BF][\u0080-\u00BF])/;
 
 // A Python string may hold lone surrogates, such as a path that was not UTF-8. Node would turn them into U+FFFD.
-function decodeText(scanner: Scanner): string {
+function decodeText(scanner: PickleScanner): string {
 	const text = scanner.data.toString('utf8', scanner.start, scanner.end);
 	if (!text.includes('\uFFFD')) {
 		return text;

@@ -1,6 +1,6 @@
 import {literalOf} from './literals.js';
 import {op} from './opcodes.js';
-import {Scanner} from './scanner.js';
+import {PickleScanner} from './scanner.js';
 import {PackedNumbers, type Value} from './values.js';
 
 const numberOpcodes = new Set<number>([op.BININT1, op.BININT2, op.BININT, op.LONG1, op.BINFLOAT]);
@@ -12,9 +12,9 @@ const shortestBatch = 256;
 To be called just after a MARK. If a long batch of numbers follows and is then appended to a list, this packs the
 numbers and moves the scanner on to the APPENDS. Otherwise it returns undefined, and leaves the scanner where it is.
 */
-export function packNumbers(scanner: Scanner): PackedNumbers | undefined {
+export function packNumbers(scanner: PickleScanner): PackedNumbers | undefined {
 	const {data, path, end: start} = scanner;
-	const ahead = new Scanner(data, path, start);
+	const ahead = new PickleScanner(data, path, start);
 	let count = 0;
 	while (numberOpcodes.has(data[ahead.end]!)) {
 		ahead.next();
@@ -27,7 +27,7 @@ export function packNumbers(scanner: Scanner): PackedNumbers | undefined {
 
 	scanner.end = ahead.end;
 	return new PackedNumbers(data.subarray(start, ahead.end), (): Value[] => {
-		const again = new Scanner(data, path, start);
+		const again = new PickleScanner(data, path, start);
 		return Array.from({length: count}, () => literalOf(again.next(), again)!);
 	});
 }

@@ -4,7 +4,7 @@ import {limits, requireWithin} from '../../../core/limits.js';
 import {builtin, globalOf, literalOf} from './literals.js';
 import {op} from './opcodes.js';
 import {packNumbers} from './packed-numbers.js';
-import {Scanner, fetchedEntries} from './scanner.js';
+import {PickleScanner, fetchedEntries} from './scanner.js';
 import {Global, Instance, Persistent, Tuple, type Value, classOf} from './values.js';
 
 export type ReadOptions = {
@@ -18,9 +18,9 @@ export type ReadOptions = {
 
 /** Reads one pickle into inert values. Nothing that it names is imported or called. */
 export function readPickle(data: Buffer, path: string, options: ReadOptions = {}): {value: Value; end: number} {
-	const scanner = new Scanner(data, path, options.position ?? 0);
+	const scanner = new PickleScanner(data, path, options.position ?? 0);
 	// The memo would keep every folded instance alive, so a first pass finds the entries that are needed.
-	const neededMemoEntries = options.folds && fetchedEntries(new Scanner(data, path, scanner.end));
+	const neededMemoEntries = options.folds && fetchedEntries(new PickleScanner(data, path, scanner.end));
 	const machine = new Machine(scanner, options, neededMemoEntries);
 	try {
 		for (let code = scanner.next(); code !== op.STOP; code = scanner.next()) {
@@ -53,7 +53,7 @@ class Machine {
 	private readonly memo = new Map<number, Value>();
 	/** The memo index of each instance that has yet to be folded. */
 	private readonly foldable = new Map<Instance, number>();
-	private readonly scanner: Scanner;
+	private readonly scanner: PickleScanner;
 	private readonly options: ReadOptions;
 	/** Undefined if every memo entry is kept. */
 	private readonly neededMemoEntries: Set<number> | undefined;
@@ -61,7 +61,7 @@ class Machine {
 	private values = 0;
 	private objects = 0;
 
-	constructor(scanner: Scanner, options: ReadOptions, neededMemoEntries: Set<number> | undefined) {
+	constructor(scanner: PickleScanner, options: ReadOptions, neededMemoEntries: Set<number> | undefined) {
 		this.scanner = scanner;
 		this.options = options;
 		this.neededMemoEntries = neededMemoEntries;

@@ -33,7 +33,7 @@ const lines = table({
 const isKnown = table({1: Object.values(op)});
 
 /** Steps through a pickle's instructions. After `next`, the operand lies from `start` to `end`. */
-export class Scanner {
+export class PickleScanner {
 	readonly data: Buffer;
 	readonly path: string;
 	start = 0;
@@ -94,7 +94,7 @@ export class Scanner {
 }
 
 /** The memo indices that a pickle reads back. Python memoises nearly every object, but refers to few of them again. */
-export function fetchedEntries(scanner: Scanner): Set<number> {
+export function fetchedEntries(scanner: PickleScanner): Set<number> {
 	const fetched = new Set<number>();
 	for (let code = scanner.next(); code !== op.STOP; code = scanner.next()) {
 		if (code === op.BINGET || code === op.LONG_BINGET) {

@@ -5,7 +5,7 @@ import {getOrInsert} from '../../../core/collections.js';
 import {op} from './opcodes.js';
 import {type Dict, Float, Global, Instance, PackedNumbers, Persistent, Tuple, type Value} from './values.js';
 
-export type WriteOptions = {
+export type PickleOptions = {
 	/** Gives the persistent id to write for a value, such as a torch storage. */
 	idOf?: (value: Persistent) => Value;
 	/** Called once for each object. What it returns is written in its place. */
@@ -16,7 +16,7 @@ export type WriteOptions = {
 Pickles a value. An object that occurs twice in it is still one object when it is loaded.
 It writes protocol 2, which `torch.load(weights_only=True)` accepts, unless a value needs protocol 4.
 */
-export function writePickle(value: Value, options: WriteOptions = {}): Buffer {
+export function writePickle(value: Value, options: PickleOptions = {}): Buffer {
 	const writer = new Writer(options);
 	writer.write(value, 0);
 	return writer.finish();
@@ -32,9 +32,9 @@ class Writer {
 	private readonly memo = new Map<Value, number>();
 	private readonly globals = new Map<string, Global>();
 	private readonly replacements = new Map<Instance, Value>();
-	private readonly options: WriteOptions;
+	private readonly options: PickleOptions;
 
-	constructor(options: WriteOptions) {
+	constructor(options: PickleOptions) {
 		this.options = options;
 	}
 

@@ -7,7 +7,7 @@ import {Global, Instance, Tuple, type Value, asDict, asIntegers, asList, classOf
 import {Storage} from './storage.js';
 
 /** A dense tensor as a view of a storage. `offset` is in bytes from the storage's start; strides are in elements. */
-export type View = {dtype: Dtype; shape: number[]; strides: number[]; offset: number; storage: Storage};
+export type StorageView = {dtype: Dtype; shape: number[]; strides: number[]; offset: number; storage: Storage};
 
 /** Whether a value is a tensor of any kind, including the sparse, quantised and sharded ones that `viewOf` skips. */
 export function isTensor(value: Value | undefined): value is Instance {
@@ -22,7 +22,7 @@ export function isTensor(value: Value | undefined): value is Instance {
 const deepestWrapping = 4;
 
 /** Given a Parameter or an instance of a tensor subclass, the call that rebuilds the tensor inside it. */
-export function unwrap(value: Instance): Instance {
+export function unwrapTensor(value: Instance): Instance {
 	let call = value;
 	for (let depth = 0; depth < deepestWrapping; depth++) {
 		const name = classOf(call) ?? '';
@@ -41,7 +41,7 @@ export function unwrap(value: Instance): Instance {
 }
 
 /** Undefined unless the value is a dense tensor whose stored bytes are its values. `path` and `name` are for errors. */
-export function viewOf(value: Value | undefined, path: string, name: string): View | undefined {
+export function viewOf(value: Value | undefined, path: string, name: string): StorageView | undefined {
 	const stored = readDenseTensor(value, path, name);
 	return stored?.isPlain ? stored.view : undefined;
 }
@@ -50,7 +50,7 @@ export function viewOf(value: Value | undefined, path: string, name: string): Vi
 The numbers that a dense tensor stores, even where they are not its values. That is enough to look for NaN in them.
 Complex32 and complex128 read as pairs of floats, and a negated or conjugated view as what it is a view of.
 */
-export function storedNumbersOf(value: Value | undefined, path: string, name: string): View | undefined {
+export function storedNumbersOf(value: Value | undefined, path: string, name: string): StorageView | undefined {
 	return readDenseTensor(value, path, name)?.view;
 }
 
@@ -61,10 +61,10 @@ export function dtypeOf(value: Value | undefined): Dtype | undefined {
 /** The dtype of the real and imaginary parts, for the complex types that safetensors lacks. */
 const complexParts = new Map<string, Dtype>([['complex32', 'F16'], ['ComplexDoubleStorage', 'F64']]);
 
-type DenseTensor = {view: View; isPlain: boolean};
+type DenseTensor = {view: StorageView; isPlain: boolean};
 
 function readDenseTensor(value: Value | undefined, path: string, name: string): DenseTensor | undefined {
-	const call = isTensor(value) ? unwrap(value) : undefined;
+	const call = isTensor(value) ? unwrapTensor(value) : undefined;
 	if (!call || !/^_rebuild_tensor(?:_v[23])?$/.test(classOf(call) ?? '')) {
 		return undefined;
 	}
@@ -98,7 +98,7 @@ function readDenseTensor(value: Value | undefined, path: string, name: string): 
 	return {view: requireInsideStorage(view, path, name), isPlain: !isNegatedOrConjugated};
 }
 
-function requireInsideStorage(view: View, path: string, name: string): View {
+function requireInsideStorage(view: StorageView, path: string, name: string): StorageView {
 	const {dtype, shape, strides, offset, storage} = view;
 	const elements = volume(shape);
 	if (elements > 0 && offset + (span(shape, strides) * widthOf(dtype)) > storage.length) {

@@ -4,7 +4,7 @@ import {type Dtype, torchNames, widthOf} from '../../../core/dtypes.js';
 import {type BytesSegment, type CopySegment, type Output, type Segment, copyOfBytes} from '../../../engine/plan.js';
 import {getOrInsert} from '../../../core/collections.js';
 import {Global, Instance, Tuple, type Value} from '../pickle/values.js';
-import {type WriteOptions, writePickle} from '../pickle/write.js';
+import {type PickleOptions, writePickle} from '../pickle/write.js';
 import {zipSegments} from '../zip/write.js';
 import {Storage, storageClasses} from './storage.js';
 
@@ -12,11 +12,11 @@ import {Storage, storageClasses} from './storage.js';
 The file that torch.save would write for `root`.
 Its tensors may be new ones, or ones that were read from a file in a checkpoint's file table.
 */
-export function archiveOutput(name: string, root: Value, replace?: WriteOptions['replace']): Output {
+export function archiveOutput(name: string, root: Value, replace?: PickleOptions['replace']): Output {
 	return {name, segments: archiveSegments(root, {replace})};
 }
 
-export type ArchiveOptions = Pick<WriteOptions, 'replace'> & {
+export type ArchiveOptions = Pick<PickleOptions, 'replace'> & {
 	/** Keeps CRC numbers unique where several archives share a file. Give the number of segments before this one. */
 	firstCrc?: number;
 };

@@ -1,12 +1,12 @@
-import {unlessDamaged} from '../../core/errors.js';
-import {type Dict, type Value} from '../../formats/codecs/pickle/values.js';
-import {viewOf} from '../../formats/codecs/torch/views.js';
-import type {Leaf, OpenCheckpoint} from '../../formats/format.js';
-import {takeArchive, takeFile, tensorOfView} from '../../formats/reading/add-files.js';
-import {CheckpointBuilder} from '../../formats/reading/builder.js';
-import {numberOf} from '../../formats/reading/scalar.js';
-import {isFile} from '../../storage/files.js';
-import type {SavedState} from '../trainer.js';
+import {unlessDamaged} from '../core/errors.js';
+import type {Dict, Value} from '../formats/codecs/pickle/values.js';
+import {viewOf} from '../formats/codecs/torch/views.js';
+import type {Leaf, OpenCheckpoint} from '../formats/format.js';
+import {takeArchive, takeFile, tensorOfView} from '../formats/reading/add-files.js';
+import {CheckpointBuilder} from '../formats/reading/builder.js';
+import {numberOf} from '../formats/reading/scalar.js';
+import {isFile} from '../storage/files.js';
+import type {SavedState} from './trainer.js';
 
 function finiteNumberOf(leaf: Pick<Leaf, 'tensor' | 'value'> | undefined): number | undefined {
 	const number = leaf && unlessDamaged(() => numberOf(leaf));

@@ -1,14 +1,108 @@
-// What the transformers Trainer records in trainer_state.json and training_args.bin.
-import {unlessDamaged} from '../../core/errors.js';
+// The transformers Trainer. It keeps its step and its log in trainer_state.json, and its settings in training_args.bin.
+import {unlessDamaged, incomplete} from '../../core/errors.js';
 import {isCount} from '../../core/limits.js';
-import {asRecord} from '../../formats/codecs/json.js';
+import {asRecord, isRecord} from '../../formats/codecs/json.js';
 import {type Value, attribute} from '../../formats/codecs/pickle/values.js';
 import {isFile} from '../../storage/files.js';
-import {join} from '../../storage/location.js';
-import {type LogRow, scanTrainerState, trainerState} from '../../formats/reading/trainer-state.js';
-import type {Curves, NamedSave, TrainerRecord} from '../trainer.js';
-import {addPoint, loggedNumber, recordedName} from './curves.js';
-import {readSavedState} from './saved-state.js';
+import {join, basename} from '../../storage/location.js';
+import type {Curves, NamedSave, TrainerRecord, Trainer, HasFile} from '../trainer.js';
+import {addPoint, loggedNumber, recordedName} from '../records.js';
+import {readSavedState} from '../saved-state.js';
+import {readJsonWithLongArray} from '../../formats/codecs/long-json.js';
+import {asLoss} from '../../formats/reading/scalar.js';
+import type {CheckpointBuilder} from '../../formats/reading/builder.js';
+import type {OpenCheckpoint} from '../../formats/format.js';
+import {holdsStateFiles} from '../../formats/deepspeed/files.js';
+import {accelerateFiles, accelerateFolders, isSeparateSave} from './accelerate.js';
+
+export const trainerState = 'trainer_state.json';
+
+export const isTrainerName = (name: string): boolean => /^(?:tmp-)?checkpoint-\d+$/.test(name);
+
+export const transformers: Trainer = {
+	name: 'transformers',
+	label: 'the transformers Trainer',
+	saveName: /^checkpoint-(?<step>\d+)$/,
+	savesModelDirectory: true,
+	signature: /^(?:trainer_state\.json|training_args\.bin)$/,
+	files: [
+		[/^rank\d+-of-\d+-optimizer\.pt$/, 'optimizer'],
+		[/^(?:trainer_state\.json|training_args\.bin|checkpoint-is-incomplete\.txt)$/, 'trainer-state'],
+		...accelerateFiles,
+	],
+	folders: accelerateFolders,
+	isModelFolder({name, inFolder, inSave}) {
+		// DeepSpeed writes one folder for each save. Of several, only the one that `latest` names belongs to this save.
+		const tags = inSave.filter(entry => /^global_step\d+$/.test(entry));
+		// PEFT saves each adapter but the default one in a folder of its name, with no model card of its own.
+		const isAdapter = inFolder.includes('adapter_config.json') && !inSave.includes('config.json')
+			&& !inFolder.includes('README.md') && !isSeparateSave(name, inFolder);
+		return isAdapter || (tags.length === 1 && tags[0] === name);
+	},
+	nestings: [/(?<=\/checkpoint[-_]\d+)\/global_step\d+$/],
+	markers: ['trainer_state.json'],
+	unfinishedFlag: 'checkpoint-is-incomplete.txt',
+	missingForResume(has) {
+		if (isOfAnotherLoop(has)) {
+			return [];
+		}
+
+		const isDeepspeed = has(/^global_step\d+\//);
+		// Without scheduler.pt the Trainer skips the optimizer too, and says nothing.
+		const needed = ['trainer_state.json', isDeepspeed ? 'latest' : 'scheduler.pt'];
+		if (has(/^optimizer\.bin$/)) {
+			needed.push('pytorch_model_fsdp.bin');
+		}
+
+		if (has(/^optimizer_0\//)) {
+			needed.push('pytorch_model_fsdp_0');
+		}
+
+		return needed.filter(name => !has(new RegExp(`^${name}(?:/|$)`)));
+	},
+	readProgress,
+	namesSavesToKeep: true,
+	readRecord: readTransformersRecord,
+	readCurves: readTransformersCurves,
+	resume: save => `Call trainer.train(resume_from_checkpoint=${JSON.stringify(save)}).`,
+};
+
+/** Scripts that call accelerate themselves, and hand-written loops, may also name their saves `checkpoint-N`. */
+function isOfAnotherLoop(has: HasFile): boolean {
+	const hasPlainWeights = has(/^(?:model|weights|ckpt|checkpoint)\.pth?$/) && !has(/^training_args\.bin$/);
+	return hasPlainWeights || has(/^random_states_\d+\.pkl$/);
+}
+
+type LogRow = Record<string, unknown>;
+
+/** Passes each row of the log to `onRow`, and returns the other members. A long log is never whole in memory. */
+function scanTrainerState(file: string, onRow: (row: LogRow) => void): Record<string, unknown> {
+	return readJsonWithLongArray(file, 'log_history', row => {
+		if (isRecord(row)) {
+			onRow(row);
+		}
+	});
+}
+
+function readProgress(builder: CheckpointBuilder, {path, format}: OpenCheckpoint, names: string[]) {
+	const file = join(path, trainerState);
+	if (!names.includes(trainerState)) {
+		const writesFormat = ['hf', 'torch', 'dcp', 'deepspeed'].includes(format) && !holdsStateFiles(names);
+		const has: HasFile = pattern => names.some(name => pattern.test(name));
+		if (writesFormat && isTrainerName(basename(path)) && !isOfAnotherLoop(has)) {
+			builder.report(incomplete(file, 'is missing. The Trainer writes it last, so the save has not finished.'));
+		}
+
+		return {};
+	}
+
+	let loss: unknown;
+	const state = builder.attempt(() => scanTrainerState(file, row => {
+		loss = 'loss' in row ? row['loss'] : loss;
+	}));
+	const step = state?.['global_step'];
+	return {step: isCount(step) ? step : undefined, loss: asLoss(loss)};
+}
 
 // The log also has positions, timings and totals, which say nothing of how good the model is.
 const notAMetric = /^(?:step|epoch|total_flos|train_loss)$|num_(?:input_)?tokens|_(?:runtime|per_second|time)$/;
@@ -41,11 +135,11 @@ function readLog(save: string, {onlyEvaluations}: {onlyEvaluations: boolean}) {
 	return {state, curves, hasEnded};
 }
 
-export function readTransformersCurves(save: string): Curves {
+function readTransformersCurves(save: string): Curves {
 	return Object.fromEntries(unlessDamaged(() => readLog(save, {onlyEvaluations: false}))?.curves ?? []);
 }
 
-export function readTransformersRecord(save: string): TrainerRecord | undefined {
+function readTransformersRecord(save: string): TrainerRecord | undefined {
 	if (!isFile(join(save, trainerState))) {
 		return undefined;
 	}

@@ -1,11 +1,32 @@
-// What a hand-written loop records: numbers beside the weights, and in the file's name.
-import {asRecord, readJson} from '../../formats/codecs/json.js';
-import {type Value, asDict, lookUp} from '../../formats/codecs/pickle/values.js';
-import {isDirectory, isFile, listDirectory} from '../../storage/files.js';
-import {basename, join} from '../../storage/location.js';
-import {loneEntry} from '../../formats/hf/files.js';
-import type {SavedState, TrainerRecord} from '../trainer.js';
-import {readSavedState} from './saved-state.js';
+// What the trainers' readers of records and logs have in common.
+import {asLoss} from '../formats/reading/scalar.js';
+import {type Value, asDict} from '../formats/codecs/pickle/values.js';
+import type {Curves, SavedState} from './trainer.js';
+
+/** A run that went back to an earlier save logs those steps again, and the new values replace the old. */
+export function addPoint(curves: Map<string, Curves[string]>, name: string, step: number, value: number): void {
+	const points = curves.get(name) ?? [];
+	while (points.length > 0 && points.at(-1)![0] >= step) {
+		points.pop();
+	}
+
+	points.push([step, value]);
+	curves.set(name, points);
+}
+
+const nonFiniteWords = new Map([['nan', Number.NaN], ['inf', Infinity], ['-inf', -Infinity]]);
+
+/** A number, or its text as Python prints it. Any other text is undefined, so that it is not taken for a NaN. */
+export function loggedNumber(value: unknown): number | undefined {
+	if (typeof value === 'string') {
+		return nonFiniteWords.get(value.toLowerCase()) ?? asLoss(value);
+	}
+
+	return typeof value === 'number' ? value : undefined;
+}
+
+/** The last part of a path that a trainer recorded, perhaps on another machine or on Windows. */
+export const recordedName = (path: string): string => path.split(/[/\\]/).findLast(name => name !== '') ?? '';
 
 // A checkpoint has many other numbers, such as `lr` and `n_layer`, so a metric is known by a word in its name.
 const metricWords = new Set(`
@@ -37,24 +58,9 @@ export function metricsInName(name: string): Record<string, number> {
 	return finiteMembers(measured.map(([, key, value]) => [key!, Number(value)]));
 }
 
-function finiteMembers(members: Array<[string, unknown]>): Record<string, number> {
+export function finiteMembers(members: Array<[string, unknown]>): Record<string, number> {
 	return Object.fromEntries(members.filter((member): member is [string, number] => Number.isFinite(member[1])));
 }
 
-export function readPlainRecord(save: string, state = readLoneFile(save)): TrainerRecord {
-	const metrics = {...metricsInName(basename(save)), ...state && scalarMetrics(state)};
-	return {metrics, keeps: [], epoch: state?.numberOf(lookUp(state.root, 'epoch'))};
-}
-
-function readLoneFile(save: string): SavedState | undefined {
-	const entry = isDirectory(save) ? loneEntry(listDirectory(save)) : '';
-	const file = entry === undefined ? undefined : join(save, entry);
-	return file !== undefined && /\.(?:pt|pth|bin|ckpt|tar)$/.test(file) ? readSavedState(file) : undefined;
-}
-
-/** The `metrics` of a `sharded` checkpoint's manifest. */
-export function readManifestRecord(save: string): TrainerRecord {
-	const manifest = join(save, 'manifest.json');
-	const {metrics} = asRecord(isFile(manifest) && readJson(manifest));
-	return {metrics: finiteMembers(Object.entries(asRecord(metrics))), keeps: []};
-}
+/** The step that ends a save's name, for a line that says how to resume. */
+export const digitsOf = (save: string): string => /0*(\d+)$/.exec(save)?.[1] ?? 'STEP';

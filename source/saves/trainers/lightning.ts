@@ -1,18 +1,33 @@
-// What Lightning records: the state of each ModelCheckpoint callback, the file's name, and CSVLogger's metrics.csv.
+// Lightning. Its scores are in each ModelCheckpoint callback's state, in a save's name, and in CSVLogger's metrics.csv.
 import {unlessDamaged} from '../../core/errors.js';
 import {readText} from '../../formats/codecs/json.js';
 import {type Dict, asDict, lookUp} from '../../formats/codecs/pickle/values.js';
 import {exists, isDirectory, isFile, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
-import type {Curves, NamedSave, SavedState, TrainerRecord} from '../trainer.js';
-import {addPoint, loggedNumber, recordedName} from './curves.js';
-import {metricsInName, scalarMetrics} from './plain.js';
-import {readSavedState} from './saved-state.js';
+import type {Curves, NamedSave, SavedState, TrainerRecord, Trainer} from '../trainer.js';
+import {addPoint, loggedNumber, recordedName, metricsInName, scalarMetrics} from '../records.js';
+import {readSavedState} from '../saved-state.js';
+
+export const lightning: Trainer = {
+	name: 'lightning',
+	label: 'Lightning',
+	saveName: /^(?:epoch|step)=\d+(?:[-_][A-Za-z][\w/]*=(?:-?\d+(?:\.\d+)?(?:e[-+]\d+)?|nan|inf))*(?:-v\d+)?\.ckpt$/,
+	runFolders: ['checkpoints'],
+	saveSuffix: '.ckpt',
+	signature: /^meta\.pt$/,
+	files: [[/^(?:meta\.pt|zero_to_fp32\.py)$/, 'trainer-state']],
+	lastFile: {name: 'meta.pt', when: /\.distcp$/},
+	namesSavesToKeep: true,
+	readRecord: readLightningRecord,
+	readCurves: readLightningCurves,
+	whyLogUnread: whyLightningLogUnread,
+	resume: save => `Call trainer.fit(model, ckpt_path=${JSON.stringify(save)}).`,
+};
 
 /** `key` reads like `ModelCheckpoint{'monitor': 'val_loss', 'mode': 'min', …}`. */
 type Callback = {key: string; state: Dict};
 
-export function readLightningRecord(save: string, known?: SavedState): TrainerRecord | undefined {
+function readLightningRecord(save: string, known?: SavedState): TrainerRecord | undefined {
 	const saved = isDirectory(save) ? readSavedState(stateFileIn(save)) : known ?? readSavedState(save);
 	if (!saved) {
 		return undefined;
@@ -47,7 +62,7 @@ export function readLightningRecord(save: string, known?: SavedState): TrainerRe
 	};
 }
 
-type Progress = {
+type LoopProgress = {
 	globalStep: number;
 	/** Where the save lies on the logger's axis, which counts a batch once however many optimizers step in it. */
 	logStep: number;
@@ -57,7 +72,7 @@ type Progress = {
 	isInFirstEpoch: boolean;
 };
 
-function progressOf({root, numberOf}: SavedState): Progress {
+function progressOf({root, numberOf}: SavedState): LoopProgress {
 	const total = (tracker: string, stage: string) =>
 		numberOf(lookUp(root, 'loops', 'fit_loop', `epoch_loop.${tracker}`, 'total', stage));
 	const globalStep = numberOf(lookUp(root, 'global_step')) ?? 0;
@@ -75,7 +90,7 @@ function progressOf({root, numberOf}: SavedState): Progress {
 const isValidationMetric = (name: string): boolean => /^(?:val|eval|dev)|[_/]val(?:id|idation)?$/i.test(name);
 
 /** ModelCheckpoint writes 0 into a file's name for a metric that has not been logged yet. */
-function isPlaceholder(name: string, progress: Progress, log: Curves): boolean {
+function isPlaceholder(name: string, progress: LoopProgress, log: Curves): boolean {
 	if (Object.keys(log).length > 0) {
 		return !log[name]?.some(([step]) => step <= progress.logStep);
 	}
@@ -84,7 +99,7 @@ function isPlaceholder(name: string, progress: Progress, log: Curves): boolean {
 }
 
 /** ModelCheckpoint names and ranks a save by the last value logged, which may have been measured on earlier weights. */
-function isStale(name: string, value: number, {logStep, isBeforeValidation}: Progress, log: Curves): boolean {
+function isStale(name: string, value: number, {logStep, isBeforeValidation}: LoopProgress, log: Curves): boolean {
 	const earlier = log[name]?.findLast(([step]) => step < logStep)?.[1];
 	const decimals = Math.min(String(value).split('.')[1]?.length ?? 0, 6);
 	const isRepeated = earlier?.toFixed(decimals) === value.toFixed(decimals);
@@ -158,7 +173,7 @@ function readLog(save: string): {file: string | undefined; columns: string[]; ro
 	return {file, columns, rows};
 }
 
-export function whyLightningLogUnread(save: string): string | undefined {
+function whyLightningLogUnread(save: string): string | undefined {
 	const {file, columns} = readLog(save);
 	const isUnread = columns.length > 0 && !columns.includes('step');
 	const advice = 'Save it as CSVLogger does: in UTF-8, with commas between the cells.';
@@ -166,7 +181,7 @@ export function whyLightningLogUnread(save: string): string | undefined {
 }
 
 /** The steps are those of the saves, which with several optimizers count each batch several times. */
-export function readLightningCurves(save: string): Curves {
+function readLightningCurves(save: string): Curves {
 	const saved = unlessDamaged(() => readSavedState(isDirectory(save) ? stateFileIn(save) : save));
 	const progress = saved && progressOf(saved);
 	const scale = progress?.logStep ? progress.globalStep / progress.logStep : 1;

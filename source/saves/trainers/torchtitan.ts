@@ -1,0 +1,11 @@
+import {digitsOf} from '../records.js';
+import type {Trainer} from '../trainer.js';
+
+export const torchtitan: Trainer = {
+	name: 'torchtitan',
+	label: 'torchtitan',
+	saveName: /^step-(?<step>\d+)$/,
+	runFolders: ['checkpoint'],
+	signature: /^metadata\.pkl$/,
+	resume: save => `Start torchtitan with --resume-step ${digitsOf(save)} (before 0.4, --checkpoint.load_step).`,
+};
