@@ -1,33 +1,111 @@
 // Tells a save from a run, and from what is left of a save. Pruning a save as a run would delete some ranks' files.
-import {isDcpFile} from '../formats/dcp/files.js';
-import {standardEntry} from '../formats/hf/files.js';
-import {entriesInAsync, realPathAsync, unlessGone} from '../storage/async-files.js';
 import {FileError} from '../core/errors.js';
+import {formats} from '../formats/index.js';
+import {roleBy} from '../formats/roles.js';
+import {entriesInAsync, realPathAsync, unlessGone} from '../storage/async-files.js';
+import {entriesIn, isDirectory} from '../storage/files.js';
 import {basename, dirname, join, relative, sep} from '../storage/location.js';
 import type {DirectoryEntry} from '../storage/storage.js';
-import {roleBy} from '../formats/roles.js';
 import {copierFiles} from './half-copied.js';
 import {takeInventory} from './inventory.js';
-import {mayBeSaveFile, parseSaveName} from './names.js';
-import {trainers} from './table.js';
+import {isSavePart, mayBeSaveFile, parseSaveName, runFolderNames} from './names.js';
+import {trainers, trainersOf} from './table.js';
+import type {Trainer} from './trainer.js';
+
+const signedBy = (names: string[]): Trainer[] =>
+	trainers.filter(({signature}) => names.some(name => signature?.test(name)));
+
+/** Whether a directory's entries include saves that are named for a step or an epoch. */
+export function holdsNumberedSaves(directory: string, entries: DirectoryEntry[]): boolean {
+	const names = entries.map(({name}) => name);
+	const own = parseSaveName(basename(directory));
+	const isSigned = signedBy(names).length > 0;
+	// DeepSpeed puts a global_stepN in each save of the trainer that drives it.
+	const mayHoldTag = trainersOf(basename(directory), names).some(({savesModelDirectory}) => savesModelDirectory);
+	return entries.some(entry => {
+		const {kind, number, series, isExact} = parseSaveName(entry.name);
+		const isFile = entry.kind === 'file';
+		if (number === undefined || entry.name.startsWith('.') || (isFile && !mayBeSaveFile(entry.name))) {
+			return false;
+		}
+
+		if (kind === 'numbered') {
+			// In a save, the number in model_1.pt is a rank or counts a script's models.
+			return (isFile || isExact) && !(isFile && (own.isExact || isSigned));
+		}
+
+		const isOwnStep = own.isExact && number === own.number;
+		const isInnerFolder = series === 'global_step#' ? mayHoldTag : number === 0 && isSavePart(basename(directory));
+		return !isOwnStep && !isInnerFolder;
+	});
+}
+
+/** For a search for runs. It is stricter about folders, since `lr1e-3_step100` and `model_7` may be runs themselves. */
+export function holdsSaves(directory: string, entries: DirectoryEntry[]): boolean {
+	const candidates = entries.filter(({name, kind}) =>
+		kind === 'file' || mayBeSaveFile(name) || (parseSaveName(name).isExact && !/^model[-_.]?\d+$/.test(name)));
+	const isOverwritten = ({name}: DirectoryEntry): boolean =>
+		mayBeSaveFile(name) && /\.ckpt$|^(?:ckpt|checkpoint|last|latest|best)\b/.test(name);
+	return holdsNumberedSaves(directory, candidates)
+		|| (entries.some(entry => isOverwritten(entry)) && !hasSaveFiles(directory, entries.map(({name}) => name)));
+}
+
+/** Whether it holds numbered saves, directly or in a folder such as `checkpoints`. It may hold a final model too. */
+export function isRunDirectory(path: string): boolean {
+	return [path, ...runFolderNames().map(name => join(path, name))]
+		.some(directory => isDirectory(directory) && holdsNumberedSaves(directory, entriesIn(directory)));
+}
+
+const tensorFile = /\.(?:pt|pth|bin|ckpt|safetensors)(?:\.\w+)?$/;
+const signOfOneModel = /rank_?\d|^(?:manifest|(?:adapter_)?config)\.json$/;
+
+/** `names` are a directory's entries, and perhaps those of the folders in it that trainers make. */
+function hasSaveFiles(directory: string, names: string[]): boolean {
+	const {isExact} = parseSaveName(basename(directory));
+	const hasTensors = names.some(name => tensorFile.test(name));
+	const isOfFormat = (name: string): boolean =>
+		name !== 'manifest.json' && formats.some(({layout}) => layout?.signature.test(name));
+	return signedBy(names).length > 0
+		|| names.some(name => isOfFormat(basename(name)) && (isExact || !name.includes('/')))
+		|| (hasTensors && (isExact || names.some(name => !name.includes('/') && signOfOneModel.test(name))));
+}
+
+function isPartName(name: string): boolean {
+	const rules = trainers.flatMap(({folders = [], opaqueFolders = []}) => [...folders, ...opaqueFolders]);
+	return roleBy(rules, name) !== undefined || isSavePart(name) || /^(?:global_step\d+|rank_\d+|zero)$/.test(name);
+}
 
 // As deep as step_5/policy/weights/iter_0000000/tokenizer.
 const deepestPart = 5;
+const partsListed = 8;
 
 /** The save that `directory` is or lies inside, with links resolved. Undefined for a run, and for anything else. */
 export async function findSaveAround(directory: string): Promise<string | undefined> {
 	const real = await realPathAsync(directory);
-	let found: string | undefined;
-	for (let path = real, depth = 0; depth <= deepestPart && path !== dirname(path); path = dirname(path), depth++) {
-		// eslint-disable-next-line no-await-in-loop
-		const entries = await entriesOf(path, {mayBeClosed: depth > 0});
-		// A directory that merely has a model in it may hold runs too, as a project's does.
-		const encloses = depth === 0 || parseSaveName(basename(path)).isExact || isPartName(relative(path, real));
-		// eslint-disable-next-line no-await-in-loop
-		found = encloses && await isSave(path, entries) ? path : found;
+	const outward = [real];
+	while (outward.length <= deepestPart) {
+		outward.push(dirname(outward.at(-1)!));
 	}
 
-	return found;
+	// A directory that merely has a model in it may hold runs too, as a project's does.
+	const candidates = outward.filter(path =>
+		path === real || parseSaveName(basename(path)).isExact || isPartName(relative(path, real).split(sep)[0]!));
+	const areSaves = await Promise.all(candidates.map(async path => isSave(path, {mayBeClosed: path !== real})));
+	return candidates[areSaves.lastIndexOf(true)];
+}
+
+async function isSave(directory: string, {mayBeClosed}: {mayBeClosed: boolean}): Promise<boolean> {
+	const entries = await entriesOf(directory, {mayBeClosed});
+	if (holdsNumberedSaves(directory, entries)) {
+		return false;
+	}
+
+	const names = entries.map(({name}) => name);
+	const inParts = await Promise.all(names.filter(name => isPartName(name)).slice(0, partsListed).map(async part => {
+		const inner = await entriesOf(join(directory, part), {mayBeClosed: true});
+		return inner.map(({name}) => `${part}/${name}`);
+	}));
+	return hasSaveFiles(directory, [...names, ...inParts.flat()]);
 }
 
 async function entriesOf(directory: string, {mayBeClosed}: {mayBeClosed: boolean}): Promise<DirectoryEntry[]> {
@@ -40,53 +118,6 @@ async function entriesOf(directory: string, {mayBeClosed}: {mayBeClosed: boolean
 
 		throw error;
 	}
-}
-
-function isPartName(name: string): boolean {
-	const [first = ''] = name.split(sep);
-	const rules = trainers.flatMap(({folders = [], opaqueFolders = []}) => [...folders, ...opaqueFolders]);
-	return roleBy(rules, first) !== undefined || /^(?:global_step\d+|rank_\d+|zero)$/.test(first);
-}
-
-const tensorFile = /\.(?:pt|pth|bin|ckpt|safetensors)(?:\.\w+)?$/;
-const rankFile = /rank_?\d/;
-
-async function isSave(directory: string, entries: DirectoryEntry[]): Promise<boolean> {
-	const names = entries.map(({name}) => name);
-	const own = parseSaveName(basename(directory));
-	const parts = await Promise.all(names.filter(name => isPartName(name) && !parseSaveName(name).isExact)
-		.slice(0, 8).map(async part => {
-			const inner = await entriesOf(join(directory, part), {mayBeClosed: true});
-			return inner.map(({name}) => `${part}/${name}`);
-		}));
-	const signed = trainers.filter(({signature}) => [...names, ...parts.flat()].some(name => signature?.test(name)));
-	const isTrainers = signed.some(({savesModelDirectory}) => savesModelDirectory) || /^checkpoint[-_]#$/.test(own.series ?? '');
-
-	const holdsSaves = entries.some(({name, kind}) => {
-		const parsed = parseSaveName(name);
-		const isTensors = mayBeSaveFile(name) || (parsed.kind === 'step' && tensorFile.test(name));
-		if (parsed.number === undefined || name.startsWith('.') || (kind === 'file' && !isTensors)) {
-			return false;
-		}
-
-		if (parsed.kind === 'numbered') {
-			// The number in model_1.pt may be a rank, or count a script's models.
-			return (kind === 'file' || parsed.isExact) && !own.isExact && signed.length === 0;
-		}
-
-		const isTag = isTrainers && /^global_step\d+$/.test(name);
-		return !isTag && !(own.isExact && parsed.number === own.number) && !(name === 'iter_0000000' && isPartName(basename(directory)));
-	});
-	if (holdsSaves) {
-		return false;
-	}
-
-	const hasTensors = names.some(name => tensorFile.test(name));
-	const hasIndex = names.some(name => rankFile.test(name) || /^(?:manifest|(?:adapter_)?config)\.json$/.test(name));
-	return signed.length > 0
-		|| names.some(name => name.endsWith('.distcp') || (isDcpFile(name) && name !== '.metadata') || name === 'sharding_meta.json')
-		|| (hasTensors && (hasIndex || own.isExact))
-		|| (own.isExact && (parts.flat().length > 0 || standardEntry(names) !== undefined || (isTrainers && names.includes('latest'))));
 }
 
 /** Whether a directory has files, but none of any trainer or format. Pruning with `leaveUnknown` leaves such. */

@@ -44,7 +44,7 @@ export function takeInventory(path: string, companions?: string[]): Inventory | 
 	const base = dirname(path);
 	const parts = partsOf(path);
 	const otherNames = companions ?? companionsOf(path);
-	const others = otherNames.map(name => inventoryFile(entryAt(join(base, name)), companionRole(name)!));
+	const others = otherNames.map(name => inventoryFile(entryAt(join(base, name)), companionRole(name) ?? 'weights'));
 	const files = [inventoryFile(save, parts.length > 0 ? 'weights' : 'stranger'), ...others];
 	return {path, base, trainer: trainersAt(path)[0]!, files, parts};
 }

@@ -16,10 +16,13 @@ import {configName} from '../formats/hf/config.js';
 import {isTrackerName, isNamedAsSave, stepFromName} from './names.js';
 import {trainers, finalNameOf} from './table.js';
 import {readTracker} from './trackers.js';
+import {standardEntry} from '../formats/hf/files.js';
 
 export type CheckpointPlace = {
 	format: Format;
 	path: string;
+	/** As in `OpenOptions`. */
+	entry?: string;
 	/** Where a save holds several models, the one that was taken, such as verl's actor. */
 	role?: {name: string; path: string; missingMain: string | undefined};
 	/** The save's other models, such as verl's critic. */
@@ -42,6 +45,11 @@ export function locate(source: string, key?: string): CheckpointPlace | undefine
 const mayBeSave = (name: string): boolean => isNamedAsSave(name) || stepFromName(name) !== undefined;
 
 function claim(directory: string, names: string[]): CheckpointPlace | undefined {
+	const entry = names.find(name => trainers.some(({weightsFile}) => weightsFile?.test(name)));
+	if (entry !== undefined && standardEntry(names) === undefined && isFile(join(directory, entry))) {
+		return {format: torch, path: directory, entry};
+	}
+
 	const format = formats.find(each => each.claims(names, directory, mayBeSave(basename(directory))));
 	return format && {format, path: format === forge ? chooseManifest(directory) : directory};
 }

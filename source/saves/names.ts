@@ -2,6 +2,7 @@
 import {groupBy} from '../core/collections.js';
 import {type FileRole, roleBy} from '../formats/roles.js';
 import {basename, dirname} from '../storage/location.js';
+import {groupRankFiles, rankInName, withoutRank} from '../formats/hf/files.js';
 import {finalNameOf, ofAllTrainers, trackerRules, trainers} from './table.js';
 import {isMilestoneName, numberByConvention} from './trainers/plain.js';
 
@@ -30,9 +31,9 @@ const lightningVersion = /-v\d+(?=\.ckpt$)/;
 
 export function parseSaveName(name: string): SaveName {
 	const finalName = finalNameOf(name);
-	const namers = trainers.filter(({saveName}) => saveName.test(finalName));
+	const namers = trainers.filter(({saveName}) => saveName.test(finalName) || saveName.test(withoutRank(finalName)));
 	const parsed = namers.map(({saveName}) => numberByGroup(saveName, finalName)).find(Boolean);
-	const {kind, number = Number.NaN} = parsed ?? numberByConvention(finalName) ?? {};
+	const {kind, number = Number.NaN} = parsed ?? numberByConvention(withoutRank(finalName)) ?? {};
 	if (kind === undefined || !Number.isSafeInteger(number)) {
 		return {kind: 'other', number: undefined, series: undefined, isExact: false};
 	}
@@ -83,12 +84,26 @@ function seriesOf(name: string, number: number): string {
 export const isTrackerName = (name: string): boolean => trackerRules().some(({file}) => file === name);
 
 // An output directory may hold the parts of one final model, and none of those is a save by itself.
-const partOfModel = /^(?:optim|scheduler|scaler|rng_state|training_args|latest_train_state\.)|-\d+-of-\d+\.|rank_?\d/;
+const partOfModel = /^(?:optim|scheduler|scaler|rng_state|training_args|latest_train_state\.)|-\d+-of-\d+\./;
 
 /** Whether a file in a run's directory could be a save. It may still belong to another: see `groupSaveFiles`. */
 export function mayBeSaveFile(name: string): boolean {
-	return tensorFileExtension.test(name.replace(/\.te?mp$/, '')) && !partOfModel.test(name);
+	if (!tensorFileExtension.test(name.replace(/\.te?mp$/, '')) || partOfModel.test(name)) {
+		return false;
+	}
+
+	// A rank's file is part of the directory around it, unless its name also says which save it is of.
+	const stem = withoutRank(name);
+	return stem === name
+		|| stepFromName(name) !== undefined
+		|| [name, stem, stem.split('.')[0]!].some(each => isNamedAsSave(each));
 }
+
+// The folders that diffusers, sentence-transformers and PEFT make for the parts of a run's final model.
+const modelPart = /^(?:ref|vae|unet|transformer|controlnet|safety_checker|(?:text|image)_encoder)(?:_\d)?$|^\d_[A-Z]\w+$/;
+
+/** Whether a folder in a run's directory holds only a part of a model, and so is no save. */
+export const isModelPart = (name: string): boolean => modelPart.test(name);
 
 const stateWords = new Map<string, FileRole>([
 	['opt', 'optimizer'],
@@ -132,12 +147,14 @@ function sharedWords(name: string): string {
 /** Finds the saves that are several files side by side. It maps each weights file to the others of its save. */
 export function groupSaveFiles(names: string[]): Map<string, string[]> {
 	const companions = new Set(names.filter(name => name.includes('.') && companionRole(name) !== undefined));
+	const ranks = groupRankFiles(names.filter(name => !companions.has(name) && rankInName.test(name) && mayBeSaveFile(name)));
 	if (companions.size === 0) {
-		return new Map();
+		return ranks;
 	}
 
 	// Sorted, so that model_4.pt gets the optimizer and its export model_4.safetensors does not.
-	const weights = names.filter(name => !companions.has(name) && mayBeSaveFile(name)).toSorted();
+	const laterRanks = new Set([...ranks.values()].flat());
+	const weights = names.filter(name => !companions.has(name) && !laterRanks.has(name) && mayBeSaveFile(name)).toSorted();
 	const byWords = groupBy(weights, sharedWords);
 	const originals = weights.filter(name => !isDerived(name));
 	const byWordsAfterFirst = groupBy(originals, name => sharedWords(name).replace(/^\S+ /, ''));
@@ -150,6 +167,10 @@ export function groupSaveFiles(names: string[]): Map<string, string[]> {
 
 	const groups = groupBy([...companions].toSorted(), ownerOf);
 	groups.delete(undefined);
+	for (const [first, others] of ranks) {
+		groups.set(first, [...others, ...groups.get(first) ?? []]);
+	}
+
 	return groups as Map<string, string[]>;
 }
 
@@ -164,7 +185,7 @@ export function trainerSeries(names: string[]): string[] {
 	const exact = saves.filter(({isExact}) => isExact);
 	// A loop may put its model's name first, as in gpt_step_100.pt.
 	const prefixed = saves.filter(({name, series}) =>
-		mayBeSaveFile(name) && /#\.[a-z.]+$/.test(series ?? '') && !isDerived(name));
+		mayBeSaveFile(name) && /#\.[a-z.]+$/.test(withoutRank(series ?? '')) && !isDerived(name));
 	return [...new Set((exact.length > 0 ? exact : prefixed).flatMap(({series}) => series ?? []))];
 }
 

@@ -57,10 +57,10 @@ export function openCheckpoint(source: string, options: OpenOptions = {}): OpenC
 }
 
 /** The format reads the tensors. What the names and the files beside them mean, only the trainers know. */
-function openPlace({format, path}: CheckpointPlace, options: OpenOptions): OpenCheckpoint {
+function openPlace({format, path, entry}: CheckpointPlace, options: OpenOptions): OpenCheckpoint {
 	const isFolder = isDirectory(path);
 	const stepByName = isFolder ? stepFromDirectory(path) : stepFromName(basename(path)) ?? stepFromDirectory(dirname(path));
-	const checkpoint = format.open(path, {...options, stepByName});
+	const checkpoint = format.open(path, {...options, stepByName, entry});
 
 	const builder = new CheckpointBuilder(checkpoint);
 	const trainers = isFolder ? trainersAt(enclosingSave(path)) : [];

@@ -55,6 +55,8 @@ export type Trainer = {
 	isModelFolder?: (folder: {name: string; inFolder: string[]; inSave: string[]; hasOwnWeights: boolean}) => boolean;
 	/** The folders of a save that each hold one of its models. It cannot resume without the first. */
 	modelFolders?: string[];
+	/** Matches the file that holds the weights, where it has a name of its own for that. */
+	weightsFile?: RegExp;
 	/** The folders in which to look for the weights, in order. */
 	weightsFolders?: string[];
 	/** Each matches the end of the path of a folder that is only a part of a save. */

@@ -63,7 +63,7 @@ test('an EMA copy is named in a warning, and --key picks it', async t => {
 	const {source, ema} = fixture('torch-wrapped');
 	t.regex(openCheckpoint(source).warnings[0], /under model.*under ema.*\{key/);
 	t.deepEqual(await digested(openCheckpoint(source, {key: 'ema'}).weights), ema);
-	t.throws(() => openCheckpoint(source, {key: 'swa'}), {message: /--key may be model, ema/});
+	t.throws(() => openCheckpoint(source, {key: 'swa'}), {message: /\{key\}` may be model, ema/});
 });
 
 test('the step is the record\'s, else the name\'s, else the optimizer\'s, and is never a weight', async t => {

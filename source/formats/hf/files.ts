@@ -1,4 +1,6 @@
 // The names that transformers, diffusers, PEFT and accelerate give to the files of a model's weights.
+import {groupBy} from '../../core/collections.js';
+import {compareNaturally} from '../../core/text.js';
 
 /** In order of preference. The last is a copy of the model that the Trainer saves under FSDP. */
 const stems = ['model', 'pytorch_model', 'diffusion_pytorch_model', 'adapter_model', 'pytorch_model_fsdp'];
@@ -71,4 +73,17 @@ export function loneEntry(names: string[]): string | undefined {
 		.filter(name => tensorFile.test(name) && !trainingStateFile.test(name) && !dataloaderFile.test(name));
 	const chosen = candidates.length === 1 ? candidates[0] : candidates.find(name => /^model\.\w+$/.test(name));
 	return chosen === undefined || oneRanksFile.test(chosen) ? undefined : chosen;
+}
+
+export const rankInName = /[-_.]rank[-_]?(\d+)/;
+
+export const withoutRank = (name: string): string => name.replace(rankInName, '');
+
+/** Finds the files whose names differ only in the rank. It maps the lowest rank's to the others, in order. */
+export function groupRankFiles(names: string[]): Map<string, string[]> {
+	const families = [...groupBy(names.filter(name => rankInName.test(name)), name => withoutRank(name)).values()];
+	return new Map(families.filter(family => family.length > 1).map(family => {
+		const [first, ...others] = family.toSorted(compareNaturally);
+		return [first!, others];
+	}));
 }
