@@ -1,4 +1,5 @@
 // Builds dist/: the kernels and the bundle. With --modules also build/, one module per source file, for the tests.
+// With --types also the library's declarations, which take several times as long as all the rest.
 import fs from 'node:fs';
 import path from 'node:path';
 import process from 'node:process';
@@ -18,7 +19,12 @@ await buildKernels();
 
 await build({
 	...common,
-	entryPoints: {cli: 'cli.tsx', worker: 'source/worker.ts', 's3-thread': 'source/storage/s3/thread.ts'},
+	entryPoints: {
+		cli: 'cli.tsx',
+		index: 'source/index.ts',
+		worker: 'source/worker.ts',
+		's3-thread': 'source/storage/s3/thread.ts',
+	},
 	outdir: 'dist',
 	bundle: true,
 	splitting: true,
@@ -36,6 +42,22 @@ if (process.argv.includes('--modules')) {
 	fs.rmSync('build', {recursive: true, force: true});
 	const entryPoints = ['source/**/*.ts', 'source/**/*.tsx'];
 	await build({...common, entryPoints, outdir: 'build/source', outbase: 'source'});
+}
+
+if (process.argv.includes('--types')) {
+	await buildDeclarations();
+}
+
+/** One file that imports no package, since an installed ckptop has none. */
+async function buildDeclarations() {
+	const {generateDtsBundle} = await import('dts-bundle-generator');
+	const {devDependencies} = JSON.parse(fs.readFileSync('package.json'));
+	const [declarations] = generateDtsBundle([{
+		filePath: 'source/index.ts',
+		libraries: {inlinedLibraries: Object.keys(devDependencies).filter(name => !name.startsWith('@types/'))},
+		output: {noBanner: true, exportReferencedTypes: false},
+	}], {preferredConfigPath: 'tsconfig.json'});
+	fs.writeFileSync('dist/index.d.ts', declarations);
 }
 
 /** Compiles kernels/ if it has changed, and wraps the result in a module, so that it is bundled like any other code. */

@@ -14,7 +14,12 @@ export const pinCommand = defineCommand({
 		link: {
 			type: types.switch, help: 'make hard links, which take no space but change if the trainer saves this step again',
 		},
-		undo: {type: types.switch, conflicts: ['link'], help: 'delete the pin'},
+		allow: {
+			type: types.list(types.choice(['corrupt', 'non-finite']), 'repeated'),
+			placeholder: 'code',
+			help: 'pin a checkpoint although it is corrupt or non-finite',
+		},
+		undo: {type: types.switch, conflicts: ['link', 'allow'], help: 'delete the pin'},
 		yes: {type: types.switch, help: `with ${mention('undo')}: delete it even if it is the only copy`},
 		keptDir: runOptions.keptDir,
 		...readOptions,

@@ -6,7 +6,13 @@ const methods = {reflink: 'as a reflink', copy: 'as a checked copy', link: 'as h
 
 export default cliCommand({
 	...pinCommand,
-	lines: result => 'method' in result
-		? [`Pinned ${methods[result.method]}: ${result.dst} (${formatSize(result.bytes)})`]
-		: [`Released ${result.dst}${result.was_only_copy ? ', which was the only copy' : ''}.`],
+	lines(result) {
+		if (!('method' in result)) {
+			return [`Released ${result.dst}${result.was_only_copy ? ', which was the only copy' : ''}.`];
+		}
+
+		const {method, status, dst, bytes} = result;
+		const how = status === 'ok' ? methods[method] : `although it is ${status}`;
+		return [`Pinned ${how}: ${dst} (${formatSize(bytes)})`];
+	},
 });

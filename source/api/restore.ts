@@ -1,0 +1,25 @@
+import type {Restored} from '../runs/retention/pin/restore.js';
+import {defineCommand} from './define/command.js';
+import {types} from './define/types.js';
+import {readOptions} from './shared/options.js';
+
+export const restoreCommand = defineCommand({
+	name: 'restore',
+	summary: 'Copy a pin back into a run, checking every byte',
+	arguments: ['pin', 'dst'],
+	options: {
+		pin: {type: types.path, isRequired: true, help: 'a pin, on a disk or in a bucket'},
+		dst: {type: types.path, isRequired: true, help: 'the directory of the run, in which the save gets its old name'},
+		...readOptions,
+	},
+	examples: [
+		'ckptop restore run-kept/checkpoint-2000 run',
+		'ckptop restore s3://archive/kept/iter_0050000 /scratch/run',
+	],
+	async run({pin, dst}, context): Promise<Restored> {
+		const {restore} = await import('../runs/retention/pin/restore.js');
+		const restored = await restore(pin, dst, context.control());
+		context.warn(...restored.warnings);
+		return restored;
+	},
+});
