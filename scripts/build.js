@@ -56,7 +56,7 @@ async function buildDeclarations() {
 		filePath: 'source/index.ts',
 		libraries: {inlinedLibraries: Object.keys(devDependencies).filter(name => !name.startsWith('@types/'))},
 		output: {noBanner: true, exportReferencedTypes: false},
-	}], {preferredConfigPath: 'tsconfig.json'});
+	}], {preferredConfigPath: 'scripts/tsconfig.declarations.json'});
 	fs.writeFileSync('dist/index.d.ts', declarations);
 }
 

@@ -40,10 +40,10 @@ const notCheckpoints = {
 };
 
 for (const [title, files] of Object.entries(notCheckpoints)) {
-	test.serial(`--overwrite does not replace ${title}`, async t => {
+	test(`--overwrite does not replace ${title}`, async t => {
 		const out = makeTree(t, files);
 		const before = snapshot(out);
-		t.regex(await refusal(exportOver(out)), /is not one checkpoint or export/);
+		t.regex(await refusal(exportOver(out)), title.startsWith('a run') ? /is a run/ : /is not one checkpoint or export/);
 		t.deepEqual(snapshot(out), before);
 	});
 }
@@ -61,8 +61,9 @@ const strangers = [
 ];
 
 for (const name of ['hf-index', 'hf-trainer', 'sharded', 'dcp-2d', 'dtensor-ws1', 'deepspeed-zero1']) {
-	test.serial(`a checkpoint like ${name} is replaced only while every file in it has a role`, async t => {
-		const {source: destination} = copyOfFixture(t, name);
+	test(`a checkpoint like ${name} is replaced only while every file in it has a role`, async t => {
+		const {source, out: destination} = copyOfFixture(t, name);
+		fs.renameSync(source, destination);
 		for (const stranger of strangers) {
 			writeTree(destination, {[stranger]: 'mine'});
 			// eslint-disable-next-line no-await-in-loop -- The cases share a destination.
@@ -82,7 +83,7 @@ for (const [name, ...words] of [
 	['dtensor-verl', 'reshard', '--world-size', 1],
 	['energon-ranks', 'reshard', '--world-size', 1],
 ]) {
-	test.serial(`the ${words[0]} of ${name} replaces itself, but only with --overwrite`, async t => {
+	test(`the ${words[0]} of ${name} replaces itself, but only with --overwrite`, async t => {
 		const {source, out} = copyOfFixture(t, name);
 		await succeed([...words, source, out]);
 		const before = snapshot(out);
@@ -92,7 +93,7 @@ for (const [name, ...words] of [
 	});
 }
 
-test.serial('an export that does not list what it carried is replaced if the input has those very files', async t => {
+test('an export that does not list what it carried is replaced if the input has those very files', async t => {
 	const {source, out} = copyOfFixture(t, 'hf-index');
 	writeTree(source, {'custom.tiktoken': 'carried'});
 	await succeed(['export', source, out]);
@@ -103,7 +104,7 @@ test.serial('an export that does not list what it carried is replaced if the inp
 	await succeed(exportOver(out, source));
 });
 
-test.serial('a generated model card is replaced, unless it was edited after the save', async t => {
+test('a generated model card is replaced, unless it was edited after the save', async t => {
 	const out = makeTree(t, {...finalAdapter, 'README.md': '---\nlibrary_name: peft\n---\n\n- PEFT 0.18.0\n'});
 	await succeed([...exportOver(out), '--dry-run']);
 	const later = new Date(Date.now() + 3_600_000);
@@ -111,7 +112,7 @@ test.serial('a generated model card is replaced, unless it was edited after the 
 	t.regex(await refusal(exportOver(out)), /it also holds README\.md/);
 });
 
-test.serial('one file replaces a whole checkpoint, but not a piece of one', async t => {
+test('one file replaces a whole checkpoint, but not a piece of one', async t => {
 	const {source: model, out} = copyOfFixture(t, 'hf-index');
 	const shard = fs.readdirSync(model).find(name => name.endsWith('.safetensors'));
 	t.regex(await refusal(exportOver(path.join(model, shard))), /it is a part of/);
@@ -119,7 +120,7 @@ test.serial('one file replaces a whole checkpoint, but not a piece of one', asyn
 	await succeed(exportOver(`${out}.safetensors`));
 });
 
-test.serial('a destination that is, holds or lies inside an input is refused, through links too', async t => {
+test('a destination that is, holds or lies inside an input is refused, through links too', async t => {
 	const {source, home} = copyOfFixture(t, 'sharded');
 	const link = path.join(home, 'link');
 	fs.symlinkSync(source, link);
@@ -129,7 +130,7 @@ test.serial('a destination that is, holds or lies inside an input is refused, th
 });
 
 for (const [kind, link] of [['symbolic', fs.symlinkSync], ['hard', fs.linkSync]]) {
-	test.serial(`a directory that holds an input's file by a ${kind} link is refused`, async t => {
+	test(`a directory that holds an input's file by a ${kind} link is refused`, async t => {
 		const {source, out} = copyOfFixture(t, 'hf-trainer');
 		const [original, moved] = [source, out].map(directory => path.join(directory, 'model.safetensors'));
 		fs.mkdirSync(out);
@@ -139,7 +140,7 @@ for (const [kind, link] of [['symbolic', fs.symlinkSync], ['hard', fs.linkSync]]
 	});
 }
 
-test.serial('the model that --config names is not replaced', async t => {
+test('the model that --config names is not replaced', async t => {
 	const {source} = copyOfFixture(t, 'hf-index');
 	fs.rmSync(path.join(source, 'generation_config.json'), {force: true});
 	const before = snapshot(source);
@@ -147,7 +148,7 @@ test.serial('the model that --config names is not replaced', async t => {
 	t.deepEqual(snapshot(source), before);
 });
 
-test.serial('the working directory, or one above it, is refused before any work', async t => {
+test('the working directory, or one above it, is refused before any work', async t => {
 	const {source, out} = copyOfFixture(t, 'hf-index');
 	const start = process.cwd();
 	t.teardown(() => process.chdir(start));
@@ -160,7 +161,7 @@ test.serial('the working directory, or one above it, is refused before any work'
 
 // Mounts are made in a namespace that ends with the command, so none can be left behind.
 const inNamespace = (...words) => spawnSync('unshare', ['--mount', '--map-root-user', ...words], {encoding: 'utf8'});
-const testWithMounts = process.env.CI || inNamespace('true').status === 0 ? test.serial : test.serial.skip;
+const testWithMounts = process.env.CI || inNamespace('true').status === 0 ? test : test.skip;
 
 function withBindMount(from, to, words) {
 	fs.mkdirSync(to, {recursive: true});

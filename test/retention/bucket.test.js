@@ -1,13 +1,17 @@
+import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
-import {snapshot} from '../helpers/scratch.js';
+import {ckptop, ckptopJson} from '../helpers/cli.js';
+import {fixture, snapshot} from '../helpers/scratch.js';
 import {writeTree} from '../helpers/tree.js';
 import {startBucket} from '../storage/helpers/bucket.js';
-import {addTrainerSave, pin, prune, trainerRun, unpin} from './scene.js';
+import {addTrainerSave, control, pin, prune, trainerRun, unpin} from './scene.js';
+import {restore} from '#source/runs/retention/pin/restore.js';
+import {refresh} from '#source/storage/files.js';
 
 const bucket = await startBucket();
 
-test.serial('a pin in a bucket is copied by the server, and released without a download', async t => {
+test('a pin in a bucket is copied by the server, and released without a download', async t => {
 	const root = trainerRun(t, 4);
 	const save = `${await bucket.upload(path.dirname(root))}/checkpoints/checkpoint-4`;
 	const {result: {dst}, log} = await bucket.during([], async () => pin(save));
@@ -21,7 +25,38 @@ test.serial('a pin in a bucket is copied by the server, and released without a d
 	t.deepEqual(await bucket.snapshot(dst), {});
 });
 
-test.serial('prune in a bucket keeps its protections, and removes the marker first', async t => {
+test('a pin goes from a disk to a bucket and back, and its checksums hold there', async t => {
+	const root = trainerRun(t, 4);
+	const save = path.join(root, 'checkpoint-4');
+	const original = snapshot(save);
+	const {dst, checksums} = await pin(save, {keptDir: bucket.newUrl()});
+	const lines = Object.entries(original).map(([name, digest]) => `${digest}  checkpoint-4/${name}\n`);
+	t.is(String(await bucket.read(checksums)), lines.join(''));
+	t.like(await ckptopJson(['verify', dst]), {status: 'ok', evidence: 'sha256'});
+	const {stdout} = await ckptop(['export', fixture('hf-bin').source, dst, '--overwrite', '--json']);
+	t.is(JSON.parse(stdout).code, 'needs-local-disk');
+
+	fs.rmSync(save, {recursive: true});
+	await restore(dst, root, control);
+	t.deepEqual(snapshot(save), original);
+	const elsewhere = await restore(dst, bucket.newUrl(), control);
+	t.deepEqual(await bucket.snapshot(elsewhere.dst), original);
+
+	const weights = await bucket.read(`${dst}/model.safetensors`);
+	await bucket.put(dst, {'model.safetensors': weights.fill(0, weights.length - 4)});
+	refresh(dst);
+	t.like(await ckptopJson(['verify', dst], {code: 1}), {status: 'corrupt'});
+});
+
+test('a pin that fails in a bucket leaves nothing there', async t => {
+	const keptDir = bucket.newUrl();
+	const save = path.join(trainerRun(t, 4), 'checkpoint-4');
+	const denied = {pattern: /^GET \S*optimizer\.pt/, times: 100, status: 403, code: 'AccessDenied'};
+	await t.throwsAsync(bucket.during([denied], async () => pin(save, {keptDir})), {code: 'EACCES'});
+	t.deepEqual(await bucket.snapshot(keptDir), {});
+});
+
+test('prune in a bucket keeps its protections, and removes the marker first', async t => {
 	const root = trainerRun(t, 1, 2, 3);
 	addTrainerSave(root, 4, {state: {best_model_checkpoint: 'output/checkpoint-1'}});
 	writeTree(root, {'checkpoint-2/NOTES.md': 'mine'});

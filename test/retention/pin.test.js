@@ -5,6 +5,7 @@ import {flipByte} from '../helpers/parts.js';
 import {fixture, snapshot} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
 import {addFile, copySave, namesIn, pin, trainerRun, unpin} from './scene.js';
+import {whileReading} from '#source/runs/leases.js';
 
 function oneSave(t) {
 	const root = trainerRun(t, 8);
@@ -134,4 +135,57 @@ test('a file of a save pins the whole save, and a run is refused with the name o
 	t.deepEqual(namesIn(root), ['checkpoint-4']);
 	t.deepEqual(namesIn(`${root}-kept/checkpoint-4`), namesIn(path.join(root, 'checkpoint-4')));
 	await t.throwsAsync(pin(root), {code: 'is-a-run', message: /checkpoint-4/});
+});
+
+test('a copy with the same bytes in another directory may be a live run, and is neither adopted nor deleted', async t => {
+	const {root, save} = oneSave(t);
+	const twin = path.join(path.dirname(root), 'twin');
+	fs.cpSync(root, twin, {recursive: true, preserveTimestamps: true});
+	const before = snapshot(path.join(twin, 'checkpoint-8'));
+	await t.throwsAsync(unpin(save, {keptDir: twin, yes: true}), {code: 'not-our-pin'});
+
+	fs.symlinkSync(twin, `${root}-kept`);
+	await t.throwsAsync(unpin(save, {yes: true}), {code: 'not-our-pin'});
+	await t.throwsAsync(unpin(`${root}-kept/checkpoint-8`, {yes: true}), {code: 'not-our-pin'});
+
+	const {dst, method} = await pin(save, {keptDir: twin});
+	t.not(method, 'already');
+	t.like(await unpin(save, {keptDir: twin}), {dst});
+	t.deepEqual(snapshot(path.join(twin, 'checkpoint-8')), before);
+});
+
+test('a link to another run\'s save is not adopted, even in the default kept directory', async t => {
+	const [{save, copy}, other] = [oneSave(t), oneSave(t)];
+	fs.mkdirSync(path.dirname(copy));
+	fs.symlinkSync(other.save, copy);
+	const {dst} = await pin(save);
+	t.not(dst, copy);
+});
+
+test('a save is verified anew before it is pinned, and a corrupt one is pinned only by name', async t => {
+	const {save, copy} = oneSave(t);
+	const optimizer = path.join(save, 'optimizer.pt');
+	await pin(save);
+	await unpin(save);
+	const {mtime} = fs.statSync(optimizer);
+	fs.writeFileSync(optimizer, fs.readFileSync(optimizer).fill(7, 20_000, 22_000));
+	fs.utimesSync(optimizer, mtime, mtime);
+	await t.throwsAsync(pin(save), {code: 'corrupt'});
+	await t.throwsAsync(pin(save, {allow: ['non-finite']}), {code: 'corrupt'});
+	t.false(fs.existsSync(copy));
+	t.like(await pin(save, {allow: ['corrupt']}), {status: 'corrupt', dst: copy});
+});
+
+test('a pin that has rotted does not pass for pinned already', async t => {
+	const {save, copy} = oneSave(t);
+	await pin(save);
+	flipByte(weightsOf(copy), -1);
+	await t.throwsAsync(pin(save), {code: 'destination-exists', message: /damaged pin/});
+});
+
+test('a pin that a command in this very process is reading is not released', async t => {
+	const {save, copy} = oneSave(t);
+	await pin(save);
+	await whileReading([weightsOf(copy)], async () => t.throwsAsync(unpin(save), {code: 'in-use'}));
+	t.like(await unpin(save), {was_only_copy: false});
 });
