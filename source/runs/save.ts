@@ -53,7 +53,7 @@ export const saveMetadataSchema = v.object({
 		temporary: v.array(v.string()),
 		holes: v.array(v.string()),
 		parts: v.record(v.string(), v.string()),
-		rankCounts: v.optional(v.record(v.string(), v.number())),
+		rankCounts: v.record(v.string(), v.number()),
 	})),
 	details: v.optional(forgeVersionSchema),
 });

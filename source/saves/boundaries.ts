@@ -70,6 +70,11 @@ function hasSaveFiles(directory: string, names: string[]): boolean {
 		|| (hasTensors && (isExact || names.some(name => !name.includes('/') && signOfOneModel.test(name))));
 }
 
+/** Whether a directory has the files of one checkpoint or model, and no saves. */
+export function holdsOneModel(directory: string, entries: DirectoryEntry[]): boolean {
+	return hasSaveFiles(directory, entries.map(({name}) => name)) && !holdsNumberedSaves(directory, entries);
+}
+
 function isPartName(name: string): boolean {
 	const rules = trainers.flatMap(({folders = [], opaqueFolders = []}) => [...folders, ...opaqueFolders]);
 	return roleBy(rules, name) !== undefined || isSavePart(name) || /^(?:global_step\d+|rank_\d+|zero)$/.test(name);
@@ -125,6 +130,8 @@ export function holdsOnlyUnknownFiles(directory: string): boolean {
 	const {base, files = []} = takeInventory(directory) ?? {};
 	const names = files.map(({name}) => name);
 	// A writer's temporary file shows a save that has begun.
-	const hasBegun = copierFiles(names).length > 0 || names.some(name => /(?:^|\/)\.tmp|\.te?mp$/.test(name));
+	const hasBegun = parseSaveName(basename(directory)).kind === 'staging'
+		|| copierFiles(names).length > 0
+		|| names.some(name => /(?:^|\/)\.tmp|\.te?mp$/.test(name));
 	return base === directory && files.length > 0 && !hasBegun && files.every(({role}) => role === 'stranger');
 }

@@ -25,6 +25,8 @@ export type FileSummary = {
 	modifiedAt: number;
 	/** The median mtime. Unlike `modifiedAt`, it stays put when one file is added or touched later. */
 	writtenAt: number;
+	/** When its first file was created, or where the filesystem does not say, the oldest mtime. */
+	startedAt?: number;
 	/** The newest ctime, which no copying tool can set. Undefined in a bucket. */
 	changedAt?: number;
 	/** How many ranks have begun a file. */
@@ -109,11 +111,18 @@ function summarise({files, top}: Listing): FileSummary {
 		bytes: files.reduce((sum, {stats}) => sum + stats.size, 0),
 		modifiedAt: modifiedTimes.at(-1)!,
 		writtenAt: modifiedTimes[Math.floor((modifiedTimes.length - 1) / 2)]!,
+		startedAt: dated.reduce((first, stats) => Math.min(first, createdAt(stats)), Infinity),
 		changedAt: top.disk && largest(changedTimes),
 		ranks: new Set(names.flatMap(name => rankOf(name) ?? [])).size,
 		names,
 		fileCount: files.length,
 	};
+}
+
+/** A copy that kept its mtime was created after it. */
+function createdAt({disk, modifiedAt}: Stats): number {
+	const created = Number((disk?.createdNs ?? 0n) / 1_000_000n);
+	return created > 0 ? Math.min(created, modifiedAt) : modifiedAt;
 }
 
 const wholeSeconds = ({modifiedAt}: Stats): number => Math.trunc(modifiedAt / 1000);

@@ -13,7 +13,7 @@ export type CopyTraits = {
 	/** The name of one file of each part. Empty if the save holds no checkpoint. */
 	parts: Record<string, string>;
 	/** How many files it has of each kind that every rank writes, such as `rng_state_#.pth`. */
-	rankCounts?: Record<string, number>;
+	rankCounts: Record<string, number>;
 };
 
 export function copyTraitsOf(inventory: Inventory): CopyTraits {
@@ -34,11 +34,11 @@ export function signsOfPartialCopy(save: Inventory, siblings: Inventory[]): stri
 
 /** As `signsOfPartialCopy`, with no file access. `siblings` must not include the save itself. */
 export function signsInTraits(traits: CopyTraits, siblings: CopyTraits[]): string[] {
-	const {temporary, holes: allHoles, parts, rankCounts = {}} = traits;
+	const {temporary, holes: allHoles, parts, rankCounts} = traits;
 	const others = siblings.filter(sibling => Object.keys(sibling.parts).length > 0);
 	const missing = [
 		...missingParts(parts, others.map(other => other.parts)).map(([, name]) => name),
-		...kindsShortOfRanks(rankCounts, others.map(other => other.rankCounts ?? {})).map(kind => `a rank's ${kind}`),
+		...kindsShortOfRanks(rankCounts, others.map(other => other.rankCounts)).map(kind => `a rank's ${kind}`),
 	];
 	// A compressing filesystem also stores real zeros as a hole, but then it does so in every save.
 	const holes = allHoles.filter(name => others.length === 0 || others.some(other => !other.holes.includes(name)));

@@ -2,16 +2,23 @@
 import {FileError, UserError} from '../core/errors.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import {stateOf} from './saved-state.js';
-import type {Curves, TrainerRecord} from './trainer.js';
+import type {Curves, TrainerRecord, LogMark} from './trainer.js';
 import {trainersAt} from './table.js';
 
-export type {Curves, TrainerRecord} from './trainer.js';
+export type {Curves, Hyperparameters, LogMark, TrainerRecord} from './trainer.js';
 
 /** `opened` is the save's checkpoint, if the caller has it, so that a pickle is not parsed twice. */
 export function readMetrics(save: string, opened?: OpenCheckpoint): TrainerRecord {
-	const readRecord = trainersAt(save).find(trainer => trainer.readRecord)?.readRecord;
 	try {
-		return readRecord?.(save, opened && stateOf(opened)) ?? {metrics: {}, keeps: []};
+		const state = opened && stateOf(opened);
+		for (const {readRecord} of trainersAt(save)) {
+			const record = readRecord?.(save, state);
+			if (record) {
+				return record;
+			}
+		}
+
+		return {metrics: {}, keeps: []};
 	} catch (error) {
 		if (error instanceof UserError && !(error instanceof FileError)) {
 			return {metrics: {}, keeps: [], unparsed: error.message};
@@ -29,4 +36,17 @@ export function readCurves(save: string): Curves {
 /** A message for users, if the trainer's log is there but gives no curves. */
 export function whyLogUnread(save: string): string | undefined {
 	return trainersAt(save).find(trainer => trainer.readCurves)?.whyLogUnread?.(save);
+}
+
+/** The file that `readCurves` reads. */
+export function logFileOf(save: string): string | undefined {
+	return trainersAt(save).find(trainer => trainer.readCurves)?.logFile?.(save);
+}
+
+/** For each mark, whether the log in `save` begins with the log that the mark stands for. It throws on damage. */
+export function continuedMarks(save: string, marks: LogMark[]): boolean[] {
+	const {readLogMarks} = trainersAt(save).find(trainer => trainer.readLogMarks) ?? {};
+	const own = readLogMarks?.(save, new Set(marks.map(({rows}) => rows))) ?? [];
+	const digests = new Map(own.map(({rows, digest}) => [rows, digest]));
+	return marks.map(({rows, digest}) => digests.get(rows) === digest);
 }

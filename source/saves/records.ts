@@ -1,7 +1,9 @@
 // What the trainers' readers of records and logs have in common.
 import {asLoss} from '../formats/reading/scalar.js';
-import {type Value, asDict} from '../formats/codecs/pickle/values.js';
-import type {Curves, SavedState} from './trainer.js';
+import {type Value, asDict, Float, Instance} from '../formats/codecs/pickle/values.js';
+import {isRecord, readText} from '../formats/codecs/json.js';
+import {describeFile} from '../storage/files.js';
+import type {Curves, SavedState, Hyperparameters} from './trainer.js';
 
 /** A run that went back to an earlier save logs those steps again, and the new values replace the old. */
 export function addPoint(curves: Map<string, Curves[string]>, name: string, step: number, value: number): void {
@@ -64,3 +66,96 @@ export function finiteMembers(members: Array<[string, unknown]>): Record<string,
 
 /** The step that ends a save's name, for a line that says how to resume. */
 export const digitsOf = (save: string): string => /0*(\d+)$/.exec(save)?.[1] ?? 'STEP';
+
+// Where a run writes, what it is called and how it was started do not make it another experiment.
+const notASetting = /^_|\._|(?:^|[._])(?:dirs?|path|folder|output|name|rank|resume|token|hub|wandb|port|device)(?:$|[._])/;
+const namesTheModel = /^(?:model|dataset)_name|^model_name_or_path$/;
+const deepestSetting = 3;
+
+/** The scalars in a pickled dict or object, or in parsed JSON or YAML, by dotted path. */
+export function hyperparametersIn(settings: unknown, prefix = '', depth = 1): Hyperparameters {
+	return Object.fromEntries(membersOfSettings(settings).flatMap(([key, value]) => {
+		const name = prefix + key;
+		if (notASetting.test(name) && !namesTheModel.test(key)) {
+			return [];
+		}
+
+		const scalar = scalarOf(value);
+		if (scalar !== undefined) {
+			return [[name, scalar]];
+		}
+
+		return depth < deepestSetting ? Object.entries(hyperparametersIn(value, `${name}.`, depth + 1)) : [];
+	}));
+}
+
+function membersOfSettings(value: unknown): Array<[string, unknown]> {
+	const members = asDict(value as Value) ?? (value instanceof Instance ? asDict(value.state) : undefined);
+	if (members) {
+		return [...members].filter((member): member is [string, Value] => typeof member[0] === 'string');
+	}
+
+	return isRecord(value) && value.constructor === Object ? Object.entries(value) : [];
+}
+
+function scalarOf(value: unknown): string | number | boolean | undefined {
+	// A member of an enum is pickled as a call with its value.
+	const isEnum = value instanceof Instance && value.arguments.length === 1 && typeof value.arguments[0] === 'string';
+	const plain = isEnum ? value.arguments[0] : (value instanceof Float ? value.value : value);
+	const isScalar = typeof plain === 'string' || typeof plain === 'boolean' || Number.isFinite(plain);
+	return isScalar ? plain as string | number | boolean : undefined;
+}
+
+export type Table = {file: string | undefined; columns: string[]; rows: string[][]};
+
+// Each save of a run asks for the same log.
+let lastTable: {version: string; table: Table} | undefined;
+
+/** The first of `files` that is there, read as a logger's CSV. It throws on damage. */
+export function readTable(...files: string[]): Table {
+	const file = files.map(path => describeFile(path)).find(Boolean);
+	if (!file) {
+		return {file: undefined, columns: [], rows: []};
+	}
+
+	if (lastTable?.table.file !== file.path || lastTable.version !== file.version) {
+		// A logger ends every row, so what follows the last line break is still being written.
+		const lines = readText(file.path).split(/\r\n|\r|\n/).slice(0, -1);
+		// A spreadsheet may have put the cells in quotes.
+		const [columns = [], ...rows] = lines.map(line => line.replaceAll('"', '').split(',').map(cell => cell.trim()));
+		const whole = rows.filter(row => row.length === columns.length);
+		lastTable = {version: file.version, table: {file: file.path, columns, rows: whole}};
+	}
+
+	return lastTable.table;
+}
+
+const curvesOfTables = new WeakMap<Table, Curves>();
+
+/** A curve for each column but `step` and `epoch`. `offset` takes the numbers in `axis` to those of the saves. */
+export function curvesInTable(table: Table, axis: string, offset: number): Curves {
+	if (!curvesOfTables.has(table)) {
+		const curves = new Map<string, Curves[string]>();
+		for (const cells of table.rows) {
+			const step = Number.parseInt(cells[table.columns.indexOf(axis)] ?? '', 10) + offset;
+			for (const [index, column] of table.columns.entries()) {
+				const value = loggedNumber(cells[index]);
+				if (step >= 0 && value !== undefined && column !== 'step' && column !== 'epoch') {
+					addPoint(curves, column, step, value);
+				}
+			}
+		}
+
+		curvesOfTables.set(table, Object.fromEntries(curves));
+	}
+
+	return curvesOfTables.get(table)!;
+}
+
+/** Each of `names` is given to the first curve that its first matching pattern matches. */
+export function renameCurves(curves: Curves, names: Record<string, RegExp[]>): Curves {
+	const columns = Object.keys(curves);
+	const newNames = new Map(Object.entries(names).map(([name, patterns]) =>
+		[patterns.flatMap(pattern => columns.filter(column => pattern.test(column)))[0], name]));
+	return Object.fromEntries(Object.entries(curves).map(([column, points]) => [newNames.get(column) ?? column, points]));
+}

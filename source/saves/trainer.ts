@@ -80,6 +80,10 @@ export type Trainer = {
 	readRecord?: (save: string, state?: SavedState) => TrainerRecord | undefined;
 	/** Reads its log of the run, up to a save. */
 	readCurves?: (save: string) => Curves;
+	/** The file that `readCurves` reads, if it is there. */
+	logFile?: (save: string) => string | undefined;
+	/** The marks of the first `rows` rows of the log in a save, for each count that the log reaches. */
+	readLogMarks?: (save: string, rows: Set<number>) => LogMark[];
 	/** A message for users, if its log is there but `readCurves` cannot read it. */
 	whyLogUnread?: (save: string) => string | undefined;
 	/** One line that tells users how to resume from a save. */
@@ -106,9 +110,24 @@ export type TrainerRecord = {
 	/** Whether training had reached its end. Absent where the trainer does not say. */
 	isFinished?: boolean;
 	epoch?: number;
+	/** The step at which training is to end. */
+	plannedSteps?: number;
+	/** The save's place on the axis of a log that counts batches, or samples, and not steps. */
+	batches?: number;
+	samples?: number;
+	/** Equal in all saves of one run. Two ids can be compared only if their bases are equal. */
+	runId?: {basis: string; id: string};
+	/** The run's settings, without paths and whatever else changes with each start. */
+	hyperparameters?: Hyperparameters;
+	logMark?: LogMark;
 	/** Set if a record or log is there but cannot be parsed, so that the save may have scores that are not known. */
 	unparsed?: string;
 };
+
+export type Hyperparameters = Record<string, string | number | boolean>;
+
+/** Stands for the whole log in a save. A later save of the same attempt has a log that begins with those rows. */
+export type LogMark = {rows: number; digest: string};
 
 /** `reason` is a clause, such as `Lightning names it as its best`. */
 export type NamedSave = {name: string; reason: string};

@@ -6,7 +6,7 @@ import {saveArchive} from '../helpers/engine.js';
 import {fixture} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
 import {Float, Global, Instance, dict} from '#source/formats/codecs/pickle/values.js';
-import {readCurves, readMetrics, whyLogUnread} from '#source/saves/metrics.js';
+import {continuedMarks, readCurves, readMetrics, whyLogUnread} from '#source/saves/metrics.js';
 import {openSave} from '#source/saves/save.js';
 import {savesNamedByTrainer} from '#source/saves/trackers.js';
 
@@ -114,7 +114,7 @@ test('Lightning\'s callback gives its metric, its direction and the saves that i
 
 	t.like(readMetrics(best), {metrics: {val_acc: 0.75}, monitor: {name: 'val_acc', mode: 'max'}, epoch: 2});
 	t.deepEqual(openSave(best).readRecord(), readMetrics(best));
-	t.deepEqual(readMetrics(last).metrics, {val_acc: 0.25});
+	t.deepEqual(readMetrics(last).metrics, {loss: 2.5, val_acc: 0.25});
 	t.deepEqual(readCurves(last), {learning_rate: [[10, 0.1]], loss: [[10, 2.5]], val_acc: [[30, 0.75], [40, 0.25]]});
 	t.deepEqual(await namesKept(run), ['epoch=1.ckpt', 'epoch=2.ckpt', 'last.ckpt']);
 });
@@ -191,4 +191,19 @@ test('a final model into which the Trainer loaded its best save has the scores o
 	trainingArguments.state = dict({load_best_model_at_end: true});
 	await saveArchive(path.join(final, 'training_args.bin'), trainingArguments);
 	t.like(readMetrics(final).metrics, {eval_loss: 2, eval_f1: 0.7});
+});
+
+test('a save shows which logs it continues, and which run it is of', t => {
+	const saveWith = rows => trainerSave(t, JSON.stringify({log_history: rows}));
+	const [start, whole, restarted, other] = [log.slice(0, 2), log, [...log.slice(0, 2), {step: 8, loss: 2}], [{step: 4, loss: 5}]]
+		.map(rows => saveWith(rows));
+	const records = [start, whole, restarted, other].map(save => readMetrics(save));
+	t.deepEqual(continuedMarks(whole, records.map(({logMark}) => logMark)), [true, true, false, false]);
+	t.deepEqual(records.map(({runId}) => runId.id === records[0].runId.id), [true, true, true, false]);
+	t.is(records[3].runId.basis, records[0].runId.basis);
+});
+
+test('the hyperparameters are the Trainer\'s arguments, without its paths', t => {
+	const {hyperparameters} = readMetrics(fixture('hf-trainer').source);
+	t.like(hyperparameters, {lr_scheduler_type: 'linear', seed: 42, adam_beta1: 0.9, output_dir: undefined});
 });

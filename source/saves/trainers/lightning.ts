@@ -1,11 +1,12 @@
 // Lightning. Its scores are in each ModelCheckpoint callback's state, in a save's name, and in CSVLogger's metrics.csv.
 import {unlessDamaged} from '../../core/errors.js';
-import {readText} from '../../formats/codecs/json.js';
 import {type Dict, asDict, lookUp} from '../../formats/codecs/pickle/values.js';
-import {exists, isDirectory, isFile, namesIn} from '../../storage/files.js';
+import {exists, isDirectory, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import type {Curves, NamedSave, SavedState, TrainerRecord, Trainer} from '../trainer.js';
-import {addPoint, loggedNumber, recordedName, metricsInName, scalarMetrics} from '../records.js';
+import {
+	recordedName, metricsInName, scalarMetrics, type Table, curvesInTable, finiteMembers, hyperparametersIn, readTable, renameCurves,
+} from '../records.js';
 import {readSavedState} from '../saved-state.js';
 
 export const lightning: Trainer = {
@@ -20,6 +21,7 @@ export const lightning: Trainer = {
 	namesSavesToKeep: true,
 	readRecord: readLightningRecord,
 	readCurves: readLightningCurves,
+	logFile: save => tableOf(save).file,
 	whyLogUnread: whyLightningLogUnread,
 	resume: save => `Call trainer.fit(model, ckpt_path=${JSON.stringify(save)}).`,
 };
@@ -58,6 +60,8 @@ function readLightningRecord(save: string, known?: SavedState): TrainerRecord | 
 		monitor: monitors[0],
 		keeps: callbacks.flatMap(callback => keptBy(callback)),
 		epoch: numberOf(lookUp(root, 'epoch')),
+		batches: progress.logStep,
+		hyperparameters: hyperparametersIn(lookUp(root, 'hyper_parameters')),
 		...unparsed !== undefined && {unparsed},
 	};
 }
@@ -147,34 +151,34 @@ function keptBy(callback: Callback): NamedSave[] {
 	];
 }
 
+/** The training loss is a running figure. Any other value must have been logged at the save's very step. */
 function loggedAt(log: Curves, step: number): Record<string, number> {
-	return Object.fromEntries(Object.entries(withStandardNames(log)).flatMap(([name, points]) => {
-		const value = points.find(point => point[0] === step)?.[1];
-		const isMetric = !/^(?:learning_rate$|lr-|grad_)/.test(name);
-		return isMetric && Number.isFinite(value) ? [[name, value!]] : [];
-	}));
+	const values = Object.entries(renameCurves(log, curveNames)).flatMap(([name, points]) => {
+		// Validation numbers its `_step` rows by its own batches.
+		const isMetric = !/^(?:learning_rate$|lr-|grad_)/.test(name) && !(isValidationMetric(name) && name.endsWith('_step'));
+		const point = points.findLast(([at]) => at === step || (name === 'loss' && at < step));
+		// ModelCheckpoint monitors `val_loss` where the log has `val_loss_epoch`.
+		const monitored = isValidationMetric(name) ? name.replace(/_epoch$/, '') : name;
+		return isMetric && point ? [[monitored, point[1]] as [string, number]] : [];
+	});
+	return finiteMembers(values);
 }
 
-const curveNames: Array<[name: string, column: RegExp]> = [
-	['loss', /^(?:train(?:ing)?[_/])?loss(?:_step)?$/],
-	['learning_rate', /^lr(?:-|$)/],
-	['grad_norm', /^(?:train[_/])?grad_(?:[\d.]+_)?norm(?:_total)?$/],
-];
+const curveNames = {
+	loss: [/^(?:train(?:ing)?[_/])?loss(?:_step)?$/, /^(?:train(?:ing)?[_/])?loss_epoch$/],
+	learning_rate: [/^lr(?:-|$)/],
+	grad_norm: [/^(?:train[_/])?grad_(?:[\d.]+_)?norm(?:_total)?$/],
+};
 
-function readLog(save: string): {file: string | undefined; columns: string[]; rows: string[][]} {
-	// The logger's directory holds checkpoints/, unless the user chose another place for the saves.
-	const places = [dirname(save), dirname(dirname(save))];
-	const file = places.map(place => join(place, 'metrics.csv')).find(path => isFile(path));
-	const text = file === undefined ? '' : unlessDamaged(() => readText(file)) ?? '';
-	// The logger ends every row, so what follows the last line break is still being written.
-	const lines = text.split(/\r\n|\r|\n/).slice(0, -1);
-	// A spreadsheet may have put the cells in quotes.
-	const [columns = [], ...rows] = lines.map(line => line.replaceAll('"', '').split(','));
-	return {file, columns, rows};
-}
+// The logger's directory holds checkpoints/, unless the user chose another place for the saves.
+const tableOf = (save: string): Table =>
+	readTable(join(dirname(save), 'metrics.csv'), join(dirname(dirname(save)), 'metrics.csv'));
+
+// The logger counts steps from 0, while a save has the number of steps that are done.
+const readCsv = (save: string): Curves => curvesInTable(tableOf(save), 'step', 1);
 
 function whyLightningLogUnread(save: string): string | undefined {
-	const {file, columns} = readLog(save);
+	const {file, columns} = tableOf(save);
 	const isUnread = columns.length > 0 && !columns.includes('step');
 	const advice = 'Save it as CSVLogger does: in UTF-8, with commas between the cells.';
 	return isUnread ? `${file} has no column named step, so it gives no curves. ${advice}` : undefined;
@@ -185,29 +189,6 @@ function readLightningCurves(save: string): Curves {
 	const saved = unlessDamaged(() => readSavedState(isDirectory(save) ? stateFileIn(save) : save));
 	const progress = saved && progressOf(saved);
 	const scale = progress?.logStep ? progress.globalStep / progress.logStep : 1;
-	return Object.fromEntries(Object.entries(withStandardNames(readCsv(save)))
+	return Object.fromEntries(Object.entries(renameCurves(readCsv(save), curveNames))
 		.map(([name, points]) => [name, points.map(([step, value]) => [Math.round(step * scale), value])]));
-}
-
-function withStandardNames(log: Curves): Curves {
-	const columns = Object.keys(log);
-	const names = new Map(curveNames.map(([name, column]) => [columns.find(each => column.test(each)), name]));
-	return Object.fromEntries(Object.entries(log).map(([column, points]) => [names.get(column) ?? column, points]));
-}
-
-function readCsv(save: string): Curves {
-	const {columns, rows} = readLog(save);
-	const curves = new Map<string, Curves[string]>();
-	for (const cells of rows.filter(row => row.length === columns.length)) {
-		// The logger counts steps from 0, while a save has the number of steps that are done.
-		const step = Number.parseInt(cells[columns.indexOf('step')] ?? '', 10) + 1;
-		for (const [index, column] of columns.entries()) {
-			const value = loggedNumber(cells[index]);
-			if (step > 0 && value !== undefined && column !== 'step' && column !== 'epoch') {
-				addPoint(curves, column, step, value);
-			}
-		}
-	}
-
-	return Object.fromEntries(curves);
 }

@@ -5,7 +5,7 @@ import {basename, join} from '../../storage/location.js';
 import {loneEntry} from '../../formats/hf/files.js';
 import type {SavedState, TrainerRecord, Trainer} from '../trainer.js';
 import {readSavedState} from '../saved-state.js';
-import {metricsInName, scalarMetrics} from '../records.js';
+import {metricsInName, scalarMetrics, hyperparametersIn} from '../records.js';
 
 const plainWord = '(?:ckpt|checkpoint|model|weights|state|snapshot)';
 const plainUnit = '(?:global_step|step|iter|iteration|it|epoch|ep)';
@@ -56,9 +56,17 @@ export function numberByConvention(name: string): {kind: 'step' | 'numbered'; nu
 export const isMilestoneName = (name: string): boolean =>
 	/^(?:(?:model|ckpt|checkpoint)[-_])?(?:best|final|last|latest)(?:[-_](?:model|ckpt|checkpoint))?$/.test(name);
 
+const settingsKeys = ['model_args', 'args', 'cfg', 'config', 'hparams', 'hyperparameters'];
+
 function readPlainRecord(save: string, state = readLoneFile(save)): TrainerRecord {
 	const metrics = {...metricsInName(basename(save)), ...state && scalarMetrics(state)};
-	return {metrics, keeps: [], epoch: state?.numberOf(lookUp(state.root, 'epoch'))};
+	const settings = settingsKeys.map(key => hyperparametersIn(lookUp(state?.root, key)));
+	return {
+		metrics,
+		keeps: [],
+		epoch: state?.numberOf(lookUp(state.root, 'epoch')),
+		hyperparameters: Object.fromEntries(settings.flatMap(each => Object.entries(each))),
+	};
 }
 
 function readLoneFile(save: string): SavedState | undefined {

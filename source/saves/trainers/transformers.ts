@@ -1,12 +1,13 @@
 // The transformers Trainer. It keeps its step and its log in trainer_state.json, and its settings in training_args.bin.
+import {crc32} from 'node:zlib';
 import {unlessDamaged, incomplete} from '../../core/errors.js';
 import {isCount} from '../../core/limits.js';
 import {asRecord, isRecord} from '../../formats/codecs/json.js';
 import {type Value, attribute} from '../../formats/codecs/pickle/values.js';
 import {isFile} from '../../storage/files.js';
 import {join, basename} from '../../storage/location.js';
-import type {Curves, NamedSave, TrainerRecord, Trainer, HasFile} from '../trainer.js';
-import {addPoint, loggedNumber, recordedName} from '../records.js';
+import type {Curves, NamedSave, TrainerRecord, Trainer, HasFile, LogMark} from '../trainer.js';
+import {addPoint, loggedNumber, recordedName, hyperparametersIn} from '../records.js';
 import {readSavedState} from '../saved-state.js';
 import {readJsonWithLongArray} from '../../formats/codecs/long-json.js';
 import {asLoss} from '../../formats/reading/scalar.js';
@@ -64,6 +65,8 @@ export const transformers: Trainer = {
 	namesSavesToKeep: true,
 	readRecord: readTransformersRecord,
 	readCurves: readTransformersCurves,
+	logFile: save => isFile(join(save, trainerState)) ? join(save, trainerState) : undefined,
+	readLogMarks,
 	resume: save => `Call trainer.train(resume_from_checkpoint=${JSON.stringify(save)}).`,
 };
 
@@ -119,7 +122,11 @@ function metricsIn(row: LogRow): Array<[name: string, value: number]> {
 function readLog(save: string, {onlyEvaluations}: {onlyEvaluations: boolean}) {
 	const curves = new Map<string, Curves[string]>();
 	let hasEnded = false;
+	let runId: TrainerRecord['runId'];
+	const mark = new LogMarker();
 	const state = scanTrainerState(join(save, trainerState), row => {
+		mark.add(row);
+		runId ??= runIdIn(row);
 		hasEnded = 'train_runtime' in row || (hasEnded && !('loss' in row));
 		const step = loggedNumber(row['step']);
 		for (const [name, value] of metricsIn(row)) {
@@ -132,7 +139,39 @@ function readLog(save: string, {onlyEvaluations}: {onlyEvaluations: boolean}) {
 			}
 		}
 	});
-	return {state, curves, hasEnded};
+	return {state, curves, hasEnded, runId, logMark: mark.rows > 0 ? mark.value : undefined};
+}
+
+/** A resumed run carries its log along, so its first loss stays the same. Another run has another. */
+function runIdIn({step, loss, grad_norm: gradientNorm, learning_rate: rate}: LogRow): TrainerRecord['runId'] {
+	const id = JSON.stringify([loss, gradientNorm, rate]);
+	return loss === undefined ? undefined : {basis: `first logged step ${String(step)}`, id};
+}
+
+class LogMarker {
+	rows = 0;
+	private crc = 0;
+
+	get value(): LogMark {
+		return {rows: this.rows, digest: this.crc.toString(16)};
+	}
+
+	add(row: LogRow): void {
+		this.rows++;
+		this.crc = crc32(JSON.stringify(row), this.crc);
+	}
+}
+
+function readLogMarks(save: string, rows: Set<number>): LogMark[] {
+	const marks: LogMark[] = [];
+	const mark = new LogMarker();
+	scanTrainerState(join(save, trainerState), row => {
+		mark.add(row);
+		if (rows.has(mark.rows)) {
+			marks.push(mark.value);
+		}
+	});
+	return marks;
 }
 
 function readTransformersCurves(save: string): Curves {
@@ -144,7 +183,7 @@ function readTransformersRecord(save: string): TrainerRecord | undefined {
 		return undefined;
 	}
 
-	const {state, curves, hasEnded} = readLog(save, {onlyEvaluations: true});
+	const {state, curves, hasEnded, runId, logMark} = readLog(save, {onlyEvaluations: true});
 	const trainingArguments = unlessDamaged(() => readSavedState(join(save, 'training_args.bin')))?.root;
 	// With load_best_model_at_end, the final model has the weights of the best save, and the log of the last.
 	const holdsBest = hasEnded && attribute(trainingArguments, 'load_best_model_at_end') === true;
@@ -153,9 +192,9 @@ function readTransformersRecord(save: string): TrainerRecord | undefined {
 
 	const metrics: Record<string, number> = {};
 	for (const [name, points] of curves) {
-		// An evaluation at another step measured other weights. The training loss is a running figure anyway.
+		// A value of another step was measured on other weights. The training loss is a running figure anyway.
 		const point = name === 'loss' ? points.at(-1) : points.findLast(([step]) => step === ownStep);
-		if (Number.isFinite(point?.[1]) && (name === 'loss' || name.startsWith('eval_'))) {
+		if (Number.isFinite(point?.[1]) && name !== 'learning_rate' && name !== 'grad_norm') {
 			metrics[name] = point![1];
 		}
 	}
@@ -166,6 +205,10 @@ function readTransformersRecord(save: string): TrainerRecord | undefined {
 		keeps: bestSaves(state),
 		isFinished: isFinished(state),
 		epoch: loggedNumber(state['epoch']),
+		plannedSteps: isCount(state['max_steps']) && state['max_steps'] > 0 ? state['max_steps'] : undefined,
+		runId,
+		logMark,
+		hyperparameters: hyperparametersIn(trainingArguments),
 	};
 }
 
