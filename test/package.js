@@ -1,5 +1,6 @@
 // Installs ckptop in each of the ways that the readme gives, outside the checkout, and uses each installation.
 // It needs Linux, git, tmux and Python. The git URL installs the last commit, not the working tree.
+// Arguments pick the ways by a word in their names, such as `tarball` or `pip`.
 import assert from 'node:assert/strict';
 import {execFileSync} from 'node:child_process';
 import fs from 'node:fs';
@@ -9,23 +10,28 @@ import process from 'node:process';
 import which from 'which';
 import {fixture, sha256} from './helpers/scratch.js';
 import {until} from './helpers/watcher.js';
+import {startBucket} from './storage/helpers/bucket.js';
 
 const root = path.join(import.meta.dirname, '..');
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), 'ckptop-package-'));
 const inScratch = (...names) => path.join(scratch, ...names);
 const run = (program, argv, options) => execFileSync(program, argv, {cwd: scratch, encoding: 'utf8', ...options});
+const model = fixture('dcp-fsdp2');
+const config = path.join(model.root, model.config);
+const isWanted = name => process.argv.length === 2 || process.argv.slice(2).some(word => name.includes(word));
 
 const installers = {
-	'the npm tarball': () => ({program: installWithNpm(root, 'tarball'), hasNode: true}),
-	'a git URL': () => ({program: installWithNpm(`git+file://${root}`, 'git'), hasNode: true}),
+	'the npm tarball': () => installWithNpm(root, 'tarball'),
+	'a git URL': () => installWithNpm(`git+file://${root}`, 'git'),
 	'the wheel, by pip'() {
 		run('python3', ['-m', 'venv', 'pip']);
 		run(inScratch('pip/bin/pip'), ['install', '--quiet', builtWheel()]);
-		return {program: inScratch('pip/bin/ckptop')};
+		return {program: inScratch('pip/bin/ckptop'), checkLibrary: checkPython};
 	},
 	'the wheel, by uv'() {
 		const places = {UV_TOOL_DIR: inScratch('uv/tools'), UV_TOOL_BIN_DIR: inScratch('uv/bin')};
 		const env = {...process.env, ...places, UV_PYTHON: inScratch('pip/bin/python')};
+		run('python3', ['-m', 'venv', 'pip']);
 		run(inScratch('pip/bin/pip'), ['install', '--quiet', 'uv']);
 		run(inScratch('pip/bin/uv'), ['tool', 'install', '--quiet', builtWheel()], {env});
 		return {program: inScratch('uv/bin/ckptop')};
@@ -38,14 +44,19 @@ const installers = {
 };
 
 try {
-	for (const [name, install] of Object.entries(installers)) {
-		const {program, hasNode} = install();
+	for (const [name, install] of Object.entries(installers).filter(([name]) => isWanted(name))) {
+		const {program, hasNode, checkLibrary} = install();
 		const home = fs.mkdtempSync(inScratch('use-'));
 		const env = {PATH: hasNode ? process.env.PATH : home, XDG_STATE_HOME: home, LC_ALL: 'C.UTF-8'};
 		checkExport(program, home, env);
 		// eslint-disable-next-line no-await-in-loop
 		await checkApp(program, home, env);
 		console.log(`${name}: it exports what save_pretrained writes, and its app verifies a checkpoint`);
+		if (checkLibrary) {
+			// eslint-disable-next-line no-await-in-loop
+			await checkLibrary(home, env);
+			console.log(`${name}: its library exports the same, and its types catch a wrong call`);
+		}
 	}
 } finally {
 	fs.rmSync(scratch, {recursive: true, force: true, maxRetries: 5});
@@ -54,7 +65,10 @@ try {
 function installWithNpm(source, prefix) {
 	const tarball = run('npm', ['pack', '--silent', source]).trim().split('\n').at(-1);
 	run('npm', ['install', '--global', '--prefix', prefix, '--no-audit', '--no-fund', `./${tarball}`]);
-	return inScratch(prefix, 'bin/ckptop');
+	const project = inScratch(prefix, 'lib');
+	assert.ok(!fs.existsSync(path.join(project, 'node_modules/ckptop/node_modules')), 'It installed dependencies.');
+	const checkLibrary = async (home, env) => checkJavaScript(project, home, env);
+	return {program: inScratch(prefix, 'bin/ckptop'), hasNode: true, checkLibrary};
 }
 
 function builtWheel() {
@@ -63,10 +77,37 @@ function builtWheel() {
 }
 
 function checkExport(program, home, env) {
-	const model = fixture('dcp-fsdp2');
-	const config = path.join(model.root, model.config);
 	run(program, ['export', model.source, path.join(home, 'model'), '--config', config], {env});
-	assert.equal(sha256(fs.readFileSync(path.join(home, 'model/model.safetensors'))), model.save_pretrained.sha256);
+	assertExported(path.join(home, 'model'));
+}
+
+function assertExported(directory) {
+	assert.equal(sha256(fs.readFileSync(path.join(directory, 'model.safetensors'))), model.save_pretrained.sha256);
+}
+
+/** Compiles and runs a program beside the installed package, where neither our dependencies nor Node's types are. */
+async function checkJavaScript(project, home, env) {
+	fs.copyFileSync(path.join(import.meta.dirname, 'consumers/consumer.mts'), path.join(project, 'consumer.mts'));
+	const settings = ['--strict', '--module', 'nodenext', '--target', 'es2022'];
+	run(process.execPath, [path.join(root, 'node_modules/typescript/bin/tsc'), ...settings, 'consumer.mts'], {cwd: project});
+
+	const bucket = await startBucket();
+	const words = [await bucket.upload(model.source), config, path.join(home, 'by-library'), path.join(home, 'run')];
+	const bucketSettings = Object.fromEntries(Object.entries(process.env).filter(([name]) => name.startsWith('AWS_')));
+	// Threads and child processes must not inherit the flags that make this a program on the command line.
+	const script = 'const {use} = await import("./consumer.mjs"); await use(...process.argv.slice(1));';
+	const options = {cwd: project, env: {...env, ...bucketSettings}};
+	assert.equal(run(process.execPath, ['--input-type=module', '--eval', script, ...words], options), '');
+	assertExported(words[2]);
+}
+
+function checkPython(home, env) {
+	const python = inScratch('pip/bin/python');
+	fs.copyFileSync(path.join(import.meta.dirname, 'consumers/consumer.py'), inScratch('consumer.py'));
+	run(python, ['-m', 'pip', 'install', '--quiet', 'mypy']);
+	run(python, ['-m', 'mypy', '--strict', 'consumer.py'], {stdio: 'inherit'});
+	run(python, ['consumer.py', model.source, config, path.join(home, 'by-library'), path.join(home, 'run')], {env});
+	assertExported(path.join(home, 'by-library'));
 }
 
 // The app verifies in a child process, which reads on worker threads, so a verdict shows that all of those start.

@@ -1,13 +1,14 @@
 // What no output replaces, whatever the options say: a run, a resumable save in a run, a pin, or a part of those.
 import {DamageError, UserError} from '../core/errors.js';
-import {readText} from '../formats/codecs/json.js';
+import {holdsNumberedSaves} from '../saves/boundaries.js';
 import {takeInventory} from '../saves/inventory.js';
-import {isTrackerName, parseSaveName} from '../saves/names.js';
+import {groupSaveFiles, isNamedAsSave, isTrackerName, parseSaveName, runFolderNames} from '../saves/names.js';
 import {locateCheckpoint, openCheckpoint} from '../saves/open.js';
 import {readTracker} from '../saves/trackers.js';
-import {exists, isDirectory, isFile, listDirectory, namesIn, realPath} from '../storage/files.js';
+import {entriesIn, exists, isDirectory, isFile, listDirectory, namesIn, realPath} from '../storage/files.js';
 import {basename, dirname, isWithin, join} from '../storage/location.js';
 import {findOverlappingPin} from './pin-records.js';
+import {isReshard} from './staging-home.js';
 
 /**
 Refuses outputs that would replace something protected.
@@ -47,13 +48,21 @@ function whyPinned(target: string): string | undefined {
 }
 
 function whyRun(target: string): string | undefined {
-	const names = isDirectory(target) ? listDirectory(target) : [];
-	const tracked = names.flatMap(name => readTracker(join(target, name)));
-	// Megatron never trains into `release`. That is where converted weights go, ours too.
-	const save = names.filter(name => (tracked.includes(name) && name !== 'release') || parseSaveName(name).isExact)
-		// Under DeepSpeed, a save of the Trainer has a tracker and a numbered folder of its own.
-		.find(name => locateCheckpoint(join(target, name))?.path !== target);
-	return save && `is a run, with the save ${save}`;
+	// The files of dataloader state are numbered by rank.
+	if (!isDirectory(target) || locateCheckpoint(target)?.format === 'energon') {
+		return undefined;
+	}
+
+	const entries = entriesIn(target);
+	const trackers = entries.map(({name}) => name).filter(name => isTrackerName(name));
+	const tracked = trackers.flatMap(name => readTracker(join(target, name)));
+	// Converters write Megatron's `release` and DeepSpeed's `latest_universal`, ours too. Trainers never do.
+	const converted = trackers.join(',') === 'latest_universal' ? tracked : ['release'];
+	const others = entries.filter(({name}) => !converted.includes(name));
+	// Under DeepSpeed, a save of the Trainer has a tracker of its own, which names a part of that same save.
+	const isTracked = (name: string): boolean =>
+		tracked.includes(name) && locateCheckpoint(join(target, name))?.path !== target;
+	return holdsNumberedSaves(target, others) || others.some(({name}) => isTracked(name)) ? 'is a run' : undefined;
 }
 
 function whyNeededToResume(target: string): string | undefined {
@@ -66,31 +75,25 @@ function whyNeededToResume(target: string): string | undefined {
 	return `is ${save === target ? 'a save' : `a part of the save ${save},`} from which a run can resume`;
 }
 
-/** The files that may have `file` as a part of their save, as model_step_4.pt has opt_step_4.pt. */
+/** The weights that `file` belongs to, as opt_step_4.pt does to model_step_4.pt. */
 function weightsBeside(file: string): string[] {
-	const {number} = parseSaveName(basename(file));
-	const names = number === undefined ? [] : namesIn(dirname(file));
-	return names.filter(name => parseSaveName(name).number === number).map(name => join(dirname(file), name));
+	const groups = [...groupSaveFiles(namesIn(dirname(file)))];
+	return groups.filter(([, companions]) => companions.includes(basename(file))).map(([name]) => join(dirname(file), name));
 }
 
 function liesInRun(save: string): boolean {
-	const directory = dirname(save);
-	const names = namesIn(directory);
+	const [directory, name] = [dirname(save), basename(save)];
+	const siblings = namesIn(directory);
+	const isBesideTrainersSave = (): boolean => siblings.filter(sibling => isNamedAsSave(sibling))
+		.some(sibling => isCheckpoint(join(directory, sibling)) && !isReshard(join(directory, sibling)));
 	// A loop may write one file again and again, such as ckpt.pt, and that is then all of its run.
-	const hasSaveName = isFile(save)
-		|| parseSaveName(basename(save)).number !== undefined
-		|| /^(?:last|latest|best)|\.ckpt$/.test(basename(save))
-		|| /^checkpoints?$/.test(basename(directory));
-	const isTrainersSave = (path: string): boolean => isCheckpoint(path) && !isReshard(path);
-	return names.some(name => isTrackerName(name))
-		|| (hasSaveName && !isReshard(save))
-		|| ((hasSaveName || !isReshard(save))
-			&& names.some(name => parseSaveName(name).isExact && isTrainersSave(join(directory, name))));
-}
-
-function isReshard(save: string): boolean {
-	const manifest = join(save, 'manifest.json');
-	return isFile(manifest) && /"resharded_from"\s*:\s*{/.test(readText(manifest));
+	const looksLikeSave = isFile(save)
+		|| parseSaveName(name).number !== undefined
+		|| /^(?:last|latest|best)|\.ckpt$/.test(name)
+		|| runFolderNames().includes(basename(directory));
+	// Our own reshard needs both signs, so that it can be made again in a place of its own.
+	return siblings.some(sibling => isTrackerName(sibling))
+		|| (isReshard(save) ? looksLikeSave && isBesideTrainersSave() : looksLikeSave || isBesideTrainersSave());
 }
 
 /** Whether `save` holds optimizer state, or may do so, and `target` has a file that belongs to it. */

@@ -14,7 +14,7 @@ const writers = {
 	export: destination => ['export', model, destination],
 	average: destination => ['average', '--checkpoints', model, model, '--output', destination],
 	reshard: destination => ['reshard', fixture('sharded').source, destination, '--world-size', 1],
-	consolidate: destination => ['consolidate', fixture('sharded').source, destination],
+	'to-safetensors': destination => ['to-safetensors', fixture('dcp-fsdp2').source, destination],
 	'export in parts': destination => ['export', model, destination, '--save-plan', '--parts', 1],
 };
 

@@ -141,12 +141,12 @@ test('a save is freed once its pin has been read back, and the pin gets its late
 const unfitPins = {
 	'has rotted': [/is corrupt/, ({weights}) => flipByte(weights, -1)],
 	'has rotted, and has no checksums': [/other bytes/, scene => [asSecondRelease(scene), flipByte(scene.weights, -1)]],
-	'has lost a file': [/no copy of model/, ({weights}) => fs.rmSync(weights)],
-	'only links to a file of the save': [/no copy of model/, ({weights, save}) => {
+	'has lost a file': [/no copy of .*safetensors/, ({weights}) => fs.rmSync(weights)],
+	'only links to a file of the save': [/no copy of .*safetensors/, ({weights, save}) => {
 		fs.rmSync(weights);
 		fs.symlinkSync(path.join(save, 'model.safetensors'), weights);
 	}],
-	'lacks a file that the save got later': [/no copy of a/, ({save}) => writeTree(save, {'a/b/c/d/e/f/g/h': 'deep'})],
+	'lacks a file that the save got later': [/no copy of .*h$/, ({save}) => writeTree(save, {'a/b/c/d/e/f/g/h': 'deep'})],
 	'is of an earlier save of that step': [/no recorded pin/, ({save}) => writeTree(save, {'config.json': '{}'})],
 	'is made of hard links': [/hard links/, () => undefined, {link: true}],
 };
@@ -158,6 +158,30 @@ for (const [title, [reason, cause, options]] of Object.entries(unfitPins)) {
 		t.regex(await free(scene), reason);
 	});
 }
+
+test('prune frees only the saves whose pins read back whole, and those still rank and average', async t => {
+	const root = trainerRun(t, 1, 2, 3);
+	const saves = [1, 2].map(step => path.join(root, `checkpoint-${step}`));
+	const pins = [await pin(saves[0]), await pin(saves[1])];
+	await ckptopJson(['metric', saves[0], 'eval_loss=0.001']);
+	flipByte(path.join(pins[1].dst, 'model.safetensors'), -3);
+	await ckptopJson(['prune', root, '--keep-last', 1, '--yes']);
+	t.is(namesIn(root).length, 3);
+	await ckptopJson(['prune', root, '--keep-last', 1, '--free-pinned', '--yes']);
+	t.deepEqual(namesIn(root), ['checkpoint-2', 'checkpoint-3']);
+
+	const home = makeTree(t);
+	const elsewhere = {env: {XDG_STATE_HOME: home}};
+	const listed = await ckptopJson(['list', root, '--pins'], elsewhere);
+	t.deepEqual(listed.map(({step, pinned}) => [step, pinned]), [[1, true], [2, true], [3, false]]);
+	t.like(await ckptopJson(['latest', root, '--best', '--pins'], elsewhere), {path: pins[0].dst, metrics: {eval_loss: 0.001}});
+	const average = await ckptopJson(['average', '--run', root, '--last', 3, '--pins', '--output', `${home}/soup`], elsewhere);
+	t.deepEqual(average.source_checkpoints, [pins[0].dst, saves[1], path.join(root, 'checkpoint-3')]);
+
+	fs.rmSync(root, {recursive: true});
+	fs.mkdirSync(root);
+	t.like(await ckptopJson(['latest', root, '--pins'], elsewhere), {path: pins[0].dst});
+});
 
 test('restore puts a save back under its name, and never over one', async t => {
 	const {root, save, copy} = await pinnedSave(t);

@@ -168,7 +168,7 @@ test('a save is verified anew before it is pinned, and a corrupt one is pinned o
 	await pin(save);
 	await unpin(save);
 	const {mtime} = fs.statSync(optimizer);
-	fs.writeFileSync(optimizer, fs.readFileSync(optimizer).fill(7, 20_000, 22_000));
+	fs.writeFileSync(optimizer, fs.readFileSync(optimizer).fill(7, 9000, 9400));
 	fs.utimesSync(optimizer, mtime, mtime);
 	await t.throwsAsync(pin(save), {code: 'corrupt'});
 	await t.throwsAsync(pin(save, {allow: ['non-finite']}), {code: 'corrupt'});

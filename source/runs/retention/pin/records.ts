@@ -1,1 +1,0 @@
-export {readPinRecords, recordsFolder} from '../../../output/pin-records.js';

@@ -1,0 +1,52 @@
+"""A user's program, which test/package.js checks against the installed types and then runs."""
+
+import pickle
+import shutil
+import sys
+import warnings
+from contextlib import closing
+from pathlib import Path
+
+import ckptop
+
+
+def use(source: str, config: str, destination: str, run: Path) -> None:
+    assert ckptop.export(source, destination, config=config)["dst"] == destination
+    try:
+        ckptop.export(source, destination, config=config)
+        raise AssertionError("The export replaced its destination.")
+    except ckptop.Error as error:
+        assert (error.code, error.fields["path"]) == ("destination-exists", destination)
+        assert pickle.loads(pickle.dumps(error)).code == error.code
+
+    ckptop.metric(run / "micro_2", {"-odd name": -0.5})
+    best = ckptop.latest(run, best=True, metric="-odd name", mode="min")
+    assert (best["step"], best["metrics"]["-odd name"]) == (2, -0.5)
+    assert [save["name"] for save in ckptop.list(run)] == ["micro_2"]
+
+    saves = [best["path"], best["path"]]
+    soup = ckptop.average(checkpoints=saves, weights=[1, 3], output=run.parent / "soup", raw=True)
+    assert soup["weights"] == [0.25, 0.75]
+
+    with closing(ckptop.watch(run)) as events:
+        assert any(event["event"] == "checkpoint" for event in events)
+
+    damaged = Path(shutil.copytree(run / "micro_2", run / "micro_3"))
+    weights = damaged / "weights_rank0.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + b"\x01\x02\x03\x04")
+    assert ckptop.verify(damaged)["status"] == "corrupt"
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        ckptop.pin(damaged, allow="corrupt")
+    assert [warning.category for warning in caught] == [ckptop.CheckpointWarning]
+
+
+def misuse() -> None:
+    """Under --strict, an ignore that is not needed is an error."""
+    ckptop.latest("run", bset=True)  # type: ignore[call-arg]
+    ckptop.latest("run", mode="least")  # type: ignore[arg-type]
+    ckptop.latest("run")["stepp"]  # type: ignore[typeddict-item]
+
+
+if __name__ == "__main__":
+    use(sys.argv[1], sys.argv[2], sys.argv[3], Path(sys.argv[4]))
