@@ -95,12 +95,12 @@ for (const [name, ...words] of [
 
 test('an export that does not list what it carried is replaced if the input has those very files', async t => {
 	const {source, out} = copyOfFixture(t, 'hf-index');
-	writeTree(source, {'custom.tiktoken': 'carried'});
+	writeTree(source, {'custom.model': 'carried'});
 	await succeed(['export', source, out]);
 	fs.rmSync(path.join(out, '.ckptop-carried.json'));
-	writeTree(out, {'custom.tiktoken': 'changed'});
-	t.regex(await refusal(exportOver(out, source)), /it also holds custom\.tiktoken/);
-	writeTree(out, {'custom.tiktoken': 'carried'});
+	writeTree(out, {'custom.model': 'changed'});
+	t.regex(await refusal(exportOver(out, source)), /it also holds custom\.model/);
+	writeTree(out, {'custom.model': 'carried'});
 	await succeed(exportOver(out, source));
 });
 

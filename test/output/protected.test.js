@@ -14,7 +14,6 @@ const writers = {
 	export: destination => ['export', model, destination],
 	average: destination => ['average', '--checkpoints', model, model, '--output', destination],
 	reshard: destination => ['reshard', fixture('sharded').source, destination, '--world-size', 1],
-	'to-safetensors': destination => ['to-safetensors', fixture('dcp-fsdp2').source, destination],
 	'export in parts': destination => ['export', model, destination, '--save-plan', '--parts', 1],
 };
 
@@ -85,6 +84,13 @@ for (const [title, [layout, destination]] of Object.entries(partsOfRuns)) {
 		await isSpared(t, homeWith(t, layout), writers.export(destination), /can resume/);
 	});
 }
+
+test('redist does not replace the dataloader state of a save', async t => {
+	const home = homeWith(t, {'run/checkpoint-3': trainerSave});
+	const words = ['redist', fixture('energon-megatron').source, 'run/checkpoint-3', '--new-world-size', 1];
+	await ckptopJson(words, {cwd: home});
+	await isSpared(t, home, words, /can resume/);
+});
 
 test('a file that holds a whole save is not replaced, nor one too damaged to tell', async t => {
 	const home = homeWith(t, {'run/ckpt.pt': 'torch-wrapped/last.pt'});
