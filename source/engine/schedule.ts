@@ -1,12 +1,12 @@
 import {type StoredFile, regionAt} from '../core/file-table.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
+import * as path from '../storage/location.js';
 import {groupByRegion} from './grouping.js';
 import {type Output, type Plan, deferredIn, segmentBytes} from './plan.js';
 import {type Action, copyAction, readsOf} from './portions.js';
 import {RegionReads} from './region-reads.js';
 import type {Step} from './steps.js';
 import {type Task, stepsOf} from './task.js';
-import * as path from '../storage/location.js';
 
 export type Schedule = {
 	/** The steps of each task. They are made only as workers ask for them. */

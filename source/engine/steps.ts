@@ -55,7 +55,6 @@ export function expressionsOfStep(step: Extract<Step, {box: Box}>): StepExpressi
 /** `squares` and `largest` are the sum of squares and the largest magnitude of the finite values. */
 export type Scan = {nan: number; inf: number; squares: number; largest: number};
 
-
 export const emptyScan = (): Scan => ({nan: 0, inf: 0, squares: 0, largest: 0});
 
 export function addScans(total: Scan, scans: Scan[]): void {

@@ -4,7 +4,7 @@ import type {Config} from '../formats/hf/config.js';
 import type {AdapterSummary} from './lora/describe.js';
 import type {MappingReport} from './mapping/report.js';
 import type {PretrainingFramework} from './pretraining/recognise.js';
-import {Family} from './transformers/family.js';
+import {type Family} from './transformers/family.js';
 
 /** A file that goes beside the weights. It is copied from `path`, or written from `text`. */
 export type AccompanyingFile = {name: string; path: string; role?: string} | {name: string; text: string};

@@ -25,7 +25,7 @@ type LowRankUpdate = Settings & {
 
 type Kernels = {
 	packPanels: (down: number, panels: number, rank: number, columns: number) => void;
-	// eslint-disable-next-line max-params -- WebAssembly takes only numbers.
+
 	addLowRank: (
 		dtype: number, updateDtype: number, weights: number, stride: number, rows: number, columns: number,
 		up: number, panels: number, rank: number, scale: number,

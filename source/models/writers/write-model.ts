@@ -1,4 +1,5 @@
 // The second half of export and average: from a finished model to the files that are written, in any format.
+import {join as joinWords} from 'shlex';
 import {firstOfEach} from '../../core/collections.js';
 import {UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
@@ -13,10 +14,9 @@ import {adapterConfigName} from '../lora/settings.js';
 import type {MappingReport} from '../mapping/report.js';
 import type {AccompanyingFile, ModelDetails, SavedModel} from '../model.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
-import {type WriterName, isTorchFileName, writers} from './index.js';
 import {type Library, libraryOf} from './libraries.js';
 import type {LoadInstructions, WriteOptions, Writer} from './writer.js';
-import {join as joinWords} from 'shlex';
+import {type WriterName, isTorchFileName, writers} from './index.js';
 
 export type WriteModelOptions = WriteOptions & {to?: WriterName; verify: boolean};
 

@@ -6,13 +6,13 @@ import path from 'node:path';
 import v8 from 'node:v8';
 import {crc32} from 'node:zlib';
 import * as v from 'valibot';
-import packageJson from '#package' with {type: 'json'};
 import {UserError} from '../../core/errors.js';
 import type {Finding} from '../../engine/steps.js';
 import {readFile, sync} from '../../storage/files.js';
 import {rename} from '../../storage/local/disk.js';
 import {withOpenFile} from '../../storage/open-file.js';
 import type {PendingUpload} from '../../storage/s3/messages.js';
+import packageJson from '#package' with {type: 'json'};
 
 const headerSchema = v.pipe(
 	v.string(),

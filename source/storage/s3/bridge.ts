@@ -14,7 +14,7 @@ import type {Service} from './thread/service.js';
 type Method = keyof Service;
 type Result<Name extends Method> = Awaited<ReturnType<Service[Name]>>;
 
-const bucketVariable = /^(?:AWS_|CKPTOP_(?:NO_SIGN_REQUEST|S3_))|_PROXY$|^HOME$/i;
+const bucketVariable = /^(?:aws_|ckptop_(?:no_sign_request|s3_))|_proxy$|^home$/i;
 const longestStartMilliseconds = 60_000;
 // A blocked thread looks this often whether the bucket thread has died.
 const pollMilliseconds = 500;

@@ -2,10 +2,10 @@
 import {Instance, type Value, asDict, asList, asNumber, classOf, lookUp} from '../../../formats/codecs/pickle/values.js';
 import {readArchive} from '../../../formats/codecs/torch/read.js';
 import type {OpenCheckpoint} from '../../../formats/format.js';
-import {commonStateFile, commonStateKey, runConfigFile} from './files.js';
 import {withByteSource} from '../../../storage/byte-source.js';
 import {describeFile, isFile} from '../../../storage/files.js';
 import * as path from '../../../storage/location.js';
+import {commonStateFile, commonStateKey, runConfigFile} from './files.js';
 
 /** By their names in run_config.yaml, which are those of TransformerConfig. `args` also keep their own names. */
 export type MegatronSettings = Record<string, unknown>;
