@@ -39,10 +39,6 @@ That says nothing about the checkpoint, so it never becomes a verdict.
 */
 export class FileError extends UserError {
 	override name = 'FileError';
-
-	constructor(code: string, message: string, fields?: ErrorFields) {
-		super(code as ErrorCode, message, fields);
-	}
 }
 
 export type Fault = 'incomplete' | 'corrupt' | 'non-finite';
@@ -105,7 +101,7 @@ export function codeOf(error: unknown): ErrorCode | undefined {
 }
 
 /** An error as plain data, which can cross to another thread or process, or be printed as JSON. */
-export type ErrorReport = {code: any; message: string; fields: ErrorFields};
+export type ErrorReport = {code: ErrorCode; message: string; fields: ErrorFields};
 
 export function reportOf(error: unknown): ErrorReport {
 	if (error instanceof UserError) {

@@ -4,7 +4,7 @@ import {getOrInsert} from '../core/collections.js';
 import {widthOf} from '../core/dtypes.js';
 import {regionAt} from '../core/file-table.js';
 import {anyPieceAt} from '../core/pieces.js';
-import {type Action, type Portion, portionsOf, readsOf, storedTensorOf} from './portions.js';
+import {type PlanAction, type Portion, portionsOf, readsOf, storedTensorOf} from './portions.js';
 import type {RegionKey, RegionReads} from './region-reads.js';
 
 /** `regionBytes` is the length of the group's regions. After a merge, `mergedInto` leads to the portions. */
@@ -14,7 +14,7 @@ type Group = {portions: Portion[]; regionBytes: number; mergedInto?: Group};
 const smallGroupBytes = 2 ** 26;
 
 /** Lists of portions, each for one worker to do in order. */
-export function groupByRegion(actions: Action[], reads: RegionReads, workers: number): Portion[][] {
+export function groupByRegion(actions: PlanAction[], reads: RegionReads, workers: number): Portion[][] {
 	const groups: Group[] = [];
 	const byRegion = new Map<number, Group>();
 	let checkedBytes = 0;

@@ -14,13 +14,13 @@ import type {FilePosition} from './steps.js';
 type Copy = CopySegment & {to: FilePosition};
 
 /** A segment and where it is written, or a measurement and its index in the plan. */
-export type Action = Copy | (BytesSegment & {to: FilePosition}) | (Measurement & {index: number});
+export type PlanAction = Copy | (BytesSegment & {to: FilePosition}) | (Measurement & {index: number});
 
 /**
 The part of an action that one step does: one piece of a stored tensor, a box, both, or the whole action.
 There may be millions, so a box is kept only where `boxOf` cannot derive it.
 */
-export type Portion = {action: Action; piece?: number; box?: Box};
+export type Portion = {action: PlanAction; piece?: number; box?: Box};
 
 /** A piece of a stored tensor, how many of its bytes a portion needs, and the element at which it starts. */
 export type PieceRead = {tensor: Tensor; piece: Piece; bytes: number; start: number[]};
@@ -32,7 +32,7 @@ const mostElements = 2 ** 24;
 const leastElementsPerWrite = 2 ** 16;
 
 /** Cuts an action where its pieces end, so that as few portions as possible read from several regions. */
-export function * portionsOf(action: Action): Generator<Portion> {
+export function * portionsOf(action: PlanAction): Generator<Portion> {
 	switch (action.kind) {
 		case 'scan': {
 			const {pieces, replicas = new Float64Array(), shape} = action.tensor;
@@ -161,7 +161,7 @@ function withoutCast(expression: Expression): Expression {
 	return 'operation' in expression && expression.operation === 'cast' ? expression.inputs[0]! : expression;
 }
 
-function expressionsOf(action: Action): Expression[] {
+function expressionsOf(action: PlanAction): Expression[] {
 	if (action.kind === 'bytes') {
 		return [];
 	}

@@ -3,7 +3,7 @@ import {capabilitiesOf} from '../storage/back-ends.js';
 import * as path from '../storage/location.js';
 import {groupByRegion} from './grouping.js';
 import {type Output, type Plan, deferredIn, segmentBytes} from './plan.js';
-import {type Action, copyAction, readsOf} from './portions.js';
+import {type PlanAction, copyAction, readsOf} from './portions.js';
 import {RegionReads} from './region-reads.js';
 import type {Step} from './steps.js';
 import {type Task, stepsOf} from './task.js';
@@ -25,7 +25,7 @@ has no random writes. Other work is grouped by the region that it reads, which i
 export function schedule(plan: Plan, directory: string, hashed: Set<string>, workers = 1): Schedule {
 	const reads = new RegionReads(plan.verify, plan.share);
 	const tasks: Task[] = [];
-	const unordered: Action[] = plan.measurements.map((measurement, index) => ({...measurement, index}));
+	const unordered: PlanAction[] = plan.measurements.map((measurement, index) => ({...measurement, index}));
 	const {hasRandomWrites} = capabilitiesOf(directory);
 	for (const output of plan.outputs) {
 		const actions = actionsOf(output, directory);
@@ -58,7 +58,7 @@ export function schedule(plan: Plan, directory: string, hashed: Set<string>, wor
 	return {tasks: stepsOfEach(inBestOrder(tasks, files), reads), bytes: bytes + hashOnlyBytes, files};
 }
 
-function actionsOf(output: Output, directory: string): Action[] {
+function actionsOf(output: Output, directory: string): PlanAction[] {
 	const file = path.join(directory, output.name);
 	let end = 0;
 	return output.segments.map(segment => {

@@ -5,7 +5,7 @@ import {mention} from '../core/mentions.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import {type Config, configName, readConfig} from '../formats/hf/config.js';
 import {isStandardName} from '../formats/hf/files.js';
-import {isModelFile} from '../formats/reading/side-files.js';
+import {isModelFile} from '../saves/side-files.js';
 import {type FileRole, modelFilesOf, takeInventory} from '../saves/inventory.js';
 import {enclosingSave} from '../saves/names.js';
 import {isDirectory, isFile} from '../storage/files.js';

@@ -5,8 +5,7 @@ import {UserError} from '../core/errors.js';
 import {compareNaturally} from '../core/text.js';
 import {unlessRefused} from '../core/tolerate.js';
 import {readText} from '../formats/codecs/json.js';
-import {stepFromName} from '../formats/step.js';
-import {isSavePart, isTrackerName} from '../saves/names.js';
+import {isSavePart, isTrackerName, parseSaveName, stepFromName} from '../saves/names.js';
 import {locateCheckpoint} from '../saves/open.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {exists, isDirectory, isFile, listDirectory, nearestExisting, statOf} from '../storage/files.js';
@@ -16,7 +15,6 @@ import {basename, dirname, isWithin, join} from '../storage/location.js';
 
 export type StagingHome = {home: string; isAmongCheckpoints: boolean};
 
-const accelerateName = /^checkpoint_\d+$/;
 const trainingStateName = /^(?:optimizer|scheduler|training_args|rng_state|random_states)/;
 const savesLookedAt = 8;
 
@@ -54,7 +52,7 @@ export function findStagingHome(destination: string, addsFiles: boolean): Stagin
 	// that is the trainer which crashes on a hidden directory.
 	const names = listDirectory(run);
 	const isLoneCheckpoint = names.filter(name => isStepName(name)).length < 2;
-	if (run === parent && isLoneCheckpoint && !names.some(name => accelerateName.test(name))) {
+	if (run === parent && isLoneCheckpoint && !names.some(name => isCounterName(name))) {
 		return {home: parent, isAmongCheckpoints: true};
 	}
 
@@ -92,7 +90,8 @@ function unreplaceable(destination: string, problem: string): UserError {
 	return new UserError('not-replaceable', `${destination} ${problem}. ${advice}`, {path: destination});
 }
 
-const isStepName = (name: string): boolean => stepFromName(name) !== undefined || accelerateName.test(name);
+const isCounterName = (name: string): boolean => parseSaveName(name).kind === 'counter';
+const isStepName = (name: string): boolean => stepFromName(name) !== undefined || isCounterName(name);
 
 /** The run directory that `directory` is, or of whose saves it is part. */
 function runAround(directory: string): string | undefined {

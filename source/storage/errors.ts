@@ -1,3 +1,4 @@
+import type {ErrorCode} from '../core/error-codes.js';
 import {FileError, UserError, codeOf, messageOf} from '../core/errors.js';
 
 const reasons: Record<string, string> = {
@@ -21,7 +22,7 @@ export function fileError(verb: string, path: string, error: unknown): UserError
 		return error;
 	}
 
-	const code = codeOf(error) ?? 'UNKNOWN';
+	const code = (codeOf(error) ?? 'EUNKNOWN') as ErrorCode;
 	return new FileError(code, `Cannot ${verb} ${path}: ${reasons[code] ?? messageOf(error)} (${code}).`, {path});
 }
 

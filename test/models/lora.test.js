@@ -221,7 +221,7 @@ test('a base is found in the Hugging Face cache by its id, and is never a destin
 	const [result] = await Promise.all([
 		ckptopJson(['export', source, path.join(home, 'out'), '--merge-lora']),
 		refuses(t, ['export', source, snapshot, '--merge-lora', '--base', 'lab/tiny', '--overwrite'], /input/),
-		refuses(t, ['export', source, path.join(home, 'b'), '--base', 'lab/tiny'], /belongs to --merge-lora/, {code: 2}),
+		refuses(t, ['export', source, path.join(home, 'b'), '--base', 'lab/tiny'], /belongs to --merge/, {code: 2}),
 	]);
 	t.like(result.lora, {rank: 2, alpha: 5, merged_into: snapshot});
 	t.is(hashOf(home, 'out/model.safetensors'), cases['half-file'].sha256);

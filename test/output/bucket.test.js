@@ -62,7 +62,7 @@ for (const writer of Object.keys(writers)) {
 		t.deepEqual(await bucket.snapshot(parent), written);
 	});
 
-	test.serial(`${writer} dying at ${allOrSampled} requests leaves nothing that looks complete or stops a rerun`, async t => {
+	test.serial(`${writer} dying at ${allOrSampled} requests never looks complete or stops a rerun`, async t => {
 		const {wordsTo, destinationIn, expected} = await bucketScene(t, writer);
 		const {log} = await bucket.during([], async () => succeed(wordsTo(bucket.newUrl())));
 		const lastCompletion = log.findLastIndex(({line}) => /^POST .*uploadId/.test(line));

@@ -23,6 +23,7 @@ type LowRankUpdate = Settings & {
 	down: Expression;
 };
 
+/* eslint max-params: off -- WebAssembly takes only numbers. */
 type Kernels = {
 	packPanels: (down: number, panels: number, rank: number, columns: number) => void;
 

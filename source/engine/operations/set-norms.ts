@@ -14,6 +14,7 @@ import type {Operation, OperationNode, ValueSource} from './operation.js';
 type Settings = {axis: 0 | 1};
 type Rescaled = OperationNode<Settings>;
 
+/* eslint max-params: off -- WebAssembly takes only numbers. */
 type Kernels = {
 	sumLineSquares: (from: number, rows: number, columns: number, sums: number, axis: number) => void;
 	scaleLines: (matrix: number, rows: number, columns: number, factors: number, axis: number) => void;

@@ -37,7 +37,8 @@ export function copyInMemory({axes, runBytes}: StridedCopy, from: number, to: nu
 	const columns = long.find(axis => axis.stride === runBytes);
 	if (rows && columns && (runBytes === 2 || runBytes === 4)) {
 		repeat(axes.filter(axis => axis !== rows && axis !== columns), from, to, (source, target) => {
-			kernels().transpose(source, rows.stride, target, columns.targetStride, rows.length, columns.length, runBytes);
+			const {transpose} = kernels();
+			transpose(source, rows.stride, target, columns.targetStride, rows.length, columns.length, runBytes);
 		});
 		return;
 	}

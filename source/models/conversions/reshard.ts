@@ -4,7 +4,7 @@ import {mention} from '../../core/mentions.js';
 import {grouped, listSome} from '../../core/text.js';
 import {textOutput, writingPlan} from '../../engine/plan.js';
 import type {Component, ComponentOutcome, OpenCheckpoint, ReshardTarget, ReshardedFiles} from '../../formats/format.js';
-import {isModelFile, listSideFiles} from '../../formats/reading/side-files.js';
+import {isModelFile, listSideFiles} from '../../saves/side-files.js';
 import {manifestName} from '../../formats/sharded/manifest.js';
 import {layOutSharded} from '../../formats/sharded/write.js';
 import {carriedRecord, takeInventory} from '../../saves/inventory.js';

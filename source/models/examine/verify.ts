@@ -24,14 +24,13 @@ export type Verdict = {
 	world_size: number | null;
 	norm: number | null;
 	signature: string | null;
-	// A verdict that the first release stored lacks the next four.
-	step?: number | null;
+	step: number | null;
 	/** Whether the save is `ok` and has all that its trainer needs to go on. */
-	resumable?: boolean;
+	resumable: boolean;
 	/** What a save of weights only would also need for that. */
-	lacks?: string[];
+	lacks: string[];
 	/** Files in the save that have no role, or no structure that ckptop can check. */
-	unchecked?: string[];
+	unchecked: string[];
 	statistics?: Record<string, TensorStatistics>;
 };
 

@@ -5,7 +5,7 @@ import {type Expression, named} from '../../core/expression.js';
 import {mention} from '../../core/mentions.js';
 import {readText, withMembers} from '../../formats/codecs/json.js';
 import {type Config, readConfig} from '../../formats/hf/config.js';
-import {listModelFiles} from '../../formats/reading/side-files.js';
+import {listModelFiles} from '../../saves/side-files.js';
 import {isDirectory} from '../../storage/files.js';
 import {textSetting} from '../config.js';
 import {readModelFiles} from '../model-files.js';

@@ -171,6 +171,7 @@ function requireBuildable(architecture: Architecture, framework: string): void {
 }
 
 export function unsupportedConfig(setting: string, value: unknown, framework: string): UserError {
-	const message = `config.json has ${setting} ${JSON.stringify(value)}, which ckptop cannot convert for ${framework}.`;
+	const message = `config.json has ${setting} ${JSON.stringify(value)}, `
+		+ `which ckptop cannot convert for ${framework}.`;
 	return new UserError('unsupported-setting', message, {setting, value});
 }

@@ -12,7 +12,7 @@ import {embeddingName, headName, isPerExpert, savedNames, weightShapes} from './
 /** One of a framework's tensors, the weights of transformers that it holds, and how it holds them. */
 export type PackingRule = [packedName: string, parts: string | string[], packing?: Packing];
 
-export type FrameworkMapping = {
+export type RuleTable = {
 	/** Rules for the weights outside the layers. */
 	model: PackingRule[];
 	/** Rules for one layer, without the layer's prefix. Those for weights that an architecture lacks do not apply. */
@@ -35,7 +35,7 @@ const rotatedWeight = /\.self_attn\.[qk]_(?:proj|norm)\./;
 /** A mapping may have several rules for one weight. If a checkpoint matches more than one, they must be equal. */
 export function toTransformers(
 	tensors: Expression[],
-	mapping: FrameworkMapping,
+	mapping: RuleTable,
 	architecture: Architecture,
 ): {tensors: Expression[]; equalities: Equality[]} {
 	const shapes = weightShapes(architecture);
@@ -73,7 +73,7 @@ export function toTransformers(
 }
 
 /** `tensors` are those that save_pretrained would write, so a head that equals a tied embedding is not among them. */
-export function fromTransformers(tensors: Expression[], mapping: FrameworkMapping, architecture: Architecture): Expression[] {
+export function fromTransformers(tensors: Expression[], mapping: RuleTable, architecture: Architecture): Expression[] {
 	const shapes = weightShapes(architecture);
 	// Transformers computes these buffers anew, though old releases saved them.
 	const weights = tensors.filter(({name}) => !name.endsWith('.rotary_emb.inv_freq'));
@@ -102,7 +102,7 @@ export function fromTransformers(tensors: Expression[], mapping: FrameworkMappin
 		named(packing.join(parts.map(name => weightNamed(name)), architecture), packedName));
 }
 
-function rulesThatApply(mapping: FrameworkMapping, architecture: Architecture, shapes: Map<string, number[]>): AppliedRule[] {
+function rulesThatApply(mapping: RuleTable, architecture: Architecture, shapes: Map<string, number[]>): AppliedRule[] {
 	const withPrefixes = (rules: PackingRule[], packedPrefix: string, prefix: string): AppliedRule[] =>
 		rules.map(([packedName, parts, packing = unchanged]) =>
 			({packedName: packedPrefix + packedName, parts: [parts].flat().map(part => prefix + part), packing}));

@@ -46,7 +46,7 @@ export class Family {
 
 	/** The part that `get_text_config()` describes. */
 	get languageModel(): Submodel {
-		const isText = ({settingsPath}: Submodel): boolean => /^(?:text_config|decoder)$/.test(settingsPath.at(-1) ?? '');
+		const isText = (part: Submodel): boolean => /^(?:text_config|decoder)$/.test(part.settingsPath.at(-1) ?? '');
 		return this.parts.find(part => isText(part)) ?? this.parts[0]!;
 	}
 
@@ -143,7 +143,7 @@ export class Family {
 	}
 
 	private setting(name: string, section: string | undefined): number {
-		const isInSection = ({settingsPath}: Submodel): boolean => section !== undefined && settingsPath.at(-1) === section;
+		const isInSection = (part: Submodel): boolean => section !== undefined && part.settingsPath.at(-1) === section;
 		const value = numberSetting(this.parts.find(part => isInSection(part)) ?? this.languageModel, name);
 		if (value === undefined) {
 			const key = section === undefined ? name : `${section}.${name}`;

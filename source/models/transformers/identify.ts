@@ -15,7 +15,7 @@ export type Identity = {
 
 const notPromised = 'The result is not promised to match what save_pretrained writes.';
 
-export function identify(modelType: string, settings: ConfigSection, names: string[]): Identity {
+export function identifyClass(modelType: string, settings: ConfigSection, names: string[]): Identity {
 	const inexact = (family: Family | undefined, reason: string): Identity => (
 		{family, isExact: false, tableVersion, warnings: [`${reason} ${notPromised}`]}
 	);

@@ -11,6 +11,6 @@ export async function identifyFamily(config: Config | undefined, names: string[]
 		return undefined;
 	}
 
-	const {identify} = await import('./identify.js');
-	return identify(config.family, config.values, names);
+	const {identifyClass} = await import('./identify.js');
+	return identifyClass(config.family, config.values, names);
 }

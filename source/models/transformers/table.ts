@@ -85,13 +85,13 @@ type Sections = {
 const parsed = new Map<string, unknown>();
 
 /** Parses one line of the table. Parsing them all would take more memory than a small export does. */
-export function tableEntry<Section extends keyof Sections>(section: Section, key: string): Sections[Section] | undefined {
+export function tableEntry<Name extends keyof Sections>(section: Name, key: string): Sections[Name] | undefined {
 	const label = `\n${section} ${key} `;
 	return getOrInsert(parsed, label, () => {
 		const start = /\s/.test(key) ? -1 : tableText.indexOf(label);
 		const end = tableText.indexOf('\n', start + 1);
 		return start === -1 ? null : JSON.parse(tableText.slice(start + label.length, end)) as unknown;
-	}) as Sections[Section] | null ?? undefined;
+	}) as Sections[Name] | null ?? undefined;
 }
 
 export const tableVersion = tableEntry('version', 'transformers')!;

@@ -4,7 +4,7 @@ import type {Output, Segment} from '../../engine/plan.js';
 import {mostBytesPerFileInParts} from '../../engine/split.js';
 import {dcpOutputs} from '../../formats/dcp/write.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
-import type {WriteOptions} from './writer.js';
+import type {WriterOptions} from './writer.js';
 
 type DcpWeights = {
 	tensors: Expression[];
@@ -14,7 +14,7 @@ type DcpWeights = {
 };
 
 /** A weight keeps its place in the source's state dict, so that the code that saved it can load the result. */
-export function dcpFiles({tensors, source, objects}: DcpWeights, {maxShardSize, inParts}: WriteOptions): Output[] {
+export function dcpFiles({tensors, source, objects}: DcpWeights, {maxShardSize, inParts}: WriterOptions): Output[] {
 	const storedPaths = source?.format === 'dcp' ? source.storedPaths?.() : undefined;
 	// After a merge only some names may be the source's, and those must not end up apart from the rest.
 	const paths = tensors.every(({name}) => storedPaths?.has(name)) ? storedPaths : undefined;

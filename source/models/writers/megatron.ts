@@ -12,7 +12,7 @@ import {
 } from '../pretraining/megatron/files.js';
 import {dcpFiles} from './dcp-files.js';
 import {
-	type LoadInstructions, type WriteOptions, type WriteRequest, type WrittenFiles, requireConfig,
+	type LoadInstructions, type WriterOptions, type WriteRequest, type WrittenFiles, requireConfig,
 } from './writer.js';
 
 const backends = {
@@ -36,7 +36,7 @@ export default function writeMegatron(request: WriteRequest): WrittenFiles {
 }
 
 /** The destination becomes a directory for `--load`, unless its name says that it is one checkpoint within such. */
-export function megatronCheckpoint(weights: MegatronWeights, options: WriteOptions): WrittenFiles {
+export function megatronCheckpoint(weights: MegatronWeights, options: WriterOptions): WrittenFiles {
 	const {tensors, source, flags = []} = weights;
 	const objects = source ? modelObjects(source) : emptyExtraStates(tensors);
 	const outputs = [

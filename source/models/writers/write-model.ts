@@ -6,19 +6,19 @@ import {mention} from '../../core/mentions.js';
 import {type Output, textOutput, writingPlan} from '../../engine/plan.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {configName} from '../../formats/hf/config.js';
-import {isTrainerName, trainerState} from '../../formats/reading/trainer-state.js';
 import {carriedRecord} from '../../saves/inventory.js';
+import {isTrainerName, trainerState} from '../../saves/trainers/transformers.js';
 import {basename} from '../../storage/location.js';
 import {type Conversion, copiedSideFile} from '../conversions/conversion.js';
 import {adapterConfigName} from '../lora/settings.js';
 import type {MappingReport} from '../mapping/report.js';
-import type {AccompanyingFile, ModelDetails, SavedModel} from '../model.js';
+import type {ModelDetails, SavedModel} from '../model.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
-import {type Library, libraryOf} from './libraries.js';
-import type {LoadInstructions, WriteOptions, Writer} from './writer.js';
 import {type WriterName, isTorchFileName, writers} from './index.js';
+import {type Library, libraryOf} from './libraries.js';
+import type {LoadInstructions, Writer, WriterOptions} from './writer.js';
 
-export type WriteModelOptions = WriteOptions & {to?: WriterName; verify: boolean};
+export type WriteModelOptions = WriterOptions & {to?: WriterName; verify: boolean};
 
 /** The keys that an export adds to the JSON result. The last four are there unless the format is `hf`. */
 export type ExportDetails = ModelDetails & {
@@ -63,7 +63,7 @@ export async function writeModel(
 		inputs,
 		tensors: written.tensors ?? model.tensors.length,
 		warnings: [...new Set([...model.warnings, ...warnings, ...nameWarnings])],
-		details: {mapping: model.report ?? null, ...model.details, ...instructions && {to, ...loadingDetails(instructions)}},
+		details: {mapping: model.report ?? null, ...model.details, ...instructions && loadingDetails(to, instructions)},
 		lines: instructions ? [...lines, ...loadingLines(instructions)] : lines,
 	};
 }
@@ -81,8 +81,8 @@ function checkDestinationName({destination, to}: WriteModelOptions): string[] {
 		: [];
 }
 
-function loadingDetails({flags, python, note}: LoadInstructions): Partial<ExportDetails> {
-	return {load_flags: flags ?? null, load_python: python ?? null, load_note: note ?? null};
+function loadingDetails(to: WriterName, {flags, python, note}: LoadInstructions): Partial<ExportDetails> {
+	return {to, load_flags: flags ?? null, load_python: python ?? null, load_note: note ?? null};
 }
 
 function loadingLines({heading, flags, python, note}: LoadInstructions): string[] {
@@ -95,10 +95,9 @@ function sideOutputs({config, files, tensors}: SavedModel, library: Library): Ou
 	const carried = files.filter(({name}) => !(isWholeModel && name === adapterConfigName));
 	const record = carriedRecord(carried.flatMap(file => 'path' in file ? [{role: 'config', ...file}] : []));
 	const generated = [config && {name: configName, text: config.text}, record].filter(file => file !== undefined);
-	return [...generated, ...carried].map(file => outputOf(file));
+	return [...generated, ...carried]
+		.map(file => 'text' in file ? textOutput(file.name, file.text) : copiedSideFile(file));
 }
-
-const outputOf = (file: AccompanyingFile): Output => 'text' in file ? textOutput(file.name, file.text) : copiedSideFile(file);
 
 // Without this file, a directory named like a Trainer's save (`checkpoint-500`) would count as an unfinished one.
 function trainerMarker({step}: OpenCheckpoint, destination: string): Output[] {

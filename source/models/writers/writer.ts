@@ -7,7 +7,7 @@ import type {Config} from '../../formats/hf/config.js';
 import type {SavedModel} from '../model.js';
 import type {Library} from './libraries.js';
 
-export type WriteOptions = {
+export type WriterOptions = {
 	destination: string;
 	maxShardSize?: number;
 	/** Set where the work is split over machines, each of which writes whole files. */
@@ -17,7 +17,7 @@ export type WriteOptions = {
 	dryRun?: boolean;
 };
 
-export type WriteRequest = WriteOptions & {
+export type WriteRequest = WriterOptions & {
 	model: SavedModel;
 	/** The first input. */
 	source: OpenCheckpoint;

@@ -51,7 +51,8 @@ export async function finishPlan(directory: PlanDirectory, verifier: Verifier): 
 	return result;
 }
 
-export const readResult = (directory: PlanDirectory): PlanResult => readPlanRecord(directory.record('result')) as PlanResult;
+export const readResult = (directory: PlanDirectory): PlanResult =>
+	readPlanRecord(directory.record('result')) as PlanResult;
 
 /** What it means for the user that the plan is not finished. */
 export function consequenceOf({purpose}: SavedPlan): string {

@@ -78,7 +78,8 @@ export async function savePlan(saved: SavedPlan, directory: PlanDirectory): Prom
 
 /** The parts of an upload are billed until it is completed or aborted. */
 async function abandonUploads(directory: PlanDirectory): Promise<void> {
-	const records = [...directory.recordedParts()].map(part => readPlanRecord(directory.partRecord(part)) as PartRecord);
+	const records = [...directory.recordedParts()]
+		.map(part => readPlanRecord(directory.partRecord(part)) as PartRecord);
 	const uploads = records.flatMap(record => record.uploads ?? []);
 	if (uploads.length > 0) {
 		await abortPending(uploads);

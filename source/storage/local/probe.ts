@@ -1,5 +1,6 @@
 import {Buffer} from 'node:buffer';
 import path from 'node:path';
+import type {ErrorCode} from '../../core/error-codes.js';
 import {FileError, codeOf} from '../../core/errors.js';
 import {makeDirectory, remove} from '../files.js';
 import {withOpenFile} from '../open-file.js';
@@ -12,7 +13,7 @@ export function requireOrdinaryFilesystem(staging: string, destination: string):
 	const lacks = (ability: string, code: string): FileError => {
 		const message = `The filesystem of ${destination} does not support ${ability} (${code}), as with some bucket `
 			+ 'mounts. Write to the bucket\'s s3:// URL, or to a local disk.';
-		return new FileError(code, message, {path: destination});
+		return new FileError(code as ErrorCode, message, {path: destination});
 	};
 
 	const probe = (ability: string, operation: () => void): void => {

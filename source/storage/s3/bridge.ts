@@ -3,7 +3,8 @@
 import {randomUUID} from 'node:crypto';
 import process from 'node:process';
 import {
-	BroadcastChannel, type MessagePort, Worker, getEnvironmentData, isMainThread, receiveMessageOnPort, setEnvironmentData,
+	BroadcastChannel, type MessagePort, Worker, getEnvironmentData, isMainThread, receiveMessageOnPort,
+	setEnvironmentData,
 } from 'node:worker_threads';
 import {getOrInsert} from '../../core/collections.js';
 import {type Environment, environment} from '../../core/environment.js';
@@ -51,7 +52,7 @@ function startThread(): Rendezvous {
 	return rendezvous;
 }
 
-const deathReport = {code: 'worker-died', message: 'The thread that talks to buckets has died.', fields: {}};
+const deathReport = {code: 'worker-died', message: 'The thread that talks to buckets has died.', fields: {}} as const;
 
 /** A broadcast channel is found by its name, so a worker needs no port handed to it. */
 class Connection {

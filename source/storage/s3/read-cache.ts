@@ -82,7 +82,7 @@ export class ReadCache {
 		return this.ring;
 	}
 
-	/** Prefers the oldest block. A newer one may be far ahead in the plan, and would make the reader seem to be there. */
+	/** Prefers the oldest block. A newer one may be far ahead in the plan, and would skip the ranges between. */
 	private blockAt({url, etag}: BucketObject, position: number): Block | undefined {
 		return this.blocks.find(({object, offset, data}) =>
 			offset <= position && position < offset + data.length && object.url === url && object.etag === etag);

@@ -145,7 +145,7 @@ function replaceTokenRows(weights: StateDict, {adapter, settings}: MergeRequest)
 			continue;
 		}
 
-		const indices = stated instanceof Map ? [...stated].find(([entry]) => matchesModule([entry], module))?.[1] : stated;
+		const indices = stated instanceof Map ? [...stated].find(([key]) => matchesModule([key], module))?.[1] : stated;
 		if (!indices) {
 			const message = `${rows.name} holds trained rows, and only trainable_token_indices says which they are. `
 				+ `Give the adapter_config.json with ${mention('adapterConfig')}.`;

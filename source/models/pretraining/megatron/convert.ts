@@ -4,7 +4,7 @@ import {mention} from '../../../core/mentions.js';
 import {grouped} from '../../../core/text.js';
 import type {OpenCheckpoint} from '../../../formats/format.js';
 import type {Config} from '../../../formats/hf/config.js';
-import {roleOf} from '../../../formats/reading/side-files.js';
+import {roleOfModelFile} from '../../../saves/inventory/model-files.js';
 import type {AccompanyingFile, Model} from '../../model.js';
 import {type Architecture, type ModelType, architectureOf, unsupportedConfig} from '../architecture.js';
 import {type Converted, fromTransformers, refuseVariants, toTransformers, withoutMtp} from '../rules.js';
@@ -62,7 +62,7 @@ export async function fromMegatron(checkpoint: OpenCheckpoint, model: Model, giv
 function withTokenizerAtTop(files: AccompanyingFile[], settings: MegatronSettings | undefined): AccompanyingFile[] {
 	const folder = 'tokenizer/';
 	const others = files.filter(({name}) => !name.startsWith(folder));
-	if (others.some(({name}) => roleOf(name) === 'tokenizer')) {
+	if (others.some(({name}) => roleOfModelFile(name) === 'tokenizer')) {
 		return others;
 	}
 

@@ -1,5 +1,7 @@
 // What a Megatron checkpoint records of the run: `args` in its common state, run_config.yaml, both or neither.
-import {Instance, type Value, asDict, asList, asNumber, classOf, lookUp} from '../../../formats/codecs/pickle/values.js';
+import {
+	Instance, type Value, asDict, asList, asNumber, classOf, lookUp,
+} from '../../../formats/codecs/pickle/values.js';
 import {readArchive} from '../../../formats/codecs/torch/read.js';
 import type {OpenCheckpoint} from '../../../formats/format.js';
 import {withByteSource} from '../../../storage/byte-source.js';

@@ -1,7 +1,7 @@
 // The names and layouts of each release of torchtitan.
 import {groupedQkv, pair} from '../packings.js';
 import type {TitanRelease} from '../recognise.js';
-import type {FrameworkMapping, PackingRule, Variant} from '../rules.js';
+import type {RuleTable, PackingRule, Variant} from '../rules.js';
 
 const outsideLayers = (head: string): PackingRule[] => [
 	['tok_embeddings.weight', 'model.embed_tokens.weight'],
@@ -105,7 +105,7 @@ export const releases: Record<TitanRelease, Release> = {
 export type TitanFamily = 'llama' | 'qwen3' | 'qwen3_moe' | 'deepseek_v3';
 
 /** With several releases it takes any of their names, as a run from torchtitan's main branch may mix them. */
-export function mappingOf(family: TitanFamily, chosen: Release[]): FrameworkMapping {
+export function mappingOf(family: TitanFamily, chosen: Release[]): RuleTable {
 	const layerRules = (release: Release): PackingRule[] => [
 		...(family === 'deepseek_v3' ? release.latentAttention : release.attention),
 		...release.feedForward,

@@ -1,4 +1,5 @@
 // What a failed request means: whether to try again, and what to tell users.
+import type {ErrorCode} from '../../../core/error-codes.js';
 import {FileError, codeOf, messageOf} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
 import {type Request, type Response, bucketOf} from './http.js';
@@ -20,7 +21,8 @@ const retryableCodes = new Set([
 const expiredCodes = new Set(['ExpiredToken', 'TokenRefreshRequired', 'InvalidToken', 'InvalidTokenId']);
 const regionCodes = new Set(['AuthorizationHeaderMalformed', 'IllegalLocationConstraintException', 'InvalidRegion']);
 
-export function errorResponseIn({status, headers, body}: Response, {method, isSlow}: Request): ErrorResponse | undefined {
+export function errorResponseIn(response: Response, {method, isSlow}: Request): ErrorResponse | undefined {
+	const {status, headers, body} = response;
 	// Slow work sends its status before it is done, so a failure can come inside a 200.
 	if (status < 300 && !isSlow) {
 		return undefined;
@@ -37,9 +39,11 @@ export function errorResponseIn({status, headers, body}: Response, {method, isSl
 	return {status, code, message: error?.Message ?? '', region};
 }
 
-export const isRetryable = ({status, code}: ErrorResponse): boolean => retryableStatuses.has(status) || retryableCodes.has(code);
+export const isRetryable = ({status, code}: ErrorResponse): boolean =>
+	retryableStatuses.has(status) || retryableCodes.has(code);
 export const isExpired = ({code}: ErrorResponse): boolean => expiredCodes.has(code);
-export const isWrongRegion = ({status, code}: ErrorResponse): boolean => [301, 307].includes(status) || regionCodes.has(code);
+export const isWrongRegion = ({status, code}: ErrorResponse): boolean =>
+	[301, 307].includes(status) || regionCodes.has(code);
 
 /** A certificate that cannot be trusted will be no better at the next try. */
 export const isCertificateError = (error: unknown): boolean => /CERT|^UNABLE_TO_|^ERR_SSL/.test(codeOf(error) ?? '');
@@ -57,7 +61,7 @@ type Server = {host: string; region: string};
 export function responseError(rejection: ErrorResponse, request: Request, {host, region}: Server): FileError {
 	const {path, opening} = subjectOf(request);
 	const {status, code} = rejection;
-	const failure = (kind: string, reason: string): FileError =>
+	const failure = (kind: ErrorCode, reason: string): FileError =>
 		new FileError(kind, `${opening}: ${reason}`, {path, status, s3_code: code});
 
 	if (code === 'NoSuchBucket') {

@@ -166,12 +166,13 @@ export async function stat(url: string): Promise<Found> {
 	return lookUp(url, ...await listingFor(url, false));
 }
 
-export async function list(url: string): Promise<DirectoryEntry[]> {
+export async function listChildren(url: string): Promise<DirectoryEntry[]> {
 	const [directory, listing] = await listingFor(url, true);
 	const children = listing.directories.get(url);
 	if (!children) {
 		const isFile = lookUp(url, directory, listing) !== undefined;
-		const [code, reason] = isFile ? ['ENOTDIR', 'it is a file'] : ['ENOENT', 'it does not exist'];
+		const code = isFile ? 'ENOTDIR' : 'ENOENT';
+		const reason = isFile ? 'it is a file' : 'it does not exist';
 		throw new FileError(code, `Cannot list ${url}: ${reason} (${code}).`, {path: url});
 	}
 

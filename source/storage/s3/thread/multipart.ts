@@ -42,14 +42,14 @@ export async function uploadPart(part: UploadPart, body: Uint8Array, md5: string
 }
 
 /** Returns the part's ETag. */
-export async function copyPart(part: UploadPart, source: BucketObject, offset: number, length: number): Promise<string> {
+export async function copyPart(part: UploadPart, source: BucketObject, start: number, length: number): Promise<string> {
 	const headers: Record<string, string> = {
 		'x-amz-copy-source': `/${bucketOf(source.url)}/${escapeKey(keyOf(source.url))}`,
 		'x-amz-copy-source-if-match': source.etag,
 	};
 	// Amazon takes no range of a small object.
 	if (length < source.size) {
-		headers['x-amz-copy-source-range'] = `bytes=${offset}-${offset + length - 1}`;
+		headers['x-amz-copy-source-range'] = `bytes=${start}-${start + length - 1}`;
 	}
 
 	try {

@@ -3,7 +3,7 @@ import pMap from 'p-map';
 import {FileError, codeOf} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
 import type {BucketObject, FilledPart, PendingUpload} from '../messages.js';
-import {lastSeen, list, nextRanks, expireListings, stat} from './listings.js';
+import {lastSeen, listChildren, nextRanks, expireListings, stat} from './listings.js';
 import {abortUploads} from './multipart.js';
 import {concurrency, deleteObject, getRange, listAll, listPage, putObject} from './objects.js';
 import {type Beginning, BucketTransaction, recover} from './transaction.js';
@@ -42,7 +42,8 @@ async function readRange(object: BucketObject, offset: number, into: Uint8Array)
 async function readListedObject(url: string): Promise<Uint8Array> {
 	const object = await stat(url);
 	if (object === undefined || object === 'directory') {
-		const [code, reason] = object ? ['EISDIR', 'it is a directory'] : ['ENOENT', 'it does not exist'];
+		const code = object ? 'EISDIR' : 'ENOENT';
+		const reason = object ? 'it is a directory' : 'it does not exist';
 		throw new FileError(code, `Cannot read ${url}: ${reason} (${code}).`, {path: url});
 	}
 
@@ -99,7 +100,7 @@ export const service = {
 		const staged = uploadsWith(url)?.files.get(url);
 		return staged ? {url, size: staged.received, etag: '', modifiedAt: 0} : stat(url);
 	},
-	list,
+	list: listChildren,
 	lastSeen,
 	nextRanks,
 	refresh: expireListings,
