@@ -1,0 +1,23 @@
+// Where holds lie: `<run>-held/IDENTITY.OWNER/NAME`. The path alone says which save of which run a hold stands for.
+import {basename, dirname, join} from '../../../storage/location.js';
+import type {SaveIdentity} from '../../ledger/identity.js';
+
+const suffix = '-held';
+const folderName = /^([\da-f]{24}-[\da-f]{12}-[^/]+)\.([\da-f]{6})$/;
+
+/** `owner` stands for the state directory whose duties the hold serves. */
+export type HoldPlace = {root: string; identity: SaveIdentity; owner: string};
+
+export const heldDirectory = (realRoot: string): string => realRoot + suffix;
+
+export const holdFolder = ({root, identity, owner}: HoldPlace): string => join(heldDirectory(root), `${identity}.${owner}`);
+
+/** Undefined unless `folder` is named as that of a hold. */
+export function parseHoldFolder(folder: string): HoldPlace | undefined {
+	const [, identity, owner] = folderName.exec(basename(folder)) ?? [];
+	const held = dirname(folder);
+	return identity && owner && held.endsWith(suffix) ? {root: held.slice(0, -suffix.length), identity, owner} : undefined;
+}
+
+/** The directory of the run that a save belongs to: the one that it lies in, or for a hold the one that it came from. */
+export const runOf = (save: string): string => parseHoldFolder(dirname(save))?.root ?? dirname(save);
