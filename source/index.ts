@@ -2,7 +2,8 @@
 // what `--json` prints. It prints nothing, and leaves signals, the exit status and `process.env` alone.
 import {averageCommand} from './api/average.js';
 import {consolidateCommand} from './api/consolidate.js';
-import {libraryFunction} from './api/define/library.js';
+import type {Command} from './api/define/command.js';
+import {type LibraryFunction, libraryFunction} from './api/define/library.js';
 import {diffCommand} from './api/diff.js';
 import {exportCommand} from './api/export.js';
 import {finishCommand} from './api/finish.js';
@@ -20,28 +21,32 @@ import {runsCommand} from './api/runs.js';
 import {statusCommand} from './api/status.js';
 import {toSafetensorsCommand} from './api/to-safetensors.js';
 import {verifyCommand} from './api/verify.js';
+import {loadAllCommands} from './cli/commands/index.js';
 import {watchCommand} from './watch/command.js';
 
-export const watch = libraryFunction(watchCommand);
-export const list = libraryFunction(listCommand);
-export const latest = libraryFunction(latestCommand);
-export const status = libraryFunction(statusCommand);
-export const runs = libraryFunction(runsCommand);
-export const history = libraryFunction(historyCommand);
-export const metric = libraryFunction(metricCommand);
-export const inspect = libraryFunction(inspectCommand);
-export const verify = libraryFunction(verifyCommand);
-export const exportModel = libraryFunction(exportCommand);
-export const reshard = libraryFunction(reshardCommand);
-export const average = libraryFunction(averageCommand);
-export const diff = libraryFunction(diffCommand);
-export const consolidate = libraryFunction(consolidateCommand);
-export const redist = libraryFunction(redistCommand);
-export const toSafetensors = libraryFunction(toSafetensorsCommand);
-export const pin = libraryFunction(pinCommand);
-export const prune = libraryFunction(pruneCommand);
-export const runPart = libraryFunction(runPartCommand);
-export const finish = libraryFunction(finishCommand);
+const functionOf = <Definition extends Command>(command: Definition): LibraryFunction<Definition> =>
+	libraryFunction(command, loadAllCommands);
+
+export const watch = functionOf(watchCommand);
+export const list = functionOf(listCommand);
+export const latest = functionOf(latestCommand);
+export const status = functionOf(statusCommand);
+export const runs = functionOf(runsCommand);
+export const history = functionOf(historyCommand);
+export const metric = functionOf(metricCommand);
+export const inspect = functionOf(inspectCommand);
+export const verify = functionOf(verifyCommand);
+export const exportModel = functionOf(exportCommand);
+export const reshard = functionOf(reshardCommand);
+export const average = functionOf(averageCommand);
+export const diff = functionOf(diffCommand);
+export const consolidate = functionOf(consolidateCommand);
+export const redist = functionOf(redistCommand);
+export const toSafetensors = functionOf(toSafetensorsCommand);
+export const pin = functionOf(pinCommand);
+export const prune = functionOf(pruneCommand);
+export const runPart = functionOf(runPartCommand);
+export const finish = functionOf(finishCommand);
 
 export {UserError as CkptopError} from './core/errors.js';
 export type {ErrorCode} from './core/error-codes.js';

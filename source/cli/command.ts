@@ -1,25 +1,9 @@
 // What the command line adds to a command's definition.
-import type {Readable, Writable} from 'node:stream';
-import type {Command, Context, OptionTable, Resolved} from '../api/define/command.js';
-import type {Environment} from '../core/environment.js';
-import type {ChildMessage} from '../watch/jobs/messages.js';
+import {
+	type Command, type Context, type OptionTable, type Resolved, generalGroup, optionGroup,
+} from '../api/define/command.js';
+import {types} from '../api/define/types.js';
 import type {Output} from './output.js';
-
-export type Stream = Pick<Writable, 'write'> & {isTTY?: boolean; columns?: number};
-
-/** All that a command line can reach outside itself. */
-export type Host = {
-	stdout: Stream;
-	stderr: Stream;
-	stdin?: Readable & {isTTY?: boolean};
-	env?: Environment;
-	cwd?: string;
-	signal?: AbortSignal;
-	/** If the app forked this command, it is told of everything, and nothing is printed. */
-	parent?: {send: (message: ChildMessage) => void; isPaused: () => boolean};
-	/** Present if the command has a process to itself. */
-	ownProcess?: {beginJob: () => void; beginWatching: () => void; kill: () => void};
-};
 
 export type CliCommand<
 	Table extends OptionTable = OptionTable,
@@ -40,6 +24,8 @@ export type CliCommand<
 	exitStatus?(result: Result, options: Resolved<Table>, output: Output): number;
 	/* eslint-enable @typescript-eslint/method-signature-style */
 };
+
+export const jsonOption = optionGroup(generalGroup, {json: {type: types.switch, help: 'print JSON'}});
 
 export function cliCommand<const Table extends OptionTable, Result, Event>(
 	command: CliCommand<Table, Result, Event>,

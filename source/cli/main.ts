@@ -6,7 +6,7 @@ import {UserError, codeOf, messageOf} from '../core/errors.js';
 import {childVariable} from '../storage/host/child-process.js';
 import {bucketTraffic} from '../storage/s3/traffic.js';
 import type {ChildMessage, ParentMessage} from '../watch/jobs/messages.js';
-import type {Host} from './command.js';
+import type {Host} from './output.js';
 import {runCommandLine} from './run.js';
 
 const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;

@@ -1,10 +1,28 @@
 // All that a command says: to people, as JSON, or to the app that forked it.
+import type {Readable, Writable} from 'node:stream';
 import {withFlags} from '../api/define/command-line.js';
+import type {Environment} from '../core/environment.js';
 import {type UserError, reportOf} from '../core/errors.js';
 import {printable} from '../core/text.js';
 import type {Progress} from '../engine/control.js';
-import type {Host} from './command.js';
-import {createProgressBar} from './progress-bar.js';
+import type {ChildMessage} from '../watch/jobs/messages.js';
+import {createThroughputMeter, formatThroughput} from '../watch/jobs/throughput.js';
+
+type Stream = Pick<Writable, 'write'> & {isTTY?: boolean; columns?: number};
+
+/** All that a command line can reach outside itself. */
+export type Host = {
+	stdout: Stream;
+	stderr: Stream;
+	stdin?: Readable & {isTTY?: boolean};
+	env?: Environment;
+	cwd?: string;
+	signal?: AbortSignal;
+	/** If the app forked this command, it is told of everything, and nothing is printed. */
+	parent?: {send: (message: ChildMessage) => void; isPaused: () => boolean};
+	/** Present if the command has a process to itself. */
+	ownProcess?: {beginJob: () => void; beginWatching: () => void; kill: () => void};
+};
 
 /** The keys of a result that hold our own prose. The others may hold users' names, which must stay as they are. */
 const messageKeys = new Set(['message', 'warnings', 'problem', 'reason', 'notes', 'remarks', 'summary', 'load_note']);
@@ -21,7 +39,7 @@ function worded(value: unknown, isMessage = false): unknown {
 }
 
 export class Output {
-	readonly isJson: boolean;
+	isJson: boolean;
 	readonly host: Host;
 	private readonly bar: ReturnType<typeof createProgressBar>;
 
@@ -90,4 +108,36 @@ function escapeControls(json: string): string {
 		const code = character.codePointAt(0)!.toString(16).padStart(4, '0');
 		return printable(character) === character ? character : String.raw`\u${code}`;
 	});
+}
+
+const barWidth = 24;
+
+/** Draws a bar on stderr if that is a terminal, and otherwise logs a line every ten seconds. */
+function createProgressBar(stderr: Stream): {show: (progress: Progress) => void; clear: () => void} {
+	const measure = createThroughputMeter();
+	const interval = stderr.isTTY ? 200 : 10_000;
+	let shownAt = performance.now();
+	let isDrawn = false;
+
+	return {
+		show(progress) {
+			const throughput = measure(progress);
+			if (performance.now() - shownAt < interval) {
+				return;
+			}
+
+			shownAt = performance.now();
+			const filled = Math.floor(throughput.fraction * barWidth);
+			const bar = '#'.repeat(filled).padEnd(barWidth, '-');
+			const line = `${progress.phase}  [${bar}]  ${formatThroughput(throughput)}`;
+			isDrawn = stderr.isTTY === true;
+			stderr.write(isDrawn ? `\r${line.slice(0, (Number(stderr.columns) || 80) - 1)}\u001B[K` : `${line}\n`);
+		},
+		clear() {
+			if (isDrawn) {
+				stderr.write('\r\u001B[K');
+				isDrawn = false;
+			}
+		},
+	};
 }

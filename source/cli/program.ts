@@ -4,10 +4,14 @@ import {flagOf, withFlags} from '../api/define/command-line.js';
 import {type OptionDefinition, generalGroup} from '../api/define/command.js';
 import {UsageError} from '../core/errors.js';
 import type {CliCommand} from './command.js';
-import {commandAliases, commandModules, internalCommands} from './commands/index.js';
+import {
+	commandAliases, commandNames, internalCommands, loadCommand,
+} from './commands/index.js';
 import packageJson from '#package' with {type: 'json'};
 
 export type Action = (command: CliCommand, given: Record<string, unknown>) => Promise<void>;
+
+export const subcommands = [...commandNames, 'completion'];
 
 const exitStatuses = 'Exit status: 0 done; 1 refused, damaged or different; 2 usage.';
 
@@ -23,14 +27,26 @@ export async function buildProgram(
 		.addHelpText('after', `\n${exitStatuses}`)
 		.exitOverride();
 
-	await Promise.all(Object.entries(commandModules).map(async ([name, load]) => {
+	await Promise.all(subcommands.map(async name => {
 		const parser = program.command(name, {hidden: internalCommands.has(name)}).aliases([commandAliases[name] ?? []].flat());
 		if (isWanted(name)) {
-			const {default: command} = await load();
+			const command = await loadSubcommand(name);
 			define(parser, command).action(async () => action?.(command, givenTo(command, parser)));
 		}
 	}));
 	return program;
+}
+
+export async function loadSubcommand(name: string): Promise<CliCommand> {
+	if (name !== 'completion') {
+		return loadCommand(name);
+	}
+
+	const {completionCommand} = await import('./completion.js');
+	return completionCommand(async () => {
+		const {commands} = await buildProgram(() => true);
+		return commands.filter(parser => !internalCommands.has(parser.name()));
+	});
 }
 
 function define(parser: Program, command: CliCommand): Program {
@@ -44,29 +60,36 @@ function define(parser: Program, command: CliCommand): Program {
 		parser.addArgument(argument);
 	}
 
-	const flags = Object.entries(options).filter(([name]) => !command.arguments.includes(name));
-	const rankOf = ([, {group}]: [string, OptionDefinition]): number =>
-		group === undefined ? -1 : (group === generalGroup ? flags.length : 0);
-	for (const [name, option] of flags.toSorted((a, b) => rankOf(a) - rankOf(b))) {
+	for (const [name, option] of flagsOf(command)) {
 		parser.addOption(flagFor(name, option));
+		if (option.type.kind === 'switch') {
+			// Its opposite undoes a setting or a variable.
+			parser.addOption(new Option(flagOf(name, option.default !== true)).hideHelp());
+		}
 	}
 
 	return parser
 		.description(withFlags(summary))
 		.usage(['[options]', ...usage].join(' '))
-		.addOption(new Option('--json', 'print JSON').helpGroup(`${generalGroup}:`))
 		.addHelpOption(new Option('-h, --help', 'print this help').helpGroup(`${generalGroup}:`))
 		.allowExcessArguments()
 		.addHelpText('after', `\n${exitStatuses}\n\nExamples:\n  ${examples.join('\n  ')}`);
 }
 
-function usageOf({options, isRepeatable}: CliCommand, name: string): string {
+/** The options that are not arguments: a command's main ones first, and the general ones last. */
+export function flagsOf({options, arguments: positional}: CliCommand): Array<[string, OptionDefinition]> {
+	const rankOf = ({group}: OptionDefinition): number => group === undefined ? -1 : Number(group === generalGroup);
+	const flags = Object.entries(options).filter(([name]) => !positional.includes(name));
+	return flags.toSorted(([, a], [, b]) => rankOf(a) - rankOf(b));
+}
+
+export function usageOf({options, isRepeatable}: CliCommand, name: string): string {
 	const {type, isRequired} = options[name]!;
 	const word = type.list !== undefined || isRepeatable ? `${name}...` : name;
 	return isRequired ? `<${word}>` : `[${word}]`;
 }
 
-function flagFor(name: string, option: OptionDefinition): Option {
+export function flagFor(name: string, option: OptionDefinition): Option {
 	const {type, group = 'Options', placeholder = type.placeholder} = option;
 	const value = type.kind === 'switch' ? '' : ` <${placeholder}${type.list === 'words' ? '...' : ''}>`;
 	const flag = new Option(flagOf(name, option.default === true) + value, helpOf(option));
@@ -90,7 +113,7 @@ function helpOf({help, type, env, isRequired, default: byDefault}: OptionDefinit
 /** The flags that were given, and the other words under the names of the arguments. A list takes all it can. */
 function givenTo(command: CliCommand, parser: Program): Record<string, unknown> {
 	const flags = Object.entries(parser.opts()).filter(([name]) => parser.getOptionValueSource(name) === 'cli');
-	const {json: _, ...given} = Object.fromEntries(flags) as Record<string, unknown>;
+	const given: Record<string, unknown> = Object.fromEntries(flags);
 	const words = [...parser.args];
 	for (const [index, name] of command.arguments.entries()) {
 		const later = command.arguments.length - index - 1;

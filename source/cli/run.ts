@@ -6,10 +6,10 @@ import {resolvePath} from '../api/define/types.js';
 import {environment, withEnvironment} from '../core/environment.js';
 import type {UserError} from '../core/errors.js';
 import {exists} from '../storage/files.js';
-import type {CliCommand, Host} from './command.js';
-import {commandAliases, commandModules} from './commands/index.js';
-import {Output} from './output.js';
-import {buildProgram} from './program.js';
+import type {CliCommand} from './command.js';
+import {commandAliases, loadAllCommands} from './commands/index.js';
+import {type Host, Output} from './output.js';
+import {buildProgram, subcommands} from './program.js';
 
 /** Resolves to the exit status. It changes nothing in the process, so several may run at once. */
 export async function runCommandLine(argv: readonly string[], host: Host): Promise<number> {
@@ -34,7 +34,7 @@ export async function runCommandLine(argv: readonly string[], host: Host): Promi
 }
 
 const commandCalled = (word: string | undefined): string | undefined =>
-	Object.keys(commandModules).find(name => word === name || (word !== undefined && word === commandAliases[name]));
+	subcommands.find(name => word === name || (word !== undefined && word === commandAliases[name]));
 
 async function parseAndRun(argv: string[], output: Output): Promise<number> {
 	const {stdout, stderr} = output.host;
@@ -58,6 +58,7 @@ async function run(command: CliCommand, given: Record<string, unknown>, output: 
 	return invoke({
 		...command,
 		async run(options, context) {
+			output.isJson = options['json'] === true;
 			const result = await command.run(options, context, output);
 			if (result !== undefined) {
 				output.result(result, lines && (worded => lines(worded, options)));
@@ -68,6 +69,7 @@ async function run(command: CliCommand, given: Record<string, unknown>, output: 
 	}, given, {
 		cwd,
 		signal,
+		allCommands: loadAllCommands,
 		isPaused: parent?.isPaused,
 		onLongWork: ownProcess?.beginJob,
 		onProgress: output.progress.bind(output),
@@ -138,6 +140,6 @@ async function isMistypedCommand([word = '', next]: string[], cwd: string | unde
 	}
 
 	const {default: distance} = await import('leven');
-	return Object.keys(commandModules).some(name =>
+	return subcommands.some(name =>
 		!likeDirectories.has(name) && name.startsWith(word[0]!) && distance(name, word) <= 2);
 }

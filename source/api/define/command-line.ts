@@ -3,13 +3,13 @@ import {isDeepStrictEqual} from 'node:util';
 import {quote} from 'shlex';
 import {rewordMentions} from '../../core/mentions.js';
 import {printable} from '../../core/text.js';
-import type {Command, Given, OptionDefinition} from './command.js';
-import {defaultOf} from './invoke.js';
+import {
+	type Command, type Given, type OptionDefinition, longName,
+} from './command.js';
+import {defaultOf} from './resolve.js';
 
 /** The flag that sets an option, or with `isNegated` turns it off. */
-export function flagOf(name: string, isNegated = false): string {
-	return `--${isNegated ? 'no-' : ''}${name.replaceAll(/[A-Z]/g, letter => `-${letter.toLowerCase()}`)}`;
-}
+export const flagOf = (name: string, isNegated = false): string => `--${longName(name, isNegated)}`;
 
 /** Spells each option that a message mentions as its flag. */
 export function withFlags(message: string): string {
@@ -31,14 +31,15 @@ export function argumentsOf<Definition extends Command>(
 	const positional = command.arguments.flatMap(name => wordsOf(given[name] ?? []));
 	const flags = Object.entries(command.options)
 		.filter(([name, option]) => !command.arguments.includes(name) && !isDefault(option, given[name]))
-		.flatMap(([name, option]) => flagsOf(name, option, given[name]));
+		.flatMap(([name, option]) => wordsFor(name, option, given[name]));
 	return positional.some(word => word.startsWith('-'))
 		? [command.name, ...flags, '--', ...positional]
 		: [command.name, ...positional, ...flags];
 }
 
 function isDefault(option: OptionDefinition, value: unknown): boolean {
-	return value === undefined || isDeepStrictEqual(value, defaultOf(option));
+	const byDefault = defaultOf(option) ?? (option.type.kind === 'switch' ? false : undefined);
+	return value === undefined || isDeepStrictEqual(value, byDefault);
 }
 
 function wordsOf(value: unknown): string[] {
@@ -46,9 +47,9 @@ function wordsOf(value: unknown): string[] {
 	return isRecord ? Object.entries(value).map(entry => entry.join('=')) : [value].flat().map(String);
 }
 
-function flagsOf(name: string, {type, default: byDefault = false}: OptionDefinition, value: unknown): string[] {
+function wordsFor(name: string, {type}: OptionDefinition, value: unknown): string[] {
 	if (type.kind === 'switch') {
-		return value === byDefault ? [] : [flagOf(name, value === false)];
+		return [flagOf(name, value === false)];
 	}
 
 	const words = wordsOf(value);

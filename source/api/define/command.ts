@@ -17,9 +17,9 @@ export type OptionDefinition = {
 	/** The environment variable that replaces the default. */
 	env?: string;
 	isRequired?: boolean;
-	/** It cannot be given with any of these. */
+	/** It cannot be given with any of these. If one of the two is only a setting, that one is left out. */
 	conflicts?: readonly string[];
-	/** It has no effect without one of these, so it is refused. */
+	/** It has no effect without one of these, so it is refused, or as a setting left out. */
 	needs?: readonly string[];
 };
 
@@ -71,6 +71,8 @@ export type Command<
 	run(options: Resolved<Table>, context: Context<Event>): Promise<Result>;
 };
 
+export type CommandOutline = Pick<Command, 'name' | 'arguments' | 'options'>;
+
 export type OptionsOf<Definition extends Command> = Resolved<Definition['options']>;
 
 /** What a command gives if its work was only planned or submitted, and is still to be done in parts. */
@@ -97,6 +99,11 @@ export type ResultOf<Definition extends Command> = Exclude<OutcomeOf<Definition>
 
 export type EventOf<Definition extends Command> = Parameters<Parameters<Definition['run']>[1]['emit']>[0];
 
+/** An option's flag without its dashes, which is also its key in the settings file. */
+export function longName(name: string, isNegated = false): string {
+	return `${isNegated ? 'no-' : ''}${name.replaceAll(/[A-Z]/g, letter => `-${letter.toLowerCase()}`)}`;
+}
+
 /** Puts options under a heading of the help. */
 export function optionGroup<const Table extends OptionTable>(group: string, options: Table): Table {
 	return Object.fromEntries(Object.entries(options).map(([name, option]) => [name, {...option, group}])) as Table;
@@ -105,6 +112,17 @@ export function optionGroup<const Table extends OptionTable>(group: string, opti
 export const generalGroup = 'General';
 
 export const generalOptions = optionGroup(generalGroup, {
+	settings: {
+		type: types.path,
+		placeholder: 'file',
+		env: 'CKPTOP_SETTINGS',
+		help: 'a TOML file of defaults for the options (default: $XDG_CONFIG_HOME/ckptop/settings.toml)',
+	},
+	stateDir: {
+		type: types.path,
+		env: 'CKPTOP_STATE_DIR',
+		help: 'where verdicts, scores and history are kept; a team can share it (default: $XDG_STATE_HOME/ckptop)',
+	},
 	signRequest: {type: types.switch, default: true, help: 'read a public bucket without credentials'},
 });
 

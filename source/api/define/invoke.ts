@@ -1,11 +1,13 @@
-// Checks a command's options and runs it. The command line, the library and the app's jobs all come through here.
+// Runs a command. The command line, the library and the app's jobs all come through here.
 import {type Environment, environment, withEnvironment} from '../../core/environment.js';
-import {UsageError, UserError, messageOf} from '../../core/errors.js';
+import {UserError, messageOf} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import type {Control} from '../../engine/control.js';
-import type {
-	Command, Context, EventOf, OptionDefinition, OptionsOf, OutcomeOf,
+import {
+	type Command, type CommandOutline, type Context, type EventOf, type OutcomeOf, type Resolved, generalOptions,
 } from './command.js';
+import {type Values, resolveOptions, valueOf} from './resolve.js';
+import {readSettings} from './settings.js';
 
 /** What any call can be given, besides the command's options. */
 export type CallOptions<Event = never> = {
@@ -26,19 +28,22 @@ export type CallOptions<Event = never> = {
 export type Caller<Event = never> = CallOptions<Event> & Pick<Control, 'isPaused'> & {
 	/** From now on the command has things to clean up, so it should be ended by `signal` alone. */
 	onLongWork?: () => void;
+	/** For checking a settings file that also concerns other commands. */
+	allCommands: () => Promise<CommandOutline[]>;
 };
-
-type Values = Readonly<Record<string, unknown>>;
 
 export async function invoke<Definition extends Command>(
 	command: Definition,
 	given: Values,
-	caller: Caller<EventOf<Definition>> = {},
+	caller: Caller<EventOf<Definition>>,
 ): Promise<OutcomeOf<Definition>> {
-	const {signal = new AbortController().signal, env = environment(), cwd, onProgress, isPaused} = caller;
+	const {signal = new AbortController().signal, env = environment(), cwd = '.', onProgress, isPaused} = caller;
 	signal.throwIfAborted();
-	const options = withEnvironment(env, () => resolveOptions(command, given, cwd));
-	const {jobs = 1, maxRate, signRequest} = options as Partial<Control> & {signRequest?: boolean};
+	const options = await withEnvironment(env, async () => {
+		const file = valueOf(generalOptions.settings, given['settings'], cwd, mention('settings')) as string | undefined;
+		return resolveOptions(command, given, cwd, await readSettings(file, command, caller.allCommands));
+	});
+	const {jobs = 1, maxRate} = options as Partial<Control>;
 	const context: Context<EventOf<Definition>> = {
 		signal,
 		startedAt: Date.now(),
@@ -50,13 +55,23 @@ export async function invoke<Definition extends Command>(
 		note: message => caller.onNote?.(message),
 		emit: event => caller.onEvent?.(event),
 		control() {
+			signal.throwIfAborted();
 			caller.onLongWork?.();
 			return {jobs, maxRate, signal, onProgress, isPaused};
 		},
 	};
-	// As a variable, it also reaches threads, child processes and Slurm jobs.
-	const variables = signRequest === false ? {...env, CKPTOP_NO_SIGN_REQUEST: '1'} : env;
+	const variables = withGeneralOptions(env, options as Resolved<typeof generalOptions>);
 	return await withEnvironment(variables, async () => command.run(options, context)) as OutcomeOf<Definition>;
+}
+
+/** As variables, the general options reach all the code below, and its threads, jobs and hooks. */
+function withGeneralOptions(env: Environment, options: Resolved<typeof generalOptions>): Environment {
+	const changes = Object.entries({
+		CKPTOP_SETTINGS: options.settings,
+		CKPTOP_STATE_DIR: options.stateDir,
+		CKPTOP_NO_SIGN_REQUEST: options.signRequest ? undefined : '1',
+	}).filter(([name, value]) => value !== undefined && value !== env[name]);
+	return changes.length > 0 ? {...env, ...Object.fromEntries(changes)} : env;
 }
 
 /** Gives a code to whatever a command threw. The original is then the `cause`. */
@@ -70,67 +85,4 @@ export function asUserError(error: unknown, signal?: AbortSignal): UserError {
 		: Object.assign(new UserError('unexpected', messageOf(error)), {cause: error});
 }
 
-/** Each option's value is the given one, or else its variable's, or else its default. Throws a `UsageError`. */
-export function resolveOptions<Definition extends Command>(
-	command: Definition,
-	given: Values,
-	cwd = '.',
-): OptionsOf<Definition> {
-	const unknown = Object.keys(given).find(name => !Object.hasOwn(command.options, name));
-	if (unknown !== undefined) {
-		throw new UsageError(`${command.name} has no option called ${unknown}.`);
-	}
-
-	const options: Record<string, unknown> = {};
-	for (const [name, option] of Object.entries(command.options)) {
-		const subject = command.arguments.includes(name) ? name.toUpperCase() : mention(name);
-		const value = given[name] ?? undefined;
-		const resolved = value === undefined ? defaultOf(option, cwd) : parse(option, value, cwd, subject);
-		if (resolved !== undefined) {
-			options[name] = resolved;
-		} else if (option.isRequired) {
-			throw new UsageError(`${subject} is required: ${option.help}.`);
-		}
-	}
-
-	assertCompatible(command, given);
-	return options as OptionsOf<Definition>;
-}
-
-/** The value of an option that is not given. */
-export function defaultOf(option: OptionDefinition, cwd = '.'): unknown {
-	const text = option.env === undefined ? '' : environment()[option.env] ?? '';
-	if (text === '') {
-		return option.default === undefined ? undefined : option.type.parse(option.default, cwd);
-	}
-
-	const isOn = !['0', 'false', 'no', 'off'].includes(text.toLowerCase());
-	return option.type.kind === 'switch' ? isOn : parse(option, text, cwd, `$${option.env}`);
-}
-
-function parse({type}: OptionDefinition, value: unknown, cwd: string, subject: string): unknown {
-	try {
-		return type.parse(value, cwd);
-	} catch (error) {
-		if (error instanceof UsageError) {
-			error.message = `The value '${String(value)}' of ${subject} is invalid. ${error.message}`;
-		}
-
-		throw error;
-	}
-}
-
-function assertCompatible({options}: Command, given: Values): void {
-	const isGiven = (name: string): boolean => (given[name] ?? false) !== false;
-	for (const [name, {conflicts = [], needs = []}] of Object.entries(options).filter(([name]) => isGiven(name))) {
-		const rival = conflicts.find(other => isGiven(other));
-		if (rival !== undefined) {
-			throw new UsageError(`${mention(name)} cannot be used with ${mention(rival)}.`);
-		}
-
-		if (needs.length > 0 && !needs.some(other => isGiven(other))) {
-			const owners = needs.filter(other => other in options).map(other => mention(other));
-			throw new UsageError(`${mention(name)} belongs to ${owners.join(' or ')}, and has no effect alone.`);
-		}
-	}
-}
+export {resolveOptions} from './resolve.js';

@@ -3,7 +3,7 @@ import {UsageError} from '../../core/errors.js';
 import type {
 	Command, EventOf, Given, OutcomeOf, ResultOf,
 } from './command.js';
-import {type CallOptions, asUserError, invoke} from './invoke.js';
+import {type CallOptions, type Caller, asUserError, invoke} from './invoke.js';
 
 type Positional<Definition extends Command, Names = Definition['arguments']> = {
 	-readonly [Index in keyof Names]: NonNullable<Given<Definition['options']>[Names[Index] & string]>;
@@ -23,7 +23,10 @@ export type LibraryFunction<Definition extends Command> = {
 };
 
 /** The function takes the command's arguments in order, and then its options. It rejects only with a `UserError`. */
-export function libraryFunction<Definition extends Command>(definition: Definition): LibraryFunction<Definition> {
+export function libraryFunction<Definition extends Command>(
+	definition: Definition,
+	allCommands: Caller['allCommands'],
+): LibraryFunction<Definition> {
 	const call = async (...words: unknown[]): Promise<unknown> => {
 		const count = definition.arguments.length;
 		const last = words[count] ?? {};
@@ -35,7 +38,7 @@ export function libraryFunction<Definition extends Command>(definition: Definiti
 		const {signal, onProgress, onWarning, onNote, onEvent, cwd, env, ...options} = last as CallOptions<unknown>;
 		const given = {...Object.fromEntries(definition.arguments.map((name, index) => [name, words[index]])), ...options};
 		try {
-			const caller = {signal, onProgress, onWarning, onNote, cwd, env};
+			const caller = {signal, onProgress, onWarning, onNote, cwd, env, allCommands};
 			return asJson(await invoke(definition, given, {...caller, onEvent: event => onEvent?.(asJson(event))}));
 		} catch (error) {
 			throw asUserError(error, signal);

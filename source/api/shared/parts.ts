@@ -1,4 +1,5 @@
 // The writers and verify, done in parts: under Slurm, or as a saved plan for another scheduler.
+import {environment, withEnvironment} from '../../core/environment.js';
 import {UsageError, UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import {plural} from '../../core/text.js';
@@ -19,6 +20,7 @@ import {realPath, remove} from '../../storage/files.js';
 import {requireLocal} from '../../storage/local/disk.js';
 import {isWithin, join} from '../../storage/location.js';
 import type {Context, Launched, Resolved} from '../define/command.js';
+import {withoutSettings} from '../define/settings.js';
 import type {readOptions} from './options.js';
 import {type SplitOptions, sbatchWords} from './split-options.js';
 import {
@@ -148,7 +150,8 @@ async function launch(
 	context.signal.throwIfAborted();
 	const directory = directoryOf(saved, home);
 	const sbatchArgs = options.sbatchArgs?.flatMap(text => sbatchWords(text));
-	const launched = await launchPlan(saved, directory, options.slurm ? {...options, sbatchArgs, memory} : undefined);
+	const launched = await withEnvironment({...environment(), ...withoutSettings}, async () =>
+		launchPlan(saved, directory, options.slurm ? {...options, sbatchArgs, memory} : undefined));
 	const {jobs, missing, warnings} = launched;
 	context.warn(...warnings);
 	const summary = describeLaunch(saved.split, launched);

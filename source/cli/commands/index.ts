@@ -1,7 +1,7 @@
-import type {CliCommand} from '../command.js';
+import {type CliCommand, jsonOption} from '../command.js';
 
 /** Every subcommand, in the order of the help. Each is imported only when it runs, which keeps start-up short. */
-export const commandModules: Record<string, () => Promise<{default: CliCommand}>> = {
+const commandModules: Record<string, () => Promise<{default: CliCommand}>> = {
 	watch: async () => import('./watch.js'),
 	demo: async () => import('./demo.js'),
 	list: async () => import('./list.js'),
@@ -23,9 +23,18 @@ export const commandModules: Record<string, () => Promise<{default: CliCommand}>
 	prune: async () => import('./prune.js'),
 	'run-part': async () => import('./run-part.js'),
 	finish: async () => import('./finish.js'),
-	completion: async () => import('./completion.js'),
 	'read-metadata': async () => import('./read-metadata.js'),
 };
+
+export const commandNames = Object.keys(commandModules);
+
+export async function loadCommand(name: string): Promise<CliCommand> {
+	const {default: command} = await commandModules[name]!();
+	return {...command, options: {...command.options, ...jsonOption}};
+}
+
+export const loadAllCommands = async (): Promise<CliCommand[]> =>
+	Promise.all(commandNames.map(async name => loadCommand(name)));
 
 export const commandAliases: Record<string, string> = {list: 'log', inspect: 'info'};
 

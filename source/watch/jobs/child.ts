@@ -1,6 +1,7 @@
 import {spawn} from 'node:child_process';
 import * as v from 'valibot';
 import type {Command, ResultOf} from '../../api/define/command.js';
+import {withoutSettings} from '../../api/define/settings.js';
 import {environment} from '../../core/environment.js';
 import type {ErrorFields} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
@@ -59,7 +60,7 @@ export function resultsOf<Result>({results}: Outcome, schema: v.GenericSchema<un
 export function runChild(argv: readonly string[], {isUrgent, heapBytes, onMessage}: ChildOptions = {}): Child {
 	const [program, ...programArguments] = ownCommandLine();
 	const child = spawn(program, [...programArguments, ...argv], {
-		env: {...environment(), [childVariable]: '1', NODE_OPTIONS: nodeOptions(heapBytes)},
+		env: {...environment(), ...withoutSettings, [childVariable]: '1', NODE_OPTIONS: nodeOptions(heapBytes)},
 		stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
 	});
 	if (!isUrgent && child.pid !== undefined) {

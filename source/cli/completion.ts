@@ -1,26 +1,26 @@
 // Completion scripts, made from the same definitions as the parser and the help.
 import type {Command, Option} from 'commander';
 import {quote} from 'shlex';
-import {generalOptions} from '../../api/define/command.js';
-import {types} from '../../api/define/types.js';
-import {cliCommand} from '../command.js';
-import {buildProgram} from '../program.js';
-import {internalCommands} from './index.js';
+import {generalOptions} from '../api/define/command.js';
+import {types} from '../api/define/types.js';
+import {type CliCommand, cliCommand, jsonOption} from './command.js';
 
-export default cliCommand({
+export const completionCommand = (loadParsers: () => Promise<Command[]>): CliCommand => cliCommand({
 	name: 'completion',
 	summary: 'Print a completion script for bash, zsh or fish',
 	arguments: ['shell'],
-	options: {shell: {type: types.choice(['bash', 'zsh', 'fish']), isRequired: true, help: 'the shell'}, ...generalOptions},
+	options: {
+		shell: {type: types.choice(['bash', 'zsh', 'fish']), isRequired: true, help: 'the shell'},
+		...generalOptions,
+		...jsonOption,
+	},
 	examples: [
 		'source <(ckptop completion bash)',
 		'ckptop completion zsh > ~/.zfunc/_ckptop',
 		'ckptop completion fish > ~/.config/fish/completions/ckptop.fish',
 	],
 	async run({shell}, _, {host}) {
-		const {commands} = await buildProgram(() => true);
-		const script = {bash: bashScript, zsh: zshScript, fish: fishScript}[shell];
-		host.stdout.write(script(commands.filter(command => !internalCommands.has(command.name()))));
+		host.stdout.write({bash: bashScript, zsh: zshScript, fish: fishScript}[shell](await loadParsers()));
 	},
 });
 
