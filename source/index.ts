@@ -53,5 +53,6 @@ export type {ErrorCode} from './core/error-codes.js';
 export type {CallOptions} from './api/define/invoke.js';
 export type {LibraryOptions} from './api/define/library.js';
 export type {Launched, ResultOf} from './api/define/command.js';
+export type {SaveResult} from './api/list.js';
 export type {Progress} from './engine/control.js';
 export type {WatchEvent} from './watch/event-log.js';

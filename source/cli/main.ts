@@ -17,10 +17,6 @@ export async function main(argv: string[]): Promise<void> {
 		abort.abort(new UserError('cancelled', `Cancelled by ${signal}.`, {signal}));
 	};
 
-	if (argv.includes('--no-sign-request')) {
-		process.env['CKPTOP_NO_SIGN_REQUEST'] = '1';
-	}
-
 	handleOutputErrors();
 	const isChild = process.env[childVariable] === '1' && process.send !== undefined;
 	const status = await runCommandLine(argv, {

@@ -101,13 +101,14 @@ export function flagFor(name: string, option: OptionDefinition): Option {
 	return flag.helpGroup(`${withFlags(group)}:`);
 }
 
-function helpOf({help, type, env, isRequired, default: byDefault}: OptionDefinition): string {
+function helpOf({help, type, env, default: byDefault}: OptionDefinition): string {
+	const [text, statedDefault = type.kind === 'switch' ? undefined : byDefault] = help.split(/ \(default: (.*)\)$/);
 	const remarks = [
 		type.list === 'repeated' && 'may be repeated',
-		type.kind !== 'switch' && byDefault !== undefined && !isRequired && `default: ${byDefault}`,
+		statedDefault !== undefined && `default: ${statedDefault}`,
 		env !== undefined && `env: ${env}`,
 	].filter(Boolean);
-	return withFlags(remarks.length > 0 ? `${help} (${remarks.join(', ')})` : help);
+	return withFlags(remarks.length > 0 ? `${text} (${remarks.join('; ')})` : help);
 }
 
 /** The flags that were given, and the other words under the names of the arguments. A list takes all it can. */

@@ -4,7 +4,7 @@ import {type ValueType, types} from './types.js';
 
 export type OptionDefinition = {
 	type: ValueType;
-	/** A phrase in lower case. It may `mention()` other options. */
+	/** A phrase in lower case. It may `mention()` other options, and end in `(default: …)` to word the default. */
 	help: string;
 	/** What a form calls it, if not its name. */
 	label?: string;

@@ -13,7 +13,9 @@ import {readSettings} from './settings.js';
 export type CallOptions<Event = never> = {
 	/** Cancels the work. What was half written is removed. */
 	signal?: AbortSignal;
+	/** Hears how many bytes of the current phase are done. */
 	onProgress?: Control['onProgress'];
+	/** Hears each warning as it comes up. */
 	onWarning?: (message: string) => void;
 	/** Hears what the command line tells people on stderr, other than warnings. */
 	onNote?: (message: string) => void;

@@ -36,7 +36,12 @@ export const runOptions = optionGroup('Run', {
 /** For every command that reads tensor data. `context.control()` applies them. */
 export const readOptions = optionGroup('Resources', {
 	// A few workers saturate a disk, and the other cores of a training host belong to the run.
-	jobs: {type: types.count, env: 'CKPTOP_JOBS', default: Math.min(4, os.availableParallelism()), help: 'worker threads'},
+	jobs: {
+		type: types.count,
+		env: 'CKPTOP_JOBS',
+		default: Math.min(4, os.availableParallelism()),
+		help: 'worker threads (default: the cores, up to 4)',
+	},
 	maxRate: {type: types.positiveSize, env: 'CKPTOP_MAX_RATE', help: 'read at most this much a second'},
 });
 
