@@ -61,7 +61,7 @@ function optionRow(name, option, command) {
 	return [
 		code(isArgument ? usageOf(command, name) : flagFor(name, option).flags),
 		sentences.filter(Boolean).join('. '),
-		byDefault === undefined ? '' : prose(` ${byDefault}`).trim(),
+		byDefault === '.' ? 'The working directory' : prose(` ${byDefault ?? ''}`).trim(),
 		env && code(env),
 	];
 }
@@ -87,7 +87,7 @@ function commandsPage() {
 			[
 				`${prose(summary)}.`,
 				commandAliases[name] && `Also called ${code(commandAliases[name])}.`,
-				hasResult && `[Its JSON](results.md#by-command)${command.isJsonInPipe ? ' is the default in a pipe' : ''}.`,
+				hasResult && `It can print [JSON](results.md)${command.isJsonInPipe ? ', and does in a pipe' : ''}.`,
 			].filter(Boolean).join(' '),
 			fenced('sh', [['ckptop', name, '[options]', ...positional.map(each => usageOf(command, each))].join(' '), '', ...examples]),
 			...groups.map(({group, rows}) => table(headings.with(0, group === undefined ? 'Option' : prose(group)), rows)),
@@ -104,12 +104,13 @@ function commandsPage() {
 	];
 }
 
-/** A type as Markdown, with links to the named types in it. */
-function describe(type) {
-	const name = type.aliasTypeArguments ? undefined : type.aliasSymbol?.name;
+/** A type as Markdown, with links to the named types in it. An object without a name gets `fallbackName`, if any. */
+function describe(type, fallbackName) {
+	const name = (type.aliasTypeArguments ? undefined : type.aliasSymbol?.name) ?? fallbackName;
 	const members = type.isUnion() ? type.types.filter(member => !(member.flags & ts.TypeFlags.Undefined)) : [];
 	if (members.length > 0) {
-		const words = members.map(member => member.flags & ts.TypeFlags.BooleanLiteral ? 'boolean' : describe(member));
+		const words = members.map(member =>
+			member.flags & ts.TypeFlags.BooleanLiteral ? 'boolean' : describe(member, fallbackName));
 		// The compiler's own order depends on which file it happened to read first.
 		return [...new Set(words)].toSorted((a, b) => (a === 'null') - (b === 'null') || (a < b ? -1 : 1)).join(' | ');
 	}
@@ -141,8 +142,8 @@ function describe(type) {
 		: `{${keysOf(type).map(([key, text]) => `${key}: ${text}`).join(', ')}}`;
 }
 
-function keysOf(type) {
-	return type.getProperties().map(symbol => [
+function keysOf(type, base) {
+	return type.getProperties().filter(({name}) => !base?.getProperty(name)).map(symbol => [
 		code(symbol.name + (symbol.flags & ts.SymbolFlags.Optional ? '?' : '')),
 		describe(checker.getTypeOfSymbol(symbol)),
 		commentOf(symbol),
@@ -153,7 +154,8 @@ function resultsPage() {
 	const declaredType = name => checker.getDeclaredTypeOfSymbol(checker.getAliasedSymbol(exportCalled(name)));
 	const rows = functions.filter(([name]) => name !== 'watch').map(([name, {definition}]) => {
 		const signature = checker.getTypeOfSymbol(exportCalled(name)).getCallSignatures().at(-1);
-		return [code(definition.name), describe(checker.getAwaitedType(signature.getReturnType()))];
+		const result = checker.getAwaitedType(signature.getReturnType());
+		return [code(definition.name), describe(result, `${capitalised(name)}Result`)];
 	});
 	const events = declaredType('WatchEvent').types.map(event => {
 		const keys = keysOf(event).filter(([key]) => key !== '`time`');
@@ -166,7 +168,15 @@ function resultsPage() {
 	const sections = new Map();
 	// This also visits the types that are met on the way.
 	for (const [name, type] of namedTypes) {
-		sections.set(name, [`## ${name}`, commentOf(type.aliasSymbol), table(['Key', 'Type', 'Means'], keysOf(type))]);
+		const base = ['WriteResult', 'SaveResult'].find(other => other !== name
+			&& namedTypes.get(other).getProperties().every(symbol => type.getProperty(symbol.name)));
+		const keys = keysOf(type, base && namedTypes.get(base));
+		sections.set(name, [
+			`## ${name}`,
+			type.aliasSymbol?.name === name && commentOf(type.aliasSymbol),
+			base && `The keys of ${describe(namedTypes.get(base))}${keys.length > 0 ? ', and these:' : '.'}`,
+			keys.length > 0 && table(['Key', 'Type', 'Means'], keys),
+		]);
 	}
 
 	return [

@@ -1,8 +1,9 @@
 import {fileOfRegion} from '../core/file-table.js';
 import {piecesOf} from '../core/pieces.js';
 import type {Description} from '../models/examine/inspect.js';
+import {stepFromDirectory} from '../saves/names.js';
 import {openCheckpoint, requireSound} from '../saves/open.js';
-import {basename} from '../storage/location.js';
+import {basename, dirname} from '../storage/location.js';
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {readOptions, sourceOptions} from './shared/options.js';
@@ -33,7 +34,9 @@ export const inspectCommand = defineCommand({
 	async run({src, key, manifest, tensors, digest}, context): Promise<Inspection> {
 		const {openEnergon} = await import('../formats/energon/read.js');
 		const {describeCheckpoint, digestsOf, listWeights} = await import('../models/examine/inspect.js');
-		const checkpoint = src.length > 1 ? openEnergon(src) : openCheckpoint(src[0]!, {key, manifest});
+		const checkpoint = src.length > 1
+			? {...openEnergon(src), step: stepFromDirectory(dirname(src[0]!))}
+			: openCheckpoint(src[0]!, {key, manifest});
 		const {weights, format, fileTable} = checkpoint;
 		const inspection: Inspection = await describeCheckpoint(checkpoint);
 		if (digest) {

@@ -1,4 +1,5 @@
 // Settles and checks a command's options. The call wins over the environment, and that over the settings file.
+import {inspect} from 'node:util';
 import {environment} from '../../core/environment.js';
 import {UsageError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
@@ -61,7 +62,7 @@ function parse({type}: OptionDefinition, value: unknown, cwd: string, subject: s
 		return type.parse(value, cwd);
 	} catch (error) {
 		if (error instanceof UsageError) {
-			const shown = typeof value === 'string' ? `'${value}'` : JSON.stringify(value);
+			const shown = typeof value === 'string' ? `'${value}'` : inspect(value, {breakLength: Infinity});
 			error.message = `The value ${shown} of ${subject} is invalid. ${error.message}`;
 		}
 

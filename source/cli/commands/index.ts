@@ -20,6 +20,7 @@ const commandModules: Record<string, () => Promise<{default: CliCommand}>> = {
 	redist: async () => import('./redist.js'),
 	'to-safetensors': async () => import('./to-safetensors.js'),
 	pin: async () => import('./pin.js'),
+	restore: async () => import('./restore.js'),
 	prune: async () => import('./prune.js'),
 	'run-part': async () => import('./run-part.js'),
 	finish: async () => import('./finish.js'),
