@@ -2,15 +2,12 @@ import {UsageError, UserError} from '../core/errors.js';
 import {mention} from '../core/mentions.js';
 import {plural} from '../core/text.js';
 import {defaultAlpha, methods} from '../models/conversions/average-weights.js';
-import {bestSaves, newestSaves} from '../runs/choose.js';
-import {openRun} from '../runs/read-run.js';
-import {requireRoot} from '../runs/root.js';
 import {openCheckpoint} from '../saves/open.js';
 import {type Context, type Resolved, defineCommand} from './define/command.js';
 import {types} from './define/types.js';
-import {warnOfSkipped} from './shared/inputs.js';
 import {assertNamesSuitFormat, modelDestination, modelOptions} from './shared/model-options.js';
 import {bestMetricOptions, pinOptions, sourceOptions, writeOptions} from './shared/options.js';
+import {chooseSaves} from './shared/saves.js';
 import {isSplit, splitOptions} from './shared/split-options.js';
 import {writeOrSplit} from './shared/write.js';
 
@@ -85,11 +82,7 @@ async function inputsFromRun(options: Resolved<typeof inputOptions>, context: Co
 		throw new UsageError(`Name the inputs with ${mention('checkpoints')}, or with ${fromRun}.`);
 	}
 
-	const run = await openRun(await requireRoot(directory), {...options, scope: 'files'});
-	const onSkip = warnOfSkipped(context);
-	const rows = best === undefined
-		? await newestSaves(run, {last: count, every, onSkip}, context.control())
-		: await bestSaves(run, count, context.control(), {onSkip});
+	const rows = await chooseSaves(directory, options, context);
 	if (rows.length < count) {
 		const spacing = every === undefined ? '' : ` at least ${every} steps apart`;
 		const found = `${plural(rows.length, 'good checkpoint')}${best === undefined ? spacing : ' with that metric'}`;
@@ -98,6 +91,5 @@ async function inputsFromRun(options: Resolved<typeof inputOptions>, context: Co
 		throw new UserError('too-few-checkpoints', message, {found: rows.length, needed: count});
 	}
 
-	const oldestFirst = best === undefined ? rows : run.rows.filter(row => rows.includes(row));
-	return oldestFirst.map(({save}) => save.path);
+	return rows.map(({save}) => save.path);
 }

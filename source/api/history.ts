@@ -4,8 +4,8 @@ import {requireRoot} from '../runs/root.js';
 import {whyLogUnread} from '../saves/metrics.js';
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
-import {noSavesError} from './shared/inputs.js';
 import {readOptions, runDirectory} from './shared/options.js';
+import {noSavesError, runsBelow} from './shared/saves.js';
 
 export const historyCommand = defineCommand({
 	name: 'history',
@@ -28,7 +28,7 @@ export const historyCommand = defineCommand({
 		const {readHistory} = await import('../runs/history/history.js');
 		const run = await openRun(await requireRoot(dir));
 		if (run.rows.length === 0) {
-			throw await noSavesError(dir, run.root);
+			throw noSavesError(run.root, await runsBelow(dir, context));
 		}
 
 		context.warn(run.orderNote, whyLogUnread(run.rows.at(-1)!.save.path));

@@ -7,8 +7,8 @@ import {isResumable, stepOf} from '../runs/save.js';
 import {type Status, isBad, problemsOf} from '../runs/status.js';
 import {describeRow} from '../runs/wording.js';
 import {defineCommand} from './define/command.js';
-import {noSavesError} from './shared/inputs.js';
 import {metricOptions, pinOptions, runDirectory, runOptions} from './shared/options.js';
+import {noSavesError, runsBelow} from './shared/saves.js';
 
 /** A save of a run. */
 export type SaveResult = {
@@ -97,8 +97,7 @@ export const listCommand = defineCommand({
 	async run(options, context): Promise<ListedSave[]> {
 		const {root, rows, metric, orderNote} = await openRun(await requireRoot(options.dir), options);
 		if (rows.length === 0) {
-			const {message} = await noSavesError(options.dir, root);
-			context.note(message);
+			context.note(noSavesError(root, await runsBelow(options.dir, context)).message);
 		}
 
 		const saves = rows.map(({save}) => save).filter(({isPin}) => !isPin);

@@ -1,15 +1,17 @@
-import {UsageError} from '../core/errors.js';
+import {UsageError, UserError} from '../core/errors.js';
 import {mention} from '../core/mentions.js';
 import {openRun} from '../runs/read-run.js';
 import type {Decision} from '../runs/retention/prune/plan.js';
-import {requireRoot} from '../runs/root.js';
-import {stepOf} from '../runs/save.js';
+import {findRoot, requireRoot} from '../runs/root.js';
+import {type Save, stepOf} from '../runs/save.js';
+import {relative} from '../storage/location.js';
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
-import {noSavesError} from './shared/inputs.js';
 import {metricOptions, readOptions, runOptions} from './shared/options.js';
+import {noSavesError, runsBelow} from './shared/saves.js';
 
 export type PrunedSave = {
+	/** In a sweep, it begins with the run's path from the top. */
 	name: string;
 	path: string;
 	/** The other files of the same save, such as its optimizer's. */
@@ -33,6 +35,8 @@ export type PruneResult = {
 	/** The size of those that are deleted. */
 	bytes: number;
 	warnings: string[];
+	/** The runs of a sweep that could not be pruned. */
+	failed: Array<{path: string; code: string; message: string}>;
 };
 
 export const pruneCommand = defineCommand({
@@ -49,6 +53,7 @@ export const pruneCommand = defineCommand({
 			conflicts: ['keepLast', 'keepEvery', 'keepBest'],
 			help: 'delete this checkpoint, in place of a policy',
 		},
+		recursive: {type: types.switch, conflicts: ['only'], help: 'apply the policy to each run of a sweep'},
 		series: {type: types.text, help: 'which series to prune where there are several: the name of any of its saves'},
 		leaveUnknown: {type: types.switch, help: 'where a save holds files that ckptop does not know, delete all but those'},
 		freePinned: {type: types.switch, help: 'delete a pinned checkpoint too, once its pin has been read back whole'},
@@ -70,30 +75,49 @@ export const pruneCommand = defineCommand({
 
 		const {prune} = await import('../runs/retention/prune/prune.js');
 		const run = await openRun(await requireRoot(options.dir), options);
-		const {decisions, series, toRead, warnings} = await prune(run, options, context.control());
-		if (run.rows.length === 0) {
-			const {message} = await noSavesError(options.dir, run.root);
-			warnings.push(message);
+		const below = run.rows.length === 0 ? await runsBelow(options.dir, context) : [];
+		if (below.length > 0 && !options.recursive) {
+			throw noSavesError(run.root, below, `${mention('recursive')} prunes each of them.`);
 		}
 
+		const results = below.length > 0 ? [] : [await prune(run, options, context.control())];
+		const failed: PruneResult['failed'] = [];
+		for (const path of below) {
+			try {
+				// eslint-disable-next-line no-await-in-loop -- Each verification already uses every worker.
+				results.push(await prune(await openRun(await findRoot(path), options), options, context.control()));
+			} catch (error) {
+				if (context.signal.aborted || !(error instanceof UserError)) {
+					throw error;
+				}
+
+				failed.push({path, code: error.code, message: error.message});
+			}
+		}
+
+		const nameOf = ({name, path}: Save): string => below.length > 0 ? relative(options.dir, path) : name;
+		const isEmpty = run.rows.length + below.length === 0;
+		const warnings = isEmpty ? [noSavesError(run.root, []).message] : results.flatMap(result => result.warnings);
 		context.warn(...warnings);
-		const saves = decisions.map(decision => prunedSave(decision));
+		const saves = results.flatMap(({decisions}) => decisions).map(each => prunedSave(nameOf(each.save), each));
+		const series = new Set(results.map(result => result.series));
 		const deleted = saves.filter(({reason}) => reason === undefined);
 		return {
 			dry_run: !options.yes,
-			series: series ?? null,
+			series: series.size === 1 ? [...series][0] ?? null : null,
 			deleted,
 			kept: saves.filter(({reason}) => reason !== undefined),
 			order: saves.map(({name}) => name),
-			to_verify: toRead.map(({name}) => name),
+			to_verify: results.flatMap(({toRead}) => toRead).map(save => nameOf(save)),
 			bytes: deleted.reduce((sum, {bytes}) => sum + bytes, 0),
 			warnings,
+			failed,
 		};
 	},
 });
 
-function prunedSave({save, status, keptBecause}: Decision): PrunedSave {
-	const {name, path, companions} = save;
+function prunedSave(name: string, {save, status, keptBecause}: Decision): PrunedSave {
+	const {path, companions} = save;
 	const bytes = save.isLink ? 0 : save.fileSummary?.bytes ?? 0;
 	return {name, path, companions, step: stepOf(save) ?? null, status, bytes, reason: keptBecause};
 }

@@ -1,12 +1,13 @@
 import {messageOf} from '../core/errors.js';
 import {type RunState, cadenceOf, pointsOf, runStateOf, sizeOf} from '../runs/outlook.js';
-import {latestMetrics} from '../runs/ranking.js';
+import {commonMetricName, latestMetrics} from '../runs/ranking.js';
 import {openRun} from '../runs/read-run.js';
 import {findRoot, requireRoot} from '../runs/root.js';
 import {mainRows} from '../runs/rows.js';
 import {stepOf} from '../runs/save.js';
 import {isUnfinished} from '../runs/status.js';
 import {findRuns} from '../runs/sweep.js';
+import {readMetrics} from '../saves/metrics.js';
 import {basename, relative} from '../storage/location.js';
 import {type Resolved, defineCommand} from './define/command.js';
 import {type SaveResult, saveResult} from './list.js';
@@ -25,6 +26,8 @@ export type RunResult = {
 	metric: string | null;
 	mode: 'min' | 'max' | null;
 	best: SaveResult | null;
+	/** Those in which the runs differ. */
+	hyperparameters: Record<string, string | number | boolean>;
 };
 
 const options = {
@@ -35,7 +38,7 @@ const options = {
 
 export const runsCommand = defineCommand({
 	name: 'runs',
-	summary: 'Compare the runs of a sweep',
+	summary: 'Compare the runs of a sweep, best first',
 	arguments: ['dir'],
 	options,
 	examples: [
@@ -45,17 +48,14 @@ export const runsCommand = defineCommand({
 	],
 	async run(options, context): Promise<RunResult[]> {
 		const {dir} = options;
-		const {paths, isPartial} = await findRuns(dir);
+		const {paths, gap} = await findRuns(dir);
 		if (paths.length === 0) {
 			// This throws if the directory cannot be read, or is one checkpoint.
 			await requireRoot(dir);
-			context.note(`${dir} holds no runs.`);
+			context.note(gap === undefined ? `${dir} holds no runs.` : `No run was found in the part of ${dir} that was searched.`);
 		}
 
-		if (isPartial) {
-			context.warn(`${dir} has too many directories to search them all. Give one that is closer to the runs.`);
-		}
-
+		context.warn(gap);
 		const results: RunResult[] = [];
 		for (const path of paths) {
 			context.signal.throwIfAborted();
@@ -67,15 +67,15 @@ export const runsCommand = defineCommand({
 			}
 		}
 
-		return results;
+		return bestFirst(withDifferences(results));
 	},
 });
 
 async function describeRun(path: string, {dir, ...choice}: Resolved<typeof options>): Promise<RunResult> {
-	const {rows, metric} = await openRun(await findRoot(path), choice);
+	const {rows, metric, best} = await openRun(await findRoot(path), choice);
 	const cadence = cadenceOf(pointsOf(rows));
 	const finished = rows.filter(({status, isAbandoned}) => !isUnfinished(status) && !isAbandoned);
-	const best = rows.find(({isBest}) => isBest);
+	const newest = mainRows(finished).findLast(({save}) => save.metadata?.format)?.save;
 	return {
 		name: relative(dir, path) || basename(dir),
 		path,
@@ -88,5 +88,25 @@ async function describeRun(path: string, {dir, ...choice}: Resolved<typeof optio
 		metric: metric?.name ?? null,
 		mode: metric?.mode ?? null,
 		best: best ? saveResult(best) : null,
+		hyperparameters: (newest && readMetrics(newest.path).hyperparameters) ?? {},
 	};
+}
+
+/** A run that records no hyperparameters says nothing of how the others differ. */
+function withDifferences(runs: RunResult[]): RunResult[] {
+	const recorded = runs.map(({hyperparameters}) => hyperparameters).filter(each => Object.keys(each).length > 0);
+	const differs = ([name, value]: [string, unknown]): boolean => recorded.some(other => other[name] !== value);
+	return runs.map(run =>
+		({...run, hyperparameters: Object.fromEntries(Object.entries(run.hyperparameters).filter(entry => differs(entry)))}));
+}
+
+/** By each run's best value of the metric that most go by. Runs without one come last. */
+function bestFirst(runs: RunResult[]): RunResult[] {
+	const metric = commonMetricName(runs.map(run => run.metric)) ?? '';
+	const costOf = ({metric: own, mode, best}: RunResult): number => {
+		const value = own === metric ? best?.metrics[metric] : undefined;
+		return value === undefined ? Number.MAX_VALUE : (mode === 'max' ? -value : value);
+	};
+
+	return runs.toSorted((a, b) => costOf(a) - costOf(b));
 }

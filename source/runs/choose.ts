@@ -1,10 +1,12 @@
 // Picks saves from a run: the one to resume from, the last few, or the best. It verifies those that have no verdict.
 import {UserError} from '../core/errors.js';
 import type {Control} from '../engine/control.js';
+import {contentsKeyOf} from './ledger/identity.js';
+import {areOfDifferentRuns} from './lineage.js';
 import {rankByMetric, requireKnownScores, requireMetric} from './ranking.js';
 import type {OpenRun} from './read-run.js';
 import {type Row, isGood, mainRows} from './rows.js';
-import {stepOf} from './save.js';
+import {type Save, stepOf} from './save.js';
 
 /* eslint-disable no-await-in-loop -- Each verification already uses every worker. */
 
@@ -72,7 +74,7 @@ export async function newestSaves(
 	return chosen;
 }
 
-/** The best `count` good saves of the live run, best first, with one for each step. There may be fewer. */
+/** The best `count` good saves of the live run, best first, counting a save and its copies once. There may be fewer. */
 export async function bestSaves(
 	run: OpenRun,
 	count: number,
@@ -84,8 +86,7 @@ export async function bestSaves(
 	requireKnownScores(live);
 	const chosen: Row[] = [];
 	for (const row of rankByMetric(live, requireMetric(run))) {
-		const step = stepOf(row.save);
-		if (chosen.length === count || (step !== undefined && chosen.some(({save}) => stepOf(save) === step))) {
+		if (chosen.length === count || chosen.some(other => isCopyOf(other.save, row.save))) {
 			continue;
 		}
 
@@ -100,3 +101,10 @@ export async function bestSaves(
 }
 
 /* eslint-enable no-await-in-loop */
+
+/** Where no series says what the run is, two saves of one step may be the final models of two runs. */
+function isCopyOf(a: Save, b: Save): boolean {
+	const isSameStep = stepOf(a) !== undefined && stepOf(a) === stepOf(b);
+	const haveSameContents = contentsKeyOf(a.metadata?.identity ?? '') === contentsKeyOf(b.metadata?.identity ?? '');
+	return isSameStep && !areOfDifferentRuns(a, b) && (a.isInSeries || b.isInSeries || haveSameContents);
+}

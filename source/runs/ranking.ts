@@ -1,4 +1,5 @@
 // Which metric ranks a run's saves, in which direction, and the order that results.
+import {groupBy} from '../core/collections.js';
 import {UserError} from '../core/errors.js';
 import {mention} from '../core/mentions.js';
 import {listSome} from '../core/text.js';
@@ -107,6 +108,12 @@ export function rankByMetric(rows: readonly Row[], {name, mode}: Required<Metric
 	return candidates.toSorted((a, b) =>
 		(sign * (a.metrics![name]! - b.metrics![name]!))
 		|| (stepOf(a.save) === stepOf(b.save) ? Number(b.save.isInSeries) - Number(a.save.isInSeries) : 0));
+}
+
+/** The name that occurs most often, as the metric by which to compare runs. */
+export function commonMetricName(names: ReadonlyArray<string | null | undefined>): string | undefined {
+	const groups = groupBy(names.filter(name => typeof name === 'string'), name => name);
+	return [...groups].toSorted(([, a], [, b]) => b.length - a.length)[0]?.[0];
 }
 
 /** The newest value of each metric. */

@@ -4,6 +4,7 @@ import {UserError, messageOf} from '../core/errors.js';
 import type {Control} from '../engine/control.js';
 import type {Verdict} from '../models/examine/verify.js';
 import {summariseFilesSync} from '../saves/file-summary.js';
+import {continuedMarks} from '../saves/metrics.js';
 import {parseSaveName} from '../saves/names.js';
 import {type Tracker, isNamedBy, readTrackers} from '../saves/trackers.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
@@ -145,6 +146,14 @@ export class OpenRun extends Run {
 		}
 
 		this.assess();
+		const questions = this.lineage.takeQuestions();
+		for (const question of questions) {
+			this.lineage.learn(question, continuedMarks(question.path, question.marks));
+		}
+
+		if (questions.length > 0) {
+			this.assess();
+		}
 	}
 }
 
@@ -166,6 +175,11 @@ export async function openRun(root: string, {scope = 'all', ...options}: RunOpti
 	const {metric, mode, stallAfter} = options;
 	const run = new OpenRun(listed, {root, trackers, metric, mode}, ledger, stallAfter);
 	await run.readScores();
+	// Times alone may suggest a restart that the saves' own records refute.
+	if (run.orderNote !== undefined) {
+		await run.readMetadata(run.timelines.flatMap(timeline => timeline.slice(-mostLookedAt)));
+	}
+
 	if (scope === 'newest') {
 		// The last two show whether the run has finished, and whether the newest save lacks a part.
 		const decisive = new Set([...mainRows(run.rows).slice(-2), run.rows.at(-1), run.resumePoint]);

@@ -1,26 +1,23 @@
 import {FileError, UserError, codeOf, messageOf} from '../core/errors.js';
-import {entriesInAsync, realPathAsync, statAsync} from '../storage/async-files.js';
+import {entriesInAsync, realPathAsync, statAsync, unlessGone} from '../storage/async-files.js';
 import {join} from '../storage/location.js';
 import type {DirectoryEntry} from '../storage/storage.js';
-import {findSaveAround} from '../saves/boundaries.js';
-import {mayBeSaveFile, parseSaveName} from '../saves/names.js';
+import {findSaveAround, holdsNumberedSaves, holdsOneModel} from '../saves/boundaries.js';
+import {runFolderNames} from '../saves/names.js';
 
-const innerNames = ['checkpoints', 'checkpoint'];
-
-/** The directory whose entries are the checkpoints: `directory` itself, or a `checkpoints` or `checkpoint` in it. */
+/** The directory whose entries are the checkpoints: `directory` itself, or a folder in it such as `checkpoints`. */
 export async function findRoot(directory: string): Promise<string> {
-	const inner = await Promise.all(innerNames.map(async name => {
-		const path = join(directory, name);
-		return {path, children: await childrenOf(path)};
-	}));
-	const withSaves = inner.find(({children}) => holdsNumberedSaves(children));
+	const list = async (path: string) => ({path, children: await unlessGone(entriesInAsync(path)).catch(() => [])});
+	const inner = await Promise.all(runFolderNames().map(async name => list(join(directory, name))));
+	const withSaves = inner.find(({path, children = []}) => holdsNumberedSaves(path, children));
 	if (withSaves) {
 		return withSaves.path;
 	}
 
 	// A new run has made the inner directory, and has yet to save into it.
-	const unused = inner.find(({children}) => children && !isOneCheckpoint(children));
-	return unused && !holdsNumberedSaves(await childrenOf(directory)) ? unused.path : directory;
+	const unused = inner.find(({path, children}) => children && !holdsOneModel(path, children));
+	const own = unused && await list(directory);
+	return unused && !holdsNumberedSaves(directory, own?.children ?? []) ? unused.path : directory;
 }
 
 /** As `findRoot`, but it refuses a directory that is missing, or that is a checkpoint or a part of one. */
@@ -59,22 +56,7 @@ export function whyUnreadable(error: unknown): string {
 export const exportsDirectory = (root: string): string => `${root}-exports`;
 export const keptDirectory = (root: string): string => `${root}-kept`;
 
-async function childrenOf(directory: string): Promise<DirectoryEntry[] | undefined> {
-	return entriesInAsync(directory).catch(() => undefined);
-}
-
-function holdsNumberedSaves(children: DirectoryEntry[] = []): boolean {
-	return children.some(({name, kind}) => {
-		const mayBeSave = !name.startsWith('.') && (kind !== 'file' || mayBeSaveFile(name));
-		const parsed = mayBeSave ? parseSaveName(name) : undefined;
-		// A name such as model_7 may as well be a run of a sweep, so it counts only for a file.
-		return parsed?.number !== undefined && (parsed.kind !== 'numbered' || parsed.isExact || kind === 'file');
-	});
-}
-
-const indexFile = /^(?:\.metadata|manifest\.json|sharding_meta\.json|(?:adapter_)?config\.json)$|\.distcp$|rank_?\d/;
-const dataFile = /\.(?:distcp|safetensors|pt|bin)$|^rank_\d/;
-
-export function isOneCheckpoint(children: DirectoryEntry[]): boolean {
-	return children.some(({name}) => indexFile.test(name)) && children.some(({name}) => dataFile.test(name));
+/** Empty if the directory has gone. */
+export async function childrenOf(directory: string): Promise<DirectoryEntry[]> {
+	return await unlessGone(entriesInAsync(directory)) ?? [];
 }

@@ -5,14 +5,15 @@ import {type CopyTraits, signsInTraits} from '../saves/half-copied.js';
 import type {Tracker} from '../saves/trackers.js';
 import {flagAnomalies} from './anomalies.js';
 import {Scores} from './ledger/scores.js';
+import {Lineage} from './lineage.js';
 import {sortByStep} from './order.js';
 import {type Metric, type MetricChoice, chooseMetric, rankByMetric} from './ranking.js';
-import {findRestart} from './restart.js';
 import {type Row, isGood, mainRows} from './rows.js';
 import {isResumable, isUnreadable} from './save.js';
 import {isBad, isUnfinished} from './status.js';
+import {findTimelines} from './timelines.js';
 
-export type RunFacts = MetricChoice & {root: string; trackers: Tracker[]; scores?: Scores; now?: number};
+export type RunFacts = MetricChoice & {root: string; trackers: Tracker[]; scores?: Scores; lineage?: Lineage; now?: number};
 
 /** A save is compared with this many before it, to tell whether it lacks a part. */
 export const siblingsCompared = 3;
@@ -27,14 +28,16 @@ export class Run {
 	/** Every save, oldest first. Those of an earlier attempt come before the live run's. */
 	rows: Row[];
 	/**
-	The saves of each series that the trainer wrote, oldest first. A series in which time and step disagree gives two
-	lists: the saves up to the one written last, then those with higher steps.
+	The saves of each series that the trainer wrote, oldest first. A series that was restarted, or that holds several
+	runs, gives a list for the live run and one for each earlier attempt.
 	*/
 	timelines: Row[][] = [];
-	/** Says so where time and step disagree. */
+	/** Says so where not all saves are the live run's. */
 	orderNote: string | undefined;
 	/** The metric that ranks the saves. */
 	metric: Metric | undefined;
+	/** Its open questions need a log to be read. Once they are answered, the run is to be assessed again. */
+	readonly lineage: Lineage;
 	protected readonly facts: RunFacts;
 
 	/** The rows need only their save and status. It fills in the rest. */
@@ -42,6 +45,7 @@ export class Run {
 		this.root = facts.root;
 		this.trackers = facts.trackers;
 		this.rows = rows;
+		this.lineage = facts.lineage ?? new Lineage();
 		this.facts = facts;
 		this.assess();
 	}
@@ -96,11 +100,12 @@ export class Run {
 	private findTimelines(byStep: Row[]): void {
 		this.timelines = [];
 		this.orderNote = undefined;
+		const facts = {trackers: this.trackers, lineage: this.lineage, now: this.facts.now ?? Date.now()};
 		for (const series of groupBy(byStep.filter(({save}) => save.isInSeries), ({save}) => save.series).values()) {
-			const restart = findRestart(series, this.trackers, this.facts.now ?? Date.now());
-			this.timelines.push(...restart ? [restart.live, restart.higher] : [series]);
-			this.orderNote ??= restart?.note;
-			for (const row of restart?.isCertain ? restart.higher : []) {
+			const {timelines, abandoned, note} = findTimelines(series, facts);
+			this.timelines.push(...timelines);
+			this.orderNote ??= note;
+			for (const row of abandoned) {
 				row.isAbandoned = true;
 			}
 		}

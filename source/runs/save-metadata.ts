@@ -1,10 +1,11 @@
 import * as v from 'valibot';
 import {DamageError, FileError, UserError, messageOf} from '../core/errors.js';
 import {isDirectory, listDirectory, realPath} from '../storage/files.js';
-import {isWithin} from '../storage/location.js';
-import {holdsOnlyUnknownFiles} from '../saves/boundaries.js';
+import {basename, isWithin} from '../storage/location.js';
+import {holdsOnlyUnknownFiles, isRunDirectory} from '../saves/boundaries.js';
 import {foreignFormat} from '../saves/foreign.js';
 import {copyTraitsOf} from '../saves/half-copied.js';
+import {parseSaveName} from '../saves/names.js';
 import {locateCheckpoint} from '../saves/open.js';
 import {type OpenSave, openSave} from '../saves/save.js';
 import {identify} from './ledger/identity.js';
@@ -13,6 +14,11 @@ import {type SaveMetadata, forgeVersionSchema} from './save.js';
 /** The format alone, from listings. */
 export function locateSave(path: string): SaveMetadata {
 	try {
+		// A finished run has its final model at its top.
+		if (!parseSaveName(basename(path)).isExact && isRunDirectory(path)) {
+			return {sources: [], isNoSave: true};
+		}
+
 		const found = locateCheckpoint(path);
 		// One rank's file leads to the directory around it, and a tracker file to a save beside it.
 		if (found && (isWithin(found.path, path) || isWithin(found.path, realPath(path)))) {
@@ -31,7 +37,7 @@ export function readSaveMetadata({path, companions}: {path: string; companions?:
 	const located = locateSave(path);
 	try {
 		if (located.format === undefined) {
-			return {...located, isLeftover: located.error === undefined && holdsOnlyUnknownFiles(path)};
+			return {...located, isNoSave: located.isNoSave ?? (located.error === undefined && holdsOnlyUnknownFiles(path))};
 		}
 
 		return metadataOf(openSave(path, {companions, optimizer: true}));
@@ -52,7 +58,7 @@ function withFailure(metadata: SaveMetadata, error: unknown): SaveMetadata {
 function metadataOf(opened: OpenSave): SaveMetadata {
 	const {inventory, main, problems: [problem], lacks, readRecord} = opened;
 	const {format, step, worldSize, loss, weights, details} = main;
-	const {metrics, unparsed, monitor, isFinished} = readRecord();
+	const {metrics, unparsed, monitor, runId, logMark, isFinished} = readRecord();
 	return {
 		format,
 		sources: inventory.parts,
@@ -66,6 +72,8 @@ function metadataOf(opened: OpenSave): SaveMetadata {
 		metrics: Number.isFinite(loss) ? {loss: loss!, ...metrics} : metrics,
 		unparsed,
 		monitor,
+		runId,
+		logMark,
 		isFinished,
 		identity: identify(inventory),
 		copyTraits: copyTraitsOf(inventory),

@@ -35,8 +35,8 @@ export const saveMetadataSchema = v.object({
 	lacks: v.optional(v.array(v.string())),
 	/** What users call the trainer that wrote it. */
 	trainer: v.optional(v.string()),
-	/** The checkpoint's own files have been pruned, and only unknown ones are left. */
-	isLeftover: v.optional(v.boolean()),
+	/** Whatever its name says, it is a run of a sweep, or only the unknown files of a save that was pruned. */
+	isNoSave: v.optional(v.boolean()),
 	/** It holds a LoRA adapter, and no base model. */
 	isAdapter: v.optional(v.boolean()),
 	/** What the trainer measured on these weights. */
@@ -45,6 +45,10 @@ export const saveMetadataSchema = v.object({
 	unparsed: v.optional(v.string()),
 	/** The metric by which the trainer picks its best save. */
 	monitor: v.optional(v.object({name: v.string(), mode: v.optional(v.picklist(['min', 'max']))})),
+	/** Ids that have the same basis and differ are those of different runs. */
+	runId: v.optional(v.object({basis: v.string(), id: v.string()})),
+	/** The length and the digest of the log that it holds. */
+	logMark: v.optional(v.object({rows: v.number(), digest: v.string()})),
 	/** Training had reached its end. */
 	isFinished: v.optional(v.boolean()),
 	/** Changes when the weights are written again, but not when the save is moved, or other files are added. */
@@ -87,7 +91,7 @@ export const positionOf = (save: Save): number | undefined => stepOf(save) ?? sa
 /** An empty `step_100` is about to be a checkpoint, but `logs` or `model_7` is one only if its contents say so. */
 export function isListed(save: Save): boolean {
 	const {kind, name, metadata} = save;
-	if (metadata?.isLeftover) {
+	if (metadata?.isNoSave) {
 		return false;
 	}
 

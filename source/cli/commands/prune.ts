@@ -15,14 +15,17 @@ export default cliCommand({
 		const offer = deleted.length > 0 ? ` Add --yes to do it.${proof}` : '';
 		return [...columns(cells, [2]), dry_run ? `Would delete ${total}.${offer}` : `Deleted ${total}.`];
 	},
-	exitStatus({kept}, {only}, output) {
-		if (!only || kept.length === 0) {
-			return 0;
+	exitStatus({kept, failed}, {only}, output) {
+		// The result is the one JSON object, and already has these reasons.
+		const spared = only ? kept : [];
+		const lines = [
+			...spared.map(({name, reason}) => `${name} was not deleted: ${reason}.`),
+			...failed.map(({path, message}) => `${path} was not pruned. ${message}`),
+		];
+		if (lines.length > 0) {
+			output.failure(new UserError('protected', lines.join('\n'), {names: spared.map(({name}) => name)}), false);
 		}
 
-		// The result is the one JSON object, and already has these reasons.
-		const lines = kept.map(({name, reason}) => `${name} was not deleted: ${reason}.`);
-		output.failure(new UserError('protected', lines.join('\n'), {names: kept.map(({name}) => name)}), false);
-		return 1;
+		return lines.length > 0 ? 1 : 0;
 	},
 });

@@ -5,7 +5,7 @@ import {groupBy} from '../../../core/collections.js';
 import {trainerState} from '../../../formats/reading/trainer-state.js';
 import {sameTimeMilliseconds, writeTimeOf} from '../../order.js';
 import type {Run} from '../../run.js';
-import {findRestart} from '../../restart.js';
+import {findTimelines} from '../../timelines.js';
 import type {Row} from '../../rows.js';
 import {type Save, isResumable, positionOf} from '../../save.js';
 import {join} from '../../../storage/location.js';
@@ -68,7 +68,7 @@ export function chooseSeries(run: Run, wanted: string | undefined): Series {
 The timelines of a loop that puts its model's name first, as in `gpt_step_100/`. Exports and copies of the Trainer's
 saves have such names too, so unless the user names it, a series must be resumable and not the Trainer's.
 */
-function prefixed({rows, trackers}: Run, wanted: string | undefined): Row[][] {
+function prefixed({rows, trackers, lineage}: Run, wanted: string | undefined): Row[][] {
 	const candidates = rows.filter(({save: {name, kind, isLink}}) =>
 		!isLink && kind === 'step' && isPrefixedDirectoryName(name));
 	return [...groupBy(candidates, ({save}) => save.series)].flatMap(([pattern, series]) => {
@@ -77,8 +77,7 @@ function prefixed({rows, trackers}: Run, wanted: string | undefined): Row[][] {
 			return [];
 		}
 
-		const restart = findRestart(series, trackers, Date.now());
-		return restart ? [restart.live, restart.higher] : [series];
+		return findTimelines(series, {trackers, lineage, now: Date.now()}).timelines;
 	});
 }
 

@@ -1,0 +1,65 @@
+// How the commands that take a run find its saves.
+import {UserError} from '../../core/errors.js';
+import {mention} from '../../core/mentions.js';
+import {plural} from '../../core/text.js';
+import {bestSaves, newestGood, newestSaves} from '../../runs/choose.js';
+import {type RunOptions, openRun} from '../../runs/read-run.js';
+import {requireRoot} from '../../runs/root.js';
+import type {Row} from '../../runs/rows.js';
+import {whyPassedOver} from '../../runs/wording.js';
+import {relative} from '../../storage/location.js';
+import type {Context} from '../define/command.js';
+
+/** The runs further down, for a directory with no checkpoints of its own. A search that was cut short is reported. */
+export async function runsBelow(directory: string, {warn}: Pick<Context, 'warn'>): Promise<string[]> {
+	const {findRuns} = await import('../../runs/sweep.js');
+	const {paths, gap} = await findRuns(directory);
+	warn(gap);
+	return paths.filter(path => path !== directory);
+}
+
+/** For a directory with no checkpoints of its own. `advice` says what to do if it is a sweep. */
+export function noSavesError(root: string, runs: string[], advice = '`ckptop runs` lists them.'): UserError {
+	const message = runs.length === 0
+		? `${root} holds no checkpoints.`
+		: `${root} holds no checkpoints itself, but ${plural(runs.length, 'run')}, such as ${runs[0]}. ${advice}`;
+	return new UserError('no-checkpoints', message, {path: root, runs});
+}
+
+export type SaveChoice = RunOptions & {best?: number; last?: number; every?: number};
+
+/**
+The good saves that a user asks of a run, oldest first: the best few, the last few, or else the one to resume from.
+Of a sweep, only the best can be asked for, and then each run gives one at most.
+*/
+export async function chooseSaves(directory: string, choice: SaveChoice, context: Context): Promise<Row[]> {
+	const run = await openRun(await requireRoot(directory), {...choice, scope: choice.best ? 'all' : 'files'});
+	const control = context.control();
+	const onSkip = (row: Row): void => {
+		context.warn(`Passed over ${relative(run.root, row.save.path)}: ${whyPassedOver(row)}`);
+	};
+
+	if (run.rows.length === 0) {
+		const paths = await runsBelow(directory, context);
+		if (paths.length === 0 || choice.best === undefined) {
+			throw noSavesError(run.root, paths, `${mention('best')} ranks over them, and \`ckptop runs\` lists them.`);
+		}
+
+		const {bestOfSweep} = await import('../../runs/choose-in-sweep.js');
+		return bestOfSweep({directory, paths}, choice.best, control, {...choice, onSkip, onWarning: context.warn});
+	}
+
+	let rows: Array<Row | undefined>;
+	if (choice.best !== undefined) {
+		rows = await bestSaves(run, choice.best, control, {onSkip});
+	} else if (choice.last === undefined) {
+		rows = [await newestGood(run, control, {onSkip})];
+	} else {
+		rows = await newestSaves(run, {last: choice.last, every: choice.every, onSkip}, control);
+	}
+
+	context.warn(run.orderNote);
+	// A save that has not been read has no metrics yet, so no other can be called the best.
+	const areAllRead = run.rows.every(({save}) => save.metadata);
+	return run.rows.filter(row => rows.includes(row)).map(row => ({...row, isBest: areAllRead && row.isBest}));
+}

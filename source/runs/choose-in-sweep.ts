@@ -1,0 +1,64 @@
+// Ranks the saves of a sweep's runs against each other.
+import {UserError} from '../core/errors.js';
+import {mention} from '../core/mentions.js';
+import {listSome} from '../core/text.js';
+import type {Control} from '../engine/control.js';
+import type {ChoiceOptions} from './choose.js';
+import {type Metric, commonMetricName, rankByMetric, requireKnownScores, requireMetric} from './ranking.js';
+import {type OpenRun, type RunOptions, openRun} from './read-run.js';
+import {findRoot} from './root.js';
+import type {Row} from './rows.js';
+
+/* eslint-disable no-await-in-loop -- One run is read, and one save verified, at a time. */
+
+/** The best good save of each of the best `count` runs, best first. There may be fewer. */
+export async function bestOfSweep(
+	{directory, paths}: {directory: string; paths: string[]},
+	count: number,
+	control: Control,
+	{onSkip, onWarning, ...options}: RunOptions & ChoiceOptions & {onWarning: (message: string) => void},
+): Promise<Row[]> {
+	const runs: OpenRun[] = [];
+	for (const path of paths) {
+		control.signal?.throwIfAborted();
+		runs.push(await openRun(await findRoot(path), {...options, scope: 'all'}));
+	}
+
+	const runOf = new Map(runs.flatMap(run => run.rows.filter(row => !row.isAbandoned).map(row => [row, run] as const)));
+	const rows = [...runOf.keys()];
+	requireKnownScores(rows);
+	const metric = requireMetric({root: directory, rows, metric: sharedMetric(runs)});
+	const unranked = runs.filter(run => !run.rows.some(({metrics}) => metrics?.[metric.name] !== undefined));
+	if (unranked.length > 0) {
+		onWarning(`No checkpoint of ${listSome(unranked.map(({root}) => root), 3)} has ${metric.name}, so none was ranked.`);
+	}
+
+	const chosen = new Map<OpenRun, Row>();
+	for (const row of rankByMetric(rows, metric)) {
+		const run = runOf.get(row)!;
+		if (chosen.size < count && !chosen.has(run)) {
+			if (await run.proveGood(row, control)) {
+				chosen.set(run, row);
+			} else {
+				onSkip?.(row);
+			}
+		}
+	}
+
+	return [...chosen.values()];
+}
+
+/* eslint-enable no-await-in-loop */
+
+/** The metric that most runs go by. They must agree on its direction. */
+function sharedMetric(runs: OpenRun[]): Metric | undefined {
+	const hasIt = ({rows, metric}: OpenRun): boolean => rows.some(({metrics}) => metrics?.[metric?.name ?? ''] !== undefined);
+	const name = commonMetricName(runs.filter(run => hasIt(run)).map(({metric}) => metric?.name));
+	const modes = new Set(runs.filter(({metric}) => metric?.name === name).flatMap(({metric}) => metric?.mode ?? []));
+	if (modes.size > 1) {
+		const message = `The runs disagree on whether a lower or a higher ${name} is better. Give ${mention('mode')}.`;
+		throw new UserError('unknown-mode', message, {metric: name});
+	}
+
+	return name === undefined ? runs[0]?.metric : {name, mode: [...modes][0]};
+}

@@ -1,0 +1,124 @@
+// Sorts a series of saves into the live run and what earlier attempts left: after a restart from an earlier step, or
+// in a directory that was used for another run. What the saves record decides first, and then their files' times.
+import {listSome, plural} from '../core/text.js';
+import {type Tracker, isNamedBy} from '../saves/trackers.js';
+import {type Lineage, areOfDifferentRuns} from './lineage.js';
+import {sameTimeMilliseconds, writeTimeOf} from './order.js';
+import type {Row} from './rows.js';
+import {isDamaged, isUnfinished} from './status.js';
+import {formatAge} from './wording.js';
+
+export type Timelines = {
+	/** Each runs from oldest to newest. The first is the live run's, and ends with the save that was written last. */
+	timelines: Row[][];
+	/** The saves that are certainly not the live run's. */
+	abandoned: Row[];
+	note?: string;
+};
+
+export type TimelineFacts = {trackers: Tracker[]; lineage: Lineage; now: number};
+
+/** `series` is in order of step. */
+export function findTimelines(series: Row[], facts: TimelineFacts): Timelines {
+	const [own = [], ...otherRuns] = splitByRun(series);
+	const restart = findRestart(own, facts);
+	const [live = own, ...higher] = restart?.timelines ?? [];
+	const branched = branchedOff(live, facts.lineage);
+	const foreign = [...otherRuns.flat(), ...branched];
+	const names = listSome(foreign.map(({save}) => save.name), 3);
+	const origin = otherRuns.length > 0 ? 'another run' : 'an earlier attempt';
+	const note = foreign.length > 0
+		? `By the trainer's own records, ${live.at(-1)?.save.name} does not descend from ${names}, which ${origin} left.`
+		: undefined;
+	return {
+		timelines: [live.filter(row => !branched.includes(row)), ...higher, ...otherRuns, branched]
+			.filter(rows => rows.length > 0),
+		abandoned: [...restart?.abandoned ?? [], ...foreign],
+		note: restart?.note ?? note,
+	};
+}
+
+const timeOf = ({save}: Row): number => writeTimeOf(save);
+
+/** The live run comes first: the one that saved last or, if the times say nothing, the one with the highest step. */
+function splitByRun(series: Row[]): Row[][] {
+	const runs: Row[][] = [];
+	for (const row of series.filter(({save}) => save.metadata?.runId)) {
+		const run = runs.find(rows => !areOfDifferentRuns(rows.at(-1)!.save, row.save));
+		if (run) {
+			run.push(row);
+		} else {
+			runs.push([row]);
+		}
+	}
+
+	if (runs.length < 2) {
+		return [series];
+	}
+
+	const lastRows = runs.map(rows => rows.at(-1)!).toSorted((a, b) => series.indexOf(a) - series.indexOf(b));
+	const lastTime = Math.max(...lastRows.map(row => timeOf(row)));
+	const newest = lastRows.findLast(row => timeOf(row) >= lastTime - sameTimeMilliseconds);
+	const others = runs.filter(rows => rows.at(-1) !== newest);
+	const foreign = new Set(others.flat());
+	return [series.filter(row => !foreign.has(row)), ...others];
+}
+
+/** The saves between the live run's whose logs the newest does not continue, although they began the same. */
+function branchedOff(live: Row[], lineage: Lineage): Row[] {
+	const newest = live.findLast(({save}) => save.metadata?.logMark)?.save;
+	const basis = newest?.metadata?.runId?.basis;
+	return live.filter(({save}) =>
+		basis !== undefined && save.metadata?.runId?.basis === basis && lineage.continues(newest!, save) === false);
+}
+
+const slowCopyBytesPerMillisecond = 50_000;
+const clockSkewMilliseconds = 60_000;
+
+/** Where time and step disagree: the saves up to the one that was written last, and those with higher steps. */
+function findRestart(series: Row[], {trackers, lineage, now}: TimelineFacts): Timelines | undefined {
+	// A pin's time may be that of its upload.
+	const dated = series.filter(({save}) => save.fileSummary && !save.isPin);
+	const highest = dated.at(-1);
+	if (!highest) {
+		return undefined;
+	}
+
+	// A time in the future is no evidence. Nor is that of a damaged save, or of one that a rotation is emptying.
+	const latestCredible = Math.max(now, timeOf(highest)) + clockSkewMilliseconds;
+	const later = dated
+		.filter(row => timeOf(row) > timeOf(highest) + sameTimeMilliseconds && timeOf(row) <= latestCredible)
+		.filter(({save, status}) => !isDamaged(status) && status !== 'husk' && save.fileSummary?.fileCount !== 0)
+		// A save that the highest continues is its ancestor, whenever it was copied here.
+		.filter(({save}) => lineage.continues(highest.save, save) !== true);
+	const lastTime = later.map(row => timeOf(row)).toSorted((a, b) => a - b).at(-1) ?? 0;
+	const lastWritten = later.findLast(row => timeOf(row) >= lastTime - sameTimeMilliseconds);
+	if (!lastWritten) {
+		return undefined;
+	}
+
+	const live = series.slice(0, series.indexOf(lastWritten) + 1);
+	const higher = series.slice(live.length);
+	const isTracked = trackers.some(tracker => isNamedBy(tracker, highest.save));
+	const hasFinishedSave = later.some(({status}) => !isUnfinished(status));
+	// It is not certain if the later saves are all unfinished, or if a copy in another order would explain it too.
+	const isCertain = hasFinishedSave && !isTracked && !couldBeOneCopy([highest, ...later]);
+
+	const gap = lastTime - timeOf(highest);
+	const delay = gap < 60_000 ? `${Math.round(gap / 1000)}s` : formatAge(gap);
+	const fact = `Time and step disagree: ${lastWritten.save.name} was written ${delay} after ${highest.save.name}.`;
+	const leftOver = plural(higher.length, 'save');
+	const reading = isCertain
+		? `The run was restarted or its directory reused, which leaves ${leftOver} of an earlier attempt.`
+		: 'The run may have been restarted, or only copied here, so its saves stay in order of step.';
+	return {timelines: [live, higher], abandoned: isCertain ? higher : [], note: `${fact} ${reading}`};
+}
+
+/** A copy writes one save straight after another, while a trainer pauses between them. */
+function couldBeOneCopy(rows: Row[]): boolean {
+	const byTime = rows.toSorted((a, b) => timeOf(a) - timeOf(b));
+	return byTime.slice(1).every((row, index) => {
+		const copyTime = (row.save.fileSummary?.bytes ?? 0) / slowCopyBytesPerMillisecond;
+		return timeOf(row) - timeOf(byTime[index]!) <= sameTimeMilliseconds + copyTime;
+	});
+}

@@ -1,0 +1,97 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import test from 'ava';
+import {ckptopJson} from '../helpers/cli.js';
+import {writeTrainerSave} from '../helpers/runs.js';
+import {f32} from '../helpers/safetensors.js';
+import {backdate} from '../helpers/saves.js';
+import {makeTree} from '../helpers/tree.js';
+
+/** Writes a save for each loss, at steps 10, 20 and so on. Each one's log continues the one before, and `before`. */
+function train(root, losses, {before = [], steps = losses.map((_, index) => 10 * (index + 1))} = {}) {
+	const log = [...before];
+	for (const [index, loss] of losses.entries()) {
+		const step = steps[index];
+		log.push({step, loss}, {step, eval_loss: loss});
+		const tensors = {weight: f32([2], [100, loss])};
+		writeTrainerSave(root, step, {tensors, state: {log_history: log}, age: 9000 - (step * 100)});
+	}
+
+	return log;
+}
+
+/** Each run has finished, so its last model lies at its top too. */
+function finishedSweep(t, runs) {
+	const sweep = makeTree(t);
+	for (const [name, losses] of Object.entries(runs)) {
+		train(path.join(sweep, name), losses);
+		for (const file of ['model.safetensors', 'trainer_state.json']) {
+			fs.copyFileSync(path.join(sweep, name, `checkpoint-${10 * losses.length}`, file), path.join(sweep, name, file));
+		}
+	}
+
+	return sweep;
+}
+
+const lossesByRun = {a_slow: [5, 3, 2], b_overfit: [3, 1, 4], c_diverged: [6, 7, 9]};
+
+test('a sweep of finished runs is ranked over all their saves, and has no newest', async t => {
+	const sweep = finishedSweep(t, lossesByRun);
+	t.like(await ckptopJson(['latest', sweep, '--best']), {path: path.join(sweep, 'b_overfit/checkpoint-20')});
+	t.like(await ckptopJson(['latest', sweep], {code: 1}), {code: 'no-checkpoints'});
+	t.deepEqual(await ckptopJson(['list', sweep]), []);
+	const runs = await ckptopJson(['runs', sweep]);
+	t.deepEqual(runs.map(({name}) => name), ['b_overfit', 'a_slow', 'c_diverged']);
+});
+
+test('an average of a sweep takes one save from each of its best runs', async t => {
+	const sweep = finishedSweep(t, {a: [1, 2], b: [4, 3], c: [8, 9]});
+	const output = path.join(makeTree(t), 'soup');
+	await ckptopJson(['average', '--run', sweep, '--best', 2, '--output', output, '--raw']);
+	const {source_checkpoints: sources} = JSON.parse(fs.readFileSync(path.join(output, 'avg_provenance.json')));
+	t.deepEqual(sources.map(source => path.relative(sweep, source)), ['a/checkpoint-10', 'b/checkpoint-20']);
+});
+
+test('prune takes a sweep only with --recursive, and then applies its policy to each run', async t => {
+	const sweep = finishedSweep(t, lossesByRun);
+	const words = ['prune', sweep, '--keep-last', 1, '--keep-best', 1, '--yes'];
+	t.like(await ckptopJson(words, {code: 1}), {code: 'no-checkpoints'});
+	const {deleted} = await ckptopJson([...words, '--recursive']);
+	t.deepEqual(deleted.map(({name}) => name), [
+		'a_slow/checkpoint-10', 'a_slow/checkpoint-20', 'b_overfit/checkpoint-10', 'c_diverged/checkpoint-20',
+	]);
+	t.true(deleted.every(save => !fs.existsSync(save.path)));
+});
+
+test('a save whose log continues another\'s is its successor, in whatever order they were copied', async t => {
+	const root = makeTree(t);
+	train(root, [3, 2, 1]);
+	for (const [step, age] of [[30, 3000], [10, 2000], [20, 1000]]) {
+		backdate(path.join(root, `checkpoint-${step}`), age);
+	}
+
+	t.like(await ckptopJson(['latest', root]), {name: 'checkpoint-30'});
+	t.like(await ckptopJson(['status', root]), {order_note: null, newest: {name: 'checkpoint-30'}});
+});
+
+const mixtures = {
+	'another run': root => {
+		train(root, [5, 4, 3]);
+		train(root, [6, 2], {steps: [10, 40]});
+	},
+	'an earlier attempt': root => {
+		train(root, [2], {before: train(root, [5, 4, 3]).slice(0, 2), steps: [40]});
+	},
+};
+
+for (const [origin, write] of Object.entries(mixtures)) {
+	test(`the saves of ${origin} are told apart where the times say nothing, and are never averaged in`, async t => {
+		const root = makeTree(t);
+		write(root);
+		backdate(root);
+		const rows = await ckptopJson(['list', root]);
+		t.deepEqual(rows.filter(({abandoned}) => abandoned).map(({step}) => step), [20, 30]);
+		const words = ['average', '--run', root, '--last', 3, '--output', path.join(makeTree(t), 'soup')];
+		t.like(await ckptopJson(words, {code: 1}), {code: 'too-few-checkpoints', found: 2});
+	});
+}
