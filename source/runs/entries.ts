@@ -3,7 +3,9 @@ import {entriesInAsync, statAsync, unlessGone} from '../storage/async-files.js';
 import {basename, dirname, join} from '../storage/location.js';
 import type {DirectoryEntry} from '../storage/storage.js';
 import {compareNaturally} from '../core/text.js';
-import {type SaveName, groupSaveFiles, mayBeSaveFile, parseSaveName, trainerSeries} from '../saves/names.js';
+import {
+	type SaveName, groupSaveFiles, isModelPart, mayBeSaveFile, parseSaveName, trainerSeries,
+} from '../saves/names.js';
 
 /** Something in a run's directory that may be a checkpoint, going by names alone. */
 export type Entry = Omit<SaveName, 'kind'> & {
@@ -38,7 +40,7 @@ export function entriesAmong(root: string, children: DirectoryEntry[]): Entry[] 
 		return versionsAmong(root, children);
 	}
 
-	const visible = children.filter(({name}) => !name.startsWith('.'));
+	const visible = children.filter(({name}) => !name.startsWith('.') && !isModelPart(name));
 	const groups = groupSaveFiles(visible.filter(({kind}) => kind !== 'directory').map(({name}) => name));
 	const companions = new Set([...groups.values()].flat());
 	const saves = visible.filter(({name, kind}) => !companions.has(name) && (kind !== 'file' || mayBeSaveFile(name)));

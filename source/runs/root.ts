@@ -1,6 +1,6 @@
 import {FileError, UserError, codeOf, messageOf} from '../core/errors.js';
 import {entriesInAsync, realPathAsync, statAsync, unlessGone} from '../storage/async-files.js';
-import {join} from '../storage/location.js';
+import {basename, join} from '../storage/location.js';
 import type {DirectoryEntry} from '../storage/storage.js';
 import {findSaveAround, holdsNumberedSaves, holdsOneModel} from '../saves/boundaries.js';
 import {runFolderNames} from '../saves/names.js';
@@ -15,7 +15,8 @@ export async function findRoot(directory: string): Promise<string> {
 	}
 
 	// A new run has made the inner directory, and has yet to save into it.
-	const unused = inner.find(({path, children}) => children && !holdsOneModel(path, children));
+	const unused = inner.find(({path, children}) =>
+		children && basename(path).startsWith('checkpoint') && !holdsOneModel(path, children));
 	const own = unused && await list(directory);
 	return unused && !holdsNumberedSaves(directory, own?.children ?? []) ? unused.path : directory;
 }

@@ -2,7 +2,7 @@
 import {UserError, unlessDamaged} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
 import {groupBy} from '../../../core/collections.js';
-import {trainerState} from '../../../formats/reading/trainer-state.js';
+import {trainerState} from '../../../saves/trainers/transformers.js';
 import {sameTimeMilliseconds, writeTimeOf} from '../../order.js';
 import type {Run} from '../../run.js';
 import {findTimelines} from '../../timelines.js';
