@@ -60,7 +60,8 @@ export async function newestSaves(
 		}
 
 		const laterStep = chosen[0] && stepOf(chosen[0].save);
-		if (laterStep !== undefined && step !== undefined && laterStep - step < every) {
+		// That it is another run's may show only now that it has been read.
+		if (row.isAbandoned === true || (laterStep !== undefined && step !== undefined && laterStep - step < every)) {
 			continue;
 		}
 

@@ -77,10 +77,10 @@ test('a save whose log continues another\'s is its successor, in whatever order 
 const mixtures = {
 	'another run': root => {
 		train(root, [5, 4, 3]);
-		train(root, [6, 2], {steps: [10, 40]});
+		train(root, [6, 3, 2, 1], {steps: [10, 15, 25, 40]});
 	},
 	'an earlier attempt': root => {
-		train(root, [2], {before: train(root, [5, 4, 3]).slice(0, 2), steps: [40]});
+		train(root, [3, 2, 1], {before: train(root, [5, 4, 3]).slice(0, 2), steps: [15, 25, 40]});
 	},
 };
 
@@ -91,7 +91,19 @@ for (const [origin, write] of Object.entries(mixtures)) {
 		backdate(root);
 		const rows = await ckptopJson(['list', root]);
 		t.deepEqual(rows.filter(({abandoned}) => abandoned).map(({step}) => step), [20, 30]);
-		const words = ['average', '--run', root, '--last', 3, '--output', path.join(makeTree(t), 'soup')];
-		t.like(await ckptopJson(words, {code: 1}), {code: 'too-few-checkpoints', found: 2});
+		const words = ['average', '--run', root, '--last', 5, '--output', path.join(makeTree(t), 'soup')];
+		t.like(await ckptopJson(words, {code: 1}), {code: 'too-few-checkpoints', found: 4});
 	});
 }
+
+test('after a restart, the advice on a damaged save names the save that latest prints', async t => {
+	const root = makeTree(t);
+	train(root, [4.5, 3.5], {before: train(root, [5, 4, 3, 2]).slice(0, 2), steps: [20, 30]});
+	fs.truncateSync(path.join(root, 'checkpoint-30/model.safetensors'), 70);
+	backdate(path.join(root, 'checkpoint-20'), 2000);
+	backdate(path.join(root, 'checkpoint-30'), 1000);
+	await ckptopJson(['verify', path.join(root, 'checkpoint-40')]);
+	t.like(await ckptopJson(['latest', root]), {name: 'checkpoint-20'});
+	const {message} = await ckptopJson(['export', path.join(root, 'checkpoint-30'), path.join(makeTree(t), 'out')], {code: 1});
+	t.regex(message, /newest good checkpoint is checkpoint-20/);
+});
