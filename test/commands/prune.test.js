@@ -35,7 +35,8 @@ test('prune verifies to find the last good checkpoint, and keeps it', async t =>
 	const run = runWith(t, 100, 200, [300, {fault: 'flip'}], [400, {fault: 'nan'}]);
 	const result = await prune(run, '--keep-every', '400');
 	t.deepEqual(left(run), ['micro_200', 'micro_400']);
-	t.is(reasonFor(result, 'micro_200'), 'it is the last good checkpoint');
+	t.regex(reasonFor(result, 'micro_200'), /nearest good checkpoint to micro_400/);
+	t.is(reasonFor(await prune(run, '--keep-every', '7'), 'micro_200'), 'it is the last good checkpoint');
 });
 
 test('the last good checkpoint is not deleted even by name', async t => {

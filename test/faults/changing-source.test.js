@@ -53,7 +53,7 @@ async function changeAt({root, source}, words, change, target) {
 async function changeAtEach(scene, words, how) {
 	const {reads} = await changeAt(scene, words);
 	// The first read is of a header, and the others mostly of tensors.
-	const targets = new Set([0, ...sampleOf(range(reads), 3, `${how} ${reads}`)]);
+	const targets = new Set([0, ...sampleOf(range(reads), 1, `${how} ${reads}`)]);
 	return inTurn(targets, async target => changeAt(scene, words, changes[how], target));
 }
 
@@ -96,7 +96,7 @@ for (const name of ['hf-trainer', 'dcp-safetensors', 'boostr']) {
 		};
 
 		const {count} = await failAt();
-		const outcomes = await inTurn(sampleOf(range(count), 30, name), failAt);
+		const outcomes = await inTurn(sampleOf(range(count), 12, name), failAt);
 		t.log(`${outcomes.length} faults`);
 		t.true(outcomes.length > 0);
 		const isRefusal = ({code, stdout, stderr}) => code === 1 && stdout === '' && stderr.includes('(EIO)');

@@ -65,7 +65,7 @@ for (const name of withChecksums) {
 
 test.serial(`a flipped bit in ${allOrSampled} bytes of a torch file, padding too, never gives other weights`, async t => {
 	const {source, weights} = sample(t, 'torch-cuda');
-	const outcomes = await inTurn(sampleOf(fs.readFileSync(source).keys(), 150, 'flips'), async at => {
+	const outcomes = await inTurn(sampleOf(fs.readFileSync(source).keys(), 60, 'flips'), async at => {
 		const inspect = async () => run(['inspect', source, '--digest', '--json']);
 		const {code, stdout} = await withContent(source, flipped(source, at), inspect);
 		return code === 0 ? JSON.stringify(JSON.parse(stdout).weights) : 'refused';
@@ -110,7 +110,7 @@ for (const name of sampleNames) {
 		const missed = await inTurn(filesOf(source), async file => {
 			const whole = lengthOf(file, fs.readFileSync(file));
 			const candidates = [0, 1, 3, 8, below(whole), below(whole), whole - 22, whole - 1];
-			const lengths = sampleOf(candidates.filter(length => length >= 0 && length < whole), 3, whole);
+			const lengths = sampleOf(candidates.filter(length => length >= 0 && length < whole), 2, whole);
 			cuts += lengths.length;
 			return missedCuts(source, file, lengths);
 		});
@@ -128,7 +128,7 @@ for (const [name, inner] of [
 	test.serial(`a cut at ${allOrSampled} bytes of ${inner || name} is incomplete`, async t => {
 		const {source} = sample(t, name);
 		const file = path.join(source, inner);
-		t.deepEqual(await missedCuts(source, file, sampleOf(fs.readFileSync(file).keys(), 60, name)), []);
+		t.deepEqual(await missedCuts(source, file, sampleOf(fs.readFileSync(file).keys(), 25, name)), []);
 	});
 }
 

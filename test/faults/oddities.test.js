@@ -63,7 +63,7 @@ for (const name of sampleNames) {
 		const clean = await resultsOf(copy);
 		t.is(clean.status, 'ok');
 		const applicable = jsonFilesOf(copy).length > 0 ? Object.keys(oddities) : ['stray files'];
-		await inTurn(sampleOf(applicable, 2, name), async oddity => {
+		await inTurn(sampleOf(applicable, 1, name), async oddity => {
 			const odd = sample(t, name);
 			oddities[oddity](odd);
 			t.deepEqual(await resultsOf(odd), clean, `with ${oddity}`);

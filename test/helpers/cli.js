@@ -4,39 +4,13 @@ import {execFile, fork} from 'node:child_process';
 import {once} from 'node:events';
 import process from 'node:process';
 import {fileURLToPath} from 'node:url';
-import pLimit from 'p-limit';
 import {stateHome} from './state.js';
 import {runCommandLine} from '#source/cli/run.js';
 
 export const cliPath = fileURLToPath(import.meta.resolve('#cli'));
 
 // How much memory the machine has free is no concern of a test, unless it says so.
-const defaults = () => ({CKPTOP_MEMORY_FLOOR: '0', XDG_STATE_HOME: process.env.XDG_STATE_HOME ?? stateHome});
-
-// A process reads a bucket's settings once, so other settings need another process.
-const isReadOnce = name => /^AWS_|_proxy$/i.test(name);
-
-// A command's variables are the whole process's while it runs.
-const oneAtATime = pLimit(1);
-
-/** Resolves to `{code, stdout, stderr}`, whatever the status. An error that ckptop does not expect is thrown. */
-export async function ckptop(words, options = {}) {
-	const {env = {}, cwd, nodeOptions} = options;
-	if (nodeOptions || Object.keys(env).some(name => isReadOnce(name))) {
-		return spawnCkptop(words, options);
-	}
-
-	return oneAtATime(async () => {
-		const [stdout, stderr] = [collector(), collector()];
-		const restore = setVariables({...defaults(), CKPTOP_DEBUG: '1', ...env});
-		try {
-			const code = await runCommandLine(words.map(String), {stdout, stderr, cwd});
-			return {code, stdout: stdout.text, stderr: stderr.text};
-		} finally {
-			restore();
-		}
-	});
-}
+const variablesWith = env => ({XDG_STATE_HOME: stateHome, ...process.env, CKPTOP_MEMORY_FLOOR: '0', ...env});
 
 const collector = () => ({
 	text: '',
@@ -45,18 +19,16 @@ const collector = () => ({
 	},
 });
 
-/** Returns the function that puts the earlier values back. */
-function setVariables(variables) {
-	const earlier = Object.fromEntries(Object.keys(variables).map(name => [name, process.env[name]]));
-	for (const [name, value] of Object.entries(variables)) {
-		if (value === undefined) {
-			delete process.env[name];
-		} else {
-			process.env[name] = value;
-		}
+/** Resolves to `{code, stdout, stderr}`, whatever the status. An error that ckptop does not expect is thrown. */
+export async function ckptop(words, {env, cwd, nodeOptions} = {}) {
+	if (nodeOptions) {
+		return spawnCkptop(words, {env, cwd, nodeOptions});
 	}
 
-	return () => setVariables(earlier);
+	const [stdout, stderr] = [collector(), collector()];
+	const host = {stdout, stderr, cwd, env: variablesWith({CKPTOP_DEBUG: '1', ...env})};
+	const code = await runCommandLine(words.map(String), host);
+	return {code, stdout: stdout.text, stderr: stderr.text};
 }
 
 /** The JSON result of a command that must end with `code`. */
@@ -79,7 +51,7 @@ export async function refuses(t, words, pattern, {code = 1, ...options} = {}) {
 
 /** As `ckptop`, with the built program in a process of its own. The code of one that was killed is the signal. */
 export async function spawnCkptop(words, {env, cwd, nodeOptions = []} = {}) {
-	const options = {cwd, maxBuffer: 2 ** 28, env: {...process.env, ...defaults(), ...env}};
+	const options = {cwd, maxBuffer: 2 ** 28, env: variablesWith(env)};
 	return new Promise(resolve => {
 		const argv = [...nodeOptions, cliPath, ...words.map(String)];
 		execFile(process.execPath, argv, options, (error, stdout, stderr) => {
@@ -90,7 +62,7 @@ export async function spawnCkptop(words, {env, cwd, nodeOptions = []} = {}) {
 
 /** Starts the built program as the app does. `messages` collects what it sends; `ended` resolves to its status. */
 export function forkCkptop(t, words) {
-	const child = fork(cliPath, words.map(String), {env: {...process.env, ...defaults(), CKPTOP_CHILD: '1'}});
+	const child = fork(cliPath, words.map(String), {env: variablesWith({CKPTOP_CHILD: '1'})});
 	const messages = [];
 	child.on('message', message => {
 		messages.push(message);

@@ -37,7 +37,8 @@ export function startWatcher(t, run, ...flags) {
 /** Starts a command that prints events. A pattern is an object of the values, or regular expressions, to look for. */
 export function startEvents(t, {env}, words) {
 	const child = spawn(process.execPath, [cli.cliPath, ...words, '--json'], {
-		env: {...process.env, ...env},
+		// The saves of a test are too small to need a second worker.
+		env: {...process.env, CKPTOP_JOBS: '1', ...env},
 		stdio: ['ignore', 'pipe', 'inherit'],
 	});
 	const closed = once(child, 'close');

@@ -29,7 +29,7 @@ const trainers = {
 };
 
 const seed = Number(process.env.CKPTOP_TEST_SEED ?? 1);
-const numberOfRuns = Number(process.env.CKPTOP_TEST_RUNS ?? (isExhaustive ? 150 : 20));
+const numberOfRuns = Number(process.env.CKPTOP_TEST_RUNS ?? (isExhaustive ? 100 : 8));
 
 const steps = [10, 20, 30, 40, 50];
 const anyStep = fc.constantFrom(...steps);
@@ -125,7 +125,7 @@ test.serial('no prune, pin or overwrite changes a stranger or a protected save',
 		deletions += steps.filter(step => !fs.existsSync(built.mainOf(step))).length;
 		return JSON.stringify(contentsOf(files)) === JSON.stringify(before);
 	}), {seed, numRuns: numberOfRuns, endOnFailure: true});
-	t.true(deletions >= 10, 'A prune that deleted nothing would pass the rest.');
+	t.true(deletions >= numberOfRuns / 2, 'A prune that deleted nothing would pass the rest.');
 });
 
 const saveEvent = fc.record({

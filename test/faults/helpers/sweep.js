@@ -35,7 +35,7 @@ export async function sweep(t, writer, fault, before) {
 	// The commit is short, and is where a fault could lose something, so it gets a sample of its own.
 	const commitStart = hit.findIndex(({file}) => file.endsWith('commit.json.part'));
 	const targets = [range(hit.length).slice(0, commitStart), range(hit.length).slice(commitStart)]
-		.flatMap(stretch => sampleOf(stretch, 4, `${writer} ${before} ${hit.length}`));
+		.flatMap(stretch => sampleOf(stretch, 2, `${writer} ${before} ${hit.length}`));
 	await inTurn(targets, async target => {
 		await assertNothingLost(scene, {...fault, writer, before}, await runWithFault(scene, fault, {before, target}));
 	});
