@@ -15,7 +15,8 @@ import * as library from '#source/index.js';
 
 process.chdir(path.join(import.meta.dirname, '..'));
 
-const commands = await Promise.all(subcommands.filter(name => !internalCommands.has(name)).map(name => loadSubcommand(name)));
+const publicNames = subcommands.filter(name => !internalCommands.has(name));
+const commands = await Promise.all(publicNames.map(name => loadSubcommand(name)));
 const functions = Object.entries(library).filter(([, value]) => value.definition);
 
 const {config} = ts.readConfigFile('tsconfig.json', ts.sys.readFile);
@@ -49,7 +50,8 @@ function optionRow(name, option, command) {
 	const {type, env, isRequired, help, conflicts = [], needs = []} = option;
 	const isArgument = command.arguments.includes(name);
 	const [text, byDefault = type.kind === 'switch' ? undefined : option.default] = help.split(/ \(default: (.*)\)$/);
-	const flags = names => names.filter(other => other in command.options).map(other => code(flagOf(other))).join(' or ');
+	const flags = names =>
+		names.filter(other => other in command.options).map(other => code(flagOf(other))).join(' or ');
 	const sentences = [
 		prose(text),
 		type.choices && `One of ${type.choices.map(choice => code(choice)).join(', ')}`,
@@ -81,6 +83,7 @@ function commandsPage() {
 			groups.unshift({rows: positional.map(each => optionRow(each, command.options[each], command))});
 		}
 
+		const usage = ['ckptop', name, '[options]', ...positional.map(each => usageOf(command, each))];
 		const hasResult = functions.some(([, {definition}]) => definition.name === name);
 		return [
 			`## ${name}`,
@@ -89,8 +92,8 @@ function commandsPage() {
 				commandAliases[name] && `Also called ${code(commandAliases[name])}.`,
 				hasResult && `It can print [JSON](results.md)${command.isJsonInPipe ? ', and does in a pipe' : ''}.`,
 			].filter(Boolean).join(' '),
-			fenced('sh', [['ckptop', name, '[options]', ...positional.map(each => usageOf(command, each))].join(' '), '', ...examples]),
-			...groups.map(({group, rows}) => table(headings.with(0, group === undefined ? 'Option' : prose(group)), rows)),
+			fenced('sh', [usage.join(' '), '', ...examples]),
+			...groups.map(({group = 'Option', rows}) => table(headings.with(0, prose(group)), rows)),
 		];
 	});
 	return [
@@ -181,8 +184,9 @@ function resultsPage() {
 
 	return [
 		'# JSON results',
-		'What a command prints with `--json`, and what its function in the [library](library.md) resolves to. '
-		+ 'A key with `?` is absent where it does not apply. `{name: …}` is an object with any keys, and `(…)` a list of fixed length.',
+		'What a command prints with `--json`, and what its function in the [library](library.md) resolves to. A key '
+		+ 'with `?` is absent where it does not apply. `{name: …}` is an object with any keys, and `(…)` a list of '
+		+ 'fixed length.',
 		'## By command',
 		table(['Command', 'Result'], rows),
 		'## The events of watch',
@@ -196,13 +200,14 @@ function errorsPage() {
 	return [
 		'# Error codes',
 		'With `--json`, a failure prints one object on stdout, as well as its message on stderr:',
-		fenced('json', ['{"path":"/data/hf","needed":16060530688,"free":9126805504,"code":"not-enough-disk","message":"Not enough disk: …"}']),
-		'`code` is stable, and `message` is for people. The other keys depend on the code; the [library](library.md#errors) '
-		+ 'has them in `fields`. If the system refuses a file operation, the code is its errno name, such as `EACCES`.',
-		'A verdict of damage from `verify`, a difference from `diff` and a save that `prune --only` spares are results, '
-		+ 'so they print their usual JSON, with exit status 1.',
+		fenced('json', ['{"path":"/data/hf","needed":1606053,"free":912680,"code":"not-enough-disk","message":"…"}']),
+		'`code` is stable, and `message` is for people. The other keys depend on the code; the '
+		+ '[library](library.md#errors) has them in `fields`. If the system refuses a file operation, the code is its '
+		+ 'errno name, such as `EACCES`.',
+		'A verdict of damage from `verify`, a difference from `diff` and a save that `prune --only` spares are '
+		+ 'results, so they print their usual JSON, with exit status 1.',
 		...Object.entries(errorCodes).flatMap(([title, codes]) =>
-			[`## ${title}`, table(['Code', 'Means'], Object.entries(codes).map(([name, meaning]) => [code(name), meaning]))]),
+			[`## ${title}`, table(['Code', 'Means'], Object.entries(codes).map(([key, text]) => [code(key), text]))]),
 	];
 }
 
@@ -222,24 +227,26 @@ function libraryPage() {
 			'',
 			'await watch(\'run\', {signal: AbortSignal.timeout(3_600_000), onEvent: console.log});',
 		]),
-		'Each command is a function. It takes the command\'s arguments in order, then an object of options, and resolves to '
-		+ 'what [`--json` prints](results.md). It prints nothing, and leaves signals, the exit status and `process.env` alone. '
-		+ 'Tensors are read in worker threads, and metadata in the calling thread.',
+		'Each command is a function. It takes the command\'s arguments in order, then an object of options, and '
+		+ 'resolves to what [`--json` prints](results.md). It prints nothing, and leaves signals, the exit status and '
+		+ '`process.env` alone. Tensors are read in worker threads, and metadata in the calling thread.',
 		'## Functions',
 		table(['Function', 'Command'], functions.map(([name, {definition}]) => [
 			code(`${name}(${[...definition.arguments, 'options'].join(', ')})`),
 			`[${code(definition.name)}](commands.md#${definition.name})`,
 		])),
-		'`watch` goes on until `signal` is aborted, and then resolves. Each function\'s `definition` has its name, arguments and options as data.',
+		'`watch` goes on until `signal` is aborted, and then resolves. Each function\'s `definition` has its name, '
+		+ 'arguments and options as data.',
 		'## Options',
-		'An option has its flag\'s name in camel case: `--max-shard-size 5GB` is `maxShardSize: \'5GB\'`, and `--no-verify` is '
-		+ '`verify: false`. Options are checked as on the command line, and have the same defaults from the environment and the '
-		+ '[settings file](../settings.md). Every function also takes these:',
+		'An option has its flag\'s name in camel case: `--max-shard-size 5GB` is `maxShardSize: \'5GB\'`, and '
+		+ '`--no-verify` is `verify: false`. Options are checked as on the command line, and have the same defaults '
+		+ 'from the environment and the [settings file](../settings.md). Every function also takes these:',
 		table(['Option', 'Does'], callOptions.getProperties().map(symbol => [code(symbol.name), commentOf(symbol)])),
 		'## Errors',
-		'A function rejects only with a `CkptopError`. Damage that `verify` finds, or a difference that `diff` finds, is a result.',
+		'A function rejects only with a `CkptopError`. Damage that `verify` finds, or a difference that `diff` '
+		+ 'finds, is a result.',
 		table(['Property', 'Holds'], [
-			['`code`', 'One of the [error codes](errors.md), of the type `ErrorCode`. An aborted call gives `cancelled`'],
+			['`code`', 'An [`ErrorCode`](errors.md). An aborted call gives `cancelled`'],
 			['`message`', 'For people. It writes an option as `{overwrite}` or `{to: \'dcp\'}`'],
 			['`fields`', 'What describes the error to a program, such as `path`'],
 			['`options`', 'The names of the options that the message mentions'],

@@ -18,10 +18,18 @@ const inputOptions = {
 	checkpoints: {
 		type: types.list(types.path, 'words'), placeholder: 'src', help: 'the inputs, oldest first, in any formats',
 	},
-	run: {type: types.path, conflicts: ['checkpoints', 'manifest'], help: 'take the inputs from a run, verifying as needed'},
+	run: {
+		type: types.path,
+		conflicts: ['checkpoints', 'manifest'],
+		help: 'take the inputs from a run, verifying as needed',
+	},
 	last: {...fromRun, help: `${withRun} the newest K that verify`},
 	every: {...fromRun, placeholder: 'steps', help: `${withRun} at least this many steps apart`},
-	best: {...fromRun, conflicts: ['checkpoints', 'last', 'every'], help: `${withRun} the best K that verify, by a metric`},
+	best: {
+		...fromRun,
+		conflicts: ['checkpoints', 'last', 'every'],
+		help: `${withRun} the best K that verify, by a metric`,
+	},
 	...bestMetricOptions,
 	...pinOptions,
 };

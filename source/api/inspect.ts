@@ -19,7 +19,9 @@ export const inspectCommand = defineCommand({
 	arguments: ['src'],
 	options: {
 		src: {
-			type: types.list(types.path, 'words'), isRequired: true, help: 'a checkpoint, or the files of one Energon state',
+			type: types.list(types.path, 'words'),
+			isRequired: true,
+			help: 'a checkpoint, or the files of one Energon state',
 		},
 		tensors: {type: types.switch, help: 'list the weights'},
 		digest: {type: types.switch, help: 'list them with the SHA-256 of each, which reads them all'},
@@ -47,8 +49,9 @@ export const inspectCommand = defineCommand({
 		}
 
 		if (format === 'forge') {
+			const fileName = (region: number): string => basename(fileOfRegion(fileTable, region).path);
 			inspection.weight_shards = Object.fromEntries(weights.map(tensor =>
-				[tensor.name, piecesOf(tensor).map(({region}) => basename(fileOfRegion(fileTable, region).path)).join('')]));
+				[tensor.name, piecesOf(tensor).map(({region}) => fileName(region)).join('')]));
 		}
 
 		context.warn(...inspection.warnings);

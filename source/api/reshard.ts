@@ -11,7 +11,10 @@ export const reshardCommand = defineCommand({
 	options: {
 		src: {type: types.path, isRequired: true, help: 'a checkpoint'},
 		dst: {
-			type: types.path, isRequired: true, label: 'Destination', help: 'the directory that the trainer will resume from',
+			type: types.path,
+			isRequired: true,
+			label: 'Destination',
+			help: 'the directory that the trainer will resume from',
 		},
 		worldSize: {type: types.number, placeholder: 'n', help: 'the number of ranks; DeepSpeed needs none'},
 		to: {

@@ -16,19 +16,16 @@ export type CliCommand<
 	isRepeatable?: boolean;
 	/** What to say to words that it has no place for. */
 	explainExcess?: (words: string[]) => string;
-	/* eslint-disable @typescript-eslint/method-signature-style -- So that any of them is a `CliCommand`. */
 	run(options: Resolved<Table>, context: Context<Event>, output: Output): Promise<Result>;
 	/** The result for people. Without this, it is printed as JSON. */
 	lines?(result: Result, options: Resolved<Table>): string[];
 	/** By default it is 0. It may say why it is not. */
 	exitStatus?(result: Result, options: Resolved<Table>, output: Output): number;
-	/* eslint-enable @typescript-eslint/method-signature-style */
 };
 
 export const jsonOption = optionGroup(generalGroup, {json: {type: types.switch, help: 'print JSON'}});
 
-export function cliCommand<const Table extends OptionTable, Result, Event>(
-	command: CliCommand<Table, Result, Event>,
-): CliCommand<Table, Result, Event> {
+/** Infers the types of the options and the result, for the printers. */
+export function cliCommand<const Table extends OptionTable, Result, Event>(command: CliCommand<Table, Result, Event>) {
 	return command;
 }

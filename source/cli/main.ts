@@ -30,7 +30,7 @@ export async function main(argv: string[]): Promise<void> {
 		parent: isChild ? connectToParent(cancel) : undefined,
 		ownProcess: controlProcess(cancel),
 	});
-	process.exitCode ||= status;
+	process.exitCode = status === 0 ? process.exitCode : status;
 	// Nothing is left to clean up, so a signal may end the process at once again.
 	for (const signal of signals) {
 		process.off(signal, cancel);
@@ -58,7 +58,9 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 			// Tensor data never passes through JavaScript, so optimising all warm code costs more time and memory than
 			// it saves. The flags for that changed after Node 20.
 			const isNode20 = process.versions.node.startsWith('20.');
-			const lazyJit = isNode20 ? '--interrupt-budget=5000000' : '--no-maglev --invocation-count-for-turbofan=200000';
+			const lazyJit = isNode20
+				? '--interrupt-budget=5000000'
+				: '--no-maglev --invocation-count-for-turbofan=200000';
 			v8.setFlagsFromString(`${smallNursery} ${lazyJit}`);
 		},
 		beginWatching() {
@@ -73,7 +75,7 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 			});
 			// What a key press starts runs outside the command's asynchronous context.
 			Object.assign(process.env, environment());
-			// V8 would let the heap grow to several times what is in use, for weeks, beside a run that needs the memory.
+			// V8 would let the heap grow to several times what is in use, for weeks, beside a run that needs memory.
 			v8.setFlagsFromString(`${smallNursery} --heap-growing-percent=20`);
 		},
 		kill() {
@@ -120,7 +122,7 @@ function handleOutputErrors(): void {
 				return;
 			}
 
-			process.exitCode ||= 1;
+			process.exitCode = Math.max(1, Number(process.exitCode ?? 0));
 			if (stream === process.stdout) {
 				process.stderr.write(`ckptop: Cannot print the result: ${messageOf(error)}\n`);
 			}

@@ -1,5 +1,5 @@
 // All that a command says: to people, as JSON, or to the app that forked it.
-import type {Readable, Writable} from 'node:stream';
+import type {Readable} from 'node:stream';
 import {withFlags} from '../api/define/command-line.js';
 import type {Environment} from '../core/environment.js';
 import {type UserError, reportOf} from '../core/errors.js';
@@ -8,7 +8,7 @@ import type {Progress} from '../engine/control.js';
 import type {ChildMessage} from '../watch/jobs/messages.js';
 import {createThroughputMeter, formatThroughput} from '../watch/jobs/throughput.js';
 
-type Stream = Pick<Writable, 'write'> & {isTTY?: boolean; columns?: number};
+type Stream = {write: (text: string) => void; isTTY?: boolean; columns?: number};
 
 /** All that a command line can reach outside itself. */
 export type Host = {

@@ -28,7 +28,8 @@ export async function buildProgram(
 		.exitOverride();
 
 	await Promise.all(subcommands.map(async name => {
-		const parser = program.command(name, {hidden: internalCommands.has(name)}).aliases([commandAliases[name] ?? []].flat());
+		const parser = program.command(name, {hidden: internalCommands.has(name)})
+			.aliases([commandAliases[name] ?? []].flat());
 		if (isWanted(name)) {
 			const command = await loadSubcommand(name);
 			define(parser, command).action(async () => action?.(command, givenTo(command, parser)));
@@ -122,7 +123,7 @@ function givenTo(command: CliCommand, parser: Program): Record<string, unknown> 
 	}
 
 	if (words.length > 0) {
-		throw new UsageError(command.explainExcess?.(words) ?? `${command.name} got too many arguments: ${words.join(' ')}`);
+		throw new UsageError(command.explainExcess?.(words) ?? `Too many arguments: ${words.join(' ')}`);
 	}
 
 	return given;

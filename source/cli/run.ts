@@ -42,8 +42,9 @@ async function parseAndRun(argv: string[], output: Output): Promise<number> {
 	const chosen = commandCalled(first === 'help' ? argv[1] : first);
 	const listsAll = chosen === undefined && ['help', '-h', '--help'].includes(first);
 	let status = 0;
+	const streams = {writeOut: stdout.write.bind(stdout), writeErr: stderr.write.bind(stderr)};
 	const program = await buildProgram(name => listsAll || name === chosen, {
-		program: new Program().configureOutput({writeOut: text => stdout.write(text), writeErr: text => stderr.write(text)}),
+		program: new Program().configureOutput(streams),
 		async action(command, given) {
 			status = command.isRepeatable ? await runEach(command, given, output) : await run(command, given, output);
 		},
@@ -85,7 +86,8 @@ async function runEach(command: CliCommand, given: Record<string, unknown>, outp
 	let worst = 0;
 	for (const word of given[name] as string[]) {
 		// eslint-disable-next-line no-await-in-loop -- Each run already uses all the workers.
-		const status = await run(command, {...given, [name]: word}, output).catch((error: unknown) => report(error, output));
+		const status = await run(command, {...given, [name]: word}, output)
+			.catch((error: unknown) => report(error, output));
 		worst = Math.max(worst, status);
 		if (worst > 1) {
 			break;

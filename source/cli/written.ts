@@ -37,7 +37,8 @@ function planLines({files, bytes, memory_needed, memory_available, disk_free, pa
 
 	const memory = `${formatSize(memory_needed)} of memory, of ${formatSize(memory_available)} available`;
 	const disk = disk_free === null ? '' : `, and leaves ${formatSize(Math.max(0, disk_free - bytes))} of disk`;
-	const shares = parts.map((share, part) => ['', `part ${part}`, plural(share.files, 'file'), formatSize(share.bytes)]);
+	const shares = parts.map((share, part) =>
+		['', `part ${part}`, plural(share.files, 'file'), formatSize(share.bytes)]);
 	return [...lines, `It needs ${memory}${disk}.`, ...columns(shares, [2, 3])];
 }
 
@@ -47,9 +48,10 @@ export function launchedLines({summary, plan, parts, job_ids}: Launched): string
 		return [summary, 'When they have ended, this prints the result and removes the logs:', finish];
 	}
 
+	const range = `from 0 to ${parts.length - 1}`;
 	return [
 		summary,
-		`Run the first command for each PART from 0 to ${parts.length - 1}, anywhere and in any order, and then the second:`,
+		`Run the first command for each PART ${range}, anywhere and in any order, and then the second:`,
 		`  ${formatCommandLine(['run-part', plan])} PART`,
 		finish,
 	];

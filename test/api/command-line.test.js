@@ -34,7 +34,7 @@ test('a job is given the limits of the app, and no flag for a default', t => {
 
 function sampleOf({type, default: byDefault}) {
 	const samples = {
-		switch: byDefault !== true, text: '-a b', path: '/x y', integer: 77, number: 0.5, size: 1234, scores: {a: 1, b: 2},
+		switch: byDefault !== true, text: '-a b', path: '/x y', integer: 77, number: 0.5, size: 12, scores: {a: 1},
 	};
 	const sample = type.choices?.at(-1) ?? samples[type.kind];
 	return type.list && type.kind !== 'scores' ? [sample, sample] : sample;

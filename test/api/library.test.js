@@ -70,8 +70,8 @@ test('options are checked as on the command line', async t => {
 		[() => metric('a', {accuracy: Number.NaN}), []],
 	];
 	await Promise.all(refusals.map(async ([call, options]) => {
-		const error = await t.throwsAsync(call, {code: 'usage'}, String(call));
-		t.deepEqual(error.options, options, String(call));
+		const error = await t.throwsAsync(call, {code: 'usage'});
+		t.deepEqual(error.options, options);
 	}));
 });
 
@@ -126,7 +126,8 @@ test('command lines run at once, each with its own directory, variables and stre
 			},
 		};
 		const [cwd, state] = [modelIn(t), makeTree(t)];
-		const host = {stdout: stream, stderr: {write() {}}, cwd, env: {CKPTOP_MEMORY_FLOOR: floor, XDG_STATE_HOME: state}};
+		const env = {CKPTOP_MEMORY_FLOOR: floor, XDG_STATE_HOME: state};
+		const host = {stdout: stream, stderr: {write: () => undefined}, cwd, env};
 		const status = await runCommandLine(['export', 'w.safetensors', 'out'], host);
 		return [status, JSON.parse(text || '{}').dst === path.join(cwd, 'out'), fs.readdirSync(state)];
 	};

@@ -45,7 +45,12 @@ test('the file is the named one, the variable\'s or the user\'s, and never one f
 });
 
 test('relative paths count from the file, and the general options are handed down', async t => {
-	const settings = fileWith(t, 'state-dir = "state"\nno-sign-request = true\n[watch]\nauto-export = "../models"\nno-mouse = true');
+	const settings = fileWith(t, `
+		state-dir = "state"
+		no-sign-request = true
+		[watch]
+		auto-export = "../models"
+		no-mouse = true`);
 	const directory = path.dirname(settings);
 	t.like(await optionsOf('watch', {settings, dir: 'run'}), {
 		dir: '/work/run',
@@ -66,7 +71,8 @@ test('a setting gives way to a flag that conflicts with it, and is left out wher
 
 test('every switch has an opposite that undoes its setting', async t => {
 	const [root, settings] = [runWith(t, 100).root, fileWith(t, 'json = true')];
-	const [json, text] = await Promise.all([[], ['--no-json']].map(words => ckptop(['list', root, '--settings', settings, ...words])));
+	const json = await ckptop(['list', root, '--settings', settings]);
+	const text = await ckptop(['list', root, '--settings', settings, '--no-json']);
 	t.like(JSON.parse(json.stdout), [{step: 100}]);
 	t.regex(text.stdout, /^CHECKPOINT/);
 });
@@ -86,9 +92,11 @@ test('a fault anywhere in the file is a usage error that names it', async t => {
 	const root = makeTree(t);
 	await Promise.all(faults.map(async ([text, fields]) => {
 		const file = fileWith(t, text);
-		t.like(await ckptopJson(['list', root, '--settings', file], {code: 2}), {code: 'usage', path: file, ...fields}, text);
+		const error = await ckptopJson(['list', root, '--settings', file], {code: 2});
+		t.like(error, {code: 'usage', path: file, ...fields}, text);
 	}));
-	await refuses(t, ['latest', root, '--settings', fileWith(t, 'jobs = 0')], /0 of jobs in .*toml is invalid/, {code: 2});
+	const noJobs = fileWith(t, 'jobs = 0');
+	await refuses(t, ['latest', root, '--settings', noJobs], /0 of jobs in .*toml is invalid/, {code: 2});
 	await refuses(t, ['list', root, '--settings', path.join(root, 'absent')], /cannot be read \(ENOENT\)/, {code: 2});
 });
 

@@ -30,9 +30,11 @@ type AlwaysSet<Table> = {
 }[keyof Table];
 
 /** The options as `run` gets them: checked, with absolute paths and with the defaults. */
-export type Resolved<Table extends OptionTable> =
-	{-readonly [Name in AlwaysSet<Table>]: ReturnType<Table[Name]['type']['parse']>}
-	& {-readonly [Name in Exclude<keyof Table, AlwaysSet<Table>>]?: ReturnType<Table[Name]['type']['parse']>};
+export type Resolved<Table extends OptionTable> = {
+	-readonly [Name in AlwaysSet<Table>]: ReturnType<Table[Name]['type']['parse']>;
+} & {
+	-readonly [Name in Exclude<keyof Table, AlwaysSet<Table>>]?: ReturnType<Table[Name]['type']['parse']>;
+};
 
 /** The options as a caller gives them. */
 export type Given<Table extends OptionTable> = {
@@ -67,7 +69,6 @@ export type Command<
 	options: Table;
 	examples: readonly string[];
 	/** Resolves to the object that `--json` prints. Call it through `invoke`, which checks the options. */
-	// eslint-disable-next-line @typescript-eslint/method-signature-style -- So that any command is a `Command`.
 	run(options: Resolved<Table>, context: Context<Event>): Promise<Result>;
 };
 
@@ -132,9 +133,6 @@ export function defineCommand<
 	const Arguments extends ReadonlyArray<keyof Table & string>,
 	Result,
 	Event = never,
->(
-	command: Command<Table, Arguments, Result, Event>,
-): Command<Table & typeof generalOptions, Arguments, Result, Event> {
-	const options = {...command.options, ...generalOptions};
-	return {...command, options} as unknown as Command<typeof options, Arguments, Result, Event>;
+>(command: Command<Table, Arguments, Result, Event>): Command<Table & typeof generalOptions, Arguments, Result, Event> {
+	return {...command, options: {...command.options, ...generalOptions}};
 }

@@ -42,8 +42,9 @@ export async function invoke<Definition extends Command>(
 	const {signal = new AbortController().signal, env = environment(), cwd = '.', onProgress, isPaused} = caller;
 	signal.throwIfAborted();
 	const options = await withEnvironment(env, async () => {
-		const file = valueOf(generalOptions.settings, given['settings'], cwd, mention('settings')) as string | undefined;
-		return resolveOptions(command, given, cwd, await readSettings(file, command, caller.allCommands));
+		const file = valueOf(generalOptions.settings, given['settings'], cwd, mention('settings'));
+		const settings = await readSettings(file as string | undefined, command, caller.allCommands);
+		return resolveOptions(command, given, cwd, settings);
 	});
 	const {jobs = 1, maxRate} = options as Partial<Control>;
 	const context: Context<EventOf<Definition>> = {

@@ -10,8 +10,8 @@ type Positional<Definition extends Command, Names = Definition['arguments']> = {
 };
 
 /** The last parameter of a command's function. */
-export type LibraryOptions<Definition extends Command> =
-	Omit<Given<Definition['options']>, Definition['arguments'][number]> & CallOptions<EventOf<Definition>>;
+export type LibraryOptions<Definition extends Command>
+	= Omit<Given<Definition['options']>, Definition['arguments'][number]> & CallOptions<EventOf<Definition>>;
 
 export type LibraryFunction<Definition extends Command> = {
 	(
@@ -36,7 +36,8 @@ export function libraryFunction<Definition extends Command>(
 		}
 
 		const {signal, onProgress, onWarning, onNote, onEvent, cwd, env, ...options} = last as CallOptions<unknown>;
-		const given = {...Object.fromEntries(definition.arguments.map((name, index) => [name, words[index]])), ...options};
+		const positional = Object.fromEntries(definition.arguments.map((name, index) => [name, words[index]]));
+		const given = {...positional, ...options};
 		try {
 			const caller = {signal, onProgress, onWarning, onNote, cwd, env, allCommands};
 			return asJson(await invoke(definition, given, {...caller, onEvent: event => onEvent?.(asJson(event))}));

@@ -12,7 +12,6 @@ export type ValueType<Value = unknown, Input = unknown> = {
 	/** How a command line gives several: `--a x y`, `--a x --a y` or `--a x,y`. */
 	list?: 'words' | 'repeated' | 'commas';
 	/** Throws a `UsageError` that says what is expected. A parsed value parses to itself. */
-	// eslint-disable-next-line @typescript-eslint/method-signature-style -- So that any type is a `ValueType`.
 	parse(given: Input, cwd: string): Value;
 };
 
@@ -120,12 +119,10 @@ function choice<const Choice extends string>(choices: readonly Choice[]): ValueT
 
 const floatNames = ['bfloat16', 'float16', 'float32'] as const;
 
-type FloatName = typeof floatNames[number] | 'BF16' | 'F16' | 'F32';
+type DtypeType<Other> = ValueType<FloatDtype | Other, typeof floatNames[number] | 'BF16' | 'F16' | 'F32' | Other>;
 
 /** A floating dtype in any usual spelling, or one of `others`. */
-function dtype<const Other extends string = never>(
-	...others: Other[]
-): ValueType<FloatDtype | NoInfer<Other>, FloatName | NoInfer<Other>> {
+function dtype<const Other extends string = never>(...others: Other[]): DtypeType<NoInfer<Other>> {
 	const choices = [...floatNames, ...others];
 	return {
 		kind: 'choice',

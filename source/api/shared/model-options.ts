@@ -28,7 +28,9 @@ export const mappingOptions = optionGroup('Names and config', {
 		help: 'take only the weights under this prefix, such as model., and remove it',
 	},
 	deriveConfig: {
-		type: types.switch, conflicts: ['config', 'raw'], help: 'make config.json from the settings that Megatron saved',
+		type: types.switch,
+		conflicts: ['config', 'raw'],
+		help: 'make config.json from the settings that Megatron saved',
 	},
 	dropExpertBias: {
 		type: types.switch, help: 'leave out the router bias of torchtitan\'s qwen3, which changes the routing',
@@ -85,7 +87,7 @@ export const modelOptions = {
 };
 
 export function assertNamesSuitFormat({to = 'hf', raw, deriveConfig}: Resolved<typeof modelOptions>): void {
-	const names = to === 'hf' ? undefined : writers[to].names;
+	const {names} = writers[to];
 	const format = mention('to', to);
 	if (raw && names === 'transformers') {
 		const advice = `${mention('to', 'dcp')} keeps them.`;
@@ -93,6 +95,7 @@ export function assertNamesSuitFormat({to = 'hf', raw, deriveConfig}: Resolved<t
 	}
 
 	if (deriveConfig && names === 'source') {
-		throw new UsageError(`${format} keeps Megatron's names and settings, so it needs no ${mention('deriveConfig')}.`);
+		const option = mention('deriveConfig');
+		throw new UsageError(`${format} keeps Megatron's names and settings, so it needs no ${option}.`);
 	}
 }

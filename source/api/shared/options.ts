@@ -47,7 +47,12 @@ export const readOptions = optionGroup('Resources', {
 
 export const guardOptions = optionGroup('Resources', {
 	memoryFloor: {type: types.size, env: 'CKPTOP_MEMORY_FLOOR', default: '1GiB', help: 'host memory to leave free'},
-	allowLarge: {type: types.switch, env: 'CKPTOP_ALLOW_LARGE', default: false, help: 'run even without memory headroom'},
+	allowLarge: {
+		type: types.switch,
+		env: 'CKPTOP_ALLOW_LARGE',
+		default: false,
+		help: 'run even without memory headroom',
+	},
 	offRoot: {
 		type: types.switch, env: 'CKPTOP_OFF_ROOT', default: false, help: 'refuse a destination on the root filesystem',
 	},

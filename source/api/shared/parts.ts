@@ -77,7 +77,8 @@ export async function verifyInParts(
 
 	const home = planHomeOf(options);
 	if (isWithin(home, realPath(verdict.path))) {
-		const message = `${home} lies inside the checkpoint, which is only read. Choose another ${mention('planHome')}.`;
+		const advice = `Choose another ${mention('planHome')}.`;
+		const message = `${home} lies inside the checkpoint, which is only read. ${advice}`;
 		throw new UserError('destination-overlaps-input', message, {path: home});
 	}
 

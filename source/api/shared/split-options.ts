@@ -1,7 +1,6 @@
 // The options of the commands whose work can be split over machines.
 import {split} from 'shlex';
 import {UsageError, messageOf} from '../../core/errors.js';
-import {mention} from '../../core/mentions.js';
 import {defaultParts} from '../../engine/split.js';
 import {findReservedOption} from '../../output/slurm/sbatch-options.js';
 import {type Resolved, optionGroup} from '../define/command.js';
@@ -44,7 +43,7 @@ export const splitOptions = optionGroup('Slurm and other schedulers', {
 	parts: {
 		type: types.count,
 		needs: ['slurm', 'savePlan'],
-		help: `with ${mention('slurm')} or ${mention('savePlan')}, use at most this many parts (default: ${defaultParts})`,
+		help: `split the work into at most this many parts (default: ${defaultParts})`,
 	},
 	planHome: {
 		type: types.path,

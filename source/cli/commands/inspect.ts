@@ -82,7 +82,8 @@ function rankTable({ranks = []}: Description): string[] {
 function tensorTable({weights = {}, weight_shards: shards}: Inspection): string[] {
 	const rows = Object.entries(weights).map(([name, {dtype, shape, sha256}]) => {
 		// F4 packs two values in a byte.
-		const bytes = shape.reduce((product, length) => product * length, dtype === 'F4' ? 0.5 : widthOf(dtype as Dtype));
+		const width = dtype === 'F4' ? 0.5 : widthOf(dtype as Dtype);
+		const bytes = shape.reduce((product, length) => product * length, width);
 		return [name, dtype, formatShape(shape), formatSize(bytes), ...shards ? [shards[name]!] : [], sha256 ?? ''];
 	});
 	const headings = ['TENSOR', 'DTYPE', 'SHAPE', 'SIZE', ...shards ? ['SHARD'] : [], rows[0]?.at(-1) ? 'SHA-256' : ''];

@@ -25,7 +25,8 @@ export default cliCommand({
 
 async function askWorldSize(choice: WorldSizeChoice, output: Output): Promise<number> {
 	const {valid_world_sizes: valid, world_size: ranks, workers_per_rank: workers} = choice;
-	output.note(`The state is for ${plural(ranks, 'rank')} with ${plural(workers, 'worker')} each, ${ranks * workers} in all.`);
+	const layout = `${plural(ranks, 'rank')} with ${plural(workers, 'worker')} each`;
+	output.note(`The state is for ${layout}, ${ranks * workers} in all.`);
 	const prompt = `New world size (${valid.join(', ')}): `;
 	const terminal = createInterface({input: output.host.stdin!, output: output.host.stderr as Writable, prompt});
 	try {

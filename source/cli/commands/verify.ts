@@ -25,7 +25,7 @@ const problemsShown = 10;
 
 /** The last line is the verdict itself, for scripts that read only that. */
 export function verdictLines(verdict: Verdict, isQuick = false): string[] {
-	const {path, status, evidence, problems, world_size: worldSize, unchecked = []} = verdict;
+	const {path, status, evidence, problems, world_size: worldSize, unchecked} = verdict;
 	const messagesByRank = new Map<number | null, string[]>();
 	for (const {rank, message} of problems) {
 		const key = rank !== null && rank < (worldSize ?? 0) ? rank : null;
@@ -52,7 +52,7 @@ export function verdictLines(verdict: Verdict, isQuick = false): string[] {
 	return [...lines, describeResuming(verdict), `${path}: ok, by ${evidence}`];
 }
 
-function describeResuming({resumable, lacks = []}: Verdict): string {
+function describeResuming({resumable, lacks}: Verdict): string {
 	if (resumable) {
 		return 'resumable';
 	}

@@ -151,7 +151,8 @@ function nodeOptions(heapBytes = Infinity): string | undefined {
 function describeCrash(status: number | null, signal: string | null, stderr: string): Failure {
 	// V8 aborts the process when its heap is full, so this text is the only sign of the cause.
 	if (stderr.includes('JavaScript heap out of memory')) {
-		return {error: `It needs more memory than is free above ${mention('memoryFloor')}.`, errorCode: 'out-of-memory'};
+		const error = `It needs more memory than is free above ${mention('memoryFloor')}.`;
+		return {error, errorCode: 'out-of-memory'};
 	}
 
 	const ending = signal === null ? `ended with status ${status}` : `was killed by ${signal}`;
