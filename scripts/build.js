@@ -1,6 +1,8 @@
 // Builds dist/: the kernels and the bundle. With --modules also build/, one module per source file, for the tests.
 // With --types also the library's declarations, which take several times as long as all the rest.
+import {execFileSync} from 'node:child_process';
 import fs from 'node:fs';
+import {createRequire, isBuiltin} from 'node:module';
 import path from 'node:path';
 import process from 'node:process';
 import {build} from 'esbuild';
@@ -50,14 +52,17 @@ if (process.argv.includes('--types')) {
 
 /** One file that imports no package, since an installed ckptop has none. */
 async function buildDeclarations() {
-	const {generateDtsBundle} = await import('dts-bundle-generator');
-	const {devDependencies} = JSON.parse(fs.readFileSync('package.json'));
-	const [declarations] = generateDtsBundle([{
-		filePath: 'source/index.ts',
-		libraries: {inlinedLibraries: Object.keys(devDependencies).filter(name => !name.startsWith('@types/'))},
-		output: {noBanner: true, exportReferencedTypes: false},
-	}], {preferredConfigPath: 'scripts/tsconfig.declarations.json'});
-	fs.writeFileSync('dist/index.d.ts', declarations);
+	const [{rollup}, {dts}] = await Promise.all([import('rollup'), import('rollup-plugin-dts')]);
+	const compiler = createRequire(import.meta.url).resolve('typescript/bin/tsc');
+	fs.rmSync('.cache/declarations', {recursive: true, force: true});
+	execFileSync(process.execPath, [compiler, '--project', 'scripts/tsconfig.declarations.json'], {stdio: 'inherit'});
+	const bundle = await rollup({
+		input: '.cache/declarations/source/index.d.ts',
+		external: isBuiltin,
+		treeshake: {moduleSideEffects: false},
+		plugins: [dts({respectExternal: true})],
+	});
+	await bundle.write({file: 'dist/index.d.ts', inlineDynamicImports: true});
 }
 
 /** Compiles kernels/ if it has changed, and wraps the result in a module, so that it is bundled like any other code. */

@@ -19,6 +19,12 @@ export const pinCommand = defineCommand({
 			placeholder: 'code',
 			help: 'pin a checkpoint although it is corrupt or non-finite',
 		},
+		bestBy: {
+			type: types.text,
+			placeholder: 'metric',
+			help: 'mark it as pinned only for its rank by this metric, so that the watcher may release it once it is '
+				+ `beaten; with ${mention('undo')}: release it only if it is so marked`,
+		},
 		undo: {type: types.switch, conflicts: ['link', 'allow'], help: 'delete the pin'},
 		yes: {type: types.switch, help: `with ${mention('undo')}: delete it even if it is the only copy`},
 		keptDir: runOptions.keptDir,

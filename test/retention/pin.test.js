@@ -189,3 +189,15 @@ test('a pin that a command in this very process is reading is not released', asy
 	await whileReading([weightsOf(copy)], async () => t.throwsAsync(unpin(save), {code: 'in-use'}));
 	t.like(await unpin(save), {was_only_copy: false});
 });
+
+test('a pin is released for being beaten only while its rank is the one reason for it', async t => {
+	const {save} = oneSave(t);
+	await pin(save, {bestBy: 'loss'});
+	await t.throwsAsync(unpin(save, {bestBy: 'mmlu'}), {code: 'not-our-pin'});
+	await t.notThrowsAsync(unpin(save, {bestBy: 'loss'}));
+
+	await pin(save, {bestBy: 'loss'});
+	await pin(save);
+	await pin(save, {bestBy: 'loss'});
+	await t.throwsAsync(unpin(save, {bestBy: 'loss'}), {code: 'not-our-pin'});
+});

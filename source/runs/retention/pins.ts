@@ -12,7 +12,8 @@ export type PinPlaces = {run: string; kept: string};
 /** `kept` for a save whose pin is of its present files, and `stale` for one that has been saved again since. */
 export type PinState = 'kept' | 'stale';
 
-type StampedSave = Pick<Save, 'name' | 'fileSummary'>;
+/** All that it takes to tell which pin is a save's. */
+export type StampedSave = {name: string; fileSummary?: {stamp: string}};
 
 /** The run for which `kept` is the default kept directory, going by its name. */
 export const runBeside = (kept: string): string => kept.replace(/-kept$/, '');
@@ -32,7 +33,7 @@ export function recordsOfRun(records: PinRecord[], {run, kept}: PinPlaces, saves
 }
 
 /** Whether the pin was finished, and made from the files that the save has now. */
-export function isPinOf({save, stamp, files}: PinRecord, {name, fileSummary}: Save): boolean {
+export function isPinOf({save, stamp, files}: PinRecord, {name, fileSummary}: StampedSave): boolean {
 	return save === name && stamp === fileSummary?.stamp && files.every(({modified}) => modified !== undefined);
 }
 

@@ -19,6 +19,7 @@ import {loadSave, metricsOf} from '../../read-run.js';
 import {keptDirectory} from '../../root.js';
 import {type Save, hasChanged, lastingName, stepOf} from '../../save.js';
 import {isUnfinished, problemsOf, statusOf} from '../../status.js';
+import {runOf} from '../hold/place.js';
 import {type PinPlaces, isPinOf, recordsOfRun} from '../pins.js';
 import {findPinDamage, haveSameBytes} from './checksums.js';
 import {
@@ -26,9 +27,9 @@ import {
 	bytesToCopy, digestOriginals, filesAmong, listCopies, stageCopy, topEntriesOf, uploadCopy,
 } from './copy.js';
 import {mayHoldUnrecordedPins, placesOf, wholeSaveOf} from './places.js';
-import {finiteScores, removePinRecord, writePinRecord} from './record.js';
+import {addScores, findPinOf, finiteScores, removePinRecord, writePinRecord} from './record.js';
 
-export type PinOptions = {link?: boolean; keptDir?: string; allow?: readonly string[]};
+export type PinOptions = {link?: boolean; keptDir?: string; allow?: readonly string[]; bestBy?: string};
 
 export type Pinned = {
 	src: string;
@@ -43,14 +44,23 @@ export type Pinned = {
 };
 
 /** A save, and where its pin goes: in `folder` of the kept directory, which is empty for the directory itself. */
-type PinJob = PinPlaces & {save: Save; copies: Copy[]; metrics: Record<string, number>; folder: string};
+type PinJob = PinPlaces & {
+	save: Save;
+	/** The stamp of the save's files in the run. */
+	stamp: string;
+	copies: Copy[];
+	metrics: Record<string, number>;
+	bestBy: string | undefined;
+	folder: string;
+};
 
 const pinNameOf = ({folder, save}: PinJob): string => join(folder, lastingName(save));
+const stamped = ({save: {name, path}, stamp}: PinJob) => ({name, path, fileSummary: {stamp}});
 const pathInPin = ({kept, folder}: PinJob, {newName}: Copy): string => join(kept, folder, newName);
 
 export async function pin(source: string, options: PinOptions, control: Control): Promise<Pinned> {
 	const save = await loadPinnable(source);
-	const places = placesOf(dirname(save.path), options.keptDir);
+	const places = placesOf(runOf(save.path), options.keptDir);
 	for (const path of options.link ? [save.path, places.kept] : []) {
 		requireLocal(path, mention('link'));
 	}
@@ -68,7 +78,9 @@ async function pinSave(save: Save, places: PinPlaces, options: PinOptions, contr
 	const warnings = [...recovered, ...damage];
 
 	const metrics = await metricsOf(save);
-	const {job, isPinned} = await findPlace({...places, save, copies, metrics, folder: ''}, control);
+	const {stamp} = save.fileSummary!;
+	const wanted = {...places, save, stamp, copies, metrics, bestBy: options.bestBy, folder: ''};
+	const {job, isPinned} = await findPlace(wanted, control);
 	const resultOf = (method: Pinned['method']): Pinned => ({
 		src: save.path,
 		dst: join(kept, pinNameOf(job)),
@@ -88,7 +100,11 @@ async function pinSave(save: Save, places: PinPlaces, options: PinOptions, contr
 	}
 
 	const link = options.link === true && !isOverwrittenInPlace;
-	return resultOf(isStaged ? await pinOnDisk(job, {link}, control) : await pinInBucket(job, control));
+	const method = isStaged ? await pinOnDisk(job, {link}, control) : await pinInBucket(job, control);
+	// A score that was recorded during the copy found no pin to go into.
+	const made = await findPinOf(stamped(job), kept);
+	await (made && addScores(made, await metricsOf(save)));
+	return resultOf(method);
 }
 
 async function loadPinnable(source: string): Promise<Save> {
@@ -148,7 +164,7 @@ async function findPlace(direct: PinJob, control: Control): Promise<{job: PinJob
 	const runName = basename(/^checkpoints?$/.test(basename(run)) ? dirname(run) : run);
 	const apart = {...direct, folder: `${runName}-${shortHash(run).slice(0, 6)}`};
 	const records = await readPinRecords(kept);
-	const own = recordsOfRun(records, direct, [save]).find(({pin}) => basename(pin) === lastingName(save));
+	const own = recordsOfRun(records, direct, [stamped(direct)]).find(({pin}) => basename(pin) === lastingName(save));
 	if (own) {
 		const job = {...direct, folder: relative(kept, dirname(join(kept, own.pin)))};
 		await confirmOwnPin(job, own, control);
@@ -160,7 +176,8 @@ async function findPlace(direct: PinJob, control: Control): Promise<{job: PinJob
 	}
 
 	const isUnclaimed = !records.some(({pin}) => pin === pinNameOf(direct));
-	if (isUnclaimed && mayHoldUnrecordedPins(dirname(save.path), kept) && await recordIfSame(direct, control)) {
+	const mayAdopt = isUnclaimed && mayHoldUnrecordedPins(runOf(save.path), kept);
+	if (mayAdopt && await recordIfSame({...direct, bestBy: undefined}, control)) {
 		return {job: direct, isPinned: true};
 	}
 
@@ -173,14 +190,16 @@ async function findPlace(direct: PinJob, control: Control): Promise<{job: PinJob
 
 /** Reads a pin that is there already, and brings its record up to date. */
 async function confirmOwnPin(job: PinJob, record: PinRecord, control: Control): Promise<void> {
-	const isCurrent = isPinOf(record, job.save);
+	const isCurrent = isPinOf(record, stamped(job));
 	const [problem] = isCurrent ? await findPinDamage({kept: job.kept, record}, {}, control) : [];
 	if (problem) {
 		throw takenError(job, `is a damaged pin of this save: ${problem.message} Move it away, and pin the save again.`);
 	}
 
 	const known = new Map(isCurrent ? record.files.map(({name, sha256}) => [name, sha256]) : []);
-	if (!await recordIfSame({...job, metrics: {...record.metrics, ...job.metrics}}, control, known)) {
+	// A pin that is wanted for a second reason is kept for good.
+	const bestBy = job.bestBy === record.best_by ? job.bestBy : undefined;
+	if (!await recordIfSame({...job, bestBy, metrics: {...record.metrics, ...job.metrics}}, control, known)) {
 		const advice = `Release it first with ${mention('undo')}, or move it away.`;
 		throw takenError(job, `holds another save of ${job.save.name}. ${advice}`);
 	}
@@ -274,9 +293,10 @@ function recordOf(job: PinJob, digests: CopyDigests, directory?: string): PinRec
 		run_from_kept: relative(kept, run),
 		is_beside_run: kept === keptDirectory(run),
 		save: save.name,
-		stamp: save.fileSummary!.stamp,
+		stamp: job.stamp,
 		step: stepOf(save),
 		metrics: finiteScores(job.metrics),
+		best_by: job.bestBy,
 		files: filesAmong(job.copies).map(({name, newName, stats}) => ({
 			name: join(folder, newName),
 			source: name,

@@ -9,8 +9,8 @@ import {makeDirectory, realPath, refresh, sync, writeFile} from '../../../storag
 import {rename} from '../../../storage/local/disk.js';
 import {dirname, join} from '../../../storage/location.js';
 import {keptDirectory} from '../../root.js';
-import type {Save} from '../../save.js';
-import {isPinOf, recordsOfRun} from '../pins.js';
+import {runOf} from '../hold/place.js';
+import {type StampedSave, isPinOf, recordsOfRun} from '../pins.js';
 import {removeIfEmpty} from '../remove.js';
 
 /** Writes the record and the checksums below `directory`, each in one step. Returns their names there. */
@@ -45,8 +45,11 @@ export function finiteScores(metrics: Readonly<Record<string, number>>): Record<
 }
 
 /** The recorded pin that was made from the files which `save` has now. */
-export async function findPinOf(save: Save, keptDir = keptDirectory(dirname(save.path))): Promise<RecordedPin | undefined> {
-	const places = {run: realPath(dirname(save.path)), kept: realPath(keptDir)};
+export async function findPinOf(
+	save: StampedSave & {path: string},
+	keptDir = keptDirectory(runOf(save.path)),
+): Promise<RecordedPin | undefined> {
+	const places = {run: realPath(runOf(save.path)), kept: realPath(keptDir)};
 	const record = recordsOfRun(await readPinRecords(places.kept), places, [save]).find(own => isPinOf(own, save));
 	return record && {kept: places.kept, record};
 }

@@ -11,6 +11,7 @@ import {capabilitiesOf} from '../../../storage/back-ends.js';
 import {exists, isStray, linkStatOf, realPath, refresh, statOf} from '../../../storage/files.js';
 import {basename, dirname, join} from '../../../storage/location.js';
 import {findLease, whileReading} from '../../leases.js';
+import {runOf} from '../hold/place.js';
 import {companionsOf, recordsOfRun, runBeside, runsOf} from '../pins.js';
 import {markersFirst, removeEntries, removeIfEmpty} from '../remove.js';
 import {type TreeEntry, walkTree} from '../tree.js';
@@ -18,7 +19,7 @@ import {haveSameBytes} from './checksums.js';
 import {mayHoldUnrecordedPins, placesOf, wholeSaveOf} from './places.js';
 import {removePinRecord} from './record.js';
 
-export type UnpinOptions = {keptDir?: string; yes?: boolean};
+export type UnpinOptions = {keptDir?: string; yes?: boolean; bestBy?: string};
 
 export type Unpinned = {src: string; dst: string; was_only_copy: boolean};
 
@@ -30,6 +31,11 @@ export async function unpin(source: string, options: UnpinOptions, control: Cont
 	const pin = findByOwnPath(source, options) ?? await findBySave(wholeSaveOf(source), options);
 	if (!pin.record && !mayHoldUnrecordedPins(pin.run, pin.kept)) {
 		throw notOurPin(pin, 'it may be a save of another run');
+	}
+
+	if (options.bestBy !== undefined && pin.record?.best_by !== options.bestBy) {
+		const dst = join(pin.kept, pin.name);
+		throw new UserError('not-our-pin', `${dst} was not pinned only for its ${options.bestBy}, so it stays.`, {dst});
 	}
 
 	// The lease keeps prune from deleting the save on the strength of this pin. A save that is only a link to the pin
@@ -114,7 +120,7 @@ function findByOwnPath(path: string, {keptDir}: UnpinOptions): FoundPin | undefi
 }
 
 async function findBySave(path: string, {keptDir}: UnpinOptions): Promise<FoundPin> {
-	const [root, save] = [dirname(path), basename(path)];
+	const [root, save] = [runOf(path), basename(path)];
 	const places = placesOf(root, keptDir);
 	const {kept} = places;
 	const records = await readPinRecords(kept);
