@@ -14,9 +14,17 @@ const versioned = v.object({version: v.literal(stateVersion)});
 
 type Schema<Output> = v.GenericSchema<unknown, Output>;
 
+/** A directory that the user has named may be a team's, so the group gets all that the owner has, whatever the umask. */
+const sharedModes = {directory: 0o2770, file: 0o660};
+
+function namedDirectory(): string | undefined {
+	const named = environment()['CKPTOP_STATE_DIR'] ?? '';
+	return named === '' ? undefined : path.resolve(named);
+}
+
 export function stateDirectory(): string {
 	const home = environment()['XDG_STATE_HOME'] ?? '';
-	return path.join(path.isAbsolute(home) ? home : path.join(os.homedir(), '.local', 'state'), 'ckptop');
+	return namedDirectory() ?? path.join(path.isAbsolute(home) ? home : path.join(os.homedir(), '.local', 'state'), 'ckptop');
 }
 
 /** Throws if the record is missing, damaged or of another version. */
@@ -54,15 +62,40 @@ export type RecordOptions = {
 
 export async function writeRecord(file: string, record: Record<string, unknown>, options: RecordOptions = {}) {
 	const temporary = `${file}.${uniqueName()}.tmp`;
-	await fs.promises.mkdir(path.dirname(file), {recursive: true, mode: 0o700});
+	await makeStateFolder(path.dirname(file));
 	try {
 		const text = JSON.stringify({version: stateVersion, ...record});
 		await fs.promises.writeFile(temporary, text, {flush: options.isPrecious ?? false});
+		await shareStateFile(temporary);
 		await (options.isExclusive ? fs.promises.link : fs.promises.rename)(temporary, file);
 	} finally {
 		await discard(temporary);
 	}
 }
+
+/** Makes a folder of the state directory, and those above it. */
+export async function makeStateFolder(folder: string): Promise<void> {
+	const topmost = await fs.promises.mkdir(folder, {recursive: true, mode: 0o700});
+	const named = namedDirectory();
+	if (topmost === undefined || named === undefined) {
+		return;
+	}
+
+	for (let made = folder; made.length >= topmost.length; made = path.dirname(made)) {
+		// The group may only pass through what lies above the state directory.
+		// eslint-disable-next-line no-await-in-loop -- They are few.
+		await setMode(made, made.length < named.length ? 0o2710 : sharedModes.directory);
+	}
+}
+
+export async function shareStateFile(file: string): Promise<void> {
+	if (namedDirectory() !== undefined) {
+		await setMode(file, sharedModes.file);
+	}
+}
+
+/** Some filesystems have no modes. */
+const setMode = async (target: string, mode: number): Promise<void> => fs.promises.chmod(target, mode).catch(() => undefined);
 
 export const uniqueName = (): string => randomBytes(6).toString('hex');
 

@@ -1,12 +1,25 @@
-// Which of the watcher's duties, such as an export or a hook, have been done for a save.
+// Which of the watcher's duties, such as an export or a hook, have been done for a save. The rest are in owed.ts.
 import * as v from 'valibot';
 import {codeOf} from '../../core/errors.js';
 import {digestOf} from '../../saves/file-summary.js';
 import {readRecord, writeRecord} from './directory.js';
+import type {SaveIdentity} from './identity.js';
 import type {Ledger, SaveKey} from './ledger.js';
 
-/** `target` is the directory of an export, or the command of a hook. */
-export type Duty = {kind: 'export' | 'on-ok'; target: string};
+export const dutySchema = v.object({
+	kind: v.picklist(['export', 'on-ok', 'pin-every', 'pin-best', 'pin-on-trouble', 'average', 'prune']),
+	/** What the user asked for: the directory of an export, say, or the command of a hook. */
+	target: v.string(),
+	/** Tells apart the duties of one kind and target that a save may have, such as averages of different inputs. */
+	occasion: v.optional(v.string()),
+});
+
+export type Duty = v.InferOutput<typeof dutySchema>;
+
+/** The name of one save's duty, in every part of the ledger. */
+export function dutyId(identity: SaveIdentity, {kind, target, occasion}: Duty): string {
+	return `${identity}.${digestOf([kind, target, ...occasion === undefined ? [] : [occasion]])}`;
+}
 
 const outcomeSchema = v.object({destination: v.optional(v.string())});
 
@@ -45,7 +58,7 @@ export class Duties {
 		}
 	}
 
-	private fileOf(ledger: Ledger, {kind, target}: Duty): string {
-		return ledger.pathOf('duties', `${this.save.identity}.${digestOf([kind, target])}.json`);
+	private fileOf(ledger: Ledger, duty: Duty): string {
+		return ledger.pathOf('duties', `${dutyId(this.save.identity, duty)}.json`);
 	}
 }

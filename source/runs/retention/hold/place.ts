@@ -1,5 +1,7 @@
 // Where holds lie: `<run>-held/IDENTITY.OWNER/NAME`. The path alone says which save of which run a hold stands for.
+import {digestOf} from '../../../saves/file-summary.js';
 import {basename, dirname, join} from '../../../storage/location.js';
+import {stateDirectory} from '../../ledger/directory.js';
 import type {SaveIdentity} from '../../ledger/identity.js';
 
 const suffix = '-held';
@@ -7,6 +9,11 @@ const folderName = /^([\da-f]{24}-[\da-f]{12}-[^/]+)\.([\da-f]{6})$/;
 
 /** `owner` stands for the state directory whose duties the hold serves. */
 export type HoldPlace = {root: string; identity: SaveIdentity; owner: string};
+
+/** Watchers with different state directories know nothing of each other's duties, so they must not share a hold. */
+export const ownerOfHolds = (): string => digestOf([stateDirectory()]).slice(0, 6);
+
+export const holdRecordName = '.ckptop-hold.json';
 
 export const heldDirectory = (realRoot: string): string => realRoot + suffix;
 

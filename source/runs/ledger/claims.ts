@@ -1,0 +1,139 @@
+// A claim says that a process is at work on something, so that others leave it alone. It ends with the process.
+import fs from 'node:fs/promises';
+import process from 'node:process';
+import * as v from 'valibot';
+import {hostId, isRunning} from '../../storage/host/processes.js';
+import {readSystemFile} from '../../storage/host/system-file.js';
+import {discard, readRecord, recordsIn, uniqueName, writeRecord} from './directory.js';
+import type {Ledger} from './ledger.js';
+
+const claimSchema = v.object({
+	subject: v.string(),
+	/** Where `pid` and `group` are valid. */
+	host: v.string(),
+	pid: v.number(),
+	/** The process group of a hook. It may outlive the watcher, and then keeps the claim in force. */
+	group: v.optional(v.number()),
+});
+
+type ClaimRecord = v.InferOutput<typeof claimSchema>;
+
+/** `isOrphan`: its watcher on this host has ended, and its hook still runs. */
+export type LiveClaim = {subject: string; file: string; isOrphan: boolean};
+
+export const renewalSeconds = 30;
+// A process that we can see may only be suspended. Its claim still ends, since process ids are used again.
+const longestSilence = {elsewhere: 10 * renewalSeconds * 1000, here: 24 * 3_600_000};
+
+/** Machines that were cloned share a host name and the number of their pid namespace, but not a boot id. */
+const thisHost = (): string => `${hostId()}-${readSystemFile('/proc/sys/kernel/random/boot_id').trim()}`;
+
+export class Claim {
+	/**
+	Undefined if another process has one on `subject`. Each writes its own and then looks for others, so of two that come
+	at the same moment both may step back, but never both go ahead.
+	*/
+	static async take(ledger: Ledger, subject: string): Promise<Claim | undefined> {
+		const claim = await Claim.share(ledger, subject);
+		const claims = await readClaims(ledger);
+		if (claims.some(other => other.subject === subject && other.file !== claim.file)) {
+			await claim.end();
+			return undefined;
+		}
+
+		return claim;
+	}
+
+	/** One that excludes nobody, and only says that this process is there. */
+	static async share(ledger: Ledger, subject: string): Promise<Claim> {
+		const claim = new Claim(ledger.pathOf('duties', `claims/${uniqueName()}.json`), subject);
+		await claim.write();
+		return claim;
+	}
+
+	/** Its mtime is the sign of life that other hosts go by. */
+	readonly file: string;
+	private readonly record: ClaimRecord;
+	private readonly timer: NodeJS.Timeout;
+
+	private constructor(file: string, subject: string) {
+		this.file = file;
+		this.record = {subject, host: thisHost(), pid: process.pid};
+		this.timer = setInterval(() => {
+			fs.utimes(file, new Date(), new Date()).catch(() => undefined);
+		}, renewalSeconds * 1000).unref();
+	}
+
+	/** From now on the claim also lasts for as long as this process group does. */
+	async extendTo(group: number): Promise<void> {
+		this.record.group = group;
+		await this.write();
+	}
+
+	/** Leaves the claim to its process group alone. */
+	async abandon(): Promise<void> {
+		clearInterval(this.timer);
+		this.record.pid = 0;
+		await this.write();
+	}
+
+	async end(): Promise<void> {
+		clearInterval(this.timer);
+		await discard(this.file);
+	}
+
+	/** The work goes ahead even if the state directory cannot be written. */
+	private async write(): Promise<void> {
+		await writeRecord(this.file, this.record).catch(() => undefined);
+	}
+}
+
+/** The claims that are in force on a run. Those of dead processes are removed. */
+export async function readClaims(ledger: Ledger): Promise<LiveClaim[]> {
+	const files = await recordsIn(ledger.pathOf('duties', 'claims'));
+	const claims = await Promise.all(files.map(async file => readClaim(file)));
+	return claims.filter(claim => claim !== undefined);
+}
+
+async function readClaim(file: string): Promise<LiveClaim | undefined> {
+	const [record, stats] = await Promise.all([readRecord(file, claimSchema), fs.stat(file).catch(() => undefined)]);
+	if (!record || !stats) {
+		return undefined;
+	}
+
+	const {subject, host, pid} = record;
+	const isHere = host === thisHost();
+	if (Date.now() - stats.mtimeMs < longestSilence[isHere ? 'here' : 'elsewhere']) {
+		if (!isHere || (pid > 0 && isRunning(pid) && !statusOf(pid).isZombie)) {
+			return {subject, file, isOrphan: false};
+		}
+
+		// Read again, since the watcher may have started its hook just before it died.
+		const {group} = await readRecord(file, claimSchema) ?? record;
+		if (group !== undefined && await isGroupRunning(group)) {
+			return {subject, file, isOrphan: true};
+		}
+	}
+
+	await discard(file);
+	return undefined;
+}
+
+/** In a container with no init process, nobody collects an orphan that has ended, so it still answers a signal. */
+async function isGroupRunning(group: number): Promise<boolean> {
+	if (!isRunning(-group)) {
+		return false;
+	}
+
+	const leader = statusOf(group);
+	const names = leader.group === group && !leader.isZombie ? [] : await fs.readdir('/proc').catch(() => []);
+	const members = names.filter(name => /^\d+$/.test(name)).map(name => statusOf(Number(name)))
+		.filter(status => status.group === group);
+	return members.length === 0 || members.some(({isZombie}) => !isZombie);
+}
+
+function statusOf(pid: number): {isZombie: boolean; group: number} {
+	const text = readSystemFile(`/proc/${pid}/stat`);
+	const [state, , group] = text.slice(text.lastIndexOf(')') + 2).split(' ');
+	return {isZombie: state === 'Z', group: Number(group)};
+}
