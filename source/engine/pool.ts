@@ -77,7 +77,9 @@ function startWorker(setup: WorkerSetup, onDeath: (error: Error) => void): Worke
 
 	// A worker makes only short-lived garbage, and V8 would let that grow to 48 MiB.
 	const resourceLimits = {maxYoungGenerationSizeMb: 3};
-	return new Worker(new URL(import.meta.resolve('#worker')), {workerData: setup, resourceLimits, env: environment()})
+	// Without `execArgv`, a thread would inherit the flags of a program that uses the library.
+	const options = {workerData: setup, resourceLimits, env: environment(), execArgv: []};
+	return new Worker(new URL(import.meta.resolve('#worker')), options)
 		.on('error', error => {
 			died(messageOf(error));
 		})

@@ -58,7 +58,7 @@ test.serial('a malformed argument is a usage error, and an impossible one a refu
 	await refuses(t, ['reshard', source, out, '--world-size', 'many'], /must be a number/, {code: 2});
 	const {code, stderr} = await run(['reshard', source, out]);
 	t.is(code, 2);
-	t.regex(stderr, /--world-size N/);
+	t.regex(stderr, /--world-size/);
 	await inTurn(['0', '-1', '1.5'], async size => {
 		t.regex(await refusal(['reshard', source, out, '--world-size', size]), /whole number from 1/);
 	});

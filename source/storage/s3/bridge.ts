@@ -43,7 +43,9 @@ function startThread(): Rendezvous {
 	const shared = new BigInt64Array(new SharedArrayBuffer(8 * Object.keys(slot).length));
 	const rendezvous = {channelName: `ckptop-${randomUUID()}`, shared};
 	const key = threadKey();
-	const options = {workerData: rendezvous, env: environment(), resourceLimits: {maxYoungGenerationSizeMb: 3}};
+	const resourceLimits = {maxYoungGenerationSizeMb: 3};
+	// Without `execArgv`, a thread would inherit the flags of a program that uses the library.
+	const options = {workerData: rendezvous, resourceLimits, env: environment(), execArgv: []};
 	new Worker(new URL(import.meta.resolve('#s3-thread')), options).on('error', () => {
 		connections.get(key)?.failAll();
 	}).unref();
