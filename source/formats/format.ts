@@ -18,6 +18,10 @@ export type OpenOptions = {
 	stepByName?: number;
 	/** The file in a directory that holds the weights, where the trainer has a name of its own for it. */
 	entry?: string;
+	/** For a save that is a file, the names of the others of that save. Giving them spares listing the run. */
+	companions?: string[];
+	/** Reads a pickled `nn.Module` as its state dict, for a trainer that is known to save whole modules. */
+	unpacksModules?: boolean;
 };
 
 export type Format = {
@@ -65,12 +69,14 @@ export type OpenCheckpoint = Checkpoint & {
 	otherTensors: Tensor[];
 	/** The format's own files that hold no data and so are not in the file table, such as indexes and manifests. */
 	indexFiles: string[];
-	/** Signs of damage that an edit in place would leave too. Verify counts them if it finds no wrong checksum. */
+	/** Faults that a wrong checksum would explain better, so that verify counts them only if it finds none. */
 	suspicions: Problem[];
 	/** For a model directory, the weights file or index that was read, relative to `path`. */
 	weightsFile?: string;
 	/** Components that are saved in the same files as the tensors, and that converting to another format loses. */
 	embedded?: Component[];
+	/** Who gave the tensors names of its own, which no mapping takes to those of transformers. */
+	ownNamesOf?: string;
 	/** Set if the full shapes are inferred from the parts, so that a missing last rank looks like a smaller model. */
 	hasInferredShapes?: boolean;
 	/** The values of a nested state dict that lie outside its weights and optimizer. */

@@ -8,6 +8,7 @@ import {basename, dirname, join, relative} from '../storage/location.js';
 import type {Stats} from '../storage/storage.js';
 import {childAt, childrenOf} from './inventory/tree.js';
 import {groupSaveFiles} from './names.js';
+import {trainers} from './table.js';
 
 export type ListedFile = {
 	/** Relative to the save. It is empty for the save itself, where that is a file. */
@@ -36,7 +37,8 @@ export type FileSummary = {
 	fileCount: number;
 };
 
-type Listing = {files: ListedFile[]; top: Stats};
+/** `shared` are the files outside the save that its trainer may read with it. */
+type Listing = {files: ListedFile[]; top: Stats; shared?: Array<Stats | undefined>};
 
 // Deeper than any trainer nests. A link in a save may lead to a whole dataset.
 const deepest = 6;
@@ -58,7 +60,7 @@ export async function summariseFiles(save: string, companions?: string[]): Promi
 	const listing: Listing = {files: [], top};
 	if (top.kind === 'directory') {
 		await walk(save, '', listing, [top]);
-		return summarise(listing);
+		return summarise({...listing, shared: await Promise.all(sharedPaths(save).map(async path => statAsync(path)))});
 	}
 
 	const siblings = companions ? [] : await entriesInAsync(dirname(save)).catch(() => []);
@@ -79,13 +81,18 @@ export function summariseFilesSync(save: string, companions?: string[]): FileSum
 	const listing: Listing = {files: [], top};
 	if (top.kind === 'directory') {
 		walkSync(save, '', listing, [top]);
-		return summarise(listing);
+		return summarise({...listing, shared: sharedPaths(save).map(path => childAt(path, '', false).stats)});
 	}
 
 	const others = save.endsWith('.json')
 		? shardsOf(save, readFile(save).toString())
 		: besideFile(save, companions ?? companionsAmong(save, namesIn(dirname(save))));
 	return summariseFile(top, others.map(({name, path}) => childAt(path, name, false)));
+}
+
+function sharedPaths(save: string): string[] {
+	return trainers.flatMap(({sharedFile, saveName}) =>
+		sharedFile && saveName.test(basename(save)) ? sharedFile.pathOf(save) : []);
 }
 
 export function digestOf(parts: string[]): string {
@@ -98,7 +105,7 @@ function summariseFile(top: Stats, others: Array<{name: string; stats: Stats | u
 }
 
 // Stored verdicts and pins are matched by the two stamps, so what goes into them must not change.
-function summarise({files, top}: Listing): FileSummary {
+function summarise({files, top, shared = []}: Listing): FileSummary {
 	files.sort((a, b) => a.name < b.name ? -1 : 1);
 	const names = files.map(({name}) => name);
 	const dated = files.length > 0 ? files.map(({stats}) => stats) : [top];
@@ -106,7 +113,10 @@ function summarise({files, top}: Listing): FileSummary {
 	const changedTimes = dated.map(({disk}) => Number((disk?.changedNs ?? 0n) / 1_000_000n));
 
 	return {
-		stamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.version}`)),
+		stamp: digestOf([
+			...files.map(({name, stats}) => `${name}\0${stats.version}`),
+			...shared.flatMap(stats => stats?.version ?? []),
+		]),
 		copyStamp: digestOf(files.map(({name, stats}) => `${name}\0${stats.size}\0${wholeSeconds(stats)}`)),
 		bytes: files.reduce((sum, {stats}) => sum + stats.size, 0),
 		modifiedAt: modifiedTimes.at(-1)!,

@@ -3,7 +3,8 @@ import {groupBy} from '../core/collections.js';
 import {listSome} from '../core/text.js';
 import {shardName} from '../formats/hf/files.js';
 import {withByteSource} from '../storage/byte-source.js';
-import {basename, dirname} from '../storage/location.js';
+import {basename, dirname, join} from '../storage/location.js';
+import {type Problem, incomplete} from '../core/errors.js';
 import {type Inventory, type InventoryFile, isTrainingState} from './inventory.js';
 
 /** What `signsInTraits` needs to know of a save, as plain data that can be stored. */
@@ -71,6 +72,17 @@ function kindsShortOfRanks(own: Record<string, number>, others: Array<Record<str
 	// A rank with nothing to save may write no DCP file, and the metadata shows which ones are needed.
 	return kinds.filter(kind => !kind.endsWith('.distcp'))
 		.filter(kind => others.length > 0 && others.every(other => isShort(kind, other)));
+}
+
+/** The pipeline layers and experts that all the siblings have and this save lacks. No trainer loads it without them. */
+export function missingModelPieces(save: Inventory, siblings: Inventory[]): Problem[] {
+	const others = siblings.filter(({parts}) => parts.length > 0).map(sibling => partsOf(sibling));
+	const own = partsOf(save);
+	const isPiece = (part: string): boolean => /(?:layer|expert)_\d+ weights$/.test(part);
+	// Without any piece, it is a save of another kind, such as a merged model.
+	const missing = Object.keys(own).some(part => isPiece(part)) ? missingParts(own, others) : [];
+	const statement = 'is missing, and the run\'s other saves have it.';
+	return missing.filter(([part]) => isPiece(part)).map(([, name]) => incomplete(join(save.base, name), statement).problem);
 }
 
 /** A file of each part that all the siblings have and this save lacks. Trainers go on without the RNG's state. */

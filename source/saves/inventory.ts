@@ -20,6 +20,8 @@ export type Inventory = {
 	/** The trainer that would resume from it. */
 	trainer: Trainer;
 	files: InventoryFile[];
+	/** Training state outside the save, by the name that it gets in a copy. Deleting the save leaves it. */
+	sharedFiles: InventoryFile[];
 	/** Where its models lie, the main one first: verl's actor and critic, say. Empty if it holds no checkpoint. */
 	parts: string[];
 };
@@ -38,7 +40,10 @@ export function takeInventory(path: string, companions?: string[]): Inventory | 
 
 	if (isFolder(save)) {
 		const trainers = trainersAt(path);
-		return {path, base: path, trainer: trainers[0]!, files: assignRoles(path, trainers), parts: partsOf(path)};
+		const files = assignRoles(path, trainers);
+		const sharedFiles = trainers.flatMap(trainer => sharedFileOf(trainer, path) ?? [])
+			.filter(shared => !files.some(({name}) => name === shared.name));
+		return {path, base: path, trainer: trainers[0]!, files, sharedFiles, parts: partsOf(path)};
 	}
 
 	const base = dirname(path);
@@ -46,7 +51,13 @@ export function takeInventory(path: string, companions?: string[]): Inventory | 
 	const otherNames = companions ?? companionsOf(path);
 	const others = otherNames.map(name => inventoryFile(entryAt(join(base, name)), companionRole(name) ?? 'weights'));
 	const files = [inventoryFile(save, parts.length > 0 ? 'weights' : 'stranger'), ...others];
-	return {path, base, trainer: trainersAt(path)[0]!, files, parts};
+	return {path, base, trainer: trainersAt(path)[0]!, files, sharedFiles: [], parts};
+}
+
+function sharedFileOf({sharedFile}: Trainer, save: string): InventoryFile | undefined {
+	const file = sharedFile && entryAt(sharedFile.pathOf(save));
+	const isOwn = file?.stats?.kind === 'file' && (sharedFile!.isOf?.(save, file.path) ?? true);
+	return isOwn ? inventoryFile(file, sharedFile!.role) : undefined;
 }
 
 /** The names of the files beside a weights file that belong to the same save. */

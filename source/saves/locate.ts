@@ -13,10 +13,10 @@ import {hf, torch} from '../formats/hf/read.js';
 import {staysInside} from '../formats/reading/names.js';
 import {formats} from '../formats/index.js';
 import {configName} from '../formats/hf/config.js';
+import {listWeightSets} from '../formats/hf/files.js';
 import {isTrackerName, isNamedAsSave, stepFromName} from './names.js';
 import {trainers, finalNameOf} from './table.js';
 import {readTracker} from './trackers.js';
-import {standardEntry} from '../formats/hf/files.js';
 
 export type CheckpointPlace = {
 	format: Format;
@@ -46,7 +46,7 @@ const mayBeSave = (name: string): boolean => isNamedAsSave(name) || stepFromName
 
 function claim(directory: string, names: string[]): CheckpointPlace | undefined {
 	const entry = names.find(name => trainers.some(({weightsFile}) => weightsFile?.test(name)));
-	if (entry !== undefined && standardEntry(names) === undefined && isFile(join(directory, entry))) {
+	if (entry !== undefined && listWeightSets(names).length === 0 && isFile(join(directory, entry))) {
 		return {format: torch, path: directory, entry};
 	}
 

@@ -60,15 +60,17 @@ export function openCheckpoint(source: string, options: OpenOptions = {}): OpenC
 function openPlace({format, path, entry}: CheckpointPlace, options: OpenOptions): OpenCheckpoint {
 	const isFolder = isDirectory(path);
 	const stepByName = isFolder ? stepFromDirectory(path) : stepFromName(basename(path)) ?? stepFromDirectory(dirname(path));
-	const checkpoint = format.open(path, {...options, stepByName, entry});
+	const trainers = trainersAt(enclosingSave(path));
+	const unpacksModules = trainers.some(({savesModules}) => savesModules);
+	const checkpoint = format.open(path, {...options, stepByName, entry, unpacksModules});
 
 	const builder = new CheckpointBuilder(checkpoint);
-	const trainers = isFolder ? trainersAt(enclosingSave(path)) : [];
 	const {readProgress} = trainers.find(trainer => trainer.readProgress) ?? {};
-	const progress = readProgress?.(builder, checkpoint, listDirectory(path));
+	const progress = isFolder ? readProgress?.(builder, checkpoint, listDirectory(path)) : undefined;
 	return Object.assign(checkpoint, {
 		step: progress?.step ?? checkpoint.step,
 		loss: progress?.loss ?? checkpoint.loss,
+		ownNamesOf: trainers.find(({hasOwnNames}) => hasOwnNames?.(checkpoint))?.label ?? checkpoint.ownNamesOf,
 		sideFiles: takeSideFiles(builder, checkpoint, {...format, trainers}),
 		problems: worstFirst(builder.problems),
 	});

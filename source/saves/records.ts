@@ -1,8 +1,10 @@
 // What the trainers' readers of records and logs have in common.
+import {parseDocument} from 'yaml';
 import {asLoss} from '../formats/reading/scalar.js';
 import {type Value, asDict, Float, Instance} from '../formats/codecs/pickle/values.js';
 import {isRecord, readText} from '../formats/codecs/json.js';
-import {describeFile} from '../storage/files.js';
+import {describeFile, isFile} from '../storage/files.js';
+import {corrupt} from '../core/errors.js';
 import type {Curves, SavedState, Hyperparameters} from './trainer.js';
 
 /** A run that went back to an earlier save logs those steps again, and the new values replace the old. */
@@ -158,4 +160,14 @@ export function renameCurves(curves: Curves, names: Record<string, RegExp[]>): C
 	const newNames = new Map(Object.entries(names).map(([name, patterns]) =>
 		[patterns.flatMap(pattern => columns.filter(column => pattern.test(column)))[0], name]));
 	return Object.fromEntries(Object.entries(curves).map(([column, points]) => [newNames.get(column) ?? column, points]));
+}
+
+/** Undefined if the file is missing. It throws on damage. */
+export function readYaml(file: string): unknown {
+	const document = isFile(file) ? parseDocument(readText(file)) : undefined;
+	if (document?.errors[0]) {
+		throw corrupt(file, 'is not valid YAML.');
+	}
+
+	return document?.toJS({maxAliasCount: -1});
 }

@@ -11,6 +11,7 @@ import {locateCheckpoint, openCheckpoint} from './open.js';
 import {type PartContents, partContentsOf, readRemainingFiles} from './remaining-files.js';
 import {type Resumability, resumabilityOf} from './resume.js';
 import type {TrainerRecord} from './trainer.js';
+import {misfitFactors} from './adapter.js';
 
 export type OpenSave = Resumability & {
 	inventory: Inventory;
@@ -23,21 +24,17 @@ export type OpenSave = Resumability & {
 	readRecord: () => TrainerRecord;
 };
 
-export type SaveOptions = OpenOptions & {
-	/** As for `takeInventory`. */
-	companions?: string[];
-};
-
 /** A path or a key that names a save's second model, such as verl's critic, opens only that model's folder. */
-export function openSave(source: string, {companions, ...options}: SaveOptions = {}): OpenSave {
+export function openSave(source: string, options: OpenOptions = {}): OpenSave {
 	const main = openCheckpoint(source, options);
 	const save = saveAround(main.path, source);
-	const inventory = takeInventory(save, companions);
+	const inventory = takeInventory(save, options.companions);
 	if (!inventory) {
 		throw changedError(save);
 	}
 
-	const problems = [...main.problems, ...unfinishedFlag(inventory), ...missingWeights(main)];
+	const problems = [...main.problems, ...unfinishedFlag(inventory), ...missingWeights(main), ...misfitFactors(main)];
+	const withShared = {...inventory, files: [...inventory.files, ...inventory.sharedFiles]};
 	const otherModels: OpenCheckpoint[] = [];
 	for (const part of inventory.parts.slice(1)) {
 		try {
@@ -51,7 +48,7 @@ export function openSave(source: string, {companions, ...options}: SaveOptions =
 		}
 	}
 
-	const remaining = readRemainingFiles(inventory, [main, ...otherModels], options.optimizer ?? false);
+	const remaining = readRemainingFiles(withShared, [main, ...otherModels], options.optimizer ?? false);
 	const others = [...otherModels.map(model => partContentsOf(model)), ...remaining.contents];
 	return {
 		inventory,
@@ -59,7 +56,7 @@ export function openSave(source: string, {companions, ...options}: SaveOptions =
 		others,
 		problems: worstFirst(withFolders([...problems, ...others.flatMap(part => part.problems)], {inventory, main})),
 		unchecked: remaining.unchecked.map(({name}) => name),
-		...holdsNoWeights(main) ? {resumable: false, lacks: ['weights']} : resumabilityOf(inventory, main),
+		...holdsNoWeights(main) ? {resumable: false, lacks: ['weights']} : resumabilityOf(withShared, main),
 		readRecord: () => readMetrics(save, main),
 	};
 }

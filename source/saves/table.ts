@@ -6,29 +6,54 @@ import {basename, join} from '../storage/location.js';
 import {getOrInsert} from '../core/collections.js';
 import type {SaveFacts, TrackerRule, Trainer} from './trainer.js';
 import {accelerate} from './trainers/accelerate.js';
+import {axolotl} from './trainers/axolotl.js';
+import {composer} from './trainers/composer.js';
 import {deepspeed} from './trainers/deepspeed.js';
 import {lightning} from './trainers/lightning.js';
+import {litgpt} from './trainers/litgpt.js';
+import {llamaFactory, llamaFactoryV1} from './trainers/llama-factory.js';
 import {megatron} from './trainers/megatron.js';
+import {msSwift} from './trainers/ms-swift.js';
 import {nemoRl} from './trainers/nemo-rl.js';
 import {olmoCore} from './trainers/olmo-core.js';
+import {openRlhf} from './trainers/openrlhf.js';
 import {plainLoop} from './trainers/plain.js';
 import {sharded} from './trainers/sharded.js';
+import {slime} from './trainers/slime.js';
+import {timm} from './trainers/timm.js';
 import {torchtitan} from './trainers/torchtitan.js';
+import {torchtune} from './trainers/torchtune.js';
 import {transformers} from './trainers/transformers.js';
+import {trl} from './trainers/trl.js';
+import {ultralytics} from './trainers/ultralytics.js';
+import {unsloth} from './trainers/unsloth.js';
 import {verl} from './trainers/verl.js';
 
 /** Where several fit a save, as when the Trainer drives DeepSpeed, the first is the one that resumes from it. */
 export const trainers: Trainer[] = [
 	sharded,
+	axolotl,
+	msSwift,
+	llamaFactory,
+	unsloth,
+	trl,
 	transformers,
+	llamaFactoryV1,
+	torchtune,
 	accelerate,
 	verl,
+	litgpt,
 	lightning,
+	openRlhf,
 	deepspeed,
+	slime,
 	megatron,
 	torchtitan,
 	olmoCore,
 	nemoRl,
+	composer,
+	timm,
+	ultralytics,
 	plainLoop,
 ];
 

@@ -2,7 +2,7 @@
 import type {Value} from '../formats/codecs/pickle/values.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import type {CheckpointBuilder} from '../formats/reading/builder.js';
-import type {FileRule} from '../formats/roles.js';
+import type {FileRule, FileRole} from '../formats/roles.js';
 
 /** A file in a run's directory that says which save to resume from. */
 export type TrackerRule = {
@@ -57,10 +57,21 @@ export type Trainer = {
 	modelFolders?: string[];
 	/** Matches the file that holds the weights, where it has a name of its own for that. */
 	weightsFile?: RegExp;
+	/** Set if it pickles whole modules, and not their state dicts. */
+	savesModules?: boolean;
+	/** Whether a save's tensors have names of its own, which no mapping takes to those of transformers. */
+	hasOwnNames?: (checkpoint: OpenCheckpoint) => boolean;
 	/** The folders in which to look for the weights, in order. */
 	weightsFolders?: string[];
 	/** Each matches the end of the path of a folder that is only a part of a save. */
 	nestings?: RegExp[];
+	/** A file outside the save that it reads on resuming, and that it may replace with the next save's. */
+	sharedFile?: {
+		pathOf: (save: string) => string;
+		role: FileRole;
+		/** Whether what the file holds now is of this save. By default it is. */
+		isOf?: (save: string, file: string) => boolean;
+	};
 	/** Files without which it does not take a directory for a save. */
 	markers?: string[];
 	/** What it writes last. Copies often lack this file, so its absence only suggests that the save is under way. */

@@ -1,4 +1,5 @@
 // One save of each trainer, as a list of its files by role. The names come from each trainer's source.
+import {Buffer} from 'node:buffer';
 import path from 'node:path';
 import test from 'ava';
 import {makeTree} from '../helpers/tree.js';
@@ -9,6 +10,11 @@ import {trainers} from '#source/saves/table.js';
 
 const dcp = folder => [`${folder}.metadata`, `${folder}__0_0.distcp`];
 
+const ofTheTrainer = {weights: ['model.safetensors'], optimizer: ['optimizer.pt'], scheduler: ['scheduler.pt']};
+const trainerFiles = ['trainer_state.json', 'training_args.bin'];
+const argumentsOf = name => ({'training_args.bin': Buffer.from(`PK\u0080\u0002c${name}\nq`, 'latin1')});
+
+// Each entry has the save's name, its files by role, and the contents of those that a trainer is recognised by.
 const saves = {
 	sharded: ['micro_4', {
 		weights: ['manifest.json', 'weights_rank0.safetensors'],
@@ -55,19 +61,65 @@ const saves = {
 		dataloader: ['train_dataloader.pt'],
 		'trainer-state': ['training_info.json'],
 	}],
+	trl: ['checkpoint-4', {
+		...ofTheTrainer,
+		weights: ['adapter_model.safetensors', 'ref/adapter_model.safetensors'],
+		config: ['adapter_config.json', 'ref/adapter_config.json'],
+		'trainer-state': [...trainerFiles, 'entropy_ctrl_state.json'],
+	}],
+	axolotl: ['checkpoint-4', {...ofTheTrainer, 'trainer-state': [...trainerFiles, 'tokens_state.json']}],
+	unsloth: [
+		'checkpoint-4',
+		{...ofTheTrainer, 'trainer-state': trainerFiles},
+		argumentsOf('UnslothSFTTrainer\nUnslothSFTConfig'),
+	],
+	'ms-swift': [
+		'checkpoint-4',
+		{...ofTheTrainer, 'trainer-state': trainerFiles, config: ['args.json']},
+		argumentsOf('swift.trainers.arguments\nSeq2SeqTrainingArguments'),
+	],
+	'llama-factory': ['checkpoint-4', {...ofTheTrainer, 'trainer-state': trainerFiles, module: ['value_head.safetensors']}],
+	'llama-factory-v1': ['checkpoint-4', {
+		weights: ['model/model.safetensors'],
+		optimizer: ['optimizer/state_dict.pt'],
+		rng: ['rng_state/rank_0.pt'],
+		dataloader: ['dataloader/rank_0.pt'],
+		'trainer-state': ['CHECKPOINT_COMPLETE', 'metadata.json'],
+	}],
+	torchtune: ['epoch_0', {
+		weights: ['model-00001-of-00001.safetensors', 'model.safetensors.index.json', 'adapter_model.pt'],
+		config: ['config.json', 'original_repo_id.json', 'original/params.json'],
+		module: ['LICENSE'],
+	}],
+	litgpt: ['step-000004', {weights: ['lit_model.pth.lora'], config: ['model_config.yaml', 'prompt_style.yaml']}],
+	openrlhf: [
+		'global_step4',
+		{weights: ['mp_rank_00_model_states.pt'], 'trainer-state': ['metric.json']},
+		{'metric.json': '{"metric_key": null}'},
+	],
+	slime: [
+		'iter_0000004',
+		{weights: dcp(''), 'trainer-state': ['common.pt', 'metadata.json']},
+		{'../rollout/global_dataset_state_dict_4.pt': ''},
+	],
+	composer: ['ep0-ba4', {weights: dcp('')}],
 	plain: ['step_4', {weights: ['net.pt'], optimizer: ['optimizer.pt'], scheduler: ['lr_scheduler.pt']}],
 };
 
-function inventoryOf(t, saveName, fileNames) {
-	const root = makeTree(t, Object.fromEntries(fileNames.map(name => [`${saveName}/${name}`, ''])));
+function inventoryOf(t, saveName, fileNames, contents = {}) {
+	const files = [...fileNames.map(name => [name, '']), ...Object.entries(contents)];
+	const root = makeTree(t, Object.fromEntries(files.map(([name, content]) => [`${saveName}/${name}`, content])));
 	return takeInventory(path.join(root, saveName));
 }
 
-for (const trainer of trainers) {
-	test(`a save of ${trainer.label} is recognised, and each of its files has its role`, t => {
-		const [saveName, namesByRole] = saves[trainer.name];
+// The saves of these are single files, which trainers.test.js reads.
+const withFileSaves = new Set(['timm', 'ultralytics']);
+
+for (const trainer of trainers.filter(({name}) => !withFileSaves.has(name))) {
+	test(`a save of ${trainer.name} is recognised, and each of its files has its role`, t => {
+		const [saveName, namesByRole, contents] = saves[trainer.name];
 		const fileNames = Object.values(namesByRole).flat();
-		const inventory = inventoryOf(t, saveName, [...fileNames, 'notes.md']);
+		const inventory = inventoryOf(t, saveName, [...fileNames, 'notes.md'], contents);
 		const roles = Object.entries(namesByRole).flatMap(([role, names]) => names.map(name => [name, role]));
 
 		t.true(parseSaveName(saveName).isExact);

@@ -40,7 +40,7 @@ function readCheckedDistcp(
 	options: OpenOptions,
 ): Distcp {
 	const earlierFiles = builder.fileTable.files.length;
-	const save = readDistcp(builder, directory, names);
+	const save = readDistcp(builder, directory, names, options);
 	const files = builder.fileTable.files.slice(earlierFiles).map(file => file.path);
 	const dataFiles = files.filter(file => file.endsWith('.distcp'));
 	checkMegatronFiles(builder, directory, names, [...save.objects.keys()]);

@@ -1,6 +1,6 @@
 // Reads what FileSystemWriter saves: `.metadata`, and `.distcp` files that are torch archives laid end to end.
 import {largest, volume} from '../../core/box.js';
-import {corrupt, incomplete} from '../../core/errors.js';
+import {corrupt, incomplete, unlessDamaged} from '../../core/errors.js';
 import {addRegion} from '../../core/file-table.js';
 import {limits, requireWithin} from '../../core/limits.js';
 import type {Tensor} from '../../core/checkpoint.js';
@@ -14,11 +14,12 @@ import {withByteSource} from '../../storage/byte-source.js';
 import {describeFile} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import {formatShape} from '../../core/text.js';
-import type {Key, Leaf, PickledObject} from '../format.js';
+import type {Key, Leaf, PickledObject, OpenOptions} from '../format.js';
 import {type TakenFile, crcRegion, requireStatedLength, takeFile} from '../reading/add-files.js';
 import {type CheckpointBuilder, type RankFile, rankFiles} from '../reading/builder.js';
 import {namedFile} from '../reading/names.js';
 import {checkCoverage, isSameHeader} from '../reading/tensor-set.js';
+import {takeInnerTensors} from '../nested/leaves.js';
 import {metadataName, rankMetadataFile, rankOfDataFile} from './files.js';
 import {type MetadataItem, Metadata, type StoredRange} from './metadata.js';
 
@@ -31,7 +32,7 @@ type Index = {metadata: Metadata; files: Array<TakenFile | undefined>};
 type ListedItem = Index & {item: MetadataItem};
 
 /** No chunk is opened here. Each becomes a region of the file table, which a worker opens when it reads the tensor. */
-export function readDistcp(builder: CheckpointBuilder, directory: string, names: string[]): Distcp {
+export function readDistcp(builder: CheckpointBuilder, directory: string, names: string[], options: OpenOptions): Distcp {
 	const metadataFiles = listMetadataFiles(builder, directory, names);
 	const allMetadata = metadataFiles.flatMap(file => {
 		const read = (): Metadata => new Metadata(takeFile(builder, {path: file.path}));
@@ -50,7 +51,8 @@ export function readDistcp(builder: CheckpointBuilder, directory: string, names:
 			leaves.push(readTensor(builder, listings));
 		} else {
 			const object = readObject(builder, listings);
-			leaves.push({path: keys, value: object?.value ?? (() => null)});
+			const innerTensors = object && options.optimizer ? tensorsInObject(builder, listings[0]!, object) : undefined;
+			leaves.push({path: keys, innerTensors, value: object?.value ?? (() => null)});
 			if (object) {
 				objects.set(key, object);
 			}
@@ -199,6 +201,18 @@ function readObject(builder: CheckpointBuilder, listings: ListedItem[]): Pickled
 			return copyOfBytes(key, {fileTable: builder.fileTable, region, offset: 0}, range.length);
 		},
 	};
+}
+
+// An archive with one Python number in it is about this long. Those are numerous, and each would cost a read.
+const longestScalarArchive = 1300;
+
+/** DCP pickles whatever is no tensor, dict or list, such as a tuple of tensors or a NumPy array. */
+function tensorsInObject(builder: CheckpointBuilder, {item, files}: ListedItem, object: PickledObject): Tensor[] {
+	const [range] = item.ranges.values();
+	const take = () =>
+		takeInnerTensors(builder, {path: item.path, value: object.value()}, files[range!.file]!.path, new Set());
+	// The workers check the archive's CRCs, and say more exactly what is damaged.
+	return range!.length > longestScalarArchive ? unlessDamaged(take) ?? [] : [];
 }
 
 function readValue(builder: CheckpointBuilder, file: TakenFile, range: StoredRange): Value {

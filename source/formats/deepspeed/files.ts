@@ -12,6 +12,9 @@ export const optimizerFile = /^((?:bf16_)?)zero_pp_rank_(\d+)_?mp_rank_(\d+)_opt
 /** Under stage 3 each data-parallel rank has a model file, and the first group is that rank. */
 export const modelFile = /^(?:zero_pp_rank_(\d+)_)?mp_rank_(\d+)_model_states\.pt$/;
 
+/** The groups are the layer's index and, under tensor parallelism, the rank. */
+export const layerFile = /^layer_(\d+)(-model_\d+)?-model_states\.pt$/;
+
 export const stateFile = /_(?:model|optim)_states\.pt$|-model_states\.pt$/;
 
 export const sharedModelName = 'mp_rank_00_model_states.pt';

@@ -2,15 +2,16 @@
 import {incomplete} from '../../core/errors.js';
 import {isCount, limits, requireWithin} from '../../core/limits.js';
 import type {Tensor} from '../../core/checkpoint.js';
-import {type Value, asIntegers, lookUp} from '../codecs/pickle/values.js';
+import {type Value, asIntegers, lookUp, asDict} from '../codecs/pickle/values.js';
 import * as path from '../../storage/location.js';
 import type {CheckpointContents, OpenOptions} from '../format.js';
 import {leavesOf, tensorsUnder} from '../nested/leaves.js';
 import {takeArchive, takeContainer, takeFile} from '../reading/add-files.js';
 import {type CheckpointBuilder, type RankFile, rankFiles, ranksOf} from '../reading/builder.js';
-import {type Tag, hasModelFilePerRank, modelFile, optimizerFile, stateFile} from './files.js';
+import {type Tag, hasModelFilePerRank, modelFile, optimizerFile, stateFile, layerFile} from './files.js';
 import {checkSwapFiles, usesNvme} from './nvme.js';
 import {countModelParallelRanks, usesAutoEp} from './settings.js';
+import {Pipeline} from './pipeline.js';
 
 export function readUnconvertible(
 	builder: CheckpointBuilder,
@@ -23,24 +24,31 @@ export function readUnconvertible(
 	const ranks = new Map(present.map(file => [file.path, file.rank]));
 	reportMissingExperts(builder, tag);
 
+	const pipeline = names.some(name => layerFile.test(name)) ? new Pipeline(builder, tag) : undefined;
 	const otherTensors: Tensor[][] = [];
 	const files = names.map(name => path.join(tag.directory, name)).map(file => ({path: file, rank: ranks.get(file)}));
 	builder.attemptEach(files, file => {
 		const isFirst = file.path === tag.modelFile.path;
-		if (!isFirst && !options.optimizer && !usesNvme(tag)) {
+		const isOfPipeline = pipeline !== undefined && file.path.endsWith('model_states.pt');
+		if (!isFirst && !options.optimizer && !usesNvme(tag) && !isOfPipeline) {
 			takeContainer(builder, takeFile(builder, file));
 			return;
 		}
 
 		const root = isFirst ? tag.model : takeArchive(builder, takeFile(builder, file));
-		otherTensors.push(scannableTensors(builder, tag, root, file.path));
+		if (!pipeline?.add(file.path, root)) {
+			otherTensors.push(scannableTensors(builder, tag, root, file.path));
+		}
+
 		if (usesNvme(tag) && file.rank !== undefined) {
 			checkSwapFiles(builder, tag, {root, rank: file.rank, worldSize});
 		}
 	});
 
-	const hasOptimizer = names.some(name => name.endsWith('optim_states.pt'));
-	return {weights: [], otherTensors: otherTensors.flat(), worldSize, hasOptimizer};
+	const hasOptimizer = names.some(name => name.endsWith('optim_states.pt'))
+		// Without ZeRO, the optimizer's state is in the model file.
+		|| asDict(lookUp(tag.model, 'optimizer')) !== undefined;
+	return {weights: [], ...pipeline?.finish(), otherTensors: otherTensors.flat(), worldSize, hasOptimizer};
 }
 
 // Stage 3 pads its partitions with uninitialised memory, so of such a save only the module's buffers are scanned.

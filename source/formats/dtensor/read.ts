@@ -1,24 +1,21 @@
 // The `dtensor` format: each rank has saved its own state dicts of DTensors with torch.save, as verl does under FSDP.
-import {largest, sameNumbers, volume} from '../../core/box.js';
+import {largest, sameNumbers} from '../../core/box.js';
 import {UserError, corrupt} from '../../core/errors.js';
 import {limits, requireWithin} from '../../core/limits.js';
 import {asRecord, readJson} from '../codecs/json.js';
 import {listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
-import {formatShape} from '../../core/text.js';
 import type {Format, OpenCheckpoint, OpenOptions} from '../format.js';
 import {findOptimizer} from '../nested/optimizer.js';
-import {RankJoiner, type ShardLocator, replicatedShard} from '../nested/rank-joiner.js';
+import {RankJoiner} from '../nested/rank-joiner.js';
 import {firstStep} from '../nested/state.js';
 import {findWeights} from '../nested/weights.js';
-import {takeArchive, takeContainer, takeFile} from '../reading/add-files.js';
 import {CheckpointBuilder, type RankFile, rankFiles, ranksOf} from '../reading/builder.js';
 import {slotOf} from '../reading/names.js';
 import {unsupportedOptimizer} from '../reshard-target.js';
 import {type FileKind, fsdpConfigName, dataloaderFile, fileName, rankFile} from './files.js';
-import {holdsReplica, localBox} from './placement.js';
-import {readDTensor} from './unpickle.js';
 import {layOutDTensor} from './write.js';
+import {shardLocator, takeFiles} from './join.js';
 
 export const dtensor: Format = {
 	name: 'dtensor',
@@ -153,54 +150,4 @@ function countDataloaders(names: string[], worldSize: number): number {
 	}
 
 	return count;
-}
-
-/** Without a joiner, the files are only checked. */
-function takeFiles(builder: CheckpointBuilder, files: RankFile[], joiner?: RankJoiner): void {
-	builder.attemptEach(files, file => {
-		if (joiner) {
-			joiner.add(file, takeArchive(builder, takeFile(builder, file)));
-		} else {
-			takeContainer(builder, takeFile(builder, file));
-		}
-	});
-}
-
-/** It adds each DTensor's name to `dtensorNames`. A plain tensor counts as replicated if `isReplicated` says so. */
-function shardLocator(
-	worldSize: number,
-	dtensorNames: Set<string>,
-	isReplicated: (shape: number[]) => boolean,
-): ShardLocator {
-	const subMeshShards = new Set<string>();
-	return ({path: keys, value}, view, file) => {
-		if (view) {
-			return isReplicated(view.shape) ? replicatedShard(view, file.rank) : undefined;
-		}
-
-		const name = keys.join('.');
-		const tensor = readDTensor(value, file.path, name);
-		if (!tensor?.shardings) {
-			return undefined;
-		}
-
-		const {shape, local, mesh, shardings} = tensor;
-		const box = localBox(mesh, shape, shardings);
-		const areBothEmpty = volume(box.size) === 0 && volume(local.shape) === 0;
-		if (!sameNumbers(box.size, local.shape) && !areBothEmpty) {
-			const found = `${formatShape(local.shape)} of ${name}`;
-			const expected = formatShape(box.size);
-			throw corrupt(file.path, `has ${found}, but its place in the mesh calls for ${expected}.`, name);
-		}
-
-		// A sub-mesh exists once for each group of ranks, and every group holds the same shards.
-		const id = `${mesh.coordinate.join(',')} ${name}`;
-		const isReplica = subMeshShards.has(id) || holdsReplica(mesh, shardings);
-		if (volume(mesh.shape) < worldSize) {
-			subMeshShards.add(id);
-		}
-
-		dtensorNames.add(String(keys.at(-1)));
-		return {shape, box, view: local, isReplica};
-	};
 }

@@ -8,7 +8,9 @@ import {staysInside} from '../reading/names.js';
 import {asRecord, readJson} from '../codecs/json.js';
 import {mention} from '../../core/mentions.js';
 import {configIn, configName, weightsFileKey} from './config.js';
-import {indexName, indexOfShard, listWeightSets, loneEntry, shardName, standardEntry} from './files.js';
+import {
+	indexName, indexOfShard, listWeightSets, loneEntry, shardName, standardEntry, groupRankFiles, rankInName, withoutRank,
+} from './files.js';
 
 /** Each file is a single weights file or an index, relative to the directory. */
 export type WeightsChoice = {
@@ -119,8 +121,12 @@ export function weightFilesIn(directory: string, names: string[], isNamedAsSave:
 	}
 
 	// Any directory may hold one .pt file, such as results_step_5/predictions.pt.
-	if (entry === loneEntry(names) && !usualName.test(entry) && !isNamedAsSave) {
+	if (entry === loneEntry(names) && !usualName.test(withoutRank(entry)) && !isNamedAsSave) {
 		return [];
+	}
+
+	if (rankInName.test(entry)) {
+		return [entry, ...groupRankFiles(names).get(entry) ?? []];
 	}
 
 	const shards = names.filter(name => shardName.test(name));

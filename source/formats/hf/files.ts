@@ -67,10 +67,15 @@ const trainingStateFile = /^(?:optim|training_args|scaler|meta\.)|scheduler|(?<!
 const dataloaderFile = /^data(?:_\d+)?\.pt$|^sampler|^dl_state_dict|data_?loader|energon/;
 const oneRanksFile = /rank|shard|^consolidated\.\d/;
 
-/** The only file of a directory that could be its model, whatever the training script called it. */
+/** The only file of a directory that could be its model, whatever it is called. Of one for each rank, the first. */
 export function loneEntry(names: string[]): string | undefined {
 	const candidates = names
 		.filter(name => tensorFile.test(name) && !trainingStateFile.test(name) && !dataloaderFile.test(name));
+	const [[firstRank, laterRanks] = []] = groupRankFiles(candidates);
+	if (laterRanks?.length === candidates.length - 1 && !firstRank!.endsWith('.safetensors')) {
+		return firstRank;
+	}
+
 	const chosen = candidates.length === 1 ? candidates[0] : candidates.find(name => /^model\.\w+$/.test(name));
 	return chosen === undefined || oneRanksFile.test(chosen) ? undefined : chosen;
 }

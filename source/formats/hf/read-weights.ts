@@ -7,11 +7,13 @@ import {conform, named} from '../codecs/schema.js';
 import {isSafetensors} from '../codecs/signatures.js';
 import {readHead} from '../../storage/byte-source.js';
 import * as path from '../../storage/location.js';
-import type {Leaf} from '../format.js';
+import type {Leaf, OpenOptions} from '../format.js';
 import {leavesOf} from '../nested/leaves.js';
-import {takeArchive, takeFile, takeSafetensors, wholeTensor} from '../reading/add-files.js';
+import {takeArchive, takeFile, takeSafetensors, wholeTensor, type TakenFile} from '../reading/add-files.js';
 import type {CheckpointBuilder} from '../reading/builder.js';
 import {namedFile} from '../reading/names.js';
+import {reportUngathered} from '../dtensor/join.js';
+import {withStateDicts} from '../nested/inner-tensors.js';
 import {indexName, indexOfShard, shardName} from './files.js';
 
 const indexSchema = v.object({weight_map: named(v.string())});
@@ -30,10 +32,10 @@ export function readWeightSet(builder: CheckpointBuilder, entry: string): Leaf[]
 }
 
 /** A safetensors or torch.save file, whatever its extension. */
-export function readWeightsFile(builder: CheckpointBuilder, filePath: string): Leaf[] {
+export function readWeightsFile(builder: CheckpointBuilder, filePath: string, options: OpenOptions = {}): Leaf[] {
 	const file = takeFile(builder, {path: filePath});
 	if (!filePath.endsWith('.safetensors') && !isSafetensors(readHead(file, 16))) {
-		return leavesOf(builder, takeArchive(builder, file), filePath);
+		return readTorchLeaves(builder, file, options);
 	}
 
 	// Under the key `model`, every tensor counts as a weight, even one called `step`.
@@ -43,6 +45,16 @@ export function readWeightsFile(builder: CheckpointBuilder, filePath: string): L
 		...tensors.map(stored => ({...leafNamed(stored.name), tensor: wholeTensor(builder, stored)})),
 		...unsupported.map(name => ({...leafNamed(name), isUnsupported: true})),
 	];
+}
+
+export function readTorchLeaves(builder: CheckpointBuilder, file: TakenFile, {unpacksModules}: OpenOptions): Leaf[] {
+	const root = takeArchive(builder, file);
+	const leaves = leavesOf(builder, unpacksModules ? withStateDicts(root) : root, file.path);
+	if (!/rank[-_]?\d/.test(path.basename(file.path))) {
+		reportUngathered(builder, leaves, file.path);
+	}
+
+	return leaves;
 }
 
 function readIndexedShards(builder: CheckpointBuilder, index: string): Leaf[] {

@@ -4,16 +4,19 @@ import {isDirectory, listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import {readConsolidatedState} from '../boostr/state.js';
 import {readOptimizerDirectories} from '../dcp/directory.js';
-import type {CheckpointContents, Format, OpenCheckpoint, OpenOptions} from '../format.js';
-import {leavesOf, tensorsUnder} from '../nested/leaves.js';
+import type {CheckpointContents, Format, OpenCheckpoint, OpenOptions, Leaf} from '../format.js';
+import {tensorsUnder} from '../nested/leaves.js';
 import {findOptimizer} from '../nested/optimizer.js';
 import {firstStep, readState} from '../nested/state.js';
-import {takeArchive, takeContainer, takeFile, takeSafetensors, wholeTensor} from '../reading/add-files.js';
-import {CheckpointBuilder} from '../reading/builder.js';
+import {takeContainer, takeFile, takeSafetensors, wholeTensor} from '../reading/add-files.js';
+import {CheckpointBuilder, rankFiles} from '../reading/builder.js';
 import {slotOfDottedName} from '../reading/names.js';
+import {largest} from '../../core/box.js';
+import {limits, requireWithin} from '../../core/limits.js';
+import {readRankStates} from '../dtensor/join.js';
 import {chooseWeights, modelSubfolders} from './choose-weights.js';
-import {indexName, loneEntry, optimizerName, shardName, standardEntry} from './files.js';
-import {readWeightSet, readWeightsFile} from './read-weights.js';
+import {indexName, loneEntry, optimizerName, shardName, standardEntry, rankInName, withoutRank} from './files.js';
+import {readWeightSet, readWeightsFile, readTorchLeaves} from './read-weights.js';
 
 export const hf: Format = {
 	name: 'hf',
@@ -42,7 +45,34 @@ function open(format: 'hf' | 'torch', source: string, options: OpenOptions): Ope
 		return builder.finish({format, path: source, ...readDirectory(builder, source, options)});
 	}
 
-	return builder.finish({format, path: source, ...readState(builder, readWeightsFile(builder, source), options)});
+	const state = readRanksOf(builder, source, options)
+		?? readState(builder, readWeightsFile(builder, source, options), options);
+	return builder.finish({format, path: source, ...state});
+}
+
+/** One rank's file must never pass for the whole model, so it is read with those of the others. */
+function readRanksOf(builder: CheckpointBuilder, file: string, options: OpenOptions): CheckpointContents | undefined {
+	const [directory, name] = [path.dirname(file), path.basename(file)];
+	if (!rankInName.test(name)) {
+		return undefined;
+	}
+
+	const ranks = [name, ...options.companions ?? listDirectory(directory)]
+		.filter(other => withoutRank(other) === withoutRank(name))
+		.flatMap(other => rankInName.exec(other)?.[1] ?? []);
+	const worldSize = largest(ranks.map(Number)) + 1;
+	requireWithin(file, 'ranks', worldSize, limits.worldSize);
+	const width = Math.min(...ranks.map(digits => digits.length));
+	const nameOf = (rank: number): string =>
+		name.replace(rankInName, match => match.replace(/\d+/, String(rank).padStart(width, '0')));
+	const files = builder.present(rankFiles(worldSize, rank => path.join(directory, nameOf(rank))), worldSize);
+	if (name.endsWith('.safetensors')) {
+		const reason = 'it is one rank\'s file, and safetensors files do not say how their tensors were cut';
+		builder.unconvertible = worldSize > 1 ? reason : undefined;
+		return undefined;
+	}
+
+	return files.length > 0 ? {...readRankStates(builder, files, options), worldSize} : {weights: []};
 }
 
 const weightsName = /\.(?:safetensors|h5|msgpack|gguf|onnx)$|model.*\.bin$/;
@@ -56,11 +86,15 @@ function readDirectory(builder: CheckpointBuilder, directory: string, options: O
 	const record = readConsolidatedState(builder, directory, names);
 	// Safetensors files and indexes sort their tensors, so the state dict's order is lost.
 	const isOrderLost = /\.(?:json|safetensors)$/.test(entry);
-	const leaves = [
-		...readWeightSet(builder, path.join(directory, entry)),
-		...readOptimizerDirectories(builder, directory, names, options),
-	];
-	const state = readState(builder, leaves, {key, isOrderLost, stepByName: options.stepByName});
+	const entryPath = path.join(directory, entry);
+	const readEntry = (): Leaf[] => options.entry === undefined
+		? readWeightSet(builder, entryPath)
+		: builder.attempt(() => readWeightsFile(builder, entryPath)) ?? [];
+	const state = readRanksOf(builder, entryPath, {...options, key, companions: names}) ?? readState(
+		builder,
+		[...readEntry(), ...readOptimizerDirectories(builder, directory, names, options)],
+		{key, isOrderLost, stepByName: options.stepByName},
+	);
 	const otherTensors = otherModels.flatMap(model =>
 		tensorsUnder(model, builder.attempt(() => readWeightSet(builder, path.join(directory, model))) ?? []));
 
@@ -72,7 +106,7 @@ function readDirectory(builder: CheckpointBuilder, directory: string, options: O
 	return {
 		...state,
 		...optimizer,
-		otherTensors: [...state.otherTensors, ...otherTensors, ...optimizer.otherTensors ?? []],
+		otherTensors: [...state.otherTensors ?? [], ...otherTensors, ...optimizer.otherTensors ?? []],
 		weightsFile: entry,
 		step: record.step ?? state.step ?? optimizer.step,
 		loss: record.loss ?? state.loss,
@@ -99,7 +133,7 @@ function readOptimizer(
 			return {};
 		}
 
-		const leaves = leavesOf(builder, takeArchive(builder, file), filePath);
+		const leaves = readTorchLeaves(builder, file, options);
 		const {slots, steps, name} = findOptimizer(leaves, weights);
 		const otherTensors = leaves.flatMap(leaf => leaf.innerTensors ?? []);
 		return {optimizer: slots, nameOptimizer: name, step: firstStep(builder, steps), otherTensors};

@@ -1,5 +1,5 @@
 // Flattens an unpickled state dict into its leaves.
-import {corrupt} from '../../core/errors.js';
+import {corrupt, nonFinite} from '../../core/errors.js';
 import {limits, requireWithin} from '../../core/limits.js';
 import type {Tensor} from '../../core/checkpoint.js';
 import {Tuple, type Value, asDict, asList} from '../codecs/pickle/values.js';
@@ -23,10 +23,19 @@ export function leavesOf(builder: CheckpointBuilder, root: Value, file: string):
 			return {path, tensor: tensorOfView(builder, name || 'the saved tensor', view), value: () => value};
 		}
 
-		const innerTensors = innerViews({path, value}, file, visited)
-			.map(inner => tensorOfView(builder, inner.name, inner.view));
+		const innerTensors = takeInnerTensors(builder, {path, value}, file, visited);
 		return {path, isUnsupported: isTensor(value), innerTensors, value: () => value};
 	});
+}
+
+/** The tensors inside a pickled object. It reports a NaN in any NumPy array there. */
+export function takeInnerTensors(builder: CheckpointBuilder, entry: StateEntry, file: string, visited: Set<Value>) {
+	const {views, arraysWithNan} = innerViews(entry, file, visited);
+	for (const name of arraysWithNan) {
+		builder.suspicions.push(nonFinite(file, `has NaN in the NumPy array ${name}.`, name).problem);
+	}
+
+	return views.map(({name, view}) => tensorOfView(builder, name, view));
 }
 
 /** The tensors among `leaves`, with `place` before their names to tell them from the model's own. */

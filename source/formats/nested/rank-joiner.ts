@@ -11,7 +11,7 @@ import {type StorageView, isTensor, viewOf} from '../codecs/torch/views.js';
 import type {Leaf} from '../format.js';
 import {locationOf, tensorOfView} from '../reading/add-files.js';
 import type {CheckpointBuilder, RankFile} from '../reading/builder.js';
-import {TensorSet, describeHeader} from '../reading/tensor-set.js';
+import {TensorSet, describeHeader, type GapStatus} from '../reading/tensor-set.js';
 import {type StateEntry, entriesOf} from './leaves.js';
 
 /** One rank's shard of a tensor whose full shape is `shape`. */
@@ -64,14 +64,14 @@ export class RankJoiner {
 		}
 	}
 
-	finish(): Leaf[] {
+	finish(gapStatus?: GapStatus): Leaf[] {
 		for (const [name, {isUnsupported}] of this.firstSeen) {
 			if (isUnsupported) {
 				this.tensors.delete(name);
 			}
 		}
 
-		const tensors = new Map(this.tensors.finish(this.builder).map(tensor => [tensor.name, tensor]));
+		const tensors = new Map(this.tensors.finish(this.builder, gapStatus).map(tensor => [tensor.name, tensor]));
 		return [...this.firstSeen].map(([name, {path, value, isUnsupported}]) => ({
 			path,
 			tensor: tensors.get(name),

@@ -5,10 +5,11 @@ import {type Dtype, widthOf} from '../../core/dtypes.js';
 import {fileOfRegion, regionAt} from '../../core/file-table.js';
 import type {Tensor} from '../../core/checkpoint.js';
 import {piecesOf} from '../../core/pieces.js';
-import {Instance, type Value, asNumber, classOf} from '../codecs/pickle/values.js';
+import {type Value, asNumber} from '../codecs/pickle/values.js';
 import {openChunk} from '../codecs/torch/chunk.js';
 import {type ByteSource, withByteSource} from '../../storage/byte-source.js';
 import type {Leaf} from '../format.js';
+import {numpyScalarOf} from '../codecs/numpy.js';
 
 const decoders: Partial<Record<Dtype, (bytes: Buffer) => number>> = {
 	F64: bytes => bytes.readDoubleLE(),
@@ -52,14 +53,10 @@ function offsetInIntactChunk(source: ByteSource): number | undefined {
 
 const numpyDtypes = new Map<Value | undefined, Dtype>([['f8', 'F64'], ['f4', 'F32'], ['i8', 'I64'], ['i4', 'I32']]);
 
-// NumPy pickles a scalar as `scalar(dtype('f8'), bytes)`, and protocol 2 spells those bytes as `encode(text)`.
 function numpyScalar(value: Value): number | undefined {
-	const [type, data] = classOf(value) === 'scalar' ? (value as Instance).arguments : [];
-	const dtype = type instanceof Instance ? numpyDtypes.get(type.arguments[0]) : undefined;
-	const content = data instanceof Instance ? data.arguments[0] : data;
-	const bytes = typeof content === 'string' ? Buffer.from(content, 'latin1') : content;
-	const isWhole = dtype !== undefined && bytes instanceof Uint8Array && bytes.length === widthOf(dtype);
-	return isWhole ? decoders[dtype]!(Buffer.from(bytes)) : undefined;
+	const {type, bytes} = numpyScalarOf(value) ?? {};
+	const dtype = numpyDtypes.get(type);
+	return dtype !== undefined && bytes?.length === widthOf(dtype) ? decoders[dtype]!(bytes) : undefined;
 }
 
 /** Some trainers record the loss as text. */

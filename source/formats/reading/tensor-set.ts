@@ -16,7 +16,7 @@ export const isSameHeader = (a: TensorType, b: TensorType): boolean =>
 	a.dtype === b.dtype && sameNumbers(a.shape, b.shape);
 
 /** What it means that no file holds some part of a tensor. Without an index, a rank's file may simply be missing. */
-type GapStatus = 'corrupt' | 'incomplete';
+export type GapStatus = 'corrupt' | 'incomplete';
 
 /** Collects the pieces of tensors that are spread over several files. */
 export class TensorSet {

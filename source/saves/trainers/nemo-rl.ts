@@ -1,5 +1,10 @@
-import {dirname} from '../../storage/location.js';
-import type {Trainer} from '../trainer.js';
+// NeMo-RL saves each model through DCP, Automodel or Megatron. Megatron's inner folder is always iter_0000000.
+import {isFile} from '../../storage/files.js';
+import {dirname, join} from '../../storage/location.js';
+import {asRecord, readJson} from '../../formats/codecs/json.js';
+import {finiteMembers, hyperparametersIn, readYaml} from '../records.js';
+import type {TrainerRecord, Trainer} from '../trainer.js';
+import {megatron} from './megatron.js';
 
 export const nemoRl: Trainer = {
 	name: 'nemo-rl',
@@ -7,11 +12,38 @@ export const nemoRl: Trainer = {
 	saveName: /^step_(?<step>\d+)$/,
 	sharesNames: true,
 	signature: /^policy\/weights(?:\/|$)/,
-	files: [[/^(?:training_info\.json|config\.yaml)$/, 'trainer-state']],
-	folders: [[/^(?:policy|weights|model)$/, 'weights'], [/^(?:optimizer|optim)$/, 'optimizer']],
-	opaqueFolders: [[/^tokenizer$/, 'tokenizer']],
-	modelFolders: ['policy', 'critic', 'ref'],
+	files: [
+		[/^(?:training_info\.json|config\.yaml|(?:replay_buffer|rollouts|replacement_reserve)\.pt)$/, 'trainer-state'],
+		[/^train_dataloader(?:_\w+)?\.pt$/, 'dataloader'],
+		...megatron.files!,
+	],
+	folders: [
+		[/^(?:policy|value|weights|model|consolidated|iter_\d+)$/, 'weights'],
+		[/^(?:optimizer|optim)$/, 'optimizer'],
+	],
+	opaqueFolders: [[/^tokenizer$/, 'tokenizer'], [/^\.hf_metadata$/, 'config']],
+	modelFolders: ['policy', 'value', 'critic', 'ref'],
 	weightsFolders: ['weights', 'model'],
-	nestings: [/\/policy\/weights(?:\/model|\/iter_\d+)?$/, /(?<=\/step_\d+)\/policy$/],
+	nestings: [/\/(?:policy|value)\/weights(?:\/model|\/iter_\d+)?$/, /(?<=\/step_\d+)\/(?:policy|value)$/],
+	missingForResume: has => has(/^training_info\.json$/) ? [] : ['training_info.json'],
+	readRecord,
 	resume: save => `Move any later saves out of ${dirname(save)}, since NeMo-RL resumes from the highest step there.`,
 };
+
+// What GRPO records until it has validated.
+const noReward = -99_999_999;
+
+/** It removes a validation's results from the record of a step at which it has not validated. */
+function readRecord(save: string): TrainerRecord {
+	const file = join(save, 'training_info.json');
+	const members = Object.entries(asRecord(isFile(file) && readJson(file)));
+	const config = asRecord(readYaml(join(save, 'config.yaml')));
+	const {metric_name: name, higher_is_better: isHigherBetter} = asRecord(config['checkpointing']);
+	const measured = members.filter(([key, value]) => (/^val_|:/.test(key) || key === name) && value !== noReward);
+	return {
+		metrics: finiteMembers(measured),
+		monitor: typeof name === 'string' ? {name, mode: isHigherBetter === false ? 'min' : 'max'} : undefined,
+		keeps: [],
+		hyperparameters: hyperparametersIn(config),
+	};
+}

@@ -252,3 +252,22 @@ function monitorInLog(curves: Map<string, Curves[string]>, best: number | undefi
 
 	return {name, mode: hasHigher ? 'min' : 'max'};
 }
+
+type Extension = Pick<Trainer, 'name' | 'label' | 'signature' | 'files' | 'recognises'> & {
+	/** How the class of its training arguments begins, with its module, as a regular expression. */
+	argumentsClass: string;
+};
+
+/** A trainer that subclasses the Trainer. Its saves are the Trainer's too, so `files` need list only its additions. */
+export function extendTrainer({argumentsClass, ...own}: Extension): Trainer {
+	// A pickle begins with its protocol, and then names its object's class.
+	const pickleStart = new RegExp(`\u0080\u0002c(?:${argumentsClass})`);
+	return {
+		...transformers,
+		sharesNames: true,
+		signature: undefined,
+		namesSavesToKeep: false,
+		...own,
+		recognises: save => pickleStart.test(save.headOf('training_args.bin')) || own.recognises?.(save) === true,
+	};
+}

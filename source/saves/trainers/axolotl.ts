@@ -1,0 +1,9 @@
+import {extendTrainer} from './transformers.js';
+
+export const axolotl = extendTrainer({
+	name: 'axolotl',
+	label: 'axolotl',
+	argumentsClass: String.raw`axolotl\.`,
+	signature: /^(?:tokens_state|balanced_sampler)\.json$/,
+	files: [[/^tokens_state\.json$/, 'trainer-state'], [/^balanced_sampler\.json$/, 'dataloader']],
+});
