@@ -26,6 +26,7 @@ await build({
 		index: 'source/index.ts',
 		worker: 'source/worker.ts',
 		's3-thread': 'source/storage/s3/thread.ts',
+		'log-thread': 'source/runs/logs/thread.ts',
 	},
 	outdir: 'dist',
 	bundle: true,

@@ -6,7 +6,7 @@ import {openCheckpoint} from '../saves/open.js';
 import {type Context, type Resolved, defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {assertNamesSuitFormat, modelDestination, modelOptions} from './shared/model-options.js';
-import {bestMetricOptions, pinOptions, sourceOptions, writeOptions} from './shared/options.js';
+import {bestMetricOptions, pinOptions, runOptions, sourceOptions, writeOptions} from './shared/options.js';
 import {chooseSaves} from './shared/saves.js';
 import {isSplit, splitOptions} from './shared/split-options.js';
 import {writeOrSplit} from './shared/write.js';
@@ -32,6 +32,7 @@ const inputOptions = {
 	},
 	...bestMetricOptions,
 	...pinOptions,
+	logs: {...runOptions.logs, needs: ['run']},
 };
 
 export const averageCommand = defineCommand({

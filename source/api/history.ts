@@ -2,9 +2,9 @@ import type {History} from '../runs/history/schema.js';
 import {openRun} from '../runs/read-run.js';
 import {requireRoot} from '../runs/root.js';
 import {whyLogUnread} from '../saves/metrics.js';
-import {defineCommand} from './define/command.js';
+import {type Context, defineCommand} from './define/command.js';
 import {types} from './define/types.js';
-import {readOptions, runDirectory} from './shared/options.js';
+import {readOptions, runDirectory, runOptions} from './shared/options.js';
 import {noSavesError, runsBelow} from './shared/saves.js';
 
 export const historyCommand = defineCommand({
@@ -17,6 +17,8 @@ export const historyCommand = defineCommand({
 		tensor: {
 			type: types.text, placeholder: 'text', help: 'show the tensors whose names contain this, in place of the layers',
 		},
+		partial: {type: types.switch, help: 'report the curves at once, and the history so far as the saves are read'},
+		logs: runOptions.logs,
 		...readOptions,
 	},
 	examples: [
@@ -24,14 +26,14 @@ export const historyCommand = defineCommand({
 		'ckptop history run --tensor layers.7.mlp',
 		'ckptop history run --json | jq .last_good.path',
 	],
-	async run({dir, saves}, context): Promise<History> {
+	async run({dir, saves, partial, logs}, context: Context<History>): Promise<History> {
 		const {readHistory} = await import('../runs/history/history.js');
-		const run = await openRun(await requireRoot(dir));
+		const run = await openRun(await requireRoot(dir), {logs});
 		if (run.rows.length === 0) {
 			throw noSavesError(run.root, await runsBelow(dir, context));
 		}
 
-		context.warn(run.orderNote, whyLogUnread(run.rows.at(-1)!.save.path));
-		return readHistory(run, saves, context.control());
+		context.warn(run.orderNote, run.log.problem, whyLogUnread(run.rows.at(-1)!.save.path));
+		return readHistory(run, saves, context.control(), partial ? context.emit : undefined);
 	},
 });

@@ -3,7 +3,7 @@ import {isResumable, lacksOf} from '../runs/save.js';
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {type SaveResult, saveResult} from './list.js';
-import {bestMetricOptions, pinOptions, readOptions, runDirectory} from './shared/options.js';
+import {bestMetricOptions, pinOptions, readOptions, runDirectory, runOptions} from './shared/options.js';
 import {chooseSaves} from './shared/saves.js';
 
 export const latestCommand = defineCommand({
@@ -15,6 +15,7 @@ export const latestCommand = defineCommand({
 		best: {type: types.switch, help: 'print the checkpoint with the best metric, not the newest; in a sweep, of any run'},
 		...bestMetricOptions,
 		...pinOptions,
+		logs: runOptions.logs,
 		...readOptions,
 	},
 	examples: [

@@ -57,7 +57,7 @@ export function saveResult(row: Row): SaveResult {
 		bytes: fileSummary?.bytes ?? null,
 		modified: fileSummary ? new Date(fileSummary.modifiedAt).toISOString() : null,
 		world_size: metadata?.worldSize ?? null,
-		loss: metadata?.loss ?? null,
+		loss: row.metrics?.['loss'] ?? metadata?.loss ?? null,
 		norm: verdict?.norm ?? null,
 		pinned: row.pin === 'kept' || save.isPin === true,
 		resumable: isUseless ? false : isResumable(save) ?? null,
@@ -95,7 +95,7 @@ export const listCommand = defineCommand({
 		'ckptop list run --json | jq -r \'.[] | select(.resumable).path\'',
 	],
 	async run(options, context): Promise<ListedSave[]> {
-		const {root, rows, metric, orderNote} = await openRun(await requireRoot(options.dir), options);
+		const {root, rows, metric, orderNote, log} = await openRun(await requireRoot(options.dir), options);
 		if (rows.length === 0) {
 			context.note(noSavesError(root, await runsBelow(options.dir, context)).message);
 		}
@@ -104,7 +104,7 @@ export const listCommand = defineCommand({
 		const pins = await readPins(root, saves, options.keptDir).catch((error: unknown) => {
 			context.warn(`It is not known which checkpoints are pinned. ${messageOf(error)}`);
 		});
-		context.warn(orderNote);
+		context.warn(orderNote, log.problem);
 		const worldSize = worldSizeOf(rows);
 		return rows.map(row => {
 			row.pin = pins?.get(row.save);

@@ -1,5 +1,6 @@
 import {UsageError, UserError} from '../core/errors.js';
 import {mention} from '../core/mentions.js';
+import {namedLogsOf} from '../runs/logs/request.js';
 import {openRun} from '../runs/read-run.js';
 import type {Decision} from '../runs/retention/prune/plan.js';
 import {findRoot, requireRoot} from '../runs/root.js';
@@ -35,6 +36,8 @@ export type PruneResult = {
 	/** The size of those that are deleted. */
 	bytes: number;
 	warnings: string[];
+	/** The files of the log that the scores were taken from. */
+	logs: string[];
 	/** The runs of a sweep that could not be pruned. */
 	failed: Array<{path: string; code: string; message: string}>;
 };
@@ -81,11 +84,18 @@ export const pruneCommand = defineCommand({
 		}
 
 		const results = below.length > 0 ? [] : [await prune(run, options, context.control())];
+		const logs = below.length > 0 ? [] : [...run.log.files];
+		const pruneRun = async (root: string, named: string[] | undefined) => {
+			const each = await openRun(root, {...options, logs: named});
+			logs.push(...each.log.files);
+			return prune(each, options, context.control());
+		};
+
 		const failed: PruneResult['failed'] = [];
 		for (const path of below) {
 			try {
 				// eslint-disable-next-line no-await-in-loop -- Each verification already uses every worker.
-				results.push(await prune(await openRun(await findRoot(path), options), options, context.control()));
+				results.push(await pruneRun(await findRoot(path), namedLogsOf(path, options.dir, options.logs)));
 			} catch (error) {
 				if (context.signal.aborted || !(error instanceof UserError)) {
 					throw error;
@@ -111,6 +121,7 @@ export const pruneCommand = defineCommand({
 			to_verify: results.flatMap(({toRead}) => toRead).map(save => nameOf(save)),
 			bytes: deleted.reduce((sum, {bytes}) => sum + bytes, 0),
 			warnings,
+			logs,
 			failed,
 		};
 	},

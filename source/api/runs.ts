@@ -1,11 +1,13 @@
 import {messageOf} from '../core/errors.js';
-import {type RunState, cadenceOf, pointsOf, runStateOf, sizeOf} from '../runs/outlook.js';
+import {namedLogsOf} from '../runs/logs/request.js';
+import {type RunState, runStateOf, sizeOf} from '../runs/outlook.js';
 import {commonMetricName, latestMetrics} from '../runs/ranking.js';
 import {openRun} from '../runs/read-run.js';
 import {findRoot, requireRoot} from '../runs/root.js';
 import {mainRows} from '../runs/rows.js';
 import {stepOf} from '../runs/save.js';
 import {isUnfinished} from '../runs/status.js';
+import {standingOf} from '../runs/summary.js';
 import {findRuns} from '../runs/sweep.js';
 import {readMetrics} from '../saves/metrics.js';
 import {basename, relative} from '../storage/location.js';
@@ -34,6 +36,7 @@ const options = {
 	dir: {...runDirectory, help: 'a directory with runs at any depth below it'},
 	...metricOptions,
 	stallAfter: runOptions.stallAfter,
+	logs: {...runOptions.logs, help: 'a folder that has each run\'s log under that run\'s name'},
 };
 
 export const runsCommand = defineCommand({
@@ -72,14 +75,16 @@ export const runsCommand = defineCommand({
 });
 
 async function describeRun(path: string, {dir, ...choice}: Resolved<typeof options>): Promise<RunResult> {
-	const {rows, metric, best} = await openRun(await findRoot(path), choice);
-	const cadence = cadenceOf(pointsOf(rows));
+	const run = await openRun(await findRoot(path), {...choice, logs: namedLogsOf(path, dir, choice.logs)});
+	const standing = await standingOf(run, choice.stallAfter);
+	const {rows, metric, best} = run;
+	const {cadence} = standing;
 	const finished = rows.filter(({status, isAbandoned}) => !isUnfinished(status) && !isAbandoned);
 	const newest = mainRows(finished).findLast(({save}) => save.metadata?.format)?.save;
 	return {
 		name: relative(dir, path) || basename(dir),
 		path,
-		state: runStateOf({rows, cadence, stallSeconds: choice.stallAfter, now: Date.now()}),
+		state: runStateOf(standing),
 		step: finished.map(({save}) => stepOf(save)).findLast(step => step !== undefined) ?? null,
 		saves: rows.length,
 		bytes: sizeOf(rows),

@@ -1,13 +1,31 @@
-import {plural} from '../core/text.js';
+import {formatDuration, plural} from '../core/text.js';
 import type {Alert} from '../runs/alerts.js';
 import type {RunState} from '../runs/outlook.js';
+import type {RunProgress} from '../runs/progress.js';
 import {requireRoot} from '../runs/root.js';
 import {isFinalModel} from '../runs/save.js';
 import {type Summary, summarise} from '../runs/summary.js';
-import {formatAge, glyphs} from '../runs/wording.js';
+import {formatAge, formatSpeed, glyphs} from '../runs/wording.js';
 import {defineCommand} from './define/command.js';
 import {type SaveResult, saveResult} from './list.js';
 import {runDirectory, runOptions} from './shared/options.js';
+
+/** What is not known is left out. */
+export type ProgressResult = {
+	/** The last step that was logged or saved. */
+	step?: number;
+	planned_steps?: number;
+	steps_per_second?: number;
+	seconds_left?: number;
+	/** The work since the last good save. */
+	steps_at_risk?: number;
+	seconds_at_risk?: number;
+	/** When the log last grew, or a save last changed. */
+	last_sign_of_life?: string;
+	next_save?: string;
+	/** How long a save usually takes to write. */
+	save_seconds?: number;
+};
 
 export type RunStatus = {
 	dir: string;
@@ -15,7 +33,11 @@ export type RunStatus = {
 	/** The save to resume from. */
 	resume: SaveResult | null;
 	newest: SaveResult | null;
-	alerts: Array<Pick<Alert, 'kind' | 'message'>>;
+	/** `last_good` is the path of the last good save before the trouble. */
+	alerts: Array<Pick<Alert, 'kind' | 'message'> & {last_good?: string}>;
+	progress: ProgressResult;
+	/** The files of the log that was taken. */
+	logs: string[];
 	disk_free: number | null;
 	saves_that_fit: number | null;
 	order_note: string | null;
@@ -27,18 +49,21 @@ export const statusCommand = defineCommand({
 	name: 'status',
 	summary: 'Print one line for a status bar',
 	arguments: ['dir'],
-	options: {dir: runDirectory, stallAfter: runOptions.stallAfter},
+	options: {dir: runDirectory, stallAfter: runOptions.stallAfter, logs: runOptions.logs},
 	examples: ['ckptop status run', 'tmux set -g status-right \'#(ckptop status /data/run)\''],
-	async run({dir, stallAfter}): Promise<RunStatus> {
+	async run({dir, stallAfter, logs}, context): Promise<RunStatus> {
 		const root = await requireRoot(dir);
-		const summary = await summarise(root, stallAfter);
+		const summary = await summarise(root, {stallAfter, logs});
+		context.warn(summary.log.problem);
 		const {newest, resume, alerts} = summary;
 		return {
 			dir: root,
 			state: summary.state,
 			resume: resume ? saveResult(resume) : null,
 			newest: newest ? saveResult(newest) : null,
-			alerts: alerts.map(({kind, message}) => ({kind, message})),
+			alerts: alerts.map(({kind, message, lastGood}) => ({kind, message, ...lastGood && {last_good: lastGood.save.path}})),
+			progress: progressResult(summary.progress),
+			logs: summary.log.files,
 			disk_free: summary.diskFree ?? null,
 			saves_that_fit: summary.savesThatFit ?? null,
 			order_note: summary.orderNote ?? null,
@@ -47,35 +72,66 @@ export const statusCommand = defineCommand({
 	},
 });
 
-function line({state, newest, resume, alerts, savesThatFit = 0}: Summary): string {
-	if (!newest) {
-		return 'no checkpoints';
-	}
+function progressResult(progress: RunProgress): ProgressResult {
+	const dateOf = (time: number | undefined) => time === undefined ? undefined : new Date(time).toISOString();
+	return {
+		step: progress.step,
+		planned_steps: progress.plannedSteps,
+		steps_per_second: progress.stepsPerSecond,
+		seconds_left: progress.secondsLeft,
+		steps_at_risk: progress.stepsAtRisk,
+		seconds_at_risk: progress.secondsAtRisk,
+		last_sign_of_life: dateOf(progress.lastSignOfLifeAt),
+		next_save: dateOf(progress.nextSaveAt),
+		save_seconds: progress.saveSeconds,
+	};
+}
 
+function line(summary: Summary): string {
+	const {state, newest, resume, alerts, hasTracker, savesThatFit = 0} = summary;
 	const age = resume && formatAge(Date.now() - resume.save.changedAt);
-	const parts = [resume ? `${glyphs.ok} ${resume.save.name} ${age}` : 'none verified'];
-	if (newest !== resume && !(isFinalModel(newest.save) && newest.status === 'ok')) {
+	const parts = [resume ? `${glyphs.ok} ${resume.save.name} ${age}` : (newest ? 'none verified' : 'no checkpoints')];
+	if (newest && newest !== resume && !(isFinalModel(newest.save) && newest.status === 'ok')) {
 		const condition = newest.partialCopy === undefined ? newest.status : 'half copied';
 		parts.push(`${glyphs[newest.status]} ${newest.save.name} ${condition}`);
 	}
 
-	// What is wrong with the newest save has been said already.
-	const warnings = alerts.filter(({row}) => row !== newest).flatMap(alert => shortFormOf(alert) ?? []);
-	parts.push(...warnings.map(warning => `${glyphs.stalled} ${warning}`));
+	// What is wrong with the status of the newest save has been said already.
+	const warnings = alerts.filter(({kind, row}) => !row || row !== newest || kind === 'anomaly')
+		.flatMap(alert => shortFormOf(alert, hasTracker) ?? []);
+	parts.push(...[...new Set(warnings)].map(warning => `${glyphs.stalled} ${warning}`));
 	if (state === 'finished') {
-		parts.push('finished');
-	} else if (savesThatFit > 0 && savesThatFit < 100) {
-		parts.push(`room for ${plural(savesThatFit, 'save')}`);
+		return [...parts, 'finished'].join(' · ');
 	}
 
-	return parts.join(' · ');
+	const room = savesThatFit > 0 && savesThatFit < 100 ? [`room for ${plural(savesThatFit, 'save')}`] : [];
+	return [...parts, ...progressParts(summary), ...room].join(' · ');
 }
 
-function shortFormOf({kind, row}: Alert): string | undefined {
+/** Without a log that grows, the name of the newest save has said all that is known. */
+function progressParts({state, log, progress}: Summary): string[] {
+	const {step, plannedSteps, stepsPerSecond, secondsLeft, stepsAtRisk, nextSaveAt = 0} = progress;
+	const secondsToSave = (nextSaveAt - Date.now()) / 1000;
+	const parts = [
+		step !== undefined && `step ${step}${plannedSteps === undefined ? '' : `/${plannedSteps}`}`,
+		state === 'training' && stepsPerSecond && formatSpeed(stepsPerSecond),
+		secondsLeft && `${formatDuration(secondsLeft)} left`,
+		stepsAtRisk && `${plural(stepsAtRisk, 'step')} at risk`,
+		secondsToSave > 0 && `next save in ${formatDuration(secondsToSave)}`,
+	];
+	return log.pulse ? parts.filter(part => typeof part === 'string') : [];
+}
+
+function shortFormOf({kind, row, step}: Alert, hasTracker: boolean): string | undefined {
+	const badPick = hasTracker ? 'tracker names a bad save' : 'a restart would pick a bad save';
 	const forms: Partial<Record<Alert['kind'], string>> = {
 		disk: 'next save will not fit',
 		overdue: 'save overdue',
-		resume: row?.isAbandoned ? 'an earlier attempt has higher steps' : 'tracker names a bad save',
+		silent: 'log silent',
+		spike: `spike at step ${step}`,
+		diverged: `diverged at step ${step}`,
+		anomaly: `${row?.save.name} is odd`,
+		resume: row?.isAbandoned ? 'an earlier attempt has higher steps' : badPick,
 	};
 	return forms[kind];
 }

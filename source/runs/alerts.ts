@@ -1,43 +1,132 @@
 import {formatDuration, formatSize} from '../core/text.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
-import {type Progress, runStateOf} from './outlook.js';
+import type {Trouble} from './logs/run-log.js';
+import {type Standing, allowedSilence, lastSignOfLife, runStateOf} from './outlook.js';
+import {lastGoodSave} from './progress.js';
 import {type Row, mainRows} from './rows.js';
+import {stepOf} from './save.js';
 import {type Status, isBad, isDamaged, problemsOf} from './status.js';
-import {formatAge} from './wording.js';
+import {describeTrouble, formatAge} from './wording.js';
+
+/** The kinds that say that training itself went wrong, so that the saves from before are worth keeping. */
+const troubleKinds = ['spike', 'diverged', 'anomaly', 'non-finite'] as const;
 
 export type Alert = {
-	kind: 'disk' | 'resume' | 'corrupt' | 'non-finite' | 'stalled' | 'overdue' | 'memory' | 'job' | 'filesystem';
+	kind:
+		| typeof troubleKinds[number]
+		| 'silent' | 'overdue' | 'stalled' | 'corrupt' | 'resume' | 'disk' | 'memory' | 'filesystem'
+		| 'job' | 'skipped' | 'hold';
 	/** The same for as long as the condition is the same one, although the message may change. */
 	key: string;
 	message: string;
+	/** The save that it is about. */
 	row?: Row;
+	/** The step at which the trouble began. */
+	step?: number;
+	/** The last good save from before it, for `silent` and the kinds that `isTrouble` names. */
+	lastGood?: Row;
 	/** The path of the run that it is about. The host's alerts have none. */
 	run?: string;
 };
 
-export type Situation = Progress & {
+export const isTrouble = ({kind}: Pick<Alert, 'kind'>): boolean => (troubleKinds as readonly string[]).includes(kind);
+
+export type Situation = Standing & {
+	root: string;
 	resume: Row | undefined;
 	trackers: Tracker[];
 	disk?: {free: number; isOutOfInodes?: boolean; saves?: number};
+	/** The log has not been read yet, and may say that the run has finished. */
+	awaitsLog?: boolean;
 };
+
+const milliseconds = {
+	/** A spike that is over stays an alert until the next good save, and for at least this long. */
+	spikeShown: 120_000,
+	/** A log that we never saw grow, and that has been still for this long, is no news. */
+	silenceShown: 86_400_000,
+};
+
+/** An anomaly stays an alert for this many saves. */
+const savesAfterAnomaly = 3;
 
 /** What is wrong with a run now, most urgent first. A bad save stops being an alert once a later one is good. */
 export function findAlerts(situation: Situation): Alert[] {
-	const {rows, resume, trackers} = situation;
+	const {rows, resume, trackers, log, awaitsLog} = situation;
 	const state = runStateOf(situation);
 	const sinceResumePoint = rows.slice(resume ? rows.indexOf(resume) + 1 : 0).filter(row => !row.isAbandoned);
-	const mayHaveFinished = state === 'finished' || (state === 'idle' && !mainRows(rows).at(-1)?.save.metadata);
-	// A save that has stalled is also overdue, and that is one condition.
-	const isOverdue = state === 'overdue' && rows.at(-1)?.status !== 'stalled';
+	const newest = mainRows(rows).at(-1);
+	const isUnread = newest !== undefined && !newest.save.metadata && newest.status !== 'writing';
+	const whileTraining = (alerts: Array<Alert | undefined>) => state === 'finished' || isUnread || awaitsLog ? [] : alerts;
+	// A save that has stalled is also overdue, and its log silent. That is one condition.
+	const hasStalled = rows.at(-1)?.status === 'stalled';
 	return [
-		mayHaveFinished ? undefined : diskAlert(situation),
+		...whileTraining([diskAlert(situation), ...log.troubles.toReversed().map(each => troubleAlert(each, situation))]),
 		badTrainerPick(rows, trackers),
-		...sinceResumePoint.toReversed().map(row => alertAbout(row)),
-		isOverdue ? overdueAlert(situation) : undefined,
+		...sinceResumePoint.toReversed().map(row => alertAbout(row, rows)),
+		...whileTraining([
+			anomalyAlert(rows),
+			hasStalled ? undefined : silenceAlert(situation),
+			state === 'overdue' && !hasStalled ? overdueAlert(situation) : undefined,
+		]),
 	].filter(alert => alert !== undefined);
 }
 
-export function alertAbout(row: Row): Alert | undefined {
+function withLastGood(alert: Alert, lastGood: Row | undefined): Alert {
+	const advice = lastGood ? `the last good save is ${lastGood.save.name}` : 'no good save is left from before it';
+	return {...alert, lastGood, message: `${alert.message}; ${advice}`};
+}
+
+function troubleAlert(trouble: Trouble, {root, rows, log, now}: Situation): Alert | undefined {
+	const {kind, step, endStep} = trouble;
+	if (endStep !== undefined) {
+		const {step: lastStep = endStep, stepsPerSecond, pulse} = log;
+		const endedAt = pulse && stepsPerSecond ? pulse.at - ((lastStep - endStep) * 1000 / stepsPerSecond) : 0;
+		const good = lastGoodSave(rows);
+		const isSavedSince = good !== undefined && (stepOf(good.save) ?? Infinity) >= endStep;
+		if (isSavedSince && now - endedAt > milliseconds.spikeShown) {
+			return undefined;
+		}
+	}
+
+	const alert = {kind, key: `${kind} ${root} ${step}`, message: describeTrouble(trouble), step};
+	return withLastGood(alert, lastGoodSave(rows, trouble.lastCalmStep));
+}
+
+/** A dead tensor shows in every later save too, so the alert is about the first of the odd saves in a row. */
+function anomalyAlert(allRows: readonly Row[]): Alert | undefined {
+	const rows = mainRows(allRows);
+	const last = rows.findLastIndex(({anomaly}) => anomaly !== undefined);
+	if (last === -1 || last < rows.length - savesAfterAnomaly) {
+		return undefined;
+	}
+
+	const first = rows.findLastIndex(({anomaly}, index) => index < last && anomaly === undefined) + 1;
+	const row = rows[first]!;
+	const message = `${row.save.name} is odd: ${row.anomaly}`;
+	const alert: Alert = {kind: 'anomaly', key: `anomaly ${identityOf(row)}`, message, row, step: stepOf(row.save)};
+	return withLastGood(alert, lastGoodSave(rows.slice(0, first)));
+}
+
+function silenceAlert(situation: Situation): Alert | undefined {
+	const {root, rows, log: {pulse, step = 0}, now} = situation;
+	const silence = now - (lastSignOfLife(situation) ?? now);
+	const good = lastGoodSave(rows);
+	// A trainer that saves its last step and then says no more has ended, as far as anyone can tell.
+	const hasSavedAll = good !== undefined && (stepOf(good.save) ?? -1) >= step;
+	const isNews = pulse?.wasSeenGrowing === true || silence < milliseconds.silenceShown;
+	if (pulse?.longestPause === undefined || silence <= allowedSilence(situation) || hasSavedAll || !isNews) {
+		return undefined;
+	}
+
+	const message = `the log has been silent for ${formatWait(now - pulse.at)}, since step ${step}`;
+	return withLastGood({kind: 'silent', key: `silent ${root} ${step}`, message}, good);
+}
+
+const formatWait = (wait: number): string => wait < 60_000 ? formatDuration(wait / 1000) : formatAge(wait);
+
+/** `rows` are those of its run, oldest first. */
+export function alertAbout(row: Row, rows: readonly Row[] = []): Alert | undefined {
 	const {status, save} = row;
 	if (status !== 'stalled' && !isDamaged(status)) {
 		return undefined;
@@ -45,7 +134,8 @@ export function alertAbout(row: Row): Alert | undefined {
 
 	const headline = status === 'stalled' ? `${save.name} has stalled` : `${save.name} is ${status}`;
 	const message = [headline, ...problemsOf(save).slice(0, 1)].join(': ');
-	return {kind: status, key: `${status} ${identityOf(row)}`, message, row};
+	const lastGood = status === 'non-finite' ? lastGoodSave(rows.slice(0, rows.indexOf(row))) : undefined;
+	return {kind: status, key: `${status} ${identityOf(row)}`, message, row, lastGood};
 }
 
 /** It changes when the trainer writes the save again, but not when one file is added to it. */
@@ -68,8 +158,7 @@ function diskAlert({disk, cadence}: Situation): Alert | undefined {
 }
 
 function overdueAlert({rows, cadence: {interval = 0, lastTime = 0}, now}: Situation): Alert {
-	const wait = now - lastTime;
-	const waited = wait < 60_000 ? formatDuration(wait / 1000) : formatAge(wait);
+	const waited = formatWait(now - lastTime);
 	const message = `a save is overdue: none for ${waited}, usually every ${formatDuration(interval / 1000)}`;
 	return {kind: 'overdue', key: `overdue ${identityOf(rows.at(-1)!)}`, message};
 }

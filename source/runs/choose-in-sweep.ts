@@ -4,6 +4,7 @@ import {mention} from '../core/mentions.js';
 import {listSome} from '../core/text.js';
 import type {Control} from '../engine/control.js';
 import type {ChoiceOptions} from './choose.js';
+import {namedLogsOf} from './logs/request.js';
 import {type Metric, commonMetricName, rankByMetric, requireKnownScores, requireMetric} from './ranking.js';
 import {type OpenRun, type RunOptions, openRun} from './read-run.js';
 import {findRoot} from './root.js';
@@ -21,7 +22,8 @@ export async function bestOfSweep(
 	const runs: OpenRun[] = [];
 	for (const path of paths) {
 		control.signal?.throwIfAborted();
-		runs.push(await openRun(await findRoot(path), {...options, scope: 'all'}));
+		const logs = namedLogsOf(path, directory, options.logs);
+		runs.push(await openRun(await findRoot(path), {...options, logs, scope: 'all'}));
 	}
 
 	const runOf = new Map(runs.flatMap(run => run.rows.filter(row => !row.isAbandoned).map(row => [row, run] as const)));

@@ -36,5 +36,5 @@ export async function deadTensorWarnings(source: string, verdict: Verdict): Prom
 async function runAround(source: string, scope: 'files' | 'newest'): Promise<{run: OpenRun; path: string} | undefined> {
 	const path = enclosingSave(saveAt(source) ?? source);
 	const isNumbered = parseSaveName(basename(path)).number !== undefined;
-	return isNumbered ? {run: await openRun(dirname(path), {scope}), path} : undefined;
+	return isNumbered ? {run: await openRun(dirname(path), {scope, logs: []}), path} : undefined;
 }

@@ -1,4 +1,7 @@
 // Where a run stands: what to resume from, how often it saves, and whether more saves are due and will fit.
+import {parseSaveName} from '../saves/names.js';
+import type {MeasuredSave} from './ledger/saves.js';
+import type {RunLog} from './logs/run-log.js';
 import {type Row, mainRows} from './rows.js';
 import {isFinalModel, positionOf, stepOf} from './save.js';
 import {isUnfinished} from './status.js';
@@ -24,7 +27,7 @@ export type Cadence = {
 	lastTime?: number;
 };
 
-/** `idle`: nothing is being saved, and there are too few saves to tell when the next is due. */
+/** `idle`: nothing is being saved or logged, and there are too few saves to tell when the next is due. */
 export type RunState = 'empty' | 'training' | 'overdue' | 'finished' | 'idle';
 
 export function pointsOf(rows: readonly Row[]): Point[] {
@@ -38,14 +41,48 @@ export function pointsOf(rows: readonly Row[]): Point[] {
 		step: stepOf(save),
 		time: Math.min(save.fileSummary!.writtenAt, save.changedAt),
 		bytes: save.fileSummary!.bytes,
-		loss: save.metadata?.loss,
+		loss: metrics?.['loss'],
 		norm: status === 'ok' ? save.verdict?.norm ?? undefined : undefined,
 		metrics,
 	}));
 }
 
+/** Those of a ledger's saves that are of the same series as the run's own. */
+export function pointsOfMeasured(measured: readonly MeasuredSave[], rows: readonly Row[]): Point[] {
+	const ownSeries = new Set(mainRows(rows).map(({save}) => save.series ?? save.name));
+	return measured.flatMap(({name, step, writtenAt, bytes = 0, status, norm}): Point[] => {
+		const {series = name, number} = parseSaveName(name);
+		const place = step ?? number;
+		const measures = {step: step ?? undefined, bytes, norm: status === 'ok' ? norm ?? undefined : undefined};
+		return ownSeries.has(series) && place !== undefined ? [{name, place, time: writtenAt, ...measures}] : [];
+	});
+}
+
+/**
+`present`, with those of the `past` saves that the trainer has rotated away. A past save belongs to an earlier attempt
+if one that was written later has the same place or a lower one.
+*/
+export function withRotated(present: Point[], past: readonly Point[]): Point[] {
+	const names = new Set(present.map(({name, place}) => `${place} ${name}`));
+	const gone = past.filter(({name, place}) => !names.has(`${place} ${name}`) && place < (present.at(-1)?.place ?? Infinity));
+	const isGone = new Set(gone);
+	const rotated: Point[] = [];
+	let lowestLater = Infinity;
+	for (const point of [...gone, ...present].toSorted((a, b) => a.time - b.time).toReversed()) {
+		if (isGone.has(point) && point.place < lowestLater) {
+			rotated.push(point);
+		}
+
+		lowestLater = Math.min(lowestLater, point.place);
+	}
+
+	return rotated.length === 0 ? present : [...rotated, ...present].toSorted((a, b) => a.place - b.place);
+}
+
+export const pointsForCadence = 9;
+
 export function cadenceOf(points: readonly Point[]): Cadence {
-	const recent = points.slice(-9);
+	const recent = points.slice(-pointsForCadence);
 	if (recent.length === 0) {
 		return {};
 	}
@@ -60,29 +97,56 @@ export function cadenceOf(points: readonly Point[]): Cadence {
 	};
 }
 
-export type Progress = {rows: readonly Row[]; cadence: Cadence; stallSeconds: number; now: number};
+/** All that tells where a run stands. `rows` run from oldest to newest. */
+export type Standing = {rows: readonly Row[]; log: RunLog; cadence: Cadence; stallSeconds: number; now: number};
 
-export function runStateOf({rows, cadence: {interval, lastTime}, stallSeconds, now}: Progress): RunState {
-	const newest = rows.at(-1);
-	if (!newest) {
-		return 'empty';
+export function runStateOf(standing: Standing): RunState {
+	const {rows, log, cadence: {interval, lastTime}, stallSeconds, now} = standing;
+	const isLogging = log.pulse !== undefined && now - log.pulse.at <= allowedSilence(standing);
+	if (rows.length === 0) {
+		return isLogging && !log.hasEnded ? 'training' : 'empty';
 	}
 
 	if (rows.some(({status}) => status === 'writing')) {
 		return 'training';
 	}
 
-	const lastMetadata = mainRows(rows).at(-1)?.save.metadata;
-	if (isFinalModel(newest.save) || lastMetadata?.isFinished) {
+	if (hasFinished(standing)) {
 		return 'finished';
 	}
 
 	// Until the newest save has been read, it may still turn out to be the run's last.
-	if (!lastMetadata || interval === undefined || lastTime === undefined) {
-		return 'idle';
+	if (!mainRows(rows).at(-1)?.save.metadata || interval === undefined || lastTime === undefined) {
+		return isLogging ? 'training' : 'idle';
 	}
 
 	return now - lastTime > (1.5 * interval) + (stallSeconds * 1000) ? 'overdue' : 'training';
+}
+
+function hasFinished(standing: Standing): boolean {
+	const {rows, log: {step = 0, hasEnded}} = standing;
+	const last = mainRows(rows).at(-1)?.save;
+	// A run that logs beyond the step at which it once ended has been taken up again.
+	const isContinued = step > (last?.metadata?.step ?? Infinity) && last?.metadata?.isFinished === true;
+	const hasLastSave = isFinalModel(rows.at(-1)!.save) || last?.metadata?.isFinished === true;
+	const reached = Math.max(step, (last && stepOf(last)) ?? 0);
+	return hasEnded === true || (!isContinued && (hasLastSave || reached >= (plannedStepsOf(standing) ?? Infinity)));
+}
+
+export function plannedStepsOf({rows, log}: Standing): number | undefined {
+	return log.plannedSteps ?? mainRows(rows).findLast(({save}) => save.metadata)?.save.metadata?.plannedSteps;
+}
+
+/** For how many milliseconds the log may be still while all is well. */
+export function allowedSilence({log, stallSeconds}: Standing): number {
+	return Math.max(stallSeconds * 1000, log.pulse?.longestPause ?? 0);
+}
+
+/** When the log last grew, or a save last changed. */
+export function lastSignOfLife({rows, log, now}: Standing): number | undefined {
+	const times = mainRows(rows).slice(-3).map(({save}) => save.changedAt);
+	const last = Math.max(log.pulse?.at ?? 0, ...times);
+	return last > 0 ? Math.min(last, now) : undefined;
 }
 
 /** How many more saves fit, and when the first that does not is due. */

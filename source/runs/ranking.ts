@@ -3,6 +3,7 @@ import {groupBy} from '../core/collections.js';
 import {UserError} from '../core/errors.js';
 import {mention} from '../core/mentions.js';
 import {listSome} from '../core/text.js';
+import {isEvaluation, isReward, isValidationLoss} from './logs/tags.js';
 import {type Row, couldBeGood} from './rows.js';
 import {isUnreadable, stepOf} from './save.js';
 import {isBad} from './status.js';
@@ -17,7 +18,7 @@ export type MetricChoice = {metric?: string; mode?: Mode};
 
 const wordsByMode: Record<Mode, RegExp> = {
 	min: /^(?:loss|nll|ppl|perplexity|bpb|error|err|wer|cer|mae|mse|rmse|fid)$/,
-	max: /^(?:acc\d?|accuracy|f1|auc|auroc|precision|recall|m?iou|dice|map|bleu|rouge\w*|reward|match|top\d)$/,
+	max: /^(?:acc\d?|accuracy|f1|auc|auroc|precision|recall|m?iou|dice|map|bleu|rouge\w*|rewards?|match|top\d)$/,
 };
 
 /** The direction that a metric's name leaves no doubt about. */
@@ -38,18 +39,32 @@ function metricNames(rows: readonly Row[]): string[] {
 	return [...names];
 }
 
-/** The user's choice, or else the trainer's, or else the validation loss or the run's only evaluation metric. */
-export function chooseMetric(rows: readonly Row[], {metric, mode}: MetricChoice): Metric | undefined {
+/**
+The user's choice, or else the trainer's, or else the validation loss or the run's only evaluation metric.
+
+@param recorded - The names that `ckptop metric` gave. They are evaluations, whatever they are called.
+*/
+export function chooseMetric(
+	rows: readonly Row[],
+	{metric, mode}: MetricChoice,
+	recorded: ReadonlySet<string> = new Set(),
+): Metric | undefined {
 	const names = metricNames(rows);
 	const monitor = rows.findLast(({save}) => save.metadata?.monitor)?.save.metadata?.monitor;
 	// The training loss falls while a model overfits, and `best_val_loss` is a running best, not this save's own.
-	const evaluations = names.filter(name => !/^(?:train(?:ing)?[_/]|best_|loss$)/.test(name));
+	const candidates = names.filter(name => !/^(?:train(?:ing)?[_/]|best_|loss$)|[_/]train$/.test(name));
+	// A log has many more values than evaluations, such as an entropy or the length of a response.
+	const certain = candidates.filter(name => isEvaluation(name) || recorded.has(name));
+	const evaluations = certain.length > 0 ? certain : candidates;
+	const validationLosses = evaluations.filter(name => isValidationLoss(name));
 	// The Trainer's `metric_for_best_model` may leave the prefix out, and so may the user.
-	const asked = metric === undefined ? undefined : [metric, `eval_${metric}`].find(name => names.includes(name));
+	const rewards = metric === 'reward' ? names.filter(name => isReward(name) && !isEvaluation(name)) : [];
+	const spellings = metric === undefined ? [] : [metric, `eval_${metric}`, ...rewards.length === 1 ? rewards : []];
+	const asked = spellings.find(name => names.includes(name));
 	const name = asked
 		?? metric
 		?? names.find(candidate => candidate === monitor?.name)
-		?? evaluations.find(candidate => /^(?:eval|val|valid|validation)[_/]loss$/.test(candidate))
+		?? validationLosses.toSorted((a, b) => a.length - b.length)[0]
 		?? (evaluations.length === 1 ? evaluations[0] : undefined)
 		?? (evaluations.length === 0 ? names.find(candidate => candidate.startsWith('best_')) : undefined);
 	if (name === undefined) {
@@ -64,7 +79,7 @@ export function requireMetric({root, rows, metric}: {root: string; rows: Row[]; 
 	const names = metricNames(rows);
 	const fields = {path: root, metrics: names};
 	if (names.length === 0) {
-		const advice = 'Record one with `ckptop metric CHECKPOINT NAME=VALUE`.';
+		const advice = `Name the run's log with ${mention('logs')}, or record one with \`ckptop metric CHECKPOINT NAME=VALUE\`.`;
 		throw new UserError('unknown-metric', `No checkpoint in ${root} has a metric. ${advice}`, fields);
 	}
 
@@ -95,6 +110,11 @@ export function requireKnownScores(rows: readonly Row[]): void {
 	if (isUnreadable(row.save)) {
 		const message = `${name} cannot be read, so the best checkpoint is not known. ${scoreProblem}`;
 		throw new UserError('unreadable-checkpoint', message, {path});
+	}
+
+	if (row.lacksLog) {
+		const message = `The score of ${name} may be in the log, so the best checkpoint is not known. ${scoreProblem}`;
+		throw new UserError('scores-lost', message, {path});
 	}
 
 	const message = `The score of ${name} may have been lost, so the best checkpoint is not known: ${scoreProblem}.`;

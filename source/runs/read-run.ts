@@ -17,6 +17,8 @@ import {readListing, writeListing} from './ledger/listings.js';
 import {readLastVerdict, toStoredVerdict} from './ledger/records.js';
 import {Scores} from './ledger/scores.js';
 import {verifyAndStore} from './ledger/verdicts.js';
+import {LogReader} from './logs/reader.js';
+import {logRequestFor} from './logs/request.js';
 import {sameTimeMilliseconds} from './order.js';
 import type {MetricChoice} from './ranking.js';
 import {readOutlivingPins} from './retention/pins.js';
@@ -40,6 +42,8 @@ export type RunOptions = MetricChoice & {
 	/** Adds the pins whose saves have gone. */
 	pins?: boolean;
 	keptDir?: string;
+	/** The files or folders of its log, in place of those that would be found. An empty list means none. */
+	logs?: string[];
 };
 
 /** A run as it was when it was opened, with the means to learn more about its saves. */
@@ -48,6 +52,7 @@ export class OpenRun extends Run {
 	private readonly stallAfter: number | undefined;
 	/** The saves whose bytes this very command has read. */
 	private readonly readNow = new Set<Save>();
+	private logSource: {reader: LogReader; named: string[] | undefined} | undefined;
 
 	constructor(saves: Save[], facts: RunFacts, ledger: Ledger, stallAfter: number | undefined) {
 		super(saves.map(save => ({save, status: statusOf(save, Date.now(), stallAfter)})), facts);
@@ -63,7 +68,14 @@ export class OpenRun extends Run {
 
 		if (unread.length > 0) {
 			await this.readScores();
+			this.readLog();
 		}
+	}
+
+	/** From now on the saves are scored by the log too. It is parsed once, however many more saves are read. */
+	followLog(named: string[] | undefined): void {
+		this.logSource = {reader: new LogReader(), named};
+		this.readLog();
 	}
 
 	async readScores(): Promise<void> {
@@ -138,6 +150,14 @@ export class OpenRun extends Run {
 		}
 	}
 
+	private readLog(): void {
+		const log = this.logSource?.reader.read(logRequestFor(this.root, this.rows, this.logSource.named));
+		if (log && (log.files.length > 0 || log.problem !== undefined)) {
+			this.facts.log = log;
+			this.assess();
+		}
+	}
+
 	private reassess(): void {
 		const now = Date.now();
 		this.rows = this.rows.filter(({save}) => !save.metadata || isListed(save));
@@ -185,6 +205,10 @@ export async function openRun(root: string, {scope = 'all', ...options}: RunOpti
 		const decisive = new Set([...mainRows(run.rows).slice(-2), run.rows.at(-1), run.resumePoint]);
 		const isTracked = ({save}: Row): boolean => trackers.some(tracker => isNamedBy(tracker, save));
 		await run.readMetadata(run.rows.filter(row => decisive.has(row) || row.save.kind === 'other' || isTracked(row)));
+	}
+
+	if (options.logs?.length !== 0) {
+		run.followLog(options.logs);
 	}
 
 	return run;

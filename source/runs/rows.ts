@@ -1,3 +1,4 @@
+import type {Trouble} from './logs/run-log.js';
 import {type Save, isUnreadable} from './save.js';
 import type {Status} from './status.js';
 
@@ -13,12 +14,16 @@ export type Row = {
 	anomaly?: string;
 	/** Why its weights are of no use although their bytes are sound: they have turned to Inf or to zeros. */
 	ruin?: string;
+	/** The spike or divergence that was under way when it was saved. */
+	trouble?: Trouble;
 	/** Why it seems to be a copy that is not finished. */
 	partialCopy?: string;
-	/** What the trainer measured, and what `ckptop metric` recorded. */
+	/** What the trainer measured or logged, and what `ckptop metric` recorded. */
 	metrics?: Readonly<Record<string, number>>;
 	/** Why its value of the run's metric is not known, although it may have one. */
 	scoreProblem?: string;
+	/** That problem is the log's, and a whole sentence. */
+	lacksLog?: boolean;
 	/** It has the best value of the run's metric. */
 	isBest?: boolean;
 	/** It has a higher step than the live run's saves, and was left by an earlier attempt. */

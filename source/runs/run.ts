@@ -1,19 +1,29 @@
 // The one model of a run: its saves in order, which of them are good, and which is best. It reads no file, so the
 // commands (through `openRun`) and the watcher (from its own scans) get the same answers.
+import {isDeepStrictEqual} from 'node:util';
 import {groupBy} from '../core/collections.js';
 import {type CopyTraits, signsInTraits} from '../saves/half-copied.js';
 import type {Tracker} from '../saves/trackers.js';
 import {flagAnomalies} from './anomalies.js';
 import {Scores} from './ledger/scores.js';
 import {Lineage} from './lineage.js';
+import {takesLoggedScores} from './logs/request.js';
+import {type RunLog, noLog} from './logs/run-log.js';
 import {sortByStep} from './order.js';
 import {type Metric, type MetricChoice, chooseMetric, rankByMetric} from './ranking.js';
 import {type Row, isGood, mainRows} from './rows.js';
-import {isResumable, isUnreadable} from './save.js';
+import {isResumable, isUnreadable, stepOf} from './save.js';
 import {isBad, isUnfinished} from './status.js';
 import {findTimelines} from './timelines.js';
 
-export type RunFacts = MetricChoice & {root: string; trackers: Tracker[]; scores?: Scores; lineage?: Lineage; now?: number};
+export type RunFacts = MetricChoice & {
+	root: string;
+	trackers: Tracker[];
+	scores?: Scores;
+	log?: RunLog;
+	lineage?: Lineage;
+	now?: number;
+};
 
 /** A save is compared with this many before it, to tell whether it lacks a part. */
 export const siblingsCompared = 3;
@@ -48,6 +58,14 @@ export class Run {
 		this.lineage = facts.lineage ?? new Lineage();
 		this.facts = facts;
 		this.assess();
+	}
+
+	get scores(): Scores {
+		return this.facts.scores ?? Scores.none;
+	}
+
+	get log(): RunLog {
+		return this.facts.log ?? noLog;
 	}
 
 	/** The order in which saves are considered for resuming: the live run's first, and of those the ones that resume. */
@@ -94,6 +112,12 @@ export class Run {
 		}
 
 		flagPartialCopies(this.timelines, this.rows);
+		for (const row of this.rows) {
+			const step = row.isAbandoned ? undefined : stepOf(row.save);
+			row.trouble = this.log.troubles.find(({lastCalmStep, endStep = Infinity}) =>
+				step !== undefined && step > lastCalmStep && step < endStep);
+		}
+
 		this.rank();
 	}
 
@@ -112,23 +136,27 @@ export class Run {
 	}
 
 	private rank(): void {
-		const {scores = Scores.none} = this.facts;
+		const {scores, log} = this;
+		// The log is the live attempt's.
+		const isLogged = ({save, isAbandoned}: Row): boolean => !isAbandoned && takesLoggedScores(save);
 		const recorded = new Map(this.rows.map(row => {
 			const {metadata, verdict} = row.save;
 			const found = metadata?.identity === undefined ? undefined : scores.of(metadata.identity, verdict?.signature);
-			row.metrics = found?.metrics ? merge(row, found.metrics) : metadata?.metrics;
+			row.metrics = merge(row, isLogged(row) ? log.scores[row.save.path] : undefined, found?.metrics);
 			return [row, found];
 		}));
-		this.metric = chooseMetric(this.rows, this.facts);
+		const recordedNames = new Set([...recorded.values()].flatMap(found => Object.keys(found?.metrics ?? {})));
+		this.metric = chooseMetric(this.rows, this.facts, recordedNames);
 
 		const {name = '', mode} = this.metric ?? {};
 		for (const [row, found] of recorded) {
 			const {save, metrics} = row;
 			const whyMissing = found?.unproven.includes(name)
 				? `its ${name} was recorded before its files were copied or touched`
-				: save.metadata?.unparsed;
+				: save.metadata?.unparsed ?? (isLogged(row) ? log.problem : undefined);
 			row.scoreProblem = (isUnreadable(save) ? save.metadata?.error : found?.problem)
 				?? (metrics?.[name] === undefined ? whyMissing : undefined);
+			row.lacksLog = log.problem !== undefined && row.scoreProblem === log.problem;
 		}
 
 		const isKnown = mode !== undefined && this.rows.every(({scoreProblem}) => scoreProblem === undefined);
@@ -163,13 +191,18 @@ function flagPartialCopies(timelines: Row[][], rows: Row[]): void {
 }
 
 // The merged object is kept, so that a row whose metrics have not changed compares as equal.
-const merged = new WeakMap<Row['save'], {recorded: string; all: Row['metrics']}>();
+const merged = new WeakMap<Row['save'], Row['metrics']>();
 
-function merge({save}: Row, metrics: Record<string, number>): Row['metrics'] {
-	const recorded = JSON.stringify(metrics);
-	if (merged.get(save)?.recorded !== recorded) {
-		merged.set(save, {recorded, all: {...save.metadata?.metrics, ...metrics}});
+/** What the save itself says wins over the log, and what a user recorded wins over both. */
+function merge({save}: Row, logged: Row['metrics'], recorded: Row['metrics']): Row['metrics'] {
+	if (!recorded && Object.keys(logged ?? {}).length === 0) {
+		return save.metadata?.metrics;
 	}
 
-	return merged.get(save)!.all;
+	const metrics = {...logged, ...save.metadata?.metrics, ...recorded};
+	if (!isDeepStrictEqual(merged.get(save), metrics)) {
+		merged.set(save, metrics);
+	}
+
+	return merged.get(save);
 }

@@ -58,7 +58,7 @@ function withFailure(metadata: SaveMetadata, error: unknown): SaveMetadata {
 function metadataOf(opened: OpenSave): SaveMetadata {
 	const {inventory, main, problems: [problem], lacks, readRecord} = opened;
 	const {format, step, worldSize, loss, weights, details} = main;
-	const {metrics, unparsed, monitor, runId, logMark, isFinished} = readRecord();
+	const {metrics, unparsed, monitor, runId, logMark, isFinished, plannedSteps, batches, samples} = readRecord();
 	return {
 		format,
 		sources: inventory.parts,
@@ -75,6 +75,9 @@ function metadataOf(opened: OpenSave): SaveMetadata {
 		runId,
 		logMark,
 		isFinished,
+		plannedSteps,
+		batches,
+		samples,
 		identity: identify(inventory),
 		copyTraits: copyTraitsOf(inventory),
 		details: format === 'forge' ? v.parse(forgeVersionSchema, details) : undefined,

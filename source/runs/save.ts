@@ -49,6 +49,11 @@ export const saveMetadataSchema = v.object({
 	runId: v.optional(v.object({basis: v.string(), id: v.string()})),
 	/** The length and the digest of the log that it holds. */
 	logMark: v.optional(v.object({rows: v.number(), digest: v.string()})),
+	/** The step at which training is to end. */
+	plannedSteps: finiteNumber,
+	/** Its place in a log that counts batches or samples. */
+	batches: finiteNumber,
+	samples: finiteNumber,
 	/** Training had reached its end. */
 	isFinished: v.optional(v.boolean()),
 	/** Changes when the weights are written again, but not when the save is moved, or other files are added. */

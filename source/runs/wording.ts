@@ -1,5 +1,6 @@
 // How a row's status, an age and a number read, in the app and in the commands alike.
 import {labelOf} from '../core/errors.js';
+import type {Trouble} from './logs/run-log.js';
 import type {Row} from './rows.js';
 import {type Save, isResumable, lacksOf} from './save.js';
 import {type Status, isDamaged, isUnfinished, problemsOf} from './status.js';
@@ -26,6 +27,7 @@ export function describeRow(row: Row, worldSize?: number): string {
 		describeStatus(row, worldSize),
 		partialCopy && `half copied? ${partialCopy}`,
 		row.anomaly,
+		row.trouble && (row.trouble.kind === 'diverged' ? 'diverged' : 'during a spike'),
 		row.isBest && 'best',
 		pin && pinWords[pin],
 		save.isPin && 'only its pin is left',
@@ -73,6 +75,25 @@ export function whyPassedOver({save, partialCopy, ruin}: Row): string {
 	return lacks.length > 0
 		? `training cannot resume from it, since it lacks ${lacks.join(' and ')}.`
 		: 'it holds no complete checkpoint.';
+}
+
+/** `the loss spiked from 1.60 to 5.60 at step 420` */
+export function describeTrouble({kind, metric, step, endStep, level, peak}: Trouble): string {
+	const subject = metric === 'loss' ? 'the loss' : 'the gradient norm';
+	if (!Number.isFinite(peak)) {
+		return `${subject} ${endStep === undefined ? 'is not finite since' : 'was not finite at'} step ${step}`;
+	}
+
+	const rise = `from ${formatNumber(level, 3)} to ${formatNumber(peak, 3)}`;
+	const ending = endStep === undefined ? '' : `, and was back by step ${endStep}`;
+	return kind === 'diverged'
+		? `${subject} has risen ${rise} since step ${step}, and stays high`
+		: `${subject} spiked ${rise} at step ${step}${ending}`;
+}
+
+/** `2.50 steps/s`, or `12.0 s/step` for a slow run. */
+export function formatSpeed(stepsPerSecond: number): string {
+	return stepsPerSecond >= 1 ? `${formatNumber(stepsPerSecond, 3)} steps/s` : `${formatNumber(1 / stepsPerSecond, 3)} s/step`;
 }
 
 /** `now`, `4m`, `3h`, `2d`. Never seconds, which would redraw the screen every second. */

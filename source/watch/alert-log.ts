@@ -9,6 +9,19 @@ const milliseconds = {
 	toClear: 3_600_000,
 };
 
+/** A small container never has as much as the floor free, so there it takes less than this share of its limit. */
+const shareOfCgroup = 0.1;
+
+/** Under Slurm and Kubernetes it is the cgroup's limit that kills, however much the host has free. */
+function describeShortage({hostAvailable, cgroupAvailable = Infinity, total, floor}: MemorySnapshot): string | undefined {
+	if (hostAvailable < floor) {
+		return `free memory is below the floor of ${formatSize(floor)}`;
+	}
+
+	const isShort = cgroupAvailable < Math.min(floor, shareOfCgroup * total);
+	return isShort ? `only ${formatSize(cgroupAvailable)} is left of the cgroup's limit of ${formatSize(total)}` : undefined;
+}
+
 /** Holds the alerts that do not follow from a run's saves, and sees to it that one condition is raised once. */
 export class AlertLog {
 	private events: Array<{alert: Alert; until: number}> = [];
@@ -24,12 +37,8 @@ export class AlertLog {
 	current(memory: MemorySnapshot, now: number): Alert[] {
 		this.events = this.events.filter(({until}) => until > now);
 		const alerts = this.events.map(({alert}) => alert);
-		if (memory.hostAvailable < memory.floor) {
-			const message = `free memory is below the floor of ${formatSize(memory.floor)}`;
-			alerts.unshift({kind: 'memory', key: 'memory', message});
-		}
-
-		return alerts;
+		const message = describeShortage(memory);
+		return message === undefined ? alerts : [{kind: 'memory', key: 'memory', message}, ...alerts];
 	}
 
 	/** Those of the alerts that have not been raised yet. */

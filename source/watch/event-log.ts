@@ -15,11 +15,20 @@ type JobChange = Pick<Job, 'id' | 'kind' | 'state'> & {
 	result: unknown;
 };
 
+type RaisedAlert = Pick<Alert, 'kind' | 'message'> & {
+	/** The save that it is about. */
+	name: string | null;
+	path: string | null;
+	run: string | null;
+	/** The path of the last good save before the trouble. */
+	last_good: string | null;
+};
+
 type Change =
 	| {event: 'watching'; dir: string; problem: string | null}
 	| {event: 'checkpoint'} & SaveResult
 	| {event: 'removed'; name: string; path: string}
-	| {event: 'alert'; kind: Alert['kind']; message: string; name: string | null; path: string | null; run: string | null}
+	| {event: 'alert'} & RaisedAlert
 	| {event: 'job'} & JobChange;
 
 export type WatchEvent = Change & {time: string};
@@ -62,8 +71,9 @@ export function logEvents(watcher: Watcher, print: (event: WatchEvent) => void):
 		emit('removed', {name, path});
 	});
 
-	watcher.on('alert', ({kind, message, row, run}) => {
-		emit('alert', {kind, message, name: row?.save.name ?? null, path: row?.save.path ?? null, run: run ?? null});
+	watcher.on('alert', ({kind, message, row, run, lastGood}) => {
+		const {name = null, path = null} = row?.save ?? {};
+		emit('alert', {kind, message, name, path, run: run ?? null, last_good: lastGood?.save.path ?? null});
 	});
 
 	watcher.on('job', job => {

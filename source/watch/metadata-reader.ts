@@ -19,7 +19,6 @@ const smallestHeapBytes = 64 * (2 ** 20);
 export type MetadataReaderOptions = {
 	/** The saves of each run, oldest first. */
 	savesOfRuns: () => WatchedSave[][];
-	wantsCurves: () => boolean;
 	memory: MemoryMonitor;
 	onRead: () => void;
 };
@@ -69,10 +68,9 @@ export class MetadataReader {
 		const batch = wanted.slice(0, batchSizes[lane]);
 		const pending = new Map(batch.map(watched => [watched.save.path, {watched, stamp: watched.stamp}]));
 		const deliveries: Array<Promise<void>> = [];
-		const deliver = ({path, metadata, curves}: MetadataReport): void => {
+		const deliver = ({path, metadata}: MetadataReport): void => {
 			const {watched, stamp} = pending.get(path)!;
 			pending.delete(path);
-			watched.curves = curves;
 			deliveries.push(watched.setMetadata(stamp, metadata).then(this.options.onRead));
 		};
 
@@ -81,8 +79,7 @@ export class MetadataReader {
 		}
 
 		const heapBytes = Math.max(smallestHeapBytes, this.options.memory.spare);
-		const withCurves = lane === 'urgent' && this.options.wantsCurves();
-		const child = runChild(argumentsOf(readMetadataCommand, {saves: [...pending.keys()], withCurves}), {
+		const child = runChild(argumentsOf(readMetadataCommand, {saves: [...pending.keys()]}), {
 			isUrgent: lane === 'urgent',
 			heapBytes,
 			onMessage(message) {

@@ -1,9 +1,11 @@
 import pMap from 'p-map';
+import {namedLogsOf} from '../runs/logs/request.js';
 import {findRuns} from '../runs/sweep.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {refresh} from '../storage/files.js';
 import {basename, relative} from '../storage/location.js';
 import {DirectoryEvents} from './directory-events.js';
+import {LogThread} from './log-thread.js';
 import type {WatcherOptions} from './watch.js';
 import {WatchedRun, type WatchedRunOptions} from './watched-run.js';
 
@@ -30,12 +32,15 @@ const runsAtOnce = 4;
 export class RunSet {
 	runs: WatchedRun[];
 	isSweep = false;
+	/** Says so if the search for runs could not look everywhere. */
+	gap: string | undefined;
 	private readonly options: WatcherOptions;
 	private readonly events: RunSetEvents;
 	private readonly directoryEvents = new DirectoryEvents(name => {
 		this.afterEvent(name);
 	});
 
+	private readonly logThread = new LogThread();
 	private searchedAt = 0;
 	private isClosed = false;
 
@@ -86,6 +91,7 @@ export class RunSet {
 
 	async close(): Promise<void> {
 		this.isClosed = true;
+		this.logThread.close();
 		await this.directoryEvents.close();
 	}
 
@@ -99,13 +105,14 @@ export class RunSet {
 		// A run stays while its directory does, even if the trainer deletes its only save before it writes the next.
 		const present = this.isSweep ? this.runs.filter(run => run.scanner.problem === undefined) : [];
 		const known = new Map(present.map(run => [run.path, run]));
-		const {paths} = await findRuns(directory, new Set(known.keys()));
+		const {paths, gap} = await findRuns(directory, new Set(known.keys()));
 		const isSweep = paths.length > 0 && paths[0] !== directory;
 		if (isSweep || this.isSweep) {
 			this.runs = (isSweep ? paths : [directory]).map(path => known.get(path) ?? this.makeRun(path));
 		}
 
 		this.isSweep = isSweep;
+		this.gap = isSweep ? gap : undefined;
 		this.searchedAt = Date.now();
 	}
 
@@ -122,10 +129,14 @@ export class RunSet {
 	}
 
 	private makeRun(path: string): WatchedRun {
-		const {directory} = this.options;
+		const {directory, logs} = this.options;
+		const name = relative(directory, path);
 		return new WatchedRun({
 			...this.options,
-			name: relative(directory, path) || basename(directory),
+			name: name || basename(directory),
+			isInSweep: name !== '',
+			logs: namedLogsOf(path, directory, logs),
+			logThread: this.logThread,
 			path,
 			isFresh: this.searchedAt > 0,
 			onRemove: this.events.onRemove,

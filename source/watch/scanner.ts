@@ -13,7 +13,8 @@ export type ScannerOptions = {
 	/** The run appeared while we watched, so even its first saves are new arrivals. */
 	isFresh: boolean;
 	checksStructureOnly: boolean;
-	onRemove: (watched: WatchedSave) => void;
+	/** `wasRotated` is false if the whole run has gone out of sight, as when its volume is unmounted. */
+	onRemove: (watched: WatchedSave, wasRotated: boolean) => void;
 };
 
 const savesAtOnce = 16;
@@ -59,11 +60,12 @@ export class Scanner {
 			this.problem = whyUnreadable(error);
 		}
 
+		const isInSight = this.problem === undefined && root === this.root;
 		this.root = root;
 		this.trackers = isDeepStrictEqual(trackers, this.trackers) ? this.trackers : trackers;
 		const listing = [root, ...children.map(({name, kind}) => `${kind} ${name}`)].join('\0');
 		if (listing !== this.listing) {
-			this.takeEntries(children, {areArrivals: this.listing !== undefined || this.options.isFresh});
+			this.takeEntries(children, {areArrivals: this.listing !== undefined || this.options.isFresh, isInSight});
 			this.listing = listing;
 		}
 	}
@@ -81,7 +83,7 @@ export class Scanner {
 		this.saves = [...this.saves.filter(watched => !isListed.has(watched)), ...listed];
 	}
 
-	private takeEntries(children: DirectoryEntry[], {areArrivals}: {areArrivals: boolean}): void {
+	private takeEntries(children: DirectoryEntry[], {areArrivals, isInSight}: Record<'areArrivals' | 'isInSight', boolean>): void {
 		const {checksStructureOnly, onRemove} = this.options;
 		const known = new Map(this.saves.map(watched => [watched.save.path, watched]));
 		const present = entriesAmong(this.root, children).map(entry => {
@@ -99,7 +101,7 @@ export class Scanner {
 		});
 		this.saves = sortByStep(present);
 		for (const removed of known.values()) {
-			onRemove(removed);
+			onRemove(removed, isInSight);
 		}
 	}
 }

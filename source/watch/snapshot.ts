@@ -2,7 +2,9 @@
 import type {DiskHeadroom} from '../storage/host/disk.js';
 import type {MemoryHeadroom} from '../storage/host/memory.js';
 import type {Alert} from '../runs/alerts.js';
+import type {LoggedCurves, Trouble} from '../runs/logs/run-log.js';
 import type {Cadence, Forecast, Point, RunState} from '../runs/outlook.js';
+import type {RunProgress} from '../runs/progress.js';
 import type {Metric} from '../runs/ranking.js';
 import type {Row} from '../runs/rows.js';
 import type {Job} from './jobs/job.js';
@@ -67,6 +69,18 @@ export type RunSnapshot = Readonly<{
 	best?: Row;
 	/** The newest value of each metric. */
 	metrics?: Readonly<Record<string, number>>;
-	/** In a sweep, the run's metric or else its loss from the trainer's log, with at most 200 points. */
+	progress: Readonly<RunProgress>;
+	/**
+	What the trainer has logged, up to this moment: `loss`, `grad_norm` and `learning_rate` first, then the metrics. In a
+	sweep each has about 200 points at most. `points` says where the saves lie on them.
+	*/
+	curves: Readonly<LoggedCurves>;
+	/** The spikes and divergences in the log, earliest first. */
+	troubles: readonly Trouble[];
+	/** The files of the log that was taken, oldest first. */
+	logFiles: readonly string[];
+	/** Why the log cannot be read in whole, as a sentence. */
+	logProblem?: string;
+	/** The run's metric or else its loss, from `curves`, without the values that are not finite. */
 	curve?: ReadonlyArray<[step: number, value: number]>;
 }>;

@@ -1,19 +1,26 @@
+import {setTimeout} from 'node:timers/promises';
+import {isDeepStrictEqual} from 'node:util';
 import {type DiskHeadroom, diskHeadroomAsync} from '../storage/host/disk.js';
 import {readPins} from '../runs/retention/pins.js';
 import {type Alert, findAlerts} from '../runs/alerts.js';
 import {
-	type Cadence, type Point, cadenceOf, forecastDisk, pointsOf, runStateOf, sizeOf,
+	type Point, type Standing, cadenceOf, forecastDisk, pointsOf, pointsOfMeasured, sizeOf, runStateOf, withRotated,
 } from '../runs/outlook.js';
+import {Lineage} from '../runs/lineage.js';
+import {logRequestFor} from '../runs/logs/request.js';
+import {type RunLog, noLog} from '../runs/logs/run-log.js';
+import {progressOf} from '../runs/progress.js';
 import {latestMetrics} from '../runs/ranking.js';
 import {type Row, mainRows, worldSizeOf} from '../runs/rows.js';
 import {Run} from '../runs/run.js';
 import {isListed} from '../runs/save.js';
 import {Ledger, type Relative} from '../runs/ledger/ledger.js';
 import {forgetVerdict} from '../runs/ledger/records.js';
+import {type MeasuredSave, recentSavesOf} from '../runs/ledger/saves.js';
 import {Scores} from '../runs/ledger/scores.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
-import {isWithin} from '../storage/location.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
+import type {LogThread} from './log-thread.js';
 import {reuse, reuseEach} from './reuse.js';
 import {Scanner} from './scanner.js';
 import type {RunSnapshot} from './snapshot.js';
@@ -26,7 +33,9 @@ export type WatchedRunOptions = WatcherOptions & {
 	path: string;
 	/** The run appeared while we watched. */
 	isFresh: boolean;
-	/** `row` is undefined if the entry was never shown as a checkpoint. */
+	isInSweep: boolean;
+	logThread: LogThread;
+	/** `row` is given only if the entry was shown as a checkpoint, and has been rotated away. */
 	onRemove: (watched: WatchedSave, row: Row | undefined) => void;
 };
 
@@ -40,10 +49,17 @@ export type SnapshotInputs = {
 };
 
 /** The parts of a snapshot that follow from the rows alone. */
-type Derived = Omit<RunSnapshot, 'name' | 'path' | 'root' | 'alerts' | 'state'>;
+type Derived = Omit<RunSnapshot, 'name' | 'path' | 'root' | 'alerts' | 'state' | 'progress' | keyof Logged>;
+type Logged = Pick<RunSnapshot, 'curves' | 'curve' | 'troubles' | 'logFiles' | 'logProblem'>;
 
 const rotatedPointsKept = 400;
-const milliseconds = {forPinsInBucket: 600_000, forRelatives: 30_000};
+const milliseconds = {
+	forPinsInBucket: 600_000,
+	forRelatives: 30_000,
+	/** A scan waits this long for the log. A slower answer is shown after the next scan. */
+	forLog: 250,
+};
+const curveLimits = {ofOneRun: {curves: 32, points: 2048}, inSweep: {curves: 8, points: 200}};
 
 /** One run under watch: its saves, pins and disk, and the snapshot that they add up to. */
 export class WatchedRun {
@@ -67,6 +83,12 @@ export class WatchedRun {
 	/** The saves that the trainer has rotated away, which the charts still show. */
 	private rotatedPoints: Point[] = [];
 	private rotatedAt = 0;
+	/** The saves that the ledger knew of when we began. */
+	private measured: MeasuredSave[] | undefined;
+	/** Undefined until it has been read. */
+	private log: RunLog | undefined;
+	private isReadingLog = false;
+	private readonly lineage = new Lineage();
 
 	constructor(options: WatchedRunOptions) {
 		this.name = options.name;
@@ -75,9 +97,7 @@ export class WatchedRun {
 		this.scanner = new Scanner(options.path, {
 			isFresh: options.isFresh,
 			checksStructureOnly: !verifiesFully(options),
-			onRemove: watched => {
-				this.afterRemoval(watched);
-			},
+			onRemove: this.afterRemoval.bind(this),
 		});
 	}
 
@@ -106,6 +126,11 @@ export class WatchedRun {
 			this.pins = new Map([...pins].map(([save, pin]) => [save.path, pin]));
 			this.pinsReadAt = this.scanner.hasBacklog ? 0 : now;
 		}
+
+		// A log that is read before the saves' steps are known would have to be read again for their scores.
+		if (!this.isReadingLog && !this.scanner.hasBacklog && this.scanner.problem === undefined) {
+			await Promise.race([this.readLog(), setTimeout(milliseconds.forLog, undefined, {ref: false})]);
+		}
 	}
 
 	/** Brings the rows up to date with the saves. Returns each with its save, oldest first. */
@@ -117,10 +142,11 @@ export class WatchedRun {
 			pin: this.pins.get(watched.save.path),
 		}));
 		const {root, trackers} = this.scanner;
-		const inputs = [this.scores, trackers, ...rows.flatMap(({save, status, pin}) => [save, status, pin])];
+		const {scores, log = noLog} = this;
+		const inputs = [scores, log.scores, log.troubles, log.problem, trackers, ...rows.flatMap(({save, status, pin}) => [save, status, pin])];
 		if (reuse(this.inputs, inputs) !== this.inputs) {
 			this.inputs = inputs;
-			this.run = new Run(rows, {...this.options, root, trackers, scores: this.scores, now});
+			this.run = new Run(rows, {...this.options, root, trackers, scores, log, lineage: this.lineage, now});
 			this.watchedByPath = new Map(listed.map(watched => [watched.save.path, watched]));
 			this.scanner.putInOrder(this.run.rows.map(({save}) => this.watchedByPath.get(save.path)!));
 		}
@@ -140,23 +166,50 @@ export class WatchedRun {
 		const derived = newestFirst === previous?.rows ? previous : this.derive(newestFirst);
 
 		const rows = newestFirst.toReversed();
-		const disk = reuse(previous?.disk, this.forecast(rows, derived.cadence, now));
-		const {resume, cadence} = derived;
-		const situation = {rows, resume, trackers, cadence, disk, stallSeconds: this.options.stallAfter, now};
-		const standing = findAlerts(situation).map(alert => ({...alert, run: this.path}));
+		const {resume, cadence, points, metric} = derived;
+		const {log = noLog} = this;
+		const standing = {rows, log, cadence, stallSeconds: this.options.stallAfter, now};
+		const progress = reuse(previous?.progress, progressOf(standing, points));
+		const disk = reuse(previous?.disk, this.forecast(standing, progress.secondsLeft));
+		const situation = {...standing, root, resume, trackers, disk, awaitsLog: !this.log};
+		const own = findAlerts(situation).map(alert => ({...alert, run: this.path}));
 		const others = alerts.filter(alert =>
-			(alert.run ?? this.path) === this.path && !standing.some(({key}) => key === alert.key));
+			(alert.run ?? this.path) === this.path && !own.some(({key}) => key === alert.key));
 		this.snapshot = reuse(previous, {
 			...derived,
+			...this.logged(log, metric?.name),
+			progress,
 			name: this.name,
 			path: this.path,
 			root,
 			problem: problem ?? this.scanner.problem,
-			alerts: reuseEach(previous?.alerts, [...standing, ...others], ({key}) => key),
+			alerts: reuseEach(previous?.alerts, [...own, ...others], ({key}) => key),
 			disk,
-			state: runStateOf(situation),
+			state: runStateOf(standing),
 		});
 		return this.snapshot;
+	}
+
+	private async readLog(): Promise<void> {
+		const {logs, logThread, isInSweep} = this.options;
+		const rows = this.assess(Date.now()).map(({row}) => row);
+		const limits = {...curveLimits[isInSweep ? 'inSweep' : 'ofOneRun'], wanted: this.run.metric?.name};
+		const request = {...logRequestFor(this.scanner.root, rows, logs), limits};
+		const questions = this.lineage.takeQuestions();
+		this.isReadingLog = true;
+		const {log, answers} = await logThread.ask({run: this.path, request, questions});
+		this.isReadingLog = false;
+		for (const [index, answer] of answers.entries()) {
+			this.lineage.learn(questions[index]!, answer);
+			this.inputs = answer.length > 0 ? [] : this.inputs;
+		}
+
+		const {log: before = noLog} = this;
+		// These seldom change, and the run is assessed again whenever they do.
+		const settled = <Value>(old: Value, now: Value): Value => isDeepStrictEqual(old, now) ? old : now;
+		this.log = log
+			? {...log, scores: settled(before.scores, log.scores), troubles: settled(before.troubles, log.troubles)}
+			: before;
 	}
 
 	private async readScores(now: number): Promise<Scores> {
@@ -165,6 +218,7 @@ export class WatchedRun {
 		const key = [root, ...identities].join(' ');
 		if (this.ledgers?.key !== key || now - this.ledgers.foundAt > milliseconds.forRelatives) {
 			const ledger = await Ledger.open(root);
+			this.measured ??= await recentSavesOf(ledger, rotatedPointsKept);
 			this.ledgers = {key, ledger, relatives: await ledger.relatives(identities), foundAt: now};
 		}
 
@@ -182,7 +236,8 @@ export class WatchedRun {
 		const previous = this.snapshot;
 		const {orderNote, metric, resumePoint} = this.run;
 		const rows = newestFirst.toReversed();
-		const points = reuseEach(previous?.points, this.pointsWithRotated(rows), ({name, place}) => `${place} ${name}`);
+		const past = [...pointsOfMeasured(this.measured ?? [], rows), ...this.rotatedPoints];
+		const points = reuseEach(previous?.points, withRotated(pointsOf(rows), past), ({name, place}) => `${place} ${name}`);
 		const cadence = reuse(previous?.cadence, cadenceOf(points));
 		return {
 			rows: newestFirst,
@@ -198,46 +253,34 @@ export class WatchedRun {
 			orderNote,
 			metric: reuse(previous?.metric, metric),
 			metrics: reuse(previous?.metrics, latestMetrics(mainRows(rows))),
-			curve: this.newestCurve(metric?.name),
 		};
 	}
 
-	/** Only the newest save's log is kept, since it includes the others'. */
-	private newestCurve(metric = 'loss'): RunSnapshot['curve'] {
-		const withLogs = this.scanner.saves.filter(({curves}) => Object.keys(curves ?? {}).length > 0);
-		const {curves} = withLogs.pop() ?? {};
-		for (const older of withLogs) {
-			older.curves = undefined;
+	private logged({curves, troubles, files, problem}: RunLog, metric = 'loss'): Logged {
+		const previous = this.snapshot;
+		const isSame = curves === previous?.curves && metric === (previous.metric?.name ?? 'loss');
+		const curve = isSame ? previous.curve : (curves[metric] ?? curves['loss'])?.filter(([, value]) => Number.isFinite(value));
+		return {curves, curve, troubles, logFiles: reuse(previous?.logFiles, files), logProblem: problem};
+	}
+
+	private forecast(standing: Standing, secondsLeft = Infinity): RunSnapshot['disk'] {
+		if (!this.disk) {
+			return undefined;
 		}
 
-		const logged = curves?.[metric] ?? curves?.['loss'];
-		const curve = logged?.filter((point): point is [number, number] => point[1] !== null);
-		return curve ? reuse(this.snapshot?.curve, curve) : this.snapshot?.curve;
-	}
-
-	private forecast(rows: Row[], cadence: Cadence, now: number): RunSnapshot['disk'] {
+		const {rows, cadence, now} = standing;
 		const written = rows.findLast(({status}) => status === 'writing')?.save.fileSummary?.bytes ?? 0;
+		const {saves, fullAt = Infinity} = forecastDisk(this.disk.free, written, cadence, now);
+		const willFill = runStateOf(standing) === 'training' && fullAt < now + (secondsLeft * 1000);
 		const isRotating = now - this.rotatedAt < 2 * (cadence.interval ?? 0);
-		return this.disk && {...this.disk, ...forecastDisk(this.disk.free, written, cadence, now), isRotating};
+		return {...this.disk, saves, fullAt: willFill ? fullAt : undefined, isRotating};
 	}
 
-	// A rotated save beyond the newest present one is from before a restart, and is left out.
-	private pointsWithRotated(rows: Row[]): Point[] {
-		const present = pointsOf(rows);
-		const places = new Set(present.map(({place}) => place));
-		const newest = present.at(-1)?.place ?? Infinity;
-		const rotated = this.rotatedPoints.filter(({place}) => place < newest && !places.has(place));
-		return rotated.length === 0 ? present : [...rotated, ...present].toSorted((a, b) => a.place - b.place);
-	}
-
-	private afterRemoval(watched: WatchedSave): void {
+	private afterRemoval(watched: WatchedSave, wasRotated: boolean): void {
 		const {save} = watched;
-		const row = this.snapshot?.rows.find(candidate => candidate.save.path === save.path);
+		const row = wasRotated ? this.snapshot?.rows.find(candidate => candidate.save.path === save.path) : undefined;
 		this.options.onRemove(watched, row);
-
-		// When the volume is unmounted for a while, the saves vanish although nothing was rotated.
-		const wasRotated = this.scanner.problem === undefined && isWithin(save.path, this.scanner.root);
-		if (row && wasRotated && !save.isLink) {
+		if (row && !save.isLink) {
 			const point = this.snapshot?.points.findLast(({name}) => name === save.name);
 			this.rotatedPoints = point ? [...this.rotatedPoints, point].slice(-rotatedPointsKept) : this.rotatedPoints;
 			this.rotatedAt = Date.now();

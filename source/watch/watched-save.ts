@@ -1,6 +1,5 @@
 import {isDeepStrictEqual} from 'node:util';
 import {messageOf} from '../core/errors.js';
-import type {Curves} from '../runs/curves.js';
 import type {Entry} from '../runs/entries.js';
 import {type Save, type SaveMetadata, changeTimeOf, isListed} from '../runs/save.js';
 import {type Status, statusOf} from '../runs/status.js';
@@ -24,8 +23,6 @@ export class WatchedSave {
 	/** When its files were last listed; 0 before the first time. */
 	scannedAt = 0;
 	grewAt: number | undefined;
-	/** The trainer's log up to this save. It is read only in a sweep. */
-	curves: Curves | undefined;
 	/** A child process is reading its metadata. */
 	isBeingRead = false;
 	/** The stamp of its files when its metadata was read, and the time of that. */
@@ -168,6 +165,7 @@ async function summariseTop(path: string): Promise<FileSummary | undefined> {
 		bytes: 0,
 		modifiedAt: stats.modifiedAt,
 		writtenAt: stats.modifiedAt,
+		startedAt: stats.modifiedAt,
 		ranks: 0,
 		names: [],
 		fileCount: -1,

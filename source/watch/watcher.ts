@@ -66,7 +66,6 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		this.memory = new MemoryMonitor(options);
 		this.metadataReader = new MetadataReader({
 			savesOfRuns: () => this.runSet.runs.map(run => run.scanner.saves),
-			wantsCurves: () => this.runSet.isSweep,
 			memory: this.memory,
 			onRead: this.publishSoon.bind(this),
 		});
@@ -204,6 +203,10 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		if (this.isHung) {
 			const message = `the filesystem of ${this.options.directory} ${notResponding}`;
 			alerts.unshift({kind: 'filesystem', key: `filesystem ${this.hangCount}`, message});
+		}
+
+		if (this.runSet.gap !== undefined) {
+			alerts.push({kind: 'filesystem', key: 'search', message: this.runSet.gap});
 		}
 
 		const runs = this.runSet.runs.map(run => run.takeSnapshot({activities, alerts, problem, now}));

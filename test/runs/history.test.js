@@ -6,6 +6,7 @@ import {f32} from '../helpers/safetensors.js';
 import {makeTree} from '../helpers/tree.js';
 import {findTrouble} from '#source/runs/history/findings.js';
 import {readHistory} from '#source/runs/history/history.js';
+import {Detector} from '#source/runs/logs/detector.js';
 import {deadTensorWarnings} from '#source/runs/neighbours.js';
 import {openRun} from '#source/runs/read-run.js';
 import {verifyAndStore} from '#source/runs/ledger/verdicts.js';
@@ -17,7 +18,7 @@ function measuresOf(value, dtype = 'F32') {
 }
 
 /** The findings for saves 10 steps apart. Each tensor has one value for each save; `other` always trains. */
-function troubleIn(tensors, {dtype, curves = {}} = {}) {
+function findingsIn(tensors, {dtype, troubles = []} = {}) {
 	const samples = Object.values(tensors)[0].map((_, index) => {
 		const statistics = Object.fromEntries(Object.entries(tensors).map(([name, values]) => {
 			const experts = name.includes('experts') ? values[index].map(value => measuresOf(value)) : undefined;
@@ -26,8 +27,13 @@ function troubleIn(tensors, {dtype, curves = {}} = {}) {
 		statistics.other ??= measuresOf(1 + (index / 100));
 		return {name: `step_${index + 1}0`, step: (index + 1) * 10, status: 'ok', norm: 100, statistics};
 	});
-	return findTrouble(samples, curves).map(({kind, tensor, expert, step}) =>
-		[kind, tensor, expert, step].filter(value => value !== undefined));
+	return findTrouble(samples, troubles);
+}
+
+/** What each tensor shows, or else the whole model. */
+function troubleIn(tensors, options) {
+	return findingsIn(tensors, options).flatMap(finding => (finding.tensors.length > 0 ? finding.tensors : [finding])
+		.map(({tensor, expert, step}) => [finding.kind, tensor, expert, step].filter(value => value !== undefined)));
 }
 
 test('a tensor that moved and has stopped is frozen, and one that never moved is not', t => {
@@ -63,11 +69,29 @@ test('a jump is found at its first save, but not in a tensor that grows from zer
 });
 
 test('a loss that climbs far above its start is a finding, and one spike is not', t => {
-	const troubleWith = losses =>
-		troubleIn({weight: [1, 1.01]}, {curves: {loss: losses.map((loss, index) => [9 + index, loss])}});
+	const troubleWith = losses => {
+		const detector = new Detector('loss');
+		for (const [index, loss] of losses.entries()) {
+			detector.add(9 + index, loss);
+		}
+
+		return troubleIn({weight: [1, 1.01]}, {troubles: detector.troubles});
+	};
+
 	t.deepEqual(troubleWith([3, 2.5, 2, 20, 30, 25]), [['jump', null, 20]]);
 	t.deepEqual(troubleWith([3, 2.5, 20, 2, 2, 2]), []);
 	t.deepEqual(troubleWith([0.001, 0.1, 0.2, 0.3]), []);
+});
+
+test('a divergence that spreads through the tensors and shows in the loss is one finding', t => {
+	const tensors = {first: [1, 1.01, 3, 9], second: [1, 1.01, 4, 9], late: [1, 1.01, 1.02, 5], stopped: [1, 1.01, 1.01, 1.01]};
+	const troubles = [{kind: 'diverged', metric: 'loss', step: 24, lastCalmStep: 23, level: 1.6, peak: 5.6}];
+	const findings = findingsIn(tensors, {troubles});
+	t.deepEqual(findings.map(({kind, tensor, save, tensors}) => [kind, tensor, save, tensors.map(({tensor}) => tensor)]), [
+		['jump', 'first', 'step_30', ['first', 'second', 'late']],
+		['frozen', 'stopped', 'step_30', ['stopped']],
+	]);
+	t.regex(findings[0].message, /^the loss has risen from 1.60 to 5.60 since step 24.*first.*2 other tensors$/);
 });
 
 const historyOf = async root => readHistory(await openRun(root), 100, control);
@@ -92,6 +116,16 @@ test('history measures each layer, outlives the rotation, and names the last sav
 	t.deepEqual(curves.loss, [[30, 1]]);
 	t.is(lastGood.name, 'checkpoint-20');
 	t.regex(resume, /resume_from_checkpoint=".*checkpoint-20"/);
+});
+
+test('the curves are reported before any save is read', async t => {
+	const root = makeTree(t);
+	writeLayers(root, 10, [3, 4], [1, 0]);
+	const run = await openRun(root);
+	const partials = [];
+	const whole = await readHistory(run, 100, control, partial => partials.push({...partial, verdict: run.rows[0].save.verdict}));
+	t.like(partials, [{curves: {loss: [[10, 3]]}, unread: 1, verdict: undefined}]);
+	t.like(whole, {unread: 0, saves: [{step: 10}]});
 });
 
 test('the statistics of an earlier attempt are left out of a restarted run\'s history', async t => {

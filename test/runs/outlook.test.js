@@ -1,5 +1,6 @@
 import test from 'ava';
 import {badTrainerPick, findAlerts} from '#source/runs/alerts.js';
+import {noLog} from '#source/runs/logs/run-log.js';
 import {cadenceOf, forecastDisk} from '#source/runs/outlook.js';
 
 const minute = 60_000;
@@ -12,7 +13,7 @@ function row(step, status = 'ok', metadata = {}) {
 
 function alertsOf({rows = [row(1)], ...situation}) {
 	const resume = rows.findLast(({status}) => status === 'ok');
-	const alerts = findAlerts({rows, resume, trackers: [], cadence: {}, stallSeconds: 120, now: 0, ...situation});
+	const alerts = findAlerts({rows, resume, log: noLog, trackers: [], cadence: {}, stallSeconds: 120, now: 0, ...situation});
 	return alerts.map(({kind}) => kind);
 }
 

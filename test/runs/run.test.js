@@ -1,5 +1,6 @@
 import test from 'ava';
 import {findAlerts} from '#source/runs/alerts.js';
+import {noLog} from '#source/runs/logs/run-log.js';
 import {entriesAmong} from '#source/runs/entries.js';
 import {Run} from '#source/runs/run.js';
 import {lastingName, outputName} from '#source/runs/save.js';
@@ -41,7 +42,7 @@ test('in a reused directory, the higher steps of the earlier run sort first, on 
 	const {rows, timelines} = assess({step_100: {at: 900}, step_200: {at: 910}, step_900: {at: 1}, step_1000: {at: 2}});
 	t.deepEqual(namesOf(rows), ['step_900', 'step_1000', 'step_100', 'step_200']);
 	t.deepEqual(timelines.map(timeline => namesOf(timeline)), [['step_100', 'step_200'], ['step_900', 'step_1000']]);
-	t.like(findAlerts({rows, trackers: [], cadence: {}, stallSeconds: 120, now}), [
+	t.like(findAlerts({log: noLog, rows, trackers: [], cadence: {}, stallSeconds: 120, now}), [
 		{kind: 'resume', message: 'a restart would pick step_1000, which was left by an earlier attempt'},
 	]);
 });

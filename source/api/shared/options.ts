@@ -23,6 +23,11 @@ export const bestMetricOptions = {
 };
 
 export const runOptions = optionGroup('Run', {
+	logs: {
+		type: types.list(types.path, 'repeated'),
+		placeholder: 'path',
+		help: 'the run\'s TensorBoard, W&B or JSON-lines log, or its folder (default: sought in and beside the run)',
+	},
 	stallAfter: {
 		type: types.positiveNumber,
 		placeholder: 'seconds',

@@ -3,10 +3,11 @@ import {UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import {plural} from '../../core/text.js';
 import {bestSaves, newestGood, newestSaves} from '../../runs/choose.js';
+import {lastGoodSave} from '../../runs/progress.js';
 import {type RunOptions, openRun} from '../../runs/read-run.js';
 import {requireRoot} from '../../runs/root.js';
 import type {Row} from '../../runs/rows.js';
-import {whyPassedOver} from '../../runs/wording.js';
+import {describeTrouble, whyPassedOver} from '../../runs/wording.js';
 import {relative} from '../../storage/location.js';
 import type {Context} from '../define/command.js';
 
@@ -58,8 +59,19 @@ export async function chooseSaves(directory: string, choice: SaveChoice, context
 		rows = await newestSaves(run, {last: choice.last, every: choice.every, onSkip}, control);
 	}
 
-	context.warn(run.orderNote);
+	context.warn(run.orderNote, run.log.problem, describeLateSave(rows.findLast(row => row?.trouble), run.rows));
 	// A save that has not been read has no metrics yet, so no other can be called the best.
 	const areAllRead = run.rows.every(({save}) => save.metadata);
 	return run.rows.filter(row => rows.includes(row)).map(row => ({...row, isBest: areAllRead && row.isBest}));
+}
+
+/** Says that a save which verifies was made after the run went wrong. */
+function describeLateSave(row: Row | undefined, rows: Row[]): string | undefined {
+	if (!row?.trouble) {
+		return undefined;
+	}
+
+	const earlier = lastGoodSave(rows, row.trouble.lastCalmStep);
+	const advice = earlier ? `The last good save before that is ${earlier.save.name}.` : 'No save is left from before that.';
+	return `${row.save.name} verifies, but comes after the trouble: ${describeTrouble(row.trouble)}. ${advice}`;
 }

@@ -1,21 +1,49 @@
+import type {Context} from '../../api/define/command.js';
 import {historyCommand} from '../../api/history.js';
 import type {Curves} from '../../runs/curves.js';
 import type {History} from '../../runs/history/schema.js';
 import {formatNumber} from '../../runs/wording.js';
-import {plural} from '../../core/text.js';
+import {listSome, plural, sparkline} from '../../core/text.js';
 import {columns} from '../columns.js';
 import {cliCommand} from '../command.js';
 
-const bars = '▁▂▃▄▅▆▇█';
 const shades = '·░▒▓█';
 const curveWidth = 40;
 const findingsShown = 12;
+const tensorsShown = 4;
 
-export default cliCommand({...historyCommand, lines: (history, {tensor}) => historyLines(history, tensor)});
+export default cliCommand({
+	...historyCommand,
+	async run(options, context: Context<History>, output) {
+		if (output.isJson || output.host.parent) {
+			return historyCommand.run(options, context);
+		}
+
+		// Reading the saves may take hours, so the curves are printed before it begins.
+		let hasPrinted = false;
+		const emit = (partial: History): void => {
+			if (!hasPrinted) {
+				output.result(partial, logLines);
+			}
+
+			hasPrinted = true;
+		};
+
+		const history = await historyCommand.run({...options, partial: true}, {...context, emit});
+		emit(history);
+		return history;
+	},
+	lines: (history, {tensor}) => saveLines(history, tensor),
+});
+
+function logLines({curves, logs}: History): string[] {
+	const source = logs.length > 0 ? `From ${listSome(logs, 2)}` : 'No log was found. If the run has one, name it with --logs.';
+	return [...curveLines(curves), source, ''];
+}
 
 /** With `tensorText`, the heat map has a row for each tensor whose name contains it, and otherwise for each layer. */
-function historyLines(history: History, tensorText: string | undefined): string[] {
-	const sections = [curveLines(history.curves), heatMapLines(history, tensorText), findingLines(history)];
+function saveLines(history: History, tensorText: string | undefined): string[] {
+	const sections = [heatMapLines(history, tensorText), findingLines(history)];
 	return sections.filter(lines => lines.length > 0).flatMap(lines => ['', ...lines]).slice(1);
 }
 
@@ -24,23 +52,8 @@ function curveLines(curves: Curves): string[] {
 	return columns(Object.entries(curves).filter(([, points]) => points.length > 0).map(([name, points]) => {
 		const [first, last] = [points[0]!, points.at(-1)!];
 		const span = `${format(first[1])} at step ${first[0]}, ${format(last[1])} at step ${last[0]}`;
-		return [name, sparkline(points.map(([, value]) => value)), span];
+		return [name, sparkline(points.map(([, value]) => value), curveWidth), span];
 	}));
-}
-
-/** Each character shows the largest value of its stretch, so that a spike is not averaged away. */
-function sparkline(values: Array<number | null>): string {
-	const width = Math.min(curveWidth, values.length);
-	const peaks = Array.from({length: width}, () => -Infinity);
-	for (const [index, value] of values.entries()) {
-		const cell = Math.floor(index * width / values.length);
-		peaks[cell] = Math.max(peaks[cell]!, value ?? Number.NaN);
-	}
-
-	const finite = peaks.filter(peak => Number.isFinite(peak));
-	const [low, high] = [Math.min(...finite), Math.max(...finite)];
-	const levelOf = (peak: number): number => Math.round((peak - low) / ((high - low) || 1) * (bars.length - 1));
-	return peaks.map(peak => Number.isFinite(peak) ? bars[levelOf(peak)] : '✖').join('');
 }
 
 function heatMapLines({saves, layers}: History, tensorText: string | undefined): string[] {
@@ -81,8 +94,12 @@ function findingLines({saves, findings, last_good: lastGood, resume}: History): 
 		return [`No findings in ${plural(saves.length, 'save')}.`];
 	}
 
-	const shown = findings.slice(0, findingsShown).map(({save, kind, message}) => [save, kind, message]);
-	const lines = columns([['FIRST SEEN IN', 'FINDING', ''], ...shown]);
+	const shown = findings.slice(0, findingsShown);
+	const cells = shown.flatMap(({save, kind, message, tensors}) => [
+		[save ?? 'the log', kind, message],
+		...tensors.slice(1, tensorsShown).map(tensor => ['', '', `  ${tensor.message}`]),
+	]);
+	const lines = columns([['FIRST SEEN IN', 'FINDING', ''], ...cells]);
 	if (findings.length > shown.length) {
 		lines.push(`and ${findings.length - shown.length} more, which --json lists`);
 	}

@@ -6,14 +6,15 @@ import {cliCommand} from '../command.js';
 
 export default cliCommand({
 	...pruneCommand,
-	lines({deleted, kept, order, to_verify, bytes, dry_run}) {
+	lines({deleted, kept, order, to_verify, bytes, dry_run, logs}, {keepBest}) {
 		const saves = new Map([...deleted, ...kept].map(save => [save.name, save]));
 		const cells = order.map(name => saves.get(name)!).map(({name, companions, bytes, reason}) =>
 			[reason === undefined ? 'delete' : 'keep', [name, ...companions].join(' + '), formatSize(bytes), reason ?? '']);
 		const total = `${plural(deleted.length, 'checkpoint')}, ${formatSize(bytes)}`;
 		const proof = to_verify.length > 0 ? ` That first reads ${listSome(to_verify)}, and keeps more if one fails.` : '';
 		const offer = deleted.length > 0 ? ` Add --yes to do it.${proof}` : '';
-		return [...columns(cells, [2]), dry_run ? `Would delete ${total}.${offer}` : `Deleted ${total}.`];
+		const source = keepBest !== undefined && logs.length > 0 ? [`Logged scores are from ${listSome(logs, 2)}.`] : [];
+		return [...columns(cells, [2]), ...source, dry_run ? `Would delete ${total}.${offer}` : `Deleted ${total}.`];
 	},
 	exitStatus({kept, failed}, {only}, output) {
 		// The result is the one JSON object, and already has these reasons.

@@ -1,11 +1,15 @@
 // Finds where a run went wrong, from the statistics of its saves and the trainer's log.
+import {plural} from '../../core/text.js';
 import {type Statistics, deadKindOf, isFloat} from '../ledger/statistics.js';
 import {nameOfPart} from '../anomalies.js';
-import type {Curves} from '../curves.js';
 import {type JumpLimits, describeChange, findJumps, modelJumpLimits, usualInterval} from '../jumps.js';
-import {formatNumber} from '../wording.js';
+import type {Trouble} from '../logs/run-log.js';
+import {describeTrouble} from '../wording.js';
 import type {Sample} from './samples.js';
 import type {Finding} from './schema.js';
+
+/** What one tensor, the whole model or the log shows. */
+type Sign = Omit<Finding, 'tensors'>;
 
 type Measures = Statistics[string];
 
@@ -18,7 +22,7 @@ const tensorJumpLimits: JumpLimits = {least: 0.25, leastAtFirst: 9};
 const leastShareOfMedianNorm = 0.1;
 
 /** Earliest first. */
-export function findTrouble(samples: Sample[], curves: Curves): Finding[] {
+export function findTrouble(samples: Sample[], troubles: Trouble[]): Finding[] {
 	// Beside a NaN in the weights, the norms mean nothing.
 	const sound = samples.filter(({statistics}) => statistics && Object.values(statistics).every(({nan}) => nan === 0));
 	const interval = usualInterval(samples.map(({step}) => step));
@@ -34,19 +38,19 @@ export function findTrouble(samples: Sample[], curves: Curves): Finding[] {
 		const others = [death ?? (isModelMoving ? freezeOf(track) : undefined), infinityOf(track)];
 		return [death && jump && jump.step >= death.step ? undefined : jump, ...others];
 	});
-	const findings = [
+	const signs = [
 		...ofTensors,
 		isModelMoving ? undefined : wholeFreezeOf(sound, currentTracks, interval),
 		nonFiniteOf(samples.find(({status}) => status === 'non-finite')),
-		divergenceOf(curves['loss'] ?? [], samples),
-	].filter(finding => finding !== undefined);
+		...troubles.map(trouble => signOfTrouble(trouble, samples)),
+	].filter(sign => sign !== undefined);
 
 	const modelJump = modelJumpOf(sound, interval);
-	if (modelJump && !findings.some(({step}) => step === modelJump.step)) {
-		findings.push(modelJump);
+	if (modelJump && !signs.some(({step}) => step === modelJump.step)) {
+		signs.push(modelJump);
 	}
 
-	return findings.toSorted((a, b) => a.step - b.step);
+	return groupSigns(signs, samples);
 }
 
 function tracksOf(samples: Sample[]): Track[] {
@@ -66,25 +70,25 @@ function tracksOf(samples: Sample[]): Track[] {
 	return [...tracks.values()];
 }
 
-function findingOf(kind: Finding['kind'], {tensor, expert}: Track, {name, step}: Sample, statement: string): Finding {
+function signOf(kind: Finding['kind'], {tensor, expert}: Track, {name, step}: Sample, statement: string): Sign {
 	return {kind, tensor, expert, save: name, step, message: `${nameOfPart({tensor, expert})} ${statement}`};
 }
 
-function deathOf(track: Track): Finding | undefined {
+function deathOf(track: Track): Sign | undefined {
 	const {points} = track;
 	const isDead = points.map(({measures}) => deadKindOf(measures) !== undefined);
 	const death = points.find((_, index) => isDead[index] === true && isDead[index - 1] === false);
 	const kind = death && deadKindOf(death.measures);
-	return death && kind && findingOf(kind, track, death.sample, `turned to ${kind}`);
+	return death && kind && signOf(kind, track, death.sample, `turned to ${kind}`);
 }
 
 /** A mask may hold infinities from the start. */
-function infinityOf(track: Track): Finding | undefined {
+function infinityOf(track: Track): Sign | undefined {
 	const first = track.points[0]!.measures.inf === 0 ? track.points.find(({measures}) => measures.inf > 0) : undefined;
-	return first && findingOf('non-finite', track, first.sample, 'has infinite values');
+	return first && signOf('non-finite', track, first.sample, 'has infinite values');
 }
 
-function jumpOf(track: Track, interval: number, leastJump: number): Finding | undefined {
+function jumpOf(track: Track, interval: number, leastJump: number): Sign | undefined {
 	const norms = track.points.map(({sample, measures}) => ({step: sample.step, norm: measures.norm ?? Number.NaN}));
 	const isLarge = (at: number): boolean => Math.abs(norms[at]!.norm - norms[at - 1]!.norm) > leastJump;
 	const index = findJumps(norms, interval, tensorJumpLimits).find(at => isLarge(at));
@@ -93,10 +97,10 @@ function jumpOf(track: Track, interval: number, leastJump: number): Finding | un
 	}
 
 	const change = describeChange(norms[index - 1]!.norm, norms[index]!.norm);
-	return findingOf('jump', track, track.points[index]!.sample, `jumped: its norm went ${change}`);
+	return signOf('jump', track, track.points[index]!.sample, `jumped: its norm went ${change}`);
 }
 
-function modelJumpOf(samples: Sample[], interval: number): Finding | undefined {
+function modelJumpOf(samples: Sample[], interval: number): Sign | undefined {
 	const norms = samples.map(({step, norm}) => ({step, norm: norm ?? Number.NaN}));
 	const [index] = findJumps(norms, interval, modelJumpLimits);
 	if (index === undefined) {
@@ -140,7 +144,7 @@ function intervalsToBeFrozen({tensor, points}: Track): number {
 	return isHalfPrecision || isNormOrBias ? 2 : 1;
 }
 
-function freezeOf(track: Track): Finding | undefined {
+function freezeOf(track: Track): Sign | undefined {
 	const {expert, points} = track;
 	const decayed = expert === undefined ? 0 : stillIntervals(track, isOnlyDecayed);
 	const unchanged = stillIntervals(track);
@@ -157,7 +161,7 @@ function freezeOf(track: Track): Finding | undefined {
 
 	const since = points.at(-1 - still)!.sample.step;
 	const statement = `has not moved since step ${since}${still > unchanged ? ', except by weight decay' : ''}`;
-	return findingOf('frozen', track, points.at(-still)!.sample, statement);
+	return signOf('frozen', track, points.at(-still)!.sample, statement);
 }
 
 function hasTrainedExpert({tensor, points}: Track): boolean {
@@ -165,7 +169,7 @@ function hasTrainedExpert({tensor, points}: Track): boolean {
 	return later.some((measures, index) => earlier[index] !== undefined && !isOnlyDecayed(earlier[index], measures));
 }
 
-function wholeFreezeOf(samples: Sample[], tracks: Track[], interval: number): Finding | undefined {
+function wholeFreezeOf(samples: Sample[], tracks: Track[], interval: number): Sign | undefined {
 	const still = tracks.map(track => stillIntervals(track)).toSorted((a, b) => a - b)[0] ?? 0;
 	const [lastMoved, first] = [samples.at(-1 - still), samples.at(-still)];
 	// A last few steps at a learning rate of zero change nothing, and that is no fault.
@@ -177,7 +181,7 @@ function wholeFreezeOf(samples: Sample[], tracks: Track[], interval: number): Fi
 	return {kind: 'frozen', tensor: null, save: first.name, step: first.step, message};
 }
 
-function nonFiniteOf(sample: Sample | undefined): Finding | undefined {
+function nonFiniteOf(sample: Sample | undefined): Sign | undefined {
 	if (!sample) {
 		return undefined;
 	}
@@ -189,28 +193,39 @@ function nonFiniteOf(sample: Sample | undefined): Finding | undefined {
 	return {kind: 'non-finite', tensor, expert, save: name, step, message: `${part} is not finite`};
 }
 
-const lossWindow = 5;
-/** The loss of reinforcement learning hovers about zero, and says nothing by its size. */
-const leastFirstLoss = 0.5;
-const timesTheFirstLoss = 3;
-
-/** A run that diverged before its first save shows no jump between saves, but its loss is far above where it began. */
-function divergenceOf(loss: Curves[string], samples: Sample[]): Finding | undefined {
-	const firstLoss = loss[0]?.[1] ?? 0;
-	const isHigh = (value: number | null): boolean => value === null || value > timesTheFirstLoss * firstLoss;
-	const staysHighFrom = (index: number): boolean =>
-		loss.slice(index, index + lossWindow).filter(([, value]) => isHigh(value)).length > lossWindow / 2;
-	const start = loss.find(([, value], index) => firstLoss >= leastFirstLoss && isHigh(value) && staysHighFrom(index));
-	const sample = start && samples.find(({step}) => step >= start[0]);
-	if (!start || !sample) {
+/** A spike that was over before the next save has left no mark on any. */
+function signOfTrouble(trouble: Trouble, samples: Sample[]): Sign | undefined {
+	const {step, lastCalmStep, endStep = Infinity, peak} = trouble;
+	const sample = samples.find(candidate => candidate.step > lastCalmStep);
+	if (endStep <= (sample?.step ?? Number.MAX_VALUE)) {
 		return undefined;
 	}
 
-	const [step, value] = start;
-	const message = value === null
-		? `the loss is not finite at step ${step}`
-		: `the loss rose to ${formatNumber(value, 3)} at step ${step}, from ${formatNumber(firstLoss, 3)} at the start`;
-	return {kind: value === null ? 'non-finite' : 'jump', tensor: null, save: sample.name, step: sample.step, message};
+	const kind = Number.isFinite(peak) ? 'jump' : 'non-finite';
+	return {kind, tensor: null, save: sample?.name ?? null, step: sample?.step ?? step, message: describeTrouble(trouble)};
+}
+
+/** Signs of one kind in one save are one event. So are jumps in one save after another, as a divergence spreads. */
+function groupSigns(signs: Sign[], samples: Sample[]): Finding[] {
+	const events: Sign[][] = [];
+	for (const sign of signs.toSorted((a, b) => a.step - b.step)) {
+		const since = sign.kind === 'jump' ? samples.findLast(({step}) => step < sign.step)?.step ?? sign.step : sign.step;
+		const event = events.findLast(([first]) => first!.kind === sign.kind);
+		if (event && event.at(-1)!.step >= since) {
+			event.push(sign);
+		} else {
+			events.push([sign]);
+		}
+	}
+
+	return events.map(event => {
+		const {kind, save, step} = event[0]!;
+		const tensors = event.flatMap(({tensor, expert, step, message}) => tensor === null ? [] : {tensor, expert, step, message});
+		const {tensor = null, expert, message: ofTensor} = tensors[0] ?? {};
+		const others = tensors.length > 1 ? `, and likewise ${plural(tensors.length - 1, 'other tensor')}` : '';
+		const clauses = [event.find(sign => sign.tensor === null)?.message, ofTensor && ofTensor + others];
+		return {kind, tensor, expert, save, step, message: clauses.filter(Boolean).join('; '), tensors};
+	});
 }
 
 const medianOf = (values: number[]): number => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)] ?? 0;

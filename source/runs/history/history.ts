@@ -1,27 +1,59 @@
+import {getOrInsert} from '../../core/collections.js';
 import type {Control} from '../../engine/control.js';
 import {takeInventory} from '../../saves/inventory.js';
-import {readCurves} from '../../saves/metrics.js';
 import {type Curves, curvesForJson} from '../curves.js';
 import type {OpenRun} from '../read-run.js';
 import {isGood} from '../rows.js';
 import {isResumable} from '../save.js';
 import {findTrouble} from './findings.js';
 import {layersOf} from './layers.js';
-import {type Sample, gatherSamples} from './samples.js';
+import {type Candidate, type Sample, listCandidates, spreadEvenly, takeSample} from './samples.js';
 import type {History} from './schema.js';
 
-/** How a run changed over at most `mostSaves` of its saves. Those that have no stored statistics are verified. */
-export async function readHistory(run: OpenRun, mostSaves: number, control: Control): Promise<History> {
-	const samples = await gatherSamples(run, mostSaves, control);
-	const curves = curvesOf(samples);
-	const findings = findTrouble(samples, curves);
+/** A partial result waits for both, so that a long run does not send the same layers a hundred times. */
+const betweenPartials = {milliseconds: 1000, growth: 1.2};
+
+/**
+How a run changed over at most `mostSaves` of its saves. Those that have no stored statistics are verified.
+
+@param onPartial - Gets the curves before any save is read, and then the history so far now and again.
+*/
+export async function readHistory(
+	run: OpenRun,
+	mostSaves: number,
+	control: Control,
+	onPartial?: (history: History) => void,
+): Promise<History> {
+	const candidates = await listCandidates(run);
+	const chosen = spreadEvenly(candidates, mostSaves);
+	const curves = curvesOf(run, candidates);
+	const samples: Sample[] = [];
+	let reported = {time: 0, count: 0};
+	for (const [count, candidate] of chosen.entries()) {
+		if (Date.now() - reported.time >= betweenPartials.milliseconds && count >= reported.count * betweenPartials.growth) {
+			onPartial?.({...historyOf(run, samples, curves), unread: chosen.length - count});
+			reported = {time: Date.now(), count};
+		}
+
+		// eslint-disable-next-line no-await-in-loop -- Each verification already uses every worker.
+		const sample = await takeSample(run, candidate, control);
+		samples.push(...sample ? [sample] : []);
+	}
+
+	return historyOf(run, samples, curves);
+}
+
+function historyOf({root, log}: OpenRun, samples: Sample[], curves: Curves): History {
+	const findings = findTrouble(samples, log.troubles);
 	const troubleStep = findings[0]?.step;
 	const good = samples.filter(({step, status, row}) =>
 		step < (troubleStep ?? -Infinity) && (row ? isGood(row) : status === 'ok'));
 	const lastGood = good.at(-1);
 	return {
-		dir: run.root,
+		dir: root,
+		logs: log.files,
 		curves,
+		unread: 0,
 		saves: samples.map(sample => ({...identify(sample), status: sample.status, norm: sample.norm})),
 		layers: layersOf(samples),
 		findings,
@@ -32,19 +64,17 @@ export async function readHistory(run: OpenRun, mostSaves: number, control: Cont
 
 const identify = ({name, row, step}: Sample) => ({name, path: row?.save.path ?? null, step});
 
-/** The trainer's log as of the newest save that has one. A trainer with no log still gives a point for each save. */
-function curvesOf(samples: Sample[]): Curves {
-	const rows = samples.flatMap(({row}) => row ?? []);
-	const logs = rows.slice(-3).map(({save}) => curvesForJson(readCurves(save.path)));
-	const logged = logs.findLast(log => Object.keys(log).length > 0) ?? {};
-	const ofSaves: Curves = {};
-	for (const {step, row} of samples) {
-		for (const [name, value] of Object.entries(row?.metrics ?? {})) {
-			ofSaves[name] = [...ofSaves[name] ?? [], [step, value]];
+/** The log's curves, and a point at each save for any other metric. */
+function curvesOf({log}: OpenRun, saves: Candidate[]): Curves {
+	const logged = curvesForJson(log.curves);
+	const ofSaves = new Map<string, Curves[string]>();
+	for (const {step, metrics = {}} of saves) {
+		for (const [name, value] of Object.entries(metrics).filter(([name]) => !Object.hasOwn(logged, name))) {
+			getOrInsert(ofSaves, name, () => []).push([step, value]);
 		}
 	}
 
-	return {...ofSaves, ...logged};
+	return {...logged, ...Object.fromEntries(ofSaves)};
 }
 
 /** `good` holds the good saves before the trouble, oldest first. */

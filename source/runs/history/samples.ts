@@ -23,25 +23,19 @@ export type Sample = {
 	faultyTensor: string | null;
 };
 
-type Candidate = {name: string; step: number; writtenAt: number} & ({row: Row} | {read: () => Promise<Measured>});
+export type Candidate = {name: string; step: number; writtenAt: number; metrics?: Row['metrics']}
+	& ({row: Row} | {read: () => Promise<Measured>});
 
-/** At most `most` saves, evenly spread over the run, oldest first. */
-export async function gatherSamples(run: OpenRun, most: number, control: Control): Promise<Sample[]> {
+/** The run's saves, those that were rotated away too, oldest first. None is read. */
+export async function listCandidates(run: OpenRun): Promise<Candidate[]> {
 	const present = presentSaves(run);
-	const rotated = await rotatedSaves(run, present);
-	const candidates = [...rotated, ...present].toSorted((a, b) => a.step - b.step);
+	return [...await rotatedSaves(run, present), ...present].toSorted((a, b) => a.step - b.step);
+}
 
-	const samples: Sample[] = [];
-	for (const candidate of spreadEvenly(candidates, most)) {
-		const {name, step} = candidate;
-		// eslint-disable-next-line no-await-in-loop -- Each verification already uses every worker.
-		const measured = await ('row' in candidate ? measure(run, candidate.row, control) : candidate.read());
-		if (measured) {
-			samples.push({...measured, name, step});
-		}
-	}
-
-	return samples;
+/** Undefined if the save went or changed while it was being read. */
+export async function takeSample(run: OpenRun, candidate: Candidate, control: Control): Promise<Sample | undefined> {
+	const measured = await ('row' in candidate ? measure(run, candidate.row, control) : candidate.read());
+	return measured && {...measured, name: candidate.name, step: candidate.step};
 }
 
 /** The finished saves of the run's own series, and any later one under another name, such as `last.ckpt`. */
@@ -56,14 +50,14 @@ function presentSaves({rows}: OpenRun): Array<Candidate & {row: Row}> {
 		const step = positionOf(save);
 		const holdsModel = save.metadata?.format !== undefined && !isUnfinished(status) && status !== 'husk';
 		if (holdsModel && step !== undefined && !byStep.has(step)) {
-			byStep.set(step, {name: save.name, step, writtenAt: writeTimeOf(save), row});
+			byStep.set(step, {name: save.name, step, writtenAt: writeTimeOf(save), metrics: row.metrics, row});
 		}
 	}
 
 	return [...byStep.values()];
 }
 
-async function rotatedSaves({ledger}: OpenRun, present: Array<Candidate & {row: Row}>): Promise<Candidate[]> {
+async function rotatedSaves({ledger, scores}: OpenRun, present: Array<Candidate & {row: Row}>): Promise<Candidate[]> {
 	const stored: Candidate[] = [];
 	const identities = present.flatMap(({row}) => row.save.metadata?.identity ?? []);
 	for (const save of await measuredSavesOf(ledger, identities)) {
@@ -73,7 +67,7 @@ async function rotatedSaves({ledger}: OpenRun, present: Array<Candidate & {row: 
 		const position = step ?? number;
 		if (isOfThisRun && position !== undefined && !present.some(other => other.step === position)) {
 			const read = async () => ({status, norm, faultyTensor, statistics: await save.readStatistics()});
-			stored.push({name, step: position, writtenAt, read});
+			stored.push({name, step: position, writtenAt, metrics: scores.of(save.identity).metrics, read});
 		}
 	}
 
@@ -84,7 +78,7 @@ async function rotatedSaves({ledger}: OpenRun, present: Array<Candidate & {row: 
 }
 
 /** It keeps the first and the last. */
-function spreadEvenly<Item>(items: Item[], most: number): Item[] {
+export function spreadEvenly<Item>(items: Item[], most: number): Item[] {
 	if (items.length <= most) {
 		return items;
 	}
@@ -95,7 +89,6 @@ function spreadEvenly<Item>(items: Item[], most: number): Item[] {
 
 type Measured = Pick<MeasuredSave, 'norm' | 'faultyTensor'> & Pick<Sample, 'status' | 'statistics' | 'row'>;
 
-/** Undefined if the save went or changed while it was being read. */
 async function measure(run: OpenRun, row: Row, control: Control): Promise<Measured | undefined> {
 	const {save} = row;
 	let statistics = save.verdict && await readStatistics(save.path);

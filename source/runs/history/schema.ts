@@ -8,16 +8,26 @@ const perSave = v.array(v.nullable(v.number()));
 /** A change is relative to the save before, and divided by the steps between the two. */
 const normsSchema = v.object({name: v.string(), norms: perSave, changes: perSave});
 
-const findingSchema = v.object({
-	kind: v.picklist(['frozen', 'zeros', 'denormals', 'jump', 'non-finite']),
-	/** Null if it is about the whole model or the loss. */
-	tensor: v.nullable(v.string()),
+const signSchema = v.object({
+	tensor: v.string(),
 	/** The index within a fused tensor of experts. */
 	expert: v.optional(v.number()),
-	/** The first save that shows it, and that save's step. */
-	save: v.string(),
 	step: v.number(),
 	message: v.string(),
+});
+
+/** One event, however many tensors show it. */
+const findingSchema = v.object({
+	kind: v.picklist(['frozen', 'zeros', 'denormals', 'jump', 'non-finite']),
+	/** The first of `tensors`, and its expert. Null if it is only about the whole model or the loss. */
+	tensor: v.nullable(v.string()),
+	expert: v.optional(v.number()),
+	/** The first save that shows it, and that save's step. If only the log does so far, null and the logged step. */
+	save: v.nullable(v.string()),
+	step: v.number(),
+	message: v.string(),
+	/** Every tensor that shows it, earliest first. */
+	tensors: v.array(signSchema),
 });
 
 /** `path` is null if the trainer has rotated it away. */
@@ -25,7 +35,11 @@ const saveSchema = v.object({name: v.string(), path: v.nullable(v.string()), ste
 
 export const historySchema = v.object({
 	dir: v.string(),
+	/** The files of the log that was taken. */
+	logs: v.array(v.string()),
 	curves: curvesSchema,
+	/** How many saves are still to be read. It is 0 but in a partial result. */
+	unread: v.number(),
 	/** Oldest first. */
 	saves: v.array(v.object({...saveSchema.entries, status: v.string(), norm: v.nullable(v.number())})),
 	layers: v.array(v.object({...normsSchema.entries, tensors: v.array(normsSchema)})),

@@ -57,6 +57,14 @@ export async function measuredSavesOf(
 	return lists.flat().toSorted((a, b) => a.writtenAt - b.writtenAt);
 }
 
+/** The last saves that were measured, oldest first. It reads no more than `most` records. */
+export async function recentSavesOf(ledger: Ledger, most: number): Promise<MeasuredSave[]> {
+	const files = await recordsIn(ledger.pathOf('saves'));
+	const read = async (file: string) => readRecord(file, measuredSaveSchema);
+	const saves = await pMap(files.slice(-most), read, {concurrency: recordsAtOnce});
+	return saves.filter(save => save !== undefined);
+}
+
 export async function readStatisticsFile(ledger: Ledger, fileName: string): Promise<Statistics | undefined> {
 	const record = await readRecord(ledger.pathOf('statistics', fileName), v.object({statistics: statisticsSchema}));
 	return record?.statistics;

@@ -1,0 +1,115 @@
+import type {CurvePoint} from './run-log.js';
+
+/** A curve of up to this many points is exact. */
+const mostPoints = 2048;
+/** The newest points are never thinned, since a save appears only after its step has been logged. */
+const exactTail = 256;
+const buckets = 512;
+
+/** The values of one tag, in bounded memory. */
+export class Curve {
+	/** Every point from this step on is still there. */
+	exactFrom = -Infinity;
+	/** How many points it was given. */
+	count = 0;
+	private steps: number[] = [];
+	private values: number[] = [];
+	private limit = mostPoints;
+	private readonly keptSteps: () => number[];
+
+	/** Thinning keeps the last point at or before each of `keptSteps`. */
+	constructor(keptSteps: () => number[]) {
+		this.keptSteps = keptSteps;
+	}
+
+	get lastStep(): number {
+		return this.steps.at(-1) ?? -Infinity;
+	}
+
+	/** A step that does not rise replaces the points from it on. */
+	add(step: number, value: number): void {
+		if (step <= this.lastStep) {
+			this.dropFrom(step);
+		}
+
+		this.count++;
+		this.steps.push(step);
+		if (this.values.push(value) > this.limit) {
+			this.thin();
+		}
+	}
+
+	dropFrom(step: number): void {
+		const length = this.steps.findLastIndex(earlier => earlier < step) + 1;
+		this.steps.length = length;
+		this.values.length = length;
+		this.exactFrom = Math.min(this.exactFrom, step);
+	}
+
+	/** The last point at or before a step, or the one `back` places before that. */
+	pointAt(step: number, back = 0): CurvePoint | undefined {
+		const index = this.indexAt(step) - back;
+		return index < 0 ? undefined : [this.steps[index]!, this.values[index]!];
+	}
+
+	/** With `most`, about that many at most. */
+	points(most = Infinity): CurvePoint[] {
+		const {steps, values} = this;
+		const indexes = steps.length > most ? extremesOf(steps, values, steps.length, most / 2) : [...steps.keys()];
+		return indexes.map(index => [steps[index]!, values[index]!]);
+	}
+
+	private indexAt(step: number): number {
+		let [low, high] = [0, this.steps.length];
+		while (low < high) {
+			const middle = Math.floor((low + high) / 2);
+			[low, high] = this.steps[middle]! <= step ? [middle + 1, high] : [low, middle];
+		}
+
+		return low - 1;
+	}
+
+	private thin(): void {
+		const {steps, values} = this;
+		const tailStart = steps.length - exactTail;
+		const isKept = new Uint8Array(steps.length).fill(1, tailStart);
+		const atSaves = this.keptSteps().map(step => Math.max(0, this.indexAt(step)));
+		for (const index of [...extremesOf(steps, values, tailStart, buckets), ...atSaves]) {
+			isKept[index] = 1;
+		}
+
+		this.exactFrom = Math.max(this.exactFrom, steps[tailStart]!);
+		this.steps = steps.filter((_, index) => isKept[index]);
+		this.values = values.filter((_, index) => isKept[index]);
+		this.limit = Math.max(mostPoints, Math.ceil(1.5 * this.steps.length));
+	}
+}
+
+/**
+Of the first `length` points, the indexes of the two ends, and of each bucket's lowest, highest and first non-finite one.
+A bucket's width is a power of two, so thinning again only joins buckets, and loses no spike to a moving edge.
+*/
+function extremesOf(steps: number[], values: number[], length: number, mostBuckets: number): number[] {
+	const width = 2 ** Math.ceil(Math.log2((steps[length - 1]! - steps[0]! + 1) / mostBuckets));
+	const indexes = new Set([0, length - 1]);
+	for (let index = 0; index < length;) {
+		const end = (Math.floor(steps[index]! / width) + 1) * width;
+		let [lowest, highest, notFinite] = [-1, -1, -1];
+		do {
+			const value = values[index]!;
+			if (Number.isFinite(value)) {
+				lowest = lowest < 0 || value < values[lowest]! ? index : lowest;
+				highest = highest < 0 || value > values[highest]! ? index : highest;
+			} else if (notFinite < 0) {
+				notFinite = index;
+			}
+
+			index++;
+		} while (index < length && steps[index]! < end);
+
+		indexes.add(lowest).add(highest).add(notFinite);
+	}
+
+	indexes.delete(-1);
+	return [...indexes].toSorted((a, b) => a - b);
+}

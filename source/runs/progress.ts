@@ -1,0 +1,74 @@
+// How far a run has come, how fast it goes, and how much work a crash would cost.
+import {type Point, type Standing, lastSignOfLife, plannedStepsOf, runStateOf} from './outlook.js';
+import {type Row, couldBeGood, mainRows} from './rows.js';
+import {stepOf} from './save.js';
+import {isBad, isUnfinished} from './status.js';
+
+/** What is not known is left out. Moments are in milliseconds since 1970. */
+export type RunProgress = {
+	/** The last step that was logged or saved. */
+	step?: number;
+	plannedSteps?: number;
+	stepsPerSecond?: number;
+	secondsLeft?: number;
+	/** The steps since the last good save. */
+	stepsAtRisk?: number;
+	/** The time from the last good save to the last sign of life. */
+	secondsAtRisk?: number;
+	/** When the log last grew, or a save last changed. */
+	lastSignOfLifeAt?: number;
+	nextSaveAt?: number;
+	/** How long a save usually takes to write. */
+	saveSeconds?: number;
+};
+
+/** The newest whole save up to a step that nothing speaks against. It need not have been verified. */
+export function lastGoodSave(rows: readonly Row[], untilStep = Infinity): Row | undefined {
+	return mainRows(rows).findLast(row => couldBeGood(row) && !isBad(row.status) && !isUnfinished(row.status)
+		&& (untilStep === Infinity || (stepOf(row.save) ?? Infinity) <= untilStep));
+}
+
+export function progressOf(standing: Standing, points: readonly Point[]): RunProgress {
+	const {rows, log, cadence} = standing;
+	const state = runStateOf(standing);
+	const savedStep = points.at(-1)?.step;
+	const step = log.step === undefined ? savedStep : Math.max(log.step, log.pulse ? savedStep ?? 0 : 0);
+	const plannedSteps = plannedStepsOf(standing);
+	const lastSignOfLifeAt = lastSignOfLife(standing);
+	const past = {step, plannedSteps, lastSignOfLifeAt, saveSeconds: saveSecondsOf(standing)};
+	if (state === 'finished') {
+		return past;
+	}
+
+	const stepsPerSecond = log.stepsPerSecond ?? speedOfSaves(points, cadence.interval);
+	const isGoing = state === 'training';
+	const stepsLeft = plannedSteps === undefined || step === undefined ? undefined : Math.max(0, plannedSteps - step);
+	const good = lastGoodSave(rows, log.troubles.findLast(({kind}) => kind === 'diverged')?.lastCalmStep);
+	const goodStep = good ? stepOf(good.save) : (rows.length === 0 ? 0 : undefined);
+	const goodTime = good?.save.fileSummary?.writtenAt;
+	// Without a log that grows, all that is known is where the run was at its last save.
+	const isRiskKnown = log.pulse !== undefined || goodStep !== savedStep;
+	return {
+		...past,
+		stepsPerSecond,
+		secondsLeft: isGoing && stepsPerSecond && stepsLeft !== undefined ? stepsLeft / stepsPerSecond : undefined,
+		stepsAtRisk: isRiskKnown && step !== undefined && goodStep !== undefined ? Math.max(0, step - goodStep) : undefined,
+		secondsAtRisk: isRiskKnown && goodTime !== undefined ? Math.max(0, lastSignOfLifeAt! - goodTime) / 1000 : undefined,
+		nextSaveAt: cadence.interval && cadence.lastTime && cadence.lastTime + cadence.interval,
+	};
+}
+
+function speedOfSaves(points: readonly Point[], interval: number | undefined): number | undefined {
+	const [before, last] = points.slice(-2);
+	const steps = (last?.step ?? Number.NaN) - (before?.step ?? Number.NaN);
+	return interval && steps > 0 && last!.time > before!.time ? steps * 1000 / (last!.time - before!.time) : undefined;
+}
+
+function saveSecondsOf({rows, cadence: {interval = Infinity}}: Standing): number | undefined {
+	const summaries = mainRows(rows).filter(({save, status}) => save.isInSeries && !isUnfinished(status)).slice(-5)
+		.flatMap(({save}) => save.fileSummary ?? []);
+	// A file that was added later, or written over an old one, would make a save seem to take longer than the interval.
+	const durations = summaries.map(({startedAt = Infinity, modifiedAt}) => modifiedAt - startedAt)
+		.filter(duration => duration > 0 && duration < interval).toSorted((a, b) => a - b);
+	return durations.length > 0 ? durations[Math.floor((durations.length - 1) / 2)]! / 1000 : undefined;
+}
