@@ -2,7 +2,7 @@ import {Box, Text} from 'ink';
 import {type ReactNode, memo, useEffect, useMemo, useRef, useSyncExternalStore} from 'react';
 import {printable} from '../core/text.js';
 import {hasEnded} from '../watch/jobs/job.js';
-import {describeJob, lookOf} from './components/job-status.js';
+import {describeJob, lookOf, useJobSubject} from './components/job-status.js';
 import {ScreenContext, type ScreenHandle, type Services, ServicesContext, useServices, useStore} from './context.js';
 import {useHeldInput, useInputEvents} from './hooks/input.js';
 import {useLayout} from './hooks/layout.js';
@@ -75,6 +75,7 @@ const silentKinds = new Set(['diff', 'history']);
 function JobMessages(): undefined {
 	const {store} = useServices();
 	const jobs = useSnapshot(snapshot => snapshot.jobs);
+	const subjectOf = useJobSubject();
 	const announced = useRef(new Set<number>());
 
 	useEffect(() => {
@@ -84,7 +85,7 @@ function JobMessages(): undefined {
 		// Releasing the only copy leads to a question, not to a message.
 		if (news && news.errorCode !== 'only-copy') {
 			const {glyph, style} = lookOf(news);
-			store.showMessage(`${glyph} ${news.kind} ${news.subject}: ${describeJob(news)}`, style);
+			store.showMessage(`${glyph} ${news.kind} ${subjectOf(news)}: ${describeJob(news)}`, style);
 		}
 	}, [store, jobs]);
 }

@@ -1,15 +1,34 @@
-import type {ReactNode} from 'react';
+import {isDeepStrictEqual} from 'node:util';
+import {type ReactNode, useMemo} from 'react';
+import {formatCommandLine} from '../../api/define/command-line.js';
+import type {ResultOf} from '../../api/define/command.js';
+import {diffCommand} from '../../api/diff.js';
+import type {exportCommand} from '../../api/export.js';
+import {pinCommand} from '../../api/pin.js';
+import {type PruneResult, pruneCommand} from '../../api/prune.js';
+import type {reshardCommand} from '../../api/reshard.js';
+import type {WriteResult} from '../../api/shared/write.js';
+import type {verifyCommand} from '../../api/verify.js';
 import {formatSize, plural} from '../../core/text.js';
-import {verdictSchema} from '../../runs/ledger/records.js';
 import * as path from '../../storage/location.js';
-import {resultsOf} from '../../watch/jobs/child.js';
-import type {Job} from '../../watch/jobs/job.js';
+import {resultOf} from '../../watch/jobs/child.js';
+import type {Job, JobRequest} from '../../watch/jobs/job.js';
 import {formatThroughput} from '../../watch/jobs/throughput.js';
-import {type JobResult, jobResultSchema} from '../results.js';
+import type {Services} from '../context.js';
+import {useSnapshot} from '../hooks/snapshot.js';
+import type {Binding} from '../input/keymap.js';
+import {shortenRunNames} from '../layout/names.js';
 import {type TextStyle, styles} from '../theme.js';
 import {Paragraph} from './text.js';
 
-export const resultOf = (job: Job): JobResult => resultsOf(job, jobResultSchema)[0] ?? {components: {}, notes: []};
+/** What export, average or reshard gives, also in a dry run. Each adds keys of its own. */
+export type WriterResult = WriteResult & Partial<ResultOf<typeof exportCommand> & ResultOf<typeof reshardCommand>>;
+
+export const writerResultOf = ({kind, results}: Job): WriterResult | undefined =>
+	['export', 'average', 'reshard'].includes(kind) ? results[0] as WriterResult | undefined : undefined;
+
+export const destinationOf = (job: Job): string | undefined =>
+	(job.kind === 'pin' ? resultOf(job, pinCommand) : writerResultOf(job))?.dst;
 
 type Look = {glyph: string; style: TextStyle};
 
@@ -24,10 +43,10 @@ const looks: Record<Job['state'], Look> = {
 	failed: {glyph: '✖', style: styles.bad},
 };
 
-/** A verification that found damage has done its work, but looks like a failure. */
+/** A verification that found damage, or a deletion that was refused, has a result but looks like a failure. */
 export function lookOf(job: Job): Look {
-	const foundDamage = job.state === 'done' && (verdictOf(job)?.status ?? 'ok') !== 'ok';
-	return foundDamage ? looks.failed : looks[job.state];
+	const isBadNews = (verdictOf(job)?.status ?? 'ok') !== 'ok' || sparedBy(job).length > 0;
+	return job.state === 'done' && isBadNews ? looks.failed : looks[job.state];
 }
 
 /** How far a job has got, or how it ended. */
@@ -58,22 +77,31 @@ function describeResult(job: Job): string {
 		return status === 'ok' ? `ok, ${evidence}` : `${status}: ${problems[0]?.message}`;
 	}
 
-	const {dst, bytes = 0, equal, components} = resultOf(job);
 	if (job.kind === 'diff') {
-		return equal ? 'equal' : 'different';
+		return resultOf(job, diffCommand)?.equal ? 'equal' : 'different';
 	}
 
 	if (job.kind === 'delete') {
-		return `done, ${formatSize(bytes)} freed`;
+		const freed = `${formatSize(resultOf(job, pruneCommand)?.bytes ?? 0)} freed`;
+		return sparedBy(job).length > 0 ? `${sparedBy(job).join(' ')} ${freed}.` : `done, ${freed}`;
 	}
 
-	if (dst === undefined || job.kind === 'unpin') {
-		return 'done';
-	}
-
+	const dst = destinationOf(job);
+	const {components = {}} = writerResultOf(job) ?? {};
 	const warnings = job.warnings.length > 0 ? ` with ${plural(job.warnings.length, 'warning')} (J)` : '';
-	const receipt = Object.entries(components).map(([component, result]) => `, ${component} ${result}`).join('');
-	return `done${warnings}, in ${lastTwoNames(dst)}${receipt}`;
+	const receipt = Object.entries(components).map(([component, result]) => `, ${component} ${result}`);
+	return `done${warnings}${dst === undefined ? '' : `, in ${lastTwoNames(dst)}`}${receipt.join('')}`;
+}
+
+/** Prune's reason for each of the named checkpoints that it keeps. */
+export function whyKept({kept}: PruneResult, names: readonly string[]): string[] {
+	return kept.filter(({name}) => names.includes(name)).map(({name, reason}) => `${name} is kept: ${reason}.`);
+}
+
+// Prune reads the run again before it deletes, so it may keep what its plan would have deleted.
+function sparedBy(job: Job): string[] {
+	const result = job.kind === 'delete' ? resultOf(job, pruneCommand) : undefined;
+	return result ? whyKept(result, job.argv) : [];
 }
 
 /** `run-exports/step_100` for `/data/run-exports/step_100`. */
@@ -81,11 +109,42 @@ export const lastTwoNames = (location: string): string => location.split(path.se
 
 // A save of several parts is as bad as any one of them.
 function verdictOf(job: Job) {
-	const verdicts = job.kind === 'verify' ? resultsOf(job, verdictSchema) : [];
+	const verdicts = job.kind === 'verify' ? job.results as Array<ResultOf<typeof verifyCommand>> : [];
 	return verdicts.find(({status}) => status !== 'ok') ?? verdicts[0];
 }
 
 /** Stands in for a job's result: how far the job has got, or why it failed. */
 export function JobProgress({job}: {job: Job | undefined}): ReactNode {
 	return job && <Paragraph bullet={lookOf(job).glyph} style={lookOf(job).style}>{describeJob(job)}</Paragraph>;
+}
+
+const widestRunName = 24;
+
+/** Returns a function that says what a job works on. In a sweep, whose runs name their saves alike, it adds the run. */
+export function useJobSubject(): (job: Job) => string {
+	const runs = useSnapshot(
+		snapshot => snapshot.isSweep ? snapshot.runs.map(({name, root}) => ({name, root})) : [],
+		isDeepStrictEqual,
+	);
+	const shortNames = useMemo(() => shortenRunNames(runs.map(({name}) => name), widestRunName), [runs]);
+	return ({subject, reads}) => {
+		const index = runs.findIndex(({root}) => reads.length > 0 && reads.every(read => path.isWithin(read, root)));
+		return index === -1 ? subject : `${shortNames[index]}/${subject.replaceAll(`${runs[index]!.name}/`, '')}`;
+	};
+}
+
+export function CommandLine({argv}: {argv: string[]}): ReactNode {
+	return <Paragraph bullet='$' style={styles.dim}>{formatCommandLine(argv)}</Paragraph>;
+}
+
+export function copyKey({store, copy}: Services, jobs: JobRequest[]): Binding {
+	return {
+		keys: ['ctrl+y', 'c'],
+		help: 'copy the command line; tmux needs set-clipboard on',
+		hint: 'copy',
+		run() {
+			copy(jobs.map(({argv}) => formatCommandLine(argv)).join('\n'));
+			store.showMessage(`Sent ${plural(jobs.length, 'command line')} to the terminal's clipboard.`);
+		},
+	};
 }

@@ -11,7 +11,7 @@ import {type Binding, footerHints, hintGap} from '../input/keymap.js';
 import {oneLine} from '../layout/text.js';
 import {styles} from '../theme.js';
 import {Gauge} from './bars.js';
-import {describeJob, lookOf} from './job-status.js';
+import {describeJob, lookOf, useJobSubject} from './job-status.js';
 
 type Props = PropsWithChildren<Controls & {
 	/** The screen shows the alerts itself. */
@@ -63,13 +63,14 @@ const importanceOf = ({isAutomatic, state}: Job): number => (isAutomatic ? 0 : 2
 
 function JobLine(): ReactNode {
 	const width = useLayout().width - 2;
+	const subjectOf = useJobSubject();
 	const active = useSnapshot(({jobs}) => jobs).filter(job => !hasEnded(job));
 	const [job] = active.toSorted((a, b) => importanceOf(b) - importanceOf(a));
 	if (!job) {
 		return undefined;
 	}
 
-	const name = width < 50 ? job.kind : `${job.kind} ${printable(job.subject)}`;
+	const name = width < 50 ? job.kind : `${job.kind} ${printable(subjectOf(job))}`;
 	const state = oneLine(describeJob(job));
 	const others = active.length > 1 && width >= 70 && <Text dimColor>  +{active.length - 1} more</Text>;
 	if (job.state !== 'running' || !job.throughput) {

@@ -1,112 +1,88 @@
-import {compareNaturally} from '../../core/text.js';
+import {resolvePath} from '../../api/define/types.js';
 import {entriesInAsync, statAsync} from '../../storage/async-files.js';
 import {join} from '../../storage/location.js';
-import {resolvePath} from '../../watch/jobs/option-values.js';
-import {useScreenState, useServices} from '../context.js';
+import {useScreenState} from '../context.js';
 import {type Editor, type InputLine, editLine, lineOf, textOf, typedText} from '../input/line-editing.js';
+import type {InputQueue} from '../input/queue.js';
 
-/** One line of a form. Its value is kept in the store, under its label. */
-export type FormField = TextField | ChoiceField<unknown>;
+/** One line of a form. */
+export type FormField = ChoiceField | TextField;
 
 type FieldBase = {
+	/** The name of its option. */
+	name: string;
 	label: string;
 	/** Shown while it has the focus. */
-	hint: string | undefined;
+	hint?: string;
 	/** What is wrong with its value, if anything. */
 	problem?: string;
 };
 
-type ChoiceField<Value> = FieldBase & {
-	type: 'choice';
-	value: Value;
-	labels: string[];
-	index: number;
-	turn: (step: number) => void;
-};
+type ChoiceField = FieldBase & {type: 'choice'; labels: string[]; index: number; turn: (step: number) => void};
+type TextField = FieldBase & {type: 'text'; line: InputLine; placeholder?: string; isPath: boolean; editor: Editor};
 
-export type TextField = FieldBase & {
-	type: 'text';
-	value: string;
-	line: InputLine;
-	placeholder?: string;
-	isPath: boolean;
-	editor: Editor;
-};
+/** A field's text, or the label of its choice. `candidates` are the directories that the last Tab found. */
+export type FieldEntry = {line: InputLine; candidates?: string[]};
 
-export type FieldChoice<Value> = {label: string; value: Value; hint?: string};
+/** What a field holds, and how to change that. */
+type Slot = {entry: FieldEntry; setEntry: (entry: FieldEntry) => void};
 
-/** One of a few values. Until the user chooses, it is the one at `initialIndex`. */
-export function useChoiceField<Value>(
-	label: string,
-	choices: Array<FieldChoice<Value>>,
-	initialIndex = 0,
-): ChoiceField<Value> {
-	// By label, since the choices may change with other fields.
-	const [chosen, setChosen] = useScreenState<string | undefined>(`choice ${label}`, undefined);
-	const labels = choices.map(choice => choice.label);
-	const index = chosen !== undefined && labels.includes(chosen) ? labels.indexOf(chosen) : initialIndex;
-	const {value, hint} = choices[index]!;
+/** `choices` has the hint for each label, if that has one of its own. */
+export function choiceField(base: FieldBase, choices: Map<string, string | undefined>, slot: Slot): FormField {
+	const labels = [...choices.keys()];
+	const index = Math.max(0, labels.indexOf(textOf(slot.entry.line)));
 
 	function turn(step: number): void {
-		setChosen(labels[(index + step + labels.length) % labels.length]);
+		slot.setEntry({line: lineOf(labels.at((index + step) % labels.length)!)});
 	}
 
-	return {type: 'choice', label, hint, value, labels, index, turn};
+	return {...base, type: 'choice', hint: choices.get(labels[index]!) ?? base.hint, labels, index, turn};
 }
 
-type TextFieldOptions = {
-	hint?: string;
-	/** Its value until the user edits it. It may follow other fields. */
-	suggestion?: string;
+/** A choice that is not one of the command's options. Returns the field and the chosen label. */
+export function useChoiceField<Label extends string>(label: string, hints: Record<Label, string>): [FormField, Label] {
+	const choices = new Map<string, string>(Object.entries(hints));
+	const [entry, setEntry] = useScreenState<FieldEntry>(label, {line: lineOf([...choices.keys()][0]!)});
+	return [choiceField({name: label, label}, choices, {entry, setEntry}), textOf(entry.line) as Label];
+}
+
+type TextOptions = {
 	placeholder?: string;
-	/** A path completes with Tab. A suggested number is replaced by the first key typed. */
-	kind?: 'path' | 'number';
-	/** Says what is wrong with a value. */
-	check?: (value: string) => string | undefined;
+	/** It completes with Tab. */
+	isPath: boolean;
+	/** The first key that is typed replaces the text, as for a suggested number. */
+	isSelected: boolean;
 };
 
-/** `candidates` are the directories that the last Tab found. */
-type Edit = {line: InputLine; candidates?: string[]};
-
 /** A line of text, with the editing keys of a shell. */
-export function useTextField(label: string, options: TextFieldOptions): TextField {
-	const {suggestion = '', placeholder, kind, check} = options;
-	const {input} = useServices();
-	const [edit, setEdit] = useScreenState<Edit | undefined>(`text ${label}`, undefined);
-	const {line = lineOf(suggestion), candidates = []} = edit ?? {};
-	const value = textOf(line);
+export function textField(base: FieldBase & TextOptions, {entry, setEntry}: Slot, input: InputQueue): FormField {
+	const {line, candidates = []} = entry;
 
 	async function complete(): Promise<void> {
 		// A listing may be slow, and what is typed meanwhile belongs after the completion.
 		const release = input.hold();
 		const completion = await completePath(line.before);
 		if (release() && completion.candidates.length > 0) {
-			setEdit({line: {before: completion.text, after: line.after}, candidates: completion.candidates});
+			setEntry({line: {before: completion.text, after: line.after}, candidates: completion.candidates});
 		}
 	}
 
 	const editor: Editor = event => {
-		if (kind === 'path' && event.type === 'key' && event.key === 'tab' && value !== '') {
+		if (base.isPath && event.type === 'key' && event.key === 'tab' && textOf(line) !== '') {
 			void complete();
 			return true;
 		}
 
-		const replacesSuggestion = kind === 'number' && !edit && typedText(event) !== undefined;
-		const edited = editLine(replacesSuggestion ? lineOf('') : line, event);
+		const edited = editLine(base.isSelected && typedText(event) !== undefined ? lineOf('') : line, event);
 		if (edited) {
-			setEdit({line: edited});
+			setEntry({line: edited});
 		}
 
 		return edited !== undefined;
 	};
 
-	const hint = candidates.length > 1 ? candidates.join('  ') : options.hint;
-	const problem = check?.(value);
-	return {type: 'text', label, hint, problem, value, line, placeholder, isPath: kind === 'path', editor};
+	return {...base, type: 'text', hint: candidates.length > 1 ? candidates.join('  ') : base.hint, line, editor};
 }
-
-/** `false` lets a field be written as `condition && field`. */
-export const fieldsOf = (...fields: Array<FormField | false>): FormField[] => fields.filter(field => field !== false);
 
 export const firstProblem = (fields: FormField[]): string | undefined => fields.find(({problem}) => problem)?.problem;
 

@@ -1,8 +1,10 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, useEffect} from 'react';
+import {flagOf} from '../../api/define/command-line.js';
 import {plural} from '../../core/text.js';
 import {statAsync} from '../../storage/async-files.js';
 import {Dialog} from '../components/dialog.js';
+import {copyKey} from '../components/job-status.js';
 import {Page} from '../components/page.js';
 import {ScrollView, useScroll} from '../components/scroll-view.js';
 import {Note, Paragraph} from '../components/text.js';
@@ -37,16 +39,17 @@ type Props = {
 
 /** Fields above, and below them what the job would do. */
 export function Form({title, steps, jobs, preview}: Props): ReactNode {
+	const services = useServices();
 	const layout = useLayout();
 	const {hasBorders} = layout;
 	const [stepIndex, setStepIndex] = useScreenState('step', 0);
-	const [focusedLabel, setFocusedLabel] = useScreenState<string | undefined>('focus', undefined);
+	const [focusedName, setFocusedName] = useScreenState<string | undefined>('focus', undefined);
 	const scroll = useScroll(`scroll ${stepIndex}`);
 	const {start, cancelStart} = useStart(jobs, preview);
 
 	const {lead, fields, content, onEnter} = steps[stepIndex]!;
-	// By label, since fields come and go with the choices made.
-	const focus = Math.max(0, fields.findIndex(({label}) => label === focusedLabel));
+	// By name, since fields come and go with the choices made.
+	const focus = Math.max(0, fields.findIndex(({name}) => name === focusedName));
 	const field = fields[focus];
 	const problem = firstProblem(fields);
 	const isLast = stepIndex === steps.length - 1;
@@ -54,7 +57,7 @@ export function Form({title, steps, jobs, preview}: Props): ReactNode {
 
 	function turn(step: number): void {
 		setStepIndex(stepIndex + step);
-		setFocusedLabel(undefined);
+		setFocusedName(undefined);
 		cancelStart();
 	}
 
@@ -73,8 +76,9 @@ export function Form({title, steps, jobs, preview}: Props): ReactNode {
 			disabled: problem,
 			run: onEnter ?? (isLast ? start : next),
 		},
-		...fieldKeys(fields, focus, setFocusedLabel),
+		...fieldKeys(fields, focus, setFocusedName),
 		{...pageKeys, keys: ['pagedown', 'pageup'], help: 'scroll the plan', hint: moreHint},
+		jobs.length > 0 && isLast && copyKey(services, jobs),
 		stepIndex > 0 && {
 			keys: ['escape'],
 			help: 'go back a step, keeping what was typed',
@@ -110,12 +114,12 @@ export function Form({title, steps, jobs, preview}: Props): ReactNode {
 	);
 }
 
-function fieldKeys(fields: FormField[], focus: number, focusOn: (label: string | undefined) => void): Keymap {
+function fieldKeys(fields: FormField[], focus: number, focusOn: (name: string | undefined) => void): Keymap {
 	const field = fields[focus];
 
 	function moveFocus(key: string): void {
 		const step = key === 'up' || key === 'shift+tab' ? -1 : 1;
-		focusOn(fields[(focus + step + fields.length) % fields.length]?.label);
+		focusOn(fields[(focus + step + fields.length) % fields.length]?.name);
 	}
 
 	return [
@@ -193,7 +197,7 @@ function useStart(jobs: FormJob[], preview: Preview): {start: () => void; cancel
 	}
 
 	function startNow(): void {
-		if (jobs.some(({argv}) => argv.includes('--overwrite'))) {
+		if (jobs.some(({argv}) => argv.includes(flagOf('overwrite')))) {
 			void confirmOverwrite();
 		} else {
 			addJobs();

@@ -3,12 +3,11 @@ import {Text} from 'ink';
 import type {ReactNode} from 'react';
 import {largest} from '../../core/box.js';
 import {formatSize, grouped, listSome, plural} from '../../core/text.js';
-import {formatCommandLine} from '../../watch/jobs/command-line.js';
 import {type Bar, BarList} from '../components/bars.js';
+import {CommandLine, type WriterResult} from '../components/job-status.js';
 import {SmallTable} from '../components/small-table.js';
 import {Note, Notes, Paragraph} from '../components/text.js';
 import {useLayout} from '../hooks/layout.js';
-import type {Plan} from '../results.js';
 import {styles} from '../theme.js';
 import type {Preview} from './preview.js';
 
@@ -51,18 +50,24 @@ export function PlanSummary({preview}: Props): ReactNode {
 	);
 }
 
-function costsOf({memory_needed: needed, memory_available: available, disk_free: free, bytes}: Plan): string[] {
+function costsOf({memory_needed: needed, memory_available: available, disk_free: free, bytes}: WriterResult): string[] {
 	const memory = `needs ${formatSize(needed)} of ${formatSize(available)} RAM`;
 	return free === null ? [memory] : [memory, `leaves ${formatSize(Math.max(0, free - bytes))} of disk`];
 }
 
-/** Exactly what runs, so that it can be copied into a script. */
-export function CommandLine({preview: {words}}: Props): ReactNode {
-	return words && <Paragraph bullet='$' style={styles.dim}>{formatCommandLine(words)}</Paragraph>;
+/** Exactly what runs, and what that maps and writes. */
+export function PlanDetails({preview}: Props): ReactNode {
+	return (
+		<>
+			{preview.words && <CommandLine argv={preview.words}/>}
+			<MappingChanges preview={preview}/>
+			<PlannedFiles preview={preview}/>
+		</>
+	);
 }
 
 /** Which tensors are renamed, split, joined or dropped on the way to the names of transformers. */
-export function MappingChanges({preview: {plan}}: Props): ReactNode {
+function MappingChanges({preview: {plan}}: Props): ReactNode {
 	const {changes = [], dropped = []} = plan?.mapping ?? {};
 	const droppedNames = dropped.map(({name, reason}) => `${name} (${reason})`);
 	return (
@@ -77,7 +82,7 @@ export function MappingChanges({preview: {plan}}: Props): ReactNode {
 	);
 }
 
-export function PlannedFiles({preview: {plan}}: Props): ReactNode {
+function PlannedFiles({preview: {plan}}: Props): ReactNode {
 	const files = plan?.files ?? [];
 	const shown = files.length > mostFiles ? files.slice(0, mostFiles - 1) : [...files];
 	const rest = files.slice(shown.length);

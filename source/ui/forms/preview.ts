@@ -1,11 +1,12 @@
 import {setTimeout} from 'node:timers/promises';
 import {useRef} from 'react';
+import {flagOf} from '../../api/define/command-line.js';
 import {realPathAsync} from '../../storage/async-files.js';
 import {isWithin} from '../../storage/location.js';
 import {type JobRequest, lacksHeadroom} from '../../watch/jobs/job.js';
+import type {WriterResult} from '../components/job-status.js';
 import {type Services, useScreenState, useServices} from '../context.js';
-import {type Answer, runCommand, useAsync} from '../hooks/loading.js';
-import {type Plan, planSchema} from '../results.js';
+import {type CommandAnswer, runCommand, useAsync} from '../hooks/loading.js';
 
 export type FormJob = JobRequest & {destination: string};
 
@@ -15,9 +16,10 @@ export type Preview = {
 	words: string[] | undefined;
 	/** While this is true, `plan` is still that of an earlier command line. */
 	isLoading: boolean;
-	plan: Plan | undefined;
+	plan: WriterResult | undefined;
 	refusal: string | undefined;
-	refusalCode: string | undefined;
+	/** As the command worded it. It lasts while the next dry run is under way. */
+	lastRefusal: string | undefined;
 	/** A job that lacks only memory or disk may start too, and then waits for them. */
 	allowsStart: boolean;
 	retry: () => void;
@@ -26,8 +28,8 @@ export type Preview = {
 // Long enough that typing a path does not start a process for every key.
 const debounceMilliseconds = 150;
 
-/** Runs a job's own command with `--dry-run`, whenever its command line changes. With no job, it runs nothing. */
-export function usePreview(job: FormJob | undefined): Preview {
+/** Dry-runs a job whenever its command line changes. `reword` is applied to its refusal and its warnings. */
+export function usePreview(job: FormJob | undefined, reword: (message: string) => string): Preview {
 	const services = useServices();
 	const [attempt, setAttempt] = useScreenState('attempt', 0);
 	const hasAsked = useRef(false);
@@ -39,29 +41,28 @@ export function usePreview(job: FormJob | undefined): Preview {
 		return dryRun(services, job!, signal);
 	});
 
-	const refusal = isLoading ? undefined : error ?? value?.error;
-	const refusalCode = isLoading ? undefined : value?.errorCode;
+	const lastRefusal = error ?? value?.error;
 	const plan = value?.error === undefined ? value?.result : undefined;
 	return {
 		words: job?.argv,
 		isLoading,
-		plan,
-		refusal,
-		refusalCode,
-		allowsStart: !isLoading && (plan !== undefined || lacksHeadroom(refusalCode)),
+		plan: plan && {...plan, warnings: plan.warnings.map(warning => reword(warning))},
+		refusal: isLoading || lastRefusal === undefined ? undefined : reword(lastRefusal),
+		lastRefusal,
+		allowsStart: !isLoading && (plan !== undefined || lacksHeadroom(value?.errorCode)),
 		retry() {
 			setAttempt(attempt + 1);
 		},
 	};
 }
 
-async function dryRun(services: Services, {argv, destination}: FormJob, signal: AbortSignal): Promise<Answer<Plan>> {
+async function dryRun(services: Services, job: FormJob, signal: AbortSignal): Promise<CommandAnswer<WriterResult>> {
 	const roots = services.watch.getSnapshot()!.runs.map(({root}) => root);
-	const realDestination = await realPathAsync(destination);
+	const realDestination = await realPathAsync(job.destination);
 	const realRoots = await Promise.all(roots.map(async root => realPathAsync(root)));
 	if (realRoots.some(root => isWithin(realDestination, root))) {
 		return {error: 'That is in the watched directory, where the trainer could count it or delete it.'};
 	}
 
-	return runCommand(services, {words: [...argv, '--dry-run'], schema: planSchema}, signal);
+	return runCommand(services, [...job.argv, flagOf('dryRun')], signal);
 }

@@ -1,13 +1,15 @@
 import {useEffect, useState} from 'react';
-import type * as v from 'valibot';
+import type {CommandValues} from '../../api/define/command-line.js';
+import type {Command, ResultOf} from '../../api/define/command.js';
+import {type Inspection, inspectCommand} from '../../api/inspect.js';
 import {messageOf} from '../../core/errors.js';
 import type {Statistics} from '../../runs/ledger/records.js';
 import type {Row} from '../../runs/rows.js';
 import type {Save} from '../../runs/save.js';
-import {type Outcome, resultsOf} from '../../watch/jobs/child.js';
+import {jobArguments} from '../../watch/jobs/arguments.js';
+import type {Outcome} from '../../watch/jobs/child.js';
 import type {Job, JobRequest} from '../../watch/jobs/job.js';
 import {type Services, useServices} from '../context.js';
-import {type Inspection, inspectionSchema} from '../results.js';
 import {useJob} from './snapshot.js';
 
 /** While `isLoading`, the value or the error is still that of an earlier key, if there was one. */
@@ -46,43 +48,39 @@ async function settle<Value>(promise: Promise<Value>): Promise<{value?: Value; e
 	}
 }
 
-export type Command<Result> = {
-	words: string[];
-	schema: v.GenericSchema<unknown, Result>;
-	/** Pass `false` if it may read tensors, so that it runs at a job's low priority. */
-	isUrgent?: boolean;
-};
-
 /** A command may give both a result and an error. */
-export type Answer<Result> = Pick<Outcome, 'error' | 'errorCode'> & {result?: Result};
+export type CommandAnswer<Result> = Pick<Outcome, 'error' | 'errorCode'> & {result?: Result};
 
-/** Runs a ckptop command in a child process, which `signal` ends. */
+/** Runs a quick command in a child process, outside the queue of jobs. `signal` ends it. */
 export async function runCommand<Result>(
 	{runChild}: Services,
-	{words, schema, isUrgent = true}: Command<Result>,
+	argv: string[],
 	signal: AbortSignal,
-): Promise<Answer<Result>> {
+): Promise<CommandAnswer<Result>> {
 	signal.throwIfAborted();
-	const child = runChild(words, {isUrgent});
+	const child = runChild(argv, {isUrgent: true});
 	signal.addEventListener('abort', child.cancel);
-	const outcome = await child.outcome;
-	const [result] = resultsOf(outcome, schema);
-	const unreadable = result === undefined ? `The result of ckptop ${words[0]} could not be read.` : undefined;
-	return {result, error: outcome.error ?? unreadable, errorCode: outcome.errorCode};
+	const {results, error, errorCode} = await child.outcome;
+	const missing = results.length === 0 ? `ckptop ${argv[0]} gave no result.` : undefined;
+	return {result: results[0] as Result | undefined, error: error ?? missing, errorCode};
 }
 
 /** The answer of a command that only reads, empty until that ends. It runs again when `version` changes. */
-export function useCommand<Result>(command: Command<Result>, version?: string): Answer<Result> {
+export function useCommand<Definition extends Command>(
+	command: Definition,
+	values: CommandValues<Definition>,
+	version?: string,
+): CommandAnswer<ResultOf<Definition>> {
 	const services = useServices();
-	const key = JSON.stringify([command.words, version]);
-	const {value, error} = useAsync(key, async signal => runCommand(services, command, signal));
+	const argv = jobArguments(command, values, services.watch.options);
+	const key = JSON.stringify([argv, version]);
+	const {value, error} = useAsync(key, async signal => runCommand<ResultOf<Definition>>(services, argv, signal));
 	return value ?? {error};
 }
 
-/** Reads a checkpoint's metadata in a child process, and again if its files change. */
-export function useInspection(save: Save, flags: string[] = []): Answer<Inspection> {
-	const version = save.metadata && save.fileSummary?.stamp;
-	return useCommand({words: ['inspect', save.path, ...flags], schema: inspectionSchema}, version);
+/** Reads a checkpoint's metadata, and again if its files change. */
+export function useInspection(save: Save, {tensors = false} = {}): CommandAnswer<Inspection> {
+	return useCommand(inspectCommand, {src: save.path, tensors}, save.metadata && save.fileSummary?.stamp);
 }
 
 /** The norm and extremes of each tensor, as the last verification stored them. */

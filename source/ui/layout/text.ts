@@ -1,5 +1,6 @@
 import cliTruncate from 'cli-truncate';
 import stringWidth from 'string-width';
+import {withFlags} from '../../api/define/command-line.js';
 import {printable} from '../../core/text.js';
 
 /** In terminal cells. */
@@ -19,11 +20,12 @@ export function padCells(text: string, width: number, align: 'left' | 'right' = 
 	return align === 'right' ? spaces + text : text + spaces;
 }
 
-/** A message of several lines, with its control characters escaped. */
-export const printableLines = (text: string): string => text.split('\n').map(line => printable(line)).join('\n');
+/** A message of several lines, with the options that it mentions as flags, and its control characters escaped. */
+export const printableLines = (text: string): string =>
+	withFlags(text).split('\n').map(line => printable(line)).join('\n');
 
-/** A message on one line, with its control characters escaped. */
-export const oneLine = (text: string): string => printable(text.replaceAll(/(?<=[.:])\n\s*/g, ' '));
+/** The same on one line. */
+export const oneLine = (text: string): string => printable(withFlags(text).replaceAll(/(?<=[.:])\n\s*/g, ' '));
 
 /** A relative change as `+0.012%` or `-35%`. */
 export function formatChange(change: number | undefined): string {

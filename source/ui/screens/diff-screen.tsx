@@ -1,10 +1,12 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
+import {diffCommand} from '../../api/diff.js';
 import {largest} from '../../core/box.js';
 import {grouped, plural} from '../../core/text.js';
+import type {Difference} from '../../models/examine/diff.js';
 import {formatNumber} from '../../runs/wording.js';
-import {resultsOf} from '../../watch/jobs/child.js';
-import {readerArguments} from '../../watch/jobs/command-line.js';
+import {jobArguments} from '../../watch/jobs/arguments.js';
+import {resultOf} from '../../watch/jobs/child.js';
 import type {Job} from '../../watch/jobs/job.js';
 import {JobProgress} from '../components/job-status.js';
 import {ListView} from '../components/list.js';
@@ -18,12 +20,11 @@ import type {Searchable} from '../input/query.js';
 import type {Column} from '../layout/columns.js';
 import {shortenTensorNames} from '../layout/names.js';
 import {filledCells} from '../layout/plot.js';
-import {type Comparison, comparisonSchema} from '../results.js';
 import type {ActionTarget} from '../targets.js';
 import {type TextStyle, styles} from '../theme.js';
 
 /** A tensor that was compared, or one that could not be, with the reason. */
-type Entry = Partial<Comparison['tensors'][number]> & {name: string; mismatch?: string};
+type Entry = Partial<Difference['tensors'][number]> & {name: string; mismatch?: string};
 
 const barWidth = 16;
 
@@ -32,14 +33,15 @@ export function DiffScreen({pair}: {pair: ActionTarget[]}): ReactNode {
 	const {watch} = useServices();
 	const subject = pair.map(({label}) => label).join(' → ');
 	const reads = pair.map(({save}) => save.path);
-	const job = useOwnJob({kind: 'diff', subject, argv: readerArguments(['diff', ...reads], watch.options), reads});
+	const argv = jobArguments(diffCommand, {a: reads[0], b: reads[1]}, watch.options);
+	const job = useOwnJob({kind: 'diff', subject, argv, reads});
 	return <DiffResult subject={subject} job={job}/>;
 }
 
 /** Which tensors moved between two checkpoints, and how far. Until the job has a result, its progress. */
 export function DiffResult({subject, job}: {subject: string; job: Job | undefined}): ReactNode {
 	const {contentWidth} = useLayout();
-	const comparison = useMemo(() => job && resultsOf(job, comparisonSchema)[0], [job]);
+	const comparison = job && resultOf(job, diffCommand);
 	const entries = useMemo(() => comparison ? entriesOf(comparison) : [], [comparison]);
 	const columns = useMemo(() => columnsFor(entries), [entries]);
 	const search = useSearch({help: 'search the tensors', hint: 'search'});
@@ -62,7 +64,7 @@ export function DiffResult({subject, job}: {subject: string; job: Job | undefine
 	);
 }
 
-function Summary({equal, compared, tensors, only_in_a, only_in_b, mismatched}: Comparison): ReactNode {
+function Summary({equal, compared, tensors, only_in_a, only_in_b, mismatched}: Difference): ReactNode {
 	if (equal) {
 		return <Text {...styles.good}>✔ all {plural(compared, 'tensor')} are equal</Text>;
 	}
@@ -81,7 +83,7 @@ const nameOf = ({name}: Entry): string => name;
 const describe = ({name, relative_l2: l2, max_abs}: Entry): Searchable =>
 	({text: name, numbers: {l2, largest: max_abs}});
 
-function entriesOf({only_in_a, only_in_b, mismatched, tensors}: Comparison): Entry[] {
+function entriesOf({only_in_a, only_in_b, mismatched, tensors}: Difference): Entry[] {
 	return [
 		...only_in_a.map(name => ({name, mismatch: 'only in the first'})),
 		...only_in_b.map(name => ({name, mismatch: 'only in the second'})),

@@ -3,6 +3,7 @@ import type {ReactNode} from 'react';
 import {plural, printable} from '../../core/text.js';
 import {type Job, hasEnded, isWriter} from '../../watch/jobs/job.js';
 import {Dialog} from '../components/dialog.js';
+import {useJobSubject} from '../components/job-status.js';
 import type {Services} from '../context.js';
 import {type Binding, bindingsOf} from '../input/keymap.js';
 import {HelpScreen} from './help-screen.js';
@@ -72,10 +73,11 @@ export function globalKeysFor({store, watch}: Services, {id, keymap, isDialog}: 
 }
 
 function QuitDialog({writers, onConfirm}: {writers: Job[]; onConfirm: () => void}): ReactNode {
+	const subjectOf = useJobSubject();
 	const question = `Quitting stops ${plural(writers.length, 'unfinished job')}.`;
 	return (
 		<Dialog title='quit' question={question} dismissal='Keep running' action='Stop and quit' onConfirm={onConfirm}>
-			{writers.map(({id, kind, subject}) => <Text key={id}>{kind} {printable(subject)}</Text>)}
+			{writers.map(job => <Text key={job.id}>{job.kind} {printable(subjectOf(job))}</Text>)}
 		</Dialog>
 	);
 }

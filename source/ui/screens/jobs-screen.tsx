@@ -1,11 +1,10 @@
 import {Box} from 'ink';
 import {type ReactNode, useState} from 'react';
 import {formatDuration, formatSize, plural} from '../../core/text.js';
-import {join} from '../../storage/location.js';
-import {formatCommandLine} from '../../watch/jobs/command-line.js';
 import {type Job, hasEnded} from '../../watch/jobs/job.js';
-import type {RunSnapshot} from '../../watch/snapshot.js';
-import {describeJob, lookOf, resultOf} from '../components/job-status.js';
+import {
+	CommandLine, type WriterResult, copyKey, describeJob, destinationOf, lookOf, useJobSubject, writerResultOf,
+} from '../components/job-status.js';
 import {ListView} from '../components/list.js';
 import {Page, TextPage} from '../components/page.js';
 import {SmallTable} from '../components/small-table.js';
@@ -17,12 +16,11 @@ import {useJob, useSnapshot} from '../hooks/snapshot.js';
 import type {Keymap} from '../input/keymap.js';
 import {type Column, keepEnds} from '../layout/columns.js';
 import {oneLine} from '../layout/text.js';
-import {styles} from '../theme.js';
 import {DiffResult} from './diff-screen.js';
 
-const columnsFor = (runs: readonly RunSnapshot[]): Array<Column<Job>> => [
+const columnsFor = (subjectOf: (job: Job) => string): Array<Column<Job>> => [
 	{title: 'JOB', text: job => job.kind},
-	{title: 'CHECKPOINT', text: job => subjectIn(runs, job), minWidth: 12, shorten: keepEnds},
+	{title: 'CHECKPOINT', text: subjectOf, minWidth: 12, shorten: keepEnds},
 	{
 		title: 'STATE',
 		text: job => `${lookOf(job).glyph} ${oneLine(describeJob(job))}`,
@@ -31,20 +29,15 @@ const columnsFor = (runs: readonly RunSnapshot[]): Array<Column<Job>> => [
 	},
 ];
 
-/** The runs of a sweep name their saves alike, so the name of one save gets that of its run. */
-function subjectIn(runs: readonly RunSnapshot[], {subject, reads}: Job): string {
-	const run = runs.length > 1 ? runs.find(({root}) => reads[0] === join(root, subject)) : undefined;
-	return run ? `${run.name}/${subject}` : subject;
-}
-
 const keyOf = ({id}: Job): string => String(id);
 
 /** The jobs that run or wait, then those that have ended, newest first. */
 export function JobsScreen(): ReactNode {
-	const {store, watch} = useServices();
+	const services = useServices();
+	const {store, watch} = services;
 	const {contentWidth} = useLayout();
 	const jobs = useSnapshot(snapshot => snapshot.jobs);
-	const runs = useSnapshot(snapshot => snapshot.runs);
+	const subjectOf = useJobSubject();
 	const active = jobs.filter(job => !hasEnded(job));
 	const ended = jobs.filter(job => hasEnded(job));
 
@@ -74,41 +67,49 @@ export function JobsScreen(): ReactNode {
 				watch.cancelJob(job!.id);
 			},
 		},
+		job !== undefined && copyKey(services, [job]),
 	];
 
 	return (
 		<Page title='jobs' corner={`${active.length} of ${jobs.length} active`} keymap={keymap} mouse={list}>
-			<ListView list={list} columns={columnsFor(runs)} width={contentWidth} placeholder='No jobs yet.'/>
+			<ListView list={list} columns={columnsFor(subjectOf)} width={contentWidth} placeholder='No jobs yet.'/>
 		</Page>
 	);
 }
 
 function JobDetails({openedWith}: {openedWith: Job}): ReactNode {
+	const services = useServices();
 	// The queue forgets old jobs.
 	const job = useJob(openedWith.id) ?? openedWith;
+	const subject = useJobSubject()(job);
 	if (job.kind === 'diff') {
-		return <DiffResult subject={job.subject} job={job}/>;
+		return <DiffResult subject={subject} job={job}/>;
 	}
 
 	const {glyph, style} = lookOf(job);
-	const {dst, tensors, bytes, seconds = 0, components, notes, ...load} = resultOf(job);
-	const loading = [load.load_flags?.join(' '), load.load_python, load.load_note].filter(Boolean).join('\n');
+	const written = writerResultOf(job);
+	const dst = destinationOf(job);
 	const state = job.state === 'done' && dst !== undefined ? `done, in ${dst}` : describeJob(job);
 	return (
-		<TextPage title={`${job.kind} ${job.subject}`}>
+		<TextPage title={`${job.kind} ${subject}`} frameKeys={[copyKey(services, [job])]}>
 			<Paragraph bullet={glyph} style={{...style, bold: true}}>{state}</Paragraph>
-			{tensors !== undefined && bytes !== undefined && (
-				<Paragraph bullet=' '>
-					{`${plural(tensors, 'tensor')}, ${formatSize(bytes)}, in ${formatDuration(seconds)}`}
-				</Paragraph>
-			)}
+			{written && <Receipt {...written}/>}
+			<Notes variant='warning' messages={job.warnings}/>
+			<Box marginTop={1} flexDirection='column'><CommandLine argv={job.argv}/></Box>
+		</TextPage>
+	);
+}
+
+function Receipt({tensors, bytes, seconds, components = {}, notes, ...load}: WriterResult): ReactNode {
+	const loading = [load.load_flags?.join(' '), load.load_python, load.load_note].filter(Boolean).join('\n');
+	return (
+		<>
+			<Paragraph bullet=' '>
+				{`${plural(tensors, 'tensor')}, ${formatSize(bytes)}, in ${formatDuration(seconds)}`}
+			</Paragraph>
 			<SmallTable titles={['component', 'result']} rows={Object.entries(components)}/>
 			<Notes variant='info' messages={notes}/>
 			{loading !== '' && <Note variant='info'>{`To load it:\n${loading}`}</Note>}
-			<Notes variant='warning' messages={job.warnings}/>
-			<Box marginTop={1} flexDirection='column'>
-				<Paragraph bullet='$' style={styles.dim}>{formatCommandLine(job.argv)}</Paragraph>
-			</Box>
-		</TextPage>
+		</>
 	);
 }

@@ -1,6 +1,7 @@
+import {pinCommand} from '../../../api/pin.js';
 import {plural} from '../../../core/text.js';
 import type {Status} from '../../../runs/status.js';
-import {pinArguments} from '../../../watch/jobs/command-line.js';
+import {jobArguments} from '../../../watch/jobs/arguments.js';
 import {type Job, hasEnded} from '../../../watch/jobs/job.js';
 import {Dialog} from '../../components/dialog.js';
 import {Paragraph} from '../../components/text.js';
@@ -213,10 +214,8 @@ function describeRunsCopy({label, pin, status}: ActionTarget): string {
 
 async function runJobs({watch}: Services, targets: ActionTarget[], flags: {undo?: boolean; yes?: boolean}): Promise<Job[]> {
 	return Promise.all(targets.map(async ({save, label}) => {
-		const argv = pinArguments({source: save.path, ...flags}, watch.options);
+		const argv = jobArguments(pinCommand, {src: save.path, ...flags}, watch.options);
 		const kind = flags.undo ? 'unpin' : 'pin';
-		const job = await watch.addJob({kind, subject: label, argv, reads: [save.path]}).ended;
-		watch.rescan();
-		return job;
+		return watch.addJob({kind, subject: label, argv, reads: [save.path]}).ended;
 	}));
 }

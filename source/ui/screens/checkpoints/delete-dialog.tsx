@@ -1,26 +1,25 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
+import {type PrunedSave, pruneCommand} from '../../../api/prune.js';
 import {formatSize, plural} from '../../../core/text.js';
-import {deleteArguments} from '../../../watch/jobs/command-line.js';
+import {jobArguments} from '../../../watch/jobs/arguments.js';
 import {Dialog} from '../../components/dialog.js';
+import {whyKept} from '../../components/job-status.js';
 import {Page, TextPage} from '../../components/page.js';
 import {Note, Notes, Paragraph} from '../../components/text.js';
 import {useServices} from '../../context.js';
 import {useCommand} from '../../hooks/loading.js';
 import {useSnapshot} from '../../hooks/snapshot.js';
-import {type PrunePlan, prunePlanSchema} from '../../results.js';
 import type {ActionTarget} from '../../targets.js';
 import {styles} from '../../theme.js';
 
 /** Shows what prune would delete of these checkpoints of one run, and why it would keep the rest. Then it asks. */
 export function DeleteDialog({targets}: {targets: ActionTarget[]}): ReactNode {
 	const {store, watch} = useServices();
-	const {root, resume, name: runName} = targets[0]!.run;
+	const {root, name: runName} = targets[0]!.run;
 	const isSweep = useSnapshot(snapshot => snapshot.isSweep);
 	const names = targets.map(({save}) => save.name);
-	const words = deleteArguments({root, names}, watch.options);
-	// With no verified save to keep, prune first reads one.
-	const {result: plan, error} = useCommand({words, schema: prunePlanSchema, isUrgent: resume !== undefined});
+	const {result: plan, error} = useCommand(pruneCommand, {dir: root, only: names});
 
 	if (!plan && error === undefined) {
 		return <Page isDialog title='delete'><Text dimColor>◌ checking what must be kept…</Text></Page>;
@@ -30,8 +29,7 @@ export function DeleteDialog({targets}: {targets: ActionTarget[]}): ReactNode {
 		return <TextPage title='delete'><Note variant='error'>{error!}</Note></TextPage>;
 	}
 
-	const spared = plan.kept.filter(({name}) => names.includes(name));
-	const kept = spared.map(({name, reason}) => `${name} is kept: ${reason}.`);
+	const kept = whyKept(plan, names);
 	const reasons = <><Notes variant='warning' messages={kept}/><Notes variant='info' messages={plan.warnings}/></>;
 	if (plan.deleted.length === 0) {
 		return <TextPage title='delete'><Text bold>Nothing can be deleted.</Text>{reasons}</TextPage>;
@@ -42,8 +40,8 @@ export function DeleteDialog({targets}: {targets: ActionTarget[]}): ReactNode {
 	const question = `Delete ${subject}${isSweep ? ` from ${runName}` : ''}? This cannot be undone.`;
 
 	function start(): void {
-		const argv = deleteArguments({root, names: doomed, yes: true}, watch.options);
-		void watch.addJob({kind: 'delete', subject, argv, reads: []}).ended.then(watch.rescan);
+		const argv = jobArguments(pruneCommand, {dir: root, only: doomed, yes: true}, watch.options);
+		watch.addJob({kind: 'delete', subject: isSweep ? `${runName}/${subject}` : subject, argv, reads: []});
 		store.clearMarks();
 	}
 
@@ -59,7 +57,7 @@ export function DeleteDialog({targets}: {targets: ActionTarget[]}): ReactNode {
 	);
 }
 
-function describeLoss({name, companions, bytes, status}: PrunePlan['deleted'][number], targets: ActionTarget[]): string {
+function describeLoss({name, companions, bytes, status}: PrunedSave, targets: ActionTarget[]): string {
 	const target = targets.find(({save}) => save.name === name);
 	const extent = target?.save.isLink ? 'only the link' : formatSize(bytes);
 	const pinNote = target?.pin === 'kept' ? '; its pinned copy stays' : '';

@@ -6,7 +6,7 @@ import type {Row} from '../../../runs/rows.js';
 import {formatNumber} from '../../../runs/wording.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {Chart} from '../../components/chart.js';
-import {describeJob, lookOf} from '../../components/job-status.js';
+import {describeJob, lookOf, useJobSubject} from '../../components/job-status.js';
 import {Panel} from '../../components/panel.js';
 import {type PaneLayout, useLayout, useMeasuredHeight} from '../../hooks/layout.js';
 import {useNow, useSnapshot} from '../../hooks/snapshot.js';
@@ -101,12 +101,13 @@ function Summary({row, worldSize}: {row: Row; worldSize: number | undefined}): R
 const LatestJobs = memo((): ReactNode => {
 	const jobs = useSnapshot(snapshot => snapshot.jobs);
 	const {height} = useLayout();
+	const subjectOf = useJobSubject();
 	return (
 		<Panel title={<Text bold>jobs</Text>}>
 			<Box flexDirection='column' flexShrink={0}>
 				{jobs.slice(otherLines + summaryHeight - height).toReversed().map(job => (
 					<Text key={job.id} wrap='truncate'>
-						<Text {...lookOf(job).style}>{lookOf(job).glyph}</Text> {job.kind} {printable(job.subject)}
+						<Text {...lookOf(job).style}>{lookOf(job).glyph}</Text> {job.kind} {printable(subjectOf(job))}
 						<Text dimColor>  {oneLine(describeJob(job))}</Text>
 					</Text>
 				))}

@@ -22,7 +22,7 @@ export function DetailsScreen({openedWith}: {openedWith: ActionTarget}): ReactNo
 	const isSweep = useSnapshot(snapshot => snapshot.isSweep);
 	const row = run?.rows.find(({save}) => save.path === openedWith.save.path);
 	const target = run && row ? targetOf(run, row) : openedWith;
-	const {result: inspection, error} = useInspection(target.save, ['--tensors']);
+	const {result: inspection, error} = useInspection(target.save, {tensors: true});
 	const [tab, turn] = useCycle('tab', tabs);
 	const search = useSearch({help: 'search the tensors', hint: 'search'});
 

@@ -1,11 +1,11 @@
 import {type ReactNode, useMemo} from 'react';
+import type {Inspection} from '../../../api/inspect.js';
 import {compareNaturally, formatSize} from '../../../core/text.js';
 import {ListView} from '../../components/list.js';
 import {Page, type PageFrame} from '../../components/page.js';
 import {useLayout} from '../../hooks/layout.js';
 import {useList} from '../../hooks/list.js';
 import {type Column, keepEnds} from '../../layout/columns.js';
-import type {Inspection} from '../../results.js';
 import type {ActionTarget} from '../../targets.js';
 import {styles} from '../../theme.js';
 

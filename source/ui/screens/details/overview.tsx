@@ -1,4 +1,5 @@
 import type {ReactNode} from 'react';
+import type {Inspection} from '../../../api/inspect.js';
 import {formatSize, grouped, listSome, plural} from '../../../core/text.js';
 import type {Row} from '../../../runs/rows.js';
 import {type Save, isResumable, stepOf} from '../../../runs/save.js';
@@ -8,7 +9,6 @@ import {type PageFrame, TextPage} from '../../components/page.js';
 import {SmallTable} from '../../components/small-table.js';
 import {Note, Notes, Paragraph} from '../../components/text.js';
 import {useNow} from '../../hooks/snapshot.js';
-import type {Inspection} from '../../results.js';
 import type {ActionTarget} from '../../targets.js';
 import {statusStyles, styles} from '../../theme.js';
 

@@ -1,9 +1,9 @@
+import type {Inspection} from '../../../api/inspect.js';
 import {largest} from '../../../core/box.js';
 import {compareNaturally, formatShape, plural} from '../../../core/text.js';
 import type {Statistics} from '../../../runs/ledger/records.js';
 import {sortedBy} from '../../layout/columns.js';
 import {layerOf} from '../../layout/names.js';
-import type {Inspection} from '../../results.js';
 
 /** A tensor, or a folded layer. The statistics are missing until the checkpoint has been verified. */
 export type TensorRow = {

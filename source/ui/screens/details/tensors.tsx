@@ -1,5 +1,6 @@
 import {Box} from 'ink';
 import {type ReactNode, useMemo} from 'react';
+import type {Inspection} from '../../../api/inspect.js';
 import {grouped} from '../../../core/text.js';
 import {formatNumber} from '../../../runs/wording.js';
 import {ListView, type RowMark} from '../../components/list.js';
@@ -15,7 +16,6 @@ import type {Searchable} from '../../input/query.js';
 import type {Column} from '../../layout/columns.js';
 import {layerOf, shortenTensorNames} from '../../layout/names.js';
 import {formatChange} from '../../layout/text.js';
-import type {Inspection} from '../../results.js';
 import {type ActionTarget, targetsBefore} from '../../targets.js';
 import {type TextStyle, styles} from '../../theme.js';
 import {type TensorRow, changeOf, foldByLayer, tensorOrders, tensorRows} from './tensor-rows.js';

@@ -1,7 +1,7 @@
-import {type ReactNode, useMemo} from 'react';
-import {historySchema} from '../../../runs/history/schema.js';
-import {resultsOf} from '../../../watch/jobs/child.js';
-import {readerArguments} from '../../../watch/jobs/command-line.js';
+import type {ReactNode} from 'react';
+import {historyCommand} from '../../../api/history.js';
+import {jobArguments} from '../../../watch/jobs/arguments.js';
+import {resultOf} from '../../../watch/jobs/child.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {JobProgress} from '../../components/job-status.js';
 import {Page} from '../../components/page.js';
@@ -31,9 +31,9 @@ export function historyKey(store: Store, run: RunSnapshot | undefined): Binding 
 /** How a run has changed from save to save. Its job verifies the saves that have no statistics yet. */
 function HistoryScreen({run}: {run: RunSnapshot}): ReactNode {
 	const {watch} = useServices();
-	const argv = readerArguments(['history', run.root], watch.options);
+	const argv = jobArguments(historyCommand, {dir: run.root}, watch.options);
 	const job = useOwnJob({kind: 'history', subject: run.name, argv, reads: []});
-	const history = useMemo(() => job && resultsOf(job, historySchema)[0], [job]);
+	const history = job && resultOf(job, historyCommand);
 	const [tab, turn] = useCycle('tab', tabs);
 	const header = <Tabs names={tabs} selected={tab} note={history && <FindingsSummary history={history}/>}/>;
 	const frame = {title: `history of ${run.name}`, header, frameKeys: [tabKeys(tabs, turn)]};
