@@ -44,8 +44,8 @@ test('details, diff, average and an overwrite show and write what the commands g
 	t.deepEqual(averaged, Array.from({length: 8}, () => '17.0000'));
 
 	await app.press('e', 'C-w', 'a', 'Tab');
-	await app.shows('average-100-400-wma/', /✖ .*(exists|not empty)/s, 'try again');
-	await app.press(...Array.from({length: 6}, () => 'Down'), 'Right', 'Enter');
+	await app.shows('average-100-400-wma/', /✖ .*(exists|not empty).*"Overwrite"/s, 'try again');
+	await app.press('Up', 'Up', 'Right', 'Enter');
 	await app.shows('Replace what is there?', '▸ Cancel');
 	t.is(Math.round(weightIn(run, 'average-100-400-wma')[0]), 17);
 	await app.press('y');

@@ -87,3 +87,13 @@ test('control characters in a name never reach the terminal', async t => {
 	await app.shows('✔ export');
 	t.not(await app.ask('#{pane_title}'), 'x');
 });
+
+test('the command line reaches the terminal\'s clipboard', async t => {
+	const run = runWith(t, 100);
+	const app = await openApp(t, run);
+	await app.tmux('set', '-g', 'set-clipboard', 'on');
+	await app.shows(row('micro_100', 'ok'));
+	await app.press('e', 'C-y');
+	await app.shows('Sent 1 command line');
+	t.is(await app.tmux('show-buffer'), `ckptop export ${run.root}/micro_100 ${run.root}-exports/micro_100`);
+});

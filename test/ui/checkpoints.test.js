@@ -1,6 +1,7 @@
 import test from 'ava';
 import stringWidth from 'string-width';
 import {cursorOn, row} from '../helpers/app.js';
+import {fakePruning} from './helpers/bundle.js';
 import {fakeRun, root} from './helpers/fakes.js';
 import {renderApp} from './helpers/render-app.js';
 
@@ -11,11 +12,7 @@ const corrupt = {status: 'corrupt', problems: [{file: 'weights_rank1.safetensors
 
 function prunePlan(words, keptName) {
 	const names = words.filter((_, index) => words[index - 1] === '--only');
-	const decisions = names.map(name => ({name, status: 'ok', bytes: 2048}));
-	return {
-		deleted: decisions.filter(({name}) => name !== keptName),
-		kept: [{name: keptName, status: 'ok', bytes: 2048, reason: 'the last good checkpoint'}],
-	};
+	return fakePruning(names.filter(name => name !== keptName), {[keptName]: 'the last good checkpoint'}, [keptName]);
 }
 
 const pruning = {answers: {prune: words => prunePlan(words, 'micro_100')}};
@@ -185,6 +182,7 @@ test('x shows prune\'s plan, starts on Cancel, and deletes only what the plan na
 	const app = await renderApp(t, fakeRun([100, 200]), pruning);
 	await app.press(' ', ' ', 'x');
 	await app.shows('Delete micro_200?', '▸ Cancel', 'micro_200: 2 KiB, ok', 'micro_100 is kept: the last good');
+	t.regex(app.screen, /It first reads micro_100 again/);
 	t.regex(await app.press('enter'), /2 marked/);
 	t.deepEqual(app.watch.jobs, []);
 	t.false(app.asked[0].includes('--yes'));
@@ -192,9 +190,23 @@ test('x shows prune\'s plan, starts on Cancel, and deletes only what the plan na
 	await app.press('x');
 	await app.shows('▸ Cancel');
 	await app.press('right', 'enter');
-	t.deepEqual(app.watch.commands, [`prune ${root} --only micro_200 --yes --stall-after 120`]);
-	app.watch.endJob({results: [{bytes: 2048}]});
+	t.deepEqual(app.watch.commands, [`prune ${root} --only micro_200 --yes`]);
+	app.watch.endJob({results: [fakePruning(['micro_200'], {micro_100: 'not named'})]});
 	await app.shows('delete micro_200: done, 2 KiB freed');
+});
+
+test('if prune keeps a checkpoint after all, the app gives its reason', async t => {
+	const app = await renderApp(t, fakeRun([100, 200]), pruning);
+	await app.press('x');
+	await app.shows('▸ Cancel');
+	await app.press('y');
+	app.watch.endJob({results: [fakePruning([], {micro_100: 'not named', micro_200: 'the last good checkpoint'})]});
+	t.notRegex(await app.shows('✖ delete micro_200: micro_200 is kept: the last good checkpoint.'), /not named/);
+});
+
+test('the title names the trainer, not the format', async t => {
+	const app = await renderApp(t, fakeRun([100], {trainer: 'verl'}));
+	t.regex(app.screen, /nowhere\/run · verl · 2 ranks/);
 });
 
 test('x offers nothing to confirm when prune would keep the checkpoint, or a job needs it', async t => {

@@ -1,7 +1,11 @@
 import test from 'ava';
 import {makeTree} from '../helpers/tree.js';
-import {fakeInspection, fakePlan, fakeRun, root} from './helpers/fakes.js';
+import {fakeInspection, fakePlan} from './helpers/bundle.js';
+import {fakeRun, root} from './helpers/fakes.js';
 import {renderApp} from './helpers/render-app.js';
+import {types} from '#source/api/define/types.js';
+import {exportCommand} from '#source/api/export.js';
+import {mention} from '#source/core/mentions.js';
 
 const exportsRoot = `${root}-exports`;
 const small = {width: 80, height: 24};
@@ -55,7 +59,8 @@ test('marked checkpoints are exported each to a directory of its own', async t =
 
 test('a refusal appears in the form before anything starts, and overwriting asks first', async t => {
 	const home = makeTree(t, {'exports/old/': ''});
-	const refusal = {error: 'It exists.', errorCode: 'destination-exists'};
+	const error = `It exists. Use ${mention('overwrite')}, ${mention('to', 'dcp')} or ${mention('offRoot')}.`;
+	const refusal = {error, errorCode: 'destination-exists'};
 	const refuse = words => words.includes('--overwrite') ? fakePlan() : refusal;
 	const app = await openExport(t, {}, {answers: {export: refuse}});
 	await app.press('ctrl+u', ...`${root}/inside`, 'enter');
@@ -63,8 +68,8 @@ test('a refusal appears in the form before anything starts, and overwriting asks
 	await app.press('ctrl+u');
 	await app.send({type: 'paste', text: `${home}/e`});
 	await app.press('tab', 'tab');
-	await app.shows('exports/old/', '✖ It exists.', 'try again');
-	await app.press('up', 'right', 'enter');
+	await app.shows('exports/old/', '✖ It exists. Use "Overwrite", "Format: dcp" or --off-root.', 'try again');
+	await app.press('up', 'up', 'right', 'enter');
 	await app.shows('Replace what is there?', '▸ Cancel', 'exports/old');
 	t.deepEqual(app.watch.jobs, []);
 	await app.press('y');
@@ -91,9 +96,9 @@ test('a job that only lacks room can be queued', async t => {
 
 test('where sbatch is on the PATH, a form offers to run on Slurm', async t => {
 	const app = await openExport(t, {}, {hasSlurm: true});
-	t.notRegex(await app.shows('[here]', '$ ckptop export'), /--slurm/);
-	await app.press('up', 'right');
-	await app.shows('[run on Slurm]', '--slurm');
+	t.notRegex(await app.shows(/Slurm +\[no]/, '$ ckptop export'), /--slurm/);
+	await app.edit('Slurm', 'right');
+	await app.shows(/Slurm +no +\[yes]/, '--slurm');
 });
 
 test('the export form shows the family, and what is renamed, split and dropped', async t => {
@@ -107,19 +112,20 @@ test('the export form shows the family, and what is renamed, split and dropped',
 });
 
 test('a prefix is asked for only when the command cannot choose one', async t => {
-	const refusal = {error: 'Which?', errorCode: 'ambiguous-prefix'};
+	const refusal = {error: `Choose with ${mention('stripPrefix')}.`, errorCode: 'ambiguous-prefix'};
 	const answer = words => words.includes('--strip-prefix') ? fakePlan() : refusal;
 	const app = await openExport(t, {}, {answers: {export: answer}});
-	await app.shows('Strip prefix', '✖ Which?');
-	await app.press('up', 'up', 'up', ...'policy.', 'enter');
+	await app.shows('✖ Choose with "Strip prefix".');
+	await app.edit('Strip prefix', ...'policy.', 'enter');
 	t.regex(String(await app.queued()), /--strip-prefix policy\.$/);
 });
 
 test('for an adapter the form offers the merge, and asks for an alpha that is not recorded', async t => {
 	const adapter = {rank: 8, alpha: null, targets: ['q_proj'], base: 'org/base', holds_base: false, variants: []};
 	const app = await openExport(t, {adapter});
-	await app.shows(/Adapter +\[as saved] +merge +adapter only/);
-	t.regex(await app.press('down', 'down', 'right'), /Base model +org\/base/);
+	await app.shows(/Merge LoRA +\[no]/, /Adapter only +\[no]/);
+	t.regex(await app.edit('Merge LoRA', 'right'), /Base +org\/base/);
+	t.notRegex(app.screen, /Adapter only/);
 	await app.press('down', ...'org/other', 'down', '1', '6', 'enter');
 	const flags = '--merge-lora --base org/other --lora-alpha 16';
 	t.deepEqual(await app.queued(), [`export ${root}/micro_200 ${exportsRoot}/micro_200-merged ${flags}`]);
@@ -128,16 +134,17 @@ test('for an adapter the form offers the merge, and asks for an alpha that is no
 test('for a Megatron save the form can derive the config, and any save can go to another format', async t => {
 	const app = await openExport(t, {trainer: 'megatron'}, {width: 120});
 	await app.shows('needed to convert from megatron');
-	await app.press('down', 'down', 'down', 'right');
-	t.notRegex(await app.shows('--derive-config'), /Config from/);
-	await app.press('up', 'right', 'enter');
+	await app.edit('Derive config', 'right');
+	t.notRegex(await app.shows('--derive-config'), /Config {2}|Raw/);
+	await app.press('right');
+	await app.edit('Format', 'right', 'enter');
 	t.deepEqual(await app.queued(), [`export ${root}/micro_200 ${exportsRoot}/micro_200-dcp --to dcp`]);
 });
 
 test('a destination that is a URL of no known scheme is refused in the form', async t => {
 	const app = await openExport(t);
 	await app.press('ctrl+u', ...'gs://b/x', 'enter');
-	t.notRegex(await app.shows('gs:// URL'), /If it exists/);
+	t.notRegex(await app.shows('gs:// URL'), /Overwrite/);
 	t.deepEqual(app.watch.jobs, []);
 });
 
@@ -147,7 +154,7 @@ test('three marked checkpoints are averaged in their own dtype, with a bar for e
 	await app.shows('average 3 checkpoints', /micro_100 +■+·* +33\.3%/, '[same]', '2 tensors');
 	await app.press('right');
 	await app.shows(/micro_100 .* 16\.7%/, /micro_200 .* 33\.3%/, /micro_400 .* 50\.0%/);
-	await app.press('down', 'down', 'left', 'enter');
+	await app.edit('Dtype', 'left', 'enter');
 	const sources = [100, 200, 400].map(step => `${root}/micro_${step}`).join(' ');
 	const flags = `--output ${exportsRoot}/average-100-400-wma --method wma --dtype float32`;
 	t.deepEqual(await app.queued(), [`average --checkpoints ${sources} ${flags}`]);
@@ -156,20 +163,24 @@ test('three marked checkpoints are averaged in their own dtype, with a bar for e
 test('the average form checks an alpha and custom weights as they are typed', async t => {
 	const app = await renderApp(t, fakeRun([100, 200]));
 	await app.press('a', 'right', 'right', 'down', 'x');
-	await app.shows('Write numbers here.');
-	await app.press('up', 'right', 'right', 'down', 'backspace', '3');
+	await app.shows('Alpha: It must be a number.');
+	await app.press('backspace', '2');
+	await app.shows(/Alpha: .* must be from 0 to 1/);
+	await app.press('up', 'right', 'right', 'down', '1');
+	await app.shows(/Weights: .* but there are 2 checkpoints/);
+	await app.press(',', '3');
 	t.regex(await app.shows('--weights 1,3'), /micro_200 .* 75\.0%/);
 });
 
 test('the reshard wizard goes back a step and keeps what was typed', async t => {
 	const app = await openWizard(t, {world_size: 3});
 	await app.shows('Saved by 3 ranks', 'rank 1');
-	t.regex(await app.press('0'), /The world size is a whole number/);
+	t.regex(await app.press('0'), /World size: It must be a whole number/);
 	await app.press('backspace', '5');
 	await app.shows('rank 4');
-	t.regex(await app.press('enter', 'right'), /\[drop].*not lossless/s);
+	t.regex(await app.press('enter', 'right'), /Drop optimizer +no +\[yes].*not lossless/s);
 	t.regex(await app.press('escape'), /1 of 4.*World size +5/s);
-	t.regex(await app.press('enter'), /\[drop]/);
+	t.regex(await app.press('enter'), /\[yes]/);
 	t.regex(await app.press('left', 'enter'), /3 of 4.*micro_100-ws5/s);
 	await app.press('enter');
 	await app.shows(/optimizer +│ exact/, '4 of 4');
@@ -226,4 +237,27 @@ test('a small pane says how many fields it hides', async t => {
 	const app = await openExport(t, {}, {width: 40, height: 10});
 	t.regex(await app.shows('2 tensors'), /export micro_200 +\+4 fields\n.*Destination.*\n.*Dtype.*\n.*Format/);
 	t.notRegex(await app.resize(100, 30), /\+\d fields/);
+});
+
+test('a new option of a command gets a field, checked by its type', async t => {
+	exportCommand.options.blockSize = {type: types.count, help: 'values in a block'};
+	exportCommand.options.imatrix = {type: types.switch, group: 'Quantising', needs: ['blockSize'], help: 'weigh them'};
+	t.teardown(() => {
+		delete exportCommand.options.blockSize;
+		delete exportCommand.options.imatrix;
+	});
+	const app = await openExport(t, {}, {height: 40});
+	t.regex(await app.edit('Block size', 'x'), /Values in a block\..*Block size: It must be a whole number/s);
+	t.notRegex(await app.press('backspace', '3', '2'), /Imatrix/);
+	await app.edit('More options', 'right');
+	await app.edit('Imatrix', 'right');
+	await app.edit('Verify', 'right', 'enter');
+	t.regex(String(await app.queued()), /micro_200 --no-verify --block-size 32 --imatrix$/);
+});
+
+test('Ctrl-Y copies the command line of each job', async t => {
+	const app = await renderApp(t, fakeRun([100, 200]));
+	t.regex(await app.press('A', 'e', 'ctrl+y'), /Sent 2 command lines/);
+	const lines = ['micro_100', 'micro_200'].map(name => `ckptop export ${root}/${name} ${exportsRoot}/${name}`);
+	t.deepEqual(app.copied, [lines.join('\n')]);
 });

@@ -1,28 +1,10 @@
 import test from 'ava';
+import {fakeHistory} from './helpers/bundle.js';
 import {fakeRun, root} from './helpers/fakes.js';
 import {renderApp} from './helpers/render-app.js';
 
 const steps = [100, 200, 300, 400];
-const tensor = (name, norms, changes) => ({name, norms, changes: [null, ...changes]});
-const moving = name => tensor(name, [1, 2, 3, 4], [1e-2, 1e-3, 1e-5]);
-const stopped = name => tensor(name, [1, 2, 2, 2], [1e-2, 0, 0]);
-
-const history = {
-	dir: root,
-	curves: {
-		eval_loss: [[200, 3], [400, 2]],
-		learning_rate: [[0, 0], [400, 1e-4]],
-		loss: [[0, 1000], [200, 10], [300, 1], [350, null]],
-	},
-	saves: steps.map(step => ({name: `micro_${step}`, path: step > 100 ? root : null, step, status: 'ok', norm: step})),
-	layers: [
-		{...moving('h.0'), tensors: [moving('h.0.mlp'), stopped('h.0.gate')]},
-		{...stopped('head'), tensors: [stopped('head')]},
-	],
-	findings: [{kind: 'frozen', tensor: 'h.0.gate', save: 'micro_300', step: 300, message: 'It has stopped.'}],
-	last_good: {name: 'micro_200', path: root, step: 200},
-	resume: 'Call trainer.train().',
-};
+const history = fakeHistory(root);
 
 async function openHistory(t, result = history, size = {}) {
 	const app = await renderApp(t, fakeRun(steps), size);

@@ -150,6 +150,7 @@ test('run names lose their shared ends, then their shared middles, and stay dist
 	const names = ['llama_lr_0.1_cosine_seed_1_final', 'llama_lr_0.3_cosine_seed_2_final'];
 	const expected = [names[0], '…lr_0.1_cosine_seed_1…', '…lr_0.1…seed_1…'];
 	t.deepEqual([40, 24, 16].map(width => shortenRunNames(names, width)[0]), expected);
+	t.deepEqual(shortenRunNames([], 12), []);
 	t.deepEqual(shortenRunNames(['a-big-model', 'a-big-model-long'], 12), ['…model', '…model-long']);
 	t.deepEqual(shortenRunNames(['20300101120000', '20310101120000'], 8), ['2030…000', '2031…000']);
 });

@@ -1,4 +1,5 @@
 import test from 'ava';
+import {fakePruning} from './helpers/bundle.js';
 import {fakeRun} from './helpers/fakes.js';
 import {renderApp} from './helpers/render-app.js';
 
@@ -50,7 +51,7 @@ test('checkpoints marked in different runs are compared and averaged, but not de
 	const output = `${directory}-exports/average-lr-1-lr-2`;
 	t.deepEqual(await app.queued(2), [
 		`diff ${sources}`,
-		`average --checkpoints ${sources} --output ${output} --method uniform --dtype same`,
+		`average --checkpoints ${sources} --output ${output} --dtype same`,
 	]);
 });
 
@@ -71,8 +72,7 @@ test('a directory turns into a sweep, and a run that has gone says so', async t 
 });
 
 test('whatever is about one save of a sweep names its run', async t => {
-	const deleted = [{name: 'micro_100', companions: [], status: 'ok', bytes: 2048}];
-	const app = await openSweep(t, {width: 80, answers: {prune: () => ({deleted, kept: [], warnings: []})}});
+	const app = await openSweep(t, {width: 80, answers: {prune: () => fakePruning(['micro_100'])}});
 	t.regex(await app.press('enter'), /esc back  \? help/);
 	t.regex(await app.press('enter'), /╭─ lr-1\/micro_300/);
 
@@ -84,6 +84,8 @@ test('whatever is about one save of a sweep names its run', async t => {
 
 	app.watch.addJob({kind: 'verify', subject: 'micro_200', argv: [], reads: [`${directory}/lr-2/micro_200`]});
 	t.regex(await app.press('escape', 'J'), /verify +lr-2\/micro_200/);
+	await app.press('escape');
+	t.regex(await app.resize(200, 60), /╭─ jobs.*\n.*verify lr-2\/micro_200/);
 });
 
 test('the names of runs lose the words that they share', async t => {

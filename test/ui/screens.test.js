@@ -1,17 +1,14 @@
 // The screens that open over the list: details, diff, jobs and help.
 import test from 'ava';
-import {fakeInspection, fakeRun, root} from './helpers/fakes.js';
+import {fakeDifference, fakeInspection, fakePlan} from './helpers/bundle.js';
+import {fakeRun, root} from './helpers/fakes.js';
 import {renderApp} from './helpers/render-app.js';
+import {mention} from '#source/core/mentions.js';
 
 const small = {width: 80, height: 24};
 const tensorsOn = screen => screen.match(/\S+(?= +F32)/g);
 const statisticsOf = norms =>
 	Object.fromEntries(Object.entries(norms).map(([name, norm]) => [name, {norm, max_abs: 1, nan: 0, inf: 0}]));
-
-function comparison(tensors, fields = {}) {
-	const equal = tensors.every(tensor => tensor.equal);
-	return {equal, compared: tensors.length, only_in_a: [], only_in_b: [], mismatched: [], tensors, ...fields};
-}
 
 const changed = name => ({name, equal: false, relative_l2: 0.25, max_abs: 1});
 const same = name => ({name, equal: true, relative_l2: 0, max_abs: 0});
@@ -82,14 +79,14 @@ test('d compares a checkpoint with the good one before, or two that are marked',
 	const app = await renderApp(t, fakeRun([100, 200, [250, {status: 'stalled'}], 300]));
 	await app.press('d');
 	t.deepEqual(await app.queued(), [`diff ${root}/micro_200 ${root}/micro_300`]);
-	app.watch.endJob({results: [comparison([changed('weight'), same('bias')], {only_in_b: ['extra']})]});
+	app.watch.endJob({results: [fakeDifference([changed('weight'), same('bias')], {only_in_b: ['extra']})]});
 	const screen = await app.shows('diff micro_200 → micro_300', '1 of 2 tensors differ', /extra +only in the second/);
 	t.regex(screen, /weight +0\.250 +1\.00.*\n.*bias +equal/);
 	t.notRegex(await app.type('/bias'), /weight/);
 
 	await app.press('escape', 'escape', ' ', 'G', ' ', 'd');
 	await app.queued(2);
-	app.watch.endJob({results: [comparison([same('weight'), same('bias')])]});
+	app.watch.endJob({results: [fakeDifference([same('weight'), same('bias')])]});
 	await app.shows('diff micro_100 → micro_300', 'all 2 tensors are equal');
 });
 
@@ -105,7 +102,7 @@ test('at 80 columns and at 40, a diff keeps the numbers of layer and expert', as
 	const app = await renderApp(t, fakeRun([100, 200]), small);
 	await app.press('d');
 	const name = 'model.language_model.layers.27.block_sparse_moe.experts.113.down_proj.weight';
-	app.watch.endJob({results: [comparison([changed(name)])]});
+	app.watch.endJob({results: [fakeDifference([changed(name)])]});
 	await app.shows(/\.27\..*\.113\.down_proj/);
 	t.regex(await app.resize(40, 10), /\.27\..*\.113\./);
 });
@@ -122,6 +119,8 @@ test('q asks first while a job is writing, and the jobs screen cancels it', asyn
 	t.regex(await app.press('x'), /▸ export +micro_100 .*cancelled/);
 	t.regex(await app.press('x'), /That job has ended/);
 	t.regex(await app.press('enter'), /\$ ckptop export \/a \/b/);
+	await app.press('c');
+	t.deepEqual(app.copied, ['ckptop export /a /b']);
 	t.false(app.watch.isStopped);
 	await app.press('q');
 	t.true(app.watch.isStopped);
@@ -142,7 +141,7 @@ test('a job that has ended shows its receipt, its warnings, and how to load what
 	app.watch.endJob({state: 'cancelled', reason: 'it was rotated away'});
 	t.notRegex(await app.send(), /rotated away/);
 	app.watch.addJob({kind: 'reshard', subject: 'micro_100', argv: [], reads: []});
-	const result = {dst: '/a/b/c', tensors: 2, bytes: 48, components: {rng: 'reset'}, load_flags: ['--load', '/a/b/c']};
+	const result = fakePlan({dst: '/a/b/c', components: {rng: 'reset'}, load_flags: ['--load', '/a/b/c']});
 	app.watch.endJob({results: [result], warnings: ['Mind the gap.']});
 	await app.shows('✔ reshard micro_100: done with 1 warning (J), in b/c, rng reset');
 	t.regex(await app.press('J'), /micro_200 .*cancelled: it was rotated away/);
@@ -184,4 +183,12 @@ test('a small pane spends no line on the border or the header of a table', async
 	t.regex(await app.press('enter'), /✔ ok, sha256\n format +sharded *\n step +100/);
 	await app.press('right');
 	t.regex(await app.shows('rank0'), /Tensors *\n.*rank0/);
+});
+
+test('outside a form, a message names an option by its flag', async t => {
+	const app = await renderApp(t, fakeRun([100]));
+	app.watch.addJob({kind: 'export', subject: 'micro_100', argv: [], reads: []});
+	app.watch.endJob({state: 'failed', error: `Lower ${mention('memoryFloor')}.`});
+	await app.shows('Lower --memory-floor.');
+	t.regex(await app.press('J', 'enter'), /failed: Lower --memory-floor\./);
 });

@@ -43,10 +43,10 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 	return <Box flexDirection='column' flexShrink={0} paddingX={1}><Spread left={left} right={right}/></Box>;
 }
 
-function factsOf({rows, worldSize, state}: RunSnapshot): string[] {
-	const format = rows.find(({save}) => save.metadata?.format)?.save.metadata?.format;
+function factsOf({rows, trainer, worldSize, state}: RunSnapshot): string[] {
+	const writer = trainer ?? rows.find(({save}) => save.metadata?.format)?.save.metadata?.format;
 	const ranks = worldSize === undefined ? undefined : plural(worldSize, 'rank');
-	return [format, ranks, state === 'finished' ? state : undefined].filter(fact => fact !== undefined);
+	return [writer, ranks, state === 'finished' ? state : undefined].filter(fact => fact !== undefined);
 }
 
 type Props = {

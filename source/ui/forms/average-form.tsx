@@ -37,10 +37,10 @@ export function AverageForm({targets}: {targets: ActionTarget[]}): ReactNode {
 			const suffix = (weights?.trim() ? '-custom' : '') + (method === 'uniform' ? '' : `-${method}`);
 			const {destination, others} = outputSettings(`average-${span}${suffix}${modelSuffix(edited)}`, edited.output);
 			return {
-				output: destination,
 				method: {unset: 'uniform', choices: methods},
 				alpha: {...placeIf(method === 'ema'), unset: String(defaultAlpha), check: alpha => checkWeighting({alpha})},
 				weights: {unset: 'your own, oldest first', check: text => checkWeighting({weights: text})},
+				output: destination,
 				// A narrower dtype can round away the differences between the inputs.
 				dtype: {suggestion: 'same'},
 				...modelSettings(inspection, edited),

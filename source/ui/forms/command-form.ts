@@ -24,6 +24,7 @@ export type FieldSettings = {
 	check?: (text: string) => unknown;
 };
 
+/** Its order is that of the fields. The options that it does not name come last. */
 export type FormSettings<Definition extends Command> = {[Name in keyof Definition['options']]?: FieldSettings};
 
 type Edits<Definition extends Command> = {[Name in keyof Definition['options']]?: string};
@@ -64,10 +65,13 @@ export function useCommandForm<Definition extends Command>(
 	const [moreField, more] = useChoiceField('More options', {hide: moreHint, show: moreHint});
 
 	const texts = Object.entries(entries).map(([name, {line}]) => [name, textOf(line)] as const);
-	const edited: Edits<Definition> = {...spec.initial, ...Object.fromEntries(texts)};
+	const edited = {...spec.initial, ...Object.fromEntries(texts)} as Edits<Definition>;
 	const own: Record<string, FieldSettings | undefined> = spec.settings(edited);
+	const order = Object.keys(own);
+	const rankOf = (name: string): number => name in own ? order.indexOf(name) : order.length;
 	const all = Object.entries(command.options)
 		.filter(([name]) => !fieldless.has(name) && !(name in spec.fixed))
+		.toSorted(([a], [b]) => rankOf(a) - rankOf(b))
 		.map(([name, option]) => stateOf(name, option, own[name] ?? {}, edited[name]));
 	const states = applicable(all.filter(({place}) => place !== 'none'), spec.fixed);
 	const values = {...Object.fromEntries(states.map(({name, value}) => [name, value])), ...spec.fixed};

@@ -1,4 +1,5 @@
 import {resolvePath} from '../../api/define/types.js';
+import {compareNaturally} from '../../core/text.js';
 import {entriesInAsync, statAsync} from '../../storage/async-files.js';
 import {join} from '../../storage/location.js';
 import {useScreenState} from '../context.js';

@@ -56,15 +56,15 @@ export function modelSettings(inspection: Inspection | undefined, {to = 'hf'}: M
 	const {adapter, trainer} = inspection ?? {};
 	const recordedBase = adapter?.holds_base ? 'in the checkpoint' : adapter?.base ?? 'not recorded';
 	return {
-		to: {unset: 'hf', choices: formats},
-		maxShardSize: {place: to === 'hf' ? 'more' : 'none'},
-		config: {place: 'main', unset: trainer ? `needed to convert from ${trainer}` : 'the checkpoint\'s own'},
-		raw: {place: 'main'},
-		deriveConfig: placeIf(trainer === 'megatron', 'more'),
 		mergeLora: placeIf(Boolean(adapter), 'more'),
-		adapterOnly: placeIf(Boolean(adapter), 'more'),
 		base: {place: 'main', unset: recordedBase},
 		loraAlpha: placeIf(adapter?.alpha === null, 'more'),
+		adapterOnly: placeIf(Boolean(adapter), 'more'),
+		to: {unset: 'hf', choices: formats},
+		config: {place: 'main', unset: trainer ? `needed to convert from ${trainer}` : 'the checkpoint\'s own'},
+		deriveConfig: placeIf(trainer === 'megatron', 'more'),
+		raw: {place: 'main'},
+		maxShardSize: {place: to === 'hf' ? 'more' : 'none'},
 	} satisfies FormSettings<typeof exportCommand>;
 }
 

@@ -40,6 +40,10 @@ const wordBreak = /(?=[-_/,](?!\d))/;
 
 /** Shortens the names of a sweep's runs by leaving out the words that all of them share. */
 export function shortenRunNames(names: string[], width: number): string[] {
+	if (names.length < 2) {
+		return cutApart(names, width);
+	}
+
 	const words = names.map(name => name.split(wordBreak));
 	const fewest = Math.min(...words.map(({length}) => length));
 	const isSharedAt = (index: number): boolean => words.every(each => each.at(index) === words[0]!.at(index));
@@ -56,8 +60,8 @@ export function shortenRunNames(names: string[], width: number): string[] {
 		.map((word, index) => isDropped(index, each.length) ? '…' : word).join('').replaceAll(/…+[-_/,]?/g, '…'));
 	const isAtEnd = (index: number, count: number): boolean => index < head || index >= count - tail;
 	const shortest = without((index, count) => isAtEnd(index, count) || isSharedAt(index));
-	const attempts = names.length > 1 ? [names, without(isAtEnd), shortest] : [names];
-	return attempts.find(each => each.every(name => stringWidth(name) <= width)) ?? cutApart(attempts.at(-1)!, width);
+	const attempts = [names, without(isAtEnd), shortest];
+	return attempts.find(each => each.every(name => stringWidth(name) <= width)) ?? cutApart(shortest, width);
 }
 
 /** Truncates all names at the same place: the one that leaves the most of them distinct. */

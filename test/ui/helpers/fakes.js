@@ -1,5 +1,6 @@
-// A watcher that watches nothing, and the snapshots and results to give it.
-import {defaultJobs, defaultMemoryFloor} from '#source/watch/jobs/option-values.js';
+// A watcher that watches nothing, and the snapshots to give it.
+import {defaultOf} from '#source/api/define/invoke.js';
+import {readOptions} from '#source/api/shared/options.js';
 
 const gibibyte = 2 ** 30;
 export const now = Date.UTC(2030, 0, 1);
@@ -53,7 +54,7 @@ export function fakeRun(saves, {path = root, ...fields} = {}) {
 
 export class FakeWatch {
 	options = {
-		directory: root, stallAfter: 120, jobs: defaultJobs(), memoryFloor: defaultMemoryFloor,
+		directory: root, stallAfter: 120, jobs: defaultOf(readOptions.jobs), memoryFloor: gibibyte,
 	};
 	verified = [];
 	isStopped = false;
@@ -116,31 +117,3 @@ export class FakeWatch {
 		this.#endings.get(id)(this.jobs[id - 1]);
 	}
 }
-
-/** What `inspect` says of the save of `fakeRow`. */
-export const fakeInspection = (fields = {}) => ({
-	format: 'sharded',
-	world_size: 2,
-	reshards_to: 'sharded',
-	has_optimizer: true,
-	export_family: null,
-	tensors: 2,
-	weight_bytes: 48,
-	dtypes: {F32: 2},
-	files: [0, 1].map(rank => ({name: `weights_rank${rank}.safetensors`, bytes: 1024, rank})),
-	warnings: [],
-	weights: {bias: {dtype: 'F32', shape: [4]}, weight: {dtype: 'F32', shape: [4, 2]}},
-	...fields,
-});
-
-/** What a writing command says with `--dry-run`. */
-export const fakePlan = (fields = {}) => ({
-	tensors: 2,
-	bytes: 48,
-	files: [{name: 'model.safetensors', bytes: 48}],
-	memory_needed: gibibyte / 8,
-	memory_available: 8 * gibibyte,
-	disk_free: 40 * gibibyte,
-	warnings: [],
-	...fields,
-});

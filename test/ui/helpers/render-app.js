@@ -1,8 +1,8 @@
 import {setImmediate} from 'node:timers/promises';
 import {stripVTControlCharacters} from 'node:util';
 import {until} from '../../helpers/watcher.js';
-import {FakeWatch, fakeInspection, fakePlan} from './fakes.js';
-import {App, HomeScreen, createElement, render} from './ink.js';
+import {App, HomeScreen, createElement, fakeInspection, fakePlan, render} from './bundle.js';
+import {FakeWatch} from './fakes.js';
 import {InputQueue} from '#source/ui/input/queue.js';
 import {createStore} from '#source/ui/store.js';
 
@@ -26,6 +26,7 @@ export async function renderApp(t, run, settings = {}) {
 	const store = createStore(createElement(HomeScreen), {width: 1, height: 1});
 	const input = new InputQueue();
 	const asked = [];
+	const copied = [];
 	const services = {
 		watch,
 		options,
@@ -38,6 +39,7 @@ export async function renderApp(t, run, settings = {}) {
 		},
 		readStatistics: async path => statistics[path.split('/').at(-1)],
 		hasSlurm: () => hasSlurm,
+		copy: text => copied.push(text),
 	};
 	const ink = render(createElement(App, {services}));
 	t.teardown(ink.unmount);
@@ -46,6 +48,7 @@ export async function renderApp(t, run, settings = {}) {
 		watch,
 		/** The commands that the app has run for itself, outside the queue of jobs. */
 		asked,
+		copied,
 		get screen() {
 			return stripVTControlCharacters(ink.lastFrame());
 		},
@@ -60,6 +63,15 @@ export async function renderApp(t, run, settings = {}) {
 		},
 		press: async (...keys) => app.send(...keys.map(key => ({type: 'key', key}))),
 		type: async text => app.press(...text),
+		/** Moves to a form's field, and presses keys there. */
+		async edit(label, ...keys) {
+			await app.shows(label);
+			for (let moves = 0; moves < 30 && !app.screen.includes(`▸ ${label}  `); moves++) {
+				await app.press('down'); // eslint-disable-line no-await-in-loop
+			}
+
+			return app.press(...keys);
+		},
 		async resize(columns, rows) {
 			Object.defineProperty(ink.stdout, 'columns', {value: columns, configurable: true});
 			store.resize({width: columns, height: rows});

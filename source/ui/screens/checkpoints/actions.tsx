@@ -1,5 +1,6 @@
 import {pinCommand} from '../../../api/pin.js';
 import {plural} from '../../../core/text.js';
+import {isGood} from '../../../runs/rows.js';
 import type {Status} from '../../../runs/status.js';
 import {jobArguments} from '../../../watch/jobs/arguments.js';
 import {type Job, hasEnded} from '../../../watch/jobs/job.js';
@@ -145,7 +146,7 @@ Deleting and releasing a pin are never redirected, since they would remove somet
 export function actionsWhileWriting(services: Services, targets: ActionTarget[]): Record<ActionName, Binding> {
 	const actions = checkpointActions(services, targets);
 	const {run, label} = targets[0]!;
-	const good = run.resume ?? run.rows.find(({status}) => status === 'ok');
+	const good = run.rows.find(row => isGood(row));
 	if (!good) {
 		return actions;
 	}

@@ -1,7 +1,7 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
 import {type PrunedSave, pruneCommand} from '../../../api/prune.js';
-import {formatSize, plural} from '../../../core/text.js';
+import {formatSize, listSome, plural} from '../../../core/text.js';
 import {jobArguments} from '../../../watch/jobs/arguments.js';
 import {Dialog} from '../../components/dialog.js';
 import {whyKept} from '../../components/job-status.js';
@@ -53,9 +53,13 @@ export function DeleteDialog({targets}: {targets: ActionTarget[]}): ReactNode {
 				</Paragraph>
 			))}
 			{reasons}
+			{plan.to_verify.length > 0 && <Note variant='info'>{describeProof(plan.to_verify)}</Note>}
 		</Dialog>
 	);
 }
+
+const describeProof = (names: string[]): string =>
+	`It first reads ${listSome(names)} again, and keeps more if that fails to verify.`;
 
 function describeLoss({name, companions, bytes, status}: PrunedSave, targets: ActionTarget[]): string {
 	const target = targets.find(({save}) => save.name === name);

@@ -12,6 +12,7 @@ const entry = `
 	export {createElement} from 'react';
 	export {render} from 'ink-testing-library';
 	export {App, HomeScreen} from './source/ui/app.tsx';
+	export * from './test/ui/helpers/results.ts';
 `;
 
 // What lies below ui/ is imported from the built modules, which the tests import too.
@@ -40,4 +41,6 @@ await build({
 	plugins: [inkPlugin, onlyUi],
 });
 
-export const {App, HomeScreen, createElement, render} = await import(pathToFileURL(path.join(outdir, 'stdin.js')));
+export const {
+	App, HomeScreen, createElement, render, fakeDifference, fakeHistory, fakeInspection, fakePlan, fakePruning,
+} = await import(pathToFileURL(path.join(outdir, 'stdin.js')));
