@@ -257,7 +257,8 @@ test('a new option of a command gets a field, checked by its type', async t => {
 
 test('Ctrl-Y copies the command line of each job', async t => {
 	const app = await renderApp(t, fakeRun([100, 200]));
-	t.regex(await app.press('A', 'e', 'ctrl+y'), /Sent 2 command lines/);
+	await app.press('A', 'e', 'ctrl+y');
+	await app.shows('Sent 2 command lines');
 	const lines = ['micro_100', 'micro_200'].map(name => `ckptop export ${root}/${name} ${exportsRoot}/${name}`);
 	t.deepEqual(app.copied, [lines.join('\n')]);
 });

@@ -87,5 +87,3 @@ export function asUserError(error: unknown, signal?: AbortSignal): UserError {
 		? Object.assign(new UserError('cancelled', 'Cancelled.'), {name: 'AbortError', cause: signal.reason as unknown})
 		: Object.assign(new UserError('unexpected', messageOf(error)), {cause: error});
 }
-
-export {resolveOptions} from './resolve.js';

@@ -48,14 +48,6 @@ export function resultOf<Definition extends Command>({results}: Outcome, _comman
 	return results[0] as ResultOf<Definition> | undefined;
 }
 
-/** The results that have the shape of `schema`. */
-export function resultsOf<Result>({results}: Outcome, schema: v.GenericSchema<unknown, Result>): Result[] {
-	return results.flatMap(result => {
-		const parsed = v.safeParse(schema, result);
-		return parsed.success ? [parsed.output] : [];
-	});
-}
-
 /** Runs a ckptop command in its own process, so that the screen never waits and the memory is returned afterwards. */
 export function runChild(argv: readonly string[], {isUrgent, heapBytes, onMessage}: ChildOptions = {}): Child {
 	const [program, ...programArguments] = ownCommandLine();

@@ -1,5 +1,5 @@
 // A watcher that watches nothing, and the snapshots to give it.
-import {defaultOf} from '#source/api/define/invoke.js';
+import {defaultOf} from '#source/api/define/resolve.js';
 import {readOptions} from '#source/api/shared/options.js';
 
 const gibibyte = 2 ** 30;
