@@ -34,7 +34,8 @@ export class Comparison {
 		for (const [name, own] of Object.entries(results).filter(([name]) => otherName(name) in results)) {
 			const other = results[otherName(name)];
 			const label = name === 'ckptop' ? rowName : `${rowName}: ${name}`;
-			this.addLine(label, {time: own.seconds / other.seconds, cpu: own.cpu / other.cpu, memory: own.rss / other.rss});
+			const ratio = key => own[key] / other[key];
+			this.addLine(label, {time: ratio('seconds'), cpu: ratio('cpu'), memory: ratio('rss')});
 		}
 	}
 
@@ -52,9 +53,9 @@ export class Comparison {
 			}
 		}
 
-		for (const {label, figure, unit} of row.targets.filter(({unit}) => unit !== 'keys')) {
+		for (const {label, figure} of row.targets.filter(({unit}) => unit !== 'keys')) {
 			const ratio = median(own.map(each => figure(each))) / median(other.map(each => figure(each)));
-			this.addLine(`${rowName}: ${label}`, unit === 'MiB' || /heap|RSS/.test(label) ? {memory: ratio} : {time: ratio});
+			this.addLine(`${rowName}: ${label}`, /heap|RSS/.test(label) ? {memory: ratio} : {time: ratio});
 		}
 
 		return own.at(-1);
@@ -62,7 +63,8 @@ export class Comparison {
 
 	addLine(label, {time, cpu, memory}) {
 		const isWorse = time > mostRatio || memory > mostRatio;
-		this.lines.push([label, ...[time, cpu, memory].map(ratio => ratio?.toFixed(2) ?? ''), isWorse ? 'MISSED' : 'holds']);
+		const ratios = [time, cpu, memory].map(ratio => ratio?.toFixed(2) ?? '');
+		this.lines.push([label, ...ratios, isWorse ? 'MISSED' : 'holds']);
 	}
 
 	report() {

@@ -10,6 +10,10 @@ import {setScene} from './helpers/scene.js';
 
 const isData = file => /\.(?:safetensors|bin|pt|distcp)$/.test(file);
 
+// Verify first finds the key under which to store its verdict. Those reads are no part of the verdict.
+Error.stackTraceLimit = 50;
+const isForLedger = ({name}) => name.endsWith('Async') || new Error('Who calls?').stack.includes('/runs/ledger/');
+
 const changes = {
 	'rewritten in place'(file) {
 		const data = fs.readFileSync(file);
@@ -35,7 +39,7 @@ async function changeAt({root, source}, words, change, target) {
 	const outcome = await run(words, {
 		root,
 		hook(operation) {
-			if (isData(operation.file) && operation.name === 'read' && reads++ === target) {
+			if (isData(operation.file) && operation.name === 'read' && !isForLedger(operation) && reads++ === target) {
 				change(operation.file);
 			}
 
@@ -89,8 +93,7 @@ for (const name of ['hf-trainer', 'dcp-safetensors', 'boostr']) {
 		const {root, source} = sample(t, name);
 		const failAt = async target => {
 			let count = 0;
-			// The asynchronous calls only find the key under which the verdict is stored.
-			const isStruck = ({name}) => !name.endsWith('Async') && count++ === target;
+			const isStruck = operation => !isForLedger(operation) && count++ === target;
 			const hook = operation => isStruck(operation) ? failWith('EIO', operation) : operation.proceed();
 			return {...await run(['verify', source], {root, hook}), count, target};
 		};

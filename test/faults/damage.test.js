@@ -63,7 +63,7 @@ for (const name of withChecksums) {
 	});
 }
 
-test.serial(`a flipped bit in ${allOrSampled} bytes of a torch file, padding too, never gives other weights`, async t => {
+test.serial(`a flipped bit in ${allOrSampled} bytes of a torch file or its padding gives no other weights`, async t => {
 	const {source, weights} = sample(t, 'torch-cuda');
 	const outcomes = await inTurn(sampleOf(fs.readFileSync(source).keys(), 60, 'flips'), async at => {
 		const inspect = async () => run(['inspect', source, '--digest', '--json']);

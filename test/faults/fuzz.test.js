@@ -4,7 +4,7 @@ import {inTurn} from './helpers/in-process.js';
 import {isExhaustive, range} from './helpers/sampling.js';
 
 test.serial('a mutated checkpoint gives a valid result or a named error', async t => {
-	const cases = await inTurn(range(isExhaustive ? 2000 : 150), createFuzzer(t));
+	const cases = await inTurn(range(isExhaustive ? 2000 : 300), createFuzzer(t));
 	const reached = new Set(cases.map(({reader, outcome}) => `${reader} ${outcome}`));
 	// Mutations that all fail the first check would prove little.
 	const readers = ['zip', 'safetensors', 'manifest', 'DCP metadata'];

@@ -5,7 +5,7 @@ import {faults, sweep} from './helpers/sweep.js';
 
 for (const writer of Object.keys(writers)) {
 	for (const [name, fault] of Object.entries(faults)) {
-		test.serial(`${writer} loses nothing to ${name} at ${allOrSampled} file operations of an overwrite`, async t => {
+		test.serial(`${writer} loses nothing to ${name} at ${allOrSampled} operations of an overwrite`, async t => {
 			const count = await sweep(t, writer, fault, 'old');
 			t.log(`${count} faults`);
 			t.true(count > 3);

@@ -22,7 +22,7 @@ async function strikeAt(t, scene, {action, points}, check) {
 
 // The sweeps of injection.test.js try many more points, without a process for each.
 for (const writer of ['export', 'to-safetensors', 'redist', 'reshard of sharded']) {
-	test.serial(`SIGKILL at ${allOrSampled} points of ${writer} leaves the old result or the new to the next run`, async t => {
+	test.serial(`SIGKILL at ${allOrSampled} points of ${writer} leaves the next run the old or the new`, async t => {
 		const scene = await setScene(t, writer);
 		const changes = await changesOf(scene);
 		const movesOld = ({name, parameters}) => name === 'rename' && parameters[1].endsWith('old-0');

@@ -110,7 +110,7 @@ async function act({kind, step, keepLast}, root, {mainOf, protectedSteps}) {
 	});
 }
 
-test.serial('no prune, pin or overwrite changes a stranger or a protected save', async t => {
+test('no prune, pin or overwrite changes a stranger or a protected save', async t => {
 	let deletions = 0;
 	await fc.assert(fc.asyncProperty(runs, actions, async (run, todo) => {
 		const root = path.join(makeTree(t, {'run/checkpoints/': ''}), 'run/checkpoints');
@@ -151,12 +151,13 @@ const accident = fc.record({
 });
 
 // Each stretch of a run's life ends with a prune.
-const stretch = fc.tuple(fc.array(fc.oneof(saveEvent, accident), {minLength: 4, maxLength: 10}), pruneEvent);
+const stretch = fc.tuple(fc.array(fc.oneof(saveEvent, accident), {minLength: 4, maxLength: 10}), pruneEvent)
+	.map(([events, last]) => [...events, last]);
 
 const lives = fc.record({
 	// The Trainer's own scores are in the save. Those of `ckptop metric` come later, in the order of the saves.
 	isScoredByTrainer: fc.boolean(),
-	events: fc.array(stretch, {minLength: 2, maxLength: 3}).map(stretches => stretches.flat(2)),
+	events: fc.array(stretch, {minLength: 2, maxLength: 3}).map(stretches => stretches.flat()),
 });
 
 /** A run on disk, and the truth about it. Each method is an event of its life. */
@@ -251,7 +252,7 @@ class ModelledRun {
 		this.deleted += before.length - this.saves.length;
 
 		const truth = before.map(save => JSON.stringify(save)).join('\n');
-		const context = `prune ${flags.join(' ')}; ${outage ?? 'no outage'} ${struck?.name ?? ''}\n${truth}\n${stdout}${stderr}`;
+		const context = [flags.join(' '), outage && `${outage} in ${struck.name}`, truth, stdout, stderr].join('\n');
 		const assertSpared = (save, what) => assert.ok(!save || this.saves.includes(save), `Lost ${what}: ${context}`);
 		const countGood = saves => saves.filter(({resumes, isRenamed}) => resumes && !isRenamed).length;
 		assert.ok(countGood(this.saves) >= Math.min(keepLast, countGood(before)), `Too few resume: ${context}`);
@@ -271,7 +272,7 @@ class ModelledRun {
 	}
 }
 
-test.serial('through read errors, rot, renames, late scores and restarts, K good saves and the best remain', async t => {
+test('through read errors, rot, renames, late scores and restarts, K good saves and the best stay', async t => {
 	let deletions = 0;
 	await fc.assert(fc.asyncProperty(lives, async ({isScoredByTrainer, events}) => {
 		const run = new ModelledRun(trainedRun(t), isScoredByTrainer);

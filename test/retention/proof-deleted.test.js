@@ -27,7 +27,7 @@ async function accuraciesIn(root) {
 }
 
 for (const code of ['EIO', 'EACCES', 'ESTALE']) {
-	test.serial(`a save whose files answer ${code} is spared, and named`, async t => {
+	test(`a save whose files answer ${code} is spared, and named`, async t => {
 		const root = trainedRun(t, 10, 20, 30);
 		const before = snapshot(saveAt(root, 10));
 		const outage = duringOutage(saveAt(root, 10), 'no file can be read', code);
@@ -38,21 +38,21 @@ for (const code of ['EIO', 'EACCES', 'ESTALE']) {
 }
 
 for (const outage of Object.keys(outages)) {
-	test.serial(`when ${outage} in the newest save, that is neither deleted nor relied on`, async t => {
+	test(`when ${outage} in the newest save, that is neither deleted nor relied on`, async t => {
 		const root = trainedRun(t, 10, 20, 30);
 		await succeed(['verify', saveAt(root, 30)]);
 		await run(['prune', root, '--keep-last', 1, '--yes'], duringOutage(saveAt(root, 30), outage));
 		t.deepEqual(stepsIn(root).slice(-2), [20, 30]);
 	});
 
-	test.serial(`when ${outage} in the best save, --keep-best spares it`, async t => {
+	test(`when ${outage} in the best save, --keep-best spares it`, async t => {
 		const root = evaluatedRun(t, 3, 1, 2, 4);
 		const before = snapshot(saveAt(root, 20));
 		await run(['prune', root, '--keep-best', 1, '--yes'], duringOutage(saveAt(root, 20), outage));
 		t.deepEqual(snapshot(saveAt(root, 20)), before);
 	});
 
-	test.serial(`when ${outage} in the best save, latest --best and average --best pick no other`, async t => {
+	test(`when ${outage} in the best save, latest --best and average --best pick no other`, async t => {
 		const root = evaluatedRun(t, 3, 1, 2, 4);
 		const options = duringOutage(saveAt(root, 20), outage);
 		const {code, stdout, stderr} = await run(['latest', root, '--best'], options);
@@ -66,7 +66,7 @@ for (const outage of Object.keys(outages)) {
 }
 
 for (const [status, code] of [[503, 'SlowDown'], [403, 'InvalidObjectState']]) {
-	test.serial(`in a bucket, a best save that answers ${code} is spared, and no other is called best`, async t => {
+	test(`in a bucket, a best save that answers ${code} is spared, and no other is called best`, async t => {
 		const root = evaluatedRun(t, 3, 1, 2, 4);
 		const url = await bucket.upload(root);
 		const faults = [{pattern: /^GET [^?]*checkpoint-20\//, times: Infinity, status, code}];
@@ -79,7 +79,7 @@ for (const [status, code] of [[503, 'SlowDown'], [403, 'InvalidObjectState']]) {
 	});
 }
 
-test.serial('--keep-best spares the saves that still wait for their score, until they have it', async t => {
+test('--keep-best spares the saves that still wait for their score, until they have it', async t => {
 	const root = trainedRun(t, 10, 20, 30, 40, 50, 60);
 	await score(root, 10, 0.5);
 	await score(root, 30, 0.4);
@@ -92,13 +92,13 @@ test.serial('--keep-best spares the saves that still wait for their score, until
 	t.deepEqual(stepsIn(root), [40, 60]);
 });
 
-test.serial('--keep-best spares the saves since the trainer\'s last evaluation', async t => {
+test('--keep-best spares the saves since the trainer\'s last evaluation', async t => {
 	const root = evaluatedRun(t, 2, 1, undefined, undefined, undefined);
 	await prune(root, '--keep-best', 1);
 	t.deepEqual(stepsIn(root), [20, 30, 40, 50]);
 });
 
-test.serial('after a restart, a lower step that was written later still waits for its score', async t => {
+test('after a restart, a lower step that was written later still waits for its score', async t => {
 	const root = trainedRun(t, 10, 20, 50, 60, 25, 35, 45);
 	for (const step of [10, 20, 50, 60]) {
 		// eslint-disable-next-line no-await-in-loop
@@ -109,7 +109,7 @@ test.serial('after a restart, a lower step that was written later still waits fo
 	t.deepEqual(stepsIn(root).filter(step => step % 10 === 5), [25, 35, 45]);
 });
 
-test.serial('--keep-best deletes nothing if no save has the score', async t => {
+test('--keep-best deletes nothing if no save has the score', async t => {
 	const root = trainedRun(t, 10, 20, 30);
 	await run(['prune', root, '--yes', ...byAccuracy]);
 	t.deepEqual(stepsIn(root), [10, 20, 30]);
@@ -123,7 +123,7 @@ for (const [loss, lose] of Object.entries({
 	deleted: file => fs.rmSync(file),
 	overwritten: file => fs.writeFileSync(file, '\0'.repeat(fs.statSync(file).size)),
 })) {
-	test.serial(`--keep-best does not rank by what is left after the stored scores were ${loss}`, async t => {
+	test(`--keep-best does not rank by what is left after the stored scores were ${loss}`, async t => {
 		const root = trainedRun(t, 10, 20, 30, 40);
 		await score(root, 10, 0.987_654);
 		await score(root, 20, 0.5);
@@ -140,7 +140,7 @@ for (const [loss, lose] of Object.entries({
 	});
 }
 
-test.serial('--keep-best refuses while the stored scores cannot be read', async t => {
+test('--keep-best refuses while the stored scores cannot be read', async t => {
 	const root = evaluatedRun(t, 3, 2, 4);
 	await succeed(['metric', saveAt(root, 10), 'eval_loss=0.123456']);
 	// A directory in a file's place fails every read, even root's.
@@ -154,7 +154,7 @@ test.serial('--keep-best refuses while the stored scores cannot be read', async 
 	t.deepEqual(stepsIn(root), [10, 20, 30]);
 });
 
-test.serial('after a restart from an earlier step, --keep-best keeps the best of both attempts', async t => {
+test('after a restart from an earlier step, --keep-best keeps the best of both attempts', async t => {
 	const root = evaluatedRun(t, 5, 4, 1, 9, 9.5);
 	for (const [step, evalLoss] of [[25, 3], [35, 2], [45, 6]]) {
 		train(root, step, {evalLoss});
@@ -164,7 +164,7 @@ test.serial('after a restart from an earlier step, --keep-best keeps the best of
 	t.deepEqual([10, 25, 30, 35, 45].filter(step => stepsIn(root).includes(step)), [30, 35, 45]);
 });
 
-test.serial('a save that the trainer wrote again does not inherit the score of the one it replaced', async t => {
+test('a save that the trainer wrote again does not inherit the score of the one it replaced', async t => {
 	const root = trainedRun(t, 10, 20, 30);
 	await score(root, 10, 0.5);
 	await score(root, 20, 0.9);
@@ -177,7 +177,7 @@ test.serial('a save that the trainer wrote again does not inherit the score of t
 });
 
 for (const [how, move] of Object.entries({renamed: fs.renameSync, 'moved to another filesystem': moveByCopying})) {
-	test.serial(`scores follow a run that is ${how}`, async t => {
+	test(`scores follow a run that is ${how}`, async t => {
 		const first = trainedRun(t, 10, 20, 30);
 		await score(first, 10, 0.9);
 		await score(first, 20, 0.5);
@@ -190,14 +190,14 @@ for (const [how, move] of Object.entries({renamed: fs.renameSync, 'moved to anot
 	});
 }
 
-test.serial('a score follows a save that is renamed', async t => {
+test('a score follows a save that is renamed', async t => {
 	const root = trainedRun(t, 10, 20);
 	await score(root, 10, 0.9);
 	fs.renameSync(saveAt(root, 10), path.join(root, 'favourite-10'));
 	t.deepEqual(await accuraciesIn(root), {'favourite-10': 0.9, 'checkpoint-20': undefined});
 });
 
-test.serial('a new run under a moved run\'s name neither takes its scores nor erases them', async t => {
+test('a new run under a moved run\'s name neither takes its scores nor erases them', async t => {
 	const root = trainedRun(t, 10);
 	await score(root, 10, 0.9);
 	fs.renameSync(root, `${root}-first`);
@@ -207,7 +207,7 @@ test.serial('a new run under a moved run\'s name neither takes its scores nor er
 	t.deepEqual(await accuraciesIn(`${root}-first`), {'checkpoint-10': 0.9});
 });
 
-test.serial('the scores of a run that is not mounted outlast a year of work on other runs', async t => {
+test('the scores of a run that is not mounted outlast a year of work on other runs', async t => {
 	const root = trainedRun(t, 10, 20);
 	await score(root, 10, 0.9);
 	fs.renameSync(root, `${root}-unmounted`);
@@ -227,7 +227,7 @@ test.serial('the scores of a run that is not mounted outlast a year of work on o
 });
 
 for (const name of ['checkpoint-40', 'tmp-checkpoint-40', 'checkpoint-40-tmp']) {
-	test.serial(`the newest save, unfinished as ${name}, is spared however long it has been still`, async t => {
+	test(`the newest save, unfinished as ${name}, is spared however long it has been still`, async t => {
 		const root = trainedRun(t, 10, 20, 30, [40, {name, fault: 'unfinished'}]);
 		const before = snapshot(path.join(root, name));
 		await prune(root, '--keep-last', 1, '--stall-after', 1);
@@ -237,13 +237,13 @@ for (const name of ['checkpoint-40', 'tmp-checkpoint-40', 'checkpoint-40-tmp']) 
 	});
 }
 
-test.serial('so is the unfinished first save of a restart from an earlier step', async t => {
+test('so is the unfinished first save of a restart from an earlier step', async t => {
 	const root = trainedRun(t, 10, 20, 30, 40, [25, {name: 'tmp-checkpoint-25', fault: 'unfinished'}]);
 	await prune(root, '--keep-last', 1);
 	t.true(stepsIn(root).includes(25));
 });
 
-test.serial('an unfinished save goes once a later one has finished', async t => {
+test('an unfinished save goes once a later one has finished', async t => {
 	const root = trainedRun(t, 10, [20, {name: 'tmp-checkpoint-20', fault: 'unfinished'}], 30);
 	await prune(root, '--keep-last', 1);
 	t.deepEqual(stepsIn(root), [30]);
@@ -269,7 +269,7 @@ for (const [what, target, build] of [
 	['a DeepSpeed save', 'global_step2', copyOf('deepspeed-zero1', 'run')],
 	['an Accelerate save', 'checkpoint_0', copyOf('dcp-accelerate', 'checkpoints')],
 ]) {
-	test.serial(`${what} is not pruned as if it were a run`, async t => {
+	test(`${what} is not pruned as if it were a run`, async t => {
 		const root = trainedRun(t);
 		build(root);
 		const before = snapshot(stamp(root));
@@ -280,7 +280,7 @@ for (const [what, target, build] of [
 	});
 }
 
-test.serial('what --leave-unknown leaves is not listed as an unfinished save, now or later', async t => {
+test('what --leave-unknown leaves is not listed as an unfinished save, now or later', async t => {
 	const root = trainedRun(t, 10, 20, 30);
 	writeTree(root, {'checkpoint-10/eval/mmlu.json': '{}', 'checkpoint-20/NOTES.md': 'mine'});
 	for (const step of [10, 20, 30]) {
@@ -300,6 +300,6 @@ test.serial('what --leave-unknown leaves is not listed as an unfinished save, no
 	t.notRegex(JSON.stringify(alerts), /stalled/);
 
 	// The trainer may come back to that step.
-	fs.writeFileSync(path.join(saveAt(root, 20), 'model.safetensors'), trainerFile('model.safetensors').subarray(0, 99));
+	writeTree(saveAt(root, 20), {'model.safetensors': trainerFile('model.safetensors').subarray(0, 99)});
 	t.deepEqual(await unfinishedIn(root), ['checkpoint-20']);
 });

@@ -25,13 +25,13 @@ async function verifyAll(root) {
 }
 
 for (const fault of ['rot', 'cut', 'nan', 'inf', 'zeros']) {
-	test.serial(`saves with the fault "${fault}" do not count towards --keep-last`, async t => {
+	test(`saves with the fault "${fault}" do not count towards --keep-last`, async t => {
 		const root = trainedRun(t, 10, 20, 30, [40, {fault}], [50, {fault}], 60);
 		await prune(root, '--keep-last', 3);
 		t.deepEqual(missing(root, 10, 20, 30, 60), [10]);
 	});
 
-	test.serial(`a save with the fault "${fault}" does not count towards --keep-best`, async t => {
+	test(`a save with the fault "${fault}" does not count towards --keep-best`, async t => {
 		const losses = [[10, {evalLoss: 4}], [20, {evalLoss: 2}], [30, {evalLoss: 1, fault}], [40, {evalLoss: 3}]];
 		const root = trainedRun(t, ...losses, [50, {evalLoss: 5}]);
 		t.is(await latest(root, '--best'), 'checkpoint-20');
@@ -40,32 +40,32 @@ for (const fault of ['rot', 'cut', 'nan', 'inf', 'zeros']) {
 	});
 }
 
-test.serial('with fewer good saves than --keep-last asks for, all of them stay', async t => {
+test('with fewer good saves than --keep-last asks for, all of them stay', async t => {
 	const root = trainedRun(t, 10, [20, {fault: 'rot'}], 30, [40, {fault: 'rot'}]);
 	await prune(root, '--keep-last', 3);
 	t.deepEqual(missing(root, 10, 30), []);
 });
 
-test.serial('the nearest good neighbour of a damaged multiple of --keep-every stays', async t => {
+test('the nearest good neighbour of a damaged multiple of --keep-every stays', async t => {
 	const root = trainedRun(t, 50, 90, [100, {fault: 'rot'}], 130, 190, 200, 210, 250);
 	await prune(root, '--keep-every', 100);
 	t.deepEqual(stepsIn(root), [90, 100, 200, 250]);
 });
 
-test.serial('the neighbour that stands in for a multiple is itself verified, and may be the later one', async t => {
+test('the neighbour that stands in for a multiple is itself verified, and may be the later one', async t => {
 	const root = trainedRun(t, 50, [95, {fault: 'rot'}], [100, {fault: 'nan'}], 120, 160, 250);
 	await prune(root, '--keep-every', 100);
 	t.deepEqual(missing(root, 50, 100, 120, 160, 250), [50, 160]);
 });
 
-test.serial('the neighbour that stands in for a multiple survives the next prune too', async t => {
+test('the neighbour that stands in for a multiple survives the next prune too', async t => {
 	const root = trainedRun(t, 90, [100, {fault: 'rot'}], 150, 250);
 	await prune(root, '--keep-every', 100);
 	await prune(root, '--keep-every', 100);
 	t.deepEqual(stepsIn(root), [90, 100, 250]);
 });
 
-test.serial('the newest save is read again before a deletion, whatever verdict is stored', async t => {
+test('the newest save is read again before a deletion, whatever verdict is stored', async t => {
 	const root = trainedRun(t, 10, 20, 30);
 	await verifyAll(root);
 	rot(saveAt(root, 30));
@@ -74,7 +74,7 @@ test.serial('the newest save is read again before a deletion, whatever verdict i
 	t.is(await latest(root), 'checkpoint-20');
 });
 
-test.serial('so is the save that takes its place', async t => {
+test('so is the save that takes its place', async t => {
 	const root = trainedRun(t, 10, 20, 30, 40);
 	await verifyAll(root);
 	rot(saveAt(root, 30));
@@ -83,7 +83,7 @@ test.serial('so is the save that takes its place', async t => {
 	t.deepEqual(missing(root, 10, 20), [10]);
 });
 
-test.serial('so is every save that counts towards --keep-last', async t => {
+test('so is every save that counts towards --keep-last', async t => {
 	const root = trainedRun(t, 10, 20, 30, 40);
 	await verifyAll(root);
 	rot(saveAt(root, 30));
@@ -91,7 +91,7 @@ test.serial('so is every save that counts towards --keep-last', async t => {
 	t.deepEqual(missing(root, 10, 20, 40), [10]);
 });
 
-test.serial('so is the best save', async t => {
+test('so is the best save', async t => {
 	const root = trainedRun(t, ...[3, 1, 2, 4].map((evalLoss, index) => [10 * (index + 1), {evalLoss}]));
 	await verifyAll(root);
 	rot(saveAt(root, 20));
@@ -99,7 +99,7 @@ test.serial('so is the best save', async t => {
 	t.deepEqual(missing(root, 10, 30, 40), [10]);
 });
 
-test.serial('a save is not deleted by name on the word of a stored verdict', async t => {
+test('a save is not deleted by name on the word of a stored verdict', async t => {
 	const root = trainedRun(t, 10, 20);
 	await verifyAll(root);
 	rot(saveAt(root, 20));
@@ -107,7 +107,7 @@ test.serial('a save is not deleted by name on the word of a stored verdict', asy
 	t.deepEqual(stepsIn(root), [10, 20]);
 });
 
-test.serial('a plan reads no tensor data, and says that the save it relies on will still be read', async t => {
+test('a plan reads no tensor data, and says that the save it relies on will still be read', async t => {
 	const root = trainedRun(t, 10, 20, 30);
 	await verifyAll(root);
 	rot(saveAt(root, 30));
@@ -122,11 +122,11 @@ test.serial('a plan reads no tensor data, and says that the save it relies on wi
 });
 
 for (const fault of ['inf', 'one inf', 'zeros', 'one zero tensor']) {
-	test.serial(`weights with the fault "${fault}" are not the last good ones for latest`, async t => {
+	test(`weights with the fault "${fault}" are not the last good ones for latest`, async t => {
 		t.is(await latest(trainedRun(t, 10, 20, [30, {fault}])), 'checkpoint-20');
 	});
 
-	test.serial(`weights that have had the fault "${fault}" for several saves are not the last good ones`, async t => {
+	test(`weights that have had the fault "${fault}" for several saves are not the last good ones`, async t => {
 		const root = trainedRun(t, 10, 20, [30, {fault}], [40, {fault}], [50, {fault}]);
 		await prune(root, '--keep-last', 1);
 		t.deepEqual(missing(root, 10, 20), [10]);
@@ -134,7 +134,7 @@ for (const fault of ['inf', 'one inf', 'zeros', 'one zero tensor']) {
 	});
 }
 
-test.serial('a tensor that has been zero since the first save, as a frozen one may be, is no fault', async t => {
+test('a tensor that has been zero since the first save, as a frozen one may be, is no fault', async t => {
 	const root = trainedRun(t, ...[10, 20, 30].map(step => [step, {fault: 'one zero tensor'}]));
 	t.is(await latest(root), 'checkpoint-30');
 	await prune(root, '--keep-last', 1);
@@ -162,7 +162,7 @@ for (const [which, lacking] of Object.entries({
 	'its last layer': [undefined, undefined, 2],
 	'a layer, as does the one before it,': [undefined, undefined, 0, 0],
 })) {
-	test.serial(`a pipeline save that lacks ${which} is not the last good one`, async t => {
+	test(`a pipeline save that lacks ${which} is not the last good one`, async t => {
 		const root = pipelineRun(t, lacking);
 		t.is(await latest(root), 'global_step2');
 		await prune(root, '--keep-last', 1);
@@ -170,7 +170,7 @@ for (const [which, lacking] of Object.entries({
 	});
 }
 
-test.serial('a verl save without the critic that its siblings have is not the last good one', async t => {
+test('a verl save without the critic that its siblings have is not the last good one', async t => {
 	const root = trainedRun(t);
 	for (const step of [1, 2, 3]) {
 		const save = path.join(root, `global_step_${step}`);

@@ -31,11 +31,12 @@ export const faults = {
 /** Returns how many faults were injected. `before` is what the destination is at the start: `absent` or `old`. */
 export async function sweep(t, writer, fault, before) {
 	const scene = await setScene(t, writer);
-	const {hit} = await runWithFault(scene, fault, {before});
+	const {hit, code, stderr} = await runWithFault(scene, fault, {before});
+	assert.equal(code, 0, stderr);
 	// The commit is short, and is where a fault could lose something, so it gets a sample of its own.
 	const commitStart = hit.findIndex(({file}) => file.endsWith('commit.json.part'));
 	const targets = [range(hit.length).slice(0, commitStart), range(hit.length).slice(commitStart)]
-		.flatMap(stretch => sampleOf(stretch, 2, `${writer} ${before} ${hit.length}`));
+		.flatMap(stretch => sampleOf(stretch, 3, `${writer} ${before} ${hit.length}`));
 	await inTurn(targets, async target => {
 		await assertNothingLost(scene, {...fault, writer, before}, await runWithFault(scene, fault, {before, target}));
 	});
