@@ -11,8 +11,11 @@ import {setScene} from './helpers/scene.js';
 const isData = file => /\.(?:safetensors|bin|pt|distcp)$/.test(file);
 
 // Verify first finds the key under which to store its verdict. Those reads are no part of the verdict.
-Error.stackTraceLimit = 50;
-const isForLedger = ({name}) => name.endsWith('Async') || new Error('Who calls?').stack.includes('/runs/ledger/');
+Error.stackTraceLimit = 100;
+function isForLedger({name}) {
+	const {stack} = new Error('Who calls?');
+	return name.endsWith('Async') || (stack.includes('/runs/ledger/') && !stack.includes('/models/examine/'));
+}
 
 const changes = {
 	'rewritten in place'(file) {

@@ -12,6 +12,9 @@ export const cliPath = fileURLToPath(import.meta.resolve('#cli'));
 // How much memory the machine has free is no concern of a test, unless it says so.
 const variablesWith = env => ({XDG_STATE_HOME: stateHome, ...process.env, CKPTOP_MEMORY_FLOOR: '0', ...env});
 
+// A command blocks its thread while it waits for a bucket, so a server in the test's own thread could not answer it.
+const redirectsBucket = name => /^AWS_ENDPOINT_URL|_proxy$/i.test(name);
+
 const collector = () => ({
 	text: '',
 	write(text) {
@@ -20,8 +23,8 @@ const collector = () => ({
 });
 
 /** Resolves to `{code, stdout, stderr}`, whatever the status. An error that ckptop does not expect is thrown. */
-export async function ckptop(words, {env, cwd, nodeOptions} = {}) {
-	if (nodeOptions) {
+export async function ckptop(words, {env = {}, cwd, nodeOptions} = {}) {
+	if (nodeOptions || Object.keys(env).some(name => redirectsBucket(name))) {
 		return spawnCkptop(words, {env, cwd, nodeOptions});
 	}
 
