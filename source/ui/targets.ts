@@ -2,6 +2,7 @@ import type {Row} from '../runs/rows.js';
 import {isAlias} from '../runs/save.js';
 import {isBad, isUnfinished} from '../runs/status.js';
 import type {RunSnapshot} from '../watch/snapshot.js';
+import {shortenRunNames} from './layout/names.js';
 
 /** A checkpoint that an action takes. */
 export type ActionTarget = Row & {
@@ -12,18 +13,25 @@ export type ActionTarget = Row & {
 
 export const targetOf = (run: RunSnapshot, row: Row): ActionTarget => ({...row, run, label: row.save.name});
 
+const widestRunLabel = 24;
+
+/** The names of a sweep's runs, short enough to stand before a checkpoint's. */
+export const runLabels = (runs: ReadonlyArray<{name: string}>): string[] =>
+	shortenRunNames(runs.map(({name}) => name), widestRunLabel);
+
 /** The marked checkpoints of all runs, run by run and oldest first. */
 export function markedTargets(runs: readonly RunSnapshot[], marks: ReadonlySet<string>): ActionTarget[] {
 	if (marks.size === 0) {
 		return [];
 	}
 
-	const targets = runs.flatMap(run => {
+	const labels = runLabels(runs);
+	return runs.flatMap((run, index) => {
 		const marked = run.rows.filter(({save}) => marks.has(save.path));
-		return marked.toReversed().map(row => targetOf(run, row));
+		// A mark outlasts a visit to its run, so it may be in another run than the one on the screen.
+		const prefix = runs.length > 1 ? `${labels[index]}/` : '';
+		return marked.toReversed().map(row => ({...row, run, label: prefix + row.save.name}));
 	});
-	// A mark outlasts a visit to its run, so it may be in another run than the one on the screen.
-	return runs.length > 1 ? targets.map(each => ({...each, label: `${each.run.name}/${each.label}`})) : targets;
 }
 
 export const spansRuns = (targets: ActionTarget[]): boolean => targets.some(({run}) => run !== targets[0]!.run);

@@ -89,7 +89,7 @@ test('whatever is about one save of a sweep names its run', async t => {
 });
 
 test('the names of runs lose the words that they share', async t => {
-	const names = ['1e-3-bs256', '1e-3-bs512', '3e-3-bs256'].map(part => `llama3-8b-web-lr${part}-wd0.1-warmup2000-seed0`);
+	const names = ['1e-3-bs256', '1e-3-bs512', '3e-3-bs256'].map(part => `llama3-8b-lr${part}-wd0.1-warmup2000-seed0`);
 	const app = await openSweep(t, {runs: names.map(name => runOf(name, [3, 2])), width: 80, height: 24});
 	t.deepEqual(app.screen.match(/(?<=■ )…\S+/g), ['…lr1e-3-bs256…', '…lr1e-3-bs512…', '…lr3e-3-bs256…']);
 });

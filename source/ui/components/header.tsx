@@ -7,7 +7,7 @@ import {formatAgo} from '../../runs/wording.js';
 import type {RunSnapshot} from '../../watch/snapshot.js';
 import {useServices} from '../context.js';
 import {useLayout} from '../hooks/layout.js';
-import {useNow, useSnapshot} from '../hooks/snapshot.js';
+import {useNow, useRunLabels, useSnapshot} from '../hooks/snapshot.js';
 import {oneLine} from '../layout/text.js';
 import {styles} from '../theme.js';
 import {lastTwoNames} from './job-status.js';
@@ -20,6 +20,7 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 	const now = useNow();
 	const directory = useSnapshot(snapshot => snapshot.directory);
 	const runCount = useSnapshot(({runs}) => runs.length);
+	const runLabel = useRunLabels().get(run?.root ?? '');
 
 	const name = printable(lastTwoNames(run?.root ?? directory));
 	const facts = (run ? factsOf(run) : [plural(runCount, 'run')]).map(fact => ` · ${fact}`).join('');
@@ -32,7 +33,7 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 	const left = (
 		<Text>
 			{room >= 'ckptop  '.length && <Text bold>ckptop  </Text>}
-			{room >= 0 ? name : name.split('/').at(-1)}
+			{room >= 0 ? name : printable(runLabel ?? name.split('/').at(-1)!)}
 			{room >= 'ckptop  '.length + facts.length && <Text dimColor>{facts}</Text>}
 			<Text {...styles.caution}>{mode}</Text>
 		</Text>
@@ -44,7 +45,7 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 }
 
 function factsOf({rows, trainer, worldSize, state}: RunSnapshot): string[] {
-	const writer = trainer ?? rows.find(({save}) => save.metadata?.format)?.save.metadata?.format;
+	const writer = trainer?.replace(/^the /, '') ?? rows.find(({save}) => save.metadata?.format)?.save.metadata?.format;
 	const ranks = worldSize === undefined ? undefined : plural(worldSize, 'rank');
 	return [writer, ranks, state === 'finished' ? state : undefined].filter(fact => fact !== undefined);
 }

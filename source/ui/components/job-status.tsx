@@ -1,5 +1,4 @@
-import {isDeepStrictEqual} from 'node:util';
-import {type ReactNode, useMemo} from 'react';
+import type {ReactNode} from 'react';
 import {formatCommandLine} from '../../api/define/command-line.js';
 import type {ResultOf} from '../../api/define/command.js';
 import {diffCommand} from '../../api/diff.js';
@@ -15,9 +14,8 @@ import {resultOf} from '../../watch/jobs/child.js';
 import type {Job, JobRequest} from '../../watch/jobs/job.js';
 import {formatThroughput} from '../../watch/jobs/throughput.js';
 import type {Services} from '../context.js';
-import {useSnapshot} from '../hooks/snapshot.js';
+import {useRunLabels} from '../hooks/snapshot.js';
 import type {Binding} from '../input/keymap.js';
-import {shortenRunNames} from '../layout/names.js';
 import {type TextStyle, styles} from '../theme.js';
 import {Paragraph} from './text.js';
 
@@ -118,18 +116,13 @@ export function JobProgress({job}: {job: Job | undefined}): ReactNode {
 	return job && <Paragraph bullet={lookOf(job).glyph} style={lookOf(job).style}>{describeJob(job)}</Paragraph>;
 }
 
-const widestRunName = 24;
-
 /** Returns a function that says what a job works on. In a sweep, whose runs name their saves alike, it adds the run. */
 export function useJobSubject(): (job: Job) => string {
-	const runs = useSnapshot(
-		snapshot => snapshot.isSweep ? snapshot.runs.map(({name, root}) => ({name, root})) : [],
-		isDeepStrictEqual,
-	);
-	const shortNames = useMemo(() => shortenRunNames(runs.map(({name}) => name), widestRunName), [runs]);
+	const labels = useRunLabels();
 	return ({subject, reads}) => {
-		const index = runs.findIndex(({root}) => reads.length > 0 && reads.every(read => path.isWithin(read, root)));
-		return index === -1 ? subject : `${shortNames[index]}/${subject.replaceAll(`${runs[index]!.name}/`, '')}`;
+		const [, label] = [...labels].find(([root]) => reads.some(read => path.isWithin(read, root))) ?? [];
+		const isInOneRun = reads.every(read => path.dirname(read) === path.dirname(reads[0]!));
+		return label === undefined || !isInOneRun || subject.startsWith(`${label}/`) ? subject : `${label}/${subject}`;
 	};
 }
 

@@ -28,23 +28,25 @@ export function AverageForm({targets}: {targets: ActionTarget[]}): ReactNode {
 	const outputSettings = useOutputSettings(targets);
 	const reads = targets.map(({save}) => save.path);
 	const span = spanOf(targets);
-	const checkWeighting = (given: WeightingText): unknown => averageWeights(targets.length, weightingOf(given));
+	const check = (given: WeightingText): unknown => averageWeights(targets.length, weightingOf(given));
 
 	const {fields, values, jobs, preview} = useCommandForm(averageCommand, {
 		fixed: {checkpoints: reads},
 		settings(edited) {
 			const {method = 'uniform', weights} = edited;
 			const suffix = (weights?.trim() ? '-custom' : '') + (method === 'uniform' ? '' : `-${method}`);
-			const {destination, others} = outputSettings(`average-${span}${suffix}${modelSuffix(edited)}`, edited.output);
+			const name = `average-${span}${suffix}${modelSuffix(edited)}`;
+			const {destination, others} = outputSettings(name, edited.output);
 			return {
 				method: {unset: 'uniform', choices: methods},
-				alpha: {...placeIf(method === 'ema'), unset: String(defaultAlpha), check: alpha => checkWeighting({alpha})},
-				weights: {unset: 'your own, oldest first', check: text => checkWeighting({weights: text})},
+				alpha: {...placeIf(method === 'ema'), unset: `${defaultAlpha}`, check: alpha => check({alpha})},
+				weights: {unset: 'your own, oldest first', check: text => check({weights: text})},
 				output: destination,
 				// A narrower dtype can round away the differences between the inputs.
 				dtype: {suggestion: 'same'},
 				...modelSettings(inspection, edited),
 				raw: {place: 'more'},
+				pins: {place: 'none'},
 				...others,
 			};
 		},

@@ -31,8 +31,8 @@ export function ExportForm({targets, format}: {targets: ActionTarget[]; format?:
 			return {dst: destination, dtype: {unset: 'as saved'}, ...modelSettings(inspection, edited), ...others};
 		},
 		jobs: values => (isRead ? targets : []).map(({save, run, label}) => {
-			const ownFolder = isSingle ? [] : [spansRuns(targets) ? run.name : '', outputName(save) + modelSuffix(values)];
-			const dst = join(resolvePath(values.dst!), ...ownFolder);
+			const ownFolder = [spansRuns(targets) ? run.name : '', outputName(save) + modelSuffix(values)];
+			const dst = join(resolvePath(values.dst!), ...isSingle ? [] : ownFolder);
 			const argv = jobArguments(exportCommand, {...values, src: save.path, dst}, watch.options);
 			return {kind: 'export', subject: label, argv, reads: [save.path], destination: dst};
 		}),

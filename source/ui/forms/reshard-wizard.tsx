@@ -72,7 +72,7 @@ function ReshardSteps({title, target, inspection}: Props): ReactNode {
 		},
 	});
 
-	const pick = (...names: string[]): FormField[] => names.flatMap(name => fields.find(field => field.name === name) ?? []);
+	const pick = (...names: string[]): FormField[] => names.flatMap(name => fields.filter(each => each.name === name));
 	// For DeepSpeed the format comes first, since it decides whether a size is asked for.
 	const sizeFields = format === 'deepspeed' ? pick('to', 'worldSize') : pick('worldSize', 'to');
 	const optimizerFields = pick('dropOptimizer');

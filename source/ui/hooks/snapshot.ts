@@ -1,7 +1,9 @@
-import {useRef, useSyncExternalStore} from 'react';
+import {isDeepStrictEqual} from 'node:util';
+import {useMemo, useRef, useSyncExternalStore} from 'react';
 import type {Job} from '../../watch/jobs/job.js';
 import type {RunSnapshot, WatchSnapshot} from '../../watch/snapshot.js';
 import {useServices} from '../context.js';
+import {runLabels} from '../targets.js';
 
 const clockMilliseconds = 15_000;
 
@@ -25,6 +27,15 @@ export function useSnapshot<Part>(
 
 export function useRun(path: string): RunSnapshot | undefined {
 	return useSnapshot(({runs}) => runs.find(run => run.path === path));
+}
+
+/** The short name of each run of a sweep, by its root. It is empty for a single run. */
+export function useRunLabels(): ReadonlyMap<string, string> {
+	const named = useSnapshot(
+		({isSweep, runs}) => isSweep ? runs.map(({name, root}) => ({name, root})) : [],
+		isDeepStrictEqual,
+	);
+	return useMemo(() => new Map(runLabels(named).map((label, index) => [named[index]!.root, label])), [named]);
 }
 
 export function useJob(id: number | undefined): Job | undefined {

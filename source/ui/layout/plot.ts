@@ -97,7 +97,7 @@ function placeLabels(path: Cell[], owner: Pick<Cell, 'curve' | 'label'>, phase: 
 		const start = least + (section * length);
 		const costOf = ({column, crossings}: Cell): number =>
 			crossings + (Math.abs(column - start - (phase * length)) / length);
-		const free = path.filter(({column, label}) => label === undefined && column >= start && column < start + length);
+		const free = path.filter(({column, label}) => !label && column >= start && column < start + length);
 		Object.assign(free.toSorted((a, b) => costOf(a) - costOf(b))[0] ?? {}, owner);
 	}
 }

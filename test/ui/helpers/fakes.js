@@ -25,7 +25,7 @@ export function fakeRow(step, options = {}) {
 		metadata: {format, sources: [path], step, worldSize: 2, loss},
 		verdict: isJudged ? {status, evidence: 'sha256', norm, problems, warnings: [], ...verdictFields} : undefined,
 	};
-	return {save, status, ...rowFields};
+	return {save, status, ...rowFields, metrics: {loss, ...rowFields.metrics}};
 }
 
 /** `saves` run from oldest to newest. Each is a step, or `[step, options]` for `fakeRow`. */

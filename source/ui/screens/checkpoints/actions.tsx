@@ -213,7 +213,9 @@ function describeRunsCopy({label, pin, status}: ActionTarget): string {
 	return status === 'ok' ? `${label} in the run is not known to be the same.` : `${label} in the run is ${status}.`;
 }
 
-async function runJobs({watch}: Services, targets: ActionTarget[], flags: {undo?: boolean; yes?: boolean}): Promise<Job[]> {
+type PinFlags = {undo?: boolean; yes?: boolean};
+
+async function runJobs({watch}: Services, targets: ActionTarget[], flags: PinFlags): Promise<Job[]> {
 	return Promise.all(targets.map(async ({save, label}) => {
 		const argv = jobArguments(pinCommand, {src: save.path, ...flags}, watch.options);
 		const kind = flags.undo ? 'unpin' : 'pin';

@@ -160,7 +160,7 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 
 function searchableRow(row: Row, worldSize: number | undefined): Searchable {
 	const {save, metrics} = row;
-	const numbers = {step: stepOf(save), loss: save.metadata?.loss, norm: save.verdict?.norm, ...metrics};
+	const numbers = {step: stepOf(save), ...metrics, norm: save.verdict?.norm};
 	return {text: `${printable(save.name)} ${describeRow(row, worldSize)}`, numbers};
 }
 
@@ -173,7 +173,7 @@ function useStepJump(list: ListState<Row>, rows: readonly Row[]): SearchState {
 		const distanceOf = ({save}: Row): number => Math.abs((stepOf(save) ?? Number.NaN) - step);
 		const [nearest] = sortedBy(rows, distanceOf);
 		if (!nearest || Number.isNaN(distanceOf(nearest))) {
-			const problem = Number.isNaN(step) ? 'Write a step, such as 1200 or 12k.' : 'No checkpoint here has a step.';
+			const problem = Number.isNaN(step) ? 'Write a step, such as 1200 or 12k.' : 'No row has a step.';
 			store.showMessage(problem, styles.caution);
 			return;
 		}

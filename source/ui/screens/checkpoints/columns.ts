@@ -18,7 +18,7 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 	const isNarrow = width < 60;
 	const newestWithStep = rows.find(({save}) => stepOf(save) !== undefined);
 	const stepWidth = Math.max(4, newestWithStep ? String(stepOf(newestWithStep.save)).length : 0);
-	const hasLoss = metric?.name !== 'loss' && rows.some(({save}) => save.metadata?.loss !== undefined);
+	const hasLoss = metric?.name !== 'loss' && rows.some(({metrics}) => metrics?.['loss'] !== undefined);
 
 	const columns: Array<Column<Row> | false> = [
 		{
@@ -31,7 +31,7 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 		numberColumn('STEP', stepWidth, 6, ({save}) => String(stepOf(save) ?? '')),
 		numberColumn('SIZE', 8, 5, ({save}) => save.fileSummary ? formatSize(save.fileSummary.bytes) : ''),
 		numberColumn('AGE', 4, 1, ({save}) => save.fileSummary ? formatAge(now - save.changedAt) : ''),
-		hasLoss && numberColumn('LOSS', 6, 3, ({save}) => formatMetric(save.metadata?.loss)),
+		hasLoss && numberColumn('LOSS', 6, 3, ({metrics}) => formatMetric(metrics?.['loss'])),
 		metric !== undefined && metricColumn(metric.name),
 		numberColumn('Δ NORM', 8, 4, row => norms.get(row) ?? ''),
 		{
@@ -94,7 +94,7 @@ export function ordersFor(metric: RunSnapshot['metric']): Order[] {
 		{name: 'newest first', arrange: rows => rows},
 		{name: 'oldest first', arrange: rows => rows.toReversed()},
 		...metricOrders(metric),
-		{name: 'lowest loss first', arrange: rows => sortedBy(rows, ({save}) => save.metadata?.loss)},
+		{name: 'lowest loss first', arrange: rows => sortedBy(rows, ({metrics}) => metrics?.['loss'])},
 		{name: 'problems first', arrange: rows => sortedBy(rows, row => -concernOf(row))},
 	];
 }

@@ -9,7 +9,7 @@ import {Page, TextPage} from '../../components/page.js';
 import {Note, Notes, Paragraph} from '../../components/text.js';
 import {useServices} from '../../context.js';
 import {useCommand} from '../../hooks/loading.js';
-import {useSnapshot} from '../../hooks/snapshot.js';
+import {useRunLabels} from '../../hooks/snapshot.js';
 import type {ActionTarget} from '../../targets.js';
 import {styles} from '../../theme.js';
 
@@ -17,7 +17,8 @@ import {styles} from '../../theme.js';
 export function DeleteDialog({targets}: {targets: ActionTarget[]}): ReactNode {
 	const {store, watch} = useServices();
 	const {root, name: runName} = targets[0]!.run;
-	const isSweep = useSnapshot(snapshot => snapshot.isSweep);
+	const runLabel = useRunLabels().get(root);
+	const isSweep = runLabel !== undefined;
 	const names = targets.map(({save}) => save.name);
 	const {result: plan, error} = useCommand(pruneCommand, {dir: root, only: names});
 
@@ -41,7 +42,7 @@ export function DeleteDialog({targets}: {targets: ActionTarget[]}): ReactNode {
 
 	function start(): void {
 		const argv = jobArguments(pruneCommand, {dir: root, only: doomed, yes: true}, watch.options);
-		watch.addJob({kind: 'delete', subject: isSweep ? `${runName}/${subject}` : subject, argv, reads: []});
+		watch.addJob({kind: 'delete', subject: isSweep ? `${runLabel}/${subject}` : subject, argv, reads: []});
 		store.clearMarks();
 	}
 

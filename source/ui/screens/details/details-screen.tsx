@@ -6,7 +6,7 @@ import {Tabs, tabKeys} from '../../components/tabs.js';
 import {Paragraph} from '../../components/text.js';
 import {useCycle} from '../../context.js';
 import {useInspection} from '../../hooks/loading.js';
-import {useRun, useSnapshot} from '../../hooks/snapshot.js';
+import {useRun, useRunLabels} from '../../hooks/snapshot.js';
 import type {Binding} from '../../input/keymap.js';
 import {type ActionTarget, targetOf} from '../../targets.js';
 import {styles} from '../../theme.js';
@@ -19,7 +19,7 @@ const tabs = ['Overview', 'Files', 'Tensors'] as const;
 /** Everything that is known of one checkpoint. It follows the checkpoint as it is written and verified. */
 export function DetailsScreen({openedWith}: {openedWith: ActionTarget}): ReactNode {
 	const run = useRun(openedWith.run.path);
-	const isSweep = useSnapshot(snapshot => snapshot.isSweep);
+	const runLabel = useRunLabels().get(openedWith.run.root);
 	const row = run?.rows.find(({save}) => save.path === openedWith.save.path);
 	const target = run && row ? targetOf(run, row) : openedWith;
 	const {result: inspection, error} = useInspection(target.save, {tensors: true});
@@ -34,7 +34,7 @@ export function DetailsScreen({openedWith}: {openedWith: ActionTarget}): ReactNo
 		},
 	};
 	const frame = {
-		title: isSweep ? `${target.run.name}/${target.label}` : target.label,
+		title: runLabel === undefined ? target.label : `${runLabel}/${target.label}`,
 		frameKeys: search.isTyping ? [] : [tabKeys(tabs, turn), searchKey],
 		header: (
 			<>

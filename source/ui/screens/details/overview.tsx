@@ -64,7 +64,6 @@ export function propertiesOf(row: Row, inspection: Inspection | undefined, now: 
 		resumable: describeResumability(row.save),
 		saved: files && `${formatAgo(now - files.modifiedAt)}, ${size}`,
 		...inspection && inspectedProperties(inspection),
-		loss: formatNumber(metadata?.loss),
 		norm: formatNumber(verdict?.norm, 7),
 		...Object.fromEntries(metrics),
 		...metadata?.details,

@@ -38,7 +38,8 @@ function curvesOf({curves, saves}: History): NamedCurve[] {
 
 /** Pairs each save's step with its value, leaving out the saves that have none. */
 function pointsAt(saves: History['saves'], values: Array<number | null>): CurvePoint[] {
-	return saves.flatMap(({step}, index): CurvePoint[] => typeof values[index] === 'number' ? [[step, values[index]]] : []);
+	return saves.flatMap(({step}, index): CurvePoint[] =>
+		typeof values[index] === 'number' ? [[step, values[index]]] : []);
 }
 
 /** A mark for each save, and a cross for each that has a finding. */
@@ -50,8 +51,10 @@ function saveTicks({saves, findings}: Pick<History, 'saves' | 'findings'>): Tick
 	];
 }
 
+type TensorSeries = History['layers'][number]['tensors'][number];
+
 /** One tensor's norm and its change over the run, below what was found in it. */
-export function TensorHistory({history, tensor}: {history: History; tensor: Omit<History['layers'][number], 'tensors'>}): ReactNode {
+export function TensorHistory({history, tensor}: {history: History; tensor: TensorSeries}): ReactNode {
 	const {hasBorders} = useLayout();
 	const {saves} = history;
 	const findings = history.findings.filter(finding => finding.tensor === tensor.name);

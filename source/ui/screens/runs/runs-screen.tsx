@@ -97,7 +97,7 @@ export function RunsScreen(): ReactNode {
 	];
 
 	const {direction, tableBox, listWidth, chartBox, chartWidth} = splitRoom(layout, shown.length, metric);
-	const shortNames = shortenRunNames(runs.map(({name}) => printable(name)), Math.max(12, Math.floor(listWidth / 3)));
+	const shortNames = shortenRunNames(runs.map(({name}) => printable(name)), Math.max(16, Math.floor(listWidth / 3)));
 	const names = new Map(runs.map((each, index) => [each, shortNames[index]!]));
 	const legendOf = (each: RunSnapshot): RowMark =>
 		({glyph: chartBox ? `${curveLetter(runs.indexOf(each))}■` : '■', style: curveStyle(runs.indexOf(each))});
