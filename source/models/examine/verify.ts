@@ -4,7 +4,7 @@ import {listSome} from '../../core/text.js';
 import type {Control} from '../../engine/control.js';
 import {type Plan, readingPlan} from '../../engine/plan.js';
 import {type RunPlanOptions, runPlan} from '../../engine/run.js';
-import {partsNeededLikeSiblings, signsOfPartialCopy} from '../../saves/half-copied.js';
+import {missingModelPieces, partsNeededLikeSiblings, signsOfPartialCopy} from '../../saves/half-copied.js';
 import {parseSaveName} from '../../saves/names.js';
 import {neighboursOf} from '../../saves/neighbours.js';
 import {locateCheckpoint} from '../../saves/open.js';
@@ -119,7 +119,8 @@ function withNeighbours(save: OpenSave): OpenSave & {warnings: string[]} {
 			+ `${listSome(inner, 2)}. \`ckptop latest ${inventory.path}\` finds the newest good save.`);
 	}
 
-	return {...save, lacks, resumable: lacks.length === 0, warnings};
+	const missing = missingModelPieces(inventory, neighbours);
+	return {...save, problems: missing, lacks, resumable: lacks.length === 0, warnings};
 }
 
 function verdictOf(path: string, problems: Problem[], save?: OpenSave): Verdict {

@@ -2,6 +2,7 @@
 import pMap from 'p-map';
 import {UserError} from '../../core/errors.js';
 import {named} from '../../core/expression.js';
+import {mention} from '../../core/mentions.js';
 import type {Control} from '../../engine/control.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {isLikelyBuffer} from '../../formats/reading/names.js';
@@ -43,6 +44,10 @@ export async function mapInputs(
 ): Promise<SavedModel[]> {
 	const areEqual = equalityTest(options, control);
 	const wanted = namesWanted(options);
+	if (wanted === 'base' || wanted === 'transformers') {
+		assertMappable(checkpoints);
+	}
+
 	const opened = await openInputs(checkpoints, options, areEqual);
 	const inputs = wanted === 'source'
 		? opened
@@ -70,6 +75,15 @@ export async function mapInputs(
 
 export function namesWanted({raw, adapterOnly, to = 'hf'}: InputOptions): Writer['names'] {
 	return raw === true || adapterOnly === true ? 'source' : writers[to].names;
+}
+
+function assertMappable(checkpoints: OpenCheckpoint[]): void {
+	const {path, ownNamesOf} = checkpoints.find(checkpoint => checkpoint.ownNamesOf !== undefined) ?? {};
+	if (ownNamesOf !== undefined) {
+		const message = `${path} has ${ownNamesOf}'s own tensor names, and ckptop has no mapping from them to those of `
+			+ `transformers. ${mention('raw')} keeps them as they are.`;
+		throw new UserError('unsupported-layout', message, {path});
+	}
 }
 
 async function openInputs(
