@@ -89,7 +89,8 @@ function assertExported(directory) {
 async function checkJavaScript(project, home, env) {
 	fs.copyFileSync(path.join(import.meta.dirname, 'consumers/consumer.mts'), path.join(project, 'consumer.mts'));
 	const settings = ['--strict', '--module', 'nodenext', '--target', 'es2022'];
-	run(process.execPath, [path.join(root, 'node_modules/typescript/bin/tsc'), ...settings, 'consumer.mts'], {cwd: project});
+	const compiler = path.join(root, 'node_modules/typescript/bin/tsc');
+	run(process.execPath, [compiler, ...settings, 'consumer.mts'], {cwd: project, stdio: 'inherit'});
 
 	const bucket = await startBucket();
 	const words = [await bucket.upload(model.source), config, path.join(home, 'by-library'), path.join(home, 'run')];

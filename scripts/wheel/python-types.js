@@ -1,8 +1,8 @@
 // Spells TypeScript's types in Python. Each object type becomes a TypedDict.
 import ts from 'typescript';
 
-const keywords = new Set(`False None True and as assert async await break class continue def del elif else except finally
-for from global if import in is lambda nonlocal not or pass raise return try while with yield`.split(/\s/));
+const keywords = new Set(`False None True and as assert async await break class continue def del elif else except
+finally for from global if import in is lambda nonlocal not or pass raise return try while with yield`.split(/\s/));
 
 export const isPythonName = name => /^[a-z]\w*$/i.test(name) && !keywords.has(name);
 

@@ -10,9 +10,14 @@ export const pinCommand = defineCommand({
 	summary: 'Keep a checkpoint out of the trainer\'s rotation',
 	arguments: ['src'],
 	options: {
-		src: {type: types.path, isRequired: true, help: `a checkpoint of a run; with ${mention('undo')}, also the pin itself`},
+		src: {
+			type: types.path,
+			isRequired: true,
+			help: `a checkpoint of a run; with ${mention('undo')}, also the pin itself`,
+		},
 		link: {
-			type: types.switch, help: 'make hard links, which take no space but change if the trainer saves this step again',
+			type: types.switch,
+			help: 'make hard links, which take no space but change if the trainer saves this step again',
 		},
 		allow: {
 			type: types.list(types.choice(['corrupt', 'non-finite']), 'repeated'),

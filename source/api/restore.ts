@@ -9,7 +9,7 @@ export const restoreCommand = defineCommand({
 	arguments: ['pin', 'dst'],
 	options: {
 		pin: {type: types.path, isRequired: true, help: 'a pin, on a disk or in a bucket'},
-		dst: {type: types.path, isRequired: true, help: 'the directory of the run, in which the save gets its old name'},
+		dst: {type: types.path, isRequired: true, help: 'the run\'s directory, in which the save gets its old name'},
 		...readOptions,
 	},
 	examples: [

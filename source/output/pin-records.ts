@@ -34,7 +34,7 @@ const recordSchema = v.object({
 	stamp: v.string(),
 	step: v.optional(v.number()),
 	metrics: v.optional(v.record(v.string(), v.number())),
-	/** The metric whose ranking is the only reason for the pin, so that the watcher may release it once it is beaten. */
+	/** It was pinned only for its rank by this metric, so the watcher may release it once it is beaten. */
 	best_by: v.optional(v.string()),
 	files: v.array(fileSchema),
 });

@@ -16,7 +16,8 @@ Check the destination as the user gave it too, since a run may hold only a symbo
 */
 export function assertNotProtected(destination: string, {shape, names}: {shape: string; names: string[]}): void {
 	const targets = shape === 'files' ? names.map(name => join(destination, name)) : [destination];
-	for (const path of targets.filter(target => isDirectory(target) ? listDirectory(target).length > 0 : exists(target))) {
+	const isOccupied = (path: string): boolean => isDirectory(path) ? listDirectory(path).length > 0 : exists(path);
+	for (const path of targets.filter(target => isOccupied(target))) {
 		const reason = whyPinned(path) ?? whyRun(path) ?? whyNeededToResume(path);
 		if (reason !== undefined) {
 			const message = `${path} ${reason}, so it is never replaced. Choose another destination.`;
@@ -77,8 +78,9 @@ function whyNeededToResume(target: string): string | undefined {
 
 /** The weights that `file` belongs to, as opt_step_4.pt does to model_step_4.pt. */
 function weightsBeside(file: string): string[] {
-	const groups = [...groupSaveFiles(namesIn(dirname(file)))];
-	return groups.filter(([, companions]) => companions.includes(basename(file))).map(([name]) => join(dirname(file), name));
+	return [...groupSaveFiles(namesIn(dirname(file)))]
+		.filter(([, companions]) => companions.includes(basename(file)))
+		.map(([name]) => join(dirname(file), name));
 }
 
 function liesInRun(save: string): boolean {

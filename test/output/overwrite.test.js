@@ -43,7 +43,8 @@ for (const [title, files] of Object.entries(notCheckpoints)) {
 	test(`--overwrite does not replace ${title}`, async t => {
 		const out = makeTree(t, files);
 		const before = snapshot(out);
-		t.regex(await refusal(exportOver(out)), title.startsWith('a run') ? /is a run/ : /is not one checkpoint or export/);
+		const reason = title.startsWith('a run') ? /is a run/ : /is not one checkpoint or export/;
+		t.regex(await refusal(exportOver(out)), reason);
 		t.deepEqual(snapshot(out), before);
 	});
 }

@@ -125,7 +125,8 @@ test('a pin of weights only is not replaced: whole, in part, by a link, or with 
 
 test('a pin in a run\'s folder of a shared kept directory is not replaced, nor one with no record', async t => {
 	const home = makeTree(t);
-	const pinIn = async run => ckptopJson(['pin', writeSave(path.join(home, run), 1), '--kept-dir', 'all'], {cwd: home});
+	const pinIn = async run =>
+		ckptopJson(['pin', writeSave(path.join(home, run), 1), '--kept-dir', 'all'], {cwd: home});
 	await pinIn('a');
 	const {dst} = await pinIn('b');
 	await isSpared(t, home, writers.export(dst), /is a pin/);
@@ -137,12 +138,17 @@ test('a pin in a run\'s folder of a shared kept directory is not replaced, nor o
 
 test('our own outputs are replaced, even under the name of a save or beside one', async t => {
 	const home = homeWith(t, {'run/checkpoint-3': trainerSave});
-	const megatron = ['export', path.join(fixture('hf-bin').root, '../native/megatron-qwen2/model'), 'import', '--to', 'megatron'];
-	const outputs = [writers.export('exports/checkpoint-3'), writers.reshard('recut/micro_2'), writers.reshard('run/recut')];
-	for (const words of [...outputs, writers.export('run/checkpoint-3/bf16'), megatron]) {
+	copyFixture('native/megatron-qwen2/model', path.join(home, 'qwen'));
+	for (const words of [
+		writers.export('exports/checkpoint-3'),
+		writers.reshard('recut/micro_2'),
+		writers.reshard('run/recut'),
+		writers.export('run/checkpoint-3/bf16'),
+		['export', 'qwen', 'import', '--to', 'megatron'],
+	]) {
 		/* eslint-disable no-await-in-loop -- Commands run one at a time. */
 		await ckptopJson(words, {cwd: home});
-		t.like(await ckptop([...words, '--overwrite'], {cwd: home}), {code: 0}, words.join(' '));
+		t.like(await ckptop([...words, '--overwrite'], {cwd: home}), {code: 0});
 		/* eslint-enable no-await-in-loop */
 	}
 });

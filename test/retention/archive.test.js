@@ -42,7 +42,8 @@ testWithSha256sum('sha256sum checks a pin, whatever its files are called', async
 	const save = path.join(trainerRun(t, 8), 'checkpoint-8');
 	writeTree(save, {'back\\slash': 'a', 'line\nbreak': 'b', 'deep/ space': 'c'});
 	const {dst, checksums} = await pin(save);
-	const check = () => spawnSync('sha256sum', ['--strict', '-c', checksums], {cwd: path.dirname(dst), encoding: 'utf8'});
+	const options = {cwd: path.dirname(dst), encoding: 'utf8'};
+	const check = () => spawnSync('sha256sum', ['--strict', '-c', checksums], options);
 	t.is(check().status, 0);
 	t.is(check().stdout.match(/: OK$/gm).length, Object.keys(snapshot(save)).length);
 	flipByte(path.join(dst, 'line\nbreak'), 0);
@@ -146,7 +147,7 @@ const unfitPins = {
 		fs.rmSync(weights);
 		fs.symlinkSync(path.join(save, 'model.safetensors'), weights);
 	}],
-	'lacks a file that the save got later': [/no copy of .*h$/, ({save}) => writeTree(save, {'a/b/c/d/e/f/g/h': 'deep'})],
+	'lacks a file that was added': [/no copy of .*h$/, ({save}) => writeTree(save, {'a/b/c/d/e/f/g/h': 'deep'})],
 	'is of an earlier save of that step': [/no recorded pin/, ({save}) => writeTree(save, {'config.json': '{}'})],
 	'is made of hard links': [/hard links/, () => undefined, {link: true}],
 };
@@ -174,8 +175,10 @@ test('prune frees only the saves whose pins read back whole, and those still ran
 	const elsewhere = {env: {XDG_STATE_HOME: home}};
 	const listed = await ckptopJson(['list', root, '--pins'], elsewhere);
 	t.deepEqual(listed.map(({step, pinned}) => [step, pinned]), [[1, true], [2, true], [3, false]]);
-	t.like(await ckptopJson(['latest', root, '--best', '--pins'], elsewhere), {path: pins[0].dst, metrics: {eval_loss: 0.001}});
-	const average = await ckptopJson(['average', '--run', root, '--last', 3, '--pins', '--output', `${home}/soup`], elsewhere);
+	const best = await ckptopJson(['latest', root, '--best', '--pins'], elsewhere);
+	t.like(best, {path: pins[0].dst, metrics: {eval_loss: 0.001}});
+	const soup = path.join(home, 'soup');
+	const average = await ckptopJson(['average', '--run', root, '--last', 3, '--pins', '--output', soup], elsewhere);
 	t.deepEqual(average.source_checkpoints, [pins[0].dst, saves[1], path.join(root, 'checkpoint-3')]);
 
 	fs.rmSync(root, {recursive: true});
@@ -203,6 +206,26 @@ test('restore gives back the names that the trainer used, with the files beside 
 	await restore(pins[0].dst, target, control);
 	await restore(pins[1].dst, target, control);
 	t.deepEqual(snapshot(target), snapshot(root));
+});
+
+test('state that a trainer keeps outside its save is copied into the pin, and restored to its place', async t => {
+	const home = makeTree(t);
+	const root = copyFixture('native/megatron-qwen2/run', path.join(home, 'run'));
+	const [save, name] = [path.join(root, 'iter_0000020'), 'rollout/global_dataset_state_dict_20.pt'];
+	const state = addFile(root, name, 'rng_state.pth', 0);
+	const original = fs.readFileSync(state);
+	const {dst} = await pin(save, {link: true});
+	fs.copyFileSync(path.join(fixture('hf-trainer').source, 'scheduler.pt'), state);
+	t.like(await ckptopJson(['verify', dst]), {status: 'ok', evidence: 'sha256'});
+	await t.throwsAsync(unpin(save), {code: 'only-copy'});
+
+	const restored = await restore(dst, path.join(home, 'new'), control);
+	t.deepEqual([snapshot(restored.dst), fs.readFileSync(path.join(home, 'new', name))], [snapshot(save), original]);
+
+	fs.rmSync(save, {recursive: true});
+	const {warnings} = await restore(dst, root, control);
+	t.regex(warnings[0], /may be of another save/);
+	t.notDeepEqual(fs.readFileSync(state), original);
 });
 
 for (const [run, name, tracker] of [

@@ -45,7 +45,8 @@ for (const [holder, [holds, change]] of Object.entries(holders)) {
 
 test('a lease is found by its inode where the reader has the run mounted at another path', async t => {
 	const root = trainerRun(t, 1, 2);
-	await leaveLease(t, path.join(root, 'checkpoint-1/model.safetensors'), {paths: ['/mnt/checkpoint-1/model.safetensors']});
+	const file = 'checkpoint-1/model.safetensors';
+	await leaveLease(t, path.join(root, file), {paths: [path.join('/mnt', file)]});
 	t.truthy(await findLease([path.join(root, 'checkpoint-1')]));
 	t.is(await findLease([path.join(root, 'checkpoint-2')]), undefined);
 });

@@ -137,7 +137,7 @@ test('a file of a save pins the whole save, and a run is refused with the name o
 	await t.throwsAsync(pin(root), {code: 'is-a-run', message: /checkpoint-4/});
 });
 
-test('a copy with the same bytes in another directory may be a live run, and is neither adopted nor deleted', async t => {
+test('a copy with the same bytes elsewhere may be a live run\'s, and is neither adopted nor deleted', async t => {
 	const {root, save} = oneSave(t);
 	const twin = path.join(path.dirname(root), 'twin');
 	fs.cpSync(root, twin, {recursive: true, preserveTimestamps: true});

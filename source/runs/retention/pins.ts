@@ -1,5 +1,5 @@
 // Which pins belong to a run. It reads no tensor, so listings and the watcher can ask.
-import {type PinRecord, readPinRecords} from '../../output/pin-records.js';
+import {type PinRecord, type PinnedFile, readPinRecords} from '../../output/pin-records.js';
 import {summariseFiles} from '../../saves/file-summary.js';
 import {entriesInAsync, realPathAsync, statAsync, unlessGone} from '../../storage/async-files.js';
 import {basename, dirname, join, resolve} from '../../storage/location.js';
@@ -84,7 +84,11 @@ export type OutlivingPin = {
 };
 
 /** The run's pins whose saves are gone, or have been saved again. */
-export async function readOutlivingPins(root: string, saves: Save[], kept = keptDirectory(root)): Promise<OutlivingPin[]> {
+export async function readOutlivingPins(
+	root: string,
+	saves: Save[],
+	kept = keptDirectory(root),
+): Promise<OutlivingPin[]> {
 	const {records, unrecorded} = await readKept(root, saves, kept);
 	const recorded = records.filter(record => !saves.some(save => isPinOf(record, save))).map(record => ({
 		path: join(kept, record.pin),
@@ -106,6 +110,11 @@ export async function readOutlivingPins(root: string, saves: Save[], kept = kept
 /** The files beside a pin that were pinned with it, by name in the kept directory. */
 export function companionsOf({pin, files}: PinRecord): string[] {
 	return files.map(({name}) => name).filter(name => name !== pin && dirname(name) === dirname(pin));
+}
+
+/** The files in a pin that the trainer keeps outside the save. */
+export function sharedFilesOf({pin, save, files}: PinRecord): PinnedFile[] {
+	return files.filter(({name, source}) => name.startsWith(`${pin}/`) && !source.startsWith(`${save}/`));
 }
 
 // A pin is never written to, so it is looked into only once.

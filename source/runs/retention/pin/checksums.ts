@@ -76,8 +76,8 @@ export async function withPinChecked(
 	const added = [...walkTree(kept, record.pin, {followsLinks: false})]
 		.filter(({name, stats}) => stats.kind !== 'directory' && !recorded.has(name) && !isStray(basename(name)))
 		.map(({name}) => relative(record.pin, name));
-	const additions = added.length > 0 ? [`These were added to the pin, and have no checksum: ${listSome(added)}.`] : [];
-	const checked = {...verdict, warnings: [...verdict.warnings, ...additions]};
+	const warning = `These were added to the pin, and have no checksum: ${listSome(added)}.`;
+	const checked = added.length > 0 ? {...verdict, warnings: [...verdict.warnings, warning]} : verdict;
 	if (damage.length === 0) {
 		const isProved = !options.quick && hasChecksums(record) && added.length === 0;
 		return isProved ? {...checked, evidence: 'sha256', unchecked: []} : checked;

@@ -1,5 +1,6 @@
 // Copies a whole save, to a disk or a bucket, and reads the copy back.
 import {FileError, UserError} from '../../../core/errors.js';
+import type {StoredFile} from '../../../core/file-table.js';
 import {mention} from '../../../core/mentions.js';
 import {formatSize} from '../../../core/text.js';
 import type {Control} from '../../../engine/control.js';
@@ -10,14 +11,18 @@ import {copyPermissions} from '../../../output/permissions.js';
 import {isStray, makeDirectory, realPath, refresh, requireUnchanged, syncAll} from '../../../storage/files.js';
 import {diskHeadroom} from '../../../storage/host/disk.js';
 import {hardLink, reflink, setModifiedAt} from '../../../storage/local/disk.js';
-import {basename, isWithin, join, relative} from '../../../storage/location.js';
+import {basename, dirname, isWithin, join, relative} from '../../../storage/location.js';
 import {type Placement, type Transaction, outputDirectory} from '../../../storage/transaction.js';
 import {removeEntries} from '../remove.js';
 import {type TreeEntry, walkTree} from '../tree.js';
 import {sha256Of} from './checksums.js';
 
 /** An entry to copy, and its name within the directory that receives it. */
-export type Copy = TreeEntry & {newName: string};
+export type Copy = TreeEntry & {
+	newName: string;
+	/** The trainer keeps it outside the save, and may write the next save's state over it. */
+	isShared?: boolean;
+};
 
 export type CopyMethod = 'reflink' | 'copy' | 'link';
 
@@ -26,8 +31,13 @@ export type CopyDigests = Map<string, string>;
 
 export const filesAmong = (copies: Copy[]): Copy[] => copies.filter(({stats}) => stats.kind === 'file');
 
-/** The entries that the copy adds to its directory, in the order in which they were listed. */
-export const topEntriesOf = (copies: Copy[]): Copy[] => copies.filter(({newName}) => !newName.includes('/'));
+/** The entries that do not go inside another, in the order in which they were listed. */
+export function topEntriesOf(copies: Copy[]): Copy[] {
+	const names = new Set(copies.map(({newName}) => newName));
+	return copies.filter(({newName}) => !names.has(dirname(newName)));
+}
+
+const storedFileOf = ({path, stats: {size, version}}: Copy): StoredFile => ({path, size, version});
 
 export const bytesToCopy = (copies: Copy[]): number => filesAmong(copies).reduce((sum, {stats}) => sum + stats.size, 0);
 
@@ -65,29 +75,34 @@ export async function stageCopy(
 	const directory = join(staging.path, outputDirectory);
 	const stagedPath = ({newName}: Copy): string => join(directory, newName);
 	const files = filesAmong(copies);
-	const folders = [directory, ...copies.filter(({stats}) => stats.kind === 'directory').map(copy => stagedPath(copy))];
+	const folders = new Set(copies.map(copy =>
+		copy.stats.kind === 'directory' ? stagedPath(copy) : dirname(stagedPath(copy))));
 	for (const folder of folders) {
 		makeDirectory(folder);
 	}
 
-	for (const file of link ? files : []) {
+	const isLinked = ({isShared}: Copy): boolean => link && !isShared;
+	for (const file of files.filter(file => isLinked(file))) {
 		hardLink(realPath(file.path), stagedPath(file));
 	}
 
-	const unshared = link ? [] : files.filter(file => !reflink(file.path, stagedPath(file)));
-	const written = await copyBytes(directory, unshared, control);
+	const separate = files.filter(file => !isLinked(file));
+	const toCopy = separate.filter(file => !reflink(file.path, stagedPath(file)));
+	const written = await copyBytes(directory, toCopy, control);
 	const digests = await readBack(directory, files, written, control);
-	for (const file of link ? [] : files) {
+	for (const file of separate) {
 		setModifiedAt(stagedPath(file), file.stats.modifiedAt);
 	}
 
-	const placements = topEntriesOf(copies).map(copy => {
-		const target = join(destination, copy.newName);
-		copyPermissions(stagedPath(copy), {original: copy.path, destination: target});
-		return {staged: join(outputDirectory, copy.newName), target};
-	});
-	await syncAll([...files.map(file => stagedPath(file)), ...folders]);
-	const method = unshared.some(({stats}) => stats.size > 0) ? 'copy' : 'reflink';
+	const tops = topEntriesOf(copies);
+	for (const copy of [...tops, ...files.filter(({isShared}) => isShared)]) {
+		copyPermissions(stagedPath(copy), {original: copy.path, destination: join(destination, copy.newName)});
+	}
+
+	await syncAll([...files.map(file => stagedPath(file)), ...new Set([directory, ...folders])]);
+	const placements = tops.map(({newName}) =>
+		({staged: join(outputDirectory, newName), target: join(destination, newName)}));
+	const method = toCopy.some(({stats}) => stats.size > 0) ? 'copy' : 'reflink';
 	return {method: link ? 'link' : method, digests, placements};
 }
 
@@ -100,15 +115,20 @@ async function copyBytes(directory: string, files: Copy[], control: Control): Pr
 		throw new UserError('not-enough-disk', message, {path: directory, needed, free});
 	}
 
-	const outputs = files.map(({newName, path, stats: {size, version}}) => copiedOutput(newName, {path, size, version}));
+	const outputs = files.map(file => copiedOutput(file.newName, storedFileOf(file)));
 	const hashed = new Set(files.map(({newName}) => newName));
 	return writeOutputs(writingPlan(outputs, false), control, {phase: 'pin', directory, hashed});
 }
 
 /** Hashes the copies. It fails if one is not as `expected`, or if an original has changed since it was listed. */
-async function readBack(directory: string, files: Copy[], expected: CopyDigests, control: Control): Promise<CopyDigests> {
+async function readBack(
+	directory: string,
+	files: Copy[],
+	expected: CopyDigests,
+	control: Control,
+): Promise<CopyDigests> {
 	const digests = await digestOriginals(files.map(file => ({...file, path: join(directory, file.newName)})), control);
-	requireUnchanged(files.map(({path, stats: {size, version}}) => ({path, size, version})));
+	requireUnchanged(files.map(file => storedFileOf(file)));
 	const wrong = files.find(({newName}) => expected.has(newName) && expected.get(newName) !== digests.get(newName));
 	if (wrong) {
 		const {path} = wrong;
@@ -130,9 +150,9 @@ export async function uploadCopy(
 	const made: TreeEntry[] = [];
 	try {
 		for (const top of topEntriesOf(copies)) {
-			const inTop = filesAmong(copies).filter(({path}) => isWithin(path, top.path));
-			const files = inTop.map(({path, stats: {size, version}}) =>
-				({name: relative(top.path, path) || top.newName, from: {path, size, version}}));
+			const inTop = filesAmong(copies).filter(({newName}) => isWithin(newName, top.newName));
+			const files = inTop.map(file =>
+				({name: relative(top.newName, file.newName) || basename(top.newName), from: storedFileOf(file)}));
 			const shape = top.stats.kind === 'file' ? 'file' : 'directory';
 			// eslint-disable-next-line no-await-in-loop -- A save must not appear before its companions.
 			await copyIntoBucket({destination: join(destination, top.newName), shape, files}, control);

@@ -75,6 +75,7 @@ async function whyBytesDiffer(save: Save, pin: RecordedPin, control: Control): P
 		return problem && `its pin is ${problem.status}: ${problem.message.replace(/\.$/, '')}`;
 	}
 
-	const pairs = record.files.map(({name, source}) => ({copy: join(kept, name), original: join(dirname(save.path), source)}));
+	const run = dirname(save.path);
+	const pairs = record.files.map(({name, source}) => ({copy: join(kept, name), original: join(run, source)}));
 	return await haveSameBytes(pairs, control) ? undefined : 'its pin has other bytes';
 }

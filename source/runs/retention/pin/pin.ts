@@ -2,8 +2,9 @@
 import {DamageError, type Fault, UserError} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
 import type {Control} from '../../../engine/control.js';
-import {type PinRecord, checksumsNameOf, readPinRecords} from '../../../output/pin-records.js';
+import {type PinRecord, checksumsNameOf, hasChecksums, readPinRecords} from '../../../output/pin-records.js';
 import {notACheckpoint} from '../../../saves/foreign.js';
+import {takeInventory} from '../../../saves/inventory.js';
 import {capabilitiesOf} from '../../../storage/back-ends.js';
 import {changedError} from '../../../storage/errors.js';
 import {exists, isFile, linkStatOf, refresh} from '../../../storage/files.js';
@@ -70,8 +71,7 @@ export async function pin(source: string, options: PinOptions, control: Control)
 
 async function pinSave(save: Save, places: PinPlaces, options: PinOptions, control: Control): Promise<Pinned> {
 	const {kept} = places;
-	const tops = [...save.companions, save.name].map(name => ({name, newName: lastingName({...save, name})}));
-	const copies = listCopies(dirname(save.path), tops);
+	const copies = listSave(save);
 	const isStaged = capabilitiesOf(kept).hasAtomicRename;
 	const recovered = isStaged ? recoverStagings(kept, join(kept, lastingName(save))) : [];
 	const {status, warnings: damage} = await verifyOriginal(save, options, control);
@@ -129,6 +129,15 @@ async function loadPinnable(source: string): Promise<Save> {
 	}
 
 	return save;
+}
+
+/** Training state that the trainer keeps outside the save goes inside the pin. */
+function listSave(save: Save): Copy[] {
+	const directory = dirname(save.path);
+	const tops = [...save.companions, save.name].map(name => ({name, newName: lastingName({...save, name})}));
+	const shared = takeInventory(save.path, save.companions)!.sharedFiles
+		.map(({name, path}) => ({name: relative(directory, path), newName: join(lastingName(save), name)}));
+	return [...listCopies(directory, tops), ...listCopies(directory, shared).map(copy => ({...copy, isShared: true}))];
 }
 
 function incompleteError({name, path}: Save, problem = ''): UserError {
@@ -190,32 +199,38 @@ async function findPlace(direct: PinJob, control: Control): Promise<{job: PinJob
 
 /** Reads a pin that is there already, and brings its record up to date. */
 async function confirmOwnPin(job: PinJob, record: PinRecord, control: Control): Promise<void> {
-	const isCurrent = isPinOf(record, stamped(job));
-	const [problem] = isCurrent ? await findPinDamage({kept: job.kept, record}, {}, control) : [];
-	if (problem) {
-		throw takenError(job, `is a damaged pin of this save: ${problem.message} Move it away, and pin the save again.`);
-	}
-
-	const known = new Map(isCurrent ? record.files.map(({name, sha256}) => [name, sha256]) : []);
+	const {kept, save, folder} = job;
+	const metrics = finiteScores({...record.metrics, ...job.metrics});
 	// A pin that is wanted for a second reason is kept for good.
 	const bestBy = job.bestBy === record.best_by ? job.bestBy : undefined;
-	if (!await recordIfSame({...job, bestBy, metrics: {...record.metrics, ...job.metrics}}, control, known)) {
+	const recorded = new Set(record.files.map(({name}) => name));
+	const files = filesAmong(job.copies);
+	const hasAll = files.every(({newName}) => recorded.has(join(folder, newName)));
+	if (hasAll && isPinOf(record, stamped(job)) && hasChecksums(record)) {
+		const [problem] = await findPinDamage({kept, record}, {}, control);
+		if (problem) {
+			throw takenError(job, `is a damaged pin of this save: ${problem.message} Move it away, and pin again.`);
+		}
+
+		await writePinRecord(kept, {...record, metrics, best_by: bestBy});
+	} else if (recorded.size > files.length || !await recordIfSame({...job, metrics, bestBy}, control)) {
 		const advice = `Release it first with ${mention('undo')}, or move it away.`;
-		throw takenError(job, `holds another save of ${job.save.name}. ${advice}`);
+		throw takenError(job, `holds another save of ${save.name}. ${advice}`);
 	}
 }
 
-/** Records what lies at the pin's place, if it has the save's bytes. `known` are checksums that were just checked. */
-async function recordIfSame(job: PinJob, control: Control, known = new Map<string, string | undefined>()): Promise<boolean> {
+/** Records what lies at the pin's place, if it has the save's bytes and is no link to someone else's. */
+async function recordIfSame(job: PinJob, control: Control): Promise<boolean> {
 	const copies = job.copies.map(copy => ({...copy, path: pathInPin(job, copy)}));
-	if (copies.some(({path, stats}) => stats.kind === 'file' && linkStatOf(path)?.size !== stats.size)
-		|| copies.some(({path}) => linkStatOf(path)?.kind === 'link')) {
+	const isAlike = copies.every(({path, stats}) => {
+		const found = linkStatOf(path);
+		return stats.kind === 'file' ? found?.kind === 'file' && found.size === stats.size : found?.kind !== 'link';
+	});
+	if (!isAlike) {
 		return false;
 	}
 
-	const checksumOf = ({newName}: Copy): string | undefined => known.get(join(job.folder, newName));
-	const read = await digestOriginals(copies.filter(copy => checksumOf(copy) === undefined), control);
-	const digests = new Map(filesAmong(copies).map(copy => [copy.newName, checksumOf(copy) ?? read.get(copy.newName)!]));
+	const digests = await digestOriginals(copies, control);
 	const pairs = filesAmong(job.copies).map(copy =>
 		({copy: pathInPin(job, copy), original: copy.path, sha256: digests.get(copy.newName)}));
 	if (!await haveSameBytes(pairs, control)) {

@@ -17,7 +17,7 @@ import {
 import {createStaging, recoverStagings} from '../../../storage/local/staging.js';
 import {basename, dirname, isWithin, join} from '../../../storage/location.js';
 import {whileReading} from '../../leases.js';
-import {companionsOf} from '../pins.js';
+import {companionsOf, sharedFilesOf} from '../pins.js';
 import {findPinDamage} from './checksums.js';
 import {
 	type Copy, type CopyDigests, bytesToCopy, digestOriginals, listCopies, stageCopy, topEntriesOf, uploadCopy,
@@ -50,7 +50,7 @@ async function restorePin(source: string, destination: string, control: Control)
 	const name = pin?.record.save ?? basename(source);
 	const run = realPath(basename(destination) === name ? dirname(destination) : destination);
 	const save = join(run, name);
-	const {copies, warnings} = pin ? listRecorded(pin) : listUnrecorded(source);
+	const {copies, warnings} = pin ? listRecorded(pin, run) : listUnrecorded(source);
 	assertFit(run, source);
 
 	const home = capabilitiesOf(run).hasAtomicRename ? findStagingHome(save, false).home : undefined;
@@ -59,7 +59,8 @@ async function restorePin(source: string, destination: string, control: Control)
 	const isProved = pin !== undefined && hasChecksums(pin.record);
 	await (isProved ? assertAsRecorded(pin, {quick: true}, control) : assertVerifies(source, control));
 	const assertSound = async (digests: CopyDigests): Promise<void> => {
-		if (isProved && pin.record.files.some(({source, sha256}) => digests.get(source) !== sha256)) {
+		const copied = new Map(copies.map(({name, newName}) => [name, digests.get(newName)]));
+		if (isProved && pin.record.files.some(({name, sha256}) => copied.get(name) !== sha256)) {
 			await assertAsRecorded(pin, {}, control);
 			throw new FileError('EIO', `${source} gave other bytes each time it was read.`, {path: source});
 		}
@@ -83,22 +84,34 @@ async function restorePin(source: string, destination: string, control: Control)
 
 	const {trainer} = takeInventory(save)!;
 	warnings.push(...await pointTrackerAt(save, trainer));
-	const checkedBy = isProved ? 'sha256' : 'verify';
-	return {src: source, dst: save, bytes: bytesToCopy(copies), checked_by: checkedBy, resume: trainer.resume(save), warnings};
+	return {
+		src: source,
+		dst: save,
+		bytes: bytesToCopy(copies),
+		checked_by: isProved ? 'sha256' : 'verify',
+		resume: trainer.resume(save),
+		warnings,
+	};
 }
 
 type Listed = {copies: Copy[]; warnings: string[]};
 
-function listRecorded({kept, record}: RecordedPin): Listed {
+function listRecorded({kept, record}: RecordedPin, run: string): Listed {
 	const sources = new Map(record.files.map(({name, source}) => [name, source]));
 	const companions = companionsOf(record).map(name => ({name, newName: sources.get(name)!}));
 	const all = listCopies(kept, [...companions, {name: record.pin, newName: record.save}]);
 	const added = all.filter(({name, stats}) => stats.kind === 'file' && !sources.has(name));
 	const names = added.map(({newName}) => newName);
-	return {
-		copies: all.filter(copy => !added.includes(copy)),
-		warnings: added.length > 0 ? [`These were added to the pin later, and are left out: ${listSome(names)}.`] : [],
-	};
+	const warnings = added.length > 0 ? [`Left out, since they were added to the pin later: ${listSome(names)}.`] : [];
+
+	// State that the trainer keeps outside the save goes back there, unless the run has such a file now.
+	const shared = sharedFilesOf(record);
+	const blocked = shared.filter(({source}) => linkStatOf(join(run, source)));
+	warnings.push(...blocked.map(({name, source}) => `${join(run, source)} stays, and may be of another save. `
+		+ `For the trainer to resume from ${record.save}, it must be the ${basename(name)} that is now in that save.`));
+	const goesOutside = ({name}: Copy): boolean => shared.some(file => file.name === name && !blocked.includes(file));
+	const outside = all.filter(copy => goesOutside(copy)).map(copy => ({...copy, newName: sources.get(copy.name)!}));
+	return {copies: [...outside, ...all.filter(copy => !added.includes(copy) && !goesOutside(copy))], warnings};
 }
 
 /** A pin of ckptop 0.1 has the name of its save. */
@@ -114,7 +127,8 @@ function listUnrecorded(source: string): Listed {
 
 function assertFit(run: string, source: string): void {
 	if (isWithin(run, source) || namesIn(run).includes(recordsFolder)) {
-		const message = `${run} ${isWithin(run, source) ? 'lies in the pin' : 'holds pins'}. Give the directory of a run.`;
+		const problem = isWithin(run, source) ? 'lies in the pin' : 'holds pins';
+		const message = `${run} ${problem}. Give the directory of a run.`;
 		throw new UserError('destination-overlaps-input', message, {path: run, input: source});
 	}
 
@@ -154,14 +168,15 @@ Any other run is left as it is. Returns what to tell users.
 */
 async function pointTrackerAt(save: string, {trackers: [tracker] = []}: Trainer): Promise<string[]> {
 	const [run, name] = [dirname(save), basename(save)];
-	const {number, series} = parseSaveName(name);
+	const {number, series = name} = parseSaveName(name);
 	const text = [String(number), name].find(candidate => tracker?.saveNames(candidate).includes(name));
 	if (!tracker || text === undefined) {
 		return [];
 	}
 
 	const file = join(run, tracker.file);
-	if (linkStatOf(file) ?? namesIn(run).some(other => other !== name && series && parseSaveName(other).series === series)) {
+	const hasOtherSaves = namesIn(run).some(other => other !== name && parseSaveName(other).series === series);
+	if (hasOtherSaves || linkStatOf(file)) {
 		const advice = `${file} does not name ${name}. For the trainer to resume from it, write ${text} there.`;
 		return readTracker(file).includes(name) ? [] : [advice];
 	}

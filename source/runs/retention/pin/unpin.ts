@@ -12,7 +12,7 @@ import {exists, isStray, linkStatOf, realPath, refresh, statOf} from '../../../s
 import {basename, dirname, join} from '../../../storage/location.js';
 import {findLease, whileReading} from '../../leases.js';
 import {runOf} from '../hold/place.js';
-import {companionsOf, recordsOfRun, runBeside, runsOf} from '../pins.js';
+import {companionsOf, recordsOfRun, runBeside, runsOf, sharedFilesOf} from '../pins.js';
 import {markersFirst, removeEntries, removeIfEmpty} from '../remove.js';
 import {type TreeEntry, walkTree} from '../tree.js';
 import {haveSameBytes} from './checksums.js';
@@ -61,7 +61,8 @@ async function release(pin: FoundPin, {yes}: UnpinOptions, control: Control): Pr
 	}
 
 	if (isOnlyCopy && !yes) {
-		const problem = `${paths.dst} is the only copy, since ${paths.src} ${exists(paths.src) ? 'has changed' : 'is gone'}.`;
+		const reason = exists(paths.src) ? 'has changed' : 'is gone';
+		const problem = `${paths.dst} is the only copy, since ${paths.src} ${reason}.`;
 		throw new UserError('only-copy', `${problem} Add ${mention('yes')} to delete it for good.`, paths);
 	}
 
@@ -90,13 +91,16 @@ async function hasOriginal(files: TreeEntry[], {run, save, record}: FoundPin, co
 	refresh(join(run, save));
 	// An object cannot change and keep its ETag, so nothing need be downloaded.
 	const summary = capabilitiesOf(run).hasContentVersions ? await summariseFiles(join(run, save)) : undefined;
-	if (summary && summary.stamp === record?.stamp) {
+	if (summary && summary.stamp === record?.stamp && sharedFilesOf(record).length === 0) {
 		return true;
 	}
 
 	const recorded = new Map(record?.files.map(file => [file.name, file]));
-	return haveSameBytes(files.map(({name, path}) =>
-		({copy: path, original: join(run, recorded.get(name)?.source ?? name), sha256: recorded.get(name)?.sha256})), control);
+	const pairs = files.map(({name, path}) => {
+		const {source = name, sha256} = recorded.get(name) ?? {};
+		return {copy: path, original: join(run, source), sha256};
+	});
+	return haveSameBytes(pairs, control);
 }
 
 function notOurPin({kept, name, run, save}: FoundPin, reason: string): UserError {
@@ -134,7 +138,8 @@ async function findBySave(path: string, {keptDir}: UnpinOptions): Promise<FoundP
 
 	if (own.length > 0) {
 		const pins = own.map(({pin}) => join(kept, pin));
-		throw new UserError('several-pins', `${save} has several pins. Name the one to release: ${listSome(pins)}.`, {pins});
+		const message = `${save} has several pins. Name the one to release: ${listSome(pins)}.`;
+		throw new UserError('several-pins', message, {pins});
 	}
 
 	const copy = join(kept, save);
