@@ -121,5 +121,5 @@ function openedHasOptimizer(save: string): boolean {
 	return hasOptimizer || (problems.length > 0 && mayHideOptimizer(save));
 }
 
-/** Damage hides what a checkpoint holds, but a model directory or a safetensors file never has an optimizer inside. */
-const mayHideOptimizer = (save: string): boolean => locateCheckpoint(save)?.format !== 'hf';
+/** Damage hides what a checkpoint holds, but a model directory or dataloader state never has an optimizer inside. */
+const mayHideOptimizer = (save: string): boolean => !['hf', 'energon'].includes(locateCheckpoint(save)?.format ?? '');

@@ -10,14 +10,19 @@ from pathlib import Path
 import ckptop
 
 
-def use(source: str, config: str, destination: str, run: Path) -> None:
-    assert ckptop.export(source, destination, config=config)["dst"] == destination
+def refused_export(source: str, config: str, destination: str) -> ckptop.Error:
     try:
         ckptop.export(source, destination, config=config)
-        raise AssertionError("The export replaced its destination.")
     except ckptop.Error as error:
-        assert (error.code, error.fields["path"]) == ("destination-exists", destination)
-        assert pickle.loads(pickle.dumps(error)).code == error.code
+        return error
+    raise AssertionError("The export replaced its destination.")
+
+
+def use(source: str, config: str, destination: str, run: Path) -> None:
+    assert ckptop.export(source, destination, config=config)["dst"] == destination
+    # An error survives the way to another process.
+    error = pickle.loads(pickle.dumps(refused_export(source, config, destination)))
+    assert (error.code, error.fields["path"]) == ("destination-exists", destination)
 
     ckptop.metric(run / "micro_2", {"-odd name": -0.5})
     best = ckptop.latest(run, best=True, metric="-odd name", mode="min")
@@ -25,7 +30,8 @@ def use(source: str, config: str, destination: str, run: Path) -> None:
     assert [save["name"] for save in ckptop.list(run)] == ["micro_2"]
 
     saves = [best["path"], best["path"]]
-    soup = ckptop.average(checkpoints=saves, weights=[1, 3], output=run.parent / "soup", raw=True)
+    output = run.parent / "soup"
+    soup = ckptop.average(checkpoints=saves, weights=[1, 3], output=output, dtype="same", raw=True)
     assert soup["weights"] == [0.25, 0.75]
 
     with closing(ckptop.watch(run)) as events:
