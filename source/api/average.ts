@@ -9,7 +9,7 @@ import {assertNamesSuitFormat, modelDestination, modelOptions} from './shared/mo
 import {bestMetricOptions, pinOptions, runOptions, sourceOptions, writeOptions} from './shared/options.js';
 import {chooseSaves} from './shared/saves.js';
 import {isSplit, splitOptions} from './shared/split-options.js';
-import {writeOrSplit} from './shared/write.js';
+import {writeOrSplit} from './shared/write-or-split.js';
 
 const fromRun = {type: types.count, placeholder: 'k', conflicts: ['checkpoints']};
 const withRun = `with ${mention('run')}:`;

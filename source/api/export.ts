@@ -4,7 +4,7 @@ import {types} from './define/types.js';
 import {assertNamesSuitFormat, modelDestination, modelOptions} from './shared/model-options.js';
 import {sourceOptions, writeOptions} from './shared/options.js';
 import {isSplit, splitOptions} from './shared/split-options.js';
-import {writeOrSplit} from './shared/write.js';
+import {writeOrSplit} from './shared/write-or-split.js';
 
 export const exportCommand = defineCommand({
 	name: 'export',

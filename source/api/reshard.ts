@@ -2,7 +2,7 @@ import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {sourceOptions, writeOptions} from './shared/options.js';
 import {splitOptions} from './shared/split-options.js';
-import {writeOrSplit} from './shared/write.js';
+import {writeOrSplit} from './shared/write-or-split.js';
 
 export const reshardCommand = defineCommand({
 	name: 'reshard',

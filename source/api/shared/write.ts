@@ -6,7 +6,7 @@ import {peakRssKb} from '../../storage/host/memory.js';
 import type {Context, Launched, Resolved} from '../define/command.js';
 import {knownNanWarnings, withInputs} from './inputs.js';
 import type {writeOptions} from './options.js';
-import {type SplitOptions, isSplit} from './split-options.js';
+import type {SplitOptions} from './split-options.js';
 
 export type WriteOptions = Resolved<typeof writeOptions> & SplitOptions;
 
@@ -47,20 +47,6 @@ export async function write<Prepared extends Conversion>(
 		const later = dryRun ? [] : await writeConversion(conversion, review, {phase: job.phase, overwrite}, control);
 		return writeResult({report, later, dryRun}, context);
 	});
-}
-
-/** For the commands that take `splitOptions`. */
-export async function writeOrSplit<Prepared extends Conversion>(
-	job: WriteJob<Prepared>,
-	options: WriteOptions,
-	context: Context,
-): Promise<(WriteResult & Prepared['details']) | Launched> {
-	if (!isSplit(options)) {
-		return write(job, options, context);
-	}
-
-	const {writeInParts} = await import('./parts.js');
-	return withInputs(job.sources, async () => writeInParts(job, options, context));
 }
 
 export async function planWrite(

@@ -29,7 +29,7 @@ export default cliCommand({
 		const sweep = join(home, 'demo');
 		const liveRun = join(sweep, options.oneRun ? 'checkpoints' : 'lr3e-4');
 		// The demo's verdicts are deleted with it.
-		const variables = {...environment(), XDG_STATE_HOME: home, CKPTOP_STATE_DIR: join(home, 'state')};
+		const variables = {...environment(), CKPTOP_STATE_DIR: join(home, 'state')};
 		await withEnvironment(variables, async () => {
 			if (!options.oneRun) {
 				writeFinishedRuns(sweep);

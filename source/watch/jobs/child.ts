@@ -43,9 +43,9 @@ const largestHeapBytes = 4 * (2 ** 30);
 /** What all child processes so far have asked of buckets. */
 export const childTraffic = {requests: 0, bytes: 0};
 
-/** The result of a child that ran `command`, if it gave one. The child is this very program, so the type holds. */
+/** The latest result of a child that ran `command`. The child is this very program, so the type holds. */
 export function resultOf<Definition extends Command>({results}: Outcome, _command: Definition) {
-	return results[0] as ResultOf<Definition> | undefined;
+	return results.at(-1) as ResultOf<Definition> | undefined;
 }
 
 /** Runs a ckptop command in its own process, so that the screen never waits and the memory is returned afterwards. */
