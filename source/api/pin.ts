@@ -3,7 +3,7 @@ import type {Pinned} from '../runs/retention/pin/pin.js';
 import type {Unpinned} from '../runs/retention/pin/unpin.js';
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
-import {readOptions, runOptions} from './shared/options.js';
+import {allowOption, readOptions, runOptions} from './shared/options.js';
 
 export const pinCommand = defineCommand({
 	name: 'pin',
@@ -19,11 +19,7 @@ export const pinCommand = defineCommand({
 			type: types.switch,
 			help: 'make hard links, which take no space but change if the trainer saves this step again',
 		},
-		allow: {
-			type: types.list(types.choice(['corrupt', 'non-finite']), 'repeated'),
-			placeholder: 'code',
-			help: 'pin a checkpoint although it is corrupt or non-finite',
-		},
+		allow: allowOption(['corrupt', 'non-finite'], 'pin a checkpoint although it is corrupt or non-finite'),
 		bestBy: {
 			type: types.text,
 			placeholder: 'metric',

@@ -3,7 +3,8 @@ import {setTimeout} from 'node:timers/promises';
 import {type Context, type OptionsOf, defineCommand, optionGroup} from '../api/define/command.js';
 import {types} from '../api/define/types.js';
 import {exportCommand} from '../api/export.js';
-import {mappingOptions, mergeOptions} from '../api/shared/model-options.js';
+import {mergeOptions} from '../api/shared/lora-options.js';
+import {mappingOptions} from '../api/shared/model-options.js';
 import {
 	guardOptions, metricOptions, readOptions, runDirectory, runOptions,
 } from '../api/shared/options.js';

@@ -1,26 +1,15 @@
 // The options of the commands that read a checkpoint as a model, or write one.
 import {UsageError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
-import {findInHubCache} from '../../models/hub-cache.js';
 import {writerNames, writers} from '../../models/writers/index.js';
-import {exists} from '../../storage/files.js';
-import {isUrl} from '../../storage/location.js';
 import {type Resolved, optionGroup} from '../define/command.js';
-import {type ValueType, types} from '../define/types.js';
-
-/** A path or, if nothing is there, the id of a model in the Hugging Face cache. */
-const model: ValueType<string, string> = {
-	...types.path,
-	placeholder: 'model',
-	parse(given, cwd) {
-		const location = types.path.parse(given, cwd);
-		return isUrl(location) || exists(location) ? location : findInHubCache(given) ?? location;
-	},
-};
+import {types} from '../define/types.js';
+import {loraOptions} from './lora-options.js';
+import {modelLocation} from './model-location.js';
 
 /** For the commands that map each input to the names of transformers. */
 export const mappingOptions = optionGroup('Names and config', {
-	config: {type: model, help: 'take the config, the tokenizer and a base\'s names from here'},
+	config: {type: modelLocation, help: 'take the config, the tokenizer and a base\'s names from here'},
 	raw: {type: types.switch, help: 'keep every weight under its own name: nothing is renamed, split or dropped'},
 	stripPrefix: {
 		type: types.text,
@@ -34,24 +23,6 @@ export const mappingOptions = optionGroup('Names and config', {
 	},
 	dropExpertBias: {
 		type: types.switch, help: 'leave out the router bias of torchtitan\'s qwen3, which changes the routing',
-	},
-});
-
-// Without this, a forgotten mergeLora would give an unmerged export and no error.
-const needs = ['mergeLora', 'adapterOnly'];
-
-export const mergeOptions = optionGroup('LoRA', {
-	mergeLora: {type: types.switch, label: 'Merge LoRA', help: 'merge the LoRA adapter into its base model'},
-	base: {type: model, needs, help: 'the adapter\'s base: a directory, or an id in the Hugging Face cache'},
-	loraAlpha: {
-		type: types.positiveNumber,
-		needs,
-		label: 'LoRA alpha',
-		help: 'the adapter\'s lora_alpha, where the checkpoint does not record it',
-	},
-	adapter: {type: types.text, needs, help: 'which adapter to take, where a training state has several'},
-	adapterConfig: {
-		type: types.path, placeholder: 'file', needs, help: 'the adapter_config.json of a training state that has none',
 	},
 });
 
@@ -76,14 +47,7 @@ export const modelOptions = {
 		help: 'split the weights into files of at most this size (default: 50GB; in parts, 5GB or less)',
 	},
 	...mappingOptions,
-	...mergeOptions,
-	...optionGroup('LoRA', {
-		adapterOnly: {
-			type: types.switch,
-			conflicts: ['mergeLora', 'to'],
-			help: 'write only the adapter, as a directory that peft loads',
-		},
-	}),
+	...loraOptions,
 };
 
 export function assertNamesSuitFormat({to = 'hf', raw, deriveConfig}: Resolved<typeof modelOptions>): void {

@@ -1,5 +1,7 @@
 // The options that several commands share, by task.
 import os from 'node:os';
+import {allowableCodes} from '../../core/allow.js';
+import type {ErrorCode} from '../../core/error-codes.js';
 import {defaultStallSeconds} from '../../runs/status.js';
 import {optionGroup} from '../define/command.js';
 import {types} from '../define/types.js';
@@ -63,12 +65,17 @@ export const guardOptions = optionGroup('Resources', {
 	},
 });
 
+/** Lets refusals with these codes through. See `refuseUnlessAllowed`. */
+export const allowOption = (codes: readonly ErrorCode[], help: string) =>
+	({type: types.list(types.choice(codes), 'repeated'), placeholder: 'code', help});
+
 /** For every command that writes a checkpoint. */
 export const writeOptions = {
 	...optionGroup('Writing', {
 		dryRun: {type: types.switch, help: 'print the plan and write nothing'},
 		overwrite: {type: types.switch, help: 'replace the destination, once the new one is complete'},
 		verify: {type: types.switch, default: true, help: 'do not check the checksums of what is read'},
+		allow: allowOption(allowableCodes, 'write in spite of the refusal with this code, which becomes a warning'),
 	}),
 	...readOptions,
 	...guardOptions,

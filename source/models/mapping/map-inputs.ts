@@ -1,4 +1,5 @@
 // The first half of export, average and diff: each input becomes a model under the names that are to be written.
+import type {AllowOptions} from '../../core/allow.js';
 import pMap from 'p-map';
 import {UserError} from '../../core/errors.js';
 import {named} from '../../core/expression.js';
@@ -27,7 +28,7 @@ import {stripPrefix, stripWrapper} from './prefix.js';
 import {beginSaving, countElements, finishSaving} from './saved-form.js';
 import {findBrokenTies} from './ties.js';
 
-export type InputOptions = Omit<PretrainingOptions, 'areEqual'> & LoraOptions & {
+export type InputOptions = Omit<PretrainingOptions, 'areEqual'> & LoraOptions & AllowOptions & {
 	raw?: boolean;
 	to?: WriterName;
 	/** A directory or a config.json, whose files replace the checkpoint's. */

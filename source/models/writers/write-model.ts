@@ -1,5 +1,6 @@
 // The second half of export and average: from a finished model to the files that are written, in any format.
 import {join as joinWords} from 'shlex';
+import type {AllowOptions} from '../../core/allow.js';
 import {firstOfEach} from '../../core/collections.js';
 import {UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
@@ -18,7 +19,7 @@ import {type WriterName, isTorchFileName, writers} from './index.js';
 import {type Library, libraryOf} from './libraries.js';
 import type {LoadInstructions, Writer, WriterOptions} from './writer.js';
 
-export type WriteModelOptions = WriterOptions & {to?: WriterName; verify: boolean};
+export type WriteModelOptions = WriterOptions & AllowOptions & {to?: WriterName; verify: boolean};
 
 /** The keys that an export adds to the JSON result. The last four are there unless the format is `hf`. */
 export type ExportDetails = ModelDetails & {

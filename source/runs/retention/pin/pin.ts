@@ -1,4 +1,5 @@
 // Keeps a whole save out of the trainer's reach. The pin appears complete or not at all.
+import {refuseUnlessAllowed} from '../../../core/allow.js';
 import {DamageError, type Fault, UserError} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
 import type {Control} from '../../../engine/control.js';
@@ -147,7 +148,7 @@ function incompleteError({name, path}: Save, problem = ''): UserError {
 /** Whoever has a pin lets the run's other saves rotate away, so a stored verdict is not enough. */
 async function verifyOriginal(
 	save: Save,
-	{allow = []}: PinOptions,
+	options: PinOptions,
 	control: Control,
 ): Promise<Pick<Pinned, 'status' | 'warnings'>> {
 	const {status, problems: [problem]} = await verifyAndStore(save.path, {}, control);
@@ -159,12 +160,8 @@ async function verifyOriginal(
 		throw incompleteError(save, problem?.message);
 	}
 
-	const finding = `${save.name} is ${status}: ${problem?.message}`;
-	if (!allow.includes(status)) {
-		throw new DamageError({status, message: `${finding}\nTo pin it as it is, add ${mention('allow', status)}.`});
-	}
-
-	return {status, warnings: [finding]};
+	const refusal = new DamageError({status, message: `${save.name} is ${status}: ${problem?.message}`});
+	return {status, warnings: [refuseUnlessAllowed(refusal, options)]};
 }
 
 /** Runs may share a kept directory, so where another run has the name, the pin goes into a folder for this run. */
