@@ -61,7 +61,7 @@ export function findAlerts(situation: Situation): Alert[] {
 	// A save that has stalled is also overdue, and its log silent. That is one condition.
 	const hasStalled = rows.at(-1)?.status === 'stalled';
 	return [
-		...whileTraining([diskAlert(situation), ...log.troubles.toReversed().map(each => troubleAlert(each, situation))]),
+		...whileTraining([diskAlert(situation), troubleAlert(log.troubles.at(-1), situation)]),
 		badTrainerPick(rows, trackers),
 		...sinceResumePoint.toReversed().map(row => alertAbout(row, rows)),
 		...whileTraining([
@@ -77,7 +77,11 @@ function withLastGood(alert: Alert, lastGood: Row | undefined): Alert {
 	return {...alert, lastGood, message: `${alert.message}; ${advice}`};
 }
 
-function troubleAlert(trouble: Trouble, {root, rows, log, now}: Situation): Alert | undefined {
+function troubleAlert(trouble: Trouble | undefined, {root, rows, log, now}: Situation): Alert | undefined {
+	if (!trouble) {
+		return undefined;
+	}
+
 	const {kind, step, endStep} = trouble;
 	if (endStep !== undefined) {
 		const {step: lastStep = endStep, stepsPerSecond, pulse} = log;

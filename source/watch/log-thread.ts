@@ -9,16 +9,19 @@ export class LogThread {
 	private worker: Worker | undefined;
 	/** The thread answers in order. */
 	private readonly waiting: Array<(reply: LogReply) => void> = [];
+	/** The last request that the thread got for each run. */
+	private readonly requests = new Map<string, LogQuery['request']>();
 	private isClosed = false;
 
 	/** It never rejects. */
-	async ask(query: LogQuery): Promise<LogReply> {
+	async ask({run, request, questions}: Required<LogQuery>): Promise<LogReply> {
 		if (this.isClosed) {
 			return {answers: []};
 		}
 
 		this.worker ??= this.start();
-		this.worker.postMessage(query);
+		this.worker.postMessage({run, request: request === this.requests.get(run) ? undefined : request, questions});
+		this.requests.set(run, request);
 		return new Promise(resolve => {
 			this.waiting.push(resolve);
 		});
@@ -42,6 +45,7 @@ export class LogThread {
 			})
 			.on('exit', () => {
 				this.worker = undefined;
+				this.requests.clear();
 				for (const resolve of this.waiting.splice(0)) {
 					resolve({log: {...noLog, problem: `The log could not be read: ${problem}.`}, answers: []});
 				}

@@ -8,7 +8,7 @@ import {
 } from '../runs/outlook.js';
 import {Lineage} from '../runs/lineage.js';
 import {logRequestFor} from '../runs/logs/request.js';
-import {type RunLog, noLog} from '../runs/logs/run-log.js';
+import {type LogRequest, type RunLog, noLog} from '../runs/logs/run-log.js';
 import {progressOf} from '../runs/progress.js';
 import {latestMetrics} from '../runs/ranking.js';
 import {type Row, mainRows, worldSizeOf} from '../runs/rows.js';
@@ -87,6 +87,8 @@ export class WatchedRun {
 	private measured: MeasuredSave[] | undefined;
 	/** Undefined until it has been read. */
 	private log: RunLog | undefined;
+	/** What is asked of the log, and the run that this was worked out from. */
+	private logRequest: {run: Run; request: LogRequest} | undefined;
 	private isReadingLog = false;
 	private readonly lineage = new Lineage();
 
@@ -192,9 +194,13 @@ export class WatchedRun {
 
 	private async readLog(): Promise<void> {
 		const {logs, logThread, isInSweep} = this.options;
-		const rows = this.assess(Date.now()).map(({row}) => row);
-		const limits = {...curveLimits[isInSweep ? 'inSweep' : 'ofOneRun'], wanted: this.run.metric?.name};
-		const request = {...logRequestFor(this.scanner.root, rows, logs), limits};
+		const {run} = this;
+		if (this.logRequest?.run !== run) {
+			const limits = {...curveLimits[isInSweep ? 'inSweep' : 'ofOneRun'], wanted: run.metric?.name};
+			this.logRequest = {run, request: {...logRequestFor(this.scanner.root, run.rows, logs), limits}};
+		}
+
+		const {request} = this.logRequest;
 		const questions = this.lineage.takeQuestions();
 		this.isReadingLog = true;
 		const {log, answers} = await logThread.ask({run: this.path, request, questions});

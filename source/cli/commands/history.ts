@@ -3,6 +3,7 @@ import {historyCommand} from '../../api/history.js';
 import type {Curves} from '../../runs/curves.js';
 import type {History} from '../../runs/history/schema.js';
 import {formatNumber} from '../../runs/wording.js';
+import {groupBy} from '../../core/collections.js';
 import {listSome, plural, sparkline} from '../../core/text.js';
 import {columns} from '../columns.js';
 import {cliCommand} from '../command.js';
@@ -52,8 +53,15 @@ function curveLines(curves: Curves): string[] {
 	return columns(Object.entries(curves).filter(([, points]) => points.length > 0).map(([name, points]) => {
 		const [first, last] = [points[0]!, points.at(-1)!];
 		const span = `${format(first[1])} at step ${first[0]}, ${format(last[1])} at step ${last[0]}`;
-		return [name, sparkline(points.map(([, value]) => value), curveWidth), span];
+		return [name, sparkline(evenlySpaced(points), curveWidth), span];
 	}));
+}
+
+/** A long curve is thinned but for its end, so its values are first put in cells of equal width in steps. */
+function evenlySpaced(points: Curves[string]): Array<number | null> {
+	const [first, last] = [points[0]![0], points.at(-1)![0]];
+	const cells = groupBy(points, ([step]) => Math.floor((step - first) * curveWidth / (last - first + 1)));
+	return [...cells.values()].map(cell => Math.max(...cell.map(([, value]) => value ?? Number.NaN)));
 }
 
 function heatMapLines({saves, layers}: History, tensorText: string | undefined): string[] {

@@ -12,8 +12,8 @@ export class Curve {
 	exactFrom = -Infinity;
 	/** How many points it was given. */
 	count = 0;
-	private steps: number[] = [];
-	private values: number[] = [];
+	private readonly steps: number[] = [];
+	private readonly values: number[] = [];
 	private limit = mostPoints;
 	private readonly keptSteps: () => number[];
 
@@ -55,8 +55,8 @@ export class Curve {
 	/** With `most`, about that many at most. */
 	points(most = Infinity): CurvePoint[] {
 		const {steps, values} = this;
-		const indexes = steps.length > most ? extremesOf(steps, values, steps.length, most / 2) : [...steps.keys()];
-		return indexes.map(index => [steps[index]!, values[index]!]);
+		const isKept = steps.length > most ? markExtremes(steps, values, steps.length, most / 2) : undefined;
+		return steps.map((step, index): CurvePoint => [step, values[index]!]).filter((_, index) => isKept?.[index] ?? true);
 	}
 
 	private indexAt(step: number): number {
@@ -72,44 +72,52 @@ export class Curve {
 	private thin(): void {
 		const {steps, values} = this;
 		const tailStart = steps.length - exactTail;
-		const isKept = new Uint8Array(steps.length).fill(1, tailStart);
-		const atSaves = this.keptSteps().map(step => Math.max(0, this.indexAt(step)));
-		for (const index of [...extremesOf(steps, values, tailStart, buckets), ...atSaves]) {
-			isKept[index] = 1;
+		const isKept = markExtremes(steps, values, tailStart, buckets).fill(1, tailStart);
+		for (const step of this.keptSteps()) {
+			isKept[Math.max(0, this.indexAt(step))] = 1;
 		}
 
 		this.exactFrom = Math.max(this.exactFrom, steps[tailStart]!);
-		this.steps = steps.filter((_, index) => isKept[index]);
-		this.values = values.filter((_, index) => isKept[index]);
-		this.limit = Math.max(mostPoints, Math.ceil(1.5 * this.steps.length));
+		let length = 0;
+		for (let index = 0; index < isKept.length; index++) {
+			steps[length] = steps[index]!;
+			values[length] = values[index]!;
+			length += isKept[index]!;
+		}
+
+		steps.length = length;
+		values.length = length;
+		this.limit = Math.max(mostPoints, Math.ceil(1.5 * length));
 	}
 }
 
 /**
-Of the first `length` points, the indexes of the two ends, and of each bucket's lowest, highest and first non-finite one.
+Of the first `length` points, marks the two ends, and each bucket's lowest, highest and first non-finite one.
 A bucket's width is a power of two, so thinning again only joins buckets, and loses no spike to a moving edge.
 */
-function extremesOf(steps: number[], values: number[], length: number, mostBuckets: number): number[] {
+function markExtremes(steps: number[], values: number[], length: number, mostBuckets: number): Uint8Array {
 	const width = 2 ** Math.ceil(Math.log2((steps[length - 1]! - steps[0]! + 1) / mostBuckets));
-	const indexes = new Set([0, length - 1]);
+	const marks = new Uint8Array(steps.length).fill(1, 0, 1).fill(1, length - 1, length);
 	for (let index = 0; index < length;) {
 		const end = (Math.floor(steps[index]! / width) + 1) * width;
-		let [lowest, highest, notFinite] = [-1, -1, -1];
+		// Until one is found, each is the first point, which is marked anyway.
+		let [lowest, highest, notFinite] = [0, 0, 0];
 		do {
 			const value = values[index]!;
 			if (Number.isFinite(value)) {
-				lowest = lowest < 0 || value < values[lowest]! ? index : lowest;
-				highest = highest < 0 || value > values[highest]! ? index : highest;
-			} else if (notFinite < 0) {
+				lowest = lowest === 0 || value < values[lowest]! ? index : lowest;
+				highest = highest === 0 || value > values[highest]! ? index : highest;
+			} else if (notFinite === 0) {
 				notFinite = index;
 			}
 
 			index++;
 		} while (index < length && steps[index]! < end);
 
-		indexes.add(lowest).add(highest).add(notFinite);
+		marks[lowest] = 1;
+		marks[highest] = 1;
+		marks[notFinite] = 1;
 	}
 
-	indexes.delete(-1);
-	return [...indexes].toSorted((a, b) => a - b);
+	return marks;
 }

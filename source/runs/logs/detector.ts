@@ -4,17 +4,21 @@ import type {CurvePoint, Trouble} from './run-log.js';
 /** The level and its noise are known after this many points. */
 const warmUpPoints = 8;
 /** Until then, only a loss that is well above zero is judged, and it must multiply. */
-const earlyLoss = {least: 0.5, times: 3};
+const earlyLoss = {points: 3, least: 0.5, times: 3};
 /** The weight of a new point in the level. */
 const smoothing = 0.1;
 /** The noise is the highest that a point has lately risen above the level. It fades by this factor with each point. */
 const fading = 0.998;
 /** A spike rises this many times the noise, and more while few points have been seen. */
 const timesTheNoise = {loss: 3, grad_norm: 4};
-/** And by this share of the level. */
+/** Small batches make noise with a long tail. So a spike is also this many times the jitter, up to a factor. */
+const timesTheJitter = 4.5;
+const mostByJitter = 40;
+/** And it rises by this share of the level. */
 const leastRise = {loss: 0.25, grad_norm: 4};
 /** A loss near zero multiplies at one hard batch, so a rise must also be this share of the first level. */
 const leastShareOfStart = 0.05;
+const leastLoss = 0.005;
 /** A loss that climbs slowly has diverged once its level is this share above its lowest. */
 const leastClimb = 0.75;
 /** A spike that lasts this many points has not come back. */
@@ -30,9 +34,12 @@ type State = {
 	count: number;
 	level: number;
 	noise: number;
+	/** The usual size of the logarithm of one point over the one before. */
+	jitter: number;
+	lastValue: number;
 	startLevel: number;
-	/** A loss that reaches zero or less, as in reinforcement learning, says little by its size. */
-	isSigned: boolean;
+	/** A loss that starts at about zero or falls below it, as in reinforcement learning, says little by its size. */
+	isNearZero: boolean;
 	/** The lowest level so far, and the noise and step when the loss was last near it. */
 	lowest: number;
 	noiseAtLowest: number;
@@ -48,8 +55,10 @@ const initialState: State = {
 	count: 0,
 	level: 0,
 	noise: 0,
+	jitter: 0,
+	lastValue: 0,
 	startLevel: 0,
-	isSigned: false,
+	isNearZero: false,
 	lowest: Infinity,
 	noiseAtLowest: 0,
 	stepAtLowest: 0,
@@ -109,33 +118,39 @@ export class Detector {
 
 	/** The highest value that is no spike. */
 	private ceiling(): number {
-		const {count, level, noise, startLevel, isSigned} = this.state;
+		const {count, level, noise, jitter, startLevel, isNearZero} = this.state;
+		const byJitter = level * Math.min(Math.exp(timesTheJitter * jitter * (1 + (2 / count))), mostByJitter);
 		if (count < warmUpPoints) {
-			const isTelling = this.metric === 'loss' && !isSigned && level >= earlyLoss.least;
-			return isTelling ? earlyLoss.times * level : Infinity;
+			const isTelling = this.metric === 'loss' && !isNearZero && count >= earlyLoss.points && level >= earlyLoss.least;
+			return isTelling ? Math.max(earlyLoss.times * level, byJitter) : Infinity;
 		}
 
 		const byNoise = timesTheNoise[this.metric] * (1 + (warmUpPoints / count)) * noise;
-		if (isSigned) {
+		if (isNearZero) {
 			return level + Math.max(3 * byNoise, 1, Math.abs(level));
 		}
 
 		const byStart = this.metric === 'loss' ? leastShareOfStart * startLevel : 0;
-		return level + Math.max(byNoise, leastRise[this.metric] * level, byStart);
+		return Math.max(level + Math.max(byNoise, leastRise[this.metric] * level, byStart), byJitter);
 	}
 
 	private learn(step: number, value: number): void {
 		const {state} = this;
 		const rise = state.count === 0 ? 0 : value - state.level;
 		state.count++;
-		// A falling curve lies below its level all the time, so a dip counts as noise only while little else is known.
-		const dip = state.count <= warmUpPoints ? Math.min(-rise / 4, Math.abs(value) / 8) : 0;
-		state.noise = Math.max(rise, dip, state.noise * fading);
+		// A falling curve lies below its level all the time, so a dip is no noise.
+		state.noise = Math.max(rise, state.noise * fading);
+		if (value > 0 && state.lastValue > 0) {
+			const change = Math.abs(Math.log(value / state.lastValue));
+			state.jitter += (change - state.jitter) * Math.max(smoothing / 4, 1 / (state.count - 1));
+		}
+
+		state.lastValue = value;
 		state.level += (value - state.level) * Math.max(smoothing, 1 / state.count);
-		state.isSigned ||= value < 0 || (value === 0 && state.count <= warmUpPoints);
+		state.isNearZero ||= this.metric === 'loss' && value < (state.count <= warmUpPoints ? leastLoss : 0);
 		if (state.count <= warmUpPoints) {
 			state.startLevel = state.level;
-		} else if (this.metric === 'loss' && !state.isSigned) {
+		} else if (this.metric === 'loss' && !state.isNearZero) {
 			this.watchClimb(step, value);
 		}
 	}

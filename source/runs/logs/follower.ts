@@ -31,9 +31,7 @@ export class Follower {
 
 	/** Reads what is new. Returns whether anything has changed. */
 	advance(files: LogFile[], saves: LoggedSave[]): boolean {
-		const known = new Set(this.saves.map(save => JSON.stringify(save)));
-		const canGoOn = this.followed.every(({file}, index) => isDeepStrictEqual(file, files[index]))
-			&& saves.every(save => known.has(JSON.stringify(save)) || this.timeline.canScore(save));
+		const canGoOn = this.followed.every(({file}, index) => isDeepStrictEqual(file, files[index])) && this.canScore(saves);
 		const before = this.countValues();
 		const isFirst = this.followed.length === 0;
 		this.saves = saves;
@@ -72,6 +70,16 @@ export class Follower {
 				wasSeenGrowing: this.grewAt !== undefined,
 			},
 		};
+	}
+
+	/** The values at a save's step may have been thinned out before that save was known. */
+	private canScore(saves: LoggedSave[]): boolean {
+		if (saves === this.saves || this.followed.length === 0) {
+			return true;
+		}
+
+		const known = new Set(this.saves.map(save => JSON.stringify(save)));
+		return saves.every(save => known.has(JSON.stringify(save)) || this.timeline.canScore(save));
 	}
 
 	private countValues(): number {

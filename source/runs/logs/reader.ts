@@ -63,13 +63,14 @@ export class LogReader {
 	}
 
 	private report(request: LogRequest): RunLog {
-		const followed = [...this.followers.values()].map(follower => follower.report(request));
+		const followed = [...this.followers].filter(([format]) => this.found.files.some(file => file.format === format))
+			.map(([, follower]) => follower.report(request));
 		const lastGrowth = Math.max(...followed.map(({pulse}) => pulse?.at ?? 0));
 		const isStale = ({pulse}: RunLog): boolean => !pulse || lastGrowth - pulse.at > milliseconds.toBeStale;
 		const logs = followed.toSorted((a, b) => Number(isStale(a)) - Number(isStale(b)));
 
 		const saved = this.savedLog?.report(request) ?? noLog;
-		const isSavedAhead = (saved.step ?? -1) > (logs[0]!.step ?? -1);
+		const isSavedAhead = (saved.step ?? -1) > (logs[0]?.step ?? -1);
 		const [lead, ...others] = isSavedAhead ? [saved, ...logs] : [...logs, saved];
 		const files = logs.flatMap(log => log.files);
 		return {
@@ -77,7 +78,8 @@ export class LogReader {
 			files: files.length > 0 ? files : saved.files,
 			problem: this.found.problem ?? logs.find(({problem}) => problem)?.problem,
 			curves: withDefaults([lead!, ...others].map(({curves}) => curves)),
-			scores: Object.fromEntries(request.saves.map(({path}) => [path, withDefaults(logs.map(log => log.scores[path]))])),
+			scores: Object.fromEntries(Object.keys(logs[0]?.scores ?? {}).map(path =>
+				[path, withDefaults(logs.map(({scores}) => scores[path]))])),
 			plannedSteps: logs.find(({plannedSteps}) => plannedSteps)?.plannedSteps,
 			hasEnded: logs.some(log => log.hasEnded === true && !isStale(log) && (log.step ?? 0) >= (lead!.step ?? 0)),
 		};

@@ -6,7 +6,12 @@ import type {LineageQuestion} from '../lineage.js';
 import {LogReader} from './reader.js';
 import type {LogRequest, RunLog} from './run-log.js';
 
-export type LogQuery = {run: string; request: LogRequest; questions: LineageQuestion[]};
+export type LogQuery = {
+	run: string;
+	/** Absent if it is the same as the last for that run, which may list thousands of saves. */
+	request?: LogRequest;
+	questions: LineageQuestion[];
+};
 
 export type LogReply = {
 	/** Absent if nothing has changed since the last reply for that run. */
@@ -15,13 +20,14 @@ export type LogReply = {
 	answers: boolean[][];
 };
 
-type FollowedRun = {reader: LogReader; sent?: RunLog};
+type FollowedRun = {reader: LogReader; request: LogRequest; sent?: RunLog};
 
 const runs = new Map<string, FollowedRun>();
 
 parentPort!.on('message', ({run, request, questions}: LogQuery) => {
-	const followed = getOrInsert(runs, run, (): FollowedRun => ({reader: new LogReader()}));
-	const log = followed.reader.read(request);
+	const followed = getOrInsert(runs, run, (): FollowedRun => ({reader: new LogReader(), request: request!}));
+	followed.request = request ?? followed.request;
+	const log = followed.reader.read(followed.request);
 	const reply: LogReply = {log: log === followed.sent ? undefined : log, answers: questions.map(each => answer(each))};
 	parentPort!.postMessage(reply);
 	followed.sent = log;

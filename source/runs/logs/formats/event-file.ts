@@ -1,5 +1,4 @@
 // TensorBoard's event files. A record is a length (u64), its checksum (u32), an Event message, and its checksum.
-import {Buffer} from 'node:buffer';
 import crc32c from 'crc-32/crc32c.js';
 import {PbfReader} from 'pbf';
 import type {LogCursor, LogFormat, LogSink} from './log-format.js';
@@ -17,8 +16,12 @@ const tensorField = {dtype: 1, content: 4, floats: 5, doubles: 6};
 const bytesByDtype: Record<number, number> = {1: 4, 2: 8};
 const sessionStart = 1;
 
-const window = Buffer.allocUnsafeSlow(4 * largestRecord);
+const memory = new ArrayBuffer(4 * largestRecord);
+const window = new Uint8Array(memory);
+const view = new DataView(memory);
 const reader = new PbfReader(window);
+
+const uint32At = (at: number): number => view.getUint32(at, true);
 
 export const readEventFile: LogFormat = (file, size, cursor, sink) => {
 	cursor.flushDelay ??= flushMilliseconds;
@@ -36,11 +39,11 @@ function readWindow(filled: number, remaining: number, cursor: LogCursor, sink: 
 	while (at + headerBytes <= filled) {
 		if (!isHeaderAt(at)) {
 			// Nothing says where the next record begins, so the file ends here.
-			cursor.isDamaged ||= hasHeaderAfter(at, filled) || (cursor.offset + at === 0 && window.readUInt32LE(8) !== 0);
+			cursor.isDamaged ||= hasHeaderAfter(at, filled) || (cursor.offset + at === 0 && uint32At(8) !== 0);
 			break;
 		}
 
-		const length = window.readUInt32LE(at) + (window.readUInt32LE(at + 4) * (2 ** 32));
+		const length = uint32At(at) + (uint32At(at + 4) * (2 ** 32));
 		const end = at + headerBytes + length;
 		if (end + footerBytes > (length > largestRecord ? remaining : filled)) {
 			break;
@@ -61,18 +64,29 @@ function readWindow(filled: number, remaining: number, cursor: LogCursor, sink: 
 	return at;
 }
 
-/** Whether the bytes from `start` to `end` are followed by their masked CRC-32C. */
-function hasChecksum(start: number, end: number): boolean {
-	const crc = crc32c.buf(new Uint8Array(window.buffer, start, end - start));
+/** The masked CRC-32C of a part of the window. */
+function checksumOf(start: number, end: number): number {
+	const crc = crc32c.buf(new Uint8Array(memory, start, end - start));
 	// eslint-disable-next-line no-bitwise
-	return (((crc >>> 15) | (crc << 17)) + 0xA2_82_EA_D8) >>> 0 === window.readUInt32LE(end);
+	return (((crc >>> 15) | (crc << 17)) + 0xA2_82_EA_D8) >>> 0;
 }
 
-const isHeaderAt = (at: number): boolean => hasChecksum(at, at + 8);
+/** The checksums of the short lengths that have been seen. Millions of records share a few. */
+const lengthChecksums = new Uint32Array(1024);
+
+function isHeaderAt(at: number): boolean {
+	const length = uint32At(at);
+	if (length >= lengthChecksums.length || uint32At(at + 4) !== 0) {
+		return checksumOf(at, at + 8) === uint32At(at + 8);
+	}
+
+	lengthChecksums[length] ||= checksumOf(at, at + 8);
+	return lengthChecksums[length] === uint32At(at + 8);
+}
 
 function hasHeaderAfter(start: number, filled: number): boolean {
 	for (let at = start + 1; at + headerBytes <= filled; at++) {
-		if (window.readUInt32LE(at + 4) === 0 && window.readUInt32LE(at) > 0 && isHeaderAt(at)) {
+		if (uint32At(at + 4) === 0 && uint32At(at) > 0 && isHeaderAt(at)) {
 			return true;
 		}
 	}
@@ -82,7 +96,7 @@ function hasHeaderAfter(start: number, filled: number): boolean {
 
 /** Returns whether it was sound. */
 function readRecord(start: number, end: number, cursor: LogCursor, sink: LogSink): boolean {
-	if (!hasChecksum(start, end)) {
+	if (checksumOf(start, end) !== uint32At(end)) {
 		return false;
 	}
 
@@ -147,7 +161,7 @@ function readValue(end: number, event: {step: number; time: number | undefined},
 	for (let field = reader.nextField(end); field; field = reader.nextField(end)) {
 		switch (field) {
 			case valueField.tag: {
-				tag = reader.readString();
+				tag = readTag(end);
 				break;
 			}
 
@@ -170,6 +184,38 @@ function readValue(end: number, event: {step: number; time: number | undefined},
 	} else {
 		sink.scalar(tag, event.step, value, event.time);
 	}
+}
+
+/** Decoding a tag takes longer than all the rest of a record, so the last one with each hash is kept. */
+const knownTags = Array.from<{bytes: Uint8Array; text: string} | undefined>({length: 4093});
+
+function readTag(outerEnd: number): string {
+	const end = endOfMessage(outerEnd);
+	const start = reader.pos;
+	reader.pos = end;
+	let hash = 0;
+	for (let at = start; at < end; at++) {
+		hash = Math.imul(hash, 31) + window[at]!;
+	}
+
+	const slot = Math.abs(hash) % knownTags.length;
+	const known = knownTags[slot];
+	if (known?.bytes.length === end - start && isAt(known.bytes, start)) {
+		return known.text;
+	}
+
+	const bytes = window.slice(start, end);
+	knownTags[slot] = {bytes, text: new TextDecoder().decode(bytes)};
+	return knownTags[slot].text;
+}
+
+function isAt(bytes: Uint8Array, start: number): boolean {
+	let index = 0;
+	while (index < bytes.length && bytes[index] === window[start + index]) {
+		index++;
+	}
+
+	return index === bytes.length;
 }
 
 /** Undefined unless it holds exactly one float or double. */
