@@ -10,7 +10,7 @@ const fullSize = 2048 * mebibyte;
 const savesInHistory = 4;
 
 /** The directory of that name among the inputs, filled by `write` if need be. */
-function madeOnce(name, write) {
+export function madeOnce(name, write) {
 	const directory = path.join(dataDirectory, name);
 	if (!fs.existsSync(directory)) {
 		fs.rmSync(`${directory}.draft`, {recursive: true, force: true});

@@ -6,6 +6,7 @@ import {appRows} from './app.js';
 import {bucketRows} from './bucket-rows.js';
 import {Comparison} from './comparison.js';
 import {familyRows} from './family-rows.js';
+import {logRows} from './log-rows.js';
 import {loraRows} from './lora-rows.js';
 import {nativeRows} from './native-rows.js';
 import {race} from './race.js';
@@ -23,6 +24,7 @@ const rows = {
 	...loraRows,
 	...bucketRows,
 	...runRows,
+	...logRows,
 	...scaleRows,
 	...appRows,
 };

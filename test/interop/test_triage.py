@@ -142,5 +142,6 @@ def test_a_starved_expert_is_named_although_weight_decay_still_moves_it(tmp_path
     ]
     frozen = [finding for finding in findings if finding["kind"] == "frozen"]
     # Adam's momentum carries it a little further between steps 100 and 200.
-    assert {(finding["expert"], finding["step"]) for finding in frozen} == {(1, 300)}
-    assert {finding["tensor"].split(".")[-1] for finding in frozen} == {"gate_up_proj", "down_proj"}
+    [tensors] = [finding["tensors"] for finding in frozen]
+    assert {(each["expert"], each["step"]) for each in tensors} == {(1, 300)}
+    assert {each["tensor"].split(".")[-1] for each in tensors} == {"gate_up_proj", "down_proj"}

@@ -1,4 +1,5 @@
 // TensorBoard's event files. A record is a length (u64), its checksum (u32), an Event message, and its checksum.
+/* eslint-disable no-bitwise -- Checksums and hashes. */
 import crc32c from 'crc-32/crc32c.js';
 import {PbfReader} from 'pbf';
 import type {LogCursor, LogFormat, LogSink} from './log-format.js';
@@ -67,7 +68,6 @@ function readWindow(filled: number, remaining: number, cursor: LogCursor, sink: 
 /** The masked CRC-32C of a part of the window. */
 function checksumOf(start: number, end: number): number {
 	const crc = crc32c.buf(new Uint8Array(memory, start, end - start));
-	// eslint-disable-next-line no-bitwise
 	return (((crc >>> 15) | (crc << 17)) + 0xA2_82_EA_D8) >>> 0;
 }
 
@@ -187,18 +187,19 @@ function readValue(end: number, event: {step: number; time: number | undefined},
 }
 
 /** Decoding a tag takes longer than all the rest of a record, so the last one with each hash is kept. */
-const knownTags = Array.from<{bytes: Uint8Array; text: string} | undefined>({length: 4093});
+const slotBits = 12;
+const knownTags = Array.from<{bytes: Uint8Array; text: string} | undefined>({length: 2 ** slotBits});
 
 function readTag(outerEnd: number): string {
 	const end = endOfMessage(outerEnd);
 	const start = reader.pos;
 	reader.pos = end;
-	let hash = 0;
-	for (let at = start; at < end; at++) {
-		hash = Math.imul(hash, 31) + window[at]!;
+	let hash = end - start;
+	for (let at = end - 4; at >= start; at -= 4) {
+		hash = Math.imul(hash ^ view.getInt32(at, true), 0x9E_37_79_B1);
 	}
 
-	const slot = Math.abs(hash) % knownTags.length;
+	const slot = hash >>> (32 - slotBits);
 	const known = knownTags[slot];
 	if (known?.bytes.length === end - start && isAt(known.bytes, start)) {
 		return known.text;
