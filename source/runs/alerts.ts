@@ -73,7 +73,7 @@ export function findAlerts(situation: Situation): Alert[] {
 }
 
 function withLastGood(alert: Alert, lastGood: Row | undefined): Alert {
-	const advice = lastGood ? `the last good save is ${lastGood.save.name}` : 'no good save is left from before it';
+	const advice = lastGood ? `the last good save is ${lastGood.save.name}` : 'no good save is known from before it';
 	return {...alert, lastGood, message: `${alert.message}; ${advice}`};
 }
 

@@ -12,7 +12,7 @@ import {type LogRequest, type RunLog, noLog} from '../runs/logs/run-log.js';
 import {progressOf} from '../runs/progress.js';
 import {latestMetrics} from '../runs/ranking.js';
 import {type Row, mainRows, worldSizeOf} from '../runs/rows.js';
-import {Run} from '../runs/run.js';
+import {Run, type RunFacts} from '../runs/run.js';
 import {isListed} from '../runs/save.js';
 import {Ledger, type Relative} from '../runs/ledger/ledger.js';
 import {forgetVerdict} from '../runs/ledger/records.js';
@@ -68,9 +68,11 @@ export class WatchedRun {
 	readonly scanner: Scanner;
 	/** The snapshot that was last taken. */
 	snapshot: RunSnapshot | undefined;
+	/** What its saves were last assessed with. */
+	facts: RunFacts = {root: '', trackers: []};
 	scannedAt = 0;
 	private readonly options: WatchedRunOptions;
-	private run = new Run([], {root: '', trackers: []});
+	private run = new Run([], this.facts);
 	private watchedByPath = new Map<string, WatchedSave>();
 	/** All that the run was made from. It is made again only if one of these has changed. */
 	private inputs: readonly unknown[] = [];
@@ -148,7 +150,8 @@ export class WatchedRun {
 		const inputs = [scores, log.scores, log.troubles, log.problem, trackers, ...rows.flatMap(({save, status, pin}) => [save, status, pin])];
 		if (reuse(this.inputs, inputs) !== this.inputs) {
 			this.inputs = inputs;
-			this.run = new Run(rows, {...this.options, root, trackers, scores, log, lineage: this.lineage, now});
+			this.facts = {...this.options, root, trackers, scores, log, lineage: this.lineage, now};
+			this.run = new Run(rows, this.facts);
 			this.watchedByPath = new Map(listed.map(watched => [watched.save.path, watched]));
 			this.scanner.putInOrder(this.run.rows.map(({save}) => this.watchedByPath.get(save.path)!));
 		}

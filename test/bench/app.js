@@ -41,7 +41,7 @@ export const appRows = {
 	]),
 };
 
-function appRow(title, saves, measure, targets) {
+export function appRow(title, saves, measure, targets) {
 	return () => ({
 		title,
 		targets,
@@ -62,7 +62,7 @@ function appRow(title, saves, measure, targets) {
 	});
 }
 
-async function withPane(run, options, use) {
+export async function withPane(run, options, use) {
 	const pane = new Pane(run, {program: run.program, ...options});
 	try {
 		return await use(pane);

@@ -1,16 +1,14 @@
 // The cost of a run's log: reading a long one, and showing a new point.
 /* eslint-disable no-await-in-loop -- One measurement at a time. */
-import fs from 'node:fs';
 import path from 'node:path';
 import process from 'node:process';
 import {setTimeout} from 'node:timers/promises';
 import {backdate, writeSave} from '../helpers/saves.js';
-import {until} from '../helpers/watcher.js';
 import {logEvents, rowsOf} from '../logs/helpers/events.js';
-import {Pane} from './pane.js';
+import {appRow, withPane} from './app.js';
 import {madeOnce} from './run-rows.js';
 import {atMost, memoryWithin} from './targets.js';
-import {cli, python, scratch} from './workshop.js';
+import {cli, python} from './workshop.js';
 
 const steps = 100_000;
 const stepsAtOnce = 1000;
@@ -50,31 +48,25 @@ export const logRows = {
 		};
 	},
 
-	'app-log': () => ({
-		title: 'From a logged point to its step on the screen',
-		targets: [atMost('shown, slowest of 10', 3, ({seconds}) => seconds, 's')],
-		async measure(program) {
-			const run = {root: path.join(scratch, 'run'), env: {XDG_STATE_HOME: path.join(scratch, 'state')}, program};
-			const log = step => logEvents(path.join(run.root, 'tb'), [{step, ...valuesAt(step)}]);
-			backdate(writeSave(run.root, 100));
-			log(700);
-			const pane = new Pane(run);
-			try {
-				const delays = [];
-				for (let step = 700; step <= 710; step++) {
-					log(step);
-					const loggedAt = performance.now();
-					await until(() => pane.text().includes(`step ${step}`));
-					delays.push((performance.now() - loggedAt) / 1000);
-					// The points fall at every phase of the watcher's scans.
-					await setTimeout(200 * (step % 10));
-				}
-
-				return {seconds: Math.max(...delays.slice(1))};
-			} finally {
-				await pane.close();
-				fs.rmSync(scratch, {recursive: true, force: true});
-			}
-		},
-	}),
+	'app-log': appRow('From a logged point to its step on the screen', 3, newPoints, [
+		atMost('shown, slowest of 10', 3, ({seconds}) => seconds, 's'),
+	]),
 };
+
+async function newPoints(run) {
+	const log = step => logEvents(path.join(run.root, 'tb'), [{step, ...valuesAt(step)}]);
+	log(700);
+	return withPane(run, {}, async pane => {
+		await pane.drawn(/\b700\b/);
+		const times = [];
+		for (let step = 701; times.length < 10; step++) {
+			// The points fall at every phase of the watcher's scans.
+			await setTimeout(200 * times.length);
+			pane.reset();
+			log(step);
+			times.push(await pane.drawn(new RegExp(String.raw`\b${step}\b`)));
+		}
+
+		return {seconds: Math.max(...times)};
+	});
+}

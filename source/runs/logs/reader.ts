@@ -15,18 +15,21 @@ import {Timeline} from './timeline.js';
 const formatsByPreference: Array<LogFile['format']> = ['events', 'json', 'wandb'];
 
 const milliseconds = {
-	/** Between two searches for new files. */
+	/** The longest wait between two searches for new files. */
 	betweenSearches: 10_000,
 	betweenSearchesInBucket: 120_000,
 	/** A log that ended this long before another one is of an earlier attempt. */
 	toBeStale: 3_600_000,
 };
 
+/** A search that is quick is made at every scan. It may take this share of the time. */
+const shareForSearches = 0.002;
+
 export class LogReader {
 	private readonly finder = new LogFinder();
 	private readonly followers = new Map(formatsByPreference.map(format => [format, new Follower()]));
 	private found: FoundLogs = {files: []};
-	private searchedAt = 0;
+	private nextSearchAt = 0;
 	private savedLog: SavedLog | undefined;
 	private last: {request: LogRequest; log: RunLog} | undefined;
 
@@ -47,9 +50,8 @@ export class LogReader {
 	}
 
 	private search({root, named, saves}: LogRequest): void {
-		const wait = capabilitiesOf(root).isRemote ? milliseconds.betweenSearchesInBucket : milliseconds.betweenSearches;
-		const isFirstSave = saves.length > 0 && this.last?.request.saves.length === 0;
-		if (Date.now() - this.searchedAt < wait && root === this.last?.request.root && !isFirstSave) {
+		const start = performance.now();
+		if (start < this.nextSearchAt && root === this.last?.request.root) {
 			return;
 		}
 
@@ -59,7 +61,8 @@ export class LogReader {
 			this.found = {files: this.found.files, problem: messageOf(error)};
 		}
 
-		this.searchedAt = Date.now();
+		const wait = Math.min((performance.now() - start) / shareForSearches, milliseconds.betweenSearches);
+		this.nextSearchAt = start + (capabilitiesOf(root).isRemote ? milliseconds.betweenSearchesInBucket : wait);
 	}
 
 	private report(request: LogRequest): RunLog {
