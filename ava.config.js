@@ -8,8 +8,9 @@ const config = {
 	concurrency: Math.min(6, 2 * os.availableParallelism()),
 	workerThreads: false,
 	timeout: '5m',
-	// No test leaves this host, and Node would spend a tenth of a second on these certificates at every start.
-	environmentVariables: {NODE_EXTRA_CA_CERTS: ''},
+	// No test leaves this host, not even to ask for credentials. Node would spend a tenth of a second on these
+	// certificates at every start.
+	environmentVariables: {AWS_EC2_METADATA_DISABLED: 'true', NODE_EXTRA_CA_CERTS: ''},
 };
 
 export default config;
