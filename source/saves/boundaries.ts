@@ -8,7 +8,7 @@ import {basename, dirname, join, relative, sep} from '../storage/location.js';
 import type {DirectoryEntry} from '../storage/storage.js';
 import {copierFiles} from './half-copied.js';
 import {takeInventory} from './inventory.js';
-import {isSavePart, mayBeSaveFile, parseSaveName, runFolderNames} from './names.js';
+import {isSavePart, mayBeSaveFile, parseSaveName, runFolderNames, isNumberedSaveFolder} from './names.js';
 import {trainers, trainersOf} from './table.js';
 import type {Trainer} from './trainer.js';
 
@@ -18,7 +18,7 @@ const signedBy = (names: string[]): Trainer[] =>
 /** Whether a directory's entries include saves that are named for a step or an epoch. */
 export function holdsNumberedSaves(directory: string, entries: DirectoryEntry[]): boolean {
 	const names = entries.map(({name}) => name);
-	const own = parseSaveName(basename(directory));
+	const own = {...parseSaveName(basename(directory)), isExact: isNumberedSaveFolder(basename(directory))};
 	const isSigned = signedBy(names).length > 0;
 	// DeepSpeed puts a global_stepN in each save of the trainer that drives it.
 	const mayHoldTag = trainersOf(basename(directory), names).some(({savesModelDirectory}) => savesModelDirectory);
@@ -43,7 +43,7 @@ export function holdsNumberedSaves(directory: string, entries: DirectoryEntry[])
 /** For a search for runs. It is stricter about folders, since `lr1e-3_step100` and `model_7` may be runs themselves. */
 export function holdsSaves(directory: string, entries: DirectoryEntry[]): boolean {
 	const candidates = entries.filter(({name, kind}) =>
-		kind === 'file' || mayBeSaveFile(name) || (parseSaveName(name).isExact && !/^model[-_.]?\d+$/.test(name)));
+		kind === 'file' || mayBeSaveFile(name) || isNumberedSaveFolder(name));
 	const isOverwritten = ({name}: DirectoryEntry): boolean =>
 		mayBeSaveFile(name) && /\.ckpt$|^(?:ckpt|checkpoint|last|latest|best)\b/.test(name);
 	return holdsNumberedSaves(directory, candidates)
@@ -61,7 +61,7 @@ const signOfOneModel = /rank_?\d|^(?:manifest|(?:adapter_)?config)\.json$/;
 
 /** `names` are a directory's entries, and perhaps those of the folders in it that trainers make. */
 function hasSaveFiles(directory: string, names: string[]): boolean {
-	const {isExact} = parseSaveName(basename(directory));
+	const isExact = isNumberedSaveFolder(basename(directory));
 	const hasTensors = names.some(name => tensorFile.test(name));
 	const isOfFormat = (name: string): boolean =>
 		name !== 'manifest.json' && formats.some(({layout}) => layout?.signature.test(name));
@@ -94,7 +94,7 @@ export async function findSaveAround(directory: string): Promise<string | undefi
 
 	// A directory that merely has a model in it may hold runs too, as a project's does.
 	const candidates = outward.filter(path =>
-		path === real || parseSaveName(basename(path)).isExact || isPartName(relative(path, real).split(sep)[0]!));
+		path === real || isNumberedSaveFolder(basename(path)) || isPartName(relative(path, real).split(sep)[0]!));
 	const areSaves = await Promise.all(candidates.map(async path => isSave(path, {mayBeClosed: path !== real})));
 	return candidates[areSaves.lastIndexOf(true)];
 }

@@ -63,8 +63,12 @@ export function stepFromDirectory(directory: string): number | undefined {
 		?? (isSavePart(name) ? stepFromDirectory(dirname(directory)) : undefined);
 }
 
+/** Whether a trainer gives a save's directory exactly this name. `model_7` may as well be a run of a sweep. */
+export const isNumberedSaveFolder = (name: string): boolean =>
+	parseSaveName(name).isExact && !/^model[-_.]?\d+$/.test(name);
+
 /** Whether a directory's name alone says that it is a save, so that a lone tensor file in it is the model. */
-export const isNamedAsSave = (name: string): boolean => parseSaveName(name).isExact || isMilestoneName(name);
+export const isNamedAsSave = (name: string): boolean => isNumberedSaveFolder(name) || isMilestoneName(name);
 
 /** Whether a folder is one that trainers put between a save's directory and its data, such as verl's `actor`. */
 export function isSavePart(name: string): boolean {

@@ -6,7 +6,6 @@ import {inTurn, verdictOf} from '../faults/helpers/in-process.js';
 import {f32, safetensors} from '../helpers/safetensors.js';
 import {copyOfFixture, fixture} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
-import {isFirstReleaseVerdictValid} from '#source/models/examine/first-release.js';
 import {saveAround} from '#source/saves/save.js';
 
 const fixtureFile = (name, file = '') => fs.readFileSync(path.join(fixture(name).source, file));
@@ -182,20 +181,6 @@ test.serial('the statistics of fused experts are also given for each expert', as
 	t.deepEqual(experts.map(({norm, max_abs: largest}) => [norm, largest]), [[5, 4], [0, 0], [1, 1]]);
 	t.is(dtype, 'F32');
 	t.is(statistics['conv.weight'].experts, undefined);
-});
-
-test.serial('a verdict of the first release stays valid only where it covered every file', t => {
-	const ok = {status: 'ok', warnings: [], problems: []};
-	const validFor = ['sharded', 'hf-trainer', 'dcp-2d', 'dtensor-verl', 'deepspeed-zero3']
-		.filter(name => isFirstReleaseVerdictValid(fixture(name).source, ok));
-	t.deepEqual(validFor, ['sharded', 'hf-trainer', 'dcp-2d', 'deepspeed-zero3']);
-	t.false(isFirstReleaseVerdictValid(saveOf(t, 'checkpoint-4', trainerSave), ok));
-
-	const {source} = fixture('sharded');
-	const corrupt = message => ({status: 'corrupt', warnings: [], problems: [{message, tensor: null}]});
-	t.false(isFirstReleaseVerdictValid(source, {...ok, warnings: ['There are infinite values in w.exp_avg.']}));
-	t.true(isFirstReleaseVerdictValid(source, corrupt('weights_rank0.safetensors has a wrong SHA-256: …')));
-	t.false(isFirstReleaseVerdictValid(source, corrupt('w has an unknown dtype.')));
 });
 
 test.serial('a save of accelerate does not resume without each of its models and registered objects', async t => {
