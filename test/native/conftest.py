@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("checks", "harness")
+pytest.register_assert_rewrite("damage", "checks", "harness")
 
 
 @pytest.fixture(autouse=True)

@@ -53,6 +53,36 @@ def start_run(flags):
     return _logits(*unwrap_model(chunks))
 
 
+def save_two_steps(flags, run):
+    """Saves `run`/iter_0000001 and iter_0000002, and returns the state of the second."""
+    chunks, optimizer, scheduler = _set_up([*flags, "--save", run, "--save-interval", 1])
+    for step in (1, 2):
+        for parameter in chunks[0].parameters():
+            parameter.main_grad.fill_(step)
+        optimizer.step()
+        global_vars.get_train_state().iteration = step
+        checkpointing.save_checkpoint(step, chunks, optimizer, scheduler, 0)
+    return _training_state(chunks, optimizer)
+
+
+def resume(flags, save):
+    chunks, optimizer, _ = _set_up([*flags, "--load", save.parent])
+    return _training_state(chunks, optimizer)
+
+
+def _training_state(chunks, optimizer):
+    [model] = unwrap_model(chunks)
+    moments = [
+        state[slot].tolist()
+        for part in optimizer.chained_optimizers
+        for state in part.optimizer.state.values()
+        for slot in ("exp_avg", "exp_avg_sq")
+    ]
+    assert moments
+    weights = {name: parameter.tolist() for name, parameter in model.named_parameters()}
+    return global_vars.get_train_state().iteration, weights, moments
+
+
 def load_and_save(flags, run):
     """Saves the weights that `--load` names as `run`/iter_0000020."""
     saving = ["--save", run, "--save-interval", 20, "--no-save-optim", "--no-save-rng"]

@@ -6,10 +6,16 @@ import tempfile
 import types
 
 import torch
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 import torchtitan_on_cpu
+from jobs.state import describe, whole
 from models import TOKENS, randomize
 from torchtitan_models import VERSION, build
 
@@ -25,6 +31,9 @@ else:
     from torchtitan.components.checkpointer import CheckpointManager
 
     CheckpointConfig = CheckpointManager.Config
+
+if VERSION == "0.4":
+    from torchtitan.components.checkpointer.torch_checkpointing import TorchCheckpointingManager
 
 
 def train_and_save(config, run, seed, *, has_expert_bias=False):
@@ -46,6 +55,76 @@ def load_and_save(config, result, run):
     """Saves what `result` names as `run`/checkpoint/step-20, in the config's dtype."""
     settings = _checkpoint_config(enable=True, export_dtype=config["dtype"])
     _manager(_loaded(config, result), run, settings).save(20, last_step=True)
+
+
+def save_two_steps(config, run, *, has_rank_files):
+    """Saves `run`/checkpoint/step-1 and step-2 in full, and returns the state of the second."""
+    training = _Training(config, seed=0)
+    for step in (1, 2):
+        training.take_step()
+        training.manager(run, has_rank_files).save(step, last_step=True)
+    return training.describe()
+
+
+def resume_each(config, saves, *, has_rank_files):
+    states = []
+    for save in saves:
+        training = _Training(config, seed=1)
+        assert training.manager(save.parent.parent, has_rank_files, save.parent.name).load(2)
+        states.append(training.describe())
+    return states
+
+
+class _Stateful:
+    def __init__(self, state_dict, load_state_dict):
+        self.state_dict, self.load_state_dict = state_dict, load_state_dict
+
+
+class _Training:
+    """What the trainer of 0.4 hands to its checkpoint manager, without the trainer."""
+
+    def __init__(self, config, seed):
+        self.model = _new_model(config)
+        randomize(self.model.named_parameters(), seed)
+        self.optimizer = torch.optim.AdamW(_sharded(self.model).parameters())
+        self.scheduler = torch.optim.lr_scheduler.LinearLR(self.optimizer)
+        self.progress = {"step": 0}
+
+    def take_step(self):
+        for parameter in self.model.parameters():
+            parameter.grad = parameter.detach().clone()
+        self.optimizer.step()
+        self.scheduler.step()
+        self.progress["step"] += 1
+
+    def manager(self, run, has_rank_files, folder="checkpoint"):
+        kind = TorchCheckpointingManager if has_rank_files else CheckpointManager
+        flat = StateDictOptions(flatten_optimizer_state_dict=True)
+        pair = self.model, self.optimizer
+        optimizers = _Stateful(
+            lambda: get_optimizer_state_dict(*pair, options=flat),
+            lambda state: set_optimizer_state_dict(*pair, state, options=flat),
+        )
+        return kind(
+            kind.Config(folder=folder, keep_latest_k=0, last_save_model_only=False),
+            model_parts=[self.model],
+            optimizers=optimizers,
+            lr_schedulers=self.scheduler,
+            ema=None,
+            extra_states={"train_state": _Stateful(self.progress.copy, self.progress.update)},
+            sd_adapter=None,
+            base_folder=str(run),
+        )
+
+    def describe(self):
+        moments = {
+            f"{name}.{slot}": whole(value)
+            for name, parameter in self.model.named_parameters()
+            for slot, value in self.optimizer.state[parameter].items()
+        }
+        weights = {name: whole(tensor) for name, tensor in self.model.state_dict().items()}
+        counters = self.progress["step"], self.scheduler.last_epoch
+        return {"weights": describe(weights), "moments": describe(moments), "counters": counters}
 
 
 def _loaded(config, result):

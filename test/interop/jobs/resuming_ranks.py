@@ -36,6 +36,24 @@ def resume_deepspeed(save):
     return zero.masters(engine).describe()
 
 
+def save_pipeline(run):
+    from jobs import pipeline
+
+    engine = pipeline.start()
+    for step in STEPS:
+        pipeline.train(engine, step)
+        engine.save_checkpoint(str(run))
+    return pipeline.describe_stages(engine)
+
+
+def resume_pipeline(save):
+    from jobs import pipeline
+
+    engine = pipeline.start(seed=1)
+    engine.load_checkpoint(str(save.parent), save.name)
+    return pipeline.describe_stages(engine)
+
+
 def save_verl(run):
     for step in STEPS:
         save = run / f"global_step_{step}"
