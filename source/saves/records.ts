@@ -164,7 +164,7 @@ export function renameCurves(curves: Curves, names: Record<string, RegExp[]>): C
 
 /** Undefined if the file is missing. It throws on damage. */
 export function readYaml(file: string): unknown {
-	const document = isFile(file) ? parseDocument(readText(file)) : undefined;
+	const document = isFile(file) ? parseDocument(readText(file), {uniqueKeys: false}) : undefined;
 	if (document?.errors[0]) {
 		throw corrupt(file, 'is not valid YAML.');
 	}

@@ -124,6 +124,11 @@ function readFile(builder: CheckpointBuilder, file: InventoryFile, options: Read
 		return [];
 	}
 
+	// Half of a YAML file often parses. But a dumper ends every line, and only a short file may be somebody's own.
+	if (name.endsWith('.yaml') && role === 'trainer-state' && file.size > 1024 && endingOf(file).at(-1) !== 0x0A) {
+		throw incomplete(path, 'ends in the middle of a line. It was cut short.');
+	}
+
 	if (torchExtension.test(name) && role !== 'tokenizer') {
 		return readTorchFile(builder, file, options);
 	}

@@ -25,7 +25,8 @@ export function checkMegatronFiles(
 	let isMegatron = hasCommonEntry || keys.some(key => key.includes('_extra_state/shard_'));
 	if (names.includes(backendFile)) {
 		builder.indexFiles.push(backendPath);
-		isMegatron ||= 'sharded_backend' in asRecord(builder.attempt(() => readJson(backendPath)));
+		const backends = asRecord(builder.attempt(() => readJson(backendPath)));
+		isMegatron ||= 'sharded_backend' in backends;
 	} else if (isMegatron) {
 		builder.report(incomplete(backendPath, 'is missing. Megatron writes it last, and loads no save without it.'));
 	}
