@@ -33,6 +33,7 @@ else:
     CheckpointConfig = CheckpointManager.Config
 
 if VERSION == "0.4":
+    from torch_checkpointing.storage.filesystem import LocalFileSystemStorageConfig
     from torchtitan.components.checkpointer.torch_checkpointing import TorchCheckpointingManager
 
 
@@ -99,6 +100,8 @@ class _Training:
 
     def manager(self, run, has_rank_files, folder="checkpoint"):
         kind = TorchCheckpointingManager if has_rank_files else CheckpointManager
+        # Not every filesystem takes direct I/O of such small files.
+        storage = {"storage_config": LocalFileSystemStorageConfig(use_direct_io=False)}
         flat = StateDictOptions(flatten_optimizer_state_dict=True)
         pair = self.model, self.optimizer
         optimizers = _Stateful(
@@ -114,6 +117,7 @@ class _Training:
             extra_states={"train_state": _Stateful(self.progress.copy, self.progress.update)},
             sd_adapter=None,
             base_folder=str(run),
+            **(storage if has_rank_files else {}),
         )
 
     def describe(self):

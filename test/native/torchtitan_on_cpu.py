@@ -36,6 +36,12 @@ def _grouped_mm(rows, weights, offs):
     return torch.cat([rows[start:end] @ weight for start, end, weight in groups])
 
 
+def _gather_on_cpu(_, data, process_group=None):
+    gathered = [None] * torch.distributed.get_world_size(process_group)
+    torch.distributed.all_gather_object(gathered, data, process_group)
+    return dict(enumerate(gathered))
+
+
 def install(version):
     """Call it before importing torchtitan."""
     for name in _UNUSED_MODULES:
@@ -58,6 +64,8 @@ def install(version):
         # 0.4 is written for torch 2.15.
         torch.distributed.pipelining.analyze_pipeline_activation_liveness = None
         torch.distributed.pipelining.PipelineStageInfo = object
+        from torch_checkpointing.metadata_manager import DefaultMetadataManager
         from torchtitan.models.common.attention import FlexInnerAttention
 
         FlexInnerAttention.forward = _attend
+        DefaultMetadataManager._all_gather_pickled_data = _gather_on_cpu

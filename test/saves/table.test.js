@@ -88,7 +88,8 @@ const saves = {
 	}],
 	torchtune: ['epoch_0', {
 		weights: ['model-00001-of-00001.safetensors', 'model.safetensors.index.json', 'adapter_model.pt'],
-		config: ['config.json', 'original_repo_id.json', 'original/params.json'],
+		config: ['config.json', 'original/params.json'],
+		'trainer-state': ['original_repo_id.json'],
 		module: ['LICENSE'],
 	}],
 	litgpt: ['step-000004', {weights: ['lit_model.pth.lora'], config: ['model_config.yaml', 'prompt_style.yaml']}],

@@ -44,7 +44,7 @@ for (const name of fs.readdirSync(fixtures)) {
 		t.like(await ckptopJson(['verify', last]), {status: 'ok', resumable: true, unchecked: []});
 
 		const exported = path.join(home, 'export');
-		await ckptopJson(['export', last, exported, '--raw', '--dtype', 'same']);
+		await ckptopJson(['export', last, exported, '--raw']);
 		t.deepEqual(await digested(openCheckpoint(exported).weights), weights);
 
 		await ckptopJson(['pin', last]);

@@ -26,8 +26,9 @@ export const torchtune: Trainer = {
 		[ownWeights, 'weights'],
 		[/^adapter_model\.(?:pt|bin|safetensors)$/, 'weights'],
 		[/^recipe_state\.pt$/, 'optimizer'],
+		[/^original_repo_id\.json$/, 'trainer-state'],
 		// It copies the base model's small files into every save.
-		[/^(?:original_repo_id|params)\.json$/, 'config'],
+		[/^params\.json$/, 'config'],
 		[/^(?:README\.md|USE_POLICY\.md|LICENSE(?:\.txt|\.md)?|NOTICE|checklist\.chk)$/, 'module'],
 	],
 	folders: [[/^original$/, 'config']],
