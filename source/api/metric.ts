@@ -3,12 +3,17 @@ import {entryAt} from '../runs/entries.js';
 import {loadSave} from '../runs/read-run.js';
 import {problemsOf} from '../runs/status.js';
 import {stateDirectory} from '../runs/ledger/directory.js';
-import {openLedgerOf} from '../runs/ledger/ledger.js';
+import {Ledger, type SaveKey, openLedgerOf} from '../runs/ledger/ledger.js';
+import {type SeenSave, readSeenSave, readSeenSaves} from '../runs/ledger/owed.js';
+import {measuredSavesOf} from '../runs/ledger/saves.js';
 import {recordScore} from '../runs/ledger/scores.js';
 import {saveAt} from '../runs/ledger/verdicts.js';
 import {writeTimeOf} from '../runs/order.js';
+import {readHold} from '../runs/retention/hold/hold.js';
+import {parseHoldFolder} from '../runs/retention/hold/place.js';
 import {notACheckpoint} from '../saves/foreign.js';
 import {enclosingSave} from '../saves/names.js';
+import {basename, dirname, join} from '../storage/location.js';
 import {defineCommand} from './define/command.js';
 import {type ValueType, types} from './define/types.js';
 import {runOptions} from './shared/options.js';
@@ -40,7 +45,7 @@ export const metricCommand = defineCommand({
 	summary: 'Record an evaluation result for a checkpoint',
 	arguments: ['checkpoint', 'results'],
 	options: {
-		checkpoint: {type: types.path, isRequired: true, help: 'the checkpoint that was evaluated'},
+		checkpoint: {type: types.path, isRequired: true, help: 'the checkpoint that was evaluated, even if it has since been rotated away'},
 		results: {type: scores, isRequired: true, help: 'each as NAME=VALUE'},
 		keptDir: runOptions.keptDir,
 	},
@@ -49,21 +54,11 @@ export const metricCommand = defineCommand({
 		'ckptop watch run --on-ok \'ckptop metric "$CKPTOP_PATH" accuracy=$(python eval.py "$CKPTOP_PATH")\'',
 	],
 	async run({checkpoint, results: metrics, keptDir}, context): Promise<MetricResult> {
-		const located = saveAt(checkpoint);
-		const save = located === undefined ? undefined : await loadSave(await entryAt(enclosingSave(located)));
-		if (!save) {
-			throw notACheckpoint(checkpoint);
-		}
-
-		const identity = save.metadata?.identity;
-		if (identity === undefined) {
-			const message = `${save.path} cannot be read, so nothing was recorded. ${problemsOf(save)[0] ?? ''}`;
-			throw new UserError('unreadable-checkpoint', message, {path: save.path});
-		}
-
+		const {stamp, signature, ...scored} = await findScored(checkpoint);
+		const {path} = scored;
 		try {
-			const {ledger, key} = await openLedgerOf({path: save.path, identity, writtenAt: writeTimeOf(save)});
-			await recordScore(ledger, key, {metrics, signature: save.verdict?.signature});
+			const {ledger, key} = await openLedgerOf(scored);
+			await recordScore(ledger, key, {metrics, signature});
 		} catch (error) {
 			const message = `The result could not be stored in ${stateDirectory()} (${codeOf(error) ?? messageOf(error)}).`;
 			throw new UserError('state-not-writable', message, {path: stateDirectory()});
@@ -71,9 +66,68 @@ export const metricCommand = defineCommand({
 
 		// A pin carries its scores to other machines.
 		const {addScores, findPinOf} = await import('../runs/retention/pin/record.js');
+		const save = {name: basename(path), path, fileSummary: stamp === undefined ? undefined : {stamp}};
 		await findPinOf(save, keptDir).then(async pin => pin && addScores(pin, metrics)).catch((error: unknown) => {
 			context.warn(`The result is recorded, but not in the checkpoint's pin. ${messageOf(error)}`);
 		});
-		return {name: save.name, path: save.path, metrics};
+		return {name: basename(path), path, metrics};
 	},
 });
+
+/** `path` is where the save lies, or lay, in its run. */
+type Scored = {path: string; identity: string; writtenAt: number; stamp?: string; signature?: string | null};
+
+/** An evaluation may outlast the trainer's rotation, and even the save's hold. */
+async function findScored(checkpoint: string): Promise<Scored> {
+	const scored = await findHeld(checkpoint) ?? await findPresent(checkpoint) ?? await findGone(checkpoint);
+	if (!scored) {
+		throw notACheckpoint(checkpoint);
+	}
+
+	return scored;
+}
+
+/** The path of a hold says which weights it stood for, whatever has become of them. */
+async function findHeld(checkpoint: string): Promise<Scored | undefined> {
+	const folder = dirname(enclosingSave(checkpoint));
+	const place = parseHoldFolder(folder);
+	if (!place) {
+		return undefined;
+	}
+
+	const {root, identity} = place;
+	const [seen, hold] = [await readSeenSave(await Ledger.open(root), identity), await readHold(folder)];
+	const known = seen ?? (hold && {name: hold.save.name, identity, ...hold.save.fileSummary});
+	return known && scoredAs(known, root);
+}
+
+async function findPresent(checkpoint: string): Promise<Scored | undefined> {
+	const located = saveAt(checkpoint);
+	const save = located === undefined ? undefined : await loadSave(await entryAt(enclosingSave(located)));
+	const identity = save?.metadata?.identity;
+	if (save && identity === undefined) {
+		const message = `${save.path} cannot be read, so nothing was recorded. ${problemsOf(save)[0] ?? ''}`;
+		throw new UserError('unreadable-checkpoint', message, {path: save.path});
+	}
+
+	return save && {
+		path: save.path,
+		identity: identity!,
+		writtenAt: writeTimeOf(save),
+		stamp: save.fileSummary?.stamp,
+		signature: save.verdict?.signature,
+	};
+}
+
+/** The last save of that name that was watched or verified. */
+async function findGone(checkpoint: string): Promise<Scored | undefined> {
+	const path = enclosingSave(checkpoint);
+	const ledger = await Ledger.open(dirname(path));
+	const known = [...await measuredSavesOf(ledger, []), ...await readSeenSaves(ledger)];
+	const last = known.filter(({name}) => name === basename(path)).toSorted((a, b) => a.writtenAt - b.writtenAt).at(-1);
+	return last && scoredAs(last, dirname(path));
+}
+
+function scoredAs({name, identity, writtenAt, stamp, verdict}: SaveKey & Partial<SeenSave>, root: string): Scored {
+	return {path: join(root, name), identity, writtenAt, stamp, signature: verdict?.signature};
+}

@@ -93,6 +93,7 @@ export const errorCodes = {
 		'scores-lost': 'A save\'s scores cannot be read, so the saves cannot be ranked',
 		'unknown-series': 'The run has no such series of saves',
 		'unknown-step': 'A save records no step, and one is needed',
+		'duties-failed': 'A watcher that ran once could not do all that was owed',
 		'state-not-writable': 'The state directory cannot be written',
 		'forge-repository': 'Versions of a forge repository share their files, so none is pinned or pruned',
 		protected: 'A save that was named for deletion is kept',

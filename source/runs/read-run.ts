@@ -21,6 +21,7 @@ import {LogReader} from './logs/reader.js';
 import {logRequestFor} from './logs/request.js';
 import {sameTimeMilliseconds} from './order.js';
 import type {MetricChoice} from './ranking.js';
+import {runOf} from './retention/hold/place.js';
 import {readOutlivingPins} from './retention/pins.js';
 import {type Row, couldBeGood, isGood, mainRows} from './rows.js';
 import {Run, type RunFacts, siblingsCompared} from './run.js';
@@ -228,7 +229,7 @@ export async function loadSave(entry: Entry): Promise<Save | undefined> {
 /** What the trainer measured on a save, and what was recorded for it. */
 export async function metricsOf({path, metadata, verdict}: Save): Promise<Record<string, number>> {
 	const identities = metadata?.identity === undefined ? [] : [metadata.identity];
-	const ledger = await Ledger.open(dirname(realPath(path)));
+	const ledger = await Ledger.open(runOf(realPath(path)));
 	const scores = await Scores.read(ledger, ledger.relatives(identities));
 	return {...metadata?.metrics, ...identities[0] && scores.of(identities[0], verdict?.signature).metrics};
 }

@@ -1,28 +1,25 @@
 // The definition of `watch`. It is not in api/, since the watcher runs the commands that are there.
 import {setTimeout} from 'node:timers/promises';
-import {type Context, type OptionsOf, defineCommand, optionGroup} from '../api/define/command.js';
+import {type Context, type OptionsOf, defineCommand} from '../api/define/command.js';
 import {types} from '../api/define/types.js';
-import {exportCommand} from '../api/export.js';
-import {mergeOptions} from '../api/shared/lora-options.js';
-import {mappingOptions} from '../api/shared/model-options.js';
 import {
 	guardOptions, metricOptions, readOptions, runDirectory, runOptions,
 } from '../api/shared/options.js';
 import {UsageError, UserError} from '../core/errors.js';
 import {mention} from '../core/mentions.js';
+import {listSome} from '../core/text.js';
 import {findRoot, requireRoot} from '../runs/root.js';
 import {parseSaveName} from '../saves/names.js';
 import {realPathAsync, statAsync} from '../storage/async-files.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
 import {basename, isWithin} from '../storage/location.js';
+import {dutyOptions, exportOptions, hasDuties, shellCommands} from './duties/options.js';
 import {type WatchEvent, logEvents} from './event-log.js';
+import type {OwedSummary} from './watch.js';
 import type {Watcher} from './watcher.js';
 
 /** If the filesystem has not answered by then, the watcher starts anyway, and reports that. */
 const checkMilliseconds = 2000;
-
-const exportOptions = optionGroup(`Export, with ${mention('autoExport')}`, {
-	dtype: exportCommand.options.dtype, ...mappingOptions, ...mergeOptions,
-});
 
 export const watchCommand = defineCommand({
 	name: 'watch',
@@ -36,14 +33,9 @@ export const watchCommand = defineCommand({
 			help: 'how to check new checkpoints (default: full; in a bucket, structure)',
 		},
 		verifyAll: {type: types.switch, help: 'verify every checkpoint, not only the newest three and new arrivals'},
-		autoExport: {type: types.path, help: 'export each good checkpoint into this directory, once'},
-		onOk: {
-			type: types.text,
-			placeholder: 'command',
-			help: 'run this shell command once for each good checkpoint; see $CKPTOP_PATH',
-		},
-		onAlert: {type: types.text, placeholder: 'command', help: 'run this shell command for each alert; see $CKPTOP_MESSAGE'},
+		onAlert: {...shellCommands, help: 'run this shell command for each alert; see $CKPTOP_MESSAGE'},
 		poll: {type: types.switch, help: 'rescan on a timer only, without filesystem events'},
+		...dutyOptions,
 		...exportOptions,
 		...metricOptions,
 		...runOptions,
@@ -54,9 +46,10 @@ export const watchCommand = defineCommand({
 		'ckptop run',
 		'ckptop watch sweep --json --on-alert \'notify-send ckptop "$CKPTOP_MESSAGE"\'',
 		'ckptop watch run --auto-export models --merge-lora --on-ok \'python eval.py "$CKPTOP_EXPORT"\'',
+		'ckptop watch run --once --pin-every 5000 --kept-dir s3://models/kept --prune --keep-last 2',
 	],
 	async run(options, context: Context<WatchEvent>): Promise<void> {
-		await withWatcher(options, context.signal, async watcher => {
+		await withWatcher(options, context, async watcher => {
 			logEvents(watcher, context.emit);
 			await watcher.run();
 		});
@@ -68,20 +61,19 @@ export type WatchOptions = Omit<OptionsOf<typeof watchCommand>, 'signRequest'> &
 /** Gives `use` a watcher to run, which is stopped by `signal`, or if the directories turn out to be unsuitable. */
 export async function withWatcher(
 	options: WatchOptions,
-	signal: AbortSignal,
+	{signal, warn}: Pick<Context, 'signal' | 'warn'>,
 	use: (watcher: Watcher) => Promise<void>,
 ): Promise<void> {
-	const {dir, autoExport, onOk, verifyAll, verify} = options;
-	const forExport = Object.entries(options).filter(([name, value]) => name in exportOptions && value !== false);
-	if (forExport[0] && autoExport === undefined) {
-		throw new UsageError(`${mention(forExport[0][0])} has no effect without ${mention('autoExport')}.`);
+	const {dir, verifyAll, verify, once} = options;
+	if (verify === 'structure' && (hasDuties(options) || verifyAll)) {
+		throw new UsageError(`Duties and ${mention('verifyAll')} need ${mention('verify', 'full')}.`);
 	}
 
-	if (verify === 'structure' && ((autoExport ?? onOk) !== undefined || verifyAll)) {
-		const needy = `${mention('autoExport')}, ${mention('onOk')} and ${mention('verifyAll')}`;
-		throw new UsageError(`${needy} need ${mention('verify', 'full')}.`);
+	if (options.autoAverage !== undefined && !capabilitiesOf(options.autoAverage).hasAtomicRename) {
+		throw new UsageError(`${mention('autoAverage')} needs a filesystem, since nothing in a bucket is ever replaced.`);
 	}
 
+	const forExport = Object.entries(options).filter(([name]) => name in exportOptions);
 	const {Watcher} = await import('./watcher.js');
 	const checked = checkDirectories(options);
 	await Promise.race([checked, setTimeout(checkMilliseconds, undefined, {ref: false})]);
@@ -100,15 +92,39 @@ export async function withWatcher(
 		signal.removeEventListener('abort', watcher.stop);
 	});
 	refused.signal.throwIfAborted();
+	if (once) {
+		signal.throwIfAborted();
+		assertNothingFailed(watcher);
+	} else {
+		warn(describeOwed(watcher.getOwed()));
+	}
 }
 
-async function checkDirectories({dir, autoExport, exportsDir, keptDir}: WatchOptions): Promise<void> {
+function assertNothingFailed({failures, getOwed}: Watcher): void {
+	const owed = getOwed();
+	const causes = [...new Set([...owed.flatMap(({failure}) => failure ?? []), ...failures])];
+	if (causes.length + owed.length > 0) {
+		const message = ['Not all duties were done.', ...causes.map(cause => `  ${cause}`), describeOwed(owed)].join('\n');
+		throw new UserError('duties-failed', message.trimEnd(), {failures: causes, owed: owed.map(({label, name}) => ({duty: label, name}))});
+	}
+}
+
+function describeOwed(owed: OwedSummary[]): string | undefined {
+	const list = listSome(owed.map(({label, name}) => `the ${label} of ${name}`), 3);
+	const count = owed.length === 1 ? '1 duty is' : `${owed.length} duties are`;
+	const hasFailedHooks = owed.some(({label, failure}) => label === 'hook' && failure !== undefined);
+	const advice = `Start the same watcher again to go on${hasFailedHooks ? `, with ${mention('retryFailed')} for hooks that failed` : ''}.`;
+	return owed.length > 0 ? `${count} still owed: ${list}. ${advice}` : undefined;
+}
+
+async function checkDirectories({dir, autoExport, autoAverage, exportsDir, keptDir, once}: WatchOptions): Promise<void> {
 	// No save could ever land in a file, or in one checkpoint of a run.
 	const stats = await statAsync(dir);
-	const mayBeNoRun = stats && (stats.kind !== 'directory' || parseSaveName(basename(dir)).number !== undefined);
+	// Nor would a watcher that runs once wait for the directory to appear.
+	const mayBeNoRun = stats ? stats.kind !== 'directory' || parseSaveName(basename(dir)).number !== undefined : once;
 	const root = await realPathAsync(mayBeNoRun ? await requireRoot(dir) : await findRoot(dir));
 
-	await Promise.all(Object.entries({autoExport, exportsDir, keptDir}).map(async ([option, output]) => {
+	await Promise.all(Object.entries({autoExport, autoAverage, exportsDir, keptDir}).map(async ([option, output]) => {
 		if (output !== undefined && isWithin(await realPathAsync(output), root)) {
 			const message = `${mention(option)} ${output} lies in the watched directory, where the trainer could count `
 				+ 'or delete what is written. Choose a place beside it.';

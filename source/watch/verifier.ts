@@ -42,8 +42,8 @@ export class Verifier {
 
 	Only one automatic job is in the queue at a time, so that a new arrival can go first.
 	*/
-	advance(runs: AssessedSave[][]): Activities {
-		const wanted = runs.map(saves => this.wantedOf(saves));
+	advance(runs: AssessedSave[][], hasDuty: (savePath: string) => boolean): Activities {
+		const wanted = runs.map(saves => [...new Set([...this.wantedOf(saves), ...this.backlogOf(saves, hasDuty)])]);
 		const next = mostUrgent(wanted);
 		for (const [watched, {id, stamp}] of this.jobs) {
 			const job = this.queue.activeJob(id);
@@ -94,6 +94,11 @@ export class Verifier {
 		}
 	}
 
+	isPostponed(watched: WatchedSave): boolean {
+		const postponement = this.postponed.get(watched);
+		return postponement !== undefined && postponement.stamp === watched.stamp && Date.now() < postponement.until;
+	}
+
 	/** Every arrival, the newest three, and older ones until one could be the resume point. Newest first. */
 	private wantedOf(saves: AssessedSave[]): AssessedSave[] {
 		const wanted: AssessedSave[] = [];
@@ -123,9 +128,10 @@ export class Verifier {
 		return canVerify && !wanted.includes(first) ? [...wanted, first] : wanted;
 	}
 
-	private isPostponed(watched: WatchedSave): boolean {
-		const postponement = this.postponed.get(watched);
-		return postponement !== undefined && postponement.stamp === watched.stamp && Date.now() < postponement.until;
+	/** The saves whose duties wait for a verdict. Oldest first, as the duties are done. */
+	private backlogOf(saves: AssessedSave[], hasDuty: (savePath: string) => boolean): AssessedSave[] {
+		return saves.filter(({row: {save, status}, watched}) =>
+			status === 'unchecked' && hasDuty(save.path) && watched.hasCurrentMetadata && !this.isPostponed(watched));
 	}
 
 	private async finish(watched: WatchedSave, stamp: string | undefined, ended: Promise<Job>): Promise<void> {
@@ -151,7 +157,7 @@ export class Verifier {
 	}
 }
 
-/** Each run offers its newest wanted save, and the one that was written last goes first. */
+/** Each run offers its first wanted save, and the one that was written last goes first. */
 function mostUrgent(wanted: AssessedSave[][]): WatchedSave | undefined {
 	const candidates = wanted.flatMap(saves => saves[0]?.watched ?? []);
 	return candidates.toSorted((a, b) => a.save.changedAt - b.save.changedAt).at(-1);

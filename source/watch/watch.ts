@@ -2,11 +2,12 @@ import type {CommandValues} from '../api/define/command-line.js';
 import type {exportCommand} from '../api/export.js';
 import type {MetricChoice} from '../runs/ranking.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
+import {type DutyOptions, hasDuties} from './duties/options.js';
 import type {JobOptions} from './jobs/arguments.js';
 import type {AddedJob, JobRequest} from './jobs/job.js';
 import type {WatchSnapshot} from './snapshot.js';
 
-export type WatcherOptions = JobOptions & MetricChoice & {
+export type WatcherOptions = JobOptions & MetricChoice & DutyOptions & {
 	/** A run, or a directory of runs. It need not exist yet. */
 	directory: string;
 	/** In seconds. */
@@ -17,16 +18,18 @@ export type WatcherOptions = JobOptions & MetricChoice & {
 	/** Rescans on a timer only, without filesystem events. */
 	poll?: boolean;
 	keptDir?: string;
-	autoExport?: string;
-	/** For each automatic export. */
+	/** For each automatic export and average. */
 	exportOptions?: CommandValues<typeof exportCommand>;
-	onOk?: string;
-	onAlert?: string;
+	onAlert?: string[];
 };
 
+/** A duty that is not done. `name` and `path` are those of its save, which may have left the run. */
+export type OwedSummary = {label: string; name: string; path: string; failure: string | undefined};
+
 /** Downloads cost money, so saves in a bucket get only the structural check, unless an option needs more. */
-export function verifiesFully({directory, verify, verifyAll, autoExport, onOk}: WatcherOptions): boolean {
-	const needsVerdicts = verifyAll === true || autoExport !== undefined || onOk !== undefined;
+export function verifiesFully(options: WatcherOptions): boolean {
+	const {directory, verify, verifyAll} = options;
+	const needsVerdicts = verifyAll === true || hasDuties(options);
 	return verify === undefined ? needsVerdicts || !capabilitiesOf(directory).isRemote : verify === 'full';
 }
 
@@ -41,6 +44,10 @@ export type Watch = {
 	verify: (savePath: string) => void;
 	addJob: (request: JobRequest) => AddedJob;
 	cancelJob: (id: number) => void;
+	/** Tries a job again that has failed or was cancelled. False if there is nothing left to try. */
+	retryJob: (id: number) => boolean;
+	/** What would be left for the next watcher, oldest first. */
+	getOwed: () => OwedSummary[];
 	rescan: () => void;
 	stop: () => void;
 };

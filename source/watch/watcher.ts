@@ -1,4 +1,6 @@
 import {EventEmitter} from 'node:events';
+import {setTimeout as sleep} from 'node:timers/promises';
+import {withFlags} from '../api/define/command-line.js';
 import {type Alert, alertAbout} from '../runs/alerts.js';
 import type {Row} from '../runs/rows.js';
 import type {Save} from '../runs/save.js';
@@ -8,45 +10,51 @@ import {statAsync} from '../storage/async-files.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {bucketTraffic} from '../storage/s3/traffic.js';
 import {type Holds, JobQueue} from './jobs/queue.js';
-import type {AddedJob, Job, JobRequest} from './jobs/job.js';
+import {type AddedJob, type Job, type JobRequest, hasEnded} from './jobs/job.js';
 import {hasRoomFor} from './jobs/headroom.js';
 import {childTraffic} from './jobs/child.js';
+import {AlertHook, variablesOf} from './alert-hooks.js';
 import {AlertLog} from './alert-log.js';
-import {Automation} from './automation.js';
+import {DutyScheduler} from './duties/scheduler.js';
 import {HangDetector} from './hang-detector.js';
 import {MemoryMonitor} from './memory-monitor.js';
 import {MetadataReader} from './metadata-reader.js';
 import {Rescans} from './rescans.js';
 import {reuse, reuseEach} from './reuse.js';
 import {RunSet} from './run-set.js';
+import {SinglePass} from './single-pass.js';
 import type {RunSnapshot, WatchSnapshot} from './snapshot.js';
 import {type AssessedSave, Verifier} from './verifier.js';
-import type {Watch, WatcherOptions} from './watch.js';
+import type {OwedSummary, Watch, WatcherOptions} from './watch.js';
 import type {WatchedSave} from './watched-save.js';
 import {createYieldPolicy} from './yield-to-saves.js';
 
 type Events = {change: [WatchSnapshot]; alert: [Alert]; removed: [Save]; job: [Job]; stop: []};
 
-const milliseconds = {betweenSnapshots: 250, beforeCleaningState: 60_000};
+const milliseconds = {betweenSnapshots: 250, beforeCleaningState: 60_000, forLastWords: 10_000};
 const notResponding = 'is not responding';
 
 /** Watches runs, verifies what lands, and raises alerts. The app and `watch --json` only show what it publishes. */
 // eslint-disable-next-line unicorn/prefer-event-target
 export class Watcher extends EventEmitter<Events> implements Watch {
 	readonly options: WatcherOptions;
+	/** What was lost or could not be done, apart from the duties that are still owed. */
+	readonly failures = new Set<string>();
 	private readonly runSet: RunSet;
 	private readonly rescans: Rescans;
 	private readonly memory: MemoryMonitor;
 	private readonly metadataReader: MetadataReader;
 	private readonly queue: JobQueue;
 	private readonly verifier: Verifier;
-	private readonly automation: Automation;
+	private readonly duties: DutyScheduler;
+	private readonly alertHooks: AlertHook[];
+	private readonly singlePass: SinglePass | undefined;
 	private readonly hangDetector: HangDetector;
 	private readonly alertLog = new AlertLog();
 	private readonly shouldYield = createYieldPolicy();
 	private snapshot: WatchSnapshot | undefined;
 	private timer: NodeJS.Timeout | undefined;
-	private isStopped = false;
+	private readonly stopped = new AbortController();
 	/** Each time that the filesystem hangs is an alert of its own. */
 	private hangCount = 0;
 
@@ -77,7 +85,18 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 			},
 		});
 		this.verifier = new Verifier(this.queue, options, this.afterVerifying.bind(this));
-		this.automation = new Automation(this.queue, options, this.reportEvent.bind(this));
+		this.duties = new DutyScheduler({
+			options,
+			queue: this.queue,
+			signal: this.stopped.signal,
+			alert: this.reportEvent.bind(this),
+			isPostponed: savePath => {
+				const watched = this.findSave(savePath);
+				return watched !== undefined && this.verifier.isPostponed(watched);
+			},
+		}, this.publishSoon.bind(this));
+		this.alertHooks = [...new Set(options.onAlert)].map(command => new AlertHook(command));
+		this.singlePass = options.once ? new SinglePass(this.queue, options) : undefined;
 		this.hangDetector = new HangDetector(() => {
 			this.hangCount++;
 			this.publish();
@@ -99,7 +118,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 	};
 
 	readonly verify = (savePath: string): void => {
-		const watched = this.runSet.runs.flatMap(run => run.scanner.saves).find(({save}) => save.path === savePath);
+		const watched = this.findSave(savePath);
 		if (watched) {
 			this.verifier.verify(watched, {isAutomatic: false});
 			this.publishAfterAction();
@@ -119,6 +138,26 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		this.publishAfterAction();
 	};
 
+	readonly retryJob = (id: number): boolean => {
+		const job = this.queue.jobs.find(candidate => candidate.id === id);
+		if (!job || !hasEnded(job) || job.state === 'done') {
+			return false;
+		}
+
+		const {kind, subject, argv, reads, isAutomatic} = job;
+		if (kind === 'verify' && this.findSave(reads[0]!)) {
+			this.verify(reads[0]!);
+		} else if (isAutomatic) {
+			return this.duties.retry(id);
+		} else {
+			this.addJob({kind, subject, argv, reads});
+		}
+
+		return true;
+	};
+
+	readonly getOwed = (): OwedSummary[] => this.duties.owed;
+
 	readonly rescan = (): void => {
 		for (const run of this.runSet.runs) {
 			run.invalidate();
@@ -128,9 +167,8 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 	};
 
 	readonly stop = (): void => {
-		this.isStopped = true;
+		this.stopped.abort();
 		clearTimeout(this.timer);
-		this.automation.stop();
 		this.rescans.stop();
 		this.emit('stop');
 	};
@@ -147,7 +185,20 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 			this.stop();
 			clearTimeout(cleanUp);
 			await Promise.all([this.metadataReader.stop(), this.queue.cancelAll(), this.runSet.close()]);
+			// A hung filesystem, or an alert hook that hangs, must not keep the watcher from ending.
+			const gaveUp = new AbortController();
+			await Promise.race([this.closeDuties(), sleep(milliseconds.forLastWords, undefined, {signal: gaveUp.signal})]);
+			gaveUp.abort();
 		}
+	}
+
+	private async closeDuties(): Promise<void> {
+		await this.duties.close({isHung: this.isHung});
+		await Promise.all(this.alertHooks.map(async ({settled}) => settled));
+	}
+
+	private findSave(savePath: string): WatchedSave | undefined {
+		return this.runSet.runs.flatMap(run => run.scanner.saves).find(({save}) => save.path === savePath);
 	}
 
 	private async scan(): Promise<void> {
@@ -163,7 +214,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 
 	/** Starts whatever is due, and publishes a new snapshot. It reads no file. */
 	private publish(): void {
-		if (this.isStopped) {
+		if (this.stopped.signal.aborted) {
 			return;
 		}
 
@@ -187,16 +238,36 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		};
 		this.emit('change', this.snapshot);
 		for (const alert of raised) {
-			const run = this.runSet.isSweep ? runs.find(({path}) => path === alert.run) : runs[0];
-			this.emit('alert', alert);
-			this.automation.runAlertHook(alert, run?.root ?? this.options.directory);
+			this.raise(alert);
+		}
+
+		if (this.singlePass?.isOver(this.runSet.runs, this.duties.isIdle, now)) {
+			this.stop();
+		}
+	}
+
+	private raise(alert: Alert): void {
+		const {kind, message, row} = alert;
+		const runs = this.snapshot?.runs ?? [];
+		const run = this.runSet.isSweep ? runs.find(({path}) => path === alert.run) : runs[0];
+		this.emit('alert', alert);
+		for (const hook of this.alertHooks) {
+			hook.call({
+				variables: {...variablesOf(row, run?.root ?? this.options.directory), EVENT: 'alert', ALERT: kind, MESSAGE: message},
+				onTrouble: trouble => {
+					// Otherwise a hook that always fails would set itself off for ever.
+					if (kind !== 'job') {
+						this.reportEvent({kind: 'job', key: `alert hook ${trouble}`, message: `the alert hook ${trouble}`});
+					}
+				},
+			});
 		}
 	}
 
 	private advanceRuns(now: number): RunSnapshot[] {
 		const assessed = this.runSet.runs.map(run => run.assess(now));
 		this.queue.advance(this.holds(assessed.flat(), now));
-		const activities = this.verifier.advance(assessed);
+		const activities = this.verifier.advance(assessed, this.duties.awaitsVerdict);
 
 		const alerts = this.alertLog.current(this.memory.current, now);
 		const problem = this.isHung ? notResponding : undefined;
@@ -210,10 +281,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		}
 
 		const runs = this.runSet.runs.map(run => run.takeSnapshot({activities, alerts, problem, now}));
-		for (const run of runs) {
-			this.automation.advance(run, this.runSet);
-		}
-
+		this.duties.advance(this.runSet.runs, this.runSet);
 		return runs;
 	}
 
@@ -246,7 +314,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 	}
 
 	private publishSoon(): void {
-		if (!this.isStopped) {
+		if (!this.stopped.signal.aborted) {
 			this.timer ??= setTimeout(this.publish.bind(this), milliseconds.betweenSnapshots);
 		}
 	}
@@ -264,28 +332,32 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 			this.reportEvent({...alertAbout({save, status})!, run});
 		} else if (job?.state === 'failed') {
 			const message = `${save.name} could not be verified: ${job.error}`;
-			this.reportEvent({kind: 'job', key: `verify ${save.path}`, message, row: {save, status: 'unchecked'}, run});
+			this.reportEvent({kind: 'job', key: `verify ${save.path}`, message, row: {save, status: 'unchecked'}, run}, {isFailure: true});
 		}
 
 		this.publish();
 	}
 
 	private afterRemoval(watched: WatchedSave, row: Row | undefined): void {
-		const {path} = watched.save;
-		const reason = 'it was rotated away';
-		this.verifier.cancel(watched, reason);
-		this.automation.forget(path);
-		for (const {id} of this.queue.active.filter(({isAutomatic, reads}) => isAutomatic && reads.includes(path))) {
-			this.queue.cancel(id, reason);
-		}
-
+		this.verifier.cancel(watched, 'it was rotated away');
+		this.duties.afterRemoval(watched);
 		if (row) {
 			this.emit('removed', row.save);
 		}
 	}
 
-	private reportEvent(alert: Alert): void {
-		this.alertLog.add(alert, Date.now());
-		this.publishSoon();
+	private reportEvent(event: Alert, {isFailure = false} = {}): void {
+		const alert = {...event, message: withFlags(event.message)};
+		const now = Date.now();
+		if (isFailure) {
+			this.failures.add(alert.message);
+		}
+
+		if (this.stopped.signal.aborted) {
+			this.raise(alert);
+		} else {
+			this.alertLog.add(alert, now);
+			this.publishSoon();
+		}
 	}
 }

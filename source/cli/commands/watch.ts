@@ -18,16 +18,16 @@ export default cliCommand({...watchCommand, options: {...watchCommand.options, .
 /** Watches until the user quits or a signal comes. With no terminal it prints JSON events. */
 export async function watchInTerminal(
 	options: WatchOptions & AppOptions,
-	{signal, emit}: Context<WatchEvent>,
+	context: Context<WatchEvent>,
 	{host: {stdin, stdout, ownProcess}, isJson}: Output,
 ): Promise<void> {
-	await withWatcher(options, signal, async watcher => {
+	await withWatcher(options, context, async watcher => {
 		ownProcess?.beginWatching();
-		if (ownProcess && !isJson && stdout.isTTY && stdin?.isTTY) {
+		if (ownProcess && !isJson && !options.once && stdout.isTTY && stdin?.isTTY) {
 			const {runApp} = await import('../../ui/run-app.js');
 			await runApp(watcher, options);
 		} else {
-			logEvents(watcher, emit);
+			logEvents(watcher, context.emit);
 			await watcher.run();
 		}
 

@@ -9,17 +9,20 @@ import type {Ledger} from './ledger.js';
 
 const claimSchema = v.object({
 	subject: v.string(),
-	/** Where `pid` and `group` are valid. */
+	/** Where the process ids are valid. */
 	host: v.string(),
 	pid: v.number(),
-	/** The process group of a hook. It may outlive the watcher, and then keeps the claim in force. */
-	group: v.optional(v.number()),
+	/** A hook may outlive the watcher. Its process group then keeps the claim in force, until it writes `statusFile`. */
+	hook: v.optional(v.object({group: v.number(), statusFile: v.string()})),
 });
 
 type ClaimRecord = v.InferOutput<typeof claimSchema>;
 
 /** `isOrphan`: its watcher on this host has ended, and its hook still runs. */
 export type LiveClaim = {subject: string; file: string; isOrphan: boolean};
+
+/** The start of the subject by which a live watcher says that it has a duty. */
+export const watcherSubject = 'watcher ';
 
 export const renewalSeconds = 30;
 // A process that we can see may only be suspended. Its claim still ends, since process ids are used again.
@@ -64,22 +67,23 @@ export class Claim {
 		}, renewalSeconds * 1000).unref();
 	}
 
-	/** From now on the claim also lasts for as long as this process group does. */
-	async extendTo(group: number): Promise<void> {
-		this.record.group = group;
+	/** From now on the claim also lasts for as long as this hook does. */
+	async extendTo(hook: ClaimRecord['hook']): Promise<void> {
+		this.record.hook = hook;
 		await this.write();
 	}
 
-	/** Leaves the claim to its process group alone. */
+	/** From now on the claim lasts only for as long as its hook does, even after `end`. */
 	async abandon(): Promise<void> {
-		clearInterval(this.timer);
 		this.record.pid = 0;
 		await this.write();
 	}
 
 	async end(): Promise<void> {
 		clearInterval(this.timer);
-		await discard(this.file);
+		if (this.record.pid !== 0) {
+			await discard(this.file);
+		}
 	}
 
 	/** The work goes ahead even if the state directory cannot be written. */
@@ -109,8 +113,9 @@ async function readClaim(file: string): Promise<LiveClaim | undefined> {
 		}
 
 		// Read again, since the watcher may have started its hook just before it died.
-		const {group} = await readRecord(file, claimSchema) ?? record;
-		if (group !== undefined && await isGroupRunning(group)) {
+		const {hook} = await readRecord(file, claimSchema) ?? record;
+		const status = hook && await fs.stat(hook.statusFile).catch(() => undefined);
+		if (hook && !status?.size && await isGroupRunning(hook.group)) {
 			return {subject, file, isOrphan: true};
 		}
 	}

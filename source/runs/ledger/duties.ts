@@ -2,7 +2,7 @@
 import * as v from 'valibot';
 import {codeOf} from '../../core/errors.js';
 import {digestOf} from '../../saves/file-summary.js';
-import {readRecord, writeRecord} from './directory.js';
+import {discard, readRecord, writeRecord} from './directory.js';
 import type {SaveIdentity} from './identity.js';
 import type {Ledger, SaveKey} from './ledger.js';
 
@@ -56,6 +56,10 @@ export class Duties {
 
 			throw error;
 		}
+	}
+
+	async forget(duty: Duty): Promise<void> {
+		await discard(this.fileOf(this.ledger, duty));
 	}
 
 	private fileOf(ledger: Ledger, duty: Duty): string {

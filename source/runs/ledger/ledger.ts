@@ -5,7 +5,7 @@ A run's ledger is all that ckptop knows of the run beyond its files. It is a fol
 		saves/         each save that was verified, also after its rotation     saves.ts
 		statistics/    the figures of its tensors                               saves.ts
 		scores/        what `ckptop metric` recorded                            scores.ts
-		duties/        finished exports and hooks                               duties.ts
+		duties/        what the watcher owes, and what it has done              owed.ts
 		verdicts/      a cache of what verify found                             records.ts
 		listing.json   a cache of the saves' metadata                           listings.ts
 		sources/       the ledgers of the places where the run's saves lay before
@@ -19,7 +19,8 @@ import pMap from 'p-map';
 import * as v from 'valibot';
 import {digestOf} from '../../saves/file-summary.js';
 import {realPathAsync, statAsync} from '../../storage/async-files.js';
-import {basename, dirname, join} from '../../storage/location.js';
+import {basename, join} from '../../storage/location.js';
+import {runOf} from '../retention/hold/place.js';
 import {readRecord, recordsIn, requireRecordsIn, stateDirectory, writeRecord} from './directory.js';
 import {type SaveIdentity, compareIdentities, contentsKeyOf} from './identity.js';
 
@@ -118,9 +119,12 @@ export async function openLedgerOf(
 	return {ledger: await Ledger.open(root), key: {name, identity: save.identity, writtenAt: save.writtenAt}};
 }
 
-/** Where a save's records are kept. A link such as last.ckpt is followed, so that they stay with the weights. */
+/**
+Where a save's records are kept. A link such as last.ckpt is followed, so that they stay with the weights.
+Those of a hold are its run's.
+*/
 export function placeOf(realSave: string): {ledger: Ledger; name: string} {
-	return {ledger: new Ledger(dirname(realSave)), name: basename(realSave)};
+	return {ledger: new Ledger(runOf(realSave)), name: basename(realSave)};
 }
 
 const sightingsOf = (identity: SaveIdentity): string =>

@@ -6,7 +6,7 @@ The duties that a run's saves still have. They lie beside the finished ones, in 
 	owed/ID.failed.json   failed, and why
 	claims/               running                                             claims.ts
 	hooks/ID.log          what a hook printed, and beside it how it ended
-	saves/IDENTITY.json   each save that has had a duty, also after its rotation
+	saves/IDENTITY.json   each save that a watcher with duties has seen, also after its rotation
 */
 import path from 'node:path';
 import process from 'node:process';
@@ -16,6 +16,7 @@ import {FileError, codeOf} from '../../core/errors.js';
 import {statAsync} from '../../storage/async-files.js';
 import {holdFolder, holdRecordName, ownerOfHolds} from '../retention/hold/place.js';
 import type {Save} from '../save.js';
+import {readClaims, watcherSubject} from './claims.js';
 import {discard, readRecord, recordsIn, requireRecordsIn, stateDirectory, writeRecord} from './directory.js';
 import {dutyId, dutySchema} from './duties.js';
 import type {SaveIdentity} from './identity.js';
@@ -125,6 +126,10 @@ A save that has a hold may go if the user has named it, or if it is only kept at
 */
 export async function whyDutiesKeep(root: string): Promise<(save: Save, how?: {isNamed?: boolean}) => string | undefined> {
 	const ledger = await Ledger.open(root);
+	// A watcher records a save as seen after its duties, so these are read in the opposite order.
+	const claims = await readClaims(ledger);
+	const isWatched = claims.some(({subject}) => subject.startsWith(watcherSubject));
+	const seen = new Set(isWatched ? await recordsIn(ledger.pathOf('duties', 'saves')) : []);
 	const owed = await new OwedDuties(ledger).read().catch((error: unknown) => {
 		const message = `The duties in ${stateDirectory()} cannot be read (${codeOf(error)}), so nothing is deleted.`;
 		throw new FileError('state-not-writable', message, {path: stateDirectory()});
@@ -139,6 +144,11 @@ export async function whyDutiesKeep(root: string): Promise<(save: Save, how?: {i
 			save.name === name && identity === (metadata?.identity ?? identity) && !(held.has(identity) && (isNamed || isReserve)));
 		if (duty?.isReserve) {
 			return `it is kept for the next ${duty.label}`;
+		}
+
+		const isWhole = metadata?.identity !== undefined && metadata.problem === undefined;
+		if (!duty && isWatched && isWhole && !isNamed && !seen.has(seenFile(ledger, metadata.identity!))) {
+			return 'the watcher has yet to see which duties it has';
 		}
 
 		return duty && (duty.failure ? `its ${duty.label} has failed, and is still owed` : `its ${duty.label} is still owed`);

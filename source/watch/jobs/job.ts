@@ -1,8 +1,8 @@
-import type {Outcome} from './child.js';
+import type {Child, Outcome} from './child.js';
 import type {Throughput} from './throughput.js';
 
 export type JobRequest = {
-	kind: 'verify' | 'export' | 'reshard' | 'average' | 'diff' | 'history' | 'pin' | 'unpin' | 'delete';
+	kind: 'verify' | 'export' | 'reshard' | 'average' | 'diff' | 'history' | 'pin' | 'unpin' | 'delete' | 'hook';
 	/** What it works on, as shown to the user. */
 	subject: string;
 	/** The ckptop command line, without the program's name. */
@@ -11,6 +11,11 @@ export type JobRequest = {
 	reads: readonly string[];
 	/** The watcher started it, not the user. */
 	isAutomatic?: boolean;
+	/** For a hook, whose `argv` is empty: the user's command, and the file with all that it has printed. */
+	shellCommand?: string;
+	logFile?: string;
+	/** Starts work that is no ckptop command. */
+	start?: (update: (changes: Pick<Job, 'phase' | 'output'>) => void) => Pick<Child, 'outcome' | 'cancel'>;
 };
 
 /** A job at one moment. The queue replaces the object whenever the job changes. */
@@ -22,6 +27,8 @@ export type Job = Readonly<JobRequest & Outcome & {
 	reason?: string;
 	phase?: string;
 	throughput?: Throughput;
+	/** The end of what a hook has printed. It may hold any characters. */
+	output?: string;
 }>;
 
 export type AddedJob = {
@@ -32,7 +39,7 @@ export type AddedJob = {
 
 export const hasEnded = ({state}: Job): boolean => state === 'done' || state === 'failed' || state === 'cancelled';
 
-export const isWriter = ({kind}: JobRequest): boolean => kind !== 'verify' && kind !== 'diff' && kind !== 'history';
+export const isWriter = ({kind}: JobRequest): boolean => !['verify', 'diff', 'history', 'hook'].includes(kind);
 
 /** Whether a job that failed with this error code could succeed once memory or disk space is freed. */
 export function lacksHeadroom(errorCode: string | undefined): boolean {

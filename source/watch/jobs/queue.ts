@@ -1,3 +1,4 @@
+import {isDeepStrictEqual} from 'node:util';
 import {type Child, type Outcome, runChild} from './child.js';
 import {type AddedJob, type Job, type JobRequest, hasEnded, lacksHeadroom} from './job.js';
 import {createThroughputMeter} from './throughput.js';
@@ -14,7 +15,7 @@ export type QueueOptions = {
 
 type Slot = {
 	job: Job;
-	child?: Child;
+	child?: Pick<Child, 'outcome' | 'cancel'> & Partial<Child>;
 	/** Set while a refused job waits: the time at which to ask again whether it could run. */
 	retryAt?: number;
 	onEnd: (job: Job) => void;
@@ -22,6 +23,7 @@ type Slot = {
 
 const retryMilliseconds = 10_000;
 const endedJobsKept = 100;
+const quitting: Holds = {headroom: 'quitting'};
 
 /** Runs jobs as child processes, one at a time in each lane. */
 export class JobQueue {
@@ -57,6 +59,14 @@ export class JobQueue {
 		return {id: job.id, ended};
 	}
 
+	/** Lists a job that failed before this queue began. Returns its id. */
+	addFailed(request: JobRequest, facts: Pick<Job, 'error' | 'output'>): number {
+		const job: Job = {...request, ...facts, id: ++this.lastId, state: 'failed', results: [], warnings: []};
+		this.jobs = [...this.jobs, job];
+		this.options.onChange(job);
+		return job.id;
+	}
+
 	cancel(id: number, reason?: string): void {
 		const slot = this.slots.get(id);
 		if (!slot || slot.job.state === 'cancelling') {
@@ -71,6 +81,15 @@ export class JobQueue {
 		}
 	}
 
+	/** Fails a job that waits, with its reason for waiting as the error. */
+	giveUp(id: number): void {
+		const slot = this.slots.get(id);
+		if (slot?.job.state === 'waiting') {
+			slot.job = {...slot.job, error: slot.job.reason};
+			this.end(slot, 'failed');
+		}
+	}
+
 	/** Turns an ended job into a cancelled one, because its result turned out to be about files that have changed. */
 	discardResult(id: number, reason: string): void {
 		const job = this.jobs.find(candidate => candidate.id === id);
@@ -81,7 +100,7 @@ export class JobQueue {
 
 	/** Resolves once every child has cleaned up and exited. */
 	async cancelAll(): Promise<void> {
-		this.holds = {headroom: 'quitting'};
+		this.holds = quitting;
 		for (const {id} of this.active.toReversed()) {
 			this.cancel(id);
 		}
@@ -96,11 +115,12 @@ export class JobQueue {
 		const busyLanes = new Set(slots.filter(({child}) => child).map(({job}) => laneOf(job)));
 		for (const slot of slots) {
 			const lane = laneOf(slot.job);
-			const {pause, headroom}: Holds = lane === undefined ? {} : holds;
+			// A hook is the user's own, and may run on another machine.
+			const {pause, headroom}: Holds = lane === undefined || (lane === 'hook' && holds !== quitting) ? {} : holds;
 			const refusal = slot.retryAt === undefined ? undefined : slot.job.error;
 			const reasonToWait = pause ?? headroom ?? refusal;
 			if (slot.child) {
-				this.pauseOrResume(slot, slot.child, pause);
+				this.pauseOrResume(slot, pause);
 			} else if (reasonToWait !== undefined) {
 				this.setState(slot, 'waiting', reasonToWait);
 			} else if (lane !== undefined && busyLanes.has(lane)) {
@@ -124,12 +144,12 @@ export class JobQueue {
 		this.advance();
 	}
 
-	private pauseOrResume(slot: Slot, child: Child, pause: string | undefined): void {
+	private pauseOrResume(slot: Slot, pause: string | undefined): void {
 		if (pause !== undefined && slot.job.state === 'running') {
-			child.send({type: 'pause'});
+			slot.child?.send?.({type: 'pause'});
 			this.setState(slot, 'paused', pause);
 		} else if (pause === undefined && slot.job.state === 'paused') {
-			child.send({type: 'resume'});
+			slot.child?.send?.({type: 'resume'});
 			this.setState(slot, 'running');
 		}
 	}
@@ -137,7 +157,13 @@ export class JobQueue {
 	private async start(slot: Slot): Promise<void> {
 		const {run = runChild} = this.options;
 		const measure = createThroughputMeter();
-		slot.child = run(slot.job.argv, {
+		const onChange = (changes: Partial<Job>): void => {
+			if (slot.child && !isDeepStrictEqual({...slot.job, ...changes}, slot.job)) {
+				this.update(slot, changes);
+			}
+		};
+
+		slot.child = slot.job.start?.(onChange) ?? run(slot.job.argv, {
 			onMessage: message => {
 				if (message.type === 'progress' && slot.child) {
 					this.update(slot, {phase: message.phase, throughput: measure(message)});

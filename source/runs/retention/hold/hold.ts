@@ -26,14 +26,22 @@ const recordSchema = v.object({
 
 export type HoldRecord = v.InferOutput<typeof recordSchema>;
 
-export type Hold = HoldRecord & {folder: string};
+/** `version` is that of the record's file. */
+export type Hold = HoldRecord & {folder: string; version?: string};
 
 /** The path that stands for the save. */
 export const pathOfHold = ({folder, save}: Hold): string => join(folder, save.name);
 
-export async function readHold(folder: string): Promise<Hold | undefined> {
-	const record = await readRecord(join(folder, holdRecordName), recordSchema);
-	return record && {...record, folder};
+/** It returns `known` if the record is the same. One lists up to thousands of files, and is asked for at every scan. */
+export async function readHold(folder: string, known?: Hold): Promise<Hold | undefined> {
+	const file = join(folder, holdRecordName);
+	const stats = await statAsync(file);
+	if (!stats || stats.version === known?.version) {
+		return stats && known;
+	}
+
+	const record = await readRecord(file, recordSchema);
+	return record && {...record, folder, version: stats.version};
 }
 
 /** Everything in a run's held directory: holds, the links that released ones leave, and work that was cut short. */

@@ -21,6 +21,7 @@ import {loadSave, metricsOf} from '../../read-run.js';
 import {keptDirectory} from '../../root.js';
 import {type Save, hasChanged, lastingName, stepOf} from '../../save.js';
 import {isUnfinished, problemsOf, statusOf} from '../../status.js';
+import {originalStampOf} from '../hold/hold.js';
 import {runOf} from '../hold/place.js';
 import {type PinPlaces, isPinOf, recordsOfRun} from '../pins.js';
 import {findPinDamage, haveSameBytes} from './checksums.js';
@@ -79,7 +80,7 @@ async function pinSave(save: Save, places: PinPlaces, options: PinOptions, contr
 	const warnings = [...recovered, ...damage];
 
 	const metrics = await metricsOf(save);
-	const {stamp} = save.fileSummary!;
+	const stamp = await originalStampOf(save.path) ?? save.fileSummary!.stamp;
 	const wanted = {...places, save, stamp, copies, metrics, bestBy: options.bestBy, folder: ''};
 	const {job, isPinned} = await findPlace(wanted, control);
 	const resultOf = (method: Pinned['method']): Pinned => ({

@@ -4,6 +4,7 @@ import {mountPoints} from '../../../storage/host/mounts.js';
 import {listOpenFiles} from '../../../storage/host/open-files.js';
 import type {Save} from '../../save.js';
 import {readLeases} from '../../leases.js';
+import {whyDutiesKeep} from '../../ledger/owed.js';
 import {capabilitiesOf} from '../../../storage/back-ends.js';
 import {namesIn, realPath, refresh, statOf} from '../../../storage/files.js';
 import {isWithin, join, relative, sep} from '../../../storage/location.js';
@@ -23,9 +24,12 @@ export class Protections {
 	readonly warnings = new Set<string>();
 	private readonly root: string;
 	private readonly realRoot: string;
+	private readonly named: string[];
 	private searched = {reasons: new Map<string, string>(), validUntil: 0};
 
-	constructor(root: string) {
+	/** `named` are the saves that the user has asked to delete by name. */
+	constructor(root: string, named: string[] = []) {
+		this.named = named;
 		this.root = root;
 		this.realRoot = realPath(root);
 	}
@@ -50,7 +54,9 @@ export class Protections {
 		}
 
 		const {reasons} = this.searched;
-		return save => [save.name, ...save.companions].map(name => leased.get(name) ?? reasons.get(name)).find(Boolean);
+		const dutyOf = await whyDutiesKeep(this.root);
+		return save => dutyOf(save, {isNamed: this.named.includes(save.name)})
+			?? [save.name, ...save.companions].map(name => leased.get(name) ?? reasons.get(name)).find(Boolean);
 	}
 
 	private async search(): Promise<Reasons> {

@@ -35,7 +35,7 @@ export async function prune(run: OpenRun, options: PruneOptions, control: Contro
 		requireSeries(series, options.series);
 	}
 
-	const protections = new Protections(run.root);
+	const protections = new Protections(run.root, options.only);
 	const makePlan = await preparePlanner({run, series, protections}, options);
 	const {decisions, reliedOn, unproven} = options.yes ? await provenPlan(run, makePlan, control) : await makePlan();
 	const counted = reliedOn.map(({save}) => save);

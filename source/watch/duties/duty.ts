@@ -1,0 +1,88 @@
+// What a duty is. Each kind is a rule that looks at a run and says which tasks its saves have, done or not. The
+// watcher holds those saves, records what is owed, and does it.
+import type {Alert} from '../../runs/alerts.js';
+import type {Duty, DutyOutcome} from '../../runs/ledger/duties.js';
+import type {Ledger} from '../../runs/ledger/ledger.js';
+import type {OwedDuty} from '../../runs/ledger/owed.js';
+import type {Run} from '../../runs/run.js';
+import {join} from '../../storage/location.js';
+import type {JobRequest} from '../jobs/job.js';
+import type {JobQueue} from '../jobs/queue.js';
+import type {RunSnapshot} from '../snapshot.js';
+import type {WatcherOptions} from '../watch.js';
+import type {Attempt} from './attempt.js';
+import type {DutySave} from './saves.js';
+
+/** What the duties need of the watcher. */
+export type DutyHost = {
+	options: WatcherOptions;
+	queue: JobQueue;
+	/** Aborts when the watcher stops. */
+	signal: AbortSignal;
+	/** `isFailure`: work was lost or cannot be done, so `once` must not end as a success. */
+	alert: (alert: Alert, how?: {isFailure?: boolean}) => void;
+	/** Whether the verification of a save in the run has failed or was cancelled. */
+	isPostponed: (savePath: string) => boolean;
+};
+
+/** One run under watch. `sweepName` is its name among others, if it is one of a sweep. */
+export type DutySite = {host: DutyHost; ledger: Ledger; runPath: string; root: string; sweepName?: string};
+
+/** One duty of one save. It is done only once the save has proved good. */
+export type Task = {
+	save: DutySave;
+	/** See `Duty`. */
+	occasion?: string;
+	/** Absent if the save is only kept at hand, for a task that may come later. It throws if it fails. */
+	perform?: (attempt: Attempt) => Promise<DutyOutcome | undefined>;
+	waitsFor?: OpenTask[];
+	/** The other saves that it reads. */
+	inputs?: DutySave[];
+};
+
+/** A task that is not done. */
+export type OpenTask = Task & {
+	id: string;
+	rule: DutyRule;
+	duty: Duty;
+	/** Why it has failed. */
+	failure: string | undefined;
+	/** It has failed, or waits for something that has. */
+	isStuck: boolean;
+};
+
+export type RunView = {
+	snapshot: RunSnapshot;
+	/** The run with the saves that only their holds still have. */
+	run: Run;
+	/** Those that are good or may prove so, oldest first. */
+	saves: DutySave[];
+	/** What the rules before this one have found. */
+	open: OpenTask[];
+	/** What the ledger says is owed. */
+	recorded: OwedDuty[];
+};
+
+export type DutyRule = Pick<Duty, 'kind' | 'target'> & {
+	/** What people call it, as in "the export of checkpoint-100". */
+	label: string;
+	/** Its tasks are about the run as a whole, and only belong to its newest save. That of the next replaces them. */
+	isForRun?: boolean;
+	/** For a rule whose tasks are jobs themselves, rather than starting them. */
+	jobOf?: (task: OpenTask) => JobRequest;
+	tasksOf: (view: RunView) => Task[] | Promise<Task[]>;
+};
+
+/** `sentence` is the whole alert. A failure that is not final is tried again, after a while and after a restart. */
+export class DutyError extends Error {
+	readonly isFinal: boolean;
+
+	constructor(sentence: string, {isFinal = false} = {}) {
+		super(sentence);
+		this.name = 'DutyError';
+		this.isFinal = isFinal;
+	}
+}
+
+/** The runs of a sweep name their saves alike, so each gets a folder. */
+export const folderFor = (directory: string, {sweepName}: DutySite): string => join(directory, sweepName ?? '');
