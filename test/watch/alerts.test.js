@@ -3,9 +3,9 @@ import path from 'node:path';
 import test from 'ava';
 import {makeTree} from '../helpers/tree.js';
 import {until} from '../helpers/watcher.js';
+import {AlertHook} from '#source/watch/alert-hooks.js';
 import {AlertLog} from '#source/watch/alert-log.js';
 import {HangDetector} from '#source/watch/hang-detector.js';
-import {Hook} from '#source/watch/hooks.js';
 
 const minute = 60_000;
 
@@ -21,10 +21,7 @@ test('a hook that hangs is reported, and the next call goes ahead', async t => {
 	const home = makeTree(t);
 	// The first call waits for the second, so it can end only if they overlap.
 	const waitForSecond = `until [ -e second ] || [ ! -d '${home}' ]; do sleep 0.05; done`;
-	const hook = new Hook(`cd '${home}'; touch $CKPTOP_NAME; ${waitForSecond}`, {
-		patience: 50,
-		waitsWhenStuck: false,
-	});
+	const hook = new AlertHook(`cd '${home}'; touch $CKPTOP_NAME; ${waitForSecond}`, {patience: 50});
 	const troubles = [];
 	for (const name of ['first', 'second']) {
 		hook.call({variables: {NAME: name}, onTrouble: trouble => troubles.push(`${name} ${trouble}`)});

@@ -48,7 +48,7 @@ test('--auto-export takes a directory that is there for its own only if it holds
 		writeSave(exports, 100, {name: `micro_${step}`});
 	}
 
-	const watcher = watchInProcess(t, {directory: root, autoExport: exports, onOk: `echo $CKPTOP_NAME >> '${log}'`});
+	const watcher = watchInProcess(t, {directory: root, autoExport: exports, onOk: [`echo $CKPTOP_NAME >> '${log}'`]});
 	const {alerts} = await watcher.until(({alerts}) => alerts.length > 0);
 	t.regex(alerts[0].message, /^micro_200 was not exported: .* does not hold its weights/);
 	t.is(await until(() => fs.existsSync(log) && fs.readFileSync(log, 'utf8')), 'micro_100\n');

@@ -2,7 +2,7 @@
 import pMap from 'p-map';
 import {codeOf, messageOf} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
-import {formatSize, listSome} from '../../core/text.js';
+import {listSome} from '../../core/text.js';
 import {findLease} from '../../runs/leases.js';
 import {Claim} from '../../runs/ledger/claims.js';
 import {forgetVerdict} from '../../runs/ledger/records.js';
@@ -139,8 +139,7 @@ export class Holder {
 		// The trainer may count on its rotation to free the space of the rest.
 		dropped.push(...bytesOf(dropped) < lacking ? free : []);
 		await pMap(dropped, async hold => this.release(hold), {concurrency: holdsAtOnce});
-		const limit = formatSize(this.site.host.options.maxHeld ?? 0);
-		this.reportReleased(dropped, lacking > 0 ? 'to leave room for the trainer\'s next save' : `to stay within ${mention('maxHeld', limit)}`);
+		this.reportReleased(dropped, lacking > 0 ? 'to leave room for the trainer\'s next save' : `to stay within ${mention('maxHeld')}`);
 	}
 
 	async release(hold: Hold): Promise<void> {

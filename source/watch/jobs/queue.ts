@@ -167,10 +167,12 @@ export class JobQueue {
 			onMessage: message => {
 				if (message.type === 'progress' && slot.child) {
 					this.update(slot, {phase: message.phase, throughput: measure(message)});
+				} else if (message.type === 'result' && slot.child) {
+					this.update(slot, {results: [...slot.job.results, message.value]});
 				}
 			},
 		});
-		this.update(slot, {state: 'running', reason: undefined, ...noError});
+		this.update(slot, {state: 'running', reason: undefined, results: [], ...noError});
 
 		const outcome = await slot.child.outcome;
 		slot.child = undefined;

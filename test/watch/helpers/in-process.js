@@ -21,6 +21,9 @@ export function watchInProcess(t, options) {
 	return {
 		rescan: watcher.rescan,
 		verify: watcher.verify,
+		cancelJob: watcher.cancelJob,
+		retryJob: watcher.retryJob,
+		getOwed: watcher.getOwed,
 		until: async isWanted => until(() => passing(isWanted), describe),
 	};
 }
