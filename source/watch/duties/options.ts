@@ -4,7 +4,7 @@ import {type OptionDefinition, type OptionTable, type Resolved, generalOptions, 
 import {types} from '../../api/define/types.js';
 import {exportCommand} from '../../api/export.js';
 import {pruneCommand} from '../../api/prune.js';
-import {writeOptions} from '../../api/shared/options.js';
+import {guardOptions, readOptions} from '../../api/shared/options.js';
 import {mention} from '../../core/mentions.js';
 
 export const shellCommands = {type: types.list(types.text, 'repeated'), placeholder: 'command'} as const;
@@ -30,18 +30,16 @@ export const dutyOptions = {
 
 export type DutyOptions = Resolved<typeof dutyOptions>;
 
-/** The watcher names the paths, always waits for the result, and has the resources as options of its own. */
-const notForWatch = ['src', 'dst', 'manifest', 'detach', 'savePlan'] as const;
+/** The watcher names the paths, replaces no export, waits for each result, and has the resources as options of its own. */
+const notForWatch = {
+	...readOptions, ...guardOptions, ...generalOptions, src: 0, dst: 0, manifest: 0, dryRun: 0, overwrite: 0, verify: 0, detach: 0, savePlan: 0,
+};
 
-type ExportOptions = Omit<
-	typeof exportCommand.options,
-	typeof notForWatch[number] | keyof typeof writeOptions | keyof typeof generalOptions
->;
+const ofExport = Object.entries(exportCommand.options).filter(([name]) => !(name in notForWatch));
 
 /** Every other option of `export`. An automatic average takes them too. */
 export const exportOptions = optionGroup(`Export, with ${mention('autoExport')} or ${mention('autoAverage')}`, needing(
-	Object.fromEntries(Object.entries(exportCommand.options).filter(([name]) =>
-		!(notForWatch as readonly string[]).includes(name) && !(name in writeOptions) && !(name in generalOptions))) as ExportOptions,
+	Object.fromEntries(ofExport) as Omit<typeof exportCommand.options, keyof typeof notForWatch>,
 	name => name in averageCommand.options ? ['autoExport', 'autoAverage'] : ['autoExport'],
 ));
 

@@ -7,10 +7,11 @@ import {codeOf} from '../../../core/errors.js';
 import {standardEntry} from '../../../formats/hf/files.js';
 import {summariseFiles} from '../../../saves/file-summary.js';
 import {roleOfModelFile} from '../../../saves/inventory/model-files.js';
+import {trainers} from '../../../saves/table.js';
 import {entriesInAsync, removeAsync, statAsync} from '../../../storage/async-files.js';
 import {capabilitiesOf} from '../../../storage/back-ends.js';
 import {isGone} from '../../../storage/errors.js';
-import {dirname, isWithin, join} from '../../../storage/location.js';
+import {dirname, isWithin, join, relative} from '../../../storage/location.js';
 import {writeRecord} from '../../ledger/directory.js';
 import {type Save, hasChanged, isFinalModel, lastingName} from '../../save.js';
 import type {Hold, HoldRecord} from './hold.js';
@@ -40,13 +41,15 @@ export async function takeHold(save: Save, place: HoldPlace, signal: AbortSignal
 	try {
 		const isFile = fileSummary!.names[0] === '';
 		const own = isFile ? [name, ...companions] : fileSummary!.names.map(file => join(name, file));
-		const names = [...own, ...isFile ? await modelFilesIn(root) : []];
+		const shared = await sharedFilesOf(save, root);
+		const names = [...own, ...shared, ...isFile ? await modelFilesIn(root) : []];
 		await removeAsync(staging);
 		await makeFolders(root, staging, names);
 		const isOwn = new Set(own);
 		const files = await pMap(names, async file => {
 			const [from, to] = [join(root, file), join(staging, file)];
-			await (isCopy || !isOwn.has(file) ? copy(from, to, signal) : share(from, to, root));
+			const isCopied = isCopy || !isOwn.has(file);
+			await (shared.includes(file) ? fs.symlink(from, to) : (isCopied ? copy(from, to, signal) : share(from, to, root)));
 			const {version, disk} = (await statAsync(to, {followsLinks: false}))!;
 			return [file, {inode: String(disk!.inode), version}] as const;
 		}, {concurrency: filesAtOnce, stopOnError: false}).catch((error: unknown) => {
@@ -74,6 +77,15 @@ export async function takeHold(save: Save, place: HoldPlace, signal: AbortSignal
 	} finally {
 		await removeAsync(staging).catch(() => undefined);
 	}
+}
+
+/**
+What its trainer keeps outside the save, such as torchtune's optimizer state. It may be written after the save, and no
+rotation deletes it, so the hold only points to it.
+*/
+async function sharedFilesOf({name, metadata}: Save, root: string): Promise<string[]> {
+	const file = trainers.find(({label}) => label === metadata?.trainer)?.sharedFile?.pathOf(join(root, name));
+	return file !== undefined && await statAsync(dirname(file)) ? [relative(root, file)] : [];
 }
 
 /** A save that is a file takes its config and tokenizer from beside it, unless they are those of a model there. */
