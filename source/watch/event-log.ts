@@ -13,6 +13,9 @@ type JobChange = Pick<Job, 'id' | 'kind' | 'state'> & {
 	message: string | null;
 	/** What that command prints with `--json`. */
 	result: unknown;
+	/** For a hook: the end of what it has printed, and the file with all of it. */
+	output: string | null;
+	log: string | null;
 };
 
 type RaisedAlert = Pick<Alert, 'kind' | 'message'> & {
@@ -91,14 +94,16 @@ export function logEvents(watcher: Watcher, print: (event: WatchEvent) => void):
 	});
 }
 
-function jobJson({id, kind, subject, state, argv, reason, error, results}: Job): JobChange {
+function jobJson({id, kind, subject, state, argv, shellCommand, reason, error, results, output, logFile}: Job): JobChange {
 	return {
 		id,
 		kind,
 		name: subject,
 		state,
-		command: formatCommandLine(argv),
+		command: shellCommand ?? formatCommandLine(argv),
 		message: reason ?? error ?? null,
 		result: results[0] ?? null,
+		output: output ?? null,
+		log: logFile ?? null,
 	};
 }

@@ -20,7 +20,7 @@ type Entry = {
 	isBeingReviewed: boolean;
 };
 
-const milliseconds = {whileActive: 1000, whileQuiet: 30_000};
+const milliseconds = {whileActive: 1000, whileQuiet: 30_000, betweenSameAlerts: 60_000};
 
 export class DutyScheduler {
 	private readonly host: DutyHost;
@@ -30,7 +30,17 @@ export class DutyScheduler {
 	private unverified = new Set<string>();
 
 	constructor(host: DutyHost, onReviewed: () => void) {
-		this.host = host;
+		const alertedAt = new Map<string, number>();
+		this.host = {
+			...host,
+			// Each review finds a standing condition again, and each alert leads to a review.
+			alert(alert, how) {
+				if (Date.now() - (alertedAt.get(alert.key) ?? 0) > milliseconds.betweenSameAlerts) {
+					alertedAt.set(alert.key, Date.now());
+					host.alert(alert, how);
+				}
+			},
+		};
 		this.onReviewed = onReviewed;
 	}
 
@@ -53,7 +63,7 @@ export class DutyScheduler {
 		for (const watched of runs.filter(({snapshot, scannedAt}) => snapshot && scannedAt > 0)) {
 			const isComplete = watched.scanner.saves.every(({isFresh, scannedAt, save}) =>
 				isFresh || (scannedAt > 0 && (save.metadata !== undefined || !save.fileSummary)));
-			const sighting = {snapshot: watched.snapshot!, facts: watched['run']['facts'], isComplete};
+			const sighting = {snapshot: watched.snapshot!, facts: watched.facts, isComplete};
 			const entry = this.entries.get(sighting.snapshot.root) ?? {isBeingReviewed: false};
 			this.entries.set(sighting.snapshot.root, Object.assign(entry, {watched, sighting, sweepName: isSweep ? watched.name : undefined}));
 		}
