@@ -4,22 +4,75 @@ import {messageOf} from '../core/errors.js';
 import {noLog} from '../runs/logs/run-log.js';
 import type {LogQuery, LogReply} from '../runs/logs/thread.js';
 
+/** The thread takes 30 MiB, so it rests beside a lone run that has saves and no log. It wakes to look again. */
+const milliseconds = {beforeRest: 20_000, ofRest: 120_000};
+
+type Asked = {request: LogQuery['request']; changedAt: number; askedAt: number; hasLog: boolean};
+
 /** Reads the logs of all runs on one thread, so that a long or slow log never holds up the screen. */
 export class LogThread {
-	private worker: Worker | undefined;
-	/** The thread answers in order. */
-	private readonly waiting: Array<(reply: LogReply) => void> = [];
-	/** The last request that the thread got for each run. */
-	private readonly requests = new Map<string, LogQuery['request']>();
+	private thread: Thread | undefined;
+	private readonly runs = new Map<string, Asked>();
 	private isClosed = false;
 
 	/** It never rejects. */
-	async ask({run, request, questions}: Required<LogQuery>): Promise<LogReply> {
-		if (this.isClosed) {
+	async ask(query: Required<LogQuery>): Promise<LogReply> {
+		const {run, request, questions} = query;
+		const now = Date.now();
+		const last = this.runs.get(run);
+		const changedAt = request === last?.request && questions.length === 0 ? last.changedAt : now;
+		const mayRest = (hasLog: boolean): boolean =>
+			!hasLog && this.runs.size === 1 && request.saves.length > 0 && now - changedAt > milliseconds.beforeRest;
+		if (this.isClosed || (!this.thread && last && mayRest(last.hasLog) && now - last.askedAt < milliseconds.ofRest)) {
 			return {answers: []};
 		}
 
-		this.worker ??= this.start();
+		this.thread = this.thread?.isAlive ? this.thread : new Thread();
+		const reply = await this.thread.ask(query);
+		const hasLog = reply.log ? (reply.log.pulse ?? reply.log.problem) !== undefined : last?.hasLog === true;
+		this.runs.set(run, {request, changedAt, askedAt: now, hasLog});
+		if (mayRest(hasLog)) {
+			this.thread.end();
+			this.thread = undefined;
+		}
+
+		return reply;
+	}
+
+	close(): void {
+		this.isClosed = true;
+		this.thread?.end();
+	}
+}
+
+class Thread {
+	isAlive = true;
+	/** It answers in order. */
+	private readonly waiting: Array<(reply: LogReply) => void> = [];
+	/** The last request that it got for each run. */
+	private readonly requests = new Map<string, LogQuery['request']>();
+	private readonly worker: Worker;
+
+	constructor() {
+		// Parsing makes only short-lived garbage, and V8 would let that grow to 48 MiB.
+		const options = {env: environment(), execArgv: [], resourceLimits: {maxYoungGenerationSizeMb: 3}};
+		let cause = 'its thread has ended';
+		this.worker = new Worker(new URL(import.meta.resolve('#log-thread')), options)
+			.on('message', (reply: LogReply) => {
+				this.waiting.shift()?.(reply);
+			})
+			.on('error', error => {
+				cause = messageOf(error);
+			})
+			.on('exit', () => {
+				this.isAlive = false;
+				for (const resolve of this.waiting.splice(0)) {
+					resolve({log: {...noLog, problem: `The log could not be read: ${cause}.`}, answers: []});
+				}
+			});
+	}
+
+	async ask({run, request, questions}: LogQuery): Promise<LogReply> {
 		this.worker.postMessage({run, request: request === this.requests.get(run) ? undefined : request, questions});
 		this.requests.set(run, request);
 		return new Promise(resolve => {
@@ -27,28 +80,7 @@ export class LogThread {
 		});
 	}
 
-	close(): void {
-		this.isClosed = true;
-		void this.worker?.terminate();
-	}
-
-	private start(): Worker {
-		// Parsing makes only short-lived garbage, and V8 would let that grow to 48 MiB.
-		const options = {env: environment(), execArgv: [], resourceLimits: {maxYoungGenerationSizeMb: 3}};
-		let problem = 'its thread has ended';
-		return new Worker(new URL(import.meta.resolve('#log-thread')), options)
-			.on('message', (reply: LogReply) => {
-				this.waiting.shift()?.(reply);
-			})
-			.on('error', error => {
-				problem = messageOf(error);
-			})
-			.on('exit', () => {
-				this.worker = undefined;
-				this.requests.clear();
-				for (const resolve of this.waiting.splice(0)) {
-					resolve({log: {...noLog, problem: `The log could not be read: ${problem}.`}, answers: []});
-				}
-			});
+	end(): void {
+		void this.worker.terminate();
 	}
 }

@@ -182,7 +182,7 @@ function structuralVerdict({path, metadata}: Save): StoredVerdict | undefined {
 		path,
 		status: 'ok',
 		evidence: 'structure',
-		warnings: ['Only its structure was checked, since reading from a bucket costs money.'],
+		warnings: ['Only its structure was checked, and none of its tensors was read.'],
 		problems: [],
 		world_size: metadata.worldSize ?? null,
 		norm: null,

@@ -1,6 +1,7 @@
 // A run's progress and its alerts, in `status` and in the watcher.
 import fs from 'node:fs';
 import path from 'node:path';
+import {mock} from 'node:test';
 import test from 'ava';
 import {ckptop, ckptopJson} from '../helpers/cli.js';
 import {sharedState, writeTrainerSave} from '../helpers/runs.js';
@@ -9,6 +10,7 @@ import {makeTree} from '../helpers/tree.js';
 import {startWatcher} from '../helpers/watcher.js';
 import {logEvents, rowsOf} from './helpers/events.js';
 import {AlertLog} from '#source/watch/alert-log.js';
+import {LogThread} from '#source/watch/log-thread.js';
 
 const calm = step => 1.6 + (0.02 * Math.sin(step));
 
@@ -102,6 +104,27 @@ test('the watcher follows the log, and raises a leap of the loss once as a spike
 	logEvents(path.join(root, 'runs/a'), rowsOf(352, 370, () => ({loss: 5.6})));
 	await watcher.event({kind: 'diverged'});
 	t.is(watcher.matching({kind: /spike|diverged/}).length, 2);
+});
+
+test('a log that begins while the thread rests is found when it wakes', async t => {
+	const root = makeTree(t);
+	const query = {run: root, request: {root, saves: [{path: 'step_1', step: 1, writtenAt: 0}]}, questions: []};
+	const thread = new LogThread();
+	const clock = mock.method(Date, 'now');
+	t.teardown(() => {
+		clock.mock.restore();
+		thread.close();
+	});
+	const stepAt = async seconds => {
+		clock.mock.mockImplementation(() => seconds * 1000);
+		const {log} = await thread.ask(query);
+		return log?.step;
+	};
+
+	await stepAt(0);
+	await stepAt(30);
+	logEvents(root, [{step: 7, loss: 1}]);
+	t.deepEqual([await stepAt(60), await stepAt(200)], [undefined, 7]);
 });
 
 test('saves that go out of sight with their whole run were not rotated away', async t => {

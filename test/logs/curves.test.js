@@ -5,7 +5,7 @@ import {isScore, isValidationLoss, standardNameOf} from '#source/runs/logs/tags.
 
 test('a long curve stays small, and keeps its ends, its spikes, its NaN and the values at the saves', t => {
 	const valueAt = step => step === 7777 ? Number.NaN : (step % 3989 === 0 ? 50 : 2 + Math.sin(step));
-	const curve = new Curve(() => [12_345]);
+	const curve = new Curve({mostPoints: 2048, keptSteps: () => [12_345]});
 	for (let step = 1; step <= 100_000; step++) {
 		curve.add(step, valueAt(step));
 	}

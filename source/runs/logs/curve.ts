@@ -1,10 +1,16 @@
 import type {CurvePoint} from './run-log.js';
 
-/** A curve of up to this many points is exact. */
-const mostPoints = 2048;
+export type CurveOptions = {
+	/** A curve of up to this many points is exact. */
+	mostPoints: number;
+	/** Thinning keeps the last point at or before each of these. */
+	keptSteps: () => number[];
+};
+
 /** The newest points are never thinned, since a save appears only after its step has been logged. */
-const exactTail = 256;
-const buckets = 512;
+const shareOfExactTail = 1 / 8;
+/** Each bucket keeps two points. */
+const bucketsPerPoint = 1 / 4;
 
 /** The values of one tag, in bounded memory. */
 export class Curve {
@@ -14,12 +20,12 @@ export class Curve {
 	count = 0;
 	private readonly steps: number[] = [];
 	private readonly values: number[] = [];
-	private limit = mostPoints;
-	private readonly keptSteps: () => number[];
+	private readonly options: CurveOptions;
+	private limit: number;
 
-	/** Thinning keeps the last point at or before each of `keptSteps`. */
-	constructor(keptSteps: () => number[]) {
-		this.keptSteps = keptSteps;
+	constructor(options: CurveOptions) {
+		this.options = options;
+		this.limit = options.mostPoints;
 	}
 
 	get lastStep(): number {
@@ -71,9 +77,10 @@ export class Curve {
 
 	private thin(): void {
 		const {steps, values} = this;
-		const tailStart = steps.length - exactTail;
-		const isKept = markExtremes(steps, values, tailStart, buckets).fill(1, tailStart);
-		for (const step of this.keptSteps()) {
+		const {mostPoints, keptSteps} = this.options;
+		const tailStart = steps.length - Math.ceil(mostPoints * shareOfExactTail);
+		const isKept = markExtremes(steps, values, tailStart, mostPoints * bucketsPerPoint).fill(1, tailStart);
+		for (const step of keptSteps()) {
 			isKept[Math.max(0, this.indexAt(step))] = 1;
 		}
 

@@ -23,22 +23,23 @@ const timesTheLongestPause = 3;
 type Followed = {file: LogFile; cursor: LogCursor; sink: LogSink; stats?: Stats; seal?: Uint8Array; error?: string};
 
 export class Follower {
-	private saves: LoggedSave[] = [];
-	private timeline = new Timeline(() => this.saves);
+	private request: LogRequest = {root: '', saves: []};
+	private timeline = new Timeline(() => this.request);
 	private followed: Followed[] = [];
 	/** When new values were last seen to arrive, by our own clock. */
 	private grewAt: number | undefined;
 
 	/** Reads what is new. Returns whether anything has changed. */
-	advance(files: LogFile[], saves: LoggedSave[]): boolean {
-		const canGoOn = this.followed.every(({file}, index) => isDeepStrictEqual(file, files[index])) && this.canScore(saves);
+	advance(files: LogFile[], request: LogRequest): boolean {
+		const canGoOn = this.followed.every(({file}, index) => isDeepStrictEqual(file, files[index]))
+			&& this.canScore(request.saves);
 		const before = this.countValues();
 		const isFirst = this.followed.length === 0;
-		this.saves = saves;
+		this.request = request;
 
 		let outcome = canGoOn ? this.read(files) : 'replaced';
 		if (outcome === 'replaced') {
-			this.timeline = new Timeline(() => this.saves);
+			this.timeline = new Timeline(() => this.request);
 			this.followed = [];
 			this.read(files);
 			outcome = 'changed';
@@ -51,8 +52,8 @@ export class Follower {
 		return outcome === 'changed';
 	}
 
-	report(request: LogRequest): RunLog {
-		const {lead, ...report} = reportOn(this.timeline, request);
+	report(): RunLog {
+		const {lead, ...report} = reportOn(this.timeline, this.request);
 		const {cursor, stats} = this.followed[lead?.writer ?? -1] ?? {};
 		const times = [...this.timeline.tracks.values()].map(({time}) => time ?? 0);
 		const pause = lead?.longestPause;
@@ -74,11 +75,11 @@ export class Follower {
 
 	/** The values at a save's step may have been thinned out before that save was known. */
 	private canScore(saves: LoggedSave[]): boolean {
-		if (saves === this.saves || this.followed.length === 0) {
+		if (saves === this.request.saves || this.followed.length === 0) {
 			return true;
 		}
 
-		const known = new Set(this.saves.map(save => JSON.stringify(save)));
+		const known = new Set(this.request.saves.map(save => JSON.stringify(save)));
 		return saves.every(save => known.has(JSON.stringify(save)) || this.timeline.canScore(save));
 	}
 

@@ -38,7 +38,7 @@ export class LogReader {
 		const {found, savedLog, last} = this;
 		this.search(request);
 		const changes = [...this.followers].map(([format, follower]) =>
-			follower.advance(this.found.files.filter(file => file.format === format), request.saves));
+			follower.advance(this.found.files.filter(file => file.format === format), request));
 		this.savedLog = readSavedLog(request.newestSaves ?? [], savedLog);
 
 		const isSame = !changes.includes(true) && savedLog === this.savedLog && found.problem === this.found.problem;
@@ -67,7 +67,7 @@ export class LogReader {
 
 	private report(request: LogRequest): RunLog {
 		const followed = [...this.followers].filter(([format]) => this.found.files.some(file => file.format === format))
-			.map(([, follower]) => follower.report(request));
+			.map(([, follower]) => follower.report());
 		const lastGrowth = Math.max(...followed.map(({pulse}) => pulse?.at ?? 0));
 		const isStale = ({pulse}: RunLog): boolean => !pulse || lastGrowth - pulse.at > milliseconds.toBeStale;
 		const logs = followed.toSorted((a, b) => Number(isStale(a)) - Number(isStale(b)));
@@ -134,7 +134,7 @@ function readSavedLog(newestSaves: string[], known: SavedLog | undefined): Saved
 }
 
 function timelineOf(curves: Array<[tag: string, points: RunLog['curves'][string]]>): Timeline {
-	const timeline = new Timeline(() => []);
+	const timeline = new Timeline(() => ({saves: []}));
 	const sink = timeline.sinkFor({folder: '', format: 'events'}, {offset: 0, axis: 'step'}, 0);
 	for (const [tag, points] of curves) {
 		for (const [step, value] of points) {

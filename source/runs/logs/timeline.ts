@@ -1,12 +1,14 @@
 // Joins the files of one format into one history, in which each restart replaces what it goes back over.
 import type {LogFile} from './find.js';
 import type {Axis, LogCursor, LogSink} from './formats/log-format.js';
-import type {LoggedSave} from './run-log.js';
+import type {LogRequest, LoggedSave} from './run-log.js';
 import {isEvaluation, isReward, isWorthless, standardNameOf} from './tags.js';
 import {Track} from './track.js';
 
 /** Some runs log several values for each layer. Beyond this many tags, only those that rank or alert are added. */
 const mostTags = 500;
+/** For each tag. A sweep asks for fewer, since it holds the logs of hundreds of runs. */
+const pointsKept = {usual: 2048, least: 512};
 
 /** The values of some tracks at one save. */
 export type SaveValues = Map<Track, number>;
@@ -18,10 +20,10 @@ export class Timeline {
 	/** What an attempt had logged for the saves that a restart has gone back over. */
 	private readonly superseded = new Map<string, SaveValues>();
 	private startedAt = -Infinity;
-	private readonly saves: () => LoggedSave[];
+	private readonly request: () => Pick<LogRequest, 'saves' | 'limits'>;
 
-	constructor(saves: () => LoggedSave[]) {
-		this.saves = saves;
+	constructor(request: Timeline['request']) {
+		this.request = request;
 	}
 
 	/** A save's loss is the last at or before it, since that is a running figure. All else must be of its very step. */
@@ -108,7 +110,7 @@ export class Timeline {
 
 	/** The values of the saves that the current attempt wrote before a time. */
 	private valuesOfAttempt(until = -Infinity): Map<LoggedSave, SaveValues> {
-		const written = this.saves().filter(({writtenAt}) => writtenAt >= this.startedAt && writtenAt < until);
+		const written = this.request().saves.filter(({writtenAt}) => writtenAt >= this.startedAt && writtenAt < until);
 		return new Map(written.map(save => [save, this.valuesAt(save)]));
 	}
 
@@ -125,7 +127,9 @@ export class Timeline {
 		// Lightning logs a validation's `_step` values by a count of its own.
 		const isOffAxis = axis === 'batches' && isEvaluation(tag) && /_step(?:$|\/)/.test(tag);
 		if (!this.tracks.has(tag) && hasRoom && !isOffAxis && !isWorthless(tag)) {
-			this.tracks.set(tag, new Track(tag, axis, () => this.saves().flatMap(save => positionOn(axis, save) ?? [])));
+			const keptSteps = () => this.request().saves.flatMap(save => positionOn(axis, save) ?? []);
+			const mostPoints = Math.max(pointsKept.least, this.request().limits?.points ?? pointsKept.usual);
+			this.tracks.set(tag, new Track(tag, axis, {mostPoints, keptSteps}));
 		}
 
 		return this.tracks.get(tag);

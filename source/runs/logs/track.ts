@@ -1,4 +1,4 @@
-import {Curve} from './curve.js';
+import {Curve, type CurveOptions} from './curve.js';
 import {Detector} from './detector.js';
 import type {Axis} from './formats/log-format.js';
 import {type StandardName, standardNameOf} from './tags.js';
@@ -26,11 +26,11 @@ export class Track {
 	private pauses = 0;
 	private longest = 0;
 
-	constructor(tag: string, axis: Axis, keptPositions: () => number[]) {
+	constructor(tag: string, axis: Axis, curveOptions: CurveOptions) {
 		this.tag = tag;
 		this.axis = axis;
 		this.standardName = standardNameOf(tag);
-		this.curve = new Curve(keptPositions);
+		this.curve = new Curve(curveOptions);
 		const isJudged = this.standardName === 'loss' || this.standardName === 'grad_norm';
 		this.detector = isJudged ? new Detector(this.standardName) : undefined;
 	}
