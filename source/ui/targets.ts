@@ -1,5 +1,6 @@
+import type {Alert} from '../runs/alerts.js';
 import type {Row} from '../runs/rows.js';
-import {isAlias} from '../runs/save.js';
+import {isAlias, positionOf} from '../runs/save.js';
 import {isBad, isUnfinished} from '../runs/status.js';
 import type {RunSnapshot} from '../watch/snapshot.js';
 import {shortenRunNames} from './layout/names.js';
@@ -12,6 +13,29 @@ export type ActionTarget = Row & {
 };
 
 export const targetOf = (run: RunSnapshot, row: Row): ActionTarget => ({...row, run, label: row.save.name});
+
+/** A run's saves, newest first, with the pins that have outlived theirs each at its step. */
+export function rowsWithPins({rows, pinRows}: Pick<RunSnapshot, 'rows' | 'pinRows'>): readonly Row[] {
+	if (pinRows.length === 0) {
+		return rows;
+	}
+
+	const merged = [...rows];
+	for (const pin of pinRows) {
+		const step = positionOf(pin.save) ?? -Infinity;
+		const index = merged.findIndex(({save, isAbandoned}) => !isAbandoned && (positionOf(save) ?? Infinity) < step);
+		merged.splice(index === -1 ? merged.length : index, 0, pin);
+	}
+
+	return merged;
+}
+
+/** The last good save that an alert names, if its run still has it. */
+export function lastGoodTarget(runs: readonly RunSnapshot[], {lastGood, run: path}: Alert): ActionTarget | undefined {
+	const run = lastGood && runs.find(each => each.path === path);
+	const row = run?.rows.find(({save}) => save.path === lastGood!.save.path);
+	return row && targetOf(run!, row);
+}
 
 const widestRunLabel = 24;
 
@@ -27,7 +51,7 @@ export function markedTargets(runs: readonly RunSnapshot[], marks: ReadonlySet<s
 
 	const labels = runLabels(runs);
 	return runs.flatMap((run, index) => {
-		const marked = run.rows.filter(({save}) => marks.has(save.path));
+		const marked = rowsWithPins(run).filter(({save}) => marks.has(save.path));
 		// A mark outlasts a visit to its run, so it may be in another run than the one on the screen.
 		const prefix = runs.length > 1 ? `${labels[index]}/` : '';
 		return marked.toReversed().map(row => ({...row, run, label: prefix + row.save.name}));
@@ -39,9 +63,10 @@ export const spansRuns = (targets: ActionTarget[]): boolean => targets.some(({ru
 /** Up to `count` checkpoints that were saved before this one and are not known to be bad, oldest first. */
 export function targetsBefore({run, save}: Pick<ActionTarget, 'run' | 'save'>, count: number): ActionTarget[] {
 	const found: ActionTarget[] = [];
-	const start = run.rows.findIndex(row => row.save.path === save.path) + 1;
-	for (let index = start; index < run.rows.length && found.length < count; index++) {
-		const row = run.rows[index]!;
+	const rows = rowsWithPins(run);
+	const start = rows.findIndex(row => row.save.path === save.path) + 1;
+	for (let index = start; index < rows.length && found.length < count; index++) {
+		const row = rows[index]!;
 		if (!isBad(row.status) && !isUnfinished(row.status) && !isAlias(row.save)) {
 			found.unshift(targetOf(run, row));
 		}

@@ -44,6 +44,8 @@ export type RunSnapshot = Readonly<{
 	problem?: string;
 	/** Newest first. */
 	rows: readonly Row[];
+	/** The pins whose saves the run no longer has, highest step first. */
+	pinRows: readonly Row[];
 	/** The save to resume from. */
 	resume?: Row;
 	/** What users call the trainer that wrote the newest save. */
@@ -81,6 +83,4 @@ export type RunSnapshot = Readonly<{
 	logFiles: readonly string[];
 	/** Why the log cannot be read in whole, as a sentence. */
 	logProblem?: string;
-	/** The run's metric or else its loss, from `curves`, without the values that are not finite. */
-	curve?: ReadonlyArray<[step: number, value: number]>;
 }>;

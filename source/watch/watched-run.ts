@@ -21,6 +21,7 @@ import {Scores} from '../runs/ledger/scores.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import type {LogThread} from './log-thread.js';
+import {readPinRows} from './pin-rows.js';
 import {reuse, reuseEach} from './reuse.js';
 import {Scanner} from './scanner.js';
 import type {RunSnapshot} from './snapshot.js';
@@ -49,12 +50,14 @@ export type SnapshotInputs = {
 };
 
 /** The parts of a snapshot that follow from the rows alone. */
-type Derived = Omit<RunSnapshot, 'name' | 'path' | 'root' | 'alerts' | 'state' | 'progress' | keyof Logged>;
-type Logged = Pick<RunSnapshot, 'curves' | 'curve' | 'troubles' | 'logFiles' | 'logProblem'>;
+type Derived = Omit<RunSnapshot, 'name' | 'path' | 'root' | 'alerts' | 'state' | 'progress' | 'pinRows' | keyof Logged>;
+type Logged = Pick<RunSnapshot, 'curves' | 'troubles' | 'logFiles' | 'logProblem'>;
 
 const rotatedPointsKept = 400;
 const milliseconds = {
 	forPinsInBucket: 600_000,
+	/** The pins that outlive their saves are read when the saves change, and otherwise this often. */
+	forPinRows: 60_000,
 	forRelatives: 30_000,
 	/** A scan waits this long for the log. A slower answer is shown after the next scan. */
 	forLog: 250,
@@ -82,6 +85,8 @@ export class WatchedRun {
 	/** The run's ledger and its relatives, which are sought again when the saves change, or after a while. */
 	private ledgers: {key: string; ledger: Ledger; relatives: Relative[]; foundAt: number} | undefined;
 	private pins = new Map<string, Row['pin']>();
+	/** `key` stands for the saves and pins that the rows were read beside. */
+	private pinRows: {rows: readonly Row[]; key?: string; readAt: number} = {rows: [], readAt: 0};
 	/** The saves that the trainer has rotated away, which the charts still show. */
 	private rotatedPoints: Point[] = [];
 	private rotatedAt = 0;
@@ -113,6 +118,7 @@ export class WatchedRun {
 	invalidate(): void {
 		this.scannedAt = 0;
 		this.pinsReadAt = 0;
+		this.pinRows.readAt = 0;
 	}
 
 	/** Looks into the saves that are due, after `scanner.list`. */
@@ -129,6 +135,7 @@ export class WatchedRun {
 			const pins = await readPins(root, saves.map(({save}) => save), this.options.keptDir).catch(() => []);
 			this.pins = new Map([...pins].map(([save, pin]) => [save.path, pin]));
 			this.pinsReadAt = this.scanner.hasBacklog ? 0 : now;
+			await this.refreshPinRows(now);
 		}
 
 		// A log that is read before the saves' steps are known would have to be read again for their scores.
@@ -171,7 +178,7 @@ export class WatchedRun {
 		const derived = newestFirst === previous?.rows ? previous : this.derive(newestFirst);
 
 		const rows = newestFirst.toReversed();
-		const {resume, cadence, points, metric} = derived;
+		const {resume, cadence, points} = derived;
 		const {log = noLog} = this;
 		const standing = {rows, log, cadence, stallSeconds: this.options.stallAfter, now};
 		const progress = reuse(previous?.progress, progressOf(standing, points));
@@ -182,7 +189,8 @@ export class WatchedRun {
 			(alert.run ?? this.path) === this.path && !own.some(({key}) => key === alert.key));
 		this.snapshot = reuse(previous, {
 			...derived,
-			...this.logged(log, metric?.name),
+			...this.logged(log),
+			pinRows: this.pinRows.rows,
 			progress,
 			name: this.name,
 			path: this.path,
@@ -193,6 +201,17 @@ export class WatchedRun {
 			state: runStateOf(standing),
 		});
 		return this.snapshot;
+	}
+
+	private async refreshPinRows(now: number): Promise<void> {
+		const {root, saves, hasBacklog, problem} = this.scanner;
+		const {rows: before, key: lastKey, readAt} = this.pinRows;
+		const key = [saves.length, saves[0]?.save.name, ...this.pins].join(' ');
+		// Until every save has been looked into, its pin would seem to have outlived it.
+		if (!hasBacklog && problem === undefined && (key !== lastKey || now - readAt > milliseconds.forPinRows)) {
+			const rows = await readPinRows(root, saves.map(({save}) => save), this.options.keptDir, before).catch(() => before);
+			this.pinRows = {rows: isDeepStrictEqual(rows, before) ? before : rows, key, readAt: now};
+		}
 	}
 
 	private async readLog(): Promise<void> {
@@ -265,11 +284,8 @@ export class WatchedRun {
 		};
 	}
 
-	private logged({curves, troubles, files, problem}: RunLog, metric = 'loss'): Logged {
-		const previous = this.snapshot;
-		const isSame = curves === previous?.curves && metric === (previous.metric?.name ?? 'loss');
-		const curve = isSame ? previous.curve : (curves[metric] ?? curves['loss'])?.filter(([, value]) => Number.isFinite(value));
-		return {curves, curve, troubles, logFiles: reuse(previous?.logFiles, files), logProblem: problem};
+	private logged({curves, troubles, files, problem}: RunLog): Logged {
+		return {curves, troubles, logFiles: reuse(this.snapshot?.logFiles, files), logProblem: problem};
 	}
 
 	private forecast(standing: Standing, secondsLeft = Infinity): RunSnapshot['disk'] {

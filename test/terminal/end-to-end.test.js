@@ -81,6 +81,24 @@ test('p pins and releases, x never deletes the last good checkpoint, and v finds
 	t.notRegex(await app.shows(row('micro_200', 'corrupt'), 'none verified'), /resume from/);
 });
 
+test('a pin stays in the list when its save goes, and can be exported and released', async t => {
+	const run = runWith(t, 100, 200);
+	const app = await openApp(t, run);
+	await app.shows(row('micro_200', 'ok'), row('micro_100', 'ok'));
+	await app.press('j', 'p');
+	await app.shows(row('micro_100', 'pinned'));
+	fs.rmSync(path.join(run.root, 'micro_100'), {recursive: true});
+	await app.shows(row('micro_100', 'only its pin is left'));
+	await app.press('G', 'e', 'Enter');
+	await app.shows('✔ export micro_100');
+	t.is(weightIn(run, 'micro_100')[0], 101);
+	await app.press('p');
+	await app.shows('Delete the only copy of micro_100?');
+	await app.press('y');
+	await app.shows('1 of 1');
+	t.false(fs.existsSync(`${run.root}-kept/micro_100`));
+});
+
 test('a cancelled export leaves nothing, and a save deleted in mid-verify was rotated away, not corrupt', async t => {
 	const run = runWith(t, 100, [200, {rows: 4_000_000}]);
 	const app = await openApp(t, run, ['--max-rate', '500KB']);

@@ -17,15 +17,23 @@ function runOf(name, values, fields) {
 }
 
 const runs = [runOf('lr-1', [4, 3.5, 3]), runOf('lr-2', [3, 2, 2.5], {state: 'finished'})];
-const openSweep = async (t, settings) => renderApp(t, undefined, {runs, directory, isSweep: true, ...settings});
+const openRanked = async (t, settings) => renderApp(t, undefined, {runs, directory, isSweep: true, ...settings});
+
+/** With its runs in the order of their names. */
+async function openSweep(t, settings) {
+	const app = await openRanked(t, settings);
+	await app.press('o', 'g');
+	return app;
+}
 
 test('a sweep is a table of runs, with their curves on one chart', async t => {
-	const app = await openSweep(t);
+	const app = await openRanked(t);
 	t.regex(app.screen, /nowhere\/sweep · 2 runs/);
 	t.regex(app.screen, row('lr-1', '300 +3.000 +3.000 +6 KiB +60m +training'));
 	t.regex(app.screen, row('lr-2', '300 +2.500 +★ 2.000 +6 KiB +60m +finished'));
-	t.regex(app.screen, /╭─ eval_loss.*4\.000 [\u2801-\u28FF].*2\.000 .*100 ─+ 300/s);
-	t.regex(await app.press('o'), /lr-2.*lr-1.*best eval_loss first/s);
+	t.regex(app.screen, /╭─ eval_loss.*4\.000 [\u2801-\u28FF].*2\.000 .*step 100 +120 .* 300/s);
+	t.regex(app.screen, /lr-2.*lr-1.*best eval_loss first/s);
+	t.regex(await app.press('o'), /lr-1.*lr-2.*by name/s);
 	t.notRegex(await app.type('/finished'), /lr-1/);
 });
 
@@ -65,7 +73,7 @@ test('a directory turns into a sweep, and a run that has gone says so', async t 
 	const app = await renderApp(t, fakeRun([]));
 	app.watch.publish({runs, directory, isSweep: true});
 	await app.shows('2 runs');
-	await app.press('enter');
+	await app.press('j', 'enter');
 	app.watch.publish({runs: runs.slice(1)});
 	t.regex(await app.send(), /This run is gone/);
 	t.regex(await app.press('escape'), cursorOn('lr-2'));
@@ -109,4 +117,22 @@ test('runs are filtered by a number, and all marked at once', async t => {
 	t.notRegex(await app.type('/best<2.5'), /lr-1/);
 	t.regex(await app.press('escape'), cursorOn('lr-2'));
 	t.regex(await app.press('A', 'd'), /diff lr-1\/micro_300 → lr-2\/micro_200/);
+});
+
+test('m switches the metric of the table and the chart, and c reads any run\'s curve', async t => {
+	const logged = (run, last) => ({...run, curves: {loss: [[1, 9], [300, last]]}});
+	const app = await openRanked(t, {runs: [logged(runs[0], 1.25), logged(runs[1], 1.75)]});
+	t.regex(await app.press('m'), /STEP +LOSS.*lr-1 +300 +1\.250.*╭─ loss/s);
+	t.regex(await app.press('c'), /loss of A lr-1.*step 300  1\.2500/s);
+	t.regex(await app.press('down'), /loss of B lr-2.*step 300  1\.7500/s);
+	t.regex(await app.press('m'), /eval_loss of B lr-2.*step 300  2\.5000/s);
+});
+
+test('i shows the hyperparameters that differ, and reads them only then', async t => {
+	const compared = runs.map(({path}, index) => ({path, hyperparameters: {lr: [0.001, 0.002][index]}}));
+	const app = await openRanked(t, {answers: {runs: () => compared}});
+	t.deepEqual(app.asked, []);
+	await app.press('i');
+	await app.shows(/RUN +LR +STEP/, row('lr-1', '0.001'), row('lr-2', '0.002'));
+	t.notRegex(await app.press('i'), /0\.001/);
 });

@@ -192,3 +192,30 @@ test('outside a form, a message names an option by its flag', async t => {
 	await app.shows('Lower --memory-floor.');
 	t.regex(await app.press('J', 'enter'), /failed: Lower --memory-floor\./);
 });
+
+const hook = {kind: 'hook', subject: 'micro_100', argv: [], reads: [], isAutomatic: true, shellCommand: './eval.sh'};
+
+test('a hook is a job with its command and its output, and r tries it again', async t => {
+	const app = await renderApp(t, fakeRun([100]));
+	app.watch.addJob({...hook, logFile: '/state/hook.log'});
+	app.watch.changeJob({phase: 'running', output: '10%\r100%\r\n\u001B[31mno GPU\u001B[0m\u0007\n'});
+	t.regex(await app.press('J'), /hook \.\/eval\.sh +micro_100 +◐ running/);
+	t.regex(await app.press('r'), /Only a failed or cancelled job/);
+	app.watch.endJob({state: 'failed', error: 'it exited with 3'});
+	t.regex(await app.press('enter'), /exited with 3.*\$ \.\/eval\.sh.*│ 100% .*no GPU\\x07.*\/state\/hook\.log/s);
+	await app.press('c');
+	t.deepEqual(app.copied, ['./eval.sh']);
+	t.regex(await app.press('r'), /╭─ jobs.*queued again/s);
+	t.deepEqual(app.watch.retried, [1]);
+	t.regex(await app.press('r'), /nothing left to try/);
+});
+
+test('quitting with duties owed names them, and asks first', async t => {
+	const app = await renderApp(t, fakeRun([100]));
+	app.watch.owed = [{label: 'export', name: 'micro_100'}, {label: 'hook', name: 'micro_100', failure: 'it exited with 3'}];
+	await app.press('q');
+	await app.shows('2 duties are still owed.', '◦ export micro_100', '✖ hook micro_100: it exited with 3');
+	t.false(app.watch.isStopped);
+	await app.press('y');
+	t.true(app.watch.isStopped);
+});

@@ -1,17 +1,13 @@
-import {Box, Text} from 'ink';
+import {Box} from 'ink';
 import type {ReactNode} from 'react';
-import {printable} from '../../core/text.js';
-import {formatNumber} from '../../runs/wording.js';
 import {useScreenState} from '../context.js';
+import type {NamedCurve, Tick} from '../curves.js';
 import {type BoxRef, useLayout, useMeasuredHeight} from '../hooks/layout.js';
 import {describeWindow} from '../hooks/list.js';
 import {type Binding, movementKeys} from '../input/keymap.js';
-import type {CurvePoint} from '../layout/plot.js';
 import {type CellSize, clamp} from '../layout/text.js';
-import {curveStyle, styles} from '../theme.js';
-import {Chart, type Tick} from './chart.js';
-
-export type NamedCurve = {name: string; points: readonly CurvePoint[]};
+import {curveStyle} from '../theme.js';
+import {Chart, CurveTitle} from './chart.js';
 
 type Grid = {
 	ref: BoxRef;
@@ -26,6 +22,19 @@ type Grid = {
 	keymap: Binding[];
 };
 
+/** Whether a screen's charts are logarithmic, and the key that switches that. */
+export function useScale(): [boolean, Binding] {
+	const [isLogarithmic, setIsLogarithmic] = useScreenState('isLogarithmic', false);
+	return [isLogarithmic, {
+		keys: ['s'],
+		help: 'switch between a linear and a logarithmic scale',
+		hint: isLogarithmic ? 'linear scale' : 'log scale',
+		run() {
+			setIsLogarithmic(!isLogarithmic);
+		},
+	}];
+}
+
 const smallestChart = {width: 56, height: 7};
 
 /** The state of a `ChartGrid`: how many charts fit, and which are in view. */
@@ -33,7 +42,7 @@ export function useChartGrid(curves: readonly NamedCurve[]): Grid {
 	const {contentWidth} = useLayout();
 	const [ref, height] = useMeasuredHeight(smallestChart.height);
 	const [storedFirst, setFirst] = useScreenState('firstChart', 0);
-	const [isLogarithmic, setIsLogarithmic] = useScreenState('isLogarithmic', false);
+	const [isLogarithmic, scaleKey] = useScale();
 
 	// Charts are stacked where they can be, so that their steps line up.
 	const rows = clamp(Math.floor(height / smallestChart.height), 1, curves.length);
@@ -46,15 +55,6 @@ export function useChartGrid(curves: readonly NamedCurve[]): Grid {
 	function move(charts: number): void {
 		setFirst(clamp(first + charts, 0, lastFirst));
 	}
-
-	const scaleKey: Binding = {
-		keys: ['s'],
-		help: 'switch between a linear and a logarithmic scale',
-		hint: isLogarithmic ? 'linear scale' : 'log scale',
-		run() {
-			setIsLogarithmic(!isLogarithmic);
-		},
-	};
 
 	const usedRows = Math.max(1, Math.ceil(visible.length / columns));
 	return {
@@ -96,16 +96,5 @@ export function ChartGrid({grid, ticks}: {grid: Grid; ticks: readonly Tick[]}): 
 				</Box>
 			))}
 		</Box>
-	);
-}
-
-function CurveTitle({curve: {name, points}}: {curve: NamedCurve}): ReactNode {
-	const latest = points.findLast(([, value]) => Number.isFinite(value));
-	const firstBad = points.find(([, value]) => !Number.isFinite(value));
-	return (
-		<Text wrap='truncate'>
-			<Text bold>{printable(name)}</Text> {formatNumber(latest?.[1], 4)}
-			{firstBad && <Text {...styles.bad}>  ✖ not finite at step {firstBad[0]}</Text>}
-		</Text>
 	);
 }

@@ -4,11 +4,12 @@ import stringWidth from 'string-width';
 import {plural, printable} from '../../core/text.js';
 import type {Alert} from '../../runs/alerts.js';
 import {formatAgo} from '../../runs/wording.js';
+import {basename, dirname, isWithin, relative} from '../../storage/location.js';
 import type {RunSnapshot} from '../../watch/snapshot.js';
 import {useServices} from '../context.js';
 import {useLayout} from '../hooks/layout.js';
 import {useNow, useRunLabels, useSnapshot} from '../hooks/snapshot.js';
-import {oneLine} from '../layout/text.js';
+import {oneLine, truncate} from '../layout/text.js';
 import {styles} from '../theme.js';
 import {lastTwoNames} from './job-status.js';
 import {Spread} from './text.js';
@@ -50,28 +51,51 @@ function factsOf({rows, trainer, worldSize, state}: RunSnapshot): string[] {
 	return [writer, ranks, state === 'finished' ? state : undefined].filter(fact => fact !== undefined);
 }
 
+/** `log: tb/events.out.tfevents.1700000000.node`. The path counts from the run, if the log lies in it or near it. */
+export function describeLog({root, logFiles}: RunSnapshot, width: number): string {
+	const file = logFiles.at(-1);
+	if (file === undefined) {
+		return '';
+	}
+
+	const path = isWithin(file, dirname(root)) ? relative(root, file) : file;
+	const others = logFiles.length > 1 ? ` +${logFiles.length - 1}` : '';
+	// The folder tells one run's events from another's. The end of the name is only a time and a host.
+	const brief = stringWidth(path) > width - 10 ? path.replace(basename(file), name => name.replace(/(?<=tfevents)\..*/, '…')) : path;
+	return `log: ${truncate(printable(brief), width - 5 - others.length, 'start')}${others}`;
+}
+
 type Props = {
 	alerts: readonly Alert[];
+	/** The alert whose last good save `P` would pin. */
+	pinnable?: Alert;
 	/** Something to know that is not a fault. It takes a line that the alerts leave free. */
 	note?: string;
 };
 
 /** The most urgent alerts. In a tall terminal their lines are always there, so that the list below does not jump. */
-export function AlertLines({alerts, note}: Props): ReactNode {
+export function AlertLines({alerts, pinnable, note}: Props): ReactNode {
 	const {width, height} = useLayout();
 	const lineCount = height >= 30 ? 2 : 1;
 	const shown = alerts.slice(0, lineCount);
 	const hiddenCount = alerts.length - shown.length + Number(note !== undefined && shown.length === lineCount);
-	const more = hiddenCount > 0 && <Text {...styles.bad}>+{hiddenCount}{width >= 62 && ', ! shows all'}</Text>;
+	const more = hiddenCount > 0 && <Text {...styles.bad}>+{hiddenCount}{width >= 100 && ', ! shows all'}</Text>;
+	// The message names the save at its end, which a narrow line cuts off.
+	const offer = pinnable?.lastGood && (
+		<Text>
+			<Text {...styles.accent}>P</Text> {width >= 70 ? `pins ${truncate(printable(pinnable.lastGood.save.name), 24, 'start')}` : 'pin'}
+		</Text>
+	);
+
+	function rightOf(alert: Alert): ReactNode {
+		const [ownOffer, ownMore] = [alert === pinnable && offer, alert === shown.at(-1) && more];
+		return ownOffer && ownMore ? <Text>{ownOffer}  {ownMore}</Text> : ownOffer || ownMore;
+	}
 
 	return (
 		<Box flexDirection='column' flexShrink={0} paddingX={1} minHeight={height >= 13 ? lineCount : 0}>
-			{shown.map(({key, message}, index) => (
-				<Spread
-					key={key}
-					left={<Text bold {...styles.bad}>▲ {oneLine(message)}</Text>}
-					right={index === shown.length - 1 && more}
-				/>
+			{shown.map(alert => (
+				<Spread key={alert.key} left={<Text bold {...styles.bad}>▲ {oneLine(alert.message)}</Text>} right={rightOf(alert)}/>
 			))}
 			{note !== undefined && shown.length < lineCount && (
 				<Text wrap='truncate' {...styles.caution}>· {oneLine(note)}</Text>

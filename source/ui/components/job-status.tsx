@@ -126,8 +126,12 @@ export function useJobSubject(): (job: Job) => string {
 	};
 }
 
-export function CommandLine({argv}: {argv: string[]}): ReactNode {
-	return <Paragraph bullet='$' style={styles.dim}>{formatCommandLine(argv)}</Paragraph>;
+type Runnable = Pick<JobRequest, 'argv' | 'shellCommand'>;
+
+const commandLineOf = ({argv, shellCommand}: Runnable): string => shellCommand ?? formatCommandLine(argv);
+
+export function CommandLine(job: Runnable): ReactNode {
+	return <Paragraph bullet='$' style={styles.dim}>{commandLineOf(job)}</Paragraph>;
 }
 
 export function copyKey({store, copy}: Services, jobs: JobRequest[]): Binding {
@@ -136,7 +140,7 @@ export function copyKey({store, copy}: Services, jobs: JobRequest[]): Binding {
 		help: 'copy the command line; tmux needs set-clipboard on',
 		hint: 'copy',
 		run() {
-			copy(jobs.map(({argv}) => formatCommandLine(argv)).join('\n'));
+			copy(jobs.map(job => commandLineOf(job)).join('\n'));
 			store.showMessage(`Sent ${plural(jobs.length, 'command line')} to the terminal's clipboard.`);
 		},
 	};

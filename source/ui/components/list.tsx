@@ -103,13 +103,15 @@ function SelectedRow({cells, mark, width, style}: RowProps & {width: number; sty
 
 type PanelProps = PropsWithChildren<{
 	title: string;
+	/** Shown at the right of the title, where there is a border. */
+	corner?: string;
 	search: SearchState;
 	/** A few words each on the marks, the order and the position. */
 	summary: Array<string | false>;
 }>;
 
 /** The frame of a main list, two cells wider than it, with the filter and a summary at the bottom. */
-export function ListPanel({title, search, summary, children}: PanelProps): ReactNode {
+export function ListPanel({title, corner, search, summary, children}: PanelProps): ReactNode {
 	const {width, height, hasBorders} = useLayout();
 	const filter = search.isActive && <SearchBox search={search} width={Math.floor(width / 2)}/>;
 	const facts = summary.filter(Boolean).join(' · ');
@@ -117,7 +119,8 @@ export function ListPanel({title, search, summary, children}: PanelProps): React
 
 	if (hasBorders) {
 		const heading = <Text {...styles.heading}>{title}</Text>;
-		return <Panel title={heading} footer={filter} footnote={footnote} paddingX={0}>{children}</Panel>;
+		const note = corner && <Text dimColor>{corner}</Text>;
+		return <Panel title={heading} corner={note} footer={filter} footnote={footnote} paddingX={0}>{children}</Panel>;
 	}
 
 	return (

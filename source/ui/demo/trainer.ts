@@ -4,6 +4,7 @@ import {setTimeout} from 'node:timers/promises';
 import {makeDirectory, namesIn, remove, writeFile} from '../../storage/files.js';
 import {rename, setModifiedAt} from '../../storage/local/disk.js';
 import {join} from '../../storage/location.js';
+import {EventWriter} from './event-writer.js';
 import {DemoModel, llamaConfig, serializeOptimizer, serializeWeights} from './model.js';
 
 type Fault = 'flipped bit' | 'NaN' | 'crash';
@@ -11,42 +12,61 @@ type FileEntry = {rank: number; bytes: number; sha256: string};
 
 const worldSize = 4;
 const stepsPerSave = 100;
+const stepsPerLog = 10;
 const savesKept = 14;
 const earlierSaves = 6;
 const milliseconds = {perRank: 350, betweenSaves: 4600};
-/** By the save's number within each round of twelve. */
+const saveInterval = milliseconds.betweenSaves + (worldSize * milliseconds.perRank);
+const logsPerSave = stepsPerSave / stepsPerLog;
+/** By the save's number within each round. */
 const faults: Record<number, Fault> = {5: 'flipped bit', 8: 'NaN', 10: 'crash'};
+/** The steps within each round at which the loss spikes. */
+const spike = {first: 1120, last: 1140};
+const savesPerRound = 12;
 /** Where in a file a fault is put, counted back from its end. */
 const faultOffset = 4096;
 
-/** A simulated run that writes real `sharded` checkpoints, with the faults that real runs have. */
+/** A simulated run that writes real `sharded` checkpoints and a real event file, with the faults that real runs have. */
 export class DemoTrainer {
 	private readonly model = new DemoModel();
 	private readonly root: string;
+	private readonly log: EventWriter;
 	private saveCount = 0;
+	private step = 0;
+	private loss = 0;
 
 	constructor(root: string) {
 		this.root = root;
+		this.log = new EventWriter(join(root, 'tb'), Date.now() - (earlierSaves * saveInterval));
 	}
 
 	/* eslint-disable no-await-in-loop -- A trainer does one thing after another. */
 
 	/** Writes the saves of a run that began a while ago. */
 	async begin(): Promise<void> {
-		const interval = milliseconds.betweenSaves + (worldSize * milliseconds.perRank);
+		const start = Date.now() - (earlierSaves * saveInterval);
+		const timeOf = (step: number): number => start + (step * saveInterval / stepsPerSave);
 		while (this.saveCount < earlierSaves) {
+			for (let count = 0; count < logsPerSave; count++) {
+				this.train(timeOf(this.step + stepsPerLog));
+			}
+
 			const directory = await this.save();
 			for (const name of namesIn(directory)) {
-				setModifiedAt(join(directory, name), Date.now() - ((earlierSaves - this.saveCount) * interval));
+				setModifiedAt(join(directory, name), timeOf(this.step));
 			}
 		}
 	}
 
-	/** Saves every few seconds until aborted. */
+	/** Logs twice a second and saves every few seconds, until aborted. */
 	async run(signal: AbortSignal): Promise<void> {
 		try {
 			for (let wait = milliseconds.betweenSaves / 2; ; wait = milliseconds.betweenSaves) {
-				await setTimeout(wait, undefined, {signal});
+				for (let count = 0; count < logsPerSave; count++) {
+					await setTimeout(wait / logsPerSave, undefined, {signal});
+					this.train(Date.now());
+				}
+
 				await this.save(async () => setTimeout(milliseconds.perRank, undefined, {signal}));
 				remove(this.directoryOf(this.saveCount - savesKept));
 			}
@@ -59,7 +79,7 @@ export class DemoTrainer {
 
 	private async save(afterRank?: () => Promise<void>): Promise<string> {
 		const directory = this.directoryOf(++this.saveCount);
-		const fault = faults[this.saveCount % 12];
+		const fault = faults[this.saveCount % savesPerRound];
 		const files: Record<string, FileEntry> = {};
 		const optimizerFiles: Record<string, FileEntry> = {};
 		this.model.train();
@@ -93,9 +113,22 @@ export class DemoTrainer {
 
 	/* eslint-enable no-await-in-loop */
 
+	/** Goes on to the next step that is logged. */
+	private train(time: number): void {
+		this.step += stepsPerLog;
+		const {step, model} = this;
+		const place = step % (savesPerRound * stepsPerSave);
+		const excess = place >= spike.first && place <= spike.last ? 1 - ((place - spike.first) / 30) : 0;
+		this.loss = model.lossAt(step) + (2.5 * excess);
+		this.log.addScalars(step, {
+			loss: this.loss,
+			grad_norm: (1 + (0.4 * model.noise())) * (1 + (9 * excess)),
+			learning_rate: 3e-4 * Math.min(step / 100, Math.sqrt(100 / step)),
+		}, time);
+	}
+
 	private finishSave(directory: string, fileLists: Record<string, Record<string, FileEntry>>): void {
-		const step = this.saveCount * stepsPerSave;
-		const loss = this.model.lossAt(step);
+		const {step, loss} = this;
 		const {weights} = this.model;
 		const tensors = weights.map(({name, shape}) => [name, {dtype: 'F32', shape, placement: 'rows'}] as const);
 		const manifest = {

@@ -63,8 +63,8 @@ export function footerHints(bindings: Binding[], width: number): Hint[] {
 }
 
 function footerLabel({keys}: Binding): string {
-	const isArrowPair = keys[0] === 'left' || keys[0] === 'up';
-	return keys.slice(0, isArrowPair ? 2 : 1).map(key => keyLabel(key)).join('');
+	const isPair = ['left', 'up', '+', '['].includes(keys[0]!);
+	return keys.slice(0, isPair ? 2 : 1).map(key => keyLabel(key)).join('');
 }
 
 type Movement = {

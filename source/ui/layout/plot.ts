@@ -1,7 +1,7 @@
 // The arithmetic of the charts: which glyph goes in which cell.
+import type {CurvePoint} from '../../runs/logs/run-log.js';
 import {type CellSize, clamp} from './text.js';
 
-export type CurvePoint = readonly [x: number, y: number];
 export type Extent = {least: number; most: number};
 
 const levels = [...'▁▂▃▄▅▆▇█'];
@@ -31,6 +31,44 @@ export function fractionIn({least, most}: Extent, value: number): number {
 	return most === least ? 0.4 : (value - least) / (most - least);
 }
 
+export const isWithin = ({least, most}: Extent, value: number): boolean => value >= least && value <= most;
+
+/** The column of a chart in which a step is drawn. */
+export const columnOf = (steps: Extent, step: number, width: number): number =>
+	Math.floor(Math.round(fractionIn(steps, step) * ((width * 2) - 1)) / 2);
+
+const rowsPerValueLabel = 4;
+
+/** The value to write beside each row of a chart: the highest, the lowest, and some between. Most rows have none. */
+export function valueRows({least, most}: Extent, height: number): Array<number | undefined> {
+	const values = Array.from<number | undefined>({length: height});
+	const gaps = Math.max(1, Math.floor((height - 1) / rowsPerValueLabel));
+	for (let gap = gaps; gap >= 0 && least <= most; gap--) {
+		const row = Math.round(gap * (height - 1) / gaps);
+		// The ends lie on the outermost dots, and the other labels are for the middle of their rows.
+		const depth = row === 0 || gap === gaps ? Math.sign(row) : ((row * 4) + 1.5) / ((height * 4) - 1);
+		values[row] = depth === 1 ? least : most - (depth * (most - least));
+	}
+
+	return values;
+}
+
+/** A line of round steps, each centred on its column. */
+export function stepLabels(steps: Extent, width: number): string {
+	const {least, most} = steps;
+	const roughInterval = Math.max(1, (most - least) * (String(most).length + 6) / width);
+	const power = 10 ** Math.floor(Math.log10(roughInterval));
+	const interval = power * ([1, 2, 5].find(factor => factor * power >= roughInterval) ?? 10);
+	let line = '';
+	for (let step = Math.ceil(least / interval) * interval; step <= most; step += interval) {
+		const label = String(step);
+		const start = clamp(columnOf(steps, step, width) - Math.floor(label.length / 2), 0, width - label.length);
+		line = line === '' || start > line.length ? line.padEnd(start) + label : line;
+	}
+
+	return line;
+}
+
 /** At most `count` values, each the most or the least of a stretch of neighbours, so that no spike or dip is lost. */
 export function downsample(values: readonly number[], count: number, keep: keyof Extent): number[] {
 	const length = Math.min(count, values.length);
@@ -45,28 +83,33 @@ type Stretch = {text: string; curve: number};
 const dotBits = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
 const firstBraille = 0x28_00;
 
+type Dot = [x: number, y: number];
+
 /** `crossings` counts the curves that pass through it. */
 type Cell = {column: number; dots: number; curve: number; crossings: number; label?: string};
 
 // A curve is labelled about once in this many columns.
 const labelSpacing = 36;
 
+/** `labels` has a character for each curve that is to bear one. */
+type PlotMarks = {labels?: ReadonlyArray<string | undefined>; cursor?: CurvePoint};
+
 /** Draws curves as lines of braille dots. A cell that several curves cross belongs to the last of them. */
 export function plotCurves(
 	curves: ReadonlyArray<readonly CurvePoint[]>,
 	ranges: {x: Extent; y: Extent},
 	{width, height}: CellSize,
-	labels: ReadonlyArray<string | undefined> = [],
+	{labels = [], cursor}: PlotMarks = {},
 ): Stretch[][] {
 	const rows = Array.from({length: height}, () =>
 		Array.from({length: width}, (_, column): Cell => ({column, dots: 0, curve: -1, crossings: 0})));
+	const dotOf = ([x, y]: CurvePoint): Dot => [
+		Math.round(fractionIn(ranges.x, x) * ((width * 2) - 1)),
+		Math.round((1 - fractionIn(ranges.y, y)) * ((height * 4) - 1)),
+	];
 	const paths = curves.map((points, curve) => {
-		const corners = points.map(([x, y]): CurvePoint => [
-			Math.round(fractionIn(ranges.x, x) * ((width * 2) - 1)),
-			Math.round((1 - fractionIn(ranges.y, y)) * ((height * 4) - 1)),
-		]);
 		const path: Cell[] = [];
-		for (const [x, y] of dotsAlong(corners)) {
+		for (const [x, y] of dotsAlong(points.map(point => dotOf(point)))) {
 			const cell = rows[y >> 2]![x >> 1]!;
 			if (cell.curve !== curve) {
 				Object.assign(cell, {dots: 0, curve, crossings: cell.crossings + 1});
@@ -85,7 +128,22 @@ export function plotCurves(
 		}
 	}
 
+	if (cursor && isWithin(ranges.x, cursor[0])) {
+		drawCursor(rows, dotOf(cursor));
+	}
+
 	return rows.map(cells => joinCells(cells));
+}
+
+/** A vertical line behind the curves, with a dot on the point. It belongs to no curve. */
+function drawCursor(rows: Cell[][], [x, y]: Dot): void {
+	for (const [row, cells] of rows.entries()) {
+		const cell = cells[x >> 1]!;
+		const isOnPoint = Math.floor(y / 4) === row;
+		if (isOnPoint || cell.dots === 0) {
+			Object.assign(cell, {label: isOnPoint ? '●' : '│', curve: -1});
+		}
+	}
 }
 
 /** Labels each section of a path where the fewest other curves cross it. `phase` staggers the curves' labels. */
@@ -102,7 +160,7 @@ function placeLabels(path: Cell[], owner: Pick<Cell, 'curve' | 'label'>, phase: 
 	}
 }
 
-function * dotsAlong(corners: CurvePoint[]): Generator<CurvePoint> {
+function * dotsAlong(corners: Dot[]): Generator<Dot> {
 	for (const [index, [toX, toY]] of corners.entries()) {
 		const [fromX, fromY] = corners[Math.max(0, index - 1)]!;
 		const steps = Math.max(1, Math.abs(toX - fromX), Math.abs(toY - fromY));
@@ -118,7 +176,7 @@ function joinCells(cells: Cell[]): Stretch[] {
 	for (const {dots, curve, label} of cells) {
 		const text = label ?? (dots === 0 ? ' ' : String.fromCodePoint(firstBraille + dots));
 		const last = stretches.at(-1);
-		if (last && (dots === 0 || last.curve === curve)) {
+		if (last && (text === ' ' || last.curve === curve)) {
 			last.text += text;
 		} else {
 			stretches.push({text, curve});

@@ -1,9 +1,11 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
-import {plural, printable} from '../../core/text.js';
+import {grouped, plural, printable} from '../../core/text.js';
 import {type Job, hasEnded, isWriter} from '../../watch/jobs/job.js';
+import type {OwedSummary} from '../../watch/watch.js';
 import {Dialog} from '../components/dialog.js';
 import {useJobSubject} from '../components/job-status.js';
+import {Paragraph} from '../components/text.js';
 import type {Services} from '../context.js';
 import {type Binding, bindingsOf} from '../input/keymap.js';
 import {HelpScreen} from './help-screen.js';
@@ -19,10 +21,11 @@ export function globalKeysFor({store, watch}: Services, {id, keymap, isDialog}: 
 
 	function quit({asks}: {asks: boolean}): void {
 		const writers = watch.getSnapshot()!.jobs.filter(job => isWriter(job) && !hasEnded(job));
-		if (writers.length === 0 || !asks) {
+		const owed = watch.getOwed();
+		if (writers.length + owed.length === 0 || !asks) {
 			watch.stop();
 		} else if (!isOpen(QuitDialog)) {
-			store.open(<QuitDialog writers={writers} onConfirm={watch.stop}/>);
+			store.open(<QuitDialog writers={writers} owed={owed} onConfirm={watch.stop}/>);
 		}
 	}
 
@@ -55,7 +58,7 @@ export function globalKeysFor({store, watch}: Services, {id, keymap, isDialog}: 
 		},
 		{
 			keys: ['q'],
-			help: 'quit, asking first if a job is writing',
+			help: 'quit, asking first if a job is writing or a duty is owed',
 			hint: isHome ? 'quit' : undefined,
 			isEssential: true,
 			run() {
@@ -72,12 +75,26 @@ export function globalKeysFor({store, watch}: Services, {id, keymap, isDialog}: 
 	]);
 }
 
-function QuitDialog({writers, onConfirm}: {writers: Job[]; onConfirm: () => void}): ReactNode {
+type QuitProps = {writers: Job[]; owed: OwedSummary[]; onConfirm: () => void};
+
+const mostDutiesListed = 50;
+
+function QuitDialog({writers, owed, onConfirm}: QuitProps): ReactNode {
 	const subjectOf = useJobSubject();
-	const question = `Quitting stops ${plural(writers.length, 'unfinished job')}.`;
+	const question = [
+		writers.length > 0 && `Quitting stops ${plural(writers.length, 'unfinished job')}.`,
+		owed.length > 0 && `${owed.length === 1 ? '1 duty is' : `${grouped(owed.length)} duties are`} still owed.`,
+	].filter(Boolean).join(' ');
+	const action = writers.length > 0 ? 'Stop and quit' : 'Quit';
 	return (
-		<Dialog title='quit' question={question} dismissal='Keep running' action='Stop and quit' onConfirm={onConfirm}>
+		<Dialog title='quit' question={question} dismissal='Keep running' action={action} onConfirm={onConfirm}>
 			{writers.map(job => <Text key={job.id}>{job.kind} {printable(subjectOf(job))}</Text>)}
+			{owed.length > 0 && <Paragraph>The next watcher does what is owed. A hook that is running goes on.</Paragraph>}
+			{owed.slice(0, mostDutiesListed).map(({label, name, failure}, index) => (
+				<Paragraph key={index} bullet={failure === undefined ? '◦' : '✖'}>
+					{`${label} ${name}${failure === undefined ? '' : `: ${failure}`}`}
+				</Paragraph>
+			))}
 		</Dialog>
 	);
 }

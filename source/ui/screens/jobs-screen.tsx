@@ -1,6 +1,7 @@
+import {stripVTControlCharacters} from 'node:util';
 import {Box} from 'ink';
 import {type ReactNode, useState} from 'react';
-import {formatDuration, formatSize, plural} from '../../core/text.js';
+import {formatDuration, formatSize, plural, printable} from '../../core/text.js';
 import {type Job, hasEnded} from '../../watch/jobs/job.js';
 import {
 	CommandLine, type WriterResult, copyKey, describeJob, destinationOf, lookOf, useJobSubject, writerResultOf,
@@ -9,17 +10,19 @@ import {ListView} from '../components/list.js';
 import {Page, TextPage} from '../components/page.js';
 import {SmallTable} from '../components/small-table.js';
 import {Note, Notes, Paragraph} from '../components/text.js';
-import {useServices} from '../context.js';
+import {type Services, useScreen, useServices} from '../context.js';
 import {useLayout} from '../hooks/layout.js';
 import {useList} from '../hooks/list.js';
 import {useJob, useSnapshot} from '../hooks/snapshot.js';
-import type {Keymap} from '../input/keymap.js';
+import type {Binding, Keymap} from '../input/keymap.js';
 import {type Column, keepEnds} from '../layout/columns.js';
-import {oneLine} from '../layout/text.js';
+import {oneLine, truncate} from '../layout/text.js';
+import {styles} from '../theme.js';
 import {DiffResult} from './diff-screen.js';
 
 const columnsFor = (subjectOf: (job: Job) => string): Array<Column<Job>> => [
-	{title: 'JOB', text: job => job.kind},
+	// Several hooks differ only in their commands.
+	{title: 'JOB', text: ({kind, shellCommand}) => shellCommand ? truncate(`${kind} ${printable(shellCommand)}`, 28) : kind, minWidth: 7},
 	{title: 'CHECKPOINT', text: subjectOf, minWidth: 12, shorten: keepEnds},
 	{
 		title: 'STATE',
@@ -41,9 +44,9 @@ export function JobsScreen(): ReactNode {
 	const active = jobs.filter(job => !hasEnded(job));
 	const ended = jobs.filter(job => hasEnded(job));
 
-	// The user has most likely come for a job of their own.
-	const [lastOwn] = useState(() => jobs.findLast(job => !job.isAutomatic));
-	const list = useList({items: [...active, ...ended.toReversed()], keyOf, initialKey: lastOwn && keyOf(lastOwn)});
+	// The user has most likely come for a job of their own, or for one that has failed.
+	const [likeliest] = useState(() => jobs.findLast(job => !job.isAutomatic || job.state === 'failed'));
+	const list = useList({items: [...active, ...ended.toReversed()], keyOf, initialKey: likeliest && keyOf(likeliest)});
 	const job = list.selected;
 	const noJob = job ? undefined : 'There are no jobs.';
 
@@ -51,7 +54,7 @@ export function JobsScreen(): ReactNode {
 		...list.keymap,
 		{
 			keys: ['enter'],
-			help: 'its result or error, and its command line',
+			help: 'its result or error, its output and its command line',
 			hint: 'details',
 			disabled: noJob,
 			run() {
@@ -67,6 +70,7 @@ export function JobsScreen(): ReactNode {
 				watch.cancelJob(job!.id);
 			},
 		},
+		job !== undefined && retryKey(services, job),
 		job !== undefined && copyKey(services, [job]),
 	];
 
@@ -77,8 +81,26 @@ export function JobsScreen(): ReactNode {
 	);
 }
 
+function retryKey({store, watch}: Services, {id, state}: Job, onRetry?: () => void): Binding {
+	return {
+		keys: ['r'],
+		help: 'try it again, if it failed or was cancelled',
+		hint: 'retry',
+		disabled: state === 'failed' || state === 'cancelled' ? undefined : 'Only a failed or cancelled job is tried again.',
+		run() {
+			if (watch.retryJob(id)) {
+				onRetry?.();
+				store.showMessage('It is queued again, as a new job.');
+			} else {
+				store.showMessage('There is nothing left to try: it is under way or done, or its save is gone.', styles.caution);
+			}
+		},
+	};
+}
+
 function JobDetails({openedWith}: {openedWith: Job}): ReactNode {
 	const services = useServices();
+	const {close} = useScreen();
 	// The queue forgets old jobs.
 	const job = useJob(openedWith.id) ?? openedWith;
 	const subject = useJobSubject()(job);
@@ -91,12 +113,27 @@ function JobDetails({openedWith}: {openedWith: Job}): ReactNode {
 	const dst = destinationOf(job);
 	const state = job.state === 'done' && dst !== undefined ? `done, in ${dst}` : describeJob(job);
 	return (
-		<TextPage title={`${job.kind} ${subject}`} frameKeys={[copyKey(services, [job])]}>
+		<TextPage title={`${job.kind} ${subject}`} frameKeys={[retryKey(services, job, close), copyKey(services, [job])]}>
 			<Paragraph bullet={glyph} style={{...style, bold: true}}>{state}</Paragraph>
 			{written && <Receipt {...written}/>}
 			<Notes variant='warning' messages={job.warnings}/>
-			<Box marginTop={1} flexDirection='column'><CommandLine argv={job.argv}/></Box>
+			<Box marginTop={1} flexDirection='column'><CommandLine argv={job.argv} shellCommand={job.shellCommand}/></Box>
+			<HookOutput output={job.output} logFile={job.logFile}/>
 		</TextPage>
+	);
+}
+
+const mostOutputLines = 200;
+
+/** The last lines that a hook has printed, as a terminal would have left them: a progress bar is one line. */
+function HookOutput({output = '', logFile}: Pick<Job, 'output' | 'logFile'>): ReactNode {
+	const lines = stripVTControlCharacters(output).trimEnd().split('\n').slice(-mostOutputLines);
+	const shown = lines.map(line => line.trimEnd().split('\r').at(-1)!.replaceAll('\t', '    ')).join('\n');
+	return (
+		<>
+			{shown !== '' && <Paragraph>{shown}</Paragraph>}
+			{logFile !== undefined && <Paragraph style={styles.dim}>{`All of its output is in ${logFile}`}</Paragraph>}
+		</>
 	);
 }
 

@@ -38,11 +38,16 @@ export function fakeRun(saves, {path = root, ...fields} = {}) {
 		path,
 		root: path,
 		rows,
+		pinRows: [],
 		resume: rows.find(({status}) => status === 'ok'),
 		worldSize: 2,
 		alerts: [],
+		progress: {},
+		curves: {},
+		troubles: [],
+		logFiles: [],
 		points: oldestFirst.map(({save, metrics}) =>
-			({name: save.name, step: save.number, loss: save.metadata.loss, norm: save.verdict?.norm, metrics})),
+			({name: save.name, place: save.number, step: save.number, loss: metrics.loss, norm: save.verdict?.norm, metrics})),
 		disk: {free: 40 * gibibyte, total: 100 * gibibyte, saves: 20, isRotating: false},
 		state: 'training',
 		step: rows[0]?.save.number,
@@ -57,6 +62,8 @@ export class FakeWatch {
 		directory: root, stallAfter: 120, jobs: defaultOf(readOptions.jobs), memoryFloor: gibibyte,
 	};
 	verified = [];
+	retried = [];
+	owed = [];
 	isStopped = false;
 	#snapshot;
 	#listeners = new Set();
@@ -84,6 +91,8 @@ export class FakeWatch {
 			this.endJob({state: 'cancelled'}, id);
 		}
 	};
+	retryJob = id => this.retried.push(id) === 1;
+	getOwed = () => this.owed;
 	rescan = () => undefined;
 	stop = () => {
 		this.isStopped = true;

@@ -52,6 +52,9 @@ export async function renderApp(t, run, settings = {}) {
 		get screen() {
 			return stripVTControlCharacters(ink.lastFrame());
 		},
+		get frameCount() {
+			return ink.frames.length;
+		},
 		/** All the events arrive at once, as those of one chunk of input do. */
 		async send(...events) {
 			for (const event of events) {
@@ -98,6 +101,10 @@ export async function renderApp(t, run, settings = {}) {
 }
 
 async function outcomeOf(answer) {
+	if (Array.isArray(answer)) {
+		return {results: answer, warnings: []};
+	}
+
 	const {error, errorCode, ...result} = await answer;
 	return {results: Object.keys(result).length > 0 ? [result] : [], warnings: [], error, errorCode};
 }

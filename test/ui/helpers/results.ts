@@ -69,6 +69,8 @@ export function fakePruning(deleted: string[], reasons: Record<string, string> =
 	return {
 		dry_run: true,
 		series: null,
+		logs: [],
+		failed: [],
 		deleted: deleted.map(name => saveOf(name)),
 		kept: Object.keys(reasons).map(name => saveOf(name)),
 		order: [...deleted, ...Object.keys(reasons)],
@@ -82,9 +84,11 @@ const tensor = (name: string, norms: number[], changes: number[]) => ({name, nor
 const moving = (name: string) => tensor(name, [1, 2, 3, 4], [1e-2, 1e-3, 1e-5]);
 const stopped = (name: string) => tensor(name, [1, 2, 2, 2], [1e-2, 0, 0]);
 
-/** Four saves, of which the first has been rotated away. One tensor stops moving at the third. */
+/** Four saves, of which the first has been rotated away. Two tensors stop moving. */
 export const fakeHistory = (dir: string): History => ({
 	dir,
+	logs: [],
+	unread: 0,
 	curves: {
 		eval_loss: [[200, 3], [400, 2]],
 		learning_rate: [[0, 0], [400, 1e-4]],
@@ -96,7 +100,17 @@ export const fakeHistory = (dir: string): History => ({
 		{...moving('h.0'), tensors: [moving('h.0.mlp'), stopped('h.0.gate')]},
 		{...stopped('head'), tensors: [stopped('head')]},
 	],
-	findings: [{kind: 'frozen', tensor: 'h.0.gate', save: 'micro_300', step: 300, message: 'It has stopped.'}],
+	findings: [{
+		kind: 'frozen',
+		tensor: 'h.0.gate',
+		save: 'micro_300',
+		step: 300,
+		message: '2 tensors have stopped.',
+		tensors: [
+			{tensor: 'h.0.gate', step: 300, message: 'h.0.gate has stopped.'},
+			{tensor: 'head', step: 400, message: 'head has stopped.'},
+		],
+	}],
 	last_good: {name: 'micro_200', path: dir, step: 200},
 	resume: 'Call trainer.train().',
 });

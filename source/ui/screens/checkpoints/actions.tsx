@@ -1,4 +1,5 @@
 import {pinCommand} from '../../../api/pin.js';
+import {verifyCommand} from '../../../api/verify.js';
 import {plural} from '../../../core/text.js';
 import {isGood} from '../../../runs/rows.js';
 import type {Status} from '../../../runs/status.js';
@@ -49,18 +50,35 @@ function whyInUse({watch}: Services, targets: ActionTarget[]): string | undefine
 	return job && `A job needs it: ${job.kind} ${job.subject}. Cancel that first (J).`;
 }
 
+const hasPin = ({pin, save}: ActionTarget): boolean => pin !== undefined || save.isPin === true;
+
+/** The watcher keeps the verdicts of the run's own saves. That of a pin is the result of its job. */
+function verify({watch}: Services, {save, label}: ActionTarget): void {
+	if (save.isPin) {
+		const argv = jobArguments(verifyCommand, {src: save.path}, watch.options);
+		watch.addJob({kind: 'verify', subject: label, argv, reads: [save.path]});
+	} else {
+		watch.verify(save.path);
+	}
+}
+
 /** The keys that act on checkpoints. `targets` are the marked ones, or else the one under the cursor. */
-export function checkpointActions(services: Services, targets: ActionTarget[]): Record<ActionName, Binding> {
-	const {store, watch} = services;
+export function checkpointActions(
+	services: Services,
+	targets: ActionTarget[],
+	{keepsMarks = false} = {},
+): Record<ActionName, Binding> {
+	const {store} = services;
 	const withEarlier = (count: number): ActionTarget[] =>
 		targets.length === 1 ? [...targetsBefore(targets[0]!, count), ...targets] : targets;
 	const averaged = withEarlier(2);
 	const pair = targets.length === 1 ? averaged.slice(-2) : targets;
-	const unpinned = targets.filter(({pin}) => pin === undefined);
+	const unpinned = targets.filter(target => !hasPin(target));
 	const notOne = targets.length > 1 ? 'Reshard takes one checkpoint. U clears the marks.' : undefined;
 	const tooFew = averaged.length < 2 ? 'Mark two or more with space.' : undefined;
 	const noPair = pair.length === 2 ? undefined : 'Diff takes two marked, or one that has another before it.';
 	const severalRuns = spansRuns(targets) ? 'The marks are in several runs. Delete from one at a time.' : undefined;
+	const onlyPin = targets.some(({save}) => save.isPin) ? 'Only its pin is left. p releases that.' : undefined;
 
 	return {
 		export: {
@@ -105,8 +123,8 @@ export function checkpointActions(services: Services, targets: ActionTarget[]): 
 			help: 'verify again, reading every byte',
 			disabled: whyUnfit(targets, ['writing', 'husk']),
 			run() {
-				for (const {save} of targets.toReversed()) {
-					watch.verify(save.path);
+				for (const target of targets.toReversed()) {
+					verify(services, target);
 				}
 
 				store.clearMarks();
@@ -119,13 +137,16 @@ export function checkpointActions(services: Services, targets: ActionTarget[]): 
 			disabled: whyLocked(services, targets) ?? whyUnfit(targets, incomplete, unpinned),
 			run() {
 				void togglePins(services, targets);
+				if (!keepsMarks) {
+					store.clearMarks();
+				}
 			},
 		},
 		delete: {
 			keys: ['x'],
 			hint: 'delete',
 			help: 'delete, after showing what prune would do',
-			disabled: whyLocked(services, targets) ?? whyUnfit(targets, ['writing']) ?? severalRuns,
+			disabled: whyLocked(services, targets) ?? whyUnfit(targets, ['writing']) ?? severalRuns ?? onlyPin,
 			run() {
 				// Checked on the key press, since this screen does not render when the jobs change.
 				const use = whyInUse(services, targets);
@@ -174,8 +195,7 @@ export function actionsWhileWriting(services: Services, targets: ActionTarget[])
 /** Pins those of the checkpoints that have no pin. If all have one, it releases them. */
 async function togglePins(services: Services, targets: ActionTarget[]): Promise<void> {
 	const {store} = services;
-	const unpinned = targets.filter(({pin}) => pin === undefined);
-	store.clearMarks();
+	const unpinned = targets.filter(target => !hasPin(target));
 	if (unpinned.length > 0) {
 		await runJobs(services, unpinned, {});
 		return;
@@ -205,7 +225,11 @@ function ReleaseDialog({targets, services}: {targets: ActionTarget[]; services: 
 	);
 }
 
-function describeRunsCopy({label, pin, status}: ActionTarget): string {
+function describeRunsCopy({label, save, pin, status}: ActionTarget): string {
+	if (save.isPin) {
+		return `The run no longer has ${label}.`;
+	}
+
 	if (pin === 'stale') {
 		return `${label} in the run is a later save than the pinned one.`;
 	}

@@ -6,7 +6,7 @@ import {stepOf} from '../../../runs/save.js';
 import {isBad} from '../../../runs/status.js';
 import {describeRow} from '../../../runs/wording.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
-import {AlertLines, TitleBar} from '../../components/header.js';
+import {AlertLines, TitleBar, describeLog} from '../../components/header.js';
 import {ListPanel, ListView} from '../../components/list.js';
 import {TextPage} from '../../components/page.js';
 import {ResourceGauges} from '../../components/resource-gauges.js';
@@ -14,22 +14,26 @@ import {Screen} from '../../components/screen.js';
 import {type SearchState, useMatches, useSearch} from '../../components/search.js';
 import {Paragraph} from '../../components/text.js';
 import {useCycle, useServices, useStore} from '../../context.js';
-import {useLayout} from '../../hooks/layout.js';
+import {useCurves, useMetricChoice, useTicks} from '../../hooks/curves.js';
+import {type PaneLayout, useLayout} from '../../hooks/layout.js';
 import {type ListState, useList} from '../../hooks/list.js';
 import {useNow, useRun, useSnapshot} from '../../hooks/snapshot.js';
 import type {Keymap} from '../../input/keymap.js';
 import {type Searchable, describeNoMatch, parseTypedNumber} from '../../input/query.js';
 import {sortedBy} from '../../layout/columns.js';
-import {markedTargets, targetOf} from '../../targets.js';
+import {clamp} from '../../layout/text.js';
+import {markedTargets, rowsWithPins, targetOf} from '../../targets.js';
 import {statusStyles, styles} from '../../theme.js';
-import {alertsKey} from '../alerts-screen.js';
+import {alertsKey, offerPin} from '../alerts-screen.js';
+import {chartKey} from '../chart-screen.js';
 import {DetailsScreen} from '../details/details-screen.js';
 import {historyKey} from '../history/history-screen.js';
 import {bulkMarkKeys} from '../marks.js';
 import {actionsWhileWriting, checkpointActions} from './actions.js';
 import {checkpointColumns, normLabels, ordersFor} from './columns.js';
+import {ProgressLines} from './progress.js';
 import {SideCharts, SidePanels, sideWidthFor} from './side.js';
-import {Trends} from './trends.js';
+import {Sparklines, TrendPanel, trendsOf} from './trends.js';
 
 // After this long without input, a cursor that keeps new saves out of view goes back to following them.
 const unattendedMilliseconds = 300_000;
@@ -57,13 +61,20 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 	const [order, nextOrder] = useCycle('order', orders);
 	const search = useSearch({help: 'filter by name, status or number: loss<2', hint: 'filter'});
 	const describe = useCallback((row: Row) => searchableRow(row, run.worldSize), [run.worldSize]);
-	const sorted = useMemo(() => order.arrange(run.rows), [order, run.rows]);
+	const allRows = useMemo(() => rowsWithPins(run), [run.rows, run.pinRows]);
+	const sorted = useMemo(() => order.arrange(allRows), [order, allRows]);
 	const rows = useMatches(sorted, search.query, describe);
 	const list = useList({items: rows, keyOf, filter: search.query});
 	const jump = useStepJump(list, rows);
 	const prompt = jump.isTyping ? jump : search;
 	const norms = useMemo(() => normLabels(run.rows), [run.rows]);
 	useReturnWhenUnattended(list, order === orders[0]);
+
+	const curves = useCurves(run);
+	const ticks = useTicks(run);
+	const [metric, metricKey] = useMetricChoice(curves.map(({name}) => name));
+	const trends = useMemo(() => trendsOf(curves, metric, run.metric?.name), [curves, metric, run.metric]);
+	const offer = offerPin(services, runs, run.alerts);
 
 	const row = list.selected;
 	const marked = markedTargets(runs, marks);
@@ -97,12 +108,15 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 				store.open(<DetailsScreen openedWith={targetOf(run, row!)}/>);
 			},
 		},
+		chartKey(store, {runPaths: [run.path], runPath: run.path, metric}),
 		historyKey(store, run),
 		search.startKey,
 		jump.startKey,
+		metricKey,
 		actions.diff,
 		actions.verify,
 		actions.pin,
+		offer.key,
 		actions.delete,
 		{
 			keys: ['o'],
@@ -117,12 +131,16 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 		{keys: isSweep ? ['U'] : ['U', 'escape'], help: 'clear the marks', run: store.clearMarks},
 	];
 
-	const sideWidth = run.rows.length > 0 ? sideWidthFor(layout, run) : 0;
+	const sideWidth = allRows.length > 0 || !layout.hasBorders ? sideWidthFor(layout, trends) : 0;
+	const chartHeight = trends.length > 0 ? chartHeightFor(layout, run) : 0;
+	const side = {trends: chartHeight > 0 ? trends.slice(1) : trends, ticks, width: sideWidth};
+	// A chart says more than a sparkline, so a low pane gives it that line.
+	const hasSparklines = layout.height >= (chartHeight > 0 ? 30 : 13);
 	const listWidth = layout.width - sideWidth - 2;
 	const summary = [
 		marked.length > 0 && `${marked.length} marked`,
 		order !== orders[0] && order.name,
-		list.position || `${rows.length} of ${grouped(run.rows.length)}`,
+		list.position || `${rows.length} of ${grouped(allRows.length)}`,
 	];
 
 	return (
@@ -133,29 +151,44 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 			mouse={list}
 		>
 			<TitleBar run={run}/>
+			<ProgressLines progress={run.progress} state={run.state} isSilent={run.alerts.some(({kind}) => kind === 'silent')}/>
 			<ResourceGauges run={run}/>
-			{layout.height >= 13 && <Trends points={run.points} metric={run.metric?.name}/>}
-			<AlertLines alerts={run.alerts} note={run.orderNote}/>
+			{hasSparklines && <Sparklines trends={trends}/>}
+			<AlertLines alerts={run.alerts} pinnable={offer.alert} note={run.logProblem ?? run.orderNote}/>
 			<Box flexGrow={1} flexBasis={0}>
-				<ListPanel title='checkpoints' search={prompt} summary={run.rows.length > 0 ? summary : []}>
-					{run.rows.length === 0
-						? <Waiting run={run}/>
-						: (
-							<ListView
-								list={list}
-								columns={checkpointColumns({run, norms, now, width: listWidth})}
-								width={listWidth}
-								placeholder={describeNoMatch(search.query, describe(run.resume ?? run.rows[0]!))}
-								markOf={each => marks.has(keyOf(each)) ? mark : undefined}
-								highlightOf={({status}) => isBad(status) ? statusStyles[status] : styles.plain}
-							/>
-						)}
-				</ListPanel>
-				{sideWidth > 0 && layout.hasBorders && <SidePanels run={run} row={row} width={sideWidth}/>}
-				{sideWidth > 0 && !layout.hasBorders && <SideCharts run={run} width={sideWidth}/>}
+				<Box flexDirection='column' flexGrow={1} flexBasis={0}>
+					<ListPanel
+						title='checkpoints'
+						corner={describeLog(run, listWidth - 24)}
+						search={prompt}
+						summary={allRows.length > 0 ? summary : []}
+					>
+						{allRows.length === 0
+							? <Waiting run={run}/>
+							: (
+								<ListView
+									list={list}
+									columns={checkpointColumns({run, norms, now, width: listWidth})}
+									width={listWidth}
+									placeholder={describeNoMatch(search.query, describe(run.resume ?? allRows[0]!))}
+									markOf={each => marks.has(keyOf(each)) ? mark : undefined}
+									highlightOf={({status}) => isBad(status) ? statusStyles[status] : styles.plain}
+								/>
+							)}
+					</ListPanel>
+					{chartHeight > 0 && <TrendPanel trend={trends[0]!} ticks={ticks} width={listWidth + 2} height={chartHeight}/>}
+				</Box>
+				{sideWidth > 0 && layout.hasBorders && <SidePanels {...side} row={row} worldSize={run.worldSize}/>}
+				{sideWidth > 0 && !layout.hasBorders && <SideCharts {...side}/>}
 			</Box>
 		</Screen>
 	);
+}
+
+/** The lines that the chart below the list takes. Values from the saves alone are too few to be worth them. */
+function chartHeightFor({height, hasBorders}: PaneLayout, {curves}: RunSnapshot): number {
+	const hasLog = Object.keys(curves).length > 0;
+	return hasBorders && hasLog && height >= 24 ? clamp(Math.floor((height - 9) * 0.45), 7, 22) : 0;
 }
 
 function searchableRow(row: Row, worldSize: number | undefined): Searchable {

@@ -14,7 +14,8 @@ type Context = {run: RunSnapshot; norms: ReadonlyMap<Row, string>; now: number; 
 const statusWidth = 23;
 
 export function checkpointColumns({run, norms, now, width}: Context): Array<Column<Row>> {
-	const {rows, worldSize, metric} = run;
+	const {worldSize, metric} = run;
+	const rows = [...run.rows, ...run.pinRows];
 	const isNarrow = width < 60;
 	const newestWithStep = rows.find(({save}) => stepOf(save) !== undefined);
 	const stepWidth = Math.max(4, newestWithStep ? String(stepOf(newestWithStep.save)).length : 0);
@@ -24,7 +25,7 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 		{
 			title: 'CHECKPOINT',
 			text: ({save}) => save.name,
-			style: ({isAbandoned}) => isAbandoned ? styles.dim : styles.plain,
+			style: ({save, isAbandoned}) => isAbandoned === true || save.isPin ? styles.dim : styles.plain,
 			minWidth: isNarrow ? 15 : 24,
 			shorten: keepEnds,
 		},
@@ -36,13 +37,19 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 		numberColumn('Δ NORM', 8, 4, row => norms.get(row) ?? ''),
 		{
 			title: 'STATUS',
-			text: row => `${glyphs[row.status]} ${describeRow(row, worldSize)}`.padEnd(statusWidth),
-			style: ({status, anomaly}) => anomaly === undefined ? statusStyles[status] : styles.caution,
+			text: row => statusText(row, worldSize).padEnd(statusWidth),
+			style: row => isOdd(row) && !isBad(row.status) ? styles.caution : statusStyles[row.status],
 			minWidth: isNarrow ? 15 : statusWidth,
 		},
 	];
 	return columns.filter(column => column !== false);
 }
+
+// The watcher does not read a pin, so its state would say nothing.
+const statusText = (row: Row, worldSize: number | undefined): string =>
+	row.save.isPin ? '■ only its pin is left' : `${glyphs[row.status]} ${describeRow(row, worldSize)}`;
+
+const isOdd = ({anomaly, trouble}: Row): boolean => (anomaly ?? trouble) !== undefined;
 
 function numberColumn(title: string, width: number, dropOrder: number, text: (row: Row) => string): Column<Row> {
 	return {title, text, width, dropOrder, align: 'right'};
@@ -86,7 +93,7 @@ export function normLabels(rows: readonly Row[]): Map<Row, string> {
 /** `arrange` is given the rows newest first, and keeps that order among equals. */
 type Order = {name: string; arrange: (rows: readonly Row[]) => readonly Row[]};
 
-const concernOf = ({status, anomaly}: Row): number => isBad(status) ? 2 : Number(anomaly !== undefined);
+const concernOf = (row: Row): number => isBad(row.status) ? 2 : Number(isOdd(row));
 
 /** The orders that `o` goes through. The first is the default. */
 export function ordersFor(metric: RunSnapshot['metric']): Order[] {

@@ -1,44 +1,44 @@
 // What a wide terminal shows beside the list of checkpoints.
 import {Box, Text} from 'ink';
-import {type ReactNode, memo, useMemo} from 'react';
+import {type ReactNode, memo} from 'react';
 import {printable} from '../../../core/text.js';
 import type {Row} from '../../../runs/rows.js';
-import {formatNumber} from '../../../runs/wording.js';
-import type {RunSnapshot} from '../../../watch/snapshot.js';
-import {Chart} from '../../components/chart.js';
+import {CurveTitle} from '../../components/chart.js';
 import {describeJob, lookOf, useJobSubject} from '../../components/job-status.js';
 import {Panel} from '../../components/panel.js';
+import type {Tick} from '../../curves.js';
 import {type PaneLayout, useLayout, useMeasuredHeight} from '../../hooks/layout.js';
 import {useNow, useSnapshot} from '../../hooks/snapshot.js';
-import {type CellSize, oneLine} from '../../layout/text.js';
+import {oneLine} from '../../layout/text.js';
 import {StatusReport, propertiesOf} from '../details/overview.js';
-import {type Trend, trendsOf} from './trends.js';
+import {type Trend, TrendChart, TrendPanel} from './trends.js';
 
 const listWidth = 90;
 const narrowestChart = 28;
+/** The least that each chart gets if there are several. */
+const sharedChartWidth = 40;
 const summaryHeight = 14;
-const chartHeight = 8;
+const chartHeight = 10;
 const lowestJobsPanel = 4;
 // The header's lines and those below the list.
-const otherLines = 8;
+const otherLines = 9;
 
 /** How many columns go beside the list. A terminal too low for panels has only the charts there. */
-export function sideWidthFor({width, hasBorders}: PaneLayout, run: RunSnapshot): number {
+export function sideWidthFor({width, hasBorders}: PaneLayout, trends: Trend[]): number {
 	if (hasBorders) {
 		return width >= 136 ? Math.min(64, Math.floor(width * 0.34)) : 0;
 	}
 
-	const hasCharts = width - listWidth >= narrowestChart && run.points.length > 1;
+	const hasCharts = width - listWidth >= narrowestChart && trends.length > 0;
 	return hasCharts ? width - listWidth : 0;
 }
 
-const useTrends = ({points, metric}: RunSnapshot): Trend[] =>
-	useMemo(() => trendsOf(points, metric?.name), [points, metric?.name]);
+type Props = {trends: Trend[]; ticks: readonly Tick[]; width: number};
 
 /** The checkpoint under the cursor, the run's curves, and the latest jobs. */
-export function SidePanels({run, row, width}: {run: RunSnapshot; row: Row | undefined; width: number}): ReactNode {
+export function SidePanels(props: Props & {row: Row | undefined; worldSize: number | undefined}): ReactNode {
+	const {trends, ticks, width, row, worldSize} = props;
 	const room = useLayout().height - otherLines - summaryHeight - lowestJobsPanel;
-	const trends = useTrends(run).slice(0, Math.max(0, Math.floor(room / chartHeight)));
 
 	return (
 		<Box flexDirection='column' width={width} flexShrink={0}>
@@ -46,12 +46,10 @@ export function SidePanels({run, row, width}: {run: RunSnapshot; row: Row | unde
 				title={row && <Text bold>{printable(row.save.name)}</Text>}
 				height={room >= 0 ? summaryHeight : undefined}
 			>
-				{row && <Summary row={row} worldSize={run.worldSize}/>}
+				{row && <Summary row={row} worldSize={worldSize}/>}
 			</Panel>
-			{trends.map(trend => (
-				<Panel key={trend.name} title={<TrendTitle trend={trend}/>} height={chartHeight}>
-					<TrendChart trend={trend} width={width - 4} height={chartHeight - 2}/>
-				</Panel>
+			{trends.slice(0, Math.max(0, Math.floor(room / chartHeight))).map(trend => (
+				<TrendPanel key={trend.name} trend={trend} ticks={ticks} width={width} height={chartHeight}/>
 			))}
 			{room >= 0 && <LatestJobs/>}
 		</Box>
@@ -59,28 +57,22 @@ export function SidePanels({run, row, width}: {run: RunSnapshot; row: Row | unde
 }
 
 /** The run's curves, side by side. */
-export function SideCharts({run, width}: {run: RunSnapshot; width: number}): ReactNode {
+export function SideCharts({trends, ticks, width}: Props): ReactNode {
 	const [ref, height] = useMeasuredHeight(useLayout().height - 4);
-	const trends = useTrends(run).slice(0, Math.floor(width / narrowestChart));
+	const shown = trends.slice(0, Math.max(1, Math.floor(width / sharedChartWidth)));
+	const size = {width: Math.floor(width / shown.length) - 2, height: height - 1};
 
 	return (
 		<Box ref={ref} width={width} flexShrink={0} overflowY='hidden'>
-			{trends.map(trend => (
+			{shown.map(trend => (
 				<Box key={trend.name} flexDirection='column' flexGrow={1} flexBasis={0} paddingX={1}>
-					<TrendTitle trend={trend}/>
-					<TrendChart trend={trend} width={Math.floor(width / trends.length) - 2} height={height - 1}/>
+					<CurveTitle curve={trend}/>
+					<TrendChart trend={trend} ticks={ticks} {...size}/>
 				</Box>
 			))}
 		</Box>
 	);
 }
-
-function TrendTitle({trend: {name, points, digits}}: {trend: Trend}): ReactNode {
-	return <Text wrap='truncate'><Text bold>{name}</Text> {formatNumber(points.at(-1)![1], digits)}</Text>;
-}
-
-const TrendChart = memo(({trend, width, height}: CellSize & {trend: Trend}) =>
-	<Chart curves={[trend]} digits={trend.digits} width={width} height={height}/>);
 
 function Summary({row, worldSize}: {row: Row; worldSize: number | undefined}): ReactNode {
 	const properties = propertiesOf(row, undefined, useNow());

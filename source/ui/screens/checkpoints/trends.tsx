@@ -3,53 +3,60 @@ import {Box, Text} from 'ink';
 import {type ReactNode, memo} from 'react';
 import {printable, sparkline} from '../../../core/text.js';
 import {formatNumber} from '../../../runs/wording.js';
-import type {RunSnapshot} from '../../../watch/snapshot.js';
-import type {ChartCurve} from '../../components/chart.js';
+import {Chart, CurveTitle} from '../../components/chart.js';
+import {Panel} from '../../components/panel.js';
 import {roughSize} from '../../components/resource-gauges.js';
+import {type NamedCurve, type Tick, digitsOf, weightNorm} from '../../curves.js';
 import {useLayout} from '../../hooks/layout.js';
 import {useSnapshot} from '../../hooks/snapshot.js';
-import {type CurvePoint, downsample, extentOf, levelGlyph} from '../../layout/plot.js';
-import {clamp} from '../../layout/text.js';
-import {styles} from '../../theme.js';
+import {downsample, extentOf, levelGlyph} from '../../layout/plot.js';
+import {type CellSize, clamp} from '../../layout/text.js';
+import {type TextStyle, styles} from '../../theme.js';
 
-export type Trend = ChartCurve & {name: string; digits: number};
+export type Trend = NamedCurve & {style: TextStyle};
 
-type Saves = RunSnapshot['points'];
+const trendStyles = [styles.accent, styles.good, styles.contrast];
 
-/** One value of each save that has it, by step. */
-export function curveOf(saves: Saves, valueOf: (save: Saves[number]) => number | undefined): CurvePoint[] {
-	const points = saves.map((save, index): CurvePoint => [save.step ?? index, valueOf(save) ?? Number.NaN]);
-	return points.filter(([, value]) => Number.isFinite(value));
+/** The curves that the list has around it: the chosen one, and then the loss, the run's metric and the norm. */
+export function trendsOf(curves: NamedCurve[], chosen: string | undefined, metric: string | undefined): Trend[] {
+	const wanted = [...new Set([chosen, 'loss', metric, weightNorm])];
+	const found = wanted.flatMap(name => curves.find(curve => curve.name === name) ?? []);
+	// One point is no trend, but the key that chose it must show something.
+	const shown = found.filter(({name, points}) => points.length > 1 || (name === chosen && name !== curves[0]!.name));
+	return shown.slice(0, trendStyles.length).map((curve, index) => ({...curve, style: trendStyles[index]!}));
 }
 
-/** The loss, the run's metric and the norm of the weights, each if at least two saves have it. */
-export function trendsOf(saves: Saves, metric: string | undefined): Trend[] {
-	const ofMetric = metric === undefined || metric === 'loss' ? [] : curveOf(saves, ({metrics}) => metrics?.[metric]);
-	return [
-		{name: 'loss', digits: 4, style: styles.accent, points: curveOf(saves, ({loss}) => loss)},
-		{name: printable(metric ?? ''), digits: 4, style: styles.good, points: ofMetric},
-		{name: 'norm', digits: 5, style: styles.contrast, points: curveOf(saves, ({norm}) => norm)},
-	].filter(({points}) => points.length > 1);
+type ChartProps = CellSize & {trend: Trend; ticks: readonly Tick[]};
+
+export const TrendChart = memo(({trend, ...rest}: ChartProps): ReactNode =>
+	<Chart curves={[trend]} digits={digitsOf(trend.name)} {...rest}/>);
+
+export function TrendPanel({trend, ticks, width, height}: ChartProps): ReactNode {
+	return (
+		<Panel title={<CurveTitle curve={trend}/>} height={height}>
+			<TrendChart trend={trend} ticks={ticks} width={width - 4} height={height - 2}/>
+		</Panel>
+	);
 }
 
 // A sparkline's label and value take about this many cells.
 const captionWidth = 18;
 
 /** A line of sparklines: the run's trends, and free memory over the last hour. */
-export const Trends = memo(({points, metric}: {points: Saves; metric: string | undefined}): ReactNode => {
+export const Sparklines = memo(({trends}: {trends: Trend[]}): ReactNode => {
 	const width = useLayout().width - 2;
-	const slots = Math.max(2, Math.floor(width / (captionWidth + 6)));
-	const trends = trendsOf(points, metric).slice(0, slots);
-	const hasMemory = trends.length < slots;
-	const cells = clamp(Math.floor(width / (trends.length + Number(hasMemory))) - captionWidth, 3, 60);
+	const slots = Math.max(1, Math.floor(width / (captionWidth + 6)));
+	const shown = trends.slice(0, slots);
+	const hasMemory = shown.length < slots;
+	const cells = clamp(Math.floor(width / (shown.length + Number(hasMemory))) - captionWidth, 3, 60);
 
 	return (
 		<Box height={1} flexShrink={0} paddingX={1} columnGap={width >= 70 ? 4 : 2}>
-			{trends.map(({name, points, digits, style}) => (
+			{shown.map(({name, points, style}) => (
 				<Text key={name} wrap='truncate'>
-					<Text dimColor>{name} </Text>
-					<Text {...style}>{sparkline(points.map(([, value]) => value), cells)}</Text>
-					<Text> {formatNumber(points.at(-1)![1], digits)}</Text>
+					<Text dimColor>{printable(name)} </Text>
+					<Text {...style}>{sparkline(points.map(([, value]) => value), Math.max(3, cells - Math.max(0, name.length - 7)))}</Text>
+					<Text> {formatNumber(points.at(-1)![1], digitsOf(name))}</Text>
 				</Text>
 			))}
 			{hasMemory && <MemoryTrend width={Math.max(3, cells - 4)}/>}

@@ -1,12 +1,11 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
 import type {History} from '../../../runs/history/schema.js';
-import {ChartGrid, type NamedCurve, useChartGrid} from '../../components/chart-grid.js';
-import type {Tick} from '../../components/chart.js';
+import type {CurvePoint} from '../../../runs/logs/run-log.js';
+import {ChartGrid, useChartGrid} from '../../components/chart-grid.js';
 import {Page, type PageFrame} from '../../components/page.js';
+import {type NamedCurve, type Tick, tickLooks} from '../../curves.js';
 import {useLayout} from '../../hooks/layout.js';
-import type {CurvePoint} from '../../layout/plot.js';
-import {styles} from '../../theme.js';
 import {FindingList} from './findings.js';
 
 // These come first, and any evaluation metrics after them.
@@ -20,7 +19,7 @@ export function CurvesTab({frame, history}: {frame: PageFrame; history: History}
 
 	return (
 		<Page {...frame} corner={grid.position} keymap={grid.keymap} mouse={grid}>
-			{curves.length === 0 && <Box flexShrink={0}><Text dimColor>There is no log to draw.</Text></Box>}
+			{curves.length === 0 && history.unread === 0 && <Box flexShrink={0}><Text dimColor>There is no log to draw.</Text></Box>}
 			<ChartGrid grid={grid} ticks={ticks}/>
 		</Page>
 	);
@@ -46,8 +45,8 @@ function pointsAt(saves: History['saves'], values: Array<number | null>): CurveP
 function saveTicks({saves, findings}: Pick<History, 'saves' | 'findings'>): Tick[] {
 	const troubledSteps = new Set(findings.map(({step}) => step));
 	return [
-		...saves.map(({step, path}) => ({step, glyph: path === null ? '○' : '●', style: styles.good})),
-		...[...troubledSteps].map(step => ({step, glyph: '✖', style: styles.bad})),
+		...saves.map(({step, path}) => ({step, ...(path === null ? tickLooks.rotated : tickLooks.save)})),
+		...[...troubledSteps].map(step => ({step, ...tickLooks.damaged})),
 	];
 }
 
@@ -57,7 +56,9 @@ type TensorSeries = History['layers'][number]['tensors'][number];
 export function TensorHistory({history, tensor}: {history: History; tensor: TensorSeries}): ReactNode {
 	const {hasBorders} = useLayout();
 	const {saves} = history;
-	const findings = history.findings.filter(finding => finding.tensor === tensor.name);
+	// Of each event, only what this tensor shows, and from when.
+	const findings = history.findings.flatMap(finding => finding.tensors
+		.filter(sign => sign.tensor === tensor.name).map(sign => ({...finding, ...sign, tensors: []})));
 	const curves = useMemo(() => [
 		{name: 'norm', points: pointsAt(saves, tensor.norms)},
 		{name: 'relative change per step', points: pointsAt(saves, tensor.changes)},

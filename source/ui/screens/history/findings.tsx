@@ -7,16 +7,20 @@ import {Note, Paragraph} from '../../components/text.js';
 import {useLayout} from '../../hooks/layout.js';
 import {styles} from '../../theme.js';
 
-// When a run diverges, every tensor has a finding. The first ones say how it began.
-const mostShown = 100;
+// When a run diverges, every tensor shows it. The first ones say how it began.
+const mostTensorsShown = 8;
+const mostFindingsShown = 100;
 
 /** The last good save and how to resume from it, then what went wrong, earliest first. */
 export function FindingsTab({frame, history}: {frame: PageFrame; history: History}): ReactNode {
-	const {findings, saves, last_good: lastGood, resume} = history;
+	const {findings, saves, unread, last_good: lastGood, resume} = history;
 
 	return (
 		<TextPage {...frame}>
-			{findings.length === 0 && (
+			{findings.length === 0 && unread > 0 && (
+				<Note variant='info'>{`Nothing so far. ${plural(unread, 'save')} still to read.`}</Note>
+			)}
+			{findings.length === 0 && unread === 0 && (
 				<Note variant='success'>{`Nothing looks wrong in ${plural(saves.length, 'save')}.`}</Note>
 			)}
 			{findings.length > 0 && (
@@ -27,7 +31,7 @@ export function FindingsTab({frame, history}: {frame: PageFrame; history: Histor
 					{resume !== null && <Paragraph bullet=' '>{resume}</Paragraph>}
 				</Box>
 			)}
-			<FindingList findings={findings} most={mostShown}/>
+			<FindingList findings={findings} most={mostFindingsShown}/>
 		</TextPage>
 	);
 }
@@ -35,12 +39,29 @@ export function FindingsTab({frame, history}: {frame: PageFrame; history: Histor
 export function FindingList({findings, most}: {findings: Finding[]; most: number}): ReactNode {
 	return (
 		<>
-			{findings.slice(0, most).map(({step, kind, message}, index) => (
-				<Note key={index} variant='warning'>{`step ${step}, ${kind}: ${message}`}</Note>
-			))}
+			{findings.slice(0, most).map((finding, index) => <FindingNote key={index} finding={finding}/>)}
 			{findings.length > most && (
 				<Text dimColor>  and {grouped(findings.length - most)} more, which ckptop history --json lists</Text>
 			)}
+		</>
+	);
+}
+
+/** One event, with the tensors that show it below it. The message names a lone tensor itself. */
+function FindingNote({finding: {step, kind, message, tensors}}: {finding: Finding}): ReactNode {
+	const listed = tensors.length > 1 ? tensors : [];
+	const hiddenCount = listed.length - mostTensorsShown;
+	return (
+		<>
+			<Note variant='warning'>{`step ${step}, ${kind}: ${message}`}</Note>
+			<Box flexDirection='column' paddingLeft={2}>
+				{listed.slice(0, mostTensorsShown).map((sign, index) => (
+					<Paragraph key={index} bullet='·'>
+						{sign.step === step ? sign.message : `from step ${sign.step}: ${sign.message}`}
+					</Paragraph>
+				))}
+				{hiddenCount > 0 && <Text dimColor>  and {plural(hiddenCount, 'more tensor')}</Text>}
+			</Box>
 		</>
 	);
 }
@@ -49,10 +70,10 @@ export function FindingList({findings, most}: {findings: Finding[]; most: number
 const widthForName = 90;
 
 /** The findings in a few words. */
-export function FindingsSummary({history: {findings, last_good: lastGood}}: {history: History}): ReactNode {
+export function FindingsSummary({history: {findings, unread, last_good: lastGood}}: {history: History}): ReactNode {
 	const {contentWidth} = useLayout();
 	if (findings.length === 0) {
-		return <Text {...styles.good}>✔ no findings</Text>;
+		return unread > 0 ? <Text dimColor>{plural(unread, 'save')} to read</Text> : <Text {...styles.good}>✔ no findings</Text>;
 	}
 
 	const before = lastGood && contentWidth >= widthForName ? `, last good: ${printable(lastGood.name)}` : '';

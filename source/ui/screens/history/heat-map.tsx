@@ -36,7 +36,7 @@ export function HeatMapPage({frame, history, rows, initialMeasure = 'change'}: P
 	const showsFindings = findings.size > 0 && contentWidth >= 70;
 	const nameWidth = Math.min(largest(rows.map(({name}) => name.length), 6), Math.floor(contentWidth * 0.38));
 	const room = contentWidth - nameWidth - 5 - (showsFindings ? findingWidth + 2 : 0);
-	const width = heatWidth(history.saves.length, Math.max(1, room));
+	const width = heatWidth(Math.max(1, history.saves.length), Math.max(1, room));
 	const heatOf = useMemo(() => createHeatScale(rows, measure, width), [rows, measure, width]);
 
 	const columns: Array<Column<HeatRow>> = [
@@ -86,7 +86,7 @@ export function HeatMapPage({frame, history, rows, initialMeasure = 'change'}: P
 	const corner = [measure, list.position].filter(Boolean).join(' · ');
 	return (
 		<Page {...frame} corner={corner} keymap={keymap} mouse={list}>
-			<ListView list={list} columns={columns} width={contentWidth} placeholder='No save has been measured.'/>
+			<ListView list={list} columns={columns} width={contentWidth} placeholder={`No save has been measured${history.unread > 0 ? ' yet' : ''}.`}/>
 			{hasBorders && <Box flexShrink={0}><Text wrap='truncate'>{legends[measure]}</Text></Box>}
 		</Page>
 	);
@@ -99,8 +99,7 @@ function firstFindings(rows: readonly HeatRow[], findings: Finding[]): Map<HeatR
 	const rowOfTensor = new Map(rows.flatMap(row => (row.tensors ?? [row]).map(({name}) => [name, row] as const)));
 	const first = new Map<HeatRow, Finding>();
 	for (const finding of findings.toReversed()) {
-		const row = rowOfTensor.get(finding.tensor ?? '');
-		if (row) {
+		for (const row of finding.tensors.flatMap(({tensor}) => rowOfTensor.get(tensor) ?? [])) {
 			first.set(row, finding);
 		}
 	}
@@ -113,7 +112,6 @@ function stepsTitle({saves}: History, width: number): string {
 	const [first, last] = [`STEP ${saves[0]?.step ?? ''}`, String(saves.at(-1)?.step ?? '')];
 	return width > first.length + last.length ? first + last.padStart(width - first.length) : first;
 }
-
 
 /** A layer, which has tensors, or one of those. */
 type HeatRow = Omit<History['layers'][number], 'tensors'> & {tensors?: HeatRow[]};

@@ -1,10 +1,10 @@
-import type {ReactNode} from 'react';
+import {type ReactNode, useMemo} from 'react';
 import {historyCommand} from '../../../api/history.js';
+import {curvesForJson} from '../../../runs/curves.js';
+import type {History} from '../../../runs/history/schema.js';
 import {jobArguments} from '../../../watch/jobs/arguments.js';
-import {resultOf} from '../../../watch/jobs/child.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {JobProgress} from '../../components/job-status.js';
-import {Page} from '../../components/page.js';
 import {Tabs, tabKeys} from '../../components/tabs.js';
 import {useCycle, useServices} from '../../context.js';
 import {useOwnJob} from '../../hooks/loading.js';
@@ -28,19 +28,21 @@ export function historyKey(store: Store, run: RunSnapshot | undefined): Binding 
 	};
 }
 
-/** How a run has changed from save to save. Its job verifies the saves that have no statistics yet. */
+/** How a run has changed from save to save. Its job reports the history so far as it reads the saves. */
 function HistoryScreen({run}: {run: RunSnapshot}): ReactNode {
 	const {watch} = useServices();
-	const argv = jobArguments(historyCommand, {dir: run.root}, watch.options);
+	const argv = jobArguments(historyCommand, {dir: run.root, partial: true}, watch.options);
 	const job = useOwnJob({kind: 'history', subject: run.name, argv, reads: []});
-	const history = job && resultOf(job, historyCommand);
+	const known = useMemo(() => historyFromLog(run), [run]);
+	const history = job?.results.at(-1) as History | undefined ?? known;
 	const [tab, turn] = useCycle('tab', tabs);
-	const header = <Tabs names={tabs} selected={tab} note={history && <FindingsSummary history={history}/>}/>;
+	const header = (
+		<>
+			<Tabs names={tabs} selected={tab} note={<FindingsSummary history={history}/>}/>
+			{job?.state !== 'done' && <JobProgress job={job}/>}
+		</>
+	);
 	const frame = {title: `history of ${run.name}`, header, frameKeys: [tabKeys(tabs, turn)]};
-
-	if (!history) {
-		return <Page {...frame}><JobProgress job={job}/></Page>;
-	}
 
 	if (tab === 'Curves') {
 		return <CurvesTab frame={frame} history={history}/>;
@@ -49,4 +51,10 @@ function HistoryScreen({run}: {run: RunSnapshot}): ReactNode {
 	return tab === 'Layers'
 		? <HeatMapPage frame={frame} history={history} rows={history.layers}/>
 		: <FindingsTab frame={frame} history={history}/>;
+}
+
+/** What the watcher knows already. It is shown until the job first reports, which may have to wait for a save. */
+function historyFromLog({root, logFiles, curves, rows}: RunSnapshot): History {
+	const nothing = {saves: [], layers: [], findings: [], last_good: null, resume: null};
+	return {dir: root, logs: [...logFiles], curves: curvesForJson(curves), unread: rows.length, ...nothing};
 }

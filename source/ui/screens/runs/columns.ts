@@ -1,13 +1,16 @@
+import type {RunResult} from '../../../api/runs.js';
 import {compareNaturally, formatSize} from '../../../core/text.js';
+import type {CurvePoint} from '../../../runs/logs/run-log.js';
+import {commonMetricName} from '../../../runs/ranking.js';
 import {formatAge} from '../../../runs/wording.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
+import {type NamedCurve, curveAtSaves} from '../../curves.js';
 import {type Column, sortedBy} from '../../layout/columns.js';
-import {type CurvePoint, extentOf} from '../../layout/plot.js';
-import {oneLine} from '../../layout/text.js';
+import {extentOf} from '../../layout/plot.js';
+import {oneLine, truncate} from '../../layout/text.js';
 import type {ActionTarget} from '../../targets.js';
 import {type TextStyle, styles} from '../../theme.js';
 import {formatMetric, metricTitle} from '../checkpoints/columns.js';
-import {curveOf} from '../checkpoints/trends.js';
 
 /** What the runs of a sweep are compared by. */
 export type SweepMetric = {
@@ -20,17 +23,21 @@ export type SweepMetric = {
 	bestOf: (run: RunSnapshot) => number | undefined;
 };
 
-const loss = {name: 'loss', mode: 'min'} as const;
+type CurvesByRun = ReadonlyMap<RunSnapshot, readonly NamedCurve[]>;
 
-/** The metric of the first run that has one, or else the loss. */
-export function sweepMetric(runs: readonly RunSnapshot[]): SweepMetric {
-	const {name, mode} = runs.find(({metric}) => metric)?.metric ?? loss;
-	const atSaves = new Map(runs.map(run =>
-		[run, curveOf(run.points, point => point.metrics?.[name] ?? (name === loss.name ? point.loss : undefined))]));
-	// The trainer's log has more points than the saves, but only of the run's own metric.
-	const logged = ({metric = loss, curve}: RunSnapshot) => metric.name === name && curve?.length ? curve : undefined;
-	const all = runs.map(run => [run, logged(run) ?? atSaves.get(run)!] as const);
-	const curves = new Map(all.filter(([, points]) => points.length > 0));
+/** All that any run has a curve of. The first is the metric that most runs go by, or else the loss. */
+export function metricNames(curvesByRun: CurvesByRun): string[] {
+	const common = commonMetricName([...curvesByRun.keys()].map(({metric}) => metric?.name)) ?? 'loss';
+	const names = new Set([...curvesByRun.values()].flat().map(({name}) => name));
+	return [...names].toSorted((a, b) => Number(b === common) - Number(a === common));
+}
+
+export function sweepMetric(curvesByRun: CurvesByRun, name = 'loss'): SweepMetric {
+	const runs = [...curvesByRun.keys()];
+	const mode = runs.find(({metric}) => metric?.name === name)?.metric?.mode ?? (name === 'loss' ? 'min' : undefined);
+	const atSaves = new Map(runs.map(run => [run, curveAtSaves(run.points, name)]));
+	const curves = new Map([...curvesByRun].flatMap(([run, own]) =>
+		own.filter(curve => curve.name === name).map(({points}) => [run, points] as const)));
 
 	return {
 		name,
@@ -49,10 +56,13 @@ type RunOrder = {name: string; arrange: (runs: readonly RunSnapshot[]) => RunSna
 const rankRuns = (runs: readonly RunSnapshot[], {mode, bestOf, latestOf}: SweepMetric): RunSnapshot[] =>
 	sortedBy(runs, run => (mode === 'max' ? -1 : 1) * (bestOf(run) ?? latestOf(run) ?? Number.NaN));
 
+const byName = (runs: readonly RunSnapshot[]): RunSnapshot[] => runs.toSorted((a, b) => compareNaturally(a.name, b.name));
+
+/** The orders that `o` goes through. The first is the default. */
 export function runOrders(metric: SweepMetric): RunOrder[] {
 	return [
-		{name: 'by name', arrange: runs => runs.toSorted((a, b) => compareNaturally(a.name, b.name))},
-		{name: `${metric.mode ? 'best' : 'lowest'} ${metric.name} first`, arrange: runs => rankRuns(runs, metric)},
+		{name: `${metric.mode ? 'best' : 'lowest'} ${metric.name} first`, arrange: runs => rankRuns(byName(runs), metric)},
+		{name: 'by name', arrange: byName},
 		{name: 'last saved first', arrange: runs => sortedBy(runs, ({lastSaveAt}) => lastSaveAt && -lastSaveAt)},
 	];
 }
@@ -63,16 +73,36 @@ const stateStyles: Record<RunSnapshot['state'], TextStyle> = {
 
 const ownAlert = ({alerts, path}: RunSnapshot): string | undefined => alerts.find(({run}) => run === path)?.message;
 
-type Context = {metric: SweepMetric; marked: ActionTarget[]; names: ReadonlyMap<RunSnapshot, string>; now: number};
+type Context = {
+	metric: SweepMetric;
+	marked: ActionTarget[];
+	names: ReadonlyMap<RunSnapshot, string>;
+	/** The result of `ckptop runs`, while the hyperparameters are shown. */
+	compared: RunResult[];
+	now: number;
+};
 
-export function runColumns({metric, marked, names, now}: Context): Array<Column<RunSnapshot>> {
+function hyperparameterColumns(compared: RunResult[]): Array<Column<RunSnapshot>> {
+	const byPath = new Map(compared.map(({path, hyperparameters}) => [path, hyperparameters]));
+	const names = new Set(compared.flatMap(({hyperparameters}) => Object.keys(hyperparameters)));
+	return [...names].map((name, index) => ({
+		title: metricTitle(name),
+		text: ({path}) => truncate(String(byPath.get(path)?.[name] ?? ''), 24, 'start'),
+		align: 'right',
+		// They were asked for, so they outlast the other columns.
+		dropOrder: index / names.size,
+	}));
+}
+
+export function runColumns({metric, marked, names, compared, now}: Context): Array<Column<RunSnapshot>> {
 	const winner = metric.mode && rankRuns([...metric.curves.keys()], metric)[0];
 	const marksIn = (run: RunSnapshot): string => marked.some(target => target.run === run) ? ' ●' : '';
 	const title = metricTitle(metric.name);
 
 	const columns: Array<Column<RunSnapshot> | false> = [
 		{title: 'RUN', text: run => names.get(run)! + marksIn(run)},
-		{title: 'STEP', text: ({step}) => String(step ?? ''), align: 'right', dropOrder: 3},
+		...hyperparameterColumns(compared),
+		{title: 'STEP', text: run => String(run.progress.step ?? run.step ?? ''), align: 'right', dropOrder: 3},
 		{
 			title,
 			text: run => formatMetric(metric.latestOf(run)),

@@ -1,6 +1,8 @@
 import {Box, type BoxProps, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
+import {type RunResult, runsCommand} from '../../../api/runs.js';
 import {printable} from '../../../core/text.js';
+import {jobArguments} from '../../../watch/jobs/arguments.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {Chart} from '../../components/chart.js';
 import {AlertLines, TitleBar} from '../../components/header.js';
@@ -9,21 +11,24 @@ import {Panel} from '../../components/panel.js';
 import {ResourceGauges} from '../../components/resource-gauges.js';
 import {Screen} from '../../components/screen.js';
 import {useMatches, useSearch} from '../../components/search.js';
-import {useCycle, useServices, useStore} from '../../context.js';
+import {useCycle, useScreenState, useServices, useStore} from '../../context.js';
+import {curvesOfRun} from '../../curves.js';
+import {useMetricChoice} from '../../hooks/curves.js';
 import {type PaneLayout, useLayout, useMeasuredHeight} from '../../hooks/layout.js';
 import {useList} from '../../hooks/list.js';
 import {useNow, useSnapshot} from '../../hooks/snapshot.js';
-import type {Keymap} from '../../input/keymap.js';
+import type {Binding, Keymap} from '../../input/keymap.js';
 import {type Searchable, describeNoMatch} from '../../input/query.js';
 import {shortenRunNames} from '../../layout/names.js';
 import {markedTargets} from '../../targets.js';
-import {curveLetter, curveStyle} from '../../theme.js';
-import {alertsKey} from '../alerts-screen.js';
+import {curveLetter, curveStyle, styles} from '../../theme.js';
+import {alertsKey, offerPin} from '../alerts-screen.js';
+import {chartKey, sweepCurves} from '../chart-screen.js';
 import {checkpointActions} from '../checkpoints/actions.js';
 import {CheckpointsScreen} from '../checkpoints/checkpoints-screen.js';
 import {historyKey} from '../history/history-screen.js';
 import {bulkMarkKeys} from '../marks.js';
-import {type SweepMetric, runColumns, runOrders, sweepMetric} from './columns.js';
+import {type SweepMetric, metricNames, runColumns, runOrders, sweepMetric} from './columns.js';
 
 const keyOf = ({path}: RunSnapshot): string => path;
 const favouriteOf = (run: RunSnapshot | undefined): string | undefined => (run?.best ?? run?.resume)?.save.path;
@@ -41,13 +46,17 @@ export function RunsScreen(): ReactNode {
 	const alerts = useSnapshot(snapshot => snapshot.alerts);
 	const marked = markedTargets(runs, useStore(state => state.marks));
 
-	const metric = useMemo(() => sweepMetric(runs), [runs]);
+	const curvesByRun = useMemo(() => new Map(runs.map(each => [each, curvesOfRun(each)])), [runs]);
+	const [metricName, metricKey] = useMetricChoice(metricNames(curvesByRun));
+	const metric = useMemo(() => sweepMetric(curvesByRun, metricName), [curvesByRun, metricName]);
+	const [compared, hyperparametersKey] = useHyperparameters();
+	const offer = offerPin(services, runs, alerts);
 	const orders = runOrders(metric);
 	const [order, nextOrder] = useCycle('order', orders);
 	const search = useSearch({help: 'filter by name, state or number: best<2', hint: 'filter'});
 	const describe = (each: RunSnapshot): Searchable => ({
 		text: `${printable(each.name)} ${each.state}`,
-		numbers: {step: each.step, [metric.name]: metric.latestOf(each), best: metric.bestOf(each)},
+		numbers: {step: each.progress.step ?? each.step, [metric.name]: metric.latestOf(each), best: metric.bestOf(each)},
 	});
 	const shown = useMatches(order.arrange(runs), search.query, describe);
 	const list = useList({items: shown, keyOf, filter: search.query});
@@ -82,6 +91,8 @@ export function RunsScreen(): ReactNode {
 		...bulkMarkKeys(store, {list, items: shown, pathOf: favouriteOf}),
 		{...actions.average, help: 'average the marked', disabled: tooFew ?? actions.average.disabled},
 		{...actions.diff, help: 'diff the two marked', disabled: tooFew ?? actions.diff.disabled},
+		metricKey,
+		chartKey(store, {runPaths: shown.map(({path}) => path), runPath: run?.path, metric: metricName}),
 		historyKey(store, run),
 		search.startKey,
 		{
@@ -92,6 +103,8 @@ export function RunsScreen(): ReactNode {
 				store.showMessage(`Order: ${nextOrder().name}`);
 			},
 		},
+		hyperparametersKey,
+		offer.key,
 		alertsKey(store),
 		{keys: ['U', 'escape'], help: 'clear the marks', run: store.clearMarks},
 	];
@@ -117,13 +130,13 @@ export function RunsScreen(): ReactNode {
 		>
 			<TitleBar run={undefined}/>
 			<ResourceGauges run={run}/>
-			<AlertLines alerts={alerts}/>
+			<AlertLines alerts={alerts} pinnable={offer.alert}/>
 			<Box flexDirection={direction} flexGrow={1} flexBasis={0}>
 				<Box {...tableBox}>
 					<ListPanel title='runs' search={search} summary={summary}>
 						<ListView
 							list={list}
-							columns={runColumns({metric, marked, names, now})}
+							columns={runColumns({metric, marked, names, compared, now})}
 							width={listWidth}
 							placeholder={placeholder}
 							markOf={legendOf}
@@ -139,6 +152,39 @@ export function RunsScreen(): ReactNode {
 			</Box>
 		</Screen>
 	);
+}
+
+/** The hyperparameters in which the runs differ. They lie in the saves, so they are read only when asked for. */
+function useHyperparameters(): [RunResult[], Binding] {
+	const services = useServices();
+	const {store, watch} = services;
+	const [compared, setCompared] = useScreenState<RunResult[]>('hyperparameters', []);
+
+	async function show(): Promise<void> {
+		store.showMessage('Reading the hyperparameters…');
+		const argv = jobArguments(runsCommand, {dir: watch.options.directory}, watch.options);
+		const {results, error} = await services.runChild(argv, {isUrgent: true}).outcome;
+		const runs = results.flat() as RunResult[];
+		if (runs.some(({hyperparameters}) => Object.keys(hyperparameters).length > 0)) {
+			store.clearMessage();
+			setCompared(runs);
+		} else {
+			store.showMessage(error ?? 'The saves record no hyperparameter in which the runs differ.', styles.caution);
+		}
+	}
+
+	return [compared, {
+		keys: ['i'],
+		help: 'show or hide the hyperparameters that differ',
+		hint: 'hyperparameters',
+		run() {
+			if (compared.length > 0) {
+				setCompared([]);
+			} else {
+				void show();
+			}
+		},
+	}];
 }
 
 type Split = {
@@ -172,15 +218,10 @@ type ChartProps = {
 	width: number;
 };
 
-/** Each curve bears its run's letter. That of the run under the cursor is drawn on top, and bold. */
 function SweepChart({metric, runs, shown, selected, width}: ChartProps): ReactNode {
 	const {hasBorders} = useLayout();
 	const [ref, height] = useMeasuredHeight(1);
-	const curves = shown.toSorted((a, b) => Number(a === selected) - Number(b === selected)).map(run => ({
-		points: metric.curves.get(run) ?? [],
-		label: curveLetter(runs.indexOf(run)),
-		style: {...curveStyle(runs.indexOf(run)), bold: run === selected, dimColor: run !== selected},
-	}));
+	const curves = sweepCurves(runs, shown, selected, run => metric.curves.get(run) ?? []);
 	const title = <Text bold wrap='truncate'>{printable(metric.name)}</Text>;
 	const chart = (
 		<Box ref={ref} flexDirection='column' flexGrow={1} flexBasis={0} overflowY='hidden'>
