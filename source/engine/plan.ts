@@ -34,6 +34,8 @@ export type ScanMeasurement = {
 	isWeight: boolean;
 	/** Also reports each index of the first axis by itself, such as each expert of a fused tensor. */
 	byRow?: boolean;
+	/** Also takes the CRC-32 of the values. */
+	wantsCrc?: boolean;
 };
 
 /** Reading that yields numbers and no file. */
@@ -115,7 +117,7 @@ export function textOutput(name: string, text: string): Output {
 
 type PlaceInRegion = {fileTable: FileTable; region: number; offset: number};
 
-function tensorOfBytes(name: string, {fileTable, region, offset}: PlaceInRegion, length: number): Tensor {
+export function tensorOfBytes(name: string, {fileTable, region, offset}: PlaceInRegion, length: number): Tensor {
 	const header = {name, dtype: 'U8' as const, shape: [length]};
 	const pieces = new PieceList(header);
 	pieces.add(wholeBox(header.shape), {region, offset});

@@ -34,6 +34,7 @@ export type ScanStep = {
 	box: Box;
 	wantsStatistics: boolean;
 	wantsFingerprint: boolean;
+	wantsCrc: boolean;
 	byRow: boolean;
 };
 
@@ -71,17 +72,21 @@ export type Comparison = {isEqual: boolean; squares: number; changeSquares: numb
 export type ScanFinding = Scan & Pick<ScanStep, 'kind' | 'measurement' | 'piece' | 'box'> & {
 	/** A 32-bit hash of the box's bytes, for weights and for tensors with replicas; otherwise 0. */
 	fingerprint: number;
+	/** With `wantsCrc`, the CRC-32 of the box's bytes; otherwise 0. */
+	crc: number;
 	/** With `byRow`, a scan for each index of the first axis, from `box.start[0]` on. */
 	rows?: Scan[];
 };
+
+/** NaNs that were written, and the files that they came from; or finite values that became Inf in a cast or a sum. */
+export type NonFiniteFinding = {tensor: string; count: number} & ({kind: 'nan'; files: string[]} | {kind: 'overflow'});
 
 export type Finding
 	= | {kind: 'problem'; problem: Problem}
 	/** An archive turned out to have been saved without checksums. */
 		| {kind: 'unchecked'; tensor?: string}
 		| {kind: 'sha256'; name: string; digest: string}
-	/** Finite values that became Inf in a cast or a sum. */
-		| {kind: 'overflow'; tensor: string; count: number}
+		| NonFiniteFinding
 		| ScanFinding
 		| {kind: 'digest'; measurement: number; digest: string}
 		| {kind: 'compare'; measurement: number; box: Box} & Comparison;

@@ -80,6 +80,7 @@ function stepOf({action, piece}: Portion, box: Box, pieces: PiecesByTensor): Ste
 				box,
 				wantsStatistics: isWeight,
 				wantsFingerprint: tensor.replicas !== undefined || isWeight,
+				wantsCrc: action.wantsCrc === true,
 				byRow: action.byRow === true && tensor.shape.length > 0,
 			};
 		}

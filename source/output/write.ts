@@ -1,4 +1,4 @@
-import {grouped, listSome} from '../core/text.js';
+import type {AllowOptions} from '../core/allow.js';
 import type {Control} from '../engine/control.js';
 import {outputBytes, planBytes} from '../engine/plan.js';
 import {writePlan} from '../engine/run.js';
@@ -12,13 +12,14 @@ import {outputDirectory} from '../storage/transaction.js';
 import {assertDestinationEmpty, commitToBucket, limitWorkersFor, recoverUploads, refuseOverwrite} from './bucket.js';
 import {withTransaction} from './clean-up.js';
 import {type Guards, memoryNeeded, requireDisk, requireMemory} from './headroom.js';
+import {isNonFinite, refuseNonFinite} from './non-finite.js';
 import {inputPaths, requireApart, requireNoInputIn} from './overlap.js';
 import {limitPermissions} from './permissions.js';
 import {type Outputs, leftoverWarnings, placementsOf} from './placement.js';
 import {assertNotProtected} from './protected.js';
 import {findStagingHome} from './staging-home.js';
 
-export type ReviewRequest = Guards & {
+export type ReviewRequest = Guards & AllowOptions & {
 	/** The inputs as users named them. */
 	sources: string[];
 	destination: string;
@@ -43,7 +44,7 @@ export type WriteSummary = {
 };
 
 /** A job that has passed every guard. */
-export type Review = {
+export type Review = AllowOptions & {
 	/** A real path or a URL. */
 	destination: string;
 	/** Where the staging directory goes. For a bucket, that is the destination. */
@@ -111,7 +112,7 @@ export function reviewConversion(job: Conversion, request: ReviewRequest): Revie
 				? requireDisk(destination, plan, request, request.heldBytes?.(home, destination))
 				: Infinity,
 		};
-		return {destination, home, inputs, warnings, summary};
+		return {destination, home, inputs, warnings, summary, allow: request.allow};
 	} catch (error) {
 		// What recovery put back may be why the destination is refused, so tell of it first.
 		(error as Error).message = [...recovered, (error as Error).message].join('\n');
@@ -129,20 +130,22 @@ export async function writeConversion(
 	const {destination} = review;
 	const findings: Finding[] = [];
 	const onFinding = (finding: Finding): void => {
-		if (finding.kind === 'overflow') {
+		if (isNonFinite(finding)) {
 			findings.push(finding);
 		}
 	};
 
+	let warnings: string[] = [];
 	const write = async (directory: string): Promise<void> => {
 		await writePlan(plan, limitWorkersFor(destination, control), {phase, directory, onFinding});
 		control.signal?.throwIfAborted();
+		warnings = refuseNonFinite(findings, review);
 	};
 
 	const notes = capabilitiesOf(destination).hasAtomicRename
 		? await commitToDisk(review, {shape, names: plan.outputs.map(output => output.name), overwrite}, write)
 		: await commitToBucket({destination, shape, signal: control.signal}, plan.outputs, write);
-	return [...overflowWarnings(findings), ...notes];
+	return [...warnings, ...notes];
 }
 
 async function commitToDisk(
@@ -161,11 +164,4 @@ async function commitToDisk(
 
 		await staging.commit(placements);
 	});
-}
-
-export function overflowWarnings(findings: Finding[]): string[] {
-	const overflows = findings.filter(finding => finding.kind === 'overflow');
-	const count = overflows.reduce((sum, each) => sum + each.count, 0);
-	const tensors = [...new Set(overflows.map(({tensor}) => tensor))].toSorted();
-	return count > 0 ? [`${grouped(count)} of the values overflowed and became Inf, in ${listSome(tensors)}.`] : [];
 }

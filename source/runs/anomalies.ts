@@ -24,12 +24,19 @@ export function flagAnomalies(series: Row[]): void {
 			row.anomaly = `dead tensor: ${describeDead(dead[0])}`;
 		} else if (row.ruin !== undefined) {
 			row.anomaly = row.ruin;
+		} else if (hasLearnedNothing(verdict, row.save.metadata?.step)) {
+			row.anomaly = 'untrained adapter: every lora_B is still zero';
 		} else if (verdict.signature && verdict.signature === before?.verdict?.signature) {
 			row.anomaly = `same weights as ${before.name}`;
 		} else if (jumps.has(index)) {
 			row.anomaly = `norm ${describeChange(samples[index - 1]!.norm, samples[index]!.norm)}`;
 		}
 	}
+}
+
+/** A warm-up gives the first step a learning rate of 0. A save that records no step is taken for a final one. */
+export function hasLearnedNothing(verdict: StoredVerdict, step: number | null | undefined): boolean {
+	return verdict.is_untrained_adapter === true && (step ?? Infinity) > 1;
 }
 
 // A buffer may be reset, and ReLoRA sets lora_B to zero again after each merge.

@@ -3,7 +3,7 @@ import {listSome} from '../core/text.js';
 import type {Verdict} from '../models/examine/verify.js';
 import {enclosingSave, parseSaveName} from '../saves/names.js';
 import {basename, dirname} from '../storage/location.js';
-import {describeDead, newlyDead} from './anomalies.js';
+import {describeDead, hasLearnedNothing, newlyDead} from './anomalies.js';
 import {toStoredVerdict} from './ledger/records.js';
 import {saveAt} from './ledger/verdicts.js';
 import {type OpenRun, openRun} from './read-run.js';
@@ -18,7 +18,8 @@ export async function newestKnownGood(source: string): Promise<Save | undefined>
 
 /** Warns of the tensors that have turned to zeros or denormals since the last verified save before this one. */
 export async function deadTensorWarnings(source: string, verdict: Verdict): Promise<string[]> {
-	const dead = toStoredVerdict(verdict).dead_tensors ?? [];
+	const stored = toStoredVerdict(verdict);
+	const dead = stored.dead_tensors ?? [];
 	if (dead.length === 0) {
 		return [];
 	}
@@ -28,6 +29,10 @@ export async function deadTensorWarnings(source: string, verdict: Verdict): Prom
 	const earlier = saves?.slice(0, saves.findIndex(save => save.path === path));
 	const before = earlier?.findLast(save => save.verdict?.status === 'ok');
 	const died = newlyDead(dead, before?.verdict?.dead_tensors);
+	if (died.length === 0 && hasLearnedNothing(stored, verdict.step)) {
+		return ['Every lora_B is still zero, so the adapter has learned nothing.'];
+	}
+
 	const since = before?.verdict?.dead_tensors ? `, which was not so in ${before.name}` : '';
 	return died.length > 0 ? [`${listSome(died.map(tensor => describeDead(tensor)))}${since}.`] : [];
 }

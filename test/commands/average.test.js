@@ -39,10 +39,13 @@ test('the weights are printed first, integers come from the last input, and the 
 	});
 });
 
-test('an overflow becomes Inf with a warning, but an Inf that was there does not count', async t => {
+test('an overflow is refused unless it is allowed, and an Inf that was there does not count', async t => {
 	const big = {w: f32([2], [1e5, Infinity])};
-	const {warnings} = await ckptopJson([...models(t, big, big).words, '--dtype', 'float16']);
-	t.deepEqual(warnings, ['1 of the values overflowed and became Inf, in w.']);
+	const {out, words} = models(t, big, big);
+	await refuses(t, [...words, '--dtype', 'float16'], /1 value in w, which became Inf/);
+	t.false(fs.existsSync(out));
+	const {warnings} = await ckptopJson([...words, '--dtype', 'float16', '--allow', 'non-finite']);
+	t.regex(warnings.join(','), /1 value in w, which became Inf/);
 });
 
 test('a hundred and fifty inputs need few file descriptors', t => {

@@ -45,12 +45,12 @@ test('a writer that meets damage names the newest good checkpoint', async t => {
 	t.regex(stderr, /The newest good checkpoint is micro_100\./);
 });
 
-test('export warns of a NaN that a stored verdict knows of', async t => {
-	const run = runWith(t, [100, {fault: 'nan'}]);
+test('export refuses a NaN, and names the newest good save', async t => {
+	const run = runWith(t, 100, [200, {fault: 'nan'}]);
 	await ckptop(run, 'verify', path.join(run.root, 'micro_100'));
-	const {code, stderr} = await ckptop(run, 'export', path.join(run.root, 'micro_100'), path.join(run.home, 'out'));
-	t.is(code, 0);
-	t.regex(stderr, /warning: .*NaN/);
+	const {code, stderr} = await ckptop(run, 'export', path.join(run.root, 'micro_200'), path.join(run.home, 'out'));
+	t.is(code, 1);
+	t.regex(stderr, /NaN[^]*The newest good checkpoint is micro_100\./);
 });
 
 test('average --run takes the last that verify, so many steps apart', async t => {

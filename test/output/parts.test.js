@@ -46,16 +46,16 @@ for (const [name, writer] of Object.entries(alsoWriters)) {
 	});
 }
 
-test.serial('a destination that is one file makes one part, and an overflow is still reported', async t => {
+test.serial('a destination that is one file makes one part, and an allowed overflow is still reported', async t => {
 	const home = makeTree(t, {'in.safetensors': safetensors({big: f32([2], [1, 1e30])})});
 	const out = path.join(home, 'out.safetensors');
 	const cast = ['export', path.join(home, 'in.safetensors'), out, '--raw', '--dtype', 'float16'];
-	const saved = await ckptop([...cast, '--save-plan', '--parts', 4]);
+	const saved = await ckptop([...cast, '--allow', 'non-finite', '--save-plan', '--parts', 4]);
 	t.regex(saved.stderr, /only 1 part, not 4/);
 	const {plan} = JSON.parse(saved.stdout);
 	await runParts(plan, [0]);
 	const {warnings} = await ckptopJson(['finish', plan]);
-	t.regex(warnings.join(','), /1 of the values overflowed/);
+	t.regex(warnings.join(','), /1 value in big, which became Inf/);
 	t.deepEqual([...fs.readFileSync(out).subarray(-4)], [0x00, 0x3C, 0x00, 0x7C]);
 });
 

@@ -5,7 +5,8 @@ import {mention} from '../../core/mentions.js';
 import {plural} from '../../core/text.js';
 import type {Plan} from '../../engine/plan.js';
 import {type Split, defaultParts, splitPlan} from '../../engine/split.js';
-import {type Verdict, verifyCheckpoint} from '../../models/examine/verify.js';
+import {verifyWithDigests} from '../../models/examine/digests.js';
+import type {Verdict} from '../../models/examine/verify.js';
 import {tryCleanUp} from '../../output/clean-up.js';
 import {memoryForTensors} from '../../output/headroom.js';
 import {PlanDirectory} from '../../output/parts/directory.js';
@@ -50,7 +51,8 @@ export async function writeInParts(
 		return writeResult({report, later: [], dryRun: true}, context);
 	}
 
-	const purpose = {kind: 'write' as const, destination, shape, overwrite: options.overwrite ?? false, inputs, report};
+	const {overwrite = false, allow} = options;
+	const purpose = {kind: 'write' as const, destination, shape, overwrite, allow, inputs, report};
 	const saved = {plan, split, phase: job.phase, sources: job.sources, purpose, startedAt: context.startedAt};
 	return await launch(saved, {home, memory: summary.memory_needed}, options, context) as WriteResult | Launched;
 }
@@ -63,7 +65,7 @@ export async function verifyInParts(
 	assertSchedulerPresent(options);
 	const {key, manifest, statistics} = options;
 	let plan: Plan | undefined;
-	const verdict = await verifyCheckpoint(source, {
+	const {verdict} = await verifyWithDigests(source, {
 		key,
 		manifest,
 		async run(wanted) {

@@ -14,7 +14,7 @@ import {Evaluator} from './evaluator.js';
 import {bytesAt, windowElements} from './memory.js';
 import {expectedReadsOf} from './read-ahead.js';
 import {type OpenArchive, Reader} from './reader.js';
-import {fingerprintOf, scanInto} from './scan.js';
+import {type Values, countNonFinite, fingerprintOf, scanInto} from './scan.js';
 import {windowsOf} from './windows.js';
 
 type StepOf<Kind> = Step & {kind: Kind};
@@ -41,10 +41,7 @@ export class Executor {
 		const findings: Finding[] = [];
 		for (const step of steps) {
 			try {
-				const finding = this.run(step);
-				if (finding) {
-					findings.push(finding);
-				}
+				findings.push(...[this.run(step) ?? []].flat());
 			} catch (error) {
 				if (!(error instanceof DamageError)) {
 					throw error;
@@ -62,7 +59,7 @@ export class Executor {
 		return findings;
 	}
 
-	private run(step: Step): Finding | void {
+	private run(step: Step): Finding | Finding[] | void {
 		switch (step.kind) {
 			case 'bytes': {
 				this.writeBytes(step);
@@ -107,10 +104,11 @@ export class Executor {
 		}
 	}
 
-	private forEachWindow(tensor: StepExpression, box: Box, use: (data: Uint8Array) => void): void {
+	private forEachWindow(tensor: StepExpression, box: Box, use: (data: Uint8Array, values: Values) => void): void {
 		for (const window of windowsOf(tensor, box)) {
 			this.evaluator.withValues(tensor, window, pointer => {
-				use(bytesAt(pointer, volume(window.size) * widthOf(tensor.dtype)));
+				const count = volume(window.size);
+				use(bytesAt(pointer, count * widthOf(tensor.dtype)), {dtype: tensor.dtype, pointer, count});
 			});
 		}
 	}
@@ -131,32 +129,43 @@ export class Executor {
 		this.write(to.path, copy, to.at);
 	}
 
-	private writeTensor({tensor, box, to, crc: crcNumber}: StepOf<'copy'>): Finding | undefined {
+	private writeTensor({tensor, box, to, crc: crcNumber}: StepOf<'copy'>): Finding[] {
 		let {at} = to;
 		let crc = 0;
+		let nans = 0;
 		this.evaluator.overflows = 0;
-		this.forEachWindow(tensor, box, data => {
+		this.forEachWindow(tensor, box, (data, values) => {
 			crc = crcNumber === undefined ? 0 : crc32(data, crc);
 			this.write(to.path, data, at);
 			at += data.length;
+			// Last, since it may grow the memory, which detaches `data`.
+			nans += countNonFinite(values).nan;
 		});
 		if (crcNumber !== undefined) {
 			this.crcs.set(crcNumber, crc);
 		}
 
-		const count = this.evaluator.overflows;
-		return count > 0 ? {kind: 'overflow', tensor: tensor.name, count} : undefined;
+		const findings: Finding[] = [];
+		if (nans > 0) {
+			findings.push({kind: 'nan', tensor: tensor.name, count: nans, files: this.evaluator.filesOf(tensor, box)});
+		}
+
+		if (this.evaluator.overflows > 0) {
+			findings.push({kind: 'overflow', tensor: tensor.name, count: this.evaluator.overflows});
+		}
+
+		return findings;
 	}
 
 	private scan(step: ScanStep): Finding | undefined {
-		const {measurement, piece, tensor, box, wantsStatistics, wantsFingerprint, byRow} = step;
-		const {dtype} = tensor;
+		const {measurement, piece, tensor, box, wantsStatistics, wantsFingerprint, wantsCrc, byRow} = step;
 		const parts = byRow ? Array.from({length: box.size[0]!}, (_, row) => slice(box, 0, row, 1)) : [box];
 		let fingerprint = 0;
+		let crc = 0;
 		const scans = parts.map(part => {
 			const scan = emptyScan();
-			this.forEachWindow(tensor, part, data => {
-				const values = {dtype, pointer: data.byteOffset, count: data.length / widthOf(dtype)};
+			this.forEachWindow(tensor, part, (data, values) => {
+				crc = wantsCrc ? crc32(data, crc) : 0;
 				fingerprint = wantsFingerprint ? fingerprintOf(values, fingerprint) : 0;
 				scanInto(scan, values, wantsStatistics);
 			});
@@ -165,11 +174,11 @@ export class Executor {
 
 		const total = emptyScan();
 		addScans(total, scans);
-		if (!wantsStatistics && !wantsFingerprint && total.nan + total.inf === 0) {
+		if (!wantsStatistics && !wantsFingerprint && !wantsCrc && total.nan + total.inf === 0) {
 			return undefined;
 		}
 
-		return {kind: 'scan', measurement, piece, box, fingerprint, ...total, rows: byRow ? scans : undefined};
+		return {kind: 'scan', measurement, piece, box, fingerprint, crc, ...total, rows: byRow ? scans : undefined};
 	}
 
 	private compare({measurement, tensors, box}: StepOf<'compare'>): Finding {

@@ -78,3 +78,6 @@ export function isLikelyBuffer({name, dtype, shape, isBuffer}: Header): boolean 
 	const isIntegral = /^(?:[IU]\d|BOOL)/.test(dtype);
 	return isBuffer ?? (isIntegral || commonBuffers.has(name.split('.').at(-1)!));
 }
+
+/** An attention mask, in which an infinity is as it should be. */
+export const isMaskName = (name: string): boolean => /(?:^|[._])(?:mask|masked_bias)$/.test(name);

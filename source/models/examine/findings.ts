@@ -9,6 +9,7 @@ import {listSome, plural} from '../../core/text.js';
 import type {ScanMeasurement} from '../../engine/plan.js';
 import {type Finding, type Scan, type ScanFinding, addScans, emptyScan} from '../../engine/steps.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
+import {isMaskName} from '../../formats/reading/names.js';
 import type {OpenSave} from '../../saves/save.js';
 
 /** `norm` and `max_abs` are those of the finite values. */
@@ -88,7 +89,9 @@ export class Findings {
 
 	warnings(): string[] {
 		const warnings: string[] = [];
-		const infinite = this.weights().filter(({total}) => total.inf > 0).map(({tensor}) => tensor.name);
+		const infinite = this.weights()
+			.filter(({tensor, total}) => total.inf > 0 && !isMaskName(tensor.name))
+			.map(({tensor}) => tensor.name);
 		if (infinite.length > 0) {
 			const names = listSome(infinite);
 			warnings.push(`There are infinite values in ${names}. That is normal for a mask, but not for a weight.`);

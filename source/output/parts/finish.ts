@@ -14,10 +14,11 @@ import type {PendingUpload} from '../../storage/s3/messages.js';
 import {outputDirectory} from '../../storage/transaction.js';
 import {commitToBucket} from '../bucket.js';
 import {tryCleanUp} from '../clean-up.js';
+import {refuseNonFinite} from '../non-finite.js';
 import {requireNoInputIn} from '../overlap.js';
 import {limitPermissions} from '../permissions.js';
 import {placementsOf} from '../placement.js';
-import {type WriteReport, overflowWarnings} from '../write.js';
+import type {WriteReport} from '../write.js';
 import type {PlanDirectory} from './directory.js';
 import {fingerprint} from './fingerprint.js';
 import {type PartRecord, findingsIn, readPlanRecord, writePlanRecord} from './records.js';
@@ -80,6 +81,7 @@ function * partRecordsOf({split}: SavedPlan, directory: PlanDirectory): Generato
 async function finishWriting(saved: SavedPlan, writing: Writing, directory: PlanDirectory): Promise<Written> {
 	const records = [...partRecordsOf(saved, directory)];
 	const findings = records.flatMap(record => [...findingsIn(record)]);
+	const warnings = refuseNonFinite(findings, writing);
 	const digests = new Map(findings.filter(each => each.kind === 'sha256').map(({name, digest}) => [name, digest]));
 	const notes = writesToBucket(writing)
 		? await commitUploads(saved.plan, writing, {digests, uploads: records.flatMap(record => record.uploads ?? [])})
@@ -87,7 +89,7 @@ async function finishWriting(saved: SavedPlan, writing: Writing, directory: Plan
 	return {
 		kind: 'write',
 		report: writing.report,
-		later: [...notes, ...overflowWarnings(findings)],
+		later: [...notes, ...warnings],
 		seconds: (Date.now() - saved.startedAt) / 1000,
 		peakRssKb: Math.max(...records.map(record => record.peakRssKb)),
 	};

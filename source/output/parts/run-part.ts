@@ -4,12 +4,14 @@ import type {Control} from '../../engine/control.js';
 import type {Output} from '../../engine/plan.js';
 import {hashedOutputs, writeOutputs} from '../../engine/run.js';
 import {shareOf} from '../../engine/split.js';
+import type {Finding} from '../../engine/steps.js';
 import {makeDirectory, namesIn, remove, syncAll} from '../../storage/files.js';
 import {peakRssKb} from '../../storage/host/memory.js';
 import {rename} from '../../storage/local/disk.js';
 import {abortPending} from '../../storage/s3/transaction.js';
 import {limitWorkersFor, uploadPending} from '../bucket.js';
 import {tryCleanUp} from '../clean-up.js';
+import {isNonFinite, refuseNonFinite} from '../non-finite.js';
 import {type PlanDirectory, noPlanError} from './directory.js';
 import {createProgressWriter} from './progress.js';
 import {type PartRecord, createPacker, uniqueSuffix, writePlanRecord} from './records.js';
@@ -104,14 +106,25 @@ async function doShare(
 			control.onProgress?.(progress);
 		},
 	};
-	const writeInto = async (staging: string): Promise<unknown> => writeOutputs({...share, outputs}, reporting, {
-		phase,
-		directory: staging,
-		hashed: hashedOutputs(plan),
-		onFinding: findings.add,
-		// Damage fails a writer, but for verify it is the result.
-		onProblem: purpose.kind === 'verify' ? keepProblem : undefined,
-	});
+	const writeInto = async (staging: string): Promise<void> => {
+		const nonFinite: Finding[] = [];
+		await writeOutputs({...share, outputs}, reporting, {
+			phase,
+			directory: staging,
+			hashed: hashedOutputs(plan),
+			onFinding(finding) {
+				findings.add(finding);
+				if (isNonFinite(finding)) {
+					nonFinite.push(finding);
+				}
+			},
+			// Damage fails a writer, but for verify it is the result.
+			onProblem: purpose.kind === 'verify' ? keepProblem : undefined,
+		});
+		if (purpose.kind === 'write') {
+			refuseNonFinite(nonFinite, purpose);
+		}
+	};
 
 	let uploads: PartRecord['uploads'];
 	if (writesToBucket(purpose)) {

@@ -1,4 +1,5 @@
 import path from 'node:path';
+import type {AllowOptions} from '../../core/allow.js';
 import {type Plan, outputBytes} from '../../engine/plan.js';
 import type {Split} from '../../engine/split.js';
 import type {DestinationShape} from '../../models/conversions/conversion.js';
@@ -10,7 +11,7 @@ import {PlanDirectory} from './directory.js';
 import {fingerprint} from './fingerprint.js';
 import {type PartRecord, ckptopVersion, readPlanRecord, writePlanRecord} from './records.js';
 
-export type Writing = {
+export type Writing = AllowOptions & {
 	kind: 'write';
 	/** A real path or a URL. */
 	destination: string;

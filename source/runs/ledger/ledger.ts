@@ -6,6 +6,7 @@ A run's ledger is all that ckptop knows of the run beyond its files. It is a fol
 		statistics/    the figures of its tensors                               saves.ts
 		scores/        what `ckptop metric` recorded                            scores.ts
 		duties/        what the watcher owes, and what it has done              owed.ts
+		digests/       the first digest of each file without a checksum         digests.ts
 		verdicts/      a cache of what verify found                             records.ts
 		listing.json   a cache of the saves' metadata                           listings.ts
 		sources/       the ledgers of the places where the run's saves lay before
@@ -24,7 +25,7 @@ import {runOf} from '../retention/hold/place.js';
 import {readRecord, recordsIn, requireRecordsIn, stateDirectory, writeRecord} from './directory.js';
 import {type SaveIdentity, compareIdentities, contentsKeyOf} from './identity.js';
 
-type Section = 'saves' | 'statistics' | 'scores' | 'duties' | 'verdicts' | 'listing.json' | 'sources' | 'migrated.json';
+type Section = 'saves' | 'statistics' | 'scores' | 'duties' | 'digests' | 'verdicts' | 'listing.json' | 'sources' | 'migrated.json';
 
 const sightingSchema = v.object({root: v.string(), name: v.string(), identity: v.string(), writtenAt: v.number()});
 
@@ -42,6 +43,9 @@ export type Relative = {
 	/** When the newest save that both know was written. Later ones there belong to another run. */
 	sharedUntil: number;
 };
+
+/** Where a save's records are kept. */
+export type SavePlace = {ledger: Ledger; name: string};
 
 const lookupsAtOnce = 8;
 
@@ -100,14 +104,27 @@ export class Ledger {
 		return [...byRoot.values()];
 	}
 
+	/** Where a save's records were kept before it, or its run, was moved or renamed. */
+	async formerPlaces(name: string, identity: SaveIdentity): Promise<SavePlace[]> {
+		const sightings = await readSightings(await requireRecordsIn(sightingsOf(identity)));
+		const same = sightings.filter(sighting => compareIdentities(identity, sighting.identity) === 'same');
+		const left = await pMap(same, async sighting => await hasLeft(sighting) ? [sighting] : []);
+		// Damage may change a save's identity, but the run's other saves still show where it came from.
+		const relatives = await this.relatives([identity]);
+		return [
+			...left.flat().map(sighting => ({ledger: new Ledger(sighting.root), name: sighting.name})),
+			...relatives.filter(({isSource}) => isSource).map(({ledger}) => ({ledger, name})),
+		];
+	}
+
 	/** The link is stored, since it must outlive the saves by which it was found. */
 	private async adoptIfLeft(sighting: Sighting): Promise<boolean> {
-		const hasLeft = await statAsync(join(sighting.root, sighting.name)).then(stats => !stats, () => false);
-		if (hasLeft) {
+		const isSource = await hasLeft(sighting);
+		if (isSource) {
 			await writeRecord(this.pathOf('sources', `${digestOf([sighting.root])}.json`), sighting).catch(() => undefined);
 		}
 
-		return hasLeft;
+		return isSource;
 	}
 }
 
@@ -123,9 +140,12 @@ export async function openLedgerOf(
 Where a save's records are kept. A link such as last.ckpt is followed, so that they stay with the weights.
 Those of a hold are its run's.
 */
-export function placeOf(realSave: string): {ledger: Ledger; name: string} {
+export function placeOf(realSave: string): SavePlace {
 	return {ledger: new Ledger(runOf(realSave)), name: basename(realSave)};
 }
+
+const hasLeft = async ({root, name}: Sighting): Promise<boolean> =>
+	statAsync(join(root, name)).then(stats => !stats, () => false);
 
 const sightingsOf = (identity: SaveIdentity): string =>
 	path.join(stateDirectory(), 'identities', contentsKeyOf(identity));

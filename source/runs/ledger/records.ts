@@ -8,7 +8,9 @@ import {discard, readRecord, readRecordSync, writeRecord} from './directory.js';
 import type {SaveIdentity} from './identity.js';
 import {placeOf} from './ledger.js';
 import {readStatisticsFile, recordMeasuredSave} from './saves.js';
-import {type Statistics, deadTensorSchema, deadTensorsIn, infiniteTensorsIn} from './statistics.js';
+import {
+	type Statistics, deadTensorSchema, deadTensorsIn, infiniteTensorsIn, isUntrainedAdapter,
+} from './statistics.js';
 
 export type {Statistics} from './statistics.js';
 
@@ -30,9 +32,10 @@ export const verdictSchema = v.object({
 	resumable: v.optional(v.boolean()),
 	lacks: v.optional(v.array(v.string())),
 	unchecked: v.optional(v.array(v.string())),
-	// These two are absent if the values were not measured.
+	// These three are absent if the values were not measured.
 	dead_tensors: v.optional(v.array(deadTensorSchema)),
 	infinite_tensors: v.optional(v.array(v.string())),
+	is_untrained_adapter: v.optional(v.boolean()),
 });
 
 export type StoredVerdict = v.InferOutput<typeof verdictSchema>;
@@ -45,6 +48,7 @@ export function toStoredVerdict(verdict: Verdict): StoredVerdict {
 		norm: Number.isFinite(verdict.norm) ? verdict.norm : null,
 		dead_tensors: statistics && deadTensorsIn(statistics),
 		infinite_tensors: statistics && infiniteTensorsIn(statistics),
+		is_untrained_adapter: statistics && isUntrainedAdapter(statistics),
 	});
 }
 

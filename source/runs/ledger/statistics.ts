@@ -49,3 +49,12 @@ export function deadTensorsIn(statistics: Statistics): DeadTensor[] {
 export function infiniteTensorsIn(statistics: Statistics): string[] {
 	return Object.keys(statistics).filter(name => statistics[name]!.inf > 0);
 }
+
+// The factor that LoRA starts as zeros, as peft, torchtune and diffusers name it. An embedding's is its A.
+const zeroedFactor = /(?:^|\.)lora(?:_[Bb]|_embedding_A|[._]up)(?:\.|$)/;
+
+/** Whether there are LoRA factors, and they add nothing to the base. */
+export function isUntrainedAdapter(statistics: Statistics): boolean {
+	const factors = Object.entries(statistics).filter(([name]) => zeroedFactor.test(name));
+	return factors.length > 0 && factors.every(([, measured]) => deadKindOf(measured) === 'zeros');
+}
