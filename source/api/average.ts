@@ -5,6 +5,7 @@ import {defaultAlpha, methods} from '../models/conversions/average-weights.js';
 import {openCheckpoint} from '../saves/open.js';
 import {type Context, type Resolved, defineCommand} from './define/command.js';
 import {types} from './define/types.js';
+import {modelLocation} from './shared/model-location.js';
 import {assertNamesSuitFormat, modelDestination, modelOptions} from './shared/model-options.js';
 import {bestMetricOptions, pinOptions, runOptions, sourceOptions, writeOptions} from './shared/options.js';
 import {chooseSaves} from './shared/saves.js';
@@ -16,7 +17,9 @@ const withRun = `with ${mention('run')}:`;
 
 const inputOptions = {
 	checkpoints: {
-		type: types.list(types.path, 'words'), placeholder: 'src', help: 'the inputs, oldest first, in any formats',
+		type: types.list(modelLocation, 'words'),
+		placeholder: 'src',
+		help: 'the inputs, oldest first, in any formats; on a command line they need no flag',
 	},
 	run: {
 		type: types.path,
@@ -32,6 +35,7 @@ const inputOptions = {
 	},
 	...bestMetricOptions,
 	...pinOptions,
+	pins: {...pinOptions.pins, needs: ['run']},
 	logs: {...runOptions.logs, needs: ['run']},
 };
 
@@ -50,16 +54,25 @@ export const averageCommand = defineCommand({
 			conflicts: ['method', 'alpha'],
 			help: 'a weight for each input, such as 1,2,3',
 		},
-		dtype: {type: types.dtype('same'), help: 'the result\'s dtype; same is the first input\'s (default: bfloat16)'},
+		dtype: {
+			type: types.dtype('same'),
+			help: 'the result\'s dtype; same is the first input\'s (default: the widest of the inputs)',
+		},
 		...modelOptions,
+		meanOfFactors: {
+			type: types.switch,
+			group: 'LoRA',
+			conflicts: ['mergeLora'],
+			help: 'average lora_A and lora_B each by itself, which keeps the rank but is not the mean of the updates',
+		},
 		...sourceOptions,
 		...writeOptions,
 		...splitOptions,
 	},
 	examples: [
-		'ckptop average --checkpoints run/step_800 run/step_900 --output soup',
+		'ckptop average run/step_800 run/step_900 --output soup',
 		'ckptop average --run run --last 5 --every 1000 --method ema --output soup',
-		'ckptop average --run run --best 3 --metric eval_loss --dtype same --output soup',
+		'ckptop average --run run --best 3 --metric eval_loss --output soup',
 	],
 	async run(options, context) {
 		const {output: destination, key, manifest} = options;

@@ -3,6 +3,7 @@ import {openCheckpoint} from '../saves/open.js';
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {withInputs} from './shared/inputs.js';
+import {modelLocation} from './shared/model-location.js';
 import {mappingOptions} from './shared/model-options.js';
 import {readOptions, sourceOptions} from './shared/options.js';
 
@@ -11,8 +12,8 @@ export const diffCommand = defineCommand({
 	summary: 'Compare two checkpoints, tensor by tensor',
 	arguments: ['a', 'b'],
 	options: {
-		a: {type: types.path, isRequired: true, help: 'a checkpoint in any format, which changes are relative to'},
-		b: {type: types.path, isRequired: true, help: 'another'},
+		a: {type: modelLocation, isRequired: true, help: 'a checkpoint in any format, which changes are relative to'},
+		b: {type: modelLocation, isRequired: true, help: 'another'},
 		optimizer: {type: types.switch, help: 'compare the optimizer\'s tensors too'},
 		...mappingOptions,
 		...sourceOptions,

@@ -6,6 +6,7 @@ import {openCheckpoint, requireSound} from '../saves/open.js';
 import {basename, dirname} from '../storage/location.js';
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
+import {modelLocation} from './shared/model-location.js';
 import {readOptions, sourceOptions} from './shared/options.js';
 
 export type Inspection = Description & {
@@ -19,7 +20,7 @@ export const inspectCommand = defineCommand({
 	arguments: ['src'],
 	options: {
 		src: {
-			type: types.list(types.path, 'words'),
+			type: types.list(modelLocation, 'words'),
 			isRequired: true,
 			help: 'a checkpoint, or the files of one Energon state',
 		},

@@ -1,5 +1,6 @@
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
+import {modelLocation} from './shared/model-location.js';
 import {sourceOptions, writeOptions} from './shared/options.js';
 import {splitOptions} from './shared/split-options.js';
 import {writeOrSplit} from './shared/write-or-split.js';
@@ -9,7 +10,7 @@ export const reshardCommand = defineCommand({
 	summary: 'Re-cut a checkpoint for another world size',
 	arguments: ['src', 'dst'],
 	options: {
-		src: {type: types.path, isRequired: true, help: 'a checkpoint'},
+		src: {type: modelLocation, isRequired: true, help: 'a checkpoint'},
 		dst: {
 			type: types.path,
 			isRequired: true,

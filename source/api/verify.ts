@@ -2,6 +2,7 @@ import type {Verdict} from '../models/examine/verify.js';
 import {type Launched, defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {withInputs} from './shared/inputs.js';
+import {modelLocation} from './shared/model-location.js';
 import {readOptions, sourceOptions} from './shared/options.js';
 import {isSplit, splitOptions} from './shared/split-options.js';
 
@@ -10,7 +11,7 @@ export const verifyCommand = defineCommand({
 	summary: 'Check structure, checksums and values',
 	arguments: ['src'],
 	options: {
-		src: {type: types.path, isRequired: true, help: 'a checkpoint in any format'},
+		src: {type: modelLocation, isRequired: true, help: 'a checkpoint in any format'},
 		quick: {type: types.switch, help: 'check only the structure, without reading the tensors'},
 		statistics: {type: types.switch, help: 'add each weight\'s norm and largest value to the JSON'},
 		...sourceOptions,

@@ -14,8 +14,8 @@ export type CliCommand<
 	isJsonInPipe?: boolean;
 	/** Its one argument may be given several times, and it then runs once for each. */
 	isRepeatable?: boolean;
-	/** What to say to words that it has no place for. */
-	explainExcess?: (words: string[]) => string;
+	/** An option with a list of values, which may also be given without its flag. */
+	optionOfWords?: string;
 	run(options: Resolved<Table>, context: Context<Event>, output: Output): Promise<Result>;
 	/** The result for people. Without this, it is printed as JSON. */
 	lines?(result: Result, options: Resolved<Table>): string[];

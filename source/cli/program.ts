@@ -53,6 +53,7 @@ export async function loadSubcommand(name: string): Promise<CliCommand> {
 function define(parser: Program, command: CliCommand): Program {
 	const {summary, options, examples} = command;
 	const usage = command.arguments.map(name => usageOf(command, name));
+	const bareWords = command.optionOfWords === undefined ? [] : [usageOf(command, command.optionOfWords)];
 	for (const [index, name] of command.arguments.entries()) {
 		// Commander allows a list only in the last place.
 		const argument = new Argument(usage[index]!, helpOf(options[name]!));
@@ -71,7 +72,7 @@ function define(parser: Program, command: CliCommand): Program {
 
 	return parser
 		.description(withFlags(summary))
-		.usage(['[options]', ...usage].join(' '))
+		.usage(['[options]', ...usage, ...bareWords].join(' '))
 		.addHelpOption(new Option('-h, --help', 'print this help').helpGroup(`${generalGroup}:`))
 		.allowExcessArguments()
 		.addHelpText('after', `\n${exitStatuses}\n\nExamples:\n  ${examples.join('\n  ')}`);
@@ -122,8 +123,11 @@ function givenTo(command: CliCommand, parser: Program): Record<string, unknown> 
 		given[name] = usageOf(command, name).includes('...') ? words.splice(0, words.length - later) : words.shift();
 	}
 
-	if (words.length > 0) {
-		throw new UsageError(command.explainExcess?.(words) ?? `Too many arguments: ${words.join(' ')}`);
+	const {optionOfWords} = command;
+	if (words.length > 0 && optionOfWords !== undefined && given[optionOfWords] === undefined) {
+		given[optionOfWords] = words;
+	} else if (words.length > 0) {
+		throw new UsageError(`Too many arguments: ${words.join(' ')}`);
 	}
 
 	return given;

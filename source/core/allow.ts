@@ -8,6 +8,11 @@ export const allowableCodes = [
 	'config-mismatch',
 
 	'non-finite',
+
+	'duplicate-input',
+	'configs-differ',
+	'untrained-adapter',
+	'unknown-weights',
 ] as const satisfies ErrorCode[];
 
 export type AllowableCode = typeof allowableCodes[number];

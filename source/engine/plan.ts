@@ -91,12 +91,19 @@ export function copyOf(tensor: Expression, box = wholeBox(tensor.shape), dtype =
 /** The tables of all the files that a plan's outputs are made from. */
 export function fileTablesOf({outputs}: Plan): Set<FileTable> {
 	const fileTables = new Set<FileTable>();
+	// Each expert of a layer is a view of the same fused tensor, which is gone through only once.
+	const seen = new Set<Expression[]>();
 	const add = (expression: Expression): void => {
 		if (isStored(expression)) {
 			fileTables.add(expression.fileTable);
 			return;
 		}
 
+		if (seen.has(expression.inputs)) {
+			return;
+		}
+
+		seen.add(expression.inputs);
 		for (const input of expression.inputs) {
 			add(input);
 		}

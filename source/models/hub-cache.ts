@@ -10,10 +10,13 @@ const hubId = /^(?:\w[\w.-]*\/)?\w[\w.-]*$/;
 
 export const isHubId = (name: string): boolean => hubId.test(name);
 
-/** An environment variable that names a directory, unless it is unset or empty. */
+/** An environment variable that names a directory, with `~` and other variables expanded as Python does. */
 function variable(name: string): string | undefined {
 	const value = environment()[name] ?? '';
-	return value === '' ? undefined : value.replace(/^~(?=\/|$)/, homedir());
+	const expanded = value
+		.replace(/^~(?=\/|$)/, () => homedir())
+		.replaceAll(/\$(?:\w+|\{[^}]*\})/g, reference => environment()[reference.replaceAll(/[${}]/g, '')] ?? reference);
+	return value === '' ? undefined : expanded;
 }
 
 export function hubCacheDirectory(): string {

@@ -1,7 +1,7 @@
 import type {Expression} from '../core/expression.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import type {Config} from '../formats/hf/config.js';
-import type {AdapterSummary} from './lora/describe.js';
+import type {AdapterSummary, MergeSummary} from './lora/describe.js';
 import type {MappingReport} from './mapping/report.js';
 import type {PretrainingFramework} from './pretraining/recognise.js';
 import {type Family} from './transformers/family.js';
@@ -12,7 +12,7 @@ export type AccompanyingFile = {name: string; path: string; role?: string} | {na
 /** What was done to a model on its way, as keys of the JSON result. */
 export type ModelDetails = {
 	converted_from?: PretrainingFramework;
-	lora?: AdapterSummary & {merged_into?: string};
+	lora?: AdapterSummary & Partial<MergeSummary>;
 	/** The float tensors that a cast left in their own dtype. */
 	uncast?: string[];
 };
@@ -25,6 +25,8 @@ export type Model = {
 	files: AccompanyingFile[];
 	warnings: string[];
 	details: ModelDetails;
+	/** Entries for the header of the weights' file, in place of the input's. */
+	metadata?: Record<string, string>;
 	/** The base model that an adapter was merged into. Its names are written, and it is guarded like any input. */
 	base?: OpenCheckpoint;
 };

@@ -1,7 +1,7 @@
-// Which weights a change of dtype must leave alone.
+// How a change of dtype goes: which weights it must leave alone, and how to round the others only once.
 import {volume} from '../core/box.js';
 import {type FloatDtype, isFloat, isQuantised} from '../core/dtypes.js';
-import type {Expression} from '../core/expression.js';
+import {type Expression, cast, isStored, isView, named} from '../core/expression.js';
 import type {Family} from './transformers/index.js';
 
 const quantisedName = /\.(?:qweight|qzeros|absmax|quant_map|SCB|weight_packed)$|_blocks$/;
@@ -37,4 +37,38 @@ export function commonestFloat(tensors: Expression[]): FloatDtype | undefined {
 	}
 
 	return [...elements].toSorted(([, a], [, b]) => b - a)[0]?.[0];
+}
+
+/** The narrowest dtype that holds every value of these. */
+export function widestFloat(dtypes: FloatDtype[]): FloatDtype {
+	const distinct = new Set(dtypes);
+	// Neither of bfloat16 and float16 holds the other.
+	return distinct.size === 1 ? dtypes[0]! : (distinct.has('F64') ? 'F64' : 'F32');
+}
+
+/**
+A weight that is computed, as in a merge, without its roundings to half precision: it is in float32 throughout.
+What is cast or averaged afterwards is then rounded only once.
+*/
+export const unrounded = (tensor: Expression): Expression => isStored(tensor) ? tensor : inFloat32(tensor);
+
+// Each expert is a view of all the experts of its layer, which must not be gone through again for each.
+const widenedInputs = new WeakMap<Expression[], Expression[]>();
+
+function inFloat32(tensor: Expression): Expression {
+	if (tensor.dtype !== 'BF16' && tensor.dtype !== 'F16') {
+		return tensor;
+	}
+
+	if (isStored(tensor)) {
+		return cast(tensor, 'F32');
+	}
+
+	const inputs = widenedInputs.get(tensor.inputs) ?? tensor.inputs.map(input => inFloat32(input));
+	widenedInputs.set(tensor.inputs, inputs);
+	if (!isView(tensor) && tensor.operation === 'cast') {
+		return named(cast(inputs[0]!, 'F32'), tensor.name);
+	}
+
+	return {...tensor, dtype: 'F32', inputs, ...'updateDtype' in tensor && {updateDtype: 'F32'}};
 }

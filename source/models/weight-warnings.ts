@@ -9,7 +9,8 @@ import {type Config, readConfig} from '../formats/hf/config.js';
 
 type Shaped = {name: string; shape: number[]};
 
-const isAdapterTensor = (name: string): boolean => /(?:^|\.)lora_(?:embedding_)?[ab](?:\.|$)/i.test(name);
+const isAdapterTensor = (name: string): boolean =>
+	/(?:^|\.)lora(?:_(?:embedding_)?[ab]|(?:_linear_layer)?\.(?:down|up))(?:\.|$)/i.test(name);
 
 export const hasAdapterTensors = (weights: Shaped[]): boolean => weights.some(({name}) => isAdapterTensor(name));
 

@@ -17,7 +17,7 @@ function models(t, ...inputs) {
 	])));
 	const sources = inputs.map((_, index) => path.join(home, `m${index}`));
 	const out = path.join(home, 'out');
-	return {sources, out, words: ['average', '--checkpoints', ...sources, '--output', out]};
+	return {sources, out, words: ['average', ...sources, '--output', out]};
 }
 
 const counter = value => ({dtype: 'I32', shape: [], data: bytesOf(Int32Array.of(value))});

@@ -61,10 +61,9 @@ def test_a_weighted_average_matches_float64_to_rounding(inputs, tmp_path, option
 
 
 def test_transformers_loads_an_average(inputs, tmp_path):
-    ckptop("average", "--checkpoints", *inputs, "--output", tmp_path / "out")
-    model, report = AutoModelForCausalLM.from_pretrained(
-        tmp_path / "out", dtype=torch.bfloat16, output_loading_info=True
-    )
+    ckptop("average", *inputs, "--output", tmp_path / "out")
+    model, report = AutoModelForCausalLM.from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert {tensor.dtype for tensor in next(iter(inputs.values())).values()} == {model.dtype}
     assert not any(report.values())
     assert_same_bits(model.state_dict(), exported(tmp_path / "out"))
     assert models.loss_of(model, 0).isfinite()

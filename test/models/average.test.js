@@ -1,17 +1,18 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
-import {averaged, modelDirectory} from '../helpers/models.js';
+import {averaged, familyFixture, modelDirectory} from '../helpers/models.js';
 import {f32, readModel, safetensors} from '../helpers/safetensors.js';
 
 const one = {w: f32([1], [1])};
 const configOf = directory => JSON.parse(fs.readFileSync(path.join(directory, 'config.json')));
 
-test('the config names the result\'s dtype, and only the default warns that it narrows the inputs', async t => {
+test('the config names the result\'s dtype, which by default is the inputs\' own', async t => {
 	const sources = [1, 2].map(() => modelDirectory(t, one, {dtype: 'float32'}));
 	const byDefault = await averaged(t, sources);
-	t.deepEqual(configOf(byDefault.out), {dtype: 'bfloat16'});
-	t.regex(byDefault.warnings[0], /inputs are float32.*{dtype: 'same'}/);
+	t.deepEqual(configOf(byDefault.out), {dtype: 'float32'});
+	t.deepEqual(readModel(byDefault.out), one);
+	t.deepEqual(byDefault.warnings, []);
 
 	const asked = await averaged(t, sources, {dtype: 'F16'});
 	t.deepEqual(configOf(asked.out), {dtype: 'float16'});
@@ -21,7 +22,7 @@ test('the config names the result\'s dtype, and only the default warns that it n
 test('a router\'s bias stays in float32', async t => {
 	const name = 'gate.e_score_correction_bias';
 	const sources = [7.001, 7.003].map(value => modelDirectory(t, {...one, [name]: f32([1], [value])}, {}));
-	const {out} = await averaged(t, sources);
+	const {out} = await averaged(t, sources, {dtype: 'BF16'});
 	const mean = Math.fround(Math.fround(7.001) + Math.fround(7.003)) / 2;
 	t.like(readModel(out), {w: {dtype: 'BF16'}, [name]: f32([1], [mean])});
 });
@@ -36,6 +37,30 @@ test('the modules of sentence-transformers are averaged too, and every input mus
 	t.deepEqual(readModel(path.join(out, '2_Dense')), {'linear.weight': f32([1], [3])});
 	t.true(fs.existsSync(path.join(out, '2_Dense/config.json')));
 	await t.throwsAsync(averaged(t, [withDense(2), modelDirectory(t, one, {})]), {code: 'inputs-differ'});
+});
+
+test('inputs of different dtypes give the narrowest that holds both', async t => {
+	const [brain, half] = [['BF16', 0x3F, 0x80], ['F16', 0x42, 0]]
+		.map(([dtype, high, low]) => ({dtype, shape: [1], data: Uint8Array.of(low, high)}));
+	const sources = [{a: brain, b: brain}, {a: half, b: brain}].map(tensors => modelDirectory(t, tensors, {}));
+	const {out} = await averaged(t, sources);
+	t.like(readModel(out), {a: f32([1], [2]), b: {dtype: 'BF16'}});
+});
+
+test('the same input twice is refused, by any path', async t => {
+	const source = modelDirectory(t, one, {});
+	await t.throwsAsync(averaged(t, [source, path.join(source, 'model.safetensors')]), {code: 'duplicate-input'});
+});
+
+test('configs that compute differently are refused, and those that are only written differently are not', async t => {
+	const {tensors, config} = familyFixture('LlamaForCausalLM');
+	const [older, newer, extended] = [
+		{rope_parameters: undefined, rope_theta: 1e4, rope_scaling: null, use_cache: false, attention_dropout: 0.1},
+		{rope_parameters: {rope_type: 'default', rope_theta: 1e4}},
+		{rope_parameters: {rope_type: 'linear', factor: 2, rope_theta: 5e5}},
+	].map(settings => modelDirectory(t, tensors, {...config, ...settings}));
+	await t.notThrowsAsync(averaged(t, [older, newer]));
+	await t.throwsAsync(averaged(t, [older, extended]), {code: 'configs-differ', message: /rope_theta.*rope_type/});
 });
 
 const quantised = {w: {dtype: 'F8_E4M3', shape: [1], data: Uint8Array.of(1)}};

@@ -72,12 +72,12 @@ test('every form of adapter merges to the bytes and the config that peft saves',
 		t.deepEqual(filesIn(home, name).filter(file => file.startsWith('adapter')), [], `In ${name}`);
 	}
 
-	const warned = Object.keys(cases).filter(name => merges[name].warnings.join(' ').includes(' is tied, '));
-	t.deepEqual(warned, ['tied-both', 'tied-head-state']);
+	const untied = Object.keys(cases).filter(name => merges[name].details.lora.untied);
+	t.deepEqual(untied, ['resized-tied', 'tied-both', 'tied-head-state', 'untied-embedding', 'untied-both']);
 });
 
 test('a merged state dict has a tied head under its own name too, with the embedding\'s values', async t => {
-	const home = await writeAll(t, {out: await prepareMerge('tied-both', {raw: true})});
+	const home = await writeAll(t, {out: await prepareMerge('tokens', {raw: true})});
 	const tensors = readModel(path.join(home, 'out'));
 	t.truthy(tensors['lm_head.weight']);
 	t.deepEqual(tensors['lm_head.weight'], tensors['model.embed_tokens.weight']);
@@ -142,8 +142,8 @@ for (const [title, [settings, code, message, changeTensors]] of Object.entries(r
 
 test('a NaN in an adapter, a quantised base and a plain model are refused', async t => {
 	const withNan = added(`${query}.lora_A.weight`, f32([2, 8], new Float32Array(16).fill(Number.NaN, 15)));
-	const broken = await prepareMerge(changedCopy(t, 'half-file', {}, withNan));
-	await t.throwsAsync(writeAll(t, {broken}), {code: 'non-finite-adapter', message: /lora_A\.weight holds a NaN/});
+	const broken = prepareMerge(changedCopy(t, 'half-file', {}, withNan));
+	await t.throwsAsync(broken, {code: 'non-finite-adapter', message: /lora_A\.weight holds a NaN/});
 
 	const base = makeTree(t);
 	fs.cpSync(baseOf('half-file'), base, {recursive: true});
@@ -183,7 +183,7 @@ async function prepareMean(sources, options) {
 
 test('an average with --merge-lora is the average of the merged models', async t => {
 	const names = ['patterns', 'dora', 'biases'];
-	const merged = await writeAll(t, await byName(names, async name => prepareMerge(name)));
+	const merged = await writeAll(t, await byName(names, async name => prepareMerge(name, {dtype: 'F32'})));
 	const home = await writeAll(t, {
 		inOnePass: await prepareMean(names, {mergeLora: true}),
 		inTwo: await prepareMean(names.map(name => path.join(merged, name))),
@@ -191,9 +191,8 @@ test('an average with --merge-lora is the average of the merged models', async t
 	t.deepEqual(readModel(path.join(home, 'inOnePass')), readModel(path.join(home, 'inTwo')));
 });
 
-test('an average of adapters warns that it is not that of their updates, and needs one scale', async t => {
-	const {warnings} = await prepareMean(['half-file', changedCopy(t, 'half-file', {lora_dropout: 0.5})]);
-	t.regex(warnings.join('\n'), /not the mean of the adapters' updates/);
+test('an average of adapters needs one scale', async t => {
+	await t.notThrowsAsync(prepareMean(['half-file', changedCopy(t, 'half-file', {lora_dropout: 0.5})]));
 	const others = [{lora_alpha: 6}, {use_rslora: true}, {alpha_pattern: {q_proj: 1}}];
 	await Promise.all(others.map(async settings =>
 		t.throwsAsync(prepareMean(['half-file', changedCopy(t, 'half-file', settings)]), {code: 'different-scales'})));
@@ -216,6 +215,8 @@ test('a base is found in the Hugging Face cache by its id, and is never a destin
 	Object.assign(process.env, {HF_HUB_CACHE: '', HUGGINGFACE_HUB_CACHE: '', HF_HOME: home});
 	t.is(findInHubCache('lab/tiny', 'abc123'), snapshot);
 	t.is(findInHubCache('lab/tiny', 'v2'), undefined);
+	Object.assign(process.env, {SCRATCH: home, HF_HOME: '$SCRATCH'});
+	t.like(await ckptopJson(['verify', 'lab/tiny']), {path: snapshot});
 
 	const source = changedCopy(t, 'half-file', {base_model_name_or_path: 'lab/tiny'});
 	const [result] = await Promise.all([
@@ -265,4 +266,139 @@ test('an adapter gets peft\'s file name as a torch file, and where it adapts onl
 	});
 	t.deepEqual(filesIn(home, 'torch'), ['adapter_config.json', 'adapter_model.bin']);
 	t.deepEqual(filesIn(home, 'embedding'), ['adapter_config.json', 'adapter_model.safetensors']);
+});
+
+/** The numbers in a float32 or bfloat16 tensor. */
+function valuesOf({dtype, data}) {
+	const {buffer} = Uint8Array.from(data);
+	const singles = dtype === 'F32' ? buffer : Uint32Array.from(new Uint16Array(buffer), bits => bits * 0x1_00_00).buffer;
+	return [...new Float32Array(singles)];
+}
+
+const mapValues = (pattern, change) => tensors => Object.fromEntries(Object.entries(tensors).map(([name, tensor]) => [
+	name,
+	pattern.test(name) ? f32(tensor.shape, valuesOf(tensor).map((value, at, all) => change(value, at, all))) : tensor,
+]));
+
+function assertClose(t, actual, expected, tolerance = 1e-6) {
+	t.is(actual.length, expected.length);
+	t.true(actual.every((value, index) => Math.abs(value - expected[index]) <= tolerance), `${actual} ≉ ${expected}`);
+}
+
+/** The base's q_proj plus `scale` times the adapter's product, in float64. */
+function updatedQuery(source, scale) {
+	const {tensors} = readSafetensors(path.resolve(source, 'adapter_model.safetensors'));
+	const [down, up] = ['A', 'B'].map(factor => valuesOf(tensors[`base_model.model.${query}.lora_${factor}.weight`]));
+	return valuesOf(readModel(baseOf('half-file'))[`${query}.weight`]).map((weight, at) => {
+		const [row, column] = [Math.floor(at / 8), at % 8];
+		return weight + (scale * ((up[row * 2] * down[column]) + (up[(row * 2) + 1] * down[8 + column])));
+	});
+}
+
+const queryIn = (...parts) => valuesOf(readModel(path.join(...parts))[`${query}.weight`]);
+
+test('a merge in float32 is never rounded to the base\'s bfloat16, and --lora-scale multiplies it', async t => {
+	const out = path.join(makeTree(t), 'out');
+	const words = ['export', path.join(root, 'half-file'), out, '--merge-lora', '--dtype', 'float32'];
+	const result = await ckptopJson([...words, '--lora-scale', '-0.5']);
+	assertClose(t, queryIn(out), updatedQuery('half-file', -1.25));
+	t.like(result.lora, {scale: -1.25, lora_scale: -0.5, update_kept: 1, merged_into: baseOf('half-file')});
+	t.regex(result.remarks[0], /^Merged LoRA rank 2.* into .*llama, at a scale of -1\.25/);
+	t.deepEqual(result.warnings, []);
+});
+
+test('an update that rounding would mostly lose needs a dtype, and the share that survives is reported', async t => {
+	const faint = changedCopy(t, 'half-file', {}, mapValues(/lora_B/, value => value / 1000));
+	await t.throwsAsync(prepareMerge(faint), {code: 'update-lost', message: /'float32'.*'bfloat16'/});
+
+	const accepted = await prepareMerge(faint, {dtype: 'BF16'});
+	const [exact, rounded] = [updatedQuery(faint, 2.5), queryIn(await writeAll(t, {accepted}), 'accepted')];
+	const distance = values => Math.hypot(...values.map((value, index) => value - exact[index]));
+	const kept = 1 - (distance(rounded) / distance(queryIn(baseOf('half-file'))));
+	assertClose(t, [accepted.details.lora.update_kept], [kept], 1e-3);
+});
+
+test('an untrained adapter is refused, unless something that it brings whole was trained', async t => {
+	const zeroed = mapValues(/lora_B|lora_embedding_A/, () => 0);
+	await Promise.all(['half-file', 'dora', 'experts'].map(async name =>
+		t.throwsAsync(prepareMerge(changedCopy(t, name, {}, zeroed)), {code: 'untrained-adapter'})));
+	await t.notThrowsAsync(prepareMerge(changedCopy(t, 'tokens', {}, zeroed)));
+	await t.notThrowsAsync(prepareMerge(changedCopy(t, 'dora', {}, zeroed), {allow: ['untrained-adapter']}));
+});
+
+test('adapters as other programs and older releases save them merge as peft\'s own do', async t => {
+	// Three experts, of rank 2.
+	const grouped = mapValues(/experts.*lora_B/, (_, at, all) => all[at - (at % 6) + (at % 2 * 3) + Math.floor(at % 6 / 2)]);
+	const nested = {parameters: {down_proj: {lora_B_layout: 'grouped_by_expert', num_experts: 3}}};
+	const variants = {
+		note: ['half-file', {unsloth_training_method: 'lora'}],
+		rankMajor: ['experts-square', {lora_B_layout: 'rank_major', auto_mapping: {unsloth_fixed: true}}],
+		marked: ['experts-square', {lora_B_layout: 'grouped_by_expert'}, grouped],
+		markedInMapping: ['experts-square', {auto_mapping: {unsloth_fused_expert_lora: nested}}, grouped],
+		unmarked: ['experts-square', {auto_mapping: {unsloth_fixed: true}}, grouped],
+		unlistedHead: ['classifier', {modules_to_save: null}],
+		textOnly: ['disk-names', {}, renamed('language_model.model.', 'model.')],
+	};
+	const merges = await byName(Object.keys(variants), async key => prepareMerge(changedCopy(t, ...variants[key])));
+	const home = await writeAll(t, merges);
+	for (const [key, [name]] of Object.entries(variants)) {
+		t.is(hashOf(home, key, 'model.safetensors'), cases[name].sha256, `In ${key}`);
+	}
+
+	const unknown = changedCopy(t, 'experts-square', {lora_B_layout: 'novel'});
+	await t.throwsAsync(prepareMerge(unknown), {code: 'unsupported-setting'});
+});
+
+test('weights beside an adapter are merged or carried, and unknown ones are refused', async t => {
+	const [norm, head] = [f32([8], [1, 2, 3, 4, 5, 6, 7, 8]), safetensors({'v_head.summary.bias': f32([1], [2])})];
+	const source = changedCopy(t, 'half-file', {});
+	writeTree(source, {
+		'trainer_state.json': '{}',
+		'additional_config.json': '{}',
+		'vit.safetensors': safetensors({'base_model.model.model.norm.weight': norm}),
+		'value_head.safetensors': head,
+	});
+	const home = await writeAll(t, {out: await prepareMerge(source, {dtype: 'F32'})});
+	t.deepEqual(readModel(path.join(home, 'out'))['model.norm.weight'], norm);
+	t.is(hashOf(home, 'out/value_head.safetensors'), sha256(head));
+	t.false(filesIn(home, 'out').includes('vit.safetensors'));
+
+	writeTree(source, {'projector.safetensors': safetensors({weight: norm})});
+	await t.throwsAsync(prepareMerge(source), {code: 'unknown-weights', message: /projector\.safetensors/});
+	await t.throwsAsync(prepareMerge(path.join(source, 'adapter_model.safetensors')), {code: 'unknown-weights'});
+	const {warnings} = await prepareMerge(source, {allow: ['unknown-weights']});
+	t.regex(warnings.join(' '), /projector\.safetensors/);
+});
+
+test('a value head in a training state stays in the model, and other weights there are refused', async t => {
+	const withOutside = name => all => ({...renamed(/^/, 'pretrained_model.')(all), [name]: f32([1], [2])});
+	const critic = await prepareMerge(changedCopy(t, 'half-file', {}, withOutside('v_head.summary.bias')));
+	t.deepEqual(readModel(path.join(await writeAll(t, {critic}), 'critic'))['v_head.summary.bias'], f32([1], [2]));
+	const other = changedCopy(t, 'half-file', {}, withOutside('probe.weight'));
+	await t.throwsAsync(prepareMerge(other), {code: 'unknown-weights'});
+});
+
+for (const name of ['patterns', 'float16', 'biases', 'experts', 'experts-square']) {
+	test(`the mean of adapters with ${name} is an adapter that has the mean of their updates`, async t => {
+		const other = changedCopy(t, name, {}, mapValues(/lora_/, (value, at) => Math.sin(value + at) / 4));
+		const options = {weights: [1, 2], dtype: 'F32'};
+		const means = await writeAll(t, {adapter: await prepareMean([name, other], options)});
+		const home = await writeAll(t, {
+			actual: await prepareMerge(path.join(means, 'adapter'), {dtype: 'F32'}),
+			expected: await prepareMean([name, other], {...options, mergeLora: true}),
+		});
+		const [actual, expected] = ['actual', 'expected'].map(folder =>
+			Object.values(readModel(path.join(home, folder))).flatMap(tensor => valuesOf(tensor)));
+		assertClose(t, actual, expected);
+	});
+}
+
+test('adapters whose mean is no adapter are refused, and --mean-of-factors keeps the rank', async t => {
+	await Promise.all(['dora', 'saved-modules'].map(async name =>
+		t.throwsAsync(prepareMean([name, changedCopy(t, name, {})]), {code: 'no-exact-mean'})));
+	const copy = changedCopy(t, 'dora', {});
+	const home = await writeAll(t, {out: await prepareMean(['dora', copy], {meanOfFactors: true, dtype: undefined})});
+	t.deepEqual(readJson(home, 'out/adapter_config.json'), readJson(copy, 'adapter_config.json'));
+	const [mean, input] = [path.join(home, 'out'), copy].map(each => path.join(each, 'adapter_model.safetensors'));
+	t.deepEqual(readSafetensors(mean).tensors, readSafetensors(input).tensors);
 });

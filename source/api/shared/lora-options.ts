@@ -15,6 +15,12 @@ export const mergeOptions = optionGroup('LoRA', {
 		label: 'LoRA alpha',
 		help: 'the adapter\'s lora_alpha, where the checkpoint does not record it',
 	},
+	loraScale: {
+		type: types.number,
+		needs: ['mergeLora'],
+		label: 'LoRA scale',
+		help: 'multiply the adapter\'s update by this (default: 1)',
+	},
 	adapter: {type: types.text, needs, help: 'which adapter to take, where a training state has several'},
 	adapterConfig: {
 		type: types.path, placeholder: 'file', needs, help: 'the adapter_config.json of a training state that has none',

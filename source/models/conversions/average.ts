@@ -2,7 +2,6 @@ import {sameNumbers} from '../../core/box.js';
 import {type FloatDtype, isFloat, torchNames} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
 import type {Expression} from '../../core/expression.js';
-import {mention} from '../../core/mentions.js';
 import {listSome} from '../../core/text.js';
 import type {Control} from '../../engine/control.js';
 import {weightedSum} from '../../engine/operations/weighted-sum.js';
@@ -11,19 +10,19 @@ import type {OpenCheckpoint} from '../../formats/format.js';
 import {describeHeader} from '../../formats/reading/tensor-set.js';
 import {openCheckpoint, requireConvertible} from '../../saves/open.js';
 import {statesDtype, withDtype} from '../config.js';
-import {adapterAverageWarnings} from '../lora/average.js';
+import {type AdapterMeanOptions, averageAdapters} from '../lora/average.js';
 import {type InputOptions, mapInputs} from '../mapping/map-inputs.js';
 import type {SavedModel} from '../model.js';
-import {commonestFloat, findUncast, isQuantisedWeight} from '../precision.js';
+import {commonestFloat, findUncast, isQuantisedWeight, unrounded, widestFloat} from '../precision.js';
 import {type ExportDetails, type WriteModelOptions, writeModel} from '../writers/write-model.js';
+import {checkDistinct, checkSameFunction} from './average-inputs.js';
 import {type Weighting, averageWeights} from './average-weights.js';
 import {type Conversion, safetensorsFile} from './conversion.js';
 
 const provenanceName = 'avg_provenance.json';
-const defaultDtype = 'BF16';
 
-export type AverageOptions = InputOptions & WriteModelOptions & Weighting & {
-	/** Without one it is bfloat16, with a warning if the inputs are more precise. */
+export type AverageOptions = InputOptions & WriteModelOptions & Weighting & AdapterMeanOptions & {
+	/** Without one, each tensor gets the widest that it has in any input. `same` is the first input's. */
 	dtype?: FloatDtype | 'same';
 	/** The inputs as users named them. */
 	sources: string[];
@@ -35,7 +34,7 @@ export type AverageDetails = ExportDetails & {method: string; weights: number[];
 /** The tensors of one input, and where they came from. */
 type Term = {path: string; tensors: Expression[]};
 
-type MeanOptions = {weights: number[]; dtype: FloatDtype | 'same'; uncast?: Set<string>};
+type MeanOptions = {weights: number[]; dtype: AverageOptions['dtype']; uncast?: Set<string>; isMerged?: boolean};
 
 export async function prepareAverage(
 	inputs: OpenCheckpoint[],
@@ -49,42 +48,44 @@ export async function prepareAverage(
 	}
 
 	const weights = averageWeights(inputs.length, options);
-	const dtype = options.dtype ?? defaultDtype;
-	const adapterWarnings = adapterAverageWarnings(inputs, options);
+	const {dtype, sources} = options;
+	const repeats = checkDistinct(inputs, sources, options);
 	const models = await mapInputs(inputs, options, control);
 	const first = models[0]!;
 	const terms = models.map(({tensors}, index) => ({path: inputs[index]!.path, tensors}));
-	const uncast = new Set(dtype === 'same' ? [] : models.flatMap(model => [...findUncast(model, dtype)]));
-	const tensors = meanOf(terms, {weights, dtype, uncast});
+	const uncast = new Set(models.flatMap(model => dtype && dtype !== 'same' ? [...findUncast(model, dtype)] : []));
+	const tensors = meanOf(terms, {weights, dtype, uncast, isMerged: options.mergeLora});
+	const differences = checkSameFunction(models, sources, options);
+	const files = first.files.filter(({name}) => !moduleWeightsName.test(name));
+	const mean = averageAdapters({checkpoints: inputs, models, weights}, {tensors, files}, options);
 	const modules = averageModules(models, {weights, dtype});
 
 	const method = options.weights ? 'weights' : options.method ?? 'uniform';
 	const provenance = {
 		type: 'checkpoint_average',
 		version: 1,
-		source_checkpoints: options.sources,
+		source_checkpoints: sources,
 		source_steps: inputs.map(input => input.step ?? null),
 		num_checkpoints: inputs.length,
-		output_dtype: dtype === 'same' ? 'same' : torchNames[dtype],
+		output_dtype: dtype === 'same' ? 'same' : torchNames[dtype ?? commonestFloat(tensors) ?? 'F32'],
 		method,
 		weights,
 	};
 	const inputWarnings = models.flatMap(({warnings}) => warnings);
 	const model = withConfigDtype({
 		...first,
-		tensors,
-		files: first.files.filter(({name}) => !moduleWeightsName.test(name)),
-		warnings: [...inputWarnings, ...adapterWarnings, ...narrowingWarnings(models, options)],
+		...mean,
+		warnings: [...inputWarnings, ...repeats, ...differences, ...mean.warnings],
 		details: {...first.details, uncast: [...uncast]},
 	});
 	const extraOutputs = [...modules, textOutput(provenanceName, `${JSON.stringify(provenance, undefined, 2)}\n`)];
 	const bases = new Set(models.flatMap(({base}) => base ?? []));
 	const conversion = await writeModel({model, inputs: [...inputs, ...bases], extraOutputs}, options);
-	return {...conversion, details: {...conversion.details, method, weights, source_checkpoints: options.sources}};
+	return {...conversion, details: {...conversion.details, method, weights, source_checkpoints: sources}};
 }
 
 /** Integers and booleans, such as counters, come from the last input. */
-function meanOf(terms: Term[], {weights, dtype, uncast}: MeanOptions): Expression[] {
+function meanOf(terms: Term[], {weights, dtype, uncast, isMerged}: MeanOptions): Expression[] {
 	for (const term of terms) {
 		requireAverageable(term);
 		requireAlike(terms[0]!, term);
@@ -99,8 +100,9 @@ function meanOf(terms: Term[], {weights, dtype, uncast}: MeanOptions): Expressio
 			return tensors.at(-1)!;
 		}
 
-		const asked = dtype === 'same' ? first.dtype : dtype;
-		return weightedSum(tensors, {weights: factors, dtype: uncast?.has(first.name) ? 'F32' : asked});
+		const asked = dtype === 'same' ? first.dtype : dtype ?? widestFloat(tensors.map(each => each.dtype as FloatDtype));
+		const exact = isMerged ? tensors.map(tensor => unrounded(tensor)) : tensors;
+		return weightedSum(exact, {weights: factors, dtype: uncast?.has(first.name) ? 'F32' : asked});
 	});
 }
 
@@ -135,26 +137,26 @@ function requireAlike(first: Term, other: Term): void {
 	}
 }
 
-// Such as `2_Dense/model.safetensors` of sentence-transformers.
-const moduleWeightsName = /\/(?:model\.safetensors|pytorch_model\.bin)$/;
+// Such as `2_Dense/model.safetensors` of sentence-transformers, or a reward model's head.
+const moduleWeightsName = /\/(?:model\.safetensors|pytorch_model\.bin)$|^(?:value_head\.\w+|vit\.safetensors)$/;
 
-/** The weights in a model's subfolders were trained with it, so they are averaged too. */
+/** The weights in files beside a model's own were trained with it, so they are averaged too. */
 function averageModules(models: SavedModel[], options: MeanOptions): Output[] {
-	const folderOf = (name: string): string => name.replace(moduleWeightsName, '');
+	const outputNameOf = (name: string): string => name.replace(/(?:pytorch_(?=model))?(\w+?)\.bin$/, '$1.safetensors');
 	const modules = models.map(({files}) => new Map(files
 		.filter(({name}) => moduleWeightsName.test(name))
-		.flatMap(file => 'path' in file ? [[folderOf(file.name), file.path] as const] : [])));
-	return [...new Set(modules.flatMap(paths => [...paths.keys()]))].map(folder => {
+		.flatMap(file => 'path' in file ? [[outputNameOf(file.name), file.path] as const] : [])));
+	return [...new Set(modules.flatMap(paths => [...paths.keys()]))].map(name => {
 		const terms = modules.map((paths, index) => {
-			const path = paths.get(folder);
+			const path = paths.get(name);
 			if (path === undefined) {
-				const message = `Input ${index + 1} lacks the weights in ${folder}, which another input has.`;
-				throw new UserError('inputs-differ', message, {missing: [folder]});
+				const message = `Input ${index + 1} lacks the weights of ${name}, which another input has.`;
+				throw new UserError('inputs-differ', message, {missing: [name]});
 			}
 
 			return {path, tensors: requireConvertible(openCheckpoint(path)).weights};
 		});
-		return safetensorsFile(`${folder}/model.safetensors`, meanOf(terms, options), {format: 'pt'});
+		return safetensorsFile(name, meanOf(terms, options), {format: 'pt'});
 	});
 }
 
@@ -163,15 +165,4 @@ function withConfigDtype(model: SavedModel): SavedModel {
 	const dtype = commonestFloat(tensors);
 	const isRead = config !== undefined && (config.family !== undefined || statesDtype(config));
 	return isRead && dtype ? {...model, config: withDtype(config, dtype)} : model;
-}
-
-function narrowingWarnings(models: SavedModel[], {dtype}: AverageOptions): string[] {
-	// Even float16 is finer than bfloat16, by three bits.
-	const finer = models.map(({tensors}) => commonestFloat(tensors)).find(stored => stored && stored !== defaultDtype);
-	if (dtype !== undefined || finer === undefined) {
-		return [];
-	}
-
-	return [`The inputs are ${torchNames[finer]}, and the result is rounded to bfloat16. That can change a weight by `
-		+ `more than the inputs differ. ${mention('dtype', 'same')} keeps their precision.`];
 }

@@ -11,7 +11,7 @@ import {basename} from '../../storage/location.js';
 import {withDtype} from '../config.js';
 import {type InputOptions, mapInputs, namesWanted} from '../mapping/map-inputs.js';
 import type {SavedModel} from '../model.js';
-import {commonestFloat, findUncast, isQuantisedWeight} from '../precision.js';
+import {commonestFloat, findUncast, isQuantisedWeight, unrounded} from '../precision.js';
 import {isDiffusersConfig} from '../writers/libraries.js';
 import {type ExportDetails, type WriteModelOptions, writeModel} from '../writers/write-model.js';
 import {type Conversion, safetensorsFile} from './conversion.js';
@@ -40,11 +40,13 @@ function withOwnDtype(model: SavedModel, options: ExportOptions): SavedModel {
 function castModel(model: SavedModel, dtype: FloatDtype): SavedModel {
 	const uncast = findUncast(model, dtype);
 	const isCast = (tensor: Expression): boolean => isFloat(tensor.dtype) && !uncast.has(tensor.name);
+	const isMerged = model.details.lora?.merged_into !== undefined;
+	const exact = (tensor: Expression): Expression => isMerged && tensor.dtype !== dtype ? unrounded(tensor) : tensor;
 	const quantised = model.tensors.filter(tensor => isQuantised(tensor.dtype)).length;
 	const warning = `${mention('dtype')} leaves ${plural(quantised, 'quantised tensor')} and their scales alone.`;
 	return {
 		...model,
-		tensors: model.tensors.map(tensor => isCast(tensor) ? cast(tensor, dtype) : tensor),
+		tensors: model.tensors.map(tensor => isCast(tensor) ? cast(exact(tensor), dtype) : tensor),
 		config: model.config && (isDiffusersConfig(model.config) ? model.config : withDtype(model.config, dtype)),
 		warnings: quantised > 0 ? [...model.warnings, warning] : model.warnings,
 		details: {...model.details, uncast: [...uncast]},

@@ -1,15 +1,16 @@
 import {UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
-import {listSome} from '../../core/text.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {requireConvertible} from '../../saves/open.js';
 import {isDirectory, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import {stripPrefix} from '../mapping/prefix.js';
+import {adapterBehindValueHead} from './beside.js';
+import {type DiffusersLora, readDiffusersLora, settingsOfComponent} from './diffusers.js';
 import {
 	type LoraSettings, findSettingsFile, givenSettingsFile, readLoraSettings, requireLora, verlRecordName,
 } from './settings.js';
-import {type AdapterTensors, adapterNamesOf, isLoraTensor, sortAdapterTensors} from './tensors.js';
+import {type AdapterTensors, adapterNamesOf, isLoraTensor, matchLayer, sortAdapterTensors} from './tensors.js';
 
 export type LoraOptions = {
 	mergeLora?: boolean;
@@ -18,24 +19,45 @@ export type LoraOptions = {
 	base?: string;
 	/** Replaces the recorded alpha, if there is one. */
 	loraAlpha?: number;
+	/** Multiplies the update in a merge. */
+	loraScale?: number;
 	/** Which adapter to take from a state dict that has several. */
 	adapter?: string;
 	/** An adapter_config.json, for a training state that has none. */
 	adapterConfig?: string;
 };
 
-export type Adapter = {checkpoint: OpenCheckpoint; tensors: AdapterTensors; settings: LoraSettings; warnings: string[]};
+export type Adapter = {
+	checkpoint: OpenCheckpoint;
+	tensors: AdapterTensors;
+	settings: LoraSettings;
+	/** The part of a pipeline of diffusers that it adapts, such as `unet`. */
+	component?: string;
+	warnings: string[];
+};
 
 /** A checkpoint's adapter with its settings, in which alpha is always known. */
 export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions & {stripPrefix?: string}): Adapter {
 	const {weights: stored, path} = requireConvertible(checkpoint);
-	const {model} = stripPrefix({tensors: stored, warnings: checkpoint.warnings}, options.stripPrefix);
+	const behind = adapterBehindValueHead(checkpoint);
+	if (behind) {
+		const adapter = openAdapter(behind, options);
+		return {...adapter, tensors: {...adapter.tensors, outside: [...adapter.tensors.outside, ...stored]}};
+	}
+
+	const lora = readDiffusersLora(checkpoint);
+	const component = lora && chooseComponent(lora, options.stripPrefix);
+	const prefix = component === undefined ? options.stripPrefix : `${component}.`;
+	const {model} = stripPrefix({tensors: stored, warnings: checkpoint.warnings}, prefix);
 	const weights = model.tensors;
 	const names = adapterNamesOf(weights);
 	const name = options.adapter ?? names[0];
 	const {adapterConfig: given} = options;
 	const file = given === undefined ? findSettingsFile(path, name) : givenSettingsFile(given);
-	const recorded = file === undefined ? {unknown: []} : readLoraSettings(file);
+	const inHeader = lora && component !== undefined
+		? settingsOfComponent(lora, component, weights.filter(each => matchLayer(each.name)?.part === 'down'))
+		: undefined;
+	const recorded = file === undefined ? inHeader ?? {unknown: []} : readLoraSettings(file);
 	requireLora(recorded);
 	if (!weights.some(weight => isLoraTensor(weight))) {
 		throw notAnAdapter(path);
@@ -52,11 +74,17 @@ export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions & {
 	const isAnothers = names.length > 1 && name !== 'default' && options.adapterConfig === undefined
 		&& file !== undefined && basename(dirname(file)) !== name;
 	const {settings, warnings} = withAlpha(isAnothers ? {unknown: []} : recorded, path, options.loraAlpha);
-	if (tensors.outside.length > 0) {
-		warnings.push(`Left out ${listSome(tensors.outside)}, which ${path} holds beside the PeftModel.`);
+	return {checkpoint, tensors, settings, component, warnings: [...model.warnings, ...warnings]};
+}
+
+function chooseComponent({path, components}: DiffusersLora, prefix: string | undefined): string | undefined {
+	if (prefix === undefined && components.length > 1) {
+		const message = `${path} holds adapters for ${components.join(' and ')}, which are separate models. `
+			+ `Take one at a time, as with ${mention('stripPrefix', `${components[0]}.`)}`;
+		throw new UserError('ambiguous-prefix', message, {path, prefixes: components.map(each => `${each}.`)});
 	}
 
-	return {checkpoint, tensors, settings, warnings: [...model.warnings, ...warnings]};
+	return components.find(each => prefix === undefined || prefix.replace(/\.$/, '') === each);
 }
 
 function withAlpha(recorded: LoraSettings, path: string, given?: number): Pick<Adapter, 'settings' | 'warnings'> {
@@ -83,7 +111,8 @@ function withAlpha(recorded: LoraSettings, path: string, given?: number): Pick<A
 	return {settings: {...recorded, lora_alpha: alpha}, warnings};
 }
 
-export const hasPeftConfig = ({path}: LoraSettings): boolean => path !== undefined && basename(path) !== verlRecordName;
+export const hasPeftConfig = ({path}: LoraSettings): boolean =>
+	path !== undefined && basename(path) !== verlRecordName && !basename(path).startsWith('pytorch_lora_weights.');
 
 function notAnAdapter(path: string): UserError {
 	const file = isDirectory(path) ? namesIn(path).find(name => name.startsWith('adapter_model.')) : undefined;

@@ -1,17 +1,18 @@
 import pMap from 'p-map';
 import {getOrInsert} from '../../core/collections.js';
+import type {Control} from '../../engine/control.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {EqualityTest, Model} from '../model.js';
 import {type LoraOptions, openAdapter} from './adapter.js';
 import {openBase} from './base.js';
 import {adapterModel} from './extract.js';
-import {mergedModel} from './merge/model.js';
+import {type MergeOptions, mergedModel} from './merge/model.js';
 
 /** Each checkpoint's merged model, or its adapter alone. Undefined if the options ask for neither. */
 export async function applyAdapters(
 	checkpoints: OpenCheckpoint[],
-	options: LoraOptions & {config?: string; stripPrefix?: string},
-	areEqual: EqualityTest,
+	options: LoraOptions & MergeOptions & {stripPrefix?: string},
+	reading: {areEqual: EqualityTest; control: Control},
 ): Promise<Model[] | undefined> {
 	if (!options.mergeLora && !options.adapterOnly) {
 		return undefined;
@@ -19,7 +20,9 @@ export async function applyAdapters(
 
 	// The adapters of an average share their base, whose checksums are then checked once.
 	const bases = new Map<string, OpenCheckpoint>();
-	const context = {...options, areEqual, openBase: (path: string) => getOrInsert(bases, path, () => openBase(path))};
+	const context = {
+		...options, ...reading, openBase: (path: string) => getOrInsert(bases, path, () => openBase(path)),
+	};
 	const adapters = checkpoints.map(checkpoint => openAdapter(checkpoint, options));
 	const modelOf = options.mergeLora ? mergedModel : adapterModel;
 	// One at a time, since confirming a tie takes all the workers.

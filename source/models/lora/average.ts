@@ -1,37 +1,99 @@
+// The mean of adapters that are not merged. The mean of their products B·A is not the product of their means, but it
+// is the product of all their factors side by side, which is an adapter of a higher rank.
+import type {FloatDtype} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
+import type {Expression} from '../../core/expression.js';
 import {mention} from '../../core/mentions.js';
+import {concat, reshape} from '../../core/views.js';
+import {weightedSum} from '../../engine/operations/weighted-sum.js';
+import {asRecord, parseJson, readText, withMembers} from '../../formats/codecs/json.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
+import type {AccompanyingFile, Model} from '../model.js';
 import type {LoraOptions} from './adapter.js';
+import {isLoadedIntoModel} from './beside.js';
 import {settingsAt} from './describe.js';
-import {type LoraSettings, scaleOf, statedRank} from './settings.js';
-import {adapterNamesOf, isLoraTensor} from './tensors.js';
+import {type DiffusersLora, readDiffusersLora, settingsKey, settingsOfComponent} from './diffusers.js';
+import {type LoraSettings, adapterConfigName, matchesModule, parseLoraSettings, scaleOf, statedRank} from './settings.js';
+import {adapterNamesOf, isLoraTensor, lastPartOf, matchLayer, peftPrefix} from './tensors.js';
+import {mayBeGroupedByExpert} from './unsloth.js';
 
-/** For an average of adapters that are not merged. It refuses those that peft would scale differently. */
-export function adapterAverageWarnings(checkpoints: OpenCheckpoint[], options: LoraOptions): string[] {
-	const adapters = checkpoints.filter(({weights}) => weights.some(weight => isLoraTensor(weight)));
-	if (options.mergeLora === true || adapters.length === 0) {
-		return [];
+export type AdapterMeanOptions = LoraOptions & {meanOfFactors?: boolean};
+
+type Inputs = {checkpoints: OpenCheckpoint[]; models: Model[]; weights: number[]};
+
+/** The parts of an average that differ where the inputs are adapters. `mean` has the mean of each tensor by itself. */
+export function averageAdapters(
+	inputs: Inputs,
+	mean: Pick<Model, 'tensors' | 'files'>,
+	options: AdapterMeanOptions,
+): Pick<Model, 'tensors' | 'files' | 'warnings' | 'metadata'> {
+	if (!mean.tensors.some(tensor => isLoraTensor(tensor))) {
+		return {...mean, warnings: []};
 	}
 
-	const recorded = adapters.flatMap(({path, weights}) =>
-		settingsAt(path, options.adapter ?? adapterNamesOf(weights)[0]) ?? []);
-	const modules = adapters[0]!.weights
-		.filter(({name}) => /\.lora_(?:embedding_)?A\b/.test(name))
-		.map(({name}) => name.replace(/^.*?base_(?:model\.){2}/, '').replace(/(?:\.base_layer)*\.lora_.*/, ''));
-	const parameters = recorded.flatMap(settings => settings.target_parameters ?? []).map(name => `model.${name}`);
-	for (const other of recorded.slice(1)) {
-		requireSameScale(recorded[0]!, other, [...modules, ...parameters]);
+	// Its loader reads only a torch file, and the first input's would be wrong beside the mean.
+	const beside = mean.files.find(file => isLoadedIntoModel(file));
+	if (beside) {
+		const message = `The weights in ${beside.name} were trained with the adapter, and are averaged only with `
+			+ `${mention('mergeLora')}.`;
+		throw new UserError('cannot-average', message, {path: beside.name});
 	}
 
-	const warnings = [
-		'This averages lora_A and lora_B each by itself, and the product of their means is not the mean of the '
-		+ `adapters' updates. ${mention('mergeLora')} averages the merged models exactly.`,
-	];
-	if (recorded.length < adapters.length && options.loraAlpha === undefined) {
-		warnings.push('Not every input records its lora_alpha, so ckptop cannot tell whether their scales agree.');
+	const recorded = inputs.checkpoints.map(checkpoint => recordedSettings(checkpoint, options));
+	requireSameScales(recorded.filter(each => each !== undefined), mean.tensors);
+	const isRecorded = !recorded.includes(undefined) || options.loraAlpha !== undefined;
+	if (options.meanOfFactors) {
+		const doubt = 'Not every input records its lora_alpha, so ckptop cannot tell whether their scales agree.';
+		return {...mean, warnings: isRecorded ? [] : [doubt]};
 	}
 
-	return warnings;
+	if (!isRecorded) {
+		throw noExactMean('Not every input records its lora_alpha', `${mention('adapterOnly')} with ${mention('loraAlpha')}`);
+	}
+
+	if (recorded.some(each => [...each?.values() ?? []].some(settings => mayBeGroupedByExpert(settings)))) {
+		throw noExactMean('The experts\' factors may be in unsloth\'s own order');
+	}
+
+	const lora = readDiffusersLora(inputs.checkpoints[0]!);
+	return {...mean, ...lora ? diffusersMean(inputs, mean.tensors, lora) : peftMean(inputs, mean), warnings: []};
+}
+
+/** The settings of each prefix of the tensors' names. Only a pipeline of diffusers has more than one. */
+type Recorded = Map<string, LoraSettings>;
+
+function recordedSettings(checkpoint: OpenCheckpoint, options: LoraOptions): Recorded | undefined {
+	const {path, weights} = checkpoint;
+	const lora = readDiffusersLora(checkpoint);
+	if (lora) {
+		const downs = weights.filter(({name}) => matchLayer(name)?.part === 'down');
+		return new Map(lora.components.map(component => {
+			const own = downs.filter(({name}) => name.startsWith(`${component}.`));
+			return [`${component}.`, settingsOfComponent(lora, component, own)];
+		}));
+	}
+
+	const settings = settingsAt(options.adapterConfig ?? path, options.adapter ?? adapterNamesOf(weights)[0]);
+	return settings && new Map([['', settings]]);
+}
+
+/** The name that the patterns of peft's settings are matched against. */
+const moduleAt = (layerPath: string): string => layerPath.split(peftPrefix).at(-1)!.replaceAll('.base_layer', '');
+
+function requireSameScales([first, ...others]: Recorded[], tensors: Expression[]): void {
+	const modules = new Set(tensors.flatMap(({name}) => matchLayer(name)?.path ?? []).map(path => moduleAt(path)));
+	for (const [prefix, settings] of first ?? []) {
+		const keys = [...modules].filter(module => module.startsWith(prefix)).flatMap(module =>
+			[module.slice(prefix.length), ...parametersAt(module, settings)]);
+		for (const other of others.flatMap(each => each.get(prefix) ?? [])) {
+			requireSameScale(settings, other, keys);
+		}
+	}
+}
+
+/** The entries of `target_parameters` that lie in a module, by their full names. */
+function parametersAt(module: string, {target_parameters: listed}: LoraSettings): string[] {
+	return (listed ?? []).map(name => `${module}.${lastPartOf(name)}`).filter(name => matchesModule(listed, name));
 }
 
 function requireSameScale(first: LoraSettings, other: LoraSettings, keys: string[]): void {
@@ -45,4 +107,93 @@ function requireSameScale(first: LoraSettings, other: LoraSettings, keys: string
 			throw new UserError('different-scales', message, {paths: [first.path, other.path], module: key});
 		}
 	}
+}
+
+function peftMean(inputs: Inputs, {tensors, files}: Pick<Model, 'tensors' | 'files'>): Pick<Model, 'tensors' | 'files'> {
+	const file = files.find(({name}) => name === adapterConfigName);
+	if (!file || adapterNamesOf(tensors).length > 0) {
+		const reason = 'The inputs are training states, which have no place for a higher rank';
+		throw noExactMean(reason, mention('adapterOnly'));
+	}
+
+	const text = 'text' in file ? file.text : readText(file.path);
+	const json = asRecord(parseJson(text, adapterConfigName));
+	const config: AccompanyingFile = {name: file.name, text: withMembers(text, widened(json, inputs.weights.length))};
+	return {
+		tensors: sideBySide(inputs, tensors, parseLoraSettings(json, adapterConfigName)),
+		files: files.map(each => each === file ? config : each),
+	};
+}
+
+function diffusersMean(inputs: Inputs, tensors: Expression[], lora: DiffusersLora): Pick<Model, 'tensors' | 'metadata'> {
+	const {recorded, components} = lora;
+	const changes = components.map(component => widened(recorded ?? {}, inputs.weights.length, `${component}.`));
+	return {
+		tensors: sideBySide(inputs, tensors, {unknown: []}),
+		// Without settings, alpha is taken to be the rank, and so grows with it.
+		metadata: recorded && {[settingsKey]: JSON.stringify(Object.assign({...recorded}, ...changes))},
+	};
+}
+
+/** The settings that change when every rank is `count` times as high, and every scale stays as it is. */
+function widened(json: Record<string, unknown>, count: number, prefix = ''): Record<string, unknown> {
+	const alphaFactor = json[`${prefix}use_rslora`] === true ? Math.sqrt(count) : count;
+	const times = (value: unknown, factor: number): unknown => typeof value === 'number'
+		? value * factor
+		: Object.fromEntries(Object.entries(asRecord(value)).map(([pattern, each]) => [pattern, times(each, factor)]));
+	const factors = {r: count, rank_pattern: count, lora_alpha: alphaFactor, alpha_pattern: alphaFactor};
+	return Object.fromEntries(Object.entries(factors)
+		.filter(([key]) => (json[prefix + key] ?? null) !== null)
+		.map(([key, factor]) => [prefix + key, times(json[prefix + key], factor)]));
+}
+
+/** Joins the factors along their rank, with each input's weight in its `lora_B`. All else keeps its plain mean. */
+function sideBySide({models, weights}: Inputs, means: Expression[], settings: LoraSettings): Expression[] {
+	const byName = models.map(({tensors}) => new Map(tensors.map(tensor => [tensor.name, tensor])));
+	const experts = countExperts(means, settings);
+	return means.map(mean => {
+		const layer = matchLayer(mean.name);
+		if (layer?.part === 'magnitude') {
+			throw noExactMean('DoRA rescales the base\'s weights too');
+		}
+
+		if (!layer || layer.part === 'bias') {
+			return mean;
+		}
+
+		const dtype = mean.dtype as FloatDtype;
+		const factors = byName.map((tensors, index) =>
+			weightedSum([tensors.get(mean.name)!], {weights: [layer.part === 'up' ? weights[index]! : 1], dtype}));
+		if (layer.part === 'up') {
+			return concat(factors, 1);
+		}
+
+		// Each of several fused experts has a block of rows in `lora_A`. In `lora_B` the rank is the outer axis.
+		const blocks = factors.map(factor => reshape(factor, [experts.get(moduleAt(layer.path)) ?? 1, -1]));
+		return reshape(concat(blocks, 1), mean.shape.with(0, -1));
+	});
+}
+
+/** For each module with `target_parameters`, how many times as long as its rank `lora_A` is. */
+function countExperts(tensors: Expression[], settings: LoraSettings): Map<string, number> {
+	const experts = new Map<string, number>();
+	for (const {name, shape} of tensors) {
+		const layer = matchLayer(name);
+		const module = layer?.part === 'down' ? moduleAt(layer.path) : undefined;
+		const ranks = module === undefined ? [] : parametersAt(module, settings).map(key => statedRank(settings, key) ?? 1);
+		if (ranks.length > 0) {
+			// The names do not say which parameter a layer is for, but the shortest has the lowest rank.
+			experts.set(module!, Math.min(experts.get(module!) ?? Infinity, shape[0]! / Math.min(...ranks)));
+		}
+	}
+
+	return experts;
+}
+
+function noExactMean(reason: string, remedy?: string): UserError {
+	const message = `${reason}, so the mean of the updates cannot be written as an adapter. `
+		+ (remedy === undefined ? '' : `With ${remedy} it can. `)
+		+ `${mention('mergeLora')} averages the merged models. `
+		+ `${mention('meanOfFactors')} averages each tensor by itself, which is close only for saves of one run.`;
+	return new UserError('no-exact-mean', message);
 }

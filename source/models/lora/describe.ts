@@ -20,6 +20,33 @@ export type AdapterSummary = {
 	variants: Array<'dora' | 'rslora'>;
 };
 
+/** What a merge adds to the summary. */
+export type MergeSummary = {
+	/** The base's path. */
+	merged_into: string;
+	/** What most layers' `lora_B @ lora_A` is multiplied by, `lora_scale` included. */
+	scale: number;
+	lora_scale: number;
+	/** The share of the update that rounding to the output's dtype leaves. A dry run does not measure it. */
+	update_kept: number | null;
+	/** Whether the head, which the base ties to the embedding, was trained apart from it. */
+	untied: boolean;
+};
+
+export function describeMerge(lora: (AdapterSummary & Partial<MergeSummary>) | undefined): string[] {
+	if (lora?.merged_into === undefined) {
+		return [];
+	}
+
+	const {merged_into: base, scale, lora_scale: factor, update_kept: kept, untied} = lora;
+	const strength = factor === 1 ? '' : `, ${factor} times the trained one`;
+	return [
+		`Merged ${formatAdapter({...lora, base: null})} into ${base}, at a scale of ${scale}${strength}.`,
+		...typeof kept === 'number' && kept < 1 ? [`${Math.floor(kept * 100)}% of the update survives rounding.`] : [],
+		...untied ? ['The head was trained apart from the embedding, so the two are no longer tied.'] : [],
+	];
+}
+
 export function summaryOf(tensors: AdapterTensors | undefined, settings: LoraSettings | undefined): AdapterSummary {
 	const layers = tensors?.layers ?? [];
 	const modules = settings?.target_modules ?? [];

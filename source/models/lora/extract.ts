@@ -3,16 +3,17 @@ import {groupBy} from '../../core/collections.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, named} from '../../core/expression.js';
 import {mention} from '../../core/mentions.js';
+import {listSome} from '../../core/text.js';
 import {readText, withMembers} from '../../formats/codecs/json.js';
 import {type Config, readConfig} from '../../formats/hf/config.js';
 import {listModelFiles} from '../../saves/side-files.js';
 import {isDirectory} from '../../storage/files.js';
 import {textSetting} from '../config.js';
-import {readModelFiles} from '../model-files.js';
 import type {Model} from '../model.js';
 import {identifyFamily} from '../transformers/index.js';
 import {type Adapter, hasPeftConfig} from './adapter.js';
 import {findRecordedBase} from './base.js';
+import {isTrainedBeside, readAdapterFiles} from './beside.js';
 import {summaryOf} from './describe.js';
 import {StateDict} from './merge/state-dict.js';
 import {findTargets} from './merge/targets.js';
@@ -24,11 +25,15 @@ import {
 /** `options.base` is recorded as the adapter's base. */
 export async function adapterModel(adapter: Adapter, options: {base?: string; config?: string}): Promise<Model> {
 	const {checkpoint, tensors} = adapter;
-	const {config, files} = readModelFiles(checkpoint, options.config);
+	const {config, files} = readAdapterFiles(checkpoint, options.config);
 	const trainedFrom = typeof config?.values['_name_or_path'] === 'string' ? config.values['_name_or_path'] : null;
 	const baseName = options.base ?? adapter.settings.base_model_name_or_path ?? trainedFrom;
 	const settings = {...adapter.settings, base_model_name_or_path: baseName};
 	const warnings = [...adapter.warnings];
+	if (tensors.outside.length > 0) {
+		const names = listSome(tensors.outside.map(({name}) => name));
+		warnings.push(`Left out ${names}, which ${checkpoint.path} holds beside the PeftModel.`);
+	}
 
 	let text: string;
 	if (hasPeftConfig(settings)) {
@@ -51,11 +56,12 @@ export async function adapterModel(adapter: Adapter, options: {base?: string; co
 			+ `${mention('base')} lets ckptop check.`);
 	}
 
+	const carried = files.filter(file => ('role' in file && file.role === 'tokenizer') || isTrainedBeside(file));
 	const resizedRows = resizedVocabulary(tensors, baseConfig ?? config);
 	return {
 		tensors: adapterFileTensors(tensors, settings, resizedRows),
 		config: undefined,
-		files: [...files.filter(file => 'role' in file && file.role === 'tokenizer'), {name: adapterConfigName, text}],
+		files: [...carried, {name: adapterConfigName, text}],
 		warnings,
 		details: {lora: summaryOf(tensors, settings)},
 	};

@@ -12,6 +12,13 @@ const finite = v.pipe(v.number(), v.finite());
 const names = v.array(v.string());
 const indices = v.array(count);
 
+// Unsloth writes these at the top, and again in `auto_mapping`, where they outlive a save by peft.
+const layoutMark = {lora_B_layout: v.nullish(v.string())};
+const unslothMarks = {
+	...layoutMark,
+	unsloth_fused_expert_lora: v.nullish(v.object({parameters: v.nullish(named(v.object(layoutMark)))})),
+};
+
 const schema = v.object({
 	peft_type: v.nullish(v.string()),
 	peft_version: v.nullish(v.string()),
@@ -32,6 +39,9 @@ const schema = v.object({
 	target_parameters: v.nullish(names),
 	modules_to_save: v.nullish(names),
 	trainable_token_indices: v.nullish(v.union([indices, named(indices)])),
+	ensure_weight_tying: v.nullish(v.boolean()),
+	auto_mapping: v.nullish(v.object({...unslothMarks, unsloth_fixed: v.nullish(v.boolean())})),
+	...unslothMarks,
 });
 
 /** PEFT's own keys. A state dict with no config has none of them. */
@@ -45,9 +55,7 @@ export type LoraSettings = v.InferOutput<typeof schema> & {
 // These only say which layers get an adapter, or how it starts and trains. The tensors show the outcome.
 const harmless = new Set([
 	'astra_config',
-	'auto_mapping',
 	'corda_config',
-	'ensure_weight_tying',
 	'eva_config',
 	'exclude_modules',
 	'inference_mode',
@@ -61,11 +69,15 @@ const harmless = new Set([
 	'runtime_config',
 ]);
 
-export function readLoraSettings(path: string): LoraSettings {
-	const json = readJson(path);
+// Unsloth leaves notes to itself, which peft ignores.
+const isHarmless = (key: string): boolean => harmless.has(key) || key.startsWith('unsloth_');
+
+export const readLoraSettings = (path: string): LoraSettings => parseLoraSettings(readJson(path), path);
+
+export function parseLoraSettings(json: unknown, path: string): LoraSettings {
 	const settings = conform(schema, json, path);
 	const unknown = Object.entries(json as Record<string, unknown>)
-		.filter(([key, value]) => !Object.hasOwn(schema.entries, key) && !harmless.has(key) && isSet(value))
+		.filter(([key, value]) => !Object.hasOwn(schema.entries, key) && !isHarmless(key) && isSet(value))
 		.map(([key]) => key);
 	// The merger of some verl releases writes an alpha of 0, to say that it did not know.
 	return {...settings, lora_alpha: settings.lora_alpha === 0 ? undefined : settings.lora_alpha, path, unknown};

@@ -35,7 +35,7 @@ export type AdapterTensors = {
 	/** All other weights, under the model's names: the whole base, or only some that were trained or resized. */
 	weights: Expression[];
 	/** Tensors that lie outside the PeftModel, such as a value head beside it. */
-	outside: string[];
+	outside: Expression[];
 };
 
 type Part = 'down' | 'up' | 'bias' | 'magnitude';
@@ -48,6 +48,9 @@ const layerPatterns: Array<[Part, RegExp]> = [
 	['down', layerPattern('lora_A', String.raw`\.weight`)],
 	['up', layerPattern('lora_B', String.raw`\.weight`)],
 	['bias', layerPattern('lora_B', String.raw`\.bias`)],
+	// The older names of diffusers.
+	['down', layerPattern(String.raw`lora(?:_linear_layer)?\.down`, String.raw`\.weight`)],
+	['up', layerPattern(String.raw`lora(?:_linear_layer)?\.up`, String.raw`\.weight`)],
 	['down', layerPattern('lora_embedding_A', '')],
 	['up', layerPattern('lora_embedding_B', '')],
 	['magnitude', layerPattern('lora_magnitude_vector', String.raw`(?:\.weight)?`)],
@@ -55,8 +58,9 @@ const layerPatterns: Array<[Part, RegExp]> = [
 
 const tokenPattern = layerPattern(String.raw`token_adapter\.trainable_tokens_delta`, '');
 
-function matchLayer(name: string): {part: Part; path: string; adapter?: string} | undefined {
-	for (const [part, pattern] of name.includes('.lora_') ? layerPatterns : []) {
+/** Which tensor of which layer a name is, if it is an adapter's. */
+export function matchLayer(name: string): {part: Part; path: string; adapter?: string} | undefined {
+	for (const [part, pattern] of name.includes('.lora') ? layerPatterns : []) {
 		const groups = pattern.exec(name)?.groups;
 		if (groups) {
 			return {part, path: groups['path']!, adapter: groups['adapter']};
@@ -84,7 +88,7 @@ export function sortAdapterTensors(tensors: Expression[], path: string, wanted?:
 	const layers = new Map<string, Partial<Record<Part, Expression>>>();
 	for (const tensor of tensors) {
 		if (!tensor.name.startsWith(prefix)) {
-			sorted.outside.push(tensor.name);
+			sorted.outside.push(tensor);
 			continue;
 		}
 
@@ -158,6 +162,12 @@ function modelName(name: string, path: string): string {
 	}
 
 	return name.replaceAll(/\.(?:base_layer|original_module|token_adapter)(?=\.)/g, '');
+}
+
+/** The model's name for a weight that was picked out of a PeftModel's state dict, and saved in a file by itself. */
+export function withModelName(tensor: Expression, path: string): Expression {
+	const name = tensor.name.split(peftPrefix).at(-1)!;
+	return named(tensor, modelName(name.replace(/\.modules_to_save\.[^.]+/, ''), path));
 }
 
 function completeLayer(layerPath: string, parts: Partial<Record<Part, Expression>>, path: string): LoraLayer {

@@ -49,7 +49,7 @@ export async function mapInputs(
 		assertMappable(checkpoints);
 	}
 
-	const opened = await openInputs(checkpoints, options, areEqual);
+	const opened = await openInputs(checkpoints, options, {areEqual, control});
 	const inputs = wanted === 'source'
 		? opened
 		: await pMap(opened, async input => withoutFrameworkNames(input, {...options, areEqual}), {concurrency: 1});
@@ -90,9 +90,9 @@ function assertMappable(checkpoints: OpenCheckpoint[]): void {
 async function openInputs(
 	checkpoints: OpenCheckpoint[],
 	options: InputOptions,
-	areEqual: EqualityTest,
+	reading: {areEqual: EqualityTest; control: Control},
 ): Promise<ModelInput[]> {
-	const adapted = await applyAdapters(checkpoints, options, areEqual);
+	const adapted = await applyAdapters(checkpoints, options, reading);
 	const inputs = checkpoints.map((checkpoint, index) => adapted
 		? {checkpoint, model: adapted[index]!, isFromFiles: false, isSavedModel: false}
 		: openInput(checkpoint, options));

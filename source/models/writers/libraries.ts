@@ -30,14 +30,15 @@ export function isDiffusersConfig({values, family}: Config): boolean {
 	return '_class_name' in values && family === undefined;
 }
 
-export function libraryOf({config, files, tensors}: Model, {fileTable}: OpenCheckpoint): Library {
+export function libraryOf(model: Model, {fileTable}: OpenCheckpoint): Library {
+	const {config, files, tensors} = model;
 	const fileOf = ({stem}: Library) => fileTable.files.find(({path}) => basename(path).split(/[.-]/)[0] === stem);
 	const hasAdapters = hasAdapterTensors(tensors);
 	const loraFile = fileOf(diffusersLora);
 	if (loraFile && hasAdapters) {
 		// The header holds the adapter's config.
 		const header = loraFile.path.endsWith('.safetensors') ? withByteSource(loraFile, readSafetensors) : undefined;
-		return {...diffusersLora, metadata: {...header?.metadata, ...metadata}};
+		return {...diffusersLora, metadata: {...header?.metadata, ...model.metadata, ...metadata}};
 	}
 
 	// A PeftModel's whole state dict is not an adapter's file: it has the adapter's name in its keys.

@@ -11,6 +11,7 @@ import {carriedRecord} from '../../saves/inventory.js';
 import {isTrainerName, trainerState} from '../../saves/trainers/transformers.js';
 import {basename} from '../../storage/location.js';
 import {type Conversion, copiedSideFile} from '../conversions/conversion.js';
+import {describeMerge} from '../lora/describe.js';
 import {adapterConfigName} from '../lora/settings.js';
 import type {MappingReport} from '../mapping/report.js';
 import type {ModelDetails, SavedModel} from '../model.js';
@@ -65,7 +66,7 @@ export async function writeModel(
 		tensors: written.tensors ?? model.tensors.length,
 		warnings: [...new Set([...model.warnings, ...warnings, ...nameWarnings])],
 		details: {mapping: model.report ?? null, ...model.details, ...instructions && loadingDetails(to, instructions)},
-		lines: instructions ? [...lines, ...loadingLines(instructions)] : lines,
+		lines: [...describeMerge(model.details.lora), ...lines, ...instructions ? loadingLines(instructions) : []],
 	};
 }
 

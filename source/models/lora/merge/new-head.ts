@@ -1,19 +1,20 @@
 // A classifier is trained on the body of a language model, so the merged model is of another class than its base.
+import {UserError} from '../../../core/errors.js';
 import type {Expression} from '../../../core/expression.js';
 import {mention} from '../../../core/mentions.js';
 import {listSome} from '../../../core/text.js';
 import {asRecord} from '../../../formats/codecs/json.js';
 import type {Config} from '../../../formats/hf/config.js';
 import {withSetting} from '../../config.js';
-import {type Model, withWarnings} from '../../model.js';
-import type {Family} from '../../transformers/index.js';
+import type {Model} from '../../model.js';
+import {type Family, identifyFamily} from '../../transformers/index.js';
 
 export type HeadChange = {
 	family: Family | undefined;
 	/** The adapter's `task_type`. */
 	task: string | null | undefined;
 	baseConfig: Config | undefined;
-	/** Whether the model's config is one that the user gave. */
+	/** Whether the model's config is that of the trained model, and not the base's. */
 	isConfigGiven: boolean;
 };
 
@@ -23,8 +24,17 @@ const classSuffixes = new Map([
 	['QUESTION_ANS', 'ForQuestionAnswering'],
 ]);
 
+const headModules = new Map([
+	['SEQ_CLS', ['classifier', 'score']],
+	['TOKEN_CLS', ['classifier', 'score']],
+	['QUESTION_ANS', ['qa_outputs']],
+]);
+
+/** The modules that peft saves for a task. Its older releases leave them out of `modules_to_save`. */
+export const impliedHeadModules = (task: HeadChange['task']): string[] => headModules.get(task ?? '') ?? [];
+
 /** Drops the base's head, and names the new class and its labels in the config. `head` may be empty. */
-export function withNewHead(model: Model, head: Expression[], change: HeadChange): Model {
+export async function withNewHead(model: Model, head: Expression[], change: HeadChange): Promise<Model> {
 	const {family, task, baseConfig, isConfigGiven} = change;
 	const names = head.map(({name}) => name);
 	const suffix = classSuffixes.get(task ?? '');
@@ -33,21 +43,29 @@ export function withNewHead(model: Model, head: Expression[], change: HeadChange
 	}
 
 	if (!family || !model.config || suffix === undefined) {
-		const warning = `The base has no place for ${listSome(names)}. `
+		if (isConfigGiven) {
+			return model;
+		}
+
+		const message = `The base has no place for ${listSome(names)}, so the merged model would load without them. `
 			+ `Give the trained model's config with ${mention('config')}.`;
-		return isConfigGiven ? model : withWarnings(model, [warning]);
+		throw new UserError('no-target', message, {tensor: names[0], target: names[0]});
 	}
 
 	const className = family.className.replace(/(?:For[A-Z]\w*|LMHeadModel|Model)$/, '') + suffix;
-	// A head may have a hidden layer before its last one, which is the narrowest.
-	const labels = Math.min(...head.map(({shape}) => shape[0] ?? 1));
-	const config = withLabels(withSetting(model.config, ['architectures'], [className]), labels);
+	// A head may have a hidden layer before the one that gives the labels.
+	const last = head.find(({name}) => !/(?:^|\.)(?:dense|pre_classifier|\w*norm)\./i.test(name)) ?? head[0]!;
+	const config = withLabels(withSetting(model.config, ['architectures'], [className]), last.shape[0] ?? 1);
 
+	// The new class may share a part of the base's head, as ModernBERT's does.
+	const identity = await identifyFamily(config, []);
+	const newFamily = identity?.family?.className === className ? identity.family : undefined;
 	const isInBody = ({name}: Expression): boolean => name.startsWith(`${family.parts[0]!.entry.prefix ?? ''}.`);
+	const isUsed = (tensor: Expression): boolean =>
+		isInBody(tensor) || names.includes(tensor.name) || (newFamily?.has(tensor.name) ?? false);
 	const baseClasses = JSON.stringify(baseConfig?.values['architectures'] ?? []);
 	const hasOtherHead = !baseClasses.includes(suffix) && model.tensors.some(tensor => isInBody(tensor));
-	const tensors = model.tensors.filter(tensor => !hasOtherHead || isInBody(tensor) || names.includes(tensor.name));
-	return {...model, config, tensors};
+	return {...model, config, tensors: model.tensors.filter(tensor => !hasOtherHead || isUsed(tensor))};
 }
 
 // Transformers counts the labels in `id2label`, and has two without it.

@@ -3,6 +3,7 @@ import {isFloat} from '../../../core/dtypes.js';
 import {type Expression, cast, named} from '../../../core/expression.js';
 import {groupBy} from '../../../core/collections.js';
 import type {Family} from '../../transformers/index.js';
+import type {Tie} from '../../transformers/ties.js';
 import {moduleOf} from '../tensors.js';
 
 /** The base's weights under the names that they have in memory, while an adapter is merged into them. */
@@ -25,7 +26,8 @@ export class StateDict {
 		}
 
 		const loading = this.family.loadings([name]).get(name)!;
-		return loading.converter ? name : loading.name;
+		const loaded = loading.converter ? name : loading.name;
+		return [loaded, ...this.namesInLanguageModel(name)].find(other => this.has(other)) ?? loaded;
 	}
 
 	has(name: string): boolean {
@@ -58,13 +60,19 @@ export class StateDict {
 		this.tensors.delete(copy);
 	}
 
+	/** Gives a tied name a tensor of its own, with the values that it shared. */
+	untie(copy: string): void {
+		this.tensors.set(copy, this.get(copy)!);
+		this.ties.delete(copy);
+	}
+
+	tiedPairs(): Tie[] {
+		return [...this.ties].map(([copy, original]) => ({copy, original}));
+	}
+
 	/** The name of the tensor that `name` shares, or else `name` itself. */
 	originalOf(name: string): string {
 		return this.ties.get(name) ?? name;
-	}
-
-	isShared(name: string): boolean {
-		return this.ties.has(name) || [...this.ties.values()].includes(name);
 	}
 
 	/** Whether `tensor` could take the place of `name` as it is. */
@@ -74,8 +82,10 @@ export class StateDict {
 
 	parametersOf(module: string): Expression[] {
 		this.namesByModule ??= groupBy([...this.tensors.keys(), ...this.ties.keys()], name => moduleOf(name));
-		const resolved = this.namesByModule.has(module) ? module : moduleOf(this.resolve(`${module}.weight`));
-		const names = this.namesByModule.get(resolved);
+		const modules = this.namesByModule.has(module)
+			? [module]
+			: [moduleOf(this.resolve(`${module}.weight`)), ...this.namesInLanguageModel(module)];
+		const names = modules.map(each => this.namesByModule!.get(each)).find(Boolean);
 		return names?.map(name => this.get(name)!) ?? [];
 	}
 
@@ -86,5 +96,11 @@ export class StateDict {
 	/** As in `state_dict()`, a tied tensor is there under each of its names. */
 	values(): Expression[] {
 		return [...this.tensors.keys(), ...this.ties.keys()].map(name => this.get(name)!);
+	}
+
+	// AutoModelForCausalLM loads only the language model of a multimodal base, and an adapter has that one's names.
+	private namesInLanguageModel(name: string): string[] {
+		const prefix = this.family?.languageModel.prefix ?? '';
+		return prefix === '' ? [] : [prefix + name, prefix + name.replace(/^model\./, '')];
 	}
 }

@@ -8,6 +8,7 @@ import {formatShape} from '../../../core/text.js';
 import {permute, reshape, transpose} from '../../../core/views.js';
 import {type LoraSettings, matchesModule} from '../settings.js';
 import {type LoraLayer, lastPartOf} from '../tensors.js';
+import {isGroupedByExpert} from '../unsloth.js';
 
 /** A layer and the weight that it updates. */
 export type LoraTarget = {
@@ -21,17 +22,21 @@ export type LoraTarget = {
 	/** Whether the weight is stored as [inputs, outputs], and not as a Linear's [outputs, inputs]. */
 	isTransposed: boolean;
 	rank: number;
+	/** Set for fused experts whose `lora_B` is in unsloth's older order. */
+	isGrouped: boolean;
 };
 
 export type TargetContext = {
 	settings: LoraSettings;
 	/** The `model_type` of the base, if transformers knows it. */
 	modelType: string | undefined;
+	/** That of its language model, where it is multimodal. */
+	textModelType?: string;
 	/** The base's tensors that belong directly to a module, which is named as the adapter names it. */
 	parametersOf: (module: string) => Expression[];
 };
 
-type Pairing = Omit<LoraTarget, 'weight' | 'isTransposed' | 'rank'> & {weight: Expression};
+type Pairing = Omit<LoraTarget, 'weight' | 'isTransposed' | 'rank' | 'isGrouped'> & {weight: Expression};
 
 export function findTargets(layers: LoraLayer[], context: TargetContext): LoraTarget[] {
 	const modules = [...groupBy(layers, ({module}) => module).values()];
@@ -46,7 +51,9 @@ export function findTargets(layers: LoraLayer[], context: TargetContext): LoraTa
 			throw wrongShape(pairing);
 		}
 
-		return {...pairing, weight: pairing.weight.name, isTransposed, rank: rankOf(pairing)};
+		const isGrouped = isExperts(pairing) && [context.modelType, context.textModelType]
+			.some(type => isGroupedByExpert(context.settings, lastPartOf(pairing.key), type));
+		return {...pairing, weight: pairing.weight.name, isTransposed, rank: rankOf(pairing), isGrouped};
 	});
 }
 
@@ -157,13 +164,16 @@ function areExpertsTransposed({settings, modelType}: TargetContext): boolean | u
 }
 
 /** The factors whose product has the weight's shape, with a convolution's kernel flattened into its columns. */
-export function factorsOf({layer, isTransposed, rank}: LoraTarget): {up: Expression; down: Expression} {
+export function factorsOf(target: LoraTarget): {up: Expression; down: Expression} {
+	const {layer, isTransposed, rank, isGrouped} = target;
 	const [outputs, columns] = layer.up.shape as [number, number];
 	let up = reshape(layer.up, [outputs, columns]);
 	let down = reshape(layer.down, [columns, -1]);
 	if (columns !== rank) {
-		// Expert e of E has a block of rows in lora_A, but the columns e, e + E, ... of lora_B.
-		up = permute(reshape(up, [outputs, rank, -1]), [2, 0, 1]);
+		// Expert e of E has a block of rows in lora_A, but in peft the columns e, e + E, ... of lora_B.
+		up = isGrouped
+			? permute(reshape(up, [outputs, -1, rank]), [1, 0, 2])
+			: permute(reshape(up, [outputs, rank, -1]), [2, 0, 1]);
 		down = reshape(down, [columns / rank, rank, -1]);
 	}
 

@@ -1,4 +1,4 @@
-// What peft's `merge_and_unload` does to a base's state dict.
+// Merges an adapter into a base's state dict, so that the result computes what the two did in training.
 import {sameNumbers} from '../../../core/box.js';
 import type {FloatDtype} from '../../../core/dtypes.js';
 import {UserError} from '../../../core/errors.js';
@@ -8,9 +8,10 @@ import {formatShape} from '../../../core/text.js';
 import {asRecord} from '../../../formats/codecs/json.js';
 import {type LoraSettings, matchesModule, scaleOf, statedRank} from '../settings.js';
 import {type AdapterTensors, type LoraLayer, isInLayer, moduleOf} from '../tensors.js';
+import {impliedHeadModules} from './new-head.js';
 import {StateDict} from './state-dict.js';
 import {type LoraTarget, findTargets, noTarget, wrongBaseAdvice} from './targets.js';
-import {type Replacement, type TieRequest, settleTies} from './ties.js';
+import {type Replacement, type TieRequest, settleTies, untieAdapted} from './ties.js';
 import {mergedBias, mergedWeight, withTokenRows} from './updates.js';
 
 export type MergeRequest = TieRequest & {
@@ -18,7 +19,15 @@ export type MergeRequest = TieRequest & {
 	settings: LoraSettings;
 	/** The base's tensors under their stored names. Absent if `adapter.weights` is the whole base. */
 	base?: Expression[];
+	/** Further trained weights, from files beside the adapter. */
+	beside: Expression[];
+	loraScale: number;
 };
+
+export type WeightChange = {before: Expression; after: Expression};
+
+/** A weight that a layer of the adapter was added to, and what the layer's product was multiplied by. */
+type Update = WeightChange & {scale: number};
 
 export type Merged = {
 	/** Under the names that they have in memory. */
@@ -27,42 +36,42 @@ export type Merged = {
 	isUntied: boolean;
 	/** Weights of `modules_to_save` that the base lacks, or has in another size: a classifier's, for one. */
 	newHead: Expression[];
-	warnings: string[];
+	updated: Update[];
+	/** The weights that the adapter brings whole, or has rows of, in the base's own shape. */
+	replaced: WeightChange[];
 };
 
 export async function mergeAdapter(request: MergeRequest): Promise<Merged> {
-	const {weights, layers} = loadBase(request);
+	const {weights, layers, updated} = loadBase(request);
 	const replacements = replacementsOf(weights, request);
-	const modules = [...layers.map(({module}) => module), ...request.adapter.tokenRows.keys()];
-	const touched = new Set([...modules.map(module => weights.resolve(`${module}.weight`)), ...replacements.keys()]);
-	const isUntied = await settleTies(weights, {replacements, touched}, request);
+	const weightOf = (module: string): string => weights.resolve(`${module}.weight`);
+	const brought = [...replacements.keys(), ...[...request.adapter.tokenRows.keys()].map(module => weightOf(module))];
+	const touched = new Set([...layers.map(({module}) => weightOf(module)), ...brought]);
+	const hasUntiedCopy = await settleTies(weights, {replacements, touched}, request);
+	const ties = weights.tiedPairs().length;
+
+	const originals = brought.flatMap(name => weights.get(name) ?? []);
 	const newHead = replace(weights, replacements, request);
 	replaceTokenRows(weights, request);
+	const replaced = originals.filter(before => weights.fits(before.name, before))
+		.map(before => ({before, after: weights.get(before.name)!}));
 
-	// Where a head shares the embedding, peft adds the embedding's update first.
-	const targets = targetsIn(weights, layers, request)
-		.toSorted((a, b) => Number(b.layer.isEmbedding) - Number(a.layer.isEmbedding));
-	for (const target of targets) {
-		update(weights, target, request);
+	for (const target of await untieAdapted(weights, targetsIn(weights, layers, request), request)) {
+		updated.push(update(weights, target, request));
 	}
 
-	const shared = targets.find(({weight}) => weights.isShared(weight));
-	return {tensors: weights.values(), isUntied, newHead, warnings: shared ? [tieWarning(shared.weight)] : []};
-}
-
-function tieWarning(weight: string): string {
-	return `${weight} is tied, so its update goes into both the embedding and the head, as in peft. `
-		+ 'In training it applied to only one of them, so the merged model is not quite the trained one.';
+	const isUntied = hasUntiedCopy || weights.tiedPairs().length < ties;
+	return {tensors: weights.values(), isUntied, newHead, updated, replaced};
 }
 
 // Old releases saved these constant buffers, and from_pretrained now skips them.
 const obsoleteBuffer = /\.(?:(?:attn|attention|crossattention)\.(?:masked_)?bias|rotary_emb\.inv_freq|position_ids)$/;
 
-/** The base as from_pretrained would load it, and the layers that are still to be merged. */
-function loadBase(request: MergeRequest): {weights: StateDict; layers: LoraLayer[]} {
+/** The base as from_pretrained would load it, the layers that are still to be merged, and the updates of the rest. */
+function loadBase(request: MergeRequest): {weights: StateDict; layers: LoraLayer[]; updated: Update[]} {
 	const {adapter, base, family} = request;
 	if (!base || !family) {
-		return {weights: new StateDict(base ?? adapter.weights, family), layers: adapter.layers};
+		return {weights: new StateDict(base ?? adapter.weights, family), layers: adapter.layers, updated: []};
 	}
 
 	// Transformers 4 had a module for each expert. Layers on those are merged before the experts are fused.
@@ -73,28 +82,30 @@ function loadBase(request: MergeRequest): {weights: StateDict; layers: LoraLayer
 		return loadings.get(name)?.converter !== undefined && !family.has(name);
 	};
 
-	for (const target of targetsIn(stored, adapter.layers.filter(layer => isOnPart(layer)), request)) {
-		update(stored, {...target, isParameter: true}, request);
-	}
-
+	const updated = targetsIn(stored, adapter.layers.filter(layer => isOnPart(layer)), request)
+		.map(target => update(stored, {...target, isParameter: true}, request));
 	const isLoaded = ({name}: Expression): boolean => family.has(name) || !obsoleteBuffer.test(name);
 	const loaded = family.toMemory(stored.values(), loadings).filter(tensor => isLoaded(tensor));
 	const weights = new StateDict(loaded, family);
-	return {weights, layers: adapter.layers.filter(layer => !isOnPart(layer))};
+	return {weights, layers: adapter.layers.filter(layer => !isOnPart(layer)), updated};
 }
 
 function targetsIn(weights: StateDict, layers: LoraLayer[], {settings, config, family}: MergeRequest): LoraTarget[] {
 	const modelType = family && config?.family;
-	return findTargets(layers, {settings, modelType, parametersOf: module => weights.parametersOf(module)});
+	const textModelType = family?.languageModel.entry.type;
+	const parametersOf = (module: string): Expression[] => weights.parametersOf(module);
+	return findTargets(layers, {settings, modelType, textModelType, parametersOf});
 }
 
-function replacementsOf(weights: StateDict, {adapter, base, settings}: MergeRequest): Map<string, Replacement> {
+function replacementsOf(weights: StateDict, request: MergeRequest): Map<string, Replacement> {
+	const {adapter, base, beside, settings} = request;
 	// PEFT matches `modules_to_save` against the end of a module's name, even in the middle of a word.
-	const savedModules = settings.modules_to_save ?? [];
+	const savedModules = [...settings.modules_to_save ?? [], ...impliedHeadModules(settings.task_type)];
 	const isInSavedModule = (name: string): boolean => savedModules.some(entry => name.includes(`${entry}.`));
-	const replacements = [
+	const replacements: Replacement[] = [
 		...(base ? adapter.weights : []).map(tensor => ({tensor, isCopy: isInSavedModule(tensor.name)})),
 		...adapter.copies.map(({tensor}) => ({tensor, isCopy: true})),
+		...beside.map(tensor => ({tensor, isCopy: false, isBeside: true})),
 	];
 	return new Map(replacements.map(replacement => [weights.resolve(replacement.tensor.name), replacement]));
 }
@@ -104,7 +115,7 @@ function replace(weights: StateDict, replacements: Map<string, Replacement>, {co
 	const values = config?.values ?? {};
 	const vocabularySizes = new Set([values['vocab_size'], asRecord(values['text_config'])['vocab_size']]);
 	const newHead: Expression[] = [];
-	for (const [name, {tensor, isCopy}] of replacements) {
+	for (const [name, {tensor, isCopy, isBeside}] of replacements) {
 		const old = weights.get(name);
 		const differsInRows = old !== undefined && sameNumbers(old.shape.slice(1), tensor.shape.slice(1));
 		// The config is the base's, unless the user gave the trained model's.
@@ -112,7 +123,7 @@ function replace(weights: StateDict, replacements: Map<string, Replacement>, {co
 		if (!weights.fits(name, tensor) && !isResized) {
 			// A module inside the model's body cannot be new, or the base would be another model.
 			const isHead = isCopy && !isInLayer(name) && (!old || differsInRows) && !name.includes('embed');
-			if (!isHead) {
+			if (!isHead && !(isBeside && !old)) {
 				throw old ? misfit(tensor, old) : noTarget(tensor.name, name);
 			}
 
@@ -133,19 +144,26 @@ function misfit(tensor: Expression, old: Expression): UserError {
 
 function replaceTokenRows(weights: StateDict, {adapter, settings}: MergeRequest): void {
 	const stated = settings.trainable_token_indices;
-	for (const [module, rows] of adapter.tokenRows) {
-		const name = weights.resolve(`${module}.weight`);
+	const trained = new Map([...adapter.tokenRows].map(([module, rows]) => {
+		const indices = stated instanceof Map ? [...stated].find(([key]) => matchesModule([key], module))?.[1] : stated;
+		return [weights.resolve(`${module}.weight`), {rows, indices}];
+	}));
+	// A tied head shares the embedding's rows, and has them under its own name too, unless it was given others.
+	for (const {copy, original} of weights.tiedPairs()) {
+		const [own, shared] = [copy, original].map(name => trained.get(name)?.indices);
+		if (trained.has(original) && (!own || sameNumbers(own, shared ?? []))) {
+			trained.delete(copy);
+		} else if (own) {
+			weights.untie(copy);
+		}
+	}
+
+	for (const [name, {rows, indices}] of trained) {
 		const weight = weights.get(name);
 		if (!weight) {
 			throw noTarget(rows.name, name);
 		}
 
-		// A tied head has the embedding's rows under its own name too.
-		if (adapter.tokenRows.has(moduleOf(weights.originalOf(name))) && weights.originalOf(name) !== name) {
-			continue;
-		}
-
-		const indices = stated instanceof Map ? [...stated].find(([key]) => matchesModule([key], module))?.[1] : stated;
 		if (!indices) {
 			const message = `${rows.name} holds trained rows, and only trainable_token_indices says which they are. `
 				+ `Give the adapter_config.json with ${mention('adapterConfig')}.`;
@@ -156,12 +174,14 @@ function replaceTokenRows(weights: StateDict, {adapter, settings}: MergeRequest)
 	}
 }
 
-function update(weights: StateDict, target: LoraTarget, {adapter, settings}: MergeRequest): void {
+function update(weights: StateDict, target: LoraTarget, {adapter, settings, loraScale}: MergeRequest): Update {
 	const {layer, weight} = target;
 	requireAsStated(target, settings);
-	const scale = scaleOf(settings, target.key, target.rank)!;
+	const scale = Math.fround(scaleOf(settings, target.key, target.rank)! * loraScale);
 	const adapterDtype = adapter.name === undefined || layer.up.dtype === 'F64' ? 'F32' : layer.up.dtype as FloatDtype;
-	weights.set(weight, mergedWeight(weights.get(weight)!, target, {scale, adapterDtype}));
+	const before = weights.get(weight)!;
+	const after = mergedWeight(before, target, {scale, adapterDtype});
+	weights.set(weight, after);
 	if (layer.bias) {
 		const name = `${moduleOf(weight)}.bias`;
 		const bias = weights.get(name);
@@ -171,6 +191,8 @@ function update(weights: StateDict, target: LoraTarget, {adapter, settings}: Mer
 
 		weights.set(name, mergedBias(bias, layer.bias, {scale, adapterDtype}));
 	}
+
+	return {before, after, scale};
 }
 
 // A config that contradicts the tensors belongs to another adapter, so its alpha cannot be trusted either.

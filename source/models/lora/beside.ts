@@ -1,0 +1,88 @@
+// Weights that were trained along with an adapter, and saved in files of their own beside it.
+import {type AllowOptions, refuseUnlessAllowed} from '../../core/allow.js';
+import {isFloat} from '../../core/dtypes.js';
+import {UserError} from '../../core/errors.js';
+import type {Expression} from '../../core/expression.js';
+import {listSome} from '../../core/text.js';
+import type {OpenCheckpoint} from '../../formats/format.js';
+import {openCheckpoint, requireConvertible} from '../../saves/open.js';
+import {isDirectory, isFile} from '../../storage/files.js';
+import {basename, dirname, join} from '../../storage/location.js';
+import {readModelFiles} from '../model-files.js';
+import type {AccompanyingFile, Model} from '../model.js';
+
+// The loaders of LLaVA, its forks and ms-swift put these into the model with `load_state_dict`.
+export const isLoadedIntoModel = ({name}: AccompanyingFile): boolean =>
+	/^(?:(?:non_lora_trainables|non_lora_state_dict|mm_projector)\.bin|vit\.safetensors)$/.test(name);
+
+const weightsFile = /\.(?:safetensors|bin|pt|pth)$/;
+const trainedRoles = new Set(['config', 'tokenizer', 'code', 'module']);
+
+const roleOf = (file: AccompanyingFile): string => 'role' in file ? file.role ?? '' : '';
+
+const weightsIn = (path: string): Expression[] => requireConvertible(openCheckpoint(path)).weights;
+
+/** TRL's value head, which its loader reads from among the model's own tensors. */
+export const isValueHead = ({name}: Expression): boolean => name.startsWith('v_head.');
+
+/** TRL saves a value head as pytorch_model.bin, so that the directory opens as that and not as the adapter. */
+export function adapterBehindValueHead({path, weights}: OpenCheckpoint): OpenCheckpoint | undefined {
+	const files = isDirectory(path) && weights.every(weight => isValueHead(weight))
+		? ['adapter_model.safetensors', 'adapter_model.bin'].map(name => join(path, name))
+		: [];
+	const file = files.find(each => isFile(each));
+	return file === undefined ? undefined : openCheckpoint(file);
+}
+
+/** The config and files of the adapter's save, even if only its weights file was named. */
+export function readAdapterFiles(checkpoint: OpenCheckpoint, configSource?: string): Pick<Model, 'config' | 'files'> {
+	const isOwnFile = basename(checkpoint.path).startsWith('adapter_model.') && !isDirectory(checkpoint.path);
+	return readModelFiles(isOwnFile ? {...checkpoint, path: dirname(checkpoint.path)} : checkpoint, configSource);
+}
+
+/** The tokenizer, the configs, a value head and the like. A model card describes the adapter, and not the model. */
+export const isPartOfModel = (file: AccompanyingFile): boolean =>
+	trainedRoles.has(roleOf(file)) && file.name !== 'README.md' && !isLoadedIntoModel(file);
+
+/** The files of weights that have to stay with an adapter that is not merged. */
+export const isTrainedBeside = (file: AccompanyingFile): boolean =>
+	isLoadedIntoModel(file) || (roleOf(file) === 'module' && isPartOfModel(file));
+
+/** The weights that replace the base's, under the names that they were saved with. */
+export function weightsBeside(files: AccompanyingFile[]): Expression[] {
+	return files.flatMap(file => 'path' in file && isLoadedIntoModel(file) ? weightsIn(file.path) : []);
+}
+
+/** Refuses weights that a merge would lose. Returns the warnings to give if that is allowed. */
+export function checkUnknownWeights(
+	{path, fileTable}: OpenCheckpoint,
+	{files, outside}: {files: AccompanyingFile[]; outside: Expression[]},
+	options: AllowOptions,
+): string[] {
+	const read = new Set(fileTable.files.map(file => file.path));
+	const unknownFiles = files.filter(file => 'path' in file && weightsFile.test(file.name) && !read.has(file.path)
+		&& !isPartOfModel(file) && !isLoadedIntoModel(file) && holdsWeights(file.path));
+	const names = [...unknownFiles, ...outside.filter(tensor => isWeight(tensor))].map(({name}) => name);
+	if (names.length === 0) {
+		return [];
+	}
+
+	const message = `${path} holds weights beside the adapter, which may have been trained with it: `
+		+ `${listSome(names)}. ckptop does not know where they belong, so the merged model lacks them.`;
+	return [refuseUnlessAllowed(new UserError('unknown-weights', message, {path, weights: names}), options)];
+}
+
+const isWeight = ({dtype, shape}: Expression): boolean => isFloat(dtype) && shape.length > 0;
+
+// A pickle of arguments has the same extension. A damaged file may hold anything.
+function holdsWeights(path: string): boolean {
+	try {
+		return weightsIn(path).some(tensor => isWeight(tensor));
+	} catch (error) {
+		if (error instanceof UserError) {
+			return error.code !== 'no-weights' && error.code !== 'not-a-checkpoint';
+		}
+
+		throw error;
+	}
+}
