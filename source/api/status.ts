@@ -61,7 +61,11 @@ export const statusCommand = defineCommand({
 			state: summary.state,
 			resume: resume ? saveResult(resume) : null,
 			newest: newest ? saveResult(newest) : null,
-			alerts: alerts.map(({kind, message, lastGood}) => ({kind, message, ...lastGood && {last_good: lastGood.save.path}})),
+			alerts: alerts.map(({kind, message, lastGood}) => ({
+				kind,
+				message,
+				...lastGood && {last_good: lastGood.save.path},
+			})),
 			progress: progressResult(summary.progress),
 			logs: summary.log.files,
 			disk_free: summary.diskFree ?? null,

@@ -57,7 +57,8 @@ export function findAlerts(situation: Situation): Alert[] {
 	const sinceResumePoint = rows.slice(resume ? rows.indexOf(resume) + 1 : 0).filter(row => !row.isAbandoned);
 	const newest = mainRows(rows).at(-1);
 	const isUnread = newest !== undefined && !newest.save.metadata && newest.status !== 'writing';
-	const whileTraining = (alerts: Array<Alert | undefined>) => state === 'finished' || isUnread || awaitsLog ? [] : alerts;
+	const whileTraining = (alerts: Array<Alert | undefined>) =>
+		state === 'finished' || isUnread || awaitsLog ? [] : alerts;
 	// A save that has stalled is also overdue, and its log silent. That is one condition.
 	const hasStalled = rows.at(-1)?.status === 'stalled';
 	return [
@@ -74,7 +75,7 @@ export function findAlerts(situation: Situation): Alert[] {
 
 function withLastGood(alert: Alert, lastGood: Row | undefined): Alert {
 	const advice = lastGood ? `the last good save is ${lastGood.save.name}` : 'no good save is known from before it';
-	return {...alert, lastGood, message: `${alert.message}; ${advice}`};
+	return {...alert, lastGood, message: `${alert.message.replace(/\.$/, '')}; ${advice}`};
 }
 
 function troubleAlert(trouble: Trouble | undefined, {root, rows, log, now}: Situation): Alert | undefined {
@@ -138,8 +139,9 @@ export function alertAbout(row: Row, rows: readonly Row[] = []): Alert | undefin
 
 	const headline = status === 'stalled' ? `${save.name} has stalled` : `${save.name} is ${status}`;
 	const message = [headline, ...problemsOf(save).slice(0, 1)].join(': ');
+	const alert: Alert = {kind: status, key: `${status} ${identityOf(row)}`, message, row};
 	const lastGood = status === 'non-finite' ? lastGoodSave(rows.slice(0, rows.indexOf(row))) : undefined;
-	return {kind: status, key: `${status} ${identityOf(row)}`, message, row, lastGood};
+	return lastGood ? withLastGood(alert, lastGood) : alert;
 }
 
 /** It changes when the trainer writes the save again, but not when one file is added to it. */

@@ -64,7 +64,8 @@ if one that was written later has the same place or a lower one.
 */
 export function withRotated(present: Point[], past: readonly Point[]): Point[] {
 	const names = new Set(present.map(({name, place}) => `${place} ${name}`));
-	const gone = past.filter(({name, place}) => !names.has(`${place} ${name}`) && place < (present.at(-1)?.place ?? Infinity));
+	const newest = present.at(-1)?.place ?? Infinity;
+	const gone = past.filter(({name, place}) => !names.has(`${place} ${name}`) && place < newest);
 	const isGone = new Set(gone);
 	const rotated: Point[] = [];
 	let lowestLater = Infinity;

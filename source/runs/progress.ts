@@ -52,8 +52,12 @@ export function progressOf(standing: Standing, points: readonly Point[]): RunPro
 		...past,
 		stepsPerSecond,
 		secondsLeft: isGoing && stepsPerSecond && stepsLeft !== undefined ? stepsLeft / stepsPerSecond : undefined,
-		stepsAtRisk: isRiskKnown && step !== undefined && goodStep !== undefined ? Math.max(0, step - goodStep) : undefined,
-		secondsAtRisk: isRiskKnown && goodTime !== undefined ? Math.max(0, lastSignOfLifeAt! - goodTime) / 1000 : undefined,
+		stepsAtRisk: isRiskKnown && step !== undefined && goodStep !== undefined
+			? Math.max(0, step - goodStep)
+			: undefined,
+		secondsAtRisk: isRiskKnown && goodTime !== undefined
+			? Math.max(0, lastSignOfLifeAt! - goodTime) / 1000
+			: undefined,
 		nextSaveAt: cadence.interval && cadence.lastTime && cadence.lastTime + cadence.interval,
 	};
 }

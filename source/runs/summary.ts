@@ -27,7 +27,10 @@ export type Summary = {
 };
 
 /** The ledger knows how often a run saves, even if its trainer keeps only the last two. */
-export async function standingOf({rows, log, ledger}: OpenRun, stallSeconds: number): Promise<Standing & {points: Point[]}> {
+export async function standingOf(
+	{rows, log, ledger}: OpenRun,
+	stallSeconds: number,
+): Promise<Standing & {points: Point[]}> {
 	const past = pointsOfMeasured(await recentSavesOf(ledger, pointsForCadence), rows);
 	const points = withRotated(pointsOf(rows), past);
 	return {rows, log, points, cadence: cadenceOf(points), stallSeconds, now: Date.now()};

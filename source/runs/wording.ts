@@ -93,7 +93,9 @@ export function describeTrouble({kind, metric, step, endStep, level, peak}: Trou
 
 /** `2.50 steps/s`, or `12.0 s/step` for a slow run. */
 export function formatSpeed(stepsPerSecond: number): string {
-	return stepsPerSecond >= 1 ? `${formatNumber(stepsPerSecond, 3)} steps/s` : `${formatNumber(1 / stepsPerSecond, 3)} s/step`;
+	return stepsPerSecond >= 1
+		? `${formatNumber(stepsPerSecond, 3)} steps/s`
+		: `${formatNumber(1 / stepsPerSecond, 3)} s/step`;
 }
 
 /** `now`, `4m`, `3h`, `2d`. Never seconds, which would redraw the screen every second. */

@@ -13,13 +13,16 @@ const milliseconds = {
 const shareOfCgroup = 0.1;
 
 /** Under Slurm and Kubernetes it is the cgroup's limit that kills, however much the host has free. */
-function describeShortage({hostAvailable, cgroupAvailable = Infinity, total, floor}: MemorySnapshot): string | undefined {
+function describeShortage(memory: MemorySnapshot): string | undefined {
+	const {hostAvailable, cgroupAvailable = Infinity, total, floor} = memory;
 	if (hostAvailable < floor) {
 		return `free memory is below the floor of ${formatSize(floor)}`;
 	}
 
 	const isShort = cgroupAvailable < Math.min(floor, shareOfCgroup * total);
-	return isShort ? `only ${formatSize(cgroupAvailable)} is left of the cgroup's limit of ${formatSize(total)}` : undefined;
+	return isShort
+		? `only ${formatSize(cgroupAvailable)} is left of the cgroup's limit of ${formatSize(total)}`
+		: undefined;
 }
 
 /** Holds the alerts that do not follow from a run's saves, and sees to it that one condition is raised once. */

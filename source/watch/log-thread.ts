@@ -23,7 +23,8 @@ export class LogThread {
 		const changedAt = request === last?.request && questions.length === 0 ? last.changedAt : now;
 		const mayRest = (hasLog: boolean): boolean =>
 			!hasLog && this.runs.size === 1 && request.saves.length > 0 && now - changedAt > milliseconds.beforeRest;
-		if (this.isClosed || (!this.thread && last && mayRest(last.hasLog) && now - last.askedAt < milliseconds.ofRest)) {
+		if (this.isClosed
+			|| (!this.thread && last && mayRest(last.hasLog) && now - last.askedAt < milliseconds.ofRest)) {
 			return {answers: []};
 		}
 

@@ -83,7 +83,10 @@ export class Scanner {
 		this.saves = [...this.saves.filter(watched => !isListed.has(watched)), ...listed];
 	}
 
-	private takeEntries(children: DirectoryEntry[], {areArrivals, isInSight}: Record<'areArrivals' | 'isInSight', boolean>): void {
+	private takeEntries(
+		children: DirectoryEntry[],
+		{areArrivals, isInSight}: {areArrivals: boolean; isInSight: boolean},
+	): void {
 		const {checksStructureOnly, onRemove} = this.options;
 		const known = new Map(this.saves.map(watched => [watched.save.path, watched]));
 		const present = entriesAmong(this.root, children).map(entry => {

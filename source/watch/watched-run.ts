@@ -154,7 +154,14 @@ export class WatchedRun {
 		}));
 		const {root, trackers} = this.scanner;
 		const {scores, log = noLog} = this;
-		const inputs = [scores, log.scores, log.troubles, log.problem, trackers, ...rows.flatMap(({save, status, pin}) => [save, status, pin])];
+		const inputs = [
+			scores,
+			log.scores,
+			log.troubles,
+			log.problem,
+			trackers,
+			...rows.flatMap(({save, status, pin}) => [save, status, pin]),
+		];
 		if (reuse(this.inputs, inputs) !== this.inputs) {
 			this.inputs = inputs;
 			this.facts = {...this.options, root, trackers, scores, log, lineage: this.lineage, now};
@@ -209,7 +216,12 @@ export class WatchedRun {
 		const key = [saves.length, saves[0]?.save.name, ...this.pins].join(' ');
 		// Until every save has been looked into, its pin would seem to have outlived it.
 		if (!hasBacklog && problem === undefined && (key !== lastKey || now - readAt > milliseconds.forPinRows)) {
-			const rows = await readPinRows(root, saves.map(({save}) => save), this.options.keptDir, before).catch(() => before);
+			const rows = await readPinRows(
+				root,
+				saves.map(({save}) => save),
+				this.options.keptDir,
+				before,
+			).catch(() => before);
 			this.pinRows = {rows: isDeepStrictEqual(rows, before) ? before : rows, key, readAt: now};
 		}
 	}
@@ -265,7 +277,11 @@ export class WatchedRun {
 		const {orderNote, metric, resumePoint} = this.run;
 		const rows = newestFirst.toReversed();
 		const past = [...pointsOfMeasured(this.measured ?? [], rows), ...this.rotatedPoints];
-		const points = reuseEach(previous?.points, withRotated(pointsOf(rows), past), ({name, place}) => `${place} ${name}`);
+		const points = reuseEach(
+			previous?.points,
+			withRotated(pointsOf(rows), past),
+			({name, place}) => `${place} ${name}`,
+		);
 		const cadence = reuse(previous?.cadence, cadenceOf(points));
 		return {
 			rows: newestFirst,

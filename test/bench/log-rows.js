@@ -12,7 +12,12 @@ import {cli, python} from './workshop.js';
 
 const steps = 100_000;
 const stepsAtOnce = 1000;
-const otherTags = ['grad_norm', 'lr', 'throughput(tps)', ...Array.from({length: 16}, (_, index) => `memory/pool_${index}(GiB)`)];
+const otherTags = [
+	'grad_norm',
+	'lr',
+	'throughput(tps)',
+	...Array.from({length: 16}, (_, index) => `memory/pool_${index}(GiB)`),
+];
 
 /** Twenty values, under torchtitan's names. */
 const valuesAt = step => ({
@@ -40,9 +45,18 @@ export const logRows = {
 			title: 'Read two million scalars from an event file',
 			contenders: {
 				EventAccumulator: {
-					command: [python, '-c', accumulate, path.join(run, 'tb')], reads: [run], prints: new RegExp(`^${steps}$`, 'm'), isPeer: true,
+					command: [
+						python,
+						'-c',
+						accumulate,
+						path.join(run, 'tb'),
+					], reads: [run], prints: new RegExp(`^${steps}$`, 'm'), isPeer: true,
 				},
-				ckptop: {command: [process.execPath, cli, 'status', run], reads: [run], prints: new RegExp(`step ${steps}`)},
+				ckptop: {
+					command: [process.execPath, cli, 'status', run],
+					reads: [run],
+					prints: new RegExp(`step ${steps}`),
+				},
 			},
 			targets: [atMost('CPU time of ckptop', 4, ({ckptop}) => ckptop.cpu, 's'), memoryWithin(128)],
 		};

@@ -34,7 +34,10 @@ async function alertsOf(root) {
 
 test('status gives the progress of a live run, and no alert', async t => {
 	const {state, progress, alerts, summary} = await ckptopJson(['status', loggedRun(t)]);
-	t.like({state, alerts, ...progress}, {state: 'training', alerts: [], step: 350, planned_steps: 1000, steps_at_risk: 50});
+	t.like(
+		{state, alerts, ...progress},
+		{state: 'training', alerts: [], step: 350, planned_steps: 1000, steps_at_risk: 50},
+	);
 	t.deepEqual([progress.steps_per_second.toFixed(3), Math.round(progress.seconds_left)], ['0.500', 1300]);
 	t.true(Date.parse(progress.next_save) > Date.parse(progress.last_sign_of_life));
 	t.regex(summary, /step 350\/1000 · 2.00 s\/step · 22 min left · 50 steps at risk/);
@@ -43,7 +46,10 @@ test('status gives the progress of a live run, and no alert', async t => {
 test('without a log, the work at risk is not known, and is left out', async t => {
 	const root = makeTree(t);
 	writeTrainerSave(root, 100, {logged: {loss: 2}});
-	t.like(await ckptopJson(['status', root]), {progress: {step: 100, steps_at_risk: undefined, seconds_left: undefined}});
+	t.like(
+		await ckptopJson(['status', root]),
+		{progress: {step: 100, steps_at_risk: undefined, seconds_left: undefined}},
+	);
 });
 
 test('a divergence names the save from before it, however many came since, and latest says so', async t => {
@@ -140,7 +146,10 @@ test('saves that go out of sight with their whole run were not rotated away', as
 test('memory is short when the cgroup is nearly full, however much the host has', t => {
 	const gibibyte = 2 ** 30;
 	const kindsAt = (free, total) => new AlertLog()
-		.current({hostAvailable: 500 * gibibyte, cgroupAvailable: free * gibibyte, total: total * gibibyte, floor: gibibyte}, 0)
+		.current(
+			{hostAvailable: 500 * gibibyte, cgroupAvailable: free * gibibyte, total: total * gibibyte, floor: gibibyte},
+			0,
+		)
 		.map(({kind}) => kind);
 	t.deepEqual([kindsAt(0.5, 64), kindsAt(2, 64), kindsAt(0.5, 1)], [['memory'], [], []]);
 });

@@ -14,7 +14,10 @@ test('a long curve stays small, and keeps its ends, its spikes, its NaN and the 
 		t.true(points.length <= most);
 		t.true(points.every(([step, value]) => Object.is(value, valueAt(step))));
 		t.is(points.filter(([, value]) => value === 50).length, 25);
-		t.deepEqual([points[0][0], points.find(([, value]) => Number.isNaN(value))[0], points.at(-1)[0]], [1, 7777, 100_000]);
+		t.deepEqual(
+			[points[0][0], points.find(([, value]) => Number.isNaN(value))[0], points.at(-1)[0]],
+			[1, 7777, 100_000],
+		);
 	}
 
 	t.deepEqual(curve.pointAt(12_345), [12_345, valueAt(12_345)]);
@@ -22,18 +25,51 @@ test('a long curve stays small, and keeps its ends, its spikes, its NaN and the 
 
 test('each trainer\'s tags get the standard names, and their neighbours do not', t => {
 	const expected = {
-		loss: ['Loss/train', 'lm loss', 'loss_metrics/global_avg_loss', 'Train/Samples/train_loss', 'train/CE loss', 'train_loss_step'],
+		loss: [
+			'Loss/train',
+			'lm loss',
+			'loss_metrics/global_avg_loss',
+			'Train/Samples/train_loss',
+			'train/CE loss',
+			'train_loss_step',
+		],
 		grad_norm: ['grad-norm', 'actor/grad_norm', 'optim/total grad norm', 'grad_2.0_norm_total'],
-		learning_rate: ['lr/AdamW/0', 'learning-rate', 'actor/lr', 'optim/LR (group 0)', 'lr-SGD', 'train/learning_rate'],
+		learning_rate: [
+			'lr/AdamW/0',
+			'learning-rate',
+			'actor/lr',
+			'optim/LR (group 0)',
+			'lr-SGD',
+			'train/learning_rate',
+		],
 	};
 	for (const [name, tags] of Object.entries(expected)) {
 		t.deepEqual(tags.filter(tag => standardNameOf(tag) !== name), []);
 	}
 
-	const others = ['actor/pg_loss', 'loss-scale', 'lm loss validation', 'loss_metrics/global_max_loss', 'grad_norm/layers.0', 'clr'];
+	const others = [
+		'actor/pg_loss',
+		'loss-scale',
+		'lm loss validation',
+		'loss_metrics/global_max_loss',
+		'grad_norm/layers.0',
+		'clr',
+	];
 	t.deepEqual(others.filter(tag => standardNameOf(tag)), []);
-	t.deepEqual(['lm loss validation', 'validation_metrics/loss', 'Loss/val', 'eval/kl_loss'].map(tag => isValidationLoss(tag)), [true, true, true, false]);
-	t.deepEqual(['bleu', 'eval/mean_token_accuracy', 'throughput(tps)', 'loss-scale', 'eval/runtime'].filter(tag => isScore(tag)), ['bleu', 'eval/mean_token_accuracy']);
+	t.deepEqual(
+		['lm loss validation', 'validation_metrics/loss', 'Loss/val', 'eval/kl_loss'].map(tag => isValidationLoss(tag)),
+		[true, true, true, false],
+	);
+	t.deepEqual(
+		[
+			'bleu',
+			'eval/mean_token_accuracy',
+			'throughput(tps)',
+			'loss-scale',
+			'eval/runtime',
+		].filter(tag => isScore(tag)),
+		['bleu', 'eval/mean_token_accuracy'],
+	);
 });
 
 /** Normal noise, the same at every run. */
@@ -63,7 +99,10 @@ const healthy = {
 	'a policy\'s loss about zero': ['loss', (_, noise) => 0.3 + (0.5 * noise)],
 	'GRPO\'s loss, which grows from nothing': ['loss', (step, noise) => 1e-5 * step * Math.exp(0.3 * noise)],
 	'a gradient norm that is often zero': ['grad_norm', (step, noise) => step % 3 === 0 ? 0 : Math.exp(0.8 * noise)],
-	'the overflows of a loss scaler': ['grad_norm', (step, noise) => step < 15 || step % 500 === 0 ? Infinity : 1 + (0.1 * noise)],
+	'the overflows of a loss scaler': [
+		'grad_norm',
+		(step, noise) => step < 15 || step % 500 === 0 ? Infinity : 1 + (0.1 * noise),
+	],
 };
 for (const [title, [metric, valueAt]] of Object.entries(healthy)) {
 	test(`${title} is no trouble`, t => {
@@ -84,7 +123,10 @@ test('a loss that comes back was a spike, however long it stayed', t => {
 });
 
 test('a slow climb and a NaN have diverged', t => {
-	const [climb] = detectorOf('loss', (step, noise) => 1.6 + (0.05 * noise) + (Math.max(0, step - 500) / 100)).troubles;
+	const [climb] = detectorOf(
+		'loss',
+		(step, noise) => 1.6 + (0.05 * noise) + (Math.max(0, step - 500) / 100),
+	).troubles;
 	t.true(climb.kind === 'diverged' && climb.step > 480 && climb.step < 540);
 	t.like(detectorOf('loss', step => step < 3 ? 2 : Number.NaN, 3).troubles, [{kind: 'diverged', step: 3}]);
 	t.like(detectorOf('grad_norm', step => step < 50 ? 1 : Number.NaN).troubles, [{kind: 'diverged', step: 50}]);
@@ -101,7 +143,10 @@ test('a restart from before the trouble ends it, and one from within does not', 
 });
 
 test('a spike of the gradient norm and of the loss is one event', t => {
-	const ofNorm = detectorOf('grad_norm', (step, noise) => step === 99 || step === 100 ? 40 : 1 + (0.1 * noise)).troubles;
+	const ofNorm = detectorOf(
+		'grad_norm',
+		(step, noise) => step === 99 || step === 100 ? 40 : 1 + (0.1 * noise),
+	).troubles;
 	const joined = joinTroubles([...detectorOf('loss', leaping).troubles, ...ofNorm]);
 	t.deepEqual(joined.map(({kind, metric, step}) => [kind, metric, step]), [['diverged', 'loss', 99]]);
 });

@@ -26,7 +26,10 @@ test('torch\'s scalars are read in both styles, with a curve for each series, an
 
 test('tensorboardX\'s purge_step drops every tag from there on, and its buffer is allowed for', t => {
 	const {curves, pulse} = read(fixture('tensorboardx'));
-	t.deepEqual(curves, {loss: curve([1, 2, 3, 4, 5, 6], step => Math.fround((step < 5 ? 8 : 4) / step)), 'val/loss': [[4, 4]]});
+	t.deepEqual(
+		curves,
+		{loss: curve([1, 2, 3, 4, 5, 6], step => Math.fround((step < 5 ? 8 : 4) / step)), 'val/loss': [[4, 4]]},
+	);
 	t.true(pulse.longestPause >= 120_000);
 });
 
@@ -86,7 +89,8 @@ const linesOf = rows => rows.map(row => `${JSON.stringify(row)}\n`).join('');
 
 test('verl\'s lines are read once whole, and from the start when a restart has emptied the file', t => {
 	const file = path.join(makeTree(t), 'qwen.jsonl');
-	const lines = (first, last) => linesOf(rowsOf(first, last, step => ({data: {'actor/grad_norm': step === 2 ? null : 1}})));
+	const lines = (first, last) =>
+		linesOf(rowsOf(first, last, step => ({data: {'actor/grad_norm': step === 2 ? null : 1}})));
 	const reader = new LogReader();
 	fs.writeFileSync(file, `${lines(1, 2)}{"step":3,"data":{"actor/grad_norm":1}}`);
 	t.deepEqual(reader.read(requestFor(file)).curves, {grad_norm: [[1, 1], [2, Number.NaN]]});
@@ -94,9 +98,15 @@ test('verl\'s lines are read once whole, and from the start when a restart has e
 	t.deepEqual(stepsOf(reader.read(requestFor(file)).curves.grad_norm), [5, 6, 7, 8, 9]);
 });
 
-test('a restart that LLaMA-Factory appends, behind a line that was cut, voids the evaluations that it goes back over', t => {
+test('a restart that LLaMA-Factory appends behind a cut line voids the evaluations that it goes back over', t => {
 	const row = (step, values) => ({current_steps: step, total_steps: 40, percentage: step * 2.5, ...values});
-	const first = linesOf([row(2, {loss: 3}), row(2, {eval_loss: 4}), row(4, {loss: 2}), row(6, {loss: 1}), row(6, {eval_loss: 2})]);
+	const first = linesOf([
+		row(2, {loss: 3}),
+		row(2, {eval_loss: 4}),
+		row(4, {loss: 2}),
+		row(6, {loss: 1}),
+		row(6, {eval_loss: 2}),
+	]);
 	const root = makeTree(t, {'trainer_log.jsonl': `${first}{"current_st${linesOf([row(4, {loss: 2.5, lr: 0.1})])}`});
 	const log = new LogReader().read({root, saves: []});
 	t.deepEqual(log.curves, {loss: [[2, 3], [4, 2.5]], learning_rate: [[4, 0.1]], eval_loss: [[2, 4]]});
@@ -104,6 +114,9 @@ test('a restart that LLaMA-Factory appends, behind a line that was cut, voids th
 });
 
 test('ms-swift\'s fraction gives the step and the plan, and Python\'s NaN is read', t => {
-	const root = makeTree(t, {'logging.jsonl': '{"loss": NaN, "global_step/max_steps": "8/40"}\n{"last_model_checkpoint": null}\n'});
+	const root = makeTree(
+		t,
+		{'logging.jsonl': '{"loss": NaN, "global_step/max_steps": "8/40"}\n{"last_model_checkpoint": null}\n'},
+	);
 	t.like(new LogReader().read({root, saves: []}), {curves: {loss: [[8, Number.NaN]]}, plannedSteps: 40});
 });

@@ -19,11 +19,31 @@ function logsOf(t, root, files) {
 
 const wandbFile = 'wandb/offline-run-20260101_000000-abc123/run-abc123.wandb';
 const layouts = [
-	['inside the run, but not in a run below it', 'run', [`run/tb/${events}`], [`run/ablation/tb/${events}`, 'run/ablation/step_1.pt']],
-	['torchtitan\'s, of the last rank', 'out/checkpoint', [`out/tb/0853/rank_10/${events}`], [`out/tb/0853/rank_2/${events}`]],
-	['Megatron-Bridge\'s', 'out/checkpoints', [`out/tb_logs/${events}`], [`out/runs/other/${events}`, `out/tb_logs/a/version_0/${events}`]],
+	[
+		'inside the run, but not in a run below it',
+		'run',
+		[`run/tb/${events}`],
+		[`run/ablation/tb/${events}`, 'run/ablation/step_1.pt'],
+	],
+	[
+		'torchtitan\'s, of the last rank',
+		'out/checkpoint',
+		[`out/tb/0853/rank_10/${events}`],
+		[`out/tb/0853/rank_2/${events}`],
+	],
+	[
+		'Megatron-Bridge\'s',
+		'out/checkpoints',
+		[`out/tb_logs/${events}`],
+		[`out/runs/other/${events}`, `out/tb_logs/a/version_0/${events}`],
+	],
 	['Lightning\'s', 'logs/version_0/checkpoints', [`logs/version_0/${events}`], [`logs/version_1/${events}`]],
-	['verl\'s, by exact name', 'checkpoints/p/e', [`tensorboard_log/p/e/${events}`, 'p/e.jsonl'], [`tensorboard_log/p/e2/${events}`, 'p/e2.jsonl']],
+	[
+		'verl\'s, by exact name',
+		'checkpoints/p/e',
+		[`tensorboard_log/p/e/${events}`, 'p/e.jsonl'],
+		[`tensorboard_log/p/e2/${events}`, 'p/e2.jsonl'],
+	],
 	['the W&B log whose config names the run', 'out/sft', [wandbFile], []],
 	['no W&B log that names a neighbour', 'out/sft2', [], [wandbFile, 'out/sft/']],
 	['no W&B log inside it that names another run', '.', [], [wandbFile, 'out/sft/']],
@@ -41,7 +61,10 @@ const saveAt = (step, values) => ({path: `step_${step}`, step, writtenAt: 0, ...
 
 test('a save gets the last loss at or before its step, and other values only of its very step', t => {
 	const root = makeTree(t);
-	logEvents(root, [{step: 8, loss: 3, acc: 0.25}, {step: 10, acc: 0.5, lr: 1, 'perf/throughput': 9}, {step: 16, loss: 2, acc: 1}]);
+	logEvents(
+		root,
+		[{step: 8, loss: 3, acc: 0.25}, {step: 10, acc: 0.5, lr: 1, 'perf/throughput': 9}, {step: 16, loss: 2, acc: 1}],
+	);
 	const saves = [saveAt(10), saveAt(20), saveAt(500)];
 	t.deepEqual(scoresOf(new LogReader().read({root, saves}), saves), [{loss: 3, acc: 0.5}, {loss: 2}, {}]);
 });
@@ -54,12 +77,20 @@ test('a save that turns up after its step has been thinned out still gets its ex
 	t.deepEqual(reader.read({root, saves: [saveAt(1002)]}).scores, {step_1002: {reward: 1002}});
 });
 
-test('a restart replaces every tag from its first training step, but a save of the dead attempt keeps its own values', t => {
+test('a restart replaces every tag from its first loss on, but a save of the dead attempt keeps its values', t => {
 	const root = makeTree(t);
-	logEvents(path.join(root, 'a'), rowsOf(1, 30, step => ({time: step, loss: 2, ...step % 5 === 0 && {val: step}})), 1);
+	logEvents(
+		path.join(root, 'a'),
+		rowsOf(1, 30, step => ({time: step, loss: 2, ...step % 5 === 0 && {val: step}})),
+		1,
+	);
 	const again = rowsOf(11, 22, step => ({time: 100 + step, lr: 1, loss: 1, ...step === 20 && {val: 0}}));
 	logEvents(path.join(root, 'b'), [{step: 0, time: 100, batch: 8}, {step: 10, time: 100, val: 9}, ...again], 100);
-	const saves = [saveAt(10, {writtenAt: 10_500}), saveAt(20, {writtenAt: 20_500}), saveAt(20, {path: 'new', writtenAt: 120_500})];
+	const saves = [
+		saveAt(10, {writtenAt: 10_500}),
+		saveAt(20, {writtenAt: 20_500}),
+		saveAt(20, {path: 'new', writtenAt: 120_500}),
+	];
 	const log = new LogReader().read({root, saves});
 	t.deepEqual([log.step, log.curves.val, log.curves.learning_rate.length], [22, [[5, 5], [10, 9], [20, 0]], 12]);
 	t.deepEqual(scoresOf(log, saves), [{loss: 2, val: 9}, {loss: 2, val: 20}, {loss: 1, val: 0}]);
@@ -82,10 +113,16 @@ test('DeepSpeed\'s samples become steps by the saves, also after the batch size 
 
 test('Lightning\'s batches count from 0, and two optimizers make two steps of each', t => {
 	const root = makeTree(t, {'hparams.yaml': ''});
-	logEvents(root, [{step: 0, hp_metric: -1}, {step: 1, val_acc_step: 9, val_acc_epoch: 0.25}, {step: 3, val_acc_epoch: 0.5}]);
+	logEvents(
+		root,
+		[{step: 0, hp_metric: -1}, {step: 1, val_acc_step: 9, val_acc_epoch: 0.25}, {step: 3, val_acc_epoch: 0.5}],
+	);
 	const saves = [saveAt(4, {batches: 2}), saveAt(8, {batches: 4})];
 	const log = new LogReader().read({root, saves});
-	t.deepEqual([log.curves, scoresOf(log, saves)], [{val_acc: [[4, 0.25], [8, 0.5]]}, [{val_acc: 0.25}, {val_acc: 0.5}]]);
+	t.deepEqual(
+		[log.curves, scoresOf(log, saves)],
+		[{val_acc: [[4, 0.25], [8, 0.5]]}, [{val_acc: 0.25}, {val_acc: 0.5}]],
+	);
 });
 
 /** Three saves, of which the second has the best reward. */
@@ -96,7 +133,11 @@ function rewardedRun(t) {
 		writeTrainerSave(root, step, {age: 3600 - step});
 	}
 
-	const rows = rowsOf(1, 30, step => ({time: now - 3601 + step, 'critic/rewards/mean': step === 20 ? 1 : step / 64, entropy: 1}));
+	const rows = rowsOf(
+		1,
+		30,
+		step => ({time: now - 3601 + step, 'critic/rewards/mean': step === 20 ? 1 : step / 64, entropy: 1}),
+	);
 	return {root, log: logEvents(path.join(top, 'elsewhere'), rows)};
 }
 
@@ -104,7 +145,10 @@ test('a named log ranks the saves, and prune\'s plan says which log it took', as
 	const {root, log} = rewardedRun(t);
 	const ranking = ['--metric', 'reward', '--logs', path.dirname(log)];
 	t.like(await ckptopJson(['latest', root, '--best', ...ranking]), {name: 'checkpoint-20'});
-	t.like(await ckptopJson(['prune', root, '--keep-best', '1', ...ranking]), {logs: [log], deleted: [{name: 'checkpoint-10'}]});
+	t.like(
+		await ckptopJson(['prune', root, '--keep-best', '1', ...ranking]),
+		{logs: [log], deleted: [{name: 'checkpoint-10'}]},
+	);
 	t.like(await listOf(root), [{metrics: {}, best: false}]);
 });
 
@@ -113,7 +157,18 @@ test('prune deletes nothing by scores that a damaged log may have lost', async t
 	const bytes = fs.readFileSync(log);
 	const best = bytes.indexOf(new Uint8Array([0x10, 20]), bytes.length / 2);
 	fs.writeFileSync(log, bytes.fill(7, best, best + 1));
-	const {stdout} = await ckptop(['prune', root, '--keep-best', '1', '--metric', 'reward', '--logs', log, '--yes', '--json']);
+	const {stdout} = await ckptop([
+		'prune',
+		root,
+		'--keep-best',
+		'1',
+		'--metric',
+		'reward',
+		'--logs',
+		log,
+		'--yes',
+		'--json',
+	]);
 	t.like(JSON.parse(stdout), {code: 'scores-lost'});
 	t.is(fs.readdirSync(root).length, 3);
 });

@@ -72,6 +72,8 @@ function describeLateSave(row: Row | undefined, rows: Row[]): string | undefined
 	}
 
 	const earlier = lastGoodSave(rows, row.trouble.lastCalmStep);
-	const advice = earlier ? `The last good save before that is ${earlier.save.name}.` : 'No good save is known from before that.';
+	const advice = earlier
+		? `The last good save before that is ${earlier.save.name}.`
+		: 'No good save is known from before that.';
 	return `${row.save.name} verifies, but comes after the trouble: ${describeTrouble(row.trouble)}. ${advice}`;
 }

@@ -38,7 +38,9 @@ export default cliCommand({
 });
 
 function logLines({curves, logs}: History): string[] {
-	const source = logs.length > 0 ? `From ${listSome(logs, 2)}` : 'No log was found. If the run has one, name it with --logs.';
+	const source = logs.length > 0
+		? `From ${listSome(logs, 2)}`
+		: 'No log was found. If the run has one, name it with --logs.';
 	return [...curveLines(curves), source, ''];
 }
 

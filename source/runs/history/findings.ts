@@ -202,14 +202,22 @@ function signOfTrouble(trouble: Trouble, samples: Sample[]): Sign | undefined {
 	}
 
 	const kind = Number.isFinite(peak) ? 'jump' : 'non-finite';
-	return {kind, tensor: null, save: sample?.name ?? null, step: sample?.step ?? step, message: describeTrouble(trouble)};
+	return {
+		kind,
+		tensor: null,
+		save: sample?.name ?? null,
+		step: sample?.step ?? step,
+		message: describeTrouble(trouble),
+	};
 }
 
 /** Signs of one kind in one save are one event. So are jumps in one save after another, as a divergence spreads. */
 function groupSigns(signs: Sign[], samples: Sample[]): Finding[] {
 	const events: Sign[][] = [];
 	for (const sign of signs.toSorted((a, b) => a.step - b.step)) {
-		const since = sign.kind === 'jump' ? samples.findLast(({step}) => step < sign.step)?.step ?? sign.step : sign.step;
+		const since = sign.kind === 'jump'
+			? samples.findLast(({step}) => step < sign.step)?.step ?? sign.step
+			: sign.step;
 		const event = events.findLast(([first]) => first!.kind === sign.kind);
 		if (event && event.at(-1)!.step >= since) {
 			event.push(sign);
@@ -220,7 +228,8 @@ function groupSigns(signs: Sign[], samples: Sample[]): Finding[] {
 
 	return events.map(event => {
 		const {kind, save, step} = event[0]!;
-		const tensors = event.flatMap(({tensor, expert, step, message}) => tensor === null ? [] : {tensor, expert, step, message});
+		const tensors = event.flatMap(({tensor, expert, step, message}) =>
+			tensor === null ? [] : {tensor, expert, step, message});
 		const {tensor = null, expert, message: ofTensor} = tensors[0] ?? {};
 		const others = tensors.length > 1 ? `, and likewise ${plural(tensors.length - 1, 'other tensor')}` : '';
 		const clauses = [event.find(sign => sign.tensor === null)?.message, ofTensor && ofTensor + others];

@@ -30,7 +30,8 @@ export async function readHistory(
 	const samples: Sample[] = [];
 	let reported = {time: 0, count: 0};
 	for (const [count, candidate] of chosen.entries()) {
-		if (Date.now() - reported.time >= betweenPartials.milliseconds && count >= reported.count * betweenPartials.growth) {
+		if (Date.now() - reported.time >= betweenPartials.milliseconds
+			&& count >= reported.count * betweenPartials.growth) {
 			onPartial?.({...historyOf(run, samples, curves), unread: chosen.length - count});
 			reported = {time: Date.now(), count};
 		}

@@ -62,7 +62,8 @@ export class Curve {
 	points(most = Infinity): CurvePoint[] {
 		const {steps, values} = this;
 		const isKept = steps.length > most ? markExtremes(steps, values, steps.length, most / 2) : undefined;
-		return steps.map((step, index): CurvePoint => [step, values[index]!]).filter((_, index) => isKept?.[index] ?? true);
+		return steps.map((step, index): CurvePoint => [step, values[index]!])
+			.filter((_, index) => isKept?.[index] ?? true);
 	}
 
 	private indexAt(step: number): number {

@@ -121,7 +121,8 @@ export class Detector {
 		const {count, level, noise, jitter, startLevel, isNearZero} = this.state;
 		const byJitter = level * Math.min(Math.exp(timesTheJitter * jitter * (1 + (2 / count))), mostByJitter);
 		if (count < warmUpPoints) {
-			const isTelling = this.metric === 'loss' && !isNearZero && count >= earlyLoss.points && level >= earlyLoss.least;
+			const isTelling = this.metric === 'loss' && !isNearZero && count >= earlyLoss.points
+				&& level >= earlyLoss.least;
 			return isTelling ? Math.max(earlyLoss.times * level, byJitter) : Infinity;
 		}
 
@@ -170,7 +171,11 @@ export class Detector {
 		}
 
 		const {lowest, noiseAtLowest, startLevel} = state;
-		const climb = Math.max(leastClimb * lowest, timesTheNoise.loss * noiseAtLowest, 2 * leastShareOfStart * startLevel);
+		const climb = Math.max(
+			leastClimb * lowest,
+			timesTheNoise.loss * noiseAtLowest,
+			2 * leastShareOfStart * startLevel,
+		);
 		if (state.level > lowest + climb) {
 			const start = {step: state.stepAfterLowest, lastCalmStep: state.stepAtLowest, level: lowest, peak: value};
 			state.level = lowest;
@@ -190,7 +195,9 @@ export class Detector {
 		// A gradient norm that settles higher is a new level, and no harm in itself.
 		const hasSettled = this.metric === 'grad_norm' && points >= pointsToStay;
 		if (!Number.isFinite(value) || (value > limit && !hasSettled)) {
-			const peak = Number.isFinite(value) && Number.isFinite(trouble.peak) ? Math.max(value, trouble.peak) : value;
+			const peak = Number.isFinite(value) && Number.isFinite(trouble.peak)
+				? Math.max(value, trouble.peak)
+				: value;
 			state.open = {trouble: {...trouble, peak}, points: points + 1, limit};
 			return;
 		}

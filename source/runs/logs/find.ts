@@ -24,6 +24,7 @@ export type LogFile = {
 /** Each format's files run from oldest to newest. `problem` is a sentence. */
 export type FoundLogs = {files: LogFile[]; problem?: string};
 
+const outOfReach = new Set(['EACCES', 'EPERM', 'ENAMETOOLONG', 'unsupported-scheme', 'invalid-url']);
 const deepest = 5;
 /** The search gives up after this many folders, in case the run holds a dataset. */
 const mostFolders = 500;
@@ -39,7 +40,11 @@ export class LogFinder {
 	/** `saves` holds the paths of the run's saves, which are not searched. */
 	find(root: string, named: string[] | undefined, saves: ReadonlySet<string>): FoundLogs {
 		if (!named) {
-			return {files: oldestFirst([...this.findInside(root, saves), ...findBeside(root), ...this.findAbove(root)])};
+			return {files: oldestFirst([
+				...this.findInside(root, saves),
+				...findBeside(root),
+				...this.findAbove(root),
+			])};
 		}
 
 		const found = named.map(path => this.findNamed(path, root));
@@ -83,7 +88,8 @@ export class LogFinder {
 			const id = wandbRunName.exec(name)?.[2];
 			const path = join(folder, name, `run-${id}.wandb`);
 			// Lightning saves into PROJECT/ID/checkpoints.
-			const isOwn = id !== undefined && (root.endsWith(`/${id}/checkpoints`) || this.ownerOf(path, root) === 'this');
+			const isOwn = id !== undefined
+				&& (root.endsWith(`/${id}/checkpoints`) || this.ownerOf(path, root) === 'this');
 			return isOwn ? [{path, format: 'wandb', folder: ''}] : [];
 		}));
 	}
@@ -105,7 +111,7 @@ export class LogFinder {
 			return isDirectory(named) ? 'another' : undefined;
 		} catch (error) {
 			// A colleague's log may be closed to us, or name a place that we cannot reach.
-			if (['EACCES', 'EPERM', 'ENAMETOOLONG', 'unsupported-scheme', 'invalid-url'].includes(codeOf(error) ?? '')) {
+			if (outOfReach.has(codeOf(error) ?? '')) {
 				return undefined;
 			}
 

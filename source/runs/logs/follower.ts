@@ -13,7 +13,11 @@ import {reportOn} from './report.js';
 import type {LogRequest, LoggedSave, RunLog} from './run-log.js';
 import {Timeline} from './timeline.js';
 
-const formats: Record<LogFile['format'], LogFormat> = {events: readEventFile, json: readJsonLines, wandb: readWandbFile};
+const formats: Record<LogFile['format'], LogFormat> = {
+	events: readEventFile,
+	json: readJsonLines,
+	wandb: readWandbFile,
+};
 
 /** The bytes before the cursor are compared, since a file may be emptied and outgrow its old size between two looks. */
 const sealBytes = 64;

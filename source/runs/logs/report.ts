@@ -16,7 +16,11 @@ export type TimelineReport = Pick<RunLog, 'curves' | 'scores' | 'troubles' | 'st
 const pointsOfMinorCurves = 256;
 
 export function reportOn(timeline: Timeline, {saves, limits}: LogRequest): TimelineReport {
-	const toSteps = {step: (step: number) => step, samples: axisMap('samples', saves), batches: axisMap('batches', saves)};
+	const toSteps = {
+		step: (step: number) => step,
+		samples: axisMap('samples', saves),
+		batches: axisMap('batches', saves),
+	};
 	const tracks = [...timeline.tracks.values()].filter(({axis, curve}) => toSteps[axis] && curve.lastStep > -Infinity);
 	const names = namesOf(tracks);
 	const stepOn = ({axis}: Track, position: number): number => toSteps[axis]!(position);
@@ -28,7 +32,8 @@ export function reportOn(timeline: Timeline, {saves, limits}: LogRequest): Timel
 	const ranked = [...names].map(([track, name]) => ({track, name, priority: priorityOf(name)}))
 		.toSorted((a, b) => a.priority - b.priority);
 	const curves = ranked.slice(0, limits?.curves).map(({track, name, priority}): [string, CurvePoint[]] => {
-		const most = limits && (priority > standardNames.length ? Math.min(limits.points, pointsOfMinorCurves) : limits.points);
+		const isMinor = priority > standardNames.length;
+		const most = limits && Math.min(limits.points, isMinor ? pointsOfMinorCurves : Infinity);
 		return [name, track.curve.points(most).map(([position, value]) => [stepOn(track, position), value])];
 	});
 
@@ -101,6 +106,7 @@ function axisMap(axis: Axis, saves: LoggedSave[]): ((position: number) => number
 	return position => {
 		const next = points.findIndex((point, index) => index > 0 && point.position >= position);
 		const [from, to] = next === -1 ? points.slice(-2) : points.slice(next - 1, next + 1);
-		return from!.step + Math.ceil((position - from!.position) * (to!.step - from!.step) / (to!.position - from!.position));
+		const [steps, span] = [to!.step - from!.step, to!.position - from!.position];
+		return from!.step + Math.ceil((position - from!.position) * steps / span);
 	};
 }

@@ -28,7 +28,10 @@ parentPort!.on('message', ({run, request, questions}: LogQuery) => {
 	const followed = getOrInsert(runs, run, (): FollowedRun => ({reader: new LogReader(), request: request!}));
 	followed.request = request ?? followed.request;
 	const log = followed.reader.read(followed.request);
-	const reply: LogReply = {log: log === followed.sent ? undefined : log, answers: questions.map(each => answer(each))};
+	const reply: LogReply = {
+		log: log === followed.sent ? undefined : log,
+		answers: questions.map(each => answer(each)),
+	};
 	parentPort!.postMessage(reply);
 	followed.sent = log;
 });

@@ -58,7 +58,9 @@ export class Timeline {
 				let track = tracks.get(tag);
 				if (!track && !tracks.has(tag)) {
 					// The folder that `add_hparams` makes has the run's final results, all at step 0.
-					track = cursor.hasHyperparameters && file.isNested ? undefined : this.trackOf(tag, file.folder, cursor.axis);
+					track = cursor.hasHyperparameters && file.isNested
+						? undefined
+						: this.trackOf(tag, file.folder, cursor.axis);
 					tracks.set(tag, track);
 				}
 
@@ -88,7 +90,11 @@ export class Timeline {
 	}
 
 	/** A file's first training step, which voids what earlier attempts logged from there on. */
-	private begin(track: Track, first: {position: number; time?: number; writer: number}, before: Map<LoggedSave, SaveValues>) {
+	private begin(
+		track: Track,
+		first: {position: number; time?: number; writer: number},
+		before: Map<LoggedSave, SaveValues>,
+	) {
 		const {position, time = -Infinity, writer} = first;
 		const deadWriter = track.writer;
 		if (deadWriter >= 0) {
@@ -123,7 +129,8 @@ export class Timeline {
 	private trackOf(ownTag: string, folder: string, fileAxis: Axis): Track | undefined {
 		const tag = tagInFolder(ownTag, folder);
 		const axis = tag.startsWith('Train/Samples/') ? 'samples' : fileAxis;
-		const hasRoom = this.tracks.size < mostTags || isEvaluation(tag) || isReward(tag) || standardNameOf(tag) === 'loss';
+		const hasRoom = this.tracks.size < mostTags || isEvaluation(tag) || isReward(tag)
+			|| standardNameOf(tag) === 'loss';
 		// Lightning logs a validation's `_step` values by a count of its own.
 		const isOffAxis = axis === 'batches' && isEvaluation(tag) && /_step(?:$|\/)/.test(tag);
 		if (!this.tracks.has(tag) && hasRoom && !isOffAxis && !isWorthless(tag)) {
@@ -153,7 +160,7 @@ function reaches({curve}: Track, position: number): boolean {
 	return position <= curve.lastStep + (2 * interval);
 }
 
-/** A folder is usually one attempt's. But `add_scalars` makes one for each series, and some loops one for each split. */
+/** A folder is usually an attempt's. But `add_scalars` makes one for each series, and some loops for each split. */
 function tagInFolder(tag: string, folder: string): string {
 	const series = [`/${tag.replaceAll('/', '_')}_`, `/${tag}/`].map(start => `/${folder}`.lastIndexOf(start));
 	const start = series.find(index => index !== -1);
