@@ -39,7 +39,7 @@ export async function bestOfSweep(
 	for (const row of rankByMetric(rows, metric)) {
 		const run = runOf.get(row)!;
 		if (chosen.size < count && !chosen.has(run)) {
-			if (await run.proveGood(row, control)) {
+			if (await run.proveGood(row, control, {purpose: 'model'})) {
 				chosen.set(run, row);
 			} else {
 				onSkip?.(row);

@@ -5,7 +5,7 @@ import {contentsKeyOf} from './ledger/identity.js';
 import {areOfDifferentRuns} from './lineage.js';
 import {rankByMetric, requireKnownScores, requireMetric} from './ranking.js';
 import type {OpenRun} from './read-run.js';
-import {type Row, isGood, mainRows} from './rows.js';
+import {type Row, couldBeGood, isGood, mainRows} from './rows.js';
 import {type Save, stepOf} from './save.js';
 
 /* eslint-disable no-await-in-loop -- Each verification already uses every worker. */
@@ -60,8 +60,10 @@ export async function newestSaves(
 		}
 
 		const laterStep = chosen[0] && stepOf(chosen[0].save);
-		// That it is another run's may show only now that it has been read.
-		if (row.isAbandoned === true || (laterStep !== undefined && step !== undefined && laterStep - step < every)) {
+		// That it is another attempt's may show only now that it has been read.
+		const isOtherBranch = chosen[0] !== undefined && run.lineage.forks(chosen.at(-1)!.save, row.save);
+		if (row.isAbandoned === true || isOtherBranch
+			|| (laterStep !== undefined && step !== undefined && laterStep - step < every)) {
 			continue;
 		}
 
@@ -85,17 +87,25 @@ export async function bestSaves(
 	await run.readMetadata(run.rows);
 	const live = run.rows.filter(row => !row.isAbandoned);
 	requireKnownScores(live);
+	const metric = requireMetric(run);
 	const chosen: Row[] = [];
-	for (const row of rankByMetric(live, requireMetric(run))) {
-		if (chosen.length === count || chosen.some(other => isCopyOf(other.save, row.save))) {
-			continue;
-		}
-
-		if (await run.proveGood(row, control)) {
+	for (const row of rankByMetric(live, metric)) {
+		const isWanted = chosen.length < count && !chosen.some(other => isCopyOf(other.save, row.save));
+		if (isWanted && await run.proveGood(row, control, {purpose: 'model'})) {
 			chosen.push(row);
-		} else {
-			onSkip?.(row);
 		}
+	}
+
+	// A save that is not good is named if it would have been chosen, or if its score went with it.
+	const worst = chosen.length < count ? undefined : chosen.at(-1)?.metrics?.[metric.name];
+	const mightWin = ({metrics}: Row): boolean => {
+		const value = metrics?.[metric.name];
+		return value === undefined || worst === undefined || (metric.mode === 'min' ? value < worst : value > worst);
+	};
+
+	const isOut = (row: Row): boolean => !couldBeGood(row, 'model') && !['writing', 'husk'].includes(row.status);
+	for (const row of live.filter(row => isOut(row) && mightWin(row))) {
+		onSkip?.(row);
 	}
 
 	return chosen;

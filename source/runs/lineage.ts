@@ -33,6 +33,12 @@ export class Lineage {
 		return answer;
 	}
 
+	/** Whether two saves began as one run, and the later is known not to descend from the earlier. */
+	forks(later: Save, earlier: Save): boolean {
+		const basis = later.metadata?.runId?.basis;
+		return basis !== undefined && earlier.metadata?.runId?.basis === basis && this.continues(later, earlier) === false;
+	}
+
 	takeQuestions(): LineageQuestion[] {
 		const questions = [...this.open.values()];
 		this.open.clear();

@@ -117,14 +117,15 @@ export function requireKnownScores(rows: readonly Row[]): void {
 		throw new UserError('scores-lost', message, {path});
 	}
 
-	const message = `The score of ${name} may have been lost, so the best checkpoint is not known: ${scoreProblem}.`;
-	throw new UserError('scores-lost', `${message} Record it again with \`ckptop metric\`.`, {path});
+	const message = `The score of ${name} may have been lost, so the best checkpoint is not known:`;
+	throw new UserError('scores-lost', `${message} ${scoreProblem.replace(/\.$/, '')}. Record it again with \`ckptop metric\`.`, {path});
 }
 
 /** The saves that have the metric and could be good, best first. Of equals, the earlier comes first. */
 export function rankByMetric(rows: readonly Row[], {name, mode}: Required<Metric>): Row[] {
 	const sign = mode === 'min' ? 1 : -1;
-	const candidates = rows.filter(row => row.metrics?.[name] !== undefined && couldBeGood(row) && !isBad(row.status));
+	const candidates = rows.filter(row =>
+		row.metrics?.[name] !== undefined && couldBeGood(row, 'model') && !isBad(row.status));
 	return candidates.toSorted((a, b) =>
 		(sign * (a.metrics![name]! - b.metrics![name]!))
 		|| (stepOf(a.save) === stepOf(b.save) ? Number(b.save.isInSeries) - Number(a.save.isInSeries) : 0));

@@ -23,7 +23,7 @@ import {sameTimeMilliseconds} from './order.js';
 import type {MetricChoice} from './ranking.js';
 import {runOf} from './retention/hold/place.js';
 import {readOutlivingPins} from './retention/pins.js';
-import {type Row, couldBeGood, isGood, mainRows} from './rows.js';
+import {type Purpose, type Row, couldBeGood, isGood, mainRows} from './rows.js';
 import {Run, type RunFacts, siblingsCompared} from './run.js';
 import {type Save, changeTimeOf, hasChanged, isListed, isResumable, isUnreadable, saveMetadataSchema} from './save.js';
 import {locateSave, readSaveMetadata} from './save-metadata.js';
@@ -102,21 +102,21 @@ export class OpenRun extends Run {
 	A save that cannot be read is neither good nor bad, so that is thrown: a failing disk is no reason to resume from
 	older work.
 	*/
-	async proveGood(row: Row, control: Control, {isFresh = false} = {}): Promise<boolean> {
+	async proveGood(row: Row, control: Control, {isFresh, purpose}: {isFresh?: boolean; purpose?: Purpose} = {}) {
 		await this.readWithSiblings(row);
 		const {path, metadata, verdict} = row.save;
 		if (isUnreadable(row.save)) {
 			throw new UserError('unreadable-checkpoint', metadata!.error!, {path});
 		}
 
-		if (couldBeGood(row) && (isFresh ? !this.wasReadNow(row) : !verdict)) {
+		if (couldBeGood(row, purpose) && (isFresh ? !this.wasReadNow(row) : !verdict)) {
 			await this.verify(row, control);
 		}
 
 		// Whether a tensor has turned to zeros, or always was so, shows only beside the run's first save.
 		const timeline = this.timelines.find(rows => rows.includes(row)) ?? mainRows(this.rows);
 		for (const earlier of timeline.slice(0, Math.max(0, timeline.indexOf(row)))) {
-			if (!isGood(row) || !needsReference(row) || earlier.save.verdict?.status === 'ok') {
+			if (!isGood(row, purpose) || !needsReference(row) || earlier.save.verdict?.status === 'ok') {
 				break;
 			}
 
@@ -124,7 +124,7 @@ export class OpenRun extends Run {
 			await this.proveGood(earlier, control);
 		}
 
-		return isGood(row);
+		return isGood(row, purpose);
 	}
 
 	/** Reads all of a save, and leaves the verdict on it. There is none if the trainer removed or rewrote it meanwhile. */

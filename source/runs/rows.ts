@@ -18,6 +18,8 @@ export type Row = {
 	trouble?: Trouble;
 	/** Why it seems to be a copy that is not finished. */
 	partialCopy?: string;
+	/** All that it lacks is training state, as when the optimizer was removed to free space. Its model is whole. */
+	lacksOnlyState?: boolean;
 	/** What the trainer measured or logged, and what `ckptop metric` recorded. */
 	metrics?: Readonly<Record<string, number>>;
 	/** Why its value of the run's metric is not known, although it may have one. */
@@ -30,16 +32,20 @@ export type Row = {
 	isAbandoned?: boolean;
 };
 
+/** What a save is wanted for. Choosing the best one is about its model alone. */
+export type Purpose = 'resume' | 'model';
+
 /** The one rule for a good save: it verifies, is under its final name, lacks no part, and its weights are sound. */
-export function isGood(row: Row): boolean {
-	return row.save.verdict?.status === 'ok' && couldBeGood(row);
+export function isGood(row: Row, purpose: Purpose = 'resume'): boolean {
+	return row.save.verdict?.status === 'ok' && couldBeGood(row, purpose);
 }
 
 /** Nothing that is known speaks against it. Unless it has a verdict, that is no proof. */
-export function couldBeGood({save, partialCopy, ruin}: Row): boolean {
+export function couldBeGood({save, partialCopy, lacksOnlyState, ruin}: Row, purpose: Purpose = 'resume'): boolean {
 	const {kind, metadata, verdict} = save;
 	const holdsModel = metadata ? metadata.format !== undefined && metadata.problem === undefined : true;
-	const hasFault = (partialCopy ?? ruin) !== undefined || (verdict !== undefined && verdict.status !== 'ok');
+	const lacksPart = partialCopy !== undefined && !(purpose === 'model' && lacksOnlyState);
+	const hasFault = lacksPart || ruin !== undefined || (verdict !== undefined && verdict.status !== 'ok');
 	return holdsModel && !hasFault && kind !== 'staging' && !isUnreadable(save);
 }
 

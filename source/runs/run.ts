@@ -167,10 +167,19 @@ export class Run {
 	}
 }
 
+/** A model that lacks a rank's weights is damaged, which its reader reports. */
+function modelTraitsOf(traits: CopyTraits): CopyTraits {
+	const parts = Object.entries(traits.parts).filter(([part]) => part.endsWith(' weights'));
+	return {...traits, parts: Object.fromEntries(parts), rankCounts: {}};
+}
+
 function flagPartialCopies(timelines: Row[][], rows: Row[]): void {
 	const flag = (row: Row, siblings: CopyTraits[]): void => {
 		const traits = isUnfinished(row.status) ? undefined : row.save.metadata?.copyTraits;
 		row.partialCopy = traits && signsInTraits(traits, siblings)[0];
+		row.lacksOnlyState = row.partialCopy === undefined
+			? undefined
+			: signsInTraits(traits!, siblings.map(sibling => modelTraitsOf(sibling))).length === 0;
 	};
 
 	for (const row of rows) {

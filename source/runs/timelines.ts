@@ -23,18 +23,21 @@ export function findTimelines(series: Row[], facts: TimelineFacts): Timelines {
 	const [own = [], ...otherRuns] = splitByRun(series);
 	const restart = findRestart(own, facts);
 	const [live = own, ...higher] = restart?.timelines ?? [];
-	const branched = branchedOff(live, facts.lineage);
-	const foreign = [...otherRuns.flat(), ...branched];
+	const newest = live.findLast(({save}) => save.metadata?.logMark);
+	const branched = live.filter(({save}) => newest && facts.lineage.forks(newest.save, save));
+	// The records show a fork, but only the times can say which branch came first.
+	const isEarlier = branched.every(row => timeOf(row) + sameTimeMilliseconds < timeOf(newest!));
+	const foreign = otherRuns.length > 0 ? otherRuns.flat() : branched;
 	const names = listSome(foreign.map(({save}) => save.name), 3);
-	const origin = otherRuns.length > 0 ? 'another run' : 'an earlier attempt';
-	const note = foreign.length > 0
-		? `By the trainer's own records, ${live.at(-1)?.save.name} does not descend from ${names}, which ${origin} left.`
-		: undefined;
+	const fact = `By the trainer's own records, ${live.at(-1)?.save.name} does not descend from ${names}`;
+	const reading = otherRuns.length > 0 || isEarlier
+		? `, which ${otherRuns.length > 0 ? 'another run' : 'an earlier attempt'} left.`
+		: '. The run was restarted, and the files\' times do not show which attempt came last, so both count.';
 	return {
 		timelines: [live.filter(row => !branched.includes(row)), ...higher, ...otherRuns, branched]
 			.filter(rows => rows.length > 0),
-		abandoned: [...restart?.abandoned ?? [], ...foreign],
-		note: restart?.note ?? note,
+		abandoned: [...restart?.abandoned ?? [], ...otherRuns.flat(), ...isEarlier ? branched : []],
+		note: restart?.note ?? (foreign.length > 0 ? fact + reading : undefined),
 	};
 }
 
@@ -62,14 +65,6 @@ function splitByRun(series: Row[]): Row[][] {
 	const others = runs.filter(rows => rows.at(-1) !== newest);
 	const foreign = new Set(others.flat());
 	return [series.filter(row => !foreign.has(row)), ...others];
-}
-
-/** The saves between the live run's whose logs the newest does not continue, although they began the same. */
-function branchedOff(live: Row[], lineage: Lineage): Row[] {
-	const newest = live.findLast(({save}) => save.metadata?.logMark)?.save;
-	const basis = newest?.metadata?.runId?.basis;
-	return live.filter(({save}) =>
-		basis !== undefined && save.metadata?.runId?.basis === basis && lineage.continues(newest!, save) === false);
 }
 
 const slowCopyBytesPerMillisecond = 50_000;

@@ -90,7 +90,8 @@ for (const [origin, write] of Object.entries(mixtures)) {
 		write(root);
 		backdate(root);
 		const rows = await ckptopJson(['list', root]);
-		t.deepEqual(rows.filter(({abandoned}) => abandoned).map(({step}) => step), [20, 30]);
+		// Of two attempts at one run, the records cannot say which came last.
+		t.deepEqual(rows.filter(({abandoned}) => abandoned).map(({step}) => step), origin === 'another run' ? [20, 30] : []);
 		const words = ['average', '--run', root, '--last', 5, '--output', path.join(makeTree(t), 'soup')];
 		t.like(await ckptopJson(words, {code: 1}), {code: 'too-few-checkpoints', found: 4});
 	});
@@ -107,3 +108,15 @@ test('after a restart, the advice on a damaged save names the save that latest p
 	const {message} = await ckptopJson(['export', path.join(root, 'checkpoint-30'), path.join(makeTree(t), 'out')], {code: 1});
 	t.regex(message, /newest good checkpoint is checkpoint-20/);
 });
+
+for (const lost of ['optimizer.pt', 'rng_state.pth', 'trainer_state.json']) {
+	test(`the best model is not pruned for lack of its ${lost}`, async t => {
+		const root = makeTree(t);
+		train(root, [3, 1, 2, 4]);
+		fs.rmSync(path.join(root, 'checkpoint-20', lost));
+		const best = lost === 'trainer_state.json' ? 'checkpoint-30' : 'checkpoint-20';
+		t.like(await ckptopJson(['latest', root, '--best']), {name: best});
+		await ckptopJson(['prune', root, '--keep-best', 1, '--yes']);
+		t.deepEqual(fs.readdirSync(root), [...new Set(['checkpoint-20', best, 'checkpoint-40'])]);
+	});
+}

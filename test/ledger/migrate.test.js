@@ -98,6 +98,14 @@ test.serial('the scores of a run that was renamed before the upgrade are found',
 	t.like(await listOf(`${root}-renamed`), [{metrics: {accuracy: 0.9}}]);
 });
 
+test.serial('the score of a save that is left only as a pin comes over', async t => {
+	const {root, saves} = trainerRun(t, 100, 200);
+	storeOldScores(root, [saves[0], {accuracy: 0.9}]);
+	fs.mkdirSync(`${root}-kept`);
+	fs.renameSync(saves[0], `${root}-kept/checkpoint-100`);
+	t.like(await listOf(root, {pins: true}), [{pinned: true, metrics: {accuracy: 0.9}}]);
+});
+
 test.serial('the history of a save that was rotated away comes over', async t => {
 	const {root} = trainerRun(t, 200);
 	const statistics = {weight: {norm: 7, max_abs: 5, nan: 0, inf: 0, dtype: 'F32', checksum: 1}};

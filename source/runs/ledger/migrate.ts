@@ -14,11 +14,13 @@ that is killed, or that runs twice at once, loses nothing.
 import fs from 'node:fs/promises';
 import path from 'node:path';
 import * as v from 'valibot';
+import {environment} from '../../core/environment.js';
 import {FileError, codeOf} from '../../core/errors.js';
 import {digestOf, summariseFiles} from '../../saves/file-summary.js';
 import {type Inventory, takeInventory} from '../../saves/inventory.js';
 import {entriesInAsync, statAsync, unlessGone} from '../../storage/async-files.js';
 import {dirname, join} from '../../storage/location.js';
+import {keptDirectory} from '../root.js';
 import {discard, readRecord, recordsIn, stateDirectory, writeRecord} from './directory.js';
 import {Duties} from './duties.js';
 import {identify, identityFrom} from './identity.js';
@@ -136,18 +138,21 @@ async function migrateRuns(ledger: Ledger, folders: string[], own: string): Prom
 
 async function migrateScores(ledger: Ledger, file: string, {isOwn}: {isOwn: boolean}): Promise<void> {
 	const text = await unlessGone(fs.readFile(file, 'utf8')) ?? '';
+	const kept = environment()['CKPTOP_KEPT_DIR'] ?? keptDirectory(ledger.root);
 	for (const [index, line] of text.split('\n').entries()) {
 		const score = parseOld(line, scoreSchema);
-		const inventory = score && takeInventory(join(ledger.root, score.name));
-		const isPresent = inventory !== undefined && weightsStampOf(inventory) === score?.weightsStamp;
-		if (score && (isPresent || isOwn)) {
+		// A pin keeps its save's times, so it stands in for one that has been rotated away.
+		const places = score ? [ledger.root, kept].flatMap(place => takeInventory(join(place, score.name)) ?? []) : [];
+		const same = places.find(each => weightsStampOf(each) === score?.weightsStamp);
+		const inventory = same ?? places[0];
+		if (score && (same !== undefined || isOwn)) {
 			const {name, weightsStamp, metrics} = score;
 			// Weights of that name with other times may still be the same, so they get an identity that is alike.
 			const contents = inventory ? identify(inventory) : weightsStamp;
 			const absent = {name, identity: identityFrom(contents, weightsStamp, name), writtenAt: 0};
 			const order = `0-${Number(isOwn)}-${String(index).padStart(9, '0')}`;
 			// eslint-disable-next-line no-await-in-loop -- They are few.
-			await recordScore(ledger, isPresent ? keyOf(name, inventory) : absent, {metrics}, order);
+			await recordScore(ledger, same ? keyOf(name, same) : absent, {metrics}, order);
 		}
 	}
 }

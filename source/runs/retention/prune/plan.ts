@@ -6,7 +6,7 @@ import {readMetrics} from '../../../saves/metrics.js';
 import {writeTimeOf} from '../../order.js';
 import {type Metric, requireKnownScores, requireMetric} from '../../ranking.js';
 import type {OpenRun} from '../../read-run.js';
-import {type Row, isGood} from '../../rows.js';
+import {type Purpose, type Row, couldBeGood, isGood} from '../../rows.js';
 import {type Save, isUnreadable, positionOf} from '../../save.js';
 import {isUnfinished} from '../../status.js';
 import {whyPinCannotFree} from '../pin/free.js';
@@ -32,7 +32,7 @@ export type Decision = Row & {keptBecause?: string};
 export type PrunePlan = {
 	decisions: Decision[];
 	/** The saves that must be good for these deletions to be safe. */
-	reliedOn: Row[];
+	reliedOn: Map<Row, Purpose>;
 	/** What is to be deleted, but has yet to prove that it is a checkpoint at all. */
 	unproven: Row[];
 };
@@ -90,7 +90,7 @@ export async function preparePlanner(
 			standsFor?.some(row => isDoomed.has(row)))];
 		return {
 			decisions: considered.map(row => ({...row, keptBecause: reasons.get(row)})),
-			reliedOn: [...new Set(needed.map(({row}) => row))],
+			reliedOn: new Map(needed.map(({row}) => [row, couldBeGood(row) ? 'resume' : 'model'])),
 			unproven: only ? [] : doomed.filter(row => isPlainFile(row, contents) && !isGood(row) && !run.wasReadNow(row)),
 		};
 	};

@@ -2,9 +2,11 @@
 // on, so that they are read before anything is deleted.
 import {writeTimeOf} from '../../order.js';
 import {type Metric, rankByMetric} from '../../ranking.js';
-import {type Row, couldBeGood} from '../../rows.js';
+import {type Purpose, type Row, couldBeGood} from '../../rows.js';
 import {isResumable, stepOf} from '../../save.js';
 import {isBad} from '../../status.js';
+import {whyPassedOver} from '../../wording.js';
+import {hasSoundWeights} from './series.js';
 
 export type Policy = {keepLast?: number; keepEvery?: number; keepBest?: number};
 
@@ -16,8 +18,8 @@ export type Keep = {
 };
 
 /** A link may lead to a place that others clean up, so it never counts. */
-const counts = (row: Row): boolean =>
-	couldBeGood(row) && !isBad(row.status) && row.status !== 'writing' && !row.save.isLink;
+const counts = (row: Row, purpose?: Purpose): boolean =>
+	couldBeGood(row, purpose) && !isBad(row.status) && row.status !== 'writing' && !row.save.isLink;
 
 const resumes = (row: Row): boolean => counts(row) && isResumable(row.save) === true;
 
@@ -45,9 +47,12 @@ function last(timeline: Row[], count: number): Keep[] {
 	return [
 		...good.map(row => ({row, reason: `one of the last ${count}`, standsFor: timeline})),
 		...resumable.map(row => ({row, reason: `one of the last ${count} that resume`, standsFor: timeline})),
-		...among.map(row => ({row, reason: `among the last ${count}, but not counted`})),
+		...among.map(row => ({row, reason: [`among the last ${count}, but not counted`, ...faultOf(row)].join(': ')})),
 	];
 }
+
+const faultOf = (row: Row): string[] =>
+	couldBeGood(row) || row.status === 'writing' ? [] : [whyPassedOver(row).replace(/\.$/, '')];
 
 /** A multiple that is not good stays, and so does the good save that is nearest to it. */
 function multiples(timeline: Row[], every: number): Keep[] {
@@ -75,14 +80,19 @@ function multiples(timeline: Row[], every: number): Keep[] {
 /** The best `count` good saves, and those that may yet turn out to be among them. */
 function best(timeline: Row[], count: number, metric: Required<Metric>): Keep[] {
 	const {name} = metric;
-	const ranked = rankByMetric(timeline.filter(row => counts(row)), metric).slice(0, count);
+	const ranked = rankByMetric(timeline.filter(row => counts(row, 'model')), metric).slice(0, count);
 	const scored = timeline.filter(({metrics}) => metrics?.[name] !== undefined);
 	const [first, last] = [scored[0], scored.at(-1)];
 	const isFromLedger = scored.every(({save}) => save.metadata?.metrics?.[name] === undefined);
 
 	const unscored = timeline.flatMap((row, index): Keep[] => {
-		if (row.metrics?.[name] !== undefined || isBad(row.status)) {
+		if (row.metrics?.[name] !== undefined) {
 			return [];
+		}
+
+		if (isBad(row.status)) {
+			const lacksOnlyRecord = row.status === 'stalled' && row.save.isInSeries && hasSoundWeights(row.save);
+			return lacksOnlyRecord ? [{row, reason: `its weights are whole, and the record of its ${name} is missing`}] : [];
 		}
 
 		if (!first || !last || index > timeline.indexOf(last) || writeTimeOf(row.save) > writeTimeOf(last.save)) {

@@ -8,6 +8,7 @@ import {forgetVerdict} from '../../ledger/records.js';
 import type {OpenRun} from '../../read-run.js';
 import {type Row, isGood} from '../../rows.js';
 import {type Save, hasChanged, isUnreadable} from '../../save.js';
+import {whyPassedOver} from '../../wording.js';
 import {freePinnedSave} from '../pin/free.js';
 import {removeEntries} from '../remove.js';
 import {contentsOf} from './contents.js';
@@ -38,7 +39,7 @@ export async function prune(run: OpenRun, options: PruneOptions, control: Contro
 	const protections = new Protections(run.root, options.only);
 	const makePlan = await preparePlanner({run, series, protections}, options);
 	const {decisions, reliedOn, unproven} = options.yes ? await provenPlan(run, makePlan, control) : await makePlan();
-	const counted = reliedOn.map(({save}) => save);
+	const counted = [...reliedOn.keys()].map(({save}) => save);
 	const toDelete = options.yes ? decisions.filter(({keptBecause}) => keptBecause === undefined) : [];
 	// The lease keeps a second ckptop from deleting what this one counts on.
 	await whileReading(options.yes ? counted.map(({path}) => path) : [], async () => {
@@ -52,13 +53,15 @@ export async function prune(run: OpenRun, options: PruneOptions, control: Contro
 		}
 	});
 
+	const damage = decisions.filter(row => run.wasReadNow(row) && !isUnreadable(row.save) && !isGood(row, 'model'))
+		.map(row => `${row.save.name} is not good: ${whyPassedOver(row)}`);
 	const unread = decisions.filter(({save}) => isUnreadable(save)).map(({save}) =>
 		`${save.name} cannot be read, so it is spared and not counted. ${save.metadata?.error}`);
 	return {
 		decisions,
 		series: series.pattern,
 		toRead: options.yes ? [] : [...counted, ...unproven.map(({save}) => save)],
-		warnings: [run.orderNote, ...unread, ...protections.warnings].filter(warning => warning !== undefined),
+		warnings: [run.orderNote, ...damage, ...unread, ...protections.warnings].filter(warning => warning !== undefined),
 	};
 }
 
@@ -68,17 +71,17 @@ async function provenPlan(run: OpenRun, makePlan: () => Promise<PrunePlan>, cont
 	/* eslint-disable no-await-in-loop -- Each verification already uses every worker. */
 	for (;;) {
 		const plan = await makePlan();
-		const pending = [...plan.reliedOn, ...plan.unproven].filter(row => !tried.has(row));
+		const pending = [...plan.reliedOn.keys(), ...plan.unproven].filter(row => !tried.has(row));
 		if (pending.length === 0) {
-			const lost = plan.reliedOn.find(row => !isGood(row));
+			const [lost] = [...plan.reliedOn].find(([row, purpose]) => !isGood(row, purpose)) ?? [];
 			const keptBecause = lost && `${lost.save.name}, which prune counts on, has just changed`;
 			return {...plan, decisions: plan.decisions.map(each => ({...each, keptBecause: each.keptBecause ?? keptBecause}))};
 		}
 
 		for (const row of pending) {
 			tried.add(row);
-			const isRelied = plan.reliedOn.includes(row);
-			const proof = isRelied ? run.proveGood(row, control, {isFresh: true}) : run.verify(row, control);
+			const purpose = plan.reliedOn.get(row);
+			const proof = purpose ? run.proveGood(row, control, {isFresh: true, purpose}) : run.verify(row, control);
 			// A save that cannot be read is marked so on its row, and the next plan spares it.
 			await proof.catch((error: unknown) => {
 				if (control.signal?.aborted === true || !(error instanceof UserError)) {
@@ -87,7 +90,7 @@ async function provenPlan(run: OpenRun, makePlan: () => Promise<PrunePlan>, cont
 
 				row.save.metadata = {sources: [], ...row.save.metadata, error: error.message, isUnreadable: true};
 			});
-			if (isRelied && !isGood(row)) {
+			if (purpose && !isGood(row, purpose)) {
 				break;
 			}
 		}

@@ -183,8 +183,8 @@ export function isExport(save: Save, inventory: Inventory | undefined, series: S
 	return isBareModel && othersHaveMore && hasSoundWeights(save);
 }
 
-/** Under the name `checkpoint-N`, an export is reported as a save that lacks its trainer_state.json. */
-function hasSoundWeights({path}: Save): boolean {
-	const problems = unlessDamaged(() => openCheckpoint(path).problems);
+/** Whether it lacks at most its trainer_state.json, as an export under the name `checkpoint-N` does. */
+export function hasSoundWeights({path, metadata}: Save): boolean {
+	const problems = metadata?.format === 'hf' ? unlessDamaged(() => openCheckpoint(path).problems) : undefined;
 	return problems?.every(({file}) => file === join(path, trainerState)) ?? false;
 }
