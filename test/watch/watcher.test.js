@@ -35,9 +35,15 @@ test('a sweep is watched through one queue, and each run is exported to a folder
 	const weights = path.join(exports, 'a/checkpoint-10/model.safetensors');
 	await until(() => fs.existsSync(weights));
 	t.regex(fs.readFileSync(weights, 'latin1'), /BF16/);
-	const {isSweep, runs, alerts} = await watcher.until(({alerts, runs}) => alerts.length > 0 && runs[0].curves.eval_loss);
+	const {isSweep, runs, alerts} = await watcher.until(({
+		alerts,
+		runs,
+	}) => alerts.length > 0 && runs[0].curves.eval_loss);
 	t.true(isSweep);
-	t.like(runs, [{name: 'a', curves: {eval_loss: [[10, 3]]}, metrics: {eval_loss: 3}, best: {status: 'ok'}}, {name: 'b'}]);
+	t.like(
+		runs,
+		[{name: 'a', curves: {eval_loss: [[10, 3]]}, metrics: {eval_loss: 3}, best: {status: 'ok'}}, {name: 'b'}],
+	);
 	t.regex(alerts[0].message, /^b: .*checkpoint-10/);
 });
 
@@ -49,7 +55,7 @@ test('--auto-export takes a directory that is there for its own only if it holds
 	}
 
 	const watcher = watchInProcess(t, {directory: root, autoExport: exports, onOk: [`echo $CKPTOP_NAME >> '${log}'`]});
-	const {alerts} = await watcher.until(({alerts, runs}) => alerts.length > 0 && runs[0].curves.eval_loss);
+	const {alerts} = await watcher.until(({alerts}) => alerts.length > 0);
 	t.regex(alerts[0].message, /^micro_200 was not exported: .* does not hold its weights/);
 	t.is(await until(() => fs.existsSync(log) && fs.readFileSync(log, 'utf8')), 'micro_100\n');
 });
