@@ -51,7 +51,8 @@ function findFault(
 
 	// A parameter with a matrix for each expert has a multiple of the rank.
 	const hasExperts = Array.isArray(config['target_parameters']) && config['target_parameters'].length > 0;
-	const ranks = [config['r'], ...Object.values(asRecord(config['rank_pattern']))].filter(each => typeof each === 'number');
+	const ranks = [config['r'], ...Object.values(asRecord(config['rank_pattern']))]
+		.filter(each => typeof each === 'number');
 	const fits = ranks.some(each => hasExperts ? rank % each === 0 : rank === each);
 	// A whole PEFT model may hold other adapters, by name, whose configs are elsewhere.
 	const isDefault = /_[AB](?:\.default)?(?:\.weight)?$/.test(name);

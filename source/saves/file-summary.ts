@@ -121,7 +121,7 @@ function summarise({files, top, shared = []}: Listing): FileSummary {
 		bytes: files.reduce((sum, {stats}) => sum + stats.size, 0),
 		modifiedAt: modifiedTimes.at(-1)!,
 		writtenAt: modifiedTimes[Math.floor((modifiedTimes.length - 1) / 2)]!,
-		startedAt: dated.reduce((first, stats) => Math.min(first, createdAt(stats)), Infinity),
+		startedAt: dated.map(stats => createdAt(stats)).toSorted((a, b) => a - b)[0]!,
 		changedAt: top.disk && largest(changedTimes),
 		ranks: new Set(names.flatMap(name => rankOf(name) ?? [])).size,
 		names,

@@ -82,7 +82,8 @@ export function missingModelPieces(save: Inventory, siblings: Inventory[]): Prob
 	// Without any piece, it is a save of another kind, such as a merged model.
 	const missing = Object.keys(own).some(part => isPiece(part)) ? missingParts(own, others) : [];
 	const statement = 'is missing, and the run\'s other saves have it.';
-	return missing.filter(([part]) => isPiece(part)).map(([, name]) => incomplete(join(save.base, name), statement).problem);
+	return missing.filter(([part]) => isPiece(part))
+		.map(([, name]) => incomplete(join(save.base, name), statement).problem);
 }
 
 /** A file of each part that all the siblings have and this save lacks. Trainers go on without the RNG's state. */
@@ -120,7 +121,7 @@ const neededFiles = ({files}: Inventory): InventoryFile[] =>
 
 // These number the pieces of a model, whatever the world size: DeepSpeed's pipeline layers, experts and universal
 // parameters, and the further objects that a script registers with accelerate.
-const modelPiece = /(?<![a-z])(?:layer|expert)_\d+|(?<=^|\/)zero\/[^/]+\/[^/]+$/g;
+const modelPiece = /(?<![a-z])(?:layer|expert)_\d+|(?<=^|\/)zero(?:\/[^/]+){2}$/g;
 const accelerateObject = /^(?:(?:pytorch_)?model(?:_fsdp)?|optimizer|scheduler|custom_checkpoint)_\d+(?=[./])/;
 
 function piecesInNames(files: InventoryFile[]): (name: string) => string | undefined {

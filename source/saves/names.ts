@@ -47,7 +47,8 @@ function numberByGroup(saveName: RegExp, name: string) {
 	const groups = new RegExp(saveName, 'd').exec(name)?.indices?.groups ?? {};
 	const kind = (['step', 'counter', 'numbered'] as const).find(candidate => groups[candidate]);
 	const [start, end] = kind ? groups[kind]! : [];
-	return kind && {kind, number: Number(name.slice(start, end)), pattern: `${name.slice(0, start)}#${name.slice(end)}`};
+	const pattern = `${name.slice(0, start)}#${name.slice(end)}`;
+	return kind && {kind, number: Number(name.slice(start, end)), pattern};
 }
 
 export function stepFromName(name: string): number | undefined {
@@ -104,10 +105,11 @@ export function mayBeSaveFile(name: string): boolean {
 }
 
 // The folders that diffusers, sentence-transformers and PEFT make for the parts of a run's final model.
-const modelPart = /^(?:ref|vae|unet|transformer|controlnet|safety_checker|(?:text|image)_encoder)(?:_\d)?$|^\d_[A-Z]\w+$/;
+const modelPart = /^(?:ref|vae|unet|transformer|controlnet|safety_checker|(?:text|image)_encoder)(?:_\d)?$/;
+const sentenceModule = /^\d_[A-Z]\w+$/;
 
 /** Whether a folder in a run's directory holds only a part of a model, and so is no save. */
-export const isModelPart = (name: string): boolean => modelPart.test(name);
+export const isModelPart = (name: string): boolean => modelPart.test(name) || sentenceModule.test(name);
 
 const stateWords = new Map<string, FileRole>([
 	['opt', 'optimizer'],
@@ -151,14 +153,15 @@ function sharedWords(name: string): string {
 /** Finds the saves that are several files side by side. It maps each weights file to the others of its save. */
 export function groupSaveFiles(names: string[]): Map<string, string[]> {
 	const companions = new Set(names.filter(name => name.includes('.') && companionRole(name) !== undefined));
-	const ranks = groupRankFiles(names.filter(name => !companions.has(name) && rankInName.test(name) && mayBeSaveFile(name)));
+	const isWeights = (name: string): boolean => !companions.has(name) && mayBeSaveFile(name);
+	const ranks = groupRankFiles(names.filter(name => rankInName.test(name) && isWeights(name)));
 	if (companions.size === 0) {
 		return ranks;
 	}
 
 	// Sorted, so that model_4.pt gets the optimizer and its export model_4.safetensors does not.
 	const laterRanks = new Set([...ranks.values()].flat());
-	const weights = names.filter(name => !companions.has(name) && !laterRanks.has(name) && mayBeSaveFile(name)).toSorted();
+	const weights = names.filter(name => isWeights(name) && !laterRanks.has(name)).toSorted();
 	const byWords = groupBy(weights, sharedWords);
 	const originals = weights.filter(name => !isDerived(name));
 	const byWordsAfterFirst = groupBy(originals, name => sharedWords(name).replace(/^\S+ /, ''));

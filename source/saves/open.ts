@@ -41,7 +41,8 @@ export function openCheckpoint(source: string, options: OpenOptions = {}): OpenC
 
 	const {format, otherRoles = []} = place;
 	if (options.manifest !== undefined && !format.hasVersions) {
-		const message = `${mention('manifest')} picks a version of a forge repository, but ${source} is ${format.name}.`;
+		const message = `${mention('manifest')} picks a version of a forge repository, `
+			+ `but ${source} is ${format.name}.`;
 		throw new UserError('not-a-repository', message, {path: source, format: format.name});
 	}
 
@@ -59,7 +60,9 @@ export function openCheckpoint(source: string, options: OpenOptions = {}): OpenC
 /** The format reads the tensors. What the names and the files beside them mean, only the trainers know. */
 function openPlace({format, path, entry}: CheckpointPlace, options: OpenOptions): OpenCheckpoint {
 	const isFolder = isDirectory(path);
-	const stepByName = isFolder ? stepFromDirectory(path) : stepFromName(basename(path)) ?? stepFromDirectory(dirname(path));
+	const stepByName = isFolder
+		? stepFromDirectory(path)
+		: stepFromName(basename(path)) ?? stepFromDirectory(dirname(path));
 	const trainers = trainersAt(enclosingSave(path));
 	const unpacksModules = trainers.some(({savesModules}) => savesModules);
 	const checkpoint = format.open(path, {...options, stepByName, entry, unpacksModules});
@@ -77,7 +80,8 @@ function openPlace({format, path, entry}: CheckpointPlace, options: OpenOptions)
 }
 
 /** What is left of `key` for the format's reader, which is nothing if the key has picked a role. */
-function keyWithinFormat({format, role, otherRoles = []}: CheckpointPlace, source: string, key?: string): string | undefined {
+function keyWithinFormat(place: CheckpointPlace, source: string, key?: string): string | undefined {
+	const {format, role, otherRoles = []} = place;
 	if (key === role?.name) {
 		return undefined;
 	}

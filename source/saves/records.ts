@@ -70,15 +70,19 @@ export function finiteMembers(members: Array<[string, unknown]>): Record<string,
 export const digitsOf = (save: string): string => /0*(\d+)$/.exec(save)?.[1] ?? 'STEP';
 
 // Where a run writes, what it is called and how it was started do not make it another experiment.
-const notASetting = /^_|\._|(?:^|[._])(?:dirs?|path|folder|output|name|rank|resume|token|hub|wandb|port|device)(?:$|[._])/;
-const namesTheModel = /^(?:model|dataset)_name|^model_name_or_path$/;
+const notSettings = [
+	/^_|\._/,
+	/(?:^|[._])(?:dirs?|folder|resume|hub|wandb|port|token|key|secret|password)(?:$|[._])/,
+	/(?<!name_or)_path$|(?:run|exp|experiment|job|project)_name$|local_rank$/,
+	/^(?:name|path|output|rank|device)$/,
+];
 const deepestSetting = 3;
 
 /** The scalars in a pickled dict or object, or in parsed JSON or YAML, by dotted path. */
 export function hyperparametersIn(settings: unknown, prefix = '', depth = 1): Hyperparameters {
 	return Object.fromEntries(membersOfSettings(settings).flatMap(([key, value]) => {
 		const name = prefix + key;
-		if (notASetting.test(name) && !namesTheModel.test(key)) {
+		if (notSettings.some(pattern => pattern.test(name))) {
 			return [];
 		}
 
@@ -159,7 +163,8 @@ export function renameCurves(curves: Curves, names: Record<string, RegExp[]>): C
 	const columns = Object.keys(curves);
 	const newNames = new Map(Object.entries(names).map(([name, patterns]) =>
 		[patterns.flatMap(pattern => columns.filter(column => pattern.test(column)))[0], name]));
-	return Object.fromEntries(Object.entries(curves).map(([column, points]) => [newNames.get(column) ?? column, points]));
+	return Object.fromEntries(Object.entries(curves)
+		.map(([column, points]) => [newNames.get(column) ?? column, points]));
 }
 
 /** Undefined if the file is missing. It throws on damage. */

@@ -38,7 +38,9 @@ function findFiles(directory: string, options: SideFileOptions): FoundFile[] {
 			const [name, path] = [prefix + entry, join(directory, prefix + entry)];
 			const kind = statOf(path)?.kind;
 			if (kind !== 'directory') {
-				const role = roleBy(fileRules, entry) ?? roles.get(entry) ?? roleBy([chatTemplates], join(basename(prefix), entry));
+				const role = roleBy(fileRules, entry)
+					?? roles.get(entry)
+					?? roleBy([chatTemplates], join(basename(prefix), entry));
 				return kind === 'file' ? [{name, path, role: role ?? (isDataloader ? 'dataloader' : 'stranger')}] : [];
 			}
 

@@ -52,7 +52,8 @@ test('what pruning leaves is told from a save that has only begun', t => {
 
 function signsBeside(t, own, sibling) {
 	const run = treeOf(t, `${inFolder('global_step2', own)} ${inFolder('global_step1', sibling)}`);
-	return signsOfPartialCopy(takeInventory(path.join(run, 'global_step2')), [takeInventory(path.join(run, 'global_step1'))]);
+	const [earlier, save] = [1, 2].map(step => takeInventory(path.join(run, `global_step${step}`)));
+	return signsOfPartialCopy(save, [earlier]);
 }
 
 test('a missing pipeline layer or rank shows beside a sibling, and another world size does not', t => {

@@ -1,6 +1,7 @@
 import test from 'ava';
-import {stepFromName} from '#source/saves/names.js';
-import {enclosingSave, groupSaveFiles, mayBeSaveFile, parseSaveName, trainerSeries} from '#source/saves/names.js';
+import {
+	enclosingSave, groupSaveFiles, mayBeSaveFile, parseSaveName, stepFromName, trainerSeries,
+} from '#source/saves/names.js';
 
 test('steps are read from the names that trainers use, but not from accelerate\'s count of saves', t => {
 	const steps = {

@@ -152,13 +152,15 @@ test('a plain loop\'s metrics are the numbers beside its weights, and those in i
 /** A save after `batches`, as Lightning records its loops. At a batch's end, that batch is not yet completed. */
 async function lightningSave(t, name, {batches, optimizers = 1, validations = 1, isAtBatchEnd = false, csv}) {
 	const total = members => dict({total: dict(members)});
-	const fit_loop = dict({
+	const manualSteps = optimizers > 1 ? batches * optimizers : 0;
+	const loop = dict({
 		'epoch_loop.batch_progress': total({processed: batches, completed: batches - Number(isAtBatchEnd)}),
-		'epoch_loop.manual_optimization.optim_step_progress': total({completed: optimizers > 1 ? batches * optimizers : 0}),
+		'epoch_loop.manual_optimization.optim_step_progress': total({completed: manualSteps}),
 		'epoch_loop.val_loop.batch_progress': total({completed: validations}),
 	});
 	const home = makeTree(t, csv === undefined ? {} : {'metrics.csv': csv});
-	return saveArchive(path.join(home, name), dict({epoch: 1, global_step: batches * optimizers, loops: dict({fit_loop})}));
+	const state = dict({epoch: 1, global_step: batches * optimizers, loops: dict({fit_loop: loop})});
+	return saveArchive(path.join(home, name), state);
 }
 
 test('a Lightning save has only the scores that were measured on its own weights', async t => {
@@ -185,7 +187,8 @@ test('a record that cannot be parsed is told from one with no score', async t =>
 });
 
 test('a final model into which the Trainer loaded its best save has the scores of that save', async t => {
-	const state = {global_step: 8, best_model_checkpoint: 'out/checkpoint-4', log_history: [...log, {step: 8, train_runtime: 1}]};
+	const ended = [...log, {step: 8, train_runtime: 1}];
+	const state = {global_step: 8, best_model_checkpoint: 'out/checkpoint-4', log_history: ended};
 	const final = makeTree(t, {'trainer_state.json': JSON.stringify(state)});
 	const trainingArguments = new Instance(new Global('transformers.training_args', 'TrainingArguments'), [], true);
 	trainingArguments.state = dict({load_best_model_at_end: true});
@@ -195,8 +198,8 @@ test('a final model into which the Trainer loaded its best save has the scores o
 
 test('a save shows which logs it continues, and which run it is of', t => {
 	const saveWith = rows => trainerSave(t, JSON.stringify({log_history: rows}));
-	const [start, whole, restarted, other] = [log.slice(0, 2), log, [...log.slice(0, 2), {step: 8, loss: 2}], [{step: 4, loss: 5}]]
-		.map(rows => saveWith(rows));
+	const logs = [log.slice(0, 2), log, [...log.slice(0, 2), {step: 8, loss: 2}], [{step: 4, loss: 5}]];
+	const [start, whole, restarted, other] = logs.map(rows => saveWith(rows));
 	const records = [start, whole, restarted, other].map(save => readMetrics(save));
 	t.deepEqual(continuedMarks(whole, records.map(({logMark}) => logMark)), [true, true, false, false]);
 	t.deepEqual(records.map(({runId}) => runId.id === records[0].runId.id), [true, true, true, false]);
@@ -206,4 +209,5 @@ test('a save shows which logs it continues, and which run it is of', t => {
 test('the hyperparameters are the Trainer\'s arguments, without its paths', t => {
 	const {hyperparameters} = readMetrics(fixture('hf-trainer').source);
 	t.like(hyperparameters, {lr_scheduler_type: 'linear', seed: 42, adam_beta1: 0.9, output_dir: undefined});
+	t.true(hyperparameters.per_device_train_batch_size > 0);
 });

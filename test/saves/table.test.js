@@ -78,7 +78,11 @@ const saves = {
 		{...ofTheTrainer, 'trainer-state': trainerFiles, config: ['args.json']},
 		argumentsOf('swift.trainers.arguments\nSeq2SeqTrainingArguments'),
 	],
-	'llama-factory': ['checkpoint-4', {...ofTheTrainer, 'trainer-state': trainerFiles, module: ['value_head.safetensors']}],
+	'llama-factory': ['checkpoint-4', {
+		...ofTheTrainer,
+		'trainer-state': trainerFiles,
+		module: ['value_head.safetensors'],
+	}],
 	'llama-factory-v1': ['checkpoint-4', {
 		weights: ['model/model.safetensors'],
 		optimizer: ['optimizer/state_dict.pt'],

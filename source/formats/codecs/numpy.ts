@@ -37,7 +37,6 @@ function numpyArrayOf(value: Value): NumpyData | undefined {
 
 type FloatType = {width: number; isNan: (bytes: Buffer, offset: number) => boolean};
 
-// eslint-disable-next-line no-bitwise
 const half: FloatType = {width: 2, isNan: (bytes, offset) => (bytes.readUInt16LE(offset) & 0x7F_FF) > 0x7C_00};
 const single: FloatType = {width: 4, isNan: (bytes, offset) => Number.isNaN(bytes.readFloatLE(offset))};
 const double: FloatType = {width: 8, isNan: (bytes, offset) => Number.isNaN(bytes.readDoubleLE(offset))};

@@ -32,7 +32,12 @@ type Index = {metadata: Metadata; files: Array<TakenFile | undefined>};
 type ListedItem = Index & {item: MetadataItem};
 
 /** No chunk is opened here. Each becomes a region of the file table, which a worker opens when it reads the tensor. */
-export function readDistcp(builder: CheckpointBuilder, directory: string, names: string[], options: OpenOptions): Distcp {
+export function readDistcp(
+	builder: CheckpointBuilder,
+	directory: string,
+	names: string[],
+	options: OpenOptions,
+): Distcp {
 	const metadataFiles = listMetadataFiles(builder, directory, names);
 	const allMetadata = metadataFiles.flatMap(file => {
 		const read = (): Metadata => new Metadata(takeFile(builder, {path: file.path}));
@@ -51,7 +56,7 @@ export function readDistcp(builder: CheckpointBuilder, directory: string, names:
 			leaves.push(readTensor(builder, listings));
 		} else {
 			const object = readObject(builder, listings);
-			const innerTensors = object && options.optimizer ? tensorsInObject(builder, listings[0]!, object) : undefined;
+			const innerTensors = object && options.optimizer ? tensorsInObject(builder, listings[0]!, object) : [];
 			leaves.push({path: keys, innerTensors, value: object?.value ?? (() => null)});
 			if (object) {
 				objects.set(key, object);

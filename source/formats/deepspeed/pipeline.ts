@@ -1,4 +1,4 @@
-// A PipelineModule saves each layer in a file of its own. Nothing lists those files, but the optimizer knows the layers.
+// A PipelineModule saves each layer in a file of its own. Only the optimizer shows which there must be.
 import type {Tensor} from '../../core/checkpoint.js';
 import {incomplete} from '../../core/errors.js';
 import {plural} from '../../core/text.js';
@@ -83,7 +83,7 @@ export class Pipeline {
 		const {builder, tag, layers} = this;
 		const missing = [...this.trainedLayers].filter(index => !layers.has(index));
 		for (const index of missing) {
-			builder.report(incomplete(path.join(tag.directory, layerName(index)), 'is missing, and its layer is trained.'));
+			builder.report(incomplete(path.join(tag.directory, layerName(index)), 'is missing.'));
 		}
 
 		const stored = this.storedNames.filter(name => !this.buffers.has(name)).length;
@@ -91,7 +91,7 @@ export class Pipeline {
 			// A layer that is only a function has no file, so the first gap is the likeliest and no more.
 			const gap = Array.from({length: layers.size + 1}, (_, index) => index).find(index => !layers.has(index))!;
 			builder.report(incomplete(path.join(tag.directory, layerName(gap)), 'or a later layer\'s file is missing: '
-				+ `the optimizer has state for ${plural(this.trainedCount, 'parameter')}, and the layers hold ${stored}.`));
+			+ `the optimizer has state for ${plural(this.trainedCount, 'parameter')}, and the layers hold ${stored}.`));
 		}
 	}
 }

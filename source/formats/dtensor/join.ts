@@ -71,7 +71,11 @@ export function shardLocator(
 const perRankState = /rng|random|data_?loader|sampler/i;
 
 /** A loop's save in which each rank wrote its whole state. `files` are those that exist, and not empty. */
-export function readRankStates(builder: CheckpointBuilder, files: RankFile[], options: OpenOptions): CheckpointContents {
+export function readRankStates(
+	builder: CheckpointBuilder,
+	files: RankFile[],
+	options: OpenOptions,
+): CheckpointContents {
 	const [first, ...others] = files as [RankFile, ...RankFile[]];
 	const rootOf = (file: RankFile): Value => takeArchive(builder, takeFile(builder, file));
 	const root = rootOf(first);
@@ -80,7 +84,8 @@ export function readRankStates(builder: CheckpointBuilder, files: RankFile[], op
 		const joiner = new RankJoiner(builder, locator);
 		joiner.add(first, root);
 		takeFiles(builder, others, joiner);
-		const leaves = joiner.finish('incomplete').filter(leaf => !leaf.isUnsupported || !perRankState.test(leaf.path.join('.')));
+		const leaves = joiner.finish('incomplete')
+			.filter(leaf => !leaf.isUnsupported || !perRankState.test(leaf.path.join('.')));
 		const state = readState(builder, leaves, options);
 		return {...state, otherTensors: [...state.otherTensors, ...joiner.rankLocalTensors]};
 	}
@@ -97,7 +102,7 @@ export function readRankStates(builder: CheckpointBuilder, files: RankFile[], op
 		otherTensors.push(tensorsUnder(`rank ${file.rank}`, own));
 		// Plain tensors do not say whether they are copies or shards, but copies have equal checksums.
 		if (expected === undefined || checksumsOf(own, file.path, parameters) !== expected) {
-			builder.unconvertible ??= 'its ranks hold different weights, and plain tensors do not say how they were cut';
+			builder.unconvertible ??= 'its ranks hold different weights, and nothing says how they were cut';
 		}
 	});
 	return {...state, otherTensors: otherTensors.flat()};
@@ -105,7 +110,8 @@ export function readRankStates(builder: CheckpointBuilder, files: RankFile[], op
 
 /** Undefined for a file without CRCs. */
 function checksumsOf(leaves: Leaf[], file: string, names: Set<string | undefined>): string | undefined {
-	const views = leaves.filter(({path}) => names.has(path.join('.'))).map(leaf => viewOf(leaf.value(), file, 'a weight'));
+	const views = leaves.filter(({path}) => names.has(path.join('.')))
+		.map(leaf => viewOf(leaf.value(), file, 'a weight'));
 	return views.every(view => view?.storage.crc !== undefined)
 		? views.map(view => `${view!.storage.crc}+${view!.offset}`).join(' ')
 		: undefined;

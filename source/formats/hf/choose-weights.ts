@@ -9,7 +9,8 @@ import {asRecord, readJson} from '../codecs/json.js';
 import {mention} from '../../core/mentions.js';
 import {configIn, configName, weightsFileKey} from './config.js';
 import {
-	indexName, indexOfShard, listWeightSets, loneEntry, shardName, standardEntry, groupRankFiles, rankInName, withoutRank,
+	groupRankFiles, indexName, indexOfShard, listWeightSets, loneEntry, rankInName, shardName, standardEntry,
+	withoutRank,
 } from './files.js';
 
 /** Each file is a single weights file or an index, relative to the directory. */

@@ -34,7 +34,7 @@ function withoutWeightsFile(text: string): string {
 
 /** The model's family, if it is known. A damaged config does not prevent describing a checkpoint, so it is ignored. */
 export function familyOf({details, sideFiles}: Checkpoint): string | undefined {
-	return details['export_family'] as string | undefined ?? unlessDamaged(() => readConfig(sideFiles))?.family;
+	return details.export_family ?? unlessDamaged(() => readConfig(sideFiles))?.family;
 }
 
 /** The config.json in a directory, or undefined if it is absent or damaged. */

@@ -15,8 +15,9 @@ export const composer: Trainer = {
 		const runName = valueOf('run_name');
 		// With `save_metrics` it keeps the last evaluation's results. By default that is at the end of each epoch.
 		const evaluators = countOf('batch_in_epoch') === 0 ? [...asDict(valueOf('eval_metrics')) ?? []] : [];
-		const metrics = evaluators.flatMap(([label, group]) => [...asDict(group) ?? []].map(([name, metric]): [string, unknown] =>
-			[`${label as string}/${name as string}`, state!.numberOf(lookUp(metric, '_computed'))]));
+		const metrics = evaluators.flatMap(([label, group]) => [...asDict(group) ?? []]
+			.map(([name, metric]): [string, unknown] =>
+				[`${label as string}/${name as string}`, state!.numberOf(lookUp(metric, '_computed'))]));
 		return {
 			metrics: finiteMembers(metrics),
 			keeps: [],

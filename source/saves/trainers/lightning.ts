@@ -5,7 +5,8 @@ import {exists, isDirectory, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import type {Curves, NamedSave, SavedState, TrainerRecord, Trainer} from '../trainer.js';
 import {
-	recordedName, metricsInName, scalarMetrics, type Table, curvesInTable, finiteMembers, hyperparametersIn, readTable, renameCurves,
+	type Table, curvesInTable, finiteMembers, hyperparametersIn, metricsInName, readTable, recordedName, renameCurves,
+	scalarMetrics,
 } from '../records.js';
 import {readSavedState} from '../saved-state.js';
 
@@ -155,7 +156,8 @@ function keptBy(callback: Callback): NamedSave[] {
 function loggedAt(log: Curves, step: number): Record<string, number> {
 	const values = Object.entries(renameCurves(log, curveNames)).flatMap(([name, points]) => {
 		// Validation numbers its `_step` rows by its own batches.
-		const isMetric = !/^(?:learning_rate$|lr-|grad_)/.test(name) && !(isValidationMetric(name) && name.endsWith('_step'));
+		const isMetric = !/^(?:learning_rate$|lr-|grad_)/.test(name)
+			&& !(isValidationMetric(name) && name.endsWith('_step'));
 		const point = points.findLast(([at]) => at === step || (name === 'loss' && at < step));
 		// ModelCheckpoint monitors `val_loss` where the log has `val_loss_epoch`.
 		const monitored = isValidationMetric(name) ? name.replace(/_epoch$/, '') : name;

@@ -26,7 +26,7 @@ export const openRlhf: Trainer = {
 
 		return {...record, metrics: finiteMembers([[name, value]]), monitor: {name, mode: 'max'}, keeps: []};
 	},
-	resume: save => `Write ${basename(save)} into ${join(dirname(save), 'latest')}, and have OpenRLHF load its checkpoint.`,
+	resume: save => `Write ${basename(save)} into ${join(dirname(save), 'latest')}, and resume OpenRLHF.`,
 };
 
 function readMetric(save: string): {name: unknown; value: unknown} {

@@ -22,7 +22,7 @@ export const timm: Trainer = {
 		const epoch = state?.numberOf(lookUp(state.root, 'epoch'));
 		const logged = valuesAt(readCurves(save), epoch).filter(([column]) => /^(?:eval_|loss$)/.test(column));
 		return {
-			metrics: {...finiteMembers(logged), ...finiteMembers([[name, state?.numberOf(lookUp(state.root, 'metric'))]])},
+			metrics: finiteMembers([...logged, [name, state?.numberOf(lookUp(state.root, 'metric'))]]),
 			monitor: typeof chosen === 'string' ? {name, mode: chosen === 'loss' ? 'min' : 'max'} : {name},
 			keeps: [],
 			epoch,

@@ -8,7 +8,8 @@ export const torchtitan: Trainer = {
 	runFolders: ['checkpoint'],
 	signature: /^metadata\.pkl$/,
 	missingForResume: has => has(/^metadata\.pkl$/)
-		? ['train_state', 'lr_scheduler'].filter(item => !has(new RegExp(`^${item}_\\d`))).map(item => `${item}_*.pt`)
+		? ['train_state', 'lr_scheduler'].filter(item => !has(new RegExp(String.raw`^${item}_\d`)))
+			.map(item => `${item}_*.pt`)
 		: [],
 	resume: save => `Start torchtitan with --resume-step ${digitsOf(save)} (before 0.4, --checkpoint.load_step).`,
 };

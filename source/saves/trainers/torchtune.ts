@@ -8,7 +8,7 @@ import type {Trainer} from '../trainer.js';
 
 const stateName = 'recipe_state.pt';
 // Its own and Meta's checkpointers write this one shard, with no index, and with their own names for the tensors.
-const ownWeights = /^model-00001-of-00001\.bin$/;
+const ownWeights = /^model-0{4}1-of-0{4}1\.bin$/;
 
 const statePathOf = (save: string): string => join(dirname(save), 'recipe_state', stateName);
 
