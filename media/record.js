@@ -1,4 +1,4 @@
-// `npm run record` plays the demo in a real tmux, and writes demo.gif, sweep.png and history.png.
+// `npm run record` plays the demo in a real tmux, and writes demo.gif, run.png, sweep.png and history.png.
 import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import os from 'node:os';
@@ -14,16 +14,19 @@ const frames = [];
 
 try {
 	await step([], 3, /lr3e-4 .*▲/, 'eval_loss');
-	await step(['j'], 1, /▸. lr3e-3/);
+	await step(['o', 'g', 'j'], 1, /▸.■ lr3e-3/);
 	savePicture('sweep.png');
 
 	await step(['h'], 3.5, 'trouble from step');
-	await step(['Right'], 3.5, 'LAYER');
+	await step(['Right'], 3.5, 'LAYER', /STEP 100 +1000/);
 	savePicture('history.png');
 	await step(['Right'], 3, 'before the trouble');
 
 	await step(['Escape', 'j', 'Enter'], 3.5, '✖ non-finite', '✔ ok');
-	await step(['Escape', 'g', 'Enter'], 1.5, /checkpoint-1000 .*✔ ok/);
+	savePicture('run.png');
+	await step(['c'], 2, 'loss of');
+	await step(['[', '[', '+'], 2.5, 'zoomed');
+	await step(['Escape', 'Escape', 'g', 'Enter'], 1.5, /checkpoint-1000 .*✔ ok/);
 	await step(['e'], 3, 'model.safetensors');
 	await step(['Enter'], 1.5, '✔ export');
 	await step(['a'], 1.5, '33.3%', /\d+ tensors/);

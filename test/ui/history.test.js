@@ -20,7 +20,7 @@ test('the history shows its job\'s progress, or why that failed', async t => {
 	await app.press('h');
 	t.deepEqual(await app.queued(), [`history ${root} --partial`]);
 	app.watch.changeJob({throughput: {fraction: 0.4}});
-	await app.shows('history of run', '◐ 40%');
+	await app.shows('history of run', /history run +■+·+ +40%/);
 	app.watch.endJob({state: 'failed', error: 'The disk is gone.'});
 	await app.shows('✖ failed: The disk is gone.');
 });

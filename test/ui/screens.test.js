@@ -198,11 +198,11 @@ const hook = {kind: 'hook', subject: 'micro_100', argv: [], reads: [], isAutomat
 test('a hook is a job with its command and its output, and r tries it again', async t => {
 	const app = await renderApp(t, fakeRun([100]));
 	app.watch.addJob({...hook, logFile: '/state/hook.log'});
-	app.watch.changeJob({phase: 'running', output: '10%\r100%\r\n\u001B[31mno GPU\u001B[0m\u0007\n'});
+	app.watch.changeJob({phase: 'running', output: '10%\r100%\r\n\u001B[31mno GPU\u001B[0m\u0008\n'});
 	t.regex(await app.press('J'), /hook \.\/eval\.sh +micro_100 +◐ running/);
 	t.regex(await app.press('r'), /Only a failed or cancelled job/);
 	app.watch.endJob({state: 'failed', error: 'it exited with 3'});
-	t.regex(await app.press('enter'), /exited with 3.*\$ \.\/eval\.sh.*│ 100% .*no GPU\\x07.*\/state\/hook\.log/s);
+	t.regex(await app.press('enter'), /exited with 3.*\$ \.\/eval\.sh.*│ 100% .*no GPU\\x08.*\/state\/hook\.log/s);
 	await app.press('c');
 	t.deepEqual(app.copied, ['./eval.sh']);
 	t.regex(await app.press('r'), /╭─ jobs.*queued again/s);

@@ -28,9 +28,10 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 	const mode = options.readOnly ? ' · read-only' : '';
 	const resumeName = run?.resume ? printable(run.resume.save.name) : '';
 	const age = run?.resume && width >= 78 ? `, ${formatAgo(now - run.resume.save.changedAt)}` : '';
+	const noResume = run && run.rows.length > 0 ? 'none verified yet' : '';
 
 	// A narrow line drops the facts first, then the program's name, then the start of the run's name.
-	const room = width - stringWidth(`  resume from ${resumeName}${age}${name}${mode}`);
+	const room = width - stringWidth(`  ${run?.resume ? `resume from ${resumeName}${age}` : noResume}${name}${mode}`);
 	const left = (
 		<Text>
 			{room >= 'ckptop  '.length && <Text bold>ckptop  </Text>}
@@ -41,12 +42,14 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 	);
 	const right = run?.resume
 		? <Text {...styles.good}>resume from <Text bold>{resumeName}</Text>{age}</Text>
-		: run && run.rows.length > 0 && <Text {...styles.caution}>none verified yet</Text>;
+		: noResume && <Text {...styles.caution}>{noResume}</Text>;
 	return <Box flexDirection='column' flexShrink={0} paddingX={1}><Spread left={left} right={right}/></Box>;
 }
 
 function factsOf({rows, trainer, worldSize, state}: RunSnapshot): string[] {
-	const writer = trainer?.replace(/^the /, '') ?? rows.find(({save}) => save.metadata?.format)?.save.metadata?.format;
+	// `a trainer that writes…` says no more than the format's name.
+	const name = trainer?.startsWith('a ') ? undefined : trainer?.replace(/^the /, '');
+	const writer = name ?? rows.find(({save}) => save.metadata?.format)?.save.metadata?.format;
 	const ranks = worldSize === undefined ? undefined : plural(worldSize, 'rank');
 	return [writer, ranks, state === 'finished' ? state : undefined].filter(fact => fact !== undefined);
 }

@@ -13,7 +13,7 @@ import {ScrollView, useScroll} from './scroll-view.js';
 import {Spread} from './text.js';
 
 /** What the tabs of a screen share. Each tab renders its own `Page` with these props. */
-export type PageFrame = {title: string; header?: ReactNode; frameKeys?: Keymap};
+export type PageFrame = {title: string; header?: ReactNode; frameKeys?: Keymap; hasAlerts?: boolean};
 
 type Props = PropsWithChildren<Partial<Controls> & PageFrame & {
 	/** Shown at the right of the title. */

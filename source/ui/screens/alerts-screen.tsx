@@ -49,7 +49,7 @@ function AlertsScreen(): ReactNode {
 		sentencesOf(run).flatMap(text => text === undefined ? [] : `${runs.length > 1 ? `${run.name}: ` : ''}${text}`));
 
 	return (
-		<TextPage title='alerts' frameKeys={[{...offer.key, hint: offer.alert && 'pin'}]}>
+		<TextPage hasAlerts title='alerts' frameKeys={[{...offer.key, hint: offer.alert && 'pin'}]}>
 			{alerts.length === 0 && <Text dimColor>There is no alert.</Text>}
 			{alerts.map((alert, index) => {
 				const target = lastGoodTarget(runs, alert);

@@ -86,8 +86,7 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 	const keymap: Keymap = [
 		...list.keymap,
 		actions.export,
-		actions.reshard,
-		actions.average,
+		chartKey(store, {runPaths: [run.path], runPath: run.path, metric}),
 		{
 			keys: [' '],
 			help: 'mark; an action takes the marks, or else this row',
@@ -108,8 +107,9 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 				store.open(<DetailsScreen openedWith={targetOf(run, row!)}/>);
 			},
 		},
-		chartKey(store, {runPaths: [run.path], runPath: run.path, metric}),
 		historyKey(store, run),
+		actions.average,
+		actions.reshard,
 		search.startKey,
 		jump.startKey,
 		metricKey,

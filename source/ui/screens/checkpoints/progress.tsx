@@ -71,7 +71,7 @@ function figuresOf({progress, state, isSilent}: Props, now: number): Figure[] {
 			line: 0,
 			full: [state === 'finished' ? 'ended' : 'last sign of life', formatAgo(now - lastSignOfLifeAt)],
 			short: [state === 'finished' ? 'ended' : 'alive', formatAgo(now - lastSignOfLifeAt).replace('just ', '')],
-			dropOrder: 1,
+			dropOrder: 2,
 			style: isSilent ? styles.bad : styles.plain,
 		},
 		riskFigure(progress),
@@ -90,10 +90,14 @@ function riskFigure({stepsAtRisk, secondsAtRisk}: RunProgress): Figure | false {
 	const steps = stepsAtRisk === undefined ? undefined : plural(stepsAtRisk, 'step');
 	const time = secondsAtRisk === undefined || stepsAtRisk === 0 ? undefined : formatDuration(secondsAtRisk);
 	const parts = [steps, time].filter(part => part !== undefined);
-	return parts.length > 0 && {line: 1, full: ['at risk', parts.join(', ')], short: ['at risk', parts[0]!], dropOrder: 2};
+	return parts.length > 0 && {line: 1, full: ['at risk', parts.join(', ')], short: ['at risk', parts[0]!], dropOrder: 1};
 }
 
 // In minutes, since a countdown of seconds would redraw the screen every second.
 function describeDue(milliseconds: number): string {
-	return milliseconds < 60_000 ? 'due' : `in ${formatAge(milliseconds)}`;
+	if (milliseconds <= 0) {
+		return 'due';
+	}
+
+	return milliseconds < 60_000 ? 'within 1m' : `in ${formatAge(milliseconds)}`;
 }

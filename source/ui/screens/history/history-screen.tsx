@@ -3,6 +3,7 @@ import {historyCommand} from '../../../api/history.js';
 import {curvesForJson} from '../../../runs/curves.js';
 import type {History} from '../../../runs/history/schema.js';
 import {jobArguments} from '../../../watch/jobs/arguments.js';
+import {hasEnded} from '../../../watch/jobs/job.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {JobProgress} from '../../components/job-status.js';
 import {Tabs, tabKeys} from '../../components/tabs.js';
@@ -39,7 +40,7 @@ function HistoryScreen({run}: {run: RunSnapshot}): ReactNode {
 	const header = (
 		<>
 			<Tabs names={tabs} selected={tab} note={<FindingsSummary history={history}/>}/>
-			{job?.state !== 'done' && <JobProgress job={job}/>}
+			{job && hasEnded(job) && job.state !== 'done' && <JobProgress job={job}/>}
 		</>
 	);
 	const frame = {title: `history of ${run.name}`, header, frameKeys: [tabKeys(tabs, turn)]};
