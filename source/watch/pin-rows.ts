@@ -17,7 +17,8 @@ export async function readPinRows(
 	// A pin is never written to, so its files are listed only once.
 	const summaries = new Map(previous.map(({save}) => [save.path, save.fileSummary]));
 	const rows = await pMap(pins, async pin => rowOf(pin, summaries.get(pin.path)), {concurrency: 4});
-	return rows.filter(row => row !== undefined).toSorted((a, b) => (positionOf(b.save) ?? 0) - (positionOf(a.save) ?? 0));
+	return rows.filter(row => row !== undefined)
+		.toSorted((a, b) => (positionOf(b.save) ?? 0) - (positionOf(a.save) ?? 0));
 }
 
 async function rowOf(pin: OutlivingPin, known: Save['fileSummary']): Promise<Row | undefined> {

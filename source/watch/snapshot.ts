@@ -73,8 +73,8 @@ export type RunSnapshot = Readonly<{
 	metrics?: Readonly<Record<string, number>>;
 	progress: Readonly<RunProgress>;
 	/**
-	What the trainer has logged, up to this moment: `loss`, `grad_norm` and `learning_rate` first, then the metrics. In a
-	sweep each has about 200 points at most. `points` says where the saves lie on them.
+	What the trainer has logged, up to this moment: `loss`, `grad_norm` and `learning_rate` first, then the metrics. In
+	a sweep each has about 200 points at most. `points` says where the saves lie on them.
 	*/
 	curves: Readonly<LoggedCurves>;
 	/** The spikes and divergences in the log, earliest first. */

@@ -7,7 +7,7 @@ import {renderApp} from './helpers/render-app.js';
 
 const namesOn = screen => screen.match(/(?<=^\W*)micro_\d+(?=  )/gm);
 const steps = count => Array.from({length: count}, (_, index) => index + 1);
-const small = {width: 80, height: 24};
+const small = {width: 80, height: 25};
 const corrupt = {status: 'corrupt', problems: [{file: 'weights_rank1.safetensors', message: 'A wrong SHA-256.'}]};
 
 function prunePlan(words, keptName) {
@@ -248,7 +248,7 @@ test('a resize down to 40 by 10 drops columns, and a resize back brings them bac
 	t.regex(app.screen, /╭─ loss/);
 	const narrow = await app.resize(40, 10);
 	t.regex(narrow, /disk.*\n.* micro_300 +60m +✔ ok/);
-	t.regex(narrow, /^.*resume from micro_300\n.*RAM.*disk/);
+	t.regex(narrow, /^.*resume from micro_300\n step 300\n.*RAM.*disk/);
 	t.regex(narrow, /q quit$/);
 	t.deepEqual(narrow.match(/micro_\d+(?= .*✔ ok)/g), ['micro_300', 'micro_200', 'micro_100']);
 	t.regex(await app.resize(160, 50), /STEP +SIZE +AGE +LOSS +Δ NORM +STATUS/);

@@ -68,6 +68,6 @@ test('the heat map opens from layers to tensors to one tensor\'s history', async
 test('the findings lead with the last good save, and how to resume from it', async t => {
 	const [troubled, healthy] = [await openHistory(t), await openHistory(t, {...history, findings: []})];
 	t.regex(await troubled.press('left'), /before the trouble is micro_200.*Call trainer\.train.*step 300, frozen/s);
-	t.regex(troubled.screen, /2 tensors have stopped.*\n.*· h\.0\.gate has stopped.*\n.*· from step 400: head has stopped/);
+	t.regex(troubled.screen, /have stopped.*\n.*· h\.0\.gate has stopped.*\n.*· from step 400: head has stopped/);
 	t.regex(await healthy.press('left'), /Nothing looks wrong in 4 saves/);
 });

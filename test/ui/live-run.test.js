@@ -75,7 +75,8 @@ test('nothing is drawn again for a snapshot that has not changed', async t => {
 test('P pins the last good save that an alert names, and never releases it', async t => {
 	function troubled(pin) {
 		const run = fakeRun([100, [200, {pin}], 300]);
-		return {...run, alerts: [{kind: 'diverged', key: 'a', message: 'the loss has risen', run: root, lastGood: run.rows[1]}]};
+		const alert = {kind: 'diverged', key: 'a', message: 'the loss has risen', run: root, lastGood: run.rows[1]};
+		return {...run, alerts: [alert]};
 	}
 
 	const app = await renderApp(t, troubled());
@@ -105,5 +106,5 @@ test('a pin whose save has gone is listed at its step, and is verified but not d
 	t.regex(app.screen, row('micro_200', 'only its pin is left'));
 	t.regex(await app.press('j', 'x'), /Only its pin is left\. p releases that/);
 	await app.press('v', 'd');
-	t.deepEqual(await app.queued(2), [`verify ${root}-kept/micro_200`, `diff ${root}/micro_100 ${root}-kept/micro_200`]);
+	t.deepEqual(await app.queued(2), [`verify ${pin.save.path}`, `diff ${root}/micro_100 ${pin.save.path}`]);
 });

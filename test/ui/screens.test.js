@@ -212,7 +212,8 @@ test('a hook is a job with its command and its output, and r tries it again', as
 
 test('quitting with duties owed names them, and asks first', async t => {
 	const app = await renderApp(t, fakeRun([100]));
-	app.watch.owed = [{label: 'export', name: 'micro_100'}, {label: 'hook', name: 'micro_100', failure: 'it exited with 3'}];
+	const name = 'micro_100';
+	app.watch.owed = [{label: 'export', name}, {label: 'hook', name, failure: 'it exited with 3'}];
 	await app.press('q');
 	await app.shows('2 duties are still owed.', '◦ export micro_100', '✖ hook micro_100: it exited with 3');
 	t.false(app.watch.isStopped);

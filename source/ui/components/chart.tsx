@@ -45,7 +45,8 @@ export function Chart(props: Props): ReactNode {
 	const hasEnds = ticks !== undefined && !hasStepLabels && Number.isFinite(x.least);
 	const [firstStep, lastStep] = hasEnds ? [String(x.least), ` ${x.most}`] : [hasStepLabels ? 'step' : '', ''];
 	const plotHeight = Math.max(1, height - Number(ticks !== undefined) - Number(hasStepLabels));
-	const labels = valueRows(y, plotHeight).map(value => value === undefined ? '' : formatNumber(fromScale(value), digits));
+	const labels = valueRows(y, plotHeight)
+		.map(value => value === undefined ? '' : formatNumber(fromScale(value), digits));
 	const left = largest([firstStep, ...labels].map(label => label.length + 1), leastLabelWidth);
 	const size = {width: Math.max(1, width - left - lastStep.length), height: plotHeight};
 	const margin = (label: string): ReactNode => <Text dimColor>{label.padStart(left - 1)} </Text>;
@@ -84,9 +85,10 @@ function StepAxis({range, ticks, width}: {range: Extent; ticks: readonly Tick[];
 
 	// One text for each run of cells that look alike.
 	const starts = [...cells.keys()].filter(index => cells[index]!.glyph !== cells[index - 1]?.glyph);
-	return starts.map((start, index) => (
-		<Text key={start} {...cells[start]!.style}>{cells[start]!.glyph.repeat((starts[index + 1] ?? width) - start)}</Text>
-	));
+	return starts.map((start, index) => {
+		const {glyph, style} = cells[start]!;
+		return <Text key={start} {...style}>{glyph.repeat((starts[index + 1] ?? width) - start)}</Text>;
+	});
 }
 
 /** A curve's name and its latest value. */

@@ -4,7 +4,7 @@ import stringWidth from 'string-width';
 import {plural, printable} from '../../core/text.js';
 import type {Alert} from '../../runs/alerts.js';
 import {formatAgo} from '../../runs/wording.js';
-import {basename, dirname, isWithin, relative} from '../../storage/location.js';
+import {dirname, isWithin, relative} from '../../storage/location.js';
 import type {RunSnapshot} from '../../watch/snapshot.js';
 import {useServices} from '../context.js';
 import {useLayout} from '../hooks/layout.js';
@@ -26,12 +26,10 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 	const name = printable(lastTwoNames(run?.root ?? directory));
 	const facts = (run ? factsOf(run) : [plural(runCount, 'run')]).map(fact => ` · ${fact}`).join('');
 	const mode = options.readOnly ? ' · read-only' : '';
-	const resumeName = run?.resume ? printable(run.resume.save.name) : '';
-	const age = run?.resume && width >= 78 ? `, ${formatAgo(now - run.resume.save.changedAt)}` : '';
-	const noResume = run && run.rows.length > 0 ? 'none verified yet' : '';
+	const resume = describeResumePoint(run, width >= 78 ? now : undefined);
 
 	// A narrow line drops the facts first, then the program's name, then the start of the run's name.
-	const room = width - stringWidth(`  ${run?.resume ? `resume from ${resumeName}${age}` : noResume}${name}${mode}`);
+	const room = width - stringWidth(`  ${resume.join('')}${name}${mode}`);
 	const left = (
 		<Text>
 			{room >= 'ckptop  '.length && <Text bold>ckptop  </Text>}
@@ -40,10 +38,21 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 			<Text {...styles.caution}>{mode}</Text>
 		</Text>
 	);
-	const right = run?.resume
-		? <Text {...styles.good}>resume from <Text bold>{resumeName}</Text>{age}</Text>
-		: noResume && <Text {...styles.caution}>{noResume}</Text>;
+	const resumeStyle = run?.resume ? styles.good : styles.caution;
+	const right = resume.length > 0 && (
+		<Text {...resumeStyle}>{resume[0]}<Text bold>{resume[1]}</Text>{resume[2]}</Text>
+	);
 	return <Box flexDirection='column' flexShrink={0} paddingX={1}><Spread left={left} right={right}/></Box>;
+}
+
+/** The words before the save's name, the name, and its age if `now` is given. */
+function describeResumePoint(run: RunSnapshot | undefined, now: number | undefined): string[] {
+	if (!run?.resume) {
+		return run?.rows.length ? ['none verified yet'] : [];
+	}
+
+	const {name, changedAt} = run.resume.save;
+	return ['resume from ', printable(name), now === undefined ? '' : `, ${formatAgo(now - changedAt)}`];
 }
 
 function factsOf({rows, trainer, worldSize, state}: RunSnapshot): string[] {
@@ -64,7 +73,7 @@ export function describeLog({root, logFiles}: RunSnapshot, width: number): strin
 	const path = isWithin(file, dirname(root)) ? relative(root, file) : file;
 	const others = logFiles.length > 1 ? ` +${logFiles.length - 1}` : '';
 	// The folder tells one run's events from another's. The end of the name is only a time and a host.
-	const brief = stringWidth(path) > width - 10 ? path.replace(basename(file), name => name.replace(/(?<=tfevents)\..*/, '…')) : path;
+	const brief = stringWidth(path) > width - 10 ? path.replace(/(?<=tfevents)\.[^/]*$/, '…') : path;
 	return `log: ${truncate(printable(brief), width - 5 - others.length, 'start')}${others}`;
 }
 
@@ -84,21 +93,22 @@ export function AlertLines({alerts, pinnable, note}: Props): ReactNode {
 	const hiddenCount = alerts.length - shown.length + Number(note !== undefined && shown.length === lineCount);
 	const more = hiddenCount > 0 && <Text {...styles.bad}>+{hiddenCount}{width >= 100 && ', ! shows all'}</Text>;
 	// The message names the save at its end, which a narrow line cuts off.
-	const offer = pinnable?.lastGood && (
-		<Text>
-			<Text {...styles.accent}>P</Text> {width >= 70 ? `pins ${truncate(printable(pinnable.lastGood.save.name), 24, 'start')}` : 'pin'}
-		</Text>
-	);
+	const name = truncate(printable(pinnable?.lastGood?.save.name ?? ''), 24, 'start');
+	const offer = <Text><Text {...styles.accent}>P</Text> {width >= 70 ? `pins ${name}` : 'pin'}</Text>;
 
 	function rightOf(alert: Alert): ReactNode {
-		const [ownOffer, ownMore] = [alert === pinnable && offer, alert === shown.at(-1) && more];
-		return ownOffer && ownMore ? <Text>{ownOffer}  {ownMore}</Text> : ownOffer || ownMore;
+		const ownMore = alert === shown.at(-1) && more;
+		return alert === pinnable ? <Text>{offer}{ownMore && '  '}{ownMore}</Text> : ownMore;
 	}
 
 	return (
 		<Box flexDirection='column' flexShrink={0} paddingX={1} minHeight={height >= 13 ? lineCount : 0}>
 			{shown.map(alert => (
-				<Spread key={alert.key} left={<Text bold {...styles.bad}>▲ {oneLine(alert.message)}</Text>} right={rightOf(alert)}/>
+				<Spread
+					key={alert.key}
+					left={<Text bold {...styles.bad}>▲ {oneLine(alert.message)}</Text>}
+					right={rightOf(alert)}
+				/>
 			))}
 			{note !== undefined && shown.length < lineCount && (
 				<Text wrap='truncate' {...styles.caution}>· {oneLine(note)}</Text>

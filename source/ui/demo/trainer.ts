@@ -26,7 +26,7 @@ const savesPerRound = 12;
 /** Where in a file a fault is put, counted back from its end. */
 const faultOffset = 4096;
 
-/** A simulated run that writes real `sharded` checkpoints and a real event file, with the faults that real runs have. */
+/** A simulated run that writes real `sharded` checkpoints and TensorBoard events, with the faults of real runs. */
 export class DemoTrainer {
 	private readonly model = new DemoModel();
 	private readonly root: string;

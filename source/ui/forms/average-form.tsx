@@ -46,7 +46,6 @@ export function AverageForm({targets}: {targets: ActionTarget[]}): ReactNode {
 				dtype: {suggestion: 'same'},
 				...modelSettings(inspection, edited),
 				raw: {place: 'more'},
-				pins: {place: 'none'},
 				...others,
 			};
 		},

@@ -42,8 +42,12 @@ const rowsPerValueLabel = 4;
 /** The value to write beside each row of a chart: the highest, the lowest, and some between. Most rows have none. */
 export function valueRows({least, most}: Extent, height: number): Array<number | undefined> {
 	const values = Array.from<number | undefined>({length: height});
+	if (least > most) {
+		return values;
+	}
+
 	const gaps = Math.max(1, Math.floor((height - 1) / rowsPerValueLabel));
-	for (let gap = gaps; gap >= 0 && least <= most; gap--) {
+	for (let gap = gaps; gap >= 0; gap--) {
 		const row = Math.round(gap * (height - 1) / gaps);
 		// The ends lie on the outermost dots, and the other labels are for the middle of their rows.
 		const depth = row === 0 || gap === gaps ? Math.sign(row) : ((row * 4) + 1.5) / ((height * 4) - 1);

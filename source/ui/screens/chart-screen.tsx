@@ -25,11 +25,12 @@ import {curveLetter, curveStyle, styles} from '../theme.js';
 type ChartSubject = {runPaths: readonly string[]; runPath: string | undefined; metric: string | undefined};
 
 export function chartKey(store: Store, subject: ChartSubject): Binding {
+	const isEmpty = subject.metric === undefined || subject.runPath === undefined;
 	return {
 		keys: ['c'],
 		help: 'chart: the live curves, with a cursor and zoom',
 		hint: 'chart',
-		disabled: subject.metric === undefined || subject.runPath === undefined ? 'There is nothing to draw yet.' : undefined,
+		disabled: isEmpty ? 'There is nothing to draw yet.' : undefined,
 		run() {
 			store.open(<ChartScreen {...subject}/>);
 		},
@@ -60,7 +61,9 @@ function LiveChart({all, runs, ...initial}: Props): ReactNode {
 	const ticks = useTicks(run);
 
 	const pointsOf = (each: RunSnapshot) => curvesByRun.get(each)!.find(({name}) => name === metric)?.points ?? [];
-	const curves = runs.length > 1 ? sweepCurves(all, runs, run, pointsOf) : [{points: pointsOf(run), style: styles.accent}];
+	const curves = runs.length > 1
+		? sweepCurves(all, runs, run, pointsOf)
+		: [{points: pointsOf(run), style: styles.accent}];
 	const saves = run.points.map(({place}) => place);
 	const cursor = useCursor({points: pointsOf(run), all: stepsOf(curves, ticks), saves, width: contentWidth});
 	const runKey: Binding = {
@@ -75,6 +78,7 @@ function LiveChart({all, runs, ...initial}: Props): ReactNode {
 	const keymap: Keymap = [...cursor.keymap, metricKey, runs.length > 1 && runKey, scaleKey];
 	const letter = runs.length > 1 ? `${curveLetter(all.indexOf(run))} ` : '';
 	const corner = [cursor.isZoomed && 'zoomed', isLogarithmic && 'log scale'].filter(Boolean).join(' · ');
+	const log = contentWidth >= 110 && <Text dimColor>{describeLog(run, 48)}</Text>;
 	return (
 		<Page title={`${metric} of ${letter}${runName}`} corner={corner} keymap={keymap} mouse={cursor}>
 			<Reading run={run} metric={metric} point={cursor.point} step={cursor.step}/>
@@ -90,7 +94,7 @@ function LiveChart({all, runs, ...initial}: Props): ReactNode {
 					height={height}
 				/>
 			</Box>
-			{hasBorders && <Spread left={<Legend/>} right={contentWidth >= 110 && <Text dimColor>{describeLog(run, 48)}</Text>}/>}
+			{hasBorders && <Spread left={<Legend/>} right={log}/>}
 		</Page>
 	);
 }
@@ -182,8 +186,9 @@ function Reading({run, metric, point, step}: ReadingProps): ReactNode {
 	const {contentWidth} = useLayout();
 	const save = run.points.findLast(({place}) => place <= step);
 	const isGone = !run.rows.some(row => row.save.name === save?.name);
+	const value = formatNumber(point?.[1], digitsOf(metric) + 1);
 	const left = point
-		? <Text><Text dimColor>step </Text>{point[0]}  <Text bold>{formatNumber(point[1], digitsOf(metric) + 1)}</Text></Text>
+		? <Text><Text dimColor>step </Text>{point[0]}  <Text bold>{value}</Text></Text>
 		: <Text dimColor>This run has no {printable(metric)}.</Text>;
 	const right = save && (contentWidth >= 60 || save.name.length <= contentWidth - 24) && (
 		<Text>
@@ -200,7 +205,8 @@ const tickMeanings = {save: 'save', rotated: 'rotated away', damaged: 'damaged',
 function Legend(): ReactNode {
 	return (Object.keys(tickMeanings) as Array<keyof typeof tickMeanings>).map(kind => (
 		<Text key={kind}>
-			<Text {...tickLooks[kind].style}>{tickLooks[kind].glyph}</Text><Text dimColor> {tickMeanings[kind]}   </Text>
+			<Text {...tickLooks[kind].style}>{tickLooks[kind].glyph}</Text>
+			<Text dimColor> {tickMeanings[kind]}   </Text>
 		</Text>
 	));
 }

@@ -89,7 +89,7 @@ function QuitDialog({writers, owed, onConfirm}: QuitProps): ReactNode {
 	return (
 		<Dialog title='quit' question={question} dismissal='Keep running' action={action} onConfirm={onConfirm}>
 			{writers.map(job => <Text key={job.id}>{job.kind} {printable(subjectOf(job))}</Text>)}
-			{owed.length > 0 && <Paragraph>The next watcher does what is owed. A hook that is running goes on.</Paragraph>}
+			{owed.length > 0 && <Paragraph>The next watcher does what is owed. A running hook goes on.</Paragraph>}
 			{owed.slice(0, mostDutiesListed).map(({label, name, failure}, index) => (
 				<Paragraph key={index} bullet={failure === undefined ? '◦' : '✖'}>
 					{`${label} ${name}${failure === undefined ? '' : `: ${failure}`}`}

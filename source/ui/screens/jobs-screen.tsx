@@ -20,9 +20,12 @@ import {oneLine, truncate} from '../layout/text.js';
 import {styles} from '../theme.js';
 import {DiffResult} from './diff-screen.js';
 
+// Several hooks differ only in their commands.
+const nameOf = ({kind, shellCommand}: Job): string =>
+	shellCommand === undefined ? kind : truncate(`${kind} ${printable(shellCommand)}`, 28);
+
 const columnsFor = (subjectOf: (job: Job) => string): Array<Column<Job>> => [
-	// Several hooks differ only in their commands.
-	{title: 'JOB', text: ({kind, shellCommand}) => shellCommand ? truncate(`${kind} ${printable(shellCommand)}`, 28) : kind, minWidth: 7},
+	{title: 'JOB', text: nameOf, minWidth: 7},
 	{title: 'CHECKPOINT', text: subjectOf, minWidth: 12, shorten: keepEnds},
 	{
 		title: 'STATE',
@@ -82,17 +85,18 @@ export function JobsScreen(): ReactNode {
 }
 
 function retryKey({store, watch}: Services, {id, state}: Job, onRetry?: () => void): Binding {
+	const canRetry = state === 'failed' || state === 'cancelled';
 	return {
 		keys: ['r'],
 		help: 'try it again, if it failed or was cancelled',
 		hint: 'retry',
-		disabled: state === 'failed' || state === 'cancelled' ? undefined : 'Only a failed or cancelled job is tried again.',
+		disabled: canRetry ? undefined : 'Only a failed or cancelled job is tried again.',
 		run() {
 			if (watch.retryJob(id)) {
 				onRetry?.();
 				store.showMessage('It is queued again, as a new job.');
 			} else {
-				store.showMessage('There is nothing left to try: it is under way or done, or its save is gone.', styles.caution);
+				store.showMessage('There is nothing left to try: it is under way, done or gone.', styles.caution);
 			}
 		},
 	};
@@ -112,12 +116,15 @@ function JobDetails({openedWith}: {openedWith: Job}): ReactNode {
 	const written = writerResultOf(job);
 	const dst = destinationOf(job);
 	const state = job.state === 'done' && dst !== undefined ? `done, in ${dst}` : describeJob(job);
+	const keys = [retryKey(services, job, close), copyKey(services, [job])];
 	return (
-		<TextPage title={`${job.kind} ${subject}`} frameKeys={[retryKey(services, job, close), copyKey(services, [job])]}>
+		<TextPage title={`${job.kind} ${subject}`} frameKeys={keys}>
 			<Paragraph bullet={glyph} style={{...style, bold: true}}>{state}</Paragraph>
 			{written && <Receipt {...written}/>}
 			<Notes variant='warning' messages={job.warnings}/>
-			<Box marginTop={1} flexDirection='column'><CommandLine argv={job.argv} shellCommand={job.shellCommand}/></Box>
+			<Box marginTop={1} flexDirection='column'>
+				<CommandLine argv={job.argv} shellCommand={job.shellCommand}/>
+			</Box>
 			<HookOutput output={job.output} logFile={job.logFile}/>
 		</TextPage>
 	);

@@ -42,12 +42,12 @@ export function fakeRun(saves, {path = root, ...fields} = {}) {
 		resume: rows.find(({status}) => status === 'ok'),
 		worldSize: 2,
 		alerts: [],
-		progress: {},
+		progress: {step: rows[0]?.save.number},
 		curves: {},
 		troubles: [],
 		logFiles: [],
-		points: oldestFirst.map(({save, metrics}) =>
-			({name: save.name, place: save.number, step: save.number, loss: metrics.loss, norm: save.verdict?.norm, metrics})),
+		points: oldestFirst.map(({save: {name, number, verdict}, metrics}) =>
+			({name, place: number, step: number, loss: metrics.loss, norm: verdict?.norm, metrics})),
 		disk: {free: 40 * gibibyte, total: 100 * gibibyte, saves: 20, isRotating: false},
 		state: 'training',
 		step: rows[0]?.save.number,

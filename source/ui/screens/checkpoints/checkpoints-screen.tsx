@@ -6,22 +6,20 @@ import {stepOf} from '../../../runs/save.js';
 import {isBad} from '../../../runs/status.js';
 import {describeRow} from '../../../runs/wording.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
-import {AlertLines, TitleBar, describeLog} from '../../components/header.js';
+import {describeLog} from '../../components/header.js';
 import {ListPanel, ListView} from '../../components/list.js';
 import {TextPage} from '../../components/page.js';
-import {ResourceGauges} from '../../components/resource-gauges.js';
 import {Screen} from '../../components/screen.js';
 import {type SearchState, useMatches, useSearch} from '../../components/search.js';
 import {Paragraph} from '../../components/text.js';
 import {useCycle, useServices, useStore} from '../../context.js';
-import {useCurves, useMetricChoice, useTicks} from '../../hooks/curves.js';
-import {type PaneLayout, useLayout} from '../../hooks/layout.js';
+import {useCurves, useMetricChoice} from '../../hooks/curves.js';
+import {useLayout} from '../../hooks/layout.js';
 import {type ListState, useList} from '../../hooks/list.js';
 import {useNow, useRun, useSnapshot} from '../../hooks/snapshot.js';
 import type {Keymap} from '../../input/keymap.js';
 import {type Searchable, describeNoMatch, parseTypedNumber} from '../../input/query.js';
 import {sortedBy} from '../../layout/columns.js';
-import {clamp} from '../../layout/text.js';
 import {markedTargets, rowsWithPins, targetOf} from '../../targets.js';
 import {statusStyles, styles} from '../../theme.js';
 import {alertsKey, offerPin} from '../alerts-screen.js';
@@ -31,9 +29,8 @@ import {historyKey} from '../history/history-screen.js';
 import {bulkMarkKeys} from '../marks.js';
 import {actionsWhileWriting, checkpointActions} from './actions.js';
 import {checkpointColumns, normLabels, ordersFor} from './columns.js';
-import {ProgressLines} from './progress.js';
-import {SideCharts, SidePanels, sideWidthFor} from './side.js';
-import {Sparklines, TrendPanel, trendsOf} from './trends.js';
+import {RunFrame, divideRoom} from './run-frame.js';
+import {trendsOf} from './trends.js';
 
 // After this long without input, a cursor that keeps new saves out of view goes back to following them.
 const unattendedMilliseconds = 300_000;
@@ -71,7 +68,6 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 	useReturnWhenUnattended(list, order === orders[0]);
 
 	const curves = useCurves(run);
-	const ticks = useTicks(run);
 	const [metric, metricKey] = useMetricChoice(curves.map(({name}) => name));
 	const trends = useMemo(() => trendsOf(curves, metric, run.metric?.name), [curves, metric, run.metric]);
 	const offer = offerPin(services, runs, run.alerts);
@@ -131,12 +127,8 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 		{keys: isSweep ? ['U'] : ['U', 'escape'], help: 'clear the marks', run: store.clearMarks},
 	];
 
-	const sideWidth = allRows.length > 0 || !layout.hasBorders ? sideWidthFor(layout, trends) : 0;
-	const chartHeight = trends.length > 0 ? chartHeightFor(layout, run) : 0;
-	const side = {trends: chartHeight > 0 ? trends.slice(1) : trends, ticks, width: sideWidth};
-	// A chart says more than a sparkline, so a low pane gives it that line.
-	const hasSparklines = layout.height >= (chartHeight > 0 ? 30 : 13);
-	const listWidth = layout.width - sideWidth - 2;
+	const room = divideRoom(layout, run, trends);
+	const {listWidth} = room;
 	const summary = [
 		marked.length > 0 && `${marked.length} marked`,
 		order !== orders[0] && order.name,
@@ -150,45 +142,29 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 			editor={prompt.editor}
 			mouse={list}
 		>
-			<TitleBar run={run}/>
-			<ProgressLines progress={run.progress} state={run.state} isSilent={run.alerts.some(({kind}) => kind === 'silent')}/>
-			<ResourceGauges run={run}/>
-			{hasSparklines && <Sparklines trends={trends}/>}
-			<AlertLines alerts={run.alerts} pinnable={offer.alert} note={run.logProblem ?? run.orderNote}/>
-			<Box flexGrow={1} flexBasis={0}>
-				<Box flexDirection='column' flexGrow={1} flexBasis={0}>
-					<ListPanel
-						title='checkpoints'
-						corner={describeLog(run, listWidth - 24)}
-						search={prompt}
-						summary={allRows.length > 0 ? summary : []}
-					>
-						{allRows.length === 0
-							? <Waiting run={run}/>
-							: (
-								<ListView
-									list={list}
-									columns={checkpointColumns({run, norms, now, width: listWidth})}
-									width={listWidth}
-									placeholder={describeNoMatch(search.query, describe(run.resume ?? allRows[0]!))}
-									markOf={each => marks.has(keyOf(each)) ? mark : undefined}
-									highlightOf={({status}) => isBad(status) ? statusStyles[status] : styles.plain}
-								/>
-							)}
-					</ListPanel>
-					{chartHeight > 0 && <TrendPanel trend={trends[0]!} ticks={ticks} width={listWidth + 2} height={chartHeight}/>}
-				</Box>
-				{sideWidth > 0 && layout.hasBorders && <SidePanels {...side} row={row} worldSize={run.worldSize}/>}
-				{sideWidth > 0 && !layout.hasBorders && <SideCharts {...side}/>}
-			</Box>
+			<RunFrame run={run} trends={trends} room={room} row={row} pinnable={offer.alert}>
+				<ListPanel
+					title='checkpoints'
+					corner={describeLog(run, listWidth - 24)}
+					search={prompt}
+					summary={allRows.length > 0 ? summary : []}
+				>
+					{allRows.length === 0
+						? <Waiting run={run}/>
+						: (
+							<ListView
+								list={list}
+								columns={checkpointColumns({run, norms, now, width: listWidth})}
+								width={listWidth}
+								placeholder={describeNoMatch(search.query, describe(run.resume ?? allRows[0]!))}
+								markOf={each => marks.has(keyOf(each)) ? mark : undefined}
+								highlightOf={({status}) => isBad(status) ? statusStyles[status] : styles.plain}
+							/>
+						)}
+				</ListPanel>
+			</RunFrame>
 		</Screen>
 	);
-}
-
-/** The lines that the chart below the list takes. Values from the saves alone are too few to be worth them. */
-function chartHeightFor({height, hasBorders}: PaneLayout, {curves}: RunSnapshot): number {
-	const hasLog = Object.keys(curves).length > 0;
-	return hasBorders && hasLog && height >= 24 ? clamp(Math.floor((height - 9) * 0.45), 7, 22) : 0;
 }
 
 function searchableRow(row: Row, worldSize: number | undefined): Searchable {

@@ -50,7 +50,8 @@ function fit(figures: Figure[], width: number): Figure[] {
 		some.reduce((sum, {full}) => sum + full.join(' ').trim().length + gap, -gap) <= width;
 	const shortened = figures.map(figure => ({...figure, full: figure.short ?? figure.full}));
 	const byImportance = shortened.toSorted((a, b) => a.dropOrder - b.dropOrder);
-	const fewer = figures.map((_, dropped) => shortened.filter(each => byImportance.indexOf(each) < figures.length - dropped));
+	const fewer = figures.map((_, dropped) =>
+		shortened.filter(each => byImportance.indexOf(each) < figures.length - dropped));
 	return [figures, ...fewer].find(some => fits(some)) ?? fewer.at(-1)!;
 }
 
@@ -90,7 +91,8 @@ function riskFigure({stepsAtRisk, secondsAtRisk}: RunProgress): Figure | false {
 	const steps = stepsAtRisk === undefined ? undefined : plural(stepsAtRisk, 'step');
 	const time = secondsAtRisk === undefined || stepsAtRisk === 0 ? undefined : formatDuration(secondsAtRisk);
 	const parts = [steps, time].filter(part => part !== undefined);
-	return parts.length > 0 && {line: 1, full: ['at risk', parts.join(', ')], short: ['at risk', parts[0]!], dropOrder: 1};
+	const label = 'at risk';
+	return parts.length > 0 && {line: 1, full: [label, parts.join(', ')], short: [label, parts[0]!], dropOrder: 1};
 }
 
 // In minutes, since a countdown of seconds would redraw the screen every second.

@@ -49,13 +49,14 @@ export const Sparklines = memo(({trends}: {trends: Trend[]}): ReactNode => {
 	const shown = trends.slice(0, slots);
 	const hasMemory = shown.length < slots;
 	const cells = clamp(Math.floor(width / (shown.length + Number(hasMemory))) - captionWidth, 3, 60);
+	const cellsBeside = (name: string): number => clamp(cells + captionWidth - name.length - 11, 3, cells);
 
 	return (
 		<Box height={1} flexShrink={0} paddingX={1} columnGap={width >= 70 ? 4 : 2}>
 			{shown.map(({name, points, style}) => (
 				<Text key={name} wrap='truncate'>
 					<Text dimColor>{printable(name)} </Text>
-					<Text {...style}>{sparkline(points.map(([, value]) => value), Math.max(3, cells - Math.max(0, name.length - 7)))}</Text>
+					<Text {...style}>{sparkline(points.map(([, value]) => value), cellsBeside(name))}</Text>
 					<Text> {formatNumber(points.at(-1)![1], digitsOf(name))}</Text>
 				</Text>
 			))}

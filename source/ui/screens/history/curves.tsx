@@ -19,7 +19,9 @@ export function CurvesTab({frame, history}: {frame: PageFrame; history: History}
 
 	return (
 		<Page {...frame} corner={grid.position} keymap={grid.keymap} mouse={grid}>
-			{curves.length === 0 && history.unread === 0 && <Box flexShrink={0}><Text dimColor>There is no log to draw.</Text></Box>}
+			{curves.length === 0 && history.unread === 0 && (
+				<Box flexShrink={0}><Text dimColor>There is no log to draw.</Text></Box>
+			)}
 			<ChartGrid grid={grid} ticks={ticks}/>
 		</Page>
 	);

@@ -73,7 +73,9 @@ const widthForName = 90;
 export function FindingsSummary({history: {findings, unread, last_good: lastGood}}: {history: History}): ReactNode {
 	const {contentWidth} = useLayout();
 	if (findings.length === 0) {
-		return unread > 0 ? <Text dimColor>{plural(unread, 'save')} to read</Text> : <Text {...styles.good}>✔ no findings</Text>;
+		return unread > 0
+			? <Text dimColor>{plural(unread, 'save')} to read</Text>
+			: <Text {...styles.good}>✔ no findings</Text>;
 	}
 
 	const before = lastGood && contentWidth >= widthForName ? `, last good: ${printable(lastGood.name)}` : '';

@@ -83,10 +83,11 @@ export function HeatMapPage({frame, history, rows, initialMeasure = 'change'}: P
 		},
 	];
 
+	const placeholder = `No save has been measured${history.unread > 0 ? ' yet' : ''}.`;
 	const corner = [measure, list.position].filter(Boolean).join(' · ');
 	return (
 		<Page {...frame} corner={corner} keymap={keymap} mouse={list}>
-			<ListView list={list} columns={columns} width={contentWidth} placeholder={`No save has been measured${history.unread > 0 ? ' yet' : ''}.`}/>
+			<ListView list={list} columns={columns} width={contentWidth} placeholder={placeholder}/>
 			{hasBorders && <Box flexShrink={0}><Text wrap='truncate'>{legends[measure]}</Text></Box>}
 		</Page>
 	);

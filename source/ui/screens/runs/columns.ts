@@ -56,12 +56,14 @@ type RunOrder = {name: string; arrange: (runs: readonly RunSnapshot[]) => RunSna
 const rankRuns = (runs: readonly RunSnapshot[], {mode, bestOf, latestOf}: SweepMetric): RunSnapshot[] =>
 	sortedBy(runs, run => (mode === 'max' ? -1 : 1) * (bestOf(run) ?? latestOf(run) ?? Number.NaN));
 
-const byName = (runs: readonly RunSnapshot[]): RunSnapshot[] => runs.toSorted((a, b) => compareNaturally(a.name, b.name));
+const byName = (runs: readonly RunSnapshot[]): RunSnapshot[] =>
+	runs.toSorted((a, b) => compareNaturally(a.name, b.name));
 
 /** The orders that `o` goes through. The first is the default. */
 export function runOrders(metric: SweepMetric): RunOrder[] {
+	const lead = metric.mode ? 'best' : 'lowest';
 	return [
-		{name: `${metric.mode ? 'best' : 'lowest'} ${metric.name} first`, arrange: runs => rankRuns(byName(runs), metric)},
+		{name: `${lead} ${metric.name} first`, arrange: runs => rankRuns(byName(runs), metric)},
 		{name: 'by name', arrange: byName},
 		{name: 'last saved first', arrange: runs => sortedBy(runs, ({lastSaveAt}) => lastSaveAt && -lastSaveAt)},
 	];
@@ -102,7 +104,7 @@ export function runColumns({metric, marked, names, compared, now}: Context): Arr
 	const columns: Array<Column<RunSnapshot> | false> = [
 		{title: 'RUN', text: run => names.get(run)! + marksIn(run)},
 		...hyperparameterColumns(compared),
-		{title: 'STEP', text: run => String(run.progress.step ?? run.step ?? ''), align: 'right', dropOrder: 3},
+		{title: 'STEP', text: ({progress}) => String(progress.step ?? ''), align: 'right', dropOrder: 3},
 		{
 			title,
 			text: run => formatMetric(metric.latestOf(run)),

@@ -56,7 +56,7 @@ export function RunsScreen(): ReactNode {
 	const search = useSearch({help: 'filter by name, state or number: best<2', hint: 'filter'});
 	const describe = (each: RunSnapshot): Searchable => ({
 		text: `${printable(each.name)} ${each.state}`,
-		numbers: {step: each.progress.step ?? each.step, [metric.name]: metric.latestOf(each), best: metric.bestOf(each)},
+		numbers: {step: each.progress.step, [metric.name]: metric.latestOf(each), best: metric.bestOf(each)},
 	});
 	const shown = useMatches(order.arrange(runs), search.query, describe);
 	const list = useList({items: shown, keyOf, filter: search.query});
