@@ -10,6 +10,7 @@ import torch
 import transformers
 import trl
 from diffusers.utils import convert_state_dict_to_diffusers
+from sentence_transformers.sentence_transformer import losses, modules
 
 from harness import ckptop_json
 
@@ -41,7 +42,7 @@ def save_base(path, model_class, **settings):
 
 
 def merge(source, *options):
-    out = source.with_name("merged")
+    out = source.parent.with_name("merged")
     return out, ckptop_json("export", source, out, "--merge-lora", *options)
 
 
@@ -74,7 +75,7 @@ def test_a_chat_model_with_a_new_end_token_stops(tmp_path):
     chat = [{"role": "user", "content": "ping"}, {"role": "assistant", "content": "pong"}]
     trainer = trl.SFTTrainer(
         model,
-        trl.SFTConfig(str(tmp_path), max_steps=30, save_steps=30, bf16=False, **TRAINING),
+        trl.SFTConfig(str(tmp_path / "run"), max_steps=30, save_steps=30, bf16=False, **TRAINING),
         train_dataset=datasets.Dataset.from_list([{"messages": chat}]),
         processing_class=tokenizer,
         peft_config=peft.LoraConfig(
@@ -85,10 +86,12 @@ def test_a_chat_model_with_a_new_end_token_stops(tmp_path):
     )
     trainer.train()
 
-    out, result = merge(tmp_path / "checkpoint-30")
+    out, result = merge(tmp_path / "run/checkpoint-30")
     merged = assert_same_logits(transformers.AutoModelForCausalLM, out, trainer.model)
     tokenizer = transformers.AutoTokenizer.from_pretrained(out)
-    prompt = tokenizer.apply_chat_template(chat[:1], add_generation_prompt=True, return_tensors="pt")
+    prompt = tokenizer.apply_chat_template(
+        chat[:1], add_generation_prompt=True, return_tensors="pt"
+    )
     answer = merged.generate(prompt.input_ids, max_new_tokens=20)[0, prompt.input_ids.shape[1] :]
     assert tokenizer.convert_ids_to_tokens(answer) == ["pong", "<|end|>"]
     assert result["warnings"] == []
@@ -107,18 +110,18 @@ def test_a_classifier_with_more_labels_than_it_is_wide(tmp_path, model_class):
     auto_class = transformers.AutoModelForSequenceClassification
     config = peft.LoraConfig(task_type="SEQ_CLS", target_modules=["Wqkv", "value", "v_proj"])
     model = peft.get_peft_model(auto_class.from_pretrained(base, num_labels=20), config)
-    arguments = transformers.TrainingArguments(tmp_path, max_steps=3, save_steps=3, **TRAINING)
+    arguments = transformers.TrainingArguments(
+        tmp_path / "run", max_steps=3, save_steps=3, **TRAINING
+    )
     dataset = [{"input_ids": IDS[0], "labels": 19}]
     transformers.Trainer(model, arguments, train_dataset=dataset).train()
 
-    out, result = merge(tmp_path / "checkpoint-3")
+    out, result = merge(tmp_path / "run/checkpoint-3")
     assert_same_logits(auto_class, out, model)
     assert result["warnings"] == []
 
 
 def test_sentence_transformers_keeps_its_trained_modules(tmp_path):
-    from sentence_transformers.sentence_transformer import losses, modules
-
     body = modules.Transformer(save_base(tmp_path / "bert", transformers.BertModel))
     layers = [body, modules.Pooling(16), modules.Dense(16, 4)]
     base = str(tmp_path / "base")
@@ -129,13 +132,13 @@ def test_sentence_transformers_keeps_its_trained_modules(tmp_path):
     sentence_transformers.SentenceTransformerTrainer(
         model,
         sentence_transformers.SentenceTransformerTrainingArguments(
-            str(tmp_path), max_steps=3, save_steps=3, **TRAINING
+            str(tmp_path / "run"), max_steps=3, save_steps=3, **TRAINING
         ),
         train_dataset=datasets.Dataset.from_dict(pairs),
         loss=losses.MultipleNegativesRankingLoss(model),
     ).train()
 
-    out, _ = merge(tmp_path / "checkpoint-3")
+    out, _ = merge(tmp_path / "run/checkpoint-3")
     merged = sentence_transformers.SentenceTransformer(str(out))
     torch.testing.assert_close(merged.encode(pairs["anchor"]), model.encode(pairs["anchor"]))
 
@@ -156,9 +159,9 @@ def test_an_adapter_on_tied_weights(tmp_path, settings, stays_tied):
     auto_class = transformers.AutoModelForCausalLM
     model = peft.get_peft_model(auto_class.from_pretrained(base), peft.LoraConfig(**settings))
     randomise(model)
-    model.save_pretrained(tmp_path / "adapter")
+    model.save_pretrained(tmp_path / "run/adapter")
 
-    out, result = merge(tmp_path / "adapter")
+    out, result = merge(tmp_path / "run/adapter")
     assert assert_same_logits(auto_class, out, model).config.tie_word_embeddings == stays_tied
     assert result["warnings"] == []
 
@@ -198,14 +201,14 @@ def test_a_lora_of_diffusers_is_merged_and_averaged(tmp_path, alpha):
     randomise(unet)
     for name in "ab":
         diffusers.StableDiffusionPipeline.save_lora_weights(
-            tmp_path / name,
+            tmp_path / "run" / name,
             convert_state_dict_to_diffusers(peft.get_peft_model_state_dict(unet)),
             unet_lora_adapter_metadata=alpha and config.to_dict(),
         )
 
-    ckptop_json("average", tmp_path / "a", tmp_path / "b", "--output", tmp_path / "mean")
+    ckptop_json("average", *(tmp_path / "run").iterdir(), "--output", tmp_path / "run/mean")
     inputs = (torch.randn(1, 4, 4, 4), 1, torch.randn(1, 2, 4))
     for name in ["a", "mean"]:
-        out, _ = merge(tmp_path / name, "--base", tmp_path / "pipeline", "--overwrite")
+        out, _ = merge(tmp_path / "run" / name, "--base", tmp_path / "pipeline", "--overwrite")
         merged = diffusers.UNet2DConditionModel.from_pretrained(out)
         torch.testing.assert_close(merged(*inputs).sample, unet(*inputs).sample)

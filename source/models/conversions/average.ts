@@ -138,7 +138,7 @@ function requireAlike(first: Term, other: Term): void {
 }
 
 // Such as `2_Dense/model.safetensors` of sentence-transformers, or a reward model's head.
-const moduleWeightsName = /\/(?:model\.safetensors|pytorch_model\.bin)$|^(?:value_head\.\w+|vit\.safetensors)$/;
+const moduleWeightsName = /\/(?:model\.safetensors|pytorch_model\.bin)$|^value_head\.(?:safetensors|bin)$/;
 
 /** The weights in files beside a model's own were trained with it, so they are averaged too. */
 function averageModules(models: SavedModel[], options: MeanOptions): Output[] {
