@@ -15,7 +15,7 @@ function variable(name: string): string | undefined {
 	const value = environment()[name] ?? '';
 	const expanded = value
 		.replace(/^~(?=\/|$)/, () => homedir())
-		.replaceAll(/\$(?:\w+|\{[^}]*\})/g, reference => environment()[reference.replaceAll(/[${}]/g, '')] ?? reference);
+		.replaceAll(/\$(?:\w+|{[^}]*})/g, reference => environment()[reference.replaceAll(/[${}]/g, '')] ?? reference);
 	return value === '' ? undefined : expanded;
 }
 

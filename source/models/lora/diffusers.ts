@@ -1,4 +1,4 @@
-// diffusers saves the adapters of a whole pipeline in one file, with their settings in its header.
+// Diffusers saves the adapters of a whole pipeline in one file, with their settings in its header.
 import type {Expression} from '../../core/expression.js';
 import {asRecord, parseJson} from '../../formats/codecs/json.js';
 import {readSafetensors} from '../../formats/codecs/safetensors.js';
@@ -15,7 +15,7 @@ export type DiffusersLora = {
 	path: string;
 	/** The parts of the pipeline that it adapts, such as `unet`. Each tensor's name begins with one. */
 	components: string[];
-	/** peft's settings, with a component before each key. Older files have none. */
+	/** Peft's settings, with a component before each key. Older files have none. */
 	recorded: Record<string, unknown> | undefined;
 };
 
