@@ -1,4 +1,4 @@
-"""A merged model computes what the model in training did. The judge is that model, and not peft's merge."""
+"""A merged model computes what the model in training did. That is the judge, not peft's merge."""
 
 import datasets
 import diffusers
@@ -12,7 +12,7 @@ import trl
 from diffusers.utils import convert_state_dict_to_diffusers
 from sentence_transformers.sentence_transformer import losses, modules
 
-from harness import ckptop_json
+from harness import ckptop_json, exported
 
 WORDS = ["<pad>", "<unk>", "<s>", "</s>", "user", "assistant", "ping", "pong", *"abcdefgh"]
 SIZES = {
@@ -164,6 +164,20 @@ def test_an_adapter_on_tied_weights(tmp_path, settings, stays_tied):
     out, result = merge(tmp_path / "run/adapter")
     assert assert_same_logits(auto_class, out, model).config.tie_word_embeddings == stays_tied
     assert result["warnings"] == []
+
+
+def test_the_value_head_that_trl_saves_beside_an_adapter_is_kept(tmp_path):
+    base = save_base(tmp_path / "base", transformers.LlamaForCausalLM)
+    model = transformers.AutoModelForCausalLM.from_pretrained(base)
+    model = peft.get_peft_model(model, peft.LoraConfig())
+    randomise(model)
+    save = tmp_path / "run/adapter"
+    model.save_pretrained(save)
+    head = {"v_head.summary.weight": torch.randn(1, 16)}
+    torch.save(head, save / "pytorch_model.bin")
+
+    out, _ = merge(save)
+    torch.testing.assert_close({name: exported(out)[name] for name in head}, head)
 
 
 def test_peft_loads_a_mean_of_adapters_with_the_mean_of_their_updates(tmp_path):

@@ -271,8 +271,8 @@ test('an adapter gets peft\'s file name as a torch file, and where it adapts onl
 /** The numbers in a float32 or bfloat16 tensor. */
 function valuesOf({dtype, data}) {
 	const {buffer} = Uint8Array.from(data);
-	const singles = dtype === 'F32' ? buffer : Uint32Array.from(new Uint16Array(buffer), bits => bits * 0x1_00_00).buffer;
-	return [...new Float32Array(singles)];
+	const widened = () => Uint32Array.from(new Uint16Array(buffer), bits => bits * 0x1_00_00).buffer;
+	return [...new Float32Array(dtype === 'F32' ? buffer : widened())];
 }
 
 const mapValues = (pattern, change) => tensors => Object.fromEntries(Object.entries(tensors).map(([name, tensor]) => [
@@ -328,7 +328,8 @@ test('an untrained adapter is refused, unless something that it brings whole was
 
 test('adapters as other programs and older releases save them merge as peft\'s own do', async t => {
 	// Three experts, of rank 2.
-	const grouped = mapValues(/experts.*lora_B/, (_, at, all) => all[at - (at % 6) + (at % 2 * 3) + Math.floor(at % 6 / 2)]);
+	const grouped = mapValues(/experts.*lora_B/, (_, at, all) =>
+		all[at - (at % 6) + (at % 2 * 3) + Math.floor(at % 6 / 2)]);
 	const nested = {parameters: {down_proj: {lora_B_layout: 'grouped_by_expert', num_experts: 3}}};
 	const variants = {
 		note: ['half-file', {unsloth_training_method: 'lora'}],
@@ -368,6 +369,12 @@ test('weights beside an adapter are merged or carried, and unknown ones are refu
 	await t.throwsAsync(prepareMerge(path.join(source, 'adapter_model.safetensors')), {code: 'unknown-weights'});
 	const {warnings} = await prepareMerge(source, {allow: ['unknown-weights']});
 	t.regex(warnings.join(' '), /projector\.safetensors/);
+
+	const withFolders = changedCopy(t, 'half-file', {});
+	writeTree(withFolders, {'merged/model.safetensors': head, 'merged/config.json': '{}'});
+	await t.notThrowsAsync(prepareMerge(withFolders));
+	writeTree(withFolders, {'probe/model.safetensors': head});
+	await t.throwsAsync(prepareMerge(withFolders), {code: 'unknown-weights', message: /: probe\/model/});
 });
 
 test('a value head in a training state stays in the model, and other weights there are refused', async t => {

@@ -11,14 +11,17 @@ import type {SavedModel} from '../model.js';
 
 /** Inputs are the same if they read the same files, as `last` and the save that it links to do. */
 export function checkDistinct(inputs: OpenCheckpoint[], sources: string[], options: AllowOptions): string[] {
-	const identities = inputs.map(({fileTable}) => fileTable.files.map(({path}) => realPath(path)).toSorted().join('\0'));
+	const identities = inputs.map(({fileTable}) =>
+		fileTable.files.map(({path}) => realPath(path)).toSorted().join('\0'));
 	const repeat = identities.findIndex((identity, index) => identities.indexOf(identity) < index);
 	if (repeat === -1) {
 		return [];
 	}
 
 	const paths = [sources[identities.indexOf(identities[repeat]!)]!, sources[repeat]!];
-	const fact = paths[0] === paths[1] ? `${paths[0]} is given twice` : `${paths.join(' and ')} are the same checkpoint`;
+	const fact = paths[0] === paths[1]
+		? `${paths[0]} is given twice`
+		: `${paths.join(' and ')} are the same checkpoint`;
 	const message = `${fact}. To count one input more than another, give ${mention('weights')}.`;
 	return [refuseUnlessAllowed(new UserError('duplicate-input', message, {paths}), options)];
 }
@@ -47,8 +50,9 @@ export function checkSameFunction(models: SavedModel[], sources: string[], optio
 
 const leavesOutputsAlone = new RegExp([
 	// Where the model came from, and how it is loaded and run.
-	'^_|version$|dtype$|^(?:architectures|auto_map|name_or_path|label2id|quantization_config)$|^unsloth|implementation$',
-	'^(?:use_cache|return_dict|torchscript|gradient_checkpointing|pretraining_tp)$|^output_(?:attentions|hidden|router)',
+	'^_|version$|dtype$|^(?:architectures|auto_map|name_or_path|label2id|quantization_config)$',
+	'^(?:use_cache|return_dict|torchscript|gradient_checkpointing|pretraining_tp)$',
+	'^unsloth|implementation$|^output_(?:attentions|hidden|router)',
 	// What matters only in training.
 	'drop|^init(?:ializer)?_|loss|jitter|^(?:problem_type|finetuning_task)$',
 	// What matters only to generate().

@@ -100,7 +100,8 @@ function meanOf(terms: Term[], {weights, dtype, uncast, isMerged}: MeanOptions):
 			return tensors.at(-1)!;
 		}
 
-		const asked = dtype === 'same' ? first.dtype : dtype ?? widestFloat(tensors.map(each => each.dtype as FloatDtype));
+		const widest = widestFloat(tensors.map(each => each.dtype as FloatDtype));
+		const asked = dtype === 'same' ? first.dtype : dtype ?? widest;
 		const exact = isMerged ? tensors.map(tensor => unrounded(tensor)) : tensors;
 		return weightedSum(exact, {weights: factors, dtype: uncast?.has(first.name) ? 'F32' : asked});
 	});

@@ -5,7 +5,7 @@ import {requireConvertible} from '../../saves/open.js';
 import {isDirectory, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import {stripPrefix} from '../mapping/prefix.js';
-import {adapterBehindValueHead} from './beside.js';
+import {adapterBehindValueHead, valueHeadBeside} from './beside.js';
 import {type DiffusersLora, readDiffusersLora, settingsOfComponent} from './diffusers.js';
 import {
 	type LoraSettings, findSettingsFile, givenSettingsFile, readLoraSettings, requireLora, verlRecordName,
@@ -41,8 +41,7 @@ export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions & {
 	const {weights: stored, path} = requireConvertible(checkpoint);
 	const behind = adapterBehindValueHead(checkpoint);
 	if (behind) {
-		const adapter = openAdapter(behind, options);
-		return {...adapter, tensors: {...adapter.tensors, outside: [...adapter.tensors.outside, ...stored]}};
+		return openAdapter(behind, options);
 	}
 
 	const lora = readDiffusersLora(checkpoint);
@@ -64,6 +63,7 @@ export function openAdapter(checkpoint: OpenCheckpoint, options: LoraOptions & {
 	}
 
 	const tensors = sortAdapterTensors(weights, path, options.adapter);
+	tensors.outside.push(...valueHeadBeside(checkpoint));
 	if (names.length === 0 && options.adapter !== undefined && ![basename(path), 'default'].includes(options.adapter)) {
 		const message = `${path} holds one adapter, which has no name. peft saves ${options.adapter} in a folder of `
 			+ `that name: give that folder, without ${mention('adapter')}.`;

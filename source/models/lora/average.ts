@@ -13,7 +13,9 @@ import type {LoraOptions} from './adapter.js';
 import {isLoadedIntoModel} from './beside.js';
 import {settingsAt} from './describe.js';
 import {type DiffusersLora, readDiffusersLora, settingsKey, settingsOfComponent} from './diffusers.js';
-import {type LoraSettings, adapterConfigName, matchesModule, parseLoraSettings, scaleOf, statedRank} from './settings.js';
+import {
+	type LoraSettings, adapterConfigName, matchesModule, parseLoraSettings, scaleOf, statedRank,
+} from './settings.js';
 import {adapterNamesOf, isLoraTensor, lastPartOf, matchLayer, peftPrefix} from './tensors.js';
 import {mayBeGroupedByExpert} from './unsloth.js';
 
@@ -21,12 +23,14 @@ export type AdapterMeanOptions = LoraOptions & {meanOfFactors?: boolean};
 
 type Inputs = {checkpoints: OpenCheckpoint[]; models: Model[]; weights: number[]};
 
+type Mean = Pick<Model, 'tensors' | 'files' | 'metadata'>;
+
 /** The parts of an average that differ where the inputs are adapters. `mean` has the mean of each tensor by itself. */
 export function averageAdapters(
 	inputs: Inputs,
-	mean: Pick<Model, 'tensors' | 'files'>,
+	mean: Mean,
 	options: AdapterMeanOptions,
-): Pick<Model, 'tensors' | 'files' | 'warnings' | 'metadata'> {
+): Mean & {warnings: string[]} {
 	if (!mean.tensors.some(tensor => isLoraTensor(tensor))) {
 		return {...mean, warnings: []};
 	}
@@ -48,7 +52,8 @@ export function averageAdapters(
 	}
 
 	if (!isRecorded) {
-		throw noExactMean('Not every input records its lora_alpha', `${mention('adapterOnly')} with ${mention('loraAlpha')}`);
+		const remedy = `${mention('adapterOnly')} and ${mention('loraAlpha')}`;
+		throw noExactMean('Not every input records its lora_alpha', remedy);
 	}
 
 	if (recorded.some(each => [...each?.values() ?? []].some(settings => mayBeGroupedByExpert(settings)))) {
@@ -56,7 +61,7 @@ export function averageAdapters(
 	}
 
 	const lora = readDiffusersLora(inputs.checkpoints[0]!);
-	return {...mean, ...lora ? diffusersMean(inputs, mean.tensors, lora) : peftMean(inputs, mean), warnings: []};
+	return {...lora ? diffusersMean(inputs, mean, lora) : peftMean(inputs, mean), warnings: []};
 }
 
 /** The settings of each prefix of the tensors' names. Only a pipeline of diffusers has more than one. */
@@ -109,7 +114,7 @@ function requireSameScale(first: LoraSettings, other: LoraSettings, keys: string
 	}
 }
 
-function peftMean(inputs: Inputs, {tensors, files}: Pick<Model, 'tensors' | 'files'>): Pick<Model, 'tensors' | 'files'> {
+function peftMean(inputs: Inputs, {tensors, files}: Mean): Mean {
 	const file = files.find(({name}) => name === adapterConfigName);
 	if (!file || adapterNamesOf(tensors).length > 0) {
 		const reason = 'The inputs are training states, which have no place for a higher rank';
@@ -125,11 +130,12 @@ function peftMean(inputs: Inputs, {tensors, files}: Pick<Model, 'tensors' | 'fil
 	};
 }
 
-function diffusersMean(inputs: Inputs, tensors: Expression[], lora: DiffusersLora): Pick<Model, 'tensors' | 'metadata'> {
+function diffusersMean(inputs: Inputs, {tensors, files}: Mean, lora: DiffusersLora): Mean {
 	const {recorded, components} = lora;
 	const changes = components.map(component => widened(recorded ?? {}, inputs.weights.length, `${component}.`));
 	return {
 		tensors: sideBySide(inputs, tensors, {unknown: []}),
+		files,
 		// Without settings, alpha is taken to be the rank, and so grows with it.
 		metadata: recorded && {[settingsKey]: JSON.stringify(Object.assign({...recorded}, ...changes))},
 	};
@@ -179,11 +185,11 @@ function countExperts(tensors: Expression[], settings: LoraSettings): Map<string
 	const experts = new Map<string, number>();
 	for (const {name, shape} of tensors) {
 		const layer = matchLayer(name);
-		const module = layer?.part === 'down' ? moduleAt(layer.path) : undefined;
-		const ranks = module === undefined ? [] : parametersAt(module, settings).map(key => statedRank(settings, key) ?? 1);
-		if (ranks.length > 0) {
+		const module = moduleAt(layer?.path ?? '');
+		const ranks = parametersAt(module, settings).map(key => statedRank(settings, key) ?? 1);
+		if (layer?.part === 'down' && ranks.length > 0) {
 			// The names do not say which parameter a layer is for, but the shortest has the lowest rank.
-			experts.set(module!, Math.min(experts.get(module!) ?? Infinity, shape[0]! / Math.min(...ranks)));
+			experts.set(module, Math.min(experts.get(module) ?? Infinity, shape[0]! / Math.min(...ranks)));
 		}
 	}
 

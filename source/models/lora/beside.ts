@@ -1,15 +1,19 @@
 // Weights that were trained along with an adapter, and saved in files of their own beside it.
 import {type AllowOptions, refuseUnlessAllowed} from '../../core/allow.js';
+import {firstOfEach} from '../../core/collections.js';
 import {isFloat} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
 import type {Expression} from '../../core/expression.js';
 import {listSome} from '../../core/text.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
+import {strangersOf, takeInventory} from '../../saves/inventory.js';
+import {parseSaveName} from '../../saves/names.js';
 import {openCheckpoint, requireConvertible} from '../../saves/open.js';
 import {isDirectory, isFile} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import {readModelFiles} from '../model-files.js';
 import type {AccompanyingFile, Model} from '../model.js';
+import {adapterConfigName} from './settings.js';
 
 // The loaders of LLaVA, its forks and ms-swift put these into the model with `load_state_dict`.
 export const isLoadedIntoModel = ({name}: AccompanyingFile): boolean =>
@@ -34,10 +38,19 @@ export function adapterBehindValueHead({path, weights}: OpenCheckpoint): OpenChe
 	return file === undefined ? undefined : openCheckpoint(file);
 }
 
-/** The config and files of the adapter's save, even if only its weights file was named. */
+export function valueHeadBeside({path}: OpenCheckpoint): Expression[] {
+	const file = join(dirname(path), 'pytorch_model.bin');
+	const weights = isAdapterFile(path) && isFile(file) ? weightsIn(file) : [];
+	return weights.every(weight => isValueHead(weight)) ? weights : [];
+}
+
+const isAdapterFile = (path: string): boolean => basename(path).startsWith('adapter_model.') && !isDirectory(path);
+
+// An adapter's directory is all one save, even if only its weights file was named.
+const saveOf = (path: string): string => isAdapterFile(path) ? dirname(path) : path;
+
 export function readAdapterFiles(checkpoint: OpenCheckpoint, configSource?: string): Pick<Model, 'config' | 'files'> {
-	const isOwnFile = basename(checkpoint.path).startsWith('adapter_model.') && !isDirectory(checkpoint.path);
-	return readModelFiles(isOwnFile ? {...checkpoint, path: dirname(checkpoint.path)} : checkpoint, configSource);
+	return readModelFiles({...checkpoint, path: saveOf(checkpoint.path)}, configSource);
 }
 
 /** The tokenizer, the configs, a value head and the like. A model card describes the adapter, and not the model. */
@@ -60,8 +73,9 @@ export function checkUnknownWeights(
 	options: AllowOptions,
 ): string[] {
 	const read = new Set(fileTable.files.map(file => file.path));
-	const unknownFiles = files.filter(file => 'path' in file && weightsFile.test(file.name) && !read.has(file.path)
-		&& !isPartOfModel(file) && !isLoadedIntoModel(file) && holdsWeights(file.path));
+	const candidates = firstOfEach([...files, ...strangersInFolders(saveOf(path))], ({name}) => name);
+	const unknownFiles = candidates.filter(file => 'path' in file && weightsFile.test(file.name)
+		&& !read.has(file.path) && !isPartOfModel(file) && !isLoadedIntoModel(file) && holdsWeights(file.path));
 	const names = [...unknownFiles, ...outside.filter(tensor => isWeight(tensor))].map(({name}) => name);
 	if (names.length === 0) {
 		return [];
@@ -70,6 +84,18 @@ export function checkUnknownWeights(
 	const message = `${path} holds weights beside the adapter, which may have been trained with it: `
 		+ `${listSome(names)}. ckptop does not know where they belong, so the merged model lacks them.`;
 	return [refuseUnlessAllowed(new UserError('unknown-weights', message, {path, weights: names}), options)];
+}
+
+/** An export leaves out any folder with weights, but only another save or a whole model is surely not needed. */
+function strangersInFolders(save: string): AccompanyingFile[] {
+	const inventory = isDirectory(save) ? takeInventory(save) : undefined;
+	const isOtherModel = (folder: string): boolean =>
+		['config.json', adapterConfigName].some(name => isFile(join(folder, name)));
+	return (inventory ? strangersOf(inventory) : []).filter(({name, path}) => {
+		const [folder, ...inner] = name.split('/') as [string, ...string[]];
+		return inner.length > 0 && weightsFile.test(name) && !folder.startsWith('.') && !parseSaveName(folder).isExact
+			&& !isOtherModel(dirname(path));
+	});
 }
 
 const isWeight = ({dtype, shape}: Expression): boolean => isFloat(dtype) && shape.length > 0;
