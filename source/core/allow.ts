@@ -6,6 +6,12 @@ import {mention} from './mentions.js';
 /** The refusals of a writer after which something can still be written. */
 export const allowableCodes = [
 	'config-mismatch',
+	'missing-weight',
+	'unexpected-weight',
+	'quantisation-mismatch',
+	'unmerged-adapter',
+	'damaged-tokenizer',
+	'unreachable-end-token',
 
 	'non-finite',
 

@@ -44,6 +44,12 @@ export const errorCodes = {
 	Converting: {
 		'config-needed': 'The conversion needs a config, and there is none',
 		'config-mismatch': 'The config does not fit the weights',
+		'missing-weight': 'The model\'s class needs a weight or a layer that is not there',
+		'unexpected-weight': 'The layers have weights that the config\'s class would not load',
+		'quantisation-mismatch': 'The weights are quantised, but not as the config says',
+		'unmerged-adapter': 'The weights hold a base and its adapter, under names that transformers does not load',
+		'damaged-tokenizer': 'A file of the tokenizer is cut short, is not valid, or is a Git LFS pointer',
+		'unreachable-end-token': 'The end token lies beyond the embedding, so generation would never stop',
 		'ambiguous-prefix': 'The model could lie under any of several prefixes',
 		'prefix-not-found': 'No weight has the prefix that is to be stripped',
 		'duplicate-name': 'Two tensors would get the same name',

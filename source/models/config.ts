@@ -7,7 +7,36 @@ import {type Config, configName} from '../formats/hf/config.js';
 export const textSetting = (config: Config | undefined, key: string): unknown =>
 	config?.values[key] ?? asRecord(config?.values['text_config'])[key];
 
-/** Sets the value at a path of keys, such as `['text_config', 'vocab_size']`. */
+/** A setting such as `eos_token_id` is one id, a list of them, or null. */
+export const tokenIds = (value: unknown): number[] => [value].flat().filter(id => typeof id === 'number');
+
+const wrapperClass = /^(?:OptimizedModule|(?:Distributed|FullySharded)?DataParallel|DeepSpeedEngine|PeftModel\w*)$/;
+
+/** The class that `architectures` names. Undefined if that is only a wrapper, such as torch.compile's. */
+export function statedClass({architectures}: Config['values']): string | undefined {
+	const [first] = Array.isArray(architectures) ? architectures as unknown[] : [];
+	// FSDP2's `fully_shard` gives the model a subclass with this prefix.
+	const name = typeof first === 'string' ? first.replace(/^FSDP(?=[A-Z])/, '') : undefined;
+	return name === undefined || wrapperClass.test(name) ? undefined : name;
+}
+
+/** The paths at which a setting is stated: at the top, in `text_config`, or both. */
+export function pathsOf({values}: Config, key: string): string[][] {
+	return [...key in values ? [[key]] : [], ...key in asRecord(values['text_config']) ? [['text_config', key]] : []];
+}
+
+/** Sets a setting of the language model wherever it is stated, or else in the language model's section. */
+export function withTextSetting(config: Config, key: string, value: unknown): Config {
+	const stated = pathsOf(config, key);
+	let changed = config;
+	for (const path of stated.length > 0 ? stated : [isRecord(config.values['text_config']) ? ['text_config', key] : [key]]) {
+		changed = withSetting(changed, path, value);
+	}
+
+	return changed;
+}
+
+/** Sets the value at a path of keys, such as `['text_config', 'vocab_size']`. Undefined removes the key. */
 export function withSetting(config: Config, path: string[], value: unknown): Config {
 	const text = `${withMember(config.text, path, value, '')}\n`;
 	return {...config, text, values: parseJson(text, configName) as Config['values']};
@@ -19,6 +48,10 @@ function withMember(objectText: string, [key, ...innerPath]: string[], value: un
 	const isLast = innerPath.length === 0;
 	const section = members.get(key!) ?? '{}';
 	members.set(key!, isLast ? JSON.stringify(value) : withMember(section, innerPath, value, `${indent}  `));
+	if (isLast && value === undefined) {
+		members.delete(key!);
+	}
+
 	return formatMembers(wasSorted ? [...members].toSorted(([a], [b]) => a < b ? -1 : 1) : members, indent);
 }
 

@@ -7,7 +7,13 @@ import type {PretrainingFramework} from './pretraining/recognise.js';
 import {type Family} from './transformers/family.js';
 
 /** A file that goes beside the weights. It is copied from `path`, or written from `text`. */
-export type AccompanyingFile = {name: string; path: string; role?: string} | {name: string; text: string};
+export type AccompanyingFile = {name: string; text: string; role?: string} | {
+	name: string;
+	path: string;
+	role?: string;
+	/** Set for a file with no role that is a link to somewhere else. It may be private, so it is not written. */
+	isForeign?: boolean;
+};
 
 /** What was done to a model on its way, as keys of the JSON result. */
 export type ModelDetails = {
@@ -15,6 +21,8 @@ export type ModelDetails = {
 	lora?: AdapterSummary & Partial<MergeSummary>;
 	/** The float tensors that a cast left in their own dtype. */
 	uncast?: string[];
+	/** What was put right so that the result is the model that was trained, in sentences. */
+	repairs?: string[];
 };
 
 /** One input of an export, an average or a diff, as each mapping hands it to the next. */
@@ -45,4 +53,8 @@ export type EqualityTest = (pairs: Array<[Expression, Expression]>) => Promise<b
 
 export function withWarnings<Kind extends {warnings: string[]}>(model: Kind, warnings: string[]): Kind {
 	return {...model, warnings: [...model.warnings, ...warnings]};
+}
+
+export function withRepairs<Kind extends Model>(model: Kind, repairs: string[]): Kind {
+	return {...model, details: {...model.details, repairs: [...model.details.repairs ?? [], ...repairs]}};
 }

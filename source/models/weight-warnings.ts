@@ -14,22 +14,20 @@ const isAdapterTensor = (name: string): boolean =>
 
 export const hasAdapterTensors = (weights: Shaped[]): boolean => weights.some(({name}) => isAdapterTensor(name));
 
-export function modelWarnings(weights: Shaped[], config: Config | undefined): string[] {
-	const warnings: string[] = [];
+export function adapterWarnings(weights: Shaped[]): string[] {
+	const count = weights.filter(({name}) => isAdapterTensor(name)).length;
+	const warning = `${plural(count, 'LoRA tensor')}: the adapter is not merged, `
+		+ `so the base weights alone are not the trained model. ${mention('mergeLora')} merges it.`;
+	return count > 0 ? [warning] : [];
+}
+
+/** Says that some parameters have no elements, if so. */
+export function describeUngathered(weights: Shaped[]): string | undefined {
 	const empty = weights.filter(({name, shape}) => sameNumbers(shape, [0]) && /(?:weight|bias)$/.test(name));
-	if (empty.length > 0) {
-		warnings.push(`${plural(empty.length, 'tensor')} of shape [0] (${listSome(empty.map(({name}) => name), 2)}): `
-			+ 'the model was probably saved under ZeRO-3 or FSDP without being gathered.');
-	}
-
-	const adapters = weights.filter(({name}) => isAdapterTensor(name));
-	if (adapters.length > 0) {
-		warnings.push(`${plural(adapters.length, 'LoRA tensor')}: `
-			+ 'the adapter is not merged, so the base weights alone are not the trained model. '
-			+ `${mention('mergeLora')} merges it.`);
-	}
-
-	return [...warnings, ...shortfalls(weights, config)];
+	const message = `${plural(empty.length, 'tensor')} of shape [0] (${listSome(empty.map(({name}) => name), 2)}): `
+		+ 'the model was probably saved under ZeRO-3 or FSDP without being gathered.';
+	// A sound model may have the empty bias of a layer with no outputs.
+	return empty.some(({name}) => name.endsWith('weight')) ? message : undefined;
 }
 
 /** Where the weights are fewer or smaller than the config says. It goes by common names, and needs no table. */
@@ -76,11 +74,17 @@ export function shortfalls(weights: Shaped[], config: Config | undefined): strin
 }
 
 /** What is odd about a checkpoint's weights, given its config. */
-export function checkpointWarnings({weights, sideFiles, problems, unconvertible}: OpenCheckpoint): string[] {
+export function checkpointWarnings(checkpoint: OpenCheckpoint, {checksSizes = true} = {}): string[] {
+	const {weights, sideFiles, problems, unconvertible} = checkpoint;
 	const limit = `Not all of its values can be scanned or converted: ${unconvertible}.`;
 	const limits = unconvertible === undefined ? [] : [limit];
 	try {
-		return problems.length > 0 ? limits : [...limits, ...modelWarnings(weights, readConfig(sideFiles))];
+		return problems.length > 0 ? limits : [
+			...limits,
+			...[describeUngathered(weights) ?? []].flat(),
+			...adapterWarnings(weights),
+			...checksSizes ? shortfalls(weights, readConfig(sideFiles)) : [],
+		];
 	} catch (error) {
 		if (error instanceof DamageError) {
 			return [...limits, error.message];

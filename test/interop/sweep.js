@@ -1,7 +1,8 @@
 // Checks export against save_pretrained for some 360 classes of the installed transformers: `npm run test:sweep`.
 //
-//   sweep.js [--sample N] [--seed N] [--cache DIR] [CLASS ...]
+//   sweep.js [--sample N] [--seed N] [--cache DIR] [--fit-only] [CLASS ...]
 //
+// It also checks that the fit check passes each class, and catches it with one tensor removed or resized.
 // What transformers made stays in the cache, so a second run costs only the exports.
 import {execFileSync} from 'node:child_process';
 import fs from 'node:fs';
@@ -12,6 +13,7 @@ import {parseArgs} from 'node:util';
 import pMap from 'p-map';
 import {control, write} from '../helpers/engine.js';
 import {pythonEnvironment} from './environment.js';
+import {judgeFit, sharesCaught} from './sweep-fit.js';
 import {writingPlan} from '#source/engine/plan.js';
 import {identifyFamily} from '#source/models/transformers/index.js';
 import {compareTensors} from '#source/models/examine/compare.js';
@@ -24,6 +26,7 @@ const {values: options, positionals: classes} = parseArgs({
 	options: {
 		sample: {type: 'string', default: '0'},
 		seed: {type: 'string', default: '0'},
+		'fit-only': {type: 'boolean', default: false},
 		cache: {type: 'string', default: path.join(import.meta.dirname, '../../.cache/sweep')},
 	},
 });
@@ -90,9 +93,13 @@ async function loadingFailures(folder) {
 	return comparisons.every(({isEqual}) => isEqual) ? [] : ['loading: the values differ'];
 }
 
+const trials = [];
+
 async function failuresOf(folder) {
 	try {
-		return [...await exportFailures(folder), ...await loadingFailures(folder)];
+		const fit = await judgeFit(folder, options.seed);
+		trials.push(...fit.trials);
+		return [...fit.alarms, ...options['fit-only'] ? [] : [...await exportFailures(folder), ...await loadingFailures(folder)]];
 	} catch (error) {
 		return [`refused: ${error.message}`];
 	}
@@ -111,5 +118,9 @@ for (const folder of built) {
 
 fs.rmSync(scratch, {recursive: true});
 const unbuilt = folders.length - built.length;
-console.log(`${identical} of ${built.length} identical; transformers could not build ${unbuilt} more`);
-process.exitCode = built.length > 0 && identical === built.length ? 0 : 1;
+console.log(`${identical} of ${built.length} ${options['fit-only'] ? 'fit' : 'identical'}; transformers could not build ${unbuilt} more`);
+const shares = sharesCaught(trials);
+console.log(`Caught: ${shares.map(({kind, share}) => `${(100 * share).toFixed(1)}% with a tensor ${kind}`).join(', ')}`);
+// A few classes say little about the share over all of them.
+const catchesEnough = built.length < 100 || shares.every(({share}) => share >= 0.95);
+process.exitCode = built.length > 0 && identical === built.length && catchesEnough ? 0 : 1;

@@ -4,12 +4,15 @@ import {listSome} from '../../core/text.js';
 import type {Control} from '../../engine/control.js';
 import {type Plan, readingPlan} from '../../engine/plan.js';
 import {type RunPlanOptions, runPlan} from '../../engine/run.js';
+import {readConfig} from '../../formats/hf/config.js';
 import {missingModelPieces, partsNeededLikeSiblings, signsOfPartialCopy} from '../../saves/half-copied.js';
 import {parseSaveName} from '../../saves/names.js';
 import {neighboursOf} from '../../saves/neighbours.js';
 import {locateCheckpoint} from '../../saves/open.js';
 import {type OpenSave, openSave, withFolders} from '../../saves/save.js';
 import {relative} from '../../storage/location.js';
+import {checkFit} from '../fit/check.js';
+import {configAndTokenizerOf} from '../model-files.js';
 import {checkpointWarnings} from '../weight-warnings.js';
 import {type TensorStatistics, Findings} from './findings.js';
 import {baseDirectoryOf} from './inspect.js';
@@ -63,9 +66,10 @@ export async function verifyCheckpoint(source: string, options: VerifyOptions, c
 		throw error;
 	}
 
-	const save = withNeighbours(opened);
+	const save = await withFit(withNeighbours(opened));
 	const {main, others} = save;
-	const warnings = [...main.warnings, ...checkpointWarnings({...main, problems: save.problems}), ...save.warnings];
+	const oddities = checkpointWarnings({...main, problems: save.problems}, {checksSizes: false});
+	const warnings = [...main.warnings, ...oddities, ...save.warnings];
 	if (quick || save.problems.length > 0) {
 		return {...verdictOf(main.path, save.problems, save), warnings};
 	}
@@ -99,8 +103,10 @@ export async function verifyCheckpoint(source: string, options: VerifyOptions, c
 	return {...verdict, norm: findings.norm(), signature: findings.signature(), statistics: findings.statistics()};
 }
 
+type JudgedSave = OpenSave & {warnings: string[]};
+
 /** Adds what the other saves of the run show about this one. */
-function withNeighbours(save: OpenSave): OpenSave & {warnings: string[]} {
+function withNeighbours(save: OpenSave): JudgedSave {
 	const {inventory, problems, unchecked} = save;
 	if (problems.length > 0) {
 		return {...save, warnings: []};
@@ -121,6 +127,36 @@ function withNeighbours(save: OpenSave): OpenSave & {warnings: string[]} {
 
 	const missing = missingModelPieces(inventory, neighbours);
 	return {...save, problems: missing, lacks, resumable: lacks.length === 0, warnings};
+}
+
+/** Adds what the fit check finds. What an export would repair is no fault of the save. */
+async function withFit(save: JudgedSave): Promise<JudgedSave> {
+	const {main} = save;
+	if (save.problems.length > 0 || main.unconvertible !== undefined || main.weights.length === 0) {
+		return save;
+	}
+
+	let config;
+	try {
+		config = readConfig(main.sideFiles);
+	} catch (error) {
+		if (error instanceof DamageError) {
+			return {...save, warnings: [...save.warnings, error.message]};
+		}
+
+		throw error;
+	}
+
+	const isSavedModel = main.format === 'hf';
+	const planned = {tensors: main.weights, config, files: configAndTokenizerOf(main), warnings: [], details: {}};
+	const {model, misfits} = await checkFit(planned, {mayHaveOtherNames: true});
+	// A trainer builds its model without this config. So the save is at fault only where its tensors disagree among
+	// themselves, or where save_pretrained, which writes every tensor, lacks one. Others may leave out what is frozen.
+	const faults = misfits.filter(({code, isIsolated}) => isIsolated === true || (isSavedModel && code === 'missing-weight'));
+	const problems = faults.map(({code, message, tensor}): Problem =>
+		({status: code === 'missing-weight' ? 'incomplete' : 'corrupt', message, tensor}));
+	const others = misfits.filter(misfit => !faults.includes(misfit)).map(({message}) => message);
+	return {...save, problems, warnings: [...save.warnings, ...model.warnings, ...others]};
 }
 
 function verdictOf(path: string, problems: Problem[], save?: OpenSave): Verdict {

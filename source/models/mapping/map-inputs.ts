@@ -1,15 +1,13 @@
 // The first half of export, average and diff: each input becomes a model under the names that are to be written.
-import type {AllowOptions} from '../../core/allow.js';
 import pMap from 'p-map';
+import type {AllowOptions} from '../../core/allow.js';
 import {UserError} from '../../core/errors.js';
-import {named} from '../../core/expression.js';
 import {mention} from '../../core/mentions.js';
 import type {Control} from '../../engine/control.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {isLikelyBuffer} from '../../formats/reading/names.js';
 import {requireConvertible} from '../../saves/open.js';
 import {compareTensors} from '../examine/compare.js';
-import {fitConfig} from '../fit.js';
 import type {LoraOptions} from '../lora/adapter.js';
 import {applyAdapters} from '../lora/apply.js';
 import {readModelFiles} from '../model-files.js';
@@ -20,7 +18,7 @@ import {withCommonVocabulary} from '../pretraining/megatron/vocabulary.js';
 import {frameworkOf} from '../pretraining/recognise.js';
 import {identifyFamily} from '../transformers/index.js';
 import {inNaturalOrder, namesOf, sampleOf} from '../transformers/names.js';
-import {hasAdapterTensors, modelWarnings, shortfalls} from '../weight-warnings.js';
+import {adapterWarnings, hasAdapterTensors, shortfalls} from '../weight-warnings.js';
 import {type WriterName, writers} from '../writers/index.js';
 import type {Writer} from '../writers/writer.js';
 import {type ModelInput, chooseNaming, defaultNaming} from './naming.js';
@@ -31,7 +29,7 @@ import {findBrokenTies} from './ties.js';
 export type InputOptions = Omit<PretrainingOptions, 'areEqual'> & LoraOptions & AllowOptions & {
 	raw?: boolean;
 	to?: WriterName;
-	/** A directory or a config.json, whose files replace the checkpoint's. */
+	/** A directory or a config.json, which supplies what the checkpoint lacks. */
 	config?: string;
 	stripPrefix?: string;
 	/** A dry run reads no tensor, so it trusts the config's ties. */
@@ -108,7 +106,7 @@ async function openInputs(
 function openInput(checkpoint: OpenCheckpoint, options: InputOptions): ModelInput {
 	const {weights, format, fileTable} = requireConvertible(checkpoint);
 	const {config, files} = readModelFiles(checkpoint, options.config);
-	const warnings = [...checkpoint.warnings, ...modelWarnings(weights, undefined)];
+	const warnings = [...checkpoint.warnings, ...adapterWarnings(weights)];
 	const isFromFiles = format === 'hf' && fileTable.files.some(({path}) => path.endsWith('.safetensors'));
 	return {
 		checkpoint,
@@ -167,25 +165,16 @@ function equalityTest({dryRun}: InputOptions, control: Control): EqualityTest {
 /** Every weight keeps its name, and the config stays as it is. */
 function asRaw(model: Model): SavedModel {
 	return {
-		...withWarnings(model, shortfalls(model.tensors, model.config)),
+		...model,
 		shardGroups: inNaturalOrder(model.tensors).map(({name}) => [name]),
 		parameters: countElements(model.tensors.filter(tensor => !isLikelyBuffer(tensor))),
 	};
 }
 
-/** Every weight keeps its name. The config is fitted to them, and the family tells a cast what stays in float32. */
+/** Every weight keeps its name. The family tells a cast what stays in float32. */
 async function asStateDict(model: Model): Promise<SavedModel> {
 	const {tensors, config} = model;
-	const identity = hasAdapterTensors(tensors) ? undefined : await identifyFamily(config, namesOf(tensors));
-	const family = identity?.family;
-	if (!family || tensors.some(tensor => isQuantisedWeight(tensor))) {
-		return asRaw(model);
-	}
-
-	const loadings = family.loadings(namesOf(tensors));
-	const stateDict = tensors.flatMap(tensor => {
-		const {name, converter} = loadings.get(tensor.name)!;
-		return converter ? [] : [named(tensor, name)];
-	});
-	return {...asRaw(model), ...fitConfig(model, family, stateDict), family};
+	const isPlain = !hasAdapterTensors(tensors) && !tensors.some(tensor => isQuantisedWeight(tensor));
+	const identity = isPlain ? await identifyFamily(config, namesOf(tensors)) : undefined;
+	return {...asRaw(model), family: identity?.family};
 }

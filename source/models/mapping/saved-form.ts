@@ -6,15 +6,15 @@ import {UserError} from '../../core/errors.js';
 import {type Expression, named} from '../../core/expression.js';
 import {mention} from '../../core/mentions.js';
 import {isLikelyBuffer} from '../../formats/reading/names.js';
-import {checkNames, fitConfig} from '../fit.js';
-import {type Model, type SavedModel, withWarnings} from '../model.js';
+import {withSetting, withTextSetting} from '../config.js';
+import {type Model, type SavedModel, withRepairs, withWarnings} from '../model.js';
 import {isQuantisedWeight} from '../precision.js';
 import {type TensorConversion, tensorsOf} from '../transformers/convert.js';
-import {type Identity, identifyFamily} from '../transformers/index.js';
+import {type Family, type Identity, identifyFamily} from '../transformers/index.js';
 import {namesOf} from '../transformers/names.js';
 import {type Naming, type Saving, planSaving, withoutRules} from '../transformers/saving.js';
 import {findTiesWithoutOriginal} from '../transformers/ties.js';
-import {hasAdapterTensors, shortfalls} from '../weight-warnings.js';
+import {hasAdapterTensors} from '../weight-warnings.js';
 import {type Stripped, stripPrefix, stripWrapper} from './prefix.js';
 import {type Dropped, type MappingReport, reportMapping} from './report.js';
 import {type TiedPair, guessTies} from './ties.js';
@@ -42,7 +42,7 @@ export async function beginSaving(input: Model, request: SavingRequest): Promise
 	if (!family) {
 		return {
 			...stripped,
-			model: withWarnings(model, shortfalls(tensors, config)),
+			model,
 			identity,
 			layout: 'source',
 			saving: withoutRules(tensors),
@@ -59,15 +59,30 @@ export async function beginSaving(input: Model, request: SavingRequest): Promise
 	const stateDict = [...byMemoryName].map(([name, tensor]) => named(tensor, name));
 	const ties = family.tiedPairs(namesOf(stateDict))
 		.map(({copy, original}) => ({key: copy, copy: byMemoryName.get(copy)!, original: byMemoryName.get(original)!}));
-	const checked = checkNames(withWarnings(model, saving.warnings), family, stateDict);
-	// Packed weights have shapes of their own.
-	const fitted = isQuantised ? checked : fitConfig(checked, family, stateDict);
-	return {...stripped, model: fitted, identity, layout: naming.kind, saving, ties};
+	requireOwnNames(family, namesOf(tensors));
+	return {...stripped, model: withWarnings(model, saving.warnings), identity, layout: naming.kind, saving, ties};
+}
+
+const trainersOwnNames = [
+	/^tok_embeddings\.|\.attention\.wq\./,
+	/\.self_attention\.linear_qkv\.|(?:^|\.)embedding\.word_embeddings\./,
+];
+
+function requireOwnNames(family: Family, names: string[]): void {
+	const foreign = names.find(name => trainersOwnNames.some(pattern => pattern.test(name)));
+	if (foreign !== undefined && family.countLoadable([foreign]) === 0) {
+		const message = `The weights have a trainer's own names, such as ${foreign}, which this config does not fit: `
+			+ `renaming them alone would load but give wrong logits. ${mention('raw')} exports them as they are.`;
+		throw new UserError('unsupported-layout', message, {tensor: foreign});
+	}
 }
 
 /** Drops what is tied or unsaved, and runs the rules. `brokenTies` are the keys of those ties whose values differ. */
 export function finishSaving(pending: PendingModel, brokenTies: Set<string>): SavedModel {
-	const {model, saving, ties} = pending;
+	const {saving} = pending;
+	const broken = findUnexpectedlyBroken(pending, brokenTies);
+	// A config has one switch for all ties, so once it is off, every copy is needed.
+	const ties = broken ? [] : pending.ties;
 	const family = pending.identity?.family;
 	const memoryName = ({name}: Expression): string => saving.memoryName(name) ?? name;
 	const tied = new Set(ties.filter(({key}) => !brokenTies.has(key)).map(({copy}) => copy.name));
@@ -82,7 +97,7 @@ export function finishSaving(pending: PendingModel, brokenTies: Set<string>): Sa
 		family?.has(memoryName(tensor)) ? family.isBuffer(memoryName(tensor)) : isLikelyBuffer(tensor);
 	const groups = [...groupBy(outputs, ({storage}) => storage).values()];
 	return {
-		...withWarnings(model, brokenTieWarnings(pending, brokenTies)),
+		...broken ? withoutTies(pending.model, broken) : pending.model,
 		tensors,
 		shardGroups: groups.map(group => group.map(({tensor}) => tensor.name)),
 		parameters: countElements(untied.filter(tensor => !isBuffer(tensor))),
@@ -109,12 +124,15 @@ function withOriginalNames(tensors: Expression[], {identity, saving}: PendingMod
 	return tensors.map(tensor => named(tensor, originals.get(tensor.name) ?? tensor.name));
 }
 
-function brokenTieWarnings({identity, ties}: PendingModel, brokenTies: Set<string>): string[] {
+function findUnexpectedlyBroken({identity, ties}: PendingModel, brokenTies: Set<string>): TiedPair | undefined {
 	// No config turns T5's ties off, though its later versions have a head of their own.
-	const isExpected = identity?.family?.parts[0]!.entry.tiedAlways ?? false;
-	return ties.filter(({key}) => !isExpected && brokenTies.has(key)).map(({copy, original}) =>
-		`config.json ties ${copy.name} to ${original.name}, but their values differ, so both are kept. `
-		+ 'Set tie_word_embeddings to false before loading.');
+	return identity?.family?.parts[0]!.entry.tiedAlways ? undefined : ties.find(({key}) => brokenTies.has(key));
+}
+
+function withoutTies(model: Model, {copy, original}: TiedPair): Model {
+	const config = withSetting(withTextSetting(model.config!, 'tie_word_embeddings', false), ['tie_word_embeddings'], false);
+	const repair = `Set tie_word_embeddings to false and kept ${copy.name}, since its values differ from ${original.name}.`;
+	return withRepairs({...model, config}, [repair]);
 }
 
 function requireDistinct(names: string[]): void {

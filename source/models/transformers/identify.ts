@@ -1,4 +1,5 @@
-import {isRecord} from '../../formats/codecs/json.js';
+import {asRecord, isRecord} from '../../formats/codecs/json.js';
+import {statedClass} from '../config.js';
 import {Family} from './family.js';
 import {sampleOf} from './names.js';
 import type {ConfigSection} from './parts.js';
@@ -9,6 +10,8 @@ export type Identity = {
 	family: Family | undefined;
 	/** Whether the result is sure to be what save_pretrained writes. */
 	isExact: boolean;
+	/** Whether code that the table lacks may be what builds the model. */
+	isCustom: boolean;
 	tableVersion: string;
 	warnings: string[];
 };
@@ -16,10 +19,12 @@ export type Identity = {
 const notPromised = 'The result is not promised to match what save_pretrained writes.';
 
 export function identifyClass(modelType: string, settings: ConfigSection, names: string[]): Identity {
-	const inexact = (family: Family | undefined, reason: string): Identity => (
-		{family, isExact: false, tableVersion, warnings: [`${reason} ${notPromised}`]}
-	);
 	const stated = statedClass(settings);
+	const hasModelCode = Object.keys(asRecord(settings['auto_map'])).some(key => key.startsWith('AutoModel'));
+	const facts = {isCustom: hasModelCode || (stated !== undefined && !tableEntry('class', stated)), tableVersion};
+	const inexact = (family: Family | undefined, reason: string): Identity => (
+		{...facts, family, isExact: false, warnings: [`${reason} ${notPromised}`]}
+	);
 	const samples = sampleOf(names);
 	const classes = tableEntry('type', modelType) ?? [];
 	const unknown = `ckptop's table of transformers ${tableVersion} lacks`;
@@ -35,7 +40,7 @@ export function identifyClass(modelType: string, settings: ConfigSection, names:
 		const better = loadable < samples.length ? bestFit(classes, settings, samples) : undefined;
 		return better && better.countLoadable(samples) > Math.max(loadable, samples.length / 2)
 			? inexact(better, `config.json names ${stated}, but the weights fit ${better.className} better.`)
-			: {family, isExact: true, tableVersion, warnings: []};
+			: {...facts, family, isExact: true, warnings: []};
 	}
 
 	// Transformers applies none of its rules to custom code, even under a model type that it knows.
@@ -47,14 +52,8 @@ export function identifyClass(modelType: string, settings: ConfigSection, names:
 	}
 
 	return stated === undefined
-		? {family, isExact: false, tableVersion, warnings: []}
+		? {...facts, family, isExact: false, warnings: []}
 		: inexact(family, `${unknown} ${stated}, so the rules of ${family.className} are used.`);
-}
-
-function statedClass({architectures}: ConfigSection): string | undefined {
-	const [first] = Array.isArray(architectures) ? architectures as unknown[] : [];
-	// FSDP2's `fully_shard` gives the model a subclass with this prefix.
-	return typeof first === 'string' ? first.replace(/^FSDP/, '') : undefined;
 }
 
 /** The class with a place for the most of these tensors, and among those the one that lacks the fewest. */

@@ -82,16 +82,19 @@ type Sections = {
 	settings: {aliases?: Record<string, string>; defaults?: Record<string, number>};
 };
 
-const parsed = new Map<string, unknown>();
-
-/** Parses one line of the table. Parsing them all would take more memory than a small export does. */
-export function tableEntry<Name extends keyof Sections>(section: Name, key: string): Sections[Name] | undefined {
-	const label = `\n${section} ${key} `;
-	return getOrInsert(parsed, label, () => {
-		const start = /\s/.test(key) ? -1 : tableText.indexOf(label);
-		const end = tableText.indexOf('\n', start + 1);
-		return start === -1 ? null : JSON.parse(tableText.slice(start + label.length, end)) as unknown;
-	}) as Sections[Name] | null ?? undefined;
+/** Parses one line of a table at a time. Parsing them all would take more memory than a small export does. */
+export function tableReader<Table>(text: string) {
+	const parsed = new Map<string, unknown>();
+	return <Name extends keyof Table & string>(section: Name, key: string): Table[Name] | undefined => {
+		const label = `\n${section} ${key} `;
+		return getOrInsert(parsed, label, () => {
+			const start = /\s/.test(key) ? -1 : text.indexOf(label);
+			const end = text.indexOf('\n', start + 1);
+			return start === -1 ? null : JSON.parse(text.slice(start + label.length, end)) as unknown;
+		}) as Table[Name] | null ?? undefined;
+	};
 }
+
+export const tableEntry = tableReader<Sections>(tableText);
 
 export const tableVersion = tableEntry('version', 'transformers')!;

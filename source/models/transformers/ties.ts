@@ -38,10 +38,12 @@ function matching(names: string[], prefix: string, pattern: string): string[] {
 	return names.filter(name => name.startsWith(prefix) && expression.test(name.slice(prefix.length)));
 }
 
-/** The heads that the names lack, though they have the embedding and the config does not tie the two. */
-export function findAbsentHeads([root]: Submodel[], names: string[]): string[] {
-	const untied = isTied(root!) ? [] : patternsOf(root!).filter(({copy}) => copy.endsWith('head.weight'));
-	return untied.filter(({copy, original}) => names.includes(original) && !names.includes(copy)).map(({copy}) => copy);
+/** A test of whether a tie in force gives a tensor its values, though it is not among these names. */
+export function tieTest(parts: Submodel[], names: string[]): (name: string) => boolean {
+	return name => parts.filter(part => isTied(part)).some(part => patternsOf(part).some(({copy, original}) => {
+		const matches = (among: string[], pattern: string): boolean => matching(among, part.prefix, pattern).length > 0;
+		return matches([name], copy) || (matches([name], original) && matches(names, copy));
+	}));
 }
 
 /** The copies that are all that is left of a tie, each with the name of its original. */

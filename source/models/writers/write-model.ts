@@ -14,13 +14,14 @@ import {type Conversion, copiedSideFile} from '../conversions/conversion.js';
 import {describeMerge} from '../lora/describe.js';
 import {adapterConfigName} from '../lora/settings.js';
 import type {MappingReport} from '../mapping/report.js';
-import type {ModelDetails, SavedModel} from '../model.js';
+import type {AccompanyingFile, ModelDetails, SavedModel} from '../model.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
+import {requireFit} from './require-fit.js';
 import {type WriterName, isTorchFileName, writers} from './index.js';
 import {type Library, libraryOf} from './libraries.js';
 import type {LoadInstructions, Writer, WriterOptions} from './writer.js';
 
-export type WriteModelOptions = WriterOptions & AllowOptions & {to?: WriterName; verify: boolean};
+export type WriteModelOptions = WriterOptions & AllowOptions & {config?: string; to?: WriterName; verify: boolean};
 
 /** The keys that an export adds to the JSON result. The last four are there unless the format is `hf`. */
 export type ExportDetails = ModelDetails & {
@@ -41,19 +42,23 @@ type FinishedModel = {
 
 /** Every model passes through here on its way to any writer. */
 export async function writeModel(
-	{model, inputs, extraOutputs = []}: FinishedModel,
+	{model: planned, inputs, extraOutputs = []}: FinishedModel,
 	options: WriteModelOptions,
 ): Promise<Conversion<ExportDetails>> {
 	const {destination, to = 'hf'} = options;
 	const nameWarnings = checkDestinationName(options);
 	const writer: Writer = writers[to];
 	const source = inputs[0]!;
-	const library = libraryOf(model, source);
+	const library = libraryOf(planned, source);
 	const fileName = writer.filePattern?.test(destination) ? basename(destination) : undefined;
+	const isOneFile = fileName !== undefined;
+	const model = library.isAdapter ? planned : await requireFit(planned, {...options, names: writer.names, isOneFile});
 
 	const {default: write} = await writer.load();
 	const written = write({...options, model, source, library, fileName});
-	const {outputs, folder = '', warnings = [], lines = [], instructions} = written;
+	const {outputs, folder = '', warnings = [], instructions} = written;
+	const repairs = model.details.repairs ?? [];
+	const lines = [...written.lines ?? [], ...repairs];
 	if (fileName === undefined) {
 		const beside = sideOutputs(model, library).map(output => ({...output, name: folder + output.name}));
 		outputs.push(...extraOutputs, ...beside, ...trainerMarker(source, destination));
@@ -62,10 +67,10 @@ export async function writeModel(
 	return {
 		plan: writingPlan(firstOfEach(outputs, ({name}) => name), options.verify),
 		shape: fileName === undefined ? 'directory' : 'file',
-		inputs,
+		inputs: [...new Set([...inputs, model.base ?? source])],
 		tensors: written.tensors ?? model.tensors.length,
-		warnings: [...new Set([...model.warnings, ...warnings, ...nameWarnings])],
-		details: {mapping: model.report ?? null, ...model.details, ...instructions && loadingDetails(to, instructions)},
+		warnings: [...new Set([...model.warnings, ...warnings, ...nameWarnings, ...isOneFile ? [] : foreignLinkWarnings(model)])],
+		details: {mapping: model.report ?? null, ...model.details, repairs, ...instructions && loadingDetails(to, instructions)},
 		lines: [...describeMerge(model.details.lora), ...lines, ...instructions ? loadingLines(instructions) : []],
 	};
 }
@@ -91,10 +96,17 @@ function loadingLines({heading, flags, python, note}: LoadInstructions): string[
 	return [heading, `  ${flags ? joinWords(flags) : python}`, note].filter(line => line !== undefined);
 }
 
+const isForeign = (file: AccompanyingFile): boolean => 'path' in file && file.isForeign === true;
+
+function foreignLinkWarnings({files}: SavedModel): string[] {
+	return files.filter(file => isForeign(file)).map(({name}) =>
+		`Left out ${name}, a link to a file outside the checkpoint. Copy it yourself if it belongs to the model.`);
+}
+
 function sideOutputs({config, files, tensors}: SavedModel, library: Library): Output[] {
 	// With an adapter's config beside a whole model, from_pretrained would look for the adapter's weights and fail.
 	const isWholeModel = !library.isAdapter && !hasAdapterTensors(tensors);
-	const carried = files.filter(({name}) => !(isWholeModel && name === adapterConfigName));
+	const carried = files.filter(file => !isForeign(file) && !(isWholeModel && file.name === adapterConfigName));
 	const record = carriedRecord(carried.flatMap(file => 'path' in file ? [{role: 'config', ...file}] : []));
 	const generated = [config && {name: configName, text: config.text}, record].filter(file => file !== undefined);
 	return [...generated, ...carried]

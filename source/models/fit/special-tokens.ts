@@ -1,0 +1,82 @@
+// Aligns the stop and pad tokens of the configs with the tokenizer, as the Trainer's `align_special_tokens` does.
+import {grouped} from '../../core/text.js';
+import {withMembers} from '../../formats/codecs/json.js';
+import {statedClass, textSetting, tokenIds, withTextSetting} from '../config.js';
+import {generationConfigName, textOf, valuesIn} from '../model-files.js';
+import type {AccompanyingFile, Model} from '../model.js';
+import {layoutEntry} from './layouts.js';
+import {type Fit, withMisfits, withRepair} from './misfit.js';
+import {type SpecialToken, specialToken} from './tokenizer.js';
+
+type TokenContext = {className: string | undefined; vocabulary: number | undefined; isConfigBorrowed?: boolean};
+
+const generationConfigOf = ({files}: Model) => files.find(({name}) => name === generationConfigName);
+
+/** What `generate` takes for a setting. */
+function generationSetting(model: Model, key: string): unknown {
+	const file = generationConfigOf(model);
+	return file ? valuesIn(file)[key] : textSetting(model.config, key);
+}
+
+export function fitSpecialTokens<Kind extends Model>(fit: Fit<Kind>, context: TokenContext): Fit<Kind> {
+	const {model} = fit;
+	const {className = statedClass(model.config!.values), vocabulary = Infinity, isConfigBorrowed = false} = context;
+	// A composite model may have a tokenizer for each side, and keeps its settings in sections of their own.
+	if (fit.misfits.some(({code}) => code === 'damaged-tokenizer') || 'decoder' in model.config!.values) {
+		return fit;
+	}
+
+	const generates = generationConfigOf(model) !== undefined || /CausalLM$|ConditionalGeneration$|LMHeadModel$/.test(className ?? '');
+	const end = generates ? specialToken(model.files, 'eos_token') : undefined;
+	const stops = generates ? tokenIds(generationSetting(model, 'eos_token_id')) : [];
+	// A small model that was built from a config may keep its family's default, which nobody chose.
+	const chosen = end ? [end.id] : stops.filter(id => !layoutEntry('endToken', model.config!.family!)?.includes(id));
+	if (chosen.length > 0 && chosen.every(id => id >= vocabulary)) {
+		const message = `The end token ${end ? `${end.text} ` : ''}has the id ${chosen[0]}, but the embedding has only `
+			+ `${grouped(vocabulary)} rows, so generation would never stop. Is this the tokenizer that was trained with?`;
+		return withMisfits(fit, {code: 'unreachable-end-token', message});
+	}
+
+	// A config that was saved with the weights is what was trained, so it is changed only if generation would go wrong.
+	const runsOn = end !== undefined && !stops.includes(end.id);
+	const stopping = end && (runsOn || isConfigBorrowed) ? withEndToken(fit, end) : fit;
+	const pad = specialToken(model.files, 'pad_token');
+	const padsOtherwise = generates && tokenIds(generationSetting(model, 'pad_token_id')).some(id => id !== pad?.id);
+	return pad && pad.id < vocabulary && (runsOn || isConfigBorrowed || padsOtherwise) ? withPadToken(stopping, pad) : stopping;
+}
+
+function withEndToken<Kind extends Model>(fit: Fit<Kind>, {text, id}: SpecialToken): Fit<Kind> {
+	const {model} = fit;
+	const stated = textSetting(model.config, 'eos_token_id');
+	const stops = tokenIds(generationSetting(model, 'eos_token_id'));
+	if (stops.includes(id) && tokenIds(stated).includes(id)) {
+		return fit;
+	}
+
+	const before = (ids: number[]): number[] => [id, ...ids.filter(other => other !== id)];
+	const config = withTextSetting(model.config!, 'eos_token_id', Array.isArray(stated) ? before(tokenIds(stated)) : id);
+	const files = withGenerationSetting(model, {eos_token_id: before(stops)});
+	return withRepair(fit, {config, files}, `Added the tokenizer's end token, ${text} (${id}), to eos_token_id, so that generation stops at it.`);
+}
+
+function withPadToken<Kind extends Model>(fit: Fit<Kind>, {text, id}: SpecialToken): Fit<Kind> {
+	const {model} = fit;
+	if (textSetting(model.config, 'pad_token_id') === id && generationSetting(model, 'pad_token_id') === id) {
+		return fit;
+	}
+
+	const config = withTextSetting(model.config!, 'pad_token_id', id);
+	const files = generationConfigOf(model) ? withGenerationSetting(model, {pad_token_id: id}) : model.files;
+	return withRepair(fit, {config, files}, `Set pad_token_id to the tokenizer's ${text} (${id}).`);
+}
+
+// Without a generation config, transformers takes these from config.json. With one, it does not.
+const inheritedKeys = ['bos', 'pad', 'decoder_start', 'forced_bos', 'forced_eos'].map(token => `${token}_token_id`);
+
+function withGenerationSetting(model: Model, change: Record<string, unknown>): AccompanyingFile[] {
+	const file = generationConfigOf(model);
+	const inherited = inheritedKeys.map(key => [key, textSetting(model.config, key) ?? undefined]);
+	const isReadable = file !== undefined && Object.keys(valuesIn(file)).length > 0;
+	const text = withMembers(isReadable ? textOf(file) : JSON.stringify(Object.fromEntries(inherited)), change);
+	return [...model.files.filter(other => other !== file), {name: generationConfigName, role: 'config', text}];
+}

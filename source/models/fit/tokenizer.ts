@@ -1,0 +1,101 @@
+// Reads what the fit check needs of a tokenizer's files. A vocabulary can take 30 MB, so a large one is not parsed.
+import {DamageError, incomplete, unlessDamaged} from '../../core/errors.js';
+import {asRecord, parseJson, readJson} from '../../formats/codecs/json.js';
+import {withByteSource} from '../../storage/byte-source.js';
+import {describeFile} from '../../storage/files.js';
+import {generationConfigName, tokenizerConfigName, valuesIn} from '../model-files.js';
+import type {AccompanyingFile} from '../model.js';
+import type {Misfit} from './misfit.js';
+
+const largestParsed = 2 * 1024 * 1024;
+const lfsPointer = 'version https://git-lfs.github.com/spec/';
+
+/** The text of up to `length` bytes at each end of a file. */
+function endsOf(path: string, length: number): {size: number; head: string; tail: string} {
+	const file = describeFile(path);
+	if (!file) {
+		throw incomplete(path, 'is missing.');
+	}
+
+	const {size} = file;
+	const textAt = (offset: number, bytes: number): string =>
+		new TextDecoder().decode(withByteSource(file, source => source.read(offset, Math.min(bytes, size - offset))));
+	return {size, head: textAt(0, length), tail: textAt(Math.max(0, size - 64), 64)};
+}
+
+export function findTokenizerDamage(files: AccompanyingFile[]): Misfit[] {
+	return files.filter(({name, role}) => role === 'tokenizer' || name === generationConfigName).flatMap(file => {
+		try {
+			if ('path' in file) {
+				assertWhole(file.path, file.name);
+			}
+
+			return [];
+		} catch (error) {
+			if (error instanceof DamageError) {
+				const code = file.name === generationConfigName ? 'config-mismatch' : 'damaged-tokenizer';
+				return [{code, message: error.message} satisfies Misfit];
+			}
+
+			throw error;
+		}
+	});
+}
+
+// A file of the Hugging Face cache is a link to one that is named by its hash, so `name` gives its kind.
+function assertWhole(path: string, name: string): void {
+	const {size, head, tail} = endsOf(path, 64);
+	if (head.startsWith(lfsPointer)) {
+		throw incomplete(path, 'is a Git LFS pointer, and not the tokenizer\'s file. `git lfs pull` fetches that.');
+	}
+
+	if (size === 0 && /\.(?:model|tiktoken|spm)$|^vocab/.test(name)) {
+		throw incomplete(path, 'is empty, so the tokenizer cannot be loaded.');
+	}
+
+	if (name.endsWith('.json') && size <= largestParsed) {
+		readJson(path);
+	} else if (name.endsWith('.json') && !(/^{\r?\n /.test(head) ? /\n}\s*$/ : /}\s*$/).test(tail)) {
+		throw incomplete(path, 'ends in the middle of its JSON. The tokenizer was cut short.');
+	}
+}
+
+export type SpecialToken = {text: string; id: number};
+
+/** A token such as `eos_token`, if the files both name it and give its id. */
+export function specialToken(files: AccompanyingFile[], key: string): SpecialToken | undefined {
+	const fileNamed = (name: string): AccompanyingFile | undefined => files.find(file => file.name === name);
+	const settings = valuesIn(fileNamed(tokenizerConfigName));
+	// Transformers lets the older file win, unless the newer one lists the added tokens.
+	const older = valuesIn(fileNamed('special_tokens_map.json'))[key];
+	const token = 'added_tokens_decoder' in settings ? settings[key] : older ?? settings[key];
+	const text = asRecord(token)['content'] ?? token;
+	if (typeof text !== 'string') {
+		return undefined;
+	}
+
+	const added = Object.entries(asRecord(settings['added_tokens_decoder'])).find(([, each]) => asRecord(each)['content'] === text);
+	const id = idInTokenizerJson(fileNamed('tokenizer.json'), text) ?? (added && Number(added[0]))
+		?? valuesIn(fileNamed('added_tokens.json'))[text] ?? valuesIn(fileNamed('vocab.json'))[text];
+	return typeof id === 'number' ? {text, id} : undefined;
+}
+
+const addedToken = /"id":\s*(\d+),\s*"content":\s*("(?:[^"\\]|\\.)*")/g;
+
+function idInTokenizerJson(file: AccompanyingFile | undefined, text: string): unknown {
+	return file && 'path' in file && unlessDamaged(() => {
+		// The added tokens come first in the file.
+		const {size, head} = endsOf(file.path, largestParsed);
+		const match = [...head.matchAll(addedToken)].find(each => parseJson(each[2]!, file.path) === text);
+		if (match !== undefined || size > largestParsed) {
+			return match && Number(match[1]);
+		}
+
+		const {added_tokens: added, model} = valuesIn(file);
+		const token = [added].flat().map(each => asRecord(each)).find(({content}) => content === text);
+		const {vocab} = asRecord(model);
+		// A unigram model lists its pieces in order, each with its score.
+		const index = Array.isArray(vocab) ? vocab.findIndex(piece => [piece].flat()[0] === text) : -1;
+		return token?.['id'] ?? (index === -1 ? asRecord(vocab)[text] : index);
+	});
+}
