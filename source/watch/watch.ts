@@ -19,7 +19,7 @@ export type WatcherOptions = JobOptions & MetricChoice & DutyOptions & {
 	poll?: boolean;
 	keptDir?: string;
 	/** For each automatic export and average. */
-	exportOptions?: CommandValues<typeof exportCommand>;
+	exportOptions?: Omit<CommandValues<typeof exportCommand>, 'best' | 'latest'>;
 	onAlert?: string[];
 };
 

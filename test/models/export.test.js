@@ -40,14 +40,15 @@ test('a head is dropped only if the config ties it and the bytes agree', async t
 	const outcome = async (head, config, options) => {
 		const tensors = {'wte.weight': f32([1, 2], [1, 2]), 'lm_head.weight': f32([1, 2], head)};
 		const source = modelDirectory(t, tensors, config);
-		const {names, warnings} = await planned(t, source, {...options, dryRun: false});
-		return {hasHead: names.includes('lm_head.weight'), warnings: warnings.length};
+		const {names, warnings, textOf} = await planned(t, source, {...options, dryRun: false});
+		t.deepEqual(warnings, []);
+		return {hasHead: names.includes('lm_head.weight'), isTied: JSON.parse(textOf('config.json')).tie_word_embeddings};
 	};
 
-	t.deepEqual(await outcome([1, 2], {tie_word_embeddings: true}), {hasHead: false, warnings: 0});
-	t.deepEqual(await outcome([1, 2], {tie_word_embeddings: false}), {hasHead: true, warnings: 0});
-	t.deepEqual(await outcome([1, 2], {tie_word_embeddings: true}, {raw: true}), {hasHead: true, warnings: 0});
-	t.deepEqual(await outcome([1, 3], {tie_word_embeddings: true}), {hasHead: true, warnings: 1});
+	t.deepEqual(await outcome([1, 2], {tie_word_embeddings: true}), {hasHead: false, isTied: true});
+	t.deepEqual(await outcome([1, 2], {tie_word_embeddings: false}), {hasHead: true, isTied: false});
+	t.deepEqual(await outcome([1, 2], {tie_word_embeddings: true}, {raw: true}), {hasHead: true, isTied: true});
+	t.deepEqual(await outcome([1, 3], {tie_word_embeddings: true}), {hasHead: true, isTied: false});
 });
 
 test('--dtype changes the config\'s dtype and nothing else in it, and leaves 8-bit floats alone', async t => {
@@ -68,7 +69,7 @@ test('an export holds no training state, and one named like a Trainer\'s checkpo
 
 test('files that ckptop does not know are carried, with a record that lets --overwrite replace them', async t => {
 	const left = {'trainer_state.json': '{}', 'model.onnx': ''};
-	const others = {'rope_utils.py': '', 'qformer_tokenizer/vocab.txt': '', ...left};
+	const others = {'rope_utils.py': '', 'qformer_tokenizer/vocab.txt': 'a', ...left};
 	const {files, textOf} = await planned(t, modelDirectory(t, {w: one}, {}, others));
 	const carried = ['qformer_tokenizer/vocab.txt', 'rope_utils.py'];
 	t.deepEqual(files, ['.ckptop-carried.json', 'config.json', 'model.safetensors', ...carried]);
@@ -76,7 +77,7 @@ test('files that ckptop does not know are carried, with a record that lets --ove
 });
 
 test('--config brings a config and a tokenizer, but not the rest of a project\'s directory', async t => {
-	const config = makeTree(t, {'config.json': '{"from": "base"}', 'vocab.txt': '', 'train.py': ''});
+	const config = makeTree(t, {'config.json': '{"from": "base"}', 'vocab.txt': 'a', 'train.py': ''});
 	const {files, textOf} = await planned(t, modelDirectory(t, {w: one}, {}), {config});
 	t.deepEqual(files, ['config.json', 'model.safetensors', 'vocab.txt']);
 	t.is(textOf('config.json'), '{"from": "base"}');

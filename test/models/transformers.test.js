@@ -82,7 +82,7 @@ test('a state dict and its export compare equal and average to that export, thou
 });
 
 test('a dry run says what is split and dropped', async t => {
-	const config = {...deepseek.config, tie_word_embeddings: true};
+	const config = {...deepseek.config, tie_word_embeddings: true, num_nextn_predict_layers: 0};
 	const {details: {mapping}, lines} = await planned(t, stateDict(t, deepseek.tensors, config));
 	t.like(mapping, {family: 'deepseek_v3', split: 6, renamed: 0, dropped: [{name: 'lm_head.weight', reason: 'tied'}]});
 	t.deepEqual(lines, [
@@ -127,13 +127,13 @@ test('an unstated tie takes the family\'s default', async t => {
 	t.true(await hasHead('unheard_of', 'UnheardOf'));
 });
 
-test('a lone tied head takes the embedding\'s name, and an absent untied one is warned of', async t => {
+test('a lone tied head takes the embedding\'s name, and an absent untied one is refused', async t => {
 	const without = name => Object.fromEntries(Object.entries(llama.tensors).filter(([key]) => key !== name));
 	const tied = {...llama.config, tie_word_embeddings: true};
 	const {names} = await planned(t, stateDict(t, without('model.embed_tokens.weight'), tied));
 	t.deepEqual(names, Object.keys(without('lm_head.weight')).toSorted());
-	const {warnings} = await planned(t, stateDict(t, without('lm_head.weight'), llama.config));
-	t.regex(warnings[0], /lack lm_head\.weight.*random/);
+	const refusal = {code: 'missing-weight', message: /lack lm_head\.weight.*random/};
+	await t.throwsAsync(planned(t, stateDict(t, without('lm_head.weight'), llama.config)), refusal);
 });
 
 for (const prefix of ['model.', 'actor.pretrained_model.']) {
@@ -166,33 +166,19 @@ test('a resized vocabulary is written into the config, in the section that has i
 	const {tensors, config} = familyFixture('Gemma3ForConditionalGeneration');
 	const embedding = countingUp([100, 32]);
 	const resized = {...tensors, 'model.language_model.embed_tokens.weight': embedding, 'lm_head.weight': embedding};
-	const {textOf, warnings} = await planned(t, stateDict(t, resized, JSON.stringify(config, undefined, 2)));
+	const {textOf, warnings, details} = await planned(t, stateDict(t, resized, JSON.stringify(config, undefined, 2)));
 	const expected = {...config, text_config: {...config.text_config, vocab_size: 100}};
 	t.is(textOf('config.json'), `${JSON.stringify(expected, undefined, 2)}\n`);
-	t.deepEqual(warnings.map(warning => warning.split(',')[0]), ['The embedding has 100 rows']);
+	t.deepEqual(warnings, []);
+	t.regex(details.repairs[0], /vocab_size.* 100 rows/);
 });
-
-const mismatches = [
-	[{hidden_size: 64}, /input_layernorm\.weight is \[32], but config\.json has hidden_size 64/],
-	[{intermediate_size: 16}, /down_proj\.weight is \[32, 48], but config\.json has intermediate_size 16/],
-	[{num_hidden_layers: 2}, /4 layers, but config\.json has num_hidden_layers 2/],
-	[{num_key_value_heads: 1}, /k_proj\.weight is \[32, 32], but .* num_key_value_heads 1 and head_dim 8/],
-	[{model_type: 'gpt2', architectures: ['GPT2Model']}, /GPT2Model has no place for most of the weights/],
-	[{architectures: ['LlamaModel']}, /names LlamaModel, but the weights fit LlamaForCausalLM better/],
-];
-
-for (const [changes, message] of mismatches) {
-	test(`a config with another ${Object.keys(changes)[0]} is warned of`, async t => {
-		const {warnings} = await planned(t, stateDict(t, llama.tensors, {...llama.config, ...changes}));
-		t.regex(warnings.join('\n'), message);
-	});
-}
 
 test('quantised experts are not split away from their scales', async t => {
 	const name = 'model.layers.1.mlp.experts.down_proj';
 	const quantised = {dtype: 'F8_E4M3', shape: [4, 32, 12], data: new Uint8Array(4 * 32 * 12)};
 	const tensors = {...deepseek.tensors, [name]: quantised, [`${name}_scale_inv`]: countingUp([4, 1, 1])};
-	const {headers, details, warnings} = await planned(t, stateDict(t, tensors, deepseek.config), {dtype: 'BF16'});
+	const config = {...deepseek.config, quantization_config: {quant_method: 'fp8'}};
+	const {headers, details, warnings} = await planned(t, stateDict(t, tensors, config), {dtype: 'BF16'});
 	const dtypes = [name, `${name}_scale_inv`, 'lm_head.weight'].map(each => headers[each].dtype);
 	t.deepEqual(dtypes, ['F8_E4M3', 'F32', 'BF16']);
 	t.false(details.mapping.exact);

@@ -16,11 +16,3 @@ export async function withInputs<Result>(sources: string[], work: () => Promise<
 		throw error;
 	}
 }
-
-/** For a writer that copies values without looking at them. */
-export async function knownNanWarnings(sources: string[]): Promise<string[]> {
-	const {storedVerdict} = await import('../../runs/ledger/verdicts.js');
-	const verdicts = await Promise.all(sources.map(async source => storedVerdict(source).catch(() => undefined)));
-	return verdicts.filter(verdict => verdict?.status === 'non-finite').map(verdict =>
-		`An earlier verification found a NaN, which is copied as it is: ${verdict?.problems[0]?.message}`);
-}

@@ -19,7 +19,7 @@ export const mappingOptions = optionGroup('Names and config', {
 	deriveConfig: {
 		type: types.switch,
 		conflicts: ['config', 'raw'],
-		help: 'make config.json from the settings that Megatron saved',
+		help: 'make config.json from the settings that Megatron saved, even if the save has one',
 	},
 	dropExpertBias: {
 		type: types.switch, help: 'leave out the router bias of torchtitan\'s qwen3, which changes the routing',

@@ -4,7 +4,7 @@ import type {Conversion} from '../../models/conversions/conversion.js';
 import type {Review, ReviewRequest, WriteReport, WriteSummary} from '../../output/write.js';
 import {peakRssKb} from '../../storage/host/memory.js';
 import type {Context, Launched, Resolved} from '../define/command.js';
-import {knownNanWarnings, withInputs} from './inputs.js';
+import {withInputs} from './inputs.js';
 import type {writeOptions} from './options.js';
 import type {SplitOptions} from './split-options.js';
 
@@ -50,7 +50,7 @@ export async function write<Prepared extends Conversion>(
 }
 
 export async function planWrite(
-	{phase, sources, destination, prepare}: WriteJob,
+	{sources, destination, prepare}: WriteJob,
 	options: WriteOptions & Pick<ReviewRequest, 'heldBytes'>,
 	context: Context,
 ): Promise<ReviewedConversion> {
@@ -58,11 +58,6 @@ export async function planWrite(
 	const conversion = await prepare(context.control());
 	const review = reviewConversion(conversion, {...options, sources, destination});
 	const {summary, warnings} = review;
-	// An average refuses a NaN when it meets one. The other commands copy it.
-	if (phase !== 'average') {
-		warnings.push(...await knownNanWarnings(sources));
-	}
-
 	context.warn(...warnings);
 	const {details, lines = []} = conversion;
 	return {conversion, review, report: {dst: destination, summary, warnings, details, lines}};

@@ -46,7 +46,10 @@ export function chooseWeights(directory: string, names: string[], options: OpenO
 	const entry = requested ?? models[0]!;
 
 	// The Trainer's FSDP copy holds the same weights as the model, so there is no choice to tell of.
-	const distinct = entries.filter(each => each !== entry && !each.startsWith('pytorch_model_fsdp'));
+	// Nor is there with an index that lists only the one file, as llm-compressor writes.
+	const isOwnIndex = (each: string): boolean =>
+		each === `${entry}.index.json` && String(shardsListedIn(path.join(directory, each))) === entry;
+	const distinct = entries.filter(each => each !== entry && !each.startsWith('pytorch_model_fsdp') && !isOwnIndex(each));
 	const others = listSome(distinct.map(each => labelOf(each)));
 	const warning = `Took the weights in ${labelOf(entry)}. `
 		+ `The directory also has ${others}, which ${mention('key')} picks.`;

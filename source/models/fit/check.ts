@@ -51,7 +51,7 @@ function withoutWrapperClass<Kind extends Model>(fit: Fit<Kind>, {family}: Ident
 	const config = fit.model.config!;
 	const [written] = [config.values['architectures']].flat();
 	const className = statedClass(config.values) ?? family?.className;
-	if (typeof written !== 'string' || written === className) {
+	if (typeof written !== 'string' || written === statedClass(config.values)) {
 		return fit;
 	}
 

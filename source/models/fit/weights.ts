@@ -1,11 +1,12 @@
 // Judges the weights by what from_pretrained would make of them, as far as their class is known.
 import {codeOf, messageOf} from '../../core/errors.js';
+import {statedClass, withSetting} from '../config.js';
 import {type Model, withWarnings} from '../model.js';
 import {isQuantisedWeight} from '../precision.js';
-import type {Identity} from '../transformers/index.js';
+import type {Family, Identity} from '../transformers/index.js';
 import {namesOf, sampleOf} from '../transformers/names.js';
 import {shortfalls} from '../weight-warnings.js';
-import {type Fit, withMisfits} from './misfit.js';
+import {type Fit, withMisfits, withRepair} from './misfit.js';
 import {predictionLayerTest} from './prediction-layers.js';
 import {findTensorMisfits} from './tensors.js';
 import {fitVocabulary, tokenEmbeddings} from './vocabulary.js';
@@ -13,7 +14,7 @@ import {fitVocabulary, tokenEmbeddings} from './vocabulary.js';
 /** `vocabulary` is the number of rows in the embedding, if that is known. */
 export function fitWeights<Kind extends Model>(
 	fit: Fit<Kind>,
-	{family, isCustom}: Identity,
+	{family, candidates, isCustom}: Identity,
 	{mayHaveOtherNames = false},
 ): {fit: Fit<Kind>; vocabulary?: number} {
 	const isPredictionLayer = predictionLayerTest(fit.model.config!);
@@ -48,9 +49,34 @@ export function fitWeights<Kind extends Model>(
 	}
 
 	const resized = fitVocabulary(fit, family, stateDict);
-	const misfits = findTensorMisfits(family, resized.model.config!.values, stateDict);
 	const vocabulary = tokenEmbeddings(family, stateDict)[0]?.shape[0];
-	return {fit: misfits && !isCustom ? withMisfits(resized, ...misfits) : withDoubts(resized), vocabulary};
+	const misfitsAs = (each: Family) => findTensorMisfits(each, resized.model.config!.values, stateDict);
+	const misfits = isCustom ? undefined : misfitsAs(family);
+	// Heads of different classes may have the same names, and differ only in a bias or a size.
+	const fitting = isCustom ? [] : candidates?.filter(each => (misfitsAs(each) ?? []).length === 0) ?? [];
+	if (fitting.length > 0) {
+		return {fit: withClassOf(fitting, resized), vocabulary};
+	}
+
+	return {fit: misfits ? withMisfits(resized, ...misfits) : withDoubts(resized), vocabulary};
+}
+
+/** A base's config names the base's class, though the fine-tune may have another head. */
+function withClassOf<Kind extends Model>(fitting: Family[], fit: Fit<Kind>): Fit<Kind> {
+	const config = fit.model.config!;
+	const stated = statedClass(config.values);
+	const names = fitting.map(({className}) => className);
+	if (stated === undefined) {
+		return fit;
+	}
+
+	if (names.length > 1) {
+		const warning = `config.json names ${stated}, but the weights are those of ${names.join(' or ')}. Set its architectures to the right one.`;
+		return {...fit, model: withWarnings(fit.model, [warning])};
+	}
+
+	const repair = `Set architectures to ${names[0]}, which the weights fit, from ${stated}.`;
+	return withRepair(fit, {config: withSetting(config, ['architectures'], names)}, repair);
 }
 
 function withDoubts<Kind extends Model>(fit: Fit<Kind>): Fit<Kind> {

@@ -10,6 +10,8 @@ export type Identity = {
 	family: Family | undefined;
 	/** Whether the result is sure to be what save_pretrained writes. */
 	isExact: boolean;
+	/** Set if the weights chose the class: all those that have a place for as many of them, `family` first. */
+	candidates?: Family[];
 	/** Whether code that the table lacks may be what builds the model. */
 	isCustom: boolean;
 	tableVersion: string;
@@ -37,27 +39,28 @@ export function identifyClass(modelType: string, settings: ConfigSection, names:
 
 		// A base's config names the base's class, though the fine-tune may have another head.
 		const loadable = family.countLoadable(samples);
-		const better = loadable < samples.length ? bestFit(classes, settings, samples) : undefined;
-		return better && better.countLoadable(samples) > Math.max(loadable, samples.length / 2)
-			? inexact(better, `config.json names ${stated}, but the weights fit ${better.className} better.`)
+		const candidates = loadable < samples.length ? bestFits(classes, settings, samples) : [];
+		return (candidates[0]?.countLoadable(samples) ?? 0) > Math.max(loadable, samples.length / 2)
+			? {...facts, family: candidates[0], candidates, isExact: false, warnings: []}
 			: {...facts, family, isExact: true, warnings: []};
 	}
 
 	// Transformers applies none of its rules to custom code, even under a model type that it knows.
 	const isCustomCode = stated !== undefined && isRecord(settings['auto_map']);
-	const family = isCustomCode ? undefined : bestFit(classes, settings, samples);
+	const candidates = isCustomCode ? [] : bestFits(classes, settings, samples);
+	const [family] = candidates;
 	if (!family) {
 		const subject = stated ?? `the model type ${modelType}`;
 		return inexact(undefined, `${unknown} ${subject}, so the names pass unchanged.`);
 	}
 
 	return stated === undefined
-		? {...facts, family, isExact: false, warnings: []}
+		? {...facts, family, candidates, isExact: false, warnings: []}
 		: inexact(family, `${unknown} ${stated}, so the rules of ${family.className} are used.`);
 }
 
-/** The class with a place for the most of these tensors, and among those the one that lacks the fewest. */
-function bestFit(classes: string[], settings: ConfigSection, samples: string[]): Family | undefined {
+/** The classes with a place for the most of these tensors. The one that lacks the fewest comes first. */
+function bestFits(classes: string[], settings: ConfigSection, samples: string[]): Family[] {
 	const ranked = classes.map(className => {
 		const family = new Family(className, settings);
 		const unchanged = samples.filter(name => family.has(name)).length;
@@ -66,5 +69,6 @@ function bestFit(classes: string[], settings: ConfigSection, samples: string[]):
 	});
 	const firstDifference = (a: number[], b: number[]): number =>
 		a.map((score, index) => b[index]! - score).find(difference => difference !== 0) ?? 0;
-	return ranked.toSorted((a, b) => firstDifference(a.scores, b.scores))[0]?.family;
+	ranked.sort((a, b) => firstDifference(a.scores, b.scores));
+	return ranked.filter(({scores}) => scores[0] === ranked[0]!.scores[0]).map(({family}) => family);
 }

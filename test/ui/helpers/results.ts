@@ -40,6 +40,7 @@ export const fakeInspection = (fields: Partial<Inspection> = {}): Inspection => 
 
 /** What a writing command says, with or without `--dry-run`. */
 export const fakePlan = (fields: Partial<Export> = {}): Export => ({
+	src: '/nowhere/run/micro_100',
 	dst: '/nowhere/run-exports/micro_100',
 	tensors: 2,
 	bytes: 48,
