@@ -17,7 +17,7 @@ import {openCheckpoint} from '#source/saves/open.js';
 async function written(t, target, sourcePath, {name = 'result', tensors, config, maxShardSize} = {}) {
 	const source = openCheckpoint(sourcePath);
 	const destination = path.join(makeTree(t), name);
-	const model = {tensors: tensors ?? source.weights, config, files: [], warnings: [], details: {}};
+	const model = {tensors: tensors ?? source.weights, config, files: [], warnings: [], details: {}, shardGroups: []};
 	const result = await writeModel({model, inputs: [source]}, {to: target, destination, maxShardSize, verify: true});
 	const directory = result.shape === 'file' ? path.dirname(destination) : destination;
 	await write(result, directory);

@@ -66,7 +66,7 @@ function withClassOf<Kind extends Model>(fitting: Family[], fit: Fit<Kind>): Fit
 	const config = fit.model.config!;
 	const stated = statedClass(config.values);
 	const names = fitting.map(({className}) => className);
-	if (stated === undefined) {
+	if (stated === undefined || names.includes(stated)) {
 		return fit;
 	}
 
