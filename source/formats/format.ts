@@ -16,6 +16,8 @@ export type OpenOptions = {
 	optimizer?: boolean;
 	/** The step that the save's name gives. A step that is recorded in the data overrides it. */
 	stepByName?: number;
+	/** A number in its name that may count steps or epochs, as in `ckpt_200.pt`. */
+	numberInName?: number;
 	/** The file in a directory that holds the weights, where the trainer has a name of its own for it. */
 	entry?: string;
 	/** For a save that is a file, the names of the others of that save. Giving them spares listing the run. */
@@ -77,6 +79,8 @@ export type OpenCheckpoint = Checkpoint & {
 	embedded?: Component[];
 	/** Who gave the tensors names of its own, which no mapping takes to those of transformers. */
 	ownNamesOf?: string;
+	/** Set if a loop's files for each rank show how many there must be, by DTensors or a recorded `world_size`. */
+	provesWorldSize?: boolean;
 	/** Set if the full shapes are inferred from the parts, so that a missing last rank looks like a smaller model. */
 	hasInferredShapes?: boolean;
 	/** The values of a nested state dict that lie outside its weights and optimizer. */

@@ -37,7 +37,8 @@ export function readSaveMetadata({path, companions}: {path: string; companions?:
 	const located = locateSave(path);
 	try {
 		if (located.format === undefined) {
-			return {...located, isNoSave: located.isNoSave ?? (located.error === undefined && holdsOnlyUnknownFiles(path))};
+			const isNoSave = located.isNoSave ?? (located.error === undefined && holdsOnlyUnknownFiles(path));
+			return {...located, isNoSave};
 		}
 
 		return metadataOf(openSave(path, {companions, optimizer: true}));
@@ -68,7 +69,8 @@ function metadataOf(opened: OpenSave): SaveMetadata {
 		loss,
 		problem: problem && {status: problem.status, message: problem.message},
 		lacks: problem ? undefined : lacks,
-		isAdapter: weights.length > 0 && inventory.files.some(({name}) => name === 'adapter_config.json'),
+		isAdapter: weights.length > 0
+			&& [...inventory.files, ...main.sideFiles].some(({name}) => name === 'adapter_config.json'),
 		metrics: Number.isFinite(loss) ? {loss: loss!, ...metrics} : metrics,
 		unparsed,
 		monitor,

@@ -63,6 +63,7 @@ export const saveMetadataSchema = v.object({
 		holes: v.array(v.string()),
 		parts: v.record(v.string(), v.string()),
 		rankCounts: v.record(v.string(), v.number()),
+		isWorldSizeUnknown: v.optional(v.boolean()),
 	})),
 	details: v.optional(forgeVersionSchema),
 });

@@ -6,6 +6,7 @@ import {withByteSource} from '../storage/byte-source.js';
 import {basename, dirname, join} from '../storage/location.js';
 import {type Problem, incomplete} from '../core/errors.js';
 import {type Inventory, type InventoryFile, isTrainingState} from './inventory.js';
+import {missingFactors} from './adapter.js';
 
 /** What `signsInTraits` needs to know of a save, as plain data that can be stored. */
 export type CopyTraits = {
@@ -15,6 +16,7 @@ export type CopyTraits = {
 	parts: Record<string, string>;
 	/** How many files it has of each kind that every rank writes, such as `rng_state_#.pth`. */
 	rankCounts: Record<string, number>;
+	isWorldSizeUnknown?: boolean;
 };
 
 export function copyTraitsOf(inventory: Inventory): CopyTraits {
@@ -24,6 +26,7 @@ export function copyTraitsOf(inventory: Inventory): CopyTraits {
 		holes: files.filter(file => isMostlyHole(file)).map(({name}) => name),
 		parts: parts.length > 0 ? partsOf(inventory) : {},
 		rankCounts: rankCountsOf(inventory),
+		isWorldSizeUnknown: inventory.isWorldSizeUnknown,
 	};
 }
 
@@ -35,11 +38,11 @@ export function signsOfPartialCopy(save: Inventory, siblings: Inventory[]): stri
 
 /** As `signsOfPartialCopy`, with no file access. `siblings` must not include the save itself. */
 export function signsInTraits(traits: CopyTraits, siblings: CopyTraits[]): string[] {
-	const {temporary, holes: allHoles, parts, rankCounts} = traits;
+	const {temporary, holes: allHoles, parts} = traits;
 	const others = siblings.filter(sibling => Object.keys(sibling.parts).length > 0);
 	const missing = [
 		...missingParts(parts, others.map(other => other.parts)).map(([, name]) => name),
-		...kindsShortOfRanks(rankCounts, others.map(other => other.rankCounts)).map(kind => `a rank's ${kind}`),
+		...kindsShortOfRanks(traits, others.map(other => other.rankCounts)).map(kind => `a rank's ${kind}`),
 	];
 	// A compressing filesystem also stores real zeros as a hole, but then it does so in every save.
 	const holes = allHoles.filter(name => others.length === 0 || others.some(other => !other.holes.includes(name)));
@@ -64,17 +67,25 @@ function missingParts(own: Record<string, string>, others: Array<Record<string, 
 	return Object.entries(others[0] ?? {}).filter(([part]) => !(part in own) && others.every(other => part in other));
 }
 
-/** A change of world size changes the count of every kind at once. A lost file changes the count of only one. */
-function kindsShortOfRanks(own: Record<string, number>, others: Array<Record<string, number>>): string[] {
+/**
+A change of world size changes the count of every kind at once, and a lost file the count of only one. But a loop that
+died in mid-save also lacks the last ranks of every kind, so its fewer ranks count unless it records that world size.
+*/
+function kindsShortOfRanks(
+	{rankCounts: own, isWorldSizeUnknown = false}: Pick<CopyTraits, 'rankCounts' | 'isWorldSizeUnknown'>,
+	others: Array<Record<string, number>>,
+): string[] {
 	const kinds = Object.keys(own);
-	const isShort = (kind: string, other: Record<string, number>): boolean => own[kind]! < (other[kind] ?? 0)
-		&& kinds.some(witness => own[witness] === other[kind] && other[witness] === other[kind]);
+	const hasWitness = (size: number, other: Record<string, number>): boolean =>
+		kinds.some(witness => own[witness] === size && other[witness] === size);
+	const isShort = (kind: string, other: Record<string, number>): boolean =>
+		own[kind]! < (other[kind] ?? 0) && (isWorldSizeUnknown || hasWitness(other[kind]!, other));
 	// A rank with nothing to save may write no DCP file, and the metadata shows which ones are needed.
 	return kinds.filter(kind => !kind.endsWith('.distcp'))
 		.filter(kind => others.length > 0 && others.every(other => isShort(kind, other)));
 }
 
-/** The pipeline layers and experts that all the siblings have and this save lacks. No trainer loads it without them. */
+/** The pipeline layers, experts and LoRA factors that all the siblings have and this save lacks. */
 export function missingModelPieces(save: Inventory, siblings: Inventory[]): Problem[] {
 	const others = siblings.filter(({parts}) => parts.length > 0).map(sibling => partsOf(sibling));
 	const own = partsOf(save);
@@ -82,15 +93,17 @@ export function missingModelPieces(save: Inventory, siblings: Inventory[]): Prob
 	// Without any piece, it is a save of another kind, such as a merged model.
 	const missing = Object.keys(own).some(part => isPiece(part)) ? missingParts(own, others) : [];
 	const statement = 'is missing, and the run\'s other saves have it.';
-	return missing.filter(([part]) => isPiece(part))
+	const files = missing.filter(([part]) => isPiece(part))
 		.map(([, name]) => incomplete(join(save.base, name), statement).problem);
+	return [...files, ...missingFactors(save, siblings)];
 }
 
 /** A file of each part that all the siblings have and this save lacks. Trainers go on without the RNG's state. */
 export function partsNeededLikeSiblings(save: Inventory, siblings: Inventory[]): string[] {
 	const others = siblings.filter(({parts}) => parts.length > 0);
 	const parts = missingParts(partsOf(save), others.map(other => partsOf(other)));
-	const kinds = kindsShortOfRanks(rankCountsOf(save), others.map(other => rankCountsOf(other)));
+	const own = {rankCounts: rankCountsOf(save), isWorldSizeUnknown: save.isWorldSizeUnknown};
+	const kinds = kindsShortOfRanks(own, others.map(other => rankCountsOf(other)));
 	const rngKinds = new Set(save.files.filter(({role}) => role === 'rng').map(({name}) => withoutNumbers(name)));
 	return [
 		...parts.filter(([part]) => !part.endsWith(' rng')).map(([, name]) => name),

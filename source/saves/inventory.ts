@@ -22,6 +22,8 @@ export type Inventory = {
 	files: InventoryFile[];
 	/** Training state outside the save, by the name that it gets in a copy. Deleting the save leaves it. */
 	sharedFiles: InventoryFile[];
+	/** Set by `openSave` for a loop's save in which nothing says how many ranks' files there must be. */
+	isWorldSizeUnknown?: boolean;
 	/** Where its models lie, the main one first: verl's actor and critic, say. Empty if it holds no checkpoint. */
 	parts: string[];
 };

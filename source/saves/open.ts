@@ -1,7 +1,7 @@
 // Opens a checkpoint of any format.
 import {DamageError, UserError, incomplete, worstFirst} from '../core/errors.js';
 import type {FormatName} from '../core/checkpoint.js';
-import {isDirectory, listDirectory} from '../storage/files.js';
+import {isDirectory, listDirectory, linkStatOf, realPath} from '../storage/files.js';
 import {basename, dirname, join, relative} from '../storage/location.js';
 import type {OpenCheckpoint, OpenOptions} from '../formats/format.js';
 import {loneEntry} from '../formats/hf/files.js';
@@ -10,7 +10,7 @@ import {mention} from '../core/mentions.js';
 import {CheckpointBuilder} from '../formats/reading/builder.js';
 import {foreignFormat, notACheckpoint, refuseUnfinishedOutput} from './foreign.js';
 import {type CheckpointPlace, locate} from './locate.js';
-import {enclosingSave, stepFromDirectory, stepFromName} from './names.js';
+import {enclosingSave, stepFromDirectory, stepFromName, parseSaveName} from './names.js';
 import {takeSideFiles} from './side-files.js';
 import {trainersAt} from './table.js';
 
@@ -60,12 +60,9 @@ export function openCheckpoint(source: string, options: OpenOptions = {}): OpenC
 /** The format reads the tensors. What the names and the files beside them mean, only the trainers know. */
 function openPlace({format, path, entry}: CheckpointPlace, options: OpenOptions): OpenCheckpoint {
 	const isFolder = isDirectory(path);
-	const stepByName = isFolder
-		? stepFromDirectory(path)
-		: stepFromName(basename(path)) ?? stepFromDirectory(dirname(path));
 	const trainers = trainersAt(enclosingSave(path));
 	const unpacksModules = trainers.some(({savesModules}) => savesModules);
-	const checkpoint = format.open(path, {...options, stepByName, entry, unpacksModules});
+	const checkpoint = format.open(path, {...options, ...numbersInName(path, isFolder), entry, unpacksModules});
 
 	const builder = new CheckpointBuilder(checkpoint);
 	const {readProgress} = trainers.find(trainer => trainer.readProgress) ?? {};
@@ -77,6 +74,17 @@ function openPlace({format, path, entry}: CheckpointPlace, options: OpenOptions)
 		sideFiles: takeSideFiles(builder, checkpoint, {...format, trainers}),
 		problems: worstFirst(builder.problems),
 	});
+}
+
+/** A link such as `latest-rank0.pt` has the step of the save that it leads to. */
+function numbersInName(path: string, isFolder: boolean): Pick<OpenOptions, 'stepByName' | 'numberInName'> {
+	const stepOf = (each: string): number | undefined =>
+		isFolder ? stepFromDirectory(each) : stepFromName(basename(each)) ?? stepFromDirectory(dirname(each));
+	const isLink = stepOf(path) === undefined && linkStatOf(path)?.kind === 'link';
+	const target = isLink ? realPath(path) : path;
+	const {kind, number} = parseSaveName(basename(target));
+	const mayBeStep = kind === 'numbered' && !/(?<![a-z])ep(?:och)?(?![a-z])/i.test(basename(target));
+	return {stepByName: stepOf(target), numberInName: mayBeStep ? number : undefined};
 }
 
 /** What is left of `key` for the format's reader, which is nothing if the key has picked a role. */

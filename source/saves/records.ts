@@ -62,6 +62,11 @@ export function metricsInName(name: string): Record<string, number> {
 	return finiteMembers(measured.map(([, key, value]) => [key!, Number(value)]));
 }
 
+/** The numbers that are not a position or a setting, such as `step` and `lr`. */
+export function measuredMembers(members: Array<[string, unknown]>): Record<string, number> {
+	return finiteMembers(members.filter(([name]) => !notMeasured.has(name)));
+}
+
 export function finiteMembers(members: Array<[string, unknown]>): Record<string, number> {
 	return Object.fromEntries(members.filter((member): member is [string, number] => Number.isFinite(member[1])));
 }

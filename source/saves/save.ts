@@ -11,7 +11,7 @@ import {locateCheckpoint, openCheckpoint} from './open.js';
 import {type PartContents, partContentsOf, readRemainingFiles} from './remaining-files.js';
 import {type Resumability, resumabilityOf} from './resume.js';
 import type {TrainerRecord} from './trainer.js';
-import {misfitFactors} from './adapter.js';
+import {adapterProblems} from './adapter.js';
 
 export type OpenSave = Resumability & {
 	inventory: Inventory;
@@ -33,7 +33,15 @@ export function openSave(source: string, options: OpenOptions = {}): OpenSave {
 		throw changedError(save);
 	}
 
-	const problems = [...main.problems, ...unfinishedFlag(inventory), ...missingWeights(main), ...misfitFactors(main)];
+	const isOfLoop = inventory.trainer.isConvention === true && (main.format === 'torch' || main.format === 'hf');
+	inventory.isWorldSizeUnknown = isOfLoop && !main.provesWorldSize;
+
+	const problems = [
+		...main.problems,
+		...unfinishedFlag(inventory),
+		...missingWeights(main),
+		...adapterProblems(main, inventory),
+	];
 	const withShared = {...inventory, files: [...inventory.files, ...inventory.sharedFiles]};
 	const otherModels: OpenCheckpoint[] = [];
 	for (const part of inventory.parts.slice(1)) {

@@ -47,6 +47,8 @@ export type Trainer = {
 	isConvention?: boolean;
 	/** Its own files, in a save or in a folder of one. The files of a format and of a model are known without it. */
 	files?: FileRule[];
+	/** Names that a user's own files may have too. They count only in its own saves, if written with the weights. */
+	filesIfWrittenTogether?: FileRule[];
 	/** The folders that it makes in a save, each with the role of the tensors in it. */
 	folders?: FileRule[];
 	/** Folders whose contents a library names as it likes. Every file below one has the folder's role. */

@@ -75,7 +75,7 @@ const saves = {
 	],
 	'ms-swift': [
 		'checkpoint-4',
-		{...ofTheTrainer, 'trainer-state': trainerFiles, config: ['args.json']},
+		{...ofTheTrainer, 'trainer-state': [...trainerFiles, 'predict.jsonl'], config: ['args.json']},
 		argumentsOf('swift.trainers.arguments\nSeq2SeqTrainingArguments'),
 	],
 	'llama-factory': ['checkpoint-4', {

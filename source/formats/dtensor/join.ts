@@ -87,7 +87,7 @@ export function readRankStates(
 		const leaves = joiner.finish('incomplete')
 			.filter(leaf => !leaf.isUnsupported || !perRankState.test(leaf.path.join('.')));
 		const state = readState(builder, leaves, options);
-		return {...state, otherTensors: [...state.otherTensors, ...joiner.rankLocalTensors]};
+		return {...state, provesWorldSize: true, otherTensors: [...state.otherTensors, ...joiner.rankLocalTensors]};
 	}
 
 	const leaves = leavesOf(builder, root, first.path);

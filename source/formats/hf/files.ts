@@ -65,12 +65,14 @@ export function standardEntry(names: string[]): string | undefined {
 const tensorFile = /\.(?:pt|pth|bin|ckpt|safetensors)$/;
 const trainingStateFile = /^(?:optim|training_args|scaler|meta\.)|scheduler|(?<![a-z])rng|^random_states/;
 const dataloaderFile = /^data(?:_\d+)?\.pt$|^sampler|^dl_state_dict|data_?loader|energon/;
+export const emaFile = /^(?:ema(?:_model)?|model_ema)\.(?:pt|pth|bin|safetensors)$/;
 const oneRanksFile = /rank|shard|^consolidated\.\d/;
 
 /** The only file of a directory that could be its model, whatever it is called. Of one for each rank, the first. */
 export function loneEntry(names: string[]): string | undefined {
 	const candidates = names
-		.filter(name => tensorFile.test(name) && !trainingStateFile.test(name) && !dataloaderFile.test(name));
+		.filter(name => tensorFile.test(name))
+		.filter(name => ![trainingStateFile, dataloaderFile, emaFile].some(pattern => pattern.test(name)));
 	const [[firstRank, laterRanks] = []] = groupRankFiles(candidates);
 	if (laterRanks?.length === candidates.length - 1 && !firstRank!.endsWith('.safetensors')) {
 		return firstRank;

@@ -12,7 +12,7 @@ import {takeContainer, takeFile, takeSafetensors, wholeTensor} from '../reading/
 import {CheckpointBuilder, rankFiles} from '../reading/builder.js';
 import {slotOfDottedName} from '../reading/names.js';
 import {largest} from '../../core/box.js';
-import {limits, requireWithin} from '../../core/limits.js';
+import {limits, requireWithin, isCount} from '../../core/limits.js';
 import {readRankStates} from '../dtensor/join.js';
 import {chooseWeights, modelSubfolders} from './choose-weights.js';
 import {indexName, loneEntry, optimizerName, shardName, standardEntry, rankInName, withoutRank} from './files.js';
@@ -65,15 +65,39 @@ function readRanksOf(builder: CheckpointBuilder, file: string, options: OpenOpti
 	const width = Math.min(...ranks.map(digits => digits.length));
 	const nameOf = (rank: number): string =>
 		name.replace(rankInName, match => match.replace(/\d+/, String(rank).padStart(width, '0')));
-	const files = builder.present(rankFiles(worldSize, rank => path.join(directory, nameOf(rank))), worldSize);
+	const filesOf = (size: number) => rankFiles(size, rank => path.join(directory, nameOf(rank)));
+	const files = builder.present(filesOf(worldSize), worldSize);
 	if (name.endsWith('.safetensors')) {
 		const reason = 'it is one rank\'s file, and safetensors files do not say how their tensors were cut';
 		builder.unconvertible = worldSize > 1 ? reason : undefined;
 		return undefined;
 	}
 
-	return files.length > 0 ? {...readRankStates(builder, files, options), worldSize} : {weights: []};
+	if (files.length === 0) {
+		return {weights: []};
+	}
+
+	const state = readRankStates(builder, files, options);
+	const recorded = recordedWorldSize(state);
+	// Under DDP a loop may save only on rank 0, and still record the world size.
+	if (recorded !== undefined && recorded > worldSize && worldSize > 1) {
+		requireWithin(file, 'ranks', recorded, limits.worldSize);
+		builder.present(filesOf(recorded).slice(worldSize), recorded);
+		return {...state, worldSize: recorded};
+	}
+
+	return {...state, worldSize, provesWorldSize: state.provesWorldSize ?? recorded === worldSize};
 }
+
+/** Undefined under model parallelism, where only some of the ranks may save. */
+function recordedWorldSize({scalars}: CheckpointContents): number | undefined {
+	const numbers = [...scalars?.() ?? []];
+	const isModelParallel = numbers.some(([name, size]) => modelParallelSize.test(name) && size > 1);
+	const recorded = numbers.find(([name]) => /(?:^|\.)world_size$/.test(name))?.[1];
+	return isCount(recorded) && !isModelParallel ? recorded : undefined;
+}
+
+const modelParallelSize = /(?:^|\.)(?:(?:tp|pp|mp)(?:_size)?|(?:tensor|pipeline|model)\w*_parallel\w*)$/;
 
 const weightsName = /\.(?:safetensors|h5|msgpack|gguf|onnx)$|model.*\.bin$/;
 
@@ -93,7 +117,7 @@ function readDirectory(builder: CheckpointBuilder, directory: string, options: O
 	const state = readRanksOf(builder, entryPath, {...options, key, companions: names}) ?? readState(
 		builder,
 		[...readEntry(), ...readOptimizerDirectories(builder, directory, names, options)],
-		{key, isOrderLost, stepByName: options.stepByName},
+		{...options, key, isOrderLost},
 	);
 	const otherTensors = otherModels.flatMap(model =>
 		tensorsUnder(model, builder.attempt(() => readWeightSet(builder, path.join(directory, model))) ?? []));

@@ -28,8 +28,17 @@ export function leavesOf(builder: CheckpointBuilder, root: Value, file: string):
 	});
 }
 
+const metricsKey = /^(?:\w+_)?(?:metrics?|history|losses|scores|results|accuracies)(?:_\w+)?$/;
+
+/** Whether a value is a record of results, in which a NaN does no harm: the IoU of a class that never occurs, say. */
+export const isUnderMetrics = (path: Key[]): boolean => path.some(key => metricsKey.test(String(key)));
+
 /** The tensors inside a pickled object. It reports a NaN in any NumPy array there. */
 export function takeInnerTensors(builder: CheckpointBuilder, entry: StateEntry, file: string, visited: Set<Value>) {
+	if (isUnderMetrics(entry.path)) {
+		return [];
+	}
+
 	const {views, arraysWithNan} = innerViews(entry, file, visited);
 	for (const name of arraysWithNan) {
 		builder.suspicions.push(nonFinite(file, `has NaN in the NumPy array ${name}.`, name).problem);

@@ -9,11 +9,13 @@ import {numberOf, asLoss} from '../reading/scalar.js';
 import {selectOptimizerLeaves} from './optimizer-leaves.js';
 import {findOptimizer} from './optimizer.js';
 import {findWeights, isStepKey} from './weights.js';
+import {isUnderMetrics} from './leaves.js';
 
 export type StateOptions = {
 	key?: string;
 	/** The step in the file's or directory's name. A recorded step overrides it, and it overrides the optimizer's. */
 	stepByName?: number;
+	numberInName?: number;
 	/** Set if the weights' order is lost, as it is in safetensors files, so that it cannot name numbered parameters. */
 	isOrderLost?: boolean;
 };
@@ -27,7 +29,7 @@ const componentKeys: Array<[Component, RegExp]> = [
 export function readState(
 	builder: CheckpointBuilder,
 	leaves: Leaf[],
-	{key, stepByName, isOrderLost}: StateOptions,
+	{key, stepByName, numberInName, isOrderLost}: StateOptions,
 ): CheckpointContents & {otherTensors: Tensor[]} {
 	const optimizerLeaves = selectOptimizerLeaves(leaves);
 	const model = findWeights(leaves.filter(leaf => !optimizerLeaves.has(leaf)), key);
@@ -38,19 +40,24 @@ export function readState(
 		.filter(leaf => !optimizerLeaves.has(leaf) && !model.leaves.has(leaf))
 		.toSorted((a, b) => a.path.length - b.path.length);
 	const recordedStep = firstStep(builder, rest.filter(({path}) => isStepKey(path.at(-1))));
+	const iterations = rest.filter(({path}) => path.length <= 2 && iterationKey.test(String(path.at(-1))));
 	const loss = rest.find(({path}) => path.length <= 2 && path.at(-1) === 'loss');
 	const hasKey = (pattern: RegExp): boolean => rest.some(({path}) => pattern.test(path.join('.')));
 
 	return {
 		weights: model.weights,
 		unconvertible: model.unconvertible,
-		step: recordedStep ?? stepByName ?? firstStep(builder, optimizer.steps),
+		step: recordedStep
+			?? stepByName
+			?? firstStep(builder, iterations)
+			?? stepByCounter(firstStep(builder, optimizer.steps), numberInName),
 		loss: asLoss(loss && readNumber(builder, loss)),
 		hasOptimizer: optimizerLeaves.size > 0,
 		optimizer: optimizer.slots,
 		nameOptimizer: optimizer.name,
 		otherTensors: [
-			...rest.filter(leaf => !isLightningMetric(leaf)).flatMap(leaf => leaf.tensor ?? []),
+			...rest.filter(leaf => !isLightningMetric(leaf) && !isUnderMetrics(leaf.path))
+				.flatMap(leaf => leaf.tensor ?? []),
 			...leaves.flatMap(leaf => leaf.innerTensors ?? []),
 		],
 		embedded: componentKeys.filter(([, pattern]) => hasKey(pattern)).map(([component]) => component),
@@ -58,6 +65,18 @@ export function readState(
 		scalars: () => readScalars(builder, rest),
 		storedPaths: () => new Map([...model.leaves].map(({path}) => [cleanName(String(path.at(-1))), path])),
 	};
+}
+
+const iterationKey = /^(?:iter(?:ation|_num)?|(?:global_|num_|train_)?steps|step_count|num_updates)$/;
+const mostAccumulated = 256;
+
+/**
+The optimizer's counter lags behind the loop's when a loss scaler skips steps, or gradients accumulate. So a number in
+the name that is not below it is the step. A lower one counts epochs.
+*/
+function stepByCounter(counter: number | undefined, numberInName = -1): number | undefined {
+	const isStep = counter !== undefined && numberInName >= counter && numberInName <= counter * mostAccumulated;
+	return isStep ? numberInName : counter;
 }
 
 // A validation score that a callback remembers may be NaN in a save that resumes perfectly well.

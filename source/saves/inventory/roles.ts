@@ -67,7 +67,9 @@ export function assignRoles(directory: string, trainers: Trainer[], depth = 0): 
 	const files = children.flatMap(child => isFolder(child)
 		? filesOfFolder(child, layout, depth)
 		: inventoryFile(child, roleOfFile(child.name, layout), markers.has(child.name)));
-	return withoutEdited(layout.names.includes(carriedRecordName) ? withCarried(directory, files) : files);
+	const isSave = depth === 0 && isNamedAsSave(basename(directory));
+	const own = isSave ? withWrittenTogether(files, trainers[0]!.filesIfWrittenTogether ?? []) : files;
+	return withoutEdited(layout.names.includes(carriedRecordName) ? withCarried(directory, own) : own);
 }
 
 /** All that gives roles to the entries of one directory. */
@@ -167,6 +169,16 @@ function withCarried(directory: string, files: InventoryFile[]): InventoryFile[]
 
 // The files of one save or copy are written within this time of its last tensors.
 const sameWriteMilliseconds = 60_000;
+
+function withWrittenTogether(files: InventoryFile[], rules: FileRule[]): InventoryFile[] {
+	const weights = files.filter(({role}) => role === 'weights');
+	const isTogether = ({role, size, modifiedAt}: InventoryFile): boolean => role === 'stranger' && size > 0
+		&& weights.some(file => Math.abs(file.modifiedAt - modifiedAt) <= sameWriteMilliseconds);
+	return files.map(file => {
+		const role = roleBy(rules, file.name);
+		return role && isTogether(file) ? {...file, role} : file;
+	});
+}
 
 /** A model card or a carried file that was written after the checkpoint holds somebody's own work. */
 function withoutEdited(files: InventoryFile[]): InventoryFile[] {

@@ -7,6 +7,11 @@ export const msSwift = extendTrainer({
 	// Any script may keep an args.json, so that one counts only with swift's keys in it.
 	recognises: ({names, headOf}) => names.includes('trainer_state.json') && (names.includes('additional_config.json')
 		|| /"(?:swift_version|tuner_type|tuner_backend|train_type|template)"/.test(headOf('args.json'))),
-	// `swift infer` reads these along with the weights.
-	files: [[/^(?:args|additional_config|configuration)\.json$/, 'config'], [/^vit\.safetensors$/, 'module']],
+	files: [
+		// `swift infer` reads these along with the weights.
+		[/^(?:args|additional_config|configuration)\.json$/, 'config'],
+		[/^vit\.safetensors$/, 'module'],
+		// It moves the last evaluation's predictions into the save.
+		[/^predict\.jsonl$/, 'trainer-state'],
+	],
 });

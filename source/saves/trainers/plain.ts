@@ -1,11 +1,12 @@
 // A hand-written loop. It follows conventions only, so its names and records are known by the words in them.
 import {lookUp} from '../../formats/codecs/pickle/values.js';
-import {isDirectory, listDirectory} from '../../storage/files.js';
+import {isDirectory, listDirectory, isFile} from '../../storage/files.js';
 import {basename, join} from '../../storage/location.js';
-import {loneEntry} from '../../formats/hf/files.js';
+import {loneEntry, emaFile} from '../../formats/hf/files.js';
 import type {SavedState, TrainerRecord, Trainer} from '../trainer.js';
 import {readSavedState} from '../saved-state.js';
-import {metricsInName, scalarMetrics, hyperparametersIn} from '../records.js';
+import {metricsInName, scalarMetrics, hyperparametersIn, measuredMembers} from '../records.js';
+import {asRecord, readJson} from '../../formats/codecs/json.js';
 
 const plainWord = '(?:ckpt|checkpoint|model|weights|state|snapshot)';
 const plainUnit = '(?:global_step|step|iter|iteration|it|epoch|ep)';
@@ -31,6 +32,7 @@ export const plainLoop: Trainer = {
 		[/^(?:optimizer|optim)$/, 'optimizer'],
 		[/^(?:(?:train|val|valid)_)?(?:data_?loader|energon)(?:_state)?$/, 'dataloader'],
 	],
+	filesIfWrittenTogether: [[emaFile, 'weights'], [/^metrics\.json$/, 'trainer-state']],
 	isModelFolder: ({name, hasOwnWeights}) => !hasOwnWeights && /^(?:model|weights|sharded|dcp)$/.test(name),
 	weightsFolders: ['weights', 'model', 'sharded', 'dcp'],
 	nestings: [/(?<=\/(?:global_step_|step[-_]?|checkpoint[-_])\d+)\/(?:model|weights|sharded|dcp)$/],
@@ -49,7 +51,9 @@ const lastNumberOfFile = /(?:^|[-_.])(\d+)\.(?:pt|pth|ckpt|pt\.tar|pth\.tar)$/;
 export function numberByConvention(name: string): {kind: 'step' | 'numbered'; number: number} | undefined {
 	const step = stepInName.exec(name) ?? checkpointInName.exec(name);
 	const match = step ?? ordinal.exec(name) ?? lastNumberOfFile.exec(name);
-	return match ? {kind: step ? 'step' : 'numbered', number: Number(match[1])} : undefined;
+	// Nobody pads a count of epochs to six digits.
+	const isStep = step !== null || /^0\d{5}/.test(match?.[1] ?? '');
+	return match ? {kind: isStep ? 'step' : 'numbered', number: Number(match[1])} : undefined;
 }
 
 /** Whether a name is one that loops give to a save outside their series. */
@@ -59,7 +63,9 @@ export const isMilestoneName = (name: string): boolean =>
 const settingsKeys = ['model_args', 'args', 'cfg', 'config', 'hparams', 'hyperparameters'];
 
 function readPlainRecord(save: string, state = readLoneFile(save)): TrainerRecord {
-	const metrics = {...metricsInName(basename(save)), ...state && scalarMetrics(state)};
+	const file = join(save, 'metrics.json');
+	const listed = isDirectory(save) && isFile(file) ? Object.entries(asRecord(readJson(file))) : [];
+	const metrics = {...metricsInName(basename(save)), ...measuredMembers(listed), ...state && scalarMetrics(state)};
 	const settings = settingsKeys.map(key => hyperparametersIn(lookUp(state?.root, key)));
 	return {
 		metrics,

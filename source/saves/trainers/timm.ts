@@ -4,6 +4,9 @@ import {attribute, lookUp} from '../../formats/codecs/pickle/values.js';
 import {curvesInTable, finiteMembers, hyperparametersIn, readTable, renameCurves} from '../records.js';
 import {readSavedState} from '../saved-state.js';
 import type {Trainer, Curves} from '../trainer.js';
+import {isFile} from '../../storage/files.js';
+
+const runFiles = ['summary.csv', 'args.yaml'];
 
 const tableOf = (save: string) => readTable(join(dirname(save), 'summary.csv'));
 
@@ -12,8 +15,9 @@ export const timm: Trainer = {
 	label: 'timm',
 	saveName: /^checkpoint-(?<numbered>\d+)\.pth\.tar$/,
 	sharesNames: true,
-	// Its pickle begins with these keys.
-	recognises: ({headOf}) => /epoch.{1,24}arch.{1,120}optimizer/s.test(headOf('')),
+	// Its pickle begins with these keys. Before 1.0 the weights came third, as they do in PyTorch's ImageNet example.
+	recognises: ({path, headOf}) => /epoch.{1,24}arch/s.test(headOf(''))
+		&& (/arch.{1,120}optimizer/s.test(headOf('')) || runFiles.some(name => isFile(join(dirname(path), name)))),
 	readRecord(save, known) {
 		const state = known ?? readSavedState(save);
 		const settings = lookUp(state?.root, 'args');
