@@ -40,17 +40,17 @@ score=$(wc -c < "$CKPTOP_PATH/trainer_state.json")
 
 
 class Chaos(TrainerCallback):
-    """Keeps a watcher running, and after each save kills it at a seeded moment, at times with its hook."""
+    """Keeps a watcher running, and kills it at seeded moments, at times with its hook."""
 
     def __init__(self, home, arguments):
-        self.home, self.arguments = home, arguments
+        self.home, self.arguments, self.events = home, arguments, home / "events.jsonl"
         self.random = random.Random(SEED)
         self.weights, self.scores = {}, {}
         self.start()
 
-    def start(self):
-        with (self.home / "events.jsonl").open("a") as events:
-            self.watcher = subprocess.Popen([*COMMAND, *self.arguments], stdout=events)
+    def start(self, *flags):
+        with self.events.open("a") as events:
+            self.watcher = subprocess.Popen([*COMMAND, *self.arguments, *flags], stdout=events)
 
     def kill(self):
         self.watcher.kill()
@@ -63,19 +63,31 @@ class Chaos(TrainerCallback):
             if os.readlink(f"/proc/{group}/cwd") == str(self.home):
                 os.killpg(group, signal.SIGKILL)
 
-    def strike(self):
-        time.sleep(self.random.uniform(0, 2))
+    def restart(self, *flags):
         self.kill()
-        if self.random.random() < 0.3:
+        if self.random.random() < 0.4:
             self.kill_hook()
-        self.start()
+        self.start(*flags)
+
+    def await_jobs(self, count):
+        """Waits until so many more jobs have begun, so that a kill meets work under way however slow the machine is."""
+
+        def begun():
+            return self.events.read_text().count('"state":"running"')
+
+        goal, deadline = begun() + count, time.monotonic() + 300
+        while begun() < goal and self.watcher.poll() is None:
+            assert time.monotonic() < deadline, "The watcher does nothing."
+            time.sleep(0.05)
 
     def on_save(self, args, state, control, model, **_):
         step = state.global_step
         save = self.home / "run" / f"checkpoint-{step}"
         self.weights[step] = gather(model).weights
         self.scores[step] = (save / "trainer_state.json").stat().st_size
-        self.strike()
+        time.sleep(self.random.uniform(0, 1))
+        if self.random.random() < 0.6:
+            self.restart()
         # Real saves are far enough apart for a watcher to start again, however loaded the machine is.
         deadline = time.monotonic() + 120
         while not list((self.home / "run-held").glob(f"*.??????/{save.name}")):
@@ -96,8 +108,10 @@ def test_nothing_is_skipped_or_done_twice_however_the_watcher_is_killed(tmp_path
     try:
         trainer.run(run, steps=STEPS, save_steps=1, save_total_limit=2, callbacks=[chaos])
         (tmp_path / "finished").touch()
-        chaos.strike()
-        time.sleep(chaos.random.uniform(1, 4))
+        for _ in range(5):
+            chaos.restart("--once")
+            chaos.await_jobs(chaos.random.randint(2, 5))
+            time.sleep(chaos.random.uniform(0, 0.5))
     finally:
         (tmp_path / "finished").touch()
         chaos.kill()
@@ -105,7 +119,7 @@ def test_nothing_is_skipped_or_done_twice_however_the_watcher_is_killed(tmp_path
 
     steps = range(1, STEPS + 1)
     assert sorted(path.name for path in run.iterdir()) == [f"checkpoint-{step}" for step in steps[-2:]]
-    events = [json.loads(line) for line in ((tmp_path / "events.jsonl").read_text() + last).splitlines()]
+    events = [json.loads(line) for line in (chaos.events.read_text() + last).splitlines()]
     assert [event["message"] for event in events if event.get("kind") in ("skipped", "hold")] == []
 
     # Every hook saw the very file that is there now, and no export was finished twice.

@@ -71,6 +71,7 @@ export class Attempt {
 
 	failure(cause: string | undefined): DutyError {
 		const {rule, save} = this.facts.task;
-		return new DutyError(`the ${rule.label} ${rule.isForRun ? 'after' : 'of'} ${save.row.save.name} failed: ${cause}`);
+		const subject = `the ${rule.label} ${rule.isForRun ? 'after' : 'of'} ${save.row.save.name}`;
+		return new DutyError(`${subject} failed: ${cause}`);
 	}
 }

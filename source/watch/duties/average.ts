@@ -41,7 +41,8 @@ async function averageInto(destination: string, inputs: DutySave[], attempt: Att
 	}
 
 	const checkpoints = inputs.map(save => sourceOf(save));
-	await attempt.require('average', averageCommand, {...site.host.options.exportOptions, checkpoints, output: destination, overwrite: true});
+	const values = {...site.host.options.exportOptions, checkpoints, output: destination, overwrite: true};
+	await attempt.require('average', averageCommand, values);
 	return undefined;
 }
 

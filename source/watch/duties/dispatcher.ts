@@ -81,7 +81,8 @@ export class Dispatcher {
 				continue;
 			}
 
-			const isReady = waitsFor.length === 0 && [save, ...inputs].every(each => isGood(each.row) && !isBeingHeld(each));
+			const isReady = waitsFor.length === 0
+				&& [save, ...inputs].every(each => isGood(each.row) && !isBeingHeld(each));
 			const underWay = [...this.running.values()].filter(other => other.task.rule.kind === rule.kind).length;
 			if (isReady && underWay < (rule.jobOf ? mostQueuedHooks : 1)) {
 				this.start(task);
@@ -157,7 +158,8 @@ export class Dispatcher {
 				queue.cancel(id, 'it is left to another watcher, or no longer owed');
 			}
 
-			return {results: [], warnings: [], error: ending === 'done' ? undefined : this.tries.get(task.id)?.failure?.message ?? ''};
+			const error = ending === 'done' ? undefined : this.tries.get(task.id)?.failure?.message ?? '';
+			return {results: [], warnings: [], error};
 		};
 
 		const {id, ended} = queue.add({
@@ -167,11 +169,15 @@ export class Dispatcher {
 		onJob(id);
 		const {state, reason} = await ended;
 		if (state === 'cancelled' && reason === undefined && !stopped.aborted) {
-			await this.fail(task, new DutyError(`the hook for ${task.save.row.save.name} was cancelled`, {isFinal: true}));
+			const message = `the hook for ${task.save.row.save.name} was cancelled`;
+			await this.fail(task, new DutyError(message, {isFinal: true}));
 		}
 	}
 
-	private async attempt(id: string, facts: Pick<AttemptFacts, 'onJob' | 'signal' | 'update'>): Promise<'done' | 'failed' | 'left'> {
+	private async attempt(
+		id: string,
+		facts: Pick<AttemptFacts, 'onJob' | 'signal' | 'update'>,
+	): Promise<'done' | 'failed' | 'left'> {
 		const {site} = this;
 		const task = this.open.get(id);
 		const claim = task && await Claim.take(site.ledger, claimSubjectOf(task));
@@ -188,7 +194,8 @@ export class Dispatcher {
 				return 'left';
 			}
 
-			await this.fail(task, error instanceof DutyError ? error : new DutyError(`the ${task.rule.label} failed: ${messageOf(error)}`));
+			const unforeseen = new DutyError(`the ${task.rule.label} failed: ${messageOf(error)}`);
+			await this.fail(task, error instanceof DutyError ? error : unforeseen);
 			return 'failed';
 		} finally {
 			await claim.end();
