@@ -45,7 +45,7 @@ export const metricCommand = defineCommand({
 	summary: 'Record an evaluation result for a checkpoint',
 	arguments: ['checkpoint', 'results'],
 	options: {
-		checkpoint: {type: types.path, isRequired: true, help: 'the checkpoint that was evaluated, even if it has since been rotated away'},
+		checkpoint: {type: types.path, isRequired: true, help: 'the checkpoint that was evaluated, even if it is gone'},
 		results: {type: scores, isRequired: true, help: 'each as NAME=VALUE'},
 		keptDir: runOptions.keptDir,
 	},
@@ -60,7 +60,8 @@ export const metricCommand = defineCommand({
 			const {ledger, key} = await openLedgerOf(scored);
 			await recordScore(ledger, key, {metrics, signature});
 		} catch (error) {
-			const message = `The result could not be stored in ${stateDirectory()} (${codeOf(error) ?? messageOf(error)}).`;
+			const cause = codeOf(error) ?? messageOf(error);
+			const message = `The result could not be stored in ${stateDirectory()} (${cause}).`;
 			throw new UserError('state-not-writable', message, {path: stateDirectory()});
 		}
 

@@ -36,7 +36,7 @@ export class AlertHook {
 	private readonly command: string;
 	private readonly patience: number;
 
-	/** A command that runs for longer than `patience` milliseconds is reported, and no longer waited for. It is never killed. */
+	/** A command that outlasts `patience` milliseconds is reported, and no longer waited for. It is never killed. */
 	constructor(command: string, {patience = 10_000} = {}) {
 		this.command = command;
 		this.patience = patience;
@@ -49,7 +49,8 @@ export class AlertHook {
 	private async takeTurn({variables, onTrouble}: HookCall): Promise<void> {
 		const ended = new AbortController();
 		// In a session of its own, it cannot write to our terminal and does not get our Ctrl-C.
-		const child = spawn(this.command, {shell: true, detached: true, stdio: 'ignore', env: hookEnvironment(variables)});
+		const env = hookEnvironment(variables);
+		const child = spawn(this.command, {shell: true, detached: true, stdio: 'ignore', env});
 		child.unref();
 		child.on('error', error => {
 			ended.abort();

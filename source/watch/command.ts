@@ -70,7 +70,7 @@ export async function withWatcher(
 	}
 
 	if (options.autoAverage !== undefined && !capabilitiesOf(options.autoAverage).hasAtomicRename) {
-		throw new UsageError(`${mention('autoAverage')} needs a filesystem, since nothing in a bucket is ever replaced.`);
+		throw new UsageError(`${mention('autoAverage')} needs a filesystem, since nothing in a bucket is replaced.`);
 	}
 
 	const forExport = Object.entries(options).filter(([name]) => name in exportOptions);
@@ -104,8 +104,9 @@ function assertNothingFailed({failures, getOwed}: Watcher): void {
 	const owed = getOwed();
 	const causes = [...new Set([...owed.flatMap(({failure}) => failure ?? []), ...failures])];
 	if (causes.length + owed.length > 0) {
-		const message = ['Not all duties were done.', ...causes.map(cause => `  ${cause}`), describeOwed(owed)].join('\n');
-		throw new UserError('duties-failed', message.trimEnd(), {failures: causes, owed: owed.map(({label, name}) => ({duty: label, name}))});
+		const lines = ['Not all duties were done.', ...causes.map(cause => `  ${cause}`), describeOwed(owed)];
+		const fields = {failures: causes, owed: owed.map(({label, name}) => ({duty: label, name}))};
+		throw new UserError('duties-failed', lines.join('\n').trimEnd(), fields);
 	}
 }
 
@@ -113,11 +114,13 @@ function describeOwed(owed: OwedSummary[]): string | undefined {
 	const list = listSome(owed.map(({label, name}) => `the ${label} of ${name}`), 3);
 	const count = owed.length === 1 ? '1 duty is' : `${owed.length} duties are`;
 	const hasFailedHooks = owed.some(({label, failure}) => label === 'hook' && failure !== undefined);
-	const advice = `Start the same watcher again to go on${hasFailedHooks ? `, with ${mention('retryFailed')} for hooks that failed` : ''}.`;
+	const retry = hasFailedHooks ? `, with ${mention('retryFailed')} for hooks that failed` : '';
+	const advice = `Start the same watcher again to go on${retry}.`;
 	return owed.length > 0 ? `${count} still owed: ${list}. ${advice}` : undefined;
 }
 
-async function checkDirectories({dir, autoExport, autoAverage, exportsDir, keptDir, once}: WatchOptions): Promise<void> {
+async function checkDirectories(options: WatchOptions): Promise<void> {
+	const {dir, autoExport, autoAverage, exportsDir, keptDir, once} = options;
 	// No save could ever land in a file, or in one checkpoint of a run.
 	const stats = await statAsync(dir);
 	// Nor would a watcher that runs once wait for the directory to appear.

@@ -27,12 +27,12 @@ type RaisedAlert = Pick<Alert, 'kind' | 'message'> & {
 	last_good: string | null;
 };
 
-type Change =
-	| {event: 'watching'; dir: string; problem: string | null}
-	| {event: 'checkpoint'} & SaveResult
-	| {event: 'removed'; name: string; path: string}
-	| {event: 'alert'} & RaisedAlert
-	| {event: 'job'} & JobChange;
+type Change
+	= | {event: 'watching'; dir: string; problem: string | null}
+		| {event: 'checkpoint'} & SaveResult
+		| {event: 'removed'; name: string; path: string}
+		| {event: 'alert'} & RaisedAlert
+		| {event: 'job'} & JobChange;
 
 export type WatchEvent = Change & {time: string};
 
@@ -94,7 +94,8 @@ export function logEvents(watcher: Watcher, print: (event: WatchEvent) => void):
 	});
 }
 
-function jobJson({id, kind, subject, state, argv, shellCommand, reason, error, results, output, logFile}: Job): JobChange {
+function jobJson(job: Job): JobChange {
+	const {id, kind, subject, state, argv, shellCommand, reason, error, results, output, logFile} = job;
 	return {
 		id,
 		kind,

@@ -36,7 +36,7 @@ function isSettled({scannedAt, scanner, snapshot}: WatchedRun): boolean {
 	return scannedAt > 0 && isRead && snapshot !== undefined && !snapshot.rows.some(row => isAboutToCount(row));
 }
 
-/** A sound save counts as being written for a moment longer if it lacks its trainer's last file. One with gaps is not awaited. */
+/** A sound save that lacks its trainer's last file counts as being written for a moment longer. */
 function isAboutToCount({status, save: {kind, metadata, verdict}}: Row): boolean {
 	const isSound = metadata?.format !== undefined && metadata.problem === undefined && !verdict && kind !== 'staging';
 	return status === 'queued' || status === 'verifying' || (status === 'writing' && isSound);

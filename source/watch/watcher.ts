@@ -187,7 +187,8 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 			await Promise.all([this.metadataReader.stop(), this.queue.cancelAll(), this.runSet.close()]);
 			// A hung filesystem, or an alert hook that hangs, must not keep the watcher from ending.
 			const gaveUp = new AbortController();
-			await Promise.race([this.closeDuties(), sleep(milliseconds.forLastWords, undefined, {signal: gaveUp.signal})]);
+			const patience = sleep(milliseconds.forLastWords, undefined, {signal: gaveUp.signal});
+			await Promise.race([this.closeDuties(), patience]);
 			gaveUp.abort();
 		}
 	}
@@ -250,14 +251,16 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		const {kind, message, row} = alert;
 		const runs = this.snapshot?.runs ?? [];
 		const run = this.runSet.isSweep ? runs.find(({path}) => path === alert.run) : runs[0];
+		const root = run?.root ?? this.options.directory;
 		this.emit('alert', alert);
 		for (const hook of this.alertHooks) {
 			hook.call({
-				variables: {...variablesOf(row, run?.root ?? this.options.directory), EVENT: 'alert', ALERT: kind, MESSAGE: message},
+				variables: {...variablesOf(row, root), EVENT: 'alert', ALERT: kind, MESSAGE: message},
 				onTrouble: trouble => {
 					// Otherwise a hook that always fails would set itself off for ever.
 					if (kind !== 'job') {
-						this.reportEvent({kind: 'job', key: `alert hook ${trouble}`, message: `the alert hook ${trouble}`});
+						const failure = `the alert hook ${trouble}`;
+						this.reportEvent({kind: 'job', key: failure, message: failure});
 					}
 				},
 			});
@@ -332,7 +335,8 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 			this.reportEvent({...alertAbout({save, status})!, run});
 		} else if (job?.state === 'failed') {
 			const message = `${save.name} could not be verified: ${job.error}`;
-			this.reportEvent({kind: 'job', key: `verify ${save.path}`, message, row: {save, status: 'unchecked'}, run}, {isFailure: true});
+			const row: Row = {save, status: 'unchecked'};
+			this.reportEvent({kind: 'job', key: `verify ${save.path}`, message, row, run}, {isFailure: true});
 		}
 
 		this.publish();

@@ -11,7 +11,8 @@ import {linesOf, namesIn, ownCommand, watchOnce} from './helpers/duties.js';
 test('every save is exported and given each hook, oldest first, and once', async t => {
 	const run = runWith(t, 100, 200, [300, {fault: 'flip'}], 400, 500);
 	const [exports, log] = ['exports', 'log'].map(name => path.join(run.home, name));
-	const hooks = ['a', 'b'].flatMap(hook => ['--on-ok', `echo ${hook} $CKPTOP_STEP $(basename $CKPTOP_EXPORT) >> '${log}'`]);
+	const logged = `$CKPTOP_STEP $(basename $CKPTOP_EXPORT) >> '${log}'`;
+	const hooks = ['a', 'b'].flatMap(hook => ['--on-ok', `echo ${hook} ${logged}`]);
 	const flags = ['--auto-export', exports, '--max-shard-size', '1MB', ...hooks];
 	const expected = [100, 200, 400, 500].flatMap(step => [`a ${step} micro_${step}`, `b ${step} micro_${step}`]);
 
@@ -25,7 +26,8 @@ test('every save is exported and given each hook, oldest first, and once', async
 test('a hook that fails keeps its save from prune, and is run again only if asked', async t => {
 	const run = runWith(t, 100, 200);
 	const mended = path.join(run.home, 'mended');
-	const flags = ['--on-ok', `echo said $CKPTOP_STEP; [ $CKPTOP_STEP = 200 ] || [ -e '${mended}' ]`, '--prune', '--keep-last', 1];
+	const hook = `echo said $CKPTOP_STEP; [ $CKPTOP_STEP = 200 ] || [ -e '${mended}' ]`;
+	const flags = ['--on-ok', hook, '--prune', '--keep-last', 1];
 	const first = await watchOnce(run, ...flags);
 	t.like(first, {code: 1, error: {code: 'duties-failed', owed: [{duty: 'hook', name: 'micro_100'}]}});
 	t.like(first.jobs.find(({state}) => state === 'failed'), {kind: 'hook', output: 'said 100\n'});
@@ -49,24 +51,28 @@ test('a mended hook takes the place of the one that failed', async t => {
 
 test('a hook can read, score and pin a save that the trainer has rotated away', async t => {
 	const run = runWith(t, 100);
-	const hook = `set -e; rm -r "$CKPTOP_RUN/$CKPTOP_NAME"; ${ownCommand} metric "$CKPTOP_PATH" accuracy=0.5; ${ownCommand} pin "$CKPTOP_PATH"`;
+	const hook = `set -e; rm -r "$CKPTOP_RUN/$CKPTOP_NAME"
+		${ownCommand} metric "$CKPTOP_PATH" accuracy=0.5; ${ownCommand} pin "$CKPTOP_PATH"`;
 	t.like(await watchOnce(run, '--on-ok', hook), {code: 0, alertKinds: []});
 	t.false(fs.existsSync(`${run.root}-held`));
 
 	t.like(await ckptopJson(run, 'metric', path.join(run.root, 'micro_100'), 'f1=0.25'), {name: 'micro_100'});
-	t.like(await ckptopJson(run, 'list', run.root, '--pins'), [{name: 'micro_100', metrics: {accuracy: 0.5, f1: 0.25}}]);
+	const listed = await ckptopJson(run, 'list', run.root, '--pins');
+	t.like(listed, [{name: 'micro_100', metrics: {accuracy: 0.5, f1: 0.25}}]);
 	t.like(await ckptop(run, 'metric', path.join(run.root, 'micro_200'), 'f1=0.25'), {code: 1});
 });
 
 test('what a hook writes at its path is kept, and the path still leads to the save afterwards', async t => {
 	const run = runWith(t, 100, 200);
 	const log = path.join(run.home, 'log');
-	const hook = `echo $CKPTOP_STEP > "$CKPTOP_PATH/eval.txt"; echo "$CKPTOP_PATH" >> '${log}'; rm -rf "$CKPTOP_RUN/micro_100"`;
+	const hook = `echo $CKPTOP_STEP > "$CKPTOP_PATH/eval.txt"
+		echo "$CKPTOP_PATH" >> '${log}'; rm -rf "$CKPTOP_RUN/micro_100"`;
 	t.like(await watchOnce(run, '--on-ok', hook), {code: 0});
 	t.deepEqual(linesOf(path.join(run.root, 'micro_200/eval.txt')), ['200']);
 	t.is(fs.realpathSync(linesOf(log)[1]), fs.realpathSync(path.join(run.root, 'micro_200')));
 	const rest = namesIn(`${run.root}-held`).find(name => name.startsWith('micro_100-results-'));
-	t.deepEqual(fs.readdirSync(path.join(`${run.root}-held`, rest), {recursive: true}), ['micro_100', 'micro_100/eval.txt']);
+	const left = fs.readdirSync(path.join(`${run.root}-held`, rest), {recursive: true});
+	t.deepEqual(left, ['micro_100', 'micro_100/eval.txt']);
 });
 
 test('a file that is overwritten in place is held as a copy, with the config beside it', async t => {
@@ -75,7 +81,8 @@ test('a file that is overwritten in place is held as a copy, with the config bes
 	fs.copyFileSync(path.join(writeTrainerSave(run.home, 100), 'model.safetensors'), save);
 	fs.writeFileSync(path.join(run.root, 'config.json'), '{"model_type": "toy"}');
 	const before = fs.readFileSync(backdate(save));
-	const hook = `mkdir '${seen}' || exit 0; : > '${save}'; cp "$CKPTOP_PATH" "$(dirname "$CKPTOP_PATH")/config.json" '${seen}'`;
+	const hook = `mkdir '${seen}' || exit 0; : > '${save}'
+		cp "$CKPTOP_PATH" "$(dirname "$CKPTOP_PATH")/config.json" '${seen}'`;
 	await watchOnce(run, '--on-ok', hook);
 	t.deepEqual(namesIn(seen), ['config.json', 'last.safetensors']);
 	t.deepEqual(fs.readFileSync(path.join(seen, 'last.safetensors')), before);
@@ -83,7 +90,8 @@ test('a file that is overwritten in place is held as a copy, with the config bes
 
 test('milestones are pinned, and prune frees them once their pins are whole', async t => {
 	const run = runWith(t, 100, 200, 300, 400, 500);
-	t.like(await watchOnce(run, '--pin-every', 200, '--prune', '--keep-last', 1, '--free-pinned'), {code: 0, alertKinds: []});
+	const flags = ['--pin-every', 200, '--prune', '--keep-last', 1, '--free-pinned'];
+	t.like(await watchOnce(run, ...flags), {code: 0, alertKinds: []});
 	t.deepEqual(namesIn(`${run.root}-kept`), ['micro_200', 'micro_400']);
 	t.deepEqual(namesIn(run.root), ['micro_500']);
 });

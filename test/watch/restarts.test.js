@@ -13,7 +13,8 @@ function gatedHook({home}) {
 	const [log, gate, group] = ['log', 'gate', 'group'].map(name => path.join(home, name));
 	const wait = `until [ -e '${gate}' ] || [ ! -d '${home}' ]; do sleep 0.1; done`;
 	return {
-		flags: ['--on-ok', `echo $PPID > '${group}'; echo start $CKPTOP_STEP >> '${log}'; ${wait}; echo end $CKPTOP_STEP >> '${log}'; exit $(cat '${gate}')`],
+		flags: ['--on-ok', `echo $PPID > '${group}'; echo start $CKPTOP_STEP >> '${log}'
+			${wait}; echo end $CKPTOP_STEP >> '${log}'; exit $(cat '${gate}')`],
 		lines: () => linesOf(log),
 		open: (status = 0) => fs.writeFileSync(gate, String(status)),
 		kill: () => process.kill(-Number(linesOf(group)[0]), 'SIGKILL'),
@@ -46,11 +47,12 @@ test('a hook that fails while no watcher is there has failed', async t => {
 	const hook = gatedHook(run);
 	await killDuringHook(t, run, hook);
 	hook.open(3);
-	t.like(await watchOnce(run, ...hook.flags), {code: 1, alerts: [{message: 'the hook for micro_100 ended with status 3'}]});
+	const alerts = [{message: 'the hook for micro_100 ended with status 3'}];
+	t.like(await watchOnce(run, ...hook.flags), {code: 1, alerts});
 	t.deepEqual(hook.lines(), ['start 100', 'end 100']);
 });
 
-test('a hook that was killed is run again, from the hold if the save has gone, and a cut-off hold is cleared', async t => {
+test('a killed hook is run again, from the hold if the save has gone, and a cut-off hold is cleared', async t => {
 	const run = runWith(t, 100);
 	const hook = gatedHook(run);
 	await killDuringHook(t, run, hook);

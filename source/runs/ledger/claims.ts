@@ -12,7 +12,7 @@ const claimSchema = v.object({
 	/** Where the process ids are valid. */
 	host: v.string(),
 	pid: v.number(),
-	/** A hook may outlive the watcher. Its process group then keeps the claim in force, until it writes `statusFile`. */
+	/** A hook may outlive its watcher. Its process group then keeps the claim, until it writes `statusFile`. */
 	hook: v.optional(v.object({group: v.number(), statusFile: v.string()})),
 });
 
@@ -33,8 +33,8 @@ const thisHost = (): string => `${hostId()}-${readSystemFile('/proc/sys/kernel/r
 
 export class Claim {
 	/**
-	Undefined if another process has one on `subject`. Each writes its own and then looks for others, so of two that come
-	at the same moment both may step back, but never both go ahead.
+	Undefined if another process has one on `subject`. Each writes its own and then looks for others, so of two
+	that come at the same moment both may step back, but never both go ahead.
 	*/
 	static async take(ledger: Ledger, subject: string): Promise<Claim | undefined> {
 		const claim = await Claim.share(ledger, subject);

@@ -14,7 +14,7 @@ const versioned = v.object({version: v.literal(stateVersion)});
 
 type Schema<Output> = v.GenericSchema<unknown, Output>;
 
-/** A directory that the user has named may be a team's, so the group gets all that the owner has, whatever the umask. */
+/** A directory that the user has named may be a team's, so the group gets what the owner has, whatever the umask. */
 const sharedModes = {directory: 0o2770, file: 0o660};
 
 function namedDirectory(): string | undefined {
@@ -24,7 +24,8 @@ function namedDirectory(): string | undefined {
 
 export function stateDirectory(): string {
 	const home = environment()['XDG_STATE_HOME'] ?? '';
-	return namedDirectory() ?? path.join(path.isAbsolute(home) ? home : path.join(os.homedir(), '.local', 'state'), 'ckptop');
+	const base = path.isAbsolute(home) ? home : path.join(os.homedir(), '.local', 'state');
+	return namedDirectory() ?? path.join(base, 'ckptop');
 }
 
 /** Throws if the record is missing, damaged or of another version. */
@@ -95,7 +96,9 @@ export async function shareStateFile(file: string): Promise<void> {
 }
 
 /** Some filesystems have no modes. */
-const setMode = async (target: string, mode: number): Promise<void> => fs.promises.chmod(target, mode).catch(() => undefined);
+async function setMode(target: string, mode: number): Promise<void> {
+	await fs.promises.chmod(target, mode).catch(() => undefined);
+}
 
 export const uniqueName = (): string => randomBytes(6).toString('hex');
 

@@ -39,7 +39,8 @@ export class Duties {
 	async outcomeOf(duty: Duty): Promise<DutyOutcome | undefined> {
 		const relatives = await this.ledger.relatives([this.save.identity]).catch(() => []);
 		const ledgers = [this.ledger, ...relatives.filter(({isSource}) => isSource).map(({ledger}) => ledger)];
-		const outcomes = await Promise.all(ledgers.map(async each => readRecord(this.fileOf(each, duty), outcomeSchema)));
+		const files = ledgers.map(each => this.fileOf(each, duty));
+		const outcomes = await Promise.all(files.map(async file => readRecord(file, outcomeSchema)));
 		return outcomes.find(outcome => outcome !== undefined);
 	}
 
@@ -47,7 +48,8 @@ export class Duties {
 	async record(duty: Duty, outcome: DutyOutcome = {}): Promise<boolean> {
 		await this.ledger.announce(this.save);
 		try {
-			await writeRecord(this.fileOf(this.ledger, duty), {...duty, ...outcome}, {isPrecious: true, isExclusive: true});
+			const file = this.fileOf(this.ledger, duty);
+			await writeRecord(file, {...duty, ...outcome}, {isPrecious: true, isExclusive: true});
 			return true;
 		} catch (error) {
 			if (codeOf(error) === 'EEXIST') {

@@ -121,7 +121,8 @@ export class Ledger {
 	private async adoptIfLeft(sighting: Sighting): Promise<boolean> {
 		const isSource = await hasLeft(sighting);
 		if (isSource) {
-			await writeRecord(this.pathOf('sources', `${digestOf([sighting.root])}.json`), sighting).catch(() => undefined);
+			const file = this.pathOf('sources', `${digestOf([sighting.root])}.json`);
+			await writeRecord(file, sighting).catch(() => undefined);
 		}
 
 		return isSource;

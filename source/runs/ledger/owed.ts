@@ -5,7 +5,7 @@ The duties that a run's saves still have. They lie beside the finished ones, in 
 	owed/ID.json          owed, from the moment that a watcher saw the save
 	owed/ID.failed.json   failed, and why
 	claims/               running                                             claims.ts
-	hooks/ID.log          what a hook printed, and beside it how it ended
+	hooks/ID.log          what a hook printed, and beside it how it ended      hook-files.ts
 	saves/IDENTITY.json   each save that a watcher with duties has seen, also after its rotation
 */
 import path from 'node:path';
@@ -72,7 +72,8 @@ export class OwedDuties {
 		const found = await pMap(ids, async id => {
 			const record = this.known.get(id) ?? await readRecord(this.fileOf(id), owedSchema);
 			const failed = this.fileOf(`${id}.failed`);
-			return record && {...record, id, failure: files.has(failed) ? await readRecord(failed, failureSchema) : undefined};
+			const failure = files.has(failed) ? await readRecord(failed, failureSchema) : undefined;
+			return record && {...record, id, failure};
 		}, {concurrency: recordsAtOnce});
 		this.known = new Map(found.filter(owed => owed !== undefined).map(owed => [owed.id, owed]));
 		return [...this.known.values()].toSorted((a, b) => a.writtenAt - b.writtenAt);
@@ -124,7 +125,7 @@ export async function readSeenSaves(ledger: Ledger): Promise<SeenSave[]> {
 For prune. The function that it returns says why a save must stay for the sake of a duty.
 A save that has a hold may go if the user has named it, or if it is only kept at hand.
 */
-export async function whyDutiesKeep(root: string): Promise<(save: Save, how?: {isNamed?: boolean}) => string | undefined> {
+export async function whyDutiesKeep(root: string): Promise<(save: Save, isNamed: boolean) => string | undefined> {
 	const ledger = await Ledger.open(root);
 	// A watcher records a save as seen after its duties, so these are read in the opposite order.
 	const claims = await readClaims(ledger);
@@ -139,18 +140,20 @@ export async function whyDutiesKeep(root: string): Promise<(save: Save, how?: {i
 		return await statAsync(path.join(folder, holdRecordName)).catch(() => undefined) && identity;
 	}, {concurrency: recordsAtOnce}));
 
-	return ({name, metadata}, {isNamed = false} = {}) => {
+	return ({name, kind, metadata, verdict}, isNamed) => {
 		const duty = owed.find(({identity, isReserve, ...save}) =>
-			save.name === name && identity === (metadata?.identity ?? identity) && !(held.has(identity) && (isNamed || isReserve)));
+			save.name === name && identity === (metadata?.identity ?? identity)
+			&& !(held.has(identity) && (isNamed || isReserve)));
 		if (duty?.isReserve) {
 			return `it is kept for the next ${duty.label}`;
 		}
 
-		const isWhole = metadata?.identity !== undefined && metadata.problem === undefined;
+		const isWhole = metadata?.identity !== undefined && !metadata.problem && kind !== 'staging'
+			&& verdict?.status !== 'incomplete';
 		if (!duty && isWatched && isWhole && !isNamed && !seen.has(seenFile(ledger, metadata.identity!))) {
 			return 'the watcher has yet to see which duties it has';
 		}
 
-		return duty && (duty.failure ? `its ${duty.label} has failed, and is still owed` : `its ${duty.label} is still owed`);
+		return duty && `its ${duty.label} ${duty.failure ? 'has failed, and is' : 'is'} still owed`;
 	};
 }

@@ -3,6 +3,7 @@ import {setTimeout} from 'node:timers/promises';
 import {messageOf} from '../../core/errors.js';
 import {Claim, type LiveClaim} from '../../runs/ledger/claims.js';
 import {Duties} from '../../runs/ledger/duties.js';
+import {readOutput} from '../../runs/ledger/hook-files.js';
 import type {DutyFailure, OwedDuties, OwedDuty} from '../../runs/ledger/owed.js';
 import {writeTimeOf} from '../../runs/order.js';
 import {isIntact} from '../../runs/retention/hold/hold.js';
@@ -10,7 +11,6 @@ import {isGood} from '../../runs/rows.js';
 import type {Outcome} from '../jobs/child.js';
 import {Attempt, type AttemptFacts, Interruption} from './attempt.js';
 import {DutyError, type DutySite, type OpenTask} from './duty.js';
-import {readOutput} from './hook-process.js';
 import type {DutySave} from './saves.js';
 
 type Running = {task: OpenTask; jobId?: number; ended?: Promise<unknown>};

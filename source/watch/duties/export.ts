@@ -37,7 +37,8 @@ async function exportTo(destination: string, attempt: Attempt): Promise<{destina
 	const wasBegun = await duties.outcomeOf(begun) !== undefined;
 	if (wasBegun || !await isThere()) {
 		await duties.record(begun).catch(() => false);
-		const job = await attempt.run('export', exportCommand, {...site.host.options.exportOptions, src: source, dst: destination});
+		const values = {...site.host.options.exportOptions, src: source, dst: destination};
+		const job = await attempt.run('export', exportCommand, values);
 		if (job.state === 'done' || (wasBegun && await isThere() && await isWhole(destination, attempt))) {
 			return {destination};
 		}
@@ -49,7 +50,8 @@ async function exportTo(destination: string, attempt: Attempt): Promise<{destina
 	}
 
 	// It may be the work of a watcher with another state directory.
-	const comparison = await attempt.run('diff', diffCommand, {a: source, b: destination}, `${name} → ${destination}`);
+	const subject = `${name} → ${destination}`;
+	const comparison = await attempt.run('diff', diffCommand, {a: source, b: destination}, subject);
 	if (!showsSameWeights(comparison)) {
 		const cause = `${destination} already exists, and does not hold its weights. It was left as it is.`;
 		throw new DutyError(`${name} was not exported: ${cause}`);

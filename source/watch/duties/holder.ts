@@ -23,7 +23,7 @@ export const needs = ['failed', 'reserve', 'owed', 'pin', 'running'] as const;
 
 export type Need = typeof needs[number];
 
-/** A hold keeps the trainer's rotation from freeing space. Room for a second save gives a killed watcher time to return. */
+/** A hold keeps rotation from freeing space. Room for a second save gives a killed watcher time to return. */
 const savesOfRoom = 2;
 /** A hook that always fails must not keep every save of the run. */
 const mostHeldForFailures = 3;
@@ -139,7 +139,8 @@ export class Holder {
 		// The trainer may count on its rotation to free the space of the rest.
 		dropped.push(...bytesOf(dropped) < lacking ? free : []);
 		await pMap(dropped, async hold => this.release(hold), {concurrency: holdsAtOnce});
-		this.reportReleased(dropped, lacking > 0 ? 'to leave room for the trainer\'s next save' : `to stay within ${mention('maxHeld')}`);
+		const why = lacking > 0 ? 'to leave room for the trainer\'s next save' : `to stay within ${mention('maxHeld')}`;
+		this.reportReleased(dropped, why);
 	}
 
 	async release(hold: Hold): Promise<void> {
@@ -202,7 +203,10 @@ export class Holder {
 			// Another watcher may just have taken it.
 			let hold = claim && await readHold(holdFolder(place));
 			if (claim && hold?.save.fileSummary.stamp !== row.save.fileSummary!.stamp) {
-				await (hold && this.release(hold));
+				if (hold) {
+					await this.release(hold);
+				}
+
 				hold = await takeHold(row.save, place, host.signal);
 			}
 
@@ -228,7 +232,10 @@ export class Holder {
 			await removeLinks(folder, {onlyDangling: true});
 		} else if (place?.owner === ownerOfHolds()) {
 			const claim = await Claim.take(this.site.ledger, holdClaimOf(place.identity));
-			await (claim && removeAsync(folder).finally(async () => claim.end()));
+			if (claim) {
+				await removeAsync(folder).catch(() => undefined);
+				await claim.end();
+			}
 		}
 	}
 

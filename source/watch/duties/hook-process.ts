@@ -1,17 +1,12 @@
 // A hook may be an evaluation that is hours in, so it outlives the watcher. A small shell around it keeps its claim
 // alive and writes down how it ended, for whichever watcher comes next.
-import {Buffer} from 'node:buffer';
 import {spawn} from 'node:child_process';
 import {once} from 'node:events';
-import fs from 'node:fs/promises';
 import os from 'node:os';
-import path from 'node:path';
 import process from 'node:process';
 import {tolerate} from '../../core/tolerate.js';
 import {type Claim, renewalSeconds} from '../../runs/ledger/claims.js';
-import {discard, makeStateFolder, shareStateFile} from '../../runs/ledger/directory.js';
-
-export type HookFiles = {log: string; status: string};
+import {type HookFiles, clearExitStatus, openLog} from '../../runs/ledger/hook-files.js';
 
 export type HookRun = {
 	env: NodeJS.ProcessEnv;
@@ -27,14 +22,16 @@ export type HookRun = {
 // and end once this shell has, so they never keep a dead hook's claim in force for long.
 const supervisor = `
 read -r _ || exit
-(while touch -c "$2"; do i=0; while [ $((i += 1)) -le ${renewalSeconds} ]; do sleep 1; kill -0 $$ || exit; done; done) >/dev/null 2>&1 &
+while touch -c "$2"; do
+	i=0
+	while [ $((i += 1)) -le ${renewalSeconds} ]; do sleep 1; kill -0 $$ || exit; done
+done >/dev/null 2>&1 &
 /bin/sh -c "$1" </dev/null
 status=$?
 { echo $status >"$3"; kill $!; } 2>/dev/null
 exit $status
 `;
 
-const outputBytesShown = 16_384;
 const killingSignals = ['SIGHUP', 'SIGINT', 'SIGKILL', 'SIGTERM'] as const;
 
 /** The signal that stopped a hook from outside, going by its shell's exit status. A crash is its own failure. */
@@ -42,14 +39,15 @@ export const signalOf = (status: number): string | undefined =>
 	killingSignals.find(signal => status === 128 + os.constants.signals[signal]);
 
 /** Resolves to its exit status, or to undefined if it was cancelled or left running. */
-export async function runHook(command: string, {env, files, claim, cancelled, stopped}: HookRun): Promise<number | undefined> {
-	await discard(files.status);
+export async function runHook(command: string, run: HookRun): Promise<number | undefined> {
+	const {env, files, claim, cancelled, stopped} = run;
+	await clearExitStatus(files);
 	const log = await openLog(files).catch(() => undefined);
 	// In a session of its own, it cannot write to our terminal and does not get our Ctrl-C.
 	const child = spawn('/bin/sh', ['-c', supervisor, 'ckptop-hook', command, claim.file, files.status], {
 		detached: true, stdio: ['pipe', log?.fd ?? 'ignore', log?.fd ?? 'ignore'], env,
 	});
-	await once(child, 'spawn').finally(async () => log?.close());
+	await Promise.all([once(child, 'spawn'), log?.close()]);
 	const group = child.pid!;
 	const exitStatus = (): number => child.exitCode ?? (128 + os.constants.signals[child.signalCode!]);
 	const hasEnded = (): boolean => (child.exitCode ?? child.signalCode) !== null;
@@ -69,33 +67,4 @@ export async function runHook(command: string, {env, files, claim, cancelled, st
 	}
 
 	return interrupted.aborted ? undefined : exitStatus();
-}
-
-/** The status file is made here too, so that it has the state directory's permissions. */
-async function openLog({log, status}: HookFiles): Promise<fs.FileHandle> {
-	await makeStateFolder(path.dirname(log));
-	await fs.writeFile(status, '');
-	await fs.appendFile(log, '');
-	await Promise.all([shareStateFile(log), shareStateFile(status)]);
-	return fs.open(log, 'a');
-}
-
-export async function readExitStatus({status}: HookFiles): Promise<number | undefined> {
-	const text = await fs.readFile(status, 'utf8').catch(() => '');
-	return /^\d+\n$/.test(text) ? Number(text) : undefined;
-}
-
-/** The end of what a hook has printed. */
-export async function readOutput(log: string): Promise<string | undefined> {
-	const file = await fs.open(log).catch(() => undefined);
-	try {
-		const {size = 0} = await file?.stat() ?? {};
-		const buffer = Buffer.alloc(Math.min(size, outputBytesShown));
-		await file?.read({buffer, position: size - buffer.length});
-		return buffer.toString();
-	} catch {
-		return undefined;
-	} finally {
-		await file?.close();
-	}
 }

@@ -47,7 +47,8 @@ async function settleSave(records: OwedDuty[], save: DutySave | undefined, facts
 		const real = await notDone(lost.filter(record => !record.isReserve && !ruleOf(record)?.isForRun), site);
 		if (real.length > 0) {
 			const message = sentence(listSome([...new Set(real.map(({label}) => label))]));
-			site.host.alert({kind: 'skipped', key: `${site.runPath} ${message}`, message, row: save?.row, run: site.runPath}, {isFailure});
+			const {host, runPath: run} = site;
+			host.alert({kind: 'skipped', key: `${run} ${message}`, message, row: save?.row, run}, {isFailure});
 		}
 	};
 
@@ -59,16 +60,19 @@ async function settleSave(records: OwedDuty[], save: DutySave | undefined, facts
 
 	if (!couldBeGood(save.row)) {
 		// Damage to a save in the run has an alert of its own.
-		const why = save.row.ruin ?? (save.isInRun ? whyPartial(save) : problemsOf(save.row.save)[0] ?? save.row.partialCopy);
-		await report(why === undefined ? [] : unattended, labels => `${name} gets no ${labels}, since it is not good: ${why}`);
+		const {ruin, partialCopy, save: files} = save.row;
+		const why = ruin ?? (save.isInRun ? whyPartial(save) : problemsOf(files)[0] ?? partialCopy);
+		const lost = why === undefined ? [] : unattended;
+		await report(lost, labels => `${name} gets no ${labels}, since it is not good: ${why}`);
 		return unattended;
 	}
 
 	// A user who restarts the watcher with a mended hook, or another directory, no longer wants the old one.
 	const foreign = unattended.filter(record => !ruleOf(record));
-	const replaced = foreign.filter(({duty, user}) => user === process.getuid?.() && rules.some(({kind}) => kind === duty.kind));
+	const replaced = foreign.filter(({duty, user}) =>
+		user === process.getuid?.() && rules.some(({kind}) => kind === duty.kind));
 	const stranded = foreign.filter(record => !replaced.includes(record));
-	await report(replaced, labels => `the ${labels} that an earlier watcher owed ${name} is dropped in favour of this one's`);
+	await report(replaced, labels => `an earlier watcher's ${labels} of ${name} is dropped in favour of this one's`);
 	await report(stranded, labels => `${name} is still owed its ${labels}, by a watcher that is not running`);
 	return unattended.filter(record => !stranded.includes(record));
 }

@@ -1,6 +1,8 @@
 // The options of `watch` that give it duties.
 import {averageCommand} from '../../api/average.js';
-import {type OptionDefinition, type OptionTable, type Resolved, generalOptions, optionGroup} from '../../api/define/command.js';
+import {
+	type OptionDefinition, type OptionTable, type Resolved, generalOptions, optionGroup,
+} from '../../api/define/command.js';
 import {types} from '../../api/define/types.js';
 import {exportCommand} from '../../api/export.js';
 import {pruneCommand} from '../../api/prune.js';
@@ -15,24 +17,37 @@ export const dutyOptions = {
 	...optionGroup('Duties', {
 		autoExport: {type: types.path, help: 'export each good checkpoint into this directory, once'},
 		onOk: {...shellCommands, help: 'run this shell command once for each good checkpoint; see $CKPTOP_PATH'},
-		pinEvery: {type: types.count, placeholder: 'steps', help: 'pin each good checkpoint whose step is a multiple of this'},
+		pinEvery: {type: types.count, placeholder: 'steps', help: 'pin each good one whose step is a multiple of this'},
 		pinBest: {type: types.count, placeholder: 'k', help: 'keep the best K so far pinned, by the run\'s metric'},
-		pinOnTrouble: {type: types.switch, help: 'pin the last good checkpoint when an alert says that the run went wrong'},
-		autoAverage: {type: types.path, needs: ['averageLast'], help: 'keep the average of the last good checkpoints here'},
+		pinOnTrouble: {type: types.switch, help: 'pin the last good one when an alert says that the run went wrong'},
+		autoAverage: {type: types.path, needs: ['averageLast'], help: 'keep the average of the last good ones here'},
 		averageLast: {type: types.count, placeholder: 'k', needs: ['autoAverage'], help: 'how many to average'},
-		prune: {type: types.switch, needs: ['keepLast', 'keepEvery', 'keepBest'], help: 'prune after each good checkpoint'},
+		prune: {type: types.switch, needs: ['keepLast', 'keepEvery', 'keepBest'], help: 'prune after each good one'},
 		once: {type: types.switch, help: 'do all that is owed and exit, with 1 if something failed'},
 		retryFailed: {type: types.switch, help: 'run the hooks again that have failed before'},
-		maxHeld: {type: types.size, help: 'the most that checkpoints may take which are held after their rotation, as under a quota'},
+		maxHeld: {type: types.size, help: 'hold at most this much that the trainer has rotated away, as under a quota'},
 	}),
-	...optionGroup(`Pruning, with ${mention('prune')}`, needing({keepLast, keepEvery, keepBest, series, leaveUnknown, freePinned}, () => ['prune'])),
+	...optionGroup(
+		`Pruning, with ${mention('prune')}`,
+		needing({keepLast, keepEvery, keepBest, series, leaveUnknown, freePinned}, () => ['prune']),
+	),
 };
 
 export type DutyOptions = Resolved<typeof dutyOptions>;
 
-/** The watcher names the paths, replaces no export, waits for each result, and has the resources as options of its own. */
+/** The watcher names the paths, replaces no export, waits for each result, and has its own options for resources. */
 const notForWatch = {
-	...readOptions, ...guardOptions, ...generalOptions, src: 0, dst: 0, manifest: 0, dryRun: 0, overwrite: 0, verify: 0, detach: 0, savePlan: 0,
+	...readOptions,
+	...guardOptions,
+	...generalOptions,
+	src: true,
+	dst: true,
+	manifest: true,
+	dryRun: true,
+	overwrite: true,
+	verify: true,
+	detach: true,
+	savePlan: true,
 };
 
 const ofExport = Object.entries(exportCommand.options).filter(([name]) => !(name in notForWatch));
@@ -48,6 +63,7 @@ function needing<Table extends OptionTable>(options: Table, ownersOf: (name: str
 		.map(([name, option]) => [name, {...option, needs: option.needs ?? ownersOf(name)}])) as OptionTable as Table;
 }
 
-export function hasDuties({autoExport, onOk, pinEvery, pinBest, pinOnTrouble, autoAverage, prune}: DutyOptions): boolean {
-	return (autoExport ?? onOk ?? pinEvery ?? pinBest ?? autoAverage) !== undefined || pinOnTrouble === true || prune === true;
+export function hasDuties(options: DutyOptions): boolean {
+	const {autoExport, onOk, pinEvery, pinBest, pinOnTrouble, autoAverage, prune} = options;
+	return [autoExport, onOk, pinEvery, pinBest, pinOnTrouble, autoAverage, prune].some(Boolean);
 }

@@ -35,21 +35,23 @@ export function pinBestRule(count: number, site: DutySite): DutyRule {
 
 			const bestBy = `${metric.mode} ${metric.name}`;
 			const ranked = rank(view, await pins.read(view), metric);
-			const best = (entrants: Entrant[]): Entrant[] => firstOfEach(entrants, entrant => entrant.step ?? entrant).slice(0, count);
-			const unpinned = (entrants: Entrant[]): DutySave[] => best(entrants).flatMap(({save, pin}) => save && !pin ? save : []);
+			const best = (entrants: Entrant[]) => firstOfEach(entrants, each => each.step ?? each).slice(0, count);
+			const unpinned = (entrants: Entrant[]) => best(entrants).flatMap(({save, pin}) => pin ? [] : save!);
 			const toPin = unpinned(ranked);
 			// A better save that is not verified yet may still prove bad.
-			const reserves = unpinned(ranked.filter(({save, pin}) => pin ?? isGood(save!.row))).filter(save => !toPin.includes(save));
+			const proven = ranked.filter(({save, pin}) => pin ?? isGood(save!.row));
+			const reserves = unpinned(proven).filter(save => !toPin.includes(save));
 
 			const winners = best(ranked.filter(({pin}) => pin)).map(({pin}) => pin!);
-			const beaten = ranked.flatMap(({pin}) => winners.length === count && pin?.best_by === bestBy && !winners.includes(pin) ? pin : []);
+			const beaten = ranked.flatMap(({pin}) => pin?.best_by === bestBy && !winners.includes(pin) ? pin : []);
 			const newest = view.saves.findLast(({row}) => isGood(row));
 			// Another duty may be about to pin the same save for good.
-			const waitsFor = view.open.filter(({rule, perform}) => rule.kind.startsWith('pin') && perform);
+			const isPinning = view.open.some(({rule, perform}) => rule.kind.startsWith('pin') && perform);
 			return [
-				...toPin.map((save): Task => ({save, occasion: bestBy, perform: async attempt => pins.add(attempt, bestBy)})),
+				...toPin.map((save): Task =>
+					({save, occasion: bestBy, perform: async attempt => pins.add(attempt, bestBy)})),
 				...reserves.map(save => ({save})),
-				...(newest && waitsFor.length === 0 ? beaten : []).map((pin): Task => ({
+				...(newest && !isPinning && winners.length === count ? beaten : []).map((pin): Task => ({
 					save: newest!,
 					occasion: `release ${pin.pin} ${pin.stamp}`,
 					perform: async attempt => pins.release(pin, winners, attempt),
@@ -76,11 +78,12 @@ function metricOf({run, saves, open}: RunView, {host, runPath}: DutySite): Requi
 /** Best first. Of equals, the earlier comes first. */
 function rank({saves, run}: RunView, pins: PinRecord[], {name, mode}: Required<Metric>): Entrant[] {
 	const main = new Set(mainSaves(saves, run));
+	const pinOf = ({row}: DutySave) => pins.find(pin => isPinOf(pin, row.save));
 	const ofSaves = [...main, ...saves.filter(save => !main.has(save) && !save.row.isAbandoned)].map(save =>
-		({save, score: save.row.metrics?.[name], step: stepOf(save.row.save), pin: pins.find(pin => isPinOf(pin, save.row.save))}));
+		({save, score: save.row.metrics?.[name], step: stepOf(save.row.save), pin: pinOf(save)}));
 	const ofPins = pins.filter(pin => !run.rows.some(({save}) => isPinOf(pin, save)))
 		.map(pin => ({pin, score: pin.metrics?.[name], step: pin.step}));
-	const entrants = [...ofPins, ...ofSaves].flatMap(({score, ...rest}) => Number.isFinite(score) ? {...rest, score: score!} : []);
+	const entrants = [...ofPins, ...ofSaves].filter(({score}) => Number.isFinite(score)) as Entrant[];
 	const sign = mode === 'min' ? 1 : -1;
 	return entrants.toSorted((a, b) => (sign * (a.score - b.score)) || (a.step ?? 0) - (b.step ?? 0));
 }
@@ -99,13 +102,16 @@ class KeptPins {
 
 	/** The run's finished pins. In a bucket each look costs requests, so it looks only when something has changed. */
 	async read({saves, recorded}: RunView): Promise<PinRecord[]> {
-		const key = JSON.stringify([saves.map(({identity, row}) => [identity, row.metrics]), recorded.map(({id}) => id)]);
+		const scores = saves.map(({identity, row}) => [identity, row.metrics]);
+		const key = JSON.stringify([scores, recorded.map(({id}) => id)]);
 		if (this.cached?.key !== key) {
 			refresh(this.kept);
 			const places = {run: this.site.ledger.root, kept: await realPathAsync(this.kept).catch(() => this.kept)};
 			// If they cannot be read, nothing is released, and the next pin says why.
-			const records = recordsOfRun(await readPinRecords(this.kept).catch(() => []), places, saves.map(({row}) => row.save));
-			this.cached = {key, records: records.filter(({files}) => files.every(({modified}) => modified !== undefined))};
+			const all = await readPinRecords(this.kept).catch(() => []);
+			const records = recordsOfRun(all, places, saves.map(({row}) => row.save));
+			const isFinished = ({files}: PinRecord): boolean => files.every(({modified}) => modified !== undefined);
+			this.cached = {key, records: records.filter(record => isFinished(record))};
 		}
 
 		return this.cached.records;

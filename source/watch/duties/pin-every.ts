@@ -9,7 +9,8 @@ import {mainSaves} from './saves.js';
 export const keptDirectoryOf = ({host, root}: DutySite): string => host.options.keptDir ?? keptDirectory(root);
 
 export async function pinSave(attempt: Attempt, bestBy?: string): Promise<undefined> {
-	await attempt.require('pin', pinCommand, {src: attempt.source, keptDir: keptDirectoryOf(attempt.facts.site), bestBy});
+	const keptDir = keptDirectoryOf(attempt.facts.site);
+	await attempt.require('pin', pinCommand, {src: attempt.source, keptDir, bestBy});
 	return undefined;
 }
 

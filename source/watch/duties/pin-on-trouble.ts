@@ -22,7 +22,8 @@ export function pinOnTroubleRule(site: DutySite): DutyRule {
 		tasksOf({saves, run, snapshot, recorded}) {
 			const main = mainSaves(saves, run);
 			// The alert may be over before the pin is made.
-			const owed = recorded.filter(({duty, isReserve}) => duty.kind === 'pin-on-trouble' && duty.target === target && !isReserve);
+			const owed = recorded.filter(({duty, isReserve}) =>
+				duty.kind === 'pin-on-trouble' && duty.target === target && !isReserve);
 			const chosen = new Set([
 				...snapshot.alerts.filter(alert => isTrouble(alert) || signsOfFailure.has(alert.kind))
 					.flatMap(alert => lastBefore(alert, main) ?? []),

@@ -8,7 +8,8 @@ export function pruneRule({host, root}: DutySite): DutyRule {
 	const {keepLast, keepEvery, keepBest, series, leaveUnknown, freePinned, metric, mode} = host.options;
 	const policy = {keepLast, keepEvery, keepBest, series, leaveUnknown, freePinned, metric, mode};
 	const prune = async (attempt: Attempt, isEarly: boolean): Promise<undefined> => {
-		const job = await attempt.run('delete', pruneCommand, {...policy, dir: root, yes: true}, `after ${attempt.facts.task.save.row.save.name}`);
+		const subject = `after ${attempt.facts.task.save.row.save.name}`;
+		const job = await attempt.run('delete', pruneCommand, {...policy, dir: root, yes: true}, subject);
 		// The first score may be yet to come.
 		if (job.state === 'failed' && !(isEarly && job.errorCode === 'unknown-metric')) {
 			throw attempt.failure(job.error);
@@ -28,7 +29,8 @@ export function pruneRule({host, root}: DutySite): DutyRule {
 			// It follows the other duties. While those lag behind the trainer, it also runs ahead of them.
 			const isEarly = pending.some(task => task.save !== save && saves.indexOf(task.save) < saves.indexOf(save!));
 			const perform = async (attempt: Attempt) => prune(attempt, isEarly);
-			return save ? [{save, perform, occasion: isEarly ? 'early' : 'last', waitsFor: isEarly ? [] : pending}] : [];
+			const turn = isEarly ? {occasion: 'early'} : {occasion: 'last', waitsFor: pending};
+			return save ? [{save, perform, ...turn}] : [];
 		},
 	};
 }

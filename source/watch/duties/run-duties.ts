@@ -45,7 +45,7 @@ export class RunDuties {
 	private readonly verdicts: HeldVerdicts;
 	private recorded: OwedDuty[] = [];
 	private ownClaims: Claim[] | undefined;
-	private brokenHolds: Hold[] = [];
+	private readonly brokenHolds: Hold[] = [];
 	private scores = Scores.none;
 	private relatives: Relative[] | undefined;
 
@@ -57,7 +57,9 @@ export class RunDuties {
 		this.verdicts = new HeldVerdicts(site, onChange);
 		this.dispatcher = new Dispatcher(site, this.owed, {
 			onEnd: onChange,
-			onBrokenHold: ({hold}) => this.brokenHolds.push(hold!),
+			onBrokenHold: ({hold}) => {
+				this.brokenHolds.push(hold!);
+			},
 			hasOrphans,
 		});
 	}
@@ -76,7 +78,7 @@ export class RunDuties {
 
 	async review({snapshot, facts, isComplete}: RunSighting): Promise<void> {
 		const {site, holder, verdicts, dispatcher} = this;
-		this.ownClaims ??= await Promise.all(this.rules.map(async rule => Claim.share(site.ledger, watcherClaimOf(rule))));
+		this.ownClaims ??= await pMap(this.rules, async rule => Claim.share(site.ledger, watcherClaimOf(rule)));
 		await pMap(this.brokenHolds.splice(0), async hold => holder.release(hold));
 		// A hook records its score before it is done. In this order, no save seems to be finished and without one.
 		const done = new Set(dispatcher.done);
@@ -88,9 +90,12 @@ export class RunDuties {
 		}
 
 		await verdicts.read([...holder.holds.values()]);
-		const scores = site.host.options.pinBest !== undefined && isComplete ? await this.readScores(snapshot) : facts.scores;
-		const {run, saves} = gatherSaves(snapshot.rows.toReversed(), {holds: holder.holds, verdictOf: verdicts.verdictOf}, {...facts, scores});
-		const view = {snapshot, run, saves: saves.filter(({row}) => couldBeGood(row)), open: [], recorded: this.recorded};
+		const isRanking = site.host.options.pinBest !== undefined && isComplete;
+		const scores = isRanking ? await this.readScores(snapshot) : facts.scores;
+		const held = {holds: holder.holds, verdictOf: verdicts.verdictOf};
+		const {run, saves} = gatherSaves(snapshot.rows.toReversed(), held, {...facts, scores});
+		const candidates = saves.filter(({row}) => couldBeGood(row));
+		const view = {snapshot, run, saves: candidates, open: [], recorded: this.recorded};
 		const open = await this.findOpenTasks(view, done);
 		const bySave = groupBy(open, ({save}) => save);
 		const inputs = new Set(open.flatMap(task => task.inputs ?? []));
@@ -139,7 +144,8 @@ export class RunDuties {
 				const {save, perform, inputs = [], waitsFor = []} = task;
 				const duty = {kind: rule.kind, target: rule.target, occasion: perform ? task.occasion : 'reserve'};
 				const id = dutyId(save.identity, duty);
-				if (done.has(id) || (perform && !records.has(id) && !dispatcher.done.has(id) && await dutiesOf(site, save).outcomeOf(duty))) {
+				const mayBeDone = perform !== undefined && !records.has(id) && !dispatcher.done.has(id);
+				if (done.has(id) || (mayBeDone && await dutiesOf(site, save).outcomeOf(duty))) {
 					dispatcher.done.add(id);
 					return undefined;
 				}
@@ -158,7 +164,8 @@ export class RunDuties {
 
 	/** Its verification has failed, or was cancelled. */
 	private lacksVerdict({identity, isFromHold, row: {save}}: DutySave): boolean {
-		return !save.verdict && (isFromHold ? this.verdicts.isPostponed(identity) : this.site.host.isPostponed(save.path));
+		const isPostponed = isFromHold ? this.verdicts.isPostponed(identity) : this.site.host.isPostponed(save.path);
+		return !save.verdict && isPostponed;
 	}
 
 	private async recordOwed(): Promise<void> {
@@ -166,24 +173,28 @@ export class RunDuties {
 		const known = new Set(this.recorded.map(({id}) => id));
 		const fresh = this.open.filter(({id}) => !known.has(id) && !this.dispatcher.done.has(id));
 		await pMap(fresh, async ({duty, rule: {label}, save: {identity, row: {save}}, perform}) => {
-			await this.owed.add({duty, label, name: save.name, identity, writtenAt: writeTimeOf(save), isReserve: !perform});
+			const key = {name: save.name, identity, writtenAt: writeTimeOf(save)};
+			await this.owed.add({...key, duty, label, isReserve: !perform});
 		}, {concurrency: recordsAtOnce}).catch((error: unknown) => {
 			const cause = `duties cannot be recorded in ${stateDirectory()} (${codeOf(error) ?? messageOf(error)})`;
-			host.alert({kind: 'job', key: 'duties unrecorded', message: `${cause}, so a restart will repeat them`, run: runPath});
+			const message = `${cause}, so a restart will repeat them`;
+			host.alert({kind: 'job', key: 'duties unrecorded', message, run: runPath});
 		});
 	}
 
 	private async dropLeftovers(snapshot: RunSnapshot, saves: DutySave[]): Promise<void> {
 		const {site, rules, claims} = this;
 		const present = new Set(saves.map(({identity}) => identity));
-		const gone = this.recorded.filter(({identity, name}) => !present.has(identity) && !snapshot.rows.some(({save}) => save.name === name));
+		const gone = this.recorded.filter(({identity, name}) =>
+			!present.has(identity) && !snapshot.rows.some(({save}) => save.name === name));
 		for (const {identity} of gone) {
 			this.dispatcher.cancelJobsOn(identity);
 		}
 
 		const open = new Set(this.open.map(({id}) => id));
 		const ownClaims = new Set(this.ownClaims?.map(({file}) => file));
-		const dropped = await settleLeftovers(this.recorded.filter(({id}) => !open.has(id)), {site, rules, snapshot, saves, claims, ownClaims});
+		const leftovers = this.recorded.filter(({id}) => !open.has(id));
+		const dropped = await settleLeftovers(leftovers, {site, rules, snapshot, saves, claims, ownClaims});
 		await pMap(dropped, async ({id}) => this.owed.remove(id), {concurrency: recordsAtOnce});
 		this.recorded = this.recorded.filter(record => !dropped.includes(record));
 	}
@@ -209,7 +220,8 @@ export class RunDuties {
 		}
 
 		// A hook that is only queued has no claim yet, and takes its path when it gets one.
-		for (const {task: {save, inputs = []}} of [...this.dispatcher.running.values()].filter(({task}) => !task.rule.jobOf)) {
+		const started = [...this.dispatcher.running.values()].filter(({task}) => !task.rule.jobOf);
+		for (const {task: {save, inputs = []}} of started) {
 			for (const {identity} of [save, ...inputs]) {
 				add(identity, 'running');
 			}

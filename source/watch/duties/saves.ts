@@ -40,7 +40,8 @@ export function gatherSaves(
 	const saves = run.rows.flatMap(row => {
 		const identity = row.save.metadata?.identity ?? '';
 		const isKnown = (whole.get(identity) ?? held.get(identity)) === row.save;
-		return isKnown ? {identity, row, isInRun: inRun.has(identity), isFromHold: held.has(identity), hold: holds.get(identity)} : [];
+		const whereabouts = {isInRun: inRun.has(identity), isFromHold: held.has(identity), hold: holds.get(identity)};
+		return isKnown ? {identity, row, ...whereabouts} : [];
 	});
 	return {run, saves};
 }
@@ -48,7 +49,8 @@ export function gatherSaves(
 /** A save that lacks a file of its hold is being rotated away, however sound the rest of it looks. */
 function isWhole({save, status}: Row, holds: Map<string, Hold>): boolean {
 	const {metadata, fileSummary} = save;
-	if (metadata?.identity === undefined || !fileSummary || isAlias(save) || isUnfinished(status) || status === 'husk') {
+	const isLanded = !isUnfinished(status) && status !== 'husk';
+	if (metadata?.identity === undefined || !fileSummary || isAlias(save) || !isLanded) {
 		return false;
 	}
 
@@ -62,10 +64,13 @@ function isWhole({save, status}: Row, holds: Map<string, Hold>): boolean {
 }
 
 function saveIn({save}: Hold, root: string): Save {
-	return {...parseSaveName(save.name), ...save, path: join(root, save.name), isLink: false, changedAt: save.fileSummary.modifiedAt};
+	const changedAt = save.fileSummary.modifiedAt;
+	return {...parseSaveName(save.name), ...save, path: join(root, save.name), isLink: false, changedAt};
 }
 
-const statusOfHeld = ({verdict}: Save): Row['status'] => verdict?.status === 'incomplete' ? 'corrupt' : verdict?.status ?? 'unchecked';
+/** Nobody will complete a hold. */
+const statusOfHeld = ({verdict}: Save): Row['status'] =>
+	verdict?.status === 'incomplete' ? 'corrupt' : verdict?.status ?? 'unchecked';
 
 /** Those of the live run's own series. */
 export function mainSaves(saves: DutySave[], {rows}: Run): DutySave[] {

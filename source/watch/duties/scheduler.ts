@@ -51,8 +51,10 @@ export class DutyScheduler {
 	}
 
 	get owed(): OwedSummary[] {
-		return this.runs.flatMap(({open, dispatcher}) => open.filter(({id, perform}) => perform && !dispatcher.done.has(id)))
-			.map(({rule: {label}, save: {row: {save}}, failure}) => ({label, name: save.name, path: save.path, failure}));
+		const tasks = this.runs.flatMap(({open, dispatcher: {done}}) =>
+			open.filter(({id, perform}) => perform && !done.has(id)));
+		return tasks.map(({rule: {label}, save: {row}, failure}) =>
+			({label, name: row.save.name, path: row.save.path, failure}));
 	}
 
 	/** Whether a duty waits for the verdict on a save in the run. */
@@ -65,7 +67,8 @@ export class DutyScheduler {
 				isFresh || (scannedAt > 0 && (save.metadata !== undefined || !save.fileSummary)));
 			const sighting = {snapshot: watched.snapshot!, facts: watched.facts, isComplete};
 			const entry = this.entries.get(sighting.snapshot.root) ?? {isBeingReviewed: false};
-			this.entries.set(sighting.snapshot.root, Object.assign(entry, {watched, sighting, sweepName: isSweep ? watched.name : undefined}));
+			const sweepName = isSweep ? watched.name : undefined;
+			this.entries.set(sighting.snapshot.root, Object.assign(entry, {watched, sighting, sweepName}));
 		}
 
 		for (const [root, entry] of this.entries) {
@@ -142,7 +145,8 @@ export class DutyScheduler {
 		entry.isBeingReviewed = false;
 		const before = this.unverified;
 		const saves = this.runs.flatMap(({open}) => open.flatMap(({save, inputs = []}) => [save, ...inputs]));
-		this.unverified = new Set(saves.filter(({row, isFromHold}) => !row.save.verdict && !isFromHold).map(({row}) => row.save.path));
+		const unverified = saves.filter(({row, isFromHold}) => !row.save.verdict && !isFromHold);
+		this.unverified = new Set(unverified.map(({row}) => row.save.path));
 		if (hasNews(entry)) {
 			await this.review(entry);
 		} else if (host.options.once === true || [...this.unverified].some(path => !before.has(path))) {
@@ -153,11 +157,14 @@ export class DutyScheduler {
 	private reportUnreadable({sighting: {snapshot}}: Entry): void {
 		for (const row of hasDuties(this.host.options) ? snapshot.rows.filter(({save}) => isUnreadable(save)) : []) {
 			const message = `${row.save.name} cannot be read, so its duties wait: ${row.save.metadata?.error}`;
-			this.host.alert({kind: 'job', key: `unreadable ${row.save.path}`, message, row, run: snapshot.path}, {isFailure: true});
+			const key = `unreadable ${row.save.path}`;
+			this.host.alert({kind: 'job', key, message, row, run: snapshot.path}, {isFailure: true});
 		}
 	}
 }
 
 function hasNews({reviewed, sighting: {snapshot, isComplete}}: Entry): boolean {
-	return reviewed?.isComplete !== isComplete || reviewed.snapshot.rows !== snapshot.rows || reviewed.snapshot.alerts !== snapshot.alerts;
+	return reviewed?.isComplete !== isComplete
+		|| reviewed.snapshot.rows !== snapshot.rows
+		|| reviewed.snapshot.alerts !== snapshot.alerts;
 }

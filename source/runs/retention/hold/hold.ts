@@ -15,7 +15,8 @@ const recordSchema = v.object({
 		name: v.pipe(v.string(), v.excludes('/')),
 		companions: v.array(v.pipe(v.string(), v.excludes('/'))),
 		isInSeries: v.boolean(),
-		fileSummary: v.custom<FileSummary>(summary => v.is(v.object({stamp: v.string(), names: v.array(v.string())}), summary)),
+		fileSummary: v.custom<FileSummary>(summary =>
+			v.is(v.object({stamp: v.string(), names: v.array(v.string())}), summary)),
 		metadata: saveMetadataSchema,
 	}),
 	/** Its bytes are its own, so it takes space even while the save is in the run. */

@@ -17,14 +17,16 @@ export const holdRecordName = '.ckptop-hold.json';
 
 export const heldDirectory = (realRoot: string): string => realRoot + suffix;
 
-export const holdFolder = ({root, identity, owner}: HoldPlace): string => join(heldDirectory(root), `${identity}.${owner}`);
+export const holdFolder = ({root, identity, owner}: HoldPlace): string =>
+	join(heldDirectory(root), `${identity}.${owner}`);
 
 /** Undefined unless `folder` is named as that of a hold. */
 export function parseHoldFolder(folder: string): HoldPlace | undefined {
 	const [, identity, owner] = folderName.exec(basename(folder)) ?? [];
 	const held = dirname(folder);
-	return identity && owner && held.endsWith(suffix) ? {root: held.slice(0, -suffix.length), identity, owner} : undefined;
+	const root = held.slice(0, -suffix.length);
+	return identity && owner && held.endsWith(suffix) ? {root, identity, owner} : undefined;
 }
 
-/** The directory of the run that a save belongs to: the one that it lies in, or for a hold the one that it came from. */
+/** The directory of a save's run: the one that it lies in, or for a hold the one that it came from. */
 export const runOf = (save: string): string => parseHoldFolder(dirname(save))?.root ?? dirname(save);

@@ -1,6 +1,6 @@
 // Releases a hold. It deletes only the files that were put there to hold the save, and never one that a hook wrote.
-import fs from 'node:fs/promises';
 import {entriesInAsync, removeFile, statAsync, unlessGone} from '../../../storage/async-files.js';
+import {makeDirectoryLike, readLinkAsync, renameAsync, symlinkAsync} from '../../../storage/local/async-disk.js';
 import {basename, dirname, join} from '../../../storage/location.js';
 import {uniqueName} from '../../ledger/directory.js';
 import {removeIfEmpty} from '../remove.js';
@@ -21,14 +21,15 @@ export type ReleaseOptions = {
 export async function releaseHold(hold: Hold, {run, leavesLink}: ReleaseOptions): Promise<string | undefined> {
 	// Nothing is deleted under the hold's own path, where another watcher may already have put a link into the run.
 	const releasing = `${hold.folder}.${uniqueName()}${releasingSuffix}`;
-	if (!await unlessGone(fs.rename(hold.folder, releasing).then(() => true))) {
+	if (!await unlessGone(renameAsync(hold.folder, releasing).then(() => true))) {
 		return undefined;
 	}
 
 	if (run !== undefined && leavesLink) {
 		const {name, companions} = hold.save;
-		await fs.mkdir(hold.folder, {recursive: true});
-		await Promise.allSettled([name, ...companions].map(async top => fs.symlink(join(run, top), join(hold.folder, top))));
+		await makeDirectoryLike(run, hold.folder);
+		const tops = [name, ...companions];
+		await Promise.allSettled(tops.map(async top => symlinkAsync(join(run, top), join(hold.folder, top))));
 	}
 
 	return finishRelease(releasing, run);
@@ -46,7 +47,7 @@ export async function finishRelease(folder: string, run?: string): Promise<strin
 	const entries = await unlessGone(entriesInAsync(folder)) ?? [];
 	const hasRest = entries.some(({name}) => name !== holdRecordName);
 	const rest = hasRest ? join(dirname(folder), `${hold.save.name}-results-${uniqueName()}`) : folder;
-	await unlessGone(fs.rename(folder, rest));
+	await unlessGone(renameAsync(folder, rest));
 	await unlessGone(removeFile(join(rest, holdRecordName)));
 	await removeIfEmpty(folder);
 	return hasRest ? rest : undefined;
@@ -65,7 +66,7 @@ async function empty(hold: Hold, inner: string, run: string | undefined): Promis
 			await empty(hold, name, run);
 			await removeIfEmpty(path);
 		} else if (run !== undefined && !await statAsync(join(run, name), {followsLinks: false})) {
-			await fs.rename(path, join(run, name)).catch(() => undefined);
+			await renameAsync(path, join(run, name)).catch(() => undefined);
 		}
 	}
 	/* eslint-enable no-await-in-loop */
@@ -76,7 +77,7 @@ export async function removeLinks(folder: string, {onlyDangling = false} = {}): 
 	const entries = await unlessGone(entriesInAsync(folder)) ?? [];
 	await Promise.all(entries.filter(({kind}) => kind === 'link').map(async ({name}) => {
 		const link = join(folder, name);
-		const isOurs = basename(await unlessGone(fs.readlink(link)) ?? '') === name;
+		const isOurs = basename(await unlessGone(readLinkAsync(link)) ?? '') === name;
 		if (isOurs && !(onlyDangling && await statAsync(link))) {
 			await unlessGone(removeFile(link));
 		}

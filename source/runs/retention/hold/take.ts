@@ -1,16 +1,15 @@
 // Takes a hold. It runs in the watcher, so no call blocks.
-import {constants, createReadStream, createWriteStream} from 'node:fs';
-import fs from 'node:fs/promises';
-import {pipeline} from 'node:stream/promises';
 import pMap from 'p-map';
-import {codeOf} from '../../../core/errors.js';
 import {standardEntry} from '../../../formats/hf/files.js';
 import {summariseFiles} from '../../../saves/file-summary.js';
 import {roleOfModelFile} from '../../../saves/inventory/model-files.js';
 import {trainers} from '../../../saves/table.js';
-import {entriesInAsync, removeAsync, statAsync} from '../../../storage/async-files.js';
+import {entriesInAsync, realPathAsync, removeAsync, statAsync} from '../../../storage/async-files.js';
 import {capabilitiesOf} from '../../../storage/back-ends.js';
 import {isGone} from '../../../storage/errors.js';
+import {
+	copyWithTime, linkOrReflink, makeDirectoryLike, renameAsync, symlinkAsync,
+} from '../../../storage/local/async-disk.js';
 import {dirname, isWithin, join, relative} from '../../../storage/location.js';
 import {writeRecord} from '../../ledger/directory.js';
 import {type Save, hasChanged, isFinalModel, lastingName} from '../../save.js';
@@ -49,11 +48,17 @@ export async function takeHold(save: Save, place: HoldPlace, signal: AbortSignal
 		const files = await pMap(names, async file => {
 			const [from, to] = [join(root, file), join(staging, file)];
 			const isCopied = isCopy || !isOwn.has(file);
-			await (shared.includes(file) ? fs.symlink(from, to) : (isCopied ? copy(from, to, signal) : share(from, to, root)));
+			if (shared.includes(file)) {
+				await symlinkAsync(from, to);
+			} else {
+				await (isCopied ? copyWithTime(from, to, signal) : share(from, to, root));
+			}
+
 			const {version, disk} = (await statAsync(to, {followsLinks: false}))!;
 			return [file, {inode: String(disk!.inode), version}] as const;
 		}, {concurrency: filesAtOnce, stopOnError: false}).catch((error: unknown) => {
-			throw (error as AggregateError).errors[0];
+			// The others have been waited for, so nothing is added to the folder while it is removed.
+			throw (error as AggregateError).errors[0] as Error;
 		});
 
 		// Hard links keep the stamp, so they are whole even if the trainer has begun to delete the save.
@@ -66,7 +71,7 @@ export async function takeHold(save: Save, place: HoldPlace, signal: AbortSignal
 		const record: HoldRecord = {identity, save: known, isCopy, files: Object.fromEntries(files)};
 		await writeRecord(join(staging, holdRecordName), record, {isPrecious: true});
 		await removeLinks(folder);
-		await fs.rename(staging, folder);
+		await renameAsync(staging, folder);
 		return {...record, folder};
 	} catch (error) {
 		if (signal.aborted || isGone(error)) {
@@ -92,59 +97,24 @@ async function sharedFilesOf({name, metadata}: Save, root: string): Promise<stri
 async function modelFilesIn(root: string): Promise<string[]> {
 	const entries = await entriesInAsync(root);
 	const names = entries.filter(({kind}) => kind !== 'directory').map(({name}) => name);
-	const described = standardEntry(names) === undefined ? names.filter(name => roleOfModelFile(name) !== undefined) : [];
+	const hasOwnModel = standardEntry(names) !== undefined;
+	const described = hasOwnModel ? [] : names.filter(name => roleOfModelFile(name) !== undefined);
 	return described.length > 0 ? [...described, ...names.filter(name => name.endsWith('.py'))] : [];
 }
 
 /** Each folder is as open as its counterpart in the run, and no more. */
 async function makeFolders(root: string, staging: string, files: string[]): Promise<void> {
 	const above = (name: string): string[] => dirname(name) === '.' ? [] : [...above(dirname(name)), dirname(name)];
-	const inner = [...new Set(files.flatMap(file => above(file)))].map(name => [join(root, name), join(staging, name)]);
-	/* eslint-disable no-await-in-loop -- A folder comes before those in it. */
-	for (const [original, folder] of [[root, heldDirectory(root)], [root, staging], ...inner] as Array<[string, string]>) {
-		const {mode, gid} = await fs.stat(original);
-		if (await fs.mkdir(folder, {recursive: true, mode: 0o700}) !== undefined) {
-			const hasGroup = await fs.chown(folder, -1, gid).then(() => true, () => false);
-			await fs.chmod(folder, (mode & (hasGroup ? 0o3777 : 0o707)) | 0o700).catch(() => undefined);
-		}
+	const names = new Set(files.flatMap(file => above(file)));
+	const inner = [...names].map(name => [join(root, name), join(staging, name)] as const);
+	for (const [original, folder] of [[root, heldDirectory(root)], [root, staging], ...inner] as const) {
+		// eslint-disable-next-line no-await-in-loop -- A folder comes before those in it.
+		await makeDirectoryLike(original, folder);
 	}
-	/* eslint-enable no-await-in-loop */
 }
 
-/** Takes no space. Linux refuses a hard link to another user's file, which a reflink may get round. */
+/** A link that leads out of the run stays one, since rotation deletes nothing there. */
 async function share(from: string, to: string, root: string): Promise<void> {
-	const real = await fs.realpath(from);
-	if (!isWithin(real, root)) {
-		await fs.symlink(real, to);
-		return;
-	}
-
-	try {
-		await fs.link(real, to);
-	} catch (error) {
-		if (codeOf(error) === 'ENOENT' || !await reflink(real, to)) {
-			throw error;
-		}
-
-		await keepTime(real, to);
-	}
-}
-
-async function copy(from: string, to: string, signal: AbortSignal): Promise<void> {
-	if (!await reflink(from, to)) {
-		const {mode} = await fs.stat(from);
-		await pipeline(createReadStream(from, {highWaterMark: 2 ** 20}), createWriteStream(to, {mode, flush: true}), {signal});
-	}
-
-	await keepTime(from, to);
-}
-
-async function reflink(from: string, to: string): Promise<boolean> {
-	return fs.copyFile(from, to, constants.COPYFILE_FICLONE_FORCE).then(() => true, () => false);
-}
-
-/** A save's identity counts whole milliseconds, and the quarter keeps the rounding of a float from losing one. */
-async function keepTime(from: string, to: string): Promise<void> {
-	const stats = await statAsync(from);
-	await fs.utimes(to, new Date(), ((stats?.modifiedAt ?? 0) + 0.25) / 1000);
+	const real = await realPathAsync(from);
+	await (isWithin(real, root) ? linkOrReflink(real, to) : symlinkAsync(real, to));
 }

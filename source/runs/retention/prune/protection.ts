@@ -50,12 +50,13 @@ export class Protections {
 		const identities = new Map(names.map(name => [statOf(join(this.root, name))?.identity, name]));
 		for (const lease of leases) {
 			const byInode = lease.identities.flatMap(identity => identities.get(identity) ?? []);
-			this.add(leased, [...lease.paths, ...byInode.map(name => join(this.realRoot, name))], `process ${lease.pid} is using it`);
+			const paths = [...lease.paths, ...byInode.map(name => join(this.realRoot, name))];
+			this.add(leased, paths, `process ${lease.pid} is using it`);
 		}
 
 		const {reasons} = this.searched;
 		const dutyOf = await whyDutiesKeep(this.root);
-		return save => dutyOf(save, {isNamed: this.named.includes(save.name)})
+		return save => dutyOf(save, this.named.includes(save.name))
 			?? [save.name, ...save.companions].map(name => leased.get(name) ?? reasons.get(name)).find(Boolean);
 	}
 
