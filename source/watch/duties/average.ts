@@ -2,8 +2,7 @@
 import {averageCommand} from '../../api/average.js';
 import {Duties} from '../../runs/ledger/duties.js';
 import {entriesInAsync, statAsync} from '../../storage/async-files.js';
-import type {Attempt} from './attempt.js';
-import {type DutyRule, type DutySite, type Task, folderFor} from './duty.js';
+import {type Attempt, type DutyRule, type DutySite, type Task, folderFor} from './duty.js';
 import {type DutySave, lastGood, mainSaves, sourceOf} from './saves.js';
 
 export function averageRule(directory: string, count: number, site: DutySite): DutyRule {

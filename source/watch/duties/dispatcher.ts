@@ -9,8 +9,8 @@ import {writeTimeOf} from '../../runs/order.js';
 import {isIntact} from '../../runs/retention/hold/hold.js';
 import {isGood} from '../../runs/rows.js';
 import type {Outcome} from '../jobs/child.js';
-import {Attempt, type AttemptFacts, Interruption} from './attempt.js';
-import {DutyError, type DutySite, type OpenTask} from './duty.js';
+import {createAttempt} from './attempt.js';
+import {type Attempt, type AttemptFacts, DutyError, type DutySite, type OpenTask, Interruption} from './duty.js';
 import type {DutySave} from './saves.js';
 
 type Running = {task: OpenTask; jobId?: number; ended?: Promise<unknown>};
@@ -188,7 +188,7 @@ export class Dispatcher {
 		}
 
 		try {
-			return await this.perform(new Attempt({...facts, site, task, claim, duties: dutiesOf(site, task.save)}));
+			return await this.perform(createAttempt({...facts, site, task, claim, duties: dutiesOf(site, task.save)}));
 		} catch (error) {
 			if (error instanceof Interruption) {
 				return 'left';

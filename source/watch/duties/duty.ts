@@ -1,16 +1,18 @@
 // What a duty is. Each kind is a rule that looks at a run and says which tasks its saves have, done or not. The
 // watcher holds those saves, records what is owed, and does it.
+import type {Command} from '../../api/define/command.js';
+import type {CommandValues} from '../../api/define/command-line.js';
 import type {Alert} from '../../runs/alerts.js';
-import type {Duty, DutyOutcome} from '../../runs/ledger/duties.js';
+import type {Claim} from '../../runs/ledger/claims.js';
+import type {Duties, Duty, DutyOutcome} from '../../runs/ledger/duties.js';
 import type {Ledger} from '../../runs/ledger/ledger.js';
 import type {OwedDuty} from '../../runs/ledger/owed.js';
 import type {Run} from '../../runs/run.js';
 import {join} from '../../storage/location.js';
-import type {JobRequest} from '../jobs/job.js';
+import type {Job, JobRequest} from '../jobs/job.js';
 import type {JobQueue} from '../jobs/queue.js';
 import type {RunSnapshot} from '../snapshot.js';
 import type {WatcherOptions} from '../watch.js';
-import type {Attempt} from './attempt.js';
 import type {DutySave} from './saves.js';
 
 /** What the duties need of the watcher. */
@@ -72,6 +74,44 @@ export type DutyRule = Pick<Duty, 'kind' | 'target'> & {
 	jobOf?: (task: OpenTask) => JobRequest;
 	tasksOf: (view: RunView) => Task[] | Promise<Task[]>;
 };
+
+export type AttemptFacts = {
+	site: DutySite;
+	task: OpenTask;
+	claim: Claim;
+	/** The finished duties of the task's save. */
+	duties: Duties;
+	/** Aborts if the user cancels the task's own job. */
+	signal: AbortSignal;
+	/** Shows a change in the task's own job. */
+	update: (changes: Pick<Job, 'phase' | 'output'>) => void;
+	onJob: (id: number) => void;
+};
+
+/** Runs a command as a job. Its subject is the task's save, unless another is given. */
+type RunJob = <Definition extends Command>(
+	kind: JobRequest['kind'],
+	command: Definition,
+	values: CommandValues<Definition>,
+	subject?: string,
+) => Promise<Job>;
+
+/** One try at a task, under its claim. */
+export type Attempt = {
+	facts: AttemptFacts;
+	/** The path to read the task's save from. */
+	source: string;
+	/** Resolves once the job is done or has failed. */
+	run: RunJob;
+	/** As `run`, but a job that fails is the task's failure. */
+	require: RunJob;
+	failure: (cause: string | undefined) => DutyError;
+};
+
+/** The task stays owed, and nothing is reported: the watcher is stopping, or the save has gone. */
+export class Interruption extends Error {
+	override name = 'Interruption';
+}
 
 /** `sentence` is the whole alert. A failure that is not final is tried again, after a while and after a restart. */
 export class DutyError extends Error {

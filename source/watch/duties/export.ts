@@ -8,8 +8,7 @@ import {refresh} from '../../storage/files.js';
 import {join} from '../../storage/location.js';
 import {resultOf} from '../jobs/child.js';
 import type {Job} from '../jobs/job.js';
-import type {Attempt} from './attempt.js';
-import {DutyError, type DutyRule, type DutySite, folderFor} from './duty.js';
+import {type Attempt, DutyError, type DutyRule, type DutySite, folderFor} from './duty.js';
 
 export function exportRule(directory: string, site: DutySite): DutyRule {
 	const folder = folderFor(directory, site);

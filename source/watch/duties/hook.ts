@@ -6,8 +6,7 @@ import {
 import {outputName} from '../../runs/save.js';
 import {join} from '../../storage/location.js';
 import {hookEnvironment, variablesOf} from '../alert-hooks.js';
-import {type Attempt, Interruption} from './attempt.js';
-import {DutyError, type DutyRule, type DutySite, folderFor} from './duty.js';
+import {type Attempt, DutyError, type DutyRule, type DutySite, folderFor, Interruption} from './duty.js';
 import {runHook, signalOf} from './hook-process.js';
 import {keptDirectoryOf} from './pin-every.js';
 

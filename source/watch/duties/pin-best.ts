@@ -12,8 +12,7 @@ import {realPathAsync} from '../../storage/async-files.js';
 import {refresh} from '../../storage/files.js';
 import {join} from '../../storage/location.js';
 import {resultOf} from '../jobs/child.js';
-import type {Attempt} from './attempt.js';
-import type {DutyRule, DutySite, RunView, Task} from './duty.js';
+import type {Attempt, DutyRule, DutySite, RunView, Task} from './duty.js';
 import {keptDirectoryOf, pinSave} from './pin-every.js';
 import {type DutySave, mainSaves} from './saves.js';
 

@@ -2,8 +2,7 @@
 import {pinCommand} from '../../api/pin.js';
 import {keptDirectory} from '../../runs/root.js';
 import {stepOf} from '../../runs/save.js';
-import type {Attempt} from './attempt.js';
-import type {DutyRule, DutySite} from './duty.js';
+import type {Attempt, DutyRule, DutySite} from './duty.js';
 import {mainSaves} from './saves.js';
 
 export const keptDirectoryOf = ({host, root}: DutySite): string => host.options.keptDir ?? keptDirectory(root);

@@ -1,8 +1,7 @@
 // Prunes after each good save. Prune itself spares every save that still has a duty.
 import {pruneCommand} from '../../api/prune.js';
 import {isGood} from '../../runs/rows.js';
-import type {Attempt} from './attempt.js';
-import type {DutyRule, DutySite} from './duty.js';
+import type {Attempt, DutyRule, DutySite} from './duty.js';
 
 export function pruneRule({host, root}: DutySite): DutyRule {
 	const {keepLast, keepEvery, keepBest, series, leaveUnknown, freePinned, metric, mode} = host.options;
