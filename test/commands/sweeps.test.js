@@ -120,3 +120,18 @@ for (const lost of ['optimizer.pt', 'rng_state.pth', 'trainer_state.json']) {
 		t.deepEqual(fs.readdirSync(root), [...new Set(['checkpoint-20', best, 'checkpoint-40'])]);
 	});
 }
+
+test('a user\'s tensors that prune left behind are not taken for a save the next time', async t => {
+	const root = makeTree(t);
+	train(root, [3, 2, 1]);
+	const probe = path.join(root, 'checkpoint-10/probe.safetensors');
+	fs.copyFileSync(path.join(root, 'checkpoint-10/model.safetensors'), probe);
+	for (const deleted of [['checkpoint-10', 'checkpoint-20'], []]) {
+		backdate(root);
+		// eslint-disable-next-line no-await-in-loop
+		const result = await ckptopJson(['prune', root, '--keep-last', 1, '--leave-unknown', '--yes']);
+		t.deepEqual(result.deleted.map(({name}) => name), deleted);
+	}
+
+	t.true(fs.existsSync(probe));
+});

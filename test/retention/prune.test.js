@@ -60,7 +60,7 @@ test('of two series that cannot be told apart, only the one that --series names 
 
 	const {reasons} = await prune(root, {keepLast: 1});
 	t.deepEqual(namesIn(root), names);
-	t.regex(reasons[names[0]], /several series .* series.* picks one/);
+	t.regex(reasons[names[0]], /several series .*series.* picks one/);
 
 	await prune(root, {keepLast: 1, series: names[1]});
 	t.deepEqual(namesIn(root), names.slice(1));

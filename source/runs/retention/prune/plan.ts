@@ -14,7 +14,7 @@ import {readPins} from '../pins.js';
 import {type Contents, contentsOf} from './contents.js';
 import {type Keep, type Policy, keptByPolicy, resumePoints} from './policy.js';
 import type {Protections} from './protection.js';
-import {type Series, isExport, whyOutsideSeries} from './series.js';
+import {type Series, findStrayModels, isExport, whyOutsideSeries} from './series.js';
 
 export type PlanOptions = Policy & {
 	/** The saves to delete, in place of a policy. */
@@ -133,6 +133,12 @@ function examineSaves({rows}: OpenRun, series: Series) {
 		if (reason !== undefined) {
 			exemptions.set(save, reason);
 		}
+	}
+
+	const inventories = [...contents].flatMap(([save, {inventory}]) =>
+		inventory && !exemptions.has(save) && save.kind !== 'staging' ? [[save, inventory] as const] : []);
+	for (const save of findStrayModels(new Map(inventories))) {
+		exemptions.set(save, 'its tensors are in a file that the run\'s other saves do not have');
 	}
 
 	return {contents, exemptions};

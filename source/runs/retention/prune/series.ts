@@ -179,8 +179,26 @@ export function isExport(save: Save, inventory: Inventory | undefined, series: S
 		return true;
 	}
 
-	const othersHaveMore = series.hasResumableSaves || (series.hasTrainerStates && !hasTrainerState(save));
+	// Where the training state is shared, it belongs to the newest save, and the older ones are bare by nature.
+	const othersResume = series.hasResumableSaves && !inventory.trainer.sharedFile;
+	const othersHaveMore = othersResume || (series.hasTrainerStates && !hasTrainerState(save));
 	return isBareModel && othersHaveMore && hasSoundWeights(save);
+}
+
+/**
+The folders whose only tensors are in a file that no other save of the series has. That is how one looks after it was
+pruned around a user's own file, such as a probe, which would otherwise now pass for its weights.
+*/
+export function findStrayModels(inventories: Map<Save, Inventory>): Save[] {
+	const kindsOf = ({files}: Inventory): string[] =>
+		files.filter(({role}) => role === 'weights').map(({name}) => name.replaceAll(/\d+/g, '#'));
+	const hasState = ({files}: Inventory): boolean => files.some(({role}) => isTrainingState(role));
+	const folders = [...inventories].filter(([save, {base}]) => base === save.path);
+	const newest = folders.findLast(([save]) => save.metadata?.format !== undefined && !save.metadata.problem);
+	const usual = new Set(folders.filter(each => each === newest || hasState(each[1])).flatMap(([, each]) => kindsOf(each)));
+	const isStray = (inventory: Inventory): boolean =>
+		!hasState(inventory) && kindsOf(inventory).length === 1 && !usual.has(kindsOf(inventory)[0]!);
+	return usual.size > 0 ? folders.filter(([, inventory]) => isStray(inventory)).map(([save]) => save) : [];
 }
 
 /** Whether it lacks at most its trainer_state.json, as an export under the name `checkpoint-N` does. */
