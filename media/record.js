@@ -1,4 +1,4 @@
-// `npm run record` plays the demo in a real tmux, and writes demo.gif, run.png, sweep.png and history.png.
+// `npm run record` plays the demo in a real tmux, and writes demo.gif, sweep.png and history.png.
 import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import os from 'node:os';
@@ -23,7 +23,6 @@ try {
 	await step(['Right'], 3, 'before the trouble');
 
 	await step(['Escape', 'j', 'Enter'], 3.5, '✖ non-finite', '✔ ok');
-	savePicture('run.png');
 	await step(['c'], 2, 'loss of');
 	await step(['[', '[', '+'], 2.5, 'zoomed');
 	await step(['Escape', 'Escape', 'g', 'Enter'], 1.5, /checkpoint-1000 .*✔ ok/);

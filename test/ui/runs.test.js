@@ -128,6 +128,12 @@ test('m switches the metric of the table and the chart, and c reads any run\'s c
 	t.regex(await app.press('m'), /eval_loss of B lr-2.*step 300  2\.5000/s);
 });
 
+test('no run is the best by a metric that none of its saves has', async t => {
+	const app = await openRanked(t, {runs: [fakeRun([], {curves: {loss: [[1, 9], [5, 3]]}})]});
+	t.regex(app.screen, /LOSS +BEST.*3\.000/s);
+	t.notRegex(app.screen, /★/);
+});
+
 test('i shows the hyperparameters that differ, and reads them only then', async t => {
 	const compared = runs.map(({path}, index) => ({path, hyperparameters: {lr: [0.001, 0.002][index]}}));
 	const app = await openRanked(t, {answers: {runs: () => compared}});

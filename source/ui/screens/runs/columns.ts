@@ -97,7 +97,7 @@ function hyperparameterColumns(compared: RunResult[]): Array<Column<RunSnapshot>
 }
 
 export function runColumns({metric, marked, names, compared, now}: Context): Array<Column<RunSnapshot>> {
-	const winner = metric.mode && rankRuns([...metric.curves.keys()], metric)[0];
+	const [winner] = rankRuns([...metric.curves.keys()].filter(run => metric.bestOf(run) !== undefined), metric);
 	const marksIn = (run: RunSnapshot): string => marked.some(target => target.run === run) ? ' ●' : '';
 	const title = metricTitle(metric.name);
 
