@@ -14,6 +14,7 @@ export const allowableCodes = [
 	'unreachable-end-token',
 
 	'non-finite',
+	'token-dropping',
 
 	'duplicate-input',
 	'configs-differ',

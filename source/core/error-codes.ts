@@ -36,6 +36,7 @@ export const errorCodes = {
 		'unsupported-format': 'ckptop recognises the format, but does not read it',
 		'unsupported-version': 'The checkpoint has a version of its format that ckptop does not know',
 		'unsupported-layout': 'The tensors are sharded or arranged in a way that ckptop cannot convert',
+		'token-dropping': 'The model was trained with experts that drop tokens, which those of transformers do not',
 		'unsupported-setting': 'The model was trained with a setting that ckptop cannot convert',
 		'unsupported-optimizer': 'The optimizer\'s state cannot be resharded',
 		'unsupported-tensor': 'The destination\'s format cannot hold one of the tensors',

@@ -24,6 +24,10 @@ export async function deadTensorWarnings(source: string, verdict: Verdict): Prom
 		return [];
 	}
 
+	if (stored.norm === 0) {
+		return ['All its weights are zero.'];
+	}
+
 	const {run, path} = await runAround(source, 'files').catch(() => undefined) ?? {};
 	const saves = run?.timelines.map(rows => rows.map(({save}) => save)).find(all => all.some(save => save.path === path));
 	const earlier = saves?.slice(0, saves.findIndex(save => save.path === path));

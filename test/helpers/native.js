@@ -31,10 +31,10 @@ async function areEqual(pairs) {
 }
 
 /** `tensors` replace the checkpoint's weights. */
-export async function convert(source, values, {tensors, ...options} = {}) {
+export async function convert(source, values, {tensors, files = [], ...options} = {}) {
 	const checkpoint = openCheckpoint(source);
 	const config = values && configOf(values);
-	const model = {tensors: tensors ?? checkpoint.weights, config, files: [], warnings: [], details: {}};
+	const model = {tensors: tensors ?? checkpoint.weights, config, files, warnings: [], details: {}};
 	return fromFrameworkNames(checkpoint, model, {areEqual, ...options});
 }
 

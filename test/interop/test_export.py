@@ -94,7 +94,8 @@ def test_dtype_casts_as_torch_does(tmp_path, target):
     counts = {"counts": torch.arange(5)}
     save_file({**sources, **counts}, tmp_path / "in.safetensors")
 
-    ckptop("export", tmp_path / "in.safetensors", tmp_path / "out", "--dtype", target)
+    options = ("--dtype", target, "--allow", "non-finite")
+    ckptop("export", tmp_path / "in.safetensors", tmp_path / "out", *options)
     cast = {name: tensor.to(getattr(torch, target)) for name, tensor in sources.items()}
     assert_same_bits(exported(tmp_path / "out"), {**cast, **counts})
 

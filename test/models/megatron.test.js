@@ -2,9 +2,10 @@ import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
 import {stringify} from 'yaml';
-import {digested} from '../helpers/engine.js';
+import {digested, saveArchive} from '../helpers/engine.js';
 import {assertValues, blank, configOf, convert, nativeFixture, saveOf, weightsOf} from '../helpers/native.js';
-import {makeTree} from '../helpers/tree.js';
+import {makeTree, writeTree} from '../helpers/tree.js';
+import {Float, dict} from '#source/formats/codecs/pickle/values.js';
 import {toMegatron} from '#source/models/pretraining/megatron/convert.js';
 import {withCommonVocabulary} from '#source/models/pretraining/megatron/vocabulary.js';
 import {openCheckpoint} from '#source/saves/open.js';
@@ -41,10 +42,10 @@ test('run_config.yaml and args each give the config that transformers saved', as
 	}
 });
 
-test('without a config the names stay, and the warning says what to add', async t => {
+test('without a config, one is derived', async t => {
 	const model = await convert(real.save);
-	t.deepEqual(model.tensors.map(({name}) => name), openCheckpoint(real.save).weights.map(({name}) => name));
-	t.regex(model.warnings[0], /{deriveConfig}` or `{config}/);
+	t.deepEqual(await digested(model.tensors), real.weights);
+	t.like(model.config.values, {model_type: 'qwen2', vocab_size: 37});
 });
 
 test('Megatron\'s other DCP formats are refused', async t => {
@@ -86,7 +87,7 @@ const llama = {
 const mixtral = {...llama, model_type: 'mixtral', num_local_experts: 2, rms_norm_eps: 1e-6, rope_theta: 10_000};
 
 // As Megatron-Bridge writes it, with every setting directly under `model`.
-function runConfig(changes) {
+function runConfig(changes, tokenizer) {
 	const model = {
 		num_layers: 1,
 		hidden_size: 1,
@@ -102,7 +103,7 @@ function runConfig(changes) {
 		activation_func: {_call_: false, _target_: 'torch.nn.functional.silu'},
 		...changes,
 	};
-	return {'run_config.yaml': stringify({model})};
+	return {'run_config.yaml': stringify({model, tokenizer})};
 }
 
 const experts = {num_moe_experts: 2, moe_router_topk: 2};
@@ -216,9 +217,106 @@ test('what is left out or taken on trust gets a warning', async t => {
 	const withMtp = await convert(saveOf(t, {...dense, 'mtp.layers.0.enorm.weight': [[1]]}), llama);
 	t.regex(withMtp.warnings[0], /multi-token prediction \(mtp.layers.0.enorm.weight\)/);
 	t.regex(withMtp.warnings[1], /neither args nor run_config.yaml/);
+});
 
-	const cut = await convert(saveOf(t, dense, runConfig()), {...llama, vocab_size: 2});
-	t.regex(cut.warnings[0], /vocab_size 2, but the model was trained with at least 3 tokens/);
+test('a config that would cut off trained rows is refused, unless that is allowed', async t => {
+	const cut = async options => convert(saveOf(t, dense, runConfig()), {...llama, vocab_size: 2}, options);
+	const message = /vocab_size 2, but the model was trained with at least 3 tokens/;
+	await t.throwsAsync(cut(), {code: 'config-mismatch', message});
+	const {warnings} = await cut({allow: ['config-mismatch']});
+	t.regex(warnings[0], message);
+});
+
+test('token dropping is refused, unless that is allowed', async t => {
+	const save = saveOf(t, sparse, runConfig({...experts, moe_expert_capacity_factor: 1}));
+	await t.throwsAsync(convert(save, mixtral), {code: 'token-dropping'});
+	const {warnings} = await convert(save, mixtral, {allow: ['token-dropping']});
+	t.regex(warnings[0], /moe_expert_capacity_factor 1/);
+});
+
+const tokenizerFiles = {
+	'tokenizer.json': JSON.stringify({added_tokens: [{id: 2, content: 'end'}], model: {vocab: {a: 0, b: 1}}}),
+	'tokenizer_config.json': '{"eos_token": "end"}',
+};
+
+/** A save of 4 rows by a Hugging Face tokenizer, which has 3 tokens. */
+function saveWithTokenizer(t, flag) {
+	const save = saveOf(t, dense, runConfig({vocab_size: null}, {tokenizer_type: 'HuggingFaceTokenizer', vocab_size: flag}));
+	return {save, files: Object.entries(tokenizerFiles).map(([name, text]) => ({name: `tokenizer/${name}`, text}))};
+}
+
+test('the vocabulary is the tokenizer\'s, whatever --vocab-size says, and all rows stay if that was not saved', async t => {
+	const sizes = await Promise.all([null, 2, 4, 9].map(async flag => {
+		const {save, files} = saveWithTokenizer(t, flag);
+		const models = [await convert(save, undefined, {files}), await convert(save)];
+		return models.map(({config}) => config.values.vocab_size);
+	}));
+	t.deepEqual(sizes, [[3, 4], [3, 4], [4, 4], [3, 4]]);
+});
+
+test('the saved tokenizer wins over a config\'s, and rows that the run never had are not promised', async t => {
+	const {save, files} = saveWithTokenizer(t, null);
+	const model = await convert(save, {...llama, vocab_size: 8}, {files: [...files, {name: 'tokenizer.json', text: '{}'}]});
+	t.is(model.config.values.vocab_size, 4);
+	t.deepEqual(Object.fromEntries(model.files.map(({name, text}) => [name, text])), tokenizerFiles);
+	await t.throwsAsync(convert(save, {...llama, vocab_size: 2}, {files}), {code: 'config-mismatch'});
+});
+
+test('a derived config stops at the saved tokenizer\'s end token', async t => {
+	const {save} = saveWithTokenizer(t, null);
+	writeTree(path.join(save, 'tokenizer'), tokenizerFiles);
+	const files = Object.keys(tokenizerFiles).map(name => ({name: `tokenizer/${name}`, path: path.join(save, 'tokenizer', name)}));
+	const {config, warnings} = await convert(save, undefined, {files});
+	t.like(config.values, {eos_token_id: 2, bos_token_id: null});
+	t.deepEqual(warnings, []);
+});
+
+/** A save that has only `args`, as up to 0.19. */
+async function saveWithArguments(t, changes) {
+	const save = saveOf(t, dense);
+	const args = {
+		num_layers: 1,
+		hidden_size: 1,
+		ffn_hidden_size: 2,
+		num_attention_heads: 2,
+		num_query_groups: 1,
+		kv_channels: 4,
+		norm_epsilon: new Float(1e-6),
+		max_position_embeddings: 16,
+		untie_embeddings_and_output_weights: false,
+		rotary_base: 10_000,
+		tokenizer_type: 'NullTokenizer',
+		vocab_size: 2,
+		...changes,
+	};
+	await saveArchive(path.join(save, 'common.pt'), dict({args: dict(args)}));
+	return save;
+}
+
+test('the NullTokenizer of 0.17 and earlier has one more token than the flag says', async t => {
+	const old = await convert(await saveWithArguments(t));
+	const recent = await convert(await saveWithArguments(t, {null_tokenizer_eod_id: null}));
+	t.deepEqual([old, recent].map(({config}) => config.values.vocab_size), [3, 2]);
+});
+
+test('the RoPE factor is 8 in the releases that ignore the flag', async t => {
+	const flags = {use_rope_scaling: true, rope_scaling_factor: 32};
+	const old = await saveWithArguments(t, flags);
+	const {config, warnings} = await convert(old);
+	t.is(config.values.rope_parameters.factor, 8);
+	t.regex(warnings[0], /--rope-scaling-factor 32/);
+	const asked = {...llama, rope_parameters: {...config.values.rope_parameters, factor: 32}};
+	await t.throwsAsync(convert(old, asked), {code: 'config-mismatch', message: /ignores that flag/});
+
+	const recent = await convert(await saveWithArguments(t, {...flags, moe_num_hash_layers: 0}));
+	t.is(recent.config.values.rope_parameters.factor, 32);
+});
+
+test('the flags keep every row and add no dropout, and one normalised expert has no flags', async t => {
+	const {flags} = toMegatron(openCheckpoint(real.model).weights, configOf(real.values));
+	t.regex(flags.join(' '), /--padded-vocab-size 40 .*--attention-dropout 0 --hidden-dropout 0/);
+	const {tensors} = await convert(saveOf(t, sparse), mixtral);
+	t.throws(() => toMegatron(tensors, configOf({...mixtral, num_experts_per_tok: 1})), {code: 'unsupported-setting'});
 });
 
 test('a config is derived only from settings that say enough', async t => {

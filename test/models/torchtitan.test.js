@@ -1,6 +1,11 @@
+import path from 'node:path';
 import test from 'ava';
+import {ckptopJson} from '../helpers/cli.js';
 import {digested} from '../helpers/engine.js';
 import {blank, configOf, convert, nativeFixture, weightsOf} from '../helpers/native.js';
+import {makeTree} from '../helpers/tree.js';
+import {architectureOf} from '#source/models/pretraining/architecture.js';
+import {findRopeDifference} from '#source/models/pretraining/torchtitan/rope.js';
 import {named} from '#source/core/expression.js';
 import {reshape, narrow} from '#source/core/views.js';
 import {toTorchtitan} from '#source/models/pretraining/torchtitan/convert.js';
@@ -74,14 +79,36 @@ test('other models are refused, and buffers that the model computes anew are ign
 	await t.notThrowsAsync(withExtra('freqs_cis'));
 });
 
-test('a llama config without torchtitan\'s RoPE scaling gets a warning', async t => {
-	const {warnings} = await convert(llama.save, {...llama.values, rope_parameters: {rope_theta: 500_000}});
-	t.regex(warnings[0], /scales RoPE as rope_type llama3 with factor 8/);
+test('a llama config is compared with the RoPE scaling of the release and the flavour', t => {
+	const differenceOf = (release, sizes, factor) => {
+		const values = {...llama.values, ...sizes, rope_parameters: {...llama.values.rope_parameters, factor}};
+		return findRopeDifference(architectureOf(configOf(values), 'torchtitan', ['llama']), release)?.isByDefault;
+	};
+
+	const releases = ['torchtitan-0.2', 'torchtitan-0.3', 'torchtitan-0.4'];
+	const oneBillion = {hidden_size: 2048, num_hidden_layers: 16};
+	t.deepEqual(releases.map(release => differenceOf(release, oneBillion, 32)), [true, true, undefined]);
+	t.deepEqual(releases.map(release => differenceOf(release, oneBillion, 8)), [undefined, undefined, true]);
+	t.deepEqual(releases.map(release => differenceOf(release, {}, 32)), [true, false, false]);
+});
+
+test('a llama config without the release\'s RoPE scaling is refused, or warned of where each flavour sets its own', async t => {
+	const unscaled = {...llama.values, rope_parameters: {rope_theta: 500_000}};
+	const message = /scales RoPE as rope_type llama3 with factor 8/;
+	const saveAs = async release => {
+		const out = path.join(makeTree(t), 'start');
+		await ckptopJson(['export', llama.model, out, '--to', release]);
+		return out;
+	};
+
+	const old = await saveAs('torchtitan-0.2');
+	await t.throwsAsync(convert(old, unscaled), {code: 'config-mismatch', message});
+	const models = [await convert(old, unscaled, {allow: ['config-mismatch']}), await convert(await saveAs('torchtitan-0.4'), unscaled)];
+	t.true(models.every(({warnings}) => message.test(warnings[0])));
 });
 
 test('a config must be given, since none can be derived', async t => {
-	const {warnings} = await convert(llama.save);
-	t.regex(warnings[0], /keep torchtitan's own names.*{config}/);
+	await t.throwsAsync(convert(llama.save), {code: 'config-needed', message: /{config}.*{raw}/});
 	await t.throwsAsync(convert(llama.save, undefined, {deriveConfig: true}), {code: 'config-needed'});
 });
 

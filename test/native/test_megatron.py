@@ -29,6 +29,11 @@ TP, PP, EP = (f"--{kind}-model-parallel-size 2" for kind in ("tensor", "pipeline
 # The family that ckptop must derive, the number of ranks, and the run's flags.
 RUNS = {
     "llama": ("llama", 2, f"{TP} --hidden-size 24 --use-rope-scaling --rotary-base 500000"),
+    "llama with a RoPE factor": (
+        "llama",
+        1,
+        "--hidden-size 24 --use-rope-scaling --rope-scaling-factor 32 --rotary-base 500000",
+    ),
     "heads that do not divide the hidden size": ("mistral", 1, UNTIED),
     "qwen2": ("qwen2", 4, f"{TP} {PP} {GROUPS} --add-qkv-bias --use-distributed-optimizer"),
     "qwen2 interleaved": ("qwen2", 2, f"{TP} {GROUPS} --add-qkv-bias --rotary-interleaved"),
@@ -60,7 +65,7 @@ class TestWholeTrainer:
         run, model = tmp_path / "run", tmp_path / "model"
         logits = latest.run(world_size, "train_and_save", words(SHARED_FLAGS, flags), run, seed=1)
 
-        ckptop("export", run, model, "--derive-config")
+        ckptop("export", run, model)
 
         config = json.loads((model / "config.json").read_text())
         assert (config["model_type"], config["vocab_size"]) == (family, 37)

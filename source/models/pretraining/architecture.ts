@@ -6,12 +6,12 @@ import type {Config} from '../../formats/hf/config.js';
 
 /** What transformers assumes where a config is silent, apart from the defaults in `configSchema`. */
 const familyDefaults = {
-	llama: {},
-	mistral: {num_key_value_heads: 8, sliding_window: 4096},
+	llama: {max_position_embeddings: 2048},
+	mistral: {num_key_value_heads: 8, sliding_window: 4096, max_position_embeddings: 131_072},
 	qwen2: {num_key_value_heads: 32},
 	qwen3: {num_key_value_heads: 32, head_dim: 128},
 	qwen3_moe: {num_key_value_heads: 4, num_local_experts: 128, num_experts_per_tok: 8, moe_intermediate_size: 768},
-	mixtral: {num_key_value_heads: 8, num_local_experts: 8, rms_norm_eps: 1e-5, rope_theta: 1e6},
+	mixtral: {num_key_value_heads: 8, num_local_experts: 8, rms_norm_eps: 1e-5, rope_theta: 1e6, max_position_embeddings: 131_072},
 	deepseek_v3: {
 		num_local_experts: 256,
 		moe_intermediate_size: 2048,
@@ -45,7 +45,8 @@ const configSchema = v.object({
 	num_attention_heads: size,
 	num_key_value_heads: v.nullish(size),
 	head_dim: v.nullish(size),
-	max_position_embeddings: v.nullish(size),
+	max_position_embeddings: v.nullish(size, 32_768),
+	attention_dropout: v.nullish(v.number(), 0),
 	hidden_act: v.optional(v.string(), 'silu'),
 	rms_norm_eps: v.optional(v.number(), 1e-6),
 	tie_word_embeddings: v.nullish(v.boolean(), false),

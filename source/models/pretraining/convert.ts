@@ -1,23 +1,20 @@
 // From Megatron's or torchtitan's names to transformers'. The rules are imported only for a checkpoint that needs them.
+import type {AllowOptions} from '../../core/allow.js';
 import {UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
-import {type EqualityTest, type Model, withWarnings} from '../model.js';
-import {type PretrainingFramework, frameworkOf, frameworkTitles} from './recognise.js';
+import type {EqualityTest, Model} from '../model.js';
+import {type PretrainingFramework, frameworkOf} from './recognise.js';
 import type {Converted} from './rules.js';
 
-export type PretrainingOptions = {
+export type PretrainingOptions = AllowOptions & {
+	/** A Megatron save's config is derived unless there is one. This derives it even then. */
 	deriveConfig?: boolean;
 	dropExpertBias?: boolean;
 	areEqual: EqualityTest;
 };
 
-const configAdvice: Record<PretrainingFramework, string> = {
-	megatron: `Add ${mention('deriveConfig')} or ${mention('config')}`,
-	torchtitan: `Add ${mention('config')}, with the model's config.json,`,
-};
-
-const refusalCodes = new Set(['config-mismatch', 'unsupported-layout', 'unsupported-setting']);
+const refusalCodes = new Set(['config-mismatch', 'config-needed', 'unsupported-layout', 'unsupported-setting']);
 
 /** The model under the names that save_pretrained gives it. A model of neither framework comes back as it is. */
 export async function fromFrameworkNames(
@@ -38,20 +35,14 @@ export async function fromFrameworkNames(
 
 	// A config.json without a model_type is not transformers', and says nothing about the names.
 	const given = model.config?.family === undefined ? undefined : model.config;
-	if (framework === 'megatron' && (given ?? options.deriveConfig)) {
+	if (framework === 'megatron') {
 		const {fromMegatron} = await import('./megatron/convert.js');
 		const config = options.deriveConfig ? undefined : given;
-		return confirmed(framework, async () => fromMegatron(checkpoint, model, config), options);
+		return confirmed(framework, async () => fromMegatron(checkpoint, model, config, options), options);
 	}
 
-	if (framework === 'torchtitan' && given) {
-		const {fromTorchtitan} = await import('./torchtitan/convert.js');
-		return confirmed(framework, async () => fromTorchtitan(model, given, options), options);
-	}
-
-	const warning = `The weights keep ${frameworkTitles[framework]}'s own names, which transformers cannot load. `
-		+ `${configAdvice[framework]} to convert them.`;
-	return withWarnings(model, [warning]);
+	const {fromTorchtitan} = await import('./torchtitan/convert.js');
+	return confirmed(framework, async () => fromTorchtitan(checkpoint, model, given, options), options);
 }
 
 /** Converts, and reads the tensors that must be equal. Any refusal also names the way around it. */

@@ -28,6 +28,8 @@ type MegatronWeights = {
 	source?: OpenCheckpoint;
 	/** The flags that describe the model to Megatron. */
 	flags?: string[];
+	/** Which releases take those flags. */
+	note?: string;
 };
 
 export default function writeMegatron(request: WriteRequest): WrittenFiles {
@@ -37,7 +39,7 @@ export default function writeMegatron(request: WriteRequest): WrittenFiles {
 
 /** The destination becomes a directory for `--load`, unless its name says that it is one checkpoint within such. */
 export function megatronCheckpoint(weights: MegatronWeights, options: WriterOptions): WrittenFiles {
-	const {tensors, source, flags = []} = weights;
+	const {tensors, source} = weights;
 	const objects = source ? modelObjects(source) : emptyExtraStates(tensors);
 	const outputs = [
 		...dcpFiles({tensors, source, objects}, options),
@@ -49,7 +51,7 @@ export function megatronCheckpoint(weights: MegatronWeights, options: WriterOpti
 		outputs.push(archiveOutput(commonStateFile, dict({checkpoint_version: new Float(3), iteration: 0})));
 	}
 
-	const written = {outputs, tensors: tensors.length, instructions: megatronInstructions(options.destination, flags)};
+	const written = {outputs, tensors: tensors.length, instructions: megatronInstructions(options.destination, weights)};
 	if (isIterationName(basename(options.destination))) {
 		return written;
 	}
@@ -59,17 +61,17 @@ export function megatronCheckpoint(weights: MegatronWeights, options: WriterOpti
 }
 
 // Without --finetune, Megatron would also look for the optimizer, or go on from the source's place in the data.
-function megatronInstructions(destination: string, modelFlags: string[]): LoadInstructions {
+function megatronInstructions(destination: string, {flags = [], note}: MegatronWeights): LoadInstructions {
 	const heading = 'Start Megatron with:';
 	const name = basename(destination);
 	if (!isIterationName(name)) {
-		return {heading, flags: ['--load', destination, '--finetune', ...modelFlags]};
+		return {heading, flags: ['--load', destination, '--finetune', ...flags], note};
 	}
 
 	const parent = dirname(destination);
 	const iteration = name.replace(/^iter_0*(?=\d)/, '');
-	const note = `${join(parent, trackerFile)} must say ${iteration}. ckptop has not changed it.`;
-	return {heading, flags: ['--load', parent, '--finetune', ...modelFlags], note};
+	const tracker = `${join(parent, trackerFile)} must say ${iteration}. ckptop has not changed it.`;
+	return {heading, flags: ['--load', parent, '--finetune', ...flags], note: note ? `${tracker} ${note}` : tracker};
 }
 
 // Copied byte for byte, they suit whichever layer spec saved them, and `args` stay for a later export.

@@ -1,5 +1,6 @@
 // From Megatron's settings to transformers' config: to write one, or to check one that is given.
 import {isDeepStrictEqual} from 'node:util';
+import {type AllowOptions, refuseUnlessAllowed} from '../../../core/allow.js';
 import {indices} from '../../../core/box.js';
 import {UserError} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
@@ -7,9 +8,12 @@ import type {Config} from '../../../formats/hf/config.js';
 import {type Architecture, type ModelType, mostLayers} from '../architecture.js';
 import type {MegatronSettings} from './settings.js';
 import {unsupportedSetting} from './supported-settings.js';
+import type {TokenIds} from './tokenizer.js';
 
 /** The parts of Llama 3's RoPE scaling that Megatron has no setting for. */
 export const fixedRopeScaling = {low_freq_factor: 1, high_freq_factor: 4, original_max_position_embeddings: 8192};
+
+export const defaultRopeFactor = 8;
 
 const modelClasses: Partial<Record<ModelType, string>> = {
 	llama: 'LlamaForCausalLM',
@@ -40,7 +44,7 @@ function recordedConfig(settings: MegatronSettings): RecordedConfig {
 }
 
 function recordedRope(settings: MegatronSettings): Record<string, unknown> | undefined {
-	const {rotary_base: theta, rope_scaling: isScaled, rope_scaling_factor: factor = 8} = settings;
+	const {rotary_base: theta, rope_scaling: isScaled, rope_scaling_factor: factor = defaultRopeFactor} = settings;
 	if (theta === undefined) {
 		return undefined;
 	}
@@ -60,6 +64,15 @@ function recordedRope(settings: MegatronSettings): Record<string, unknown> | und
 	return isScaled
 		? {rope_type: 'llama3', rope_theta: theta, factor, ...fixedRopeScaling}
 		: {rope_type: 'default', rope_theta: theta};
+}
+
+/** Says so if the run asked for a RoPE factor that its release ignores. */
+export function describeIgnoredFactor(settings: MegatronSettings): string | undefined {
+	const {requested_rope_scaling_factor: requested, rope_scaling_factor: used = defaultRopeFactor} = settings;
+	return settings['rope_scaling'] && typeof requested === 'number' && requested !== used
+		? `The run had --rope-scaling-factor ${requested}, but Megatron-LM up to 0.19 ignores that flag and uses `
+		+ `${String(used)}. Some forks do use it.`
+		: undefined;
 }
 
 function recordedExperts(settings: MegatronSettings): RecordedConfig {
@@ -83,8 +96,8 @@ function recordedWindow({window_size: window}: MegatronSettings): number | null 
 	return earlierTokens === -1 ? null : Number(earlierTokens) + 1;
 }
 
-/** The vocabulary and the context length are not compared: a config may have its own. */
-export function requireAgreement(architecture: Architecture, settings: MegatronSettings): void {
+/** The vocabulary and the context length are not compared: a config may have its own. Returns warnings. */
+export function requireAgreement(architecture: Architecture, settings: MegatronSettings, options: AllowOptions): string[] {
 	const recorded = recordedConfig(settings);
 	if (architecture.mlp_only_layers.length === 0) {
 		// No layer has a dense MLP, so its width means nothing.
@@ -97,6 +110,7 @@ export function requireAgreement(architecture: Architecture, settings: MegatronS
 	const stated: RecordedConfig = {...architecture, sliding_window: withinContext(architecture.sliding_window)};
 	recorded.sliding_window = withinContext(recordedWindow(settings));
 
+	const warnings: string[] = [];
 	for (const [setting, expected] of Object.entries(recorded)) {
 		const value = stated[setting as keyof Architecture];
 		if (expected !== undefined && !isDeepStrictEqual(value, expected)) {
@@ -105,16 +119,19 @@ export function requireAgreement(architecture: Architecture, settings: MegatronS
 				: JSON.stringify(expected);
 			const message = `config.json has ${setting} ${JSON.stringify(value)}, `
 				+ `but the model was trained with ${trained}.`;
-			throw new UserError('config-mismatch', message, {setting, value, expected});
+			const reason = setting === 'rope_parameters' ? describeIgnoredFactor(settings) : undefined;
+			const refusal = new UserError('config-mismatch', reason ? `${message} ${reason}` : message, {setting, value, expected});
+			warnings.push(refuseUnlessAllowed(refusal, options));
 		}
 	}
+
+	return warnings;
 }
 
 /** `vocabulary` is the number of the embedding's rows to keep. */
-export function deriveConfig(settings: MegatronSettings, vocabulary: number): Config {
+export function deriveConfig(settings: MegatronSettings, vocabulary: number, tokenIds: TokenIds): Config {
 	if (recordedWindow(settings) !== null) {
-		const reason = 'so give a mistral or mixtral config with the same sliding_window in place of '
-			+ `${mention('deriveConfig')}`;
+		const reason = `so give a mistral or mixtral config with the same sliding_window, by ${mention('config')}`;
 		throw unsupportedSetting('window_size', settings['window_size'], reason);
 	}
 
@@ -133,9 +150,7 @@ export function deriveConfig(settings: MegatronSettings, vocabulary: number): Co
 		model_type: family,
 		vocab_size: vocabulary,
 		hidden_act: 'silu',
-		// The settings have no token ids, and a family's default ids would be another tokenizer's.
-		bos_token_id: null,
-		eos_token_id: null,
+		...tokenIds,
 		...(family === 'mixtral' ? asMixtral(recorded, settings) : recorded),
 		...(family === 'mistral' && {sliding_window: null}),
 		// These are the keys that transformers 4 reads.

@@ -1,51 +1,49 @@
+import type {AllowOptions} from '../../../core/allow.js';
 import {UserError} from '../../../core/errors.js';
 import {type Expression, named} from '../../../core/expression.js';
 import {mention} from '../../../core/mentions.js';
-import {grouped} from '../../../core/text.js';
 import type {OpenCheckpoint} from '../../../formats/format.js';
 import type {Config} from '../../../formats/hf/config.js';
-import {roleOfModelFile} from '../../../saves/inventory/model-files.js';
-import type {AccompanyingFile, Model} from '../../model.js';
+import {type Model, withWarnings} from '../../model.js';
 import {type Architecture, type ModelType, architectureOf, unsupportedConfig} from '../architecture.js';
 import {type Converted, fromTransformers, refuseVariants, toTransformers, withoutMtp} from '../rules.js';
-import {deriveConfig, requireAgreement} from './config.js';
+import {deriveConfig, describeIgnoredFactor, requireAgreement} from './config.js';
 import {hasMegatronLayout} from './files.js';
-import {modelFlags} from './flags.js';
+import {modelFlags, releaseNote} from './flags.js';
 import {stackLayers, unstackLayers} from './layers.js';
 import {layerPrefix, layerRules, megatronVariants, mlpNorm, modelRules, otherNormNames} from './rules.js';
 import {type MegatronSettings, readMegatronSettings} from './settings.js';
-import {requireSupportedSettings} from './supported-settings.js';
-import {storedRows, withRows} from './vocabulary.js';
+import {refuseTokenDropping, requireSupportedSettings} from './supported-settings.js';
+import {tokenIdsOf, withTokenizerAtTop} from './tokenizer.js';
+import {derivedVocabulary, withGivenVocabulary, withRows} from './vocabulary.js';
 
 const families: ModelType[] = ['llama', 'mistral', 'qwen2', 'qwen3', 'qwen3_moe', 'mixtral'];
 
 /** Without `given`, the config is derived from the checkpoint's settings. */
-export async function fromMegatron(checkpoint: OpenCheckpoint, model: Model, given?: Config): Promise<Converted> {
+export async function fromMegatron(
+	checkpoint: OpenCheckpoint,
+	stored: Model,
+	given: Config | undefined,
+	options: AllowOptions,
+): Promise<Converted> {
 	if (!hasMegatronLayout(checkpoint)) {
 		const message = `${checkpoint.path} has no metadata.json that names torch_dist. Megatron's other formats, `
 			+ 'torch_dcp and fsdp_dtensor, lay the weights out differently, and ckptop does not convert them.';
 		throw new UserError('unsupported-layout', message, {path: checkpoint.path});
 	}
 
-	const warnings = [...model.warnings];
-	const weights = withoutMtp(model.tensors, name => name.startsWith('mtp.'), warnings);
+	const warnings = [...stored.warnings];
+	const weights = withoutMtp(stored.tensors, name => name.startsWith('mtp.'), warnings);
 	refuseVariants(weights, megatronVariants);
 	const settings = await readMegatronSettings(checkpoint);
 	if (settings) {
 		requireSupportedSettings(settings);
+		warnings.push(...refuseTokenDropping(settings, options));
 	}
 
-	const rows = storedRows(weights);
-	const config = given ?? derivedConfig(settings, rows, warnings);
-	const architecture = megatronArchitecture(config);
-	if (settings) {
-		requireAgreement(architecture, settings);
-		warnings.push(...vocabularyWarnings(architecture.vocab_size, settings, rows));
-	} else {
-		warnings.push('The checkpoint has neither args nor run_config.yaml, so only the shapes could be checked. '
-			+ 'Settings such as rotary_interleaved and apply_layernorm_1p are taken to be off.');
-	}
-
+	const unconverted = {...stored, files: withTokenizerAtTop(stored.files, settings), warnings};
+	const model = given ? withGivenConfig({...unconverted, config: given}, settings, options) : withDerivedConfig(unconverted, settings);
+	const architecture = megatronArchitecture(model.config!);
 	const mapping = {
 		model: modelRules,
 		layer: [...layerRules, ...otherNormNames],
@@ -54,28 +52,11 @@ export async function fromMegatron(checkpoint: OpenCheckpoint, model: Model, giv
 	};
 	const perLayer = unstackLayers(withRows(weights, architecture.vocab_size), architecture.num_hidden_layers);
 	const {tensors, equalities} = toTransformers(perLayer, mapping, architecture);
-	const files = withTokenizerAtTop(model.files, settings);
-	return {model: {...model, tensors, config, files, warnings}, equalities};
-}
-
-/** Megatron saves the tokenizer in a folder, and transformers looks for it beside the weights. */
-function withTokenizerAtTop(files: AccompanyingFile[], settings: MegatronSettings | undefined): AccompanyingFile[] {
-	const folder = 'tokenizer/';
-	const others = files.filter(({name}) => !name.startsWith(folder));
-	if (others.some(({name}) => roleOfModelFile(name) === 'tokenizer')) {
-		return others;
-	}
-
-	// This kind is saved as tokenizer.json too, but in a format that transformers cannot read.
-	if (settings?.['tokenizer_type'] === 'TikTokenizer') {
-		return files;
-	}
-
-	return files.map(file => file.name.startsWith(folder) ? {...file, name: file.name.slice(folder.length)} : file);
+	return {model: {...model, tensors}, equalities};
 }
 
 /** `tensors` are a transformers model's, without a tied head. `flags` make Megatron build that model. */
-export function toMegatron(tensors: Expression[], config: Config): {tensors: Expression[]; flags: string[]} {
+export function toMegatron(tensors: Expression[], config: Config): {tensors: Expression[]; flags: string[]; note: string} {
 	const architecture = megatronArchitecture(config);
 	const {num_hidden_layers: layers, mlp_only_layers: denseLayers} = architecture;
 	const flags = modelFlags(architecture);
@@ -90,7 +71,7 @@ export function toMegatron(tensors: Expression[], config: Config): {tensors: Exp
 
 	const perLayer = [...converted, ...norms];
 	const areLayersAlike = denseLayers.length === 0 || denseLayers.length === layers;
-	return {tensors: areLayersAlike ? stackLayers(perLayer) : perLayer, flags};
+	return {tensors: areLayersAlike ? stackLayers(perLayer) : perLayer, flags, note: releaseNote(architecture)};
 }
 
 function megatronArchitecture(config: Config): Architecture {
@@ -103,32 +84,27 @@ function megatronArchitecture(config: Config): Architecture {
 	return architecture;
 }
 
-function derivedConfig(settings: MegatronSettings | undefined, rows: number, warnings: string[]): Config {
+function withGivenConfig(model: Model, settings: MegatronSettings | undefined, options: AllowOptions): Model {
+	if (!settings) {
+		return withWarnings(model, ['The checkpoint has neither args nor run_config.yaml, so only the shapes could be '
+			+ 'checked. Settings such as rotary_interleaved and apply_layernorm_1p are taken to be off.']);
+	}
+
+	const warnings = requireAgreement(megatronArchitecture(model.config!), settings, options);
+	return withGivenVocabulary(withWarnings(model, warnings), settings, options);
+}
+
+function withDerivedConfig(model: Model, settings: MegatronSettings | undefined): Model {
 	if (!settings) {
 		const message = 'The checkpoint has neither args nor run_config.yaml to derive a config from. '
 			+ `Give the model's config with ${mention('config')}.`;
 		throw new UserError('config-needed', message);
 	}
 
-	const {vocab_size: vocabulary} = settings;
-	const isRecorded = typeof vocabulary === 'number';
-	if (!isRecorded) {
-		warnings.push(`The checkpoint does not record vocab_size, so all ${grouped(rows)} rows of the embedding `
-			+ 'are kept, with any padding.');
-	}
-
-	warnings.push('Megatron records no token ids. Set eos_token_id in config.json, or generation will not stop.');
-	return deriveConfig(settings, isRecorded ? vocabulary : rows);
-}
-
-// The config's vocabulary wins, since Megatron may know only the padded one. Say so if it cuts off more than padding.
-function vocabularyWarnings(vocabulary: number, settings: MegatronSettings, rows: number): string[] {
-	const multiple = Number(settings['make_vocab_size_divisible_by']) * Number(settings['tensor_model_parallel_size']);
-	const fewestTrained = Math.min(rows, Number(settings['vocab_size'] ?? rows - multiple + 1));
-	if (vocabulary < fewestTrained) {
-		return [`config.json has vocab_size ${grouped(vocabulary)}, but the model was trained with at least `
-			+ `${grouped(fewestTrained)} tokens. The rows of the rest are left out.`];
-	}
-
-	return [];
+	const tokenIds = tokenIdsOf(model.files, settings);
+	const config = deriveConfig(settings, derivedVocabulary(model, settings), tokenIds);
+	const noEnd = 'The save has no tokenizer that names an end token. Set eos_token_id in config.json, or give the '
+		+ `model's config and tokenizer with ${mention('config')}. Otherwise generation will not stop.`;
+	const warnings = [describeIgnoredFactor(settings), tokenIds.eos_token_id === null ? noEnd : undefined];
+	return withWarnings({...model, config}, warnings.filter(warning => warning !== undefined));
 }

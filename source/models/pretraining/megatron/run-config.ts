@@ -12,15 +12,17 @@ export function runConfigSettings(file: string): Record<string, unknown> {
 		throw corrupt(file, 'does not describe a model: it has no num_layers.');
 	}
 
-	const {vocab_size: tokens, tokenizer_type: tokenizerType} = asRecord(tokenizer);
+	const {vocab_size: tokens, tokenizer_type: tokenizerType, null_tokenizer_eod_id: endOfDocument} = asRecord(tokenizer);
 	const isPadded = transformer !== undefined && outer['should_pad_vocab'] !== true;
 	const activation = settings['activation_func'];
 	const functionName = asRecord(activation)['_target_'] ?? activation;
 	return {
 		...settings,
 		activation_func: typeof functionName === 'string' ? functionName.split('.').at(-1) : undefined,
-		vocab_size: (isPadded ? undefined : modelRows) ?? tokens ?? undefined,
+		model_vocab_size: (isPadded ? undefined : modelRows) ?? undefined,
+		vocab_size: tokens ?? undefined,
 		tokenizer_type: tokenizerType,
+		null_tokenizer_eod_id: endOfDocument,
 	};
 }
 

@@ -44,6 +44,9 @@ function plainValue(value: Value): unknown {
 function withConfigNames(flags: MegatronSettings): MegatronSettings {
 	const isUntied = flags['untie_embeddings_and_output_weights'];
 	const hasSwiglu = flags['swiglu'];
+	// Up to 0.19, pretrain_gpt.py does not hand the factor to the model. `args` do not name their release, but this
+	// setting came after those.
+	const isFactorUsed = 'moe_num_hash_layers' in flags;
 	return withoutUndefined({
 		...flags,
 		layernorm_epsilon: flags['layernorm_epsilon'] ?? flags['norm_epsilon'],
@@ -51,6 +54,8 @@ function withConfigNames(flags: MegatronSettings): MegatronSettings {
 		num_query_groups: flags['group_query_attention'] === false ? null : flags['num_query_groups'],
 		num_moe_experts: flags['num_experts'],
 		rope_scaling: flags['use_rope_scaling'],
+		rope_scaling_factor: isFactorUsed ? flags['rope_scaling_factor'] : undefined,
+		requested_rope_scaling_factor: flags['rope_scaling_factor'],
 		seq_length: flags['max_position_embeddings'],
 		share_embeddings_and_output_weights: isUntied === undefined ? undefined : !isUntied,
 		activation_func: hasSwiglu === undefined ? undefined : (hasSwiglu ? 'silu' : 'gelu'),

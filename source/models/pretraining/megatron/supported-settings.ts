@@ -1,4 +1,5 @@
 // Settings that change what a model computes, mostly without changing the name or shape of any weight.
+import {type AllowOptions, refuseUnlessAllowed} from '../../../core/allow.js';
 import {UserError} from '../../../core/errors.js';
 import type {MegatronSettings} from './settings.js';
 
@@ -74,6 +75,17 @@ export function requireSupportedSettings(settings: MegatronSettings): void {
 			throw unsupportedSetting(setting, value, 'which ckptop cannot express in a transformers model');
 		}
 	}
+}
+
+/** With a capacity, the router skips the tokens that a full expert has no room for, also in evaluation. */
+export function refuseTokenDropping(settings: MegatronSettings, options: AllowOptions): string[] {
+	const capacities = settings['num_moe_experts'] ? ['moe_expert_capacity_factor', 'moe_expert_rank_capacity_factor'] : [];
+	return capacities.filter(setting => typeof settings[setting] === 'number').map(setting => {
+		const value = settings[setting];
+		const message = `The model was trained with ${setting} ${String(value)}, so its experts drop tokens. `
+			+ 'Those of transformers drop none, and give other logits.';
+		return refuseUnlessAllowed(new UserError('token-dropping', message, {setting, value}), options);
+	});
 }
 
 /** `reason` goes on from the setting and its value. */

@@ -1,16 +1,19 @@
 // Torchtitan saves no config, so one must be given. The tensors still show the family, which it must agree with.
+import {type AllowOptions, refuseUnlessAllowed} from '../../../core/allow.js';
 import {indices} from '../../../core/box.js';
 import {UserError} from '../../../core/errors.js';
 import {type Expression, named, zeros} from '../../../core/expression.js';
 import {mention} from '../../../core/mentions.js';
+import type {OpenCheckpoint} from '../../../formats/format.js';
 import type {Config} from '../../../formats/hf/config.js';
 import type {Model} from '../../model.js';
 import {type Architecture, architectureOf, unsupportedConfig} from '../architecture.js';
-import type {TitanRelease} from '../recognise.js';
+import {type TitanRelease, titanReleaseOf} from '../recognise.js';
 import {
 	type Converted, type Equality, fromTransformers, refuseVariants, toTransformers, untiedHead, withoutMtp,
 } from '../rules.js';
 import {embeddingName} from '../shapes.js';
+import {findRopeDifference} from './rope.js';
 import {type TitanFamily, mappingOf, releases, titanVariants} from './rules.js';
 
 const families: TitanFamily[] = ['llama', 'qwen3', 'qwen3_moe', 'deepseek_v3'];
@@ -20,17 +23,28 @@ const recomputedBuffer = /^(?:freqs_cis|rope_cache)$|\.tokens_per_expert(?:_E)?$
 const expertBias = /\.expert_bias(?:_E)?$/;
 const head = /^(?:output|lm_head)\.weight$/;
 
-export function fromTorchtitan(model: Model, config: Config, {dropExpertBias}: {dropExpertBias?: boolean}): Converted {
+export function fromTorchtitan(
+	checkpoint: OpenCheckpoint,
+	model: Model,
+	config: Config | undefined,
+	options: AllowOptions & {dropExpertBias?: boolean},
+): Converted {
 	const stored = model.tensors;
 	refuseVariants(stored, titanVariants);
 	const family = familyOf(stored);
+	if (!config) {
+		const message = `${checkpoint.path} has torchtitan's names, which transformers cannot load, and torchtitan saves `
+			+ `no config to convert them by. Give the model's config.json with ${mention('config')}.`;
+		throw new UserError('config-needed', message, {path: checkpoint.path});
+	}
+
 	if (config.family !== family) {
 		const message = `The weights are torchtitan's ${family}, but config.json has model_type ${config.family}.`;
 		throw new UserError('config-mismatch', message, {setting: 'model_type', expected: family});
 	}
 
 	const architecture = titanArchitecture(config);
-	const warnings = [...model.warnings, ...ropeWarnings(architecture)];
+	const warnings = [...model.warnings];
 	const weights = withoutMtp(stored, name => name.startsWith('mtp_layers.'), warnings);
 	const biases = new Set(family === 'qwen3_moe' ? weights.filter(({name}) => expertBias.test(name)) : []);
 	const copiedHead = architecture.tie_word_embeddings ? weights.find(({name}) => head.test(name)) : undefined;
@@ -43,7 +57,8 @@ export function fromTorchtitan(model: Model, config: Config, {dropExpertBias}: {
 		equalities.push({pair: [embedding, copiedHead], refusal: untiedHead(embedding.name, copiedHead.name)});
 	}
 
-	if (!dropExpertBias) {
+	warnings.push(...checkTrainedRope(checkpoint, architecture, options));
+	if (!options.dropExpertBias) {
 		equalities.push(...[...biases].map(bias => zeroBias(bias)));
 	} else if (biases.size > 0) {
 		warnings.push('Left out the routers\' expert_bias, so the result may pick other experts than the run did.');
@@ -61,7 +76,8 @@ export function toTorchtitan(
 	const architecture = titanArchitecture(config);
 	const {model_type: family, num_hidden_layers: layers, mlp_only_layers: denseLayers} = architecture;
 	const release = releases[releaseName];
-	const warnings = ropeWarnings(architecture);
+	const rope = findRopeDifference(architecture, releaseName);
+	const warnings = rope ? [`${rope.statement} Set the config's values in the run's model flavour.`] : [];
 	// DeepSeek publishes its layer for multi-token prediction as one more layer, which transformers ignores.
 	const mtpLayer = `model.layers.${layers}.`;
 	const hasMtp = tensors.some(({name}) => name === `${mtpLayer}eh_proj.weight`);
@@ -110,14 +126,16 @@ function familyOf(tensors: Expression[]): TitanFamily {
 	return 'llama';
 }
 
-// No tensor shows how RoPE is scaled, and a wrong scale spoils only long contexts, where it is easily missed.
-function ropeWarnings({model_type: family, rope_parameters: rope}: Architecture): string[] {
-	if (family !== 'llama' || (rope.rope_type === 'llama3' && rope['factor'] === 8)) {
-		return [];
+function checkTrainedRope({format, weights}: OpenCheckpoint, architecture: Architecture, options: AllowOptions): string[] {
+	const difference = findRopeDifference(architecture, titanReleaseOf(weights));
+	// Meta's own Llama files have the names of 0.2 too. So has 0.1, which saved its table and did not scale it.
+	const isKnownRelease = format === 'dcp' && !weights.some(({name}) => name === 'freqs_cis');
+	if (difference?.isByDefault && isKnownRelease) {
+		const refusal = new UserError('config-mismatch', difference.statement, {setting: 'rope_parameters'});
+		return [refuseUnlessAllowed(refusal, options)];
 	}
 
-	return ['By default torchtitan\'s llama scales RoPE as rope_type llama3 with factor 8, and config.json does not. '
-		+ 'Check that the run and the config agree.'];
+	return difference && isKnownRelease ? [`${difference.statement} Check that the run and the config agree.`] : [];
 }
 
 function zeroBias(bias: Expression): Equality {
