@@ -78,9 +78,11 @@ function applicableSettings(options: OptionTable, given: Values, {file, values}:
 	const isOverruled = (name: string): boolean => (given[name] ?? undefined) !== undefined
 		|| variableOf(options[name]!) !== ''
 		|| Object.keys(given).some(other => isOn(given, other) && (clash(name, other) || clash(other, name)));
-	const isActive = (name: string): boolean => isOn(given, name) || (isOn(values, name) && applies(name));
-	const applies = (name: string): boolean =>
-		!isOverruled(name) && (options[name]!.needs?.some(other => isActive(other)) ?? true);
+	// Two options may need each other. `trail` holds those that are waiting on the answer.
+	const isActive = (name: string, trail: string[]): boolean =>
+		isOn(given, name) || (isOn(values, name) && (trail.includes(name) || applies(name, trail)));
+	const applies = (name: string, trail: string[] = []): boolean =>
+		!isOverruled(name) && (options[name]!.needs?.some(other => isActive(other, [...trail, name])) ?? true);
 
 	const parsed = Object.entries(values).map(([name, value]): [string, unknown] => {
 		const option = options[name]!;
