@@ -170,7 +170,8 @@ test('the adapter\'s tokenizer wins over the base\'s, and its model card is left
 	const base = makeTree(t, {'tokenizer.json': '{}', 'tokenizer_config.json': '{}', 'chat_template.jinja': 'old'});
 	fs.cpSync(baseOf('half-file'), base, {recursive: true});
 	const source = changedCopy(t, 'half-file', {});
-	writeTree(source, {'tokenizer.json': '[1]', 'tokenizer_config.json': '{"a": 1}', 'README.md': 'An adapter'});
+	const settings = '{"chat_template": "new"}';
+	writeTree(source, {'tokenizer.json': '[1]', 'tokenizer_config.json': settings, 'README.md': 'An adapter'});
 	const home = await writeAll(t, {out: await prepareMerge(source, {base})});
 	t.deepEqual(readJson(home, 'out/tokenizer.json'), [1]);
 	t.deepEqual(filesIn(home, 'out'), [...filesIn(baseOf('half-file')), 'tokenizer.json', 'tokenizer_config.json']);

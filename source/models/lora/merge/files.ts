@@ -1,10 +1,10 @@
 // The config and the files of a merged model. What was saved with the adapter was trained, and so wins over the base's.
 import {isDeepStrictEqual} from 'node:util';
-import {asRecord, readJson} from '../../../formats/codecs/json.js';
+import {asRecord} from '../../../formats/codecs/json.js';
 import type {OpenCheckpoint} from '../../../formats/format.js';
 import type {Config} from '../../../formats/hf/config.js';
 import {withSetting} from '../../config.js';
-import {readModelFiles} from '../../model-files.js';
+import {readModelFiles, withBaseFiles} from '../../model-files.js';
 import type {AccompanyingFile, Model} from '../../model.js';
 import type {Family} from '../../transformers/index.js';
 import type {Adapter} from '../adapter.js';
@@ -60,26 +60,13 @@ export function untied(config: Config, family: Family | undefined): Config {
 	return key in asRecord(config.values['text_config']) ? withSetting(changed, ['text_config', key], false) : changed;
 }
 
-// A newer tokenizer may not write these, and the base's would then override what it does write.
-const tokenizerOverrides = /^(?:(?:additional_)?chat_template|(?:added_tokens|special_tokens_map|tokenizer)\.json$)/;
-const templateName = /^(?:additional_)?chat_template/;
-
-/** A file of the base's is left out if a loader would take it in place of a trained one. */
+/** A module of the base's is left out if a loader might take it in place of the trained one. */
 function combinedFiles(ofAdapter: AccompanyingFile[], ofBase: AccompanyingFile[]): AccompanyingFile[] {
 	const trained = ofAdapter.filter(file => isPartOfModel(file));
-	const tokenizerConfig = trained.find(({name}) => name === 'tokenizer_config.json');
-	const hasTokenizer = tokenizerConfig !== undefined
-		&& trained.some(({name}) => /^(?:tokenizer\.json|vocab\.\w+|.+\.(?:model|tiktoken))$/.test(name));
-	const hasTemplate = trained.some(({name}) => templateName.test(name)) || holdsTemplate(tokenizerConfig);
 	const hasModules = trained.some(({name}) => name === 'modules.json');
 	const hasValueHead = trained.some(({name}) => name.startsWith('value_head.'));
-	const isStale = (file: AccompanyingFile): boolean => (hasTokenizer && tokenizerOverrides.test(file.name))
-		|| (hasTemplate && templateName.test(file.name))
-		|| (hasModules && 'role' in file && file.role === 'module' && file.name.includes('/'))
-		|| (hasValueHead && file.name.startsWith('value_head.'));
-	const byName = new Map([...ofBase.filter(file => !isStale(file)), ...trained].map(file => [file.name, file]));
-	return [...byName.values()].filter(({name}) => !/(?:^|\/)adapter_(?:config|model)\./.test(name));
+	const isStale = (file: AccompanyingFile): boolean => (hasValueHead && file.name.startsWith('value_head.'))
+		|| (hasModules && 'role' in file && file.role === 'module' && file.name.includes('/'));
+	return withBaseFiles(trained, ofBase.filter(file => !isStale(file)))
+		.filter(({name}) => !/(?:^|\/)adapter_(?:config|model)\./.test(name));
 }
-
-const holdsTemplate = (file: AccompanyingFile | undefined): boolean =>
-	file !== undefined && 'path' in file && Boolean(asRecord(readJson(file.path))['chat_template']);
