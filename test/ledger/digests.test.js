@@ -23,7 +23,8 @@ async function assertTrueDigests(t, source, jobs) {
 test('a digest is the CRC-32 of the whole file, whatever its format and the number of workers', async t => {
 	const names = /^(?:hf-|torch-(?:legacy|no-crc|views)|dcp-(?:safetensors|flat))/;
 	const fixtures = allFixtures().filter(({name}) => names.test(name));
-	const digested = await Promise.all(fixtures.map(async ({source}, index) => assertTrueDigests(t, source, 1 + (index % 2))));
+	const checks = fixtures.map(async ({source}, index) => assertTrueDigests(t, source, 1 + (index % 2)));
+	const digested = await Promise.all(checks);
 	t.true(['.metadata', 'config.json', 'model.safetensors'].every(name => digested.flat().includes(name)));
 	t.false(digested.flat().some(name => name.endsWith('.distcp')), 'a file with CRCs needs no digest');
 	t.not(await assertTrueDigests(t, fixturePath('torch-legacy'), 1).then(({length}) => length), 0);
@@ -45,7 +46,7 @@ function writeFile(file, contents, time = writtenAt) {
 }
 
 // The last value lies outside the sample that a save's identity is made from.
-const weights = last => safetensors({w: f32([8192], Array.from({length: 8192}, (_, index) => index === 8191 ? last : 1))});
+const weights = last => safetensors({w: f32([8192], [...Array.from({length: 8191}, () => 1), last])});
 
 /** A run with one save, and a state directory of its own. */
 function scene(t) {
@@ -58,7 +59,9 @@ function scene(t) {
 	return {home, save, env, verify};
 }
 
-for (const [file, good, bad] of [['model.safetensors', weights(1), weights(2)], ['config.json', '{"n": 1}', '{"n": 3}']]) {
+const changes = [['model.safetensors', weights(1), weights(2)], ['config.json', '{"n": 1}', '{"n": 3}']];
+
+for (const [file, good, bad] of changes) {
 	test(`other bytes in ${file} under the same size and time stay corrupt, until it is restored`, async t => {
 		const {save, verify} = scene(t);
 		await verify(save);

@@ -241,11 +241,12 @@ const tokenizerFiles = {
 
 /** A save of 4 rows by a Hugging Face tokenizer, which has 3 tokens. */
 function saveWithTokenizer(t, flag) {
-	const save = saveOf(t, dense, runConfig({vocab_size: null}, {tokenizer_type: 'HuggingFaceTokenizer', vocab_size: flag}));
+	const tokenizer = {tokenizer_type: 'HuggingFaceTokenizer', vocab_size: flag};
+	const save = saveOf(t, dense, runConfig({vocab_size: null}, tokenizer));
 	return {save, files: Object.entries(tokenizerFiles).map(([name, text]) => ({name: `tokenizer/${name}`, text}))};
 }
 
-test('the vocabulary is the tokenizer\'s, whatever --vocab-size says, and all rows stay if that was not saved', async t => {
+test('the vocabulary is the tokenizer\'s, whatever the flag says, and all rows stay if that was not saved', async t => {
 	const sizes = await Promise.all([null, 2, 4, 9].map(async flag => {
 		const {save, files} = saveWithTokenizer(t, flag);
 		const models = [await convert(save, undefined, {files}), await convert(save)];
@@ -256,7 +257,8 @@ test('the vocabulary is the tokenizer\'s, whatever --vocab-size says, and all ro
 
 test('the saved tokenizer wins over a config\'s, and rows that the run never had are not promised', async t => {
 	const {save, files} = saveWithTokenizer(t, null);
-	const model = await convert(save, {...llama, vocab_size: 8}, {files: [...files, {name: 'tokenizer.json', text: '{}'}]});
+	const ofConfig = {name: 'tokenizer.json', text: '{}'};
+	const model = await convert(save, {...llama, vocab_size: 8}, {files: [...files, ofConfig]});
 	t.is(model.config.values.vocab_size, 4);
 	t.deepEqual(Object.fromEntries(model.files.map(({name, text}) => [name, text])), tokenizerFiles);
 	await t.throwsAsync(convert(save, {...llama, vocab_size: 2}, {files}), {code: 'config-mismatch'});
@@ -265,7 +267,8 @@ test('the saved tokenizer wins over a config\'s, and rows that the run never had
 test('a derived config stops at the saved tokenizer\'s end token', async t => {
 	const {save} = saveWithTokenizer(t, null);
 	writeTree(path.join(save, 'tokenizer'), tokenizerFiles);
-	const files = Object.keys(tokenizerFiles).map(name => ({name: `tokenizer/${name}`, path: path.join(save, 'tokenizer', name)}));
+	const files = Object.keys(tokenizerFiles)
+		.map(name => ({name: `tokenizer/${name}`, path: path.join(save, 'tokenizer', name)}));
 	const {config, warnings} = await convert(save, undefined, {files});
 	t.like(config.values, {eos_token_id: 2, bos_token_id: null});
 	t.deepEqual(warnings, []);

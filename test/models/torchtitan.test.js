@@ -92,7 +92,7 @@ test('a llama config is compared with the RoPE scaling of the release and the fl
 	t.deepEqual(releases.map(release => differenceOf(release, {}, 32)), [true, false, false]);
 });
 
-test('a llama config without the release\'s RoPE scaling is refused, or warned of where each flavour sets its own', async t => {
+test('a llama config without the release\'s RoPE scaling is refused, or from 0.3 warned of', async t => {
 	const unscaled = {...llama.values, rope_parameters: {rope_theta: 500_000}};
 	const message = /scales RoPE as rope_type llama3 with factor 8/;
 	const saveAs = async release => {
@@ -103,7 +103,10 @@ test('a llama config without the release\'s RoPE scaling is refused, or warned o
 
 	const old = await saveAs('torchtitan-0.2');
 	await t.throwsAsync(convert(old, unscaled), {code: 'config-mismatch', message});
-	const models = [await convert(old, unscaled, {allow: ['config-mismatch']}), await convert(await saveAs('torchtitan-0.4'), unscaled)];
+	const models = [
+		await convert(old, unscaled, {allow: ['config-mismatch']}),
+		await convert(await saveAs('torchtitan-0.4'), unscaled),
+	];
 	t.true(models.every(({warnings}) => message.test(warnings[0])));
 });
 

@@ -10,7 +10,7 @@ const adapter = (a, values) => safetensors(Object.fromEntries(values.flatMap((va
 	[`layers.${layer}.lora_B.weight`, f32([1, 1], [value])],
 ])));
 
-test('an adapter whose every lora_B is zero is an anomaly, but not at the first step, nor if one has moved', async t => {
+test('an adapter whose every lora_B is zero is an anomaly, but not at step 1, nor if one has moved', async t => {
 	const saves = {step_1: adapter(1, [0, 0]), step_10: adapter(1.001, [0, 0]), step_20: adapter(1.002, [0, 0.01])};
 	const root = makeTree(t, Object.fromEntries(Object.entries(saves)
 		.map(([name, file]) => [`${name}/adapter_model.safetensors`, file])));

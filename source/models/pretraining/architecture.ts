@@ -11,7 +11,13 @@ const familyDefaults = {
 	qwen2: {num_key_value_heads: 32},
 	qwen3: {num_key_value_heads: 32, head_dim: 128},
 	qwen3_moe: {num_key_value_heads: 4, num_local_experts: 128, num_experts_per_tok: 8, moe_intermediate_size: 768},
-	mixtral: {num_key_value_heads: 8, num_local_experts: 8, rms_norm_eps: 1e-5, rope_theta: 1e6, max_position_embeddings: 131_072},
+	mixtral: {
+		num_key_value_heads: 8,
+		num_local_experts: 8,
+		rms_norm_eps: 1e-5,
+		rope_theta: 1e6,
+		max_position_embeddings: 131_072,
+	},
 	deepseek_v3: {
 		num_local_experts: 256,
 		moe_intermediate_size: 2048,

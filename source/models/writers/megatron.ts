@@ -51,7 +51,8 @@ export function megatronCheckpoint(weights: MegatronWeights, options: WriterOpti
 		outputs.push(archiveOutput(commonStateFile, dict({checkpoint_version: new Float(3), iteration: 0})));
 	}
 
-	const written = {outputs, tensors: tensors.length, instructions: megatronInstructions(options.destination, weights)};
+	const instructions = megatronInstructions(options.destination, weights);
+	const written = {outputs, tensors: tensors.length, instructions};
 	if (isIterationName(basename(options.destination))) {
 		return written;
 	}

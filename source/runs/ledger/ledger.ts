@@ -25,7 +25,9 @@ import {runOf} from '../retention/hold/place.js';
 import {readRecord, recordsIn, requireRecordsIn, stateDirectory, writeRecord} from './directory.js';
 import {type SaveIdentity, compareIdentities, contentsKeyOf} from './identity.js';
 
-type Section = 'saves' | 'statistics' | 'scores' | 'duties' | 'digests' | 'verdicts' | 'listing.json' | 'sources' | 'migrated.json';
+type Section
+	= | 'saves' | 'statistics' | 'scores' | 'duties' | 'digests' | 'verdicts'
+		| 'listing.json' | 'sources' | 'migrated.json';
 
 const sightingSchema = v.object({root: v.string(), name: v.string(), identity: v.string(), writtenAt: v.number()});
 

@@ -83,7 +83,8 @@ function withChangedFiles(verdict: Verdict, changed: DigestComparison['changed']
 
 	const base = isFile(verdict.path) ? dirname(verdict.path) : verdict.path;
 	const problems = changed.map(({path, rank = null, verifiedAt}) => {
-		const message = `${labelOf(path)} has other bytes than when it was verified at ${new Date(verifiedAt).toISOString()}, `
+		const time = new Date(verifiedAt).toISOString();
+		const message = `${labelOf(path)} has other bytes than when it was verified at ${time}, `
 			+ 'under the same size and time. Restore it from a copy, or `touch` it if it was changed on purpose.';
 		return {file: relative(base, path), tensor: null, message, rank};
 	});

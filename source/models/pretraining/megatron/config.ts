@@ -97,7 +97,11 @@ function recordedWindow({window_size: window}: MegatronSettings): number | null 
 }
 
 /** The vocabulary and the context length are not compared: a config may have its own. Returns warnings. */
-export function requireAgreement(architecture: Architecture, settings: MegatronSettings, options: AllowOptions): string[] {
+export function requireAgreement(
+	architecture: Architecture,
+	settings: MegatronSettings,
+	options: AllowOptions,
+): string[] {
 	const recorded = recordedConfig(settings);
 	if (architecture.mlp_only_layers.length === 0) {
 		// No layer has a dense MLP, so its width means nothing.
@@ -120,7 +124,8 @@ export function requireAgreement(architecture: Architecture, settings: MegatronS
 			const message = `config.json has ${setting} ${JSON.stringify(value)}, `
 				+ `but the model was trained with ${trained}.`;
 			const reason = setting === 'rope_parameters' ? describeIgnoredFactor(settings) : undefined;
-			const refusal = new UserError('config-mismatch', reason ? `${message} ${reason}` : message, {setting, value, expected});
+			const explained = reason ? `${message} ${reason}` : message;
+			const refusal = new UserError('config-mismatch', explained, {setting, value, expected});
 			warnings.push(refuseUnlessAllowed(refusal, options));
 		}
 	}

@@ -42,7 +42,9 @@ export async function fromMegatron(
 	}
 
 	const unconverted = {...stored, files: withTokenizerAtTop(stored.files, settings), warnings};
-	const model = given ? withGivenConfig({...unconverted, config: given}, settings, options) : withDerivedConfig(unconverted, settings);
+	const model = given
+		? withGivenConfig({...unconverted, config: given}, settings, options)
+		: withDerivedConfig(unconverted, settings);
 	const architecture = megatronArchitecture(model.config!);
 	const mapping = {
 		model: modelRules,
@@ -56,7 +58,10 @@ export async function fromMegatron(
 }
 
 /** `tensors` are a transformers model's, without a tied head. `flags` make Megatron build that model. */
-export function toMegatron(tensors: Expression[], config: Config): {tensors: Expression[]; flags: string[]; note: string} {
+export function toMegatron(
+	tensors: Expression[],
+	config: Config,
+): {tensors: Expression[]; flags: string[]; note: string} {
 	const architecture = megatronArchitecture(config);
 	const {num_hidden_layers: layers, mlp_only_layers: denseLayers} = architecture;
 	const flags = modelFlags(architecture);

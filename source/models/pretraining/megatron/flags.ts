@@ -50,7 +50,8 @@ export function releaseNote({rope_parameters: rope}: Architecture): string {
 	const {factor = defaultRopeFactor} = rope;
 	return factor === defaultRopeFactor
 		? 'Before 0.14, leave out --padded-vocab-size.'
-		: `Use Megatron-LM 0.21 or later: 0.12 to 0.19 take --rope-scaling-factor ${factor}, but compute with ${defaultRopeFactor}.`;
+		: `Use Megatron-LM 0.21 or later: 0.12 to 0.19 take --rope-scaling-factor ${factor}, `
+			+ `but compute with ${defaultRopeFactor}.`;
 }
 
 function ropeFlags({rope_parameters: rope}: Architecture): Flags {
@@ -75,8 +76,8 @@ function expertFlags(architecture: Architecture): Flags {
 	}
 
 	if (architecture.num_experts_per_tok === 1 && architecture.norm_topk_prob) {
-		const message = 'config.json has num_experts_per_tok 1 and normalises that expert\'s weight to 1. Megatron refuses '
-			+ 'a top-k of 1 without --moe-router-pre-softmax, and with that flag it computes something else.';
+		const message = 'config.json has num_experts_per_tok 1 and normalises that expert\'s weight to 1. '
+			+ 'Megatron refuses a top-k of 1 without --moe-router-pre-softmax, which computes something else.';
 		throw new UserError('unsupported-setting', message, {setting: 'num_experts_per_tok', value: 1});
 	}
 

@@ -12,7 +12,7 @@ export function runConfigSettings(file: string): Record<string, unknown> {
 		throw corrupt(file, 'does not describe a model: it has no num_layers.');
 	}
 
-	const {vocab_size: tokens, tokenizer_type: tokenizerType, null_tokenizer_eod_id: endOfDocument} = asRecord(tokenizer);
+	const {vocab_size: tokens, tokenizer_type: tokenizerType, null_tokenizer_eod_id: endToken} = asRecord(tokenizer);
 	const isPadded = transformer !== undefined && outer['should_pad_vocab'] !== true;
 	const activation = settings['activation_func'];
 	const functionName = asRecord(activation)['_target_'] ?? activation;
@@ -22,7 +22,7 @@ export function runConfigSettings(file: string): Record<string, unknown> {
 		model_vocab_size: (isPadded ? undefined : modelRows) ?? undefined,
 		vocab_size: tokens ?? undefined,
 		tokenizer_type: tokenizerType,
-		null_tokenizer_eod_id: endOfDocument,
+		null_tokenizer_eod_id: endToken,
 	};
 }
 

@@ -79,7 +79,9 @@ export function requireSupportedSettings(settings: MegatronSettings): void {
 
 /** With a capacity, the router skips the tokens that a full expert has no room for, also in evaluation. */
 export function refuseTokenDropping(settings: MegatronSettings, options: AllowOptions): string[] {
-	const capacities = settings['num_moe_experts'] ? ['moe_expert_capacity_factor', 'moe_expert_rank_capacity_factor'] : [];
+	const capacities = settings['num_moe_experts']
+		? ['moe_expert_capacity_factor', 'moe_expert_rank_capacity_factor']
+		: [];
 	return capacities.filter(setting => typeof settings[setting] === 'number').map(setting => {
 		const value = settings[setting];
 		const message = `The model was trained with ${setting} ${String(value)}, so its experts drop tokens. `

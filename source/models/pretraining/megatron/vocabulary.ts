@@ -28,7 +28,7 @@ export function derivedVocabulary({tensors, files}: Model, settings: MegatronSet
 	const rows = storedRows(tensors);
 	const stated = statedSize(settings);
 	if (stated !== undefined) {
-		// Up to 0.17, the NullTokenizer adds a token for the end of a document. The setting for that id came with the change.
+		// Up to 0.17, the NullTokenizer adds an end-of-document token. The setting for its id came with the change.
 		const addsEnd = settings['tokenizer_type'] === 'NullTokenizer' && settings['model_vocab_size'] === undefined
 			&& !('null_tokenizer_eod_id' in settings);
 		return Math.min(rows, stated + Number(addsEnd));
@@ -60,7 +60,8 @@ export function withGivenVocabulary(model: Model, settings: MegatronSettings, op
 	if (given < fewest) {
 		const message = `config.json has vocab_size ${grouped(given)}, but the model was trained with at least `
 			+ `${grouped(fewest)} tokens, so the rest would lose their rows.`;
-		const refusal = new UserError('config-mismatch', message, {setting: 'vocab_size', value: given, expected: fewest});
+		const fields = {setting: 'vocab_size', value: given, expected: fewest};
+		const refusal = new UserError('config-mismatch', message, fields);
 		return withWarnings(model, [refuseUnlessAllowed(refusal, options)]);
 	}
 

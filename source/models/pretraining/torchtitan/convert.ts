@@ -33,8 +33,8 @@ export function fromTorchtitan(
 	refuseVariants(stored, titanVariants);
 	const family = familyOf(stored);
 	if (!config) {
-		const message = `${checkpoint.path} has torchtitan's names, which transformers cannot load, and torchtitan saves `
-			+ `no config to convert them by. Give the model's config.json with ${mention('config')}.`;
+		const message = `${checkpoint.path} has torchtitan's names, which transformers cannot load, and torchtitan `
+			+ `saves no config to convert them by. Give the model's config.json with ${mention('config')}.`;
 		throw new UserError('config-needed', message, {path: checkpoint.path});
 	}
 
@@ -126,7 +126,11 @@ function familyOf(tensors: Expression[]): TitanFamily {
 	return 'llama';
 }
 
-function checkTrainedRope({format, weights}: OpenCheckpoint, architecture: Architecture, options: AllowOptions): string[] {
+function checkTrainedRope(
+	{format, weights}: OpenCheckpoint,
+	architecture: Architecture,
+	options: AllowOptions,
+): string[] {
 	const difference = findRopeDifference(architecture, titanReleaseOf(weights));
 	// Meta's own Llama files have the names of 0.2 too. So has 0.1, which saved its table and did not scale it.
 	const isKnownRelease = format === 'dcp' && !weights.some(({name}) => name === 'freqs_cis');
