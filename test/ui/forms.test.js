@@ -151,7 +151,7 @@ test('a destination that is a URL of no known scheme is refused in the form', as
 test('three marked checkpoints are averaged in their own dtype, with a bar for each weight', async t => {
 	const app = await renderApp(t, fakeRun([100, 200, 300, 400]));
 	await app.press(' ', 'j', ' ', ' ', 'a');
-	await app.shows('average 3 checkpoints', /micro_100 +■+·* +33\.3%/, '[same]', '2 tensors');
+	await app.shows('average 3 checkpoints', /micro_100 +■+·* +33\.3%/, '[default]', '2 tensors');
 	await app.press('right');
 	await app.shows(/micro_100 .* 16\.7%/, /micro_200 .* 33\.3%/, /micro_400 .* 50\.0%/);
 	await app.edit('Dtype', 'left', 'enter');

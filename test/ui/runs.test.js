@@ -59,7 +59,7 @@ test('checkpoints marked in different runs are compared and averaged, but not de
 	const output = `${directory}-exports/average-lr-1-lr-2`;
 	t.deepEqual(await app.queued(2), [
 		`diff ${sources}`,
-		`average --checkpoints ${sources} --output ${output} --dtype same`,
+		`average --checkpoints ${sources} --output ${output}`,
 	]);
 });
 

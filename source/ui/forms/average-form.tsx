@@ -42,8 +42,6 @@ export function AverageForm({targets}: {targets: ActionTarget[]}): ReactNode {
 				alpha: {...placeIf(method === 'ema'), unset: `${defaultAlpha}`, check: alpha => check({alpha})},
 				weights: {unset: 'your own, oldest first', check: text => check({weights: text})},
 				output: destination,
-				// A narrower dtype can round away the differences between the inputs.
-				dtype: {suggestion: 'same'},
 				...modelSettings(inspection, edited),
 				raw: {place: 'more'},
 				...others,
