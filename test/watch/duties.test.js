@@ -13,7 +13,7 @@ test('every save is exported and given each hook, oldest first, and once', async
 	const [exports, log] = ['exports', 'log'].map(name => path.join(run.home, name));
 	const logged = `$CKPTOP_STEP $(basename $CKPTOP_EXPORT) >> '${log}'`;
 	const hooks = ['a', 'b'].flatMap(hook => ['--on-ok', `echo ${hook} ${logged}`]);
-	const flags = ['--auto-export', exports, '--max-shard-size', '1MB', ...hooks];
+	const flags = ['--auto-export', exports, '--max-shard-size', '1MB', '--metric', 'loss', ...hooks];
 	const expected = [100, 200, 400, 500].flatMap(step => [`a ${step} micro_${step}`, `b ${step} micro_${step}`]);
 
 	t.like(await watchOnce(run, ...flags), {code: 0, alertKinds: ['corrupt']});

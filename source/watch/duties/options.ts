@@ -6,7 +6,7 @@ import {
 import {types} from '../../api/define/types.js';
 import {exportCommand} from '../../api/export.js';
 import {pruneCommand} from '../../api/prune.js';
-import {guardOptions, readOptions} from '../../api/shared/options.js';
+import {guardOptions, metricOptions, readOptions, runOptions} from '../../api/shared/options.js';
 import {mention} from '../../core/mentions.js';
 
 export const shellCommands = {type: types.list(types.text, 'repeated'), placeholder: 'command'} as const;
@@ -35,11 +35,16 @@ export const dutyOptions = {
 
 export type DutyOptions = Resolved<typeof dutyOptions>;
 
-/** The watcher names the paths, replaces no export, waits for each result, and has its own options for resources. */
+/** The watcher has the groups as options of its own. It picks the saves, replaces no export, and awaits each. */
 const notForWatch = {
 	...readOptions,
 	...guardOptions,
 	...generalOptions,
+	...metricOptions,
+	...runOptions,
+	latest: true,
+	best: true,
+	pins: true,
 	src: true,
 	dst: true,
 	manifest: true,

@@ -121,6 +121,12 @@ export class RunDuties {
 		await this.dispatcher.ended();
 		await Promise.all((this.ownClaims ?? []).map(async claim => claim.end()));
 		if (!isHung) {
+			// A second watcher may have done some since the last review.
+			await pMap(this.open, async ({id, save, duty}) => {
+				if (!this.dispatcher.done.has(id) && await dutiesOf(this.site, save).outcomeOf(duty)) {
+					this.dispatcher.done.add(id);
+				}
+			}, {concurrency: recordsAtOnce});
 			await Promise.all(this.holder.copying.values());
 			await this.holder.makeRoom(this.findNeeds(), {isLeaving: true});
 		}
