@@ -1,11 +1,11 @@
 import {formatDuration, plural} from '../core/text.js';
-import type {Alert} from '../runs/alerts.js';
+import {type Alert, isTrouble} from '../runs/alerts.js';
 import type {RunState} from '../runs/outlook.js';
 import type {RunProgress} from '../runs/progress.js';
 import {requireRoot} from '../runs/root.js';
 import {isFinalModel} from '../runs/save.js';
 import {type Summary, summarise} from '../runs/summary.js';
-import {formatAge, formatSpeed, glyphs} from '../runs/wording.js';
+import {formatAge, formatSpeed, glyphs, nameWithPlace} from '../runs/wording.js';
 import {defineCommand} from './define/command.js';
 import {type SaveResult, saveResult} from './list.js';
 import {runDirectory, runOptions} from './shared/options.js';
@@ -101,9 +101,16 @@ function line(summary: Summary): string {
 	}
 
 	// What is wrong with the status of the newest save has been said already.
-	const warnings = alerts.filter(({kind, row}) => !row || row !== newest || kind === 'anomaly')
-		.flatMap(alert => shortFormOf(alert, hasTracker) ?? []);
-	parts.push(...[...new Set(warnings)].map(warning => `${glyphs.stalled} ${warning}`));
+	const unsaid = alerts.filter(({kind, row}) => !row || row !== newest || kind === 'anomaly');
+	const warningsOf = (some: Alert[]): Set<string> => new Set(some.flatMap(alert => {
+		const words = shortFormOf(alert, hasTracker);
+		const lastGood = alert.lastGood ? `, last good ${nameWithPlace(alert.lastGood.save)}` : '';
+		return words === undefined ? [] : `${glyphs.stalled} ${words}${lastGood}`;
+	}));
+	// A status bar cuts off the end, and a save that verifies must not hide that the training has gone wrong.
+	const isAlarm = (alert: Alert): boolean => isTrouble(alert) || alert.kind === 'silent';
+	parts.unshift(...warningsOf(unsaid.filter(alert => isAlarm(alert))));
+	parts.push(...warningsOf(unsaid.filter(alert => !isAlarm(alert))));
 	if (state === 'finished') {
 		return [...parts, 'finished'].join(' · ');
 	}

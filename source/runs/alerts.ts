@@ -2,11 +2,11 @@ import {formatDuration, formatSize} from '../core/text.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import type {Trouble} from './logs/run-log.js';
 import {type Standing, allowedSilence, lastSignOfLife, runStateOf} from './outlook.js';
-import {lastGoodSave} from './progress.js';
+import {lastGoodSave, lastGoodUntil} from './progress.js';
 import {type Row, mainRows} from './rows.js';
 import {stepOf} from './save.js';
 import {type Status, isBad, isDamaged, problemsOf} from './status.js';
-import {describeTrouble, formatAge} from './wording.js';
+import {describeTrouble, formatAge, nameWithPlace} from './wording.js';
 
 /** The kinds that say that training itself went wrong, so that the saves from before are worth keeping. */
 const troubleKinds = ['spike', 'diverged', 'anomaly', 'non-finite'] as const;
@@ -64,21 +64,36 @@ export function findAlerts(situation: Situation): Alert[] {
 	return [
 		...whileTraining([diskAlert(situation), troubleAlert(log.troubles.at(-1), situation)]),
 		badTrainerPick(rows, trackers),
-		...sinceResumePoint.toReversed().map(row => alertAbout(row, rows)),
+		...sinceResumePoint.toReversed().map(row => alertAbout(row, rows, situation.pinRows)),
 		...whileTraining([
-			anomalyAlert(rows),
+			anomalyAlert(situation),
 			hasStalled ? undefined : silenceAlert(situation),
 			state === 'overdue' && !hasStalled ? overdueAlert(situation) : undefined,
 		]),
 	].filter(alert => alert !== undefined);
 }
 
+/** The save comes first, since a narrow pane cuts off the end. */
 function withLastGood(alert: Alert, lastGood: Row | undefined): Alert {
-	const advice = lastGood ? `the last good save is ${lastGood.save.name}` : 'no good save is known from before it';
-	return {...alert, lastGood, message: `${alert.message.replace(/\.$/, '')}; ${advice}`};
+	const event = alert.message.replace(/\.$/, '');
+	if (!lastGood) {
+		return {...alert, message: `${event}; no good save is known from before it`};
+	}
+
+	const advice = lastGood.save.isPin ? '; `ckptop restore` copies that pin back' : '';
+	return {...alert, lastGood, message: `last good: ${nameWithPlace(lastGood.save)}; ${event}${advice}`};
 }
 
-function troubleAlert(trouble: Trouble | undefined, {root, rows, log, now}: Situation): Alert | undefined {
+/** The last good save before one of `rows`. Where that has a step, it may be a pin. */
+function lastGoodBefore({save}: Row, rows: readonly Row[], pinRows?: readonly Row[]): Row | undefined {
+	const earlier = rows.slice(0, rows.findIndex(row => row.save === save));
+	const step = stepOf(save);
+	const byStep = step === undefined ? undefined : lastGoodUntil({rows: earlier, pinRows}, step - 1);
+	return byStep ?? lastGoodSave(earlier);
+}
+
+function troubleAlert(trouble: Trouble | undefined, situation: Situation): Alert | undefined {
+	const {root, rows, log, now} = situation;
 	if (!trouble) {
 		return undefined;
 	}
@@ -95,11 +110,11 @@ function troubleAlert(trouble: Trouble | undefined, {root, rows, log, now}: Situ
 	}
 
 	const alert = {kind, key: `${kind} ${root} ${step}`, message: describeTrouble(trouble), step};
-	return withLastGood(alert, lastGoodSave(rows, trouble.lastCalmStep));
+	return withLastGood(alert, lastGoodUntil(situation, trouble.lastCalmStep));
 }
 
 /** A dead tensor shows in every later save too, so the alert is about the first of the odd saves in a row. */
-function anomalyAlert(allRows: readonly Row[]): Alert | undefined {
+function anomalyAlert({rows: allRows, pinRows}: Situation): Alert | undefined {
 	const rows = mainRows(allRows);
 	const last = rows.findLastIndex(({anomaly}) => anomaly !== undefined);
 	if (last === -1 || last < rows.length - savesAfterAnomaly) {
@@ -110,7 +125,7 @@ function anomalyAlert(allRows: readonly Row[]): Alert | undefined {
 	const row = rows[first]!;
 	const message = `${row.save.name} is odd: ${row.anomaly}`;
 	const alert: Alert = {kind: 'anomaly', key: `anomaly ${identityOf(row)}`, message, row, step: stepOf(row.save)};
-	return withLastGood(alert, lastGoodSave(rows.slice(0, first)));
+	return withLastGood(alert, lastGoodBefore(row, rows, pinRows));
 }
 
 function silenceAlert(situation: Situation): Alert | undefined {
@@ -131,7 +146,7 @@ function silenceAlert(situation: Situation): Alert | undefined {
 const formatWait = (wait: number): string => wait < 60_000 ? formatDuration(wait / 1000) : formatAge(wait);
 
 /** `rows` are those of its run, oldest first. */
-export function alertAbout(row: Row, rows: readonly Row[] = []): Alert | undefined {
+export function alertAbout(row: Row, rows: readonly Row[] = [], pinRows?: readonly Row[]): Alert | undefined {
 	const {status, save} = row;
 	if (status !== 'stalled' && !isDamaged(status)) {
 		return undefined;
@@ -140,7 +155,7 @@ export function alertAbout(row: Row, rows: readonly Row[] = []): Alert | undefin
 	const headline = status === 'stalled' ? `${save.name} has stalled` : `${save.name} is ${status}`;
 	const message = [headline, ...problemsOf(save).slice(0, 1)].join(': ');
 	const alert: Alert = {kind: status, key: `${status} ${identityOf(row)}`, message, row};
-	const lastGood = status === 'non-finite' ? lastGoodSave(rows.slice(0, rows.indexOf(row))) : undefined;
+	const lastGood = status === 'non-finite' ? lastGoodBefore(row, rows, pinRows) : undefined;
 	return lastGood ? withLastGood(alert, lastGood) : alert;
 }
 

@@ -99,7 +99,15 @@ export function cadenceOf(points: readonly Point[]): Cadence {
 }
 
 /** All that tells where a run stands. `rows` run from oldest to newest. */
-export type Standing = {rows: readonly Row[]; log: RunLog; cadence: Cadence; stallSeconds: number; now: number};
+export type Standing = {
+	rows: readonly Row[];
+	/** The pins whose saves have gone, highest step first. */
+	pinRows?: readonly Row[];
+	log: RunLog;
+	cadence: Cadence;
+	stallSeconds: number;
+	now: number;
+};
 
 export function runStateOf(standing: Standing): RunState {
 	const {rows, log, cadence: {interval, lastTime}, stallSeconds, now} = standing;

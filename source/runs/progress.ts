@@ -28,6 +28,13 @@ export function lastGoodSave(rows: readonly Row[], untilStep = Infinity): Row | 
 		&& (untilStep === Infinity || (stepOf(row.save) ?? Infinity) <= untilStep));
 }
 
+/** The last good save up to a step, or the pin of a later one that the trainer has rotated away. */
+export function lastGoodUntil({rows, pinRows = []}: Pick<Standing, 'rows' | 'pinRows'>, step: number): Row | undefined {
+	const save = lastGoodSave(rows, step);
+	const pin = pinRows.find(row => (stepOf(row.save) ?? Infinity) <= step);
+	return pin && (!save || stepOf(pin.save)! > stepOf(save.save)!) ? pin : save;
+}
+
 export function progressOf(standing: Standing, points: readonly Point[]): RunProgress {
 	const {rows, log, cadence} = standing;
 	const state = runStateOf(standing);
@@ -43,7 +50,8 @@ export function progressOf(standing: Standing, points: readonly Point[]): RunPro
 	const stepsPerSecond = log.stepsPerSecond ?? speedOfSaves(points, cadence.interval);
 	const isGoing = state === 'training';
 	const stepsLeft = plannedSteps === undefined || step === undefined ? undefined : Math.max(0, plannedSteps - step);
-	const good = lastGoodSave(rows, log.troubles.findLast(({kind}) => kind === 'diverged')?.lastCalmStep);
+	const divergence = log.troubles.findLast(({kind}) => kind === 'diverged');
+	const good = divergence ? lastGoodUntil(standing, divergence.lastCalmStep) : lastGoodSave(rows);
 	const goodStep = good ? stepOf(good.save) : (rows.length === 0 ? 0 : undefined);
 	const goodTime = good?.save.fileSummary?.writtenAt;
 	// Without a log that grows, all that is known is where the run was at its last save.

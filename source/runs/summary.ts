@@ -10,6 +10,7 @@ import {
 } from './outlook.js';
 import {type RunProgress, progressOf} from './progress.js';
 import {type OpenRun, openRun} from './read-run.js';
+import {pinRowsOf} from './retention/pin-rows.js';
 import type {Row} from './rows.js';
 
 export type Summary = {
@@ -36,16 +37,19 @@ export async function standingOf(
 	return {rows, log, points, cadence: cadenceOf(points), stallSeconds, now: Date.now()};
 }
 
+const isInRun = (row: Row | undefined): boolean => row !== undefined && !row.save.isPin;
+
 export async function summarise(root: string, options: {stallAfter: number; logs?: string[]}): Promise<Summary> {
 	const summary = await summaryOf(await openRun(root, {...options, scope: 'newest'}), options.stallAfter);
 	// The last save before a trouble may be older than the few that were looked at.
-	const isIncomplete = summary.alerts.some(alert => isTrouble(alert) && !alert.lastGood);
+	const isIncomplete = summary.alerts.some(alert => isTrouble(alert) && !isInRun(alert.lastGood));
 	return isIncomplete ? summaryOf(await openRun(root, {...options, scope: 'all'}), options.stallAfter) : summary;
 }
 
 async function summaryOf(run: OpenRun, stallSeconds: number): Promise<Summary> {
 	const {root, rows, log, trackers, orderNote, resumePoint: resume} = run;
-	const standing = await standingOf(run, stallSeconds);
+	const mayNeedPins = log.troubles.length > 0 || rows.some(row => row.anomaly ?? row.status === 'non-finite');
+	const standing = {...await standingOf(run, stallSeconds), pinRows: mayNeedPins ? await pinRowsOf(run) : []};
 	const newest = rows.at(-1);
 	const headroom = capabilitiesOf(root).hasFreeSpace ? diskHeadroom(root) : undefined;
 	const written = newest?.status === 'writing' ? newest.save.fileSummary?.bytes ?? 0 : 0;

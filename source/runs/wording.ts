@@ -1,5 +1,6 @@
 // How a row's status, an age and a number read, in the app and in the commands alike.
 import {labelOf} from '../core/errors.js';
+import {basename, dirname} from '../storage/location.js';
 import type {Trouble} from './logs/run-log.js';
 import type {Row} from './rows.js';
 import {type Save, isResumable, lacksOf} from './save.js';
@@ -63,6 +64,9 @@ function damagedPartOf(save: Save, status: Status): string | undefined {
 	const {file, tensor} = save.verdict?.problems[0] ?? {};
 	return (status === 'corrupt' ? file && labelOf(file) : tensor) ?? problemsOf(save)[0];
 }
+
+/** A save's name. That of a pin has its directory too, since the run no longer has it: `run-kept/step_200`. */
+export const nameWithPlace = ({name, path, isPin}: Save): string => isPin ? `${basename(dirname(path))}/${name}` : name;
 
 /** Why a save was not chosen, as a sentence. */
 export function whyPassedOver({save, partialCopy, ruin}: Row): string {

@@ -1,6 +1,7 @@
 import {setTimeout} from 'node:timers/promises';
 import {isDeepStrictEqual} from 'node:util';
 import {type DiskHeadroom, diskHeadroomAsync} from '../storage/host/disk.js';
+import {readPinRows} from '../runs/retention/pin-rows.js';
 import {readPins} from '../runs/retention/pins.js';
 import {type Alert, findAlerts} from '../runs/alerts.js';
 import {
@@ -13,7 +14,7 @@ import {progressOf} from '../runs/progress.js';
 import {latestMetrics} from '../runs/ranking.js';
 import {type Row, mainRows, worldSizeOf} from '../runs/rows.js';
 import {Run, type RunFacts} from '../runs/run.js';
-import {isListed} from '../runs/save.js';
+import {isListed, stepOf} from '../runs/save.js';
 import {Ledger, type Relative} from '../runs/ledger/ledger.js';
 import {forgetVerdict} from '../runs/ledger/records.js';
 import {type MeasuredSave, recentSavesOf} from '../runs/ledger/saves.js';
@@ -21,7 +22,6 @@ import {Scores} from '../runs/ledger/scores.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import type {LogThread} from './log-thread.js';
-import {readPinRows} from './pin-rows.js';
 import {reuse, reuseEach} from './reuse.js';
 import {Scanner} from './scanner.js';
 import type {RunSnapshot} from './snapshot.js';
@@ -187,7 +187,8 @@ export class WatchedRun {
 		const rows = newestFirst.toReversed();
 		const {resume, cadence, points} = derived;
 		const {log = noLog} = this;
-		const standing = {rows, log, cadence, stallSeconds: this.options.stallAfter, now};
+		const pinRows = this.scoredPinRows(log);
+		const standing = {rows, pinRows, log, cadence, stallSeconds: this.options.stallAfter, now};
 		const progress = reuse(previous?.progress, progressOf(standing, points));
 		const disk = reuse(previous?.disk, this.forecast(standing, progress.secondsLeft));
 		const situation = {...standing, root, resume, trackers, disk, awaitsLog: !this.log};
@@ -197,7 +198,7 @@ export class WatchedRun {
 		this.snapshot = reuse(previous, {
 			...derived,
 			...this.logged(log),
-			pinRows: this.pinRows.rows,
+			pinRows,
 			progress,
 			name: this.name,
 			path: this.path,
@@ -208,6 +209,12 @@ export class WatchedRun {
 			state: runStateOf(standing),
 		});
 		return this.snapshot;
+	}
+
+	/** A pin records its save's own scores, and the log has the others. */
+	private scoredPinRows({scores}: RunLog): readonly Row[] {
+		const rows = this.pinRows.rows.map(row => ({...row, metrics: {...scores[row.save.path], ...row.metrics}}));
+		return isDeepStrictEqual(rows, this.snapshot?.pinRows) ? this.snapshot!.pinRows : rows;
 	}
 
 	private async refreshPinRows(now: number): Promise<void> {
@@ -234,7 +241,11 @@ export class WatchedRun {
 			this.logRequest = {run, request: {...logRequestFor(this.scanner.root, run.rows, logs), limits}};
 		}
 
-		const {request} = this.logRequest;
+		const pins = this.pinRows.rows.flatMap(({save}) => {
+			const step = stepOf(save);
+			return step === undefined ? [] : {path: save.path, step, writtenAt: save.fileSummary!.writtenAt};
+		});
+		const request = {...this.logRequest.request, saves: [...pins, ...this.logRequest.request.saves]};
 		const questions = this.lineage.takeQuestions();
 		this.isReadingLog = true;
 		const {log, answers} = await logThread.ask({run: this.path, request, questions});

@@ -60,6 +60,25 @@ test('a divergence names the save from before it, however many came since, and l
 	t.regex(stdout + stderr, /checkpoint-800\n.*comes after the trouble.*checkpoint-200/);
 });
 
+test('once the last good save is rotated away, all that speaks of the trouble names its pin', async t => {
+	const root = loggedRun(t, {last: 450, lossAt: step => step < 220 ? calm(step) : 5.6});
+	const {dst} = await ckptopJson(['pin', path.join(root, 'checkpoint-200')]);
+	t.teardown(() => fs.rmSync(path.dirname(dst), {recursive: true, force: true}));
+	for (const step of [100, 200]) {
+		fs.rmSync(path.join(root, `checkpoint-${step}`), {recursive: true});
+	}
+
+	const {alerts, progress, summary} = await ckptopJson(['status', root]);
+	t.like({alerts, progress}, {alerts: [{kind: 'diverged', last_good: dst}], progress: {steps_at_risk: 250}});
+	t.regex(alerts[0].message, /^last good: \S+-kept\/checkpoint-200; the loss .*ckptop restore/);
+	t.regex(summary, /^▲ diverged at step 220, last good \S+-kept\/checkpoint-200 · /);
+	const {stderr} = await ckptop(['latest', root]);
+	t.true(stderr.includes(dst));
+	const history = await ckptopJson(['history', root]);
+	t.like(history.last_good, {path: dst, step: 200});
+	t.regex(history.resume, /ckptop restore/);
+});
+
 test('a spike is an alert until the run has saved again', async t => {
 	const spikeAt = spike => loggedRun(t, {lossAt: step => step === spike ? 9 : calm(step)});
 	t.deepEqual(await alertsOf(spikeAt(320)), ['spike after checkpoint-300']);

@@ -154,7 +154,7 @@ test('three marked checkpoints are averaged in their own dtype, with a bar for e
 	await app.shows('average 3 checkpoints', /micro_100 +■+·* +33\.3%/, '[default]', '2 tensors');
 	await app.press('right');
 	await app.shows(/micro_100 .* 16\.7%/, /micro_200 .* 33\.3%/, /micro_400 .* 50\.0%/);
-	await app.edit('Dtype', 'left', 'enter');
+	await app.edit('Dtype', 'left', 'left', 'enter');
 	const sources = [100, 200, 400].map(step => `${root}/micro_${step}`).join(' ');
 	const flags = `--output ${exportsRoot}/average-100-400-wma --method wma --dtype float32`;
 	t.deepEqual(await app.queued(), [`average --checkpoints ${sources} ${flags}`]);

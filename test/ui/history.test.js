@@ -41,7 +41,7 @@ test('the curves have the loss first, the saves on their axis, and a logarithmic
 	const app = await openHistory(t);
 	t.regex(app.screen, /▲ trouble from step 300, last good: micro_200/);
 	t.regex(app.screen, /loss 1\.000  ✖ not finite at step 350.*learning_rate.*eval_loss/s);
-	t.regex(app.screen, /0 ─+○─+●─+✖─+● 400/);
+	t.regex(app.screen, /0 ─+○─+●─+▲─+● 400/);
 	const linear = app.screen;
 	t.not(await app.press('s'), linear);
 	t.regex(app.screen, /1000 [\u2801-\u28FF]/);

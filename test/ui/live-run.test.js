@@ -80,7 +80,7 @@ test('P pins the last good save that an alert names, and never releases it', asy
 	}
 
 	const app = await renderApp(t, troubled());
-	t.regex(app.screen, /▲ the loss has risen +P pins micro_200/);
+	t.regex(app.screen, /▲ the loss has risen +P pins it/);
 	t.regex(await app.press(' ', 'P'), /1 marked/);
 	t.deepEqual(await app.queued(), [`pin ${root}/micro_200`]);
 	app.watch.publish({runs: [troubled('kept')]});
@@ -91,6 +91,14 @@ test('P pins the last good save that an alert names, and never releases it', asy
 	const readOnly = await renderApp(t, troubled(), {options: {readOnly: true}});
 	t.notRegex(await readOnly.press('P'), /P pins/);
 	t.deepEqual(readOnly.watch.jobs, []);
+});
+
+test('the first line does not offer a diverged save without a caveat', async t => {
+	const run = fakeRun([100, [200, {trouble: {kind: 'diverged', step: 150}}]]);
+	const app = await renderApp(t, run);
+	t.regex(app.screen, /resume from micro_200, but it diverged/);
+	app.watch.publish({runs: [{...run, alerts: [{kind: 'diverged', step: 150, message: '', lastGood: run.rows[1]}]}]});
+	t.regex(await app.send(), /diverged: go back to micro_100/);
 });
 
 test('! names the log that was taken, and what is wrong with it', async t => {

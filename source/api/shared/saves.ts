@@ -3,8 +3,9 @@ import {UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import {plural} from '../../core/text.js';
 import {bestSaves, newestGood, newestSaves} from '../../runs/choose.js';
-import {lastGoodSave} from '../../runs/progress.js';
-import {type RunOptions, openRun} from '../../runs/read-run.js';
+import {lastGoodUntil} from '../../runs/progress.js';
+import {type OpenRun, type RunOptions, openRun} from '../../runs/read-run.js';
+import {pinRowsOf} from '../../runs/retention/pin-rows.js';
 import {requireRoot} from '../../runs/root.js';
 import type {Row} from '../../runs/rows.js';
 import {describeTrouble, whyPassedOver} from '../../runs/wording.js';
@@ -59,21 +60,24 @@ export async function chooseSaves(directory: string, choice: SaveChoice, context
 		rows = await newestSaves(run, {last: choice.last, every: choice.every, onSkip}, control);
 	}
 
-	context.warn(run.orderNote, run.log.problem, describeLateSave(rows.findLast(row => row?.trouble), run.rows));
+	const late = rows.findLast(row => row?.trouble);
+	context.warn(run.orderNote, run.log.problem, await describeLateSave(late, run, choice.keptDir));
 	// A save that has not been read has no metrics yet, so no other can be called the best.
 	const areAllRead = run.rows.every(({save}) => save.metadata);
 	return run.rows.filter(row => rows.includes(row)).map(row => ({...row, isBest: areAllRead && row.isBest}));
 }
 
 /** Says that a save which verifies was made after the run went wrong. */
-function describeLateSave(row: Row | undefined, rows: Row[]): string | undefined {
+async function describeLateSave(row: Row | undefined, run: OpenRun, kept?: string): Promise<string | undefined> {
 	if (!row?.trouble) {
 		return undefined;
 	}
 
-	const earlier = lastGoodSave(rows, row.trouble.lastCalmStep);
+	const pinRows = await pinRowsOf(run, kept);
+	const earlier = lastGoodUntil({rows: run.rows, pinRows}, row.trouble.lastCalmStep)?.save;
+	const place = earlier?.isPin ? `pinned as ${earlier.path}, which \`ckptop restore\` copies back` : earlier?.name;
 	const advice = earlier
-		? `The last good save before that is ${earlier.save.name}.`
+		? `The last good save before that is ${place}.`
 		: 'No good save is known from before that.';
 	return `${row.save.name} verifies, but comes after the trouble: ${describeTrouble(row.trouble)}. ${advice}`;
 }

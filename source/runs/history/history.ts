@@ -3,8 +3,9 @@ import type {Control} from '../../engine/control.js';
 import {takeInventory} from '../../saves/inventory.js';
 import {type Curves, curvesForJson} from '../curves.js';
 import type {OpenRun} from '../read-run.js';
-import {isGood} from '../rows.js';
-import {isResumable} from '../save.js';
+import {pinRowsOf} from '../retention/pin-rows.js';
+import {type Row, isGood} from '../rows.js';
+import {isResumable, stepOf} from '../save.js';
 import {findTrouble} from './findings.js';
 import {layersOf} from './layers.js';
 import {type Candidate, type Sample, listCandidates, spreadEvenly, takeSample} from './samples.js';
@@ -27,12 +28,13 @@ export async function readHistory(
 	const candidates = await listCandidates(run);
 	const chosen = spreadEvenly(candidates, mostSaves);
 	const curves = curvesOf(run, candidates);
+	const pinRows = await pinRowsOf(run);
 	const samples: Sample[] = [];
 	let reported = {time: 0, count: 0};
 	for (const [count, candidate] of chosen.entries()) {
 		if (Date.now() - reported.time >= betweenPartials.milliseconds
 			&& count >= reported.count * betweenPartials.growth) {
-			onPartial?.({...historyOf(run, samples, curves), unread: chosen.length - count});
+			onPartial?.({...historyOf(run, samples, curves, pinRows), unread: chosen.length - count});
 			reported = {time: Date.now(), count};
 		}
 
@@ -41,15 +43,20 @@ export async function readHistory(
 		samples.push(...sample ? [sample] : []);
 	}
 
-	return historyOf(run, samples, curves);
+	return historyOf(run, samples, curves, pinRows);
 }
 
-function historyOf({root, log}: OpenRun, samples: Sample[], curves: Curves): History {
+function historyOf({root, log}: OpenRun, samples: Sample[], curves: Curves, pinRows: Row[]): History {
 	const findings = findTrouble(samples, log.troubles);
 	const troubleStep = findings[0]?.step;
 	const good = samples.filter(({step, status, row}) =>
 		step < (troubleStep ?? -Infinity) && (row ? isGood(row) : status === 'ok'));
-	const lastGood = good.at(-1);
+	const lastInRun = good.findLast(({row}) => row)?.step ?? -Infinity;
+	const pin = pinRows.map(({save}) => ({name: save.name, path: save.path, step: stepOf(save) ?? Infinity}))
+		.find(({step}) => step < (troubleStep ?? -Infinity) && step > lastInRun);
+	const last = good.at(-1);
+	const lastGood = last && last.step > (pin?.step ?? -Infinity) ? identify(last) : pin;
+	const pinAdvice = pin && `Step ${pin.step} is pinned as ${pin.path}. \`ckptop restore\` copies it back into a run.`;
 	return {
 		dir: root,
 		logs: log.files,
@@ -58,8 +65,8 @@ function historyOf({root, log}: OpenRun, samples: Sample[], curves: Curves): His
 		saves: samples.map(sample => ({...identify(sample), status: sample.status, norm: sample.norm})),
 		layers: layersOf(samples),
 		findings,
-		last_good: lastGood ? identify(lastGood) : null,
-		resume: troubleStep === undefined ? null : resumeAdvice(good),
+		last_good: lastGood ?? null,
+		resume: troubleStep === undefined ? null : pinAdvice ?? resumeAdvice(good),
 	};
 }
 
@@ -84,7 +91,7 @@ function resumeAdvice(good: Sample[]): string {
 	const save = present.findLast(candidate => isResumable(candidate)) ?? present.at(-1);
 	if (!save) {
 		return good.length > 0
-			? 'The saves from before the trouble have been rotated away. Look for a pinned copy or an export of one.'
+			? 'The saves from before the trouble have been rotated away. No pin of one lies beside the run.'
 			: 'There is no good save from before the trouble.';
 	}
 

@@ -3,7 +3,7 @@ import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
 import {plural, printable} from '../../core/text.js';
 import type {Alert} from '../../runs/alerts.js';
-import {formatAgo} from '../../runs/wording.js';
+import {formatAgo, nameWithPlace} from '../../runs/wording.js';
 import {dirname, isWithin, relative} from '../../storage/location.js';
 import type {RunSnapshot} from '../../watch/snapshot.js';
 import {useServices} from '../context.js';
@@ -38,7 +38,7 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 			<Text {...styles.caution}>{mode}</Text>
 		</Text>
 	);
-	const resumeStyle = run?.resume ? styles.good : styles.caution;
+	const resumeStyle = run?.resume && !run.resume.trouble ? styles.good : styles.caution;
 	const right = resume.length > 0 && (
 		<Text {...resumeStyle}>{resume[0]}<Text bold>{resume[1]}</Text>{resume[2]}</Text>
 	);
@@ -51,7 +51,15 @@ function describeResumePoint(run: RunSnapshot | undefined, now: number | undefin
 		return run?.rows.length ? ['none verified yet'] : [];
 	}
 
-	const {name, changedAt} = run.resume.save;
+	const {save: {name, changedAt}, trouble} = run.resume;
+	if (trouble) {
+		const lastGood = run.alerts.find(({kind, step}) => kind === 'diverged' && step === trouble.step)?.lastGood;
+		const caveat = trouble.kind === 'diverged' ? ', but it diverged' : ', saved in a spike';
+		return lastGood
+			? ['diverged: go back to ', printable(nameWithPlace(lastGood.save))]
+			: ['resume from ', printable(name), caveat];
+	}
+
 	return ['resume from ', printable(name), now === undefined ? '' : `, ${formatAgo(now - changedAt)}`];
 }
 
@@ -92,9 +100,7 @@ export function AlertLines({alerts, pinnable, note}: Props): ReactNode {
 	const shown = alerts.slice(0, lineCount);
 	const hiddenCount = alerts.length - shown.length + Number(note !== undefined && shown.length === lineCount);
 	const more = hiddenCount > 0 && <Text {...styles.bad}>+{hiddenCount}{width >= 100 && ', ! shows all'}</Text>;
-	// The message names the save at its end, which a narrow line cuts off.
-	const name = truncate(printable(pinnable?.lastGood?.save.name ?? ''), 24, 'start');
-	const offer = <Text><Text {...styles.accent}>P</Text> {width >= 70 ? `pins ${name}` : 'pin'}</Text>;
+	const offer = <Text><Text {...styles.accent}>P</Text> {width >= 70 ? 'pins it' : 'pin'}</Text>;
 
 	function rightOf(alert: Alert): ReactNode {
 		const ownMore = alert === shown.at(-1) && more;

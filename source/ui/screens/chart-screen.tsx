@@ -78,7 +78,7 @@ function LiveChart({all, runs, ...initial}: Props): ReactNode {
 	const keymap: Keymap = [...cursor.keymap, metricKey, runs.length > 1 && runKey, scaleKey];
 	const letter = runs.length > 1 ? `${curveLetter(all.indexOf(run))} ` : '';
 	const corner = [cursor.isZoomed && 'zoomed', isLogarithmic && 'log scale'].filter(Boolean).join(' · ');
-	const log = contentWidth >= 110 && <Text dimColor>{describeLog(run, 48)}</Text>;
+	const log = contentWidth >= 120 && <Text dimColor>{describeLog(run, 48)}</Text>;
 	return (
 		<Page title={`${metric} of ${letter}${runName}`} corner={corner} keymap={keymap} mouse={cursor}>
 			<Reading run={run} metric={metric} point={cursor.point} step={cursor.step}/>
@@ -200,7 +200,7 @@ function Reading({run, metric, point, step}: ReadingProps): ReactNode {
 	return <Spread left={left} right={right}/>;
 }
 
-const tickMeanings = {save: 'save', rotated: 'rotated away', damaged: 'damaged', trouble: 'spike'};
+const tickMeanings = {save: 'save', rotated: 'rotated away', damaged: 'damaged', trouble: 'spike or divergence'};
 
 function Legend(): ReactNode {
 	return (Object.keys(tickMeanings) as Array<keyof typeof tickMeanings>).map(kind => (

@@ -43,12 +43,11 @@ function pointsAt(saves: History['saves'], values: Array<number | null>): CurveP
 		typeof values[index] === 'number' ? [[step, values[index]]] : []);
 }
 
-/** A mark for each save, and a cross for each that has a finding. */
+/** A mark for each save, and one for each finding. */
 function saveTicks({saves, findings}: Pick<History, 'saves' | 'findings'>): Tick[] {
-	const troubledSteps = new Set(findings.map(({step}) => step));
 	return [
 		...saves.map(({step, path}) => ({step, ...(path === null ? tickLooks.rotated : tickLooks.save)})),
-		...[...troubledSteps].map(step => ({step, ...tickLooks.damaged})),
+		...findings.map(({step, kind}) => ({step, ...(kind === 'non-finite' ? tickLooks.damaged : tickLooks.trouble)})),
 	];
 }
 

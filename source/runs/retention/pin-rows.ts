@@ -1,17 +1,17 @@
 import pMap from 'p-map';
-import {type OutlivingPin, readOutlivingPins} from '../runs/retention/pins.js';
-import type {Row} from '../runs/rows.js';
-import {type Save, positionOf} from '../runs/save.js';
-import {summariseFiles} from '../saves/file-summary.js';
-import {parseSaveName} from '../saves/names.js';
-import {basename} from '../storage/location.js';
+import {summariseFiles} from '../../saves/file-summary.js';
+import {parseSaveName} from '../../saves/names.js';
+import {basename} from '../../storage/location.js';
+import type {Row} from '../rows.js';
+import {type Save, positionOf} from '../save.js';
+import {type OutlivingPin, readOutlivingPins} from './pins.js';
 
 /** A row for each pin whose save the run no longer has, highest step first. No file of a pin is opened. */
 export async function readPinRows(
 	root: string,
 	saves: Save[],
-	keptDirectory: string | undefined,
-	previous: readonly Row[],
+	keptDirectory?: string,
+	previous: readonly Row[] = [],
 ): Promise<Row[]> {
 	const pins = await readOutlivingPins(root, saves, keptDirectory);
 	// A pin is never written to, so its files are listed only once.
@@ -19,6 +19,12 @@ export async function readPinRows(
 	const rows = await pMap(pins, async pin => rowOf(pin, summaries.get(pin.path)), {concurrency: 4});
 	return rows.filter(row => row !== undefined)
 		.toSorted((a, b) => (positionOf(b.save) ?? 0) - (positionOf(a.save) ?? 0));
+}
+
+/** The pins of a run that has been opened. They are only advice, so a kept directory that cannot be read has none. */
+export async function pinRowsOf({root, rows}: {root: string; rows: readonly Row[]}, kept?: string): Promise<Row[]> {
+	const saves = rows.map(({save}) => save).filter(({isPin}) => !isPin);
+	return readPinRows(root, saves, kept).catch(() => []);
 }
 
 async function rowOf(pin: OutlivingPin, known: Save['fileSummary']): Promise<Row | undefined> {
