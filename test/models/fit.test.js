@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
 import {ckptopJson} from '../helpers/cli.js';
-import {countingUp, exported, familyFixture, modelDirectory, planned, stateDict} from '../helpers/models.js';
+import {countingUp, exported, familyFixture, modelDirectory, planned, renamed, stateDict} from '../helpers/models.js';
 import {readModel} from '../helpers/safetensors.js';
 import {fixture} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
@@ -68,6 +68,16 @@ for (const written of ['FSDPLlamaForCausalLM', 'OptimizedModule', 'LlamaModel'])
 		t.deepEqual([warnings, details.repairs.length], [[], 1]);
 	});
 }
+
+test('a body saved without its head is a model of the bare class, and a spare head changes no class', async t => {
+	const body = renamed(without(llama.tensors, /^lm_head/), name => name.replace('model.', ''));
+	const {textOf} = await planned(t, stateDict(t, body, llama.config));
+	t.deepEqual(JSON.parse(textOf('config.json')).architectures, ['LlamaModel']);
+
+	const bert = familyFixture('BertForMaskedLM');
+	const {details, warnings} = await planned(t, stateDict(t, {...bert.tensors, 'cls.seq_relationship.weight': countingUp([2, 32])}, bert.config));
+	t.deepEqual([details.repairs, warnings], [[], []]);
+});
 
 test('a quantization_config goes from plain weights, and quantised weights need the right one', async t => {
 	const {textOf, files} = await planned(t, llamaWith(t, {quantization_config: {quant_method: 'gptq'}}, {'quantize_config.json': '{}'}));

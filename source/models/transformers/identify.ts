@@ -1,9 +1,10 @@
 import {asRecord, isRecord} from '../../formats/codecs/json.js';
 import {statedClass} from '../config.js';
 import {Family} from './family.js';
-import {sampleOf} from './names.js';
-import type {ConfigSection} from './parts.js';
+import {sampleOf, templateOf} from './names.js';
+import type {ConfigSection, Submodel} from './parts.js';
 import {tableEntry, tableVersion} from './table.js';
+import {tieTest} from './ties.js';
 
 export type Identity = {
 	/** Absent where nothing is known of the model, whose names then pass unchanged. */
@@ -37,10 +38,8 @@ export function identifyClass(modelType: string, settings: ConfigSection, names:
 			return inexact(family, `${unknown} some parts of ${stated}.`);
 		}
 
-		// A base's config names the base's class, though the fine-tune may have another head.
-		const loadable = family.countLoadable(samples);
-		const candidates = loadable < samples.length ? bestFits(classes, settings, samples) : [];
-		return (candidates[0]?.countLoadable(samples) ?? 0) > Math.max(loadable, samples.length / 2)
+		const candidates = betterFits(family, classes, samples);
+		return candidates.length > 0
 			? {...facts, family: candidates[0], candidates, isExact: false, warnings: []}
 			: {...facts, family, isExact: true, warnings: []};
 	}
@@ -57,6 +56,28 @@ export function identifyClass(modelType: string, settings: ConfigSection, names:
 	return stated === undefined
 		? {...facts, family, candidates, isExact: false, warnings: []}
 		: inexact(family, `${unknown} ${stated}, so the rules of ${family.className} are used.`);
+}
+
+/** A base's config names the base's class, though the fine-tune may have another head, or none. */
+function betterFits(family: Family, classes: string[], samples: string[]): Family[] {
+	const [{entry, settings}, body] = family.parts as [Submodel, ...Submodel[]];
+	const loaded = [...family.loadings(samples).values()].filter(({name}) => family.has(name));
+	const head = entry.tensors ?? [];
+	const hasHead = loaded.some(({name}) => head.includes(templateOf(name)));
+	// Released models, such as BERT, also hold heads that the class does not use.
+	if (hasHead && loaded.length > samples.length / 2) {
+		return [];
+	}
+
+	const isTied = tieTest(family.parts, []);
+	const isBodyAlone = body?.prefix === `${entry.prefix}.` && loaded.length === samples.length
+		&& loaded.every(({changesPrefix}) => changesPrefix);
+	if (isBodyAlone && head.some(template => !isTied(`${template}.weight`))) {
+		return [new Family(body.className, settings)];
+	}
+
+	const others = loaded.length < samples.length ? bestFits(classes, settings, samples) : [];
+	return (others[0]?.countLoadable(samples) ?? 0) > Math.max(loaded.length, samples.length / 2) ? others : [];
 }
 
 /** The classes with a place for the most of these tensors. The one that lacks the fewest comes first. */
