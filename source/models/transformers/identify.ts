@@ -62,18 +62,19 @@ export function identifyClass(modelType: string, settings: ConfigSection, names:
 function betterFits(family: Family, classes: string[], samples: string[]): Family[] {
 	const [{entry, settings}, body] = family.parts as [Submodel, ...Submodel[]];
 	const loaded = [...family.loadings(samples).values()].filter(({name}) => family.has(name));
-	const head = entry.tensors ?? [];
+	const head = body?.prefix === `${entry.prefix}.` ? entry.tensors ?? [] : [];
+	const loadsMost = loaded.length > samples.length / 2;
 	const hasHead = loaded.some(({name}) => head.includes(templateOf(name)));
 	// Released models, such as BERT, also hold heads that the class does not use.
-	if (hasHead && loaded.length > samples.length / 2) {
+	if (hasHead && loadsMost) {
 		return [];
 	}
 
 	const isTied = tieTest(family.parts, []);
-	const isBodyAlone = body?.prefix === `${entry.prefix}.` && loaded.length === samples.length
-		&& loaded.every(({changesPrefix}) => changesPrefix);
+	const isBodyAlone = loadsMost && loaded.every(({changesPrefix}) => changesPrefix)
+		&& samples.every(name => !/\.(?:weight|bias)$/.test(name) || family.countLoadable([name]) > 0);
 	if (isBodyAlone && head.some(template => !isTied(`${template}.weight`))) {
-		return [new Family(body.className, settings)];
+		return [new Family(body!.className, settings)];
 	}
 
 	const others = loaded.length < samples.length ? bestFits(classes, settings, samples) : [];
