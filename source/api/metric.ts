@@ -3,7 +3,8 @@ import {entryAt} from '../runs/entries.js';
 import {loadSave} from '../runs/read-run.js';
 import {problemsOf} from '../runs/status.js';
 import {stateDirectory} from '../runs/ledger/directory.js';
-import {Ledger, type SaveKey, openLedgerOf} from '../runs/ledger/ledger.js';
+import type {SaveKey} from '../runs/ledger/ledger.js';
+import {openLedger, openLedgerOf} from '../runs/ledger/open.js';
 import {type SeenSave, readSeenSave, readSeenSaves} from '../runs/ledger/owed.js';
 import {measuredSavesOf} from '../runs/ledger/saves.js';
 import {recordScore} from '../runs/ledger/scores.js';
@@ -97,7 +98,7 @@ async function findHeld(checkpoint: string): Promise<Scored | undefined> {
 	}
 
 	const {root, identity} = place;
-	const [seen, hold] = [await readSeenSave(await Ledger.open(root), identity), await readHold(folder)];
+	const [seen, hold] = [await readSeenSave(await openLedger(root), identity), await readHold(folder)];
 	const known = seen ?? (hold && {name: hold.save.name, identity, ...hold.save.fileSummary});
 	return known && scoredAs(known, root);
 }
@@ -123,7 +124,7 @@ async function findPresent(checkpoint: string): Promise<Scored | undefined> {
 /** The last save of that name that was watched or verified. */
 async function findGone(checkpoint: string): Promise<Scored | undefined> {
 	const path = enclosingSave(checkpoint);
-	const ledger = await Ledger.open(dirname(path));
+	const ledger = await openLedger(dirname(path));
 	const known = [...await measuredSavesOf(ledger, []), ...await readSeenSaves(ledger)];
 	const last = known.filter(({name}) => name === basename(path)).toSorted((a, b) => a.writtenAt - b.writtenAt).at(-1);
 	return last && scoredAs(last, dirname(path));

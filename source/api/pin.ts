@@ -42,8 +42,8 @@ export const pinCommand = defineCommand({
 			return unpin(options.src, options, context.control());
 		}
 
-		const {pin} = await import('../runs/retention/pin/pin.js');
-		const pinned = await pin(options.src, options, context.control());
+		const {pinSave} = await import('../runs/retention/pin/pin.js');
+		const pinned = await pinSave(options.src, options, context.control());
 		context.warn(...pinned.warnings);
 		return pinned;
 	},

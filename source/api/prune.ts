@@ -76,19 +76,19 @@ export const pruneCommand = defineCommand({
 			throw new UsageError(`Say what to keep, with ${policies}.`);
 		}
 
-		const {prune} = await import('../runs/retention/prune/prune.js');
+		const {pruneSaves} = await import('../runs/retention/prune/prune.js');
 		const run = await openRun(await requireRoot(options.dir), options);
 		const below = run.rows.length === 0 ? await runsBelow(options.dir, context) : [];
 		if (below.length > 0 && !options.recursive) {
 			throw noSavesError(run.root, below, `${mention('recursive')} prunes each of them.`);
 		}
 
-		const results = below.length > 0 ? [] : [await prune(run, options, context.control())];
+		const results = below.length > 0 ? [] : [await pruneSaves(run, options, context.control())];
 		const logs = below.length > 0 ? [] : [...run.log.files];
 		const pruneRun = async (root: string, named: string[] | undefined) => {
 			const each = await openRun(root, {...options, logs: named});
 			logs.push(...each.log.files);
-			return prune(each, options, context.control());
+			return pruneSaves(each, options, context.control());
 		};
 
 		const failed: PruneResult['failed'] = [];

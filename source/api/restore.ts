@@ -17,8 +17,8 @@ export const restoreCommand = defineCommand({
 		'ckptop restore s3://archive/kept/iter_0050000 /scratch/run',
 	],
 	async run({pin, dst}, context): Promise<Restored> {
-		const {restore} = await import('../runs/retention/pin/restore.js');
-		const restored = await restore(pin, dst, context.control());
+		const {restoreFromPin} = await import('../runs/retention/pin/restore.js');
+		const restored = await restoreFromPin(pin, dst, context.control());
 		context.warn(...restored.warnings);
 		return restored;
 	},

@@ -19,12 +19,12 @@ export const runPartCommand = defineCommand({
 	examples: ['ckptop run-part "$plan" 0', 'ckptop run-part "$plan" "$JOB_COMPLETION_INDEX" --jobs 4'],
 	async run({plan, part}, context): Promise<PartResult> {
 		const {PlanDirectory} = await import('../output/parts/directory.js');
-		const {runPart} = await import('../output/parts/run-part.js');
+		const {runPlanPart} = await import('../output/parts/run-part.js');
 		const {loadPlan} = await import('../output/parts/saved-plan.js');
 		const directory = PlanDirectory.at(plan);
 		const saved = directory.has('result') ? undefined : loadPlan(directory);
 		const control = context.control();
-		const didWork = saved && await withInputs(saved.sources, async () => runPart(saved, directory, part, control));
+		const didWork = saved && await withInputs(saved.sources, async () => runPlanPart(saved, directory, part, control));
 		const seconds = (Date.now() - context.startedAt) / 1000;
 		return {plan, part, already_done: !didWork, seconds, peak_rss_kb: peakRssKb()};
 	},

@@ -3,7 +3,7 @@ import {
 	type Command, type Context, type OptionTable, type Resolved, generalGroup, optionGroup,
 } from '../api/define/command.js';
 import {types} from '../api/define/types.js';
-import type {Output} from './output.js';
+import type {Printer} from './output.js';
 
 export type CliCommand<
 	Table extends OptionTable = OptionTable,
@@ -16,11 +16,11 @@ export type CliCommand<
 	isRepeatable?: boolean;
 	/** An option with a list of values, which may also be given without its flag. */
 	optionOfWords?: string;
-	run(options: Resolved<Table>, context: Context<Event>, output: Output): Promise<Result>;
+	run(options: Resolved<Table>, context: Context<Event>, output: Printer): Promise<Result>;
 	/** The result for people. Without this, it is printed as JSON. */
 	lines?(result: Result, options: Resolved<Table>): string[];
 	/** By default it is 0. It may say why it is not. */
-	exitStatus?(result: Result, options: Resolved<Table>, output: Output): number;
+	exitStatus?(result: Result, options: Resolved<Table>, output: Printer): number;
 };
 
 export const jsonOption = optionGroup(generalGroup, {json: {type: types.switch, help: 'print JSON'}});

@@ -38,7 +38,7 @@ function worded(value: unknown, isMessage = false): unknown {
 		: Object.fromEntries(Object.entries(value).map(([key, item]) => [key, worded(item, messageKeys.has(key))]));
 }
 
-export class Output {
+export class Printer {
 	isJson: boolean;
 	readonly host: Host;
 	private readonly bar: ReturnType<typeof createProgressBar>;

@@ -8,13 +8,13 @@ import type {UserError} from '../core/errors.js';
 import {exists} from '../storage/files.js';
 import type {CliCommand} from './command.js';
 import {commandAliases, loadAllCommands} from './commands/index.js';
-import {type Host, Output} from './output.js';
+import {type Host, Printer} from './output.js';
 import {buildProgram, subcommands} from './program.js';
 
 /** Resolves to the exit status. It changes nothing in the process, so several may run at once. */
 export async function runCommandLine(argv: readonly string[], host: Host): Promise<number> {
 	const optionsEnd = argv.includes('--') ? argv.indexOf('--') : argv.length;
-	const output = new Output(host, argv.slice(0, optionsEnd).includes('--json'));
+	const output = new Printer(host, argv.slice(0, optionsEnd).includes('--json'));
 	return withEnvironment(host.env ?? environment(), async () => {
 		try {
 			return await parseAndRun(await withDefaultCommand([...argv], host), output);
@@ -36,7 +36,7 @@ export async function runCommandLine(argv: readonly string[], host: Host): Promi
 const commandCalled = (word: string | undefined): string | undefined =>
 	subcommands.find(name => word === name || (word !== undefined && word === commandAliases[name]));
 
-async function parseAndRun(argv: string[], output: Output): Promise<number> {
+async function parseAndRun(argv: string[], output: Printer): Promise<number> {
 	const {stdout, stderr} = output.host;
 	const [first = ''] = argv;
 	const chosen = commandCalled(first === 'help' ? argv[1] : first);
@@ -53,7 +53,7 @@ async function parseAndRun(argv: string[], output: Output): Promise<number> {
 	return status;
 }
 
-async function run(command: CliCommand, given: Record<string, unknown>, output: Output): Promise<number> {
+async function run(command: CliCommand, given: Record<string, unknown>, output: Printer): Promise<number> {
 	const {stdout, cwd, signal, parent, ownProcess} = output.host;
 	const lines = command.isJsonInPipe && !stdout.isTTY ? undefined : command.lines;
 	return invoke({
@@ -81,7 +81,7 @@ async function run(command: CliCommand, given: Record<string, unknown>, output: 
 }
 
 /** One input that is refused does not stop the others. A signal or a malformed option does. */
-async function runEach(command: CliCommand, given: Record<string, unknown>, output: Output): Promise<number> {
+async function runEach(command: CliCommand, given: Record<string, unknown>, output: Printer): Promise<number> {
 	const name = command.arguments[0]!;
 	let worst = 0;
 	for (const word of given[name] as string[]) {
@@ -97,7 +97,7 @@ async function runEach(command: CliCommand, given: Record<string, unknown>, outp
 	return worst;
 }
 
-function report(thrown: unknown, output: Output): number {
+function report(thrown: unknown, output: Printer): number {
 	const error = asUserError(thrown, output.host.signal);
 	if (error.code === 'unexpected') {
 		if (environment()['CKPTOP_DEBUG'] !== undefined) {

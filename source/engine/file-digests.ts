@@ -7,7 +7,7 @@ import {widthOf} from '../core/dtypes.js';
 import {type StoredFile, addRegion, createFileTable, regionAt} from '../core/file-table.js';
 import {type Piece, anyPieceAt, pieceCount} from '../core/pieces.js';
 import {type Measurement, type Plan, tensorOfBytes} from './plan.js';
-import type {Finding} from './steps.js';
+import type {WorkerFinding} from './steps.js';
 
 export type FileDigest = StoredFile & {crc32: number};
 
@@ -61,7 +61,7 @@ export class FileDigests {
 		};
 	}
 
-	add(finding: Finding): void {
+	add(finding: WorkerFinding): void {
 		if (finding.kind !== 'scan' || !this.counted.get(finding.measurement)?.has(finding.piece)) {
 			return;
 		}

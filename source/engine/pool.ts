@@ -4,7 +4,7 @@ import {environment} from '../core/environment.js';
 import {FileError, UserError, messageOf} from '../core/errors.js';
 import {isStored, isView} from '../core/expression.js';
 import {
-	type Finding, type Step, type StepExpression, type WorkerReply, type WorkerSetup, expressionsOfStep,
+	type WorkerFinding, type Step, type StepExpression, type WorkerReply, type WorkerSetup, expressionsOfStep,
 } from './steps.js';
 
 // A batch is full at this many pieces or elements, or at a mixture of the two.
@@ -15,7 +15,7 @@ export type PoolOptions = {
 	setup: WorkerSetup;
 	signal: AbortSignal;
 	/** Called before a batch goes to a worker; what it returns is called with the batch's findings. */
-	onBatch: (steps: Step[]) => (findings: Finding[]) => void;
+	onBatch: (steps: Step[]) => (findings: WorkerFinding[]) => void;
 };
 
 /** Runs tasks on worker threads. However it ends, every worker has stopped and closed its files by then. */
@@ -27,7 +27,7 @@ export async function runTasks(tasks: Iterator<Iterator<Step>>, options: PoolOpt
 	const keepWorkerBusy = async (): Promise<void> => new Promise((resolve, reject) => {
 		const batches = batchesOf(tasks);
 		let worker: Worker | undefined;
-		let report: (findings: Finding[]) => void;
+		let report: (findings: WorkerFinding[]) => void;
 
 		const advance = (reply?: WorkerReply): void => {
 			try {
@@ -88,7 +88,7 @@ function startWorker(setup: WorkerSetup, onDeath: (error: Error) => void): Worke
 		});
 }
 
-function findingsOf(reply: WorkerReply): Finding[] {
+function findingsOf(reply: WorkerReply): WorkerFinding[] {
 	if ('findings' in reply) {
 		return reply.findings;
 	}

@@ -7,7 +7,7 @@ import {Flusher} from './flusher.js';
 import {type Output, type Plan, deferredIn, isManifest, outputBytes, planBytes} from './plan.js';
 import {runTasks} from './pool.js';
 import {schedule} from './schedule.js';
-import {type Finding, counter} from './steps.js';
+import {type WorkerFinding, counter} from './steps.js';
 
 export type RunPlanOptions = {
 	/** The name of the work, for progress. */
@@ -16,7 +16,7 @@ export type RunPlanOptions = {
 	directory?: string;
 	/** Outputs whose SHA-256 is wanted. */
 	hashed?: Set<string>;
-	onFinding?: (finding: Finding) => void;
+	onFinding?: (finding: WorkerFinding) => void;
 	/** Without this, the first problem ends the run. */
 	onProblem?: (problem: Problem) => void;
 };
@@ -105,7 +105,7 @@ export async function runPlan(plan: Plan, control: Control, options: RunPlanOpti
 		control.onProgress?.({phase, done, total: bytes});
 	};
 
-	const handleFinding = (finding: Finding): void => {
+	const handleFinding = (finding: WorkerFinding): void => {
 		if (finding.kind !== 'problem') {
 			onFinding?.(finding);
 		} else if (onProblem) {

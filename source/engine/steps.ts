@@ -81,7 +81,7 @@ export type ScanFinding = Scan & Pick<ScanStep, 'kind' | 'measurement' | 'piece'
 /** NaNs that were written, and the files that they came from; or finite values that became Inf in a cast or a sum. */
 export type NonFiniteFinding = {tensor: string; count: number} & ({kind: 'nan'; files: string[]} | {kind: 'overflow'});
 
-export type Finding
+export type WorkerFinding
 	= | {kind: 'problem'; problem: Problem}
 	/** An archive turned out to have been saved without checksums. */
 		| {kind: 'unchecked'; tensor?: string}
@@ -95,7 +95,7 @@ export type Finding
 export type Failure = ErrorReport & {kind: 'file' | 'user' | 'unexpected'};
 
 /** A worker's answer to a batch of steps. */
-export type WorkerReply = {findings: Finding[]} | {failure: Failure};
+export type WorkerReply = {findings: WorkerFinding[]} | {failure: Failure};
 
 export type WorkerSetup = {counters: BigInt64Array; maxRate: number | undefined; openFiles: number; workers: number};
 

@@ -2,17 +2,17 @@
 import {type AllowOptions, refuseUnlessAllowed} from '../core/allow.js';
 import {DamageError, UserError} from '../core/errors.js';
 import {listSome, plural} from '../core/text.js';
-import type {Finding, NonFiniteFinding} from '../engine/steps.js';
+import type {WorkerFinding, NonFiniteFinding} from '../engine/steps.js';
 import {isMaskName} from '../formats/reading/names.js';
 
-export const isNonFinite = (finding: Finding): finding is NonFiniteFinding =>
+export const isNonFinite = (finding: WorkerFinding): finding is NonFiniteFinding =>
 	finding.kind === 'nan' || finding.kind === 'overflow';
 
 /**
 Refuses a NaN, and an Inf that a cast or a sum has made. Returns the warnings for what is allowed.
 Call it once every checksum has been compared, so that damage which looks like NaN is reported as damage.
 */
-export function refuseNonFinite(findings: Finding[], options: AllowOptions): string[] {
+export function refuseNonFinite(findings: WorkerFinding[], options: AllowOptions): string[] {
 	const sorted = findings.filter(finding => isNonFinite(finding)).toSorted((a, b) => a.tensor < b.tensor ? -1 : 1);
 	const nans = sorted.filter(finding => finding.kind === 'nan');
 	// A mask's lowest value stands for -Inf, and becomes that in torch too.

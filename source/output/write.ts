@@ -2,7 +2,7 @@ import type {AllowOptions} from '../core/allow.js';
 import type {Control} from '../engine/control.js';
 import {outputBytes, planBytes} from '../engine/plan.js';
 import {writePlan} from '../engine/run.js';
-import type {Finding} from '../engine/steps.js';
+import type {WorkerFinding} from '../engine/steps.js';
 import type {Conversion} from '../models/conversions/conversion.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {realPath} from '../storage/files.js';
@@ -128,8 +128,8 @@ export async function writeConversion(
 	control: Control,
 ): Promise<string[]> {
 	const {destination} = review;
-	const findings: Finding[] = [];
-	const onFinding = (finding: Finding): void => {
+	const findings: WorkerFinding[] = [];
+	const onFinding = (finding: WorkerFinding): void => {
 		if (isNonFinite(finding)) {
 			findings.push(finding);
 		}

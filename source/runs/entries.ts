@@ -21,13 +21,13 @@ export type Entry = Omit<SaveName, 'kind'> & {
 };
 
 export async function listEntries(root: string): Promise<Entry[]> {
-	return entriesAmong(root, await listChildren(root));
+	return entriesAmong(root, await listRunChildren(root));
 }
 
 /** What a run's directory holds, or for a forge repository its `manifests`. */
-export async function listChildren(root: string): Promise<DirectoryEntry[]> {
+export async function listRunChildren(root: string): Promise<DirectoryEntry[]> {
 	const children = await entriesInAsync(root);
-	if (!isRepository(children)) {
+	if (!listsForgeRepository(children)) {
 		return children;
 	}
 
@@ -71,7 +71,7 @@ export async function entryAt(path: string): Promise<Entry> {
 	return {...parseSaveName(name), name, path, isLink: stats?.kind === 'link', isInSeries: false, companions: []};
 }
 
-export function isRepository(children: DirectoryEntry[]): boolean {
+export function listsForgeRepository(children: DirectoryEntry[]): boolean {
 	return children.some(({name}) => name === latestName);
 }
 

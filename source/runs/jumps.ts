@@ -1,6 +1,6 @@
 // Tells a jump in a norm from its ordinary drift. Changes are judged per step, so a gap between saves is no jump.
 
-export type Sample = {step: number; norm: number};
+export type NormSample = {step: number; norm: number};
 
 export type JumpLimits = {
 	/** The least relative change within one usual interval between saves that can be a jump. */
@@ -20,7 +20,7 @@ export function usualInterval(steps: number[]): number {
 }
 
 /** The indexes of the samples at which the norm has jumped. They run in order of step. */
-export function findJumps(samples: Sample[], interval: number, {least, leastAtFirst}: JumpLimits): number[] {
+export function findJumps(samples: NormSample[], interval: number, {least, leastAtFirst}: JumpLimits): number[] {
 	const jumps: number[] = [];
 	const rates: number[] = [];
 	for (const [index, {step, norm}] of samples.entries()) {

@@ -12,7 +12,8 @@ import {realPath, statOf} from '../storage/files.js';
 import {basename, dirname} from '../storage/location.js';
 import {needsReference} from './anomalies.js';
 import {type Entry, listEntries} from './entries.js';
-import {Ledger} from './ledger/ledger.js';
+import type {Ledger} from './ledger/ledger.js';
+import {openLedger} from './ledger/open.js';
 import {readListing, writeListing} from './ledger/listings.js';
 import {readLastVerdict, toStoredVerdict} from './ledger/records.js';
 import {Scores} from './ledger/scores.js';
@@ -182,7 +183,7 @@ export async function openRun(root: string, {scope = 'all', ...options}: RunOpti
 	// A trainer writes its tracker after the save that it names. Read first, it never names a save not yet listed.
 	const trackers = await readTrackers(root);
 	const entries = await listEntries(root);
-	const ledger = await Ledger.open(root);
+	const ledger = await openLedger(root);
 	const place = {root, realRoot: ledger.root};
 	const saves = scope === 'newest'
 		? statNewest(entries, trackers, place)
@@ -229,7 +230,7 @@ export async function loadSave(entry: Entry): Promise<Save | undefined> {
 /** What the trainer measured on a save, and what was recorded for it. */
 export async function metricsOf({path, metadata, verdict}: Save): Promise<Record<string, number>> {
 	const identities = metadata?.identity === undefined ? [] : [metadata.identity];
-	const ledger = await Ledger.open(runOf(realPath(path)));
+	const ledger = await openLedger(runOf(realPath(path)));
 	const scores = await Scores.read(ledger, ledger.relatives(identities));
 	return {...metadata?.metrics, ...identities[0] && scores.of(identities[0], verdict?.signature).metrics};
 }

@@ -58,6 +58,6 @@ export const exportsDirectory = (root: string): string => `${root}-exports`;
 export const keptDirectory = (root: string): string => `${root}-kept`;
 
 /** Empty if the directory has gone. */
-export async function childrenOf(directory: string): Promise<DirectoryEntry[]> {
+export async function entriesUnlessGone(directory: string): Promise<DirectoryEntry[]> {
 	return await unlessGone(entriesInAsync(directory)) ?? [];
 }

@@ -4,8 +4,8 @@ import {compareNaturally, listSome} from '../core/text.js';
 import {holdsNumberedSaves, holdsOneModel, holdsSaves} from '../saves/boundaries.js';
 import {parseSaveName, runFolderNames} from '../saves/names.js';
 import {basename, dirname, join} from '../storage/location.js';
-import {isRepository} from './entries.js';
-import {childrenOf} from './root.js';
+import {listsForgeRepository} from './entries.js';
+import {entriesUnlessGone} from './root.js';
 
 // Hydra's multirun/DATE/TIME/N/lightning_logs/version_0 is six levels down.
 const deepest = 10;
@@ -61,15 +61,15 @@ export async function findRuns(directory: string, known: ReadonlySet<string> = n
 async function areSavesOfOneRun(paths: string[], directory: string): Promise<boolean> {
 	const names = paths.map(path => dirname(path) === directory ? parseSaveName(basename(path)) : undefined);
 	const isSeries = names.length > 0 && names.every(name => name?.kind === 'step' && name.series === names[0]?.series);
-	return isSeries && !holdsNumberedSaves(paths[0]!, await childrenOf(paths[0]!));
+	return isSeries && !holdsNumberedSaves(paths[0]!, await entriesUnlessGone(paths[0]!));
 }
 
 /** The folders to search next, or undefined if `directory` is a run. */
 async function foldersUnlessRun(directory: string): Promise<string[] | undefined> {
-	const children = await childrenOf(directory);
+	const children = await entriesUnlessGone(directory);
 	const inner = children.filter(({name, kind}) => kind !== 'file' && runFolderNames().includes(name));
 	const areRuns = await Promise.all(inner.map(async ({name}) => isRun(join(directory, name))));
-	if (isRepository(children) || holdsSaves(directory, children) || areRuns.includes(true)) {
+	if (listsForgeRepository(children) || holdsSaves(directory, children) || areRuns.includes(true)) {
 		return undefined;
 	}
 
@@ -84,6 +84,6 @@ async function foldersUnlessRun(directory: string): Promise<string[] | undefined
 }
 
 async function isRun(directory: string): Promise<boolean> {
-	const children = await childrenOf(directory);
-	return isRepository(children) || holdsSaves(directory, children);
+	const children = await entriesUnlessGone(directory);
+	return listsForgeRepository(children) || holdsSaves(directory, children);
 }

@@ -142,4 +142,4 @@ export async function syncAll(paths: string[]): Promise<void> {
 }
 
 /** Undefined if what the operation works on is gone, as when a trainer has just deleted it. */
-export const unlessGone = <Result>(operation: () => Result): Result | undefined => tolerate(operation, isGone);
+export const unlessGoneSync = <Result>(operation: () => Result): Result | undefined => tolerate(operation, isGone);

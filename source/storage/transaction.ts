@@ -16,18 +16,18 @@ export type Transaction = {
 };
 
 /** The process that holds a destination. */
-export type Holder = {host: string; pid: number};
+export type LockHolder = {host: string; pid: number};
 
 /** A holder sends a heartbeat at this interval, and counts as dead after `longestSilence` without one. */
 export const heartbeatMilliseconds = 10_000;
 const longestSilence = 600_000;
 
 /** Not for this process itself. A process on another host can be judged only by its heartbeat. */
-export function isHolderAlive({host, pid}: Holder, silentMilliseconds: number): boolean {
+export function isHolderAlive({host, pid}: LockHolder, silentMilliseconds: number): boolean {
 	return silentMilliseconds <= longestSilence && (host !== hostId() || isRunning(pid));
 }
 
-export function lockedError(destination: string, {host, pid}: Holder): UserError {
+export function lockedError(destination: string, {host, pid}: LockHolder): UserError {
 	const holder = `process ${pid}${host === hostId() ? '' : ' on another host'}`;
 	const message = `Another ckptop (${holder}) is writing ${destination}. Wait for it, or choose another destination.`;
 	return new UserError('destination-locked', message, {path: destination, pid});

@@ -31,7 +31,7 @@ export function curveAtSaves(saves: readonly Point[], name: string): CurvePoint[
 }
 
 /** The norm of the weights moves only in its last digits. */
-export const digitsOf = (name: string): number => name === weightNorm ? 5 : 4;
+export const digitsFor = (name: string): number => name === weightNorm ? 5 : 4;
 
 export const tickLooks = {
 	rotated: {glyph: '○', style: styles.good},

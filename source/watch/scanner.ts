@@ -1,6 +1,6 @@
 import {isDeepStrictEqual} from 'node:util';
 import pMap from 'p-map';
-import {entriesAmong, listChildren} from '../runs/entries.js';
+import {entriesAmong, listRunChildren} from '../runs/entries.js';
 import {sortByStep} from '../runs/order.js';
 import {findRoot, whyUnreadable} from '../runs/root.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
@@ -54,7 +54,7 @@ export class Scanner {
 		const trackers = await readTrackers(root).catch(() => []);
 		let children: DirectoryEntry[] = [];
 		try {
-			children = await listChildren(root);
+			children = await listRunChildren(root);
 			this.problem = undefined;
 		} catch (error) {
 			this.problem = whyUnreadable(error);

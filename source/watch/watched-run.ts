@@ -15,7 +15,8 @@ import {latestMetrics} from '../runs/ranking.js';
 import {type Row, mainRows, worldSizeOf} from '../runs/rows.js';
 import {Run, type RunFacts} from '../runs/run.js';
 import {isListed, stepOf} from '../runs/save.js';
-import {Ledger, type Relative} from '../runs/ledger/ledger.js';
+import type {Ledger, Relative} from '../runs/ledger/ledger.js';
+import {openLedger} from '../runs/ledger/open.js';
 import {forgetVerdict} from '../runs/ledger/records.js';
 import {type MeasuredSave, recentSavesOf} from '../runs/ledger/saves.js';
 import {Scores} from '../runs/ledger/scores.js';
@@ -268,7 +269,7 @@ export class WatchedRun {
 		const identities = saves.flatMap(({save}) => save.metadata?.identity ?? []);
 		const key = [root, ...identities].join(' ');
 		if (this.ledgers?.key !== key || now - this.ledgers.foundAt > milliseconds.forRelatives) {
-			const ledger = await Ledger.open(root);
+			const ledger = await openLedger(root);
 			this.measured ??= await recentSavesOf(ledger, rotatedPointsKept);
 			this.ledgers = {key, ledger, relatives: await ledger.relatives(identities), foundAt: now};
 		}

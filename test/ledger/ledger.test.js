@@ -8,7 +8,7 @@ import {makeTree} from '../helpers/tree.js';
 import {bestSaves} from '#source/runs/choose.js';
 import {readHistory} from '#source/runs/history/history.js';
 import {Duties} from '#source/runs/ledger/duties.js';
-import {openLedgerOf} from '#source/runs/ledger/ledger.js';
+import {openLedgerOf} from '#source/runs/ledger/open.js';
 import {recordScore} from '#source/runs/ledger/scores.js';
 import {openRun} from '#source/runs/read-run.js';
 

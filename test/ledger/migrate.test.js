@@ -7,7 +7,7 @@ import {sha256} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
 import {readHistory} from '#source/runs/history/history.js';
 import {Duties} from '#source/runs/ledger/duties.js';
-import {openLedgerOf} from '#source/runs/ledger/ledger.js';
+import {openLedgerOf} from '#source/runs/ledger/open.js';
 import {openRun} from '#source/runs/read-run.js';
 
 const digestOf = parts => sha256(parts.join('\0\0')).slice(0, 32);

@@ -13,7 +13,7 @@ import {addFile, control, copySave, namesIn, pin, trainerRun, unpin} from './sce
 import {entryAt} from '#source/runs/entries.js';
 import {loadSave} from '#source/runs/read-run.js';
 import {freePinnedSave} from '#source/runs/retention/pin/free.js';
-import {restore} from '#source/runs/retention/pin/restore.js';
+import {restoreFromPin} from '#source/runs/retention/pin/restore.js';
 import {readOutlivingPins} from '#source/runs/retention/pins.js';
 
 async function pinnedSave(t, options) {
@@ -67,7 +67,7 @@ for (const [damage, [status, cause]] of Object.entries(damages)) {
 
 		cause({copy, weights: path.join(copy, 'model.safetensors')});
 		t.like(await ckptopJson(['verify', copy], {env, code: 1}), {status, resumable: false});
-		await t.throwsAsync(restore(copy, path.join(home, 'run'), control), {code: status});
+		await t.throwsAsync(restoreFromPin(copy, path.join(home, 'run'), control), {code: status});
 		t.deepEqual(namesIn(home), ['archive', 'state']);
 	});
 }
@@ -82,7 +82,7 @@ test('a record cannot make restore write outside the run', async t => {
 	const {copy, kept} = await pinnedSave(t);
 	const record = JSON.parse(fs.readFileSync(recordFileIn(kept)));
 	fs.writeFileSync(recordFileIn(kept), JSON.stringify({...record, save: '../escaped'}));
-	await t.throwsAsync(restore(copy, makeTree(t), control), {code: 'damaged-pin-record'});
+	await t.throwsAsync(restoreFromPin(copy, makeTree(t), control), {code: 'damaged-pin-record'});
 });
 
 test('a pin keeps its step and scores after its save has gone', async t => {
@@ -122,7 +122,7 @@ test('a pin of 0.2 verifies and is restored, and pinning again gives it checksum
 	const expected = fs.readFileSync(scene.checksums, 'utf8');
 	asSecondRelease(scene);
 	t.like(await ckptopJson(['verify', scene.copy]), {status: 'ok'});
-	const {dst, checked_by: checkedBy} = await restore(scene.copy, makeTree(t), control);
+	const {dst, checked_by: checkedBy} = await restoreFromPin(scene.copy, makeTree(t), control);
 	t.deepEqual([snapshot(dst), checkedBy], [snapshot(scene.save), 'verify']);
 	t.like(await pin(scene.save), {method: 'already'});
 	t.is(fs.readFileSync(scene.checksums, 'utf8'), expected);
@@ -189,10 +189,10 @@ test('prune frees only the saves whose pins read back whole, and those still ran
 test('restore puts a save back under its name, and never over one', async t => {
 	const {root, save, copy} = await pinnedSave(t);
 	const original = snapshot(save);
-	await t.throwsAsync(restore(copy, root, control), {code: 'destination-exists'});
+	await t.throwsAsync(restoreFromPin(copy, root, control), {code: 'destination-exists'});
 	fs.rmSync(save, {recursive: true});
 	writeTree(copy, {'NOTES.md': 'added later'});
-	const {dst, warnings} = await restore(copy, save, control);
+	const {dst, warnings} = await restoreFromPin(copy, save, control);
 	t.deepEqual([dst, snapshot(save), namesIn(root)], [save, original, ['checkpoint-8']]);
 	t.regex(warnings[0], /NOTES\.md/);
 });
@@ -203,8 +203,8 @@ test('restore gives back the names that the trainer used, with the files beside 
 	const weights = addFile(root, 'model_step_4.safetensors', 'model.safetensors', 4);
 	addFile(root, 'opt_step_4.pt', 'optimizer.pt', 4);
 	const pins = [await pin(last), await pin(weights)];
-	await restore(pins[0].dst, target, control);
-	await restore(pins[1].dst, target, control);
+	await restoreFromPin(pins[0].dst, target, control);
+	await restoreFromPin(pins[1].dst, target, control);
 	t.deepEqual(snapshot(target), snapshot(root));
 });
 
@@ -219,11 +219,11 @@ test('state that a trainer keeps outside its save is copied into the pin, and re
 	t.like(await ckptopJson(['verify', dst]), {status: 'ok', evidence: 'sha256'});
 	await t.throwsAsync(unpin(save), {code: 'only-copy'});
 
-	const restored = await restore(dst, path.join(home, 'new'), control);
+	const restored = await restoreFromPin(dst, path.join(home, 'new'), control);
 	t.deepEqual([snapshot(restored.dst), fs.readFileSync(path.join(home, 'new', name))], [snapshot(save), original]);
 
 	fs.rmSync(save, {recursive: true});
-	const {warnings} = await restore(dst, root, control);
+	const {warnings} = await restoreFromPin(dst, root, control);
 	t.regex(warnings[0], /may be of another save/);
 	t.notDeepEqual(fs.readFileSync(state), original);
 });
@@ -238,10 +238,10 @@ for (const [run, name, tracker] of [
 		const root = copyFixture(run, path.join(home, 'run'));
 		const textIn = directory => fs.readFileSync(path.join(home, directory, tracker), 'utf8').trim();
 		const {dst} = await pin(path.join(root, name));
-		t.like(await restore(dst, path.join(home, 'new'), control), {warnings: []});
+		t.like(await restoreFromPin(dst, path.join(home, 'new'), control), {warnings: []});
 		t.is(textIn('new'), textIn('run'));
 
-		const {warnings} = await restore(dst, path.join(home, 'used'), control);
+		const {warnings} = await restoreFromPin(dst, path.join(home, 'used'), control);
 		t.deepEqual([textIn('used'), warnings.length], ['77', 1]);
 	});
 }

@@ -6,7 +6,7 @@ import {fixture, snapshot} from '../helpers/scratch.js';
 import {writeTree} from '../helpers/tree.js';
 import {startBucket} from '../storage/helpers/bucket.js';
 import {addTrainerSave, control, pin, prune, trainerRun, unpin} from './scene.js';
-import {restore} from '#source/runs/retention/pin/restore.js';
+import {restoreFromPin} from '#source/runs/retention/pin/restore.js';
 import {refresh} from '#source/storage/files.js';
 
 const bucket = await startBucket();
@@ -37,9 +37,9 @@ test('a pin goes from a disk to a bucket and back, and its checksums hold there'
 	t.is(JSON.parse(stdout).code, 'needs-local-disk');
 
 	fs.rmSync(save, {recursive: true});
-	await restore(dst, root, control);
+	await restoreFromPin(dst, root, control);
 	t.deepEqual(snapshot(save), original);
-	const elsewhere = await restore(dst, bucket.newUrl(), control);
+	const elsewhere = await restoreFromPin(dst, bucket.newUrl(), control);
 	t.deepEqual(await bucket.snapshot(elsewhere.dst), original);
 
 	const weights = await bucket.read(`${dst}/model.safetensors`);

@@ -5,9 +5,9 @@ import {backdate} from '../helpers/saves.js';
 import {fixture} from '../helpers/scratch.js';
 import '../helpers/state.js'; // eslint-disable-line import-x/no-unassigned-import
 import {makeTree} from '../helpers/tree.js';
-import {pin as pinSave} from '#source/runs/retention/pin/pin.js';
+import {pinSave} from '#source/runs/retention/pin/pin.js';
 import {unpin as unpinSave} from '#source/runs/retention/pin/unpin.js';
-import {prune as pruneRun} from '#source/runs/retention/prune/prune.js';
+import {pruneSaves} from '#source/runs/retention/prune/prune.js';
 import {openRun} from '#source/runs/read-run.js';
 
 export const control = {jobs: 1};
@@ -52,7 +52,7 @@ export function trainerRun(t, ...steps) {
 /** Deletes, and returns the reason for each save that was kept. */
 export async function prune(root, options) {
 	const settings = {stallAfter: 120, yes: true, ...options};
-	const {decisions, warnings} = await pruneRun(await openRun(root, settings), settings, control);
+	const {decisions, warnings} = await pruneSaves(await openRun(root, settings), settings, control);
 	const kept = decisions.filter(({keptBecause}) => keptBecause !== undefined);
 	return {reasons: Object.fromEntries(kept.map(({save, keptBecause}) => [save.name, keptBecause])), warnings};
 }

@@ -17,7 +17,7 @@ import {footerHints} from '#source/ui/input/keymap.js';
 import {fitColumns, keepEnds} from '#source/ui/layout/columns.js';
 import {plotCurves} from '#source/ui/layout/plot.js';
 import {layerOf, shortenRunNames, shortenTensorNames} from '#source/ui/layout/names.js';
-import {editLine, lineOf, textOf} from '#source/ui/input/line-editing.js';
+import {editLine, lineOf, lineText} from '#source/ui/input/line-editing.js';
 import {FrameStream, toAscii} from '#source/ui/terminal/output.js';
 import {createInputParser} from '#source/ui/input/parse.js';
 
@@ -39,7 +39,7 @@ function edited(text, ...names) {
 		line = editLine(line, event);
 	}
 
-	return textOf(line);
+	return lineText(line);
 }
 
 test('keys that arrive in one chunk are heard one by one', t => {

@@ -1,6 +1,6 @@
 import type {Context} from '../../api/define/command.js';
 import {historyCommand} from '../../api/history.js';
-import type {Curves} from '../../runs/curves.js';
+import type {JsonCurves} from '../../runs/curves.js';
 import type {History} from '../../runs/history/schema.js';
 import {formatNumber} from '../../runs/wording.js';
 import {groupBy} from '../../core/collections.js';
@@ -50,7 +50,7 @@ function saveLines(history: History, tensorText: string | undefined): string[] {
 	return sections.filter(lines => lines.length > 0).flatMap(lines => ['', ...lines]).slice(1);
 }
 
-function curveLines(curves: Curves): string[] {
+function curveLines(curves: JsonCurves): string[] {
 	const format = (value: number | null): string => value === null ? 'NaN' : formatNumber(value, 4);
 	return columns(Object.entries(curves).filter(([, points]) => points.length > 0).map(([name, points]) => {
 		const [first, last] = [points[0]!, points.at(-1)!];
@@ -60,7 +60,7 @@ function curveLines(curves: Curves): string[] {
 }
 
 /** A long curve is thinned but for its end, so its values are first put in cells of equal width in steps. */
-function evenlySpaced(points: Curves[string]): Array<number | null> {
+function evenlySpaced(points: JsonCurves[string]): Array<number | null> {
 	const [first, last] = [points[0]![0], points.at(-1)![0]];
 	const cells = groupBy(points, ([step]) => Math.floor((step - first) * curveWidth / (last - first + 1)));
 	return [...cells.values()].map(cell => Math.max(...cell.map(([, value]) => value ?? Number.NaN)));

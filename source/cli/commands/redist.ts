@@ -5,7 +5,7 @@ import {type WorldSizeChoice, redistCommand} from '../../api/redist.js';
 import {UsageError, UserError} from '../../core/errors.js';
 import {plural} from '../../core/text.js';
 import {cliCommand} from '../command.js';
-import type {Output} from '../output.js';
+import type {Printer} from '../output.js';
 import {writtenLines} from '../written.js';
 
 export default cliCommand({
@@ -23,7 +23,7 @@ export default cliCommand({
 	lines: writtenLines,
 });
 
-async function askWorldSize(choice: WorldSizeChoice, output: Output): Promise<number> {
+async function askWorldSize(choice: WorldSizeChoice, output: Printer): Promise<number> {
 	const {valid_world_sizes: valid, world_size: ranks, workers_per_rank: workers} = choice;
 	const layout = `${plural(ranks, 'rank')} with ${plural(workers, 'worker')} each`;
 	output.note(`The state is for ${layout}, ${ranks * workers} in all.`);

@@ -2,7 +2,7 @@ import {verifyCommand} from '../../api/verify.js';
 import {listSome, plural, printable} from '../../core/text.js';
 import type {Verdict} from '../../models/examine/verify.js';
 import {cliCommand} from '../command.js';
-import type {Output} from '../output.js';
+import type {Printer} from '../output.js';
 import {launchedLines} from '../written.js';
 
 export default cliCommand({
@@ -12,7 +12,7 @@ export default cliCommand({
 	exitStatus: (result, _, output) => 'plan' in result ? 0 : verdictStatus(result, output),
 });
 
-export function verdictStatus({path, status, problems}: Verdict, output: Output): number {
+export function verdictStatus({path, status, problems}: Verdict, output: Printer): number {
 	// On a terminal the problem has just been shown.
 	if (status !== 'ok' && !output.host.stdout.isTTY) {
 		output.note(printable(`ckptop: ${path} is ${status}: ${problems[0]!.message}`));

@@ -5,7 +5,7 @@ import {type WatchOptions, watchCommand, withWatcher} from '../../watch/command.
 import {type WatchEvent, logEvents} from '../../watch/event-log.js';
 
 import {cliCommand} from '../command.js';
-import type {Output} from '../output.js';
+import type {Printer} from '../output.js';
 
 export const appOptions = optionGroup('The app', {
 	readOnly: {type: types.switch, help: 'turn off pin and delete'},
@@ -19,7 +19,7 @@ export default cliCommand({...watchCommand, options: {...watchCommand.options, .
 export async function watchInTerminal(
 	options: WatchOptions & AppOptions,
 	context: Context<WatchEvent>,
-	{host: {stdin, stdout, ownProcess}, isJson}: Output,
+	{host: {stdin, stdout, ownProcess}, isJson}: Printer,
 ): Promise<void> {
 	await withWatcher(options, context, async watcher => {
 		ownProcess?.beginWatching();

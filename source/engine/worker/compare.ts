@@ -4,7 +4,7 @@ import type {Comparison} from '../steps.js';
 import {convertFloats} from './floats.js';
 import {kernels} from './kernels.js';
 import {bytesAt, doublesAt, withBuffer, zeroAfter} from './memory.js';
-import type {Values} from './scan.js';
+import type {ScannedValues} from './scan.js';
 
 type IntegerArray = new (buffer: ArrayBuffer, offset: number, count: number) => Iterable<number | bigint>;
 
@@ -21,7 +21,7 @@ const integerArrays: Partial<Record<Dtype, IntegerArray>> = {
 };
 
 /** Adds two windows to a comparison. Equal means the same bits. A change that cannot be measured is NaN. */
-export function compareInto(comparison: Comparison, a: Values, b: Values): void {
+export function compareInto(comparison: Comparison, a: ScannedValues, b: ScannedValues): void {
 	const isEqual = a.dtype === b.dtype && Buffer.compare(bytesOf(a), bytesOf(b)) === 0;
 	comparison.isEqual &&= isEqual;
 	if (!isMeasurable(a) || !isMeasurable(b)) {
@@ -45,12 +45,12 @@ export function compareInto(comparison: Comparison, a: Values, b: Values): void 
 	comparison.largestChange = Math.max(comparison.largestChange, largest);
 }
 
-const bytesOf = ({dtype, pointer, count}: Values): Uint8Array<ArrayBuffer> => bytesAt(pointer, count * widthOf(dtype));
+const bytesOf = ({dtype, pointer, count}: ScannedValues): Uint8Array<ArrayBuffer> => bytesAt(pointer, count * widthOf(dtype));
 
-const isMeasurable = ({dtype}: Values): boolean => isFloat(dtype) || dtype in integerArrays;
+const isMeasurable = ({dtype}: ScannedValues): boolean => isFloat(dtype) || dtype in integerArrays;
 
 /** Lends `use` a copy of floats or integers as doubles. */
-function withNumbers<Result>(values: Values, use: (pointer: number) => Result): Result {
+function withNumbers<Result>(values: ScannedValues, use: (pointer: number) => Result): Result {
 	const {dtype, pointer, count} = values;
 	return withBuffer(count * 8, doubles => {
 		if (isFloat(dtype)) {

@@ -6,7 +6,7 @@ import {widthOf} from '../../core/dtypes.js';
 import {DamageError} from '../../core/errors.js';
 import {expectReads} from '../../storage/files.js';
 import {
-	type Finding, type ScanStep, type Step, type StepExpression, type WorkerSetup, addScans, emptyScan,
+	type WorkerFinding, type ScanStep, type Step, type StepExpression, type WorkerSetup, addScans, emptyScan,
 } from '../steps.js';
 import {compareInto} from './compare.js';
 import {Disk} from './disk.js';
@@ -14,7 +14,7 @@ import {Evaluator} from './evaluator.js';
 import {bytesAt, windowElements} from './memory.js';
 import {expectedReadsOf} from './read-ahead.js';
 import {type OpenArchive, Reader} from './reader.js';
-import {type Values, countNonFinite, fingerprintOf, scanInto} from './scan.js';
+import {type ScannedValues, countNonFinite, fingerprintOf, scanInto} from './scan.js';
 import {windowsOf} from './windows.js';
 
 type StepOf<Kind> = Step & {kind: Kind};
@@ -36,9 +36,9 @@ export class Executor {
 	}
 
 	/** No file stays open between batches. */
-	runBatch(steps: Step[]): Finding[] {
+	runBatch(steps: Step[]): WorkerFinding[] {
 		expectReads(expectedReadsOf(steps), this.workers);
-		const findings: Finding[] = [];
+		const findings: WorkerFinding[] = [];
 		for (const step of steps) {
 			try {
 				findings.push(...[this.run(step) ?? []].flat());
@@ -59,7 +59,7 @@ export class Executor {
 		return findings;
 	}
 
-	private run(step: Step): Finding | Finding[] | void {
+	private run(step: Step): WorkerFinding | WorkerFinding[] | void {
 		switch (step.kind) {
 			case 'bytes': {
 				this.writeBytes(step);
@@ -104,7 +104,7 @@ export class Executor {
 		}
 	}
 
-	private forEachWindow(tensor: StepExpression, box: Box, use: (data: Uint8Array, values: Values) => void): void {
+	private forEachWindow(tensor: StepExpression, box: Box, use: (data: Uint8Array, values: ScannedValues) => void): void {
 		for (const window of windowsOf(tensor, box)) {
 			this.evaluator.withValues(tensor, window, pointer => {
 				const count = volume(window.size);
@@ -129,7 +129,7 @@ export class Executor {
 		this.write(to.path, copy, to.at);
 	}
 
-	private writeTensor({tensor, box, to, crc: crcNumber}: StepOf<'copy'>): Finding[] {
+	private writeTensor({tensor, box, to, crc: crcNumber}: StepOf<'copy'>): WorkerFinding[] {
 		let {at} = to;
 		let crc = 0;
 		let nans = 0;
@@ -145,7 +145,7 @@ export class Executor {
 			this.crcs.set(crcNumber, crc);
 		}
 
-		const findings: Finding[] = [];
+		const findings: WorkerFinding[] = [];
 		if (nans > 0) {
 			findings.push({kind: 'nan', tensor: tensor.name, count: nans, files: this.evaluator.filesOf(tensor, box)});
 		}
@@ -157,7 +157,7 @@ export class Executor {
 		return findings;
 	}
 
-	private scan(step: ScanStep): Finding | undefined {
+	private scan(step: ScanStep): WorkerFinding | undefined {
 		const {measurement, piece, tensor, box, wantsStatistics, wantsFingerprint, wantsCrc, byRow} = step;
 		const parts = byRow ? Array.from({length: box.size[0]!}, (_, row) => slice(box, 0, row, 1)) : [box];
 		let fingerprint = 0;
@@ -181,7 +181,7 @@ export class Executor {
 		return {kind: 'scan', measurement, piece, box, fingerprint, crc, ...total, rows: byRow ? scans : undefined};
 	}
 
-	private compare({measurement, tensors, box}: StepOf<'compare'>): Finding {
+	private compare({measurement, tensors, box}: StepOf<'compare'>): WorkerFinding {
 		const [a, b] = tensors as [StepExpression, StepExpression];
 		const comparison = {isEqual: a.dtype === b.dtype, squares: 0, changeSquares: 0, largestChange: 0};
 		for (const window of windows(box, windowElements)) {

@@ -6,7 +6,7 @@ import {dtypeCodeOf, kernels} from './kernels.js';
 import {bytesAt, doublesAt, withBuffer, zeroAfter} from './memory.js';
 
 /** Values in a worker's memory. */
-export type Values = {dtype: Dtype; pointer: number; count: number};
+export type ScannedValues = {dtype: Dtype; pointer: number; count: number};
 
 type BitPattern = [mask: number, value: number];
 
@@ -18,7 +18,7 @@ const smallFloats: Partial<Record<Dtype, {nonFinite: BitPattern; inf?: BitPatter
 	F8_E8M0: {nonFinite: [0xFF, 0xFF]},
 };
 
-export function countNonFinite(values: Values): Pick<Scan, 'nan' | 'inf'> {
+export function countNonFinite(values: ScannedValues): Pick<Scan, 'nan' | 'inf'> {
 	const scan = emptyScan();
 	scanInto(scan, values, false);
 	return scan;
@@ -27,7 +27,7 @@ export function countNonFinite(values: Values): Pick<Scan, 'nan' | 'inf'> {
 const fingerprintStateBytes = 128;
 
 /** Continues a fingerprint with more values. It writes zeros after them. */
-export function fingerprintOf({dtype, pointer, count}: Values, previous: number): number {
+export function fingerprintOf({dtype, pointer, count}: ScannedValues, previous: number): number {
 	zeroAfter(pointer, count * widthOf(dtype));
 	return withBuffer(fingerprintStateBytes, state => {
 		kernels().fingerprint(pointer, count * widthOf(dtype), state);
@@ -36,7 +36,7 @@ export function fingerprintOf({dtype, pointer, count}: Values, previous: number)
 }
 
 /** Adds values to a scan. It writes zeros after them. */
-export function scanInto(scan: Scan, {dtype, pointer, count}: Values, wantsSquares: boolean): void {
+export function scanInto(scan: Scan, {dtype, pointer, count}: ScannedValues, wantsSquares: boolean): void {
 	if (dtype === 'C64') {
 		scanInto(scan, {dtype: 'F32', pointer, count: count * 2}, wantsSquares);
 		return;

@@ -2,7 +2,7 @@
 import * as v from 'valibot';
 import {corrupt, incomplete} from '../../core/errors.js';
 import {parseJson, readText, withMembers} from '../codecs/json.js';
-import {conform, count, named, worldSize} from '../codecs/schema.js';
+import {conform, count, namedSchema, worldSize} from '../codecs/schema.js';
 import {isFile} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 
@@ -11,7 +11,7 @@ export const metaName = 'sharding_meta.json';
 const zeroStrategy = v.object({ZeroPartitioned: v.object({stage: count})});
 const sharding = {
 	strategy: v.optional(v.union([v.picklist(['Replicated', 'TensorParallel']), zeroStrategy])),
-	split_dims: v.nullish(named(count)),
+	split_dims: v.nullish(namedSchema(count)),
 	owned_params: v.nullish(v.array(v.string())),
 };
 

@@ -9,7 +9,7 @@ export const worldSize = v.pipe(count, v.minValue(1), v.maxValue(limits.worldSiz
 type MapSchema<Item extends v.GenericSchema> = v.GenericSchema<unknown, Map<string, v.InferOutput<Item>>>;
 
 /** Reads an object as a Map. Its keys may be tensor names, and Valibot's `record` drops some, such as `constructor`. */
-export function named<Schema extends v.GenericSchema>(schema: Schema): MapSchema<Schema> {
+export function namedSchema<Schema extends v.GenericSchema>(schema: Schema): MapSchema<Schema> {
 	return v.pipe(
 		v.custom<Record<string, unknown>>(isRecord, 'Expected an object'),
 		v.transform(record => new Map(Object.entries(record))),

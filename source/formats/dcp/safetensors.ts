@@ -8,14 +8,14 @@ import type {Location} from '../../core/pieces.js';
 import {getOrInsert} from '../../core/collections.js';
 import {parseJson} from '../codecs/json.js';
 import type {TensorHeader} from '../codecs/safetensors.js';
-import {conform, count, named} from '../codecs/schema.js';
+import {conform, count, namedSchema} from '../codecs/schema.js';
 import * as path from '../../storage/location.js';
 import {takeFile, takeSafetensors} from '../reading/add-files.js';
 import {type CheckpointBuilder, type RankFile, ranksOf} from '../reading/builder.js';
 import {TensorSet, describeHeader} from '../reading/tensor-set.js';
 import {shardFile} from './files.js';
 
-const shardingInfo = named(v.object({saved_offsets: v.array(count)}));
+const shardingInfo = namedSchema(v.object({saved_offsets: v.array(count)}));
 
 /** The full shape is not recorded, so `shape` grows to hold each shard as it is found. */
 type GrowingTensor = TensorHeader & {file: string; shards: Array<{box: Box; location: Location}>};

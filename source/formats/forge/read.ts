@@ -6,7 +6,7 @@ import {requireShape} from '../../core/limits.js';
 import type {Tensor} from '../../core/checkpoint.js';
 import {bytesOf} from '../../core/pieces.js';
 import {asRecord, isRecord, membersOf, parseJson, readText} from '../codecs/json.js';
-import {conform, count, named} from '../codecs/schema.js';
+import {conform, count, namedSchema} from '../codecs/schema.js';
 import {refuseLfsPointer} from '../codecs/signatures.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {isDirectory} from '../../storage/files.js';
@@ -36,7 +36,7 @@ const schema = v.object({
 	tag: v.nullish(v.string()),
 	dtype: v.nullish(v.string()),
 	config: v.optional(v.unknown()),
-	tensors: named(entrySchema),
+	tensors: namedSchema(entrySchema),
 });
 
 type Entries = Map<string, v.InferOutput<typeof entrySchema>>;

@@ -3,7 +3,7 @@ import * as v from 'valibot';
 import {corrupt, incomplete} from '../../core/errors.js';
 import {limits, requireWithin} from '../../core/limits.js';
 import {readJson} from '../codecs/json.js';
-import {conform, named} from '../codecs/schema.js';
+import {conform, namedSchema} from '../codecs/schema.js';
 import {isSafetensors} from '../codecs/signatures.js';
 import {readHead} from '../../storage/byte-source.js';
 import * as path from '../../storage/location.js';
@@ -16,7 +16,7 @@ import {reportUngathered} from '../dtensor/join.js';
 import {withStateDicts} from '../nested/inner-tensors.js';
 import {indexName, indexOfShard, shardName} from './files.js';
 
-const indexSchema = v.object({weight_map: named(v.string())});
+const indexSchema = v.object({weight_map: namedSchema(v.string())});
 
 /** `entry` is the path of a single file, an index, or any one of shards that have no index. */
 export function readWeightSet(builder: CheckpointBuilder, entry: string): Leaf[] {

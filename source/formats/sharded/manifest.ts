@@ -4,7 +4,7 @@ import {dtypes} from '../../core/dtypes.js';
 import {UserError, corrupt, incomplete} from '../../core/errors.js';
 import {requireShape} from '../../core/limits.js';
 import {asRecord, parseJson, readText} from '../codecs/json.js';
-import {conform, count, named, worldSize} from '../codecs/schema.js';
+import {conform, count, namedSchema, worldSize} from '../codecs/schema.js';
 import {isFile} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import {namedFile} from '../reading/names.js';
@@ -13,7 +13,7 @@ export const manifestName = 'manifest.json';
 export const manifestVersion = 1;
 
 const sha256 = v.pipe(v.string(), v.regex(/^[\da-f]{64}$/i, 'Expected 64 hexadecimal digits'));
-const files = named(v.object({rank: count, bytes: count, sha256}));
+const files = namedSchema(v.object({rank: count, bytes: count, sha256}));
 const tensor = v.object({dtype: v.picklist(dtypes), shape: v.unknown(), placement: v.picklist(['rows', 'replicated'])});
 
 const schema = v.object({
@@ -21,7 +21,7 @@ const schema = v.object({
 	version: v.literal(manifestVersion),
 	step: v.nullish(count),
 	world_size: worldSize,
-	tensors: named(tensor),
+	tensors: namedSchema(tensor),
 	files,
 	optimizer_files: v.nullish(files),
 	export: v.nullish(v.object({family: v.nullish(v.string())})),

@@ -7,7 +7,7 @@ import {fileOfRegion, regionAt} from '../../core/file-table.js';
 import {anyPieceAt, pieceCount, piecesOf} from '../../core/pieces.js';
 import {listSome, plural} from '../../core/text.js';
 import type {ScanMeasurement} from '../../engine/plan.js';
-import {type Finding, type Scan, type ScanFinding, addScans, emptyScan} from '../../engine/steps.js';
+import {type WorkerFinding, type Scan, type ScanFinding, addScans, emptyScan} from '../../engine/steps.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import {isMaskName} from '../../formats/reading/names.js';
 import type {OpenSave} from '../../saves/save.js';
@@ -68,7 +68,7 @@ export class Findings {
 			({kind: 'scan', tensor, isWeight: kind === 'weight', byRow: experts !== undefined}));
 	}
 
-	add(finding: Finding): void {
+	add(finding: WorkerFinding): void {
 		if (finding.kind === 'unchecked') {
 			this.lacksChecksums = true;
 		} else if (finding.kind === 'scan') {

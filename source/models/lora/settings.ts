@@ -3,7 +3,7 @@ import * as v from 'valibot';
 import {UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import {isRecord, readJson} from '../../formats/codecs/json.js';
-import {conform, count, named} from '../../formats/codecs/schema.js';
+import {conform, count, namedSchema} from '../../formats/codecs/schema.js';
 import {enclosingSave} from '../../saves/names.js';
 import {isDirectory, isFile} from '../../storage/files.js';
 import {dirname, join} from '../../storage/location.js';
@@ -16,7 +16,7 @@ const indices = v.array(count);
 const layoutMark = {lora_B_layout: v.nullish(v.string())};
 const unslothMarks = {
 	...layoutMark,
-	unsloth_fused_expert_lora: v.nullish(v.object({parameters: v.nullish(named(v.object(layoutMark)))})),
+	unsloth_fused_expert_lora: v.nullish(v.object({parameters: v.nullish(namedSchema(v.object(layoutMark)))})),
 };
 
 const schema = v.object({
@@ -27,8 +27,8 @@ const schema = v.object({
 	revision: v.nullish(v.string()),
 	r: v.nullish(count),
 	lora_alpha: v.nullish(finite),
-	rank_pattern: v.nullish(named(count)),
-	alpha_pattern: v.nullish(named(finite)),
+	rank_pattern: v.nullish(namedSchema(count)),
+	alpha_pattern: v.nullish(namedSchema(finite)),
 	use_rslora: v.nullish(v.boolean()),
 	use_dora: v.nullish(v.boolean()),
 	lora_bias: v.nullish(v.boolean()),
@@ -38,7 +38,7 @@ const schema = v.object({
 	target_modules: v.nullish(v.union([v.string(), names])),
 	target_parameters: v.nullish(names),
 	modules_to_save: v.nullish(names),
-	trainable_token_indices: v.nullish(v.union([indices, named(indices)])),
+	trainable_token_indices: v.nullish(v.union([indices, namedSchema(indices)])),
 	ensure_weight_tying: v.nullish(v.boolean()),
 	auto_mapping: v.nullish(v.object({...unslothMarks, unsloth_fixed: v.nullish(v.boolean())})),
 	...unslothMarks,

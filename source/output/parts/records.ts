@@ -7,7 +7,7 @@ import v8 from 'node:v8';
 import {crc32} from 'node:zlib';
 import * as v from 'valibot';
 import {UserError} from '../../core/errors.js';
-import type {Finding} from '../../engine/steps.js';
+import type {WorkerFinding} from '../../engine/steps.js';
 import {readFile, sync} from '../../storage/files.js';
 import {rename} from '../../storage/local/disk.js';
 import {withOpenFile} from '../../storage/open-file.js';
@@ -82,9 +82,9 @@ export type PartRecord = {
 
 const batchLength = 1024;
 
-export function createPacker(): {add: (finding: Finding) => void; close: () => PartRecord['batches']} {
+export function createPacker(): {add: (finding: WorkerFinding) => void; close: () => PartRecord['batches']} {
 	const batches: Uint8Array[] = [];
-	const open: Finding[] = [];
+	const open: WorkerFinding[] = [];
 	return {
 		add(finding) {
 			if (open.push(finding) === batchLength) {
@@ -95,8 +95,8 @@ export function createPacker(): {add: (finding: Finding) => void; close: () => P
 	};
 }
 
-export function * findingsIn({batches}: PartRecord): Generator<Finding> {
+export function * findingsIn({batches}: PartRecord): Generator<WorkerFinding> {
 	for (const batch of batches) {
-		yield * v8.deserialize(batch) as Finding[];
+		yield * v8.deserialize(batch) as WorkerFinding[];
 	}
 }

@@ -4,7 +4,7 @@ import type {Control} from '../../engine/control.js';
 import type {Output} from '../../engine/plan.js';
 import {hashedOutputs, writeOutputs} from '../../engine/run.js';
 import {shareOf} from '../../engine/split.js';
-import type {Finding} from '../../engine/steps.js';
+import type {WorkerFinding} from '../../engine/steps.js';
 import {makeDirectory, namesIn, remove, syncAll} from '../../storage/files.js';
 import {peakRssKb} from '../../storage/host/memory.js';
 import {rename} from '../../storage/local/disk.js';
@@ -23,7 +23,7 @@ Does one part, and returns false if it was already done.
 A scheduler may run a part twice at once. So each attempt writes in a directory of its own, and renames only whole,
 checked files into the output. All attempts write the same bytes, so it does not matter whose files stay.
 */
-export async function runPart(
+export async function runPlanPart(
 	saved: SavedPlan,
 	directory: PlanDirectory,
 	part: number,
@@ -107,7 +107,7 @@ async function doShare(
 		},
 	};
 	const writeInto = async (staging: string): Promise<void> => {
-		const nonFinite: Finding[] = [];
+		const nonFinite: WorkerFinding[] = [];
 		await writeOutputs({...share, outputs}, reporting, {
 			phase,
 			directory: staging,

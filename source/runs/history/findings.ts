@@ -1,6 +1,6 @@
 // Finds where a run went wrong, from the statistics of its saves and the trainer's log.
 import {plural} from '../../core/text.js';
-import {type Statistics, deadKindOf, isFloat} from '../ledger/statistics.js';
+import {type Statistics, deadKindOf, hasFloatDtype} from '../ledger/statistics.js';
 import {nameOfPart} from '../anomalies.js';
 import {type JumpLimits, describeChange, findJumps, modelJumpLimits, usualInterval} from '../jumps.js';
 import type {Trouble} from '../logs/run-log.js';
@@ -56,7 +56,7 @@ export function findTrouble(samples: Sample[], troubles: Trouble[]): Finding[] {
 function tracksOf(samples: Sample[]): Track[] {
 	const tracks = new Map<string, Track>();
 	for (const sample of samples) {
-		const floats = Object.entries(sample.statistics ?? {}).filter(([, measures]) => isFloat(measures));
+		const floats = Object.entries(sample.statistics ?? {}).filter(([, measures]) => hasFloatDtype(measures));
 		for (const [tensor, whole] of floats) {
 			for (const [index, part] of (whole.experts ?? [whole]).entries()) {
 				const expert = whole.experts && index;

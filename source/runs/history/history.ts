@@ -1,7 +1,7 @@
 import {getOrInsert} from '../../core/collections.js';
 import type {Control} from '../../engine/control.js';
 import {takeInventory} from '../../saves/inventory.js';
-import {type Curves, curvesForJson} from '../curves.js';
+import {type JsonCurves, curvesForJson} from '../curves.js';
 import type {OpenRun} from '../read-run.js';
 import {pinRowsOf} from '../retention/pin-rows.js';
 import {type Row, isGood} from '../rows.js';
@@ -46,7 +46,7 @@ export async function readHistory(
 	return historyOf(run, samples, curves, pinRows);
 }
 
-function historyOf({root, log}: OpenRun, samples: Sample[], curves: Curves, pinRows: Row[]): History {
+function historyOf({root, log}: OpenRun, samples: Sample[], curves: JsonCurves, pinRows: Row[]): History {
 	const findings = findTrouble(samples, log.troubles);
 	const troubleStep = findings[0]?.step;
 	const good = samples.filter(({step, status, row}) =>
@@ -73,9 +73,9 @@ function historyOf({root, log}: OpenRun, samples: Sample[], curves: Curves, pinR
 const identify = ({name, row, step}: Sample) => ({name, path: row?.save.path ?? null, step});
 
 /** The log's curves, and a point at each save for any other metric. */
-function curvesOf({log}: OpenRun, saves: Candidate[]): Curves {
+function curvesOf({log}: OpenRun, saves: Candidate[]): JsonCurves {
 	const logged = curvesForJson(log.curves);
-	const ofSaves = new Map<string, Curves[string]>();
+	const ofSaves = new Map<string, JsonCurves[string]>();
 	for (const {step, metrics = {}} of saves) {
 		for (const [name, value] of Object.entries(metrics).filter(([name]) => !Object.hasOwn(logged, name))) {
 			getOrInsert(ofSaves, name, () => []).push([step, value]);

@@ -1,4 +1,4 @@
-import {isFloat} from '../ledger/statistics.js';
+import {hasFloatDtype} from '../ledger/statistics.js';
 import {compareNaturally} from '../../core/text.js';
 import type {Sample} from './samples.js';
 import type {History} from './schema.js';
@@ -12,7 +12,7 @@ function layerOf(tensor: string): string {
 export function layersOf(samples: Sample[]): History['layers'] {
 	const namesByLayer = new Map<string, Set<string>>();
 	for (const {statistics = {}} of samples) {
-		for (const name of Object.keys(statistics).filter(name => isFloat(statistics[name]!))) {
+		for (const name of Object.keys(statistics).filter(name => hasFloatDtype(statistics[name]!))) {
 			namesByLayer.set(layerOf(name), (namesByLayer.get(layerOf(name)) ?? new Set<string>()).add(name));
 		}
 	}

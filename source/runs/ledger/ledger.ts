@@ -19,10 +19,10 @@ import path from 'node:path';
 import pMap from 'p-map';
 import * as v from 'valibot';
 import {digestOf} from '../../saves/file-summary.js';
-import {realPathAsync, statAsync} from '../../storage/async-files.js';
+import {statAsync} from '../../storage/async-files.js';
 import {basename, join} from '../../storage/location.js';
 import {runOf} from '../retention/hold/place.js';
-import {readRecord, recordsIn, requireRecordsIn, stateDirectory, writeRecord} from './directory.js';
+import {readRecord, requireRecordsIn, stateDirectory, writeRecord} from './directory.js';
 import {type SaveIdentity, compareIdentities, contentsKeyOf} from './identity.js';
 
 type Section
@@ -52,18 +52,6 @@ export type SavePlace = {ledger: Ledger; name: string};
 const lookupsAtOnce = 8;
 
 export class Ledger {
-	/** It first brings over whatever an earlier release stored about the run. */
-	static async open(root: string): Promise<Ledger> {
-		const ledger = new Ledger(await realPathAsync(root));
-		const states = await recordsIn(stateDirectory());
-		if (states.some(folder => ['checkpoints', 'runs'].includes(path.basename(folder)))) {
-			const {migrate} = await import('./migrate.js');
-			await migrate(ledger);
-		}
-
-		return ledger;
-	}
-
 	/** The run's directory, with its symbolic links resolved. */
 	readonly root: string;
 	private readonly directory: string;
@@ -129,14 +117,6 @@ export class Ledger {
 
 		return isSource;
 	}
-}
-
-/** The ledger that holds a save's records, brought up to date, and the key to them. */
-export async function openLedgerOf(
-	save: {path: string; identity: SaveIdentity; writtenAt: number},
-): Promise<{ledger: Ledger; key: SaveKey}> {
-	const {ledger: {root}, name} = placeOf(await realPathAsync(save.path));
-	return {ledger: await Ledger.open(root), key: {name, identity: save.identity, writtenAt: save.writtenAt}};
 }
 
 /**

@@ -20,7 +20,8 @@ import {readClaims, watcherSubject} from './claims.js';
 import {discard, readRecord, recordsIn, requireRecordsIn, stateDirectory, writeRecord} from './directory.js';
 import {dutyId, dutySchema} from './duties.js';
 import type {SaveIdentity} from './identity.js';
-import {Ledger} from './ledger.js';
+import type {Ledger} from './ledger.js';
+import {openLedger} from './open.js';
 import {verdictSchema} from './records.js';
 
 const owedSchema = v.object({
@@ -126,7 +127,7 @@ For prune. The function that it returns says why a save must stay for the sake o
 A save that has a hold may go if the user has named it, or if it is only kept at hand.
 */
 export async function whyDutiesKeep(root: string): Promise<(save: Save, isNamed: boolean) => string | undefined> {
-	const ledger = await Ledger.open(root);
+	const ledger = await openLedger(root);
 	// A watcher records a save as seen after its duties, so these are read in the opposite order.
 	const claims = await readClaims(ledger);
 	const isWatched = claims.some(({subject}) => subject.startsWith(watcherSubject));

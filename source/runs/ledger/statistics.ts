@@ -34,10 +34,10 @@ export function deadKindOf({max_abs: largest, nan, inf}: Statistics[string]): De
 }
 
 /** Counters and masks are often zero, so only floating-point tensors can be dead. */
-export const isFloat = ({dtype = 'F32'}: Statistics[string]): boolean => /^B?F\d/.test(dtype);
+export const hasFloatDtype = ({dtype = 'F32'}: Statistics[string]): boolean => /^B?F\d/.test(dtype);
 
 export function deadTensorsIn(statistics: Statistics): DeadTensor[] {
-	return Object.entries(statistics).filter(([, measured]) => isFloat(measured)).flatMap(([tensor, measured]) => {
+	return Object.entries(statistics).filter(([, measured]) => hasFloatDtype(measured)).flatMap(([tensor, measured]) => {
 		const parts = measured.experts ?? [measured];
 		return parts.flatMap((part, index) => {
 			const kind = deadKindOf(part);

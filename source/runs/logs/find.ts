@@ -4,7 +4,7 @@ import {compareNaturally} from '../../core/text.js';
 import {holdsSaves} from '../../saves/boundaries.js';
 import {isNamedAsSave, runFolderNames} from '../../saves/names.js';
 import {capabilitiesOf} from '../../storage/back-ends.js';
-import {describeFile, entriesIn, isDirectory, isFile, namesIn, realPath, unlessGone} from '../../storage/files.js';
+import {describeFile, entriesIn, isDirectory, isFile, namesIn, realPath, unlessGoneSync} from '../../storage/files.js';
 import {basename, dirname, join, relative, resolve} from '../../storage/location.js';
 import {withOpenFile} from '../../storage/open-file.js';
 import type {DirectoryEntry} from '../../storage/storage.js';
@@ -166,7 +166,7 @@ function formatOf(name: string): LogFile['format'] | undefined {
 	return /^run-.+\.wandb$/.test(name) ? 'wandb' : (jsonLogNames.has(name) ? 'json' : undefined);
 }
 
-const entriesOf = (folder: string): DirectoryEntry[] => unlessGone(() => entriesIn(folder)) ?? [];
+const entriesOf = (folder: string): DirectoryEntry[] => unlessGoneSync(() => entriesIn(folder)) ?? [];
 
 /** A folder that we may not list is not known to hold a log, as `lost+found` does not. */
 function isRun(folder: string): boolean {

@@ -1,7 +1,7 @@
 // Turns a timeline's tracks into what users see: curves under their names, by steps, and the saves' scores.
 import {groupBy} from '../../core/collections.js';
 import {joinTroubles} from './detector.js';
-import type {Axis} from './formats/log-format.js';
+import type {LogAxis} from './formats/log-format.js';
 import type {CurvePoint, LogRequest, LoggedSave, RunLog, Trouble} from './run-log.js';
 import {isEvaluation, isReward, isScore, standardNames, trainerNameOf} from './tags.js';
 import {type Timeline, positionOn} from './timeline.js';
@@ -95,7 +95,7 @@ function namesOf(tracks: Track[]): Map<Track, string> {
 Gives the step for a position on another axis. It is exact at each save, even if the batch size has changed, and linear
 between them. Undefined until a save shows how the two relate.
 */
-function axisMap(axis: Axis, saves: LoggedSave[]): ((position: number) => number) | undefined {
+function axisMap(axis: LogAxis, saves: LoggedSave[]): ((position: number) => number) | undefined {
 	const known = saves.map(save => ({position: positionOn(axis, save) ?? 0, step: save.step}));
 	const byPosition = new Map(known.filter(({position}) => position > 0).map(point => [point.position, point]));
 	const points = [{position: 0, step: 0}, ...[...byPosition.values()].toSorted((a, b) => a.position - b.position)];

@@ -1,6 +1,6 @@
 // Joins the files of one format into one history, in which each restart replaces what it goes back over.
 import type {LogFile} from './find.js';
-import type {Axis, LogCursor, LogSink} from './formats/log-format.js';
+import type {LogAxis, LogCursor, LogSink} from './formats/log-format.js';
 import type {LogRequest, LoggedSave} from './run-log.js';
 import {isEvaluation, isReward, isWorthless, standardNameOf} from './tags.js';
 import {Track} from './track.js';
@@ -126,7 +126,7 @@ export class Timeline {
 		}
 	}
 
-	private trackOf(ownTag: string, folder: string, fileAxis: Axis): Track | undefined {
+	private trackOf(ownTag: string, folder: string, fileAxis: LogAxis): Track | undefined {
 		const tag = tagInFolder(ownTag, folder);
 		const axis = tag.startsWith('Train/Samples/') ? 'samples' : fileAxis;
 		const hasRoom = this.tracks.size < mostTags || isEvaluation(tag) || isReward(tag)
@@ -145,7 +145,7 @@ export class Timeline {
 
 const keyOf = ({path, writtenAt}: LoggedSave): string => `${writtenAt} ${path}`;
 
-export function positionOn(axis: Axis, save: LoggedSave): number | undefined {
+export function positionOn(axis: LogAxis, save: LoggedSave): number | undefined {
 	return axis === 'batches' ? save.batches ?? save.step : save[axis];
 }
 

@@ -1,6 +1,6 @@
 import {Curve, type CurveOptions} from './curve.js';
 import {Detector} from './detector.js';
-import type {Axis} from './formats/log-format.js';
+import type {LogAxis} from './formats/log-format.js';
 import {type StandardName, standardNameOf} from './tags.js';
 
 /** The speed is measured over the last 15 to 30 minutes. */
@@ -13,7 +13,7 @@ type Moment = {position: number; time: number};
 /** All that is known of one tag: its curve, its troubles, and the pace at which it is logged. */
 export class Track {
 	readonly tag: string;
-	readonly axis: Axis;
+	readonly axis: LogAxis;
 	readonly standardName: StandardName | undefined;
 	readonly curve: Curve;
 	/** Only a loss and a gradient norm have one. */
@@ -26,7 +26,7 @@ export class Track {
 	private pauses = 0;
 	private longest = 0;
 
-	constructor(tag: string, axis: Axis, curveOptions: CurveOptions) {
+	constructor(tag: string, axis: LogAxis, curveOptions: CurveOptions) {
 		this.tag = tag;
 		this.axis = axis;
 		this.standardName = standardNameOf(tag);

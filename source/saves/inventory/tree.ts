@@ -1,4 +1,4 @@
-import {entriesIn, isStray, statOf, unlessGone} from '../../storage/files.js';
+import {entriesIn, isStray, statOf, unlessGoneSync} from '../../storage/files.js';
 import {join} from '../../storage/location.js';
 import type {Stats} from '../../storage/storage.js';
 
@@ -9,7 +9,7 @@ export const isFolder = ({stats}: DirectoryChild): boolean => stats?.kind === 'd
 
 /** Sorted by name. A trainer may be deleting the directory, so what has gone meanwhile is left out. */
 export function childrenOf(directory: string): DirectoryChild[] {
-	const entries = unlessGone(() => entriesIn(directory)) ?? [];
+	const entries = unlessGoneSync(() => entriesIn(directory)) ?? [];
 	// Joining once spares a listing of thousands of saves as many normalisations as they have files.
 	const prefix = join(directory, '_').slice(0, -1);
 	return entries.filter(({name}) => !isStray(name))
@@ -19,5 +19,5 @@ export function childrenOf(directory: string): DirectoryChild[] {
 }
 
 export function childAt(path: string, name: string, isLink: boolean): DirectoryChild {
-	return {name, path, isLink, stats: unlessGone(() => statOf(path))};
+	return {name, path, isLink, stats: unlessGoneSync(() => statOf(path))};
 }

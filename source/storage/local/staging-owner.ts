@@ -5,10 +5,10 @@ import process from 'node:process';
 import {hostId} from '../host/processes.js';
 import {namesIn, statOf} from '../files.js';
 import {isUrl} from '../location.js';
-import {type Holder, isHolderAlive, stagingPrefix} from '../transaction.js';
+import {type LockHolder, isHolderAlive, stagingPrefix} from '../transaction.js';
 
 /** A staging directory and whose it is. `destination` and `host` are short hashes. */
-export type Owner = Holder & {path: string; destination: string};
+export type Owner = LockHolder & {path: string; destination: string};
 
 const namePattern = /^\.ckptop-staging-([\da-f]{12})-([\da-f]{12})-(\d+)-[\da-f]+$/;
 

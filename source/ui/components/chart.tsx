@@ -4,8 +4,8 @@ import {largest} from '../../core/box.js';
 import {printable} from '../../core/text.js';
 import type {CurvePoint} from '../../runs/logs/run-log.js';
 import {formatNumber} from '../../runs/wording.js';
-import {type NamedCurve, type Tick, digitsOf} from '../curves.js';
-import {type Extent, columnOf, extentOf, isWithin, plotCurves, stepLabels, valueRows} from '../layout/plot.js';
+import {type NamedCurve, type Tick, digitsFor} from '../curves.js';
+import {type Extent, columnOf, extentOf, isInRange, plotCurves, stepLabels, valueRows} from '../layout/plot.js';
 import type {CellSize} from '../layout/text.js';
 import {type TextStyle, styles} from '../theme.js';
 
@@ -36,9 +36,9 @@ export function Chart(props: Props): ReactNode {
 	const {curves, ticks, cursor, digits = 4, leastLabelWidth = 0, isLogarithmic = false, width, height} = props;
 	const [toScale, fromScale] = isLogarithmic ? [Math.log, Math.exp] : [Number, Number];
 	const scale = ([step, value]: CurvePoint): CurvePoint => [step, toScale(value)];
-	const x = props.steps ?? stepsOf(curves, ticks);
+	const x = props.steps ?? chartSteps(curves, ticks);
 	const drawn = curves.map(({points}) =>
-		points.map(point => scale(point)).filter(([step, value]) => isWithin(x, step) && Number.isFinite(value)));
+		points.map(point => scale(point)).filter(([step, value]) => isInRange(x, step) && Number.isFinite(value)));
 	const y = extentOf(drawn.flat().map(([, value]) => value));
 
 	const hasStepLabels = ticks !== undefined && height >= heightForStepLabels;
@@ -73,13 +73,13 @@ export function Chart(props: Props): ReactNode {
 }
 
 /** From the first step to the last that has a point or a tick. */
-export function stepsOf(curves: ReadonlyArray<Pick<ChartCurve, 'points'>>, ticks: readonly Tick[] = []): Extent {
+export function chartSteps(curves: ReadonlyArray<Pick<ChartCurve, 'points'>>, ticks: readonly Tick[] = []): Extent {
 	return extentOf([...curves.flatMap(({points}) => points.map(([step]) => step)), ...ticks.map(({step}) => step)]);
 }
 
 function StepAxis({range, ticks, width}: {range: Extent; ticks: readonly Tick[]; width: number}): ReactNode {
 	const cells = Array.from({length: width}, (): Omit<Tick, 'step'> => ({glyph: '─', style: styles.dim}));
-	for (const tick of ticks.filter(({step}) => isWithin(range, step))) {
+	for (const tick of ticks.filter(({step}) => isInRange(range, step))) {
 		cells[columnOf(range, tick.step, width)] = tick;
 	}
 
@@ -97,7 +97,7 @@ export function CurveTitle({curve: {name, points}}: {curve: NamedCurve}): ReactN
 	const firstBad = points.find(([, value]) => !Number.isFinite(value));
 	return (
 		<Text wrap='truncate'>
-			<Text bold>{printable(name)}</Text> {formatNumber(latest?.[1], digitsOf(name))}
+			<Text bold>{printable(name)}</Text> {formatNumber(latest?.[1], digitsFor(name))}
 			{firstBad && <Text {...styles.bad}>  ✖ not finite at step {firstBad[0]}</Text>}
 		</Text>
 	);

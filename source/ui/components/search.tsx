@@ -2,7 +2,7 @@ import {Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
 import {useScreenState} from '../context.js';
 import type {Binding, Keymap} from '../input/keymap.js';
-import {type Editor, type InputLine, editLine, lineOf, textOf} from '../input/line-editing.js';
+import {type Editor, type InputLine, editLine, lineOf, lineText} from '../input/line-editing.js';
 import {type Searchable, parseQuery} from '../input/query.js';
 import {styles} from '../theme.js';
 import {TextInput} from './text-input.js';
@@ -34,7 +34,7 @@ const emptyLine = lineOf('');
 export function useSearch({key = '/', prompt = key, help, hint, onSubmit}: SearchOptions): SearchState {
 	const [line, setLine] = useScreenState(`search ${key}`, emptyLine);
 	const [isTyping, setIsTyping] = useScreenState(`typing ${key}`, false);
-	const query = textOf(line);
+	const query = lineText(line);
 	const isActive = isTyping || query !== '';
 
 	const editor: Editor = input => {

@@ -2,16 +2,16 @@ import {Text} from 'ink';
 import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
 import {printable} from '../../core/text.js';
-import {type InputLine, textOf} from '../input/line-editing.js';
+import {type InputLine, lineText} from '../input/line-editing.js';
 import {truncate} from '../layout/text.js';
 
 type Props = {line: InputLine; width: number; isFocused: boolean; placeholder?: string};
 
 /** One line of text, scrolled so that its cursor is in view. */
 export function TextInput({line, width, isFocused, placeholder = ''}: Props): ReactNode {
-	const hint = textOf(line) === '' && <Text dimColor>{placeholder}</Text>;
+	const hint = lineText(line) === '' && <Text dimColor>{placeholder}</Text>;
 	if (!isFocused) {
-		return <Text wrap='truncate-start'>{printable(textOf(line))}{hint}</Text>;
+		return <Text wrap='truncate-start'>{printable(lineText(line))}{hint}</Text>;
 	}
 
 	const [underCursor = ' ', ...rest] = line.after;

@@ -6,7 +6,7 @@ import {guardOptions, readOptions} from '../../api/shared/options.js';
 import {messageOf} from '../../core/errors.js';
 import {mentionedOptions, rewordMentions} from '../../core/mentions.js';
 import {useScreenState, useServices} from '../context.js';
-import {lineOf, textOf} from '../input/line-editing.js';
+import {lineOf, lineText} from '../input/line-editing.js';
 import {type FieldEntry, type FormField, choiceField, textField, useChoiceField} from './fields.js';
 import {type FormJob, type Preview, usePreview} from './preview.js';
 
@@ -64,7 +64,7 @@ export function useCommandForm<Definition extends Command>(
 	const [entries, setEntries] = useScreenState<Record<string, FieldEntry>>('entries', {});
 	const [moreField, more] = useChoiceField('More options', {hide: moreHint, show: moreHint});
 
-	const texts = Object.entries(entries).map(([name, {line}]) => [name, textOf(line)] as const);
+	const texts = Object.entries(entries).map(([name, {line}]) => [name, lineText(line)] as const);
 	const edited = {...spec.initial, ...Object.fromEntries(texts)} as Edits<Definition>;
 	const own: Record<string, FieldSettings | undefined> = spec.settings(edited);
 	const order = Object.keys(own);

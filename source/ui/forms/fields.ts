@@ -3,7 +3,7 @@ import {compareNaturally} from '../../core/text.js';
 import {entriesInAsync, statAsync} from '../../storage/async-files.js';
 import {join} from '../../storage/location.js';
 import {useScreenState} from '../context.js';
-import {type Editor, type InputLine, editLine, lineOf, textOf, typedText} from '../input/line-editing.js';
+import {type Editor, type InputLine, editLine, lineOf, lineText, typedText} from '../input/line-editing.js';
 import type {InputQueue} from '../input/queue.js';
 
 /** One line of a form. */
@@ -31,7 +31,7 @@ type Slot = {entry: FieldEntry; setEntry: (entry: FieldEntry) => void};
 /** `choices` has the hint for each label, if that has one of its own. */
 export function choiceField(base: FieldBase, choices: Map<string, string | undefined>, slot: Slot): FormField {
 	const labels = [...choices.keys()];
-	const index = Math.max(0, labels.indexOf(textOf(slot.entry.line)));
+	const index = Math.max(0, labels.indexOf(lineText(slot.entry.line)));
 
 	function turn(step: number): void {
 		slot.setEntry({line: lineOf(labels.at((index + step) % labels.length)!)});
@@ -44,7 +44,7 @@ export function choiceField(base: FieldBase, choices: Map<string, string | undef
 export function useChoiceField<Label extends string>(label: string, hints: Record<Label, string>): [FormField, Label] {
 	const choices = new Map<string, string>(Object.entries(hints));
 	const [entry, setEntry] = useScreenState<FieldEntry>(label, {line: lineOf([...choices.keys()][0]!)});
-	return [choiceField({name: label, label}, choices, {entry, setEntry}), textOf(entry.line) as Label];
+	return [choiceField({name: label, label}, choices, {entry, setEntry}), lineText(entry.line) as Label];
 }
 
 type TextOptions = {
@@ -69,7 +69,7 @@ export function textField(base: FieldBase & TextOptions, {entry, setEntry}: Slot
 	}
 
 	const editor: Editor = event => {
-		if (base.isPath && event.type === 'key' && event.key === 'tab' && textOf(line) !== '') {
+		if (base.isPath && event.type === 'key' && event.key === 'tab' && lineText(line) !== '') {
 			void complete();
 			return true;
 		}

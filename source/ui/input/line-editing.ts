@@ -7,15 +7,15 @@ export type InputLine = {readonly before: string; readonly after: string};
 export type Editor = (event: TextEvent) => boolean;
 
 export const lineOf = (text: string): InputLine => ({before: text, after: ''});
-export const textOf = ({before, after}: InputLine): string => before + after;
+export const lineText = ({before, after}: InputLine): string => before + after;
 
 const lastCharacter = /.?$/su;
 const firstCharacter = /^.?/su;
 // A word ends at a slash too, so that Ctrl-W removes one part of a path.
 const lastWord = /[^\s/]*[\s/]*$/;
 
-const toStart = (line: InputLine): InputLine => ({before: '', after: textOf(line)});
-const toEnd = (line: InputLine): InputLine => lineOf(textOf(line));
+const toStart = (line: InputLine): InputLine => ({before: '', after: lineText(line)});
+const toEnd = (line: InputLine): InputLine => lineOf(lineText(line));
 
 // As in a shell.
 const editingKeys: Record<KeyName, (line: InputLine) => InputLine> = {

@@ -31,7 +31,7 @@ export function fractionIn({least, most}: Extent, value: number): number {
 	return most === least ? 0.4 : (value - least) / (most - least);
 }
 
-export const isWithin = ({least, most}: Extent, value: number): boolean => value >= least && value <= most;
+export const isInRange = ({least, most}: Extent, value: number): boolean => value >= least && value <= most;
 
 /** The column of a chart in which a step is drawn. */
 export const columnOf = (steps: Extent, step: number, width: number): number =>
@@ -132,7 +132,7 @@ export function plotCurves(
 		}
 	}
 
-	if (cursor && isWithin(ranges.x, cursor[0])) {
+	if (cursor && isInRange(ranges.x, cursor[0])) {
 		drawCursor(rows, dotOf(cursor));
 	}
 

@@ -5,12 +5,12 @@ import type {CurvePoint} from '../../runs/logs/run-log.js';
 import {formatNumber} from '../../runs/wording.js';
 import type {RunSnapshot} from '../../watch/snapshot.js';
 import {useScale} from '../components/chart-grid.js';
-import {Chart, type ChartCurve, stepsOf} from '../components/chart.js';
+import {Chart, type ChartCurve, chartSteps} from '../components/chart.js';
 import {describeLog} from '../components/header.js';
 import {Page, TextPage} from '../components/page.js';
 import {Spread} from '../components/text.js';
 import {useScreenState} from '../context.js';
-import {curvesOfRun, digitsOf, tickLooks} from '../curves.js';
+import {curvesOfRun, digitsFor, tickLooks} from '../curves.js';
 import {useMetricChoice, useTicks} from '../hooks/curves.js';
 import {useLayout, useMeasuredHeight} from '../hooks/layout.js';
 import {useRunLabels, useSnapshot} from '../hooks/snapshot.js';
@@ -65,7 +65,7 @@ function LiveChart({all, runs, ...initial}: Props): ReactNode {
 		? sweepCurves(all, runs, run, pointsOf)
 		: [{points: pointsOf(run), style: styles.accent}];
 	const saves = run.points.map(({place}) => place);
-	const cursor = useCursor({points: pointsOf(run), all: stepsOf(curves, ticks), saves, width: contentWidth});
+	const cursor = useCursor({points: pointsOf(run), all: chartSteps(curves, ticks), saves, width: contentWidth});
 	const runKey: Binding = {
 		keys: ['up', 'down', 'k', 'j'],
 		help: 'read another run',
@@ -88,7 +88,7 @@ function LiveChart({all, runs, ...initial}: Props): ReactNode {
 					ticks={ticks}
 					steps={cursor.steps}
 					cursor={cursor.point}
-					digits={digitsOf(metric)}
+					digits={digitsFor(metric)}
 					isLogarithmic={isLogarithmic}
 					width={contentWidth}
 					height={height}
@@ -186,7 +186,7 @@ function Reading({run, metric, point, step}: ReadingProps): ReactNode {
 	const {contentWidth} = useLayout();
 	const save = run.points.findLast(({place}) => place <= step);
 	const isGone = !run.rows.some(row => row.save.name === save?.name);
-	const value = formatNumber(point?.[1], digitsOf(metric) + 1);
+	const value = formatNumber(point?.[1], digitsFor(metric) + 1);
 	const left = point
 		? <Text><Text dimColor>step </Text>{point[0]}  <Text bold>{value}</Text></Text>
 		: <Text dimColor>This run has no {printable(metric)}.</Text>;

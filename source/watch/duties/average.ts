@@ -2,7 +2,7 @@
 import {averageCommand} from '../../api/average.js';
 import {Duties} from '../../runs/ledger/duties.js';
 import {entriesInAsync, statAsync} from '../../storage/async-files.js';
-import {type Attempt, type DutyRule, type DutySite, type Task, folderFor} from './duty.js';
+import {type Attempt, type DutyRule, type DutySite, type DutyTask, folderFor} from './duty.js';
 import {type DutySave, lastGood, mainSaves, sourceOf} from './saves.js';
 
 export function averageRule(directory: string, count: number, site: DutySite): DutyRule {
@@ -15,7 +15,7 @@ export function averageRule(directory: string, count: number, site: DutySite): D
 		tasksOf({saves, run, snapshot}) {
 			const main = mainSaves(saves, run);
 			const inputs = main.slice(-count);
-			const average: Task = {
+			const average: DutyTask = {
 				save: inputs.at(-1)!,
 				inputs,
 				// Not by its inputs, or it would be made again from older saves once the newer ones have gone.

@@ -31,7 +31,7 @@ export type DutyHost = {
 export type DutySite = {host: DutyHost; ledger: Ledger; runPath: string; root: string; sweepName?: string};
 
 /** One duty of one save. It is done only once the save has proved good. */
-export type Task = {
+export type DutyTask = {
 	save: DutySave;
 	/** See `Duty`. */
 	occasion?: string;
@@ -43,7 +43,7 @@ export type Task = {
 };
 
 /** A task that is not done. */
-export type OpenTask = Task & {
+export type OpenTask = DutyTask & {
 	id: string;
 	rule: DutyRule;
 	duty: Duty;
@@ -72,7 +72,7 @@ export type DutyRule = Pick<Duty, 'kind' | 'target'> & {
 	isForRun?: boolean;
 	/** For a rule whose tasks are jobs themselves, rather than starting them. */
 	jobOf?: (task: OpenTask) => JobRequest;
-	tasksOf: (view: RunView) => Task[] | Promise<Task[]>;
+	tasksOf: (view: RunView) => DutyTask[] | Promise<DutyTask[]>;
 };
 
 export type AttemptFacts = {

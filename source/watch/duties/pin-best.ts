@@ -12,7 +12,7 @@ import {realPathAsync} from '../../storage/async-files.js';
 import {refresh} from '../../storage/files.js';
 import {join} from '../../storage/location.js';
 import {resultOf} from '../jobs/child.js';
-import type {Attempt, DutyRule, DutySite, RunView, Task} from './duty.js';
+import type {Attempt, DutyRule, DutySite, RunView, DutyTask} from './duty.js';
 import {keptDirectoryOf, pinSave} from './pin-every.js';
 import {type DutySave, mainSaves} from './saves.js';
 
@@ -47,10 +47,10 @@ export function pinBestRule(count: number, site: DutySite): DutyRule {
 			// Another duty may be about to pin the same save for good.
 			const isPinning = view.open.some(({rule, perform}) => rule.kind.startsWith('pin') && perform);
 			return [
-				...toPin.map((save): Task =>
+				...toPin.map((save): DutyTask =>
 					({save, occasion: bestBy, perform: async attempt => pins.add(attempt, bestBy)})),
 				...reserves.map(save => ({save})),
-				...(newest && !isPinning && winners.length === count ? beaten : []).map((pin): Task => ({
+				...(newest && !isPinning && winners.length === count ? beaten : []).map((pin): DutyTask => ({
 					save: newest!,
 					occasion: `release ${pin.pin} ${pin.stamp}`,
 					perform: async attempt => pins.release(pin, winners, attempt),

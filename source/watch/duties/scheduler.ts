@@ -1,6 +1,6 @@
 // Decides when each run's duties are reviewed, and sums them up for the watcher.
 import {messageOf} from '../../core/errors.js';
-import {Ledger} from '../../runs/ledger/ledger.js';
+import {openLedger} from '../../runs/ledger/open.js';
 import {isUnreadable} from '../../runs/save.js';
 import {dirname} from '../../storage/location.js';
 import type {OwedSummary} from '../watch.js';
@@ -129,7 +129,7 @@ export class DutyScheduler {
 		entry.isBeingReviewed = true;
 		entry.reviewed = {...sighting, time: Date.now()};
 		try {
-			entry.duties ??= new RunDuties({host, ledger: await Ledger.open(root), root, runPath, sweepName}, {
+			entry.duties ??= new RunDuties({host, ledger: await openLedger(root), root, runPath, sweepName}, {
 				onChange: this.reviewSoon.bind(this, entry),
 				hasOrphans: () => this.runs.some(({claims}) => claims.some(({isOrphan}) => isOrphan)),
 			});

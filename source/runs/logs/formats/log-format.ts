@@ -2,13 +2,13 @@
 import type {OpenFile} from '../../../storage/open-file.js';
 
 /** What a log counts. A save knows where it lies on each. */
-export type Axis = 'step' | 'samples' | 'batches';
+export type LogAxis = 'step' | 'samples' | 'batches';
 
 /** What is known of a file from the records read so far. */
 export type LogCursor = {
 	/** Where the first record that has not been read begins. */
 	offset: number;
-	axis: Axis;
+	axis: LogAxis;
 	/** Records have been lost before its end. A cut or torn tail is no damage. */
 	isDamaged?: boolean;
 	/** For how many milliseconds its writer may hold a record back. */

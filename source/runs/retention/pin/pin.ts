@@ -61,17 +61,17 @@ const pinNameOf = ({folder, save}: PinJob): string => join(folder, lastingName(s
 const stamped = ({save: {name, path}, stamp}: PinJob) => ({name, path, fileSummary: {stamp}});
 const pathInPin = ({kept, folder}: PinJob, {newName}: Copy): string => join(kept, folder, newName);
 
-export async function pin(source: string, options: PinOptions, control: Control): Promise<Pinned> {
+export async function pinSave(source: string, options: PinOptions, control: Control): Promise<Pinned> {
 	const save = await loadPinnable(source);
 	const places = placesOf(runOf(save.path), options.keptDir);
 	for (const path of options.link ? [save.path, places.kept] : []) {
 		requireLocal(path, mention('link'));
 	}
 
-	return whileReading([save.path], async () => pinSave(save, places, options, control));
+	return whileReading([save.path], async () => makePin(save, places, options, control));
 }
 
-async function pinSave(save: Save, places: PinPlaces, options: PinOptions, control: Control): Promise<Pinned> {
+async function makePin(save: Save, places: PinPlaces, options: PinOptions, control: Control): Promise<Pinned> {
 	const {kept} = places;
 	const copies = listSave(save);
 	const isStaged = capabilitiesOf(kept).hasAtomicRename;

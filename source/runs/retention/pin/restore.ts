@@ -36,7 +36,7 @@ export type Restored = {
 };
 
 /** `destination` is the directory of the run, which need not exist, or the save's own path in it. */
-export async function restore(source: string, destination: string, control: Control): Promise<Restored> {
+export async function restoreFromPin(source: string, destination: string, control: Control): Promise<Restored> {
 	if (!exists(source)) {
 		throw new UserError('not-found', `${source} does not exist.`, {path: source});
 	}

@@ -1,5 +1,5 @@
 // Finds the symbolic links in and around a run, and all that each one leads through.
-import {entriesIn, isDirectory, linkStatOf, realPath, unlessGone} from '../../../storage/files.js';
+import {entriesIn, isDirectory, linkStatOf, realPath, unlessGoneSync} from '../../../storage/files.js';
 import {canAccess, readLink} from '../../../storage/local/disk.js';
 import {capabilitiesOf} from '../../../storage/back-ends.js';
 import {basename, dirname, join, resolve} from '../../../storage/location.js';
@@ -74,7 +74,7 @@ function search(top: string, {mostDirectories, skipped}: {mostDirectories: numbe
 
 /** Empty for another user's directory, and for one that the trainer has just deleted. */
 function readableEntriesIn(directory: string): DirectoryEntry[] {
-	return unlessGone(() => canAccess(directory, 'read') ? entriesIn(directory) : []) ?? [];
+	return unlessGoneSync(() => canAccess(directory, 'read') ? entriesIn(directory) : []) ?? [];
 }
 
 function targetsOf(link: string): string[] {

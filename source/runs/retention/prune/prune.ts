@@ -27,7 +27,7 @@ export type Pruned = {
 };
 
 /** Plans what to delete and, with `yes`, deletes it. */
-export async function prune(run: OpenRun, options: PruneOptions, control: Control): Promise<Pruned> {
+export async function pruneSaves(run: OpenRun, options: PruneOptions, control: Control): Promise<Pruned> {
 	requirePrunable(run, options);
 	// Naming a save to delete also says which series is meant.
 	const named = options.only && chooseSeries(run, options.series ?? options.only[0]);

@@ -6,7 +6,7 @@ import {formatNumber} from '../../../runs/wording.js';
 import {Chart, CurveTitle} from '../../components/chart.js';
 import {Panel} from '../../components/panel.js';
 import {roughSize} from '../../components/resource-gauges.js';
-import {type NamedCurve, type Tick, digitsOf, weightNorm} from '../../curves.js';
+import {type NamedCurve, type Tick, digitsFor, weightNorm} from '../../curves.js';
 import {useLayout} from '../../hooks/layout.js';
 import {useSnapshot} from '../../hooks/snapshot.js';
 import {downsample, extentOf, levelGlyph} from '../../layout/plot.js';
@@ -29,7 +29,7 @@ export function trendsOf(curves: NamedCurve[], chosen: string | undefined, metri
 type ChartProps = CellSize & {trend: Trend; ticks: readonly Tick[]};
 
 export const TrendChart = memo(({trend, ...rest}: ChartProps): ReactNode =>
-	<Chart curves={[trend]} digits={digitsOf(trend.name)} {...rest}/>);
+	<Chart curves={[trend]} digits={digitsFor(trend.name)} {...rest}/>);
 
 export function TrendPanel({trend, ticks, width, height}: ChartProps): ReactNode {
 	return (
@@ -57,7 +57,7 @@ export const Sparklines = memo(({trends}: {trends: Trend[]}): ReactNode => {
 				<Text key={name} wrap='truncate'>
 					<Text dimColor>{printable(name)} </Text>
 					<Text {...style}>{sparkline(points.map(([, value]) => value), cellsBeside(name))}</Text>
-					<Text> {formatNumber(points.at(-1)![1], digitsOf(name))}</Text>
+					<Text> {formatNumber(points.at(-1)![1], digitsFor(name))}</Text>
 				</Text>
 			))}
 			{hasMemory && <MemoryTrend width={Math.max(3, cells - 4)}/>}
