@@ -118,23 +118,37 @@ def test_nothing_is_skipped_or_done_twice_however_the_watcher_is_killed(tmp_path
     last = ckptop(*arguments, "--once").stdout
 
     steps = range(1, STEPS + 1)
-    assert sorted(path.name for path in run.iterdir()) == [f"checkpoint-{step}" for step in steps[-2:]]
+    assert sorted(path.name for path in run.iterdir()) == [
+        f"checkpoint-{step}" for step in steps[-2:]
+    ]
     events = [json.loads(line) for line in (chaos.events.read_text() + last).splitlines()]
     assert [event["message"] for event in events if event.get("kind") in ("skipped", "hold")] == []
 
     # Every hook saw the very file that is there now, and no export was finished twice.
     files = [tmp_path / "exports" / f"checkpoint-{step}" / "model.safetensors" for step in steps]
-    seen = {tuple(line.split(maxsplit=1)) for line in (tmp_path / "exports.seen").read_text().splitlines()}
+    seen = {
+        tuple(line.split(maxsplit=1))
+        for line in (tmp_path / "exports.seen").read_text().splitlines()
+    }
     assert seen == {(str(file.stat().st_ino), str(file)) for file in files}
-    done = [event["name"] for event in events if event.get("kind") == "export" and event["state"] == "done"]
+    done = [
+        event["name"]
+        for event in events
+        if event.get("kind") == "export" and event["state"] == "done"
+    ]
     assert len(done) == len(set(done))
     for step, file in zip(steps, files, strict=True):
         assert_same_bits(exported(file.parent), chaos.weights[step])
 
-    assert ckptop_json("history", run)["curves"]["score"] == [[step, chaos.scores[step]] for step in steps]
+    assert ckptop_json("history", run)["curves"]["score"] == [
+        [step, chaos.scores[step]] for step in steps
+    ]
 
     inputs = [chaos.weights[step] for step in steps[-AVERAGED:]]
-    mean = {name: torch.stack([each[name].double() for each in inputs]).mean(0).float() for name in inputs[0]}
+    mean = {
+        name: torch.stack([each[name].double() for each in inputs]).mean(0).float()
+        for name in inputs[0]
+    }
     torch.testing.assert_close(exported(tmp_path / "average"), mean, rtol=1e-6, atol=1e-8)
 
     milestones = [step for step in steps if step % MILESTONE == 0]
