@@ -1,6 +1,7 @@
 // The definition of `watch`. It is not in api/, since the watcher runs the commands that are there.
 import {setTimeout} from 'node:timers/promises';
 import {type Context, type OptionsOf, defineCommand} from '../api/define/command.js';
+import {withFlags} from '../api/define/command-line.js';
 import {types} from '../api/define/types.js';
 import {
 	guardOptions, metricOptions, readOptions, runDirectory, runOptions,
@@ -102,7 +103,8 @@ export async function withWatcher(
 
 function assertNothingFailed({failures, getOwed}: Watcher): void {
 	const owed = getOwed();
-	const causes = [...new Set([...owed.flatMap(({failure}) => failure ?? []), ...failures])];
+	const messages = [...owed.flatMap(({failure}) => failure ?? []), ...failures];
+	const causes = [...new Set(messages.map(message => withFlags(message)))];
 	if (causes.length + owed.length > 0) {
 		const lines = ['Not all duties were done.', ...causes.map(cause => `  ${cause}`), describeOwed(owed)];
 		const fields = {failures: causes, owed: owed.map(({label, name}) => ({duty: label, name}))};

@@ -27,7 +27,7 @@ import type {RunSnapshot, WatchSnapshot} from './snapshot.js';
 import {type AssessedSave, Verifier} from './verifier.js';
 import type {OwedSummary, Watch, WatcherOptions} from './watch.js';
 import type {WatchedSave} from './watched-save.js';
-import {createYieldPolicy} from './yield-to-saves.js';
+import {createYieldPolicy, lastGrowthOf} from './yield-to-saves.js';
 
 type Events = {change: [WatchSnapshot]; alert: [Alert]; removed: [Save]; job: [Job]; stop: []};
 
@@ -269,7 +269,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 
 	private advanceRuns(now: number): RunSnapshot[] {
 		const assessed = this.runSet.runs.map(run => run.assess(now));
-		this.queue.advance(this.holds(assessed.flat(), now));
+		this.queue.advance(this.holds(assessed, now));
 		const activities = this.verifier.advance(assessed, this.duties.awaitsVerdict);
 
 		const alerts = this.alertLog.current(this.memory.current, now);
@@ -301,8 +301,8 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		return [...byKey.values()];
 	}
 
-	private holds(saves: AssessedSave[], now: number): Holds {
-		const growthTimes = saves.filter(({row}) => row.status === 'writing').map(({watched}) => watched.grewAt ?? 0);
+	private holds(runs: AssessedSave[][], now: number): Holds {
+		const growthTimes = runs.flatMap(saves => lastGrowthOf(saves) ?? []);
 		const grewAt = growthTimes.length > 0 ? Math.max(...growthTimes) : undefined;
 		return {pause: this.shouldYield(grewAt, now) ? 'a save is landing' : undefined, headroom: this.memory.shortage};
 	}

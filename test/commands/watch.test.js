@@ -140,10 +140,13 @@ onLinux('a job runs at low priority, and closes its files while a save is landin
 	const children = () => fs.readFileSync(`/proc/${watcher.pid}/task/${watcher.pid}/children`, 'utf8').split(' ');
 	const job = await until(() => children().find(pid => holdsFile(pid)));
 	t.is(os.getPriority(Number(job)), 19);
-	writeSave(run.root, 200, {fault: 'unfinished'});
+	const landing = writeSave(run.root, 200, {fault: 'unfinished'});
+	const growing = setInterval(() => fs.appendFileSync(path.join(landing, 'weights_rank0.safetensors'), ' '), 200);
+	t.teardown(() => clearInterval(growing));
 	t.like(await watcher.event({event: 'job', state: 'paused'}), {message: 'a save is landing'});
 	await until(() => !holdsFile(job));
 	t.true(fs.existsSync(`/proc/${job}`));
+	clearInterval(growing);
 	writeSave(run.root, 200);
 	await until(() => holdsFile(job));
 });

@@ -1,4 +1,4 @@
-"""A real Trainer keeps two saves, while its watcher is killed again and again. It needs test/s3/with-s3 around it."""
+"""A real Trainer keeps two saves while its watcher is killed. Run it under test/s3/with-s3."""
 
 import contextlib
 import json
@@ -9,6 +9,7 @@ import signal
 import subprocess
 import time
 import uuid
+from pathlib import Path
 
 import pytest
 import torch
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.skipif(
 SEED = int(os.environ.get("CKPTOP_TEST_SEED", "1"))
 STEPS, MILESTONE, AVERAGED = 7, 3, 3
 
-# It is slower than the saves: it reads its own only after the trainer has deleted that, or has finished.
+# It is slower than the saves: it reads its own once the trainer has deleted that, or has finished.
 # The lock fails it if another evaluation is running.
 EVALUATION = """
 set -e
@@ -60,7 +61,7 @@ class Chaos(TrainerCallback):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError, ValueError):
             group = int((self.home / "hook.pid").read_text())
             # The hook may have ended, and another process have its number.
-            if os.readlink(f"/proc/{group}/cwd") == str(self.home):
+            if Path(f"/proc/{group}/cwd").readlink() == self.home:
                 os.killpg(group, signal.SIGKILL)
 
     def restart(self, *flags):
@@ -70,7 +71,7 @@ class Chaos(TrainerCallback):
         self.start(*flags)
 
     def await_jobs(self, count):
-        """Waits until so many more jobs have begun, so that a kill meets work under way however slow the machine is."""
+        """Waits for so many more jobs to begin, so that a kill meets work on any machine."""
 
         def begun():
             return self.events.read_text().count('"state":"running"')
@@ -88,7 +89,7 @@ class Chaos(TrainerCallback):
         time.sleep(self.random.uniform(0, 1))
         if self.random.random() < 0.6:
             self.restart()
-        # Real saves are far enough apart for a watcher to start again, however loaded the machine is.
+        # Real saves are far enough apart for a watcher to start again.
         deadline = time.monotonic() + 120
         while not list((self.home / "run-held").glob(f"*.??????/{save.name}")):
             assert time.monotonic() < deadline, f"{save.name} was never held."

@@ -13,7 +13,8 @@ test('every save is exported and given each hook, oldest first, and once', async
 	const [exports, log] = ['exports', 'log'].map(name => path.join(run.home, name));
 	const logged = `$CKPTOP_STEP $(basename $CKPTOP_EXPORT) >> '${log}'`;
 	const hooks = ['a', 'b'].flatMap(hook => ['--on-ok', `echo ${hook} ${logged}`]);
-	const flags = ['--auto-export', exports, '--max-shard-size', '1MB', '--metric', 'loss', ...hooks];
+	const notForExport = ['--metric', 'loss', '--kept-dir', path.join(run.home, 'kept')];
+	const flags = ['--auto-export', exports, '--max-shard-size', '1MB', ...notForExport, ...hooks];
 	const expected = [100, 200, 400, 500].flatMap(step => [`a ${step} micro_${step}`, `b ${step} micro_${step}`]);
 
 	t.like(await watchOnce(run, ...flags), {code: 0, alertKinds: ['corrupt']});
@@ -58,7 +59,7 @@ test('a hook can read, score and pin a save that the trainer has rotated away', 
 
 	t.like(await ckptopJson(run, 'metric', path.join(run.root, 'micro_100'), 'f1=0.25'), {name: 'micro_100'});
 	const listed = await ckptopJson(run, 'list', run.root, '--pins');
-	t.like(listed, [{name: 'micro_100', metrics: {accuracy: 0.5, f1: 0.25}}]);
+	t.like(listed, [{name: 'micro_100', status: 'ok', metrics: {accuracy: 0.5, f1: 0.25}}]);
 	t.like(await ckptop(run, 'metric', path.join(run.root, 'micro_200'), 'f1=0.25'), {code: 1});
 });
 

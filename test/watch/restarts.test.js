@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import process from 'node:process';
 import test from 'ava';
-import {runWith} from '../helpers/saves.js';
+import {backdate, runWith, writeSave} from '../helpers/saves.js';
 import {ckptopJson, startWatcher, until} from '../helpers/watcher.js';
 import {linesOf, namesIn, watchOnce} from './helpers/duties.js';
 import {watchInProcess} from './helpers/in-process.js';
@@ -100,4 +100,19 @@ test('a hook is a job that can be cancelled and tried again, and counts as owed 
 	await hookIn('done');
 	t.deepEqual(hook.lines(), ['start 100', 'start 100', 'end 100']);
 	t.deepEqual(watcher.getOwed(), []);
+});
+
+test('the verification of a hold that is released meanwhile ends without an alert', async t => {
+	const {root} = runWith(t, 100);
+	// No job starts below this floor, so the verification of the hold stays in the queue.
+	const watcher = watchInProcess(t, {directory: root, pinOnTrouble: true, memoryFloor: 2 ** 50});
+	const ofHold = ({jobs}) => jobs.find(({argv}) => argv[1].includes('-held'));
+	await until(() => fs.existsSync(`${root}-held`) && namesIn(`${root}-held`).some(name => !name.endsWith('.taking')));
+	fs.rmSync(path.join(root, 'micro_100'), {recursive: true});
+	await watcher.until(ofHold);
+	backdate(writeSave(root, 200));
+	backdate(writeSave(root, 300));
+	const snapshot = await watcher.until(each => ofHold(each).state === 'cancelled');
+	t.is(ofHold(snapshot).reason, 'its hold was released');
+	t.deepEqual(snapshot.alerts.map(({kind}) => kind), ['memory']);
 });

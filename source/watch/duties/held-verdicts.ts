@@ -4,18 +4,20 @@ import {verifyCommand} from '../../api/verify.js';
 import {type SeenSave, readSeenSave, recordSeenSave} from '../../runs/ledger/owed.js';
 import {type StoredVerdict, toStoredVerdict} from '../../runs/ledger/records.js';
 import {writeTimeOf} from '../../runs/order.js';
-import {type Hold, pathOfHold} from '../../runs/retention/hold/hold.js';
+import {type Hold, pathOfHold, readHold} from '../../runs/retention/hold/hold.js';
 import {jobArguments} from '../jobs/arguments.js';
 import {resultOf} from '../jobs/child.js';
+import type {Job} from '../jobs/job.js';
 import type {DutySite} from './duty.js';
 import type {DutySave} from './saves.js';
 
 const retryMilliseconds = 60_000;
 const recordsAtOnce = 8;
+const released = 'its hold was released';
 
 export class HeldVerdicts {
-	/** The identity of the save whose hold is being verified. */
-	verifying: string | undefined;
+	/** The save whose hold is being verified. */
+	verifying: {identity: string; jobId: number} | undefined;
 	private readonly site: DutySite;
 	private readonly onEnd: () => void;
 	private readonly seen = new Map<string, SeenSave>();
@@ -48,24 +50,37 @@ export class HeldVerdicts {
 			this.recordOne(save, save.hold && save.row.save.verdict), {concurrency: recordsAtOnce});
 	}
 
-	/** Starts on the oldest of `saves` that has no verdict. */
-	verifyNext(saves: DutySave[]): void {
+	/** Starts on the first of `saves` that has no verdict, and gives up one whose hold has been released. */
+	advance(saves: DutySave[], holds: Map<string, Hold>): void {
+		const {queue, options} = this.site.host;
+		if (this.verifying && !holds.has(this.verifying.identity)) {
+			queue.cancel(this.verifying.jobId, released);
+		}
+
 		const save = saves.find(({isFromHold, hold, row, identity}) =>
 			isFromHold && hold && !row.save.verdict && !this.isPostponed(identity));
-		if (save && this.verifying === undefined) {
-			this.verifying = save.identity;
-			void this.verify(save).finally(() => {
+		if (save && !this.verifying) {
+			const {name, path} = save.row.save;
+			const argv = jobArguments(verifyCommand, {src: pathOfHold(save.hold!)}, options);
+			const {id, ended} = queue.add({kind: 'verify', subject: name, argv, reads: [path], isAutomatic: true});
+			this.verifying = {identity: save.identity, jobId: id};
+			void this.finish(save, ended).finally(() => {
 				this.verifying = undefined;
 				this.onEnd();
 			});
 		}
 	}
 
-	private async verify(save: DutySave): Promise<void> {
+	private async finish(save: DutySave, ended: Promise<Job>): Promise<void> {
 		const {host, runPath} = this.site;
 		const {name, path} = save.row.save;
-		const argv = jobArguments(verifyCommand, {src: pathOfHold(save.hold!)}, host.options);
-		const job = await host.queue.add({kind: 'verify', subject: name, argv, reads: [path], isAutomatic: true}).ended;
+		const job = await ended;
+		// Files that went meanwhile would be reported as damage.
+		if (!await readHold(save.hold!.folder).catch(() => save.hold)) {
+			host.queue.discardResult(job.id, released);
+			return;
+		}
+
 		const verdict = job.state === 'done' ? resultOf(job, verifyCommand) : undefined;
 		if (verdict) {
 			await this.recordOne(save, toStoredVerdict(verdict));

@@ -25,7 +25,7 @@ export function pinBestRule(count: number, site: DutySite): DutyRule {
 	return {
 		kind: 'pin-best',
 		target: kept,
-		label: 'pin as one of the best',
+		label: 'pin',
 		async tasksOf(view) {
 			const metric = metricOf(view, site);
 			if (!metric) {

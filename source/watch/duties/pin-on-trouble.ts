@@ -18,7 +18,7 @@ export function pinOnTroubleRule(site: DutySite): DutyRule {
 	return {
 		kind: 'pin-on-trouble',
 		target,
-		label: 'pin on trouble',
+		label: 'pin',
 		tasksOf({saves, run, snapshot, recorded}) {
 			const main = mainSaves(saves, run);
 			// The alert may be over before the pin is made.

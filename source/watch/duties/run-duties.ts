@@ -243,7 +243,9 @@ export class RunDuties {
 		}
 
 		const taking = new Set(claims.map(({subject}) => subject));
-		this.verdicts.verifyNext(saves);
+		// Duties go oldest first. Of the saves that are only kept at hand, the newest is the likeliest to be needed.
+		const due = this.open.filter(({perform}) => perform).map(({save}) => save);
+		this.verdicts.advance([...due, ...saves.toReversed()], holder.holds);
 		this.dispatcher.dispatch(this.open, claims, ({identity, hold, isFromHold}) =>
 			holder.copying.has(identity) || (!hold && (isFromHold || taking.has(holdClaimOf(identity)))));
 	}

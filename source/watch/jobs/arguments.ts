@@ -12,6 +12,10 @@ export function jobArguments<Definition extends Command>(
 	values: CommandValues<Definition>,
 	options: JobOptions,
 ): string[] {
-	const handedOn = Object.entries(options).filter(([name]) => name in inherited);
+	const given: Record<string, unknown> = values;
+	// An option that has no effect without another would be refused.
+	const hasEffect = (name: string): boolean =>
+		command.options[name]?.needs?.some(other => Boolean(given[other])) ?? true;
+	const handedOn = Object.entries(options).filter(([name]) => name in inherited && hasEffect(name));
 	return argumentsOf(command, {...Object.fromEntries(handedOn), ...values});
 }

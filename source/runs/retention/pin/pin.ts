@@ -3,7 +3,9 @@ import {refuseUnlessAllowed} from '../../../core/allow.js';
 import {DamageError, type Fault, UserError} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
 import type {Control} from '../../../engine/control.js';
+import type {Verdict} from '../../../models/examine/verify.js';
 import {type PinRecord, checksumsNameOf, hasChecksums, readPinRecords} from '../../../output/pin-records.js';
+import {summariseFiles} from '../../../saves/file-summary.js';
 import {notACheckpoint} from '../../../saves/foreign.js';
 import {takeInventory} from '../../../saves/inventory.js';
 import {capabilitiesOf} from '../../../storage/back-ends.js';
@@ -16,6 +18,7 @@ import {basename, dirname, join, relative} from '../../../storage/location.js';
 import {outputDirectory} from '../../../storage/transaction.js';
 import {entryAt} from '../../entries.js';
 import {whileReading} from '../../leases.js';
+import {writeVerdict} from '../../ledger/records.js';
 import {verifyAndStore} from '../../ledger/verdicts.js';
 import {loadSave, metricsOf} from '../../read-run.js';
 import {keptDirectory} from '../../root.js';
@@ -76,7 +79,7 @@ async function makePin(save: Save, places: PinPlaces, options: PinOptions, contr
 	const copies = listSave(save);
 	const isStaged = capabilitiesOf(kept).hasAtomicRename;
 	const recovered = isStaged ? recoverStagings(kept, join(kept, lastingName(save))) : [];
-	const {status, warnings: damage} = await verifyOriginal(save, options, control);
+	const {verdict, warnings: damage} = await verifyOriginal(save, options, control);
 	const warnings = [...recovered, ...damage];
 
 	const metrics = await metricsOf(save);
@@ -87,7 +90,7 @@ async function makePin(save: Save, places: PinPlaces, options: PinOptions, contr
 		src: save.path,
 		dst: join(kept, pinNameOf(job)),
 		method,
-		status,
+		status: verdict.status,
 		bytes: bytesToCopy(copies),
 		checksums: join(kept, checksumsNameOf(pinNameOf(job))),
 		warnings,
@@ -106,7 +109,17 @@ async function makePin(save: Save, places: PinPlaces, options: PinOptions, contr
 	// A score that was recorded during the copy found no pin to go into.
 	const made = await findPinOf(stamped(job), kept);
 	await (made && addScores(made, await metricsOf(save)));
-	return resultOf(method);
+	const result = resultOf(method);
+	await storeVerdictOfPin(result.dst, verdict).catch(() => undefined);
+	return result;
+}
+
+/** The pin has just been read back, with the bytes of the save that was verified. */
+async function storeVerdictOfPin(path: string, verdict: Verdict): Promise<void> {
+	const files = await summariseFiles(path);
+	if (files && verdict.status === 'ok') {
+		await writeVerdict(path, files, undefined, {...verdict, path, evidence: 'sha256'});
+	}
 }
 
 async function loadPinnable(source: string): Promise<Save> {
@@ -151,10 +164,11 @@ async function verifyOriginal(
 	save: Save,
 	options: PinOptions,
 	control: Control,
-): Promise<Pick<Pinned, 'status' | 'warnings'>> {
-	const {status, problems: [problem]} = await verifyAndStore(save.path, {}, control);
+): Promise<{verdict: Verdict; warnings: string[]}> {
+	const verdict = await verifyAndStore(save.path, {}, control);
+	const {status, problems: [problem]} = verdict;
 	if (status === 'ok') {
-		return {status, warnings: []};
+		return {verdict, warnings: []};
 	}
 
 	if (status === 'incomplete') {
@@ -162,7 +176,7 @@ async function verifyOriginal(
 	}
 
 	const refusal = new DamageError({status, message: `${save.name} is ${status}: ${problem?.message}`});
-	return {status, warnings: [refuseUnlessAllowed(refusal, options)]};
+	return {verdict, warnings: [refuseUnlessAllowed(refusal, options)]};
 }
 
 /** Runs may share a kept directory, so where another run has the name, the pin goes into a folder for this run. */
