@@ -19,6 +19,7 @@ export const allowableCodes = [
 	'duplicate-input',
 	'configs-differ',
 	'untrained-adapter',
+	'base-mismatch',
 	'unknown-weights',
 ] as const satisfies ErrorCode[];
 

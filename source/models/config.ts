@@ -55,6 +55,22 @@ function withMember(objectText: string, [key, ...innerPath]: string[], value: un
 	return formatMembers(wasSorted ? [...members].toSorted(([a], [b]) => a < b ? -1 : 1) : members, indent);
 }
 
+/** Transformers counts the labels in `id2label`, and has two without it. */
+export const labelCount = ({values}: Config): number =>
+	Number(values['num_labels'] ?? (Object.keys(asRecord(values['id2label'])).length || 2));
+
+/** Labels of another number lose their names, and get those that transformers gives by default. */
+export function withLabels(config: Config, count: number): Config {
+	if (count === labelCount(config)) {
+		return config;
+	}
+
+	const labels = Array.from({length: count}, (_, index) => `LABEL_${index}`);
+	const uncounted = withSetting(config, ['num_labels'], undefined);
+	const withNames = withSetting(uncounted, ['id2label'], Object.fromEntries(labels.entries()));
+	return withSetting(withNames, ['label2id'], Object.fromEntries(labels.map((label, index) => [label, index])));
+}
+
 // The key was renamed in transformers 4.56.
 const dtypeKeys = ['dtype', 'torch_dtype'];
 

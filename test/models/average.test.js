@@ -63,6 +63,32 @@ test('configs that compute differently are refused, and those that are only writ
 	await t.throwsAsync(averaged(t, [older, extended]), {code: 'configs-differ', message: /rope_theta.*rope_type/});
 });
 
+function chatModel(t, vocab, {end = 'a', template} = {}) {
+	const {tensors, config} = familyFixture('LlamaForCausalLM');
+	return modelDirectory(t, tensors, config, {
+		'tokenizer.json': JSON.stringify({model: {vocab}}),
+		'tokenizer_config.json': JSON.stringify({eos_token: end, chat_template: template}),
+		'generation_config.json': JSON.stringify({eos_token_id: vocab[end]}),
+	});
+}
+
+test('an average keeps the chat template and the stop tokens of any input', async t => {
+	const [base, chat] = [{}, {end: 'b', template: 'trained'}].map(settings => chatModel(t, {a: 2, b: 13}, settings));
+	for (const {out} of [await averaged(t, [base, chat]), await averaged(t, [chat, base])]) {
+		const read = name => JSON.parse(fs.readFileSync(path.join(out, name)));
+		t.is(read('tokenizer_config.json').chat_template, 'trained');
+		t.deepEqual(read('generation_config.json').eos_token_id.toSorted((a, b) => a - b), [2, 13]);
+	}
+});
+
+test('tokenizers that disagree on an id or on the template are refused', async t => {
+	const swapped = [{a: 2, b: 3}, {a: 3, b: 2}].map(vocab => chatModel(t, vocab));
+	await t.throwsAsync(averaged(t, swapped), {code: 'configs-differ', message: /vocabularies/});
+	await t.notThrowsAsync(averaged(t, swapped, {allow: ['configs-differ']}));
+	const chats = ['one', 'other'].map(template => chatModel(t, {a: 2}, {template}));
+	await t.throwsAsync(averaged(t, chats), {code: 'configs-differ', message: /templates/});
+});
+
 const quantised = {w: {dtype: 'F8_E4M3', shape: [1], data: Uint8Array.of(1)}};
 
 const refusals = [

@@ -25,7 +25,7 @@ const mismatches = [
 	[{hidden_size: 64}, 'config-mismatch', /is \[96, 32], but config\.json has hidden_size 64/],
 	[{intermediate_size: 16}, 'config-mismatch', /down_proj\.weight is \[32, 48], but .* intermediate_size 16/],
 	[{num_hidden_layers: 2}, 'config-mismatch', /4 layers .* num_hidden_layers 2/],
-	[{num_hidden_layers: 5}, 'missing-weight', /lack layer 4/],
+	[{num_hidden_layers: 5}, 'missing-weight', /lack layer 4\. If the model was pruned, set num_hidden_layers to 4/],
 	[{num_key_value_heads: 1}, 'config-mismatch', /k_proj\.weight is \[32, 32], but .* num_key_value_heads 1 and head_dim 8/],
 	[{model_type: 'gpt2', architectures: ['GPT2Model']}, 'config-mismatch', /GPT2Model has no place for most/],
 	[{model_type: 'qwen3', architectures: ['Qwen3ForCausalLM']}, 'missing-weight', /q_norm\.weight/],
@@ -137,6 +137,41 @@ test('an end token beyond the embedding is refused', async t => {
 	const source = llamaWith(t, {}, tokenizer({'<|im_end|>': 96}, {eos_token: '<|im_end|>'}));
 	await t.throwsAsync(planned(t, source), {code: 'unreachable-end-token'});
 	await t.throwsAsync(planned(t, llamaWith(t, {eos_token_id: 96})), {code: 'unreachable-end-token'});
+});
+
+test('generation stops where the chat template ends a turn', async t => {
+	const stopsWith = async text => {
+		const files = tokenizer({'</s>': 2, '<|im_end|>': 7, '<|end|>': 8}, {eos_token: '</s>', chat_template: text});
+		const {out} = await exported(t, llamaWith(t, {}, {...files, 'generation_config.json': '{"eos_token_id": 2}'}));
+		return jsonIn(out, 'generation_config.json').eos_token_id;
+	};
+
+	t.deepEqual(await stopsWith('{{ content }}<|im_end|>'), [2, 7]);
+	t.is(await stopsWith('{{ question }}<|im_end|>{{ answer + eos_token }}'), 2);
+	t.is(await stopsWith('{{ thought }}<|end|>'), 2);
+});
+
+test('tokens that training added need rows, and rows that it added need tokens', async t => {
+	const baseWith = tokens => llamaWith(t, {}, tokenizer({'</s>': 2, ...tokens}, {}));
+	const withTool = llamaWith(t, {}, tokenizer({'</s>': 2, '<tool>': 96}, {}));
+	await t.throwsAsync(planned(t, withTool, {config: baseWith({})}), {code: 'missing-weight', message: /<tool>/});
+	await t.notThrowsAsync(planned(t, withTool, {config: baseWith({'<tool>': 96})}));
+
+	const rows = countingUp([97, 32]);
+	const tensors = {...llama.tensors, 'model.embed_tokens.weight': rows, 'lm_head.weight': rows};
+	const grown = stateDict(t, tensors, llama.config);
+	await t.throwsAsync(planned(t, grown, {config: baseWith({})}), {code: 'config-mismatch', message: /96 to 97/});
+	await t.notThrowsAsync(planned(t, grown, {config: baseWith({'<tool>': 96})}));
+});
+
+test('the labels follow a classifier\'s head, unless they were saved with it', async t => {
+	const tensors = {...without(llama.tensors, /^lm_head/), 'score.weight': countingUp([3, 32])};
+	const unlabelled = {...llama.config, architectures: ['LlamaForSequenceClassification'], id2label: undefined};
+	const {textOf} = await planned(t, stateDict(t, tensors, unlabelled));
+	t.deepEqual(JSON.parse(textOf('config.json')).id2label, {0: 'LABEL_0', 1: 'LABEL_1', 2: 'LABEL_2'});
+
+	const saved = {...unlabelled, id2label: {0: 'no', 1: 'yes'}};
+	await t.throwsAsync(planned(t, stateDict(t, tensors, saved)), {code: 'config-mismatch'});
 });
 
 test('a base supplies what the save lacks, and replaces nothing that was trained', async t => {

@@ -5,6 +5,7 @@ import process from 'node:process';
 import test from 'ava';
 import {ckptopJson, refuses} from '../helpers/cli.js';
 import {control, write} from '../helpers/engine.js';
+import {countingUp} from '../helpers/models.js';
 import {f32, readModel, readSafetensors, safetensors} from '../helpers/safetensors.js';
 import {sha256} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
@@ -139,6 +140,42 @@ for (const [title, [settings, code, message, changeTensors]] of Object.entries(r
 		await t.throwsAsync(prepareMerge(changedCopy(t, 'half-file', settings, changeTensors)), {code, message});
 	});
 }
+
+test('a base of another family than the recorded class is refused, unless that is allowed', async t => {
+	const base = baseOf('half-file');
+	const trainedOn = name =>
+		changedCopy(t, 'half-file', {auto_mapping: {base_model_class: name, parent_library: 'transformers.models'}});
+	await t.throwsAsync(prepareMerge(trainedOn('Qwen3ForCausalLM'), {base}), {code: 'base-mismatch'});
+	await t.notThrowsAsync(prepareMerge(trainedOn('Qwen3ForCausalLM'), {base, allow: ['base-mismatch']}));
+	await t.notThrowsAsync(prepareMerge(trainedOn('LlamaModel'), {base}));
+});
+
+test('the bias of the logits grows with the vocabulary, by zeros', async t => {
+	const [rows, width] = readModel(baseOf('half-file'))['model.embed_tokens.weight'].shape;
+	const ones = Array.from({length: rows}, () => 1);
+	const tensors = {...readModel(baseOf('half-file')), final_logits_bias: f32([1, rows], ones)};
+	const base = makeTree(t, {'model.safetensors': safetensors(tensors)});
+	fs.copyFileSync(path.join(baseOf('half-file'), 'config.json'), path.join(base, 'config.json'));
+	const grown = countingUp([rows + 2, width]);
+	const source = changedCopy(t, 'half-file', {}, own =>
+		added('lm_head.weight', grown)(added('model.embed_tokens.weight', grown)(own)));
+	const home = await writeAll(t, {out: await prepareMerge(source, {base, dtype: 'F32'})});
+	t.deepEqual(readModel(path.join(home, 'out')).final_logits_bias, f32([1, rows + 2], [...ones, 0, 0]));
+});
+
+test('lora_bias on a layer without a bias is refused as such', async t => {
+	const {[`${query}.bias`]: bias, ...tensors} = readModel(baseOf('half-file'));
+	const base = makeTree(t, {'model.safetensors': safetensors(tensors)});
+	const source = changedCopy(t, 'half-file', {}, added(`${query}.lora_B.bias`, bias));
+	await t.throwsAsync(prepareMerge(source, {base}), {code: 'no-target', message: /lora_bias, but/});
+});
+
+test('an average of adapters prints no warning', async t => {
+	const sources = [1, 2].map(() => changedCopy(t, 'half-file', {}));
+	const options = {sources, destination: '/nowhere', verify: true};
+	const {warnings} = await prepareAverage(sources.map(source => openCheckpoint(source)), options, control);
+	t.deepEqual(warnings, []);
+});
 
 test('a NaN in an adapter, a quantised base and a plain model are refused', async t => {
 	const withNan = added(`${query}.lora_A.weight`, f32([2, 8], new Float32Array(16).fill(Number.NaN, 15)));

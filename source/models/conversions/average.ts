@@ -14,8 +14,11 @@ import {type AdapterMeanOptions, averageAdapters} from '../lora/average.js';
 import {type InputOptions, mapInputs} from '../mapping/map-inputs.js';
 import type {SavedModel} from '../model.js';
 import {commonestFloat, findUncast, isQuantisedWeight, unrounded, widestFloat} from '../precision.js';
+import {adapterWarnings} from '../weight-warnings.js';
+import {libraryOf} from '../writers/libraries.js';
 import {type ExportDetails, type WriteModelOptions, writeModel} from '../writers/write-model.js';
 import {checkDistinct, checkSameFunction} from './average-inputs.js';
+import {withCommonTokenizer} from './average-tokenizer.js';
 import {type Weighting, averageWeights} from './average-weights.js';
 import {type Conversion, safetensorsFile} from './conversion.js';
 
@@ -51,11 +54,11 @@ export async function prepareAverage(
 	const {dtype, sources} = options;
 	const repeats = checkDistinct(inputs, sources, options);
 	const models = await mapInputs(inputs, options, control);
-	const first = models[0]!;
 	const terms = models.map(({tensors}, index) => ({path: inputs[index]!.path, tensors}));
 	const uncast = new Set(models.flatMap(model => dtype && dtype !== 'same' ? [...findUncast(model, dtype)] : []));
 	const tensors = meanOf(terms, {weights, dtype, uncast, isMerged: options.mergeLora});
 	const differences = checkSameFunction(models, sources, options);
+	const first = withCommonTokenizer(models, sources, options);
 	const files = first.files.filter(({name}) => !moduleWeightsName.test(name));
 	const mean = averageAdapters({checkpoints: inputs, models, weights}, {tensors, files}, options);
 	const modules = averageModules(models, {weights, dtype});
@@ -71,7 +74,10 @@ export async function prepareAverage(
 		method,
 		weights,
 	};
-	const inputWarnings = models.flatMap(({warnings}) => warnings);
+	// Where the result is an adapter, nobody takes it for a whole model.
+	const {isAdapter} = libraryOf(first, inputs[0]!);
+	const needless = new Set(isAdapter ? inputs.flatMap(input => adapterWarnings(input.weights)) : []);
+	const inputWarnings = models.with(0, first).flatMap(each => each.warnings).filter(each => !needless.has(each));
 	const model = withConfigDtype({
 		...first,
 		...mean,

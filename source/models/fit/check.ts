@@ -1,10 +1,11 @@
 // Whether a model's weights, config, tokenizer and generation config make a model together. It reads no tensor.
 import type {OpenCheckpoint} from '../../formats/format.js';
-import {statedClass, withSetting} from '../config.js';
+import {statedClass, textSetting, withSetting} from '../config.js';
 import {type Model, withWarnings} from '../model.js';
 import {type Identity, identifyFamily} from '../transformers/index.js';
 import {namesOf} from '../transformers/names.js';
 import {describeUngathered, hasAdapterTensors, shortfalls} from '../weight-warnings.js';
+import {fitAddedTokens} from './added-tokens.js';
 import {type Fit, withMisfits, withRepair} from './misfit.js';
 import {fitPredictionLayers} from './prediction-layers.js';
 import {fitQuantisation} from './quantisation.js';
@@ -15,6 +16,8 @@ export type FitOptions = {
 	mayHaveOtherNames?: boolean;
 	/** Set if the config was not saved with these weights. */
 	isConfigBorrowed?: boolean;
+	/** Set if the tokenizer was not saved with these weights. */
+	isTokenizerBorrowed?: boolean;
 	/** The model that training began with, if the result has its names. */
 	openBase?: () => OpenCheckpoint | undefined;
 };
@@ -43,7 +46,8 @@ export async function checkFit<Kind extends Model>(model: Kind, options: FitOpti
 	const [{fitWeights}, {fitSpecialTokens}] = await Promise.all([import('./weights.js'), import('./special-tokens.js')]);
 	const {fit: weighed, vocabulary} = fitWeights(fit, identity, options);
 	fit = fitPredictionLayers(weighed, options.openBase);
-	return fitSpecialTokens(fit, {...options, className: identity.family?.className, vocabulary});
+	fit = fitSpecialTokens(fit, {...options, className: identity.family?.className, vocabulary});
+	return fitAddedTokens(fit, {...options, vocabulary, statedVocabulary: textSetting(config, 'vocab_size')});
 }
 
 /** Servers look the class up by this name. */

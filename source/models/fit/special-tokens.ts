@@ -1,22 +1,13 @@
 // Aligns the stop and pad tokens of the configs with the tokenizer, as the Trainer's `align_special_tokens` does.
 import {grouped} from '../../core/text.js';
-import {withMembers} from '../../formats/codecs/json.js';
 import {statedClass, textSetting, tokenIds, withTextSetting} from '../config.js';
-import {generationConfigName, textOf, valuesIn} from '../model-files.js';
-import type {AccompanyingFile, Model} from '../model.js';
+import {canGenerate, generationConfigOf, generationSetting, withGenerationSetting} from '../generation.js';
+import type {Model} from '../model.js';
 import {layoutEntry} from './layouts.js';
 import {type Fit, withMisfits, withRepair} from './misfit.js';
-import {type SpecialToken, specialToken} from './tokenizer.js';
+import {type SpecialToken, addedTokens, chatTemplateOf, specialToken} from './tokenizer.js';
 
 type TokenContext = {className: string | undefined; vocabulary: number | undefined; isConfigBorrowed?: boolean};
-
-const generationConfigOf = ({files}: Model) => files.find(({name}) => name === generationConfigName);
-
-/** What `generate` takes for a setting. */
-function generationSetting(model: Model, key: string): unknown {
-	const file = generationConfigOf(model);
-	return file ? valuesIn(file)[key] : textSetting(model.config, key);
-}
 
 export function fitSpecialTokens<Kind extends Model>(fit: Fit<Kind>, context: TokenContext): Fit<Kind> {
 	const {model} = fit;
@@ -26,7 +17,7 @@ export function fitSpecialTokens<Kind extends Model>(fit: Fit<Kind>, context: To
 		return fit;
 	}
 
-	const generates = generationConfigOf(model) !== undefined || /CausalLM$|ConditionalGeneration$|LMHeadModel$/.test(className ?? '');
+	const generates = canGenerate(model, className);
 	const end = generates ? specialToken(model.files, 'eos_token') : undefined;
 	const stops = generates ? tokenIds(generationSetting(model, 'eos_token_id')) : [];
 	// A small model that was built from a config may keep its family's default, which nobody chose.
@@ -39,7 +30,8 @@ export function fitSpecialTokens<Kind extends Model>(fit: Fit<Kind>, context: To
 
 	// A config that was saved with the weights is what was trained, so it is changed only if generation would go wrong.
 	const runsOn = end !== undefined && !stops.includes(end.id);
-	const stopping = end && (runsOn || isConfigBorrowed) ? withEndToken(fit, end) : fit;
+	const aligned = end && (runsOn || isConfigBorrowed) ? withEndToken(fit, end) : fit;
+	const stopping = generates ? withEndOfTurn(aligned, vocabulary) : aligned;
 	const pad = specialToken(model.files, 'pad_token');
 	const padsOtherwise = generates && tokenIds(generationSetting(model, 'pad_token_id')).some(id => id !== pad?.id);
 	return pad && pad.id < vocabulary && (runsOn || isConfigBorrowed || padsOtherwise) ? withPadToken(stopping, pad) : stopping;
@@ -70,13 +62,24 @@ function withPadToken<Kind extends Model>(fit: Fit<Kind>, {text, id}: SpecialTok
 	return withRepair(fit, {config, files}, `Set pad_token_id to the tokenizer's ${text} (${id}).`);
 }
 
-// Without a generation config, transformers takes these from config.json. With one, it does not.
-const inheritedKeys = ['bos', 'pad', 'decoder_start', 'forced_bos', 'forced_eos'].map(token => `${token}_token_id`);
+// The tokens that end a turn in the common chat formats. In gpt-oss's, `<|end|>` ends only a part of the answer.
+const endOfTurn = /^<\|?(?:im_end|eot|eot_id|end_?of_?turn(?:_token)?|turn)\|?>$/i;
 
-function withGenerationSetting(model: Model, change: Record<string, unknown>): AccompanyingFile[] {
-	const file = generationConfigOf(model);
-	const inherited = inheritedKeys.map(key => [key, textSetting(model.config, key) ?? undefined]);
-	const isReadable = file !== undefined && Object.keys(valuesIn(file)).length > 0;
-	const text = withMembers(isReadable ? textOf(file) : JSON.stringify(Object.fromEntries(inherited)), change);
-	return [...model.files.filter(other => other !== file), {name: generationConfigName, role: 'config', text}];
+/** A model that was trained on a chat template ends its answer as the template does, whatever `eos_token` is. */
+function withEndOfTurn<Kind extends Model>(fit: Fit<Kind>, vocabulary: number): Fit<Kind> {
+	const {model} = fit;
+	const template = chatTemplateOf(model.files);
+	if (template === undefined || template.includes('eos_token')) {
+		return fit;
+	}
+
+	const stops = tokenIds(generationSetting(model, 'eos_token_id'));
+	const used = addedTokens(model.files).filter(({text}) => template.includes(text));
+	const end = used.find(({text, id}) => endOfTurn.test(text) && id < vocabulary);
+	if (!end || used.some(({id}) => stops.includes(id))) {
+		return fit;
+	}
+
+	const repair = `Added ${end.text} (${end.id}) to eos_token_id, since the chat template ends each turn with it.`;
+	return withRepair(fit, {files: withGenerationSetting(model, {eos_token_id: [...stops, end.id]})}, repair);
 }

@@ -34,10 +34,12 @@ export function findTensorMisfits(family: Family, config: ConfigSection, stateDi
 	const ignored = (entry.ignored ?? []).map(pattern => new RegExp(pattern));
 	const unexpected = judged.flatMap(part => findUnexpected(part, family))
 		.filter(name => !ignored.some(pattern => pattern.test(name)));
+	const absentPart = judged.find(({prefix}) => missing.some(({name}) => name.startsWith(prefix))
+		&& stateDict.every(({name}) => !name.startsWith(prefix) || isTied(name)));
 	return [
 		...shapeMisfits(judged),
 		...judged.flatMap(part => depthMisfits(part)),
-		...missing.length > 0 ? [missingMisfit(missing, family)] : [],
+		...missing.length > 0 ? [missingMisfit(missing, family, absentPart?.prefix)] : [],
 		...unexpected.length > 0 ? [unexpectedMisfit(unexpected, family)] : [],
 	];
 }
@@ -136,10 +138,14 @@ function depthMisfits(part: Part): Misfit[] {
 		const absent = indices(found.length + 1).find(index => !found.includes(`${path}${index}.`))!;
 		const isShort = absent < Math.min(...lengths!);
 		const kind = path!.endsWith('experts.') ? 'expert' : 'layer';
+		const [setting] = /^[a-z_]+(?=$|\|)/.exec(formula) ?? [];
+		const advice = absent === found.length && setting !== undefined
+			? ` If the model was pruned, set ${setting} to ${found.length} in the config.`
+			: '';
 		return [{
 			code: isShort ? 'missing-weight' : 'config-mismatch',
 			message: `The weights have ${plural(found.length, kind)} in ${part.prefix}${path!.slice(0, -1)}, but config.json `
-				+ `has ${describeSettings(formula, part)}.${isShort ? ` They lack ${kind} ${absent}.` : ''}`,
+				+ `has ${describeSettings(formula, part)}.${isShort ? ` They lack ${kind} ${absent}.${advice}` : ''}`,
 		} satisfies Misfit];
 	});
 }
@@ -191,11 +197,19 @@ function findUnexpected(part: Part, family: Family): string[] {
 	}).map(({name}) => part.prefix + name);
 }
 
-function missingMisfit(missing: MissingTensor[], {className}: Family): Misfit {
+/** `absentPrefix` is that of a nested model that has no weights at all. */
+function missingMisfit(missing: MissingTensor[], {className}: Family, absentPrefix: string | undefined): Misfit {
+	const names = missing.map(({name}) => name);
+	const causes = [
+		absentPrefix && ` The whole of ${absentPrefix.slice(0, -1)} is absent. If the model was trained without it, `
+		+ 'name its class in the config\'s architectures.',
+		names.every(name => /(?:^|\.)pooler\./.test(name)) && ' The pooler was never saved: if the base has none, '
+		+ 'training starts a random one, which an adapter keeps only if modules_to_save names it.',
+	];
 	return {
 		code: 'missing-weight',
-		message: `The weights lack ${listSome(missing.map(({name}) => name), 3)}, which ${className} needs `
-			+ 'and would fill with random values.',
+		message: `The weights lack ${listSome(names, 3)}, which ${className} needs `
+			+ `and would fill with random values.${causes.filter(Boolean).join('')}`,
 		tensor: missing[0]!.name,
 		isIsolated: missing.every(({isIsolated}) => isIsolated),
 	};

@@ -3,7 +3,7 @@ import {DamageError, incomplete, unlessDamaged} from '../../core/errors.js';
 import {asRecord, parseJson, readJson} from '../../formats/codecs/json.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {describeFile} from '../../storage/files.js';
-import {generationConfigName, tokenizerConfigName, valuesIn} from '../model-files.js';
+import {generationConfigName, textOf, tokenizerConfigName, valuesIn} from '../model-files.js';
 import type {AccompanyingFile} from '../model.js';
 import type {Misfit} from './misfit.js';
 
@@ -75,27 +75,52 @@ export function specialToken(files: AccompanyingFile[], key: string): SpecialTok
 	}
 
 	const added = Object.entries(asRecord(settings['added_tokens_decoder'])).find(([, each]) => asRecord(each)['content'] === text);
-	const id = idInTokenizerJson(fileNamed('tokenizer.json'), text) ?? (added && Number(added[0]))
+	const id = idInTokenizerJson(files, text) ?? (added && Number(added[0]))
 		?? valuesIn(fileNamed('added_tokens.json'))[text] ?? valuesIn(fileNamed('vocab.json'))[text];
 	return typeof id === 'number' ? {text, id} : undefined;
 }
 
+export const tokenizerJsonOf = (files: AccompanyingFile[]) => files.find(({name}) => name === 'tokenizer.json');
+
 const addedToken = /"id":\s*(\d+),\s*"content":\s*("(?:[^"\\]|\\.)*")/g;
 
-function idInTokenizerJson(file: AccompanyingFile | undefined, text: string): unknown {
-	return file && 'path' in file && unlessDamaged(() => {
-		// The added tokens come first in the file.
-		const {size, head} = endsOf(file.path, largestParsed);
-		const match = [...head.matchAll(addedToken)].find(each => parseJson(each[2]!, file.path) === text);
-		if (match !== undefined || size > largestParsed) {
-			return match && Number(match[1]);
-		}
+/** The added tokens of tokenizer.json, which come first in the file. */
+export function addedTokens(files: AccompanyingFile[]): SpecialToken[] {
+	const file = tokenizerJsonOf(files);
+	const read = (path: string): SpecialToken[] => [...endsOf(path, largestParsed).head.matchAll(addedToken)]
+		.map(([, id, content]) => ({id: Number(id), text: parseJson(content!, path) as string}));
+	return (file && 'path' in file ? unlessDamaged(() => read(file.path)) : undefined) ?? [];
+}
 
-		const {added_tokens: added, model} = valuesIn(file);
-		const token = [added].flat().map(each => asRecord(each)).find(({content}) => content === text);
-		const {vocab} = asRecord(model);
-		// A unigram model lists its pieces in order, each with its score.
-		const index = Array.isArray(vocab) ? vocab.findIndex(piece => [piece].flat()[0] === text) : -1;
-		return token?.['id'] ?? (index === -1 ? asRecord(vocab)[text] : index);
-	});
+/** Every token of tokenizer.json, if there is one. It parses the whole file. */
+export function tokensById(files: AccompanyingFile[]): Map<number, string> | undefined {
+	const {added_tokens: added, model} = valuesIn(tokenizerJsonOf(files));
+	const {vocab} = asRecord(model);
+	// A unigram model lists its pieces in order, each with its score.
+	const tokens = new Map(Array.isArray(vocab)
+		? vocab.map((piece, id) => [id, String([piece].flat()[0])])
+		: Object.entries(asRecord(vocab)).map(([text, id]) => [Number(id), text]));
+	for (const {id, content} of Array.isArray(added) ? added.map(each => asRecord(each)) : []) {
+		tokens.set(Number(id), String(content));
+	}
+
+	return tokens.size > 0 ? tokens : undefined;
+}
+
+function idInTokenizerJson(files: AccompanyingFile[], text: string): number | undefined {
+	const file = tokenizerJsonOf(files);
+	const isSmall = file !== undefined && 'path' in file && (describeFile(file.path)?.size ?? 0) <= largestParsed;
+	return addedTokens(files).find(token => token.text === text)?.id
+		?? (isSmall ? [...tokensById(files) ?? []].find(([, each]) => each === text)?.[0] : undefined);
+}
+
+/** The text of the default chat template. */
+export function chatTemplateOf(files: AccompanyingFile[]): string | undefined {
+	const fileNamed = (name: string): AccompanyingFile | undefined => files.find(file => file.name === name);
+	const file = fileNamed('chat_template.jinja');
+	const stated = file ? textOf(file) : valuesIn(fileNamed(tokenizerConfigName))['chat_template'];
+	const template = Array.isArray(stated)
+		? stated.map(each => asRecord(each)).find(({name}) => name === 'default')?.['template']
+		: stated;
+	return typeof template === 'string' && template.trim() !== '' ? template.trim() : undefined;
 }

@@ -1,11 +1,13 @@
 // Judges the weights by what from_pretrained would make of them, as far as their class is known.
 import {codeOf, messageOf} from '../../core/errors.js';
+import type {Header} from '../../core/expression.js';
 import {statedClass, withSetting} from '../config.js';
 import {type Model, withWarnings} from '../model.js';
 import {isQuantisedWeight} from '../precision.js';
 import type {Family, Identity} from '../transformers/index.js';
 import {namesOf, sampleOf} from '../transformers/names.js';
 import {shortfalls} from '../weight-warnings.js';
+import {fitLabels} from './labels.js';
 import {type Fit, withMisfits, withRepair} from './misfit.js';
 import {predictionLayerTest} from './prediction-layers.js';
 import {findTensorMisfits} from './tensors.js';
@@ -15,7 +17,7 @@ import {fitVocabulary, tokenEmbeddings} from './vocabulary.js';
 export function fitWeights<Kind extends Model>(
 	fit: Fit<Kind>,
 	{family, candidates, isCustom}: Identity,
-	{mayHaveOtherNames = false},
+	{mayHaveOtherNames = false, isConfigBorrowed = false},
 ): {fit: Fit<Kind>; vocabulary?: number} {
 	const isPredictionLayer = predictionLayerTest(fit.model.config!);
 	const tensors = fit.model.tensors.filter(({name}) => !isPredictionLayer(name));
@@ -50,15 +52,28 @@ export function fitWeights<Kind extends Model>(
 
 	const resized = fitVocabulary(fit, family, stateDict);
 	const vocabulary = tokenEmbeddings(family, stateDict)[0]?.shape[0];
-	const misfitsAs = (each: Family) => findTensorMisfits(each, resized.model.config!.values, stateDict);
-	const misfits = isCustom ? undefined : misfitsAs(family);
-	// Heads of different classes may have the same names, and differ only in a bias or a size.
-	const fitting = isCustom ? [] : candidates?.filter(each => (misfitsAs(each) ?? []).length === 0) ?? [];
-	if (fitting.length > 0) {
-		return {fit: withClassOf(fitting, resized), vocabulary};
+	if (isCustom) {
+		return {fit: withDoubts(resized), vocabulary};
 	}
 
-	return {fit: misfits ? withMisfits(resized, ...misfits) : withDoubts(resized), vocabulary};
+	const labelledAs = (each: Family) => fitLabels(resized, each, {stateDict, isConfigBorrowed});
+	const misfitsAs = (each: Family) => findTensorMisfits(each, labelledAs(each).model.config!.values, stateDict);
+	// Heads of different classes may have the same names, and differ only in a bias or a size.
+	const fitting = candidates?.filter(each => (misfitsAs(each) ?? []).length === 0) ?? [];
+	if (fitting.length > 0) {
+		const labelled = fitting.map(each => labelledAs(each)).find(each => each !== resized);
+		return {fit: withClassOf(narrowedByPooler(fitting, stateDict), labelled ?? resized), vocabulary};
+	}
+
+	const misfits = misfitsAs(family);
+	return {fit: misfits ? withMisfits(labelledAs(family), ...misfits) : withDoubts(labelledAs(family)), vocabulary};
+}
+
+/** A token classifier has the head of a sequence classifier, but is built without a pooler. */
+function narrowedByPooler(fitting: Family[], stateDict: Header[]): Family[] {
+	const hasPooler = stateDict.some(({name}) => name.includes('.pooler.'));
+	const pooling = fitting.filter(({className}) => !className.endsWith('ForTokenClassification'));
+	return hasPooler && pooling.length > 0 ? pooling : fitting;
 }
 
 /** A base's config names the base's class, though the fine-tune may have another head. */

@@ -1,4 +1,5 @@
 // The model that an adapter is merged into.
+import {type AllowOptions, refuseUnlessAllowed} from '../../core/allow.js';
 import {UserError} from '../../core/errors.js';
 import type {Expression} from '../../core/expression.js';
 import {mention} from '../../core/mentions.js';
@@ -8,6 +9,7 @@ import {openCheckpoint, requireConvertible} from '../../saves/open.js';
 import {exists} from '../../storage/files.js';
 import {findModel, hubCacheDirectory, isHubId} from '../hub-cache.js';
 import {isQuantisedWeight} from '../precision.js';
+import type {Identity} from '../transformers/index.js';
 import type {Adapter} from './adapter.js';
 import {isLoraTensor} from './tensors.js';
 
@@ -52,4 +54,28 @@ export function requireUnquantised(path: string, weights: Expression[], config: 
 			+ `take ${mention('adapterOnly')} first.`;
 		throw new UserError('quantised-base', message, {path, tensor: quantised?.name ?? null});
 	}
+}
+
+/** Families may have the same names and shapes, so only the class that peft recorded tells them apart. */
+export async function checkBaseFamily(
+	{settings}: Adapter,
+	{path, identity}: {path: string; identity: Identity | undefined},
+	options: AllowOptions,
+): Promise<string[]> {
+	const {base_model_class: className, parent_library: library} = settings.auto_mapping ?? {};
+	if (!className || !library?.startsWith('transformers.') || !identity?.family || identity.isCustom) {
+		return [];
+	}
+
+	const {tableEntry} = await import('../transformers/table.js');
+	const trainedOn = tableEntry('class', className)?.type;
+	// The adapter may be of another head, or of the language model alone.
+	const stemOf = (type = ''): string => type.replace(/_text(?:_model)?$/, '');
+	if (!trainedOn || identity.family.parts.some(({entry}) => stemOf(entry.type) === stemOf(trainedOn))) {
+		return [];
+	}
+
+	const message = `${settings.path} says that the adapter was trained on a ${className}, `
+		+ `but the base ${path} is a ${identity.family.className}.`;
+	return [refuseUnlessAllowed(new UserError('base-mismatch', message, {path}), options)];
 }

@@ -40,7 +40,12 @@ const schema = v.object({
 	modules_to_save: v.nullish(names),
 	trainable_token_indices: v.nullish(v.union([indices, namedSchema(indices)])),
 	ensure_weight_tying: v.nullish(v.boolean()),
-	auto_mapping: v.nullish(v.object({...unslothMarks, unsloth_fixed: v.nullish(v.boolean())})),
+	auto_mapping: v.nullish(v.object({
+		...unslothMarks,
+		unsloth_fixed: v.nullish(v.boolean()),
+		base_model_class: v.nullish(v.string()),
+		parent_library: v.nullish(v.string()),
+	})),
 	...unslothMarks,
 });
 

@@ -8,8 +8,10 @@ import type {OpenCheckpoint} from '../../formats/format.js';
 import {standardEntry} from '../../formats/hf/files.js';
 import {openCheckpoint, requireConvertible} from '../../saves/open.js';
 import {isDirectory, namesIn} from '../../storage/files.js';
+import {dirname} from '../../storage/location.js';
 import {checkFit} from '../fit/check.js';
 import type {Misfit} from '../fit/misfit.js';
+import {tokenizerJsonOf} from '../fit/tokenizer.js';
 import {countElements} from '../mapping/saved-form.js';
 import {type SavedModel, withRepairs, withWarnings} from '../model.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
@@ -23,6 +25,7 @@ export async function requireFit(planned: SavedModel, request: FitRequest): Prom
 	const {model, repairs, misfits} = await checkFit(isOneFile ? {...planned, files: []} : planned, {
 		mayHaveOtherNames: !isForTransformers,
 		isConfigBorrowed: config !== undefined || planned.base !== undefined,
+		isTokenizerBorrowed: hasTokenizerOf(planned, config) || hasTokenizerOf(planned, planned.base?.path),
 		openBase: isForTransformers ? () => planned.base ?? baseIn(config) : undefined,
 	});
 
@@ -40,6 +43,13 @@ export async function requireFit(planned: SavedModel, request: FitRequest): Prom
 		shardGroups: [...model.shardGroups, ...restored.map(({name}) => [name])],
 		parameters: model.parameters + countElements(restored),
 	};
+}
+
+/** `location` is a model's directory, or a file in it. */
+function hasTokenizerOf({files}: SavedModel, location: string | undefined): boolean {
+	const file = tokenizerJsonOf(files);
+	return location !== undefined && file !== undefined && 'path' in file
+		&& dirname(file.path) === (isDirectory(location) ? location : dirname(location));
 }
 
 /** The weights beside a config that was given, if they are all there. */

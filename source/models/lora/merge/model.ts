@@ -11,7 +11,7 @@ import {join} from '../../../storage/location.js';
 import type {EqualityTest, Model} from '../../model.js';
 import {identifyFamily} from '../../transformers/index.js';
 import type {Adapter} from '../adapter.js';
-import {findRecordedBase, missingBase, requireUnquantised} from '../base.js';
+import {checkBaseFamily, findRecordedBase, missingBase, requireUnquantised} from '../base.js';
 import {checkUnknownWeights, isValueHead, weightsBeside} from '../beside.js';
 import {summaryOf} from '../describe.js';
 import {requireMergeable} from '../settings.js';
@@ -56,6 +56,9 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 	const family = identity?.family;
 	const request = {adapter: tensors, settings, config: loadingConfig, family, areEqual, beside, loraScale};
 	const merged = await mergeAdapter({...request, base: isWhole ? undefined : weights});
+	// The recorded base is the right one, whichever class it was loaded as.
+	const isChosen = !isWhole && context.base !== undefined;
+	const mismatches = isChosen ? await checkBaseFamily(adapter, {path, identity}, context) : [];
 	const survival = context.dryRun ? undefined : await measureSurvival(adapter, merged, context);
 	const summary = {
 		merged_into: path,
@@ -68,7 +71,7 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 		tensors: [...merged.tensors, ...tensors.outside.filter(tensor => isValueHead(tensor))],
 		config: config && merged.isUntied ? untied(config, family) : config,
 		files,
-		warnings: [...inputWarnings(adapter, base, context), ...lost, ...survival?.warnings ?? []],
+		warnings: [...inputWarnings(adapter, base, context), ...lost, ...mismatches, ...survival?.warnings ?? []],
 		details: {lora: {...summaryOf(tensors, settings), ...summary}},
 		base,
 	};

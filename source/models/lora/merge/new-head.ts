@@ -3,9 +3,8 @@ import {UserError} from '../../../core/errors.js';
 import type {Expression} from '../../../core/expression.js';
 import {mention} from '../../../core/mentions.js';
 import {listSome} from '../../../core/text.js';
-import {asRecord} from '../../../formats/codecs/json.js';
 import type {Config} from '../../../formats/hf/config.js';
-import {withSetting} from '../../config.js';
+import {withLabels, withSetting} from '../../config.js';
 import type {Model} from '../../model.js';
 import {type Family, identifyFamily} from '../../transformers/index.js';
 
@@ -66,15 +65,4 @@ export async function withNewHead(model: Model, head: Expression[], change: Head
 	const baseClasses = JSON.stringify(baseConfig?.values['architectures'] ?? []);
 	const hasOtherHead = !baseClasses.includes(suffix) && model.tensors.some(tensor => isInBody(tensor));
 	return {...model, config, tensors: model.tensors.filter(tensor => !hasOtherHead || isUsed(tensor))};
-}
-
-// Transformers counts the labels in `id2label`, and has two without it.
-function withLabels(config: Config, count: number): Config {
-	if (count === (Object.keys(asRecord(config.values['id2label'])).length || 2)) {
-		return config;
-	}
-
-	const labels = Array.from({length: count}, (_, index) => `LABEL_${index}`);
-	const withNames = withSetting(config, ['id2label'], Object.fromEntries(labels.entries()));
-	return withSetting(withNames, ['label2id'], Object.fromEntries(labels.map((label, index) => [label, index])));
 }

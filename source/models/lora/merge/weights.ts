@@ -5,6 +5,7 @@ import {UserError} from '../../../core/errors.js';
 import type {Expression} from '../../../core/expression.js';
 import {mention} from '../../../core/mentions.js';
 import {formatShape} from '../../../core/text.js';
+import {narrow, pad} from '../../../core/views.js';
 import {asRecord} from '../../../formats/codecs/json.js';
 import {type LoraSettings, matchesModule, scaleOf, statedRank} from '../settings.js';
 import {type AdapterTensors, type LoraLayer, isInLayer, moduleOf} from '../tensors.js';
@@ -52,6 +53,7 @@ export async function mergeAdapter(request: MergeRequest): Promise<Merged> {
 
 	const originals = brought.flatMap(name => weights.get(name) ?? []);
 	const newHead = replace(weights, replacements, request);
+	resizeLogitsBias(weights);
 	replaceTokenRows(weights, request);
 	const replaced = originals.filter(before => weights.fits(before.name, before))
 		.map(before => ({before, after: weights.get(before.name)!}));
@@ -136,6 +138,15 @@ function replace(weights: StateDict, replacements: Map<string, Replacement>, {co
 	return newHead;
 }
 
+/** BART and its kin have a buffer that `resize_token_embeddings` cuts, or pads with zeros. No adapter saves it. */
+function resizeLogitsBias(weights: StateDict): void {
+	const bias = weights.get('final_logits_bias');
+	const rows = weights.get('lm_head.weight')?.shape[0];
+	if (bias && rows !== undefined && rows !== bias.shape.at(-1)) {
+		weights.set(bias.name, rows > bias.shape.at(-1)! ? pad(bias, -1, rows) : narrow(bias, -1, 0, rows));
+	}
+}
+
 function misfit(tensor: Expression, old: Expression): UserError {
 	const shapes = `is ${formatShape(tensor.shape)}, but the base's is ${formatShape(old.shape)}`;
 	const message = `The adapter's ${tensor.name} ${shapes}. ${wrongBaseAdvice}`;
@@ -186,7 +197,9 @@ function update(weights: StateDict, target: LoraTarget, {adapter, settings, lora
 		const name = `${moduleOf(weight)}.bias`;
 		const bias = weights.get(name);
 		if (!bias) {
-			throw noTarget(layer.bias.name, name);
+			const message = `The adapter was trained with lora_bias, but the base's layer has no ${name} to add `
+				+ `${layer.bias.name} to. Such an adapter cannot be merged, by peft either: load it beside its base.`;
+			throw new UserError('no-target', message, {tensor: layer.bias.name, target: name});
 		}
 
 		weights.set(name, mergedBias(bias, layer.bias, {scale, adapterDtype}));

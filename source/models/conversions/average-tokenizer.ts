@@ -1,0 +1,80 @@
+// The tokenizer, chat template and stop tokens of an average. What any input was trained with has to be in it.
+import {type AllowOptions, refuseUnlessAllowed} from '../../core/allow.js';
+import {UserError} from '../../core/errors.js';
+import {tokenIds} from '../config.js';
+import {chatTemplateOf, specialToken, tokenizerJsonOf, tokensById} from '../fit/tokenizer.js';
+import {canGenerate, generationSetting, withGenerationSetting} from '../generation.js';
+import {textOf, withBaseFiles} from '../model-files.js';
+import {type Model, withRepairs, withWarnings} from '../model.js';
+
+type Tokenizer = {source: string; model: Model; template: string | undefined; tokens: Map<number, string>};
+
+/** The first model, with the fullest tokenizer of them all and the stop tokens of each. */
+export function withCommonTokenizer<Kind extends Model>(
+	models: Kind[],
+	sources: string[],
+	options: AllowOptions,
+): Kind {
+	const first = models[0]!;
+	const tokenizers = readTokenizers(models, sources);
+	const fullest = tokenizers.toSorted((a, b) => compareFullness(b, a))[0]!;
+	const conflict = tokenizers.map(other => findConflict(fullest, other)).find(each => each !== undefined);
+	if (conflict) {
+		return withEveryStopToken(withWarnings(first, [refuseUnlessAllowed(conflict, options)]), models);
+	}
+
+	if (fullest.model === first) {
+		return withEveryStopToken(first, models);
+	}
+
+	const files = withBaseFiles(fullest.model.files.filter(({role}) => role === 'tokenizer'), first.files);
+	const repair = `Took the tokenizer of ${fullest.source}, which has a chat template or tokens that the first lacks.`;
+	return withEveryStopToken(withRepairs({...first, files}, [repair]), models);
+}
+
+function readTokenizers(models: Model[], sources: string[]): Tokenizer[] {
+	// The saves of one run have the same vocabulary, which is slow to parse.
+	const texts = new Set(models.map(({files}) => tokenizerJsonOf(files)).map(file => file && textOf(file)));
+	return models.map((model, index) => ({
+		source: sources[index]!,
+		model,
+		template: chatTemplateOf(model.files),
+		tokens: (texts.size > 1 ? tokensById(model.files) : undefined) ?? new Map<number, string>(),
+	}));
+}
+
+function compareFullness(a: Tokenizer, b: Tokenizer): number {
+	return Number(a.template !== undefined) - Number(b.template !== undefined) || a.tokens.size - b.tokens.size;
+}
+
+function findConflict(chosen: Tokenizer, other: Tokenizer): UserError | undefined {
+	const paths = [chosen.source, other.source];
+	const refusal = (fact: string): UserError =>
+		new UserError('configs-differ', `${paths.join(' and ')} ${fact}. An average has only one tokenizer.`, {paths});
+	const id = [...other.tokens.keys()].find(each => chosen.tokens.get(each) !== other.tokens.get(each));
+	if (id !== undefined && chosen.tokens.size > 0) {
+		const [ours, theirs] = [chosen, other].map(({tokens}) => JSON.stringify(tokens.get(id)) ?? 'no token');
+		return refusal(`have different vocabularies: the id ${id} is ${ours} in one and ${theirs} in the other`);
+	}
+
+	const isSameTemplate = other.template === undefined || other.template === chosen.template;
+	return isSameTemplate ? undefined : refusal('have different chat templates');
+}
+
+function withEveryStopToken<Kind extends Model>(result: Kind, models: Model[]): Kind {
+	if (!result.config || !canGenerate(result)) {
+		return result;
+	}
+
+	const statedIn = (model: Model): number[] => tokenIds(generationSetting(model, 'eos_token_id'));
+	const stopsOf = (model: Model): number[] =>
+		[...tokenIds(specialToken(model.files, 'eos_token')?.id), ...statedIn(model)];
+	const own = stopsOf(result);
+	const lacking = [...new Set(models.flatMap(model => stopsOf(model)))].filter(id => !own.includes(id));
+	if (lacking.length === 0) {
+		return result;
+	}
+
+	const files = withGenerationSetting(result, {eos_token_id: [...statedIn(result), ...lacking]});
+	return withRepairs({...result, files}, [`Added ${lacking.join(', ')} to eos_token_id, as another input has it.`]);
+}
