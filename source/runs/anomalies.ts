@@ -4,7 +4,10 @@ import {describeChange, findJumps, modelJumpLimits, usualInterval} from './jumps
 import type {Row} from './rows.js';
 import {positionOf} from './save.js';
 
-/** Flags ruined weights, dead tensors, weights that have not moved, and a norm that jumps. `series` runs from oldest to newest. */
+/**
+Flags ruined weights, dead tensors, weights that have not moved, and a norm that jumps.
+`series` runs from oldest to newest.
+*/
 export function flagAnomalies(series: Row[]): void {
 	const steps = new Map(series.map((row, index) => [row, positionOf(row.save) ?? index]));
 	const rows = series.filter(({save}) => save.verdict?.status === 'ok');
@@ -47,7 +50,8 @@ const isRuinous = ({tensor, expert}: DeadTensor): boolean => expert === undefine
 
 /** A mask holds infinities from the start, but a weight never does. */
 function ruinOf(verdict: StoredVerdict, died: DeadTensor[], infiniteFromStart: string[] = []): string | undefined {
-	const infinite = verdict.infinite_tensors?.find(name => isWeightName.test(name) || !infiniteFromStart.includes(name));
+	const infinite = verdict.infinite_tensors
+		?.find(name => isWeightName.test(name) || !infiniteFromStart.includes(name));
 	const dead = died.find(tensor => isRuinous(tensor));
 	if (infinite !== undefined) {
 		return `${infinite} has infinite values`;
@@ -59,7 +63,8 @@ function ruinOf(verdict: StoredVerdict, died: DeadTensor[], infiniteFromStart: s
 
 /** Whether it takes an earlier save to tell if this one's weights are ruined. */
 export function needsReference({save: {verdict}}: Pick<Row, 'save'>): boolean {
-	return Boolean(verdict?.infinite_tensors?.length) || verdict?.dead_tensors?.some(tensor => isRuinous(tensor)) === true;
+	const hasInfinite = Boolean(verdict?.infinite_tensors?.length);
+	return hasInfinite || verdict?.dead_tensors?.some(tensor => isRuinous(tensor)) === true;
 }
 
 const keyOf = ({tensor, expert}: DeadTensor): string => `${expert} ${tensor}`;

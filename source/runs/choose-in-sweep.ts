@@ -26,13 +26,15 @@ export async function bestOfSweep(
 		runs.push(await openRun(await findRoot(path), {...options, logs, scope: 'all'}));
 	}
 
-	const runOf = new Map(runs.flatMap(run => run.rows.filter(row => !row.isAbandoned).map(row => [row, run] as const)));
+	const rowsWithRun = runs.flatMap(run => run.rows.filter(row => !row.isAbandoned).map(row => [row, run] as const));
+	const runOf = new Map(rowsWithRun);
 	const rows = [...runOf.keys()];
 	requireKnownScores(rows);
 	const metric = requireMetric({root: directory, rows, metric: sharedMetric(runs)});
 	const unranked = runs.filter(run => !run.rows.some(({metrics}) => metrics?.[metric.name] !== undefined));
 	if (unranked.length > 0) {
-		onWarning(`No checkpoint of ${listSome(unranked.map(({root}) => root), 3)} has ${metric.name}, so none was ranked.`);
+		const roots = listSome(unranked.map(({root}) => root), 3);
+		onWarning(`No checkpoint of ${roots} has ${metric.name}, so none was ranked.`);
 	}
 
 	const chosen = new Map<OpenRun, Row>();
@@ -54,7 +56,8 @@ export async function bestOfSweep(
 
 /** The metric that most runs go by. They must agree on its direction. */
 function sharedMetric(runs: OpenRun[]): Metric | undefined {
-	const hasIt = ({rows, metric}: OpenRun): boolean => rows.some(({metrics}) => metrics?.[metric?.name ?? ''] !== undefined);
+	const hasIt = ({rows, metric}: OpenRun): boolean =>
+		rows.some(({metrics}) => metrics?.[metric?.name ?? ''] !== undefined);
 	const name = commonMetricName(runs.filter(run => hasIt(run)).map(({metric}) => metric?.name));
 	const modes = new Set(runs.filter(({metric}) => metric?.name === name).flatMap(({metric}) => metric?.mode ?? []));
 	if (modes.size > 1) {

@@ -16,7 +16,11 @@ export type ChoiceOptions = {
 };
 
 /** The save to resume from, as `latest` prints it. */
-export async function newestGood(run: OpenRun, control: Control, {onSkip}: ChoiceOptions = {}): Promise<Row | undefined> {
+export async function newestGood(
+	run: OpenRun,
+	control: Control,
+	{onSkip}: ChoiceOptions = {},
+): Promise<Row | undefined> {
 	const tried = new Set<Row>();
 	// What is learnt of one save can change the order of preference, so that is worked out again each time.
 	const next = (): Row | undefined => run.byPreference.find(row => !tried.has(row) || isGood(row));

@@ -36,7 +36,8 @@ export class Lineage {
 	/** Whether two saves began as one run, and the later is known not to descend from the earlier. */
 	forks(later: Save, earlier: Save): boolean {
 		const basis = later.metadata?.runId?.basis;
-		return basis !== undefined && earlier.metadata?.runId?.basis === basis && this.continues(later, earlier) === false;
+		const isComparable = basis !== undefined && earlier.metadata?.runId?.basis === basis;
+		return isComparable && this.continues(later, earlier) === false;
 	}
 
 	takeQuestions(): LineageQuestion[] {

@@ -29,7 +29,8 @@ export async function deadTensorWarnings(source: string, verdict: Verdict): Prom
 	}
 
 	const {run, path} = await runAround(source, 'files').catch(() => undefined) ?? {};
-	const saves = run?.timelines.map(rows => rows.map(({save}) => save)).find(all => all.some(save => save.path === path));
+	const timelines = run?.timelines.map(rows => rows.map(({save}) => save));
+	const saves = timelines?.find(all => all.some(save => save.path === path));
 	const earlier = saves?.slice(0, saves.findIndex(save => save.path === path));
 	const before = earlier?.findLast(save => save.verdict?.status === 'ok');
 	const died = newlyDead(dead, before?.verdict?.dead_tensors);

@@ -36,7 +36,7 @@ export function lastGoodUntil({rows, pinRows = []}: Pick<Standing, 'rows' | 'pin
 }
 
 export function progressOf(standing: Standing, points: readonly Point[]): RunProgress {
-	const {rows, log, cadence} = standing;
+	const {log, cadence} = standing;
 	const state = runStateOf(standing);
 	const savedStep = points.at(-1)?.step;
 	const step = log.step === undefined ? savedStep : Math.max(log.step, log.pulse ? savedStep ?? 0 : 0);
@@ -50,6 +50,18 @@ export function progressOf(standing: Standing, points: readonly Point[]): RunPro
 	const stepsPerSecond = log.stepsPerSecond ?? speedOfSaves(points, cadence.interval);
 	const isGoing = state === 'training';
 	const stepsLeft = plannedSteps === undefined || step === undefined ? undefined : Math.max(0, plannedSteps - step);
+	return {
+		...past,
+		stepsPerSecond,
+		secondsLeft: isGoing && stepsPerSecond && stepsLeft !== undefined ? stepsLeft / stepsPerSecond : undefined,
+		...riskOf(standing, past, savedStep),
+		nextSaveAt: cadence.interval && cadence.lastTime && cadence.lastTime + cadence.interval,
+	};
+}
+
+/** What a crash would cost. */
+function riskOf(standing: Standing, {step, lastSignOfLifeAt}: RunProgress, savedStep: number | undefined): RunProgress {
+	const {rows, log} = standing;
 	const divergence = log.troubles.findLast(({kind}) => kind === 'diverged');
 	const good = divergence ? lastGoodUntil(standing, divergence.lastCalmStep) : lastGoodSave(rows);
 	const goodStep = good ? stepOf(good.save) : (rows.length === 0 ? 0 : undefined);
@@ -57,16 +69,12 @@ export function progressOf(standing: Standing, points: readonly Point[]): RunPro
 	// Without a log that grows, all that is known is where the run was at its last save.
 	const isRiskKnown = log.pulse !== undefined || goodStep !== savedStep;
 	return {
-		...past,
-		stepsPerSecond,
-		secondsLeft: isGoing && stepsPerSecond && stepsLeft !== undefined ? stepsLeft / stepsPerSecond : undefined,
 		stepsAtRisk: isRiskKnown && step !== undefined && goodStep !== undefined
 			? Math.max(0, step - goodStep)
 			: undefined,
 		secondsAtRisk: isRiskKnown && goodTime !== undefined
 			? Math.max(0, lastSignOfLifeAt! - goodTime) / 1000
 			: undefined,
-		nextSaveAt: cadence.interval && cadence.lastTime && cadence.lastTime + cadence.interval,
 	};
 }
 

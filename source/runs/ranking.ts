@@ -79,7 +79,8 @@ export function requireMetric({root, rows, metric}: {root: string; rows: Row[]; 
 	const names = metricNames(rows);
 	const fields = {path: root, metrics: names};
 	if (names.length === 0) {
-		const advice = `Name the run's log with ${mention('logs')}, or record one with \`ckptop metric CHECKPOINT NAME=VALUE\`.`;
+		const command = '`ckptop metric CHECKPOINT NAME=VALUE`';
+		const advice = `Name the run's log with ${mention('logs')}, or record one with ${command}.`;
 		throw new UserError('unknown-metric', `No checkpoint in ${root} has a metric. ${advice}`, fields);
 	}
 
@@ -118,7 +119,8 @@ export function requireKnownScores(rows: readonly Row[]): void {
 	}
 
 	const message = `The score of ${name} may have been lost, so the best checkpoint is not known:`;
-	throw new UserError('scores-lost', `${message} ${scoreProblem.replace(/\.$/, '')}. Record it again with \`ckptop metric\`.`, {path});
+	const cause = scoreProblem.replace(/\.$/, '');
+	throw new UserError('scores-lost', `${message} ${cause}. Record it again with \`ckptop metric\`.`, {path});
 }
 
 /** The saves that have the metric and could be good, best first. Of equals, the earlier comes first. */

@@ -128,7 +128,9 @@ export class OpenRun extends Run {
 		return isGood(row, purpose);
 	}
 
-	/** Reads all of a save, and leaves the verdict on it. There is none if the trainer removed or rewrote it meanwhile. */
+	/**
+	Reads all of a save, and leaves the verdict on it. There is none if the trainer removed or rewrote it meanwhile.
+	*/
 	async verify({save}: Row, control: Control): Promise<Verdict | undefined> {
 		this.readNow.add(save);
 		save.verdict = undefined;
@@ -206,7 +208,8 @@ export async function openRun(root: string, {scope = 'all', ...options}: RunOpti
 		// The last two show whether the run has finished, and whether the newest save lacks a part.
 		const decisive = new Set([...mainRows(run.rows).slice(-2), run.rows.at(-1), run.resumePoint]);
 		const isTracked = ({save}: Row): boolean => trackers.some(tracker => isNamedBy(tracker, save));
-		await run.readMetadata(run.rows.filter(row => decisive.has(row) || row.save.kind === 'other' || isTracked(row)));
+		const wanted = run.rows.filter(row => decisive.has(row) || row.save.kind === 'other' || isTracked(row));
+		await run.readMetadata(wanted);
 	}
 
 	if (options.logs?.length !== 0) {
@@ -335,7 +338,9 @@ function statNewest(entries: Entry[], trackers: Tracker[], place: Place): Save[]
 
 /** By one stat of each. It is 0, the highest step, unless the run may have been restarted from an earlier one. */
 function indexOfLastWritten(highestFirst: Entry[], root: string): number {
-	const times = capabilitiesOf(root).hasDirectoryTimes ? highestFirst.map(({path}) => statOf(path)?.modifiedAt ?? 0) : [];
+	const times = capabilitiesOf(root).hasDirectoryTimes
+		? highestFirst.map(({path}) => statOf(path)?.modifiedAt ?? 0)
+		: [];
 	const lastTime = times.toSorted((a, b) => a - b).at(-1) ?? 0;
 	return Math.max(0, times.findIndex(time => time >= lastTime - sameTimeMilliseconds));
 }

@@ -68,7 +68,9 @@ export class Run {
 		return this.facts.log ?? noLog;
 	}
 
-	/** The order in which saves are considered for resuming: the live run's first, and of those the ones that resume. */
+	/**
+	The order in which saves are considered for resuming: the live run's first, and of those the ones that resume.
+	*/
 	get byPreference(): Row[] {
 		const tierOf = ({save, isAbandoned}: Row, age: number): number => {
 			if (isAbandoned) {
@@ -141,7 +143,8 @@ export class Run {
 		const isLogged = ({save, isAbandoned}: Row): boolean => !isAbandoned && takesLoggedScores(save);
 		const recorded = new Map(this.rows.map(row => {
 			const {metadata, verdict} = row.save;
-			const found = metadata?.identity === undefined ? undefined : scores.of(metadata.identity, verdict?.signature);
+			const identity = metadata?.identity;
+			const found = identity === undefined ? undefined : scores.of(identity, verdict?.signature);
 			row.metrics = merge(row, isLogged(row) ? log.scores[row.save.path] : undefined, found?.metrics);
 			return [row, found];
 		}));
@@ -191,7 +194,8 @@ function flagPartialCopies(timelines: Row[][], rows: Row[]): void {
 		const earlier: CopyTraits[] = [];
 		for (const row of timeline.filter(({save, status}) => save.metadata?.copyTraits && !isBad(status))) {
 			flag(row, earlier.slice(-siblingsCompared));
-			// A run may turn to saving weights only. But a gap that nothing else reveals must never come to look normal.
+			// A run may turn to saving weights only.
+			// But a gap that nothing else reveals must never come to look normal.
 			if (row.partialCopy === undefined || row.save.metadata?.lacks?.length !== 0) {
 				earlier.push(row.save.metadata!.copyTraits!);
 			}

@@ -106,7 +106,8 @@ export function isListed(save: Save): boolean {
 	}
 
 	// What cannot be read must not drop out of the run, if its name is one that a save might have.
-	return isUnreadable(save) && (kind === 'numbered' || mayBeSaveFile(name) || /^(?:best|last|latest|final)/.test(name));
+	return isUnreadable(save)
+		&& (kind === 'numbered' || mayBeSaveFile(name) || /^(?:best|last|latest|final)/.test(name));
 }
 
 export const isUnreadable = ({metadata}: Save): boolean => metadata?.isUnreadable === true;
@@ -122,7 +123,7 @@ export function isFinalModel({name, kind, isLink}: Save): boolean {
 /** Whether its trainer can resume from it. False for weights only, and undefined until its metadata has been read. */
 export function isResumable(save: Save): boolean | undefined {
 	const lacks = lacksOf(save);
-	return lacks && lacks.length === 0;
+	return lacks === undefined ? undefined : lacks.length === 0;
 }
 
 /** What its trainer would need to resume and not find. A verdict knows more, since it compares the save's siblings. */

@@ -120,12 +120,16 @@ export class Verifier {
 			mayHaveGoodSave ||= isNeededToResume && (canVerify || status === 'ok') && couldBeGood(row);
 		}
 
-		// Whether a tensor has turned to zeros, or always was so, shows only beside an earlier save.
+		const reference = this.referenceOf(saves);
+		return reference && !wanted.includes(reference) ? [...wanted, reference] : wanted;
+	}
+
+	/** Whether a tensor has turned to zeros, or always was so, shows only beside an earlier save. */
+	private referenceOf(saves: AssessedSave[]): AssessedSave | undefined {
 		const series = saves.filter(({row}) => row.save.isInSeries && couldBeGood(row));
 		const [first] = series;
 		const isReference = first?.row.status === 'unchecked' && series.some(({row}) => needsReference(row));
-		const canVerify = isReference && first.watched.hasCurrentMetadata && !this.isPostponed(first.watched);
-		return canVerify && !wanted.includes(first) ? [...wanted, first] : wanted;
+		return isReference && first.watched.hasCurrentMetadata && !this.isPostponed(first.watched) ? first : undefined;
 	}
 
 	/** The saves whose duties wait for a verdict. Oldest first, as the duties are done. */

@@ -26,7 +26,8 @@ function finishedSweep(t, runs) {
 	for (const [name, losses] of Object.entries(runs)) {
 		train(path.join(sweep, name), losses);
 		for (const file of ['model.safetensors', 'trainer_state.json']) {
-			fs.copyFileSync(path.join(sweep, name, `checkpoint-${10 * losses.length}`, file), path.join(sweep, name, file));
+			const lastSaved = path.join(sweep, name, `checkpoint-${10 * losses.length}`, file);
+			fs.copyFileSync(lastSaved, path.join(sweep, name, file));
 		}
 	}
 
@@ -91,7 +92,8 @@ for (const [origin, write] of Object.entries(mixtures)) {
 		backdate(root);
 		const rows = await ckptopJson(['list', root]);
 		// Of two attempts at one run, the records cannot say which came last.
-		t.deepEqual(rows.filter(({abandoned}) => abandoned).map(({step}) => step), origin === 'another run' ? [20, 30] : []);
+		const abandonedSteps = rows.filter(({abandoned}) => abandoned).map(({step}) => step);
+		t.deepEqual(abandonedSteps, origin === 'another run' ? [20, 30] : []);
 		const words = ['average', '--run', root, '--last', 5, '--output', path.join(makeTree(t), 'soup')];
 		t.like(await ckptopJson(words, {code: 1}), {code: 'too-few-checkpoints', found: 4});
 	});
@@ -105,7 +107,8 @@ test('after a restart, the advice on a damaged save names the save that latest p
 	backdate(path.join(root, 'checkpoint-30'), 1000);
 	await ckptopJson(['verify', path.join(root, 'checkpoint-40')]);
 	t.like(await ckptopJson(['latest', root]), {name: 'checkpoint-20'});
-	const {message} = await ckptopJson(['export', path.join(root, 'checkpoint-30'), path.join(makeTree(t), 'out')], {code: 1});
+	const exportWords = ['export', path.join(root, 'checkpoint-30'), path.join(makeTree(t), 'out')];
+	const {message} = await ckptopJson(exportWords, {code: 1});
 	t.regex(message, /newest good checkpoint is checkpoint-20/);
 });
 

@@ -65,7 +65,8 @@ test('a score follows a save that is renamed, and not new weights under its name
 	fs.renameSync(path.join(root, 'checkpoint-100'), path.join(root, 'best'));
 	writeTrainerSave(root, 100);
 	const rows = await listOf(root);
-	t.deepEqual(rows.map(({name, metrics}) => [name, metrics.accuracy]), [['best', 0.9], ['checkpoint-100', undefined]]);
+	const accuracies = rows.map(({name, metrics}) => [name, metrics.accuracy]);
+	t.deepEqual(accuracies, [['best', 0.9], ['checkpoint-100', undefined]]);
 });
 
 test('once its times have changed, a save has its score only if the signature of its weights proves it', async t => {
@@ -90,7 +91,8 @@ test('a score that cannot be read is not taken for no score', async t => {
 	await score(root, 200, {accuracy: 0.5});
 	fs.truncateSync(ledger.pathOf('scores', file), 10);
 	await t.throwsAsync(best(root), {code: 'scores-lost'});
-	t.false((await listOf(root)).some(row => row.best));
+	const rows = await listOf(root);
+	t.false(rows.some(row => row.best));
 });
 
 test('many writers at once lose no score, and only one of them gets a duty', async t => {

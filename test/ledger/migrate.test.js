@@ -20,10 +20,20 @@ function trainerRun(t, ...steps) {
 }
 
 function storeOldVerdict(save, extra) {
-	const files = fs.readdirSync(save).toSorted().map(name => [name, fs.statSync(path.join(save, name), {bigint: true})]);
+	const files = fs.readdirSync(save).toSorted()
+		.map(name => [name, fs.statSync(path.join(save, name), {bigint: true})]);
 	const stamp = digestOf(files.map(([name, stats]) => `${name}\0${stats.size}\0${stats.mtimeNs}\0${stats.ino}`));
-	const verdict = {path: save, status: 'ok', evidence: 'crc32', warnings: [], problems: [], norm: 1, signature: 'old'};
-	writeTree(state, {[`checkpoints/${digestOf([save])}/verdict.json`]: versioned({path: save, stamp, verdict, ...extra})});
+	const verdict = {
+		path: save,
+		status: 'ok',
+		evidence: 'crc32',
+		warnings: [],
+		problems: [],
+		norm: 1,
+		signature: 'old',
+	};
+	const record = versioned({path: save, stamp, verdict, ...extra});
+	writeTree(state, {[`checkpoints/${digestOf([save])}/verdict.json`]: record});
 }
 
 function storeOldAction(save, ...action) {
@@ -84,7 +94,8 @@ test.serial('a finished hook outlives a file that is added to the save, but not 
 
 test.serial('scores come over with their last values, however many processes migrate at once', async t => {
 	const {root, saves} = trainerRun(t, 100, 200);
-	storeOldScores(root, [saves[0], {accuracy: 0.1, f1: 0.3}], [saves[1], {accuracy: 0.5}], [saves[0], {accuracy: 0.9}]);
+	const recorded = [[saves[0], {accuracy: 0.1, f1: 0.3}], [saves[1], {accuracy: 0.5}], [saves[0], {accuracy: 0.9}]];
+	storeOldScores(root, ...recorded);
 	const expected = [{metrics: {accuracy: 0.9, f1: 0.3}}, {metrics: {accuracy: 0.5}}];
 	for (const rows of [...await Promise.all([listOf(root), listOf(root), listOf(root)]), await listOf(root)]) {
 		t.like(rows, expected);

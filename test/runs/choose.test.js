@@ -82,7 +82,8 @@ test('the direction comes from --mode or from the name, and is asked for where n
 	const best = async options => namesOf(await bestSaves(await openRun(root, options), 1, control));
 	t.deepEqual(await best({metric: 'accuracy'}), ['checkpoint-20']);
 	t.deepEqual(await best({metric: 'eval_judge', mode: 'min'}), ['checkpoint-10']);
-	await t.throwsAsync(best({metric: 'eval_judge'}), {code: 'unknown-mode', message: /mode: 'min'.* or .*mode: 'max'/});
+	const bothModes = /mode: 'min'.* or .*mode: 'max'/;
+	await t.throwsAsync(best({metric: 'eval_judge'}), {code: 'unknown-mode', message: bothModes});
 	await t.throwsAsync(best({}), {code: 'unknown-metric', message: /one of eval_accuracy, eval_judge/});
 	await t.throwsAsync(best({metric: 'bleu'}), {code: 'unknown-metric', message: /has bleu/});
 });

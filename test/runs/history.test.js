@@ -84,10 +84,16 @@ test('a loss that climbs far above its start is a finding, and one spike is not'
 });
 
 test('a divergence that spreads through the tensors and shows in the loss is one finding', t => {
-	const tensors = {first: [1, 1.01, 3, 9], second: [1, 1.01, 4, 9], late: [1, 1.01, 1.02, 5], stopped: [1, 1.01, 1.01, 1.01]};
+	const tensors = {
+		first: [1, 1.01, 3, 9],
+		second: [1, 1.01, 4, 9],
+		late: [1, 1.01, 1.02, 5],
+		stopped: [1, 1.01, 1.01, 1.01],
+	};
 	const troubles = [{kind: 'diverged', metric: 'loss', step: 24, lastCalmStep: 23, level: 1.6, peak: 5.6}];
 	const findings = findingsIn(tensors, {troubles});
-	t.deepEqual(findings.map(({kind, tensor, save, tensors}) => [kind, tensor, save, tensors.map(({tensor}) => tensor)]), [
+	const outline = ({kind, tensor, save, tensors}) => [kind, tensor, save, tensors.map(({tensor}) => tensor)];
+	t.deepEqual(findings.map(finding => outline(finding)), [
 		['jump', 'first', 'step_30', ['first', 'second', 'late']],
 		['frozen', 'stopped', 'step_30', ['stopped']],
 	]);
@@ -123,7 +129,8 @@ test('the curves are reported before any save is read', async t => {
 	writeLayers(root, 10, [3, 4], [1, 0]);
 	const run = await openRun(root);
 	const partials = [];
-	const whole = await readHistory(run, 100, control, partial => partials.push({...partial, verdict: run.rows[0].save.verdict}));
+	const onPartial = partial => partials.push({...partial, verdict: run.rows[0].save.verdict});
+	const whole = await readHistory(run, 100, control, onPartial);
 	t.like(partials, [{curves: {loss: [[10, 3]]}, unread: 1, verdict: undefined}]);
 	t.like(whole, {unread: 0, saves: [{step: 10}]});
 });

@@ -13,7 +13,8 @@ function row(step, status = 'ok', metadata = {}) {
 
 function alertsOf({rows = [row(1)], ...situation}) {
 	const resume = rows.findLast(({status}) => status === 'ok');
-	const alerts = findAlerts({rows, resume, log: noLog, trackers: [], cadence: {}, stallSeconds: 120, now: 0, ...situation});
+	const usual = {log: noLog, trackers: [], cadence: {}, stallSeconds: 120, now: 0};
+	const alerts = findAlerts({rows, resume, ...usual, ...situation});
 	return alerts.map(({kind}) => kind);
 }
 

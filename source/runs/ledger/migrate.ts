@@ -161,7 +161,8 @@ const weightsOf = ({files}: Inventory): Inventory['files'] => files.filter(({rol
 
 /** How 0.2 identified the weights that were evaluated. */
 function weightsStampOf(inventory: Inventory): string {
-	return digestOf(weightsOf(inventory).map(({name, size, modifiedAt}) => `${name}\0${size}\0${modifiedAt}`).toSorted());
+	const stamps = weightsOf(inventory).map(({name, size, modifiedAt}) => `${name}\0${size}\0${modifiedAt}`);
+	return digestOf(stamps.toSorted());
 }
 
 function keyOf(name: string, inventory: Inventory): SaveKey {

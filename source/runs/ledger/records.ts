@@ -80,8 +80,8 @@ export async function writeVerdict(
 	const realSave = await realPathAsync(save);
 	const {ledger, name} = placeOf(realSave);
 	const stored = toStoredVerdict(verdict);
-	const {statistics, step = null, problems: [problem]} = verdict;
-	const figures = {step, writtenAt, bytes, status: stored.status, norm: stored.norm};
+	const {statistics, problems: [problem]} = verdict;
+	const figures = {step: verdict.step ?? null, writtenAt, bytes, status: stored.status, norm: stored.norm};
 	const measured = identity && {name, identity, ...figures, faultyTensor: problem?.tensor ?? null};
 	try {
 		const statisticsFile = measured && statistics && await recordMeasuredSave(ledger, measured, statistics);

@@ -50,7 +50,9 @@ export async function measuredSavesOf(
 	const places = [...relatives.filter(({isSource}) => isSource), {ledger, sharedUntil: Infinity}];
 	const lists = await Promise.all(places.map(async place => {
 		const files = await recordsIn(place.ledger.pathOf('saves'));
-		const saves = await pMap(files, async file => readRecord(file, measuredSaveSchema), {concurrency: recordsAtOnce});
+		const saves = await pMap(files, async file => readRecord(file, measuredSaveSchema), {
+			concurrency: recordsAtOnce,
+		});
 		return saves.filter(save => save !== undefined).filter(({writtenAt}) => writtenAt <= place.sharedUntil)
 			.map(save => ({...save, readStatistics: async () => readStatisticsFile(place.ledger, fileNameOf(save))}));
 	}));
@@ -74,7 +76,8 @@ export async function readStatisticsFile(ledger: Ledger, fileName: string): Prom
 async function thinOut(ledger: Ledger, newFileName: string): Promise<void> {
 	const files = await recordsIn(ledger.pathOf('statistics'));
 	const olderHalf = files.length > mostStatistics ? files.slice(0, files.length / 2) : [];
-	const dropped = olderHalf.map(file => path.basename(file)).filter((name, index) => index % 2 && name !== newFileName);
+	const dropped = olderHalf.map(file => path.basename(file))
+		.filter((name, index) => index % 2 && name !== newFileName);
 	await Promise.all(dropped.flatMap(name => [ledger.pathOf('saves', name), ledger.pathOf('statistics', name)])
 		.map(async file => discard(file)));
 }

@@ -48,7 +48,11 @@ export class Scores {
 	static readonly none = new Scores([]);
 
 	/** It returns `previous` if nothing has been recorded since. */
-	static async read(ledger: Ledger, relatives: Relative[] | Promise<Relative[]>, previous = Scores.none): Promise<Scores> {
+	static async read(
+		ledger: Ledger,
+		relatives: Relative[] | Promise<Relative[]>,
+		previous: Scores = Scores.none,
+	): Promise<Scores> {
 		let files: string[];
 		try {
 			// This ledger comes last, so that its own records win.

@@ -37,7 +37,8 @@ export function deadKindOf({max_abs: largest, nan, inf}: Statistics[string]): De
 export const hasFloatDtype = ({dtype = 'F32'}: Statistics[string]): boolean => /^B?F\d/.test(dtype);
 
 export function deadTensorsIn(statistics: Statistics): DeadTensor[] {
-	return Object.entries(statistics).filter(([, measured]) => hasFloatDtype(measured)).flatMap(([tensor, measured]) => {
+	const floats = Object.entries(statistics).filter(([, measured]) => hasFloatDtype(measured));
+	return floats.flatMap(([tensor, measured]) => {
 		const parts = measured.experts ?? [measured];
 		return parts.flatMap((part, index) => {
 			const kind = deadKindOf(part);

@@ -65,7 +65,8 @@ export function useCommandForm<Definition extends Command>(
 	const [moreField, more] = useChoiceField('More options', {hide: moreHint, show: moreHint});
 
 	const texts = Object.entries(entries).map(([name, {line}]) => [name, lineText(line)] as const);
-	const edited = {...spec.initial, ...Object.fromEntries(texts)} as Edits<Definition>;
+	const merged = {...spec.initial, ...Object.fromEntries(texts)};
+	const edited = merged as Edits<Definition>;
 	const own: Record<string, FieldSettings | undefined> = spec.settings(edited);
 	const order = Object.keys(own);
 	const rankOf = (name: string): number => name in own ? order.indexOf(name) : order.length;
@@ -102,9 +103,11 @@ export function useCommandForm<Definition extends Command>(
 	return {fields, values, jobs, preview};
 }
 
+const usualPlaceOf = ({group}: OptionDefinition): 'main' | 'more' => group === undefined ? 'main' : 'more';
+
 function stateOf(name: string, option: OptionDefinition, own: FieldSettings, edited: string | undefined): OptionState {
 	const {kind, choices: listed} = option.type;
-	const place = own.place ?? (option.group === undefined ? 'main' : 'more');
+	const place = own.place ?? usualPlaceOf(option);
 	if (kind === 'switch') {
 		const unset = option.default === true ? 'yes' : 'no';
 		const text = edited ?? unset;

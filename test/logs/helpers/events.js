@@ -25,15 +25,19 @@ function record(seconds, writeFields) {
 	return bytes;
 }
 
+function writeSummary(writer, tag, value) {
+	writer.writeMessage(5, () => writer.writeMessage(1, () => {
+		writer.writeStringField(1, tag);
+		writer.writeFloatField(2, value);
+	}));
+}
+
 /** A row is `{step, time, TAG: value…}`, with the time in seconds. */
 export function eventsOf(rows) {
 	return Buffer.concat(rows.flatMap(({step, time = Date.now() / 1000, ...values}) =>
 		Object.entries(values).map(([tag, value]) => record(time, writer => {
 			writer.writeVarintField(2, step);
-			writer.writeMessage(5, () => writer.writeMessage(1, () => {
-				writer.writeStringField(1, tag);
-				writer.writeFloatField(2, value);
-			}));
+			writeSummary(writer, tag, value);
 		}))));
 }
 
@@ -43,7 +47,8 @@ export function logEvents(folder, rows, start = 1) {
 	if (!fs.existsSync(file)) {
 		fs.mkdirSync(folder, {recursive: true});
 		const name = 'tensorboard.summary.writer.event_file_writer';
-		fs.writeFileSync(file, record(start, writer => writer.writeMessage(10, () => writer.writeStringField(1, name))));
+		const header = record(start, writer => writer.writeMessage(10, () => writer.writeStringField(1, name)));
+		fs.writeFileSync(file, header);
 	}
 
 	fs.appendFileSync(file, eventsOf(rows));

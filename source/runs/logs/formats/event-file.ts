@@ -40,6 +40,7 @@ function readWindow(filled: number, remaining: number, cursor: LogCursor, sink: 
 	while (at + headerBytes <= filled) {
 		if (!isHeaderAt(at)) {
 			// Nothing says where the next record begins, so the file ends here.
+			// eslint-disable-next-line @typescript-eslint/prefer-nullish-coalescing -- `false` may turn true.
 			cursor.isDamaged ||= hasHeaderAfter(at, filled) || (cursor.offset + at === 0 && uint32At(8) !== 0);
 			break;
 		}
@@ -180,6 +181,7 @@ function readValue(end: number, event: {step: number; time: number | undefined},
 	}
 
 	if (value === undefined) {
+		// eslint-disable-next-line @typescript-eslint/prefer-nullish-coalescing -- `false` may turn true.
 		cursor.hasHyperparameters ||= tag.startsWith('_hparams_/');
 	} else {
 		sink.scalar(tag, event.step, value, event.time);

@@ -38,6 +38,7 @@ function readLine(line: string, path: string, cursor: LogCursor, sink: LogSink):
 	// A trainer that was killed in the middle of a line goes on right behind it.
 	const row = parse(line) ?? parse(line.slice(Math.max(0, line.lastIndexOf('{"'))));
 	if (!isRecord(row)) {
+		// eslint-disable-next-line @typescript-eslint/prefer-nullish-coalescing -- `false` may turn true.
 		cursor.isDamaged ||= line.trim() !== '';
 		return;
 	}

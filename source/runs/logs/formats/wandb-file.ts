@@ -25,21 +25,23 @@ const plannedStepsKeys = ['max_steps', 'train_iters', 'training.steps', 'trainer
 export const readWandbFile: LogFormat = (file, size, cursor, sink) => {
 	const row = new Map<string, number>();
 	let secondsSinceStart: number | undefined;
+	const readField = (field: number, reader: PbfReader): void => {
+		if (field === recordField.history) {
+			readRow(reader, row);
+			secondsSinceStart = row.get('_runtime');
+			deliver(row, cursor, sink);
+		} else if (field === recordField.exit) {
+			// The exit code is left out if it is 0.
+			cursor.hasEnded = reader.nextField(reader.readVarint() + reader.pos) !== 1;
+		} else {
+			const config = readConfig(field, reader);
+			cursor.plannedSteps = plannedStepsKeys.map(key => lookUp(config, key))
+				.find((steps): steps is number => isCount(steps) && steps > 0) ?? cursor.plannedSteps;
+		}
+	};
+
 	for (const record of recordsOf(file, size, cursor)) {
-		decode(record, cursor, (field, reader) => {
-			if (field === recordField.history) {
-				readRow(reader, row);
-				secondsSinceStart = row.get('_runtime');
-				deliver(row, cursor, sink);
-			} else if (field === recordField.exit) {
-				// The exit code is left out if it is 0.
-				cursor.hasEnded = reader.nextField(reader.readVarint() + reader.pos) !== 1;
-			} else {
-				const config = readConfig(field, reader);
-				cursor.plannedSteps = plannedStepsKeys.map(key => lookUp(config, key))
-					.find((steps): steps is number => isCount(steps) && steps > 0) ?? cursor.plannedSteps;
-			}
-		});
+		decode(record, cursor, readField);
 	}
 
 	// Some releases write only whole blocks, so a row may wait for as long as a block takes to fill.
@@ -97,6 +99,7 @@ function * recordsOf(file: OpenFile, size: number, cursor: LogCursor): Generator
 				parts?.push(Buffer.from(data));
 			} else if (type === fragmentType.whole || parts) {
 				cursor.offset = start + end;
+				// eslint-disable-next-line @typescript-eslint/prefer-nullish-coalescing -- `false` may turn true.
 				cursor.isDamaged ||= hasSkipped;
 				yield type === fragmentType.whole ? data : Buffer.concat([...parts!, data]);
 				parts = undefined;
@@ -104,6 +107,7 @@ function * recordsOf(file: OpenFile, size: number, cursor: LogCursor): Generator
 		}
 	}
 
+	// eslint-disable-next-line @typescript-eslint/prefer-nullish-coalescing -- `false` may turn true.
 	cursor.isDamaged ||= cursor.offset === 0 && hasSkipped && size > blockBytes;
 }
 
@@ -178,7 +182,10 @@ function deliver(row: Map<string, number>, cursor: LogCursor, sink: LogSink): vo
 /** The settings that a config record or a run record has, each as JSON. It is empty for any other record. */
 function readConfig(field: number, reader: PbfReader): Map<string, string> {
 	const config = new Map<string, string>();
-	const set = (key: string, json: string) => config.set(key, json);
+	const set = (key: string, json: string): void => {
+		config.set(key, json);
+	};
+
 	if (field === recordField.config) {
 		readItems(reader, set);
 	} else if (field === recordField.run) {

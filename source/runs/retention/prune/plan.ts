@@ -66,7 +66,8 @@ export async function preparePlanner(
 			row.save.isLink && 'it is a symlink',
 			pinReasons.get(row.save) ?? false,
 			points.length === 0 && 'no checkpoint of the run verifies',
-			mayStillBeWritten(row, candidates) && 'it is unfinished and the newest, so the trainer may still be writing it',
+			mayStillBeWritten(row, candidates)
+			&& 'it is unfinished and the newest, so the trainer may still be writing it',
 			isPlainFile(row, contents) && row.save.verdict?.status !== 'ok' && run.wasReadNow(row)
 			&& 'it does not verify as a checkpoint',
 		].find(reason => typeof reason === 'string');
@@ -91,7 +92,9 @@ export async function preparePlanner(
 		return {
 			decisions: considered.map(row => ({...row, keptBecause: reasons.get(row)})),
 			reliedOn: new Map(needed.map(({row}) => [row, couldBeGood(row) ? 'resume' : 'model'])),
-			unproven: only ? [] : doomed.filter(row => isPlainFile(row, contents) && !isGood(row) && !run.wasReadNow(row)),
+			unproven: only
+				? []
+				: doomed.filter(row => isPlainFile(row, contents) && !isGood(row) && !run.wasReadNow(row)),
 		};
 	};
 }
@@ -147,11 +150,14 @@ function examineSaves({rows}: OpenRun, series: Series) {
 const unreadable = (save: Save): string => `it cannot be read (${save.metadata?.error})`;
 
 /** The first reason for each save. */
-const reasonsOf = (keeps: Keep[]): Map<Row, string> => new Map(keeps.map(({row, reason}) => [row, reason] as const).toReversed());
+const reasonsOf = (keeps: Keep[]): Map<Row, string> =>
+	new Map(keeps.map(({row, reason}) => [row, reason] as const).toReversed());
 
 /** A stall is only a guess: ranks on other hosts may gather for a long time between two files. */
 function mayStillBeWritten({save, status}: Row, others: Row[]): boolean {
-	const finished = isUnfinished(status) ? others.filter(row => !isUnfinished(row.status) && row.status !== 'husk') : [];
+	const finished = isUnfinished(status)
+		? others.filter(row => !isUnfinished(row.status) && row.status !== 'husk')
+		: [];
 	const isHighest = finished.every(row => (positionOf(row.save) ?? 0) < (positionOf(save) ?? Infinity));
 	return isUnfinished(status) && (isHighest || finished.every(row => writeTimeOf(row.save) < save.changedAt));
 }

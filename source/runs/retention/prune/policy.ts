@@ -31,7 +31,11 @@ export function resumePoints(timeline: Row[]): Keep[] {
 	].flatMap(({row, reason}) => row ? {row, reason, standsFor: timeline} : []);
 }
 
-export function keptByPolicy(timeline: Row[], {keepLast, keepEvery, keepBest}: Policy, metric?: Required<Metric>): Keep[] {
+export function keptByPolicy(
+	timeline: Row[],
+	{keepLast, keepEvery, keepBest}: Policy,
+	metric?: Required<Metric>,
+): Keep[] {
 	return [
 		...keepLast === undefined ? [] : last(timeline, keepLast),
 		...keepEvery === undefined ? [] : multiples(timeline, keepEvery),
@@ -92,7 +96,8 @@ function best(timeline: Row[], count: number, metric: Required<Metric>): Keep[] 
 
 		if (isBad(row.status)) {
 			const lacksOnlyRecord = row.status === 'stalled' && row.save.isInSeries && hasSoundWeights(row.save);
-			return lacksOnlyRecord ? [{row, reason: `its weights are whole, and the record of its ${name} is missing`}] : [];
+			const reason = `its weights are whole, and the record of its ${name} is missing`;
+			return lacksOnlyRecord ? [{row, reason}] : [];
 		}
 
 		if (!first || !last || index > timeline.indexOf(last) || writeTimeOf(row.save) > writeTimeOf(last.save)) {
@@ -101,7 +106,9 @@ function best(timeline: Row[], count: number, metric: Required<Metric>): Keep[] 
 
 		// That is how a run looks once its state directory has been deleted, or on another machine.
 		const mayBeLost = isFromLedger && index < timeline.indexOf(first);
-		return mayBeLost ? [{row, reason: `it is older than the first recorded ${name}, so its own may have been lost`}] : [];
+		const reason = `it is older than the first recorded ${name}, so its own may have been lost`;
+		return mayBeLost ? [{row, reason}] : [];
 	});
-	return [...ranked.map(row => ({row, reason: `one of the best ${count} by ${name}`, standsFor: timeline})), ...unscored];
+	const leaders = ranked.map(row => ({row, reason: `one of the best ${count} by ${name}`, standsFor: timeline}));
+	return [...leaders, ...unscored];
 }

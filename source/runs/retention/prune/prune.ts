@@ -49,7 +49,9 @@ export async function pruneSaves(run: OpenRun, options: PruneOptions, control: C
 			const remove = async () => deleteIfStillSafe(save, {protections, counted}, options);
 			const isFreed = options.freePinned === true && pin !== undefined;
 			// eslint-disable-next-line no-await-in-loop -- Each is checked against the run as the last one left it.
-			decision.keptBecause = await (isFreed ? freePinnedSave({...options, save, metrics}, remove, control) : remove());
+			decision.keptBecause = await (isFreed
+				? freePinnedSave({...options, save, metrics}, remove, control)
+				: remove());
 		}
 	});
 
@@ -61,7 +63,8 @@ export async function pruneSaves(run: OpenRun, options: PruneOptions, control: C
 		decisions,
 		series: series.pattern,
 		toRead: options.yes ? [] : [...counted, ...unproven.map(({save}) => save)],
-		warnings: [run.orderNote, ...damage, ...unread, ...protections.warnings].filter(warning => warning !== undefined),
+		warnings: [run.orderNote, ...damage, ...unread, ...protections.warnings]
+			.filter(warning => warning !== undefined),
 	};
 }
 
@@ -75,7 +78,8 @@ async function provenPlan(run: OpenRun, makePlan: () => Promise<PrunePlan>, cont
 		if (pending.length === 0) {
 			const [lost] = [...plan.reliedOn].find(([row, purpose]) => !isGood(row, purpose)) ?? [];
 			const keptBecause = lost && `${lost.save.name}, which prune counts on, has just changed`;
-			return {...plan, decisions: plan.decisions.map(each => ({...each, keptBecause: each.keptBecause ?? keptBecause}))};
+			const decisions = plan.decisions.map(each => ({...each, keptBecause: each.keptBecause ?? keptBecause}));
+			return {...plan, decisions};
 		}
 
 		for (const row of pending) {

@@ -195,7 +195,8 @@ export function findStrayModels(inventories: Map<Save, Inventory>): Save[] {
 	const hasState = ({files}: Inventory): boolean => files.some(({role}) => isTrainingState(role));
 	const folders = [...inventories].filter(([save, {base}]) => base === save.path);
 	const newest = folders.findLast(([save]) => save.metadata?.format !== undefined && !save.metadata.problem);
-	const usual = new Set(folders.filter(each => each === newest || hasState(each[1])).flatMap(([, each]) => kindsOf(each)));
+	const typical = folders.filter(each => each === newest || hasState(each[1]));
+	const usual = new Set(typical.flatMap(([, each]) => kindsOf(each)));
 	const isStray = (inventory: Inventory): boolean =>
 		!hasState(inventory) && kindsOf(inventory).length === 1 && !usual.has(kindsOf(inventory)[0]!);
 	return usual.size > 0 ? folders.filter(([, inventory]) => isStray(inventory)).map(([save]) => save) : [];
