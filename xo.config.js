@@ -25,9 +25,14 @@ const layerRules = [
 	restrictImports(['source/runs/ledger/**', 'source/runs/leases.ts'], 'runs', {mayUseFilesystem: true}),
 ];
 
+const unsafeRules = ['argument', 'assignment', 'call', 'member-access', 'return']
+	.map(use => `@typescript-eslint/no-unsafe-${use}`);
+
 const config = [
 	// AssemblyScript's decorators on functions are not TypeScript; asc checks the kernels.
 	{ignores: ['build', 'dist', 'release', 'coverage', '.cache', 'kernels']},
+	// These import the installed package, and test/package.js type-checks them against it.
+	{files: ['test/consumers/*.mts'], rules: Object.fromEntries(unsafeRules.map(rule => [rule, 'off']))},
 	{
 		rules: {
 			// The keys of the JSON that we read and print are snake_case, and dtypes are upper case.

@@ -79,12 +79,14 @@ export function checkpointWarnings(checkpoint: OpenCheckpoint, {checksSizes = tr
 	const limit = `Not all of its values can be scanned or converted: ${unconvertible}.`;
 	const limits = unconvertible === undefined ? [] : [limit];
 	try {
-		return problems.length > 0 ? limits : [
-			...limits,
-			...[describeUngathered(weights) ?? []].flat(),
-			...adapterWarnings(weights),
-			...checksSizes ? shortfalls(weights, readConfig(sideFiles)) : [],
-		];
+		return problems.length > 0
+			? limits
+			: [
+				...limits,
+				...[describeUngathered(weights) ?? []].flat(),
+				...adapterWarnings(weights),
+				...checksSizes ? shortfalls(weights, readConfig(sideFiles)) : [],
+			];
 	} catch (error) {
 		if (error instanceof DamageError) {
 			return [...limits, error.message];

@@ -1,8 +1,8 @@
 import * as v from 'valibot';
 import type {FormatName} from '../core/checkpoint.js';
 import {type FileSummary, summariseFiles} from '../saves/file-summary.js';
-import type {StoredVerdict} from './ledger/records.js';
 import {mayBeSaveFile} from '../saves/names.js';
+import type {StoredVerdict} from './ledger/records.js';
 import type {Entry} from './entries.js';
 
 // JSON turns a NaN into null.

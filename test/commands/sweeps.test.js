@@ -76,11 +76,11 @@ test('a save whose log continues another\'s is its successor, in whatever order 
 });
 
 const mixtures = {
-	'another run': root => {
+	'another run'(root) {
 		train(root, [5, 4, 3]);
 		train(root, [6, 3, 2, 1], {steps: [10, 15, 25, 40]});
 	},
-	'an earlier attempt': root => {
+	'an earlier attempt'(root) {
 		train(root, [3, 2, 1], {before: train(root, [5, 4, 3]).slice(0, 2), steps: [15, 25, 40]});
 	},
 };

@@ -3,7 +3,6 @@ import {types} from '../../api/define/types.js';
 import type {AppOptions} from '../../ui/context.js';
 import {type WatchOptions, watchCommand, withWatcher} from '../../watch/command.js';
 import {type WatchEvent, logEvents} from '../../watch/event-log.js';
-
 import {cliCommand} from '../command.js';
 import type {Printer} from '../output.js';
 

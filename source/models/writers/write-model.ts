@@ -17,9 +17,9 @@ import type {MappingReport} from '../mapping/report.js';
 import type {AccompanyingFile, ModelDetails, SavedModel} from '../model.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
 import {requireFit} from './require-fit.js';
-import {type WriterName, isTorchFileName, writers} from './index.js';
 import {type Library, libraryOf} from './libraries.js';
 import type {LoadInstructions, Writer, WriterOptions} from './writer.js';
+import {type WriterName, isTorchFileName, writers} from './index.js';
 
 export type WriteModelOptions = WriterOptions & AllowOptions & {config?: string; to?: WriterName; verify: boolean};
 

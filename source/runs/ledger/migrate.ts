@@ -98,13 +98,13 @@ async function migrateDuties(ledger: Ledger, name: string, folder: string): Prom
 		readOld(path.join(folder, 'verdict.json'), verdictSchema),
 		weightsChangedAt(inventory),
 	]);
-	const signatures = [record && {...record.verdict, stamp: record.stamp}, record?.earlier]
-		.filter(signed => signed?.stamp === summary?.stamp).map(signed => signed?.signature);
+	const signatures = new Set([record && {...record.verdict, stamp: record.stamp}, record?.earlier]
+		.filter(signed => signed?.stamp === summary?.stamp).map(signed => signed?.signature));
 	await Promise.all(markers.map(async marker => {
 		const [done, stats] = await Promise.all([readOld(marker, doneSchema), unlessGone(fs.stat(marker))]);
 		const [kind, target = '', signature] = done?.action ?? [];
 		// A hook may have left its results in the save, which changes the stamp but not the weights.
-		if (kind && stats && (signatures.includes(signature) || changedAt <= stats.mtimeMs)) {
+		if (kind && stats && (signatures.has(signature) || changedAt <= stats.mtimeMs)) {
 			const isExport = kind === 'export';
 			const duty = {kind, target: isExport ? dirname(target) : target};
 			await new Duties(ledger, keyOf(name, inventory)).record(duty, isExport ? {destination: target} : {});

@@ -87,10 +87,10 @@ export class Curve {
 
 		this.exactFrom = Math.max(this.exactFrom, steps[tailStart]!);
 		let length = 0;
-		for (let index = 0; index < isKept.length; index++) {
+		for (const [index, element] of isKept.entries()) {
 			steps[length] = steps[index]!;
 			values[length] = values[index]!;
-			length += isKept[index]!;
+			length += element;
 		}
 
 		steps.length = length;

@@ -40,11 +40,13 @@ export class LogFinder {
 	/** `saves` holds the paths of the run's saves, which are not searched. */
 	find(root: string, named: string[] | undefined, saves: ReadonlySet<string>): FoundLogs {
 		if (!named) {
-			return {files: oldestFirst([
-				...this.findInside(root, saves),
-				...findBeside(root),
-				...this.findAbove(root),
-			])};
+			return {
+				files: oldestFirst([
+					...this.findInside(root, saves),
+					...findBeside(root),
+					...this.findAbove(root),
+				]),
+			};
 		}
 
 		const found = named.map(path => this.findNamed(path, root));

@@ -92,7 +92,7 @@ export class Follower {
 	}
 
 	private read(files: LogFile[]): 'unchanged' | 'changed' | 'replaced' {
-		const outcomes = files.map((file, writer) => {
+		const outcomes = new Set(files.map((file, writer) => {
 			const cursor: LogCursor = {offset: 0, axis: file.isLightning ? 'batches' : 'step'};
 			this.followed[writer] ??= {file, cursor, sink: this.timeline.sinkFor(file, cursor, writer)};
 			const followed = this.followed[writer];
@@ -105,8 +105,8 @@ export class Follower {
 				followed.error = messageOf(error);
 				return followed.error === earlierError ? 'unchanged' : 'changed';
 			}
-		});
-		return (['replaced', 'changed'] as const).find(outcome => outcomes.includes(outcome)) ?? 'unchanged';
+		}));
+		return (['replaced', 'changed'] as const).find(outcome => outcomes.has(outcome)) ?? 'unchanged';
 	}
 
 	private readFile(followed: Followed, writer: number): 'unchanged' | 'changed' | 'replaced' {

@@ -77,14 +77,14 @@ export class LogReader {
 		const [lead, ...others] = isSavedAhead ? [saved, ...logs] : [...logs, saved];
 		const files = logs.flatMap(log => log.files);
 		return {
-			...lead!,
+			...lead,
 			files: files.length > 0 ? files : saved.files,
 			problem: this.found.problem ?? logs.find(({problem}) => problem)?.problem,
-			curves: withDefaults([lead!, ...others].map(({curves}) => curves)),
+			curves: withDefaults([lead, ...others].map(({curves}) => curves)),
 			scores: Object.fromEntries(Object.keys(logs[0]?.scores ?? {}).map(path =>
 				[path, withDefaults(logs.map(({scores}) => scores[path]))])),
 			plannedSteps: logs.find(({plannedSteps}) => plannedSteps)?.plannedSteps,
-			hasEnded: logs.some(log => log.hasEnded === true && !isStale(log) && (log.step ?? 0) >= (lead!.step ?? 0)),
+			hasEnded: logs.some(log => log.hasEnded === true && !isStale(log) && (log.step ?? 0) >= (lead.step ?? 0)),
 		};
 	}
 }

@@ -61,7 +61,7 @@ export function reportOn(timeline: Timeline, {saves, limits}: LogRequest): Timel
 		scores: Object.fromEntries(scores),
 		troubles: joinTroubles(troubles),
 		step,
-		stepsPerSecond: steps ? steps * 1000 / (to!.time - from!.time) : undefined,
+		stepsPerSecond: steps ? steps * 1000 / (to.time - from.time) : undefined,
 		// The Trainer logs its total time when it has finished.
 		hasEnded: ranked.some(({track, name}) => name === 'train_runtime' && track.curve.lastStep >= step!),
 		lead,

@@ -5,12 +5,10 @@ import path from 'node:path';
 import crc32c from 'crc-32/crc32c.js';
 import {PbfWriter} from 'pbf';
 
-/* eslint-disable no-bitwise */
 function checksumOf(bytes) {
 	const crc = crc32c.buf(bytes);
 	return (((crc >>> 15) | (crc << 17)) + 0xA2_82_EA_D8) >>> 0;
 }
-/* eslint-enable no-bitwise */
 
 function record(seconds, writeFields) {
 	const writer = new PbfWriter();

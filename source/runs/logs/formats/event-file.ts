@@ -1,5 +1,5 @@
 // TensorBoard's event files. A record is a length (u64), its checksum (u32), an Event message, and its checksum.
-/* eslint-disable no-bitwise -- Checksums and hashes. */
+
 import crc32c from 'crc-32/crc32c.js';
 import {PbfReader} from 'pbf';
 import type {LogCursor, LogFormat, LogSink} from './log-format.js';
