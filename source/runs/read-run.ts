@@ -230,12 +230,19 @@ export async function loadSave(entry: Entry): Promise<Save | undefined> {
 	return save && isListed(save) ? save : undefined;
 }
 
-/** What the trainer measured on a save, and what was recorded for it. */
-export async function metricsOf({path, metadata, verdict}: Save): Promise<Record<string, number>> {
-	const identities = metadata?.identity === undefined ? [] : [metadata.identity];
-	const ledger = await openLedger(runOf(realPath(path)));
-	const scores = await Scores.read(ledger, ledger.relatives(identities));
-	return {...metadata?.metrics, ...identities[0] && scores.of(identities[0], verdict?.signature).metrics};
+/** What the trainer measured or logged for a save, and what was recorded for it. It may be a hold. */
+export async function metricsOf({name, path, metadata, verdict}: Save): Promise<Record<string, number>> {
+	const {identity} = metadata ?? {};
+	const run = await openRun(runOf(realPath(path)), {scope: 'files'});
+	const rows = run.rows.filter(({save}) => save.name === name);
+	await run.readMetadata(rows);
+	const inRun = rows.find(({save}) => save.metadata?.identity === identity);
+	if (inRun !== undefined || identity === undefined) {
+		return {...metadata?.metrics, ...inRun?.metrics};
+	}
+
+	const scores = await Scores.read(run.ledger, run.ledger.relatives([identity]));
+	return {...metadata?.metrics, ...scores.of(identity, verdict?.signature).metrics};
 }
 
 async function loadPins(root: string, saves: Save[], keptDirectory: string | undefined): Promise<Save[]> {

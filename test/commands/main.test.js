@@ -17,7 +17,7 @@ test('with --json, a failure is one object with its code and fields', async t =>
 test('a slip on the command line is told what to type', async t => {
 	await Promise.all([
 		refuses(t, ['convert', 'in', 'out'], /unknown command 'convert'/, {code: 2}),
-		refuses(t, ['average', 'a', 'b', '--output', 'out'], /--checkpoints a b/, {code: 2}),
+		refuses(t, ['average', '--output', 'out'], /Name the inputs/, {code: 2}),
 	]);
 });
 
@@ -35,7 +35,7 @@ test('bash completes commands, their options and the choices of an option', asyn
 		return execFileSync('bash', ['-c', `${script}\n${ask}`, 'bash', ...line.split(' ')], {encoding: 'utf8'}).trim();
 	};
 
-	t.is(complete('ckptop res'), 'reshard');
+	t.is(complete('ckptop resh'), 'reshard');
 	t.is(complete('ckptop prune run --keep-l'), '--keep-last');
 	t.is(complete('ckptop average --method s'), 'sqrt');
 	t.is(complete('ckptop verify ru'), '', 'The shell completes paths itself.');
