@@ -1,11 +1,7 @@
-import os from 'node:os';
-
 const config = {
 	files: ['test/**/*.test.js', '!test/slurm/**', '!test/s3/**'],
 	// Commands run in the test's process, and share its state directory and its injected faults.
 	serial: true,
-	// Some files mostly wait, so two cores can take more than two. A machine that has a hundred would be swamped.
-	concurrency: Math.min(6, 2 * os.availableParallelism()),
 	workerThreads: false,
 	timeout: '5m',
 	// No test leaves this host, not even to ask for credentials. Node would spend a tenth of a second on these

@@ -22,7 +22,7 @@ export function fileError(verb: string, path: string, error: unknown): UserError
 		return error;
 	}
 
-	const code = (codeOf(error) ?? 'EUNKNOWN');
+	const code: ErrorCode = codeOf(error) ?? 'EUNKNOWN';
 	return new FileError(code, `Cannot ${verb} ${path}: ${reasons[code] ?? messageOf(error)} (${code}).`, {path});
 }
 

@@ -106,7 +106,7 @@ const planners = {
 	export: async source => prepareExport(openCheckpoint(source), model, {jobs: 1}),
 	async average(source) {
 		const inputs = [openCheckpoint(source), openCheckpoint(source)];
-		return prepareAverage(inputs, {...model, dtype: 'F32', sources: []}, {jobs: 1});
+		return prepareAverage(inputs, {...model, dtype: 'F32', sources: [], allow: ['duplicate-input']}, {jobs: 1});
 	},
 	reshard: source => prepareReshard(source, {
 		worldSize: 5, toSharded: openCheckpoint(source).format === 'dcp', dropOptimizer: false, verify: true,
