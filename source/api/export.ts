@@ -9,8 +9,16 @@ import {isSplit, splitOptions} from './shared/split-options.js';
 import {writeOrSplit} from './shared/write-or-split.js';
 
 const choiceOptions = optionGroup('Source', {
-	latest: {type: types.switch, conflicts: ['best', 'manifest'], help: 'take the run\'s newest checkpoint that verifies'},
-	best: {type: types.switch, conflicts: ['manifest'], help: 'take the run\'s best checkpoint that verifies, by a metric'},
+	latest: {
+		type: types.switch,
+		conflicts: ['best', 'manifest'],
+		help: 'take the run\'s newest checkpoint that verifies',
+	},
+	best: {
+		type: types.switch,
+		conflicts: ['manifest'],
+		help: 'take the run\'s best checkpoint that verifies, by a metric',
+	},
 	...bestMetricOptions,
 	pins: {...pinOptions.pins, needs: ['latest', 'best']},
 	keptDir: {...pinOptions.keptDir, needs: ['latest', 'best']},
@@ -41,25 +49,32 @@ export const exportCommand = defineCommand({
 		assertNamesSuitFormat(options);
 		const {prepareExport} = await import('../models/conversions/export.js');
 		const {dst: destination, key, manifest} = options;
-		const src = options.best === true || options.latest === true ? await chooseSource(options, context) : options.src;
+		const isChosen = options.best === true || options.latest === true;
+		const src = isChosen ? await chooseSource(options, context) : options.src;
 		const request = {...options, destination, inParts: isSplit(options)};
 		return writeOrSplit({
 			phase: 'export',
 			sources: [src],
 			destination,
 			async prepare(control) {
-				const {details, lines = [], ...conversion} = await prepareExport(openCheckpoint(src, {key, manifest}), request, control);
-				return {...conversion, details: {...details, src}, lines: src === options.src ? lines : [`Took ${src}.`, ...lines]};
+				const checkpoint = openCheckpoint(src, {key, manifest});
+				const {details, lines = [], ...conversion} = await prepareExport(checkpoint, request, control);
+				const choice = src === options.src ? [] : [`Took ${src}.`];
+				return {...conversion, details: {...details, src}, lines: [...choice, ...lines]};
 			},
 		}, options, context);
 	},
 });
 
-async function chooseSource(options: Resolved<typeof choiceOptions> & {src: string}, context: Context): Promise<string> {
+async function chooseSource(
+	options: Resolved<typeof choiceOptions> & {src: string},
+	context: Context,
+): Promise<string> {
 	const {chooseSaves} = await import('./shared/saves.js');
 	const [row] = await chooseSaves(options.src, {...options, best: options.best ? 1 : undefined}, context);
 	if (!row) {
-		throw new UserError('no-good-checkpoint', `${options.src} holds no checkpoint that verifies.`, {path: options.src});
+		const message = `${options.src} holds no checkpoint that verifies.`;
+		throw new UserError('no-good-checkpoint', message, {path: options.src});
 	}
 
 	return row.save.path;

@@ -15,7 +15,9 @@ export const historyCommand = defineCommand({
 		dir: runDirectory,
 		saves: {type: types.count, default: 100, help: 'look at no more saves than this, evenly spread over the run'},
 		tensor: {
-			type: types.text, placeholder: 'text', help: 'show the tensors whose names contain this, in place of the layers',
+			type: types.text,
+			placeholder: 'text',
+			help: 'show the tensors whose names contain this, in place of the layers',
 		},
 		partial: {type: types.switch, help: 'report the curves at once, and the history so far as the saves are read'},
 		logs: runOptions.logs,

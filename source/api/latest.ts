@@ -12,7 +12,10 @@ export const latestCommand = defineCommand({
 	arguments: ['dir'],
 	options: {
 		dir: runDirectory,
-		best: {type: types.switch, help: 'print the checkpoint with the best metric, not the newest; in a sweep, of any run'},
+		best: {
+			type: types.switch,
+			help: 'print the checkpoint with the best metric, not the newest; in a sweep, of any run',
+		},
 		...bestMetricOptions,
 		...pinOptions,
 		logs: runOptions.logs,

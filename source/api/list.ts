@@ -3,7 +3,7 @@ import {openRun} from '../runs/read-run.js';
 import {readPins} from '../runs/retention/pins.js';
 import {requireRoot} from '../runs/root.js';
 import {type Row, worldSizeOf} from '../runs/rows.js';
-import {isResumable, stepOf} from '../runs/save.js';
+import {type Save, isResumable, stepOf} from '../runs/save.js';
 import {type Status, isBad, problemsOf} from '../runs/status.js';
 import {describeRow} from '../runs/wording.js';
 import {defineCommand} from './define/command.js';
@@ -41,22 +41,34 @@ export type SaveResult = {
 	parent?: string | null;
 };
 
+function healthOf({save, status, anomaly}: Row): Pick<SaveResult, 'status' | 'evidence' | 'problem' | 'anomaly'> {
+	return {
+		status,
+		evidence: status === 'ok' ? save.verdict?.evidence ?? null : null,
+		problem: problemsOf(save)[0] ?? null,
+		anomaly: anomaly ?? null,
+	};
+}
+
+function storageOf({fileSummary, metadata}: Save): Pick<SaveResult, 'bytes' | 'modified' | 'world_size'> {
+	return {
+		bytes: fileSummary?.bytes ?? null,
+		modified: fileSummary ? new Date(fileSummary.modifiedAt).toISOString() : null,
+		world_size: metadata?.worldSize ?? null,
+	};
+}
+
 export function saveResult(row: Row): SaveResult {
 	const {save, status} = row;
-	const {name, path, fileSummary, metadata, verdict} = save;
+	const {name, path, metadata, verdict} = save;
 	const isUseless = isBad(status) || row.ruin !== undefined;
 	return {
 		name,
 		path,
 		step: stepOf(save) ?? null,
 		format: metadata?.format ?? null,
-		status,
-		evidence: status === 'ok' ? verdict?.evidence ?? null : null,
-		problem: problemsOf(save)[0] ?? null,
-		anomaly: row.anomaly ?? null,
-		bytes: fileSummary?.bytes ?? null,
-		modified: fileSummary ? new Date(fileSummary.modifiedAt).toISOString() : null,
-		world_size: metadata?.worldSize ?? null,
+		...healthOf(row),
+		...storageOf(save),
 		loss: row.metrics?.['loss'] ?? metadata?.loss ?? null,
 		norm: verdict?.norm ?? null,
 		pinned: row.pin === 'kept' || save.isPin === true,

@@ -58,7 +58,10 @@ export const pruneCommand = defineCommand({
 		},
 		recursive: {type: types.switch, conflicts: ['only'], help: 'apply the policy to each run of a sweep'},
 		series: {type: types.text, help: 'which series to prune where there are several: the name of any of its saves'},
-		leaveUnknown: {type: types.switch, help: 'where a save holds files that ckptop does not know, delete all but those'},
+		leaveUnknown: {
+			type: types.switch,
+			help: 'where a save holds files that ckptop does not know, delete all but those',
+		},
 		freePinned: {type: types.switch, help: 'delete a pinned checkpoint too, once its pin has been read back whole'},
 		yes: {type: types.switch, help: 'delete; without it, only print what would be deleted'},
 		...metricOptions,

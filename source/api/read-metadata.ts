@@ -16,7 +16,7 @@ export const readMetadataCommand = defineCommand({
 	async run({saves}, context: Context<{path: string; metadata: SaveMetadata}>) {
 		for (const path of saves) {
 			context.emit({path, metadata: readSaveMetadata({path})});
-			// eslint-disable-next-line no-await-in-loop -- This lets the message go out, and the parent's exit be noticed.
+			// eslint-disable-next-line no-await-in-loop -- This lets the message out, and the parent's exit be noticed.
 			await setImmediate();
 			context.signal.throwIfAborted();
 		}

@@ -24,7 +24,8 @@ export const runPartCommand = defineCommand({
 		const directory = PlanDirectory.at(plan);
 		const saved = directory.has('result') ? undefined : loadPlan(directory);
 		const control = context.control();
-		const didWork = saved && await withInputs(saved.sources, async () => runPlanPart(saved, directory, part, control));
+		const didWork = saved
+			&& await withInputs(saved.sources, async () => runPlanPart(saved, directory, part, control));
 		const seconds = (Date.now() - context.startedAt) / 1000;
 		return {plan, part, already_done: !didWork, seconds, peak_rss_kb: peakRssKb()};
 	},

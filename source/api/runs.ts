@@ -55,7 +55,8 @@ export const runsCommand = defineCommand({
 		if (paths.length === 0) {
 			// This throws if the directory cannot be read, or is one checkpoint.
 			await requireRoot(dir);
-			context.note(gap === undefined ? `${dir} holds no runs.` : `No run was found in the part of ${dir} that was searched.`);
+			const partlySearched = `No run was found in the part of ${dir} that was searched.`;
+			context.note(gap === undefined ? `${dir} holds no runs.` : partlySearched);
 		}
 
 		context.warn(gap);
@@ -101,8 +102,10 @@ async function describeRun(path: string, {dir, ...choice}: Resolved<typeof optio
 function withDifferences(runs: RunResult[]): RunResult[] {
 	const recorded = runs.map(({hyperparameters}) => hyperparameters).filter(each => Object.keys(each).length > 0);
 	const differs = ([name, value]: [string, unknown]): boolean => recorded.some(other => other[name] !== value);
-	return runs.map(run =>
-		({...run, hyperparameters: Object.fromEntries(Object.entries(run.hyperparameters).filter(entry => differs(entry)))}));
+	return runs.map(run => {
+		const differences = Object.entries(run.hyperparameters).filter(entry => differs(entry));
+		return {...run, hyperparameters: Object.fromEntries(differences)};
+	});
 }
 
 /** By each run's best value of the metric that most go by. Runs without one come last. */

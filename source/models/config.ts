@@ -28,8 +28,9 @@ export function pathsOf({values}: Config, key: string): string[][] {
 /** Sets a setting of the language model wherever it is stated, or else in the language model's section. */
 export function withTextSetting(config: Config, key: string, value: unknown): Config {
 	const stated = pathsOf(config, key);
+	const usualPath = isRecord(config.values['text_config']) ? ['text_config', key] : [key];
 	let changed = config;
-	for (const path of stated.length > 0 ? stated : [isRecord(config.values['text_config']) ? ['text_config', key] : [key]]) {
+	for (const path of stated.length > 0 ? stated : [usualPath]) {
 		changed = withSetting(changed, path, value);
 	}
 

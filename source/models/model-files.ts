@@ -34,8 +34,8 @@ export function readModelFiles(checkpoint: OpenCheckpoint, configSource?: string
 	// A base is given for its names and files. A config that comes without weights is given for its own sake.
 	const isBase = isDirectory(configSource) && standardEntry(namesIn(configSource)) !== undefined;
 	const keepsOwn = isBase && trained?.family !== undefined && trained.family === other.family;
-	const isReplaced = ({name, role}: StoredModelFile): boolean => !keepsOwn && name.endsWith('.py') && role !== 'stranger'
-		&& given.some(file => file.name === name);
+	const isReplaced = ({name, role}: StoredModelFile): boolean =>
+		!keepsOwn && name.endsWith('.py') && role !== 'stranger' && given.some(file => file.name === name);
 	const files = withBaseFiles(withoutConfig(own).filter(file => !isReplaced(file)), withoutConfig(given));
 	const hasGenerationConfig = own.some(({name}) => name === generationConfigName);
 	return {
@@ -149,15 +149,22 @@ function filesIn(directory: string, takesStrangers: (files: StoredModelFile[]) =
 	const inventory = takeInventory(enclosingSave(directory));
 	const files = inventory ? withoutOtherRuntimes(modelFilesOf(inventory, directory)) : [];
 	const taken = takesStrangers(files) ? files : files.filter(({role}) => role !== 'stranger');
-	const hasRole = ({name, role}: StoredModelFile): boolean => role !== 'stranger' && role !== 'carried' && basename(name) !== 'README.md';
+	const hasRole = ({name, role}: StoredModelFile): boolean =>
+		role !== 'stranger' && role !== 'carried' && basename(name) !== 'README.md';
 	return taken.map(file => ({...file, isForeign: !hasRole(file) && leadsOutside(file.path, inventory!.base)}));
 }
 
 // The Hub's copies of a model for other runtimes hold the weights from before the training.
-const otherRuntime = /^(?:onnx|openvino|coreml|tflite|gguf|original)\/|(?:^|\/)openvino_\w+\.(?:bin|xml)$|\.(?:mlpackage|mlmodelc)\/|\.(?:keras|mlmodel|pte|engine|nemo|onnx[._]data(?:_\d+)?)$/;
+const otherRuntimePaths = [
+	/^(?:onnx|openvino|coreml|tflite|gguf|original)\//,
+	/(?:^|\/)openvino_\w+\.(?:bin|xml)$/,
+	/\.(?:mlpackage|mlmodelc)\//,
+	/\.(?:keras|mlmodel|pte|engine|nemo|onnx[._]data(?:_\d+)?)$/,
+];
+const isForOtherRuntime = (name: string): boolean => otherRuntimePaths.some(pattern => pattern.test(name));
 
 function withoutOtherRuntimes(files: StoredModelFile[]): StoredModelFile[] {
-	return files.filter(({name, role}) => !((role === 'stranger' || role === 'carried') && otherRuntime.test(name)));
+	return files.filter(({name, role}) => !((role === 'stranger' || role === 'carried') && isForOtherRuntime(name)));
 }
 
 /** In the Hugging Face cache, each file of `snapshots/COMMIT` is a link into the `blobs` of its repository. */

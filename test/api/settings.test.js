@@ -111,6 +111,7 @@ test('a job reads no settings, since its parent has settled its options', async 
 
 test('settings that need each other apply together, and a policy alone does not make the watcher prune', async t => {
 	const both = fileWith(t, 'keep-last = 2\n[watch]\nprune = true\nauto-average = "/soup"\naverage-last = 3\n');
-	t.like(await optionsOf('watch', {settings: both}), {prune: true, keepLast: 2, autoAverage: '/soup', averageLast: 3});
+	const options = await optionsOf('watch', {settings: both});
+	t.like(options, {prune: true, keepLast: 2, autoAverage: '/soup', averageLast: 3});
 	t.like(await optionsOf('watch', {settings: fileWith(t, 'keep-last = 2')}), {prune: undefined, keepLast: undefined});
 });

@@ -22,13 +22,17 @@ export async function judgeFit(folder, seed) {
 	const check = async tensors => checkFit({...readModelFiles(saved), tensors, warnings: [], details: {}}, {});
 	const whole = await check(saved.weights);
 	const candidates = saved.weights.filter(({shape}) => shape.length > 0);
-	const trials = Object.entries(damages).flatMap(([kind, damage]) => Array.from({length: trialsPerClass}, async (_, trial) => {
+	const runTrial = async (kind, damage, trial) => {
 		const random = crc32(`${seed} ${path.basename(folder)} ${kind} ${trial}`);
 		const victim = candidates[random % candidates.length];
 		const {misfits, repairs} = await check(damage(saved.weights, victim, Math.floor(random / candidates.length)));
 		return {kind, tensor: victim.name, isCaught: misfits.length > 0 || repairs.length > whole.repairs.length};
-	}));
-	return {alarms: [...whole.misfits.map(({message}) => message), ...whole.model.warnings], trials: await Promise.all(trials)};
+	};
+
+	const trials = Object.entries(damages).flatMap(([kind, damage]) =>
+		Array.from({length: trialsPerClass}, async (_, trial) => runTrial(kind, damage, trial)));
+	const alarms = [...whole.misfits.map(({message}) => message), ...whole.model.warnings];
+	return {alarms, trials: await Promise.all(trials)};
 }
 
 /** For each kind of damage, the share of the trials in which it was caught. */

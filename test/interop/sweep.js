@@ -99,7 +99,8 @@ async function failuresOf(folder) {
 	try {
 		const fit = await judgeFit(folder, options.seed);
 		trials.push(...fit.trials);
-		return [...fit.alarms, ...options['fit-only'] ? [] : [...await exportFailures(folder), ...await loadingFailures(folder)]];
+		const failures = options['fit-only'] ? [] : [...await exportFailures(folder), ...await loadingFailures(folder)];
+		return [...fit.alarms, ...failures];
 	} catch (error) {
 		return [`refused: ${error.message}`];
 	}
@@ -118,9 +119,11 @@ for (const folder of built) {
 
 fs.rmSync(scratch, {recursive: true});
 const unbuilt = folders.length - built.length;
-console.log(`${identical} of ${built.length} ${options['fit-only'] ? 'fit' : 'identical'}; transformers could not build ${unbuilt} more`);
+const outcome = options['fit-only'] ? 'fit' : 'identical';
+console.log(`${identical} of ${built.length} ${outcome}; transformers could not build ${unbuilt} more`);
 const shares = sharesCaught(trials);
-console.log(`Caught: ${shares.map(({kind, share}) => `${(100 * share).toFixed(1)}% with a tensor ${kind}`).join(', ')}`);
+const caught = shares.map(({kind, share}) => `${(100 * share).toFixed(1)}% with a tensor ${kind}`);
+console.log(`Caught: ${caught.join(', ')}`);
 // A few classes say little about the share over all of them.
 const catchesEnough = built.length < 100 || shares.every(({share}) => share >= 0.95);
 process.exitCode = built.length > 0 && identical === built.length && catchesEnough ? 0 : 1;

@@ -1,3 +1,4 @@
+import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
@@ -9,7 +10,8 @@ import {makeTree} from '../helpers/tree.js';
 
 const llama = familyFixture('LlamaForCausalLM');
 const deepseek = familyFixture('DeepseekV3ForCausalLM');
-const without = (tensors, pattern) => Object.fromEntries(Object.entries(tensors).filter(([name]) => !pattern.test(name)));
+const without = (tensors, pattern) =>
+	Object.fromEntries(Object.entries(tensors).filter(([name]) => !pattern.test(name)));
 const llamaWith = (t, config, files) => modelDirectory(t, llama.tensors, {...llama.config, ...config}, files);
 const jsonIn = (directory, name) => JSON.parse(fs.readFileSync(path.join(directory, name)));
 
@@ -26,7 +28,11 @@ const mismatches = [
 	[{intermediate_size: 16}, 'config-mismatch', /down_proj\.weight is \[32, 48], but .* intermediate_size 16/],
 	[{num_hidden_layers: 2}, 'config-mismatch', /4 layers .* num_hidden_layers 2/],
 	[{num_hidden_layers: 5}, 'missing-weight', /lack layer 4\. If the model was pruned, set num_hidden_layers to 4/],
-	[{num_key_value_heads: 1}, 'config-mismatch', /k_proj\.weight is \[32, 32], but .* num_key_value_heads 1 and head_dim 8/],
+	[
+		{num_key_value_heads: 1},
+		'config-mismatch',
+		/k_proj\.weight is \[32, 32], but .* num_key_value_heads 1 and head_dim 8/,
+	],
 	[{model_type: 'gpt2', architectures: ['GPT2Model']}, 'config-mismatch', /GPT2Model has no place for most/],
 	[{model_type: 'qwen3', architectures: ['Qwen3ForCausalLM']}, 'missing-weight', /q_norm\.weight/],
 ];
@@ -35,7 +41,8 @@ for (const [changes, code, message] of mismatches) {
 	test(`a config with ${JSON.stringify(changes)} is refused, unless that is allowed`, async t => {
 		const source = stateDict(t, llama.tensors, {...llama.config, ...changes});
 		await t.throwsAsync(planned(t, source), {code, message});
-		await t.throwsAsync(planned(t, source, {allow: ['non-finite']}), {code, message: new RegExp(`{allow: '${code}'}`)});
+		const advice = new RegExp(`{allow: '${code}'}`);
+		await t.throwsAsync(planned(t, source, {allow: ['non-finite']}), {code, message: advice});
 		const {warnings} = await planned(t, source, {allow: [code]});
 		t.regex(warnings.join('\n'), message);
 	});
@@ -58,7 +65,8 @@ test('a bias that the config would not load is refused, and one that it asks for
 test('custom code and unknown families are not refused', async t => {
 	const tensors = without(llama.tensors, /up_proj/);
 	const configs = [{auto_map: {AutoModelForCausalLM: 'own.Llama'}}, {model_type: 'new', architectures: ['New']}];
-	await t.notThrowsAsync(Promise.all(configs.map(async config => planned(t, stateDict(t, tensors, {...llama.config, ...config})))));
+	const sources = configs.map(config => stateDict(t, tensors, {...llama.config, ...config}));
+	await t.notThrowsAsync(Promise.all(sources.map(async source => planned(t, source))));
 });
 
 for (const written of ['FSDPLlamaForCausalLM', 'OptimizedModule', 'LlamaModel']) {
@@ -75,20 +83,22 @@ test('a body saved without its head is a model of the bare class, and a spare he
 	t.deepEqual(JSON.parse(textOf('config.json')).architectures, ['LlamaModel']);
 
 	const bert = familyFixture('BertForMaskedLM');
-	const {details, warnings} = await planned(t, stateDict(t, {...bert.tensors, 'cls.seq_relationship.weight': countingUp([2, 32])}, bert.config));
+	const withSpareHead = {...bert.tensors, 'cls.seq_relationship.weight': countingUp([2, 32])};
+	const {details, warnings} = await planned(t, stateDict(t, withSpareHead, bert.config));
 	t.deepEqual([details.repairs, warnings], [[], []]);
 });
 
 test('a quantization_config goes from plain weights, and quantised weights need the right one', async t => {
-	const {textOf, files} = await planned(t, llamaWith(t, {quantization_config: {quant_method: 'gptq'}}, {'quantize_config.json': '{}'}));
+	const plain = llamaWith(t, {quantization_config: {quant_method: 'gptq'}}, {'quantize_config.json': '{}'});
+	const {textOf, files} = await planned(t, plain);
 	t.deepEqual(JSON.parse(textOf('config.json')), {...llama.config, dtype: 'float32'});
 	t.deepEqual(files, ['config.json', 'model.safetensors']);
 
 	const name = 'model.layers.0.mlp.up_proj.weight';
 	const eightBits = {dtype: 'F8_E4M3', shape: [48, 32], data: new Uint8Array(48 * 32)};
 	const tensors = {...llama.tensors, [name]: eightBits, [`${name}_scale_inv`]: countingUp([1, 1])};
-	const exportWith = async method =>
-		planned(t, modelDirectory(t, tensors, {...llama.config, quantization_config: method && {quant_method: method}}));
+	const configFor = method => ({...llama.config, quantization_config: method && {quant_method: method}});
+	const exportWith = async method => planned(t, modelDirectory(t, tensors, configFor(method)));
 	await t.throwsAsync(exportWith(undefined), {code: 'quantisation-mismatch'});
 	await t.throwsAsync(exportWith('awq'), {code: 'quantisation-mismatch'});
 	await t.notThrowsAsync(exportWith('fp8'));
@@ -186,14 +196,21 @@ test('a base supplies what the save lacks, and replaces nothing that was trained
 	});
 	const {out} = await exported(t, source, {config: base});
 	t.deepEqual(fs.readdirSync(out), [
-		'config.json', 'generation_config.json', 'model.safetensors', 'preprocessor_config.json', ...Object.keys(trained),
+		'config.json',
+		'generation_config.json',
+		'model.safetensors',
+		'preprocessor_config.json',
+		...Object.keys(trained),
 	]);
 	t.is(jsonIn(out, 'tokenizer_config.json').chat_template, 'trained');
 	t.like(jsonIn(out, 'config.json'), {eos_token_id: [7, 9], max_position_embeddings: 999});
 	t.deepEqual(jsonIn(out, 'generation_config.json'), {eos_token_id: [7, 9, 2], top_k: 20});
 
 	const {textOf} = await planned(t, source, {config: path.join(base, 'config.json')});
-	t.like(JSON.parse(textOf('config.json')), {eos_token_id: [7, 9], max_position_embeddings: llama.config.max_position_embeddings});
+	t.like(JSON.parse(textOf('config.json')), {
+		eos_token_id: [7, 9],
+		max_position_embeddings: llama.config.max_position_embeddings,
+	});
 });
 
 test('copies of the weights for other runtimes are left out', async t => {
@@ -212,7 +229,15 @@ test('a link to a file elsewhere is followed only for a file with a role, or int
 
 	fs.symlinkSync('notes.txt', path.join(source, 'same.txt'));
 	const {files, warnings} = await planned(t, source);
-	t.deepEqual(files, ['.ckptop-carried.json', 'LICENSE', 'config.json', 'model.safetensors', 'notes.txt', 'same.txt', 'vocab.txt']);
+	t.deepEqual(files, [
+		'.ckptop-carried.json',
+		'LICENSE',
+		'config.json',
+		'model.safetensors',
+		'notes.txt',
+		'same.txt',
+		'vocab.txt',
+	]);
 	t.deepEqual(warnings.map(warning => warning.split(',')[0]), ['Left out secret.txt']);
 });
 
@@ -220,10 +245,16 @@ test('verify fails a save only for what would keep the trainer from resuming', a
 	const verdictOn = async (tensors, config, code) =>
 		ckptopJson(['verify', modelDirectory(t, tensors, {...llama.config, ...config})], {code});
 	const name = 'model.layers.1.mlp.up_proj.weight';
-	t.like(await verdictOn(without(llama.tensors, new RegExp(name)), {}, 1), {status: 'incomplete', problems: [{tensor: name}]});
-	t.like(await verdictOn({...llama.tensors, [name]: countingUp([47, 32])}, {}, 1), {status: 'corrupt', problems: [{tensor: name}]});
+	const lacking = without(llama.tensors, new RegExp(name));
+	t.like(await verdictOn(lacking, {}, 1), {status: 'incomplete', problems: [{tensor: name}]});
+	const misshapen = {...llama.tensors, [name]: countingUp([47, 32])};
+	t.like(await verdictOn(misshapen, {}, 1), {status: 'corrupt', problems: [{tensor: name}]});
 
-	const repairable = {architectures: ['FSDPLlamaForCausalLM'], vocab_size: 90, quantization_config: {quant_method: 'fp8'}};
+	const repairable = {
+		architectures: ['FSDPLlamaForCausalLM'],
+		vocab_size: 90,
+		quantization_config: {quant_method: 'fp8'},
+	};
 	const repaired = await verdictOn(llama.tensors, repairable, 0);
 	t.deepEqual([repaired.status, repaired.warnings], ['ok', []]);
 	const {warnings} = await verdictOn(llama.tensors, {intermediate_size: 16}, 0);

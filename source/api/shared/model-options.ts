@@ -9,7 +9,10 @@ import {modelLocation} from './model-location.js';
 
 /** For the commands that map each input to the names of transformers. */
 export const mappingOptions = optionGroup('Names and config', {
-	config: {type: modelLocation, help: 'take the base\'s names from here, and any config or tokenizer that is lacking'},
+	config: {
+		type: modelLocation,
+		help: 'take the base\'s names from here, and any config or tokenizer that is lacking',
+	},
 	raw: {type: types.switch, help: 'keep every weight under its own name: nothing is renamed, split or dropped'},
 	stripPrefix: {
 		type: types.text,

@@ -3,5 +3,6 @@ import {cliCommand} from '../command.js';
 
 export default cliCommand({
 	...metricCommand,
-	lines: ({name, metrics}) => [`Recorded ${Object.entries(metrics).map(entry => entry.join('=')).join(' ')} for ${name}.`],
+	lines: ({name, metrics}) =>
+		[`Recorded ${Object.entries(metrics).map(entry => entry.join('=')).join(' ')} for ${name}.`],
 });

@@ -8,12 +8,19 @@ export default cliCommand({
 	...pruneCommand,
 	lines({deleted, kept, order, to_verify, bytes, dry_run, logs}, {keepBest}) {
 		const saves = new Map([...deleted, ...kept].map(save => [save.name, save]));
-		const cells = order.map(name => saves.get(name)!).map(({name, companions, bytes, reason}) =>
-			[reason === undefined ? 'delete' : 'keep', [name, ...companions].join(' + '), formatSize(bytes), reason ?? '']);
+		const cells = order.map(name => saves.get(name)!).map(({name, companions, bytes, reason}) => [
+			reason === undefined ? 'delete' : 'keep',
+			[name, ...companions].join(' + '),
+			formatSize(bytes),
+			reason ?? '',
+		]);
 		const total = `${plural(deleted.length, 'checkpoint')}, ${formatSize(bytes)}`;
-		const proof = to_verify.length > 0 ? ` That first reads ${listSome(to_verify)}, and keeps more if one fails.` : '';
+		const proof = to_verify.length > 0
+			? ` That first reads ${listSome(to_verify)}, and keeps more if one fails.`
+			: '';
 		const offer = deleted.length > 0 ? ` Add --yes to do it.${proof}` : '';
-		const source = keepBest !== undefined && logs.length > 0 ? [`Logged scores are from ${listSome(logs, 2)}.`] : [];
+		const usesLogs = keepBest !== undefined && logs.length > 0;
+		const source = usesLogs ? [`Logged scores are from ${listSome(logs, 2)}.`] : [];
 		return [...columns(cells, [2]), ...source, dry_run ? `Would delete ${total}.${offer}` : `Deleted ${total}.`];
 	},
 	exitStatus({kept, failed}, {only}, output) {

@@ -22,6 +22,7 @@ function table(runs: RunResult[]): string[] {
 		return [name, state, ...figures, best?.name ?? '', ...shown.map(key => String(run.hyperparameters[key] ?? ''))];
 	});
 	const headings = ['RUN', 'STATE', 'STEP', 'SAVES', 'SIZE', 'AGE', metric.toUpperCase(), 'BEST', '', ...shown];
-	const others = settings.length > shown.length ? [`They also differ in ${listSome(settings.slice(shown.length))}.`] : [];
+	const unshown = settings.slice(shown.length);
+	const others = unshown.length > 0 ? [`They also differ in ${listSome(unshown)}.`] : [];
 	return [...columns([headings, ...cells], [2, 3, 4, 5, 6, 7]), ...others];
 }

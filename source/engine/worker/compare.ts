@@ -45,7 +45,8 @@ export function compareInto(comparison: Comparison, a: ScannedValues, b: Scanned
 	comparison.largestChange = Math.max(comparison.largestChange, largest);
 }
 
-const bytesOf = ({dtype, pointer, count}: ScannedValues): Uint8Array<ArrayBuffer> => bytesAt(pointer, count * widthOf(dtype));
+const bytesOf = ({dtype, pointer, count}: ScannedValues): Uint8Array<ArrayBuffer> =>
+	bytesAt(pointer, count * widthOf(dtype));
 
 const isMeasurable = ({dtype}: ScannedValues): boolean => isFloat(dtype) || dtype in integerArrays;
 

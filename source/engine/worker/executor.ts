@@ -104,7 +104,11 @@ export class Executor {
 		}
 	}
 
-	private forEachWindow(tensor: StepExpression, box: Box, use: (data: Uint8Array, values: ScannedValues) => void): void {
+	private forEachWindow(
+		tensor: StepExpression,
+		box: Box,
+		use: (data: Uint8Array, values: ScannedValues) => void,
+	): void {
 		for (const window of windowsOf(tensor, box)) {
 			this.evaluator.withValues(tensor, window, pointer => {
 				const count = volume(window.size);

@@ -64,7 +64,11 @@ export function fitsLayout({shape, strides}: StorageView, {lengths}: PartitionLa
 }
 
 /** Adds the pieces that `view`, which must fit the layout, holds of each parameter. */
-export function addPartition(view: StorageView, {runs}: PartitionLayout, piecesOf: (parameter: Parameter) => PieceList): void {
+export function addPartition(
+	view: StorageView,
+	{runs}: PartitionLayout,
+	piecesOf: (parameter: Parameter) => PieceList,
+): void {
 	const {region, offset} = locationOf(view);
 	for (const {parameter, from, to, at} of runs) {
 		piecesOf(parameter).addRun(from, to, {region, offset: offset + (at * widthOf(view.dtype))});

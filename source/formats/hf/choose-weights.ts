@@ -49,7 +49,8 @@ export function chooseWeights(directory: string, names: string[], options: OpenO
 	// Nor is there with an index that lists only the one file, as llm-compressor writes.
 	const isOwnIndex = (each: string): boolean =>
 		each === `${entry}.index.json` && String(shardsListedIn(path.join(directory, each))) === entry;
-	const distinct = entries.filter(each => each !== entry && !each.startsWith('pytorch_model_fsdp') && !isOwnIndex(each));
+	const distinct = entries
+		.filter(each => each !== entry && !each.startsWith('pytorch_model_fsdp') && !isOwnIndex(each));
 	const others = listSome(distinct.map(each => labelOf(each)));
 	const warning = `Took the weights in ${labelOf(entry)}. `
 		+ `The directory also has ${others}, which ${mention('key')} picks.`;

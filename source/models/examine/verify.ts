@@ -152,7 +152,8 @@ async function withFit(save: JudgedSave): Promise<JudgedSave> {
 	const {model, misfits} = await checkFit(planned, {mayHaveOtherNames: true});
 	// A trainer builds its model without this config. So the save is at fault only where its tensors disagree among
 	// themselves, or where save_pretrained, which writes every tensor, lacks one. Others may leave out what is frozen.
-	const faults = misfits.filter(({code, isIsolated}) => isIsolated === true || (isSavedModel && code === 'missing-weight'));
+	const faults = misfits.filter(({code, isIsolated}) =>
+		isIsolated === true || (isSavedModel && code === 'missing-weight'));
 	const problems = faults.map(({code, message, tensor}): Problem =>
 		({status: code === 'missing-weight' ? 'incomplete' : 'corrupt', message, tensor}));
 	const others = misfits.filter(misfit => !faults.includes(misfit)).map(({message}) => message);

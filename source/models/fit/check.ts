@@ -43,7 +43,10 @@ export async function checkFit<Kind extends Model>(model: Kind, options: FitOpti
 	fit = withoutWrapperClass(fit, identity);
 	fit = fitQuantisation(fit, identity);
 	// These load the table of layouts, which is large.
-	const [{fitWeights}, {fitSpecialTokens}] = await Promise.all([import('./weights.js'), import('./special-tokens.js')]);
+	const [{fitWeights}, {fitSpecialTokens}] = await Promise.all([
+		import('./weights.js'),
+		import('./special-tokens.js'),
+	]);
 	const {fit: weighed, vocabulary} = fitWeights(fit, identity, options);
 	fit = fitPredictionLayers(weighed, options.openBase);
 	fit = fitSpecialTokens(fit, {...options, className: identity.family?.className, vocabulary});

@@ -50,14 +50,16 @@ export function fitPredictionLayers<Kind extends Model>(
 		config = withTextSetting(config, key, 0);
 	}
 
-	return withRepair(fit, {config}, `Set ${promises.join(' and ')} to 0, since the weights have no layers for multi-token prediction.`);
+	const repair = `Set ${promises.join(' and ')} to 0, since the weights have no layers for multi-token prediction.`;
+	return withRepair(fit, {config}, repair);
 }
 
 /** Whether the base's layers are plain, and have no size that has changed since, such as that of the vocabulary. */
 function canJoin(layers: Expression[], ofBase: Expression[], trained: Expression[]): boolean {
 	const shapes = new Map(trained.map(({name, shape}) => [name, shape]));
 	const changed = ofBase.filter(({name, shape}) => !sameNumbers(shape, shapes.get(name) ?? shape));
-	const oldSizes = new Set(changed.flatMap(({name, shape}) => shape.filter((size, axis) => size !== shapes.get(name)![axis])));
+	const oldSizes = new Set(changed.flatMap(({name, shape}) =>
+		shape.filter((size, axis) => size !== shapes.get(name)![axis])));
 	return ofBase.some(({name}) => shapes.has(name))
 		&& layers.every(tensor => !isQuantisedWeight(tensor) && !tensor.shape.some(size => oldSizes.has(size)));
 }

@@ -38,8 +38,8 @@ export function fitQuantisation<Kind extends Model>(fit: Fit<Kind>, {family, isC
 		return isCertain ? withMisfits(fit, {code: 'quantisation-mismatch', message, tensor: state.name}) : fit;
 	}
 
-	const isPlain = !state && !packed
-		&& tensors.every(({name, dtype, shape}) => isFloat(dtype) || shape.length < 2 || /(?:ids|mask|\.bias)$/.test(name));
+	const isPlain = !state && !packed && tensors.every(({name, dtype, shape}) =>
+		isFloat(dtype) || shape.length < 2 || /(?:ids|mask|\.bias)$/.test(name));
 	// These keep plain weights, and quantise them or their inputs as they compute.
 	const isAtRunTime = stated['quantization_mode'] === 'online' || stated['store_master_weights'] === true;
 	if (isPlain && !isAtRunTime) {
@@ -54,5 +54,6 @@ export function fitQuantisation<Kind extends Model>(fit: Fit<Kind>, {family, isC
 
 	const mark = marks.get(method);
 	const message = `config.json has a ${key} for ${String(method)}, but the weights are not stored in that way.`;
-	return mark && !tensors.some(tensor => mark(tensor)) ? withMisfits(fit, {code: 'quantisation-mismatch', message}) : fit;
+	const lacksMark = mark && !tensors.some(tensor => mark(tensor));
+	return lacksMark ? withMisfits(fit, {code: 'quantisation-mismatch', message}) : fit;
 }

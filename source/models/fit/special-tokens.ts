@@ -20,12 +20,9 @@ export function fitSpecialTokens<Kind extends Model>(fit: Fit<Kind>, context: To
 	const generates = canGenerate(model, className);
 	const end = generates ? specialToken(model.files, 'eos_token') : undefined;
 	const stops = generates ? tokenIds(generationSetting(model, 'eos_token_id')) : [];
-	// A small model that was built from a config may keep its family's default, which nobody chose.
-	const chosen = end ? [end.id] : stops.filter(id => !layoutEntry('endToken', model.config!.family!)?.includes(id));
-	if (chosen.length > 0 && chosen.every(id => id >= vocabulary)) {
-		const message = `The end token ${end ? `${end.text} ` : ''}has the id ${chosen[0]}, but the embedding has only `
-			+ `${grouped(vocabulary)} rows, so generation would never stop. Is this the tokenizer that was trained with?`;
-		return withMisfits(fit, {code: 'unreachable-end-token', message});
+	const unreachable = describeUnreachableEnd(model, {end, stops, vocabulary});
+	if (unreachable !== undefined) {
+		return withMisfits(fit, {code: 'unreachable-end-token', message: unreachable});
 	}
 
 	// A config that was saved with the weights is what was trained, so it is changed only if generation would go wrong.
@@ -34,7 +31,23 @@ export function fitSpecialTokens<Kind extends Model>(fit: Fit<Kind>, context: To
 	const stopping = generates ? withEndOfTurn(aligned, vocabulary) : aligned;
 	const pad = specialToken(model.files, 'pad_token');
 	const padsOtherwise = generates && tokenIds(generationSetting(model, 'pad_token_id')).some(id => id !== pad?.id);
-	return pad && pad.id < vocabulary && (runsOn || isConfigBorrowed || padsOtherwise) ? withPadToken(stopping, pad) : stopping;
+	const needsPad = runsOn || isConfigBorrowed || padsOtherwise;
+	return pad && pad.id < vocabulary && needsPad ? withPadToken(stopping, pad) : stopping;
+}
+
+function describeUnreachableEnd(
+	model: Model,
+	{end, stops, vocabulary}: {end: SpecialToken | undefined; stops: number[]; vocabulary: number},
+): string | undefined {
+	// A small model that was built from a config may keep its family's default, which nobody chose.
+	const chosen = end ? [end.id] : stops.filter(id => !layoutEntry('endToken', model.config!.family!)?.includes(id));
+	const isUnreachable = chosen.length > 0 && chosen.every(id => id >= vocabulary);
+	if (!isUnreachable) {
+		return undefined;
+	}
+
+	return `The end token ${end ? `${end.text} ` : ''}has the id ${chosen[0]}, but the embedding has only `
+		+ `${grouped(vocabulary)} rows, so generation would never stop. Is this the tokenizer that was trained with?`;
 }
 
 function withEndToken<Kind extends Model>(fit: Fit<Kind>, {text, id}: SpecialToken): Fit<Kind> {
@@ -46,9 +59,11 @@ function withEndToken<Kind extends Model>(fit: Fit<Kind>, {text, id}: SpecialTok
 	}
 
 	const before = (ids: number[]): number[] => [id, ...ids.filter(other => other !== id)];
-	const config = withTextSetting(model.config!, 'eos_token_id', Array.isArray(stated) ? before(tokenIds(stated)) : id);
+	const ends = Array.isArray(stated) ? before(tokenIds(stated)) : id;
+	const config = withTextSetting(model.config!, 'eos_token_id', ends);
 	const files = withGenerationSetting(model, {eos_token_id: before(stops)});
-	return withRepair(fit, {config, files}, `Added the tokenizer's end token, ${text} (${id}), to eos_token_id, so that generation stops at it.`);
+	const repair = `Added the tokenizer's end token, ${text} (${id}), to eos_token_id, so that generation stops at it.`;
+	return withRepair(fit, {config, files}, repair);
 }
 
 function withPadToken<Kind extends Model>(fit: Fit<Kind>, {text, id}: SpecialToken): Fit<Kind> {

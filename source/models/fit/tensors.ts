@@ -103,8 +103,9 @@ function shapeMisfits(parts: Part[]): Misfit[] {
 
 	return [...groupBy(wrong, ({settings}) => settings)].map(([settings, [first, ...others]]) => ({
 		code: 'config-mismatch',
-		message: `${first!.name} is ${formatShape(first!.shape)}, but config.json ${settings && `has ${settings}, which `}`
-			+ `makes it ${first!.expected}.${others.length > 0 ? ` The same goes for ${grouped(others.length)} more.` : ''}`,
+		message: `${first!.name} is ${formatShape(first!.shape)}, but config.json `
+			+ `${settings && `has ${settings}, which `}makes it ${first!.expected}.`
+			+ (others.length > 0 ? ` The same goes for ${grouped(others.length)} more.` : ''),
 		tensor: first!.name,
 		isIsolated: confirmed.has(settings),
 	}));
@@ -142,9 +143,10 @@ function depthMisfits(part: Part): Misfit[] {
 		const advice = absent === found.length && setting !== undefined
 			? ` If the model was pruned, set ${setting} to ${found.length} in the config.`
 			: '';
+		const list = part.prefix + path!.slice(0, -1);
 		return [{
 			code: isShort ? 'missing-weight' : 'config-mismatch',
-			message: `The weights have ${plural(found.length, kind)} in ${part.prefix}${path!.slice(0, -1)}, but config.json `
+			message: `The weights have ${plural(found.length, kind)} in ${list}, but config.json `
 				+ `has ${describeSettings(formula, part)}.${isShort ? ` They lack ${kind} ${absent}.${advice}` : ''}`,
 		} satisfies Misfit];
 	});
@@ -160,12 +162,15 @@ function findMissing(part: Part): MissingTensor[] {
 		const end = template.includes('*') ? template.lastIndexOf('*') + 2 : 0;
 		return {template, item: template.slice(0, end), rest: template.slice(end), ...entryOf(part, template)!.facts};
 	});
-	return entries.filter(entry => !entry.optional && allHold(entry.if, part)).flatMap(({template, item, rest, group}) => {
+	const required = entries.filter(entry => !entry.optional && allHold(entry.if, part));
+	return required.flatMap(({template, item, rest, group}) => {
 		const companions = entries.filter(other => other.group === group && allHold(other.if, part));
-		const isNeededIn = (path: string): boolean => group === undefined || companions.some(other => present.has(path + other.rest));
+		const isNeededIn = (path: string): boolean =>
+			group === undefined || companions.some(other => present.has(path + other.rest));
+		const list = item.slice(0, -2);
 		// With no layer at all, the first one stands for them.
-		const isEmptyList = !items.has(item) && Object.hasOwn(part.layout.lists ?? {}, item.slice(0, -2)) && !item.slice(0, -2).includes('*')
-			&& sizesOf(part.layout.lists![item.slice(0, -2)]![0], part) !== undefined;
+		const isEmptyList = !items.has(item) && Object.hasOwn(part.layout.lists ?? {}, list) && !list.includes('*')
+			&& sizesOf(part.layout.lists![list]![0], part) !== undefined;
 		const paths = item === '' || isEmptyList ? [item.replace('*', '0')] : [...items.get(item) ?? []];
 		return paths.filter(path => !present.has(path + rest) && isNeededIn(path))
 			.map(path => ({name: part.prefix + path + rest, isIsolated: templates.has(template)}));
@@ -187,7 +192,8 @@ function findUnexpected(part: Part, family: Family): string[] {
 	const lists = Object.keys(part.layout.lists ?? {});
 	return part.tensors.filter(({name, shape}) => {
 		const template = withoutNumbers(name);
-		if (entryOf(part, template) !== undefined || !lists.some(list => template.startsWith(list)) || /(?:^|[._])act/.test(name)) {
+		const isInList = lists.some(list => template.startsWith(list));
+		if (entryOf(part, template) !== undefined || !isInList || /(?:^|[._])act/.test(name)) {
 			return false;
 		}
 
@@ -200,16 +206,22 @@ function findUnexpected(part: Part, family: Family): string[] {
 /** `absentPrefix` is that of a nested model that has no weights at all. */
 function missingMisfit(missing: MissingTensor[], {className}: Family, absentPrefix: string | undefined): Misfit {
 	const names = missing.map(({name}) => name);
-	const causes = [
-		absentPrefix && ` The whole of ${absentPrefix.slice(0, -1)} is absent. If the model was trained without it, `
-		+ 'name its class in the config\'s architectures.',
-		names.every(name => /(?:^|\.)pooler\./.test(name)) && ' The pooler was never saved: if the base has none, '
-		+ 'training starts a random one, which an adapter keeps only if modules_to_save names it.',
-	];
+	const causes: string[] = [];
+	if (absentPrefix) {
+		const advice = 'If the model was trained without it, name its class in the config\'s architectures.';
+		causes.push(` The whole of ${absentPrefix.slice(0, -1)} is absent. ${advice}`);
+	}
+
+	if (names.every(name => /(?:^|\.)pooler\./.test(name))) {
+		const cause = ' The pooler was never saved: if the base has none, training starts a random one, '
+			+ 'which an adapter keeps only if modules_to_save names it.';
+		causes.push(cause);
+	}
+
 	return {
 		code: 'missing-weight',
 		message: `The weights lack ${listSome(names, 3)}, which ${className} needs `
-			+ `and would fill with random values.${causes.filter(Boolean).join('')}`,
+			+ `and would fill with random values.${causes.join('')}`,
 		tensor: missing[0]!.name,
 		isIsolated: missing.every(({isIsolated}) => isIsolated),
 	};

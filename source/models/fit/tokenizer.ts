@@ -74,7 +74,8 @@ export function specialToken(files: AccompanyingFile[], key: string): SpecialTok
 		return undefined;
 	}
 
-	const added = Object.entries(asRecord(settings['added_tokens_decoder'])).find(([, each]) => asRecord(each)['content'] === text);
+	const added = Object.entries(asRecord(settings['added_tokens_decoder']))
+		.find(([, each]) => asRecord(each)['content'] === text);
 	const id = idInTokenizerJson(files, text) ?? (added && Number(added[0]))
 		?? valuesIn(fileNamed('added_tokens.json'))[text] ?? valuesIn(fileNamed('vocab.json'))[text];
 	return typeof id === 'number' ? {text, id} : undefined;

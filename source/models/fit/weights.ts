@@ -22,7 +22,9 @@ export function fitWeights<Kind extends Model>(
 	const isPredictionLayer = predictionLayerTest(fit.model.config!);
 	const tensors = fit.model.tensors.filter(({name}) => !isPredictionLayer(name));
 	// Packed weights have names and shapes of their own.
-	if (!family || tensors.some(tensor => isQuantisedWeight(tensor)) || 'quantization_config' in fit.model.config!.values) {
+	const isQuantised = tensors.some(tensor => isQuantisedWeight(tensor))
+		|| 'quantization_config' in fit.model.config!.values;
+	if (!family || isQuantised) {
 		return {fit: withDoubts(fit)};
 	}
 
@@ -52,21 +54,31 @@ export function fitWeights<Kind extends Model>(
 
 	const resized = fitVocabulary(fit, family, stateDict);
 	const vocabulary = tokenEmbeddings(family, stateDict)[0]?.shape[0];
-	if (isCustom) {
-		return {fit: withDoubts(resized), vocabulary};
-	}
+	const context = {family, candidates, stateDict, isConfigBorrowed};
+	return {fit: isCustom ? withDoubts(resized) : fitClass(resized, context), vocabulary};
+}
 
-	const labelledAs = (each: Family) => fitLabels(resized, each, {stateDict, isConfigBorrowed});
+type ClassContext = {
+	family: Family;
+	candidates: Identity['candidates'];
+	stateDict: Header[];
+	isConfigBorrowed: boolean;
+};
+
+/** Settles on the class and labels that the weights fit, or else reports how they differ from `family`. */
+function fitClass<Kind extends Model>(fit: Fit<Kind>, context: ClassContext): Fit<Kind> {
+	const {family, candidates, stateDict} = context;
+	const labelledAs = (each: Family) => fitLabels(fit, each, context);
 	const misfitsAs = (each: Family) => findTensorMisfits(each, labelledAs(each).model.config!.values, stateDict);
 	// Heads of different classes may have the same names, and differ only in a bias or a size.
 	const fitting = candidates?.filter(each => (misfitsAs(each) ?? []).length === 0) ?? [];
 	if (fitting.length > 0) {
-		const labelled = fitting.map(each => labelledAs(each)).find(each => each !== resized);
-		return {fit: withClassOf(narrowedByPooler(fitting, stateDict), labelled ?? resized), vocabulary};
+		const labelled = fitting.map(each => labelledAs(each)).find(each => each !== fit);
+		return withClassOf(narrowedByPooler(fitting, stateDict), labelled ?? fit);
 	}
 
 	const misfits = misfitsAs(family);
-	return {fit: misfits ? withMisfits(labelledAs(family), ...misfits) : withDoubts(labelledAs(family)), vocabulary};
+	return misfits ? withMisfits(labelledAs(family), ...misfits) : withDoubts(labelledAs(family));
 }
 
 /** A token classifier has the head of a sequence classifier, but is built without a pooler. */
@@ -86,7 +98,8 @@ function withClassOf<Kind extends Model>(fitting: Family[], fit: Fit<Kind>): Fit
 	}
 
 	if (names.length > 1) {
-		const warning = `config.json names ${stated}, but the weights are those of ${names.join(' or ')}. Set its architectures to the right one.`;
+		const warning = `config.json names ${stated}, but the weights are those of ${names.join(' or ')}. `
+			+ 'Set its architectures to the right one.';
 		return {...fit, model: withWarnings(fit.model, [warning])};
 	}
 

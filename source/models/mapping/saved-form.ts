@@ -130,8 +130,10 @@ function findUnexpectedlyBroken({identity, ties}: PendingModel, brokenTies: Set<
 }
 
 function withoutTies(model: Model, {copy, original}: TiedPair): Model {
-	const config = withSetting(withTextSetting(model.config!, 'tie_word_embeddings', false), ['tie_word_embeddings'], false);
-	const repair = `Set tie_word_embeddings to false and kept ${copy.name}, since its values differ from ${original.name}.`;
+	const textUntied = withTextSetting(model.config!, 'tie_word_embeddings', false);
+	const config = withSetting(textUntied, ['tie_word_embeddings'], false);
+	const repair = `Set tie_word_embeddings to false and kept ${copy.name}, `
+		+ `since its values differ from ${original.name}.`;
 	return withRepairs({...model, config}, [repair]);
 }
 

@@ -54,14 +54,16 @@ function hasTokenizerOf({files}: SavedModel, location: string | undefined): bool
 
 /** The weights beside a config that was given, if they are all there. */
 function baseIn(directory: string | undefined): OpenCheckpoint | undefined {
-	const hasWeights = directory !== undefined && isDirectory(directory) && standardEntry(namesIn(directory)) !== undefined;
+	const hasWeights = directory !== undefined && isDirectory(directory)
+		&& standardEntry(namesIn(directory)) !== undefined;
 	return hasWeights ? unlessRefused(() => requireConvertible(openCheckpoint(directory))) : undefined;
 }
 
 function unmergedAdapter({tensors, config}: SavedModel): Misfit[] {
 	const wrapped = tensors.find(({name}) => name.includes('.base_layer.'));
 	const message = `The weights hold a base and its LoRA adapter under PEFT's names, such as ${wrapped?.name}, which `
-		+ `transformers does not load. ${mention('mergeLora')} merges them, and ${mention('adapterOnly')} writes the adapter.`;
+		+ `transformers does not load. ${mention('mergeLora')} merges them, `
+		+ `and ${mention('adapterOnly')} writes the adapter.`;
 	const isUnloadable = config?.family !== undefined && wrapped !== undefined && hasAdapterTensors(tensors);
 	return isUnloadable ? [{code: 'unmerged-adapter', message, tensor: wrapped.name}] : [];
 }

@@ -64,13 +64,19 @@ export async function writeModel(
 		outputs.push(...extraOutputs, ...beside, ...trainerMarker(source, destination));
 	}
 
+	const linkWarnings = isOneFile ? [] : foreignLinkWarnings(model);
 	return {
 		plan: writingPlan(firstOfEach(outputs, ({name}) => name), options.verify),
 		shape: fileName === undefined ? 'directory' : 'file',
 		inputs: [...new Set([...inputs, model.base ?? source])],
 		tensors: written.tensors ?? model.tensors.length,
-		warnings: [...new Set([...model.warnings, ...warnings, ...nameWarnings, ...isOneFile ? [] : foreignLinkWarnings(model)])],
-		details: {mapping: model.report ?? null, ...model.details, repairs, ...instructions && loadingDetails(to, instructions)},
+		warnings: [...new Set([...model.warnings, ...warnings, ...nameWarnings, ...linkWarnings])],
+		details: {
+			mapping: model.report ?? null,
+			...model.details,
+			repairs,
+			...instructions && loadingDetails(to, instructions),
+		},
 		lines: [...describeMerge(model.details.lora), ...lines, ...instructions ? loadingLines(instructions) : []],
 	};
 }
