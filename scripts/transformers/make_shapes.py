@@ -246,15 +246,21 @@ def depth_keys(traces: list[Entry], values: list[Entry]) -> dict[str, list[str]]
 
     def gives_length(key: str, path: str) -> bool:
         pairs = zip(values, lengths, strict=True)
-        return all(is_number(read.get(key)) and {read[key]} == found.get(path) for read, found in pairs)
+        return all(
+            is_number(read.get(key)) and {read[key]} == found.get(path) for read, found in pairs
+        )
 
     keys = [key for key in values[0] if re.search(r"layer|depth|block|expert", key.split(".")[-1])]
     # A length that is the same in both may be a constant, which some setting equals by chance.
-    paths = [path for path in lengths[0] if len(traces) == 1 or lengths[0][path] != lengths[1].get(path)]
+    paths = [
+        path for path in lengths[0] if len(traces) == 1 or lengths[0][path] != lengths[1].get(path)
+    ]
     return without_empty({path: [key for key in keys if gives_length(key, path)] for path in paths})
 
 
-def with_optional_sizes(shape: list[list[str]], template: str, effects: list[Entry]) -> Entry | None:
+def with_optional_sizes(
+    shape: list[list[str]], template: str, effects: list[Entry]
+) -> Entry | None:
     """Joins the formulas with and without a setting such as `head_dim`. Gives the effect joined."""
     for effect in effects:
         [condition, *_], other = effect["conditions"], effect["resized"].get(template, [])
@@ -274,7 +280,7 @@ def with_optional_sizes(shape: list[list[str]], template: str, effects: list[Ent
 
 def kinds_of_layer(values: list[Entry]) -> list[Any]:
     """Conditions that lists such as `layer_types` name no kind of layer but those traced."""
-    kinds = defaultdict(set)
+    kinds: defaultdict[str, set[str]] = defaultdict(set)
     for key, value in (item for each in values for item in each.items()):
         if isinstance(value, list | tuple) and value and all(isinstance(x, str) for x in value):
             kinds[key] |= set(value)
@@ -290,7 +296,9 @@ def describe_part(part: Entry, probed: Entry, facts: Entry) -> Entry:
 
     def relative(text: str) -> str:
         return KEY.sub(
-            lambda key: key[0].removeprefix(section) if key[0].startswith(section) else f"^{key[0]}",
+            lambda key: (
+                key[0].removeprefix(section) if key[0].startswith(section) else f"^{key[0]}"
+            ),
             text,
         )
 
@@ -378,9 +386,11 @@ def end_tokens() -> dict[str, list[int]]:
     for model_type, config_class in CONFIG_MAPPING.items():
         with contextlib.suppress(Exception):  # A few configs cannot be made without their parts.
             config = config_class()
-            stated = [getattr(each, "eos_token_id", None) for each in (config, config.get_text_config())]
+            stated = [
+                getattr(each, "eos_token_id", None) for each in (config, config.get_text_config())
+            ]
             ids = {id_ for each in stated for id_ in (each if isinstance(each, list) else [each])}
-            defaults[model_type] = sorted(ids - {None})
+            defaults[model_type] = sorted(id_ for id_ in ids if id_ is not None)
     return without_empty(defaults)
 
 

@@ -1,7 +1,7 @@
 """Builds a model on the meta device, and notes how its tensors follow from its config.
 
 The config hands out its numbers as symbols, which remember the arithmetic that is done with them.
-So each axis of a tensor comes with a formula, in postfix notation: `num_attention_heads head_dim *`.
+So each axis of a tensor has a formula, in postfix notation: `num_attention_heads head_dim *`.
 Whatever else could steer the constructor, such as a flag or a comparison, is noted as a choice.
 Building again with one choice forced the other way shows which tensors depend on it.
 """
@@ -131,10 +131,13 @@ def define_operators(kind: type) -> None:
     for name, sign in (signs | {"pow": "**"}).items():
         setattr(kind, f"__{name}__", arithmetic(getattr(operator, name), sign, False))
         setattr(kind, f"__r{name}__", arithmetic(getattr(operator, name), sign, True))
-    for name, sign in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
+    comparisons = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+    for name, sign in comparisons.items():
         setattr(kind, f"__{name}__", comparison(getattr(operator, name), sign))
     methods = {
-        "__bool__": lambda self: decide(place_of_caller(), f"{self.formula} 0 !=", plain(self) != 0),
+        "__bool__": lambda self: decide(
+            place_of_caller(), f"{self.formula} 0 !=", plain(self) != 0
+        ),
         "__ceil__": rounding(math.ceil, "ceil"),
         "__floor__": rounding(math.floor, "floor"),
         "__round__": rounding(round, UNKNOWN),
@@ -189,7 +192,7 @@ def label_sections(config: PreTrainedConfig, path: str = "") -> None:
             label_sections(value, f"{path}{key}.")
 
 
-read_untraced = PreTrainedConfig.__getattribute__
+read_untraced: Callable[[Any, str], Any] = PreTrainedConfig.__getattribute__
 
 
 def read_setting(config: Any, name: str) -> Any:
@@ -258,7 +261,7 @@ def traced_models() -> Iterator[None]:
     ]
     for module in modules:
         vars(module).update(STAND_INS)
-    PreTrainedConfig.__getattribute__ = read_setting  # type: ignore[method-assign,assignment]
+    PreTrainedConfig.__getattribute__ = read_setting  # type: ignore[method-assign]
     try:
         yield
     finally:

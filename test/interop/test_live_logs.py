@@ -64,8 +64,11 @@ class Run:
 
 
 def test_trouble_is_reported_before_the_next_save_and_healthy_runs_are_quiet(tmp_path):
-    healthy = [Run(tmp_path / each.__name__, each) for each in (regression, classification, reinforce)]
-    diverging, hanging = Run(tmp_path / "diverging", regression), Run(tmp_path / "hanging", regression)
+    healthy = [
+        Run(tmp_path / each.__name__, each) for each in (regression, classification, reinforce)
+    ]
+    diverging = Run(tmp_path / "diverging", regression)
+    hanging = Run(tmp_path / "hanging", regression)
     for run in [*healthy, diverging, hanging]:
         while run.step < SAVE_EVERY:
             run.take_step()
@@ -83,11 +86,16 @@ def test_trouble_is_reported_before_the_next_save_and_healthy_runs_are_quiet(tmp
 
     words = ["watch", tmp_path, "--json", "--stall-after", STALL_SECONDS, "--verify", "structure"]
     command = [*COMMAND, *map(str, words)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as watcher, ThreadPoolExecutor(6) as pool:
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE) as watcher,
+        ThreadPoolExecutor(6) as pool,
+    ):
         try:
             pool.submit(lambda: [events.append(json.loads(line)) for line in watcher.stdout])
             trainings = [pool.submit(run.train_until, is_over.is_set) for run in healthy]
-            wait_for(lambda: any(str(hanging.directory) in str(each.get("path")) for each in events))
+            wait_for(
+                lambda: any(str(hanging.directory) in str(each.get("path")) for each in events)
+            )
             hanging.train_until(lambda: hanging.step == TROUBLE_AT)
             diverging.train_until(lambda: diverging.step == TROUBLE_AT)
             diverging.learning_rate = 5
