@@ -38,7 +38,8 @@ function storeOldVerdict(save, extra) {
 
 function storeOldAction(save, ...action) {
 	const file = `checkpoints/${digestOf([save])}/done-${digestOf(action)}.json`;
-	writeTree(state, {[file]: versioned({action})});
+	// 0.1 and 0.2 had different keys for it, so each is tried.
+	writeTree(state, {[file]: versioned(action[0] === 'export' ? {deed: action} : {action})});
 	return path.join(state, file);
 }
 

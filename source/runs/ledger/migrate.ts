@@ -43,7 +43,9 @@ const measuredSchema = v.object({
 });
 
 /** The last element is the signature of the weights, which the two releases computed in different ways. */
-const doneSchema = v.object({action: v.tuple([v.picklist(['export', 'on-ok']), v.string(), v.string()])});
+const actionSchema = v.optional(v.tuple([v.picklist(['export', 'on-ok']), v.string(), v.string()]));
+/** 0.1 called it a deed. */
+const doneSchema = v.object({action: actionSchema, deed: actionSchema});
 
 const signedSchema = v.object({signature: v.nullable(v.string())});
 const verdictSchema = v.object({
@@ -102,7 +104,7 @@ async function migrateDuties(ledger: Ledger, name: string, folder: string): Prom
 		.filter(signed => signed?.stamp === summary?.stamp).map(signed => signed?.signature));
 	await Promise.all(markers.map(async marker => {
 		const [done, stats] = await Promise.all([readOld(marker, doneSchema), unlessGone(fs.stat(marker))]);
-		const [kind, target = '', signature] = done?.action ?? [];
+		const [kind, target = '', signature] = done?.action ?? done?.deed ?? [];
 		// A hook may have left its results in the save, which changes the stamp but not the weights.
 		if (kind && stats && (signatures.has(signature) || changedAt <= stats.mtimeMs)) {
 			const isExport = kind === 'export';
