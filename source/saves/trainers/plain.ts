@@ -12,7 +12,9 @@ const plainWord = '(?:ckpt|checkpoint|model|weights|state|snapshot)';
 const plainUnit = '(?:global_step|step|iter|iteration|it|epoch|ep)';
 const plainNumber = String.raw`${plainUnit}[-_.=]?\d+`;
 const plainStem = String.raw`(?:${plainWord}[-_.]?\d+|(?:${plainWord}[-_.])?${plainNumber}(?:[-_.]${plainNumber})?)`;
-const perRank = String.raw`(?:[-_]?(?:(?:dp)?rank)?[-_]?\d+)?\.(?:pt|pth|bin|pkl)$`;
+const pickledPerRank = String.raw`(?:[-_]?(?:(?:dp)?rank)?[-_]?\d+)?\.(?:pt|pth|bin|pkl)`;
+// JSON counts as state only if it names a rank, since dataloader.json may well be the user's settings.
+const perRank = String.raw`(?:${pickledPerRank}|[-_]?(?:dp)?rank[-_]?\d+\.json)$`;
 
 /** Its rules also apply to every other trainer's saves, since users add such files to those. */
 export const plainLoop: Trainer = {
