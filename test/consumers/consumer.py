@@ -31,7 +31,9 @@ def use(source: str, config: str, destination: str, run: Path) -> None:
 
     saves = [best["path"], best["path"]]
     output = run.parent / "soup"
-    soup = ckptop.average(checkpoints=saves, weights=[1, 3], output=output, dtype="same", raw=True)
+    soup = ckptop.average(
+        checkpoints=saves, weights=[1, 3], output=output, raw=True, allow=["duplicate-input"]
+    )
     assert soup["weights"] == [0.25, 0.75]
 
     with closing(ckptop.watch(run)) as events:

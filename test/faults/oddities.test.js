@@ -5,6 +5,7 @@ import path from 'node:path';
 import process from 'node:process';
 import {gzipSync} from 'node:zlib';
 import test from 'ava';
+import {averageWithItself} from '../helpers/average.js';
 import {fixture, snapshot} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
 import {
@@ -145,7 +146,7 @@ for (const [dtype, spellings] of [
 ]) {
 	test.serial(`${spellings.join(', ')} are one dtype`, async t => {
 		const {source, out} = sample(t, 'hf-index');
-		const commands = [['export', source, out], ['average', '--checkpoints', source, source, '--output', out]];
+		const commands = [['export', source, out], averageWithItself(source, out)];
 		await inTurn(commands, async words => {
 			const results = await inTurn(spellings, async spelling => {
 				await succeed([...words, '--dtype', spelling, '--overwrite']);

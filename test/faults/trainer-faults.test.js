@@ -3,6 +3,7 @@ import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
+import {averageWithItself} from '../helpers/average.js';
 import {
 	described, f32, readModel, readSafetensors, safetensors,
 } from '../helpers/safetensors.js';
@@ -20,7 +21,7 @@ async function assertUnconvertible(t, {source, out}, reason) {
 	const conversions = [
 		['export', source, out],
 		['reshard', source, out, '--to', 'sharded', '--world-size', 2],
-		['average', '--checkpoints', source, source, '--output', out],
+		averageWithItself(source, out),
 	];
 	const said = await inTurn(conversions, refusal);
 	t.deepEqual(said.filter(text => !reason.test(text)), []);
@@ -143,12 +144,6 @@ for (const [kind, tensors, config, warning] of [
 		{vocab_size: 4},
 		/2 vocabulary rows, but config\.json says 4/,
 	],
-	[
-		'an adapter that is not merged',
-		{'q.base_layer.weight': one, 'q.lora_A.default.weight': one},
-		{},
-		/adapter is not merged/,
-	],
 ]) {
 	test.serial(`verify and export both warn of ${kind}`, async t => {
 		const [fromVerify, fromExport] = await warningsFor(t, tensors, config);
@@ -156,6 +151,17 @@ for (const [kind, tensors, config, warning] of [
 		t.regex(fromExport, warning);
 	});
 }
+
+test.serial('verify warns of an adapter that is not merged, and export refuses it unless allowed', async t => {
+	const {source, out} = modelOf(t, {'q.base_layer.weight': one, 'q.lora_A.default.weight': one});
+	t.regex(await refusal(['export', source, out]), /--merge-lora.*--allow unmerged-adapter/s);
+	t.false(fs.existsSync(out));
+
+	const commands = [['verify', source], ['export', source, out, '--allow', 'unmerged-adapter']];
+	const [fromVerify, fromExport] = await inTurn(commands, succeed);
+	t.regex(fromVerify.warnings.join('\n'), /adapter is not merged/);
+	t.regex(fromExport.warnings.join('\n'), /adapter is not merged/);
+});
 
 test.serial('a save that was never gathered is corrupt, and export warns of it', async t => {
 	const {source, out} = modelOf(t, {'model.norm.weight': f32([0], [])});

@@ -2,6 +2,7 @@
 import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import path from 'node:path';
+import {averageWithItself} from './average.js';
 import {ckptopJson} from './cli.js';
 import {fixture} from './scratch.js';
 import {bytesOf} from './safetensors.js';
@@ -11,7 +12,7 @@ export const writers = {
 	export: (out, source = fixture('dcp-fsdp2').source) =>
 		['export', source, out, '--dtype', 'float16', '--max-shard-size', '1kB'],
 	average: (out, source = fixture('sharded').source) =>
-		['average', '--checkpoints', source, source, '--weights', '1,2', '--output', out, '--max-shard-size', '500'],
+		[...averageWithItself(source, out), '--weights', '1,2', '--max-shard-size', '500'],
 	reshard: (out, source = fixture('sharded').source) => ['reshard', source, out, '--world-size', '5'],
 };
 

@@ -113,7 +113,8 @@ def test_sentence_transformers_runs_a_result_in_bfloat16(tmp_path):
     model = randomised(library.build(tmp_path / "base"), 1)
     library.save(model, tmp_path / "one")
     sources = [tmp_path / "one", tmp_path / "one"]
-    ckptop("average", "--checkpoints", *sources, "--output", tmp_path / "mean")
+    options = ("--allow", "duplicate-input", "--dtype", "bfloat16")
+    ckptop("average", "--checkpoints", *sources, "--output", tmp_path / "mean", *options)
     ckptop("export", tmp_path / "one", tmp_path / "cast", "--dtype", "bfloat16")
     for name in ("mean", "cast"):
         embedding = library.run(library.load(tmp_path / name)).float()

@@ -2,6 +2,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
+import {averageWithItself} from '../helpers/average.js';
 import {ckptop, ckptopJson} from '../helpers/cli.js';
 import {copyFixture, writeSave} from '../helpers/saves.js';
 import {fixture, snapshot} from '../helpers/scratch.js';
@@ -12,7 +13,7 @@ const trainerSave = 'hf-trainer/run/checkpoint-3';
 
 const writers = {
 	export: destination => ['export', model, destination],
-	average: destination => ['average', '--checkpoints', model, model, '--output', destination],
+	average: destination => averageWithItself(model, destination),
 	reshard: destination => ['reshard', fixture('sharded').source, destination, '--world-size', 1],
 	'export in parts': destination => ['export', model, destination, '--save-plan', '--parts', 1],
 };

@@ -4,6 +4,7 @@ import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import path from 'node:path';
 import {isDeepStrictEqual} from 'node:util';
+import {averageWithItself} from '../../helpers/average.js';
 import {snapshot} from '../../helpers/scratch.js';
 import {writeTree} from '../../helpers/tree.js';
 import {run} from './in-process.js';
@@ -15,7 +16,7 @@ const reshard = (...flags) => (source, out) => ['reshard', source, out, ...flags
 export const writers = {
 	export: ['hf-bin', (source, out) => ['export', source, out, '--max-shard-size', '2KB']],
 	'export to one file': ['torch-wrapped', (source, out) => ['export', source, `${out}.safetensors`]],
-	average: ['torch-cuda', (source, out) => ['average', '--checkpoints', source, source, '--output', out]],
+	average: ['torch-cuda', averageWithItself],
 	'reshard of sharded': ['sharded', reshard('--world-size', 2, '--drop-optimizer')],
 	'reshard of dtensor': ['dtensor-ws1-plain', reshard('--world-size', 2, '--drop-optimizer')],
 	'reshard of deepspeed': ['deepspeed-zero1', reshard('--drop-optimizer')],
