@@ -31,7 +31,7 @@ const trainerSave = {
 	'optimizer.bin': torchOptimizer,
 	'scheduler.pt': torchState,
 	'custom_checkpoint_0.pkl': torchState,
-	'config.json': '{"model_type": "llama"}',
+	'config.json': '{"model_type": "homemade"}',
 	'tokenizer.json': '{"model": {"vocab": {"a": 0, "b": 1, "c": 2}}}',
 	'trainer_state.json': '{"global_step": 4}',
 };
