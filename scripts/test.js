@@ -1,5 +1,6 @@
 // Runs the test files in several ava processes. The tests of one file must run one at a time, since they share their
-// process, and with that setting ava also runs one file at a time. The arguments are handed to ava.
+// process, and with that setting ava also runs one file at a time. Its arguments are handed to ava,
+// but for `--quick`.
 import {spawn} from 'node:child_process';
 import {once} from 'node:events';
 import fs from 'node:fs';
@@ -11,12 +12,17 @@ process.chdir(path.join(import.meta.dirname, '..'));
 
 // Some files mostly wait, so two cores can take more than two. A machine that has a hundred would be swamped.
 const shardCount = Math.min(6, 2 * os.availableParallelism());
-const files = fs.readdirSync('test', {recursive: true}).filter(name => name.endsWith('.test.js')).toSorted();
+const needsServer = /^(?:slurm|s3)\//;
+// These inject faults, wait on other processes or draw the app.
+const slow = /^(?:faults|terminal|ui|watch|storage\/s3)\/|bucket|watch|nothing-lost/;
+const isQuick = process.argv.includes('--quick');
+const options = process.argv.slice(2).filter(word => word !== '--quick');
+const files = fs.readdirSync('test', {recursive: true}).toSorted()
+	.filter(name => name.endsWith('.test.js') && !needsServer.test(name) && !(isQuick && slow.test(name)));
 
 const statuses = await Promise.all(Array.from({length: shardCount}, async (_, shard) => {
 	const own = files.filter((_, index) => index % shardCount === shard).map(name => path.join('test', name));
-	const words = ['node_modules/.bin/ava', ...process.argv.slice(2), ...own];
-	const ava = spawn(process.execPath, words, {stdio: 'inherit'});
+	const ava = spawn(process.execPath, ['node_modules/.bin/ava', ...options, ...own], {stdio: 'inherit'});
 	const [status] = await once(ava, 'close');
 	return status;
 }));
