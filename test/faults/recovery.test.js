@@ -98,11 +98,15 @@ test.serial('what was put at the destination after the crash is kept, and so is 
 test.serial('the only step of a run is put back, although the run no longer looks like one', async t => {
 	const {home, source} = sample(t, 'sharded');
 	const step = path.join(home, 'out/run/micro_2');
-	fs.cpSync(source, step, {recursive: true});
+	// A save from which a run can resume is never replaced, so this is a trainer's save of only weights.
+	await succeed(['reshard', source, step, '--world-size', 3, '--drop-optimizer']);
+	editJson(path.join(step, 'manifest.json'), manifest => delete manifest.resharded_from);
+	const old = snapshot(step);
 	const words = ['reshard', source, step, '--world-size', 2];
 	await crash(home, [...words, '--overwrite'], isPlacing);
+	t.deepEqual(fs.readdirSync(path.dirname(step)), []);
 	t.regex(await refusal(words), /Put back/);
-	t.deepEqual(snapshot(step), snapshot(source));
+	t.deepEqual(snapshot(step), old);
 });
 
 test.serial('a staging directory is cleared although the destination\'s parent was made after it', async t => {
