@@ -116,7 +116,7 @@ export class Verifier {
 				wanted.push(assessed);
 			}
 
-			finishedCount += isUnfinished(status) || status === 'husk' ? 0 : 1;
+			finishedCount += Number(!isUnfinished(status) && status !== 'husk');
 			mayHaveGoodSave ||= isNeededToResume && (canVerify || status === 'ok') && couldBeGood(row);
 		}
 

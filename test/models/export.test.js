@@ -42,8 +42,8 @@ test('a head is dropped only if the config ties it and the bytes agree', async t
 		const source = modelDirectory(t, tensors, config);
 		const {names, warnings, textOf} = await planned(t, source, {...options, dryRun: false});
 		t.deepEqual(warnings, []);
-		const config = JSON.parse(textOf('config.json'));
-		return {hasHead: names.includes('lm_head.weight'), isTied: config.tie_word_embeddings};
+		const written = JSON.parse(textOf('config.json'));
+		return {hasHead: names.includes('lm_head.weight'), isTied: written.tie_word_embeddings};
 	};
 
 	t.deepEqual(await outcome([1, 2], {tie_word_embeddings: true}), {hasHead: false, isTied: true});

@@ -17,8 +17,10 @@ export async function openLedger(root: string): Promise<Ledger> {
 	return ledger;
 }
 
+type LocatedSave = {path: string; identity: SaveIdentity; writtenAt: number};
+
 /** The ledger that holds a save's records, and the key to them. */
-export async function openLedgerOf(save: {path: string; identity: SaveIdentity; writtenAt: number}): Promise<{ledger: Ledger; key: SaveKey}> {
+export async function openLedgerOf(save: LocatedSave): Promise<{ledger: Ledger; key: SaveKey}> {
 	const {ledger: {root}, name} = placeOf(await realPathAsync(save.path));
 	return {ledger: await openLedger(root), key: {name, identity: save.identity, writtenAt: save.writtenAt}};
 }
