@@ -100,7 +100,9 @@ def test_the_library_loads_an_export(saved, tmp_path, flags):
 
 def test_the_library_loads_an_average(saved, tmp_path):
     library, trained = saved
-    ckptop("average", "--checkpoints", *trained, "--output", tmp_path / "out", "--dtype", "same")
+    # The exact mean of adapters has another rank, and test_trained.py checks it.
+    options = ["--mean-of-factors"] if isinstance(library, Peft) else []
+    ckptop("average", *trained, "--output", tmp_path / "out", *options)
 
     first, second = (model.state_dict() for model in trained.values())
     expected = library.build(tmp_path / "base").eval()

@@ -11,7 +11,7 @@ test('the export form runs its job on Slurm, and the jobs view follows it', asyn
 	const run = runWith(t, 100);
 	const app = await openApp(t, run, ['--jobs', '1']);
 	await app.shows(row('micro_100', 'ok'));
-	await app.press('e', 'Up', 'Right');
+	await app.press('e', 'Up', 'Up', 'Right');
 	await app.shows('--slurm', '2 tensors');
 	await app.press('Enter', 'J');
 	await app.shows(/export +micro_100 .*waiting for Slurm/);

@@ -45,7 +45,8 @@ test('details, diff, average and an overwrite show and write what the commands g
 
 	await app.press('e', 'C-w', 'a', 'Tab');
 	await app.shows('average-100-400-wma/', /✖ .*(exists|not empty).*"Overwrite"/s, 'try again');
-	await app.press('Up', 'Up', 'Right', 'Enter');
+	// From the top, since a host that has Slurm shows one more field below it.
+	await app.press('Down', 'Down', 'Down', 'Down', 'Down', 'Right', 'Enter');
 	await app.shows('Replace what is there?', '▸ Cancel');
 	t.is(Math.round(weightIn(run, 'average-100-400-wma')[0]), 17);
 	await app.press('y');

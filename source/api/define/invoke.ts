@@ -3,6 +3,7 @@ import {type Environment, environment, withEnvironment} from '../../core/environ
 import {UserError, messageOf} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import type {Control} from '../../engine/control.js';
+import {refresh} from '../../storage/files.js';
 import {
 	type Command, type CommandOutline, type Context, type EventOf, type OutcomeOf, type Resolved, generalOptions,
 } from './command.js';
@@ -64,7 +65,16 @@ export async function invoke<Definition extends Command>(
 		},
 	};
 	const variables = withGeneralOptions(env, options as Resolved<typeof generalOptions>);
-	return await withEnvironment(variables, async () => command.run(options, context)) as OutcomeOf<Definition>;
+	return await withEnvironment(variables, async () => {
+		// What an earlier call in this process saw of a bucket may be out of date.
+		refresh(...pathsAmong(command, options));
+		return command.run(options, context);
+	}) as OutcomeOf<Definition>;
+}
+
+function pathsAmong({options}: Command, values: Values): string[] {
+	const given = Object.entries(options).flatMap(([name, {type}]) => type.kind === 'path' ? values[name] : []);
+	return given.filter(value => typeof value === 'string');
 }
 
 /** As variables, the general options reach all the code below, and its threads, jobs and hooks. */
