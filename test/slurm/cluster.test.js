@@ -120,7 +120,7 @@ test.serial('--detach returns the ids of small jobs, which need nobody to follow
 	t.regex(dependency, new RegExp(`^afterany:${ids[0]}`));
 
 	t.like(await ckptopJson(words), {job_ids: ids}, 'The same command submits nothing while they are there.');
-	await refuses(t, [...words, '--dtype', 'float32'], new RegExp(`still working on .*scancel ${ids.join(' ')}`));
+	await refuses(t, [...words, '--dtype', 'float16'], new RegExp(`still working on .*scancel ${ids.join(' ')}`));
 	await slurm('scontrol', 'release', ids.join(','));
 	await until(isIdle);
 	await ckptopJson(writers.average(local, source));
