@@ -60,7 +60,7 @@ def start(*, stage, bf16=False, two_groups=False, settings=None, zero=None, **mo
 def engine_for(model, *, bf16=False, two_groups=False, settings=None, **zero_settings):
     # Without this DeepSpeed compiles a shared-memory backend, which gloo makes needless.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    # It refuses fp16 on a CPU that has no instructions for it, where torch computes it all the same.
+    # It refuses fp16 on a CPU without instructions for it, where torch computes it all the same.
     deepspeed.get_accelerator().is_fp16_supported = lambda: True
 
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
