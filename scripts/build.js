@@ -44,7 +44,7 @@ fs.chmodSync('dist/cli.js', 0o755);
 if (process.argv.includes('--modules')) {
 	fs.rmSync('build', {recursive: true, force: true});
 	const entryPoints = ['source/**/*.ts', 'source/**/*.tsx'];
-	await build({...common, entryPoints, outdir: 'build/source', outbase: 'source'});
+	await build({...common, entryPoints, outdir: 'build/source', outbase: 'source', sourcemap: true});
 }
 
 if (process.argv.includes('--types')) {
@@ -70,7 +70,8 @@ async function buildDeclarations() {
 async function buildKernels() {
 	const binary = '.cache/kernels.wasm';
 	const builtAt = fs.statSync(binary, {throwIfNoEntry: false})?.mtimeMs ?? 0;
-	if (fs.readdirSync('kernels').some(name => fs.statSync(path.join('kernels', name)).mtimeMs > builtAt)) {
+	const sources = fs.readdirSync('kernels', {recursive: true});
+	if (sources.some(name => fs.statSync(path.join('kernels', name)).mtimeMs > builtAt)) {
 		const {main} = await import('assemblyscript/asc');
 		const options = ['-O3', '--enable', 'simd', '--runtime', 'stub', '--noAssert', '--importMemory'];
 		const {error} = await main(['kernels/index.ts', ...options, '--outFile', binary], {stderr: process.stderr});

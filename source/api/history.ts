@@ -21,6 +21,7 @@ export const historyCommand = defineCommand({
 		},
 		partial: {type: types.switch, help: 'report the curves at once, and the history so far as the saves are read'},
 		logs: runOptions.logs,
+		keptDir: runOptions.keptDir,
 		...readOptions,
 	},
 	examples: [
@@ -28,9 +29,9 @@ export const historyCommand = defineCommand({
 		'ckptop history run --tensor layers.7.mlp',
 		'ckptop history run --json | jq .last_good.path',
 	],
-	async run({dir, saves, partial, logs}, context: Context<History>): Promise<History> {
+	async run({dir, saves, partial, logs, keptDir}, context: Context<History>): Promise<History> {
 		const {readHistory} = await import('../runs/history/history.js');
-		const run = await openRun(await requireRoot(dir), {logs});
+		const run = await openRun(await requireRoot(dir), {logs, keptDir});
 		if (run.rows.length === 0) {
 			throw noSavesError(run.root, await runsBelow(dir, context));
 		}

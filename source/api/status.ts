@@ -49,11 +49,11 @@ export const statusCommand = defineCommand({
 	name: 'status',
 	summary: 'Print one line for a status bar',
 	arguments: ['dir'],
-	options: {dir: runDirectory, stallAfter: runOptions.stallAfter, logs: runOptions.logs},
+	options: {dir: runDirectory, stallAfter: runOptions.stallAfter, logs: runOptions.logs, keptDir: runOptions.keptDir},
 	examples: ['ckptop status run', 'tmux set -g status-right \'#(ckptop status /data/run)\''],
-	async run({dir, stallAfter, logs}, context): Promise<RunStatus> {
+	async run({dir, stallAfter, logs, keptDir}, context): Promise<RunStatus> {
 		const root = await requireRoot(dir);
-		const summary = await summarise(root, {stallAfter, logs});
+		const summary = await summarise(root, {stallAfter, logs, keptDir});
 		context.warn(summary.log.problem);
 		const {newest, resume, alerts} = summary;
 		return {

@@ -23,6 +23,7 @@ import {logRequestFor} from './logs/request.js';
 import {sameTimeMilliseconds} from './order.js';
 import type {MetricChoice} from './ranking.js';
 import {runOf} from './retention/hold/place.js';
+import {readPinRows} from './retention/pin-rows.js';
 import {readOutlivingPins} from './retention/pins.js';
 import {type Purpose, type Row, couldBeGood, isGood, mainRows} from './rows.js';
 import {Run, type RunFacts, siblingsCompared} from './run.js';
@@ -51,15 +52,15 @@ export type RunOptions = MetricChoice & {
 /** A run as it was when it was opened, with the means to learn more about its saves. */
 export class OpenRun extends Run {
 	readonly ledger: Ledger;
-	private readonly stallAfter: number | undefined;
+	private readonly options: RunOptions;
 	/** The saves whose bytes this very command has read. */
 	private readonly readNow = new Set<Save>();
 	private logSource: {reader: LogReader; named: string[] | undefined} | undefined;
 
-	constructor(saves: Save[], facts: RunFacts, ledger: Ledger, stallAfter: number | undefined) {
-		super(saves.map(save => ({save, status: statusOf(save, Date.now(), stallAfter)})), facts);
+	constructor(saves: Save[], facts: RunFacts, ledger: Ledger, options: RunOptions) {
+		super(saves.map(save => ({save, status: statusOf(save, Date.now(), options.stallAfter)})), facts);
 		this.ledger = ledger;
-		this.stallAfter = stallAfter;
+		this.options = options;
 	}
 
 	async readMetadata(rows: Row[]): Promise<void> {
@@ -91,6 +92,12 @@ export class OpenRun extends Run {
 		const series = this.rows.filter(({save}) => save.series === row.save.series);
 		const end = series.indexOf(row) + 1;
 		await this.readMetadata(series.slice(Math.max(0, end - (3 * siblingsCompared)), end));
+	}
+
+	/** The pins whose saves have gone. They are only advice, so a kept directory that cannot be read has none. */
+	async pinRows(): Promise<Row[]> {
+		const saves = this.rows.map(({save}) => save).filter(({isPin}) => !isPin);
+		return readPinRows(this.root, saves, this.options.keptDir).catch(() => []);
 	}
 
 	wasReadNow({save}: Row): boolean {
@@ -166,7 +173,7 @@ export class OpenRun extends Run {
 		const now = Date.now();
 		this.rows = this.rows.filter(({save}) => !save.metadata || isListed(save));
 		for (const row of this.rows) {
-			row.status = statusOf(row.save, now, this.stallAfter);
+			row.status = statusOf(row.save, now, this.options.stallAfter);
 		}
 
 		this.assess();
@@ -196,8 +203,8 @@ export async function openRun(root: string, {scope = 'all', ...options}: RunOpti
 
 	const pins = options.pins ? await loadPins(root, saves, options.keptDir) : [];
 	const listed = [...saves, ...pins].filter(save => !save.metadata || isListed(save));
-	const {metric, mode, stallAfter} = options;
-	const run = new OpenRun(listed, {root, trackers, metric, mode}, ledger, stallAfter);
+	const {metric, mode} = options;
+	const run = new OpenRun(listed, {root, trackers, metric, mode}, ledger, options);
 	await run.readScores();
 	// Times alone may suggest a restart that the saves' own records refute.
 	if (run.orderNote !== undefined) {

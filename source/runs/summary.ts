@@ -9,8 +9,7 @@ import {
 	runStateOf, withRotated,
 } from './outlook.js';
 import {type RunProgress, progressOf} from './progress.js';
-import {type OpenRun, openRun} from './read-run.js';
-import {pinRowsOf} from './retention/pin-rows.js';
+import {type OpenRun, type RunOptions, openRun} from './read-run.js';
 import type {Row} from './rows.js';
 
 export type Summary = {
@@ -39,7 +38,7 @@ export async function standingOf(
 
 const isInRun = (row: Row | undefined): boolean => row !== undefined && !row.save.isPin;
 
-export async function summarise(root: string, options: {stallAfter: number; logs?: string[]}): Promise<Summary> {
+export async function summarise(root: string, options: RunOptions & {stallAfter: number}): Promise<Summary> {
 	const summary = await summaryOf(await openRun(root, {...options, scope: 'newest'}), options.stallAfter);
 	// The last save before a trouble may be older than the few that were looked at.
 	const isIncomplete = summary.alerts.some(alert => isTrouble(alert) && !isInRun(alert.lastGood));
@@ -49,7 +48,7 @@ export async function summarise(root: string, options: {stallAfter: number; logs
 async function summaryOf(run: OpenRun, stallSeconds: number): Promise<Summary> {
 	const {root, rows, log, trackers, orderNote, resumePoint: resume} = run;
 	const mayNeedPins = log.troubles.length > 0 || rows.some(row => row.anomaly ?? row.status === 'non-finite');
-	const standing = {...await standingOf(run, stallSeconds), pinRows: mayNeedPins ? await pinRowsOf(run) : []};
+	const standing = {...await standingOf(run, stallSeconds), pinRows: mayNeedPins ? await run.pinRows() : []};
 	const newest = rows.at(-1);
 	const headroom = capabilitiesOf(root).hasFreeSpace ? diskHeadroom(root) : undefined;
 	const written = newest?.status === 'writing' ? newest.save.fileSummary?.bytes ?? 0 : 0;

@@ -69,6 +69,16 @@ test('a setting gives way to a flag that conflicts with it, and is left out wher
 	t.like(await optionsOf('verify', {src: 'a', settings, quick: true}), {slurm: undefined, sbatchArgs: undefined});
 });
 
+test('a duty that is set without what it needs is refused, and is not left out', async t => {
+	for (const duty of ['prune = true', 'auto-average = "mean"']) {
+		const settings = fileWith(t, `[watch]\n${duty}`);
+		await t.throwsAsync(optionsOf('watch', {dir: 'a', settings}), {code: 'usage', message: /\(set in .*\) needs/});
+	}
+
+	const settings = fileWith(t, '[watch]\nprune = true');
+	t.like(await optionsOf('watch', {dir: 'a', settings, keepLast: 2}), {prune: true, keepLast: 2});
+});
+
 test('every switch has an opposite that undoes its setting', async t => {
 	const [root, settings] = [runWith(t, 100).root, fileWith(t, 'json = true')];
 	const json = await ckptop(['list', root, '--settings', settings]);

@@ -21,6 +21,8 @@ export type OptionDefinition = {
 	conflicts?: readonly string[];
 	/** It has no effect without one of these, so it is refused, or as a setting left out. */
 	needs?: readonly string[];
+	/** It asks for work, so it is refused without what it needs, as a setting too. */
+	isRequest?: boolean;
 };
 
 export type OptionTable = Readonly<Record<string, OptionDefinition>>;

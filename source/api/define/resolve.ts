@@ -88,19 +88,22 @@ function applicableSettings(options: OptionTable, given: Values, {file, values}:
 		const option = options[name]!;
 		return [name, parse(option, value, dirname(file), `${longName(name, option.default === true)} in ${file}`)];
 	});
-	return Object.fromEntries(parsed.filter(([name]) => applies(name)));
+	const isKept = (name: string): boolean => options[name]!.isRequest ? !isOverruled(name) : applies(name);
+	return Object.fromEntries(parsed.filter(([name]) => isKept(name)));
 }
 
 function assertCompatible(options: OptionTable, values: Values, originOf: (name: string) => string): void {
-	for (const [name, {conflicts = [], needs = []}] of Object.entries(options).filter(([name]) => isOn(values, name))) {
+	for (const [name, option] of Object.entries(options).filter(([name]) => isOn(values, name))) {
+		const {conflicts = [], needs = [], isRequest} = option;
 		const rival = conflicts.find(other => isOn(values, other));
 		if (rival !== undefined) {
 			throw new UsageError(`${mention(name)} cannot be used with ${mention(rival)}${originOf(rival)}.`);
 		}
 
 		if (needs.length > 0 && !needs.some(other => isOn(values, other))) {
-			const owners = needs.filter(other => other in options).map(other => mention(other));
-			throw new UsageError(`${mention(name)} belongs to ${owners.join(' or ')}, and has no effect alone.`);
+			const owners = needs.filter(other => other in options).map(other => mention(other)).join(' or ');
+			const fault = isRequest ? `needs ${owners}` : `belongs to ${owners}, and has no effect alone`;
+			throw new UsageError(`${mention(name)}${originOf(name)} ${fault}.`);
 		}
 	}
 }

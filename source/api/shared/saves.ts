@@ -5,7 +5,6 @@ import {plural} from '../../core/text.js';
 import {bestSaves, newestGood, newestSaves} from '../../runs/choose.js';
 import {lastGoodUntil} from '../../runs/progress.js';
 import {type OpenRun, type RunOptions, openRun} from '../../runs/read-run.js';
-import {pinRowsOf} from '../../runs/retention/pin-rows.js';
 import {requireRoot} from '../../runs/root.js';
 import type {Row} from '../../runs/rows.js';
 import {describeTrouble, whyPassedOver} from '../../runs/wording.js';
@@ -61,19 +60,19 @@ export async function chooseSaves(directory: string, choice: SaveChoice, context
 	}
 
 	const late = rows.findLast(row => row?.trouble);
-	context.warn(run.orderNote, run.log.problem, await describeLateSave(late, run, choice.keptDir));
+	context.warn(run.orderNote, run.log.problem, await describeLateSave(late, run));
 	// A save that has not been read has no metrics yet, so no other can be called the best.
 	const areAllRead = run.rows.every(({save}) => save.metadata);
 	return run.rows.filter(row => rows.includes(row)).map(row => ({...row, isBest: areAllRead && row.isBest}));
 }
 
 /** Says that a save which verifies was made after the run went wrong. */
-async function describeLateSave(row: Row | undefined, run: OpenRun, kept?: string): Promise<string | undefined> {
+async function describeLateSave(row: Row | undefined, run: OpenRun): Promise<string | undefined> {
 	if (!row?.trouble) {
 		return undefined;
 	}
 
-	const pinRows = await pinRowsOf(run, kept);
+	const pinRows = await run.pinRows();
 	const earlier = lastGoodUntil({rows: run.rows, pinRows}, row.trouble.lastCalmStep)?.save;
 	const place = earlier?.isPin ? `pinned as ${earlier.path}, which \`ckptop restore\` copies back` : earlier?.name;
 	const advice = earlier

@@ -3,7 +3,6 @@ import type {Control} from '../../engine/control.js';
 import {takeInventory} from '../../saves/inventory.js';
 import {type JsonCurves, curvesForJson} from '../curves.js';
 import type {OpenRun} from '../read-run.js';
-import {pinRowsOf} from '../retention/pin-rows.js';
 import {type Row, isGood} from '../rows.js';
 import {isResumable, stepOf} from '../save.js';
 import {findTrouble} from './findings.js';
@@ -28,7 +27,7 @@ export async function readHistory(
 	const candidates = await listCandidates(run);
 	const chosen = spreadEvenly(candidates, mostSaves);
 	const curves = curvesOf(run, candidates);
-	const pinRows = await pinRowsOf(run);
+	const pinRows = await run.pinRows();
 	const samples: Sample[] = [];
 	let reported = {time: 0, count: 0};
 	for (const [count, candidate] of chosen.entries()) {

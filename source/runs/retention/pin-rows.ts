@@ -21,12 +21,6 @@ export async function readPinRows(
 		.toSorted((a, b) => (positionOf(b.save) ?? 0) - (positionOf(a.save) ?? 0));
 }
 
-/** The pins of a run that has been opened. They are only advice, so a kept directory that cannot be read has none. */
-export async function pinRowsOf({root, rows}: {root: string; rows: readonly Row[]}, kept?: string): Promise<Row[]> {
-	const saves = rows.map(({save}) => save).filter(({isPin}) => !isPin);
-	return readPinRows(root, saves, kept).catch(() => []);
-}
-
 async function rowOf(pin: OutlivingPin, known: Save['fileSummary']): Promise<Row | undefined> {
 	const {path, companions, step, metrics} = pin;
 	const parsed = parseSaveName(pin.saveName);
