@@ -81,12 +81,16 @@ export type ScanFinding = Scan & Pick<ScanStep, 'kind' | 'measurement' | 'piece'
 /** NaNs that were written, and the files that they came from; or finite values that became Inf in a cast or a sum. */
 export type NonFiniteFinding = {tensor: string; count: number} & ({kind: 'nan'; files: string[]} | {kind: 'overflow'});
 
+/** The sums of squares of the values that a step quantised, and of what they lost. */
+export type QuantisationFinding = {kind: 'quantisation'; tensor: string; squares: number; errorSquares: number};
+
 export type WorkerFinding
 	= | {kind: 'problem'; problem: Problem}
 	/** An archive turned out to have been saved without checksums. */
 		| {kind: 'unchecked'; tensor?: string}
 		| {kind: 'sha256'; name: string; digest: string}
 		| NonFiniteFinding
+		| QuantisationFinding
 		| ScanFinding
 		| {kind: 'digest'; measurement: number; digest: string}
 		| {kind: 'compare'; measurement: number; box: Box} & Comparison;

@@ -14,6 +14,7 @@ import {windowsOf} from './windows.js';
 export class Evaluator implements ValueSource {
 	/** How many finite values casts and sums have turned into Inf. */
 	overflows = 0;
+	quantised = {squares: 0, errorSquares: 0};
 	readonly windowsOf = windowsOf;
 	private readonly reader: Reader;
 

@@ -138,6 +138,7 @@ export class Executor {
 		let crc = 0;
 		let nans = 0;
 		this.evaluator.overflows = 0;
+		this.evaluator.quantised = {squares: 0, errorSquares: 0};
 		this.forEachWindow(tensor, box, (data, values) => {
 			crc = crcNumber === undefined ? 0 : crc32(data, crc);
 			this.write(to.path, data, at);
@@ -156,6 +157,10 @@ export class Executor {
 
 		if (this.evaluator.overflows > 0) {
 			findings.push({kind: 'overflow', tensor: tensor.name, count: this.evaluator.overflows});
+		}
+
+		if (this.evaluator.quantised.squares > 0) {
+			findings.push({kind: 'quantisation', tensor: tensor.name, ...this.evaluator.quantised});
 		}
 
 		return findings;

@@ -29,6 +29,8 @@ import {findBrokenTies} from './ties.js';
 export type InputOptions = Omit<PretrainingOptions, 'areEqual'> & LoraOptions & AllowOptions & {
 	raw?: boolean;
 	to?: WriterName;
+	dequantize?: boolean;
+	quantize?: string;
 	/** A directory or a config.json, which supplies what the checkpoint lacks. */
 	config?: string;
 	stripPrefix?: string;
@@ -74,6 +76,11 @@ export async function mapInputs(
 
 export function namesWanted({raw, adapterOnly, to = 'hf'}: InputOptions): Writer['names'] {
 	return raw === true || adapterOnly === true ? 'source' : writers[to].names;
+}
+
+/** Whether quantised inputs become plain floats, before any mapping. The base of a LoRA merge is decoded as needed. */
+export function decodesInputs({dequantize, quantize, to = 'hf'}: InputOptions): boolean {
+	return dequantize === true || quantize !== undefined || (writers[to] as Writer).needsFloats === true;
 }
 
 function assertMappable(checkpoints: OpenCheckpoint[]): void {
