@@ -40,6 +40,8 @@ export const errorCodes = {
 		'unsupported-setting': 'The model was trained with a setting that ckptop cannot convert',
 		'unsupported-optimizer': 'The optimizer\'s state cannot be resharded',
 		'unsupported-tensor': 'The destination\'s format cannot hold one of the tensors',
+		'unsupported-quantisation': 'The weights are quantised in a way that ckptop cannot decode',
+		'cannot-quantise': 'The model has no layers that ckptop can quantise as asked, or experts that it cannot',
 		'over-limit': 'A value is too deeply nested to be written',
 	},
 	Converting: {

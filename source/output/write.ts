@@ -120,17 +120,17 @@ export function reviewConversion(job: Conversion, request: ReviewRequest): Revie
 	}
 }
 
-/** Stages a reviewed job's outputs, and commits them. Returns the warnings that only writing could bring to light. */
+/** Stages a reviewed job's outputs, and commits them. Returns what only writing could bring to light. */
 export async function writeConversion(
 	{plan, shape}: Conversion,
 	review: Review,
 	{phase, overwrite = false}: {phase: string; overwrite?: boolean},
 	control: Control,
-): Promise<string[]> {
+): Promise<{warnings: string[]; findings: WorkerFinding[]}> {
 	const {destination} = review;
 	const findings: WorkerFinding[] = [];
 	const onFinding = (finding: WorkerFinding): void => {
-		if (isNonFinite(finding)) {
+		if (isNonFinite(finding) || finding.kind === 'quantisation') {
 			findings.push(finding);
 		}
 	};
@@ -145,7 +145,7 @@ export async function writeConversion(
 	const notes = capabilitiesOf(destination).hasAtomicRename
 		? await commitToDisk(review, {shape, names: plan.outputs.map(output => output.name), overwrite}, write)
 		: await commitToBucket({destination, shape, signal: control.signal}, plan.outputs, write);
-	return [...warnings, ...notes];
+	return {warnings: [...warnings, ...notes], findings};
 }
 
 async function commitToDisk(

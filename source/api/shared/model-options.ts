@@ -1,7 +1,7 @@
 // The options of the commands that read a checkpoint as a model, or write one.
 import {UsageError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
-import {writerNames, writers} from '../../models/writers/index.js';
+import {quantisationsOf, writerNames, writers} from '../../models/writers/index.js';
 import {type Resolved, optionGroup} from '../define/command.js';
 import {types} from '../define/types.js';
 import {loraOptions} from './lora-options.js';
@@ -45,6 +45,17 @@ export const modelOptions = {
 		label: 'Format',
 		help: 'what to write (default: hf, for transformers)',
 	},
+	quantize: {
+		type: types.choice(writerNames.flatMap(name => quantisationsOf(name))),
+		placeholder: 'scheme',
+		conflicts: ['raw', 'adapterOnly'],
+		help: 'quantise the linear layers. A quantised input is decoded first',
+	},
+	dequantize: {
+		type: types.switch,
+		conflicts: ['adapterOnly'],
+		help: 'decode FP8, compressed-tensors, MXFP4 or bitsandbytes weights to plain floats',
+	},
 	maxShardSize: {
 		type: types.positiveSize,
 		help: 'split the weights into files of at most this size (default: 50GB; in parts, 5GB or less)',
@@ -53,9 +64,14 @@ export const modelOptions = {
 	...loraOptions,
 };
 
-export function assertNamesSuitFormat({to = 'hf', raw, deriveConfig}: Resolved<typeof modelOptions>): void {
+export function assertNamesSuitFormat({to = 'hf', raw, deriveConfig, quantize}: Resolved<typeof modelOptions>): void {
 	const {names} = writers[to];
 	const format = mention('to', to);
+	if (quantize !== undefined && !quantisationsOf(to).includes(quantize)) {
+		const owner = mention('to', writerNames.find(name => quantisationsOf(name).includes(quantize)));
+		throw new UsageError(`${mention('quantize', quantize)} belongs to ${owner}, and not to ${format}.`);
+	}
+
 	if (raw && names === 'transformers') {
 		const advice = `${mention('to', 'dcp')} keeps them.`;
 		throw new UsageError(`${mention('raw')} keeps the weights' names, but ${format} changes them. ${advice}`);

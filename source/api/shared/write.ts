@@ -1,6 +1,7 @@
 // What every command that writes a checkpoint does: plan, guard, then write or say what would be written.
 import type {Control} from '../../engine/control.js';
 import type {Conversion} from '../../models/conversions/conversion.js';
+import {type QuantisationError, withQuantisationError} from '../../output/quantisation-error.js';
 import type {Review, ReviewRequest, WriteReport, WriteSummary} from '../../output/write.js';
 import {peakRssKb} from '../../storage/host/memory.js';
 import type {Context, Launched, Resolved} from '../define/command.js';
@@ -28,6 +29,8 @@ export type WriteResult = Omit<WriteSummary, 'disk_free'> & {
 	warnings: string[];
 	/** How the tensors were mapped and how the result is loaded, for people. */
 	remarks: string[];
+	/** Set once weights have been quantised. A dry run does not measure it. */
+	quantisation_error?: QuantisationError;
 	/** Each part's share, if the work is split. */
 	parts?: Launched['parts'];
 };
@@ -44,8 +47,12 @@ export async function write<Prepared extends Conversion>(
 	const {writeConversion} = await import('../../output/write.js');
 	return withInputs(job.sources, async () => {
 		const {conversion, review, report} = await planWrite(job, options, context);
-		const later = dryRun ? [] : await writeConversion(conversion, review, {phase: job.phase, overwrite}, control);
-		return writeResult({report, later, dryRun}, context);
+		if (dryRun) {
+			return writeResult({report, later: [], dryRun}, context);
+		}
+
+		const {warnings, findings} = await writeConversion(conversion, review, {phase: job.phase, overwrite}, control);
+		return writeResult({report: withQuantisationError(report, findings), later: warnings}, context);
 	});
 }
 

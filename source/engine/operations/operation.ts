@@ -42,6 +42,8 @@ export type ValueSource = {
 	evaluate: (expression: StepExpression, box: Box, pointer: number) => void;
 	/** Cuts a box of any size into windows. */
 	windowsOf: (expression: StepExpression, box: Box) => Iterable<Box>;
+	/** A quantiser adds the squares of the values that it encodes, and of their errors, for the result to report. */
+	readonly quantised: {squares: number; errorSquares: number};
 	/** The files that a box is read from, for an error to name. */
 	filesOf: (expression: StepExpression, box: Box) => string[];
 };

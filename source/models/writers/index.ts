@@ -16,6 +16,7 @@ export const writers = {
 		description: 'safetensors, as save_pretrained writes them',
 		names: 'base',
 		filePattern: /\.safetensors$/,
+		quantisations: ['fp8-block', 'fp8-dynamic'] as const,
 		load: async () => import('./hf.js'),
 	},
 	dcp: {
@@ -42,5 +43,10 @@ export const writers = {
 export type WriterName = keyof typeof writers;
 
 export const writerNames = Object.keys(writers) as WriterName[];
+
+type Quantisation = Extract<typeof writers[WriterName], {quantisations: unknown}>['quantisations'][number];
+
+export const quantisationsOf = (name: WriterName): Quantisation[] =>
+	[...(writers[name] as Writer).quantisations ?? []] as Quantisation[];
 
 export const isTorchFileName = (destination: string): boolean => writers.torch.filePattern.test(destination);

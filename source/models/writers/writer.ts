@@ -14,6 +14,8 @@ export type WriterOptions = {
 	inParts?: boolean;
 	parts?: number;
 	raw?: boolean;
+	/** One of the writer's `quantisations`. */
+	quantize?: string;
 	dryRun?: boolean;
 };
 
@@ -53,6 +55,10 @@ export type Writer = {
 	names: 'source' | 'state-dict' | 'transformers' | 'base';
 	/** A destination that matches is written as one file. */
 	filePattern?: RegExp;
+	/** The values of the option `quantize` that this format has. */
+	quantisations?: readonly string[];
+	/** Set if the format cannot hold another's quantised weights, so that its inputs are always decoded. */
+	needsFloats?: boolean;
 	/** Writers are imported on first use, which keeps start-up short. */
 	load: () => Promise<{default: (request: WriteRequest) => WrittenFiles}>;
 };

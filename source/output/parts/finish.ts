@@ -18,6 +18,7 @@ import {refuseNonFinite} from '../non-finite.js';
 import {requireNoInputIn} from '../overlap.js';
 import {limitPermissions} from '../permissions.js';
 import {placementsOf} from '../placement.js';
+import {withQuantisationError} from '../quantisation-error.js';
 import type {WriteReport} from '../write.js';
 import type {PlanDirectory} from './directory.js';
 import {fingerprint} from './fingerprint.js';
@@ -88,7 +89,7 @@ async function finishWriting(saved: SavedPlan, writing: Writing, directory: Plan
 		: await commitFiles(saved.plan, writing, {digests, directory});
 	return {
 		kind: 'write',
-		report: writing.report,
+		report: withQuantisationError(writing.report, findings),
 		later: [...notes, ...warnings],
 		seconds: (Date.now() - saved.startedAt) / 1000,
 		peakRssKb: Math.max(...records.map(record => record.peakRssKb)),
