@@ -18,7 +18,7 @@ export const finishCommand = defineCommand({
 	async run({plan, keep}, context) {
 		const {PlanDirectory} = await import('../output/parts/directory.js');
 		const {finishPlan} = await import('../output/parts/finish.js');
-		const {verifyAndStore} = await import('../runs/ledger/verdicts.js');
+		const {verifyAndStore} = await import('../runs/verify-save.js');
 		const {resultOfPlan} = await import('./shared/parts.js');
 		const directory = PlanDirectory.at(plan);
 		const result = await finishPlan(directory, {verify: verifyAndStore, control: context.control()});

@@ -8,7 +8,7 @@ import {openLedger, openLedgerOf} from '../runs/ledger/open.js';
 import {type SeenSave, readSeenSave, readSeenSaves} from '../runs/ledger/owed.js';
 import {measuredSavesOf} from '../runs/ledger/saves.js';
 import {recordScore} from '../runs/ledger/scores.js';
-import {saveAt} from '../runs/ledger/verdicts.js';
+import {saveAt} from '../runs/verify-save.js';
 import {writeTimeOf} from '../runs/order.js';
 import {readHold} from '../runs/retention/hold/hold.js';
 import {parseHoldFolder} from '../runs/retention/hold/place.js';

@@ -30,7 +30,7 @@ export const verifyCommand = defineCommand({
 			return withInputs([src], async () => verifyInParts(src, options, context));
 		}
 
-		const {verifyAndStore} = await import('../runs/ledger/verdicts.js');
+		const {verifyAndStore} = await import('../runs/verify-save.js');
 		const {deadTensorWarnings} = await import('../runs/neighbours.js');
 		const verdict = await verifyAndStore(src, options, context.control());
 		const warnings = [...verdict.warnings, ...await deadTensorWarnings(src, verdict)];

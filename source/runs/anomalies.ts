@@ -1,4 +1,4 @@
-import type {StoredVerdict} from './ledger/records.js';
+import type {StoredVerdict} from './ledger/verdicts.js';
 import type {DeadTensor} from './ledger/statistics.js';
 import {describeChange, findJumps, modelJumpLimits, usualInterval} from './jumps.js';
 import type {Row} from './rows.js';

@@ -2,7 +2,7 @@ import * as v from 'valibot';
 import type {FormatName} from '../core/checkpoint.js';
 import {type FileSummary, summariseFiles} from '../saves/file-summary.js';
 import {mayBeSaveFile} from '../saves/names.js';
-import type {StoredVerdict} from './ledger/records.js';
+import type {StoredVerdict} from './ledger/verdicts.js';
 import type {Entry} from './entries.js';
 
 // JSON turns a NaN into null.

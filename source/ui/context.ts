@@ -1,5 +1,5 @@
 import {createContext, useContext, useSyncExternalStore} from 'react';
-import type {readStatistics} from '../runs/ledger/records.js';
+import type {readStatistics} from '../runs/ledger/verdicts.js';
 import type {runChild} from '../watch/jobs/child.js';
 import type {Watch} from '../watch/watch.js';
 import type {Binding} from './input/keymap.js';

@@ -3,7 +3,7 @@ import {type Row, couldBeGood} from '../runs/rows.js';
 import {needsReference} from '../runs/anomalies.js';
 import {isResumable} from '../runs/save.js';
 import {isUnfinished} from '../runs/status.js';
-import {toStoredVerdict} from '../runs/ledger/records.js';
+import {toStoredVerdict} from '../runs/ledger/verdicts.js';
 import {summariseFiles} from '../saves/file-summary.js';
 import type {JobQueue} from './jobs/queue.js';
 import type {Job} from './jobs/job.js';

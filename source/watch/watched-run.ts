@@ -17,7 +17,7 @@ import {Run, type RunFacts} from '../runs/run.js';
 import {isListed, stepOf} from '../runs/save.js';
 import type {Ledger, Relative} from '../runs/ledger/ledger.js';
 import {openLedger} from '../runs/ledger/open.js';
-import {forgetVerdict} from '../runs/ledger/records.js';
+import {forgetVerdict} from '../runs/ledger/verdicts.js';
 import {type MeasuredSave, recentSavesOf} from '../runs/ledger/saves.js';
 import {Scores} from '../runs/ledger/scores.js';
 import {capabilitiesOf} from '../storage/back-ends.js';

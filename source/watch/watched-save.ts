@@ -3,7 +3,7 @@ import {messageOf} from '../core/errors.js';
 import type {Entry} from '../runs/entries.js';
 import {type Save, type SaveMetadata, changeTimeOf, isListed} from '../runs/save.js';
 import {type Status, statusOf} from '../runs/status.js';
-import {type StoredVerdict, readVerdict} from '../runs/ledger/records.js';
+import {type StoredVerdict, readVerdict} from '../runs/ledger/verdicts.js';
 import {statAsync} from '../storage/async-files.js';
 import {type FileSummary, summariseFiles} from '../saves/file-summary.js';
 

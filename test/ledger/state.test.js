@@ -5,7 +5,7 @@ import test from 'ava';
 import {latestOf, listOf} from '../helpers/runs.js';
 import {rot, rotTime, runWith, writeSave} from '../helpers/saves.js';
 import {ckptop, ckptopJson, startWatcher} from '../helpers/watcher.js';
-import {storedVerdict, verifyAndStore} from '#source/runs/ledger/verdicts.js';
+import {storedVerdict, verifyAndStore} from '#source/runs/verify-save.js';
 
 function stateFiles({env}) {
 	const home = env.XDG_STATE_HOME;

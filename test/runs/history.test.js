@@ -9,7 +9,7 @@ import {readHistory} from '#source/runs/history/history.js';
 import {Detector} from '#source/runs/logs/detector.js';
 import {deadTensorWarnings} from '#source/runs/neighbours.js';
 import {openRun} from '#source/runs/read-run.js';
-import {verifyAndStore} from '#source/runs/ledger/verdicts.js';
+import {verifyAndStore} from '#source/runs/verify-save.js';
 
 /** A tensor is its norm, or `[norm, largest value]`. */
 function measuresOf(value, dtype = 'F32') {

@@ -1,6 +1,6 @@
 // Gathers the statistics of a run's saves: from the state directory where it has them, and otherwise by verifying.
 import type {Control} from '../../engine/control.js';
-import {readStatistics} from '../ledger/records.js';
+import {readStatistics} from '../ledger/verdicts.js';
 import {type MeasuredSave, measuredSavesOf} from '../ledger/saves.js';
 import type {Statistics} from '../ledger/statistics.js';
 import {parseSaveName} from '../../saves/names.js';

@@ -7,7 +7,7 @@ A run's ledger is all that ckptop knows of the run beyond its files. It is a fol
 		scores/        what `ckptop metric` recorded                            scores.ts
 		duties/        what the watcher owes, and what it has done              owed.ts
 		digests/       the first digest of each file without a checksum         digests.ts
-		verdicts/      a cache of what verify found                             records.ts
+		verdicts/      a cache of what verify found                             verdicts.ts
 		listing.json   a cache of the saves' metadata                           listings.ts
 		sources/       the ledgers of the places where the run's saves lay before
 	identities/CONTENTS/  which ledgers know a save with these contents

@@ -22,7 +22,7 @@ import {dutyId, dutySchema} from './duties.js';
 import type {SaveIdentity} from './identity.js';
 import type {Ledger} from './ledger.js';
 import {openLedger} from './open.js';
-import {verdictSchema} from './records.js';
+import {verdictSchema} from './verdicts.js';
 
 const owedSchema = v.object({
 	duty: dutySchema,

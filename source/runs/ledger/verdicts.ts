@@ -1,110 +1,112 @@
-import {codeOf, labelOf, messageOf} from '../../core/errors.js';
-import type {Control} from '../../engine/control.js';
+// The stored verdict of each save. One holds for as long as the stamp of the save's files stays the same.
+import * as v from 'valibot';
 import type {Verdict} from '../../models/examine/verify.js';
-import {exists, isFile, realPath} from '../../storage/files.js';
-import {basename, dirname, isWithin, join, relative, sep} from '../../storage/location.js';
-import {takeInventory} from '../../saves/inventory.js';
-import {parseSaveName} from '../../saves/names.js';
-import {locateCheckpoint} from '../../saves/open.js';
-import {saveAround} from '../../saves/save.js';
-import {whileReading} from '../leases.js';
-import {type DigestComparison, compareDigests} from './digests.js';
-import {stateDirectory} from './directory.js';
-import {type SaveIdentity, identify} from './identity.js';
-import {type StoredVerdict, filesOf, readVerdict, writeVerdict} from './records.js';
+import {type FileSummary, digestOf, summariseFiles} from '../../saves/file-summary.js';
+import {enclosingSave} from '../../saves/names.js';
+import {realPathAsync} from '../../storage/async-files.js';
+import {discard, readRecord, readRecordSync, writeRecord} from './directory.js';
+import type {SaveIdentity} from './identity.js';
+import {placeOf} from './ledger.js';
+import {readStatisticsFile, recordMeasuredSave} from './saves.js';
+import {
+	type Statistics, deadTensorSchema, deadTensorsIn, infiniteTensorsIn, isUntrainedAdapter,
+} from './statistics.js';
 
-type Options = {key?: string; manifest?: string; quick?: boolean};
+export type {Statistics} from './statistics.js';
 
-/** The path under which the verdict on what a user pointed at is stored. Undefined if no checkpoint is there. */
-export function saveAt(source: string): string | undefined {
-	const located = exists(source) ? locateCheckpoint(source) : undefined;
-	// A forge repository leads to its newest manifest.
-	if (!located || located.format === 'forge') {
-		return located?.path;
-	}
+/** What is kept of the verdict that `verify --json` prints. */
+export const verdictSchema = v.object({
+	path: v.string(),
+	status: v.picklist(['ok', 'incomplete', 'corrupt', 'non-finite']),
+	evidence: v.picklist(['sha256', 'crc32', 'structure']),
+	warnings: v.array(v.string()),
+	problems: v.array(v.object({
+		file: v.nullable(v.string()),
+		tensor: v.nullable(v.string()),
+		message: v.string(),
+		rank: v.nullable(v.number()),
+	})),
+	world_size: v.nullable(v.number()),
+	norm: v.nullable(v.number()),
+	signature: v.nullable(v.string()),
+	resumable: v.optional(v.boolean()),
+	lacks: v.optional(v.array(v.string())),
+	unchecked: v.optional(v.array(v.string())),
+	// These three are absent if the values were not measured.
+	dead_tensors: v.optional(v.array(deadTensorSchema)),
+	infinite_tensors: v.optional(v.array(v.string())),
+	is_untrained_adapter: v.optional(v.boolean()),
+});
 
-	// One rank's file, or verl's actor, leads to the save around it.
-	const save = saveAround(located.path, source);
-	if (!isWithin(save, source)) {
-		return save;
-	}
+export type StoredVerdict = v.InferOutput<typeof verdictSchema>;
 
-	// A run's directory leads to the save that its tracker file names.
-	const [child = ''] = relative(source, save).split(sep);
-	const isRun = parseSaveName(child).number !== undefined && parseSaveName(basename(source)).number === undefined;
-	return isRun ? join(source, child) : source;
-}
-
-/** What an earlier verification found, if no file has changed since. */
-export async function storedVerdict(source: string): Promise<StoredVerdict | undefined> {
-	const save = saveAt(source);
-	return save === undefined ? undefined : readVerdict(save, await stampOf(save));
-}
-
-/** Always reads the bytes. The verdict is stored only if it covers the whole save, and no file changed meanwhile. */
-export async function verifyAndStore(source: string, options: Options, control: Control): Promise<Verdict> {
-	// The engine is loaded only now, since most callers find a stored verdict.
-	const {verifyWithDigests} = await import('../../models/examine/digests.js');
-	const {withPinChecked} = await import('../retention/pin/checksums.js');
-	const isWhole = !options.quick && options.key === undefined && options.manifest === undefined;
-	const save = isWhole ? saveAt(source) : undefined;
-	const files = save === undefined ? undefined : await filesOf(save).catch(() => undefined);
-	const identity = save === undefined ? undefined : identityOf(save);
-	const startedAt = Date.now();
-	const {verdict, comparison} = await whileReading([save ?? source], async () => {
-		const {verdict: read, digests} = await verifyWithDigests(source, options, control);
-		const compared = digests && await compareDigests(digests, identity, startedAt);
-		const checked = await withPinChecked(source, read, options, control);
-		return {verdict: withChangedFiles(checked, compared?.changed ?? []), comparison: compared};
+export function toStoredVerdict(verdict: Verdict): StoredVerdict {
+	const {statistics} = verdict;
+	return v.parse(verdictSchema, {
+		...verdict,
+		// An infinite norm is stored as null, as JSON would write it.
+		norm: Number.isFinite(verdict.norm) ? verdict.norm : null,
+		dead_tensors: statistics && deadTensorsIn(statistics),
+		infinite_tensors: statistics && infiniteTensorsIn(statistics),
+		is_untrained_adapter: statistics && isUntrainedAdapter(statistics),
 	});
-	if (save === undefined || !files || files.stamp !== await stampOf(save).catch(() => undefined)) {
-		return verdict;
-	}
+}
 
+const recordSchema = v.object({stamp: v.string(), verdict: verdictSchema, statisticsFile: v.optional(v.string())});
+
+function verdictFile(realSave: string): string {
+	const {ledger, name} = placeOf(realSave);
+	return ledger.pathOf('verdicts', `${digestOf([name])}.json`);
+}
+
+/** `stamp` is that of the save's files as they are now. */
+export async function readVerdict(save: string, stamp: string | undefined): Promise<StoredVerdict | undefined> {
+	const record = await readRecord(verdictFile(await realPathAsync(save)), recordSchema);
+	return record?.stamp === stamp ? record?.verdict : undefined;
+}
+
+/** The last verdict that was stored under a path, which may have lapsed since. For a command that reads thousands. */
+export function readLastVerdict(realSave: string): {stamp: string; verdict: StoredVerdict} | undefined {
+	return readRecordSync(verdictFile(realSave), recordSchema);
+}
+
+/** `identity` is undefined if the save is too damaged to have one. */
+export async function writeVerdict(
+	save: string,
+	{stamp, writtenAt, bytes}: FileSummary,
+	identity: SaveIdentity | undefined,
+	verdict: Verdict,
+): Promise<void> {
+	const realSave = await realPathAsync(save);
+	const {ledger, name} = placeOf(realSave);
+	const stored = toStoredVerdict(verdict);
+	const {statistics, problems: [problem]} = verdict;
+	const figures = {step: verdict.step ?? null, writtenAt, bytes, status: stored.status, norm: stored.norm};
+	const measured = identity && {name, identity, ...figures, faultyTensor: problem?.tensor ?? null};
 	try {
-		await writeVerdict(save, files, identity, verdict);
-		// A damaged save may be put right from a copy that has the same times, so its bytes are no reference.
-		if (verdict.status === 'ok') {
-			await comparison?.recordNew();
-		}
-
-		return verdict;
+		const statisticsFile = measured && statistics && await recordMeasuredSave(ledger, measured, statistics);
+		await writeRecord(verdictFile(realSave), {stamp, verdict: stored, statisticsFile});
 	} catch (error) {
-		const cause = codeOf(error) ?? messageOf(error);
-		const warning = `The verdict could not be stored in ${stateDirectory()} (${cause}).`;
-		return {...verdict, warnings: [...verdict.warnings, warning]};
+		// On a full disk, an older `ok` must not remain in place of a verdict that found damage.
+		await discard(verdictFile(realSave));
+		throw error;
 	}
 }
 
-function withChangedFiles(verdict: Verdict, changed: DigestComparison['changed']): Verdict {
-	if (changed.length === 0) {
-		return verdict;
-	}
-
-	const base = isFile(verdict.path) ? dirname(verdict.path) : verdict.path;
-	const problems = changed.map(({path, rank = null, verifiedAt}) => {
-		const time = new Date(verifiedAt).toISOString();
-		const message = `${labelOf(path)} has other bytes than when it was verified at ${time}, `
-			+ 'under the same size and time. Restore it from a copy, or `touch` it if it was changed on purpose.';
-		return {file: relative(base, path), tensor: null, message, rank};
-	});
-	const damaged = {...verdict, resumable: false, norm: null, signature: null, statistics: undefined};
-	return verdict.status === 'ok' || verdict.status === 'non-finite'
-		? {...damaged, status: 'corrupt', problems: [...problems, ...verdict.problems]}
-		: {...damaged, problems: [...verdict.problems, ...problems]};
+/** The statistics of each tensor of a save, if it has been verified as it is now. */
+export async function readStatistics(save: string): Promise<Statistics | undefined> {
+	const [realSave, files] = await Promise.all([realPathAsync(save), filesOf(save)]);
+	const record = await readRecord(verdictFile(realSave), recordSchema);
+	const fileName = record?.stamp === files?.stamp ? record?.statisticsFile : undefined;
+	return fileName === undefined ? undefined : readStatisticsFile(placeOf(realSave).ledger, fileName);
 }
 
-async function stampOf(save: string): Promise<string | undefined> {
-	const files = await filesOf(save);
-	return files?.stamp;
+/** The files of the whole save around `source`, since its marker or optimizer may lie beside the weights' folder. */
+export async function filesOf(source: string): Promise<FileSummary | undefined> {
+	return summariseFiles(enclosingSave(source));
 }
 
-/** Whatever keeps it from being read is for the verification to report. */
-function identityOf(save: string): SaveIdentity | undefined {
-	try {
-		const inventory = takeInventory(realPath(save));
-		return inventory && identify(inventory);
-	} catch {
-		return undefined;
-	}
+/** Drops the verdict of a save that has been deleted. All else that is known of it stays. */
+export async function forgetVerdict(save: string): Promise<void> {
+	await discard(verdictFile(await realPathAsync(save)));
 }

@@ -3,7 +3,7 @@ import type {CommandValues} from '../../api/define/command-line.js';
 import type {Command, ResultOf} from '../../api/define/command.js';
 import {type Inspection, inspectCommand} from '../../api/inspect.js';
 import {messageOf} from '../../core/errors.js';
-import type {Statistics} from '../../runs/ledger/records.js';
+import type {Statistics} from '../../runs/ledger/verdicts.js';
 import type {Row} from '../../runs/rows.js';
 import type {Save} from '../../runs/save.js';
 import {jobArguments} from '../../watch/jobs/arguments.js';

@@ -2,7 +2,7 @@
 import pMap from 'p-map';
 import {verifyCommand} from '../../api/verify.js';
 import {type SeenSave, readSeenSave, recordSeenSave} from '../../runs/ledger/owed.js';
-import {type StoredVerdict, toStoredVerdict} from '../../runs/ledger/records.js';
+import {type StoredVerdict, toStoredVerdict} from '../../runs/ledger/verdicts.js';
 import {writeTimeOf} from '../../runs/order.js';
 import {type Hold, pathOfHold, readHold} from '../../runs/retention/hold/hold.js';
 import {jobArguments} from '../jobs/arguments.js';

@@ -5,7 +5,7 @@ import {mention} from '../../core/mentions.js';
 import {listSome} from '../../core/text.js';
 import {findLease} from '../../runs/leases.js';
 import {Claim} from '../../runs/ledger/claims.js';
-import {forgetVerdict} from '../../runs/ledger/records.js';
+import {forgetVerdict} from '../../runs/ledger/verdicts.js';
 import {type Hold, listHeld, pathOfHold, readHold} from '../../runs/retention/hold/hold.js';
 import {heldDirectory, holdFolder, ownerOfHolds, parseHoldFolder} from '../../runs/retention/hold/place.js';
 import {finishRelease, releaseHold, releasingSuffix, removeLinks} from '../../runs/retention/hold/release.js';

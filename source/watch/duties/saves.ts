@@ -1,5 +1,5 @@
 // The saves that duties work on: those in the run, and those that only their holds still have.
-import type {StoredVerdict} from '../../runs/ledger/records.js';
+import type {StoredVerdict} from '../../runs/ledger/verdicts.js';
 import {type Hold, pathOfHold} from '../../runs/retention/hold/hold.js';
 import {type Row, couldBeGood, isGood, mainRows} from '../../runs/rows.js';
 import {Run, type RunFacts} from '../../runs/run.js';

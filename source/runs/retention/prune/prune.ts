@@ -4,7 +4,7 @@ import {UserError} from '../../../core/errors.js';
 import type {Control} from '../../../engine/control.js';
 import {refresh} from '../../../storage/files.js';
 import {whileReading} from '../../leases.js';
-import {forgetVerdict} from '../../ledger/records.js';
+import {forgetVerdict} from '../../ledger/verdicts.js';
 import type {OpenRun} from '../../read-run.js';
 import {type Row, isGood} from '../../rows.js';
 import {type Save, hasChanged, isUnreadable} from '../../save.js';
