@@ -1,6 +1,6 @@
 import {render} from 'ink';
 import {hasSlurm} from '../output/slurm/client.js';
-import {readStatistics} from '../runs/ledger/records.js';
+import {readStatistics} from '../runs/ledger/verdicts.js';
 import {runChild} from '../watch/jobs/child.js';
 import type {Watcher} from '../watch/watcher.js';
 import {App, HomeScreen} from './app.js';

@@ -1,7 +1,7 @@
 import type {Inspection} from '../../../api/inspect.js';
 import {largest} from '../../../core/box.js';
 import {compareNaturally, formatShape, plural} from '../../../core/text.js';
-import type {Statistics} from '../../../runs/ledger/records.js';
+import type {Statistics} from '../../../runs/ledger/verdicts.js';
 import {sortedBy} from '../../layout/columns.js';
 import {layerOf} from '../../layout/names.js';
 
