@@ -7,8 +7,9 @@ import ts from 'typescript';
 import {flagOf, withFlags} from '#source/api/define/command-line.js';
 import {generalGroup} from '#source/api/define/command.js';
 import {commandAliases, internalCommands} from '#source/cli/commands/index.js';
+import {commandGroups, flagsOf} from '#source/cli/help.js';
 import {
-	flagFor, flagsOf, loadSubcommand, subcommands, usageOf,
+	flagFor, groupOf, loadSubcommand, subcommands, usageOf,
 } from '#source/cli/program.js';
 import {errorCodes} from '#source/core/error-codes.js';
 import * as library from '#source/index.js';
@@ -99,8 +100,10 @@ function commandsPage() {
 	return [
 		'# Commands',
 		'[Conventions](conventions.md) covers what they have in common. Any option can have a default in the '
-		+ '[settings file](../settings.md).',
-		table(['Command', 'Does'], commands.map(({name, summary}) => [`[${code(name)}](#${name})`, prose(summary)])),
+		+ '[settings file](settings.md).',
+		...Object.keys(commandGroups).map(title => table([title, 'Does'], commands
+			.filter(({name}) => groupOf(name) === title)
+			.map(({name, summary}) => [`[${code(name)}](#${name})`, prose(summary)]))),
 		'## Options of every command',
 		table(headings, groupsOf(commands[0]).find(({group}) => group === generalGroup).rows),
 		...sections,
@@ -240,7 +243,7 @@ function libraryPage() {
 		'## Options',
 		'An option has its flag\'s name in camel case: `--max-shard-size 5GB` is `maxShardSize: \'5GB\'`, and '
 		+ '`--no-verify` is `verify: false`. Options are checked as on the command line, and have the same defaults '
-		+ 'from the environment and the [settings file](../settings.md). Every function also takes these:',
+		+ 'from the environment and the [settings file](settings.md). Every function also takes these:',
 		table(['Option', 'Does'], callOptions.getProperties().map(symbol => [code(symbol.name), commentOf(symbol)])),
 		'## Errors',
 		'A function rejects only with a `CkptopError`. Damage that `verify` finds, or a difference that `diff` '

@@ -7,13 +7,17 @@ import type {CliCommand} from './command.js';
 import {
 	commandAliases, commandNames, internalCommands, loadCommand,
 } from './commands/index.js';
+import {closingHelp, commandGroups, exitStatuses, flagsOf} from './help.js';
 import packageJson from '#package' with {type: 'json'};
 
 export type Action = (command: CliCommand, given: Record<string, unknown>) => Promise<void>;
 
-export const subcommands = [...commandNames, 'completion'];
+const grouped = Object.values(commandGroups).flat();
 
-const exitStatuses = 'Exit status: 0 done; 1 refused, damaged or different; 2 usage.';
+export const subcommands = [...commandNames, 'completion'].toSorted((a, b) => grouped.indexOf(a) - grouped.indexOf(b));
+
+export const groupOf = (name: string): string | undefined =>
+	Object.keys(commandGroups).find(title => commandGroups[title]!.includes(name));
 
 /** Only the commands that `isWanted` picks are imported, and get their summaries and options. */
 export async function buildProgram(
@@ -22,14 +26,23 @@ export async function buildProgram(
 ): Promise<Program> {
 	program
 		.name('ckptop')
-		.description(`${packageJson.description}.\nWith no command, it watches a directory: ckptop [DIR]`)
-		.version(packageJson.version)
-		.addHelpText('after', `\n${exitStatuses}`)
+		.usage('[DIR]                 watch a run, or a directory of runs\n       ckptop COMMAND [options]')
+		.description('Watch, verify, resume and convert training checkpoints.')
+		.version(packageJson.version, '-V, --version', 'print the version')
+		.helpOption('-h, --help', 'print this help')
+		.configureHelp({
+			subcommandTerm: command => command.name(),
+			optionDescription: ({description}) => description,
+			argumentDescription: ({description}) => description,
+			visibleCommands: ({commands}) => commands.filter(command => !internalCommands.has(command.name())),
+		})
+		.addHelpText('after', closingHelp)
 		.exitOverride();
 
 	await Promise.all(subcommands.map(async name => {
 		const parser = program.command(name, {hidden: internalCommands.has(name)})
-			.aliases([commandAliases[name] ?? []].flat());
+			.aliases([commandAliases[name] ?? []].flat())
+			.helpGroup(`${groupOf(name) ?? 'Other commands'}:`);
 		if (isWanted(name)) {
 			const command = await loadSubcommand(name);
 			define(parser, command).action(async () => action?.(command, givenTo(command, parser)));
@@ -75,14 +88,7 @@ function define(parser: Program, command: CliCommand): Program {
 		.usage(['[options]', ...usage, ...bareWords].join(' '))
 		.addHelpOption(new Option('-h, --help', 'print this help').helpGroup(`${generalGroup}:`))
 		.allowExcessArguments()
-		.addHelpText('after', `\n${exitStatuses}\n\nExamples:\n  ${examples.join('\n  ')}`);
-}
-
-/** The options that are not arguments: a command's main ones first, and the general ones last. */
-export function flagsOf({options, arguments: positional}: CliCommand): Array<[string, OptionDefinition]> {
-	const rankOf = ({group}: OptionDefinition): number => group === undefined ? -1 : Number(group === generalGroup);
-	const flags = Object.entries(options).filter(([name]) => !positional.includes(name));
-	return flags.toSorted(([, a], [, b]) => rankOf(a) - rankOf(b));
+		.addHelpText('after', `\nExamples:\n  ${examples.join('\n  ')}\n\n${exitStatuses}`);
 }
 
 export function usageOf({options, isRepeatable}: CliCommand, name: string): string {
@@ -106,6 +112,7 @@ export function flagFor(name: string, option: OptionDefinition): Option {
 function helpOf({help, type, env, default: byDefault}: OptionDefinition): string {
 	const [text, statedDefault = type.kind === 'switch' ? undefined : byDefault] = help.split(/ \(default: (.*)\)$/);
 	const remarks = [
+		type.choices && `one of: ${type.choices.join(', ')}`,
 		type.list === 'repeated' && 'may be repeated',
 		statedDefault !== undefined && `default: ${statedDefault}`,
 		env !== undefined && `env: ${env}`,

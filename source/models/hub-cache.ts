@@ -37,6 +37,12 @@ export function findInHubCache(id: string, revision = 'main'): string | undefine
 	return staysInside(commit) && isDirectory(snapshot) ? snapshot : undefined;
 }
 
+/** The id of the model whose snapshot this is, if it is the one that the id leads to. */
+export function hubIdOf(path: string): string | undefined {
+	const id = /\/models--([^/]+)\/snapshots\/[^/]+$/.exec(path)?.[1]!.replace('--', '/');
+	return id !== undefined && findInHubCache(id) === path ? id : undefined;
+}
+
 /** Where from_pretrained would find a model on this machine: at that path, or else in the cache. */
 export function findModel(name: string, revision?: string): string | undefined {
 	// The name comes from a file, so it must not send ckptop to a server.

@@ -18,14 +18,15 @@ export const glyphs: Record<Status, string> = {
 	'non-finite': '✖',
 };
 
+export const statusWord = (status: Status): string => status === 'husk' ? 'weights removed' : status;
+
 const pinWords = {kept: 'pinned', stale: 'an older save is pinned'};
 
-/** `ok, sha256 · pinned`. `worldSize` is the run's, since an unfinished save may not yet say its own. */
-export function describeRow(row: Row, worldSize?: number): string {
+/** `ok, checksums match · pinned`. `worldSize` is the run's, since an unfinished save may not yet say its own. */
+export function describeRow(row: Row, worldSize?: number, {isBrief = false} = {}): string {
 	const {save, status, pin, partialCopy} = row;
 	const isSound = !isUnfinished(status) && !isDamaged(status) && status !== 'husk';
-	return [
-		describeStatus(row, worldSize),
+	const notes = [
 		partialCopy && `half copied? ${partialCopy}`,
 		row.anomaly,
 		row.trouble && (row.trouble.kind === 'diverged' ? 'diverged' : 'during a spike'),
@@ -37,7 +38,19 @@ export function describeRow(row: Row, worldSize?: number): string {
 		isSound && !partialCopy && isResumable(save) === false && 'weights only',
 		save.isLink && 'link',
 		save.metadata?.details?.tag,
-	].filter(Boolean).join(' · ');
+	].filter(Boolean);
+	// In a narrow column, a note such as `diverged` matters more than how the save was checked.
+	const isPlainOk = isBrief && status === 'ok' && notes.length > 0;
+	return [isPlainOk ? status : describeStatus(row, worldSize), ...notes].join(' · ');
+}
+
+/** What a verdict of `ok` rests on. One that has read no tensor has no norm. */
+export function describeEvidence({evidence, norm}: {evidence: string; norm: number | null}): string {
+	if (evidence !== 'structure') {
+		return 'checksums match';
+	}
+
+	return norm === null ? 'files complete' : 'complete, no NaN';
 }
 
 function describeStatus({save, status, progress = 0}: Row, worldSize: number | undefined): string {
@@ -52,12 +65,11 @@ function describeStatus({save, status, progress = 0}: Row, worldSize: number | u
 	}
 
 	const details: Partial<Record<Status, string>> = {
-		ok: `, ${save.verdict?.evidence}`,
+		ok: save.verdict && `, ${describeEvidence(save.verdict)}`,
 		verifying: ` ${Math.floor(progress * 100)}%`,
-		husk: ', weights rotated away',
 		unchecked: save.metadata?.error === undefined ? '' : `: ${save.metadata.error}`,
 	};
-	return status + (details[status] ?? '');
+	return statusWord(status) + (details[status] ?? '');
 }
 
 function damagedPartOf(save: Save, status: Status): string | undefined {

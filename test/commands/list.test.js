@@ -22,7 +22,7 @@ test('the table shows the loss and the verdict, and escapes control characters',
 	const {root} = runWith(t, [100, {name: 'micro_100\u001B[2J', loss: 2.5}]);
 	await latestOf(root);
 	const {stdout} = await ckptop(sharedState, 'list', root);
-	t.regex(stdout, /micro_100\\x1b\[2J +100 +sharded .* 2\.500 +ok, sha256/);
+	t.regex(stdout, /micro_100\\x1b\[2J +100 +sharded .* 2\.500 +ok, checksums match/);
 	t.false(stdout.includes('\u001B'));
 });
 

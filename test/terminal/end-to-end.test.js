@@ -17,7 +17,7 @@ test('a checkpoint lands in a directory made late, is seen writing and then ok, 
 	writeSave(run.root, 100, {fault: 'unfinished'});
 	await app.shows(row('micro_100', '◌ writing'));
 	writeSave(run.root, 100);
-	await app.shows(row('micro_100', '✔ ok, sha256'), 'resume from micro_100');
+	await app.shows(row('micro_100', '✔ ok, checksums match'), 'resume from micro_100');
 
 	const before = fingerprint(run.root);
 	await app.press('e');
@@ -169,9 +169,9 @@ test('each new version of a forge repository lands as a row, even with no filesy
 	`);
 	writeVersion(run.root, 1);
 	const app = await openApp(t, {...run, env: {...run.env, NODE_OPTIONS: `--require ${deaf}`}}, [], {width: 130});
-	await app.shows(row('manifest-000001.json', 'ok, sha256.* v1'));
+	await app.shows(row('manifest-000001.json', 'ok.* v1'));
 	writeVersion(run.root, 2);
-	await app.shows(row('manifest-000002.json', 'ok, sha256.* v2'));
+	await app.shows(row('manifest-000002.json', 'ok.* v2'));
 	t.true(fs.existsSync(asked));
 	await app.press('e', 'Enter');
 	await app.shows('✔ export');

@@ -30,7 +30,7 @@ test('the details follow a checkpoint, and say when it has gone', async t => {
 	await app.press('enter', 'left');
 	await app.shows('For the norms, verify it: v in the list.');
 	app.watch.publish({runs: [fakeRun([100])]});
-	t.regex(await app.press('right'), /✔ ok, sha256/);
+	t.regex(await app.press('right'), /✔ ok, checksums match/);
 	app.watch.publish({runs: [fakeRun([])]});
 	t.regex(await app.send(), /It is no longer in the run/);
 });
@@ -50,7 +50,7 @@ test('the details say what keeps a save from resuming, and which files were not 
 	const run = fakeRun([[100, {verdict: {unchecked: ['notes.txt']}}]]);
 	Object.assign(run.rows[0].save.metadata, {isResumable: false, lacks: ['scheduler.pt']});
 	const app = await renderApp(t, run);
-	t.regex(app.screen, /ok, sha256 · weights only/);
+	t.regex(app.screen, /ok, checksums match · weights only/);
 	t.regex(await app.press('enter'), /Not checked.*notes\.txt.*resumable +│ no, it lacks scheduler\.pt/s);
 });
 
@@ -180,7 +180,7 @@ test('the details say why a folder with no model in it has stalled', async t => 
 
 test('a small pane spends no line on the border or the header of a table', async t => {
 	const app = await renderApp(t, fakeRun([100]), {width: 40, height: 10});
-	t.regex(await app.press('enter'), /✔ ok, sha256\n format +sharded *\n step +100/);
+	t.regex(await app.press('enter'), /✔ ok, checksums match\n format +sharded *\n step +100/);
 	await app.press('right');
 	t.regex(await app.shows('rank0'), /Tensors *\n.*rank0/);
 });

@@ -11,17 +11,28 @@ import {appOptions, watchInTerminal} from './watch.js';
 
 export default cliCommand({
 	name: 'demo',
-	summary: 'Open the app on a simulated run',
+	summary: 'Open the app on a simulated sweep, or write its files',
 	arguments: [],
 	options: {
 		oneRun: {type: types.switch, help: 'show only the run that is training, not a sweep of three'},
+		files: {
+			type: types.path,
+			help: 'write its files into this new directory (280 MB) and exit, to try other commands on them',
+		},
 		mouse: appOptions.mouse,
 		...readOptions,
 		...guardOptions,
 		...generalOptions,
 	},
-	examples: ['ckptop demo', 'ckptop demo --one-run'],
+	examples: ['ckptop demo', 'ckptop demo --one-run', 'ckptop demo --files demo'],
 	async run(options, context: Context<WatchEvent>, output) {
+		if (options.files !== undefined) {
+			const {writeDemoFiles} = await import('../../ui/demo/files.js');
+			await writeDemoFiles(options.files);
+			context.note(`Wrote a sweep of three runs, their base model and a LoRA adapter to ${options.files}`);
+			return;
+		}
+
 		const {writeFinishedRuns} = await import('../../ui/demo/finished-runs.js');
 		const {DemoTrainer} = await import('../../ui/demo/trainer.js');
 		output.host.ownProcess?.beginWatching();

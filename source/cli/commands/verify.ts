@@ -23,6 +23,12 @@ export function verdictStatus({path, status, problems}: Verdict, output: Printer
 
 const problemsShown = 10;
 
+const checksPassed: Record<Verdict['evidence'], string> = {
+	sha256: 'Every file is complete, the SHA-256 checksums match, and no value is NaN.',
+	crc32: 'Every file is complete, the CRC-32 checksums match, and no value is NaN.',
+	structure: 'Every file is complete, and no value is NaN. The weights were saved without checksums.',
+};
+
 /** The last line is the verdict itself, for scripts that read only that. */
 export function verdictLines(verdict: Verdict, isQuick = false): string[] {
 	const {path, status, evidence, problems, world_size: worldSize, unchecked} = verdict;
@@ -49,12 +55,13 @@ export function verdictLines(verdict: Verdict, isQuick = false): string[] {
 		return [...lines, `${path}: ${status}`];
 	}
 
-	return [...lines, describeResuming(verdict), `${path}: ok, by ${evidence}`];
+	const checks = isQuick ? 'Every file is complete. No tensor was read.' : checksPassed[evidence];
+	return [...lines, checks, describeResuming(verdict), `${path}: ok, by ${evidence}`];
 }
 
 function describeResuming({resumable, lacks}: Verdict): string {
 	if (resumable) {
-		return 'resumable';
+		return 'resumable: it has all that its trainer needs to go on';
 	}
 
 	return lacks.includes('weights') ? 'no weights' : `weights only: resuming would also need ${listSome(lacks)}`;

@@ -23,15 +23,16 @@ type Weight = {name: string; shape: number[]; values: Float32Array};
 /** Weights that take a random walk, as those of a real run seem to. The same seed gives the same demo. */
 export class DemoModel {
 	readonly weights: Weight[];
-	private seed: number;
+	private seed = 1;
 
+	/** Every model begins from the same weights, and then goes its own way. */
 	constructor(seed = 1) {
-		this.seed = seed;
 		this.weights = shapes().map(([name, shape]) => {
 			const values = new Float32Array(shape.reduce((a, b) => a * b));
 			return {name, shape, values: values.fill(shape.length === 1 ? 1 : 0)};
 		});
 		this.walk(() => 0.07);
+		this.seed ^= seed;
 	}
 
 	/** `speedOf` scales how far each weight moves. */

@@ -3,7 +3,7 @@ import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
 import {largest} from '../../core/box.js';
 import type {Status} from '../../runs/status.js';
-import {glyphs} from '../../runs/wording.js';
+import {glyphs, statusWord} from '../../runs/wording.js';
 import {TextPage} from '../components/page.js';
 import {useLayout} from '../hooks/layout.js';
 import {type Binding, keyLabel} from '../input/keymap.js';
@@ -12,11 +12,11 @@ import {type TextStyle, statusStyles, styles} from '../theme.js';
 const meanings: Record<Status, string> = {
 	writing: 'the trainer is saving it',
 	stalled: 'unfinished, and no longer growing',
-	husk: 'the trainer has removed its weights',
+	husk: 'the trainer has rotated its weights away',
 	unchecked: 'complete, but its bytes have not been read',
 	queued: 'waits to be verified',
 	verifying: 'being read now',
-	ok: 'verified, by the evidence named',
+	ok: 'every file is complete, no value is NaN, and any checksums match',
 	corrupt: 'a checksum or the metadata is wrong',
 	'non-finite': 'it holds a NaN',
 };
@@ -24,7 +24,7 @@ const meanings: Record<Status, string> = {
 type Entry = {term: string; meaning: string; style: TextStyle};
 
 const states = (Object.keys(meanings) as Status[]).map((status): Entry =>
-	({term: `${glyphs[status]} ${status}`, meaning: meanings[status], style: statusStyles[status]}));
+	({term: `${glyphs[status]} ${statusWord(status)}`, meaning: meanings[status], style: statusStyles[status]}));
 
 /** The keys of the screen that it was opened from, and the states of a checkpoint. */
 export function HelpScreen({bindings}: {bindings: Binding[]}): ReactNode {
