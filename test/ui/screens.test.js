@@ -50,7 +50,7 @@ test('the details say what keeps a save from resuming, and which files were not 
 	const run = fakeRun([[100, {verdict: {unchecked: ['notes.txt']}}]]);
 	Object.assign(run.rows[0].save.metadata, {isResumable: false, lacks: ['scheduler.pt']});
 	const app = await renderApp(t, run);
-	t.regex(app.screen, /ok, checksums match · weights only/);
+	t.regex(app.screen, /ok · weights only/);
 	t.regex(await app.press('enter'), /Not checked.*notes\.txt.*resumable +│ no, it lacks scheduler\.pt/s);
 });
 
