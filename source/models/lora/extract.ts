@@ -9,6 +9,7 @@ import {type Config, readConfig} from '../../formats/hf/config.js';
 import {listModelFiles} from '../../saves/side-files.js';
 import {isDirectory} from '../../storage/files.js';
 import {textSetting} from '../config.js';
+import {hubIdOf} from '../hub-cache.js';
 import type {Model} from '../model.js';
 import {identifyFamily} from '../transformers/index.js';
 import {type Adapter, hasPeftConfig} from './adapter.js';
@@ -27,7 +28,9 @@ export async function adapterModel(adapter: Adapter, options: {base?: string; co
 	const {checkpoint, tensors} = adapter;
 	const {config, files} = readAdapterFiles(checkpoint, options.config);
 	const trainedFrom = typeof config?.values['_name_or_path'] === 'string' ? config.values['_name_or_path'] : null;
-	const baseName = options.base ?? adapter.settings.base_model_name_or_path ?? trainedFrom;
+	const namedBase = options.base ?? adapter.settings.base_model_name_or_path ?? trainedFrom;
+	// An adapter is often published, and a path into this machine's cache would serve nobody else.
+	const baseName = hubIdOf(namedBase ?? '') ?? namedBase;
 	const settings = {...adapter.settings, base_model_name_or_path: baseName};
 	const warnings = [...adapter.warnings];
 	if (tensors.outside.length > 0) {

@@ -16,6 +16,7 @@ import {adapterConfigName} from '../lora/settings.js';
 import type {MappingReport} from '../mapping/report.js';
 import type {AccompanyingFile, ModelDetails, SavedModel} from '../model.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
+import {withoutLocalPaths} from './local-paths.js';
 import {requireFit} from './require-fit.js';
 import {type Library, libraryOf} from './libraries.js';
 import type {LoadInstructions, Writer, WriterOptions} from './writer.js';
@@ -60,7 +61,7 @@ export async function writeModel(
 	const repairs = model.details.repairs ?? [];
 	const lines = [...written.lines ?? [], ...repairs];
 	if (fileName === undefined) {
-		const beside = sideOutputs(model, library).map(output => ({...output, name: folder + output.name}));
+		const beside = sideOutputs(withoutLocalPaths(model), library).map(output => ({...output, name: folder + output.name}));
 		outputs.push(...extraOutputs, ...beside, ...trainerMarker(source, destination));
 	}
 

@@ -10,6 +10,7 @@ import type {WriteResult} from '../../api/shared/write.js';
 import type {verifyCommand} from '../../api/verify.js';
 import {formatSize, plural} from '../../core/text.js';
 import * as path from '../../storage/location.js';
+import {describeEvidence} from '../../runs/wording.js';
 import {resultOf} from '../../watch/jobs/child.js';
 import type {Job, JobRequest} from '../../watch/jobs/job.js';
 import {formatThroughput} from '../../watch/jobs/throughput.js';
@@ -71,8 +72,8 @@ function describeProgress({kind, phase, throughput}: Job): string {
 function describeResult(job: Job): string {
 	const verdict = verdictOf(job);
 	if (verdict) {
-		const {status, evidence, problems} = verdict;
-		return status === 'ok' ? `ok, ${evidence}` : `${status}: ${problems[0]?.message}`;
+		const {status, problems} = verdict;
+		return status === 'ok' ? `ok, ${describeEvidence(verdict)}` : `${status}: ${problems[0]?.message}`;
 	}
 
 	if (job.kind === 'diff') {

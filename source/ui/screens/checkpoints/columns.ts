@@ -47,7 +47,7 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 
 // The watcher does not read a pin, so its state would say nothing.
 const statusText = (row: Row, worldSize: number | undefined): string =>
-	row.save.isPin ? '■ only its pin is left' : `${glyphs[row.status]} ${describeRow(row, worldSize)}`;
+	row.save.isPin ? '■ only its pin is left' : `${glyphs[row.status]} ${describeRow(row, worldSize, {isBrief: true})}`;
 
 const isOdd = ({anomaly, trouble}: Row): boolean => (anomaly ?? trouble) !== undefined;
 
