@@ -81,9 +81,10 @@ export const pruneCommand = defineCommand({
 
 		const {pruneSaves} = await import('../runs/retention/prune/prune.js');
 		const run = await openRun(await requireRoot(options.dir), options);
-		const below = run.rows.length === 0 ? await runsBelow(options.dir, context) : [];
+		const found = run.rows.length === 0 ? await runsBelow(options.dir, context) : {paths: []};
+		const below = found.paths;
 		if (below.length > 0 && !options.recursive) {
-			throw noSavesError(run.root, below, `${mention('recursive')} prunes each of them.`);
+			throw noSavesError(run.root, found, `${mention('recursive')} prunes each of them.`);
 		}
 
 		const results = below.length > 0 ? [] : [await pruneSaves(run, options, context.control())];
@@ -110,7 +111,7 @@ export const pruneCommand = defineCommand({
 
 		const nameOf = ({name, path}: Save): string => below.length > 0 ? relative(options.dir, path) : name;
 		const isEmpty = run.rows.length + below.length === 0;
-		const warnings = isEmpty ? [noSavesError(run.root, []).message] : results.flatMap(result => result.warnings);
+		const warnings = isEmpty ? [noSavesError(run.root, found).message] : results.flatMap(result => result.warnings);
 		context.warn(...warnings);
 		const saves = results.flatMap(({decisions}) => decisions).map(each => prunedSave(nameOf(each.save), each));
 		const series = new Set(results.map(result => result.series));

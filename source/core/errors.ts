@@ -64,6 +64,9 @@ export class DamageError extends UserError {
 	}
 }
 
+/** A file is past one of the stated limits. That is never put up with, as a mistyped config may be. */
+export class LimitError extends DamageError {}
+
 /** The message is the file's name followed by `statement`, as in `corrupt(file, 'has a wrong checksum.')`. */
 function damageOfKind(status: Fault) {
 	return (file: string | undefined, statement: string, tensor?: string): DamageError => {

@@ -5,11 +5,14 @@ import {mention} from '../core/mentions.js';
 import {formatSize, plural} from '../core/text.js';
 import {type Plan, planBytes} from '../engine/plan.js';
 import type {Conversion} from '../models/conversions/conversion.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
 import {attempt} from '../storage/errors.js';
-import {diskHeadroom} from '../storage/host/disk.js';
+import {type DiskHeadroom, diskHeadroom} from '../storage/host/disk.js';
 import {memoryHeadroom} from '../storage/host/memory.js';
 
 export type Guards = {jobs: number; memoryFloor: number; allowLarge: boolean; offRoot: boolean};
+
+type Places = {usesBucket: boolean; destination: string};
 
 const mebibyte = 2 ** 20;
 const bytesPerWorker = 24 * mebibyte;
@@ -18,10 +21,13 @@ const bytesForBuckets = 72 * mebibyte;
 const bytesPerPiece = 400;
 const bytesPerFile = 4096;
 
-/** What this process holds, which is mostly the metadata, plus its workers and the schedule. */
-export function memoryNeeded({inputs}: Pick<Conversion, 'inputs'>, jobs: number, {usesBucket = false} = {}): number {
+const diskOf = (path: string): DiskHeadroom => attempt('measure the disk of', path, () => diskHeadroom(path));
+
+/** What this process holds, which is mostly the metadata, plus its workers, the schedule, and any output to a tmpfs. */
+export function memoryNeeded({inputs, plan}: Conversion, jobs: number, {usesBucket, destination}: Places): number {
 	const tensors = inputs.flatMap(input => [...input.weights, ...input.optimizer.map(slot => slot.tensor)]);
-	return memoryForTensors(tensors, jobs) + (usesBucket ? bytesForBuckets : 0);
+	const isInMemory = capabilitiesOf(destination).hasFreeSpace && diskOf(destination).isMemory;
+	return memoryForTensors(tensors, jobs) + (usesBucket ? bytesForBuckets : 0) + (isInMemory ? planBytes(plan) : 0);
 }
 
 export function memoryForTensors(tensors: Tensor[], jobs: number): number {
@@ -37,14 +43,15 @@ export function requireMemory(needed: number, {memoryFloor, allowLarge}: Guards)
 	if (!allowLarge && cgroupAvailable < needed) {
 		const message = `${opening}, and the cgroup allows only ${formatSize(cgroupAvailable)} more. `
 			+ `${mention('allowLarge')} runs it anyway.`;
-		throw new UserError('not-enough-memory', message, {needed, available: cgroupAvailable});
+		throw new UserError('not-enough-memory', message, {needed, available: cgroupAvailable, limited_by: 'cgroup'});
 	}
 
 	if (!allowLarge && hostAvailable < needed + memoryFloor) {
 		const message = `${opening} above the floor of ${formatSize(memoryFloor)}, and the host has `
 			+ `${formatSize(hostAvailable)} available. Lower ${mention('memoryFloor')}, `
 			+ `or add ${mention('allowLarge')}.`;
-		throw new UserError('not-enough-memory', message, {needed: needed + memoryFloor, available: hostAvailable});
+		const fields = {needed: needed + memoryFloor, available: hostAvailable, limited_by: 'host'};
+		throw new UserError('not-enough-memory', message, fields);
 	}
 
 	return available;
@@ -55,8 +62,7 @@ Returns the bytes that are free. `held` are those of an unfinished run that this
 overwritten is freed only afterwards, so it does not count.
 */
 export function requireDisk(destination: string, plan: Plan, {offRoot}: Guards, held = 0): number {
-	const headroom = attempt('measure the disk of', destination, () => diskHeadroom(destination));
-	const {free, total, isRoot, freeInodes = Infinity} = headroom;
+	const {free, total, isRoot, freeInodes = Infinity} = diskOf(destination);
 	if (offRoot && isRoot) {
 		const message = `${destination} is on the root filesystem, which ${mention('offRoot')} forbids.`;
 		throw new UserError('on-root-filesystem', message, {path: destination});

@@ -2,19 +2,15 @@
 import {randomBytes} from 'node:crypto';
 import fs from 'node:fs/promises';
 import path from 'node:path';
-import process from 'node:process';
 import * as v from 'valibot';
 import {realPathAsync, statAsync} from '../storage/async-files.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
-import {hostId, isRunning} from '../storage/host/processes.js';
-import {readSystemFile} from '../storage/host/system-file.js';
 import {dirname, isWithin} from '../storage/location.js';
 import {discard, readRecord, recordsIn, stateDirectory, writeRecord} from './ledger/directory.js';
+import {keepRenewed, ownerSchema, presenceOf, thisProcess} from './ledger/presence.js';
 
 const leaseSchema = v.object({
-	/** Where `pid` is valid. */
-	host: v.string(),
-	pid: v.number(),
+	...ownerSchema.entries,
 	paths: v.array(v.string()),
 	/** Those of the paths and of the directories above them. A container may have them mounted at another path. */
 	identities: v.optional(v.array(v.string()), []),
@@ -22,26 +18,17 @@ const leaseSchema = v.object({
 
 export type Lease = v.InferOutput<typeof leaseSchema>;
 
-const renewalMilliseconds = 30_000;
-// A process that we can see may only be suspended. Its lease still ends, since process ids are used again.
-const longestSilence = {elsewhere: 10 * renewalMilliseconds, here: 24 * 3_600_000};
-
 const leasesDirectory = (): string => path.join(stateDirectory(), 'readers');
-
-/** Machines that were cloned share a host name and the number of their pid namespace, but not a boot id. */
-const thisHost = (): string => `${hostId()}-${readSystemFile('/proc/sys/kernel/random/boot_id').trim()}`;
 
 /** Keeps every other command from deleting `paths` during `work`, be it in this process or another. */
 export async function whileReading<Result>(paths: string[], work: () => Promise<Result>): Promise<Result> {
 	const file = path.join(leasesDirectory(), `${randomBytes(8).toString('hex')}.json`);
 	const realPaths = await Promise.all(paths.map(async target => realPathAsync(target).catch(() => target)));
 	const identities = await Promise.all(realPaths.map(async target => identitiesUpFrom(target)));
-	const lease: Lease = {host: thisHost(), pid: process.pid, paths: realPaths, identities: identities.flat()};
+	const lease: Lease = {...thisProcess(), paths: realPaths, identities: identities.flat()};
 	// The work goes ahead even if the state directory cannot be written.
 	await writeRecord(file, lease).catch(() => undefined);
-	const timer = setInterval(() => {
-		fs.utimes(file, new Date(), new Date()).catch(() => undefined);
-	}, renewalMilliseconds).unref();
+	const timer = keepRenewed(file);
 	try {
 		return await work();
 	} finally {
@@ -84,9 +71,7 @@ async function readLease(file: string): Promise<Lease | undefined> {
 		return undefined;
 	}
 
-	const silence = Date.now() - stats.mtimeMs;
-	const isHere = lease.host === thisHost();
-	if (isHere ? isRunning(lease.pid) && silence < longestSilence.here : silence < longestSilence.elsewhere) {
+	if (presenceOf(lease, stats.mtimeMs) === 'present') {
 		return lease;
 	}
 

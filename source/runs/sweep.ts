@@ -35,7 +35,8 @@ export async function findRuns(directory: string, known: ReadonlySet<string> = n
 			const folders = known.has(path)
 				? undefined
 				: await foldersUnlessRun(path).catch(() => {
-					unlisted.push(path);
+					// Whoever opens the directory itself says more exactly why it cannot be read.
+					unlisted.push(...path === directory ? [] : [path]);
 					return [];
 				});
 			if (!folders) {

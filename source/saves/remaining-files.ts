@@ -1,6 +1,6 @@
 // Checks the files of a save that its format's reader did not open, but that the trainer will.
 import type {Buffer} from 'node:buffer';
-import {DamageError, FileError, UserError, incomplete} from '../core/errors.js';
+import {DamageError, FileError, LimitError, UserError, incomplete} from '../core/errors.js';
 import type {Tensor} from '../core/checkpoint.js';
 import {readJson} from '../formats/codecs/json.js';
 import {op} from '../formats/codecs/pickle/opcodes.js';
@@ -184,7 +184,7 @@ function checkJson(file: InventoryFile, {isStrict}: ReadOptions): void {
 	} catch (error) {
 		// A config that somebody has mistyped matters only if a trainer is going to parse it.
 		const isMistyped = error instanceof DamageError && error.problem.status === 'corrupt';
-		if (!isMistyped || isStrict || isTrainingState(role)) {
+		if (!isMistyped || error instanceof LimitError || isStrict || isTrainingState(role)) {
 			throw error;
 		}
 	}

@@ -1,6 +1,6 @@
 // The files beside a checkpoint's data, which a conversion copies along. The inventory's rules give their roles.
 import type {SideFile} from '../core/checkpoint.js';
-import {DamageError} from '../core/errors.js';
+import {DamageError, LimitError} from '../core/errors.js';
 import {readJson} from '../formats/codecs/json.js';
 import {isCutSignature, isZip} from '../formats/codecs/signatures.js';
 import type {Format, OpenCheckpoint} from '../formats/format.js';
@@ -120,7 +120,7 @@ function isStateArchive({path, role}: FoundFile): boolean {
 	return head !== undefined && (isZip(head) || (head.length < 4 && isCutSignature(head)));
 }
 
-// A config that stops short shows an unfinished save or copy. With any other flaw, the weights can still be converted.
+// A config that stops short shows an unfinished save or copy. With a typing error, the weights can still be converted.
 function reportIfCut(builder: CheckpointBuilder, file: string): void {
 	try {
 		readJson(file);
@@ -129,7 +129,7 @@ function reportIfCut(builder: CheckpointBuilder, file: string): void {
 			throw error;
 		}
 
-		if (error.problem.status === 'incomplete') {
+		if (error.problem.status === 'incomplete' || error instanceof LimitError) {
 			builder.report(error);
 		}
 	}

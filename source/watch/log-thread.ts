@@ -1,8 +1,8 @@
-import {Worker} from 'node:worker_threads';
-import {environment} from '../core/environment.js';
+import type {Worker} from 'node:worker_threads';
 import {messageOf} from '../core/errors.js';
 import {noLog} from '../runs/logs/run-log.js';
 import type {LogQuery, LogReply} from '../runs/logs/thread.js';
+import {startThread} from '../storage/host/threads.js';
 
 /** The thread takes 30 MiB, so it rests beside a lone run that has saves and no log. It wakes to look again. */
 const milliseconds = {beforeRest: 20_000, ofRest: 120_000};
@@ -28,7 +28,12 @@ export class LogThread {
 			return {answers: []};
 		}
 
-		this.thread = this.thread?.isAlive ? this.thread : new Thread();
+		try {
+			this.thread = this.thread?.isAlive ? this.thread : new Thread();
+		} catch (error) {
+			return {log: {...noLog, problem: `The log could not be read: ${messageOf(error)}`}, answers: []};
+		}
+
 		const reply = await this.thread.ask(query);
 		const hasLog = reply.log ? (reply.log.pulse ?? reply.log.problem) !== undefined : last?.hasLog === true;
 		this.runs.set(run, {request, changedAt, askedAt: now, hasLog});
@@ -55,10 +60,8 @@ class Thread {
 	private readonly worker: Worker;
 
 	constructor() {
-		// Parsing makes only short-lived garbage, and V8 would let that grow to 48 MiB.
-		const options = {env: environment(), execArgv: [], resourceLimits: {maxYoungGenerationSizeMb: 3}};
 		let cause = 'its thread has ended';
-		this.worker = new Worker(new URL(import.meta.resolve('#log-thread')), options)
+		this.worker = startThread(import.meta.resolve('#log-thread'))
 			.on('message', (reply: LogReply) => {
 				this.waiting.shift()?.(reply);
 			})

@@ -98,7 +98,12 @@ export class RunSet {
 	private async searchForRuns(): Promise<void> {
 		const {directory} = this.options;
 		const isOneRun = !this.isSweep && this.runs[0]!.snapshot?.rows.some(({save}) => save.metadata?.format);
-		if (isOneRun === true || Date.now() - this.searchedAt < milliseconds.betweenSearches) {
+		if (isOneRun === true) {
+			this.gap = undefined;
+			return;
+		}
+
+		if (Date.now() - this.searchedAt < milliseconds.betweenSearches) {
 			return;
 		}
 
@@ -112,7 +117,7 @@ export class RunSet {
 		}
 
 		this.isSweep = isSweep;
-		this.gap = isSweep ? gap : undefined;
+		this.gap = gap;
 		this.searchedAt = Date.now();
 	}
 

@@ -7,22 +7,24 @@ import {lastGoodUntil} from '../../runs/progress.js';
 import {type OpenRun, type RunOptions, openRun} from '../../runs/read-run.js';
 import {requireRoot} from '../../runs/root.js';
 import type {Row} from '../../runs/rows.js';
+import type {FoundRuns} from '../../runs/sweep.js';
 import {describeTrouble, whyPassedOver} from '../../runs/wording.js';
 import {relative} from '../../storage/location.js';
 import type {Context} from '../define/command.js';
 
 /** The runs further down, for a directory with no checkpoints of its own. A search that was cut short is reported. */
-export async function runsBelow(directory: string, {warn}: Pick<Context, 'warn'>): Promise<string[]> {
+export async function runsBelow(directory: string, {warn}: Pick<Context, 'warn'>): Promise<FoundRuns> {
 	const {findRuns} = await import('../../runs/sweep.js');
 	const {paths, gap} = await findRuns(directory);
 	warn(gap);
-	return paths.filter(path => path !== directory);
+	return {paths: paths.filter(path => path !== directory), gap};
 }
 
 /** For a directory with no checkpoints of its own. `advice` says what to do if it is a sweep. */
-export function noSavesError(root: string, runs: string[], advice = '`ckptop runs` lists them.'): UserError {
+export function noSavesError(root: string, below: FoundRuns, advice = '`ckptop runs` lists them.'): UserError {
+	const {paths: runs, gap} = below;
 	const message = runs.length === 0
-		? `${root} holds no checkpoints.`
+		? `${root} holds no checkpoints${gap === undefined ? '' : ' in the part that was searched'}.`
 		: `${root} holds no checkpoints itself, but ${plural(runs.length, 'run')}, such as ${runs[0]}. ${advice}`;
 	return new UserError('no-checkpoints', message, {path: root, runs});
 }
@@ -41,9 +43,10 @@ export async function chooseSaves(directory: string, choice: SaveChoice, context
 	};
 
 	if (run.rows.length === 0) {
-		const paths = await runsBelow(directory, context);
+		const below = await runsBelow(directory, context);
+		const {paths} = below;
 		if (paths.length === 0 || choice.best === undefined) {
-			throw noSavesError(run.root, paths, `${mention('best')} ranks over them, and \`ckptop runs\` lists them.`);
+			throw noSavesError(run.root, below, `${mention('best')} ranks over them, and \`ckptop runs\` lists them.`);
 		}
 
 		const {bestOfSweep} = await import('../../runs/choose-in-sweep.js');

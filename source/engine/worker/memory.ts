@@ -17,7 +17,7 @@ let top = pageBytes;
 
 /** It is made on first use, since it reserves gigabytes of address space that only a worker needs. */
 export function workerMemory(): WebAssembly.Memory {
-	memory ??= new WebAssembly.Memory({initial: 256});
+	memory ??= new WebAssembly.Memory({initial: 256, maximum: (2 ** 30) / pageBytes});
 	return memory;
 }
 

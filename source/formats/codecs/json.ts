@@ -1,4 +1,4 @@
-import {corrupt, incomplete} from '../../core/errors.js';
+import {LimitError, corrupt, incomplete} from '../../core/errors.js';
 import {limits, requireWithin} from '../../core/limits.js';
 import {readHead} from '../../storage/byte-source.js';
 import {describeFile} from '../../storage/files.js';
@@ -35,7 +35,7 @@ export function requireShallow(value: unknown, path: string, depth = 0): void {
 	}
 
 	if (depth >= limits.nesting) {
-		throw corrupt(path, `nests its values more than ${limits.nesting} deep.`);
+		throw new LimitError(corrupt(path, `nests its values more than ${limits.nesting} deep.`).problem);
 	}
 
 	for (const member of Object.values(value)) {

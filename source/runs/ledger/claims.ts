@@ -1,17 +1,14 @@
 // A claim says that a process is at work on something, so that others leave it alone. It ends with the process.
 import fs from 'node:fs/promises';
-import process from 'node:process';
 import * as v from 'valibot';
-import {hostId, isRunning} from '../../storage/host/processes.js';
-import {readSystemFile} from '../../storage/host/system-file.js';
+import {isGroupAlive} from '../../storage/host/processes.js';
 import {discard, readRecord, recordsIn, uniqueName, writeRecord} from './directory.js';
 import type {Ledger} from './ledger.js';
+import {keepRenewed, ownerSchema, presenceOf, thisProcess} from './presence.js';
 
 const claimSchema = v.object({
 	subject: v.string(),
-	/** Where the process ids are valid. */
-	host: v.string(),
-	pid: v.number(),
+	...ownerSchema.entries,
 	/** A hook may outlive its watcher. Its process group then keeps the claim, until it writes `statusFile`. */
 	hook: v.optional(v.object({group: v.number(), statusFile: v.string()})),
 });
@@ -23,13 +20,6 @@ export type LiveClaim = {subject: string; file: string; isOrphan: boolean};
 
 /** The start of the subject by which a live watcher says that it has a duty. */
 export const watcherSubject = 'watcher ';
-
-export const renewalSeconds = 30;
-// A process that we can see may only be suspended. Its claim still ends, since process ids are used again.
-const longestSilence = {elsewhere: 10 * renewalSeconds * 1000, here: 24 * 3_600_000};
-
-/** Machines that were cloned share a host name and the number of their pid namespace, but not a boot id. */
-const thisHost = (): string => `${hostId()}-${readSystemFile('/proc/sys/kernel/random/boot_id').trim()}`;
 
 export class Claim {
 	/**
@@ -54,17 +44,14 @@ export class Claim {
 		return claim;
 	}
 
-	/** Its mtime is the sign of life that other hosts go by. */
 	readonly file: string;
 	private readonly record: ClaimRecord;
 	private readonly timer: NodeJS.Timeout;
 
 	private constructor(file: string, subject: string) {
 		this.file = file;
-		this.record = {subject, host: thisHost(), pid: process.pid};
-		this.timer = setInterval(() => {
-			fs.utimes(file, new Date(), new Date()).catch(() => undefined);
-		}, renewalSeconds * 1000).unref();
+		this.record = {subject, ...thisProcess()};
+		this.timer = keepRenewed(file);
 	}
 
 	/** From now on the claim also lasts for as long as this hook does. */
@@ -105,40 +92,21 @@ async function readClaim(file: string): Promise<LiveClaim | undefined> {
 		return undefined;
 	}
 
-	const {subject, host, pid} = record;
-	const isHere = host === thisHost();
-	if (Date.now() - stats.mtimeMs < longestSilence[isHere ? 'here' : 'elsewhere']) {
-		if (!isHere || (pid > 0 && isRunning(pid) && !statusOf(pid).isZombie)) {
-			return {subject, file, isOrphan: false};
-		}
+	const {subject} = record;
+	const presence = presenceOf(record, stats.mtimeMs);
+	if (presence === 'present') {
+		return {subject, file, isOrphan: false};
+	}
 
+	if (presence === 'ended') {
 		// Read again, since the watcher may have started its hook just before it died.
 		const {hook} = await readRecord(file, claimSchema) ?? record;
 		const status = hook && await fs.stat(hook.statusFile).catch(() => undefined);
-		if (hook && !status?.size && await isGroupRunning(hook.group)) {
+		if (hook && !status?.size && await isGroupAlive(hook.group)) {
 			return {subject, file, isOrphan: true};
 		}
 	}
 
 	await discard(file);
 	return undefined;
-}
-
-/** In a container with no init process, nobody collects an orphan that has ended, so it still answers a signal. */
-async function isGroupRunning(group: number): Promise<boolean> {
-	if (!isRunning(-group)) {
-		return false;
-	}
-
-	const leader = statusOf(group);
-	const names = leader.group === group && !leader.isZombie ? [] : await fs.readdir('/proc').catch(() => []);
-	const members = names.filter(name => /^\d+$/.test(name)).map(name => statusOf(Number(name)))
-		.filter(status => status.group === group);
-	return members.length === 0 || members.some(({isZombie}) => !isZombie);
-}
-
-function statusOf(pid: number): {isZombie: boolean; group: number} {
-	const text = readSystemFile(`/proc/${pid}/stat`);
-	const [state, , group] = text.slice(text.lastIndexOf(')') + 2).split(' ');
-	return {isZombie: state === 'Z', group: Number(group)};
 }

@@ -16,7 +16,7 @@ const versions = [
 		mount: / - cgroup2 /,
 		limits: ['memory.max', 'memory.high'],
 		usage: 'memory.current',
-		cache: ['active_file', 'inactive_file'],
+		cache: ['active_file', 'inactive_file', 'slab_reclaimable'],
 	},
 ];
 
@@ -57,7 +57,7 @@ function headroomOf(directory: string, version: Version): Headroom {
 		return {available: total, total};
 	}
 
-	// The kernel drops the page cache before it kills anything, so that counts as free.
+	// The kernel drops cached pages, dentries and inodes before it kills anything, so they count as free.
 	const statistics = readSystemFile(path.join(directory, 'memory.stat'));
 	const cache = version.cache.reduce((sum, name) => sum + (readCounter(statistics, name) ?? 0), 0);
 	const used = Math.max(0, (read(version.usage) || 0) - cache);

@@ -15,6 +15,8 @@ export type DiskHeadroom = {
 	isRoot: boolean;
 	/** Writes by other hosts raise no events here. */
 	isNetwork: boolean;
+	/** What is written here is held in RAM, and charged to the writer's cgroup. */
+	isMemory: boolean;
 };
 
 const networkTypes = new Set(Object.values({
@@ -30,6 +32,8 @@ const networkTypes = new Set(Object.values({
 	fuse: 0x65_73_55_46,
 	plan9: 0x01_02_19_97,
 }));
+
+const memoryTypes = new Set(Object.values({tmpfs: 0x01_02_19_94, ramfs: 0x85_84_58_F6}));
 
 // The system counts space in fragments, but Node reports only the preferred block size, which on FUSE and virtiofs
 // can be 256 times as large. So `stat -f` is asked, once for each device whose block size may differ.
@@ -102,5 +106,6 @@ function headroomOf(filesystem: fs.StatsFs, device: number): DiskHeadroom {
 		isOutOfInodes: freeInodes === 0,
 		isRoot: device === fs.statSync('/').dev,
 		isNetwork: isNetwork(filesystem),
+		isMemory: memoryTypes.has(filesystem.type >>> 0),
 	};
 }

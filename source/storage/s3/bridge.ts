@@ -3,12 +3,12 @@
 import {randomUUID} from 'node:crypto';
 import process from 'node:process';
 import {
-	BroadcastChannel, type MessagePort, Worker, getEnvironmentData, isMainThread, receiveMessageOnPort,
-	setEnvironmentData,
+	BroadcastChannel, type MessagePort, getEnvironmentData, isMainThread, receiveMessageOnPort, setEnvironmentData,
 } from 'node:worker_threads';
 import {getOrInsert} from '../../core/collections.js';
 import {type Environment, environment} from '../../core/environment.js';
 import {FileError} from '../../core/errors.js';
+import {startThread} from '../host/threads.js';
 import {type BucketReply, type Call, type Greeting, type Rendezvous, slot, threadState} from './messages.js';
 import type {Service} from './thread/service.js';
 
@@ -39,14 +39,11 @@ export function currentRendezvous(): Rendezvous | undefined {
 	return getEnvironmentData(threadKey()) as Rendezvous | undefined;
 }
 
-function startThread(): Rendezvous {
+function startBucketThread(): Rendezvous {
 	const shared = new BigInt64Array(new SharedArrayBuffer(8 * Object.keys(slot).length));
 	const rendezvous = {channelName: `ckptop-${randomUUID()}`, shared};
 	const key = threadKey();
-	const resourceLimits = {maxYoungGenerationSizeMb: 3};
-	// Without `execArgv`, a thread would inherit the flags of a program that uses the library.
-	const options = {workerData: rendezvous, resourceLimits, env: environment(), execArgv: []};
-	new Worker(new URL(import.meta.resolve('#s3-thread')), options).on('error', () => {
+	startThread(import.meta.resolve('#s3-thread'), rendezvous).on('error', () => {
 		connections.get(key)?.failAll();
 	}).unref();
 	Atomics.wait(shared, slot.state, threadState.starting, longestStartMilliseconds);
@@ -58,7 +55,7 @@ const deathReport = {code: 'worker-died', message: 'The thread that talks to buc
 
 /** A broadcast channel is found by its name, so a worker needs no port handed to it. */
 class Connection {
-	private readonly rendezvous = currentRendezvous() ?? startThread();
+	private readonly rendezvous = currentRendezvous() ?? startBucketThread();
 	private readonly doorbell = new Int32Array(new SharedArrayBuffer(4));
 	private readonly channel = new BroadcastChannel(`ckptop-${randomUUID()}`);
 	private readonly listeners = new Map<number, (reply: BucketReply) => void>();

@@ -5,7 +5,8 @@ import {once} from 'node:events';
 import os from 'node:os';
 import process from 'node:process';
 import {tolerate} from '../../core/tolerate.js';
-import {type Claim, renewalSeconds} from '../../runs/ledger/claims.js';
+import type {Claim} from '../../runs/ledger/claims.js';
+import {renewalSeconds} from '../../runs/ledger/presence.js';
 import {type HookFiles, clearExitStatus, openLog} from '../../runs/ledger/hook-files.js';
 
 export type HookRun = {

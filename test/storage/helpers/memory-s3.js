@@ -98,10 +98,15 @@ class Bucket {
 	}
 
 	putPart({query, headers, body}, {parts}) {
+		// R2 documents no conditions on the source of a part.
+		if (Object.keys(headers).some(name => name.startsWith('x-amz-copy-source-if-'))) {
+			return refusal(501, 'NotImplemented');
+		}
+
 		const source = headers['x-amz-copy-source'];
 		const copied = source && this.get({
 			key: decodeURIComponent(source).split('/').slice(2).join('/'),
-			headers: {'if-match': headers['x-amz-copy-source-if-match'], range: headers['x-amz-copy-source-range']},
+			headers: {range: headers['x-amz-copy-source-range']},
 		});
 		if (copied?.status >= 400) {
 			return copied;

@@ -23,13 +23,13 @@ test('without a cgroup limit, the headroom is the host\'s MemAvailable', t => {
 	});
 });
 
-test('a limit on an ancestor applies, with its page cache counted as free', t => {
+test('a limit on an ancestor applies, with its page cache and reclaimable slab counted as free', t => {
 	const root = makeTree(t, {
 		...version2('/job/step'),
 		'sys/fs/cgroup/job/step/memory.max': 'max\n',
 		'sys/fs/cgroup/job/memory.max': `${8 * gib}\n`,
 		'sys/fs/cgroup/job/memory.current': `${7 * gib}\n`,
-		'sys/fs/cgroup/job/memory.stat': `anon 1\ninactive_file ${2 * gib}\nactive_file ${gib}\n`,
+		'sys/fs/cgroup/job/memory.stat': `inactive_file ${gib}\nactive_file ${gib}\nslab_reclaimable ${gib}\n`,
 	});
 	t.like(memoryHeadroom(root), {cgroupAvailable: 4 * gib, available: 4 * gib, total: 8 * gib});
 });

@@ -5,7 +5,7 @@ import test from 'ava';
 import {openUploadsIn, startBucket} from '../helpers/bucket.js';
 import {listDirectory, readFile, writeFile} from '#source/storage/files.js';
 import {withOpenFile} from '#source/storage/open-file.js';
-import {beginInBucket} from '#source/storage/s3/transaction.js';
+import {beginInBucket, copyOnServer} from '#source/storage/s3/transaction.js';
 
 const bucket = await startBucket();
 Object.assign(process.env, {AWS_MAX_ATTEMPTS: '3', CKPTOP_S3_TIMEOUT: '2'});
@@ -103,4 +103,15 @@ test.serial('a staged file must be written forward, and whole', async t => {
 	t.throws(() => writeAt(2), {code: 'ESPIPE'});
 	writeAt(0);
 	await t.throwsAsync(transaction.commit(files), {code: 'ECHANGED'});
+});
+
+test.serial('a copy on the server fails if its source has been replaced by other bytes of the same size', async t => {
+	const url = bucket.newUrl();
+	await bucket.put(url, {source: 'first'});
+	t.deepEqual(listDirectory(url), ['source']);
+	await bucket.put(url, {source: 'other'});
+	const files = [{staged: 'file', target: `${url}/copy/file`, size: 5}];
+	const transaction = await beginInBucket({url: `${url}/copy`, isFile: false}, files);
+	t.teardown(transaction.discard);
+	await t.throwsAsync(copyOnServer(`${url}/source`, `${transaction.path}/file`), {code: 'ECHANGED'});
 });

@@ -27,7 +27,8 @@ for (const [mistake, env, options, line] of [
 	['no key', noKeys, {}, /No AWS credentials were found.*--no-sign-request/],
 	['a private bucket with --no-sign-request', noKeys, {words: [url, '--no-sign-request']}, /denies access/],
 	['a wrong bucket', {}, {words: ['s3://absent/model']}, /has no bucket absent/],
-	['a wrong region', {AWS_REGION: 'eu-west-1'}, {faults: [wrongRegion]}, /not in eu-west-1.*AWS_REGION to us-east-1/],
+	['a region that the server does not name', {}, {faults: [{status: 301}]}, /not in us-east-1.*AWS_REGION/],
+	['a profile that does not exist', {AWS_PROFILE: 'absent'}, {}, /no profile absent/],
 	['a server that hangs up', {}, {faults: [{action: 'reset', times: Infinity}]}, /connection to [\d.:]+ failed/],
 ]) {
 	test.serial(`${mistake} gets one clear line`, async t => {
@@ -71,4 +72,29 @@ test.serial('requests go through the proxy that the environment names', async t 
 	t.teardown(() => proxy.close());
 	t.like(await inspect({HTTP_PROXY: `http://127.0.0.1:${proxy.address().port}`}), {code: 0});
 	t.deepEqual([...new Set(tunnels)], [new URL(process.env.AWS_ENDPOINT_URL).host]);
+});
+
+test.serial('a proxy that refuses is named, without its password', async t => {
+	const proxy = http.createServer().on('connect', (_, socket) => socket.end('HTTP/1.1 403 Forbidden\r\n\r\n'));
+	await once(proxy.listen(0, '127.0.0.1'), 'listening');
+	t.teardown(() => proxy.close());
+	const address = `127.0.0.1:${proxy.address().port}`;
+	const {stderr} = await inspect({HTTP_PROXY: `http://me:hunter2@${address}`, AWS_MAX_ATTEMPTS: '1'});
+	t.true(stderr.includes(`through the proxy ${address} failed (the proxy answered 403 Forbidden)`), stderr);
+	t.false(stderr.includes('hunter2'));
+});
+
+test.serial('the region that the server names wins over the one that is set', async t => {
+	t.like(await inspect({AWS_REGION: 'eu-west-1'}, {faults: [wrongRegion]}), {code: 0, stderr: ''});
+});
+
+test.serial('keys in the environment come first, then AWS_PROFILE, then AWS_DEFAULT_PROFILE', async t => {
+	const profile = (name, key) =>
+		`[${name}]\naws_access_key_id = ${key}\naws_secret_access_key = ${credentials.secretAccessKey}\n`;
+	const text = profile('default', 'no') + profile('wrong', 'no') + profile('right', credentials.accessKeyId);
+	const files = {AWS_SHARED_CREDENTIALS_FILE: path.join(makeTree(t, {keys: text}), 'keys')};
+	const accepted = {code: 0, stderr: ''};
+	t.like(await inspect({...files, AWS_PROFILE: 'wrong'}), accepted);
+	t.like(await inspect({...files, ...noKeys, AWS_PROFILE: 'right', AWS_DEFAULT_PROFILE: 'wrong'}), accepted);
+	t.like(await inspect({...files, ...noKeys, AWS_DEFAULT_PROFILE: 'right'}), accepted);
 });

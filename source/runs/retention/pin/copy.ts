@@ -10,6 +10,7 @@ import {copyIntoBucket} from '../../../output/bucket.js';
 import {copyPermissions} from '../../../output/permissions.js';
 import {isStray, makeDirectory, realPath, refresh, requireUnchanged, syncAll} from '../../../storage/files.js';
 import {diskHeadroom} from '../../../storage/host/disk.js';
+import {memoryHeadroom} from '../../../storage/host/memory.js';
 import {hardLink, reflink, setModifiedAt} from '../../../storage/local/disk.js';
 import {basename, dirname, isWithin, join, relative} from '../../../storage/location.js';
 import {type Placement, type Transaction, outputDirectory} from '../../../storage/transaction.js';
@@ -107,9 +108,10 @@ export async function stageCopy(
 }
 
 async function copyBytes(directory: string, files: Copy[], control: Control): Promise<CopyDigests> {
-	const [needed, {free, total}] = [bytesToCopy(files), diskHeadroom(directory)];
+	const [needed, disk] = [bytesToCopy(files), diskHeadroom(directory)];
+	const free = Math.min(disk.free, disk.isMemory ? memoryHeadroom().available : Infinity);
 	// Some network filesystems report no size at all.
-	if (needed > free && total > 0) {
+	if (needed > free && disk.total > 0) {
 		const amounts = `it needs ${formatSize(needed)}, and ${formatSize(free)} is free`;
 		const message = `Not enough disk for the copy: ${amounts}. A pin with ${mention('link')} takes no space.`;
 		throw new UserError('not-enough-disk', message, {path: directory, needed, free});

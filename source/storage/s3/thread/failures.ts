@@ -21,7 +21,8 @@ const retryableCodes = new Set([
 const expiredCodes = new Set(['ExpiredToken', 'TokenRefreshRequired', 'InvalidToken', 'InvalidTokenId']);
 const regionCodes = new Set(['AuthorizationHeaderMalformed', 'IllegalLocationConstraintException', 'InvalidRegion']);
 
-export function errorResponseIn(response: Response, {method, isSlow}: Request): ErrorResponse | undefined {
+export function errorResponseIn(response: Response, request: Request, signedFor: string): ErrorResponse | undefined {
+	const {method, isSlow} = request;
 	const {status, headers, body} = response;
 	// Slow work sends its status before it is done, so a failure can come inside a 200.
 	if (status < 300 && !isSlow) {
@@ -34,8 +35,9 @@ export function errorResponseIn(response: Response, {method, isSlow}: Request): 
 	}
 
 	const region = headers['x-amz-bucket-region'] as string | undefined ?? error?.Region;
-	// An expired token is the usual reason for a 400 that has no body to say so.
-	const code = error?.Code ?? (method === 'HEAD' && status === 400 ? 'InvalidToken' : '');
+	// A wrong region or an expired token is the usual reason for a 400 that has no body to say so.
+	const likelyCode = (region ?? signedFor) === signedFor ? 'InvalidToken' : 'InvalidRegion';
+	const code = error?.Code ?? (method === 'HEAD' && status === 400 ? likelyCode : '');
 	return {status, code, message: error?.Message ?? '', region};
 }
 
@@ -101,13 +103,14 @@ export function responseError(rejection: ErrorResponse, request: Request, {host,
 	return failure('bucket-error', `${host} answered ${said}${isRetryable(rejection) ? ', at every try' : ''}.`);
 }
 
-export function unreachableError(error: unknown, request: Request, host: string): FileError {
+export function unreachableError(error: unknown, request: Request, host: string, proxy?: string): FileError {
 	const {path, opening} = subjectOf(request);
 	const advice = isCertificateError(error)
 		? 'Name its certificate authority in AWS_CA_BUNDLE.'
-		: 'Check the network, AWS_ENDPOINT_URL and HTTPS_PROXY.';
+		: 'Check the network, AWS_ENDPOINT_URL, HTTPS_PROXY and NO_PROXY.';
 	// An error for several addresses has no message of its own.
 	const reason = messageOf(error) === '' ? codeOf(error) : messageOf(error).trim();
-	const message = `${opening}: the connection to ${host} failed (${reason}). ${advice}`;
+	const route = proxy === undefined ? host : `${host} through the proxy ${proxy}`;
+	const message = `${opening}: the connection to ${route} failed (${reason}). ${advice}`;
 	return new FileError('bucket-unreachable', message, {path});
 }

@@ -104,6 +104,12 @@ async function transfer(address: URL, {body, into}: Request, options: http.Reque
 			reject(error);
 			outgoing.destroy(error);
 		});
+		// The agent would pass a proxy's refusal on as if the bucket had answered.
+		outgoing.on('proxyConnect', ({statusCode, statusText}: {statusCode: number; statusText: string}) => {
+			if (statusCode !== 200) {
+				reject(networkError('ECONNREFUSED', `the proxy answered ${statusCode} ${statusText}`));
+			}
+		});
 		for (const event of ['socket', 'close']) {
 			outgoing.once(event, () => {
 				clearTimeout(connecting);

@@ -1,7 +1,7 @@
 // S3's operations on multipart uploads.
 import {Buffer} from 'node:buffer';
 import pMap from 'p-map';
-import {FileError, codeOf} from '../../../core/errors.js';
+import {FileError} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
 import type {BucketObject, PendingUpload, StartedUpload} from '../messages.js';
 import {type Request, bucketOf, escapeKey, keyOf} from './http.js';
@@ -41,11 +41,10 @@ export async function uploadPart(part: UploadPart, body: Uint8Array, md5: string
 	return headers.etag;
 }
 
-/** Returns the part's ETag. */
+/** Returns the part's ETag. It copies whatever is at the source's key now, since R2 takes no condition on that. */
 export async function copyPart(part: UploadPart, source: BucketObject, start: number, length: number): Promise<string> {
 	const headers: Record<string, string> = {
 		'x-amz-copy-source': `/${bucketOf(source.url)}/${escapeKey(keyOf(source.url))}`,
-		'x-amz-copy-source-if-match': source.etag,
 	};
 	// Amazon takes no range of a small object.
 	if (length < source.size) {
@@ -56,8 +55,7 @@ export async function copyPart(part: UploadPart, source: BucketObject, start: nu
 		const {body} = await send({...partRequest(part), headers, isSlow: true});
 		return textIn(body, ['CopyPartResult', 'ETag'], part.upload.target);
 	} catch (error) {
-		const isSourceGone = error instanceof FileError && error.fields['s3_code'] === 'NoSuchKey';
-		throw isSourceGone || codeOf(error) === 'ECHANGED' ? changedError(source.url) : error;
+		throw error instanceof FileError && error.fields['s3_code'] === 'NoSuchKey' ? changedError(source.url) : error;
 	}
 }
 

@@ -38,8 +38,9 @@ export async function send(request: Request): Promise<Response> {
 
 async function tryOnce(request: Request, settings: BucketSettings): Promise<Outcome> {
 	const bucket = bucketOf(request.url);
-	const region = settings.region ?? discoveredRegions.get(bucket) ?? defaultRegion;
-	const {host} = addressOf(bucket, region, settings);
+	const region = discoveredRegions.get(bucket) ?? settings.region ?? defaultRegion;
+	const address = addressOf(bucket, region, settings);
+	const {host} = address;
 	let response: Response;
 	try {
 		response = await exchange(request, region, settings);
@@ -49,19 +50,19 @@ async function tryOnce(request: Request, settings: BucketSettings): Promise<Outc
 		}
 
 		const attempts = Math.min(settings.maxAttempts, answeredHosts.has(host) ? Infinity : attemptsAtFirstContact);
-		const failure = unreachableError(error, request, host);
+		const failure = unreachableError(error, request, host, settings.proxyFor(address));
 		return {failure, mostAttempts: isCertificateError(error) ? 1 : attempts};
 	}
 
 	answeredHosts.add(host);
-	const rejection = errorResponseIn(response, request);
+	const rejection = errorResponseIn(response, request, region);
 	if (!rejection) {
 		return {response};
 	}
 
 	const failure = responseError(rejection, request, {host, region});
-	// A user who has named no region cannot have named a wrong one, so the server's word is taken.
-	if (isWrongRegion(rejection) && settings.region === undefined && /^[\w-]+$/.test(rejection.region ?? '')) {
+	// One setting cannot be right for buckets in two regions, so the server's word is taken, as the AWS command line does.
+	if (isWrongRegion(rejection) && /^[\w-]+$/.test(rejection.region ?? '')) {
 		discoveredRegions.set(bucket, rejection.region!);
 		return {failure, mostAttempts: Math.max(2, settings.maxAttempts)};
 	}

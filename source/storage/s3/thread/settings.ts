@@ -1,6 +1,7 @@
 // Where requests go and who makes them, from the variables and files that the AWS command line reads.
 import http from 'node:http';
 import https from 'node:https';
+import os from 'node:os';
 import process from 'node:process';
 import {defaultProvider} from '@aws-sdk/credential-provider-node';
 import {loadSharedConfigFiles} from '@smithy/shared-ini-file-loader';
@@ -24,6 +25,8 @@ export type BucketSettings = {
 	/** How long a request may go without a byte in either direction. */
 	timeoutMilliseconds: number;
 	agentFor: (url: URL) => http.Agent;
+	/** The host and port of the proxy, without any password. */
+	proxyFor: (url: URL) => string | undefined;
 	/** Undefined if requests are not to be signed. */
 	credentials: () => Promise<Credentials | undefined>;
 	/** After the server has said that the credentials have expired. */
@@ -51,7 +54,13 @@ async function readSettings(): Promise<BucketSettings> {
 	// The AWS packages are bundled at a fixed version, so their notice about future versions of Node does not apply.
 	process.env['AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED'] = 'true';
 	const {configFile, credentialsFile} = await loadSharedConfigFiles();
-	const profileName = variable('AWS_PROFILE') ?? 'default';
+	const profileName = variable('AWS_PROFILE', 'AWS_DEFAULT_PROFILE') ?? 'default';
+	// To go on would be to ask Amazon's servers in place of the profile's, or as the instance's role.
+	if (profileName !== 'default' && !configFile[profileName] && !credentialsFile[profileName]) {
+		const message = `Your AWS files have no profile ${profileName}. Check AWS_PROFILE and AWS_DEFAULT_PROFILE.`;
+		throw new FileError('no-credentials', message);
+	}
+
 	const profile = {...configFile[profileName], ...credentialsFile[profileName]};
 	const endpoint = variable('AWS_ENDPOINT_URL_S3', 'AWS_ENDPOINT_URL')
 		?? configFile[`services.${profile['services']}`]?.['s3.endpoint_url']
@@ -65,7 +74,11 @@ async function readSettings(): Promise<BucketSettings> {
 		maxAttempts: positive(variable('AWS_MAX_ATTEMPTS') ?? profile['max_attempts'], defaultAttempts),
 		timeoutMilliseconds: positive(variable('CKPTOP_S3_TIMEOUT'), defaultTimeoutSeconds) * 1000,
 		agentFor,
-		...createCredentials(region ?? defaultRegion, agentFor),
+		proxyFor(url) {
+			const agent = agentFor(url);
+			return agent instanceof HttpsProxyAgent ? agent.proxy.host : undefined;
+		},
+		...createCredentials(region ?? defaultRegion, agentFor, sourcesFor(profileName, profile)),
 	};
 }
 
@@ -97,13 +110,28 @@ function createAgents(caBundle: string | undefined): BucketSettings['agentFor'] 
 	return url => getOrInsert(agents, url.origin, () => create(url));
 }
 
+type Sources = {profile?: string; filepath?: string; configFilepath?: string};
+
+/**
+The AWS command line takes keys in the environment, then a profile's role, then a web identity, then the rest of the
+profile. The SDK would put a named profile before them all.
+*/
+function sourcesFor(name: string, profile: Record<string, string | undefined>): Sources {
+	if (variable('AWS_ACCESS_KEY_ID') !== undefined && variable('AWS_SECRET_ACCESS_KEY') !== undefined) {
+		return {profile: ''};
+	}
+
+	const isWebIdentity = variable('AWS_WEB_IDENTITY_TOKEN_FILE') !== undefined && profile['role_arn'] === undefined;
+	return isWebIdentity ? {filepath: os.devNull, configFilepath: os.devNull} : {profile: name};
+}
+
 type CredentialSource = Pick<BucketSettings, 'credentials' | 'renewCredentials'>;
 
-function createCredentials(region: string, agentFor: BucketSettings['agentFor']): CredentialSource {
+function createCredentials(region: string, agentFor: BucketSettings['agentFor'], sources: Sources): CredentialSource {
 	const httpsAgent = agentFor(new URL(`https://sts.${region}.amazonaws.com`));
 	// A provider keeps its credentials until shortly before they expire. A new one reads the files again.
 	const clientConfig = {region, requestHandler: {httpsAgent}};
-	const createProvider = () => defaultProvider({ignoreCache: true, clientConfig});
+	const createProvider = () => defaultProvider({...sources, ignoreCache: true, clientConfig});
 	let provider = createProvider();
 	return {
 		async credentials() {

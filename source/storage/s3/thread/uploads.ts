@@ -6,7 +6,7 @@ import {FileError} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
 import type {BucketObject, FilledPart, PartBuffer, PendingUpload, PlannedUpload, StartedUpload} from '../messages.js';
 import {type UploadPart, copyPart, startUpload, uploadPart} from './multipart.js';
-import {concurrency} from './objects.js';
+import {concurrency, headObject} from './objects.js';
 
 type StagedFile = PlannedUpload & {
 	partSize: number;
@@ -110,7 +110,18 @@ export class Uploads {
 		const offsets = Array.from({length: Math.ceil(file.size / partSize)}, (_, index) => index * partSize);
 		const copyFrom = async (offset: number, index: number): Promise<string> =>
 			copyPart(this.partOf(file, index + 1), source, offset, Math.min(partSize, file.size - offset));
+		const before = await headObject(source.url);
+		if (before?.etag !== source.etag) {
+			throw changedError(source.url);
+		}
+
 		file.etags = await pMap(offsets, copyFrom, {concurrency: 4});
+		// The time shows a source that was replaced and then put back. Nothing is visible until the upload is completed.
+		const after = await headObject(source.url);
+		if (after?.etag !== before.etag || after.modifiedAt !== before.modifiedAt) {
+			throw changedError(source.url);
+		}
+
 		file.received = file.size;
 	}
 
