@@ -96,6 +96,7 @@ export const errorCodes = {
 		'invalid-file-name': 'A file of the output would lie outside it, or take the name of another',
 		'on-root-filesystem': 'It is on the root filesystem, which was ruled out',
 		'not-enough-disk': 'The output does not fit. It may work later',
+		'address-space-limited': '`ulimit -v` leaves too little address space for a thread',
 		'not-enough-memory': 'The job would leave too little memory free. It may work later',
 		'damaged-journal': 'The record of an interrupted commit cannot be read',
 		'clean-up-failed': 'What an interrupted writer left could not be removed or put back',

@@ -1,6 +1,6 @@
 import {formatShape, grouped} from './text.js';
 import {volume} from './box.js';
-import {corrupt} from './errors.js';
+import {LimitError, corrupt} from './errors.js';
 
 const mebibyte = 2 ** 20;
 
@@ -29,7 +29,8 @@ export function isCount(value: unknown): value is number {
 
 export function requireWithin(file: string, what: string, value: number, limit: number): void {
 	if (value > limit) {
-		throw corrupt(file, `claims ${grouped(value)} ${what}, over the limit of ${grouped(limit)}.`);
+		const {problem} = corrupt(file, `claims ${grouped(value)} ${what}, over the limit of ${grouped(limit)}.`);
+		throw new LimitError(problem);
 	}
 }
 

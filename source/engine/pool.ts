@@ -1,8 +1,8 @@
-import {Worker} from 'node:worker_threads';
+import type {Worker} from 'node:worker_threads';
 import {volume} from '../core/box.js';
-import {environment} from '../core/environment.js';
 import {FileError, UserError, messageOf} from '../core/errors.js';
 import {isStored, isView} from '../core/expression.js';
+import {startThread, wasmThreadsThatFit} from '../storage/host/threads.js';
 import {
 	type WorkerFinding, type Step, type StepExpression, type WorkerReply, type WorkerSetup, expressionsOfStep,
 } from './steps.js';
@@ -62,7 +62,7 @@ export async function runTasks(tasks: Iterator<Iterator<Step>>, options: PoolOpt
 			signal.addEventListener('abort', () => {
 				reject(signal.reason as Error);
 			}, {once: true});
-			Promise.all(Array.from({length: setup.workers}, keepWorkerBusy)).then(resolve, reject);
+			Promise.all(Array.from({length: wasmThreadsThatFit(setup.workers)}, keepWorkerBusy)).then(resolve, reject);
 		});
 	} finally {
 		isOver = true;
@@ -75,11 +75,7 @@ function startWorker(setup: WorkerSetup, onDeath: (error: Error) => void): Worke
 		onDeath(new UserError('worker-died', `A worker thread died: ${reason}.`));
 	};
 
-	// A worker makes only short-lived garbage, and V8 would let that grow to 48 MiB.
-	const resourceLimits = {maxYoungGenerationSizeMb: 3};
-	// Without `execArgv`, a thread would inherit the flags of a program that uses the library.
-	const options = {workerData: setup, resourceLimits, env: environment(), execArgv: []};
-	return new Worker(new URL(import.meta.resolve('#worker')), options)
+	return startThread(import.meta.resolve('#worker'), setup)
 		.on('error', error => {
 			died(messageOf(error));
 		})

@@ -80,7 +80,7 @@ export function reviewConversion(job: Conversion, request: ReviewRequest): Revie
 	const recovered = dryRun ? [] : recover();
 	const names = plan.outputs.map(output => output.name);
 	const usesBucket = [destination, ...inputs].some(path => capabilitiesOf(path).isRemote);
-	const memory = memoryNeeded(job, request.jobs, {usesBucket});
+	const memory = memoryNeeded(job, request.jobs, {usesBucket, destination});
 	try {
 		if (hasAtomicRename) {
 			// A run may hold only a symbolic link to its save, which the real path does not show.
