@@ -55,7 +55,8 @@ export function * portionsOf(action: PlanAction): Generator<Portion> {
 		}
 
 		case 'bytes':
-		case 'digest': {
+		case 'digest':
+		case 'statistics': {
 			yield {action};
 		}
 	}
@@ -164,6 +165,10 @@ function withoutCast(expression: Expression): Expression {
 function expressionsOf(action: PlanAction): Expression[] {
 	if (action.kind === 'bytes') {
 		return [];
+	}
+
+	if (action.kind === 'statistics') {
+		return Array.from({length: action.passes}, () => action.tensor);
 	}
 
 	return action.kind === 'compare' ? action.tensors : [action.tensor];

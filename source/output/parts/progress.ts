@@ -9,11 +9,13 @@ const intervalMilliseconds = 1000;
 
 export function createProgressWriter(directory: PlanDirectory, part: number): (progress: Progress) => void {
 	let writtenAt = -Infinity;
-	return ({done, total}) => {
+	return ({phase, done, total}) => {
+		// A part's progress is how much of its share is written, which is nothing while it measures.
+		const fraction = phase === 'measure' ? 0 : done / Math.max(1, total);
 		if (performance.now() - writtenAt >= intervalMilliseconds) {
 			writtenAt = performance.now();
 			tolerate(() => {
-				writeFile(directory.progress(part), String(done / Math.max(1, total)));
+				writeFile(directory.progress(part), String(fraction));
 			});
 		}
 	};

@@ -1,0 +1,124 @@
+// Task arithmetic, TIES and DARE: each model's update to the base is thinned and weighed, and the sum is added to it.
+import {boxesOfRun, indices, volume} from '../../../core/box.js';
+import type {FloatDtype} from '../../../core/dtypes.js';
+import type {Computed, Expression, Header} from '../../../core/expression.js';
+import {kernels} from '../../worker/kernels.js';
+import {doublesAt, withBuffer} from '../../worker/memory.js';
+import type {Operation, OperationNode, ValueSource} from '../operation.js';
+import {type Term, computeSums, mergeOf, runsOf, termKinds, withInputs, withTerms} from './terms.js';
+import {type Threshold, findThresholds} from './thresholds.js';
+
+export type TaskVectorSettings = {
+	/** Which updates are kept: all, the largest, or a random few. Signs are elected only among the last two. */
+	kind: 'updates' | 'largest' | 'random';
+	/** For each model. `density` is the share that is kept, and `keys` seed the draws. */
+	models: Array<{weight: number; density: number; keys: [number, number]}>;
+	/** Only the updates that have the sign of their weighted sum count. */
+	elects: boolean;
+	/** The sum is divided by that of the weights that counted. */
+	normalizes: boolean;
+	/** What is kept of an update is scaled to the L1 norm of the whole. */
+	rescales: boolean;
+	lambda: number;
+};
+
+type Statistics = {thresholds?: Threshold[]; scales?: number[]};
+type Settings = TaskVectorSettings & {statistics?: Statistics};
+type Merge = OperationNode<Settings>;
+
+/* eslint max-params: off -- WebAssembly takes only numbers. */
+type Kernels = {
+	addNorms: (
+		dtype: number, kind: number, base: number, term: number, count: number, origin: number, totals: number,
+	) => void;
+};
+
+/** The first tensor is the base's. */
+export function taskVectors(
+	tensors: Expression[],
+	dtype: Exclude<FloatDtype, 'F64'>,
+	settings: TaskVectorSettings,
+): Computed & Settings {
+	return {...mergeOf(tensors, dtype), operation: 'taskVectors', ...settings};
+}
+
+const isThinned = ({kind, models}: Settings): boolean =>
+	kind !== 'updates' && models.some(({density}) => density > 0 && density < 1);
+
+const operation: Operation<Settings> = {
+	measuring: {
+		passes: node => isThinned(node) ? (node.kind === 'largest' ? 2 : 0) + Number(node.rescales) : 0,
+		measure(node, source): Statistics {
+			const elements = volume(node.shape);
+			const kept = node.models.map(({density}) => Math.max(1, Math.floor(density * elements)));
+			const thresholds = node.kind === 'largest' ? findThresholds(node, kept, source) : undefined;
+			const scales = node.rescales ? findScales({...node, statistics: {thresholds}}, source) : undefined;
+			return {thresholds, scales};
+		},
+	},
+	compute(node, box, pointer, source) {
+		const {kind, elects, normalizes, lambda, models} = node;
+		const weights = models.reduce((sum, {weight}) => Math.fround(sum + Math.fround(weight)), 0);
+		const division = elects ? {elects, normalizes} : {divisor: normalizes && Math.abs(weights) >= 1e-8 ? weights : 1};
+		return computeSums({node, box, pointer, source}, function * ({pointers}) {
+			for (const run of runsOf(node.shape, box, cutsOf(node))) {
+				yield {...run, ...division, kind, lambda, terms: termsAt(node, pointers, run.first)};
+			}
+		});
+	},
+};
+
+export default operation;
+
+// The kernels number the elements in 32 bits.
+const drawsPerKey = 2 ** 32;
+
+/** The elements, in order, at which the terms change. */
+function cutsOf({shape, statistics}: Header & Settings): number[] {
+	const tiesEnds = statistics?.thresholds?.map(({tiesEnd}) => tiesEnd) ?? [];
+	const keyChanges = indices(Math.ceil(volume(shape) / drawsPerKey)).map(index => index * drawsPerKey);
+	return [...new Set([...keyChanges, ...tiesEnds, volume(shape)])].toSorted((a, b) => a - b);
+}
+
+/** The terms from element `first` to the next cut. */
+function termsAt({kind, models, statistics}: Merge, pointers: number[], first: number): Term[] {
+	return models.map(({weight, density, keys}, model): Term => {
+		const threshold = statistics?.thresholds?.[model];
+		const magnitudeLimit = threshold ? threshold.bits - Number(first < threshold.tiesEnd) : 0;
+		const limit = kind === 'random' ? Math.ceil(density * drawsPerKey) - 1 : magnitudeLimit;
+		return {
+			values: pointers[model + 1]!,
+			factor: density === 0 ? 0 : weight * (statistics?.scales?.[model] ?? 1),
+			weight,
+			limit,
+			keys: [keys[0], keys[1] + Math.floor(first / drawsPerKey)],
+		};
+	});
+}
+
+function findScales(node: Merge, source: ValueSource): number[] {
+	const {length} = node.models;
+	const cuts = cutsOf(node);
+	const boxes = cuts.slice(1).flatMap((end, index) => [...boxesOfRun(node.shape, cuts[index]!, end)]);
+	return withBuffer(length * 16, totals => {
+		doublesAt(totals, length * 2).fill(0);
+		let first = 0;
+		for (const window of boxes.flatMap(box => [...source.windowsOf(node, box)])) {
+			const origin = first;
+			withInputs(node, window, source, ({dtype, pointers, count}) => {
+				for (const [model, term] of termsAt(node, pointers, origin).entries()) {
+					withTerms([term], table => {
+						const norms = totals + (model * 16);
+						kernels<Kernels>().addNorms(dtype, termKinds[node.kind], pointers[0]!, table, count, origin, norms);
+					});
+				}
+			});
+			first += volume(window.size);
+		}
+
+		return indices(length).map(model => {
+			const [all, kept] = doublesAt(totals + (model * 16), 2) as unknown as [number, number];
+			return kept < 1e-7 ? 1 : all / kept;
+		});
+	});
+}
