@@ -42,6 +42,7 @@ export type ScanMeasurement = {
 export type Measurement
 	= | ScanMeasurement
 		| {kind: 'digest'; tensor: Expression}
+		| {kind: 'statistics'; tensor: Expression; passes: number}
 		| {kind: 'compare'; tensors: [Expression, Expression]};
 
 /** All that a job reads and writes, as plain data. */

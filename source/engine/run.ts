@@ -7,6 +7,7 @@ import {Flusher} from './flusher.js';
 import {type Output, type Plan, deferredIn, isManifest, outputBytes, planBytes} from './plan.js';
 import {runTasks} from './pool.js';
 import {schedule} from './schedule.js';
+import {type Read, withStatistics} from './statistics.js';
 import {type WorkerFinding, counter} from './steps.js';
 
 export type RunPlanOptions = {
@@ -91,7 +92,8 @@ export async function writeManifests(plan: Plan, directory: string, digests: Map
 /** Does a plan's reading and writing on the workers. It fails if an input has changed since it was opened. */
 export async function runPlan(plan: Plan, control: Control, options: RunPlanOptions): Promise<void> {
 	const {phase, directory = '', hashed = new Set(), onFinding, onProblem} = options;
-	const {tasks, bytes, files} = schedule(plan, directory, hashed, control.jobs);
+	const measured = await withStatistics(plan, measuringWith(control));
+	const {tasks, bytes, files} = schedule(measured, directory, hashed, control.jobs);
 	// A part of a split plan may have waited in Slurm's queue for hours.
 	requireUnchanged(plan.share ? files : []);
 	const counters = new BigInt64Array(new SharedArrayBuffer(8 * Object.keys(counter).length));
@@ -157,6 +159,10 @@ export async function runPlan(plan: Plan, control: Control, options: RunPlanOpti
 
 	control.onProgress?.({phase, done: bytes, total: bytes});
 }
+
+/** How the measuring stage reads. */
+export const measuringWith = (control: Control): Read => async (plan, onFinding) =>
+	runPlan(plan, control, {phase: 'measure', onFinding});
 
 function withDigests(output: Output, digests: Map<string, string>): Buffer {
 	return Buffer.concat(output.segments.map(segment => {

@@ -46,6 +46,7 @@ export type Step
 		| {kind: 'end-hash'; name: string}
 		| ScanStep
 		| {kind: 'digest'; measurement: number; tensor: StepExpression; box: Box}
+		| {kind: 'statistics'; measurement: number; tensor: StepExpression; box: Box}
 		| {kind: 'compare'; measurement: number; tensors: StepExpression[]; box: Box}
 		| {kind: 'check'; region: StepRegion; tensor?: string};
 
@@ -93,6 +94,7 @@ export type WorkerFinding
 		| QuantisationFinding
 		| ScanFinding
 		| {kind: 'digest'; measurement: number; digest: string}
+		| {kind: 'statistics'; measurement: number; statistics: unknown}
 		| {kind: 'compare'; measurement: number; box: Box} & Comparison;
 
 /** An error as it crosses to the main thread, where `kind` picks its class again. */

@@ -85,8 +85,9 @@ function stepOf({action, piece}: Portion, box: Box, pieces: PiecesByTensor): Ste
 			};
 		}
 
-		case 'digest': {
-			return {kind: 'digest', measurement: action.index, tensor: forWorker(action.tensor, box, pieces), box};
+		case 'digest':
+		case 'statistics': {
+			return {kind: action.kind, measurement: action.index, tensor: forWorker(action.tensor, box, pieces), box};
 		}
 
 		case 'compare': {

@@ -15,6 +15,13 @@ export type Operation<Settings = unknown> = {
 	/** The box of each input that a box of the result is made from. By default it is the same box. */
 	inputBoxes?: (node: Computed<Header> & Settings, box: Box) => Box[];
 	cost?: (node: OperationNode<Settings>) => OperationCost;
+	/** For an operation that needs statistics of its whole inputs. See engine/statistics.ts. */
+	measuring?: {
+		/** About how often `measure` reads the inputs. With 0, this node needs no statistics. */
+		passes: (node: Computed<Header> & Settings) => number;
+		/** A little plain data, which `compute` then finds as the node's `statistics`. */
+		measure: (node: OperationNode<Settings>, source: ValueSource) => unknown;
+	};
 	/**
 	Puts a box of the result at `pointer`, in row-major order. Returns how many finite values overflowed to Inf.
 	A kernel may write a little past the end, which the caller undoes.

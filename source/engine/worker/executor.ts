@@ -5,6 +5,8 @@ import {type Box, slice, volume, windows} from '../../core/box.js';
 import {widthOf} from '../../core/dtypes.js';
 import {DamageError} from '../../core/errors.js';
 import {expectReads} from '../../storage/files.js';
+import {operationOf} from '../operands.js';
+import type {OperationNode} from '../operations/operation.js';
 import {
 	type WorkerFinding, type ScanStep, type Step, type StepExpression, type WorkerSetup, addScans, emptyScan,
 } from '../steps.js';
@@ -91,6 +93,12 @@ export class Executor {
 					hash.update(data);
 				});
 				return {kind: 'digest', measurement: step.measurement, digest: hash.digest('hex')};
+			}
+
+			case 'statistics': {
+				const node = step.tensor as OperationNode;
+				const statistics = operationOf(node).measuring!.measure(node, this.evaluator);
+				return {kind: 'statistics', measurement: step.measurement, statistics};
 			}
 
 			case 'compare': {
