@@ -13,7 +13,7 @@ import {
 import {
 	flipByte, namesBeside, writers,
 } from '../helpers/parts.js';
-import {runWith} from '../helpers/saves.js';
+import {readFloats, runWith} from '../helpers/saves.js';
 import {copyOfFixture, fixture, snapshot} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
 import {until} from '../helpers/watcher.js';
@@ -144,15 +144,16 @@ terminalTest('the app runs a form on Slurm, and follows it to the end', async t 
 	const app = await openApp(t, run, [], {width: 160});
 	await app.shows(row('micro_100', 'ok'));
 	await app.press('e');
-	await app.shows('[here]');
-	await app.press('Up', 'Right');
-	await app.shows('[run on Slurm]', '--slurm');
+	await app.shows(/Slurm +\[no]/);
+	await app.press('Up', 'Up', 'Right');
+	await app.shows(/Slurm .*\[yes]/, '--slurm', '2 tensors');
 	const before = await queue('--states=all', '--name=ckptop-finish');
-	await app.press('Enter');
-	await app.shows('export micro_100: done');
+	await app.press('Enter', 'J');
+	await app.shows(/export +micro_100 .*waiting for Slurm/);
+	await app.shows(/export +micro_100 .*✔ done/);
 	const after = await queue('--states=all', '--name=ckptop-finish');
 	t.is(after.length, before.length + 1);
-	t.true(fs.existsSync(path.join(`${run.root}-exports`, 'micro_100', 'model.safetensors')));
+	t.is(readFloats(`${run.root}-exports/micro_100/model.safetensors`).weight[0], 101);
 });
 
 test.serial('what sbatch refuses is passed on, and leaves nothing', async t => {
