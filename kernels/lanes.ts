@@ -58,7 +58,7 @@ function toBfloat(values: v128): v128 {
 }
 
 @inline
-function toHalf(values: v128): v128 {
+export function toHalf(values: v128): v128 {
 	const magnitude = v128.and(values, i32x4.splat(0x7FFFFFFF));
 	const normal = i32x4.min_u(roundOff(i32x4.sub(magnitude, i32x4.splat(112 << 23)), 13), i32x4.splat(0x7C00));
 	// The last place of 0.5 is 2^-24, the step of the subnormals, so the addition does their rounding.

@@ -33,6 +33,7 @@ export const inspectCommand = defineCommand({
 		'ckptop inspect run/step_2000',
 		'ckptop inspect run/iter_0002000 --json | jq .parallel_sizes',
 		'ckptop inspect model.safetensors --digest',
+		'ckptop inspect model.gguf --tensors',
 	],
 	async run({src, key, manifest, tensors, digest}, context): Promise<Inspection> {
 		const {openEnergon} = await import('../formats/energon/read.js');

@@ -1,8 +1,10 @@
 import type {Dtype} from './dtypes.js';
 import type {Problem} from './errors.js';
 import type {FileTable} from './file-table.js';
+import type {GgmlTypeName} from './ggml-types.js';
 
-export type FormatName = 'sharded' | 'hf' | 'torch' | 'dcp' | 'dtensor' | 'deepspeed' | 'boostr' | 'forge' | 'energon';
+export type FormatName
+	= 'sharded' | 'hf' | 'torch' | 'dcp' | 'dtensor' | 'deepspeed' | 'boostr' | 'forge' | 'energon' | 'gguf';
 
 /** A stored tensor: where in the checkpoint's files its elements lie. It holds none of them. */
 export type Tensor = {
@@ -11,6 +13,8 @@ export type Tensor = {
 	shape: number[];
 	/** Set for an F32 tensor that is stored in half precision, and widened as it is read. */
 	storedAs?: 'BF16' | 'F16';
+	/** Set for a U8 tensor that is GGUF's blocks: their type, and the shape of the values that they stand for. */
+	blocks?: {type: GgmlTypeName; shape: number[]};
 	fileTable: FileTable;
 	/** A table of the pieces that cover the tensor exactly; see pieces.ts. */
 	pieces: Float64Array;
@@ -36,6 +40,9 @@ export type SideFile = {
 	role: 'config' | 'tokenizer' | 'scheduler' | 'rng' | 'dataloader' | 'other';
 };
 
+/** A value of GGUF's metadata. An array is only described, since it may be a whole vocabulary. */
+export type GgufValue = string | number | boolean | {type: string; length: number};
+
 /** The keys that some formats add to the JSON of `inspect`. */
 export type FormatDetails = {
 	// The sharded format
@@ -54,6 +61,8 @@ export type FormatDetails = {
 	shards?: number;
 	parent?: string | null;
 	model?: Record<string, unknown> | null;
+	// GGUF
+	metadata?: Record<string, GgufValue>;
 	// Energon
 	kind?: 'global' | 'per-rank';
 	workers_per_rank?: number | null;

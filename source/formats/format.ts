@@ -69,6 +69,8 @@ export type OpenCheckpoint = Checkpoint & {
 	root?: string;
 	/** Tensors that are neither weights nor optimizer state, such as an EMA copy. Only verify reads them. */
 	otherTensors: Tensor[];
+	/** Views of the scales inside quantised weights, which must be finite. Only verify reads them. */
+	scales?: Tensor[];
 	/** The format's own files that hold no data and so are not in the file table, such as indexes and manifests. */
 	indexFiles: string[];
 	/** Faults that a wrong checksum would explain better, so that verify counts them only if it finds none. */

@@ -5,6 +5,7 @@ import {dtensor} from './dtensor/read.js';
 import {energon} from './energon/read.js';
 import {forge} from './forge/read.js';
 import type {Format} from './format.js';
+import {gguf} from './gguf/read.js';
 import {hf, torch} from './hf/read.js';
 import {sharded} from './sharded/read.js';
 import {torchCheckpointing} from './dtensor/torch-checkpointing.js';
@@ -21,4 +22,5 @@ export const formats: Format[] = [
 	hf,
 	energon,
 	torch,
+	gguf,
 ];

@@ -53,6 +53,12 @@ export function notACheckpoint(source: string): UserError {
 		return new UserError('is-a-sweep', message, fields);
 	}
 
+	const gguf = names.find(name => name.endsWith('.gguf'));
+	if (gguf !== undefined) {
+		const message = `${source} is not a checkpoint. To read GGUF, name the file: ${join(source, gguf)}`;
+		return new UserError('not-a-checkpoint', message, fields);
+	}
+
 	const reason = isDirectory(source) ? 'it holds no files of a format' : 'it is in no format';
 	return new UserError('not-a-checkpoint', `${source} is not a checkpoint: ${reason} that ckptop reads.`, fields);
 }
@@ -114,7 +120,6 @@ export function foreignFormat(source: string, names: string[]): string | undefin
 	const head = file ? readHead(file, 4).toString('latin1') : '';
 	const nearby = [dirname(source), source, ...names.map(name => join(source, name))];
 	const formats: Array<[applies: boolean, description: string]> = [
-		[head === 'GGUF' || names.some(name => name.endsWith('.gguf')), 'a GGUF model'],
 		[names.some(name => orbaxNames.has(name)), 'an Orbax checkpoint'],
 		[nearby.some(path => isLegacyMegatronRank(path)), 'in Megatron\'s legacy format'],
 		[head === '\u0089HDF', 'an HDF5 file'],

@@ -9,6 +9,8 @@ import {energon} from '../formats/energon/read.js';
 import {forge} from '../formats/forge/read.js';
 import {chooseManifest, isManifestName, isRepository, repositoryOf} from '../formats/forge/repository.js';
 import type {Format} from '../formats/format.js';
+import {magic as ggufMagic} from '../formats/gguf/layout.js';
+import {gguf} from '../formats/gguf/read.js';
 import {hf, torch} from '../formats/hf/read.js';
 import {staysInside} from '../formats/reading/names.js';
 import {formats} from '../formats/index.js';
@@ -134,13 +136,17 @@ function locateFile(source: string): CheckpointPlace | undefined {
 	}
 
 	const head = readHead(file, 64);
+	if (source.endsWith('.gguf') || head.toString('latin1', 0, 4) === ggufMagic) {
+		return {format: gguf, path: source};
+	}
+
 	if (source.endsWith('.safetensors') || (head.length > 8 && isSafetensors(head))) {
 		return {format: hf, path: source};
 	}
 
 	const isTorchZip = isZip(head) && !/\.(?:zip|npz|jar|whl|xlsx|docx)$/.test(source);
 	// A file that was cut short, or a Git LFS pointer, can be known only by its name.
-	const hasTorchName = /\.(?:pt|pth|bin|ckpt)$/.test(source) && head.toString('latin1', 0, 4) !== 'GGUF';
+	const hasTorchName = /\.(?:pt|pth|bin|ckpt)$/.test(source);
 	if (!isTorchZip && !isLegacyTorch(head) && !hasTorchName) {
 		return undefined;
 	}

@@ -1,5 +1,8 @@
 import {type Inspection, inspectCommand} from '../../api/inspect.js';
-import {type Dtype, widthOf} from '../../core/dtypes.js';
+import {volume} from '../../core/box.js';
+import type {GgufValue} from '../../core/checkpoint.js';
+import {isDtype, widthOf} from '../../core/dtypes.js';
+import {type GgmlTypeName, ggmlBytes} from '../../core/ggml-types.js';
 import {formatShape, formatSize, grouped, plural} from '../../core/text.js';
 import type {Description} from '../../models/examine/inspect.js';
 import {formatAdapter} from '../../models/lora/describe.js';
@@ -12,7 +15,8 @@ export default cliCommand({
 	...inspectCommand,
 	isJsonInPipe: true,
 	lines(inspection) {
-		const tables = [rankTable(inspection), tensorTable(inspection)].filter(table => table.length > 1);
+		const tables = [rankTable, metadataTable, tensorTable].map(table => table(inspection))
+			.filter(table => table.length > 1);
 		return [inspection.path, ...summaryLines(inspection), ...tables.flatMap(table => ['', ...table])];
 	},
 });
@@ -79,11 +83,34 @@ function rankTable({ranks = []}: Description): string[] {
 	return columns([['RANK', 'FILE', 'NEXT WORKER', 'WORKER STATES'], ...rows], [0, 2, 3]);
 }
 
+const longestValueShown = 60;
+
+/** The metadata of a GGUF file. */
+function metadataTable({metadata = {}}: Description): string[] {
+	const describe = (value: GgufValue): string => {
+		if (typeof value === 'object') {
+			return `${grouped(value.length)} × ${value.type}`;
+		}
+
+		const text = String(value).replaceAll(/\s+/g, ' ');
+		return text.length > longestValueShown ? `${text.slice(0, longestValueShown)}…` : text;
+	};
+
+	return columns([['KEY', 'VALUE'], ...Object.entries(metadata).map(([key, value]) => [key, describe(value)])]);
+}
+
+function bytesPerValue(dtype: string): number {
+	if (!isDtype(dtype)) {
+		return ggmlBytes(dtype as GgmlTypeName, 1);
+	}
+
+	// F4 packs two values in a byte.
+	return dtype === 'F4' ? 0.5 : widthOf(dtype);
+}
+
 function tensorTable({weights = {}, weight_shards: shards}: Inspection): string[] {
 	const rows = Object.entries(weights).map(([name, {dtype, shape, sha256}]) => {
-		// F4 packs two values in a byte.
-		const width = dtype === 'F4' ? 0.5 : widthOf(dtype as Dtype);
-		const bytes = shape.reduce((product, length) => product * length, width);
+		const bytes = volume(shape) * bytesPerValue(dtype);
 		return [name, dtype, formatShape(shape), formatSize(bytes), ...shards ? [shards[name]!] : [], sha256 ?? ''];
 	});
 	const headings = ['TENSOR', 'DTYPE', 'SHAPE', 'SIZE', ...shards ? ['SHARD'] : [], rows[0]?.at(-1) ? 'SHA-256' : ''];

@@ -34,7 +34,10 @@ function checkTokensHaveRows<Kind extends Model>(fit: Fit<Kind>, rows: number, o
 	// A pad token is often added only to satisfy a collator, and never reaches the model.
 	const beyond = addedTokens(files).filter(({id}) => id >= rows && id !== specialToken(files, 'pad_token')?.id);
 	const base = beyond.length > 0 ? openBase?.() : undefined;
-	const ofBase = base && tokensById(readModelFiles(base).files);
+	const baseFiles = base ? readModelFiles(base).files : [];
+	// The base's added tokens usually settle it, and are far cheaper to read than its vocabulary.
+	const addedInBase = new Set(addedTokens(baseFiles).map(({id}) => id));
+	const ofBase = beyond.every(({id}) => addedInBase.has(id)) ? addedInBase : tokensById(baseFiles);
 	const added = ofBase ? beyond.filter(({id}) => !ofBase.has(id)) : [];
 	const message = `The tokenizer has gained ${listSome(added.map(({text}) => text), 3)}, but the embedding has only `
 		+ `${grouped(rows)} rows, so a text with a new token would fail. The embedding was not resized, or not saved.`;

@@ -62,22 +62,35 @@ function assertWhole(path: string, name: string): void {
 
 export type SpecialToken = {text: string; id: number};
 
+const valuesNamed = (files: AccompanyingFile[], name: string) => valuesIn(files.find(file => file.name === name));
+
+/** Gives the text of a token such as `eos_token`. */
+export function specialTokenTexts(files: AccompanyingFile[]): (key: string) => string | undefined {
+	const settings = valuesNamed(files, tokenizerConfigName);
+	// Transformers lets the older file win, unless the newer one lists the added tokens.
+	const older = 'added_tokens_decoder' in settings ? {} : valuesNamed(files, 'special_tokens_map.json');
+	return key => {
+		const token = older[key] ?? settings[key];
+		const text = asRecord(token)['content'] ?? token;
+		return typeof text === 'string' ? text : undefined;
+	};
+}
+
 /** A token such as `eos_token`, if the files both name it and give its id. */
 export function specialToken(files: AccompanyingFile[], key: string): SpecialToken | undefined {
-	const fileNamed = (name: string): AccompanyingFile | undefined => files.find(file => file.name === name);
-	const settings = valuesIn(fileNamed(tokenizerConfigName));
-	// Transformers lets the older file win, unless the newer one lists the added tokens.
-	const older = valuesIn(fileNamed('special_tokens_map.json'))[key];
-	const token = 'added_tokens_decoder' in settings ? settings[key] : older ?? settings[key];
-	const text = asRecord(token)['content'] ?? token;
-	if (typeof text !== 'string') {
+	const text = specialTokenTexts(files)(key);
+	if (text === undefined) {
 		return undefined;
 	}
 
-	const added = Object.entries(asRecord(settings['added_tokens_decoder']))
-		.find(([, each]) => asRecord(each)['content'] === text);
-	const id = idInTokenizerJson(files, text) ?? (added && Number(added[0]))
-		?? valuesIn(fileNamed('added_tokens.json'))[text] ?? valuesIn(fileNamed('vocab.json'))[text];
+	const idInConfig = (): number | undefined => {
+		const added = Object.entries(asRecord(valuesNamed(files, tokenizerConfigName)['added_tokens_decoder']))
+			.find(([, each]) => asRecord(each)['content'] === text);
+		return added && Number(added[0]);
+	};
+
+	const id = idInTokenizerJson(files, text) ?? idInConfig()
+		?? valuesNamed(files, 'added_tokens.json')[text] ?? valuesNamed(files, 'vocab.json')[text];
 	return typeof id === 'number' ? {text, id} : undefined;
 }
 
@@ -115,13 +128,19 @@ function idInTokenizerJson(files: AccompanyingFile[], text: string): number | un
 		?? (isSmall ? [...tokensById(files) ?? []].find(([, each]) => each === text)?.[0] : undefined);
 }
 
-/** The text of the default chat template. */
-export function chatTemplateOf(files: AccompanyingFile[]): string | undefined {
-	const fileNamed = (name: string): AccompanyingFile | undefined => files.find(file => file.name === name);
-	const file = fileNamed('chat_template.jinja');
-	const stated = file ? textOf(file) : valuesIn(fileNamed(tokenizerConfigName))['chat_template'];
-	const template = Array.isArray(stated)
-		? stated.map(each => asRecord(each)).find(({name}) => name === 'default')?.['template']
-		: stated;
-	return typeof template === 'string' && template.trim() !== '' ? template.trim() : undefined;
+/** The chat templates by name. The usual one is `default`. Files of templates replace all those in the config. */
+export function chatTemplatesOf(files: AccompanyingFile[]): Map<string, string> {
+	const inFiles = files.flatMap(file => {
+		const match = /^(?:chat_template|additional_chat_templates\/(?<name>.+))\.jinja$/.exec(file.name);
+		return match ? [{name: match.groups!['name'] ?? 'default', template: textOf(file)}] : [];
+	});
+	const stated = inFiles.length > 0
+		? inFiles
+		: valuesNamed(files, tokenizerConfigName)['chat_template'] ?? valuesNamed(files, 'chat_template.json')['chat_template'];
+	const listed = Array.isArray(stated) ? stated.map(each => asRecord(each)) : [{name: 'default', template: stated}];
+	return new Map(listed.flatMap(({name, template}) =>
+		typeof template === 'string' && template.trim() !== '' ? [[String(name), template] as const] : []));
 }
+
+/** The text of the default chat template. */
+export const chatTemplateOf = (files: AccompanyingFile[]) => chatTemplatesOf(files).get('default')?.trim();

@@ -130,7 +130,12 @@ export function architectureOf(config: Config, framework: string, families: Mode
 function parseConfig(values: Config['values'], family: ModelType): StatedConfig {
 	const merged: Record<string, unknown> = {...familyDefaults[family], ...values};
 	const experts = values['n_routed_experts'] ?? values['num_experts'] ?? merged['num_local_experts'];
-	const result = v.safeParse(configSchema, {...merged, num_local_experts: experts}, {abortEarly: true});
+	return parseSettings(configSchema, {...merged, num_local_experts: experts});
+}
+
+/** Refuses the first setting of config.json that does not fit the schema. */
+export function parseSettings<Schema extends v.GenericSchema>(schema: Schema, values: unknown): v.InferOutput<Schema> {
+	const result = v.safeParse(schema, values, {abortEarly: true});
 	if (!result.success) {
 		const [issue] = result.issues;
 		const setting = v.getDotPath(issue);

@@ -17,21 +17,22 @@ import {type SavedModel, withRepairs, withWarnings} from '../model.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
 import type {Writer} from './writer.js';
 
-type FitRequest = AllowOptions & Pick<Writer, 'names'> & {raw?: boolean; config?: string; isOneFile: boolean};
+type FitRequest = AllowOptions & {writer: Writer; raw?: boolean; config?: string; isOneFile: boolean};
 
 export async function requireFit(planned: SavedModel, request: FitRequest): Promise<SavedModel> {
-	const {names, raw = false, config, isOneFile} = request;
-	const isForTransformers = names === 'base' && !raw && !isOneFile;
-	const {model, repairs, misfits} = await checkFit(isOneFile ? {...planned, files: []} : planned, {
-		mayHaveOtherNames: !isForTransformers,
+	const {writer: {names, isSelfContained = false}, raw = false, config} = request;
+	const isWeightsOnly = request.isOneFile && !isSelfContained;
+	const isWholeModel = isSelfContained || (names === 'base' && !raw && !isWeightsOnly);
+	const {model, repairs, misfits} = await checkFit(isWeightsOnly ? {...planned, files: []} : planned, {
+		mayHaveOtherNames: !isWholeModel,
 		isConfigBorrowed: config !== undefined || planned.base !== undefined,
 		isTokenizerBorrowed: hasTokenizerOf(planned, config) || hasTokenizerOf(planned, planned.base?.path),
-		openBase: isForTransformers ? () => planned.base ?? baseIn(config) : undefined,
+		openBase: isWholeModel ? () => planned.base ?? baseIn(config) : undefined,
 	});
 
-	// One file has no config, so only what is wrong with the weights themselves counts.
-	const relevant = misfits.filter(({code, isIsolated}) => !isOneFile || code === 'missing-weight' || isIsolated);
-	const all = [...isForTransformers ? unmergedAdapter(model) : [], ...relevant];
+	// Without a config beside them, only what is wrong with the weights themselves counts.
+	const relevant = misfits.filter(({code, isIsolated}) => !isWeightsOnly || code === 'missing-weight' || isIsolated);
+	const all = [...isWholeModel ? unmergedAdapter(model) : [], ...relevant];
 	const warnings = [...groupBy(all, ({code}) => code)].map(([code, alike]) => {
 		const message = alike.slice(0, 3).map(misfit => misfit.message).join('\n');
 		return refuseUnlessAllowed(new UserError(code, message, {tensor: alike[0]!.tensor}), request);
@@ -39,7 +40,7 @@ export async function requireFit(planned: SavedModel, request: FitRequest): Prom
 
 	const restored = model.tensors.slice(planned.tensors.length);
 	return {
-		...withRepairs(withWarnings(model, warnings), isOneFile ? [] : repairs),
+		...withRepairs(withWarnings(model, warnings), isWeightsOnly ? [] : repairs),
 		shardGroups: [...model.shardGroups, ...restored.map(({name}) => [name])],
 		parameters: model.parameters + countElements(restored),
 	};

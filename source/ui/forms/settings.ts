@@ -2,7 +2,7 @@
 import {useState} from 'react';
 import type {exportCommand} from '../../api/export.js';
 import type {Inspection} from '../../api/inspect.js';
-import {writers} from '../../models/writers/index.js';
+import {type WriterName, quantisationsOf, writers} from '../../models/writers/index.js';
 import {exportsDirectory} from '../../runs/root.js';
 import type {Save} from '../../runs/save.js';
 import {capabilitiesOf} from '../../storage/back-ends.js';
@@ -47,7 +47,7 @@ export function useAwaitedInspection(save: Save): CommandAnswer<Inspection> & {i
 	return {...answer, isRead};
 }
 
-type ModelChoices = {to?: string; mergeLora?: string | boolean};
+type ModelChoices = {to?: string; mergeLora?: string | boolean; quantize?: string};
 
 const formats = new Map(Object.entries(writers).map(([name, {description}]) => [name, `Writes ${description}.`]));
 
@@ -68,6 +68,10 @@ export function modelSettings(inspection: Inspection | undefined, {to = 'hf'}: M
 	} satisfies FormSettings<typeof exportCommand>;
 }
 
-/** For the name of the output: `-merged`, `-dcp`. */
-export const modelSuffix = ({to = 'hf', mergeLora}: ModelChoices): string =>
-	(mergeLora === 'yes' || mergeLora === true ? '-merged' : '') + (to === 'hf' ? '' : `-${to}`);
+/** For the name of the output: `-merged`, `-dcp`, `-q4_k_m.gguf`. */
+export function modelSuffix({to = 'hf', mergeLora, quantize}: ModelChoices): string {
+	const merged = mergeLora === 'yes' || mergeLora === true ? '-merged' : '';
+	const scheme = quantisationsOf(to as WriterName).find(name => name === quantize);
+	const format = to === 'gguf' ? '.gguf' : `-${to}`;
+	return merged + (scheme ? `-${scheme}` : '') + (to === 'hf' ? '' : format);
+}

@@ -2,11 +2,14 @@
 import {averageCommand} from '../../api/average.js';
 import {Duties} from '../../runs/ledger/duties.js';
 import {entriesInAsync, statAsync} from '../../storage/async-files.js';
+import {join} from '../../storage/location.js';
 import {type Attempt, type DutyRule, type DutySite, type DutyTask, folderFor} from './duty.js';
 import {type DutySave, lastGood, mainSaves, sourceOf} from './saves.js';
 
 export function averageRule(directory: string, count: number, site: DutySite): DutyRule {
-	const destination = folderFor(directory, site);
+	const folder = folderFor(directory, site);
+	const isInFolder = site.host.options.exportOptions?.to === 'gguf' && !folder.endsWith('.gguf');
+	const destination = isInFolder ? join(folder, 'average.gguf') : folder;
 	return {
 		kind: 'average',
 		target: destination,

@@ -12,13 +12,14 @@ import {type Attempt, DutyError, type DutyRule, type DutySite, folderFor} from '
 
 export function exportRule(directory: string, site: DutySite): DutyRule {
 	const folder = folderFor(directory, site);
+	const extension = site.host.options.exportOptions?.to === 'gguf' ? '.gguf' : '';
 	return {
 		kind: 'export',
 		target: folder,
 		label: 'export',
 		tasksOf: ({saves}) => saves.map(save => ({
 			save,
-			perform: async attempt => exportTo(join(folder, outputName(save.row.save)), attempt),
+			perform: async attempt => exportTo(join(folder, outputName(save.row.save) + extension), attempt),
 		})),
 	};
 }

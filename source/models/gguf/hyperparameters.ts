@@ -1,0 +1,54 @@
+// A model's settings as the metadata of its architecture. What llama.cpp would run wrongly is refused.
+import {isDeepStrictEqual} from 'node:util';
+import {grouped} from '../../core/text.js';
+import {type GgufTensor, type Metadata, f32, u32} from '../../formats/gguf/write.js';
+import type {GgufFamily} from './families.js';
+import {describeRope} from './rope.js';
+import {type Settings, wrongInLlamaCpp} from './settings.js';
+
+/** `tensors` are those that hold settings, such as the factors of rope. */
+export type Hyperparameters = {metadata: Metadata; tensors: GgufTensor[]; warnings: string[]};
+
+export function hyperparametersOf(family: GgufFamily, settings: Settings): Hyperparameters {
+	requireComputable(family, settings);
+	const {experts, max_position_embeddings: context} = settings;
+	const rope = describeRope(family, settings);
+	const metadata = {
+		block_count: u32(settings.num_hidden_layers),
+		context_length: u32(context),
+		embedding_length: u32(settings.hidden_size),
+		feed_forward_length: u32(settings.intermediate_size),
+		'attention.head_count': u32(settings.num_attention_heads),
+		'attention.head_count_kv': u32(settings.num_key_value_heads),
+		'attention.key_length': u32(settings.head_dim),
+		'attention.value_length': u32(settings.head_dim),
+		'attention.layer_norm_rms_epsilon': f32(settings.rms_norm_eps),
+		...experts > 0 && {expert_count: u32(experts), expert_used_count: u32(settings.num_experts_per_tok ?? undefined)},
+		...rope.metadata,
+		...family.metadata?.(settings),
+	};
+	const window = family.ignoredWindow?.(settings) ?? context;
+	const warning = `llama.cpp ignores this model's sliding window of ${grouped(window)} tokens, so it computes what `
+		+ `was trained only up to that length, and not up to ${grouped(context)}. Run it with -c ${window}.`;
+	const prefixed = Object.entries(metadata).map(([key, value]) => [`${family.architecture}.${key}`, value] as const);
+	return {
+		metadata: Object.fromEntries(prefixed),
+		tensors: rope.tensors,
+		warnings: window > 0 && window < context ? [warning] : [],
+	};
+}
+
+function requireComputable({architecture, fixed, derivesHeadSize, check}: GgufFamily, settings: Settings): void {
+	for (const [setting, values] of Object.entries(fixed)) {
+		const value = settings[setting];
+		if (value !== undefined && !values.some(each => isDeepStrictEqual(each, value))) {
+			throw wrongInLlamaCpp(setting, value, `runs ${architecture} only with ${JSON.stringify(values[0])}`);
+		}
+	}
+
+	if (derivesHeadSize && settings.head_dim * settings.num_attention_heads !== settings.hidden_size) {
+		throw wrongInLlamaCpp('head_dim', settings.head_dim, `divides the hidden_size of ${architecture} among its heads`);
+	}
+
+	check?.(settings);
+}
