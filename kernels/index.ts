@@ -4,6 +4,8 @@ export * from './add-low-rank';
 export * from './copy';
 export * from './double';
 export * from './fingerprint';
+export {quantiseQ4_0, quantiseQ5_0, quantiseQ5_1, quantiseQ8_0} from './ggml-blocks';
+export * from './ggml-k-quants';
 export * from './merge';
 export * from './scan';
 export * from './set-norms';

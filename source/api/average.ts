@@ -6,7 +6,7 @@ import {openCheckpoint} from '../saves/open.js';
 import {type Context, type Resolved, defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {modelLocation} from './shared/model-location.js';
-import {assertNamesSuitFormat, modelDestination, modelOptions} from './shared/model-options.js';
+import {assertNamesSuitFormat, modelDestination, modelOptions, withImpliedFormat} from './shared/model-options.js';
 import {bestMetricOptions, pinOptions, runOptions, sourceOptions, writeOptions} from './shared/options.js';
 import {chooseSaves} from './shared/saves.js';
 import {isSplit, splitOptions} from './shared/split-options.js';
@@ -74,7 +74,8 @@ export const averageCommand = defineCommand({
 		'ckptop average --run run --last 5 --every 1000 --method ema --output soup',
 		'ckptop average --run run --best 3 --metric eval_loss --output soup',
 	],
-	async run(options, context) {
+	async run(given, context) {
+		const options = withImpliedFormat(given, given.output);
 		const {output: destination, key, manifest} = options;
 		assertNamesSuitFormat(options);
 		if (options.alpha !== undefined && options.method !== 'ema') {

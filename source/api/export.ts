@@ -3,7 +3,7 @@ import {openCheckpoint} from '../saves/open.js';
 import {type Context, type Resolved, defineCommand, optionGroup} from './define/command.js';
 import {types} from './define/types.js';
 import {modelLocation} from './shared/model-location.js';
-import {assertNamesSuitFormat, modelDestination, modelOptions} from './shared/model-options.js';
+import {assertNamesSuitFormat, modelDestination, modelOptions, withImpliedFormat} from './shared/model-options.js';
 import {bestMetricOptions, pinOptions, runOptions, sourceOptions, writeOptions} from './shared/options.js';
 import {isSplit, splitOptions} from './shared/split-options.js';
 import {writeOrSplit} from './shared/write-or-split.js';
@@ -45,7 +45,8 @@ export const exportCommand = defineCommand({
 		'ckptop export run model --best',
 		'ckptop export run/step_2000 weights.safetensors --raw',
 	],
-	async run(options, context) {
+	async run(given, context) {
+		const options = withImpliedFormat(given, given.dst);
 		assertNamesSuitFormat(options);
 		const {prepareExport} = await import('../models/conversions/export.js');
 		const {dst: destination, key, manifest} = options;

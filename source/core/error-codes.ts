@@ -38,6 +38,8 @@ export const errorCodes = {
 		'unsupported-layout': 'The tensors are sharded or arranged in a way that ckptop cannot convert',
 		'token-dropping': 'The model was trained with experts that drop tokens, which those of transformers do not',
 		'unsupported-setting': 'The model was trained with a setting that ckptop cannot convert',
+		'unsupported-family': 'ckptop cannot write models of this family in the destination\'s format',
+		'unsupported-tokenizer': 'llama.cpp would split text into other tokens than the tokenizer does',
 		'unsupported-optimizer': 'The optimizer\'s state cannot be resharded',
 		'unsupported-tensor': 'The destination\'s format cannot hold one of the tensors',
 		'unsupported-quantisation': 'The weights are quantised in a way that ckptop cannot decode',
@@ -46,6 +48,8 @@ export const errorCodes = {
 	},
 	Converting: {
 		'config-needed': 'The conversion needs a config, and there is none',
+		'tokenizer-needed': 'GGUF needs a tokenizer.json, and there is none',
+		'token-beyond-embedding': 'The tokenizer has a token that text may hold, and the embedding has no row for it',
 		'config-mismatch': 'The config does not fit the weights',
 		'missing-weight': 'The model\'s class needs a weight or a layer that is not there',
 		'unexpected-weight': 'The layers have weights that the config\'s class would not load',

@@ -34,7 +34,7 @@ export const modelDestination = {
 	isRequired: true,
 	placeholder: 'dst',
 	label: 'Destination',
-	help: 'a directory, or one file that ends in .safetensors',
+	help: 'a directory, or one file that ends in .safetensors or .gguf',
 } as const;
 
 /** For the commands whose result is a model. */
@@ -43,7 +43,7 @@ export const modelOptions = {
 		type: types.choice(writerNames),
 		placeholder: 'format',
 		label: 'Format',
-		help: 'what to write (default: hf, for transformers)',
+		help: 'what to write (default: hf, for transformers; gguf if the destination ends in .gguf)',
 	},
 	quantize: {
 		type: types.choice(writerNames.flatMap(name => quantisationsOf(name))),
@@ -64,12 +64,24 @@ export const modelOptions = {
 	...loraOptions,
 };
 
-export function assertNamesSuitFormat({to = 'hf', raw, deriveConfig, quantize}: Resolved<typeof modelOptions>): void {
+type ModelOptions = Resolved<typeof modelOptions> & {dtype?: string};
+
+/** A destination that ends in .gguf stands for that format. */
+export function withImpliedFormat<Options extends ModelOptions>(options: Options, destination: string): Options {
+	return options.to === undefined && writers.gguf.filePattern.test(destination) ? {...options, to: 'gguf'} : options;
+}
+
+export function assertNamesSuitFormat({to = 'hf', raw, deriveConfig, quantize, dtype}: ModelOptions): void {
 	const {names} = writers[to];
 	const format = mention('to', to);
 	if (quantize !== undefined && !quantisationsOf(to).includes(quantize)) {
 		const owner = mention('to', writerNames.find(name => quantisationsOf(name).includes(quantize)));
 		throw new UsageError(`${mention('quantize', quantize)} belongs to ${owner}, and not to ${format}.`);
+	}
+
+	if (to === 'gguf' && dtype !== undefined && (quantize !== undefined || dtype === 'F64')) {
+		const choices = `float32, bfloat16 or float16 for ${mention('dtype')}, or else ${mention('quantize')}`;
+		throw new UsageError(`${format} takes ${choices}.`);
 	}
 
 	if (raw && names === 'transformers') {

@@ -25,7 +25,7 @@ export type TensorStatistics = Figures & {
 
 type Scanned = {
 	tensor: Tensor;
-	kind: 'weight' | 'optimizer' | 'other';
+	kind: 'weight' | 'optimizer' | 'scales' | 'other';
 	total: Scan;
 	checksum: number;
 	experts: Scan[] | undefined;
@@ -59,6 +59,7 @@ export class Findings {
 		this.scanned = [
 			...main.weights.map(tensor => toScan(tensor, 'weight')),
 			...optimizer.map(tensor => toScan(tensor, 'optimizer')),
+			...(main.scales ?? []).map(tensor => toScan(tensor, 'scales')),
 			...rest.map(tensor => toScan(tensor, 'other')),
 		];
 	}
@@ -77,12 +78,13 @@ export class Findings {
 	}
 
 	problems(): Problem[] {
-		return this.scanned.flatMap(({tensor: {name}, faults}) => [...faults ?? []]
+		return this.scanned.flatMap(({tensor: {name}, kind, faults}) => [...faults ?? []]
 			.toSorted(([a], [b]) => a < b ? -1 : 1)
 			.map(([file, {nan, inf}]) => {
+				const place = kind === 'scales' ? `the scales of ${name}` : name;
 				const statement = nan > 0
-					? `has ${plural(nan, 'NaN')} in ${name}.`
-					: `has ${plural(inf, 'Inf')} in the optimizer state ${name}.`;
+					? `has ${plural(nan, 'NaN')} in ${place}.`
+					: `has ${plural(inf, 'Inf')} in ${kind === 'optimizer' ? 'the optimizer state ' : ''}${place}.`;
 				return nonFinite(file, statement, name).problem;
 			}));
 	}
@@ -169,9 +171,9 @@ export class Findings {
 	}
 }
 
-/** An Inf elsewhere may be a mask or a best score so far, but in optimizer state it ruins the next step. */
+/** An Inf elsewhere may be a mask or a best score so far, but it ruins an optimizer's next step, or a whole block. */
 function addFaults(scanned: Scanned, {piece, nan, inf: anyInf}: ScanFinding): void {
-	const inf = scanned.kind === 'optimizer' ? anyInf : 0;
+	const inf = scanned.kind === 'optimizer' || scanned.kind === 'scales' ? anyInf : 0;
 	if (nan + inf === 0) {
 		return;
 	}

@@ -100,16 +100,19 @@ function defaultReshardFormat({format, reshard}: OpenCheckpoint): string | null 
 
 function countDtypes(weights: Tensor[]): Record<string, number> {
 	const counts: Record<string, number> = {};
-	for (const {dtype} of weights) {
-		counts[dtype] = (counts[dtype] ?? 0) + 1;
+	for (const {dtype, blocks} of weights) {
+		const type = blocks?.type ?? dtype;
+		counts[type] = (counts[type] ?? 0) + 1;
 	}
 
 	return counts;
 }
 
 export function listWeights(weights: Tensor[], digests?: string[]): ListedWeights {
-	return Object.fromEntries(weights.map(({name, dtype, shape}, index) =>
-		[name, {dtype, shape: shapeInValues(dtype, shape), sha256: digests?.[index]}]));
+	return Object.fromEntries(weights.map(({name, dtype, shape, blocks}, index) => [
+		name,
+		{dtype: blocks?.type ?? dtype, shape: blocks?.shape ?? shapeInValues(dtype, shape), sha256: digests?.[index]},
+	]));
 }
 
 /** The SHA-256 of each whole tensor's row-major bytes. */

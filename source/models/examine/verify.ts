@@ -96,7 +96,8 @@ export async function verifyCheckpoint(source: string, options: VerifyOptions, c
 		evidence: findings.evidence(),
 		warnings: [...warnings, ...findings.warnings()],
 	};
-	if (damaged.length > 0 || main.weights.length === 0) {
+	// The bytes of GGUF's blocks have no norm.
+	if (damaged.length > 0 || main.weights.length === 0 || main.weights.some(({blocks}) => blocks)) {
 		return verdict;
 	}
 

@@ -19,6 +19,15 @@ export const writers = {
 		quantisations: ['fp8-block', 'fp8-dynamic'] as const,
 		load: async () => import('./hf.js'),
 	},
+	gguf: {
+		description: 'one file with the tokenizer in it, for llama.cpp and Ollama',
+		names: 'transformers',
+		filePattern: /\.gguf$/i,
+		isSelfContained: true,
+		quantisations: ['q8_0', 'q4_0', 'q4_k_m', 'q5_k_m', 'q6_k'] as const,
+		needsFloats: true,
+		load: async () => import('./gguf.js'),
+	},
 	dcp: {
 		description: 'a distributed checkpoint under the source\'s own names',
 		names: 'source',

@@ -1,6 +1,5 @@
 // The second half of export and average: from a finished model to the files that are written, in any format.
 import {join as joinWords} from 'shlex';
-import type {AllowOptions} from '../../core/allow.js';
 import {firstOfEach} from '../../core/collections.js';
 import {UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
@@ -22,14 +21,15 @@ import {type Library, libraryOf} from './libraries.js';
 import type {LoadInstructions, Writer, WriterOptions} from './writer.js';
 import {type WriterName, isTorchFileName, writers} from './index.js';
 
-export type WriteModelOptions = WriterOptions & AllowOptions & {config?: string; to?: WriterName; verify: boolean};
+export type WriteModelOptions = WriterOptions & {config?: string; to?: WriterName; verify: boolean};
 
-/** The keys that an export adds to the JSON result. The last four are there unless the format is `hf`. */
+/** The keys that an export adds to the JSON result. The last five are there unless the format is `hf`. */
 export type ExportDetails = ModelDetails & {
 	mapping: MappingReport | null;
 	to?: WriterName;
 	load_flags?: string[] | null;
 	load_python?: string | null;
+	load_commands?: string[] | null;
 	load_note?: string | null;
 };
 
@@ -51,9 +51,9 @@ export async function writeModel(
 	const writer: Writer = writers[to];
 	const source = inputs[0]!;
 	const library = libraryOf(planned, source);
-	const fileName = writer.filePattern?.test(destination) ? basename(destination) : undefined;
-	const isOneFile = fileName !== undefined;
-	const model = library.isAdapter ? planned : await requireFit(planned, {...options, names: writer.names, isOneFile});
+	const isOneFile = writer.isSelfContained === true || writer.filePattern?.test(destination) === true;
+	const fileName = isOneFile ? basename(destination) : undefined;
+	const model = library.isAdapter ? planned : await requireFit(planned, {...options, writer, isOneFile});
 
 	const {default: write} = await writer.load();
 	const written = write({...options, model, source, library, fileName});
@@ -90,17 +90,25 @@ function checkDestinationName({destination, to}: WriteModelOptions): string[] {
 		throw new UserError('wrong-destination', message, {path: destination});
 	}
 
+	if (to !== 'gguf' && writers.gguf.filePattern.test(destination)) {
+		const message = `${mention('to', to ?? 'hf')} does not write GGUF, so ${destination} would be a misleading name.`;
+		throw new UserError('wrong-destination', message, {path: destination});
+	}
+
 	return to === undefined && isTorchFileName(destination)
 		? [`${destination} will be a directory of safetensors. ${mention('to', 'torch')} writes one torch file.`]
 		: [];
 }
 
-function loadingDetails(to: WriterName, {flags, python, note}: LoadInstructions): Partial<ExportDetails> {
-	return {to, load_flags: flags ?? null, load_python: python ?? null, load_note: note ?? null};
+function loadingDetails(to: WriterName, {flags, python, commands, note}: LoadInstructions): Partial<ExportDetails> {
+	return {
+		to, load_flags: flags ?? null, load_python: python ?? null, load_commands: commands ?? null, load_note: note ?? null,
+	};
 }
 
-function loadingLines({heading, flags, python, note}: LoadInstructions): string[] {
-	return [heading, `  ${flags ? joinWords(flags) : python}`, note].filter(line => line !== undefined);
+function loadingLines({heading, flags, python, commands, note}: LoadInstructions): string[] {
+	const code = commands ?? [flags ? joinWords(flags) : python];
+	return [heading, ...code.map(line => `  ${line}`), note].filter(line => line !== undefined);
 }
 
 const isForeign = (file: AccompanyingFile): boolean => 'path' in file && file.isForeign === true;

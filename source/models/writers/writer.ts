@@ -1,4 +1,5 @@
 // What every writer takes and gives. A writer takes any expressions, so it serves exports, averages and merges alike.
+import type {AllowOptions} from '../../core/allow.js';
 import {UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import type {Output} from '../../engine/plan.js';
@@ -7,7 +8,7 @@ import type {Config} from '../../formats/hf/config.js';
 import type {SavedModel} from '../model.js';
 import type {Library} from './libraries.js';
 
-export type WriterOptions = {
+export type WriterOptions = AllowOptions & {
 	destination: string;
 	maxShardSize?: number;
 	/** Set where the work is split over machines, each of which writes whole files. */
@@ -16,6 +17,8 @@ export type WriterOptions = {
 	raw?: boolean;
 	/** One of the writer's `quantisations`. */
 	quantize?: string;
+	/** Set if a dtype was asked for. The tensors come already cast. */
+	dtype?: string;
 	dryRun?: boolean;
 };
 
@@ -28,8 +31,8 @@ export type WriteRequest = WriterOptions & {
 	fileName: string | undefined;
 };
 
-/** How to load a result: by `flags` on a trainer's command line, or else by a line of `python`. */
-export type LoadInstructions = {heading: string; flags?: string[]; python?: string; note?: string};
+/** How to load a result: by `flags` on a trainer's command line, by a line of `python`, or by shell `commands`. */
+export type LoadInstructions = {heading: string; flags?: string[]; python?: string; commands?: string[]; note?: string};
 
 export type WrittenFiles = {
 	outputs: Output[];
@@ -55,6 +58,8 @@ export type Writer = {
 	names: 'source' | 'state-dict' | 'transformers' | 'base';
 	/** A destination that matches is written as one file. */
 	filePattern?: RegExp;
+	/** Set if it always writes one file, which holds the config and the tokenizer too. */
+	isSelfContained?: boolean;
 	/** The values of the option `quantize` that this format has. */
 	quantisations?: readonly string[];
 	/** Set if the format cannot hold another's quantised weights, so that its inputs are always decoded. */
