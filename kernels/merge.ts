@@ -236,8 +236,19 @@ export function addProducts(dtype: i32, base: usize, a: usize, b: usize, count: 
 
 @inline
 function addAllProducts(dtype: i32, base: usize, a: usize, b: usize, count: usize, totals: usize): void {
-	for (let block: usize = 0; block < count; block += BLOCK) {
-		const end = min(block + BLOCK, count);
+	// The next row of a matrix may follow, in place of zeros.
+	const whole = count & ~7;
+	for (let index = whole; index < count; index++) {
+		const origin = base == 0 ? <f32>0 : f32x4.extract_lane(loadLanes(dtype, base, index), 0);
+		const first = <f64>(f32x4.extract_lane(loadLanes(dtype, a, index), 0) - origin);
+		const second = <f64>(f32x4.extract_lane(loadLanes(dtype, b, index), 0) - origin);
+		store<f64>(totals, load<f64>(totals) + first * first);
+		store<f64>(totals, load<f64>(totals, 8) + second * second, 8);
+		store<f64>(totals, load<f64>(totals, 16) + first * second, 16);
+	}
+
+	for (let block: usize = 0; block < whole; block += BLOCK) {
+		const end = min(block + BLOCK, whole);
 		let aa = f32x4.splat(0);
 		let bb = aa;
 		let ab = aa;

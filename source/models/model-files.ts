@@ -44,6 +44,19 @@ export function readModelFiles(checkpoint: OpenCheckpoint, configSource?: string
 	};
 }
 
+/** The model with the stop tokens of `source`, the `config` option, and with its tokenizer if it has one. */
+export function withTokenizerOf<Kind extends Model>(model: Kind, source: string): Kind {
+	const given = filesOfConfigSource(source);
+	const hasTokenizer = given.some(({role}) => role === 'tokenizer');
+	const isReplaced = ({name, role}: AccompanyingFile): boolean =>
+		name === generationConfigName || (hasTokenizer && role === 'tokenizer');
+	return {
+		...model,
+		config: model.config && withTokensOf(configIn(given), model.config),
+		files: [...given.filter(file => isReplaced(file)), ...model.files.filter(file => !isReplaced(file))],
+	};
+}
+
 const templateFile = /^(?:additional_)?chat_template/;
 const vocabularyFile = /^(?:tokenizer\.json|tekken\.json|vocab[.-].+|.+\.(?:model|tiktoken|spm)(?:\.v\d)?)$/;
 const tokenListFile = /^(?:added_tokens|special_tokens_map)\.json$/;

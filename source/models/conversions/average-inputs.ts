@@ -1,4 +1,4 @@
-// Whether the mean of these inputs would be a model at all.
+// Whether the mean or the merge of these inputs would be a model at all.
 import {isDeepStrictEqual} from 'node:util';
 import {type AllowOptions, refuseUnlessAllowed} from '../../core/allow.js';
 import {UserError} from '../../core/errors.js';
@@ -42,7 +42,7 @@ export function checkSameFunction(models: SavedModel[], sources: string[], optio
 		const differences = keys.map(key =>
 			`${key} (${[first, other].map(({settings}) => JSON.stringify(settings.get(key))).join(' and ')})`);
 		const message = `${first.path} and ${other.path} compute differently: their configs differ in `
-			+ `${listSome(differences)}. An average has only the first one's config.`;
+			+ `${listSome(differences)}. The result has only one config.`;
 		const refusal = new UserError('configs-differ', message, {paths: [first.path, other.path], settings: keys});
 		return [refuseUnlessAllowed(refusal, options)];
 	});

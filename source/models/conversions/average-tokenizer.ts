@@ -7,7 +7,7 @@ import {canGenerate, generationSetting, withGenerationSetting} from '../generati
 import {textOf, withBaseFiles} from '../model-files.js';
 import {type Model, withRepairs, withWarnings} from '../model.js';
 
-type Tokenizer = {source: string; model: Model; template: string | undefined; tokens: Map<number, string>};
+export type Tokenizer = {source: string; model: Model; template: string | undefined; tokens: Map<number, string>};
 
 /** The first model, with the fullest tokenizer of them all and the stop tokens of each. */
 export function withCommonTokenizer<Kind extends Model>(
@@ -18,7 +18,9 @@ export function withCommonTokenizer<Kind extends Model>(
 	const first = models[0]!;
 	const tokenizers = readTokenizers(models, sources);
 	const fullest = tokenizers.toSorted((a, b) => compareFullness(b, a))[0]!;
-	const conflict = tokenizers.map(other => findConflict(fullest, other)).find(each => each !== undefined);
+	const conflict = tokenizers
+		.map(other => findVocabularyConflict(fullest, other) ?? findTemplateConflict(fullest, other))
+		.find(each => each !== undefined);
 	if (conflict) {
 		return withEveryStopToken(withWarnings(first, [refuseUnlessAllowed(conflict, options)]), models);
 	}
@@ -32,7 +34,7 @@ export function withCommonTokenizer<Kind extends Model>(
 	return withEveryStopToken(withRepairs({...first, files}, [repair]), models);
 }
 
-function readTokenizers(models: Model[], sources: string[]): Tokenizer[] {
+export function readTokenizers(models: Model[], sources: string[]): Tokenizer[] {
 	// The saves of one run have the same vocabulary, which is slow to parse.
 	const texts = new Set(models.map(({files}) => tokenizerJsonOf(files)).map(file => file && textOf(file)));
 	return models.map((model, index) => ({
@@ -43,34 +45,43 @@ function readTokenizers(models: Model[], sources: string[]): Tokenizer[] {
 	}));
 }
 
-function compareFullness(a: Tokenizer, b: Tokenizer): number {
+export function compareFullness(a: Tokenizer, b: Tokenizer): number {
 	return Number(a.template !== undefined) - Number(b.template !== undefined) || a.tokens.size - b.tokens.size;
 }
 
-function findConflict(chosen: Tokenizer, other: Tokenizer): UserError | undefined {
+function conflictOf(chosen: Tokenizer, other: Tokenizer, fact: string): UserError {
 	const paths = [chosen.source, other.source];
-	const refusal = (fact: string): UserError =>
-		new UserError('configs-differ', `${paths.join(' and ')} ${fact}. An average has only one tokenizer.`, {paths});
+	return new UserError('configs-differ', `${paths.join(' and ')} ${fact}. The result has only one tokenizer.`, {paths});
+}
+
+export function findVocabularyConflict(chosen: Tokenizer, other: Tokenizer): UserError | undefined {
 	const id = [...other.tokens.keys()].find(each => chosen.tokens.get(each) !== other.tokens.get(each));
-	if (id !== undefined && chosen.tokens.size > 0) {
-		const [ours, theirs] = [chosen, other].map(({tokens}) => JSON.stringify(tokens.get(id)) ?? 'no token');
-		return refusal(`have different vocabularies: the id ${id} is ${ours} in one and ${theirs} in the other`);
+	if (id === undefined || chosen.tokens.size === 0) {
+		return undefined;
 	}
 
-	const isSameTemplate = other.template === undefined || other.template === chosen.template;
-	return isSameTemplate ? undefined : refusal('have different chat templates');
+	const [ours, theirs] = [chosen, other].map(({tokens}) => JSON.stringify(tokens.get(id)) ?? 'no token');
+	const fact = `have different vocabularies: the id ${id} is ${ours} in one and ${theirs} in the other`;
+	return conflictOf(chosen, other, fact);
 }
+
+function findTemplateConflict(chosen: Tokenizer, other: Tokenizer): UserError | undefined {
+	const isSame = other.template === undefined || other.template === chosen.template;
+	return isSame ? undefined : conflictOf(chosen, other, 'have different chat templates');
+}
+
+const statedIn = (model: Model): number[] => tokenIds(generationSetting(model, 'eos_token_id'));
+
+export const stopTokensOf = (model: Model): number[] =>
+	[...tokenIds(specialToken(model.files, 'eos_token')?.id), ...statedIn(model)];
 
 function withEveryStopToken<Kind extends Model>(result: Kind, models: Model[]): Kind {
 	if (!result.config || !canGenerate(result)) {
 		return result;
 	}
 
-	const statedIn = (model: Model): number[] => tokenIds(generationSetting(model, 'eos_token_id'));
-	const stopsOf = (model: Model): number[] =>
-		[...tokenIds(specialToken(model.files, 'eos_token')?.id), ...statedIn(model)];
-	const own = stopsOf(result);
-	const lacking = [...new Set(models.flatMap(model => stopsOf(model)))].filter(id => !own.includes(id));
+	const own = stopTokensOf(result);
+	const lacking = [...new Set(models.flatMap(model => stopTokensOf(model)))].filter(id => !own.includes(id));
 	if (lacking.length === 0) {
 		return result;
 	}

@@ -28,7 +28,7 @@ export type InventoryFile = {
 	isLink: boolean;
 };
 
-const receipts = new Set(['avg_provenance.json', carriedRecordName]);
+const receipts = new Set(['avg_provenance.json', 'merge_provenance.json', carriedRecordName]);
 // No trainer nests its folders deeper, so this only ends a loop of links.
 const deepestFolder = 6;
 

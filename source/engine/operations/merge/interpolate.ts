@@ -1,18 +1,18 @@
-// The merges that give each model one factor for the whole tensor: a linear merge, SLERP and Model Stock.
+// The merges that multiply each model by a factor, and add: a linear merge, SLERP and Model Stock.
 import {indices, wholeBox} from '../../../core/box.js';
-import type {FloatDtype} from '../../../core/dtypes.js';
-import type {Computed, Expression} from '../../../core/expression.js';
+import {type FloatDtype, widthOf} from '../../../core/dtypes.js';
+import type {Computed, Expression, Header} from '../../../core/expression.js';
 import {kernels} from '../../worker/kernels.js';
 import {doublesAt, withBuffer} from '../../worker/memory.js';
-import type {Operation, OperationNode, ValueSource} from '../operation.js';
-import {type Sum, computeSums, mergeOf, withInputs} from './terms.js';
+import type {Operation, OperationNode} from '../operation.js';
+import {type Inputs, type Sum, computeSums, mergeOf, sumInFloat32, withInputs} from './terms.js';
 
 export type Interpolation
 	= | {method: 'linear'; weights: number[]; normalizes: boolean}
 	/** From the first tensor at t = 0 to the second. */
 		| {method: 'slerp'; t: number}
-	/** The first tensor is the base's. */
-		| {method: 'model-stock'};
+	/** The first tensor is the base's. With `byRow`, each row has an angle of its own. */
+		| {method: 'model-stock'; byRow: boolean};
 
 /** `cosine` is that of the two tensors, or for Model Stock the mean over all pairs of updates. */
 export type Angle = {cosine: number; isFrozen: boolean};
@@ -21,7 +21,9 @@ type Settings = Interpolation & {statistics?: Angle};
 type Merge = OperationNode<Settings>;
 
 /* eslint max-params: off -- WebAssembly takes only numbers. */
-type Kernels = {addProducts: (dtype: number, base: number, a: number, b: number, count: number, totals: number) => void};
+type Kernels = {
+	addProducts: (dtype: number, base: number, a: number, b: number, count: number, totals: number) => void;
+};
 
 export function interpolate(
 	tensors: Expression[],
@@ -37,24 +39,44 @@ export function stockRatio({cosine}: Angle, count: number): number {
 	return Math.abs(denominator) < 1e-6 ? 0 : count * cosine / denominator;
 }
 
+/** Set where each row has its own angle. A vector is one row. */
+const rowLengthOf = (node: Header & Settings): number | undefined =>
+	node.method === 'model-stock' && node.byRow && node.shape.length > 1 ? node.shape.at(-1) : undefined;
+
 const operation: Operation<Settings> = {
-	measuring: {passes: ({method}) => method === 'linear' ? 0 : 1, measure: measureAngle},
-	compute(node, box, pointer, source) {
-		const {factors, ...sum} = sumOf(node);
-		return computeSums({node, box, pointer, source}, ({pointers, count}) => {
-			const terms = pointers.slice(-factors.length).map((values, model) => ({values, factor: factors[model]!}));
-			return [{...sum, terms, from: 0, end: count, first: 0}];
-		});
+	roundOut(node, box) {
+		const length = rowLengthOf(node);
+		return length === undefined ? box : {start: box.start.with(-1, 0), size: box.size.with(-1, length)};
 	},
+	cost: node => ({leastElements: rowLengthOf(node)}),
+	measuring: {
+		passes: node => node.method === 'linear' || rowLengthOf(node) !== undefined ? 0 : 1,
+		measure: (node, source) => measureAngle(node, add => {
+			for (const window of source.windowsOf(node, wholeBox(node.shape))) {
+				withInputs(node, window, source, add);
+			}
+		}),
+	},
+	compute: (node, box, pointer, source) => computeSums({node, box, pointer, source}, function * (inputs) {
+		const count = rowLengthOf(node) ?? inputs.count;
+		const width = widthOf(node.inputs[0]!.dtype);
+		for (let from = 0; from < inputs.count; from += count) {
+			const row = {...inputs, count, pointers: inputs.pointers.map(values => values + (from * width))};
+			const {factors, ...sum} = sumOf(node, () => node.statistics ?? measureAngle(node, add => {
+				add(row);
+			}));
+			const terms = inputs.pointers.slice(-factors.length).map((values, at) => ({values, factor: factors[at]!}));
+			yield {...sum, terms, from, end: from + count, first: 0};
+		}
+	}),
 };
 
 export default operation;
 
-function sumOf(node: Merge): Pick<Sum, 'kind'> & {factors: number[]; divisor?: number} {
+function sumOf(node: Merge, angleOf: () => Angle): Pick<Sum, 'kind'> & {factors: number[]; divisor?: number} {
 	switch (node.method) {
 		case 'linear': {
-			const total = node.weights.reduce((sum, weight) => Math.fround(sum + Math.fround(weight)), 0);
-			return {kind: 'values', factors: node.weights, divisor: node.normalizes ? total : 1};
+			return {kind: 'values', factors: node.weights, divisor: node.normalizes ? sumInFloat32(node.weights) : 1};
 		}
 
 		case 'slerp': {
@@ -68,32 +90,32 @@ function sumOf(node: Merge): Pick<Sum, 'kind'> & {factors: number[]; divisor?: n
 
 		case 'model-stock': {
 			const count = node.inputs.length - 1;
-			return {kind: 'updates', factors: indices(count).map(() => stockRatio(node.statistics!, count) / count)};
+			const factor = stockRatio(angleOf(), count) / count;
+			return {kind: 'updates', factors: indices(count).map(() => factor)};
 		}
 	}
 }
 
-function measureAngle(node: Merge, source: ValueSource): Angle {
+/** The angle of all the values that `read` passes to `add`. */
+function measureAngle(node: Merge, read: (add: (inputs: Inputs) => void) => void): Angle {
 	const hasBase = node.method === 'model-stock';
 	const models = indices(node.inputs.length).slice(Number(hasBase));
 	const pairs = models.flatMap(a => models.filter(b => b > a).map(b => [a, b] as const));
 	const products = withBuffer(pairs.length * 24, totals => {
 		doublesAt(totals, pairs.length * 3).fill(0);
-		for (const window of source.windowsOf(node, wholeBox(node.shape))) {
-			withInputs(node, window, source, ({dtype, pointers, count}) => {
-				const base = hasBase ? pointers[0]! : 0;
-				for (const [pair, [a, b]] of pairs.entries()) {
-					kernels<Kernels>().addProducts(dtype, base, pointers[a]!, pointers[b]!, count, totals + (pair * 24));
-				}
-			});
-		}
-
+		read(({dtype, pointers, count}) => {
+			const base = hasBase ? pointers[0]! : 0;
+			for (const [pair, [a, b]] of pairs.entries()) {
+				kernels<Kernels>().addProducts(dtype, base, pointers[a]!, pointers[b]!, count, totals + (pair * 24));
+			}
+		});
 		return pairs.map((_, pair) => [...doublesAt(totals + (pair * 24), 3)] as [number, number, number]);
 	});
 
-	// These guards against a norm of zero are mergekit's.
-	const unit = (square: number): number => Math.sqrt(square) > 1e-8 ? Math.sqrt(square) : 1;
-	const cosines = products.map(([aa, bb, ab]) => ab / (hasBase ? Math.max(Math.sqrt(aa * bb), 1e-6) : unit(aa) * unit(bb)));
+	// These guards against a norm of zero give what mergekit does.
+	const normOf = (square: number): number => Math.sqrt(square) > 1e-8 ? Math.sqrt(square) : 1;
+	const cosines = products.map(([aa, bb, ab]) =>
+		ab / (hasBase ? Math.max(Math.sqrt(aa * bb), 1e-6) : normOf(aa) * normOf(bb)));
 	return {
 		cosine: cosines.reduce((sum, cosine) => sum + Math.max(-1, Math.min(1, cosine)), 0) / pairs.length,
 		isFrozen: products.every(([aa, bb]) => aa + bb === 0),

@@ -5,12 +5,12 @@ import type {Computed, Expression, Header} from '../../../core/expression.js';
 import {kernels} from '../../worker/kernels.js';
 import {doublesAt, withBuffer} from '../../worker/memory.js';
 import type {Operation, OperationNode, ValueSource} from '../operation.js';
-import {type Term, computeSums, mergeOf, runsOf, termKinds, withInputs, withTerms} from './terms.js';
+import {type Term, computeSums, mergeOf, runsOf, sumInFloat32, termKinds, withInputs, withTerms} from './terms.js';
 import {type Threshold, findThresholds} from './thresholds.js';
 
 export type TaskVectorSettings = {
 	/** Which updates are kept: all, the largest, or a random few. Signs are elected only among the last two. */
-	kind: 'updates' | 'largest' | 'random';
+	thinning: 'updates' | 'largest' | 'random';
 	/** For each model. `density` is the share that is kept, and `keys` seed the draws. */
 	models: Array<{weight: number; density: number; keys: [number, number]}>;
 	/** Only the updates that have the sign of their weighted sum count. */
@@ -42,23 +42,23 @@ export function taskVectors(
 	return {...mergeOf(tensors, dtype), operation: 'taskVectors', ...settings};
 }
 
-const isThinned = ({kind, models}: Settings): boolean =>
-	kind !== 'updates' && models.some(({density}) => density > 0 && density < 1);
+const isThinned = ({thinning, models}: Settings): boolean =>
+	thinning !== 'updates' && models.some(({density}) => density > 0 && density < 1);
 
 const operation: Operation<Settings> = {
 	measuring: {
-		passes: node => isThinned(node) ? (node.kind === 'largest' ? 2 : 0) + Number(node.rescales) : 0,
+		passes: node => isThinned(node) ? (node.thinning === 'largest' ? 2 : 0) + Number(node.rescales) : 0,
 		measure(node, source): Statistics {
 			const elements = volume(node.shape);
 			const kept = node.models.map(({density}) => Math.max(1, Math.floor(density * elements)));
-			const thresholds = node.kind === 'largest' ? findThresholds(node, kept, source) : undefined;
+			const thresholds = node.thinning === 'largest' ? findThresholds(node, kept, source) : undefined;
 			const scales = node.rescales ? findScales({...node, statistics: {thresholds}}, source) : undefined;
 			return {thresholds, scales};
 		},
 	},
 	compute(node, box, pointer, source) {
-		const {kind, elects, normalizes, lambda, models} = node;
-		const weights = models.reduce((sum, {weight}) => Math.fround(sum + Math.fround(weight)), 0);
+		const {thinning: kind, elects, normalizes, lambda, models} = node;
+		const weights = sumInFloat32(models.map(({weight}) => weight));
 		const division = elects ? {elects, normalizes} : {divisor: normalizes && Math.abs(weights) >= 1e-8 ? weights : 1};
 		return computeSums({node, box, pointer, source}, function * ({pointers}) {
 			for (const run of runsOf(node.shape, box, cutsOf(node))) {
@@ -81,11 +81,11 @@ function cutsOf({shape, statistics}: Header & Settings): number[] {
 }
 
 /** The terms from element `first` to the next cut. */
-function termsAt({kind, models, statistics}: Merge, pointers: number[], first: number): Term[] {
+function termsAt({thinning, models, statistics}: Merge, pointers: number[], first: number): Term[] {
 	return models.map(({weight, density, keys}, model): Term => {
 		const threshold = statistics?.thresholds?.[model];
 		const magnitudeLimit = threshold ? threshold.bits - Number(first < threshold.tiesEnd) : 0;
-		const limit = kind === 'random' ? Math.ceil(density * drawsPerKey) - 1 : magnitudeLimit;
+		const limit = thinning === 'random' ? Math.ceil(density * drawsPerKey) - 1 : magnitudeLimit;
 		return {
 			values: pointers[model + 1]!,
 			factor: density === 0 ? 0 : weight * (statistics?.scales?.[model] ?? 1),
@@ -109,7 +109,7 @@ function findScales(node: Merge, source: ValueSource): number[] {
 				for (const [model, term] of termsAt(node, pointers, origin).entries()) {
 					withTerms([term], table => {
 						const norms = totals + (model * 16);
-						kernels<Kernels>().addNorms(dtype, termKinds[node.kind], pointers[0]!, table, count, origin, norms);
+						kernels<Kernels>().addNorms(dtype, termKinds[node.thinning], pointers[0]!, table, count, origin, norms);
 					});
 				}
 			});

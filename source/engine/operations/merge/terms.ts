@@ -43,6 +43,9 @@ export function mergeOf(tensors: Expression[], dtype: Exclude<FloatDtype, 'F64'>
 	return {...headerOf(first), dtype, inputs: tensors.map(tensor => isReadable ? tensor : cast(tensor, 'F32'))};
 }
 
+export const sumInFloat32 = (numbers: number[]): number =>
+	numbers.reduce((sum, number) => Math.fround(sum + Math.fround(number)), 0);
+
 /** Lends `use` a box of every input, each followed by zeros. */
 export function withInputs<Result>(
 	{inputs}: Pick<OperationNode, 'inputs'>,
