@@ -46,6 +46,8 @@ export type Given<Table extends OptionTable> = {
 /** A command's link to its caller. */
 export type Context<Event = never> = {
 	signal: AbortSignal;
+	/** Where relative paths start. The options are resolved already, but a file may name more. */
+	cwd: string;
 	/** When it was called, in milliseconds since 1970. */
 	startedAt: number;
 	/** Passes on each message that is not undefined. */

@@ -50,6 +50,7 @@ export async function invoke<Definition extends Command>(
 	const {jobs = 1, maxRate} = options as Partial<Control>;
 	const context: Context<EventOf<Definition>> = {
 		signal,
+		cwd,
 		startedAt: Date.now(),
 		warn(...messages) {
 			for (const message of messages.filter(each => each !== undefined)) {

@@ -15,6 +15,7 @@ const commandModules: Record<string, () => Promise<{default: CliCommand}>> = {
 	export: async () => import('./export.js'),
 	reshard: async () => import('./reshard.js'),
 	average: async () => import('./average.js'),
+	merge: async () => import('./merge.js'),
 	diff: async () => import('./diff.js'),
 	consolidate: async () => import('./consolidate.js'),
 	redist: async () => import('./redist.js'),

@@ -17,6 +17,8 @@ export type LoraOptions = {
 	adapterOnly?: boolean;
 	/** The base model's location. */
 	base?: string;
+	/** Where only some inputs are adapters: those that are to be merged, each with its base if that is known. */
+	loraBases?: Map<OpenCheckpoint, string | undefined>;
 	/** Replaces the recorded alpha, if there is one. */
 	loraAlpha?: number;
 	/** Multiplies the update in a merge. */

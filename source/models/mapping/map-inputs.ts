@@ -98,8 +98,8 @@ async function openInputs(
 	reading: {areEqual: EqualityTest; control: Control},
 ): Promise<ModelInput[]> {
 	const adapted = await applyAdapters(checkpoints, options, reading);
-	const inputs = checkpoints.map((checkpoint, index) => adapted
-		? {checkpoint, model: adapted[index]!, isFromFiles: false, isSavedModel: false}
+	const inputs = checkpoints.map((checkpoint, index) => adapted[index]
+		? {checkpoint, model: adapted[index], isFromFiles: false, isSavedModel: false}
 		: openInput(checkpoint, options));
 	// A sharded save often has no config, so it borrows that of another input, such as its own export.
 	const donor = inputs.find(({model}) => model.config)?.model;

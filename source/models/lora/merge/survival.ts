@@ -52,7 +52,7 @@ export async function measureSurvival(
 }
 
 // Steps of the golden ratio do not fall in with the order in which a layer's weights repeat.
-const spreadOver = (changes: WeightChange[]): WeightChange[] =>
+export const spreadOver = <Change>(changes: Change[]): Change[] =>
 	changes.filter((_, index) => (index * 0.618_033_988_75) % 1 < mostSamples / changes.length);
 
 /** `weight` is how many elements each one of the sample stands for. */
@@ -62,7 +62,8 @@ function sampleOf(change: WeightChange, dtype: SurvivalOptions['dtype']): {updat
 	return {update: [before, exact], error: [exact, rounded], weight: volume(change.after.shape) / volume(exact.shape)};
 }
 
-function middleOf(tensor: Expression): Expression {
+/** A few rows from the middle of a tensor. */
+export function middleOf(tensor: Expression): Expression {
 	let sample = tensor;
 	for (const [axis, length] of tensor.shape.slice(0, -1).entries()) {
 		const count = Math.min(length, Math.ceil(length * elementsPerSample / volume(sample.shape)));
