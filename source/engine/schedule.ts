@@ -1,6 +1,7 @@
 import {type StoredFile, regionAt} from '../core/file-table.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import * as path from '../storage/location.js';
+import {withByproducts} from './byproducts.js';
 import {groupByRegion} from './grouping.js';
 import {type Output, type Plan, deferredIn, segmentBytes} from './plan.js';
 import {type PlanAction, copyAction, readsOf} from './portions.js';
@@ -39,7 +40,7 @@ export function schedule(plan: Plan, directory: string, hashed: Set<string>, wor
 		}
 	}
 
-	for (const portions of groupByRegion(unordered, reads, workers)) {
+	for (const portions of groupByRegion(withByproducts(unordered), reads, workers)) {
 		tasks.push({portions, bytes: 0});
 	}
 

@@ -40,7 +40,7 @@ export type ScanStep = {
 
 export type Step
 	= | {kind: 'bytes'; to: FilePosition; data: Uint8Array; deferred?: Deferred[]}
-		| {kind: 'copy'; to: FilePosition; tensor: StepExpression; box: Box; crc?: number}
+		| {kind: 'copy'; to: FilePosition; tensor: StepExpression; box: Box; crc?: number; byproductAt?: number}
 	/** All that is written between these two is hashed. */
 		| {kind: 'begin-hash'}
 		| {kind: 'end-hash'; name: string}

@@ -4,6 +4,8 @@ import type {Config} from '../formats/hf/config.js';
 import type {AdapterSummary, MergeSummary} from './lora/describe.js';
 import type {MappingReport} from './mapping/report.js';
 import type {PretrainingFramework} from './pretraining/recognise.js';
+import type {Decoded} from './quantised/decode.js';
+import type {QuantisedBase} from './quantised/keep.js';
 import {type Family} from './transformers/family.js';
 
 /** A file that goes beside the weights. It is copied from `path`, or written from `text`. */
@@ -21,6 +23,12 @@ export type ModelDetails = {
 	lora?: AdapterSummary & Partial<MergeSummary>;
 	/** The float tensors that a cast left in their own dtype. */
 	uncast?: string[];
+	/** The weights that were decoded. */
+	dequantised?: Decoded['summary'];
+	/** The scheme of a base whose quantised weights a merge left as they were. */
+	still_quantised?: string;
+	/** `unquantised` are the modules that the config tells loaders to leave alone. */
+	quantised?: {scheme: string; weights: number; unquantised: string[]};
 	/** What was put right so that the result is the model that was trained, in sentences. */
 	repairs?: string[];
 };
@@ -37,6 +45,8 @@ export type Model = {
 	metadata?: Record<string, string>;
 	/** The base model that an adapter was merged into. Its names are written, and it is guarded like any input. */
 	base?: OpenCheckpoint;
+	/** Set if that base was decoded only so that the adapter could be merged. */
+	quantisedBase?: QuantisedBase;
 };
 
 /** A model under the names with which it is written. */

@@ -9,9 +9,17 @@ const scaleName = /(?:scale|amax|absmax|quant_map|SCB)[^.]*$/;
 // These decide which experts a token goes to, by differences that bfloat16 cannot hold.
 const routerBiasName = /(?:^|\.)(?:e_score_correction_bias|expert_bias)$/;
 
-export function isQuantisedWeight({name, dtype, shape}: Expression): boolean {
+const holdsCodes = (tensor: Expression): boolean => isStored(tensor) && tensor.holdsCodes === true;
+
+export const isScale = ({name}: Expression): boolean => scaleName.test(name);
+
+export const isDequantised = (tensor: Expression): boolean =>
+	'operation' in tensor && tensor.operation === 'dequantise';
+
+export function isQuantisedWeight(tensor: Expression): boolean {
+	const {name, dtype, shape} = tensor;
 	const isIntegerMatrix = (dtype === 'I8' || dtype === 'U8') && shape.length > 1 && name.endsWith('.weight');
-	return isQuantised(dtype) || isIntegerMatrix || quantisedName.test(name);
+	return isQuantised(dtype) || isIntegerMatrix || holdsCodes(tensor) || quantisedName.test(name);
 }
 
 /** The names of the float tensors that keep their dtype when the others are cast to `dtype`. */
@@ -19,7 +27,7 @@ export function findUncast(model: {tensors: Expression[]; family?: Family}, dtyp
 	const {tensors, family} = model;
 	const floats = tensors.filter(tensor => isFloat(tensor.dtype) && tensor.dtype !== dtype);
 	const isQuantisedModel = tensors.some(tensor => isQuantisedWeight(tensor));
-	const scales = isQuantisedModel ? floats.filter(({name}) => scaleName.test(name)) : [];
+	const scales = isQuantisedModel ? floats.filter(each => holdsCodes(each) || isScale(each)) : [];
 	const singles = floats.filter(tensor => tensor.dtype === 'F32').map(({name}) => name);
 	const staysFloat32 = family?.float32Test(dtype);
 	const loadings = family?.loadings(singles);
@@ -60,7 +68,8 @@ function inFloat32(tensor: Expression): Expression {
 		return tensor;
 	}
 
-	if (isStored(tensor)) {
+	// An adapter was trained on the decoded base as that is rounded.
+	if (isStored(tensor) || isDequantised(tensor)) {
 		return cast(tensor, 'F32');
 	}
 

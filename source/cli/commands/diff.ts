@@ -4,7 +4,14 @@ import type {Difference, TensorChange} from '../../models/examine/diff.js';
 import {columns} from '../columns.js';
 import {cliCommand} from '../command.js';
 
-export default cliCommand({...diffCommand, lines: describeDifference, exitStatus: ({equal}) => equal ? 0 : 1});
+export default cliCommand({
+	...diffCommand,
+	lines: difference => [...describeDecoding(difference), ...describeDifference(difference)],
+	exitStatus: ({equal}) => equal ? 0 : 1,
+});
+
+const describeDecoding = ({decoded}: Difference): string[] => Object.entries(decoded)
+	.flatMap(([side, scheme]) => scheme === null ? [] : [`${side.toUpperCase()} is decoded from ${scheme}.`]);
 
 const figure = (value: number | null): string => value === null ? 'not finite' : value.toExponential(2);
 

@@ -1,6 +1,7 @@
 import {Buffer} from 'node:buffer';
 import {type Dtype, isFloat, widthOf} from '../../core/dtypes.js';
 import type {Comparison} from '../steps.js';
+import {withExpander} from './codes.js';
 import {convertFloats} from './floats.js';
 import {kernels} from './kernels.js';
 import {bytesAt, doublesAt, withBuffer, zeroAfter} from './memory.js';
@@ -48,7 +49,7 @@ export function compareInto(comparison: Comparison, a: ScannedValues, b: Scanned
 const bytesOf = ({dtype, pointer, count}: ScannedValues): Uint8Array<ArrayBuffer> =>
 	bytesAt(pointer, count * widthOf(dtype));
 
-const isMeasurable = ({dtype}: ScannedValues): boolean => isFloat(dtype) || dtype in integerArrays;
+const isMeasurable = ({dtype}: ScannedValues): boolean => isFloat(dtype) || dtype === 'F8_E4M3' || dtype in integerArrays;
 
 /** Lends `use` a copy of floats or integers as doubles. */
 function withNumbers<Result>(values: ScannedValues, use: (pointer: number) => Result): Result {
@@ -56,6 +57,13 @@ function withNumbers<Result>(values: ScannedValues, use: (pointer: number) => Re
 	return withBuffer(count * 8, doubles => {
 		if (isFloat(dtype)) {
 			convertFloats({dtype, pointer}, {dtype: 'F64', pointer: doubles}, count);
+		} else if (dtype === 'F8_E4M3') {
+			withBuffer(count * 4, singles => {
+				withExpander('e4m3', undefined, expand => {
+					expand(pointer, singles, count);
+				});
+				convertFloats({dtype: 'F32', pointer: singles}, {dtype: 'F64', pointer: doubles}, count);
+			});
 		} else {
 			const integers = new integerArrays[dtype]!(bytesOf(values).buffer, pointer, count);
 			doublesAt(doubles, count).set(Float64Array.from(integers, Number));

@@ -15,6 +15,7 @@ export class Evaluator implements ValueSource {
 	/** How many finite values casts and sums have turned into Inf. */
 	overflows = 0;
 	quantised = {squares: 0, errorSquares: 0};
+	writeByproduct: ValueSource['writeByproduct'];
 	readonly windowsOf = windowsOf;
 	private readonly reader: Reader;
 

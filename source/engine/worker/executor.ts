@@ -141,12 +141,18 @@ export class Executor {
 		this.write(to.path, copy, to.at);
 	}
 
-	private writeTensor({tensor, box, to, crc: crcNumber}: StepOf<'copy'>): WorkerFinding[] {
+	private writeTensor({tensor, box, to, byproductAt, crc: crcNumber}: StepOf<'copy'>): WorkerFinding[] {
 		let {at} = to;
 		let crc = 0;
 		let nans = 0;
 		this.evaluator.overflows = 0;
 		this.evaluator.quantised = {squares: 0, errorSquares: 0};
+		this.evaluator.writeByproduct = (data, offset) => {
+			if (byproductAt !== undefined) {
+				this.disk.write(to.path, data, byproductAt + offset);
+			}
+		};
+
 		this.forEachWindow(tensor, box, (data, values) => {
 			crc = crcNumber === undefined ? 0 : crc32(data, crc);
 			this.write(to.path, data, at);
@@ -154,6 +160,7 @@ export class Executor {
 			// Last, since it may grow the memory, which detaches `data`.
 			nans += countNonFinite(values).nan;
 		});
+		this.evaluator.writeByproduct = undefined;
 		if (crcNumber !== undefined) {
 			this.crcs.set(crcNumber, crc);
 		}

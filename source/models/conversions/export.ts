@@ -1,4 +1,4 @@
-import {type FloatDtype, isFloat, isQuantised} from '../../core/dtypes.js';
+import {type FloatDtype, isFloat} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, cast} from '../../core/expression.js';
 import {mention} from '../../core/mentions.js';
@@ -9,9 +9,10 @@ import type {OpenCheckpoint} from '../../formats/format.js';
 import {requireConvertible} from '../../saves/open.js';
 import {basename} from '../../storage/location.js';
 import {withDtype} from '../config.js';
-import {type InputOptions, mapInputs, namesWanted} from '../mapping/map-inputs.js';
+import {type InputOptions, decodesInputs, mapInputs, namesWanted} from '../mapping/map-inputs.js';
 import type {SavedModel} from '../model.js';
-import {commonestFloat, findUncast, isQuantisedWeight, unrounded} from '../precision.js';
+import {commonestFloat, findUncast, isQuantisedWeight, isScale, unrounded} from '../precision.js';
+import {withUnchangedCodesKept} from '../quantised/keep.js';
 import {isDiffusersConfig} from '../writers/libraries.js';
 import {type ExportDetails, type WriteModelOptions, writeModel} from '../writers/write-model.js';
 import {type Conversion, safetensorsFile} from './conversion.js';
@@ -23,8 +24,9 @@ export async function prepareExport(
 	options: ExportOptions,
 	control: Control,
 ): Promise<Conversion<ExportDetails>> {
-	const [mapped] = await mapInputs([checkpoint], options, control);
-	const model = options.dtype === undefined ? withOwnDtype(mapped!, options) : castModel(mapped!, options.dtype);
+	const [decoded] = await mapInputs([checkpoint], options, control);
+	const mapped = decodesInputs(options) ? decoded! : withUnchangedCodesKept(decoded!);
+	const model = options.dtype === undefined ? withOwnDtype(mapped, options) : castModel(mapped, options.dtype);
 	return writeModel({model, inputs: model.base ? [checkpoint, model.base] : [checkpoint]}, options);
 }
 
@@ -42,8 +44,9 @@ function castModel(model: SavedModel, dtype: FloatDtype): SavedModel {
 	const isCast = (tensor: Expression): boolean => isFloat(tensor.dtype) && !uncast.has(tensor.name);
 	const isMerged = model.details.lora?.merged_into !== undefined;
 	const exact = (tensor: Expression): Expression => isMerged && tensor.dtype !== dtype ? unrounded(tensor) : tensor;
-	const quantised = model.tensors.filter(tensor => isQuantised(tensor.dtype)).length;
-	const warning = `${mention('dtype')} leaves ${plural(quantised, 'quantised tensor')} and their scales alone.`;
+	const quantised = model.tensors.filter(tensor => isQuantisedWeight(tensor) && !isScale(tensor)).length;
+	const warning = `${mention('dtype')} leaves ${plural(quantised, 'quantised tensor')} and their scales alone. `
+		+ `${mention('dequantize')} decodes them.`;
 	return {
 		...model,
 		tensors: model.tensors.map(tensor => isCast(tensor) ? cast(exact(tensor), dtype) : tensor),

@@ -11,6 +11,7 @@ import {isDirectory} from '../../storage/files.js';
 import {dirname, relative} from '../../storage/location.js';
 import {type AdapterSummary, describeAdapter} from '../lora/describe.js';
 import {type PretrainingFramework, frameworkOf} from '../pretraining/recognise.js';
+import {schemeOfCheckpoint} from '../quantised/scheme.js';
 import {checkpointWarnings} from '../weight-warnings.js';
 
 export type ListedWeights = Record<string, {dtype: string; shape: number[]; sha256?: string}>;
@@ -23,6 +24,8 @@ export type Description = Omit<FormatDetails, 'resharded_from' | 'weight_bytes' 
 	/** The run's degrees of tensor, pipeline and other parallelism, where the trainer saves them. */
 	parallel_sizes: Record<string, number> | null;
 	adapter: AdapterSummary | null;
+	/** Such as `fp8-block` or `bitsandbytes nf4`. */
+	quantisation: string | null;
 	step: number | null;
 	world_size: number | null;
 	tensors: number | null;
@@ -56,6 +59,7 @@ export async function describeCheckpoint(checkpoint: OpenCheckpoint): Promise<De
 		trainer: trainer ?? null,
 		parallel_sizes: trainer === 'megatron' ? await parallelSizesOf(checkpoint, warnings) : null,
 		adapter: describeAdapter(checkpoint) ?? null,
+		quantisation: schemeOfCheckpoint(checkpoint) ?? null,
 		step: checkpoint.step ?? null,
 		world_size: checkpoint.worldSize ?? null,
 		tensors: areWeightsKnown ? weights.length : null,

@@ -1,16 +1,16 @@
 // Whether a config says of the weights' quantisation what is so.
-import {isFloat, isQuantised} from '../../core/dtypes.js';
+import {isQuantised} from '../../core/dtypes.js';
+import {DamageError, codeOf} from '../../core/errors.js';
 import type {Expression} from '../../core/expression.js';
-import {asRecord} from '../../formats/codecs/json.js';
-import {pathsOf, textSetting, withSetting} from '../config.js';
 import type {Model} from '../model.js';
 import {isQuantisedWeight} from '../precision.js';
+import {readQuantised} from '../quantised/decode.js';
+import {
+	type Stated, isPlainModel, isQuantiserState, quantisationFile, quantisationKey as key, statedQuantisation,
+	withoutQuantisation,
+} from '../quantised/scheme.js';
 import type {Identity} from '../transformers/index.js';
 import {type Fit, withMisfits, withRepair} from './misfit.js';
-
-const key = 'quantization_config';
-const quantisationFile = /^(?:quantize|quantization|hf_quant)_config\.json$/;
-const quantiserState = /(?:weight|input|[kv])_(?:global_)?scale(?:_inv|_2)?$|\.(?:scales|qweight|absmax|SCB)$|_scales$/;
 
 const named = (pattern: RegExp) => ({name}: Expression): boolean => pattern.test(name);
 
@@ -26,9 +26,9 @@ const marks = new Map<unknown, (tensor: Expression) => boolean>([
 export function fitQuantisation<Kind extends Model>(fit: Fit<Kind>, {family, isCustom}: Identity): Fit<Kind> {
 	const {tensors, files} = fit.model;
 	const config = fit.model.config!;
-	const stated = asRecord(textSetting(config, key) ?? config.values['compression_config']);
+	const stated = statedQuantisation(config);
 	const method = stated['quant_method'];
-	const state = tensors.find(named(quantiserState));
+	const state = tensors.find(tensor => isQuantiserState(tensor));
 	const packed = tensors.find(tensor => isQuantisedWeight(tensor));
 	if (Object.keys(stated).length === 0) {
 		const isDescribed = 'quantization' in config.values || files.some(({name}) => quantisationFile.test(name));
@@ -38,22 +38,33 @@ export function fitQuantisation<Kind extends Model>(fit: Fit<Kind>, {family, isC
 		return isCertain ? withMisfits(fit, {code: 'quantisation-mismatch', message, tensor: state.name}) : fit;
 	}
 
-	const isPlain = !state && !packed && tensors.every(({name, dtype, shape}) =>
-		isFloat(dtype) || shape.length < 2 || /(?:ids|mask|\.bias)$/.test(name));
-	// These keep plain weights, and quantise them or their inputs as they compute.
-	const isAtRunTime = stated['quantization_mode'] === 'online' || stated['store_master_weights'] === true;
-	if (isPlain && !isAtRunTime) {
-		let changed = config;
-		for (const path of [...pathsOf(config, key), ...pathsOf(config, 'compression_config')]) {
-			changed = withSetting(changed, path, undefined);
-		}
-
-		const change = {config: changed, files: files.filter(({name}) => !quantisationFile.test(name))};
-		return withRepair(fit, change, `Dropped ${key}, since the weights are not quantised.`);
+	if (isPlainModel(tensors, stated)) {
+		return withRepair(fit, withoutQuantisation(fit.model), `Dropped ${key}, since the weights are not quantised.`);
 	}
 
 	const mark = marks.get(method);
 	const message = `config.json has a ${key} for ${String(method)}, but the weights are not stored in that way.`;
 	const lacksMark = mark && !tensors.some(tensor => mark(tensor));
-	return lacksMark ? withMisfits(fit, {code: 'quantisation-mismatch', message}) : fit;
+	return lacksMark ? withMisfits(fit, {code: 'quantisation-mismatch', message}) : withPartsChecked(fit, stated);
+}
+
+/** Each quantised weight must have its scales, in the right shape. A scheme that is not known is not judged. */
+function withPartsChecked<Kind extends Model>(fit: Fit<Kind>, stated: Stated): Fit<Kind> {
+	try {
+		readQuantised(fit.model.tensors, stated);
+		return fit;
+	} catch (error) {
+		if (error instanceof DamageError) {
+			const {status, message, tensor} = error.problem;
+			return withMisfits(fit, status === 'incomplete'
+				? {code: 'missing-weight', message, tensor}
+				: {code: 'quantisation-mismatch', message, tensor, isIsolated: true});
+		}
+
+		if (codeOf(error) !== 'unsupported-quantisation') {
+			throw error;
+		}
+
+		return fit;
+	}
 }

@@ -1,4 +1,5 @@
 // The model that an adapter is merged into.
+import {join as joinWords} from 'shlex';
 import {type AllowOptions, refuseUnlessAllowed} from '../../core/allow.js';
 import {UserError} from '../../core/errors.js';
 import type {Expression} from '../../core/expression.js';
@@ -7,8 +8,9 @@ import type {OpenCheckpoint} from '../../formats/format.js';
 import type {Config} from '../../formats/hf/config.js';
 import {openCheckpoint, requireConvertible} from '../../saves/open.js';
 import {exists} from '../../storage/files.js';
+import {basename, dirname} from '../../storage/location.js';
 import {findModel, hubCacheDirectory, isHubId} from '../hub-cache.js';
-import {isQuantisedWeight} from '../precision.js';
+import {type Decoded, decodeTensors} from '../quantised/decode.js';
 import type {Identity} from '../transformers/index.js';
 import type {Adapter} from './adapter.js';
 import {isLoraTensor} from './tensors.js';
@@ -23,14 +25,22 @@ export function missingBase({checkpoint: {path}, settings}: Adapter): UserError 
 	const notCached = `is neither a directory here nor in the cache ${hubCacheDirectory()}`;
 	const places = isHubId(name) ? notCached : 'does not exist';
 	const fact = name === '' ? 'does not say which model that is' : `its base, ${name}, ${places}`;
-	const message = `${path} holds an adapter without its base, and ${fact}. Give the base with ${mention('base')}.`;
+	const message = `${path} holds an adapter without its base, and ${fact}. Give the base with ${mention('base')}.`
+		+ describeDownload(name, settings.revision ?? undefined);
 	return new UserError('base-not-found', message, {path, base: name || null});
+}
+
+function describeDownload(name: string, revision?: string): string {
+	const command = joinWords(['hf', 'download', name, ...revision === undefined ? [] : ['--revision', revision]]);
+	return isHubId(name) ? `\nTo get it from the Hub, run: ${command}` : '';
 }
 
 export function openBase(path: string): OpenCheckpoint {
 	if (!exists(path)) {
+		// An id that is not in the cache has been taken for a relative path.
+		const id = exists(dirname(path)) ? '' : `${basename(dirname(path))}/${basename(path)}`;
 		const message = `${mention('base')} needs a model's directory, or the id of a model in the cache `
-			+ `${hubCacheDirectory()}, but there is no ${path}. Nothing is downloaded.`;
+			+ `${hubCacheDirectory()}, but there is no ${path}. Nothing is downloaded.${describeDownload(id)}`;
 		throw new UserError('not-found', message, {path});
 	}
 
@@ -44,15 +54,19 @@ export function openBase(path: string): OpenCheckpoint {
 	return base;
 }
 
-export function requireUnquantised(path: string, weights: Expression[], config: Config | undefined): void {
-	const quantised = weights.find(weight => isQuantisedWeight(weight));
-	const isStated = (config?.values['quantization_config'] ?? null) !== null;
-	if (quantised ?? isStated) {
-		const sign = quantised ? `${quantised.name} is ${quantised.dtype}` : 'it has a quantization_config';
-		const message = `The base in ${path} is quantised (${sign}), so an update cannot be added to it. `
+/** The base as the adapter saw it in training, in its own dtype. Undefined if it is not quantised. */
+export function decodeBase(path: string, weights: Expression[], config: Config | undefined): Decoded | undefined {
+	try {
+		return decodeTensors(weights, config);
+	} catch (error) {
+		if (!(error instanceof UserError) || !['unsupported-quantisation', 'config-needed'].includes(error.code)) {
+			throw error;
+		}
+
+		const message = `The base in ${path} is quantised. ${error.message}\n`
 			+ `Merge into the unquantised model with ${mention('base')}. From a whole training state, `
 			+ `take ${mention('adapterOnly')} first.`;
-		throw new UserError('quantised-base', message, {path, tensor: quantised?.name ?? null});
+		throw new UserError('quantised-base', message, {path, tensor: null, ...error.fields});
 	}
 }
 

@@ -1,6 +1,7 @@
 // The first half of export, average and diff: each input becomes a model under the names that are to be written.
 import pMap from 'p-map';
 import type {AllowOptions} from '../../core/allow.js';
+import type {FloatDtype} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import type {Control} from '../../engine/control.js';
@@ -16,6 +17,7 @@ import {isQuantisedWeight} from '../precision.js';
 import {type PretrainingOptions, fromFrameworkNames} from '../pretraining/convert.js';
 import {withCommonVocabulary} from '../pretraining/megatron/vocabulary.js';
 import {frameworkOf} from '../pretraining/recognise.js';
+import {configOfCodes, decodeTensors, withDecoded} from '../quantised/decode.js';
 import {identifyFamily} from '../transformers/index.js';
 import {inNaturalOrder, namesOf, sampleOf} from '../transformers/names.js';
 import {adapterWarnings, hasAdapterTensors, shortfalls} from '../weight-warnings.js';
@@ -31,6 +33,8 @@ export type InputOptions = Omit<PretrainingOptions, 'areEqual'> & LoraOptions & 
 	to?: WriterName;
 	dequantize?: boolean;
 	quantize?: string;
+	/** What the result is written in, and so what a quantised input is decoded to. */
+	dtype?: FloatDtype | 'same';
 	/** A directory or a config.json, which supplies what the checkpoint lacks. */
 	config?: string;
 	stripPrefix?: string;
@@ -115,12 +119,19 @@ function openInput(checkpoint: OpenCheckpoint, options: InputOptions): ModelInpu
 	const {config, files} = readModelFiles(checkpoint, options.config);
 	const warnings = [...checkpoint.warnings, ...adapterWarnings(weights)];
 	const isFromFiles = format === 'hf' && fileTable.files.some(({path}) => path.endsWith('.safetensors'));
+	const model = {tensors: weights, config, files, warnings, details: {}};
 	return {
 		checkpoint,
-		model: {tensors: weights, config, files, warnings, details: {}},
+		model: decodesInputs(options) ? decodeInput(checkpoint, model, options) : model,
 		isFromFiles,
 		isSavedModel: isFromFiles && config !== undefined,
 	};
+}
+
+function decodeInput(checkpoint: OpenCheckpoint, model: Model, {config, dtype}: InputOptions): Model {
+	const describing = config === undefined ? model.config : configOfCodes(checkpoint, config);
+	const decoded = decodeTensors(model.tensors, describing, dtype === 'same' ? undefined : dtype);
+	return decoded ? withDecoded({...model, tensors: decoded.tensors}, decoded) : model;
 }
 
 /** Where the full shapes are not recorded, only the config can show that a rank is missing. Returns warnings. */

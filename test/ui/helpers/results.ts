@@ -21,6 +21,7 @@ export const fakeInspection = (fields: Partial<Inspection> = {}): Inspection => 
 	trainer: null,
 	parallel_sizes: null,
 	adapter: null,
+	quantisation: null,
 	step: 100,
 	loss: null,
 	problem: null,
@@ -58,7 +59,7 @@ export const fakePlan = (fields: Partial<Export> = {}): Export => ({
 });
 
 export function fakeDifference(tensors: Difference['tensors'], fields: Partial<Difference> = {}): Difference {
-	const unmatched = {only_in_a: [], only_in_b: [], mismatched: []};
+	const unmatched = {only_in_a: [], only_in_b: [], mismatched: [], decoded: {a: null, b: null}};
 	const equal = tensors.every(tensor => tensor.equal);
 	return {equal, compared: tensors.length, ...unmatched, tensors, warnings: [], ...fields};
 }

@@ -9,9 +9,10 @@ import type {OpenCheckpoint} from '../../../formats/format.js';
 import {isDirectory} from '../../../storage/files.js';
 import {join} from '../../../storage/location.js';
 import type {EqualityTest, Model} from '../../model.js';
+import {withDecoded} from '../../quantised/decode.js';
 import {identifyFamily} from '../../transformers/index.js';
 import type {Adapter} from '../adapter.js';
-import {checkBaseFamily, findRecordedBase, missingBase, requireUnquantised} from '../base.js';
+import {checkBaseFamily, decodeBase, findRecordedBase, missingBase} from '../base.js';
 import {checkUnknownWeights, isValueHead, weightsBeside} from '../beside.js';
 import {summaryOf} from '../describe.js';
 import {requireMergeable} from '../settings.js';
@@ -27,6 +28,7 @@ export type MergeOptions = AllowOptions & {
 	loraScale?: number;
 	/** The dtype that the result is written in, if that was asked for. */
 	dtype?: FloatDtype | 'same';
+	quantize?: string;
 	dryRun?: boolean;
 };
 
@@ -43,9 +45,11 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 	requireMergeable(settings, isWhole);
 
 	const base = isWhole ? baseForFiles(adapter, context) : baseForWeights(adapter, context);
-	const {path, weights} = isWhole ? {path: checkpoint.path, weights: tensors.weights} : base!;
+	const {path, weights: stored} = isWhole ? {path: checkpoint.path, weights: tensors.weights} : base!;
 	const {config, loadingConfig, baseConfig, isConfigGiven, files, savedFiles} = chooseFiles(adapter, base, context);
-	requireUnquantised(path, weights, isWhole ? config : baseConfig);
+	const storedConfig = isWhole ? config : baseConfig ?? config;
+	const decoded = decodeBase(path, stored, storedConfig);
+	const weights = decoded?.tensors ?? stored;
 
 	// Another PeftModel in the state, such as an EMA, is a copy of this one.
 	const outside = tensors.outside.filter(tensor => !isValueHead(tensor) && !tensor.name.includes(peftPrefix));
@@ -54,12 +58,15 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 
 	const identity = await identifyFamily(loadingConfig, weights.map(({name}) => name));
 	const family = identity?.family;
-	const request = {adapter: tensors, settings, config: loadingConfig, family, areEqual, beside, loraScale};
-	const merged = await mergeAdapter({...request, base: isWhole ? undefined : weights});
+	const request = {settings, config: loadingConfig, family, areEqual, beside, loraScale};
+	const operands = isWhole ? {adapter: {...tensors, weights}} : {adapter: tensors, base: weights};
+	const merged = await mergeAdapter({...request, ...operands});
 	// The recorded base is the right one, whichever class it was loaded as.
 	const isChosen = !isWhole && context.base !== undefined;
 	const mismatches = isChosen ? await checkBaseFamily(adapter, {path, identity}, context) : [];
-	const survival = context.dryRun ? undefined : await measureSurvival(adapter, merged, context);
+	// Only a base that was quantised before can lie on the grid that the result is rounded to.
+	const rounding = {...context, quantize: decoded && context.quantize};
+	const survival = context.dryRun ? undefined : await measureSurvival(adapter, merged, rounding);
 	const summary = {
 		merged_into: path,
 		scale: commonestScale(merged),
@@ -67,7 +74,7 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 		update_kept: survival?.kept ?? null,
 		untied: merged.isUntied,
 	};
-	const model = {
+	const model: Model = {
 		tensors: [...merged.tensors, ...tensors.outside.filter(tensor => isValueHead(tensor))],
 		config: config && merged.isUntied ? untied(config, family) : config,
 		files,
@@ -75,7 +82,10 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 		details: {lora: {...summaryOf(tensors, settings), ...summary}},
 		base,
 	};
-	return withNewHead(model, merged.newHead, {family, task: settings.task_type, baseConfig, isConfigGiven});
+	const headed = await withNewHead(model, merged.newHead, {family, task: settings.task_type, baseConfig, isConfigGiven});
+	return decoded
+		? {...withDecoded(headed, decoded), quantisedBase: {tensors: stored, config: storedConfig, files, decoded}}
+		: headed;
 }
 
 function inputWarnings(adapter: Adapter, base: OpenCheckpoint | undefined, options: MergeOptions): string[] {

@@ -5,14 +5,17 @@ import {type FloatDtype, torchNames} from '../../../core/dtypes.js';
 import {UserError} from '../../../core/errors.js';
 import {type Expression, cast, zeros} from '../../../core/expression.js';
 import {mention} from '../../../core/mentions.js';
-import {narrow} from '../../../core/views.js';
+import {narrow, reshape} from '../../../core/views.js';
 import type {Control} from '../../../engine/control.js';
+import {dequantise} from '../../../engine/operations/dequantise.js';
+import {blockLength} from '../../../engine/operations/fp8.js';
 import {compareTensors} from '../../examine/compare.js';
 import {commonestFloat, unrounded} from '../../precision.js';
+import {type Fp8Form, inFp8, isFp8Form} from '../../quantised/to-fp8.js';
 import type {Adapter} from '../adapter.js';
 import type {Merged, WeightChange} from './weights.js';
 
-export type SurvivalOptions = AllowOptions & {dtype?: FloatDtype | 'same'; control: Control};
+export type SurvivalOptions = AllowOptions & {dtype?: FloatDtype | 'same'; quantize?: string; control: Control};
 
 type Pair = [Expression, Expression];
 
@@ -48,12 +51,48 @@ export async function measureSurvival(
 		throw updateLost(adapter, kept, commonestFloat(merged.updated.map(({before}) => before))!);
 	}
 
+	if (isFp8Form(options.quantize) && update > 0) {
+		await requireSurvivalInFp8(adapter, merged, options.quantize, control);
+	}
+
 	return {kept, warnings};
 }
 
+const mostSamplesInFp8 = 16;
+
+/**
+Rounding to FP8 is coarser than most updates, but it only adds noise unless the base lies on the same grid.
+A base that was FP8 already does, and there each weight may round back to what it was.
+*/
+async function requireSurvivalInFp8(adapter: Adapter, merged: Merged, form: Fp8Form, control: Control): Promise<void> {
+	const pairs = spreadOver(merged.updated, mostSamplesInFp8).flatMap((change): Pair[] => {
+		const [before, after] = [change.before, change.after].map(each => firstRowsOf(each)) as Pair;
+		const {codes, scales, block} = inFp8(after, form);
+		const rounded = dequantise({name: after.name, shape: after.shape, codes, code: 'e4m3', block, scales}, 'F32');
+		return [[before, after], [before, rounded], [after, rounded]];
+	});
+	const squares = await squaredDistances(pairs, control);
+	const [update, moved, error] = [0, 1, 2].map(offset =>
+		squares.reduce((sum, each, index) => sum + (index % 3 === offset ? each : 0), 0)) as [number, number, number];
+	// How far the rounded weights have moved in the update's direction, by the law of cosines.
+	const kept = Math.max(0, (update + moved - error) / 2 / update);
+	if (kept < 0.5) {
+		const {path} = adapter.checkpoint;
+		const message = `Only ${Math.floor(kept * 100)}% of the update in ${path} would survive `
+			+ `${mention('quantize', form)}, since the weights round back to the codes that the base had. `
+			+ 'Merge without it, or into the model from before it was quantised.';
+		throw new UserError('update-lost', message, {path, update_kept: Number(kept.toFixed(3)), dtype: form});
+	}
+}
+
+function firstRowsOf(tensor: Expression): Expression {
+	const matrix = reshape(tensor, [-1, tensor.shape.at(-1)!]);
+	return narrow(matrix, 0, 0, Math.min(blockLength, matrix.shape[0]!));
+}
+
 // Steps of the golden ratio do not fall in with the order in which a layer's weights repeat.
-export const spreadOver = <Change>(changes: Change[]): Change[] =>
-	changes.filter((_, index) => (index * 0.618_033_988_75) % 1 < mostSamples / changes.length);
+export const spreadOver = <Change>(changes: Change[], most = mostSamples): Change[] =>
+	changes.filter((_, index) => (index * 0.618_033_988_75) % 1 < most / changes.length);
 
 /** `weight` is how many elements each one of the sample stands for. */
 function sampleOf(change: WeightChange, dtype: SurvivalOptions['dtype']): {update: Pair; error: Pair; weight: number} {

@@ -1,0 +1,48 @@
+// What the codes of quantised weights stand for, before any scale.
+import {indices} from '../../core/box.js';
+import {kernels} from './kernels.js';
+import {singlesAt, withBuffer} from './memory.js';
+
+/* eslint max-params: off -- WebAssembly takes only numbers. */
+type Kernels = {
+	expandE4M3: (codes: number, to: number, count: number) => void;
+	expandInt8: (codes: number, to: number, count: number) => void;
+	expandBytes: (codes: number, to: number, count: number, table: number) => void;
+	expandNibbles: (codes: number, to: number, count: number, table: number, isHighFirst: boolean) => void;
+};
+
+/** The `mapped` ones, which are bitsandbytes', are indices into a table that the checkpoint holds. */
+export type Code = 'e4m3' | 'int8' | 'e8m0' | 'offsetInt8' | 'mappedByte' | 'e2m1' | 'offsetInt4' | 'mappedNibble';
+
+export const bitsOf = (code: Code): number => ['e2m1', 'offsetInt4', 'mappedNibble'].includes(code) ? 4 : 8;
+
+const e2m1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6];
+
+const fixedTables: Partial<Record<Code, number[]>> = {
+	e8m0: [...indices(255).map(byte => 2 ** (byte - 127)), Number.NaN],
+	offsetInt8: indices(256).map(byte => byte - 128),
+	e2m1: [...e2m1, ...e2m1.map(value => -value)],
+	offsetInt4: indices(16).map(nibble => nibble - 8),
+};
+
+/** Turns `count` codes into float32. */
+export type Expand = (codes: number, to: number, count: number) => void;
+
+/** `map` points at the table of a mapped code. */
+export function withExpander(code: Code, map: number | undefined, use: (expand: Expand) => void): void {
+	const {expandE4M3, expandInt8, expandBytes, expandNibbles} = kernels<Kernels>();
+	if (code === 'e4m3' || code === 'int8') {
+		use(code === 'e4m3' ? expandE4M3 : expandInt8);
+		return;
+	}
+
+	const values = fixedTables[code] ?? [];
+	withBuffer(values.length * 4, fixed => {
+		singlesAt(fixed, values.length).set(values);
+		const table = map ?? fixed;
+		const expand = bitsOf(code) === 8 ? expandBytes : expandNibbles;
+		use((codes, to, count) => {
+			expand(codes, to, count, table, code === 'mappedNibble');
+		});
+	});
+}

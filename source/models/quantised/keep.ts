@@ -1,0 +1,62 @@
+// A merge works on the decoded base. If it changed no quantised weight, those are written as they were stored.
+import {groupBy} from '../../core/collections.js';
+import {type Expression, isStored, isView} from '../../core/expression.js';
+import type {Config} from '../../formats/hf/config.js';
+import {pathsOf, withSetting} from '../config.js';
+import type {AccompanyingFile, SavedModel} from '../model.js';
+import {isDequantised} from '../precision.js';
+import type {Decoded} from './decode.js';
+import {quantisationFile, quantisationKey, statedQuantisation} from './scheme.js';
+
+/** A base as it is stored, and what it was decoded to. */
+export type QuantisedBase = {tensors: Expression[]; config?: Config; files: AccompanyingFile[]; decoded: Decoded};
+
+export function withUnchangedCodesKept(model: SavedModel): SavedModel {
+	const {quantisedBase: base, config} = model;
+	const [path] = base?.config ? pathsOf(base.config, quantisationKey) : [];
+	if (!base || !config || !path) {
+		return model;
+	}
+
+	const plain = new Set(base.decoded.stored.plain);
+	const decodedNames = new Set(base.decoded.tensors.filter(tensor => !plain.has(tensor)).map(({name}) => name));
+	const baseNames = new Set(base.decoded.tensors.map(({name}) => name));
+	const unchanged = model.tensors.filter(tensor => decodedNames.has(tensor.name) && isOnlyDecoded(tensor));
+	// The base's config would have a new linear layer, such as a classifier, loaded as a quantised one.
+	if (unchanged.length < decodedNames.size || model.tensors.some(({name}) => !baseNames.has(name))) {
+		return model;
+	}
+
+	const parts = base.tensors.filter(tensor => !plain.has(tensor));
+	const {dequantised, ...details} = model.details;
+	return {
+		...model,
+		tensors: [...model.tensors.filter(({name}) => !decodedNames.has(name)), ...parts],
+		shardGroups: [
+			...model.shardGroups.map(group => group.filter(name => !decodedNames.has(name))).filter(each => each.length > 0),
+			...groupsOfParts(parts),
+		],
+		config: withSetting(config, path, statedQuantisation(base.config)),
+		files: [...model.files, ...base.files.filter(({name}) => quantisationFile.test(name))],
+		details: {...details, still_quantised: dequantised!.scheme},
+	};
+}
+
+// Loaders of bitsandbytes need all the parts of a weight in one file.
+function groupsOfParts(parts: Expression[]): string[][] {
+	const moduleOf = (name: string): string => name.replace(/\.weight\..+$|\.[^.]+$/, '');
+	return [...groupBy(parts.map(({name}) => name), name => moduleOf(name)).values()];
+}
+
+// Each expert is a view of all the experts of its layer, which must not be gone through again for each.
+const areOnlyDecoded = new WeakMap<Expression[], boolean>();
+
+function isOnlyDecoded(tensor: Expression): boolean {
+	if (isStored(tensor) || !isView(tensor)) {
+		return isDequantised(tensor);
+	}
+
+	const answer = areOnlyDecoded.get(tensor.inputs) ?? tensor.inputs.every(input => isOnlyDecoded(input));
+	areOnlyDecoded.set(tensor.inputs, answer);
+	return answer;
+}
