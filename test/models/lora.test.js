@@ -184,7 +184,7 @@ test('a NaN in an adapter, a quantised base and a plain model are refused', asyn
 
 	const base = makeTree(t);
 	fs.cpSync(baseOf('half-file'), base, {recursive: true});
-	const config = {...readJson(base, 'config.json'), quantization_config: {bits: 4}};
+	const config = {...readJson(base, 'config.json'), quantization_config: {quantization_mode: 'online'}};
 	writeTree(base, {'config.json': JSON.stringify(config)});
 	await t.throwsAsync(prepareMerge('half-file', {base}), {code: 'quantised-base'});
 	await t.throwsAsync(prepareMerge(baseOf('half-file')), {code: 'not-an-adapter'});
