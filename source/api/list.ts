@@ -28,6 +28,7 @@ export type SaveResult = {
 	pinned: boolean;
 	resumable: boolean | null;
 	adapter: boolean;
+	quantisation: string | null;
 	metrics: Record<string, number>;
 	best: boolean;
 	series: string | null;
@@ -74,6 +75,7 @@ export function saveResult(row: Row): SaveResult {
 		pinned: row.pin === 'kept' || save.isPin === true,
 		resumable: isUseless ? false : isResumable(save) ?? null,
 		adapter: metadata?.isAdapter === true,
+		quantisation: metadata?.quantisation ?? null,
 		metrics: row.metrics ?? {},
 		best: row.isBest === true,
 		series: save.series ?? null,

@@ -22,6 +22,8 @@ export type Tensor = {
 	replicas?: Float64Array;
 	/** Set where the checkpoint shows that it is a buffer, which training does not shard. */
 	isBuffer?: boolean;
+	/** Set where a float dtype only labels packed codes, as with `bnb_4bit_quant_storage`. */
+	holdsCodes?: boolean;
 };
 
 /** One value of the optimizer's state, such as a parameter's first moment. */

@@ -89,7 +89,7 @@ export const errorCodes = {
 		'base-not-found': 'The base model is not on this machine',
 		'base-mismatch': 'The base model does not fit the adapter',
 		'no-target': 'The base model lacks a weight that the adapter changes',
-		'quantised-base': 'The base model is quantised',
+		'quantised-base': 'The base model is quantised in a way that ckptop cannot decode',
 	},
 	'The destination': {
 		'destination-exists': 'It exists, and overwriting was not asked for or is not possible',

@@ -1,5 +1,5 @@
 // Cuts the plan's writes and measurements into portions, which workers may do in any order.
-import {type Box, intersect, isRunOf, slice, volume, wholeBox, windows} from '../core/box.js';
+import {type Box, intersect, isRunOf, slice, volume, wholeBox} from '../core/box.js';
 import type {Tensor} from '../core/checkpoint.js';
 import {getOrInsert} from '../core/collections.js';
 import {widthOf} from '../core/dtypes.js';
@@ -7,11 +7,12 @@ import {type Expression, cast, isStored, isView, named} from '../core/expression
 import {regionAt} from '../core/file-table.js';
 import {type Piece, anyPieceAt, pieceAt, pieceCount, piecesIn} from '../core/pieces.js';
 import {inputPlacements, isContiguous} from '../core/placements.js';
+import {cutBetweenBlocks} from './cuts.js';
 import {inputsOf} from './operands.js';
 import type {BytesSegment, CopySegment, Measurement} from './plan.js';
 import type {FilePosition} from './steps.js';
 
-type Copy = CopySegment & {to: FilePosition};
+type Copy = CopySegment & {to: FilePosition; byproductAt?: number};
 
 /** A segment and where it is written, or a measurement and its index in the plan. */
 export type PlanAction = Copy | (BytesSegment & {to: FilePosition}) | (Measurement & {index: number});
@@ -144,7 +145,8 @@ function * limitedInSize(portion: Portion): Generator<Portion> {
 	}
 
 	const reads = readsOf(portion);
-	const parts = [...windows(box, mostElements)].map(window => ({...portion, box: window}));
+	const parts = cutBetweenBlocks(expressionsOf(portion.action)[0]!, box, mostElements)
+		.map(window => ({...portion, box: window}));
 	// Only a region's sole reader can check a CRC without a second pass. Nor does it help to cut an expression
 	// of which every part needs nearly all the inputs, as the norms of columns do.
 	const staysWhole = reads.some(read => hasCrc(read)) || bytesIn(readsOf(parts[0]!)) > 0.9 * bytesIn(reads);

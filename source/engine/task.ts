@@ -1,7 +1,7 @@
 import {type Box, denseStrides, offsetOf, volume} from '../core/box.js';
 import type {Tensor} from '../core/checkpoint.js';
 import {getOrInsert} from '../core/collections.js';
-import {widthOf} from '../core/dtypes.js';
+import {type Dtype, widthOf} from '../core/dtypes.js';
 import {type Expression, isStored, isView} from '../core/expression.js';
 import type {StoredFile} from '../core/file-table.js';
 import {visitOperands} from './operands.js';
@@ -67,7 +67,8 @@ function stepOf({action, piece}: Portion, box: Box, pieces: PiecesByTensor): Ste
 			const isEmpty = volume(box.size) === 0;
 			const skipped = isEmpty ? 0 : offsetOf(box.start, action.box.start, denseStrides(action.box.size));
 			const to = {path: action.to.path, at: action.to.at + (skipped * widthOf(action.dtype))};
-			return {kind: 'copy', to, tensor: forWorker(action.tensor, box, pieces), box, crc: action.crc};
+			const {crc, byproductAt} = action;
+			return {kind: 'copy', to, tensor: forWorker(action.tensor, box, pieces), box, crc, byproductAt};
 		}
 
 		case 'scan': {
@@ -127,6 +128,8 @@ function forWorker(root: Expression, box: Box, pieces: PiecesByTensor): StepExpr
 
 function storedForWorker(tensor: Tensor, pieces: PiecesByTensor): StepExpression {
 	const {name, dtype, shape, storedAs} = tensor;
-	const stored = {name, dtype: storedAs ?? dtype, shape, pieces: pieces.get(tensor) ?? []};
+	// As integers, codes are never taken for NaN.
+	const integer: Dtype = widthOf(dtype) === 2 ? 'U16' : 'U32';
+	const stored = {name, dtype: tensor.holdsCodes ? integer : storedAs ?? dtype, shape, pieces: pieces.get(tensor) ?? []};
 	return storedAs ? {name, dtype, shape, operation: 'cast', inputs: [stored]} : stored;
 }

@@ -1,5 +1,6 @@
 import * as v from 'valibot';
 import {DamageError, FileError, UserError, messageOf} from '../core/errors.js';
+import {schemeOfCheckpoint} from '../models/quantised/scheme.js';
 import {isDirectory, listDirectory, realPath} from '../storage/files.js';
 import {basename, isWithin} from '../storage/location.js';
 import {holdsOnlyUnknownFiles, isRunDirectory} from '../saves/boundaries.js';
@@ -71,6 +72,7 @@ function metadataOf(opened: OpenSave): SaveMetadata {
 		lacks: problem ? undefined : lacks,
 		isAdapter: weights.length > 0
 			&& [...inventory.files, ...main.sideFiles].some(({name}) => name === 'adapter_config.json'),
+		quantisation: schemeOfCheckpoint(main),
 		metrics: Number.isFinite(loss) ? {loss: loss!, ...metrics} : metrics,
 		unparsed,
 		monitor,

@@ -39,6 +39,8 @@ export const saveMetadataSchema = v.object({
 	isNoSave: v.optional(v.boolean()),
 	/** It holds a LoRA adapter, and no base model. */
 	isAdapter: v.optional(v.boolean()),
+	/** The scheme in which its weights are quantised. */
+	quantisation: v.optional(v.string()),
 	/** What the trainer measured on these weights. */
 	metrics: v.optional(v.record(v.string(), v.number())),
 	/** Why the trainer's record or log could not be parsed, so that some of its metrics may be missing. */

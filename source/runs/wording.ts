@@ -35,6 +35,7 @@ export function describeRow(row: Row, worldSize?: number, {isBrief = false} = {}
 		save.isPin && 'only its pin is left',
 		row.isAbandoned && 'earlier attempt',
 		save.metadata?.isAdapter && 'adapter',
+		save.metadata?.quantisation,
 		isSound && !partialCopy && isResumable(save) === false && 'weights only',
 		save.isLink && 'link',
 		save.metadata?.details?.tag,

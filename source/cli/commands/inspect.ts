@@ -39,6 +39,7 @@ function summaryLines(description: Description): string[] {
 		'parallel sizes': parallelSizes && describeParallelSizes(parallelSizes),
 		model: description.model ? describeModel(description.model) : description.export_family,
 		adapter: description.adapter && formatAdapter(description.adapter),
+		quantisation: description.quantisation,
 		weights: describeWeights(description),
 		optimizer: description.tensors === null ? null : hasOptimizer,
 		'workers per rank': description.workers_per_rank,

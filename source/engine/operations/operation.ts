@@ -14,6 +14,11 @@ export type Operation<Settings = unknown> = {
 	roundOut?: (node: Computed<Header> & Settings, box: Box) => Box;
 	/** The box of each input that a box of the result is made from. By default it is the same box. */
 	inputBoxes?: (node: Computed<Header> & Settings, box: Box) => Box[];
+	/**
+	A second tensor that `compute` finds on its way, such as a quantiser's scales: the operation of its node, which has
+	the same `inputs`, and how many of its bytes come with a box.
+	*/
+	byproduct?: {operation: string; bytesWith: (node: Computed<Header> & Settings, box: Box) => number};
 	cost?: (node: OperationNode<Settings>) => OperationCost;
 	/** For an operation that needs statistics of its whole inputs. See engine/statistics.ts. */
 	measuring?: {
@@ -51,6 +56,8 @@ export type ValueSource = {
 	windowsOf: (expression: StepExpression, box: Box) => Iterable<Box>;
 	/** A quantiser adds the squares of the values that it encodes, and of their errors, for the result to report. */
 	readonly quantised: {squares: number; errorSquares: number};
+	/** Set if the step writes the operation's byproduct too. `offset` counts from that tensor's first byte. */
+	writeByproduct?: (data: Uint8Array, offset: number) => void;
 	/** The files that a box is read from, for an error to name. */
 	filesOf: (expression: StepExpression, box: Box) => string[];
 };

@@ -3,6 +3,8 @@
 export {default as addLowRank} from './add-low-rank.js';
 export {default as addOne} from './add-one.js';
 export {default as cast} from './cast.js';
+export {default as dequantise} from './dequantise.js';
+export {fp8Codes, fp8Scales} from './fp8.js';
 export {default as ggmlQuantise} from './ggml-quantise.js';
 export {default as interpolate} from './merge/interpolate.js';
 export {default as setNorms} from './set-norms.js';

@@ -4,6 +4,7 @@ import {isFile} from '../../storage/files.js';
 import {listSome} from '../../core/text.js';
 import type {CheckpointContents, OpenCheckpoint} from '../format.js';
 import {withCleanNames} from './names.js';
+import {withCodesMarked} from './packed-codes.js';
 
 export type RankFile = {rank: number; path: string};
 
@@ -84,7 +85,7 @@ export class CheckpointBuilder {
 			sideFiles: [],
 			details: {},
 			...contents,
-			weights: withCleanNames(contents.weights),
+			weights: withCodesMarked(withCleanNames(contents.weights)),
 			unconvertible: this.unconvertible ?? contents.unconvertible,
 			fileTable: this.fileTable,
 			indexFiles: this.indexFiles,

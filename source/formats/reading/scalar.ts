@@ -1,10 +1,10 @@
 import {Buffer} from 'node:buffer';
 import {crc32} from 'node:zlib';
-import {volume} from '../../core/box.js';
+import {span, volume} from '../../core/box.js';
 import {type Dtype, widthOf} from '../../core/dtypes.js';
 import {fileOfRegion, regionAt} from '../../core/file-table.js';
 import type {Tensor} from '../../core/checkpoint.js';
-import {piecesOf} from '../../core/pieces.js';
+import {bytesOf, piecesOf} from '../../core/pieces.js';
 import {type Value, asNumber} from '../codecs/pickle/values.js';
 import {openChunk} from '../codecs/torch/chunk.js';
 import {type ByteSource, withByteSource} from '../../storage/byte-source.js';
@@ -29,11 +29,17 @@ export function numberOf({tensor, value}: Pick<Leaf, 'tensor' | 'value'>): numbe
 	return asNumber(pickled) ?? numpyScalar(pickled);
 }
 
-/** The value of a one-element tensor, such as a step counter. Undefined if it is a DCP chunk with a wrong CRC. */
+/** The value of a one-element tensor, such as a step counter. Undefined if it has a wrong CRC. */
 export function readScalar(tensor: Tensor): number | undefined {
 	const decode = decoders[tensor.dtype];
-	const [piece] = volume(tensor.shape) === 1 ? piecesOf(tensor) : [];
-	if (!decode || !piece) {
+	const bytes = decode && volume(tensor.shape) === 1 ? readSmallTensor(tensor) : undefined;
+	return bytes && decode!(bytes);
+}
+
+/** The bytes of a tensor that planning needs. Undefined if they are not one run of a file, or have a wrong CRC. */
+export function readSmallTensor(tensor: Tensor): Buffer | undefined {
+	const [piece, ...others] = piecesOf(tensor);
+	if (!piece || others.length > 0 || span(piece.size, piece.strides) !== volume(tensor.shape)) {
 		return undefined;
 	}
 
@@ -41,7 +47,9 @@ export function readScalar(tensor: Tensor): number | undefined {
 	const {path} = fileOfRegion(tensor.fileTable, piece.region);
 	return withByteSource({path, size: region.length}, source => {
 		const offset = region.kind === 'archive' ? offsetInIntactChunk(source) : piece.offset;
-		return offset === undefined ? undefined : decode(source.read(offset, widthOf(tensor.dtype)));
+		const bytes = offset === undefined ? undefined : source.read(offset, bytesOf(tensor));
+		const isChecked = region.kind === 'crc32' && region.length === bytes?.length;
+		return isChecked && crc32(bytes) !== region.digest ? undefined : bytes;
 	}, region.offset);
 }
 

@@ -14,6 +14,8 @@ import {describeMerge} from '../lora/describe.js';
 import {adapterConfigName} from '../lora/settings.js';
 import type {MappingReport} from '../mapping/report.js';
 import type {AccompanyingFile, ModelDetails, SavedModel} from '../model.js';
+import {describeQuantising} from '../quantised/describe.js';
+import {isFp8Form, quantiseModel} from '../quantised/to-fp8.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
 import {withoutLocalPaths} from './local-paths.js';
 import {requireFit} from './require-fit.js';
@@ -53,13 +55,14 @@ export async function writeModel(
 	const library = libraryOf(planned, source);
 	const isOneFile = writer.isSelfContained === true || writer.filePattern?.test(destination) === true;
 	const fileName = isOneFile ? basename(destination) : undefined;
-	const model = library.isAdapter ? planned : await requireFit(planned, {...options, writer, isOneFile});
+	const fit = library.isAdapter ? planned : await requireFit(planned, {...options, writer, isOneFile});
+	const model = isFp8Form(options.quantize) ? quantiseModel(fit, options.quantize, {isOneFile}) : fit;
 
 	const {default: write} = await writer.load();
 	const written = write({...options, model, source, library, fileName});
 	const {outputs, folder = '', warnings = [], instructions} = written;
 	const repairs = model.details.repairs ?? [];
-	const lines = [...written.lines ?? [], ...repairs];
+	const lines = [...written.lines ?? [], ...repairs, ...describeQuantising(model.details)];
 	if (fileName === undefined) {
 		const beside = sideOutputs(withoutLocalPaths(model), library).map(output => ({...output, name: folder + output.name}));
 		outputs.push(...extraOutputs, ...beside, ...trainerMarker(source, destination));

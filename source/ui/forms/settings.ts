@@ -53,7 +53,7 @@ const formats = new Map(Object.entries(writers).map(([name, {description}]) => [
 
 /** For the commands that write a model. */
 export function modelSettings(inspection: Inspection | undefined, {to = 'hf'}: ModelChoices) {
-	const {adapter, trainer} = inspection ?? {};
+	const {adapter, trainer, quantisation} = inspection ?? {};
 	const recordedBase = adapter?.holds_base ? 'in the checkpoint' : adapter?.base ?? 'not recorded';
 	return {
 		mergeLora: placeIf(Boolean(adapter), 'more'),
@@ -61,6 +61,12 @@ export function modelSettings(inspection: Inspection | undefined, {to = 'hf'}: M
 		loraAlpha: placeIf(adapter?.alpha === null, 'more'),
 		adapterOnly: placeIf(Boolean(adapter), 'more'),
 		to: {unset: 'hf', choices: formats},
+		quantize: {
+			...placeIf(quantisationsOf(to as WriterName).length > 0),
+			unset: 'no',
+			choices: new Map(quantisationsOf(to as WriterName).map(name => [name, undefined])),
+		},
+		dequantize: placeIf(Boolean(quantisation), 'more'),
 		config: {place: 'main', unset: trainer ? `needed to convert from ${trainer}` : 'the checkpoint\'s own'},
 		deriveConfig: placeIf(trainer === 'megatron', 'more'),
 		raw: {place: 'main'},

@@ -90,6 +90,7 @@ function inspectedProperties(inspection: Inspection): Record<string, unknown> {
 		parallelism: sizes.map(([kind, size]) => `${kind} ${size}`).join(', '),
 		weights: tensors ? `${plural(tensors, 'tensor')}, ${formatSize(bytes ?? 0)}` : undefined,
 		dtypes: Object.entries(dtypes).map(([dtype, count]) => `${grouped(count)} ${dtype}`).join(', '),
+		quantisation: inspection.quantisation,
 		optimizer: hasOptimizer ? 'yes' : 'none',
 		...adapter && adapterProperties(adapter),
 	};
