@@ -29,7 +29,7 @@ export const historyCommand = defineCommand({
 		'ckptop history run --tensor layers.7.mlp',
 		'ckptop history run --json | jq .last_good.path',
 	],
-	async run({dir, saves, partial, logs, keptDir}, context: Context<History>): Promise<History> {
+	async run({dir, saves, tensor, partial, logs, keptDir}, context: Context<History>): Promise<History> {
 		const {readHistory} = await import('../runs/history/history.js');
 		const run = await openRun(await requireRoot(dir), {logs, keptDir});
 		if (run.rows.length === 0) {
@@ -37,6 +37,7 @@ export const historyCommand = defineCommand({
 		}
 
 		context.warn(run.orderNote, run.log.problem, whyLogUnread(run.rows.at(-1)!.save.path));
-		return readHistory(run, saves, context.control(), partial ? context.emit : undefined);
+		const onPartial = partial ? context.emit : undefined;
+		return readHistory(run, saves, context.control(), {tensorText: tensor, onPartial});
 	},
 });

@@ -19,27 +19,35 @@ export function usualInterval(steps: number[]): number {
 	return gaps.toSorted((a, b) => a - b)[Math.floor((gaps.length - 1) / 2)] ?? 1;
 }
 
-/** The indexes of the samples at which the norm has jumped. They run in order of step. */
-export function findJumps(samples: NormSample[], interval: number, {least, leastAtFirst}: JumpLimits): number[] {
-	const jumps: number[] = [];
-	const rates: number[] = [];
-	for (const [index, {step, norm}] of samples.entries()) {
-		const before = samples[index - 1];
-		const change = before ? Math.abs(Math.log(norm / before.norm)) : Number.NaN;
-		if (!before || !Number.isFinite(change)) {
-			continue;
+/** Takes the norms of one series, in order of step. */
+export class JumpFinder {
+	private step = 0;
+	private norm = Number.NaN;
+	/** The last few rates of change, the newest first. */
+	private readonly rates = Array.from({length: changesCompared}, () => -Infinity);
+
+	/** Whether this norm is a jump from the one before. */
+	add(step: number, norm: number, interval: number, {least, leastAtFirst}: JumpLimits): boolean {
+		const {rates} = this;
+		const rate = Math.abs(Math.log(norm / this.norm)) / Math.max(interval, step - this.step);
+		this.step = step;
+		this.norm = norm;
+		if (!Number.isFinite(rate)) {
+			return false;
 		}
 
-		const rate = change / Math.max(interval, step - before.step);
-		const isLarge = rate * interval > Math.log1p(rates.length > 0 ? least : leastAtFirst);
-		if (isLarge && rates.slice(-changesCompared).every(earlier => rate > timesTheUsual * earlier)) {
-			jumps.push(index);
-		}
-
-		rates.push(rate);
+		const isJump = rates.every(earlier => rate > timesTheUsual * earlier)
+			&& rate * interval > Math.log1p(rates[0] === -Infinity ? leastAtFirst : least);
+		rates.pop();
+		rates.unshift(rate);
+		return isJump;
 	}
+}
 
-	return jumps;
+/** The indexes of the samples at which the norm has jumped. They run in order of step. */
+export function findJumps(samples: NormSample[], interval: number, limits: JumpLimits): number[] {
+	const finder = new JumpFinder();
+	return samples.flatMap(({step, norm}, index) => finder.add(step, norm, interval, limits) ? index : []);
 }
 
 export const modelJumpLimits: JumpLimits = {least: 0.1, leastAtFirst: 0.5};

@@ -27,7 +27,9 @@ import {readPinRows} from './retention/pin-rows.js';
 import {readOutlivingPins} from './retention/pins.js';
 import {type Purpose, type Row, couldBeGood, isGood, mainRows} from './rows.js';
 import {Run, type RunFacts, siblingsCompared} from './run.js';
-import {type Save, changeTimeOf, hasChanged, isListed, isResumable, isUnreadable, saveMetadataSchema} from './save.js';
+import {
+	type Save, type SaveMetadata, changeTimeOf, hasChanged, isListed, isResumable, isUnreadable, saveMetadataSchema,
+} from './save.js';
 import {locateSave, readSaveMetadata} from './save-metadata.js';
 import {statusOf} from './status.js';
 
@@ -265,11 +267,14 @@ async function loadPins(root: string, saves: Save[], keptDirectory: string | und
 	return loaded.filter(pin => pin !== undefined);
 }
 
-/** Below this, a run's metadata is read afresh each time. */
-const fewestSavesCached = 50;
+/** Below both of these, a run's metadata is read afresh each time. */
+const fewestCached = {saves: 50, pieces: 50_000};
 
 async function fillMetadata(saves: Save[], ledger: Ledger, isWanted: (save: Save) => boolean): Promise<void> {
-	const cached = saves.length >= fewestSavesCached ? readListing(ledger, saveMetadataSchema) : undefined;
+	const isCostly = (known: Array<SaveMetadata | undefined>): boolean => saves.length >= fewestCached.saves
+		|| known.reduce((sum, metadata) => sum + (metadata?.pieces ?? 0), 0) >= fewestCached.pieces;
+	const listing = readListing(ledger, saveMetadataSchema);
+	const cached = isCostly([...listing.values()]) ? listing : undefined;
 	const keyOf = ({name, fileSummary}: Save): string => `${name}/${fileSummary?.stamp}`;
 	// An error may be temporary, and need not change any file when it ends.
 	const isWorthCaching = ({metadata}: Save): boolean => metadata !== undefined && metadata.error === undefined;
@@ -283,7 +288,7 @@ async function fillMetadata(saves: Save[], ledger: Ledger, isWanted: (save: Save
 		}
 	}
 
-	if (cached && hasNewMetadata) {
+	if (hasNewMetadata && isCostly(saves.map(({metadata}) => metadata))) {
 		const worthCaching = saves.filter(save => isWorthCaching(save));
 		await writeListing(ledger, new Map(worthCaching.map(save => [keyOf(save), save.metadata])));
 	}

@@ -1,6 +1,7 @@
 import * as v from 'valibot';
 import {DamageError, FileError, UserError, messageOf} from '../core/errors.js';
 import {schemeOfCheckpoint} from '../models/quantised/scheme.js';
+import {pieceCount} from '../core/pieces.js';
 import {isDirectory, listDirectory, realPath} from '../storage/files.js';
 import {basename, isWithin} from '../storage/location.js';
 import {holdsOnlyUnknownFiles, isRunDirectory} from '../saves/boundaries.js';
@@ -67,6 +68,7 @@ function metadataOf(opened: OpenSave): SaveMetadata {
 		trainer: inventory.trainer.label,
 		step,
 		worldSize,
+		pieces: weights.reduce((sum, {pieces, shape}) => sum + pieceCount(pieces, shape.length), 0),
 		loss,
 		problem: problem && {status: problem.status, message: problem.message},
 		lacks: problem ? undefined : lacks,

@@ -25,6 +25,8 @@ export const saveMetadataSchema = v.object({
 	sources: v.array(v.string()),
 	step: finiteNumber,
 	worldSize: finiteNumber,
+	/** How many pieces its weights are in, which says how costly this was to read. */
+	pieces: finiteNumber,
 	loss: finiteNumber,
 	problem: v.optional(v.object({status: v.picklist(['incomplete', 'corrupt', 'non-finite']), message: v.string()})),
 	/** Why the metadata could not be read, where the checkpoint is not at fault. */

@@ -6,6 +6,9 @@ import {f32} from '../helpers/safetensors.js';
 import {makeTree} from '../helpers/tree.js';
 import {findTrouble} from '#source/runs/history/findings.js';
 import {readHistory} from '#source/runs/history/history.js';
+import {Tracks} from '#source/runs/history/tracks.js';
+import {layersOf} from '#source/runs/history/layers.js';
+import {packStatistics, statisticsIn, tableOf, unpackStatistics} from '#source/runs/ledger/statistics-table.js';
 import {Detector} from '#source/runs/logs/detector.js';
 import {deadTensorWarnings} from '#source/runs/neighbours.js';
 import {openRun} from '#source/runs/read-run.js';
@@ -17,18 +20,22 @@ function measuresOf(value, dtype = 'F32') {
 	return {dtype, norm, max_abs: largest, nan: 0, inf: 0};
 }
 
-/** The findings for saves 10 steps apart. Each tensor has one value for each save; `other` always trains. */
-function findingsIn(tensors, {dtype, troubles = []} = {}) {
-	const samples = Object.values(tensors)[0].map((_, index) => {
+/** The tracks of saves 10 steps apart. Each tensor has one value for each save; `other` always trains. */
+function tracksOf(tensors, dtype) {
+	const tracks = new Tracks(10);
+	for (const index of Object.values(tensors)[0].keys()) {
 		const statistics = Object.fromEntries(Object.entries(tensors).map(([name, values]) => {
 			const experts = name.includes('experts') ? values[index].map(value => measuresOf(value)) : undefined;
 			return [name, {...measuresOf(experts ? 1 : values[index], dtype), experts}];
 		}));
 		statistics.other ??= measuresOf(1 + (index / 100));
-		return {name: `step_${index + 1}0`, step: (index + 1) * 10, status: 'ok', norm: 100, statistics};
-	});
-	return findTrouble(samples, troubles);
+		tracks.add({name: `step_${index + 1}0`, step: (index + 1) * 10, status: 'ok', norm: 100}, tableOf(statistics));
+	}
+
+	return tracks;
 }
+
+const findingsIn = (tensors, {dtype, troubles = []} = {}) => findTrouble(tracksOf(tensors, dtype), troubles);
 
 /** What each tensor shows, or else the whole model. */
 function troubleIn(tensors, options) {
@@ -100,6 +107,26 @@ test('a divergence that spreads through the tensors and shows in the loss is one
 	t.regex(findings[0].message, /^the loss has risen from 1.60 to 5.60 since step 24.*first.*2 other tensors$/);
 });
 
+test('in a wide history the experts of a layer share a row, but for those with a finding and those asked for', t => {
+	const norms = [[3, 3], [4, 4], [1, 0], [2, 2.01]];
+	const tracks = tracksOf(Object.fromEntries(norms.map((values, index) => [`layers.0.moe.${index}.up`, values])));
+	const rowsOf = saves => layersOf(tracks, {saves, findings: findTrouble(tracks, []), tensorText: 'moe.3'})[0].tensors
+		.map(({name, norms}) => [name.slice('layers.0.moe.'.length), norms[0]]);
+	t.deepEqual(rowsOf(2), [['0.up', 3], ['1.up', 4], ['2.up', 1], ['3.up', 2]]);
+	t.deepEqual(rowsOf(100_000), [['2.up', 1], ['3.up', 2], ['*.up', 5]]);
+});
+
+test('stored statistics come back exactly, and damage to them is noticed', async t => {
+	const statistics = {
+		'naïve\n"name"': {dtype: 'BF16', norm: 0.123_456_789, max_abs: 1e-40, nan: 2 ** 40, inf: 3},
+		unknown: {dtype: 'F64', norm: null, max_abs: null, nan: 0, inf: 0},
+	};
+	const packed = await packStatistics(statistics);
+	t.deepEqual(statisticsIn(await unpackStatistics(packed)), statistics);
+	packed[20] ^= 1;
+	await t.throwsAsync(unpackStatistics(packed));
+});
+
 const historyOf = async root => readHistory(await openRun(root), 100, control);
 
 function writeLayers(root, step, first, second) {
@@ -130,7 +157,7 @@ test('the curves are reported before any save is read', async t => {
 	const run = await openRun(root);
 	const partials = [];
 	const onPartial = partial => partials.push({...partial, verdict: run.rows[0].save.verdict});
-	const whole = await readHistory(run, 100, control, onPartial);
+	const whole = await readHistory(run, 100, control, {onPartial});
 	t.like(partials, [{curves: {loss: [[10, 3]]}, unread: 1, verdict: undefined}]);
 	t.like(whole, {unread: 0, saves: [{step: 10}]});
 });

@@ -2,6 +2,7 @@ import {getOrInsert} from '../../core/collections.js';
 import type {Control} from '../../engine/control.js';
 import {takeInventory} from '../../saves/inventory.js';
 import {type JsonCurves, curvesForJson} from '../curves.js';
+import {usualInterval} from '../jumps.js';
 import type {OpenRun} from '../read-run.js';
 import {type Row, isGood} from '../rows.js';
 import {isResumable, stepOf} from '../save.js';
@@ -9,44 +10,54 @@ import {findTrouble} from './findings.js';
 import {layersOf} from './layers.js';
 import {type Candidate, type Sample, listCandidates, spreadEvenly, takeSample} from './samples.js';
 import type {History} from './schema.js';
+import {Tracks} from './tracks.js';
 
 /** A partial result waits for both, so that a long run does not send the same layers a hundred times. */
 const betweenPartials = {milliseconds: 1000, growth: 1.2};
 
-/**
-How a run changed over at most `mostSaves` of its saves. Those that have no stored statistics are verified.
+export type HistoryOptions = {
+	/** Tensors whose names contain this get rows of their own, however wide the model is. */
+	tensorText?: string;
+	/** Gets the curves before any save is read, and then the history so far now and again. */
+	onPartial?: (history: History) => void;
+};
 
-@param onPartial - Gets the curves before any save is read, and then the history so far now and again.
-*/
+/** How a run changed over at most `mostSaves` of its saves. Those that have no stored statistics are verified. */
 export async function readHistory(
 	run: OpenRun,
 	mostSaves: number,
 	control: Control,
-	onPartial?: (history: History) => void,
+	{tensorText, onPartial}: HistoryOptions = {},
 ): Promise<History> {
 	const candidates = await listCandidates(run);
 	const chosen = spreadEvenly(candidates, mostSaves);
 	const curves = curvesOf(run, candidates);
 	const pinRows = await run.pinRows();
-	const samples: Sample[] = [];
+	const tracks = new Tracks(usualInterval(chosen.map(({step}) => step)));
+	const facts = {curves, pinRows, tensorText, saves: chosen.length};
 	let reported = {time: 0, count: 0};
 	for (const [count, candidate] of chosen.entries()) {
 		if (Date.now() - reported.time >= betweenPartials.milliseconds
 			&& count >= reported.count * betweenPartials.growth) {
-			onPartial?.({...historyOf(run, samples, curves, pinRows), unread: chosen.length - count});
+			onPartial?.({...historyOf(run, tracks, facts), unread: chosen.length - count});
 			reported = {time: Date.now(), count};
 		}
 
 		// eslint-disable-next-line no-await-in-loop -- Each verification already uses every worker.
-		const sample = await takeSample(run, candidate, control);
-		samples.push(...sample ? [sample] : []);
+		const taken = await takeSample(run, candidate, control);
+		if (taken) {
+			tracks.add(taken.sample, taken.table);
+		}
 	}
 
-	return historyOf(run, samples, curves, pinRows);
+	return historyOf(run, tracks, facts);
 }
 
-function historyOf({root, log}: OpenRun, samples: Sample[], curves: JsonCurves, pinRows: Row[]): History {
-	const findings = findTrouble(samples, log.troubles);
+type Facts = {curves: JsonCurves; pinRows: Row[]; tensorText?: string; saves: number};
+
+function historyOf({root, log}: OpenRun, tracks: Tracks, {curves, pinRows, tensorText, saves}: Facts): History {
+	const {samples} = tracks;
+	const findings = findTrouble(tracks, log.troubles);
 	const troubleStep = findings[0]?.step;
 	const good = samples.filter(({step, status, row}) =>
 		step < (troubleStep ?? -Infinity) && (row ? isGood(row) : status === 'ok'));
@@ -62,7 +73,7 @@ function historyOf({root, log}: OpenRun, samples: Sample[], curves: JsonCurves, 
 		curves,
 		unread: 0,
 		saves: samples.map(sample => ({...identify(sample), status: sample.status, norm: sample.norm})),
-		layers: layersOf(samples),
+		layers: layersOf(tracks, {saves, findings, tensorText}),
 		findings,
 		last_good: lastGood ?? null,
 		resume: troubleStep === undefined ? null : pinAdvice ?? resumeAdvice(good),

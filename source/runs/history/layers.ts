@@ -1,7 +1,16 @@
-import {hasFloatDtype} from '../ledger/statistics.js';
+import {getOrInsert} from '../../core/collections.js';
 import {compareNaturally} from '../../core/text.js';
 import type {Sample} from './samples.js';
-import type {History} from './schema.js';
+import type {Finding, History} from './schema.js';
+import {type Tracks, absent} from './tracks.js';
+
+/** With more norms than this in all, the result would run to tens of megabytes, so a layer's experts share rows. */
+const mostNorms = 200_000;
+/** This many of a layer's tensors with a finding still get rows of their own. */
+const mostFlaggedInLayer = 16;
+
+/** A tensor whose name contains `tensorText` always has a row of its own. `saves` is how many there will be. */
+export type LayerRequest = {saves: number; findings: Finding[]; tensorText?: string};
 
 /** `model.layers.3` for `model.layers.3.mlp.up_proj.weight`, and the module's name for a tensor outside any block. */
 function layerOf(tensor: string): string {
@@ -9,29 +18,52 @@ function layerOf(tensor: string): string {
 }
 
 /** The norm of each layer and of each of its tensors, in each save. */
-export function layersOf(samples: Sample[]): History['layers'] {
-	const namesByLayer = new Map<string, Set<string>>();
-	for (const {statistics = {}} of samples) {
-		for (const name of Object.keys(statistics).filter(name => hasFloatDtype(statistics[name]!))) {
-			namesByLayer.set(layerOf(name), (namesByLayer.get(layerOf(name)) ?? new Set<string>()).add(name));
+export function layersOf({tensors, samples, norms}: Tracks, request: LayerRequest): History['layers'] {
+	const {saves, findings, tensorText} = request;
+	const isWide = tensors.size * saves > mostNorms;
+	const flagged = isWide ? flaggedTensors(findings) : undefined;
+	const layers = new Map<string, Map<string, Array<{name: string; number: number}>>>();
+	for (const [name, number] of tensors) {
+		const layer = layerOf(name);
+		const hasOwnRow = !flagged || flagged.has(name) || (tensorText !== undefined && name.includes(tensorText));
+		const row = hasOwnRow ? name : layer + name.slice(layer.length).replaceAll(/(?<=\.)\d+(?=\.|$)/g, '*');
+		getOrInsert(getOrInsert(layers, layer, () => new Map()), row, () => []).push({name, number});
+	}
+
+	const describe = (name: string, members: Array<{number: number}>) => {
+		const joint = norms.map(ofSave => jointNorm(ofSave, members));
+		return {name, norms: joint, changes: changesPerStep(samples, joint)};
+	};
+
+	return byName([...layers].map(([layer, rows]) => ({
+		...describe(layer, [...rows.values()].flat()),
+		tensors: byName([...rows].map(([row, members]) => describe(members[1] ? row : members[0]!.name, members))),
+	})));
+}
+
+const byName = <Row extends {name: string}>(rows: Row[]): Row[] =>
+	rows.toSorted((a, b) => compareNaturally(a.name, b.name));
+
+function flaggedTensors(findings: Finding[]): Set<string> {
+	const byLayer = new Map<string, Set<string>>();
+	for (const {tensor} of findings.flatMap(({tensors}) => tensors)) {
+		const names = getOrInsert(byLayer, layerOf(tensor), () => new Set());
+		if (names.size < mostFlaggedInLayer) {
+			names.add(tensor);
 		}
 	}
 
-	const describe = (name: string, tensors: string[]) => {
-		const norms = samples.map(sample => jointNorm(sample, tensors));
-		return {name, norms, changes: changesPerStep(samples, norms)};
-	};
-
-	return [...namesByLayer.keys()].toSorted(compareNaturally).map(layer => {
-		const tensors = [...namesByLayer.get(layer)!].toSorted(compareNaturally);
-		return {...describe(layer, tensors), tensors: tensors.map(tensor => describe(tensor, [tensor]))};
-	});
+	return new Set([...byLayer.values()].flatMap(names => [...names]));
 }
 
-function jointNorm({statistics}: Sample, tensors: string[]): number | null {
-	const parts = tensors.flatMap(tensor => statistics?.[tensor] ?? []);
-	const norm = Math.hypot(...parts.map(({norm, nan}) => nan > 0 ? Number.NaN : norm ?? Number.NaN));
-	return parts.length > 0 && Number.isFinite(norm) ? norm : null;
+function jointNorm(norms: Float64Array, members: Array<{number: number}>): number | null {
+	let squares: number | undefined;
+	for (const {number} of members) {
+		const norm = norms[number] ?? absent;
+		squares = norm === absent ? squares : (squares ?? 0) + (norm * norm);
+	}
+
+	return squares !== undefined && Number.isFinite(squares) ? Math.sqrt(squares) : null;
 }
 
 function changesPerStep(samples: Sample[], norms: Array<number | null>): Array<number | null> {

@@ -1,8 +1,8 @@
 // Gathers the statistics of a run's saves: from the state directory where it has them, and otherwise by verifying.
 import type {Control} from '../../engine/control.js';
-import {readStatistics} from '../ledger/verdicts.js';
+import {readStatisticsTable} from '../ledger/verdicts.js';
 import {type MeasuredSave, measuredSavesOf} from '../ledger/saves.js';
-import type {Statistics} from '../ledger/statistics.js';
+import {type StatisticsTable, tableOf, tensorsIn} from '../ledger/statistics-table.js';
 import {parseSaveName} from '../../saves/names.js';
 import {writeTimeOf} from '../order.js';
 import type {OpenRun} from '../read-run.js';
@@ -18,9 +18,8 @@ export type Sample = {
 	norm: number | null;
 	/** Absent if the trainer has rotated it away or overwritten it. */
 	row?: Row;
-	/** Absent if it is corrupt. */
-	statistics?: Statistics;
 	faultyTensor: string | null;
+	faultyExpert?: number;
 };
 
 export type Candidate = {name: string; step: number; writtenAt: number; metrics?: Row['metrics']}
@@ -32,10 +31,26 @@ export async function listCandidates(run: OpenRun): Promise<Candidate[]> {
 	return [...await rotatedSaves(run, present), ...present].toSorted((a, b) => a.step - b.step);
 }
 
-/** Undefined if the save went or changed while it was being read. */
-export async function takeSample(run: OpenRun, candidate: Candidate, control: Control): Promise<Sample | undefined> {
+/** Undefined if the save went or changed while it was being read. A corrupt one has no table. */
+export async function takeSample(
+	run: OpenRun,
+	candidate: Candidate,
+	control: Control,
+): Promise<{sample: Sample; table?: StatisticsTable} | undefined> {
 	const measured = await ('row' in candidate ? measure(run, candidate.row, control) : candidate.read());
-	return measured && {...measured, name: candidate.name, step: candidate.step};
+	if (!measured) {
+		return undefined;
+	}
+
+	const {table, ...figures} = measured;
+	const faultyExpert = table && figures.faultyTensor !== null ? expertWithNan(table, figures.faultyTensor) : undefined;
+	return {sample: {...figures, faultyExpert, name: candidate.name, step: candidate.step}, table};
+}
+
+function expertWithNan(table: StatisticsTable, tensor: string): number | undefined {
+	const {row = 0, experts = 0} = [...tensorsIn(table)].find(({name}) => name === tensor) ?? {};
+	const expert = table.nan.subarray(row + 1, row + 1 + experts).findIndex(count => count > 0);
+	return expert === -1 ? undefined : expert;
 }
 
 /** The finished saves of the run's own series, and any later one under another name, such as `last.ckpt`. */
@@ -66,7 +81,7 @@ async function rotatedSaves({ledger, scores}: OpenRun, present: Array<Candidate 
 		const isOfThisRun = present.some(({row}) => (row.save.series ?? row.save.name) === (series ?? name));
 		const position = step ?? number;
 		if (isOfThisRun && position !== undefined && !present.some(other => other.step === position)) {
-			const read = async () => ({status, norm, faultyTensor, statistics: await save.readStatistics()});
+			const read = async () => ({status, norm, faultyTensor, table: await save.readStatistics()});
 			stored.push({name, step: position, writtenAt, metrics: scores.of(save.identity).metrics, read});
 		}
 	}
@@ -87,20 +102,21 @@ export function spreadEvenly<Item>(items: Item[], most: number): Item[] {
 	return Array.from({length: most}, (_, index) => items[Math.round(index * stride)]!);
 }
 
-type Measured = Pick<MeasuredSave, 'norm' | 'faultyTensor'> & Pick<Sample, 'status' | 'statistics' | 'row'>;
+type Measured = Pick<MeasuredSave, 'norm' | 'faultyTensor'> & Pick<Sample, 'status' | 'row'>
+	& {table?: StatisticsTable};
 
 async function measure(run: OpenRun, row: Row, control: Control): Promise<Measured | undefined> {
 	const {save} = row;
-	let statistics = save.verdict && await readStatistics(save.path);
-	if (!statistics && row.status !== 'corrupt') {
+	let table = save.verdict && await readStatisticsTable(save.path);
+	if (!table && row.status !== 'corrupt') {
 		const verdict = await run.verify(row, control);
 		if (!verdict) {
 			return undefined;
 		}
 
-		statistics = verdict.statistics;
+		table = verdict.statistics && tableOf(verdict.statistics);
 	}
 
 	const {status = row.status, norm = null, problems = []} = save.verdict ?? {};
-	return {row, status, norm, statistics, faultyTensor: problems[0]?.tensor ?? null};
+	return {row, status, norm, table, faultyTensor: problems[0]?.tensor ?? null};
 }

@@ -42,6 +42,7 @@ export const historySchema = v.object({
 	unread: v.number(),
 	/** Oldest first. */
 	saves: v.array(v.object({...saveSchema.entries, status: v.string(), norm: v.nullable(v.number())})),
+	/** In a very wide model, tensors that differ only by an index share a row, whose name has `*` for the index. */
 	layers: v.array(v.object({...normsSchema.entries, tensors: v.array(normsSchema)})),
 	/** Earliest first. */
 	findings: v.array(findingSchema),

@@ -62,11 +62,14 @@ export type RecordOptions = {
 };
 
 export async function writeRecord(file: string, record: Record<string, unknown>, options: RecordOptions = {}) {
+	await writeStateFile(file, JSON.stringify({version: stateVersion, ...record}), options);
+}
+
+export async function writeStateFile(file: string, content: string | Uint8Array, options: RecordOptions = {}) {
 	const temporary = `${file}.${uniqueName()}.tmp`;
 	await makeStateFolder(path.dirname(file));
 	try {
-		const text = JSON.stringify({version: stateVersion, ...record});
-		await fs.promises.writeFile(temporary, text, {flush: options.isPrecious ?? false});
+		await fs.promises.writeFile(temporary, content, {flush: options.isPrecious ?? false});
 		await shareStateFile(temporary);
 		await (options.isExclusive ? fs.promises.link : fs.promises.rename)(temporary, file);
 	} finally {

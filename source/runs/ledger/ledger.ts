@@ -3,7 +3,7 @@ A run's ledger is all that ckptop knows of the run beyond its files. It is a fol
 
 	ledgers/RUN/
 		saves/         each save that was verified, also after its rotation     saves.ts
-		statistics/    the figures of its tensors                               saves.ts
+		statistics/    the figures of its tensors, in binary                    statistics-table.ts
 		scores/        what `ckptop metric` recorded                            scores.ts
 		duties/        what the watcher owes, and what it has done              owed.ts
 		digests/       the first digest of each file without a checksum         digests.ts

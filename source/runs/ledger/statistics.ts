@@ -25,21 +25,23 @@ export type DeadTensor = v.InferOutput<typeof deadTensorSchema>;
 
 const smallestNormalFloat32 = 2 ** -126;
 
-export function deadKindOf({max_abs: largest, nan, inf}: Statistics[string]): DeadTensor['kind'] | undefined {
-	if (largest === null || largest >= smallestNormalFloat32 || nan + inf > 0) {
-		return undefined;
+type Extremes = Pick<Statistics[string], 'max_abs' | 'nan' | 'inf'>;
+
+export function deadKindOf({max_abs: largest, nan, inf}: Extremes): DeadTensor['kind'] | undefined {
+	if (largest !== null && largest < smallestNormalFloat32 && nan + inf === 0) {
+		return largest === 0 ? 'zeros' : 'denormals';
 	}
 
-	return largest === 0 ? 'zeros' : 'denormals';
+	return undefined;
 }
 
 /** Counters and masks are often zero, so only floating-point tensors can be dead. */
-export const hasFloatDtype = ({dtype = 'F32'}: Statistics[string]): boolean => /^B?F\d/.test(dtype);
+export const hasFloatDtype = ({dtype = 'F32'}: {dtype?: string}): boolean => /^B?F\d/.test(dtype);
 
 export function deadTensorsIn(statistics: Statistics): DeadTensor[] {
-	const floats = Object.entries(statistics).filter(([, measured]) => hasFloatDtype(measured));
-	return floats.flatMap(([tensor, measured]) => {
-		const parts = measured.experts ?? [measured];
+	return Object.keys(statistics).flatMap(tensor => {
+		const measured = statistics[tensor]!;
+		const parts = hasFloatDtype(measured) ? measured.experts ?? [measured] : [];
 		return parts.flatMap((part, index) => {
 			const kind = deadKindOf(part);
 			return kind ? {tensor, expert: measured.experts && index, kind} : [];
@@ -56,6 +58,6 @@ const zeroedFactor = /(?:^|\.)lora(?:_[Bb]|_embedding_A|[._]up)(?:\.|$)/;
 
 /** Whether there are LoRA factors, and they add nothing to the base. */
 export function isUntrainedAdapter(statistics: Statistics): boolean {
-	const factors = Object.entries(statistics).filter(([name]) => zeroedFactor.test(name));
-	return factors.length > 0 && factors.every(([, measured]) => deadKindOf(measured) === 'zeros');
+	const factors = Object.keys(statistics).filter(name => zeroedFactor.test(name));
+	return factors.length > 0 && factors.every(name => deadKindOf(statistics[name]!) === 'zeros');
 }

@@ -11,6 +11,7 @@ import {readStatisticsFile, recordMeasuredSave} from './saves.js';
 import {
 	type Statistics, deadTensorSchema, deadTensorsIn, infiniteTensorsIn, isUntrainedAdapter,
 } from './statistics.js';
+import {type StatisticsTable, statisticsIn} from './statistics-table.js';
 
 export type {Statistics} from './statistics.js';
 
@@ -95,6 +96,11 @@ export async function writeVerdict(
 
 /** The statistics of each tensor of a save, if it has been verified as it is now. */
 export async function readStatistics(save: string): Promise<Statistics | undefined> {
+	const table = await readStatisticsTable(save);
+	return table && statisticsIn(table);
+}
+
+export async function readStatisticsTable(save: string): Promise<StatisticsTable | undefined> {
 	const [realSave, files] = await Promise.all([realPathAsync(save), filesOf(save)]);
 	const record = await readRecord(verdictFile(realSave), recordSchema);
 	const fileName = record?.stamp === files?.stamp ? record?.statisticsFile : undefined;
