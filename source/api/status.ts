@@ -1,10 +1,12 @@
-import {formatDuration, plural} from '../core/text.js';
+import {formatDuration, formatSize, plural} from '../core/text.js';
+import type {KeptWork} from '../output/kept-work.js';
 import {type Alert, isTrouble} from '../runs/alerts.js';
 import type {RunState} from '../runs/outlook.js';
 import type {RunProgress} from '../runs/progress.js';
 import {requireRoot} from '../runs/root.js';
 import {isFinalModel} from '../runs/save.js';
 import {type Summary, summarise} from '../runs/summary.js';
+import {keptWorkFrom} from '../runs/unfinished.js';
 import {formatAge, formatSpeed, glyphs, nameWithPlace} from '../runs/wording.js';
 import {defineCommand} from './define/command.js';
 import {type SaveResult, saveResult} from './list.js';
@@ -27,6 +29,19 @@ export type ProgressResult = {
 	save_seconds?: number;
 };
 
+/** What an interrupted conversion has kept. The same command goes on from there. */
+export type KeptWorkResult = {
+	command: string;
+	src: string[];
+	dst: string;
+	kept_bytes: number;
+	/** The size of the whole output. */
+	bytes: number;
+	/** The hidden directory that holds it, which may be removed by hand. */
+	path: string;
+	expires: string;
+};
+
 export type RunStatus = {
 	dir: string;
 	state: RunState;
@@ -41,6 +56,7 @@ export type RunStatus = {
 	disk_free: number | null;
 	saves_that_fit: number | null;
 	order_note: string | null;
+	kept_work: KeptWorkResult[];
 	/** All this in one line, for people. */
 	summary: string;
 };
@@ -56,6 +72,7 @@ export const statusCommand = defineCommand({
 		const summary = await summarise(root, {stallAfter, logs, keptDir});
 		context.warn(summary.log.problem);
 		const {newest, resume, alerts} = summary;
+		const kept = await keptWorkFrom(root);
 		return {
 			dir: root,
 			state: summary.state,
@@ -71,10 +88,22 @@ export const statusCommand = defineCommand({
 			disk_free: summary.diskFree ?? null,
 			saves_that_fit: summary.savesThatFit ?? null,
 			order_note: summary.orderNote ?? null,
-			summary: line(summary),
+			kept_work: kept.map(work => keptWorkResult(work)),
+			summary: [line(summary), ...keptWorkParts(kept)].join(' · '),
 		};
 	},
 });
+
+function keptWorkResult({command, sources, destination, bytes, total, path, expiresAt}: KeptWork): KeptWorkResult {
+	const expires = new Date(expiresAt).toISOString();
+	return {command, src: sources, dst: destination, kept_bytes: bytes, bytes: total, path, expires};
+}
+
+function keptWorkParts(kept: KeptWork[]): string[] {
+	const subject = kept.length === 1 ? kept[0]!.command : plural(kept.length, 'conversion');
+	const bytes = kept.reduce((sum, work) => sum + work.bytes, 0);
+	return kept.length > 0 ? [`${subject} interrupted, ${formatSize(bytes)} kept`] : [];
+}
 
 function progressResult(progress: RunProgress): ProgressResult {
 	const dateOf = (time: number | undefined) => time === undefined ? undefined : new Date(time).toISOString();

@@ -1,17 +1,25 @@
 import {syncAll} from '../storage/files.js';
-import {type Step, counter} from './steps.js';
+import type {Journal} from './journal.js';
+import {type Step, counter, granularity} from './steps.js';
 
-const flushAfterBytes = 32 * (2 ** 20);
+// Slow work, and checks that write nothing, also reach the journal.
+const longestUnsavedMilliseconds = 2000;
 
 /** Syncs outputs while the workers go on, which bounds dirty pages and leaves little for the last fsync. */
 export class Flusher {
 	private readonly counters: BigInt64Array;
+	private readonly journal: Journal | undefined;
+	private readonly onError: (error: unknown) => void;
 	private readonly active = new Set<string[]>();
 	private finished = new Set<string>();
 	private flushing: Promise<void> | undefined;
+	private saving: Promise<void> | undefined;
+	private flushedAt = performance.now();
 
-	constructor(counters: BigInt64Array) {
+	constructor(counters: BigInt64Array, journal: Journal | undefined, onError: (error: unknown) => void) {
 		this.counters = counters;
+		this.journal = journal;
+		this.onError = onError;
 	}
 
 	/** Notes the files that a batch writes. Returns what to call when it is done. */
@@ -26,15 +34,20 @@ export class Flusher {
 		};
 	}
 
-	poll(onError: (error: unknown) => void): void {
+	poll(): void {
 		const written = Atomics.load(this.counters, counter.written);
-		if (!this.flushing && written - Atomics.load(this.counters, counter.flushed) >= flushAfterBytes) {
-			this.flushing = this.flush(written).catch(onError);
+		const isDue = written - Atomics.load(this.counters, counter.flushed) >= granularity.flushBytes
+			|| (this.journal?.hasNews === true && performance.now() - this.flushedAt >= longestUnsavedMilliseconds);
+		if (isDue && !this.flushing) {
+			const flushed = this.flush(written);
+			this.flushing = flushed.catch(this.onError);
+			// The next flush does not wait for the journal's.
+			this.saving = this.journal?.save(flushed).catch(this.onError);
 		}
 	}
 
 	async settle(): Promise<void> {
-		await this.flushing;
+		await Promise.all([this.flushing, this.saving]);
 	}
 
 	private async flush(written: bigint): Promise<void> {
@@ -43,6 +56,7 @@ export class Flusher {
 		await syncAll([...files]);
 		Atomics.store(this.counters, counter.flushed, written);
 		Atomics.notify(this.counters, counter.flushed);
+		this.flushedAt = performance.now();
 		this.flushing = undefined;
 	}
 }

@@ -5,11 +5,8 @@ import {isStored, isView} from '../core/expression.js';
 import {startThread, wasmThreadsThatFit} from '../storage/host/threads.js';
 import {
 	type WorkerFinding, type Step, type StepExpression, type WorkerReply, type WorkerSetup, expressionsOfStep,
+	granularity,
 } from './steps.js';
-
-// A batch is full at this many pieces or elements, or at a mixture of the two.
-const mostPieces = 256;
-const mostElements = 2 ** 23;
 
 export type PoolOptions = {
 	setup: WorkerSetup;
@@ -126,15 +123,16 @@ function loadOf(step: Step): number {
 	}
 
 	const elements = step.kind === 'check' ? step.region.length / 2 : 0;
-	return (1 / mostPieces) + (elements / mostElements);
+	return (1 / granularity.batchPieces) + (elements / granularity.batchElements);
 }
 
 function loadOfExpression(expression: StepExpression, elements: number): number {
 	if (isStored(expression)) {
-		return (expression.pieces.length / mostPieces) + (elements / mostElements);
+		return (expression.pieces.length / granularity.batchPieces) + (elements / granularity.batchElements);
 	}
 
 	const isConcat = isView(expression) && expression.kind === 'concat';
 	const inputElements = isConcat ? elements / expression.inputs.length : elements;
-	return expression.inputs.reduce((sum, input) => sum + loadOfExpression(input, inputElements), 1 / mostPieces);
+	const ownLoad = 1 / granularity.batchPieces;
+	return expression.inputs.reduce((sum, input) => sum + loadOfExpression(input, inputElements), ownLoad);
 }

@@ -4,8 +4,10 @@ import {makeDirectory, requireUnchanged, statOf, syncAll, writeFile} from '../st
 import * as path from '../storage/location.js';
 import type {Control} from './control.js';
 import {Flusher} from './flusher.js';
+import {type Journal, isRunningChecksum} from './journal.js';
 import {type Output, type Plan, deferredIn, isManifest, outputBytes, planBytes} from './plan.js';
 import {runTasks} from './pool.js';
+import {remainingTasks} from './remaining-steps.js';
 import {schedule} from './schedule.js';
 import {type Read, withStatistics} from './statistics.js';
 import {type WorkerFinding, counter} from './steps.js';
@@ -17,6 +19,8 @@ export type RunPlanOptions = {
 	directory?: string;
 	/** Outputs whose SHA-256 is wanted. */
 	hashed?: Set<string>;
+	/** What it holds is not done again, but its findings are heard again. It gets the steps of this run too. */
+	journal?: Journal;
 	onFinding?: (finding: WorkerFinding) => void;
 	/** Without this, the first problem ends the run. */
 	onProblem?: (problem: Problem) => void;
@@ -50,7 +54,8 @@ export function hashedOutputs(plan: Plan): Set<string> {
 /** Writes outputs that are not manifests, and returns the SHA-256 of those in `options.hashed`. */
 export async function writeOutputs(plan: Plan, control: Control, options: WriteOptions): Promise<Map<string, string>> {
 	const files = plan.outputs.map(output => path.join(options.directory, output.name));
-	for (const file of files) {
+	for (const {name} of plan.outputs.filter(output => !options.journal?.sizes.has(output.name))) {
+		const file = path.join(options.directory, name);
 		makeDirectory(path.dirname(file));
 		writeFile(file, new Uint8Array());
 	}
@@ -91,14 +96,17 @@ export async function writeManifests(plan: Plan, directory: string, digests: Map
 
 /** Does a plan's reading and writing on the workers. It fails if an input has changed since it was opened. */
 export async function runPlan(plan: Plan, control: Control, options: RunPlanOptions): Promise<void> {
-	const {phase, directory = '', hashed = new Set(), onFinding, onProblem} = options;
-	const measured = await withStatistics(plan, measuringWith(control));
+	const {phase, directory = '', hashed = new Set(), journal, onFinding, onProblem} = options;
+	const measured = await withStatistics(plan, measuringWith(control, journal));
+	journal?.nextStage();
 	const {tasks, bytes, files} = schedule(measured, directory, hashed, control.jobs);
 	// A part of a split plan may have waited in Slurm's queue for hours.
 	requireUnchanged(plan.share ? files : []);
 	const counters = new BigInt64Array(new SharedArrayBuffer(8 * Object.keys(counter).length));
-	const flusher = new Flusher(counters);
 	const failure = new AbortController();
+	const flusher = new Flusher(counters, journal, error => {
+		failure.abort(error);
+	});
 	const signal = control.signal ? AbortSignal.any([control.signal, failure.signal]) : failure.signal;
 
 	const report = (): void => {
@@ -108,6 +116,10 @@ export async function runPlan(plan: Plan, control: Control, options: RunPlanOpti
 	};
 
 	const handleFinding = (finding: WorkerFinding): void => {
+		if (isRunningChecksum(finding)) {
+			return;
+		}
+
 		if (finding.kind !== 'problem') {
 			onFinding?.(finding);
 		} else if (onProblem) {
@@ -118,14 +130,22 @@ export async function runPlan(plan: Plan, control: Control, options: RunPlanOpti
 	};
 
 	const openFiles = Math.max(2, Math.floor(openFilesInAll / control.jobs));
-	report();
-	const timers = [setInterval(report, 100), setInterval(() => {
-		flusher.poll(error => {
-			failure.abort(error);
-		});
-	}, 10)];
+	for (const finding of journal?.findings ?? []) {
+		handleFinding(finding);
+	}
+
+	const skip = (spared: number): void => {
+		Atomics.add(counters, counter.progress, BigInt(spared));
+	};
+
+	// A run that continues would seem to leap from 0, at a speed that it does not have.
+	if (journal?.isEmpty !== false) {
+		report();
+	}
+
+	const timers = [setInterval(report, 100), setInterval(flusher.poll.bind(flusher), 10)];
 	try {
-		await runTasks(tasks, {
+		await runTasks(journal ? remainingTasks(tasks, journal, skip) : tasks, {
 			signal,
 			setup: {counters, maxRate: control.maxRate, openFiles, workers: control.jobs},
 			onBatch(steps) {
@@ -135,6 +155,9 @@ export async function runPlan(plan: Plan, control: Control, options: RunPlanOpti
 					for (const finding of findings) {
 						handleFinding(finding);
 					}
+
+					journal?.add(steps, findings);
+					flusher.poll();
 				};
 			},
 		});
@@ -152,7 +175,8 @@ export async function runPlan(plan: Plan, control: Control, options: RunPlanOpti
 
 	signal.throwIfAborted();
 	requireUnchanged(files);
-	const written = Number(Atomics.load(counters, counter.written));
+	const kept = plan.outputs.length > 0 ? journal?.keptBytes ?? 0 : 0;
+	const written = Number(Atomics.load(counters, counter.written)) + kept;
 	if (written !== planBytes(plan)) {
 		throw new Error(`The plan holds ${planBytes(plan)} bytes, but ${written} were written.`);
 	}
@@ -161,8 +185,8 @@ export async function runPlan(plan: Plan, control: Control, options: RunPlanOpti
 }
 
 /** How the measuring stage reads. */
-export const measuringWith = (control: Control): Read => async (plan, onFinding) =>
-	runPlan(plan, control, {phase: 'measure', onFinding});
+export const measuringWith = (control: Control, journal?: Journal): Read => async (plan, onFinding) =>
+	runPlan(plan, control, {phase: 'measure', journal, onFinding});
 
 function withDigests(output: Output, digests: Map<string, string>): Buffer {
 	return Buffer.concat(output.segments.map(segment => {

@@ -1,25 +1,29 @@
 import type {AllowOptions} from '../core/allow.js';
-import type {Control} from '../engine/control.js';
-import {outputBytes, planBytes} from '../engine/plan.js';
+import type {UserError} from '../core/errors.js';
+import {type Control, isInterrupted} from '../engine/control.js';
+import type {Journal} from '../engine/journal.js';
+import {type Plan, outputBytes, planBytes} from '../engine/plan.js';
 import {writePlan} from '../engine/run.js';
 import type {WorkerFinding} from '../engine/steps.js';
 import type {Conversion} from '../models/conversions/conversion.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {realPath} from '../storage/files.js';
-import {createStaging, recoverStagings} from '../storage/local/staging.js';
+import {recoverStagings} from '../storage/local/staging.js';
 import {join, resolve} from '../storage/location.js';
 import {outputDirectory} from '../storage/transaction.js';
 import {assertDestinationEmpty, commitToBucket, limitWorkersFor, recoverUploads, refuseOverwrite} from './bucket.js';
 import {withTransaction} from './clean-up.js';
+import {type RoomRequest, type Work, describeShare, makeRoom, stageWithJournal} from './continuing.js';
 import {type Guards, memoryNeeded, requireDisk, requireMemory} from './headroom.js';
+import type {KeptWork} from './kept-work.js';
 import {isNonFinite, refuseNonFinite} from './non-finite.js';
 import {inputPaths, requireApart, requireNoInputIn} from './overlap.js';
 import {limitPermissions} from './permissions.js';
-import {type Outputs, leftoverWarnings, placementsOf} from './placement.js';
+import {leftoverWarnings, placementsOf} from './placement.js';
 import {assertNotProtected} from './protected.js';
 import {findStagingHome} from './staging-home.js';
 
-export type ReviewRequest = Guards & AllowOptions & {
+export type ReviewRequest = Guards & AllowOptions & RoomRequest & {
 	/** The inputs as users named them. */
 	sources: string[];
 	destination: string;
@@ -28,7 +32,6 @@ export type ReviewRequest = Guards & AllowOptions & {
 	adapterConfig?: string;
 	base?: string;
 	overwrite?: boolean;
-	dryRun?: boolean;
 	/** Disk that an unfinished run holds, and that this one will reuse or free. */
 	heldBytes?: (home: string, destination: string) => number;
 };
@@ -51,6 +54,10 @@ export type Review = AllowOptions & {
 	home: string;
 	/** The files and directories that the job reads. */
 	inputs: string[];
+	/** What an interrupted run of the same plan has kept. */
+	kept?: KeptWork;
+	/** They tell of kept work that was removed. */
+	notes: string[];
 	warnings: string[];
 	summary: WriteSummary;
 };
@@ -63,7 +70,7 @@ export type WriteReport<Details = Record<string, unknown>> = Pick<Review, 'summa
 };
 
 /** Applies the guards. Unless it is a dry run, it first clears up after any writer that was killed there. */
-export function reviewConversion(job: Conversion, request: ReviewRequest): Review {
+export async function reviewConversion(job: Conversion, request: ReviewRequest): Promise<Review> {
 	const {plan, shape} = job;
 	const {overwrite = false, dryRun} = request;
 	const destination = realPath(request.destination);
@@ -102,17 +109,21 @@ export function reviewConversion(job: Conversion, request: ReviewRequest): Revie
 			warnings.push(...leftoverWarnings(destination, names));
 		}
 
+		const memoryAvailable = requireMemory(memory, request);
+		const heldByParts = hasFreeSpace ? request.heldBytes?.(home, destination) ?? 0 : 0;
+		const guardDisk = (held: number): number => requireDisk(destination, plan, request, held + heldByParts);
+		const {free, kept, notes} = hasFreeSpace
+			? await makeRoom(plan, {home, destination}, request, guardDisk)
+			: {free: Infinity, notes: []};
 		const summary = {
 			tensors: job.tensors,
 			bytes: planBytes(plan),
 			files: plan.outputs.map(output => ({name: output.name, bytes: outputBytes(output)})),
 			memory_needed: memory,
-			memory_available: requireMemory(memory, request),
-			disk_free: hasFreeSpace
-				? requireDisk(destination, plan, request, request.heldBytes?.(home, destination))
-				: Infinity,
+			memory_available: memoryAvailable,
+			disk_free: free,
 		};
-		return {destination, home, inputs, warnings, summary, allow: request.allow};
+		return {destination, home, inputs, kept, notes, warnings, summary, allow: request.allow};
 	} catch (error) {
 		// What recovery put back may be why the destination is refused, so tell of it first.
 		(error as Error).message = [...recovered, (error as Error).message].join('\n');
@@ -120,13 +131,15 @@ export function reviewConversion(job: Conversion, request: ReviewRequest): Revie
 	}
 }
 
+export type WriteRequest = Pick<Work, 'sources' | 'onNote' | 'onKeep'> & {phase: string; overwrite?: boolean};
+
 /** Stages a reviewed job's outputs, and commits them. Returns what only writing could bring to light. */
 export async function writeConversion(
 	{plan, shape}: Conversion,
 	review: Review,
-	{phase, overwrite = false}: {phase: string; overwrite?: boolean},
+	{phase, overwrite = false, ...request}: WriteRequest,
 	control: Control,
-): Promise<{warnings: string[]; findings: WorkerFinding[]}> {
+): Promise<{warnings: string[]; findings: WorkerFinding[]; keptBytes: number}> {
 	const {destination} = review;
 	const findings: WorkerFinding[] = [];
 	const onFinding = (finding: WorkerFinding): void => {
@@ -136,28 +149,53 @@ export async function writeConversion(
 	};
 
 	let warnings: string[] = [];
-	const write = async (directory: string): Promise<void> => {
-		await writePlan(plan, limitWorkersFor(destination, control), {phase, directory, onFinding});
+	let keptBytes = 0;
+	const write = async (directory: string, journal?: Journal): Promise<void> => {
+		keptBytes = journal?.keptBytes ?? 0;
+		await writePlan(plan, limitWorkersFor(destination, control), {phase, directory, journal, onFinding});
 		control.signal?.throwIfAborted();
 		warnings = refuseNonFinite(findings, review);
 	};
 
 	const notes = capabilitiesOf(destination).hasAtomicRename
-		? await commitToDisk(review, {shape, names: plan.outputs.map(output => output.name), overwrite}, write)
+		? await commitToDisk(plan, {...review, ...request, command: phase, shape, overwrite}, write, control)
 		: await commitToBucket({destination, shape, signal: control.signal}, plan.outputs, write);
-	return {warnings: [...warnings, ...notes], findings};
+	return {warnings: [...warnings, ...notes], findings, keptBytes};
 }
 
+/** Only an interruption keeps the work. Cancelling or a failure clears it up, with what earlier runs had kept. */
 async function commitToDisk(
-	{destination, home, inputs}: Review,
-	outputs: Outputs & {overwrite: boolean},
-	write: (directory: string) => Promise<void>,
+	plan: Plan,
+	work: Work & Pick<Conversion, 'shape'> & {inputs: string[]; overwrite: boolean},
+	write: (directory: string, journal: Journal) => Promise<void>,
+	{signal}: Control,
 ): Promise<string[]> {
-	const staging = createStaging(home, destination);
-	return withTransaction(staging, async () => {
-		await write(join(staging.path, outputDirectory));
+	const {destination, inputs, shape, overwrite} = work;
+	const {staging, journal} = stageWithJournal(plan, work);
+	let end = staging.discard;
+	const discard = (): void => {
+		end();
+	};
+
+	return withTransaction({...staging, discard}, async () => {
+		try {
+			await write(join(staging.path, outputDirectory), journal);
+		} catch (error) {
+			const isSaved = error === signal?.reason && isInterrupted(signal)
+				&& await journal.save().then(() => journal.hasSaved, () => false);
+			if (isSaved) {
+				end = staging.keep;
+				const share = describeShare(journal.savedBytes, plan);
+				(error as Error).message += ` The work is kept for a week (${share}). The same command goes on with it.`;
+				(error as UserError).fields['kept_bytes'] = journal.savedBytes;
+			}
+
+			throw error;
+		}
+
+		const names = plan.outputs.map(output => output.name);
 		// Hours may have passed, so what is there now is judged afresh.
-		const placements = placementsOf(destination, {...outputs, inputs});
+		const placements = placementsOf(destination, {shape, names, overwrite, inputs});
 		for (const {staged, target} of placements) {
 			limitPermissions(join(staging.path, staged), {sources: inputs, destination: target});
 		}

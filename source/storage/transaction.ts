@@ -1,6 +1,6 @@
 // How outputs reach their destination: all of them, or none. local/staging.ts and s3/transaction.ts each begin one.
 import {UserError} from '../core/errors.js';
-import {hostId, isRunning} from './host/processes.js';
+import {hostId, isAlive} from './host/processes.js';
 
 /** A file or directory that has been staged, by its path within the staging directory, and where it belongs. */
 export type Placement = {staged: string; target: string};
@@ -24,7 +24,7 @@ const longestSilence = 600_000;
 
 /** Not for this process itself. A process on another host can be judged only by its heartbeat. */
 export function isHolderAlive({host, pid}: LockHolder, silentMilliseconds: number): boolean {
-	return silentMilliseconds <= longestSilence && (host !== hostId() || isRunning(pid));
+	return silentMilliseconds <= longestSilence && (host !== hostId() || isAlive(pid));
 }
 
 export function lockedError(destination: string, {host, pid}: LockHolder): UserError {

@@ -7,7 +7,7 @@ import {peakRssKb} from '../../storage/host/memory.js';
 import type {Context, Launched, Resolved} from '../define/command.js';
 import {withInputs} from './inputs.js';
 import type {writeOptions} from './options.js';
-import type {SplitOptions} from './split-options.js';
+import {type SplitOptions, isSplit} from './split-options.js';
 
 export type WriteOptions = Resolved<typeof writeOptions> & SplitOptions;
 
@@ -31,6 +31,8 @@ export type WriteResult = Omit<WriteSummary, 'disk_free'> & {
 	remarks: string[];
 	/** Set once weights have been quantised. A dry run does not measure it. */
 	quantisation_error?: QuantisationError;
+	/** Set if it went on from an interrupted run: the bytes of output that were not written again. */
+	kept_bytes?: number;
 	/** Each part's share, if the work is split. */
 	parts?: Launched['parts'];
 };
@@ -45,14 +47,21 @@ export async function write<Prepared extends Conversion>(
 	const control = context.control();
 	const {dryRun, overwrite} = options;
 	const {writeConversion} = await import('../../output/write.js');
+	const unfinished = await import('../../runs/unfinished.js');
 	return withInputs(job.sources, async () => {
 		const {conversion, review, report} = await planWrite(job, options, context);
 		if (dryRun) {
-			return writeResult({report, later: [], dryRun}, context);
+			return writeResult({report, later: [], dryRun, keptBytes: review.kept?.bytes}, context);
 		}
 
-		const {warnings, findings} = await writeConversion(conversion, review, {phase: job.phase, overwrite}, control);
-		return writeResult({report: withQuantisationError(report, findings), later: warnings}, context);
+		const {phase, sources} = job;
+		const {destination} = review;
+		const onKeep = async (home: string): Promise<void> => unfinished.noteUnfinished({home, destination, sources});
+		const request = {phase, sources, overwrite, onKeep, onNote: context.note};
+		const {warnings, findings, keptBytes} = await writeConversion(conversion, review, request, control);
+		await unfinished.forgetUnfinished(destination);
+		await unfinished.expireKeptWork().catch(() => undefined);
+		return writeResult({report: withQuantisationError(report, findings), later: warnings, keptBytes}, context);
 	});
 }
 
@@ -62,9 +71,15 @@ export async function planWrite(
 	context: Context,
 ): Promise<ReviewedConversion> {
 	const {reviewConversion} = await import('../../output/write.js');
+	const {homesOfKeptWork: otherHomes} = await import('../../runs/unfinished.js');
 	const conversion = await prepare(context.control());
-	const review = reviewConversion(conversion, {...options, sources, destination});
-	const {summary, warnings} = review;
+	const request = {...options, sources, destination, otherHomes, canContinue: !isSplit(options)};
+	const review = await reviewConversion(conversion, request);
+	const {summary, warnings, notes} = review;
+	for (const note of notes) {
+		context.note(note);
+	}
+
 	context.warn(...warnings);
 	const {details, lines = []} = conversion;
 	return {conversion, review, report: {dst: destination, summary, warnings, details, lines}};
@@ -75,12 +90,14 @@ type Written = {
 	/** The warnings that came up during the write, such as an overflow. */
 	later: string[];
 	dryRun?: boolean;
+	keptBytes?: number;
 	/** By default, the time of this call and the memory of this process. */
 	seconds?: number;
 	peakRssKb?: number;
 };
 
-export function writeResult({report, later, dryRun = false, ...usage}: Written, context: Context): WriteResult {
+export function writeResult(written: Written, context: Context): WriteResult {
+	const {report, later, dryRun = false, keptBytes = 0, ...usage} = written;
 	const {dst, summary, warnings, details, lines} = report;
 	context.warn(...later);
 	return {
@@ -92,6 +109,7 @@ export function writeResult({report, later, dryRun = false, ...usage}: Written, 
 		dry_run: dryRun,
 		warnings: [...warnings, ...later],
 		remarks: lines,
+		...keptBytes > 0 && {kept_bytes: keptBytes},
 		...details,
 	};
 }

@@ -1,5 +1,7 @@
 // A staging directory's name says whose it is from the moment it exists: .ckptop-staging-DESTINATION-HOST-PID-RANDOM.
+// The PID of one that was given up, with its work kept, is 0.
 import {createHash, randomBytes} from 'node:crypto';
+import os from 'node:os';
 import path from 'node:path';
 import process from 'node:process';
 import {hostId} from '../host/processes.js';
@@ -20,12 +22,12 @@ export const inUse = new Set<string>();
 
 export const shortHash = (text: string): string => createHash('sha256').update(text).digest('hex').slice(0, 12);
 
-export function newName(destinationHash: string): string {
-	return `${stagingPrefix}${destinationHash}-${hostId()}-${process.pid}-${randomBytes(4).toString('hex')}`;
+export function newName(destinationHash: string, pid = process.pid): string {
+	return `${stagingPrefix}${destinationHash}-${hostId()}-${pid}-${randomBytes(4).toString('hex')}`;
 }
 
-export function stagingsIn(directory: string): Owner[] {
-	return namesIn(directory).flatMap(name => {
+export function stagingsIn(directory: string, names = namesIn(directory)): Owner[] {
+	return names.flatMap(name => {
 		const [, destination, host, pid] = namePattern.exec(name) ?? [];
 		return pid === undefined
 			? []
@@ -43,10 +45,13 @@ export function stagingsAbove(destination: string): Owner[] {
 	return found;
 }
 
-export function isAlive(owner: Owner): boolean {
-	if (owner.host === hostId() && owner.pid === process.pid) {
+export function isAlive(owner: Owner, renewedAt = statOf(owner.path)?.modifiedAt ?? 0): boolean {
+	const isHere = owner.host === hostId();
+	if (isHere && owner.pid === process.pid) {
 		return inUse.has(owner.path);
 	}
 
-	return isHolderAlive(owner, Date.now() - (statOf(owner.path)?.modifiedAt ?? 0));
+	// After a power cut, the process id may well be someone else's.
+	const silence = Date.now() - renewedAt;
+	return owner.pid !== 0 && !(isHere && silence > os.uptime() * 1000) && isHolderAlive(owner, silence);
 }

@@ -129,7 +129,8 @@ export function runChild(argv: readonly string[], {isUrgent, heapBytes, onMessag
 			}
 		},
 		cancel() {
-			child.kill('SIGTERM');
+			// SIGTERM would keep its work.
+			child.kill('SIGINT');
 		},
 	};
 }
