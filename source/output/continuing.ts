@@ -82,7 +82,7 @@ export type Work = Place & Pick<WorkRecord, 'command' | 'sources'> & {
 	kept?: KeptWork;
 	onNote?: (message: string) => void;
 	/** Called once there is work to keep, with the directory that holds the staging directory. */
-	onKeep?: (home: string) => Promise<void>;
+	onKeep?: (home: string) => void;
 };
 
 export type JournalledStaging = {staging: Staging; journal: Journal};
@@ -130,7 +130,7 @@ function journalIn({path}: Staging, plan: Plan, work: Work, inputs?: WorkRecord[
 			}
 
 			isFirst = false;
-			await onKeep?.(dirname(path));
+			onKeep?.(dirname(path));
 			if (inputs) {
 				const parents = new Set(plan.outputs.map(({name}) => dirname(join(directory, name))));
 				await syncAll([...parents].filter(parent => exists(parent)));

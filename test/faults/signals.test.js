@@ -44,7 +44,7 @@ for (const writer of ['export', 'to-safetensors', 'redist', 'reshard of sharded'
 }
 
 for (const [signal, writer] of [['SIGINT', 'export'], ['SIGTERM', 'redist'], ['SIGHUP', 'to-safetensors']]) {
-	test.serial(`${signal} at ${allOrSampled} points of ${writer} cancels it cleanly, or comes too late`, async t => {
+	test.serial(`${signal} at ${allOrSampled} points of ${writer} stops it cleanly, or comes too late`, async t => {
 		const scene = await setScene(t, writer);
 		const changes = await changesOf(scene);
 		const codes = new Set();
@@ -54,7 +54,8 @@ for (const [signal, writer] of [['SIGINT', 'export'], ['SIGTERM', 'redist'], ['S
 			codes.add(code);
 			t.is(scene.state(), code === 0 ? 'new' : 'old', context);
 			t.is(stderr.includes(`Cancelled by ${signal}`), code !== 0, context);
-			t.deepEqual(scene.leftovers(), [], context);
+			const isKept = signal !== 'SIGINT' && stderr.includes('The work is kept');
+			t.is(scene.leftovers().length, Number(isKept), context);
 		});
 		t.deepEqual([...codes], [128 + os.constants.signals[signal], 0]);
 	});

@@ -56,9 +56,15 @@ export async function write<Prepared extends Conversion>(
 
 		const {phase, sources} = job;
 		const {destination} = review;
-		const onKeep = async (home: string): Promise<void> => unfinished.noteUnfinished({home, destination, sources});
+		// The journal does not wait for the state directory.
+		let noted: Promise<void> | undefined;
+		const onKeep = (home: string): void => {
+			noted = unfinished.noteUnfinished({home, destination, sources});
+		};
+
 		const request = {phase, sources, overwrite, onKeep, onNote: context.note};
-		const {warnings, findings, keptBytes} = await writeConversion(conversion, review, request, control);
+		const {warnings, findings, keptBytes} = await writeConversion(conversion, review, request, control)
+			.finally(async () => noted);
 		await unfinished.forgetUnfinished(destination);
 		await unfinished.expireKeptWork().catch(() => undefined);
 		return writeResult({report: withQuantisationError(report, findings), later: warnings, keptBytes}, context);
