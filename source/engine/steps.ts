@@ -38,9 +38,22 @@ export type ScanStep = {
 	byRow: boolean;
 };
 
+/** How far the checksums of a half-written output had got: its CRC-32s by number, and the SHA-256 of its beginning. */
+export type KeptOutput = {crcs: Map<number, number>; hashed?: {length: number; digest: string}};
+
 export type Step
 	= | {kind: 'bytes'; to: FilePosition; data: Uint8Array; deferred?: Deferred[]}
-		| {kind: 'copy'; to: FilePosition; tensor: StepExpression; box: Box; crc?: number; byproductAt?: number}
+	/** With `extendsCrc`, the step before it wrote the first bytes that its CRC-32 covers. */
+		| {
+			kind: 'copy';
+			to: FilePosition;
+			tensor: StepExpression;
+			box: Box;
+			crc?: number;
+			extendsCrc?: boolean;
+			byproductAt?: number;
+		}
+		| {kind: 'continue-output'; path: string} & KeptOutput
 	/** All that is written between these two is hashed. */
 		| {kind: 'begin-hash'}
 		| {kind: 'end-hash'; name: string}
@@ -85,11 +98,17 @@ export type NonFiniteFinding = {tensor: string; count: number} & ({kind: 'nan'; 
 /** The sums of squares of the values that a step quantised, and of what they lost. */
 export type QuantisationFinding = {kind: 'quantisation'; tensor: string; squares: number; errorSquares: number};
 
+/** For the journal, from which a later run takes a `KeptOutput`. */
+export type RunningChecksum
+	= | {kind: 'running-crc'; path: string; crc: number; value: number}
+		| {kind: 'running-sha256'; path: string; length: number; digest: string};
+
 export type WorkerFinding
 	= | {kind: 'problem'; problem: Problem}
 	/** An archive turned out to have been saved without checksums. */
 		| {kind: 'unchecked'; tensor?: string}
 		| {kind: 'sha256'; name: string; digest: string}
+		| RunningChecksum
 		| NonFiniteFinding
 		| QuantisationFinding
 		| ScanFinding
@@ -108,5 +127,14 @@ export type WorkerSetup = {counters: BigInt64Array; maxRate: number | undefined;
 /** Indices into the counters that all threads share. */
 export const counter = {progress: 0, written: 1, flushed: 2, paused: 3, rateClock: 4} as const;
 
-/** Workers wait while this much output is not yet on disk, so that a trainer's fsync never queues behind more. */
-export const mostUnflushedBytes = 512 * (2 ** 20);
+/** Workers wait while this much output is not on disk. It bounds a trainer's wait for fsync, and what a kill loses. */
+export const mostUnflushedBytes = 256 * (2 ** 20);
+
+/** How finely work is cut. It is one object so that the fault tests can cut a tiny model as finely as a large one. */
+export const granularity = {
+	stepElements: 2 ** 24,
+	// A batch is full at this many pieces or elements, or at a mixture of the two.
+	batchPieces: 256,
+	batchElements: 2 ** 23,
+	flushBytes: 32 * (2 ** 20),
+};

@@ -3,7 +3,7 @@ import {type Hash, createHash} from 'node:crypto';
 import {crc32} from 'node:zlib';
 import {type Box, slice, volume, windows} from '../../core/box.js';
 import {widthOf} from '../../core/dtypes.js';
-import {DamageError} from '../../core/errors.js';
+import {DamageError, FileError} from '../../core/errors.js';
 import {expectReads} from '../../storage/files.js';
 import {operationOf} from '../operands.js';
 import type {OperationNode} from '../operations/operation.js';
@@ -13,7 +13,7 @@ import {
 import {compareInto} from './compare.js';
 import {Disk} from './disk.js';
 import {Evaluator} from './evaluator.js';
-import {bytesAt, windowElements} from './memory.js';
+import {bytesAt, windowBytes, windowElements, withBuffer} from './memory.js';
 import {expectedReadsOf} from './read-ahead.js';
 import {type OpenArchive, Reader} from './reader.js';
 import {type ScannedValues, countNonFinite, fingerprintOf, scanInto} from './scan.js';
@@ -29,6 +29,8 @@ export class Executor {
 	private readonly crcs = new Map<number, number>();
 	private readonly workers: number;
 	private outputHash: Hash | undefined;
+	/** The file that `outputHash` is of, and how much of it has been hashed. */
+	private hashed: {path: string; length: number} | undefined;
 
 	constructor(setup: WorkerSetup, openArchive: OpenArchive) {
 		this.workers = setup.workers;
@@ -56,6 +58,10 @@ export class Executor {
 			}
 		}
 
+		if (this.outputHash && this.hashed) {
+			findings.push({kind: 'running-sha256', ...this.hashed, digest: this.outputHash.copy().digest('hex')});
+		}
+
 		this.reader.forget();
 		this.disk.closeAll();
 		return findings;
@@ -74,6 +80,12 @@ export class Executor {
 
 			case 'begin-hash': {
 				this.outputHash = createHash('sha256');
+				this.hashed = undefined;
+				break;
+			}
+
+			case 'continue-output': {
+				this.continueOutput(step);
 				break;
 			}
 
@@ -127,7 +139,34 @@ export class Executor {
 
 	private write(path: string, data: Uint8Array, position: number): void {
 		this.outputHash?.update(data);
+		this.hashed = {path, length: position + data.length};
 		this.disk.write(path, data, position);
+	}
+
+	/** The state of a SHA-256 cannot be saved, so what an earlier run wrote is hashed again. */
+	private continueOutput({path, crcs, hashed}: StepOf<'continue-output'>): void {
+		for (const [number, value] of crcs) {
+			this.crcs.set(number, value);
+		}
+
+		if (!hashed) {
+			return;
+		}
+
+		withBuffer(windowBytes, buffer => {
+			for (let position = 0; position < hashed.length; position += windowBytes) {
+				const block = bytesAt(buffer, Math.min(windowBytes, hashed.length - position));
+				this.disk.read(path, block, position);
+				this.outputHash!.update(block);
+			}
+		});
+		// It is open only for reading.
+		this.disk.closeAll();
+		this.hashed = {path, length: hashed.length};
+		if (this.outputHash!.copy().digest('hex') !== hashed.digest) {
+			const message = `${path} has changed since an interrupted run wrote it. Run again to start afresh.`;
+			throw new FileError('ECHANGED', message, {path});
+		}
 	}
 
 	private writeBytes({to, data, deferred = []}: StepOf<'bytes'>): void {
@@ -141,9 +180,9 @@ export class Executor {
 		this.write(to.path, copy, to.at);
 	}
 
-	private writeTensor({tensor, box, to, byproductAt, crc: crcNumber}: StepOf<'copy'>): WorkerFinding[] {
+	private writeTensor({tensor, box, to, byproductAt, crc: crcNumber, extendsCrc}: StepOf<'copy'>): WorkerFinding[] {
 		let {at} = to;
-		let crc = 0;
+		let crc = extendsCrc && crcNumber !== undefined ? this.crcs.get(crcNumber)! : 0;
 		let nans = 0;
 		this.evaluator.overflows = 0;
 		this.evaluator.quantised = {squares: 0, errorSquares: 0};
@@ -161,11 +200,12 @@ export class Executor {
 			nans += countNonFinite(values).nan;
 		});
 		this.evaluator.writeByproduct = undefined;
+		const findings: WorkerFinding[] = [];
 		if (crcNumber !== undefined) {
 			this.crcs.set(crcNumber, crc);
+			findings.push({kind: 'running-crc', path: to.path, crc: crcNumber, value: crc});
 		}
 
-		const findings: WorkerFinding[] = [];
 		if (nans > 0) {
 			findings.push({kind: 'nan', tensor: tensor.name, count: nans, files: this.evaluator.filesOf(tensor, box)});
 		}
