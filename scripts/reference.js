@@ -6,6 +6,7 @@ import process from 'node:process';
 import ts from 'typescript';
 import {flagOf, withFlags} from '#source/api/define/command-line.js';
 import {generalGroup} from '#source/api/define/command.js';
+import {perCallOptions, settingKeysOf} from '#source/api/define/settings.js';
 import {commandAliases, internalCommands} from '#source/cli/commands/index.js';
 import {commandGroups, flagsOf} from '#source/cli/help.js';
 import {
@@ -33,6 +34,9 @@ const code = text => `\`${text}\``;
 const fenced = (language, lines) => ['```' + language, ...lines, '```'].join('\n');
 const capitalised = text => text.charAt(0).toUpperCase() + text.slice(1);
 const commentOf = symbol => ts.displayPartsToString(symbol.getDocumentationComment(checker)).replaceAll('\n', ' ');
+
+/** The prose that no definition holds. */
+const proseAbout = name => fs.readFileSync(`scripts/reference/${name}.md`, 'utf8').trim();
 
 /** Columns that are empty in every row are left out. */
 function table(headings, rows) {
@@ -99,11 +103,11 @@ function commandsPage() {
 	});
 	return [
 		'# Commands',
-		'[Conventions](conventions.md) covers what they have in common. Any option can have a default in the '
-		+ '[settings file](settings.md).',
+		'`ckptop COMMAND --help` prints the same. Any option can have a default in the [settings file](settings.md).',
 		...Object.keys(commandGroups).map(title => table([title, 'Does'], commands
 			.filter(({name}) => groupOf(name) === title)
 			.map(({name, summary}) => [`[${code(name)}](#${name})`, prose(summary)]))),
+		proseAbout('commands'),
 		'## Options of every command',
 		table(headings, groupsOf(commands[0]).find(({group}) => group === generalGroup).rows),
 		...sections,
@@ -199,6 +203,18 @@ function resultsPage() {
 	];
 }
 
+function settingsPage() {
+	const rows = commands.filter(({name}) => name !== 'completion').map(command => [
+		`[${code(`[${command.name}]`)}](commands.md#${command.name})`,
+		[...settingKeysOf(command).keys()].map(key => code(key)).join(', '),
+	]);
+	return [
+		proseAbout('settings'),
+		`${perCallOptions.map(name => code(name)).join(', ')} cannot be set, and must be given each time.`,
+		table(['Table', 'Keys'], rows),
+	];
+}
+
 function errorsPage() {
 	return [
 		'# Error codes',
@@ -218,6 +234,8 @@ function libraryPage() {
 	const callOptions = checker.getDeclaredTypeOfSymbol(checker.getAliasedSymbol(exportCalled('CallOptions')));
 	return [
 		'# The library',
+		'Install the npm package in your project. It is an ES module with type declarations. It starts threads and '
+		+ 'processes from its own files, so keep it external if you bundle. The wheel has [the same for Python](#python).',
 		fenced('js', [
 			'import {CkptopError, exportModel, latest, watch} from \'ckptop\';',
 			'',
@@ -254,10 +272,17 @@ function libraryPage() {
 			['`fields`', 'What describes the error to a program, such as `path`'],
 			['`options`', 'The names of the options that the message mentions'],
 		]),
+		proseAbout('python'),
 	];
 }
 
-const pages = {commands: commandsPage(), results: resultsPage(), errors: errorsPage(), library: libraryPage()};
+const pages = {
+	commands: commandsPage(),
+	settings: settingsPage(),
+	results: resultsPage(),
+	errors: errorsPage(),
+	library: libraryPage(),
+};
 for (const [name, blocks] of Object.entries(pages)) {
 	const file = `docs/reference/${name}.md`;
 	const text = ['<!-- Written by scripts/reference.js. -->', ...blocks.filter(Boolean)].join('\n\n') + '\n';

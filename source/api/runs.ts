@@ -18,6 +18,7 @@ import {metricOptions, runDirectory, runOptions} from './shared/options.js';
 export type RunResult = {
 	name: string;
 	path: string;
+	/** `idle` means that there are too few saves to tell. */
 	state: RunState;
 	step: number | null;
 	saves: number;

@@ -52,7 +52,6 @@ const llama70b = Object.fromEntries([
 
 const gigabytes = bytes => (bytes / 1e9).toFixed(2);
 
-// The table in docs/slurm.md is this test's log.
 test('the shares of a 70B export differ by one shard at most, and by under 10% with many shards', async t => {
 	const checkpoint = openCheckpoint(writeHollowModel(path.join(makeTree(t), 'model.safetensors'), llama70b));
 	const gaps = await Promise.all([5e9, 1e9].map(async maxShardSize => {

@@ -35,15 +35,15 @@ export async function readSettings(
 	const entries = Object.entries(await readToml(file));
 	const tables = new Map(entries.filter((entry): entry is [string, Table] => isTable(entry[1])));
 	const shared = Object.fromEntries(entries.filter(([key]) => !tables.has(key)));
-	const keys = keysOf(command);
+	const keys = settingKeysOf(command);
 	const concernsOthers = entries.some(([key]) => tables.has(key) ? key !== command.name : !keys.has(key));
 	const commands = concernsOthers ? await allCommands() : [command];
 
-	await assertKnown(file, Object.keys(shared), commands.flatMap(each => [...keysOf(each).keys()]));
+	await assertKnown(file, Object.keys(shared), commands.flatMap(each => [...settingKeysOf(each).keys()]));
 	await assertKnown(file, [...tables.keys()].map(name => `[${name}]`), commands.map(({name}) => `[${name}]`));
 	for (const each of commands) {
 		// eslint-disable-next-line no-await-in-loop -- The first fault is the one to report.
-		await assertKnown(file, Object.keys(tables.get(each.name) ?? {}), [...keysOf(each).keys()], each.name);
+		await assertKnown(file, Object.keys(tables.get(each.name) ?? {}), [...settingKeysOf(each).keys()], each.name);
 	}
 
 	const own = Object.entries({...shared, ...tables.get(command.name)}).filter(([key]) => keys.has(key));
@@ -76,7 +76,7 @@ const isTable = (value: unknown): boolean =>
 	typeof value === 'object' && !Array.isArray(value) && !(value instanceof Date);
 
 /** The name of each option that can be set, by its key. */
-function keysOf({options, arguments: positional}: CommandOutline): Map<string, string> {
+export function settingKeysOf({options, arguments: positional}: CommandOutline): Map<string, string> {
 	const excluded = new Set([...positional, ...perCallOptions, 'settings']);
 	const names = Object.keys(options).filter(name => !excluded.has(name));
 	return new Map(names.map(name => [longName(name, options[name]!.default === true), name]));

@@ -16,7 +16,7 @@ export default cliCommand({
 		]);
 		const total = `${plural(deleted.length, 'checkpoint')}, ${formatSize(bytes)}`;
 		const proof = to_verify.length > 0
-			? ` That first reads ${listSome(to_verify)}, and keeps more if one fails.`
+			? ` It will first verify ${listSome(to_verify)}, and keep more if one fails.`
 			: '';
 		const offer = deleted.length > 0 ? ` Add --yes to do it.${proof}` : '';
 		const usesLogs = keepBest !== undefined && logs.length > 0;

@@ -15,7 +15,9 @@ export type Dropped = {name: string; reason: 'tied' | 'unsaved' | 'outside-prefi
 export type MappingReport = Record<Change['kind'], number> & {
 	family: string;
 	class: string | null;
+	/** The release that the rules come from. */
 	transformers_version: string;
+	/** Whether the match with `save_pretrained` is promised. */
 	exact: boolean;
 	/** Whose names are written. */
 	layout: 'default' | 'base' | 'source';

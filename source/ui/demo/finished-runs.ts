@@ -33,7 +33,7 @@ function writeRun(directory: string, recipe: Recipe, model: DemoModel): void {
 	const log: Array<Record<string, number>> = [];
 	for (let step = steps.betweenLogs; step <= lastStep; step += steps.betweenLogs) {
 		const excess = Math.max(0, step - divergesAt) / 100;
-		const loss = model.lossAt(step, speed) + (1.2 * Math.sqrt(excess));
+		const loss = model.lossAt(step, speed) + (3 * Math.sqrt(excess));
 		const gradientNorm = (1 + (0.4 * model.noise())) * (1 + (6 * excess));
 		log.push({step, loss, grad_norm: gradientNorm, learning_rate: learningRateAt(step, recipe)});
 		if (step % steps.betweenSaves === 0) {
