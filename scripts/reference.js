@@ -116,6 +116,10 @@ function commandsPage() {
 
 /** A type as Markdown, with links to the named types in it. An object without a name gets `fallbackName`, if any. */
 function describe(type, fallbackName) {
+	if (type.aliasSymbol?.name === 'Partial' && type.aliasTypeArguments[0].aliasSymbol) {
+		return `optionally ${describe(type.aliasTypeArguments[0])}`;
+	}
+
 	const name = (type.aliasTypeArguments ? undefined : type.aliasSymbol?.name) ?? fallbackName;
 	const members = type.isUnion() ? type.types.filter(member => !(member.flags & ts.TypeFlags.Undefined)) : [];
 	if (members.length > 0) {
