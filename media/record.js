@@ -18,7 +18,7 @@ try {
 	savePicture('sweep.png');
 
 	await step(['h'], 3.5, 'trouble from step');
-	await step(['Right'], 3.5, 'LAYER', /STEP 100 +1000/);
+	await step(['Right'], 3.5, 'LAYER', /STEP 100 +1000/, 'last good');
 	savePicture('history.png');
 	await step(['Right'], 3, 'before the trouble');
 

@@ -51,7 +51,7 @@ test('every command in the manual has only options that exist', async t => {
 	const {commands} = await buildProgram(() => true);
 	const lines = pages.flatMap(page => commandsOf(page)).map(({line}) => line);
 	const unknown = lines.filter(line => line.startsWith('ckptop ')).flatMap(line => {
-		const words = split(line.replace(/ \| .*/, ''));
+		const words = line.replaceAll(/'[^']*'|"[^"]*"/g, '').split(' | ')[0].split(/\s+/);
 		const name = subcommands.includes(words[1]) ? words[1] : 'watch';
 		const flags = commands.find(command => command.name() === name).options.map(({long}) => long);
 		return words.filter(word => /^--[a-z-]+$/.test(word) && !flags.includes(word)).map(word => `${line}: ${word}`);
@@ -60,7 +60,7 @@ test('every command in the manual has only options that exist', async t => {
 });
 
 /** Runs a command as on a terminal. A watcher is stopped once it has reported a good save. */
-async function run(words, {cwd, env}) {
+async function run(words, env) {
 	const stop = new AbortController();
 	let output = '';
 	const write = text => {
@@ -72,7 +72,7 @@ async function run(words, {cwd, env}) {
 
 	// A slow machine would also log the progress.
 	const stderr = {write: text => /^[\w ]+ {2}\[[#-]+]/.test(text) || write(text)};
-	const code = await runCommandLine(words, {stdout: {write, isTTY: true}, stderr, cwd, env, signal: stop.signal});
+	const code = await runCommandLine(words, {stdout: {write, isTTY: true}, stderr, env, signal: stop.signal});
 	return {code, output};
 }
 
@@ -87,7 +87,8 @@ test('the commands of getting started and of the readme work on the files of the
 	t.timeout(300_000);
 	const home = fs.realpathSync(makeTree(t, {}));
 	const env = {...process.env, CKPTOP_STATE_DIR: path.join(home, 'state'), CKPTOP_MEMORY_FLOOR: '0'};
-	let cwd = home;
+	process.chdir(home);
+	t.teardown(() => process.chdir(root));
 	// The tests in test/terminal open the demo's app.
 	const commands = [...commandsOf('docs/getting-started.md'), ...commandsOf('readme.md')]
 		.filter(({line}) => /^(?:cd|ckptop) /.test(line) && line !== 'ckptop demo');
@@ -95,12 +96,12 @@ test('the commands of getting started and of the readme work on the files of the
 	for (const {line, output: shown} of commands) {
 		const [program, ...words] = split(line);
 		if (program === 'cd') {
-			cwd = path.join(cwd, words[0]);
+			process.chdir(words[0]);
 			continue;
 		}
 
 		// eslint-disable-next-line no-await-in-loop -- Each command finds what those before it left.
-		const {code, output} = await run(words, {cwd, env});
+		const {code, output} = await run(words, env);
 		const isFailure = /: corrupt$|^ckptop: /m.test(shown ?? '');
 		t.is(code, isFailure ? 1 : 0, `${line}\n${output}`);
 		if (shown !== undefined) {

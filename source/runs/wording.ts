@@ -23,7 +23,7 @@ export const statusWord = (status: Status): string => status === 'husk' ? 'weigh
 const pinWords = {kept: 'pinned', stale: 'an older save is pinned'};
 
 /** `ok, checksums match · pinned`. `worldSize` is the run's, since an unfinished save may not yet say its own. */
-export function describeRow(row: Row, worldSize?: number, {isBrief = false} = {}): string {
+export function describeRow(row: Row, worldSize?: number, room = Infinity): string {
 	const {save, status, pin, partialCopy} = row;
 	const isSound = !isUnfinished(status) && !isDamaged(status) && status !== 'husk';
 	const notes = [
@@ -40,9 +40,9 @@ export function describeRow(row: Row, worldSize?: number, {isBrief = false} = {}
 		save.isLink && 'link',
 		save.metadata?.details?.tag,
 	].filter(Boolean);
+	const text = [describeStatus(row, worldSize), ...notes].join(' · ');
 	// In a narrow column, a note such as `diverged` matters more than how the save was checked.
-	const isPlainOk = isBrief && status === 'ok' && notes.length > 0;
-	return [isPlainOk ? status : describeStatus(row, worldSize), ...notes].join(' · ');
+	return status === 'ok' && text.length > room ? [status, ...notes].join(' · ') : text;
 }
 
 /** What a verdict of `ok` rests on. One that has read no tensor has no norm. */

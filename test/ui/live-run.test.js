@@ -94,10 +94,11 @@ test('P pins the last good save that an alert names, and never releases it', asy
 });
 
 test('the first line does not offer a diverged save without a caveat', async t => {
-	const run = fakeRun([100, [200, {trouble: {kind: 'diverged', step: 150}}]]);
-	const app = await renderApp(t, run);
+	const trouble = {kind: 'diverged', step: 150, lastCalmStep: 140};
+	const app = await renderApp(t, fakeRun([[200, {trouble}]]));
 	t.regex(app.screen, /resume from micro_200, but it diverged/);
-	app.watch.publish({runs: [{...run, alerts: [{kind: 'diverged', step: 150, message: '', lastGood: run.rows[1]}]}]});
+	// A run that has finished raises no alert, and still names the save to go back to.
+	app.watch.publish({runs: [fakeRun([100, [200, {trouble}]])]});
 	t.regex(await app.send(), /diverged: go back to micro_100/);
 });
 

@@ -3,6 +3,7 @@ import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
 import {plural, printable} from '../../core/text.js';
 import type {Alert} from '../../runs/alerts.js';
+import {lastGoodUntil} from '../../runs/progress.js';
 import {formatAgo, nameWithPlace} from '../../runs/wording.js';
 import {dirname, isWithin, relative} from '../../storage/location.js';
 import type {RunSnapshot} from '../../watch/snapshot.js';
@@ -26,7 +27,7 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 	const name = printable(lastTwoNames(run?.root ?? directory));
 	const facts = (run ? factsOf(run) : [plural(runCount, 'run')]).map(fact => ` · ${fact}`).join('');
 	const mode = options.readOnly ? ' · read-only' : '';
-	const resume = describeResumePoint(run, width >= 78 ? now : undefined);
+	const resume = describeResumePoint(run, now, width);
 
 	// A narrow line drops the facts first, then the program's name, then the start of the run's name.
 	const room = width - stringWidth(`  ${resume.join('')}${name}${mode}`);
@@ -45,22 +46,27 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 	return <Box flexDirection='column' flexShrink={0} paddingX={1}><Spread left={left} right={right}/></Box>;
 }
 
-/** The words before the save's name, the name, and its age if `now` is given. */
-function describeResumePoint(run: RunSnapshot | undefined, now: number | undefined): string[] {
+/** The words before the save's name, the name, and the words after it. */
+function describeResumePoint(run: RunSnapshot | undefined, now: number, width: number): string[] {
 	if (!run?.resume) {
 		return run?.rows.length ? ['none verified yet'] : [];
 	}
 
 	const {save: {name, changedAt}, trouble} = run.resume;
 	if (trouble) {
-		const lastGood = run.alerts.find(({kind, step}) => kind === 'diverged' && step === trouble.step)?.lastGood;
-		const caveat = trouble.kind === 'diverged' ? ', but it diverged' : ', saved in a spike';
-		return lastGood
-			? ['diverged: go back to ', printable(nameWithPlace(lastGood.save))]
-			: ['resume from ', printable(name), caveat];
+		const hasDiverged = trouble.kind === 'diverged';
+		const isNarrow = width < 58;
+		const lastGood = hasDiverged && lastGoodUntil(run, trouble.lastCalmStep);
+		if (lastGood) {
+			return [isNarrow ? 'go back to ' : 'diverged: go back to ', printable(nameWithPlace(lastGood.save))];
+		}
+
+		return isNarrow
+			? ['', printable(name), hasDiverged ? ' diverged' : ' in a spike']
+			: ['resume from ', printable(name), hasDiverged ? ', but it diverged' : ', saved in a spike'];
 	}
 
-	return ['resume from ', printable(name), now === undefined ? '' : `, ${formatAgo(now - changedAt)}`];
+	return ['resume from ', printable(name), width < 78 ? '' : `, ${formatAgo(now - changedAt)}`];
 }
 
 function factsOf({rows, trainer, worldSize, state}: RunSnapshot): string[] {

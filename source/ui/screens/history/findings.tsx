@@ -23,7 +23,10 @@ export function FindingsTab({frame, history}: {frame: PageFrame; history: Histor
 			{findings.length === 0 && unread === 0 && (
 				<Note variant='success'>{`Nothing looks wrong in ${plural(saves.length, 'save')}.`}</Note>
 			)}
-			{findings.length > 0 && (
+			{findings.length > 0 && unread > 0 && (
+				<Note variant='info'>{`${plural(unread, 'save')} still to read, to find the last good one.`}</Note>
+			)}
+			{findings.length > 0 && unread === 0 && (
 				<Box flexDirection='column' marginBottom={1}>
 					{lastGood
 						? <Note variant='success'>{`The last save before the trouble is ${lastGood.name}.`}</Note>
@@ -78,6 +81,8 @@ export function FindingsSummary({history: {findings, unread, last_good: lastGood
 			: <Text {...styles.good}>✔ no findings</Text>;
 	}
 
-	const before = lastGood && contentWidth >= widthForName ? `, last good: ${printable(lastGood.name)}` : '';
+	// While saves are still being read, a later one may yet prove good.
+	const isNamed = lastGood && unread === 0 && contentWidth >= widthForName;
+	const before = isNamed ? `, last good: ${printable(lastGood.name)}` : '';
 	return <Text {...styles.caution}>▲ trouble from step {findings[0]!.step}{before}</Text>;
 }
