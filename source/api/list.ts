@@ -19,11 +19,14 @@ export type SaveResult = {
 	status: Status;
 	evidence: string | null;
 	problem: string | null;
+	/** A dead tensor, a jump in the model's norm, or the same weights as the save before. */
 	anomaly: string | null;
 	bytes: number | null;
 	modified: string | null;
 	world_size: number | null;
+	/** The last that was logged at or before its step. */
 	loss: number | null;
+	/** The L2 norm of its weights, once it has been verified. */
 	norm: number | null;
 	pinned: boolean;
 	resumable: boolean | null;
@@ -31,9 +34,13 @@ export type SaveResult = {
 	quantisation: string | null;
 	metrics: Record<string, number>;
 	best: boolean;
+	/** Its name with `#` for the numbers. */
 	series: string | null;
+	/** The other files of the same save, such as its optimizer's. */
 	companions: string[];
+	/** Whether it belongs to an earlier attempt at the run. */
 	abandoned: boolean;
+	/** Why it seems to be half copied. */
 	partial_copy: string | null;
 	/** This and the next three are for the versions of a forge repository. */
 	tag?: string | null;

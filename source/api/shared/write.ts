@@ -23,6 +23,7 @@ export type WriteResult = Omit<WriteSummary, 'disk_free'> & {
 	dst: string;
 	/** Null for a bucket, which has no limit. */
 	disk_free: number | null;
+	/** For a job in parts, this includes the time in the queue, and `peak_rss_kb` is that of the largest part. */
 	seconds: number;
 	peak_rss_kb: number;
 	dry_run: boolean;

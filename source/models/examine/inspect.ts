@@ -27,11 +27,14 @@ export type Description = Omit<FormatDetails, 'resharded_from' | 'weight_bytes' 
 	/** Such as `fp8-block` or `bitsandbytes nf4`. */
 	quantisation: string | null;
 	step: number | null;
+	/** The ranks that saved, replicas included. */
 	world_size: number | null;
 	tensors: number | null;
 	weight_bytes: number | null;
+	/** The `model_type` of its config. */
 	export_family: string | null;
 	resharded_from: FormatDetails['resharded_from'];
+	/** What a quick verification would say. The exit status is 0 all the same. */
 	problem: string | null;
 	path: string;
 	loss: number | null;

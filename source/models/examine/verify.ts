@@ -21,11 +21,15 @@ export type Verdict = {
 	/** Where the main model's data lies. */
 	path: string;
 	status: 'ok' | Fault;
+	/** The weakest check that covers the bytes of the weights. */
 	evidence: Evidence;
 	warnings: string[];
+	/** The one that decides the status is first. `file` is relative to `path`. */
 	problems: Array<{file: string | null; tensor: string | null; message: string; rank: number | null}>;
 	world_size: number | null;
+	/** The L2 norm of the main model's finite weights. */
 	norm: number | null;
+	/** Equal for two saves of a run with the same weights. Compare only those from one version of ckptop. */
 	signature: string | null;
 	step: number | null;
 	/** Whether the save is `ok` and has all that its trainer needs to go on. */

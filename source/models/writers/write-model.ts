@@ -29,7 +29,9 @@ export type WriteModelOptions = WriterOptions & {config?: string; to?: WriterNam
 export type ExportDetails = ModelDetails & {
 	mapping: MappingReport | null;
 	to?: WriterName;
+	/** The trainer's flags that load the result, as a list of words. */
 	load_flags?: string[] | null;
+	/** A line of Python that loads it, where there are no flags. */
 	load_python?: string | null;
 	load_commands?: string[] | null;
 	load_note?: string | null;

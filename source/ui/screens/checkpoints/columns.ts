@@ -17,6 +17,7 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 	const {worldSize, metric} = run;
 	const rows = [...run.rows, ...run.pinRows];
 	const isNarrow = width < 60;
+	const leastStatusWidth = isNarrow ? 15 : statusWidth;
 	const newestWithStep = rows.find(({save}) => stepOf(save) !== undefined);
 	const stepWidth = Math.max(4, newestWithStep ? String(stepOf(newestWithStep.save)).length : 0);
 	const hasLoss = metric?.name !== 'loss' && rows.some(({metrics}) => metrics?.['loss'] !== undefined);
@@ -37,17 +38,17 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 		numberColumn('Δ NORM', 8, 4, row => norms.get(row) ?? ''),
 		{
 			title: 'STATUS',
-			text: row => statusText(row, worldSize).padEnd(statusWidth),
+			text: row => statusText(row, worldSize, leastStatusWidth).padEnd(statusWidth),
 			style: row => isOdd(row) && !isBad(row.status) ? styles.caution : statusStyles[row.status],
-			minWidth: isNarrow ? 15 : statusWidth,
+			minWidth: leastStatusWidth,
 		},
 	];
 	return columns.filter(column => column !== false);
 }
 
 // The watcher does not read a pin, so its state would say nothing.
-const statusText = (row: Row, worldSize: number | undefined): string =>
-	row.save.isPin ? '■ only its pin is left' : `${glyphs[row.status]} ${describeRow(row, worldSize, {isBrief: true})}`;
+const statusText = (row: Row, worldSize: number | undefined, width: number): string =>
+	row.save.isPin ? '■ only its pin is left' : `${glyphs[row.status]} ${describeRow(row, worldSize, width - 2)}`;
 
 const isOdd = ({anomaly, trouble}: Row): boolean => (anomaly ?? trouble) !== undefined;
 
