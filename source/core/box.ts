@@ -21,10 +21,21 @@ export function largest(values: Iterable<number>, least = 0): number {
 	return most;
 }
 
-export const wholeBox = (shape: readonly number[]): Box => ({start: shape.map(() => 0), size: [...shape]});
+const origins: number[][] = [];
 
-export function sameNumbers(a: readonly number[] | Float64Array, b: readonly number[] | Float64Array): boolean {
-	return a.length === b.length && a.every((value, index) => value === b[index]);
+/** Boxes are never changed, so they share their lists. A plan holds one for each of a hundred thousand tensors. */
+export function wholeBox(shape: readonly number[]): Box {
+	origins[shape.length] ??= shape.map(() => 0);
+	return {start: origins[shape.length]!, size: shape as number[]};
+}
+
+export function sameNumbers(a: ArrayLike<number>, b: ArrayLike<number>): boolean {
+	let index = 0;
+	while (index < a.length && a[index] === b[index]) {
+		index++;
+	}
+
+	return index === a.length && index === b.length;
 }
 
 /** The strides of a row-major tensor, in elements. */

@@ -11,7 +11,14 @@ export function getOrInsert<Key, Item>(map: Map<Key, Item>, key: Key, create: ()
 export function groupBy<Key, Item>(items: Iterable<Item>, keyOf: (item: Item) => Key): Map<Key, Item[]> {
 	const groups = new Map<Key, Item[]>();
 	for (const item of items) {
-		getOrInsert(groups, keyOf(item), () => []).push(item);
+		const key = keyOf(item);
+		const group = groups.get(key);
+		// A list that starts empty would take room for seventeen items, and most groups have one.
+		if (group) {
+			group.push(item);
+		} else {
+			groups.set(key, [item]);
+		}
 	}
 
 	return groups;
@@ -19,5 +26,10 @@ export function groupBy<Key, Item>(items: Iterable<Item>, keyOf: (item: Item) =>
 
 /** The first item that has each key. */
 export function firstOfEach<Item>(items: Iterable<Item>, keyOf: (item: Item) => unknown): Item[] {
-	return [...groupBy(items, keyOf).values()].map(([first]) => first!);
+	const firsts = new Map<unknown, Item>();
+	for (const item of items) {
+		getOrInsert(firsts, keyOf(item), () => item);
+	}
+
+	return [...firsts.values()];
 }

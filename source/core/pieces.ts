@@ -1,6 +1,7 @@
 import {type Box, boxesOfRun, denseStrides, volume} from './box.js';
 import {widthOf} from './dtypes.js';
-import type {Tensor} from './checkpoint.js';
+import type {PieceTable, Tensor} from './checkpoint.js';
+import {NumberList} from './number-list.js';
 
 /** Where elements lie: a region, the first one's byte offset in it, and strides in elements (row-major if absent). */
 export type Location = {region: number; offset: number; strides?: number[]};
@@ -11,21 +12,32 @@ export type Piece = Box & Required<Location>;
 // A table has one row of numbers for each piece: region, offset, start…, size…, strides…, ordered by start.
 const rowLength = (axes: number): number => 2 + (3 * axes);
 
-export const pieceCount = (table: Float64Array, axes: number): number => table.length / rowLength(axes);
+export const pieceCount = (table: PieceTable, axes: number): number => table.length / rowLength(axes);
 
-export function pieceAt(table: Float64Array, axes: number, index: number): Piece {
+export function pieceAt(table: PieceTable, axes: number, index: number): Piece {
 	const row = index * rowLength(axes);
-	const piece: Piece = {
-		region: table[row]!, offset: table[row + 1]!, start: [], size: [], strides: [],
+	return {
+		region: table[row]!,
+		offset: table[row + 1]!,
+		start: listAt(table, row + 2, axes),
+		size: listAt(table, row + 2 + axes, axes),
+		strides: listAt(table, row + 2 + (2 * axes), axes),
 	};
-	for (let at = row + 2; at < row + 2 + axes; at++) {
-		piece.start.push(table[at]!);
-		piece.size.push(table[at + axes]!);
-		piece.strides.push(table[at + (2 * axes)]!);
+}
+
+function listAt(table: PieceTable, at: number, length: number): number[] {
+	// A list that grows by `push` takes room for seventeen numbers.
+	// eslint-disable-next-line unicorn/no-new-array
+	const list = new Array<number>(length);
+	for (let index = 0; index < length; index++) {
+		list[index] = table[at + index]!;
 	}
 
-	return piece;
+	return list;
 }
+
+export const anyPieceCount = ({pieces, replicas = [], shape}: Tensor): number =>
+	pieceCount(pieces, shape.length) + pieceCount(replicas, shape.length);
 
 /** A piece or a replica: the replicas are numbered on from the last piece. */
 export function anyPieceAt({pieces, replicas, shape}: Tensor, index: number): Piece {
@@ -66,7 +78,7 @@ export function piecesIn({pieces, shape}: Tensor, box: Box): number[] {
 }
 
 /** The offset in a table of the first piece that starts at `start` or later on the first axis. */
-function firstRowFrom(table: Float64Array, length: number, start: number): number {
+function firstRowFrom(table: PieceTable, length: number, start: number): number {
 	let low = 0;
 	let high = table.length / length;
 	while (low < high) {
@@ -81,10 +93,10 @@ function firstRowFrom(table: Float64Array, length: number, start: number): numbe
 	return low * length;
 }
 
-const longestFirstAxes = new WeakMap<Float64Array, number>();
+const longestFirstAxes = new WeakMap<PieceTable, number>();
 
-function longestFirstAxis(table: Float64Array, axes: number): number {
-	let longest = longestFirstAxes.get(table);
+function longestFirstAxis(table: PieceTable, axes: number): number {
+	let longest = pieceCount(table, axes) === 1 ? table[2 + axes] : longestFirstAxes.get(table);
 	if (longest === undefined) {
 		longest = 0;
 		for (let at = 2 + axes; at < table.length; at += rowLength(axes)) {
@@ -99,8 +111,8 @@ function longestFirstAxis(table: Float64Array, axes: number): number {
 
 /** Collects a tensor's pieces as a reader meets them. */
 export class PieceList {
-	private readonly rows: number[] = [];
-	private readonly replicaRows: number[] = [];
+	private readonly rows = new NumberList();
+	private readonly replicaRows = new NumberList();
 	private readonly tensor: Pick<Tensor, 'dtype' | 'shape'>;
 
 	constructor(tensor: Pick<Tensor, 'dtype' | 'shape'>) {
@@ -111,7 +123,7 @@ export class PieceList {
 	add(box: Box, {region, offset, strides}: Location, isReplica = false): void {
 		if (volume(box.size) > 0) {
 			const rows = isReplica ? this.replicaRows : this.rows;
-			rows.push(region, offset, ...box.start, ...box.size, ...(strides ?? denseStrides(box.size)));
+			rows.push([region, offset], box.start, box.size, strides ?? denseStrides(box.size));
 		}
 	}
 
@@ -126,14 +138,14 @@ export class PieceList {
 
 	tables(): Pick<Tensor, 'pieces' | 'replicas'> {
 		const axes = this.tensor.shape.length;
-		const replicas = this.replicaRows.length > 0 ? sorted(this.replicaRows, axes) : undefined;
-		return {pieces: sorted(this.rows, axes), replicas};
+		const replicas = this.replicaRows.length > 0 ? sorted(this.replicaRows.values(), axes) : undefined;
+		return {pieces: sorted(this.rows.values(), axes), replicas};
 	}
 }
 
-function sorted(rows: number[], axes: number): Float64Array {
+function sorted(rows: PieceTable, axes: number): PieceTable {
 	const length = rowLength(axes);
-	const order = Array.from({length: rows.length / length}, (_, index) => index * length).toSorted((a, b) => {
+	const compare = (a: number, b: number): number => {
 		for (let column = 2; column < 2 + axes; column++) {
 			if (rows[a + column] !== rows[b + column]) {
 				return rows[a + column]! - rows[b + column]!;
@@ -141,9 +153,15 @@ function sorted(rows: number[], axes: number): Float64Array {
 		}
 
 		return 0;
-	});
-	const table = new Float64Array(rows.length);
-	for (const [index, row] of order.entries()) {
+	};
+
+	const order = Array.from({length: rows.length / length}, (_, index) => index * length);
+	if (order.every(row => row === 0 || compare(row - length, row) <= 0)) {
+		return rows;
+	}
+
+	const table = rows.slice() as number[] | Uint32Array | Float64Array;
+	for (const [index, row] of order.toSorted(compare).entries()) {
 		for (let column = 0; column < length; column++) {
 			table[(index * length) + column] = rows[row + column]!;
 		}

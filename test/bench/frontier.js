@@ -1,5 +1,6 @@
 // Inputs as wide as the largest open models, with tiny tensors. They need only Node.
 import {Buffer} from 'node:buffer';
+import {createHash} from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
 
@@ -86,4 +87,25 @@ export function writeExpertAdapter(directory, layers, experts = 384) {
 	writeTensors(path.join(directory, 'adapter_model.safetensors'), factors, 0);
 	const settings = {peft_type: 'LORA', r: 1, lora_alpha: 2, target_modules: ['gate_proj', 'up_proj', 'down_proj']};
 	writeJson(directory, 'adapter_config.json', settings);
+}
+
+/** The `sharded` format, in which each rank has two rows of every tensor. */
+export function writeRanks(directory, ranks, tensors) {
+	fs.mkdirSync(directory, {recursive: true});
+	const names = Array.from({length: tensors}, (_, index) => `layers.${index}.weight`);
+	const files = Array.from({length: ranks}, (_, rank) => {
+		const name = `weights_rank${rank}.safetensors`;
+		writeTensors(path.join(directory, name), names.map(tensor => [tensor, [2, hidden]]), rank);
+		const bytes = fs.readFileSync(path.join(directory, name));
+		return [name, {rank, bytes: bytes.length, sha256: createHash('sha256').update(bytes).digest('hex')}];
+	});
+	const listed = {dtype: 'BF16', shape: [2 * ranks, hidden], placement: 'rows'};
+	writeJson(directory, 'manifest.json', {
+		format: 'sharded',
+		version: 1,
+		step: 1,
+		world_size: ranks,
+		tensors: Object.fromEntries(names.map(name => [name, listed])),
+		files: Object.fromEntries(files),
+	});
 }

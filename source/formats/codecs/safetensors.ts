@@ -1,6 +1,7 @@
 // The safetensors format: an 8-byte length, a JSON header of that length, and then the tensors' bytes without gaps.
 import {Buffer} from 'node:buffer';
 import {volume} from '../../core/box.js';
+import {getOrInsert} from '../../core/collections.js';
 import {type Dtype, dtypes, isDtype, shapeInValues, widthOf} from '../../core/dtypes.js';
 import {UserError, corrupt, incomplete} from '../../core/errors.js';
 import {isCount, limits, requireShape, requireWithin} from '../../core/limits.js';
@@ -24,6 +25,7 @@ export type Safetensors = {
 };
 
 const lengthBytes = 8;
+const charactersAtOnce = 2 ** 14;
 
 /**
 Reads the header, and checks it as the safetensors library does.
@@ -44,12 +46,16 @@ export function readSafetensors(source: ByteSource): Safetensors {
 		throw incomplete(path, `${statement} The save was cut short.`);
 	}
 
-	const {__metadata__: metadata, ...tensors} = parseHeader(source.read(lengthBytes, headerLength), path);
-	const inDataOrder = Object.entries(tensors)
-		.map(([name, entry]) => readEntry(path, name, entry))
+	const header = parseHeader(source.read(lengthBytes, headerLength), path);
+	const {__metadata__: metadata} = header;
+	const inDataOrder = Object.keys(header)
+		.filter(name => name !== '__metadata__')
+		.map(name => readEntry(path, name, header[name]))
 		.toSorted((a, b) => (a.start - b.start) || (a.end - b.end));
 
 	const result: Safetensors = {entries: [], unsupported: [], metadata: readMetadata(metadata, path), size: dataStart};
+	// Thousands of experts have one shape, which is then held only once.
+	const shapes = new Map<string, number[]>();
 	for (const {name, dtype, shape, start, end} of inDataOrder) {
 		const offset = dataStart + start;
 		if (offset !== result.size) {
@@ -59,7 +65,7 @@ export function readSafetensors(source: ByteSource): Safetensors {
 
 		result.size = dataStart + end;
 		if (dtype) {
-			result.entries.push({name, dtype, shape, offset});
+			result.entries.push({name, dtype, shape: getOrInsert(shapes, shape.join(','), () => shape), offset});
 		} else {
 			result.unsupported.push(name);
 		}
@@ -173,7 +179,10 @@ export function layOutSafetensors<Entry extends TensorHeader>(
 ): {header: Uint8Array; order: Entry[]} {
 	const order = sortedByName(tensors, tensor => tensor.name)
 		.toSorted((a, b) => dtypes.indexOf(a.dtype) - dtypes.indexOf(b.dtype));
-	const members = metadata ? [`"__metadata__":${JSON.stringify(metadata)}`] : [];
+	// The text is turned into bytes a little at a time, since that of a large model is tens of megabytes of strings.
+	const chunks = [Buffer.alloc(lengthBytes)];
+	let text = metadata ? `{"__metadata__":${JSON.stringify(metadata)}` : '{';
+	let separator = metadata ? ',' : '';
 	let end = 0;
 	for (const {name, dtype, shape} of order) {
 		if (name === '__metadata__' || hasLoneSurrogate(name) || (dtype === 'F4' && shape.length === 0)) {
@@ -184,15 +193,19 @@ export function layOutSafetensors<Entry extends TensorHeader>(
 		const start = end;
 		end += bytesOf({dtype, shape});
 		const entry = {dtype, shape: shapeInValues(dtype, shape), data_offsets: [start, end]};
-		members.push(`${JSON.stringify(name)}:${JSON.stringify(entry)}`);
+		text += `${separator}${JSON.stringify(name)}:${JSON.stringify(entry)}`;
+		separator = ',';
+		if (text.length > charactersAtOnce) {
+			chunks.push(Buffer.from(text));
+			text = '';
+		}
 	}
 
+	chunks.push(Buffer.from(`${text}}`));
+	const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
 	// Spaces pad the header, so that the data begins at a multiple of 8.
-	const text = Buffer.from(`{${members.join(',')}}`);
-	const paddedLength = Math.ceil(text.length / 8) * 8;
-	const header = Buffer.alloc(lengthBytes + paddedLength, ' ');
-	header.writeBigUInt64LE(BigInt(paddedLength));
-	header.set(text, lengthBytes);
+	const header = Buffer.concat([...chunks, Buffer.alloc((8 - (length % 8)) % 8, ' ')]);
+	header.writeBigUInt64LE(BigInt(header.length - lengthBytes));
 	return {header, order};
 }
 
@@ -200,13 +213,17 @@ export function layOutSafetensors<Entry extends TensorHeader>(
 export type NamedSegment = {name: string; shape: number[]; segment: CopySegment};
 
 export function safetensorsOutput(name: string, tensors: NamedSegment[], metadata?: Record<string, string>): Output {
-	const entries = tensors.map(tensor => ({...tensor, dtype: tensor.segment.dtype}));
+	const entries = tensors.map(({name, shape, segment}) => ({name, shape, segment, dtype: segment.dtype}));
 	const {header, order} = layOutSafetensors(entries, metadata);
 	return {name, segments: [{kind: 'bytes', data: header}, ...order.map(tensor => tensor.segment)]};
 }
 
 /** Sorts by UTF-8 bytes, as Rust and Python do. JavaScript's own order differs for characters above U+FFFF. */
 export function sortedByName<Item>(items: Item[], nameOf: (item: Item) => string): Item[] {
+	if (!items.some(item => /[\uD800-\uDFFF]/.test(nameOf(item)))) {
+		return items.toSorted((a, b) => nameOf(a) < nameOf(b) ? -1 : Number(nameOf(a) > nameOf(b)));
+	}
+
 	return items
 		.map(item => ({item, key: Buffer.from(nameOf(item))}))
 		.toSorted((a, b) => Buffer.compare(a.key, b.key))

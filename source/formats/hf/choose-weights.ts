@@ -5,13 +5,13 @@ import * as path from '../../storage/location.js';
 import {listSome} from '../../core/text.js';
 import type {OpenOptions} from '../format.js';
 import {staysInside} from '../reading/names.js';
-import {asRecord, readJson} from '../codecs/json.js';
 import {mention} from '../../core/mentions.js';
 import {configIn, configName, weightsFileKey} from './config.js';
 import {
 	groupRankFiles, indexName, indexOfShard, listWeightSets, loneEntry, rankInName, shardName, standardEntry,
 	withoutRank,
 } from './files.js';
+import {shardsListedIn} from './read-index.js';
 
 /** Each file is a single weights file or an index, relative to the directory. */
 export type WeightsChoice = {
@@ -147,10 +147,4 @@ export function weightFilesIn(directory: string, names: string[], isNamedAsSave:
 	// Saving a model as one file removes the shards of an earlier save, but not their index.
 	const staleIndex = `${entry}.index.json`;
 	return shardsOf(staleIndex).length === 0 ? [entry, staleIndex] : [entry];
-}
-
-function shardsListedIn(index: string): string[] | undefined {
-	const {weight_map: places} = asRecord(unlessDamaged(() => readJson(index)));
-	const shards = new Set(Object.values(asRecord(places)).filter(name => typeof name === 'string'));
-	return shards.size > 0 ? [...shards] : undefined;
 }

@@ -1,9 +1,6 @@
 // Reads one set of weights: a single file, or shards with their index.
-import * as v from 'valibot';
 import {corrupt, incomplete} from '../../core/errors.js';
 import {limits, requireWithin} from '../../core/limits.js';
-import {readJson} from '../codecs/json.js';
-import {conform, namedSchema} from '../codecs/schema.js';
 import {isSafetensors} from '../codecs/signatures.js';
 import {readHead} from '../../storage/byte-source.js';
 import * as path from '../../storage/location.js';
@@ -15,8 +12,9 @@ import {namedFile} from '../reading/names.js';
 import {reportUngathered} from '../dtensor/join.js';
 import {withStateDicts} from '../nested/inner-tensors.js';
 import {indexName, indexOfShard, shardName} from './files.js';
+import {readIndex} from './read-index.js';
 
-const indexSchema = v.object({weight_map: namedSchema(v.string())});
+const noValue = () => null;
 
 /** `entry` is the path of a single file, an index, or any one of shards that have no index. */
 export function readWeightSet(builder: CheckpointBuilder, entry: string): Leaf[] {
@@ -39,11 +37,10 @@ export function readWeightsFile(builder: CheckpointBuilder, filePath: string, op
 	}
 
 	// Under the key `model`, every tensor counts as a weight, even one called `step`.
-	const leafNamed = (name: string): Leaf => ({path: ['model', name], value: () => null});
 	const {tensors, unsupported} = takeSafetensors(builder, file);
 	return [
-		...tensors.map(stored => ({...leafNamed(stored.name), tensor: wholeTensor(builder, stored)})),
-		...unsupported.map(name => ({...leafNamed(name), isUnsupported: true})),
+		...tensors.map(stored => ({path: ['model', stored.name], value: noValue, tensor: wholeTensor(builder, stored)})),
+		...unsupported.map(name => ({path: ['model', name], value: noValue, isUnsupported: true})),
 	];
 }
 
@@ -59,15 +56,16 @@ export function readTorchLeaves(builder: CheckpointBuilder, file: TakenFile, {un
 
 function readIndexedShards(builder: CheckpointBuilder, index: string): Leaf[] {
 	builder.indexFiles.push(index);
-	const {weight_map: weightMap} = conform(indexSchema, readJson(index), index);
+	const tensorsByFile = readIndex(index);
 	const directory = path.dirname(index);
-	const paths = new Map([...new Set(weightMap.values())].map(name => [name, namedFile(directory, name, index)]));
-	const {leaves, fileOfTensor} = readShards(builder, [...paths.values()].toSorted());
+	const files = [...tensorsByFile].map(([name, tensors]) => ({file: namedFile(directory, name, index), tensors}));
+	const {leaves, fileOfTensor} = readShards(builder, files.map(({file}) => file).toSorted());
 
-	const misplaced = [...weightMap].find(([tensor, name]) => fileOfTensor.get(tensor) !== paths.get(name));
+	const [misplaced] = files.flatMap(({file, tensors}) =>
+		tensors.filter(tensor => fileOfTensor.get(tensor) !== file).map(tensor => ({file, tensor})));
 	if (misplaced && builder.isSound) {
-		const [tensor, name] = misplaced;
-		builder.report(corrupt(paths.get(name), `lacks ${tensor}, which ${path.basename(index)} puts there.`, tensor));
+		const {file, tensor} = misplaced;
+		builder.report(corrupt(file, `lacks ${tensor}, which ${path.basename(index)} puts there.`, tensor));
 	}
 
 	return leaves;

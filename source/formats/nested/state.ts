@@ -61,9 +61,20 @@ export function readState(
 			...leaves.flatMap(leaf => leaf.innerTensors ?? []),
 		],
 		embedded: componentKeys.filter(([, pattern]) => hasKey(pattern)).map(([component]) => component),
+		...accessorsOf(builder, rest, [...model.leaves]),
+	};
+}
+
+type Accessors = Pick<CheckpointContents, 'values' | 'scalars' | 'storedPaths'>;
+
+// This is a function of its own so that its closures do not keep a leaf for each weight in memory.
+function accessorsOf(builder: CheckpointBuilder, rest: Leaf[], weights: Leaf[]): Accessors {
+	const parent = weights[0]?.path.slice(0, -1) ?? [];
+	const keys = weights.map(({path}) => path.at(-1)!);
+	return {
 		values: () => rest,
 		scalars: () => readScalars(builder, rest),
-		storedPaths: () => new Map([...model.leaves].map(({path}) => [cleanName(String(path.at(-1))), path])),
+		storedPaths: () => new Map(keys.map(key => [cleanName(String(key)), [...parent, key]])),
 	};
 }
 

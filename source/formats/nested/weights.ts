@@ -2,6 +2,7 @@
 import {volume} from '../../core/box.js';
 import {isFloat} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
+import {named} from '../../core/expression.js';
 import type {Tensor} from '../../core/checkpoint.js';
 import {getOrInsert} from '../../core/collections.js';
 import {listSome} from '../../core/text.js';
@@ -40,7 +41,7 @@ export function findWeights(leaves: Leaf[], key: string | undefined): FoundWeigh
 	const kinds = 'sparse, quantised, complex128 or ShardedTensors';
 	const reason = `it holds tensors that are ${kinds} (${listSome(unsupported)})`;
 	return {
-		weights: chosen.leaves.flatMap(({path, tensor}) => tensor ? [{...tensor, name: String(path.at(-1))}] : []),
+		weights: chosen.leaves.flatMap(({path, tensor}) => tensor ? [named(tensor, String(path.at(-1)))] : []),
 		leaves: new Set(chosen.leaves),
 		warnings: others.length > 0 ? [warning] : [],
 		unconvertible: unsupported.length > 0 ? reason : undefined,

@@ -116,7 +116,7 @@ export function locationOf({storage: {location}, offset, strides}: StorageView):
 export function wholeTensor({fileTable}: CheckpointBuilder, {name, dtype, shape, location}: StoredTensor): Tensor {
 	const pieces = new PieceList({dtype, shape});
 	pieces.add(wholeBox(shape), location);
-	return {name, dtype, shape, fileTable, ...pieces.tables()};
+	return {name, dtype, shape, fileTable, pieces: pieces.tables().pieces};
 }
 
 export function tensorOfView(builder: CheckpointBuilder, name: string, view: StorageView): Tensor {

@@ -41,8 +41,11 @@ export class TensorSet {
 	/** Returns the tensors, and reports any whose pieces do not cover it exactly. */
 	finish(builder: CheckpointBuilder, gapStatus: GapStatus = 'corrupt'): Tensor[] {
 		const {fileTable} = builder;
-		const tensors = [...this.entries.values()]
-			.map(({header, pieces}) => ({...header, fileTable, ...pieces.tables()}));
+		const tensors: Tensor[] = [];
+		for (const {header: {name, dtype, shape}, pieces} of this.entries.values()) {
+			tensors.push({name, dtype, shape, fileTable, ...pieces.tables()});
+		}
+
 		this.entries.clear();
 		checkCoverage(builder, tensors, gapStatus);
 		return tensors;

@@ -36,7 +36,7 @@ export function convertTensors(tensors: Expression[], interpreter: Interpreter):
 			continue;
 		}
 
-		groups.push({...route, items: [item]});
+		groups.push({name: route.name, converter: route.converter, items: [item]});
 		if (route.converter) {
 			converterGroups.set(route.name, groups.at(-1)!);
 		}

@@ -1,3 +1,4 @@
+import {getOrInsert} from '../../core/collections.js';
 import type {FloatDtype} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
 import type {Expression} from '../../core/expression.js';
@@ -79,8 +80,18 @@ export class Family {
 	/** What from_pretrained would make of each name. A memory name stays as it is. */
 	loadings(names: string[]): Map<string, Loading> {
 		const renamer = new Renamer(this.rules, 'load');
-		const ordered = inNaturalOrder(names.map(name => ({name})));
-		return new Map(ordered.map(({name}) => [name, this.loadingOf(name, renamer)]));
+		const loadings = new Map<string, Loading>();
+		// All the experts of a layer go the same way, so they share one loading.
+		const shared = new Map<string, Loading>();
+		for (const {name} of inNaturalOrder(names.map(name => ({name})))) {
+			const loading = this.loadingOf(name, renamer);
+			const {converter, rules, changesPrefix} = loading;
+			const ruleNumbers = rules.map(rule => this.rules.indexOf(rule));
+			const way = converter && [loading.name, converter.pattern, changesPrefix, ...ruleNumbers];
+			loadings.set(name, way ? getOrInsert(shared, way.join(' '), () => loading) : loading);
+		}
+
+		return loadings;
 	}
 
 	/** How many kinds of tensor among these names, of either form, the model has a place for. */

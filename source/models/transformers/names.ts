@@ -1,4 +1,5 @@
-import {firstOfEach} from '../../core/collections.js';
+import {indices} from '../../core/box.js';
+import {firstOfEach, getOrInsert} from '../../core/collections.js';
 
 export const namesOf = (tensors: Array<{name: string}>): string[] => tensors.map(({name}) => name);
 
@@ -15,11 +16,19 @@ export function sampleOf(names: string[]): string[] {
 
 /** The order of transformers' `dot_natural_key`: by each dotted part in turn, with trailing digits as a number. */
 export function inNaturalOrder<Item extends {name: string}>(items: Item[]): Item[] {
-	const keyOf = (name: string): string => name
-		.replaceAll(/\d+(?![^.])/g, digits => `\u0001${digits.padStart(16, '0')}`)
-		.replaceAll('.', '\0');
-	return items
-		.map(item => ({item, key: keyOf(item.name)}))
-		.toSorted((a, b) => Number(a.key > b.key) - Number(a.key < b.key))
-		.map(({item}) => item);
+	// Joining gives a flat string, a tenth of the size of one that `replaceAll` has pieced together.
+	const keysOfParts = new Map<string, string>();
+	const keys = items.map(({name}) =>
+		name.split('.').map(part => getOrInsert(keysOfParts, part, () => keyOfPart(part))).join('\0'));
+	return indices(items.length)
+		.toSorted((a, b) => keys[a]! < keys[b]! ? -1 : Number(keys[a]! > keys[b]!))
+		.map(index => items[index]!);
+}
+
+/** A number's digits follow their count, so that the longer number sorts later. */
+function keyOfPart(part: string): string {
+	return part.replace(/\d+$/, padded => {
+		const digits = padded.replace(/^0+/, '');
+		return `\u0001${String.fromCodePoint(digits.length)}${digits}`;
+	});
 }

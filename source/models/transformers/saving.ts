@@ -2,7 +2,7 @@
 import {getOrInsert} from '../../core/collections.js';
 import type {Expression} from '../../core/expression.js';
 import {mention} from '../../core/mentions.js';
-import {type Route, type TensorConversion, tensorsOf} from './convert.js';
+import {type TensorConversion, tensorsOf} from './convert.js';
 import type {Family, Loading} from './family.js';
 import {inNaturalOrder, namesOf} from './names.js';
 import {type ConversionRule, Renamer} from './rules.js';
@@ -45,8 +45,8 @@ export function planSaving(family: Family, source: SavingSource, naming: Naming)
 	const names = namesOf(tensors);
 	const loadings = family.loadings(names);
 	const defaultRules = family.rules.filter(rule => rule.isDefault);
-	const hasOnDiskName = [...loadings].some(([name, loading]) =>
-		loading.rules.length > 0 && !family.has(name) && family.has(loading.name));
+	const hasOnDiskName = names.some(name =>
+		loadings.get(name)!.rules.length > 0 && !family.has(name) && family.has(loadings.get(name)!.name));
 	const isOnDisk = hasOnDiskName || (source.isFromFiles && !renamesAny(defaultRules, names));
 	if (naming.kind === 'source') {
 		return {...unchanged(tensors, loadings), warnings: isOnDisk ? [] : [keptNamesHint]};
@@ -106,9 +106,10 @@ function unchanged(tensors: Expression[], loadings: Loadings): Saving {
 		},
 		save(kept) {
 			const storages = new Map<string, Expression>();
-			const routeOf = ({name}: Expression): Route => loadings.get(name) ?? {name};
-			const routed = inNaturalOrder(kept).map(tensor => ({tensor, ...routeOf(tensor)}));
-			return inNaturalOrder(routed).map(({tensor, name, converter}) => {
+			const routed = inNaturalOrder(kept)
+				.map(tensor => ({tensor, name: loadings.get(tensor.name)?.name ?? tensor.name}));
+			return inNaturalOrder(routed).map(({tensor, name}) => {
+				const converter = loadings.get(tensor.name)?.converter;
 				const storage = converter && getOrInsert(storages, `${name} ${converter.pattern}`, () => tensor);
 				return asItIs(tensor, storage);
 			});
