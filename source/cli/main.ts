@@ -42,8 +42,8 @@ export async function main(argv: string[]): Promise<void> {
 /** Until work begins that has something to clean up, a signal ends the process at once, even in a hung read. */
 function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownProcess'] {
 	let hasBegun = false;
-	// By default V8 would let 32 MiB of short-lived garbage pile up, and collecting it sooner costs no time.
-	const smallNursery = '--semi-space-growth-factor=1';
+	// By default V8 would let 32 MiB of short-lived garbage pile up, and the heap grow to several times what is in use.
+	const smallHeap = '--semi-space-growth-factor=1 --heap-growing-percent=20';
 	return {
 		beginJob() {
 			if (hasBegun) {
@@ -61,7 +61,7 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 			const lazyJit = isNode20
 				? '--interrupt-budget=5000000'
 				: '--no-maglev --invocation-count-for-turbofan=200000';
-			v8.setFlagsFromString(`${smallNursery} ${lazyJit}`);
+			v8.setFlagsFromString(`${smallHeap} ${lazyJit}`);
 		},
 		beginWatching() {
 			// The handlers stay, so that a second signal cannot cut the clean-up short.
@@ -75,8 +75,7 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 			});
 			// What a key press starts runs outside the command's asynchronous context.
 			Object.assign(process.env, environment());
-			// V8 would let the heap grow to several times what is in use, for weeks, beside a run that needs memory.
-			v8.setFlagsFromString(`${smallNursery} --heap-growing-percent=20`);
+			v8.setFlagsFromString(smallHeap);
 		},
 		kill() {
 			process.removeAllListeners('SIGTERM');

@@ -6,6 +6,9 @@ import type {GgmlTypeName} from './ggml-types.js';
 export type FormatName
 	= 'sharded' | 'hf' | 'torch' | 'dcp' | 'dtensor' | 'deepspeed' | 'boostr' | 'forge' | 'energon' | 'gguf';
 
+/** Rows of numbers, which only pieces.ts reads and writes. */
+export type PieceTable = readonly number[] | Uint32Array | Float64Array;
+
 /** A stored tensor: where in the checkpoint's files its elements lie. It holds none of them. */
 export type Tensor = {
 	name: string;
@@ -17,9 +20,9 @@ export type Tensor = {
 	blocks?: {type: GgmlTypeName; shape: number[]};
 	fileTable: FileTable;
 	/** A table of the pieces that cover the tensor exactly; see pieces.ts. */
-	pieces: Float64Array;
+	pieces: PieceTable;
 	/** A table of further copies of those pieces, which only verify reads. */
-	replicas?: Float64Array;
+	replicas?: PieceTable;
 	/** Set where the checkpoint shows that it is a buffer, which training does not shard. */
 	isBuffer?: boolean;
 	/** Set where a float dtype only labels packed codes, as with `bnb_4bit_quant_storage`. */

@@ -1,20 +1,21 @@
 // The CRC-32 of whole files, taken in the pass that scans their tensors. Each worker sums the bytes that it reads
 // anyway, and the sums are combined, so the result is the file's own CRC-32 however the work was divided.
-import {type Box, denseStrides, offsetOf, volume} from '../core/box.js';
+import {type Box, denseStrides, indices, offsetOf, volume} from '../core/box.js';
 import type {Tensor} from '../core/checkpoint.js';
-import {getOrInsert, groupBy} from '../core/collections.js';
+import {getOrInsert} from '../core/collections.js';
 import {widthOf} from '../core/dtypes.js';
 import {type StoredFile, addRegion, createFileTable, regionAt} from '../core/file-table.js';
-import {type Piece, anyPieceAt, pieceCount} from '../core/pieces.js';
-import {type Measurement, type Plan, tensorOfBytes} from './plan.js';
+import {NumberList} from '../core/number-list.js';
+import {type Piece, anyPieceAt, anyPieceCount} from '../core/pieces.js';
+import {type Measurement, type Plan, type ScanMeasurement, tensorOfBytes} from './plan.js';
 import type {WorkerFinding} from './steps.js';
 
 export type FileDigest = StoredFile & {crc32: number};
 
 type ByteRange = {path: string; offset: number; length: number};
 
-/** A piece that a scan reads, and that lies in its file as one run of bytes. */
-type ScannedRange = ByteRange & {measurement: number; piece: number};
+/** The pieces that scans read and that lie in a file as one run of bytes: offset, length, measurement and piece. */
+type ScannedRanges = NumberList;
 
 type Tally = {file: StoredFile; crc: number; bytes: number};
 
@@ -22,12 +23,21 @@ export class FileDigests {
 	/** The plan to run in place of the given one. It also reads what lies between the tensors. */
 	readonly plan: Plan;
 	private readonly tallies: Map<string, Tally>;
-	/** For each measurement, the pieces that count. Tensors may share bytes, and each byte must count once. */
-	private readonly counted = new Map<number, Set<number>>();
+	/** Whether each piece counts. Tensors may share bytes, and each byte must count once. */
+	private readonly counted: Uint8Array;
+	/** Where each measurement's pieces begin in `counted`. The measurements of gaps come later, and all count. */
+	private readonly firstPieces = new NumberList();
 
 	constructor(plan: Plan, files: StoredFile[]) {
 		this.tallies = new Map(files.map(file => [file.path, {file, crc: 0, bytes: 0}]));
-		const scanned = groupBy(denseRangesOf(plan.measurements), ({path}) => path);
+		let pieces = 0;
+		for (const measurement of plan.measurements) {
+			this.firstPieces.push([pieces]);
+			pieces += measurement.kind === 'scan' ? anyPieceCount(measurement.tensor) : 0;
+		}
+
+		this.counted = new Uint8Array(pieces);
+		const scanned = denseRangesOf(plan.measurements);
 		const measurements = [...plan.measurements];
 		const fileTable = createFileTable();
 
@@ -36,33 +46,33 @@ export class FileDigests {
 				const length = end - offset;
 				const region = addRegion(fileTable, {file, offset, length, kind: 'plain'});
 				const tensor = tensorOfBytes(fileTable.files[file]!.path, {fileTable, region, offset: 0}, length);
-				this.count(measurements.push({kind: 'scan', tensor, isWeight: false}) - 1, 0);
+				measurements.push({kind: 'scan', tensor, isWeight: false, wantsCrc: true});
 			}
 		};
 
 		for (const {file} of this.tallies.values()) {
 			const index = fileTable.files.push(file) - 1;
 			let end = 0;
-			for (const range of scanned.get(file.path)?.toSorted((a, b) => a.offset - b.offset) ?? []) {
-				if (range.offset >= end) {
-					addGap(index, end, range.offset);
-					this.count(range.measurement, range.piece);
-					end = range.offset + range.length;
+			const ranges = scanned.get(file.path) ?? new NumberList();
+			const rows = indices(ranges.length / 4).map(row => 4 * row);
+			for (const row of rows.toSorted((a, b) => ranges.at(a) - ranges.at(b))) {
+				const [offset, measurement] = [ranges.at(row), ranges.at(row + 2)];
+				if (offset >= end) {
+					addGap(index, end, offset);
+					this.counted[this.firstPieces.at(measurement) + ranges.at(row + 3)] = 1;
+					measurements[measurement] = withCrc(measurements[measurement] as ScanMeasurement);
+					end = offset + ranges.at(row + 1);
 				}
 			}
 
 			addGap(index, end, file.size);
 		}
 
-		this.plan = {
-			...plan,
-			measurements: measurements.map((each, index) => this.counted.has(index) ? {...each, wantsCrc: true} : each),
-			checkedWhole: [...plan.checkedWhole, fileTable],
-		};
+		this.plan = {...plan, measurements, checkedWhole: [...plan.checkedWhole, fileTable]};
 	}
 
 	add(finding: WorkerFinding): void {
-		if (finding.kind !== 'scan' || !this.counted.get(finding.measurement)?.has(finding.piece)) {
+		if (finding.kind !== 'scan' || !this.counts(finding.measurement, finding.piece)) {
 			return;
 		}
 
@@ -80,12 +90,17 @@ export class FileDigests {
 		return whole.map(({file, crc}) => ({...file, crc32: crc}));
 	}
 
-	private count(measurement: number, piece: number): void {
-		getOrInsert(this.counted, measurement, () => new Set<number>()).add(piece);
+	private counts(measurement: number, piece: number): boolean {
+		return measurement >= this.firstPieces.length || this.counted[this.firstPieces.at(measurement) + piece] === 1;
 	}
 }
 
-function * denseRangesOf(measurements: Measurement[]): Generator<ScannedRange> {
+// The spread comes last, since V8 would otherwise make a hidden class for each copy.
+const withCrc = (scan: ScanMeasurement): ScanMeasurement => scan.wantsCrc ? scan : {wantsCrc: true, ...scan};
+
+/** By the path of their file. */
+function denseRangesOf(measurements: Measurement[]): Map<string, ScannedRanges> {
+	const ranges = new Map<string, ScannedRanges>();
 	for (const [measurement, each] of measurements.entries()) {
 		// A tensor that is widened as it is read no longer has the file's bytes.
 		if (each.kind !== 'scan' || each.tensor.storedAs !== undefined) {
@@ -93,15 +108,16 @@ function * denseRangesOf(measurements: Measurement[]): Generator<ScannedRange> {
 		}
 
 		const {tensor} = each;
-		const {pieces, replicas = new Float64Array(), shape, fileTable} = tensor;
-		const count = pieceCount(pieces, shape.length) + pieceCount(replicas, shape.length);
-		for (let index = 0; index < count; index++) {
+		for (let index = 0; index < anyPieceCount(tensor); index++) {
 			const piece = anyPieceAt(tensor, index);
-			if (volume(piece.size) > 0 && regionAt(fileTable, piece.region).kind === 'plain' && isDense(piece)) {
-				yield {...rangeOf(tensor, index, piece), measurement, piece: index};
+			if (volume(piece.size) > 0 && regionAt(tensor.fileTable, piece.region).kind === 'plain' && isDense(piece)) {
+				const {path, offset, length} = rangeOf(tensor, index, piece);
+				getOrInsert(ranges, path, () => new NumberList()).push([offset, length, measurement, index]);
 			}
 		}
 	}
+
+	return ranges;
 }
 
 function isDense({size, strides}: Piece): boolean {
@@ -134,11 +150,14 @@ function multiply(a: number, b: number): number {
 	return product;
 }
 
-/** Multiplies by x⁸ for each byte, by repeated squaring. */
+/** x⁸, its square, the square of that, and so on. */
+const shifts = [xToTheEighth];
+
+/** Multiplies by x⁸ for each byte. */
 function shiftCrc(crc: number, bytes: number): number {
-	for (let factor = xToTheEighth; bytes > 0; bytes = Math.floor(bytes / 2)) {
-		crc = bytes % 2 === 1 ? multiply(factor, crc) : crc;
-		factor = multiply(factor, factor);
+	for (let bit = 0; bytes > 0; bit++, bytes = Math.floor(bytes / 2)) {
+		shifts[bit] ??= multiply(shifts[bit - 1]!, shifts[bit - 1]!);
+		crc = bytes % 2 === 1 ? multiply(shifts[bit]!, crc) : crc;
 	}
 
 	return crc;

@@ -5,7 +5,7 @@ import {getOrInsert} from '../core/collections.js';
 import {widthOf} from '../core/dtypes.js';
 import {type Expression, cast, isStored, isView, named} from '../core/expression.js';
 import {regionAt} from '../core/file-table.js';
-import {type Piece, anyPieceAt, pieceAt, pieceCount, piecesIn} from '../core/pieces.js';
+import {type Piece, anyPieceAt, anyPieceCount, pieceAt, piecesIn} from '../core/pieces.js';
 import {inputPlacements, isContiguous} from '../core/placements.js';
 import {cutBetweenBlocks} from './cuts.js';
 import {inputsOf} from './operands.js';
@@ -36,8 +36,7 @@ const leastElementsPerWrite = 2 ** 16;
 export function * portionsOf(action: PlanAction): Generator<Portion> {
 	switch (action.kind) {
 		case 'scan': {
-			const {pieces, replicas = new Float64Array(), shape} = action.tensor;
-			const count = pieceCount(pieces, shape.length) + pieceCount(replicas, shape.length);
+			const count = anyPieceCount(action.tensor);
 			for (let piece = 0; piece < count; piece++) {
 				yield * limitedInSize({action, piece});
 			}

@@ -26,7 +26,7 @@ has no random writes. Other work is grouped by the region that it reads, which i
 export function schedule(plan: Plan, directory: string, hashed: Set<string>, workers = 1): Schedule {
 	const reads = new RegionReads(plan.verify, plan.share);
 	const tasks: Task[] = [];
-	const unordered: PlanAction[] = plan.measurements.map((measurement, index) => ({...measurement, index}));
+	const unordered: PlanAction[] = plan.measurements.map((measurement, index) => ({index, ...measurement}));
 	const {hasRandomWrites} = capabilitiesOf(directory);
 	for (const output of plan.outputs) {
 		const actions = actionsOf(output, directory);
@@ -41,7 +41,7 @@ export function schedule(plan: Plan, directory: string, hashed: Set<string>, wor
 	}
 
 	for (const portions of groupByRegion(withByproducts(unordered), reads, workers)) {
-		tasks.push({portions, bytes: 0});
+		tasks.push({portions, bytes: 0, file: undefined, offset: 0});
 	}
 
 	let bytes = 0;

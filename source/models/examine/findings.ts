@@ -133,10 +133,11 @@ export class Findings {
 	}
 
 	statistics(): Record<string, TensorStatistics> {
-		return Object.fromEntries(this.weights().map(({tensor, total, checksum, experts}) => [
-			tensor.name,
-			{...figuresOf(total), dtype: tensor.dtype, checksum, experts: experts?.map(scan => figuresOf(scan))},
-		]));
+		return Object.fromEntries(this.weights().map(({tensor: {name, dtype}, total, checksum, experts: scans}) => {
+			const {norm, max_abs: largest, nan, inf} = figuresOf(total);
+			const experts = scans?.map(scan => figuresOf(scan));
+			return [name, {norm, max_abs: largest, nan, inf, dtype, checksum, experts}];
+		}));
 	}
 
 	private weights(): Scanned[] {
