@@ -389,7 +389,8 @@ def end_tokens() -> dict[str, list[int]]:
             stated = [
                 getattr(each, "eos_token_id", None) for each in (config, config.get_text_config())
             ]
-            ids = {id_ for each in stated for id_ in (each if isinstance(each, list) else [each])}
+            lists = [each if isinstance(each, list | tuple) else [each] for each in stated]
+            ids = {id_ for each in lists for id_ in each}
             defaults[model_type] = sorted(id_ for id_ in ids if id_ is not None)
     return without_empty(defaults)
 

@@ -3,12 +3,16 @@
 import io
 import tarfile
 
+import torch
 from megatron.energon import (
     BaseWebdatasetFactory,
     WorkerConfig,
     get_savable_loader,
     get_train_dataset,
 )
+
+# Energon's workers do not leave when asked, and torch would wait five seconds for each.
+torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL = 0.1
 
 BATCH_SIZE = 2
 DESCRIPTION = """\
