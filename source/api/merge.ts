@@ -6,7 +6,7 @@ import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {mergeOptions as loraOptions} from './shared/lora-options.js';
 import {modelLocation} from './shared/model-location.js';
-import {assertNamesSuitFormat, modelDestination, modelOptions} from './shared/model-options.js';
+import {assertNamesSuitFormat, modelDestination, modelOptions, withImpliedFormat} from './shared/model-options.js';
 import {sourceOptions, writeOptions} from './shared/options.js';
 import {isSplit, splitOptions} from './shared/split-options.js';
 import {writeOrSplit} from './shared/write-or-split.js';
@@ -59,7 +59,8 @@ export const mergeCommand = defineCommand({
 		'ckptop merge code maths --method slerp --t 0.3 --output both',
 		'ckptop merge --recipe recipe.yml --output merged',
 	],
-	async run(options, context) {
+	async run(given, context) {
+		const options = withImpliedFormat(given, given.output);
 		const {output: destination, key} = options;
 		assertNamesSuitFormat(options);
 		const {readRecipe} = await import('../models/conversions/merge/read-recipe.js');

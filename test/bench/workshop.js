@@ -3,9 +3,8 @@ import {execFileSync} from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
 import process from 'node:process';
-import {
-	cacheDirectory, installOnce, pipInstall, pythonEnvironment,
-} from '../interop/environment.js';
+import {cacheDirectory, pythonEnvironment} from '../interop/environment.js';
+import {mergekitPackages} from '../interop/mergekit.js';
 
 // A tmpfs, such as /dev/shm/bench, shows the costs that a slow disk hides.
 export const dataDirectory = process.env.CKPTOP_BENCH_DIRECTORY || path.join(cacheDirectory, 'bench');
@@ -88,18 +87,11 @@ export const peer = (name, sources, options) => ({
 	...options,
 });
 
-/** The options that let a peer import mergekit, whose many dependencies stay out of the tests' environment. */
+/** The options that let a peer import mergekit. */
 export function withMergekit() {
-	const pin = 'mergekit==0.1.5';
-	const prefix = path.join(cacheDirectory, 'mergekit');
 	try {
-		installOnce(prefix, [pin, fs.readFileSync(path.join(python, '../../pins.json'), 'utf8')], () => {
-			pipInstall(python, '--no-warn-script-location', '--prefix', prefix, pin);
-		});
+		return {env: {PYTHONPATH: mergekitPackages()}};
 	} catch {
 		return {skipped: 'not installed'};
 	}
-
-	const [version] = fs.readdirSync(path.join(prefix, 'lib'));
-	return {env: {PYTHONPATH: path.join(prefix, 'lib', version, 'site-packages')}};
 }

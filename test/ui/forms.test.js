@@ -151,7 +151,7 @@ test('a destination that is a URL of no known scheme is refused in the form', as
 test('three marked checkpoints are averaged in their own dtype, with a bar for each weight', async t => {
 	const app = await renderApp(t, fakeRun([100, 200, 300, 400]));
 	await app.press(' ', 'j', ' ', ' ', 'a');
-	await app.shows('average 3 checkpoints', /micro_100 +■+·* +33\.3%/, '[default]', '2 tensors');
+	await app.shows('average 3 checkpoints', /micro_100 +■+·* +33\.3%/, '[as the inputs]', '2 tensors');
 	await app.press('right');
 	await app.shows(/micro_100 .* 16\.7%/, /micro_200 .* 33\.3%/, /micro_400 .* 50\.0%/);
 	await app.edit('Dtype', 'left', 'left', 'enter');
@@ -166,7 +166,7 @@ test('the average form checks an alpha and custom weights as they are typed', as
 	await app.shows('Alpha: It must be a number.');
 	await app.press('backspace', '2');
 	await app.shows(/Alpha: .* must be from 0 to 1/);
-	await app.press('up', 'right', 'right', 'down', '1');
+	await app.press('up', 'left', 'left', 'down', '1');
 	await app.shows(/Weights: .* but there are 2 checkpoints/);
 	await app.press(',', '3');
 	t.regex(await app.shows('--weights 1,3'), /micro_200 .* 75\.0%/);
@@ -261,4 +261,19 @@ test('Ctrl-Y copies the command line of each job', async t => {
 	await app.shows('Sent 2 command lines');
 	const lines = ['micro_100', 'micro_200'].map(name => `ckptop export ${root}/${name} ${exportsRoot}/${name}`);
 	t.deepEqual(app.copied, [lines.join('\n')]);
+});
+
+test('a method that merges asks for a base, and its weights do not reach an average', async t => {
+	const app = await renderApp(t, fakeRun([100, 200]), {answers: {merge: () => fakePlan()}});
+	await app.press('a', ...times(5, 'right'));
+	await app.shows('merge 2 checkpoints', 'Base: Name the model');
+	await app.press('down', ...'/base', 'down', ...'2,3');
+	await app.shows('--weights 2,3');
+	await app.press('up', 'up', 'left', 'left');
+	t.notRegex(await app.shows('average 2 checkpoints', '--method sqrt'), /2,3/);
+	await app.press('right', 'right');
+	await app.shows('--method ties');
+	await app.press('enter');
+	const flags = `--output ${exportsRoot}/ties-100-200 --method ties --base /base --weights 1,1 --density 0.5`;
+	t.deepEqual(await app.queued(), [`merge --checkpoints ${root}/micro_100 ${root}/micro_200 ${flags}`]);
 });

@@ -1,11 +1,14 @@
 // The tokenizer, chat template and stop tokens of an average. What any input was trained with has to be in it.
+import {createHash} from 'node:crypto';
 import {type AllowOptions, refuseUnlessAllowed} from '../../core/allow.js';
 import {UserError} from '../../core/errors.js';
+import {withByteSource} from '../../storage/byte-source.js';
+import {describeFile} from '../../storage/files.js';
 import {tokenIds} from '../config.js';
 import {chatTemplateOf, specialToken, tokenizerJsonOf, tokensById} from '../fit/tokenizer.js';
 import {canGenerate, generationSetting, withGenerationSetting} from '../generation.js';
 import {textOf, withBaseFiles} from '../model-files.js';
-import {type Model, withRepairs, withWarnings} from '../model.js';
+import {type AccompanyingFile, type Model, withRepairs, withWarnings} from '../model.js';
 
 export type Tokenizer = {source: string; model: Model; template: string | undefined; tokens: Map<number, string>};
 
@@ -36,13 +39,30 @@ export function withCommonTokenizer<Kind extends Model>(
 
 export function readTokenizers(models: Model[], sources: string[]): Tokenizer[] {
 	// The saves of one run have the same vocabulary, which is slow to parse.
-	const texts = new Set(models.map(({files}) => tokenizerJsonOf(files)).map(file => file && textOf(file)));
+	const digests = new Set(models.flatMap(({files}) => tokenizerJsonOf(files) ?? []).map(file => digestOf(file)));
+	const isAnyLacking = models.some(({files}) => !tokenizerJsonOf(files));
 	return models.map((model, index) => ({
 		source: sources[index]!,
 		model,
 		template: chatTemplateOf(model.files),
-		tokens: (texts.size > 1 ? tokensById(model.files) : undefined) ?? new Map<number, string>(),
+		tokens: (digests.size + Number(isAnyLacking) > 1 ? tokensById(model.files) : undefined) ?? new Map<number, string>(),
 	}));
+}
+
+// A tokenizer.json can take 30 MB, so it is not held whole.
+function digestOf(file: AccompanyingFile): string {
+	const hash = createHash('sha256');
+	const stored = 'path' in file ? describeFile(file.path) : undefined;
+	if (!stored) {
+		return hash.update(textOf(file)).digest('hex');
+	}
+
+	withByteSource(stored, source => {
+		for (let offset = 0; offset < stored.size; offset += 2 ** 16) {
+			hash.update(source.read(offset, Math.min(2 ** 16, stored.size - offset)));
+		}
+	});
+	return hash.digest('hex');
 }
 
 export function compareFullness(a: Tokenizer, b: Tokenizer): number {

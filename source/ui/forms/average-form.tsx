@@ -1,33 +1,60 @@
-import type {ReactNode} from 'react';
+import {type ReactNode, useEffect, useRef} from 'react';
 import {averageCommand} from '../../api/average.js';
 import type {CommandValues} from '../../api/define/command-line.js';
 import {resolvePath} from '../../api/define/types.js';
 import {plural} from '../../core/text.js';
 import {type Weighting, averageWeights, defaultAlpha} from '../../models/conversions/average-weights.js';
+import {mergeMethodNames, mergeMethods} from '../../models/conversions/merge/methods.js';
 import {outputName, stepOf} from '../../runs/save.js';
 import {jobArguments} from '../../watch/jobs/arguments.js';
 import {BarList} from '../components/bars.js';
-import {useServices} from '../context.js';
+import {useScreenState, useServices} from '../context.js';
+import {lineText} from '../input/line-editing.js';
 import {type ActionTarget, spansRuns} from '../targets.js';
 import {useCommandForm} from './command-form.js';
+import type {FieldEntry} from './fields.js';
 import {Form} from './form.js';
+import {type InputsProps, MergeForm} from './merge-form.js';
 import {PlanDetails, PlanSummary} from './plan.js';
 import {modelSettings, modelSuffix, placeIf, useAwaitedInspection, useOutputSettings} from './settings.js';
+
+// A linear merge is an average with weights.
+const merges = mergeMethodNames.filter(name => name !== 'linear');
 
 const methods = new Map([
 	['uniform', 'Each weighs the same.'],
 	['wma', 'The weight grows evenly towards the newest.'],
 	['ema', 'Each weighs 1 - alpha times the one after it.'],
 	['sqrt', 'Mimics a 1-sqrt decay of the learning rate: the oldest weighs most.'],
+	...merges.map(name => [name, `Merges fine-tunes: ${mergeMethods[name].description}.`] as const),
 ]);
+
+const methodField = {unset: 'uniform', choices: methods};
 
 /** `targets` run from oldest to newest. */
 export function AverageForm({targets}: {targets: ActionTarget[]}): ReactNode {
-	const {watch} = useServices();
 	const {result: inspection, isRead} = useAwaitedInspection(targets.at(-1)!.save);
+	const [{weights, ...entries}, setEntries] = useScreenState<Record<string, FieldEntry>>('entries', {});
+	const method = merges.find(name => entries['method'] && name === lineText(entries['method'].line));
+	const isMerge = method !== undefined;
+	const wasMerge = useRef(isMerge);
+	// An average's weights take the place of its method, and a merge's do not, so they are not carried over.
+	useEffect(() => {
+		if (wasMerge.current !== isMerge && weights) {
+			setEntries(entries);
+		}
+
+		wasMerge.current = isMerge;
+	});
+
+	const props = {targets, span: spanOf(targets), inspection, isRead, methodField};
+	return method ? <MergeForm {...props} method={method}/> : <MeanForm {...props}/>;
+}
+
+function MeanForm({targets, span, inspection, isRead, methodField}: InputsProps): ReactNode {
+	const {watch} = useServices();
 	const outputSettings = useOutputSettings(targets);
 	const reads = targets.map(({save}) => save.path);
-	const span = spanOf(targets);
 	const check = (given: WeightingText): unknown => averageWeights(targets.length, weightingOf(given));
 
 	const {fields, values, jobs, preview} = useCommandForm(averageCommand, {
@@ -38,10 +65,11 @@ export function AverageForm({targets}: {targets: ActionTarget[]}): ReactNode {
 			const name = `average-${span}${suffix}${modelSuffix(edited)}`;
 			const {destination, others} = outputSettings(name, edited.output);
 			return {
-				method: {unset: 'uniform', choices: methods},
+				method: methodField,
 				alpha: {...placeIf(method === 'ema'), unset: `${defaultAlpha}`, check: alpha => check({alpha})},
 				weights: {unset: 'your own, oldest first', check: text => check({weights: text})},
 				output: destination,
+				dtype: {unset: 'as the inputs'},
 				...modelSettings(inspection, edited),
 				raw: {place: 'more'},
 				...others,

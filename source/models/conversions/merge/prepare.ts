@@ -54,14 +54,16 @@ export async function prepareMerge(
 	control: Control,
 ): Promise<Conversion<MergeDetails>> {
 	const {recipe} = request;
-	const options = {...request, dtype: request.dtype ?? recipe.dtype, config: request.config ?? recipe.tokenizer?.source};
-	const {dtype, seed = 0} = options;
+	// A quantised GGUF has no dtype of its own, so its blocks are the one rounding.
+	const dtype = request.to === 'gguf' && request.quantize !== undefined ? 'F32' : request.dtype ?? recipe.dtype;
+	const options = {...request, dtype, config: request.config ?? recipe.tokenizer?.source};
+	const {seed = 0} = options;
 	const sources = inputsOf(recipe).map(({path}) => path);
 	assertModelCount(recipe);
 	const repeats = checkDistinct(inputs, sources, options);
 	const loraBases = findLoraBases(inputs, options);
-	// An adapter's update is not rounded before it is merged, so none of it is lost there.
-	const models = await mapInputs(inputs, {...options, loraBases, ...loraBases.size > 0 && {dtype: 'F32'}}, control);
+	// Given a dtype, no adapter is refused for what rounding would lose. That is judged of the merge as a whole.
+	const models = await mapInputs(inputs, {...options, loraBases, dtype: dtype ?? 'same'}, control);
 	const layers = countLayers(models[0]!.tensors.map(({name}) => name));
 	assertAllLayers(recipe, models[0]!, layers);
 
