@@ -25,6 +25,18 @@ def hf(directory, size, seed):
     model.save_pretrained(directory)
 
 
+def fine_tune(directory, size, seed):
+    """The `hf` input of seed 0 with updates of a few percent, which are half in common."""
+    model = llama.skeleton(size)
+    shared, own = llama.weights(model, "shared"), llama.weights(model, seed)
+    weights = {
+        name: (each + 0.03 * (shared[name] + own[name])).contiguous()
+        for name, each in llama.weights(model, 0).items()
+    }
+    model.load_state_dict(weights, assign=True)
+    model.save_pretrained(directory)
+
+
 def lora(directory, size, rank):
     """A float32 adapter on all linear layers of the `hf` input of that size."""
     import peft
@@ -120,7 +132,7 @@ def _distribute(tensors, dim=0, copy=True):
     return distributed
 
 
-ALONE = {"hf": hf, "lora": lora, "wide": wide.write}
+ALONE = {"hf": hf, "fine-tune": fine_tune, "lora": lora, "wide": wide.write}
 ON_RANKS = {
     "dcp-rows": dcp_rows,
     "dcp-columns": dcp_columns,

@@ -55,16 +55,26 @@ def torch_average(output, *sources):
 
 
 def mergekit_linear(output, *sources):
+    models = [{"model": source, "parameters": {"weight": 1.0}} for source in sources]
+    _mergekit(output, merge_method="linear", models=models)
+
+
+def mergekit_merge(output, method, base, *sources):
+    """With the parameters of merge-rows.js. SLERP starts from `base`."""
+    models = [
+        {"model": source, "parameters": {"weight": weight, "density": 0.5}}
+        for source, weight in zip(sources, [0.5, 0.3, 0.4], strict=False)
+    ]
+    name = method.replace("-", "_")
+    _mergekit(output, merge_method=name, base_model=base, models=models, parameters={"t": 0.3})
+
+
+def _mergekit(output, **recipe):
     from mergekit.config import MergeConfiguration
     from mergekit.merge import MergeOptions, run_merge
 
     _imported()
-    recipe = {
-        "merge_method": "linear",
-        "models": [{"model": source, "parameters": {"weight": 1.0}} for source in sources],
-        "dtype": "float32",
-        "out_dtype": "bfloat16",
-    }
+    recipe |= {"dtype": "float32", "out_dtype": "bfloat16"}
     options = MergeOptions(copy_tokenizer=False, write_model_card=False, quiet=True)
     run_merge(MergeConfiguration.model_validate(recipe), output, options)
 

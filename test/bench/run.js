@@ -8,6 +8,7 @@ import {Comparison} from './comparison.js';
 import {familyRows} from './family-rows.js';
 import {logRows} from './log-rows.js';
 import {loraRows} from './lora-rows.js';
+import {mergeRows} from './merge-rows.js';
 import {nativeRows} from './native-rows.js';
 import {race} from './race.js';
 import {report, reportTargets} from './report.js';
@@ -22,6 +23,7 @@ const rows = {
 	...familyRows,
 	...nativeRows,
 	...loraRows,
+	...mergeRows,
 	...bucketRows,
 	...runRows,
 	...logRows,

@@ -24,7 +24,7 @@ import {Paragraph} from './text.js';
 export type WriterResult = WriteResult & Partial<ResultOf<typeof exportCommand> & ResultOf<typeof reshardCommand>>;
 
 export const writerResultOf = ({kind, results}: Job): WriterResult | undefined =>
-	['export', 'average', 'reshard'].includes(kind) ? results[0] as WriterResult | undefined : undefined;
+	['export', 'average', 'merge', 'reshard'].includes(kind) ? results[0] as WriterResult | undefined : undefined;
 
 export const destinationOf = (job: Job): string | undefined =>
 	(job.kind === 'pin' ? resultOf(job, pinCommand) : writerResultOf(job))?.dst;

@@ -2,7 +2,7 @@ import type {Child, Outcome} from './child.js';
 import type {Throughput} from './throughput.js';
 
 export type JobRequest = {
-	kind: 'verify' | 'export' | 'reshard' | 'average' | 'diff' | 'history' | 'pin' | 'unpin' | 'delete' | 'hook';
+	kind: 'verify' | 'export' | 'reshard' | 'average' | 'merge' | 'diff' | 'history' | 'pin' | 'unpin' | 'delete' | 'hook';
 	/** What it works on, as shown to the user. */
 	subject: string;
 	/** The ckptop command line, without the program's name. */

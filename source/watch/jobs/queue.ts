@@ -235,5 +235,5 @@ function laneOf({kind, argv}: Job): string | undefined {
 		return undefined;
 	}
 
-	return ['export', 'reshard', 'average'].includes(kind) ? 'convert' : kind;
+	return ['export', 'reshard', 'average', 'merge'].includes(kind) ? 'convert' : kind;
 }

@@ -102,7 +102,7 @@ export function checkpointActions(
 		average: {
 			keys: ['a'],
 			hint: 'average',
-			help: 'average the marked, or this and the two before',
+			help: 'average or merge the marked, or this and the two before',
 			disabled: whyUnfit(targets, [...incomplete, 'corrupt', 'non-finite']) ?? tooFew,
 			run() {
 				store.open(<AverageForm targets={averaged}/>);
