@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
-import {runWith, writeSave} from '../helpers/saves.js';
+import {readFloats, runWith, writeSave} from '../helpers/saves.js';
 import {ckptop, ckptopJson} from '../helpers/watcher.js';
 
 test('latest passes over a flipped bit, a NaN and an unfinished save, and says why', async t => {
@@ -67,4 +67,13 @@ test('average --run refuses when fewer verify than were asked for', async t => {
 	const {code, stderr} = await ckptop(run, 'average', '--run', run.root, '--last', '3', '--output', output);
 	t.is(code, 1);
 	t.regex(stderr, /only 2/i);
+});
+
+test('export takes the best or the newest of the saves that verify', async t => {
+	const run = runWith(t, [100, {loss: 3}], [200, {loss: 2}], [300, {loss: 4}], [400, {loss: 1, fault: 'flip'}]);
+	for (const [choice, step] of [[['--best', '--metric', 'loss'], 200], [['--latest'], 300]]) {
+		const out = path.join(run.home, `model-${step}`);
+		t.like(await ckptopJson(run, 'export', run.root, out, ...choice), {src: path.join(run.root, `micro_${step}`)});
+		t.is(readFloats(path.join(out, 'model.safetensors')).weight[0], 100 + (step / 100));
+	}
 });
