@@ -111,8 +111,10 @@ function keyWithinFormat(place: CheckpointPlace, source: string, key?: string): 
 
 /** For every writer: a checkpoint that has weights, and whose structure is sound. */
 export function requireConvertible(checkpoint: OpenCheckpoint): OpenCheckpoint {
-	const {path, format, unconvertible, weights} = checkpoint;
+	const {path, format, unconvertible, weights, suspicions} = checkpoint;
 	requireSound(checkpoint);
+	// The files of two saves would make a model that was never trained.
+	requireSound({...checkpoint, problems: suspicions.filter(({status}) => status === 'incomplete')});
 	if (unconvertible !== undefined) {
 		const message = `${path} can be verified but not converted: ${unconvertible}.`;
 		throw new UserError('unsupported-layout', message, {path});

@@ -6,7 +6,7 @@ import {digested} from '../helpers/engine.js';
 import {assemble, fixturePath, namesOf, reshard, verify} from '../helpers/formats.js';
 import {described, f32, safetensors} from '../helpers/safetensors.js';
 import {writeTree} from '../helpers/tree.js';
-import {openCheckpoint} from '#source/saves/open.js';
+import {openCheckpoint, requireConvertible} from '#source/saves/open.js';
 
 const variant = name => `dcp-variants/${name}`;
 const copyOf = (t, name) => assemble(t, {'.': variant(name)});
@@ -97,6 +97,7 @@ test('a late file counts as an overwrite, unless the steps show that it is from 
 	t.regex(suspicions[0].message, /__1_0\.distcp was written long after \.metadata/);
 	t.deepEqual(warnings, [suspicions[0].message]);
 	t.like(await verify(source), {status: 'incomplete'});
+	t.throws(() => requireConvertible(openCheckpoint(source)), {code: 'incomplete'});
 });
 
 test('a slow but steady copy is not taken for an overwrite', t => {

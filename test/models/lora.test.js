@@ -421,6 +421,7 @@ test('a value head in a training state stays in the model, and other weights the
 	t.deepEqual(readModel(path.join(await writeAll(t, {critic}), 'critic'))['v_head.summary.bias'], f32([1], [2]));
 	const other = changedCopy(t, 'half-file', {}, withOutside('probe.weight'));
 	await t.throwsAsync(prepareMerge(other), {code: 'unknown-weights'});
+	await t.throwsAsync(prepare(other, {adapterOnly: true}), {code: 'unknown-weights'});
 });
 
 for (const name of ['patterns', 'float16', 'biases', 'experts', 'experts-square']) {

@@ -14,6 +14,7 @@ import {basename, dirname, join} from '../../storage/location.js';
 import {readModelFiles} from '../model-files.js';
 import type {AccompanyingFile, Model} from '../model.js';
 import {adapterConfigName} from './settings.js';
+import {peftPrefix} from './tensors.js';
 
 // The loaders of LLaVA, its forks and ms-swift put these into the model with `load_state_dict`.
 export const isLoadedIntoModel = ({name}: AccompanyingFile): boolean =>
@@ -66,7 +67,7 @@ export function weightsBeside(files: AccompanyingFile[]): Expression[] {
 	return files.flatMap(file => 'path' in file && isLoadedIntoModel(file) ? weightsIn(file.path) : []);
 }
 
-/** Refuses weights that a merge would lose. Returns the warnings to give if that is allowed. */
+/** Refuses weights that the result would lose. Returns the warnings to give if that is allowed. */
 export function checkUnknownWeights(
 	{path, fileTable}: OpenCheckpoint,
 	{files, outside}: {files: AccompanyingFile[]; outside: Expression[]},
@@ -76,13 +77,16 @@ export function checkUnknownWeights(
 	const candidates = firstOfEach([...files, ...strangersInFolders(saveOf(path))], ({name}) => name);
 	const unknownFiles = candidates.filter(file => 'path' in file && weightsFile.test(file.name)
 		&& !read.has(file.path) && !isPartOfModel(file) && !isLoadedIntoModel(file) && holdsWeights(file.path));
-	const names = [...unknownFiles, ...outside.filter(tensor => isWeight(tensor))].map(({name}) => name);
+	// Another PeftModel in the state, such as an EMA, is a copy of this one.
+	const unknown = outside
+		.filter(tensor => isWeight(tensor) && !isValueHead(tensor) && !tensor.name.includes(peftPrefix));
+	const names = [...unknownFiles, ...unknown].map(({name}) => name);
 	if (names.length === 0) {
 		return [];
 	}
 
 	const message = `${path} holds weights beside the adapter, which may have been trained with it: `
-		+ `${listSome(names)}. ckptop does not know where they belong, so the merged model lacks them.`;
+		+ `${listSome(names)}. ckptop does not know where they belong, so the result lacks them.`;
 	return [refuseUnlessAllowed(new UserError('unknown-weights', message, {path, weights: names}), options)];
 }
 

@@ -1,4 +1,5 @@
 // From a training state to the directory that `PeftModel.save_pretrained` writes.
+import type {AllowOptions} from '../../core/allow.js';
 import {groupBy} from '../../core/collections.js';
 import {UserError} from '../../core/errors.js';
 import {type Expression, named} from '../../core/expression.js';
@@ -14,7 +15,7 @@ import type {Model} from '../model.js';
 import {identifyFamily} from '../transformers/index.js';
 import {type Adapter, hasPeftConfig} from './adapter.js';
 import {findRecordedBase} from './base.js';
-import {isTrainedBeside, readAdapterFiles} from './beside.js';
+import {checkUnknownWeights, isTrainedBeside, readAdapterFiles} from './beside.js';
 import {summaryOf} from './describe.js';
 import {StateDict} from './merge/state-dict.js';
 import {findTargets} from './merge/targets.js';
@@ -24,7 +25,10 @@ import {
 } from './tensors.js';
 
 /** `options.base` is recorded as the adapter's base. */
-export async function adapterModel(adapter: Adapter, options: {base?: string; config?: string}): Promise<Model> {
+export async function adapterModel(
+	adapter: Adapter,
+	options: AllowOptions & {base?: string; config?: string},
+): Promise<Model> {
 	const {checkpoint, tensors} = adapter;
 	const {config, files} = readAdapterFiles(checkpoint, options.config);
 	const trainedFrom = typeof config?.values['_name_or_path'] === 'string' ? config.values['_name_or_path'] : null;
@@ -32,7 +36,10 @@ export async function adapterModel(adapter: Adapter, options: {base?: string; co
 	// An adapter is often published, and a path into this machine's cache would serve nobody else.
 	const baseName = hubIdOf(namedBase ?? '') ?? namedBase;
 	const settings = {...adapter.settings, base_model_name_or_path: baseName};
-	const warnings = [...adapter.warnings];
+	const warnings = [
+		...adapter.warnings,
+		...checkUnknownWeights(checkpoint, {files: [], outside: tensors.outside}, options),
+	];
 	if (tensors.outside.length > 0) {
 		const names = listSome(tensors.outside.map(({name}) => name));
 		warnings.push(`Left out ${names}, which ${checkpoint.path} holds beside the PeftModel.`);

@@ -51,9 +51,7 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 	const decoded = decodeBase(path, stored, storedConfig);
 	const weights = decoded?.tensors ?? stored;
 
-	// Another PeftModel in the state, such as an EMA, is a copy of this one.
-	const outside = tensors.outside.filter(tensor => !isValueHead(tensor) && !tensor.name.includes(peftPrefix));
-	const lost = checkUnknownWeights(checkpoint, {files: savedFiles, outside}, context);
+	const lost = checkUnknownWeights(checkpoint, {files: savedFiles, outside: tensors.outside}, context);
 	const beside = isWhole ? [] : weightsBeside(savedFiles).map(tensor => withModelName(tensor, checkpoint.path));
 
 	const identity = await identifyFamily(loadingConfig, weights.map(({name}) => name));
