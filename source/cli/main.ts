@@ -3,15 +3,22 @@ import process from 'node:process';
 import v8 from 'node:v8';
 import {environment} from '../core/environment.js';
 import {UserError, codeOf, messageOf} from '../core/errors.js';
-import {childVariable} from '../storage/host/child-process.js';
+import {childVariable, runnerVariable, ticketVariable} from '../storage/host/child-process.js';
 import {bucketTraffic} from '../storage/s3/traffic.js';
 import type {ChildMessage, ParentMessage} from '../watch/jobs/messages.js';
+import type {OwnRecord} from '../watch/jobs/outliving.js';
+import type {Ticket} from '../watch/jobs/records.js';
 import type {Host} from './output.js';
 import {runCommandLine} from './run.js';
 
 const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 export async function main(argv: string[]): Promise<void> {
+	if (takeVariable(runnerVariable) === '1') {
+		const {runHandedOver} = await import('../watch/jobs/outliving.js');
+		return runHandedOver();
+	}
+
 	const abort = new AbortController();
 	const cancel = (signal: NodeJS.Signals = 'SIGHUP'): void => {
 		abort.abort(new UserError('cancelled', `Cancelled by ${signal}.`, {signal}));
@@ -19,6 +26,7 @@ export async function main(argv: string[]): Promise<void> {
 
 	handleOutputErrors();
 	const isChild = process.env[childVariable] === '1' && process.send !== undefined;
+	const record = isChild ? await recordIfAsked(argv, cancel) : undefined;
 	const status = await runCommandLine(argv, {
 		stdout: process.stdout,
 		stderr: process.stderr,
@@ -27,9 +35,10 @@ export async function main(argv: string[]): Promise<void> {
 			return process.stdin;
 		},
 		signal: abort.signal,
-		parent: isChild ? connectToParent(cancel) : undefined,
+		parent: isChild ? connectToParent(cancel, record) : undefined,
 		ownProcess: controlProcess(cancel),
 	});
+	await record?.end(status);
 	process.exitCode = status === 0 ? process.exitCode : status;
 	// Nothing is left to clean up, so a signal may end the process at once again.
 	for (const signal of signals) {
@@ -37,6 +46,26 @@ export async function main(argv: string[]): Promise<void> {
 	}
 
 	process.channel?.unref();
+}
+
+/** The variable is for this process, and not for those that it starts. */
+function takeVariable(name: string): string | undefined {
+	const value = process.env[name];
+	Reflect.deleteProperty(process.env, name);
+	return value;
+}
+
+async function recordIfAsked(argv: string[], cancel: (signal: 'SIGINT') => void): Promise<OwnRecord | undefined> {
+	const text = takeVariable(ticketVariable);
+	if (text === undefined) {
+		return undefined;
+	}
+
+	const {recordOwnJob} = await import('../watch/jobs/outliving.js');
+	const ticket = JSON.parse(text) as Ticket;
+	return recordOwnJob({...ticket, request: {...ticket.request, argv}}, () => {
+		cancel('SIGINT');
+	});
 }
 
 /** Until work begins that has something to clean up, a signal ends the process at once, even in a hung read. */
@@ -84,13 +113,17 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 	};
 }
 
-function connectToParent(cancel: () => void): Host['parent'] {
+/** A job that keeps a `record` goes on without its parent. */
+function connectToParent(cancel: () => void, record: OwnRecord | undefined): Host['parent'] {
 	let isPaused = false;
-	process.once('disconnect', cancel).on('message', (message: ParentMessage) => {
+	process.on('message', (message: ParentMessage) => {
 		isPaused = message.type === 'pause';
 	});
-	if (!process.connected) {
-		cancel();
+	if (!record) {
+		process.once('disconnect', cancel);
+		if (!process.connected) {
+			cancel();
+		}
 	}
 
 	const send = (message: ChildMessage): void => {
@@ -101,13 +134,14 @@ function connectToParent(cancel: () => void): Host['parent'] {
 	};
 
 	return {
-		isPaused: () => isPaused,
+		isPaused: () => isPaused && process.connected,
 		send(message) {
 			const traffic = bucketTraffic();
 			if (traffic.requests > 0) {
 				send({type: 'traffic', ...traffic});
 			}
 
+			record?.hear(message);
 			send(message);
 		},
 	};

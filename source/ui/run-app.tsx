@@ -19,7 +19,10 @@ export async function runApp(watcher: Watcher, options: AppOptions): Promise<voi
 			input.push(event);
 		},
 		onResize: store.resize,
-		onLost: watcher.stop,
+		onLost() {
+			watcher.stop('leave');
+		},
+		onSuspend: watcher.pauseJobs,
 	});
 
 	let alertCount = 0;
@@ -45,7 +48,7 @@ export async function runApp(watcher: Watcher, options: AppOptions): Promise<voi
 	} finally {
 		terminal.close();
 		ink.unmount();
-		watcher.stop();
+		watcher.stop('leave');
 		await watching;
 	}
 }

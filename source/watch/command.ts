@@ -9,6 +9,7 @@ import {
 import {UsageError, UserError} from '../core/errors.js';
 import {mention} from '../core/mentions.js';
 import {listSome} from '../core/text.js';
+import {isInterrupted, signalThatEnded} from '../engine/control.js';
 import {findRoot, requireRoot} from '../runs/root.js';
 import {parseSaveName} from '../saves/names.js';
 import {realPathAsync, statAsync} from '../storage/async-files.js';
@@ -16,6 +17,7 @@ import {capabilitiesOf} from '../storage/back-ends.js';
 import {basename, isWithin} from '../storage/location.js';
 import {dutyOptions, exportOptions, hasDuties, shellCommands} from './duties/options.js';
 import {type WatchEvent, logEvents} from './event-log.js';
+import type {Fate} from './jobs/job.js';
 import type {OwedSummary} from './watch.js';
 import type {Watcher} from './watcher.js';
 
@@ -57,7 +59,10 @@ export const watchCommand = defineCommand({
 	},
 });
 
-export type WatchOptions = Omit<OptionsOf<typeof watchCommand>, 'signRequest'> & {exportsDir?: string};
+export type WatchOptions = Omit<OptionsOf<typeof watchCommand>, 'signRequest'> & {
+	exportsDir?: string;
+	jobsOutlive?: boolean;
+};
 
 /** Gives `use` a watcher to run, which is stopped by `signal`, or if the directories turn out to be unsuitable. */
 export async function withWatcher(
@@ -88,9 +93,13 @@ export async function withWatcher(
 		refused.abort(error);
 		watcher.stop();
 	});
-	signal.addEventListener('abort', watcher.stop);
+	const stop = (): void => {
+		watcher.stop(fateAfter(signal));
+	};
+
+	signal.addEventListener('abort', stop);
 	await use(watcher).finally(() => {
-		signal.removeEventListener('abort', watcher.stop);
+		signal.removeEventListener('abort', stop);
 	});
 	refused.signal.throwIfAborted();
 	if (once) {
@@ -99,6 +108,15 @@ export async function withWatcher(
 	} else {
 		warn(describeOwed(watcher.getOwed()));
 	}
+}
+
+/** SIGHUP says only that the terminal has gone, which is no reason to stop a job. */
+function fateAfter(signal: AbortSignal): Fate {
+	if (signalThatEnded(signal) === 'SIGHUP') {
+		return 'leave';
+	}
+
+	return isInterrupted(signal) ? 'interrupt' : 'cancel';
 }
 
 function assertNothingFailed({failures, getOwed}: Watcher): void {

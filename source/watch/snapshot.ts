@@ -1,6 +1,7 @@
 // Snapshots are immutable. A part that has not changed keeps its identity, so components can be memoised on it.
 import type {DiskHeadroom} from '../storage/host/disk.js';
 import type {MemoryHeadroom} from '../storage/host/memory.js';
+import type {KeptWork} from '../output/kept-work.js';
 import type {Alert} from '../runs/alerts.js';
 import type {LoggedCurves, Trouble} from '../runs/logs/run-log.js';
 import type {Cadence, Forecast, Point, RunState} from '../runs/outlook.js';
@@ -18,6 +19,8 @@ export type WatchSnapshot = Readonly<{
 	runs: readonly RunSnapshot[];
 	/** The jobs of all runs, oldest first. */
 	jobs: readonly Job[];
+	/** What interrupted conversions of these runs have kept, oldest first. */
+	keptWork?: readonly KeptWork[];
 	/** The alerts of all runs and of the host, most urgent first. */
 	alerts: readonly Alert[];
 	/** How many alerts have been raised since the start. */

@@ -1,10 +1,11 @@
 import type {CommandValues} from '../api/define/command-line.js';
 import type {exportCommand} from '../api/export.js';
+import type {KeptWork} from '../output/kept-work.js';
 import type {MetricChoice} from '../runs/ranking.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {type DutyOptions, hasDuties} from './duties/options.js';
 import type {JobOptions} from './jobs/arguments.js';
-import type {AddedJob, JobRequest} from './jobs/job.js';
+import type {AddedJob, Fate, JobRequest} from './jobs/job.js';
 import type {WatchSnapshot} from './snapshot.js';
 
 export type WatcherOptions = JobOptions & MetricChoice & DutyOptions & {
@@ -21,6 +22,8 @@ export type WatcherOptions = JobOptions & MetricChoice & DutyOptions & {
 	/** For each automatic export and average. */
 	exportOptions?: Omit<CommandValues<typeof exportCommand>, 'best' | 'latest'>;
 	onAlert?: string[];
+	/** Jobs may be left running when it stops, and those that others have left are followed. */
+	jobsOutlive?: boolean;
 };
 
 /** A duty that is not done. `name` and `path` are those of its save, which may have left the run. */
@@ -49,5 +52,8 @@ export type Watch = {
 	/** What would be left for the next watcher, oldest first. */
 	getOwed: () => OwedSummary[];
 	rescan: () => void;
-	stop: () => void;
+	/** Removes what an interrupted conversion has kept. */
+	discardKeptWork: (work: KeptWork) => void;
+	/** By default, its own jobs are interrupted. Only the first call decides. */
+	stop: (fate?: Fate) => void;
 };

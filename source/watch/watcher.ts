@@ -1,6 +1,7 @@
 import {EventEmitter} from 'node:events';
 import {setTimeout as sleep} from 'node:timers/promises';
 import {withFlags} from '../api/define/command-line.js';
+import type {KeptWork} from '../output/kept-work.js';
 import {type Alert, alertAbout} from '../runs/alerts.js';
 import type {Row} from '../runs/rows.js';
 import type {Save} from '../runs/save.js';
@@ -10,7 +11,7 @@ import {statAsync} from '../storage/async-files.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {bucketTraffic} from '../storage/s3/traffic.js';
 import {type Holds, JobQueue} from './jobs/queue.js';
-import {type AddedJob, type Job, type JobRequest, hasEnded} from './jobs/job.js';
+import {type AddedJob, type Fate, type Job, type JobRequest, hasEnded, isConversion} from './jobs/job.js';
 import {hasRoomFor} from './jobs/headroom.js';
 import {childTraffic} from './jobs/child.js';
 import {AlertHook, variablesOf} from './alert-hooks.js';
@@ -24,6 +25,7 @@ import {reuse, reuseEach} from './reuse.js';
 import {RunSet} from './run-set.js';
 import {SinglePass} from './single-pass.js';
 import type {RunSnapshot, WatchSnapshot} from './snapshot.js';
+import {UnfinishedWork} from './unfinished-work.js';
 import {type AssessedSave, Verifier} from './verifier.js';
 import type {OwedSummary, Watch, WatcherOptions} from './watch.js';
 import type {WatchedSave} from './watched-save.js';
@@ -47,6 +49,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 	private readonly queue: JobQueue;
 	private readonly verifier: Verifier;
 	private readonly duties: DutyScheduler;
+	private readonly unfinished: UnfinishedWork;
 	private readonly alertHooks: AlertHook[];
 	private readonly singlePass: SinglePass | undefined;
 	private readonly hangDetector: HangDetector;
@@ -55,6 +58,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 	private snapshot: WatchSnapshot | undefined;
 	private timer: NodeJS.Timeout | undefined;
 	private readonly stopped = new AbortController();
+	private fate: Fate | undefined;
 	/** Each time that the filesystem hangs is an alert of its own. */
 	private hangCount = 0;
 
@@ -79,9 +83,24 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		});
 		this.queue = new JobQueue({
 			hasRoomFor,
+			outliveAt: options.jobsOutlive ? options.directory : undefined,
 			onChange: job => {
+				if (isConversion(job) && (hasEnded(job) || this.unfinished.kept.length > 0)) {
+					this.unfinished.lookSoon();
+				}
+
 				this.emit('job', job);
 				this.publishSoon();
+			},
+		});
+		this.unfinished = new UnfinishedWork({
+			options,
+			queue: this.queue,
+			rootsWithoutRoom: () => (this.snapshot?.runs ?? [])
+				.filter(({alerts}) => alerts.some(({kind}) => kind === 'disk')).map(({root}) => root),
+			onChange: this.publishSoon.bind(this),
+			onRemoved: message => {
+				this.reportEvent({kind: 'job', key: message, message});
 			},
 		});
 		this.verifier = new Verifier(this.queue, options, this.afterVerifying.bind(this));
@@ -147,7 +166,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		const {kind, subject, argv, reads, isAutomatic} = job;
 		if (kind === 'verify' && this.findSave(reads[0]!)) {
 			this.verify(reads[0]!);
-		} else if (isAutomatic) {
+		} else if (isAutomatic && !job.isFollowed) {
 			return this.duties.retry(id);
 		} else {
 			this.addJob({kind, subject, argv, reads});
@@ -166,7 +185,17 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		this.rescans.wake();
 	};
 
-	readonly stop = (): void => {
+	readonly discardKeptWork = (work: KeptWork): void => {
+		void this.unfinished.discard(work);
+	};
+
+	/** For Ctrl-Z, whose signal does not reach the jobs that may outlive the pane. The next snapshot resumes them. */
+	readonly pauseJobs = (): void => {
+		this.queue.advance({pause: 'the pane is suspended'});
+	};
+
+	readonly stop = (fate: Fate = 'interrupt'): void => {
+		this.fate ??= fate;
 		this.stopped.abort();
 		clearTimeout(this.timer);
 		this.rescans.stop();
@@ -179,16 +208,21 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 			// Reading the leases drops those of killed processes.
 			void readLeases();
 		}, milliseconds.beforeCleaningState);
+		if (!this.options.once) {
+			this.unfinished.start();
+		}
+
 		try {
 			await this.rescans.run();
 		} finally {
 			this.stop();
 			clearTimeout(cleanUp);
-			await Promise.all([this.metadataReader.stop(), this.queue.cancelAll(), this.runSet.close()]);
+			const forgotten = this.unfinished.stop();
+			await Promise.all([this.metadataReader.stop(), this.queue.close(this.fate!), this.runSet.close()]);
 			// A hung filesystem, or an alert hook that hangs, must not keep the watcher from ending.
 			const gaveUp = new AbortController();
 			const patience = sleep(milliseconds.forLastWords, undefined, {signal: gaveUp.signal});
-			await Promise.race([this.closeDuties(), patience]);
+			await Promise.race([Promise.all([this.closeDuties(), forgotten]), patience]);
 			gaveUp.abort();
 		}
 	}
@@ -231,6 +265,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 			isSweep: this.runSet.isSweep,
 			runs: reuse(previous?.runs, runs),
 			jobs: this.queue.jobs,
+			keptWork: this.unfinished.kept,
 			alerts,
 			alertCount: (previous?.alertCount ?? 0) + raised.length,
 			memory: this.memory.current,

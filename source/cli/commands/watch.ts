@@ -20,9 +20,10 @@ export async function watchInTerminal(
 	context: Context<WatchEvent>,
 	{host: {stdin, stdout, ownProcess}, isJson}: Printer,
 ): Promise<void> {
-	await withWatcher(options, context, async watcher => {
+	const isApp = Boolean(ownProcess && !isJson && !options.once && stdout.isTTY && stdin?.isTTY);
+	await withWatcher({jobsOutlive: isApp, ...options}, context, async watcher => {
 		ownProcess?.beginWatching();
-		if (ownProcess && !isJson && !options.once && stdout.isTTY && stdin?.isTTY) {
+		if (isApp) {
 			const {runApp} = await import('../../ui/run-app.js');
 			await runApp(watcher, options);
 		} else {

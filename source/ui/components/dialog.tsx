@@ -15,22 +15,28 @@ type Props = PropsWithChildren<{
 	action: string;
 	/** The label of the button that says no. */
 	dismissal?: string;
+	/** A third answer, between no and yes. Its `key` chooses it at once. */
+	alternative?: {label: string; key: string; run: () => void};
 	onConfirm: () => void;
 }>;
 
+type Answer = {label: string; run?: () => void; style?: TextStyle};
+
 /** Asks before something that is hard to undo. It starts on no, and ignores input from before it was drawn. */
-export function Dialog({title, question, action, dismissal = 'Cancel', onConfirm, children}: Props): ReactNode {
+export function Dialog(props: Props): ReactNode {
+	const {title, question, action, dismissal = 'Cancel', alternative, onConfirm, children} = props;
 	const {close} = useScreen();
 	const {hasBorders} = useLayout();
 	const {isShown, isListening} = useQuietInput();
-	const [isOnAction, setIsOnAction] = useScreenState('isOnAction', false);
+	const [focus, setFocus] = useScreenState('focus', 0);
 	const scroll = useScroll();
+	const no: Answer = {label: dismissal};
+	const yes: Answer = {label: action, run: onConfirm, style: styles.bad};
+	const buttons: Answer[] = alternative ? [no, alternative, yes] : [no, yes];
 
-	function answer(isYes: boolean): void {
+	function answer({run}: Answer): void {
 		close();
-		if (isYes) {
-			onConfirm();
-		}
+		run?.();
 	}
 
 	const answers: Binding[] = [
@@ -38,16 +44,17 @@ export function Dialog({title, question, action, dismissal = 'Cancel', onConfirm
 			keys: ['left', 'right', 'tab', 'h', 'l'],
 			help: 'choose',
 			hint: 'choose',
-			run() {
-				setIsOnAction(!isOnAction);
+			run(key) {
+				const step = key === 'left' || key === 'h' ? buttons.length - 1 : 1;
+				setFocus((focus + step) % buttons.length);
 			},
 		},
 		{
 			keys: ['enter'],
 			help: 'answer',
-			hint: (isOnAction ? action : dismissal).toLowerCase(),
+			hint: buttons[focus]!.label.toLowerCase(),
 			run() {
-				answer(isOnAction);
+				answer(buttons[focus]!);
 			},
 		},
 		{
@@ -55,9 +62,19 @@ export function Dialog({title, question, action, dismissal = 'Cancel', onConfirm
 			help: 'answer yes or no',
 			hint: action.toLowerCase(),
 			run(key) {
-				answer(key === 'y');
+				answer(key === 'y' ? yes : no);
 			},
 		},
+		...alternative
+			? [{
+				keys: [alternative.key],
+				help: alternative.label.toLowerCase(),
+				hint: alternative.label.toLowerCase(),
+				run() {
+					answer(alternative);
+				},
+			}]
+			: [],
 	];
 	const guarded = answers.map((binding): Binding => ({
 		...binding,
@@ -75,9 +92,10 @@ export function Dialog({title, question, action, dismissal = 'Cancel', onConfirm
 	return (
 		<Page isDialog title={title} corner={scroll.position} keymap={[...guarded, ...scroll.keymap]} mouse={scroll}>
 			<Paragraph style={{bold: true}}>{question}</Paragraph>
-			<Box flexShrink={0} columnGap={2} marginY={hasBorders ? 1 : 0}>
-				<Button label={dismissal} isFocused={!isOnAction}/>
-				<Button label={action} isFocused={isOnAction} style={styles.bad}/>
+			<Box flexShrink={0} flexWrap='wrap' columnGap={2} marginY={hasBorders ? 1 : 0}>
+				{buttons.map(({label, style}, index) => (
+					<Button key={label} label={label} isFocused={index === focus} style={style}/>
+				))}
 			</Box>
 			<ScrollView scroll={scroll}>{children}</ScrollView>
 		</Page>

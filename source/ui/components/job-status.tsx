@@ -9,6 +9,7 @@ import type {reshardCommand} from '../../api/reshard.js';
 import type {WriteResult} from '../../api/shared/write.js';
 import type {verifyCommand} from '../../api/verify.js';
 import {formatSize, plural} from '../../core/text.js';
+import type {KeptWork} from '../../output/kept-work.js';
 import * as path from '../../storage/location.js';
 import {describeEvidence} from '../../runs/wording.js';
 import {resultOf} from '../../watch/jobs/child.js';
@@ -91,6 +92,13 @@ function describeResult(job: Job): string {
 	const receipt = Object.entries(components).map(([component, result]) => `, ${component} ${result}`);
 	return `done${warnings}${dst === undefined ? '' : `, in ${lastTwoNames(dst)}`}${receipt.join('')}`;
 }
+
+/** `export to run-exports/step_100` */
+export const nameOfKeptWork = ({command, destination}: KeptWork): string =>
+	`${command} to ${lastTwoNames(destination)}`;
+
+export const describeKeptWork = ({bytes, total}: KeptWork): string =>
+	`interrupted, ${formatSize(bytes)} of ${formatSize(total)} kept`;
 
 /** Prune's reason for each of the named checkpoints that it keeps. */
 export function whyKept({kept}: PruneResult, names: readonly string[]): string[] {

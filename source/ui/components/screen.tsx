@@ -11,7 +11,7 @@ import {type Binding, footerHints, hintGap} from '../input/keymap.js';
 import {oneLine} from '../layout/text.js';
 import {styles} from '../theme.js';
 import {Gauge} from './bars.js';
-import {describeJob, lookOf, useJobSubject} from './job-status.js';
+import {describeJob, describeKeptWork, lookOf, nameOfKeptWork, useJobSubject} from './job-status.js';
 
 type Props = PropsWithChildren<Controls & {
 	/** The screen shows the alerts itself. */
@@ -66,8 +66,14 @@ function JobLine(): ReactNode {
 	const subjectOf = useJobSubject();
 	const active = useSnapshot(({jobs}) => jobs).filter(job => !hasEnded(job));
 	const [job] = active.toSorted((a, b) => importanceOf(b) - importanceOf(a));
+	const kept = useSnapshot(({keptWork}) => keptWork?.at(-1));
 	if (!job) {
-		return undefined;
+		return kept && (
+			<Text wrap='truncate'>
+				{width < 70 ? kept.command : printable(nameOfKeptWork(kept))}
+				<Text {...styles.caution}>  {describeKeptWork(kept)} (J)</Text>
+			</Text>
+		);
 	}
 
 	const name = width < 50 ? job.kind : `${job.kind} ${printable(subjectOf(job))}`;

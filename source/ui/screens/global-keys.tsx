@@ -1,8 +1,8 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
 import {grouped, plural, printable} from '../../core/text.js';
-import {type Job, hasEnded, isWriter} from '../../watch/jobs/job.js';
-import type {OwedSummary} from '../../watch/watch.js';
+import {type Job, canOutlive, hasEnded, isWriter} from '../../watch/jobs/job.js';
+import type {OwedSummary, Watch} from '../../watch/watch.js';
 import {Dialog} from '../components/dialog.js';
 import {useJobSubject} from '../components/job-status.js';
 import {Paragraph} from '../components/text.js';
@@ -22,10 +22,12 @@ export function globalKeysFor({store, watch}: Services, {id, keymap, isDialog}: 
 	function quit({asks}: {asks: boolean}): void {
 		const writers = watch.getSnapshot()!.jobs.filter(job => isWriter(job) && !hasEnded(job));
 		const owed = watch.getOwed();
-		if (writers.length + owed.length === 0 || !asks) {
+		if (writers.length + owed.length === 0) {
 			watch.stop();
+		} else if (!asks) {
+			watch.stop('cancel');
 		} else if (!isOpen(QuitDialog)) {
-			store.open(<QuitDialog writers={writers} owed={owed} onConfirm={watch.stop}/>);
+			store.open(<QuitDialog writers={writers} owed={owed} watch={watch}/>);
 		}
 	}
 
@@ -75,20 +77,34 @@ export function globalKeysFor({store, watch}: Services, {id, keymap, isDialog}: 
 	]);
 }
 
-type QuitProps = {writers: Job[]; owed: OwedSummary[]; onConfirm: () => void};
+type QuitProps = {writers: Job[]; owed: OwedSummary[]; watch: Watch};
 
 const mostDutiesListed = 50;
 
-function QuitDialog({writers, owed, onConfirm}: QuitProps): ReactNode {
+function QuitDialog({writers, owed, watch}: QuitProps): ReactNode {
 	const subjectOf = useJobSubject();
+	const canLeave = watch.options.jobsOutlive === true && writers.some(job => canOutlive(job));
+	const leave = {label: 'Leave running and quit', key: 'd', run: watch.stop.bind(watch, 'leave')};
 	const question = [
-		writers.length > 0 && `Quitting stops ${plural(writers.length, 'unfinished job')}.`,
+		writers.length > 0 && `${plural(writers.length, 'job')} ${writers.length === 1 ? 'is' : 'are'} unfinished.`,
 		owed.length > 0 && `${owed.length === 1 ? '1 duty is' : `${grouped(owed.length)} duties are`} still owed.`,
 	].filter(Boolean).join(' ');
 	const action = writers.length > 0 ? 'Stop and quit' : 'Quit';
 	return (
-		<Dialog title='quit' question={question} dismissal='Keep running' action={action} onConfirm={onConfirm}>
-			{writers.map(job => <Text key={job.id}>{job.kind} {printable(subjectOf(job))}</Text>)}
+		<Dialog
+			title='quit'
+			question={question}
+			dismissal='Stay'
+			alternative={canLeave ? leave : undefined}
+			action={action}
+			onConfirm={watch.stop.bind(watch, 'cancel')}
+		>
+			{writers.map(job => (
+				<Text key={job.id}>
+					{job.kind} {printable(subjectOf(job))}{canLeave && !canOutlive(job) && ', which stops in any case'}
+				</Text>
+			))}
+			{canLeave && <Paragraph>The next pane shows what you leave running. Stopping discards its work.</Paragraph>}
 			{owed.length > 0 && <Paragraph>The next watcher does what is owed. A running hook goes on.</Paragraph>}
 			{owed.slice(0, mostDutiesListed).map(({label, name, failure}, index) => (
 				<Paragraph key={index} bullet={failure === undefined ? '◦' : '✖'}>

@@ -2,9 +2,14 @@ import {stripVTControlCharacters} from 'node:util';
 import {Box} from 'ink';
 import {type ReactNode, useState} from 'react';
 import {formatDuration, formatSize, plural, printable} from '../../core/text.js';
+import type {KeptWork} from '../../output/kept-work.js';
+import {formatAge} from '../../runs/wording.js';
+import {basename} from '../../storage/location.js';
 import {type Job, hasEnded} from '../../watch/jobs/job.js';
+import {Dialog} from '../components/dialog.js';
 import {
-	CommandLine, type WriterResult, copyKey, describeJob, destinationOf, lookOf, useJobSubject, writerResultOf,
+	CommandLine, type WriterResult, copyKey, describeJob, describeKeptWork, destinationOf, lookOf, nameOfKeptWork,
+	useJobSubject, writerResultOf,
 } from '../components/job-status.js';
 import {ListView} from '../components/list.js';
 import {Page, TextPage} from '../components/page.js';
@@ -13,7 +18,7 @@ import {Note, Notes, Paragraph} from '../components/text.js';
 import {type Services, useScreen, useServices} from '../context.js';
 import {useLayout} from '../hooks/layout.js';
 import {useList} from '../hooks/list.js';
-import {useJob, useSnapshot} from '../hooks/snapshot.js';
+import {useJob, useNow, useSnapshot} from '../hooks/snapshot.js';
 import type {Binding, Keymap} from '../input/keymap.js';
 import {type Column, keepEnds} from '../layout/columns.js';
 import {oneLine, truncate} from '../layout/text.js';
@@ -24,34 +29,47 @@ import {DiffResult} from './diff-screen.js';
 const nameOf = ({kind, shellCommand}: Job): string =>
 	shellCommand === undefined ? kind : truncate(`${kind} ${printable(shellCommand)}`, 28);
 
-const columnsFor = (subjectOf: (job: Job) => string): Array<Column<Job>> => [
-	{title: 'JOB', text: nameOf, minWidth: 7},
-	{title: 'CHECKPOINT', text: subjectOf, minWidth: 12, shorten: keepEnds},
+type Item = Job | KeptWork;
+
+const isJob = (item: Item): item is Job => 'id' in item;
+
+const columnsFor = (subjectOf: (job: Job) => string): Array<Column<Item>> => [
+	{title: 'JOB', text: item => isJob(item) ? nameOf(item) : item.command, minWidth: 7},
+	{
+		title: 'CHECKPOINT',
+		text: item => isJob(item) ? subjectOf(item) : item.sources.map(source => basename(source)).join(', '),
+		minWidth: 12,
+		shorten: keepEnds,
+	},
 	{
 		title: 'STATE',
-		text: job => `${lookOf(job).glyph} ${oneLine(describeJob(job))}`,
-		style: job => lookOf(job).style,
+		text: item =>
+			isJob(item) ? `${lookOf(item).glyph} ${oneLine(describeJob(item))}` : `◌ ${describeKeptWork(item)}`,
+		style: item => isJob(item) ? lookOf(item).style : styles.caution,
 		minWidth: 12,
 	},
 ];
 
-const keyOf = ({id}: Job): string => String(id);
+const keyOf = (item: Item): string => isJob(item) ? String(item.id) : item.path;
 
-/** The jobs that run or wait, then those that have ended, newest first. */
+/** The jobs that run or wait, then kept work, then the jobs that have ended, newest first. */
 export function JobsScreen(): ReactNode {
 	const services = useServices();
 	const {store, watch} = services;
 	const {contentWidth} = useLayout();
 	const jobs = useSnapshot(snapshot => snapshot.jobs);
+	const keptWork = useSnapshot(snapshot => snapshot.keptWork) ?? [];
 	const subjectOf = useJobSubject();
 	const active = jobs.filter(job => !hasEnded(job));
 	const ended = jobs.filter(job => hasEnded(job));
 
 	// The user has most likely come for a job of their own, or for one that has failed.
 	const [likeliest] = useState(() => jobs.findLast(job => !job.isAutomatic || job.state === 'failed'));
-	const list = useList({items: [...active, ...ended.toReversed()], keyOf, initialKey: likeliest && keyOf(likeliest)});
-	const job = list.selected;
-	const noJob = job ? undefined : 'There are no jobs.';
+	const items = [...active, ...keptWork, ...ended.toReversed()];
+	const list = useList({items, keyOf, initialKey: likeliest && keyOf(likeliest)});
+	const item = list.selected;
+	const [job, kept] = item && !isJob(item) ? [undefined, item] : [item, undefined];
+	const noJob = item ? undefined : 'There are no jobs.';
 
 	const keymap: Keymap = [
 		...list.keymap,
@@ -61,16 +79,20 @@ export function JobsScreen(): ReactNode {
 			hint: 'details',
 			disabled: noJob,
 			run() {
-				store.open(<JobDetails openedWith={job!}/>);
+				store.open(kept ? <KeptWorkDetails work={kept}/> : <JobDetails openedWith={job!}/>);
 			},
 		},
 		{
 			keys: ['x'],
-			help: 'cancel it; its destination stays as it was',
-			hint: 'cancel',
+			help: 'cancel it, or discard its kept work; its destination stays as it was',
+			hint: kept ? 'discard' : 'cancel',
 			disabled: job && hasEnded(job) ? 'That job has ended.' : noJob,
 			run() {
-				watch.cancelJob(job!.id);
+				if (kept) {
+					store.open(<DiscardDialog work={kept}/>);
+				} else {
+					watch.cancelJob(job!.id);
+				}
 			},
 		},
 		job !== undefined && retryKey(services, job),
@@ -100,6 +122,25 @@ function retryKey({store, watch}: Services, {id, state}: Job, onRetry?: () => vo
 			}
 		},
 	};
+}
+
+function KeptWorkDetails({work}: {work: KeptWork}): ReactNode {
+	const left = formatAge(work.expiresAt - useNow());
+	return (
+		<TextPage title={nameOfKeptWork(work)}>
+			<Paragraph bullet='◌' style={{...styles.caution, bold: true}}>{describeKeptWork(work)}</Paragraph>
+			<Paragraph>{`The same ${work.command} goes on from there, whether from a form or a shell.`}</Paragraph>
+			<Paragraph>{`From ${work.sources.join(', ')}\nto ${work.destination}`}</Paragraph>
+			<Paragraph style={styles.dim}>{`It is kept for ${left} more, in ${work.path}`}</Paragraph>
+		</TextPage>
+	);
+}
+
+function DiscardDialog({work}: {work: KeptWork}): ReactNode {
+	const {watch} = useServices();
+	const question = `Discard the ${formatSize(work.bytes)} that the ${nameOfKeptWork(work)} has kept?`;
+	const discard = watch.discardKeptWork.bind(watch, work);
+	return <Dialog title='discard' question={question} action='Discard' onConfirm={discard}/>;
 }
 
 function JobDetails({openedWith}: {openedWith: Job}): ReactNode {
@@ -144,12 +185,13 @@ function HookOutput({output = '', logFile}: Pick<Job, 'output' | 'logFile'>): Re
 	);
 }
 
-function Receipt({tensors, bytes, seconds, components = {}, notes, ...load}: WriterResult): ReactNode {
+function Receipt({tensors, bytes, seconds, kept_bytes, components = {}, notes, ...load}: WriterResult): ReactNode {
+	const kept = kept_bytes === undefined ? '' : `, going on from ${formatSize(kept_bytes)} that was kept`;
 	const loading = [load.load_flags?.join(' '), load.load_python, load.load_note].filter(Boolean).join('\n');
 	return (
 		<>
 			<Paragraph bullet=' '>
-				{`${plural(tensors, 'tensor')}, ${formatSize(bytes)}, in ${formatDuration(seconds)}`}
+				{`${plural(tensors, 'tensor')}, ${formatSize(bytes)}, in ${formatDuration(seconds)}${kept}`}
 			</Paragraph>
 			<SmallTable titles={['component', 'result']} rows={Object.entries(components)}/>
 			<Notes variant='info' messages={notes}/>

@@ -22,6 +22,8 @@ type TerminalOptions = {
 	onResize: (size: CellSize) => void;
 	/** The terminal has gone away, as when an SSH connection drops. */
 	onLost: () => void;
+	/** Called just before Ctrl-Z stops the process. */
+	onSuspend: () => void;
 };
 
 const modes = {
@@ -34,7 +36,7 @@ const turnOff = (numbers: number[]): string => numbers.map(number => `\u001B[?${
 export const terminalSize = (): CellSize => ({width: process.stdout.columns || 80, height: process.stdout.rows || 24});
 
 /** Takes over the terminal, with what Ink 6 lacks: the alternate screen, resizing, suspending, pastes, the mouse. */
-export function openTerminal({hasMouse, onInput, onResize, onLost}: TerminalOptions): Terminal {
+export function openTerminal({hasMouse, onInput, onResize, onLost, onSuspend}: TerminalOptions): Terminal {
 	const {stdin, stdout} = process;
 	const output = new FrameStream(stdout);
 	const mouseModes = hasMouse ? [modes.mouseButtons, modes.decimalMouseReports] : [];
@@ -68,6 +70,7 @@ export function openTerminal({hasMouse, onInput, onResize, onLost}: TerminalOpti
 
 	function suspend(): void {
 		leave();
+		onSuspend();
 		// The whole process group, so that the jobs stop too. This returns once the shell has continued it.
 		process.kill(0, 'SIGTSTP');
 		enter();

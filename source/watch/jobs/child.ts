@@ -1,43 +1,36 @@
 import {spawn} from 'node:child_process';
+import {once} from 'node:events';
+import {finished} from 'node:stream/promises';
 import * as v from 'valibot';
 import type {Command, ResultOf} from '../../api/define/command.js';
 import {withoutSettings} from '../../api/define/settings.js';
 import {environment} from '../../core/environment.js';
-import type {ErrorFields} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
-import {childVariable, ownCommandLine} from '../../storage/host/child-process.js';
+import {childVariable, ownCommandLine, runnerVariable, ticketVariable} from '../../storage/host/child-process.js';
 import {lowerPriority} from '../../storage/host/priority.js';
-import {type ChildMessage, type ParentMessage, childMessageSchema} from './messages.js';
+import {type ChildMessage, childMessageSchema} from './messages.js';
+import type {Child, Outcome} from './outcome.js';
+import type {Ticket} from './records.js';
 
-/** What a child process reported before it ended. */
-export type Outcome = {
-	/** One value for each line that the command would have printed with `--json`. Read them with `resultOf`. */
-	results: readonly unknown[];
-	warnings: readonly string[];
-	/** The message of the error that it failed with. */
-	error?: string;
-	errorCode?: string;
-	errorFields?: ErrorFields;
-};
+export type {Child, Outcome} from './outcome.js';
 
 type Failure = Pick<Outcome, 'error' | 'errorCode' | 'errorFields'>;
-
-export type Child = {
-	/** Never rejects. */
-	outcome: Promise<Outcome>;
-	send: (message: ParentMessage) => void;
-	cancel: () => void;
-};
 
 export type ChildOptions = {
 	/** Keeps the normal CPU priority, for short work that a person is waiting for. */
 	isUrgent?: boolean;
 	/** The child fails with `out-of-memory` if its heap would grow past this. */
 	heapBytes?: number;
+	/** With this, it keeps a record of itself, and survives both this process and its terminal. */
+	ticket?: Ticket;
 	onMessage?: (message: ChildMessage) => void;
 };
 
+/** The jobs that a pane had not started, and the process ids of those that they wait for. */
+export type Handover = {tickets: Ticket[]; after: number[]};
+
 const stderrCharactersKept = 4000;
+const mostReadsInTicket = 100;
 const largestHeapBytes = 4 * (2 ** 30);
 
 /** What all child processes so far have asked of buckets. */
@@ -49,10 +42,13 @@ export function resultOf<Definition extends Command>({results}: Outcome, _comman
 }
 
 /** Runs a ckptop command in its own process, so that the screen never waits and the memory is returned afterwards. */
-export function runChild(argv: readonly string[], {isUrgent, heapBytes, onMessage}: ChildOptions = {}): Child {
+export function runChild(argv: readonly string[], options: ChildOptions = {}): Child {
+	const {isUrgent, heapBytes, ticket, onMessage} = options;
 	const [program, ...programArguments] = ownCommandLine();
+	const variables = {[childVariable]: '1', [ticketVariable]: ticket && shortText(ticket)};
 	const child = spawn(program, [...programArguments, ...argv], {
-		env: {...environment(), ...withoutSettings, [childVariable]: '1', NODE_OPTIONS: nodeOptions(heapBytes)},
+		env: {...environment(), ...withoutSettings, ...variables, NODE_OPTIONS: nodeOptions(heapBytes)},
+		detached: ticket !== undefined,
 		stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
 	});
 	if (!isUrgent && child.pid !== undefined) {
@@ -129,10 +125,36 @@ export function runChild(argv: readonly string[], {isUrgent, heapBytes, onMessag
 			}
 		},
 		cancel() {
-			// SIGTERM would keep its work.
 			child.kill('SIGINT');
 		},
+		interrupt() {
+			child.kill('SIGTERM');
+		},
+		leave() {
+			if (child.connected) {
+				child.disconnect();
+			}
+
+			child.stderr?.destroy();
+			child.unref();
+			return child.pid;
+		},
 	};
+}
+
+/** The length of a variable is limited. The child knows its own arguments, and the reads only name its run. */
+function shortText({request, ...ticket}: Ticket): string {
+	const reads = request.reads.slice(0, mostReadsInTicket);
+	return JSON.stringify({...ticket, request: {...request, argv: [], reads}});
+}
+
+/** Starts a process that runs these jobs, and outlives this one. */
+export async function handOver(handover: Handover): Promise<void> {
+	const [program, ...programArguments] = ownCommandLine();
+	const env = {...environment(), [runnerVariable]: '1'};
+	const runner = spawn(program, programArguments, {env, detached: true, stdio: ['pipe', 'ignore', 'ignore']});
+	await Promise.all([once(runner, 'spawn'), finished(runner.stdin.end(JSON.stringify(handover)))]);
+	runner.unref();
 }
 
 function nodeOptions(heapBytes = Infinity): string | undefined {

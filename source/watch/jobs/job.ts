@@ -1,4 +1,4 @@
-import type {Child, Outcome} from './child.js';
+import type {Child, Outcome} from './outcome.js';
 import type {Throughput} from './throughput.js';
 
 export type JobRequest = {
@@ -14,9 +14,17 @@ export type JobRequest = {
 	/** For a hook, whose `argv` is empty: the user's command, and the file with all that it has printed. */
 	shellCommand?: string;
 	logFile?: string;
-	/** Starts work that is no ckptop command. */
-	start?: (update: (changes: Pick<Job, 'phase' | 'output'>) => void) => Pick<Child, 'outcome' | 'cancel'>;
+	/** An earlier pane left it running, so nothing here holds it back. */
+	isFollowed?: boolean;
+	/** Starts work that is no ckptop command of this process. */
+	start?: (update: (changes: Partial<Job>) => void) => Work;
 };
+
+/** What a job needs of whatever does it. */
+export type Work = Pick<Child, 'outcome' | 'cancel'> & Partial<Child>;
+
+/** What becomes of unfinished jobs when the watcher stops. Those that are interrupted keep their work. */
+export type Fate = 'cancel' | 'interrupt' | 'leave';
 
 /** A job at one moment. The queue replaces the object whenever the job changes. */
 export type Job = Readonly<JobRequest & Outcome & {
@@ -37,9 +45,15 @@ export type AddedJob = {
 	ended: Promise<Job>;
 };
 
-export const hasEnded = ({state}: Job): boolean => state === 'done' || state === 'failed' || state === 'cancelled';
+export const hasEnded = ({state}: Pick<Job, 'state'>): boolean => state === 'done' || state === 'failed' || state === 'cancelled';
 
 export const isWriter = ({kind}: JobRequest): boolean => !['verify', 'diff', 'history', 'hook'].includes(kind);
+
+export const isConversion = (job: JobRequest): boolean =>
+	isWriter(job) && !['pin', 'unpin', 'delete'].includes(job.kind);
+
+/** The watcher pins and deletes in an order of its own, which only a watcher can keep. */
+export const canOutlive = (job: JobRequest): boolean => job.isAutomatic ? isConversion(job) : isWriter(job);
 
 /** Whether a job that failed with this error code could succeed once memory or disk space is freed. */
 export function lacksHeadroom(errorCode: string | undefined): boolean {

@@ -1,6 +1,9 @@
 import {isDeepStrictEqual} from 'node:util';
-import {type Child, type Outcome, runChild} from './child.js';
-import {type AddedJob, type Job, type JobRequest, hasEnded, lacksHeadroom} from './job.js';
+import {type Outcome, handOver, runChild} from './child.js';
+import {
+	type AddedJob, type Fate, type Job, type JobRequest, type Work, canOutlive, hasEnded, isConversion, lacksHeadroom,
+} from './job.js';
+import {discardJobRecord, newTicket} from './records.js';
 import {createThroughputMeter} from './throughput.js';
 
 /** Reasons to hold work back. `pause` also suspends running jobs; `headroom` only keeps new ones from starting. */
@@ -10,12 +13,14 @@ export type QueueOptions = {
 	onChange: (job: Job) => void;
 	/** Whether the memory or disk space that a refused job asked for is free now. */
 	hasRoomFor?: (refusal: Outcome) => Promise<boolean>;
+	/** The watched directory, if jobs may outlive this process. A later pane on it finds them. */
+	outliveAt?: string;
 	run?: typeof runChild;
 };
 
 type Slot = {
 	job: Job;
-	child?: Pick<Child, 'outcome' | 'cancel'> & Partial<Child>;
+	child?: Work;
 	/** Set while a refused job waits: the time at which to ask again whether it could run. */
 	retryAt?: number;
 	onEnd: (job: Job) => void;
@@ -32,6 +37,8 @@ export class JobQueue {
 	/** The jobs that have not ended, by id. */
 	private readonly slots = new Map<number, Slot>();
 	private readonly options: QueueOptions;
+	/** The files of the records that this queue's own children keep. */
+	private readonly records = new Set<string>();
 	private holds: Holds = {};
 	private lastId = 0;
 
@@ -46,6 +53,11 @@ export class JobQueue {
 	/** The job with this id, unless it has ended. */
 	activeJob(id: number): Job | undefined {
 		return this.slots.get(id)?.job;
+	}
+
+	/** Whether this is the record of a job that this queue started. */
+	isOwn(file: string): boolean {
+		return this.records.has(file);
 	}
 
 	add(request: JobRequest): AddedJob {
@@ -67,7 +79,7 @@ export class JobQueue {
 		return job.id;
 	}
 
-	cancel(id: number, reason?: string): void {
+	cancel(id: number, reason?: string, {keepsWork = false} = {}): void {
 		const slot = this.slots.get(id);
 		if (!slot || slot.job.state === 'cancelling') {
 			return;
@@ -75,7 +87,8 @@ export class JobQueue {
 
 		if (slot.child) {
 			this.setState(slot, 'cancelling', reason);
-			slot.child.cancel();
+			const {cancel, interrupt = cancel} = slot.child;
+			(keepsWork ? interrupt : cancel)();
 		} else {
 			this.end(slot, 'cancelled', reason);
 		}
@@ -98,14 +111,25 @@ export class JobQueue {
 		}
 	}
 
-	/** Resolves once every child has cleaned up and exited. */
-	async cancelAll(): Promise<void> {
+	/** Resolves once every child has exited, but for those that are left running. */
+	async close(fate: Fate): Promise<void> {
+		const {outliveAt} = this.options;
+		const isLeft = ({job}: Slot): boolean => job.state !== 'cancelling'
+			&& (job.isFollowed ? fate !== 'cancel' : fate === 'leave' && outliveAt !== undefined && canOutlive(job));
+		const left = [...this.slots.values()].filter(slot => isLeft(slot));
+		const tickets = left.filter(({child}) => !child).map(({job}) => newTicket(outliveAt!, job));
+		const after = left.flatMap(({child}) => child?.leave?.() ?? []);
 		this.holds = quitting;
-		for (const {id} of this.active.toReversed()) {
-			this.cancel(id);
+		for (const slot of left) {
+			this.end(slot, 'cancelled', 'it was left running');
 		}
 
-		await Promise.all([...this.slots.values()].map(async ({child}) => child?.outcome));
+		for (const {id} of this.active.toReversed()) {
+			this.cancel(id, undefined, {keepsWork: fate !== 'cancel'});
+		}
+
+		const exits = [...this.slots.values()].map(async ({child}) => child?.outcome);
+		await Promise.all([...exits, tickets.length > 0 && handOver({tickets, after})]);
 	}
 
 	/** Starts, pauses and resumes jobs as the holds allow. */
@@ -120,7 +144,10 @@ export class JobQueue {
 			const refusal = slot.retryAt === undefined ? undefined : slot.job.error;
 			const reasonToWait = pause ?? headroom ?? refusal;
 			if (slot.child) {
-				this.pauseOrResume(slot, pause);
+				this.pauseOrResume(slot, slot.job.isFollowed ? undefined : pause);
+			} else if (slot.job.isFollowed) {
+				busyLanes.add(lane);
+				void this.start(slot);
 			} else if (reasonToWait !== undefined) {
 				this.setState(slot, 'waiting', reasonToWait);
 			} else if (lane !== undefined && busyLanes.has(lane)) {
@@ -155,15 +182,24 @@ export class JobQueue {
 	}
 
 	private async start(slot: Slot): Promise<void> {
-		const {run = runChild} = this.options;
+		const {run = runChild, outliveAt} = this.options;
+		const isRecorded = outliveAt !== undefined && !slot.job.start && canOutlive(slot.job);
+		const ticket = isRecorded ? newTicket(outliveAt, slot.job) : undefined;
+		if (ticket) {
+			this.records.add(ticket.file);
+		}
+
 		const measure = createThroughputMeter();
 		const onChange = (changes: Partial<Job>): void => {
-			if (slot.child && !isDeepStrictEqual({...slot.job, ...changes}, slot.job)) {
-				this.update(slot, changes);
+			const {state, reason} = slot.job;
+			const wanted = state === 'cancelling' ? {...changes, state, reason} : changes;
+			if (slot.child && !isDeepStrictEqual({...slot.job, ...wanted}, slot.job)) {
+				this.update(slot, wanted);
 			}
 		};
 
 		slot.child = slot.job.start?.(onChange) ?? run(slot.job.argv, {
+			ticket,
 			onMessage: message => {
 				if (message.type === 'progress' && slot.child) {
 					this.update(slot, {phase: message.phase, throughput: measure(message)});
@@ -176,6 +212,15 @@ export class JobQueue {
 
 		const outcome = await slot.child.outcome;
 		slot.child = undefined;
+		if (hasEnded(slot.job)) {
+			// It was left running.
+			return;
+		}
+
+		if (ticket) {
+			void discardJobRecord(ticket.file);
+		}
+
 		slot.job = {...slot.job, ...outcome};
 		if (outcome.error === undefined) {
 			// This includes a job that finished just as it was cancelled, since its work is done.
@@ -224,16 +269,17 @@ export class JobQueue {
 
 const noError = {error: undefined, errorCode: undefined, errorFields: undefined};
 
-function shouldRetry({errorCode, isAutomatic}: Job): boolean {
+function shouldRetry({errorCode, isAutomatic, isFollowed}: Job): boolean {
 	// Two watchers of one run both try to export each checkpoint, and the second waits for the first.
-	return lacksHeadroom(errorCode) || (isAutomatic === true && errorCode === 'destination-locked');
+	return !isFollowed && (lacksHeadroom(errorCode) || (isAutomatic === true && errorCode === 'destination-locked'));
 }
 
 /** With separate lanes, a long export delays no verdict. Jobs that free disk space or run on Slurm need no lane. */
-function laneOf({kind, argv}: Job): string | undefined {
+function laneOf(job: Job): string | undefined {
+	const {kind, argv} = job;
 	if (kind === 'delete' || kind === 'unpin' || argv.includes('--slurm')) {
 		return undefined;
 	}
 
-	return ['export', 'reshard', 'average', 'merge'].includes(kind) ? 'convert' : kind;
+	return isConversion(job) ? 'convert' : kind;
 }

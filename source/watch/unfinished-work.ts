@@ -1,0 +1,115 @@
+// Finds what earlier panes and commands have left of the watched directory: jobs that still run, and kept work.
+import {isDeepStrictEqual} from 'node:util';
+import {type KeptWork, keptMilliseconds, keptWorkIn, removeKeptWork, spaceTakenBy} from '../output/kept-work.js';
+import {homesOfKeptWork, keptWorkFrom} from '../runs/unfinished.js';
+import {realPathAsync} from '../storage/async-files.js';
+import {isWithin} from '../storage/location.js';
+import {followedJob} from './jobs/follow.js';
+import {hasEnded} from './jobs/job.js';
+import type {JobQueue} from './jobs/queue.js';
+import {discardJobRecord, jobRecordFiles, readJobRecord} from './jobs/records.js';
+import type {WatcherOptions} from './watch.js';
+
+type Host = {
+	options: WatcherOptions;
+	queue: JobQueue;
+	/** The runs whose next save would not fit. */
+	rootsWithoutRoom: () => string[];
+	onChange: () => void;
+	onRemoved: (message: string) => void;
+};
+
+const milliseconds = {betweenLooks: 2000, betweenLooksForKeptWork: 10_000};
+
+export class UnfinishedWork {
+	kept: readonly KeptWork[] = [];
+	private readonly host: Host;
+	/** The records that need not be read again, and whether this pane has shown their job's end. */
+	private readonly known = new Map<string, {isSpent: boolean}>();
+	private timer: NodeJS.Timeout | undefined;
+	private looking: Promise<void> | undefined;
+	private keptDueAt = 0;
+
+	constructor(host: Host) {
+		this.host = host;
+	}
+
+	start(): void {
+		this.timer = setInterval(this.look.bind(this), milliseconds.betweenLooks).unref();
+		this.look();
+	}
+
+	/** Until now, a second pane could still learn how the jobs ended. */
+	async stop(): Promise<void> {
+		clearInterval(this.timer);
+		this.timer = undefined;
+		await Promise.all([...this.known].map(async ([file, {isSpent}]) => isSpent && discardJobRecord(file)));
+	}
+
+	/** Call when a job may have taken, or left, kept work. */
+	lookSoon(): void {
+		this.keptDueAt = 0;
+	}
+
+	async discard(work: KeptWork): Promise<void> {
+		await removeKeptWork(work, 'it was not wanted');
+		this.lookSoon();
+		this.look();
+	}
+
+	// A filesystem that hangs holds up one look, and no more are begun.
+	private look(): void {
+		this.looking ??= this.followJobs().then(async () => this.findKeptWork()).catch(() => undefined).finally(() => {
+			this.looking = undefined;
+		});
+	}
+
+	private async followJobs(): Promise<void> {
+		const {options, queue} = this.host;
+		const files = options.jobsOutlive ? await jobRecordFiles() : [];
+		/* eslint-disable no-await-in-loop -- The jobs are listed in their order. */
+		for (const file of files.filter(each => !this.known.has(each))) {
+			const record = await readJobRecord(file);
+			if (!record || record.hasPane || queue.isOwn(file)) {
+				continue;
+			}
+
+			const real = await realPathAsync(options.directory);
+			const isHere = isWithin(record.directory, real)
+				|| record.job.reads.some(read => isWithin(read, real) || isWithin(read, options.directory));
+			const entry = {isSpent: hasEnded(record.job) && Date.now() - record.writtenAt > keptMilliseconds};
+			this.known.set(file, entry);
+			if (isHere && !entry.isSpent && this.timer) {
+				void queue.add(followedJob(file, record)).ended.then(() => {
+					entry.isSpent = this.timer !== undefined;
+				});
+			}
+		}
+		/* eslint-enable no-await-in-loop */
+	}
+
+	private async findKeptWork(): Promise<void> {
+		const {options, rootsWithoutRoom, onChange} = this.host;
+		if (Date.now() < this.keptDueAt) {
+			return;
+		}
+
+		this.keptDueAt = Date.now() + milliseconds.betweenLooksForKeptWork;
+		await Promise.all(rootsWithoutRoom().map(async root => this.makeRoomAt(root)));
+		const kept = await keptWorkFrom(options.directory, options.keptDir);
+		if (!isDeepStrictEqual(kept, this.kept)) {
+			this.kept = kept;
+			onChange();
+		}
+	}
+
+	/** A conversion can be done again, and a save that does not fit cannot. */
+	private async makeRoomAt(root: string): Promise<void> {
+		const everywhere = await keptWorkIn(await homesOfKeptWork());
+		const notes = await Promise.all(everywhere.map(async work =>
+			await spaceTakenBy(work, root) > 0 ? removeKeptWork(work, 'the trainer needs its disk space') : []));
+		for (const note of notes.flat()) {
+			this.host.onRemoved(note);
+		}
+	}
+}
