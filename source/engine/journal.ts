@@ -9,6 +9,7 @@ import {widthOf} from '../core/dtypes.js';
 import {exists, readFile, sync, syncAll} from '../storage/files.js';
 import {join, sep} from '../storage/location.js';
 import {withOpenFile} from '../storage/open-file.js';
+import {byproductBytesOf} from './byproducts.js';
 import type {KeptOutput, RunningChecksum, Step, WorkerFinding} from './steps.js';
 
 /** What one flush has made safe. Outputs go by their names, since their directory is renamed between runs. */
@@ -125,7 +126,7 @@ export class Journal {
 			if ('to' in step) {
 				const name = this.nameOf(step.to.path);
 				pending.ends.set(name, Math.max(pending.ends.get(name) ?? 0, step.to.at + bytesWrittenBy(step)));
-				pending.bytes += bytesWrittenBy(step);
+				pending.bytes += bytesWrittenBy(step) + (step.kind === 'copy' ? byproductBytesOf(step) : 0);
 			}
 		}
 

@@ -1,7 +1,8 @@
 // What is left of a plan, given its journal. The schedule is that of the whole plan, so a region that earlier runs read
 // but did not get to check still has its check, which then hashes all of it.
-import {type Box, denseStrides, offsetOf, volume, windows} from '../core/box.js';
+import {type Box, denseStrides, offsetOf, volume} from '../core/box.js';
 import {widthOf} from '../core/dtypes.js';
+import {cutBetweenBlocks} from './cuts.js';
 import {type Journal, bytesWrittenBy} from './journal.js';
 import {inputsOf} from './operands.js';
 import {type Step, type StepExpression, expressionsOfStep, granularity} from './steps.js';
@@ -28,7 +29,7 @@ function * inShortSteps(steps: Iterator<Step>): Generator<Step> {
 		}
 
 		const {tensor, box, to} = step;
-		const parts = [...windows(box, granularity.stepElements)];
+		const parts = cutBetweenBlocks(tensor, box, granularity.stepElements);
 		// Each part of some expressions needs nearly all the inputs, as the norms of columns do.
 		const isWorthCutting = elementsRead(tensor, parts[0]!) <= 0.9 * elementsRead(tensor, box);
 		for (const part of isWorthCutting ? parts : [box]) {

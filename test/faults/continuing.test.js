@@ -60,15 +60,45 @@ const moreWriters = {
 	'export to DCP': ['hf-bin', (source, out) => ['export', source, out, '--to', 'dcp']],
 };
 
-const figuresOf = ({seconds, peak_rss_kb, memory_needed, memory_available, disk_free, kept_bytes, ...figures}) => figures;
+/** A model of one layer, whose matrices span several of a quantiser's blocks. */
+function layerModel(t, seed) {
+	const {below} = createRandom(seed);
+	const matrix = () => f32([260, 32], range(260 * 32).map(() => (below(2001) - 1000) / 1000));
+	const tensors = Object.fromEntries(['up', 'down', 'gate'].map(name => [`model.layers.0.mlp.${name}_proj.weight`, matrix()]));
+	return makeTree(t, {'model.safetensors': safetensors(tensors), 'config.json': '{"model_type": "unlisted"}'});
+}
 
-for (const [writer, [name, wordsFor]] of Object.entries({...writers, ...moreWriters})) {
+const ofLayers = wordsFor => t => {
+	const home = makeTree(t, {'out/': ''});
+	const out = path.join(home, 'out/result');
+	return {home, out, words: wordsFor(['a', 'b', 'base'].map(seed => layerModel(t, seed)), out)};
+};
+
+const ofSample = ([name, wordsFor]) => t => {
+	const {home, source, out} = sample(t, name);
+	return {home, out, words: wordsFor(source, out)};
+};
+
+const scenes = {
+	...Object.fromEntries(Object.entries({...writers, ...moreWriters}).map(([writer, each]) => [writer, ofSample(each)])),
+	'export to FP8': ofLayers(([model], out) => ['export', model, out, '--quantize', 'fp8']),
+	'merge by TIES': ofLayers(([a, b, base], out) =>
+		['merge', a, b, '--method', 'ties', '--base', base, '--weights', '1,1', '--density', 0.3, '--output', out]),
+};
+
+const varying = new Set(['seconds', 'peak_rss_kb', 'memory_needed', 'memory_available', 'disk_free', 'kept_bytes']);
+
+// Sums are added up in the order in which the workers finish.
+const figuresOf = result => JSON.stringify(result, (key, value) =>
+	varying.has(key) ? undefined : (typeof value === 'number' ? value.toPrecision(10) : value));
+
+for (const [writer, setScene] of Object.entries(scenes)) {
 	test.serial(`${writer} gives the same bytes after kills and power cuts at random points`, async t => {
-		const {home, source, out} = sample(t, name);
+		const {home, out, words} = setScene(t);
 		const parent = path.dirname(out);
 		const {below} = createRandom(writer);
-		const words = wordsFor(source, out);
 		const whole = await runUntil(home, words);
+		t.is(whole.code, 0, whole.stderr);
 		const expected = snapshot(parent);
 		await inTurn(range(isExhaustive ? 12 : 1), async () => {
 			fs.rmSync(parent, {recursive: true});
@@ -79,7 +109,7 @@ for (const [writer, [name, wordsFor]] of Object.entries({...writers, ...moreWrit
 			const context = `killed at ${kills.map(({at}) => at).join(' and ')} of ${whole.writes}`;
 			t.deepEqual(runs.map(({code}) => code), [1, 1, 0], context);
 			t.deepEqual(snapshot(parent), expected, context);
-			t.deepEqual(figuresOf(runs[2].result), figuresOf(whole.result), context);
+			t.is(figuresOf(runs[2].result), figuresOf(whole.result), context);
 			// Each kill may lose the batches that were under way or not yet flushed.
 			const repeated = runs.reduce((sum, {writes}) => sum + writes, 0) - whole.writes;
 			t.true(repeated <= 20, `${context}: ${repeated} writes were repeated`);
@@ -119,6 +149,27 @@ test.serial('status and a dry run show what is kept, and the run that goes on sa
 	t.regex(stderr, /^Continuing from kept work/m);
 	t.deepEqual(stagings(), []);
 	t.like(await succeed(['status', root]), {kept_work: []});
+});
+
+test.serial('what a merge has measured is not measured again', async t => {
+	const {home, words} = scenes['merge by TIES'](t);
+	const wholeReads = async () => {
+		const reads = [];
+		await run(words, {
+			root: path.dirname(home),
+			hook(operation) {
+				reads.push(operation);
+				return operation.proceed();
+			},
+		});
+		const beforeWriting = reads.slice(0, reads.findIndex(operation => isOutputWrite(operation)));
+		fs.rmSync(path.join(home, 'out/result'), {recursive: true});
+		return beforeWriting.filter(({name, parameters}) => name === 'read' && parameters[0].length === 260 * 32 * 4);
+	};
+
+	t.notDeepEqual(await wholeReads(), []);
+	await runUntil(home, words, {at: 20});
+	t.deepEqual(await wholeReads(), []);
 });
 
 test.serial('damage in what was read before the kill is still found', async t => {

@@ -30,8 +30,8 @@ test('jobs that are left running go on in turn, and the next pane follows and ca
 	const second = await openApp(t, run, slowly);
 	await second.shows(exporting);
 	await second.press('J');
-	await second.shows(/export +micro_100 .*waiting: an earlier job is running/);
-	await second.press('g', 'x');
+	const jobs = await second.shows(/export +micro_100 .*waiting: an earlier job is running/);
+	await second.press(jobs.indexOf('micro_200') < jobs.indexOf('micro_100') ? 'g' : 'G', 'x');
 	await second.shows(/export +micro_200 .*cancelled/, /export +micro_100 .*done/);
 	t.deepEqual(fs.readdirSync(`${run.root}-exports`), ['micro_100']);
 	t.is(readFloats(`${run.root}-exports/micro_100/model.safetensors`).weight[0], 101);

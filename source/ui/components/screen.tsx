@@ -58,8 +58,9 @@ function StatusLines({showsAlert}: {showsAlert: boolean}): ReactNode {
 	);
 }
 
-// The user's own jobs come before automatic ones, and one that has started before one that is queued.
-const importanceOf = ({isAutomatic, state}: Job): number => (isAutomatic ? 0 : 2) + (state === 'queued' ? 0 : 1);
+// The user's own jobs come before automatic ones, and one that has started before one that is held back.
+const importanceOf = ({isAutomatic, state}: Job): number =>
+	(isAutomatic ? 0 : 3) + (state === 'queued' ? 0 : (state === 'waiting' ? 1 : 2));
 
 function JobLine(): ReactNode {
 	const width = useLayout().width - 2;
