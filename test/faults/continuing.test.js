@@ -81,7 +81,7 @@ const ofSample = ([name, wordsFor]) => t => {
 
 const scenes = {
 	...Object.fromEntries(Object.entries({...writers, ...moreWriters}).map(([writer, each]) => [writer, ofSample(each)])),
-	'export to FP8': ofLayers(([model], out) => ['export', model, out, '--quantize', 'fp8']),
+	'export to FP8': ofLayers(([model], out) => ['export', model, out, '--quantize', 'fp8-block']),
 	'merge by TIES': ofLayers(([a, b, base], out) =>
 		['merge', a, b, '--method', 'ties', '--base', base, '--weights', '1,1', '--density', 0.3, '--output', out]),
 };
