@@ -114,7 +114,7 @@ test('q asks first while a job is writing, and the jobs screen cancels it', asyn
 	app.watch.addJob({kind: 'verify', subject: 'micro_100', argv: [], reads: [], isAutomatic: true});
 	await app.shows(/export micro_100 +■+·+ +50% .*6 s left +\+1 more/);
 	await app.press('q');
-	await app.shows('Quitting stops 1 unfinished job.', '▸ Keep running', 'Stop and quit');
+	await app.shows('1 job is unfinished.', '▸ Stay', 'Stop and quit');
 	t.regex(await app.press('enter', 'J'), /2 of 2 active.*▸ export +micro_100/s);
 	t.regex(await app.press('x'), /▸ export +micro_100 .*cancelled/);
 	t.regex(await app.press('x'), /That job has ended/);

@@ -50,7 +50,8 @@ export default cliCommand({
 			await trainer.begin();
 			const ended = new AbortController();
 			const signal = AbortSignal.any([context.signal, ended.signal]);
-			const watched = {...options, dir: options.oneRun ? liveRun : sweep, stallAfter: 4, verifyAll: true};
+			const dir = options.oneRun ? liveRun : sweep;
+			const watched = {...options, dir, stallAfter: 4, verifyAll: true, jobsOutlive: false};
 			// Whichever ends first ends the other, and both are waited for before an error is thrown.
 			const tasks = [watchInTerminal(watched, {...context, signal}, output), trainer.run(signal)]
 				.map(async task => task.finally(() => {
