@@ -44,7 +44,9 @@ fs.chmodSync('dist/cli.js', 0o755);
 if (process.argv.includes('--modules')) {
 	fs.rmSync('build', {recursive: true, force: true});
 	const entryPoints = ['source/**/*.ts', 'source/**/*.tsx'];
-	await build({...common, entryPoints, outdir: 'build/source', outbase: 'source', sourcemap: true});
+	// Only coverage needs them, and every test file would spend time on loading them.
+	const sourcemap = process.argv.includes('--source-maps');
+	await build({...common, entryPoints, outdir: 'build/source', outbase: 'source', sourcemap});
 }
 
 if (process.argv.includes('--types')) {
