@@ -10,11 +10,15 @@ export class NumberList {
 		return this.numbers[index]!;
 	}
 
-	push(...lists: ReadonlyArray<readonly number[]>): void {
+	push(number: number): void {
+		this.makeRoomFor(number);
+		this.numbers[this.length++] = number;
+	}
+
+	append(...lists: ReadonlyArray<readonly number[]>): void {
 		for (const list of lists) {
 			for (const number of list) {
-				this.makeRoomFor(number);
-				this.numbers[this.length++] = number;
+				this.push(number);
 			}
 		}
 	}
@@ -33,7 +37,7 @@ export class NumberList {
 
 		const isNarrow = fitsIn32Bits(number)
 			&& (Array.isArray(numbers) ? numbers.every(each => fitsIn32Bits(each)) : numbers instanceof Uint32Array);
-		this.numbers = new (isNarrow ? Uint32Array : Float64Array)(isFull ? 2 * length : numbers.length);
+		this.numbers = new (isNarrow ? Uint32Array : Float64Array)(isFull ? Math.ceil(1.5 * length) : numbers.length);
 		this.numbers.set(numbers);
 	}
 }

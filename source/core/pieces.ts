@@ -123,7 +123,7 @@ export class PieceList {
 	add(box: Box, {region, offset, strides}: Location, isReplica = false): void {
 		if (volume(box.size) > 0) {
 			const rows = isReplica ? this.replicaRows : this.rows;
-			rows.push([region, offset], box.start, box.size, strides ?? denseStrides(box.size));
+			rows.append([region, offset], box.start, box.size, strides ?? denseStrides(box.size));
 		}
 	}
 

@@ -2,63 +2,123 @@
 import {offsetOf} from '../core/box.js';
 import {getOrInsert} from '../core/collections.js';
 import {widthOf} from '../core/dtypes.js';
-import {regionAt} from '../core/file-table.js';
+import {type FileTable, regionAt} from '../core/file-table.js';
+import {NumberList} from '../core/number-list.js';
 import {anyPieceAt} from '../core/pieces.js';
-import {type PlanAction, type Portion, portionsOf, readsOf, storedTensorOf} from './portions.js';
+import {type Actions, PortionList} from './portion-list.js';
+import {type Portion, portionsOf, readsOf, storedTensorOf} from './portions.js';
 import type {RegionKey, RegionReads} from './region-reads.js';
 
-/** `regionBytes` is the length of the group's regions. After a merge, `mergedInto` leads to the portions. */
-type Group = {portions: Portion[]; regionBytes: number; mergedInto?: Group};
+/** Lists of portions, each for one worker to do in order. A list is made only when it is asked for. */
+export type PortionGroups = {length: number; at: (group: number) => Portion[]};
 
 // A group this small never keeps other workers waiting for long.
 const smallGroupBytes = 2 ** 26;
 
-/** Lists of portions, each for one worker to do in order. */
-export function groupByRegion(actions: PlanAction[], reads: RegionReads, workers: number): Portion[][] {
-	const groups: Group[] = [];
-	const byRegion = new Map<number, Group>();
-	let checkedBytes = 0;
+/** Groups are numbers. Each checked region begins one, and some are merged later. */
+class Groups {
+	checkedBytes = 0;
+	/** For each group, the length of its regions. */
+	readonly regionBytes: number[] = [];
+	/** For each region, its group counted from 1. */
+	private readonly byRegion = new Map<FileTable, Uint32Array>();
+	private readonly mergedInto = new Map<number, number>();
 
-	const addGroup = (portions: Portion[], regionBytes: number): Group => {
-		groups.push({portions, regionBytes});
-		checkedBytes += regionBytes;
-		return groups.at(-1)!;
-	};
+	add(regionBytes = 0): number {
+		this.checkedBytes += regionBytes;
+		return this.regionBytes.push(regionBytes) - 1;
+	}
 
-	const groupOf = (key: RegionKey): Group =>
-		getOrInsert(byRegion, reads.idOf(key), () => addGroup([], regionAt(key.fileTable, key.index).length));
+	ofRegion({fileTable, index}: RegionKey): number {
+		const groups = getOrInsert(this.byRegion, fileTable, () => new Uint32Array(fileTable.regionCount));
+		groups[index] ||= this.add(regionAt(fileTable, index).length) + 1;
+		return groups[index] - 1;
+	}
 
-	const spanning: Array<{portion: Portion; sources: Group[]}> = [];
-	for (const action of actions) {
+	afterMerges(group: number): number {
+		const larger = this.mergedInto.get(group);
+		return larger === undefined ? group : this.afterMerges(larger);
+	}
+
+	merge(groups: number[]): number {
+		const [largest, ...others] = groups.toSorted((a, b) => this.regionBytes[b]! - this.regionBytes[a]!);
+		for (const other of others) {
+			this.mergedInto.set(other, largest!);
+			this.regionBytes[largest!]! += this.regionBytes[other]!;
+		}
+
+		return largest!;
+	}
+}
+
+export function groupByRegion(actions: Actions, reads: RegionReads, workers: number): PortionGroups {
+	const groups = new Groups();
+	const portions = new PortionList(actions);
+	const firstGroups = new NumberList();
+	const spanning: Array<{row: number; sources: number[]}> = [];
+	for (let number = 0; number < actions.length; number++) {
+		const action = actions.at(number)!;
 		for (const portion of portionsOf(action)) {
 			const regions = regionsOf(portion);
 			if (action.kind === 'scan' && !reads.owns(regions[0]!)) {
 				continue;
 			}
 
-			const sources = regions.filter(key => reads.isChecked(key)).map(key => groupOf(key));
-			if (sources.length === 0) {
-				addGroup([portion], 0);
-			} else if (sources.every(group => group === sources[0])) {
-				sources[0]!.portions.push(portion);
-			} else {
-				spanning.push({portion, sources});
+			const sources = regions.filter(key => reads.isChecked(key)).map(key => groups.ofRegion(key));
+			const row = portions.add(portion, action, number);
+			firstGroups.push(sources[0] ?? groups.add());
+			if (sources.some(group => group !== sources[0])) {
+				spanning.push({row, sources});
 			}
 		}
 	}
 
 	// A portion that reads several regions joins their groups, unless that would leave most of the job to one worker.
 	// It then runs by itself, and each region that it shares is checked in a separate pass.
-	const mostBytes = Math.max(smallGroupBytes, checkedBytes / workers / 2);
-	for (const {portion, sources} of spanning) {
-		const joined = [...new Set(sources.map(group => afterMerges(group)))];
-		const fits = joined.reduce((sum, group) => sum + group.regionBytes, 0) <= mostBytes;
-		(fits ? merge(joined) : addGroup([], 0)).portions.push(portion);
+	const mostBytes = Math.max(smallGroupBytes, groups.checkedBytes / workers / 2);
+	const groupOfRow = firstGroups.values();
+	for (const {row, sources} of spanning) {
+		const joined = [...new Set(sources.map(group => groups.afterMerges(group)))];
+		const fits = joined.reduce((sum, group) => sum + groups.regionBytes[group]!, 0) <= mostBytes;
+		groupOfRow[row] = fits ? groups.merge(joined) : groups.add();
 	}
 
-	return groups
-		.filter(group => !group.mergedInto && group.portions.length > 0)
-		.map(({portions}) => portions.length > 1 ? inSourceOrder(portions, reads) : portions);
+	const finalGroups = Uint32Array.from(groupOfRow).map(group => groups.afterMerges(group));
+	return listGroups(portions, rowsByGroup(finalGroups, groups.regionBytes.length), reads);
+}
+
+/** The rows of each group that has any lie side by side in `rows`, from one of `starts` to the next. */
+type GroupedRows = {rows: Uint32Array; starts: Uint32Array};
+
+function rowsByGroup(groupOfRow: Uint32Array, groups: number): GroupedRows {
+	const next = new Uint32Array(groups + 1);
+	for (const group of groupOfRow) {
+		next[group + 1]!++;
+	}
+
+	for (let group = 1; group <= groups; group++) {
+		next[group]! += next[group - 1]!;
+	}
+
+	const starts = next.filter((start, group) => start !== next[group - 1]);
+	const rows = new Uint32Array(groupOfRow.length);
+	for (const [row, group] of groupOfRow.entries()) {
+		rows[next[group]!++] = row;
+	}
+
+	return {rows, starts};
+}
+
+function listGroups(portions: PortionList, {rows, starts}: GroupedRows, reads: RegionReads): PortionGroups {
+	const rowsOf = (group: number): Uint32Array => rows.subarray(starts[group], starts[group + 1]);
+	const length = starts.length - 1;
+	for (let group = 0; group < length; group++) {
+		if (starts[group + 1]! - starts[group]! > 1) {
+			rowsOf(group).set(inSourceOrder([...rowsOf(group)], portions, reads));
+		}
+	}
+
+	return {length, at: group => [...rowsOf(group)].map(row => portions.at(row))};
 }
 
 function regionsOf(portion: Portion): RegionKey[] {
@@ -70,29 +130,12 @@ function regionsOf(portion: Portion): RegionKey[] {
 	return [{fileTable: tensor.fileTable, index: anyPieceAt(tensor, portion.piece).region}];
 }
 
-function afterMerges(group: Group): Group {
-	return group.mergedInto ? afterMerges(group.mergedInto) : group;
-}
-
-function merge(groups: Group[]): Group {
-	const [largest, ...others] = groups.toSorted((a, b) => b.regionBytes - a.regionBytes) as [Group, ...Group[]];
-	for (const other of others) {
-		other.mergedInto = largest;
-		largest.regionBytes += other.regionBytes;
-		for (const portion of other.portions) {
-			largest.portions.push(portion);
-		}
-	}
-
-	return largest;
-}
-
 // A hash only moves forward, so reading out of order would read the skipped bytes twice.
-function inSourceOrder(portions: Portion[], reads: RegionReads): Portion[] {
-	return portions
-		.map(portion => ({portion, ...firstByteOf(portion, reads)}))
-		.toSorted((a, b) => (a.region - b.region) || (a.offset - b.offset))
-		.map(({portion}) => portion);
+function inSourceOrder(rows: number[], portions: PortionList, reads: RegionReads): number[] {
+	return rows
+		.map(row => ({row, first: firstByteOf(portions.at(row), reads)}))
+		.toSorted(({first: a}, {first: b}) => (a.region - b.region) || (a.offset - b.offset))
+		.map(({row}) => row);
 }
 
 /** The region and the offset in it at which a portion starts to read. */

@@ -10,7 +10,7 @@ export class Rows {
 	/** Returns the row's position. */
 	add(row: number[]): number {
 		const position = this.numbers.length;
-		this.numbers.push([row.length], row);
+		this.numbers.append([row.length], row);
 		return position;
 	}
 

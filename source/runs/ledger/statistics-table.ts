@@ -2,7 +2,7 @@
 import {Buffer} from 'node:buffer';
 import {promisify} from 'node:util';
 import {gunzip, gzip} from 'node:zlib';
-import * as v from 'valibot';
+import {indices} from '../../core/box.js';
 import type {Statistics} from './statistics.js';
 
 /** Each tensor has a row, and a row for each of its experts follows that. A figure that is not known is NaN. */
@@ -19,11 +19,10 @@ export type StatisticsTable = {
 /** `experts` is 0 for any but a fused tensor of experts. */
 export type TableTensor = {name: string; dtype: string; experts: number; row: number};
 
-const layoutSchema = v.array(v.tuple([v.string(), v.string(), v.number()]));
-
 // The number of rows and the length of the layout, then the columns, then the layout.
 const headerBytes = 8;
 const bytesPerRow = (4 * Float64Array.BYTES_PER_ELEMENT) + Uint32Array.BYTES_PER_ELEMENT;
+const linesAtOnce = 256;
 
 function tableIn(bytes: Uint8Array): StatisticsTable {
 	// A copy is made only if the columns would not be aligned.
@@ -40,15 +39,23 @@ function tableIn(bytes: Uint8Array): StatisticsTable {
 	};
 }
 
+/** A line of JSON for each tensor. It is encoded in stretches, so that the text is never all in memory. */
+function layoutOf(names: string[], statistics: Statistics): Buffer {
+	const lineOf = (name: string): string =>
+		`${JSON.stringify([name, statistics[name]!.dtype ?? 'F32', statistics[name]!.experts?.length ?? 0])}\n`;
+	const stretches = indices(Math.ceil(names.length / linesAtOnce))
+		.map(index => names.slice(index * linesAtOnce, (index + 1) * linesAtOnce));
+	return Buffer.concat(stretches.map(stretch => Buffer.from(stretch.map(name => lineOf(name)).join(''))));
+}
+
 function bytesOf(statistics: Statistics): Buffer {
 	const names = Object.keys(statistics);
-	const tensors = names.map(name => [name, statistics[name]!.dtype ?? 'F32', statistics[name]!.experts?.length ?? 0]);
-	const layout = JSON.stringify(tensors);
+	const layout = layoutOf(names, statistics);
 	const rows = names.reduce((sum, name) => sum + 1 + (statistics[name]!.experts?.length ?? 0), 0);
-	const bytes = Buffer.alloc(headerBytes + (bytesPerRow * rows) + Buffer.byteLength(layout));
-	new Uint32Array(bytes.buffer, 0, 2).set([rows, Buffer.byteLength(layout)]);
+	const bytes = Buffer.alloc(headerBytes + (bytesPerRow * rows) + layout.length);
+	new Uint32Array(bytes.buffer, 0, 2).set([rows, layout.length]);
 	const table = tableIn(bytes);
-	table.layout.write(layout);
+	table.layout.set(layout);
 	let row = 0;
 	for (const name of names) {
 		const whole = statistics[name]!;
@@ -76,7 +83,8 @@ export async function unpackStatistics(packed: Buffer): Promise<StatisticsTable>
 
 export function * tensorsIn({layout}: StatisticsTable): Generator<TableTensor> {
 	let row = 0;
-	for (const [name, dtype, experts] of v.parse(layoutSchema, JSON.parse(layout.toString()))) {
+	for (let start = 0, end = layout.indexOf('\n'); end !== -1; start = end + 1, end = layout.indexOf('\n', start)) {
+		const [name, dtype, experts] = JSON.parse(layout.toString('utf8', start, end)) as [string, string, number];
 		yield {name, dtype, experts, row};
 		row += 1 + experts;
 	}
