@@ -32,7 +32,7 @@ export class FileDigests {
 		this.tallies = new Map(files.map(file => [file.path, {file, crc: 0, bytes: 0}]));
 		let pieces = 0;
 		for (const measurement of plan.measurements) {
-			this.firstPieces.push([pieces]);
+			this.firstPieces.push(pieces);
 			pieces += measurement.kind === 'scan' ? anyPieceCount(measurement.tensor) : 0;
 		}
 
@@ -112,7 +112,7 @@ function denseRangesOf(measurements: Measurement[]): Map<string, ScannedRanges> 
 			const piece = anyPieceAt(tensor, index);
 			if (volume(piece.size) > 0 && regionAt(tensor.fileTable, piece.region).kind === 'plain' && isDense(piece)) {
 				const {path, offset, length} = rangeOf(tensor, index, piece);
-				getOrInsert(ranges, path, () => new NumberList()).push([offset, length, measurement, index]);
+				getOrInsert(ranges, path, () => new NumberList()).append([offset, length, measurement, index]);
 			}
 		}
 	}

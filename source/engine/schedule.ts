@@ -1,9 +1,12 @@
+import {indices} from '../core/box.js';
 import {type StoredFile, regionAt} from '../core/file-table.js';
+import {NumberList} from '../core/number-list.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import * as path from '../storage/location.js';
 import {withByproducts} from './byproducts.js';
 import {groupByRegion} from './grouping.js';
 import {type Output, type Plan, deferredIn, segmentBytes} from './plan.js';
+import type {Actions} from './portion-list.js';
 import {type PlanAction, copyAction, readsOf} from './portions.js';
 import {RegionReads} from './region-reads.js';
 import type {Step} from './steps.js';
@@ -25,14 +28,14 @@ has no random writes. Other work is grouped by the region that it reads, which i
 */
 export function schedule(plan: Plan, directory: string, hashed: Set<string>, workers = 1): Schedule {
 	const reads = new RegionReads(plan.verify, plan.share);
-	const tasks: Task[] = [];
-	const unordered: PlanAction[] = plan.measurements.map((measurement, index) => ({index, ...measurement}));
+	const ordered: Task[] = [];
+	const unordered: PlanAction[] = [];
 	const {hasRandomWrites} = capabilitiesOf(directory);
 	for (const output of plan.outputs) {
 		const actions = actionsOf(output, directory);
 		const hashedOutput = hashed.has(output.name) ? output.name : undefined;
 		if (hashedOutput !== undefined || deferredIn(output).length > 0 || !hasRandomWrites) {
-			tasks.push({portions: actions.map(action => ({action})), bytes: 0, hashedOutput});
+			ordered.push({portions: actions.map(action => ({action})), hashedOutput});
 		} else {
 			for (const action of actions) {
 				unordered.push(action);
@@ -40,23 +43,33 @@ export function schedule(plan: Plan, directory: string, hashed: Set<string>, wor
 		}
 	}
 
-	for (const portions of groupByRegion(withByproducts(unordered), reads, workers)) {
-		tasks.push({portions, bytes: 0, file: undefined, offset: 0});
-	}
-
+	const groups = groupByRegion(afterMeasurements(plan, withByproducts(unordered)), reads, workers);
+	const readers = ordered.length + groups.length;
+	const readerAt = (index: number): Task => ordered[index] ?? {portions: groups.at(index - ordered.length)};
+	const extents: Extents = {bytes: new NumberList(), files: [], offsets: new NumberList()};
 	let bytes = 0;
-	for (const [index, task] of tasks.entries()) {
-		recordReads(task, index, reads);
-		bytes += task.bytes;
+	for (let index = 0; index < readers; index++) {
+		addExtent(extents, recordReads(readerAt(index), index, reads));
+		bytes += extents.bytes.at(index);
 	}
 
 	const {separateChecks, hashOnlyBytes, files} = reads.remainingWork(plan.checkedWhole);
-	for (const check of separateChecks) {
-		const {file, offset, length} = regionAt(check.fileTable, check.index);
-		tasks.push({portions: [], bytes: length, file: check.fileTable.files[file], offset, check});
+	for (const {fileTable, index} of separateChecks) {
+		const {file, offset, length} = regionAt(fileTable, index);
+		addExtent(extents, {bytes: length, file: fileTable.files[file], offset});
 	}
 
-	return {tasks: stepsOfEach(inBestOrder(tasks, files), reads), bytes: bytes + hashOnlyBytes, files};
+	const taskAt = (index: number): Task =>
+		index < readers ? readerAt(index) : {portions: [], check: separateChecks[index - readers]};
+	return {tasks: stepsOfEach(inBestOrder(extents, files), taskAt, reads), bytes: bytes + hashOnlyBytes, files};
+}
+
+/** A measurement's action is made when it is needed, since there may be one for each of 400,000 tensors. */
+function afterMeasurements({measurements}: Plan, writes: PlanAction[]): Actions {
+	return {
+		length: measurements.length + writes.length,
+		at: index => measurements[index] ? {index, ...measurements[index]} : writes[index - measurements.length],
+	};
 }
 
 function actionsOf(output: Output, directory: string): PlanAction[] {
@@ -69,31 +82,46 @@ function actionsOf(output: Output, directory: string): PlanAction[] {
 	});
 }
 
-function recordReads(task: Task, index: number, reads: RegionReads): void {
+/** How much a task reads, the file that it reads first, and where. */
+type Extent = {bytes: number; file?: StoredFile; offset: number};
+
+/** Those of all tasks, as columns, since each chunk of a DCP save is a task. */
+type Extents = {bytes: NumberList; files: Array<StoredFile | undefined>; offsets: NumberList};
+
+function addExtent(extents: Extents, {bytes, file, offset}: Extent): void {
+	extents.bytes.push(bytes);
+	extents.files.push(file);
+	extents.offsets.push(offset);
+}
+
+function recordReads(task: Task, index: number, reads: RegionReads): Extent {
+	const extent: Extent = {bytes: 0, file: undefined, offset: 0};
 	for (const portion of task.portions) {
 		for (const {tensor, piece, bytes} of readsOf(portion)) {
 			reads.record({fileTable: tensor.fileTable, index: piece.region}, index, bytes, tensor.name);
-			task.bytes += bytes;
-			if (!task.file) {
+			extent.bytes += bytes;
+			if (!extent.file) {
 				const {file, offset} = regionAt(tensor.fileTable, piece.region);
-				task.file = tensor.fileTable.files[file];
-				task.offset = offset + piece.offset;
+				extent.file = tensor.fileTable.files[file];
+				extent.offset = offset + piece.offset;
 			}
 		}
 	}
+
+	return extent;
 }
 
 // The longest first, so that the workers end together; then as the data lies, so that reads are sequential.
-function inBestOrder(tasks: Task[], files: Set<StoredFile>): Task[] {
-	const fileOrder = new Map<StoredFile | undefined, number>([...files].map((file, index) => [file, index]));
-	const fileIndex = (task: Task): number => fileOrder.get(task.file) ?? -1;
-	const urgency = (task: Task): number => task.bytes > largeTaskBytes ? task.bytes : 0;
-	return tasks.toSorted((a, b) =>
-		(urgency(b) - urgency(a)) || (fileIndex(a) - fileIndex(b)) || ((a.offset ?? 0) - (b.offset ?? 0)));
+function inBestOrder({bytes, files, offsets}: Extents, allFiles: Set<StoredFile>): Uint32Array {
+	const fileOrder = new Map<StoredFile | undefined, number>([...allFiles].map((file, index) => [file, index]));
+	const fileIndex = (task: number): number => fileOrder.get(files[task]) ?? -1;
+	const urgency = (task: number): number => bytes.at(task) > largeTaskBytes ? bytes.at(task) : 0;
+	return Uint32Array.from(indices(files.length).toSorted((a, b) =>
+		(urgency(b) - urgency(a)) || (fileIndex(a) - fileIndex(b)) || (offsets.at(a) - offsets.at(b))));
 }
 
-function * stepsOfEach(tasks: Task[], reads: RegionReads): Generator<Iterator<Step>> {
-	for (const task of tasks) {
-		yield stepsOf(task, reads);
+function * stepsOfEach(order: Uint32Array, taskAt: (index: number) => Task, reads: RegionReads) {
+	for (const index of order) {
+		yield stepsOf(taskAt(index), reads);
 	}
 }

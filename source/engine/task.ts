@@ -3,7 +3,6 @@ import type {Tensor} from '../core/checkpoint.js';
 import {getOrInsert} from '../core/collections.js';
 import {type Dtype, widthOf} from '../core/dtypes.js';
 import {type Expression, isStored, isView} from '../core/expression.js';
-import type {StoredFile} from '../core/file-table.js';
 import {visitOperands} from './operands.js';
 import {type Portion, boxOf, readsOf} from './portions.js';
 import type {RegionKey, RegionReads} from './region-reads.js';
@@ -12,10 +11,6 @@ import type {Step, StepExpression, StepPiece} from './steps.js';
 /** Work that one worker does from start to end, in order. */
 export type Task = {
 	portions: Portion[];
-	bytes: number;
-	/** The file that it reads first, and where. */
-	file?: StoredFile;
-	offset?: number;
 	/** The output whose SHA-256 it takes while writing. */
 	hashedOutput?: string;
 	/** A region that it reads only to check it. */
