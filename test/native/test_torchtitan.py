@@ -68,9 +68,9 @@ def test_average(titan, tmp_path):
     assert_same_logits(logits, logits_of_mean(first_model, second_model))
 
 
+# In 0.4, qwen3 has no expert bias.
+@pytest.mark.parametrize("titan", ["torchtitan-0.2", "torchtitan-0.3"], indirect=True)
 def test_a_trained_expert_bias_is_refused_unless_it_is_dropped(titan, tmp_path):
-    if titan.version == "0.4":
-        pytest.skip("Its qwen3 has no expert bias.")
     config = CONFIGS["qwen3_moe"]
     titan.run(1, "train_and_save", config, tmp_path / "run", 1, has_expert_bias=True)
     unbiased_logits = titan.run(1, "train_and_save", config, tmp_path / "unbiased", 1)
