@@ -2,6 +2,7 @@ import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {modelLocation} from './shared/model-location.js';
 import {sourceOptions, writeOptions} from './shared/options.js';
+import {redistInto} from './shared/resuming.js';
 import {splitOptions} from './shared/split-options.js';
 import {writeOrSplit} from './shared/write-or-split.js';
 
@@ -18,6 +19,7 @@ export const reshardCommand = defineCommand({
 			help: 'the directory that the trainer will resume from',
 		},
 		worldSize: {type: types.number, placeholder: 'n', help: 'the number of ranks; DeepSpeed needs none'},
+		asRun: {type: types.switch, help: 'make the destination a run: the save under its trainer\'s name, and the tracker'},
 		to: {
 			type: types.choice(['sharded']),
 			placeholder: 'format',
@@ -31,14 +33,15 @@ export const reshardCommand = defineCommand({
 		...splitOptions,
 	},
 	examples: [
-		'ckptop reshard run/global_step_400 new-run/global_step_400 --world-size 16',
+		'ckptop reshard run/global_step_400 new-run --world-size 16 --as-run',
 		'ckptop reshard deepspeed-run/global_step2000 universal',
 		'ckptop reshard run/step_2000 sharded/step_2000 --to sharded --world-size 8',
 	],
 	async run(options, context) {
-		const {prepareReshard} = await import('../models/conversions/reshard.js');
+		const {prepareReshard} = await import('../models/resuming/reshard.js');
 		const {src, dst, worldSize, dropOptimizer = false, to} = options;
-		const prepare = () => prepareReshard(src, {...options, worldSize, dropOptimizer, toSharded: to === 'sharded'});
+		const request = {...options, destination: dst, worldSize, dropOptimizer, toSharded: to === 'sharded'};
+		const prepare = async () => prepareReshard(src, {...request, redist: redistInto(`${dst}-dataloader`)});
 		return writeOrSplit({phase: 'reshard', sources: [src], destination: dst, prepare}, options, context);
 	},
 });

@@ -3,10 +3,11 @@ import {formatCommandLine} from '../api/define/command-line.js';
 import type {Launched} from '../api/define/command.js';
 import type {WriteResult} from '../api/shared/write.js';
 import {formatSize, plural} from '../core/text.js';
-import type {Receipt} from '../models/conversions/reshard.js';
+import type {ResumableReceipt} from '../models/resuming/reshard.js';
 import {columns} from './columns.js';
+import {resumeLines} from './resume-lines.js';
 
-type Written = WriteResult & Partial<Receipt> & {weights?: number[]; source_checkpoints?: string[]};
+type Written = WriteResult & Partial<ResumableReceipt> & {weights?: number[]; source_checkpoints?: string[]};
 
 const filesShown = 20;
 
@@ -24,8 +25,9 @@ export function writtenLines(result: Written | Launched): string[] {
 			? [`Would write ${dst}: ${amount}`, ...planLines(result)]
 			: [`Wrote ${dst}: ${amount}, in ${result.seconds.toFixed(1)} s`],
 		...result.remarks,
-		...columns(Object.entries(components).map(([component, outcome]) => ['', component, outcome])),
-		...notes,
+		...result.resume
+			? resumeLines(result.resume, result.resume.path)
+			: [...columns(Object.entries(components).map(([component, outcome]) => ['', component, outcome])), ...notes],
 	];
 }
 

@@ -1,11 +1,12 @@
 import {formatDuration, formatSize} from '../core/text.js';
+import {trainersOf} from '../saves/table.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import type {Trouble} from './logs/run-log.js';
 import {type Standing, allowedSilence, lastSignOfLife, runStateOf} from './outlook.js';
 import {lastGoodSave, lastGoodUntil} from './progress.js';
 import {type Row, mainRows} from './rows.js';
 import {stepOf} from './save.js';
-import {type Status, isBad, isDamaged, problemsOf} from './status.js';
+import {type Status, isBad, isDamaged, isUnfinished, problemsOf} from './status.js';
 import {describeTrouble, formatAge, nameWithPlace} from './wording.js';
 
 /** The kinds that say that training itself went wrong, so that the saves from before are worth keeping. */
@@ -186,6 +187,11 @@ function overdueAlert({rows, cadence: {interval = 0, lastTime = 0}, now}: Situat
 
 const adjectives: Partial<Record<Status, string>> = {husk: 'a husk', stalled: 'unfinished'};
 
+function isPassedOver({save: {name, fileSummary}, status}: Row): boolean {
+	const names = fileSummary?.names ?? [];
+	return isUnfinished(status) && trainersOf(name, names)[0]!.passesOver?.(names) === true;
+}
+
 /** An alert if the trainer's own rule, its tracker file or else the highest step, leads to the wrong save. */
 export function badTrainerPick(rows: readonly Row[], trackers: Tracker[]): Alert | undefined {
 	const alertOn = (row: Row, picker: string): Alert | undefined => {
@@ -197,7 +203,7 @@ export function badTrainerPick(rows: readonly Row[], trackers: Tracker[]): Alert
 	};
 
 	if (trackers.length === 0) {
-		const counted = rows.filter(({save}) => save.kind === 'step' || save.kind === 'counter');
+		const counted = rows.filter(row => ['step', 'counter'].includes(row.save.kind) && !isPassedOver(row));
 		const highest = counted.findLast(row => row.isAbandoned) ?? counted.at(-1);
 		return highest && alertOn(highest, 'a restart would pick');
 	}

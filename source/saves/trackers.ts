@@ -36,6 +36,12 @@ export async function readTrackers(root: string): Promise<Tracker[]> {
 	return found.flat();
 }
 
+/** The tracker file that makes a trainer resume from the save of this name. Undefined if it has none. */
+export function trackerNaming({trackers: [rule] = []}: Trainer, name: string): Tracker | undefined {
+	const value = [String(parseSaveName(name).number), name].find(text => rule?.saveNames(text).includes(name));
+	return rule && value !== undefined ? {file: rule.file, value} : undefined;
+}
+
 export function isNamedBy({value}: Tracker, {name}: {name: string}): boolean {
 	if (basename(value) === name) {
 		return true;

@@ -3,6 +3,7 @@ import type {Value} from '../formats/codecs/pickle/values.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import type {CheckpointBuilder} from '../formats/reading/builder.js';
 import type {FileRule, FileRole} from '../formats/roles.js';
+import type {ResumeFacts, SaveToResume} from './resume-facts.js';
 
 /** A file in a run's directory that says which save to resume from. */
 export type TrackerRule = {
@@ -74,6 +75,8 @@ export type Trainer = {
 		/** Whether what the file holds now is of this save. By default it is. */
 		isOf?: (save: string, file: string) => boolean;
 	};
+	/** Where it may keep a second model's saves, under the same names as those in `run`. It resumes from both. */
+	twinRunOf?: (run: string) => string | undefined;
 	/** Files without which it does not take a directory for a save. */
 	markers?: string[];
 	/** What it writes last. Copies often lack this file, so its absence only suggests that the save is under way. */
@@ -99,8 +102,20 @@ export type Trainer = {
 	readLogMarks?: (save: string, rows: Set<number>) => LogMark[];
 	/** A message for users, if its log is there but `readCurves` cannot read it. */
 	whyLogUnread?: (save: string) => string | undefined;
-	/** One line that tells users how to resume from a save. */
-	resume: (save: string) => string;
+	/** How it resumes from a save. Whether the tensors fit the new number of ranks is the format's concern. */
+	resume: (save: SaveToResume) => ResumeFacts;
+	/** The name that it gives to the save of a step. */
+	nameFor?: (step: number) => string;
+	/** Why it could not load a save at this path, as a sentence. `names` are those of the save's files. */
+	whyUnloadableAt?: (path: string, save: {step: number | undefined; names: string[]}) => string | undefined;
+	/** Set if it records the step nowhere but in a save's name. */
+	takesStepFromName?: boolean;
+	/** Whether a save holds its training state, where any loop may use the same names for saves. */
+	holdsOwnState?: (checkpoint: OpenCheckpoint, names: string[]) => boolean;
+	/** Set if it resumes only from the directory into which it goes on saving, and which it rotates. */
+	resumesInPlace?: boolean;
+	/** Whether its search for the newest save passes over an unfinished one with these files. */
+	passesOver?: (names: string[]) => boolean;
 };
 
 export type SavedProgress = Partial<Pick<OpenCheckpoint, 'step' | 'loss'>>;

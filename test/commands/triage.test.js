@@ -47,5 +47,5 @@ test('history prints the heat map, the findings, and how to resume', async t => 
 	const {stdout} = await ckptop(sharedState, 'history', root);
 	t.regex(stdout, /^h\.0 +1\.0000 +0 +[░▒▓]█$/m);
 	t.regex(stdout, /^checkpoint-30 +zeros +h\.0\.w turned to zeros$/m);
-	t.regex(stdout, /before the trouble is checkpoint-20, at step 20\.\nCall trainer\.train/);
+	t.regex(stdout, /before the trouble is checkpoint-20, at step 20\.\nTo resume, .*trainer\.train/);
 });

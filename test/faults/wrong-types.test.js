@@ -14,7 +14,7 @@ import {writePickle} from '#source/formats/codecs/pickle/write.js';
 
 const writers = [
 	['export', '--dtype', 'f16'],
-	['reshard', '--world-size', 1],
+	['reshard', '--world-size', 1, '--as-run', '--allow', 'frozen-parameters'],
 	['reshard', '--world-size', 2, '--to', 'sharded'],
 ];
 

@@ -25,17 +25,16 @@ function assertUnsupported(t, source, message) {
 	t.throws(() => requireConvertible(openCheckpoint(source)), {code: 'unsupported-layout', message});
 }
 
-const warnings = {'deepspeed-zero2': /all 2 param groups/, 'deepspeed-zero3': /does not load frozen weights/};
-
-for (const [name, warning] of Object.entries(warnings)) {
-	test(`${name} becomes a universal checkpoint with the same tensors, and warns of the loader's faults`, async t => {
+for (const [name, allow] of Object.entries({'deepspeed-zero2': [], 'deepspeed-zero3': ['frozen-parameters']})) {
+	test(`${name} becomes a universal checkpoint with the same tensors`, async t => {
 		const {source, out, weights, optimizer} = copyOfFixture(t, name);
-		const receipt = await reshard(source, out);
-		t.regex(receipt.notes.join(' '), /"load_universal": true/);
-		t.regex(receipt.warnings.join(' '), warning);
+		const receipt = await reshard(source, out, {allow});
+		t.is(receipt.warnings.length, allow.length);
+		t.is(receipt.lossless, allow.length === 0);
 		t.is(fs.readFileSync(path.join(out, 'latest_universal'), 'utf8'), 'global_step2');
 
 		const universal = openCheckpoint(out);
+		t.deepEqual(universal.loadFaults().map(({code}) => code), allow);
 		t.deepEqual(await digested(universal.weights), weights);
 		t.like(await digested(universal.optimizer.map(({tensor}) => tensor)), slotsOf(optimizer));
 
@@ -92,20 +91,22 @@ test('a setting that is unknown or moves bytes is refused by name, unless it is 
 	t.is(openCheckpoint(await withSettings(t, harmless)).unconvertible, undefined);
 });
 
-test('round_robin_gradients gets a warning, since DeepSpeed would load the result scrambled', async t => {
+test('round_robin_gradients is refused, since DeepSpeed would load the result scrambled', async t => {
 	const source = await withSettings(t, {round_robin_gradients: true});
-	t.regex(planReshard(source).warnings.join(' '), /Turn round_robin_gradients off/);
+	t.throws(() => planReshard(source), {code: 'round-robin-gradients'});
+	const {details} = planReshard(source, {allow: ['round-robin-gradients']});
+	t.like(details, {lossless: false, components: {weights: 'at-risk'}});
 });
 
 test('if the config was a path, round_robin_gradients is known by the order of the parameters', async t => {
 	const {source} = copyOfFixture(t, 'deepspeed-zero1');
 	await editArchive(sharedModelFile(source), root => root.set('ds_config', 'ds_config.json'));
-	t.notRegex(planReshard(source).warnings.join(' '), /round_robin_gradients/);
+	t.true(planReshard(source).details.lossless);
 
 	await editArchive(sharedModelFile(source), root => {
 		root.set('module', new Map([...asDict(root.get('module'))].toReversed()));
 	});
-	t.regex(planReshard(source).warnings.join(' '), /Turn round_robin_gradients off/);
+	t.throws(() => planReshard(source), {code: 'round-robin-gradients'});
 });
 
 // DeepSpeed saves such a group's weight with one element, and each of its moments with two.

@@ -60,7 +60,7 @@ test('a hybrid mesh that becomes 1-D loses its replicate axis, and uses the defa
 test('a step is resharded with every role and its data, and the RNG is only copied', async t => {
 	const {source, out} = copyOfFixture(t, 'dtensor-verl');
 	const {components, lossless} = await reshard(source, out, {worldSize: 3});
-	const copied = {rng: 'copied', dataloader: 'copied'};
+	const copied = {rng: 'copied', dataloader: 'exact'};
 	t.deepEqual(components, {weights: 'exact', optimizer: 'exact', scheduler: 'exact', ...copied});
 	t.false(lossless);
 	const names = [

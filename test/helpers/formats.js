@@ -3,13 +3,14 @@ import fs from 'node:fs';
 import path from 'node:path';
 import {control, write} from './engine.js';
 import {makeTree} from './tree.js';
-import {prepareReshard} from '#source/models/conversions/reshard.js';
+import {conversionOf, layOutReshard} from '#source/models/conversions/reshard.js';
 import {verifyCheckpoint} from '#source/models/examine/verify.js';
 
 export const verify = async (source, options = {}) => verifyCheckpoint(source, options, control);
 
 export function planReshard(source, options) {
-	return prepareReshard(source, {toSharded: false, dropOptimizer: false, verify: true, ...options});
+	const request = {toSharded: false, dropOptimizer: false, verify: true, ...options};
+	return conversionOf(layOutReshard(source, request), request);
 }
 
 /** Writes the result to `out`, and resolves to the receipt with the warnings. */

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ import train
 from harness import ROOT, assert_same_state, assert_sound_archives, ckptop, ckptop_json
 from jobs import fsdp, verl_layout
 from jobs.ranks import run_ranks
+from wizard import run_wizard
 
 SAVED, LAST = 5, 10
 ROUNDING = 1e-5
@@ -39,7 +41,17 @@ def test_losses_are_identical_after_4_to_3_to_4(uninterrupted, tmp_path):
     assert resume(4, tmp_path / "four", tmp_path) == losses
 
 
-@pytest.mark.parametrize("size", [3, 2, 1])
+def test_the_wizards_flags_resume_on_half_the_ranks(uninterrupted, tmp_path):
+    checkpoint, losses = uninterrupted
+    run = tmp_path / "run"
+    shutil.copytree(checkpoint, run / checkpoint.name)
+    told = run_wizard(run, checkpoint.name)
+    flag, path = told.flags
+    assert (told.world_size, flag) == (2, "--resume")
+    assert resume(2, Path(path), tmp_path) == pytest.approx(losses, rel=ROUNDING)
+
+
+@pytest.mark.parametrize("size", [3, 1])
 def test_losses_agree_to_rounding_at_another_world_size(uninterrupted, tmp_path, size):
     checkpoint, losses = uninterrupted
     ckptop("reshard", checkpoint, tmp_path / "out", "--world-size", size)

@@ -1,12 +1,14 @@
 """Whatever file of a save is removed or cut short, the trainer resumes if ckptop says it will."""
 
 import functools
+import shutil
 
 import pytest
 
 from damage import offered
-from jobs import resuming, resuming_ranks
+from jobs import resuming, resuming_ranks, trainer
 from jobs.ranks import run_ranks
+from wizard import run_wizard
 
 
 @pytest.mark.parametrize(
@@ -41,3 +43,14 @@ def test_a_trainer_of_two_ranks(tmp_path, save_job, resume_job, name):
     saves = offered(tmp_path / "run" / name, tmp_path / "copies")
     states = run_ranks(2, resuming_ranks.resume_each, resume_job, list(saves.values()))
     assert dict(zip(saves, states, strict=True)) == dict.fromkeys(saves, expected)
+
+
+def test_the_trainer_goes_on_with_the_same_losses_on_two_ranks_by_the_wizards_flags(tmp_path):
+    flags = ["--gradient_accumulation_steps", "2"]
+    losses = trainer.losses_with(flags, tmp_path / "run", 4)
+    shutil.rmtree(tmp_path / "run/checkpoint-4")
+    told = run_wizard(tmp_path / "run", "checkpoint-2")
+    assert told.world_size == 2
+
+    resumed = run_ranks(2, trainer.losses_with, flags + told.flags, tmp_path / "resumed", 4)
+    assert resumed == pytest.approx(losses, rel=1e-5)

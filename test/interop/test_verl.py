@@ -12,8 +12,9 @@ from harness import (
     ckptop_json,
     exported,
 )
-from jobs import verl_layout, verl_loader
+from jobs import models, verl_layout, verl_loader
 from jobs.ranks import run_ranks
+from wizard import run_wizard
 
 CRITIC = {"family": "net", "buffer": True}
 
@@ -71,16 +72,22 @@ def two_roles(tmp_path_factory):
     return step, actor, critic
 
 
-def test_a_step_directory_is_resharded_with_every_role_and_its_data(two_roles, tmp_path):
+def test_verl_resumes_the_wizards_run_by_its_tracker_with_the_same_losses(two_roles):
     step, actor, critic = two_roles
-    out = tmp_path / "global_step_2"
-    ckptop("reshard", step, out, "--world-size", 2)
-    assert (out / "data.pt").read_bytes() == (step / "data.pt").read_bytes()
+    told = run_wizard(step.parent, step.name)
+    assert (told.world_size, told.flags[0]) == (2, "trainer.resume_mode=auto")
 
-    roles = [("actor", actor, {"tie_word_embeddings": True}), ("critic", critic, CRITIC)]
-    for role, saved, options in roles:
-        loaded, _, _ = run_ranks(2, verl_loader.resume, out / role, tmp_path / role, **options)
+    roles = {"actor": {"tie_word_embeddings": True}, "critic": CRITIC}
+    global_step, data, resumed = run_ranks(2, verl_loader.resume_driver, told.flags, roles)
+    assert (global_step, data) == (2, torch.load(step / "data.pt"))
+    for role, saved in {"actor": actor, "critic": critic}.items():
+        loaded, losses = resumed[role]
         assert_same_state(loaded, saved)
+        # Every rank sees the same batch, so one process computes what the job would have.
+        model = models.build(**roles[role])
+        optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
+        models.train(model, optimizer, 2)
+        assert losses == pytest.approx(verl_loader.next_losses(model, optimizer, 2), rel=1e-5)
 
 
 def test_transformers_loads_the_actor_exported_from_a_run(two_roles, tmp_path):

@@ -54,15 +54,34 @@ def start_run(flags):
 
 
 def save_two_steps(flags, run):
-    """Saves `run`/iter_0000001 and iter_0000002, and returns the state of the second."""
+    """Saves iterations 1 and 2 in `run`. Returns the state of the second, and the next loss."""
     chunks, optimizer, scheduler = _set_up([*flags, "--save", run, "--save-interval", 1])
     for step in (1, 2):
-        for parameter in chunks[0].parameters():
-            parameter.main_grad.fill_(step)
-        optimizer.step()
-        global_vars.get_train_state().iteration = step
+        _take_step(chunks, optimizer, scheduler)
         checkpointing.save_checkpoint(step, chunks, optimizer, scheduler, 0)
-    return _training_state(chunks, optimizer)
+    return _training_state(chunks, optimizer), _next_loss(chunks, optimizer, scheduler)
+
+
+def next_loss(flags):
+    return _next_loss(*_set_up(flags))
+
+
+def _take_step(chunks, optimizer, scheduler):
+    """The gradients depend only on the step and the weights, however those are cut."""
+    state = global_vars.get_train_state()
+    state.iteration += 1
+    for parameter in chunks[0].parameters():
+        parameter.main_grad.copy_((parameter.detach() * 50 + state.iteration).sin())
+    optimizer.step()
+    scheduler.step(global_vars.get_args().global_batch_size)
+
+
+def _next_loss(chunks, optimizer, scheduler):
+    """Only the last stage of a pipeline has one."""
+    _take_step(chunks, optimizer, scheduler)
+    [model] = unwrap_model(chunks)
+    logits = _logits(model)
+    return torch.nn.functional.cross_entropy(logits, TOKENS[0]).item() if model.post_process else None
 
 
 def resume(flags, save):

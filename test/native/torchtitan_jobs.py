@@ -35,6 +35,8 @@ else:
 if VERSION == "0.4":
     from torch_checkpointing.storage.filesystem import LocalFileSystemStorageConfig
     from torchtitan.components.checkpointer.torch_checkpointing import TorchCheckpointingManager
+    from torchtitan.components.data.loader import GrainDataLoader
+    from torchtitan.config.loader import ConfigLoader
 
 
 def train_and_save(config, run, seed, *, has_expert_bias=False):
@@ -59,12 +61,26 @@ def load_and_save(config, result, run):
 
 
 def save_two_steps(config, run, *, has_rank_files):
-    """Saves `run`/checkpoint/step-1 and step-2 in full, and returns the state of the second."""
+    """Saves steps 1 and 2 in `run`/checkpoint. Returns the second's state, and the next loss."""
     training = _Training(config, seed=0)
     for step in (1, 2):
         training.take_step()
         training.manager(run, has_rank_files).save(step, last_step=True)
-    return training.describe()
+    return training.describe(), training.next_loss()
+
+
+def resume_as_told(config, told, *, has_rank_files):
+    """The state as loaded, and the next loss."""
+    training = _Training(config, seed=1)
+    kind = TorchCheckpointingManager if has_rank_files else CheckpointManager
+    recipe = types.SimpleNamespace(checkpointer=kind.Config())
+    exec(told.python, {"config": recipe})
+    launch = ConfigLoader._parser().parse_args(["--module", "m", "--config", "c", *told.flags])
+    settings = recipe.checkpointer
+    manager = training.manager("elsewhere", has_rank_files, settings.folder)
+    manager.exclude_from_loading = settings.exclude_from_loading
+    assert manager.load(launch.resume_step)
+    return training.describe(), training.next_loss()
 
 
 def resume_each(config, saves, *, has_rank_files):
@@ -79,6 +95,15 @@ def resume_each(config, saves, *, has_rank_files):
 class _Stateful:
     def __init__(self, state_dict, load_state_dict):
         self.state_dict, self.load_state_dict = state_dict, load_state_dict
+
+
+def _dataloader():
+    """The real loader's saving and loading, around an iterator that stands in for Grain's."""
+    loader = object.__new__(GrainDataLoader)
+    loader._dp_world_size = torch.distributed.get_world_size()
+    loader._rank_id = f"dp_rank_{torch.distributed.get_rank()}"
+    loader._iterator = types.SimpleNamespace(get_state=lambda: b"place", set_state=len)
+    return loader
 
 
 class _Training:
@@ -98,6 +123,10 @@ class _Training:
         self.scheduler.step()
         self.progress["step"] += 1
 
+    def next_loss(self):
+        self.take_step()
+        return torch.nn.functional.cross_entropy(_logits(self.model), TOKENS[0]).item()
+
     def manager(self, run, has_rank_files, folder="checkpoint"):
         kind = TorchCheckpointingManager if has_rank_files else CheckpointManager
         # Not every filesystem takes direct I/O of such small files.
@@ -114,7 +143,10 @@ class _Training:
             optimizers=optimizers,
             lr_schedulers=self.scheduler,
             ema=None,
-            extra_states={"train_state": _Stateful(self.progress.copy, self.progress.update)},
+            extra_states={
+                "train_state": _Stateful(self.progress.copy, self.progress.update),
+                "dataloader": _dataloader(),
+            },
             sd_adapter=None,
             base_folder=str(run),
             **(storage if has_rank_files else {}),

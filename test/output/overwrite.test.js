@@ -81,7 +81,7 @@ for (const name of ['hf-index', 'hf-trainer', 'sharded', 'dcp-2d', 'dtensor-ws1'
 for (const [name, ...words] of [
 	['hf-bin', 'export'],
 	['deepspeed-zero1', 'reshard'],
-	['dtensor-verl', 'reshard', '--world-size', 1],
+	['dtensor-verl', 'reshard', '--world-size', 1, '--key', 'actor'],
 	['energon-ranks', 'reshard', '--world-size', 1],
 ]) {
 	test(`the ${words[0]} of ${name} replaces itself, but only with --overwrite`, async t => {

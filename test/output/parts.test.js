@@ -24,8 +24,8 @@ async function localRun(t, writer) {
 
 const alsoWriters = {
 	...writers,
-	'reshard of DeepSpeed': out => ['reshard', fixture('deepspeed-zero3').source, out],
-	'reshard of DTensor files': out => ['reshard', fixture('dtensor-verl').source, out, '--world-size', 3],
+	'reshard of DeepSpeed': out => ['reshard', fixture('deepspeed-zero3').source, out, '--allow=frozen-parameters'],
+	'reshard of DTensor files': out => ['reshard', fixture('dtensor-verl').source, out, '--world-size', 3, '--as-run'],
 };
 
 for (const [name, writer] of Object.entries(alsoWriters)) {

@@ -17,7 +17,7 @@ trainers.unshift({
 	trackers: [{file: 'pinned-update', saveNames: text => [text]}],
 	missingForResume: has => has(/^score\.json$/) ? [] : ['score.json'],
 	readRecord: save => ({metrics: JSON.parse(fs.readFileSync(path.join(save, 'score.json'))), keeps: []}),
-	resume: save => `Start it from ${save}.`,
+	resume: ({path}) => ({flags: ['--from', path]}),
 });
 
 test('an invented trainer\'s saves list, verify, pin and prune', async t => {

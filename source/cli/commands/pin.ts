@@ -11,8 +11,8 @@ export default cliCommand({
 			return [`Released ${result.dst}${result.was_only_copy ? ', which was the only copy' : ''}.`];
 		}
 
-		const {method, status, dst, bytes} = result;
+		const {method, status, dst, bytes, twin} = result;
 		const how = status === 'ok' ? methods[method] : `although it is ${status}`;
-		return [`Pinned ${how}: ${dst} (${formatSize(bytes)})`];
+		return [`Pinned ${how}: ${dst} (${formatSize(bytes)})`, ...twin ? [`With it: ${twin}`] : []];
 	},
 });

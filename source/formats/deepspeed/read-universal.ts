@@ -2,18 +2,19 @@
 import {denseStrides, volume} from '../../core/box.js';
 import {corrupt} from '../../core/errors.js';
 import type {OptimizerSlot, Tensor} from '../../core/checkpoint.js';
-import {asDict, asNumber, lookUp} from '../codecs/pickle/values.js';
+import {asDict, asList, asNumber, lookUp} from '../codecs/pickle/values.js';
 import {viewOf} from '../codecs/torch/views.js';
 import {isDirectory, listDirectory} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import {compareNaturally} from '../../core/text.js';
-import type {CheckpointContents} from '../format.js';
+import type {CheckpointContents, LoadFault} from '../format.js';
 import {takeArchive, takeContainer, takeFile, tensorOfView} from '../reading/add-files.js';
-import type {CheckpointBuilder} from '../reading/builder.js';
+import {CheckpointBuilder} from '../reading/builder.js';
 import {namedFile, slotOf} from '../reading/names.js';
 import {type Tag, hasModelFilePerRank, modelFile, rankModelName, sharedModelName, stateFile} from './files.js';
+import {type UniversalState, findLoadFaults, frozenAmong} from './load-faults.js';
 import {completeWeights, joinFrozenParameters, readFlatGroups} from './model-files.js';
-import {findParallelism} from './settings.js';
+import {findParallelism, isEnabled, stageOf, zeroSettings} from './settings.js';
 
 const weightSlot = 'fp32';
 
@@ -56,7 +57,27 @@ export function readUniversal(builder: CheckpointBuilder, tag: Tag): CheckpointC
 	}
 
 	const weights = completeWeights(builder, tag, [...masters, ...readOtherModelFiles(builder, tag)]);
-	return {weights, optimizer, otherTensors, hasOptimizer: optimizer.length > 0, details: {universal: true}};
+	const trained = new Set(masters.map(({name}) => name));
+	const loadFaults = (): LoadFault[] => findLoadFaults({
+		...readGlobalState(directory),
+		flatGroupCount: readFlatGroups(tag)?.length ?? 1,
+		slots: [...allSlots].filter(slot => slot !== weightSlot),
+		frozen: frozenAmong(weights, tag, name => trained.has(name)),
+		usesRoundRobin: isEnabled(zeroSettings(tag.model).get('round_robin_gradients')),
+	});
+	const hasOptimizer = optimizer.length > 0;
+	return {weights, optimizer, otherTensors, hasOptimizer, loadFaults, details: {universal: true}};
+}
+
+function readGlobalState(directory: string): Pick<UniversalState, 'stage' | 'groups' | 'step'> {
+	const scratch = new CheckpointBuilder();
+	const root = takeArchive(scratch, takeFile(scratch, {path: path.join(directory, 'optimizer_state.pt')}));
+	const groups = lookUp(root, 'optimizer_state_dict', 'param_groups') ?? lookUp(root, 'param_groups');
+	return {
+		stage: stageOf(root),
+		groups: asList(groups)?.flatMap(group => asDict(group) ?? []) ?? [],
+		step: lookUp(root, 'optimizer_state_dict', 'state', 0, 'step'),
+	};
 }
 
 function listSlots(directory: string): Map<string, string[]> {

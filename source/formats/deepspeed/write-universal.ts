@@ -5,11 +5,11 @@ import {type Dict, type Value, asDict, asList, dict, lookUp} from '../codecs/pic
 import {archiveOutput, tensorValue} from '../codecs/torch/write.js';
 import {type Output, copyOf, textOutput} from '../../engine/plan.js';
 import * as path from '../../storage/location.js';
-import {listSome} from '../../core/text.js';
 import type {OptimizerState, ReshardedFiles, ReshardTarget, SlotValue} from '../format.js';
+import {numberOf} from '../reading/scalar.js';
 import {tensorComponents, unsupportedOptimizer} from '../reshard-target.js';
 import {type Tag, rankModelName, sharedModelName} from './files.js';
-import {tiedNames} from './model-files.js';
+import {type UniversalState, findLoadFaults, frozenAmong, stage3Losses} from './load-faults.js';
 import {isEnabled, stageOf, zeroSettings} from './settings.js';
 import type {ZeroOptimizer} from './zero-optimizer.js';
 
@@ -20,15 +20,27 @@ export function layOutUniversal(target: ReshardTarget, save: ZeroSave): Resharde
 	const {tag, optimizer, masters, weights} = save;
 	const name = path.basename(tag.directory);
 	const state = target.dropOptimizer ? new Map<string, never>() : optimizer.reshardableState();
-	const ties = tiedNames(tag);
-	const frozen = weights
-		.filter(tensor => !tensor.isBuffer && !optimizer.state.has(tensor.name) && !ties.has(tensor.name));
+	const universal: UniversalState = {
+		stage: stageOf(optimizer.first),
+		groups: optimizer.parameterGroups,
+		flatGroupCount: optimizer.flatGroups.length,
+		step: sharedStep(optimizer, state),
+		slots: [...new Set([...state.values()].flatMap(slots => [...slots.keys()]))],
+		frozen: frozenAmong(weights, tag, parameter => optimizer.state.has(parameter)),
+		usesRoundRobin: mayUseRoundRobin(save),
+	};
 
 	const components = tensorComponents(true, target);
-	const notes = [
-		'This is a universal checkpoint, for any world size. '
-		+ 'To load it, put "checkpoint": {"load_universal": true} in the DeepSpeed config.',
-	];
+	const notes = ['This is a universal checkpoint, for any world size.'];
+	const losses = universal.stage === 3 ? [] : stage3Losses(universal);
+	if (losses.length > 0) {
+		notes.push(`Stay with stage 1 or 2. Under stage 3, DeepSpeed ${losses.join(', and ')}.`);
+	}
+
+	if (target.dropOptimizer) {
+		notes.push('DeepSpeed\'s stage 3 loads it only with load_optimizer_states=False, since it has no moments.');
+	}
+
 	if (isEnabled(lookUp(tag.model, 'lr_scheduler'))) {
 		components.scheduler = 'exact';
 	}
@@ -40,15 +52,16 @@ export function layOutUniversal(target: ReshardTarget, save: ZeroSave): Resharde
 	return {
 		outputs: [
 			...masters.flatMap(tensor => parameterFiles(`${name}/zero`, tensor, state.get(tensor.name))),
-			archiveOutput(`${name}/zero/optimizer_state.pt`, globalOptimizerState(save, state)),
+			archiveOutput(`${name}/zero/optimizer_state.pt`, globalOptimizerState(save, universal)),
 			// Stages 1 and 2 look for the first of these model files, and stage 3 for the second.
-			archiveOutput(`${name}/${sharedModelName}`, modelState(tag, frozen)),
+			archiveOutput(`${name}/${sharedModelName}`, modelState(tag, universal.frozen)),
 			archiveOutput(`${name}/${rankModelName(0)}`, modelState(tag, [])),
 			textOutput('latest_universal', name),
 		],
 		components,
 		notes,
-		warnings: loaderWarnings(save, state, frozen),
+		warnings: [],
+		loadFaults: findLoadFaults(universal),
 	};
 }
 
@@ -76,23 +89,33 @@ function parameterFiles(directory: string, fp32: Tensor, slots = new Map<string,
 	})];
 }
 
+/**
+Stage 3 gives this one value to every flat group. For a fused or capturable optimizer it then makes a tensor of it, so a
+plain number leaves each group with a counter of its own.
+*/
+function sharedStep({parameterGroups: [group]}: ZeroOptimizer, state: OptimizerState): Value | undefined {
+	const [firstSlots] = state.values();
+	const step = firstSlots?.get('step');
+	const becomesTensor = ['fused', 'capturable'].some(key => group?.get(key) === true);
+	return step && ((becomesTensor ? numberOf(step) : undefined) ?? step.value());
+}
+
 const lossScaleKeys = new Set<Value>(['loss_scaler', 'dynamic_loss_scale', 'overflow', 'clip_grad']);
 
 /** Stages 1 and 2 read `param_groups`, and load no weights for a group that it lacks. Stage 3 reads the nested dict. */
-function globalOptimizerState({tag, optimizer}: ZeroSave, state: OptimizerState): Dict {
+function globalOptimizerState({tag, optimizer}: ZeroSave, {stage, step}: UniversalState): Dict {
 	const groups = optimizer.parameterGroups.map(group => new Map([...group].filter(([key]) => key !== 'params')));
 	if (groups.length === 0) {
 		const message = `${tag.directory} has no param_groups, without which DeepSpeed would load none of the weights.`;
 		throw new UserError('unsupported-layout', message, {path: tag.directory});
 	}
 
-	const [firstSlots] = state.values();
-	const step = firstSlots?.get('step')?.value();
 	const firstGroupState = new Map(step === undefined ? [] : [[0, dict({step})]]);
 	return new Map([
 		...[...asDict(optimizer.first) ?? []].filter(([key]) => lossScaleKeys.has(key)),
 		...dict({
 			ds_version: lookUp(tag.model, 'ds_version') ?? lookUp(optimizer.first, 'ds_version') ?? null,
+			zero_stage: stage,
 			param_groups: groups,
 			optimizer_state_dict: dict({state: firstGroupState, param_groups: groups}),
 		}),
@@ -131,46 +154,4 @@ function mayUseRoundRobin({tag, optimizer, weights}: ZeroSave): boolean {
 	return optimizer.flatGroups
 		.map(parameters => parameters.map(({name}) => placeInModule.get(name)!))
 		.some(places => places.some((place, index) => index > 0 && place < places[index - 1]!));
-}
-
-const stage3Slots = ['exp_avg', 'exp_avg_sq', 'step'];
-
-/** The ways in which DeepSpeed 0.20 loads a correct universal checkpoint wrongly, where they apply to this one. */
-function loaderWarnings(save: ZeroSave, state: OptimizerState, frozen: Tensor[]): string[] {
-	const {optimizer} = save;
-	const warnings: string[] = [];
-	const isStage3 = stageOf(optimizer.first) === 3;
-	const groupCount = optimizer.parameterGroups.length;
-	const slots = [...new Set([...state.values()].flatMap(values => [...values.keys()]))].toSorted();
-	if (!isStage3 && mayUseRoundRobin(save)) {
-		warnings.push('Turn round_robin_gradients off in the job that loads this. '
-			+ 'With it on, DeepSpeed scrambles the weights of a universal checkpoint, and reports no error.');
-	}
-
-	if (frozen.length > 0) {
-		warnings.push('DeepSpeed does not load frozen weights from a universal checkpoint, '
-			+ `so ${listSome(frozen.map(({name}) => name))} will keep the new job's initial values. `
-			+ 'If those differ, load them yourself, from an export.');
-	}
-
-	if (groupCount > 1 && !optimizer.isElastic) {
-		warnings.push(`${isStage3 ? 'Under stage 3, as here,' : 'If you resume under stage 3,'} DeepSpeed gives `
-			+ `all ${groupCount} param groups the first one's settings, such as its weight decay. `
-			+ 'Set them again after loading.');
-	}
-
-	if (isStage3 && optimizer.flatGroups.length > 1) {
-		warnings.push('Under stage 3, DeepSpeed shares one step counter among the flat groups that it loads, '
-			+ 'so torch\'s AdamW then counts each step once for every group.');
-	}
-
-	if (slots.length === 0) {
-		warnings.push('DeepSpeed\'s stage 3 cannot load a universal checkpoint without moments. '
-			+ 'Resume under stage 1 or 2, or pass load_optimizer_states=False.');
-	} else if (slots.join(',') !== stage3Slots.join(',')) {
-		warnings.push(`DeepSpeed's stage 3 loads only Adam's state, but this optimizer has ${slots.join(', ')}. `
-			+ 'Resume under stage 1 or 2.');
-	}
-
-	return warnings;
 }

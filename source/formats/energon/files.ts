@@ -3,7 +3,7 @@ import {UserError, incomplete} from '../../core/errors.js';
 import {groupBy} from '../../core/collections.js';
 import {isZip} from '../codecs/signatures.js';
 import {readHead} from '../../storage/byte-source.js';
-import {describeFile} from '../../storage/files.js';
+import {describeFile, namesIn} from '../../storage/files.js';
 import * as path from '../../storage/location.js';
 import {compareNaturally} from '../../core/text.js';
 
@@ -30,6 +30,17 @@ export function stateFilesIn(names: string[], directory: string): string[] {
 		.map(siblings => siblings.map(name => path.join(directory, name)))
 		.filter(siblings => siblings.slice(0, filesTriedOfEachName).some(file => isStateFile(file)))
 		.flat();
+}
+
+/** Megatron puts the state of each step in the folder of its first rank: `iter_N/mp_rank_00/`. */
+export const megatronFolder = /^mp_rank_00(?:_000){0,2}$/;
+
+/** That folder, if it is among a directory's entries and holds nothing else. Megatron's old format has weights there. */
+export function stateFolderIn(names: string[], directory: string): string | undefined {
+	return names.filter(name => megatronFolder.test(name)).find(name => {
+		const inFolder = namesIn(path.join(directory, name)).filter(file => !file.startsWith('.'));
+		return inFolder.length > 0 && stateFilesIn(inFolder, path.join(directory, name)).length === inFolder.length;
+	});
 }
 
 export type Numbering = {

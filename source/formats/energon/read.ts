@@ -6,16 +6,22 @@ import * as path from '../../storage/location.js';
 import type {Format, OpenCheckpoint} from '../format.js';
 import {takeArchive, takeFile} from '../reading/add-files.js';
 import {CheckpointBuilder} from '../reading/builder.js';
-import {readNumbering, stateFilesIn} from './files.js';
+import {readNumbering, stateFilesIn, stateFolderIn} from './files.js';
 import {type RankState, readRankState, wrapperKey} from './rank-state.js';
 import {layOutEnergon, validWorldSizes} from './write.js';
 
 export const energon: Format = {
 	name: 'energon',
-	claims: (names, directory) => stateFilesIn(names, directory).length > 0,
+	claims: (names, directory) => filesOfState(names, directory).length > 0,
 	open: (source, {stepByName}) =>
 		({...isDirectory(source) ? openEnergon([source]) : openStateFiles([source], source), step: stepByName}),
 };
+
+function filesOfState(names: string[], directory: string): string[] {
+	const folder = stateFolderIn(names, directory);
+	const home = path.join(directory, folder ?? '');
+	return stateFilesIn(folder === undefined ? names : listDirectory(home), home);
+}
 
 /** Opens what the user named: the files of one state, or the directory that holds them. */
 export function openEnergon(sources: string[]): OpenCheckpoint {
@@ -30,7 +36,7 @@ export function openEnergon(sources: string[]): OpenCheckpoint {
 		throw new UserError('not-a-checkpoint', message, {path: directory});
 	}
 
-	const files = directory === undefined ? sources : stateFilesIn(listDirectory(directory), directory);
+	const files = directory === undefined ? sources : filesOfState(listDirectory(directory), directory);
 	if (files.length === 0) {
 		throw new UserError('not-a-checkpoint', `${directory} holds no Energon dataloader state.`, {path: directory});
 	}

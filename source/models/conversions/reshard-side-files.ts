@@ -1,13 +1,14 @@
 // What a reshard does with the files beside the tensors. Most are copied, but some exist once for each rank.
 import type {SideFile} from '../../core/checkpoint.js';
 import {groupBy} from '../../core/collections.js';
+import type {Deferred} from '../../engine/plan.js';
 import {dataloaderFile} from '../../formats/dtensor/files.js';
-import {stateFilesIn, withoutDigits} from '../../formats/energon/files.js';
 import {openStateFiles} from '../../formats/energon/read.js';
 import type {ReshardedFiles} from '../../formats/format.js';
 import {ranksOf} from '../../formats/reading/builder.js';
-import {basename, dirname, join} from '../../storage/location.js';
+import {dirname, join} from '../../storage/location.js';
 import {compareNaturally, listSome} from '../../core/text.js';
+import {dataloaderRanks, groupEnergonFiles} from '../../saves/energon-state.js';
 import {requireSound} from '../../saves/open.js';
 import {copiedSideFile} from './conversion.js';
 
@@ -15,7 +16,15 @@ import {copiedSideFile} from './conversion.js';
 export type WorldSizes = {oldSize: number | undefined; newSize: number | undefined};
 
 export function inDirectory(directory: string, files: ReshardedFiles): ReshardedFiles {
-	return {...files, outputs: files.outputs.map(output => ({...output, name: join(directory, output.name)}))};
+	// A manifest's blanks name the files whose checksums fill them.
+	const moved = (blank: Deferred): Deferred => 'sha256' in blank ? {...blank, sha256: join(directory, blank.sha256)} : blank;
+	const outputs = files.outputs.map(output => ({
+		...output,
+		name: join(directory, output.name),
+		segments: output.segments.map(segment =>
+			segment.kind === 'bytes' && segment.deferred ? {...segment, deferred: segment.deferred.map(moved)} : segment),
+	}));
+	return {...files, outputs};
 }
 
 export function reshardSideFiles(files: SideFile[], {oldSize, newSize}: WorldSizes): ReshardedFiles[] {
@@ -23,12 +32,13 @@ export function reshardSideFiles(files: SideFile[], {oldSize, newSize}: WorldSiz
 		return [copySideFiles(files, {isSameSize: false})];
 	}
 
-	const energonStates = findEnergonStates(files);
+	const energonStates = groupEnergonFiles(files);
 	const verlDataloaders = oldSize === newSize ? [] : files.filter(({name}) => dataloaderFile.test(name));
 	const perRank = new Set([...energonStates.flat(), ...verlDataloaders]);
 	const parts = [
 		copySideFiles(files.filter(file => !perRank.has(file)), {isSameSize: oldSize === newSize}),
-		...energonStates.map(state => redistributeEnergon(state, oldSize, newSize)),
+		...energonStates.map(state =>
+			inDirectory(dirname(state[0]!.name), redistributeEnergon(state.map(({path}) => path), {oldSize, newSize}))),
 	];
 	if (verlDataloaders.length > 0) {
 		parts.push(repeatVerlDataloaders(verlDataloaders, newSize));
@@ -42,7 +52,9 @@ function copySideFiles(files: SideFile[], {isSameSize}: {isSameSize: boolean}): 
 	const notes: string[] = [];
 	for (const [role, group] of groupBy(files, file => file.role)) {
 		const isPerRank = role === 'rng' || role === 'dataloader';
-		if (role === 'scheduler' || (isPerRank && isSameSize)) {
+		// The driver of a verl job alone reads the prompts, so its data.pt belongs to no rank.
+		const isShared = role === 'scheduler' || (role === 'dataloader' && group.every(({name}) => name === 'data.pt'));
+		if (isShared || (isPerRank && isSameSize)) {
 			components[role] = 'exact';
 		} else if (isPerRank) {
 			components[role] = 'copied';
@@ -54,22 +66,10 @@ function copySideFiles(files: SideFile[], {isSameSize}: {isSameSize: boolean}): 
 	return {outputs: files.map(file => copiedSideFile(file)), components, notes, warnings: []};
 }
 
-/** The files of each Energon dataloader, such as those for training and for validation. */
-function findEnergonStates(files: SideFile[]): SideFile[][] {
-	const groups = groupBy(files, ({name}) => join(dirname(name), withoutDigits(basename(name))));
-	return [...groups.values()].filter(group => {
-		const names = group.map(file => basename(file.path));
-		return stateFilesIn(names, dirname(group[0]!.path)).length > 0;
-	});
-}
-
-function redistributeEnergon(files: SideFile[], oldSize: number | undefined, newSize: number): ReshardedFiles {
-	const state = openStateFiles(files.map(file => file.path));
+export function redistributeEnergon(files: string[], {oldSize, newSize}: WorldSizes & {newSize: number}): ReshardedFiles {
+	const state = openStateFiles(files);
 	requireSound(state);
-	// Under model parallelism only some of the ranks have a dataloader, and that fraction stays the same.
-	const scaled = newSize * state.worldSize! / (oldSize ?? state.worldSize!);
-	const worldSize = Number.isInteger(scaled) ? scaled : newSize;
-	return inDirectory(dirname(files[0]!.name), state.reshard!({worldSize, dropOptimizer: false}));
+	return state.reshard!({worldSize: dataloaderRanks(state.worldSize!, oldSize, newSize), dropOptimizer: false});
 }
 
 // Each of verl's files counts the batches taken, which is the same on every rank. A rank without one starts over.

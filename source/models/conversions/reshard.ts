@@ -1,27 +1,44 @@
+import {type AllowOptions, refuseUnlessAllowed} from '../../core/allow.js';
+import {firstOfEach} from '../../core/collections.js';
 import {UserError} from '../../core/errors.js';
 import {limits} from '../../core/limits.js';
 import {mention} from '../../core/mentions.js';
 import {grouped, listSome} from '../../core/text.js';
 import {textOutput, writingPlan} from '../../engine/plan.js';
-import type {Component, ComponentOutcome, OpenCheckpoint, ReshardTarget, ReshardedFiles} from '../../formats/format.js';
+import {stateFolderIn} from '../../formats/energon/files.js';
+import type {
+	Component, ComponentOutcome, LoadFault, OpenCheckpoint, ReshardTarget, ReshardedFiles,
+} from '../../formats/format.js';
 import {isModelFile, listSideFiles} from '../../saves/side-files.js';
 import {manifestName} from '../../formats/sharded/manifest.js';
 import {layOutSharded} from '../../formats/sharded/write.js';
 import {carriedRecord, takeInventory} from '../../saves/inventory.js';
 import {locateCheckpoint, openCheckpoint, requireConvertible, requireSound} from '../../saves/open.js';
+import {isDirectory, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import {configAndTokenizerOf} from '../model-files.js';
 import {checkpointWarnings} from '../weight-warnings.js';
 import type {Conversion} from './conversion.js';
 import {inDirectory, reshardSideFiles} from './reshard-side-files.js';
 
-export type ReshardOptions = ReshardTarget & {key?: string; manifest?: string; toSharded: boolean; verify: boolean};
+export type ReshardOptions = ReshardTarget & AllowOptions & {
+	key?: string;
+	manifest?: string;
+	toSharded: boolean;
+	verify: boolean;
+};
+
+/** The files of a reshard, and the checkpoints that they come from. `directory` is the one that they stand for. */
+export type ReshardLayout = {directory: string; inputs: OpenCheckpoint[]; parts: ReshardedFiles[]};
 
 /** What became of each part of the training state. These are keys of the command's JSON. */
 export type Receipt = {
 	components: ReshardedFiles['components'];
 	notes: string[];
+	/** Whether training goes on from the same values. */
 	lossless: boolean;
+	/** What the trainer gets wrong as it loads the result. Each of these has been allowed. */
+	losses: Array<{code: string; message: string}>;
 	world_size: number | null;
 	/** The bytes of weights that each new rank holds. */
 	shares?: number[];
@@ -31,7 +48,7 @@ export type Receipt = {
 	num_workers?: number;
 };
 
-export function prepareReshard(source: string, options: ReshardOptions): Conversion<Receipt> {
+export function layOutReshard(source: string, options: ReshardOptions): ReshardLayout {
 	const {key, manifest, toSharded, dropOptimizer, worldSize} = options;
 	requireValidWorldSize(worldSize);
 	const open = (path: string): OpenCheckpoint => openCheckpoint(path, {key, manifest, optimizer: !dropOptimizer});
@@ -39,7 +56,7 @@ export function prepareReshard(source: string, options: ReshardOptions): Convers
 	if (!step) {
 		const checkpoint = open(source);
 		const parts = [...layOut(checkpoint, options), ...unreadOptimizer(source, checkpoint, options)];
-		return conversionOf([checkpoint], withCarriedRecord(checkpoint.path, parts), options);
+		return {directory: checkpoint.path, inputs: [checkpoint], parts: withCarriedRecord(checkpoint.path, parts)};
 	}
 
 	const {directory, roles} = step;
@@ -49,7 +66,7 @@ export function prepareReshard(source: string, options: ReshardOptions): Convers
 		...inputs.flatMap((input, index) => layOut(input, options).map(part => inDirectory(roles[index]!, part))),
 		...reshardSideFiles(stepFiles, {oldSize: inputs[0]!.worldSize, newSize: worldSize}),
 	];
-	return conversionOf(inputs, withCarriedRecord(directory, parts), options);
+	return {directory, inputs, parts: withCarriedRecord(directory, parts)};
 }
 
 /** Verl resumes from a whole step: every role, such as the actor and the critic, and the files beside them. */
@@ -60,7 +77,7 @@ function locateVerlStep(source: string): {directory: string; roles: string[]} | 
 }
 
 /** Records the copied files whose purpose is unknown. A later overwrite may delete only files that are recorded. */
-function withCarriedRecord(source: string, parts: ReshardedFiles[]): ReshardedFiles[] {
+export function withCarriedRecord(source: string, parts: ReshardedFiles[]): ReshardedFiles[] {
 	const written = new Set(parts.flatMap(part => part.outputs.map(({name}) => name)));
 	const record = carriedRecord(takeInventory(source)?.files.filter(({name}) => written.has(name)) ?? []);
 	return record ? [...parts, filesWith({outputs: [textOutput(record.name, record.text)]})] : parts;
@@ -72,11 +89,12 @@ export function prepareRedistribution(
 	request: {worldSize: number; verify: boolean},
 ): Conversion<Receipt> {
 	requireValidWorldSize(request.worldSize);
+	requireSound(state);
 	const options = {...request, dropOptimizer: false, toSharded: false};
-	return {...conversionOf([state], layOut(state, options), options), shape: 'files'};
+	return {...conversionOf({inputs: [state], parts: [state.reshard!(options)]}, options), shape: 'files'};
 }
 
-function requireValidWorldSize(worldSize: number | undefined): void {
+export function requireValidWorldSize(worldSize: number | undefined): void {
 	if (worldSize !== undefined && !(Number.isInteger(worldSize) && worldSize >= 1 && worldSize <= limits.worldSize)) {
 		const message = `A world size is a whole number from 1 to ${grouped(limits.worldSize)}, not ${worldSize}.`;
 		throw new UserError('invalid-world-size', message, {world_size: worldSize});
@@ -84,7 +102,7 @@ function requireValidWorldSize(worldSize: number | undefined): void {
 }
 
 function layOut(checkpoint: OpenCheckpoint, options: ReshardOptions): ReshardedFiles[] {
-	const {format, sideFiles} = checkpoint;
+	const {format, path, sideFiles} = checkpoint;
 	if (format === 'energon' && !options.toSharded) {
 		requireSound(checkpoint);
 	} else {
@@ -110,7 +128,10 @@ function layOut(checkpoint: OpenCheckpoint, options: ReshardOptions): ReshardedF
 	}
 
 	const sizes = {oldSize: checkpoint.worldSize, newSize: options.worldSize};
-	return [checkpoint.reshard(options), ...reshardSideFiles(sideFiles, sizes)];
+	// Megatron keeps Energon's state in a folder of the step.
+	const folder = format === 'energon' && isDirectory(path) ? stateFolderIn(namesIn(path), path) : undefined;
+	const own = checkpoint.reshard(options);
+	return [folder === undefined ? own : inDirectory(folder, own), ...reshardSideFiles(sideFiles, sizes)];
 }
 
 function convertToSharded(checkpoint: OpenCheckpoint, options: ReshardOptions): ReshardedFiles[] {
@@ -142,18 +163,20 @@ function unreadOptimizer(source: string, checkpoint: OpenCheckpoint, options: Re
 	return names.length === 0 ? [] : [filesWith({components: {optimizer: 'dropped'}, warnings: [warning]})];
 }
 
-function filesWith(contents: Partial<ReshardedFiles>): ReshardedFiles {
+export function filesWith(contents: Partial<ReshardedFiles>): ReshardedFiles {
 	return {outputs: [], components: {}, notes: [], warnings: [], ...contents};
 }
 
-const outcomesFromBest: ComponentOutcome[] = ['exact', 'copied', 'reset', 'dropped'];
+const outcomesFromBest: ComponentOutcome[] = ['exact', 'copied', 'at-risk', 'reset', 'dropped'];
 const componentOrder: Component[] = ['weights', 'optimizer', 'scheduler', 'rng', 'dataloader'];
 
 function receiptOf(parts: ReshardedFiles[], worldSize: number | undefined): Receipt {
 	const components: Receipt['components'] = {};
+	const faults = faultsOf(parts);
 	for (const component of componentOrder) {
 		// Where a component's files have different outcomes, the receipt shows the worst.
-		const worst = outcomesFromBest.findLast(outcome => parts.some(part => part.components[component] === outcome));
+		const worst = outcomesFromBest.findLast(outcome =>
+			[...parts, ...faults].some(part => part.components[component] === outcome));
 		if (worst) {
 			components[component] = worst;
 		}
@@ -168,21 +191,38 @@ function receiptOf(parts: ReshardedFiles[], worldSize: number | undefined): Rece
 		components,
 		notes: [...new Set(notes)],
 		lossless: Object.values(components).every(outcome => outcome === 'exact'),
+		losses: faults.map(({code, message}) => ({code, message})),
 		world_size: worldSize ?? null,
 		shares: parts[0]!.shares,
 	};
 }
 
-function conversionOf(
-	inputs: OpenCheckpoint[],
-	parts: ReshardedFiles[],
-	{worldSize, dropOptimizer, verify}: ReshardOptions,
+const faultsOf = (parts: ReshardedFiles[]): LoadFault[] =>
+	firstOfEach(parts.flatMap(part => part.loadFaults ?? []), ({message}) => message);
+
+/** One refusal tells of every fault that has not been allowed, so that users need not meet them one by one. */
+function refuseLoadFaults(parts: ReshardedFiles[], {allow = []}: AllowOptions): string[] {
+	const faults = faultsOf(parts);
+	const [first, ...others] = faults.filter(({code}) => !allow.includes(code));
+	if (first) {
+		const more = others.map(({code, message}) => `\n${message} That takes ${mention('allow', code)} too.`);
+		const codes = [...new Set([first, ...others].map(({code}) => code))];
+		refuseUnlessAllowed(new UserError(first.code, first.message + more.join(''), {codes}), {allow});
+	}
+
+	return faults.map(({message}) => message);
+}
+
+export function conversionOf(
+	{inputs, parts}: Pick<ReshardLayout, 'inputs' | 'parts'>,
+	{worldSize, dropOptimizer, verify, allow}: ReshardOptions,
 ): Conversion<Receipt> {
 	// The source may be deleted after a full reshard, so even the replicas that are not read are checked.
 	const checkedWhole = verify && !dropOptimizer ? inputs.map(input => input.fileTable) : [];
 	const warnings = [
 		...inputs.flatMap(input => [...input.warnings, ...checkpointWarnings(input)]),
 		...parts.flatMap(part => part.warnings),
+		...refuseLoadFaults(parts, {allow}),
 	];
 	// Where parts give the same detail, such as the mesh, the first one's is kept.
 	const details = Object.fromEntries(parts.toReversed().flatMap(part => Object.entries(part.details ?? {})));

@@ -1,6 +1,7 @@
 // Scripts that call `accelerator.save_state`, such as those of diffusers.
 import {isStandardName} from '../../formats/hf/files.js';
 import type {FileRule} from '../../formats/roles.js';
+import {pythonString} from '../resume-facts.js';
 import type {Trainer} from '../trainer.js';
 
 // The Trainer saves through accelerate when it runs under FSDP or DeepSpeed, so the two have these in common.
@@ -54,5 +55,5 @@ export const accelerate: Trainer = {
 		const firsts = kinds.filter(([kind, type]) => hasFile(`${kind}_1.${type}`)).map(parts => parts.join('.'));
 		return has(/^random_states_\d+\.pkl$/) ? firsts.filter(name => !hasFile(name)) : [];
 	},
-	resume: save => `Call accelerator.load_state(${JSON.stringify(save)}).`,
+	resume: ({path}) => ({python: `accelerator.load_state(${pythonString(path)})`}),
 };

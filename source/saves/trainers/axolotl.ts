@@ -6,4 +6,8 @@ export const axolotl = extendTrainer({
 	argumentsClass: String.raw`axolotl\.`,
 	signature: /^(?:tokens_state|balanced_sampler)\.json$/,
 	files: [[/^tokens_state\.json$/, 'trainer-state'], [/^balanced_sampler\.json$/, 'dataloader']],
+	wordsFor(setting, value) {
+		const name = setting === 'per_device_train_batch_size' ? 'micro_batch_size' : setting;
+		return [`--${name.replaceAll('_', '-')}`, value];
+	},
 });

@@ -2,6 +2,7 @@
 import {asDict, lookUp} from '../../formats/codecs/pickle/values.js';
 import {finiteMembers} from '../records.js';
 import {readSavedState} from '../saved-state.js';
+import {pythonString} from '../resume-facts.js';
 import type {Trainer} from '../trainer.js';
 
 export const composer: Trainer = {
@@ -25,5 +26,5 @@ export const composer: Trainer = {
 			runId: typeof runName === 'string' ? {basis: 'run_name', id: runName} : undefined,
 		};
 	},
-	resume: save => `Start Composer's Trainer with load_path=${JSON.stringify(save)}.`,
+	resume: ({path}) => ({python: `Trainer(..., load_path=${pythonString(path)})`}),
 };

@@ -1,4 +1,6 @@
+import {unlessDamaged} from '../../core/errors.js';
 import {basename, dirname, join} from '../../storage/location.js';
+import {type SaveToResume, pythonString} from '../resume-facts.js';
 import type {Trainer, TrainerRecord} from '../trainer.js';
 import {isDirectory, listDirectory} from '../../storage/files.js';
 import {lookUp} from '../../formats/codecs/pickle/values.js';
@@ -15,8 +17,24 @@ export const deepspeed: Trainer = {
 	opaqueFolders: [[/^offloaded_tensors$/, 'optimizer']],
 	trackers: [{file: 'latest', saveNames: text => [text]}, {file: 'latest_universal', saveNames: text => [text]}],
 	readRecord: readDeepspeedRecord,
-	resume: save => `Call engine.load_checkpoint(${JSON.stringify(dirname(save))}, ${JSON.stringify(basename(save))}).`,
+	holdsOwnState: ({format}) => format === 'deepspeed',
+	resume: save => ({
+		python: `engine.load_checkpoint(${pythonString(dirname(save.path))}, ${pythonString(basename(save.path))})`,
+		notes: batchNotes(save),
+	}),
 };
+
+/** DeepSpeed works out the global batch from the number of ranks, unless its config fixes that. */
+function batchNotes({source, checkpoint: {step}, newSize}: SaveToResume): string[] {
+	if (newSize === undefined) {
+		return [];
+	}
+
+	const batch = (unlessDamaged(() => readDeepspeedRecord(source))?.samples ?? 0) / (step ?? 0);
+	const size = Number.isSafeInteger(batch) && batch > 0 ? `to ${batch}` : 'as it was';
+	return [`To keep the global batch, set train_batch_size ${size} in the DeepSpeed config, `
+		+ 'and leave gradient_accumulation_steps out.'];
+}
 
 /** A script's `client_state` lies among DeepSpeed's own keys in each model file. */
 export function readDeepspeedRecord(save: string): TrainerRecord | undefined {

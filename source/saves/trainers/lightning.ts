@@ -3,6 +3,7 @@ import {unlessDamaged} from '../../core/errors.js';
 import {type Dict, asDict, lookUp} from '../../formats/codecs/pickle/values.js';
 import {exists, isDirectory, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
+import {pythonString} from '../resume-facts.js';
 import type {Curves, NamedSave, SavedState, TrainerRecord, Trainer} from '../trainer.js';
 import {
 	type Table, curvesInTable, finiteMembers, hyperparametersIn, metricsInName, readTable, recordedName, renameCurves,
@@ -24,7 +25,10 @@ export const lightning: Trainer = {
 	readCurves: readLightningCurves,
 	logFile: save => tableOf(save).file,
 	whyLogUnread: whyLightningLogUnread,
-	resume: save => `Call trainer.fit(model, ckpt_path=${JSON.stringify(save)}).`,
+	resume: ({path}) => ({
+		flags: ['--ckpt_path', path],
+		python: `trainer.fit(model, ckpt_path=${pythonString(path)})`,
+	}),
 };
 
 /** `key` reads like `ModelCheckpoint{'monitor': 'val_loss', 'mode': 'min', …}`. */

@@ -29,5 +29,5 @@ export const litgpt: Trainer = {
 		isFinished: basename(save) === 'final',
 		hyperparameters: hyperparametersIn(unlessDamaged(() => readYaml(join(save, 'hyperparameters.yaml')))),
 	}),
-	resume: save => `Start litgpt with --resume ${join(save, 'lit_model.pth')}.`,
+	resume: ({path}) => ({flags: ['--resume', join(path, 'lit_model.pth')]}),
 };

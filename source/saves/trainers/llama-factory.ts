@@ -7,6 +7,7 @@ export const llamaFactory = extendTrainer({
 	argumentsClass: String.raw`llamafactory\.`,
 	signature: /^value_head\.(?:safetensors|bin)$/,
 	files: [[/^value_head\.(?:safetensors|bin)$/, 'module']],
+	wordsFor: (setting, value) => [`${setting}=${value}`],
 });
 
 const marker = 'CHECKPOINT_COMPLETE';
@@ -28,5 +29,5 @@ export const llamaFactoryV1: Trainer = {
 	markers: [marker],
 	lastFile: {name: marker},
 	missingForResume: has => [marker, 'metadata.json'].filter(name => !has(new RegExp(`^${name}$`))),
-	resume: save => `Start LLaMA-Factory with resume_from_checkpoint: ${save}.`,
+	resume: ({path}) => ({flags: [`resume_from_checkpoint=${path}`]}),
 };

@@ -1,8 +1,10 @@
 // NeMo-RL saves each model through DCP, Automodel or Megatron. Megatron's inner folder is always iter_0000000.
-import {isFile} from '../../storage/files.js';
-import {dirname, join} from '../../storage/location.js';
+import {listSome} from '../../core/text.js';
+import {isFile, namesIn} from '../../storage/files.js';
+import {basename, dirname, join} from '../../storage/location.js';
 import {asRecord, readJson} from '../../formats/codecs/json.js';
 import {finiteMembers, hyperparametersIn, readYaml} from '../records.js';
+import {hydraOverride} from '../resume-facts.js';
 import type {TrainerRecord, Trainer} from '../trainer.js';
 import {megatron} from './megatron.js';
 
@@ -27,8 +29,16 @@ export const nemoRl: Trainer = {
 	nestings: [/\/(?:policy|value)\/weights(?:\/model|\/iter_\d+)?$/, /(?<=\/step_\d+)\/(?:policy|value)$/],
 	missingForResume: has => has(/^training_info\.json$/) ? [] : ['training_info.json'],
 	readRecord,
-	resume: save => `Move any later saves out of ${dirname(save)}, since NeMo-RL resumes from the highest step there.`,
+	resumesInPlace: true,
+	resume({path}) {
+		const run = dirname(path);
+		const later = namesIn(run).filter(name => stepOf(name) > stepOf(basename(path)));
+		const advice = `Move ${listSome(later)} out of ${run}, since NeMo-RL resumes from the highest step there.`;
+		return {flags: [hydraOverride('checkpointing.checkpoint_dir', run)], first: later.length > 0 ? [advice] : []};
+	},
 };
+
+const stepOf = (name: string): number => Number(nemoRl.saveName.exec(name)?.[1]);
 
 // What GRPO records until it has validated.
 const noReward = -99_999_999;

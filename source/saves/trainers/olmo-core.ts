@@ -12,5 +12,10 @@ export const olmoCore: Trainer = {
 	weightsFolders: ['model_and_optim'],
 	nestings: [/\/model_and_optim$/],
 	lastFile: {name: '.metadata.json'},
-	resume: save => `Start OLMo-core with --trainer.load_path=${save}.`,
+	// Its scheduler follows from the step, and its dataloader counts tokens, so neither depends on the ranks.
+	resume: ({path, newSize}) => ({
+		flags: [`--trainer.load_path=${path}`],
+		components: {scheduler: 'exact', rng: newSize === undefined ? 'exact' : 'reset', dataloader: 'exact'},
+		notes: ['A checkpoint in the job\'s save_folder is loaded instead, so give it a folder with no later one.'],
+	}),
 };

@@ -1,9 +1,10 @@
 // OpenRLHF saves through DeepSpeed. For PPO, `_actor` and `_critic` are each a run of DeepSpeed's.
-import {isFile, namesIn} from '../../storage/files.js';
+import {isDirectory, isFile, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
-import {asRecord, readJson} from '../../formats/codecs/json.js';
+import {asRecord, readJson, readText} from '../../formats/codecs/json.js';
 import {finiteMembers} from '../records.js';
 import {unlessDamaged} from '../../core/errors.js';
+import type {ResumeFacts, SaveToResume} from '../resume-facts.js';
 import type {Trainer} from '../trainer.js';
 import {deepspeed} from './deepspeed.js';
 
@@ -26,8 +27,31 @@ export const openRlhf: Trainer = {
 
 		return {...record, metrics: finiteMembers([[name, value]]), monitor: {name, mode: 'max'}, keeps: []};
 	},
-	resume: save => `Write ${basename(save)} into ${join(dirname(save), 'latest')}, and resume OpenRLHF.`,
+	twinRunOf: run => basename(run) === '_actor' ? join(dirname(run), '_critic') : undefined,
+	resumesInPlace: true,
+	resume,
 };
+
+/** It takes no step, only a directory. Where `latest` is missing there, it starts that model afresh. */
+function resume({path, source, isTracked, isUniversal}: SaveToResume): ResumeFacts {
+	const [run, name] = [dirname(path), basename(path)];
+	const trackerName = isUniversal ? 'latest_universal' : 'latest';
+	const first = isTracked ? [] : [`Write ${name} into ${join(run, trackerName)}.`];
+
+	const critic = path === source ? openRlhf.twinRunOf!(run) : undefined;
+	if (critic !== undefined && isDirectory(critic)) {
+		const tracker = join(critic, trackerName);
+		if (!isDirectory(join(critic, name))) {
+			first.push(`${critic} has no ${name}, so the critic would be of another step. Choose a save that both have.`);
+		} else if (!isFile(tracker) || readText(tracker).trim() !== name) {
+			first.push(`Write ${name} into ${tracker}, for the critic.`);
+		}
+	}
+
+	const directory = /^_(?:actor|critic)$/.test(basename(run)) ? dirname(run) : run;
+	const flags = ['--ckpt.load_enable', '--ckpt.path', directory, ...isUniversal ? ['--ds.use_universal_ckpt'] : []];
+	return {flags, first};
+}
 
 function readMetric(save: string): {name: unknown; value: unknown} {
 	const file = join(save, 'metric.json');

@@ -39,7 +39,7 @@ export const plainLoop: Trainer = {
 	weightsFolders: ['weights', 'model', 'sharded', 'dcp'],
 	nestings: [/(?<=\/(?:global_step_|step[-_]?|checkpoint[-_])\d+)\/(?:model|weights|sharded|dcp)$/],
 	readRecord: readPlainRecord,
-	resume: save => `Load ${save} in the training script.`,
+	resume: ({path}) => ({notes: [`Load ${path} in the training script, which decides what is restored.`]}),
 };
 
 const stepInName = /(?<![a-z])(?:step|micro|iter)[-_=]?(\d+)/i;

@@ -3,6 +3,7 @@ import {manifestName} from '../../formats/sharded/manifest.js';
 import {isFile} from '../../storage/files.js';
 import {join} from '../../storage/location.js';
 import {finiteMembers} from '../records.js';
+import {pythonString} from '../resume-facts.js';
 import type {Trainer} from '../trainer.js';
 
 export const sharded: Trainer = {
@@ -17,5 +18,9 @@ export const sharded: Trainer = {
 		const {metrics} = asRecord(isFile(manifest) && readJson(manifest));
 		return {metrics: finiteMembers(Object.entries(asRecord(metrics))), keeps: []};
 	},
-	resume: save => `Load ${save} with the trainer's loader for the sharded format.`,
+	nameFor: step => `micro_${step}`,
+	resume: ({path}) => ({
+		flags: ['--resume', path],
+		python: `step = sharded_checkpoint.load(Path(${pythonString(path)}), model, optimizer)`,
+	}),
 };

@@ -19,5 +19,6 @@ export const slime: Trainer = {
 	// A copy of a save has the file inside it.
 	files: [[rolloutState, 'dataloader']],
 	sharedFile: {pathOf: rolloutStateOf, role: 'dataloader'},
-	resume: save => `Start slime with --load ${dirname(save)} --ckpt-step ${digitsOf(save)}.`,
+	// Its batches are rollouts, so Megatron's settings for the batch do not apply.
+	resume: save => megatron.resume({...save, megatronSettings: undefined}),
 };

@@ -35,7 +35,7 @@ export const timm: Trainer = {
 	},
 	readCurves,
 	logFile: save => tableOf(save).file,
-	resume: save => `Start train.py with --resume ${save}.`,
+	resume: ({path}) => ({flags: ['--resume', path]}),
 };
 
 function readCurves(save: string): Curves {

@@ -33,7 +33,7 @@ export const torchtune: Trainer = {
 	],
 	folders: [[/^original$/, 'config']],
 	sharedFile: {pathOf: statePathOf, role: 'optimizer', isOf: isStateOf},
-	resume: save => `Start the recipe with resume_from_checkpoint=True and checkpointer.checkpoint_dir=${save}.`,
+	resume: ({path}) => ({flags: ['resume_from_checkpoint=True', `checkpointer.checkpoint_dir=${path}`]}),
 };
 
 /** The state is that of the newest epoch, or of the one before: the run's last epoch writes none. */

@@ -6,6 +6,7 @@ import {asRecord, isRecord} from '../../formats/codecs/json.js';
 import {type Value, attribute} from '../../formats/codecs/pickle/values.js';
 import {isFile} from '../../storage/files.js';
 import {join, basename} from '../../storage/location.js';
+import {type ResumeFacts, type SaveToResume, divideBatch, pythonString} from '../resume-facts.js';
 import type {Curves, NamedSave, TrainerRecord, Trainer, HasFile, LogMark} from '../trainer.js';
 import {addPoint, loggedNumber, recordedName, hyperparametersIn} from '../records.js';
 import {readSavedState} from '../saved-state.js';
@@ -67,13 +68,63 @@ export const transformers: Trainer = {
 	readCurves: readTransformersCurves,
 	logFile: save => isFile(join(save, trainerState)) ? join(save, trainerState) : undefined,
 	readLogMarks,
-	resume: save => `Call trainer.train(resume_from_checkpoint=${JSON.stringify(save)}).`,
+	nameFor: step => `checkpoint-${step}`,
+	resume: save => resume(save, asFlag),
 };
 
 /** Scripts that call accelerate themselves, and hand-written loops, may also name their saves `checkpoint-N`. */
 function isOfAnotherLoop(has: HasFile): boolean {
 	const hasPlainWeights = has(/^(?:model|weights|ckpt|checkpoint)\.pth?$/) && !has(/^training_args\.bin$/);
 	return hasPlainWeights || has(/^random_states_\d+\.pkl$/);
+}
+
+/** The words that set one of the training arguments on a command line. */
+type WordsFor = (setting: string, value: string) => string[];
+
+const asFlag: WordsFor = (setting, value) => [`--${setting}`, value];
+
+function resume(save: SaveToResume, wordsFor: WordsFor): ResumeFacts {
+	const {path, names, savedSize, newSize} = save;
+	const python = `trainer.train(resume_from_checkpoint=${pythonString(path)})`;
+	const flags = wordsFor('resume_from_checkpoint', path);
+	if (newSize === undefined) {
+		const notes = save.isUniversal ? ['Keep the global batch, by which the Trainer finds its place in the data.'] : [];
+		return {flags, python, notes, components: {dataloader: 'exact'}};
+	}
+
+	// A rank reads only the RNG file with its own number, and a lone process one with no number.
+	const hasOwnFile = newSize > 1 && newSize < (savedSize ?? 0);
+	const rng = names.some(name => name.startsWith('rng_state')) ? {rng: hasOwnFile ? 'copied' : 'reset'} as const : {};
+	// It finds its place in the data by counting steps, so that place moves unless the global batch stays.
+	const saved = savedSize === undefined ? undefined : readBatch(save.source, savedSize);
+	const batch = saved && divideBatch(saved, newSize);
+	if (!batch) {
+		const cause = saved
+			? `The global batch of ${saved.global} does not divide among ${newSize} ranks`
+			: 'The save does not record its batch size. Keep the global batch';
+		const notes = [`${cause}: with another, the Trainer goes on at another place in the data.`];
+		return {flags, python, notes, components: {...rng, dataloader: saved ? 'reset' : 'at-risk'}};
+	}
+
+	const settings = {per_device_train_batch_size: batch.micro, gradient_accumulation_steps: batch.accumulation};
+	const entries = Object.entries(settings);
+	const assignments = entries.map(entry => entry.join('=')).join(' and ');
+	return {
+		flags: [...flags, ...entries.flatMap(([setting, value]) => wordsFor(setting, String(value)))],
+		python,
+		components: {...rng, dataloader: 'exact'},
+		notes: [`With ${assignments}, the global batch stays ${saved.global}, and so does the place in the data.`],
+	};
+}
+
+/** The batch of one process, and that of a whole step. */
+function readBatch(save: string, ranks: number): {global: number; micro: number} | undefined {
+	const settings = unlessDamaged(() => readSavedState(join(save, 'training_args.bin')))?.root;
+	const [micro, accumulation, gpus] = ['per_device_train_batch_size', 'gradient_accumulation_steps', '_n_gpu']
+		.map(name => attribute(settings, name));
+	// Without a launcher, one process drives every GPU through DataParallel.
+	const devices = ranks * Math.max(1, isCount(gpus) ? gpus : 1);
+	return isCount(micro) && isCount(accumulation) ? {global: micro * accumulation * devices, micro} : undefined;
 }
 
 type LogRow = Record<string, unknown>;
@@ -256,10 +307,11 @@ function monitorInLog(curves: Map<string, Curves[string]>, best: number | undefi
 type Extension = Pick<Trainer, 'name' | 'label' | 'signature' | 'files' | 'recognises'> & {
 	/** How the class of its training arguments begins, with its module, as a regular expression. */
 	argumentsClass: string;
+	wordsFor?: WordsFor;
 };
 
 /** A trainer that subclasses the Trainer. Its saves are the Trainer's too, so `files` need list only its additions. */
-export function extendTrainer({argumentsClass, ...own}: Extension): Trainer {
+export function extendTrainer({argumentsClass, wordsFor = asFlag, ...own}: Extension): Trainer {
 	// A pickle begins with its protocol, and then names its object's class.
 	const pickleStart = new RegExp(`\u0080\u0002c(?:${argumentsClass})`);
 	return {
@@ -267,6 +319,7 @@ export function extendTrainer({argumentsClass, ...own}: Extension): Trainer {
 		sharesNames: true,
 		signature: undefined,
 		namesSavesToKeep: false,
+		resume: save => resume(save, wordsFor),
 		...own,
 		recognises: save => pickleStart.test(save.headOf('training_args.bin')) || own.recognises?.(save) === true,
 	};

@@ -3,6 +3,7 @@ import {dirname, join} from '../../storage/location.js';
 import {asDict, lookUp} from '../../formats/codecs/pickle/values.js';
 import {curvesInTable, finiteMembers, hyperparametersIn, readTable, renameCurves} from '../records.js';
 import {readSavedState} from '../saved-state.js';
+import {pythonString} from '../resume-facts.js';
 import type {Trainer} from '../trainer.js';
 
 const tableOf = (save: string) => readTable(join(dirname(dirname(save)), 'results.csv'));
@@ -35,5 +36,5 @@ export const ultralytics: Trainer = {
 		learning_rate: [/^lr\/pg0$/],
 	}),
 	logFile: save => tableOf(save).file,
-	resume: save => `Call YOLO(${JSON.stringify(save)}).train(resume=True).`,
+	resume: ({path}) => ({python: `YOLO(${pythonString(path)}).train(resume=True)`}),
 };

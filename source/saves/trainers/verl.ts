@@ -1,3 +1,5 @@
+import {dirname} from '../../storage/location.js';
+import {type ResumeFacts, type SaveToResume, dropAfterNextSave, hydraOverride} from '../resume-facts.js';
 import type {Trainer} from '../trainer.js';
 import {iterationTracker} from './megatron.js';
 
@@ -32,5 +34,49 @@ export const verl: Trainer = {
 		return ['', 'actor/', 'critic/'].flatMap(role =>
 			['optim', 'extra_state'].filter(kind => lacks(role, kind)).map(kind => `${role}${kind}_world_size_*.pt`));
 	},
-	resume: save => `Start verl with trainer.resume_mode=resume_path trainer.resume_from_path=${save}.`,
+	nameFor: step => `global_step_${step}`,
+	whyUnloadableAt,
+	takesStepFromName: true,
+	holdsOwnState: (_, names) => hasRoles(names) || names.some(name => verl.signature!.test(name)),
+	resume,
 };
+
+/** The PPO trainer has a folder for each role. The SFT trainer has its one model at the top. */
+const hasRoles = (names: string[]): boolean => names.some(name => name.startsWith('actor/'));
+
+/** PPO takes all after the last `global_step_` of the path for the step, and SFT the digits after the first. */
+function whyUnloadableAt(path: string, {step, names}: {step?: number; names: string[]}): string | undefined {
+	const [, digits] = (hasRoles(names) ? /global_step_(\d+)$/ : /global_step_(\d+)/).exec(path) ?? [];
+	if (digits !== undefined && Number(digits) === (step ?? Number(digits))
+		&& (hasRoles(names) || !/global_step_\d/.test(dirname(path)))) {
+		return undefined;
+	}
+
+	const inParents = hasRoles(names) ? '' : ', in a directory with no global_step_N in its path';
+	return `verl reads the step from the path, so the save must be named global_step_${step ?? 'N'}${inParents}.`;
+}
+
+function resume({path, names, checkpoint, isTracked, newSize}: SaveToResume): ResumeFacts {
+	const flags = isTracked
+		? ['trainer.resume_mode=auto', hydraOverride('trainer.default_local_dir', dirname(path))]
+		: ['trainer.resume_mode=resume_path', hydraOverride('trainer.resume_from_path', path)];
+	const notes = isTracked ? [] : [dropAfterNextSave('trainer.resume_from_path')];
+
+	// It opens every kind of file that `load_contents` lists, and by default that is all of them.
+	const sections = {'': 'checkpoint', 'actor/': 'actor_rollout_ref.actor.checkpoint', 'critic/': 'critic.checkpoint'};
+	for (const [role, section] of Object.entries(sections)) {
+		const kinds = Object.entries({model: 'model', optimizer: 'optim', extra: 'extra_state'})
+			.filter(([, kind]) => names.some(name => name.startsWith(`${role}${kind}_world_size_`)));
+		if (kinds.length > 0 && kinds.length < 3) {
+			flags.push(`${section}.load_contents=[${kinds.map(([content]) => content).join(',')}]`);
+		}
+	}
+
+	if (checkpoint.format === 'dcp' && newSize !== undefined) {
+		notes.push('Keep the tensor-, pipeline- and expert-parallel sizes: with Megatron\'s default optimizer format, '
+			+ 'only the data-parallel size may change.');
+	}
+
+	// The driver alone reads the prompts, and saves its place in them as data.pt.
+	return {flags, notes, components: names.includes('data.pt') ? {dataloader: 'exact'} : {}};
+}

@@ -23,8 +23,8 @@ export type FormStep = {
 	fields: FormField[];
 	/** Shown below the fields, while they are valid. */
 	content: ReactNode;
-	/** What Enter does, in place of going on to the next step. */
-	onEnter?: () => void;
+	/** These come before the form's own, so one of them may take Enter. */
+	keys?: Keymap;
 };
 
 type Props = {
@@ -35,19 +35,21 @@ type Props = {
 	jobs: FormJob[];
 	/** That of the first job. */
 	preview: Preview;
+	/** Gets the id of each job that has been queued, once the form has closed. */
+	onStart?: (id: number) => void;
 };
 
 /** Fields above, and below them what the job would do. */
-export function Form({title, steps, jobs, preview}: Props): ReactNode {
+export function Form({title, steps, jobs, preview, onStart}: Props): ReactNode {
 	const services = useServices();
 	const layout = useLayout();
 	const {hasBorders} = layout;
 	const [stepIndex, setStepIndex] = useScreenState('step', 0);
 	const [focusedName, setFocusedName] = useScreenState<string | undefined>('focus', undefined);
 	const scroll = useScroll(`scroll ${stepIndex}`);
-	const {start, cancelStart} = useStart(jobs, preview);
+	const {start, cancelStart} = useStart({jobs, preview, onStart});
 
-	const {lead, fields, content, onEnter} = steps[stepIndex]!;
+	const {lead, fields, content, keys = []} = steps[stepIndex]!;
 	// By name, since fields come and go with the choices made.
 	const focus = Math.max(0, fields.findIndex(({name}) => name === focusedName));
 	const field = fields[focus];
@@ -68,13 +70,14 @@ export function Form({title, steps, jobs, preview}: Props): ReactNode {
 	const [, pageKeys] = scroll.keymap;
 	const moreHint = scroll.position === '' ? undefined : 'more';
 	const keymap: Keymap = [
+		...keys,
 		{
 			keys: ['enter'],
 			help: isLast ? 'start the job' : 'go on',
 			hint: isLast ? startHint : 'next',
 			isEssential: true,
 			disabled: problem,
-			run: onEnter ?? (isLast ? start : next),
+			run: isLast ? start : next,
 		},
 		...fieldKeys(fields, focus, setFocusedName),
 		{...pageKeys, keys: ['pagedown', 'pageup'], help: 'scroll the plan', hint: moreHint},
@@ -158,7 +161,7 @@ function Trail({steps, current}: {steps: FormStep[]; current: number}): ReactNod
 Starts a form's jobs, and closes the form. If the dry run is still under way, `start` waits for it. Editing the form
 cancels that wait.
 */
-function useStart(jobs: FormJob[], preview: Preview): {start: () => void; cancelStart: () => void} {
+function useStart({jobs, preview, onStart}: Omit<Props, 'title' | 'steps'>): {start: () => void; cancelStart: () => void} {
 	const {store, watch, input} = useServices();
 	const {isActive, close} = useScreen();
 	const [awaited, setAwaited] = useScreenState<string | undefined>('awaitedCommand', undefined);
@@ -168,7 +171,8 @@ function useStart(jobs: FormJob[], preview: Preview): {start: () => void; cancel
 		close();
 		store.clearMarks();
 		for (const {destination: _, ...request} of jobs) {
-			watch.addJob(request);
+			const {id} = watch.addJob(request);
+			onStart?.(id);
 		}
 	}
 

@@ -1,35 +1,49 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
+import {withFlags} from '../../api/define/command-line.js';
 import {resolvePath} from '../../api/define/types.js';
 import type {Inspection} from '../../api/inspect.js';
 import {reshardCommand} from '../../api/reshard.js';
+import type {Resuming} from '../../api/resume.js';
+import {newRunName} from '../../api/shared/resuming.js';
+import {type AllowableCode, allowableCodes} from '../../core/allow.js';
 import {UsageError} from '../../core/errors.js';
 import {limits} from '../../core/limits.js';
-import {grouped, plural} from '../../core/text.js';
-import {outputName} from '../../runs/save.js';
-import {trainersOf} from '../../saves/table.js';
+import {mention} from '../../core/mentions.js';
+import {grouped} from '../../core/text.js';
 import {jobArguments} from '../../watch/jobs/arguments.js';
 import {TextPage} from '../components/page.js';
-import {SmallTable} from '../components/small-table.js';
-import {Note, Notes, Paragraph} from '../components/text.js';
-import {useScreen, useServices} from '../context.js';
+import {
+	Instructions, Outcomes, Prerequisites, Readiness, ResumeView, copyFlagsKey,
+} from '../components/resume-view.js';
+import {Note, Notes} from '../components/text.js';
+import {useScreen, useScreenState, useServices} from '../context.js';
+import {useHeldInput} from '../hooks/input.js';
+import type {CommandAnswer} from '../hooks/loading.js';
+import type {Binding} from '../input/keymap.js';
+import {lineOf, lineText} from '../input/line-editing.js';
+import {ReshardResultScreen, isAnswerFor, useResuming} from '../screens/checkpoints/resume-screen.js';
 import type {ActionTarget} from '../targets.js';
 import {type FieldSettings, useCommandForm} from './command-form.js';
 import {ExportForm} from './export-form.js';
-import {type FormField, useChoiceField} from './fields.js';
+import {type FormField, choiceField, useChoiceField} from './fields.js';
 import {Form, type FormStep} from './form.js';
 import {PlanDetails, PlanSummary, RankShares, RefusalNote} from './plan.js';
+import type {Preview} from './preview.js';
 import {placeIf, useAwaitedInspection, useOutputSettings} from './settings.js';
 
 const dropWarning = 'The optimizer\'s moments will start fresh. '
 	+ 'The result is not lossless: the run will not go on as it would have.';
 
-/** Reads the checkpoint's metadata first, since the steps depend on its format. */
+/** Reads the checkpoint's metadata first, since the steps depend on its format and its trainer. */
 export function ReshardWizard({target}: {target: ActionTarget}): ReactNode {
-	const {result: inspection, error} = useAwaitedInspection(target.save);
+	const inspection = useAwaitedInspection(target.save);
+	const asSaved = useResuming(target, undefined);
+	const error = inspection.error ?? asSaved.error;
+	useHeldInput(!asSaved.result && error === undefined);
 	const title = `reshard ${target.label}`;
-	if (inspection) {
-		return <ReshardSteps title={title} target={target} inspection={inspection}/>;
+	if (inspection.result && asSaved.result) {
+		return <ReshardSteps title={title} target={target} inspection={inspection.result} asSaved={asSaved.result}/>;
 	}
 
 	return (
@@ -39,27 +53,29 @@ export function ReshardWizard({target}: {target: ActionTarget}): ReactNode {
 	);
 }
 
-type Props = {title: string; target: ActionTarget; inspection: Inspection};
+type Props = {title: string; target: ActionTarget; inspection: Inspection; asSaved: Resuming};
 
-function ReshardSteps({title, target, inspection}: Props): ReactNode {
-	const {watch} = useServices();
+function ReshardSteps({title, target, inspection, asSaved}: Props): ReactNode {
+	const services = useServices();
 	const {save, label} = target;
 	const {format, reshards_to: ownFormat, has_optimizer: hasOptimizer} = inspection;
-	const dcpStep = useDcpStep(target);
+	const canReshard = asSaved.can_reshard;
+	const conversion = useConversion(target);
+	const writes = canReshard || conversion.choice === 'sharded';
 	const outputSettings = useOutputSettings([target]);
-	// A universal DeepSpeed checkpoint has no world size.
-	const isUniversal = (to: string | undefined): boolean => format === 'deepspeed' && to !== 'sharded';
+	const [allow, setAllow] = useScreenState<AllowableCode[]>('allow', []);
 
 	const {fields, values, jobs, preview} = useCommandForm(reshardCommand, {
-		fixed: {src: save.path, ...ownFormat === null && {to: 'sharded'}},
+		fixed: {src: save.path, ...!canReshard && {to: 'sharded'}, ...allow.length > 0 && {allow}},
+		initial: {asRun: 'yes'},
 		settings(edited) {
-			const size = worldSizeSettings(inspection);
-			const suffix = isUniversal(edited.to) ? 'universal' : `ws${edited.worldSize ?? size.suggestion}`;
-			const {destination, others} = outputSettings(`${outputName(save)}-${suffix}`, edited.dst);
+			const size = worldSizeSettings(inspection, asSaved);
+			const name = newRunName(asSaved.step ?? undefined, edited.worldSize ?? size.suggestion);
+			const {destination, others} = outputSettings(name, edited.dst);
 			return {
 				dst: destination,
-				worldSize: {...size, ...placeIf(!isUniversal(edited.to))},
-				to: {...placeIf(ownFormat !== 'sharded' && format !== 'energon'), unset: ownFormat ?? undefined},
+				worldSize: size,
+				to: {...placeIf(ownFormat !== 'sharded' && format !== 'energon'), unset: ownFormat ?? format},
 				dropOptimizer: placeIf(hasOptimizer),
 				replicas: {place: 'more'},
 				...others,
@@ -67,27 +83,33 @@ function ReshardSteps({title, target, inspection}: Props): ReactNode {
 		},
 		jobs(given) {
 			const dst = resolvePath(given.dst!);
-			const argv = jobArguments(reshardCommand, {...given, dst}, watch.options);
-			return [{kind: 'reshard', subject: label, argv, reads: [save.path], destination: dst}];
+			const argv = jobArguments(reshardCommand, {...given, dst}, services.watch.options);
+			return writes ? [{kind: 'reshard', subject: label, argv, reads: [save.path], destination: dst}] : [];
 		},
 	});
 
 	const pick = (...names: string[]): FormField[] => names.flatMap(name => fields.filter(each => each.name === name));
-	// For DeepSpeed the format comes first, since it decides whether a size is asked for.
-	const sizeFields = format === 'deepspeed' ? pick('to', 'worldSize') : pick('worldSize', 'to');
-	const optimizerFields = pick('dropOptimizer');
-	const steps: FormStep[] = [
-		{
-			name: 'World size',
-			fields: sizeFields,
-			content: (
-				<>
-					<Paragraph>{adviceOn(inspection, isUniversal(values.to))}</Paragraph>
-					<RefusalNote preview={preview}/>
-					<RankShares preview={preview}/>
-				</>
-			),
-		},
+	const worldSize = pick('worldSize')[0]!.problem === undefined ? String(values.worldSize).trim() : undefined;
+	const answer = useResuming(target, worldSize);
+	const advice = isAnswerFor(answer.result, worldSize) ? answer.result : undefined;
+	const isLeftAsItIs = advice !== undefined && (advice.ready || !writes);
+	const first: FormStep = {
+		name: 'Resuming',
+		fields: [...pick('worldSize', 'to'), ...canReshard ? [] : [conversion.field]],
+		keys: [!writes && conversion.leaveKey, isLeftAsItIs && copyFlagsKey(services, advice)],
+		content: (
+			<>
+				{isLeftAsItIs ? <ResumeView advice={advice} subject={label}/> : <WhyReshard {...answer} result={advice} label={label}/>}
+				{writes && values.to === 'sharded' && <RefusalNote preview={preview}/>}
+				{writes && <RankShares preview={preview}/>}
+			</>
+		),
+	};
+
+	const lossField = acceptLossesField(preview, allow, setAllow);
+	const optimizerFields = [...lossField ? [lossField] : [], ...pick('dropOptimizer')];
+	const planned = preview.isLoading ? undefined : preview.plan?.resume;
+	const later: FormStep[] = [
 		{
 			name: 'Optimizer',
 			fields: optimizerFields,
@@ -96,33 +118,49 @@ function ReshardSteps({title, target, inspection}: Props): ReactNode {
 					{!hasOptimizer && <Text>It holds no optimizer state.</Text>}
 					{values.dropOptimizer === true && <Note variant='warning'>{dropWarning}</Note>}
 					<RefusalNote preview={preview}/>
+					<Notes variant='warning' messages={preview.plan?.losses?.map(({message}) => message)}/>
 				</>
 			),
 		},
 		{
 			name: 'Destination',
-			fields: fields.filter(field => !sizeFields.includes(field) && !optimizerFields.includes(field)),
+			fields: fields.filter(field => !first.fields.includes(field) && !optimizerFields.includes(field)),
 			content: <PlanSummary preview={preview}/>,
 		},
 		{
 			name: 'Review',
 			fields: [],
+			keys: [copyFlagsKey(services, planned)],
 			content: (
 				<>
-					<SmallTable titles={['component', 'result']} rows={Object.entries(preview.plan?.components ?? {})}/>
+					{planned && <Outcomes advice={planned}/>}
 					<PlanSummary preview={preview}/>
-					<Notes variant='info' messages={preview.plan?.notes}/>
+					{planned && <><Prerequisites advice={planned}/><Instructions advice={planned}/></>}
+					<Notes variant='info' messages={planned?.notes.map(note => withFlags(note))}/>
 					<PlanDetails preview={preview}/>
 				</>
 			),
 		},
 	];
 
-	return <Form title={title} steps={format === 'dcp' ? [dcpStep, ...steps] : steps} jobs={jobs} preview={preview}/>;
+	function onStart(jobId: number): void {
+		services.store.open(<ReshardResultScreen title={title} jobId={jobId}/>);
+	}
+
+	return <Form title={title} steps={writes ? [first, ...later] : [first]} jobs={jobs} preview={preview} onStart={onStart}/>;
+}
+
+/** The commands are left out, since the wizard is about to do that work. */
+function WhyReshard({result: advice, error, label}: CommandAnswer<Resuming> & {label: string}): ReactNode {
+	if (!advice) {
+		return error === undefined ? <Text dimColor>◌ planning…</Text> : <Note variant='error'>{error}</Note>;
+	}
+
+	return <><Readiness advice={advice} subject={label}/><Prerequisites advice={advice} showsCommands={false}/></>;
 }
 
 /** Suggests half the saved size. Where only some sizes are valid, they are the choices. */
-function worldSizeSettings({valid_world_sizes: valid = [], world_size: saved}: Inspection): FieldSettings {
+function worldSizeSettings({valid_world_sizes: valid = []}: Inspection, {saved_world_size: saved}: Resuming): FieldSettings {
 	const half = saved !== null && saved > 1 ? Math.ceil(saved / 2) : 2;
 	if (valid.length === 0) {
 		return {suggestion: String(half), check: checkWorldSize};
@@ -138,46 +176,43 @@ function checkWorldSize(text: string): void {
 	}
 }
 
-function adviceOn(inspection: Inspection, isUniversal: boolean): string {
-	const {reshards_to: ownFormat, valid_world_sizes: validSizes, world_size: savedSize} = inspection;
-	const sizes = validSizes
-		? `Its dataloader workers divide among ${validSizes.join(', ')} ranks.`
-		: 'Any size is valid.';
-	const sentences = [
-		savedSize !== null && `Saved by ${plural(savedSize, 'rank')}.`,
-		isUniversal ? 'A universal checkpoint loads at any world size.' : sizes,
-		ownFormat === null && 'This writes the sharded format.',
-	];
-	return sentences.filter(Boolean).join(' ');
+/** One refusal may name several codes to allow, and a field of the command's own option could take only one. */
+function acceptLossesField(preview: Preview, allow: AllowableCode[], setAllow: (codes: AllowableCode[]) => void) {
+	const refused = allowableCodes.filter(code => preview.lastRefusal?.includes(mention('allow', code)));
+	if (allow.length + refused.length === 0) {
+		return undefined;
+	}
+
+	const base = {name: 'accept', label: 'Accept the loss', hint: 'Reshard in spite of what is said below.'};
+	return choiceField(base, new Map([['no', undefined], ['yes', undefined]]), {
+		entry: {line: lineOf(allow.length > 0 ? 'yes' : 'no')},
+		setEntry({line}) {
+			setAllow(lineText(line) === 'yes' ? refused : []);
+		},
+	});
 }
 
-const dcpAdvice = 'Nothing is needed to resume on another number of GPUs: torch re-cuts a DCP save as it loads it.';
-
-/** The wizard's first step for a DCP save, which needs no resharding. It offers the conversions that do help. */
-function useDcpStep(target: ActionTarget): FormStep {
+/** A save that has no ranks, or that is re-cut as it loads, is offered the conversions that do help. */
+function useConversion(target: ActionTarget): {field: FormField; choice: string; leaveKey: Binding} {
 	const {store} = useServices();
 	const {close} = useScreen();
-	const {name, path, fileSummary} = target.save;
-	const [trainer] = trainersOf(name, fileSummary?.names ?? []);
-	const [field, conversion] = useChoiceField('Convert to', {
+	const [field, choice] = useChoiceField('Convert to', {
 		nothing: 'Leaves the wizard.',
 		hf: 'A Hugging Face model, for transformers and for serving.',
 		torch: 'One state dict, as torch.save writes it.',
 		sharded: 'One file for each rank, with a SHA-256, for the FSDP2 example.',
 	});
-
-	function leave(): void {
-		close();
-		if (conversion === 'hf' || conversion === 'torch') {
-			store.open(<ExportForm targets={[target]} format={conversion}/>);
-		}
-	}
-
-	return {
-		name: 'Resuming',
-		lead: <Note variant='success'>{dcpAdvice}</Note>,
-		fields: [field],
-		content: <Paragraph>{`To resume: ${trainer!.resume(path)}`}</Paragraph>,
-		onEnter: conversion === 'sharded' ? undefined : leave,
+	const leaveKey: Binding = {
+		keys: ['enter'],
+		help: 'leave the wizard, or go on to the export',
+		hint: choice === 'nothing' ? 'leave' : 'export',
+		isEssential: true,
+		run() {
+			close();
+			if (choice === 'hf' || choice === 'torch') {
+				store.open(<ExportForm targets={[target]} format={choice}/>);
+			}
+		},
 	};
+	return {field, choice, leaveKey};
 }

@@ -26,7 +26,7 @@ const writers = [
 	['export'],
 	['export', '--dtype', 'bf16'],
 	['reshard', '--world-size', 2],
-	['reshard', '--world-size', 1],
+	['reshard', '--world-size', 1, '--as-run', '--allow', 'frozen-parameters'],
 	['reshard', '--world-size', 2, '--to', 'sharded'],
 ];
 

@@ -19,6 +19,23 @@ def save(directory, *, steps=2, **options):
     return masters(engine)
 
 
+def save_and_go_on(directory, **options):
+    """The state that was saved after two steps, and the losses of the next ones."""
+    engine = start(**options)
+    train(engine, 2)
+    engine.save_checkpoint(str(directory))
+    return masters(engine), train(engine, 3, first=2)
+
+
+def resume_as_told(told, **options):
+    """The state as loaded, and the losses of the next steps."""
+    config = dict(told.deepspeed_config)
+    zero = {**options.pop("zero", {}), **config.pop("zero_optimization")}
+    engine = start(seed=1, settings=config, zero=zero, **options)
+    exec(told.python, {"engine": engine})
+    return masters(engine), train(engine, 3, first=engine.global_steps)
+
+
 def resume_universal(directory, **options):
     """The state as loaded, the step count, and the state after one more step."""
     engine = start(seed=1, settings={"checkpoint": {"load_universal": True}}, **options)
@@ -50,21 +67,24 @@ def converted(directory):
     return get_fp32_state_dict_from_zero_checkpoint(str(directory))
 
 
-def start(*, stage, bf16=False, two_groups=False, settings=None, zero=None, **model_options):
+def start(
+    *, stage, bf16=False, two_groups=False, fused=None, settings=None, zero=None, **model_options
+):
     """`zero` adds to the config's zero_optimization, and `settings` to its top level."""
     model = models.build(**model_options)
     options = {"bf16": bf16, "two_groups": two_groups, "settings": settings, **(zero or {})}
-    return engine_for(model, stage=stage, **options)
+    return engine_for(model, stage=stage, fused=fused, **options)
 
 
-def engine_for(model, *, bf16=False, two_groups=False, settings=None, **zero_settings):
+def engine_for(model, *, bf16=False, two_groups=False, fused=None, settings=None, **zero_settings):
     # Without this DeepSpeed compiles a shared-memory backend, which gloo makes needless.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     # It refuses fp16 on a CPU without instructions for it, where torch computes it all the same.
     deepspeed.get_accelerator().is_fp16_supported = lambda: True
 
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(models.decay_groups(model) if two_groups else trainable, lr=1e-2)
+    groups = models.decay_groups(model) if two_groups else trainable
+    optimizer = torch.optim.AdamW(groups, lr=1e-2, fused=fused)
     config = {
         "train_micro_batch_size_per_gpu": 2,
         "bf16": {"enabled": bf16},
@@ -80,9 +100,13 @@ def engine_for(model, *, bf16=False, two_groups=False, settings=None, **zero_set
 
 
 def train(engine, steps, first=0):
+    losses = []
     for step in range(first, first + steps):
-        engine.backward(models.loss_of(engine, step))
+        loss = models.loss_of(engine, step)
+        engine.backward(loss)
         engine.step()
+        losses.append(loss.item())
+    return losses
 
 
 def masters(engine):

@@ -43,4 +43,5 @@ await build({
 
 export const {
 	App, HomeScreen, createElement, render, fakeDifference, fakeHistory, fakeInspection, fakePlan, fakePruning,
+	fakeResuming,
 } = await import(pathToFileURL(path.join(outdir, 'stdin.js')));

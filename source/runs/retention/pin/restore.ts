@@ -3,12 +3,13 @@ import {DamageError, FileError, UserError} from '../../../core/errors.js';
 import {listSome} from '../../../core/text.js';
 import type {Control} from '../../../engine/control.js';
 import {verifyCheckpoint} from '../../../models/examine/verify.js';
+import {howToResume} from '../../../models/resuming/advice.js';
 import {type RecordedPin, findPinAt, hasChecksums, recordsFolder} from '../../../output/pin-records.js';
 import {findStagingHome} from '../../../output/staging-home.js';
 import {notACheckpoint} from '../../../saves/foreign.js';
 import {takeInventory} from '../../../saves/inventory.js';
 import {parseSaveName} from '../../../saves/names.js';
-import {readTracker} from '../../../saves/trackers.js';
+import {readTracker, trackerNaming} from '../../../saves/trackers.js';
 import type {Trainer} from '../../../saves/trainer.js';
 import {capabilitiesOf} from '../../../storage/back-ends.js';
 import {
@@ -18,6 +19,7 @@ import {createStaging, recoverStagings} from '../../../storage/local/staging.js'
 import {basename, dirname, isWithin, join} from '../../../storage/location.js';
 import {whileReading} from '../../leases.js';
 import {companionsOf, sharedFilesOf} from '../pins.js';
+import {twinKeptDirectory, twinRunOf} from '../twin.js';
 import {findPinDamage} from './checksums.js';
 import {
 	type Copy, type CopyDigests, bytesToCopy, digestOriginals, listCopies, stageCopy, topEntriesOf, uploadCopy,
@@ -83,15 +85,35 @@ async function restorePin(source: string, destination: string, control: Control)
 	}
 
 	const {trainer} = takeInventory(save)!;
-	warnings.push(...await pointTrackerAt(save, trainer));
+	warnings.push(...await pointTrackerAt(save, trainer), ...pin ? await restoreTwin(pin, run, control) : []);
 	return {
 		src: source,
 		dst: save,
 		bytes: bytesToCopy(copies),
 		checked_by: isProved ? 'sha256' : 'verify',
-		resume: trainer.resume(save),
+		resume: await howToResume(save),
 		warnings,
 	};
+}
+
+/** Returns what to tell users. */
+async function restoreTwin({kept, record}: RecordedPin, run: string, control: Control): Promise<string[]> {
+	const source = twinRunOf(record.run) && join(twinKeptDirectory(record.run, kept), record.save);
+	if (!source || !findPinAt(source)) {
+		return [];
+	}
+
+	const twinRun = twinRunOf(run);
+	if (twinRun === undefined) {
+		return [`${source} belongs with this save. It is restored too if the run is named ${basename(record.run)}.`];
+	}
+
+	if (exists(join(twinRun, record.save))) {
+		return [`${join(twinRun, record.save)} stays, although it may differ from its pin ${source}.`];
+	}
+
+	const {warnings} = await restoreFromPin(source, twinRun, control);
+	return warnings;
 }
 
 type Listed = {copies: Copy[]; warnings: string[]};
@@ -166,22 +188,22 @@ async function assertVerifies(source: string, control: Control): Promise<void> {
 Some trainers start from scratch unless a tracker file names a save, so a run that has only this save gets one.
 Any other run is left as it is. Returns what to tell users.
 */
-async function pointTrackerAt(save: string, {trackers: [tracker] = []}: Trainer): Promise<string[]> {
+async function pointTrackerAt(save: string, trainer: Trainer): Promise<string[]> {
 	const [run, name] = [dirname(save), basename(save)];
-	const {number, series = name} = parseSaveName(name);
-	const text = [String(number), name].find(candidate => tracker?.saveNames(candidate).includes(name));
-	if (!tracker || text === undefined) {
+	const {series = name} = parseSaveName(name);
+	const tracker = trackerNaming(trainer, name);
+	if (!tracker) {
 		return [];
 	}
 
 	const file = join(run, tracker.file);
 	const hasOtherSaves = namesIn(run).some(other => other !== name && parseSaveName(other).series === series);
 	if (hasOtherSaves || linkStatOf(file)) {
-		const advice = `${file} does not name ${name}. For the trainer to resume from it, write ${text} there.`;
+		const advice = `${file} does not name ${name}. For the trainer to resume from it, write ${tracker.value} there.`;
 		return readTracker(file).includes(name) ? [] : [advice];
 	}
 
-	writeFile(file, text, 'create-new');
+	writeFile(file, tracker.value, 'create-new');
 	await sync(file);
 	return [];
 }

@@ -15,6 +15,7 @@ import {runOf} from '../hold/place.js';
 import {companionsOf, recordsOfRun, runBeside, runsOf, sharedFilesOf} from '../pins.js';
 import {markersFirst, removeEntries, removeIfEmpty} from '../remove.js';
 import {type TreeEntry, walkTree} from '../tree.js';
+import {twinKeptDirectory, twinRunOf} from '../twin.js';
 import {haveSameBytes} from './checksums.js';
 import {mayHoldUnrecordedPins, placesOf, wholeSaveOf} from './places.js';
 import {removePinRecord} from './record.js';
@@ -42,7 +43,13 @@ export async function unpin(source: string, options: UnpinOptions, control: Cont
 	// gets none, since that would be a lease on the pin.
 	const [save, copy] = [join(pin.run, pin.save), join(pin.kept, pin.name)];
 	const isLink = statOf(save)?.identity === statOf(copy)?.identity;
-	return whileReading(isLink ? [] : [save], async () => release(pin, options, control));
+	const released = await whileReading(isLink ? [] : [save], async () => release(pin, options, control));
+	const twin = twinRunOf(pin.run) && join(twinKeptDirectory(pin.run, pin.kept), pin.save);
+	if (twin && findPinAt(twin)) {
+		await unpin(twin, {...options, keptDir: undefined}, control);
+	}
+
+	return released;
 }
 
 async function release(pin: FoundPin, {yes}: UnpinOptions, control: Control): Promise<Unpinned> {

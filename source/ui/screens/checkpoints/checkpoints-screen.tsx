@@ -29,6 +29,7 @@ import {historyKey} from '../history/history-screen.js';
 import {bulkMarkKeys} from '../marks.js';
 import {actionsWhileWriting, checkpointActions} from './actions.js';
 import {checkpointColumns, normLabels, ordersFor} from './columns.js';
+import {ResumeScreen} from './resume-screen.js';
 import {RunFrame, divideRoom} from './run-frame.js';
 import {trendsOf} from './trends.js';
 
@@ -106,6 +107,15 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 		historyKey(store, run),
 		actions.average,
 		actions.reshard,
+		{
+			keys: ['r'],
+			help: 'how to resume from it, at any world size',
+			hint: 'resume',
+			disabled: noRow,
+			run() {
+				store.open(<ResumeScreen target={targetOf(run, row!)}/>);
+			},
+		},
 		search.startKey,
 		jump.startKey,
 		metricKey,
