@@ -25,8 +25,8 @@ const indexFile = /(?:\.metadata|manifest.*\.json|meta\.json|model_states\.pt)$/
 const writers = [
 	['export'],
 	['export', '--dtype', 'bf16'],
-	['reshard', '--world-size', 2],
-	['reshard', '--world-size', 1, '--as-run', '--allow', 'frozen-parameters'],
+	['reshard', '--world-size', 2, '--as-run'],
+	['reshard', '--world-size', 1, '--allow', 'frozen-parameters'],
 	['reshard', '--world-size', 2, '--to', 'sharded'],
 ];
 
@@ -93,10 +93,10 @@ async function exercise({source, out}, random) {
 	}
 
 	const words = random.pick(writers);
-	const {code} = await run([...words, source, out]);
+	const {code, stdout} = await run([...words, source, out]);
 	assert.deepEqual(fs.readdirSync(path.dirname(out)), code === 0 ? [path.basename(out)] : []);
 	if (code === 0) {
-		const written = await verdictOf(out, {quick: true});
+		const written = await verdictOf(words.includes('--as-run') ? JSON.parse(stdout).resume.path : out, {quick: true});
 		assert.equal(written.status, 'ok', `${words.join(' ')} wrote what does not verify: ${written.message}`);
 	}
 
