@@ -18,7 +18,7 @@ export const reshardCommand = defineCommand({
 			label: 'Destination',
 			help: 'the directory that the trainer will resume from',
 		},
-		worldSize: {type: types.number, placeholder: 'n', help: 'the number of ranks; DeepSpeed needs none'},
+		worldSize: {type: types.number, placeholder: 'n', help: 'the number of ranks; DeepSpeed loads its result on any'},
 		asRun: {type: types.switch, help: 'make the destination a run: the save under its trainer\'s name, and the tracker'},
 		to: {
 			type: types.choice(['sharded']),

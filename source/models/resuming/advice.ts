@@ -1,5 +1,5 @@
 // How a trainer goes on from a save: its own facts, together with those of the save's format and dataloader.
-import {UserError} from '../../core/errors.js';
+import {FileError, UserError} from '../../core/errors.js';
 import {shellLine} from '../../core/shell.js';
 import {plural} from '../../core/text.js';
 import {openStateFiles} from '../../formats/energon/read.js';
@@ -104,23 +104,26 @@ export function adviseInPlace(trained: TrainedSave, request: ResumeRequest): Res
 	});
 }
 
-/** One paragraph on resuming from a save at the size that trained it. */
+/** One paragraph on resuming from a save at the size that trained it. Empty if the save has gone meanwhile. */
 export async function howToResume(source: string, companions?: string[]): Promise<string> {
-	// The trainer may have rotated it away since it was read.
-	if (!exists(source)) {
-		return '';
-	}
+	try {
+		const {main, inventory} = openSave(source, {companions});
+		return inOneParagraph(adviseInPlace(await describeTrainedSave(main, inventory), {worldSize: undefined}));
+	} catch (error) {
+		if (error instanceof UserError) {
+			return exists(source) ? `How to resume from it is not known: ${error.message}` : '';
+		}
 
-	const {main, inventory} = openSave(source, {companions});
-	const advice = adviseInPlace(await describeTrainedSave(main, inventory), {worldSize: undefined});
-	const {trainer, first, quoted_flags: flags, python, deepspeed_config: config, notes} = advice;
+		throw error;
+	}
+}
+
+function inOneParagraph({trainer, first, quoted_flags: flags, python, notes, ...advice}: ResumeAdvice): string {
 	const ways = [flags !== '' && `start ${trainer} with ${flags}`, python !== null && `in Python: ${python}`];
-	const way = ways.filter(Boolean).join(', and ');
-	return [
-		...first.map(({reason}) => reason),
-		way === '' ? notes[0] : `To resume, ${way}`,
-		config && `with ${JSON.stringify(config)} in the DeepSpeed config`,
-	].filter(Boolean).join(' ');
+	const way = ways.filter(Boolean).join(' · ');
+	const config = advice.deepspeed_config && `Put ${JSON.stringify(advice.deepspeed_config)} in the DeepSpeed config.`;
+	return [...first.map(({reason}) => reason), config, way === '' ? notes[0] : `To resume, ${way}`]
+		.filter(Boolean).join(' ');
 }
 
 /** What becomes of each part if every rank loads the file with its own number, as most trainers have it. */
@@ -192,7 +195,7 @@ export function planEnergon(
 			plan.components.dataloader = plan.components.dataloader === 'reset' ? 'reset' : components.dataloader;
 			plan.notes.push(`The job must read its dataloader's state from ${join(directory, folder)}.`, ...notes);
 		} catch (error) {
-			if (!(error instanceof UserError) || error.code.startsWith('E')) {
+			if (!(error instanceof UserError) || error instanceof FileError) {
 				throw error;
 			}
 

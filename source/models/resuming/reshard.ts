@@ -5,6 +5,7 @@ import {textOutput} from '../../engine/plan.js';
 import {holdsStateFiles} from '../../formats/deepspeed/files.js';
 import {tensorComponents} from '../../formats/reshard-target.js';
 import {takeInventory} from '../../saves/inventory.js';
+import {carriedRecordName} from '../../saves/inventory/carried.js';
 import {enclosingSave} from '../../saves/names.js';
 import {requireSound} from '../../saves/open.js';
 import type {SaveToResume} from '../../saves/resume-facts.js';
@@ -13,7 +14,7 @@ import {openSave, saveAround} from '../../saves/save.js';
 import {trackerNaming} from '../../saves/trackers.js';
 import type {Trainer} from '../../saves/trainer.js';
 import {sharded} from '../../saves/trainers/sharded.js';
-import {isDirectory, namesIn} from '../../storage/files.js';
+import {isDirectory, isFile, namesIn} from '../../storage/files.js';
 import {basename, dirname, join, relative} from '../../storage/location.js';
 import {type Conversion, copiedSideFile} from '../conversions/conversion.js';
 import {inDirectory, redistributeEnergon} from '../conversions/reshard-side-files.js';
@@ -93,9 +94,11 @@ async function layOutSave(source: string, request: ReshardRequest): Promise<{lay
 function copyWithEnergon({path, inventory, checkpoint, energonStates, savedSize}: TrainedSave, worldSize: number) {
 	requireSound(checkpoint);
 	const replaced = new Set(energonStates.flatMap(({files}) => files));
+	const others = inventory.files.filter(({name, path: file}) => !replaced.has(file) && name !== carriedRecordName);
+	const links = others.filter(file => !isFile(file.path));
 	const copies = filesWith({
-		outputs: inventory.files.filter(file => !replaced.has(file.path) && file.role !== 'receipt' && !isDirectory(file.path))
-			.map(file => copiedSideFile(file)),
+		outputs: others.filter(file => !links.includes(file)).map(file => copiedSideFile(file)),
+		warnings: links.map(({name}) => `Left out ${name}, which is not a regular file.`),
 		components: tensorComponents(checkpoint.hasOptimizer, {worldSize, dropOptimizer: false}),
 	});
 	const states = energonStates.map(({folder, files}) =>
@@ -187,7 +190,7 @@ function placeTag(layout: ReshardLayout, {path, trainer}: TrainedSave, request: 
 	};
 }
 
-function nameInRun({path, step, trainer, checkpoint}: TrainedSave, toSharded: boolean): string {
+function nameInRun({path, step, trainer}: TrainedSave, toSharded: boolean): string {
 	const name = step === undefined ? undefined : trainer.nameFor?.(step);
 	if (name === undefined && trainer.takesStepFromName) {
 		const message = `${trainer.label} reads the step from a save's name, and ${basename(path)} gives none. `
@@ -195,8 +198,7 @@ function nameInRun({path, step, trainer, checkpoint}: TrainedSave, toSharded: bo
 		throw new UserError('unknown-step', message, {path});
 	}
 
-	const isFile = toSharded && !isDirectory(checkpoint.path);
-	return name ?? (isFile ? 'checkpoint' : basename(path));
+	return name ?? (toSharded ? 'checkpoint' : basename(path));
 }
 
 function requireLoadable({path, names}: SaveToResume, trained: TrainedSave, {destination, asRun}: ReshardRequest): void {
