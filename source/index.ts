@@ -18,6 +18,7 @@ import {pruneCommand} from './api/prune.js';
 import {redistCommand} from './api/redist.js';
 import {reshardCommand} from './api/reshard.js';
 import {restoreCommand} from './api/restore.js';
+import {resumeCommand} from './api/resume.js';
 import {runPartCommand} from './api/run-part.js';
 import {runsCommand} from './api/runs.js';
 import {statusCommand} from './api/status.js';
@@ -32,6 +33,7 @@ const functionOf = <Definition extends Command>(command: Definition): LibraryFun
 export const watch = functionOf(watchCommand);
 export const list = functionOf(listCommand);
 export const latest = functionOf(latestCommand);
+export const resume = functionOf(resumeCommand);
 export const status = functionOf(statusCommand);
 export const runs = functionOf(runsCommand);
 export const history = functionOf(historyCommand);

@@ -16,6 +16,10 @@ export const allowableCodes = [
 	'non-finite',
 	'token-dropping',
 
+	'round-robin-gradients',
+	'frozen-parameters',
+	'stage3-groups',
+
 	'duplicate-input',
 	'configs-differ',
 	'untrained-adapter',

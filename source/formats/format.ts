@@ -1,4 +1,5 @@
 // What a format provides: the names of its files, a reader, and sometimes a way to reshard them.
+import type {AllowableCode} from '../core/allow.js';
 import type {Problem} from '../core/errors.js';
 import type {Checkpoint, FormatName, Tensor} from '../core/checkpoint.js';
 import type {Output, Segment} from '../engine/plan.js';
@@ -58,8 +59,14 @@ export type FormatLayout = {
 /** A part of the training state. */
 export type Component = 'weights' | 'optimizer' | 'scheduler' | 'rng' | 'dataloader';
 
-/** What a reshard did with a component. `copied` means unchanged, although some of it belongs to the old ranks. */
-export type ComponentOutcome = 'exact' | 'copied' | 'reset' | 'dropped';
+/**
+What becomes of a component. `copied` means unchanged, although some of it belongs to the old ranks. `at-risk` means
+exact only if a setting of the job is changed, and otherwise wrong.
+*/
+export type ComponentOutcome = 'exact' | 'copied' | 'at-risk' | 'reset' | 'dropped';
+
+/** Something that the trainer gets wrong, without an error, as it loads sound files. */
+export type LoadFault = {code: AllowableCode; message: string; components: ReshardedFiles['components']};
 
 /** A checkpoint, and the operations on it that depend on its format. */
 export type OpenCheckpoint = Checkpoint & {
@@ -97,6 +104,7 @@ export type OpenCheckpoint = Checkpoint & {
 	nameOptimizer?: () => NamedOptimizer;
 	/** The metadata for a single safetensors file that `to-safetensors` makes from it. */
 	fileMetadata?: () => Record<string, string>;
+	loadFaults?: () => LoadFault[];
 	/** Plans the same checkpoint in the same format, for another number of ranks. */
 	reshard?: (target: ReshardTarget) => ReshardedFiles;
 };
@@ -153,6 +161,7 @@ export type ReshardedFiles = {
 	components: Partial<Record<Component, ComponentOutcome>>;
 	notes: string[];
 	warnings: string[];
+	loadFaults?: LoadFault[];
 	/** The bytes of weights that each new rank holds. */
 	shares?: number[];
 	/** Keys that the format adds to the receipt. */

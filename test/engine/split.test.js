@@ -1,6 +1,7 @@
 import path from 'node:path';
 import test from 'ava';
 import fc from 'fast-check';
+import {planReshard} from '../helpers/formats.js';
 import {writeHollowModel} from '../helpers/parts.js';
 import {allFixtures} from '../helpers/scratch.js';
 import {makeTree} from '../helpers/tree.js';
@@ -10,7 +11,6 @@ import {shareOf, splitPlan} from '#source/engine/split.js';
 import {openCheckpoint} from '#source/saves/open.js';
 import {prepareAverage} from '#source/models/conversions/average.js';
 import {prepareExport} from '#source/models/conversions/export.js';
-import {prepareReshard} from '#source/models/conversions/reshard.js';
 import {verifyCheckpoint} from '#source/models/examine/verify.js';
 
 function planOfSizes(sizes) {
@@ -107,8 +107,8 @@ const planners = {
 		const inputs = [openCheckpoint(source), openCheckpoint(source)];
 		return prepareAverage(inputs, {...model, dtype: 'F32', sources: [], allow: ['duplicate-input']}, {jobs: 1});
 	},
-	reshard: source => prepareReshard(source, {
-		worldSize: 5, toSharded: openCheckpoint(source).format === 'dcp', dropOptimizer: false, verify: true,
+	reshard: source => planReshard(source, {
+		worldSize: 5, toSharded: openCheckpoint(source).format === 'dcp', allow: ['frozen-parameters'],
 	}),
 	async verify(source) {
 		const captured = {};

@@ -134,26 +134,28 @@ test('the wizard reshards a save of each kind', async t => {
 	async function reshard(name, ...sizeKeys) {
 		await app.type(`/${name}`);
 		await app.press('Enter', 's', ...sizeKeys, 'Enter', 'Enter', 'Enter', 'Enter');
-		await app.shows(`✔ reshard ${name}: done`);
+		await app.shows(`✔ reshard ${name}: done`, 'Nothing is needed first');
+		await app.press('Escape');
+		await app.loses('Nothing is needed first');
 		await app.press('Escape');
 		await app.shows('4 of 4');
 	}
 
 	await reshard('micro_2', '5');
-	const manifest = JSON.parse(fs.readFileSync(exported(run, 'micro_2-ws5/manifest.json'), 'utf8'));
+	const manifest = JSON.parse(fs.readFileSync(exported(run, 'resumed-2-ws5/micro_2/manifest.json'), 'utf8'));
 	t.is(manifest.world_size, 5);
 	t.is(Object.keys(manifest.optimizer_files).length, 5);
 
 	await reshard('global_step_2', '3');
 	for (const role of ['actor', 'critic']) {
-		t.true(fs.existsSync(exported(run, `global_step_2-ws3/${role}/model_world_size_3_rank_2.pt`)));
+		t.true(fs.existsSync(exported(run, `resumed-2-ws3/global_step_2/${role}/model_world_size_3_rank_2.pt`)));
 	}
 
 	await reshard('global_step2');
-	t.true(fs.existsSync(exported(run, 'global_step2-universal/latest_universal')));
+	t.true(fs.existsSync(exported(run, 'resumed-2-ws2/latest_universal')));
 
 	await reshard('step_5', 'Left');
-	t.is(fs.readdirSync(exported(run, 'step_5-ws4')).length, 4);
+	t.is(fs.readdirSync(exported(run, 'resumed-5-ws4/step_5')).length, 4);
 });
 
 test('each new version of a forge repository lands as a row, even with no filesystem events', async t => {

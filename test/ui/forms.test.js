@@ -1,6 +1,6 @@
 import test from 'ava';
 import {makeTree} from '../helpers/tree.js';
-import {fakeInspection, fakePlan} from './helpers/bundle.js';
+import {fakeInspection, fakePlan, fakeResuming} from './helpers/bundle.js';
 import {fakeRun, root} from './helpers/fakes.js';
 import {renderApp} from './helpers/render-app.js';
 import {types} from '#source/api/define/types.js';
@@ -10,19 +10,28 @@ import {mention} from '#source/core/mentions.js';
 const exportsRoot = `${root}-exports`;
 const small = {width: 80, height: 24};
 const times = (count, key) => Array.from({length: count}, () => key);
-const components = {weights: 'exact', optimizer: 'exact', scheduler: 'copied', rng: 'copied', dataloader: 'reset'};
+
+const worldSizeIn = words => words.includes('--world-size') ? Number(words[words.indexOf('--world-size') + 1]) : undefined;
 
 function reshardPlan(words) {
-	const worldSize = Number(words[words.indexOf('--world-size') + 1]) || 0;
-	return fakePlan({components, shares: times(worldSize, 1024), notes: ['A note.', 'Another.', 'A third.']});
+	const worldSize = worldSizeIn(words);
+	return fakePlan({shares: times(worldSize, 1024), resume: fakeResuming(worldSize, {ready: true, first: []})});
 }
 
-async function openWizard(t, inspection, settings) {
-	const answers = {inspect: () => fakeInspection(inspection), reshard: reshardPlan};
-	const app = await renderApp(t, fakeRun([100]), {answers, ...settings});
+async function openWizard(t, {resuming, ...inspection}, settings = {}) {
+	const answers = {
+		inspect: () => fakeInspection(inspection),
+		resume: words => fakeResuming(worldSizeIn(words), {saved_world_size: inspection.world_size ?? 2, ...resuming}),
+		reshard: reshardPlan,
+		...settings.answers,
+	};
+	const app = await renderApp(t, fakeRun([100]), {...settings, answers});
 	await app.press('s');
 	return app;
 }
+
+const reshardTo = (size, flags = '') =>
+	`reshard ${root}/micro_100 ${exportsRoot}/resumed-100-ws${size} --world-size ${size} --as-run${flags}`;
 
 async function openExport(t, inspection, settings = {}) {
 	const answers = {inspect: () => fakeInspection(inspection), ...settings.answers};
@@ -174,32 +183,38 @@ test('the average form checks an alpha and custom weights as they are typed', as
 
 test('the reshard wizard goes back a step and keeps what was typed', async t => {
 	const app = await openWizard(t, {world_size: 3});
-	await app.shows('Saved by 3 ranks', 'rank 1');
+	await app.shows('saved by 3', 'rank 1');
 	t.regex(await app.press('0'), /World size: It must be a whole number/);
 	await app.press('backspace', '5');
 	await app.shows('rank 4');
 	t.regex(await app.press('enter', 'right'), /Drop optimizer +no +\[yes].*not lossless/s);
 	t.regex(await app.press('escape'), /1 of 4.*World size +5/s);
 	t.regex(await app.press('enter'), /\[yes]/);
-	t.regex(await app.press('left', 'enter'), /3 of 4.*micro_100-ws5/s);
+	t.regex(await app.press('left', 'enter'), /3 of 4.*resumed-100-ws5/s);
 	await app.press('enter');
 	await app.shows(/optimizer +│ exact/, '4 of 4');
 	await app.press('enter');
-	t.deepEqual(await app.queued(), [`reshard ${root}/micro_100 ${exportsRoot}/micro_100-ws5 --world-size 5`]);
+	t.deepEqual(await app.queued(), [reshardTo(5)]);
+
+	await app.shows('The job goes on if you leave');
+	app.watch.endJob({state: 'done', results: [reshardPlan(['--world-size', '5'])]});
+	await app.shows('Nothing is needed first', '--resume \'a b\'');
+	await app.press('f');
+	t.deepEqual(app.copied, ['--resume \'a b\'']);
 });
 
 test('keys typed before the metadata is read act afterwards, and the review is whole at 80 by 24', async t => {
 	const app = await openWizard(t, {format: 'dtensor', reshards_to: 'dtensor'}, small);
 	await app.press('1', '6', 'enter', 'enter', 'enter');
-	t.regex(await app.shows('--world-size 16', /rng +│ copied/), /component.*dataloader +│ reset.*└─+┴/s);
+	t.regex(await app.shows('4 of 4', '--resume', /rng +│ copied/), /component.*dataloader +│ reset.*└─+┴/s);
 });
 
 test('Escape leaves the wizard even while the metadata is being read', async t => {
 	const never = Promise.race([]);
-	const app = await renderApp(t, fakeRun([100, 200]), {answers: {inspect: () => never}});
+	const app = await renderApp(t, fakeRun([100, 200]), {answers: {inspect: () => never, resume: () => never}});
 	t.regex(await app.press('s', 'x'), /Reading the metadata/);
 	t.regex(await app.press('escape'), /q quit/);
-	t.is(app.asked.length, 1);
+	t.deepEqual(app.asked.map(command => command.split(' ')[0]), ['inspect', 'resume']);
 });
 
 test('many ranks with the same share take one line', async t => {
@@ -207,30 +222,45 @@ test('many ranks with the same share take one line', async t => {
 	t.regex(await app.shows('ranks 0-511'), /1 KiB/);
 });
 
-test('the wizard asks no world size for a universal DeepSpeed checkpoint', async t => {
-	const app = await openWizard(t, {format: 'deepspeed', reshards_to: 'universal'});
-	t.notRegex(await app.shows('[universal]', 'loads at any world size'), /World size +\d/);
-	t.regex(await app.press('right'), /World size +1/);
-	await app.press('left', ...times(4, 'enter'));
-	t.deepEqual(await app.queued(), [`reshard ${root}/micro_100 ${exportsRoot}/micro_100-universal`]);
+test('the wizard lets every loss that DeepSpeed would cause be accepted at once', async t => {
+	const error = `It loses ${mention('allow', 'stage3-groups')} and ${mention('allow', 'frozen-parameters')}.`;
+	const reshard = words => words.includes('--allow') ? reshardPlan(words) : {error, errorCode: 'frozen-parameters'};
+	const app = await openWizard(t, {format: 'deepspeed', reshards_to: 'universal'}, {answers: {reshard}});
+	await app.shows('[universal]');
+	await app.press('enter');
+	await app.shows(/Accept the loss +\[no]/, 'It loses');
+	await app.press('right', ...times(3, 'enter'));
+	t.deepEqual(await app.queued(), [reshardTo(1, ' --allow frozen-parameters --allow stage3-groups')]);
 });
 
 test('the wizard offers Energon state only the sizes that divide its workers', async t => {
 	const app = await openWizard(t, {format: 'energon', reshards_to: 'energon', valid_world_sizes: [1, 2, 4]});
 	await app.shows(/World size +\[1] +2 +4 *│/);
 	await app.press('left', ...times(4, 'enter'));
-	t.deepEqual(await app.queued(), [`reshard ${root}/micro_100 ${exportsRoot}/micro_100-ws4 --world-size 4`]);
+	t.deepEqual(await app.queued(), [reshardTo(4)]);
 });
 
-test('for a DCP save the wizard says that nothing is needed, and then offers conversions', async t => {
-	const app = await openWizard(t, {format: 'dcp', reshards_to: null}, small);
-	await app.shows('Nothing is needed to resume on another number of GPUs', '[nothing]', 'To resume: ');
+test('for a save that loads at any size the wizard gives the flags, and then offers conversions', async t => {
+	const resuming = {ready: true, first: [], can_reshard: false};
+	const app = await openWizard(t, {format: 'dcp', reshards_to: null, resuming}, small);
+	await app.shows('Nothing is needed first', '[nothing]', '--resume');
+	await app.press('ctrl+f');
+	t.deepEqual(app.copied, ['--resume \'a b\'']);
 	t.regex(await app.press('enter'), /q quit/);
-	await app.press('s', 'right', 'right', 'enter');
+	await app.press('s', 'down', 'right', 'right', 'enter');
 	await app.shows('export micro_100', '[torch]');
-	await app.press('escape', 's', 'left', ...times(5, 'enter'));
-	const flags = '--world-size 1 --to sharded';
-	t.deepEqual(await app.queued(), [`reshard ${root}/micro_100 ${exportsRoot}/micro_100-ws1 ${flags}`]);
+	await app.press('escape', 's', 'down', 'left', ...times(4, 'enter'));
+	t.deepEqual(await app.queued(), [reshardTo(1, ' --to sharded')]);
+});
+
+test('any row says how to resume from it, at the size that is typed', async t => {
+	const answers = {resume: words => fakeResuming(worldSizeIn(words))};
+	const app = await renderApp(t, fakeRun([100]), {answers});
+	await app.press('r');
+	await app.shows('Nothing is needed first', /dataloader +│ reset/);
+	await app.press('1', '6');
+	await app.shows('Not ready', '$ ckptop reshard a b');
+	t.is(app.asked.at(-1), `resume ${root}/micro_100 --world-size 16 --quick`);
 });
 
 test('a small pane says how many fields it hides', async t => {

@@ -1,6 +1,6 @@
 // The screens that open over the list: details, diff, jobs and help.
 import test from 'ava';
-import {fakeDifference, fakeInspection, fakePlan} from './helpers/bundle.js';
+import {fakeDifference, fakeInspection, fakePlan, fakeResuming} from './helpers/bundle.js';
 import {fakeRun, root} from './helpers/fakes.js';
 import {renderApp} from './helpers/render-app.js';
 import {mention} from '#source/core/mentions.js';
@@ -141,7 +141,9 @@ test('a job that has ended shows its receipt, its warnings, and how to load what
 	app.watch.endJob({state: 'cancelled', reason: 'it was rotated away'});
 	t.notRegex(await app.send(), /rotated away/);
 	app.watch.addJob({kind: 'reshard', subject: 'micro_100', argv: [], reads: []});
-	const result = fakePlan({dst: '/a/b/c', components: {rng: 'reset'}, load_flags: ['--load', '/a/b/c']});
+	const components = {rng: 'reset'};
+	const resume = fakeResuming(2, {components});
+	const result = fakePlan({dst: '/a/b/c', components, resume, load_flags: ['--load', '/a/b/c']});
 	app.watch.endJob({results: [result], warnings: ['Mind the gap.']});
 	await app.shows('✔ reshard micro_100: done with 1 warning (J), in b/c, rng reset');
 	t.regex(await app.press('J'), /micro_200 .*cancelled: it was rotated away/);

@@ -1,8 +1,7 @@
 // How options are spelt on a command line.
 import {isDeepStrictEqual} from 'node:util';
-import {quote} from 'shlex';
 import {rewordMentions} from '../../core/mentions.js';
-import {printable} from '../../core/text.js';
+import {shellLine} from '../../core/shell.js';
 import {
 	type Command, type Given, type OptionDefinition, longName,
 } from './command.js';
@@ -61,25 +60,4 @@ function wordsFor(name: string, {type}: OptionDefinition, value: unknown): strin
 }
 
 /** A line that a shell turns back into these arguments, and that is safe to print. */
-export function formatCommandLine(words: string[]): string {
-	return ['ckptop', ...words].map(word => quoteWord(word)).join(' ');
-}
-
-function quoteWord(word: string): string {
-	if (printable(word) === word) {
-		return quote(word);
-	}
-
-	// Plain quotes would have to hold the control characters themselves.
-	const escaped = [...word].map(character => escapeForDollarQuotes(character));
-	return `$'${escaped.join('')}'`;
-}
-
-function escapeForDollarQuotes(character: string): string {
-	if (printable(character) === character) {
-		return character.replace(/['\\]/, String.raw`\$&`);
-	}
-
-	const bytes = [...new TextEncoder().encode(character)];
-	return bytes.map(byte => `\\${byte.toString(8).padStart(3, '0')}`).join('');
-}
+export const formatCommandLine = (words: string[]): string => shellLine(['ckptop', ...words]);

@@ -6,6 +6,7 @@ const commandModules: Record<string, () => Promise<{default: CliCommand}>> = {
 	demo: async () => import('./demo.js'),
 	list: async () => import('./list.js'),
 	latest: async () => import('./latest.js'),
+	resume: async () => import('./resume.js'),
 	status: async () => import('./status.js'),
 	runs: async () => import('./runs.js'),
 	history: async () => import('./history.js'),

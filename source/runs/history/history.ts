@@ -1,6 +1,6 @@
 import {getOrInsert} from '../../core/collections.js';
 import type {Control} from '../../engine/control.js';
-import {takeInventory} from '../../saves/inventory.js';
+import {howToResume} from '../../models/resuming/advice.js';
 import {type JsonCurves, curvesForJson} from '../curves.js';
 import {usualInterval} from '../jumps.js';
 import type {OpenRun} from '../read-run.js';
@@ -39,7 +39,7 @@ export async function readHistory(
 	for (const [count, candidate] of chosen.entries()) {
 		if (Date.now() - reported.time >= betweenPartials.milliseconds
 			&& count >= reported.count * betweenPartials.growth) {
-			onPartial?.({...historyOf(run, tracks, facts), unread: chosen.length - count});
+			onPartial?.({...historyOf(run, tracks, facts).history, unread: chosen.length - count});
 			reported = {time: Date.now(), count};
 		}
 
@@ -50,12 +50,14 @@ export async function readHistory(
 		}
 	}
 
-	return historyOf(run, tracks, facts);
+	// The advice opens a save, which is too slow for each partial result.
+	const {history, advise} = historyOf(run, tracks, facts);
+	return {...history, resume: await advise()};
 }
 
 type Facts = {curves: JsonCurves; pinRows: Row[]; tensorText?: string; saves: number};
 
-function historyOf({root, log}: OpenRun, tracks: Tracks, {curves, pinRows, tensorText, saves}: Facts): History {
+function historyOf({root, log}: OpenRun, tracks: Tracks, {curves, pinRows, tensorText, saves}: Facts) {
 	const {samples} = tracks;
 	const findings = findTrouble(tracks, log.troubles);
 	const troubleStep = findings[0]?.step;
@@ -67,7 +69,7 @@ function historyOf({root, log}: OpenRun, tracks: Tracks, {curves, pinRows, tenso
 	const last = good.at(-1);
 	const lastGood = last && last.step > (pin?.step ?? -Infinity) ? identify(last) : pin;
 	const pinAdvice = pin && `Step ${pin.step} is pinned as ${pin.path}. \`ckptop restore\` copies it back into a run.`;
-	return {
+	const history: History = {
 		dir: root,
 		logs: log.files,
 		curves,
@@ -76,8 +78,9 @@ function historyOf({root, log}: OpenRun, tracks: Tracks, {curves, pinRows, tenso
 		layers: layersOf(tracks, {saves, findings, tensorText}),
 		findings,
 		last_good: lastGood ?? null,
-		resume: troubleStep === undefined ? null : pinAdvice ?? resumeAdvice(good),
+		resume: null,
 	};
+	return {history, advise: async () => troubleStep === undefined ? null : pinAdvice ?? resumeAdvice(good)};
 }
 
 const identify = ({name, row, step}: Sample) => ({name, path: row?.save.path ?? null, step});
@@ -96,7 +99,7 @@ function curvesOf({log}: OpenRun, saves: Candidate[]): JsonCurves {
 }
 
 /** `good` holds the good saves before the trouble, oldest first. */
-function resumeAdvice(good: Sample[]): string {
+async function resumeAdvice(good: Sample[]): Promise<string> {
 	const present = good.flatMap(({row}) => row && isGood(row) ? row.save : []);
 	const save = present.findLast(candidate => isResumable(candidate)) ?? present.at(-1);
 	if (!save) {
@@ -109,6 +112,6 @@ function resumeAdvice(good: Sample[]): string {
 		return `${save.path} holds weights only, so a new run can start from it but this one cannot resume.`;
 	}
 
-	const howTo = takeInventory(save.path, save.companions)?.trainer.resume(save.path) ?? '';
+	const howTo = await howToResume(save.path, save.companions);
 	return save === good.at(-1)?.row?.save ? howTo : `The last one that can be resumed from is ${save.name}. ${howTo}`;
 }

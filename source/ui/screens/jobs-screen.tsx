@@ -13,7 +13,7 @@ import {
 } from '../components/job-status.js';
 import {ListView} from '../components/list.js';
 import {Page, TextPage} from '../components/page.js';
-import {SmallTable} from '../components/small-table.js';
+import {ResumeView, copyFlagsKey} from '../components/resume-view.js';
 import {Note, Notes, Paragraph} from '../components/text.js';
 import {type Services, useScreen, useServices} from '../context.js';
 import {useLayout} from '../hooks/layout.js';
@@ -158,6 +158,10 @@ function JobDetails({openedWith}: {openedWith: Job}): ReactNode {
 	const dst = destinationOf(job);
 	const state = job.state === 'done' && dst !== undefined ? `done, in ${dst}` : describeJob(job);
 	const keys = [retryKey(services, job, close), copyKey(services, [job])];
+	if (written?.resume) {
+		keys.push(copyFlagsKey(services, written.resume));
+	}
+
 	return (
 		<TextPage title={`${job.kind} ${subject}`} frameKeys={keys}>
 			<Paragraph bullet={glyph} style={{...style, bold: true}}>{state}</Paragraph>
@@ -185,7 +189,7 @@ function HookOutput({output = '', logFile}: Pick<Job, 'output' | 'logFile'>): Re
 	);
 }
 
-function Receipt({tensors, bytes, seconds, kept_bytes, components = {}, notes, ...load}: WriterResult): ReactNode {
+function Receipt({tensors, bytes, seconds, kept_bytes, resume, ...load}: WriterResult): ReactNode {
 	const kept = kept_bytes === undefined ? '' : `, going on from ${formatSize(kept_bytes)} that was kept`;
 	const loading = [load.load_flags?.join(' '), load.load_python, load.load_note].filter(Boolean).join('\n');
 	return (
@@ -193,8 +197,7 @@ function Receipt({tensors, bytes, seconds, kept_bytes, components = {}, notes, .
 			<Paragraph bullet=' '>
 				{`${plural(tensors, 'tensor')}, ${formatSize(bytes)}, in ${formatDuration(seconds)}${kept}`}
 			</Paragraph>
-			<SmallTable titles={['component', 'result']} rows={Object.entries(components)}/>
-			<Notes variant='info' messages={notes}/>
+			{resume && <ResumeView advice={resume} subject={resume.path}/>}
 			{loading !== '' && <Note variant='info'>{`To load it:\n${loading}`}</Note>}
 		</>
 	);

@@ -5,6 +5,7 @@ import type {exportCommand} from '../../../source/api/export.js';
 import type {historyCommand} from '../../../source/api/history.js';
 import type {inspectCommand} from '../../../source/api/inspect.js';
 import type {pruneCommand} from '../../../source/api/prune.js';
+import type {Resuming} from '../../../source/api/resume.js';
 
 type Inspection = ResultOf<typeof inspectCommand>;
 type Export = ResultOf<typeof exportCommand>;
@@ -36,6 +37,26 @@ export const fakeInspection = (fields: Partial<Inspection> = {}): Inspection => 
 	files: [0, 1].map(rank => ({name: `weights_rank${rank}.safetensors`, bytes: 1024, rank})),
 	warnings: [],
 	weights: {bias: {dtype: 'F32', shape: [4]}, weight: {dtype: 'F32', shape: [4, 2]}},
+	...fields,
+});
+
+/** What `resume` says of that save for `worldSize` ranks. At any but two, it must be resharded. */
+export const fakeResuming = (worldSize = 2, fields: Partial<Resuming> = {}): Resuming => ({
+	src: '/nowhere/run/micro_100',
+	path: '/nowhere/run/micro_100',
+	trainer: 'the trainer',
+	step: 100,
+	saved_world_size: 2,
+	world_size: worldSize,
+	ready: worldSize === 2,
+	first: worldSize === 2 ? [] : [{reason: 'Reshard it.', command: 'ckptop reshard a b', allow: null}],
+	flags: ['--resume', 'a b'],
+	quoted_flags: '--resume \'a b\'',
+	python: null,
+	deepspeed_config: null,
+	components: {weights: 'exact', optimizer: 'exact', scheduler: 'exact', rng: 'copied', dataloader: 'reset'},
+	notes: ['A note.', 'Another.', 'A third.'],
+	can_reshard: true,
 	...fields,
 });
 

@@ -27,6 +27,7 @@ import {isUnfinished, problemsOf, statusOf} from '../../status.js';
 import {originalStampOf} from '../hold/hold.js';
 import {runOf} from '../hold/place.js';
 import {type PinPlaces, isPinOf, recordsOfRun} from '../pins.js';
+import {twinKeptDirectory, twinRunOf} from '../twin.js';
 import {findPinDamage, haveSameBytes} from './checksums.js';
 import {
 	type Copy, type CopyDigests, type CopyMethod,
@@ -46,6 +47,8 @@ export type Pinned = {
 	bytes: number;
 	/** The file that `sha256sum -c` reads, in the kept directory. */
 	checksums: string;
+	/** The pin of the save that belongs with this one, such as OpenRLHF's critic. */
+	twin?: string;
 	warnings: string[];
 };
 
@@ -71,7 +74,25 @@ export async function pinSave(source: string, options: PinOptions, control: Cont
 		requireLocal(path, mention('link'));
 	}
 
-	return whileReading([save.path], async () => makePin(save, places, options, control));
+	// The twin goes first, so that a save's pin never stands without it.
+	const twin = await pinTwin(save, places, options, control);
+	const pinned = await whileReading([save.path], async () => makePin(save, places, options, control));
+	return {...pinned, twin: twin.dst, warnings: [...twin.warnings, ...pinned.warnings]};
+}
+
+async function pinTwin({name}: Save, {run, kept}: PinPlaces, options: PinOptions, control: Control) {
+	const twinRun = twinRunOf(run);
+	if (twinRun === undefined || !exists(twinRun)) {
+		return {dst: undefined, warnings: []};
+	}
+
+	const [path, keptDir] = [join(twinRun, name), twinKeptDirectory(run, kept)];
+	if (exists(path)) {
+		return pinSave(path, {...options, keptDir}, control);
+	}
+
+	const isPinned = exists(join(keptDir, name));
+	return {dst: undefined, warnings: isPinned ? [] : [`${twinRun} has no ${name}, so that model is not pinned.`]};
 }
 
 async function makePin(save: Save, places: PinPlaces, options: PinOptions, control: Control): Promise<Pinned> {

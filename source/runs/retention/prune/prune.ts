@@ -11,10 +11,12 @@ import {type Save, hasChanged, isUnreadable} from '../../save.js';
 import {whyPassedOver} from '../../wording.js';
 import {freePinnedSave} from '../pin/free.js';
 import {removeEntries} from '../remove.js';
+import {twinKeptDirectory} from '../twin.js';
 import {contentsOf} from './contents.js';
 import {type Decision, type PlanOptions, type PrunePlan, preparePlanner, whyKeptForContents} from './plan.js';
 import {Protections} from './protection.js';
 import {chooseSeries, requireSeries} from './series.js';
+import {Twins} from './twins.js';
 
 export type PruneOptions = PlanOptions & {series?: string; yes?: boolean};
 
@@ -40,19 +42,28 @@ export async function pruneSaves(run: OpenRun, options: PruneOptions, control: C
 	const makePlan = await preparePlanner({run, series, protections}, options);
 	const {decisions, reliedOn, unproven} = options.yes ? await provenPlan(run, makePlan, control) : await makePlan();
 	const counted = [...reliedOn.keys()].map(({save}) => save);
+	const twins = Twins.of(run.root);
+	const twinDecisions = await twins?.decide(decisions, {counted, options}, control) ?? new Map<Decision, Decision>();
 	const toDelete = options.yes ? decisions.filter(({keptBecause}) => keptBecause === undefined) : [];
+	const remove = async ({save, pin, metrics}: Decision, guards: Protections, keptDir: string | undefined) => {
+		const deleteSave = async () => deleteIfStillSafe(save, {protections: guards, counted}, options);
+		const isFreed = options.freePinned === true && pin !== undefined;
+		return isFreed ? freePinnedSave({keptDir, save, metrics}, deleteSave, control) : deleteSave();
+	};
+
 	// The lease keeps a second ckptop from deleting what this one counts on.
 	await whileReading(options.yes ? counted.map(({path}) => path) : [], async () => {
+		/* eslint-disable no-await-in-loop -- Each is checked against the run as the last one left it. */
 		for (const decision of toDelete) {
 			control.signal?.throwIfAborted();
-			const {save, pin, metrics} = decision;
-			const remove = async () => deleteIfStillSafe(save, {protections, counted}, options);
-			const isFreed = options.freePinned === true && pin !== undefined;
-			// eslint-disable-next-line no-await-in-loop -- Each is checked against the run as the last one left it.
-			decision.keptBecause = await (isFreed
-				? freePinnedSave({...options, save, metrics}, remove, control)
-				: remove());
+			decision.keptBecause = await remove(decision, protections, options.keptDir);
+			const twin = twinDecisions.get(decision);
+			if (twin) {
+				const keptDir = twinKeptDirectory(run.root, options.keptDir);
+				twin.keptBecause = decision.keptBecause ?? await remove(twin, twins!.protections, keptDir);
+			}
 		}
+		/* eslint-enable no-await-in-loop */
 	});
 
 	const damage = decisions.filter(row => run.wasReadNow(row) && !isUnreadable(row.save) && !isGood(row, 'model'))
@@ -60,7 +71,10 @@ export async function pruneSaves(run: OpenRun, options: PruneOptions, control: C
 	const unread = decisions.filter(({save}) => isUnreadable(save)).map(({save}) =>
 		`${save.name} cannot be read, so it is spared and not counted. ${save.metadata?.error}`);
 	return {
-		decisions,
+		decisions: decisions.flatMap(decision => {
+			const twin = twinDecisions.get(decision);
+			return twin ? [decision, {...twin, save: {...twin.save, name: twins!.nameOf(twin.save)}}] : decision;
+		}),
 		series: series.pattern,
 		toRead: options.yes ? [] : [...counted, ...unproven.map(({save}) => save)],
 		warnings: [run.orderNote, ...damage, ...unread, ...protections.warnings]
