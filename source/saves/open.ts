@@ -115,6 +115,12 @@ export function requireConvertible(checkpoint: OpenCheckpoint): OpenCheckpoint {
 	requireSound(checkpoint);
 	// The files of two saves would make a model that was never trained.
 	requireSound({...checkpoint, problems: suspicions.filter(({status}) => status === 'incomplete')});
+	if (format === 'gguf') {
+		const message = `${path} is GGUF, which ckptop can inspect and verify, but not convert or compare. `
+			+ 'Use the checkpoint that it was made from.';
+		throw new UserError('unsupported-format', message, {path, format});
+	}
+
 	if (unconvertible !== undefined) {
 		const message = `${path} can be verified but not converted: ${unconvertible}.`;
 		throw new UserError('unsupported-layout', message, {path});

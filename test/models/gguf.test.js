@@ -21,7 +21,7 @@ async function exported(t, changes, ...flags) {
 
 async function refusal(t, changes, ...flags) {
 	const {source, out} = tinyModel(t, changes);
-	const {error} = await ckptopJson(['export', source, out, ...flags], {code: 1});
+	const error = await ckptopJson(['export', source, out, ...flags], {code: 1});
 	t.deepEqual(fs.readdirSync(path.dirname(out)), []);
 	return error;
 }
@@ -217,7 +217,7 @@ test('options that do not suit GGUF are refused', async t => {
 	]) {
 		// eslint-disable-next-line no-await-in-loop
 		const {code: actual, stdout} = await ckptop(['export', source, out, ...flags, '--json']);
-		t.deepEqual([actual, JSON.parse(stdout).error.code], [status, code]);
+		t.deepEqual([actual, JSON.parse(stdout).code], [status, code]);
 	}
 });
 
@@ -231,7 +231,7 @@ test('inspect and verify read GGUF, and find what can be found without checksums
 		weights: {'blk.0.attn_k.weight': {dtype: 'Q4_0', shape: [16, 32]}},
 	});
 	t.like(await ckptopJson(['verify', out]), {status: 'ok', evidence: 'structure', warnings: [], unchecked: []});
-	t.like(await ckptopJson(['export', out, `${out}-hf`], {code: 1}), {error: {code: 'unsupported-layout'}});
+	t.like(await ckptopJson(['export', out, `${out}-hf`], {code: 1}), {code: 'unsupported-format'});
 
 	const bytes = fs.readFileSync(out);
 	const changed = (at, ...values) => Buffer.from(bytes).fill(Buffer.from(values), at, at + values.length);

@@ -35,7 +35,6 @@ function open(path: string): OpenCheckpoint {
 		path,
 		weights: entries.map(entry => tensorOf(builder, entry, region)),
 		scales: entries.flatMap(entry => scalesOf(builder, entry, region) ?? []),
-		unconvertible: 'it is GGUF, which ckptop only writes. Use the checkpoint that it was made from',
 		details: {
 			export_family: typeof architecture === 'string' ? architecture : undefined,
 			metadata: Object.fromEntries(metadata),

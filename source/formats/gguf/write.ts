@@ -12,6 +12,8 @@ export type Metadata = Record<string, EncodedValue | undefined>;
 /** `shape` is in torch's order, and `segments` hold its data. */
 export type GgufTensor = {name: string; type: GgmlTypeName; shape: number[]; segments: Segment[]};
 
+const largestJoined = 2 ** 16;
+
 export const bytesOfNumbers = (numbers: ArrayBufferView): Uint8Array =>
 	new Uint8Array(numbers.buffer, numbers.byteOffset, numbers.byteLength);
 
@@ -42,7 +44,8 @@ export function strings(length: number, textAt: (index: number) => string): Enco
 		size += 8 + Buffer.byteLength(textAt(index));
 	}
 
-	const items = Buffer.alloc(size);
+	// Shared memory reaches the worker that writes it without being copied.
+	const items = Buffer.from(new SharedArrayBuffer(size));
 	for (let index = 0, at = 0; index < length; index++) {
 		const written = items.write(textAt(index), at + 8);
 		items.writeUInt32LE(written, at);
@@ -64,7 +67,22 @@ export function ggufOutput(name: string, metadata: Metadata, tensors: GgufTensor
 		offset += aligned(sizeOf(segments));
 	}
 
-	return {name, segments: [...padded([{kind: 'bytes', data: Buffer.concat(header)}]), ...data]};
+	return {name, segments: [...padded(segmentsOf(header)), ...data]};
+}
+
+/** Joins the small parts. The large ones are the vocabulary, which is not copied. */
+function segmentsOf(parts: Uint8Array[]): Segment[] {
+	const runs: Uint8Array[][] = [[]];
+	for (const part of parts) {
+		if (part.length > largestJoined) {
+			runs.push([part], []);
+		} else {
+			runs.at(-1)!.push(part);
+		}
+	}
+
+	return runs.filter(run => run.length > 0)
+		.map(run => ({kind: 'bytes', data: run.length === 1 ? run[0]! : Buffer.concat(run)}));
 }
 
 const sizeOf = (segments: Segment[]): number => segments.reduce((sum, segment) => sum + segmentBytes(segment), 0);

@@ -1,4 +1,5 @@
 // Reads what the fit check needs of a tokenizer's files. A vocabulary can take 30 MB, so a large one is not parsed.
+import {getOrInsert} from '../../core/collections.js';
 import {DamageError, incomplete, unlessDamaged} from '../../core/errors.js';
 import {asRecord, parseJson, readJson} from '../../formats/codecs/json.js';
 import {withByteSource} from '../../storage/byte-source.js';
@@ -98,12 +99,16 @@ export const tokenizerJsonOf = (files: AccompanyingFile[]) => files.find(({name}
 
 const addedToken = /"id":\s*(\d+),\s*"content":\s*("(?:[^"\\]|\\.)*")/g;
 
+const addedByFile = new WeakMap<AccompanyingFile, SpecialToken[]>();
+
 /** The added tokens of tokenizer.json, which come first in the file. */
 export function addedTokens(files: AccompanyingFile[]): SpecialToken[] {
 	const file = tokenizerJsonOf(files);
-	const read = (path: string): SpecialToken[] => [...endsOf(path, largestParsed).head.matchAll(addedToken)]
-		.map(([, id, content]) => ({id: Number(id), text: parseJson(content!, path) as string}));
-	return (file && 'path' in file ? unlessDamaged(() => read(file.path)) : undefined) ?? [];
+	const read = (path: string): SpecialToken[] => Array.from(
+		endsOf(path, largestParsed).head.matchAll(addedToken),
+		([, id, content]) => ({id: Number(id), text: parseJson(content!, path) as string}),
+	);
+	return file && 'path' in file ? getOrInsert(addedByFile, file, () => unlessDamaged(() => read(file.path)) ?? []) : [];
 }
 
 /** Every token of tokenizer.json, if there is one. It parses the whole file. */

@@ -1,27 +1,66 @@
+// A large vocabulary in little memory. As strings in a Map, Gemma's tokens and merges would take some 70 MiB.
+/// <reference lib="es2024.arraybuffer" />
 import {Buffer} from 'node:buffer';
 import {crc32} from 'node:zlib';
 
-/**
-A long list of short texts. As strings in a Map, Gemma's tokens and merges would take some 70 MiB.
-Its buffers are sized for the most that it may hold, and only the pages that are written take memory.
-*/
+const growthBytes = 2 ** 16;
+
+/** Lends buffers that grow in place, and frees them at once. The garbage collector would keep them for long. */
+export class Scratch {
+	private readonly buffers: ArrayBuffer[] = [];
+
+	buffer(bytes: number, mostBytes = bytes): ArrayBuffer {
+		this.buffers.push(new ArrayBuffer(bytes, {maxByteLength: mostBytes}));
+		return this.buffers.at(-1)!;
+	}
+
+	/** Each is -1. */
+	indices(length: number): Int32Array {
+		return new Int32Array(this.buffer(4 * length), 0, length).fill(-1);
+	}
+
+	free(): void {
+		for (const buffer of this.buffers) {
+			buffer.resize(0);
+		}
+	}
+}
+
+/** The same memory with room for `length` bytes, or as many as it may have. */
+function grown(bytes: Buffer<ArrayBuffer>, length: number): Buffer<ArrayBuffer> {
+	if (length <= bytes.length) {
+		return bytes;
+	}
+
+	bytes.buffer.resize(Math.min(length + growthBytes, bytes.buffer.maxByteLength));
+	return Buffer.from(bytes.buffer, 0, bytes.buffer.byteLength);
+}
+
+/** A long list of short texts. */
 export class PackedTexts {
 	length = 0;
-	private readonly bytes: Buffer;
-	private readonly ends: Uint32Array;
+	private texts: Buffer<ArrayBuffer>;
+	private ends: Buffer<ArrayBuffer>;
 
-	constructor(mostTexts: number, mostBytes: number) {
-		this.bytes = Buffer.alloc(mostBytes);
-		this.ends = new Uint32Array(mostTexts + 1);
+	/** They come from a file of `fileBytes`, in which each takes more room than it does here. */
+	constructor(scratch: Scratch, fileBytes: number) {
+		this.texts = Buffer.from(scratch.buffer(0, fileBytes), 0, 0);
+		this.ends = Buffer.from(scratch.buffer(0, fileBytes), 0, 0);
 	}
 
 	push(text: string): void {
-		const start = this.ends[this.length]!;
-		this.ends[++this.length] = start + this.bytes.write(text, start);
+		const start = this.startOf(this.length);
+		this.texts = grown(this.texts, start + (3 * text.length));
+		this.ends = grown(this.ends, 4 * (this.length + 1));
+		this.ends.writeUInt32LE(start + this.texts.write(text, start), 4 * this.length++);
 	}
 
 	at(index: number): string {
-		return this.bytes.toString('utf8', this.ends[index], this.ends[index + 1]);
+		return this.texts.toString('utf8', this.startOf(index), this.startOf(index + 1));
+	}
+
+	private startOf(index: number): number {
+		return index === 0 ? 0 : this.ends.readUInt32LE(4 * (index - 1));
 	}
 }
 
@@ -30,8 +69,8 @@ export class TextIndex {
 	private readonly slots: Int32Array;
 	private readonly textAt: (index: number) => string;
 
-	constructor(length: number, textAt: (index: number) => string) {
-		this.slots = new Int32Array((2 * length) + 1).fill(-1);
+	constructor(scratch: Scratch, length: number, textAt: (index: number) => string) {
+		this.slots = scratch.indices((2 * length) + 1);
 		this.textAt = textAt;
 	}
 

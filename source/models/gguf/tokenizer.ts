@@ -10,6 +10,7 @@ import {chatTemplatesOf, specialTokenTexts, tokenizerJsonOf} from '../fit/tokeni
 import {generationSetting} from '../generation.js';
 import {tokenizerConfigName, valuesIn} from '../model-files.js';
 import type {Model} from '../model.js';
+import {Scratch} from './packed-texts.js';
 import {unsupportedTokenizer} from './pipeline.js';
 import {type AddedToken, type Vocabulary, beyondEmbedding, readVocabulary, scoresOf, tokenTypes} from './vocabulary.js';
 
@@ -26,7 +27,8 @@ export function tokenizerOf(model: Model, rows: number, options: AllowOptions): 
 		throw new UserError('tokenizer-needed', message);
 	}
 
-	const vocabulary = readVocabulary(file, rows);
+	const scratch = new Scratch();
+	const vocabulary = readVocabulary(file, rows, scratch);
 	const {pipeline, types, merges} = vocabulary;
 	const templates = chatTemplatesOf(model.files);
 	const templateText = [...templates.values()].join('\n');
@@ -55,6 +57,7 @@ export function tokenizerOf(model: Model, rows: number, options: AllowOptions): 
 		'normalizer.nfc': bool(pipeline.normalisesToNfc || undefined),
 		clean_spaces: bool(cleansSpaces === true),
 	};
+	scratch.free();
 	const prefixed = Object.entries(ggml).map(([key, value]) => [`tokenizer.ggml.${key}`, value] as const);
 	return {
 		metadata: {...stripping.metadata, ...Object.fromEntries(prefixed), ...describeTemplates(templates)},

@@ -8,7 +8,7 @@ import {asRecord} from '../../formats/codecs/json.js';
 import {conform, count} from '../../formats/codecs/schema.js';
 import {streamTokenizerJson} from '../../formats/hf/tokenizer-json.js';
 import {withByteSource} from '../../storage/byte-source.js';
-import {PackedTexts, TextIndex} from './packed-texts.js';
+import {PackedTexts, type Scratch, TextIndex} from './packed-texts.js';
 import {type Pipeline, pipelineOf, unsupportedTokenizer} from './pipeline.js';
 
 export const tokenTypes = {normal: 1, control: 3, userDefined: 4, unused: 5, byte: 6};
@@ -24,7 +24,7 @@ export type Vocabulary = {
 	pipeline: Pipeline;
 	/** All of them, with those that lie beyond the embedding. */
 	added: AddedToken[];
-	/** By id. */
+	/** By id. Like the scores, they are in shared memory, which reaches a worker without being copied. */
 	types: Int32Array;
 	textOf: (id: number) => string;
 	idOf: (text: string) => number | undefined;
@@ -36,8 +36,8 @@ export type Vocabulary = {
 const controlText = /^(?:<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@])$/s;
 const byteText = /^<0x[\dA-F]{2}>$/i;
 
-export function readVocabulary(file: StoredFile, rows: number): Vocabulary {
-	const {root, tokens, places, merges, beyond} = readLists(file, rows);
+export function readVocabulary(file: StoredFile, rows: number, scratch: Scratch): Vocabulary {
+	const {root, tokens, places, merges, beyond} = readLists(file, rows, scratch);
 	const pipeline = pipelineOf(root);
 	const added = conform(addedSchema, root, file.path).added_tokens;
 	const addedById = new Map(added.map(token => [token.id, token]));
@@ -46,14 +46,14 @@ export function readVocabulary(file: StoredFile, rows: number): Vocabulary {
 		throw beyondEmbedding(rowless, rows);
 	}
 
-	const types = new Int32Array(rows);
+	const types = new Int32Array(new SharedArrayBuffer(4 * rows));
 	const textOf = (id: number): string => {
 		const text = addedById.get(id)?.content ?? (places[id]! < 0 ? `[PAD${id}]` : tokens.at(places[id]!));
 		// llama.cpp looks for such a token in the text as it is given, before any space becomes ▁.
 		return types[id] === tokenTypes.userDefined && !pipeline.pre ? text.replaceAll('▁', ' ') : text;
 	};
 
-	const index = new TextIndex(rows, textOf);
+	const index = new TextIndex(scratch, rows, textOf);
 	for (let id = 0; id < rows; id++) {
 		const token = addedById.get(id);
 		const plainType = places[id]! < 0 ? tokenTypes.unused : tokenTypes.normal;
@@ -71,18 +71,13 @@ export function readVocabulary(file: StoredFile, rows: number): Vocabulary {
 }
 
 /** `places` gives each id's index in `tokens`, or -1. `beyond` holds some of the tokens that have no row. */
-function readLists(file: StoredFile, rows: number) {
-	const tokens = new PackedTexts(rows, file.size);
-	const merges = new PackedTexts(file.size >> 2, file.size);
-	const places = new Int32Array(rows).fill(-1);
+function readLists(file: StoredFile, rows: number, scratch: Scratch) {
+	const tokens = new PackedTexts(scratch, file.size);
+	const merges = new PackedTexts(scratch, file.size);
+	const places = scratch.indices(rows);
 	const beyond: Array<{id: number; content: string}> = [];
 	const root = withByteSource(file, source => streamTokenizerJson(source, {
 		onToken(content, id) {
-			// A model that lists its tokens in another way is refused by its type.
-			if (typeof content !== 'string') {
-				return;
-			}
-
 			if (!isCount(id) || places[id]! >= 0) {
 				throw corrupt(file.path, `does not give the token ${JSON.stringify(content)} an id of its own.`);
 			}
@@ -94,10 +89,9 @@ function readLists(file: StoredFile, rows: number) {
 				beyond.push({id, content});
 			}
 		},
-		onMerge(merge) {
-			const pair: unknown = typeof merge === 'string' ? merge.split(' ') : merge;
-			if (!Array.isArray(pair) || pair.length !== 2 || pair.some(each => typeof each !== 'string')) {
-				throw corrupt(file.path, `has the merge ${JSON.stringify(merge)}, which is not a pair of tokens.`);
+		onMerge(pair) {
+			if (pair.length !== 2) {
+				throw corrupt(file.path, `has the merge ${JSON.stringify(pair)}, which is not a pair of tokens.`);
 			}
 
 			// Both kinds of tokenizer replace every space before they merge, so such a merge never applies.
@@ -115,7 +109,7 @@ function readLists(file: StoredFile, rows: number) {
 
 /** llama.cpp merges first the pair whose result has the highest score, so scores must follow the order of merges. */
 export function scoresOf({types, merges, idOf}: Vocabulary): Float32Array {
-	const scores = new Float32Array(types.length).fill(-1e9);
+	const scores = new Float32Array(new SharedArrayBuffer(4 * types.length)).fill(-1e9);
 	for (let rank = merges.length - 1; rank >= 0; rank--) {
 		const id = idOf(merges.at(rank).replace(' ', ''));
 		if (id !== undefined) {
