@@ -113,7 +113,7 @@ for (const [kind, code, changes] of [
 	['a unigram model', 'unsupported-tokenizer', withModel({type: 'Unigram', vocab: [['a', 0]]})],
 	['two tokens before each text', 'unsupported-tokenizer', {tokenizer: {post_processor: framed('a', 'b', 'A')}}],
 	['a token with two ids', 'unsupported-tokenizer', {tokenizer: withAdded(added(8, 'ab'))}],
-	['an ordinary token without a row', 'token-beyond-embedding', withModel({vocab: {a: rows}})],
+	['an ordinary token without a row', 'token-beyond-embedding', withModel({vocab: {a: 0, b: rows}})],
 	['an added word without a row', 'token-beyond-embedding', {tokenizer: withAdded(added(rows, 'word', false))}],
 	['a token of the chat template without a row', 'token-beyond-embedding', {
 		tokenizer: withAdded(added(rows, '<user>')), files: {'chat_template.jinja': '<user>{{ text }}'},
