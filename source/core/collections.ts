@@ -1,5 +1,8 @@
+/** A Map or a WeakMap. */
+type Lookup<Key, Item> = Pick<Map<Key, Item>, 'has' | 'get'> & {set: (key: Key, item: Item) => unknown};
+
 /** The value at `key`, which `create` makes first if there is none. */
-export function getOrInsert<Key, Item>(map: Map<Key, Item>, key: Key, create: () => Item): Item {
+export function getOrInsert<Key, Item>(map: Lookup<Key, Item>, key: Key, create: () => Item): Item {
 	if (!map.has(key)) {
 		map.set(key, create());
 	}

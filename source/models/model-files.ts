@@ -1,7 +1,7 @@
 // The files that go with a model's weights: its config, tokenizer, code and whatever else is not training state.
 import {isDeepStrictEqual} from 'node:util';
 import type {Checkpoint, SideFile} from '../core/checkpoint.js';
-import {firstOfEach} from '../core/collections.js';
+import {firstOfEach, getOrInsert} from '../core/collections.js';
 import {UserError, unlessDamaged} from '../core/errors.js';
 import {mention} from '../core/mentions.js';
 import {asRecord, parseJson, readText, withMembers} from '../formats/codecs/json.js';
@@ -74,9 +74,13 @@ export function withBaseFiles(trained: AccompanyingFile[], ofBase: AccompanyingF
 
 export const textOf = (file: AccompanyingFile): string => 'text' in file ? file.text : readText(file.path);
 
+// A tokenizer's config may take a megabyte, and is asked for one setting at a time.
+const tokenizerConfigs = new WeakMap<AccompanyingFile, Record<string, unknown>>();
+
 /** The members of a JSON file, or none if it is absent or damaged. */
 export function valuesIn(file: AccompanyingFile | undefined): Record<string, unknown> {
-	return asRecord(file && unlessDamaged(() => parseJson(textOf(file), file.name)));
+	const parse = () => asRecord(file && unlessDamaged(() => parseJson(textOf(file), file.name)));
+	return file?.name === tokenizerConfigName ? getOrInsert(tokenizerConfigs, file, parse) : parse();
 }
 
 function withTokensOf(trained: Config | undefined, config: Config): Config {

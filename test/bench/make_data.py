@@ -11,6 +11,7 @@ from torch.distributed.tensor import DTensor, Shard
 
 import llama
 import sharded_checkpoint
+import tokenized
 import wide
 from jobs import fsdp, models
 from jobs.ranks import run_ranks
@@ -132,7 +133,13 @@ def _distribute(tensors, dim=0, copy=True):
     return distributed
 
 
-ALONE = {"hf": hf, "fine-tune": fine_tune, "lora": lora, "wide": wide.write}
+ALONE = {
+    "hf": hf,
+    "fine-tune": fine_tune,
+    "lora": lora,
+    "wide": wide.write,
+    "tokenized": tokenized.write,
+}
 ON_RANKS = {
     "dcp-rows": dcp_rows,
     "dcp-columns": dcp_columns,

@@ -6,6 +6,7 @@ import {appRows} from './app.js';
 import {bucketRows} from './bucket-rows.js';
 import {Comparison} from './comparison.js';
 import {familyRows} from './family-rows.js';
+import {ggufRows} from './gguf-rows.js';
 import {logRows} from './log-rows.js';
 import {loraRows} from './lora-rows.js';
 import {mergeRows} from './merge-rows.js';
@@ -23,6 +24,7 @@ const rows = {
 	...familyRows,
 	...nativeRows,
 	...loraRows,
+	...ggufRows,
 	...mergeRows,
 	...bucketRows,
 	...runRows,

@@ -170,14 +170,15 @@ export class Executor {
 	}
 
 	private writeBytes({to, data, deferred = []}: StepOf<'bytes'>): void {
-		const copy = Buffer.from(data);
+		// The message is this worker's own copy already.
+		const bytes = Buffer.from(data.buffer, data.byteOffset, data.length);
 		for (const value of deferred) {
 			if ('crc' in value) {
-				copy.writeUInt32LE(this.crcs.get(value.crc)!, value.at);
+				bytes.writeUInt32LE(this.crcs.get(value.crc)!, value.at);
 			}
 		}
 
-		this.write(to.path, copy, to.at);
+		this.write(to.path, bytes, to.at);
 	}
 
 	private writeTensor({tensor, box, to, byproductAt, crc: crcNumber, extendsCrc}: StepOf<'copy'>): WorkerFinding[] {
