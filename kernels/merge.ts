@@ -1,190 +1,159 @@
 // Merges of several models' values, in float32, and the statistics that they need. An update is a model's value less
-// the base's. Each export branches on its options once, so that the inlined loop has them as constants.
-import {BF16, F16, F32, loadLanes, storeEight} from './lanes';
+// the base's. The inputs are all BF16 or all F32, and no count is 0.
+//
+// Each export picks a loop that has its options as constants. It does so with `switch`, since the compiler joins the
+// arms of an `if` that differ only in one. The loops test at their end, since V8 moves constants out of no others.
+import {BF16, F32, loadLanes, storeEight} from './lanes';
 
 // What a term takes from its model. These are the `termKinds` of source/engine/operations/merge/terms.ts.
 const VALUES = 0;
-const UPDATES = 1;
-const LARGEST_UPDATES = 2;
-const RANDOM_UPDATES = 3;
+const UPDATES = 2;
+const LARGEST = 4;
+const RANDOM = 6;
 
-// One model's part in a sum, as `withTerms` lays it out.
-@unmanaged
-class Term {
-	values: usize;
-	factor: f32;
-	weight: f32;
-	// An update is kept if the bits of its magnitude are above this, or if its draw is at most this.
-	limit: i32;
-	firstKey: i32;
-	secondKey: i32;
+// The first and the last four of eight values. BF16 is widened by putting zeros between its values.
+@inline
+function loadLow(dtype: i32, values: usize, index: usize): v128 {
+	return dtype == F32
+		? v128.load(values + (index << 2))
+		: v128.shuffle<u16>(i32x4.splat(0), v128.load(values + (index << 1)), 0, 8, 1, 9, 2, 10, 3, 11);
 }
 
-// to = base + lambda × Σ terms / divisor, for the elements `from` to `end`. Element 0 is number `origin` of its tensor.
-export function sumTerms(
-	dtype: i32, kind: i32, base: usize, terms: usize, termsEnd: usize, from: usize, end: usize, origin: i32,
-	toDtype: i32, to: usize, lambda: f32, divisor: f32,
+@inline
+function loadHigh(dtype: i32, values: usize, index: usize): v128 {
+	return dtype == F32
+		? v128.load(values + (index << 2), 16)
+		: v128.shuffle<u16>(i32x4.splat(0), v128.load(values + (index << 1)), 4, 12, 5, 13, 6, 14, 7, 15);
+}
+
+// Adds `factor` times what a term takes to `sums`. Where updates are dropped, it is also put at `parts`.
+// An update is kept if the bits of its magnitude, or its draw, are at least `limit` as a signed integer.
+// `first` is the number of the first element in its tensor.
+export function addTerm(
+	dtype: i32, kind: i32, base: usize, values: usize, count: usize, first: i32, limit: i32, keyA: i32, keyB: i32,
+	factor: f32, sums: usize, parts: usize,
 ): void {
-	if (dtype == BF16) {
-		sumOfKind(BF16, kind, base, terms, termsEnd, from, end, origin, toDtype, to, lambda, divisor);
-	} else if (dtype == F16) {
-		sumOfKind(F16, kind, base, terms, termsEnd, from, end, origin, toDtype, to, lambda, divisor);
-	} else {
-		sumOfKind(F32, kind, base, terms, termsEnd, from, end, origin, toDtype, to, lambda, divisor);
+	switch (dtype + kind) {
+		case BF16 + VALUES: addAll(BF16, VALUES, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
+		case BF16 + UPDATES: addAll(BF16, UPDATES, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
+		case BF16 + LARGEST: addAll(BF16, LARGEST, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
+		case BF16 + RANDOM: addAll(BF16, RANDOM, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
+		case F32 + VALUES: addAll(F32, VALUES, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
+		case F32 + UPDATES: addAll(F32, UPDATES, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
+		case F32 + LARGEST: addAll(F32, LARGEST, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
+		default: addAll(F32, RANDOM, base, values, count, first, limit, keyA, keyB, factor, sums, parts);
 	}
 }
 
 @inline
-function sumOfKind(
-	dtype: i32, kind: i32, base: usize, terms: usize, termsEnd: usize, from: usize, end: usize, origin: i32,
-	toDtype: i32, to: usize, lambda: f32, divisor: f32,
+function addAll(
+	dtype: i32, kind: i32, base: usize, values: usize, count: usize, first: i32, limit: i32, keyA: i32, keyB: i32,
+	factor: f32, sums: usize, parts: usize,
 ): void {
-	if (kind == VALUES) {
-		sumAll(dtype, VALUES, base, terms, termsEnd, from, end, origin, toDtype, to, lambda, divisor);
-	} else if (kind == UPDATES) {
-		sumAll(dtype, UPDATES, base, terms, termsEnd, from, end, origin, toDtype, to, lambda, divisor);
-	} else {
-		sumAll(dtype, RANDOM_UPDATES, base, terms, termsEnd, from, end, origin, toDtype, to, lambda, divisor);
-	}
-}
-
-@inline
-function sumAll(
-	dtype: i32, kind: i32, base: usize, terms: usize, termsEnd: usize, from: usize, end: usize, origin: i32,
-	toDtype: i32, to: usize, lambda: f32, divisor: f32,
-): void {
-	const zero = f32x4.splat(0);
-	const lambdas = f32x4.splat(lambda);
-	const divisors = f32x4.splat(divisor);
-	const isScaled = lambda != 1 || divisor != 1;
-	for (let index = from; index < end; index += 16) {
-		const base0 = kind == VALUES ? zero : loadLanes(dtype, base, index);
-		const base1 = kind == VALUES ? zero : loadLanes(dtype, base, index + 4);
-		const base2 = kind == VALUES ? zero : loadLanes(dtype, base, index + 8);
-		const base3 = kind == VALUES ? zero : loadLanes(dtype, base, index + 12);
-		let sum0 = zero;
-		let sum1 = zero;
-		let sum2 = zero;
-		let sum3 = zero;
-		for (let at = terms; at < termsEnd; at += offsetof<Term>()) {
-			const term = changetype<Term>(at);
-			const factor = f32x4.splat(term.factor);
-			sum0 = f32x4.add(sum0, f32x4.mul(factor, lanesOf(dtype, kind, term, base0, index, origin)));
-			sum1 = f32x4.add(sum1, f32x4.mul(factor, lanesOf(dtype, kind, term, base1, index + 4, origin)));
-			sum2 = f32x4.add(sum2, f32x4.mul(factor, lanesOf(dtype, kind, term, base2, index + 8, origin)));
-			sum3 = f32x4.add(sum3, f32x4.mul(factor, lanesOf(dtype, kind, term, base3, index + 12, origin)));
+	let counter = counterAt(first, keyA);
+	let index: usize = 0;
+	do {
+		let low = loadLow(dtype, values, index);
+		let high = loadHigh(dtype, values, index);
+		if (kind != VALUES) {
+			low = thinned(kind, f32x4.sub(low, loadLow(dtype, base, index)), limit, counter, keyB);
+			high = thinned(kind, f32x4.sub(high, loadHigh(dtype, base, index)), limit, advanced(counter, 4), keyB);
 		}
 
-		if (isScaled) {
-			sum0 = f32x4.mul(f32x4.div(sum0, divisors), lambdas);
-			sum1 = f32x4.mul(f32x4.div(sum1, divisors), lambdas);
-			sum2 = f32x4.mul(f32x4.div(sum2, divisors), lambdas);
-			sum3 = f32x4.mul(f32x4.div(sum3, divisors), lambdas);
+		low = f32x4.mul(low, f32x4.splat(factor));
+		high = f32x4.mul(high, f32x4.splat(factor));
+		if (kind >= LARGEST) {
+			storeEight(F32, parts, index, low, high);
 		}
 
-		storeEight(toDtype, to, index, f32x4.add(base0, sum0), f32x4.add(base1, sum1));
-		storeEight(toDtype, to, index + 8, f32x4.add(base2, sum2), f32x4.add(base3, sum3));
-	}
-}
-
-// As `sumTerms`, but only the terms that have the sign of their sum count, and the divisor is the sum of their weights.
-export function electTerms(
-	dtype: i32, kind: i32, base: usize, terms: usize, termsEnd: usize, from: usize, end: usize, origin: i32,
-	toDtype: i32, to: usize, lambda: f32, normalizes: bool,
-): void {
-	if (dtype == BF16) {
-		electAll(BF16, kind, base, terms, termsEnd, from, end, origin, toDtype, to, lambda, normalizes);
-	} else if (dtype == F16) {
-		electAll(F16, kind, base, terms, termsEnd, from, end, origin, toDtype, to, lambda, normalizes);
-	} else {
-		electAll(F32, kind, base, terms, termsEnd, from, end, origin, toDtype, to, lambda, normalizes);
-	}
+		storeEight(F32, sums, index, f32x4.add(loadLow(F32, sums, index), low), f32x4.add(loadHigh(F32, sums, index), high));
+		counter = advanced(counter, 8);
+		index += 8;
+	} while (index < count);
 }
 
 @inline
-function electAll(
-	dtype: i32, kind: i32, base: usize, terms: usize, termsEnd: usize, from: usize, end: usize, origin: i32,
-	toDtype: i32, to: usize, lambda: f32, normalizes: bool,
-): void {
-	for (let index = from; index < end; index += 8) {
-		const low = electLanes(dtype, kind, base, terms, termsEnd, index, origin, lambda, normalizes);
-		const high = electLanes(dtype, kind, base, terms, termsEnd, index + 4, origin, lambda, normalizes);
-		storeEight(toDtype, to, index, low, high);
-	}
-}
-
-@inline
-function electLanes(
-	dtype: i32, kind: i32, base: usize, terms: usize, termsEnd: usize, index: usize, origin: i32,
-	lambda: f32, normalizes: bool,
-): v128 {
-	const zero = f32x4.splat(0);
-	const bases = loadLanes(dtype, base, index);
-	let vote = zero;
-	let positive = zero;
-	let negative = zero;
-	let positiveWeight = zero;
-	let negativeWeight = zero;
-	for (let at = terms; at < termsEnd; at += offsetof<Term>()) {
-		const term = changetype<Term>(at);
-		const update = kind == LARGEST_UPDATES
-			? lanesOf(dtype, LARGEST_UPDATES, term, bases, index, origin)
-			: lanesOf(dtype, RANDOM_UPDATES, term, bases, index, origin);
-		const weighted = f32x4.mul(update, f32x4.splat(term.factor));
-		const weight = f32x4.splat(term.weight);
-		const isPositive = f32x4.gt(weighted, zero);
-		const isNegative = f32x4.lt(weighted, zero);
-		vote = f32x4.add(vote, weighted);
-		positive = f32x4.add(positive, v128.and(weighted, isPositive));
-		negative = f32x4.add(negative, v128.and(weighted, isNegative));
-		positiveWeight = f32x4.add(positiveWeight, v128.and(weight, isPositive));
-		negativeWeight = f32x4.add(negativeWeight, v128.and(weight, isNegative));
-	}
-
-	const isPlus = f32x4.ge(vote, zero);
-	let sum = v128.bitselect(positive, negative, isPlus);
-	if (normalizes) {
-		const weights = v128.bitselect(positiveWeight, negativeWeight, isPlus);
-		sum = f32x4.div(sum, v128.bitselect(f32x4.splat(1), weights, f32x4.eq(weights, zero)));
-	}
-
-	return f32x4.add(bases, f32x4.mul(sum, f32x4.splat(lambda)));
-}
-
-// Four of a term's values, with zeros for those that are not kept.
-@inline
-function lanesOf(dtype: i32, kind: i32, term: Term, bases: v128, index: usize, origin: i32): v128 {
-	const values = loadLanes(dtype, term.values, index);
-	if (kind == VALUES) {
-		return values;
-	}
-
-	const updates = f32x4.sub(values, bases);
+function thinned(kind: i32, updates: v128, limit: i32, counter: v128, key: i32): v128 {
 	if (kind == UPDATES) {
 		return updates;
 	}
 
-	const limit = i32x4.splat(term.limit);
-	if (kind == LARGEST_UPDATES) {
-		return v128.and(updates, i32x4.gt_s(f32x4.abs(updates), limit));
-	}
-
-	// A draw depends only on the element's number, so it is the same however the tensor is cut.
-	const numbers = i32x4.add(i32x4.splat(origin + <i32>index), i32x4(0, 1, 2, 3));
-	const once = mix(v128.xor(numbers, i32x4.splat(term.firstKey)));
-	return v128.and(updates, i32x4.le_u(mix(i32x4.add(once, i32x4.splat(term.secondKey))), limit));
+	const rank = kind == LARGEST ? v128.and(updates, i32x4.splat(0x7FFFFFFF)) : draw(counter, key);
+	return v128.andnot(updates, i32x4.lt_s(rank, i32x4.splat(limit)));
 }
 
-// The finaliser of MurmurHash3.
+// A draw depends only on the keys and the element's number, so it is the same however the tensor is cut. This is
+// SplitMix in 32 bits: a counter that steps by the golden ratio, and two rounds of a hash.
+const GOLDEN = <i32>0x9E3779B9;
+
 @inline
-function mix(lanes: v128): v128 {
-	const first = i32x4.mul(v128.xor(lanes, i32x4.shr_u(lanes, 16)), i32x4.splat(0x85EBCA6B));
-	const second = i32x4.mul(v128.xor(first, i32x4.shr_u(first, 13)), i32x4.splat(0xC2B2AE35));
-	return v128.xor(second, i32x4.shr_u(second, 16));
+function counterAt(first: i32, key: i32): v128 {
+	return i32x4.add(i32x4.splat(first * GOLDEN + key), i32x4(0, GOLDEN, 2 * GOLDEN, 3 * GOLDEN));
+}
+
+@inline
+function advanced(counter: v128, steps: i32): v128 {
+	return i32x4.add(counter, i32x4.splat(steps * GOLDEN));
+}
+
+@inline
+function draw(counter: v128, key: i32): v128 {
+	const once = i32x4.mul(v128.xor(counter, i32x4.shr_u(counter, 16)), i32x4.splat(0x21F0AAAD));
+	const keyed = v128.xor(once, i32x4.splat(key));
+	return i32x4.mul(v128.xor(keyed, i32x4.shr_u(keyed, 15)), i32x4.splat(0x735A2D97));
+}
+
+// Where a part has the sign of the vote, adds it to `sums` and its weight to `weights`. A vote of 0 is for plus.
+export function addAgreeing(votes: usize, parts: usize, count: usize, weight: f32, sums: usize, weights: usize): void {
+	const zero = f32x4.splat(0);
+	let at: usize = 0;
+	do {
+		const part = v128.load(parts + at);
+		const flip = i32x4.shl(f32x4.lt(v128.load(votes + at), zero), 31);
+		const agrees = f32x4.gt(v128.xor(part, flip), zero);
+		v128.store(sums + at, f32x4.add(v128.load(sums + at), v128.and(part, agrees)));
+		v128.store(weights + at, f32x4.add(v128.load(weights + at), v128.and(f32x4.splat(weight), agrees)));
+		at += 16;
+	} while (at < count << 2);
+}
+
+// Divides each sum by its weight, unless that is 0.
+export function divideByWeights(sums: usize, weights: usize, count: usize): void {
+	let at: usize = 0;
+	do {
+		const weight = v128.load(weights + at);
+		const divisor = v128.bitselect(f32x4.splat(1), weight, f32x4.eq(weight, f32x4.splat(0)));
+		v128.store(sums + at, f32x4.div(v128.load(sums + at), divisor));
+		at += 16;
+	} while (at < count << 2);
+}
+
+export function scaleSums(sums: usize, count: usize, divisor: f32, factor: f32): void {
+	let at: usize = 0;
+	do {
+		v128.store(sums + at, f32x4.mul(f32x4.div(v128.load(sums + at), f32x4.splat(divisor)), f32x4.splat(factor)));
+		at += 16;
+	} while (at < count << 2);
+}
+
+// Rounds results to BF16, to the nearest even. It is quicker than `narrow`, since no NaN here has a payload to lose.
+export function roundToBfloat(from: usize, to: usize, count: usize): void {
+	let index: usize = 0;
+	do {
+		const rounded = i16x8.narrow_i32x4_s(upperHalves(loadLow(F32, from, index)), upperHalves(loadHigh(F32, from, index)));
+		v128.store(to + (index << 1), rounded);
+		index += 8;
+	} while (index < count);
+}
+
+@inline
+function upperHalves(bits: v128): v128 {
+	const isOdd = i32x4.shr_u(i32x4.shl(bits, 15), 31);
+	return i32x4.shr_s(i32x4.add(i32x4.add(bits, i32x4.splat(0x7FFF)), isOdd), 16);
 }
 
 // Short float32 sums go into float64 totals, which keeps about seven digits at any length.
-const BLOCK: usize = 512;
+const BLOCK: usize = 1024;
 
 @inline
 function addLanes(total: usize, lanes: v128): void {
@@ -192,54 +161,52 @@ function addLanes(total: usize, lanes: v128): void {
 	store<f64>(total, load<f64>(total) + low + <f64>f32x4.extract_lane(lanes, 2) + <f64>f32x4.extract_lane(lanes, 3));
 }
 
-// Adds the L1 norms of a term's updates, and of those that are kept, to the two doubles at `totals`.
-export function addNorms(dtype: i32, kind: i32, base: usize, term: usize, count: usize, origin: i32, totals: usize): void {
-	if (dtype == BF16) {
-		addAllNorms(BF16, kind, base, changetype<Term>(term), count, origin, totals);
-	} else if (dtype == F16) {
-		addAllNorms(F16, kind, base, changetype<Term>(term), count, origin, totals);
-	} else {
-		addAllNorms(F32, kind, base, changetype<Term>(term), count, origin, totals);
+// Adds the L1 norms of a model's updates, and of those that `addTerm` keeps, to the two doubles at `totals`.
+export function addNorms(
+	dtype: i32, kind: i32, base: usize, values: usize, count: usize, first: i32, limit: i32, keyA: i32, keyB: i32,
+	totals: usize,
+): void {
+	switch (dtype + kind) {
+		case BF16 + LARGEST: addAllNorms(BF16, LARGEST, base, values, count, first, limit, keyA, keyB, totals); break;
+		case BF16 + RANDOM: addAllNorms(BF16, RANDOM, base, values, count, first, limit, keyA, keyB, totals); break;
+		case F32 + LARGEST: addAllNorms(F32, LARGEST, base, values, count, first, limit, keyA, keyB, totals); break;
+		default: addAllNorms(F32, RANDOM, base, values, count, first, limit, keyA, keyB, totals);
 	}
 }
 
 @inline
-function addAllNorms(dtype: i32, kind: i32, base: usize, term: Term, count: usize, origin: i32, totals: usize): void {
-	for (let block: usize = 0; block < count; block += BLOCK) {
-		const end = min(block + BLOCK, count);
+function addAllNorms(
+	dtype: i32, kind: i32, base: usize, values: usize, count: usize, first: i32, limit: i32, keyA: i32, keyB: i32,
+	totals: usize,
+): void {
+	const unsigned = i32x4.splat(0x7FFFFFFF);
+	let counter = counterAt(first, keyA);
+	let index: usize = 0;
+	do {
+		const end = min(index + BLOCK, count);
 		let all = f32x4.splat(0);
 		let kept = all;
-		for (let index = block; index < end; index += 4) {
-			const bases = loadLanes(dtype, base, index);
-			const thinned = kind == LARGEST_UPDATES
-				? lanesOf(dtype, LARGEST_UPDATES, term, bases, index, origin)
-				: lanesOf(dtype, RANDOM_UPDATES, term, bases, index, origin);
-			all = f32x4.add(all, f32x4.abs(lanesOf(dtype, UPDATES, term, bases, index, origin)));
-			kept = f32x4.add(kept, f32x4.abs(thinned));
-		}
+		do {
+			const low = v128.and(f32x4.sub(loadLow(dtype, values, index), loadLow(dtype, base, index)), unsigned);
+			const high = v128.and(f32x4.sub(loadHigh(dtype, values, index), loadHigh(dtype, base, index)), unsigned);
+			const lowKept = thinned(kind, low, limit, counter, keyB);
+			all = f32x4.add(all, f32x4.add(low, high));
+			kept = f32x4.add(kept, f32x4.add(lowKept, thinned(kind, high, limit, advanced(counter, 4), keyB)));
+			counter = advanced(counter, 8);
+			index += 8;
+		} while (index < end);
 
 		addLanes(totals, all);
 		addLanes(totals + 8, kept);
-	}
+	} while (index < count);
 }
 
-// Adds a·a, b·b and a·b to the three doubles at `totals`. With a base, which 0 is not, they are those of the updates.
-export function addProducts(dtype: i32, base: usize, a: usize, b: usize, count: usize, totals: usize): void {
-	if (dtype == BF16) {
-		addAllProducts(BF16, base, a, b, count, totals);
-	} else if (dtype == F16) {
-		addAllProducts(F16, base, a, b, count, totals);
-	} else {
-		addAllProducts(F32, base, a, b, count, totals);
-	}
-}
-
-@inline
-function addAllProducts(dtype: i32, base: usize, a: usize, b: usize, count: usize, totals: usize): void {
+// Adds a·a, b·b and a·b to the three doubles at `totals`: those of the values, or those of the updates.
+export function addProducts(dtype: i32, kind: i32, base: usize, a: usize, b: usize, count: usize, totals: usize): void {
 	// The next row of a matrix may follow, in place of zeros.
 	const whole = count & ~7;
 	for (let index = whole; index < count; index++) {
-		const origin = base == 0 ? <f32>0 : f32x4.extract_lane(loadLanes(dtype, base, index), 0);
+		const origin = kind == VALUES ? <f32>0 : f32x4.extract_lane(loadLanes(dtype, base, index), 0);
 		const first = <f64>(f32x4.extract_lane(loadLanes(dtype, a, index), 0) - origin);
 		const second = <f64>(f32x4.extract_lane(loadLanes(dtype, b, index), 0) - origin);
 		store<f64>(totals, load<f64>(totals) + first * first);
@@ -247,19 +214,31 @@ function addAllProducts(dtype: i32, base: usize, a: usize, b: usize, count: usiz
 		store<f64>(totals, load<f64>(totals, 16) + first * second, 16);
 	}
 
-	for (let block: usize = 0; block < whole; block += BLOCK) {
-		const end = min(block + BLOCK, whole);
-		let aa = f32x4.splat(0);
-		let bb = aa;
-		let ab = aa;
-		for (let index = block; index < end; index += 8) {
-			let aLow = loadLanes(dtype, a, index);
-			let aHigh = loadLanes(dtype, a, index + 4);
-			let bLow = loadLanes(dtype, b, index);
-			let bHigh = loadLanes(dtype, b, index + 4);
-			if (base != 0) {
-				const low = loadLanes(dtype, base, index);
-				const high = loadLanes(dtype, base, index + 4);
+	switch (dtype + kind) {
+		case BF16 + VALUES: addAllProducts(BF16, VALUES, base, a, b, whole, totals); break;
+		case BF16 + UPDATES: addAllProducts(BF16, UPDATES, base, a, b, whole, totals); break;
+		case F32 + VALUES: addAllProducts(F32, VALUES, base, a, b, whole, totals); break;
+		default: addAllProducts(F32, UPDATES, base, a, b, whole, totals);
+	}
+}
+
+@inline
+function addAllProducts(dtype: i32, kind: i32, base: usize, a: usize, b: usize, count: usize, totals: usize): void {
+	const zero = f32x4.splat(0);
+	let index: usize = 0;
+	while (index < count) {
+		const end = min(index + BLOCK, count);
+		let aa = zero;
+		let bb = zero;
+		let ab = zero;
+		do {
+			let aLow = loadLow(dtype, a, index);
+			let aHigh = loadHigh(dtype, a, index);
+			let bLow = loadLow(dtype, b, index);
+			let bHigh = loadHigh(dtype, b, index);
+			if (kind == UPDATES) {
+				const low = loadLow(dtype, base, index);
+				const high = loadHigh(dtype, base, index);
 				aLow = f32x4.sub(aLow, low);
 				aHigh = f32x4.sub(aHigh, high);
 				bLow = f32x4.sub(bLow, low);
@@ -269,7 +248,8 @@ function addAllProducts(dtype: i32, base: usize, a: usize, b: usize, count: usiz
 			aa = f32x4.add(aa, f32x4.add(f32x4.mul(aLow, aLow), f32x4.mul(aHigh, aHigh)));
 			bb = f32x4.add(bb, f32x4.add(f32x4.mul(bLow, bLow), f32x4.mul(bHigh, bHigh)));
 			ab = f32x4.add(ab, f32x4.add(f32x4.mul(aLow, bLow), f32x4.mul(aHigh, bHigh)));
-		}
+			index += 8;
+		} while (index < end);
 
 		addLanes(totals, aa);
 		addLanes(totals + 8, bb);

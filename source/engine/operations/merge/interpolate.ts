@@ -1,11 +1,11 @@
 // The merges that multiply each model by a factor, and add: a linear merge, SLERP and Model Stock.
 import {indices, wholeBox} from '../../../core/box.js';
-import {type FloatDtype, widthOf} from '../../../core/dtypes.js';
+import type {FloatDtype} from '../../../core/dtypes.js';
 import type {Computed, Expression, Header} from '../../../core/expression.js';
 import {kernels} from '../../worker/kernels.js';
 import {doublesAt, withBuffer} from '../../worker/memory.js';
 import type {Operation, OperationNode} from '../operation.js';
-import {type Inputs, type Sum, computeSums, mergeOf, sumInFloat32, withInputs} from './terms.js';
+import {type Inputs, type Sum, computeSums, mergeOf, sumInFloat32, termKinds, withInputs} from './terms.js';
 
 export type Interpolation
 	= | {method: 'linear'; weights: number[]; normalizes: boolean}
@@ -22,7 +22,7 @@ type Merge = OperationNode<Settings>;
 
 /* eslint max-params: off -- WebAssembly takes only numbers. */
 type Kernels = {
-	addProducts: (dtype: number, base: number, a: number, b: number, count: number, totals: number) => void;
+	addProducts: (dtype: number, kind: number, base: number, a: number, b: number, count: number, totals: number) => void;
 };
 
 export function interpolate(
@@ -59,14 +59,12 @@ const operation: Operation<Settings> = {
 	},
 	compute: (node, box, pointer, source) => computeSums({node, box, pointer, source}, function * (inputs) {
 		const count = rowLengthOf(node) ?? inputs.count;
-		const width = widthOf(node.inputs[0]!.dtype);
 		for (let from = 0; from < inputs.count; from += count) {
-			const row = {...inputs, count, pointers: inputs.pointers.map(values => values + (from * width))};
+			const row = {...inputs, count, pointers: inputs.pointers.map(values => values + (from * inputs.width))};
 			const {factors, ...sum} = sumOf(node, () => node.statistics ?? measureAngle(node, add => {
 				add(row);
 			}));
-			const terms = inputs.pointers.slice(-factors.length).map((values, at) => ({values, factor: factors[at]!}));
-			yield {...sum, terms, from, end: from + count, first: 0};
+			yield {...sum, terms: factors.map(factor => ({factor})), from, end: from + count, first: 0};
 		}
 	}),
 };
@@ -99,14 +97,15 @@ function sumOf(node: Merge, angleOf: () => Angle): Pick<Sum, 'kind'> & {factors:
 /** The angle of all the values that `read` passes to `add`. */
 function measureAngle(node: Merge, read: (add: (inputs: Inputs) => void) => void): Angle {
 	const hasBase = node.method === 'model-stock';
+	const kind = hasBase ? termKinds.updates : termKinds.values;
+	const {addProducts} = kernels<Kernels>();
 	const models = indices(node.inputs.length).slice(Number(hasBase));
 	const pairs = models.flatMap(a => models.filter(b => b > a).map(b => [a, b] as const));
 	const products = withBuffer(pairs.length * 24, totals => {
 		doublesAt(totals, pairs.length * 3).fill(0);
 		read(({dtype, pointers, count}) => {
-			const base = hasBase ? pointers[0]! : 0;
 			for (const [pair, [a, b]] of pairs.entries()) {
-				kernels<Kernels>().addProducts(dtype, base, pointers[a]!, pointers[b]!, count, totals + (pair * 24));
+				addProducts(dtype, kind, pointers[0]!, pointers[a]!, pointers[b]!, count, totals + (pair * 24));
 			}
 		});
 		return pairs.map((_, pair) => [...doublesAt(totals + (pair * 24), 3)] as [number, number, number]);

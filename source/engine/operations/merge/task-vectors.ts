@@ -5,7 +5,7 @@ import type {Computed, Expression, Header} from '../../../core/expression.js';
 import {kernels} from '../../worker/kernels.js';
 import {doublesAt, withBuffer} from '../../worker/memory.js';
 import type {Operation, OperationNode, ValueSource} from '../operation.js';
-import {type Term, computeSums, mergeOf, runsOf, sumInFloat32, termKinds, withInputs, withTerms} from './terms.js';
+import {type Sum, type Term, computeSums, mergeOf, runsOf, sumInFloat32, termKinds, withInputs} from './terms.js';
 import {type Threshold, findThresholds} from './thresholds.js';
 
 export type TaskVectorSettings = {
@@ -29,7 +29,8 @@ type Merge = OperationNode<Settings>;
 /* eslint max-params: off -- WebAssembly takes only numbers. */
 type Kernels = {
 	addNorms: (
-		dtype: number, kind: number, base: number, term: number, count: number, origin: number, totals: number,
+		dtype: number, kind: number, base: number, values: number, count: number, first: number,
+		limit: number, keyA: number, keyB: number, totals: number,
 	) => void;
 };
 
@@ -59,10 +60,12 @@ const operation: Operation<Settings> = {
 	compute(node, box, pointer, source) {
 		const {thinning: kind, elects, normalizes, lambda, models} = node;
 		const weights = sumInFloat32(models.map(({weight}) => weight));
-		const division = elects ? {elects, normalizes} : {divisor: normalizes && Math.abs(weights) >= 1e-8 ? weights : 1};
-		return computeSums({node, box, pointer, source}, function * ({pointers}) {
+		const division: Pick<Sum, 'election' | 'divisor'> = elects
+			? {election: normalizes ? 'normalized' : 'plain'}
+			: {divisor: normalizes && Math.abs(weights) >= 1e-8 ? weights : 1};
+		return computeSums({node, box, pointer, source}, function * () {
 			for (const run of runsOf(node.shape, box, cutsOf(node))) {
-				yield {...run, ...division, kind, lambda, terms: termsAt(node, pointers, run.first)};
+				yield {...run, ...division, kind, lambda, terms: termsAt(node, run.first)};
 			}
 		});
 	},
@@ -81,22 +84,24 @@ function cutsOf({shape, statistics}: Header & Settings): number[] {
 }
 
 /** The terms from element `first` to the next cut. */
-function termsAt({thinning, models, statistics}: Merge, pointers: number[], first: number): Term[] {
-	return models.map(({weight, density, keys}, model): Term => {
-		const threshold = statistics?.thresholds?.[model];
-		const magnitudeLimit = threshold ? threshold.bits - Number(first < threshold.tiesEnd) : 0;
-		const limit = thinning === 'random' ? Math.ceil(density * drawsPerKey) - 1 : magnitudeLimit;
+function termsAt({thinning, models, statistics}: Merge, first: number): Array<Required<Term>> {
+	// Each further 2^32 elements get other keys.
+	const round = (2 * Math.floor(first / drawsPerKey)) + 1;
+	return models.map(({weight, density, keys}, model) => {
+		const {bits, tiesEnd} = statistics?.thresholds?.[model] ?? {bits: 0, tiesEnd: 0};
+		const limit = thinning === 'random'
+			? Math.min(Math.floor((0.5 - density) * drawsPerKey), (drawsPerKey / 2) - 1)
+			: bits + Number(first >= tiesEnd);
 		return {
-			values: pointers[model + 1]!,
 			factor: density === 0 ? 0 : weight * (statistics?.scales?.[model] ?? 1),
 			weight,
-			limit,
-			keys: [keys[0], keys[1] + Math.floor(first / drawsPerKey)],
+			thinning: [limit, Math.imul(keys[0], round), Math.imul(keys[1], round)],
 		};
 	});
 }
 
 function findScales(node: Merge, source: ValueSource): number[] {
+	const {addNorms} = kernels<Kernels>();
 	const {length} = node.models;
 	const cuts = cutsOf(node);
 	const boxes = cuts.slice(1).flatMap((end, index) => [...boxesOfRun(node.shape, cuts[index]!, end)]);
@@ -105,12 +110,9 @@ function findScales(node: Merge, source: ValueSource): number[] {
 		let first = 0;
 		for (const window of boxes.flatMap(box => [...source.windowsOf(node, box)])) {
 			const origin = first;
-			withInputs(node, window, source, ({dtype, pointers, count}) => {
-				for (const [model, term] of termsAt(node, pointers, origin).entries()) {
-					withTerms([term], table => {
-						const norms = totals + (model * 16);
-						kernels<Kernels>().addNorms(dtype, termKinds[node.thinning], pointers[0]!, table, count, origin, norms);
-					});
+			withInputs(node, window, source, ({dtype, pointers: [base, ...models], count}) => {
+				for (const [model, {thinning}] of termsAt(node, origin).entries()) {
+					addNorms(dtype, termKinds[node.thinning], base!, models[model]!, count, origin, ...thinning, totals + (model * 16));
 				}
 			});
 			first += volume(window.size);

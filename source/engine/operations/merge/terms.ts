@@ -4,42 +4,59 @@ import {type FloatDtype, widthOf} from '../../../core/dtypes.js';
 import {UserError} from '../../../core/errors.js';
 import {type Expression, cast, headerOf} from '../../../core/expression.js';
 import {listSome} from '../../../core/text.js';
+import {type Floats, convertFloats, skip} from '../../worker/floats.js';
 import {dtypeCodeOf, kernels} from '../../worker/kernels.js';
 import {bytesAt, withBuffer, zeroAfter} from '../../worker/memory.js';
 import {countNonFinite} from '../../worker/scan.js';
 import type {OperationNode, ValueSource} from '../operation.js';
 
 /** What a term takes from its model: its values, or all, the largest or a random few of its updates to the base. */
-export const termKinds = {values: 0, updates: 1, largest: 2, random: 3} as const;
+export const termKinds = {values: 0, updates: 2, largest: 4, random: 6} as const;
 
-/** One model's part in a sum. kernels/merge.ts describes the fields. */
-export type Term = {values: number; factor: number; weight?: number; limit?: number; keys?: [number, number]};
+/** Which updates are kept. `addTerm` in kernels/merge.ts describes the numbers. */
+export type Thinning = [limit: number, keyA: number, keyB: number];
 
-/** A box of each input. `dtype` is the kernels' code for the one that they all have. */
-export type Inputs = {dtype: number; pointers: number[]; count: number};
+/** One model's part in a sum. `weight` is what it adds to the divisor where it agrees with an election. */
+export type Term = {factor: number; weight?: number; thinning?: Thinning};
+
+/** A box of each input. `dtype` is the kernels' code for the one that they all have, and `width` is its size. */
+export type Inputs = {dtype: number; width: number; pointers: number[]; count: number};
 
 /** Elements `from` to `end` of a box, which follow each other in the tensor too, from its element `first` on. */
 export type Run = {from: number; end: number; first: number};
 
+/** The base, unless the terms are values, plus `lambda` times the sum of the terms over `divisor`. */
 export type Sum = {
 	kind: keyof typeof termKinds;
-	/** Unless the terms are values, the first input is the base. */
+	/** One for each input but the base, which is the first. */
 	terms: Term[];
 	lambda?: number;
-} & ({divisor?: number} | {elects: true; normalizes: boolean});
+	divisor?: number;
+	/** Only the terms that have the sign of their sum count. With `normalized`, the divisor is the sum of their weights. */
+	election?: 'plain' | 'normalized';
+};
 
 /* eslint max-params: off -- WebAssembly takes only numbers. */
-type SumKernel = (
-	dtype: number, kind: number, base: number, terms: number, termsEnd: number, from: number, end: number,
-	origin: number, toDtype: number, to: number, lambda: number, divisorOrNormalizes: number,
-) => void;
+type Kernels = {
+	addTerm: (
+		dtype: number, kind: number, base: number, values: number, count: number, first: number,
+		limit: number, keyA: number, keyB: number, factor: number, sums: number, parts: number,
+	) => void;
+	addAgreeing: (votes: number, parts: number, count: number, weight: number, sums: number, weights: number) => void;
+	divideByWeights: (sums: number, weights: number, count: number) => void;
+	scaleSums: (sums: number, count: number, divisor: number, factor: number) => void;
+	roundToBfloat: (from: number, to: number, count: number) => void;
+};
 
-const termBytes = 24;
+// A sum takes several passes over this many elements, which stay in the processor's nearest caches.
+const blockElements = 2 ** 12;
+const blockBytes = 4 * blockElements;
+const keepsAll: Thinning = [0, 0, 0];
 
-/** The part of a node that every method has. The kernels read one dtype, and compute in float32. */
+/** The part of a node that every method has. The kernels read either bfloat16 or float32, and compute in float32. */
 export function mergeOf(tensors: Expression[], dtype: Exclude<FloatDtype, 'F64'>) {
 	const first = tensors[0]!;
-	const isReadable = first.dtype !== 'F64' && tensors.every(tensor => tensor.dtype === first.dtype);
+	const isReadable = tensors.every(tensor => tensor.dtype === 'BF16');
 	return {...headerOf(first), dtype, inputs: tensors.map(tensor => isReadable ? tensor : cast(tensor, 'F32'))};
 }
 
@@ -56,25 +73,12 @@ export function withInputs<Result>(
 	const {dtype} = inputs[0]!;
 	const count = volume(box.size);
 	const withRest = (pointers: number[]): Result => pointers.length === inputs.length
-		? use({dtype: dtypeCodeOf(dtype), pointers, count})
+		? use({dtype: dtypeCodeOf(dtype), width: widthOf(dtype), pointers, count})
 		: source.withValues(inputs[pointers.length]!, box, pointer => {
 			zeroAfter(pointer, count * widthOf(dtype));
 			return withRest([...pointers, pointer]);
 		});
 	return withRest([]);
-}
-
-export function withTerms<Result>(terms: Term[], use: (pointer: number) => Result): Result {
-	return withBuffer(terms.length * termBytes, pointer => {
-		const {buffer} = bytesAt(pointer, 0);
-		const [integers, floats] = [new Int32Array(buffer, pointer), new Float32Array(buffer, pointer)];
-		for (const [index, {values, factor, weight = 0, limit = 0, keys = [0, 0]}] of terms.entries()) {
-			integers.set([values, 0, 0, limit, ...keys], index * termBytes / 4);
-			floats.set([factor, weight], (index * termBytes / 4) + 1);
-		}
-
-		return use(pointer);
-	});
 }
 
 /** A box in row-major order, cut where it is not contiguous in its tensor, and before the elements `cuts`. */
@@ -101,19 +105,58 @@ export function computeSums(
 	{node, box, pointer, source}: Target,
 	sumsOf: (inputs: Inputs) => Iterable<Run & Sum>,
 ): number {
-	const {sumTerms, electTerms} = kernels<{sumTerms: SumKernel; electTerms: SumKernel}>();
+	const result = {dtype: node.dtype as FloatDtype, pointer};
 	withInputs(node, box, source, inputs => {
 		assertFinite({node, box, source}, inputs);
-		for (const sum of sumsOf(inputs)) {
-			const {kind, terms, from, end, first, lambda = 1} = sum;
-			const [kernel, last] = 'elects' in sum ? [electTerms, Number(sum.normalizes)] : [sumTerms, sum.divisor ?? 1];
-			withTerms(terms, table => {
-				const read = [inputs.pointers[0]!, table, table + (terms.length * termBytes), from, end] as const;
-				kernel(inputs.dtype, termKinds[kind], ...read, first - from, dtypeCodeOf(node.dtype), pointer, lambda, last);
-			});
-		}
+		withBuffer((3 + inputs.pointers.length) * blockBytes, scratch => {
+			for (const sum of sumsOf(inputs)) {
+				for (let from = sum.from; from < sum.end; from += blockElements) {
+					const block = {from, end: Math.min(from + blockElements, sum.end), first: sum.first + from - sum.from};
+					addUp(sum, block, inputs, scratch);
+					round(scratch, skip(result, from), block.end - from);
+				}
+			}
+		});
 	});
-	return countNonFinite({dtype: node.dtype, pointer, count: volume(box.size)}).inf;
+	return countNonFinite({...result, count: volume(box.size)}).inf;
+}
+
+/** Puts a block of a sum at `sums` in float32. The blocks that follow there are for an election. */
+function addUp(sum: Sum, {from, end, first}: Run, {dtype, width, pointers}: Inputs, sums: number): void {
+	const {kind, terms, lambda = 1, divisor = 1, election} = sum;
+	const {addTerm, addAgreeing, divideByWeights, scaleSums} = kernels<Kernels>();
+	const [count, base] = [end - from, pointers[0]! + (from * width)];
+	const [weights, votes, parts] = [sums + blockBytes, sums + (2 * blockBytes), sums + (3 * blockBytes)];
+	bytesAt(sums, election ? 3 * blockBytes : 4 * count).fill(0);
+	for (const [index, {factor, thinning = keepsAll}] of terms.entries()) {
+		const values = pointers.at(index - terms.length)! + (from * width);
+		const [total, part] = election ? [votes, parts + (index * blockBytes)] : [sums, parts];
+		addTerm(dtype, termKinds[kind], base, values, count, first, ...thinning, factor, total, part);
+	}
+
+	for (const [index, {weight}] of election ? terms.entries() : []) {
+		addAgreeing(votes, parts + (index * blockBytes), count, weight!, sums, weights);
+	}
+
+	if (election === 'normalized') {
+		divideByWeights(sums, weights, count);
+	}
+
+	if (divisor !== 1 || lambda !== 1) {
+		scaleSums(sums, count, divisor, lambda);
+	}
+
+	if (kind !== 'values') {
+		kernels().accumulate(dtype, base, sums, count);
+	}
+}
+
+function round(singles: number, to: Floats, count: number): void {
+	if (to.dtype === 'BF16') {
+		kernels<Kernels>().roundToBfloat(singles, to.pointer, count);
+	} else {
+		convertFloats({dtype: 'F32', pointer: singles}, to, count);
+	}
 }
 
 // The result need not show a NaN, since it may be dropped with its update, or lose an election.

@@ -34,14 +34,16 @@ export async function estimate(
 	{combine, recipe}: {combine: Combine; recipe: Recipe},
 	control: Control,
 ): Promise<Estimates> {
+	// There is too little to read to be worth starting several workers.
+	const alone = {...control, jobs: 1};
 	const samples = spreadOver(all.filter(({tensors}) => volume(tensors[0]!.shape) > 0)).map(({tensors, dtype}) => {
 		const rows = tensors.map(tensor => middleOf(tensor));
 		return {base: rows[0]!, merged: combine(rows, 'F32'), dtype, weight: volume(tensors[0]!.shape) / volume(rows[0]!.shape)};
 	});
-	const merged = await measureExpressions(samples.map(sample => sample.merged), measuringWith(control));
+	const merged = await measureExpressions(samples.map(sample => sample.merged), measuringWith(alone));
 	const pairs = samples.flatMap(({base, dtype}, index): Array<[Expression, Expression]> =>
 		[[base, merged[index]!], [merged[index]!, cast(merged[index]!, dtype)]]);
-	const comparisons = await compareTensors(pairs, control, {phase: 'measure update', verify: false});
+	const comparisons = await compareTensors(pairs, alone, {phase: 'measure update', verify: false});
 	const total = (offset: number): number =>
 		samples.reduce((sum, {weight}, index) => sum + (weight * comparisons[(2 * index) + offset]!.changeSquares), 0);
 	const cost = Math.sqrt(total(1) / total(0));
