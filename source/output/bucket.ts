@@ -14,18 +14,26 @@ import {exists, isDirectory, listDirectory, refresh, requireUnchanged} from '../
 import {join} from '../storage/location.js';
 import type {PendingUpload} from '../storage/s3/messages.js';
 import {
-	type SizedPlacement, beginInBucket, beginUploads, copyOnServer, recoverBucket,
+	type BucketDestination, type SizedPlacement, beginInBucket, beginUploads, copyOnServer, recoverBucket,
 } from '../storage/s3/transaction.js';
-import {type Placement, outputDirectory} from '../storage/transaction.js';
+import {type Placement, type Transaction, outputDirectory} from '../storage/transaction.js';
 import {tryCleanUp, withTransaction} from './clean-up.js';
 import {filePlacements, requireWritableNames} from './placement.js';
 
-export type BucketTarget = {destination: string; shape: DestinationShape; signal?: AbortSignal};
+export type BucketTarget = {
+	destination: string;
+	shape: DestinationShape;
+	signal?: AbortSignal;
+	/** Begins the transaction in its own way. */
+	begin?: (destination: BucketDestination, files: SizedPlacement[]) => Promise<Transaction>;
+	/** The uploads of an interrupted writer are to be used again, so they are not cleared up. */
+	sparesUploads?: boolean;
+};
 
 type SizedFile = {name: string; size: number};
 
 /** Writes the outputs into `directory`, as it would on a disk, but each file from its start to its end. */
-type Write = (directory: string) => Promise<unknown>;
+export type Write = (directory: string) => Promise<unknown>;
 
 // A bucket cannot make several objects appear at once. So one file that every reader needs appears after all the
 // others: the first that matches here, outside the optimizer's directories.
@@ -46,8 +54,8 @@ export const limitWorkersFor = (destination: string, control: Control): Control 
 	capabilitiesOf(destination).isRemote ? {...control, jobs: Math.min(control.jobs, mostWorkers)} : control;
 
 /** Clears up after a writer that was killed, and returns what to tell users. */
-export const recoverUploads = ({destination, shape}: BucketTarget): string[] =>
-	recoverBucket({url: destination, isFile: shape === 'file'});
+export const recoverUploads = ({destination, shape, sparesUploads}: BucketTarget): string[] =>
+	sparesUploads ? [] : recoverBucket({url: destination, isFile: shape === 'file'});
 
 export function refuseOverwrite(destination: string): never {
 	const message = `${mention('overwrite')} does not work in a bucket, where a replaced object cannot be put back. `
@@ -113,7 +121,8 @@ async function transact(
 	const names = files.map(({name}) => name);
 	const adoptedTargets = new Set(adopted.map(upload => upload.target));
 	const others = [...adoptedTargets].map(url => ({staged: url.slice(destination.length), target: url}));
-	const transaction = await beginInBucket({url: destination, isFile: shape === 'file'}, own, adopted);
+	const place = {url: destination, isFile: shape === 'file'};
+	const transaction = await (target.begin?.(place, own) ?? beginInBucket(place, own, {adopted}));
 	return withTransaction(transaction, async () => {
 		// Another writer may have finished just before we got the lock, and anyone may write there during the job.
 		assertDestinationEmpty(target, names, adoptedTargets);

@@ -1,6 +1,6 @@
 // A conversion's staging directory with its journal: taken over from an interrupted run, or new.
 import {Buffer} from 'node:buffer';
-import {codeOf} from '../core/errors.js';
+import {UserError, codeOf} from '../core/errors.js';
 import {formatSize} from '../core/text.js';
 import {tolerate} from '../core/tolerate.js';
 import {Journal} from '../engine/journal.js';
@@ -108,41 +108,57 @@ export function stageWithJournal(plan: Plan, work: Work): JournalledStaging {
 	return {staging, journal: journalIn(staging, plan, work, inputs)};
 }
 
-export const describeShare = (bytes: number, plan: Plan): string =>
+/** Adds to the error with which an interrupted job ends. */
+export function sayWhatIsKept(error: unknown, bytes: number, plan: Plan): void {
+	if (error instanceof UserError) {
+		error.message += ` The work is kept for a week (${describeShare(bytes, plan)}). Run the same command to go on.`;
+		error.fields['kept_bytes'] = bytes;
+	}
+}
+
+const describeShare = (bytes: number, plan: Plan): string =>
 	`${formatSize(bytes)} of ${formatSize(planBytes(plan))} written`;
 
 /** `inputs` are given for a new staging directory. A short job ends before its first save, and is spared all this. */
 function journalIn({path}: Staging, plan: Plan, work: Work, inputs?: WorkRecord['inputs']): Journal {
-	const {command, sources, destination, onKeep} = work;
 	const directory = join(path, outputDirectory);
-	const progress = progressFileOf(path);
 	let isFirst = true;
 	return new Journal({
 		file: join(path, 'journal'),
 		directory,
 		async onSave(bytes) {
-			// Overwritten in place, so that a kill never leaves it empty.
-			withOpenFile(progress, exists(progress) ? 'update' : 'create', file => {
-				file.write(Buffer.from(String(bytes).padEnd(20)), 0);
-			});
+			writeProgress(path, bytes);
 			if (!isFirst) {
 				return;
 			}
 
 			isFirst = false;
-			onKeep?.(dirname(path));
+			work.onKeep?.(dirname(path));
 			if (inputs) {
 				const parents = new Set(plan.outputs.map(({name}) => dirname(join(directory, name))));
 				await syncAll([...parents].filter(parent => exists(parent)));
-				const record = {command, sources, destination, inputs, total: planBytes(plan)};
-				await markAsKept(path, JSON.stringify({...record, plan: fingerprintOf(plan)} satisfies WorkRecord));
+				await markAsKept(path, recordOf(plan, work, {inputs}));
 			}
 		},
 	});
 }
 
+export function recordOf(plan: Plan, work: Work, facts: Pick<WorkRecord, 'inputs' | 'bucket'>): string {
+	const {command, sources, destination} = work;
+	const record = {command, sources, destination, total: planBytes(plan), plan: fingerprintOf(plan), ...facts};
+	return JSON.stringify(record satisfies WorkRecord);
+}
+
+/** The file is overwritten in place, so that a kill never leaves it empty. */
+export function writeProgress(staging: string, bytes: number): void {
+	const progress = progressFileOf(staging);
+	withOpenFile(progress, exists(progress) ? 'update' : 'create', file => {
+		file.write(Buffer.from(String(bytes).padEnd(20)), 0);
+	});
+}
+
 /** An object in a bucket needs no entry: the plan has its ETag, which proves its bytes. */
-function inputsOf(plan: Plan): WorkRecord['inputs'] {
+export function inputsOf(plan: Plan): WorkRecord['inputs'] {
 	const files = [...fileTablesOf(plan), ...plan.checkedWhole].flatMap(fileTable => fileTable.files);
 	const local = files.filter(({path}) => !capabilitiesOf(path).hasContentVersions);
 	return [...new Map(local.map(file => [file.path, file])).values()].map(({path, version}) => {

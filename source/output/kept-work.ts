@@ -1,10 +1,14 @@
 // The staging directory of an interrupted conversion, with which the same command goes on: what it says of itself,
 // and when it is removed. The watcher asks too, so nothing here waits for a filesystem synchronously.
 import * as v from 'valibot';
+import {environment} from '../core/environment.js';
+import {messageOf} from '../core/errors.js';
 import {formatSize} from '../core/text.js';
 import {entriesInAsync, readFileAsync, statAsync} from '../storage/async-files.js';
+import {shortHash} from '../storage/local/staging-owner.js';
 import {abandonedIn, removeKept, workRecordOf} from '../storage/local/staging.js';
 import {join} from '../storage/location.js';
+import {recoverBucketAsync} from '../storage/s3/transaction.js';
 
 const inputSchema = v.object({path: v.string(), version: v.string(), changedNs: v.string(), hardLinks: v.number()});
 
@@ -19,6 +23,8 @@ const recordSchema = v.pipe(v.string(), v.parseJson(), v.object({
 	plan: v.string(),
 	/** The files on a disk that it reads, as they were before it read any. */
 	inputs: v.array(inputSchema),
+	/** Set if the work is uploads. `settings` are those that said which server has them. */
+	bucket: v.optional(v.object({isFile: v.boolean(), settings: v.string()})),
 }));
 
 export type WorkRecord = v.InferOutput<typeof recordSchema>;
@@ -79,16 +85,28 @@ export async function keptWorkIn(homes: string[]): Promise<KeptWork[]> {
 	return found.filter(work => work !== undefined).toSorted((a, b) => a.expiresAt - b.expiresAt);
 }
 
+const serverVariables = ['AWS_ENDPOINT_URL_S3', 'AWS_ENDPOINT_URL', 'AWS_PROFILE', 'AWS_DEFAULT_PROFILE'];
+
+export const bucketSettings = (): string => shortHash(serverVariables.map(name => environment()[name]).join(' '));
+
 /** Returns what to tell users. Work that cannot be removed is no reason for another job to fail. */
 export async function removeKeptWork(work: KeptWork, why: string): Promise<string[]> {
 	const subject = `the ${formatSize(work.bytes)} that an interrupted ${work.command} to ${work.destination} had kept`;
-	return removeKept(work.path).then(() => [`Removed ${subject}, since ${why}.`], () => []);
+	const {path, destination: url, bucket} = work;
+	// With other settings, the same URL may be another server's.
+	const isWithinReach = !bucket || bucket.settings === bucketSettings();
+	if (!isWithinReach || !await removeKept(path).then(() => true, () => false)) {
+		return [];
+	}
+
+	const failure = bucket && await recoverBucketAsync({url, isFile: bucket.isFile}).then(() => undefined, messageOf);
+	return [failure === undefined ? `Removed ${subject}, since ${why}.` : `Could not remove ${subject}. ${failure}`];
 }
 
 /** The space that it takes on the disk of `place`, which is none if it lies on another. */
-export async function spaceTakenBy({path}: KeptWork, place: string): Promise<number> {
+export async function spaceTakenBy({path, bucket}: KeptWork, place: string): Promise<number> {
 	const [own, other] = await Promise.all([statAsync(path), statAsync(place)]);
-	return own?.disk?.device === other?.disk?.device ? allocatedBelow(path).catch(() => 0) : 0;
+	return !bucket && own?.disk?.device === other?.disk?.device ? allocatedBelow(path).catch(() => 0) : 0;
 }
 
 // Output is written at offsets, so its files have holes.

@@ -1,5 +1,4 @@
 import type {AllowOptions} from '../core/allow.js';
-import type {UserError} from '../core/errors.js';
 import {type Control, isInterrupted} from '../engine/control.js';
 import type {Journal} from '../engine/journal.js';
 import {type Plan, outputBytes, planBytes} from '../engine/plan.js';
@@ -11,10 +10,11 @@ import {realPath} from '../storage/files.js';
 import {recoverStagings} from '../storage/local/staging.js';
 import {join, resolve} from '../storage/location.js';
 import {outputDirectory} from '../storage/transaction.js';
-import {assertDestinationEmpty, commitToBucket, limitWorkersFor, recoverUploads, refuseOverwrite} from './bucket.js';
+import {assertDestinationEmpty, limitWorkersFor, recoverUploads, refuseOverwrite} from './bucket.js';
 import {withTransaction} from './clean-up.js';
-import {type RoomRequest, type Work, describeShare, makeRoom, stageWithJournal} from './continuing.js';
+import {type RoomRequest, type Work, makeRoom, sayWhatIsKept, stageWithJournal} from './continuing.js';
 import {type Guards, memoryNeeded, requireDisk, requireMemory} from './headroom.js';
+import {uploadContinuing} from './kept-uploads.js';
 import type {KeptWork} from './kept-work.js';
 import {isNonFinite, refuseNonFinite} from './non-finite.js';
 import {inputPaths, requireApart, requireNoInputIn} from './overlap.js';
@@ -32,6 +32,8 @@ export type ReviewRequest = Guards & AllowOptions & RoomRequest & {
 	adapterConfig?: string;
 	base?: string;
 	overwrite?: boolean;
+	/** Where the record of unfinished uploads goes. */
+	recordsHome: string;
 	/** Disk that an unfinished run holds, and that this one will reuse or free. */
 	heldBytes?: (home: string, destination: string) => number;
 };
@@ -50,7 +52,7 @@ export type WriteSummary = {
 export type Review = AllowOptions & {
 	/** A real path or a URL. */
 	destination: string;
-	/** Where the staging directory goes. For a bucket, that is the destination. */
+	/** Where the staging directory goes. For a bucket, it holds only a record. */
 	home: string;
 	/** The files and directories that the job reads. */
 	inputs: string[];
@@ -81,9 +83,12 @@ export async function reviewConversion(job: Conversion, request: ReviewRequest):
 
 	const inputs = inputPaths(job, request.sources);
 	requireApart(destination, inputs);
-	const {home, isAmongCheckpoints} = findStagingHome(destination, shape === 'files');
+	const {home: beside, isAmongCheckpoints} = findStagingHome(destination, shape === 'files');
+	const home = hasAtomicRename ? beside : request.recordsHome;
+	const roomInBucket = hasFreeSpace ? undefined : await makeRoom(plan, {home, destination}, request, () => Infinity);
+	const sparesUploads = roomInBucket?.kept !== undefined;
 	const recover = (): string[] =>
-		hasAtomicRename ? recoverStagings(home, destination) : recoverUploads({destination, shape});
+		hasAtomicRename ? recoverStagings(home, destination) : recoverUploads({destination, shape, sparesUploads});
 	const recovered = dryRun ? [] : recover();
 	const names = plan.outputs.map(output => output.name);
 	const usesBucket = [destination, ...inputs].some(path => capabilitiesOf(path).isRemote);
@@ -112,9 +117,7 @@ export async function reviewConversion(job: Conversion, request: ReviewRequest):
 		const memoryAvailable = requireMemory(memory, request);
 		const heldByParts = hasFreeSpace ? request.heldBytes?.(home, destination) ?? 0 : 0;
 		const guardDisk = (held: number): number => requireDisk(destination, plan, request, held + heldByParts);
-		const {free, kept, notes} = hasFreeSpace
-			? await makeRoom(plan, {home, destination}, request, guardDisk)
-			: {free: Infinity, notes: []};
+		const {free, kept, notes} = roomInBucket ?? await makeRoom(plan, {home, destination}, request, guardDisk);
 		const summary = {
 			tensors: job.tensors,
 			bytes: planBytes(plan),
@@ -149,35 +152,33 @@ export async function writeConversion(
 	};
 
 	let warnings: string[] = [];
-	let keptBytes = 0;
 	const write = async (directory: string, journal?: Journal): Promise<void> => {
-		keptBytes = journal?.keptBytes ?? 0;
 		await writePlan(plan, limitWorkersFor(destination, control), {phase, directory, journal, onFinding});
 		control.signal?.throwIfAborted();
 		warnings = refuseNonFinite(findings, review);
 	};
 
-	const notes = capabilitiesOf(destination).hasAtomicRename
-		? await commitToDisk(plan, {...review, ...request, command: phase, shape, overwrite}, write, control)
-		: await commitToBucket({destination, shape, signal: control.signal}, plan.outputs, write);
+	const work = {...review, ...request, command: phase, shape, overwrite, signal: control.signal};
+	const {notes, keptBytes} = capabilitiesOf(destination).hasAtomicRename
+		? await commitToDisk(plan, work, write)
+		: await uploadContinuing(plan, work, write);
 	return {warnings: [...warnings, ...notes], findings, keptBytes};
 }
 
 /** Only an interruption keeps the work. Cancelling or a failure clears it up, with what earlier runs had kept. */
 async function commitToDisk(
 	plan: Plan,
-	work: Work & Pick<Conversion, 'shape'> & {inputs: string[]; overwrite: boolean},
+	work: Work & Pick<Conversion, 'shape'> & {inputs: string[]; overwrite: boolean; signal?: AbortSignal},
 	write: (directory: string, journal: Journal) => Promise<void>,
-	{signal}: Control,
-): Promise<string[]> {
-	const {destination, inputs, shape, overwrite} = work;
+): Promise<{notes: string[]; keptBytes: number}> {
+	const {destination, inputs, shape, overwrite, signal} = work;
 	const {staging, journal} = stageWithJournal(plan, work);
 	let end = staging.discard;
 	const discard = (): void => {
 		end();
 	};
 
-	return withTransaction({...staging, discard}, async () => {
+	const notes = await withTransaction({...staging, discard}, async () => {
 		try {
 			await write(join(staging.path, outputDirectory), journal);
 		} catch (error) {
@@ -185,9 +186,7 @@ async function commitToDisk(
 				&& await journal.save().then(() => journal.hasSaved, () => false);
 			if (isSaved) {
 				end = staging.keep;
-				const share = describeShare(journal.savedBytes, plan);
-				(error as Error).message += ` The work is kept for a week (${share}). The same command goes on with it.`;
-				(error as UserError).fields['kept_bytes'] = journal.savedBytes;
+				sayWhatIsKept(error, journal.savedBytes, plan);
 			}
 
 			throw error;
@@ -202,4 +201,5 @@ async function commitToDisk(
 
 		await staging.commit(placements);
 	});
+	return {notes, keptBytes: journal.keptBytes};
 }

@@ -13,8 +13,9 @@ const pointerSchema = v.object({home: v.string(), destination: v.string(), sourc
 
 type Pointer = v.InferOutput<typeof pointerSchema>;
 
-const pointersDirectory = (): string => join(stateDirectory(), 'unfinished');
-const fileOf = (destination: string): string => join(pointersDirectory(), `${shortHash(destination)}.json`);
+/** The records of unfinished uploads lie there too. */
+export const unfinishedDirectory = (): string => join(stateDirectory(), 'unfinished');
+const fileOf = (destination: string): string => join(unfinishedDirectory(), `${shortHash(destination)}.json`);
 
 /** The work goes ahead even if the state directory cannot be written. */
 export async function noteUnfinished({home, destination, sources}: Pointer): Promise<void> {
@@ -26,7 +27,7 @@ export async function noteUnfinished({home, destination, sources}: Pointer): Pro
 export const forgetUnfinished = async (destination: string): Promise<void> => discard(fileOf(destination));
 
 async function readPointers(): Promise<Pointer[]> {
-	const files = await recordsIn(pointersDirectory());
+	const files = await recordsIn(unfinishedDirectory());
 	const pointers = await Promise.all(files.map(async file => readRecord(file, pointerSchema)));
 	return pointers.filter(pointer => pointer !== undefined);
 }

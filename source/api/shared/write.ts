@@ -78,10 +78,10 @@ export async function planWrite(
 	context: Context,
 ): Promise<ReviewedConversion> {
 	const {reviewConversion} = await import('../../output/write.js');
-	const {homesOfKeptWork: otherHomes} = await import('../../runs/unfinished.js');
+	const {homesOfKeptWork: otherHomes, unfinishedDirectory} = await import('../../runs/unfinished.js');
 	const conversion = await prepare(context.control());
-	const request = {...options, sources, destination, otherHomes, canContinue: !isSplit(options)};
-	const review = await reviewConversion(conversion, request);
+	const keeping = {otherHomes, recordsHome: unfinishedDirectory(), canContinue: !isSplit(options)};
+	const review = await reviewConversion(conversion, {...options, ...keeping, sources, destination});
 	const {summary, warnings, notes} = review;
 	for (const note of notes) {
 		context.note(note);
