@@ -6,7 +6,7 @@ import {crc32} from 'node:zlib';
 import {volume} from '../core/box.js';
 import {getOrInsert} from '../core/collections.js';
 import {widthOf} from '../core/dtypes.js';
-import {exists, readFile, sync, syncAll} from '../storage/files.js';
+import {readFile, sync, syncAll} from '../storage/files.js';
 import {join, sep} from '../storage/location.js';
 import {withOpenFile} from '../storage/open-file.js';
 import {byproductBytesOf} from './byproducts.js';
@@ -60,22 +60,8 @@ export class Journal {
 	private crc = 0;
 	private saving = Promise.resolve();
 
-	/** Reads what earlier runs have recorded, up to the first entry that was cut off. */
 	constructor(options: JournalOptions) {
 		this.options = options;
-		const data = exists(options.file) ? readFile(options.file) : Buffer.alloc(0);
-		while (this.length + headerBytes < data.length) {
-			const start = this.length + headerBytes;
-			const body = data.subarray(start, start + data.readUInt32LE(this.length));
-			if (body.length === 0 || crc32(body, this.crc) !== data.readUInt32LE(this.length + 4)) {
-				break;
-			}
-
-			// A typed array in it would be a view of the whole file, all of which would be copied to a worker with it.
-			this.load(v8.deserialize(Buffer.from(body)) as Entry);
-			this.crc = data.readUInt32LE(this.length + 4);
-			this.length = start + body.length;
-		}
 	}
 
 	/** Whether earlier runs did nothing. */
@@ -96,6 +82,25 @@ export class Journal {
 	/** What earlier runs found in the current stage. */
 	get findings(): WorkerFinding[] {
 		return this.found.get(this.stage) ?? [];
+	}
+
+	/** Reads what earlier runs have recorded, up to the first entry that was cut off. */
+	read(): this {
+		const data = readFile(this.options.file);
+		while (this.length + headerBytes < data.length) {
+			const start = this.length + headerBytes;
+			const body = data.subarray(start, start + data.readUInt32LE(this.length));
+			if (body.length === 0 || crc32(body, this.crc) !== data.readUInt32LE(this.length + 4)) {
+				break;
+			}
+
+			// A typed array in it would be a view of the whole file, all of which would be copied to a worker with it.
+			this.load(v8.deserialize(Buffer.from(body)) as Entry);
+			this.crc = data.readUInt32LE(this.length + 4);
+			this.length = start + body.length;
+		}
+
+		return this;
 	}
 
 	/** A plan may measure in several stages before it writes, and each numbers its measurements from 0. */

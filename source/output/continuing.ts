@@ -92,7 +92,7 @@ export function stageWithJournal(plan: Plan, work: Work): JournalledStaging {
 	const {home, destination, kept, onNote} = work;
 	const earlier = kept && takeOverStaging(kept.path, destination);
 	if (earlier) {
-		const journal = tolerate(() => journalIn(earlier, plan, work));
+		const journal = tolerate(() => journalIn(earlier, plan, work).read());
 		const sizeOf = (name: string): number => statOf(join(earlier.path, outputDirectory, name))?.size ?? -1;
 		if (journal && [...journal.sizes].every(([name, size]) => tolerate(() => sizeOf(name) >= size))) {
 			onNote?.(`Continuing from kept work (${describeShare(journal.keptBytes, plan)}).`);
