@@ -7,34 +7,34 @@ Hashing `v8.serialize` would not do, since it may give different bytes for equal
 export function fingerprint(root: unknown): string {
 	const hash = createHash('sha256');
 	const shared = new Map<unknown, number>();
+	// A call to the hash for each of a million values would hold up the workers.
+	let text = '';
 
 	const add = (value: unknown): void => {
 		if (typeof value !== 'object' || value === null) {
-			hash.update(`${JSON.stringify(value)},`);
+			text += `${JSON.stringify(value)},`;
 		} else if (shared.has(value)) {
-			hash.update(`@${shared.get(value)},`);
+			text += `@${shared.get(value)},`;
 		} else if (ArrayBuffer.isView(value)) {
-			hash.update(`${value.byteLength}:`);
+			hash.update(`${text}${value.byteLength}:`);
 			hash.update(new Uint8Array(value.buffer, value.byteOffset, value.byteLength));
+			text = '';
 		} else {
 			// Thousands of segments may refer to one tensor or view, and thousands of tensors to one file table.
 			if ('shape' in value || 'regions' in value) {
 				shared.set(value, shared.size);
 			}
 
-			hash.update('[');
-			for (const item of membersOf(value)) {
+			const isList = Symbol.iterator in value;
+			text += isList ? '[' : `{${Object.keys(value).join(',')}:`;
+			for (const item of isList ? value as Iterable<unknown> : Object.values(value)) {
 				add(item);
 			}
 
-			hash.update(']');
+			text += ']';
 		}
 	};
 
 	add(root);
-	return hash.digest('hex').slice(0, 16);
-}
-
-function membersOf(value: object): Iterable<unknown> {
-	return Symbol.iterator in value ? value as Iterable<unknown> : Object.entries(value).flat();
+	return hash.update(text).digest('hex').slice(0, 16);
 }

@@ -27,6 +27,9 @@ export type StartedUpload = {target: string; uploadId: string; tag: string};
 /** An upload that has all its parts, and shows nowhere until it is completed. */
 export type PendingUpload = StartedUpload & {etags: string[]};
 
+/** The bytes of the parts that the server has, and of those that it had already when they were to be sent. */
+export type PartTally = {stored: number; reused: number};
+
 export type PartBuffer = {index: number; memory: SharedArrayBuffer};
 
 export type FilledPart = {bufferIndex: number; number: number; length: number; md5: string};

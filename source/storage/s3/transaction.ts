@@ -5,7 +5,7 @@ import {exists} from '../files.js';
 import {basename, dirname, isUrl, join} from '../location.js';
 import {type Placement, type Transaction, stagingPrefix} from '../transaction.js';
 import {call, callAsync} from './bridge.js';
-import type {PendingUpload, PlannedUpload} from './messages.js';
+import type {PartTally, PendingUpload, PlannedUpload} from './messages.js';
 
 /** A bucket must know of each file, and its size, before it is written. */
 export type SizedPlacement = Placement & {size: number};
@@ -35,16 +35,32 @@ function stage(destination: string, files: SizedPlacement[]): {path: string; pla
 	return {path, planned: files.map(file => ({...file, staged: join(path, file.staged)}))};
 }
 
-/** `adopted` are uploads that other processes have finished. The commit completes them with the transaction's own. */
+type BeginOptions = {
+	/** Uploads that other processes have finished. The commit completes them with the transaction's own. */
+	adopted?: PendingUpload[];
+	/** Takes over the uploads of an interrupted writer, and sends only the parts that they lack. */
+	reusesParts?: boolean;
+};
+
+export type BucketStaging = Transaction & {
+	tally: () => PartTally;
+	/** Ends the transaction in place of `discard`, and leaves its uploads for a later one, on any host. */
+	keep: () => void;
+};
+
 export async function beginInBucket(
 	destination: BucketDestination,
 	files: SizedPlacement[],
-	adopted: PendingUpload[] = [],
-): Promise<Transaction> {
+	{adopted = [], reusesParts}: BeginOptions = {},
+): Promise<BucketStaging> {
 	const {path, planned} = stage(destination.url, files);
-	await callAsync('begin', path, {lock: lockOf(destination), destination: destination.url, planned});
+	await callAsync('begin', path, {lock: lockOf(destination), destination: destination.url, planned, reusesParts});
 	return {
 		path,
+		tally: () => call('tally', path),
+		keep() {
+			call('keep', path);
+		},
 		commit: async placements => callAsync('commit', path, placements.map(({target}) => target), adopted),
 		discard() {
 			call('discard', path);
@@ -74,3 +90,6 @@ export const copyOnServer = async (from: string, staged: string): Promise<void> 
 /** Clears up after a writer that was killed, and refuses if one is still at work. Returns what to tell users. */
 export const recoverBucket = (destination: BucketDestination): string[] =>
 	call('recover', lockOf(destination), destination.url);
+
+export const recoverBucketAsync = async (destination: BucketDestination): Promise<string[]> =>
+	callAsync('recover', lockOf(destination), destination.url);

@@ -24,7 +24,7 @@ class Bucket {
 		const {method, key, query} = request;
 		if (query.has('uploadId')) {
 			const upload = this.uploads.get(query.get('uploadId'));
-			const operation = {PUT: this.putPart, POST: this.complete, DELETE: this.abort}[method];
+			const operation = {GET: this.listParts, PUT: this.putPart, POST: this.complete, DELETE: this.abort}[method];
 			return upload?.key === key ? operation.call(this, request, upload) : refusal(404, 'NoSuchUpload');
 		}
 
@@ -116,6 +116,12 @@ class Bucket {
 		const etag = `"${md5(data)}"`;
 		parts.set(query.get('partNumber'), {data, etag});
 		return copied ? {body: element('CopyPartResult', element('ETag', quoted(etag)))} : {headers: {etag}};
+	}
+
+	listParts(_, {parts}) {
+		const entries = [...parts].map(([number, {data, etag}]) =>
+			element('Part', fields({PartNumber: number, ETag: quoted(etag), Size: data.length})));
+		return {body: element('ListPartsResult', element('IsTruncated', false), ...entries)};
 	}
 
 	complete({key, headers, body}, {id, parts, metadata}) {

@@ -15,6 +15,8 @@ const contentSchema = v.pipe(v.string(), v.parseJson(), v.object({
 	host: v.string(),
 	pid: v.pipe(v.number(), v.integer(), v.minValue(1)),
 	token: v.string(),
+	/** Its writer was interrupted, and has left its uploads for the next one. */
+	isGivenUp: v.optional(v.boolean()),
 	uploads: v.array(v.object({target: v.string(), uploadId: v.string(), tag: v.string()})),
 }));
 
@@ -27,6 +29,7 @@ export class Lock {
 	private readonly url: string;
 	private readonly destination: string;
 	private readonly token = randomUUID();
+	private isGivenUp = false;
 	/** Each write waits for the one before, whose ETag it needs. */
 	private lastWrite: Promise<unknown> = Promise.resolve();
 
@@ -47,7 +50,8 @@ export class Lock {
 		}
 
 		const isThisProcess = found.host === hostId() && found.pid === process.pid;
-		if (isThisProcess ? held.has(found.token) : isHolderAlive(found, found.silentMilliseconds)) {
+		const isAlive = isThisProcess ? held.has(found.token) : isHolderAlive(found, found.silentMilliseconds);
+		if (isAlive && !found.isGivenUp) {
 			throw lockedError(this.destination, found);
 		}
 
@@ -56,7 +60,8 @@ export class Lock {
 	}
 
 	/** Shows that this writer is alive. Fails if another has taken it for dead. */
-	async renew(uploads: StartedUpload[]): Promise<void> {
+	async renew(uploads: StartedUpload[], {isGivenUp = false} = {}): Promise<void> {
+		this.isGivenUp = isGivenUp;
 		const renewal = this.lastWrite.then(async () => {
 			const found = await this.read();
 			if (found?.token !== this.token) {
@@ -84,7 +89,8 @@ export class Lock {
 
 	private async write(uploads: StartedUpload[], condition: Record<string, string>): Promise<void> {
 		// The time gives each write a new ETag, so that a takeover fails if the holder has just renewed.
-		const content = {version: 1, host: hostId(), pid: process.pid, token: this.token, at: Date.now(), uploads};
+		const {token, isGivenUp} = this;
+		const content = {version: 1, host: hostId(), pid: process.pid, token, isGivenUp, at: Date.now(), uploads};
 		held.add(this.token);
 		try {
 			await putObject(this.url, Buffer.from(JSON.stringify(content)), condition);

@@ -1,6 +1,7 @@
 // S3's operations on multipart uploads.
 import {Buffer} from 'node:buffer';
 import pMap from 'p-map';
+import * as v from 'valibot';
 import {FileError} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
 import type {BucketObject, PendingUpload, StartedUpload} from '../messages.js';
@@ -57,6 +58,24 @@ export async function copyPart(part: UploadPart, source: BucketObject, start: nu
 	} catch (error) {
 		throw error instanceof FileError && error.fields['s3_code'] === 'NoSuchKey' ? changedError(source.url) : error;
 	}
+}
+
+export type StoredPart = {etag: string; size: number};
+
+const partsSchema = v.object({
+	IsTruncated: v.optional(v.string()),
+	Part: v.optional(v.array(v.object({PartNumber: v.string(), ETag: v.string(), Size: v.string()})), []),
+});
+
+/** The parts that the server has, by their numbers. */
+export async function listParts(upload: StartedUpload, after = '0'): Promise<Map<number, StoredPart>> {
+	const query = {uploadId: upload.uploadId, 'part-number-marker': after};
+	const {body} = await send({method: 'GET', url: upload.target, query});
+	const {IsTruncated, Part} = v.parse(partsSchema, parseXml(body)['ListPartsResult']);
+	const last = Part.at(-1)?.PartNumber ?? after;
+	const rest = IsTruncated === 'true' && Number(last) > Number(after) ? await listParts(upload, last) : [];
+	const page = Part.map(part => [Number(part.PartNumber), {etag: part.ETag, size: Number(part.Size)}] as const);
+	return new Map([...page, ...rest]);
 }
 
 /** Whether the object at the upload's key came from that upload. */

@@ -154,6 +154,12 @@ export const service = {
 	async commit(staging: string, targets: string[], adopted: PendingUpload[]): Promise<void> {
 		await transactions.get(staging)!.commit(targets, adopted);
 	},
+	tally: (staging: string) => transactions.get(staging)!.uploads.tally(),
+	async keep(staging: string): Promise<void> {
+		const transaction = transactions.get(staging);
+		transactions.delete(staging);
+		await transaction?.keep();
+	},
 	discard,
 	abortUploads,
 };

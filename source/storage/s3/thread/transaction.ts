@@ -12,24 +12,30 @@ import {concurrency, deleteObject} from './objects.js';
 import {Uploads} from './uploads.js';
 
 /** Without a `lock`, the uploads can be handed over, but not committed. */
-export type Beginning = {destination: string; lock?: string; planned: PlannedUpload[]};
+export type Beginning = {destination: string; lock?: string; planned: PlannedUpload[]; reusesParts?: boolean};
 
 export class BucketTransaction {
 	readonly uploads: Uploads;
 	private readonly destination: string;
 	private readonly lock: Lock | undefined;
+	private readonly reusesParts: boolean;
 	private heartbeat: NodeJS.Timeout | undefined;
 	private phase: 'writing' | 'committing' | 'done' = 'writing';
 
-	constructor({destination, lock, planned}: Beginning) {
+	constructor({destination, lock, planned, reusesParts = false}: Beginning) {
+		this.reusesParts = reusesParts;
 		this.destination = destination;
 		this.uploads = new Uploads(planned);
 		this.lock = lock === undefined ? undefined : new Lock(lock, destination);
 	}
 
 	async begin(): Promise<void> {
-		await this.lock?.acquire();
-		await this.uploads.start();
+		const earlier = this.reusesParts ? await this.lock?.takeOver() : undefined;
+		if (!earlier) {
+			await this.lock?.acquire();
+		}
+
+		await this.uploads.start(earlier?.filter(({target}) => isWithin(target, this.destination)));
 		await this.lock?.renew(this.uploads.started);
 		this.heartbeat = setInterval(() => {
 			this.lock?.renew(this.uploads.started).catch((error: unknown) => {
@@ -61,6 +67,16 @@ export class BucketTransaction {
 		await completeAll(ordered.slice(0, -1));
 		await completeAll(ordered.slice(-1));
 		this.phase = 'done';
+	}
+
+	async keep(): Promise<void> {
+		clearInterval(this.heartbeat);
+		this.uploads.cancel(new FileError('ECANCELED', `Writing ${this.destination} was interrupted.`));
+		try {
+			await this.lock?.renew(this.uploads.started, {isGivenUp: true});
+		} finally {
+			this.lock?.abandon();
+		}
 	}
 
 	/** Adopted uploads are left as they are, so that the commit can be tried again. */

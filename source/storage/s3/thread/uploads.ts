@@ -1,11 +1,16 @@
 // The uploads of one staging directory, and the few buffers through which all their parts pass.
+import {Buffer} from 'node:buffer';
 import {createHash, randomUUID} from 'node:crypto';
 import {setMaxListeners} from 'node:events';
 import pMap from 'p-map';
 import {FileError} from '../../../core/errors.js';
 import {changedError} from '../../errors.js';
-import type {BucketObject, FilledPart, PartBuffer, PendingUpload, PlannedUpload, StartedUpload} from '../messages.js';
-import {type UploadPart, copyPart, startUpload, uploadPart} from './multipart.js';
+import type {
+	BucketObject, FilledPart, PartBuffer, PartTally, PendingUpload, PlannedUpload, StartedUpload,
+} from '../messages.js';
+import {
+	type StoredPart, type UploadPart, abortUploads, copyPart, listParts, startUpload, uploadPart,
+} from './multipart.js';
 import {concurrency, headObject} from './objects.js';
 
 type StagedFile = PlannedUpload & {
@@ -14,6 +19,8 @@ type StagedFile = PlannedUpload & {
 	/** The bytes that have been handed over, whether or not the server has them yet. */
 	received: number;
 	etags: string[];
+	/** The parts that the server has, from this writer or an interrupted one. */
+	stored: Map<number, StoredPart>;
 	sending: Set<Promise<void>>;
 };
 
@@ -35,6 +42,7 @@ export class Uploads {
 	private readonly buffers: SharedArrayBuffer[];
 	private readonly freeBuffers: number[];
 	private readonly waiting: Array<() => void> = [];
+	private reusedBytes = 0;
 	/** The first failure stops every part, and is the reason that every later call gives. */
 	private readonly stop = new AbortController();
 
@@ -43,7 +51,9 @@ export class Uploads {
 		for (const file of planned) {
 			const partSize = partSizeOf(file.size, smallestPart);
 			largestPart = Math.max(largestPart, partSize);
-			this.files.set(file.staged, {...file, partSize, received: 0, etags: [], sending: new Set()});
+			this.files.set(file.staged, {
+				...file, partSize, received: 0, etags: [], stored: new Map(), sending: new Set(),
+			});
 		}
 
 		const count = Math.max(1, Math.floor(bufferBytes / largestPart));
@@ -56,10 +66,25 @@ export class Uploads {
 		return [...this.files.values()].flatMap(file => file.upload ?? []);
 	}
 
-	/** Even after a failure, it settles only when `started` is complete. */
-	async start(): Promise<void> {
+	tally(): PartTally {
+		const parts = [...this.files.values()].flatMap(file => [...file.stored.values()]);
+		return {stored: parts.reduce((sum, {size}) => sum + size, 0), reused: this.reusedBytes};
+	}
+
+	/** It reuses `earlier` uploads. Even after a failure, it settles only when `started` is complete. */
+	async start(earlier: StartedUpload[] = []): Promise<void> {
 		const tag = randomUUID();
-		await pMap(this.files.values(), async file => {
+		const byTarget = new Map([...this.files.values()].map(file => [file.target, file]));
+		await pMap(earlier, async upload => {
+			const file = byTarget.get(upload.target);
+			const stored = file && await listParts(upload).catch(() => undefined);
+			if (stored) {
+				Object.assign(file, {upload, stored});
+			} else {
+				await abortUploads([upload]).catch(this.cancel.bind(this));
+			}
+		}, {concurrency});
+		await pMap([...this.files.values()].filter(file => !file.upload), async file => {
 			try {
 				file.upload = this.stop.signal.aborted ? undefined : await startUpload(file.target, tag);
 			} catch (error) {
@@ -87,7 +112,13 @@ export class Uploads {
 	sendPart(staged: string, {bufferIndex, number, length, md5}: FilledPart): void {
 		const file = this.files.get(staged)!;
 		const body = new Uint8Array(this.buffers[bufferIndex]!, 0, length);
-		const sending = uploadPart(this.partOf(file, number), body, md5).then(etag => {
+		// A part's ETag is its MD5, except under some kinds of encryption. There, every part is sent again.
+		const had = file.stored.get(number)?.etag;
+		const isThere = had?.replaceAll('"', '') === Buffer.from(md5, 'base64').toString('hex');
+		this.reusedBytes += isThere ? length : 0;
+		const stored = isThere ? Promise.resolve(had) : uploadPart(this.partOf(file, number), body, md5);
+		const sending = stored.then(etag => {
+			file.stored.set(number, {etag, size: length});
 			file.etags[number - 1] = etag;
 			this.freeBuffers.push(bufferIndex);
 			this.waiting.shift()?.();

@@ -1,7 +1,7 @@
 /* eslint-disable @typescript-eslint/no-deprecated -- The replacements of these two options are further packages. */
 import {XMLParser} from 'fast-xml-parser';
 
-const repeated = new Set(['Contents', 'CommonPrefixes']);
+const repeated = new Set(['Contents', 'CommonPrefixes', 'Part']);
 
 const parser = new XMLParser({
 	ignoreDeclaration: true,
