@@ -10,6 +10,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Shard
 
 import llama
+import quantised
 import sharded_checkpoint
 import tokenized
 import wide
@@ -139,6 +140,8 @@ ALONE = {
     "lora": lora,
     "wide": wide.write,
     "tokenized": tokenized.write,
+    "fp8": quantised.fp8,
+    "nf4": quantised.nf4,
 }
 ON_RANKS = {
     "dcp-rows": dcp_rows,

@@ -88,6 +88,37 @@ def peft_merge(output, adapter, base):
     model.merge_and_unload().save_pretrained(output)
 
 
+def fp8_dequantizer(output, source):
+    from compressed_tensors.entrypoints.convert import FP8BlockDequantizer, convert_checkpoint
+
+    _imported()
+    convert_checkpoint(source, output, FP8BlockDequantizer(targets=["re:.*_proj$"]), max_workers=2)
+
+
+def bitsandbytes_decode(output, source):
+    from transformers import LlamaForCausalLM
+
+    _imported()
+    LlamaForCausalLM.from_pretrained(source).dequantize().save_pretrained(output)
+
+
+def peft_merge_decoded(output, adapter, base):
+    from peft import PeftModel
+    from transformers import LlamaForCausalLM
+
+    _imported()
+    decoded = LlamaForCausalLM.from_pretrained(base).dequantize()
+    PeftModel.from_pretrained(decoded, adapter).merge_and_unload().save_pretrained(output)
+
+
+def model_free_fp8(output, source):
+    from llmcompressor import model_free_ptq
+
+    _imported()
+    ignore = ["lm_head", "model.embed_tokens"]
+    model_free_ptq(source, output, "FP8_DYNAMIC", ignore=ignore, max_workers=2, device="cpu")
+
+
 def _imported():
     print(f"imported at {time.time()}", flush=True)
 

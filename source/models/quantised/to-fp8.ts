@@ -85,7 +85,7 @@ export function quantiseModel(model: SavedModel, form: Fp8Form, {isOneFile}: {is
 }
 
 /**
-Each module that could be linear, in full, as vLLM needs. A loader may match the saved name or the loaded one.
+Each module that a loader could take for linear, in full, as vLLM needs, under its saved name and its loaded one.
 Any list replaces transformers' own, so the head is named even if it is tied and has no tensor.
 */
 function modulesOf({family}: SavedModel, tensors: Expression[]): string[] {
@@ -94,6 +94,5 @@ function modulesOf({family}: SavedModel, tensors: Expression[]): string[] {
 	const heads = family?.parts.flatMap(({entry, prefix}) => Object.keys(entry.ties ?? {}).map(name => prefix + name));
 	const names = [...namesOf(matrices), ...namesOf(loaded), ...heads ?? []]
 		.filter(name => /^[\w.]+$/.test(name) && /\.weight$|\.experts\.\w+$/.test(name));
-	return [...new Set(['lm_head', ...names.map(name => moduleOf(name))])]
-		.filter(module => !module.endsWith('embed_tokens'));
+	return [...new Set(['lm_head', ...names.map(name => moduleOf(name))])];
 }
