@@ -1,5 +1,5 @@
 // Decoding takes two passes over a run that stays in the cache: codes become float32, and those are scaled and rounded.
-import {BF16, F16, F32, storeEight} from './lanes';
+import {BF16, F16, F32, highBytes, lowBytes, storeEight} from './lanes';
 
 // Every E4M3 value is a bfloat16, whose two bytes are put together for 16 codes at a time.
 export function expandE4M3(codes: usize, to: usize, count: usize): void {
@@ -123,14 +123,4 @@ function storeBytePlanes(to: usize, first: v128, second: v128, third: v128, four
 function storeHalves(to: usize, low: v128, high: v128): void {
 	v128.store(to, i16x8.shuffle(low, high, 0, 8, 1, 9, 2, 10, 3, 11));
 	v128.store(to, i16x8.shuffle(low, high, 4, 12, 5, 13, 6, 14, 7, 15), 16);
-}
-
-@inline
-function lowBytes(a: v128, b: v128): v128 {
-	return i8x16.shuffle(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-}
-
-@inline
-function highBytes(a: v128, b: v128): v128 {
-	return i8x16.shuffle(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
 }

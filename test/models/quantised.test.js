@@ -42,14 +42,15 @@ async function refusal(t, source, ...flags) {
 // The shapes end in short blocks and half bytes, and some rows are longer than a kernel takes at once.
 for (const [scheme, shape, dtype] of [
 	['fp8-block', [192, 141], 'BF16'],
+	['fp8-block', [130, 141], 'F32'],
 	['compressed-tensors int8', [3, 4201], 'F16'],
 	['compressed-tensors int4', [11, 4203], 'BF16'],
 	['compressed-tensors nvfp4', [5, 48], 'F32'],
-	['mxfp4', [64, 7], 'BF16'],
+	['mxfp4', [64, 7], 'F16'],
 	['bitsandbytes nf4', [131, 127], 'F32'],
 	['bitsandbytes int8', [9, 21], 'BF16'],
 ]) {
-	test(`${scheme} is named, verifies, and decodes exactly`, async t => {
+	test(`${scheme} is named, verifies, and decodes exactly to ${dtype}`, async t => {
 		const quantised = schemes[scheme](module, shape);
 		const source = modelOf(t, quantised);
 		const [inspection, verdict] = await Promise.all([ckptopJson(['inspect', source]), ckptopJson(['verify', source, '--quick'])]);
@@ -75,13 +76,30 @@ test('any box of a decoded weight has the same values as the whole', async t => 
 	const pairs = [['fp8-block', [4, 6]], ['compressed-tensors int4'], ['bitsandbytes nf4']].flatMap(([scheme, block]) => {
 		const {tensors, settings, values} = schemes[scheme](module, shape, block);
 		const open = each => openCheckpoint(writeModel(t, each)).weights;
-		const [decoded] = decodeTensors(open(tensors), {values: {quantization_config: settings}}, 'F32').tensors;
-		const [expected] = open({[weight]: f32(shape, values)});
-		return [[3, 9, 7, 31], [9, 1, 13, 1], [18, 1, 0, 45]].map(([row, rows, column, columns]) =>
+		const [decoded] = decodeTensors(open(tensors), {values: {quantization_config: settings}}, 'BF16').tensors;
+		const [expected] = open({[weight]: bf16(shape, values)});
+		return [[3, 9, 7, 31], [2, 5, 14, 27], [9, 1, 13, 1], [18, 1, 0, 45]].map(([row, rows, column, columns]) =>
 			[decoded, expected].map(tensor => narrow(narrow(tensor, 0, row, rows), 1, column, columns)));
 	});
 	const comparisons = await compareTensors(pairs, {jobs: 1}, {phase: 'test', verify: false});
 	t.deepEqual(comparisons.map(({isEqual}) => isEqual), pairs.map(() => true));
+});
+
+test('FP8 decodes exactly at any scale, and a NaN among its codes or scales is refused', async t => {
+	const scales = [1e-38, 3e-30, 0, -0.3, 7e29, 1e35];
+	const codes = range(128 * scales.length).map(index => (index * 2) % 256);
+	const modelWith = (data, values) => modelOf(t, {
+		tensors: {
+			[weight]: {dtype: 'F8_E4M3', shape: [scales.length, 128], data: Buffer.from(data)},
+			[`${weight}_scale`]: f32([scales.length, 1], values),
+		},
+		settings: {quant_method: 'fp8'},
+	});
+	const {tensors} = await exported(t, modelWith(codes, scales), '--dequantize');
+	const scaleAt = index => Math.fround(scales[Math.floor(index / 128)]);
+	isSame(t, floatsOf(tensors[weight]), codes.map((code, index) => rounded('BF16', e4m3(code) * scaleAt(index))));
+	t.like(await refusal(t, modelWith(codes.with(200, 255), scales), '--dequantize'), {code: 'non-finite'});
+	t.like(await refusal(t, modelWith(codes, scales.with(1, Number.NaN)), '--dequantize'), {code: 'non-finite'});
 });
 
 test('a missing or misshapen part fails verify, and is never decoded', async t => {

@@ -3,7 +3,7 @@ import {type Box, denseStrides, volume, wholeBox} from '../../core/box.js';
 import {type FloatDtype, widthOf} from '../../core/dtypes.js';
 import {type Computed, type Expression, type Header, cast} from '../../core/expression.js';
 import type {StepExpression} from '../steps.js';
-import {type Code, type Expand, bitsOf, withExpander} from '../worker/codes.js';
+import {type Code, bitsOf, expand, isHighFirst, withTable} from '../worker/codes.js';
 import {dtypeCodeOf, kernels} from '../worker/kernels.js';
 import {singlesAt, withBuffer} from '../worker/memory.js';
 import {countNonFinite} from '../worker/scan.js';
@@ -38,6 +38,14 @@ type Kernels = {
 		dtype: number, from: number, to: number, count: number, firstLength: number, length: number,
 		scales: number, zeroPoints: number,
 	) => void;
+	lookUpNibbles: (
+		dtype: number, codes: number, to: number, count: number, firstLength: number, length: number,
+		scales: number, zeroPoints: number, table: number, isHighFirst: boolean, spare: number,
+	) => void;
+	lookUpE4M3: (
+		codes: number, to: number, count: number, firstLength: number, length: number,
+		scales: number, table: number, spare: number,
+	) => boolean;
 	adjustSingles: (values: number, count: number, divisor: number, factor: number, offset: number) => void;
 };
 
@@ -58,8 +66,8 @@ const operation: Operation<Settings> = {
 		const boxes = inputBoxes(decoded, box);
 		withAll(source, decoded.inputs, boxes, ([codes, ...others]) => {
 			const extras = Object.fromEntries(decoded.extras.map((extra, index) => [extra, others[index]]));
-			withExpander(decoded.code, extras['map'], expand => {
-				decodeBox(decoded, box, {...extras, codes: codes!, result: pointer}, expand);
+			withTable(decoded.code, map => {
+				decodeBox(decoded, box, {map, ...extras, codes: codes!, result: pointer});
 			});
 		});
 		// Only float16 has so narrow a range that a sound weight can overflow it.
@@ -92,47 +100,84 @@ function withAll(source: ValueSource, inputs: StepExpression[], boxes: Box[], us
 	});
 }
 
-type Pointers = Partial<Record<Extra, number>> & {codes: number; result: number};
+type Pointers = Partial<Record<Extra, number>> & {codes: number; map: number; result: number};
 
-function decodeBox(decoded: Decoded, box: Box, pointers: Pointers, expand: Expand): void {
-	const {scaleBlocks, adjustSingles} = kernels<Kernels>();
-	// Adding −0 changes nothing, not even the sign of a zero.
-	const {dtype, block, factor = 1, offset = -0} = decoded;
-	const divisor = pointers.divisor === undefined ? 1 : singlesAt(pointers.divisor, 1)[0]!;
-	const isAdjusted = divisor !== 1 || factor !== 1 || offset !== 0;
-	const [dtypeCode, width, bits] = [dtypeCodeOf(dtype), widthOf(dtype), bitsOf(decoded.code)];
+/** Part of a row. Its first byte holds `skipped` earlier codes, and its first block has `firstLength` values. */
+type Run = {
+	codes: number;
+	skipped: number;
+	to: number;
+	count: number;
+	firstLength: number;
+	length: number;
+	scales: number;
+	zeroPoints: number;
+};
+
+function decodeBox(decoded: Decoded, box: Box, pointers: Pointers): void {
+	const {dtype, block} = decoded;
+	const [width, bits] = [widthOf(dtype), bitsOf(decoded.code)];
 	const [firstColumn, columns, length] = [box.start.at(-1)!, box.size.at(-1)!, block.at(-1)!];
 	const perElement = codesPerElement(decoded);
 	const skipped = firstColumn % perElement;
 	const codesPerRow = Math.ceil((skipped + columns) / perElement) * perElement;
 
-	withBuffer((runLength + 1) * 4, values => withBuffer(runLength * 4, products => withBuffer(4, one => {
+	withBuffer(runLength * 4, values => withBuffer(runLength * 4, products => withBuffer(4, one => {
 		singlesAt(one, 1)[0] = 1;
+		const decodeRun = runDecoder(decoded, pointers, {values, products});
 		for (const [row, firstBlock] of firstBlocksOfRows(box, block).entries()) {
 			for (let column = 0; column < columns; column += runLength) {
 				const count = Math.min(runLength, columns - column);
 				const firstBit = ((row * codesPerRow) + skipped + column) * bits;
-				const extraCodes = (firstBit % 8) / bits;
-				expand(pointers.codes + Math.floor(firstBit / 8), values, extraCodes + count);
-
 				const place = (firstColumn % length) + column;
 				const blockAt = (firstBlock + Math.floor(place / length)) * 4;
-				const scales = pointers.scales === undefined ? one : pointers.scales + blockAt;
-				const zeroPoints = pointers.zeroPoints === undefined ? 0 : pointers.zeroPoints + blockAt;
-				// A block may be longer than 32 bits can count.
-				const [firstLength, restLength] = [Math.min(count, length - (place % length)), Math.min(count, length)];
-				const from = values + (extraCodes * 4);
-				const to = pointers.result + (((row * columns) + column) * width);
-				if (isAdjusted) {
-					scaleBlocks(dtypeCodeOf('F32'), from, products, count, firstLength, restLength, scales, zeroPoints);
-					adjustSingles(products, count, divisor, factor, offset);
-					kernels().narrow(dtypeCode, products, to, count, 1);
-				} else {
-					scaleBlocks(dtypeCode, from, to, count, firstLength, restLength, scales, zeroPoints);
-				}
+				decodeRun({
+					codes: pointers.codes + Math.floor(firstBit / 8),
+					skipped: (firstBit % 8) / bits,
+					to: pointers.result + (((row * columns) + column) * width),
+					count,
+					// A whole block may be longer than 32 bits can count.
+					firstLength: Math.min(count, length - (place % length)),
+					length: Math.min(count, length),
+					scales: pointers.scales === undefined ? one : pointers.scales + blockAt,
+					zeroPoints: pointers.zeroPoints === undefined ? 0 : pointers.zeroPoints + blockAt,
+				});
 			}
 		}
 	})));
+}
+
+/** Looking products up is several times as fast as computing each, but it does not suit every code, dtype and run. */
+function runDecoder(decoded: Decoded, pointers: Pointers, spare: {values: number; products: number}): (run: Run) => void {
+	const {scaleBlocks, lookUpNibbles, lookUpE4M3, adjustSingles} = kernels<Kernels>();
+	// Adding −0 changes nothing, not even the sign of a zero.
+	const {code, dtype, block, factor = 1, offset = -0} = decoded;
+	const [{map}, {values, products}, dtypeCode] = [pointers, spare, dtypeCodeOf(dtype)];
+	const divisor = pointers.divisor === undefined ? 1 : singlesAt(pointers.divisor, 1)[0]!;
+	const isAdjusted = divisor !== 1 || factor !== 1 || offset !== 0;
+	const looksUpNibbles = !isAdjusted && dtype !== 'F32' && bitsOf(code) === 4 && block.at(-1)! % 2 === 0;
+	const looksUpE4M3 = !isAdjusted && dtype === 'BF16' && code === 'e4m3' && pointers.zeroPoints === undefined;
+
+	return ({codes, skipped, to, count, firstLength, length, scales, zeroPoints}) => {
+		if (looksUpNibbles && skipped === 0) {
+			lookUpNibbles(dtypeCode, codes, to, count, firstLength, length, scales, zeroPoints, map, isHighFirst(code), values);
+			return;
+		}
+
+		if (looksUpE4M3 && lookUpE4M3(codes, to, count, firstLength, length, scales, map, values)) {
+			return;
+		}
+
+		expand(code, codes, values, skipped + count, map);
+		const from = values + (skipped * 4);
+		if (isAdjusted) {
+			scaleBlocks(dtypeCodeOf('F32'), from, products, count, firstLength, length, scales, zeroPoints);
+			adjustSingles(products, count, divisor, factor, offset);
+			kernels().narrow(dtypeCode, products, to, count, 1);
+		} else {
+			scaleBlocks(dtypeCode, from, to, count, firstLength, length, scales, zeroPoints);
+		}
+	};
 }
 
 /** For each row of a box, the index of its first block among the blocks under the box. */

@@ -16,33 +16,36 @@ export type Code = 'e4m3' | 'int8' | 'e8m0' | 'offsetInt8' | 'mappedByte' | 'e2m
 
 export const bitsOf = (code: Code): number => ['e2m1', 'offsetInt4', 'mappedNibble'].includes(code) ? 4 : 8;
 
+export const isHighFirst = (code: Code): boolean => code === 'mappedNibble';
+
 const e2m1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6];
 
 const fixedTables: Partial<Record<Code, number[]>> = {
+	// The kernels need only its first 16 values.
+	e4m3: indices(16).map(code => code / 512),
 	e8m0: [...indices(255).map(byte => 2 ** (byte - 127)), Number.NaN],
 	offsetInt8: indices(256).map(byte => byte - 128),
 	e2m1: [...e2m1, ...e2m1.map(value => -value)],
 	offsetInt4: indices(16).map(nibble => nibble - 8),
 };
 
-/** Turns `count` codes into float32. */
-export type Expand = (codes: number, to: number, count: number) => void;
+/** Lends `use` the value of each code in float32, unless the code is a mapped one. */
+export function withTable(code: Code, use: (table: number) => void): void {
+	const values = fixedTables[code] ?? [];
+	withBuffer(values.length * 4, table => {
+		singlesAt(table, values.length).set(values);
+		use(table);
+	});
+}
 
-/** `map` points at the table of a mapped code. */
-export function withExpander(code: Code, map: number | undefined, use: (expand: Expand) => void): void {
+/** Turns `count` codes into float32. E4M3 and int8 need no table. */
+export function expand(code: Code, codes: number, to: number, count: number, table = 0): void {
 	const {expandE4M3, expandInt8, expandBytes, expandNibbles} = kernels<Kernels>();
 	if (code === 'e4m3' || code === 'int8') {
-		use(code === 'e4m3' ? expandE4M3 : expandInt8);
-		return;
+		(code === 'e4m3' ? expandE4M3 : expandInt8)(codes, to, count);
+	} else if (bitsOf(code) === 8) {
+		expandBytes(codes, to, count, table);
+	} else {
+		expandNibbles(codes, to, count, table, isHighFirst(code));
 	}
-
-	const values = fixedTables[code] ?? [];
-	withBuffer(values.length * 4, fixed => {
-		singlesAt(fixed, values.length).set(values);
-		const table = map ?? fixed;
-		const expand = bitsOf(code) === 8 ? expandBytes : expandNibbles;
-		use((codes, to, count) => {
-			expand(codes, to, count, table, code === 'mappedNibble');
-		});
-	});
 }

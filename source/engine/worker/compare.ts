@@ -1,7 +1,7 @@
 import {Buffer} from 'node:buffer';
 import {type Dtype, isFloat, widthOf} from '../../core/dtypes.js';
 import type {Comparison} from '../steps.js';
-import {withExpander} from './codes.js';
+import {expand} from './codes.js';
 import {convertFloats} from './floats.js';
 import {kernels} from './kernels.js';
 import {bytesAt, doublesAt, withBuffer, zeroAfter} from './memory.js';
@@ -59,9 +59,7 @@ function withNumbers<Result>(values: ScannedValues, use: (pointer: number) => Re
 			convertFloats({dtype, pointer}, {dtype: 'F64', pointer: doubles}, count);
 		} else if (dtype === 'F8_E4M3') {
 			withBuffer(count * 4, singles => {
-				withExpander('e4m3', undefined, expand => {
-					expand(pointer, singles, count);
-				});
+				expand('e4m3', pointer, singles, count);
 				convertFloats({dtype: 'F32', pointer: singles}, {dtype: 'F64', pointer: doubles}, count);
 			});
 		} else {
