@@ -60,7 +60,8 @@ export function expandNibbles(codes: usize, to: usize, count: usize, table: usiz
 
 // (value - zero point) * scale, rounded once. The first block has `firstLength` values. `zeroPoints` may be 0 for none.
 export function scaleBlocks(
-	dtype: i32, from: usize, to: usize, count: usize, firstLength: usize, length: usize, scales: usize, zeroPoints: usize,
+	dtype: i32, from: usize, to: usize, count: usize, firstLength: usize, length: usize, scales: usize,
+	zeroPoints: usize,
 ): void {
 	if (dtype == BF16) {
 		scaleAll(BF16, from, to, count, firstLength, length, scales, zeroPoints);
@@ -82,7 +83,8 @@ export function adjustSingles(values: usize, count: usize, divisor: f32, factor:
 // A block's last vector may run into the next block, which then overwrites it.
 @inline
 function scaleAll(
-	dtype: i32, from: usize, to: usize, count: usize, firstLength: usize, length: usize, scales: usize, zeroPoints: usize,
+	dtype: i32, from: usize, to: usize, count: usize, firstLength: usize, length: usize, scales: usize,
+	zeroPoints: usize,
 ): void {
 	let start: usize = 0;
 	let end = min(firstLength, count);

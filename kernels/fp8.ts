@@ -41,9 +41,9 @@ function raiseAll(dtype: i32, from: usize, rows: usize, columns: usize, length: 
 			const end = at + (min(length, columns - column) << shift);
 			let highest = i32x4.splat(0);
 			for (; at + 64 <= end; at += 64) {
-				const first = higher(dtype, v128.and(v128.load(at), unsigned), v128.and(v128.load(at, 16), unsigned));
-				const second = higher(dtype, v128.and(v128.load(at, 32), unsigned), v128.and(v128.load(at, 48), unsigned));
-				highest = higher(dtype, highest, higher(dtype, first, second));
+				const a = higher(dtype, v128.and(v128.load(at), unsigned), v128.and(v128.load(at, 16), unsigned));
+				const b = higher(dtype, v128.and(v128.load(at, 32), unsigned), v128.and(v128.load(at, 48), unsigned));
+				highest = higher(dtype, highest, higher(dtype, a, b));
 			}
 
 			for (; at < end; at += 1 << shift) {
@@ -115,8 +115,8 @@ function encodeAll(
 
 				const lowError = f32x4.sub(f32x4.sub(lowSum, lowBias), low);
 				const highError = f32x4.sub(f32x4.sub(highSum, highBias), high);
-				blockSquares = f32x4.add(blockSquares, f32x4.add(f32x4.mul(low, low), f32x4.mul(high, high)));
-				blockErrors = f32x4.add(blockErrors, f32x4.add(f32x4.mul(lowError, lowError), f32x4.mul(highError, highError)));
+				blockSquares = f32x4.add(blockSquares, squaresOf(low, high));
+				blockErrors = f32x4.add(blockErrors, squaresOf(lowError, highError));
 			}
 
 			index = end;
@@ -153,6 +153,11 @@ function biasOf(magnitudes: v128): v128 {
 @inline
 function codesOf(sums: v128): v128 {
 	return i32x4.add(i32x4.shr_u(sums, 20), v128.and(sums, i32x4.splat(0xFF)));
+}
+
+@inline
+function squaresOf(a: v128, b: v128): v128 {
+	return f32x4.add(f32x4.mul(a, a), f32x4.mul(b, b));
 }
 
 @inline

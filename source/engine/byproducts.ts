@@ -10,11 +10,14 @@ export function withByproducts(actions: PlanAction[]): PlanAction[] {
 		action.kind === 'copy' && 'operation' in action.tensor && sameNumbers(action.box.size, action.tensor.shape)
 			? [{action, node: action.tensor}]
 			: []);
-	const makers = new Map(computed.filter(({node}) => operationOf(node).byproduct).map(each => [each.node.inputs, each]));
+	const makers = new Map(computed
+		.filter(({node}) => operationOf(node).byproduct)
+		.map(maker => [maker.node.inputs, maker]));
 	const changes = new Map<PlanAction, PlanAction[]>();
 	for (const {action, node} of computed) {
 		const maker = makers.get(node.inputs);
-		if (maker && operationOf(maker.node).byproduct?.operation === node.operation && maker.action.to.path === action.to.path) {
+		const isInSameFile = maker?.action.to.path === action.to.path;
+		if (maker && isInSameFile && operationOf(maker.node).byproduct!.operation === node.operation) {
 			changes.set(action, []).set(maker.action, [{...maker.action, byproductAt: action.to.at}]);
 			makers.delete(node.inputs);
 		}
@@ -25,5 +28,7 @@ export function withByproducts(actions: PlanAction[]): PlanAction[] {
 
 /** What a step writes beside its own box. */
 export function byproductBytesOf({tensor, box, byproductAt}: Step & {kind: 'copy'}): number {
-	return byproductAt !== undefined && 'operation' in tensor ? operationOf(tensor).byproduct!.bytesWith(tensor, box) : 0;
+	return byproductAt !== undefined && 'operation' in tensor
+		? operationOf(tensor).byproduct!.bytesWith(tensor, box)
+		: 0;
 }

@@ -4,8 +4,6 @@ import type {Config} from '../formats/hf/config.js';
 import type {AdapterSummary, MergeSummary} from './lora/describe.js';
 import type {MappingReport} from './mapping/report.js';
 import type {PretrainingFramework} from './pretraining/recognise.js';
-import type {Decoded} from './quantised/decode.js';
-import type {QuantisedBase} from './quantised/keep.js';
 import {type Family} from './transformers/family.js';
 
 /** A file that goes beside the weights. It is copied from `path`, or written from `text`. */
@@ -24,13 +22,21 @@ export type ModelDetails = {
 	/** The float tensors that a cast left in their own dtype. */
 	uncast?: string[];
 	/** The weights that were decoded. */
-	dequantised?: Decoded['summary'];
+	dequantised?: {scheme: string; weights: number; dtype: string};
 	/** The scheme of a base whose quantised weights a merge left as they were. */
 	still_quantised?: string;
 	/** `unquantised` are the modules that the config tells loaders to leave alone. */
 	quantised?: {scheme: string; weights: number; unquantised: string[]};
 	/** What was put right so that the result is the model that was trained, in sentences. */
 	repairs?: string[];
+};
+
+/** A quantised base as it is stored. `decoded` are its tensors as a plain model has them. */
+export type QuantisedBase = {
+	tensors: Expression[];
+	decoded: Expression[];
+	config: Config | undefined;
+	files: AccompanyingFile[];
 };
 
 /** One input of an export, an average or a diff, as each mapping hands it to the next. */

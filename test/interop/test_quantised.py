@@ -75,7 +75,7 @@ def test_bitsandbytes_decodes_to_its_own_bits(tmp_path, settings):
 
     assert ckptop_json("verify", tmp_path / "base")["warnings"] == []
     ckptop("export", tmp_path / "base", tmp_path / "out", "--dequantize")
-    # The CPU kernel has a -0 for FP4, where the saved table has 0. Adding 0 turns one into the other.
+    # For FP4 the CPU kernel gives -0 where the saved table has 0. Adding 0 makes them the same.
     decoded = {name: each + 0 for name, each in exported(tmp_path / "out").items()}
     assert_same_bits(decoded, {name: each + 0 for name, each in expected.items()})
     load(tmp_path / "out")

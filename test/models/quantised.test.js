@@ -8,8 +8,12 @@ import {described, f32, readModel, safetensors} from '../helpers/safetensors.js'
 import {makeTree} from '../helpers/tree.js';
 import {startBucket} from '../storage/helpers/bucket.js';
 import {
-	bf16, e4m3, floatsOf, randomWeight, range, rounded, schemes, writeModel,
+	bf16, floatsOf, fp8Value, randomWeight, range, rounded, schemes, writeModel,
 } from './helpers/quantised.js';
+import {narrow} from '#source/core/views.js';
+import {compareTensors} from '#source/models/examine/compare.js';
+import {decodeTensors} from '#source/models/quantised/decode.js';
+import {openCheckpoint} from '#source/saves/open.js';
 
 const module = 'model.layers.0.mlp.down_proj';
 const weight = `${module}.weight`;
@@ -18,7 +22,8 @@ const head = {'lm_head.weight': randomWeight('head', [6, 8])};
 const destination = t => path.join(makeTree(t), 'out');
 const configOf = directory => JSON.parse(fs.readFileSync(path.join(directory, 'config.json'), 'utf8'));
 const modelOf = (t, {tensors, settings}) => writeModel(t, {...tensors, ...head}, {quantization_config: settings});
-const without = (tensors, suffix) => Object.fromEntries(Object.entries(tensors).filter(([name]) => !name.endsWith(suffix)));
+const without = (tensors, suffix) =>
+	Object.fromEntries(Object.entries(tensors).filter(([name]) => !name.endsWith(suffix)));
 
 /** Unlike `deepEqual`, it is quick on long lists, and reports one place. */
 function isSame(t, actual, expected) {
@@ -53,10 +58,11 @@ for (const [scheme, shape, dtype] of [
 	test(`${scheme} is named, verifies, and decodes exactly to ${dtype}`, async t => {
 		const quantised = schemes[scheme](module, shape);
 		const source = modelOf(t, quantised);
-		const [inspection, verdict] = await Promise.all([ckptopJson(['inspect', source]), ckptopJson(['verify', source, '--quick'])]);
-		t.deepEqual([inspection.quantisation, verdict.status], [scheme, 'ok']);
+		t.like(await ckptopJson(['inspect', source]), {quantisation: scheme});
+		t.like(await ckptopJson(['verify', source, '--quick']), {status: 'ok'});
 
-		const {out, result, tensors} = await exported(t, source, '--dequantize', ...dtype === 'BF16' ? [] : ['--dtype', dtype]);
+		const flags = dtype === 'BF16' ? [] : ['--dtype', dtype];
+		const {out, result, tensors} = await exported(t, source, '--dequantize', ...flags);
 		t.deepEqual(Object.keys(tensors).toSorted(), ['lm_head.weight', weight]);
 		t.like(tensors[weight], {dtype, shape: scheme === 'mxfp4' ? [1, ...shape] : shape});
 		isSame(t, floatsOf(tensors[weight]), quantised.values.map(value => rounded(dtype, value)));
@@ -66,14 +72,9 @@ for (const [scheme, shape, dtype] of [
 }
 
 test('any box of a decoded weight has the same values as the whole', async t => {
-	const [{openCheckpoint}, {decodeTensors}, {compareTensors}, {narrow}] = await Promise.all([
-		import('#source/saves/open.js'),
-		import('#source/models/quantised/decode.js'),
-		import('#source/models/examine/compare.js'),
-		import('#source/core/views.js'),
-	]);
 	const shape = [19, 45];
-	const pairs = [['fp8-block', [4, 6]], ['compressed-tensors int4'], ['bitsandbytes nf4']].flatMap(([scheme, block]) => {
+	const cases = [['fp8-block', [4, 6]], ['compressed-tensors int4'], ['bitsandbytes nf4']];
+	const pairs = cases.flatMap(([scheme, block]) => {
 		const {tensors, settings, values} = schemes[scheme](module, shape, block);
 		const open = each => openCheckpoint(writeModel(t, each)).weights;
 		const [decoded] = decodeTensors(open(tensors), {values: {quantization_config: settings}}, 'BF16').tensors;
@@ -97,7 +98,8 @@ test('FP8 decodes exactly at any scale, and a NaN among its codes or scales is r
 	});
 	const {tensors} = await exported(t, modelWith(codes, scales), '--dequantize');
 	const scaleAt = index => Math.fround(scales[Math.floor(index / 128)]);
-	isSame(t, floatsOf(tensors[weight]), codes.map((code, index) => rounded('BF16', e4m3(code) * scaleAt(index))));
+	const expected = codes.map((code, index) => rounded('BF16', fp8Value(code) * scaleAt(index)));
+	isSame(t, floatsOf(tensors[weight]), expected);
 	t.like(await refusal(t, modelWith(codes.with(200, 255), scales), '--dequantize'), {code: 'non-finite'});
 	t.like(await refusal(t, modelWith(codes, scales.with(1, Number.NaN)), '--dequantize'), {code: 'non-finite'});
 });
@@ -126,7 +128,7 @@ test('what ckptop cannot decode is refused by name, and is no damage', async t =
 		[{...int4, tensors: {...int4.tensors, [`${weight}_g_idx`]: f32([1], [0])}}, /g_idx/],
 		[{...int4, settings: {...int4.settings, transform_config: {config_groups: {}}}}, /transform_config/],
 		[{...fp8, tensors: {...without(fp8.tensors, '_inv'), [`${module}.scale`]: f32([1], [1])}}, /down_proj\.scale/],
-		[{...fp8, tensors: {...fp8.tensors, 'experts.weight': {...fp8.tensors[weight], dtype: 'I8'}}}, /experts\.weight/],
+		[{...fp8, tensors: {...fp8.tensors, 'w1.weight': {...fp8.tensors[weight], dtype: 'I8'}}}, /w1\.weight/],
 	].map(async ([model, pattern]) => {
 		const source = modelOf(t, model);
 		const {code, message} = await refusal(t, source, '--dequantize');
@@ -166,14 +168,14 @@ test('diff and average go by the decoded values, and the list names the scheme',
 	t.is(row.quantisation, 'fp8-block');
 });
 
-/** Its update is `amount` everywhere. */
-function writeAdapter(t, target, [rows, columns], amount) {
+/** It adds the same amount to each value of a row. */
+function writeAdapter(t, target, [rows, columns], amountOf = () => 0.25) {
 	const settings = {peft_type: 'LORA', r: 1, lora_alpha: 1, base_model_name_or_path: 'org/absent', revision: 'v2'};
 	return makeTree(t, {
 		'adapter_config.json': JSON.stringify(settings),
 		'adapter_model.safetensors': safetensors({
 			[`base_model.model.${target}.lora_A.weight`]: f32([1, columns], range(columns).fill(1)),
-			[`base_model.model.${target}.lora_B.weight`]: f32([rows, 1], range(rows).fill(amount)),
+			[`base_model.model.${target}.lora_B.weight`]: f32([rows, 1], range(rows).map(row => amountOf(row))),
 		}),
 	});
 }
@@ -181,7 +183,7 @@ function writeAdapter(t, target, [rows, columns], amount) {
 test('a merge adds to the decoded base as that is rounded, and does not quantise again', async t => {
 	const quantised = schemes['bitsandbytes nf4'](module, [20, 24]);
 	const flags = ['--merge-lora', '--base', modelOf(t, quantised), '--dtype', 'float32'];
-	const {out, result, tensors} = await exported(t, writeAdapter(t, module, [20, 24], 0.25), ...flags);
+	const {out, result, tensors} = await exported(t, writeAdapter(t, module, [20, 24]), ...flags);
 	isSame(t, floatsOf(tensors[weight]), quantised.values.map(value => Math.fround(rounded('BF16', value) + 0.25)));
 	t.like(result.dequantised, {scheme: 'bitsandbytes nf4', dtype: 'bfloat16'});
 	t.false('quantization_config' in configOf(out));
@@ -190,7 +192,7 @@ test('a merge adds to the decoded base as that is rounded, and does not quantise
 test('a merge into unquantised layers leaves the codes as they are', async t => {
 	const quantised = schemes['compressed-tensors int4'](module, [8, 24]);
 	const flags = ['--merge-lora', '--base', modelOf(t, quantised)];
-	const {out, result, tensors} = await exported(t, writeAdapter(t, 'lm_head', [6, 8], 0.25), ...flags);
+	const {out, result, tensors} = await exported(t, writeAdapter(t, 'lm_head', [6, 8]), ...flags);
 	const merged = bf16([6, 8], floatsOf(head['lm_head.weight']).map(value => value + 0.25));
 	t.deepEqual(described(tensors), described({...quantised.tensors, 'lm_head.weight': merged}));
 	t.deepEqual(configOf(out).quantization_config, quantised.settings);
@@ -200,13 +202,8 @@ test('a merge into unquantised layers leaves the codes as they are', async t => 
 test('an update that would round back to the base\'s FP8 codes is refused', async t => {
 	const plain = writeModel(t, {[weight]: bf16([16, 64], range(1024).map(index => 1 + ((index % 97) / 100)))}, {});
 	const {out: base} = await exported(t, plain, '--quantize', 'fp8-block');
-	// Half of the rows go up, and the scale stays with the others.
-	const adapter = writeAdapter(t, module, [16, 64], 0);
-	const tensors = {
-		[`base_model.model.${module}.lora_A.weight`]: f32([1, 64], range(64).fill(1)),
-		[`base_model.model.${module}.lora_B.weight`]: f32([16, 1], range(16).map(row => row % 2 === 0 ? -1 / 64 : 0)),
-	};
-	fs.writeFileSync(path.join(adapter, 'adapter_model.safetensors'), safetensors(tensors));
+	// Half of the rows go down, and the others keep the scale as it was.
+	const adapter = writeAdapter(t, module, [16, 64], row => row % 2 === 0 ? -1 / 64 : 0);
 	const flags = ['--merge-lora', '--quantize', 'fp8-block', '--base'];
 	t.like(await refusal(t, adapter, ...flags, base), {code: 'update-lost'});
 	const {result} = await exported(t, adapter, ...flags, plain);
@@ -214,21 +211,22 @@ test('an update that would round back to the base\'s FP8 codes is refused', asyn
 });
 
 test('a missing base names the command that downloads it', async t => {
-	const adapter = writeAdapter(t, module, [2, 2], 1);
+	const adapter = writeAdapter(t, module, [2, 2]);
 	const {stderr: recorded} = await ckptop(['export', adapter, destination(t), '--merge-lora']);
 	t.regex(recorded, /hf download org\/absent --revision v2/);
 	const {stderr: given} = await ckptop(['export', adapter, destination(t), '--merge-lora', '--base', 'org/other']);
 	t.regex(given, /hf download org\/other/);
 });
 
-const magnitudes = range(127).map(code => e4m3(code));
+const magnitudes = range(127).map(code => fp8Value(code));
 
 /** The nearest code, and the even one of two that are as near. */
 function nearestCode(value) {
 	const magnitude = Math.min(Math.abs(value), 448);
 	const above = magnitudes.findIndex(each => each >= magnitude);
 	const excess = above === 0 ? -1 : (magnitudes[above] - magnitude) - (magnitude - magnitudes[above - 1]);
-	return (excess < 0 || (excess === 0 && above % 2 === 0) ? above : above - 1) + (value < 0 || Object.is(value, -0) ? 128 : 0);
+	const sign = value < 0 || Object.is(value, -0) ? 128 : 0;
+	return sign + (excess < 0 || (excess === 0 && above % 2 === 0) ? above : above - 1);
 }
 
 const forms = {
@@ -260,14 +258,15 @@ for (const [form, {scaleName, blockOf, factorOf, scaleOf, quotientOf}] of Object
 
 		const factors = peaks.map(peak => factorOf(peak));
 		const codes = values.map((value, index) => nearestCode(quotientOf(value, factors[blocks[index]])));
-		const errors = codes.map((code, index) => (e4m3(code) * scaleOf(factors[blocks[index]])) - values[index]);
+		const errors = codes.map((code, at) => (fp8Value(code) * scaleOf(factors[blocks[at]])) - values[at]);
 
 		const source = writeModel(t, {[weight]: bf16([130, columns], values), ...head}, {});
 		const {result, tensors} = await exported(t, source, '--quantize', form);
 		isSame(t, [...tensors[weight].data], codes);
 		isSame(t, floatsOf(tensors[scaleName]), factors.map(factor => scaleOf(factor)));
 		const error = Number((Math.hypot(...errors) / Math.hypot(...values)).toPrecision(4));
-		t.deepEqual(result.quantisation_error, {relative_error: error, worst_tensor: weight, worst_relative_error: error});
+		const expected = {relative_error: error, worst_tensor: weight, worst_relative_error: error};
+		t.deepEqual(result.quantisation_error, expected);
 	});
 }
 

@@ -8,7 +8,8 @@ import type {ValueSource} from './operation.js';
 /** The blocks that a box touches, as a box of their grid. `block` has a length for each axis. */
 export function blocksUnder({start, size}: Box, block: readonly number[]): Box {
 	const first = start.map((from, axis) => Math.floor(from / block[axis]!));
-	return {start: first, size: size.map((length, axis) => Math.ceil((start[axis]! + length) / block[axis]!) - first[axis]!)};
+	const end = size.map((length, axis) => Math.ceil((start[axis]! + length) / block[axis]!));
+	return {start: first, size: end.map((index, axis) => index - first[axis]!)};
 }
 
 /** The elements of a box of blocks, in a tensor of `shape`. The blocks at its edges may be short. */
@@ -39,4 +40,11 @@ export function withWholeBox<Result>(
 
 		return use(pointer);
 	});
+}
+
+/** Lends `use` a buffer of each size. */
+export function withBuffers<Result>([bytes, ...rest]: number[], use: (pointers: number[]) => Result): Result {
+	return bytes === undefined
+		? use([])
+		: withBuffer(bytes, first => withBuffers(rest, others => use([first, ...others])));
 }

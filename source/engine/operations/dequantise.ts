@@ -5,9 +5,9 @@ import {type Computed, type Expression, type Header, cast} from '../../core/expr
 import type {StepExpression} from '../steps.js';
 import {type Code, bitsOf, expand, isHighFirst, withTable} from '../worker/codes.js';
 import {dtypeCodeOf, kernels} from '../worker/kernels.js';
-import {singlesAt, withBuffer} from '../worker/memory.js';
+import {singlesAt} from '../worker/memory.js';
 import {countNonFinite} from '../worker/scan.js';
-import {blocksUnder} from './blocks.js';
+import {blocksUnder, withBuffers} from './blocks.js';
 import type {Operation, OperationNode, ValueSource} from './operation.js';
 
 /** `divisor` is a tensor of one element. `factor` and `offset` follow it, each as a step in float32. */
@@ -122,9 +122,9 @@ function decodeBox(decoded: Decoded, box: Box, pointers: Pointers): void {
 	const skipped = firstColumn % perElement;
 	const codesPerRow = Math.ceil((skipped + columns) / perElement) * perElement;
 
-	withBuffer(runLength * 4, values => withBuffer(runLength * 4, products => withBuffer(4, one => {
-		singlesAt(one, 1)[0] = 1;
-		const decodeRun = runDecoder(decoded, pointers, {values, products});
+	withBuffers([runLength * 4, runLength * 4, 4], ([values, products, one]) => {
+		singlesAt(one!, 1)[0] = 1;
+		const decodeRun = runDecoder(decoded, pointers, values!, products!);
 		for (const [row, firstBlock] of firstBlocksOfRows(box, block).entries()) {
 			for (let column = 0; column < columns; column += runLength) {
 				const count = Math.min(runLength, columns - column);
@@ -139,20 +139,20 @@ function decodeBox(decoded: Decoded, box: Box, pointers: Pointers): void {
 					// A whole block may be longer than 32 bits can count.
 					firstLength: Math.min(count, length - (place % length)),
 					length: Math.min(count, length),
-					scales: pointers.scales === undefined ? one : pointers.scales + blockAt,
+					scales: pointers.scales === undefined ? one! : pointers.scales + blockAt,
 					zeroPoints: pointers.zeroPoints === undefined ? 0 : pointers.zeroPoints + blockAt,
 				});
 			}
 		}
-	})));
+	});
 }
 
 /** Looking products up is several times as fast as computing each, but it does not suit every code, dtype and run. */
-function runDecoder(decoded: Decoded, pointers: Pointers, spare: {values: number; products: number}): (run: Run) => void {
+function runDecoder(decoded: Decoded, pointers: Pointers, values: number, products: number): (run: Run) => void {
 	const {scaleBlocks, lookUpNibbles, lookUpE4M3, adjustSingles} = kernels<Kernels>();
 	// Adding −0 changes nothing, not even the sign of a zero.
 	const {code, dtype, block, factor = 1, offset = -0} = decoded;
-	const [{map}, {values, products}, dtypeCode] = [pointers, spare, dtypeCodeOf(dtype)];
+	const [{map}, dtypeCode, highFirst] = [pointers, dtypeCodeOf(dtype), isHighFirst(code)];
 	const divisor = pointers.divisor === undefined ? 1 : singlesAt(pointers.divisor, 1)[0]!;
 	const isAdjusted = divisor !== 1 || factor !== 1 || offset !== 0;
 	const looksUpNibbles = !isAdjusted && dtype !== 'F32' && bitsOf(code) === 4 && block.at(-1)! % 2 === 0;
@@ -160,7 +160,7 @@ function runDecoder(decoded: Decoded, pointers: Pointers, spare: {values: number
 
 	return ({codes, skipped, to, count, firstLength, length, scales, zeroPoints}) => {
 		if (looksUpNibbles && skipped === 0) {
-			lookUpNibbles(dtypeCode, codes, to, count, firstLength, length, scales, zeroPoints, map, isHighFirst(code), values);
+			lookUpNibbles(dtypeCode, codes, to, count, firstLength, length, scales, zeroPoints, map, highFirst, values);
 			return;
 		}
 

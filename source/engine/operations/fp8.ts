@@ -1,12 +1,12 @@
 // Quantises a matrix to E4M3. By blocks it equals transformers' Fp8Quantize, and by rows llm-compressor, bit for bit.
-import {type Box, slice, volume} from '../../core/box.js';
+import {type Box, indices, slice, volume} from '../../core/box.js';
 import {type FloatDtype, widthOf} from '../../core/dtypes.js';
 import {UserError} from '../../core/errors.js';
 import {type Computed, type Expression, type Header, cast} from '../../core/expression.js';
 import {convertFloats} from '../worker/floats.js';
 import {dtypeCodeOf, kernels} from '../worker/kernels.js';
 import {bytesAt, doublesAt, singlesAt, withBuffer} from '../worker/memory.js';
-import {elementsOfBlocks, roundOutToBlocks, withWholeBox} from './blocks.js';
+import {elementsOfBlocks, roundOutToBlocks, withBuffers, withWholeBox} from './blocks.js';
 import type {Operation, OperationNode, ValueSource} from './operation.js';
 
 type Settings = {scaledBy: 'block' | 'row'};
@@ -104,17 +104,18 @@ function quantiseBands(source: ValueSource, node: Encoded, box: Box, to: {scales
 	const [bands, across] = [Math.ceil(rows / bandRows), Math.ceil(columns / length)];
 	const dtype = dtypeCodeOf(weight.dtype);
 	const count = bands * across;
-	withWholeBox(source, weight, box, values => withBuffer(count * 4, factors => withBuffer(16, sums => {
-		const forEachBand = (use: (first: number, height: number, factors: number) => void): void => {
-			for (let band = 0; band < bands; band++) {
-				use(band * bandRows * columns, Math.min(bandRows, rows - (band * bandRows)), factors + (band * across * 4));
-			}
-		};
-
+	const quantise = (values: number, factors: number, sums: number): void => {
+		const parts = indices(bands).map(band => ({
+			first: band * bandRows * columns,
+			from: values + (band * bandRows * columns * widthOf(weight.dtype)),
+			height: Math.min(bandRows, rows - (band * bandRows)),
+			ownFactors: factors + (band * across * 4),
+		}));
 		singlesAt(factors, count).fill(0);
-		forEachBand((first, height, peaks) => {
-			raisePeaks(dtype, values + (first * widthOf(weight.dtype)), height, columns, length, peaks);
-		});
+		for (const {from, height, ownFactors} of parts) {
+			raisePeaks(dtype, from, height, columns, length, ownFactors);
+		}
+
 		if (!singlesAt(factors, count).every(peak => Number.isFinite(peak))) {
 			const message = `${weight.name} holds a NaN or an Inf, so it cannot be quantised.`;
 			throw new UserError('non-finite', message, {tensor: weight.name, files: source.filesOf(weight, box)});
@@ -122,16 +123,24 @@ function quantiseBands(source: ValueSource, node: Encoded, box: Box, to: {scales
 
 		const divides = node.scaledBy === 'row';
 		(divides ? findRowScales : findBlockScales)(factors, count, {dtype: scaleDtypeOf(node), pointer: to.scales});
-		if (to.codes !== undefined) {
-			doublesAt(sums, 2).fill(0);
-			forEachBand((first, height, ofBand) => {
-				const from = values + (first * widthOf(weight.dtype));
-				encodeE4M3(dtype, divides, from, to.codes! + first, height, columns, length, ofBand, sums);
-			});
-			source.quantised.squares += doublesAt(sums, 2)[0]!;
-			source.quantised.errorSquares += doublesAt(sums, 2)[1]!;
+		if (to.codes === undefined) {
+			return;
 		}
-	})));
+
+		doublesAt(sums, 2).fill(0);
+		for (const {first, from, height, ownFactors} of parts) {
+			encodeE4M3(dtype, divides, from, to.codes + first, height, columns, length, ownFactors, sums);
+		}
+
+		source.quantised.squares += doublesAt(sums, 2)[0]!;
+		source.quantised.errorSquares += doublesAt(sums, 2)[1]!;
+	};
+
+	withWholeBox(source, weight, box, values => {
+		withBuffers([count * 4, 16], ([factors, sums]) => {
+			quantise(values, factors!, sums!);
+		});
+	});
 }
 
 type Scales = {dtype: FloatDtype; pointer: number};

@@ -18,14 +18,14 @@ export const bitsOf = (code: Code): number => ['e2m1', 'offsetInt4', 'mappedNibb
 
 export const isHighFirst = (code: Code): boolean => code === 'mappedNibble';
 
-const e2m1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6];
+const fp4Magnitudes = [0, 0.5, 1, 1.5, 2, 3, 4, 6];
 
 const fixedTables: Partial<Record<Code, number[]>> = {
 	// The kernels need only its first 16 values.
 	e4m3: indices(16).map(code => code / 512),
 	e8m0: [...indices(255).map(byte => 2 ** (byte - 127)), Number.NaN],
 	offsetInt8: indices(256).map(byte => byte - 128),
-	e2m1: [...e2m1, ...e2m1.map(value => -value)],
+	e2m1: [...fp4Magnitudes, ...fp4Magnitudes.map(value => -value)],
 	offsetInt4: indices(16).map(nibble => nibble - 8),
 };
 

@@ -49,7 +49,8 @@ export function compareInto(comparison: Comparison, a: ScannedValues, b: Scanned
 const bytesOf = ({dtype, pointer, count}: ScannedValues): Uint8Array<ArrayBuffer> =>
 	bytesAt(pointer, count * widthOf(dtype));
 
-const isMeasurable = ({dtype}: ScannedValues): boolean => isFloat(dtype) || dtype === 'F8_E4M3' || dtype in integerArrays;
+const isMeasurable = ({dtype}: ScannedValues): boolean =>
+	isFloat(dtype) || dtype === 'F8_E4M3' || dtype in integerArrays;
 
 /** Lends `use` a copy of floats or integers as doubles. */
 function withNumbers<Result>(values: ScannedValues, use: (pointer: number) => Result): Result {

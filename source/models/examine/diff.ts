@@ -40,7 +40,7 @@ export async function diffCheckpoints(checkpoints: Pair, options: DiffOptions, c
 	const [first, second] = checkpoints.map(({optimizer}, index) => {
 		const slots = options.optimizer ? optimizer.map(({tensor}) => named(tensor, `optimizer/${tensor.name}`)) : [];
 		// Between two quantised models, other scales of the activations are a difference too.
-		const activations = decoded[0] && decoded[1] ? decoded[index]!.stored.activations : [];
+		const activations = decoded[0] && decoded[1] ? decoded[index]!.activations : [];
 		return new Map([...models[index]!.tensors, ...activations, ...slots].map(tensor => [tensor.name, tensor]));
 	}) as [Map<string, Expression>, Map<string, Expression>];
 

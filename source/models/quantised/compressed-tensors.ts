@@ -51,10 +51,12 @@ export function compressedTensorsReader(stated: Stated): SchemeReader {
 		}
 
 		const storedScales = parts.require(`${name}_scale`, stored);
-		const storedShape = stored.dtype === 'I32' ? parts.require(`${name}_shape`, stored) : parts.take(`${name}_shape`);
+		const [shapeName, isInWords] = [`${name}_shape`, stored.dtype === 'I32'];
+		const storedShape = isInWords ? parts.require(shapeName, stored) : parts.take(shapeName);
 		// A mixture has tens of thousands of these, which differ only where their codes do.
-		const shape = storedShape && stored.dtype === 'I32'
-			? getOrInsert(shapes, `${withoutNumbers(name)} ${stored.shape.join(',')}`, () => readShape(storedShape, stored))
+		const kind = `${withoutNumbers(name)} ${stored.shape.join(',')}`;
+		const shape = isInWords
+			? getOrInsert(shapes, kind, () => readShape(storedShape!, stored))
 			: stored.shape.with(-1, stored.shape.at(-1)! * (packing ? 2 : 1));
 		const reading = chooseReading({module, stored, shape, scales: storedScales}, groups);
 		const {code, block, group} = reading;
@@ -76,10 +78,10 @@ function requirePlainCodes(stated: Stated): void {
 
 	const sparsity = asRecord(stated['sparsity_config'])['format'] ?? 'dense';
 	if (sparsity !== 'dense') {
-		throw unsupported('they are stored sparsely, by the sparsity_config in config.json', {setting: 'sparsity_config'});
+		throw unsupported('the sparsity_config in config.json packs them', {setting: 'sparsity_config'});
 	}
 
-	const format = stated['format'];
+	const {format} = stated;
 	if (typeof format === 'string' && format.includes('marlin')) {
 		throw unsupported(`they are in the format ${format}`, {setting: 'format'});
 	}
@@ -178,7 +180,7 @@ function zeroPointsOf(
 
 	// These are packed down the rows.
 	const swapped = (lengths: number[]): number[] => [...lengths.slice(0, -2), lengths.at(-1)!, lengths.at(-2)!];
-	const codes = inShape(requireDtype(points, stored.dtype), swapped(packedShape(swapped(grid), points, code)), reason);
-	const unpacked = dequantise({name: points.name, shape: swapped(grid), codes: transpose(codes, -1, -2), code}, 'F32');
-	return transpose(unpacked, -1, -2);
+	const packed = swapped(packedShape(swapped(grid), points, code));
+	const codes = transpose(inShape(requireDtype(points, stored.dtype), packed, reason), -1, -2);
+	return transpose(dequantise({name: points.name, shape: swapped(grid), codes, code}, 'F32'), -1, -2);
 }

@@ -7,7 +7,7 @@ import type {OpenCheckpoint} from '../../formats/format.js';
 import {type Config, readConfig} from '../../formats/hf/config.js';
 import {textSetting} from '../config.js';
 import {readModelFiles} from '../model-files.js';
-import type {Model} from '../model.js';
+import type {Model, ModelDetails} from '../model.js';
 import {commonestFloat, isQuantisedWeight} from '../precision.js';
 import {readBitsandbytes} from './bitsandbytes.js';
 import {compressedTensorsReader} from './compressed-tensors.js';
@@ -25,14 +25,13 @@ const readers = new Map<unknown, (stated: Stated) => SchemeReader>([
 ]);
 
 // A plain model does not quantise its activations or its cache.
-const activationState
-	= /\.(?:(?:input|output)_(?:global_)?(?:scale|scale_ub|zero_point)|activation_scale|(?:[qkv]|kv|prob)_(?:scale|zero_point))$/;
+const activationState = /\.(?:input|output|activation|[qkv]|kv|prob)_(?:(?:global_)?scale(?:_ub)?|zero_point)$/;
 
 /** Its group is the name of the codes that it belongs to, or how that begins. */
 const weightState
 	= /^(.+?)(?:_scale_inv|(?<=\.weight)(?:_(?:global_)?scale|_shape|_zero_point|\.absmax)|(?<=_proj)_scales|\.SCB)$/;
 
-export type QuantisedModel = {
+type QuantisedModel = {
 	/** By the tensor that holds the codes. */
 	weights: Map<Expression, QuantisedWeight>;
 	plain: Expression[];
@@ -87,8 +86,9 @@ function readerFor(tensors: Expression[], stated: Stated): SchemeReader {
 }
 
 function requireAllRead(left: Expression[]): void {
-	const codes = left.find(tensor => !weightState.test(tensor.name) && (isQuantisedWeight(tensor)
-		|| (!isFloat(tensor.dtype) && tensor.name.endsWith('.weight'))) && !/\.(?:nested_)?quant_map$/.test(tensor.name));
+	const codes = left
+		.filter(({name}) => !weightState.test(name) && !name.endsWith('quant_map'))
+		.find(tensor => isQuantisedWeight(tensor) || (!isFloat(tensor.dtype) && tensor.name.endsWith('.weight')));
 	if (codes) {
 		throw unsupported(`${codes.name} is ${codes.dtype}, in a form that ckptop does not know`, {tensor: codes.name});
 	}
@@ -104,7 +104,7 @@ function requireAllRead(left: Expression[]): void {
 }
 
 /** Whether there is anything to decode, or to refuse. */
-export function isQuantisedModel(tensors: Expression[], stated: Stated): boolean {
+function isQuantisedModel(tensors: Expression[], stated: Stated): boolean {
 	return Object.keys(stated).length > 0
 		? !isPlainModel(tensors, stated) || Object.keys(stated['transform_config'] ?? {}).length > 0
 		: tensors.some(tensor => isQuantisedWeight(tensor));
@@ -113,12 +113,12 @@ export function isQuantisedModel(tensors: Expression[], stated: Stated): boolean
 export type Decoded = {
 	tensors: Expression[];
 	/** As keys of the JSON result. */
-	summary: {scheme: string; weights: number; dtype: string};
-	stored: QuantisedModel;
+	summary: NonNullable<ModelDetails['dequantised']>;
+	activations: Expression[];
 };
 
 /** `config` describes the tensors as they are stored. Undefined if they are plain already. */
-export function decodeTensors(tensors: Expression[], config: Config | undefined, dtype?: FloatDtype): Decoded | undefined {
+export function decodeTensors(tensors: Expression[], config?: Config, dtype?: FloatDtype): Decoded | undefined {
 	const stated = statedQuantisation(config);
 	if (!isQuantisedModel(tensors, stated)) {
 		return undefined;
@@ -131,9 +131,9 @@ export function decodeTensors(tensors: Expression[], config: Config | undefined,
 	const target = to === 'F64' ? 'F32' : to;
 	const plain = new Set(stored.plain);
 	return {
-		tensors: tensors.flatMap(tensor => plain.has(tensor) ? [tensor] : stored.weights.get(tensor)?.decode(target) ?? []),
+		tensors: tensors.flatMap(each => plain.has(each) ? [each] : stored.weights.get(each)?.decode(target) ?? []),
 		summary: {scheme: schemeOf(tensors, stated)!, weights: stored.weights.size, dtype: torchNames[target]},
-		stored,
+		activations: stored.activations,
 	};
 }
 

@@ -1,15 +1,10 @@
 // A merge works on the decoded base. If it changed no quantised weight, those are written as they were stored.
 import {groupBy} from '../../core/collections.js';
 import {type Expression, isStored, isView} from '../../core/expression.js';
-import type {Config} from '../../formats/hf/config.js';
 import {pathsOf, withSetting} from '../config.js';
-import type {AccompanyingFile, SavedModel} from '../model.js';
+import type {SavedModel} from '../model.js';
 import {isDequantised} from '../precision.js';
-import type {Decoded} from './decode.js';
 import {quantisationFile, quantisationKey, statedQuantisation} from './scheme.js';
-
-/** A base as it is stored, and what it was decoded to. */
-export type QuantisedBase = {tensors: Expression[]; config?: Config; files: AccompanyingFile[]; decoded: Decoded};
 
 export function withUnchangedCodesKept(model: SavedModel): SavedModel {
 	const {quantisedBase: base, config} = model;
@@ -18,9 +13,9 @@ export function withUnchangedCodesKept(model: SavedModel): SavedModel {
 		return model;
 	}
 
-	const plain = new Set(base.decoded.stored.plain);
-	const decodedNames = new Set(base.decoded.tensors.filter(tensor => !plain.has(tensor)).map(({name}) => name));
-	const baseNames = new Set(base.decoded.tensors.map(({name}) => name));
+	const plain = new Set<Expression>(base.decoded.filter(tensor => isStored(tensor)));
+	const decodedNames = new Set(base.decoded.filter(tensor => !plain.has(tensor)).map(({name}) => name));
+	const baseNames = new Set(base.decoded.map(({name}) => name));
 	const unchanged = model.tensors.filter(tensor => decodedNames.has(tensor.name) && isOnlyDecoded(tensor));
 	// The base's config would have a new linear layer, such as a classifier, loaded as a quantised one.
 	if (unchanged.length < decodedNames.size || model.tensors.some(({name}) => !baseNames.has(name))) {
@@ -28,14 +23,12 @@ export function withUnchangedCodesKept(model: SavedModel): SavedModel {
 	}
 
 	const parts = base.tensors.filter(tensor => !plain.has(tensor));
+	const plainGroups = model.shardGroups.map(group => group.filter(name => !decodedNames.has(name)));
 	const {dequantised, ...details} = model.details;
 	return {
 		...model,
 		tensors: [...model.tensors.filter(({name}) => !decodedNames.has(name)), ...parts],
-		shardGroups: [
-			...model.shardGroups.map(group => group.filter(name => !decodedNames.has(name))).filter(each => each.length > 0),
-			...groupsOfParts(parts),
-		],
+		shardGroups: [...plainGroups.filter(group => group.length > 0), ...groupsOfParts(parts)],
 		config: withSetting(config, path, statedQuantisation(base.config)),
 		files: [...model.files, ...base.files.filter(({name}) => quantisationFile.test(name))],
 		details: {...details, still_quantised: dequantised!.scheme},

@@ -38,8 +38,9 @@ export function chooseProjections(model: SavedModel, inBlocks: boolean): {chosen
 	const loadings = family?.loadings(namesOf(tensors));
 	const loadedName = ({name}: Expression): string => loadings?.get(name)!.name ?? name;
 	const prefix = family?.languageModel.prefix ?? '';
-	const matrices = tensors.filter(tensor => isFloat(tensor.dtype) && tensor.shape.length >= 2 && volume(tensor.shape) > 0
-		&& isInLayer(tensor.name) && !otherModality.test(tensor.name) && loadedName(tensor).startsWith(prefix));
+	const matrices = tensors
+		.filter(({dtype, shape}) => isFloat(dtype) && shape.length >= 2 && volume(shape) > 0)
+		.filter(each => isInLayer(each.name) && !otherModality.test(each.name) && loadedName(each).startsWith(prefix));
 	requireSeparateExperts(matrices);
 
 	const staysFloat32 = family?.float32Test('BF16');
@@ -70,8 +71,8 @@ export function chooseProjections(model: SavedModel, inBlocks: boolean): {chosen
 function requireSeparateExperts(matrices: Expression[]): void {
 	const fused = matrices.find(({name, shape}) => shape.length === 3 && /expert|moe/i.test(name));
 	if (fused) {
-		const message = `${fused.name} holds all of a layer's experts, as ${formatShape(fused.shape)}. ckptop quantises `
-			+ 'only experts that are saved one by one, and without them most of the model would stay as it is.';
+		const message = `${fused.name} holds all of a layer's experts, as ${formatShape(fused.shape)}. `
+			+ 'ckptop quantises only experts that are saved one by one, and these are most of the model.';
 		throw new UserError('cannot-quantise', message, {tensor: fused.name});
 	}
 }

@@ -51,7 +51,7 @@ export function schemeOf(tensors: Expression[], stated: Stated): string | undefi
 	const method = stated['quant_method'];
 	if (method === 'compressed-tensors') {
 		const groups = Object.values(asRecord(stated['config_groups']));
-		const kinds = groups.map(group => asRecord(asRecord(group)['weights'])).flatMap(weights => kindOf(weights) ?? []);
+		const kinds = groups.flatMap(group => kindOf(asRecord(asRecord(group)['weights'])) ?? []);
 		return `${method} ${[...new Set(kinds)].join(' + ')}`.trim();
 	}
 

@@ -55,12 +55,13 @@ export const inFp8 = (weight: Expression, form: Fp8Form): ReturnType<typeof quan
 export function quantiseModel(model: SavedModel, form: Fp8Form, {isOneFile}: {isOneFile: boolean}): SavedModel {
 	const option = mention('quantize', form);
 	if (isOneFile) {
-		const message = `${option} needs a directory: without config.json, the codes would be loaded without their scales.`;
+		const message = `${option} needs a directory: only config.json tells a loader to use the scales.`;
 		throw new UserError('wrong-destination', message);
 	}
 
 	if (hasAdapterTensors(model.tensors)) {
-		throw new UserError('cannot-quantise', `An adapter cannot be quantised. ${mention('mergeLora')} merges it first.`);
+		const message = `An adapter cannot be quantised. ${mention('mergeLora')} merges it first.`;
+		throw new UserError('cannot-quantise', message);
 	}
 
 	if (model.config?.family === undefined) {

@@ -14,12 +14,12 @@ const volume = shape => shape.reduce((product, length) => product * length, 1);
 /** Values between 0 and `most`. */
 const positives = (seed, count, most = 1) => [...noise(seed, count)].map(byte => fround((byte + 1) / 257 * most));
 
-export function e4m3(code) {
+export function fp8Value(code) {
 	const [exponent, fraction] = [Math.floor((code % 128) / 8), code % 8];
 	return (code < 128 ? 1 : -1) * (exponent === 0 ? fraction / 512 : (8 + fraction) * (2 ** (exponent - 10)));
 }
 
-const e2m1 = code => (code < 8 ? 1 : -1) * [0, 0.5, 1, 1.5, 2, 3, 4, 6][code % 8];
+const fp4Value = code => (code < 8 ? 1 : -1) * [0, 0.5, 1, 1.5, 2, 3, 4, 6][code % 8];
 
 export const rounded = (dtype, value) => dtype === 'F32' ? fround(value) : roundToHalf(dtype, fround(value));
 
@@ -65,7 +65,8 @@ export const schemes = {
 		return {
 			tensors: {[`${module}.weight`]: codes, [`${module}.weight_scale_inv`]: f32(grid, scales)},
 			settings: {quant_method: 'fp8', weight_block_size: block},
-			values: matrixOf(shape, (row, column) => e4m3(codes.data[(row * shape[1]) + column]) * scaleAt(row, column)),
+			values: matrixOf(shape, (row, column) =>
+				fp8Value(codes.data[(row * shape[1]) + column]) * scaleAt(row, column)),
 		};
 	},
 	'compressed-tensors int8'(module, shape) {
@@ -85,25 +86,29 @@ export const schemes = {
 	},
 	'compressed-tensors int4'(module, shape) {
 		const [rows, words, groups] = [shape[0], Math.ceil(shape[1] / 8), Math.ceil(shape[1] / 12)];
-		const [codes, points] = [codesOf(module, 'I32', [rows, words]), codesOf('points', 'I32', [Math.ceil(rows / 8), groups])];
+		const codes = codesOf(module, 'I32', [rows, words]);
+		const points = codesOf('points', 'I32', [Math.ceil(rows / 8), groups]);
 		const scales = positives(module, rows * groups);
-		const pointAt = (row, group) => nibbleAt(points.data, (((Math.floor(row / 8) * groups) + group) * 8) + (row % 8));
+		const pointAt = (row, group) =>
+			nibbleAt(points.data, (((Math.floor(row / 8) * groups) + group) * 8) + (row % 8));
 		return {
 			tensors: {
 				[`${module}.weight_packed`]: codes,
 				[`${module}.weight_scale`]: f32([rows, groups], scales),
 				[`${module}.weight_zero_point`]: points,
-				[`${module}.weight_shape`]: {dtype: 'I64', shape: [2], data: bytesOf(BigInt64Array.from(shape, BigInt))},
+				[`${module}.weight_shape`]: {dtype: 'I32', shape: [2], data: bytesOf(Int32Array.from(shape))},
 			},
 			settings: compressed({num_bits: 4, type: 'int', strategy: 'group', group_size: 12, symmetric: false}),
 			values: matrixOf(shape, (row, column) => {
 				const group = Math.floor(column / 12);
-				return (nibbleAt(codes.data, (row * words * 8) + column) - pointAt(row, group)) * scales[(row * groups) + group];
+				const code = nibbleAt(codes.data, (row * words * 8) + column);
+				return (code - pointAt(row, group)) * scales[(row * groups) + group];
 			}),
 		};
 	},
 	'compressed-tensors nvfp4'(module, shape) {
-		const [codes, scales] = [codesOf(module, 'U8', [shape[0], shape[1] / 2]), fp8Codes('s', [shape[0], shape[1] / 16])];
+		const codes = codesOf(module, 'U8', [shape[0], shape[1] / 2]);
+		const scales = fp8Codes('scales', [shape[0], shape[1] / 16]);
 		return {
 			tensors: {
 				[`${module}.weight_packed`]: codes,
@@ -112,14 +117,15 @@ export const schemes = {
 			},
 			settings: compressed({num_bits: 4, type: 'float', strategy: 'tensor_group', group_size: 16}),
 			values: range(volume(shape)).map(index =>
-				e2m1(nibbleAt(codes.data, index)) * fround(e4m3(scales.data[Math.floor(index / 16)]) / 1234.5)),
+				fp4Value(nibbleAt(codes.data, index)) * fround(fp8Value(scales.data[Math.floor(index / 16)]) / 1234.5)),
 		};
 	},
 	mxfp4(module, shape) {
 		const [inputs, outputs] = shape;
 		const codes = codesOf(module, 'U8', [1, outputs, inputs / 32, 16]);
 		const exponents = noise('exponents', volume(shape) / 32).map(byte => 120 + (byte % 10));
-		const valueAt = index => e2m1(nibbleAt(codes.data, index)) * (2 ** (exponents[Math.floor(index / 32)] - 127));
+		const valueAt = index =>
+			fp4Value(nibbleAt(codes.data, index)) * (2 ** (exponents[Math.floor(index / 32)] - 127));
 		return {
 			tensors: {
 				[`${module}.weight_blocks`]: codes,
@@ -137,7 +143,8 @@ export const schemes = {
 		const state = Buffer.from(JSON.stringify({
 			shape, blocksize: 64, dtype: 'bfloat16', nested_blocksize: 256, nested_offset: 0.031,
 		}));
-		const scaleOf = block => fround(fround(nestedMap[absmax[block]] * nested[Math.floor(block / 256)]) + fround(0.031));
+		const scaleOf = block =>
+			fround(fround(nestedMap[absmax[block]] * nested[Math.floor(block / 256)]) + fround(0.031));
 		return {
 			tensors: {
 				[name]: {dtype: storage, shape: [storage === 'U8' ? bytes : bytes / 2, 1], data: codes},

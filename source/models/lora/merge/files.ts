@@ -11,7 +11,7 @@ import type {Adapter} from '../adapter.js';
 import {isPartOfModel, readAdapterFiles} from '../beside.js';
 import {holdsBase} from '../tensors.js';
 
-type MergeFiles = Pick<Model, 'config' | 'files'> & {
+export type MergeFiles = Pick<Model, 'config' | 'files'> & {
 	/** The config that describes the base's weights as they are stored. */
 	loadingConfig: Config | undefined;
 	baseConfig: Config | undefined;

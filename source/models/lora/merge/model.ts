@@ -8,8 +8,8 @@ import type {Control} from '../../../engine/control.js';
 import type {OpenCheckpoint} from '../../../formats/format.js';
 import {isDirectory} from '../../../storage/files.js';
 import {join} from '../../../storage/location.js';
-import type {EqualityTest, Model} from '../../model.js';
-import {withDecoded} from '../../quantised/decode.js';
+import type {EqualityTest, Model, QuantisedBase} from '../../model.js';
+import {type Decoded, withDecoded} from '../../quantised/decode.js';
 import {identifyFamily} from '../../transformers/index.js';
 import type {Adapter} from '../adapter.js';
 import {checkBaseFamily, decodeBase, findRecordedBase, missingBase} from '../base.js';
@@ -17,7 +17,7 @@ import {checkUnknownWeights, isValueHead, weightsBeside} from '../beside.js';
 import {summaryOf} from '../describe.js';
 import {requireMergeable} from '../settings.js';
 import {holdsBase, peftPrefix, withModelName} from '../tensors.js';
-import {chooseFiles, untied} from './files.js';
+import {type MergeFiles, chooseFiles, untied} from './files.js';
 import {withNewHead} from './new-head.js';
 import {measureSurvival} from './survival.js';
 import {type Merged, mergeAdapter} from './weights.js';
@@ -45,11 +45,11 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 	requireMergeable(settings, isWhole);
 
 	const base = isWhole ? baseForFiles(adapter, context) : baseForWeights(adapter, context);
-	const {path, weights: stored} = isWhole ? {path: checkpoint.path, weights: tensors.weights} : base!;
-	const {config, loadingConfig, baseConfig, isConfigGiven, files, savedFiles} = chooseFiles(adapter, base, context);
-	const storedConfig = isWhole ? config : baseConfig ?? config;
-	const decoded = decodeBase(path, stored, storedConfig);
-	const weights = decoded?.tensors ?? stored;
+	const chosen = chooseFiles(adapter, base, context);
+	const {config, loadingConfig, baseConfig, isConfigGiven, files, savedFiles} = chosen;
+	const {path, ...stored} = storedBase(adapter, base, chosen);
+	const decoded = decodeBase(path, stored.tensors, stored.config);
+	const weights = decoded?.tensors ?? stored.tensors;
 
 	const lost = checkUnknownWeights(checkpoint, {files: savedFiles, outside: tensors.outside}, context);
 	const beside = isWhole ? [] : weightsBeside(savedFiles).map(tensor => withModelName(tensor, checkpoint.path));
@@ -80,10 +80,20 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 		details: {lora: {...summaryOf(tensors, settings), ...summary}},
 		base,
 	};
-	const headed = await withNewHead(model, merged.newHead, {family, task: settings.task_type, baseConfig, isConfigGiven});
-	return decoded
-		? {...withDecoded(headed, decoded), quantisedBase: {tensors: stored, config: storedConfig, files, decoded}}
-		: headed;
+	const head = {family, task: settings.task_type, baseConfig, isConfigGiven};
+	return fromBase(await withNewHead(model, merged.newHead, head), {...stored, files}, decoded);
+}
+
+type StoredBase = Pick<QuantisedBase, 'tensors' | 'config'> & {path: string};
+
+function storedBase({checkpoint, tensors}: Adapter, base: OpenCheckpoint | undefined, files: MergeFiles): StoredBase {
+	return holdsBase(tensors)
+		? {path: checkpoint.path, tensors: tensors.weights, config: files.config}
+		: {path: base!.path, tensors: base!.weights, config: files.baseConfig ?? files.config};
+}
+
+function fromBase(model: Model, base: Omit<QuantisedBase, 'decoded'>, decoded: Decoded | undefined): Model {
+	return decoded ? {...withDecoded(model, decoded), quantisedBase: {...base, decoded: decoded.tensors}} : model;
 }
 
 function inputWarnings(adapter: Adapter, base: OpenCheckpoint | undefined, options: MergeOptions): string[] {
