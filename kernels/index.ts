@@ -8,6 +8,7 @@ export * from './fingerprint';
 export * from './fp8';
 export {quantiseQ4_0, quantiseQ5_0, quantiseQ5_1, quantiseQ8_0} from './ggml-blocks';
 export * from './ggml-k-quants';
+export * from './lookup';
 export * from './merge';
 export * from './scan';
 export * from './set-norms';

@@ -68,3 +68,14 @@ export function toHalf(values: v128): v128 {
 	const unsigned = v128.bitselect(number, i32x4.splat(0x7E00), f32x4.eq(values, values));
 	return v128.or(unsigned, v128.and(i32x4.shr_u(values, 16), i32x4.splat(0x8000)));
 }
+
+// These two interleave the first, or the last, eight bytes of two vectors.
+@inline
+export function lowBytes(a: v128, b: v128): v128 {
+	return i8x16.shuffle(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+}
+
+@inline
+export function highBytes(a: v128, b: v128): v128 {
+	return i8x16.shuffle(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+}

@@ -58,11 +58,14 @@ function healthOf({save, status, anomaly}: Row): Pick<SaveResult, 'status' | 'ev
 	};
 }
 
-function storageOf({fileSummary, metadata}: Save): Pick<SaveResult, 'bytes' | 'modified' | 'world_size'> {
+type Storage = Pick<SaveResult, 'bytes' | 'modified' | 'world_size' | 'quantisation'>;
+
+function storageOf({fileSummary, metadata}: Save): Storage {
 	return {
 		bytes: fileSummary?.bytes ?? null,
 		modified: fileSummary ? new Date(fileSummary.modifiedAt).toISOString() : null,
 		world_size: metadata?.worldSize ?? null,
+		quantisation: metadata?.quantisation ?? null,
 	};
 }
 
@@ -82,7 +85,6 @@ export function saveResult(row: Row): SaveResult {
 		pinned: row.pin === 'kept' || save.isPin === true,
 		resumable: isUseless ? false : isResumable(save) ?? null,
 		adapter: metadata?.isAdapter === true,
-		quantisation: metadata?.quantisation ?? null,
 		metrics: row.metrics ?? {},
 		best: row.isBest === true,
 		series: save.series ?? null,

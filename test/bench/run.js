@@ -11,6 +11,7 @@ import {logRows} from './log-rows.js';
 import {loraRows} from './lora-rows.js';
 import {mergeRows} from './merge-rows.js';
 import {nativeRows} from './native-rows.js';
+import {quantisedRows} from './quantised-rows.js';
 import {race} from './race.js';
 import {report, reportTargets} from './report.js';
 import {runRows} from './run-rows.js';
@@ -26,6 +27,7 @@ const rows = {
 	...loraRows,
 	...ggufRows,
 	...mergeRows,
+	...quantisedRows,
 	...bucketRows,
 	...runRows,
 	...logRows,

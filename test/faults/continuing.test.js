@@ -58,6 +58,7 @@ const moreWriters = {
 	'export of DCP, with a cast': ['dcp-2d', (source, out) => ['export', source, out, '--raw', '--dtype', 'float16']],
 	'export to torch': ['hf-bin', (source, out) => ['export', source, out, '--to', 'torch']],
 	'export to DCP': ['hf-bin', (source, out) => ['export', source, out, '--to', 'dcp']],
+	'export to FP8': ['hf-bin', (source, out) => ['export', source, out, '--quantize', 'fp8-dynamic']],
 };
 
 /** A model of one layer, whose matrices span several of a quantiser's blocks. */

@@ -5,6 +5,7 @@ import type {Writer} from './writer.js';
 const torchtitan = (release: TitanRelease): Writer => ({
 	description: `a transformers model under ${release.replace('-', ' ')}'s names, to start a run from`,
 	names: 'transformers',
+	needsFloats: true,
 	async load() {
 		const {writeTorchtitan} = await import('./torchtitan.js');
 		return {default: request => writeTorchtitan(request, release)};
@@ -42,6 +43,7 @@ export const writers = {
 	megatron: {
 		description: 'a transformers model under Megatron\'s names, to start a run from',
 		names: 'transformers',
+		needsFloats: true,
 		load: async () => import('./megatron.js'),
 	},
 	'torchtitan-0.2': torchtitan('torchtitan-0.2'),
