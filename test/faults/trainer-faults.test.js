@@ -217,8 +217,7 @@ test.serial('a replicated scalar is taken once, and a norm whose shards are equa
 for (const name of ['dtensor-ws1-plain', 'dtensor-ws1', 'sharded', 'boostr']) {
 	test.serial(`a world size of 1 works as source and as target for ${name}`, async t => {
 		const {source, out, weights} = sample(t, name);
-		const model = name.startsWith('dtensor') ? path.join(source, 'actor') : source;
-		const reshards = [[model, `${out}1`, 1], [`${out}1`, `${out}2`, 2], [`${out}2`, out, 1]];
+		const reshards = [[source, `${out}1`, 1], [`${out}1`, `${out}2`, 2], [`${out}2`, out, 1]];
 		await inTurn(reshards, async ([from, to, size]) => {
 			await succeed(['reshard', from, to, '--world-size', size]);
 			t.like(await verdictOf(to), {status: 'ok', world_size: size});

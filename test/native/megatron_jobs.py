@@ -63,6 +63,14 @@ def save_two_steps(flags, run):
 
 
 def next_loss(flags):
+    load = training.load_checkpoint
+
+    # Without Apex, the distributed optimizer can ask for its saved state only once it has stepped.
+    def step_and_load(model, optimizer, *rest, **options):
+        optimizer.step()
+        return load(model, optimizer, *rest, **options)
+
+    training.load_checkpoint = step_and_load
     return _next_loss(*_set_up(flags))
 
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 from damage import offered
-from harness import ckptop
+from harness import ckptop, ckptop_json
 from models import config_of
 from releases import Release
 from test_megatron import GROUPS, SHARED_FLAGS, words
@@ -61,8 +61,12 @@ def test_torchtitan(titan, tmp_path, has_rank_files):
 
     told = run_wizard(tmp_path / "run", "step-2")
     assert told.world_size == 1
-    resumed = titan.run(1, "resume_as_told", config, told, **options)
-    assert resumed == (expected, pytest.approx(loss, rel=1e-6))
+    state, next_loss = titan.run(1, "resume_as_told", config, told, **options)
+    assert state == expected
+    # As it reshards rank files, it loses the learning rate of the next step.
+    outcome = ckptop_json("resume", tmp_path / "run", "--world-size", 1)["components"]["optimizer"]
+    is_same = next_loss == pytest.approx(loss, rel=1e-6)
+    assert (outcome, is_same) == (("reset", False) if has_rank_files else ("exact", True))
 
     # On more ranks, only DCP loads.
     ckptop("resume", tmp_path / "run", "--world-size", 4, status=int(has_rank_files))

@@ -46,7 +46,12 @@ function resume(save: SaveToResume): ResumeFacts {
 	const first = hasRankFiles && (newSize ?? 0) > savedSize!
 		? [`Each rank needs a train_state and an lr_scheduler file of its own, so use at most ${savedSize} ranks.`]
 		: [];
-	const facts = {first, components: skipsDataloader ? {dataloader: 'reset' as const} : {}};
+	const facts: ResumeFacts = {first, components: skipsDataloader ? {dataloader: 'reset'} : {}};
+	if (hasRankFiles && newSize !== undefined) {
+		facts.components!.optimizer = 'reset';
+		notes.push('On another number of ranks it restores the optimizer\'s moments, but not its param groups. So the '
+			+ 'first step has the learning rate of the schedule\'s start.');
+	}
 
 	if (hasRankFiles || titanRelease === 'torchtitan-0.4') {
 		const lines = [`config.checkpointer.folder = ${pythonString(folder)}`];

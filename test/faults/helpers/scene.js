@@ -18,7 +18,7 @@ export const writers = {
 	'export to one file': ['torch-wrapped', (source, out) => ['export', source, `${out}.safetensors`]],
 	average: ['torch-cuda', averageWithItself],
 	'reshard of sharded': ['sharded', reshard('--world-size', 2, '--drop-optimizer')],
-	'reshard of dtensor': ['dtensor-ws1-plain', reshard('--world-size', 2, '--drop-optimizer', '--key', 'actor')],
+	'reshard of dtensor': ['dtensor-ws1-plain', reshard('--world-size', 2, '--drop-optimizer')],
 	'reshard of deepspeed': ['deepspeed-zero1', reshard('--drop-optimizer')],
 	'reshard of boostr': ['boostr', reshard('--world-size', 1)],
 	consolidate: ['boostr', (source, out) => ['consolidate', source, out]],
