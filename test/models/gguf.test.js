@@ -255,7 +255,9 @@ test('a watcher exports each save, and its average, as a file', async t => {
 	}
 
 	const duties = ['--auto-export', 'models', '--auto-average', 'mean', '--average-last', 2];
-	const {code, stderr} = await ckptop(['watch', 'run', '--once', ...duties, '--to', 'gguf', '--quantize', 'q8_0'], {cwd: home});
+	const words = ['watch', 'run', '--once', ...duties, '--quantize', 'q8_0'];
+	t.like(await ckptop(words, {cwd: home}), {code: 2});
+	const {code, stderr} = await ckptop([...words, '--to', 'gguf'], {cwd: home});
 	t.is(code, 0, stderr);
 	for (const name of ['models/checkpoint-1.gguf', 'models/checkpoint-2.gguf', 'mean/average.gguf']) {
 		t.is(readGguf(path.join(home, name)).metadata['general.file_type'], 7);
