@@ -216,7 +216,8 @@ function quantiseWithMinimums(from: usize, to: usize, top: i32, firstExcess: f32
 
 		const step = scaleUnit * <f32>scale;
 		if (step == 0) {
-			roundValues(from, group << 5, 32, floatAt(trialMinimums, group), floatAt(trialInverses, group), false, 0, top);
+			const shift = floatAt(trialMinimums, group);
+			roundValues(from, group << 5, 32, shift, floatAt(trialInverses, group), false, 0, top);
 		} else {
 			roundValues(from, group << 5, 32, minimumUnit * <f32>minimum, step, true, 0, top);
 		}

@@ -61,9 +61,10 @@ export function modelFiles({tensors, config, tokenizer, files} = {}) {
 		'tokenizer_config.json': {eos_token: '<end>'},
 		...files,
 	});
+	const asText = value => typeof value === 'string' ? value : JSON.stringify(value);
 	return {
 		'model.safetensors': safetensors(Object.fromEntries(defined({...llamaTensors(), ...tensors}))),
-		...Object.fromEntries(all.map(([name, value]) => [name, typeof value === 'string' ? value : JSON.stringify(value)])),
+		...Object.fromEntries(all.map(([name, value]) => [name, asText(value)])),
 	};
 }
 

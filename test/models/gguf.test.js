@@ -1,4 +1,4 @@
-// test/interop/test_gguf.py holds each family and each quantiser to the real llama.cpp.
+// Each family and each quantiser is held to the real llama.cpp in test/interop/test_gguf.py.
 import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import path from 'node:path';
@@ -64,7 +64,8 @@ test('a dtype rounds the matrices, and not the norms', async t => {
 });
 
 test('Q8_0 rounds halves away from zero', async t => {
-	const {tensors} = await exported(t, {tensors: embeddingOf([127, 0.5, -2.5, 0.499_999_97, 3.5])}, '--quantize', 'q8_0');
+	const changes = {tensors: embeddingOf([127, 0.5, -2.5, 0.499_999_97, 3.5])};
+	const {tensors} = await exported(t, changes, '--quantize', 'q8_0');
 	const {type, data} = tensors['token_embd.weight'];
 	t.is(type, 8);
 	t.is(data.readUInt16LE(), 0x3C_00);
@@ -153,7 +154,7 @@ test('each setting that llama.cpp would run wrongly is refused by its name', t =
 		['qwen2', 'beta_fast', 16, {rope_parameters: {rope_type: 'yarn', factor: 2, beta_fast: 16}}],
 	]) {
 		const settings = value === undefined ? {} : {[setting]: value, ...others};
-		const error = t.throws(() => hyperparameters(family, settings), {code: 'unsupported-setting'}, setting);
+		const error = t.throws(() => hyperparameters(family, settings), {code: 'unsupported-setting'});
 		t.is(error.fields.setting, setting);
 	}
 });
@@ -170,7 +171,8 @@ test('only a sliding window that is in use, and shorter than the context, is war
 test('scores follow the merges wherever those are, and a token keeps a leading U+FEFF', async t => {
 	const vocab = {'<0x0A>': 0, '\uFEFF': 1, a: 2, '\uFEFFa': 3, aa: 4, ['__proto__']: 5};
 	const model = {type: 'BPE', byte_fallback: true, merges: ['a a', '\uFEFF a'], vocab};
-	const tokenizer = {...withAdded(added(8, '▁▁', false)), pre_tokenizer: metaspace, post_processor: framed('a', 'A'), model};
+	const steps = {pre_tokenizer: metaspace, post_processor: framed('a', 'A')};
+	const tokenizer = {...withAdded(added(8, '▁▁', false)), ...steps, model};
 	const {metadata} = await exported(t, {tokenizer});
 	t.deepEqual(metadata['tokenizer.ggml.tokens'].slice(0, 9), [...Object.keys(vocab), '<end>', '<think>', '  ']);
 	t.deepEqual(metadata['tokenizer.ggml.scores'].slice(2, 5), [-1e9, -1, -0]);
@@ -185,8 +187,9 @@ test('scores follow the merges wherever those are, and a token keeps a leading U
 
 test('it holds every chat template and stop token, and no unused token that lacks a row', async t => {
 	const template = '<image>{{ text }}<turn_over>\n';
+	const rowless = [added(rows, '<image>'), added(rows + 1, '[PAD]')];
 	const {metadata, result} = await exported(t, {
-		tokenizer: withAdded(added(8, '<turn_over>'), added(9, '<call>'), added(rows, '<image>'), added(rows + 1, '[PAD]')),
+		tokenizer: withAdded(added(8, '<turn_over>'), added(9, '<call>'), ...rowless),
 		files: {
 			'tokenizer_config.json': {eos_token: '<end>', pad_token: '[PAD]'},
 			'generation_config.json': {eos_token_id: [9, 6, 8]},
@@ -236,9 +239,10 @@ test('inspect and verify read GGUF, and find what can be found without checksums
 	const bytes = fs.readFileSync(out);
 	const changed = (at, ...values) => Buffer.from(bytes).fill(Buffer.from(values), at, at + values.length);
 	const name = 'blk.0.ffn_down.weight';
+	const offsetField = bytes.indexOf(name) + name.length + 24;
 	const damaged = {
 		incomplete: [bytes.subarray(0, -1), bytes.subarray(0, 200), ''],
-		corrupt: [Buffer.concat([bytes, Buffer.alloc(32)]), changed(0, 0), changed(bytes.indexOf(name) + name.length + 24, 1)],
+		corrupt: [Buffer.concat([bytes, Buffer.alloc(32)]), changed(0, 0), changed(offsetField, 1)],
 		'non-finite': [changed(tensors[name].offset + (31 * 18), 0, 0x7C), changed(tensors[name].offset, 1, 0x7E)],
 	};
 	await Promise.all(Object.entries(damaged).flatMap(([status, files]) => files.map(async content => {
@@ -257,8 +261,7 @@ test('a watcher exports each save, and its average, as a file', async t => {
 	const duties = ['--auto-export', 'models', '--auto-average', 'mean', '--average-last', 2];
 	const words = ['watch', 'run', '--once', ...duties, '--quantize', 'q8_0'];
 	t.like(await ckptop(words, {cwd: home}), {code: 2});
-	const {code, stderr} = await ckptop([...words, '--to', 'gguf'], {cwd: home});
-	t.is(code, 0, stderr);
+	t.like(await ckptop([...words, '--to', 'gguf'], {cwd: home}), {code: 0, stderr: ''});
 	for (const name of ['models/checkpoint-1.gguf', 'models/checkpoint-2.gguf', 'mean/average.gguf']) {
 		t.is(readGguf(path.join(home, name)).metadata['general.file_type'], 7);
 	}

@@ -96,7 +96,7 @@ function alignmentOf(metadata: GgufHeader['metadata'], path: string): number {
 	return alignment;
 }
 
-/** llama.cpp wants the tensors in the header's order, with nothing but padding between them. */
+/** The tensors must lie in the header's order, with nothing but padding between them. */
 function placeData(
 	entries: GgufEntry[],
 	{path, headerBytes, alignment}: {path: string; headerBytes: number; alignment: number},

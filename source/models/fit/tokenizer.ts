@@ -108,7 +108,9 @@ export function addedTokens(files: AccompanyingFile[]): SpecialToken[] {
 		endsOf(path, largestParsed).head.matchAll(addedToken),
 		([, id, content]) => ({id: Number(id), text: parseJson(content!, path) as string}),
 	);
-	return file && 'path' in file ? getOrInsert(addedByFile, file, () => unlessDamaged(() => read(file.path)) ?? []) : [];
+	return file && 'path' in file
+		? getOrInsert(addedByFile, file, () => unlessDamaged(() => read(file.path)) ?? [])
+		: [];
 }
 
 /** Every token of tokenizer.json, if there is one. It parses the whole file. */
@@ -139,9 +141,8 @@ export function chatTemplatesOf(files: AccompanyingFile[]): Map<string, string> 
 		const match = /^(?:chat_template|additional_chat_templates\/(?<name>.+))\.jinja$/.exec(file.name);
 		return match ? [{name: match.groups!['name'] ?? 'default', template: textOf(file)}] : [];
 	});
-	const stated = inFiles.length > 0
-		? inFiles
-		: valuesNamed(files, tokenizerConfigName)['chat_template'] ?? valuesNamed(files, 'chat_template.json')['chat_template'];
+	const statedIn = (name: string): unknown => valuesNamed(files, name)['chat_template'];
+	const stated = inFiles.length > 0 ? inFiles : statedIn(tokenizerConfigName) ?? statedIn('chat_template.json');
 	const listed = Array.isArray(stated) ? stated.map(each => asRecord(each)) : [{name: 'default', template: stated}];
 	return new Map(listed.flatMap(({name, template}) =>
 		typeof template === 'string' && template.trim() !== '' ? [[String(name), template] as const] : []));

@@ -90,7 +90,8 @@ const qwen2: GgufFamily = {
 	fixed: silu,
 	ropes: scaledRopes,
 	derivesHeadSize: true,
-	ignoredWindow: settings => windowIfUsed(settings, settings.num_hidden_layers > Number(settings['max_window_layers'])),
+	ignoredWindow: settings =>
+		windowIfUsed(settings, settings.num_hidden_layers > Number(settings['max_window_layers'])),
 };
 
 const qwen3: GgufFamily = {
@@ -170,7 +171,12 @@ const families: Record<string, GgufFamily> = {
 	mixtral: {
 		...mistral,
 		defaults: {
-			...mistral.defaults, sliding_window: null, rms_norm_eps: 1e-5, rope_theta: 1e6, num_experts: 8, num_experts_per_tok: 2,
+			...mistral.defaults,
+			sliding_window: null,
+			rms_norm_eps: 1e-5,
+			rope_theta: 1e6,
+			num_experts: 8,
+			num_experts_per_tok: 2,
 		},
 		layer: {
 			...normsBefore,

@@ -23,7 +23,8 @@ export function hyperparametersOf(family: GgufFamily, settings: Settings): Hyper
 		'attention.key_length': u32(settings.head_dim),
 		'attention.value_length': u32(settings.head_dim),
 		'attention.layer_norm_rms_epsilon': f32(settings.rms_norm_eps),
-		...experts > 0 && {expert_count: u32(experts), expert_used_count: u32(settings.num_experts_per_tok ?? undefined)},
+		expert_count: u32(experts > 0 ? experts : undefined),
+		expert_used_count: u32(experts > 0 ? settings.num_experts_per_tok ?? undefined : undefined),
 		...rope.metadata,
 		...family.metadata?.(settings),
 	};
@@ -47,7 +48,8 @@ function requireComputable({architecture, fixed, derivesHeadSize, check}: GgufFa
 	}
 
 	if (derivesHeadSize && settings.head_dim * settings.num_attention_heads !== settings.hidden_size) {
-		throw wrongInLlamaCpp('head_dim', settings.head_dim, `divides the hidden_size of ${architecture} among its heads`);
+		const instead = `divides the hidden_size of ${architecture} among its heads`;
+		throw wrongInLlamaCpp('head_dim', settings.head_dim, instead);
 	}
 
 	check?.(settings);

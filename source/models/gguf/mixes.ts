@@ -37,7 +37,9 @@ export function encodeWeights(weights: GgufWeight[], context: MixContext): {tens
 	const {mix} = context;
 	const head = weights.find(({module}) => module === 'output') ?? weights[0]!;
 	const tensors = weights.map(weight => {
-		const matrixType = mix ? fitted(mixedType(weight, weight === head, {...context, mix}), weight) : floatType([weight]);
+		const matrixType = mix
+			? fitted(mixedType(weight, weight === head, {...context, mix}), weight)
+			: floatType([weight]);
 		const type = isFullPrecision(weight) ? 'F32' : matrixType;
 		const isFloat = type === 'F32' || type === 'F16' || type === 'BF16';
 		const segments = weight.parts.map(part => copyOf(isFloat ? cast(part, type) : ggmlQuantise(part, type)));

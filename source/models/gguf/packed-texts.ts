@@ -1,4 +1,5 @@
 // A large vocabulary in little memory. As strings in a Map, Gemma's tokens and merges would take some 70 MiB.
+// eslint-disable-next-line @typescript-eslint/triple-slash-reference -- Node 20 has resizable buffers.
 /// <reference lib="es2024.arraybuffer" />
 import {Buffer} from 'node:buffer';
 import {crc32} from 'node:zlib';
@@ -82,7 +83,7 @@ export class TextIndex {
 		return earlier < 0 ? undefined : earlier;
 	}
 
-	find(text: string): number | undefined {
+	indexOf(text: string): number | undefined {
 		const index = this.slots[this.slotOf(text)]!;
 		return index < 0 ? undefined : index;
 	}

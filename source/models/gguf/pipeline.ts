@@ -7,7 +7,7 @@ import {asRecord} from '../../formats/codecs/json.js';
 type Step = Record<string, unknown>;
 
 export type Pipeline = {
-	/** llama.cpp's name for the pre-tokenizer of a byte-level BPE. Undefined for one in SentencePiece's style. */
+	/** For a byte-level BPE, llama.cpp's name of its pre-tokenizer. Undefined for one in SentencePiece's style. */
 	pre?: string;
 	prependsSpace: boolean;
 	normalisesToNfc: boolean;
@@ -56,7 +56,8 @@ const preTokenizers: Record<string, {steps: Step[]; ignoresMerges?: boolean}> = 
 };
 
 const replaceSpaces = {type: 'Replace', pattern: {String: ' '}, content: '▁'};
-const metaspace = (scheme: string): Step => ({type: 'Metaspace', replacement: '▁', prepend_scheme: scheme, split: false});
+const metaspace = (scheme: string): Step =>
+	({type: 'Metaspace', replacement: '▁', prepend_scheme: scheme, split: false});
 
 /** The normalisers and then the pre-tokenizers. Gemma splits at spaces when none is left, which does nothing. */
 const sentencePieceStyles = [
@@ -109,7 +110,8 @@ export function pipelineOf(tokenizer: Record<string, unknown>): Pipeline {
 	const [pre] = Object.entries(preTokenizers).find(([, known]) =>
 		isDeepStrictEqual(known.steps, splitters) && (known.ignoresMerges ?? false) === ignoresMerges) ?? [];
 	if (pre === undefined) {
-		throw unsupportedTokenizer(`the pre-tokenizer ${JSON.stringify(splitters)}, with ignore_merges ${ignoresMerges}`);
+		const steps = JSON.stringify(splitters);
+		throw unsupportedTokenizer(`the pre-tokenizer ${steps}, with ignore_merges ${ignoresMerges}`);
 	}
 
 	return {...frame, pre, prependsSpace: false, normalisesToNfc: normalisers.length > 0};

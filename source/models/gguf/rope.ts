@@ -101,7 +101,8 @@ function longrope({rope, dimensions, context, original}: Scaling): Described {
 function required<Key extends string>(rope: Rope, setting: Key): NonNullable<Rope[Key]> {
 	const value = rope[setting];
 	if (value === undefined || value === null) {
-		throw new UserError('config-mismatch', `config.json has rope of type ${rope.rope_type}, but no ${setting}.`, {setting});
+		const message = `config.json has rope of type ${rope.rope_type}, but no ${setting}.`;
+		throw new UserError('config-mismatch', message, {setting});
 	}
 
 	return value;

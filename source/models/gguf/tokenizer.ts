@@ -36,7 +36,7 @@ export function tokenizerOf(model: Model, rows: number, options: AllowOptions): 
 	const leftOut = tokensWithoutRows(vocabulary, special, templateText);
 	const stops = describeStops(model, {vocabulary, eos: special.eos, templateText}, options);
 	const stripping = describeStripping(vocabulary, templateText);
-	const cleansSpaces = valuesIn(model.files.find(({name}) => name === tokenizerConfigName))['clean_up_tokenization_spaces'];
+	const settings = valuesIn(model.files.find(({name}) => name === tokenizerConfigName));
 	const withRow = (id: number | undefined) => u32(id !== undefined && id < rows ? id : undefined);
 	const ggml: Metadata = {
 		model: string(pipeline.pre ? 'gpt2' : 'llama'),
@@ -55,7 +55,7 @@ export function tokenizerOf(model: Model, rows: number, options: AllowOptions): 
 		add_eos_token: bool(pipeline.last !== undefined),
 		add_space_prefix: bool(pipeline.prependsSpace),
 		'normalizer.nfc': bool(pipeline.normalisesToNfc || undefined),
-		clean_spaces: bool(cleansSpaces === true),
+		clean_spaces: bool(settings['clean_up_tokenization_spaces'] === true),
 	};
 	scratch.free();
 	const prefixed = Object.entries(ggml).map(([key, value]) => [`tokenizer.ggml.${key}`, value] as const);
@@ -78,7 +78,7 @@ function specialIdsOf({files, config}: Model, {pipeline, idOf}: Vocabulary): Spe
 	const ids = {
 		bos: idFor('bos', pipeline.first), eos: idFor('eos'), unk: idFor('unk'), pad: idFor('pad'), mask: idFor('mask'),
 	};
-	// llama.cpp can frame a text only with its BOS and its EOS.
+	// In llama.cpp a text can be framed only by the BOS and the EOS.
 	for (const [text, id] of [[pipeline.first, ids.bos], [pipeline.last, ids.eos]] as const) {
 		if (text !== undefined && (id === undefined || idOf(text) !== id)) {
 			throw unsupportedTokenizer(`a post-processor that adds ${text}, which is neither its BOS nor its EOS`);
@@ -91,7 +91,7 @@ function specialIdsOf({files, config}: Model, {pipeline, idOf}: Vocabulary): Spe
 const mediaToken = /^[<[].*(?:image|img|vision|video|audio).*[>\]]$/i;
 
 /** The added tokens that lie beyond the embedding. One that a text or a chat may come to hold is refused. */
-function tokensWithoutRows({added, types, pipeline}: Vocabulary, {pad, eos}: SpecialIds, templateText: string): string[] {
+function tokensWithoutRows({added, types, pipeline}: Vocabulary, {pad, eos}: SpecialIds, templateText: string) {
 	const beyond = added.filter(({id}) => id >= types.length);
 	const isUsed = ({id, content, special}: AddedToken): boolean => id === eos || content === pipeline.first
 		|| (!mediaToken.test(content) && (templateText.includes(content) || (!special && id !== pad)));
@@ -103,7 +103,7 @@ function tokensWithoutRows({added, types, pipeline}: Vocabulary, {pad, eos}: Spe
 	return beyond.map(({content}) => content);
 }
 
-/** llama.cpp stops at these wherever a vocabulary has them. */
+/** Wherever a vocabulary has these, llama.cpp stops at them. */
 const knownStops = new Set([
 	'<|eot_id|>', '<|eom_id|>', '<|im_end|>', '<|end|>', '<end_of_turn>', '<|endoftext|>', '<|end_of_text|>',
 ]);
@@ -145,8 +145,9 @@ model whose name holds `phi3`, but for three, and fails to load such a model if 
 function describeStripping({added, types, idOf}: Vocabulary, templateText: string) {
 	const exempt = ['<unk>', '<s>', '<|endoftext|>'];
 	const present = added.filter(({id}) => id < types.length);
+	const controls = present.filter(({id}) => types[id] === tokenTypes.control);
 	const isLikePhi3 = [...exempt, '</s>'].every(text => types[idOf(text) ?? -1] !== undefined)
-		&& present.every(({id, content, rstrip}) => types[id] !== tokenTypes.control || rstrip !== exempt.includes(content));
+		&& controls.every(({content, rstrip}) => rstrip !== exempt.includes(content));
 	const whiteSpace = [' ', '\n', String.raw`\n`];
 	const differing = present.filter(({content, lstrip, rstrip}) => (lstrip || rstrip) && whiteSpace.some(space =>
 		(lstrip && templateText.includes(space + content))

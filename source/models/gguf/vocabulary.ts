@@ -14,11 +14,10 @@ import {type Pipeline, pipelineOf, unsupportedTokenizer} from './pipeline.js';
 export const tokenTypes = {normal: 1, control: 3, userDefined: 4, unused: 5, byte: 6};
 
 const flag = v.optional(v.boolean(), false);
-const addedSchema = v.object({
-	added_tokens: v.nullish(v.array(v.object({id: count, content: v.string(), special: flag, lstrip: flag, rstrip: flag})), []),
-});
+const addedToken = v.object({id: count, content: v.string(), special: flag, lstrip: flag, rstrip: flag});
+const addedSchema = v.object({added_tokens: v.nullish(v.array(addedToken), [])});
 
-export type AddedToken = v.InferOutput<typeof addedSchema>['added_tokens'][number];
+export type AddedToken = v.InferOutput<typeof addedToken>;
 
 export type Vocabulary = {
 	pipeline: Pipeline;
@@ -34,7 +33,7 @@ export type Vocabulary = {
 
 // Some tokenizers do not mark these as special, though no text is meant to contain them.
 const controlText = /^(?:<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@])$/s;
-const byteText = /^<0x[\dA-F]{2}>$/i;
+const byteText = /^<0x[\da-f]{2}>$/i;
 
 export function readVocabulary(file: StoredFile, rows: number, scratch: Scratch): Vocabulary {
 	const {root, tokens, places, merges, beyond} = readLists(file, rows, scratch);
@@ -49,7 +48,7 @@ export function readVocabulary(file: StoredFile, rows: number, scratch: Scratch)
 	const types = new Int32Array(new SharedArrayBuffer(4 * rows));
 	const textOf = (id: number): string => {
 		const text = addedById.get(id)?.content ?? (places[id]! < 0 ? `[PAD${id}]` : tokens.at(places[id]!));
-		// llama.cpp looks for such a token in the text as it is given, before any space becomes ▁.
+		// Such a token is looked for in the text as it is given, before any space becomes ▁.
 		return types[id] === tokenTypes.userDefined && !pipeline.pre ? text.replaceAll('▁', ' ') : text;
 	};
 
@@ -67,7 +66,7 @@ export function readVocabulary(file: StoredFile, rows: number, scratch: Scratch)
 	}
 
 	const addedIds = new Map(added.map(({id, content}) => [content, id]));
-	return {pipeline, added, types, textOf, idOf: text => addedIds.get(text) ?? index.find(text), merges};
+	return {pipeline, added, types, textOf, idOf: text => addedIds.get(text) ?? index.indexOf(text), merges};
 }
 
 /** `places` gives each id's index in `tokens`, or -1. `beyond` holds some of the tokens that have no row. */
@@ -107,7 +106,7 @@ function readLists(file: StoredFile, rows: number, scratch: Scratch) {
 	return {root, tokens, places, merges, beyond};
 }
 
-/** llama.cpp merges first the pair whose result has the highest score, so scores must follow the order of merges. */
+/** The pair whose result has the highest score is merged first, so scores must follow the order of the merges. */
 export function scoresOf({types, merges, idOf}: Vocabulary): Float32Array {
 	const scores = new Float32Array(new SharedArrayBuffer(4 * types.length)).fill(-1e9);
 	for (let rank = merges.length - 1; rank >= 0; rank--) {

@@ -22,13 +22,13 @@ export type GgufWeight = {
 const visionName = /^(?:model\.)?(?:vision_tower|multi_modal_projector)\./;
 
 /** Older transformers saved the frequencies of rope, which follow from the config. */
-const ropeBufferName = /\.rotary_emb\.inv_freq$/;
+const ropeBuffer = '.rotary_emb.inv_freq';
 
 export const isVisionTensor = ({name}: Expression): boolean => visionName.test(name);
 
 export function arrangeWeights(tensors: Expression[], family: GgufFamily, settings: Settings): GgufWeight[] {
 	const remaining = new Map(tensors
-		.filter(tensor => !isVisionTensor(tensor) && !ropeBufferName.test(tensor.name))
+		.filter(tensor => !isVisionTensor(tensor) && !tensor.name.endsWith(ropeBuffer))
 		.map(tensor => [tensor.name.replace(/^language_model\./, ''), tensor]));
 	const lacking: string[] = [];
 	const take = (name: string): Expression[] => {
@@ -51,11 +51,12 @@ export function arrangeWeights(tensors: Expression[], family: GgufFamily, settin
 	for (const layer of indices(settings.num_hidden_layers)) {
 		for (const [source, module] of Object.entries(family.layer)) {
 			const path = `model.layers.${layer}.${source}`;
-			const paths = path.includes('*') ? indices(settings.experts).map(index => path.replace('*', `${index}`)) : [path];
+			const paths = indices(path.includes('*') ? settings.experts : 1).map(each => path.replace('*', `${each}`));
 			const hasBias = family.biases?.test(module) && remaining.has(`${path}.bias`);
-			found.push(...(hasBias ? ['weight', 'bias'] : ['weight']).map(kind => (
-				{name: `blk.${layer}.${module}.${kind}`, module, layer, parts: paths.flatMap(each => take(`${each}.${kind}`))}
-			)));
+			for (const kind of hasBias ? ['weight', 'bias'] : ['weight']) {
+				const parts = paths.flatMap(each => take(`${each}.${kind}`));
+				found.push({name: `blk.${layer}.${module}.${kind}`, module, layer, parts});
+			}
 		}
 	}
 
@@ -69,7 +70,8 @@ export function arrangeWeights(tensors: Expression[], family: GgufFamily, settin
 
 function requireComplete({architecture}: GgufFamily, {lacking, surplus}: Record<'lacking' | 'surplus', string[]>) {
 	if (surplus.length > 0) {
-		const message = `llama.cpp's ${architecture} is a causal language model, with no place for ${listSome(surplus, 3)}.`;
+		const message = `llama.cpp's ${architecture} is a causal language model, `
+			+ `with no place for ${listSome(surplus, 3)}.`;
 		throw new UserError('unsupported-tensor', message, {tensor: surplus[0]});
 	}
 

@@ -61,8 +61,11 @@ function withNormsUncast(tensor: Expression): Expression {
 function instructionsFor({destination, fileName}: WriteRequest, isForChat: boolean): LoadInstructions {
 	const {isRemote} = capabilitiesOf(destination);
 	const file = isRemote ? `./${fileName}` : destination;
-	const name = fileName!.replace(/\.gguf$/i, '').toLowerCase().replaceAll(/[^\w.-]+/g, '-').replace(/^\W+/, '') || 'model';
+	// Ollama takes few characters in a name.
+	const stem = fileName!.replace(/\.gguf$/i, '').toLowerCase();
+	const name = stem.replaceAll(/[^\w.-]+/g, '-').replace(/^\W+/, '') || 'model';
 	const modelfile = `${name}.Modelfile`;
+	const llama = isForChat ? ['llama-cli', '-m', file] : ['llama-completion', '-m', file, '-p', 'Once upon a time'];
 	const ollama = [
 		`${joinWords(['echo', `FROM ${file}`])} > ${modelfile}`,
 		`ollama create ${name} -f ${modelfile}`,
@@ -70,9 +73,6 @@ function instructionsFor({destination, fileName}: WriteRequest, isForChat: boole
 	];
 	return {
 		heading: `${isRemote ? 'Download it, and run' : 'Run'} it with llama.cpp, or with Ollama:`,
-		commands: [
-			joinWords(isForChat ? ['llama-cli', '-m', file] : ['llama-completion', '-m', file, '-p', 'Once upon a time']),
-			ollama.join(' && '),
-		],
+		commands: [joinWords(llama), ollama.join(' && ')],
 	};
 }
