@@ -307,3 +307,12 @@ test('a method that merges asks for a base, and its weights do not reach an aver
 	const flags = `--output ${exportsRoot}/ties-100-200 --method ties --base /base --weights 1,1 --density 0.5`;
 	t.deepEqual(await app.queued(), [`merge --checkpoints ${root}/micro_100 ${root}/micro_200 ${flags}`]);
 });
+
+test('the export form names a GGUF file after its quantisation', async t => {
+	const app = await openExport(t);
+	await app.press('down', 'down', 'right', 'down', 'right', 'right', 'right');
+	await app.shows('--to gguf', '--quantize q4_k_m');
+	await app.press('enter');
+	const file = `${exportsRoot}/micro_200-q4_k_m.gguf`;
+	t.deepEqual(await app.queued(), [`export ${root}/micro_200 ${file} --to gguf --quantize q4_k_m`]);
+});

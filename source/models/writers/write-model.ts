@@ -66,7 +66,8 @@ export async function writeModel(
 	const repairs = model.details.repairs ?? [];
 	const lines = [...written.lines ?? [], ...repairs, ...describeQuantising(model.details)];
 	if (fileName === undefined) {
-		const beside = sideOutputs(withoutLocalPaths(model), library).map(output => ({...output, name: folder + output.name}));
+		const beside = sideOutputs(withoutLocalPaths(model), library)
+			.map(output => ({...output, name: folder + output.name}));
 		outputs.push(...extraOutputs, ...beside, ...trainerMarker(source, destination));
 	}
 
@@ -96,7 +97,8 @@ function checkDestinationName({destination, to}: WriteModelOptions): string[] {
 	}
 
 	if (to !== 'gguf' && writers.gguf.filePattern.test(destination)) {
-		const message = `${mention('to', to ?? 'hf')} does not write GGUF, so ${destination} would be a misleading name.`;
+		const message = `${mention('to', to ?? 'hf')} does not write GGUF, `
+			+ `so ${destination} would be a misleading name.`;
 		throw new UserError('wrong-destination', message, {path: destination});
 	}
 
@@ -107,7 +109,11 @@ function checkDestinationName({destination, to}: WriteModelOptions): string[] {
 
 function loadingDetails(to: WriterName, {flags, python, commands, note}: LoadInstructions): Partial<ExportDetails> {
 	return {
-		to, load_flags: flags ?? null, load_python: python ?? null, load_commands: commands ?? null, load_note: note ?? null,
+		to,
+		load_flags: flags ?? null,
+		load_python: python ?? null,
+		load_commands: commands ?? null,
+		load_note: note ?? null,
 	};
 }
 
