@@ -199,6 +199,19 @@ test('a merge into unquantised layers leaves the codes as they are', async t => 
 	t.is(result.still_quantised, 'compressed-tensors int4');
 });
 
+test('packed experts keep their own names through a merge, whether they are decoded or not', async t => {
+	const experts = ['0.w1', '0.w2', '0.w3'].map(name =>
+		schemes['compressed-tensors int4'](`model.layers.0.block_sparse_moe.experts.${name}`, [8, 8]));
+	const stored = {...Object.assign({}, ...experts.map(({tensors}) => tensors)), ...head};
+	const base = writeModel(t, stored, {model_type: 'mixtral', quantization_config: experts[0].settings});
+	const flags = ['--merge-lora', '--base', base, '--allow', 'missing-weight', '--allow', 'config-mismatch'];
+	const adapter = writeAdapter(t, 'lm_head', [6, 8]);
+	const kept = await exported(t, adapter, ...flags);
+	const decoded = await exported(t, adapter, ...flags, '--dequantize');
+	t.deepEqual(Object.keys(kept.tensors).toSorted(), Object.keys(stored).toSorted());
+	t.true('model.layers.0.block_sparse_moe.experts.0.w1.weight' in decoded.tensors);
+});
+
 test('an update that would round back to the base\'s FP8 codes is refused', async t => {
 	const plain = writeModel(t, {[weight]: bf16([16, 64], range(1024).map(index => 1 + ((index % 97) / 100)))}, {});
 	const {out: base} = await exported(t, plain, '--quantize', 'fp8-block');

@@ -23,7 +23,9 @@ export type ChosenNaming = {naming: Naming; warnings: string[]};
 
 export const defaultNaming: ChosenNaming = {naming: {kind: 'default'}, warnings: []};
 
-const baseNaming = (names: string[]): ChosenNaming => ({naming: {kind: 'base', names}, warnings: []});
+// The rules know a weight that compressed-tensors has packed only by its plain name.
+const baseNaming = (names: string[]): ChosenNaming =>
+	({naming: {kind: 'base', names: names.map(name => name.replace(/\.weight_packed$/, '.weight'))}, warnings: []});
 
 /** `configSource` is the `config` option. */
 export function chooseNaming(inputs: ModelInput[], configSource: string | undefined): ChosenNaming {
