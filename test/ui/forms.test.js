@@ -146,7 +146,7 @@ test('for a Megatron save the form can derive the config, and any save can go to
 	await app.edit('Derive config', 'right');
 	t.notRegex(await app.shows('--derive-config'), /Config {2}|Raw/);
 	await app.press('right');
-	await app.edit('Format', 'right', 'enter');
+	await app.edit('Format', 'right', 'right', 'enter');
 	t.deepEqual(await app.queued(), [`export ${root}/micro_200 ${exportsRoot}/micro_200-dcp --to dcp`]);
 });
 
@@ -265,7 +265,7 @@ test('any row says how to resume from it, at the size that is typed', async t =>
 
 test('a small pane says how many fields it hides', async t => {
 	const app = await openExport(t, {}, {width: 40, height: 10});
-	t.regex(await app.shows('2 tensors'), /export micro_200 +\+4 fields\n.*Destination.*\n.*Dtype.*\n.*Format/);
+	t.regex(await app.shows('2 tensors'), /export micro_200 +\+5 fields\n.*Destination.*\n.*Dtype.*\n.*Format/);
 	t.notRegex(await app.resize(100, 30), /\+\d fields/);
 });
 
