@@ -6,7 +6,8 @@ import type {Control} from '../engine/control.js';
 import type {ChoiceOptions} from './choose.js';
 import {namedLogsOf} from './logs/request.js';
 import {type Metric, commonMetricName, rankByMetric, requireKnownScores, requireMetric} from './ranking.js';
-import {type OpenRun, type RunOptions, openRun} from './read-run.js';
+import type {OpenRun, RunOptions} from './open-run.js';
+import {openRun} from './read-run.js';
 import {findRoot} from './root.js';
 import type {Row} from './rows.js';
 

@@ -4,7 +4,7 @@ import type {Control} from '../engine/control.js';
 import {contentsKeyOf} from './ledger/identity.js';
 import {areOfDifferentRuns} from './lineage.js';
 import {rankByMetric, requireKnownScores, requireMetric} from './ranking.js';
-import type {OpenRun} from './read-run.js';
+import type {OpenRun} from './open-run.js';
 import {type Row, couldBeGood, isGood, mainRows} from './rows.js';
 import {type Save, stepOf} from './save.js';
 

@@ -6,7 +6,8 @@ import {basename, dirname} from '../storage/location.js';
 import {describeDead, hasLearnedNothing, newlyDead} from './anomalies.js';
 import {toStoredVerdict} from './ledger/verdicts.js';
 import {saveAt} from './verify-save.js';
-import {type OpenRun, openRun} from './read-run.js';
+import type {OpenRun} from './open-run.js';
+import {openRun} from './read-run.js';
 import {isGood} from './rows.js';
 import type {Save} from './save.js';
 

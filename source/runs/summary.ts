@@ -9,7 +9,8 @@ import {
 	runStateOf, withRotated,
 } from './outlook.js';
 import {type RunProgress, progressOf} from './progress.js';
-import {type OpenRun, type RunOptions, openRun} from './read-run.js';
+import type {OpenRun, RunOptions} from './open-run.js';
+import {openRun} from './read-run.js';
 import type {Row} from './rows.js';
 
 export type Summary = {

@@ -3,7 +3,7 @@ import type {Control} from '../../engine/control.js';
 import {howToResume} from '../../models/resuming/advice.js';
 import {type JsonCurves, curvesForJson} from '../curves.js';
 import {usualInterval} from '../jumps.js';
-import type {OpenRun} from '../read-run.js';
+import type {OpenRun} from '../open-run.js';
 import {type Row, isGood} from '../rows.js';
 import {isResumable, stepOf} from '../save.js';
 import {findTrouble} from './findings.js';

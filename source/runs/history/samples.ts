@@ -5,7 +5,7 @@ import {type MeasuredSave, measuredSavesOf} from '../ledger/saves.js';
 import {type StatisticsTable, tableOf, tensorsIn} from '../ledger/statistics-table.js';
 import {parseSaveName} from '../../saves/names.js';
 import {writeTimeOf} from '../order.js';
-import type {OpenRun} from '../read-run.js';
+import type {OpenRun} from '../open-run.js';
 import {type Row, mainRows} from '../rows.js';
 import {positionOf} from '../save.js';
 import {isUnfinished} from '../status.js';

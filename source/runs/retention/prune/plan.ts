@@ -5,7 +5,7 @@ import {listSome} from '../../../core/text.js';
 import {readMetrics} from '../../../saves/metrics.js';
 import {writeTimeOf} from '../../order.js';
 import {type Metric, requireKnownScores, requireMetric} from '../../ranking.js';
-import type {OpenRun} from '../../read-run.js';
+import type {OpenRun} from '../../open-run.js';
 import {type Purpose, type Row, couldBeGood, isGood} from '../../rows.js';
 import {type Save, isUnreadable, positionOf} from '../../save.js';
 import {isUnfinished} from '../../status.js';

@@ -5,7 +5,7 @@ import type {Control} from '../../../engine/control.js';
 import {refresh} from '../../../storage/files.js';
 import {whileReading} from '../../leases.js';
 import {forgetVerdict} from '../../ledger/verdicts.js';
-import type {OpenRun} from '../../read-run.js';
+import type {OpenRun} from '../../open-run.js';
 import {type Row, isGood} from '../../rows.js';
 import {type Save, hasChanged, isUnreadable} from '../../save.js';
 import {whyPassedOver} from '../../wording.js';
