@@ -5,7 +5,7 @@ import {widthOf} from '../core/dtypes.js';
 import {cutBetweenBlocks} from './cuts.js';
 import {type Journal, bytesWrittenBy} from './journal.js';
 import {inputsOf} from './operands.js';
-import {type Step, type StepExpression, expressionsOfStep, granularity} from './steps.js';
+import {type Step, type StepExpression, type StepRegion, expressionsOfStep, granularity} from './steps.js';
 
 /** `onSkip` hears how many bytes need not be read again. */
 export function * remainingTasks(
@@ -76,7 +76,8 @@ function * withoutDone(steps: Iterable<Step>, journal: Journal, onSkip: (bytes: 
 /** A region that is still being hashed is read again from its start. */
 function bytesSpared(step: Step, journal: Journal): number {
 	const inputs = 'box' in step ? expressionsOfStep(step).flatMap(each => inputsOf(each, step.box)) : [];
+	const isSettled = (region: StepRegion): boolean => !region.isHashed || journal.has({kind: 'check', region});
 	return inputs
-		.filter(({tensor}) => tensor.pieces.every(({region}) => !region.isHashed || journal.has({kind: 'check', region})))
+		.filter(({tensor}) => tensor.pieces.every(({region}) => isSettled(region)))
 		.reduce((sum, {tensor, box}) => sum + (volume(box.size) * widthOf(tensor.dtype)), 0);
 }

@@ -1,5 +1,5 @@
-// A conversion to a bucket that goes on where it stopped. It needs no journal: it computes every part again, and uploads
-// only those that the bucket does not have. A staging directory on this host, with no output in it, is its record.
+// A conversion to a bucket that goes on where it stopped. It needs no journal: it computes every part again, and
+// uploads those that the bucket does not have. A staging directory on this host, with no output in it, is its record.
 import {formatSize} from '../core/text.js';
 import {tolerate} from '../core/tolerate.js';
 import {isInterrupted} from '../engine/control.js';
@@ -33,7 +33,7 @@ export async function uploadContinuing(
 		record = kept && tolerate(() => takeOverStaging(kept.path, destination));
 		tally = transaction.tally();
 		if (tally.stored > 0) {
-			onNote?.(`Continuing from kept work (${formatSize(tally.stored)} uploaded). All of the input is read again.`);
+			onNote?.(`Continuing from kept work (${formatSize(tally.stored)} uploaded). The input is read again.`);
 		}
 
 		// The work goes ahead even if no record can be written. It is then not kept.

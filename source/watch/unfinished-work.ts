@@ -27,7 +27,7 @@ export class UnfinishedWork {
 	/** The records that need not be read again, and whether this pane has shown their job's end. */
 	private readonly known = new Map<string, {isSpent: boolean}>();
 	private timer: NodeJS.Timeout | undefined;
-	private looking: Promise<void> | undefined;
+	private isLooking = false;
 	private keptDueAt = 0;
 
 	constructor(host: Host) {
@@ -59,8 +59,13 @@ export class UnfinishedWork {
 
 	// A filesystem that hangs holds up one look, and no more are begun.
 	private look(): void {
-		this.looking ??= this.followJobs().then(async () => this.findKeptWork()).catch(() => undefined).finally(() => {
-			this.looking = undefined;
+		if (this.isLooking) {
+			return;
+		}
+
+		this.isLooking = true;
+		void this.followJobs().then(async () => this.findKeptWork()).catch(() => undefined).finally(() => {
+			this.isLooking = false;
 		});
 	}
 

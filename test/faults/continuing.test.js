@@ -3,6 +3,7 @@ import {Buffer} from 'node:buffer';
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
+import {tinyModel} from '../helpers/gguf.js';
 import {f32, safetensors} from '../helpers/safetensors.js';
 import {rotTime, runWith} from '../helpers/saves.js';
 import {snapshot} from '../helpers/scratch.js';
@@ -65,7 +66,8 @@ const moreWriters = {
 function layerModel(t, seed) {
 	const {below} = createRandom(seed);
 	const matrix = () => f32([260, 32], range(260 * 32).map(() => (below(2001) - 1000) / 1000));
-	const tensors = Object.fromEntries(['up', 'down', 'gate'].map(name => [`model.layers.0.mlp.${name}_proj.weight`, matrix()]));
+	const names = ['up', 'down', 'gate'].map(name => `model.layers.0.mlp.${name}_proj.weight`);
+	const tensors = Object.fromEntries(names.map(name => [name, matrix()]));
 	return makeTree(t, {'model.safetensors': safetensors(tensors), 'config.json': '{"model_type": "unlisted"}'});
 }
 
@@ -81,8 +83,12 @@ const ofSample = ([name, wordsFor]) => t => {
 };
 
 const scenes = {
-	...Object.fromEntries(Object.entries({...writers, ...moreWriters}).map(([writer, each]) => [writer, ofSample(each)])),
+	...Object.fromEntries(Object.entries({...writers, ...moreWriters}).map(([name, each]) => [name, ofSample(each)])),
 	'export to FP8': ofLayers(([model], out) => ['export', model, out, '--quantize', 'fp8-block']),
+	'export to GGUF'(t) {
+		const {source, out} = tinyModel(t);
+		return {home: path.dirname(out), out, words: ['export', source, out, '--quantize', 'q8_0']};
+	},
 	'merge by TIES': ofLayers(([a, b, base], out) =>
 		['merge', a, b, '--method', 'ties', '--base', base, '--weights', '1,1', '--density', 0.3, '--output', out]),
 };
@@ -99,14 +105,15 @@ for (const [writer, setScene] of Object.entries(scenes)) {
 		const parent = path.dirname(out);
 		const {below} = createRandom(writer);
 		const whole = await runUntil(home, words);
-		t.is(whole.code, 0, whole.stderr);
+		t.is(whole.code, 0, `It said: ${whole.stderr}`);
 		const expected = snapshot(parent);
 		await inTurn(range(isExhaustive ? 12 : 1), async () => {
 			fs.rmSync(parent, {recursive: true});
 			fs.mkdirSync(parent);
 			const first = 1 + below(whole.writes - 1);
 			const kills = [{at: first}, {at: below(whole.writes - first), isLost: () => below(2) === 0}];
-			const runs = await inTurn([...kills, {}], async kill => runUntil(home, [...words, '--jobs', 1 + below(3)], kill));
+			const runs = await inTurn([...kills, {}], async kill =>
+				runUntil(home, [...words, '--jobs', 1 + below(3)], kill));
 			const context = `killed at ${kills.map(({at}) => at).join(' and ')} of ${whole.writes}`;
 			t.deepEqual(runs.map(({code}) => code), [1, 1, 0], context);
 			t.deepEqual(snapshot(parent), expected, context);
@@ -223,7 +230,8 @@ test.serial('a manifest never vouches for kept output that has changed', async t
 	const {home, root} = runWith(t, [100, {rows: 8192}]);
 	const words = ['reshard', path.join(root, 'micro_100'), path.join(home, 'out'), '--world-size', 1];
 	await runUntil(home, words, {at: 20});
-	flipAt(path.join(home, fs.readdirSync(home).find(name => isStaging(name)), 'output/weights_rank0.safetensors'), 400);
+	const staging = fs.readdirSync(home).find(name => isStaging(name));
+	flipAt(path.join(home, staging, 'output/weights_rank0.safetensors'), 400);
 	t.regex(await refusal(words), /has changed since an interrupted run/);
 	await succeed(words);
 });

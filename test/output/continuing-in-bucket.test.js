@@ -26,8 +26,9 @@ async function interrupted(t, signal) {
 		const env = {...process.env, CKPTOP_MEMORY_FLOOR: '0'};
 		const child = spawn(process.execPath, [cliPath, ...words], {env, stdio: 'ignore'});
 		t.teardown(() => child.kill('SIGKILL'));
-		await until(() => namesInRecords().some(name => name.endsWith('work.json')) && namesInRecords()
-			.some(name => name.endsWith('progress') && Number(fs.readFileSync(path.join(records, name))) === 2 * partBytes));
+		const recorded = ending => namesInRecords().filter(name => name.endsWith(ending))
+			.map(name => fs.readFileSync(path.join(records, name), 'utf8'))[0];
+		await until(() => recorded('work.json') && Number(recorded('progress')) === 2 * partBytes);
 		child.kill(signal);
 		return once(child, 'exit');
 	});

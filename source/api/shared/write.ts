@@ -58,14 +58,16 @@ export async function write<Prepared extends Conversion>(
 		const {phase, sources} = job;
 		const {destination} = review;
 		// The journal does not wait for the state directory.
-		let noted: Promise<void> | undefined;
+		let noted = Promise.resolve();
 		const onKeep = (home: string): void => {
 			noted = unfinished.noteUnfinished({home, destination, sources});
 		};
 
 		const request = {phase, sources, overwrite, onKeep, onNote: context.note};
-		const {warnings, findings, keptBytes} = await writeConversion(conversion, review, request, control)
-			.finally(async () => noted);
+		const writing = writeConversion(conversion, review, request, control);
+		await Promise.allSettled([writing]);
+		await noted;
+		const {warnings, findings, keptBytes} = await writing;
 		await unfinished.forgetUnfinished(destination);
 		await unfinished.expireKeptWork().catch(() => undefined);
 		return writeResult({report: withQuantisationError(report, findings), later: warnings, keptBytes}, context);

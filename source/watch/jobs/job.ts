@@ -2,7 +2,8 @@ import type {Child, Outcome} from './outcome.js';
 import type {Throughput} from './throughput.js';
 
 export type JobRequest = {
-	kind: 'verify' | 'export' | 'reshard' | 'average' | 'merge' | 'diff' | 'history' | 'pin' | 'unpin' | 'delete' | 'hook';
+	kind: 'verify' | 'export' | 'reshard' | 'average' | 'merge' | 'diff' | 'history'
+		| 'pin' | 'unpin' | 'delete' | 'hook';
 	/** What it works on, as shown to the user. */
 	subject: string;
 	/** The ckptop command line, without the program's name. */
@@ -45,7 +46,8 @@ export type AddedJob = {
 	ended: Promise<Job>;
 };
 
-export const hasEnded = ({state}: Pick<Job, 'state'>): boolean => state === 'done' || state === 'failed' || state === 'cancelled';
+export const hasEnded = ({state}: Pick<Job, 'state'>): boolean =>
+	state === 'done' || state === 'failed' || state === 'cancelled';
 
 export const isWriter = ({kind}: JobRequest): boolean => !['verify', 'diff', 'history', 'hook'].includes(kind);
 

@@ -50,7 +50,12 @@ export function recordOwnJob(ticket: Ticket, onCancel: () => void): OwnRecord {
 export async function runHandedOver(): Promise<void> {
 	const {tickets, after} = await json(process.stdin) as Handover;
 	const latest = new Map<number, Job>();
-	const queue = new JobQueue({hasRoomFor, onChange: job => latest.set(job.id, job)});
+	const queue = new JobQueue({
+		hasRoomFor,
+		onChange(job) {
+			latest.set(job.id, job);
+		},
+	});
 	const advance = (): void => {
 		queue.advance(after.some(pid => isAlive(pid)) ? {headroom: 'an earlier job is running'} : {});
 	};
