@@ -1,5 +1,7 @@
 import {createHash} from 'node:crypto';
 
+const mostCharacters = 4096;
+
 /**
 A hash of plain data. A plan holds the versions of the files that it reads, so its hash changes with any input.
 Hashing `v8.serialize` would not do, since it may give different bytes for equal values.
@@ -32,6 +34,11 @@ export function fingerprint(root: unknown): string {
 			}
 
 			text += ']';
+		}
+
+		if (text.length > mostCharacters) {
+			hash.update(text);
+			text = '';
 		}
 	};
 
