@@ -71,7 +71,12 @@ def next_loss(flags):
         return load(model, optimizer, *rest, **options)
 
     training.load_checkpoint = step_and_load
-    return _next_loss(*_set_up(flags))
+    chunks, optimizer, scheduler = _set_up(flags)
+    # Without Apex it also gives all parameters one step tensor, which each of them would advance.
+    for part in optimizer.chained_optimizers:
+        for state in part.optimizer.state.values():
+            state["step"] = state["step"].clone()
+    return _next_loss(chunks, optimizer, scheduler)
 
 
 def _take_step(chunks, optimizer, scheduler):

@@ -40,7 +40,7 @@ export const deepspeed: Format = {
 };
 
 // The Trainer may save a gathered copy of the model beside the tag. It is rounded, so it is neither read nor carried.
-const dataNames = [stateFile, indexName, /\.safetensors$|model.*\.bin$/, /^latest|^zero_to_fp32\.py$/];
+const dataNames = [stateFile, indexName, /\.safetensors$|model.*\.bin$/, /^latest|^zero_to_(?:fp32|torch)\.py$/];
 
 const embeddedKeys: Array<[Component, string]> = [['scheduler', 'lr_scheduler'], ['dataloader', 'data_sampler']];
 

@@ -11,7 +11,7 @@ export const accelerateFiles: FileRule[] = [
 	[/^scheduler(?:_\d+)?\.bin$/, 'scheduler'],
 	[/^random_states_\d+\.pkl$/, 'rng'],
 	[/^(?:sampler|dl_state_dict)(?:_\d+)?\.bin$/, 'dataloader'],
-	[/^(?:scaler\.pt|custom_checkpoint_\d+\.pkl|zero_to_fp32\.py)$/, 'trainer-state'],
+	[/^(?:scaler\.pt|custom_checkpoint_\d+\.pkl|zero_to_(?:fp32|torch)\.py)$/, 'trainer-state'],
 ];
 export const accelerateFolders: FileRule[] = [
 	[/^pytorch_model(?:_fsdp)?(?:_\d+)?$/, 'weights'],

@@ -13,7 +13,7 @@ export const deepspeed: Trainer = {
 	label: 'DeepSpeed',
 	saveName: /^global_step(?<step>\d+)$/,
 	signature: /^(?:[^/]+\/)?[^/]*model_states\.pt$/,
-	files: [[/^zero_to_fp32\.py$/, 'trainer-state']],
+	files: [[/^zero_to_(?:fp32|torch)\.py$/, 'trainer-state']],
 	opaqueFolders: [[/^offloaded_tensors$/, 'optimizer']],
 	trackers: [{file: 'latest', saveNames: text => [text]}, {file: 'latest_universal', saveNames: text => [text]}],
 	readRecord: readDeepspeedRecord,

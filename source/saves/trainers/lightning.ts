@@ -18,7 +18,7 @@ export const lightning: Trainer = {
 	runFolders: ['checkpoints'],
 	saveSuffix: '.ckpt',
 	signature: /^meta\.pt$/,
-	files: [[/^(?:meta\.pt|zero_to_fp32\.py)$/, 'trainer-state']],
+	files: [[/^(?:meta\.pt|zero_to_(?:fp32|torch)\.py)$/, 'trainer-state']],
 	lastFile: {name: 'meta.pt', when: /\.distcp$/},
 	namesSavesToKeep: true,
 	readRecord: readLightningRecord,

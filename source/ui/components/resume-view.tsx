@@ -17,11 +17,11 @@ export function Readiness({advice, subject}: Props & {subject: string}): ReactNo
 	return <Note variant={advice.ready ? 'success' : 'warning'}>{describeReadiness(advice, subject)}</Note>;
 }
 
-export function Prerequisites({advice, showsCommands = true}: Props & {showsCommands?: boolean}): ReactNode {
+export function Prerequisites({advice}: Props): ReactNode {
 	return advice.first.map(({reason, command}, index) => (
 		<Box key={index} flexDirection='column' flexShrink={0}>
 			<Paragraph bullet='·'>{withFlags(reason)}</Paragraph>
-			{showsCommands && command !== null && <Paragraph bullet='$' style={styles.accent}>{command}</Paragraph>}
+			{command !== null && <Paragraph bullet='$' style={styles.accent}>{command}</Paragraph>}
 		</Box>
 	));
 }

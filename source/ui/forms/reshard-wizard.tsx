@@ -9,7 +9,7 @@ import {newRunName} from '../../api/shared/resuming.js';
 import {type AllowableCode, allowableCodes} from '../../core/allow.js';
 import {UsageError} from '../../core/errors.js';
 import {limits} from '../../core/limits.js';
-import {mention} from '../../core/mentions.js';
+import {mention, rewordMentions} from '../../core/mentions.js';
 import {grouped} from '../../core/text.js';
 import {jobArguments} from '../../watch/jobs/arguments.js';
 import {TextPage} from '../components/page.js';
@@ -74,6 +74,7 @@ function ReshardSteps({title, target, inspection, asSaved}: Props): ReactNode {
 			const {destination, others} = outputSettings(name, edited.dst);
 			return {
 				dst: destination,
+				asRun: {place: 'main'},
 				worldSize: size,
 				to: {...placeIf(ownFormat !== 'sharded' && format !== 'energon'), unset: ownFormat ?? format},
 				dropOptimizer: placeIf(hasOptimizer),
@@ -99,15 +100,18 @@ function ReshardSteps({title, target, inspection, asSaved}: Props): ReactNode {
 		keys: [!writes && conversion.leaveKey, isLeftAsItIs && copyFlagsKey(services, advice)],
 		content: (
 			<>
-				{isLeftAsItIs ? <ResumeView advice={advice} subject={label}/> : <WhyReshard {...answer} result={advice} label={label}/>}
+				{isLeftAsItIs && <ResumeView advice={advice} subject={label}/>}
+				{!isLeftAsItIs && <WhyReshard error={answer.error} result={advice} label={label}/>}
 				{writes && values.to === 'sharded' && <RefusalNote preview={preview}/>}
 				{writes && <RankShares preview={preview}/>}
+				{advice && !isLeftAsItIs && values.to !== 'sharded' && <Outcomes advice={advice}/>}
 			</>
 		),
 	};
 
 	const lossField = acceptLossesField(preview, allow, setAllow);
 	const optimizerFields = [...lossField ? [lossField] : [], ...pick('dropOptimizer')];
+	const earlierFields = new Set([...first.fields, ...optimizerFields, ...lossField ? pick('allow') : []]);
 	const planned = preview.isLoading ? undefined : preview.plan?.resume;
 	const later: FormStep[] = [
 		{
@@ -124,7 +128,7 @@ function ReshardSteps({title, target, inspection, asSaved}: Props): ReactNode {
 		},
 		{
 			name: 'Destination',
-			fields: fields.filter(field => !first.fields.includes(field) && !optimizerFields.includes(field)),
+			fields: fields.filter(field => !earlierFields.has(field)),
 			content: <PlanSummary preview={preview}/>,
 		},
 		{
@@ -156,7 +160,14 @@ function WhyReshard({result: advice, error, label}: CommandAnswer<Resuming> & {l
 		return error === undefined ? <Text dimColor>◌ planning…</Text> : <Note variant='error'>{error}</Note>;
 	}
 
-	return <><Readiness advice={advice} subject={label}/><Prerequisites advice={advice} showsCommands={false}/></>;
+	const asField = (name: string, value?: string) => ({allow: `"Allow: ${value}"`, dropOptimizer: '"Drop optimizer"'})[name];
+	const first = advice.first.map(step => ({...step, command: null, reason: rewordMentions(step.reason, asField)}));
+	return (
+		<>
+			<Readiness advice={advice} subject={label}/>
+			<Prerequisites advice={{...advice, first}}/>
+		</>
+	);
 }
 
 /** Suggests half the saved size. Where only some sizes are valid, they are the choices. */
@@ -183,11 +194,13 @@ function acceptLossesField(preview: Preview, allow: AllowableCode[], setAllow: (
 		return undefined;
 	}
 
-	const base = {name: 'accept', label: 'Accept the loss', hint: 'Reshard in spite of what is said below.'};
-	return choiceField(base, new Map([['no', undefined], ['yes', undefined]]), {
-		entry: {line: lineOf(allow.length > 0 ? 'yes' : 'no')},
+	const codes = allow.length > 0 ? allow : refused;
+	const all = codes.join(' and ');
+	const base = {name: 'accept', label: 'Allow', hint: 'Reshard in spite of what is said below.'};
+	return choiceField(base, new Map([['nothing', undefined], [all, undefined]]), {
+		entry: {line: lineOf(allow.length > 0 ? all : 'nothing')},
 		setEntry({line}) {
-			setAllow(lineText(line) === 'yes' ? refused : []);
+			setAllow(lineText(line) === all ? codes : []);
 		},
 	});
 }
