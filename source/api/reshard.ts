@@ -18,8 +18,8 @@ export const reshardCommand = defineCommand({
 			label: 'Destination',
 			help: 'the directory that the trainer will resume from',
 		},
-		worldSize: {type: types.number, placeholder: 'n', help: 'the number of ranks; DeepSpeed loads its result on any'},
-		asRun: {type: types.switch, help: 'make the destination a run: the save under its trainer\'s name, and the tracker'},
+		worldSize: {type: types.number, placeholder: 'n', help: 'the number of ranks; optional for DeepSpeed'},
+		asRun: {type: types.switch, help: 'make the destination a run, with the save inside it and a tracker file'},
 		to: {
 			type: types.choice(['sharded']),
 			placeholder: 'format',

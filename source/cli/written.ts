@@ -19,15 +19,14 @@ export function writtenLines(result: Written | Launched): string[] {
 	const {dst, tensors, bytes, files, weights = [], source_checkpoints: sources, components = {}, notes = []} = result;
 	const count = tensors > 0 ? `${plural(tensors, 'tensor')}, ` : '';
 	const amount = `${count}${formatSize(bytes)} in ${plural(files.length, 'file')}`;
+	const outcomes = Object.entries(components).map(([component, outcome]) => ['', component, outcome]);
 	return [
 		...columns(weights.map((weight, index) => [weight.toFixed(4), sources![index]!]), [0]),
 		...result.dry_run
 			? [`Would write ${dst}: ${amount}`, ...planLines(result)]
 			: [`Wrote ${dst}: ${amount}, in ${result.seconds.toFixed(1)} s`],
 		...result.remarks,
-		...result.resume
-			? resumeLines(result.resume, result.resume.path)
-			: [...columns(Object.entries(components).map(([component, outcome]) => ['', component, outcome])), ...notes],
+		...result.resume ? resumeLines(result.resume, result.resume.path) : [...columns(outcomes), ...notes],
 	];
 }
 

@@ -22,8 +22,6 @@ export function groupEnergonFiles<File extends {path: string}>(files: File[]): F
 const asStates = (home: string, files: Array<{path: string}>): EnergonState[] => groupEnergonFiles(files).map(group =>
 	({home, folder: relative(home, dirname(group[0]!.path)), files: group.map(({path}) => path)}));
 
-const stateDirectoryName = /data_?-?loader|energon/i;
-
 /** `recorded` is where the trainer's settings say that it keeps such state. The run may have moved since. */
 export function findEnergonStates(
 	{path, files}: {path: string; files: Array<{path: string; role: string}>},
@@ -36,13 +34,12 @@ export function findEnergonStates(
 
 	const run = dirname(path);
 	const recordedPath = typeof recorded === 'string' && recorded !== '' ? recorded : undefined;
-	const isForState = (name: string): boolean => name === basename(recordedPath ?? '') || stateDirectoryName.test(name);
-	// Beside a run lie other runs, so only a name that is no more than these words counts there.
-	const isShared = (name: string): boolean =>
-		name === basename(recordedPath ?? '') || /^(?:data_?-?loader|energon)s?(?:[-_](?:states?|saves?))?$/i.test(name);
+	const within = (directory: string, pattern: RegExp): string[] => namesIn(directory)
+		.filter(name => name === basename(recordedPath ?? '') || pattern.test(name)).map(name => join(directory, name));
 	const roots = [
-		...namesIn(run).filter(name => isForState(name)).map(name => join(run, name)),
-		...namesIn(dirname(run)).filter(name => isShared(name)).map(name => join(dirname(run), name)),
+		...within(run, /data[-_]?loader|energon/i),
+		// Beside a run lie other runs, so only a name that is no more than these words counts there.
+		...within(dirname(run), /^(?:data[-_]?loader|energon)s?(?:[-_](?:states?|saves?))?$/i),
 		...recordedPath !== undefined && isAbsolute(recordedPath) ? [recordedPath] : [],
 	];
 	const homes = roots.map(root => join(root, basename(path)))

@@ -108,7 +108,7 @@ test('a save that is damaged or holds only weights gets no flags', async t => {
 	bytes[bytes.length - 3]++;
 	fs.writeFileSync(file, bytes);
 	const weightsOnly = fixturePath('native/torchtitan-llama/run/checkpoint/step-20');
-	const [damaged, bare] = await Promise.all([path.dirname(file), weightsOnly].map(async src => refusal(['resume', src])));
+	const [damaged, bare] = [await refusal(['resume', path.dirname(file)]), await refusal(['resume', weightsOnly])];
 	t.like(damaged, {ready: false, quoted_flags: '', python: null});
 	t.regex(damaged.first[0].reason, /corrupt/);
 	t.like(bare, {ready: false, quoted_flags: ''});
@@ -127,7 +127,8 @@ test('DeepSpeed\'s losses are told before the reshard, refused by it, and still 
 	const {lossless, resume, dst} = await ckptopJson([...words, '--allow', 'frozen-parameters']);
 	t.false(lossless);
 	t.true(resume.deepspeed_config.checkpoint.load_universal);
-	t.like(await ckptopJson(['resume', dst, '--world-size', 5]), {python: resume.python, components: {weights: 'reset'}});
+	const later = await ckptopJson(['resume', dst, '--world-size', 5]);
+	t.like(later, {python: resume.python, components: {weights: 'reset'}});
 });
 
 test('torchtitan passes over a step that has no index, so that raises no alert about resuming', async t => {

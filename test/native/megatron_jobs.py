@@ -94,7 +94,9 @@ def _next_loss(chunks, optimizer, scheduler):
     _take_step(chunks, optimizer, scheduler)
     [model] = unwrap_model(chunks)
     logits = _logits(model)
-    return torch.nn.functional.cross_entropy(logits, TOKENS[0]).item() if model.post_process else None
+    return (
+        torch.nn.functional.cross_entropy(logits, TOKENS[0]).item() if model.post_process else None
+    )
 
 
 def resume(flags, save):

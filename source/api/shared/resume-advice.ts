@@ -5,7 +5,9 @@ import {mention} from '../../core/mentions.js';
 import {plural} from '../../core/text.js';
 import {requireValidWorldSize} from '../../models/conversions/reshard.js';
 import type {Verdict} from '../../models/examine/verify.js';
-import {type Prerequisite, type ResumeAdvice, adviceOf, adviseInPlace, prerequisite} from '../../models/resuming/advice.js';
+import {
+	type Prerequisite, type ResumeAdvice, adviceOf, adviseInPlace, prerequisite,
+} from '../../models/resuming/advice.js';
 import {prepareReshard} from '../../models/resuming/reshard.js';
 import {type TrainedSave, describeTrainedSave} from '../../models/resuming/trained-save.js';
 import {findPinAt} from '../../output/pin-records.js';
@@ -119,8 +121,8 @@ async function advise(trained: TrainedSave, lacks: string[], worldSize: number |
 	}
 
 	if (trainer.resumesInPlace && findPinAt(realPath(path))) {
-		const reason = `Copy the pin into a run with \`ckptop restore\`, since ${trainer.label} goes on to save into the `
-			+ 'directory that it resumes from, and would rotate the pins away.';
+		const reason = `Copy the pin into a run with \`ckptop restore\`, since ${trainer.label} goes on to save `
+			+ 'into the directory that it resumes from, and would rotate the pins away.';
 		return adviceOf({...trained, worldSize}, {first: [prerequisite(reason)]});
 	}
 
@@ -140,7 +142,8 @@ async function adviseReshard(
 		const {details} = await prepareReshard(path, {...request, redist, dropOptimizer: refusals.length > 0});
 		const losses = details.losses.map(({code, message}) =>
 			prerequisite(`${message} To reshard all the same, add ${mention('allow', code)}.`, {allow: code}));
-		const command = formatCommandLine(argumentsOf(reshardCommand, {src: path, dst: destination, worldSize, asRun: true}));
+		const values = {src: path, dst: destination, worldSize, asRun: true};
+		const command = formatCommandLine(argumentsOf(reshardCommand, values));
 		const reshard = prerequisite(`Reshard it, since it loads only on ${plural(savedSize, 'rank')}.`, {command});
 		return {...details.resume, ready: false, first: [reshard, ...refusals, ...losses, ...details.resume.first]};
 	} catch (error) {
@@ -148,9 +151,9 @@ async function adviseReshard(
 			throw error;
 		}
 
-		const refusal = prerequisite(`It loads only on ${plural(savedSize, 'rank')}, and a reshard is refused. ${error.message}`);
+		const reason = `It loads only on ${plural(savedSize, 'rank')}, and a reshard is refused. ${error.message}`;
 		return error.code === 'unsupported-optimizer' && refusals.length === 0
 			? adviseReshard(trained, {destination, worldSize}, [prerequisite(error.message)])
-			: adviceOf({...trained, worldSize}, {first: [refusal]});
+			: adviceOf({...trained, worldSize}, {first: [prerequisite(reason)]});
 	}
 }

@@ -35,7 +35,7 @@ export function stateFilesIn(names: string[], directory: string): string[] {
 /** Megatron puts the state of each step in the folder of its first rank: `iter_N/mp_rank_00/`. */
 export const megatronFolder = /^mp_rank_00(?:_000){0,2}$/;
 
-/** That folder, if it is among a directory's entries and holds nothing else. Megatron's old format has weights there. */
+/** That folder, if a directory has one with only state in it. Megatron's old format has weights there. */
 export function stateFolderIn(names: string[], directory: string): string | undefined {
 	return names.filter(name => megatronFolder.test(name)).find(name => {
 		const inFolder = namesIn(path.join(directory, name)).filter(file => !file.startsWith('.'));

@@ -1,7 +1,7 @@
 // What a reshard does with the files beside the tensors. Most are copied, but some exist once for each rank.
 import type {SideFile} from '../../core/checkpoint.js';
 import {groupBy} from '../../core/collections.js';
-import type {Deferred} from '../../engine/plan.js';
+import type {Deferred, Segment} from '../../engine/plan.js';
 import {dataloaderFile} from '../../formats/dtensor/files.js';
 import {openStateFiles} from '../../formats/energon/read.js';
 import type {ReshardedFiles} from '../../formats/format.js';
@@ -17,12 +17,15 @@ export type WorldSizes = {oldSize: number | undefined; newSize: number | undefin
 
 export function inDirectory(directory: string, files: ReshardedFiles): ReshardedFiles {
 	// A manifest's blanks name the files whose checksums fill them.
-	const moved = (blank: Deferred): Deferred => 'sha256' in blank ? {...blank, sha256: join(directory, blank.sha256)} : blank;
+	const moved = (blank: Deferred): Deferred =>
+		'sha256' in blank ? {...blank, sha256: join(directory, blank.sha256)} : blank;
+	const withMovedBlanks = (segment: Segment): Segment => segment.kind === 'bytes' && segment.deferred
+		? {...segment, deferred: segment.deferred.map(blank => moved(blank))}
+		: segment;
 	const outputs = files.outputs.map(output => ({
 		...output,
 		name: join(directory, output.name),
-		segments: output.segments.map(segment =>
-			segment.kind === 'bytes' && segment.deferred ? {...segment, deferred: segment.deferred.map(moved)} : segment),
+		segments: output.segments.map(segment => withMovedBlanks(segment)),
 	}));
 	return {...files, outputs};
 }
@@ -38,7 +41,7 @@ export function reshardSideFiles(files: SideFile[], {oldSize, newSize}: WorldSiz
 	const parts = [
 		copySideFiles(files.filter(file => !perRank.has(file)), {isSameSize: oldSize === newSize}),
 		...energonStates.map(state =>
-			inDirectory(dirname(state[0]!.name), redistributeEnergon(state.map(({path}) => path), {oldSize, newSize}))),
+			inDirectory(dirname(state[0]!.name), redistributeEnergon(state.map(({path}) => path), oldSize, newSize))),
 	];
 	if (verlDataloaders.length > 0) {
 		parts.push(repeatVerlDataloaders(verlDataloaders, newSize));
@@ -66,7 +69,7 @@ function copySideFiles(files: SideFile[], {isSameSize}: {isSameSize: boolean}): 
 	return {outputs: files.map(file => copiedSideFile(file)), components, notes, warnings: []};
 }
 
-export function redistributeEnergon(files: string[], {oldSize, newSize}: WorldSizes & {newSize: number}): ReshardedFiles {
+export function redistributeEnergon(files: string[], oldSize: number | undefined, newSize: number): ReshardedFiles {
 	const state = openStateFiles(files);
 	requireSound(state);
 	return state.reshard!({worldSize: dataloaderRanks(state.worldSize!, oldSize, newSize), dropOptimizer: false});

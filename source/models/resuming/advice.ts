@@ -129,7 +129,8 @@ function inOneParagraph({trainer, first, quoted_flags: flags, python, notes, ...
 /** What becomes of each part if every rank loads the file with its own number, as most trainers have it. */
 function savedComponents({inventory, checkpoint, savedSize = 1}: TrainedSave, newSize: number | undefined) {
 	const roles = new Set<string>([...inventory.files, ...inventory.sharedFiles].map(({role}) => role));
-	const has = (component: Component): boolean => roles.has(component) || checkpoint.embedded?.includes(component) === true;
+	const has = (component: Component): boolean =>
+		roles.has(component) || checkpoint.embedded?.includes(component) === true;
 	const perRank = newSize === undefined ? 'exact' : (newSize > savedSize ? 'reset' : 'copied');
 	const components: ResumeFacts['components'] = {
 		...checkpoint.format !== 'energon' && {weights: 'exact'},
@@ -141,6 +142,8 @@ function savedComponents({inventory, checkpoint, savedSize = 1}: TrainedSave, ne
 	return components;
 }
 
+const optimizerOfRank = /^(?:optimizer(?:_\d+)?_rank\d+\.bin|rank\d+-of-\d+-optimizer\.pt)$/;
+
 /** For the layouts that load only at their own size, and that ckptop cannot reshard. */
 function whyTiedToRanks({checkpoint, names, savedSize, newSize}: SaveToResume): string | undefined {
 	const {format, unconvertible, worldSize = 1} = checkpoint;
@@ -151,17 +154,18 @@ function whyTiedToRanks({checkpoint, names, savedSize, newSize}: SaveToResume): 
 	if (format === 'deepspeed' && unconvertible !== undefined) {
 		const modelRanks = savedSize / worldSize;
 		if (!names.some(name => name.endsWith('_optim_states.pt'))) {
-			return newSize % modelRanks === 0 ? undefined : `Choose a multiple of ${modelRanks} ranks: ${unconvertible}.`;
+			const advice = `Choose a multiple of ${modelRanks} ranks: ${unconvertible}.`;
+			return newSize % modelRanks === 0 ? undefined : advice;
 		}
 
-		return `DeepSpeed loads it only on ${plural(savedSize, 'rank')}, and ckptop cannot reshard it: ${unconvertible}. `
-			+ 'DeepSpeed\'s ds_to_universal.py converts some such saves.';
+		return `DeepSpeed loads it only on ${plural(savedSize, 'rank')}, and ckptop cannot reshard it: `
+			+ `${unconvertible}. DeepSpeed's ds_to_universal.py converts some such saves.`;
 	}
 
-	const isPerRank = names.some(name => /^(?:optimizer(?:_\d+)?_rank\d+\.bin|rank\d+-of-\d+-optimizer\.pt)$/.test(name))
+	const isPerRank = names.some(name => optimizerOfRank.test(name))
 		|| ((format === 'torch' || format === 'hf') && worldSize > 1);
 	return isPerRank
-		? `Each of its ${plural(savedSize, 'rank')} saved a file of its own, which ckptop cannot re-cut in that format. `
+		? `Each of its ${plural(savedSize, 'rank')} saved a file of its own, which ckptop cannot re-cut. `
 		+ 'Resume at that size, unless the script re-cuts them itself.'
 		: undefined;
 }
@@ -178,8 +182,9 @@ export function planEnergon(
 		try {
 			const state = openStateFiles(files);
 			requireSound(state);
-			const ranks = worldSize === undefined ? state.worldSize! : dataloaderRanks(state.worldSize!, savedSize, worldSize);
-			if (ranks === state.worldSize) {
+			const savedRanks = state.worldSize!;
+			const ranks = worldSize === undefined ? savedRanks : dataloaderRanks(savedRanks, savedSize, worldSize);
+			if (ranks === savedRanks) {
 				plan.energon ??= {directory: home, workers: state.details.workers_per_rank ?? undefined};
 				plan.components.dataloader ??= 'exact';
 				continue;
@@ -188,9 +193,10 @@ export function planEnergon(
 			const {components, notes, details} = state.reshard!({worldSize: ranks, dropOptimizer: false});
 			const directory = redist ? join(redist.directory, basename(home)) : home;
 			const reason = `Redistribute the Energon dataloader state in ${dirname(files[0]!)}, from `
-				+ `${plural(state.worldSize!, 'rank')} to ${ranks}. As it is, Energon would yield the wrong samples.`;
+				+ `${plural(savedRanks, 'rank')} to ${ranks}. As it is, Energon would yield the wrong samples.`;
 			const sources = energonStates.length === 1 ? [dirname(files[0]!)] : files;
-			plan.first.push(prerequisite(reason, {command: redist?.command(sources, join(directory, folder), ranks) ?? null}));
+			const command = redist?.command(sources, join(directory, folder), ranks) ?? null;
+			plan.first.push(prerequisite(reason, {command}));
 			plan.energon ??= {directory, workers: details?.num_workers};
 			plan.components.dataloader = plan.components.dataloader === 'reset' ? 'reset' : components.dataloader;
 			plan.notes.push(`The job must read its dataloader's state from ${join(directory, folder)}.`, ...notes);

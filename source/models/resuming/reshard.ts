@@ -48,7 +48,8 @@ export async function prepareReshard(source: string, request: ReshardRequest): P
 	const isDone = request.worldSize !== undefined && trained.energonStates.every(({home}) => isCarried(home));
 	const pending = planEnergon({...trained, energonStates: isDone ? [] : trained.energonStates}, request);
 	const workers = placed.parts.find(({details}) => details?.num_workers)?.details?.num_workers;
-	const facts = trainer.resume({...save, energon: isDone && workers ? {directory: save.path, workers} : pending.energon});
+	const energon = isDone && workers ? {directory: save.path, workers} : pending.energon;
+	const facts = trainer.resume({...save, energon});
 
 	const atRisk = pending.first.length > 0 ? {dataloader: 'at-risk'} as const : {};
 	const onLoading = filesWith({components: {...facts.components, ...atRisk}});
@@ -70,11 +71,12 @@ function lacksOf({inventory, checkpoint}: TrainedSave, {toSharded}: ReshardReque
 	return isExpected ? [] : [`The source lacks ${lacks.join(' and ')}, so training does not go on as it would have.`];
 }
 
-async function layOutSave(source: string, request: ReshardRequest): Promise<{layout: ReshardLayout; trained: TrainedSave}> {
+async function layOutSave(source: string, request: ReshardRequest) {
 	try {
 		const layout = layOutReshard(source, request);
 		const checkpoint = layout.inputs[0]!;
-		return {layout, trained: await describeTrainedSave(checkpoint, takeInventory(saveAround(checkpoint.path, source))!)};
+		const inventory = takeInventory(saveAround(checkpoint.path, source))!;
+		return {layout, trained: await describeTrainedSave(checkpoint, inventory)};
 	} catch (error) {
 		if (!(error instanceof UserError && error.code === 'nothing-to-reshard') || request.dropOptimizer) {
 			throw error;
@@ -102,7 +104,7 @@ function copyWithEnergon({path, inventory, checkpoint, energonStates, savedSize}
 		components: tensorComponents(checkpoint.hasOptimizer, {worldSize, dropOptimizer: false}),
 	});
 	const states = energonStates.map(({folder, files}) =>
-		inDirectory(folder, redistributeEnergon(files, {oldSize: savedSize, newSize: worldSize})));
+		inDirectory(folder, redistributeEnergon(files, savedSize, worldSize)));
 	return {directory: path, inputs: [checkpoint], parts: withCarriedRecord(path, [copies, ...states])};
 }
 
@@ -184,7 +186,10 @@ function placeTag(layout: ReshardLayout, {path, trainer}: TrainedSave, request: 
 	const twin = isDirectory(twinRun) ? layOutReshard(join(twinRun, tag), request) : {inputs: [], parts: []};
 	return {
 		inputs: [...layout.inputs, ...twin.inputs],
-		parts: [...layout.parts.map(part => inDirectory(own, part)), ...twin.parts.map(part => inDirectory(other, part))],
+		parts: [
+			...layout.parts.map(part => inDirectory(own, part)),
+			...twin.parts.map(part => inDirectory(other, part)),
+		],
 		save: saveIn(join(destination, own)),
 		first: [],
 	};
@@ -201,7 +206,8 @@ function nameInRun({path, step, trainer}: TrainedSave, toSharded: boolean): stri
 	return name ?? (toSharded ? 'checkpoint' : basename(path));
 }
 
-function requireLoadable({path, names}: SaveToResume, trained: TrainedSave, {destination, asRun}: ReshardRequest): void {
+function requireLoadable({path, names}: SaveToResume, trained: TrainedSave, request: ReshardRequest): void {
+	const {destination, asRun} = request;
 	const {step, trainer} = trained;
 	const reason = trainer.whyUnloadableAt?.(path, {step, names});
 	// A lone folder of rank files, with no step in its name, is no save of the trainer's either.
@@ -213,7 +219,8 @@ function requireLoadable({path, names}: SaveToResume, trained: TrainedSave, {des
 
 function loadablePath(trainer: Trainer, destination: string, save: {step?: number; names: string[]}) {
 	const {step, names} = save;
-	const paths = step === undefined ? [] : [destination, dirname(destination)].map(run => join(run, trainer.nameFor!(step)));
+	const runs = step === undefined ? [] : [destination, dirname(destination)];
+	const paths = runs.map(run => join(run, trainer.nameFor!(step!)));
 	const ordered = trainer.saveName.test(basename(destination)) ? paths.toReversed() : paths;
 	return ordered.find(path => trainer.whyUnloadableAt!(path, {step, names}) === undefined);
 }

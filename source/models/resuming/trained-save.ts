@@ -13,7 +13,9 @@ import {basename, dirname, join} from '../../storage/location.js';
 import {readMegatronSettings} from '../pretraining/megatron/settings.js';
 import {frameworkOf, titanReleaseOf} from '../pretraining/recognise.js';
 
-export type TrainedSave = Pick<SaveToResume, 'path' | 'checkpoint' | 'savedSize' | 'megatronSettings' | 'titanRelease'> & {
+type Known = 'path' | 'checkpoint' | 'savedSize' | 'megatronSettings' | 'titanRelease';
+
+export type TrainedSave = Pick<SaveToResume, Known> & {
 	inventory: Inventory;
 	trainer: Trainer;
 	step: number | undefined;
@@ -55,8 +57,8 @@ function trainerOf(checkpoint: OpenCheckpoint, inventory: Inventory): Trainer {
 
 function countRanks({format, worldSize, reshard}: OpenCheckpoint, inventory: Inventory): number | undefined {
 	if (format === 'deepspeed' && worldSize !== undefined) {
-		const modelRanks = new Set(namesOf(inventory).flatMap(name => /mp_rank_(\d+)_model_states/.exec(name)?.[1] ?? []));
-		return worldSize * Math.max(1, modelRanks.size);
+		const modelRanks = namesOf(inventory).flatMap(name => /mp_rank_(\d+)_model_states/.exec(name)?.[1] ?? []);
+		return worldSize * Math.max(1, new Set(modelRanks).size);
 	}
 
 	// Where the weights are whole, only the files of RNG state show how many ranks there were.

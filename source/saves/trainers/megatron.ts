@@ -117,7 +117,8 @@ function newLayout({megatronSettings: settings, newSize, energon}: SaveToResume,
 
 	const sizeOf = (kind: keyof ParallelSizes, otherwise = 1): number =>
 		countIn(settings, parallelFlags[kind]) ?? otherwise;
-	const [tensor, pipeline, context, expert] = [sizeOf('tensor'), sizeOf('pipeline'), sizeOf('context'), sizeOf('expert')];
+	const [tensor, pipeline] = [sizeOf('tensor'), sizeOf('pipeline')];
+	const [context, expert] = [sizeOf('context'), sizeOf('expert')];
 	const saved = {tensor, pipeline, context, expert, expertTensor: sizeOf('expertTensor', tensor)};
 	const sizes = fitSizes(saved, newSize);
 	const changed = (Object.keys(saved) as Array<keyof ParallelSizes>).filter(kind => sizes[kind] !== saved[kind]);
@@ -127,8 +128,8 @@ function newLayout({megatronSettings: settings, newSize, energon}: SaveToResume,
 		const way = isFlat
 			? ' To change those, save once more with --dist-ckpt-optim-fully-reshardable.'
 			: '';
-		const advice = `Choose a multiple of ${multiple} ranks. The job has TP ${tensor}, PP ${pipeline}, CP ${context} `
-			+ `and EP ${expert}, and only its data-parallel size may change.${way}`;
+		const advice = `Choose a multiple of ${multiple} ranks. The job has TP ${tensor}, PP ${pipeline}, `
+			+ `CP ${context} and EP ${expert}, and only its data-parallel size may change.${way}`;
 		return {first: [advice]};
 	}
 

@@ -42,7 +42,7 @@ function resume({path, source, isTracked, isUniversal}: SaveToResume): ResumeFac
 	if (critic !== undefined && isDirectory(critic)) {
 		const tracker = join(critic, trackerName);
 		if (!isDirectory(join(critic, name))) {
-			first.push(`${critic} has no ${name}, so the critic would be of another step. Choose a save that both have.`);
+			first.push(`${critic} has no ${name}, so the critic would be of another step. Choose another save.`);
 		} else if (!isFile(tracker) || readText(tracker).trim() !== name) {
 			first.push(`Write ${name} into ${tracker}, for the critic.`);
 		}

@@ -69,6 +69,7 @@ export const transformers: Trainer = {
 	logFile: save => isFile(join(save, trainerState)) ? join(save, trainerState) : undefined,
 	readLogMarks,
 	nameFor: step => `checkpoint-${step}`,
+	holdsOwnState: (_, names) => names.includes(trainerState),
 	resume: save => resume(save, asFlag),
 };
 
@@ -88,7 +89,7 @@ function resume(save: SaveToResume, wordsFor: WordsFor): ResumeFacts {
 	const python = `trainer.train(resume_from_checkpoint=${pythonString(path)})`;
 	const flags = wordsFor('resume_from_checkpoint', path);
 	if (newSize === undefined) {
-		const notes = save.isUniversal ? ['Keep the global batch, by which the Trainer finds its place in the data.'] : [];
+		const notes = save.isUniversal ? ['Keep the global batch, which decides the place in the data.'] : [];
 		return {flags, python, notes, components: {dataloader: 'exact'}};
 	}
 

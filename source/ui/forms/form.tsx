@@ -161,7 +161,7 @@ function Trail({steps, current}: {steps: FormStep[]; current: number}): ReactNod
 Starts a form's jobs, and closes the form. If the dry run is still under way, `start` waits for it. Editing the form
 cancels that wait.
 */
-function useStart({jobs, preview, onStart}: Omit<Props, 'title' | 'steps'>): {start: () => void; cancelStart: () => void} {
+function useStart({jobs, preview, onStart}: Omit<Props, 'title' | 'steps'>) {
 	const {store, watch, input} = useServices();
 	const {isActive, close} = useScreen();
 	const [awaited, setAwaited] = useScreenState<string | undefined>('awaitedCommand', undefined);

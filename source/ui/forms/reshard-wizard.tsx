@@ -22,7 +22,7 @@ import {useHeldInput} from '../hooks/input.js';
 import type {CommandAnswer} from '../hooks/loading.js';
 import type {Binding} from '../input/keymap.js';
 import {lineOf, lineText} from '../input/line-editing.js';
-import {ReshardResultScreen, isAnswerFor, useResuming} from '../screens/checkpoints/resume-screen.js';
+import {NoAdvice, ReshardResultScreen, isAnswerFor, useResuming} from '../screens/checkpoints/resume-screen.js';
 import type {ActionTarget} from '../targets.js';
 import {type FieldSettings, useCommandForm} from './command-form.js';
 import {ExportForm} from './export-form.js';
@@ -69,7 +69,7 @@ function ReshardSteps({title, target, inspection, asSaved}: Props): ReactNode {
 		fixed: {src: save.path, ...!canReshard && {to: 'sharded'}, ...allow.length > 0 && {allow}},
 		initial: {asRun: 'yes'},
 		settings(edited) {
-			const size = worldSizeSettings(inspection, asSaved);
+			const size = worldSizeSettings(inspection, asSaved.saved_world_size);
 			const name = newRunName(asSaved.step ?? undefined, edited.worldSize ?? size.suggestion);
 			const {destination, others} = outputSettings(name, edited.dst);
 			return {
@@ -151,16 +151,18 @@ function ReshardSteps({title, target, inspection, asSaved}: Props): ReactNode {
 		services.store.open(<ReshardResultScreen title={title} jobId={jobId}/>);
 	}
 
-	return <Form title={title} steps={writes ? [first, ...later] : [first]} jobs={jobs} preview={preview} onStart={onStart}/>;
+	const steps = writes ? [first, ...later] : [first];
+	return <Form title={title} steps={steps} jobs={jobs} preview={preview} onStart={onStart}/>;
 }
 
 /** The commands are left out, since the wizard is about to do that work. */
 function WhyReshard({result: advice, error, label}: CommandAnswer<Resuming> & {label: string}): ReactNode {
 	if (!advice) {
-		return error === undefined ? <Text dimColor>◌ planning…</Text> : <Note variant='error'>{error}</Note>;
+		return <NoAdvice error={error}/>;
 	}
 
-	const asField = (name: string, value?: string) => ({allow: `"Allow: ${value}"`, dropOptimizer: '"Drop optimizer"'})[name];
+	const asField = (name: string, value?: string) =>
+		({allow: `"Allow: ${value}"`, dropOptimizer: '"Drop optimizer"'})[name];
 	const first = advice.first.map(step => ({...step, command: null, reason: rewordMentions(step.reason, asField)}));
 	return (
 		<>
@@ -171,7 +173,7 @@ function WhyReshard({result: advice, error, label}: CommandAnswer<Resuming> & {l
 }
 
 /** Suggests half the saved size. Where only some sizes are valid, they are the choices. */
-function worldSizeSettings({valid_world_sizes: valid = []}: Inspection, {saved_world_size: saved}: Resuming): FieldSettings {
+function worldSizeSettings({valid_world_sizes: valid = []}: Inspection, saved: number | null): FieldSettings {
 	const half = saved !== null && saved > 1 ? Math.ceil(saved / 2) : 2;
 	if (valid.length === 0) {
 		return {suggestion: String(half), check: checkWorldSize};

@@ -96,7 +96,8 @@ async function exercise({source, out}, random) {
 	const {code, stdout} = await run([...words, source, out]);
 	assert.deepEqual(fs.readdirSync(path.dirname(out)), code === 0 ? [path.basename(out)] : []);
 	if (code === 0) {
-		const written = await verdictOf(words.includes('--as-run') ? JSON.parse(stdout).resume.path : out, {quick: true});
+		const save = words.includes('--as-run') ? JSON.parse(stdout).resume.path : out;
+		const written = await verdictOf(save, {quick: true});
 		assert.equal(written.status, 'ok', `${words.join(' ')} wrote what does not verify: ${written.message}`);
 	}
 

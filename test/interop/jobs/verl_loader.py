@@ -70,8 +70,12 @@ def next_losses(model, optimizer, first):
 
 def _driver_loader():
     """The driver's own `_load_checkpoint`, cut out of a module that imports Ray."""
-    tree = ast.parse(Path(sys.modules["verl"].__path__[0], "trainer/ppo/ray_trainer.py").read_text())
-    method = next(node for node in ast.walk(tree) if getattr(node, "name", "") == "_load_checkpoint")
+    tree = ast.parse(
+        Path(sys.modules["verl"].__path__[0], "trainer/ppo/ray_trainer.py").read_text()
+    )
+    method = next(
+        node for node in ast.walk(tree) if getattr(node, "name", "") == "_load_checkpoint"
+    )
     tracker = importlib.import_module("verl.utils.checkpoint.checkpoint_manager")
     names = {"os": os, "torch": torch, "Role": types.SimpleNamespace(Critic="critic")}
     names["find_latest_ckpt_path"] = tracker.find_latest_ckpt_path

@@ -199,7 +199,7 @@ async function pointTrackerAt(save: string, trainer: Trainer): Promise<string[]>
 	const file = join(run, tracker.file);
 	const hasOtherSaves = namesIn(run).some(other => other !== name && parseSaveName(other).series === series);
 	if (hasOtherSaves || linkStatOf(file)) {
-		const advice = `${file} does not name ${name}. For the trainer to resume from it, write ${tracker.value} there.`;
+		const advice = `${file} does not name ${name}. To resume from it, write ${tracker.value} there.`;
 		return readTracker(file).includes(name) ? [] : [advice];
 	}
 

@@ -40,7 +40,7 @@ export class Twins {
 		control: Control,
 	): Promise<Map<Decision, Decision>> {
 		const doomed = decisions.filter(({keptBecause}) => keptBecause === undefined);
-		const unproven = doomed.length > 0 ? await this.whyUnproven(counted, {quick: !options.yes}, control) : undefined;
+		const unproven = doomed.length > 0 ? await this.whyUnproven(counted, options, control) : undefined;
 		const twins = new Map<Decision, Decision>();
 		/* eslint-disable no-await-in-loop -- Reading a save's metadata may take much memory. */
 		for (const decision of doomed) {
@@ -64,11 +64,11 @@ export class Twins {
 	}
 
 	/** A save that is to stand in for the deleted ones does so only if its twin is good too. */
-	private async whyUnproven(counted: Save[], {quick}: {quick: boolean}, control: Control): Promise<string | undefined> {
+	private async whyUnproven(counted: Save[], {yes}: {yes?: boolean}, control: Control): Promise<string | undefined> {
 		for (const save of counted) {
 			const path = join(this.twinRoot, save.name);
 			// eslint-disable-next-line no-await-in-loop -- Each verification already uses every worker.
-			const {status} = exists(path) ? await verifyAndStore(path, {quick}, control) : {status: 'missing'};
+			const {status} = exists(path) ? await verifyAndStore(path, {quick: !yes}, control) : {status: 'missing'};
 			if (status !== 'ok') {
 				return `${this.nameOf(save)}, which prune counts on, is ${status}`;
 			}

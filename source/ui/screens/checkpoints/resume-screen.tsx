@@ -25,6 +25,10 @@ export function isAnswerFor(advice: Resuming | undefined, worldSize: string | un
 	return advice !== undefined && String(advice.world_size) === (worldSize ?? String(advice.saved_world_size));
 }
 
+export function NoAdvice({error}: {error: string | undefined}): ReactNode {
+	return error === undefined ? <Text dimColor>◌ planning…</Text> : <Note variant='error'>{error}</Note>;
+}
+
 /** How to resume from a checkpoint, at the world size that the user types. */
 export function ResumeScreen({target}: {target: ActionTarget}): ReactNode {
 	const services = useServices();
@@ -33,7 +37,7 @@ export function ResumeScreen({target}: {target: ActionTarget}): ReactNode {
 	const worldSize = lineText(entry.line).replace(/^0+(?=\d)/, '') || undefined;
 	const {result, error} = useResuming(target, worldSize);
 	const advice = isAnswerFor(result, worldSize) ? result : undefined;
-	const base = {name: 'size', label: 'World size', hint: 'The number of ranks to resume on.', placeholder: 'as saved'};
+	const base = {name: 'size', label: 'World size', hint: 'The number of ranks.', placeholder: 'as saved'};
 	const field = textField({...base, isPath: false, isSelected: false}, {entry, setEntry}, services.input);
 
 	return (
@@ -46,8 +50,7 @@ export function ResumeScreen({target}: {target: ActionTarget}): ReactNode {
 		>
 			<FieldList fields={[field]} focus={0}/>
 			<ScrollView scroll={scroll}>
-				{advice && <ResumeView advice={advice} subject={target.label}/>}
-				{!advice && (error === undefined ? <Text dimColor>◌ planning…</Text> : <Note variant='error'>{error}</Note>)}
+				{advice ? <ResumeView advice={advice} subject={target.label}/> : <NoAdvice error={error}/>}
 			</ScrollView>
 		</Page>
 	);
@@ -62,7 +65,7 @@ export function ReshardResultScreen({title, jobId}: {title: string; jobId: Job['
 		<TextPage title={title} frameKeys={[copyFlagsKey(services, advice)]}>
 			{advice ? <ResumeView advice={advice} subject={advice.path}/> : <JobProgress job={job}/>}
 			<Notes variant='warning' messages={job?.warnings}/>
-			{!advice && <Paragraph bullet=' '>The job goes on if you leave. Its result is then among the jobs (J).</Paragraph>}
+			{!advice && <Paragraph bullet=' '>The job goes on if you leave. J shows its result.</Paragraph>}
 		</TextPage>
 	);
 }
