@@ -11,7 +11,7 @@ const exportsRoot = `${root}-exports`;
 const small = {width: 80, height: 24};
 const times = (count, key) => Array.from({length: count}, () => key);
 
-const worldSizeIn = words => words.includes('--world-size') ? Number(words[words.indexOf('--world-size') + 1]) : undefined;
+const worldSizeIn = words => Number(words[words.indexOf('--world-size') + 1]) || undefined;
 
 function reshardPlan(words) {
 	const worldSize = worldSizeIn(words);
@@ -228,7 +228,7 @@ test('the wizard lets every loss that DeepSpeed would cause be accepted at once'
 	const app = await openWizard(t, {format: 'deepspeed', reshards_to: 'universal'}, {answers: {reshard}});
 	await app.shows('[universal]');
 	await app.press('enter');
-	await app.shows(/Accept the loss +\[no]/, 'It loses');
+	await app.shows(/Allow +\[nothing]/, 'It loses');
 	await app.press('right', ...times(3, 'enter'));
 	t.deepEqual(await app.queued(), [reshardTo(1, ' --allow frozen-parameters --allow stage3-groups')]);
 });
