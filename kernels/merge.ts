@@ -34,14 +34,29 @@ export function addTerm(
 	factor: f32, sums: usize, parts: usize,
 ): void {
 	switch (dtype + kind) {
-		case BF16 + VALUES: addAll(BF16, VALUES, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
-		case BF16 + UPDATES: addAll(BF16, UPDATES, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
-		case BF16 + LARGEST: addAll(BF16, LARGEST, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
-		case BF16 + RANDOM: addAll(BF16, RANDOM, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
-		case F32 + VALUES: addAll(F32, VALUES, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
-		case F32 + UPDATES: addAll(F32, UPDATES, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
-		case F32 + LARGEST: addAll(F32, LARGEST, base, values, count, first, limit, keyA, keyB, factor, sums, parts); break;
-		default: addAll(F32, RANDOM, base, values, count, first, limit, keyA, keyB, factor, sums, parts);
+		case BF16 + VALUES:
+			addAll(BF16, VALUES, base, values, count, first, limit, keyA, keyB, factor, sums, parts);
+			break;
+		case BF16 + UPDATES:
+			addAll(BF16, UPDATES, base, values, count, first, limit, keyA, keyB, factor, sums, parts);
+			break;
+		case BF16 + LARGEST:
+			addAll(BF16, LARGEST, base, values, count, first, limit, keyA, keyB, factor, sums, parts);
+			break;
+		case BF16 + RANDOM:
+			addAll(BF16, RANDOM, base, values, count, first, limit, keyA, keyB, factor, sums, parts);
+			break;
+		case F32 + VALUES:
+			addAll(F32, VALUES, base, values, count, first, limit, keyA, keyB, factor, sums, parts);
+			break;
+		case F32 + UPDATES:
+			addAll(F32, UPDATES, base, values, count, first, limit, keyA, keyB, factor, sums, parts);
+			break;
+		case F32 + LARGEST:
+			addAll(F32, LARGEST, base, values, count, first, limit, keyA, keyB, factor, sums, parts);
+			break;
+		default:
+			addAll(F32, RANDOM, base, values, count, first, limit, keyA, keyB, factor, sums, parts);
 	}
 }
 
@@ -66,7 +81,9 @@ function addAll(
 			storeEight(F32, parts, index, low, high);
 		}
 
-		storeEight(F32, sums, index, f32x4.add(loadLow(F32, sums, index), low), f32x4.add(loadHigh(F32, sums, index), high));
+		low = f32x4.add(loadLow(F32, sums, index), low);
+		high = f32x4.add(loadHigh(F32, sums, index), high);
+		storeEight(F32, sums, index, low, high);
 		counter = advanced(counter, 8);
 		index += 8;
 	} while (index < count);
@@ -140,8 +157,8 @@ export function scaleSums(sums: usize, count: usize, divisor: f32, factor: f32):
 export function roundToBfloat(from: usize, to: usize, count: usize): void {
 	let index: usize = 0;
 	do {
-		const rounded = i16x8.narrow_i32x4_s(upperHalves(loadLow(F32, from, index)), upperHalves(loadHigh(F32, from, index)));
-		v128.store(to + (index << 1), rounded);
+		const low = upperHalves(loadLow(F32, from, index));
+		v128.store(to + (index << 1), i16x8.narrow_i32x4_s(low, upperHalves(loadHigh(F32, from, index))));
 		index += 8;
 	} while (index < count);
 }

@@ -41,7 +41,9 @@ function countAllUpperHalves(dtype: i32, base: usize, model: usize, count: usize
 
 // Counts the magnitudes that have this upper half. Those with a lower half of 0 are not put in the histogram, and their
 // number is returned: half-precision updates are nearly all of that kind, and can then be counted four at a time.
-export function countLowerHalves(dtype: i32, base: usize, model: usize, count: usize, upper: i32, histogram: usize): i32 {
+export function countLowerHalves(
+	dtype: i32, base: usize, model: usize, count: usize, upper: i32, histogram: usize,
+): i32 {
 	switch (dtype) {
 		case BF16: return countAllLowerHalves(BF16, base, model, count, upper, histogram);
 		default: return countAllLowerHalves(F32, base, model, count, upper, histogram);

@@ -2,6 +2,7 @@ import {mention} from '../core/mentions.js';
 import {mergeMethodNames, mergeMethods} from '../models/conversions/merge/methods.js';
 import {inputsOf, recipeFromOptions} from '../models/conversions/merge/recipe.js';
 import {openCheckpoint} from '../saves/open.js';
+import {refresh} from '../storage/files.js';
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {mergeOptions as loraOptions} from './shared/lora-options.js';
@@ -65,18 +66,26 @@ export const mergeCommand = defineCommand({
 		assertNamesSuitFormat(options);
 		const {readRecipe} = await import('../models/conversions/merge/read-recipe.js');
 		const {prepareMerge} = await import('../models/conversions/merge/prepare.js');
-		const recipe = options.recipe === undefined ? recipeFromOptions(options) : readRecipe(options.recipe, context.cwd);
+		const recipe = options.recipe === undefined
+			? recipeFromOptions(options)
+			: readRecipe(options.recipe, context.cwd);
 		if (options.seed !== undefined && mergeMethods[recipe.method].thinning !== 'random') {
 			context.warn(`${mention('seed')} has no effect, since ${recipe.method} draws nothing at random.`);
 		}
 
 		const sources = inputsOf(recipe).map(({path}) => path);
-		const request = {...options, recipe, destination, inParts: isSplit(options)};
+		// The paths in a recipe are no options, so what is known of a bucket may be from an earlier call.
+		refresh(...sources);
+		const config = options.config ?? recipe.tokenizer?.source;
+		const request = {...options, config, recipe, destination, inParts: isSplit(options)};
+		const guarded = {...options, config};
 		return writeOrSplit({
 			phase: 'merge',
 			sources,
 			destination,
-			prepare: async control => prepareMerge(sources.map(source => openCheckpoint(source, {key})), request, control),
-		}, options, context);
+			async prepare(control) {
+				return prepareMerge(sources.map(source => openCheckpoint(source, {key})), request, control);
+			},
+		}, guarded, context);
 	},
 });

@@ -6,13 +6,14 @@ const weights = ['--weights', '0.5,0.3,0.4'];
 const thinned = [...weights, '--density', '0.5'];
 
 // mergekit's draws, and which of the updates that equal the threshold it keeps, cannot be matched.
+// Its float32 norm of a large tensor is off by a thousandth, which shows in Model Stock.
 const methods = {
 	'task-arithmetic': {flags: weights, isComparable: true},
 	ties: {flags: thinned, speedUp: 4},
 	'dare-linear': {flags: thinned},
 	'dare-ties': {flags: thinned},
 	slerp: {flags: ['--t', '0.3'], isComparable: true},
-	'model-stock': {flags: [], isComparable: true},
+	'model-stock': {flags: []},
 };
 
 function mergeRow(size, method, {flags, isComparable, speedUp = 6}) {

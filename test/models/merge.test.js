@@ -29,12 +29,13 @@ const bf16 = (shape, values) => {
 	return {dtype: 'BF16', shape, data: bytesOf(Uint16Array.from(singles, bits => bits / (2 ** 16)))};
 };
 
-const numbersOf = tensor =>
-	tensor.dtype === 'F32' ? valuesOf(tensor) : valuesOf(tensor, Uint16Array).map(bits => decodeHalf(tensor.dtype, bits));
+const numbersOf = tensor => tensor.dtype === 'F32'
+	? valuesOf(tensor)
+	: valuesOf(tensor, Uint16Array).map(bits => decodeHalf(tensor.dtype, bits));
 
 /** A base and its fine-tunes, with a tensor of each shape. */
-function fineTunes(t, shapes, {encode = f32, count = 2} = {}) {
-	const models = Array.from({length: count + 1}, (_, model) => Object.fromEntries(Object.entries(shapes).map(([name, shape]) => {
+function fineTunes(t, shapes, {encode = f32} = {}) {
+	const models = [0, 1, 2].map(model => Object.fromEntries(Object.entries(shapes).map(([name, shape]) => {
 		const length = shape.reduce((product, size) => product * size, 1);
 		const noise = randomNumbers(length, model + 2);
 		return [name, encode(shape, randomNumbers(length, 1).map((value, at) => value + (model && (noise[at] / 50))))];
@@ -79,12 +80,14 @@ const differences = (actual, expected) => [...expected.keys()].filter(at => actu
 
 // In bfloat16 thousands of updates equal the threshold. In float32 few do, and it takes all its bits to find them.
 for (const [dtype, encode] of Object.entries({bfloat16: bf16, float32: f32})) {
-	test(`TIES of ${dtype} keeps the largest updates of a whole tensor, and the first of those that are equal`, async t => {
+	test(`TIES of ${dtype} keeps a whole tensor's largest updates, and the first of those that are equal`, async t => {
 		const shapes = {wide: [131, 1103], odd: [7], scalar: [], empty: [0, 3]};
 		const {base, tunes, valuesOf} = fineTunes(t, shapes, {encode});
-		const {weights} = await merged(t, tunes, `--method ties --base ${base} --weights 0.75,-0.5 --density 0.3 --dtype float32`);
+		const flags = `--method ties --base ${base} --weights 0.75,-0.5 --density 0.3 --dtype float32`;
+		const {weights} = await merged(t, tunes, flags);
 		for (const name of Object.keys(shapes)) {
-			t.deepEqual(differences(numbersOf(weights[name]), tiesBySorting(valuesOf(name), [0.75, -0.5], 0.3)), [], name);
+			const expected = tiesBySorting(valuesOf(name), [0.75, -0.5], 0.3);
+			t.deepEqual(differences(numbersOf(weights[name]), expected), [], name);
 		}
 	});
 }
@@ -104,7 +107,8 @@ for (const thinning of ['largest', 'random']) {
 		const {base, tunes} = fineTunes(t, {w: [40, 37]}, {encode: bf16});
 		const inputs = [base, ...tunes].map(source => openCheckpoint(source).weights[0]);
 		const models = tunes.map((_, index) => ({weight: 1, density: 0.4, keys: [index, 5]}));
-		const whole = taskVectors(inputs, 'F32', {thinning, models, elects: true, normalizes: true, rescales: true, lambda: 1});
+		const settings = {thinning, models, elects: true, normalizes: true, rescales: true, lambda: 1};
+		const whole = taskVectors(inputs, 'F32', settings);
 		const outputs = [safetensorsFile('whole', [whole]), safetensorsFile('columns', [narrow(whole, 1, 5, 9)])];
 		const out = await write({plan: writingPlan(outputs, true), shape: 'directory'}, makeTree(t), control);
 		const read = name => numbersOf(readSafetensors(path.join(out, name)).tensors.w);
@@ -139,7 +143,7 @@ test('the bytes are the same with any workers and in parts, and a dry run says w
 	t.deepEqual(readModel(out), weights);
 
 	const dry = await merged(t, tunes, `${flags} --dry-run`);
-	t.like(dry, {weights: undefined, measured: {tensors: 3, bytes: 2 * 3 * 2 * (1500 + 1550 + 1470)}, update_kept: null});
+	t.like(dry, {weights: undefined, measured: {tensors: 3, bytes: 2 * 3 * 2 * (1500 + 1550 + 1470)}});
 	t.regex(dry.remarks.join('\n'), /measure the thresholds of 3 tensors/);
 });
 
@@ -190,8 +194,8 @@ test('a NaN is refused, even where its update would be dropped', async t => {
 
 test('inputs with other tensors, and options that do not suit the method, are refused', async t => {
 	const embedding = rows => ({'embed_tokens.weight': f32([rows, 1], randomNumbers(rows, 1))});
-	const [base, tune, longer, headed] = [embedding(2), embedding(2), embedding(3), {...embedding(2), head: f32([1], [1])}]
-		.map(tensors => modelDirectory(t, tensors, {}));
+	const [base, tune, longer] = [2, 2, 3].map(rows => modelDirectory(t, embedding(rows), {}));
+	const headed = modelDirectory(t, {...embedding(2), head: f32([1], [1])}, {});
 	const ties = `--method ties --base ${base} --weights 1`;
 	const {code, message} = await refusal(t, [longer], ties);
 	t.true(code === 'inputs-differ' && message.includes('embeddings differ'));
@@ -215,25 +219,26 @@ function chatModel(t, {vocab = {a: 2, b: 13}, end = 'a', template} = {}) {
 }
 
 test('the result has the template and stop tokens that the fine-tunes agree on, or those of --config', async t => {
-	const [base, chat, twin, other, stopper] = [{}, {end: 'b', template: 'one'}, {end: 'b', template: 'one'}, {end: 'b', template: 'two'}, {template: 'one'}]
-		.map(settings => chatModel(t, settings));
+	const [base, stopper] = [undefined, 'one'].map(template => chatModel(t, {template}));
+	const [chat, twin, other] = ['one', 'one', 'two'].map(template => chatModel(t, {end: 'b', template}));
 	const flags = `--method task-arithmetic --base ${base} --weights 1,1`;
 	const chatOf = async (sources, more = '') => {
 		const {out} = await merged(t, sources, flags + more);
-		const read = name => fs.existsSync(path.join(out, name)) ? fs.readFileSync(path.join(out, name), 'utf8') : undefined;
-		return [read('chat_template.jinja'), ...['config.json', 'generation_config.json'].map(name => JSON.parse(read(name)).eos_token_id)];
+		const read = name => fs.existsSync(path.join(out, name)) && fs.readFileSync(path.join(out, name), 'utf8');
+		const stops = ['config.json', 'generation_config.json'].map(name => JSON.parse(read(name)).eos_token_id);
+		return [read('chat_template.jinja'), ...stops];
 	};
 
 	t.deepEqual(await chatOf([chat, twin]), ['one', 13, 13]);
 	t.like(await refusal(t, [chat, other], flags), {code: 'config-needed', paths: [chat, other]});
 	t.like(await refusal(t, [chat, stopper], flags), {code: 'config-needed', paths: [chat, stopper]});
 	t.deepEqual(await chatOf([stopper, chat], ` --config ${other}`), ['two', 13, 13]);
-	t.deepEqual(await chatOf([chat, other], ` --config ${base}`), [undefined, 2, 2]);
+	t.deepEqual(await chatOf([chat, other], ` --config ${base}`), [false, 2, 2]);
 });
 
 function recipeTree(t, recipe) {
-	const layered = value => safetensors(Object.fromEntries(['layers.0.mlp', 'layers.1.mlp', 'layers.2.mlp', 'layers.1.attn', 'norm']
-		.map(name => [`${name}.weight`, f32([1], [value])])));
+	const modules = ['layers.0.mlp', 'layers.1.mlp', 'layers.2.mlp', 'layers.1.attn', 'norm'];
+	const layered = value => safetensors(Object.fromEntries(modules.map(name => [`${name}.weight`, f32([1], [value])])));
 	const files = Object.entries({base: 0, a: 1, b: 16}).flatMap(([name, value]) =>
 		[[`${name}/model.safetensors`, layered(value)], [`${name}/config.json`, '{}']]);
 	return makeTree(t, {...Object.fromEntries(files), 'recipe.yml': recipe});
@@ -256,7 +261,8 @@ dtype: float32
 out_dtype: bfloat16`);
 	const {weights, warnings} = await merged(t, [], '--recipe recipe.yml', {cwd});
 	const expected = {'layers.0.mlp': 2, 'layers.1.mlp': 3, 'layers.2.mlp': 4, 'layers.1.attn': 0.5, norm: 18};
-	t.deepEqual(weights, Object.fromEntries(Object.entries(expected).map(([name, value]) => [`${name}.weight`, bf16([1], [value])])));
+	const tensors = Object.entries(expected).map(([name, value]) => [`${name}.weight`, bf16([1], [value])]);
+	t.deepEqual(weights, Object.fromEntries(tensors));
 	t.deepEqual(warnings.map(warning => /parameter (\w+)/.exec(warning)[1]), ['epsilon']);
 });
 
@@ -292,4 +298,12 @@ test('a union of tokenizers is refused, unless they are all the same', async t =
 
 	t.like(await merged(t, [], flagsFor(b)), {method: 'linear', warnings: []});
 	t.like(await refusal(t, [], flagsFor(larger)), {code: 'unsupported-merge', key: 'tokenizer_source'});
+});
+
+test('a recipe is not lost with the destination that holds it', async t => {
+	const cwd = recipeTree(t, linear + models);
+	await ckptopJson(wordsOf([], '--recipe recipe.yml', 'out'), {cwd});
+	fs.renameSync(path.join(cwd, 'recipe.yml'), path.join(cwd, 'out/mergekit_config.yml'));
+	await ckptopJson(wordsOf([], '--recipe out/mergekit_config.yml --overwrite', 'out'), {cwd, code: 1});
+	t.true(fs.existsSync(path.join(cwd, 'out/mergekit_config.yml')));
 });

@@ -40,12 +40,12 @@ export function withCommonTokenizer<Kind extends Model>(
 export function readTokenizers(models: Model[], sources: string[]): Tokenizer[] {
 	// The saves of one run have the same vocabulary, which is slow to parse.
 	const digests = new Set(models.flatMap(({files}) => tokenizerJsonOf(files) ?? []).map(file => digestOf(file)));
-	const isAnyLacking = models.some(({files}) => !tokenizerJsonOf(files));
+	const areAlike = digests.size <= 1 && models.every(({files}) => tokenizerJsonOf(files));
 	return models.map((model, index) => ({
 		source: sources[index]!,
 		model,
 		template: chatTemplateOf(model.files),
-		tokens: (digests.size + Number(isAnyLacking) > 1 ? tokensById(model.files) : undefined) ?? new Map<number, string>(),
+		tokens: (areAlike ? undefined : tokensById(model.files)) ?? new Map<number, string>(),
 	}));
 }
 
@@ -71,7 +71,8 @@ export function compareFullness(a: Tokenizer, b: Tokenizer): number {
 
 function conflictOf(chosen: Tokenizer, other: Tokenizer, fact: string): UserError {
 	const paths = [chosen.source, other.source];
-	return new UserError('configs-differ', `${paths.join(' and ')} ${fact}. The result has only one tokenizer.`, {paths});
+	const message = `${paths.join(' and ')} ${fact}. The result has only one tokenizer.`;
+	return new UserError('configs-differ', message, {paths});
 }
 
 export function findVocabularyConflict(chosen: Tokenizer, other: Tokenizer): UserError | undefined {

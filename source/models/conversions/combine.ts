@@ -117,7 +117,7 @@ function assertSameTensors(first: Term, other: Term): void {
 		.filter(([, names]) => names.length > 0)
 		.map(([kind, names]) => `\n  ${kind}: ${listSome(names, 6)}`);
 	if (different.length > 0 && different.every(entry => /embed|wte|lm_head/.test(entry))) {
-		lines.push('\nTheir embeddings differ in size, as when tokens were added to one. ckptop neither cuts nor pads them.');
+		lines.push('\nTheir embeddings differ in size, as when tokens were added to one. None is cut or padded.');
 	}
 
 	if (lines.length > 0) {

@@ -22,7 +22,9 @@ type Merge = OperationNode<Settings>;
 
 /* eslint max-params: off -- WebAssembly takes only numbers. */
 type Kernels = {
-	addProducts: (dtype: number, kind: number, base: number, a: number, b: number, count: number, totals: number) => void;
+	addProducts: (
+		dtype: number, kind: number, base: number, a: number, b: number, count: number, totals: number,
+	) => void;
 };
 
 export function interpolate(

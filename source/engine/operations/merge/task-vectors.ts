@@ -95,13 +95,14 @@ function termsAt({thinning, models, statistics}: Merge, first: number): Array<Re
 		return {
 			factor: density === 0 ? 0 : weight * (statistics?.scales?.[model] ?? 1),
 			weight,
-			thinning: [limit, Math.imul(keys[0], round), Math.imul(keys[1], round)],
+			thinning: {limit, keyA: Math.imul(keys[0], round), keyB: Math.imul(keys[1], round)},
 		};
 	});
 }
 
 function findScales(node: Merge, source: ValueSource): number[] {
 	const {addNorms} = kernels<Kernels>();
+	const kind = termKinds[node.thinning];
 	const {length} = node.models;
 	const cuts = cutsOf(node);
 	const boxes = cuts.slice(1).flatMap((end, index) => [...boxesOfRun(node.shape, cuts[index]!, end)]);
@@ -111,8 +112,9 @@ function findScales(node: Merge, source: ValueSource): number[] {
 		for (const window of boxes.flatMap(box => [...source.windowsOf(node, box)])) {
 			const origin = first;
 			withInputs(node, window, source, ({dtype, pointers: [base, ...models], count}) => {
-				for (const [model, {thinning}] of termsAt(node, origin).entries()) {
-					addNorms(dtype, termKinds[node.thinning], base!, models[model]!, count, origin, ...thinning, totals + (model * 16));
+				for (const [model, {thinning: {limit, keyA, keyB}}] of termsAt(node, origin).entries()) {
+					const norms = totals + (model * 16);
+					addNorms(dtype, kind, base!, models[model]!, count, origin, limit, keyA, keyB, norms);
 				}
 			});
 			first += volume(window.size);

@@ -4,7 +4,7 @@ import {type FloatDtype, widthOf} from '../../../core/dtypes.js';
 import {UserError} from '../../../core/errors.js';
 import {type Expression, cast, headerOf} from '../../../core/expression.js';
 import {listSome} from '../../../core/text.js';
-import {type Floats, convertFloats, skip} from '../../worker/floats.js';
+import type {Floats} from '../../worker/floats.js';
 import {dtypeCodeOf, kernels} from '../../worker/kernels.js';
 import {bytesAt, withBuffer, zeroAfter} from '../../worker/memory.js';
 import {countNonFinite} from '../../worker/scan.js';
@@ -14,7 +14,7 @@ import type {OperationNode, ValueSource} from '../operation.js';
 export const termKinds = {values: 0, updates: 2, largest: 4, random: 6} as const;
 
 /** Which updates are kept. `addTerm` in kernels/merge.ts describes the numbers. */
-export type Thinning = [limit: number, keyA: number, keyB: number];
+export type Thinning = {limit: number; keyA: number; keyB: number};
 
 /** One model's part in a sum. `weight` is what it adds to the divisor where it agrees with an election. */
 export type Term = {factor: number; weight?: number; thinning?: Thinning};
@@ -32,7 +32,7 @@ export type Sum = {
 	terms: Term[];
 	lambda?: number;
 	divisor?: number;
-	/** Only the terms that have the sign of their sum count. With `normalized`, the divisor is the sum of their weights. */
+	/** Only the terms that have the sign of their sum count. `normalized` divides by the sum of their weights. */
 	election?: 'plain' | 'normalized';
 };
 
@@ -51,7 +51,7 @@ type Kernels = {
 // A sum takes several passes over this many elements, which stay in the processor's nearest caches.
 const blockElements = 2 ** 12;
 const blockBytes = 4 * blockElements;
-const keepsAll: Thinning = [0, 0, 0];
+const keepsAll: Thinning = {limit: 0, keyA: 0, keyB: 0};
 
 /** The part of a node that every method has. The kernels read either bfloat16 or float32, and compute in float32. */
 export function mergeOf(tensors: Expression[], dtype: Exclude<FloatDtype, 'F64'>) {
@@ -110,52 +110,58 @@ export function computeSums(
 		assertFinite({node, box, source}, inputs);
 		withBuffer((3 + inputs.pointers.length) * blockBytes, scratch => {
 			for (const sum of sumsOf(inputs)) {
-				for (let from = sum.from; from < sum.end; from += blockElements) {
-					const block = {from, end: Math.min(from + blockElements, sum.end), first: sum.first + from - sum.from};
-					addUp(sum, block, inputs, scratch);
-					round(scratch, skip(result, from), block.end - from);
-				}
+				addUp(sum, inputs, scratch, result);
 			}
 		});
 	});
 	return countNonFinite({...result, count: volume(box.size)}).inf;
 }
 
-/** Puts a block of a sum at `sums` in float32. The blocks that follow there are for an election. */
-function addUp(sum: Sum, {from, end, first}: Run, {dtype, width, pointers}: Inputs, sums: number): void {
+/** `sums` is scratch for one block of sums, and for those of an election's weights, votes and parts. */
+function addUp(sum: Run & Sum, {dtype, width, pointers}: Inputs, sums: number, result: Floats): void {
 	const {kind, terms, lambda = 1, divisor = 1, election} = sum;
 	const {addTerm, addAgreeing, divideByWeights, scaleSums} = kernels<Kernels>();
-	const [count, base] = [end - from, pointers[0]! + (from * width)];
 	const [weights, votes, parts] = [sums + blockBytes, sums + (2 * blockBytes), sums + (3 * blockBytes)];
-	bytesAt(sums, election ? 3 * blockBytes : 4 * count).fill(0);
-	for (const [index, {factor, thinning = keepsAll}] of terms.entries()) {
-		const values = pointers.at(index - terms.length)! + (from * width);
-		const [total, part] = election ? [votes, parts + (index * blockBytes)] : [sums, parts];
-		addTerm(dtype, termKinds[kind], base, values, count, first, ...thinning, factor, total, part);
-	}
+	const cleared = bytesAt(sums, election ? 3 * blockBytes : Math.min(blockBytes, 4 * (sum.end - sum.from)));
+	const totals = election ? votes : sums;
+	// This loop runs too often to make any object or closure.
+	for (let from = sum.from; from < sum.end; from += blockElements) {
+		const count = Math.min(blockElements, sum.end - from);
+		const first = sum.first + from - sum.from;
+		const base = pointers[0]! + (from * width);
+		cleared.fill(0);
+		for (let index = 0; index < terms.length; index++) {
+			const {factor, thinning: {limit, keyA, keyB} = keepsAll} = terms[index]!;
+			const values = pointers.at(index - terms.length)! + (from * width);
+			const part = parts + (election ? index * blockBytes : 0);
+			addTerm(dtype, termKinds[kind], base, values, count, first, limit, keyA, keyB, factor, totals, part);
+		}
 
-	for (const [index, {weight}] of election ? terms.entries() : []) {
-		addAgreeing(votes, parts + (index * blockBytes), count, weight!, sums, weights);
-	}
+		for (let index = 0; index < (election ? terms.length : 0); index++) {
+			addAgreeing(votes, parts + (index * blockBytes), count, terms[index]!.weight!, sums, weights);
+		}
 
-	if (election === 'normalized') {
-		divideByWeights(sums, weights, count);
-	}
+		if (election === 'normalized') {
+			divideByWeights(sums, weights, count);
+		}
 
-	if (divisor !== 1 || lambda !== 1) {
-		scaleSums(sums, count, divisor, lambda);
-	}
+		if (divisor !== 1 || lambda !== 1) {
+			scaleSums(sums, count, divisor, lambda);
+		}
 
-	if (kind !== 'values') {
-		kernels().accumulate(dtype, base, sums, count);
+		if (kind !== 'values') {
+			kernels().accumulate(dtype, base, sums, count);
+		}
+
+		round(sums, result.dtype, result.pointer + (from * widthOf(result.dtype)), count);
 	}
 }
 
-function round(singles: number, to: Floats, count: number): void {
-	if (to.dtype === 'BF16') {
-		kernels<Kernels>().roundToBfloat(singles, to.pointer, count);
+function round(singles: number, dtype: FloatDtype, to: number, count: number): void {
+	if (dtype === 'BF16') {
+		kernels<Kernels>().roundToBfloat(singles, to, count);
 	} else {
-		convertFloats({dtype: 'F32', pointer: singles}, to, count);
+		kernels().narrow(dtypeCodeOf(dtype), singles, to, count, 1);
 	}
 }
 

@@ -1,6 +1,6 @@
 // Tries a merge on a few rows of each tensor before it is written, to tell whether it will be more than its base.
 import {volume} from '../../../core/box.js';
-import {type FloatDtype, isFloat, torchNames} from '../../../core/dtypes.js';
+import {type FloatDtype, torchNames} from '../../../core/dtypes.js';
 import {UserError} from '../../../core/errors.js';
 import {type Expression, cast} from '../../../core/expression.js';
 import {mention} from '../../../core/mentions.js';
@@ -38,7 +38,8 @@ export async function estimate(
 	const alone = {...control, jobs: 1};
 	const samples = spreadOver(all.filter(({tensors}) => volume(tensors[0]!.shape) > 0)).map(({tensors, dtype}) => {
 		const rows = tensors.map(tensor => middleOf(tensor));
-		return {base: rows[0]!, merged: combine(rows, 'F32'), dtype, weight: volume(tensors[0]!.shape) / volume(rows[0]!.shape)};
+		const weight = volume(tensors[0]!.shape) / volume(rows[0]!.shape);
+		return {base: rows[0]!, merged: combine(rows, 'F32'), dtype, weight};
 	});
 	const merged = await measureExpressions(samples.map(sample => sample.merged), measuringWith(alone));
 	const pairs = samples.flatMap(({base, dtype}, index): Array<[Expression, Expression]> =>
@@ -62,11 +63,14 @@ export function judge(
 	{update_kept: kept, t}: Estimates,
 	{tensors, isDtypeGiven}: {tensors: Expression[]; isDtypeGiven: boolean},
 ): {lines: string[]; warnings: string[]} {
-	const dtype = torchNames[commonestFloat(tensors.filter(tensor => isFloat(tensor.dtype))) ?? 'F32'];
+	const dtype = torchNames[commonestFloat(tensors) ?? 'F32'];
 	const share = `${Math.floor((kept ?? 1) * 100)}%`;
-	const lines = t ? [`t is about ${t.median} (${t.least} to ${t.most}), where 0 is the base and 1 the models' mean.`] : [];
+	const lines = [
+		...t ? [`t is about ${t.median} (${t.least} to ${t.most}), where 0 is the base and 1 the models' mean.`] : [],
+		...kept !== null && kept < 0.9 ? [`About ${share} of the update survives rounding to ${dtype}.`] : [],
+	];
 	const warnings = t && t.median < 0.1
-		? [`The models' updates have little in common: t is about ${t.median}, so the result is not much but the base. `
+		? [`The models' updates have little in common: t is about ${t.median}, so the result is nearly the base. `
 			+ 'Model Stock is for fine-tunes on the same task.']
 		: [];
 	if (kept !== null && kept < 0.5 && !isDtypeGiven) {
@@ -76,5 +80,5 @@ export function judge(
 		throw new UserError('update-lost', [...warnings, message].join('\n'), {update_kept: kept, dtype});
 	}
 
-	return {lines: kept !== null && kept < 0.9 ? [...lines, `About ${share} of the update survives rounding to ${dtype}.`] : lines, warnings};
+	return {lines, warnings};
 }

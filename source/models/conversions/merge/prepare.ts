@@ -27,8 +27,9 @@ import {
 import type {Conversion} from '../conversion.js';
 import {type Estimates, type Ingredients, estimate, judge, noEstimates} from './estimates.js';
 import {type MethodName, mergeMethods} from './methods.js';
-import {unsupported} from './read-recipe.js';
-import {type Recipe, type RecipeModel, assertModelCount, countLayers, inputsOf} from './recipe.js';
+import {
+	type Parameters, type Recipe, type RecipeModel, assertModelCount, countLayers, inputsOf, unsupported,
+} from './recipe.js';
 import {combinerOf} from './tensors.js';
 import {chooseModelFiles} from './tokenizer.js';
 
@@ -56,7 +57,7 @@ export async function prepareMerge(
 	const {recipe} = request;
 	// A quantised GGUF has no dtype of its own, so its blocks are the one rounding.
 	const dtype = request.to === 'gguf' && request.quantize !== undefined ? 'F32' : request.dtype ?? recipe.dtype;
-	const options = {...request, dtype, config: request.config ?? recipe.tokenizer?.source};
+	const options = {...request, dtype};
 	const {seed = 0} = options;
 	const sources = inputsOf(recipe).map(({path}) => path);
 	assertModelCount(recipe);
@@ -77,7 +78,9 @@ export async function prepareMerge(
 	const {tensors, uncast} = combineModels(models, sources, {dtype, combine: recording});
 	const differences = checkSameFunction(models, sources, options);
 	const chosen = chooseModelFiles(models, recipe, options);
-	const estimates = recipe.base && !options.dryRun ? await estimate(ingredients, {combine, recipe}, control) : noEstimates;
+	const estimates = recipe.base && !options.dryRun
+		? await estimate(ingredients, {combine, recipe}, control)
+		: noEstimates;
 	const verdict = judge(estimates, {tensors, isDtypeGiven: dtype !== undefined});
 
 	const inputWarnings = [chosen, ...models].flatMap(({warnings}) => warnings);
@@ -133,7 +136,8 @@ function findLoraBases(inputs: OpenCheckpoint[], options: MergeRequest): Map<Ope
 			: [];
 	}));
 	if (bases.size === 0 && options.base !== undefined && !recipe.base) {
-		throw new UsageError(`${recipe.method} has no base, and no input is an adapter, so ${mention('base')} has no effect.`);
+		const reason = `${recipe.method} has no base, and no input is an adapter`;
+		throw new UsageError(`${reason}, so ${mention('base')} has no effect.`);
 	}
 
 	return bases;
@@ -157,14 +161,23 @@ function measuredIn(tensors: Expression[]): MergeDetails['measured'] {
 }
 
 function describeMerge({method, models, base}: Recipe, seed: number | null): string {
-	const what = `A ${method} merge of ${plural(models.length, 'model')}`;
-	return `${what}${base ? ` into ${base.path}` : ''}${seed === null ? '' : `, with the seed ${seed}`}.`;
+	const what = `Merged by ${method}: ${plural(models.length, 'model')}`;
+	return `${what}${base ? `, with the base ${base.path}` : ''}${seed === null ? '' : ` and the seed ${seed}`}.`;
 }
 
 function describeMeasuring({method}: Recipe, {tensors, bytes}: MergeDetails['measured']): string {
 	const {thinning} = mergeMethods[method];
 	const statistics = thinning ? (thinning === 'largest' ? 'thresholds' : 'norms') : 'angles';
-	return `It would first read ${formatSize(bytes)} to measure the ${statistics} of ${plural(tensors, 'tensor')}.`;
+	const purpose = `to measure the ${statistics} of ${plural(tensors, 'tensor')}`;
+	return `It would first read about ${formatSize(bytes)}, ${purpose}.`;
+}
+
+/** A parameter that is one number for every tensor is written as that. */
+function inShort(parameters: Parameters): Record<string, unknown> {
+	return Object.fromEntries(Object.entries(parameters).map(([name, rules]) => {
+		const [first] = rules;
+		return [name, first?.filter === undefined && first?.value.length === 1 ? first.value[0] : rules];
+	}));
 }
 
 /** A merge is often published, so this has the models' names and not their paths. */
@@ -182,8 +195,8 @@ function provenanceOf(recipe: Recipe, tensors: Expression[], seed: number | null
 		version: 1,
 		method: recipe.method,
 		base: recipe.base ? referenceTo(recipe.base) : null,
-		models: recipe.models.map(model => ({model: referenceTo(model), parameters: model.parameters})),
-		parameters: recipe.parameters,
+		models: recipe.models.map(model => ({model: referenceTo(model), parameters: inShort(model.parameters)})),
+		parameters: inShort(recipe.parameters),
 		seed,
 		output_dtype: torchNames[commonestFloat(tensors) ?? 'F32'],
 	};

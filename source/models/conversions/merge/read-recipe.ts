@@ -10,7 +10,7 @@ import {describeFile, exists, isFile, realPath} from '../../../storage/files.js'
 import {isUrl, resolve} from '../../../storage/location.js';
 import {findInHubCache, hubCacheDirectory} from '../../hub-cache.js';
 import {type MethodName, mergeMethodNames, mergeMethods, modelParameters, takes} from './methods.js';
-import type {Parameters, Recipe, RecipeModel, Rule} from './recipe.js';
+import {type Parameters, type Recipe, type RecipeModel, type Rule, unsupported} from './recipe.js';
 
 const largestRecipeBytes = 2 ** 20;
 
@@ -20,7 +20,7 @@ const gradient = v.union([v.pipe(number, v.transform(value => [value])), v.pipe(
 const rule = v.strictObject({filter: v.nullish(v.string()), value: gradient});
 const rules = v.union([v.pipe(gradient, v.transform(value => [{filter: undefined, value}])), v.array(rule)]);
 const parameters = v.nullish(namedSchema(v.unknown()));
-const model = v.object({model: v.pipe(v.string(), v.nonEmpty()), layer_range: v.nullish(v.array(v.number())), parameters});
+const model = v.object({model: v.string(), layer_range: v.nullish(v.array(v.number())), parameters});
 
 const recipeSchema = v.object({
 	merge_method: v.string(),
@@ -41,9 +41,6 @@ type Reading = {file: string; cwd: string; method: MethodName; warnings: string[
 
 const invalid = (file: string, fault: string): UserError =>
 	new UserError('invalid-recipe', `The recipe ${file} ${fault}`, {path: file});
-
-export const unsupported = (file: string, key: string, reason: string): UserError =>
-	new UserError('unsupported-merge', `The recipe ${file} ${reason}`, {path: file, key});
 
 export function readRecipe(file: string, cwd: string): Recipe {
 	const values = readYaml(file);
@@ -84,7 +81,8 @@ export function readRecipe(file: string, cwd: string): Recipe {
 
 function readYaml(file: string): Record<string, unknown> {
 	if (!isFile(file)) {
-		throw new UserError('not-found', `${mention('recipe')} needs a YAML file, but there is no file ${file}.`, {path: file});
+		const message = `${mention('recipe')} needs a YAML file, but there is no file ${file}.`;
+		throw new UserError('not-found', message, {path: file});
 	}
 
 	if (describeFile(file)!.size > largestRecipeBytes) {
@@ -111,15 +109,16 @@ const passedOver = new Set(['name', 'modules', 'chat_template']);
 function assertNothingUnsupported(file: string, values: Record<string, unknown>): void {
 	const {modules, slices, tokenizer, chat_template: template} = values;
 	if (Array.isArray(slices) && slices.length > 1) {
-		const reason = `has ${slices.length} slices, which stack layers. ckptop takes one slice that spans all the layers.`;
+		const reason = `has ${slices.length} slices, which stack layers. ckptop takes one that spans them all.`;
 		throw unsupported(file, 'slices', reason);
 	}
 
 	if (isRecord(modules)) {
-		throw unsupported(file, 'modules', 'has modules, which ckptop does not read. Give their parameters as filters.');
+		throw unsupported(file, 'modules', 'has modules, which ckptop does not read. Use filters in their place.');
 	}
 
-	const [change] = Object.entries(asRecord(tokenizer)).find(([key, value]) => key !== 'source' && value !== null) ?? [];
+	const settings = asRecord(tokenizer);
+	const change = Object.keys(settings).find(key => key !== 'source' && settings[key] !== null);
 	if (change !== undefined) {
 		throw unsupported(file, 'tokenizer', `has tokenizer.${change}, but ckptop does not change a vocabulary.`);
 	}
@@ -164,7 +163,8 @@ function parametersOf(written: Written['parameters'], {file, method, warnings}: 
 			read[name] = parsed.output.map(({filter, value}): Rule => ({filter: filter ?? undefined, value}));
 		} else {
 			const forms = 'a number, a list of numbers, or a list of filter and value';
-			throw invalid(file, `has a wrong ${name}${owner === undefined ? '' : ` for ${owner}`}. It must be ${forms}.`);
+			const subject = owner === undefined ? name : `${name} for ${owner}`;
+			throw invalid(file, `has a wrong ${subject}. It must be ${forms}.`);
 		}
 	}
 
@@ -192,8 +192,8 @@ function locate(name: string, {file, cwd}: Reading): Omit<RecipeModel, 'paramete
 	const [path, adapter] = parts.map(part => {
 		const found = find(part);
 		if (found === undefined) {
-			const message = `The recipe ${file} names ${part}, which is neither a path from ${resolve(cwd)} nor a model in `
-				+ `the cache ${hubCacheDirectory()}. Nothing is downloaded.`;
+			const message = `The recipe ${file} names ${part}, which is neither a path from ${resolve(cwd)} `
+				+ `nor a model in the cache ${hubCacheDirectory()}. Nothing is downloaded.`;
 			throw new UserError('not-found', message, {path: part});
 		}
 
@@ -208,7 +208,8 @@ function withBase(
 	base: RecipeModel | undefined,
 	{file, method}: Reading,
 ): Pick<Recipe, 'base' | 'models'> {
-	const identityOf = ({path, adapterBase = path}: RecipeModel): string => `${realPath(path)}\0${realPath(adapterBase)}`;
+	const identityOf = ({path, adapterBase = path}: RecipeModel): string =>
+		`${realPath(path)}\0${realPath(adapterBase)}`;
 	const others = listed.filter(each => !base || identityOf(each) !== identityOf(base));
 	if (mergeMethods[method].needsBase) {
 		if (!base) {
@@ -232,6 +233,10 @@ function tokenizerOf(written: Written, base: RecipeModel | undefined, reading: R
 		return undefined;
 	}
 
-	const owner = source === 'union' ? undefined : (source === 'base' ? base : locate(source.replace(/^model:/, ''), reading));
+	if (source === 'union') {
+		return {key};
+	}
+
+	const owner = source === 'base' ? base : locate(source, reading);
 	return {key, source: owner?.adapterBase ?? owner?.path};
 }

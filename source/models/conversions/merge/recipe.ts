@@ -43,6 +43,9 @@ export type RecipeOptions = {
 	t?: number;
 };
 
+export const unsupported = (file: string, key: string, reason: string): UserError =>
+	new UserError('unsupported-merge', `The recipe ${file} ${reason}`, {path: file, key});
+
 /** The base, if there is one, and then the models. */
 export const inputsOf = ({base, models}: Recipe): RecipeModel[] => base ? [base, ...models] : models;
 
@@ -57,7 +60,8 @@ export function recipeFromOptions({checkpoints, method, base, weights, density, 
 		throw new UsageError(`${chosen} needs the model that the others were trained from, as ${mention('base')}.`);
 	}
 
-	for (const [option, parameter, value] of [['weights', 'weight', weights], ['density', 'density', density], ['t', 't', t]] as const) {
+	for (const [option, value] of [['weights', weights], ['density', density], ['t', t]] as const) {
+		const parameter = option === 'weights' ? 'weight' : option;
 		if (value !== undefined && !takes(method, parameter)) {
 			throw new UsageError(`${mention(option)} has no effect with ${chosen}.`);
 		}
@@ -71,16 +75,19 @@ export function recipeFromOptions({checkpoints, method, base, weights, density, 
 	const densities = density?.length === 1 ? checkpoints.map(() => density[0]!) : density;
 	for (const [option, numbers] of [['weights', weights], ['density', densities]] as const) {
 		if (numbers && numbers.length !== length) {
-			const message = `${mention(option)} has ${plural(numbers.length, 'number')}, for ${plural(length, 'model')}.`;
+			const counts = `${plural(numbers.length, 'number')}, for ${plural(length, 'model')}`;
+			const message = `${mention(option)} has ${counts}.`;
 			throw new UserError('invalid-weights', message, {[option]: numbers, checkpoints: length});
 		}
 	}
 
-	const constants = (values: Record<string, number | undefined>): Parameters => Object.fromEntries(Object.entries(values)
-		.flatMap(([name, value]) => value === undefined ? [] : [[name, [{value: [value]}]]]));
+	const constants = (values: Record<string, number | undefined>): Parameters =>
+		Object.fromEntries(Object.entries(values)
+			.flatMap(([name, value]) => value === undefined ? [] : [[name, [{value: [value]}]]]));
 	const models = checkpoints.map((path, index) =>
 		({path, parameters: constants({weight: weights?.[index], density: densities?.[index]})}));
-	return {method, base: needsBase ? {path: base!, parameters: {}} : undefined, models, parameters: constants({t}), warnings: []};
+	const baseModel = needsBase ? {path: base!, parameters: {}} : undefined;
+	return {method, base: baseModel, models, parameters: constants({t}), warnings: []};
 }
 
 export function assertModelCount({method, models: {length}}: Recipe): void {

@@ -24,7 +24,8 @@ export function combinerOf(recipe: Recipe, layers: Map<string, number>, seed: nu
 			const rules = [...model?.parameters[parameter] ?? [], ...recipe.parameters[parameter] ?? []];
 			const value = valueFor(name, rules, layers) ?? defaults[parameter];
 			if (value === undefined) {
-				const message = `The recipe ${recipe.file} gives no ${parameter} for ${name}${model ? ` of ${model.path}` : ''}.`;
+				const subject = model ? `${name} of ${model.path}` : name;
+				const message = `The recipe ${recipe.file} gives no ${parameter} for ${subject}.`;
 				throw new UserError('invalid-recipe', message, {path: recipe.file, tensor: name, parameter});
 			}
 
@@ -63,7 +64,7 @@ export function combinerOf(recipe: Recipe, layers: Map<string, number>, seed: nu
 function checkedDensity(density: number, {path}: RecipeModel): number {
 	// A gradient between two ones may come out a little above.
 	if (density < 0 || density > 1 + 1e-9) {
-		const message = `The density of ${path} is the share of its updates that is kept, from 0 to 1, and not ${density}.`;
+		const message = `The density of ${path} is the share that is kept, from 0 to 1, and not ${density}.`;
 		throw new UserError('invalid-weights', message, {density});
 	}
 

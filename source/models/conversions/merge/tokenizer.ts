@@ -1,4 +1,4 @@
-// The tokenizer, chat template and stop tokens of a merge. Where the fine-tunes differ in them, only the user can choose.
+// The tokenizer, chat template and stop tokens of a merge. Where the fine-tunes differ, the user must choose.
 import {type AllowOptions, refuseUnlessAllowed} from '../../../core/allow.js';
 import {UserError} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
@@ -7,8 +7,7 @@ import {type SavedModel, withRepairs, withWarnings} from '../../model.js';
 import {
 	type Tokenizer, compareFullness, findVocabularyConflict, readTokenizers, stopTokensOf,
 } from '../average-tokenizer.js';
-import {unsupported} from './read-recipe.js';
-import {type Recipe, inputsOf} from './recipe.js';
+import {type Recipe, inputsOf, unsupported} from './recipe.js';
 
 const tokenizerFilesOf = ({files}: Tokenizer['model']) => files.filter(({role}) => role === 'tokenizer');
 
@@ -29,7 +28,8 @@ export function chooseModelFiles(
 	const fineTunes = inputs.slice(-recipe.models.length);
 	// An input without a tokenizer, such as a trainer's save, says nothing of its template.
 	const withTokenizer = fineTunes.filter(({model}) => tokenizerFilesOf(model).length > 0);
-	const isSettled = given !== undefined && tokenizerFilesOf(withTokenizerOf({...chosen, files: []}, given)).length > 0;
+	const givenFiles = given === undefined ? [] : tokenizerFilesOf(withTokenizerOf({...chosen, files: []}, given));
+	const isSettled = givenFiles.length > 0;
 	const fullest = isSettled ? own! : withTokenizer.toSorted((a, b) => compareFullness(b, a))[0] ?? inputs[0]!;
 	const warnings = checkVocabularies(fullest, inputs, recipe, options);
 	if (!isSettled) {
@@ -38,14 +38,14 @@ export function chooseModelFiles(
 
 	if (given === undefined) {
 		const stated = fineTunes.filter(({model}) => stopTokensOf(model).length > 0);
-		assertAlike(stated, 'stop tokens', ({model}) => [...new Set(stopTokensOf(model))].toSorted((a, b) => a - b).join(','));
+		assertAlike(stated, 'stop tokens', ({model}) =>
+			[...new Set(stopTokensOf(model))].toSorted((a, b) => a - b).join(','));
 	}
 
 	const result = withWarnings(chosen, warnings);
 	const borrowed = isSettled || fullest.model === first ? [] : tokenizerFilesOf(fullest.model);
-	return borrowed.length === 0
-		? result
-		: withRepairs({...result, files: withBaseFiles(borrowed, result.files)}, [`Took the tokenizer of ${fullest.source}.`]);
+	const repairs = borrowed.length > 0 ? [`Took the tokenizer of ${fullest.source}.`] : [];
+	return withRepairs({...result, files: withBaseFiles(borrowed, result.files)}, repairs);
 }
 
 function checkVocabularies(chosen: Tokenizer, inputs: Tokenizer[], recipe: Recipe, options: AllowOptions): string[] {
@@ -53,8 +53,8 @@ function checkVocabularies(chosen: Tokenizer, inputs: Tokenizer[], recipe: Recip
 	const sizes = new Set([chosen, ...inputs].map(({tokens}) => tokens.size).filter(size => size > 0));
 	if (recipe.tokenizer && (conflict !== undefined || sizes.size > 1)) {
 		const {key} = recipe.tokenizer;
-		const reason = `has a ${key}, and the models' vocabularies differ. ckptop does not build a union of tokenizers, `
-			+ 'or move the rows of an embedding.';
+		const reason = `has a ${key}, and the models' vocabularies differ. ckptop does not build a union of `
+			+ 'tokenizers, or move the rows of an embedding.';
 		throw unsupported(recipe.file!, key, reason);
 	}
 
@@ -66,7 +66,7 @@ function assertAlike(tokenizers: Tokenizer[], what: string, valueOf: (tokenizer:
 	if (other) {
 		const paths = [tokenizers[0]!.source, other.source];
 		const message = `${paths.join(' and ')} have different ${what}. `
-			+ `Name the model whose tokenizer, template and stop tokens the merge should have, as ${mention('config')}.`;
+			+ `Name the model whose template and stop tokens the merge should have, as ${mention('config')}.`;
 		throw new UserError('config-needed', message, {paths});
 	}
 }
