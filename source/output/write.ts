@@ -31,6 +31,7 @@ export type ReviewRequest = Guards & AllowOptions & RoomRequest & {
 	config?: string;
 	adapterConfig?: string;
 	base?: string;
+	recipe?: string;
 	overwrite?: boolean;
 	/** Where the record of unfinished uploads goes. */
 	recordsHome: string;
@@ -98,7 +99,8 @@ export async function reviewConversion(job: Conversion, request: ReviewRequest):
 			// A run may hold only a symbolic link to its save, which the real path does not show.
 			assertNotProtected(resolve(request.destination), {shape, names});
 			const placements = placementsOf(destination, {shape, names, overwrite, inputs});
-			const consulted = [request.config, request.adapterConfig, request.base].filter(path => path !== undefined);
+			const consulted = [request.config, request.adapterConfig, request.base, request.recipe]
+				.filter(path => path !== undefined);
 			requireNoInputIn(placements.map(({target}) => target), [...inputs, ...consulted]);
 		} else {
 			assertDestinationEmpty({destination, shape}, names);

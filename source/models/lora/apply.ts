@@ -15,13 +15,14 @@ export async function applyAdapters(
 	reading: {areEqual: EqualityTest; control: Control},
 ): Promise<Array<Model | undefined>> {
 	const {mergeLora, adapterOnly, loraBases} = options;
+	const areAllAdapters = mergeLora === true || adapterOnly === true;
 	// The adapters of an average share their base, whose checksums are then checked once.
 	const bases = new Map<string, OpenCheckpoint>();
 	const context = {
 		...options, ...reading, openBase: (path: string) => getOrInsert(bases, path, () => openBase(path)),
 	};
 	const adapters = checkpoints.map(checkpoint =>
-		mergeLora === true || adapterOnly === true || loraBases?.has(checkpoint) ? openAdapter(checkpoint, options) : undefined);
+		areAllAdapters || loraBases?.has(checkpoint) ? openAdapter(checkpoint, options) : undefined);
 	const modelOf = adapterOnly ? adapterModel : mergedModel;
 	// One at a time, since confirming a tie takes all the workers.
 	return pMap(adapters, async (adapter, index) => {
