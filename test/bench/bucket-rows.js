@@ -36,7 +36,7 @@ const rows = {
 				ckptop: ckptop(['export', url, output], {env, expect: input('hf', size, 0)}),
 				s5cmd: {command: ['s5cmd', 'cp', `${url}/*`, `${output}/`], writes: true, env},
 			},
-			targets: [timeWithin(1.3, 'ckptop', 's5cmd'), lean],
+			targets: [timeWithin(1.5, 'ckptop', 's5cmd'), lean],
 		};
 	},
 

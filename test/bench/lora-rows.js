@@ -45,7 +45,7 @@ async function kernelSpeeds() {
 const leastGigaflops = 10;
 
 export const loraRows = {
-	'lora-16': size => mergeRow(size, 16, [timeWithin(2, 'ckptop', 'cp'), fasterThan(3, 'peft')]),
+	'lora-16': size => mergeRow(size, 16, [timeWithin(1.5, 'ckptop', 'cp'), fasterThan(3, 'peft')]),
 	'lora-64': size => mergeRow(size, 64, [fasterThan(1, 'peft')]),
 	'lora-kernel': () => ({
 		title: 'The low-rank kernel on one core, rounding to bf16 included',

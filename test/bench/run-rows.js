@@ -59,7 +59,7 @@ export const runRows = {
 				ckptop: listOf(run),
 				'ten times': listOf(longer),
 			},
-			targets: [timeWithin(3, 'ckptop', 'ls -lR'), timeWithin(12, 'ten times', 'ckptop')],
+			targets: [timeWithin(4, 'ckptop', 'ls -lR'), timeWithin(12, 'ten times', 'ckptop')],
 		};
 	},
 

@@ -102,13 +102,13 @@ export class Reader {
 		const known = region.isHashed ? this.hashing : this.recent;
 		let opened = known.get(region.id);
 		if (!opened) {
-			const contents = region.kind === 'archive'
+			const contents: ArchiveContents = region.kind === 'archive'
 				? this.readArchive(region, tensor)
 				: {checks: [{offset: 0, length: region.length, digest: region.digest!}]};
 			const checks = region.isHashed ? contents.checks : undefined;
 			const checksums = checks?.map(check =>
 				new Checksum(this.disk, region.path, {...check, offset: region.offset + check.offset}));
-			opened = {...contents, checksums};
+			opened = {tensor: contents.tensor, checksums};
 			known.set(region.id, opened);
 		}
 

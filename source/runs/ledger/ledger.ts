@@ -50,15 +50,18 @@ export type Relative = {
 export type SavePlace = {ledger: Ledger; name: string};
 
 const lookupsAtOnce = 8;
+const mostLookedUp = 200;
 
 export class Ledger {
 	/** The run's directory, with its symbolic links resolved. */
 	readonly root: string;
+	private readonly digest: string;
 	private readonly directory: string;
 
 	constructor(realRoot: string) {
 		this.root = realRoot;
-		this.directory = path.join(stateDirectory(), 'ledgers', digestOf([realRoot]));
+		this.digest = digestOf([realRoot]);
+		this.directory = path.join(stateDirectory(), 'ledgers', this.digest);
 	}
 
 	pathOf(section: Section, name = ''): string {
@@ -67,7 +70,7 @@ export class Ledger {
 
 	/** Lets the ledger of any place to which this save is moved find this one. */
 	async announce({name, identity, writtenAt}: SaveKey): Promise<void> {
-		const file = path.join(sightingsOf(identity), `${digestOf([this.root, name, identity])}.json`);
+		const file = path.join(sightingsOf(identity), `${this.digest}-${digestOf([name, identity])}.json`);
 		await writeRecord(file, {root: this.root, name, identity, writtenAt}, {isPrecious: true});
 	}
 
@@ -75,9 +78,10 @@ export class Ledger {
 	async relatives(identities: readonly SaveIdentity[]): Promise<Relative[]> {
 		const sources = await readSightings(await requireRecordsIn(this.pathOf('sources')));
 		const byRoot = new Map(sources.map(source => [source.root, asRelative(source, true)]));
-		const found = await pMap(new Set(identities), async identity => {
-			const sightings = await readSightings(await requireRecordsIn(sightingsOf(identity)));
-			return sightings.filter(({root}) => root !== this.root).map(sighting =>
+		const found = await pMap(await withSightings([...new Set(identities)]), async identity => {
+			const files = await requireRecordsIn(sightingsOf(identity));
+			const sightings = await readSightings(files.filter(file => !path.basename(file).startsWith(this.digest)));
+			return sightings.map(sighting =>
 				({...sighting, likeness: compareIdentities(identity, sighting.identity)}));
 		}, {concurrency: lookupsAtOnce});
 
@@ -132,6 +136,17 @@ const hasLeft = async ({root, name}: Sighting): Promise<boolean> =>
 
 const sightingsOf = (identity: SaveIdentity): string =>
 	path.join(stateDirectory(), 'identities', contentsKeyOf(identity));
+
+/** Leaves out those that have none, where one listing is cheaper than asking for each. */
+async function withSightings(identities: SaveIdentity[]): Promise<SaveIdentity[]> {
+	if (identities.length <= mostLookedUp) {
+		return identities;
+	}
+
+	const folders = await requireRecordsIn(path.join(stateDirectory(), 'identities'));
+	const keys = new Set(folders.map(folder => path.basename(folder)));
+	return identities.filter(identity => keys.has(contentsKeyOf(identity)));
+}
 
 async function readSightings(files: string[]): Promise<Sighting[]> {
 	const sightings = await Promise.all(files.map(async file => readRecord(file, sightingSchema)));
