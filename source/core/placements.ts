@@ -47,7 +47,11 @@ function concatPlacements<Stored extends Header>(
 ): Array<InputPlacement<Stored>> {
 	const strides = denseStrides(box.size);
 	const origin = box.start.map(() => 0);
-	return inputs.flatMap((input, index) => {
+	// A fused tensor has an input for each expert, and is read one expert at a time.
+	const first = Math.max(0, countBelow(starts, box.start[axis]!) - 1);
+	const end = countBelow(starts, box.start[axis]! + box.size[axis]!);
+	return inputs.slice(first, end).flatMap((input, skipped) => {
+		const index = first + skipped;
 		const part = intersect({start: origin.with(axis, starts[index]!), size: input.shape}, box);
 		if (!part) {
 			return [];
@@ -56,6 +60,16 @@ function concatPlacements<Stored extends Header>(
 		const start = part.start.with(axis, part.start[axis]! - starts[index]!);
 		return [{input, box: {start, size: part.size}, offset: offsetOf(part.start, box.start, strides), strides}];
 	});
+}
+
+function countBelow(sorted: number[], limit: number): number {
+	let [low, high] = [0, sorted.length];
+	while (low < high) {
+		const middle = (low + high) >>> 1;
+		[low, high] = sorted[middle]! < limit ? [middle + 1, high] : [low, middle];
+	}
+
+	return low;
 }
 
 /** Neighbouring axes of a reshape's input, and the axes `first` to `end` of its result that hold the same elements. */

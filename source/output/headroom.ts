@@ -1,9 +1,12 @@
 import process from 'node:process';
+import {volume} from '../core/box.js';
 import type {Tensor} from '../core/checkpoint.js';
 import {UserError} from '../core/errors.js';
 import {mention} from '../core/mentions.js';
+import {pieceCount} from '../core/pieces.js';
 import {formatSize, plural} from '../core/text.js';
 import {type Plan, planBytes} from '../engine/plan.js';
+import {batchesIn} from '../engine/pool.js';
 import type {Conversion} from '../models/conversions/conversion.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {attempt} from '../storage/errors.js';
@@ -15,10 +18,14 @@ export type Guards = {jobs: number; memoryFloor: number; allowLarge: boolean; of
 type Places = {usesBucket: boolean; destination: string};
 
 const mebibyte = 2 ** 20;
-const bytesPerWorker = 24 * mebibyte;
+// A worker's heap grows by the second figure over its first few thousand pieces.
+const bytesPerWorker = {least: 14 * mebibyte, growth: 12 * mebibyte};
+const piecesToGrow = 4000;
 // The buffers for downloads and for the parts of uploads.
 const bytesForBuckets = 72 * mebibyte;
-const bytesPerPiece = 400;
+// What the schedule holds.
+const bytesPerTensor = 200;
+const bytesPerPiece = 50;
 const bytesPerFile = 4096;
 
 const diskOf = (path: string): DiskHeadroom => attempt('measure the disk of', path, () => diskHeadroom(path));
@@ -31,8 +38,13 @@ export function memoryNeeded({inputs, plan}: Conversion, jobs: number, {usesBuck
 }
 
 export function memoryForTensors(tensors: Tensor[], jobs: number): number {
-	const pieces = tensors.reduce((sum, {pieces, shape}) => sum + (pieces.length / (2 + (3 * shape.length))), 0);
-	const bytes = process.memoryUsage.rss() + (jobs * bytesPerWorker) + (pieces * bytesPerPiece);
+	const pieces = tensors.reduce((sum, {pieces, shape}) => sum + pieceCount(pieces, shape.length), 0);
+	const elements = tensors.reduce((sum, {shape}) => sum + volume(shape), 0);
+	// A worker starts only when there is a batch for it.
+	const workers = Math.min(jobs, Math.max(1, Math.ceil(batchesIn(pieces, elements))));
+	const bytesOfEach = bytesPerWorker.least + (bytesPerWorker.growth * Math.min(1, pieces / workers / piecesToGrow));
+	const ofSchedule = (tensors.length * bytesPerTensor) + (pieces * bytesPerPiece);
+	const bytes = process.memoryUsage.rss() + (workers * bytesOfEach) + ofSchedule;
 	return Math.ceil(bytes / mebibyte) * mebibyte;
 }
 

@@ -2,7 +2,7 @@
 import {FileError, UserError} from '../core/errors.js';
 import type {OpenCheckpoint} from '../formats/format.js';
 import {stateOf} from './saved-state.js';
-import type {Curves, TrainerRecord, LogMark} from './trainer.js';
+import type {LogMark, OnPoint, Trainer, TrainerRecord} from './trainer.js';
 import {trainersAt} from './table.js';
 
 export type {Curves, Hyperparameters, LogMark, TrainerRecord} from './trainer.js';
@@ -28,19 +28,28 @@ export function readMetrics(save: string, opened?: OpenCheckpoint): TrainerRecor
 	}
 }
 
-/** Empty for a trainer that keeps no log with its saves. A value may be NaN. */
-export function readCurves(save: string): Curves {
-	return trainersAt(save).find(trainer => trainer.readCurves)?.readCurves?.(save) ?? {};
+const loggingTrainerAt = (save: string): Trainer | undefined =>
+	trainersAt(save).find(trainer => trainer.readCurves ?? trainer.scanCurves);
+
+/** Passes on each point of the log that a trainer keeps with its saves. A value may be NaN. It throws on damage. */
+export function scanCurves(save: string, onPoint: OnPoint): void {
+	const trainer = loggingTrainerAt(save);
+	trainer?.scanCurves?.(save, onPoint);
+	for (const [name, points] of Object.entries(trainer?.readCurves?.(save) ?? {})) {
+		for (const [step, value] of points) {
+			onPoint(name, step, value);
+		}
+	}
 }
 
 /** A message for users, if the trainer's log is there but gives no curves. */
 export function whyLogUnread(save: string): string | undefined {
-	return trainersAt(save).find(trainer => trainer.readCurves)?.whyLogUnread?.(save);
+	return loggingTrainerAt(save)?.whyLogUnread?.(save);
 }
 
-/** The file that `readCurves` reads. */
+/** The file that `scanCurves` reads. */
 export function logFileOf(save: string): string | undefined {
-	return trainersAt(save).find(trainer => trainer.readCurves)?.logFile?.(save);
+	return loggingTrainerAt(save)?.logFile?.(save);
 }
 
 /** For each mark, whether the log in `save` begins with the log that the mark stands for. It throws on damage. */

@@ -2,11 +2,12 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
+import {readCurves} from '../helpers/curves.js';
 import {saveArchive} from '../helpers/engine.js';
 import {fixture} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
 import {Float, Global, Instance, dict} from '#source/formats/codecs/pickle/values.js';
-import {continuedMarks, readCurves, readMetrics, whyLogUnread} from '#source/saves/metrics.js';
+import {continuedMarks, readMetrics, whyLogUnread} from '#source/saves/metrics.js';
 import {openSave} from '#source/saves/save.js';
 import {savesNamedByTrainer} from '#source/saves/trackers.js';
 

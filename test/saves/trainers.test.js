@@ -2,11 +2,11 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
+import {readCurves} from '../helpers/curves.js';
 import {ckptopJson} from '../helpers/cli.js';
 import {digested} from '../helpers/engine.js';
 import {makeTree} from '../helpers/tree.js';
 import {takeInventory} from '#source/saves/inventory.js';
-import {readCurves} from '#source/saves/metrics.js';
 import {openCheckpoint} from '#source/saves/open.js';
 
 const fixtures = path.join(import.meta.dirname, '../fixtures/trainers');

@@ -1,7 +1,7 @@
 // Reads a run's logs, and reads on from there when it is asked again. It blocks, so the watcher gives it a thread.
 import {isDeepStrictEqual} from 'node:util';
-import {messageOf} from '../../core/errors.js';
-import {logFileOf, readCurves} from '../../saves/metrics.js';
+import {messageOf, unlessDamaged} from '../../core/errors.js';
+import {logFileOf, scanCurves} from '../../saves/metrics.js';
 import {capabilitiesOf} from '../../storage/back-ends.js';
 import {statOf} from '../../storage/files.js';
 import {isWithin} from '../../storage/location.js';
@@ -112,10 +112,9 @@ function readSavedLog(newestSaves: string[], known: SavedLog | undefined): Saved
 				return known;
 			}
 
-			const curves = Object.entries(stats ? readCurves(save) : {});
-			if (curves.length > 0) {
-				const timeline = timelineOf(curves);
-				const pulse = isWithin(file!, save) ? undefined : {at: stats!.modifiedAt, wasSeenGrowing: false};
+			const timeline = stats && unlessDamaged(() => timelineOf(save));
+			if (timeline && timeline.tracks.size > 0) {
+				const pulse = isWithin(file!, save) ? undefined : {at: stats.modifiedAt, wasSeenGrowing: false};
 				return {
 					key,
 					report(request) {
@@ -133,14 +132,11 @@ function readSavedLog(newestSaves: string[], known: SavedLog | undefined): Saved
 	}
 }
 
-function timelineOf(curves: Array<[tag: string, points: RunLog['curves'][string]]>): Timeline {
+function timelineOf(save: string): Timeline {
 	const timeline = new Timeline(() => ({saves: []}));
 	const sink = timeline.sinkFor({folder: '', format: 'events'}, {offset: 0, axis: 'step'}, 0);
-	for (const [tag, points] of curves) {
-		for (const [step, value] of points) {
-			sink.scalar(tag, step, value, undefined);
-		}
-	}
-
+	scanCurves(save, (tag, step, value) => {
+		sink.scalar(tag, step, value, undefined);
+	});
 	return timeline;
 }
