@@ -5,8 +5,8 @@ import {UserError} from '../core/errors.js';
 import {mention} from '../core/mentions.js';
 import {pieceCount} from '../core/pieces.js';
 import {formatSize, plural} from '../core/text.js';
+import {granularity} from '../engine/steps.js';
 import {type Plan, planBytes} from '../engine/plan.js';
-import {batchesIn} from '../engine/pool.js';
 import type {Conversion} from '../models/conversions/conversion.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {attempt} from '../storage/errors.js';
@@ -41,7 +41,8 @@ export function memoryForTensors(tensors: Tensor[], jobs: number): number {
 	const pieces = tensors.reduce((sum, {pieces, shape}) => sum + pieceCount(pieces, shape.length), 0);
 	const elements = tensors.reduce((sum, {shape}) => sum + volume(shape), 0);
 	// A worker starts only when there is a batch for it.
-	const workers = Math.min(jobs, Math.max(1, Math.ceil(batchesIn(pieces, elements))));
+	const batches = (pieces / granularity.batchPieces) + (elements / granularity.batchElements);
+	const workers = Math.min(jobs, Math.max(1, Math.ceil(batches)));
 	const bytesOfEach = bytesPerWorker.least + (bytesPerWorker.growth * Math.min(1, pieces / workers / piecesToGrow));
 	const ofSchedule = (tensors.length * bytesPerTensor) + (pieces * bytesPerPiece);
 	const bytes = process.memoryUsage.rss() + (workers * bytesOfEach) + ofSchedule;
