@@ -28,6 +28,7 @@ export class FileDigests {
 	/** Where each measurement's pieces begin in `counted`. The measurements of gaps come later, and all count. */
 	private readonly firstPieces = new NumberList();
 
+	/** It sets `wantsCrc` on the plan's own measurements, since a copy of each would take too much memory. */
 	constructor(plan: Plan, files: StoredFile[]) {
 		this.tallies = new Map(files.map(file => [file.path, {file, crc: 0, bytes: 0}]));
 		let pieces = 0;
@@ -60,7 +61,7 @@ export class FileDigests {
 				if (offset >= end) {
 					addGap(index, end, offset);
 					this.counted[this.firstPieces.at(measurement) + ranges.at(row + 3)] = 1;
-					measurements[measurement] = withCrc(measurements[measurement] as ScanMeasurement);
+					(measurements[measurement] as ScanMeasurement).wantsCrc = true;
 					end = offset + ranges.at(row + 1);
 				}
 			}
@@ -94,9 +95,6 @@ export class FileDigests {
 		return measurement >= this.firstPieces.length || this.counted[this.firstPieces.at(measurement) + piece] === 1;
 	}
 }
-
-// The spread comes last, since V8 would otherwise make a hidden class for each copy.
-const withCrc = (scan: ScanMeasurement): ScanMeasurement => scan.wantsCrc ? scan : {wantsCrc: true, ...scan};
 
 /** By the path of their file. */
 function denseRangesOf(measurements: Measurement[]): Map<string, ScannedRanges> {

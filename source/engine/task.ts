@@ -37,7 +37,8 @@ export function * stepsOf(task: Task, reads: RegionReads): Generator<Step> {
 		for (const {tensor, piece} of readsOf(portion, box)) {
 			const key = {fileTable: tensor.fileTable, index: piece.region};
 			const region = reads.describe(key);
-			getOrInsert(pieces, tensor, () => []).push({...piece, region});
+			const {offset, start, size, strides} = piece;
+			getOrInsert(pieces, tensor, () => []).push({region, offset, start, size, strides});
 			if (reads.markSent(key)) {
 				checks.push({kind: 'check', region, tensor: reads.tensorOf(key)});
 			}

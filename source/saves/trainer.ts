@@ -96,7 +96,9 @@ export type Trainer = {
 	readRecord?: (save: string, state?: SavedState) => TrainerRecord | undefined;
 	/** Reads its log of the run, up to a save. */
 	readCurves?: (save: string) => Curves;
-	/** The file that `readCurves` reads, if it is there. */
+	/** In place of `readCurves`, for a log that may be too long to hold. A step may come again after a restart. */
+	scanCurves?: (save: string, onPoint: OnPoint) => void;
+	/** The file that holds the curves, if it is there. */
 	logFile?: (save: string) => string | undefined;
 	/** The marks of the first `rows` rows of the log in a save, for each count that the log reaches. */
 	readLogMarks?: (save: string, rows: Set<number>) => LogMark[];
@@ -162,3 +164,5 @@ export type NamedSave = {name: string; reason: string};
 
 /** Logged values by name, such as `loss`, `grad_norm` and `learning_rate`, in order of step. */
 export type Curves = Record<string, Array<[step: number, value: number]>>;
+
+export type OnPoint = (name: string, step: number, value: number) => void;

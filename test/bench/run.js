@@ -6,6 +6,7 @@ import {appRows} from './app.js';
 import {bucketRows} from './bucket-rows.js';
 import {Comparison} from './comparison.js';
 import {familyRows} from './family-rows.js';
+import {frontierRows} from './frontier-rows.js';
 import {ggufRows} from './gguf-rows.js';
 import {logRows} from './log-rows.js';
 import {loraRows} from './lora-rows.js';
@@ -32,6 +33,7 @@ const rows = {
 	...runRows,
 	...logRows,
 	...scaleRows,
+	...frontierRows,
 	...appRows,
 };
 

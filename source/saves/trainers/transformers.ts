@@ -7,7 +7,7 @@ import {type Value, attribute} from '../../formats/codecs/pickle/values.js';
 import {isFile} from '../../storage/files.js';
 import {join, basename} from '../../storage/location.js';
 import {type ResumeFacts, type SaveToResume, divideBatch, pythonString} from '../resume-facts.js';
-import type {Curves, NamedSave, TrainerRecord, Trainer, HasFile, LogMark} from '../trainer.js';
+import type {Curves, NamedSave, TrainerRecord, Trainer, HasFile, LogMark, OnPoint} from '../trainer.js';
 import {addPoint, loggedNumber, recordedName, hyperparametersIn} from '../records.js';
 import {readSavedState} from '../saved-state.js';
 import {readJsonWithLongArray} from '../../formats/codecs/long-json.js';
@@ -65,7 +65,7 @@ export const transformers: Trainer = {
 	readProgress,
 	namesSavesToKeep: true,
 	readRecord: readTransformersRecord,
-	readCurves: readTransformersCurves,
+	scanCurves,
 	logFile: save => isFile(join(save, trainerState)) ? join(save, trainerState) : undefined,
 	readLogMarks,
 	nameFor: step => `checkpoint-${step}`,
@@ -170,8 +170,8 @@ function metricsIn(row: LogRow): Array<[name: string, value: number]> {
 	});
 }
 
-/** With `onlyEvaluations`, it keeps only the last point of the other curves, which are far longer. */
-function readLog(save: string, {onlyEvaluations}: {onlyEvaluations: boolean}) {
+/** Of all but the evaluations it keeps only the last point, since those curves are far longer. */
+function readLog(save: string) {
 	const curves = new Map<string, Curves[string]>();
 	let hasEnded = false;
 	let runId: TrainerRecord['runId'];
@@ -182,7 +182,7 @@ function readLog(save: string, {onlyEvaluations}: {onlyEvaluations: boolean}) {
 		hasEnded = 'train_runtime' in row || (hasEnded && !('loss' in row));
 		const step = loggedNumber(row['step']);
 		for (const [name, value] of metricsIn(row)) {
-			if (onlyEvaluations && !name.startsWith('eval_')) {
+			if (!name.startsWith('eval_')) {
 				curves.delete(name);
 			}
 
@@ -226,8 +226,15 @@ function readLogMarks(save: string, rows: Set<number>): LogMark[] {
 	return marks;
 }
 
-function readTransformersCurves(save: string): Curves {
-	return Object.fromEntries(unlessDamaged(() => readLog(save, {onlyEvaluations: false}))?.curves ?? []);
+function scanCurves(save: string, onPoint: OnPoint): void {
+	scanTrainerState(join(save, trainerState), row => {
+		const step = loggedNumber(row['step']);
+		if (isCount(step)) {
+			for (const [name, value] of metricsIn(row)) {
+				onPoint(name, step, value);
+			}
+		}
+	});
 }
 
 function readTransformersRecord(save: string): TrainerRecord | undefined {
@@ -235,7 +242,7 @@ function readTransformersRecord(save: string): TrainerRecord | undefined {
 		return undefined;
 	}
 
-	const {state, curves, hasEnded, runId, logMark} = readLog(save, {onlyEvaluations: true});
+	const {state, curves, hasEnded, runId, logMark} = readLog(save);
 	const trainingArguments = unlessDamaged(() => readSavedState(join(save, 'training_args.bin')))?.root;
 	// With load_best_model_at_end, the final model has the weights of the best save, and the log of the last.
 	const holdsBest = hasEnded && attribute(trainingArguments, 'load_best_model_at_end') === true;
