@@ -102,7 +102,7 @@ test('the commands of getting started and of the readme work on the files of the
 
 		// eslint-disable-next-line no-await-in-loop -- Each command finds what those before it left.
 		const {code, output} = await run(words, env);
-		const isFailure = /: corrupt$|^ckptop: /m.test(shown ?? '');
+		const isFailure = /: corrupt$|^ckptop: |^Not ready: /m.test(shown ?? '');
 		t.is(code, isFailure ? 1 : 0, `${line}\n${output}`);
 		if (shown !== undefined) {
 			t.regex(output.replaceAll(home, '/data'), patternOf(shown), line);
