@@ -23,7 +23,8 @@ function homeWith(t, parts) {
 }
 
 /** The words that a shell makes of a line. */
-const shellWords = line => execFileSync('sh', ['-c', `printf '%s\\0' ${line}`]).toString().split('\0').slice(0, -1);
+const shellWords = line => execFileSync('sh', ['-c', String.raw`printf '%s\0' ${line}`])
+	.toString().split('\0').slice(0, -1);
 const runPrinted = async command => ckptopJson(shellWords(command).slice(1));
 const refusal = async words => ckptopJson(words, {code: 1});
 const read = (...parts) => fs.readFileSync(path.join(...parts), 'utf8');

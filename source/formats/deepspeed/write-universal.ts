@@ -1,6 +1,7 @@
 // A universal checkpoint has a file for each slot of each parameter. DeepSpeed partitions them as it loads.
 import {UserError} from '../../core/errors.js';
 import type {Tensor} from '../../core/checkpoint.js';
+import {isCount} from '../../core/limits.js';
 import {type Dict, type Value, asDict, asList, dict, lookUp} from '../codecs/pickle/values.js';
 import {archiveOutput, tensorValue} from '../codecs/torch/write.js';
 import {type Output, copyOf, textOutput} from '../../engine/plan.js';
@@ -97,7 +98,8 @@ function sharedStep({parameterGroups: [group]}: ZeroOptimizer, state: OptimizerS
 	const [firstSlots] = state.values();
 	const step = firstSlots?.get('step');
 	const becomesTensor = ['fused', 'capturable'].some(key => group?.get(key) === true);
-	return step && ((becomesTensor ? numberOf(step) : undefined) ?? step.value());
+	const count = step && becomesTensor ? numberOf(step) : undefined;
+	return isCount(count) ? count : step?.value();
 }
 
 const lossScaleKeys = new Set<Value>(['loss_scaler', 'dynamic_loss_scale', 'overflow', 'clip_grad']);
@@ -115,7 +117,7 @@ function globalOptimizerState({tag, optimizer}: ZeroSave, {stage, step}: Univers
 		...[...asDict(optimizer.first) ?? []].filter(([key]) => lossScaleKeys.has(key)),
 		...dict({
 			ds_version: lookUp(tag.model, 'ds_version') ?? lookUp(optimizer.first, 'ds_version') ?? null,
-			zero_stage: stage,
+			zero_stage: isCount(stage) ? stage : null,
 			param_groups: groups,
 			optimizer_state_dict: dict({state: firstGroupState, param_groups: groups}),
 		}),

@@ -54,15 +54,17 @@ function resume(save: SaveToResume): ResumeFacts {
 	}
 
 	if (hasRankFiles || titanRelease === 'torchtitan-0.4') {
-		const lines = [`config.checkpointer.folder = ${pythonString(folder)}`];
-		lines.push(...skipsDataloader ? ['config.checkpointer.exclude_from_loading = ["dataloader"]'] : []);
-		notes.push('torchtitan 0.4 has no flags for the lines of Python. Put them in the run\'s recipe.');
-		notes.push(dropAfterNextSave(skipsDataloader ? '--resume-step and exclude_from_loading' : '--resume-step'));
-		return {...facts, flags: ['--resume-step', step], python: lines.join('\n'), notes};
+		const exclusion = skipsDataloader ? '\nconfig.checkpointer.exclude_from_loading = ["dataloader"]' : '';
+		const python = `config.checkpointer.folder = ${pythonString(folder)}${exclusion}`;
+		notes.push(
+			'torchtitan 0.4 has no flags for the lines of Python. Put them in the run\'s recipe.',
+			dropAfterNextSave(skipsDataloader ? '--resume-step and exclude_from_loading' : '--resume-step'),
+		);
+		return {...facts, flags: ['--resume-step', step], python, notes};
 	}
 
-	const flags = ['--checkpoint.enable', '--checkpoint.folder', folder, '--checkpoint.load_step', step];
-	flags.push(...skipsDataloader ? ['--checkpoint.exclude_from_loading', 'dataloader'] : []);
+	const exclusion = skipsDataloader ? ['--checkpoint.exclude_from_loading', 'dataloader'] : [];
+	const flags = ['--checkpoint.enable', '--checkpoint.folder', folder, '--checkpoint.load_step', step, ...exclusion];
 	notes.push(dropAfterNextSave(skipsDataloader ? 'load_step and exclude_from_loading' : 'load_step'));
 	return {...facts, flags, notes};
 }

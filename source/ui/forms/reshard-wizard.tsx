@@ -19,7 +19,6 @@ import {
 import {Note, Notes} from '../components/text.js';
 import {useScreen, useScreenState, useServices} from '../context.js';
 import {useHeldInput} from '../hooks/input.js';
-import type {CommandAnswer} from '../hooks/loading.js';
 import type {Binding} from '../input/keymap.js';
 import {lineOf, lineText} from '../input/line-editing.js';
 import {NoAdvice, ReshardResultScreen, isAnswerFor, useResuming} from '../screens/checkpoints/resume-screen.js';
@@ -94,37 +93,25 @@ function ReshardSteps({title, target, inspection, asSaved}: Props): ReactNode {
 	const answer = useResuming(target, worldSize);
 	const advice = isAnswerFor(answer.result, worldSize) ? answer.result : undefined;
 	const isLeftAsItIs = advice !== undefined && (advice.ready || !writes);
+	const toSharded = writes && values.to === 'sharded';
 	const first: FormStep = {
 		name: 'Resuming',
 		fields: [...pick('worldSize', 'to'), ...canReshard ? [] : [conversion.field]],
 		keys: [!writes && conversion.leaveKey, isLeftAsItIs && copyFlagsKey(services, advice)],
-		content: (
-			<>
-				{isLeftAsItIs && <ResumeView advice={advice} subject={label}/>}
-				{!isLeftAsItIs && <WhyReshard error={answer.error} result={advice} label={label}/>}
-				{writes && values.to === 'sharded' && <RefusalNote preview={preview}/>}
-				{writes && <RankShares preview={preview}/>}
-				{advice && !isLeftAsItIs && values.to !== 'sharded' && <Outcomes advice={advice}/>}
-			</>
-		),
+		content: isLeftAsItIs
+			? <><ResumeView advice={advice} subject={label}/>{toSharded && <RefusalNote preview={preview}/>}</>
+			: <WhyReshard advice={advice} error={answer.error} label={label} preview={preview} toSharded={toSharded}/>,
 	};
 
 	const lossField = acceptLossesField(preview, allow, setAllow);
 	const optimizerFields = [...lossField ? [lossField] : [], ...pick('dropOptimizer')];
 	const earlierFields = new Set([...first.fields, ...optimizerFields, ...lossField ? pick('allow') : []]);
-	const planned = preview.isLoading ? undefined : preview.plan?.resume;
+	const isDropped = values.dropOptimizer === true;
 	const later: FormStep[] = [
 		{
 			name: 'Optimizer',
 			fields: optimizerFields,
-			content: (
-				<>
-					{!hasOptimizer && <Text>It holds no optimizer state.</Text>}
-					{values.dropOptimizer === true && <Note variant='warning'>{dropWarning}</Note>}
-					<RefusalNote preview={preview}/>
-					<Notes variant='warning' messages={preview.plan?.losses?.map(({message}) => message)}/>
-				</>
-			),
+			content: <OptimizerNotes preview={preview} hasOptimizer={hasOptimizer} isDropped={isDropped}/>,
 		},
 		{
 			name: 'Destination',
@@ -134,16 +121,8 @@ function ReshardSteps({title, target, inspection, asSaved}: Props): ReactNode {
 		{
 			name: 'Review',
 			fields: [],
-			keys: [copyFlagsKey(services, planned)],
-			content: (
-				<>
-					{planned && <Outcomes advice={planned}/>}
-					<PlanSummary preview={preview}/>
-					{planned && <><Prerequisites advice={planned}/><Instructions advice={planned}/></>}
-					<Notes variant='info' messages={planned?.notes.map(note => withFlags(note))}/>
-					<PlanDetails preview={preview}/>
-				</>
-			),
+			keys: [copyFlagsKey(services, plannedAdvice(preview))],
+			content: <Review preview={preview}/>,
 		},
 	];
 
@@ -155,8 +134,10 @@ function ReshardSteps({title, target, inspection, asSaved}: Props): ReactNode {
 	return <Form title={title} steps={steps} jobs={jobs} preview={preview} onStart={onStart}/>;
 }
 
+type WhyProps = {advice?: Resuming; error?: string; label: string; preview: Preview; toSharded: boolean};
+
 /** The commands are left out, since the wizard is about to do that work. */
-function WhyReshard({result: advice, error, label}: CommandAnswer<Resuming> & {label: string}): ReactNode {
+function WhyReshard({advice, error, label, preview, toSharded}: WhyProps): ReactNode {
 	if (!advice) {
 		return <NoAdvice error={error}/>;
 	}
@@ -168,6 +149,36 @@ function WhyReshard({result: advice, error, label}: CommandAnswer<Resuming> & {l
 		<>
 			<Readiness advice={advice} subject={label}/>
 			<Prerequisites advice={{...advice, first}}/>
+			<RankShares preview={preview}/>
+			{toSharded ? <RefusalNote preview={preview}/> : <Outcomes advice={advice}/>}
+		</>
+	);
+}
+
+type OptimizerProps = {preview: Preview; hasOptimizer: boolean; isDropped: boolean};
+
+function OptimizerNotes({preview, hasOptimizer, isDropped}: OptimizerProps): ReactNode {
+	return (
+		<>
+			{!hasOptimizer && <Text>It holds no optimizer state.</Text>}
+			{isDropped && <Note variant='warning'>{dropWarning}</Note>}
+			<RefusalNote preview={preview}/>
+			<Notes variant='warning' messages={preview.plan?.losses?.map(({message}) => message)}/>
+		</>
+	);
+}
+
+const plannedAdvice = ({isLoading, plan}: Preview) => isLoading ? undefined : plan?.resume;
+
+function Review({preview}: {preview: Preview}): ReactNode {
+	const advice = plannedAdvice(preview);
+	return (
+		<>
+			{advice && <Outcomes advice={advice}/>}
+			<PlanSummary preview={preview}/>
+			{advice && <><Prerequisites advice={advice}/><Instructions advice={advice}/></>}
+			<Notes variant='info' messages={advice?.notes.map(note => withFlags(note))}/>
+			<PlanDetails preview={preview}/>
 		</>
 	);
 }
