@@ -182,7 +182,7 @@ test('the average form checks an alpha and custom weights as they are typed', as
 });
 
 test('the reshard wizard goes back a step and keeps what was typed', async t => {
-	const app = await openWizard(t, {world_size: 3});
+	const app = await openWizard(t, {world_size: 3, resuming: {ready: false}});
 	await app.shows('saved by 3', 'rank 1');
 	t.regex(await app.press('0'), /World size: It must be a whole number/);
 	await app.press('backspace', '5');
