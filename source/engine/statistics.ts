@@ -84,7 +84,8 @@ function findMeasurable(expressions: Expression[]): Computed[] {
 	const nodes: Computed[] = [];
 	const seen = new Map<Expression[], boolean>();
 	const isUnmeasured = (node: Expression): boolean => !isStored(node) && getOrInsert(seen, node.inputs, () => {
-		if (node.inputs.filter(input => isUnmeasured(input)).length > 0) {
+		// Every input is visited, so that all are measured in one run.
+		if (node.inputs.map(input => isUnmeasured(input)).includes(true)) {
 			return true;
 		}
 

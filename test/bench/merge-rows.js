@@ -5,7 +5,7 @@ import {ckptop, input, output, peer, withMergekit} from './workshop.js';
 const weights = ['--weights', '0.5,0.3,0.4'];
 const thinned = [...weights, '--density', '0.5'];
 
-// mergekit's draws, and which of the updates that equal the threshold it keeps, cannot be matched.
+// The draws of mergekit, and which of the updates that equal the threshold it keeps, cannot be matched.
 // Its float32 norm of a large tensor is off by a thousandth, which shows in Model Stock.
 const methods = {
 	'task-arithmetic': {flags: weights, isComparable: true},

@@ -67,6 +67,7 @@ function tiesBySorting([base, ...models], weights, density) {
 		const kept = new Set(order.slice(0, Math.max(1, Math.floor(density * base.length))));
 		return updates.map((update, at) => kept.has(at) ? fround(update * weights[model]) : 0);
 	});
+	// eslint-disable-next-line unicorn/no-array-reduce -- It is a sum.
 	const sum = numbers => numbers.reduce((total, number) => fround(total + number), 0);
 	return base.map((value, at) => {
 		const sign = sum(terms.map(term => term[at])) >= 0 ? 1 : -1;
@@ -87,7 +88,7 @@ for (const [dtype, encode] of Object.entries({bfloat16: bf16, float32: f32})) {
 		const {weights} = await merged(t, tunes, flags);
 		for (const name of Object.keys(shapes)) {
 			const expected = tiesBySorting(valuesOf(name), [0.75, -0.5], 0.3);
-			t.deepEqual(differences(numbersOf(weights[name]), expected), [], name);
+			t.deepEqual(differences(numbersOf(weights[name]), expected), [], `${name} differs`);
 		}
 	});
 }
@@ -238,7 +239,8 @@ test('the result has the template and stop tokens that the fine-tunes agree on, 
 
 function recipeTree(t, recipe) {
 	const modules = ['layers.0.mlp', 'layers.1.mlp', 'layers.2.mlp', 'layers.1.attn', 'norm'];
-	const layered = value => safetensors(Object.fromEntries(modules.map(name => [`${name}.weight`, f32([1], [value])])));
+	const layered = value => safetensors(Object.fromEntries(modules
+		.map(name => [`${name}.weight`, f32([1], [value])])));
 	const files = Object.entries({base: 0, a: 1, b: 16}).flatMap(([name, value]) =>
 		[[`${name}/model.safetensors`, layered(value)], [`${name}/config.json`, '{}']]);
 	return makeTree(t, {...Object.fromEntries(files), 'recipe.yml': recipe});

@@ -49,7 +49,7 @@ type Kernels = {
 };
 
 // A sum takes several passes over this many elements, which stay in the processor's nearest caches.
-const blockElements = 2 ** 12;
+const blockElements = 2 ** 13;
 const blockBytes = 4 * blockElements;
 const keepsAll: Thinning = {limit: 0, keyA: 0, keyB: 0};
 
@@ -61,6 +61,7 @@ export function mergeOf(tensors: Expression[], dtype: Exclude<FloatDtype, 'F64'>
 }
 
 export const sumInFloat32 = (numbers: number[]): number =>
+	// eslint-disable-next-line unicorn/no-array-reduce -- It is a sum.
 	numbers.reduce((sum, number) => Math.fround(sum + Math.fround(number)), 0);
 
 /** Lends `use` a box of every input, each followed by zeros. */
@@ -125,7 +126,7 @@ function addUp(sum: Run & Sum, {dtype, width, pointers}: Inputs, sums: number, r
 	const cleared = bytesAt(sums, election ? 3 * blockBytes : Math.min(blockBytes, 4 * (sum.end - sum.from)));
 	const totals = election ? votes : sums;
 	// This loop runs too often to make any object or closure.
-	for (let from = sum.from; from < sum.end; from += blockElements) {
+	for (let {from} = sum; from < sum.end; from += blockElements) {
 		const count = Math.min(blockElements, sum.end - from);
 		const first = sum.first + from - sum.from;
 		const base = pointers[0]! + (from * width);
