@@ -2,9 +2,6 @@ import {syncAll} from '../storage/files.js';
 import type {Journal} from './journal.js';
 import {type Step, counter, granularity} from './steps.js';
 
-// Slow work, and checks that write nothing, also reach the journal.
-const longestUnsavedMilliseconds = 2000;
-
 /** Syncs outputs while the workers go on, which bounds dirty pages and leaves little for the last fsync. */
 export class Flusher {
 	private readonly counters: BigInt64Array;
@@ -36,8 +33,9 @@ export class Flusher {
 
 	poll(): void {
 		const written = Atomics.load(this.counters, counter.written);
+		const isLate = performance.now() - this.flushedAt >= granularity.unsavedMilliseconds;
 		const isDue = written - Atomics.load(this.counters, counter.flushed) >= granularity.flushBytes
-			|| (this.journal?.hasNews === true && performance.now() - this.flushedAt >= longestUnsavedMilliseconds);
+			|| (this.journal?.hasNews === true && isLate);
 		if (isDue && !this.flushing) {
 			const flushed = this.flush(written);
 			this.flushing = flushed.catch(this.onError);

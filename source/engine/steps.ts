@@ -137,4 +137,6 @@ export const granularity = {
 	batchPieces: 256,
 	batchElements: 2 ** 23,
 	flushBytes: 32 * (2 ** 20),
+	// Slow work, and checks that write nothing, also reach the journal.
+	unsavedMilliseconds: 2000,
 };

@@ -1,6 +1,10 @@
 // Stands between the product and its local storage back end, in this thread.
+import {granularity} from '#source/engine/steps.js';
 import {diskCalls} from '#source/storage/local/disk.js';
 import {localStorage} from '#source/storage/local/storage.js';
+
+// Operations are picked by their number, which must not depend on how busy the machine is.
+granularity.unsavedMilliseconds = Infinity;
 
 const changing = /^(?:write|makeDirectory|remove|rename|hardLink|reflink|set)/;
 let active;
