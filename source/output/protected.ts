@@ -121,5 +121,6 @@ function openedHasOptimizer(save: string): boolean {
 	return hasOptimizer || (problems.length > 0 && mayHideOptimizer(save));
 }
 
-/** Damage hides what a checkpoint holds, but a model directory or dataloader state never has an optimizer inside. */
-const mayHideOptimizer = (save: string): boolean => !['hf', 'energon'].includes(locateCheckpoint(save)?.format ?? '');
+/** Damage hides what a checkpoint holds, but a model directory, GGUF or dataloader state never has an optimizer. */
+const mayHideOptimizer = (save: string): boolean =>
+	!['hf', 'gguf', 'energon'].includes(locateCheckpoint(save)?.format ?? '');

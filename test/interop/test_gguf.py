@@ -161,6 +161,24 @@ def test_the_special_tokens_of_phi3_swallow_the_white_space_after_them(llama, tm
     assert json.loads(ids) == tokenizer(text)["input_ids"]
 
 
+@pytest.mark.parametrize("opening", ["<|im_start|>", "### "])
+def test_a_chat_has_its_ids_where_only_the_start_of_a_text_gets_a_space(opening, llama, tmp_path):
+    tokenizer = tiny_tokenizers.build("mistral")
+    tokenizer.add_tokens(["<|im_start|>", "<|im_end|>"], special_tokens=True)
+    turn = "{{ m.role }}\n{{ m.content }}<|im_end|>\n"
+    tokenizer.chat_template = "{% for m in messages %}" + opening + turn + "{% endfor %}"
+    tokenizer.save_pretrained(tmp_path / "in")
+    build("llama", {}).save_pretrained(tmp_path / "in")
+    file = tmp_path / "model.gguf"
+    ckptop("export", tmp_path / "in", file)
+
+    chat = [{"role": role, "content": "the end"} for role in ("user", "assistant")]
+    template = gguf.GGUFReader(file).fields["tokenizer.chat_template"].contents()
+    text = tokenizer.apply_chat_template(chat, chat_template=template, tokenize=False)
+    ids = llama("tokenize", "-m", file, "--stdin", "--ids", "--no-escape", "--no-bos", given=text)
+    assert json.loads(ids) == tokenizer.apply_chat_template(chat)["input_ids"]
+
+
 def with_awkward_rows(model):
     """Rows that reach the rare branches of a quantiser, in each matrix."""
     noise = torch.randn(512)

@@ -9,6 +9,8 @@ import {
 } from '../helpers/gguf.js';
 import {f32, valuesOf} from '../helpers/safetensors.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
+import {ggufOutput, u32} from '#source/formats/gguf/write.js';
+import {countTokens, tokensById} from '#source/models/fit/tokenizer.js';
 import {ggufFamilyOf} from '#source/models/gguf/families.js';
 import {hyperparametersOf} from '#source/models/gguf/hyperparameters.js';
 import {readSettings} from '#source/models/gguf/settings.js';
@@ -208,6 +210,79 @@ test('it holds every chat template and stop token, and no unused token that lack
 	});
 	t.is(metadata['tokenizer.ggml.tokens'].length, rows);
 	t.true(result.remarks.some(line => line.includes('<image>')));
+});
+
+test('the commands give the context within which llama.cpp is exact', async t => {
+	const {result} = await exported(t, {config: {model_type: 'mistral', architectures: undefined, sliding_window: 16}});
+	t.regex(result.load_commands[0], / -c 16 /);
+	t.regex(result.load_commands[1], /echo 'PARAMETER num_ctx 16' >> model.Modelfile/);
+
+	const factors = {rope_type: 'longrope', short_factor: [1, 1, 1, 1], long_factor: [2, 2, 2, 2]};
+	const long = {rope_scaling: factors, original_max_position_embeddings: 512, max_position_embeddings: 2048};
+	t.like(hyperparameters('phi3', long), {exactContext: 512, warnings: []});
+	t.is(hyperparameters('phi3', {...long, sliding_window: 256}).exactContext, 256);
+	t.is(hyperparameters('llama', {}).exactContext, undefined);
+});
+
+test('a space that only the start of a text gets is left to the chat template', async t => {
+	const written = async (template, prepend_scheme = 'first') => {
+		const model = {...byteLevelTokenizer.model, byte_fallback: true};
+		const tokenizer = {pre_tokenizer: {...metaspace, prepend_scheme}, model};
+		const {metadata} = await exported(t, {tokenizer, files: {'chat_template.jinja': template}});
+		return [metadata['tokenizer.ggml.add_space_prefix'], metadata['tokenizer.chat_template']];
+	};
+
+	await Promise.all(['{% if a %}\n<end>a', '{{ bos_token }}a', '{{- \'<\' + role + \'>\' }}'].map(async template => {
+		t.deepEqual(await written(template), [false, template]);
+	}));
+	t.deepEqual(await written('{# a #}{{ "User: " }}<end>'), [false, '{{ \' \' }}{# a #}{{ "User: " }}<end>']);
+	t.deepEqual(await written('User:', 'always'), [true, 'User:']);
+});
+
+test('tokens that llama.cpp treats otherwise are kept from that, or named', async t => {
+	const tokens = [added(8, '<EOT>', false), added(9, '<PAD>', false), {...added(10, '[X]', false), lstrip: true}];
+	const {metadata, result} = await exported(t, {tokenizer: withAdded(...tokens, added(11, '<|endoftext|>'))});
+	const named = ['<EOT>', '<PAD>', '[X]', '<|endoftext|>'].filter(text => result.remarks.join(' ').includes(text));
+	t.deepEqual(named, ['<EOT>', '[X]']);
+	t.is(metadata['tokenizer.ggml.fim_pad_token_id'], 6);
+});
+
+test('a damaged GGUF file can be overwritten', async t => {
+	const {source, out} = await exported(t);
+	const whole = fs.readFileSync(out);
+	await Promise.all(['', 'some text', whole.subarray(0, 200), whole.subarray(0, -1)].map(async content => {
+		const file = path.join(makeTree(t, {'a.gguf': content}), 'a.gguf');
+		await ckptopJson(['export', source, file, '--overwrite']);
+		t.true(fs.readFileSync(file).equals(whole));
+	}));
+});
+
+test('every file of a split model is verified', async t => {
+	const part = (index, name = `weight${index}`) => {
+		const metadata = {'split.no': u32(index), 'split.count': u32(3), 'split.tensors.count': u32(3)};
+		const tensor = {name, type: 'F32', shape: [8], segments: [{kind: 'bytes', data: waves([8]).data}]};
+		return Buffer.concat(ggufOutput('', metadata, [tensor]).segments.map(({data}) => data));
+	};
+
+	const verdictOn = async (second, code) => {
+		const files = {'a-00001-of-00003.gguf': part(0), 'a-00003-of-00003.gguf': part(2)};
+		const directory = makeTree(t, {...files, ...second && {'a-00002-of-00003.gguf': second}});
+		return ckptopJson(['verify', path.join(directory, 'a-00001-of-00003.gguf')], {code});
+	};
+
+	t.like(await verdictOn(part(1), 0), {status: 'ok', warnings: []});
+	t.like(await verdictOn(undefined, 1), {status: 'incomplete'});
+	t.like(await verdictOn(part(1).subarray(0, -1), 1), {status: 'incomplete'});
+	t.like(await verdictOn(part(1, 'weight0'), 1), {status: 'corrupt'});
+});
+
+test('the tokens of a unigram model are read in order, and those of a damaged file not at all', t => {
+	const filesOf = text =>
+		[{name: 'tokenizer.json', path: path.join(makeTree(t, {'tokenizer.json': text}), 'tokenizer.json')}];
+	const text = JSON.stringify({added_tokens: [added(5, '<end>')], model: {vocab: [['b', -1], ['a', -2]]}});
+	t.deepEqual([...tokensById(filesOf(text))], [[0, 'b'], [1, 'a'], [5, '<end>']]);
+	t.is(countTokens(filesOf(text)), 6);
+	t.is(countTokens(filesOf(text.slice(0, -2))), undefined);
 });
 
 test('options that do not suit GGUF are refused', async t => {

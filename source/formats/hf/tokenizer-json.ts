@@ -5,10 +5,10 @@ import {limits, requireWithin} from '../../core/limits.js';
 import type {ByteSource} from '../../storage/byte-source.js';
 import {asRecord} from '../codecs/json.js';
 
-/** Gets the vocabulary of a BPE, whose merges are written either as pairs or as strings. */
+/** Gets the vocabulary, and the merges of a BPE, which are written either as pairs or as strings. */
 export type VocabularyVisitor = {
 	onToken: (text: string, id: unknown) => void;
-	onMerge: (merge: string[]) => void;
+	onMerge?: (merge: string[]) => void;
 };
 
 const blockBytes = 2 ** 16;
@@ -56,13 +56,17 @@ function withoutVocabulary({onToken, onMerge}: VocabularyVisitor, next: Consumer
 	let last: unknown;
 	let item: unknown[] = [];
 	let isObject = false;
+	let pieces = 0;
 	const isInList = (): boolean => keys[1] === 'model' && (keys[2] === 'vocab' || keys[2] === 'merges');
 
 	const finishItem = (): void => {
 		if (item.length > 0 && keys[2] === 'merges') {
-			onMerge(item.length === 1 ? String(item[0]).split(' ') : item.map(String));
+			onMerge?.(item.length === 1 ? String(item[0]).split(' ') : item.map(String));
 		} else if (item.length > 0 && isObject) {
 			onToken(String(item[0]), item.length === 2 ? item[1] : undefined);
+		} else if (item.length > 0) {
+			// A unigram model lists its pieces in order, each with its score.
+			onToken(String(item[0]), pieces++);
 		}
 
 		item = [];

@@ -5,7 +5,7 @@ import type {OpenCheckpoint} from '../../formats/format.js';
 import {readModelFiles} from '../model-files.js';
 import {type Model, withWarnings} from '../model.js';
 import {type Fit, withMisfits} from './misfit.js';
-import {addedTokens, specialToken, tokensById} from './tokenizer.js';
+import {addedTokens, countTokens, specialToken, tokensById} from './tokenizer.js';
 
 type Context = {
 	/** The embedding's rows. */
@@ -45,8 +45,8 @@ function checkTokensHaveRows<Kind extends Model>(fit: Fit<Kind>, rows: number, o
 }
 
 function checkRowsHaveTokens<Kind extends Model>(fit: Fit<Kind>, rows: number, stated: number): Fit<Kind> {
-	const tokens = tokensById(fit.model.files);
-	if (!tokens || [...tokens.keys()].some(id => id >= stated)) {
+	const tokens = countTokens(fit.model.files);
+	if (tokens === undefined || tokens > stated) {
 		return fit;
 	}
 

@@ -2,6 +2,7 @@
 import {getOrInsert} from '../../core/collections.js';
 import {DamageError, incomplete, unlessDamaged} from '../../core/errors.js';
 import {asRecord, parseJson, readJson} from '../../formats/codecs/json.js';
+import {streamTokenizerJson} from '../../formats/hf/tokenizer-json.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {describeFile} from '../../storage/files.js';
 import {generationConfigName, textOf, tokenizerConfigName, valuesIn} from '../model-files.js';
@@ -113,19 +114,43 @@ export function addedTokens(files: AccompanyingFile[]): SpecialToken[] {
 		: [];
 }
 
-/** Every token of tokenizer.json, if there is one. It parses the whole file. */
-export function tokensById(files: AccompanyingFile[]): Map<number, string> | undefined {
-	const {added_tokens: added, model} = valuesIn(tokenizerJsonOf(files));
-	const {vocab} = asRecord(model);
-	// A unigram model lists its pieces in order, each with its score.
-	const tokens = new Map(Array.isArray(vocab)
-		? vocab.map((piece, id) => [id, String([piece].flat()[0])])
-		: Object.entries(asRecord(vocab)).map(([text, id]) => [Number(id), text]));
-	for (const {id, content} of Array.isArray(added) ? added.map(each => asRecord(each)) : []) {
-		tokens.set(Number(id), String(content));
+/** Visits every token of tokenizer.json, the added ones last. False if there is no such file that can be read. */
+function visitTokens(files: AccompanyingFile[], visit: (id: number, text: string) => void): boolean {
+	const file = tokenizerJsonOf(files);
+	const stored = file && 'path' in file ? describeFile(file.path) : undefined;
+	const onToken = (text: unknown, id: unknown): void => {
+		if (typeof id === 'number') {
+			visit(id, String(text));
+		}
+	};
+
+	const root = stored && unlessDamaged(() => withByteSource(stored, bytes => streamTokenizerJson(bytes, {onToken})));
+	for (const {id, content} of [root?.['added_tokens']].flat().map(each => asRecord(each))) {
+		onToken(content, id);
 	}
 
-	return tokens.size > 0 ? tokens : undefined;
+	return root !== undefined;
+}
+
+/** Every token of tokenizer.json, if there is one. */
+export function tokensById(files: AccompanyingFile[]): Map<number, string> | undefined {
+	const tokens = new Map<number, string>();
+	return visitTokens(files, (id, text) => tokens.set(id, text)) && tokens.size > 0 ? tokens : undefined;
+}
+
+const countByFile = new WeakMap<AccompanyingFile, number>();
+
+/** One more than the highest id in tokenizer.json, if there is that file. */
+export function countTokens(files: AccompanyingFile[]): number | undefined {
+	const file = tokenizerJsonOf(files);
+	const count = file && getOrInsert(countByFile, file, () => {
+		let highest = -1;
+		const isRead = visitTokens(files, id => {
+			highest = Math.max(highest, id);
+		});
+		return isRead ? highest + 1 : 0;
+	});
+	return count === 0 ? undefined : count;
 }
 
 function idInTokenizerJson(files: AccompanyingFile[], text: string): number | undefined {

@@ -6,8 +6,15 @@ import type {GgufFamily} from './families.js';
 import {describeRope} from './rope.js';
 import {type Settings, wrongInLlamaCpp} from './settings.js';
 
-/** `tensors` are those that hold settings, such as the factors of rope. */
-export type Hyperparameters = {metadata: Metadata; tensors: GgufTensor[]; warnings: string[]};
+export type Hyperparameters = {
+	metadata: Metadata;
+	/** Those that hold settings, such as the factors of rope. */
+	tensors: GgufTensor[];
+	/** The context to run it with, if llama.cpp would compute something else with the model's full one. */
+	exactContext: number | undefined;
+	lines: string[];
+	warnings: string[];
+};
 
 export function hyperparametersOf(family: GgufFamily, settings: Settings): Hyperparameters {
 	requireComputable(family, settings);
@@ -31,12 +38,21 @@ export function hyperparametersOf(family: GgufFamily, settings: Settings): Hyper
 	const window = family.ignoredWindow?.(settings) ?? context;
 	const warning = `llama.cpp ignores this model's sliding window of ${grouped(window)} tokens, so it computes what `
 		+ `was trained only up to that length, and not up to ${grouped(context)}. Run it with -c ${window}.`;
+	const ignoresWindow = window > 0 && window < context;
+	const limits = [ignoresWindow ? window : undefined, rope.shortContext].filter(limit => limit !== undefined);
 	const prefixed = Object.entries(metadata).map(([key, value]) => [`${family.architecture}.${key}`, value] as const);
 	return {
 		metadata: Object.fromEntries(prefixed),
 		tensors: rope.tensors,
-		warnings: window > 0 && window < context ? [warning] : [],
+		exactContext: limits.length > 0 ? Math.min(...limits) : undefined,
+		lines: rope.shortContext === undefined ? [] : [describeLongRope(rope.shortContext)],
+		warnings: ignoresWindow ? [warning] : [],
 	};
+}
+
+function describeLongRope(shortContext: number): string {
+	return 'llama.cpp chooses LongRoPE\'s factors by the size of the context, and transformers by the length of the '
+		+ `text. So raise -c or num_ctx above ${shortContext} only for texts that are longer than that.`;
 }
 
 function requireComputable({architecture, fixed, derivesHeadSize, check}: GgufFamily, settings: Settings): void {

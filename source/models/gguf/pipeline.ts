@@ -9,7 +9,8 @@ type Step = Record<string, unknown>;
 export type Pipeline = {
 	/** For a byte-level BPE, llama.cpp's name of its pre-tokenizer. Undefined for one in SentencePiece's style. */
 	pre?: string;
-	prependsSpace: boolean;
+	/** Whether ▁ goes before the start of a text alone, or also after each added token in it. */
+	prependsSpace: 'first' | 'always' | 'never';
 	normalisesToNfc: boolean;
 	/** The tokens that are put before and after every text. */
 	first?: string;
@@ -60,14 +61,14 @@ const metaspace = (scheme: string): Step =>
 	({type: 'Metaspace', replacement: '▁', prepend_scheme: scheme, split: false});
 
 /** The normalisers and then the pre-tokenizers. Gemma splits at spaces when none is left, which does nothing. */
-const sentencePieceStyles = [
-	{prependsSpace: true, steps: [{type: 'Prepend', prepend: '▁'}, replaceSpaces]},
-	{prependsSpace: true, steps: [metaspace('first')]},
-	{prependsSpace: true, steps: [metaspace('always')]},
-	{prependsSpace: false, steps: [metaspace('never')]},
-	{prependsSpace: false, steps: [replaceSpaces]},
+const sentencePieceStyles: Array<Pick<Pipeline, 'prependsSpace'> & {steps: Step[]}> = [
+	{prependsSpace: 'always', steps: [{type: 'Prepend', prepend: '▁'}, replaceSpaces]},
+	{prependsSpace: 'first', steps: [metaspace('first')]},
+	{prependsSpace: 'always', steps: [metaspace('always')]},
+	{prependsSpace: 'never', steps: [metaspace('never')]},
+	{prependsSpace: 'never', steps: [replaceSpaces]},
 	{
-		prependsSpace: false,
+		prependsSpace: 'never',
 		steps: [replaceSpaces, {type: 'Split', pattern: {String: ' '}, behavior: 'MergedWithPrevious', invert: false}],
 	},
 ];
@@ -114,7 +115,7 @@ export function pipelineOf(tokenizer: Record<string, unknown>): Pipeline {
 		throw unsupportedTokenizer(`the pre-tokenizer ${steps}, with ignore_merges ${ignoresMerges}`);
 	}
 
-	return {...frame, pre, prependsSpace: false, normalisesToNfc: normalisers.length > 0};
+	return {...frame, pre, prependsSpace: 'never', normalisesToNfc: normalisers.length > 0};
 }
 
 /** Flattens sequences, and leaves out what changes only offsets. */

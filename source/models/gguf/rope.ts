@@ -4,12 +4,13 @@ import {type GgufTensor, type Metadata, bytesOfNumbers, f32, string, u32} from '
 import type {GgufFamily} from './families.js';
 import {type Rope, type Settings, wrongInLlamaCpp} from './settings.js';
 
-type Described = {metadata?: Metadata; tensors?: GgufTensor[]};
+/** `shortContext` is the length up to which LongRoPE takes its short factors. */
+type Described = {metadata: Metadata; tensors: GgufTensor[]; shortContext?: number};
 
 /** `dimensions` is how many values of a head are rotated, and `original` the context before it was extended. */
 type Scaling = {rope: Rope; dimensions: number; context: number; original: number};
 
-const scalings: Record<string, (scaling: Scaling) => Described> = {
+const scalings: Record<string, (scaling: Scaling) => Partial<Described>> = {
 	default: () => ({}),
 	// It changes nothing within the context that the file states.
 	dynamic: () => ({}),
@@ -21,7 +22,7 @@ const scalings: Record<string, (scaling: Scaling) => Described> = {
 	longrope,
 };
 
-export function describeRope({architecture, ropes}: GgufFamily, settings: Settings): Required<Described> {
+export function describeRope({architecture, ropes}: GgufFamily, settings: Settings): Described {
 	const {rope, head_dim: headSize, max_position_embeddings: context} = settings;
 	const isPhi = architecture === 'phi3';
 	// Early configs of Phi-3 had other names for LongRoPE.
@@ -37,14 +38,15 @@ export function describeRope({architecture, ropes}: GgufFamily, settings: Settin
 
 	const dimensions = Math.floor(headSize * fraction);
 	const original = settings.original_max_position_embeddings ?? rope.original_max_position_embeddings ?? context;
-	const {metadata, tensors = []} = scalings[type]!({rope, dimensions, context, original});
+	const {metadata, tensors = [], shortContext} = scalings[type]!({rope, dimensions, context, original});
 	return {
 		metadata: {'rope.dimension_count': u32(dimensions), 'rope.freq_base': f32(rope.rope_theta), ...metadata},
 		tensors,
+		shortContext,
 	};
 }
 
-function yarn({rope, context, original}: Scaling): Described {
+function yarn({rope, context, original}: Scaling): Partial<Described> {
 	const assumed = {beta_fast: 32, beta_slow: 1, truncate: true};
 	for (const [setting, value] of Object.entries(assumed)) {
 		if ((rope[setting] ?? value) !== value) {
@@ -71,7 +73,7 @@ function yarn({rope, context, original}: Scaling): Described {
 	};
 }
 
-function llama3({rope, dimensions, original}: Scaling): Described {
+function llama3({rope, dimensions, original}: Scaling): Partial<Described> {
 	const factor = required(rope, 'factor');
 	const [low, high] = [required(rope, 'low_freq_factor'), required(rope, 'high_freq_factor')];
 	const factors = Array.from({length: dimensions / 2}, (_, index) => {
@@ -82,7 +84,7 @@ function llama3({rope, dimensions, original}: Scaling): Described {
 	return {tensors: [vector('rope_freqs.weight', factors)]};
 }
 
-function longrope({rope, dimensions, context, original}: Scaling): Described {
+function longrope({rope, dimensions, context, original}: Scaling): Partial<Described> {
 	const factor = rope.factor ?? (context / original);
 	const usual = factor > 1 ? Math.sqrt(1 + (Math.log(factor) / Math.log(original))) : 1;
 	const tensors = (['long', 'short'] as const).map(range => {
@@ -95,7 +97,8 @@ function longrope({rope, dimensions, context, original}: Scaling): Described {
 
 		return vector(`rope_factors_${range}.weight`, factors);
 	});
-	return {metadata: {'rope.scaling.attn_factor': f32(rope.attention_factor ?? usual)}, tensors};
+	const metadata = {'rope.scaling.attn_factor': f32(rope.attention_factor ?? usual)};
+	return {metadata, tensors, shortContext: original < context ? original : undefined};
 }
 
 function required<Key extends string>(rope: Rope, setting: Key): NonNullable<Rope[Key]> {

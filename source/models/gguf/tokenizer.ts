@@ -12,6 +12,7 @@ import {tokenizerConfigName, valuesIn} from '../model-files.js';
 import type {Model} from '../model.js';
 import {Scratch} from './packed-texts.js';
 import {unsupportedTokenizer} from './pipeline.js';
+import {chooseSpacePrefix} from './space-prefix.js';
 import {type AddedToken, type Vocabulary, beyondEmbedding, readVocabulary, scoresOf, tokenTypes} from './vocabulary.js';
 
 export type GgufTokenizer = {metadata: Metadata; hasTemplate: boolean; lines: string[]; warnings: string[]};
@@ -36,6 +37,7 @@ export function tokenizerOf(model: Model, rows: number, options: AllowOptions): 
 	const leftOut = tokensWithoutRows(vocabulary, special, templateText);
 	const stops = describeStops(model, {vocabulary, eos: special.eos, templateText}, options);
 	const stripping = describeStripping(vocabulary, templateText);
+	const spacePrefix = chooseSpacePrefix(vocabulary, templates);
 	const settings = valuesIn(model.files.find(({name}) => name === tokenizerConfigName));
 	const withRow = (id: number | undefined) => u32(id !== undefined && id < rows ? id : undefined);
 	const ggml: Metadata = {
@@ -53,16 +55,21 @@ export function tokenizerOf(model: Model, rows: number, options: AllowOptions): 
 		...stops.metadata,
 		add_bos_token: bool(pipeline.first !== undefined),
 		add_eos_token: bool(pipeline.last !== undefined),
-		add_space_prefix: bool(pipeline.prependsSpace),
+		add_space_prefix: bool(spacePrefix.isAdded),
 		'normalizer.nfc': bool(pipeline.normalisesToNfc || undefined),
 		clean_spaces: bool(settings['clean_up_tokenization_spaces'] === true),
 	};
 	scratch.free();
 	const prefixed = Object.entries(ggml).map(([key, value]) => [`tokenizer.ggml.${key}`, value] as const);
 	return {
-		metadata: {...stripping.metadata, ...Object.fromEntries(prefixed), ...describeTemplates(templates)},
+		metadata: {...stripping.metadata, ...Object.fromEntries(prefixed), ...describeTemplates(spacePrefix.templates)},
 		hasTemplate: templates.has('default'),
-		lines: leftOut.length > 0 ? [`Left out ${listSome(leftOut, 3)}, for which the embedding has no row.`] : [],
+		lines: [
+			...leftOut.length > 0 ? [`Left out ${listSome(leftOut, 3)}, for which the embedding has no row.`] : [],
+			...spacePrefix.lines,
+			...stops.lines,
+			...stripping.lines,
+		],
 		warnings: [...stops.warnings, ...stripping.warnings],
 	};
 }
@@ -108,12 +115,41 @@ const knownStops = new Set([
 	'<|eot_id|>', '<|eom_id|>', '<|im_end|>', '<|end|>', '<end_of_turn>', '<|endoftext|>', '<|end_of_text|>',
 ]);
 
+/** It stops at these too, though which of them depends on its version. */
+const likelyStops = [
+	'</s>', '<eos>', '<EOT>', '_<EOT>', '[EOT]', '[EOS]', '<end_of_utterance>', '<turn|>', '<|tool_response>',
+	'<|return|>', '<|call|>', '<|calls|>', '<|flush|>',
+];
+
+/** It takes these for tokens of code infilling, and so stops at them, unless the file names others. */
+const infillStops = {
+	fim_pad_token_id: ['<PAD>', '<fim-pad>', '<fim_pad>'],
+	fim_rep_token_id: ['<REPO>', '<fim-repo>', '<reponame>'],
+};
+
+/** Keeps llama.cpp from stopping at ordinary tokens because of their text, or else names them. */
+function describeFalseStops({added, types, idOf}: Vocabulary, stops: number[]): {metadata: Metadata; lines: string[]} {
+	const isOrdinary = (text: string): boolean => {
+		const id = idOf(text) ?? -1;
+		return types[id] !== undefined && !stops.includes(id) && !added.some(each => each.id === id && each.special);
+	};
+
+	const overridden = Object.entries(infillStops).filter(([, texts]) => texts.some(text => isOrdinary(text)));
+	const named = [...knownStops, ...likelyStops].filter(text => isOrdinary(text));
+	const line = `llama.cpp also ends an answer at ${listSome(named, 8)}, by its spelling. transformers does not.`;
+	return {
+		metadata: Object.fromEntries(overridden.map(([key]) => [key, u32(stops[0])])),
+		lines: named.length > 0 ? [line] : [],
+	};
+}
+
 /** Besides `knownStops`, llama.cpp stops at three tokens: the end of a text, of a turn and of a message. */
 function describeStops(
 	model: Model,
-	{vocabulary: {types, textOf}, eos, templateText}: {vocabulary: Vocabulary; eos?: number; templateText: string},
+	{vocabulary, eos, templateText}: {vocabulary: Vocabulary; eos?: number; templateText: string},
 	options: AllowOptions,
-): {metadata: Metadata; warnings: string[]} {
+): {metadata: Metadata; lines: string[]; warnings: string[]} {
+	const {types, textOf} = vocabulary;
 	const trained = [...tokenIds(eos), ...tokenIds(generationSetting(model, 'eos_token_id'))];
 	const stops = [...new Set(trained)].filter(id => types[id] !== undefined);
 	const [first, ...others] = stops;
@@ -126,14 +162,17 @@ function describeStops(
 		? 'Neither the tokenizer nor the config names an end token, so llama.cpp would stop at one of its own choice.'
 		: `The model has more stop tokens than GGUF can name, so llama.cpp would not stop at ${listSome(missed, 3)}.`;
 	const isFaulty = first === undefined || missed.length > 0;
+	const falseStops = describeFalseStops(vocabulary, stops);
 	return {
 		metadata: {
+			...falseStops.metadata,
 			eos_token_id: u32(first),
 			eot_token_id: u32(turn),
 			eom_token_id: u32(message),
 			// Ollama reads the whole list.
 			eos_token_ids: others.length > 0 ? numbers(Int32Array.from(stops)) : undefined,
 		},
+		lines: falseStops.lines,
 		warnings: isFaulty ? [refuseUnlessAllowed(new UserError('unreachable-end-token', fault), options)] : [],
 	};
 }
@@ -154,8 +193,15 @@ function describeStripping({added, types, idOf}: Vocabulary, templateText: strin
 		|| (rstrip && !isLikePhi3 && templateText.includes(content + space))));
 	const warning = `The tokenizer drops the white space beside ${listSome(differing.map(({content}) => content), 3)}, `
 		+ 'and llama.cpp keeps it, so a chat has tokens there that it did not have in training.';
+	const swallows = (content: string): boolean => isLikePhi3 && !exempt.includes(content);
+	const elsewhere = present.filter(token => !differing.includes(token))
+		.filter(({content, lstrip, rstrip, single_word: isWord}) => lstrip || isWord || rstrip !== swallows(content))
+		.map(({content}) => content);
+	const line = `GGUF cannot hold the lstrip, rstrip or single_word of ${listSome(elsewhere, 8)}, `
+		+ 'so llama.cpp may split the text around such a token otherwise than transformers.';
 	return {
 		metadata: {'general.name': string(isLikePhi3 ? 'phi3' : undefined)},
+		lines: elsewhere.length > 0 ? [line] : [],
 		warnings: differing.length > 0 ? [warning] : [],
 	};
 }

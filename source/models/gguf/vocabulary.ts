@@ -14,7 +14,9 @@ import {type Pipeline, pipelineOf, unsupportedTokenizer} from './pipeline.js';
 export const tokenTypes = {normal: 1, control: 3, userDefined: 4, unused: 5, byte: 6};
 
 const flag = v.optional(v.boolean(), false);
-const addedToken = v.object({id: count, content: v.string(), special: flag, lstrip: flag, rstrip: flag});
+const addedToken = v.object({
+	id: count, content: v.string(), special: flag, lstrip: flag, rstrip: flag, single_word: flag,
+});
 const addedSchema = v.object({added_tokens: v.nullish(v.array(addedToken), [])});
 
 export type AddedToken = v.InferOutput<typeof addedToken>;

@@ -46,8 +46,8 @@ export default function writeGguf(request: WriteRequest): WrittenFiles {
 		outputs: [ggufOutput(fileName!, metadata, all)],
 		tensors: all.length,
 		warnings: [...hyperparameters.warnings, ...tokenizer.warnings],
-		lines: [...visionLines, ...tokenizer.lines],
-		instructions: instructionsFor(request, tokenizer.hasTemplate),
+		lines: [...visionLines, ...hyperparameters.lines, ...tokenizer.lines],
+		instructions: instructionsFor(request, tokenizer.hasTemplate, hyperparameters.exactContext),
 	};
 }
 
@@ -58,16 +58,22 @@ function withNormsUncast(tensor: Expression): Expression {
 	return staysFloat32 && isCast ? named(tensor.inputs[0]!, tensor.name) : tensor;
 }
 
-function instructionsFor({destination, fileName}: WriteRequest, isForChat: boolean): LoadInstructions {
+function instructionsFor(
+	{destination, fileName}: WriteRequest,
+	isForChat: boolean,
+	context: number | undefined,
+): LoadInstructions {
 	const {isRemote} = capabilitiesOf(destination);
 	const file = isRemote ? `./${fileName}` : destination;
 	// Ollama takes few characters in a name.
 	const stem = fileName!.replace(/\.gguf$/i, '').toLowerCase();
 	const name = stem.replaceAll(/[^\w.-]+/g, '-').replace(/^\W+/, '') || 'model';
 	const modelfile = `${name}.Modelfile`;
-	const llama = isForChat ? ['llama-cli', '-m', file] : ['llama-completion', '-m', file, '-p', 'Once upon a time'];
+	const flags = ['-m', file, ...context === undefined ? [] : ['-c', String(context)]];
+	const llama = isForChat ? ['llama-cli', ...flags] : ['llama-completion', ...flags, '-p', 'Once upon a time'];
 	const ollama = [
 		`${joinWords(['echo', `FROM ${file}`])} > ${modelfile}`,
+		...context === undefined ? [] : [`echo 'PARAMETER num_ctx ${context}' >> ${modelfile}`],
 		`ollama create ${name} -f ${modelfile}`,
 		`ollama run ${name}`,
 	];

@@ -5,9 +5,9 @@ import type {Expression} from '../../../core/expression.js';
 import {grouped} from '../../../core/text.js';
 import {narrow} from '../../../core/views.js';
 import {withSetting} from '../../config.js';
+import {countTokens} from '../../fit/tokenizer.js';
 import {type Model, withRepairs, withWarnings} from '../../model.js';
 import type {MegatronSettings} from './settings.js';
-import {countTokens} from './tokenizer.js';
 
 const paddedName = /^(?:embedding\.word_embeddings|output_layer)\.weight$/;
 
