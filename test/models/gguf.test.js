@@ -225,9 +225,9 @@ test('the commands give the context within which llama.cpp is exact', async t =>
 });
 
 test('a space that only the start of a text gets is left to the chat template', async t => {
-	const written = async (template, prepend_scheme = 'first') => {
+	const written = async (template, scheme = 'first') => {
 		const model = {...byteLevelTokenizer.model, byte_fallback: true};
-		const tokenizer = {pre_tokenizer: {...metaspace, prepend_scheme}, model};
+		const tokenizer = {pre_tokenizer: {...metaspace, prepend_scheme: scheme}, model};
 		const {metadata} = await exported(t, {tokenizer, files: {'chat_template.jinja': template}});
 		return [metadata['tokenizer.ggml.add_space_prefix'], metadata['tokenizer.chat_template']];
 	};

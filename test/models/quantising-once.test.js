@@ -71,7 +71,7 @@ for (const [job, prepare] of Object.entries(jobs)) {
 		t.true(fs.readFileSync(file).equals(fs.readFileSync(expected)));
 
 		const inBlocks = await both('fp8-block');
-		t.deepEqual(...inBlocks.map(each => readModel(each)[weight].data));
+		t.deepEqual(readModel(inBlocks[0])[weight].data, readModel(inBlocks[1])[weight].data);
 		t.is(readModel(inBlocks[0])['model.embed_tokens.weight'].dtype, 'BF16');
 
 		const inRows = readModel(await written(t, [...words, '--quantize', 'fp8-dynamic']));

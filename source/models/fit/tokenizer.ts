@@ -135,7 +135,10 @@ function visitTokens(files: AccompanyingFile[], visit: (id: number, text: string
 /** Every token of tokenizer.json, if there is one. */
 export function tokensById(files: AccompanyingFile[]): Map<number, string> | undefined {
 	const tokens = new Map<number, string>();
-	return visitTokens(files, (id, text) => tokens.set(id, text)) && tokens.size > 0 ? tokens : undefined;
+	const isRead = visitTokens(files, (id, text) => {
+		tokens.set(id, text);
+	});
+	return isRead && tokens.size > 0 ? tokens : undefined;
 }
 
 const countByFile = new WeakMap<AccompanyingFile, number>();

@@ -116,10 +116,8 @@ const knownStops = new Set([
 ]);
 
 /** It stops at these too, though which of them depends on its version. */
-const likelyStops = [
-	'</s>', '<eos>', '<EOT>', '_<EOT>', '[EOT]', '[EOS]', '<end_of_utterance>', '<turn|>', '<|tool_response>',
-	'<|return|>', '<|call|>', '<|calls|>', '<|flush|>',
-];
+const likelyStops = `</s> <eos> <EOT> _<EOT> [EOT] [EOS] <end_of_utterance> <turn|> <|tool_response>
+	<|return|> <|call|> <|calls|> <|flush|>`.split(/\s+/);
 
 /** It takes these for tokens of code infilling, and so stops at them, unless the file names others. */
 const infillStops = {
