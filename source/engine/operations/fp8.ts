@@ -9,7 +9,7 @@ import {bytesAt, doublesAt, singlesAt, withBuffer} from '../worker/memory.js';
 import {elementsOfBlocks, roundOutToBlocks, withBuffers, withWholeBox} from './blocks.js';
 import type {Operation, OperationNode, ValueSource} from './operation.js';
 
-type Settings = {scaledBy: 'block' | 'row'};
+type Settings = {scaledBy: 'block' | 'row'; scaleDtype: FloatDtype};
 type Encoded = OperationNode<Settings>;
 
 /* eslint max-params: off -- WebAssembly takes only numbers. */
@@ -30,14 +30,17 @@ const epsilons: Partial<Record<FloatDtype, number>> = {F32: 2 ** -23, BF16: 2 **
 export function quantiseToFp8(
 	weight: Expression,
 	scaledBy: Settings['scaledBy'],
+	modelDtype: Header['dtype'],
 ): {codes: Computed & Settings; scales: Computed & Settings; block: number[]} {
 	const inputs = [weight.dtype === 'F64' ? cast(weight, 'F32') : weight];
-	const common = {name: weight.name, scaledBy, inputs};
+	const isHalf = modelDtype === 'BF16' || modelDtype === 'F16';
+	const scaleDtype: FloatDtype = scaledBy === 'row' && isHalf ? modelDtype : 'F32';
+	const common = {name: weight.name, scaledBy, scaleDtype, inputs};
 	const block = blockOf(common);
 	const grid = weight.shape.map((length, axis) => Math.ceil(length / block[axis]!));
 	return {
 		codes: {...common, dtype: 'F8_E4M3', shape: weight.shape, operation: 'fp8Codes'},
-		scales: {...common, dtype: scaleDtypeOf(common), shape: grid, operation: 'fp8Scales'},
+		scales: {...common, dtype: scaleDtype, shape: grid, operation: 'fp8Scales'},
 		block,
 	};
 }
@@ -52,12 +55,9 @@ const blockOf = (node: OfWeight): [number, number] =>
 /** The rows that share their scales. */
 const bandOf = (node: OfWeight): [number, number] => [blockOf(node)[0], weightShapeOf(node)[1]];
 
-const scaleDtypeOf = ({scaledBy, inputs}: OfWeight): FloatDtype =>
-	scaledBy === 'block' ? 'F32' : inputs[0]!.dtype as FloatDtype;
-
 function scaleBytesOf(node: OfWeight, rows: number): number {
 	const [height, length] = blockOf(node);
-	return Math.ceil(rows / height) * Math.ceil(weightShapeOf(node)[1] / length) * widthOf(scaleDtypeOf(node));
+	return Math.ceil(rows / height) * Math.ceil(weightShapeOf(node)[1] / length) * widthOf(node.scaleDtype);
 }
 
 export const fp8Codes: Operation<Settings> = {
@@ -122,7 +122,7 @@ function quantiseBands(source: ValueSource, node: Encoded, box: Box, to: {scales
 		}
 
 		const divides = node.scaledBy === 'row';
-		(divides ? findRowScales : findBlockScales)(factors, count, {dtype: scaleDtypeOf(node), pointer: to.scales});
+		(divides ? findRowScales : findBlockScales)(factors, count, {dtype: node.scaleDtype, pointer: to.scales});
 		if (to.codes === undefined) {
 			return;
 		}

@@ -77,6 +77,7 @@ export async function prepareAverage(
 	});
 	const extraOutputs = [...modules, textOutput(provenanceName, `${JSON.stringify(provenance, undefined, 2)}\n`)];
 	const bases = new Set(models.flatMap(({base}) => base ?? []));
-	const conversion = await writeModel({model, inputs: [...inputs, ...bases], extraOutputs}, options);
+	const finished = {model, inputs: [...inputs, ...bases], extraOutputs, isComputed: true};
+	const conversion = await writeModel(finished, options);
 	return {...conversion, details: {...conversion.details, method, weights, source_checkpoints: sources}};
 }

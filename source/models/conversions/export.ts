@@ -27,7 +27,8 @@ export async function prepareExport(
 	const [decoded] = await mapInputs([checkpoint], options, control);
 	const mapped = decodesInputs(options) ? decoded! : withUnchangedCodesKept(decoded!);
 	const model = options.dtype === undefined ? withOwnDtype(mapped, options) : castModel(mapped, options.dtype);
-	return writeModel({model, inputs: model.base ? [checkpoint, model.base] : [checkpoint]}, options);
+	const inputs = model.base ? [checkpoint, model.base] : [checkpoint];
+	return writeModel({model, inputs, isComputed: model.details.lora?.merged_into !== undefined}, options);
 }
 
 // The config may be a base's, and name another dtype than the one that the model was trained in.

@@ -27,7 +27,7 @@ export type MergeSummary = {
 	/** What most layers' `lora_B @ lora_A` is multiplied by, `lora_scale` included. */
 	scale: number;
 	lora_scale: number;
-	/** The share of the update that rounding to the output's dtype leaves. A dry run does not measure it. */
+	/** The share of the update that rounding to the output's dtype leaves. Null in a dry run, or if quantised. */
 	update_kept: number | null;
 	/** Whether the head, which the base ties to the embedding, was trained apart from it. */
 	untied: boolean;

@@ -7,6 +7,7 @@ import {blockLength, quantiseToFp8} from '../../engine/operations/fp8.js';
 import {withSetting} from '../config.js';
 import {moduleOf} from '../lora/tensors.js';
 import type {SavedModel} from '../model.js';
+import {unrounded} from '../precision.js';
 import {namesOf} from '../transformers/names.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
 import {chooseProjections} from './projections.js';
@@ -49,10 +50,13 @@ export type Fp8Form = keyof typeof forms;
 
 export const isFp8Form = (name: string | undefined): name is Fp8Form => name !== undefined && name in forms;
 
-export const inFp8 = (weight: Expression, form: Fp8Form): ReturnType<typeof quantiseToFp8> =>
-	quantiseToFp8(weight, forms[form].scaledBy);
+/** A weight that `isComputed` is taken in float32. A row's scale still has the dtype that loaders will hold it in. */
+export const inFp8 = (weight: Expression, form: Fp8Form, isComputed: boolean): ReturnType<typeof quantiseToFp8> =>
+	quantiseToFp8(isComputed ? unrounded(weight) : weight, forms[form].scaledBy, weight.dtype);
 
-export function quantiseModel(model: SavedModel, form: Fp8Form, {isOneFile}: {isOneFile: boolean}): SavedModel {
+export type QuantisingFacts = {isOneFile: boolean; isComputed: boolean};
+
+export function quantiseModel(model: SavedModel, form: Fp8Form, {isOneFile, isComputed}: QuantisingFacts): SavedModel {
 	const option = mention('quantize', form);
 	if (isOneFile) {
 		const message = `${option} needs a directory: only config.json tells a loader to use the scales.`;
@@ -71,7 +75,7 @@ export function quantiseModel(model: SavedModel, form: Fp8Form, {isOneFile}: {is
 
 	const {chosen, warnings} = chooseProjections(model, form === 'fp8-block');
 	const parts = new Map(chosen.map(weight => {
-		const {codes, scales} = inFp8(weight, form);
+		const {codes, scales} = inFp8(weight, form, isComputed);
 		return [weight.name, [codes, named(scales, weight.name + forms[form].scaleSuffix)]];
 	}));
 	const unquantised = modulesOf(model, model.tensors.filter(({name}) => !parts.has(name)));

@@ -14,8 +14,9 @@ import {describeMerge} from '../lora/describe.js';
 import {adapterConfigName} from '../lora/settings.js';
 import type {MappingReport} from '../mapping/report.js';
 import type {AccompanyingFile, ModelDetails, SavedModel} from '../model.js';
+import {unrounded} from '../precision.js';
 import {describeQuantising} from '../quantised/describe.js';
-import {isFp8Form, quantiseModel} from '../quantised/to-fp8.js';
+import {type QuantisingFacts, isFp8Form, quantiseModel} from '../quantised/to-fp8.js';
 import {hasAdapterTensors} from '../weight-warnings.js';
 import {withoutLocalPaths} from './local-paths.js';
 import {requireFit} from './require-fit.js';
@@ -43,11 +44,13 @@ type FinishedModel = {
 	inputs: OpenCheckpoint[];
 	/** Further files, for a result that is a directory. */
 	extraOutputs?: Output[];
+	/** Set if its weights are worked out on the way, as in a merge or a mean. */
+	isComputed?: boolean;
 };
 
 /** Every model passes through here on its way to any writer. */
 export async function writeModel(
-	{model: planned, inputs, extraOutputs = []}: FinishedModel,
+	{model: planned, inputs, extraOutputs = [], isComputed = false}: FinishedModel,
 	options: WriteModelOptions,
 ): Promise<Conversion<ExportDetails>> {
 	const {destination, to = 'hf'} = options;
@@ -58,7 +61,7 @@ export async function writeModel(
 	const isOneFile = writer.isSelfContained === true || writer.filePattern?.test(destination) === true;
 	const fileName = isOneFile ? basename(destination) : undefined;
 	const fit = library.isAdapter ? planned : await requireFit(planned, {...options, writer, isOneFile});
-	const model = isFp8Form(options.quantize) ? quantiseModel(fit, options.quantize, {isOneFile}) : fit;
+	const model = forQuantising(fit, options.quantize, {isOneFile, isComputed});
 
 	const {default: write} = await writer.load();
 	const written = write({...options, model, source, library, fileName});
@@ -86,6 +89,16 @@ export async function writeModel(
 		},
 		lines: [...describeMerge(model.details.lora), ...lines, ...instructions ? loadingLines(instructions) : []],
 	};
+}
+
+/** Computed weights are quantised from float32, and so rounded only once. GGUF's writer makes its own blocks. */
+function forQuantising(model: SavedModel, scheme: string | undefined, facts: QuantisingFacts): SavedModel {
+	if (isFp8Form(scheme)) {
+		return quantiseModel(model, scheme, facts);
+	}
+
+	const isWidened = scheme !== undefined && facts.isComputed;
+	return isWidened ? {...model, tensors: model.tensors.map(tensor => unrounded(tensor))} : model;
 }
 
 /** Refuses or warns of a destination whose name suggests another format. */

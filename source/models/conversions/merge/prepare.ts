@@ -78,9 +78,11 @@ export async function prepareMerge(
 	const {tensors, uncast} = combineModels(models, sources, {dtype, combine: recording});
 	const differences = checkSameFunction(models, sources, options);
 	const chosen = chooseModelFiles(models, recipe, options);
-	const estimates = recipe.base && !options.dryRun
+	const tried = recipe.base && !options.dryRun
 		? await estimate(ingredients, {combine, recipe}, control)
 		: noEstimates;
+	// What is quantised is never rounded to a dtype.
+	const estimates = options.quantize === undefined ? tried : {...tried, update_kept: null};
 	const verdict = judge(estimates, {tensors, isDtypeGiven: dtype !== undefined});
 
 	const inputWarnings = [chosen, ...models].flatMap(({warnings}) => warnings);
@@ -95,7 +97,8 @@ export async function prepareMerge(
 	const provenance = textOutput(provenanceNames[0]!, provenanceOf(recipe, tensors, usedSeed));
 	const extraOutputs = [...combineModules(models, {dtype, combine}), provenance];
 	const bases = models.flatMap(({base}) => base ?? []);
-	const conversion = await writeModel({model, inputs: [...inputs, ...bases], extraOutputs}, options);
+	const finished = {model, inputs: [...inputs, ...bases], extraOutputs, isComputed: true};
+	const conversion = await writeModel(finished, options);
 
 	const measured = measuredIn(tensors);
 	const lines = [

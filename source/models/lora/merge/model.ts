@@ -62,8 +62,7 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 	// The recorded base is the right one, whichever class it was loaded as.
 	const isChosen = !isWhole && context.base !== undefined;
 	const mismatches = isChosen ? await checkBaseFamily(adapter, {path, identity}, context) : [];
-	// Only a base that was quantised before can lie on the grid that the result is rounded to.
-	const rounding = {...context, quantize: decoded && context.quantize};
+	const rounding = {...context, isBaseQuantised: decoded !== undefined};
 	const survival = context.dryRun ? undefined : await measureSurvival(adapter, merged, rounding);
 	const summary = {
 		merged_into: path,

@@ -15,7 +15,12 @@ import {type Fp8Form, inFp8, isFp8Form} from '../../quantised/to-fp8.js';
 import type {Adapter} from '../adapter.js';
 import type {Merged, WeightChange} from './weights.js';
 
-export type SurvivalOptions = AllowOptions & {dtype?: FloatDtype | 'same'; quantize?: string; control: Control};
+export type SurvivalOptions = AllowOptions & {
+	dtype?: FloatDtype | 'same';
+	quantize?: string;
+	isBaseQuantised: boolean;
+	control: Control;
+};
 
 type Pair = [Expression, Expression];
 
@@ -26,13 +31,14 @@ const mostSamples = 512;
 /**
 The share of the update that is left in the output's dtype: 1 − ‖rounded − exact‖ / ‖exact − base‖.
 It refuses an adapter that was never trained, and a default dtype that loses more than half.
+There is no such share if the merge is quantised, since it is then never rounded to a dtype.
 */
 export async function measureSurvival(
 	adapter: Adapter,
 	merged: Merged,
 	options: SurvivalOptions,
-): Promise<{kept: number; warnings: string[]}> {
-	const {dtype, control} = options;
+): Promise<{kept?: number; warnings: string[]}> {
+	const {dtype, quantize, control} = options;
 	const samples = spreadOver(merged.updated).map(change => sampleOf(change, dtype));
 	const squares = await squaredDistances(samples.flatMap(({update, error}) => [update, error]), control);
 	const total = (offset: number): number =>
@@ -44,15 +50,19 @@ export async function measureSurvival(
 	const warnings = showsTraining || await isTrained(adapter, merged, control)
 		? []
 		: [refuseUnlessAllowed(untrained(adapter), options)];
+	if (quantize !== undefined) {
+		if (isFp8Form(quantize) && options.isBaseQuantised && update > 0) {
+			await requireSurvivalInFp8(adapter, merged, quantize, control);
+		}
+
+		return {warnings};
+	}
+
 	// A NaN or an Inf is refused, by name, as it is written.
 	const cost = Math.sqrt(error / update);
 	const kept = Number.isFinite(cost) ? Number(Math.max(0, 1 - cost).toFixed(3)) : 1;
 	if (kept < 0.5 && dtype === undefined && warnings.length === 0) {
 		throw updateLost(adapter, kept, commonestFloat(merged.updated.map(({before}) => before))!);
-	}
-
-	if (isFp8Form(options.quantize) && update > 0) {
-		await requireSurvivalInFp8(adapter, merged, options.quantize, control);
 	}
 
 	return {kept, warnings};
@@ -66,8 +76,8 @@ A base that was FP8 already does, and there each weight may round back to what i
 */
 async function requireSurvivalInFp8(adapter: Adapter, merged: Merged, form: Fp8Form, control: Control): Promise<void> {
 	const pairs = spreadOver(merged.updated, mostSamplesInFp8).flatMap((change): Pair[] => {
-		const [before, after] = [change.before, change.after].map(each => firstRowsOf(each)) as Pair;
-		const {codes, scales, block} = inFp8(after, form);
+		const [before, after] = [change.before, change.after].map(each => firstRowsOf(unrounded(each))) as Pair;
+		const {codes, scales, block} = inFp8(firstRowsOf(change.after), form, true);
 		const rounded = dequantise({name: after.name, shape: after.shape, codes, code: 'e4m3', block, scales}, 'F32');
 		return [[before, after], [before, rounded], [after, rounded]];
 	});
