@@ -1,6 +1,6 @@
 // Reads and changes the settings of config.json. A change leaves the rest of its text as it is.
 import {type FloatDtype, torchNames} from '../core/dtypes.js';
-import {asRecord, formatMembers, isRecord, membersOf, parseJson} from '../formats/codecs/json.js';
+import {asRecord, formatMembers, isRecord, membersOf, parseJson, replacementFor} from '../formats/codecs/json.js';
 import {type Config, configName} from '../formats/hf/config.js';
 
 /** A setting of the language model, which a multimodal config keeps in its `text_config`. */
@@ -39,18 +39,42 @@ export function withTextSetting(config: Config, key: string, value: unknown): Co
 
 /** Sets the value at a path of keys, such as `['text_config', 'vocab_size']`. Undefined removes the key. */
 export function withSetting(config: Config, path: string[], value: unknown): Config {
-	const text = `${withMember(config.text, path, value, '')}\n`;
+	const json = value === undefined ? value : replacementFor(textAt(config, path), value, '  '.repeat(path.length));
+	return withText(config, path, json);
+}
+
+/** Gives a setting the very text that it has in `source`, wherever that states it. */
+export function withSettingOf(config: Config, key: string, source: Config): Config {
+	let changed = config;
+	for (const path of pathsOf(source, key)) {
+		changed = withText(changed, path, textAt(source, path));
+	}
+
+	return changed;
+}
+
+function textAt(config: Config, path: string[]): string | undefined {
+	let text: string | undefined = config.text;
+	for (const key of path) {
+		text = membersOf(text ?? '{}').get(key);
+	}
+
+	return text;
+}
+
+function withText(config: Config, path: string[], json: string | undefined): Config {
+	const text = `${withMember(config.text, path, json, '')}\n`;
 	return {...config, text, values: parseJson(text, configName) as Config['values']};
 }
 
-function withMember(objectText: string, [key, ...innerPath]: string[], value: unknown, indent: string): string {
-	const members = membersOf(objectText);
+function withMember(object: string, [key, ...innerPath]: string[], json: string | undefined, indent: string): string {
+	const members = membersOf(object);
 	const wasSorted = [...members.keys()].every((name, index, names) => index === 0 || names[index - 1]! < name);
-	const isLast = innerPath.length === 0;
-	const section = members.get(key!) ?? '{}';
-	members.set(key!, isLast ? JSON.stringify(value) : withMember(section, innerPath, value, `${indent}  `));
-	if (isLast && value === undefined) {
+	const text = innerPath.length === 0 ? json : withMember(members.get(key!) ?? '{}', innerPath, json, `${indent}  `);
+	if (text === undefined) {
 		members.delete(key!);
+	} else {
+		members.set(key!, text);
 	}
 
 	return formatMembers(wasSorted ? [...members].toSorted(([a], [b]) => a < b ? -1 : 1) : members, indent);

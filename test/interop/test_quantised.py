@@ -47,9 +47,9 @@ def distance(model, reference):
     return ((logits - expected).norm() / expected.norm()).item()
 
 
-def in_bitsandbytes(directory, dtype=torch.bfloat16, **settings):
+def in_bitsandbytes(directory, dtype=torch.bfloat16, family="llama", **settings):
     """Saves a model that bitsandbytes has quantised as `base`, and loads that."""
-    build(dtype=dtype).save_pretrained(directory / "plain")
+    build(family, dtype).save_pretrained(directory / "plain")
     config = transformers.BitsAndBytesConfig(**settings)
     load(directory / "plain", quantization_config=config).save_pretrained(directory / "base")
     return load(directory / "base")
@@ -107,6 +107,17 @@ def test_a_qlora_merges_to_the_logits_that_it_was_trained_to(tmp_path):
     flags = ["--merge-lora", "--adapter-config", tmp_path / "adapter/adapter_config.json"]
     ckptop("export", tmp_path / "state/model.pt", tmp_path / "whole", *flags)
     assert_same_bits(exported(tmp_path / "whole"), exported(tmp_path / "merged"))
+
+
+@pytest.mark.parametrize("targets", [["c_attn", "c_proj"], ["wpe"]], ids=["conv1d", "unquantised"])
+def test_a_qlora_of_gpt2_merges_and_loads(tmp_path, targets):
+    base = in_bitsandbytes(tmp_path, torch.float32, "gpt2", load_in_4bit=True)
+    config = peft.LoraConfig(r=4, target_modules=targets, init_lora_weights=False)
+    model = peft.get_peft_model(base, config)
+    model.save_pretrained(tmp_path / "adapter")
+    result = ckptop_json("export", tmp_path / "adapter", tmp_path / "merged", "--merge-lora")
+    assert ("still_quantised" in result) == (targets == ["wpe"])
+    assert distance(load(tmp_path / "merged"), model.eval()) < 0.02
 
 
 def in_compressed_tensors(directory, scheme, dtype=torch.bfloat16):
@@ -195,8 +206,9 @@ def test_both_fp8_forms_have_the_bits_of_their_libraries(tmp_path, dtype):
         ("llama", {"tie_word_embeddings": True}),
         ("qwen3_moe", EXPERTS),
         ("mixtral", {"num_local_experts": 2}),
+        ("gpt_bigcode", {"bos_token_id": 0, "eos_token_id": 0}),
     ],
-    ids=["llama", "qwen3_moe", "mixtral"],
+    ids=["llama", "qwen3_moe", "mixtral", "gpt_bigcode"],
 )
 def test_transformers_loads_fp8(tmp_path, form, family, settings):
     model = build(family, **settings)

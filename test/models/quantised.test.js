@@ -3,6 +3,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
 import {ckptop, ckptopJson} from '../helpers/cli.js';
+import {familyFixture, modelDirectory} from '../helpers/models.js';
 import {runParts, savePlan} from '../helpers/parts.js';
 import {described, f32, readModel, safetensors} from '../helpers/safetensors.js';
 import {makeTree} from '../helpers/tree.js';
@@ -122,11 +123,13 @@ test('a missing or misshapen part fails verify, and is never decoded', async t =
 test('what ckptop cannot decode is refused by name, and is no damage', async t => {
 	const int4 = schemes['compressed-tensors int4'](module, [8, 24]);
 	const fp8 = schemes['fp8-block'](module, [8, 8]);
+	const int3 = {...int4.settings, config_groups: {group_0: {weights: {num_bits: 3}}}};
 	const qweight = {[`${module}.qweight`]: int4.tensors[`${weight}_packed`]};
 	await Promise.all([
 		[{tensors: qweight, settings: {quant_method: 'awq'}}, /awq/],
 		[{...int4, tensors: {...int4.tensors, [`${weight}_g_idx`]: f32([1], [0])}}, /g_idx/],
 		[{...int4, settings: {...int4.settings, transform_config: {config_groups: {}}}}, /transform_config/],
+		[{...int4, settings: int3}, /int3.*knows only.*int4 and int8/],
 		[{...fp8, tensors: {...without(fp8.tensors, '_inv'), [`${module}.scale`]: f32([1], [1])}}, /down_proj\.scale/],
 		[{...fp8, tensors: {...fp8.tensors, 'w1.weight': {...fp8.tensors[weight], dtype: 'I8'}}}, /w1\.weight/],
 	].map(async ([model, pattern]) => {
@@ -146,6 +149,63 @@ test('codes under a float dtype are neither cast nor taken for NaN', async t => 
 	t.like(await ckptopJson(['verify', source]), {status: 'ok', warnings: []});
 	const {tensors} = await exported(t, source, '--dtype', 'float16');
 	t.like(described(tensors), described(quantised.tensors));
+});
+
+test('codes under a float dtype that have lost all their scales are incomplete', async t => {
+	const [whole, bare] = [0, 1].map(layer =>
+		schemes['bitsandbytes nf4'](module.replace('0', layer), [64, 64], 'BF16'));
+	const name = weight.replace('0', '1');
+	t.true(floatsOf(bare.tensors[name]).includes(Number.NaN));
+	const source = modelOf(t, {...whole, tensors: {...whole.tensors, [name]: bare.tensors[name]}});
+	t.like(await ckptopJson(['verify', source], {code: 1}), {status: 'incomplete', problems: [{tensor: name}]});
+	t.like(await refusal(t, source, '--dequantize'), {code: 'incomplete'});
+});
+
+test('bitsandbytes\' Conv1D is transposed back, and a layer that may be one is refused', async t => {
+	const layer = 'transformer.h.0.attn.c_proj';
+	const {tensors, settings, values} = schemes['bitsandbytes int8'](layer, [3, 5]);
+	const asFamily = config => writeModel(t, tensors, {...config, quantization_config: settings});
+	const decodedAs = async config => {
+		const flags = ['--dequantize', '--allow', 'missing-weight', '--allow', 'config-mismatch'];
+		const {tensors: {[`${layer}.weight`]: decoded}} = await exported(t, asFamily(config), ...flags);
+		return [decoded.shape, [...floatsOf(decoded)]];
+	};
+
+	const straight = values.map(value => rounded('BF16', value));
+	const transposed = range(15).map(index => straight[((index % 3) * 5) + Math.floor(index / 3)]);
+	t.deepEqual(await decodedAs({model_type: 'gpt2'}), [[5, 3], transposed]);
+	t.deepEqual(await decodedAs({decoder: {model_type: 'gpt2'}}), [[5, 3], transposed]);
+	t.deepEqual(await decodedAs({model_type: 'gpt_bigcode'}), [[3, 5], straight]);
+	t.like(await refusal(t, asFamily({}), '--dequantize'), {code: 'unsupported-quantisation'});
+	t.like(await refusal(t, writeModel(t, tensors), '--dequantize'), {code: 'config-needed'});
+});
+
+/** A whole model, with the layers that match in NF4. */
+function inNf4(t, {tensors, config}, pattern, changes) {
+	const parts = Object.entries(tensors).map(([name, tensor]) => pattern.test(name)
+		? schemes['bitsandbytes nf4'](name.replace(/\.weight$/, ''), tensor.shape).tensors
+		: {[name]: tensor});
+	const settings = {...config, quantization_config: {quant_method: 'bitsandbytes'}, ...changes};
+	return modelDirectory(t, Object.assign({}, ...parts), settings);
+}
+
+test('the fit check judges the shapes that the weights decode to', async t => {
+	const llamaWith = changes => inNf4(t, familyFixture('LlamaForCausalLM'), /_proj\.weight$/, changes);
+	t.like(await ckptopJson(['verify', llamaWith({}), '--quick']), {status: 'ok', warnings: []});
+	const wider = llamaWith({intermediate_size: 96});
+	const {warnings} = await ckptopJson(['verify', wider, '--quick']);
+	t.regex(warnings[0], /is \[32, 48], but .*intermediate_size 96/);
+	t.like(await refusal(t, wider), {code: 'config-mismatch'});
+	t.like(await refusal(t, llamaWith({num_hidden_layers: 5})), {code: 'missing-weight'});
+});
+
+test('experts that a quantiser has made into Linear layers are not taken for missing', async t => {
+	const {tensors, config} = familyFixture('DeepseekV3ForCausalLM');
+	const split = Object.entries(tensors).map(([name, tensor]) => /experts\.\w+_proj$/.test(name)
+		? [`${name}s.0.weight`, {shape: tensor.shape.slice(1)}]
+		: [name, tensor]);
+	const source = inNf4(t, {tensors: Object.fromEntries(split), config}, /_projs\./);
+	t.like(await ckptopJson(['verify', source, '--quick']), {status: 'ok', warnings: []});
 });
 
 test('diff and average go by the decoded values, and the list names the scheme', async t => {
@@ -191,11 +251,14 @@ test('a merge adds to the decoded base as that is rounded, and does not quantise
 
 test('a merge into unquantised layers leaves the codes as they are', async t => {
 	const quantised = schemes['compressed-tensors int4'](module, [8, 24]);
-	const flags = ['--merge-lora', '--base', modelOf(t, quantised)];
+	const base = modelOf(t, quantised);
+	const stated = JSON.stringify(quantised.settings).replace('{', '{"threshold": 6.0, ');
+	fs.writeFileSync(path.join(base, 'config.json'), `{"model_type": "unlisted", "quantization_config": ${stated}}`);
+	const flags = ['--merge-lora', '--base', base];
 	const {out, result, tensors} = await exported(t, writeAdapter(t, 'lm_head', [6, 8]), ...flags);
 	const merged = bf16([6, 8], floatsOf(head['lm_head.weight']).map(value => value + 0.25));
 	t.deepEqual(described(tensors), described({...quantised.tensors, 'lm_head.weight': merged}));
-	t.deepEqual(configOf(out).quantization_config, quantised.settings);
+	t.true(fs.readFileSync(path.join(out, 'config.json'), 'utf8').includes(stated));
 	t.is(result.still_quantised, 'compressed-tensors int4');
 });
 
@@ -309,6 +372,26 @@ test('modules that servers join are quantised together or not at all, and the co
 	t.deepEqual(await staying('fp8-dynamic'), [['lm_head', 'mlp.gate', 'vision_adapter.fc1'], 0]);
 });
 
+test('short blocks stay unquantised only where transformers would decode them wrongly in silence', async t => {
+	const source = writeModel(t, layerOf({
+		'mlp.gate_proj': [128, 8],
+		'mlp.up_proj': [192, 8],
+		'mlp.down_proj': [8, 192],
+		'self_attn.o_proj': [192, 131],
+		'self_attn.kv_b_proj': [576, 8],
+	}), {});
+	const {result} = await exported(t, source, '--quantize', 'fp8-block');
+	const left = ['down_proj', 'gate_proj', 'up_proj'].map(name => `model.layers.0.mlp.${name}`);
+	t.deepEqual(result.quantised.unquantised.toSorted(), ['lm_head', ...left]);
+	t.regex(result.warnings.join('\n'), /^Left .*up_proj.*wrongly/m);
+});
+
+test('GPT-2\'s names are quantised in a family where they are Linear layers', async t => {
+	const source = writeModel(t, layerOf({'attn.c_attn': [24, 8], 'mlp.c_fc': [8, 8]}), {model_type: 'qwen'});
+	const {result} = await exported(t, source, '--quantize', 'fp8-dynamic');
+	t.is(result.quantised.weights, 2);
+});
+
 test('fused experts, unknown layers, an Inf and a missing config cannot be quantised', async t => {
 	const known = layerOf({'mlp.down_proj': [8, 8]});
 	await Promise.all([
@@ -325,7 +408,7 @@ test('parts and buckets give the same bytes and the same error, also for a weigh
 	// A few rows over and over, which is quick to make. 128 of them do not divide a step.
 	const {data} = randomWeight('rows', [67, 3001]);
 	const large = {dtype: 'BF16', shape: [5700, 3001], data: Buffer.alloc(5700 * 3001 * 2, data)};
-	const source = writeModel(t, {[weight]: large, ...layerOf({'self_attn.o_proj': [130, 8]})}, {});
+	const source = writeModel(t, {[weight]: large, ...layerOf({'self_attn.o_proj': [131, 8]})}, {});
 	const flags = ['--quantize', 'fp8-block', '--max-shard-size', '1MB'];
 	const {result, tensors} = await exported(t, source, ...flags);
 

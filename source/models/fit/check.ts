@@ -41,13 +41,13 @@ export async function checkFit<Kind extends Model>(model: Kind, options: FitOpti
 	}
 
 	fit = withoutWrapperClass(fit, identity);
-	fit = fitQuantisation(fit, identity);
+	const {fit: described, plain} = fitQuantisation(fit, identity);
 	// These load the table of layouts, which is large.
 	const [{fitWeights}, {fitSpecialTokens}] = await Promise.all([
 		import('./weights.js'),
 		import('./special-tokens.js'),
 	]);
-	const {fit: weighed, vocabulary} = fitWeights(fit, identity, options);
+	const {fit: weighed, vocabulary} = fitWeights(described, plain, identity, options);
 	fit = fitPredictionLayers(weighed, options.openBase);
 	fit = fitSpecialTokens(fit, {...options, className: identity.family?.className, vocabulary});
 	return fitAddedTokens(fit, {...options, vocabulary, statedVocabulary: textSetting(config, 'vocab_size')});

@@ -4,13 +4,12 @@ import {DamageError, codeOf} from '../../core/errors.js';
 import type {Expression} from '../../core/expression.js';
 import type {Model} from '../model.js';
 import {isQuantisedWeight} from '../precision.js';
-import {readQuantised} from '../quantised/decode.js';
+import {decodeTensors} from '../quantised/decode.js';
 import {
-	type Stated, isPlainModel, isQuantiserState, quantisationFile, quantisationKey as key, statedQuantisation,
-	withoutQuantisation,
+	isPlainModel, isQuantiserState, quantisationFile, quantisationKey as key, statedQuantisation, withoutQuantisation,
 } from '../quantised/scheme.js';
 import type {Identity} from '../transformers/index.js';
-import {type Fit, withMisfits, withRepair} from './misfit.js';
+import {type Fit, type Misfit, withMisfits, withRepair} from './misfit.js';
 
 const named = (pattern: RegExp) => ({name}: Expression): boolean => pattern.test(name);
 
@@ -23,7 +22,40 @@ const marks = new Map<unknown, (tensor: Expression) => boolean>([
 	['fbgemm_fp8', ({dtype}) => isQuantised(dtype)],
 ]);
 
-export function fitQuantisation<Kind extends Model>(fit: Fit<Kind>, {family, isCustom}: Identity): Fit<Kind> {
+/**
+Each quantised weight must have its scales, in the right shape. A scheme that is not known is not judged.
+`plain` has the model's tensors with each weight as it decodes, unless they cannot be decoded.
+*/
+export function fitQuantisation<Kind extends Model>(
+	given: Fit<Kind>,
+	identity: Identity,
+): {fit: Fit<Kind>; plain?: Expression[]} {
+	const fit = fitMethod(given, identity);
+	if (fit.misfits.length > given.misfits.length) {
+		return {fit};
+	}
+
+	const {tensors, config} = fit.model;
+	try {
+		return {fit, plain: decodeTensors(tensors, config)?.tensors ?? tensors};
+	} catch (error) {
+		if (error instanceof DamageError) {
+			const {status, message, tensor} = error.problem;
+			const misfit: Misfit = status === 'incomplete'
+				? {code: 'missing-weight', message, tensor}
+				: {code: 'quantisation-mismatch', message, tensor, isIsolated: true};
+			return {fit: withMisfits(fit, misfit)};
+		}
+
+		if (codeOf(error) !== 'unsupported-quantisation' && codeOf(error) !== 'config-needed') {
+			throw error;
+		}
+
+		return {fit};
+	}
+}
+
+function fitMethod<Kind extends Model>(fit: Fit<Kind>, {family, isCustom}: Identity): Fit<Kind> {
 	const {tensors, files} = fit.model;
 	const config = fit.model.config!;
 	const stated = statedQuantisation(config);
@@ -45,26 +77,5 @@ export function fitQuantisation<Kind extends Model>(fit: Fit<Kind>, {family, isC
 	const mark = marks.get(method);
 	const message = `config.json has a ${key} for ${String(method)}, but the weights are not stored in that way.`;
 	const lacksMark = mark && !tensors.some(tensor => mark(tensor));
-	return lacksMark ? withMisfits(fit, {code: 'quantisation-mismatch', message}) : withPartsChecked(fit, stated);
-}
-
-/** Each quantised weight must have its scales, in the right shape. A scheme that is not known is not judged. */
-function withPartsChecked<Kind extends Model>(fit: Fit<Kind>, stated: Stated): Fit<Kind> {
-	try {
-		readQuantised(fit.model.tensors, stated);
-		return fit;
-	} catch (error) {
-		if (error instanceof DamageError) {
-			const {status, message, tensor} = error.problem;
-			return withMisfits(fit, status === 'incomplete'
-				? {code: 'missing-weight', message, tensor}
-				: {code: 'quantisation-mismatch', message, tensor, isIsolated: true});
-		}
-
-		if (codeOf(error) !== 'unsupported-quantisation') {
-			throw error;
-		}
-
-		return fit;
-	}
+	return lacksMark ? withMisfits(fit, {code: 'quantisation-mismatch', message}) : fit;
 }

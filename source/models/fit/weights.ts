@@ -1,9 +1,8 @@
 // Judges the weights by what from_pretrained would make of them, as far as their class is known.
 import {codeOf, messageOf} from '../../core/errors.js';
-import type {Header} from '../../core/expression.js';
+import type {Expression, Header} from '../../core/expression.js';
 import {statedClass, withSetting} from '../config.js';
 import {type Model, withWarnings} from '../model.js';
-import {isQuantisedWeight} from '../precision.js';
 import type {Family, Identity} from '../transformers/index.js';
 import {namesOf, sampleOf} from '../transformers/names.js';
 import {shortfalls} from '../weight-warnings.js';
@@ -13,21 +12,22 @@ import {predictionLayerTest} from './prediction-layers.js';
 import {findTensorMisfits} from './tensors.js';
 import {fitVocabulary, tokenEmbeddings} from './vocabulary.js';
 
-/** `vocabulary` is the number of rows in the embedding, if that is known. */
+/**
+`plain` has the model's tensors, decoded if they are quantised. Without it, little can be judged.
+`vocabulary` is the number of rows in the embedding, if that is known.
+*/
 export function fitWeights<Kind extends Model>(
 	fit: Fit<Kind>,
+	plain: Expression[] | undefined,
 	{family, candidates, isCustom}: Identity,
 	{mayHaveOtherNames = false, isConfigBorrowed = false},
 ): {fit: Fit<Kind>; vocabulary?: number} {
-	const isPredictionLayer = predictionLayerTest(fit.model.config!);
-	const tensors = fit.model.tensors.filter(({name}) => !isPredictionLayer(name));
-	// Packed weights have names and shapes of their own.
-	const isQuantised = tensors.some(tensor => isQuantisedWeight(tensor))
-		|| 'quantization_config' in fit.model.config!.values;
-	if (!family || isQuantised) {
+	if (!family || !plain) {
 		return {fit: withDoubts(fit)};
 	}
 
+	const isPredictionLayer = predictionLayerTest(fit.model.config!);
+	const tensors = plain.filter(({name}) => !isPredictionLayer(name));
 	// The table lacks the modules that only some configs add, so a few unknown names mean nothing.
 	const samples = sampleOf(namesOf(tensors).filter(name => /\.(?:weight|bias)$/.test(name)));
 	const unknown = [...family.loadings(samples)].filter(([, {name}]) => !family.has(name)).map(([name]) => name);
@@ -36,6 +36,11 @@ export function fitWeights<Kind extends Model>(
 			+ 'The config may be of another family.';
 		const isCertain = family.isComplete && !isCustom && !mayHaveOtherNames;
 		return {fit: isCertain ? withMisfits(fit, {code: 'config-mismatch', message}) : withDoubts(fit)};
+	}
+
+	// Quantisers take only Linear layers, so some make one of each expert. Loaders do the same to the model first.
+	if (plain !== fit.model.tensors && unknown.some(name => name.includes('experts.'))) {
+		return {fit: withDoubts(fit)};
 	}
 
 	let stateDict;

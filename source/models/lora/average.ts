@@ -132,12 +132,13 @@ function peftMean(inputs: Inputs, {tensors, files}: Mean): Mean {
 
 function diffusersMean(inputs: Inputs, {tensors, files}: Mean, lora: DiffusersLora): Mean {
 	const {recorded, components} = lora;
-	const changes = components.map(component => widened(recorded ?? {}, inputs.weights.length, `${component}.`));
+	const changes = components.flatMap(component =>
+		Object.entries(widened(recorded?.values ?? {}, inputs.weights.length, `${component}.`)));
 	return {
 		tensors: sideBySide(inputs, tensors, {unknown: []}),
 		files,
 		// Without settings, alpha is taken to be the rank, and so grows with it.
-		metadata: recorded && {[settingsKey]: JSON.stringify(Object.assign({...recorded}, ...changes))},
+		metadata: recorded && {[settingsKey]: withMembers(recorded.text, Object.fromEntries(changes))},
 	};
 }
 

@@ -16,7 +16,7 @@ export type DiffusersLora = {
 	/** The parts of the pipeline that it adapts, such as `unet`. Each tensor's name begins with one. */
 	components: string[];
 	/** Peft's settings, with a component before each key. Older files have none. */
-	recorded: Record<string, unknown> | undefined;
+	recorded: {text: string; values: Record<string, unknown>} | undefined;
 };
 
 export function readDiffusersLora({fileTable, weights}: OpenCheckpoint): DiffusersLora | undefined {
@@ -31,13 +31,13 @@ export function readDiffusersLora({fileTable, weights}: OpenCheckpoint): Diffuse
 	return {
 		path: file.path,
 		components: [...new Set(weights.flatMap(({name}) => componentName.exec(name)?.[0] ?? []))],
-		recorded: typeof text === 'string' ? asRecord(parseJson(text, file.path)) : undefined,
+		recorded: typeof text === 'string' ? {text, values: asRecord(parseJson(text, file.path))} : undefined,
 	};
 }
 
 /** `downs` are the component's `lora_A` factors. */
 export function settingsOfComponent(lora: DiffusersLora, component: string, downs: Expression[]): LoraSettings {
-	const own = Object.entries(lora.recorded ?? {})
+	const own = Object.entries(lora.recorded?.values ?? {})
 		.filter(([key]) => key.startsWith(`${component}.`))
 		.map(([key, value]) => [key.slice(component.length + 1), value]);
 	// Where nothing is recorded, diffusers takes alpha to be the rank.

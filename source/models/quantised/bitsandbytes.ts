@@ -1,13 +1,17 @@
-// NF4, FP4 and int8, as transformers saves them. The tensors describe themselves, so no config is needed.
+// NF4, FP4 and int8, as transformers saves them. The tensors describe themselves, but for GPT-2's Conv1D.
 import * as v from 'valibot';
 import {volume} from '../../core/box.js';
 import {isFloat, parseDtype, widthOf} from '../../core/dtypes.js';
+import {UserError} from '../../core/errors.js';
 import {type Expression, isStored} from '../../core/expression.js';
+import {mention} from '../../core/mentions.js';
 import {formatShape} from '../../core/text.js';
-import {reshape} from '../../core/views.js';
+import {reshape, transpose} from '../../core/views.js';
 import {dequantise} from '../../engine/operations/dequantise.js';
 import {parseJson} from '../../formats/codecs/json.js';
 import {conform} from '../../formats/codecs/schema.js';
+import type {Config} from '../../formats/hf/config.js';
+import {classOfConv1dNames, conv1dNames} from '../transformers/conv1d.js';
 import {
 	type Parts, type QuantisedWeight, type SchemeReader, inShape, positiveCount, readSettings, requireDtype, scalesFor,
 	unsupported,
@@ -23,7 +27,30 @@ const stateSchema = v.object({
 
 type State = v.InferOutput<typeof stateSchema>;
 
-export const readBitsandbytes: SchemeReader = (codes, parts) => {
+export function bitsandbytesReader(config: Config | undefined): SchemeReader {
+	return (codes, parts) => {
+		const weight = readWeight(codes, parts);
+		return weight && {...weight, decode: to => oriented(weight.decode(to), config)};
+	};
+}
+
+/** Transformers replaces a Conv1D with a quantised Linear, so it saves the codes of the transposed weight. */
+function oriented(weight: Expression, config: Config | undefined): Expression {
+	const {name} = weight;
+	const layer = /([^.]+)(?:\.base_layer)?\.weight$/.exec(name)?.[1] ?? '';
+	const layerClass = conv1dNames.test(layer) ? classOfConv1dNames(config) : 'Linear';
+	if (layerClass === undefined) {
+		const doubt = `${name} must be transposed if its layer is a Conv1D, as in GPT-2`;
+		const advice = `Give the model's config.json with ${mention('config')}.`;
+		throw config?.family === undefined
+			? new UserError('config-needed', `${doubt}. ${advice}`, {tensor: name})
+			: unsupported(`${doubt}, and ckptop does not know the layers of ${config.family}`, {tensor: name});
+	}
+
+	return layerClass === 'Conv1D' ? transpose(weight, 0, -1) : weight;
+}
+
+function readWeight(codes: Expression, parts: Parts): QuantisedWeight | undefined {
 	const {name, dtype, shape} = codes;
 	if (dtype === 'I8' && shape.length === 2 && name.endsWith('.weight')) {
 		return readInt8(codes, parts);
@@ -31,7 +58,7 @@ export const readBitsandbytes: SchemeReader = (codes, parts) => {
 
 	const isPacked = dtype === 'U8' ? shape.length === 2 && shape[1] === 1 : isStored(codes) && codes.holdsCodes;
 	return isPacked ? readFourBits(codes, parts) : undefined;
-};
+}
 
 function readInt8(codes: Expression, parts: Parts): QuantisedWeight {
 	const {name, shape} = codes;

@@ -136,7 +136,8 @@ function chooseReading({module, stored, shape, scales}: Weight, groups: Group[])
 	});
 	if (!readings[0]) {
 		const kinds = candidates.map(group => `${group.type}${group.num_bits}`).join(' or ') || 'in no config group';
-		throw unsupported(`${stored.name} is ${kinds}, stored as ${stored.dtype}`, {tensor: stored.name});
+		const known = 'ckptop knows only float8 as F8_E4M3, float4 as U8, and int4 and int8 as I8 or I32';
+		throw unsupported(`${stored.name} is ${kinds}, stored as ${stored.dtype}, and ${known}`, {tensor: stored.name});
 	}
 
 	const fitting = readings.filter(({code, block}) =>

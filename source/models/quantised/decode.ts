@@ -9,19 +9,19 @@ import {textSetting} from '../config.js';
 import {readModelFiles} from '../model-files.js';
 import type {Model, ModelDetails} from '../model.js';
 import {commonestFloat, isQuantisedWeight} from '../precision.js';
-import {readBitsandbytes} from './bitsandbytes.js';
+import {bitsandbytesReader} from './bitsandbytes.js';
 import {compressedTensorsReader} from './compressed-tensors.js';
 import {fp8Reader} from './fp8.js';
 import {readMxfp4} from './mxfp4.js';
 import {Parts, type QuantisedWeight, type SchemeReader, unsupported} from './parts.js';
 import {type Stated, isPlainModel, schemeOf, statedQuantisation, withoutQuantisation} from './scheme.js';
 
-const readers = new Map<unknown, (stated: Stated) => SchemeReader>([
+const readers = new Map<unknown, (stated: Stated, config?: Config) => SchemeReader>([
 	['fp8', fp8Reader],
 	['fbgemm_fp8', fp8Reader],
 	['compressed-tensors', compressedTensorsReader],
 	['mxfp4', () => readMxfp4],
-	['bitsandbytes', () => readBitsandbytes],
+	['bitsandbytes', (_, config) => bitsandbytesReader(config)],
 ]);
 
 // A plain model does not quantise its activations or its cache.
@@ -40,8 +40,8 @@ type QuantisedModel = {
 };
 
 /** Throws a `DamageError` if a part is missing or has the wrong shape, and refuses what it does not know. */
-export function readQuantised(tensors: Expression[], stated: Stated): QuantisedModel {
-	const read = readerFor(tensors, stated);
+function readQuantised(tensors: Expression[], stated: Stated, config: Config | undefined): QuantisedModel {
+	const read = readerFor(tensors, stated, config);
 	const parts = new Parts(tensors);
 	const weights = new Map<Expression, QuantisedWeight>();
 	for (const tensor of tensors) {
@@ -64,12 +64,12 @@ export function readQuantised(tensors: Expression[], stated: Stated): QuantisedM
 	};
 }
 
-function readerFor(tensors: Expression[], stated: Stated): SchemeReader {
+function readerFor(tensors: Expression[], stated: Stated, config: Config | undefined): SchemeReader {
 	const scheme = schemeOf(tensors, stated);
 	const method = scheme?.startsWith('bitsandbytes') ? 'bitsandbytes' : stated['quant_method'];
 	const reader = readers.get(method);
 	if (reader) {
-		return reader(stated);
+		return reader(stated, config);
 	}
 
 	const sign = tensors.find(tensor => isQuantisedWeight(tensor))?.name;
@@ -124,7 +124,7 @@ export function decodeTensors(tensors: Expression[], config?: Config, dtype?: Fl
 		return undefined;
 	}
 
-	const stored = readQuantised(tensors, stated);
+	const stored = readQuantised(tensors, stated, config);
 	const [first] = stored.weights.values();
 	const to = dtype ?? dtypeIn(config) ?? first?.dtype ?? commonestFloat(stored.plain) ?? 'BF16';
 	// The kernels stop at float32, which holds every decoded value.

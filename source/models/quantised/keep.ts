@@ -1,15 +1,14 @@
 // A merge works on the decoded base. If it changed no quantised weight, those are written as they were stored.
 import {groupBy} from '../../core/collections.js';
 import {type Expression, isStored, isView} from '../../core/expression.js';
-import {pathsOf, withSetting} from '../config.js';
+import {pathsOf, withSettingOf} from '../config.js';
 import type {SavedModel} from '../model.js';
 import {isDequantised} from '../precision.js';
-import {quantisationFile, quantisationKey, statedQuantisation} from './scheme.js';
+import {quantisationFile, quantisationKey} from './scheme.js';
 
 export function withUnchangedCodesKept(model: SavedModel): SavedModel {
 	const {quantisedBase: base, config} = model;
-	const [path] = base?.config ? pathsOf(base.config, quantisationKey) : [];
-	if (!base || !config || !path) {
+	if (!base?.config || !config || pathsOf(base.config, quantisationKey).length === 0) {
 		return model;
 	}
 
@@ -29,7 +28,7 @@ export function withUnchangedCodesKept(model: SavedModel): SavedModel {
 		...model,
 		tensors: [...model.tensors.filter(({name}) => !decodedNames.has(name)), ...parts],
 		shardGroups: [...plainGroups.filter(group => group.length > 0), ...groupsOfParts(parts)],
-		config: withSetting(config, path, statedQuantisation(base.config)),
+		config: withSettingOf(config, quantisationKey, base.config),
 		files: [...model.files, ...base.files.filter(({name}) => quantisationFile.test(name))],
 		details: {...details, still_quantised: dequantised!.scheme},
 	};

@@ -9,6 +9,7 @@ import {formatShape, listSome} from '../../core/text.js';
 import {blockLength} from '../../engine/operations/fp8.js';
 import {isInLayer, lastPartOf, moduleOf} from '../lora/tensors.js';
 import type {SavedModel} from '../model.js';
+import {classOfConv1dNames, conv1dNames} from '../transformers/conv1d.js';
 import {namesOf, templateOf} from '../transformers/names.js';
 
 /** Servers join the members of each list into one matrix, in this order. */
@@ -47,16 +48,22 @@ export function chooseProjections(model: SavedModel, inBlocks: boolean): {chosen
 	// What from_pretrained splits or reorders would leave its scales behind. It does know how to stack experts.
 	const isRearranged = ({name}: Expression): boolean =>
 		loadings?.get(name)!.converter !== undefined && expertOf(name) === undefined;
+	const hasLinearsOfGpt = classOfConv1dNames(model.config) === 'Linear';
+	const isProjection = (layer: string): boolean =>
+		projections.has(layer) || (hasLinearsOfGpt && conv1dNames.test(layer));
 	const isKnown = (tensor: Expression): boolean => tensor.shape.length === 2 && tensor.name.endsWith('.weight')
-		&& projections.has(lastPartOf(moduleOf(tensor.name))) && !usedDirectly.test(tensor.name)
+		&& isProjection(lastPartOf(moduleOf(tensor.name))) && !usedDirectly.test(tensor.name)
 		&& !isRearranged(tensor) && !staysFloat32?.(loadedName(tensor));
 
 	const groups = [...groupBy(matrices, tensor => groupOf(tensor.name)).values()];
 	const known = groups.filter(group => group.every(tensor => isKnown(tensor)));
 	const misaligned = inBlocks ? known.filter(group => !isAligned(group)) : [];
-	const chosen = known.filter(group => !misaligned.includes(group)).flat();
+	const aligned = known.filter(group => !misaligned.includes(group));
+	const misread = inBlocks ? aligned.filter(group => group.some(tensor => isMisread(tensor))) : [];
+	const chosen = aligned.filter(group => !misread.includes(group)).flat();
 	const warnings = [
 		describeMisaligned(misaligned.flat()),
+		describeMisread(misread.flat()),
 		describeUnknown(matrices, new Set(known.flat())),
 		inBlocks ? describeRagged(chosen) : undefined,
 	].filter(warning => warning !== undefined);
@@ -92,6 +99,16 @@ function isAligned(group: Expression[]): boolean {
 		|| [undefined, lastPartOf(moduleOf(name))].includes(fusedWith(name)?.at(-1)));
 }
 
+const isRagged = ({shape}: Expression): boolean =>
+	shape.some(length => length > blockLength && length % blockLength !== 0);
+
+/**
+Without FP8 kernels, transformers takes a block to be the shape divided by the grid of scales. It raises an error if
+that leaves a remainder, as with 576 rows. But it would decode 192 rows as two blocks of 96, and say nothing.
+*/
+const isMisread = (tensor: Expression): boolean =>
+	isRagged(tensor) && tensor.shape.every(length => length % Math.ceil(length / blockLength) === 0);
+
 const kindsOf = (tensors: Expression[]): string =>
 	listSome([...new Set(tensors.map(({name}) => templateOf(name)))], 6);
 
@@ -102,6 +119,13 @@ function describeMisaligned(tensors: Expression[]): string | undefined {
 		? undefined
 		: `Left ${kindsOf(tensors)} unquantised: servers join them, so their rows must come in whole blocks of `
 			+ `${blockLength}. ${byRows} has no such limit.`;
+}
+
+function describeMisread(tensors: Expression[]): string | undefined {
+	return tensors.length === 0
+		? undefined
+		: `Left ${kindsOf(tensors)} unquantised: their shapes are not in whole blocks of ${blockLength}, and `
+			+ `transformers would decode them wrongly wherever it has no FP8 kernels. ${byRows} has no such limit.`;
 }
 
 // Routers and the like are a small share of any model.
@@ -116,9 +140,9 @@ function describeUnknown(matrices: Expression[], known: Set<Expression>): string
 }
 
 function describeRagged(chosen: Expression[]): string | undefined {
-	const ragged = chosen.filter(({shape}) => shape.some(length => length > blockLength && length % blockLength !== 0));
+	const ragged = chosen.filter(tensor => isRagged(tensor));
 	return ragged.length === 0
 		? undefined
-		: `${kindsOf(ragged)} end in short blocks, as in DeepSeek-V3. transformers fails on those, or decodes them `
-			+ `wrongly, wherever it has no FP8 kernels. ${byRows} has no blocks.`;
+		: `${kindsOf(ragged)} end in short blocks, as in DeepSeek-V3. transformers refuses to load those `
+			+ `wherever it has no FP8 kernels. ${byRows} has no blocks.`;
 }

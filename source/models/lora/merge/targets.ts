@@ -6,6 +6,7 @@ import type {Expression} from '../../../core/expression.js';
 import {mention} from '../../../core/mentions.js';
 import {formatShape} from '../../../core/text.js';
 import {permute, reshape, transpose} from '../../../core/views.js';
+import {conv1dFamilies, conv1dNames} from '../../transformers/conv1d.js';
 import {type LoraSettings, matchesModule} from '../settings.js';
 import {type LoraLayer, lastPartOf} from '../tensors.js';
 import {isGroupedByExpert} from '../unsloth.js';
@@ -112,9 +113,6 @@ function fits(pairing: Pairing, isTransposed: boolean): boolean {
 
 const orient = (shape: number[], isTransposed: boolean): number[] => isTransposed ? shape.toReversed() : shape;
 
-// These families use transformers' Conv1D, a linear layer whose weight is stored transposed.
-const conv1dFamilies = new Set(['clvp', 'clvp_decoder', 'decision_transformer', 'gpt2', 'imagegpt', 'openai-gpt']);
-const conv1dNames = /^(?:c_attn|c_fc|c_proj|q_attn)$/;
 const transposedExpertFamilies = new Set(['aria', 'aria_text', 'ergo', 'gpt_oss', 'openai_privacy_filter']);
 
 function kindOf(pairing: Pairing): 'experts' | 'maybe-conv1d' | 'linear' {
