@@ -1,3 +1,4 @@
+import {isDeepStrictEqual} from 'node:util';
 import {LimitError, corrupt, incomplete} from '../../core/errors.js';
 import {limits, requireWithin} from '../../core/limits.js';
 import {readHead} from '../../storage/byte-source.js';
@@ -123,11 +124,37 @@ export function formatMembers(members: Iterable<[string, string]>, indent = ''):
 	return lines.length === 0 ? '{}' : `{\n${lines.join(',\n')}\n${indent}}`;
 }
 
-/** A JSON object's text with some members replaced or added. */
+/**
+A value as the JSON that takes the place of `old`. Whatever is equal keeps its old text, and a float stays one:
+Python tells `6.0` from `6`, and some configs of transformers refuse the wrong type.
+*/
+export function replacementFor(old: string | undefined, value: unknown, indent = ''): string {
+	const text = JSON.stringify(value);
+	if (old === undefined) {
+		return text;
+	}
+
+	if (isDeepStrictEqual(parseJson(old, 'A setting'), value)) {
+		return old;
+	}
+
+	if (isRecord(value) && old.startsWith('{')) {
+		const members = membersOf(old);
+		return formatMembers(Object.entries(value)
+			.filter(([, member]) => member !== undefined)
+			.map(([key, member]) => [key, replacementFor(members.get(key), member, `${indent}  `)]), indent);
+	}
+
+	return /^-?\d+$/.test(text) && /^-?\d+[.e]/i.test(old) ? `${text}.0` : text;
+}
+
+/** A JSON object's text with some members replaced or added. One that is undefined in `changes` stays as it is. */
 export function withMembers(text: string, changes: Record<string, unknown>): string {
 	const members = membersOf(text);
 	for (const [key, value] of Object.entries(changes)) {
-		members.set(key, JSON.stringify(value));
+		if (value !== undefined) {
+			members.set(key, replacementFor(members.get(key), value, '  '));
+		}
 	}
 
 	return `${formatMembers(members)}\n`;

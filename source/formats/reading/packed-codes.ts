@@ -10,7 +10,9 @@ export function withCodesMarked(weights: Tensor[]): Tensor[] {
 	}
 
 	const names = new Set(weights.map(({name}) => name));
-	const holdsCodes = (weight: Tensor): boolean =>
-		isColumn(weight) && (names.has(`${weight.name}.absmax`) || names.has(`${weight.name}.quant_map`));
-	return weights.map(weight => holdsCodes(weight) ? {...weight, holdsCodes: true} : weight);
+	const hasScales = ({name}: Tensor): boolean => names.has(`${name}.absmax`) || names.has(`${name}.quant_map`);
+	// A weight that has lost its scales is known by the same weight of another layer.
+	const kindOf = ({name}: Tensor): string => name.replaceAll(/\.\d+(?=\.)/g, '');
+	const kinds = new Set(weights.filter(each => isColumn(each) && hasScales(each)).map(each => kindOf(each)));
+	return weights.map(each => isColumn(each) && kinds.has(kindOf(each)) ? {...each, holdsCodes: true} : each);
 }
