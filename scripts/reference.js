@@ -239,7 +239,8 @@ function libraryPage() {
 	return [
 		'# The library',
 		'Install the npm package in your project. It is an ES module with type declarations. It starts threads and '
-		+ 'processes from its own files, so keep it external if you bundle. The wheel has [the same for Python](#python).',
+		+ 'processes from its own files, so keep it external if you bundle. '
+		+ 'The wheel has [the same for Python](#python).',
 		fenced('js', [
 			'import {CkptopError, exportModel, latest, watch} from \'ckptop\';',
 			'',

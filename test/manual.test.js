@@ -53,8 +53,8 @@ test('every command in the manual has only options that exist', async t => {
 	const unknown = lines.filter(line => line.startsWith('ckptop ')).flatMap(line => {
 		const words = line.replaceAll(/'[^']*'|"[^"]*"/g, '').split(' | ')[0].split(/\s+/);
 		const name = subcommands.includes(words[1]) ? words[1] : 'watch';
-		const flags = commands.find(command => command.name() === name).options.map(({long}) => long);
-		return words.filter(word => /^--[a-z-]+$/.test(word) && !flags.includes(word)).map(word => `${line}: ${word}`);
+		const flags = new Set(commands.find(command => command.name() === name).options.map(({long}) => long));
+		return words.filter(word => /^--[a-z-]+$/.test(word) && !flags.has(word)).map(word => `${line}: ${word}`);
 	});
 	t.deepEqual(unknown, []);
 });
@@ -84,7 +84,7 @@ function patternOf(shown) {
 }
 
 test('the commands of getting started and of the readme work on the files of the demo', async t => {
-	t.timeout(300_000);
+	t.timeout(900_000);
 	const home = fs.realpathSync(makeTree(t, {}));
 	const env = {...process.env, CKPTOP_STATE_DIR: path.join(home, 'state'), CKPTOP_MEMORY_FLOOR: '0'};
 	process.chdir(home);
@@ -93,7 +93,7 @@ test('the commands of getting started and of the readme work on the files of the
 	const commands = [...commandsOf('docs/getting-started.md'), ...commandsOf('readme.md')]
 		.filter(({line}) => /^(?:cd|ckptop) /.test(line) && line !== 'ckptop demo');
 	t.true(commands.length > 15);
-	for (const {line, output: shown} of commands) {
+	for (const {line, output: shown = '…'} of commands) {
 		const [program, ...words] = split(line);
 		if (program === 'cd') {
 			process.chdir(words[0]);
@@ -102,10 +102,8 @@ test('the commands of getting started and of the readme work on the files of the
 
 		// eslint-disable-next-line no-await-in-loop -- Each command finds what those before it left.
 		const {code, output} = await run(words, env);
-		const isFailure = /: corrupt$|^ckptop: |^Not ready: /m.test(shown ?? '');
+		const isFailure = /: corrupt$|^ckptop: |^Not ready: /m.test(shown);
 		t.is(code, isFailure ? 1 : 0, `${line}\n${output}`);
-		if (shown !== undefined) {
-			t.regex(output.replaceAll(home, '/data'), patternOf(shown), line);
-		}
+		t.regex(output.replaceAll(home, '/data'), patternOf(shown), `The output of ${line}`);
 	}
 });

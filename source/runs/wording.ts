@@ -24,9 +24,16 @@ const pinWords = {kept: 'pinned', stale: 'an older save is pinned'};
 
 /** `ok, checksums match · pinned`. `worldSize` is the run's, since an unfinished save may not yet say its own. */
 export function describeRow(row: Row, worldSize?: number, room = Infinity): string {
+	const notes = notesOn(row);
+	const text = [describeStatus(row, worldSize), ...notes].join(' · ');
+	// In a narrow column, a note such as `diverged` matters more than how the save was checked.
+	return row.status === 'ok' && text.length > room ? ['ok', ...notes].join(' · ') : text;
+}
+
+function notesOn(row: Row): string[] {
 	const {save, status, pin, partialCopy} = row;
 	const isSound = !isUnfinished(status) && !isDamaged(status) && status !== 'husk';
-	const notes = [
+	return [
 		partialCopy && `half copied? ${partialCopy}`,
 		row.anomaly,
 		row.trouble && (row.trouble.kind === 'diverged' ? 'diverged' : 'during a spike'),
@@ -39,10 +46,7 @@ export function describeRow(row: Row, worldSize?: number, room = Infinity): stri
 		isSound && !partialCopy && isResumable(save) === false && 'weights only',
 		save.isLink && 'link',
 		save.metadata?.details?.tag,
-	].filter(Boolean);
-	const text = [describeStatus(row, worldSize), ...notes].join(' · ');
-	// In a narrow column, a note such as `diverged` matters more than how the save was checked.
-	return status === 'ok' && text.length > room ? [status, ...notes].join(' · ') : text;
+	].filter(note => typeof note === 'string').filter(note => note !== '');
 }
 
 /** What a verdict of `ok` rests on. One that has read no tensor has no norm. */

@@ -98,7 +98,7 @@ test('the first line does not offer a diverged save without a caveat', async t =
 	const app = await renderApp(t, fakeRun([[200, {trouble}]]));
 	t.regex(app.screen, /resume from micro_200, but it diverged/);
 	// A run that has finished raises no alert, and still names the save to go back to.
-	app.watch.publish({runs: [fakeRun([100, [200, {trouble}]])]});
+	app.watch.publish({runs: [fakeRun([50, 100, [200, {trouble}]])]});
 	t.regex(await app.send(), /diverged: go back to micro_100/);
 });
 

@@ -5,7 +5,7 @@ import {withSetting} from '../config.js';
 import type {AccompanyingFile, SavedModel} from '../model.js';
 
 /** Loading sets each of these afresh. */
-const recordedPaths = ['_name_or_path', 'name_or_path', 'special_tokens_map_file', 'tokenizer_file'];
+const recordedPaths = new Set(['_name_or_path', 'name_or_path', 'special_tokens_map_file', 'tokenizer_file']);
 
 const isAbsolute = (value: unknown): boolean => typeof value === 'string' && value.startsWith('/');
 
@@ -19,7 +19,7 @@ export function withoutLocalPaths(model: SavedModel): SavedModel {
 }
 
 function pathsIn(section: unknown): string[][] {
-	return Object.entries(asRecord(section)).flatMap(([key, value]) => recordedPaths.includes(key) && isAbsolute(value)
+	return Object.entries(asRecord(section)).flatMap(([key, value]) => recordedPaths.has(key) && isAbsolute(value)
 		? [[key]]
 		: pathsIn(value).map(path => [key, ...path]));
 }
@@ -31,6 +31,6 @@ function withoutPathsIn(file: AccompanyingFile): AccompanyingFile {
 
 	// A damaged file that the user has allowed is copied as it is.
 	const members = tolerate(() => [...membersOf('text' in file ? file.text : readText(file.path))]) ?? [];
-	const kept = members.filter(([key, json]) => !(recordedPaths.includes(key) && json.startsWith('"/')));
+	const kept = members.filter(([key, json]) => !(recordedPaths.has(key) && json.startsWith('"/')));
 	return kept.length === members.length ? file : {name: file.name, text: `${formatMembers(kept)}\n`};
 }

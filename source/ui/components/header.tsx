@@ -56,7 +56,8 @@ function describeResumePoint(run: RunSnapshot | undefined, now: number, width: n
 	if (trouble) {
 		const hasDiverged = trouble.kind === 'diverged';
 		const isNarrow = width < 58;
-		const lastGood = hasDiverged && lastGoodUntil(run, trouble.lastCalmStep);
+		// A snapshot has its rows newest first.
+		const lastGood = hasDiverged && lastGoodUntil({...run, rows: run.rows.toReversed()}, trouble.lastCalmStep);
 		if (lastGood) {
 			return [isNarrow ? 'go back to ' : 'diverged: go back to ', printable(nameWithPlace(lastGood.save))];
 		}
