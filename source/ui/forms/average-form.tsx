@@ -26,7 +26,7 @@ const methods = new Map([
 	['wma', 'The weight grows evenly towards the newest.'],
 	['ema', 'Each weighs 1 - alpha times the one after it.'],
 	['sqrt', 'Mimics a 1-sqrt decay of the learning rate: the oldest weighs most.'],
-	...merges.map(name => [name, `Merges fine-tunes: ${mergeMethods[name].description}.`] as const),
+	...merges.map(name => [name, `It ${mergeMethods[name].description}.`] as const),
 ]);
 
 const methodField = {unset: 'uniform', choices: methods};
