@@ -22,7 +22,7 @@ const mebibyte = 2 ** 20;
 const bytesPerWorker = {least: 14 * mebibyte, growth: 12 * mebibyte};
 const piecesToGrow = 4000;
 // The buffers for downloads and for the parts of uploads.
-const bytesForBuckets = 72 * mebibyte;
+const bytesForBuckets = 44 * mebibyte;
 // What the schedule holds.
 const bytesPerTensor = 200;
 const bytesPerPiece = 50;

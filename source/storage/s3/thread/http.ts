@@ -8,6 +8,7 @@ import {SignatureV4} from '@smithy/signature-v4';
 import {originOf} from '../../location.js';
 import {type Rendezvous, slot} from '../messages.js';
 import type {BucketSettings} from './settings.js';
+import {isInSocketBuffer} from './socket-buffer.js';
 
 export type Request = {
 	method: 'GET' | 'HEAD' | 'PUT' | 'POST' | 'DELETE';
@@ -144,7 +145,10 @@ async function receive(incoming: http.IncomingMessage, into: Uint8Array | undefi
 			const at = received;
 			received += chunk.length;
 			Atomics.add(shared, slot.bytes, BigInt(chunk.length));
-			if (!target) {
+			if (isInSocketBuffer(chunk)) {
+				// Another read may have overwritten it by now.
+				incoming.destroy(networkError('EPROTO', 'this version of Node does not copy the bodies that it parses'));
+			} else if (!target) {
 				chunks.push(chunk);
 			} else if (received <= target.length && !incoming.destroyed) {
 				target.set(chunk, at);
@@ -165,7 +169,7 @@ closedPort.close();
 
 /** Node allocates each chunk anew and collects them late. Sending one to a closed port frees its memory at once. */
 function free(chunk: Buffer): void {
-	if (chunk.length === chunk.buffer.byteLength) {
+	if (chunk.length === chunk.buffer.byteLength && !isInSocketBuffer(chunk)) {
 		closedPort.postMessage(undefined, [chunk.buffer as ArrayBuffer]);
 	}
 }

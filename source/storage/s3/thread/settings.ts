@@ -12,6 +12,7 @@ import {FileError, messageOf} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
 import {attempt} from '../../errors.js';
 import {localStorage} from '../../local/storage.js';
+import {onread} from './socket-buffer.js';
 
 export type Credentials = Awaited<ReturnType<ReturnType<typeof defaultProvider>>>;
 
@@ -104,7 +105,8 @@ function createAgents(caBundle: string | undefined): BucketSettings['agentFor'] 
 			return Object.assign(new HttpsProxyAgent(proxy, options), {options});
 		}
 
-		return url.protocol === 'https:' ? new https.Agent(options) : new http.Agent(options);
+		const direct = {...options, onread};
+		return url.protocol === 'https:' ? new https.Agent(direct) : new http.Agent(direct);
 	};
 
 	return url => getOrInsert(agents, url.origin, () => create(url));
