@@ -39,28 +39,22 @@ export function withTextSetting(config: Config, key: string, value: unknown): Co
 
 /** Sets the value at a path of keys, such as `['text_config', 'vocab_size']`. Undefined removes the key. */
 export function withSetting(config: Config, path: string[], value: unknown): Config {
-	const json = value === undefined ? value : replacementFor(textAt(config, path), value, '  '.repeat(path.length));
-	return withText(config, path, json);
+	const old = textAt(config.text, path);
+	return withText(config, path, value === undefined ? value : replacementFor(old, value, '  '.repeat(path.length)));
 }
 
 /** Gives a setting the very text that it has in `source`, wherever that states it. */
 export function withSettingOf(config: Config, key: string, source: Config): Config {
 	let changed = config;
 	for (const path of pathsOf(source, key)) {
-		changed = withText(changed, path, textAt(source, path));
+		changed = withText(changed, path, textAt(source.text, path));
 	}
 
 	return changed;
 }
 
-function textAt(config: Config, path: string[]): string | undefined {
-	let text: string | undefined = config.text;
-	for (const key of path) {
-		text = membersOf(text ?? '{}').get(key);
-	}
-
-	return text;
-}
+const textAt = (text: string | undefined, [key, ...innerPath]: string[]): string | undefined =>
+	text === undefined || key === undefined ? text : textAt(membersOf(text).get(key), innerPath);
 
 function withText(config: Config, path: string[], json: string | undefined): Config {
 	const text = `${withMember(config.text, path, json, '')}\n`;
