@@ -372,7 +372,7 @@ test('modules that servers join are quantised together or not at all, and the co
 	t.deepEqual(await staying('fp8-dynamic'), [['lm_head', 'mlp.gate', 'vision_adapter.fc1'], 0]);
 });
 
-test('short blocks stay unquantised only where transformers would decode them wrongly in silence', async t => {
+test('a weight that ends in a short block is quantised, unless servers join another to its end', async t => {
 	const source = writeModel(t, layerOf({
 		'mlp.gate_proj': [128, 8],
 		'mlp.up_proj': [192, 8],
@@ -381,9 +381,8 @@ test('short blocks stay unquantised only where transformers would decode them wr
 		'self_attn.kv_b_proj': [576, 8],
 	}), {});
 	const {result} = await exported(t, source, '--quantize', 'fp8-block');
-	const left = ['down_proj', 'gate_proj', 'up_proj'].map(name => `model.layers.0.mlp.${name}`);
-	t.deepEqual(result.quantised.unquantised.toSorted(), ['lm_head', ...left]);
-	t.regex(result.warnings.join('\n'), /^Left .*up_proj.*wrongly/m);
+	t.deepEqual(result.quantised.unquantised, ['lm_head']);
+	t.regex(result.warnings.join('\n'), /up_proj.*end in short blocks/);
 });
 
 test('GPT-2\'s names are quantised in a family where they are Linear layers', async t => {

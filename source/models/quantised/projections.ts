@@ -58,12 +58,9 @@ export function chooseProjections(model: SavedModel, inBlocks: boolean): {chosen
 	const groups = [...groupBy(matrices, tensor => groupOf(tensor.name)).values()];
 	const known = groups.filter(group => group.every(tensor => isKnown(tensor)));
 	const misaligned = inBlocks ? known.filter(group => !isAligned(group)) : [];
-	const aligned = known.filter(group => !misaligned.includes(group));
-	const misread = inBlocks ? aligned.filter(group => group.some(tensor => isMisread(tensor))) : [];
-	const chosen = aligned.filter(group => !misread.includes(group)).flat();
+	const chosen = known.filter(group => !misaligned.includes(group)).flat();
 	const warnings = [
 		describeMisaligned(misaligned.flat()),
-		describeMisread(misread.flat()),
 		describeUnknown(matrices, new Set(known.flat())),
 		inBlocks ? describeRagged(chosen) : undefined,
 	].filter(warning => warning !== undefined);
@@ -102,13 +99,6 @@ function isAligned(group: Expression[]): boolean {
 const isRagged = ({shape}: Expression): boolean =>
 	shape.some(length => length > blockLength && length % blockLength !== 0);
 
-/**
-Without FP8 kernels, transformers takes a block to be the shape divided by the grid of scales. It raises an error if
-that leaves a remainder, as with 576 rows. But it would decode 192 rows as two blocks of 96, and say nothing.
-*/
-const isMisread = (tensor: Expression): boolean =>
-	isRagged(tensor) && tensor.shape.every(length => length % Math.ceil(length / blockLength) === 0);
-
 const kindsOf = (tensors: Expression[]): string =>
 	listSome([...new Set(tensors.map(({name}) => templateOf(name)))], 6);
 
@@ -119,13 +109,6 @@ function describeMisaligned(tensors: Expression[]): string | undefined {
 		? undefined
 		: `Left ${kindsOf(tensors)} unquantised: servers join them, so their rows must come in whole blocks of `
 			+ `${blockLength}. ${byRows} has no such limit.`;
-}
-
-function describeMisread(tensors: Expression[]): string | undefined {
-	return tensors.length === 0
-		? undefined
-		: `Left ${kindsOf(tensors)} unquantised: their shapes are not in whole blocks of ${blockLength}, and `
-			+ `transformers would decode them wrongly wherever it has no FP8 kernels. ${byRows} has no such limit.`;
 }
 
 // Routers and the like are a small share of any model.
@@ -139,10 +122,14 @@ function describeUnknown(matrices: Expression[], known: Set<Expression>): string
 		: undefined;
 }
 
+/**
+Without FP8 kernels, transformers takes a block to be the shape divided by the grid of scales. It raises an error if
+that leaves a remainder, as with 576 rows, and decodes 192 rows as two blocks of 96.
+*/
 function describeRagged(chosen: Expression[]): string | undefined {
 	const ragged = chosen.filter(tensor => isRagged(tensor));
 	return ragged.length === 0
 		? undefined
-		: `${kindsOf(ragged)} end in short blocks, as in DeepSeek-V3. transformers refuses to load those `
-			+ `wherever it has no FP8 kernels. ${byRows} has no blocks.`;
+		: `${kindsOf(ragged)} end in short blocks, as in DeepSeek-V3. Wherever transformers has no FP8 kernels, `
+			+ `as on a CPU, it refuses those or decodes them wrongly. ${byRows} has no blocks.`;
 }
