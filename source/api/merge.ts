@@ -1,5 +1,5 @@
 import {mention} from '../core/mentions.js';
-import {mergeMethodNames, mergeMethods} from '../models/conversions/merge/methods.js';
+import {type MethodName, mergeMethodNames, mergeMethods} from '../models/conversions/merge/methods.js';
 import {inputsOf, recipeFromOptions} from '../models/conversions/merge/recipe.js';
 import {openCheckpoint} from '../saves/open.js';
 import {refresh} from '../storage/files.js';
@@ -14,6 +14,12 @@ import {writeOrSplit} from './shared/write-or-split.js';
 
 // An adapter among the inputs is always merged, with the scale that it was trained with.
 const {mergeLora, adapterOnly, base, loraScale, ...outputOptions} = modelOptions;
+const methodName = types.choice(mergeMethodNames);
+const method: typeof methodName = {
+	...methodName,
+	// A recipe spells them with underscores.
+	parse: (given, cwd) => methodName.parse(String(given).replaceAll('_', '-') as MethodName, cwd),
+};
 const numbers = {type: types.list(types.number, 'commas'), placeholder: 'list'};
 
 export const mergeCommand = defineCommand({
@@ -27,8 +33,8 @@ export const mergeCommand = defineCommand({
 			help: 'the fine-tunes or adapters, in any formats; on a command line they need no flag',
 		},
 		output: modelDestination,
-		method: {type: types.choice(mergeMethodNames), help: 'how to merge them'},
-		base: {type: modelLocation, help: 'the model that they were trained from'},
+		method: {type: method, help: 'how to merge them'},
+		base: {type: modelLocation, help: 'the model that they were trained from (default: what adapters record)'},
 		weights: {...numbers, help: 'a weight for each model, such as 0.6,0.4'},
 		density: {
 			...numbers,
@@ -65,9 +71,12 @@ export const mergeCommand = defineCommand({
 		const {output: destination, key} = options;
 		assertNamesSuitFormat(options);
 		const {readRecipe} = await import('../models/conversions/merge/read-recipe.js');
-		const {prepareMerge} = await import('../models/conversions/merge/prepare.js');
+		const {findCommonBase, prepareMerge} = await import('../models/conversions/merge/prepare.js');
+		const open = (paths: string[]) => paths.map(path => openCheckpoint(path, {key}));
+		const needsBase = options.method !== undefined && mergeMethods[options.method].needsBase;
+		const recorded = () => needsBase ? findCommonBase(open(options.checkpoints ?? []), options) : undefined;
 		const recipe = options.recipe === undefined
-			? recipeFromOptions(options)
+			? recipeFromOptions({...options, base: options.base ?? recorded()})
 			: readRecipe(options.recipe, context.cwd);
 		if (options.seed !== undefined && mergeMethods[recipe.method].thinning !== 'random') {
 			context.warn(`${mention('seed')} has no effect, since ${recipe.method} draws nothing at random.`);
@@ -84,7 +93,7 @@ export const mergeCommand = defineCommand({
 			sources,
 			destination,
 			async prepare(control) {
-				return prepareMerge(sources.map(source => openCheckpoint(source, {key})), request, control);
+				return prepareMerge(open(sources), request, control);
 			},
 		}, guarded, context);
 	},

@@ -58,6 +58,25 @@ RECIPES = {
         ],
         "parameters": {"t": [0.2, 0.9]},
     },
+    "consecutive-slices": {
+        "merge_method": "task_arithmetic",
+        "base_model": "base",
+        "modules": {
+            "default": {
+                "slices": [
+                    {
+                        "sources": [
+                            {"model": "base", "layer_range": layers},
+                            {"model": "a", "layer_range": layers, "parameters": {"weight": weight}},
+                            {"model": "b", "layer_range": layers},
+                        ]
+                    }
+                    for layers, weight in [([0, 2], 0.2), ([2, LAYERS], 0.7)]
+                ]
+            }
+        },
+        "parameters": {"weight": [0.1, 0.9]},
+    },
 }
 RANDOM = {
     "dare-linear": weighted("dare_linear", {"weight": 0.7}, density=0.3),

@@ -4,6 +4,7 @@ import test from 'ava';
 import {ckptopJson} from '../helpers/cli.js';
 import {control, write} from '../helpers/engine.js';
 import {decodeHalf, roundToHalf} from '../helpers/floats.js';
+import {llamaConfig, llamaTensors, modelFiles, readGguf, waves} from '../helpers/gguf.js';
 import {familyFixture, modelDirectory} from '../helpers/models.js';
 import {runParts, savePlan} from '../helpers/parts.js';
 import {bytesOf, f32, readModel, readSafetensors, safetensors, valuesOf} from '../helpers/safetensors.js';
@@ -52,6 +53,10 @@ async function merged(t, sources, flags, options) {
 	const result = await ckptopJson(wordsOf(sources, flags, out), options);
 	return {...result, out, weights: fs.existsSync(out) ? readModel(out) : undefined};
 }
+
+const recipeFlag = (t, recipe) => `--recipe ${makeTree(t, {'recipe.yml': JSON.stringify(recipe)})}/recipe.yml`;
+const arithmetic = (base, model, weight) =>
+	({merge_method: 'task_arithmetic', base_model: base, models: [{model}], parameters: {weight}});
 
 async function refusal(t, sources, flags, code = 1) {
 	const {weights, ...error} = await merged(t, sources, flags, {code});
@@ -172,6 +177,10 @@ test('an update that rounding would lose is refused, unless the dtype is given',
 	t.like(await refusal(t, [tune], flags), {code: 'update-lost'});
 	const {weights, update_kept: kept} = await merged(t, [tune], `${flags} --dtype float32`);
 	t.deepEqual([numbersOf(weights.w), kept], [[1 + (2 ** -9)], 1]);
+
+	const recipe = recipeFlag(t, {...arithmetic(base, tune, 0.25), dtype: 'bfloat16'});
+	t.like(await refusal(t, [], recipe), {code: 'update-lost'});
+	t.like(await merged(t, [], `${recipe} --dtype bfloat16`), {update_kept: 0});
 });
 
 test('an adapter is merged into the base without rounding, beside a whole model', async t => {
@@ -185,6 +194,41 @@ test('an adapter is merged into the base without rounding, beside a whole model'
 	});
 	const {weights} = await merged(t, [adapter, tune], `--method task-arithmetic --base ${base} --weights 1024,0.5`);
 	t.deepEqual(weights, {'fc.weight': bf16([1, 2], [2, 2])});
+});
+
+test('adapters that record one base need no --base', async t => {
+	const [base, other] = [1, 2].map(value => modelDirectory(t, {'fc.weight': f32([1, 1], [value])}, {}));
+	const [a, b, stranger] = [[base, 2], [base, 4], [other, 4]].map(([recorded, update]) => makeTree(t, {
+		'adapter_config.json':
+			JSON.stringify({peft_type: 'LORA', r: 1, lora_alpha: 1, base_model_name_or_path: recorded}),
+		'adapter_model.safetensors': safetensors({
+			'base_model.model.fc.lora_A.weight': f32([1, 1], [update]),
+			'base_model.model.fc.lora_B.weight': f32([1, 1], [1]),
+		}),
+	}));
+	const flags = '--method ties --weights 1,1';
+	const result = await merged(t, [a, b], flags);
+	t.deepEqual([result.base, result.weights], [base, {'fc.weight': f32([1, 1], [4])}]);
+	t.like(await refusal(t, [a, stranger], flags, 2), {code: 'usage'});
+	t.like(await refusal(t, [a, other], flags, 2), {code: 'usage'});
+});
+
+test('the base may be among the models, and a method may be spelt as in a recipe', async t => {
+	const [base, tune] = vectors(t, [1], [3]);
+	const result = await merged(t, [base, tune], `--method task_arithmetic --base ${base} --weights 9,0.5`);
+	t.like(result, {method: 'task-arithmetic', source_checkpoints: [tune], warnings: {length: 1}});
+	t.deepEqual(numbersOf(result.weights.w), [2]);
+});
+
+test('a merge is written as GGUF, with the rows of each head interleaved', async t => {
+	const [base, ...tunes] = [0, 1, 2].map(phase => makeTree(t, modelFiles({tensors: llamaTensors(phase)})));
+	const out = path.join(makeTree(t), 'merged.gguf');
+	await ckptopJson(wordsOf(tunes, `--method ties --base ${base} --weights 0.75,0.5 --density 0.3`, out));
+	const expected = tiesBySorting([0, 1, 2].map(phase => valuesOf(waves([16, 32], phase))), [0.75, 0.5], 0.3);
+	const order = [0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15];
+	const {data} = readGguf(out).tensors['blk.0.attn_k.weight'];
+	const rows = order.flatMap(row => expected.slice(row * 32, (row + 1) * 32));
+	t.deepEqual(differences(valuesOf({data: data.subarray(0, 512 * 4)}), rows), []);
 });
 
 test('a NaN is refused, even where its update would be dropped', async t => {
@@ -238,10 +282,10 @@ test('the result has the template and stop tokens that the fine-tunes agree on, 
 });
 
 function recipeTree(t, recipe) {
-	const modules = ['layers.0.mlp', 'layers.1.mlp', 'layers.2.mlp', 'layers.1.attn', 'norm'];
+	const modules = ['layers.0.mlp', 'layers.1.mlp', 'layers.2.mlp', 'layers.1.attn', 'norm', 'embed'];
 	const layered = value => safetensors(Object.fromEntries(modules
 		.map(name => [`${name}.weight`, f32([1], [value])])));
-	const files = Object.entries({base: 0, a: 1, b: 16}).flatMap(([name, value]) =>
+	const files = Object.entries({base: 0, a: 1, b: 16, e1: 2, '1e-4': 4}).flatMap(([name, value]) =>
 		[[`${name}/model.safetensors`, layered(value)], [`${name}/config.json`, '{}']]);
 	return makeTree(t, {...Object.fromEntries(files), 'recipe.yml': recipe});
 }
@@ -263,17 +307,71 @@ dtype: float32
 out_dtype: bfloat16`);
 	const {weights, warnings} = await merged(t, [], '--recipe recipe.yml', {cwd});
 	const expected = {'layers.0.mlp': 2, 'layers.1.mlp': 3, 'layers.2.mlp': 4, 'layers.1.attn': 0.5, norm: 18};
-	const tensors = Object.entries(expected).map(([name, value]) => [`${name}.weight`, bf16([1], [value])]);
+	const tensors = Object.entries({...expected, embed: 2})
+		.map(([name, value]) => [`${name}.weight`, bf16([1], [value])]);
 	t.deepEqual(weights, Object.fromEntries(tensors));
 	t.deepEqual(warnings.map(warning => /parameter (\w+)/.exec(warning)[1]), ['epsilon']);
 });
 
+test('consecutive slices have their own parameters and gradients, also in the default module', async t => {
+	const cwd = recipeTree(t, `
+merge_method: task_arithmetic
+base_model: base
+modules:
+  default:
+    parameters: {weight: [1, 2]}
+    slices:
+      - sources: [{model: a, layer_range: [0, 2], parameters: {weight: 3}}, {model: b, layer_range: [0, 2]}]
+      - sources: [{model: b, layer_range: [2, 3]}, {model: a, layer_range: [2, 3], parameters: {weight: 5}}]
+parameters: {weight: 100}`);
+	const {weights} = await merged(t, [], '--recipe recipe.yml', {cwd});
+	const names = ['embed', 'layers.0.mlp', 'layers.1.mlp', 'layers.2.mlp', 'norm'];
+	t.deepEqual(names.flatMap(name => numbersOf(weights[`${name}.weight`])), [19, 19, 35, 37, 21]);
+});
+
+test('a filter matches a tensor\'s saved name, and the one that transformers loads it under', async t => {
+	const family = {model_type: 'mixtral', architectures: ['MixtralForCausalLM']};
+	const config = {...llamaConfig, ...family, num_local_experts: 2};
+	const moe = 'model.layers.0.block_sparse_moe';
+	const experts = [0, 1].flatMap(expert => ['w1', 'w2', 'w3'].map(name => `${moe}.experts.${expert}.${name}.weight`));
+	const tensors = Object.fromEntries([
+		...Object.entries(llamaTensors()).filter(([name]) => !name.includes('mlp')),
+		...experts.map(name => [name, waves([32, 32])]),
+		[`${moe}.gate.weight`, waves([2, 32])],
+	]);
+	const [base, tune] = [0, 1].map(value => modelDirectory(t, Object.fromEntries(Object.entries(tensors)
+		.map(([name, tensor]) => [name, f32(tensor.shape, valuesOf(tensor).map(() => value))])), config));
+	const rules = [['w2', 2], ['mlp.experts', 3], ['mlp', 4], ['c_proj', 5], ['layers.99.', 6], ['*', 1]];
+	const flagsFor = list => recipeFlag(t, arithmetic(base, tune, list.map(([filter, value]) => ({filter, value}))));
+	const {weights, warnings} = await merged(t, [], flagsFor(rules));
+	const names = ['experts.1.w2', 'experts.0.w1', 'experts.1.w3', 'gate'].map(name => `block_sparse_moe.${name}`);
+	const firstOf = name => numbersOf(weights[`model.layers.0.${name}.weight`])[0];
+	t.deepEqual([...names, 'self_attn.o_proj'].map(name => firstOf(name)), [2, 3, 3, 4, 1]);
+	t.deepEqual(warnings.flatMap(warning => /filter (\S+)/.exec(warning)?.[1] ?? []), ['c_proj', 'layers.99.']);
+
+	const typo = await refusal(t, [], flagsFor([['self_atn.q_proj', 2], ['*', 1]]));
+	t.like(typo, {code: 'invalid-recipe', suggestion: 'self_attn.q_proj'});
+});
+
+test('a model\'s name may look like a number', async t => {
+	const cwd = recipeTree(t, 'merge_method: slerp\nbase_model: e1\nmodels: [{model: 1e-4}]\nparameters: {t: 5e-1}');
+	const {weights} = await merged(t, [], '--recipe recipe.yml', {cwd});
+	t.deepEqual(numbersOf(weights['norm.weight']), [3]);
+});
+
+const part = (range, ...names) => `{sources: [${names.map(name => `{model: ${name}, layer_range: [${range}]}`)}]}`;
 const slice = end => `{sources: [{model: a, layer_range: [0, ${end}]}, {model: b, layer_range: [0, 3]}]}`;
 const linear = 'merge_method: linear\nparameters: {weight: 1}\n';
 const models = 'models: [{model: a}, {model: b}]\n';
 
 const badRecipes = {
-	'several slices': [`${linear}slices: [${slice(3)}, ${slice(3)}]`, {code: 'unsupported-merge', key: 'slices'}],
+	'other models in a slice': [
+		`${linear}slices: [${part('0, 1', 'a', 'b')}, ${part('1, 3', 'a', 'base')}]`,
+		{code: 'unsupported-merge', key: 'slices'},
+	],
+	'too few layers': [`${linear}slices: [${part('0, 2', 'a', 'b')}]`, {code: 'unsupported-merge', key: 'layer_range'}],
+	'a named module': [`${linear}modules: {vision: {${models.trim()}}}`, {code: 'unsupported-merge', key: 'modules'}],
+	'stacked slices': [`${linear}slices: [${slice(3)}, ${slice(3)}]`, {code: 'unsupported-merge', key: 'slices'}],
 	'some of the layers': [`${linear}slices: [${slice(2)}]`, {code: 'unsupported-merge', key: 'layer_range'}],
 	'an unknown method': [`merge_method: della\n${models}`, {code: 'unsupported-merge', key: 'merge_method'}],
 	'new tokens': [`${linear}${models}tokenizer: {tokens: {x: {}}}`, {code: 'unsupported-merge', key: 'tokenizer'}],
@@ -291,15 +389,19 @@ for (const [title, [recipe, expected]] of Object.entries(badRecipes)) {
 	});
 }
 
-test('a union of tokenizers is refused, unless they are all the same', async t => {
+test('a union of tokenizers is refused, but not one that is part of them all', async t => {
 	const [a, b, larger] = [{}, {}, {vocab: {a: 2, b: 13, c: 14}}].map(settings => chatModel(t, settings));
-	const flagsFor = other => {
-		const recipe = `${linear}tokenizer_source: union\nmodels: [{model: ${a}}, {model: ${other}}]`;
+	const flagsFor = (other, source = 'union') => {
+		const recipe = `${linear}tokenizer_source: ${source}\nmodels: [{model: ${a}}, {model: ${other}}]`;
 		return `--recipe ${path.join(makeTree(t, {'recipe.yml': recipe}), 'recipe.yml')}`;
 	};
 
 	t.like(await merged(t, [], flagsFor(b)), {method: 'linear', warnings: []});
 	t.like(await refusal(t, [], flagsFor(larger)), {code: 'unsupported-merge', key: 'tokenizer_source'});
+	t.like(await refusal(t, [], flagsFor(larger, larger)), {code: 'unsupported-merge', key: 'tokenizer_source'});
+	const {out, warnings} = await merged(t, [], flagsFor(larger, a));
+	t.deepEqual(JSON.parse(fs.readFileSync(path.join(out, 'tokenizer.json'))).model.vocab, {a: 2, b: 13});
+	t.regex(warnings.join(''), /lacks 1 token/);
 });
 
 test('a recipe is not lost with the destination that holds it', async t => {

@@ -304,7 +304,7 @@ test('a method that merges asks for a base, and its weights do not reach an aver
 	await app.press('right', 'right');
 	await app.shows('--method ties');
 	await app.press('enter');
-	const flags = `--output ${exportsRoot}/ties-100-200 --method ties --base /base --weights 1,1 --density 0.5`;
+	const flags = `--output ${exportsRoot}/ties-100-200 --method ties --base /base --weights 1,1`;
 	t.deepEqual(await app.queued(), [`merge --checkpoints ${root}/micro_100 ${root}/micro_200 ${flags}`]);
 });
 

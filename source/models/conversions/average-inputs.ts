@@ -22,7 +22,7 @@ export function checkDistinct(inputs: OpenCheckpoint[], sources: string[], optio
 	const fact = paths[0] === paths[1]
 		? `${paths[0]} is given twice`
 		: `${paths.join(' and ')} are the same checkpoint`;
-	const message = `${fact}. To count one input more than another, give ${mention('weights')}.`;
+	const message = `${fact}. Name it once. To count it more, give it a larger number in ${mention('weights')}.`;
 	return [refuseUnlessAllowed(new UserError('duplicate-input', message, {paths}), options)];
 }
 

@@ -51,7 +51,7 @@ export function MergeForm(props: InputsProps & {method: MethodName}): ReactNode 
 					? {suggestion: inspection?.adapter?.base ?? undefined, check: assertBaseGiven}
 					: placeIf(Boolean(inspection?.adapter)),
 				weights: {...placeIf(takes(method, 'weight')), suggestion: targets.map(() => weight).join(',')},
-				density: {...placeIf(takes(method, 'density')), suggestion: '0.5'},
+				density: {...placeIf(takes(method, 'density')), unset: `${defaults.density}`},
 				t: {...placeIf(takes(method, 't')), suggestion: '0.5'},
 				seed: {place: thinning === 'random' ? 'more' : 'none', unset: '0'},
 				output: destination,

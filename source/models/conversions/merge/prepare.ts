@@ -9,14 +9,13 @@ import type {Control} from '../../../engine/control.js';
 import {textOutput} from '../../../engine/plan.js';
 import {passesOf} from '../../../engine/statistics.js';
 import type {OpenCheckpoint} from '../../../formats/format.js';
+import {realPath} from '../../../storage/files.js';
 import {basename, dirname} from '../../../storage/location.js';
-import {textSetting} from '../../config.js';
 import {hubIdOf} from '../../hub-cache.js';
-import {openAdapter} from '../../lora/adapter.js';
+import {type LoraOptions, openAdapter} from '../../lora/adapter.js';
 import {findRecordedBase, openBase} from '../../lora/base.js';
 import {adapterBehindValueHead} from '../../lora/beside.js';
 import {type InputOptions, mapInputs} from '../../mapping/map-inputs.js';
-import type {SavedModel} from '../../model.js';
 import {commonestFloat, isQuantisedWeight} from '../../precision.js';
 import {hasAdapterTensors} from '../../weight-warnings.js';
 import {type ExportDetails, type WriteModelOptions, writeModel} from '../../writers/write-model.js';
@@ -27,9 +26,8 @@ import {
 import type {Conversion} from '../conversion.js';
 import {type Estimates, type Ingredients, estimate, judge, noEstimates} from './estimates.js';
 import {type MethodName, mergeMethods} from './methods.js';
-import {
-	type Parameters, type Recipe, type RecipeModel, assertModelCount, countLayers, inputsOf, unsupported,
-} from './recipe.js';
+import {assertAllLayers, checkFilters, layoutOf} from './parameters.js';
+import {type Parameters, type Recipe, type RecipeModel, assertModelCount, inputsOf} from './recipe.js';
 import {combinerOf} from './tensors.js';
 import {chooseModelFiles} from './tokenizer.js';
 
@@ -65,10 +63,10 @@ export async function prepareMerge(
 	const loraBases = findLoraBases(inputs, options);
 	// Given a dtype, no adapter is refused for what rounding would lose. That is judged of the merge as a whole.
 	const models = await mapInputs(inputs, {...options, loraBases, dtype: dtype ?? 'same'}, control);
-	const layers = countLayers(models[0]!.tensors.map(({name}) => name));
-	assertAllLayers(recipe, models[0]!, layers);
+	const layout = layoutOf(models[0]!);
+	assertAllLayers(recipe, models[0]!, layout);
 
-	const combine = combinerOf(recipe, layers, seed);
+	const combine = combinerOf(recipe, layout, seed);
 	const ingredients: Ingredients[] = [];
 	const recording: Combine = (tensors, dtype) => {
 		ingredients.push({tensors, dtype});
@@ -76,6 +74,8 @@ export async function prepareMerge(
 	};
 
 	const {tensors, uncast} = combineModels(models, sources, {dtype, combine: recording});
+	const modules = combineModules(models, {dtype, combine: recording});
+	const unmatched = await checkFilters(recipe, ingredients.map(({tensors: [first]}) => first!.name), layout);
 	const differences = checkSameFunction(models, sources, options);
 	const chosen = chooseModelFiles(models, recipe, options);
 	const tried = recipe.base && !options.dryRun
@@ -83,19 +83,20 @@ export async function prepareMerge(
 		: noEstimates;
 	// What is quantised is never rounded to a dtype.
 	const estimates = options.quantize === undefined ? tried : {...tried, update_kept: null};
-	const verdict = judge(estimates, {tensors, isDtypeGiven: dtype !== undefined});
+	// Nearly every published recipe says bfloat16, so that is no consent to losing the update.
+	const verdict = judge(estimates, {tensors, isDtypeGiven: request.dtype !== undefined});
 
 	const inputWarnings = [chosen, ...models].flatMap(({warnings}) => warnings);
 	const model = withConfigDtype({
 		...chosen,
 		tensors,
 		files: filesWithoutModules(chosen).filter(({name}) => !provenanceNames.includes(name)),
-		warnings: [...recipe.warnings, ...inputWarnings, ...repeats, ...differences, ...verdict.warnings],
+		warnings: [...recipe.warnings, ...unmatched, ...inputWarnings, ...repeats, ...differences, ...verdict.warnings],
 		details: {...chosen.details, lora: undefined, uncast},
 	});
 	const usedSeed = mergeMethods[recipe.method].thinning === 'random' ? seed : null;
 	const provenance = textOutput(provenanceNames[0]!, provenanceOf(recipe, tensors, usedSeed));
-	const extraOutputs = [...combineModules(models, {dtype, combine}), provenance];
+	const extraOutputs = [...modules, provenance];
 	const bases = models.flatMap(({base}) => base ?? []);
 	const finished = {model, inputs: [...inputs, ...bases], extraOutputs, isComputed: true};
 	const conversion = await writeModel(finished, options);
@@ -119,23 +120,32 @@ export async function prepareMerge(
 	return {...conversion, details: {...conversion.details, ...details}, lines: [...lines, ...conversion.lines ?? []]};
 }
 
+const isAdapter = (input: OpenCheckpoint): boolean =>
+	hasAdapterTensors(input.weights) || adapterBehindValueHead(input) !== undefined;
+
+/** The base that an adapter records, if that is here and is not quantised. */
+function recordedBy(input: OpenCheckpoint, options: LoraOptions): string | undefined {
+	const path = findRecordedBase(openAdapter(input, options));
+	const weights = path === undefined ? undefined : unlessRefused(() => openBase(path))?.weights;
+	return weights?.some(weight => isQuantisedWeight(weight)) === false ? path : undefined;
+}
+
+/** The base, where all the inputs are adapters that record the same one. */
+export function findCommonBase(inputs: OpenCheckpoint[], options: LoraOptions): string | undefined {
+	const bases = inputs.map(input => isAdapter(input) ? recordedBy(input, options) : undefined);
+	return new Set(bases.map(base => base && realPath(base))).size === 1 ? bases[0] : undefined;
+}
+
 /**
 The model that each adapter among the inputs is merged into. An adapter may have been trained on another model than the
-merge's base, such as a fine-tune of it. So the one that it records comes first, if that is here and is not quantised.
+merge's base, such as a fine-tune of it. So the one that it records comes first.
 */
 function findLoraBases(inputs: OpenCheckpoint[], options: MergeRequest): Map<OpenCheckpoint, string | undefined> {
 	const {recipe} = options;
-	const recordedBy = (input: OpenCheckpoint): string | undefined => {
-		const path = findRecordedBase(openAdapter(input, options));
-		const weights = path === undefined ? undefined : unlessRefused(() => openBase(path))?.weights;
-		return weights?.some(weight => isQuantisedWeight(weight)) === false ? path : undefined;
-	};
-
 	const bases = new Map(inputs.flatMap((input, index) => {
 		const {adapterBase} = inputsOf(recipe)[index]!;
-		const isAdapter = hasAdapterTensors(input.weights) || adapterBehindValueHead(input) !== undefined;
-		return adapterBase !== undefined || isAdapter
-			? [[input, adapterBase ?? recordedBy(input) ?? options.base ?? recipe.base?.path] as const]
+		return adapterBase !== undefined || isAdapter(input)
+			? [[input, adapterBase ?? recordedBy(input, options) ?? options.base ?? recipe.base?.path] as const]
 			: [];
 	}));
 	if (bases.size === 0 && options.base !== undefined && !recipe.base) {
@@ -144,16 +154,6 @@ function findLoraBases(inputs: OpenCheckpoint[], options: MergeRequest): Map<Ope
 	}
 
 	return bases;
-}
-
-function assertAllLayers({file, layerRanges = []}: Recipe, {config}: SavedModel, layers: Map<string, number>): void {
-	const count = Number(textSetting(config, 'num_hidden_layers') ?? Math.max(0, ...layers.values()));
-	const partial = layerRanges.find(range => range.join(',') !== `0,${count}`);
-	if (partial) {
-		const reason = `has the layer_range [${partial.join(', ')}], but the models have ${plural(count, 'layer')}. `
-			+ `ckptop does not stack or drop layers, so it must be [0, ${count}].`;
-		throw unsupported(file!, 'layer_range', reason);
-	}
 }
 
 function measuredIn(tensors: Expression[]): MergeDetails['measured'] {
@@ -179,7 +179,8 @@ function describeMeasuring({method}: Recipe, {tensors, bytes}: MergeDetails['mea
 function inShort(parameters: Parameters): Record<string, unknown> {
 	return Object.fromEntries(Object.entries(parameters).map(([name, rules]) => {
 		const [first] = rules;
-		return [name, first?.filter === undefined && first?.value.length === 1 ? first.value[0] : rules];
+		const isConstant = (first?.filter ?? first?.slice) === undefined && first?.value.length === 1;
+		return [name, isConstant ? first.value[0] : rules];
 	}));
 }
 
@@ -200,6 +201,7 @@ function provenanceOf(recipe: Recipe, tensors: Expression[], seed: number | null
 		base: recipe.base ? referenceTo(recipe.base) : null,
 		models: recipe.models.map(model => ({model: referenceTo(model), parameters: inShort(model.parameters)})),
 		parameters: inShort(recipe.parameters),
+		slices: recipe.layerRanges?.[1] && recipe.layerRanges,
 		seed,
 		output_dtype: torchNames[commonestFloat(tensors) ?? 'F32'],
 	};

@@ -1,16 +1,16 @@
 // Reads a mergekit recipe. What would change the architecture or the vocabulary is refused by name.
 import * as v from 'valibot';
-import {parseDocument} from 'yaml';
+import {isAlias, isPair, isScalar, parseDocument, visit} from 'yaml';
 import {type FloatDtype, parseDtype} from '../../../core/dtypes.js';
 import {UserError} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
-import {asRecord, isRecord, readText} from '../../../formats/codecs/json.js';
+import {asRecord, readText} from '../../../formats/codecs/json.js';
 import {namedSchema} from '../../../formats/codecs/schema.js';
-import {describeFile, exists, isFile, realPath} from '../../../storage/files.js';
+import {describeFile, exists, isFile} from '../../../storage/files.js';
 import {isUrl, resolve} from '../../../storage/location.js';
 import {findInHubCache, hubCacheDirectory} from '../../hub-cache.js';
 import {type MethodName, mergeMethodNames, mergeMethods, modelParameters, takes} from './methods.js';
-import {type Parameters, type Recipe, type RecipeModel, type Rule, unsupported} from './recipe.js';
+import {type Parameters, type Recipe, type RecipeModel, type Rule, identityOf, unsupported} from './recipe.js';
 
 const largestRecipeBytes = 2 ** 20;
 
@@ -20,14 +20,16 @@ const gradient = v.union([v.pipe(number, v.transform(value => [value])), v.pipe(
 const rule = v.strictObject({filter: v.nullish(v.string()), value: gradient});
 const rules = v.union([v.pipe(gradient, v.transform(value => [{filter: undefined, value}])), v.array(rule)]);
 const parameters = v.nullish(namedSchema(v.unknown()));
-const model = v.object({model: v.string(), layer_range: v.nullish(v.array(v.number())), parameters});
+const layerRange = v.strictTuple([v.number(), v.number()]);
+const model = v.object({model: v.string(), layer_range: v.nullish(layerRange), parameters});
+const slice = v.object({sources: v.array(model), base_model: v.nullish(v.string()), parameters});
+const moduleEntries = {models: v.nullish(v.array(model)), slices: v.nullish(v.array(slice)), parameters};
 
 const recipeSchema = v.object({
 	merge_method: v.string(),
 	base_model: v.nullish(v.string()),
-	models: v.nullish(v.array(model)),
-	slices: v.nullish(v.array(v.object({sources: v.array(model), base_model: v.nullish(v.string()), parameters}))),
-	parameters,
+	...moduleEntries,
+	modules: v.nullish(v.object({default: v.object(moduleEntries)})),
 	dtype: v.nullish(v.string()),
 	out_dtype: v.nullish(v.string()),
 	tokenizer_source: v.nullish(v.string()),
@@ -35,6 +37,8 @@ const recipeSchema = v.object({
 });
 
 type Written = v.InferOutput<typeof recipeSchema>;
+
+type Slice = v.InferOutput<typeof slice>;
 
 /** `cwd` is where the paths of models start, as in mergekit. */
 type Reading = {file: string; cwd: string; method: MethodName; warnings: string[]};
@@ -55,29 +59,91 @@ export function readRecipe(file: string, cwd: string): Recipe {
 	const unknown = Object.keys(values).filter(key => !(key in recipeSchema.entries) && !passedOver.has(key));
 	const warnings = unknown.map(key => `${key} in ${file} is not a key of a recipe, and has no effect.`);
 	const reading = {file, cwd, method: methodOf(file, written.merge_method), warnings};
-	const [slice] = written.slices ?? [];
-	const entries = slice?.sources ?? written.models;
-	if (!entries || (slice && written.models)) {
+	const inner = written.modules?.default;
+	const {models, slices: listed} = inner ?? written;
+	const slices: Slice[] = listed ?? [{sources: models ?? []}];
+	const lists = [written.models, written.slices, inner?.models, inner?.slices].filter(list => Array.isArray(list));
+	if (lists.length !== 1 || !slices[0]?.sources[0]) {
 		throw invalid(file, 'must have either models or slices.');
 	}
 
-	// A rule that does not match hands on to the next level: from the model to the slice, and then to the top.
-	const shared = joined([slice?.parameters, written.parameters].map(level => parametersOf(level, reading)));
-	const baseName = slice?.base_model ?? written.base_model ?? undefined;
-	const base = baseName === undefined ? undefined : {...locate(baseName, reading), parameters: {}};
-	const models = entries.map(entry =>
-		({...locate(entry.model, reading), parameters: parametersOf(entry.parameters, reading, entry.model)}));
+	const layerRanges = layerRangesOf(file, slices);
+	const read = slices.map((each, index) =>
+		readSlice({...each, base_model: each.base_model ?? written.base_model}, reading, slices[1] && index));
+	// A rule that does not match hands on to the next level: from the model to its slice, the module, and the top.
+	const outer = [inner?.parameters, written.parameters].map(level => parametersOf(level, reading));
 	return {
 		method: reading.method,
-		...withBase(models, base, reading),
-		parameters: shared,
+		base: read[0]!.base,
+		models: modelsOfAll(file, read),
+		parameters: joined([...read.map(each => each.parameters), ...outer]),
 		dtype: dtypeOf(file, written.out_dtype ?? written.dtype),
 		file,
-		layerRanges: entries.flatMap(({layer_range: range}) => range ? [range] : []),
-		tokenizer: tokenizerOf(written, base, reading),
+		layerRanges,
+		tokenizer: tokenizerOf(written, read[0]!.named, reading),
 		warnings: [...new Set(warnings)],
 	};
 }
+
+/** `named` is its base_model, also where the method has no base. */
+type ReadSlice = Pick<Recipe, 'base' | 'models' | 'parameters'> & {named?: RecipeModel};
+
+/** `index` is set if there are several. */
+function readSlice({sources, base_model: name, parameters}: Slice, reading: Reading, index?: number): ReadSlice {
+	const rulesOf = (level: Written['parameters'], owner?: string): Parameters =>
+		Object.fromEntries(Object.entries(parametersOf(level, reading, owner))
+			.map(([key, list]) => [key, list.map(each => ({slice: index, ...each}))]));
+	const named = typeof name === 'string' ? {...locate(name, reading), parameters: {}} : undefined;
+	const models = sources.map(entry =>
+		({...locate(entry.model, reading), parameters: rulesOf(entry.parameters, entry.model)}));
+	return {...withBase(models, named, reading), parameters: rulesOf(parameters), named};
+}
+
+/** Each model, with its rules from every slice. */
+function modelsOfAll(file: string, slices: ReadSlice[]): RecipeModel[] {
+	const {models: first} = slices[0]!;
+	const identitiesOf = ({named, models}: ReadSlice): string =>
+		JSON.stringify([named && identityOf(named), models.map(each => identityOf(each)).toSorted()]);
+	if (new Set(slices.map(each => identitiesOf(each))).size > 1) {
+		throw unsupported(file, 'slices', 'has slices of different models or bases. ckptop needs the same in each.');
+	}
+
+	return first.map(own => {
+		const later = slices.slice(1).map(({models}) => models.find(each => identityOf(each) === identityOf(own))!);
+		return {...own, parameters: joined([own, ...later].map(each => each.parameters))};
+	});
+}
+
+/** Slices may divide the layers, to give them different parameters, as long as every layer stays where it is. */
+function layerRangesOf(file: string, slices: Slice[]): Recipe['layerRanges'] {
+	const ranges: Array<[number, number]> = [];
+	for (const {sources} of slices) {
+		const [range, ...others] = sources.flatMap(({layer_range: each}) => each ? [each] : []);
+		const other = others.find(each => String(each) !== String(range));
+		if (other) {
+			const reason = `merges the layer_range [${range!.join(', ')}] with [${other.join(', ')}]. `
+				+ 'ckptop merges each layer only with the same layer.';
+			throw unsupported(file, 'layer_range', reason);
+		}
+
+		if (!range && slices.length > 1) {
+			throw invalid(file, 'has a slice without a layer_range.');
+		}
+
+		const start = ranges.at(-1)?.[1] ?? 0;
+		if (range && (range[0] !== start || range[1] <= start)) {
+			const reason = `has the layer_range [${range.join(', ')}] where layer ${start} comes next. `
+				+ 'ckptop does not stack or drop layers.';
+			throw unsupported(file, slices.length > 1 ? 'slices' : 'layer_range', reason);
+		}
+
+		ranges.push(...range ? [range] : []);
+	}
+
+	return ranges;
+}
+
+const textKeys = new Set<unknown>(['model', 'base_model', 'tokenizer_source', 'source', 'filter']);
 
 function readYaml(file: string): Record<string, unknown> {
 	if (!isFile(file)) {
@@ -97,6 +163,15 @@ function readYaml(file: string): Record<string, unknown> {
 			throw error;
 		}
 
+		// A sweep's models have names such as `1e-4` and `e1`, which YAML takes for numbers.
+		visit(document, (_, node, path) => {
+			const pair = path.at(-1);
+			const isText = isPair(pair) && pair.value === node && isScalar(pair.key) && textKeys.has(pair.key.value);
+			const scalar = isText && isAlias(node) ? node.resolve(document) : node;
+			if (isText && isScalar(scalar) && scalar.value !== null) {
+				scalar.value = scalar.source;
+			}
+		});
 		return asRecord(document.toJS());
 	} catch (error) {
 		throw invalid(file, `is not valid YAML: ${(error as Error).message.split('\n')[0]!.replace(/:?$/, '.')}`);
@@ -104,17 +179,15 @@ function readYaml(file: string): Record<string, unknown> {
 }
 
 /** Keys that change nothing, unless they are refused. */
-const passedOver = new Set(['name', 'modules', 'chat_template']);
+const passedOver = new Set(['name', 'chat_template']);
 
 function assertNothingUnsupported(file: string, values: Record<string, unknown>): void {
-	const {modules, slices, tokenizer, chat_template: template} = values;
-	if (Array.isArray(slices) && slices.length > 1) {
-		const reason = `has ${slices.length} slices, which stack layers. ckptop takes one that spans them all.`;
-		throw unsupported(file, 'slices', reason);
-	}
-
-	if (isRecord(modules)) {
-		throw unsupported(file, 'modules', 'has modules, which ckptop does not read. Use filters in their place.');
+	const {modules, tokenizer, chat_template: template} = values;
+	const part = Object.keys(asRecord(modules)).find(name => name !== 'default');
+	if (part !== undefined) {
+		const reason = `has the module ${part}, but ckptop reads only default, which is the whole model. `
+			+ 'List the models once, and give each part its values with a filter.';
+		throw unsupported(file, 'modules', reason);
 	}
 
 	const settings = asRecord(tokenizer);
@@ -208,8 +281,6 @@ function withBase(
 	base: RecipeModel | undefined,
 	{file, method}: Reading,
 ): Pick<Recipe, 'base' | 'models'> {
-	const identityOf = ({path, adapterBase = path}: RecipeModel): string =>
-		`${realPath(path)}\0${realPath(adapterBase)}`;
 	const others = listed.filter(each => !base || identityOf(each) !== identityOf(base));
 	if (mergeMethods[method].needsBase) {
 		if (!base) {

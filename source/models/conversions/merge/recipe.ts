@@ -3,10 +3,14 @@ import type {FloatDtype} from '../../../core/dtypes.js';
 import {UsageError, UserError} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
 import {plural} from '../../../core/text.js';
+import {realPath} from '../../../storage/files.js';
 import {type MethodName, mergeMethods, takes} from './methods.js';
 
-/** For the tensors whose names hold `filter`. Several values are a gradient from the first layer to the last. */
-export type Rule = {filter?: string; value: number[]};
+/**
+For the tensors whose names hold `filter`, in the slice of that index. Several values are a gradient from the first
+layer to the last.
+*/
+export type Rule = {slice?: number; filter?: string; value: number[]};
 
 /** The first rule that matches a tensor gives its value. */
 export type Parameters = Record<string, Rule[]>;
@@ -27,8 +31,8 @@ export type Recipe = {
 	dtype?: FloatDtype;
 	/** The file that it was read from. */
 	file?: string;
-	/** Each must span all the layers. */
-	layerRanges?: number[][];
+	/** One for each slice. Each starts where the one before it ends. */
+	layerRanges?: Array<[number, number]>;
 	/** Set if it asks for a tokenizer to be built, which is only possible where there is nothing to build. */
 	tokenizer?: {key: string; source?: string};
 	warnings: string[];
@@ -48,6 +52,9 @@ export const unsupported = (file: string, key: string, reason: string): UserErro
 
 /** The base, if there is one, and then the models. */
 export const inputsOf = ({base, models}: Recipe): RecipeModel[] => base ? [base, ...models] : models;
+
+export const identityOf = ({path, adapterBase = path}: RecipeModel): string =>
+	`${realPath(path)}\0${realPath(adapterBase)}`;
 
 export function recipeFromOptions({checkpoints, method, base, weights, density, t}: RecipeOptions): Recipe {
 	if (checkpoints === undefined || method === undefined) {
@@ -87,7 +94,12 @@ export function recipeFromOptions({checkpoints, method, base, weights, density, 
 	const models = checkpoints.map((path, index) =>
 		({path, parameters: constants({weight: weights?.[index], density: densities?.[index]})}));
 	const baseModel = needsBase ? {path: base!, parameters: {}} : undefined;
-	return {method, base: baseModel, models, parameters: constants({t}), warnings: []};
+	const isBase = (model: RecipeModel): boolean => needsBase && identityOf(model) === identityOf(baseModel!);
+	const warnings = models
+		.filter(model => isBase(model))
+		.map(({path}) => `${path} is the base, so it has no update, and does not count among the models.`);
+	const others = models.filter(model => !isBase(model));
+	return {method, base: baseModel, models: others, parameters: constants({t}), warnings};
 }
 
 export function assertModelCount({method, models: {length}}: Recipe): void {
@@ -98,31 +110,4 @@ export function assertModelCount({method, models: {length}}: Recipe): void {
 		const code = length < leastModels ? 'too-few-checkpoints' : 'unsupported-merge';
 		throw new UserError(code, message, {found: length, needed: leastModels});
 	}
-}
-
-const layerName = /^(?<stack>(?:.*?\.)??(?:layers?|h|blocks?))\.(?<layer>\d+)\./;
-
-/** The number of layers in each stack, such as `model.layers`. A multimodal model has several. */
-export function countLayers(names: string[]): Map<string, number> {
-	const counts = new Map<string, number>();
-	for (const {stack, layer} of names.map(name => layerName.exec(name)?.groups).filter(each => each !== undefined)) {
-		counts.set(stack!, Math.max(counts.get(stack!) ?? 0, Number(layer) + 1));
-	}
-
-	return counts;
-}
-
-/** A tensor outside the layers takes a gradient's first value, even the final norm and the head, as in mergekit. */
-export function valueFor(tensor: string, rules: Rule[], layers: Map<string, number>): number | undefined {
-	const values = rules.find(({filter = '*'}) => filter === '*' || tensor.includes(filter))?.value;
-	if (!values) {
-		return undefined;
-	}
-
-	const {stack = '', layer} = layerName.exec(tensor)?.groups ?? {};
-	const count = layers.get(stack);
-	const depth = count === undefined ? 0 : (count === 1 ? 1 : Number(layer) / (count - 1));
-	const place = depth * (values.length - 1);
-	const before = Math.floor(place);
-	return ((1 - (place - before)) * values[before]!) + ((place - before) * (values[before + 1] ?? 0));
 }

@@ -7,10 +7,10 @@ import {taskVectors} from '../../../engine/operations/merge/task-vectors.js';
 import {isMaskName} from '../../../formats/reading/names.js';
 import type {Combine} from '../combine.js';
 import {type ParameterName, mergeMethods, takes} from './methods.js';
-import {type Recipe, type RecipeModel, valueFor} from './recipe.js';
+import {type Layout, valueFor} from './parameters.js';
+import type {Recipe, RecipeModel} from './recipe.js';
 
-/** `layers` is what `countLayers` gives. */
-export function combinerOf(recipe: Recipe, layers: Map<string, number>, seed: number): Combine {
+export function combinerOf(recipe: Recipe, layout: Layout, seed: number): Combine {
 	const {method, models} = recipe;
 	const {defaults, thinning, elects = false} = mergeMethods[method];
 	return (tensors, asked) => {
@@ -22,7 +22,7 @@ export function combinerOf(recipe: Recipe, layers: Map<string, number>, seed: nu
 
 		const valueOf = (parameter: ParameterName, model?: RecipeModel): number => {
 			const rules = [...model?.parameters[parameter] ?? [], ...recipe.parameters[parameter] ?? []];
-			const value = valueFor(name, rules, layers) ?? defaults[parameter];
+			const value = valueFor(name, rules, recipe, layout) ?? defaults[parameter];
 			if (value === undefined) {
 				const subject = model ? `${name} of ${model.path}` : name;
 				const message = `The recipe ${recipe.file} gives no ${parameter} for ${subject}.`;

@@ -2,6 +2,7 @@
 import {type AllowOptions, refuseUnlessAllowed} from '../../../core/allow.js';
 import {UserError} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
+import {plural} from '../../../core/text.js';
 import {withBaseFiles, withTokenizerOf} from '../../model-files.js';
 import {type SavedModel, withRepairs, withWarnings} from '../../model.js';
 import {
@@ -49,16 +50,28 @@ export function chooseModelFiles(
 }
 
 function checkVocabularies(chosen: Tokenizer, inputs: Tokenizer[], recipe: Recipe, options: AllowOptions): string[] {
-	const conflict = inputs.map(other => findVocabularyConflict(chosen, other)).find(each => each !== undefined);
-	const sizes = new Set([chosen, ...inputs].map(({tokens}) => tokens.size).filter(size => size > 0));
-	if (recipe.tokenizer && (conflict !== undefined || sizes.size > 1)) {
-		const {key} = recipe.tokenizer;
-		const reason = `has a ${key}, and the models' vocabularies differ. ckptop does not build a union of `
-			+ 'tokenizers, or move the rows of an embedding.';
-		throw unsupported(recipe.file!, key, reason);
+	if (recipe.tokenizer) {
+		return checkRowsStay(chosen, inputs, recipe);
 	}
 
+	const conflict = inputs.map(other => findVocabularyConflict(chosen, other)).find(each => each !== undefined);
 	return conflict ? [refuseUnlessAllowed(conflict, options)] : [];
+}
+
+/** A recipe's tokenizer needs no building if every input has each of its tokens, at the same id. */
+function checkRowsStay(chosen: Tokenizer, inputs: Tokenizer[], {file, tokenizer}: Recipe): string[] {
+	const {key, source} = tokenizer!;
+	const larger = chosen.tokens.size === 0 ? [] : inputs.filter(({tokens}) => tokens.size > chosen.tokens.size);
+	const conflict = inputs.map(other => findVocabularyConflict(other, chosen)).find(each => each !== undefined);
+	if (conflict !== undefined || (source === undefined && larger.length > 0)) {
+		const reason = `has a ${key}, and the models' vocabularies differ. ckptop does not build a union of `
+			+ `tokenizers, or move or fill in the rows of an embedding. Without ${key}, tokens that were only added `
+			+ 'in spare rows are kept.';
+		throw unsupported(file!, key, reason);
+	}
+
+	return larger.map(other => `The result has the tokenizer of ${chosen.source}, which lacks `
+		+ `${plural(other.tokens.size - chosen.tokens.size, 'token')} of ${other.source}.`);
 }
 
 function assertAlike(tokenizers: Tokenizer[], what: string, valueOf: (tokenizer: Tokenizer) => unknown): void {

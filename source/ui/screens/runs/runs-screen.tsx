@@ -89,7 +89,12 @@ export function RunsScreen(): ReactNode {
 			},
 		},
 		...bulkMarkKeys(store, {list, items: shown, pathOf: favouriteOf}),
-		{...actions.average, help: 'average or merge the marked', disabled: tooFew ?? actions.average.disabled},
+		{
+			...actions.average,
+			hint: 'average/merge',
+			help: 'average or merge the marked',
+			disabled: tooFew ?? actions.average.disabled,
+		},
 		{...actions.diff, help: 'diff the two marked', disabled: tooFew ?? actions.diff.disabled},
 		metricKey,
 		chartKey(store, {runPaths: shown.map(({path}) => path), runPath: run?.path, metric: metricName}),
