@@ -13,6 +13,8 @@ import {narrow} from '#source/core/views.js';
 import {taskVectors} from '#source/engine/operations/merge/task-vectors.js';
 import {writingPlan} from '#source/engine/plan.js';
 import {safetensorsFile} from '#source/models/conversions/conversion.js';
+import {layoutOf, valueFor} from '#source/models/conversions/merge/parameters.js';
+import {Family} from '#source/models/transformers/family.js';
 import {openCheckpoint} from '#source/saves/open.js';
 
 const {fround} = Math;
@@ -351,6 +353,14 @@ test('a filter matches a tensor\'s saved name, and the one that transformers loa
 
 	const typo = await refusal(t, [], flagsFor([['self_atn.q_proj', 2], ['*', 1]]));
 	t.like(typo, {code: 'invalid-recipe', suggestion: 'self_attn.q_proj'});
+});
+
+test('filters may not disagree about the parts of one saved tensor', t => {
+	const name = 'encoder.layers.0.attn.Wqkv.weight';
+	const layout = layoutOf({tensors: [{name}], family: new Family('NomicBertModel', {model_type: 'nomic_bert'})});
+	const valueWith = filter => valueFor(name, [{filter, value: [2]}, {value: [1]}], {file: 'recipe.yml'}, layout);
+	t.is(valueWith('self_attn'), 2);
+	t.throws(() => valueWith('k_proj'), {code: 'unsupported-merge'});
 });
 
 test('a model\'s name may look like a number', async t => {
