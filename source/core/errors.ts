@@ -65,7 +65,9 @@ export class DamageError extends UserError {
 }
 
 /** A file is past one of the stated limits. That is never put up with, as a mistyped config may be. */
-export class LimitError extends DamageError {}
+export class LimitError extends DamageError {
+	override name = 'LimitError';
+}
 
 /** The message is the file's name followed by `statement`, as in `corrupt(file, 'has a wrong checksum.')`. */
 function damageOfKind(status: Fault) {

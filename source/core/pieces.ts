@@ -160,6 +160,7 @@ function sorted(rows: PieceTable, axes: number): PieceTable {
 		return rows;
 	}
 
+	// eslint-disable-next-line unicorn/prefer-spread -- A typed array must stay one.
 	const table = rows.slice() as number[] | Uint32Array | Float64Array;
 	for (const [index, row] of order.toSorted(compare).entries()) {
 		for (let column = 0; column < length; column++) {

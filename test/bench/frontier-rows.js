@@ -51,7 +51,8 @@ function inScratch(measure) {
 }
 
 function writeLongState(file, bytes) {
-	const entryAt = step => JSON.stringify({epoch: step / 1e6, grad_norm: 1.5, loss: 2 + (1 / step), step}, undefined, 2);
+	const entryAt = step =>
+		JSON.stringify({epoch: step / 1e6, grad_norm: 1.5, loss: 2 + (1 / step), step}, undefined, 2);
 	fs.writeFileSync(file, `{"log_history": [${entryAt(1)}`);
 	let step = 1;
 	while (fs.statSync(file).size < bytes) {
@@ -127,11 +128,13 @@ export const frontierRows = {
 		measure: inScratch(program => {
 			const sources = {small: mixture(1), large: input('dcp-rows', size), wide: mixture(scaled(120, size))};
 			return Object.fromEntries(Object.entries(sources).map(([name, source]) => {
-				const {memory_needed: stated, peak_rss_kb: taken} = resultOf(program, ['export', source, output, '--overwrite']);
+				const words = ['export', source, output, '--overwrite'];
+				const {memory_needed: stated, peak_rss_kb: taken} = resultOf(program, words);
 				return [name, Math.max(stated / 1024 / taken, taken * 1024 / stated)];
 			}));
 		}),
-		targets: ['small', 'large', 'wide'].map(name => atMost(`larger / smaller, ${name}`, 1.25, ratios => ratios[name])),
+		targets: ['small', 'large', 'wide']
+			.map(name => atMost(`larger / smaller, ${name}`, 1.25, ratios => ratios[name])),
 	}),
 
 	'history-long-state'(size) {

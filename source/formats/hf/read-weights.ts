@@ -39,7 +39,8 @@ export function readWeightsFile(builder: CheckpointBuilder, filePath: string, op
 	// Under the key `model`, every tensor counts as a weight, even one called `step`.
 	const {tensors, unsupported} = takeSafetensors(builder, file);
 	return [
-		...tensors.map(stored => ({path: ['model', stored.name], value: noValue, tensor: wholeTensor(builder, stored)})),
+		...tensors.map(stored =>
+			({path: ['model', stored.name], value: noValue, tensor: wholeTensor(builder, stored)})),
 		...unsupported.map(name => ({path: ['model', name], value: noValue, isUnsupported: true})),
 	];
 }

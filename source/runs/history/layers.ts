@@ -9,6 +9,9 @@ const mostNorms = 200_000;
 /** This many of a layer's tensors with a finding still get rows of their own. */
 const mostFlaggedInLayer = 16;
 
+/** A tensor of a row, and its number among the tracks. */
+type Member = {name: string; number: number};
+
 /** A tensor whose name contains `tensorText` always has a row of its own. `saves` is how many there will be. */
 export type LayerRequest = {saves: number; findings: Finding[]; tensorText?: string};
 
@@ -22,15 +25,16 @@ export function layersOf({tensors, samples, norms}: Tracks, request: LayerReques
 	const {saves, findings, tensorText} = request;
 	const isWide = tensors.size * saves > mostNorms;
 	const flagged = isWide ? flaggedTensors(findings) : undefined;
-	const layers = new Map<string, Map<string, Array<{name: string; number: number}>>>();
+	const layers = new Map<string, Map<string, Member[]>>();
 	for (const [name, number] of tensors) {
 		const layer = layerOf(name);
 		const hasOwnRow = !flagged || flagged.has(name) || (tensorText !== undefined && name.includes(tensorText));
 		const row = hasOwnRow ? name : layer + name.slice(layer.length).replaceAll(/(?<=\.)\d+(?=\.|$)/g, '*');
-		getOrInsert(getOrInsert(layers, layer, () => new Map()), row, () => []).push({name, number});
+		const rows = getOrInsert(layers, layer, () => new Map<string, Member[]>());
+		getOrInsert(rows, row, () => []).push({name, number});
 	}
 
-	const describe = (name: string, members: Array<{number: number}>) => {
+	const describe = (name: string, members: Member[]) => {
 		const joint = norms.map(ofSave => jointNorm(ofSave, members));
 		return {name, norms: joint, changes: changesPerStep(samples, joint)};
 	};
@@ -56,7 +60,7 @@ function flaggedTensors(findings: Finding[]): Set<string> {
 	return new Set([...byLayer.values()].flatMap(names => [...names]));
 }
 
-function jointNorm(norms: Float64Array, members: Array<{number: number}>): number | null {
+function jointNorm(norms: Float64Array, members: Member[]): number | null {
 	let squares: number | undefined;
 	for (const {number} of members) {
 		const norm = norms[number] ?? absent;

@@ -43,7 +43,8 @@ export async function takeSample(
 	}
 
 	const {table, ...figures} = measured;
-	const faultyExpert = table && figures.faultyTensor !== null ? expertWithNan(table, figures.faultyTensor) : undefined;
+	const {faultyTensor} = figures;
+	const faultyExpert = table && faultyTensor !== null ? expertWithNan(table, faultyTensor) : undefined;
 	return {sample: {...figures, faultyExpert, name: candidate.name, step: candidate.step}, table};
 }
 

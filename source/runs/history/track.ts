@@ -129,7 +129,7 @@ export class Track {
 		return this.signOf('frozen', first!, `has not moved since step ${since!.step}${exception}`);
 	}
 
-	/** How many still intervals it takes to be sure. Small updates are rounded away in half precision, and beside 1.0. */
+	/** The still intervals it takes to be sure. Small updates are rounded away in half precision, and beside 1.0. */
 	private intervalsToBeFrozen(): number {
 		const isHalfPrecision = !/^F(?:32|64)$/.test(this.dtype);
 		const isNormOrBias = /norm|(?:^|[._])(?:ln|bn)|bias|scale/i.test(this.tensor);

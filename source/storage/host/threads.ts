@@ -24,10 +24,11 @@ export function startThread(entryPoint: string, workerData?: unknown): Worker {
 /** How many of `wanted` threads that each have a WebAssembly memory can start. It throws if none can. */
 export function wasmThreadsThatFit(wanted: number): number {
 	const flags = [...process.execArgv, ...process.env['NODE_OPTIONS']?.split(/\s+/) ?? []];
+	const advice = 'It uses little of that. '
+		+ `Set NODE_OPTIONS=${noGuardsFlag}, with which it reserves an eighth as much, or raise the limit.`;
 	return flags.includes(noGuardsFlag)
 		? countWithinLimit(wanted, bytesPerThread + bytesPerWasmMemory.unguarded, 'Raise the limit.')
-		: countWithinLimit(wanted, bytesPerThread + bytesPerWasmMemory.guarded, 'It uses little of that. '
-			+ `Set NODE_OPTIONS=${noGuardsFlag}, with which it reserves an eighth as much, or raise the limit.`);
+		: countWithinLimit(wanted, bytesPerThread + bytesPerWasmMemory.guarded, advice);
 }
 
 function countWithinLimit(wanted: number, bytesEach: number, advice: string): number {

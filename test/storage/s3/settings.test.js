@@ -80,7 +80,7 @@ test.serial('a proxy that refuses is named, without its password', async t => {
 	t.teardown(() => proxy.close());
 	const address = `127.0.0.1:${proxy.address().port}`;
 	const {stderr} = await inspect({HTTP_PROXY: `http://me:hunter2@${address}`, AWS_MAX_ATTEMPTS: '1'});
-	t.true(stderr.includes(`through the proxy ${address} failed (the proxy answered 403 Forbidden)`), stderr);
+	t.true(stderr.includes(`through the proxy ${address} failed (the proxy answered 403 Forbidden)`));
 	t.false(stderr.includes('hunter2'));
 });
 

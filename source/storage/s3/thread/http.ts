@@ -147,7 +147,7 @@ async function receive(incoming: http.IncomingMessage, into: Uint8Array | undefi
 			Atomics.add(shared, slot.bytes, BigInt(chunk.length));
 			if (isInSocketBuffer(chunk)) {
 				// Another read may have overwritten it by now.
-				incoming.destroy(networkError('EPROTO', 'this version of Node does not copy the bodies that it parses'));
+				incoming.destroy(networkError('EPROTO', 'this version of Node does not copy what it parses'));
 			} else if (!target) {
 				chunks.push(chunk);
 			} else if (received <= target.length && !incoming.destroyed) {

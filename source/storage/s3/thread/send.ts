@@ -61,7 +61,7 @@ async function tryOnce(request: Request, settings: BucketSettings): Promise<Outc
 	}
 
 	const failure = responseError(rejection, request, {host, region});
-	// One setting cannot be right for buckets in two regions, so the server's word is taken, as the AWS command line does.
+	// One setting cannot be right for buckets in two regions, so the server's word is taken, as the AWS CLI does.
 	if (isWrongRegion(rejection) && /^[\w-]+$/.test(rejection.region ?? '')) {
 		discoveredRegions.set(bucket, rejection.region!);
 		return {failure, mostAttempts: Math.max(2, settings.maxAttempts)};

@@ -147,7 +147,7 @@ export class Uploads {
 		}
 
 		file.etags = await pMap(offsets, copyFrom, {concurrency: 4});
-		// The time shows a source that was replaced and then put back. Nothing is visible until the upload is completed.
+		// The time shows a source that was replaced and then put back. Nothing shows until the upload is completed.
 		const after = await headObject(source.url);
 		if (after?.etag !== before.etag || after.modifiedAt !== before.modifiedAt) {
 			throw changedError(source.url);
