@@ -148,7 +148,7 @@ function multiply(a: number, b: number): number {
 	return product;
 }
 
-/** x⁸, its square, the square of that, and so on. */
+/** The polynomial x⁸, its square, the square of that, and so on. */
 const shifts = [xToTheEighth];
 
 /** Multiplies by x⁸ for each byte. */
