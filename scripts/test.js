@@ -10,6 +10,9 @@ import process from 'node:process';
 
 process.chdir(path.join(import.meta.dirname, '..'));
 
+// The watcher's jobs run at the lowest priority, and would starve beside tests that had the usual one.
+os.setPriority(Math.max(os.getPriority(), 15));
+
 // Some files mostly wait, so two cores can take more than two. A machine that has a hundred would be swamped.
 const shardCount = Math.min(6, 2 * os.availableParallelism());
 const needsServer = /^(?:slurm|s3)\//;
