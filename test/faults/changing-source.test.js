@@ -14,7 +14,7 @@ const isData = file => /\.(?:safetensors|bin|pt|distcp)$/.test(file);
 Error.stackTraceLimit = 100;
 function isForLedger({name}) {
 	const {stack} = new Error('Who calls?');
-	return name.endsWith('Async') || (stack.includes('/runs/ledger/') && !stack.includes('/models/examine/'));
+	return name.endsWith('Async') || (stack.includes('/source/runs/') && !stack.includes('/models/examine/'));
 }
 
 const changes = {
