@@ -10,15 +10,16 @@ export const restoreCommand = defineCommand({
 	options: {
 		pin: {type: types.path, isRequired: true, help: 'a pin, on a disk or in a bucket'},
 		dst: {type: types.path, isRequired: true, help: 'the run\'s directory, in which the save gets its old name'},
+		fromRun: {type: types.path, help: 'the run whose pin is meant, where several runs have pinned that name'},
 		...readOptions,
 	},
 	examples: [
 		'ckptop restore run-kept/checkpoint-2000 run',
-		'ckptop restore s3://archive/kept/iter_0050000 /scratch/run',
+		'ckptop restore s3://archive/kept/iter_0050000 /scratch/run-again --from-run /scratch/run',
 	],
-	async run({pin, dst}, context): Promise<Restored> {
+	async run({pin, dst, fromRun}, context): Promise<Restored> {
 		const {restoreFromPin} = await import('../runs/retention/pin/restore.js');
-		const restored = await restoreFromPin(pin, dst, context.control());
+		const restored = await restoreFromPin(pin, dst, context.control(), fromRun);
 		context.warn(...restored.warnings);
 		return restored;
 	},

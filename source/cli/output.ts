@@ -1,6 +1,7 @@
 // All that a command says: to people, as JSON, or to the app that forked it.
 import type {Readable} from 'node:stream';
-import {withFlags} from '../api/define/command-line.js';
+import {withFlags, withKeywords} from '../api/define/command-line.js';
+import type {OptionTable} from '../api/define/command.js';
 import type {Environment} from '../core/environment.js';
 import {type UserError, reportOf} from '../core/errors.js';
 import {printable} from '../core/text.js';
@@ -27,19 +28,22 @@ export type Host = {
 /** The keys of a result that hold our own prose. The others may hold users' names, which must stay as they are. */
 const messageKeys = new Set(['message', 'warnings', 'problem', 'reason', 'notes', 'remarks', 'summary', 'load_note']);
 
-/** A copy of a result in which the options that its messages mention are spelt as flags. */
-function worded(value: unknown, isMessage = false): unknown {
+/** A copy of a result in which the options that its messages mention are spelt by `spell`. */
+function worded(value: unknown, spell: (message: string) => string, isMessage = false): unknown {
 	if (typeof value !== 'object' || value === null) {
-		return isMessage && typeof value === 'string' ? withFlags(value) : value;
+		return isMessage && typeof value === 'string' ? spell(value) : value;
 	}
 
 	return Array.isArray(value)
-		? value.map(item => worded(item, isMessage))
-		: Object.fromEntries(Object.entries(value).map(([key, item]) => [key, worded(item, messageKeys.has(key))]));
+		? value.map(item => worded(item, spell, isMessage))
+		: Object.fromEntries(Object.entries(value).map(([key, item]) =>
+			[key, worded(item, spell, messageKeys.has(key))]));
 }
 
 export class Printer {
 	isJson: boolean;
+	/** If the Python package called the command: its options, which messages then name as keywords. */
+	keywords: OptionTable | undefined;
 	readonly host: Host;
 	private readonly bar: ReturnType<typeof createProgressBar>;
 
@@ -59,7 +63,7 @@ export class Printer {
 
 		const json = JSON.stringify(value);
 		// Few results mention an option, and some are large.
-		const result = json.includes('`{') ? worded(value) as Result : value;
+		const result = json.includes('`{') ? worded(value, message => this.spell(message)) as Result : value;
 		if (lines && !this.isJson) {
 			this.host.stdout.write(lines(result).map(line => `${printable(line)}\n`).join(''));
 		} else {
@@ -79,7 +83,7 @@ export class Printer {
 	note(message: string): void {
 		if (!this.host.parent) {
 			this.bar.clear();
-			this.host.stderr.write(withFlags(message).split('\n').map(line => `${printable(line)}\n`).join(''));
+			this.host.stderr.write(this.spell(message).split('\n').map(line => `${printable(line)}\n`).join(''));
 		}
 	}
 
@@ -99,6 +103,10 @@ export class Printer {
 
 		// Later lines are indented, so that a file name with a line break in it cannot imitate a message of ours.
 		this.note(`ckptop: ${message.replaceAll(/\n(?! {2})/g, '\n  ')}`);
+	}
+
+	private spell(message: string): string {
+		return this.keywords ? withKeywords(message, this.keywords) : withFlags(message);
 	}
 }
 

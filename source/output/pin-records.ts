@@ -34,6 +34,8 @@ const recordSchema = v.object({
 	stamp: v.string(),
 	step: v.optional(v.number()),
 	metrics: v.optional(v.record(v.string(), v.number())),
+	/** The names among `metrics` that `ckptop metric` gave. */
+	recorded: v.optional(v.array(v.string())),
 	/** It was pinned only for its rank by this metric, so the watcher may release it once it is beaten. */
 	best_by: v.optional(v.string()),
 	files: v.array(fileSchema),
@@ -111,12 +113,17 @@ async function readCachedRecord(file: string): Promise<PinRecord | undefined> {
 	return parsed.get(file)!.record;
 }
 
+/** The kept directories that may have records of pins in `directory`: itself, or the one whose run's folder it is. */
+export function keptDirectoriesOver(directory: string): string[] {
+	const mayBeRunFolder = /-[\da-f]{6}$/.test(basename(directory));
+	const candidates = [directory, ...mayBeRunFolder ? [dirname(directory)] : []];
+	return candidates.filter(kept => namesIn(kept).includes(recordsFolder));
+}
+
 /** The recorded pin that is at `path`, in a kept directory or in a run's folder there. A damaged record is an error. */
 export function findPinAt(path: string): RecordedPin | undefined {
-	const parent = dirname(path);
-	const mayBeRunFolder = /-[\da-f]{6}$/.test(basename(parent));
-	const kept = [parent, ...mayBeRunFolder ? [dirname(parent)] : []].find(directory =>
-		namesIn(directory).includes(recordsFolder) && exists(join(directory, recordNameOf(relative(directory, path)))));
+	const kept = keptDirectoriesOver(dirname(path))
+		.find(directory => exists(join(directory, recordNameOf(relative(directory, path)))));
 	if (kept === undefined) {
 		return undefined;
 	}

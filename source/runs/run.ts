@@ -46,6 +46,8 @@ export class Run {
 	orderNote: string | undefined;
 	/** The metric that ranks the saves. */
 	metric: Metric | undefined;
+	/** The names of the metrics that `ckptop metric` gave. */
+	recordedMetrics: string[] = [];
 	/** Its open questions need a log to be read. Once they are answered, the run is to be assessed again. */
 	readonly lineage: Lineage;
 	protected readonly facts: RunFacts;
@@ -141,14 +143,21 @@ export class Run {
 		const {scores, log} = this;
 		// The log is the live attempt's.
 		const isLogged = ({save, isAbandoned}: Row): boolean => !isAbandoned && takesLoggedScores(save);
+		const recordedNames = new Set<string>();
 		const recorded = new Map(this.rows.map(row => {
-			const {metadata, verdict} = row.save;
+			const {path, metadata, verdict, origin} = row.save;
 			const identity = metadata?.identity;
 			const found = identity === undefined ? undefined : scores.of(identity, verdict?.signature);
-			row.metrics = merge(row, isLogged(row) ? log.scores[row.save.path] : undefined, found?.metrics);
+			const logged = {...origin?.score.logged, ...found?.logged, ...isLogged(row) && log.scores[path]};
+			const results = {...origin?.score.metrics, ...found?.metrics};
+			row.metrics = merge(row, logged, results);
+			for (const name of Object.keys(results)) {
+				recordedNames.add(name);
+			}
+
 			return [row, found];
 		}));
-		const recordedNames = new Set([...recorded.values()].flatMap(found => Object.keys(found?.metrics ?? {})));
+		this.recordedMetrics = [...recordedNames];
 		this.metric = chooseMetric(this.rows, this.facts, recordedNames);
 
 		const {name = '', mode} = this.metric ?? {};
@@ -208,7 +217,7 @@ const merged = new WeakMap<Row['save'], Row['metrics']>();
 
 /** What the save itself says wins over the log, and what a user recorded wins over both. */
 function merge({save}: Row, logged: Row['metrics'], recorded: Row['metrics']): Row['metrics'] {
-	if (!recorded && Object.keys(logged ?? {}).length === 0) {
+	if (Object.keys({...logged, ...recorded}).length === 0) {
 		return save.metadata?.metrics;
 	}
 

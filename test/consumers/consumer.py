@@ -23,6 +23,7 @@ def use(source: str, config: str, destination: str, run: Path) -> None:
     # An error survives the way to another process.
     error = pickle.loads(pickle.dumps(refused_export(source, config, destination)))
     assert (error.code, error.fields["path"]) == ("destination-exists", destination)
+    assert "overwrite=True" in error.message
 
     ckptop.metric(run / "micro_2", {"-odd name": -0.5})
     best = ckptop.latest(run, best=True, metric="-odd name", mode="min")

@@ -100,6 +100,15 @@ test('the run\'s metric has a column, a mark on the best save, and an order', as
 	t.regex(app.screen, /best accuracy first/);
 });
 
+test('a recorded metric has a column unasked, and the best save says how it was checked', async t => {
+	const saves = [[100, {metrics: {eval_loss: 2, mmlu: 0.5}}], [200, {metrics: {eval_loss: 1}, isBest: true}]];
+	const run = fakeRun(saves, {metric: {name: 'eval_loss', mode: 'min'}, recordedMetrics: ['mmlu']});
+	const app = await renderApp(t, run, {width: 120, height: 25});
+	t.regex(app.screen, /EVAL_LOSS +MMLU/);
+	t.regex(app.screen, row('micro_100', '0.5000'));
+	t.regex(app.screen, /★ 1\.000 .*✔ ok, /);
+});
+
 test('the Δ NORM column has only changes, each since the verified save before', async t => {
 	const saves = [[100, {norm: 1000}], [200, {norm: 1000.02}], [300, corrupt], [400, {norm: 900.018}]];
 	const app = await renderApp(t, fakeRun(saves));

@@ -56,6 +56,6 @@ test('--auto-export takes a directory that is there for its own only if it holds
 
 	const watcher = watchInProcess(t, {directory: root, autoExport: exports, onOk: [`echo $CKPTOP_NAME >> '${log}'`]});
 	const {alerts} = await watcher.until(({alerts}) => alerts.length > 0);
-	t.regex(alerts[0].message, /^micro_200 was not exported: .* does not hold its weights/);
+	t.regex(alerts[0].message, /^micro_200 was not exported: .* does not hold its weights.*own with --auto-export/);
 	t.is(await until(() => fs.existsSync(log) && fs.readFileSync(log, 'utf8')), 'micro_100\n');
 });

@@ -96,7 +96,7 @@ def stream(
 def _started(
     command: str, arguments: Sequence[object], flags: Sequence[str], stderr: int | None
 ) -> Generator[subprocess.Popen[str], None, None]:
-    argv = [*program(), command, "--json", *flags, "--", *words(arguments)]
+    argv = [*program(), "--from-python", command, "--json", *flags, "--", *words(arguments)]
     with subprocess.Popen(
         argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr, encoding="utf-8"
     ) as process:

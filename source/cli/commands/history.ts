@@ -2,6 +2,7 @@ import type {Context} from '../../api/define/command.js';
 import {historyCommand} from '../../api/history.js';
 import type {JsonCurves} from '../../runs/curves.js';
 import type {History} from '../../runs/history/schema.js';
+import {isEvaluation, isScore} from '../../runs/logs/tags.js';
 import {formatNumber} from '../../runs/wording.js';
 import {groupBy} from '../../core/collections.js';
 import {listSome, plural, sparkline} from '../../core/text.js';
@@ -52,10 +53,14 @@ function saveLines(history: History, tensorText: string | undefined): string[] {
 
 function curveLines(curves: JsonCurves): string[] {
 	const format = (value: number | null): string => value === null ? 'NaN' : formatNumber(value, 4);
-	return columns(Object.entries(curves).filter(([, points]) => points.length > 0).map(([name, points]) => {
-		const [first, last] = [points[0]!, points.at(-1)!];
-		const span = `${format(first[1])} at step ${first[0]}, ${format(last[1])} at step ${last[0]}`;
-		return [name, sparkline(evenlySpaced(points), curveWidth), span];
+	// How long an evaluation took, and the totals that a trainer logs at its end, say nothing of the model.
+	const shown = Object.entries(curves).filter(([name, points]) =>
+		points.length > 0 && (isScore(name) || (points.length > 1 && !isEvaluation(name))));
+	return columns(shown.map(([name, points]) => {
+		const at = ([step, value]: JsonCurves[string][number]): string => `${format(value)} at step ${step}`;
+		return points.length === 1
+			? [name, '', at(points[0]!)]
+			: [name, sparkline(evenlySpaced(points), curveWidth), `${at(points[0]!)}, ${at(points.at(-1)!)}`];
 	}));
 }
 

@@ -1,16 +1,20 @@
 // Which pins belong to a run. It reads no tensor, so listings and the watcher can ask.
-import {type PinRecord, type PinnedFile, readPinRecords} from '../../output/pin-records.js';
+import {
+	type PinRecord, type PinnedFile, type RecordedPin, keptDirectoriesOver, readPinRecords,
+} from '../../output/pin-records.js';
 import {summariseFiles} from '../../saves/file-summary.js';
 import {entriesInAsync, realPathAsync, statAsync, unlessGone} from '../../storage/async-files.js';
-import {basename, dirname, join, resolve} from '../../storage/location.js';
+import {basename, dirname, isWithin, join, resolve} from '../../storage/location.js';
 import {keptDirectory} from '../root.js';
-import type {Save} from '../save.js';
+import type {PinOrigin, Save} from '../save.js';
 
 /** A run and its kept directory, both as real paths. */
 export type PinPlaces = {run: string; kept: string};
 
 /** `kept` for a save whose pin is of its present files, and `stale` for one that has been saved again since. */
 export type PinState = 'kept' | 'stale';
+
+export type PinOfSave = {state: PinState; path: string};
 
 /** All that it takes to tell which pin is a save's. */
 export type StampedSave = {name: string; fileSummary?: {stamp: string}};
@@ -55,19 +59,37 @@ async function readKept(root: string, saves: Save[], kept: string): Promise<Kept
 	};
 }
 
-/** The state of each save that has a pin. */
-export async function readPins(root: string, saves: Save[], kept = keptDirectory(root)): Promise<Map<Save, PinState>> {
+/** The pin of each save that has one. */
+export async function readPins(root: string, saves: Save[], kept = keptDirectory(root)): Promise<Map<Save, PinOfSave>> {
 	const {records, unrecorded} = await readKept(root, saves, kept);
-	const pins = new Map<Save, PinState>();
+	const pins = new Map<Save, PinOfSave>();
 	await Promise.all(saves.map(async save => {
 		const own = records.filter(record => record.save === save.name);
 		if (own.length > 0) {
-			pins.set(save, own.some(record => isPinOf(record, save)) ? 'kept' : 'stale');
+			const current = own.find(record => isPinOf(record, save));
+			pins.set(save, {state: current ? 'kept' : 'stale', path: join(kept, (current ?? own[0]!).pin)});
 		} else if (unrecorded.has(save.name) && save.fileSummary) {
-			pins.set(save, await isCopyOf(join(kept, save.name), save) ? 'kept' : 'stale');
+			const path = join(kept, save.name);
+			pins.set(save, {state: await isCopyOf(path, save) ? 'kept' : 'stale', path});
 		}
 	}));
 	return pins;
+}
+
+export const pathOfPin = ({kept, record}: RecordedPin): string => join(kept, record.pin);
+
+/** The pins in `directory` or in a run's folder there, if it is a kept directory or such a folder itself. */
+export async function readPinsAround(directory: string): Promise<RecordedPin[]> {
+	const lists = await Promise.all(keptDirectoriesOver(directory).map(async kept => {
+		const records = await readPinRecords(kept);
+		return records.map(record => ({kept, record}));
+	}));
+	return lists.flat().filter(pin => isWithin(pathOfPin(pin), directory));
+}
+
+export function originOf({run, metrics = {}, recorded = []}: PinRecord): PinOrigin {
+	const entries = Object.entries(metrics).filter(([name]) => recorded.includes(name));
+	return {run, score: {metrics: Object.fromEntries(entries), logged: metrics}};
 }
 
 /** A pin that stands in for a save which the run no longer has. */
@@ -81,6 +103,7 @@ export type OutlivingPin = {
 	stamp?: string;
 	step?: number;
 	metrics: Record<string, number>;
+	origin?: PinOrigin;
 };
 
 /** The run's pins whose saves are gone, or have been saved again. */
@@ -97,6 +120,7 @@ export async function readOutlivingPins(
 		stamp: record.stamp,
 		step: record.step,
 		metrics: record.metrics ?? {},
+		origin: originOf(record),
 	}));
 	// In any other directory, an entry with no record may be another run's.
 	const names = kept === keptDirectory(root) ? [...unrecorded] : [];

@@ -37,7 +37,7 @@ export async function freePinnedSave(
 			return reason;
 		}
 
-		await addScores(pin, metrics);
+		await addScores(pin, {metrics});
 		return deleteSave();
 	});
 }

@@ -104,7 +104,7 @@ async function whyPinsKeep({root, rows}: OpenRun, {freePinned, keptDir}: PlanOpt
 	const pins = await readPins(root, rows.map(({save}) => save), keptDir);
 	const reasons = new Map<Save, string | undefined>();
 	for (const row of rows.filter(({save}) => pins.has(save))) {
-		row.pin = pins.get(row.save);
+		row.pin = pins.get(row.save)?.state;
 		// eslint-disable-next-line no-await-in-loop -- Each lists a whole pin.
 		reasons.set(row.save, freePinned ? await whyPinCannotFree({save: row.save, keptDir}) : 'it is pinned');
 	}
