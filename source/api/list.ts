@@ -1,11 +1,13 @@
 import {messageOf} from '../core/errors.js';
+import {listSome} from '../core/text.js';
 import {openRun} from '../runs/read-run.js';
-import {readPins} from '../runs/retention/pins.js';
+import {pathOfPin, readPins, readPinsAround} from '../runs/retention/pins.js';
 import {requireRoot} from '../runs/root.js';
 import {type Row, worldSizeOf} from '../runs/rows.js';
 import {type Save, isResumable, stepOf} from '../runs/save.js';
 import {type Status, isBad, problemsOf} from '../runs/status.js';
 import {describeRow} from '../runs/wording.js';
+import {dirname} from '../storage/location.js';
 import {defineCommand} from './define/command.js';
 import {metricOptions, pinOptions, runDirectory, runOptions} from './shared/options.js';
 import {noSavesError, runsBelow} from './shared/saves.js';
@@ -100,6 +102,12 @@ export type ListedSave = SaveResult & {
 	summary: string;
 	/** The metric that `best` goes by. */
 	ranked_by: string | null;
+	/** The names among `metrics` that `ckptop metric` gave. */
+	recorded: string[];
+	/** Where its pin is. */
+	pin: string | null;
+	/** If it is a pin, the run that it was pinned from. */
+	from_run: string | null;
 };
 
 export const listCommand = defineCommand({
@@ -118,9 +126,16 @@ export const listCommand = defineCommand({
 		'ckptop list run --json | jq -r \'.[] | select(.resumable).path\'',
 	],
 	async run(options, context): Promise<ListedSave[]> {
-		const {root, rows, metric, orderNote, log} = await openRun(await requireRoot(options.dir), options);
+		const run = await openRun(await requireRoot(options.dir), options);
+		const {root, rows, metric, recordedMetrics, orderNote, log} = run;
 		if (rows.length === 0) {
 			context.note(noSavesError(root, await runsBelow(options.dir, context)).message);
+		}
+
+		const around = await readPinsAround(run.ledger.root);
+		const folders = new Set(around.map(pin => dirname(pathOfPin(pin))).filter(path => path !== run.ledger.root));
+		if (folders.size > 0) {
+			context.note(`Where another run had taken the name, pins are in ${listSome([...folders])}.`);
 		}
 
 		const saves = rows.map(({save}) => save).filter(({isPin}) => !isPin);
@@ -130,8 +145,17 @@ export const listCommand = defineCommand({
 		context.warn(orderNote, log.problem);
 		const worldSize = worldSizeOf(rows);
 		return rows.map(row => {
-			row.pin = pins?.get(row.save);
-			return {...saveResult(row), summary: describeRow(row, worldSize), ranked_by: metric?.name ?? null};
+			const {path, isPin, origin} = row.save;
+			const pin = pins?.get(row.save);
+			row.pin = pin?.state;
+			return {
+				...saveResult(row),
+				summary: describeRow(row, worldSize),
+				ranked_by: metric?.name ?? null,
+				recorded: recordedMetrics.filter(name => row.metrics?.[name] !== undefined),
+				pin: pin?.state === 'kept' ? pin.path : (isPin ? path : null),
+				from_run: origin?.run ?? null,
+			};
 		});
 	},
 });

@@ -33,6 +33,11 @@ const scores: ValueType<Scores, Scores> = {
 			: Object.entries(typeof given === 'object' ? given : {});
 		const isScore = (value: unknown): boolean =>
 			Number.isFinite(typeof value === 'string' ? Number(value) : value);
+		const bare = Array.isArray(given) ? given.find(word => /=\s*$/.test(word)) : undefined;
+		if (bare !== undefined) {
+			throw new UsageError(`No number follows ${bare.trim()}, as when the evaluation has printed nothing.`);
+		}
+
 		if (entries.length === 0 || !entries.every(([name, value]) => name !== '' && isScore(value))) {
 			throw new UsageError('Write a result as NAME=VALUE with a finite number, such as accuracy=0.87.');
 		}
@@ -69,7 +74,8 @@ export const metricCommand = defineCommand({
 		// A pin carries its scores to other machines.
 		const {addScores, findPinOf} = await import('../runs/retention/pin/record.js');
 		const save = {name: basename(path), path, fileSummary: stamp === undefined ? undefined : {stamp}};
-		await findPinOf(save, keptDir).then(async pin => pin && addScores(pin, metrics)).catch((error: unknown) => {
+		const added = {metrics, recorded: Object.keys(metrics)};
+		await findPinOf(save, keptDir).then(async pin => pin && addScores(pin, added)).catch((error: unknown) => {
 			context.warn(`The result is recorded, but not in the checkpoint's pin. ${messageOf(error)}`);
 		});
 		return {name: basename(path), path, metrics};

@@ -15,9 +15,12 @@ import {buildProgram, subcommands} from './program.js';
 export async function runCommandLine(argv: readonly string[], host: Host): Promise<number> {
 	const optionsEnd = argv.includes('--') ? argv.indexOf('--') : argv.length;
 	const output = new Printer(host, argv.slice(0, optionsEnd).includes('--json'));
+	// The Python package says so with a word, since a hook would inherit a variable.
+	const isFromPython = argv[0] === '--from-python';
+	output.keywords = isFromPython ? {} : undefined;
 	return withEnvironment(host.env ?? environment(), async () => {
 		try {
-			return await parseAndRun(await withDefaultCommand([...argv], host), output);
+			return await parseAndRun(await withDefaultCommand(argv.slice(isFromPython ? 1 : 0), host), output);
 		} catch (error) {
 			if (!(error instanceof CommanderError)) {
 				return report(error, output);
@@ -56,6 +59,7 @@ async function parseAndRun(argv: string[], output: Printer): Promise<number> {
 async function run(command: CliCommand, given: Record<string, unknown>, output: Printer): Promise<number> {
 	const {stdout, cwd, signal, parent, ownProcess} = output.host;
 	const lines = command.isJsonInPipe && !stdout.isTTY ? undefined : command.lines;
+	output.keywords &&= command.options;
 	return invoke({
 		...command,
 		async run(options, context) {

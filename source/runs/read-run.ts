@@ -3,14 +3,14 @@ import pMap from 'p-map';
 import {parseSaveName} from '../saves/names.js';
 import {isNamedBy, readTrackers} from '../saves/trackers.js';
 import {realPath} from '../storage/files.js';
-import {basename, dirname} from '../storage/location.js';
+import {basename, dirname, join} from '../storage/location.js';
 import {type Entry, listEntries} from './entries.js';
 import type {Ledger} from './ledger/ledger.js';
 import {openLedger} from './ledger/open.js';
 import {readListing, writeListing} from './ledger/listings.js';
 import {Scores} from './ledger/scores.js';
 import {runOf} from './retention/hold/place.js';
-import {readOutlivingPins} from './retention/pins.js';
+import {originOf, pathOfPin, readOutlivingPins, readPinsAround} from './retention/pins.js';
 import {type Row, mainRows} from './rows.js';
 import {type Save, type SaveMetadata, isListed, saveMetadataSchema} from './save.js';
 import {readSaveMetadata} from './save-metadata.js';
@@ -30,6 +30,7 @@ export async function openRun(root: string, {scope = 'all', ...options}: RunOpti
 		await fillMetadata(saves, ledger, save => scope === 'all' || save.number === undefined);
 	}
 
+	await fillOrigins(saves, ledger.root);
 	const pins = options.pins ? await loadPins(root, saves, options.keptDir) : [];
 	const listed = [...saves, ...pins].filter(save => !save.metadata || isListed(save));
 	const {metric, mode} = options;
@@ -66,30 +67,45 @@ export async function loadSave(entry: Entry): Promise<Save | undefined> {
 	return save && isListed(save) ? save : undefined;
 }
 
-/** What the trainer measured or logged for a save, and what was recorded for it. It may be a hold. */
-export async function metricsOf({name, path, metadata, verdict}: Save): Promise<Record<string, number>> {
+/** What the trainer measured or logged for a save, and what was recorded for it, whose names are `recorded`. */
+export type SaveScores = {metrics: Readonly<Record<string, number>>; recorded?: string[]};
+
+/** The save may be a hold. */
+export async function scoresOf({name, path, metadata, verdict}: Save): Promise<SaveScores> {
 	const {identity} = metadata ?? {};
 	const run = await openRun(runOf(realPath(path)), {scope: 'files'});
 	const rows = run.rows.filter(({save}) => save.name === name);
 	await run.readMetadata(rows);
 	const inRun = rows.find(({save}) => save.metadata?.identity === identity);
 	if (inRun !== undefined || identity === undefined) {
-		return {...metadata?.metrics, ...inRun?.metrics};
+		const metrics = {...metadata?.metrics, ...inRun?.metrics};
+		return {metrics, recorded: run.recordedMetrics.filter(metric => Object.hasOwn(metrics, metric))};
 	}
 
 	const scores = await Scores.read(run.ledger, run.ledger.relatives([identity]));
-	return {...metadata?.metrics, ...scores.of(identity, verdict?.signature).metrics};
+	const {logged, metrics = {}} = scores.of(identity, verdict?.signature);
+	return {metrics: {...logged, ...metadata?.metrics, ...metrics}, recorded: Object.keys(metrics)};
+}
+
+/** The saves of a kept directory are pins, whose records have their scores on any machine. */
+async function fillOrigins(saves: Save[], realRoot: string): Promise<void> {
+	const pins = await readPinsAround(realRoot);
+	const records = new Map(pins.map(pin => [pathOfPin(pin), pin.record]));
+	for (const save of records.size > 0 ? saves : []) {
+		const record = records.get(join(realRoot, save.name));
+		save.origin = record && originOf(record);
+	}
 }
 
 async function loadPins(root: string, saves: Save[], keptDirectory: string | undefined): Promise<Save[]> {
 	const ownSeries = new Set(saves.filter(({isInSeries}) => isInSeries).map(({series}) => series));
 	const pins = await readOutlivingPins(root, saves, keptDirectory);
-	const loaded = await pMap(pins, async ({path, saveName, companions, step, metrics}) => {
+	const loaded = await pMap(pins, async ({path, saveName, companions, step, metrics, origin}) => {
 		const parsed = parseSaveName(saveName);
 		const isInSeries = ownSeries.size > 0 ? ownSeries.has(parsed.series) : parsed.isExact;
 		const pin = await loadSave({...parsed, name: basename(path), path, companions, isLink: false, isInSeries});
 		const metadata = pin?.metadata && {step, ...pin.metadata, metrics: {...pin.metadata.metrics, ...metrics}};
-		return pin && {...pin, metadata, isPin: true};
+		return pin && {...pin, metadata, origin, isPin: true};
 	}, {concurrency: 1});
 	return loaded.filter(pin => pin !== undefined);
 }

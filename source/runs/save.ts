@@ -4,6 +4,7 @@ import {type FileSummary, summariseFiles} from '../saves/file-summary.js';
 import {mayBeSaveFile} from '../saves/names.js';
 import type {StoredVerdict} from './ledger/verdicts.js';
 import type {Entry} from './entries.js';
+import type {Score} from './ledger/scores.js';
 
 // JSON turns a NaN into null.
 const finiteNumber = v.fallback(v.optional(v.number()), undefined);
@@ -74,6 +75,9 @@ export const saveMetadataSchema = v.object({
 
 export type SaveMetadata = v.InferOutput<typeof saveMetadataSchema>;
 
+/** What a pin's record says of the save that it was made from. */
+export type PinOrigin = {run: string; score: Score};
+
 /** An entry of a run, with as much as is known of it. The metadata and the verdict belong to the summary's stamp. */
 export type Save = Entry & {
 	fileSummary?: FileSummary;
@@ -81,6 +85,8 @@ export type Save = Entry & {
 	verdict?: StoredVerdict;
 	/** It is a pin, which stands in for a save that the run no longer has. */
 	isPin?: boolean;
+	/** It has a pin's record, whether it stands in for a save or its kept directory is being read as a run. */
+	origin?: PinOrigin;
 	/** When its files last changed. It lies in the future if the file server's clock is ahead of ours. */
 	changedAt: number;
 };

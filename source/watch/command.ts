@@ -138,7 +138,9 @@ function describeOwed(owed: OwedSummary[]): string | undefined {
 	const count = owed.length === 1 ? '1 duty is' : `${owed.length} duties are`;
 	const hasFailedHooks = owed.some(({label, failure}) => label === 'hook' && failure !== undefined);
 	const retry = hasFailedHooks ? `, with ${mention('retryFailed')} for hooks that failed` : '';
-	const advice = `Start the same watcher again to go on${retry}.`;
+	const advice = owed.some(({failure}) => failure !== undefined)
+		? `Mend what failed, and then start the watcher again${retry}.`
+		: 'Start the same watcher again to go on.';
 	return owed.length > 0 ? `${count} still owed: ${list}. ${advice}` : undefined;
 }
 

@@ -71,6 +71,8 @@ export type RunSnapshot = Readonly<{
 	orderNote?: string;
 	/** The metric that ranks the saves. */
 	metric?: Metric;
+	/** The names of the metrics that `ckptop metric` gave. */
+	recordedMetrics?: readonly string[];
 	best?: Row;
 	/** The newest value of each metric. */
 	metrics?: Readonly<Record<string, number>>;

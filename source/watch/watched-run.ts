@@ -134,7 +134,7 @@ export class WatchedRun {
 		// The pins of a run in a bucket lie outside its listing, and cost requests of their own.
 		if (!isRemote || now - this.pinsReadAt > milliseconds.forPinsInBucket) {
 			const pins = await readPins(root, saves.map(({save}) => save), this.options.keptDir).catch(() => []);
-			this.pins = new Map([...pins].map(([save, pin]) => [save.path, pin]));
+			this.pins = new Map([...pins].map(([save, pin]) => [save.path, pin.state]));
 			this.pinsReadAt = this.scanner.hasBacklog ? 0 : now;
 			await this.refreshPinRows(now);
 		}
@@ -306,6 +306,7 @@ export class WatchedRun {
 			step: points.at(-1)?.step,
 			bytes: sizeOf(rows),
 			lastSaveAt: cadence.lastTime,
+			recordedMetrics: reuse(previous?.recordedMetrics, this.run.recordedMetrics),
 			orderNote,
 			metric: reuse(previous?.metric, metric),
 			metrics: reuse(previous?.metrics, latestMetrics(mainRows(rows))),

@@ -3,7 +3,7 @@ import {isDeepStrictEqual} from 'node:util';
 import {rewordMentions} from '../../core/mentions.js';
 import {shellLine} from '../../core/shell.js';
 import {
-	type Command, type Given, type OptionDefinition, longName,
+	type Command, type Given, type OptionDefinition, type OptionTable, longName,
 } from './command.js';
 import {defaultOf} from './resolve.js';
 
@@ -14,6 +14,19 @@ export const flagOf = (name: string, isNegated = false): string => `--${longName
 export function withFlags(message: string): string {
 	return rewordMentions(message, (name, value) =>
 		value === undefined || value === 'false' ? flagOf(name, value === 'false') : `${flagOf(name)} ${value}`);
+}
+
+/** Spells each option that a message mentions as a keyword of the Python function that has these `options`. */
+export function withKeywords(message: string, options: OptionTable): string {
+	return rewordMentions(message, (name, value = options[name]?.type.kind === 'switch' ? 'true' : undefined) => {
+		const keyword = longName(name).replaceAll('-', '_');
+		if (value === 'true' || value === 'false') {
+			return `${keyword}=${value === 'true' ? 'True' : 'False'}`;
+		}
+
+		const literal = /^[\d.]+$/.test(value ?? '') ? value : `"${value}"`;
+		return value === undefined ? `\`${keyword}\`` : `${keyword}=${literal}`;
+	});
 }
 
 /** Values for a command's options. Any may be text, as from a form. */

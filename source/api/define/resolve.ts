@@ -62,7 +62,9 @@ function parse({type}: OptionDefinition, value: unknown, cwd: string, subject: s
 		return type.parse(value, cwd);
 	} catch (error) {
 		if (error instanceof UsageError) {
-			const shown = typeof value === 'string' ? `'${value}'` : inspect(value, {breakLength: Infinity});
+			const words: unknown[] = Array.isArray(value) && value.length > 0 ? value : [value];
+			const isText = words.every(word => typeof word === 'string');
+			const shown = isText ? words.map(word => `'${word}'`).join(' ') : inspect(value, {breakLength: Infinity});
 			error.message = `The value ${shown} of ${subject} is invalid. ${error.message}`;
 		}
 

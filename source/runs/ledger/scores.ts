@@ -10,11 +10,13 @@ import type {Ledger, Relative, SaveKey} from './ledger.js';
 
 const scoreSchema = v.object({
 	metrics: v.record(v.string(), v.number()),
+	/** What a restored save had scored in its own run, whose log did not come with it. Any other value wins. */
+	logged: v.optional(v.record(v.string(), v.number())),
 	/** The signature of the weights, if they had been verified. It proves what a sample of their bytes cannot. */
 	signature: v.nullish(v.string()),
 });
 
-type Score = v.InferOutput<typeof scoreSchema>;
+export type Score = v.InferOutput<typeof scoreSchema>;
 
 /** `score` is undefined if the file cannot be read. Its name still says whose it is. */
 type ScoreFile = {file: string; identity: SaveIdentity; score: Score | undefined};
@@ -22,6 +24,7 @@ type ScoreFile = {file: string; identity: SaveIdentity; score: Score | undefined
 /** What the ledger says of one save's scores. */
 export type RecordedScores = {
 	metrics?: Record<string, number>;
+	logged?: Record<string, number>;
 	/** The metrics that were recorded for weights that look the same, but cannot be proved to be. */
 	unproven: string[];
 	/** Why some of its scores, of whatever metric, cannot be read. */
@@ -94,6 +97,7 @@ export class Scores {
 				found.problem = `its score in ${file} cannot be read`;
 			} else if (likeness === 'same') {
 				found.metrics = {...found.metrics, ...score?.metrics};
+				found.logged = score?.logged ?? found.logged;
 			} else if (likeness === 'alike') {
 				found.unproven.push(...Object.keys(score?.metrics ?? {}));
 			}

@@ -2,6 +2,7 @@
 import {diffCommand} from '../../api/diff.js';
 import {exportCommand} from '../../api/export.js';
 import {verifyCommand} from '../../api/verify.js';
+import {mention} from '../../core/mentions.js';
 import {outputName} from '../../runs/save.js';
 import {statAsync} from '../../storage/async-files.js';
 import {refresh} from '../../storage/files.js';
@@ -54,7 +55,9 @@ async function exportTo(destination: string, attempt: Attempt): Promise<{destina
 	const comparison = await attempt.run('diff', diffCommand, {a: source, b: destination}, subject);
 	if (!showsSameWeights(comparison)) {
 		const cause = `${destination} already exists, and does not hold its weights. It was left as it is.`;
-		throw new DutyError(`${name} was not exported: ${cause}`);
+		const advice = `If it is another run's, give each run a directory of its own with ${mention('autoExport')}. `
+			+ 'Otherwise move it away.';
+		throw new DutyError(`${name} was not exported: ${cause} ${advice}`);
 	}
 
 	return {destination};

@@ -20,7 +20,7 @@ import {entryAt} from '../../entries.js';
 import {whileReading} from '../../leases.js';
 import {writeVerdict} from '../../ledger/verdicts.js';
 import {verifyAndStore} from '../../verify-save.js';
-import {loadSave, metricsOf} from '../../read-run.js';
+import {type SaveScores, loadSave, scoresOf} from '../../read-run.js';
 import {keptDirectory} from '../../root.js';
 import {type Save, hasChanged, lastingName, stepOf} from '../../save.js';
 import {isUnfinished, problemsOf, statusOf} from '../../status.js';
@@ -34,7 +34,7 @@ import {
 	bytesToCopy, digestOriginals, filesAmong, listCopies, stageCopy, topEntriesOf, uploadCopy,
 } from './copy.js';
 import {mayHoldUnrecordedPins, placesOf, wholeSaveOf} from './places.js';
-import {addScores, findPinOf, finiteScores, removePinRecord, writePinRecord} from './record.js';
+import {addScores, findPinOf, finiteScores, removePinRecord, withScores, writePinRecord} from './record.js';
 
 export type PinOptions = {link?: boolean; keptDir?: string; allow?: readonly string[]; bestBy?: string};
 
@@ -58,7 +58,7 @@ type PinJob = PinPlaces & {
 	/** The stamp of the save's files in the run. */
 	stamp: string;
 	copies: Copy[];
-	metrics: Record<string, number>;
+	scores: SaveScores;
 	bestBy: string | undefined;
 	folder: string;
 };
@@ -103,9 +103,9 @@ async function makePin(save: Save, places: PinPlaces, options: PinOptions, contr
 	const {verdict, warnings: damage} = await verifyOriginal(save, options, control);
 	const warnings = [...recovered, ...damage];
 
-	const metrics = await metricsOf(save);
+	const scores = await scoresOf(save);
 	const stamp = await originalStampOf(save.path) ?? save.fileSummary!.stamp;
-	const wanted = {...places, save, stamp, copies, metrics, bestBy: options.bestBy, folder: ''};
+	const wanted = {...places, save, stamp, copies, scores, bestBy: options.bestBy, folder: ''};
 	const {job, isPinned} = await findPlace(wanted, control);
 	const resultOf = (method: Pinned['method']): Pinned => ({
 		src: save.path,
@@ -129,7 +129,7 @@ async function makePin(save: Save, places: PinPlaces, options: PinOptions, contr
 	const method = isStaged ? await pinOnDisk(job, {link}, control) : await pinInBucket(job, control);
 	// A score that was recorded during the copy found no pin to go into.
 	const made = await findPinOf(stamped(job), kept);
-	await (made && addScores(made, await metricsOf(save)));
+	await (made && addScores(made, await scoresOf(save)));
 	const result = resultOf(method);
 	await storeVerdictOfPin(result.dst, verdict).catch(() => undefined);
 	return result;
@@ -233,7 +233,8 @@ async function findPlace(direct: PinJob, control: Control): Promise<{job: PinJob
 /** Reads a pin that is there already, and brings its record up to date. */
 async function confirmOwnPin(job: PinJob, record: PinRecord, control: Control): Promise<void> {
 	const {kept, save, folder} = job;
-	const metrics = finiteScores({...record.metrics, ...job.metrics});
+	const {metrics = {}, recorded: names} = withScores(record, job.scores);
+	const scores = {metrics, recorded: names};
 	// A pin that is wanted for a second reason is kept for good.
 	const bestBy = job.bestBy === record.best_by ? job.bestBy : undefined;
 	const recorded = new Set(record.files.map(({name}) => name));
@@ -245,8 +246,8 @@ async function confirmOwnPin(job: PinJob, record: PinRecord, control: Control): 
 			throw takenError(job, `is a damaged pin of this save: ${problem.message} Move it away, and pin again.`);
 		}
 
-		await writePinRecord(kept, {...record, metrics, best_by: bestBy});
-	} else if (recorded.size > files.length || !await recordIfSame({...job, metrics, bestBy}, control)) {
+		await writePinRecord(kept, {...record, ...scores, best_by: bestBy});
+	} else if (recorded.size > files.length || !await recordIfSame({...job, scores, bestBy}, control)) {
 		const advice = `Release it first with ${mention('undo')}, or move it away.`;
 		throw takenError(job, `holds another save of ${save.name}. ${advice}`);
 	}
@@ -343,7 +344,8 @@ function recordOf(job: PinJob, digests: CopyDigests, directory?: string): PinRec
 		save: save.name,
 		stamp: job.stamp,
 		step: stepOf(save),
-		metrics: finiteScores(job.metrics),
+		metrics: finiteScores(job.scores.metrics),
+		recorded: job.scores.recorded,
 		best_by: job.bestBy,
 		files: filesAmong(job.copies).map(({name, newName, stats}) => ({
 			name: join(folder, newName),

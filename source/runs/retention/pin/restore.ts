@@ -1,10 +1,13 @@
 // Copies a pin back into a run, under the name that the save had there.
-import {DamageError, FileError, UserError} from '../../../core/errors.js';
+import {DamageError, FileError, UserError, messageOf} from '../../../core/errors.js';
+import {mention} from '../../../core/mentions.js';
 import {listSome} from '../../../core/text.js';
 import type {Control} from '../../../engine/control.js';
 import {verifyCheckpoint} from '../../../models/examine/verify.js';
 import {howToResume} from '../../../models/resuming/advice.js';
-import {type RecordedPin, findPinAt, hasChecksums, recordsFolder} from '../../../output/pin-records.js';
+import {
+	type PinRecord, type RecordedPin, findPinAt, hasChecksums, readPinRecords, recordsFolder,
+} from '../../../output/pin-records.js';
 import {findStagingHome} from '../../../output/staging-home.js';
 import {notACheckpoint} from '../../../saves/foreign.js';
 import {takeInventory} from '../../../saves/inventory.js';
@@ -17,18 +20,27 @@ import {
 } from '../../../storage/files.js';
 import {createStaging, recoverStagings} from '../../../storage/local/staging.js';
 import {basename, dirname, isWithin, join} from '../../../storage/location.js';
+import {entryAt} from '../../entries.js';
 import {whileReading} from '../../leases.js';
-import {companionsOf, sharedFilesOf} from '../pins.js';
-import {twinKeptDirectory, twinRunOf} from '../twin.js';
+import {openLedgerOf} from '../../ledger/open.js';
+import {Scores, recordScore} from '../../ledger/scores.js';
+import {writeTimeOf} from '../../order.js';
+import {loadSave} from '../../read-run.js';
+import {companionsOf, originOf, pathOfPin, runsOf, sharedFilesOf} from '../pins.js';
+import {twinRunOf} from '../twin.js';
 import {findPinDamage} from './checksums.js';
 import {
 	type Copy, type CopyDigests, bytesToCopy, digestOriginals, listCopies, stageCopy, topEntriesOf, uploadCopy,
 } from './copy.js';
+import {findTwinPin} from './record.js';
 
 export type Restored = {
 	src: string;
 	/** The restored save. */
 	dst: string;
+	/** The run that the save was pinned from, and its step there. A pin of an earlier release may not say. */
+	from_run: string | null;
+	step: number | null;
 	bytes: number;
 	/** How the pin was checked. The pins of earlier releases have no checksums, and are verified like any save. */
 	checked_by: 'sha256' | 'verify';
@@ -38,19 +50,64 @@ export type Restored = {
 };
 
 /** `destination` is the directory of the run, which need not exist, or the save's own path in it. */
-export async function restoreFromPin(source: string, destination: string, control: Control): Promise<Restored> {
+export async function restoreFromPin(
+	source: string,
+	destination: string,
+	control: Control,
+	fromRun?: string,
+): Promise<Restored> {
 	if (!exists(source)) {
 		throw new UserError('not-found', `${source} does not exist.`, {path: source});
 	}
 
-	const path = realPath(source);
-	return whileReading([path], async () => restorePin(path, destination, control));
+	const named = findPinAt(realPath(source));
+	const name = named?.record.save ?? basename(realPath(source));
+	const run = realPath(basename(destination) === name ? dirname(destination) : destination);
+	if (!named && fromRun !== undefined) {
+		throw new UserError('not-pinned', `${source} has no record of the run that it is from.`, {path: source});
+	}
+
+	const pin = named && await choosePin(named, run, fromRun);
+	const path = pin ? pathOfPin(pin) : realPath(source);
+	return whileReading([path], async () => restorePin({path, pin}, run, control));
 }
 
-async function restorePin(source: string, destination: string, control: Control): Promise<Restored> {
-	const pin = findPinAt(source);
+/** Where runs share a kept directory, a save's bare name there is that of whichever run pinned it first. */
+async function choosePin(named: RecordedPin, run: string, fromRun: string | undefined): Promise<RecordedPin> {
+	const {kept, record} = named;
+	const path = pathOfPin(named);
+	const records = record.pin.includes('/') ? [] : await readPinRecords(kept);
+	const others = records.filter(({pin}) => pin !== record.pin && basename(pin) === record.pin);
+	const isFrom = (candidate: PinRecord, directory: string): boolean =>
+		runsOf(candidate, kept).some(place => place === directory || place === realPath(directory));
+	const candidates = [record, ...others];
+	const pins = candidates.map(({pin, run}) => ({path: join(kept, pin), run}));
+	const lines = pins.map(pin => `\n  ${pin.path}, from ${pin.run}`).join('');
+	if (fromRun !== undefined) {
+		const chosen = candidates.find(candidate => isFrom(candidate, fromRun));
+		if (!chosen) {
+			throw new UserError('not-pinned', `No pin of ${record.save} is from ${fromRun}:${lines}`, {path, pins});
+		}
+
+		return {kept, record: chosen};
+	}
+
+	// `<run>-kept` names its run, and so does a pin's own run as the destination.
+	const isPlain = candidates.some(candidate => isFrom(candidate, run))
+		? isFrom(record, run)
+		: others.length === 0 || record.is_beside_run === true;
+	if (!isPlain) {
+		const message = `${kept} has pins of ${record.save} from several runs. Say which with ${mention('fromRun')}:`;
+		throw new UserError('several-pins', message + lines, {path, pins});
+	}
+
+	return named;
+}
+
+type Source = {path: string; pin: RecordedPin | undefined};
+
+async function restorePin({path: source, pin}: Source, run: string, control: Control): Promise<Restored> {
 	const name = pin?.record.save ?? basename(source);
-	const run = realPath(basename(destination) === name ? dirname(destination) : destination);
 	const save = join(run, name);
 	const {copies, warnings} = pin ? listRecorded(pin, run) : listUnrecorded(source);
 	assertFit(run, source);
@@ -84,11 +141,19 @@ async function restorePin(source: string, destination: string, control: Control)
 		}
 	}
 
-	const {trainer} = takeInventory(save)!;
-	warnings.push(...await pointTrackerAt(save, trainer), ...pin ? await restoreTwin(pin, run, control) : []);
+	warnings.push(...await pointTrackerAt(save, takeInventory(save)!.trainer));
+	if (pin) {
+		await restoreScores(pin.record, save).catch((error: unknown) => {
+			warnings.push(`The pin's scores could not be recorded for ${save}. ${messageOf(error)}`);
+		});
+		warnings.push(...await restoreTwin(pin, run, control));
+	}
+
 	return {
 		src: source,
 		dst: save,
+		from_run: pin?.record.run ?? null,
+		step: pin?.record.step ?? null,
 		bytes: bytesToCopy(copies),
 		checked_by: isProved ? 'sha256' : 'verify',
 		resume: await howToResume(save),
@@ -96,10 +161,23 @@ async function restorePin(source: string, destination: string, control: Control)
 	};
 }
 
+/** A copy may have other times than the save that was scored, and so another identity in the ledger. */
+async function restoreScores(record: PinRecord, path: string): Promise<void> {
+	const {metrics, logged = {}} = originOf(record).score;
+	const save = Object.keys(logged).length > 0 ? await loadSave(await entryAt(path)) : undefined;
+	const identity = save?.metadata?.identity;
+	if (save && identity !== undefined) {
+		const {ledger, key} = await openLedgerOf({path, identity, writtenAt: writeTimeOf(save)});
+		const scores = await Scores.read(ledger, ledger.relatives([identity]));
+		// What the ledger still knows of these weights may be newer than the pin's record.
+		await recordScore(ledger, key, {metrics: {...metrics, ...scores.of(identity).metrics}, logged});
+	}
+}
+
 /** Returns what to tell users. */
 async function restoreTwin({kept, record}: RecordedPin, run: string, control: Control): Promise<string[]> {
-	const source = twinRunOf(record.run) && join(twinKeptDirectory(record.run, kept), record.save);
-	if (!source || !findPinAt(source)) {
+	const source = await findTwinPin(runsOf(record, kept).toReversed(), kept, record.save);
+	if (source === undefined) {
 		return [];
 	}
 
@@ -112,7 +190,8 @@ async function restoreTwin({kept, record}: RecordedPin, run: string, control: Co
 		return [`${join(twinRun, record.save)} stays, although it may differ from its pin ${source}.`];
 	}
 
-	const {warnings} = await restoreFromPin(source, twinRun, control);
+	const {warnings} = await whileReading([source], async () =>
+		restorePin({path: source, pin: findPinAt(source)}, realPath(twinRun), control));
 	return warnings;
 }
 

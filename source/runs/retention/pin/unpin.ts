@@ -15,10 +15,9 @@ import {runOf} from '../hold/place.js';
 import {companionsOf, recordsOfRun, runBeside, runsOf, sharedFilesOf} from '../pins.js';
 import {markersFirst, removeEntries, removeIfEmpty} from '../remove.js';
 import {type TreeEntry, walkTree} from '../tree.js';
-import {twinKeptDirectory, twinRunOf} from '../twin.js';
 import {haveSameBytes} from './checksums.js';
 import {mayHoldUnrecordedPins, placesOf, wholeSaveOf} from './places.js';
-import {removePinRecord} from './record.js';
+import {findTwinPin, removePinRecord} from './record.js';
 
 export type UnpinOptions = {keptDir?: string; yes?: boolean; bestBy?: string};
 
@@ -44,8 +43,8 @@ export async function unpin(source: string, options: UnpinOptions, control: Cont
 	const [save, copy] = [join(pin.run, pin.save), join(pin.kept, pin.name)];
 	const isLink = statOf(save)?.identity === statOf(copy)?.identity;
 	const released = await whileReading(isLink ? [] : [save], async () => release(pin, options, control));
-	const twin = twinRunOf(pin.run) && join(twinKeptDirectory(pin.run, pin.kept), pin.save);
-	if (twin && findPinAt(twin)) {
+	const twin = await findTwinPin([pin.run], pin.kept, pin.save);
+	if (twin !== undefined) {
 		await unpin(twin, {...options, keptDir: undefined}, control);
 	}
 

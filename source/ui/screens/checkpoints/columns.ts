@@ -14,13 +14,14 @@ type Context = {run: RunSnapshot; norms: ReadonlyMap<Row, string>; now: number; 
 const statusWidth = 23;
 
 export function checkpointColumns({run, norms, now, width}: Context): Array<Column<Row>> {
-	const {worldSize, metric} = run;
+	const {worldSize, metric, recordedMetrics = []} = run;
 	const rows = [...run.rows, ...run.pinRows];
 	const isNarrow = width < 60;
 	const leastStatusWidth = isNarrow ? 15 : statusWidth;
 	const newestWithStep = rows.find(({save}) => stepOf(save) !== undefined);
 	const stepWidth = Math.max(4, newestWithStep ? String(stepOf(newestWithStep.save)).length : 0);
 	const hasLoss = metric?.name !== 'loss' && rows.some(({metrics}) => metrics?.['loss'] !== undefined);
+	const others = recordedMetrics.filter(name => name !== metric?.name && name !== 'loss');
 
 	const columns: Array<Column<Row> | false> = [
 		{
@@ -35,10 +36,14 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 		numberColumn('AGE', 4, 1, ({save}) => save.fileSummary ? formatAge(now - save.changedAt) : ''),
 		hasLoss && numberColumn('LOSS', 6, 3, ({metrics}) => formatMetric(metrics?.['loss'])),
 		metric !== undefined && metricColumn(metric.name),
+		// The first result that somebody recorded says more than a size does. Any further one needs room to spare.
+		...others.map((name, index) => recordedColumn(name, index === 0 ? 4 : 6 + index)),
 		numberColumn('Δ NORM', 8, 4, row => norms.get(row) ?? ''),
 		{
 			title: 'STATUS',
-			text: row => statusText(row, worldSize, leastStatusWidth).padEnd(statusWidth),
+			// The metric's column stars the best save. Saying it here too would crowd out how the save was checked.
+			text: row => statusText(isNarrow ? row : {...row, isBest: false}, worldSize, leastStatusWidth)
+				.padEnd(statusWidth),
 			style: row => isOdd(row) && !isBad(row.status) ? styles.caution : statusStyles[row.status],
 			minWidth: leastStatusWidth,
 		},
@@ -54,6 +59,10 @@ const isOdd = ({anomaly, trouble}: Row): boolean => (anomaly ?? trouble) !== und
 
 function numberColumn(title: string, width: number, dropOrder: number, text: (row: Row) => string): Column<Row> {
 	return {title, text, width, dropOrder, align: 'right'};
+}
+
+function recordedColumn(name: string, dropOrder: number): Column<Row> {
+	return numberColumn(metricTitle(name), 6, dropOrder, ({metrics}) => formatMetric(metrics?.[name]));
 }
 
 function metricColumn(name: string): Column<Row> {
