@@ -12,7 +12,7 @@ export const resumeCommand = defineCommand({
 	options: {
 		src: {type: types.path, isRequired: true, help: 'a checkpoint, or a run for its newest good one'},
 		worldSize: {type: types.count, placeholder: 'n', help: 'the number of ranks (default: as many as saved it)'},
-		quick: {type: types.switch, help: 'of one checkpoint that has no verdict yet, check only the structure'},
+		quick: {type: types.switch, help: 'of one checkpoint, read neither the tensors nor its run\'s log'},
 		...readOptions,
 	},
 	examples: [

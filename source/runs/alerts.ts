@@ -3,7 +3,7 @@ import {trainersOf} from '../saves/table.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import type {Trouble} from './logs/run-log.js';
 import {type Standing, allowedSilence, lastSignOfLife, runStateOf} from './outlook.js';
-import {lastGoodSave, lastGoodUntil} from './progress.js';
+import {lastGoodSave, lastGoodUntil, saveToGoBackTo} from './progress.js';
 import {type Row, mainRows} from './rows.js';
 import {stepOf} from './save.js';
 import {type Status, isBad, isDamaged, isUnfinished, problemsOf} from './status.js';
@@ -111,7 +111,7 @@ function troubleAlert(trouble: Trouble | undefined, situation: Situation): Alert
 	}
 
 	const alert = {kind, key: `${kind} ${root} ${step}`, message: describeTrouble(trouble), step};
-	return withLastGood(alert, lastGoodUntil(situation, trouble.lastCalmStep));
+	return withLastGood(alert, saveToGoBackTo(situation, trouble));
 }
 
 /** A dead tensor shows in every later save too, so the alert is about the first of the odd saves in a row. */

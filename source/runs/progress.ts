@@ -1,4 +1,5 @@
 // How far a run has come, how fast it goes, and how much work a crash would cost.
+import type {Trouble} from './logs/run-log.js';
 import {type Point, type Standing, lastSignOfLife, plannedStepsOf, runStateOf} from './outlook.js';
 import {type Row, couldBeGood, mainRows} from './rows.js';
 import {stepOf} from './save.js';
@@ -35,6 +36,13 @@ export function lastGoodUntil({rows, pinRows = []}: Pick<Standing, 'rows' | 'pin
 	return pin && (!save || stepOf(pin.save)! > stepOf(save.save)!) ? pin : save;
 }
 
+/** The last good save before `trouble`. With none, the newest good one that is not from after a divergence. */
+export function saveToGoBackTo(standing: Pick<Standing, 'rows' | 'pinRows'>, trouble?: Trouble): Row | undefined {
+	const newest = lastGoodSave(standing.rows);
+	const cause = trouble ?? (newest?.trouble?.kind === 'diverged' ? newest.trouble : undefined);
+	return cause ? lastGoodUntil(standing, cause.lastCalmStep) : newest;
+}
+
 export function progressOf(standing: Standing, points: readonly Point[]): RunProgress {
 	const {log, cadence} = standing;
 	const state = runStateOf(standing);
@@ -63,7 +71,7 @@ export function progressOf(standing: Standing, points: readonly Point[]): RunPro
 function riskOf(standing: Standing, {step, lastSignOfLifeAt}: RunProgress, savedStep: number | undefined): RunProgress {
 	const {rows, log} = standing;
 	const divergence = log.troubles.findLast(({kind}) => kind === 'diverged');
-	const good = divergence ? lastGoodUntil(standing, divergence.lastCalmStep) : lastGoodSave(rows);
+	const good = saveToGoBackTo(standing, divergence);
 	const goodStep = good ? stepOf(good.save) : (rows.length === 0 ? 0 : undefined);
 	const goodTime = good?.save.fileSummary?.writtenAt;
 	// Without a log that grows, all that is known is where the run was at its last save.

@@ -1,6 +1,8 @@
 // Finds the Energon dataloader state that belongs to a save: in it, or in a directory for such state beside it.
 import {groupBy} from '../core/collections.js';
+import {UserError} from '../core/errors.js';
 import {stateFilesIn, stateFolderIn, withoutDigits} from '../formats/energon/files.js';
+import type {OpenCheckpoint, ReshardedFiles} from '../formats/format.js';
 import {isDirectory, namesIn, realPath} from '../storage/files.js';
 import {basename, dirname, isAbsolute, join, relative} from '../storage/location.js';
 
@@ -56,4 +58,20 @@ function statesIn(home: string): EnergonState[] {
 export function dataloaderRanks(savedRanks: number, oldSize: number | undefined, newSize: number): number {
 	const scaled = newSize * savedRanks / (oldSize ?? savedRanks);
 	return Number.isInteger(scaled) ? scaled : newSize;
+}
+
+/** The sizes are those of the whole job, and so are the ones that a refusal offers. */
+export function redistribute(state: OpenCheckpoint, oldSize: number | undefined, newSize: number): ReshardedFiles {
+	const savedRanks = state.worldSize!;
+	const ranks = dataloaderRanks(savedRanks, oldSize, newSize);
+	const modelRanks = (oldSize ?? savedRanks) / savedRanks;
+	const validRanks = state.details.valid_world_sizes ?? [];
+	if (Number.isInteger(modelRanks) && modelRanks > 1 && validRanks.length > 0 && !validRanks.includes(ranks)) {
+		const validSizes = validRanks.map(count => count * modelRanks);
+		const message = `One rank in ${modelRanks} has a dataloader, and in a job of ${newSize} those cannot share `
+			+ `the ${validRanks.at(-1)} workers equally. The world size may be ${validSizes.join(', ')}.`;
+		throw new UserError('invalid-world-size', message, {world_size: newSize, valid_world_sizes: validSizes});
+	}
+
+	return state.reshard!({worldSize: ranks, dropOptimizer: false});
 }

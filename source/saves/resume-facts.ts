@@ -19,6 +19,8 @@ export type SaveToResume = {
 	isUniversal: boolean;
 	/** Where the new job is to find Energon's state of this step, and the workers that each rank then has. */
 	energon?: {directory: string; workers: number | undefined};
+	/** For each folder of a reshard that needs one, verl's `fsdp_size`. The save itself is `.`. */
+	fsdpSizes?: Record<string, number>;
 	/** Megatron's `args`, or its run_config.yaml. */
 	megatronSettings?: Record<string, unknown>;
 	/** The release of torchtitan, if the tensors have its names. */

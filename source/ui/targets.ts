@@ -1,4 +1,6 @@
 import type {Alert} from '../runs/alerts.js';
+import type {Trouble} from '../runs/logs/run-log.js';
+import {saveToGoBackTo} from '../runs/progress.js';
 import type {Row} from '../runs/rows.js';
 import {isAlias, positionOf} from '../runs/save.js';
 import {isBad, isUnfinished} from '../runs/status.js';
@@ -36,6 +38,10 @@ export function lastGoodTarget(runs: readonly RunSnapshot[], {lastGood, run: pat
 	const row = run?.rows.find(({save}) => save.path === lastGood!.save.path);
 	return row && targetOf(run!, row);
 }
+
+/** As the alerts and the commands name it. Their rule takes the rows oldest first, which a snapshot's are not. */
+export const lastGoodOf = ({rows, pinRows}: RunSnapshot, trouble?: Trouble): Row | undefined =>
+	saveToGoBackTo({rows: rows.toReversed(), pinRows}, trouble);
 
 const widestRunLabel = 24;
 

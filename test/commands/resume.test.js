@@ -1,11 +1,16 @@
 import {execFileSync} from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
+import {crc32} from 'node:zlib';
 import test from 'ava';
 import {ckptop, ckptopJson} from '../helpers/cli.js';
 import {fixturePath} from '../helpers/formats.js';
+import {writeTrainerSave} from '../helpers/runs.js';
 import {makeTree} from '../helpers/tree.js';
+import {logEvents, rowsOf} from '../logs/helpers/events.js';
+import {redistribute} from '#source/saves/energon-state.js';
 import {divideBatch} from '#source/saves/resume-facts.js';
+import {llamaFactory} from '#source/saves/trainers/llama-factory.js';
 
 /** A directory with copies of fixtures, written an hour ago. `parts` maps a place in it to a fixture's path. */
 function homeWith(t, parts) {
@@ -168,6 +173,13 @@ test('Energon\'s state beside a save must be redistributed, by the command that 
 	const {dst, world_size: ranks} = await runPrinted(first[0].command);
 	t.is(ranks, 4);
 	t.is(fs.readdirSync(dst).length, 4);
+	t.like(await ckptopJson(['resume', save, '--world-size', 2 * saved]), {ready: true});
+
+	// The trainer has saved that step again.
+	const state = `${home}/run/energon/step_2`;
+	const later = new Date(Date.now() + 5000);
+	fs.utimesSync(path.join(state, fs.readdirSync(state)[0]), later, later);
+	t.like(await refusal(['resume', save, '--world-size', 2 * saved]), {ready: false});
 });
 
 test('a directory of Energon\'s state in Megatron\'s layout lists and redistributes', async t => {
@@ -224,4 +236,77 @@ test('OpenRLHF\'s critic is resharded with its actor, into the folders where it 
 	const {resume} = await ckptopJson([...words, '--as-run']);
 	t.deepEqual(resume.flags, ['--ckpt.load_enable', '--ckpt.path', `${home}/new`, '--ds.use_universal_ckpt']);
 	t.is(read(home, 'new/_critic/latest_universal'), 'global_step2');
+});
+
+test('a save from after a divergence, or an unfinished one, is answered with the last good save', async t => {
+	const root = makeTree(t);
+	for (const step of [100, 200, 300, 400]) {
+		writeTrainerSave(root, step, {age: 1000 - step});
+	}
+
+	const lossAt = step => step < 220 ? 1.6 + (0.02 * Math.sin(step)) : 5.6;
+	const start = (Date.now() / 1000) - 1000;
+	logEvents(path.join(root, 'runs/a'), rowsOf(1, 450, step => ({time: start + step, loss: lossAt(step)})));
+	fs.truncateSync(`${root}/checkpoint-400/model.safetensors`, 20);
+	const warningOn = async step => {
+		const {stderr} = await ckptop(['resume', `${root}/checkpoint-${step}`]);
+		return stderr;
+	};
+
+	t.regex(await warningOn(300), /checkpoint-300 verifies, but comes after the trouble.* is checkpoint-200/);
+	t.regex(await warningOn(400), /last good save.* is checkpoint-200/);
+	t.is(await warningOn(200), '');
+});
+
+/** Turns a switch on in the pickle of a training_args.bin, and mends the archive's checksums. */
+function switchOn(file, name) {
+	const bytes = fs.readFileSync(file);
+	const entry = bytes.indexOf('PK\u0001\u0002');
+	const start = bytes.indexOf('\u0080\u0002c', 0, 'latin1');
+	const oldSum = Buffer.from(bytes.subarray(entry + 16, entry + 20));
+	bytes[bytes.indexOf(0x89, bytes.indexOf(name) + name.length + 2)] = 0x88;
+	const sum = crc32(bytes.subarray(start, start + bytes.readUInt32LE(entry + 20)));
+	for (let at = bytes.indexOf(oldSum); at !== -1; at = bytes.indexOf(oldSum)) {
+		bytes.writeUInt32LE(sum, at);
+	}
+
+	fs.writeFileSync(file, bytes);
+}
+
+test('with auto_find_batch_size, the flags keep the batch that was found, and turn the search off', async t => {
+	const save = path.join(homeWith(t, {'checkpoint-3': 'hf-trainer/run/checkpoint-3'}), 'checkpoint-3');
+	switchOn(`${save}/training_args.bin`, 'auto_find_batch_size');
+	const state = JSON.parse(read(save, 'trainer_state.json'));
+	fs.writeFileSync(`${save}/trainer_state.json`, JSON.stringify({...state, train_batch_size: 6}));
+	const {flags} = await ckptopJson(['resume', save, '--world-size', 2]);
+	t.is(
+		flags.slice(2).join(' '),
+		'--per_device_train_batch_size 3 --gradient_accumulation_steps 1 --auto_find_batch_size False',
+	);
+});
+
+test('LLaMA-Factory gets a path as YAML text, and resumes a reward model only with LoRA', t => {
+	const resume = (...names) => llamaFactory.resume({path: '/run #2/checkpoint-3', names});
+	t.deepEqual(resume().flags, ['resume_from_checkpoint="/run #2/checkpoint-3"']);
+	t.is(resume('value_head.safetensors').first.length, 1);
+	const {flags} = resume('value_head.safetensors', 'adapter_config.json');
+	t.is(flags[1], 'adapter_name_or_path="/run #2/checkpoint-3"');
+});
+
+for (const [worldSize, fsdpSize] of [[3, -1], [6, 2]]) {
+	test(`verl's flags for a hybrid mesh on ${worldSize} ranks set fsdp_size to ${fsdpSize}`, async t => {
+		const home = homeWith(t, {run: 'dtensor-hsdp/run'});
+		const words = ['reshard', `${home}/run/global_step_2`, `${home}/new`, '--world-size', worldSize, '--as-run'];
+		const {resume: {flags}} = await ckptopJson(words);
+		t.deepEqual(
+			flags.filter(flag => flag.includes('fsdp_size')),
+			['actor', 'ref'].map(role => `actor_rollout_ref.${role}.fsdp_config.fsdp_size=${fsdpSize}`),
+		);
+	});
+}
+
+test('the sizes that Energon\'s state allows are those of the whole job', t => {
+	const state = {worldSize: 2, details: {valid_world_sizes: [1, 2, 3, 6]}};
+	const error = t.throws(() => redistribute(state, 4, 8), {code: 'invalid-world-size'});
+	t.regex(error.message, /may be 2, 4, 6, 12\./);
 });

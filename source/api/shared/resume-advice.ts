@@ -12,7 +12,7 @@ import {prepareReshard} from '../../models/resuming/reshard.js';
 import {type TrainedSave, describeTrainedSave} from '../../models/resuming/trained-save.js';
 import {findPinAt} from '../../output/pin-records.js';
 import {entryAt} from '../../runs/entries.js';
-import {loadSave} from '../../runs/read-run.js';
+import {loadSave, openRun} from '../../runs/read-run.js';
 import {exportsDirectory} from '../../runs/root.js';
 import {verifyAndStore} from '../../runs/verify-save.js';
 import {isRunDirectory} from '../../saves/boundaries.js';
@@ -21,12 +21,12 @@ import {enclosingSave} from '../../saves/names.js';
 import {locateCheckpoint} from '../../saves/open.js';
 import {openSave} from '../../saves/save.js';
 import {isDirectory, namesIn, realPath} from '../../storage/files.js';
-import {dirname, join} from '../../storage/location.js';
+import {basename, dirname, join} from '../../storage/location.js';
 import {argumentsOf, formatCommandLine} from '../define/command-line.js';
 import type {Context} from '../define/command.js';
 import {reshardCommand} from '../reshard.js';
 import {newRunName, redistInto} from './resuming.js';
-import {chooseSaves} from './saves.js';
+import {chooseSaves, warningAbout} from './saves.js';
 
 export type Resuming = ResumeAdvice & {
 	/** The save that was looked at. It is `path`, unless it must be resharded first. */
@@ -40,14 +40,21 @@ type Question = {src: string; worldSize?: number; quick?: boolean};
 export async function adviseResuming({src, worldSize, quick}: Question, context: Context): Promise<Resuming> {
 	requireValidWorldSize(worldSize);
 	const path = await chooseSave(src, context);
+	const warnOfSave = async (): Promise<void> => {
+		// The choice among a run's saves has given that warning already.
+		context.warn(quick === true || isRun(src) ? undefined : await warningFromRun(path));
+	};
+
 	const opened = openUnlessDamaged(path);
 	if (opened instanceof DamageError) {
+		await warnOfSave();
 		const advice = adviceOf({path, trainer: takeInventory(path)!.trainer, worldSize}, unusable(opened.problem));
 		return {...advice, src: path, can_reshard: false};
 	}
 
 	const trained = await describeTrainedSave(opened.main, opened.inventory);
 	const verdict = opened.problems.length > 0 ? undefined : await verdictOn(opened.inventory.path, {quick}, context);
+	await warnOfSave();
 	const problem = opened.problems[0] ?? problemIn(verdict);
 	const advice = problem
 		? adviceOf({...trained, worldSize}, unusable(problem))
@@ -56,10 +63,26 @@ export async function adviseResuming({src, worldSize, quick}: Question, context:
 	return {...advice, src: trained.path, can_reshard: canReshard};
 }
 
+const isRun = (source: string): boolean => isRunDirectory(source)
+	|| (isDirectory(source) && !locateCheckpoint(source) && namesIn(source).some(name => name.endsWith('.ckpt')));
+
+/** Only the run's log shows that a sound save came after a divergence. */
+async function warningFromRun(path: string): Promise<string | undefined> {
+	if (!isRun(dirname(path))) {
+		return undefined;
+	}
+
+	const run = await openRun(dirname(path), {scope: 'files'});
+	const row = run.rows.find(({save}) => save.name === basename(path));
+	if (row) {
+		await run.readWithSiblings(row);
+	}
+
+	return row && warningAbout(row, run);
+}
+
 async function chooseSave(source: string, context: Context): Promise<string> {
-	const isRun = isRunDirectory(source)
-		|| (isDirectory(source) && !locateCheckpoint(source) && namesIn(source).some(name => name.endsWith('.ckpt')));
-	if (!isRun) {
+	if (!isRun(source)) {
 		return locateCheckpoint(source) ? enclosingSave(source) : source;
 	}
 

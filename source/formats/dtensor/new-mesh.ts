@@ -13,6 +13,8 @@ export type NewMesh = {
 	/** Which of the new axes an old mesh has. A tensor that tensor parallelism leaves alone is on a sub-mesh. */
 	axesOf: (mesh: Mesh | undefined) => number[];
 	shardingsOf: (tensor: DTensor) => Sharding[];
+	/** For a mesh that verl built from its `fsdp_size`, the value that builds the new one. */
+	fsdpSize?: number;
 	/** What the job must do to build this mesh. */
 	notes: string[];
 };
@@ -48,6 +50,7 @@ export function planMesh(tensors: DTensor[], sizes: Sizes): NewMesh {
 		return {
 			shape: [worldSize],
 			dropsReplicateAxis: true,
+			fsdpSize: -1,
 			axesOf: () => [0],
 			shardingsOf: tensor => tensor.shardings!.map(({axis}) => ({meshAxis: 0, axis})),
 			notes: [`The new mesh is 1-D. Verl builds it if fsdp_size is -1, or at least ${worldSize}.`],
@@ -55,7 +58,7 @@ export function planMesh(tensors: DTensor[], sizes: Sizes): NewMesh {
 	}
 
 	const note = `The new mesh is ${shape.join(' × ')}. ${setting} It must come before any other process group.`;
-	return {...plan, shape, notes: [note]};
+	return {...plan, shape, fsdpSize: isVerl ? shape[1] : undefined, notes: [note]};
 }
 
 function axesWithin(world: Mesh, mesh: Mesh): number[] {

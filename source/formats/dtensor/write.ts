@@ -79,7 +79,8 @@ export function layOutDTensor(checkpoint: OpenCheckpoint, target: ReshardTarget,
 	}
 
 	const shares = ranksOf(worldSize).map(rank => weightBytesOfRank(states.model.leaves, rank, resharding));
-	return {outputs, components, notes, warnings: [], shares, details: {mesh: resharding.mesh.shape}};
+	const {shape, fsdpSize} = resharding.mesh;
+	return {outputs, components, notes, warnings: [], shares, fsdpSize, details: {mesh: shape}};
 }
 
 function planResharding(

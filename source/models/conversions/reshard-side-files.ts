@@ -8,7 +8,7 @@ import type {ReshardedFiles} from '../../formats/format.js';
 import {ranksOf} from '../../formats/reading/builder.js';
 import {dirname, join} from '../../storage/location.js';
 import {compareNaturally, listSome} from '../../core/text.js';
-import {dataloaderRanks, groupEnergonFiles} from '../../saves/energon-state.js';
+import {groupEnergonFiles, redistribute} from '../../saves/energon-state.js';
 import {requireSound} from '../../saves/open.js';
 import {copiedSideFile} from './conversion.js';
 
@@ -72,7 +72,7 @@ function copySideFiles(files: SideFile[], {isSameSize}: {isSameSize: boolean}): 
 export function redistributeEnergon(files: string[], oldSize: number | undefined, newSize: number): ReshardedFiles {
 	const state = openStateFiles(files);
 	requireSound(state);
-	return state.reshard!({worldSize: dataloaderRanks(state.worldSize!, oldSize, newSize), dropOptimizer: false});
+	return redistribute(state, oldSize, newSize);
 }
 
 // Each of verl's files counts the batches taken, which is the same on every rank. A rank without one starts over.

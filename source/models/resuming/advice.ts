@@ -1,15 +1,16 @@
 // How a trainer goes on from a save: its own facts, together with those of the save's format and dataloader.
-import {FileError, UserError} from '../../core/errors.js';
+import {FileError, UserError, unlessDamaged} from '../../core/errors.js';
 import {shellLine} from '../../core/shell.js';
 import {plural} from '../../core/text.js';
+import {withoutDigits} from '../../formats/energon/files.js';
 import {openStateFiles} from '../../formats/energon/read.js';
 import type {Component, ComponentOutcome} from '../../formats/format.js';
-import {dataloaderRanks} from '../../saves/energon-state.js';
+import {dataloaderRanks, groupEnergonFiles, redistribute} from '../../saves/energon-state.js';
 import {requireSound} from '../../saves/open.js';
 import type {ResumeFacts, SaveToResume} from '../../saves/resume-facts.js';
 import {openSave} from '../../saves/save.js';
 import type {Trainer} from '../../saves/trainer.js';
-import {exists} from '../../storage/files.js';
+import {exists, namesIn, statOf} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
 import {type TrainedSave, describeTrainedSave, inPlace} from './trained-save.js';
 
@@ -190,13 +191,16 @@ export function planEnergon(
 				continue;
 			}
 
-			const {components, notes, details} = state.reshard!({worldSize: ranks, dropOptimizer: false});
+			const {components, notes, details} = redistribute(state, savedSize, worldSize!);
 			const directory = redist ? join(redist.directory, basename(home)) : home;
 			const reason = `Redistribute the Energon dataloader state in ${dirname(files[0]!)}, from `
 				+ `${plural(savedRanks, 'rank')} to ${ranks}. As it is, Energon would yield the wrong samples.`;
 			const sources = energonStates.length === 1 ? [dirname(files[0]!)] : files;
 			const command = redist?.command(sources, join(directory, folder), ranks) ?? null;
-			plan.first.push(prerequisite(reason, {command}));
+			if (!redist || !isRedistributed(files, join(directory, folder), {ranks, workers: details?.num_workers})) {
+				plan.first.push(prerequisite(reason, {command}));
+			}
+
 			plan.energon ??= {directory, workers: details?.num_workers};
 			plan.components.dataloader = plan.components.dataloader === 'reset' ? 'reset' : components.dataloader;
 			plan.notes.push(`The job must read its dataloader's state from ${join(directory, folder)}.`, ...notes);
@@ -211,4 +215,22 @@ export function planEnergon(
 	}
 
 	return plan;
+}
+
+/** Whether `redist` has written these files' state there. What is older than they are is of an earlier attempt. */
+function isRedistributed(files: string[], directory: string, wanted: {ranks: number; workers?: number}): boolean {
+	const kindOf = (file: string): string => withoutDigits(basename(file)).replace(/_rank\W*(?=\.\w+$)/, '');
+	const written = groupEnergonFiles(namesIn(directory).map(name => ({path: join(directory, name)})))
+		.find(([first]) => kindOf(first!.path) === kindOf(files[0]!))?.map(({path}) => path);
+	const timesOf = (paths: string[]): number[] => paths.map(path => statOf(path)?.modifiedAt ?? Number.NaN);
+	if (!written || !(Math.min(...timesOf(written)) >= Math.max(...timesOf(files)))) {
+		return false;
+	}
+
+	const state = unlessDamaged(() => {
+		const opened = openStateFiles(written);
+		requireSound(opened);
+		return opened;
+	});
+	return state?.worldSize === wanted.ranks && state.details.workers_per_rank === wanted.workers;
 }

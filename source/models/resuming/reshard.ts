@@ -49,7 +49,7 @@ export async function prepareReshard(source: string, request: ReshardRequest): P
 	const pending = planEnergon({...trained, energonStates: isDone ? [] : trained.energonStates}, request);
 	const workers = placed.parts.find(({details}) => details?.num_workers)?.details?.num_workers;
 	const energon = isDone && workers ? {directory: save.path, workers} : pending.energon;
-	const facts = trainer.resume({...save, energon});
+	const facts = trainer.resume({...save, energon, fsdpSizes: fsdpSizesOf(layout)});
 
 	const atRisk = pending.first.length > 0 ? {dataloader: 'at-risk'} as const : {};
 	const onLoading = filesWith({components: {...facts.components, ...atRisk}});
@@ -64,6 +64,9 @@ export async function prepareReshard(source: string, request: ReshardRequest): P
 	});
 	return {...conversion, details: {...conversion.details, resume}};
 }
+
+const fsdpSizesOf = ({parts}: ReshardLayout): Record<string, number> => Object.fromEntries(parts
+	.flatMap(({fsdpSize, outputs}) => fsdpSize === undefined ? [] : [[dirname(outputs[0]!.name), fsdpSize]]));
 
 function lacksOf({inventory, checkpoint}: TrainedSave, {toSharded}: ReshardRequest): string[] {
 	const {lacks} = resumabilityOf(inventory, checkpoint);

@@ -8,6 +8,8 @@ export const axolotl = extendTrainer({
 	files: [[/^tokens_state\.json$/, 'trainer-state'], [/^balanced_sampler\.json$/, 'dataloader']],
 	wordsFor(setting, value) {
 		const name = setting === 'per_device_train_batch_size' ? 'micro_batch_size' : setting;
-		return [`--${name.replaceAll('_', '-')}`, value];
+		const flag = name.replaceAll('_', '-');
+		// Its switches take no value.
+		return value === 'False' ? [`--no-${flag}`] : [`--${flag}`, value];
 	},
 });

@@ -28,6 +28,7 @@ export const lightning: Trainer = {
 	resume: ({path}) => ({
 		flags: ['--ckpt_path', path],
 		python: `trainer.fit(model, ckpt_path=${pythonString(path)})`,
+		notes: ['The flag is that of LightningCLI\'s fit. Any other script needs the line of Python.'],
 	}),
 };
 

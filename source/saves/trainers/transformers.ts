@@ -107,25 +107,46 @@ function resume(save: SaveToResume, wordsFor: WordsFor): ResumeFacts {
 		return {flags, python, notes, components: {...rng, dataloader: saved ? 'reset' : 'at-risk'}};
 	}
 
-	const settings = {per_device_train_batch_size: batch.micro, gradient_accumulation_steps: batch.accumulation};
-	const entries = Object.entries(settings);
-	const assignments = entries.map(entry => entry.join('=')).join(' and ');
+	const entries = Object.entries({
+		per_device_train_batch_size: batch.micro,
+		gradient_accumulation_steps: batch.accumulation,
+		// While that is on, the Trainer takes the saved batch size, whatever it is given.
+		...saved.isAutomatic && {auto_find_batch_size: 'False'},
+	});
+	const assignments = entries.map(entry => entry.join('=')).join(', ');
+	const notes = [`With ${assignments}, the global batch stays ${saved.global}, and so does the place in the data.`];
+	if (batch.micro !== saved.micro) {
+		notes.push('Older releases of transformers, such as 4.57, take the batch size from the save regardless. '
+			+ `With those, set train_batch_size to ${batch.micro} in ${trainerState}.`);
+	}
+
 	return {
 		flags: [...flags, ...entries.flatMap(([setting, value]) => wordsFor(setting, String(value)))],
 		python,
 		components: {...rng, dataloader: 'exact'},
-		notes: [`With ${assignments}, the global batch stays ${saved.global}, and so does the place in the data.`],
+		notes,
 	};
 }
 
 /** The batch of one process, and that of a whole step. */
-function readBatch(save: string, ranks: number): {global: number; micro: number} | undefined {
+function readBatch(save: string, ranks: number): {global: number; micro: number; isAutomatic: boolean} | undefined {
 	const settings = unlessDamaged(() => readSavedState(join(save, 'training_args.bin')))?.root;
-	const [micro, accumulation, gpus] = ['per_device_train_batch_size', 'gradient_accumulation_steps', '_n_gpu']
+	const [given, accumulation, gpus] = ['per_device_train_batch_size', 'gradient_accumulation_steps', '_n_gpu']
 		.map(name => attribute(settings, name));
 	// Without a launcher, one process drives every GPU through DataParallel.
-	const devices = ranks * Math.max(1, isCount(gpus) ? gpus : 1);
-	return isCount(micro) && isCount(accumulation) ? {global: micro * accumulation * devices, micro} : undefined;
+	const devices = Math.max(1, isCount(gpus) ? gpus : 1);
+	// The arguments keep the size with which the search began, and only the state has the one that fitted.
+	const isAutomatic = attribute(settings, 'auto_find_batch_size') === true;
+	const micro = isAutomatic ? foundBatchSize(save) / devices : given;
+	return isCount(micro) && isCount(accumulation)
+		? {global: micro * accumulation * devices * ranks, micro, isAutomatic}
+		: undefined;
+}
+
+function foundBatchSize(save: string): number {
+	const file = join(save, trainerState);
+	const state = isFile(file) ? unlessDamaged(() => scanTrainerState(file, () => undefined)) : undefined;
+	return loggedNumber(state?.['train_batch_size']) ?? Number.NaN;
 }
 
 type LogRow = Record<string, unknown>;

@@ -56,7 +56,14 @@ function whyUnloadableAt(path: string, {step, names}: {step?: number; names: str
 	return `verl reads the step from the path, so the save must be named global_step_${step ?? 'N'}${inParents}.`;
 }
 
-function resume({path, names, checkpoint, isTracked, newSize}: SaveToResume): ResumeFacts {
+// The reference model is not saved, but it too builds a mesh on the new ranks.
+const meshSections: Record<string, string[]> = {
+	'.': ['engine'],
+	actor: ['actor_rollout_ref.actor.fsdp_config', 'actor_rollout_ref.ref.fsdp_config'],
+	critic: ['critic.fsdp'],
+};
+
+function resume({path, names, checkpoint, isTracked, savedSize, newSize, fsdpSizes = {}}: SaveToResume): ResumeFacts {
 	const flags = isTracked
 		? ['trainer.resume_mode=auto', hydraOverride('trainer.default_local_dir', dirname(path))]
 		: ['trainer.resume_mode=resume_path', hydraOverride('trainer.resume_from_path', path)];
@@ -70,6 +77,14 @@ function resume({path, names, checkpoint, isTracked, newSize}: SaveToResume): Re
 		if (kinds.length > 0 && kinds.length < 3) {
 			flags.push(`${section}.load_contents=[${kinds.map(([content]) => content).join(',')}]`);
 		}
+	}
+
+	const meshFlags = Object.entries(fsdpSizes)
+		.flatMap(([role, size]) => meshSections[role]?.map(section => `${section}.fsdp_size=${size}`) ?? []);
+	flags.push(...meshFlags);
+	// Any fsdp_size of at least the old world size gave the same 1-D mesh, so the save does not show which it was.
+	if (checkpoint.format === 'dtensor' && meshFlags.length === 0 && (newSize ?? 0) > (savedSize ?? Infinity)) {
+		notes.push(`If the job sets fsdp_size, it must now be -1, or at least ${newSize}.`);
 	}
 
 	if (checkpoint.format === 'dcp' && newSize !== undefined) {

@@ -21,7 +21,9 @@ import {useScreen, useScreenState, useServices} from '../context.js';
 import {useHeldInput} from '../hooks/input.js';
 import type {Binding} from '../input/keymap.js';
 import {lineOf, lineText} from '../input/line-editing.js';
-import {NoAdvice, ReshardResultScreen, isAnswerFor, useResuming} from '../screens/checkpoints/resume-screen.js';
+import {
+	BetterSaveNote, NoAdvice, ReshardResultScreen, isAnswerFor, useResuming,
+} from '../screens/checkpoints/resume-screen.js';
 import type {ActionTarget} from '../targets.js';
 import {type FieldSettings, useCommandForm} from './command-form.js';
 import {ExportForm} from './export-form.js';
@@ -94,13 +96,14 @@ function ReshardSteps({title, target, inspection, asSaved}: Props): ReactNode {
 	const advice = isAnswerFor(answer.result, worldSize) ? answer.result : undefined;
 	const isLeftAsItIs = advice !== undefined && (advice.ready || !writes);
 	const toSharded = writes && values.to === 'sharded';
+	const answerView = isLeftAsItIs
+		? <><ResumeView advice={advice} subject={label}/>{toSharded && <RefusalNote preview={preview}/>}</>
+		: <WhyReshard advice={advice} error={answer.error} label={label} preview={preview} toSharded={toSharded}/>;
 	const first: FormStep = {
 		name: 'Resuming',
 		fields: [...pick('worldSize', 'to'), ...canReshard ? [] : [conversion.field]],
 		keys: [!writes && conversion.leaveKey, isLeftAsItIs && copyFlagsKey(services, advice)],
-		content: isLeftAsItIs
-			? <><ResumeView advice={advice} subject={label}/>{toSharded && <RefusalNote preview={preview}/>}</>
-			: <WhyReshard advice={advice} error={answer.error} label={label} preview={preview} toSharded={toSharded}/>,
+		content: <><BetterSaveNote target={target}/>{answerView}</>,
 	};
 
 	const lossField = acceptLossesField(preview, allow, setAllow);

@@ -3,6 +3,7 @@ import {verifyCommand} from '../../../api/verify.js';
 import {plural} from '../../../core/text.js';
 import {isGood} from '../../../runs/rows.js';
 import type {Status} from '../../../runs/status.js';
+import {nameWithPlace} from '../../../runs/wording.js';
 import {jobArguments} from '../../../watch/jobs/arguments.js';
 import {type Job, hasEnded} from '../../../watch/jobs/job.js';
 import {Dialog} from '../../components/dialog.js';
@@ -12,7 +13,7 @@ import {AverageForm} from '../../forms/average-form.js';
 import {ExportForm} from '../../forms/export-form.js';
 import {ReshardWizard} from '../../forms/reshard-wizard.js';
 import type {Binding} from '../../input/keymap.js';
-import {type ActionTarget, spansRuns, targetOf, targetsBefore} from '../../targets.js';
+import {type ActionTarget, lastGoodOf, spansRuns, targetOf, targetsBefore} from '../../targets.js';
 import {styles} from '../../theme.js';
 import {DiffScreen} from '../diff-screen.js';
 import {DeleteDialog} from './delete-dialog.js';
@@ -161,23 +162,26 @@ export function checkpointActions(
 }
 
 /**
-The actions while the cursor follows a save that is still being written: they take the newest good one, and say so.
+The actions while the cursor follows a save that is still being written: they take the last good one, and say so.
 Deleting and releasing a pin are never redirected, since they would remove something that the user did not choose.
 */
 export function actionsWhileWriting(services: Services, targets: ActionTarget[]): Record<ActionName, Binding> {
 	const actions = checkpointActions(services, targets);
 	const {run, label} = targets[0]!;
-	const good = run.rows.find(row => isGood(row));
+	const newest = run.rows.find(row => isGood(row));
+	const earlier = newest?.trouble?.kind === 'diverged' ? lastGoodOf(run, newest.trouble) : undefined;
+	const good = earlier ?? newest;
 	if (!good) {
 		return actions;
 	}
 
 	const standIn = checkpointActions(services, [targetOf(run, good)]);
+	const taken = earlier ? `${nameWithPlace(good.save)}, from before the divergence` : good.save.name;
 	const announced = (binding: Binding): Binding => ({
 		...binding,
 		run(key) {
 			binding.run(key);
-			services.store.showMessage(`Took ${good.save.name}: ${label} is still being written.`, styles.caution);
+			services.store.showMessage(`Took ${taken}: ${label} is still being written.`, styles.caution);
 		},
 	});
 	const alreadyPinned = `${good.save.name} is pinned already, and ${label} is still being written.`;

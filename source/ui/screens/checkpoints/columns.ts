@@ -88,12 +88,14 @@ next, so it would say little in a column.
 */
 export function normLabels(rows: readonly Row[]): Map<Row, string> {
 	const labels = new Map<Row, string>();
-	let before: number | undefined;
+	let last: {norm: number; isAbandoned?: boolean} | undefined;
 	for (const row of rows.toReversed()) {
 		const norm = row.save.verdict?.status === 'ok' ? row.save.verdict.norm : null;
 		if (norm !== null && !isAlias(row.save)) {
+			// The live run did not go on from an earlier attempt's last save.
+			const before = last?.isAbandoned === row.isAbandoned ? last?.norm : undefined;
 			labels.set(row, formatChange(before === undefined ? undefined : (norm / before) - 1));
-			before = norm;
+			last = {norm, isAbandoned: row.isAbandoned};
 		}
 	}
 

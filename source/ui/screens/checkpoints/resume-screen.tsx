@@ -1,6 +1,7 @@
 import {Text} from 'ink';
 import type {ReactNode} from 'react';
 import {type Resuming, resumeCommand} from '../../../api/resume.js';
+import {adviseAgainst} from '../../../runs/wording.js';
 import type {Job} from '../../../watch/jobs/job.js';
 import {JobProgress, writerResultOf} from '../../components/job-status.js';
 import {Page, TextPage} from '../../components/page.js';
@@ -13,7 +14,7 @@ import {type FieldEntry, textField} from '../../forms/fields.js';
 import {type CommandAnswer, useCommand} from '../../hooks/loading.js';
 import {useJob} from '../../hooks/snapshot.js';
 import {lineOf, lineText} from '../../input/line-editing.js';
-import type {ActionTarget} from '../../targets.js';
+import {type ActionTarget, lastGoodOf} from '../../targets.js';
 
 /** The watcher verifies the save, so this takes its verdict, and reads only metadata. */
 export function useResuming({save, status}: ActionTarget, worldSize: string | undefined): CommandAnswer<Resuming> {
@@ -27,6 +28,12 @@ export function isAnswerFor(advice: Resuming | undefined, worldSize: string | un
 
 export function NoAdvice({error}: {error: string | undefined}): ReactNode {
 	return error === undefined ? <Text dimColor>◌ planning…</Text> : <Note variant='error'>{error}</Note>;
+}
+
+/** That the trainer can load a save does not make it the one to take. */
+export function BetterSaveNote({target}: {target: ActionTarget}): ReactNode {
+	const advice = adviseAgainst(target, lastGoodOf(target.run, target.trouble));
+	return advice !== undefined && <Note variant='warning'>{advice}</Note>;
 }
 
 /** How to resume from a checkpoint, at the world size that the user types. */
@@ -50,6 +57,7 @@ export function ResumeScreen({target}: {target: ActionTarget}): ReactNode {
 		>
 			<FieldList fields={[field]} focus={0}/>
 			<ScrollView scroll={scroll}>
+				<BetterSaveNote target={target}/>
 				{advice ? <ResumeView advice={advice} subject={target.label}/> : <NoAdvice error={error}/>}
 			</ScrollView>
 		</Page>
