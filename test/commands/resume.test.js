@@ -263,7 +263,7 @@ function switchOn(file, name) {
 	const bytes = fs.readFileSync(file);
 	const entry = bytes.indexOf('PK\u0001\u0002');
 	const start = bytes.indexOf('\u0080\u0002c', 0, 'latin1');
-	const oldSum = Buffer.from(bytes.subarray(entry + 16, entry + 20));
+	const oldSum = Uint8Array.from(bytes.subarray(entry + 16, entry + 20));
 	bytes[bytes.indexOf(0x89, bytes.indexOf(name) + name.length + 2)] = 0x88;
 	const sum = crc32(bytes.subarray(start, start + bytes.readUInt32LE(entry + 20)));
 	for (let at = bytes.indexOf(oldSum); at !== -1; at = bytes.indexOf(oldSum)) {
