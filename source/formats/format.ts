@@ -164,6 +164,8 @@ export type ReshardedFiles = {
 	loadFaults?: LoadFault[];
 	/** The bytes of weights that each new rank holds. */
 	shares?: number[];
+	/** The `fsdp_size` with which verl builds the new mesh, if the old one had replicas. */
+	fsdpSize?: number;
 	/** Keys that the format adds to the receipt. */
 	details?: {mesh?: number[]; num_workers?: number};
 };

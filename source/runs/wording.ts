@@ -2,7 +2,7 @@
 import {labelOf} from '../core/errors.js';
 import {basename, dirname} from '../storage/location.js';
 import type {Trouble} from './logs/run-log.js';
-import type {Row} from './rows.js';
+import {type Row, couldBeGood, isGood} from './rows.js';
 import {type Save, isResumable, lacksOf} from './save.js';
 import {type Status, isDamaged, isUnfinished, problemsOf} from './status.js';
 
@@ -58,10 +58,11 @@ export function describeEvidence({evidence, norm}: {evidence: string; norm: numb
 	return norm === null ? 'files complete' : 'complete, no NaN';
 }
 
-function describeStatus({save, status, progress = 0}: Row, worldSize: number | undefined): string {
+function describeStatus({save, status, isAbandoned, progress = 0}: Row, worldSize: number | undefined): string {
 	if (isUnfinished(status)) {
 		const ranks = save.fileSummary?.ranks ?? 0;
-		const expected = save.metadata?.worldSize ?? worldSize ?? 0;
+		// An earlier attempt may have had another number of ranks.
+		const expected = save.metadata?.worldSize ?? (isAbandoned ? undefined : worldSize) ?? 0;
 		return ranks > 0 && ranks <= expected ? `${status}, ${ranks} of ${expected} ranks` : status;
 	}
 
@@ -96,6 +97,20 @@ export function whyPassedOver({save, partialCopy, ruin}: Row): string {
 	return lacks.length > 0
 		? `training cannot resume from it, since it lacks ${lacks.join(' and ')}.`
 		: 'it holds no complete checkpoint.';
+}
+
+/** Names the last good save to one who asks for a save that is unusable, or was made after the run went wrong. */
+export function adviseAgainst(row: Row, lastGood: Row | undefined): string | undefined {
+	const good = lastGood?.save;
+	const place = good?.isPin ? `pinned as ${good.path}, which \`ckptop restore\` copies back` : good?.name;
+	if (row.trouble) {
+		const subject = isGood(row) ? `${row.save.name} verifies, but` : row.save.name;
+		const advice = good ? `The last good save before that is ${place}.` : 'No good save is known from before that.';
+		return `${subject} comes after the trouble: ${describeTrouble(row.trouble)}. ${advice}`;
+	}
+
+	const isUsable = couldBeGood(row) && !isUnfinished(row.status);
+	return good && !isUsable ? `The last good save is ${place}.` : undefined;
 }
 
 /** `the loss spiked from 1.60 to 5.60 at step 420` */

@@ -1,6 +1,7 @@
 // What the app shows of a run beyond its saves: progress, the logged curves, and the way back from a trouble.
 import test from 'ava';
 import {row} from '../helpers/app.js';
+import {fakeResuming} from './helpers/bundle.js';
 import {fakeRow, fakeRun, now, root} from './helpers/fakes.js';
 import {renderApp} from './helpers/render-app.js';
 
@@ -116,4 +117,38 @@ test('a pin whose save has gone is listed at its step, and is verified but not d
 	t.regex(await app.press('j', 'x'), /Only its pin is left\. p releases that/);
 	await app.press('v', 'd');
 	t.deepEqual(await app.queued(2), [`verify ${pin.save.path}`, `diff ${root}/micro_100 ${pin.save.path}`]);
+});
+
+test('after a divergence, the first line, the actions and the advice all name the same save', async t => {
+	const trouble = {kind: 'diverged', metric: 'loss', step: 250, lastCalmStep: 240, level: 1, peak: 9};
+	const run = fakeRun([100, 200, [300, {trouble}], [400, {trouble, status: 'writing'}]]);
+	const app = await renderApp(t, run, {width: 160, answers: {resume: () => fakeResuming()}});
+	t.regex(app.screen, /go back to micro_200/);
+	t.regex(await app.press('r'), /resume micro_400.*The last good save before that is micro_200/s);
+	await app.press('escape', 's');
+	t.notRegex(await app.shows('reshard micro_200', 'World size'), /after the trouble/);
+	await app.press('escape');
+	await app.press('j');
+	await app.press('s');
+	await app.shows('reshard micro_300', /micro_300 verifies, but comes after the trouble.*micro_200/s);
+});
+
+test('the advice on a half-written save names the good one', async t => {
+	const run = fakeRun([100, 200, [300, {status: 'stalled'}]]);
+	const app = await renderApp(t, run, {answers: {resume: () => fakeResuming()}});
+	t.regex(await app.press('r'), /The last good save is micro_200/);
+});
+
+test('the first line does not offer to resume from weights alone', async t => {
+	const app = await renderApp(t, fakeRun([[100, {verdict: {lacks: ['optimizer state']}}]]));
+	t.regex(app.screen, /newest good: micro_100, weights only/);
+});
+
+test('an earlier attempt lends the live run no norm, and borrows no world size', async t => {
+	const left = fakeRow(400, {status: 'stalled', isAbandoned: true});
+	left.save.metadata = undefined;
+	const live = fakeRun([[300, {isAbandoned: true, norm: 5000}], 100, [200, {norm: 110}]], {worldSize: 3});
+	const app = await renderApp(t, {...live, rows: live.rows.toSpliced(2, 0, left)});
+	t.regex(app.screen, /micro_200 .*\+10%/);
+	t.notRegex(app.screen, /-98%|of 3 ranks/);
 });

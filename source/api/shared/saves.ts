@@ -3,13 +3,13 @@ import {UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import {plural} from '../../core/text.js';
 import {bestSaves, newestGood, newestSaves} from '../../runs/choose.js';
-import {lastGoodUntil} from '../../runs/progress.js';
+import {saveToGoBackTo} from '../../runs/progress.js';
 import type {OpenRun, RunOptions} from '../../runs/open-run.js';
 import {openRun} from '../../runs/read-run.js';
 import {requireRoot} from '../../runs/root.js';
 import type {Row} from '../../runs/rows.js';
 import type {FoundRuns} from '../../runs/sweep.js';
-import {describeTrouble, whyPassedOver} from '../../runs/wording.js';
+import {adviseAgainst, whyPassedOver} from '../../runs/wording.js';
 import {relative} from '../../storage/location.js';
 import type {Context} from '../define/command.js';
 
@@ -64,23 +64,13 @@ export async function chooseSaves(directory: string, choice: SaveChoice, context
 	}
 
 	const late = rows.findLast(row => row?.trouble);
-	context.warn(run.orderNote, run.log.problem, await describeLateSave(late, run));
+	context.warn(run.orderNote, run.log.problem, late && await warningAbout(late, run));
 	// A save that has not been read has no metrics yet, so no other can be called the best.
 	const areAllRead = run.rows.every(({save}) => save.metadata);
 	return run.rows.filter(row => rows.includes(row)).map(row => ({...row, isBest: areAllRead && row.isBest}));
 }
 
-/** Says that a save which verifies was made after the run went wrong. */
-async function describeLateSave(row: Row | undefined, run: OpenRun): Promise<string | undefined> {
-	if (!row?.trouble) {
-		return undefined;
-	}
-
-	const pinRows = await run.pinRows();
-	const earlier = lastGoodUntil({rows: run.rows, pinRows}, row.trouble.lastCalmStep)?.save;
-	const place = earlier?.isPin ? `pinned as ${earlier.path}, which \`ckptop restore\` copies back` : earlier?.name;
-	const advice = earlier
-		? `The last good save before that is ${place}.`
-		: 'No good save is known from before that.';
-	return `${row.save.name} verifies, but comes after the trouble: ${describeTrouble(row.trouble)}. ${advice}`;
+/** What speaks against one of a run's saves, with the save to take instead. */
+export async function warningAbout(row: Row, run: OpenRun): Promise<string | undefined> {
+	return adviseAgainst(row, saveToGoBackTo({rows: run.rows, pinRows: await run.pinRows()}, row.trouble));
 }

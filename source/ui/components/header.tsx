@@ -3,7 +3,7 @@ import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
 import {plural, printable} from '../../core/text.js';
 import type {Alert} from '../../runs/alerts.js';
-import {lastGoodUntil} from '../../runs/progress.js';
+import {isResumable} from '../../runs/save.js';
 import {formatAgo, nameWithPlace} from '../../runs/wording.js';
 import {dirname, isWithin, relative} from '../../storage/location.js';
 import type {RunSnapshot} from '../../watch/snapshot.js';
@@ -11,6 +11,7 @@ import {useServices} from '../context.js';
 import {useLayout} from '../hooks/layout.js';
 import {useNow, useRunLabels, useSnapshot} from '../hooks/snapshot.js';
 import {oneLine, truncate} from '../layout/text.js';
+import {lastGoodOf} from '../targets.js';
 import {styles} from '../theme.js';
 import {lastTwoNames} from './job-status.js';
 import {Spread} from './text.js';
@@ -39,7 +40,8 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 			<Text {...styles.caution}>{mode}</Text>
 		</Text>
 	);
-	const resumeStyle = run?.resume && !run.resume.trouble ? styles.good : styles.caution;
+	const isSafe = run?.resume !== undefined && !run.resume.trouble && isResumable(run.resume.save) !== false;
+	const resumeStyle = isSafe ? styles.good : styles.caution;
 	const right = resume.length > 0 && (
 		<Text {...resumeStyle}>{resume[0]}<Text bold>{resume[1]}</Text>{resume[2]}</Text>
 	);
@@ -53,11 +55,10 @@ function describeResumePoint(run: RunSnapshot | undefined, now: number, width: n
 	}
 
 	const {save: {name, changedAt}, trouble} = run.resume;
+	const isNarrow = width < 58;
 	if (trouble) {
 		const hasDiverged = trouble.kind === 'diverged';
-		const isNarrow = width < 58;
-		// A snapshot has its rows newest first.
-		const lastGood = hasDiverged && lastGoodUntil({...run, rows: run.rows.toReversed()}, trouble.lastCalmStep);
+		const lastGood = hasDiverged && lastGoodOf(run, trouble);
 		if (lastGood) {
 			return [isNarrow ? 'go back to ' : 'diverged: go back to ', printable(nameWithPlace(lastGood.save))];
 		}
@@ -65,6 +66,10 @@ function describeResumePoint(run: RunSnapshot | undefined, now: number, width: n
 		return isNarrow
 			? ['', printable(name), hasDiverged ? ' diverged' : ' in a spike']
 			: ['resume from ', printable(name), hasDiverged ? ', but it diverged' : ', saved in a spike'];
+	}
+
+	if (isResumable(run.resume.save) === false) {
+		return [isNarrow ? '' : 'newest good: ', printable(name), ', weights only'];
 	}
 
 	return ['resume from ', printable(name), width < 78 ? '' : `, ${formatAgo(now - changedAt)}`];
