@@ -1,6 +1,7 @@
 import {formatDuration, formatSize, plural} from '../core/text.js';
 import type {KeptWork} from '../output/kept-work.js';
 import {type Alert, isTrouble} from '../runs/alerts.js';
+import {type StoredJob, jobsLeftRunning} from '../runs/ledger/job-records.js';
 import type {RunState} from '../runs/outlook.js';
 import type {RunProgress} from '../runs/progress.js';
 import {requireRoot} from '../runs/root.js';
@@ -42,6 +43,18 @@ export type KeptWorkResult = {
 	expires: string;
 };
 
+/** A job that goes on after its pane was closed. */
+export type LeftJobResult = {
+	kind: string;
+	subject: string;
+	/** `running`, or `queued` or `waiting` if its turn has not come. */
+	state: string;
+	phase?: string;
+	/** How much of the phase is done, from 0 to 1. */
+	fraction?: number;
+	seconds_left?: number;
+};
+
 export type RunStatus = {
 	dir: string;
 	state: RunState;
@@ -57,6 +70,7 @@ export type RunStatus = {
 	saves_that_fit: number | null;
 	order_note: string | null;
 	kept_work: KeptWorkResult[];
+	jobs: LeftJobResult[];
 	/** All this in one line, for people. */
 	summary: string;
 };
@@ -72,7 +86,8 @@ export const statusCommand = defineCommand({
 		const summary = await summarise(root, {stallAfter, logs, keptDir});
 		context.warn(summary.log.problem);
 		const {newest, resume, alerts} = summary;
-		const kept = await keptWorkFrom(root);
+		const [kept, left] = await Promise.all([keptWorkFrom(root), jobsLeftRunning(root)]);
+		const jobs = left.map(job => leftJobResult(job));
 		return {
 			dir: root,
 			state: summary.state,
@@ -89,10 +104,22 @@ export const statusCommand = defineCommand({
 			saves_that_fit: summary.savesThatFit ?? null,
 			order_note: summary.orderNote ?? null,
 			kept_work: kept.map(work => keptWorkResult(work)),
-			summary: [line(summary), ...keptWorkParts(kept)].join(' · '),
+			jobs,
+			summary: [line(summary), ...jobParts(jobs), ...keptWorkParts(kept)].join(' · '),
 		};
 	},
 });
+
+function leftJobResult({kind, subject, state, phase, throughput}: StoredJob['job']): LeftJobResult {
+	return {kind, subject, state, phase, fraction: throughput?.fraction, seconds_left: throughput?.secondsLeft};
+}
+
+function jobParts(jobs: LeftJobResult[]): string[] {
+	const job = jobs.find(({state}) => state === 'running') ?? jobs[0];
+	const percent = job?.fraction === undefined ? '' : ` ${Math.floor(job.fraction * 100)}%`;
+	const more = jobs.length > 1 ? `, +${jobs.length - 1} more` : '';
+	return job ? [`${job.kind} ${job.subject} ${job.state}${percent}${more}`] : [];
+}
 
 function keptWorkResult({command, sources, destination, bytes, total, path, expiresAt}: KeptWork): KeptWorkResult {
 	const expires = new Date(expiresAt).toISOString();

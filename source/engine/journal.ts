@@ -1,5 +1,5 @@
 // The steps of a plan that are done, and what they found. A step is recorded only once its bytes are on the disk, so
-// whatever the journal holds after a kill or a power cut is true.
+// whatever the journal holds after a kill or a power cut was true. Its checksums tell whether it still is.
 import {Buffer} from 'node:buffer';
 import v8 from 'node:v8';
 import {crc32} from 'node:zlib';
@@ -10,14 +10,14 @@ import {readFile, sync, syncAll} from '../storage/files.js';
 import {join, sep} from '../storage/location.js';
 import {withOpenFile} from '../storage/open-file.js';
 import {byproductBytesOf} from './byproducts.js';
-import type {KeptOutput, RunningChecksum, Step, WorkerFinding} from './steps.js';
+import type {KeptOutput, RunningChecksum, Step, WorkerFinding, WrittenRange} from './steps.js';
 
 /** What one flush has made safe. Outputs go by their names, since their directory is renamed between runs. */
 type Entry = {
 	/** The steps, by the two halves of their keys. */
 	steps: Map<string, string[]>;
-	/** The end of the last byte that was written to each output. */
-	ends: Map<string, number>;
+	/** Those that were written to. */
+	outputs: Set<string>;
 	bytes: number;
 	/** By their stage. */
 	findings: Map<number, WorkerFinding[]>;
@@ -34,10 +34,11 @@ export type JournalOptions = {
 // Each entry follows its length and a CRC-32. That also covers all earlier entries, so a stale one never fits in.
 const headerBytes = 8;
 
-const emptyEntry = (): Entry => ({steps: new Map(), ends: new Map(), bytes: 0, findings: new Map()});
+const emptyEntry = (): Entry => ({steps: new Map(), outputs: new Set(), bytes: 0, findings: new Map()});
 
-export const isRunningChecksum = (finding: WorkerFinding): finding is RunningChecksum =>
-	finding.kind === 'running-crc' || finding.kind === 'running-sha256';
+/** These say nothing of the inputs, and are of use only to a run that continues. */
+export const isForJournal = (finding: WorkerFinding): finding is RunningChecksum | WrittenRange =>
+	finding.kind === 'running-crc' || finding.kind === 'running-sha256' || finding.kind === 'written';
 
 export function bytesWrittenBy(step: Extract<Step, {to: unknown}>): number {
 	return step.kind === 'bytes' ? step.data.length : volume(step.box.size) * widthOf(step.tensor.dtype);
@@ -48,8 +49,10 @@ export class Journal {
 	keptBytes = 0;
 	/** The same, with those that this run has saved. */
 	savedBytes = 0;
-	/** The least size of each output that earlier runs wrote to. */
-	readonly sizes = new Map<string, number>();
+	/** The names of the outputs that earlier runs wrote to. */
+	readonly begun = new Set<string>();
+	/** What earlier runs wrote, which must be read back before anything is built on it. */
+	readonly written: WrittenRange[] = [];
 	private readonly options: JournalOptions;
 	private readonly done = new Map<string, Set<string>>();
 	private readonly outputs = new Map<string, KeptOutput>();
@@ -129,15 +132,14 @@ export class Journal {
 			}
 
 			if ('to' in step) {
-				const name = this.nameOf(step.to.path);
-				pending.ends.set(name, Math.max(pending.ends.get(name) ?? 0, step.to.at + bytesWrittenBy(step)));
+				pending.outputs.add(this.nameOf(step.to.path));
 				pending.bytes += bytesWrittenBy(step) + (step.kind === 'copy' ? byproductBytesOf(step) : 0);
 			}
 		}
 
 		const found = getOrInsert(pending.findings, this.stage, () => []);
 		for (const finding of findings) {
-			found.push(isRunningChecksum(finding) ? {...finding, path: this.nameOf(finding.path)} : finding);
+			found.push(isForJournal(finding) ? {...finding, path: this.nameOf(finding.path)} : finding);
 		}
 	}
 
@@ -148,7 +150,7 @@ export class Journal {
 	async save(flushed?: Promise<void>): Promise<void> {
 		const entry = this.pending;
 		this.pending = emptyEntry();
-		const files = [...entry.ends.keys()].map(name => join(this.options.directory, name));
+		const files = [...entry.outputs].map(name => join(this.options.directory, name));
 		this.saving = Promise.allSettled([this.saving, flushed ?? syncAll(files)]).then(async outcomes => {
 			const failure = outcomes.find(outcome => outcome.status === 'rejected');
 			if (failure) {
@@ -176,7 +178,7 @@ export class Journal {
 		await sync(file);
 	}
 
-	private load({steps, ends, bytes, findings}: Entry): void {
+	private load({steps, outputs, bytes, findings}: Entry): void {
 		this.keptBytes += bytes;
 		this.savedBytes += bytes;
 		for (const [group, ids] of steps) {
@@ -186,13 +188,13 @@ export class Journal {
 			}
 		}
 
-		for (const [name, end] of ends) {
-			this.sizes.set(name, Math.max(this.sizes.get(name) ?? 0, end));
+		for (const name of outputs) {
+			this.begun.add(name);
 		}
 
 		for (const [stage, ofStage] of findings) {
 			for (const finding of ofStage) {
-				if (isRunningChecksum(finding)) {
+				if (isForJournal(finding)) {
 					this.loadChecksum(finding);
 				} else {
 					getOrInsert(this.found, stage, () => []).push(finding);
@@ -201,12 +203,17 @@ export class Journal {
 		}
 	}
 
-	private loadChecksum(finding: RunningChecksum): void {
-		const output = getOrInsert(this.outputs, finding.path, (): KeptOutput => ({crcs: new Map()}));
+	private loadChecksum(finding: RunningChecksum | WrittenRange): void {
+		if (finding.kind === 'written') {
+			this.written.push({...finding, path: join(this.options.directory, finding.path)});
+			return;
+		}
+
+		const output = getOrInsert(this.outputs, finding.path, (): KeptOutput => ({crcs: new Map(), hashedBytes: 0}));
 		if (finding.kind === 'running-crc') {
 			output.crcs.set(finding.crc, finding.value);
 		} else {
-			output.hashed = {length: finding.length, digest: finding.digest};
+			output.hashedBytes = finding.length;
 		}
 	}
 

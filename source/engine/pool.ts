@@ -122,8 +122,8 @@ function loadOf(step: Step): number {
 		return expressionsOfStep(step).reduce((sum, tensor) => sum + loadOfExpression(tensor, elements), 0);
 	}
 
-	const elements = step.kind === 'check' ? step.region.length / 2 : 0;
-	return (1 / granularity.batchPieces) + (elements / granularity.batchElements);
+	const bytes = step.kind === 'check' ? step.region.length : (step.kind === 'read-back' ? step.range.length : 0);
+	return (1 / granularity.batchPieces) + (bytes / 2 / granularity.batchElements);
 }
 
 function loadOfExpression(expression: StepExpression, elements: number): number {

@@ -2,9 +2,9 @@ import {Buffer} from 'node:buffer';
 import {DamageError, FileError, type Problem} from '../core/errors.js';
 import {makeDirectory, requireUnchanged, statOf, syncAll, writeFile} from '../storage/files.js';
 import * as path from '../storage/location.js';
-import type {Control} from './control.js';
+import type {Control, Progress} from './control.js';
 import {Flusher} from './flusher.js';
-import {type Journal, isRunningChecksum} from './journal.js';
+import {type Journal, isForJournal} from './journal.js';
 import {type Output, type Plan, deferredIn, isManifest, outputBytes, planBytes} from './plan.js';
 import {runTasks} from './pool.js';
 import {remainingTasks} from './remaining-steps.js';
@@ -54,7 +54,7 @@ export function hashedOutputs(plan: Plan): Set<string> {
 /** Writes outputs that are not manifests, and returns the SHA-256 of those in `options.hashed`. */
 export async function writeOutputs(plan: Plan, control: Control, options: WriteOptions): Promise<Map<string, string>> {
 	const files = plan.outputs.map(output => path.join(options.directory, output.name));
-	for (const {name} of plan.outputs.filter(output => !options.journal?.sizes.has(output.name))) {
+	for (const {name} of plan.outputs.filter(output => !options.journal?.begun.has(output.name))) {
 		const file = path.join(options.directory, name);
 		makeDirectory(path.dirname(file));
 		writeFile(file, new Uint8Array());
@@ -102,21 +102,16 @@ export async function runPlan(plan: Plan, control: Control, options: RunPlanOpti
 	const {tasks, bytes, files} = schedule(measured, directory, hashed, control.jobs);
 	// A part of a split plan may have waited in Slurm's queue for hours.
 	requireUnchanged(plan.share ? files : []);
-	const counters = new BigInt64Array(new SharedArrayBuffer(8 * Object.keys(counter).length));
+	const counters = newCounters();
 	const failure = new AbortController();
 	const flusher = new Flusher(counters, journal, error => {
 		failure.abort(error);
 	});
 	const signal = control.signal ? AbortSignal.any([control.signal, failure.signal]) : failure.signal;
 
-	const report = (): void => {
-		Atomics.store(counters, counter.paused, control.isPaused?.() ? 1n : 0n);
-		const done = Math.min(bytes, Number(Atomics.load(counters, counter.progress)));
-		control.onProgress?.({phase, done, total: bytes});
-	};
-
+	const report = reporterOf(counters, control, {phase, total: bytes});
 	const handleFinding = (finding: WorkerFinding): void => {
-		if (isRunningChecksum(finding)) {
+		if (isForJournal(finding)) {
 			return;
 		}
 
@@ -129,6 +124,7 @@ export async function runPlan(plan: Plan, control: Control, options: RunPlanOpti
 		}
 	};
 
+	const wantsWrittenRanges = journal !== undefined;
 	const openFiles = Math.max(2, Math.floor(openFilesInAll / control.jobs));
 	for (const finding of journal?.findings ?? []) {
 		handleFinding(finding);
@@ -147,7 +143,7 @@ export async function runPlan(plan: Plan, control: Control, options: RunPlanOpti
 	try {
 		await runTasks(journal ? remainingTasks(tasks, journal, skip) : tasks, {
 			signal,
-			setup: {counters, maxRate: control.maxRate, openFiles, workers: control.jobs},
+			setup: {counters, maxRate: control.maxRate, openFiles, workers: control.jobs, wantsWrittenRanges},
 			onBatch(steps) {
 				const release = flusher.track(steps);
 				return findings => {
@@ -182,6 +178,17 @@ export async function runPlan(plan: Plan, control: Control, options: RunPlanOpti
 	}
 
 	control.onProgress?.({phase, done: bytes, total: bytes});
+}
+
+export const newCounters = (): BigInt64Array =>
+	new BigInt64Array(new SharedArrayBuffer(8 * Object.keys(counter).length));
+
+/** Returns what tells the workers whether to pause, and the caller how far they are. */
+export function reporterOf(counters: BigInt64Array, control: Control, {phase, total}: Omit<Progress, 'done'>) {
+	return (): void => {
+		Atomics.store(counters, counter.paused, control.isPaused?.() ? 1n : 0n);
+		control.onProgress?.({phase, done: Math.min(total, Number(Atomics.load(counters, counter.progress))), total});
+	};
 }
 
 /** How the measuring stage reads. */

@@ -3,8 +3,10 @@ import {Buffer} from 'node:buffer';
 import {UserError, codeOf} from '../core/errors.js';
 import {formatSize} from '../core/text.js';
 import {tolerate} from '../core/tolerate.js';
+import type {Control} from '../engine/control.js';
 import {Journal} from '../engine/journal.js';
 import {type Plan, fileTablesOf, planBytes} from '../engine/plan.js';
+import {readsBackAsWritten} from '../engine/read-back.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {exists, statOf, syncAll} from '../storage/files.js';
 import {
@@ -82,31 +84,41 @@ export type Work = Place & Pick<WorkRecord, 'command' | 'sources'> & {
 	kept?: KeptWork;
 	onNote?: (message: string) => void;
 	/** Called once there is work to keep, with the directory that holds the staging directory. */
-	onKeep?: (home: string) => void;
+	onKeep?: (home: string) => Promise<void>;
 };
 
-export type JournalledStaging = {staging: Staging; journal: Journal};
+export type JournalledStaging = {staging: Staging; journal: Journal; isKept: boolean};
 
-/** A journal is never used with any files but its own: if one is missing or short, all starts again elsewhere. */
+/** A journal is never used with any files but its own. */
 export function stageWithJournal(plan: Plan, work: Work): JournalledStaging {
-	const {home, destination, kept, onNote} = work;
+	const {home, destination, kept} = work;
 	const earlier = kept && takeOverStaging(kept.path, destination);
 	if (earlier) {
 		const journal = tolerate(() => journalIn(earlier, plan, work).read());
-		const sizeOf = (name: string): number => statOf(join(earlier.path, outputDirectory, name))?.size ?? -1;
-		if (journal && [...journal.sizes].every(([name, size]) => tolerate(() => sizeOf(name) >= size))) {
-			onNote?.(`Continuing from kept work (${describeShare(journal.keptBytes, plan)}).`);
-			return {staging: earlier, journal};
+		if (journal) {
+			return {staging: earlier, journal, isKept: true};
 		}
 
 		tryCleanUp(earlier.discard);
-		onNote?.(`Files are missing from what an interrupted ${work.command} had kept, so this one starts afresh.`);
+		work.onNote?.(afreshNote(work));
 	}
 
 	const inputs = inputsOf(plan);
 	const staging = createStaging(home, destination);
-	return {staging, journal: journalIn(staging, plan, work, inputs)};
+	return {staging, journal: journalIn(staging, plan, work, inputs), isKept: false};
 }
+
+/** Reads back what earlier runs wrote, and tells users whether this run goes on from there or starts afresh. */
+export async function isKeptWorkSound(journal: Journal, plan: Plan, work: Work, control: Control): Promise<boolean> {
+	const {written, keptBytes} = journal;
+	const isCovered = written.reduce((sum, {length}) => sum + length, 0) === keptBytes;
+	const isSound = isCovered && await readsBackAsWritten(written, control);
+	work.onNote?.(isSound ? `Continuing from kept work (${describeShare(keptBytes, plan)}).` : afreshNote(work));
+	return isSound;
+}
+
+const afreshNote = ({command}: Work): string =>
+	`What an interrupted ${command} had kept has since been damaged, so this one starts afresh.`;
 
 /** Adds to the error with which an interrupted job ends. */
 export function sayWhatIsKept(error: unknown, bytes: number, plan: Plan): void {
@@ -133,7 +145,8 @@ function journalIn({path}: Staging, plan: Plan, work: Work, inputs?: WorkRecord[
 			}
 
 			isFirst = false;
-			work.onKeep?.(dirname(path));
+			// The journal does not wait for the state directory.
+			void work.onKeep?.(dirname(path));
 			if (inputs) {
 				const parents = new Set(plan.outputs.map(({name}) => dirname(join(directory, name))));
 				await syncAll([...parents].filter(parent => exists(parent)));

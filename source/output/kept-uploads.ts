@@ -28,6 +28,12 @@ export async function uploadContinuing(
 	let tally = {stored: 0, reused: 0};
 	let isKept = false;
 
+	// In the other order, a kill could leave uploads kept that `status` and the weekly expiry never find.
+	const markOnceNoted = async ({path}: Staging, text: string): Promise<void> => {
+		await onKeep?.(home);
+		await markAsKept(path, text);
+	};
+
 	const begin: BucketTarget['begin'] = async (place, files) => {
 		const transaction = await beginInBucket(place, files, {reusesParts: kept !== undefined});
 		record = kept && tolerate(() => takeOverStaging(kept.path, destination));
@@ -43,8 +49,7 @@ export async function uploadContinuing(
 				recoverStagings(home, destination);
 				record = createStaging(home, destination);
 				const bucket = {isFile: shape === 'file', settings: bucketSettings()};
-				marking = markAsKept(record.path, recordOf(plan, work, {inputs, bucket})).catch(() => undefined);
-				onKeep?.(home);
+				marking = markOnceNoted(record, recordOf(plan, work, {inputs, bucket})).catch(() => undefined);
 			}
 
 			if (record) {

@@ -12,7 +12,7 @@ import {join, resolve} from '../storage/location.js';
 import {outputDirectory} from '../storage/transaction.js';
 import {assertDestinationEmpty, limitWorkersFor, recoverUploads, refuseOverwrite} from './bucket.js';
 import {withTransaction} from './clean-up.js';
-import {type RoomRequest, type Work, makeRoom, sayWhatIsKept, stageWithJournal} from './continuing.js';
+import {type RoomRequest, type Work, isKeptWorkSound, makeRoom, sayWhatIsKept, stageWithJournal} from './continuing.js';
 import {type Guards, memoryNeeded, requireDisk, requireMemory} from './headroom.js';
 import {uploadContinuing} from './kept-uploads.js';
 import type {KeptWork} from './kept-work.js';
@@ -162,7 +162,7 @@ export async function writeConversion(
 
 	const work = {...review, ...request, command: phase, shape, overwrite, signal: control.signal};
 	const {notes, keptBytes} = capabilitiesOf(destination).hasAtomicRename
-		? await commitToDisk(plan, work, write)
+		? await commitToDisk(plan, work, control, write)
 		: await uploadContinuing(plan, work, write);
 	return {warnings: [...warnings, ...notes], findings, keptBytes};
 }
@@ -170,11 +170,14 @@ export async function writeConversion(
 /** Only an interruption keeps the work. Cancelling or a failure clears it up, with what earlier runs had kept. */
 async function commitToDisk(
 	plan: Plan,
-	work: Work & Pick<Conversion, 'shape'> & {inputs: string[]; overwrite: boolean; signal?: AbortSignal},
+	work: Work & Pick<Conversion, 'shape'> & {inputs: string[]; overwrite: boolean},
+	control: Control,
 	write: (directory: string, journal: Journal) => Promise<void>,
 ): Promise<{notes: string[]; keptBytes: number}> {
-	const {destination, inputs, shape, overwrite, signal} = work;
-	const {staging, journal} = stageWithJournal(plan, work);
+	const {destination, inputs, shape, overwrite} = work;
+	const {signal} = control;
+	const {staging, journal, isKept} = stageWithJournal(plan, work);
+	let isDamaged = false;
 	let end = staging.discard;
 	const discard = (): void => {
 		end();
@@ -182,6 +185,11 @@ async function commitToDisk(
 
 	const notes = await withTransaction({...staging, discard}, async () => {
 		try {
+			isDamaged = isKept && !await isKeptWorkSound(journal, plan, work, control);
+			if (isDamaged) {
+				return;
+			}
+
 			await write(join(staging.path, outputDirectory), journal);
 		} catch (error) {
 			const isSaved = error === signal?.reason && isInterrupted(signal)
@@ -203,5 +211,7 @@ async function commitToDisk(
 
 		await staging.commit(placements);
 	});
-	return {notes, keptBytes: journal.keptBytes};
+	return isDamaged
+		? commitToDisk(plan, {...work, kept: undefined}, control, write)
+		: {notes, keptBytes: journal.keptBytes};
 }

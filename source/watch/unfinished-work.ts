@@ -1,13 +1,12 @@
 // Finds what earlier panes and commands have left of the watched directory: jobs that still run, and kept work.
 import {isDeepStrictEqual} from 'node:util';
 import {type KeptWork, keptMilliseconds, keptWorkIn, removeKeptWork, spaceTakenBy} from '../output/kept-work.js';
+import {isJobOf, jobRecordFiles} from '../runs/ledger/job-records.js';
 import {homesOfKeptWork, keptWorkFrom} from '../runs/unfinished.js';
-import {realPathAsync} from '../storage/async-files.js';
-import {isWithin} from '../storage/location.js';
 import {followedJob} from './jobs/follow.js';
-import {hasEnded} from './jobs/job.js';
+import {type AddedJob, hasEnded} from './jobs/job.js';
 import type {JobQueue} from './jobs/queue.js';
-import {discardJobRecord, jobRecordFiles, readJobRecord} from './jobs/records.js';
+import {type JobRecord, discardJobRecord, readJobRecord} from './jobs/records.js';
 import type {WatcherOptions} from './watch.js';
 
 type Host = {
@@ -26,6 +25,9 @@ export class UnfinishedWork {
 	private readonly host: Host;
 	/** The records that need not be read again, and whether this pane has shown their job's end. */
 	private readonly known = new Map<string, {isSpent: boolean}>();
+	/** The latest job that is followed for each duty, until the duty adopts it. */
+	private readonly ofDuties = new Map<string, AddedJob>();
+	private isStopped = false;
 	private timer: NodeJS.Timeout | undefined;
 	private isLooking = false;
 	private keptDueAt = 0;
@@ -42,8 +44,16 @@ export class UnfinishedWork {
 	/** Until now, a second pane could still learn how the jobs ended. */
 	async stop(): Promise<void> {
 		clearInterval(this.timer);
-		this.timer = undefined;
+		this.isStopped = true;
 		await Promise.all([...this.known].map(async ([file, {isSpent}]) => isSpent && discardJobRecord(file)));
+	}
+
+	/** The job that an earlier pane started for a duty whose claim this watcher now has. It may have ended since. */
+	async adopt(duty: string): Promise<AddedJob | undefined> {
+		await this.followJobs(duty).catch(() => undefined);
+		const job = this.ofDuties.get(duty);
+		this.ofDuties.delete(duty);
+		return job;
 	}
 
 	/** Call when a job may have taken, or left, kept work. */
@@ -69,28 +79,40 @@ export class UnfinishedWork {
 		});
 	}
 
-	private async followJobs(): Promise<void> {
+	/** A pane follows all that was left of its directory. Any watcher follows what was left of `duty`. */
+	private async followJobs(duty?: string): Promise<void> {
 		const {options, queue} = this.host;
-		const files = options.jobsOutlive ? await jobRecordFiles() : [];
+		const files = options.jobsOutlive === true || duty !== undefined ? await jobRecordFiles() : [];
 		/* eslint-disable no-await-in-loop -- The jobs are listed in their order. */
-		for (const file of files.filter(each => !this.known.has(each))) {
+		for (const file of files.filter(each => !this.known.has(each) && !queue.isOwn(each))) {
 			const record = await readJobRecord(file);
-			if (!record || record.hasPane || queue.isOwn(file)) {
+			// A job takes a moment to record that its pane has gone, but the claim on its duty is proof.
+			const isAdopted = duty !== undefined && record?.job.duty === duty;
+			if (!record || !(isAdopted || (options.jobsOutlive === true && !record.hasPane))) {
 				continue;
 			}
 
-			const real = await realPathAsync(options.directory);
-			const isHere = isWithin(record.directory, real)
-				|| record.job.reads.some(read => isWithin(read, real) || isWithin(read, options.directory));
-			const entry = {isSpent: hasEnded(record.job) && Date.now() - record.writtenAt > keptMilliseconds};
-			this.known.set(file, entry);
-			if (isHere && !entry.isSpent && this.timer) {
-				void queue.add(followedJob(file, record)).ended.then(() => {
-					entry.isSpent = this.timer !== undefined;
-				});
+			const isHere = isAdopted || await isJobOf(record, options.directory);
+			if (!this.known.has(file)) {
+				const isSpent = hasEnded(record.job) && Date.now() - record.writtenAt > keptMilliseconds;
+				this.known.set(file, {isSpent});
+				if (isHere && !isSpent && !this.isStopped) {
+					this.follow(file, record);
+				}
 			}
 		}
 		/* eslint-enable no-await-in-loop */
+	}
+
+	private follow(file: string, record: JobRecord): void {
+		const job = this.host.queue.add(followedJob(file, record));
+		if (record.job.duty !== undefined) {
+			this.ofDuties.set(record.job.duty, job);
+		}
+
+		void job.ended.then(() => {
+			this.known.set(file, {isSpent: !this.isStopped});
+		});
 	}
 
 	private async findKeptWork(): Promise<void> {

@@ -107,6 +107,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		this.duties = new DutyScheduler({
 			options,
 			queue: this.queue,
+			adopt: async duty => this.unfinished.adopt(duty),
 			signal: this.stopped.signal,
 			alert: this.reportEvent.bind(this),
 			isPostponed: savePath => {

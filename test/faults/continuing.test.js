@@ -118,6 +118,7 @@ for (const [writer, setScene] of Object.entries(scenes)) {
 			t.deepEqual(runs.map(({code}) => code), [1, 1, 0], context);
 			t.deepEqual(snapshot(parent), expected, context);
 			t.is(figuresOf(runs[2].result), figuresOf(whole.result), context);
+			t.notRegex(runs.map(({stderr}) => stderr).join(''), /afresh/, context);
 			// Each kill may lose the batches that were under way or not yet flushed.
 			const repeated = runs.reduce((sum, {writes}) => sum + writes, 0) - whole.writes;
 			t.true(repeated <= 20, `${context}: ${repeated} writes were repeated`);
@@ -226,15 +227,55 @@ test.serial('kept output that has been cut short is not used', async t => {
 	t.like(await succeed(['diff', source, out]), {equal: true});
 });
 
-test.serial('a manifest never vouches for kept output that has changed', async t => {
+/** Where the first write of output that `isWanted` picks goes, in a command that then dies some writes later. */
+async function killAfterWrite(home, words, isWanted) {
+	let found;
+	let writesSince = 0;
+	await run([...words, '--jobs', 1], {
+		root: home,
+		hook(operation) {
+			const {file, parameters} = operation;
+			if (isOutputWrite(operation)) {
+				found ??= isWanted(parameters[0].length) ? {file, position: parameters[1]} : undefined;
+				writesSince += Number(found !== undefined);
+			}
+
+			return writesSince > 9 ? failWith('EIO', operation) : operation.proceed();
+		},
+	});
+	return found;
+}
+
+const ofLargeSave = wordsFor => t => {
 	const {home, root} = runWith(t, [100, {rows: 8192}]);
-	const words = ['reshard', path.join(root, 'micro_100'), path.join(home, 'out'), '--world-size', 1];
-	await runUntil(home, words, {at: 20});
-	const staging = fs.readdirSync(home).find(name => isStaging(name));
-	flipAt(path.join(home, staging, 'output/weights_rank0.safetensors'), 400);
-	t.regex(await refusal(words), /has changed since an interrupted run/);
-	await succeed(words);
-});
+	const out = path.join(home, 'out');
+	return {home, out, words: wordsFor(path.join(root, 'micro_100'), out)};
+};
+
+const isWindow = length => length === 256 * 4;
+
+for (const [part, setScene, isWanted] of [
+	['a tensor', ofLargeSave((source, out) => ['export', source, out]), isWindow],
+	['a zip\'s header', ofLargeSave((source, out) => ['export', source, out, '--to', 'torch']), length => length > 0],
+	['a file in a manifest', ofLargeSave((source, out) => ['reshard', source, out, '--world-size', 1]), isWindow],
+	['the scales of FP8', scenes['export to FP8'], length => length === 4],
+]) {
+	test.serial(`a bit that flips in ${part} while it is kept is found, and the job starts afresh`, async t => {
+		const {home, out, words} = setScene(t);
+		await succeed(words);
+		const expected = snapshot(out);
+		fs.rmSync(out, {recursive: true});
+		const {file, position} = await killAfterWrite(home, words, isWanted);
+		flipAt(file, position);
+
+		const {code, stdout, stderr} = await run([...words, '--json']);
+		t.is(code, 0);
+		t.regex(stderr, /had kept has since been damaged/);
+		t.is(JSON.parse(stdout).kept_bytes, undefined);
+		t.deepEqual(snapshot(out), expected);
+		t.deepEqual(fs.readdirSync(path.dirname(out)).filter(name => isStaging(name)), []);
+	});
+}
 
 test.serial('a neighbour leaves kept work alone until it is a week old', async t => {
 	const {home, source, stagings} = await halfExported(t);

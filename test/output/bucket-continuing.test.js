@@ -22,6 +22,7 @@ async function interrupted(t, signal) {
 	const source = path.join(root, 'micro_100');
 	const destination = bucket.newUrl();
 	const words = ['export', source, destination];
+	t.teardown(() => fs.rmSync(records, {recursive: true, force: true}));
 	const {result: [code], log} = await bucket.during([{pattern: /partNumber=3/, action: 'silence'}], async () => {
 		const env = {...process.env, CKPTOP_MEMORY_FLOOR: '0'};
 		const child = spawn(process.execPath, [cliPath, ...words], {env, stdio: 'ignore'});

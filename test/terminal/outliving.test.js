@@ -8,7 +8,7 @@ import {openApp, row, terminalTest as test} from '../helpers/app.js';
 import {cliPath} from '../helpers/cli.js';
 import {readFloats, runWith} from '../helpers/saves.js';
 import {Terminal} from '../helpers/tmux.js';
-import {until} from '../helpers/watcher.js';
+import {ckptop, until} from '../helpers/watcher.js';
 
 const slowly = ['--max-rate', '100KB', '--verify', 'structure'];
 const runWithLargeSave = t => runWith(t, 100, [200, {rows: 4_000_000}]);
@@ -56,6 +56,46 @@ test('closing tmux leaves a job running, and stopping it from the next pane clea
 	await second.press('y');
 	await second.shows('exit status 0');
 	t.deepEqual(fs.readdirSync(run.home).filter(name => /^\.|exports/.test(name)), []);
+});
+
+test('status shows an automatic export that was left running, and the next watchers adopt it', async t => {
+	const run = runWithLargeSave(t);
+	const out = path.join(run.home, 'out');
+	// Only the exports are slow, since the verdicts are known.
+	await ckptop(run, 'watch', run.root, '--once', '--verify-all', '--json');
+	const flags = ['--auto-export', out, '--max-rate', '1MB'];
+	const first = await Terminal.open(run, [run.root, ...flags]);
+	try {
+		await first.shows(exporting);
+	} finally {
+		await first.tmux('kill-server');
+	}
+
+	const status = await until(async () => {
+		const {stdout} = await ckptop(run, 'status', run.root, '--json');
+		return JSON.parse(stdout).jobs.length > 0 && JSON.parse(stdout);
+	});
+	t.like(status.jobs, [{kind: 'export', subject: 'micro_200', state: 'running'}]);
+	t.regex(status.summary, /export micro_200 running \d+%/);
+
+	const pane = await openApp(t, run, flags);
+	await pane.shows(exporting);
+	await pane.press('q');
+	await pane.shows('1 job is unfinished.');
+	await pane.press('d');
+	await pane.shows('exit status 0');
+
+	const jobsOfOnePass = async () => {
+		const {code, stdout} = await ckptop(run, 'watch', run.root, ...flags, '--once', '--json');
+		t.is(code, 0);
+		return stdout.trim().split('\n').map(line => JSON.parse(line)).filter(({event}) => event === 'job');
+	};
+
+	const events = await jobsOfOnePass();
+	t.like(events.filter(({state}) => state === 'done' || state === 'failed'), [{name: 'micro_200', state: 'done'}]);
+	t.is(new Set(events.map(({id}) => id)).size, 1);
+	t.is(readFloats(`${out}/micro_200/model.safetensors`).weight[0], 102);
+	t.deepEqual(await jobsOfOnePass(), []);
 });
 
 test('SIGTERM keeps the work of an export, which the pane shows and discards', async t => {

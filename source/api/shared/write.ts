@@ -57,10 +57,10 @@ export async function write<Prepared extends Conversion>(
 
 		const {phase, sources} = job;
 		const {destination} = review;
-		// The journal does not wait for the state directory.
 		let noted = Promise.resolve();
-		const onKeep = (home: string): void => {
+		const onKeep = async (home: string): Promise<void> => {
 			noted = unfinished.noteUnfinished({home, destination, sources});
+			await noted;
 		};
 
 		const request = {phase, sources, overwrite, onKeep, onNote: context.note};

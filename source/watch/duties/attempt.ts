@@ -1,20 +1,15 @@
 import {jobArguments} from '../jobs/arguments.js';
+import {type AddedJob, type Job, canOutlive} from '../jobs/job.js';
 import {type Attempt, type AttemptFacts, DutyError, Interruption} from './duty.js';
 import {sourceOf} from './saves.js';
 
 export function createAttempt(facts: AttemptFacts): Attempt {
-	const {site: {host}, task: {rule, save}, onJob} = facts;
+	const {site: {host}, task: {id: duty, rule, save}, onJob} = facts;
 	const {name, path} = save.row.save;
 	const failure: Attempt['failure'] = cause =>
 		new DutyError(`the ${rule.label} ${rule.isForRun ? 'after' : 'of'} ${name} failed: ${cause}`);
 
-	const run: Attempt['run'] = async (kind, command, values, subject = name) => {
-		if (host.signal.aborted) {
-			throw new Interruption();
-		}
-
-		const argv = jobArguments(command, values, host.options);
-		const {id, ended} = host.queue.add({kind, subject, argv, reads: [path], isAutomatic: true});
+	const awaitEnd = async ({id, ended}: AddedJob): Promise<Job> => {
 		onJob(id);
 		const job = await ended;
 		if (job.state === 'cancelled') {
@@ -22,6 +17,23 @@ export function createAttempt(facts: AttemptFacts): Attempt {
 		}
 
 		return job;
+	};
+
+	const run: Attempt['run'] = async (kind, command, values, subject = name) => {
+		const argv = jobArguments(command, values, host.options);
+		const request = {kind, subject, argv, reads: [path], isAutomatic: true, duty};
+		const adopted = canOutlive(request) ? await host.adopt(duty) : undefined;
+		// One that failed may only have been killed, or stopped with its pane, so it is run again.
+		const earlier = adopted && await awaitEnd(adopted);
+		if (earlier?.state === 'done') {
+			return earlier;
+		}
+
+		if (host.signal.aborted) {
+			throw new Interruption();
+		}
+
+		return awaitEnd(host.queue.add(request));
 	};
 
 	const runOrFail: Attempt['require'] = async (...request) => {

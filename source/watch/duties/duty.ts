@@ -9,7 +9,7 @@ import type {Ledger} from '../../runs/ledger/ledger.js';
 import type {OwedDuty} from '../../runs/ledger/owed.js';
 import type {Run} from '../../runs/run.js';
 import {join} from '../../storage/location.js';
-import type {Job, JobRequest} from '../jobs/job.js';
+import type {AddedJob, Job, JobRequest} from '../jobs/job.js';
 import type {JobQueue} from '../jobs/queue.js';
 import type {RunSnapshot} from '../snapshot.js';
 import type {WatcherOptions} from '../watch.js';
@@ -19,6 +19,8 @@ import type {DutySave} from './saves.js';
 export type DutyHost = {
 	options: WatcherOptions;
 	queue: JobQueue;
+	/** Takes over the job that an earlier pane left for the task with this id, if there is one. */
+	adopt: (id: string) => Promise<AddedJob | undefined>;
 	/** Aborts when the watcher stops. */
 	signal: AbortSignal;
 	/** `isFailure`: work was lost or cannot be done, so `once` must not end as a success. */

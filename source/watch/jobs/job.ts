@@ -1,6 +1,8 @@
 import type {Child, Outcome} from './outcome.js';
 import type {Throughput} from './throughput.js';
 
+export {hasEnded} from '../../runs/ledger/job-records.js';
+
 export type JobRequest = {
 	kind: 'verify' | 'export' | 'reshard' | 'average' | 'merge' | 'diff' | 'history'
 		| 'pin' | 'unpin' | 'delete' | 'hook';
@@ -12,6 +14,8 @@ export type JobRequest = {
 	reads: readonly string[];
 	/** The watcher started it, not the user. */
 	isAutomatic?: boolean;
+	/** The id of the duty that it does, by which a later watcher adopts it. */
+	duty?: string;
 	/** For a hook, whose `argv` is empty: the user's command, and the file with all that it has printed. */
 	shellCommand?: string;
 	logFile?: string;
@@ -45,9 +49,6 @@ export type AddedJob = {
 	/** Resolves to the job's final state, and never rejects. */
 	ended: Promise<Job>;
 };
-
-export const hasEnded = ({state}: Pick<Job, 'state'>): boolean =>
-	state === 'done' || state === 'failed' || state === 'cancelled';
 
 export const isWriter = ({kind}: JobRequest): boolean => !['verify', 'diff', 'history', 'hook'].includes(kind);
 

@@ -1,78 +1,33 @@
 // A job that may outlive its pane keeps a record of itself in the state directory, by which a later pane follows it.
 import process from 'node:process';
 import {setTimeout} from 'node:timers/promises';
-import * as v from 'valibot';
-import {discard, readRecord, recordsIn, stateDirectory, uniqueName, writeRecord} from '../../runs/ledger/directory.js';
-import {ownerSchema, presenceOf, renewalSeconds, thisProcess} from '../../runs/ledger/presence.js';
+import {discard, uniqueName, writeRecord} from '../../runs/ledger/directory.js';
+import {type StoredJob, jobsDirectory, readStoredJob} from '../../runs/ledger/job-records.js';
+import {renewalSeconds, thisProcess} from '../../runs/ledger/presence.js';
 import {realPathAsync, statAsync} from '../../storage/async-files.js';
 import {join} from '../../storage/location.js';
-import {type Job, type JobRequest, hasEnded} from './job.js';
+import type {Job, JobRequest} from './job.js';
 
 /** What a process needs to keep the record of a job. `directory` is the one that the pane watched. */
 export type Ticket = {file: string; directory: string; request: JobRequest};
 
-const recordSchema = v.object({
-	...ownerSchema.entries,
-	user: v.optional(v.number()),
-	/** A real path. */
-	directory: v.string(),
-	/** The pane that started it is still there. */
-	hasPane: v.boolean(),
-	job: v.looseObject({
-		kind: v.string(),
-		subject: v.string(),
-		state: v.string(),
-		argv: v.array(v.string()),
-		reads: v.array(v.string()),
-		results: v.array(v.unknown()),
-		warnings: v.array(v.string()),
-	}),
-});
-
 type RecordedJob = Omit<Job, 'id'>;
 
-/** `pid` is set while its process runs on this host. */
-export type JobRecord = {directory: string; hasPane: boolean; job: RecordedJob; pid?: number; writtenAt: number};
+export type JobRecord = Omit<StoredJob, 'job'> & {job: RecordedJob};
 
 export const recordMilliseconds = 1000;
-
-const jobsDirectory = (): string => join(stateDirectory(), 'jobs');
 
 /** A file, and not a signal, since the job may run on another host, and a process id may have been used again. */
 const cancelFileOf = (file: string): string => `${file}.cancel`;
 
 /** The names sort in the order in which the jobs were started. */
-export function newTicket(directory: string, {kind, subject, argv, reads, isAutomatic}: JobRequest): Ticket {
+export function newTicket(directory: string, {kind, subject, argv, reads, isAutomatic, duty}: JobRequest): Ticket {
 	const file = join(jobsDirectory(), `${Date.now()}-${String(process.hrtime.bigint())}-${uniqueName()}.json`);
-	return {file, directory, request: {kind, subject, argv, reads, isAutomatic}};
+	return {file, directory, request: {kind, subject, argv, reads, isAutomatic, duty}};
 }
 
-export async function jobRecordFiles(): Promise<string[]> {
-	const files = await recordsIn(jobsDirectory());
-	return files.filter(file => file.endsWith('.json'));
-}
-
-/** Only this user's, since a pane can run a job's command again. One whose process has died reads as failed. */
-export async function readJobRecord(file: string): Promise<JobRecord | undefined> {
-	const stats = await statAsync(file).catch(() => undefined);
-	const first = await readRecord(file, recordSchema);
-	const isPresent = first !== undefined && presenceOf(first, stats?.modifiedAt ?? 0) === 'present';
-	// It may have written its result just before it ended.
-	const record = isPresent ? first : await readRecord(file, recordSchema);
-	if (!stats || !record || record.user !== process.getuid?.()) {
-		return undefined;
-	}
-
-	const job = record.job as RecordedJob;
-	const killed = {state: 'failed' as const, error: 'It was killed, or its host went down.', errorCode: 'job-crashed'};
-	return {
-		directory: record.directory,
-		hasPane: record.hasPane && isPresent,
-		job: isPresent || hasEnded(job) ? job : {...job, ...killed},
-		pid: isPresent && record.host === thisProcess().host ? record.pid : undefined,
-		writtenAt: stats.modifiedAt,
-	};
-}
+/** The record was written by this very program, so the type holds. */
+export const readJobRecord = async (file: string) => await readStoredJob(file) as JobRecord | undefined;
 
 export const askToCancel = async (file: string): Promise<void> => writeRecord(cancelFileOf(file), {});
 
