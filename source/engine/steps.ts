@@ -38,8 +38,11 @@ export type ScanStep = {
 	byRow: boolean;
 };
 
-/** How far the checksums of a half-written output had got: its CRC-32s by number, and the SHA-256 of its beginning. */
-export type KeptOutput = {crcs: Map<number, number>; hashed?: {length: number; digest: string}};
+/** How far the checksums of a half-written output had got: its CRC-32s by number, and the bytes in its SHA-256. */
+export type KeptOutput = {crcs: Map<number, number>; hashedBytes: number};
+
+/** Bytes of output. `checksum` is their CRC-32, or with `blockBytes` the fingerprint of their blocks of that size. */
+export type WrittenRange = FilePosition & {kind: 'written'; length: number; blockBytes?: number; checksum: number};
 
 export type Step
 	= | {kind: 'bytes'; to: FilePosition; data: Uint8Array; deferred?: Deferred[]}
@@ -54,6 +57,7 @@ export type Step
 			byproductAt?: number;
 		}
 		| {kind: 'continue-output'; path: string} & KeptOutput
+		| {kind: 'read-back'; range: WrittenRange}
 	/** All that is written between these two is hashed. */
 		| {kind: 'begin-hash'}
 		| {kind: 'end-hash'; name: string}
@@ -101,7 +105,7 @@ export type QuantisationFinding = {kind: 'quantisation'; tensor: string; squares
 /** For the journal, from which a later run takes a `KeptOutput`. */
 export type RunningChecksum
 	= | {kind: 'running-crc'; path: string; crc: number; value: number}
-		| {kind: 'running-sha256'; path: string; length: number; digest: string};
+		| {kind: 'running-sha256'; path: string; length: number};
 
 export type WorkerFinding
 	= | {kind: 'problem'; problem: Problem}
@@ -109,6 +113,7 @@ export type WorkerFinding
 		| {kind: 'unchecked'; tensor?: string}
 		| {kind: 'sha256'; name: string; digest: string}
 		| RunningChecksum
+		| WrittenRange
 		| NonFiniteFinding
 		| QuantisationFinding
 		| ScanFinding
@@ -122,7 +127,13 @@ export type Failure = ErrorReport & {kind: 'file' | 'user' | 'unexpected'};
 /** A worker's answer to a batch of steps. */
 export type WorkerReply = {findings: WorkerFinding[]} | {failure: Failure};
 
-export type WorkerSetup = {counters: BigInt64Array; maxRate: number | undefined; openFiles: number; workers: number};
+export type WorkerSetup = {
+	counters: BigInt64Array;
+	maxRate: number | undefined;
+	openFiles: number;
+	workers: number;
+	wantsWrittenRanges?: boolean;
+};
 
 /** Indices into the counters that all threads share. */
 export const counter = {progress: 0, written: 1, flushed: 2, paused: 3, rateClock: 4} as const;

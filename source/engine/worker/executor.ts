@@ -18,6 +18,7 @@ import {expectedReadsOf} from './read-ahead.js';
 import {type OpenArchive, Reader} from './reader.js';
 import {type ScannedValues, countNonFinite, fingerprintOf, scanInto} from './scan.js';
 import {windowsOf} from './windows.js';
+import {WrittenRanges, isAsWritten} from './written.js';
 
 type StepOf<Kind> = Step & {kind: Kind};
 
@@ -28,12 +29,14 @@ export class Executor {
 	private readonly evaluator: Evaluator;
 	private readonly crcs = new Map<number, number>();
 	private readonly workers: number;
+	private readonly written: WrittenRanges | undefined;
 	private outputHash: Hash | undefined;
 	/** The file that `outputHash` is of, and how much of it has been hashed. */
 	private hashed: {path: string; length: number} | undefined;
 
 	constructor(setup: WorkerSetup, openArchive: OpenArchive) {
 		this.workers = setup.workers;
+		this.written = setup.wantsWrittenRanges ? new WrittenRanges() : undefined;
 		this.disk = new Disk(setup);
 		this.reader = new Reader(this.disk, openArchive);
 		this.evaluator = new Evaluator(this.reader);
@@ -59,12 +62,12 @@ export class Executor {
 		}
 
 		if (this.outputHash && this.hashed) {
-			findings.push({kind: 'running-sha256', ...this.hashed, digest: this.outputHash.copy().digest('hex')});
+			findings.push({kind: 'running-sha256', ...this.hashed});
 		}
 
 		this.reader.forget();
 		this.disk.closeAll();
-		return findings;
+		return [...findings, ...this.written?.take() ?? []];
 	}
 
 	private run(step: Step): WorkerFinding | WorkerFinding[] | void {
@@ -86,6 +89,15 @@ export class Executor {
 
 			case 'continue-output': {
 				this.continueOutput(step);
+				break;
+			}
+
+			case 'read-back': {
+				const {path} = step.range;
+				if (!isAsWritten(step.range, this.disk)) {
+					throw new FileError('ECHANGED', `${path} has changed since it was written.`, {path});
+				}
+
 				break;
 			}
 
@@ -144,29 +156,25 @@ export class Executor {
 	}
 
 	/** The state of a SHA-256 cannot be saved, so what an earlier run wrote is hashed again. */
-	private continueOutput({path, crcs, hashed}: StepOf<'continue-output'>): void {
+	private continueOutput({path, crcs, hashedBytes}: StepOf<'continue-output'>): void {
 		for (const [number, value] of crcs) {
 			this.crcs.set(number, value);
 		}
 
-		if (!hashed) {
+		if (hashedBytes === 0) {
 			return;
 		}
 
 		withBuffer(windowBytes, buffer => {
-			for (let position = 0; position < hashed.length; position += windowBytes) {
-				const block = bytesAt(buffer, Math.min(windowBytes, hashed.length - position));
+			for (let position = 0; position < hashedBytes; position += windowBytes) {
+				const block = bytesAt(buffer, Math.min(windowBytes, hashedBytes - position));
 				this.disk.read(path, block, position);
 				this.outputHash!.update(block);
 			}
 		});
 		// It is open only for reading.
 		this.disk.closeAll();
-		this.hashed = {path, length: hashed.length};
-		if (this.outputHash!.copy().digest('hex') !== hashed.digest) {
-			const message = `${path} has changed since an interrupted run wrote it. Run again to start afresh.`;
-			throw new FileError('ECHANGED', message, {path});
-		}
+		this.hashed = {path, length: hashedBytes};
 	}
 
 	private writeBytes({to, data, deferred = []}: StepOf<'bytes'>): void {
@@ -179,6 +187,7 @@ export class Executor {
 		}
 
 		this.write(to.path, bytes, to.at);
+		this.written?.addBytes(to, bytes);
 	}
 
 	private writeTensor({tensor, box, to, byproductAt, crc: crcNumber, extendsCrc}: StepOf<'copy'>): WorkerFinding[] {
@@ -190,14 +199,17 @@ export class Executor {
 		this.evaluator.writeByproduct = (data, offset) => {
 			if (byproductAt !== undefined) {
 				this.disk.write(to.path, data, byproductAt + offset);
+				this.written?.addBytes({path: to.path, at: byproductAt + offset}, data);
 			}
 		};
 
 		this.forEachWindow(tensor, box, (data, values) => {
 			crc = crcNumber === undefined ? 0 : crc32(data, crc);
+			const position = {path: to.path, at};
 			this.write(to.path, data, at);
 			at += data.length;
-			// Last, since it may grow the memory, which detaches `data`.
+			// Last, since they may grow the memory, which detaches `data`.
+			this.written?.addValues(position, values);
 			nans += countNonFinite(values).nan;
 		});
 		this.evaluator.writeByproduct = undefined;

@@ -36,11 +36,16 @@ async function exportTo(destination: string, attempt: Attempt): Promise<{destina
 	// A kill may come between an export's appearing and its record, and no diff recognises one that was cast or merged.
 	const begun = {...task.duty, occasion: 'begun'};
 	const wasBegun = await duties.outcomeOf(begun) !== undefined;
+	const hasArrived = async (): Promise<boolean> => wasBegun && await isThere() && isWhole(destination, attempt);
+	if (await hasArrived()) {
+		return {destination};
+	}
+
 	if (wasBegun || !await isThere()) {
 		await duties.record(begun).catch(() => false);
 		const values = {...site.host.options.exportOptions, src: source, dst: destination};
 		const job = await attempt.run('export', exportCommand, values);
-		if (job.state === 'done' || (wasBegun && await isThere() && await isWhole(destination, attempt))) {
+		if (job.state === 'done' || await hasArrived()) {
 			return {destination};
 		}
 
