@@ -71,6 +71,7 @@ async function recordIfAsked(argv: string[], cancel: (signal: 'SIGINT') => void)
 /** Until work begins that has something to clean up, a signal ends the process at once, even in a hung read. */
 function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownProcess'] {
 	let hasBegun = false;
+	let isWatching = false;
 	// By default V8 would let 32 MiB of short-lived garbage pile up, and the heap grow to several times what is in use.
 	const smallHeap = '--semi-space-growth-factor=1 --heap-growing-percent=20';
 	return {
@@ -97,6 +98,11 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 			}));
 		},
 		beginWatching() {
+			if (isWatching) {
+				return;
+			}
+
+			isWatching = true;
 			// The handlers stay, so that a second signal cannot cut the clean-up short.
 			for (const signal of signals) {
 				process.on(signal, cancel);

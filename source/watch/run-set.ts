@@ -82,10 +82,13 @@ export class RunSet {
 		}
 
 		await pMap(due, async run => run.scan(), {concurrency: runsAtOnce});
+		if (!this.isSweep && !this.isClosed && !poll && capabilitiesOf(directory).hasChangeEvents) {
+			await this.directoryEvents.follow(this.runs[0]!.scanner.root);
+		}
+
+		// It may have been closed while it was subscribing, and a subscription would keep the process alive.
 		if (this.isSweep || this.isClosed) {
 			await this.directoryEvents.close();
-		} else if (!poll && capabilitiesOf(directory).hasChangeEvents) {
-			await this.directoryEvents.follow(this.runs[0]!.scanner.root);
 		}
 	}
 
