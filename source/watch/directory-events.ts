@@ -42,7 +42,8 @@ export class DirectoryEvents {
 		const {watch} = await import('chokidar');
 		// With the entries ignored, chokidar keeps no state for thousands of checkpoints, yet passes on raw events.
 		const ignored = (candidate: string): boolean => candidate !== directory;
-		return watch(directory, {depth: 0, ignoreInitial: true, ignored})
+		// A subscription must never be what keeps a stopped watcher's process alive.
+		return watch(directory, {depth: 0, ignoreInitial: true, ignored, persistent: false})
 			.on('error', () => undefined)
 			.on('ready', () => {
 				this.onEvent(undefined);

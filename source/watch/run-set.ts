@@ -86,7 +86,7 @@ export class RunSet {
 			await this.directoryEvents.follow(this.runs[0]!.scanner.root);
 		}
 
-		// It may have been closed while it was subscribing, and a subscription would keep the process alive.
+		// It may have been closed while it was subscribing.
 		if (this.isSweep || this.isClosed) {
 			await this.directoryEvents.close();
 		}
