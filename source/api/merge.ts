@@ -1,6 +1,6 @@
 import {mention} from '../core/mentions.js';
 import {type MethodName, mergeMethodNames, mergeMethods} from '../models/conversions/merge/methods.js';
-import {inputsOf, recipeFromOptions} from '../models/conversions/merge/recipe.js';
+import {modelsOf, recipeFromOptions} from '../models/conversions/merge/recipe.js';
 import {openCheckpoint} from '../saves/open.js';
 import {refresh} from '../storage/files.js';
 import {defineCommand} from './define/command.js';
@@ -82,7 +82,7 @@ export const mergeCommand = defineCommand({
 			context.warn(`${mention('seed')} has no effect, since ${recipe.method} draws nothing at random.`);
 		}
 
-		const sources = inputsOf(recipe).map(({path}) => path);
+		const sources = modelsOf(recipe).map(({path}) => path);
 		// The paths in a recipe are no options, so what is known of a bucket may be from an earlier call.
 		refresh(...sources);
 		const config = options.config ?? recipe.tokenizer?.source;

@@ -68,3 +68,6 @@ export function sparkline(values: ReadonlyArray<number | null>, width: number): 
 	const levelOf = (peak: number): number => Math.round((peak - low) / ((high - low) || 1) * (bars.length - 1));
 	return peaks.map(peak => Number.isFinite(peak) ? bars[levelOf(peak)] : '✖').join('');
 }
+
+// A JSON string is a Python string too.
+export const pythonString = (text: string): string => JSON.stringify(text);

@@ -9,7 +9,7 @@ import {type Output, type Plan, deferredIn, isManifest, outputBytes, planBytes} 
 import {runTasks} from './pool.js';
 import {remainingTasks} from './remaining-steps.js';
 import {schedule} from './schedule.js';
-import {type Read, withStatistics} from './statistics.js';
+import {type ReadPlan, withStatistics} from './statistics.js';
 import {type WorkerFinding, counter} from './steps.js';
 
 export type RunPlanOptions = {
@@ -192,7 +192,7 @@ export function reporterOf(counters: BigInt64Array, control: Control, {phase, to
 }
 
 /** How the measuring stage reads. */
-export const measuringWith = (control: Control, journal?: Journal): Read => async (plan, onFinding) =>
+export const measuringWith = (control: Control, journal?: Journal): ReadPlan => async (plan, onFinding) =>
 	runPlan(plan, control, {phase: 'measure', journal, onFinding});
 
 function withDigests(output: Output, digests: Map<string, string>): Buffer {

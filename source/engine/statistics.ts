@@ -11,7 +11,7 @@ import {type Measurement, type Plan, readingPlan} from './plan.js';
 import type {WorkerFinding} from './steps.js';
 
 /** Runs a plan that only reads. */
-export type Read = (plan: Plan, onFinding: (finding: WorkerFinding) => void) => Promise<void>;
+export type ReadPlan = (plan: Plan, onFinding: (finding: WorkerFinding) => void) => Promise<void>;
 
 /** How often a node's inputs are still to be read before it can be evaluated. */
 export function passesOf(node: Expression): number {
@@ -20,7 +20,7 @@ export function passesOf(node: Expression): number {
 }
 
 /** The plan, with the statistics in all that it writes, hashes or compares. */
-export async function withStatistics(plan: Plan, read: Read): Promise<Plan> {
+export async function withStatistics(plan: Plan, read: ReadPlan): Promise<Plan> {
 	const tensors = [
 		...plan.outputs.flatMap(({segments}) => segments.flatMap(each => each.kind === 'copy' ? [each.tensor] : [])),
 		...plan.measurements.flatMap(each => each.kind === 'compare' ? each.tensors : []),
@@ -48,7 +48,7 @@ export async function withStatistics(plan: Plan, read: Read): Promise<Plan> {
 }
 
 /** The expressions, with `statistics` in each node that needs them. If none does, it is the same array. */
-export async function measureExpressions(expressions: Expression[], read: Read): Promise<Expression[]> {
+export async function measureExpressions(expressions: Expression[], read: ReadPlan): Promise<Expression[]> {
 	const nodes = findMeasurable(expressions);
 	if (nodes.length === 0) {
 		return expressions;

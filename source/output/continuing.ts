@@ -80,7 +80,7 @@ export async function makeRoom(
 	return {free, kept, notes: notes.flat()};
 }
 
-export type Work = Place & Pick<WorkRecord, 'command' | 'sources'> & {
+export type WorkOrder = Place & Pick<WorkRecord, 'command' | 'sources'> & {
 	kept?: KeptWork;
 	onNote?: (message: string) => void;
 	/** Called once there is work to keep, with the directory that holds the staging directory. */
@@ -90,7 +90,7 @@ export type Work = Place & Pick<WorkRecord, 'command' | 'sources'> & {
 export type JournalledStaging = {staging: Staging; journal: Journal; isKept: boolean};
 
 /** A journal is never used with any files but its own. */
-export function stageWithJournal(plan: Plan, work: Work): JournalledStaging {
+export function stageWithJournal(plan: Plan, work: WorkOrder): JournalledStaging {
 	const {home, destination, kept} = work;
 	const earlier = kept && takeOverStaging(kept.path, destination);
 	if (earlier) {
@@ -103,13 +103,18 @@ export function stageWithJournal(plan: Plan, work: Work): JournalledStaging {
 		work.onNote?.(afreshNote(work));
 	}
 
-	const inputs = inputsOf(plan);
+	const inputs = inputVersionsOf(plan);
 	const staging = createStaging(home, destination);
 	return {staging, journal: journalIn(staging, plan, work, inputs), isKept: false};
 }
 
 /** Reads back what earlier runs wrote, and tells users whether this run goes on from there or starts afresh. */
-export async function isKeptWorkSound(journal: Journal, plan: Plan, work: Work, control: Control): Promise<boolean> {
+export async function isKeptWorkSound(
+	journal: Journal,
+	plan: Plan,
+	work: WorkOrder,
+	control: Control,
+): Promise<boolean> {
 	const {written, keptBytes} = journal;
 	const isCovered = written.reduce((sum, {length}) => sum + length, 0) === keptBytes;
 	const isSound = isCovered && await readsBackAsWritten(written, control);
@@ -117,7 +122,7 @@ export async function isKeptWorkSound(journal: Journal, plan: Plan, work: Work, 
 	return isSound;
 }
 
-const afreshNote = ({command}: Work): string =>
+const afreshNote = ({command}: WorkOrder): string =>
 	`What an interrupted ${command} had kept has since been damaged, so this one starts afresh.`;
 
 /** Adds to the error with which an interrupted job ends. */
@@ -132,7 +137,7 @@ const describeShare = (bytes: number, plan: Plan): string =>
 	`${formatSize(bytes)} of ${formatSize(planBytes(plan))} written`;
 
 /** `inputs` are given for a new staging directory. A short job ends before its first save, and is spared all this. */
-function journalIn({path}: Staging, plan: Plan, work: Work, inputs?: WorkRecord['inputs']): Journal {
+function journalIn({path}: Staging, plan: Plan, work: WorkOrder, inputs?: WorkRecord['inputs']): Journal {
 	const directory = join(path, outputDirectory);
 	let isFirst = true;
 	return new Journal({
@@ -156,7 +161,7 @@ function journalIn({path}: Staging, plan: Plan, work: Work, inputs?: WorkRecord[
 	});
 }
 
-export function recordOf(plan: Plan, work: Work, facts: Pick<WorkRecord, 'inputs' | 'bucket'>): string {
+export function recordOf(plan: Plan, work: WorkOrder, facts: Pick<WorkRecord, 'inputs' | 'bucket'>): string {
 	const {command, sources, destination} = work;
 	const record = {command, sources, destination, total: planBytes(plan), plan: fingerprintOf(plan), ...facts};
 	return JSON.stringify(record satisfies WorkRecord);
@@ -171,7 +176,7 @@ export function writeProgress(staging: string, bytes: number): void {
 }
 
 /** An object in a bucket needs no entry: the plan has its ETag, which proves its bytes. */
-export function inputsOf(plan: Plan): WorkRecord['inputs'] {
+export function inputVersionsOf(plan: Plan): WorkRecord['inputs'] {
 	const files = [...fileTablesOf(plan), ...plan.checkedWhole].flatMap(fileTable => fileTable.files);
 	const local = files.filter(({path}) => !capabilitiesOf(path).hasContentVersions);
 	return [...new Map(local.map(file => [file.path, file])).values()].map(({path, version}) => {

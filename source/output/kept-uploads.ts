@@ -10,7 +10,7 @@ import {
 import {beginInBucket} from '../storage/s3/transaction.js';
 import {type BucketTarget, type Write, commitToBucket} from './bucket.js';
 import {tryCleanUp} from './clean-up.js';
-import {type Work, inputsOf, recordOf, sayWhatIsKept, writeProgress} from './continuing.js';
+import {type WorkOrder, inputVersionsOf, recordOf, sayWhatIsKept, writeProgress} from './continuing.js';
 import {bucketSettings} from './kept-work.js';
 
 const recordMilliseconds = 2000;
@@ -18,11 +18,11 @@ const recordMilliseconds = 2000;
 /** `work.home` is on this host. Returns what to tell users, and the bytes that were not uploaded again. */
 export async function uploadContinuing(
 	plan: Plan,
-	work: Work & BucketTarget,
+	work: WorkOrder & BucketTarget,
 	write: Write,
 ): Promise<{notes: string[]; keptBytes: number}> {
 	const {home, destination, shape, kept, signal, onNote, onKeep} = work;
-	const inputs = inputsOf(plan);
+	const inputs = inputVersionsOf(plan);
 	let record: Staging | undefined;
 	let marking: Promise<unknown> | undefined;
 	let tally = {stored: 0, reused: 0};

@@ -12,7 +12,9 @@ import {join, resolve} from '../storage/location.js';
 import {outputDirectory} from '../storage/transaction.js';
 import {assertDestinationEmpty, limitWorkersFor, recoverUploads, refuseOverwrite} from './bucket.js';
 import {withTransaction} from './clean-up.js';
-import {type RoomRequest, type Work, isKeptWorkSound, makeRoom, sayWhatIsKept, stageWithJournal} from './continuing.js';
+import {
+	type RoomRequest, type WorkOrder, isKeptWorkSound, makeRoom, sayWhatIsKept, stageWithJournal,
+} from './continuing.js';
 import {type Guards, memoryNeeded, requireDisk, requireMemory} from './headroom.js';
 import {uploadContinuing} from './kept-uploads.js';
 import type {KeptWork} from './kept-work.js';
@@ -136,13 +138,13 @@ export async function reviewConversion(job: Conversion, request: ReviewRequest):
 	}
 }
 
-export type WriteRequest = Pick<Work, 'sources' | 'onNote' | 'onKeep'> & {phase: string; overwrite?: boolean};
+export type StagingRequest = Pick<WorkOrder, 'sources' | 'onNote' | 'onKeep'> & {phase: string; overwrite?: boolean};
 
 /** Stages a reviewed job's outputs, and commits them. Returns what only writing could bring to light. */
 export async function writeConversion(
 	{plan, shape}: Conversion,
 	review: Review,
-	{phase, overwrite = false, ...request}: WriteRequest,
+	{phase, overwrite = false, ...request}: StagingRequest,
 	control: Control,
 ): Promise<{warnings: string[]; findings: WorkerFinding[]; keptBytes: number}> {
 	const {destination} = review;
@@ -170,7 +172,7 @@ export async function writeConversion(
 /** Only an interruption keeps the work. Cancelling or a failure clears it up, with what earlier runs had kept. */
 async function commitToDisk(
 	plan: Plan,
-	work: Work & Pick<Conversion, 'shape'> & {inputs: string[]; overwrite: boolean},
+	work: WorkOrder & Pick<Conversion, 'shape'> & {inputs: string[]; overwrite: boolean},
 	control: Control,
 	write: (directory: string, journal: Journal) => Promise<void>,
 ): Promise<{notes: string[]; keptBytes: number}> {

@@ -10,7 +10,7 @@ import {openLedger} from './ledger/open.js';
 import {readListing, writeListing} from './ledger/listings.js';
 import {Scores} from './ledger/scores.js';
 import {runOf} from './retention/hold/place.js';
-import {originOf, pathOfPin, readOutlivingPins, readPinsAround} from './retention/pins.js';
+import {pinOriginOf, pathOfPin, readOutlivingPins, readPinsAround} from './retention/pins.js';
 import {type Row, mainRows} from './rows.js';
 import {type Save, type SaveMetadata, isListed, saveMetadataSchema} from './save.js';
 import {readSaveMetadata} from './save-metadata.js';
@@ -93,7 +93,7 @@ async function fillOrigins(saves: Save[], realRoot: string): Promise<void> {
 	const records = new Map(pins.map(pin => [pathOfPin(pin), pin.record]));
 	for (const save of records.size > 0 ? saves : []) {
 		const record = records.get(join(realRoot, save.name));
-		save.origin = record && originOf(record);
+		save.origin = record && pinOriginOf(record);
 	}
 }
 

@@ -39,9 +39,6 @@ export type ResumeFacts = {
 	notes?: string[];
 };
 
-// A JSON string is a Python string too.
-export const pythonString = (text: string): string => JSON.stringify(text);
-
 /** An override for Hydra, which gives a meaning to commas, brackets and `${` in a value that is not quoted. */
 export function hydraOverride(key: string, value: string): string {
 	const quoted = `'${value.replaceAll(/'|\${/g, String.raw`\$&`)}'`;

@@ -13,7 +13,7 @@ import {ggufOutput, u32} from '#source/formats/gguf/write.js';
 import {countTokens, tokensById} from '#source/models/fit/tokenizer.js';
 import {ggufFamilyOf} from '#source/models/gguf/families.js';
 import {hyperparametersOf} from '#source/models/gguf/hyperparameters.js';
-import {readSettings} from '#source/models/gguf/settings.js';
+import {readModelSettings} from '#source/models/gguf/settings.js';
 
 async function exported(t, changes, ...flags) {
 	const {source, out} = tinyModel(t, changes);
@@ -132,7 +132,7 @@ function hyperparameters(family, settings) {
 	const sizes = {hidden_size: 32, intermediate_size: 32, num_hidden_layers: 6, num_attention_heads: 4};
 	const config = {family, values: {...sizes, num_key_value_heads: 2, ...settings}};
 	const entry = ggufFamilyOf(config);
-	return hyperparametersOf(entry, readSettings(config, entry.defaults));
+	return hyperparametersOf(entry, readModelSettings(config, entry.defaults));
 }
 
 test('each setting that llama.cpp would run wrongly is refused by its name', t => {

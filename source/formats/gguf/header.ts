@@ -8,7 +8,7 @@ import {limits, requireShape, requireWithin} from '../../core/limits.js';
 import {grouped} from '../../core/text.js';
 import type {ByteSource} from '../../storage/byte-source.js';
 import {refuseLfsPointer} from '../codecs/signatures.js';
-import {type ValueType, aligned, defaultAlignment, magic, valueTypes} from './layout.js';
+import {type GgufValueType, aligned, defaultAlignment, magic, valueTypes} from './layout.js';
 
 /** `shape` is in torch's order, and `offset` counts from the start of the file. */
 export type GgufEntry = {name: string; type: GgmlTypeName; shape: number[]; offset: number};
@@ -25,7 +25,7 @@ const blockBytes = 2 ** 18;
 const mostAxes = 4;
 const mostKeys = 2 ** 16;
 
-const scalars: Record<Exclude<ValueType, 'string' | 'array'>, [number, (bytes: Buffer) => number | boolean]> = {
+const scalars: Record<Exclude<GgufValueType, 'string' | 'array'>, [number, (bytes: Buffer) => number | boolean]> = {
 	u8: [1, bytes => bytes.readUInt8()],
 	i8: [1, bytes => bytes.readInt8()],
 	u16: [2, bytes => bytes.readUInt16LE()],
@@ -186,7 +186,7 @@ class Cursor {
 		return {type, length};
 	}
 
-	private type(): ValueType {
+	private type(): GgufValueType {
 		const code = this.number('u32');
 		const type = valueTypes[code];
 		if (type === undefined) {

@@ -13,4 +13,4 @@ export const valueTypes = [
 	'u8', 'i8', 'u16', 'i16', 'u32', 'i32', 'f32', 'bool', 'string', 'array', 'u64', 'i64', 'f64',
 ] as const;
 
-export type ValueType = typeof valueTypes[number];
+export type GgufValueType = typeof valueTypes[number];

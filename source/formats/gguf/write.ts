@@ -1,13 +1,13 @@
 import {Buffer} from 'node:buffer';
 import {type GgmlTypeName, ggmlTypes} from '../../core/ggml-types.js';
 import {type Output, type Segment, segmentBytes} from '../../engine/plan.js';
-import {type ValueType, aligned, magic, valueTypes} from './layout.js';
+import {type GgufValueType, aligned, magic, valueTypes} from './layout.js';
 
 /** A value of the metadata, with its type, as bytes. llama.cpp refuses a number of the wrong type. */
 export type EncodedValue = Uint8Array[];
 
 /** A key whose value is undefined is left out. */
-export type Metadata = Record<string, EncodedValue | undefined>;
+export type GgufMetadata = Record<string, EncodedValue | undefined>;
 
 /** `shape` is in torch's order, and `segments` hold its data. */
 export type GgufTensor = {name: string; type: GgmlTypeName; shape: number[]; segments: Segment[]};
@@ -19,10 +19,10 @@ export const bytesOfNumbers = (numbers: ArrayBufferView): Uint8Array =>
 
 const word = (value: number): Uint8Array => bytesOfNumbers(Uint32Array.of(value));
 const longWord = (value: number): Uint8Array => bytesOfNumbers(BigUint64Array.of(BigInt(value)));
-const tag = (type: ValueType): Uint8Array => word(valueTypes.indexOf(type));
+const tag = (type: GgufValueType): Uint8Array => word(valueTypes.indexOf(type));
 const withLength = (text: string): Uint8Array[] => [longWord(Buffer.byteLength(text)), Buffer.from(text)];
 
-const scalar = <Value>(type: ValueType, encode: (value: Value) => Uint8Array[]) =>
+const scalar = <Value>(type: GgufValueType, encode: (value: Value) => Uint8Array[]) =>
 	(value: Value | undefined): EncodedValue | undefined =>
 		value === undefined ? undefined : [tag(type), ...encode(value)];
 
@@ -31,7 +31,7 @@ export const f32 = scalar('f32', (value: number) => [bytesOfNumbers(Float32Array
 export const bool = scalar('bool', (value: boolean) => [Uint8Array.of(Number(value))]);
 export const string = scalar('string', withLength);
 
-const array = (type: ValueType, length: number, items: Uint8Array): EncodedValue =>
+const array = (type: GgufValueType, length: number, items: Uint8Array): EncodedValue =>
 	[tag('array'), tag(type), longWord(length), items];
 
 export const numbers = (values: Int32Array | Float32Array): EncodedValue =>
@@ -55,7 +55,7 @@ export function strings(length: number, textAt: (index: number) => string): Enco
 	return array('string', length, items);
 }
 
-export function ggufOutput(name: string, metadata: Metadata, tensors: GgufTensor[]): Output {
+export function ggufOutput(name: string, metadata: GgufMetadata, tensors: GgufTensor[]): Output {
 	const entries = Object.entries(metadata).flatMap(([key, value]) => value ? [[...withLength(key), ...value]] : []);
 	const header = [Buffer.from(magic), word(3), longWord(tensors.length), longWord(entries.length), ...entries.flat()];
 	const data: Segment[] = [];

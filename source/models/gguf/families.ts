@@ -2,9 +2,9 @@
 // reads few settings, so an entry also says what that code takes for granted.
 import {indices} from '../../core/box.js';
 import {UserError} from '../../core/errors.js';
-import {type Metadata, f32, u32} from '../../formats/gguf/write.js';
+import {type GgufMetadata, f32, u32} from '../../formats/gguf/write.js';
 import type {Config} from '../../formats/hf/config.js';
-import {type Settings, wrongInLlamaCpp} from './settings.js';
+import {type ModelSettings, wrongInLlamaCpp} from './settings.js';
 
 export type GgufFamily = {
 	architecture: string;
@@ -27,11 +27,11 @@ export type GgufFamily = {
 	/** Set if it cannot use the embedding as the head. */
 	needsHead?: boolean;
 	/** The sliding window that transformers applies and it does not. */
-	ignoredWindow?: (settings: Settings) => number | undefined;
+	ignoredWindow?: (settings: ModelSettings) => number | undefined;
 	/** Refuses what `fixed` cannot express. */
-	check?: (settings: Settings) => void;
+	check?: (settings: ModelSettings) => void;
 	/** Further keys, without the architecture's prefix. */
-	metadata?: (settings: Settings) => Metadata;
+	metadata?: (settings: ModelSettings) => GgufMetadata;
 };
 
 const attention = {
@@ -59,9 +59,9 @@ const unbiased = {...silu, attention_bias: [false], mlp_bias: [false]};
 const allSparse = {decoder_sparse_step: [1], mlp_only_layers: [[], null]};
 const scaledRopes = ['linear', 'yarn', 'dynamic'];
 
-const anyWindow = (settings: Settings) => settings.sliding_window ?? undefined;
+const anyWindow = (settings: ModelSettings) => settings.sliding_window ?? undefined;
 
-function windowIfUsed(settings: Settings, byDefault = true): number | undefined {
+function windowIfUsed(settings: ModelSettings, byDefault = true): number | undefined {
 	const hasSlidingLayers = settings.layer_types?.includes('sliding_attention') ?? byDefault;
 	return settings.use_sliding_window && hasSlidingLayers ? anyWindow(settings) : undefined;
 }
@@ -299,7 +299,7 @@ export function ggufFamilyOf({family}: Config): GgufFamily {
 const endsPeriod = (layer: number, period: number): boolean => (layer + 1) % period === 0;
 
 function requireGemmaAttention(
-	settings: Settings,
+	settings: ModelSettings,
 	{period, statedPeriod = period, layersOf27B}: {period: number; statedPeriod?: number; layersOf27B: number},
 ): void {
 	const {layer_types: types, num_hidden_layers: layers, query_pre_attn_scalar: scalar} = settings;

@@ -1,13 +1,13 @@
 // A model's settings as the metadata of its architecture. What llama.cpp would run wrongly is refused.
 import {isDeepStrictEqual} from 'node:util';
 import {grouped} from '../../core/text.js';
-import {type GgufTensor, type Metadata, f32, u32} from '../../formats/gguf/write.js';
+import {type GgufTensor, type GgufMetadata, f32, u32} from '../../formats/gguf/write.js';
 import type {GgufFamily} from './families.js';
 import {describeRope} from './rope.js';
-import {type Settings, wrongInLlamaCpp} from './settings.js';
+import {type ModelSettings, wrongInLlamaCpp} from './settings.js';
 
-export type Hyperparameters = {
-	metadata: Metadata;
+export type GgufHyperparameters = {
+	metadata: GgufMetadata;
 	/** Those that hold settings, such as the factors of rope. */
 	tensors: GgufTensor[];
 	/** The context to run it with, if llama.cpp would compute something else with the model's full one. */
@@ -16,7 +16,7 @@ export type Hyperparameters = {
 	warnings: string[];
 };
 
-export function hyperparametersOf(family: GgufFamily, settings: Settings): Hyperparameters {
+export function hyperparametersOf(family: GgufFamily, settings: ModelSettings): GgufHyperparameters {
 	requireComputable(family, settings);
 	const {experts, max_position_embeddings: context} = settings;
 	const rope = describeRope(family, settings);
@@ -55,7 +55,7 @@ function describeLongRope(shortContext: number): string {
 		+ `text. So raise -c or num_ctx above ${shortContext} only for texts that are longer than that.`;
 }
 
-function requireComputable({architecture, fixed, derivesHeadSize, check}: GgufFamily, settings: Settings): void {
+function requireComputable({architecture, fixed, derivesHeadSize, check}: GgufFamily, settings: ModelSettings): void {
 	for (const [setting, values] of Object.entries(fixed)) {
 		const value = settings[setting];
 		if (value !== undefined && !values.some(each => isDeepStrictEqual(each, value))) {

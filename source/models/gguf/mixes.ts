@@ -5,7 +5,7 @@ import {type BlockType, ggmlQuantise} from '../../engine/operations/ggml-quantis
 import {copyOf} from '../../engine/plan.js';
 import type {GgufTensor} from '../../formats/gguf/write.js';
 import {commonestFloat} from '../precision.js';
-import type {Settings} from './settings.js';
+import type {ModelSettings} from './settings.js';
 import type {GgufWeight} from './weights.js';
 
 type FloatType = 'F32' | 'F16' | 'BF16';
@@ -26,7 +26,7 @@ const floatFileTypes = {F32: 0, F16: 1, BF16: 32};
 /** For rows that are not whole blocks of 256. */
 const smallBlockTypes: Partial<Record<BlockType, BlockType>> = {Q4_K: 'Q5_0', Q5_K: 'Q5_1', Q6_K: 'Q8_0'};
 
-type MixContext = {mix: Mix | undefined; architecture: string; settings: Settings};
+type MixContext = {mix: Mix | undefined; architecture: string; settings: ModelSettings};
 
 /** Vectors and routers are always float32. */
 export const isFullPrecision = ({shape, module}: GgufWeight): boolean =>

@@ -6,7 +6,7 @@ import {asRecord} from '../../formats/codecs/json.js';
 
 type Step = Record<string, unknown>;
 
-export type Pipeline = {
+export type TokenizerPipeline = {
 	/** For a byte-level BPE, llama.cpp's name of its pre-tokenizer. Undefined for one in SentencePiece's style. */
 	pre?: string;
 	/** Whether ▁ goes before the start of a text alone, or also after each added token in it. */
@@ -61,7 +61,7 @@ const metaspace = (scheme: string): Step =>
 	({type: 'Metaspace', replacement: '▁', prepend_scheme: scheme, split: false});
 
 /** The normalisers and then the pre-tokenizers. Gemma splits at spaces when none is left, which does nothing. */
-const sentencePieceStyles: Array<Pick<Pipeline, 'prependsSpace'> & {steps: Step[]}> = [
+const sentencePieceStyles: Array<Pick<TokenizerPipeline, 'prependsSpace'> & {steps: Step[]}> = [
 	{prependsSpace: 'always', steps: [{type: 'Prepend', prepend: '▁'}, replaceSpaces]},
 	{prependsSpace: 'first', steps: [metaspace('first')]},
 	{prependsSpace: 'always', steps: [metaspace('always')]},
@@ -78,7 +78,7 @@ export function unsupportedTokenizer(feature: string): UserError {
 	return new UserError('unsupported-tokenizer', message);
 }
 
-export function pipelineOf(tokenizer: Record<string, unknown>): Pipeline {
+export function pipelineOf(tokenizer: Record<string, unknown>): TokenizerPipeline {
 	const model = asRecord(tokenizer['model']);
 	if (model['type'] !== 'BPE') {
 		throw unsupportedTokenizer(`a model of type ${JSON.stringify(model['type'] ?? null)}`);
@@ -131,7 +131,7 @@ function stepsOf(component: unknown): Step[] {
 	return component === undefined || component === null ? [] : [{...defaults, ...step}];
 }
 
-function frameOf(processors: Step[]): Pick<Pipeline, 'first' | 'last'> {
+function frameOf(processors: Step[]): Pick<TokenizerPipeline, 'first' | 'last'> {
 	const [template, ...others] = processors.filter(({type}) => type !== 'ByteLevel');
 	if (!template) {
 		return {};

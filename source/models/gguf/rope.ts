@@ -1,14 +1,14 @@
 // The rotary embedding, as llama.cpp wants it described: by metadata, or by a tensor with a factor for each frequency.
 import {UserError} from '../../core/errors.js';
-import {type GgufTensor, type Metadata, bytesOfNumbers, f32, string, u32} from '../../formats/gguf/write.js';
+import {type GgufTensor, type GgufMetadata, bytesOfNumbers, f32, string, u32} from '../../formats/gguf/write.js';
 import type {GgufFamily} from './families.js';
-import {type Rope, type Settings, wrongInLlamaCpp} from './settings.js';
+import {type RopeSettings, type ModelSettings, wrongInLlamaCpp} from './settings.js';
 
 /** `shortContext` is the length up to which LongRoPE takes its short factors. */
-type Described = {metadata: Metadata; tensors: GgufTensor[]; shortContext?: number};
+type Described = {metadata: GgufMetadata; tensors: GgufTensor[]; shortContext?: number};
 
 /** `dimensions` is how many values of a head are rotated, and `original` the context before it was extended. */
-type Scaling = {rope: Rope; dimensions: number; context: number; original: number};
+type Scaling = {rope: RopeSettings; dimensions: number; context: number; original: number};
 
 const scalings: Record<string, (scaling: Scaling) => Partial<Described>> = {
 	default: () => ({}),
@@ -22,7 +22,7 @@ const scalings: Record<string, (scaling: Scaling) => Partial<Described>> = {
 	longrope,
 };
 
-export function describeRope({architecture, ropes}: GgufFamily, settings: Settings): Described {
+export function describeRope({architecture, ropes}: GgufFamily, settings: ModelSettings): Described {
 	const {rope, head_dim: headSize, max_position_embeddings: context} = settings;
 	const isPhi = architecture === 'phi3';
 	// Early configs of Phi-3 had other names for LongRoPE.
@@ -101,7 +101,7 @@ function longrope({rope, dimensions, context, original}: Scaling): Partial<Descr
 	return {metadata, tensors, shortContext: original < context ? original : undefined};
 }
 
-function required<Key extends string>(rope: Rope, setting: Key): NonNullable<Rope[Key]> {
+function required<Key extends string>(rope: RopeSettings, setting: Key): NonNullable<RopeSettings[Key]> {
 	const value = rope[setting];
 	if (value === undefined || value === null) {
 		const message = `config.json has rope of type ${rope.rope_type}, but no ${setting}.`;

@@ -62,19 +62,19 @@ const schema = v.looseObject({
 
 type Stated = v.InferOutput<typeof schema>;
 
-export type Rope = v.InferOutput<typeof ropeSchema> & {rope_type: string; rope_theta: number};
+export type RopeSettings = v.InferOutput<typeof ropeSchema> & {rope_type: string; rope_theta: number};
 
-export type Settings = Stated & {
+export type ModelSettings = Stated & {
 	num_key_value_heads: number;
 	head_dim: number;
 	/** 0 for a dense model. */
 	experts: number;
-	rope: Rope;
+	rope: RopeSettings;
 	/** That of the layers with a sliding window, where they have their own. */
-	localRope: Rope;
+	localRope: RopeSettings;
 };
 
-export function readSettings({values}: Config, defaults: Record<string, unknown>): Settings {
+export function readModelSettings({values}: Config, defaults: Record<string, unknown>): ModelSettings {
 	const language = 'text_config' in values ? asRecord(values['text_config']) : values;
 	const tie = values['tie_word_embeddings'] ?? language['tie_word_embeddings'] ?? defaults['tie_word_embeddings'];
 	const stated = parseSettings(schema, {...defaults, ...language, tie_word_embeddings: tie});
@@ -98,7 +98,7 @@ export function readSettings({values}: Config, defaults: Record<string, unknown>
 	return settings;
 }
 
-function ropeOf(parameters: unknown, theta: number): Rope {
+function ropeOf(parameters: unknown, theta: number): RopeSettings {
 	const rope = parseSettings(ropeSchema, asRecord(parameters));
 	return {...rope, rope_type: rope.rope_type ?? rope.type ?? 'default', rope_theta: rope.rope_theta ?? theta};
 }

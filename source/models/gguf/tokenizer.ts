@@ -3,7 +3,7 @@ import {type AllowOptions, refuseUnlessAllowed} from '../../core/allow.js';
 import {UserError} from '../../core/errors.js';
 import {mention} from '../../core/mentions.js';
 import {listSome} from '../../core/text.js';
-import {type Metadata, bool, numbers, string, strings, u32} from '../../formats/gguf/write.js';
+import {type GgufMetadata, bool, numbers, string, strings, u32} from '../../formats/gguf/write.js';
 import {describeFile} from '../../storage/files.js';
 import {textSetting, tokenIds} from '../config.js';
 import {chatTemplatesOf, specialTokenTexts, tokenizerJsonOf} from '../fit/tokenizer.js';
@@ -13,9 +13,11 @@ import type {Model} from '../model.js';
 import {Scratch} from './packed-texts.js';
 import {unsupportedTokenizer} from './pipeline.js';
 import {chooseSpacePrefix} from './space-prefix.js';
-import {type AddedToken, type Vocabulary, beyondEmbedding, readVocabulary, scoresOf, tokenTypes} from './vocabulary.js';
+import {
+	type AddedToken, type Vocabulary, beyondEmbedding, readVocabulary, tokenScores, tokenTypes,
+} from './vocabulary.js';
 
-export type GgufTokenizer = {metadata: Metadata; hasTemplate: boolean; lines: string[]; warnings: string[]};
+export type GgufTokenizer = {metadata: GgufMetadata; hasTemplate: boolean; lines: string[]; warnings: string[]};
 
 type SpecialIds = Partial<Record<'bos' | 'eos' | 'unk' | 'pad' | 'mask', number>>;
 
@@ -40,14 +42,14 @@ export function tokenizerOf(model: Model, rows: number, options: AllowOptions): 
 	const spacePrefix = chooseSpacePrefix(vocabulary, templates);
 	const settings = valuesIn(model.files.find(({name}) => name === tokenizerConfigName));
 	const withRow = (id: number | undefined) => u32(id !== undefined && id < rows ? id : undefined);
-	const ggml: Metadata = {
+	const ggml: GgufMetadata = {
 		model: string(pipeline.pre ? 'gpt2' : 'llama'),
 		pre: string(pipeline.pre ?? 'default'),
 		tokens: strings(rows, vocabulary.textOf),
 		token_type: numbers(types),
 		...pipeline.pre
 			? {merges: strings(merges.length, rank => merges.at(rank))}
-			: {scores: numbers(scoresOf(vocabulary))},
+			: {scores: numbers(tokenScores(vocabulary))},
 		bos_token_id: withRow(special.bos),
 		unknown_token_id: withRow(special.unk),
 		padding_token_id: withRow(special.pad),
@@ -126,7 +128,10 @@ const infillStops = {
 };
 
 /** Keeps llama.cpp from stopping at ordinary tokens because of their text, or else names them. */
-function describeFalseStops({added, types, idOf}: Vocabulary, stops: number[]): {metadata: Metadata; lines: string[]} {
+function describeFalseStops(
+	{added, types, idOf}: Vocabulary,
+	stops: number[],
+): {metadata: GgufMetadata; lines: string[]} {
 	const isOrdinary = (text: string): boolean => {
 		const id = idOf(text) ?? -1;
 		return types[id] !== undefined && !stops.includes(id) && !added.some(each => each.id === id && each.special);
@@ -146,7 +151,7 @@ function describeStops(
 	model: Model,
 	{vocabulary, eos, templateText}: {vocabulary: Vocabulary; eos?: number; templateText: string},
 	options: AllowOptions,
-): {metadata: Metadata; lines: string[]; warnings: string[]} {
+): {metadata: GgufMetadata; lines: string[]; warnings: string[]} {
 	const {types, textOf} = vocabulary;
 	const trained = [...tokenIds(eos), ...tokenIds(generationSetting(model, 'eos_token_id'))];
 	const stops = [...new Set(trained)].filter(id => types[id] !== undefined);
@@ -204,7 +209,7 @@ function describeStripping({added, types, idOf}: Vocabulary, templateText: strin
 	};
 }
 
-function describeTemplates(templates: Map<string, string>): Metadata {
+function describeTemplates(templates: Map<string, string>): GgufMetadata {
 	const named = [...templates].filter(([name]) => name !== 'default')
 		.map(([name, text]) => ({name: name.replaceAll(/[^a-z\d]/gi, '_'), text}));
 	return {

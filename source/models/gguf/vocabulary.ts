@@ -9,7 +9,7 @@ import {conform, count} from '../../formats/codecs/schema.js';
 import {streamTokenizerJson} from '../../formats/hf/tokenizer-json.js';
 import {withByteSource} from '../../storage/byte-source.js';
 import {PackedTexts, type Scratch, TextIndex} from './packed-texts.js';
-import {type Pipeline, pipelineOf, unsupportedTokenizer} from './pipeline.js';
+import {type TokenizerPipeline, pipelineOf, unsupportedTokenizer} from './pipeline.js';
 
 export const tokenTypes = {normal: 1, control: 3, userDefined: 4, unused: 5, byte: 6};
 
@@ -22,7 +22,7 @@ const addedSchema = v.object({added_tokens: v.nullish(v.array(addedToken), [])})
 export type AddedToken = v.InferOutput<typeof addedToken>;
 
 export type Vocabulary = {
-	pipeline: Pipeline;
+	pipeline: TokenizerPipeline;
 	/** All of them, with those that lie beyond the embedding. */
 	added: AddedToken[];
 	/** By id. Like the scores, they are in shared memory, which reaches a worker without being copied. */
@@ -109,7 +109,7 @@ function readLists(file: StoredFile, rows: number, scratch: Scratch) {
 }
 
 /** The pair whose result has the highest score is merged first, so scores must follow the order of the merges. */
-export function scoresOf({types, merges, idOf}: Vocabulary): Float32Array {
+export function tokenScores({types, merges, idOf}: Vocabulary): Float32Array {
 	const scores = new Float32Array(new SharedArrayBuffer(4 * types.length)).fill(-1e9);
 	for (let rank = merges.length - 1; rank >= 0; rank--) {
 		const id = idOf(merges.at(rank).replace(' ', ''));

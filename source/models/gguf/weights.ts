@@ -7,7 +7,7 @@ import {listSome} from '../../core/text.js';
 import {reshape, transpose} from '../../core/views.js';
 import {addOne} from '../../engine/operations/add-one.js';
 import type {GgufFamily} from './families.js';
-import type {Settings} from './settings.js';
+import type {ModelSettings} from './settings.js';
 
 export type GgufWeight = {
 	name: string;
@@ -26,7 +26,7 @@ const ropeBuffer = '.rotary_emb.inv_freq';
 
 export const isVisionTensor = ({name}: Expression): boolean => visionName.test(name);
 
-export function arrangeWeights(tensors: Expression[], family: GgufFamily, settings: Settings): GgufWeight[] {
+export function arrangeWeights(tensors: Expression[], family: GgufFamily, settings: ModelSettings): GgufWeight[] {
 	const remaining = new Map(tensors
 		.filter(tensor => !isVisionTensor(tensor) && !tensor.name.endsWith(ropeBuffer))
 		.map(tensor => [tensor.name.replace(/^language_model\./, ''), tensor]));
@@ -81,7 +81,7 @@ function requireComplete({architecture}: GgufFamily, {lacking, surplus}: Record<
 	}
 }
 
-function adapted(tensor: Expression, module: string, family: GgufFamily, settings: Settings): Expression {
+function adapted(tensor: Expression, module: string, family: GgufFamily, settings: ModelSettings): Expression {
 	if (!isFloat(tensor.dtype) || tensor.shape.length === 0) {
 		throw shapeMismatch(tensor, `written as GGUF's ${module}`);
 	}

@@ -13,8 +13,8 @@ import {conform} from '../../formats/codecs/schema.js';
 import type {Config} from '../../formats/hf/config.js';
 import {classOfConv1dNames, conv1dNames} from '../transformers/conv1d.js';
 import {
-	type Parts, type QuantisedWeight, type SchemeReader, inShape, positiveCount, readSettings, requireDtype, scalesFor,
-	unsupported,
+	type Parts, type QuantisedWeight, type SchemeReader, inShape, positiveCount, settingBytesOf, requireDtype, scalesFor,
+	undecodable,
 } from './parts.js';
 
 const stateSchema = v.object({
@@ -44,7 +44,7 @@ function oriented(weight: Expression, config: Config | undefined): Expression {
 		const advice = `Give the model's config.json with ${mention('config')}.`;
 		throw config?.family === undefined
 			? new UserError('config-needed', `${doubt}. ${advice}`, {tensor: name})
-			: unsupported(`${doubt}, and ckptop does not know the layers of ${config.family}`, {tensor: name});
+			: undecodable(`${doubt}, and ckptop does not know the layers of ${config.family}`, {tensor: name});
 	}
 
 	return layerClass === 'Conv1D' ? transpose(weight, 0, -1) : weight;
@@ -67,8 +67,8 @@ function readInt8(codes: Expression, parts: Parts): QuantisedWeight {
 	const scales = scalesFor(parts.require(`${module}.SCB`, codes), shape, block);
 	const format = parts.take(`${module}.weight_format`);
 	// Old releases saved the codes in tiles, for certain GPUs.
-	if (format && readSettings(format).some(byte => byte !== 0)) {
-		throw unsupported(`${format.name} says that the codes are not in rows`, {tensor: name});
+	if (format && settingBytesOf(format).some(byte => byte !== 0)) {
+		throw undecodable(`${format.name} says that the codes are not in rows`, {tensor: name});
 	}
 
 	return {decode: to => dequantise({name, shape, codes, code: 'int8', block, scales, factor: 1 / 127}, to)};
@@ -78,7 +78,7 @@ function readFourBits(stored: Expression, parts: Parts): QuantisedWeight {
 	const {name} = stored;
 	const stateName = `${name}.quant_state.bitsandbytes__`;
 	const settings = parts.take(`${stateName}fp4`) ?? parts.require(`${stateName}nf4`, stored);
-	const state = conform(stateSchema, parseJson(readSettings(settings).toString(), settings.name), settings.name);
+	const state = conform(stateSchema, parseJson(settingBytesOf(settings).toString(), settings.name), settings.name);
 
 	// Blocks run over the flattened weight, across its rows.
 	const shape = [volume(state.shape)];

@@ -12,8 +12,8 @@ import {type Code, bitsOf} from '../../engine/worker/codes.js';
 import {asRecord} from '../../formats/codecs/json.js';
 import {withoutNumbers} from '../transformers/names.js';
 import {
-	type Parts, type SchemeReader, blockWithin, gridOf, hasShape, inShape, needsFor, positiveCount, readSettings,
-	requireDtype, scalesFor, unsupported,
+	type Parts, type SchemeReader, blockWithin, gridOf, hasShape, inShape, needsFor, positiveCount, settingBytesOf,
+	requireDtype, scalesFor, undecodable,
 } from './parts.js';
 import type {Stated} from './scheme.js';
 
@@ -47,7 +47,7 @@ export function compressedTensorsReader(stated: Stated): SchemeReader {
 
 		const name = `${module}.weight`;
 		if (parts.take(`${name}_g_idx`)) {
-			throw unsupported(`${name}_g_idx reorders its groups (actorder)`, {tensor: `${name}_g_idx`});
+			throw undecodable(`${name}_g_idx reorders its groups (actorder)`, {tensor: `${name}_g_idx`});
 		}
 
 		const storedScales = parts.require(`${name}_scale`, stored);
@@ -73,17 +73,17 @@ export function compressedTensorsReader(stated: Stated): SchemeReader {
 /** These change what the codes mean. */
 function requirePlainCodes(stated: Stated): void {
 	if (Object.keys(asRecord(stated['transform_config'])).length > 0) {
-		throw unsupported('they were rotated by the transform_config in config.json', {setting: 'transform_config'});
+		throw undecodable('they were rotated by the transform_config in config.json', {setting: 'transform_config'});
 	}
 
 	const sparsity = asRecord(stated['sparsity_config'])['format'] ?? 'dense';
 	if (sparsity !== 'dense') {
-		throw unsupported('the sparsity_config in config.json packs them', {setting: 'sparsity_config'});
+		throw undecodable('the sparsity_config in config.json packs them', {setting: 'sparsity_config'});
 	}
 
 	const {format} = stated;
 	if (typeof format === 'string' && format.includes('marlin')) {
-		throw unsupported(`they are in the format ${format}`, {setting: 'format'});
+		throw undecodable(`they are in the format ${format}`, {setting: 'format'});
 	}
 }
 
@@ -92,7 +92,7 @@ function groupsOf(stated: Stated): Group[] {
 		const result = v.safeParse(groupSchema, settings);
 		if (!result.success) {
 			const setting = `${name}.${v.getDotPath(result.issues[0]) ?? 'weights'}`;
-			throw unsupported(`config.json has a value for ${setting} that ckptop does not know`, {setting});
+			throw undecodable(`config.json has a value for ${setting} that ckptop does not know`, {setting});
 		}
 
 		const {targets, weights} = result.output;
@@ -106,7 +106,7 @@ function groupsOf(stated: Stated): Group[] {
 
 function readShape(tensor: Expression, codes: Expression): number[] {
 	const axes = codes.shape.length;
-	const bytes = readSettings(requireDtype(tensor, 'I64', 'I32'));
+	const bytes = settingBytesOf(requireDtype(tensor, 'I64', 'I32'));
 	inShape(tensor, [axes], `${codes.name} needs`);
 	return indices(axes).map(axis => bytes.readUInt32LE(axis * widthOf(tensor.dtype)));
 }
@@ -137,13 +137,13 @@ function chooseReading({module, stored, shape, scales}: Weight, groups: Group[])
 	if (!readings[0]) {
 		const kinds = candidates.map(group => `${group.type}${group.num_bits}`).join(' or ') || 'in no config group';
 		const known = 'ckptop knows only float8 as F8_E4M3, float4 as U8, and int4 and int8 as I8 or I32';
-		throw unsupported(`${stored.name} is ${kinds}, stored as ${stored.dtype}, and ${known}`, {tensor: stored.name});
+		throw undecodable(`${stored.name} is ${kinds}, stored as ${stored.dtype}, and ${known}`, {tensor: stored.name});
 	}
 
 	const fitting = readings.filter(({code, block}) =>
 		hasShape(scales, gridOf(shape, block)) && hasShape(stored, packedShape(shape, stored, code)));
 	if (firstOfEach(fitting, ({code, block, group}) => [code, block, group.symmetric].join(',')).length > 1) {
-		throw unsupported(`several config groups fit ${stored.name}, and they differ`, {tensor: stored.name});
+		throw undecodable(`several config groups fit ${stored.name}, and they differ`, {tensor: stored.name});
 	}
 
 	return fitting[0] ?? readings[0];

@@ -13,7 +13,7 @@ import {bitsandbytesReader} from './bitsandbytes.js';
 import {compressedTensorsReader} from './compressed-tensors.js';
 import {fp8Reader} from './fp8.js';
 import {readMxfp4} from './mxfp4.js';
-import {Parts, type QuantisedWeight, type SchemeReader, unsupported} from './parts.js';
+import {Parts, type QuantisedWeight, type SchemeReader, undecodable} from './parts.js';
 import {type Stated, isPlainModel, schemeOf, statedQuantisation, withoutQuantisation} from './scheme.js';
 
 const readers = new Map<unknown, (stated: Stated, config?: Config) => SchemeReader>([
@@ -82,7 +82,7 @@ function readerFor(tensors: Expression[], stated: Stated, config: Config | undef
 
 	const name = scheme ?? (isPackedByGptq ? 'GPTQ or AWQ' : 'a method that config.json does not name');
 	const known = 'FP8, compressed-tensors, MXFP4 and bitsandbytes';
-	throw unsupported(`they are quantised with ${name}, and ckptop knows only ${known}`, {scheme: scheme ?? null});
+	throw undecodable(`they are quantised with ${name}, and ckptop knows only ${known}`, {scheme: scheme ?? null});
 }
 
 function requireAllRead(left: Expression[]): void {
@@ -90,7 +90,7 @@ function requireAllRead(left: Expression[]): void {
 		.filter(({name}) => !weightState.test(name) && !name.endsWith('quant_map'))
 		.find(tensor => isQuantisedWeight(tensor) || (!isFloat(tensor.dtype) && tensor.name.endsWith('.weight')));
 	if (codes) {
-		throw unsupported(`${codes.name} is ${codes.dtype}, in a form that ckptop does not know`, {tensor: codes.name});
+		throw undecodable(`${codes.name} is ${codes.dtype}, in a form that ckptop does not know`, {tensor: codes.name});
 	}
 
 	const state = left.find(({name}) => weightState.test(name));
@@ -98,7 +98,7 @@ function requireAllRead(left: Expression[]): void {
 		const owner = weightState.exec(state.name)![1]!;
 		const hasOwner = left.some(({name}) => name === owner || name === `${owner}.weight`);
 		throw hasOwner || !/\.weight$|_proj$/.test(owner)
-			? unsupported(`${state.name} belongs to no quantised weight`, {tensor: state.name})
+			? undecodable(`${state.name} belongs to no quantised weight`, {tensor: state.name})
 			: incomplete(undefined, `The weight that ${state.name} belongs to is missing.`, owner);
 	}
 }

@@ -1,14 +1,14 @@
 // The quant_method `fp8` of DeepSeek, Qwen and transformers, and Meta's `fbgemm_fp8`.
 import * as v from 'valibot';
 import {dequantise} from '../../engine/operations/dequantise.js';
-import {type SchemeReader, blockWithin, gridOf, hasShape, positiveCount, scalesFor, unsupported} from './parts.js';
+import {type SchemeReader, blockWithin, gridOf, hasShape, positiveCount, scalesFor, undecodable} from './parts.js';
 import type {Stated} from './scheme.js';
 
 const blockSchema = v.nullish(v.strictTuple([positiveCount, positiveCount]));
 
 export function fp8Reader({weight_block_size: stated}: Stated): SchemeReader {
 	if (!v.is(blockSchema, stated)) {
-		throw unsupported('the weight_block_size in config.json is not two positive numbers');
+		throw undecodable('the weight_block_size in config.json is not two positive numbers');
 	}
 
 	return (codes, parts) => {

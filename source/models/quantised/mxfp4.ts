@@ -1,7 +1,7 @@
 // The experts of gpt-oss: E2M1 codes, with a power of two for each 32.
 import {reshape, transpose} from '../../core/views.js';
 import {dequantise} from '../../engine/operations/dequantise.js';
-import {type SchemeReader, blockWithin, requireDtype, scalesFor, unsupported} from './parts.js';
+import {type SchemeReader, blockWithin, requireDtype, scalesFor, undecodable} from './parts.js';
 
 const blockLength = 32;
 
@@ -12,7 +12,7 @@ export const readMxfp4: SchemeReader = (blocks, parts) => {
 
 	const name = blocks.name.slice(0, -'_blocks'.length);
 	if (requireDtype(blocks, 'U8').shape.length !== 4 || blocks.shape[3] !== blockLength / 2) {
-		throw unsupported(`${blocks.name} is not [experts, rows, blocks, 16], as MXFP4 is`, {tensor: blocks.name});
+		throw undecodable(`${blocks.name} is not [experts, rows, blocks, 16], as MXFP4 is`, {tensor: blocks.name});
 	}
 
 	const [experts, rows, count] = blocks.shape as [number, number, number];

@@ -20,7 +20,7 @@ export type SchemeReader = (tensor: Expression, parts: Parts) => QuantisedWeight
 
 export const positiveCount = v.pipe(count, v.minValue(1));
 
-export function unsupported(reason: string, fields: Record<string, unknown> = {}): UserError {
+export function undecodable(reason: string, fields: Record<string, unknown> = {}): UserError {
 	return new UserError('unsupported-quantisation', `The weights cannot be decoded: ${reason}.`, fields);
 }
 
@@ -53,7 +53,7 @@ export class Parts {
 			.find(other => module !== '' && other.startsWith(module) && !familiarPart.test(other.slice(module.length)));
 		throw strange === undefined
 			? incomplete(undefined, `${codes.name} is quantised, but its ${name} is missing.`, codes.name)
-			: unsupported(`${codes.name} has ${strange}, and no ${name}`, {tensor: codes.name});
+			: undecodable(`${codes.name} has ${strange}, and no ${name}`, {tensor: codes.name});
 	}
 }
 
@@ -86,7 +86,7 @@ export function inShape(tensor: Expression, shape: number[], reason: string): Ex
 
 export function requireDtype(tensor: Expression, ...dtypes: Dtype[]): Expression {
 	if (!dtypes.includes(tensor.dtype)) {
-		throw unsupported(`${tensor.name} is ${tensor.dtype}, and not ${dtypes.join(' or ')}`, {tensor: tensor.name});
+		throw undecodable(`${tensor.name} is ${tensor.dtype}, and not ${dtypes.join(' or ')}`, {tensor: tensor.name});
 	}
 
 	return tensor;
@@ -109,10 +109,10 @@ export function scalesFor(stored: Expression, shape: number[], block: number[], 
 const mostBytesOfSettings = 4096;
 
 /** The bytes of a tensor that holds settings, such as a weight's shape. */
-export function readSettings(tensor: Expression): Buffer {
+export function settingBytesOf(tensor: Expression): Buffer {
 	const bytes = isStored(tensor) && bytesOf(tensor) <= mostBytesOfSettings ? readSmallTensor(tensor) : undefined;
 	if (!bytes) {
-		throw unsupported(`${tensor.name} is damaged, or is not stored in one piece`, {tensor: tensor.name});
+		throw undecodable(`${tensor.name} is damaged, or is not stored in one piece`, {tensor: tensor.name});
 	}
 
 	return bytes;

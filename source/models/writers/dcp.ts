@@ -1,9 +1,10 @@
+import {pythonString} from '../../core/text.js';
 import {hasMegatronLayout} from '../pretraining/megatron/files.js';
 import {frameworkOf, titanReleaseOf} from '../pretraining/recognise.js';
 import {dcpFiles} from './dcp-files.js';
 import {megatronCheckpoint} from './megatron.js';
 import {torchtitanInstructions} from './torchtitan.js';
-import {type WriteRequest, type WrittenFiles, pythonString} from './writer.js';
+import type {WriteRequest, WrittenFiles} from './writer.js';
 
 /** Weights that have Megatron's or torchtitan's names are written so that that framework can start from them. */
 export default function writeDcp(request: WriteRequest): WrittenFiles {

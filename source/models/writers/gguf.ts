@@ -8,7 +8,7 @@ import {capabilitiesOf} from '../../storage/back-ends.js';
 import {ggufFamilyOf} from '../gguf/families.js';
 import {hyperparametersOf} from '../gguf/hyperparameters.js';
 import {encodeWeights, mixes} from '../gguf/mixes.js';
-import {readSettings} from '../gguf/settings.js';
+import {readModelSettings} from '../gguf/settings.js';
 import {tokenizerOf} from '../gguf/tokenizer.js';
 import {arrangeWeights, isVisionTensor} from '../gguf/weights.js';
 import {type LoadInstructions, type WriteRequest, type WrittenFiles, requireConfig} from './writer.js';
@@ -23,7 +23,7 @@ export default function writeGguf(request: WriteRequest): WrittenFiles {
 	const config = requireConfig(model, 'gguf');
 	const family = ggufFamilyOf(config);
 	const {architecture} = family;
-	const settings = readSettings(config, family.defaults);
+	const settings = readModelSettings(config, family.defaults);
 	const hyperparameters = hyperparametersOf(family, settings);
 	const sources = dtype === undefined ? model.tensors : model.tensors.map(tensor => withNormsUncast(tensor));
 	const weights = arrangeWeights(sources, family, settings);

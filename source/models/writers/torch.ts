@@ -1,7 +1,8 @@
+import {pythonString} from '../../core/text.js';
 import {copyOf} from '../../engine/plan.js';
 import {archiveOutput, tensorValue} from '../../formats/codecs/torch/write.js';
 import {join} from '../../storage/location.js';
-import {type WriteRequest, type WrittenFiles, pythonString} from './writer.js';
+import type {WriteRequest, WrittenFiles} from './writer.js';
 
 /** In a directory, the file has the name that the model's library looks for. */
 export default function writeTorch({model, library, destination, fileName}: WriteRequest): WrittenFiles {

@@ -1,7 +1,8 @@
+import {pythonString} from '../../core/text.js';
 import type {TitanRelease} from '../pretraining/recognise.js';
 import {toTorchtitan} from '../pretraining/torchtitan/convert.js';
 import {dcpFiles} from './dcp-files.js';
-import {type LoadInstructions, type WriteRequest, type WrittenFiles, pythonString, requireConfig} from './writer.js';
+import {type LoadInstructions, type WriteRequest, type WrittenFiles, requireConfig} from './writer.js';
 
 export function writeTorchtitan(request: WriteRequest, release: TitanRelease): WrittenFiles {
 	const {model, destination} = request;

@@ -68,9 +68,6 @@ export type Writer = {
 	load: () => Promise<{default: (request: WriteRequest) => WrittenFiles}>;
 };
 
-// A JSON string is a Python string too.
-export const pythonString = (text: string): string => JSON.stringify(text);
-
 export function requireConfig({config}: SavedModel, format: string): Config {
 	if (!config) {
 		const message = `${mention('to', format)} needs the model's config.json. Give it with ${mention('config')}.`;

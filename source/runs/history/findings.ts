@@ -6,7 +6,7 @@ import type {Trouble} from '../logs/run-log.js';
 import {describeTrouble} from '../wording.js';
 import type {Sample} from './samples.js';
 import type {Finding} from './schema.js';
-import type {Sign, Track} from './track.js';
+import type {Sign, TensorTrack} from './track.js';
 import type {Tracks} from './tracks.js';
 
 /** Earliest first. */
@@ -41,7 +41,7 @@ function modelJumpOf(samples: Sample[], interval: number): Sign | undefined {
 	return {kind: 'jump', tensor: null, save: name, step, message};
 }
 
-function wholeFreezeOf(samples: Sample[], tracks: Track[], interval: number): Sign | undefined {
+function wholeFreezeOf(samples: Sample[], tracks: TensorTrack[], interval: number): Sign | undefined {
 	const still = tracks.map(({unchanged}) => unchanged.intervals).toSorted((a, b) => a - b)[0] ?? 0;
 	const [lastMoved, first] = [samples.at(-1 - still), samples.at(-still)];
 	// A last few steps at a learning rate of zero change nothing, and that is no fault.

@@ -30,7 +30,7 @@ class Stillness {
 	}
 }
 
-export class Track {
+export class TensorTrack {
 	readonly tensor: string;
 	readonly expert: number | undefined;
 	readonly unchanged = new Stillness();

@@ -4,7 +4,7 @@ import {getOrInsert} from '../../core/collections.js';
 import {hasFloatDtype} from '../ledger/statistics.js';
 import {type StatisticsTable, tensorsIn} from '../ledger/statistics-table.js';
 import type {Sample} from './samples.js';
-import {Track} from './track.js';
+import {TensorTrack} from './track.js';
 
 /** A change counts only if it is this large beside the median tensor's norm, since a tiny bias can do anything. */
 const leastShareOfMedianNorm = 0.1;
@@ -13,7 +13,7 @@ const leastShareOfMedianNorm = 0.1;
 export const absent = -1;
 
 /** The rows of a table that hold each tensor, by its number, and each track. */
-type Rows = {layout: Buffer; ofTensors: Map<number, number>; ofTracks: Map<Track, number>; wholes: number[]};
+type Rows = {layout: Buffer; ofTensors: Map<number, number>; ofTracks: Map<TensorTrack, number>; wholes: number[]};
 
 export class Tracks {
 	readonly samples: Sample[] = [];
@@ -25,7 +25,7 @@ export class Tracks {
 	readonly norms: Float64Array[] = [];
 	/** The usual steps between two saves. */
 	readonly interval: number;
-	private readonly byPart = new Map<string, Track>();
+	private readonly byPart = new Map<string, TensorTrack>();
 	private rows: Rows | undefined;
 	private leastJump: number | undefined;
 
@@ -33,7 +33,7 @@ export class Tracks {
 		this.interval = interval;
 	}
 
-	get all(): Track[] {
+	get all(): TensorTrack[] {
 		return [...this.byPart.values()].filter(({last}) => last);
 	}
 
@@ -75,11 +75,11 @@ export class Tracks {
 
 			rows.ofTensors.set(getOrInsert(this.tensors, name, () => this.tensors.size), row);
 			if (experts === 0) {
-				rows.ofTracks.set(getOrInsert(this.byPart, name, () => new Track(name, dtype)), row);
+				rows.ofTracks.set(getOrInsert(this.byPart, name, () => new TensorTrack(name, dtype)), row);
 			}
 
 			for (let expert = 0; expert < experts; expert++) {
-				const track = getOrInsert(this.byPart, `${name}\0${expert}`, () => new Track(name, dtype, expert));
+				const track = getOrInsert(this.byPart, `${name}\0${expert}`, () => new TensorTrack(name, dtype, expert));
 				rows.ofTracks.set(track, row + 1 + expert);
 			}
 		}

@@ -87,7 +87,7 @@ export async function readPinsAround(directory: string): Promise<RecordedPin[]> 
 	return lists.flat().filter(pin => isWithin(pathOfPin(pin), directory));
 }
 
-export function originOf({run, metrics = {}, recorded = []}: PinRecord): PinOrigin {
+export function pinOriginOf({run, metrics = {}, recorded = []}: PinRecord): PinOrigin {
 	const entries = Object.entries(metrics).filter(([name]) => recorded.includes(name));
 	return {run, score: {metrics: Object.fromEntries(entries), logged: metrics}};
 }
@@ -120,7 +120,7 @@ export async function readOutlivingPins(
 		stamp: record.stamp,
 		step: record.step,
 		metrics: record.metrics ?? {},
-		origin: originOf(record),
+		origin: pinOriginOf(record),
 	}));
 	// In any other directory, an entry with no record may be another run's.
 	const names = kept === keptDirectory(root) ? [...unrecorded] : [];

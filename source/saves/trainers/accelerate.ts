@@ -1,7 +1,7 @@
 // Scripts that call `accelerator.save_state`, such as those of diffusers.
+import {pythonString} from '../../core/text.js';
 import {isStandardName} from '../../formats/hf/files.js';
 import type {FileRule} from '../../formats/roles.js';
-import {pythonString} from '../resume-facts.js';
 import type {Trainer} from '../trainer.js';
 
 // The Trainer saves through accelerate when it runs under FSDP or DeepSpeed, so the two have these in common.

@@ -1,8 +1,8 @@
 // Composer saves one file from rank 0, or under FSDP a DCP directory.
+import {pythonString} from '../../core/text.js';
 import {asDict, lookUp} from '../../formats/codecs/pickle/values.js';
 import {finiteMembers} from '../records.js';
 import {readSavedState} from '../saved-state.js';
-import {pythonString} from '../resume-facts.js';
 import type {Trainer} from '../trainer.js';
 
 export const composer: Trainer = {

@@ -1,6 +1,7 @@
+import {pythonString} from '../../core/text.js';
 import {unlessDamaged} from '../../core/errors.js';
 import {basename, dirname, join} from '../../storage/location.js';
-import {type SaveToResume, pythonString} from '../resume-facts.js';
+import type {SaveToResume} from '../resume-facts.js';
 import type {Trainer, TrainerRecord} from '../trainer.js';
 import {isDirectory, listDirectory} from '../../storage/files.js';
 import {lookUp} from '../../formats/codecs/pickle/values.js';

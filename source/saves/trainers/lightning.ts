@@ -1,9 +1,9 @@
 // Lightning. Its scores are in each ModelCheckpoint callback's state, in a save's name, and in CSVLogger's metrics.csv.
+import {pythonString} from '../../core/text.js';
 import {unlessDamaged} from '../../core/errors.js';
 import {type Dict, asDict, lookUp} from '../../formats/codecs/pickle/values.js';
 import {exists, isDirectory, namesIn} from '../../storage/files.js';
 import {basename, dirname, join} from '../../storage/location.js';
-import {pythonString} from '../resume-facts.js';
 import type {Curves, NamedSave, SavedState, TrainerRecord, Trainer} from '../trainer.js';
 import {
 	type Table, curvesInTable, finiteMembers, hyperparametersIn, metricsInName, readTable, recordedName, renameCurves,

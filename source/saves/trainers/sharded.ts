@@ -1,9 +1,9 @@
+import {pythonString} from '../../core/text.js';
 import {asRecord, readJson} from '../../formats/codecs/json.js';
 import {manifestName} from '../../formats/sharded/manifest.js';
 import {isFile} from '../../storage/files.js';
 import {join} from '../../storage/location.js';
 import {finiteMembers} from '../records.js';
-import {pythonString} from '../resume-facts.js';
 import type {Trainer} from '../trainer.js';
 
 export const sharded: Trainer = {

@@ -1,6 +1,7 @@
+import {pythonString} from '../../core/text.js';
 import {basename, dirname} from '../../storage/location.js';
 import {digitsOf} from '../records.js';
-import {type ResumeFacts, type SaveToResume, dropAfterNextSave, pythonString} from '../resume-facts.js';
+import {type ResumeFacts, type SaveToResume, dropAfterNextSave} from '../resume-facts.js';
 import type {Trainer} from '../trainer.js';
 
 export const torchtitan: Trainer = {

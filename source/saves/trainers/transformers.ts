@@ -1,4 +1,5 @@
 // The transformers Trainer. It keeps its step and its log in trainer_state.json, and its settings in training_args.bin.
+import {pythonString} from '../../core/text.js';
 import {crc32} from 'node:zlib';
 import {unlessDamaged, incomplete} from '../../core/errors.js';
 import {isCount} from '../../core/limits.js';
@@ -6,7 +7,7 @@ import {asRecord, isRecord} from '../../formats/codecs/json.js';
 import {type Value, attribute} from '../../formats/codecs/pickle/values.js';
 import {isFile} from '../../storage/files.js';
 import {join, basename} from '../../storage/location.js';
-import {type ResumeFacts, type SaveToResume, divideBatch, pythonString} from '../resume-facts.js';
+import {type ResumeFacts, type SaveToResume, divideBatch} from '../resume-facts.js';
 import type {Curves, NamedSave, TrainerRecord, Trainer, HasFile, LogMark, OnPoint} from '../trainer.js';
 import {addPoint, loggedNumber, recordedName, hyperparametersIn} from '../records.js';
 import {readSavedState} from '../saved-state.js';

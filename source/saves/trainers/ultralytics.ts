@@ -1,9 +1,9 @@
 // Ultralytics pickles the EMA of its model whole. When training ends, it strips the optimizer from last.pt and best.pt.
+import {pythonString} from '../../core/text.js';
 import {dirname, join} from '../../storage/location.js';
 import {asDict, lookUp} from '../../formats/codecs/pickle/values.js';
 import {curvesInTable, finiteMembers, hyperparametersIn, readTable, renameCurves} from '../records.js';
 import {readSavedState} from '../saved-state.js';
-import {pythonString} from '../resume-facts.js';
 import type {Trainer} from '../trainer.js';
 
 const tableOf = (save: string) => readTable(join(dirname(dirname(save)), 'results.csv'));

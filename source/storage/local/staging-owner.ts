@@ -45,7 +45,7 @@ export function stagingsAbove(destination: string): Owner[] {
 	return found;
 }
 
-export function isAlive(owner: Owner, renewedAt = statOf(owner.path)?.modifiedAt ?? 0): boolean {
+export function isOwnerAlive(owner: Owner, renewedAt = statOf(owner.path)?.modifiedAt ?? 0): boolean {
 	const isHere = owner.host === hostId();
 	if (isHere && owner.pid === process.pid) {
 		return inUse.has(owner.path);

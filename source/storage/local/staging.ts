@@ -12,7 +12,7 @@ import {commit, rollBack} from './commit.js';
 import {renameAsync} from './async-disk.js';
 import {rename, setModifiedAt} from './disk.js';
 import {requireOrdinaryFilesystem} from './probe.js';
-import {type Owner, inUse, isAlive, newName, shortHash, stagingsAbove, stagingsIn} from './staging-owner.js';
+import {type Owner, inUse, isOwnerAlive, newName, shortHash, stagingsAbove, stagingsIn} from './staging-owner.js';
 
 // Outputs get their final permissions only once they are written, so nobody else may look in before.
 const privateMode = 0o700;
@@ -73,7 +73,7 @@ export function takeOverStaging(kept: string, destination: string): Staging | un
 
 function requireNoRival(directory: string, destination: string): void {
 	const rival = stagingsNear(path.dirname(directory), destination)
-		.find(other => other.path !== directory && other.destination === shortHash(destination) && isAlive(other));
+		.find(other => other.path !== directory && other.destination === shortHash(destination) && isOwnerAlive(other));
 	if (rival) {
 		throw lockedError(destination, rival);
 	}
@@ -123,7 +123,7 @@ function hold(directory: string, destination: string, topmostCreated?: string): 
 /** The staging directories of `destination` that no process is using. */
 export function abandonedFor(home: string, destination: string): string[] {
 	const own = stagingsNear(home, destination).filter(staging => staging.destination === shortHash(destination));
-	return own.filter(staging => !isAlive(staging) && isTrusted(staging)).map(staging => staging.path);
+	return own.filter(staging => !isOwnerAlive(staging) && isTrusted(staging)).map(staging => staging.path);
 }
 
 /** Those of any destination in `home`, which may be on a filesystem that hangs. */
@@ -131,7 +131,7 @@ export async function abandonedIn(home: string): Promise<string[]> {
 	const entries = await entriesInAsync(home).catch(() => []);
 	const owners = stagingsIn(home, entries.filter(({kind}) => kind === 'directory').map(({name}) => name));
 	const stats = await Promise.all(owners.map(async owner => statAsync(owner.path)));
-	return owners.filter((owner, index) => !isAlive(owner, stats[index]?.modifiedAt ?? 0)).map(owner => owner.path);
+	return owners.filter((owner, index) => !isOwnerAlive(owner, stats[index]?.modifiedAt ?? 0)).map(owner => owner.path);
 }
 
 /** Fails if another process has taken the directory, or if its owner was only suspended and has begun to commit. */
@@ -148,7 +148,7 @@ Clears what killed processes left in `home`, but for kept work, and undoes any c
 tell users.
 */
 export function recoverStagings(home: string, destination: string): string[] {
-	const abandoned = stagingsNear(home, destination).filter(staging => !isAlive(staging) && isTrusted(staging));
+	const abandoned = stagingsNear(home, destination).filter(staging => !isOwnerAlive(staging) && isTrusted(staging));
 	return abandoned.filter(staging => !holdsWork(staging)).flatMap(staging => {
 		try {
 			return recover(staging);

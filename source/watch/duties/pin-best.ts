@@ -13,7 +13,7 @@ import {refresh} from '../../storage/files.js';
 import {join} from '../../storage/location.js';
 import {resultOf} from '../jobs/child.js';
 import type {Attempt, DutyRule, DutySite, RunView, DutyTask} from './duty.js';
-import {keptDirectoryOf, pinSave} from './pin-every.js';
+import {keptDirectoryOf, runPinJob} from './pin-every.js';
 import {type DutySave, mainSaves} from './saves.js';
 
 /** A save, a pin, or a save with its pin. */
@@ -117,7 +117,7 @@ class KeptPins {
 	}
 
 	async add(attempt: Attempt, bestBy: string): Promise<undefined> {
-		await pinSave(attempt, bestBy);
+		await runPinJob(attempt, bestBy);
 		this.proved.add(attempt.facts.task.save.row.save.fileSummary!.stamp);
 		this.cached = undefined;
 		return undefined;

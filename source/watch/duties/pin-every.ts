@@ -7,7 +7,7 @@ import {mainSaves} from './saves.js';
 
 export const keptDirectoryOf = ({host, root}: DutySite): string => host.options.keptDir ?? keptDirectory(root);
 
-export async function pinSave(attempt: Attempt, bestBy?: string): Promise<undefined> {
+export async function runPinJob(attempt: Attempt, bestBy?: string): Promise<undefined> {
 	const keptDir = keptDirectoryOf(attempt.facts.site);
 	await attempt.require('pin', pinCommand, {src: attempt.source, keptDir, bestBy});
 	return undefined;
@@ -28,7 +28,7 @@ export function pinEveryRule(steps: number, site: DutySite): DutyRule {
 			}
 
 			const milestones = main.filter(({row}) => (stepOf(row.save) ?? Number.NaN) % steps === 0);
-			return milestones.map(save => ({save, perform: pinSave}));
+			return milestones.map(save => ({save, perform: runPinJob}));
 		},
 	};
 }

@@ -4,7 +4,7 @@ import {isGood} from '../../runs/rows.js';
 import {positionOf} from '../../runs/save.js';
 import {isDamaged} from '../../runs/status.js';
 import type {DutyRule, DutySite} from './duty.js';
-import {keptDirectoryOf, pinSave} from './pin-every.js';
+import {keptDirectoryOf, runPinJob} from './pin-every.js';
 import {type DutySave, lastGood, mainSaves} from './saves.js';
 
 /** Besides those about training itself, these say that the trainer has died or cannot save. */
@@ -30,7 +30,7 @@ export function pinOnTroubleRule(site: DutySite): DutyRule {
 				...saves.filter(({identity}) => owed.some(record => record.identity === identity)),
 			]);
 			const reserves = snapshot.state === 'finished' ? [] : lastGood(main, keptAtHand);
-			return [...[...chosen].map(save => ({save, perform: pinSave})), ...reserves.map(save => ({save}))];
+			return [...[...chosen].map(save => ({save, perform: runPinJob})), ...reserves.map(save => ({save}))];
 		},
 	};
 }

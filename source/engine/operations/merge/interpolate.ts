@@ -5,7 +5,7 @@ import type {Computed, Expression, Header} from '../../../core/expression.js';
 import {kernels} from '../../worker/kernels.js';
 import {doublesAt, withBuffer} from '../../worker/memory.js';
 import type {Operation, OperationNode} from '../operation.js';
-import {type Inputs, type Sum, computeSums, mergeOf, sumInFloat32, termKinds, withInputs} from './terms.js';
+import {type Inputs, type Sum, computeSums, mergeOf, sumInFloat32, termKinds, withTerms} from './terms.js';
 
 export type Interpolation
 	= | {method: 'linear'; weights: number[]; normalizes: boolean}
@@ -55,7 +55,7 @@ const operation: Operation<Settings> = {
 		passes: node => node.method === 'linear' || rowLengthOf(node) !== undefined ? 0 : 1,
 		measure: (node, source) => measureAngle(node, add => {
 			for (const window of source.windowsOf(node, wholeBox(node.shape))) {
-				withInputs(node, window, source, add);
+				withTerms(node, window, source, add);
 			}
 		}),
 	},

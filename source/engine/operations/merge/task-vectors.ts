@@ -5,7 +5,7 @@ import type {Computed, Expression, Header} from '../../../core/expression.js';
 import {kernels} from '../../worker/kernels.js';
 import {doublesAt, withBuffer} from '../../worker/memory.js';
 import type {Operation, OperationNode, ValueSource} from '../operation.js';
-import {type Sum, type Term, computeSums, mergeOf, runsOf, sumInFloat32, termKinds, withInputs} from './terms.js';
+import {type Sum, type Term, computeSums, mergeOf, stretchesOf, sumInFloat32, termKinds, withTerms} from './terms.js';
 import {type Threshold, findThresholds} from './thresholds.js';
 
 export type TaskVectorSettings = {
@@ -64,7 +64,7 @@ const operation: Operation<Settings> = {
 			? {election: normalizes ? 'normalized' : 'plain'}
 			: {divisor: normalizes && Math.abs(weights) >= 1e-8 ? weights : 1};
 		return computeSums({node, box, pointer, source}, function * () {
-			for (const run of runsOf(node.shape, box, cutsOf(node))) {
+			for (const run of stretchesOf(node.shape, box, cutsOf(node))) {
 				yield {...run, ...division, kind, lambda, terms: termsAt(node, run.first)};
 			}
 		});
@@ -111,7 +111,7 @@ function findScales(node: Merge, source: ValueSource): number[] {
 		let first = 0;
 		for (const window of boxes.flatMap(box => [...source.windowsOf(node, box)])) {
 			const origin = first;
-			withInputs(node, window, source, ({dtype, pointers: [base, ...models], count}) => {
+			withTerms(node, window, source, ({dtype, pointers: [base, ...models], count}) => {
 				for (const [model, {thinning: {limit, keyA, keyB}}] of termsAt(node, origin).entries()) {
 					const norms = totals + (model * 16);
 					addNorms(dtype, kind, base!, models[model]!, count, origin, limit, keyA, keyB, norms);

@@ -23,7 +23,7 @@ export type Term = {factor: number; weight?: number; thinning?: Thinning};
 export type Inputs = {dtype: number; width: number; pointers: number[]; count: number};
 
 /** Elements `from` to `end` of a box, which follow each other in the tensor too, from its element `first` on. */
-export type Run = {from: number; end: number; first: number};
+export type Stretch = {from: number; end: number; first: number};
 
 /** The base, unless the terms are values, plus `lambda` times the sum of the terms over `divisor`. */
 export type Sum = {
@@ -65,7 +65,7 @@ export const sumInFloat32 = (numbers: number[]): number =>
 	numbers.reduce((sum, number) => Math.fround(sum + Math.fround(number)), 0);
 
 /** Lends `use` a box of every input, each followed by zeros. */
-export function withInputs<Result>(
+export function withTerms<Result>(
 	{inputs}: Pick<OperationNode, 'inputs'>,
 	box: Box,
 	source: ValueSource,
@@ -83,7 +83,7 @@ export function withInputs<Result>(
 }
 
 /** A box in row-major order, cut where it is not contiguous in its tensor, and before the elements `cuts`. */
-export function * runsOf(shape: number[], box: Box, cuts: number[]): Generator<Run> {
+export function * stretchesOf(shape: number[], box: Box, cuts: number[]): Generator<Stretch> {
 	const strides = denseStrides(shape);
 	const lastPartial = box.size.findLastIndex((length, axis) => length < shape[axis]!);
 	const runs = sameNumbers(box.size, shape) ? [box] : windows(box, volume(box.size.slice(lastPartial)));
@@ -104,10 +104,10 @@ type Target = {node: OperationNode; box: Box; pointer: number; source: ValueSour
 /** Computes a box of a merge, as the sums that `sumsOf` gives for its runs. Returns how many values overflowed. */
 export function computeSums(
 	{node, box, pointer, source}: Target,
-	sumsOf: (inputs: Inputs) => Iterable<Run & Sum>,
+	sumsOf: (inputs: Inputs) => Iterable<Stretch & Sum>,
 ): number {
 	const result = {dtype: node.dtype as FloatDtype, pointer};
-	withInputs(node, box, source, inputs => {
+	withTerms(node, box, source, inputs => {
 		assertFinite({node, box, source}, inputs);
 		withBuffer((3 + inputs.pointers.length) * blockBytes, scratch => {
 			for (const sum of sumsOf(inputs)) {
@@ -119,7 +119,7 @@ export function computeSums(
 }
 
 /** `sums` is scratch for one block of sums, and for those of an election's weights, votes and parts. */
-function addUp(sum: Run & Sum, {dtype, width, pointers}: Inputs, sums: number, result: Floats): void {
+function addUp(sum: Stretch & Sum, {dtype, width, pointers}: Inputs, sums: number, result: Floats): void {
 	const {kind, terms, lambda = 1, divisor = 1, election} = sum;
 	const {addTerm, addAgreeing, divideByWeights, scaleSums} = kernels<Kernels>();
 	const [weights, votes, parts] = [sums + blockBytes, sums + (2 * blockBytes), sums + (3 * blockBytes)];

@@ -3,7 +3,7 @@ import {type Box, volume, wholeBox} from '../../../core/box.js';
 import {kernels} from '../../worker/kernels.js';
 import {bytesAt, doublesAt, withBuffer} from '../../worker/memory.js';
 import type {OperationNode, ValueSource} from '../operation.js';
-import {withInputs} from './terms.js';
+import {withTerms} from './terms.js';
 
 /**
 An update is kept if the bits of its magnitude are above `bits`, or equal them and its element is before `tiesEnd`.
@@ -43,7 +43,7 @@ export function findThresholds(node: OperationNode, kept: number[], source: Valu
 		const pass = (count: (search: Search, ...values: [number, number, number, number]) => void): void => {
 			bytesAt(histograms, kept.length * histogramBytes).fill(0);
 			for (const window of windows) {
-				withInputs(node, window, source, ({dtype, pointers: [base, ...models], count: length}) => {
+				withTerms(node, window, source, ({dtype, pointers: [base, ...models], count: length}) => {
 					for (const [model, search] of searches.entries()) {
 						count(search, dtype, base!, models[model]!, length);
 					}
@@ -85,7 +85,7 @@ function findTiesEnd(
 	source: ValueSource,
 ): number {
 	const isRound = bits % (2 ** 16) === 0;
-	const findIn = (window: Box, left: number): number => withInputs(pair, window, source, ({dtype, pointers, count}) =>
+	const findIn = (window: Box, left: number): number => withTerms(pair, window, source, ({dtype, pointers, count}) =>
 		kernels<Kernels>().findTie(dtype, pointers[0]!, pointers[1]!, count, bits, Math.min(left, count + 1)));
 	let [first, left] = [0, rank];
 	for (const [index, window] of pair.windows.entries()) {

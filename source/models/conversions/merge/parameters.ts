@@ -6,7 +6,7 @@ import type {SavedModel} from '../../model.js';
 import {namesOf} from '../../transformers/names.js';
 import {type Recipe, type Rule, unsupported} from './recipe.js';
 
-export type Layout = {
+export type Outline = {
 	/** The number of layers in each stack, such as `model.layers`. A multimodal model has several. */
 	layers: Map<string, number>;
 	/** What transformers calls a saved tensor once it is loaded. One that it splits has several names. */
@@ -16,7 +16,7 @@ export type Layout = {
 const layerName = /^(?<stack>(?:.*?\.)??(?:layers?|h|blocks?))\.(?<layer>\d+)\./;
 const beforeLayers = /embed(?!_out)|\bw[pt]e\b/;
 
-export function layoutOf({tensors, family}: SavedModel): Layout {
+export function layoutOf({tensors, family}: SavedModel): Outline {
 	const names = namesOf(tensors);
 	const layers = new Map<string, number>();
 	for (const {stack, layer} of names.map(name => layerName.exec(name)?.groups).filter(each => each !== undefined)) {
@@ -32,7 +32,7 @@ export function layoutOf({tensors, family}: SavedModel): Layout {
 	return {layers, memoryNames};
 }
 
-export function assertAllLayers({file, layerRanges = []}: Recipe, {config}: SavedModel, {layers}: Layout): void {
+export function assertAllLayers({file, layerRanges = []}: Recipe, {config}: SavedModel, {layers}: Outline): void {
 	const count = Number(textSetting(config, 'num_hidden_layers') ?? Math.max(0, ...layers.values()));
 	const end = layerRanges.at(-1)?.[1] ?? count;
 	if (end !== count) {
@@ -51,7 +51,7 @@ export function assertAllLayers({file, layerRanges = []}: Recipe, {config}: Save
 As in mergekit, a gradient runs over each slice anew. A tensor outside the layers takes its first value, in the first
 slice if it is an embedding, and otherwise in the last.
 */
-function placeOf(tensor: string, {layerRanges = []}: Recipe, {layers}: Layout): {slice: number; depth: number} {
+function placeOf(tensor: string, {layerRanges = []}: Recipe, {layers}: Outline): {slice: number; depth: number} {
 	const {stack = '', layer} = layerName.exec(tensor)?.groups ?? {};
 	const count = layers.get(stack);
 	if (count === undefined) {
@@ -69,7 +69,7 @@ function placeOf(tensor: string, {layerRanges = []}: Recipe, {layers}: Layout): 
 const matches = (names: string[], filter = '*'): boolean => filter === '*' || names.some(name => name.includes(filter));
 
 /** Filters match memory names in mergekit today, and recipes for its older releases have on-disk names. */
-export function valueFor(tensor: string, rules: Rule[], recipe: Recipe, layout: Layout): number | undefined {
+export function valueFor(tensor: string, rules: Rule[], recipe: Recipe, layout: Outline): number | undefined {
 	const {slice, depth} = placeOf(tensor, recipe, layout);
 	const names = layout.memoryNames(tensor);
 	const [rule, ...others] = names.map(name =>
@@ -90,7 +90,7 @@ export function valueFor(tensor: string, rules: Rule[], recipe: Recipe, layout: 
 }
 
 /** Recipes are copied between families, so a filter that matches nothing gets a warning, unless it is a likely typo. */
-export async function checkFilters(recipe: Recipe, tensors: string[], layout: Layout): Promise<string[]> {
+export async function checkFilters(recipe: Recipe, tensors: string[], layout: Outline): Promise<string[]> {
 	const {file, models} = recipe;
 	const rules = [recipe, ...models].flatMap(({parameters}) => Object.values(parameters).flat());
 	const names = tensors.flatMap(tensor => [tensor, ...layout.memoryNames(tensor)]);

@@ -27,7 +27,7 @@ import type {Conversion} from '../conversion.js';
 import {type Estimates, type Ingredients, estimate, judge, noEstimates} from './estimates.js';
 import {type MethodName, mergeMethods} from './methods.js';
 import {assertAllLayers, checkFilters, layoutOf} from './parameters.js';
-import {type Parameters, type Recipe, type RecipeModel, assertModelCount, inputsOf} from './recipe.js';
+import {type Parameters, type Recipe, type RecipeModel, assertModelCount, modelsOf} from './recipe.js';
 import {combinerOf} from './tensors.js';
 import {chooseModelFiles} from './tokenizer.js';
 
@@ -57,7 +57,7 @@ export async function prepareMerge(
 	const dtype = request.to === 'gguf' && request.quantize !== undefined ? 'F32' : request.dtype ?? recipe.dtype;
 	const options = {...request, dtype};
 	const {seed = 0} = options;
-	const sources = inputsOf(recipe).map(({path}) => path);
+	const sources = modelsOf(recipe).map(({path}) => path);
 	assertModelCount(recipe);
 	const repeats = checkDistinct(inputs, sources, options);
 	const loraBases = findLoraBases(inputs, options);
@@ -143,7 +143,7 @@ merge's base, such as a fine-tune of it. So the one that it records comes first.
 function findLoraBases(inputs: OpenCheckpoint[], options: MergeRequest): Map<OpenCheckpoint, string | undefined> {
 	const {recipe} = options;
 	const bases = new Map(inputs.flatMap((input, index) => {
-		const {adapterBase} = inputsOf(recipe)[index]!;
+		const {adapterBase} = modelsOf(recipe)[index]!;
 		return adapterBase !== undefined || isAdapter(input)
 			? [[input, adapterBase ?? recordedBy(input, options) ?? options.base ?? recipe.base?.path] as const]
 			: [];
@@ -186,7 +186,7 @@ function inShort(parameters: Parameters): Record<string, unknown> {
 
 /** A merge is often published, so this has the models' names and not their paths. */
 function provenanceOf(recipe: Recipe, tensors: Expression[], seed: number | null): string {
-	const paths = inputsOf(recipe).map(({path}) => path);
+	const paths = modelsOf(recipe).map(({path}) => path);
 	const nameOf = (path: string): string => {
 		const isAmbiguous = paths.some(other => other !== path && basename(other) === basename(path));
 		return hubIdOf(path) ?? (isAmbiguous ? `${basename(dirname(path))}/${basename(path)}` : basename(path));

@@ -51,7 +51,7 @@ export const unsupported = (file: string, key: string, reason: string): UserErro
 	new UserError('unsupported-merge', `The recipe ${file} ${reason}`, {path: file, key});
 
 /** The base, if there is one, and then the models. */
-export const inputsOf = ({base, models}: Recipe): RecipeModel[] => base ? [base, ...models] : models;
+export const modelsOf = ({base, models}: Recipe): RecipeModel[] => base ? [base, ...models] : models;
 
 export const identityOf = ({path, adapterBase = path}: RecipeModel): string =>
 	`${realPath(path)}\0${realPath(adapterBase)}`;

@@ -7,10 +7,10 @@ import {taskVectors} from '../../../engine/operations/merge/task-vectors.js';
 import {isMaskName} from '../../../formats/reading/names.js';
 import type {Combine} from '../combine.js';
 import {type ParameterName, mergeMethods, takes} from './methods.js';
-import {type Layout, valueFor} from './parameters.js';
+import {type Outline, valueFor} from './parameters.js';
 import type {Recipe, RecipeModel} from './recipe.js';
 
-export function combinerOf(recipe: Recipe, layout: Layout, seed: number): Combine {
+export function combinerOf(recipe: Recipe, layout: Outline, seed: number): Combine {
 	const {method, models} = recipe;
 	const {defaults, thinning, elects = false} = mergeMethods[method];
 	return (tensors, asked) => {

@@ -8,7 +8,7 @@ import {type SavedModel, withRepairs, withWarnings} from '../../model.js';
 import {
 	type Tokenizer, compareFullness, findVocabularyConflict, readTokenizers, stopTokensOf,
 } from '../average-tokenizer.js';
-import {type Recipe, inputsOf, unsupported} from './recipe.js';
+import {type Recipe, modelsOf, unsupported} from './recipe.js';
 
 const tokenizerFilesOf = ({files}: Tokenizer['model']) => files.filter(({role}) => role === 'tokenizer');
 
@@ -21,7 +21,7 @@ export function chooseModelFiles(
 	recipe: Recipe,
 	options: AllowOptions & {config?: string},
 ): SavedModel {
-	const sources = inputsOf(recipe).map(({path}) => path);
+	const sources = modelsOf(recipe).map(({path}) => path);
 	const {config: given} = options;
 	const first = models.at(-recipe.models.length)!;
 	const chosen = given === undefined ? first : withTokenizerOf(models[sources.indexOf(given)] ?? first, given);

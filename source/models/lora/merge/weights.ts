@@ -15,7 +15,7 @@ import {type LoraTarget, findTargets, noTarget, wrongBaseAdvice} from './targets
 import {type Replacement, type TieRequest, settleTies, untieAdapted} from './ties.js';
 import {mergedBias, mergedWeight, withTokenRows} from './updates.js';
 
-export type MergeRequest = TieRequest & {
+export type LoraMergeRequest = TieRequest & {
 	adapter: AdapterTensors;
 	settings: LoraSettings;
 	/** The base's tensors under their stored names. Absent if `adapter.weights` is the whole base. */
@@ -42,7 +42,7 @@ export type Merged = {
 	replaced: WeightChange[];
 };
 
-export async function mergeAdapter(request: MergeRequest): Promise<Merged> {
+export async function mergeAdapter(request: LoraMergeRequest): Promise<Merged> {
 	const {weights, layers, updated} = loadBase(request);
 	const replacements = replacementsOf(weights, request);
 	const weightOf = (module: string): string => weights.resolve(`${module}.weight`);
@@ -70,7 +70,7 @@ export async function mergeAdapter(request: MergeRequest): Promise<Merged> {
 const obsoleteBuffer = /\.(?:(?:attn|attention|crossattention)\.(?:masked_)?bias|rotary_emb\.inv_freq|position_ids)$/;
 
 /** The base as from_pretrained would load it, the layers that are still to be merged, and the updates of the rest. */
-function loadBase(request: MergeRequest): {weights: StateDict; layers: LoraLayer[]; updated: Update[]} {
+function loadBase(request: LoraMergeRequest): {weights: StateDict; layers: LoraLayer[]; updated: Update[]} {
 	const {adapter, base, family} = request;
 	if (!base || !family) {
 		return {weights: new StateDict(base ?? adapter.weights, family), layers: adapter.layers, updated: []};
@@ -92,14 +92,18 @@ function loadBase(request: MergeRequest): {weights: StateDict; layers: LoraLayer
 	return {weights, layers: adapter.layers.filter(layer => !isOnPart(layer)), updated};
 }
 
-function targetsIn(weights: StateDict, layers: LoraLayer[], {settings, config, family}: MergeRequest): LoraTarget[] {
+function targetsIn(
+	weights: StateDict,
+	layers: LoraLayer[],
+	{settings, config, family}: LoraMergeRequest,
+): LoraTarget[] {
 	const modelType = family && config?.family;
 	const textModelType = family?.languageModel.entry.type;
 	const parametersOf = (module: string): Expression[] => weights.parametersOf(module);
 	return findTargets(layers, {settings, modelType, textModelType, parametersOf});
 }
 
-function replacementsOf(weights: StateDict, request: MergeRequest): Map<string, Replacement> {
+function replacementsOf(weights: StateDict, request: LoraMergeRequest): Map<string, Replacement> {
 	const {adapter, base, beside, settings} = request;
 	// PEFT matches `modules_to_save` against the end of a module's name, even in the middle of a word.
 	const savedModules = [...settings.modules_to_save ?? [], ...impliedHeadModules(settings.task_type)];
@@ -113,7 +117,7 @@ function replacementsOf(weights: StateDict, request: MergeRequest): Map<string, 
 }
 
 /** Loads the weights that the adapter brings whole, and returns those that make a new head. */
-function replace(weights: StateDict, replacements: Map<string, Replacement>, {config}: MergeRequest): Expression[] {
+function replace(weights: StateDict, replacements: Map<string, Replacement>, {config}: LoraMergeRequest): Expression[] {
 	const values = config?.values ?? {};
 	const vocabularySizes = new Set([values['vocab_size'], asRecord(values['text_config'])['vocab_size']]);
 	const newHead: Expression[] = [];
@@ -153,7 +157,7 @@ function misfit(tensor: Expression, old: Expression): UserError {
 	return new UserError('base-mismatch', message, {tensor: old.name, shape: old.shape});
 }
 
-function replaceTokenRows(weights: StateDict, {adapter, settings}: MergeRequest): void {
+function replaceTokenRows(weights: StateDict, {adapter, settings}: LoraMergeRequest): void {
 	const stated = settings.trainable_token_indices;
 	const trained = new Map([...adapter.tokenRows].map(([module, rows]) => {
 		const indices = stated instanceof Map ? [...stated].find(([key]) => matchesModule([key], module))?.[1] : stated;
@@ -185,7 +189,7 @@ function replaceTokenRows(weights: StateDict, {adapter, settings}: MergeRequest)
 	}
 }
 
-function update(weights: StateDict, target: LoraTarget, {adapter, settings, loraScale}: MergeRequest): Update {
+function update(weights: StateDict, target: LoraTarget, {adapter, settings, loraScale}: LoraMergeRequest): Update {
 	const {layer, weight} = target;
 	requireAsStated(target, settings);
 	const scale = Math.fround(scaleOf(settings, target.key, target.rank)! * loraScale);

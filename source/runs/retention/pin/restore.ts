@@ -26,7 +26,7 @@ import {openLedgerOf} from '../../ledger/open.js';
 import {Scores, recordScore} from '../../ledger/scores.js';
 import {writeTimeOf} from '../../order.js';
 import {loadSave} from '../../read-run.js';
-import {companionsOf, originOf, pathOfPin, runsOf, sharedFilesOf} from '../pins.js';
+import {companionsOf, pinOriginOf, pathOfPin, runsOf, sharedFilesOf} from '../pins.js';
 import {twinRunOf} from '../twin.js';
 import {findPinDamage} from './checksums.js';
 import {
@@ -163,7 +163,7 @@ async function restorePin({path: source, pin}: Source, run: string, control: Con
 
 /** A copy may have other times than the save that was scored, and so another identity in the ledger. */
 async function restoreScores(record: PinRecord, path: string): Promise<void> {
-	const {metrics, logged = {}} = originOf(record).score;
+	const {metrics, logged = {}} = pinOriginOf(record).score;
 	const save = Object.keys(logged).length > 0 ? await loadSave(await entryAt(path)) : undefined;
 	const identity = save?.metadata?.identity;
 	if (save && identity !== undefined) {
