@@ -93,9 +93,11 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 				: '--no-maglev --invocation-count-for-turbofan=200000';
 			v8.setFlagsFromString(`${smallHeap} ${lazyJit}`);
 			// V8 puts the growth factor back to 2 whenever it sets up a thread's heap.
-			process.on('worker', worker => worker.once('online', () => {
-				v8.setFlagsFromString(smallHeap);
-			}));
+			process.on('worker', worker => {
+				worker.once('online', () => {
+					v8.setFlagsFromString(smallHeap);
+				});
+			});
 		},
 		beginWatching() {
 			if (isWatching) {

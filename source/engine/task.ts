@@ -126,6 +126,7 @@ function storedForWorker(tensor: Tensor, pieces: PiecesByTensor): StepExpression
 	const {name, dtype, shape, storedAs} = tensor;
 	// As integers, codes are never taken for NaN.
 	const integer: Dtype = widthOf(dtype) === 2 ? 'U16' : 'U32';
-	const stored = {name, dtype: tensor.holdsCodes ? integer : storedAs ?? dtype, shape, pieces: pieces.get(tensor) ?? []};
+	const readAs = tensor.holdsCodes ? integer : storedAs ?? dtype;
+	const stored = {name, dtype: readAs, shape, pieces: pieces.get(tensor) ?? []};
 	return storedAs ? {name, dtype, shape, operation: 'cast', inputs: [stored]} : stored;
 }

@@ -70,10 +70,10 @@ test('a setting gives way to a flag that conflicts with it, and is left out wher
 });
 
 test('a duty that is set without what it needs is refused, and is not left out', async t => {
-	for (const duty of ['prune = true', 'auto-average = "mean"']) {
+	await Promise.all(['prune = true', 'auto-average = "mean"'].map(async duty => {
 		const settings = fileWith(t, `[watch]\n${duty}`);
 		await t.throwsAsync(optionsOf('watch', {dir: 'a', settings}), {code: 'usage', message: /\(set in .*\) needs/});
-	}
+	}));
 
 	const settings = fileWith(t, '[watch]\nprune = true');
 	t.like(await optionsOf('watch', {dir: 'a', settings, keepLast: 2}), {prune: true, keepLast: 2});

@@ -71,9 +71,9 @@ test('average --run refuses when fewer verify than were asked for', async t => {
 
 test('export takes the best or the newest of the saves that verify', async t => {
 	const run = runWith(t, [100, {loss: 3}], [200, {loss: 2}], [300, {loss: 4}], [400, {loss: 1, fault: 'flip'}]);
-	for (const [choice, step] of [[['--best', '--metric', 'loss'], 200], [['--latest'], 300]]) {
+	await Promise.all([[['--best', '--metric', 'loss'], 200], [['--latest'], 300]].map(async ([choice, step]) => {
 		const out = path.join(run.home, `model-${step}`);
 		t.like(await ckptopJson(run, 'export', run.root, out, ...choice), {src: path.join(run.root, `micro_${step}`)});
 		t.is(readFloats(path.join(out, 'model.safetensors')).weight[0], 100 + (step / 100));
-	}
+	}));
 });

@@ -13,8 +13,8 @@ import {conform} from '../../formats/codecs/schema.js';
 import type {Config} from '../../formats/hf/config.js';
 import {classOfConv1dNames, conv1dNames} from '../transformers/conv1d.js';
 import {
-	type Parts, type QuantisedWeight, type SchemeReader, inShape, positiveCount, settingBytesOf, requireDtype, scalesFor,
-	undecodable,
+	type Parts, type QuantisedWeight, type SchemeReader, inShape, positiveCount, requireDtype, scalesFor,
+	settingBytesOf, undecodable,
 } from './parts.js';
 
 const stateSchema = v.object({

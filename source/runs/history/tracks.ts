@@ -79,7 +79,8 @@ export class Tracks {
 			}
 
 			for (let expert = 0; expert < experts; expert++) {
-				const track = getOrInsert(this.byPart, `${name}\0${expert}`, () => new TensorTrack(name, dtype, expert));
+				const part = `${name}\0${expert}`;
+				const track = getOrInsert(this.byPart, part, () => new TensorTrack(name, dtype, expert));
 				rows.ofTracks.set(track, row + 1 + expert);
 			}
 		}

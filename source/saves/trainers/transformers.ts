@@ -1,8 +1,8 @@
 // The transformers Trainer. It keeps its step and its log in trainer_state.json, and its settings in training_args.bin.
-import {pythonString} from '../../core/text.js';
 import {crc32} from 'node:zlib';
 import {unlessDamaged, incomplete} from '../../core/errors.js';
 import {isCount} from '../../core/limits.js';
+import {pythonString} from '../../core/text.js';
 import {asRecord, isRecord} from '../../formats/codecs/json.js';
 import {type Value, attribute} from '../../formats/codecs/pickle/values.js';
 import {isFile} from '../../storage/files.js';

@@ -131,7 +131,8 @@ export async function abandonedIn(home: string): Promise<string[]> {
 	const entries = await entriesInAsync(home).catch(() => []);
 	const owners = stagingsIn(home, entries.filter(({kind}) => kind === 'directory').map(({name}) => name));
 	const stats = await Promise.all(owners.map(async owner => statAsync(owner.path)));
-	return owners.filter((owner, index) => !isOwnerAlive(owner, stats[index]?.modifiedAt ?? 0)).map(owner => owner.path);
+	return owners.filter((owner, index) => !isOwnerAlive(owner, stats[index]?.modifiedAt ?? 0))
+		.map(owner => owner.path);
 }
 
 /** Fails if another process has taken the directory, or if its owner was only suspended and has begun to commit. */
