@@ -1,4 +1,4 @@
-// `npm test` tries a seeded sample of each long sweep. `npm run test:exhaustive` and CI try every case.
+// `npm test` tries a seeded sample of each long sweep. `npm run test:exhaustive` tries every case.
 import process from 'node:process';
 import {createRandom} from './mutate.js';
 
