@@ -22,7 +22,7 @@ test('a recorded metric ranks the run, outlasts a new file in the save, and laps
 test('metric refuses a result that is not a number, as a failed evaluation would leave', async t => {
 	const {code, stderr} = await ckptop(sharedState, 'metric', writeTrainerSave(makeTree(t), 10), 'accuracy=');
 	t.is(code, 2);
-	t.regex(stderr, /NAME=VALUE/);
+	t.regex(stderr, /No number follows accuracy=/);
 });
 
 test('runs gives each run of a sweep, and latest on the sweep points to it', async t => {

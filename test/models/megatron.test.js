@@ -243,7 +243,10 @@ const tokenizerFiles = {
 function saveWithTokenizer(t, flag) {
 	const tokenizer = {tokenizer_type: 'HuggingFaceTokenizer', vocab_size: flag};
 	const save = saveOf(t, dense, runConfig({vocab_size: null}, tokenizer));
-	return {save, files: Object.entries(tokenizerFiles).map(([name, text]) => ({name: `tokenizer/${name}`, text}))};
+	writeTree(path.join(save, 'tokenizer'), tokenizerFiles);
+	const files = Object.keys(tokenizerFiles)
+		.map(name => ({name: `tokenizer/${name}`, path: path.join(save, 'tokenizer', name)}));
+	return {save, files};
 }
 
 test('the vocabulary is the tokenizer\'s, whatever the flag says, and all rows stay if that was not saved', async t => {
@@ -260,15 +263,13 @@ test('the saved tokenizer wins over a config\'s, and rows that the run never had
 	const ofConfig = {name: 'tokenizer.json', text: '{}'};
 	const model = await convert(save, {...llama, vocab_size: 8}, {files: [...files, ofConfig]});
 	t.is(model.config.values.vocab_size, 4);
-	t.deepEqual(Object.fromEntries(model.files.map(({name, text}) => [name, text])), tokenizerFiles);
+	const carried = model.files.map(file => [file.name, fs.readFileSync(file.path, 'utf8')]);
+	t.deepEqual(Object.fromEntries(carried), tokenizerFiles);
 	await t.throwsAsync(convert(save, {...llama, vocab_size: 2}, {files}), {code: 'config-mismatch'});
 });
 
 test('a derived config stops at the saved tokenizer\'s end token', async t => {
-	const {save} = saveWithTokenizer(t, null);
-	writeTree(path.join(save, 'tokenizer'), tokenizerFiles);
-	const files = Object.keys(tokenizerFiles)
-		.map(name => ({name: `tokenizer/${name}`, path: path.join(save, 'tokenizer', name)}));
+	const {save, files} = saveWithTokenizer(t, null);
 	const {config, warnings} = await convert(save, undefined, {files});
 	t.like(config.values, {eos_token_id: 2, bos_token_id: null});
 	t.deepEqual(warnings, []);
