@@ -100,6 +100,8 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 			});
 		},
 		beginWatching() {
+			// What a key press starts runs outside the command's asynchronous context.
+			Object.assign(process.env, environment());
 			if (isWatching) {
 				return;
 			}
@@ -114,8 +116,6 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 			process.stdout.on('error', () => {
 				cancel();
 			});
-			// What a key press starts runs outside the command's asynchronous context.
-			Object.assign(process.env, environment());
 			v8.setFlagsFromString(smallHeap);
 		},
 		kill() {

@@ -18,7 +18,9 @@ import {type ActionTarget, lastGoodOf} from '../../targets.js';
 
 /** The watcher verifies the save, so this takes its verdict, and reads only metadata. */
 export function useResuming({save, status}: ActionTarget, worldSize: string | undefined): CommandAnswer<Resuming> {
-	return useCommand(resumeCommand, {src: save.path, worldSize, quick: true}, `${status} ${save.fileSummary?.stamp}`);
+	// Where verdicts cannot be stored, a save that has failed would pass for unchecked.
+	const quick = (save.verdict?.status ?? 'ok') === 'ok';
+	return useCommand(resumeCommand, {src: save.path, worldSize, quick}, `${status} ${save.fileSummary?.stamp}`);
 }
 
 /** Whether the answer is that for this size, and not one that is left from the size before. */
