@@ -17,7 +17,7 @@ test('a checkpoint lands in a directory made late, is seen writing and then ok, 
 	writeSave(run.root, 100, {fault: 'unfinished'});
 	await app.shows(row('micro_100', '◌ writing'));
 	writeSave(run.root, 100);
-	await app.shows(row('micro_100', '✔ ok, checksums match'), 'resume from micro_100');
+	await app.shows(row('micro_100', '✔ ok, checksums match'), 'newest good: micro_100');
 
 	const before = fingerprint(run.root);
 	await app.press('e');
@@ -46,7 +46,7 @@ test('details, diff, average and an overwrite show and write what the commands g
 	await app.press('e', 'C-w', 'a', 'Tab');
 	await app.shows('average-100-400-wma/', /✖ .*(exists|not empty).*"Overwrite"/s, 'try again');
 	// From the top, since a host that has Slurm shows one more field below it.
-	await app.press('Down', 'Down', 'Down', 'Down', 'Down', 'Right', 'Enter');
+	await app.press('Down', 'Down', 'Down', 'Down', 'Down', 'Down', 'Right', 'Enter');
 	await app.shows('Replace what is there?', '▸ Cancel');
 	t.is(Math.round(weightIn(run, 'average-100-400-wma')[0]), 17);
 	await app.press('y');
@@ -79,7 +79,7 @@ test('p pins and releases, x never deletes the last good checkpoint, and v finds
 	// It leaves the size and the time as they were.
 	rot(file);
 	await app.press('Escape', 'v');
-	t.notRegex(await app.shows(row('micro_200', 'corrupt'), 'none verified'), /resume from/);
+	t.notRegex(await app.shows(row('micro_200', 'corrupt'), 'none verified'), /resume from|newest good/);
 });
 
 test('a pin stays in the list when its save goes, and can be exported and released', async t => {

@@ -80,7 +80,7 @@ test('a paste deletes nothing, whether or not the terminal marks it, and the mou
 
 test('control characters in a name never reach the terminal', async t => {
 	const app = await openApp(t, runWith(t, [100, {name: 'micro_100\u001B]2;x\u0007'}]), [], {width: 160});
-	await app.shows(String.raw`resume from micro_100\x1b]2;x\x07`);
+	await app.shows(String.raw`newest good: micro_100\x1b]2;x\x07`);
 	await app.press('e');
 	await app.shows('$ ckptop export', '2 tensors');
 	await app.press('Enter');
