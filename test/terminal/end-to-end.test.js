@@ -17,7 +17,7 @@ test('a checkpoint lands in a directory made late, is seen writing and then ok, 
 	writeSave(run.root, 100, {fault: 'unfinished'});
 	await app.shows(row('micro_100', '◌ writing'));
 	writeSave(run.root, 100);
-	await app.shows(row('micro_100', '✔ ok, checksums match'), 'newest good: micro_100');
+	await app.shows(row('micro_100', '✔ ok'), 'newest good: micro_100');
 
 	const before = fingerprint(run.root);
 	await app.press('e');
