@@ -45,8 +45,8 @@ function storeOldAction(save, ...action) {
 
 function storeOldScores(root, ...scores) {
 	const lines = scores.map(([save, metrics]) => {
-		const {size, mtimeMs} = fs.statSync(path.join(save, 'model.safetensors'));
-		const weightsStamp = digestOf([`model.safetensors\0${size}\0${Math.floor(mtimeMs)}`]);
+		const {size, mtimeMs} = fs.statSync(path.join(save, 'model.safetensors'), {bigint: true});
+		const weightsStamp = digestOf([`model.safetensors\0${size}\0${mtimeMs}`]);
 		return `\n${versioned({name: path.basename(save), weightsStamp, metrics})}`;
 	});
 	writeTree(state, {[`runs/${digestOf([root])}/metrics.jsonl`]: `${lines.join('')}\n{"version":1,"na`});
