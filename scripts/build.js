@@ -7,6 +7,7 @@ import path from 'node:path';
 import process from 'node:process';
 import {build} from 'esbuild';
 import {inkPlugin} from './ink-plugin.js';
+import {tablePlugin} from './table-plugin.js';
 
 process.chdir(path.join(import.meta.dirname, '..'));
 
@@ -37,7 +38,7 @@ await build({
 	// React's development build leaks memory on every render.
 	define: {'process.env.NODE_ENV': '"production"'},
 	banner: {js: defineRequire},
-	plugins: [inkPlugin],
+	plugins: [inkPlugin, tablePlugin],
 });
 fs.chmodSync('dist/cli.js', 0o755);
 
