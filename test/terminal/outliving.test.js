@@ -31,7 +31,9 @@ test('jobs that are left running go on in turn, and the next pane follows and ca
 	await second.shows(exporting);
 	await second.press('J');
 	const jobs = await second.shows(/export +micro_100 .*waiting: an earlier job is running/);
-	await second.press(jobs.indexOf('micro_200') < jobs.indexOf('micro_100') ? 'g' : 'G', 'x');
+	await second.press(jobs.indexOf('micro_200') < jobs.indexOf('micro_100') ? 'g' : 'G');
+	await second.shows(/▸.*export +micro_200/);
+	await second.press('x');
 	await second.shows(/export +micro_200 .*cancelled/, /export +micro_100 .*done/);
 	t.deepEqual(fs.readdirSync(`${run.root}-exports`), ['micro_100']);
 	t.is(readFloats(`${run.root}-exports/micro_100/model.safetensors`).weight[0], 101);
