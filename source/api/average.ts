@@ -6,7 +6,7 @@ import {openCheckpoint} from '../saves/open.js';
 import {type Context, type Resolved, defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {modelLocation} from './shared/model-location.js';
-import {assertNamesSuitFormat, modelDestination, modelOptions, withImpliedFormat} from './shared/model-options.js';
+import {modelDestination, modelOptions, withFormatSettled} from './shared/model-options.js';
 import {bestMetricOptions, pinOptions, runOptions, sourceOptions, writeOptions} from './shared/options.js';
 import {chooseSaves} from './shared/saves.js';
 import {isSplit, splitOptions} from './shared/split-options.js';
@@ -75,9 +75,8 @@ export const averageCommand = defineCommand({
 		'ckptop average --run run --best 3 --metric eval_loss --output soup',
 	],
 	async run(given, context) {
-		const options = withImpliedFormat(given, given.output);
+		const options = withFormatSettled(given, given.output);
 		const {output: destination, key, manifest} = options;
-		assertNamesSuitFormat(options);
 		if (options.alpha !== undefined && options.method !== 'ema') {
 			throw new UsageError(`${mention('alpha')} belongs to ${mention('method', 'ema')}.`);
 		}

@@ -3,7 +3,7 @@ import {openCheckpoint} from '../saves/open.js';
 import {type Context, type Resolved, defineCommand, optionGroup} from './define/command.js';
 import {types} from './define/types.js';
 import {modelLocation} from './shared/model-location.js';
-import {assertNamesSuitFormat, modelDestination, modelOptions, withImpliedFormat} from './shared/model-options.js';
+import {modelDestination, modelOptions, withFormatSettled} from './shared/model-options.js';
 import {bestMetricOptions, pinOptions, runOptions, sourceOptions, writeOptions} from './shared/options.js';
 import {isSplit, splitOptions} from './shared/split-options.js';
 import {writeOrSplit} from './shared/write-or-split.js';
@@ -46,8 +46,7 @@ export const exportCommand = defineCommand({
 		'ckptop export run/step_2000 weights.safetensors --raw',
 	],
 	async run(given, context) {
-		const options = withImpliedFormat(given, given.dst);
-		assertNamesSuitFormat(options);
+		const options = withFormatSettled(given, given.dst);
 		const {prepareExport} = await import('../models/conversions/export.js');
 		const {dst: destination, key, manifest} = options;
 		const isChosen = options.best === true || options.latest === true;

@@ -7,7 +7,7 @@ import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {mergeOptions as loraOptions} from './shared/lora-options.js';
 import {modelLocation} from './shared/model-location.js';
-import {assertNamesSuitFormat, modelDestination, modelOptions, withImpliedFormat} from './shared/model-options.js';
+import {modelDestination, modelOptions, withFormatSettled} from './shared/model-options.js';
 import {sourceOptions, writeOptions} from './shared/options.js';
 import {isSplit, splitOptions} from './shared/split-options.js';
 import {writeOrSplit} from './shared/write-or-split.js';
@@ -67,9 +67,8 @@ export const mergeCommand = defineCommand({
 		'ckptop merge --recipe recipe.yml --output merged',
 	],
 	async run(given, context) {
-		const options = withImpliedFormat(given, given.output);
+		const options = withFormatSettled(given, given.output);
 		const {output: destination, key} = options;
-		assertNamesSuitFormat(options);
 		const {readRecipe} = await import('../models/conversions/merge/read-recipe.js');
 		const {findCommonBase, prepareMerge} = await import('../models/conversions/merge/prepare.js');
 		const open = (paths: string[]) => paths.map(path => openCheckpoint(path, {key}));

@@ -3,7 +3,7 @@ import {setTimeout} from 'node:timers/promises';
 import {type Context, type OptionsOf, defineCommand} from '../api/define/command.js';
 import {withFlags} from '../api/define/command-line.js';
 import {types} from '../api/define/types.js';
-import {assertNamesSuitFormat, withImpliedFormat} from '../api/shared/model-options.js';
+import {withFormatSettled} from '../api/shared/model-options.js';
 import {
 	guardOptions, metricOptions, readOptions, runDirectory, runOptions,
 } from '../api/shared/options.js';
@@ -81,7 +81,7 @@ export async function withWatcher(
 	}
 
 	// Otherwise a mistake would show only at the first save, hours later.
-	assertNamesSuitFormat(options.autoExport ? options : withImpliedFormat(options, options.autoAverage ?? ''));
+	withFormatSettled(options, options.autoExport ? '' : options.autoAverage ?? '');
 	const forExport = Object.entries(options).filter(([name]) => name in exportOptions);
 	const {Watcher} = await import('./watcher.js');
 	const checked = checkDirectories(options);

@@ -30,8 +30,9 @@ test('jobs that are left running go on in turn, and the next pane follows and ca
 	const second = await openApp(t, run, slowly);
 	await second.shows(exporting);
 	await second.press('J');
-	const jobs = await second.shows(/export +micro_100 .*waiting: an earlier job is running/);
-	await second.press(jobs.indexOf('micro_200') < jobs.indexOf('micro_100') ? 'g' : 'G');
+	// Either record may be found first, and the job that runs is listed first all the same.
+	await second.shows(/export +micro_200 .*\n.*export +micro_100 .*waiting: an earlier job is running/);
+	await second.press('g');
 	await second.shows(/▸.*export +micro_200/);
 	await second.press('x');
 	await second.shows(/export +micro_200 .*cancelled/, /export +micro_100 .*done/);

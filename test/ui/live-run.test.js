@@ -137,6 +137,8 @@ test('the advice on a half-written save names the good one', async t => {
 	const run = fakeRun([100, 200, [300, {status: 'stalled'}]]);
 	const app = await renderApp(t, run, {answers: {resume: () => fakeResuming()}});
 	t.regex(await app.press('r'), /The last good save is micro_200/);
+	app.watch.publish({runs: [fakeRun([100, [200, {status: 'corrupt'}], [300, {status: 'stalled'}]])]});
+	await app.shows('The last good save is micro_100');
 });
 
 test('the first line does not offer to resume from weights alone', async t => {

@@ -66,12 +66,15 @@ export const modelOptions = {
 
 type ModelOptions = Resolved<typeof modelOptions> & {dtype?: string};
 
-/** A destination that ends in .gguf stands for that format. */
-export function withImpliedFormat<Options extends ModelOptions>(options: Options, destination: string): Options {
-	return options.to === undefined && writers.gguf.filePattern.test(destination) ? {...options, to: 'gguf'} : options;
+/** Refuses options that do not suit the output's format. A destination that ends in .gguf stands for that format. */
+export function withFormatSettled<Options extends ModelOptions>(given: Options, destination: string): Options {
+	const isGguf = given.to === undefined && writers.gguf.filePattern.test(destination);
+	const options = isGguf ? {...given, to: 'gguf'} : given;
+	assertOptionsSuitFormat(options);
+	return options;
 }
 
-export function assertNamesSuitFormat({to = 'hf', raw, deriveConfig, quantize, dtype}: ModelOptions): void {
+function assertOptionsSuitFormat({to = 'hf', raw, deriveConfig, quantize, dtype}: ModelOptions): void {
 	const {names} = writers[to];
 	const format = mention('to', to);
 	if (quantize !== undefined && !quantisationsOf(to).includes(quantize)) {

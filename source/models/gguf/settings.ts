@@ -4,9 +4,8 @@ import {UserError} from '../../core/errors.js';
 import {asRecord} from '../../formats/codecs/json.js';
 import type {Config} from '../../formats/hf/config.js';
 import {count} from '../../formats/codecs/schema.js';
-import {mostLayers, parseSettings} from '../pretraining/architecture.js';
+import {decoderSizes, parseSettings, sizeSchema} from '../pretraining/architecture.js';
 
-const size = v.pipe(count, v.minValue(1), v.maxValue((2 ** 32) - 1));
 const positive = v.pipe(v.number(), v.gtValue(0), v.finite());
 
 const ropeSchema = v.looseObject({
@@ -15,7 +14,7 @@ const ropeSchema = v.looseObject({
 	rope_theta: v.nullish(positive),
 	partial_rotary_factor: v.nullish(positive),
 	factor: v.nullish(positive),
-	original_max_position_embeddings: v.nullish(size),
+	original_max_position_embeddings: v.nullish(sizeSchema),
 	attention_factor: v.nullish(positive),
 	low_freq_factor: v.nullish(positive),
 	high_freq_factor: v.nullish(positive),
@@ -24,13 +23,8 @@ const ropeSchema = v.looseObject({
 });
 
 const schema = v.looseObject({
-	hidden_size: size,
-	intermediate_size: size,
-	num_hidden_layers: v.pipe(size, v.maxValue(mostLayers)),
-	num_attention_heads: size,
-	num_key_value_heads: v.nullish(size),
-	head_dim: v.nullish(size),
-	max_position_embeddings: v.optional(size, 32_768),
+	...decoderSizes,
+	max_position_embeddings: v.optional(sizeSchema, 32_768),
 	rms_norm_eps: v.optional(v.number(), 1e-6),
 	tie_word_embeddings: v.nullish(v.boolean(), false),
 
@@ -39,7 +33,7 @@ const schema = v.looseObject({
 	rope_parameters: v.nullish(ropeSchema),
 	rope_scaling: v.nullish(ropeSchema),
 	partial_rotary_factor: v.nullish(positive, 1),
-	original_max_position_embeddings: v.nullish(size),
+	original_max_position_embeddings: v.nullish(sizeSchema),
 	no_rope_layers: v.nullish(v.array(v.number())),
 
 	sliding_window: v.nullish(count),
@@ -48,11 +42,11 @@ const schema = v.looseObject({
 	attn_logit_softcapping: v.nullish(positive),
 	final_logit_softcapping: v.nullish(positive),
 
-	num_experts: v.nullish(size),
-	num_local_experts: v.nullish(size),
-	num_experts_per_tok: v.nullish(size),
-	moe_intermediate_size: v.nullish(size),
-	shared_expert_intermediate_size: v.nullish(size),
+	num_experts: v.nullish(sizeSchema),
+	num_local_experts: v.nullish(sizeSchema),
+	num_experts_per_tok: v.nullish(sizeSchema),
+	moe_intermediate_size: v.nullish(sizeSchema),
+	shared_expert_intermediate_size: v.nullish(sizeSchema),
 
 	attention_multiplier: v.optional(positive, 1),
 	embedding_multiplier: v.optional(positive, 1),

@@ -30,8 +30,19 @@ const familyDefaults = {
 export type ModelType = keyof typeof familyDefaults;
 
 const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
-const size = v.pipe(count, v.minValue(1));
+/** GGUF stores a size in 32 bits, and no model comes near that. */
+export const sizeSchema = v.pipe(count, v.minValue(1), v.maxValue((2 ** 32) - 1));
 export const mostLayers = 4096;
+
+/** What the config of every Llama-like family states. */
+export const decoderSizes = {
+	hidden_size: sizeSchema,
+	intermediate_size: sizeSchema,
+	num_hidden_layers: v.pipe(sizeSchema, v.maxValue(mostLayers)),
+	num_attention_heads: sizeSchema,
+	num_key_value_heads: v.nullish(sizeSchema),
+	head_dim: v.nullish(sizeSchema),
+};
 
 const ropeSchema = v.object({
 	rope_type: v.nullish(v.string()),
@@ -44,14 +55,9 @@ const ropeSchema = v.object({
 });
 
 const configSchema = v.object({
-	vocab_size: size,
-	hidden_size: size,
-	intermediate_size: size,
-	num_hidden_layers: v.pipe(size, v.maxValue(mostLayers)),
-	num_attention_heads: size,
-	num_key_value_heads: v.nullish(size),
-	head_dim: v.nullish(size),
-	max_position_embeddings: v.nullish(size, 32_768),
+	vocab_size: sizeSchema,
+	...decoderSizes,
+	max_position_embeddings: v.nullish(sizeSchema, 32_768),
 	attention_dropout: v.nullish(v.number(), 0),
 	hidden_act: v.optional(v.string(), 'silu'),
 	rms_norm_eps: v.optional(v.number(), 1e-6),
@@ -63,23 +69,23 @@ const configSchema = v.object({
 	rope_parameters: v.nullish(ropeSchema),
 	rope_scaling: v.nullish(ropeSchema),
 	rope_interleave: v.nullish(v.boolean(), true),
-	sliding_window: v.nullish(size),
+	sliding_window: v.nullish(sizeSchema),
 	use_sliding_window: v.nullish(v.boolean(), false),
 
 	num_local_experts: v.nullish(count, 0),
 	num_experts_per_tok: v.nullish(count, 2),
-	moe_intermediate_size: v.nullish(size),
+	moe_intermediate_size: v.nullish(sizeSchema),
 	norm_topk_prob: v.nullish(v.boolean(), false),
-	decoder_sparse_step: v.nullish(size, 1),
+	decoder_sparse_step: v.nullish(sizeSchema, 1),
 	mlp_only_layers: v.nullish(v.array(count), []),
 	first_k_dense_replace: v.nullish(count, 0),
 	n_shared_experts: v.nullish(count, 0),
 
 	q_lora_rank: v.nullish(count),
-	kv_lora_rank: v.optional(size, 512),
+	kv_lora_rank: v.optional(sizeSchema, 512),
 	qk_nope_head_dim: v.optional(count, 128),
-	qk_rope_head_dim: v.optional(size, 64),
-	v_head_dim: v.optional(size, 128),
+	qk_rope_head_dim: v.optional(sizeSchema, 64),
+	v_head_dim: v.optional(sizeSchema, 128),
 });
 
 type StatedConfig = v.InferOutput<typeof configSchema>;

@@ -13,13 +13,21 @@ import type {KeptWork} from '../../output/kept-work.js';
 import * as path from '../../storage/location.js';
 import {describeEvidence} from '../../runs/wording.js';
 import {resultOf} from '../../watch/jobs/child.js';
-import type {Job, JobRequest} from '../../watch/jobs/job.js';
+import {type Job, type JobRequest, hasEnded} from '../../watch/jobs/job.js';
 import {formatThroughput} from '../../watch/jobs/throughput.js';
 import type {Services} from '../context.js';
 import {useRunLabels} from '../hooks/snapshot.js';
 import type {Binding} from '../input/keymap.js';
 import {type TextStyle, styles} from '../theme.js';
 import {Paragraph} from './text.js';
+
+// The user's own jobs come before automatic ones, and one that has started before one that is held back.
+const importanceOf = ({isAutomatic, state}: Job): number =>
+	(isAutomatic ? 0 : 3) + (state === 'queued' ? 0 : (state === 'waiting' ? 1 : 2));
+
+/** The jobs that have not ended, the most important first. */
+export const activeJobsOf = (jobs: readonly Job[]): Job[] =>
+	jobs.filter(job => !hasEnded(job)).toSorted((a, b) => importanceOf(b) - importanceOf(a));
 
 /** What export, average or reshard gives, also in a dry run. Each adds keys of its own. */
 export type WriterResult = WriteResult & Partial<ResultOf<typeof exportCommand> & ResultOf<typeof reshardCommand>>;

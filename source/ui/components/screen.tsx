@@ -2,7 +2,6 @@ import {Box, Text} from 'ink';
 import type {PropsWithChildren, ReactNode} from 'react';
 import stringWidth from 'string-width';
 import {printable} from '../../core/text.js';
-import {type Job, hasEnded} from '../../watch/jobs/job.js';
 import {useScreen, useStore} from '../context.js';
 import {type Controls, useKeymap} from '../hooks/input.js';
 import {useLayout} from '../hooks/layout.js';
@@ -11,7 +10,7 @@ import {type Binding, footerHints, hintGap} from '../input/keymap.js';
 import {oneLine} from '../layout/text.js';
 import {styles} from '../theme.js';
 import {Gauge} from './bars.js';
-import {describeJob, describeKeptWork, lookOf, nameOfKeptWork, useJobSubject} from './job-status.js';
+import {activeJobsOf, describeJob, describeKeptWork, lookOf, nameOfKeptWork, useJobSubject} from './job-status.js';
 
 type Props = PropsWithChildren<Controls & {
 	/** The screen shows the alerts itself. */
@@ -58,15 +57,11 @@ function StatusLines({showsAlert}: {showsAlert: boolean}): ReactNode {
 	);
 }
 
-// The user's own jobs come before automatic ones, and one that has started before one that is held back.
-const importanceOf = ({isAutomatic, state}: Job): number =>
-	(isAutomatic ? 0 : 3) + (state === 'queued' ? 0 : (state === 'waiting' ? 1 : 2));
-
 function JobLine(): ReactNode {
 	const width = useLayout().width - 2;
 	const subjectOf = useJobSubject();
-	const active = useSnapshot(({jobs}) => jobs).filter(job => !hasEnded(job));
-	const [job] = active.toSorted((a, b) => importanceOf(b) - importanceOf(a));
+	const active = activeJobsOf(useSnapshot(({jobs}) => jobs));
+	const [job] = active;
 	const kept = useSnapshot(({keptWork}) => keptWork?.at(-1));
 	if (!job) {
 		return kept && (

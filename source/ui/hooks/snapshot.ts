@@ -3,7 +3,7 @@ import {useMemo, useRef, useSyncExternalStore} from 'react';
 import type {Job} from '../../watch/jobs/job.js';
 import type {RunSnapshot, WatchSnapshot} from '../../watch/snapshot.js';
 import {useServices} from '../context.js';
-import {runLabels} from '../targets.js';
+import {type ActionTarget, rowsWithPins, runLabels} from '../targets.js';
 
 const clockMilliseconds = 15_000;
 
@@ -27,6 +27,13 @@ export function useSnapshot<Part>(
 
 export function useRun(path: string): RunSnapshot | undefined {
 	return useSnapshot(({runs}) => runs.find(run => run.path === path));
+}
+
+/** A target as it stands now, since verdicts land while a screen is open. One that has gone keeps its last row. */
+export function useCurrentTarget(target: ActionTarget): ActionTarget {
+	const run = useRun(target.run.path) ?? target.run;
+	const row = rowsWithPins(run).find(({save}) => save.path === target.save.path);
+	return {...row ?? target, run, label: target.label};
 }
 
 /** The short name of each run of a sweep, by its root. It is empty for a single run. */

@@ -8,8 +8,8 @@ import {basename} from '../../storage/location.js';
 import {type Job, hasEnded} from '../../watch/jobs/job.js';
 import {Dialog} from '../components/dialog.js';
 import {
-	CommandLine, type WriterResult, copyKey, describeJob, describeKeptWork, destinationOf, lookOf, nameOfKeptWork,
-	useJobSubject, writerResultOf,
+	CommandLine, type WriterResult, activeJobsOf, copyKey, describeJob, describeKeptWork, destinationOf, lookOf,
+	nameOfKeptWork, useJobSubject, writerResultOf,
 } from '../components/job-status.js';
 import {ListView} from '../components/list.js';
 import {Page, TextPage} from '../components/page.js';
@@ -60,7 +60,7 @@ export function JobsScreen(): ReactNode {
 	const jobs = useSnapshot(snapshot => snapshot.jobs);
 	const keptWork = useSnapshot(snapshot => snapshot.keptWork) ?? [];
 	const subjectOf = useJobSubject();
-	const active = jobs.filter(job => !hasEnded(job));
+	const active = activeJobsOf(jobs);
 	const ended = jobs.filter(job => hasEnded(job));
 
 	// The user has most likely come for a job of their own, or for one that has failed.

@@ -12,12 +12,13 @@ import {useScreenState, useServices} from '../../context.js';
 import {FieldList} from '../../forms/field-list.js';
 import {type FieldEntry, textField} from '../../forms/fields.js';
 import {type CommandAnswer, useCommand} from '../../hooks/loading.js';
-import {useJob} from '../../hooks/snapshot.js';
+import {useCurrentTarget, useJob} from '../../hooks/snapshot.js';
 import {lineOf, lineText} from '../../input/line-editing.js';
 import {type ActionTarget, lastGoodOf} from '../../targets.js';
 
 /** The watcher verifies the save, so this takes its verdict, and reads only metadata. */
-export function useResuming({save, status}: ActionTarget, worldSize: string | undefined): CommandAnswer<Resuming> {
+export function useResuming(target: ActionTarget, worldSize: string | undefined): CommandAnswer<Resuming> {
+	const {save, status} = useCurrentTarget(target);
 	// Where verdicts cannot be stored, a save that has failed would pass for unchecked.
 	const quick = (save.verdict?.status ?? 'ok') === 'ok';
 	return useCommand(resumeCommand, {src: save.path, worldSize, quick}, `${status} ${save.fileSummary?.stamp}`);
@@ -34,7 +35,8 @@ export function NoAdvice({error}: {error: string | undefined}): ReactNode {
 
 /** That the trainer can load a save does not make it the one to take. */
 export function BetterSaveNote({target}: {target: ActionTarget}): ReactNode {
-	const advice = adviseAgainst(target, lastGoodOf(target.run, target.trouble));
+	const current = useCurrentTarget(target);
+	const advice = adviseAgainst(current, lastGoodOf(current.run, current.trouble));
 	return advice !== undefined && <Note variant='warning'>{advice}</Note>;
 }
 
