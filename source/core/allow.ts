@@ -20,6 +20,7 @@ export const allowableCodes = [
 	'frozen-parameters',
 	'stage3-groups',
 
+	'outdated-model',
 	'duplicate-input',
 	'configs-differ',
 	'untrained-adapter',

@@ -67,6 +67,7 @@ export const errorCodes = {
 		'stage3-groups': 'ZeRO stage 3 would lose some of the optimizer\'s settings or state as it loads',
 		'too-few-checkpoints': 'There are fewer good inputs than the average or the merge needs',
 		'inputs-differ': 'The inputs of an average or a merge do not have the same tensors',
+		'outdated-model': 'The model at the top of a run is older than the run\'s saves',
 		'duplicate-input': 'An average or a merge has the same input twice',
 		'configs-differ': 'The inputs of an average or a merge have configs that compute differently',
 		'invalid-weights': 'The weights, the alpha or the density of an average or a merge cannot be used',
@@ -92,6 +93,7 @@ export const errorCodes = {
 		'base-not-found': 'The base model is not on this machine',
 		'base-mismatch': 'The base model does not fit the adapter',
 		'no-target': 'The base model lacks a weight that the adapter changes',
+		'base-not-quantised': 'The adapter was trained on a quantised copy of the base that it names',
 		'quantised-base': 'The base model is quantised in a way that ckptop cannot decode',
 	},
 	'The destination': {

@@ -11,6 +11,15 @@ export const sameTimeMilliseconds = 10_000;
 
 export const writeTimeOf = ({fileSummary}: Save): number => fileSummary?.writtenAt ?? 0;
 
+const slowCopyBytesPerMillisecond = 50_000;
+
+/** A copy writes one save straight after another, while a trainer pauses between them. */
+export function couldBeOneCopy(saves: Array<{writtenAt: number; bytes: number}>): boolean {
+	const byTime = saves.toSorted((a, b) => a.writtenAt - b.writtenAt);
+	return byTime.slice(1).every(({writtenAt, bytes}, index) =>
+		writtenAt - byTime[index]!.writtenAt <= sameTimeMilliseconds + (bytes / slowCopyBytesPerMillisecond));
+}
+
 /** Oldest first. At one step, the trainer's own save comes after any copy of it or link to it. */
 export function sortByStep<Item extends {save: Save}>(items: readonly Item[]): Item[] {
 	const places = placesOf(items.map(({save}) => save));

@@ -3,7 +3,7 @@
 import {listSome, plural} from '../core/text.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import {type Lineage, areOfDifferentRuns} from './lineage.js';
-import {sameTimeMilliseconds, writeTimeOf} from './order.js';
+import {couldBeOneCopy, sameTimeMilliseconds, writeTimeOf} from './order.js';
 import type {Row} from './rows.js';
 import {isDamaged, isUnfinished} from './status.js';
 import {formatAge} from './wording.js';
@@ -67,7 +67,6 @@ function splitByRun(series: Row[]): Row[][] {
 	return [series.filter(row => !foreign.has(row)), ...others];
 }
 
-const slowCopyBytesPerMillisecond = 50_000;
 const clockSkewMilliseconds = 60_000;
 
 /** Where time and step disagree: the saves up to the one that was written last, and those with higher steps. */
@@ -97,7 +96,8 @@ function findRestart(series: Row[], {trackers, lineage, now}: TimelineFacts): Ti
 	const isTracked = trackers.some(tracker => isNamedBy(tracker, highest.save));
 	const hasFinishedSave = later.some(({status}) => !isUnfinished(status));
 	// It is not certain if the later saves are all unfinished, or if a copy in another order would explain it too.
-	const isCertain = hasFinishedSave && !isTracked && !couldBeOneCopy([highest, ...later]);
+	const isCertain = hasFinishedSave && !isTracked
+		&& !couldBeOneCopy([highest, ...later].map(({save}) => save.fileSummary!));
 
 	const gap = lastTime - timeOf(highest);
 	const delay = gap < 60_000 ? `${Math.round(gap / 1000)}s` : formatAge(gap);
@@ -107,13 +107,4 @@ function findRestart(series: Row[], {trackers, lineage, now}: TimelineFacts): Ti
 		? `The run was restarted or its directory reused, which leaves ${leftOver} of an earlier attempt.`
 		: 'The run may have been restarted, or only copied here, so its saves stay in order of step.';
 	return {timelines: [live, higher], abandoned: isCertain ? higher : [], note: `${fact} ${reading}`};
-}
-
-/** A copy writes one save straight after another, while a trainer pauses between them. */
-function couldBeOneCopy(rows: Row[]): boolean {
-	const byTime = rows.toSorted((a, b) => timeOf(a) - timeOf(b));
-	return byTime.slice(1).every((row, index) => {
-		const copyTime = (row.save.fileSummary?.bytes ?? 0) / slowCopyBytesPerMillisecond;
-		return timeOf(row) - timeOf(byTime[index]!) <= sameTimeMilliseconds + copyTime;
-	});
 }

@@ -4,12 +4,13 @@ import path from 'node:path';
 import process from 'node:process';
 import test from 'ava';
 import {ckptopJson, refuses} from '../helpers/cli.js';
-import {control, write} from '../helpers/engine.js';
+import {control, saveArchive, write} from '../helpers/engine.js';
 import {countingUp} from '../helpers/models.js';
 import {f32, readModel, readSafetensors, safetensors} from '../helpers/safetensors.js';
 import {sha256} from '../helpers/scratch.js';
 import {makeTree, writeTree} from '../helpers/tree.js';
 import {writingPlan} from '#source/engine/plan.js';
+import {Global, Instance, dict} from '#source/formats/codecs/pickle/values.js';
 import {prepareAverage} from '#source/models/conversions/average.js';
 import {prepareExport} from '#source/models/conversions/export.js';
 import {describeAdapter, describeAdapterConfig, formatAdapter} from '#source/models/lora/describe.js';
@@ -447,4 +448,24 @@ test('adapters whose mean is no adapter are refused, and --mean-of-factors keeps
 	t.deepEqual(readJson(home, 'out/adapter_config.json'), readJson(copy, 'adapter_config.json'));
 	const [mean, input] = [path.join(home, 'out'), copy].map(each => path.join(each, 'adapter_model.safetensors'));
 	t.deepEqual(readSafetensors(mean).tensors, readSafetensors(input).tensors);
+});
+
+test('an adapter that TRL trained on a base loaded in 4 bits merges only into a base that is named', async t => {
+	const name = Object.keys(cases)[0];
+	const instance = (module, className, state) =>
+		Object.assign(new Instance(new Global(module, className), [], true), {state: dict(state)});
+	const trainedWith = async isQuantised => {
+		const adapter = changedCopy(t, name, {base_model_name_or_path: baseOf(name)});
+		const config = instance('transformers.utils.quantization_config', 'BitsAndBytesConfig', {
+			_load_in_8bit: false, _load_in_4bit: isQuantised,
+		});
+		const settings = {model_init_kwargs: dict({quantization_config: config})};
+		await saveArchive(path.join(adapter, 'training_args.bin'), instance('trl.trainer', 'SFTConfig', settings));
+		return adapter;
+	};
+
+	const adapter = await trainedWith(true);
+	t.like(await t.throwsAsync(prepareMerge(adapter)), {code: 'base-not-quantised', fields: {bits: 4}});
+	t.like(await prepareMerge(adapter, {base: baseOf(name)}), {details: {lora: {merged_into: baseOf(name)}}});
+	t.like(await prepareMerge(await trainedWith(false)), {details: {lora: {merged_into: baseOf(name)}}});
 });

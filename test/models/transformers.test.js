@@ -86,7 +86,7 @@ test('a dry run says what is split and dropped', async t => {
 	const {details: {mapping}, lines} = await planned(t, stateDict(t, deepseek.tensors, config));
 	t.like(mapping, {family: 'deepseek_v3', split: 6, renamed: 0, dropped: [{name: 'lm_head.weight', reason: 'tied'}]});
 	t.deepEqual(lines, [
-		'DeepseekV3ForCausalLM: 6 split, 1 dropped.',
+		'DeepseekV3ForCausalLM: 6 split, 1 tied and stored once.',
 		'  split model.layers.*.mlp.experts.down_proj -> model.layers.*.mlp.experts.*.down_proj.weight',
 		'  split model.layers.*.mlp.experts.gate_up_proj -> model.layers.*.mlp.experts.*.gate_proj.weight, '
 		+ 'model.layers.*.mlp.experts.*.up_proj.weight',

@@ -111,8 +111,10 @@ function choice<const Choice extends string>(choices: readonly Choice[]): ValueT
 		placeholder: 'name',
 		choices,
 		parse(given) {
-			expect(choices.includes(given), `It must be one of ${choices.join(', ')}.`);
-			return given;
+			// Other tools spell some in capitals, as llama.cpp does Q4_K_M.
+			const value = choices.find(each => each.toLowerCase() === String(given).toLowerCase());
+			expect(value !== undefined, `It must be one of ${choices.join(', ')}.`);
+			return value;
 		},
 	};
 }

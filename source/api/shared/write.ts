@@ -81,7 +81,10 @@ export async function planWrite(
 ): Promise<ReviewedConversion> {
 	const {reviewConversion} = await import('../../output/write.js');
 	const {homesOfKeptWork: otherHomes, unfinishedDirectory} = await import('../../runs/unfinished.js');
-	const conversion = await prepare(context.control());
+	const {checkFinalModel} = await import('../../runs/final-model.js');
+	const outdated = await Promise.all(sources.map(async source => checkFinalModel(source, options)));
+	const prepared = await prepare(context.control());
+	const conversion = {...prepared, warnings: [...outdated.flat(), ...prepared.warnings]};
 	const keeping = {otherHomes, recordsHome: unfinishedDirectory(), canContinue: !isSplit(options)};
 	const review = await reviewConversion(conversion, {...options, ...keeping, sources, destination});
 	const {summary, warnings, notes} = review;

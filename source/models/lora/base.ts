@@ -7,7 +7,8 @@ import {mention} from '../../core/mentions.js';
 import type {OpenCheckpoint} from '../../formats/format.js';
 import type {Config} from '../../formats/hf/config.js';
 import {openCheckpoint, requireConvertible} from '../../saves/open.js';
-import {exists} from '../../storage/files.js';
+import {quantisedLoadOf} from '../../saves/trainers/trl.js';
+import {exists, isDirectory} from '../../storage/files.js';
 import {basename, dirname} from '../../storage/location.js';
 import {findModel, hubCacheDirectory, isHubId} from '../hub-cache.js';
 import {type Decoded, decodeTensors} from '../quantised/decode.js';
@@ -67,6 +68,18 @@ export function decodeBase(path: string, weights: Expression[], config: Config |
 			+ `Merge into the unquantised model with ${mention('base')}. From a whole training state, `
 			+ `take ${mention('adapterOnly')} first.`;
 		throw new UserError('quantised-base', message, {path, tensor: null, ...error.fields});
+	}
+}
+
+/** `load_in_4bit` quantises a plain model as it is loaded, and the adapter's config still names the plain one. */
+export function refuseIfTrainedQuantised({checkpoint: {path}}: Adapter, base: string): void {
+	const bits = quantisedLoadOf(isDirectory(path) ? path : dirname(path));
+	if (bits !== undefined) {
+		const message = `The adapter in ${path} was trained on ${base} loaded in ${bits} bits, so merging it into those `
+			+ 'weights as they are would not give the trained model. For that, load the base as in training, write it '
+			+ `with save_pretrained, and give the copy as ${mention('base')}. `
+			+ `${mention('base', base)} merges into the original weights, as is usual.`;
+		throw new UserError('base-not-quantised', message, {path, base, bits});
 	}
 }
 

@@ -33,7 +33,7 @@ export type MergeSummary = {
 	untied: boolean;
 };
 
-export function describeMerge(lora: (AdapterSummary & Partial<MergeSummary>) | undefined): string[] {
+export function describeMerge(lora: (AdapterSummary & Partial<MergeSummary>) | undefined, dryRun = false): string[] {
 	if (lora?.merged_into === undefined) {
 		return [];
 	}
@@ -43,6 +43,7 @@ export function describeMerge(lora: (AdapterSummary & Partial<MergeSummary>) | u
 	return [
 		`Merged ${formatAdapter({...lora, base: null})} into ${base}, at a scale of ${scale}${strength}.`,
 		...typeof kept === 'number' && kept < 1 ? [`${Math.floor(kept * 100)}% of the update survives rounding.`] : [],
+		...dryRun ? ['The update is measured before it is written, and refused if it is zero or mostly lost.'] : [],
 		...untied ? ['The head was trained apart from the embedding, so the two are no longer tied.'] : [],
 	];
 }

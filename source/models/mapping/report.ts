@@ -35,7 +35,8 @@ export function reportMapping(facts: Facts, conversions: TensorConversion[], tra
 	const countOf = (kind: Change['kind']): number =>
 		changes.reduce((sum, change) => sum + (change.kind === kind ? change.count : 0), 0);
 	const counts = Object.fromEntries(kinds.map(kind => [kind, countOf(kind)])) as Record<Change['kind'], number>;
-	const amounts = Object.entries({...counts, dropped: facts.dropped.length})
+	const tied = facts.dropped.filter(({reason}) => reason === 'tied').length;
+	const amounts = Object.entries({...counts, 'tied and stored once': tied, dropped: facts.dropped.length - tied})
 		.filter(([, count]) => count > 0)
 		.map(([kind, count]) => `${grouped(count)} ${kind}`);
 	if (facts.stripped_prefix !== null) {

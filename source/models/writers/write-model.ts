@@ -87,7 +87,11 @@ export async function writeModel(
 			repairs,
 			...instructions && loadingDetails(to, instructions),
 		},
-		lines: [...describeMerge(model.details.lora), ...lines, ...instructions ? loadingLines(instructions) : []],
+		lines: [
+			...describeMerge(model.details.lora, options.dryRun),
+			...lines,
+			...instructions ? loadingLines(instructions) : [],
+		],
 	};
 }
 

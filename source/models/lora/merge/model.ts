@@ -12,7 +12,7 @@ import type {EqualityTest, Model, QuantisedBase} from '../../model.js';
 import {type Decoded, withDecoded} from '../../quantised/decode.js';
 import {identifyFamily} from '../../transformers/index.js';
 import type {Adapter} from '../adapter.js';
-import {checkBaseFamily, decodeBase, findRecordedBase, missingBase} from '../base.js';
+import {checkBaseFamily, decodeBase, findRecordedBase, missingBase, refuseIfTrainedQuantised} from '../base.js';
 import {checkUnknownWeights, isValueHead, weightsBeside} from '../beside.js';
 import {summaryOf} from '../describe.js';
 import {requireMergeable} from '../settings.js';
@@ -50,6 +50,9 @@ export async function mergedModel(adapter: Adapter, context: MergeContext): Prom
 	const {path, ...stored} = storedBase(adapter, base, chosen);
 	const decoded = decodeBase(path, stored.tensors, stored.config);
 	const weights = decoded?.tensors ?? stored.tensors;
+	if (!decoded && !isWhole && context.base === undefined) {
+		refuseIfTrainedQuantised(adapter, path);
+	}
 
 	const lost = checkUnknownWeights(checkpoint, {files: savedFiles, outside: tensors.outside}, context);
 	const beside = isWhole ? [] : weightsBeside(savedFiles).map(tensor => withModelName(tensor, checkpoint.path));

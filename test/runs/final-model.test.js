@@ -1,0 +1,40 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import test from 'ava';
+import {ckptopJson} from '../helpers/cli.js';
+import {writeTrainerSave} from '../helpers/runs.js';
+import {f32, safetensors} from '../helpers/safetensors.js';
+import {backdate, readFloats} from '../helpers/saves.js';
+import {makeTree} from '../helpers/tree.js';
+
+/** A run that saved steps 10 and 20 two hours and one hour ago, and whose final model is `age` seconds old. */
+function runWithFinalModel(t, age) {
+	const home = makeTree(t);
+	const run = path.join(home, 'run');
+	writeTrainerSave(run, 10, {age: 7200});
+	writeTrainerSave(run, 20, {age: 3600});
+	fs.writeFileSync(path.join(run, 'model.safetensors'), safetensors({weight: f32([2], [5, 6])}));
+	backdate(path.join(run, 'model.safetensors'), age);
+	return [run, path.join(home, 'out')];
+}
+
+test('a run that was continued after its final model does not stand for that model', async t => {
+	const [run, out] = runWithFinalModel(t, 7000);
+	const refusal = {code: 'outdated-model', newer: path.join(run, 'checkpoint-20')};
+	t.like(await ckptopJson(['export', run, out], {code: 1}), refusal);
+	const other = path.join(run, 'checkpoint-10');
+	t.like(await ckptopJson(['average', run, other, '--output', out], {code: 1}), refusal);
+	t.false(fs.existsSync(out));
+
+	const {warnings} = await ckptopJson(['export', run, out, '--allow', 'outdated-model']);
+	t.regex(warnings[0], /older than checkpoint-20/);
+	t.deepEqual(readFloats(path.join(out, 'model.safetensors')).weight, [5, 6]);
+});
+
+for (const [title, age] of [['written last', 60], ['copied just before the last save', 3605]]) {
+	test(`a run stands for a final model that was ${title}`, async t => {
+		const [run, out] = runWithFinalModel(t, age);
+		await ckptopJson(['export', run, out]);
+		t.deepEqual(readFloats(path.join(out, 'model.safetensors')).weight, [5, 6]);
+	});
+}
