@@ -20,26 +20,34 @@ const defineRequire = 'import {createRequire as createBundleRequire} from "node:
 fs.rmSync('dist', {recursive: true, force: true});
 await buildKernels();
 
-await build({
+const bundled = {
 	...common,
-	entryPoints: {
-		cli: 'cli.tsx',
-		index: 'source/index.ts',
-		worker: 'source/worker.ts',
-		's3-thread': 'source/storage/s3/thread.ts',
-		'log-thread': 'source/runs/logs/thread.ts',
-	},
 	outdir: 'dist',
 	bundle: true,
-	splitting: true,
 	minifyWhitespace: true,
 	minifySyntax: true,
 	external: ['react-devtools-core'],
 	// React's development build leaks memory on every render.
 	define: {'process.env.NODE_ENV': '"production"'},
 	banner: {js: defineRequire},
-	plugins: [inkPlugin, tablePlugin],
-});
+};
+
+await Promise.all([
+	// In chunks, so that a command loads only what it needs.
+	build({
+		...bundled,
+		entryPoints: {
+			cli: 'cli.tsx',
+			index: 'source/index.ts',
+			's3-thread': 'source/storage/s3/thread.ts',
+			'log-thread': 'source/runs/logs/thread.ts',
+		},
+		splitting: true,
+		plugins: [inkPlugin, tablePlugin],
+	}),
+	// A worker needs all of its code, and starts faster from one file.
+	build({...bundled, entryPoints: {worker: 'source/worker.ts'}}),
+]);
 fs.chmodSync('dist/cli.js', 0o755);
 
 if (process.argv.includes('--modules')) {

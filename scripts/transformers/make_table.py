@@ -244,7 +244,8 @@ def format_table(sections: dict[str, Entry]) -> str:
     )
     if "`" in text or "${" in text:
         raise ValueError("The table holds characters that would end a JavaScript template string.")
-    return f"{HEADER}export const tableText = String.raw`\n{text}`;\n"
+    block = f"{{firstLabel: '', text: (): string => String.raw`\n{text}`}}"
+    return f"{HEADER}export default [{block}];\n"
 
 
 def main() -> None:

@@ -7,7 +7,6 @@ import {describeDead, hasLearnedNothing, newlyDead} from './anomalies.js';
 import {toStoredVerdict} from './ledger/verdicts.js';
 import {saveAt} from './verify-save.js';
 import type {OpenRun} from './open-run.js';
-import {openRun} from './read-run.js';
 import {isGood} from './rows.js';
 import type {Save} from './save.js';
 
@@ -46,6 +45,10 @@ export async function deadTensorWarnings(source: string, verdict: Verdict): Prom
 /** A checkpoint with no number in its name may lie anywhere, so its directory is not taken for a run. */
 async function runAround(source: string, scope: 'files' | 'newest'): Promise<{run: OpenRun; path: string} | undefined> {
 	const path = enclosingSave(saveAt(source) ?? source);
-	const isNumbered = parseSaveName(basename(path)).number !== undefined;
-	return isNumbered ? {run: await openRun(dirname(path), {scope, logs: []}), path} : undefined;
+	if (parseSaveName(basename(path)).number === undefined) {
+		return undefined;
+	}
+
+	const {openRun} = await import('./read-run.js');
+	return {run: await openRun(dirname(path), {scope, logs: []}), path};
 }

@@ -1,6 +1,6 @@
 // Which tensors each class of transformers needs, and how its config sizes them. `npm run table` generates the data.
 import {tableReader} from '../transformers/table.js';
-import {tableText} from './layouts-data.js';
+import layoutBlocks from './layouts-data.js';
 
 /**
 Arithmetic on settings in postfix notation, such as `num_attention_heads head_dim *`. A key is relative to the part's
@@ -52,4 +52,4 @@ type Sections = {
 	endToken: number[];
 };
 
-export const layoutEntry = tableReader<Sections>(tableText);
+export const layoutEntry = tableReader<Sections>(layoutBlocks);

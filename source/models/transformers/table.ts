@@ -1,6 +1,6 @@
 // What transformers does to a state dict as it saves and loads one. `npm run table` generates the data.
 import {getOrInsert} from '../../core/collections.js';
-import {tableText} from './table-data.js';
+import tableBlocks from './table-data.js';
 
 /** One of transformers' ConversionOps, with its attributes under their Python names. */
 export type ConverterOperation = {
@@ -82,12 +82,16 @@ type Sections = {
 	settings: {aliases?: Record<string, string>; defaults?: Record<string, number>};
 };
 
+/** Lines of a table, each a label and its JSON. The bundle sorts a table into many blocks, and compresses each. */
+type Block = {firstLabel: string; text: () => string};
+
 /** Parses one line of a table at a time. Parsing them all would take more memory than a small export does. */
-export function tableReader<Table>(text: string) {
+export function tableReader<Table>(blocks: Block[]) {
 	const parsed = new Map<string, unknown>();
 	return <Name extends keyof Table & string>(section: Name, key: string): Table[Name] | undefined => {
 		const label = `\n${section} ${key} `;
 		return getOrInsert(parsed, label, () => {
+			const text = blocks.findLast(({firstLabel}) => firstLabel <= label)?.text() ?? '';
 			const start = /\s/.test(key) ? -1 : text.indexOf(label);
 			const end = text.indexOf('\n', start + 1);
 			return start === -1 ? null : JSON.parse(text.slice(start + label.length, end)) as unknown;
@@ -95,6 +99,9 @@ export function tableReader<Table>(text: string) {
 	};
 }
 
-export const tableEntry = tableReader<Sections>(tableText);
+export const tableEntry = tableReader<Sections>(tableBlocks);
+
+/** Whether a word is in the name of any class, tensor or rule. */
+export const isInTable = (word: string): boolean => tableBlocks.some(({text}) => text().includes(word));
 
 export const tableVersion = tableEntry('version', 'transformers')!;

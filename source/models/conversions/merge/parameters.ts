@@ -99,7 +99,7 @@ export async function checkFilters(recipe: Recipe, tensors: string[], layout: Ou
 		return [];
 	}
 
-	const {tableText} = await import('../../transformers/table-data.js');
+	const {isInTable} = await import('../../transformers/table.js');
 	const {closestMatch} = await import('leven');
 	const wordsOf = (name: string): string[] => name.split('.').filter(word => /[a-z]{2}/i.test(word));
 	const lettersOf = (word: string): string => [...word.toLowerCase()].toSorted().join('');
@@ -109,7 +109,7 @@ export async function checkFilters(recipe: Recipe, tensors: string[], layout: Ou
 	return unmatched.map(filter => {
 		// A word that any family has is no typo, however near `q_proj` is to `o_proj`.
 		const suggestion = filter.split('.')
-			.map(word => wordsOf(word).length === 0 || tableText.includes(word) ? word : meantBy(word) ?? word)
+			.map(word => wordsOf(word).length === 0 || isInTable(word) ? word : meantBy(word) ?? word)
 			.join('.');
 		const fact = `The filter ${filter} in ${file} matches no tensor`;
 		if (matches(names, suggestion)) {
