@@ -13,6 +13,9 @@ import {runCommandLine} from './run.js';
 
 const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
+// By default V8 would let 32 MiB of short-lived garbage pile up, and the heap grow to several times what is in use.
+const smallHeap = '--semi-space-growth-factor=1 --heap-growing-percent=20';
+
 export async function main(argv: string[]): Promise<void> {
 	if (takeVariable(runnerVariable) === '1') {
 		const {runHandedOver} = await import('../watch/jobs/outliving.js');
@@ -72,9 +75,10 @@ async function recordIfAsked(argv: string[], cancel: (signal: 'SIGINT') => void)
 function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownProcess'] {
 	let hasBegun = false;
 	let isWatching = false;
-	// By default V8 would let 32 MiB of short-lived garbage pile up, and the heap grow to several times what is in use.
-	const smallHeap = '--semi-space-growth-factor=1 --heap-growing-percent=20';
 	return {
+		expectJob() {
+			v8.setFlagsFromString(smallHeap);
+		},
 		beginJob() {
 			if (hasBegun) {
 				return;

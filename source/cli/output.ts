@@ -22,7 +22,7 @@ export type Host = {
 	/** If the app forked this command, it is told of everything, and nothing is printed. */
 	parent?: {send: (message: ChildMessage) => void; isPaused: () => boolean};
 	/** Present if the command has a process to itself. */
-	ownProcess?: {beginJob: () => void; beginWatching: () => void; kill: () => void};
+	ownProcess?: {expectJob: () => void; beginJob: () => void; beginWatching: () => void; kill: () => void};
 };
 
 /** The keys of a result that hold our own prose. The others may hold users' names, which must stay as they are. */

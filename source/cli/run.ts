@@ -60,6 +60,10 @@ async function run(command: CliCommand, given: Record<string, unknown>, output: 
 	const {stdout, cwd, signal, parent, ownProcess} = output.host;
 	const lines = command.isJsonInPipe && !stdout.isTTY ? undefined : command.lines;
 	output.keywords &&= command.options;
+	if ('dryRun' in command.options || command.name === 'verify') {
+		ownProcess?.expectJob();
+	}
+
 	return invoke({
 		...command,
 		async run(options, context) {
