@@ -2,6 +2,7 @@ import type {Worker} from 'node:worker_threads';
 import {volume} from '../core/box.js';
 import {FileError, UserError, messageOf} from '../core/errors.js';
 import {isStored, isView} from '../core/expression.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
 import {startThread, wasmThreadsThatFit} from '../storage/host/threads.js';
 import {
 	type WorkerFinding, type Step, type StepExpression, type WorkerReply, type WorkerSetup, expressionsOfStep,
@@ -128,7 +129,9 @@ function loadOf(step: Step): number {
 
 function loadOfExpression(expression: StepExpression, elements: number): number {
 	if (isStored(expression)) {
-		return (expression.pieces.length / granularity.batchPieces) + (elements / granularity.batchElements);
+		const {isRemote} = capabilitiesOf(expression.pieces[0]?.region.path ?? '');
+		const mostElements = granularity.batchElements * (isRemote ? granularity.batchGrowthInBucket : 1);
+		return (expression.pieces.length / granularity.batchPieces) + (elements / mostElements);
 	}
 
 	const isConcat = isView(expression) && expression.kind === 'concat';

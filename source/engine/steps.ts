@@ -147,6 +147,8 @@ export const granularity = {
 	// A batch is full at this many pieces or elements, or at a mixture of the two.
 	batchPieces: 256,
 	batchElements: 2 ** 23,
+	// A worker fetches ahead only within its batch, so each batch starts with a wait for the bucket.
+	batchGrowthInBucket: 8,
 	flushBytes: 32 * (2 ** 20),
 	// Slow work, and checks that write nothing, also reach the journal.
 	unsavedMilliseconds: 2000,

@@ -8,7 +8,7 @@ import type {SaveFacts, TrackerRule, Trainer} from './trainer.js';
 import {accelerate} from './trainers/accelerate.js';
 import {axolotl} from './trainers/axolotl.js';
 import {composer} from './trainers/composer.js';
-import {deepspeed} from './trainers/deepspeed.js';
+import {deepspeedTrainer} from './trainers/deepspeed.js';
 import {lightning} from './trainers/lightning.js';
 import {litgpt} from './trainers/litgpt.js';
 import {llamaFactory, llamaFactoryV1} from './trainers/llama-factory.js';
@@ -45,7 +45,7 @@ export const trainers: Trainer[] = [
 	litgpt,
 	lightning,
 	openRlhf,
-	deepspeed,
+	deepspeedTrainer,
 	slime,
 	megatron,
 	torchtitan,

@@ -1,6 +1,5 @@
 import {EventEmitter} from 'node:events';
 import {setTimeout as sleep} from 'node:timers/promises';
-import {withFlags} from '../api/define/command-line.js';
 import type {KeptWork} from '../output/kept-work.js';
 import {type Alert, alertAbout} from '../runs/alerts.js';
 import type {Row} from '../runs/rows.js';
@@ -14,8 +13,7 @@ import {type Holds, JobQueue} from './jobs/queue.js';
 import {type AddedJob, type Fate, type Job, type JobRequest, hasEnded, isConversion} from './jobs/job.js';
 import {hasRoomFor} from './jobs/headroom.js';
 import {childTraffic} from './jobs/child.js';
-import {AlertHook, variablesOf} from './alert-hooks.js';
-import {AlertLog} from './alert-log.js';
+import {Alerter, alertsOf} from './alerter.js';
 import {DutyScheduler} from './duties/scheduler.js';
 import {HangDetector} from './hang-detector.js';
 import {MemoryMonitor} from './memory-monitor.js';
@@ -40,8 +38,6 @@ const notResponding = 'is not responding';
 // eslint-disable-next-line unicorn/prefer-event-target
 export class Watcher extends EventEmitter<Events> implements Watch {
 	readonly options: WatcherOptions;
-	/** What was lost or could not be done, apart from the duties that are still owed. */
-	readonly failures = new Set<string>();
 	private readonly runSet: RunSet;
 	private readonly rescans: Rescans;
 	private readonly memory: MemoryMonitor;
@@ -50,10 +46,9 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 	private readonly verifier: Verifier;
 	private readonly duties: DutyScheduler;
 	private readonly unfinished: UnfinishedWork;
-	private readonly alertHooks: AlertHook[];
+	private readonly alerter: Alerter;
 	private readonly singlePass: SinglePass | undefined;
 	private readonly hangDetector: HangDetector;
-	private readonly alertLog = new AlertLog();
 	private readonly shouldYield = createYieldPolicy();
 	private snapshot: WatchSnapshot | undefined;
 	private timer: NodeJS.Timeout | undefined;
@@ -67,6 +62,13 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		// Each component of the app subscribes on its own.
 		this.setMaxListeners(0);
 		this.options = options;
+		this.alerter = new Alerter({
+			commands: options.onAlert ?? [],
+			stopped: this.stopped.signal,
+			rootOf: this.rootOf.bind(this),
+			onRaise: alert => this.emit('alert', alert),
+			onEvent: this.publishSoon.bind(this),
+		});
 		this.runSet = new RunSet(options, {
 			onFirstListing: this.publish.bind(this),
 			onRemove: this.afterRemoval.bind(this),
@@ -100,7 +102,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 				.filter(({alerts}) => alerts.some(({kind}) => kind === 'disk')).map(({root}) => root),
 			onChange: this.publishSoon.bind(this),
 			onRemoved: message => {
-				this.reportEvent({kind: 'job', key: message, message});
+				this.alerter.report({kind: 'job', key: message, message});
 			},
 		});
 		this.verifier = new Verifier(this.queue, options, this.afterVerifying.bind(this));
@@ -109,13 +111,12 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 			queue: this.queue,
 			adopt: async duty => this.unfinished.adopt(duty),
 			signal: this.stopped.signal,
-			alert: this.reportEvent.bind(this),
+			alert: this.alerter.report,
 			isPostponed: savePath => {
 				const watched = this.findSave(savePath);
 				return watched !== undefined && this.verifier.isPostponed(watched);
 			},
 		}, this.publishSoon.bind(this));
-		this.alertHooks = [...new Set(options.onAlert)].map(command => new AlertHook(command));
 		this.singlePass = options.once ? new SinglePass(this.queue, options) : undefined;
 		this.hangDetector = new HangDetector(() => {
 			this.hangCount++;
@@ -126,6 +127,11 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 	/** A process that waits for a hung filesystem cannot exit in the ordinary way. */
 	get isHung(): boolean {
 		return this.hangDetector.isHung;
+	}
+
+	/** What was lost or could not be done, apart from the duties that are still owed. */
+	get failures(): ReadonlySet<string> {
+		return this.alerter.failures;
 	}
 
 	readonly getSnapshot = (): WatchSnapshot | undefined => this.snapshot;
@@ -230,7 +236,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 
 	private async closeDuties(): Promise<void> {
 		await this.duties.close({isHung: this.isHung});
-		await Promise.all(this.alertHooks.map(async ({settled}) => settled));
+		await this.alerter.settle();
 	}
 
 	private findSave(savePath: string): WatchedSave | undefined {
@@ -257,8 +263,8 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		const now = Date.now();
 		const previous = this.snapshot;
 		const runs = this.advanceRuns(now);
-		const alerts = reuseEach(previous?.alerts, this.alertsOf(runs), ({key}) => key);
-		const raised = this.alertLog.takeNew(alerts, now);
+		const alerts = reuseEach(previous?.alerts, alertsOf(runs, this.runSet.isSweep), ({key}) => key);
+		const raised = this.alerter.log.takeNew(alerts, now);
 		clearTimeout(this.timer);
 		this.timer = undefined;
 		this.snapshot = {
@@ -275,7 +281,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		};
 		this.emit('change', this.snapshot);
 		for (const alert of raised) {
-			this.raise(alert);
+			this.alerter.raise(alert);
 		}
 
 		if (this.singlePass?.isOver(this.runSet.runs, this.duties.isIdle, now)) {
@@ -283,24 +289,10 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		}
 	}
 
-	private raise(alert: Alert): void {
-		const {kind, message, row} = alert;
+	private rootOf(alert: Alert): string {
 		const runs = this.snapshot?.runs ?? [];
 		const run = this.runSet.isSweep ? runs.find(({path}) => path === alert.run) : runs[0];
-		const root = run?.root ?? this.options.directory;
-		this.emit('alert', alert);
-		for (const hook of this.alertHooks) {
-			hook.call({
-				variables: {...variablesOf(row, root), EVENT: 'alert', ALERT: kind, MESSAGE: message},
-				onTrouble: trouble => {
-					// Otherwise a hook that always fails would set itself off for ever.
-					if (kind !== 'job') {
-						const failure = `the alert hook ${trouble}`;
-						this.reportEvent({kind: 'job', key: failure, message: failure});
-					}
-				},
-			});
-		}
+		return run?.root ?? this.options.directory;
 	}
 
 	private advanceRuns(now: number): RunSnapshot[] {
@@ -308,7 +300,7 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		this.queue.advance(this.holds(assessed, now));
 		const activities = this.verifier.advance(assessed, this.duties.awaitsVerdict);
 
-		const alerts = this.alertLog.current(this.memory.current, now);
+		const alerts = this.alerter.log.current(this.memory.current, now);
 		const problem = this.isHung ? notResponding : undefined;
 		if (this.isHung) {
 			const message = `the filesystem of ${this.options.directory} ${notResponding}`;
@@ -322,19 +314,6 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		const runs = this.runSet.runs.map(run => run.takeSnapshot({activities, alerts, problem, now}));
 		this.duties.advance(this.runSet.runs, this.runSet);
 		return runs;
-	}
-
-	/** Each alert once, although every run has the host's. In a sweep, a run's own begin with its name. */
-	private alertsOf(runs: RunSnapshot[]): Alert[] {
-		const byKey = new Map<string, Alert>();
-		for (const {name, alerts} of runs) {
-			for (const alert of alerts.filter(({key}) => !byKey.has(key))) {
-				const needsName = this.runSet.isSweep && alert.run !== undefined;
-				byKey.set(alert.key, needsName ? {...alert, message: `${name}: ${alert.message}`} : alert);
-			}
-		}
-
-		return [...byKey.values()];
 	}
 
 	private holds(runs: AssessedSave[][], now: number): Holds {
@@ -368,11 +347,11 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		const status = job?.state === 'done' ? save.verdict?.status : undefined;
 		if (status !== undefined && isDamaged(status)) {
 			// Damage to a save before the resume point raises no standing alert, but is reported once.
-			this.reportEvent({...alertAbout({save, status})!, run});
+			this.alerter.report({...alertAbout({save, status})!, run});
 		} else if (job?.state === 'failed') {
 			const message = `${save.name} could not be verified: ${job.error}`;
 			const row: Row = {save, status: 'unchecked'};
-			this.reportEvent({kind: 'job', key: `verify ${save.path}`, message, row, run}, {isFailure: true});
+			this.alerter.report({kind: 'job', key: `verify ${save.path}`, message, row, run}, {isFailure: true});
 		}
 
 		this.publish();
@@ -383,21 +362,6 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 		this.duties.afterRemoval(watched);
 		if (row) {
 			this.emit('removed', row.save);
-		}
-	}
-
-	private reportEvent(event: Alert, {isFailure = false} = {}): void {
-		const alert = {...event, message: withFlags(event.message)};
-		const now = Date.now();
-		if (isFailure) {
-			this.failures.add(alert.message);
-		}
-
-		if (this.stopped.signal.aborted) {
-			this.raise(alert);
-		} else {
-			this.alertLog.add(alert, now);
-			this.publishSoon();
 		}
 	}
 }

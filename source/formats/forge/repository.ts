@@ -8,7 +8,7 @@ export const latestName = 'manifest-latest.json';
 export const isManifestName = (name: string): boolean => /^manifest-[\w.-]+\.json$/.test(name);
 
 /** The paths of a repository's manifests, oldest first. `manifest-latest.json` repeats one, so it is left out. */
-export function listManifests(repository: string): string[] {
+function listManifests(repository: string): string[] {
 	const directory = path.join(repository, 'manifests');
 	const names = (isDirectory(directory) ? listDirectory(directory) : []).filter(name => isManifestName(name));
 	return names.toSorted(compareNaturally).map(name => path.join(directory, name));

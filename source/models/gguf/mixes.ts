@@ -29,7 +29,7 @@ const smallBlockTypes: Partial<Record<BlockType, BlockType>> = {Q4_K: 'Q5_0', Q5
 type MixContext = {mix: Mix | undefined; architecture: string; settings: ModelSettings};
 
 /** Vectors and routers are always float32. */
-export const isFullPrecision = ({shape, module}: GgufWeight): boolean =>
+const isFullPrecision = ({shape, module}: GgufWeight): boolean =>
 	shape.length === 1 || module.startsWith('ffn_gate_inp');
 
 /** Without a mix, each matrix keeps its dtype. */

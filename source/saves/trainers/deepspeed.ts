@@ -9,7 +9,7 @@ import {modelFile} from '../../formats/deepspeed/files.js';
 import {hyperparametersIn, scalarMetrics} from '../records.js';
 import {readSavedState} from '../saved-state.js';
 
-export const deepspeed: Trainer = {
+export const deepspeedTrainer: Trainer = {
 	name: 'deepspeed',
 	label: 'DeepSpeed',
 	saveName: /^global_step(?<step>\d+)$/,
@@ -38,7 +38,7 @@ function batchNotes({source, checkpoint: {step}, newSize}: SaveToResume): string
 }
 
 /** A script's `client_state` lies among DeepSpeed's own keys in each model file. */
-export function readDeepspeedRecord(save: string): TrainerRecord | undefined {
+function readDeepspeedRecord(save: string): TrainerRecord | undefined {
 	const file = isDirectory(save) ? listDirectory(save).find(name => modelFile.test(name)) : undefined;
 	const state = file === undefined ? undefined : readSavedState(join(save, file));
 	return state && {

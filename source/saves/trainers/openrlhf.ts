@@ -6,10 +6,10 @@ import {finiteMembers} from '../records.js';
 import {unlessDamaged} from '../../core/errors.js';
 import type {ResumeFacts, SaveToResume} from '../resume-facts.js';
 import type {Trainer} from '../trainer.js';
-import {deepspeed} from './deepspeed.js';
+import {deepspeedTrainer} from './deepspeed.js';
 
 export const openRlhf: Trainer = {
-	...deepspeed,
+	...deepspeedTrainer,
 	name: 'openrlhf',
 	label: 'OpenRLHF',
 	sharesNames: true,
@@ -19,7 +19,7 @@ export const openRlhf: Trainer = {
 		&& (headOf('metric.json').includes('"metric_') || /^_(?:actor|critic)$/.test(basename(dirname(path)))),
 	files: [[/^metric\.json$/, 'trainer-state']],
 	readRecord(save) {
-		const record = deepspeed.readRecord!(save);
+		const record = deepspeedTrainer.readRecord!(save);
 		const {name, value} = readMetric(save);
 		if (typeof name !== 'string' || isRepeated(save, value)) {
 			return record && {...record, metrics: {}};

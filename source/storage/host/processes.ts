@@ -13,7 +13,7 @@ export function hostId(): string {
 /** Machines that were cloned share a host name and the number of their pid namespace, but not a boot id. */
 export const hostBootId = (): string => `${hostId()}-${readSystemFile('/proc/sys/kernel/random/boot_id').trim()}`;
 
-export function isRunning(pid: number): boolean {
+function isRunning(pid: number): boolean {
 	try {
 		return process.kill(pid, 0);
 	} catch (error) {

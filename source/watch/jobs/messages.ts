@@ -17,9 +17,5 @@ export const childMessageSchema = v.variant('type', [
 	}),
 ]);
 
-export const parentMessageSchema = v.object({type: v.picklist(['pause', 'resume'])});
-
 export type ChildMessage = v.InferOutput<typeof childMessageSchema>;
-export type ParentMessage = v.InferOutput<typeof parentMessageSchema>;
-
-export {childVariable} from '../../storage/host/child-process.js';
+export type ParentMessage = {type: 'pause' | 'resume'};
