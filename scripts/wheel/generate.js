@@ -30,7 +30,7 @@ from collections.abc import Generator, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, cast, overload
 
-from . import _process
+from . import _process, _words
 from .results import *
 
 __all__ = ${JSON.stringify([...names])}`, functions);
@@ -65,14 +65,14 @@ function defineFunction(command) {
 		? []
 		: [signature(flags.filter(option => !launchOptions.has(option)), result), signature(flags, outcome)];
 	const call = `_process.${event ? 'stream' : 'call'}`;
-	const values = command.arguments.map(option => pythonName(option));
+	const values = command.arguments.map(option => `*${wordsOf(option, command.options[option])}`);
 	const alias = pythonName(command.exportName);
 	return [
 		...overloads.map(overload => `@overload\n${overload} ...`),
 		signature(flags, returned),
 		docstringOf(command),
 		'    _flags: builtins.list[str] = [',
-		...flags.map(option => `        *${wordsOf(option, command.options[option])},`),
+		...flags.map(option => `        *${flagsOf(option, command.options[option])},`),
 		'    ]',
 		`    _result = ${call}("${command.name}", [${values.join(', ')}], _flags)`,
 		`    return cast(${JSON.stringify(returned)}, _result)`,
@@ -97,12 +97,13 @@ function returnTypesOf({name, exportName}) {
 	};
 }
 
-function parameterOf(name, {type, isRequired, default: byDefault}) {
-	if (type.kind === 'switch') {
-		return `${pythonName(name)}: bool = ${byDefault ? 'True' : 'False'}`;
-	}
+function takesList(type) {
+	return type.list !== undefined && type.kind !== 'scores';
+}
 
+function parameterOf(name, {type, isRequired}) {
 	const annotations = {
+		switch: 'bool',
 		text: 'str',
 		path: 'str | PathLike[str]',
 		integer: 'int',
@@ -116,17 +117,20 @@ function parameterOf(name, {type, isRequired, default: byDefault}) {
 		throw new Error(`The option ${name} is of the kind ${type.kind}, which has no Python type yet.`);
 	}
 
-	const annotation = type.list && type.kind !== 'scores' ? `${one} | Sequence[${one}]` : one;
+	const annotation = takesList(type) ? `${one} | Sequence[${one}]` : one;
 	return `${pythonName(name)}: ${annotation}${isRequired ? '' : ' | None = None'}`;
 }
 
-/** A Python expression for the words that give an option on the command line. */
-function wordsOf(name, {type, default: byDefault}) {
-	if (type.kind === 'switch') {
-		return `_process.switch("${flagOf(name, byDefault)}", ${byDefault ? 'not ' : ''}${pythonName(name)})`;
-	}
+/** A Python expression that checks the type of an option's value, and gives its words. */
+function wordsOf(name, {type, isRequired}) {
+	const traits = `${takesList(type) ? ', is_list=True' : ''}${isRequired ? ', is_required=True' : ''}`;
+	return `_words.words("${pythonName(name)}", ${pythonName(name)}, "${type.kind}"${traits})`;
+}
 
-	return `_process.${type.list === 'commas' ? 'commas' : 'option'}("${flagOf(name)}", ${pythonName(name)})`;
+function flagsOf(name, option) {
+	const {kind, list} = option.type;
+	const form = kind === 'switch' ? 'switch' : (list === 'commas' ? 'commas' : 'option');
+	return `_words.${form}("${flagOf(name)}", ${wordsOf(name, option)})`;
 }
 
 function docstringOf({summary, options}) {

@@ -61,6 +61,8 @@ test('options are checked as on the command line', async t => {
 		[() => verify('a', {quick: true, slurm: true}), ['slurm', 'quick']],
 		[() => verify('a', {quik: true}), []],
 		[() => verify('a', {env: {CKPTOP_JOBS: 'many'}}), []],
+		[() => verify('a', {signal: new AbortController()}), []],
+		[() => verify('a', {onWarning: true}), []],
 		[() => verify('a', 'b'), []],
 		[() => verify(''), []],
 		[() => verify(), []],
@@ -84,6 +86,17 @@ test('an aborted export is cancelled, and leaves nothing', async t => {
 	await t.throwsAsync(exporting, {instanceOf: CkptopError, code: 'cancelled', name: 'AbortError'});
 	t.deepEqual(fs.readdirSync(cwd), ['w.safetensors']);
 	await t.throwsAsync(list(cwd, {signal: controller.signal}), {code: 'cancelled'});
+});
+
+test('an async callback that rejects ends the call', async t => {
+	const cause = new Error('The upload failed.');
+	const watching = watch(runWith(t, 100).root, {
+		memoryFloor: 0,
+		async onEvent() {
+			throw cause;
+		},
+	});
+	t.like(await t.throwsAsync(watching, {code: 'unexpected'}), {cause});
 });
 
 test('watch gives events until it is aborted', async t => {

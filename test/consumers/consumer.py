@@ -6,6 +6,7 @@ import sys
 import warnings
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import ckptop
 
@@ -16,6 +17,39 @@ def refused_export(source: str, config: str, destination: str) -> ckptop.Error:
     except ckptop.Error as error:
         return error
     raise AssertionError("The export replaced its destination.")
+
+
+def error_code(function: Any, arguments: list[object], keywords: dict[str, object]) -> str:
+    try:
+        function(*arguments, **keywords)
+    except ckptop.Error as error:
+        return error.code
+    return "none"
+
+
+def check_types(run: Path) -> None:
+    save = run / "micro_2"
+    wrong_calls: list[tuple[Any, list[object], dict[str, object]]] = [
+        (ckptop.prune, [run], {"keep_last": 1, "yes": "false"}),
+        (ckptop.prune, [run], {"keep_last": True}),
+        (ckptop.prune, [run], {"keep_last": [3, 1]}),
+        (ckptop.prune, [run], {"keep_last": 1, "only": []}),
+        (ckptop.verify, [[save, save]], {}),
+        (ckptop.verify, ["a\0"], {}),
+        (ckptop.export, [None, run.parent / "out"], {}),
+        (ckptop.export, [save, run.parent / "out"], {"verify": 0}),
+        (ckptop.average, [], {"checkpoints": {"a", "b"}, "output": run.parent / "out"}),
+        (ckptop.metric, [save, {"accuracy": None}], {}),
+        (ckptop.latest, [run], {"best": True, "metric": 5}),
+        (ckptop.watch, [run], {"once": "no"}),
+    ]
+    for function, arguments, keywords in wrong_calls:
+        assert error_code(function, arguments, keywords) == "usage", (arguments, keywords)
+
+    settings = run.parent / "settings.toml"
+    settings.write_text("[verify]\nstatistics = true\n")
+    assert "statistics" in ckptop.verify(save, settings=settings)
+    assert "statistics" not in ckptop.verify(save, settings=settings, statistics=False)
 
 
 def use(source: str, config: str, destination: str, run: Path) -> None:
@@ -37,6 +71,7 @@ def use(source: str, config: str, destination: str, run: Path) -> None:
     )
     assert soup["weights"] == [0.25, 0.75]
 
+    check_types(run)
     with closing(ckptop.watch(run)) as events:
         assert any(event["event"] == "checkpoint" for event in events)
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 import warnings
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -37,33 +36,7 @@ def program() -> tuple[str, str]:
     return str(node), str(Path(__file__).parent / "dist" / "cli.js")
 
 
-def words(value: object) -> list[str]:
-    if value is None:
-        return []
-    if isinstance(value, (str, bytes, os.PathLike)):
-        return [os.fsdecode(value)]
-    if isinstance(value, Mapping):
-        # float() also takes the scalars of NumPy and PyTorch.
-        return [f"{name}={float(score)}" for name, score in value.items()]
-    if isinstance(value, Iterable):
-        return [word for item in value for word in words(item)]
-    return [str(int(value) if isinstance(value, float) and value.is_integer() else value)]
-
-
-def switch(flag: str, is_set: bool) -> list[str]:
-    return [flag] if is_set else []
-
-
-def option(flag: str, value: object) -> list[str]:
-    """A list repeats the flag. The `=` keeps a value that begins with a dash from being a flag."""
-    return [f"{flag}={word}" for word in words(value)]
-
-
-def commas(flag: str, value: object) -> list[str]:
-    return [] if value is None else [f"{flag}={','.join(words(value))}"]
-
-
-def call(command: str, arguments: Sequence[object], flags: Sequence[str]) -> Any:
+def call(command: str, arguments: Sequence[str], flags: Sequence[str]) -> Any:
     with _started(command, arguments, flags, stderr=subprocess.PIPE) as process:
         stdout, stderr = process.communicate()
     for line in stderr.split("\n"):
@@ -80,7 +53,7 @@ def call(command: str, arguments: Sequence[object], flags: Sequence[str]) -> Any
 
 
 def stream(
-    command: str, arguments: Sequence[object], flags: Sequence[str]
+    command: str, arguments: Sequence[str], flags: Sequence[str]
 ) -> Generator[Any, None, None]:
     with _started(command, arguments, flags, stderr=None) as process:
         for line in process.stdout or []:
@@ -94,9 +67,9 @@ def stream(
 
 @contextmanager
 def _started(
-    command: str, arguments: Sequence[object], flags: Sequence[str], stderr: int | None
+    command: str, arguments: Sequence[str], flags: Sequence[str], stderr: int | None
 ) -> Generator[subprocess.Popen[str], None, None]:
-    argv = [*program(), "--from-python", command, "--json", *flags, "--", *words(arguments)]
+    argv = [*program(), "--from-python", command, "--json", *flags, "--", *arguments]
     with subprocess.Popen(
         argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr, encoding="utf-8"
     ) as process:

@@ -36,17 +36,73 @@ export function libraryFunction<Definition extends Command>(
 		}
 
 		const {signal, onProgress, onWarning, onNote, onEvent, cwd, env, ...options} = last as CallOptions<unknown>;
+		assertCallOptions(last);
 		const positional = Object.fromEntries(definition.arguments.map((name, index) => [name, words[index]]));
-		const given = {...positional, ...options};
+		const callbacks = new Callbacks();
 		try {
-			const caller = {signal, onProgress, onWarning, onNote, cwd, env, allCommands};
-			return asJson(await invoke(definition, given, {...caller, onEvent: event => onEvent?.(asJson(event))}));
+			const result = await invoke(definition, {...positional, ...options}, {
+				signal: AbortSignal.any([callbacks.failure, ...signal ? [signal] : []]),
+				onProgress: onProgress && callbacks.watch(onProgress),
+				onWarning: onWarning && callbacks.watch(onWarning),
+				onNote: onNote && callbacks.watch(onNote),
+				onEvent: callbacks.watch(event => onEvent?.(asJson(event))),
+				cwd,
+				env,
+				allCommands,
+			});
+			callbacks.failure.throwIfAborted();
+			return asJson(result);
 		} catch (error) {
-			throw asUserError(error, signal);
+			throw callbacks.failure.aborted ? asUserError(callbacks.failure.reason) : asUserError(error, signal);
+		} finally {
+			callbacks.close();
 		}
 	};
 
 	return Object.assign(call, {definition}) as LibraryFunction<Definition>;
+}
+
+const callOptionTypes: Record<Exclude<keyof CallOptions, 'signal'>, string> = {
+	onProgress: 'function', onWarning: 'function', onNote: 'function', onEvent: 'function', cwd: 'string', env: 'object',
+};
+
+function assertCallOptions(options: CallOptions<unknown>): void {
+	if (options.signal !== undefined && !(options.signal instanceof AbortSignal)) {
+		throw new UsageError('The option signal must be an AbortSignal, such as an AbortController\'s signal.');
+	}
+
+	for (const [name, type] of Object.entries(callOptionTypes)) {
+		if (!['undefined', type].includes(typeof options[name as keyof CallOptions])) {
+			throw new UsageError(`The option ${name} must be of the type ${type}.`);
+		}
+	}
+}
+
+/** An async callback that rejects ends the call, as one that throws does. Unhandled, it would end the process. */
+class Callbacks {
+	private readonly controller = new AbortController();
+	private isClosed = false;
+
+	get failure(): AbortSignal {
+		return this.controller.signal;
+	}
+
+	watch<Value>(callback: (value: Value) => unknown): (value: Value) => void {
+		return value => {
+			void Promise.resolve(callback(value)).catch((error: unknown) => {
+				// No call is left to report it, and it must not be lost.
+				if (this.isClosed) {
+					throw error;
+				}
+
+				this.controller.abort(error);
+			});
+		};
+	}
+
+	close(): void {
+		this.isClosed = true;
+	}
 }
 
 /** Exactly what a reader of `--json` gets: no undefined, and null for a number that is not finite. */
