@@ -25,6 +25,8 @@ const wrongRegion = {status: 301, code: 'PermanentRedirect', headers: {'x-amz-bu
 for (const [mistake, env, options, line] of [
 	['a wrong key', {AWS_ACCESS_KEY_ID: 'wrong'}, {}, /does not accept the access key/],
 	['no key', noKeys, {}, /No AWS credentials were found.*--no-sign-request/],
+	['a key without its secret', {AWS_SECRET_ACCESS_KEY: undefined}, {}, /but AWS_SECRET_ACCESS_KEY is not/],
+	['a web identity without its role', {...noKeys, AWS_WEB_IDENTITY_TOKEN_FILE: 'token'}, {}, /AWS_ROLE_ARN is not/],
 	['a private bucket with --no-sign-request', noKeys, {words: [url, '--no-sign-request']}, /denies access/],
 	['a wrong bucket', {}, {words: ['s3://absent/model']}, /has no bucket absent/],
 	['a region that the server does not name', {}, {faults: [{status: 301}]}, /not in us-east-1.*AWS_REGION/],
@@ -84,6 +86,15 @@ test.serial('a proxy that refuses is named, without its password', async t => {
 	t.false(stderr.includes('hunter2'));
 });
 
+test.serial('a proxy without a scheme speaks HTTP, for an https endpoint too', async t => {
+	const proxy = http.createServer().on('connect', (_, socket) => socket.end('HTTP/1.1 403 Forbidden\r\n\r\n'));
+	await once(proxy.listen(0, '127.0.0.1'), 'listening');
+	t.teardown(() => proxy.close());
+	const address = `127.0.0.1:${proxy.address().port}`;
+	const {stderr} = await inspect({HTTPS_PROXY: address, AWS_ENDPOINT_URL: `https://${address}`, AWS_MAX_ATTEMPTS: '1'});
+	t.regex(stderr, /the proxy answered 403/);
+});
+
 test.serial('the region that the server names wins over the one that is set', async t => {
 	t.like(await inspect({AWS_REGION: 'eu-west-1'}, {faults: [wrongRegion]}), {code: 0, stderr: ''});
 });
@@ -97,4 +108,45 @@ test.serial('keys in the environment come first, then AWS_PROFILE, then AWS_DEFA
 	t.like(await inspect({...files, AWS_PROFILE: 'wrong'}), accepted);
 	t.like(await inspect({...files, ...noKeys, AWS_PROFILE: 'right', AWS_DEFAULT_PROFILE: 'wrong'}), accepted);
 	t.like(await inspect({...files, ...noKeys, AWS_DEFAULT_PROFILE: 'right'}), accepted);
+});
+
+/** Answers every request with `body`, and keeps the headers of each. */
+async function startRecorder(t, body) {
+	const requests = [];
+	const server = http.createServer((request, response) => {
+		requests.push(request.headers);
+		response.end(body);
+	});
+	await once(server.listen(0, '127.0.0.1'), 'listening');
+	t.teardown(() => server.close());
+	return {requests, address: `http://127.0.0.1:${server.address().port}`};
+}
+
+const configOf = (t, lines) => path.join(makeTree(t, {config: ['[default]', ...lines].join('\n')}), 'config');
+
+test.serial('a profile\'s process comes before the keys in its config file', async t => {
+	const {accessKeyId, secretAccessKey} = credentials;
+	const answer = JSON.stringify({Version: 1, AccessKeyId: accessKeyId, SecretAccessKey: secretAccessKey});
+	const lines = [`credential_process = echo '${answer}'`, 'aws_access_key_id = no', 'aws_secret_access_key = no'];
+	t.like(await inspect({...noKeys, AWS_CONFIG_FILE: configOf(t, lines)}), {code: 0, stderr: ''});
+});
+
+for (const [source, line, message] of [
+	['process', 'credential_process = echo locked >&2 && false hunter2', /credential_process failed: locked/],
+	['key', 'aws_access_key_id = half', /profile default gave no credentials/],
+]) {
+	test.serial(`a profile whose ${source} fails is an error, and the container's role is not taken`, async t => {
+		const container = await startRecorder(t, '{}');
+		const env = {AWS_CONFIG_FILE: configOf(t, [line]), AWS_CONTAINER_CREDENTIALS_FULL_URI: container.address};
+		const {stderr} = await inspect({...noKeys, ...env});
+		t.regex(stderr, message);
+		t.false(stderr.includes('hunter2'));
+		t.deepEqual(container.requests, []);
+	});
+}
+
+test.serial('AWS_SECURITY_TOKEN is sent', async t => {
+	const {address, requests} = await startRecorder(t, '<ListBucketResult></ListBucketResult>');
+	await inspect({AWS_ENDPOINT_URL: address, AWS_SECURITY_TOKEN: 'token'});
+	t.is(requests[0]['x-amz-security-token'], 'token');
 });

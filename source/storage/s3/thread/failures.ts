@@ -67,7 +67,11 @@ export function responseError(rejection: ErrorResponse, request: Request, {host,
 		new FileError(kind, `${opening}: ${reason}`, {path, status, s3_code: code});
 
 	if (code === 'NoSuchBucket') {
-		const reason = `${host} has no bucket ${bucketOf(path)}. Check its name, and AWS_ENDPOINT_URL.`;
+		// A copy goes into an upload that the server has just begun, so the bucket that it lacks is the source's.
+		const source = request.headers?.['x-amz-copy-source']?.split('/')[1];
+		const reason = source === undefined
+			? `${host} has no bucket ${bucketOf(path)}. Check its name, and AWS_ENDPOINT_URL.`
+			: `the server that has ${bucketOf(path)} has no bucket ${source} to copy from. Copy through a disk.`;
 		return failure('no-such-bucket', reason);
 	}
 
