@@ -3,7 +3,7 @@ import type {Pinned} from '../runs/retention/pin/pin.js';
 import type {Unpinned} from '../runs/retention/pin/unpin.js';
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
-import {allowOption, readOptions, runOptions} from './shared/options.js';
+import {allowOption, guardOptions, readOptions, runOptions} from './shared/options.js';
 
 export const pinCommand = defineCommand({
 	name: 'pin',
@@ -30,6 +30,8 @@ export const pinCommand = defineCommand({
 		yes: {type: types.switch, help: `with ${mention('undo')}: delete it even if it is the only copy`},
 		keptDir: runOptions.keptDir,
 		...readOptions,
+		memoryFloor: guardOptions.memoryFloor,
+		allowLarge: guardOptions.allowLarge,
 	},
 	examples: [
 		'ckptop pin run/checkpoint-2000',

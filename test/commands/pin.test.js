@@ -26,6 +26,24 @@ test('a pin is a copy beside the run that outlives the rotation', async t => {
 	t.false(fs.existsSync(copy));
 });
 
+(fs.existsSync('/dev/shm') ? test : test.skip)('a copy on a tmpfs must leave the memory floor free', async t => {
+	const run = runWith(t, 100);
+	const [save, copy] = places(run);
+	const inMemory = fs.mkdtempSync('/dev/shm/ckptop-test-');
+	t.teardown(() => fs.rmSync(inMemory, {recursive: true}));
+	const floor = ['--memory-floor', '1PB'];
+	const outcomeOf = async (...words) => {
+		const {stdout} = await ckptop(run, ...words, ...floor, '--json');
+		return JSON.parse(stdout);
+	};
+
+	const refused = {code: 'not-enough-memory'};
+	t.like(await outcomeOf('pin', save, '--kept-dir', inMemory), refused);
+	await ckptopJson(run, 'pin', save);
+	t.like(await outcomeOf('restore', copy, path.join(inMemory, 'run')), refused);
+	t.like(await outcomeOf('pin', save, '--kept-dir', inMemory, '--allow-large'), {method: 'copy'});
+});
+
 test('only --link makes hard links', async t => {
 	const run = runWith(t, 100);
 	const [save, copy] = places(run);

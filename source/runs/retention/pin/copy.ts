@@ -7,10 +7,10 @@ import type {Control} from '../../../engine/control.js';
 import {copiedOutput, writingPlan} from '../../../engine/plan.js';
 import {writeOutputs} from '../../../engine/run.js';
 import {copyIntoBucket} from '../../../output/bucket.js';
+import {type Guards, requireMemory} from '../../../output/headroom.js';
 import {copyPermissions} from '../../../output/permissions.js';
 import {isStray, makeDirectory, realPath, refresh, requireUnchanged, syncAll} from '../../../storage/files.js';
 import {diskHeadroom} from '../../../storage/host/disk.js';
-import {memoryHeadroom} from '../../../storage/host/memory.js';
 import {hardLink, reflink, setModifiedAt} from '../../../storage/local/disk.js';
 import {basename, dirname, isWithin, join, relative} from '../../../storage/location.js';
 import {type Placement, type Transaction, outputDirectory} from '../../../storage/transaction.js';
@@ -64,13 +64,16 @@ export async function digestOriginals(copies: Copy[], control: Control): Promise
 	return new Map(files.map(({newName}, index) => [newName, digests[index]!]));
 }
 
+/** They apply to a copy on a tmpfs, which takes memory for as long as it is there. */
+export type MemoryGuards = Partial<Pick<Guards, 'memoryFloor' | 'allowLarge'>>;
+
 export type StagedCopy = {method: CopyMethod; digests: CopyDigests; placements: Placement[]};
 
 /** Copies into a staging directory in the cheapest way that is safe from the trainer, or else with `link`. */
 export async function stageCopy(
 	staging: Transaction,
 	copies: Copy[],
-	{destination, link = false}: {destination: string; link?: boolean},
+	{destination, link = false, guards}: {destination: string; link?: boolean; guards: MemoryGuards},
 	control: Control,
 ): Promise<StagedCopy> {
 	const directory = join(staging.path, outputDirectory);
@@ -89,7 +92,7 @@ export async function stageCopy(
 
 	const separate = files.filter(file => !isLinked(file));
 	const toCopy = separate.filter(file => !reflink(file.path, stagedPath(file)));
-	const written = await copyBytes(directory, toCopy, control);
+	const written = await copyBytes(directory, toCopy, guards, control);
 	const digests = await readBack(directory, files, written, control);
 	for (const file of separate) {
 		setModifiedAt(stagedPath(file), file.stats.modifiedAt);
@@ -107,14 +110,22 @@ export async function stageCopy(
 	return {method: link ? 'link' : method, digests, placements};
 }
 
-async function copyBytes(directory: string, files: Copy[], control: Control): Promise<CopyDigests> {
-	const [needed, disk] = [bytesToCopy(files), diskHeadroom(directory)];
-	const free = Math.min(disk.free, disk.isMemory ? memoryHeadroom().available : Infinity);
+async function copyBytes(
+	directory: string,
+	files: Copy[],
+	{memoryFloor = 0, allowLarge = false}: MemoryGuards,
+	control: Control,
+): Promise<CopyDigests> {
+	const [needed, {free, total, isMemory}] = [bytesToCopy(files), diskHeadroom(directory)];
 	// Some network filesystems report no size at all.
-	if (needed > free && disk.total > 0) {
+	if (needed > free && total > 0) {
 		const amounts = `it needs ${formatSize(needed)}, and ${formatSize(free)} is free`;
 		const message = `Not enough disk for the copy: ${amounts}. A pin with ${mention('link')} takes no space.`;
 		throw new UserError('not-enough-disk', message, {path: directory, needed, free});
+	}
+
+	if (isMemory && needed > 0) {
+		requireMemory(needed, {memoryFloor, allowLarge, jobs: control.jobs, offRoot: false});
 	}
 
 	const outputs = files.map(file => copiedOutput(file.newName, storedFileOf(file)));

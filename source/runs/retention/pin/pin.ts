@@ -30,13 +30,13 @@ import {type PinPlaces, isPinOf, recordsOfRun} from '../pins.js';
 import {twinKeptDirectory, twinRunOf} from '../twin.js';
 import {findPinDamage, haveSameBytes} from './checksums.js';
 import {
-	type Copy, type CopyDigests, type CopyMethod,
+	type Copy, type CopyDigests, type CopyMethod, type MemoryGuards,
 	bytesToCopy, digestOriginals, filesAmong, listCopies, stageCopy, topEntriesOf, uploadCopy,
 } from './copy.js';
 import {mayHoldUnrecordedPins, placesOf, wholeSaveOf} from './places.js';
 import {addScores, findPinOf, finiteScores, removePinRecord, withScores, writePinRecord} from './record.js';
 
-export type PinOptions = {link?: boolean; keptDir?: string; allow?: readonly string[]; bestBy?: string};
+export type PinOptions = MemoryGuards & {link?: boolean; keptDir?: string; allow?: readonly string[]; bestBy?: string};
 
 export type Pinned = {
 	src: string;
@@ -126,7 +126,7 @@ async function makePin(save: Save, places: PinPlaces, options: PinOptions, contr
 	}
 
 	const link = options.link === true && !isOverwrittenInPlace;
-	const method = isStaged ? await pinOnDisk(job, {link}, control) : await pinInBucket(job, control);
+	const method = isStaged ? await pinOnDisk(job, {link, guards: options}, control) : await pinInBucket(job, control);
 	// A score that was recorded during the copy found no pin to go into.
 	const made = await findPinOf(stamped(job), kept);
 	await (made && addScores(made, await scoresOf(save)));
@@ -297,12 +297,16 @@ async function assertUnchanged(save: Save): Promise<void> {
 	}
 }
 
-async function pinOnDisk(job: PinJob, {link}: {link: boolean}, control: Control): Promise<CopyMethod> {
+async function pinOnDisk(
+	job: PinJob,
+	options: {link: boolean; guards: MemoryGuards},
+	control: Control,
+): Promise<CopyMethod> {
 	const {save, kept} = job;
 	const staging = createStaging(kept, join(kept, lastingName(save)));
 	try {
-		const destination = join(kept, job.folder);
-		const {method, digests, placements} = await stageCopy(staging, job.copies, {destination, link}, control);
+		const request = {...options, destination: join(kept, job.folder)};
+		const {method, digests, placements} = await stageCopy(staging, job.copies, request, control);
 		await assertUnchanged(save);
 		const names = await writePinRecord(staging.path, recordOf(job, digests, join(staging.path, outputDirectory)));
 		assertStillFree(job);

@@ -30,7 +30,8 @@ import {companionsOf, pinOriginOf, pathOfPin, runsOf, sharedFilesOf} from '../pi
 import {twinRunOf} from '../twin.js';
 import {findPinDamage} from './checksums.js';
 import {
-	type Copy, type CopyDigests, bytesToCopy, digestOriginals, listCopies, stageCopy, topEntriesOf, uploadCopy,
+	type Copy, type CopyDigests, type MemoryGuards,
+	bytesToCopy, digestOriginals, listCopies, stageCopy, topEntriesOf, uploadCopy,
 } from './copy.js';
 import {findTwinPin} from './record.js';
 
@@ -54,7 +55,7 @@ export async function restoreFromPin(
 	source: string,
 	destination: string,
 	control: Control,
-	fromRun?: string,
+	{fromRun, ...guards}: MemoryGuards & {fromRun?: string} = {},
 ): Promise<Restored> {
 	if (!exists(source)) {
 		throw new UserError('not-found', `${source} does not exist.`, {path: source});
@@ -69,7 +70,7 @@ export async function restoreFromPin(
 
 	const pin = named && await choosePin(named, run, fromRun);
 	const path = pin ? pathOfPin(pin) : realPath(source);
-	return whileReading([path], async () => restorePin({path, pin}, run, control));
+	return whileReading([path], async () => restorePin({path, pin}, run, guards, control));
 }
 
 /** Where runs share a kept directory, a save's bare name there is that of whichever run pinned it first. */
@@ -106,7 +107,12 @@ async function choosePin(named: RecordedPin, run: string, fromRun: string | unde
 
 type Source = {path: string; pin: RecordedPin | undefined};
 
-async function restorePin({path: source, pin}: Source, run: string, control: Control): Promise<Restored> {
+async function restorePin(
+	{path: source, pin}: Source,
+	run: string,
+	guards: MemoryGuards,
+	control: Control,
+): Promise<Restored> {
 	const name = pin?.record.save ?? basename(source);
 	const save = join(run, name);
 	const {copies, warnings} = pin ? listRecorded(pin, run) : listUnrecorded(source);
@@ -132,7 +138,7 @@ async function restorePin({path: source, pin}: Source, run: string, control: Con
 	} else {
 		const staging = createStaging(home, save);
 		try {
-			const {digests, placements} = await stageCopy(staging, copies, {destination: run}, control);
+			const {digests, placements} = await stageCopy(staging, copies, {destination: run, guards}, control);
 			await assertSound(digests);
 			assertAbsent(run, copies);
 			await staging.commit(placements);
@@ -146,7 +152,7 @@ async function restorePin({path: source, pin}: Source, run: string, control: Con
 		await restoreScores(pin.record, save).catch((error: unknown) => {
 			warnings.push(`The pin's scores could not be recorded for ${save}. ${messageOf(error)}`);
 		});
-		warnings.push(...await restoreTwin(pin, run, control));
+		warnings.push(...await restoreTwin(pin, run, guards, control));
 	}
 
 	return {
@@ -175,7 +181,12 @@ async function restoreScores(record: PinRecord, path: string): Promise<void> {
 }
 
 /** Returns what to tell users. */
-async function restoreTwin({kept, record}: RecordedPin, run: string, control: Control): Promise<string[]> {
+async function restoreTwin(
+	{kept, record}: RecordedPin,
+	run: string,
+	guards: MemoryGuards,
+	control: Control,
+): Promise<string[]> {
 	const source = await findTwinPin(runsOf(record, kept).toReversed(), kept, record.save);
 	if (source === undefined) {
 		return [];
@@ -191,7 +202,7 @@ async function restoreTwin({kept, record}: RecordedPin, run: string, control: Co
 	}
 
 	const {warnings} = await whileReading([source], async () =>
-		restorePin({path: source, pin: findPinAt(source)}, realPath(twinRun), control));
+		restorePin({path: source, pin: findPinAt(source)}, realPath(twinRun), guards, control));
 	return warnings;
 }
 
