@@ -129,7 +129,8 @@ export const listCommand = defineCommand({
 		const run = await openRun(await requireRoot(options.dir), options);
 		const {root, rows, metric, recordedMetrics, orderNote, log} = run;
 		if (rows.length === 0) {
-			context.note(noSavesError(root, await runsBelow(options.dir, context)).message);
+			const below = await runsBelow(options.dir, context);
+			context.note(noSavesError(below.paths.length > 0 ? options.dir : root, below).message);
 		}
 
 		const around = await readPinsAround(run.ledger.root);

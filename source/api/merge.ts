@@ -1,7 +1,8 @@
 import {mention} from '../core/mentions.js';
 import {type MethodName, mergeMethodNames, mergeMethods} from '../models/conversions/merge/methods.js';
 import {modelsOf, recipeFromOptions} from '../models/conversions/merge/recipe.js';
-import {openCheckpoint} from '../saves/open.js';
+import {isRunDirectory} from '../saves/boundaries.js';
+import {locateCheckpoint, openCheckpoint} from '../saves/open.js';
 import {refresh} from '../storage/files.js';
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
@@ -92,8 +93,18 @@ export const mergeCommand = defineCommand({
 			sources,
 			destination,
 			async prepare(control) {
-				return prepareMerge(open(sources), request, control);
+				const conversion = await prepareMerge(open(sources), request, control);
+				return {...conversion, lines: [...takenFromRuns(sources), ...conversion.lines ?? []]};
 			},
 		}, guarded, context);
 	},
 });
+
+/** A run's directory stands for the model at its top, or for the save that its tracker names. */
+function takenFromRuns(sources: string[]): string[] {
+	const taken = sources.filter(source => isRunDirectory(source)).map(run => {
+		const {path = run} = locateCheckpoint(run) ?? {};
+		return path === run ? `the model at the top of ${run}` : path;
+	});
+	return taken.length > 0 ? [`Took ${taken.join(' and ')}.`] : [];
+}

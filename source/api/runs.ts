@@ -8,7 +8,7 @@ import {mainRows} from '../runs/rows.js';
 import {stepOf} from '../runs/save.js';
 import {isUnfinished} from '../runs/status.js';
 import {standingOf} from '../runs/summary.js';
-import {findRuns} from '../runs/sweep.js';
+import {findAllRuns} from '../runs/sweep.js';
 import {readMetrics} from '../saves/metrics.js';
 import {basename, relative} from '../storage/location.js';
 import {type Resolved, defineCommand} from './define/command.js';
@@ -52,7 +52,7 @@ export const runsCommand = defineCommand({
 	],
 	async run(options, context): Promise<RunResult[]> {
 		const {dir} = options;
-		const {paths, gap} = await findRuns(dir);
+		const {paths, gap} = await findAllRuns(dir);
 		if (paths.length === 0) {
 			// This throws if the directory cannot be read, or is one checkpoint.
 			await requireRoot(dir);

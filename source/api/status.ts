@@ -7,9 +7,10 @@ import type {RunProgress} from '../runs/progress.js';
 import {requireRoot} from '../runs/root.js';
 import {isFinalModel} from '../runs/save.js';
 import {type Summary, summarise} from '../runs/summary.js';
+import type {FoundRuns} from '../runs/sweep.js';
 import {keptWorkFrom} from '../runs/unfinished.js';
 import {formatAge, formatSpeed, glyphs, nameWithPlace} from '../runs/wording.js';
-import {defineCommand} from './define/command.js';
+import {type Context, defineCommand} from './define/command.js';
 import {type SaveResult, saveResult} from './list.js';
 import {runDirectory, runOptions} from './shared/options.js';
 
@@ -86,6 +87,7 @@ export const statusCommand = defineCommand({
 		const summary = await summarise(root, {stallAfter, logs, keptDir});
 		context.warn(summary.log.problem);
 		const {newest, resume, alerts} = summary;
+		const below = newest?.save.metadata?.format === undefined ? await searchBelow(dir, context) : undefined;
 		const [kept, left] = await Promise.all([keptWorkFrom(root), jobsLeftRunning(root)]);
 		const jobs = left.map(job => leftJobResult(job));
 		return {
@@ -105,10 +107,23 @@ export const statusCommand = defineCommand({
 			order_note: summary.orderNote ?? null,
 			kept_work: kept.map(work => keptWorkResult(work)),
 			jobs,
-			summary: [line(summary), ...jobParts(jobs), ...keptWorkParts(kept)].join(' · '),
+			summary: [sweepLine(below) ?? line(summary), ...jobParts(jobs), ...keptWorkParts(kept)].join(' · '),
 		};
 	},
 });
+
+async function searchBelow(directory: string, context: Context): Promise<FoundRuns> {
+	const {runsBelow} = await import('./shared/saves.js');
+	return runsBelow(directory, context);
+}
+
+function sweepLine({paths, gap}: FoundRuns = {paths: []}): string | undefined {
+	if (paths.length > 0) {
+		return `a sweep of ${plural(paths.length, 'run')}${gap === undefined ? '' : ' or more'}: see ckptop runs`;
+	}
+
+	return gap === undefined ? undefined : 'no checkpoints in the part that was searched';
+}
 
 function leftJobResult({kind, subject, state, phase, throughput}: StoredJob['job']): LeftJobResult {
 	return {kind, subject, state, phase, fraction: throughput?.fraction, seconds_left: throughput?.secondsLeft};

@@ -3,7 +3,9 @@ import {UserError} from '../core/errors.js';
 import {mention} from '../core/mentions.js';
 import {listSome} from '../core/text.js';
 import type {Control} from '../engine/control.js';
+import {sep} from '../storage/location.js';
 import type {ChoiceOptions} from './choose.js';
+import {contentsKeyOf} from './ledger/identity.js';
 import {namedLogsOf} from './logs/request.js';
 import {type Metric, commonMetricName, rankByMetric, requireKnownScores, requireMetric} from './ranking.js';
 import type {OpenRun, RunOptions} from './open-run.js';
@@ -32,7 +34,11 @@ export async function bestOfSweep(
 	const rows = [...runOf.keys()];
 	requireKnownScores(rows);
 	const metric = requireMetric({root: directory, rows, metric: sharedMetric(runs)});
-	const unranked = runs.filter(run => !run.rows.some(({metrics}) => metrics?.[metric.name] !== undefined));
+	// A folder of saves inside a run may be its own by-product, such as an EMA, or a backup.
+	const isInner = (path: string): boolean => paths.some(other => path.startsWith(`${other}${sep}`));
+	const inner = new Set(runs.filter((_, index) => isInner(paths[index]!)));
+	const unranked = runs.filter(run =>
+		!inner.has(run) && !run.rows.some(({metrics}) => metrics?.[metric.name] !== undefined));
 	if (unranked.length > 0) {
 		const roots = listSome(unranked.map(({root}) => root), 3);
 		onWarning(`No checkpoint of ${roots} has ${metric.name}, so none was ranked.`);
@@ -41,7 +47,9 @@ export async function bestOfSweep(
 	const chosen = new Map<OpenRun, Row>();
 	for (const row of rankByMetric(rows, metric)) {
 		const run = runOf.get(row)!;
-		if (chosen.size < count && !chosen.has(run)) {
+		const isBackup = [...chosen].some(([other, taken]) =>
+			(inner.has(run) || inner.has(other)) && contentsOf(taken) === contentsOf(row));
+		if (chosen.size < count && !chosen.has(run) && !isBackup) {
 			if (await run.proveGood(row, control, {purpose: 'model'})) {
 				chosen.set(run, row);
 			} else {
@@ -54,6 +62,8 @@ export async function bestOfSweep(
 }
 
 /* eslint-enable no-await-in-loop */
+
+const contentsOf = ({save}: Row): string => contentsKeyOf(save.metadata?.identity ?? '');
 
 /** The metric that most runs go by. They must agree on its direction. */
 function sharedMetric(runs: OpenRun[]): Metric | undefined {

@@ -1,90 +1,93 @@
 // Finds the runs below a directory: a sweep, or Lightning's version_N.
 import pMap from 'p-map';
 import {compareNaturally, listSome} from '../core/text.js';
-import {holdsNumberedSaves, holdsOneModel, holdsSaves} from '../saves/boundaries.js';
-import {parseSaveName, runFolderNames} from '../saves/names.js';
-import {basename, dirname, join} from '../storage/location.js';
-import {listsForgeRepository} from './entries.js';
+import {holdsNumberedSaves} from '../saves/boundaries.js';
+import {parseSaveName} from '../saves/names.js';
+import {realPathAsync} from '../storage/async-files.js';
+import {basename, dirname, isWithin} from '../storage/location.js';
 import {entriesUnlessGone} from './root.js';
+import {type Folder, type FoundRun, type Walk, walk} from './sweep-walk.js';
 
-// Hydra's multirun/DATE/TIME/N/lightning_logs/version_0 is six levels down.
-const deepest = 10;
-/** The search gives up after this many directories, in case it was started in a home directory or a dataset. */
+/** A search gives up after this many directories, in case it was started in a home directory or a dataset. */
 const mostDirectories = 20_000;
-const listingsAtOnce = 4;
-const holdsNoRuns = /^\.|^(?:node_modules|site-packages|__pycache__|wandb)$|-(?:kept|exports|held)$/;
+/** The watcher searches every few seconds, and only names what it finds aside. */
+const mostInGlance = 500;
 
 export type FoundRuns = {
-	/** Sorted. It is `[directory]` if that is a run itself. */
+	/** Sorted. */
 	paths: string[];
-	/** A message for users, if the search could not look everywhere. */
+	/** A message for users, if the search could not look everywhere or has left runs out. */
 	gap?: string;
 };
 
-/** `known` holds runs that were found before, which are not listed again. */
-export async function findRuns(directory: string, known: ReadonlySet<string> = new Set()): Promise<FoundRuns> {
-	const paths: string[] = [];
-	const unlisted: string[] = [];
-	let level = [directory];
-	let budget = mostDirectories;
-	for (let depth = 0; depth <= deepest && level.length > 0 && budget >= 0; depth++) {
-		const visited = level.slice(0, budget);
-		budget -= level.length;
-		// eslint-disable-next-line no-await-in-loop -- Each level comes from the one above.
-		const below = await pMap(visited, async path => {
-			const folders = known.has(path)
-				? undefined
-				: await foldersUnlessRun(path).catch(() => {
-					// Whoever opens the directory itself says more exactly why it cannot be read.
-					unlisted.push(...path === directory ? [] : [path]);
-					return [];
-				});
-			if (!folders) {
-				paths.push(path);
-			}
-
-			return folders ?? [];
-		}, {concurrency: listingsAtOnce});
-		level = below.flat();
-	}
-
-	const runs = await areSavesOfOneRun(paths, directory) ? [directory] : paths.toSorted(compareNaturally);
-	if (budget < 0 || level.length > 0) {
-		const advice = 'Give one that is closer to the runs.';
-		return {paths: runs, gap: `${directory} has too many directories, or too deep, to search them all. ${advice}`};
-	}
-
-	const gap = `${listSome(unlisted.toSorted(), 2)} could not be searched for runs.`;
-	return {paths: runs, gap: unlisted.length > 0 ? gap : undefined};
+/** Every run, also those inside a run or behind a link. `directory` is among them if it is a run. */
+export async function findAllRuns(directory: string): Promise<FoundRuns> {
+	const main = await walk([{path: directory}], {budget: mostDirectories});
+	const aside = await walkAside(main, directory, mostDirectories);
+	const paths = [...await mainRunsOf(main, directory), ...pathsOf(aside.runs)];
+	return {paths: paths.toSorted(compareNaturally), gap: gapOf([main, aside], directory)};
 }
 
-/** Folders such as `gpt_step_100` that each hold a `ckpt.pt` look like runs, but are the saves of one. */
-async function areSavesOfOneRun(paths: string[], directory: string): Promise<boolean> {
+/**
+The runs to watch or prune, or `[directory]` if that is a run itself. What lies inside a run may be a backup, and what
+lies behind a link may be someone else's, so such runs are only named in the gap.
+
+`known` holds runs that were found before, which are not listed again.
+*/
+export async function findRuns(directory: string, known?: ReadonlySet<string>): Promise<FoundRuns> {
+	const main = await walk([{path: directory}], {budget: mostDirectories, known});
+	const paths = await mainRunsOf(main, directory);
+	// Whoever names a run means that run. But a lone save may be the base model of a sweep.
+	const isNamedRun = paths[0] === directory && main.runs[0]!.saves.length !== 1;
+	const {runs} = isNamedRun ? {runs: []} : await walkAside(main, directory, mostInGlance);
+	const leftOut = `Runs inside a run or behind a link are left out: ${listSome(pathsOf(runs), 2)}.`;
+	const gaps = [gapOf([main], directory) ?? [], runs.length > 0 ? leftOut : []].flat();
+	return {paths, gap: gaps.length > 0 ? gaps.join(' ') : undefined};
+}
+
+const pathsOf = (runs: FoundRun[]): string[] => runs.map(({path}) => path).toSorted(compareNaturally);
+
+async function mainRunsOf({runs}: Walk, directory: string): Promise<string[]> {
+	const paths = pathsOf(runs);
+	// Folders such as `gpt_step_100` that each hold a `ckpt.pt` look like runs, but are the saves of one.
 	const names = paths.map(path => dirname(path) === directory ? parseSaveName(basename(path)) : undefined);
 	const isSeries = names.length > 0 && names.every(name => name?.kind === 'step' && name.series === names[0]?.series);
-	return isSeries && !holdsNumberedSaves(paths[0]!, await entriesUnlessGone(paths[0]!));
+	return isSeries && !holdsNumberedSaves(paths[0]!, await entriesUnlessGone(paths[0]!)) ? [directory] : paths;
 }
 
-/** The folders to search next, or undefined if `directory` is a run. */
-async function foldersUnlessRun(directory: string): Promise<string[] | undefined> {
-	const children = await entriesUnlessGone(directory);
-	const inner = children.filter(({name, kind}) => kind !== 'file' && runFolderNames().includes(name));
-	const areRuns = await Promise.all(inner.map(async ({name}) => isRun(join(directory, name))));
-	if (listsForgeRepository(children) || holdsSaves(directory, children) || areRuns.includes(true)) {
-		return undefined;
+const resolved = async (path: string): Promise<string> => realPathAsync(path).catch(() => path);
+
+/** Searches what the main walk passed by. It has a budget of its own, since a link may lead to a dataset. */
+async function walkAside(main: Walk, directory: string, budget: number): Promise<Walk> {
+	const top = await resolved(directory);
+	const followed = new Set<string>();
+	const mayEnter = async ({path, isLink}: Folder): Promise<boolean> => {
+		if (!isLink) {
+			return true;
+		}
+
+		// A link that leads upwards goes round in a circle, or out of the sweep.
+		const [target, place] = await Promise.all([resolved(path), resolved(dirname(path))]);
+		const isNew = !followed.has(target) && !isWithin(top, target) && !isWithin(place, target);
+		followed.add(target);
+		return isNew;
+	};
+
+	const aside = await walk(main.passedBy, {budget, mayEnter});
+	// A link may lead to runs that have been found by their own names.
+	const all = aside.runs.length > 0 ? [...main.runs, ...aside.runs] : [];
+	const realPaths = await pMap(all, async ({path}) => resolved(path), {concurrency: 4});
+	const isFirst = (index: number): boolean => realPaths.indexOf(realPaths[index]!) === index;
+	return {...aside, runs: all.filter((_, index) => index >= main.runs.length && isFirst(index))};
+}
+
+function gapOf(walks: Walk[], directory: string): string | undefined {
+	if (walks.some(({isCutShort}) => isCutShort)) {
+		const advice = 'Give one that is closer to the runs.';
+		return `${directory} has too many directories, or too deep, to search them all. ${advice}`;
 	}
 
-	// A link is followed only if it is a run itself, since it may lead anywhere.
-	const searched = holdsOneModel(directory, children) ? [] : children;
-	const folders = searched.filter(({name, kind}) => kind !== 'file' && !holdsNoRuns.test(name));
-	const paths = await Promise.all(folders.map(async ({name, kind}) => {
-		const path = join(directory, name);
-		return kind === 'directory' || await isRun(path) ? [path] : [];
-	}));
-	return paths.flat();
-}
-
-async function isRun(directory: string): Promise<boolean> {
-	const children = await entriesUnlessGone(directory);
-	return listsForgeRepository(children) || holdsSaves(directory, children);
+	// Whoever opens the directory itself says more exactly why it cannot be read.
+	const unlisted = walks.flatMap(({unlisted}) => unlisted).filter(path => path !== directory);
+	return unlisted.length > 0 ? `${listSome(unlisted.toSorted(), 2)} could not be searched for runs.` : undefined;
 }

@@ -75,7 +75,7 @@ export function holdsOneModel(directory: string, entries: DirectoryEntry[]): boo
 	return hasSaveFiles(directory, entries.map(({name}) => name)) && !holdsNumberedSaves(directory, entries);
 }
 
-function isPartName(name: string): boolean {
+export function isPartName(name: string): boolean {
 	const rules = trainers.flatMap(({folders = [], opaqueFolders = []}) => [...folders, ...opaqueFolders]);
 	return roleBy(rules, name) !== undefined || isSavePart(name) || /^(?:global_step\d+|rank_\d+|zero)$/.test(name);
 }
@@ -99,7 +99,8 @@ export async function findSaveAround(directory: string): Promise<string | undefi
 	return candidates[areSaves.lastIndexOf(true)];
 }
 
-async function isSave(directory: string, {mayBeClosed}: {mayBeClosed: boolean}): Promise<boolean> {
+/** Whether a directory has the files of one save, at its top or in the folders that trainers make. */
+export async function isSave(directory: string, {mayBeClosed}: {mayBeClosed: boolean}): Promise<boolean> {
 	const entries = await entriesOf(directory, {mayBeClosed});
 	if (holdsNumberedSaves(directory, entries)) {
 		return false;

@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import test from 'ava';
-import {ckptopJson} from '../helpers/cli.js';
+import {ckptop, ckptopJson} from '../helpers/cli.js';
 import {writeTrainerSave} from '../helpers/runs.js';
 import {f32} from '../helpers/safetensors.js';
 import {backdate} from '../helpers/saves.js';
@@ -62,6 +62,73 @@ test('prune takes a sweep only with --recursive, and then applies its policy to 
 		'a_slow/checkpoint-10', 'a_slow/checkpoint-20', 'b_overfit/checkpoint-10', 'c_diverged/checkpoint-20',
 	]);
 	t.true(deleted.every(save => !fs.existsSync(save.path)));
+});
+
+function sweepOf(t, names) {
+	const sweep = makeTree(t);
+	for (const name of names) {
+		train(path.join(sweep, name), [3, 2]);
+	}
+
+	return sweep;
+}
+
+async function runNames(sweep) {
+	const runs = await ckptopJson(['runs', sweep]);
+	return runs.map(({name}) => name).toSorted();
+}
+
+for (const names of [
+	['epoch_1/seed0', 'epoch_1/seed1', 'epoch_2/seed0'],
+	['epoch_1', 'epoch_2'],
+	['epoch_1/step_100/seed0', 'epoch_2/step_100/seed0'],
+	['step_100/a', 'x/a', 'y/a'],
+]) {
+	test(`a folder that is named as a save hides no run: ${names[0]}`, async t => {
+		const sweep = sweepOf(t, names);
+		t.deepEqual(await runNames(sweep), names);
+		t.like(await ckptopJson(['latest', sweep, '--best']), {name: 'checkpoint-20'});
+		t.like(await ckptopJson(['status', sweep]), {summary: `a sweep of ${names.length} runs: see ckptop runs`});
+	});
+}
+
+test('the parts of a save are no runs, however they are numbered', async t => {
+	const files = ['rank0/model_1.pt', 'rank0/model_2.pt', 'student/global_step100/mp_rank_00_model_states.pt'];
+	t.deepEqual(await runNames(makeTree(t, Object.fromEntries(files.map(name => [`a/step_100/${name}`, ''])))), ['a']);
+});
+
+test('runs inside a run or behind a link are listed once, and prune names them and leaves them alone', async t => {
+	const sweep = sweepOf(t, ['base', 'base/ft1', 'base/ablations/ft2', 'other']);
+	fs.mkdirSync(path.join(sweep, 'other/eval/checkpoint-10'), {recursive: true});
+	const group = sweepOf(t, ['a', 'b']);
+	for (const [name, target] of Object.entries({group, loop: '.', up: '..', ablations: 'base/ablations'})) {
+		fs.symlinkSync(target, path.join(sweep, name));
+	}
+
+	t.deepEqual(await runNames(sweep), ['ablations/ft2', 'base', 'base/ft1', 'group/a', 'group/b', 'other']);
+	const {stdout, stderr} = await ckptop(['prune', sweep, '--recursive', '--keep-last', 1, '--yes', '--json']);
+	t.deepEqual(JSON.parse(stdout).deleted.map(({name}) => name), ['base/checkpoint-10', 'other/checkpoint-10']);
+	t.regex(stderr, /inside a run or behind a link are left out/);
+});
+
+test('a base model that is named as a save hides no run', async t => {
+	const sweep = sweepOf(t, ['a', 'b']);
+	writeTrainerSave(sweep, 0, {tensors: {weight: f32([2], [100, 1])}});
+	t.deepEqual(await runNames(sweep), ['a', 'b', path.basename(sweep)].toSorted());
+});
+
+test('status says where its search for runs stopped', async t => {
+	const {stdout, stderr} = await ckptop(['status', sweepOf(t, ['a/'.repeat(12)])]);
+	t.regex(stdout, /in the part that was searched/);
+	t.regex(stderr, /too deep/);
+});
+
+test('a merge of runs says which model of each it took', async t => {
+	const sweep = finishedSweep(t, {a: [1, 2], b: [4, 3]});
+	const [a, b, output] = ['a', 'b', 'both'].map(name => path.join(sweep, name));
+	const words = ['merge', a, b, '--method', 'linear', '--weights', '1,1', '--raw', '--output', output];
+	const {remarks} = await ckptopJson(words);
+	t.is(remarks[0], `Took the model at the top of ${a} and the model at the top of ${b}.`);
 });
 
 test('a save whose log continues another\'s is its successor, in whatever order they were copied', async t => {
