@@ -87,7 +87,7 @@ export const statusCommand = defineCommand({
 		const summary = await summarise(root, {stallAfter, logs, keptDir});
 		context.warn(summary.log.problem);
 		const {newest, resume, alerts} = summary;
-		const below = newest?.save.metadata?.format === undefined ? await searchBelow(dir, context) : undefined;
+		const below = newest ? {paths: []} : await searchBelow(dir, context);
 		const [kept, left] = await Promise.all([keptWorkFrom(root), jobsLeftRunning(root)]);
 		const jobs = left.map(job => leftJobResult(job));
 		return {
@@ -117,7 +117,7 @@ async function searchBelow(directory: string, context: Context): Promise<FoundRu
 	return runsBelow(directory, context);
 }
 
-function sweepLine({paths, gap}: FoundRuns = {paths: []}): string | undefined {
+function sweepLine({paths, gap}: FoundRuns): string | undefined {
 	if (paths.length > 0) {
 		return `a sweep of ${plural(paths.length, 'run')}${gap === undefined ? '' : ' or more'}: see ckptop runs`;
 	}

@@ -96,7 +96,8 @@ test('an async callback that rejects ends the call', async t => {
 			throw cause;
 		},
 	});
-	t.like(await t.throwsAsync(watching, {code: 'unexpected'}), {cause});
+	const error = await t.throwsAsync(watching, {code: 'unexpected'});
+	t.is(error.cause, cause);
 });
 
 test('watch gives events until it is aborted', async t => {

@@ -63,7 +63,12 @@ export function libraryFunction<Definition extends Command>(
 }
 
 const callOptionTypes: Record<Exclude<keyof CallOptions, 'signal'>, string> = {
-	onProgress: 'function', onWarning: 'function', onNote: 'function', onEvent: 'function', cwd: 'string', env: 'object',
+	onProgress: 'function',
+	onWarning: 'function',
+	onNote: 'function',
+	onEvent: 'function',
+	cwd: 'string',
+	env: 'object',
 };
 
 function assertCallOptions(options: CallOptions<unknown>): void {

@@ -1,5 +1,6 @@
 // Who signs the requests. As for the AWS command line, a source that is set up and fails is an error. The SDK's own
 // chain would go on to the next, and so sign as someone else.
+import type {Agent} from 'node:http';
 import os from 'node:os';
 import process from 'node:process';
 import {fromIni} from '@aws-sdk/credential-provider-ini';
@@ -11,7 +12,8 @@ import {mention} from '../../../core/mentions.js';
 
 type Credentials = {accessKeyId: string; secretAccessKey: string; sessionToken?: string};
 type Provider = () => Promise<Credentials>;
-type ClientConfig = NonNullable<Parameters<typeof defaultProvider>[0]>['clientConfig'];
+/** For the client that assumes a role. */
+type ClientConfig = {region: string; requestHandler: {httpsAgent: Agent}};
 type Section = Record<string, string | undefined>;
 
 /** `values` are those of both files. */
