@@ -150,8 +150,22 @@ function sharedWords(name: string): string {
 	return wordsOf(name).filter(word => !stateWords.has(word) && !fillerWord.test(word)).join(' ');
 }
 
-/** Finds the saves that are several files side by side. It maps each weights file to the others of its save. */
-export function groupSaveFiles(names: string[]): Map<string, string[]> {
+let lastGrouping: {listing: string; groups: ReadonlyMap<string, string[]>} | undefined;
+
+/**
+Finds the saves that are several files side by side. It maps each weights file to the others of its save.
+Verifying one save asks this of its run's listing several times, so the last answer is kept.
+*/
+export function groupSaveFiles(names: string[]): ReadonlyMap<string, string[]> {
+	const listing = names.join('/');
+	if (lastGrouping?.listing !== listing) {
+		lastGrouping = {listing, groups: groupAnew(names)};
+	}
+
+	return lastGrouping.groups;
+}
+
+function groupAnew(names: string[]): Map<string, string[]> {
 	const companions = new Set(names.filter(name => name.includes('.') && companionRole(name) !== undefined));
 	const isWeights = (name: string): boolean => !companions.has(name) && mayBeSaveFile(name);
 	const ranks = groupRankFiles(names.filter(name => rankInName.test(name) && isWeights(name)));
