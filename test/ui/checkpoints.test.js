@@ -397,3 +397,17 @@ test('a gauge draws what its number says: the part that is free', async t => {
 	t.regex(app.screen, /free RAM ▇▂▇ min 2 GiB/);
 	t.regex(await app.resize(40, 10), /RAM 12 GiB free +disk 25 GiB free/);
 });
+
+test('a small pane has whole words for each status, and counts the marks that are out of view', async t => {
+	const damaged = {status: 'corrupt', problems: [{message: 'Wrong.', file: 'weights_rank0.safetensors'}]};
+	const run = fakeRun([100, 200, [300, {isBest: true, pin: 'kept'}], [400, damaged], [500, {status: 'writing'}]]);
+	const app = await renderApp(t, run, {width: 40, height: 10});
+	t.regex(app.screen, /◌ writing 2\/2 *\n.*✖ corrupt *\n.*✔ ok · pinned *\n/);
+	t.regex(await app.press('G', ' ', 'g'), /1 marked/);
+	t.regex(await app.press('j', 'enter', 'j', 'j'), /resumable +no, it is corrupt/);
+});
+
+test('a filter that compares a known number offers no other names', async t => {
+	const app = await renderApp(t, fakeRun([100, 200]));
+	t.regex(await app.type('/loss<0'), /Nothing matches\. +│/);
+});

@@ -40,7 +40,32 @@ test('a sweep is a table of runs, with their curves on one chart', async t => {
 test('the table and the chart fit a wide, low pane, and the table a tiny one', async t => {
 	const app = await openSweep(t, {width: 180, height: 12});
 	t.regex(app.screen, /RUN .*STATE +eval_loss/);
-	t.regex(await app.resize(40, 10), row('lr-2', '★ 2.000 +60m +finished'));
+	t.regex(await app.resize(40, 10), / {3}lr-2 +★ 2.000 +60m +finished/);
+	t.regex(await app.type('/best<2.5 finished'), /\/best<2.5 finished +1 of 2/);
+});
+
+test('a run that is far worse than the others leaves the chart, unless higher is better', async t => {
+	const four = [[4, 3, 2], [4, 3.5, 3], [5, 4, 3], [4, 21, 1e30]].map((values, index) => [`lr-${index}`, values]);
+	const three = four.with(3, ['lr-3', [4, 21, 21]]);
+	for (const each of [four, three]) {
+		/* eslint-disable no-await-in-loop */
+		const app = await openSweep(t, {runs: each.map(([name, values]) => runOf(name, values))});
+		t.regex(app.screen, /│ 5\.000 .*↑.*D.*↑/);
+		t.regex(await app.press('G', 'c'), /│ 5\.000 .*↑●.*A lr-0 +B lr-1 +C lr-2 +D lr-3/s);
+		t.notRegex(await app.press('s'), /↑↑/);
+		/* eslint-enable no-await-in-loop */
+	}
+
+	const fields = {metric: {name: 'eval_loss', mode: 'max'}};
+	const app = await openSweep(t, {runs: three.map(([name, values]) => runOf(name, values, fields))});
+	t.regex(app.screen, /│ 21\.00 /);
+});
+
+test('a run that ended diverged does not pass for finished', async t => {
+	const diverged = {...runs[1], resume: {...runs[1].resume, trouble: {kind: 'diverged', step: 250}}};
+	const app = await openSweep(t, {runs: [runs[0], diverged]});
+	t.regex(app.screen, row('lr-2', 'diverged'));
+	t.notRegex(await app.type('/diverged'), /lr-1/);
 });
 
 test('Enter opens a run, and Escape returns to the same row', async t => {

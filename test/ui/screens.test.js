@@ -28,7 +28,7 @@ test('the details have the whole problem, the files, and tensors that can be sea
 test('the details follow a checkpoint, and say when it has gone', async t => {
 	const app = await renderApp(t, fakeRun([[100, {status: 'unchecked'}]]));
 	await app.press('enter', 'left');
-	await app.shows('For the norms, verify it: v in the list.');
+	await app.shows('For the norms, press v in the list.');
 	app.watch.publish({runs: [fakeRun([100])]});
 	t.regex(await app.press('right'), /✔ ok, checksums match/);
 	app.watch.publish({runs: [fakeRun([])]});
@@ -221,4 +221,11 @@ test('quitting with duties owed names them, and asks first', async t => {
 	t.false(app.watch.isStopped);
 	await app.press('y');
 	t.true(app.watch.isStopped);
+});
+
+test('a job is cancelled from its details, which then offer to try it again', async t => {
+	const app = await renderApp(t, fakeRun([100]));
+	app.watch.addJob({kind: 'export', subject: 'micro_100', argv: ['export', '/a', '/b'], reads: []});
+	t.regex(await app.press('J', 'enter'), /\$ ckptop export.*x cancel/s);
+	t.regex(await app.press('x'), /○ cancelled.*r retry/s);
 });

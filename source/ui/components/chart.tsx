@@ -5,7 +5,9 @@ import {printable} from '../../core/text.js';
 import type {CurvePoint} from '../../runs/logs/run-log.js';
 import {formatNumber} from '../../runs/wording.js';
 import {type NamedCurve, type Tick, digitsFor} from '../curves.js';
-import {type Extent, columnOf, extentOf, isInRange, plotCurves, stepLabels, valueRows} from '../layout/plot.js';
+import {
+	type Extent, columnOf, extentOf, extentWithoutOutliers, isInRange, plotCurves, stepLabels, valueRows,
+} from '../layout/plot.js';
 import type {CellSize} from '../layout/text.js';
 import {type TextStyle, styles} from '../theme.js';
 
@@ -26,6 +28,8 @@ type Props = CellSize & {
 	leastLabelWidth?: number;
 	/** Values of zero and below are then left out. */
 	isLogarithmic?: boolean;
+	/** Lower is better, so a few curves that are far above the others may leave the chart. */
+	cutsOutliers?: boolean;
 };
 
 // From this height up, the steps have a line of their own. Below it, the first and the last stand beside the axis.
@@ -39,7 +43,7 @@ export function Chart(props: Props): ReactNode {
 	const x = props.steps ?? chartSteps(curves, ticks);
 	const drawn = curves.map(({points}) =>
 		points.map(point => scale(point)).filter(([step, value]) => isInRange(x, step) && Number.isFinite(value)));
-	const y = extentOf(drawn.flat().map(([, value]) => value));
+	const y = props.cutsOutliers ? extentWithoutOutliers(drawn) : extentOf(drawn.flat().map(([, value]) => value));
 
 	const hasStepLabels = ticks !== undefined && height >= heightForStepLabels;
 	const hasEnds = ticks !== undefined && !hasStepLabels && Number.isFinite(x.least);

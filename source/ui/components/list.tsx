@@ -106,15 +106,19 @@ type PanelProps = PropsWithChildren<{
 	/** Shown at the right of the title, where there is a border. */
 	corner?: string;
 	search: SearchState;
-	/** A few words each on the marks, the order and the position. */
+	markCount: number;
+	/** A few words each on the order and the position. */
 	summary: Array<string | false>;
 }>;
 
 /** The frame of a main list, two cells wider than it, with the filter and a summary at the bottom. */
-export function ListPanel({title, corner, search, summary, children}: PanelProps): ReactNode {
+export function ListPanel({title, corner, search, markCount, summary, children}: PanelProps): ReactNode {
 	const {width, height, hasBorders} = useLayout();
 	const filter = search.isActive && <SearchBox search={search} width={Math.floor(width / 2)}/>;
-	const facts = summary.filter(Boolean).join(' · ');
+	const marks = markCount > 0 && `${markCount} marked`;
+	// A narrow line has room for only one fact beside the filter.
+	const wanted = width < 60 && (filter || marks) ? [marks || summary.at(-1)] : [marks, ...summary];
+	const facts = wanted.filter(Boolean).join(' · ');
 	const footnote = facts !== '' && <Text dimColor>{facts}</Text>;
 
 	if (hasBorders) {
@@ -126,7 +130,7 @@ export function ListPanel({title, corner, search, summary, children}: PanelProps
 	return (
 		<Box flexDirection='column' flexGrow={1} flexBasis={0} paddingX={1}>
 			{children}
-			{(search.isActive || height >= 14) && <Spread left={filter} right={footnote}/>}
+			{(search.isActive || markCount > 0 || height >= 14) && <Spread left={filter} right={footnote}/>}
 		</Box>
 	);
 }

@@ -5,6 +5,7 @@ import {withFlags} from '../../api/define/command-line.js';
 import type {ResumeAdvice} from '../../models/resuming/advice.js';
 import {describeReadiness, instructionsOf, outcomeMeanings} from '../../models/resuming/wording.js';
 import type {Services} from '../context.js';
+import {useLayout} from '../hooks/layout.js';
 import type {Binding} from '../input/keymap.js';
 import {styles} from '../theme.js';
 import {SmallTable} from './small-table.js';
@@ -36,9 +37,12 @@ export function Instructions({advice}: Props): ReactNode {
 }
 
 export function Outcomes({advice: {components}}: Props): ReactNode {
-	const rows = Object.entries(components).map(([name, outcome]) => [name, outcome, outcomeMeanings[outcome]]);
+	const {contentWidth} = useLayout();
+	const titles = ['component', 'result', ...contentWidth >= 56 ? ['meaning'] : []];
+	const rows = Object.entries(components)
+		.map(([name, outcome]) => [name, outcome, outcomeMeanings[outcome]].slice(0, titles.length));
 	const isUsable = Object.values(components).some(outcome => outcome !== 'unsaved');
-	return isUsable && <SmallTable titles={['component', 'result', 'meaning']} rows={rows}/>;
+	return isUsable && <SmallTable titles={titles} rows={rows}/>;
 }
 
 export function ResumeView({advice, subject}: Props & {subject: string}): ReactNode {

@@ -161,9 +161,11 @@ function WhyReshard({advice, error, label, preview, toSharded}: WhyProps): React
 type OptimizerProps = {preview: Preview; hasOptimizer: boolean; isDropped: boolean};
 
 function OptimizerNotes({preview, hasOptimizer, isDropped}: OptimizerProps): ReactNode {
+	const isExact = plannedAdvice(preview)?.components.optimizer === 'exact';
 	return (
 		<>
 			{!hasOptimizer && <Text>It holds no optimizer state.</Text>}
+			{isExact && <Note variant='success'>The optimizer state is carried over exactly.</Note>}
 			{isDropped && <Note variant='warning'>{dropWarning}</Note>}
 			<RefusalNote preview={preview}/>
 			<Notes variant='warning' messages={preview.plan?.losses?.map(({message}) => message)}/>

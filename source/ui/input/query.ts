@@ -36,9 +36,11 @@ function parseTerm(term: string): (item: Searchable) => boolean {
 	};
 }
 
-/** For a comparison, this lists the numbers that an item has, since the name may have been a guess. */
+/** For a comparison with a name that the item has no number for, this lists those that it has. */
 export function describeNoMatch(query: string, {numbers = {}}: Searchable): string {
 	const names = Object.keys(numbers).filter(name => typeof numbers[name] === 'number');
-	const hint = /[<=>]/.test(query) && names.length > 0 ? ` The numbers are ${printable(listSome(names, 8))}.` : '';
+	const compared = [...query.toLowerCase().matchAll(/([^ <=>]+) *[<=>]/g)].map(([, name]) => name);
+	const isGuess = compared.some(name => !names.some(each => each.toLowerCase() === name));
+	const hint = isGuess && names.length > 0 ? ` The numbers are ${printable(listSome(names, 8))}.` : '';
 	return `Nothing matches.${hint}`;
 }

@@ -26,6 +26,19 @@ export function extentOf(values: Iterable<number>): Extent {
 	return range;
 }
 
+// The other curves are unreadable once they have less than this share of the chart's height.
+const leastShareOfHeight = 1 / 3;
+
+/** The range of several curves, less the tops of a minority that would press all the others flat. */
+export function extentWithoutOutliers(curves: ReadonlyArray<readonly CurvePoint[]>): Extent {
+	const extents = curves.filter(({length}) => length > 0).map(points => extentOf(points.map(([, value]) => value)));
+	const {least} = extentOf(extents.map(extent => extent.least));
+	const tops = extents.map(({most}) => most).toSorted((a, b) => a - b).slice(Math.floor(extents.length / 2));
+	const isFarBelowNext = (top: number, index: number): boolean =>
+		top > least && top - least < leastShareOfHeight * ((tops[index + 1] ?? top) - least);
+	return {least, most: tops.find((top, index) => isFarBelowNext(top, index)) ?? tops.at(-1) ?? -Infinity};
+}
+
 /** Where a value lies in a range, from 0 to 1. */
 export function fractionIn({least, most}: Extent, value: number): number {
 	return most === least ? 0.4 : (value - least) / (most - least);
@@ -94,11 +107,16 @@ type Cell = {column: number; dots: number; curve: number; crossings: number; lab
 
 // A curve is labelled about once in this many columns.
 const labelSpacing = 36;
+/** In heights of the chart. */
+const farthestAbove = 10;
 
 /** `labels` has a character for each curve that is to bear one. */
 type PlotMarks = {labels?: ReadonlyArray<string | undefined>; cursor?: CurvePoint};
 
-/** Draws curves as lines of braille dots. A cell that several curves cross belongs to the last of them. */
+/**
+Draws curves as lines of braille dots. A cell that several curves cross belongs to the last of them. Where a curve is
+above the range, arrows on the top line stand for it.
+*/
 export function plotCurves(
 	curves: ReadonlyArray<readonly CurvePoint[]>,
 	ranges: {x: Extent; y: Extent},
@@ -109,18 +127,20 @@ export function plotCurves(
 		Array.from({length: width}, (_, column): Cell => ({column, dots: 0, curve: -1, crossings: 0})));
 	const dotOf = ([x, y]: CurvePoint): Dot => [
 		Math.round(fractionIn(ranges.x, x) * ((width * 2) - 1)),
-		Math.round((1 - fractionIn(ranges.y, y)) * ((height * 4) - 1)),
+		// A line is walked dot by dot, so one that leaves the chart must end somewhere.
+		Math.round((1 - Math.min(fractionIn(ranges.y, y), farthestAbove)) * ((height * 4) - 1)),
 	];
 	const paths = curves.map((points, curve) => {
 		const path: Cell[] = [];
 		for (const [x, y] of dotsAlong(points.map(point => dotOf(point)))) {
-			const cell = rows[y >> 2]![x >> 1]!;
-			if (cell.curve !== curve) {
+			const cell = rows[Math.max(0, y >> 2)]![x >> 1]!;
+			// An arrow never covers a line.
+			if (cell.curve !== curve && (y >= 0 || cell.dots === 0)) {
 				Object.assign(cell, {dots: 0, curve, crossings: cell.crossings + 1});
 				path.push(cell);
 			}
 
-			cell.dots |= dotBits[y % 4]![x % 2]!;
+			cell.dots |= y < 0 ? 0 : dotBits[y % 4]![x % 2]!;
 		}
 
 		return path;
@@ -143,7 +163,7 @@ export function plotCurves(
 function drawCursor(rows: Cell[][], [x, y]: Dot): void {
 	for (const [row, cells] of rows.entries()) {
 		const cell = cells[x >> 1]!;
-		const isOnPoint = Math.floor(y / 4) === row;
+		const isOnPoint = Math.max(0, y >> 2) === row;
 		if (isOnPoint || cell.dots === 0) {
 			Object.assign(cell, {label: isOnPoint ? '●' : '│', curve: -1});
 		}
@@ -178,7 +198,8 @@ function * dotsAlong(corners: Dot[]): Generator<Dot> {
 function joinCells(cells: Cell[]): Stretch[] {
 	const stretches: Stretch[] = [];
 	for (const {dots, curve, label} of cells) {
-		const text = label ?? (dots === 0 ? ' ' : String.fromCodePoint(firstBraille + dots));
+		const withoutDots = curve === -1 ? ' ' : '↑';
+		const text = label ?? (dots === 0 ? withoutDots : String.fromCodePoint(firstBraille + dots));
 		const last = stretches.at(-1);
 		if (last && (text === ' ' || last.curve === curve)) {
 			last.text += text;

@@ -12,10 +12,11 @@ import {lastGoodTarget} from '../targets.js';
 import {styles} from '../theme.js';
 import {checkpointActions} from './checkpoints/actions.js';
 
-export function alertsKey(store: Store): Binding {
+export function alertsKey(store: Store, alerts: readonly Alert[]): Binding {
 	return {
 		keys: ['!'],
 		help: 'every alert in full, and the logs that are read',
+		hint: alerts.length > 0 ? 'alerts' : undefined,
 		run() {
 			store.open(<AlertsScreen/>);
 		},

@@ -20,6 +20,7 @@ import type {Extent} from '../layout/plot.js';
 import {clamp} from '../layout/text.js';
 import type {Store} from '../store.js';
 import {curveLetter, curveStyle, styles} from '../theme.js';
+import {sweepMetric} from './runs/columns.js';
 
 /** What to open the chart on: the paths of the runs to draw, the one whose curve the cursor reads, and the metric. */
 type ChartSubject = {runPaths: readonly string[]; runPath: string | undefined; metric: string | undefined};
@@ -90,10 +91,12 @@ function LiveChart({all, runs, ...initial}: Props): ReactNode {
 					cursor={cursor.point}
 					digits={digitsFor(metric)}
 					isLogarithmic={isLogarithmic}
+					cutsOutliers={!isLogarithmic && sweepMetric(curvesByRun, metric).mode === 'min'}
 					width={contentWidth}
 					height={height}
 				/>
 			</Box>
+			{hasBorders && runs.length > 1 && <RunLegend all={all} runs={runs}/>}
 			{hasBorders && <Spread left={<Legend/>} right={log}/>}
 		</Page>
 	);
@@ -198,6 +201,17 @@ function Reading({run, metric, point, step}: ReadingProps): ReactNode {
 		</Text>
 	);
 	return <Spread left={left} right={right}/>;
+}
+
+function RunLegend({all, runs}: Pick<Props, 'all' | 'runs'>): ReactNode {
+	const labels = useRunLabels();
+	const entries = runs.map(run => (
+		<Text key={run.path}>
+			<Text {...curveStyle(all.indexOf(run))}>{curveLetter(all.indexOf(run))}</Text>
+			<Text dimColor> {printable(labels.get(run.root) ?? run.name)}   </Text>
+		</Text>
+	));
+	return <Spread left={entries} right={undefined}/>;
 }
 
 const tickMeanings = {save: 'save', rotated: 'rotated away', damaged: 'damaged', trouble: 'spike or divergence'};

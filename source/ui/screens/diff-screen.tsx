@@ -18,7 +18,7 @@ import {useList} from '../hooks/list.js';
 import {useOwnJob} from '../hooks/loading.js';
 import type {Searchable} from '../input/query.js';
 import type {Column} from '../layout/columns.js';
-import {shortenTensorNames} from '../layout/names.js';
+import {shortenRunNames, shortenTensorNames} from '../layout/names.js';
 import {filledCells} from '../layout/plot.js';
 import type {ActionTarget} from '../targets.js';
 import {type TextStyle, styles} from '../theme.js';
@@ -47,9 +47,13 @@ export function DiffResult({subject, job}: {subject: string; job: Job | undefine
 	const search = useSearch({help: 'search the tensors', hint: 'search'});
 	const list = useList({items: useMatches(entries, search.query, describe), keyOf: nameOf, filter: search.query});
 	const keymap = [...search.keymap, ...list.keymap, search.startKey];
+	const room = contentWidth - `diff  →   ${list.position}`.length;
+	const pair = subject.split(' → ');
+	const names = pair.join('').length <= room ? pair : shortenRunNames(pair, Math.floor(room / 2));
+	const title = `diff ${names.join(' → ')}`;
 
 	return (
-		<Page title={`diff ${subject}`} corner={list.position} keymap={keymap} editor={search.editor} mouse={list}>
+		<Page title={title} corner={list.position} keymap={keymap} editor={search.editor} mouse={list}>
 			{!comparison && <JobProgress job={job}/>}
 			{comparison && (
 				<>

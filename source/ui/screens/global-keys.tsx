@@ -80,6 +80,7 @@ export function globalKeysFor({store, watch}: Services, {id, keymap, isDialog}: 
 type QuitProps = {writers: Job[]; owed: OwedSummary[]; watch: Watch};
 
 const mostDutiesListed = 50;
+const leavingNote = 'Open ckptop again to follow a job that you leave running. Stopping discards its work.';
 
 function QuitDialog({writers, owed, watch}: QuitProps): ReactNode {
 	const subjectOf = useJobSubject();
@@ -104,7 +105,7 @@ function QuitDialog({writers, owed, watch}: QuitProps): ReactNode {
 					{job.kind} {printable(subjectOf(job))}{canLeave && !canOutlive(job) && ', which stops in any case'}
 				</Text>
 			))}
-			{canLeave && <Paragraph>The next pane shows what you leave running. Stopping discards its work.</Paragraph>}
+			{canLeave && <Paragraph>{leavingNote}</Paragraph>}
 			{owed.length > 0 && <Paragraph>The next watcher does what is owed. A running hook goes on.</Paragraph>}
 			{owed.slice(0, mostDutiesListed).map(({label, name, failure}, index) => (
 				<Paragraph key={index} bullet={failure === undefined ? '◦' : '✖'}>

@@ -26,7 +26,15 @@ type Entry = {term: string; meaning: string; style: TextStyle};
 const states = (Object.keys(meanings) as Status[]).map((status): Entry =>
 	({term: `${glyphs[status]} ${statusWord(status)}`, meaning: meanings[status], style: statusStyles[status]}));
 
-/** The keys of the screen that it was opened from, and the states of a checkpoint. */
+const signs: Entry[] = [
+	{term: '★', meaning: 'the best by the run\'s metric', style: styles.good},
+	{term: '●', meaning: 'marked; on a chart\'s axis, a save', style: styles.accent},
+	{term: '↑', meaning: 'the curve is far above the chart; a log scale shows it', style: styles.plain},
+	{term: 'Δ NORM', meaning: 'how the L2 norm of the weights changed since the save before', style: styles.plain},
+	{term: 'at risk', meaning: 'the training since the last good save, which a crash would cost', style: styles.plain},
+];
+
+/** The keys of the screen that it was opened from, the states of a checkpoint, and what the signs mean. */
 export function HelpScreen({bindings}: {bindings: Binding[]}): ReactNode {
 	const keys = bindings.map(({keys, help}): Entry =>
 		({term: keys.map(key => keyLabel(key)).join(' '), meaning: help, style: styles.accent}));
@@ -35,6 +43,8 @@ export function HelpScreen({bindings}: {bindings: Binding[]}): ReactNode {
 			<Glossary entries={keys}/>
 			<Box marginTop={1}><Text bold>States</Text></Box>
 			<Glossary entries={states}/>
+			<Box marginTop={1}><Text bold>Signs</Text></Box>
+			<Glossary entries={signs}/>
 		</TextPage>
 	);
 }

@@ -157,7 +157,15 @@ function JobDetails({openedWith}: {openedWith: Job}): ReactNode {
 	const written = writerResultOf(job);
 	const dst = destinationOf(job);
 	const state = job.state === 'done' && dst !== undefined ? `done, in ${dst}` : describeJob(job);
-	const keys = [retryKey(services, job, close), copyKey(services, [job])];
+	const cancel: Binding = {
+		keys: ['x'],
+		help: 'cancel it; its destination stays as it was',
+		hint: 'cancel',
+		run() {
+			services.watch.cancelJob(job.id);
+		},
+	};
+	const keys = [hasEnded(job) ? retryKey(services, job, close) : cancel, copyKey(services, [job])];
 	if (written?.resume) {
 		keys.push(copyFlagsKey(services, written.resume));
 	}

@@ -82,6 +82,7 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 
 	const keymap: Keymap = [
 		...list.keymap,
+		alertsKey(store, run.alerts),
 		actions.export,
 		chartKey(store, {runPaths: [run.path], runPath: run.path, metric}),
 		{
@@ -132,7 +133,6 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 				store.showMessage(`Order: ${nextOrder().name}`);
 			},
 		},
-		alertsKey(store),
 		// In a sweep, Escape leads back to the runs, and keeps the marks for comparing with another run's.
 		{keys: isSweep ? ['U'] : ['U', 'escape'], help: 'clear the marks', run: store.clearMarks},
 	];
@@ -140,7 +140,6 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 	const room = divideRoom(layout, run, trends);
 	const {listWidth} = room;
 	const summary = [
-		marked.length > 0 && `${marked.length} marked`,
 		order !== orders[0] && order.name,
 		list.position || `${rows.length} of ${grouped(allRows.length)}`,
 	];
@@ -157,6 +156,7 @@ function Checkpoints({run}: {run: RunSnapshot}): ReactNode {
 					title='checkpoints'
 					corner={describeLog(run, listWidth - 24)}
 					search={prompt}
+					markCount={marked.length}
 					summary={allRows.length > 0 ? summary : []}
 				>
 					{allRows.length === 0

@@ -1,7 +1,7 @@
 import {formatSize, printable} from '../../../core/text.js';
 import type {Row} from '../../../runs/rows.js';
 import {isAlias, stepOf} from '../../../runs/save.js';
-import {isBad} from '../../../runs/status.js';
+import {isBad, isDamaged} from '../../../runs/status.js';
 import {describeRow, formatAge, formatNumber, glyphs} from '../../../runs/wording.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {type Column, keepEnds, sortedBy} from '../../layout/columns.js';
@@ -12,12 +12,13 @@ type Context = {run: RunSnapshot; norms: ReadonlyMap<Row, string>; now: number; 
 
 // Room for `◌ writing, 3 of 4 ranks`. The cell is padded to it, so that no column comes and goes as the words change.
 const statusWidth = 23;
+const briefStatusWidth = 15;
 
 export function checkpointColumns({run, norms, now, width}: Context): Array<Column<Row>> {
 	const {worldSize, metric, recordedMetrics = []} = run;
 	const rows = [...run.rows, ...run.pinRows];
 	const isNarrow = width < 60;
-	const leastStatusWidth = isNarrow ? 15 : statusWidth;
+	const leastStatusWidth = isNarrow ? briefStatusWidth : statusWidth;
 	const newestWithStep = rows.find(({save}) => stepOf(save) !== undefined);
 	const stepWidth = Math.max(4, newestWithStep ? String(stepOf(newestWithStep.save)).length : 0);
 	const hasLoss = metric?.name !== 'loss' && rows.some(({metrics}) => metrics?.['loss'] !== undefined);
@@ -41,9 +42,7 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 		numberColumn('Δ NORM', 8, 4, row => norms.get(row) ?? ''),
 		{
 			title: 'STATUS',
-			// The metric's column stars the best save. Saying it here too would crowd out how the save was checked.
-			text: row => statusText(isNarrow ? row : {...row, isBest: false}, worldSize, leastStatusWidth)
-				.padEnd(statusWidth),
+			text: row => (isNarrow ? briefStatus : fullStatus)(row, worldSize).padEnd(statusWidth),
 			style: row => isOdd(row) && !isBad(row.status) ? styles.caution : statusStyles[row.status],
 			minWidth: leastStatusWidth,
 		},
@@ -54,6 +53,21 @@ export function checkpointColumns({run, norms, now, width}: Context): Array<Colu
 // The watcher does not read a pin, so its state would say nothing.
 const statusText = (row: Row, worldSize: number | undefined, width: number): string =>
 	row.save.isPin ? '■ only its pin is left' : `${glyphs[row.status]} ${describeRow(row, worldSize, width - 2)}`;
+
+// The metric's column stars the best save. Saying it here too would crowd out how the save was checked.
+const fullStatus = (row: Row, worldSize: number | undefined): string =>
+	statusText({...row, isBest: false}, worldSize, statusWidth);
+
+/** Without the cause of damage, which would be cut short. `best` gives way to any other note. */
+function briefStatus(row: Row, worldSize: number | undefined): string {
+	const textOf = (shown: Row): string => statusText(shown, worldSize, briefStatusWidth)
+		.replace(/, (\d+) of (\d+) ranks/, ' $1/$2');
+	if (isDamaged(row.status)) {
+		return `${glyphs[row.status]} ${row.status}`;
+	}
+
+	return textOf(row).length <= briefStatusWidth ? textOf(row) : textOf({...row, isBest: false});
+}
 
 const isOdd = ({anomaly, trouble}: Row): boolean => (anomaly ?? trouble) !== undefined;
 

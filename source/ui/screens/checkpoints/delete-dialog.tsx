@@ -49,7 +49,7 @@ export function DeleteDialog({targets}: {targets: ActionTarget[]}): ReactNode {
 	return (
 		<Dialog title='delete' question={question} action='Delete' onConfirm={start}>
 			{plan.deleted.map(decision => (
-				<Paragraph key={decision.name} bullet='✖' style={styles.bad}>
+				<Paragraph key={decision.name} bullet='-' style={styles.bad}>
 					{describeLoss(decision, targets)}
 				</Paragraph>
 			))}

@@ -3,7 +3,7 @@ import type {Inspection} from '../../../api/inspect.js';
 import {formatSize, grouped, listSome, plural} from '../../../core/text.js';
 import type {Row} from '../../../runs/rows.js';
 import {type Save, isResumable, stepOf} from '../../../runs/save.js';
-import {holdsNothingYet, problemsOf} from '../../../runs/status.js';
+import {holdsNothingYet, isDamaged, problemsOf} from '../../../runs/status.js';
 import {describeRow, formatAgo, formatNumber, glyphs} from '../../../runs/wording.js';
 import {type PageFrame, TextPage} from '../../components/page.js';
 import {SmallTable} from '../../components/small-table.js';
@@ -61,7 +61,7 @@ export function propertiesOf(row: Row, inspection: Inspection | undefined, now: 
 		format: [metadata?.format, inspection?.export_family].filter(Boolean).join(', '),
 		step: stepOf(row.save),
 		ranks: metadata?.worldSize,
-		resumable: describeResumability(row.save),
+		resumable: isDamaged(row.status) ? `no, it is ${row.status}` : describeResumability(row.save),
 		saved: files && `${formatAgo(now - files.modifiedAt)}, ${size}`,
 		...inspection && inspectedProperties(inspection),
 		norm: formatNumber(verdict?.norm, 7),

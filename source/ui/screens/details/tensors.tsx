@@ -22,7 +22,7 @@ import {type TensorRow, changeOf, foldByLayer, tensorOrders, tensorRows} from '.
 
 type Props = {frame: PageFrame; target: ActionTarget; inspection: Inspection; search: SearchState};
 
-const unmeasured = 'For the norms, verify it: v in the list.';
+const unmeasured = 'For the norms, press v in the list.';
 
 const keyOf = ({name}: TensorRow): string => name;
 const describe = ({name, dtype, nan, size, norm, largest}: TensorRow): Searchable =>
@@ -83,6 +83,7 @@ export function TensorsTab({frame, target, inspection, search}: Props): ReactNod
 		return members && {glyph: name === openLayer ? '-' : '+', style: styles.accent};
 	}
 
+	const canBeMeasured = !statistics && all.length > 0 && target.status !== 'corrupt';
 	const corner = [`by ${order.name}`, list.position].filter(Boolean).join(' · ');
 	return (
 		<Page {...frame} corner={corner} keymap={keymap} editor={search.editor} mouse={list}>
@@ -94,7 +95,7 @@ export function TensorsTab({frame, target, inspection, search}: Props): ReactNod
 				placeholder={all.length > 0 ? 'No tensor matches.' : 'It holds no weights.'}
 				markOf={isFolded ? markOf : undefined}
 			/>
-			{!statistics && all.length > 0 && <Paragraph style={styles.dim}>{unmeasured}</Paragraph>}
+			{canBeMeasured && <Paragraph style={styles.dim}>{unmeasured}</Paragraph>}
 		</Page>
 	);
 }

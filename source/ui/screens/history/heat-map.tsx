@@ -23,7 +23,6 @@ type Props = {
 };
 
 const keyOf = ({name}: HeatRow): string => name;
-const findingWidth = 12;
 
 /** Layers by saves. A layer opens into its tensors, and a tensor into its own history. */
 export function HeatMapPage({frame, history, rows, initialMeasure = 'change'}: Props): ReactNode {
@@ -33,7 +32,9 @@ export function HeatMapPage({frame, history, rows, initialMeasure = 'change'}: P
 	const list = useList({items: rows, keyOf, name: 'heat'});
 	const findings = useMemo(() => firstFindings(rows, history.findings), [rows, history]);
 
-	const showsFindings = findings.size > 0 && contentWidth >= 70;
+	// A narrow pane has only the sign, without the kind of finding.
+	const findingWidth = contentWidth >= 70 ? 12 : 1;
+	const showsFindings = findings.size > 0;
 	const nameWidth = Math.min(largest(rows.map(({name}) => name.length), 6), Math.floor(contentWidth * 0.38));
 	const room = contentWidth - nameWidth - 5 - (showsFindings ? findingWidth + 2 : 0);
 	const width = heatWidth(Math.max(1, history.saves.length), Math.max(1, room));
@@ -50,7 +51,8 @@ export function HeatMapPage({frame, history, rows, initialMeasure = 'change'}: P
 		{title: stepsTitle(history, width), text: heatOf, style: () => styles.accent, width, keepsStyle: true},
 	];
 	if (showsFindings) {
-		const text = (row: HeatRow): string => findings.has(row) ? `▲ ${findings.get(row)!.kind}` : '';
+		const text = (row: HeatRow): string =>
+			findings.has(row) ? `▲ ${findingWidth > 1 ? findings.get(row)!.kind : ''}` : '';
 		columns.push({title: '', text, style: () => styles.caution, width: findingWidth});
 	}
 
@@ -84,7 +86,7 @@ export function HeatMapPage({frame, history, rows, initialMeasure = 'change'}: P
 	];
 
 	const placeholder = `No save has been measured${history.unread > 0 ? ' yet' : ''}.`;
-	const corner = [measure, list.position].filter(Boolean).join(' · ');
+	const corner = [!hasBorders && contentWidth >= 120 ? legends[measure] : measure, list.position].filter(Boolean).join(' · ');
 	return (
 		<Page {...frame} corner={corner} keymap={keymap} mouse={list}>
 			<ListView list={list} columns={columns} width={contentWidth} placeholder={placeholder}/>

@@ -69,8 +69,16 @@ export function runOrders(metric: SweepMetric): RunOrder[] {
 	];
 }
 
-const stateStyles: Record<RunSnapshot['state'], TextStyle> = {
-	empty: styles.dim, training: styles.accent, overdue: styles.caution, finished: styles.good, idle: styles.plain,
+/** A run that has ended raises no alert, but one that ended diverged must not look like a success. */
+export const stateOf = ({state, resume}: RunSnapshot) => resume?.trouble?.kind === 'diverged' ? 'diverged' : state;
+
+const stateStyles: Record<ReturnType<typeof stateOf>, TextStyle> = {
+	empty: styles.dim,
+	training: styles.accent,
+	overdue: styles.caution,
+	diverged: styles.caution,
+	finished: styles.good,
+	idle: styles.plain,
 };
 
 const ownAlert = ({alerts, path}: RunSnapshot): string | undefined => alerts.find(({run}) => run === path)?.message;
@@ -126,8 +134,8 @@ export function runColumns({metric, marked, names, compared, now}: Context): Arr
 		},
 		{
 			title: 'STATE',
-			text: run => ownAlert(run) === undefined ? run.state : `▲ ${oneLine(ownAlert(run)!)}`,
-			style: run => ownAlert(run) === undefined ? stateStyles[run.state] : styles.bad,
+			text: run => ownAlert(run) === undefined ? stateOf(run) : `▲ ${oneLine(ownAlert(run)!)}`,
+			style: run => ownAlert(run) === undefined ? stateStyles[stateOf(run)] : styles.bad,
 			minWidth: 10,
 		},
 	];

@@ -28,7 +28,7 @@ import {checkpointActions} from '../checkpoints/actions.js';
 import {CheckpointsScreen} from '../checkpoints/checkpoints-screen.js';
 import {historyKey} from '../history/history-screen.js';
 import {bulkMarkKeys} from '../marks.js';
-import {type SweepMetric, metricNames, runColumns, runOrders, sweepMetric} from './columns.js';
+import {type SweepMetric, metricNames, runColumns, runOrders, stateOf, sweepMetric} from './columns.js';
 
 const keyOf = ({path}: RunSnapshot): string => path;
 const favouriteOf = (run: RunSnapshot | undefined): string | undefined => (run?.best ?? run?.resume)?.save.path;
@@ -55,7 +55,7 @@ export function RunsScreen(): ReactNode {
 	const [order, nextOrder] = useCycle('order', orders);
 	const search = useSearch({help: 'filter by name, state or number: best<2', hint: 'filter'});
 	const describe = (each: RunSnapshot): Searchable => ({
-		text: `${printable(each.name)} ${each.state}`,
+		text: `${printable(each.name)} ${stateOf(each)}`,
 		numbers: {step: each.progress.step, [metric.name]: metric.latestOf(each), best: metric.bestOf(each)},
 	});
 	const shown = useMatches(order.arrange(runs), search.query, describe);
@@ -78,6 +78,7 @@ export function RunsScreen(): ReactNode {
 				store.open(<CheckpointsScreen runPath={run!.path}/>);
 			},
 		},
+		alertsKey(store, alerts),
 		{
 			keys: [' '],
 			help: 'mark the run\'s best checkpoint, or else its newest good one',
@@ -110,7 +111,6 @@ export function RunsScreen(): ReactNode {
 		},
 		hyperparametersKey,
 		offer.key,
-		alertsKey(store),
 		{keys: ['U', 'escape'], help: 'clear the marks', run: store.clearMarks},
 	];
 
@@ -118,13 +118,9 @@ export function RunsScreen(): ReactNode {
 	const shortNames = shortenRunNames(runs.map(({name}) => printable(name)), Math.max(16, Math.floor(listWidth / 3)));
 	const names = new Map(runs.map((each, index) => [each, shortNames[index]!]));
 	const legendOf = (each: RunSnapshot): RowMark =>
-		({glyph: chartBox ? `${curveLetter(runs.indexOf(each))}■` : '■', style: curveStyle(runs.indexOf(each))});
+		({glyph: `${curveLetter(runs.indexOf(each))}■`, style: curveStyle(runs.indexOf(each))});
 	const placeholder = runs[0] ? describeNoMatch(search.query, describe(runs[0])) : 'Waiting for the first run.';
-	const summary = [
-		marked.length > 0 && `${marked.length} marked`,
-		order.name,
-		list.position || `${shown.length} of ${runs.length}`,
-	];
+	const summary = [order.name, list.position || `${shown.length} of ${runs.length}`];
 
 	return (
 		<Screen
@@ -134,18 +130,18 @@ export function RunsScreen(): ReactNode {
 			mouse={list}
 		>
 			<TitleBar run={undefined}/>
-			<ResourceGauges run={run}/>
+			<ResourceGauges run={run ?? runs[0]}/>
 			<AlertLines alerts={alerts} pinnable={offer.alert}/>
 			<Box flexDirection={direction} flexGrow={1} flexBasis={0}>
 				<Box {...tableBox}>
-					<ListPanel title='runs' search={search} summary={summary}>
+					<ListPanel title='runs' search={search} markCount={marked.length} summary={summary}>
 						<ListView
 							list={list}
 							columns={runColumns({metric, marked, names, compared, now})}
 							width={listWidth}
 							placeholder={placeholder}
-							markOf={legendOf}
-							markWidth={chartBox ? 2 : 1}
+							markOf={chartBox && legendOf}
+							markWidth={2}
 						/>
 					</ListPanel>
 				</Box>
@@ -230,7 +226,13 @@ function SweepChart({metric, runs, shown, selected, width}: ChartProps): ReactNo
 	const title = <Text bold wrap='truncate'>{printable(metric.name)}</Text>;
 	const chart = (
 		<Box ref={ref} flexDirection='column' flexGrow={1} flexBasis={0} overflowY='hidden'>
-			<Chart curves={curves} ticks={height >= 5 ? [] : undefined} width={width - 4} height={height}/>
+			<Chart
+				curves={curves}
+				ticks={height >= 5 ? [] : undefined}
+				cutsOutliers={metric.mode === 'min'}
+				width={width - 4}
+				height={height}
+			/>
 		</Box>
 	);
 
