@@ -62,7 +62,7 @@ test('a run that is far worse than the others leaves the chart, unless higher is
 });
 
 test('a run that ended diverged does not pass for finished', async t => {
-	const diverged = {...runs[1], resume: {...runs[1].resume, trouble: {kind: 'diverged', step: 250}}};
+	const diverged = {...runs[1], troubles: [{kind: 'diverged', step: 250}]};
 	const app = await openSweep(t, {runs: [runs[0], diverged]});
 	t.regex(app.screen, row('lr-2', 'diverged'));
 	t.notRegex(await app.type('/diverged'), /lr-1/);

@@ -72,10 +72,11 @@ function JobLine(): ReactNode {
 		);
 	}
 
-	const name = width < 50 ? job.kind : `${job.kind} ${printable(subjectOf(job))}`;
+	const name = width < 70 ? job.kind : `${job.kind} ${printable(subjectOf(job))}`;
 	const state = oneLine(describeJob(job));
 	const others = active.length > 1 && width >= 70 && <Text dimColor>  +{active.length - 1} more</Text>;
-	if (job.state !== 'running' || !job.throughput) {
+	// In a narrow line, a gauge would cut the numbers short.
+	if (job.state !== 'running' || !job.throughput || width < 50) {
 		return <Text wrap='truncate'>{name}  <Text {...lookOf(job).style}>{state}</Text>{others}</Text>;
 	}
 

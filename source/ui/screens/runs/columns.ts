@@ -70,7 +70,8 @@ export function runOrders(metric: SweepMetric): RunOrder[] {
 }
 
 /** A run that has ended raises no alert, but one that ended diverged must not look like a success. */
-export const stateOf = ({state, resume}: RunSnapshot) => resume?.trouble?.kind === 'diverged' ? 'diverged' : state;
+export const stateOf = ({state, troubles}: RunSnapshot) =>
+	troubles.some(({kind}) => kind === 'diverged') ? 'diverged' : state;
 
 const stateStyles: Record<ReturnType<typeof stateOf>, TextStyle> = {
 	empty: styles.dim,
