@@ -86,7 +86,9 @@ export function HeatMapPage({frame, history, rows, initialMeasure = 'change'}: P
 	];
 
 	const placeholder = `No save has been measured${history.unread > 0 ? ' yet' : ''}.`;
-	const corner = [!hasBorders && contentWidth >= 120 ? legends[measure] : measure, list.position].filter(Boolean).join(' · ');
+	// A low pane has no line for the legend.
+	const caption = !hasBorders && contentWidth >= 120 ? legends[measure] : measure;
+	const corner = [caption, list.position].filter(Boolean).join(' · ');
 	return (
 		<Page {...frame} corner={corner} keymap={keymap} mouse={list}>
 			<ListView list={list} columns={columns} width={contentWidth} placeholder={placeholder}/>
