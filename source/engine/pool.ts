@@ -4,6 +4,7 @@ import {FileError, UserError, messageOf} from '../core/errors.js';
 import {isStored, isView} from '../core/expression.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {startThread, wasmThreadsThatFit} from '../storage/host/threads.js';
+import {keepSpareWorker, spareWorkerCount, takeSpareWorker} from './spare-workers.js';
 import {
 	type WorkerFinding, type Step, type StepExpression, type WorkerReply, type WorkerSetup, expressionsOfStep,
 	granularity,
@@ -12,15 +13,21 @@ import {
 export type PoolOptions = {
 	setup: WorkerSetup;
 	signal: AbortSignal;
+	/** A worker keeps the settings for buckets that it started with, so it then serves no other plan. */
+	usesBuckets?: boolean;
 	/** Called before a batch goes to a worker; what it returns is called with the batch's findings. */
 	onBatch: (steps: Step[]) => (findings: WorkerFinding[]) => void;
 };
 
-/** Runs tasks on worker threads. However it ends, every worker has stopped and closed its files by then. */
+/** After more, a worker's memory has grown, and its start was a small part of the time. */
+const mostBatchesOfSpares = 8;
+
+/** Runs tasks on worker threads. However it ends, every worker has stopped working and closed its files by then. */
 export async function runTasks(tasks: Iterator<Iterator<Step>>, options: PoolOptions): Promise<void> {
-	const {setup, signal, onBatch} = options;
+	const {setup, signal, usesBuckets = false, onBatch} = options;
 	const workers: Worker[] = [];
 	let isOver = false;
+	let batchCount = 0;
 
 	const keepWorkerBusy = async (): Promise<void> => new Promise((resolve, reject) => {
 		const batches = batchesOf(tasks);
@@ -40,10 +47,11 @@ export async function runTasks(tasks: Iterator<Iterator<Step>>, options: PoolOpt
 				}
 
 				if (!worker) {
-					worker = startWorker(setup, reject).on('message', advance);
+					worker = setUpWorker(usesBuckets ? undefined : takeSpareWorker(), setup, reject).on('message', advance);
 					workers.push(worker);
 				}
 
+				batchCount++;
 				report = onBatch(batch);
 				worker.postMessage(batch);
 			} catch (error) {
@@ -60,20 +68,26 @@ export async function runTasks(tasks: Iterator<Iterator<Step>>, options: PoolOpt
 			signal.addEventListener('abort', () => {
 				reject(signal.reason as Error);
 			}, {once: true});
-			Promise.all(Array.from({length: wasmThreadsThatFit(setup.workers)}, keepWorkerBusy)).then(resolve, reject);
+			const count = wasmThreadsThatFit(setup.workers, usesBuckets ? 0 : spareWorkerCount());
+			Promise.all(Array.from({length: count}, keepWorkerBusy)).then(resolve, reject);
 		});
+		for (const worker of usesBuckets || batchCount > mostBatchesOfSpares ? [] : workers.splice(0)) {
+			keepSpareWorker(worker);
+		}
 	} finally {
 		isOver = true;
 		await Promise.all(workers.map(async worker => worker.terminate()));
 	}
 }
 
-function startWorker(setup: WorkerSetup, onDeath: (error: Error) => void): Worker {
+function setUpWorker(spare: Worker | undefined, setup: WorkerSetup, onDeath: (error: Error) => void): Worker {
 	const died = (reason: string): void => {
 		onDeath(new UserError('worker-died', `A worker thread died: ${reason}.`));
 	};
 
-	return startThread(import.meta.resolve('#worker'), setup)
+	const worker = spare ?? startThread(import.meta.resolve('#worker'));
+	worker.postMessage(setup);
+	return worker
 		.on('error', error => {
 			died(messageOf(error));
 		})

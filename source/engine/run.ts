@@ -1,5 +1,6 @@
 import {Buffer} from 'node:buffer';
 import {DamageError, FileError, type Problem} from '../core/errors.js';
+import {capabilitiesOf} from '../storage/back-ends.js';
 import {makeDirectory, requireUnchanged, statOf, syncAll, writeFile} from '../storage/files.js';
 import * as path from '../storage/location.js';
 import type {Control, Progress} from './control.js';
@@ -143,6 +144,7 @@ export async function runPlan(plan: Plan, control: Control, options: RunPlanOpti
 	try {
 		await runTasks(journal ? remainingTasks(tasks, journal, skip) : tasks, {
 			signal,
+			usesBuckets: [{path: directory}, ...files].some(each => capabilitiesOf(each.path).isRemote),
 			setup: {counters, maxRate: control.maxRate, openFiles, workers: control.jobs, wantsWrittenRanges},
 			onBatch(steps) {
 				const release = flusher.track(steps);

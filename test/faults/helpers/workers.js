@@ -11,18 +11,22 @@ class WorkerInThisThread extends EventEmitter {
 	// eslint-disable-next-line unicorn/prefer-event-target -- So is its port.
 	port = Object.assign(new EventEmitter(), {postMessage: reply => this.emit('message', reply)});
 
-	constructor(workerData) {
+	constructor() {
 		super();
-		Object.assign(threads, {workerData, parentPort: this.port});
+		threads.parentPort = this.port;
 		syncBuiltinESMExports();
 		serve(openChunk);
 	}
 
-	postMessage(steps) {
+	ref() {}
+
+	unref() {}
+
+	postMessage(message) {
 		this.pending = setImmediate(() => {
 			threads.parentPort = this.port;
 			syncBuiltinESMExports();
-			this.port.emit('message', steps);
+			this.port.emit('message', message);
 		});
 	}
 
@@ -36,7 +40,7 @@ export function runWorkersInThisThread() {
 	threads.Worker = new Proxy(threads.Worker, {
 		construct(Worker, [url, options]) {
 			const isEngineWorker = String(url) === import.meta.resolve('#worker');
-			return isEngineWorker ? new WorkerInThisThread(options.workerData) : new Worker(url, options);
+			return isEngineWorker ? new WorkerInThisThread() : new Worker(url, options);
 		},
 	});
 	syncBuiltinESMExports();
