@@ -32,8 +32,9 @@ export const latestCommand = defineCommand({
 			throw new UserError('no-good-checkpoint', `${dir} holds no checkpoint that verifies.`, {path: dir});
 		}
 
-		const {save, anomaly} = row;
-		if (anomaly !== undefined) {
+		const {save, anomaly, suspicion, trouble} = row;
+		// Of a save that the alerts blame, the choice has warned already.
+		if (anomaly !== undefined && (suspicion === undefined || trouble)) {
 			context.warn(`${save.name} verifies, but is odd: ${anomaly}. \`ckptop history\` shows more.`);
 		}
 

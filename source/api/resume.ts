@@ -1,6 +1,6 @@
 import {defineCommand} from './define/command.js';
 import {types} from './define/types.js';
-import {readOptions} from './shared/options.js';
+import {readOptions, runOptions} from './shared/options.js';
 import type {Resuming} from './shared/resume-advice.js';
 
 export type {Resuming} from './shared/resume-advice.js';
@@ -13,6 +13,8 @@ export const resumeCommand = defineCommand({
 		src: {type: types.path, isRequired: true, help: 'a checkpoint, or a run for its newest good one'},
 		worldSize: {type: types.count, placeholder: 'n', help: 'the number of ranks (default: as many as saved it)'},
 		quick: {type: types.switch, help: 'of one checkpoint, read neither the tensors nor its run\'s log'},
+		logs: runOptions.logs,
+		keptDir: runOptions.keptDir,
 		...readOptions,
 	},
 	examples: [

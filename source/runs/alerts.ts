@@ -3,9 +3,9 @@ import {trainersOf} from '../saves/table.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import type {Trouble} from './logs/run-log.js';
 import {type Standing, allowedSilence, lastSignOfLife, runStateOf} from './outlook.js';
-import {lastGoodSave, lastGoodUntil, saveToGoBackTo} from './progress.js';
+import {lastGoodBefore, lastGoodSave, saveToGoBackTo} from './progress.js';
 import {type Row, mainRows} from './rows.js';
-import {stepOf} from './save.js';
+import {positionOf, stepOf} from './save.js';
 import {type Status, isBad, isDamaged, isUnfinished, problemsOf} from './status.js';
 import {describeTrouble, formatAge, nameWithPlace} from './wording.js';
 
@@ -48,9 +48,6 @@ const milliseconds = {
 	silenceShown: 86_400_000,
 };
 
-/** An anomaly stays an alert for this many saves. */
-const savesAfterAnomaly = 3;
-
 /** What is wrong with a run now, most urgent first. A bad save stops being an alert once a later one is good. */
 export function findAlerts(situation: Situation): Alert[] {
 	const {rows, resume, trackers, log, awaitsLog} = situation;
@@ -85,14 +82,6 @@ function withLastGood(alert: Alert, lastGood: Row | undefined): Alert {
 	return {...alert, lastGood, message: `last good: ${nameWithPlace(lastGood.save)}; ${event}${advice}`};
 }
 
-/** The last good save before one of `rows`. Where that has a step, it may be a pin. */
-function lastGoodBefore({save}: Row, rows: readonly Row[], pinRows?: readonly Row[]): Row | undefined {
-	const earlier = rows.slice(0, rows.findIndex(row => row.save === save));
-	const step = stepOf(save);
-	const byStep = step === undefined ? undefined : lastGoodUntil({rows: earlier, pinRows}, step - 1);
-	return byStep ?? lastGoodSave(earlier);
-}
-
 function troubleAlert(trouble: Trouble | undefined, situation: Situation): Alert | undefined {
 	const {root, rows, log, now} = situation;
 	if (!trouble) {
@@ -114,18 +103,14 @@ function troubleAlert(trouble: Trouble | undefined, situation: Situation): Alert
 	return withLastGood(alert, saveToGoBackTo(situation, trouble));
 }
 
-/** A dead tensor shows in every later save too, so the alert is about the first of the odd saves in a row. */
-function anomalyAlert({rows: allRows, pinRows}: Situation): Alert | undefined {
-	const rows = mainRows(allRows);
-	const last = rows.findLastIndex(({anomaly}) => anomaly !== undefined);
-	if (last === -1 || last < rows.length - savesAfterAnomaly) {
+function anomalyAlert({rows, pinRows}: Situation): Alert | undefined {
+	const row = rows.find(({suspicion}) => suspicion);
+	if (!row) {
 		return undefined;
 	}
 
-	const first = rows.findLastIndex(({anomaly}, index) => index < last && anomaly === undefined) + 1;
-	const row = rows[first]!;
-	const message = `${row.save.name} is odd: ${row.anomaly}`;
-	const alert: Alert = {kind: 'anomaly', key: `anomaly ${identityOf(row)}`, message, row, step: stepOf(row.save)};
+	const key = `anomaly ${identityOf(row)}`;
+	const alert: Alert = {kind: 'anomaly', key, message: row.suspicion!, row, step: stepOf(row.save)};
 	return withLastGood(alert, lastGoodBefore(row, rows, pinRows));
 }
 
@@ -204,7 +189,8 @@ export function badTrainerPick(rows: readonly Row[], trackers: Tracker[]): Alert
 
 	if (trackers.length === 0) {
 		const counted = rows.filter(row => ['step', 'counter'].includes(row.save.kind) && !isPassedOver(row));
-		const highest = counted.findLast(row => row.isAbandoned) ?? counted.at(-1);
+		const [left, last] = [counted.findLast(row => row.isAbandoned), counted.at(-1)];
+		const highest = left && (positionOf(left.save) ?? 0) >= (positionOf(last!.save) ?? 0) ? left : last;
 		return highest && alertOn(highest, 'a restart would pick');
 	}
 

@@ -14,6 +14,7 @@ export function areOfDifferentRuns({metadata: a}: Save, {metadata: b}: Save): bo
 /** Remembers which logs continue which. It reads no log: whoever owns it answers its open questions. */
 export class Lineage {
 	private readonly answers = new Map<string, boolean>();
+	private readonly unanswerable = new Set<string>();
 	private readonly open = new Map<string, LineageQuestion>();
 
 	/** Undefined where the logs cannot tell, or until the question has been answered. */
@@ -33,11 +34,26 @@ export class Lineage {
 		return answer;
 	}
 
+	/** Whether `continues` may yet give an answer, once the saves have been read and their logs compared. */
+	isPending(later: Save, earlier: Save): boolean {
+		if (!later.metadata || !earlier.metadata) {
+			return true;
+		}
+
+		const [own, mark] = [later.metadata.logMark, earlier.metadata.logMark];
+		return own !== undefined && mark !== undefined && mark.rows > 0 && mark.rows < own.rows
+			&& !this.answers.has(own.digest + mark.digest) && !this.unanswerable.has(own.digest);
+	}
+
 	/** Whether two saves began as one run, and the later is known not to descend from the earlier. */
 	forks(later: Save, earlier: Save): boolean {
 		const basis = later.metadata?.runId?.basis;
 		const isComparable = basis !== undefined && earlier.metadata?.runId?.basis === basis;
 		return isComparable && this.continues(later, earlier) === false;
+	}
+
+	get hasQuestions(): boolean {
+		return [...this.open.keys()].some(digest => !this.unanswerable.has(digest));
 	}
 
 	takeQuestions(): LineageQuestion[] {
@@ -46,9 +62,17 @@ export class Lineage {
 		return questions;
 	}
 
-	learn({own, marks}: LineageQuestion, answers: boolean[]): void {
+	/** Returns whether that is news. No answers mean that the log could not be read. */
+	learn({own, marks}: LineageQuestion, answers: boolean[]): boolean {
+		const isNews = answers.length > 0 || !this.unanswerable.has(own.digest);
+		if (answers.length === 0) {
+			this.unanswerable.add(own.digest);
+		}
+
 		for (const [index, answer] of answers.entries()) {
 			this.answers.set(own.digest + marks[index]!.digest, answer);
 		}
+
+		return isNews;
 	}
 }

@@ -50,5 +50,6 @@ async function runAround(source: string, scope: 'files' | 'newest'): Promise<{ru
 	}
 
 	const {openRun} = await import('./read-run.js');
-	return {run: await openRun(dirname(path), {scope, logs: []}), path};
+	// Only the log may show that the newest saves are an earlier attempt's.
+	return {run: await openRun(dirname(path), {scope, logs: scope === 'newest' ? undefined : []}), path};
 }

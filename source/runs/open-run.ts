@@ -149,10 +149,17 @@ export class OpenRun extends Run {
 	}
 
 	private readLog(): void {
-		const log = this.logSource?.reader.read(logRequestFor(this.root, this.rows, this.logSource.named));
+		const read = () => this.logSource?.reader.read(logRequestFor(this.root, this.rows, this.logSource.named));
+		const log = read();
 		if (log && (log.files.length > 0 || log.problem !== undefined)) {
+			const lastRow = this.rows.at(-1);
 			this.facts.log = log;
 			this.assess();
+			// The log inside the newest save was read too, and that save may have proved to be an earlier attempt's.
+			if (lastRow?.isAbandoned) {
+				this.facts.log = read();
+				this.assess();
+			}
 		}
 	}
 

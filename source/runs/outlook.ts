@@ -129,7 +129,12 @@ export function runStateOf(standing: Standing): RunState {
 		return isLogging ? 'training' : 'idle';
 	}
 
-	return now - lastTime > (1.5 * interval) + (stallSeconds * 1000) ? 'overdue' : 'training';
+	return now - waitsForSaveSince(standing) > (1.5 * interval) + (stallSeconds * 1000) ? 'overdue' : 'training';
+}
+
+/** The time of the last save or, if the run has since gone back to an earlier one, of that restart. */
+export function waitsForSaveSince({cadence: {lastTime = 0}, log}: Standing): number {
+	return Math.max(lastTime, log.rollbacks?.at(-1)?.at ?? 0);
 }
 
 function hasFinished(standing: Standing): boolean {

@@ -1,6 +1,8 @@
 // How far a run has come, how fast it goes, and how much work a crash would cost.
 import type {Trouble} from './logs/run-log.js';
-import {type Point, type Standing, lastSignOfLife, plannedStepsOf, runStateOf} from './outlook.js';
+import {
+	type Point, type Standing, lastSignOfLife, plannedStepsOf, runStateOf, waitsForSaveSince,
+} from './outlook.js';
 import {type Row, couldBeGood, mainRows} from './rows.js';
 import {stepOf} from './save.js';
 import {isBad, isUnfinished} from './status.js';
@@ -36,11 +38,25 @@ export function lastGoodUntil({rows, pinRows = []}: Pick<Standing, 'rows' | 'pin
 	return pin && (!save || stepOf(pin.save)! > stepOf(save.save)!) ? pin : save;
 }
 
-/** The last good save before `trouble`. With none, the newest good one that is not from after a divergence. */
+/** The last good save before one of `rows`. Where that has a step, it may be a pin. */
+export function lastGoodBefore({save}: Row, rows: readonly Row[], pinRows?: readonly Row[]): Row | undefined {
+	const earlier = rows.slice(0, rows.findIndex(row => row.save === save));
+	const step = stepOf(save);
+	const byStep = step === undefined ? undefined : lastGoodUntil({rows: earlier, pinRows}, step - 1);
+	return byStep ?? lastGoodSave(earlier);
+}
+
+/** The last good save before `trouble`. With none, the newest that follows neither a divergence nor an odd save. */
 export function saveToGoBackTo(standing: Pick<Standing, 'rows' | 'pinRows'>, trouble?: Trouble): Row | undefined {
-	const newest = lastGoodSave(standing.rows);
+	const {rows, pinRows} = standing;
+	const newest = lastGoodSave(rows);
 	const cause = trouble ?? (newest?.trouble?.kind === 'diverged' ? newest.trouble : undefined);
-	return cause ? lastGoodUntil(standing, cause.lastCalmStep) : newest;
+	if (cause) {
+		return lastGoodUntil(standing, cause.lastCalmStep);
+	}
+
+	const odd = rows.find(({suspicion}) => suspicion);
+	return odd ? lastGoodBefore(odd, rows, pinRows) : newest;
 }
 
 export function progressOf(standing: Standing, points: readonly Point[]): RunProgress {
@@ -63,7 +79,7 @@ export function progressOf(standing: Standing, points: readonly Point[]): RunPro
 		stepsPerSecond,
 		secondsLeft: isGoing && stepsPerSecond && stepsLeft !== undefined ? stepsLeft / stepsPerSecond : undefined,
 		...riskOf(standing, past, savedStep),
-		nextSaveAt: cadence.interval && cadence.lastTime && cadence.lastTime + cadence.interval,
+		nextSaveAt: cadence.interval && cadence.lastTime && waitsForSaveSince(standing) + cadence.interval,
 	};
 }
 

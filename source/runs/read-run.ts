@@ -53,6 +53,11 @@ export async function openRun(root: string, {scope = 'all', ...options}: RunOpti
 		run.followLog(options.logs);
 	}
 
+	// The live run's last saves are not the newest ones, which alone may have been read.
+	if (run.log.rollbacks?.length) {
+		await run.readMetadata(run.timelines.flatMap(timeline => timeline.slice(-mostLookedAt)));
+	}
+
 	return run;
 }
 

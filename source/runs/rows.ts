@@ -16,6 +16,8 @@ export type Row = {
 	ruin?: string;
 	/** The spike or divergence that was under way when it was saved. */
 	trouble?: Trouble;
+	/** It is the odd save that the alerts blame, or comes after it: `step_100 is odd: norm up 1483%`. */
+	suspicion?: string;
 	/** Why it seems to be a copy that is not finished. */
 	partialCopy?: string;
 	/** All that it lacks is training state, as when the optimizer was removed to free space. Its model is whole. */

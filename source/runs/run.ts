@@ -5,6 +5,7 @@ import {groupBy} from '../core/collections.js';
 import {type CopyTraits, signsInTraits} from '../saves/half-copied.js';
 import type {Tracker} from '../saves/trackers.js';
 import {flagAnomalies} from './anomalies.js';
+import {flagSuspects} from './blame.js';
 import {Scores} from './ledger/scores.js';
 import {Lineage} from './lineage.js';
 import {takesLoggedScores} from './logs/request.js';
@@ -14,7 +15,7 @@ import {type Metric, type MetricChoice, chooseMetric, rankByMetric} from './rank
 import {type Row, isGood, mainRows} from './rows.js';
 import {isResumable, isUnreadable, stepOf} from './save.js';
 import {isBad, isUnfinished} from './status.js';
-import {findTimelines} from './timelines.js';
+import {findTimelines, rollbackOf} from './timelines.js';
 
 export type RunFacts = MetricChoice & {
 	root: string;
@@ -105,7 +106,8 @@ export class Run {
 		for (const row of byStep) {
 			row.anomaly = undefined;
 			row.ruin = undefined;
-			row.isAbandoned = undefined;
+			row.suspicion = undefined;
+			row.isAbandoned = rollbackOf(row.save, this.log) && true;
 			row.isBest = undefined;
 		}
 
@@ -115,10 +117,12 @@ export class Run {
 			flagAnomalies(timeline);
 		}
 
+		flagSuspects(mainRows(this.rows));
 		flagPartialCopies(this.timelines, this.rows);
 		for (const row of this.rows) {
-			const step = row.isAbandoned ? undefined : stepOf(row.save);
-			row.trouble = this.log.troubles.find(({lastCalmStep, endStep = Infinity}) =>
+			const step = stepOf(row.save);
+			const troubles = row.isAbandoned ? [rollbackOf(row.save, this.log)?.divergence ?? []].flat() : this.log.troubles;
+			row.trouble = troubles.find(({lastCalmStep, endStep = Infinity}) =>
 				step !== undefined && step > lastCalmStep && step < endStep);
 		}
 
@@ -128,7 +132,7 @@ export class Run {
 	private findTimelines(byStep: Row[]): void {
 		this.timelines = [];
 		this.orderNote = undefined;
-		const facts = {trackers: this.trackers, lineage: this.lineage, now: this.facts.now ?? Date.now()};
+		const facts = {trackers: this.trackers, lineage: this.lineage, log: this.log, now: this.facts.now ?? Date.now()};
 		for (const series of groupBy(byStep.filter(({save}) => save.isInSeries), ({save}) => save.series).values()) {
 			const {timelines, abandoned, note} = findTimelines(series, facts);
 			this.timelines.push(...timelines);

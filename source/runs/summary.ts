@@ -41,8 +41,9 @@ const isInRun = (row: Row | undefined): boolean => row !== undefined && !row.sav
 
 export async function summarise(root: string, options: RunOptions & {stallAfter: number}): Promise<Summary> {
 	const summary = await summaryOf(await openRun(root, {...options, scope: 'newest'}), options.stallAfter);
-	// The last save before a trouble may be older than the few that were looked at.
-	const isIncomplete = summary.alerts.some(alert => isTrouble(alert) && !isInRun(alert.lastGood));
+	// The last save before a trouble, or the one that the run went back to, may be older than those looked at.
+	const isIncomplete = summary.alerts.some(alert => isTrouble(alert) && !isInRun(alert.lastGood))
+		|| (Boolean(summary.log.rollbacks?.length) && (summary.resume?.isAbandoned ?? !summary.resume));
 	return isIncomplete ? summaryOf(await openRun(root, {...options, scope: 'all'}), options.stallAfter) : summary;
 }
 

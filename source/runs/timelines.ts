@@ -1,10 +1,12 @@
 // Sorts a series of saves into the live run and what earlier attempts left: after a restart from an earlier step, or
-// in a directory that was used for another run. What the saves record decides first, and then their files' times.
+// in a directory that was used for another run. The log decides first, then the saves' records, then their times.
 import {listSome, plural} from '../core/text.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import {type Lineage, areOfDifferentRuns} from './lineage.js';
+import {type Rollback, type RunLog, rollbackOver} from './logs/run-log.js';
 import {couldBeOneCopy, sameTimeMilliseconds, writeTimeOf} from './order.js';
 import type {Row} from './rows.js';
+import {type Save, stepOf} from './save.js';
 import {isDamaged, isUnfinished} from './status.js';
 import {formatAge} from './wording.js';
 
@@ -16,10 +18,31 @@ export type Timelines = {
 	note?: string;
 };
 
-export type TimelineFacts = {trackers: Tracker[]; lineage: Lineage; now: number};
+export type TimelineFacts = {trackers: Tracker[]; lineage: Lineage; log: RunLog; now: number};
+
+/** The restart by which the log has left a save behind. */
+export function rollbackOf(save: Save, log: RunLog): Rollback | undefined {
+	const step = log.rollbacks && save.fileSummary && stepOf(save);
+	return step === undefined ? undefined : rollbackOver(log, step, writeTimeOf(save));
+}
 
 /** `series` is in order of step. */
 export function findTimelines(series: Row[], facts: TimelineFacts): Timelines {
+	const left = new Set(series.filter(({save}) => rollbackOf(save, facts.log)));
+	const {timelines, abandoned, note} = timelinesOfSaves(series.filter(row => !left.has(row)), facts);
+	if (left.size === 0) {
+		return {timelines, abandoned, note};
+	}
+
+	const names = listSome([...left].map(({save}) => save.name), 3);
+	return {
+		timelines: [...timelines, [...left]],
+		abandoned: [...abandoned, ...left],
+		note: `The log shows that the run was restarted from an earlier step, which leaves ${names} of an earlier attempt.`,
+	};
+}
+
+function timelinesOfSaves(series: Row[], facts: TimelineFacts): Timelines {
 	const [own = [], ...otherRuns] = splitByRun(series);
 	const restart = findRestart(own, facts);
 	const [live = own, ...higher] = restart?.timelines ?? [];
@@ -94,7 +117,8 @@ function findRestart(series: Row[], {trackers, lineage, now}: TimelineFacts): Ti
 	const live = series.slice(0, series.indexOf(lastWritten) + 1);
 	const higher = series.slice(live.length);
 	const isTracked = trackers.some(tracker => isNamedBy(tracker, highest.save));
-	const hasFinishedSave = later.some(({status}) => !isUnfinished(status));
+	const hasFinishedSave = later.some(({save, status}) =>
+		!isUnfinished(status) && !lineage.isPending(highest.save, save));
 	// It is not certain if the later saves are all unfinished, or if a copy in another order would explain it too.
 	const isCertain = hasFinishedSave && !isTracked
 		&& !couldBeOneCopy([highest, ...later].map(({save}) => save.fileSummary!));

@@ -103,13 +103,22 @@ export function whyPassedOver({save, partialCopy, ruin}: Row): string {
 export function adviseAgainst(row: Row, lastGood: Row | undefined): string | undefined {
 	const good = lastGood?.save;
 	const place = good?.isPin ? `pinned as ${good.path}, which \`ckptop restore\` copies back` : good?.name;
+	const subject = isGood(row) ? `${row.save.name} verifies, but` : row.save.name;
+	const advice = good ? `The last good save before that is ${place}.` : 'No good save is known from before that.';
 	if (row.trouble) {
-		const subject = isGood(row) ? `${row.save.name} verifies, but` : row.save.name;
-		const advice = good ? `The last good save before that is ${place}.` : 'No good save is known from before that.';
 		return `${subject} comes after the trouble: ${describeTrouble(row.trouble)}. ${advice}`;
 	}
 
 	const isUsable = couldBeGood(row) && !isUnfinished(row.status);
+	if (isUsable && row.suspicion !== undefined) {
+		const fault = row.anomaly === undefined ? `comes after the trouble: ${row.suspicion}` : `is odd: ${row.anomaly}`;
+		return `${subject} ${fault}. ${advice}`;
+	}
+
+	if (isUsable && row.isAbandoned) {
+		return `${subject} was left by an earlier attempt.${good ? ` The last good save is ${place}.` : ''}`;
+	}
+
 	return good && !isUsable ? `The last good save is ${place}.` : undefined;
 }
 

@@ -63,6 +63,8 @@ const milliseconds = {
 	/** A scan waits this long for the log. A slower answer is shown after the next scan. */
 	forLog: 250,
 };
+/** A run whose end is not known may be over long before its disk is full, so only the next day is forecast. */
+const secondsForeseen = 86_400;
 const curveLimits = {ofOneRun: {curves: 32, points: 2048}, inSweep: {curves: 8, points: 200}};
 
 /** One run under watch: its saves, pins and disk, and the snapshot that they add up to. */
@@ -115,6 +117,11 @@ export class WatchedRun {
 		return this.run.rows.some(({status}) => status === 'writing');
 	}
 
+	/** What the logs say, of a divergence or of which saves descend from which, is not yet known. */
+	get awaitsLog(): boolean {
+		return this.scanner.problem === undefined && (!this.log || this.isReadingLog || this.lineage.hasQuestions);
+	}
+
 	/** Forces a rescan of this run and its pins. */
 	invalidate(): void {
 		this.scannedAt = 0;
@@ -159,6 +166,7 @@ export class WatchedRun {
 			scores,
 			log.scores,
 			log.troubles,
+			log.rollbacks,
 			log.problem,
 			trackers,
 			...rows.flatMap(({save, status, pin}) => [save, status, pin]),
@@ -252,15 +260,19 @@ export class WatchedRun {
 		const {log, answers} = await logThread.ask({run: this.path, request, questions});
 		this.isReadingLog = false;
 		for (const [index, answer] of answers.entries()) {
-			this.lineage.learn(questions[index]!, answer);
-			this.inputs = answer.length > 0 ? [] : this.inputs;
+			this.inputs = this.lineage.learn(questions[index]!, answer) ? [] : this.inputs;
 		}
 
 		const {log: before = noLog} = this;
 		// These seldom change, and the run is assessed again whenever they do.
 		const settled = <Value>(old: Value, now: Value): Value => isDeepStrictEqual(old, now) ? old : now;
 		this.log = log
-			? {...log, scores: settled(before.scores, log.scores), troubles: settled(before.troubles, log.troubles)}
+			? {
+				...log,
+				scores: settled(before.scores, log.scores),
+				troubles: settled(before.troubles, log.troubles),
+				rollbacks: settled(before.rollbacks, log.rollbacks),
+			}
 			: before;
 	}
 
@@ -317,7 +329,7 @@ export class WatchedRun {
 		return {curves, troubles, logFiles: reuse(this.snapshot?.logFiles, files), logProblem: problem};
 	}
 
-	private forecast(standing: Standing, secondsLeft = Infinity): RunSnapshot['disk'] {
+	private forecast(standing: Standing, secondsLeft = secondsForeseen): RunSnapshot['disk'] {
 		if (!this.disk) {
 			return undefined;
 		}

@@ -44,6 +44,11 @@ const layouts = [
 		[`tensorboard_log/p/e/${events}`, 'p/e.jsonl'],
 		[`tensorboard_log/p/e2/${events}`, 'p/e2.jsonl'],
 	],
+	['a plain loop\'s, beside its saves', 'out/checkpoints', [`out/tb/${events}`], [`tb/${events}`, `out/x/${events}`]],
+	['a plain loop\'s, above its saves', 'out/ckpt', [`out/${events}`], ['out/ckpt-kept/step_1.pt', 'out/hf/step_1.pt']],
+	['SummaryWriter\'s default', 'out/ckpt', [`out/runs/Jan01_node/${events}`], []],
+	['none beside the saves of two runs', 'out/checkpoints', [], [`out/logs/${events}`, 'out/outputs/b/step_1.pt']],
+	['none beside a run that is named for itself', 'out/lr3', [], [`out/tb/${events}`]],
 	['the W&B log whose config names the run', 'out/sft', [wandbFile], []],
 	['no W&B log that names a neighbour', 'out/sft2', [], [wandbFile, 'out/sft/']],
 	['no W&B log inside it that names another run', '.', [], [wandbFile, 'out/sft/']],
@@ -58,6 +63,17 @@ for (const [title, root, own, others] of layouts) {
 const now = Date.now() / 1000;
 const scoresOf = (log, saves) => saves.map(save => log.scores[save.path]);
 const saveAt = (step, values) => ({path: `step_${step}`, step, writtenAt: 0, ...values});
+
+test('of several folders of logs beside the saves, only one may begin at the start', t => {
+	const top = makeTree(t, {'checkpoints/': ''});
+	const log = (name, first, start) =>
+		logEvents(path.join(top, 'runs', name), rowsOf(first, first + 9, () => ({loss: 1})), start);
+	const taken = () => new LogReader().read({root: path.join(top, 'checkpoints'), saves: [saveAt(5)]}).files;
+	const own = [log('first', 1, 1), log('resumed', 6, 2)];
+	t.deepEqual(taken(), own);
+	log('neighbour', 1, 3);
+	t.deepEqual(taken(), []);
+});
 
 test('a save gets the last loss at or before its step, and other values only of its very step', t => {
 	const root = makeTree(t);

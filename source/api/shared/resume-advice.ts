@@ -35,14 +35,17 @@ export type Resuming = ResumeAdvice & {
 	can_reshard: boolean;
 };
 
-type Question = {src: string; worldSize?: number; quick?: boolean};
+type RunPlaces = {logs?: string[]; keptDir?: string};
 
-export async function adviseResuming({src, worldSize, quick}: Question, context: Context): Promise<Resuming> {
+type Question = RunPlaces & {src: string; worldSize?: number; quick?: boolean};
+
+export async function adviseResuming(question: Question, context: Context): Promise<Resuming> {
+	const {src, worldSize, quick, logs, keptDir} = question;
 	requireValidWorldSize(worldSize);
-	const path = await chooseSave(src, context);
+	const path = await chooseSave(src, {logs, keptDir}, context);
 	const warnOfSave = async (): Promise<void> => {
 		// The choice among a run's saves has given that warning already.
-		context.warn(quick === true || isRun(src) ? undefined : await warningFromRun(path));
+		context.warn(...quick === true || isRun(src) ? [] : await warningFromRun(path, {logs, keptDir}));
 	};
 
 	const opened = openUnlessDamaged(path);
@@ -67,26 +70,26 @@ const isRun = (source: string): boolean => isRunDirectory(source)
 	|| (isDirectory(source) && !locateCheckpoint(source) && namesIn(source).some(name => name.endsWith('.ckpt')));
 
 /** Only the run's log shows that a sound save came after a divergence. */
-async function warningFromRun(path: string): Promise<string | undefined> {
+async function warningFromRun(path: string, places: RunPlaces): Promise<Array<string | undefined>> {
 	if (!isRun(dirname(path))) {
-		return undefined;
+		return [];
 	}
 
-	const run = await openRun(dirname(path), {scope: 'files'});
+	const run = await openRun(dirname(path), {...places, scope: 'files'});
 	const row = run.rows.find(({save}) => save.name === basename(path));
 	if (row) {
 		await run.readWithSiblings(row);
 	}
 
-	return row && warningAbout(row, run);
+	return [run.log.problem, row && await warningAbout(row, run)];
 }
 
-async function chooseSave(source: string, context: Context): Promise<string> {
+async function chooseSave(source: string, places: RunPlaces, context: Context): Promise<string> {
 	if (!isRun(source)) {
 		return locateCheckpoint(source) ? enclosingSave(source) : source;
 	}
 
-	const [row] = await chooseSaves(source, {}, context);
+	const [row] = await chooseSaves(source, places, context);
 	if (!row) {
 		throw new UserError('no-good-checkpoint', `${source} holds no checkpoint that verifies.`, {path: source});
 	}

@@ -63,7 +63,7 @@ export async function chooseSaves(directory: string, choice: SaveChoice, context
 		rows = await newestSaves(run, {last: choice.last, every: choice.every, onSkip}, control);
 	}
 
-	const late = rows.findLast(row => row?.trouble);
+	const late = rows.findLast(row => row?.trouble ?? row?.suspicion);
 	context.warn(run.orderNote, run.log.problem, late && await warningAbout(late, run));
 	// A save that has not been read has no metrics yet, so no other can be called the best.
 	const areAllRead = run.rows.every(({save}) => save.metadata);

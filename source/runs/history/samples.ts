@@ -4,6 +4,7 @@ import {readStatisticsTable} from '../ledger/verdicts.js';
 import {type MeasuredSave, measuredSavesOf} from '../ledger/saves.js';
 import {type StatisticsTable, tableOf, tensorsIn} from '../ledger/statistics-table.js';
 import {parseSaveName} from '../../saves/names.js';
+import {rollbackOver} from '../logs/run-log.js';
 import {writeTimeOf} from '../order.js';
 import type {OpenRun} from '../open-run.js';
 import {type Row, mainRows} from '../rows.js';
@@ -73,7 +74,8 @@ function presentSaves({rows}: OpenRun): Array<Candidate & {row: Row}> {
 	return [...byStep.values()];
 }
 
-async function rotatedSaves({ledger, scores}: OpenRun, present: Array<Candidate & {row: Row}>): Promise<Candidate[]> {
+async function rotatedSaves(run: OpenRun, present: Array<Candidate & {row: Row}>): Promise<Candidate[]> {
+	const {ledger, scores, log} = run;
 	const stored: Candidate[] = [];
 	const identities = present.flatMap(({row}) => row.save.metadata?.identity ?? []);
 	for (const save of await measuredSavesOf(ledger, identities)) {
@@ -81,7 +83,8 @@ async function rotatedSaves({ledger, scores}: OpenRun, present: Array<Candidate 
 		const {series, number} = parseSaveName(name);
 		const isOfThisRun = present.some(({row}) => (row.save.series ?? row.save.name) === (series ?? name));
 		const position = step ?? number;
-		if (isOfThisRun && position !== undefined && !present.some(other => other.step === position)) {
+		if (isOfThisRun && position !== undefined && !present.some(other => other.step === position)
+			&& !rollbackOver(log, position, writtenAt)) {
 			const read = async () => ({status, norm, faultyTensor, table: await save.readStatistics()});
 			stored.push({name, step: position, writtenAt, metrics: scores.of(save.identity).metrics, read});
 		}

@@ -1,14 +1,17 @@
 // Finds the logs that are a run's own. A wrong log would give its saves wrong scores, so in doubt it takes none.
+import {getOrInsert} from '../../core/collections.js';
 import {codeOf} from '../../core/errors.js';
 import {compareNaturally} from '../../core/text.js';
-import {holdsSaves} from '../../saves/boundaries.js';
+import {holdsNumberedSaves, holdsSaves} from '../../saves/boundaries.js';
 import {isNamedAsSave, runFolderNames} from '../../saves/names.js';
 import {capabilitiesOf} from '../../storage/back-ends.js';
 import {describeFile, entriesIn, isDirectory, isFile, namesIn, realPath, unlessGoneSync} from '../../storage/files.js';
 import {basename, dirname, join, relative, resolve} from '../../storage/location.js';
 import {withOpenFile} from '../../storage/open-file.js';
 import type {DirectoryEntry} from '../../storage/storage.js';
+import {readEventFile} from './formats/event-file.js';
 import {readSaveDirectory} from './formats/wandb-file.js';
+import {isEvaluation} from './tags.js';
 
 export type LogFile = {
 	path: string;
@@ -29,6 +32,12 @@ const deepest = 5;
 /** The search gives up after this many folders, in case the run holds a dataset. */
 const mostFolders = 500;
 const levelsToWandb = 3;
+const levelsToNeighbours = 3;
+const bytesOfBeginning = 4 * 1024 * 1024;
+const saveFolderName = /^(?:checkpoint|ckpt)s?$/;
+const logFolderName = /^(?:(?:tb|tensorboard)(?:[-_]?logs?)?|logs?|runs)$/;
+/** What a run's own pins, exports and evaluations are usually kept in. */
+const derivedFolderName = /(?:^|[-_])(?:kept|held|exports?|exported|hf|merged|averages?|ema|evals?|samples)$/;
 const jsonLogNames = new Set(['trainer_log.jsonl', 'logging.jsonl']);
 const wandbFolderNames = ['wandb', '.wandb'];
 const wandbRunName = /^(?:offline-)?run-(\d{8}_\d{6})-(.+)$/;
@@ -36,17 +45,14 @@ const wandbRunName = /^(?:offline-)?run-(\d{8}_\d{6})-(.+)$/;
 /** It remembers which run each W&B log belongs to, since one `wandb` folder may hold hundreds. */
 export class LogFinder {
 	private readonly saveDirectories = new Map<string, {version: string; directory?: string; isFinal: boolean}>();
+	private readonly beginnings = new Map<string, boolean | undefined>();
 
 	/** `saves` holds the paths of the run's saves, which are not searched. */
 	find(root: string, named: string[] | undefined, saves: ReadonlySet<string>): FoundLogs {
 		if (!named) {
-			return {
-				files: oldestFirst([
-					...this.findInside(root, saves),
-					...findBeside(root),
-					...this.findAbove(root),
-				]),
-			};
+			const usual = [...this.findInside(root, saves), ...findBeside(root)];
+			const near = usual.some(({format}) => format !== 'wandb') ? [] : this.findAround(root);
+			return {files: oldestFirst([...usual, ...near, ...this.findAbove(root)])};
 		}
 
 		const found = named.map(path => this.findNamed(path, root));
@@ -76,6 +82,42 @@ export class LogFinder {
 		// Until the first save, a directory with several folders of logs may as well be a sweep.
 		const tops = new Set(files.filter(({format}) => format !== 'wandb').map(({folder}) => folder.split('/')[0]));
 		return saves.size === 0 && tops.size > 1 && !tops.has('') ? [] : files;
+	}
+
+	/** Where a plain loop logs, beside its folder of saves. That may as well be a project that runs share. */
+	private findAround(root: string): LogFile[] {
+		const home = dirname(root);
+		const names = saveFolderName.test(basename(root)) ? namesIn(home) : [];
+		if (names.length === 0) {
+			return [];
+		}
+
+		const folders = names.filter(name => logFolderName.test(name)).map(name => join(home, name));
+		const files = [
+			...search(home, () => false),
+			...folders.filter(folder => isDirectory(folder)).flatMap(folder => search(folder, path => !isRun(path))),
+		].filter(({format}) => format === 'events');
+		if (files.length === 0 || holdsAnotherRun(home, root)) {
+			return [];
+		}
+
+		// Each start may have a folder. Those of one run take up where it was saved, and only its first begins anew.
+		const starts = files.filter(({isNested, path}) => !isNested && !isEvaluation(basename(dirname(path))));
+		const foldersOf = (some: LogFile[]): Set<string> => new Set(some.map(({path}) => dirname(path)));
+		if (foldersOf(starts).size < 2) {
+			return files;
+		}
+
+		const begun = foldersOf(starts.filter(({path}) => this.beginsAnew(path) === true));
+		const known = foldersOf(starts.filter(({path}) => this.beginsAnew(path) !== undefined));
+		return begun.size > 1 ? [] : files.filter(file => !starts.includes(file) || known.has(dirname(file.path)));
+	}
+
+	/** Whether an event file begins at the start of training. Undefined until it has logged enough to tell. */
+	private beginsAnew(path: string): boolean | undefined {
+		const answer = this.beginnings.get(path) ?? unlessGoneSync(() => readBeginning(path));
+		this.beginnings.set(path, answer);
+		return answer;
 	}
 
 	private findAbove(root: string): LogFile[] {
@@ -158,6 +200,39 @@ function findBeside(root: string): LogFile[] {
 	const path = join(top, `${experiment}.jsonl`);
 	const lines: LogFile[] = isFile(path) ? [{path, format: 'json', folder: ''}] : [];
 	return [...search(join(top, 'tensorboard_log', experiment), () => false), ...lines];
+}
+
+/** Whether `home` has saves besides those in `root`, and besides what was made from them. */
+function holdsAnotherRun(home: string, root: string): boolean {
+	const queue = [{path: home, depth: 0}];
+	for (const {path, depth} of queue) {
+		const entries = namesIn(path).length > 0 ? entriesOf(path) : [];
+		const others = entries.filter(({name}) => join(path, name) !== root && !derivedFolderName.test(name));
+		if (holdsNumberedSaves(path, others)) {
+			return true;
+		}
+
+		const folders = depth < levelsToNeighbours ? foldersAmong(others) : [];
+		queue.push(...folders.slice(0, mostFolders - queue.length).map(name => ({path: join(path, name), depth: depth + 1})));
+	}
+
+	return false;
+}
+
+/** By the first tag that is logged twice: its first step is no further from 0 than from its second. */
+function readBeginning(path: string): boolean | undefined {
+	const firstSteps = new Map<string, number>();
+	let isAnew: boolean | undefined;
+	const scalar = (tag: string, step: number): void => {
+		const first = getOrInsert(firstSteps, tag, () => step);
+		isAnew ??= step > first ? first <= step - first : undefined;
+	};
+
+	const size = Math.min(describeFile(path)?.size ?? 0, bytesOfBeginning);
+	withOpenFile(path, 'read', file => {
+		readEventFile(file, size, {offset: 0, axis: 'step'}, {scalar, purge: () => undefined});
+	});
+	return isAnew ?? (size === bytesOfBeginning ? true : undefined);
 }
 
 function formatOf(name: string): LogFile['format'] | undefined {

@@ -80,6 +80,7 @@ export class LogReader {
 			...lead,
 			files: files.length > 0 ? files : saved.files,
 			problem: this.found.problem ?? logs.find(({problem}) => problem)?.problem,
+			rollbacks: logs[0]?.rollbacks,
 			curves: withDefaults([lead, ...others].map(({curves}) => curves)),
 			scores: Object.fromEntries(Object.keys(logs[0]?.scores ?? {}).map(path =>
 				[path, withDefaults(logs.map(({scores}) => scores[path]))])),

@@ -2,12 +2,13 @@
 import {groupBy} from '../../core/collections.js';
 import {joinTroubles} from './detector.js';
 import type {LogAxis} from './formats/log-format.js';
-import type {CurvePoint, LogRequest, LoggedSave, RunLog, Trouble} from './run-log.js';
+import {findRollbacks} from './rollbacks.js';
+import type {CurvePoint, LogRequest, LoggedSave, Rollback, RunLog, Trouble} from './run-log.js';
 import {isEvaluation, isReward, isScore, standardNames, trainerNameOf} from './tags.js';
 import {type Timeline, positionOn} from './timeline.js';
 import type {Track} from './track.js';
 
-export type TimelineReport = Pick<RunLog, 'curves' | 'scores' | 'troubles' | 'step' | 'stepsPerSecond' | 'hasEnded'> & {
+export type TimelineReport = Omit<RunLog, 'files' | 'problem' | 'plannedSteps' | 'pulse'> & {
 	/** The track that shows best how the run advances. */
 	lead?: Track;
 };
@@ -45,12 +46,19 @@ export function reportOn(timeline: Timeline, {saves, limits}: LogRequest): Timel
 	});
 
 	const judged = ranked.filter(({name}) => name === 'loss' || name === 'grad_norm').map(({track}) => track);
-	const troubles = judged.flatMap(track => track.detector?.troubles.map((trouble): Trouble => ({
+	const inSteps = (track: Track, trouble: Trouble): Trouble => ({
 		...trouble,
 		step: stepOn(track, trouble.step),
 		lastCalmStep: stepOn(track, trouble.lastCalmStep),
 		endStep: trouble.endStep && stepOn(track, trouble.endStep),
-	})) ?? []);
+	});
+	const troubles = judged.flatMap(track => track.detector?.troubles.map(trouble => inSteps(track, trouble)) ?? []);
+	const rollbacksOf = (track: Track): Rollback[] => {
+		const placed = saves.map(save => ({position: positionOn(track.axis, save) ?? 0, writtenAt: save.writtenAt}));
+		const log = {first: track.firstPosition, last: track.curve.lastStep, time: track.time};
+		return findRollbacks(track.restarts, log, placed).map(({position, at, divergence}) =>
+			({step: stepOn(track, position), at, divergence: divergence && inSteps(track, divergence)}));
+	};
 
 	const [lead] = (judged.length > 0 ? judged : tracks).toSorted((a, b) => b.curve.count - a.curve.count);
 	const [from, to] = lead?.recentSpan ?? [];
@@ -60,6 +68,8 @@ export function reportOn(timeline: Timeline, {saves, limits}: LogRequest): Timel
 		curves: Object.fromEntries(curves),
 		scores: Object.fromEntries(scores),
 		troubles: joinTroubles(troubles),
+		// The loss comes first among them.
+		rollbacks: judged[0]?.restarts.length ? rollbacksOf(judged[0]) : undefined,
 		step,
 		stepsPerSecond: steps ? steps * 1000 / (to.time - from.time) : undefined,
 		// The Trainer logs its total time when it has finished.

@@ -23,6 +23,18 @@ export type Trouble = {
 	peak: number;
 };
 
+/** The run has gone back. The saves beyond `step` that were written before `at` are an earlier attempt's. */
+export type Rollback = {
+	step: number;
+	at: number;
+	/** The divergence that the earlier attempt was in. */
+	divergence?: Trouble;
+};
+
+export function rollbackOver({rollbacks}: RunLog, step: number, writtenAt: number): Rollback | undefined {
+	return rollbacks?.find(rollback => step > rollback.step && writtenAt < rollback.at);
+}
+
 /** A save, and where it lies on each axis that a trainer may log by. */
 export type LoggedSave = {
 	path: string;
@@ -60,6 +72,8 @@ export type RunLog = {
 	scores: Record<string, Record<string, number>>;
 	/** Earliest first. */
 	troubles: Trouble[];
+	/** Those that have left saves behind, earliest first. */
+	rollbacks?: Rollback[];
 	/** The last step that was logged. */
 	step?: number;
 	plannedSteps?: number;

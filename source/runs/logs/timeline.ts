@@ -78,7 +78,7 @@ export class Timeline {
 					this.dropFrom(position, other => other.curve.lastStep > position);
 				}
 
-				track.add(position, value, writer);
+				track.add(position, value, writer, time);
 				if (time !== undefined) {
 					track.stamp(time);
 				}

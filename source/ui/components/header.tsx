@@ -3,6 +3,7 @@ import type {ReactNode} from 'react';
 import stringWidth from 'string-width';
 import {plural, printable} from '../../core/text.js';
 import type {Alert} from '../../runs/alerts.js';
+import type {Row} from '../../runs/rows.js';
 import {isResumable} from '../../runs/save.js';
 import {formatAgo, nameWithPlace} from '../../runs/wording.js';
 import {dirname, isWithin, relative} from '../../storage/location.js';
@@ -40,12 +41,29 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 			<Text {...styles.caution}>{mode}</Text>
 		</Text>
 	);
-	const isSafe = run?.resume !== undefined && !run.resume.trouble && isResumable(run.resume.save) !== false;
+	const isSafe = run?.resume !== undefined && !doubtAbout(run.resume) && isResumable(run.resume.save) !== false;
 	const resumeStyle = isSafe ? styles.good : styles.caution;
 	const right = resume.length > 0 && (
 		<Text {...resumeStyle}>{resume[0]}<Text bold>{resume[1]}</Text>{resume[2]}</Text>
 	);
 	return <Box flexDirection='column' flexShrink={0} paddingX={1}><Spread left={left} right={right}/></Box>;
+}
+
+/** What speaks against the newest good save. With a `cause`, an earlier one is to be taken. */
+function doubtAbout({trouble, suspicion, isAbandoned}: Row): {cause?: string; short: string; full: string} | undefined {
+	if (trouble?.kind === 'diverged') {
+		return {cause: 'diverged', short: ' diverged', full: ', but it diverged'};
+	}
+
+	if (suspicion !== undefined) {
+		return {cause: 'anomaly', short: ' is odd', full: ', but it is odd'};
+	}
+
+	if (isAbandoned) {
+		return {short: ' left behind', full: ', of an earlier attempt'};
+	}
+
+	return trouble && {short: ' in a spike', full: ', saved in a spike'};
 }
 
 /** The words before the save's name, the name, and the words after it. */
@@ -56,16 +74,14 @@ function describeResumePoint(run: RunSnapshot | undefined, now: number, width: n
 
 	const {save: {name, changedAt}, trouble} = run.resume;
 	const isNarrow = width < 58;
-	if (trouble) {
-		const hasDiverged = trouble.kind === 'diverged';
-		const lastGood = hasDiverged && lastGoodOf(run, trouble);
+	const doubt = doubtAbout(run.resume);
+	if (doubt) {
+		const lastGood = doubt.cause !== undefined && lastGoodOf(run, trouble?.kind === 'diverged' ? trouble : undefined);
 		if (lastGood) {
-			return [isNarrow ? 'go back to ' : 'diverged: go back to ', printable(nameWithPlace(lastGood.save))];
+			return [isNarrow ? 'go back to ' : `${doubt.cause}: go back to `, printable(nameWithPlace(lastGood.save))];
 		}
 
-		return isNarrow
-			? ['', printable(name), hasDiverged ? ' diverged' : ' in a spike']
-			: ['resume from ', printable(name), hasDiverged ? ', but it diverged' : ', saved in a spike'];
+		return isNarrow ? ['', printable(name), doubt.short] : ['resume from ', printable(name), doubt.full];
 	}
 
 	if (isResumable(run.resume.save) === false) {

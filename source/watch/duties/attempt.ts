@@ -1,10 +1,11 @@
+import {namedLogsOf} from '../../runs/logs/request.js';
 import {jobArguments} from '../jobs/arguments.js';
 import {type AddedJob, type Job, canOutlive} from '../jobs/job.js';
 import {type Attempt, type AttemptFacts, DutyError, Interruption} from './duty.js';
 import {sourceOf} from './saves.js';
 
 export function createAttempt(facts: AttemptFacts): Attempt {
-	const {site: {host}, task: {id: duty, rule, save}, onJob} = facts;
+	const {site: {host, runPath}, task: {id: duty, rule, save}, onJob} = facts;
 	const {name, path} = save.row.save;
 	const failure: Attempt['failure'] = cause =>
 		new DutyError(`the ${rule.label} ${rule.isForRun ? 'after' : 'of'} ${name} failed: ${cause}`);
@@ -20,7 +21,8 @@ export function createAttempt(facts: AttemptFacts): Attempt {
 	};
 
 	const run: Attempt['run'] = async (kind, command, values, subject = name) => {
-		const argv = jobArguments(command, values, host.options);
+		const logs = namedLogsOf(runPath, host.options.directory, host.options.logs);
+		const argv = jobArguments(command, values, {...host.options, logs});
 		const request = {kind, subject, argv, reads: [path], isAutomatic: true, duty};
 		const adopted = canOutlive(request) ? await host.adopt(duty) : undefined;
 		// One that failed may only have been killed, or stopped with its pane, so it is run again.

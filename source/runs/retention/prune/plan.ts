@@ -15,6 +15,7 @@ import {type Contents, contentsOf} from './contents.js';
 import {type Keep, type Policy, keptByPolicy, resumePoints} from './policy.js';
 import type {Protections} from './protection.js';
 import {type Series, findStrayModels, isExport, whyOutsideSeries} from './series.js';
+import {evidenceOfAnomaly, savesCompared, splitAtTrouble} from './trouble.js';
 
 export type PlanOptions = Policy & {
 	/** The saves to delete, in place of a policy. */
@@ -33,7 +34,7 @@ export type PrunePlan = {
 	decisions: Decision[];
 	/** The saves that must be good for these deletions to be safe. */
 	reliedOn: Map<Row, Purpose>;
-	/** What is to be deleted, but has yet to prove that it is a checkpoint at all. */
+	/** What is to be deleted, but has yet to prove that it is a checkpoint at all, and not the last good one. */
 	unproven: Row[];
 };
 
@@ -55,9 +56,15 @@ export async function preparePlanner(
 	}
 
 	return async () => {
-		const points = timelines.flatMap(timeline => resumePoints(timeline));
-		const byPolicy = only ? [] : timelines.flatMap(timeline => keptByPolicy(timeline, options, metric));
-		const [policyReasons, pointReasons] = [reasonsOf(byPolicy), reasonsOf(points)];
+		const stretches = timelines.flatMap(timeline => splitAtTrouble(timeline));
+		const points = stretches.flatMap(({rows}) => resumePoints(rows));
+		const lastGood = stretches.flatMap(({rows, endedBy}) => endedBy === undefined
+			? []
+			: resumePoints(rows).map(({row, reason}) => ({row, reason: `${reason} before the trouble: ${endedBy}`})));
+		const byPolicy = only ? [] : stretches.flatMap(({rows, endedBy}) => keptByPolicy(rows, options, metric)
+			.map(keep => endedBy === undefined ? keep : {...keep, reason: `before the trouble, ${keep.reason}`}));
+		const evidence = only ? [] : timelines.flatMap(timeline => evidenceOfAnomaly(timeline));
+		const [policyReasons, pointReasons] = [reasonsOf([...lastGood, ...byPolicy, ...evidence]), reasonsOf(points)];
 		const protectionOf = await protections.look(run.rows.map(({save}) => save));
 		// A trainer that resumes goes by the records in that save, which need not be the newest.
 		const namedOnResuming = [...pointReasons.keys()].flatMap(({save}) => readMetrics(save.path).keeps);
@@ -89,12 +96,13 @@ export async function preparePlanner(
 		// Whatever is deleted, even a remnant that is on no timeline, the run must be left with a good save.
 		const needed = [...doomed.length > 0 ? points : [], ...byPolicy.filter(({standsFor}) =>
 			standsFor?.some(row => isDoomed.has(row)))];
+		const compared = new Set(timelines.flatMap(timeline => savesCompared(timeline)));
+		const isUnproven = (row: Row): boolean => !run.wasReadNow(row)
+			&& ((isPlainFile(row, contents) && !isGood(row)) || (compared.has(row) && !row.save.verdict));
 		return {
 			decisions: considered.map(row => ({...row, keptBecause: reasons.get(row)})),
 			reliedOn: new Map(needed.map(({row}) => [row, couldBeGood(row) ? 'resume' : 'model'])),
-			unproven: only
-				? []
-				: doomed.filter(row => isPlainFile(row, contents) && !isGood(row) && !run.wasReadNow(row)),
+			unproven: only ? [] : doomed.filter(row => isUnproven(row)),
 		};
 	};
 }

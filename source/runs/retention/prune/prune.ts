@@ -77,7 +77,7 @@ export async function pruneSaves(run: OpenRun, options: PruneOptions, control: C
 		}),
 		series: series.pattern,
 		toRead: options.yes ? [] : [...counted, ...unproven.map(({save}) => save)],
-		warnings: [run.orderNote, ...damage, ...unread, ...protections.warnings]
+		warnings: [run.orderNote, run.log.problem, ...damage, ...unread, ...protections.warnings]
 			.filter(warning => warning !== undefined),
 	};
 }

@@ -68,7 +68,7 @@ export function chooseSeries(run: Run, wanted: string | undefined): Series {
 The timelines of a loop that puts its model's name first, as in `gpt_step_100/`. Exports and copies of the Trainer's
 saves have such names too, so unless the user names it, a series must be resumable and not the Trainer's.
 */
-function prefixed({rows, trackers, lineage}: Run, wanted: string | undefined): Row[][] {
+function prefixed({rows, trackers, lineage, log}: Run, wanted: string | undefined): Row[][] {
 	const candidates = rows.filter(({save: {name, kind, isLink}}) =>
 		!isLink && kind === 'step' && isPrefixedDirectoryName(name));
 	return [...groupBy(candidates, ({save}) => save.series)].flatMap(([pattern, series]) => {
@@ -77,7 +77,7 @@ function prefixed({rows, trackers, lineage}: Run, wanted: string | undefined): R
 			return [];
 		}
 
-		return findTimelines(series, {trackers, lineage, now: Date.now()}).timelines;
+		return findTimelines(series, {trackers, lineage, log, now: Date.now()}).timelines;
 	});
 }
 

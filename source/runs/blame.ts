@@ -1,0 +1,56 @@
+// Which odd save is held against the run now. Alerts, advice and prune all go by this.
+import {usualInterval} from './jumps.js';
+import type {Row} from './rows.js';
+import {positionOf} from './save.js';
+
+/** An anomaly is held against this many saves, counting its own. */
+export const savesAfterAnomaly = 3;
+
+/** A norm that has jumped by this factor is held against the run for as long as it stays there. */
+const lastingFactor = 2;
+
+/** Marks the saves from the one that is to blame on. `rows` are the live run's own, oldest first. */
+export function flagSuspects(rows: Row[]): void {
+	const positions = rows.map(({save}, index) => positionOf(save) ?? index);
+	const interval = usualInterval(positions);
+	const last = rows.findLastIndex((row, index) => row.anomaly !== undefined
+		&& !isIdleEnding(rows, index, positions[index]! - positions[index - 1]! < interval));
+	// By steps, since the saves in between may have been deleted.
+	const isRecent = last !== -1 && positions.at(-1)! - positions[last]! < savesAfterAnomaly * interval;
+	const lasting = rows.findIndex((_, index) => isLastingJump(rows, positions, index));
+	const blamed = lasting === -1 ? (isRecent ? last : undefined) : lasting;
+	if (blamed === undefined) {
+		return;
+	}
+
+	// A dead tensor shows in every later save too, so the first of the odd saves in a row is to blame.
+	const first = rows.findLastIndex(({anomaly}, index) => index < blamed && anomaly === undefined) + 1;
+	for (const row of rows.slice(first)) {
+		row.suspicion = `${rows[first]!.save.name} is odd: ${rows[first]!.anomaly}`;
+	}
+}
+
+/** A last few steps at a learning rate of zero change nothing, and that is no fault. */
+function isIdleEnding(rows: Row[], index: number, isSoonAfter: boolean): boolean {
+	const signature = rows[index]!.save.verdict?.signature;
+	return index === rows.length - 1 && isSoonAfter && rows[index - 1]!.anomaly === undefined
+		&& Boolean(signature) && signature === rows[index - 1]!.save.verdict?.signature;
+}
+
+const normOf = ({save: {verdict}}: Row): number | undefined => (verdict?.status === 'ok' && verdict.norm) || undefined;
+
+function isLastingJump(rows: Row[], positions: number[], index: number): boolean {
+	if (rows[index]!.anomaly === undefined || rows[index]!.ruin !== undefined) {
+		return false;
+	}
+
+	const before = rows.findLastIndex((row, other) => other < index && normOf(row) !== undefined);
+	// Between a run's first saves, the norm may well double.
+	if (before === -1 || positions[before]! <= positions[index]! / 2) {
+		return false;
+	}
+
+	const isFarOff = (row: Row | undefined): boolean =>
+		row !== undefined && Math.abs(Math.log(normOf(row)! / normOf(rows[before]!)!)) >= Math.log(lastingFactor);
+	return isFarOff(rows[index]) && isFarOff(rows.findLast(row => normOf(row) !== undefined));
+}
