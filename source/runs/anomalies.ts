@@ -29,8 +29,10 @@ export function flagAnomalies(series: Row[]): void {
 			row.anomaly = row.ruin;
 		} else if (hasLearnedNothing(verdict, row.save.metadata?.step)) {
 			row.anomaly = 'untrained adapter: every lora_B is still zero';
+			row.isUnchanged = true;
 		} else if (verdict.signature && verdict.signature === before?.verdict?.signature) {
 			row.anomaly = `same weights as ${before.name}`;
+			row.isUnchanged = true;
 		} else if (jumps.has(index)) {
 			row.anomaly = `norm ${describeChange(samples[index - 1]!.norm, samples[index]!.norm)}`;
 		}

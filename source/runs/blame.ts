@@ -13,8 +13,9 @@ const lastingFactor = 2;
 export function flagSuspects(rows: Row[]): void {
 	const positions = rows.map(({save}, index) => positionOf(save) ?? index);
 	const interval = usualInterval(positions);
-	const last = rows.findLastIndex((row, index) => row.anomaly !== undefined
-		&& !isIdleEnding(rows, index, positions[index]! - positions[index - 1]! < interval));
+	// A last few steps at a learning rate of zero change nothing, and that is no fault.
+	const isIdleEnding = rows.at(-1)?.isUnchanged && positions.at(-1)! - positions.at(-2)! < interval;
+	const last = rows.slice(0, isIdleEnding ? -1 : undefined).findLastIndex(({anomaly}) => anomaly !== undefined);
 	// By steps, since the saves in between may have been deleted.
 	const isRecent = last !== -1 && positions.at(-1)! - positions[last]! < savesAfterAnomaly * interval;
 	const lasting = rows.findIndex((_, index) => isLastingJump(rows, positions, index));
@@ -30,17 +31,11 @@ export function flagSuspects(rows: Row[]): void {
 	}
 }
 
-/** A last few steps at a learning rate of zero change nothing, and that is no fault. */
-function isIdleEnding(rows: Row[], index: number, isSoonAfter: boolean): boolean {
-	const signature = rows[index]!.save.verdict?.signature;
-	return index === rows.length - 1 && isSoonAfter && rows[index - 1]!.anomaly === undefined
-		&& Boolean(signature) && signature === rows[index - 1]!.save.verdict?.signature;
-}
-
 const normOf = ({save: {verdict}}: Row): number | undefined => (verdict?.status === 'ok' && verdict.norm) || undefined;
 
 function isLastingJump(rows: Row[], positions: number[], index: number): boolean {
-	if (rows[index]!.anomaly === undefined || rows[index]!.ruin !== undefined) {
+	const {anomaly, isUnchanged, ruin} = rows[index]!;
+	if (anomaly === undefined || isUnchanged === true || ruin !== undefined) {
 		return false;
 	}
 

@@ -76,9 +76,9 @@ export async function loadSave(entry: Entry): Promise<Save | undefined> {
 export type SaveScores = {metrics: Readonly<Record<string, number>>; recorded?: string[]};
 
 /** The save may be a hold. */
-export async function scoresOf({name, path, metadata, verdict}: Save): Promise<SaveScores> {
+export async function scoresOf({name, path, metadata, verdict}: Save, logs?: string[]): Promise<SaveScores> {
 	const {identity} = metadata ?? {};
-	const run = await openRun(runOf(realPath(path)), {scope: 'files'});
+	const run = await openRun(runOf(realPath(path)), {scope: 'files', logs});
 	const rows = run.rows.filter(({save}) => save.name === name);
 	await run.readMetadata(rows);
 	const inRun = rows.find(({save}) => save.metadata?.identity === identity);

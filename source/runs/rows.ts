@@ -12,6 +12,8 @@ export type Row = {
 	pin?: 'kept' | 'stale';
 	/** Something odd about weights whose bytes are sound, such as a norm that jumps. */
 	anomaly?: string;
+	/** That anomaly is only that its weights have not moved. */
+	isUnchanged?: boolean;
 	/** Why its weights are of no use although their bytes are sound: they have turned to Inf or to zeros. */
 	ruin?: string;
 	/** The spike or divergence that was under way when it was saved. */

@@ -105,6 +105,7 @@ export class Run {
 		const byStep = sortByStep(this.rows);
 		for (const row of byStep) {
 			row.anomaly = undefined;
+			row.isUnchanged = undefined;
 			row.ruin = undefined;
 			row.suspicion = undefined;
 			row.isAbandoned = rollbackOf(row.save, this.log) && true;

@@ -1,10 +1,12 @@
 import type {Alert} from '../runs/alerts.js';
+import {namedLogsOf} from '../runs/logs/request.js';
 import type {Trouble} from '../runs/logs/run-log.js';
 import {saveToGoBackTo} from '../runs/progress.js';
 import type {Row} from '../runs/rows.js';
 import {isAlias, positionOf} from '../runs/save.js';
 import {isBad, isUnfinished} from '../runs/status.js';
 import type {RunSnapshot} from '../watch/snapshot.js';
+import type {WatcherOptions} from '../watch/watch.js';
 import {shortenRunNames} from './layout/names.js';
 
 /** A checkpoint that an action takes. */
@@ -42,6 +44,10 @@ export function lastGoodTarget(runs: readonly RunSnapshot[], {lastGood, run: pat
 /** As the alerts and the commands name it. Their rule takes the rows oldest first, which a snapshot's are not. */
 export const lastGoodOf = ({rows, pinRows}: RunSnapshot, trouble?: Trouble): Row | undefined =>
 	saveToGoBackTo({rows: rows.toReversed(), pinRows}, trouble);
+
+/** The watcher's options, for a job on one of its runs. In a sweep, that run's log lies below the named folder. */
+export const optionsForRun = (options: WatcherOptions, {path}: RunSnapshot): WatcherOptions =>
+	({...options, logs: namedLogsOf(path, options.directory, options.logs)});
 
 const widestRunLabel = 24;
 

@@ -15,7 +15,7 @@ import {type Contents, contentsOf} from './contents.js';
 import {type Keep, type Policy, keptByPolicy, resumePoints} from './policy.js';
 import type {Protections} from './protection.js';
 import {type Series, findStrayModels, isExport, whyOutsideSeries} from './series.js';
-import {evidenceOfAnomaly, savesCompared, splitAtTrouble} from './trouble.js';
+import {keptForAnomaly, savesCompared, splitAtTrouble} from './trouble.js';
 
 export type PlanOptions = Policy & {
 	/** The saves to delete, in place of a policy. */
@@ -63,8 +63,8 @@ export async function preparePlanner(
 			: resumePoints(rows).map(({row, reason}) => ({row, reason: `${reason} before the trouble: ${endedBy}`})));
 		const byPolicy = only ? [] : stretches.flatMap(({rows, endedBy}) => keptByPolicy(rows, options, metric)
 			.map(keep => endedBy === undefined ? keep : {...keep, reason: `before the trouble, ${keep.reason}`}));
-		const evidence = only ? [] : timelines.flatMap(timeline => evidenceOfAnomaly(timeline));
-		const [policyReasons, pointReasons] = [reasonsOf([...lastGood, ...byPolicy, ...evidence]), reasonsOf(points)];
+		const forAnomaly = only ? [] : timelines.flatMap(timeline => keptForAnomaly(timeline));
+		const [policyReasons, pointReasons] = [reasonsOf([...lastGood, ...byPolicy, ...forAnomaly]), reasonsOf(points)];
 		const protectionOf = await protections.look(run.rows.map(({save}) => save));
 		// A trainer that resumes goes by the records in that save, which need not be the newest.
 		const namedOnResuming = [...pointReasons.keys()].flatMap(({save}) => readMetrics(save.path).keeps);

@@ -1,6 +1,6 @@
 // What prune keeps of a run that has gone wrong. A save from after the trouble stands in for none from before it.
 import {savesAfterAnomaly} from '../../blame.js';
-import {type Row, couldBeGood} from '../../rows.js';
+import {type Row, couldBeGood, isGood} from '../../rows.js';
 import {isBad, isUnfinished} from '../../status.js';
 import {describeTrouble} from '../../wording.js';
 import type {Keep} from './policy.js';
@@ -10,15 +10,20 @@ export type Stretch = {rows: Row[]; endedBy?: string};
 
 const isWhole = (row: Row): boolean => couldBeGood(row) && !isBad(row.status) && !isUnfinished(row.status);
 
+/** Where the weights have only stopped moving, the later saves hold all that the earlier ones do. */
+const firstHarmed = (timeline: Row[]): Row | undefined =>
+	timeline.find(({suspicion, anomaly, isUnchanged}) => suspicion !== undefined && anomaly !== undefined && !isUnchanged);
+
 /** Cuts a timeline where a trouble began that the run has not been seen to get over, in its log or in its saves. */
 export function splitAtTrouble(timeline: Row[]): Stretch[] {
 	const newest = timeline.findLast(row => isWhole(row));
 	const isOpen = ({trouble}: Row): boolean =>
 		trouble !== undefined && (trouble.endStep === undefined || trouble === newest?.trouble);
-	const [logged, odd] = [timeline.find(row => isOpen(row)), timeline.find(({suspicion}) => suspicion)];
+	const [logged, odd] = [timeline.find(row => isOpen(row)), firstHarmed(timeline)];
 	const stretches: Stretch[] = [{rows: []}];
 	for (const row of timeline) {
-		if (row === logged || row === odd) {
+		// No policy counts a ruined save in any case.
+		if (row === logged || (row === odd && row.ruin === undefined)) {
 			stretches.at(-1)!.endedBy = row === logged ? describeTrouble(row.trouble!) : row.suspicion;
 			stretches.push({rows: []});
 		}
@@ -29,16 +34,20 @@ export function splitAtTrouble(timeline: Row[]): Stretch[] {
 	return stretches;
 }
 
-/** A jump shows only beside the change before it. Without these saves, the next prune would see nothing wrong. */
-export function evidenceOfAnomaly(timeline: Row[]): Keep[] {
-	const index = timeline.findIndex(({suspicion}) => suspicion);
-	const odd = timeline[index];
-	if (odd?.anomaly === undefined || odd.ruin !== undefined) {
+/** The saves that stay while an anomaly is held against the run, whatever the policy. */
+export function keptForAnomaly(timeline: Row[]): Keep[] {
+	const odd = firstHarmed(timeline);
+	const earlier = odd ? timeline.slice(0, timeline.indexOf(odd)).filter(row => isWhole(row)) : [];
+	if (!odd || earlier.length === 0) {
 		return [];
 	}
 
-	const before = timeline.slice(0, index).filter(({save}) => save.verdict?.status === 'ok').slice(-2);
-	return before.length === 0 ? [] : [...before, odd].map(row => ({row, reason: `it shows that ${odd.suspicion}`}));
+	// A jump shows only beside the change before it. Without these saves, the next prune would see nothing wrong.
+	const evidence = odd.ruin === undefined ? [...earlier.filter(row => isGood(row)).slice(-2), odd] : [];
+	return [
+		{row: earlier.at(-1)!, reason: `it is the last good checkpoint before the trouble: ${odd.suspicion}`},
+		...evidence.map(row => ({row, reason: `it shows that ${odd.suspicion}`})),
+	];
 }
 
 /** The saves that must have been verified for a recent anomaly to show. */
