@@ -100,6 +100,7 @@ export class WatchedRun {
 	/** What is asked of the log, and the run that this was worked out from. */
 	private logRequest: {run: Run; request: LogRequest} | undefined;
 	private isReadingLog = false;
+	private isComparingLogs = false;
 	private readonly lineage = new Lineage();
 
 	constructor(options: WatchedRunOptions) {
@@ -119,7 +120,7 @@ export class WatchedRun {
 
 	/** What the logs say, of a divergence or of which saves descend from which, is not yet known. */
 	get awaitsLog(): boolean {
-		return this.scanner.problem === undefined && (!this.log || this.isReadingLog || this.lineage.hasQuestions);
+		return this.scanner.problem === undefined && (!this.log || this.isComparingLogs || this.lineage.hasQuestions);
 	}
 
 	/** Forces a rescan of this run and its pins. */
@@ -255,10 +256,12 @@ export class WatchedRun {
 			return step === undefined ? [] : {path: save.path, step, writtenAt: save.fileSummary!.writtenAt};
 		});
 		const request = {...this.logRequest.request, saves: [...pins, ...this.logRequest.request.saves]};
+		this.isComparingLogs = this.lineage.hasQuestions;
 		const questions = this.lineage.takeQuestions();
 		this.isReadingLog = true;
 		const {log, answers} = await logThread.ask({run: this.path, request, questions});
 		this.isReadingLog = false;
+		this.isComparingLogs = false;
 		for (const [index, answer] of answers.entries()) {
 			this.inputs = this.lineage.learn(questions[index]!, answer) ? [] : this.inputs;
 		}
