@@ -31,7 +31,8 @@ export function flagSuspects(rows: Row[]): void {
 	}
 }
 
-const normOf = ({save: {verdict}}: Row): number | undefined => (verdict?.status === 'ok' && verdict.norm) || undefined;
+const normOf = ({save: {verdict}}: Row): number | undefined =>
+	verdict?.status === 'ok' && verdict.norm ? verdict.norm : undefined;
 
 function isLastingJump(rows: Row[], positions: number[], index: number): boolean {
 	const {anomaly, isUnchanged, ruin} = rows[index]!;

@@ -122,7 +122,8 @@ export class Run {
 		flagPartialCopies(this.timelines, this.rows);
 		for (const row of this.rows) {
 			const step = stepOf(row.save);
-			const troubles = row.isAbandoned ? [rollbackOf(row.save, this.log)?.divergence ?? []].flat() : this.log.troubles;
+			const earlierDivergence = rollbackOf(row.save, this.log)?.divergence;
+			const troubles = row.isAbandoned ? [earlierDivergence ?? []].flat() : this.log.troubles;
 			row.trouble = troubles.find(({lastCalmStep, endStep = Infinity}) =>
 				step !== undefined && step > lastCalmStep && step < endStep);
 		}
@@ -133,7 +134,8 @@ export class Run {
 	private findTimelines(byStep: Row[]): void {
 		this.timelines = [];
 		this.orderNote = undefined;
-		const facts = {trackers: this.trackers, lineage: this.lineage, log: this.log, now: this.facts.now ?? Date.now()};
+		const {trackers, lineage, log} = this;
+		const facts = {trackers, lineage, log, now: this.facts.now ?? Date.now()};
 		for (const series of groupBy(byStep.filter(({save}) => save.isInSeries), ({save}) => save.series).values()) {
 			const {timelines, abandoned, note} = findTimelines(series, facts);
 			this.timelines.push(...timelines);

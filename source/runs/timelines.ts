@@ -38,7 +38,7 @@ export function findTimelines(series: Row[], facts: TimelineFacts): Timelines {
 	return {
 		timelines: [...timelines, [...left]],
 		abandoned: [...abandoned, ...left],
-		note: `The log shows that the run was restarted from an earlier step, which leaves ${names} of an earlier attempt.`,
+		note: `The log shows a restart from an earlier step, which leaves ${names} of an earlier attempt.`,
 	};
 }
 

@@ -111,7 +111,8 @@ export function adviseAgainst(row: Row, lastGood: Row | undefined): string | und
 
 	const isUsable = couldBeGood(row) && !isUnfinished(row.status);
 	if (isUsable && row.suspicion !== undefined) {
-		const fault = row.anomaly === undefined ? `comes after the trouble: ${row.suspicion}` : `is odd: ${row.anomaly}`;
+		const {anomaly, suspicion} = row;
+		const fault = anomaly === undefined ? `comes after the trouble: ${suspicion}` : `is odd: ${anomaly}`;
 		return `${subject} ${fault}. ${advice}`;
 	}
 

@@ -45,7 +45,7 @@ const layouts = [
 		[`tensorboard_log/p/e2/${events}`, 'p/e2.jsonl'],
 	],
 	['a plain loop\'s, beside its saves', 'out/checkpoints', [`out/tb/${events}`], [`tb/${events}`, `out/x/${events}`]],
-	['a plain loop\'s, above its saves', 'out/ckpt', [`out/${events}`], ['out/ckpt-kept/step_1.pt', 'out/hf/step_1.pt']],
+	['a loop\'s, above its saves', 'out/ckpt', [`out/${events}`], ['out/ckpt-kept/step_1.pt', 'out/hf/step_1.pt']],
 	['SummaryWriter\'s default', 'out/ckpt', [`out/runs/Jan01_node/${events}`], []],
 	['none beside the saves of two runs', 'out/checkpoints', [], [`out/logs/${events}`, 'out/outputs/b/step_1.pt']],
 	['none beside a run that is named for itself', 'out/lr3', [], [`out/tb/${events}`]],

@@ -31,7 +31,7 @@ function oldRun(t, {lossAt = diverging, weightAt = step => 1 + (step / 1e5), log
 
 	let starts = 1;
 	const start = (rows, age = 100) =>
-		logEvents(folder, rows.map((row, index) => ({time: now - age + index, loss: calm(row.step), ...row})), ++starts);
+		logEvents(folder, rows.map((row, at) => ({time: now - age + at, loss: calm(row.step), ...row})), ++starts);
 	return {root, folder, save, start, restart: (first, last, age) => start(rowsOf(first, last, () => ({})), age)};
 }
 
@@ -166,7 +166,7 @@ test('resume reads the log that is named, for a run and for a save', async t => 
 	t.true(results.every(({stderr}) => /comes after the trouble.*checkpoint-80/.test(stderr)));
 });
 
-test('an old save that was copied back is no restart, also before the watcher has compared the saves\' logs', async t => {
+test('an old save that was copied back is no restart, even while the watcher has yet to read it', async t => {
 	const root = makeTree(t);
 	const log = last => rowsOf(1, last / 20, () => ({loss: 1})).map(row => ({...row, step: row.step * 20}));
 	for (const [step, age] of [[40, 100], [60, 3000], [80, 2000]]) {

@@ -213,7 +213,9 @@ function holdsAnotherRun(home: string, root: string): boolean {
 		}
 
 		const folders = depth < levelsToNeighbours ? foldersAmong(others) : [];
-		queue.push(...folders.slice(0, mostFolders - queue.length).map(name => ({path: join(path, name), depth: depth + 1})));
+		for (const name of folders.slice(0, mostFolders - queue.length)) {
+			queue.push({path: join(path, name), depth: depth + 1});
+		}
 	}
 
 	return false;

@@ -49,8 +49,11 @@ export function TitleBar({run}: {run: RunSnapshot | undefined}): ReactNode {
 	return <Box flexDirection='column' flexShrink={0} paddingX={1}><Spread left={left} right={right}/></Box>;
 }
 
-/** What speaks against the newest good save. With a `cause`, an earlier one is to be taken. */
-function doubtAbout({trouble, suspicion, isAbandoned}: Row): {cause?: string; short: string; full: string} | undefined {
+/** With a `cause`, an earlier save is to be taken. */
+type Doubt = {cause?: string; short: string; full: string};
+
+/** What speaks against the newest good save. */
+function doubtAbout({trouble, suspicion, isAbandoned}: Row): Doubt | undefined {
 	if (trouble?.kind === 'diverged') {
 		return {cause: 'diverged', short: ' diverged', full: ', but it diverged'};
 	}

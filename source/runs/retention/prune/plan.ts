@@ -12,10 +12,10 @@ import {isUnfinished} from '../../status.js';
 import {whyPinCannotFree} from '../pin/free.js';
 import {readPins} from '../pins.js';
 import {type Contents, contentsOf} from './contents.js';
-import {type Keep, type Policy, keptByPolicy, resumePoints} from './policy.js';
+import {type Keep, type Policy, resumePoints} from './policy.js';
 import type {Protections} from './protection.js';
 import {type Series, findStrayModels, isExport, whyOutsideSeries} from './series.js';
-import {keptForAnomaly, savesCompared, splitAtTrouble} from './trouble.js';
+import {keptForAnomaly, keptIn, lastGoodOf, savesCompared, splitAtTrouble} from './trouble.js';
 
 export type PlanOptions = Policy & {
 	/** The saves to delete, in place of a policy. */
@@ -58,11 +58,8 @@ export async function preparePlanner(
 	return async () => {
 		const stretches = timelines.flatMap(timeline => splitAtTrouble(timeline));
 		const points = stretches.flatMap(({rows}) => resumePoints(rows));
-		const lastGood = stretches.flatMap(({rows, endedBy}) => endedBy === undefined
-			? []
-			: resumePoints(rows).map(({row, reason}) => ({row, reason: `${reason} before the trouble: ${endedBy}`})));
-		const byPolicy = only ? [] : stretches.flatMap(({rows, endedBy}) => keptByPolicy(rows, options, metric)
-			.map(keep => endedBy === undefined ? keep : {...keep, reason: `before the trouble, ${keep.reason}`}));
+		const lastGood = stretches.flatMap(stretch => lastGoodOf(stretch));
+		const byPolicy = only ? [] : stretches.flatMap(stretch => keptIn(stretch, options, metric));
 		const forAnomaly = only ? [] : timelines.flatMap(timeline => keptForAnomaly(timeline));
 		const [policyReasons, pointReasons] = [reasonsOf([...lastGood, ...byPolicy, ...forAnomaly]), reasonsOf(points)];
 		const protectionOf = await protections.look(run.rows.map(({save}) => save));

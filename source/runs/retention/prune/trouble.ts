@@ -1,9 +1,10 @@
 // What prune keeps of a run that has gone wrong. A save from after the trouble stands in for none from before it.
 import {savesAfterAnomaly} from '../../blame.js';
+import type {Metric} from '../../ranking.js';
 import {type Row, couldBeGood, isGood} from '../../rows.js';
 import {isBad, isUnfinished} from '../../status.js';
 import {describeTrouble} from '../../wording.js';
-import type {Keep} from './policy.js';
+import {type Keep, type Policy, keptByPolicy, resumePoints} from './policy.js';
 
 /** Saves to which a policy applies on their own. `endedBy` is the trouble that came after them. */
 export type Stretch = {rows: Row[]; endedBy?: string};
@@ -11,8 +12,8 @@ export type Stretch = {rows: Row[]; endedBy?: string};
 const isWhole = (row: Row): boolean => couldBeGood(row) && !isBad(row.status) && !isUnfinished(row.status);
 
 /** Where the weights have only stopped moving, the later saves hold all that the earlier ones do. */
-const firstHarmed = (timeline: Row[]): Row | undefined =>
-	timeline.find(({suspicion, anomaly, isUnchanged}) => suspicion !== undefined && anomaly !== undefined && !isUnchanged);
+const firstHarmed = (timeline: Row[]): Row | undefined => timeline.find(({suspicion, anomaly, isUnchanged}) =>
+	suspicion !== undefined && anomaly !== undefined && !isUnchanged);
 
 /** Cuts a timeline where a trouble began that the run has not been seen to get over, in its log or in its saves. */
 export function splitAtTrouble(timeline: Row[]): Stretch[] {
@@ -32,6 +33,17 @@ export function splitAtTrouble(timeline: Row[]): Stretch[] {
 	}
 
 	return stretches;
+}
+
+/** Where the run would be restarted from, if a trouble ended this stretch. */
+export function lastGoodOf({rows, endedBy}: Stretch): Keep[] {
+	const points = endedBy === undefined ? [] : resumePoints(rows);
+	return points.map(({row, reason}) => ({row, reason: `${reason} before the trouble: ${endedBy}`}));
+}
+
+export function keptIn({rows, endedBy}: Stretch, policy: Policy, metric?: Required<Metric>): Keep[] {
+	const prefix = endedBy === undefined ? '' : 'before the trouble, ';
+	return keptByPolicy(rows, policy, metric).map(keep => ({...keep, reason: prefix + keep.reason}));
 }
 
 /** The saves that stay while an anomaly is held against the run, whatever the policy. */
