@@ -79,7 +79,8 @@ function describeResumePoint(run: RunSnapshot | undefined, now: number, width: n
 	const isNarrow = width < 58;
 	const doubt = doubtAbout(run.resume);
 	if (doubt) {
-		const lastGood = doubt.cause !== undefined && lastGoodOf(run, trouble?.kind === 'diverged' ? trouble : undefined);
+		const divergence = trouble?.kind === 'diverged' ? trouble : undefined;
+		const lastGood = doubt.cause !== undefined && lastGoodOf(run, divergence);
 		if (lastGood) {
 			return [isNarrow ? 'go back to ' : `${doubt.cause}: go back to `, printable(nameWithPlace(lastGood.save))];
 		}
