@@ -12,10 +12,14 @@ export type Row = {
 	pin?: 'kept' | 'stale';
 	/** Something odd about weights whose bytes are sound, such as a norm that jumps. */
 	anomaly?: string;
+	/** That anomaly is only that its weights have not moved. */
+	isUnchanged?: boolean;
 	/** Why its weights are of no use although their bytes are sound: they have turned to Inf or to zeros. */
 	ruin?: string;
 	/** The spike or divergence that was under way when it was saved. */
 	trouble?: Trouble;
+	/** It is the odd save that the alerts blame, or comes after it: `step_100 is odd: norm up 1483%`. */
+	suspicion?: string;
 	/** Why it seems to be a copy that is not finished. */
 	partialCopy?: string;
 	/** All that it lacks is training state, as when the optimizer was removed to free space. Its model is whole. */

@@ -63,6 +63,8 @@ const milliseconds = {
 	/** A scan waits this long for the log. A slower answer is shown after the next scan. */
 	forLog: 250,
 };
+/** A run whose end is not known may be over long before its disk is full, so only the next day is forecast. */
+const secondsForeseen = 86_400;
 const curveLimits = {ofOneRun: {curves: 32, points: 2048}, inSweep: {curves: 8, points: 200}};
 
 /** One run under watch: its saves, pins and disk, and the snapshot that they add up to. */
@@ -98,6 +100,7 @@ export class WatchedRun {
 	/** What is asked of the log, and the run that this was worked out from. */
 	private logRequest: {run: Run; request: LogRequest} | undefined;
 	private isReadingLog = false;
+	private isComparingLogs = false;
 	private readonly lineage = new Lineage();
 
 	constructor(options: WatchedRunOptions) {
@@ -113,6 +116,11 @@ export class WatchedRun {
 
 	get isSaving(): boolean {
 		return this.run.rows.some(({status}) => status === 'writing');
+	}
+
+	/** What the logs say, of a divergence or of which saves descend from which, is not yet known. */
+	get awaitsLog(): boolean {
+		return this.scanner.problem === undefined && (!this.log || this.isComparingLogs || this.lineage.hasQuestions);
 	}
 
 	/** Forces a rescan of this run and its pins. */
@@ -159,6 +167,7 @@ export class WatchedRun {
 			scores,
 			log.scores,
 			log.troubles,
+			log.rollbacks,
 			log.problem,
 			trackers,
 			...rows.flatMap(({save, status, pin}) => [save, status, pin]),
@@ -247,20 +256,26 @@ export class WatchedRun {
 			return step === undefined ? [] : {path: save.path, step, writtenAt: save.fileSummary!.writtenAt};
 		});
 		const request = {...this.logRequest.request, saves: [...pins, ...this.logRequest.request.saves]};
+		this.isComparingLogs = this.lineage.hasQuestions;
 		const questions = this.lineage.takeQuestions();
 		this.isReadingLog = true;
 		const {log, answers} = await logThread.ask({run: this.path, request, questions});
 		this.isReadingLog = false;
+		this.isComparingLogs = false;
 		for (const [index, answer] of answers.entries()) {
-			this.lineage.learn(questions[index]!, answer);
-			this.inputs = answer.length > 0 ? [] : this.inputs;
+			this.inputs = this.lineage.learn(questions[index]!, answer) ? [] : this.inputs;
 		}
 
 		const {log: before = noLog} = this;
 		// These seldom change, and the run is assessed again whenever they do.
 		const settled = <Value>(old: Value, now: Value): Value => isDeepStrictEqual(old, now) ? old : now;
 		this.log = log
-			? {...log, scores: settled(before.scores, log.scores), troubles: settled(before.troubles, log.troubles)}
+			? {
+				...log,
+				scores: settled(before.scores, log.scores),
+				troubles: settled(before.troubles, log.troubles),
+				rollbacks: settled(before.rollbacks, log.rollbacks),
+			}
 			: before;
 	}
 
@@ -317,7 +332,7 @@ export class WatchedRun {
 		return {curves, troubles, logFiles: reuse(this.snapshot?.logFiles, files), logProblem: problem};
 	}
 
-	private forecast(standing: Standing, secondsLeft = Infinity): RunSnapshot['disk'] {
+	private forecast(standing: Standing, secondsLeft = secondsForeseen): RunSnapshot['disk'] {
 		if (!this.disk) {
 			return undefined;
 		}
