@@ -29,6 +29,7 @@ export const pinCommand = defineCommand({
 		undo: {type: types.switch, conflicts: ['link', 'allow'], help: 'delete the pin'},
 		yes: {type: types.switch, help: `with ${mention('undo')}: delete it even if it is the only copy`},
 		keptDir: runOptions.keptDir,
+		logs: runOptions.logs,
 		...readOptions,
 		memoryFloor: guardOptions.memoryFloor,
 		allowLarge: guardOptions.allowLarge,

@@ -81,10 +81,10 @@ export const pruneCommand = defineCommand({
 
 		const {pruneSaves} = await import('../runs/retention/prune/prune.js');
 		const run = await openRun(await requireRoot(options.dir), options);
-		const found = run.rows.length === 0 ? await runsBelow(options.dir, context) : {paths: []};
+		const found = run.rows.length > 0 ? {paths: []} : await runsBelow(options.dir, context, {isForDeleting: true});
 		const below = found.paths;
 		if (below.length > 0 && !options.recursive) {
-			throw noSavesError(run.root, found, `${mention('recursive')} prunes each of them.`);
+			throw noSavesError(options.dir, found, `${mention('recursive')} prunes each of them.`);
 		}
 
 		const results = below.length > 0 ? [] : [await pruneSaves(run, options, context.control())];

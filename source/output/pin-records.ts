@@ -16,6 +16,8 @@ const fileSchema = v.object({
 	size: v.number(),
 	/** In whole seconds, which is what copying tools keep. Absent until a copy in a bucket has been read back. */
 	modified: v.optional(v.number()),
+	/** When the trainer wrote it. A copy in a bucket has the time of its upload. */
+	source_modified_ms: v.optional(v.number()),
 	/** Absent in the records of ckptop 0.2. */
 	sha256: v.optional(v.string()),
 });

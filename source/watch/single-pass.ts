@@ -30,10 +30,11 @@ export class SinglePass {
 	}
 }
 
-function isSettled({scannedAt, scanner, snapshot}: WatchedRun): boolean {
+function isSettled({scannedAt, scanner, snapshot, awaitsLog}: WatchedRun): boolean {
 	const isRead = scanner.saves.every(({save, scannedAt, hasCurrentMetadata}) =>
 		scannedAt > 0 && (hasCurrentMetadata || !save.fileSummary));
-	return scannedAt > 0 && isRead && snapshot !== undefined && !snapshot.rows.some(row => isAboutToCount(row));
+	return scannedAt > 0 && isRead && !awaitsLog && snapshot !== undefined
+		&& !snapshot.rows.some(row => isAboutToCount(row));
 }
 
 /** A sound save that lacks its trainer's last file counts as being written for a moment longer. */

@@ -117,6 +117,23 @@ test('a base model that is named as a save hides no run', async t => {
 	t.deepEqual(await runNames(sweep), ['a', 'b', path.basename(sweep)].toSorted());
 });
 
+test('the best of a sweep may lie inside a run, or beside a base model, and a backup counts once', async t => {
+	const sweep = sweepOf(t, ['a']);
+	train(path.join(sweep, 'a/tuned'), [1]);
+	fs.cpSync(path.join(sweep, 'a/tuned'), path.join(sweep, 'a/z-backup'), {recursive: true, preserveTimestamps: true});
+	writeTrainerSave(sweep, 0, {tensors: {weight: f32([2], [100, 9])}});
+	t.like(await ckptopJson(['latest', sweep, '--best']), {path: path.join(sweep, 'a/tuned/checkpoint-10')});
+	const words = ['average', '--run', sweep, '--best', 2, '--output', path.join(makeTree(t), 'soup'), '--raw'];
+	const {source_checkpoints: sources} = await ckptopJson(words);
+	t.deepEqual(sources.map(source => path.relative(sweep, source)), ['a/tuned/checkpoint-10', 'a/checkpoint-20']);
+});
+
+test('the final model of a finished run is passed over without a warning', async t => {
+	const run = path.join(finishedSweep(t, {a: [2, 1]}), 'a');
+	const {stderr} = await ckptop(['export', run, path.join(makeTree(t), 'model'), '--latest', '--raw']);
+	t.notRegex(stderr, /Passed over/);
+});
+
 test('status says where its search for runs stopped', async t => {
 	const {stdout, stderr} = await ckptop(['status', sweepOf(t, ['a/'.repeat(12)])]);
 	t.regex(stdout, /in the part that was searched/);

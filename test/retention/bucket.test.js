@@ -29,6 +29,8 @@ test('a pin goes from a disk to a bucket and back, and its checksums hold there'
 	const root = trainerRun(t, 4);
 	const save = path.join(root, 'checkpoint-4');
 	const original = snapshot(save);
+	const weightsFile = path.join(save, 'model.safetensors');
+	fs.utimesSync(weightsFile, 1000, 1000);
 	const {dst, checksums} = await pin(save, {keptDir: bucket.newUrl()});
 	const lines = Object.entries(original).map(([name, digest]) => `${digest}  checkpoint-4/${name}\n`);
 	t.is(String(await bucket.read(checksums)), lines.join(''));
@@ -39,6 +41,7 @@ test('a pin goes from a disk to a bucket and back, and its checksums hold there'
 	fs.rmSync(save, {recursive: true});
 	await restoreFromPin(dst, root, control);
 	t.deepEqual(snapshot(save), original);
+	t.is(fs.statSync(weightsFile).mtimeMs, 1_000_000);
 	const elsewhere = await restoreFromPin(dst, bucket.newUrl(), control);
 	t.deepEqual(await bucket.snapshot(elsewhere.dst), original);
 

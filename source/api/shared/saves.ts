@@ -7,16 +7,21 @@ import {saveToGoBackTo} from '../../runs/progress.js';
 import type {OpenRun, RunOptions} from '../../runs/open-run.js';
 import {openRun} from '../../runs/read-run.js';
 import {requireRoot} from '../../runs/root.js';
-import type {Row} from '../../runs/rows.js';
+import {type Row, couldBeGood} from '../../runs/rows.js';
+import {isFinalModel} from '../../runs/save.js';
 import type {FoundRuns} from '../../runs/sweep.js';
 import {adviseAgainst, whyPassedOver} from '../../runs/wording.js';
 import {relative} from '../../storage/location.js';
 import type {Context} from '../define/command.js';
 
-/** The runs further down, for a directory with no checkpoints of its own. A search that was cut short is reported. */
-export async function runsBelow(directory: string, {warn}: Pick<Context, 'warn'>): Promise<FoundRuns> {
-	const {findRuns} = await import('../../runs/sweep.js');
-	const {paths, gap} = await findRuns(directory);
+/** The runs further down, for a directory with no checkpoints of its own. What the search leaves out is reported. */
+export async function runsBelow(
+	directory: string,
+	{warn}: Pick<Context, 'warn'>,
+	{isForDeleting = false} = {},
+): Promise<FoundRuns> {
+	const {findAllRuns, findRuns} = await import('../../runs/sweep.js');
+	const {paths, gap} = await (isForDeleting ? findRuns(directory) : findAllRuns(directory));
 	warn(gap);
 	return {paths: paths.filter(path => path !== directory), gap};
 }
@@ -40,18 +45,24 @@ export async function chooseSaves(directory: string, choice: SaveChoice, context
 	const run = await openRun(await requireRoot(directory), {...choice, scope: choice.best ? 'all' : 'files'});
 	const control = context.control();
 	const onSkip = (row: Row): void => {
-		context.warn(`Passed over ${relative(run.root, row.save.path)}: ${whyPassedOver(row)}`);
+		// A finished run has a final model, which is not meant for resuming.
+		if (!isFinalModel(row.save) || !couldBeGood(row, 'model')) {
+			context.warn(`Passed over ${relative(run.root, row.save.path)}: ${whyPassedOver(row)}`);
+		}
 	};
 
-	if (run.rows.length === 0) {
-		const below = await runsBelow(directory, context);
-		const {paths} = below;
-		if (paths.length === 0 || choice.best === undefined) {
-			throw noSavesError(run.root, below, `${mention('best')} ranks over them, and \`ckptop runs\` lists them.`);
-		}
-
+	// A lone save without a score may be the base model of a sweep.
+	const mayBeBase = choice.best !== undefined && run.rows.length === 1 && !run.best;
+	const below = run.rows.length === 0 || mayBeBase ? await runsBelow(directory, context) : {paths: []};
+	const {paths} = below;
+	if (paths.length > 0 && choice.best !== undefined) {
 		const {bestOfSweep} = await import('../../runs/choose-in-sweep.js');
 		return bestOfSweep({directory, paths}, choice.best, control, {...choice, onSkip, onWarning: context.warn});
+	}
+
+	if (run.rows.length === 0) {
+		const advice = `${mention('best')} ranks over them, and \`ckptop runs\` lists them.`;
+		throw noSavesError(paths.length > 0 ? directory : run.root, below, advice);
 	}
 
 	let rows: Array<Row | undefined>;

@@ -67,8 +67,8 @@ function memoryReading({available, hostAvailable, total, floor}: WatchSnapshot['
 
 function diskReading({free, total, saves, fullAt, isRotating}: NonNullable<RunSnapshot['disk']>, now: number): Reading {
 	const size = `${roughSize(free)} free`;
-	const saveCount = saves !== undefined && saves <= 999 ? plural(saves, 'save') : '999+ saves';
-	const room = (words: string): string => saves === undefined ? size : `${size}${words} ${saveCount}`;
+	const room = (words: string): string =>
+		saves === undefined || saves > 999 ? size : `${size}${words} ${plural(saves, 'save')}`;
 	const forecast = isRotating ? ', rotating' : describeForecast(fullAt, now);
 	const warning = saves === 0 ? styles.bad : styles.caution;
 	return {

@@ -5,7 +5,7 @@ import type {RunSnapshot, WatchSnapshot} from '../../watch/snapshot.js';
 import {useServices} from '../context.js';
 import {type ActionTarget, rowsWithPins, runLabels} from '../targets.js';
 
-const clockMilliseconds = 15_000;
+export const clockMilliseconds = 15_000;
 
 /** A part of the watcher's latest snapshot. The component renders again when that part changes, by `isEqual`. */
 export function useSnapshot<Part>(

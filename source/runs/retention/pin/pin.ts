@@ -36,7 +36,13 @@ import {
 import {mayHoldUnrecordedPins, placesOf, wholeSaveOf} from './places.js';
 import {addScores, findPinOf, finiteScores, removePinRecord, withScores, writePinRecord} from './record.js';
 
-export type PinOptions = MemoryGuards & {link?: boolean; keptDir?: string; allow?: readonly string[]; bestBy?: string};
+export type PinOptions = MemoryGuards & {
+	link?: boolean;
+	keptDir?: string;
+	logs?: string[];
+	allow?: readonly string[];
+	bestBy?: string;
+};
 
 export type Pinned = {
 	src: string;
@@ -103,7 +109,7 @@ async function makePin(save: Save, places: PinPlaces, options: PinOptions, contr
 	const {verdict, warnings: damage} = await verifyOriginal(save, options, control);
 	const warnings = [...recovered, ...damage];
 
-	const scores = await scoresOf(save);
+	const scores = await scoresOf(save, options.logs);
 	const stamp = await originalStampOf(save.path) ?? save.fileSummary!.stamp;
 	const wanted = {...places, save, stamp, copies, scores, bestBy: options.bestBy, folder: ''};
 	const {job, isPinned} = await findPlace(wanted, control);
@@ -129,7 +135,7 @@ async function makePin(save: Save, places: PinPlaces, options: PinOptions, contr
 	const method = isStaged ? await pinOnDisk(job, {link, guards: options}, control) : await pinInBucket(job, control);
 	// A score that was recorded during the copy found no pin to go into.
 	const made = await findPinOf(stamped(job), kept);
-	await (made && addScores(made, await scoresOf(save)));
+	await (made && addScores(made, await scoresOf(save, options.logs)));
 	const result = resultOf(method);
 	await storeVerdictOfPin(result.dst, verdict).catch(() => undefined);
 	return result;
@@ -356,6 +362,7 @@ function recordOf(job: PinJob, digests: CopyDigests, directory?: string): PinRec
 			source: name,
 			size: stats.size,
 			modified: directory === undefined ? undefined : secondsAt(join(directory, newName)),
+			source_modified_ms: stats.modifiedAt,
 			sha256: digests.get(newName),
 		})),
 	};

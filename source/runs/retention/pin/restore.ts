@@ -210,8 +210,13 @@ type Listed = {copies: Copy[]; warnings: string[]};
 
 function listRecorded({kept, record}: RecordedPin, run: string): Listed {
 	const sources = new Map(record.files.map(({name, source}) => [name, source]));
+	const times = new Map(record.files.map(file => [file.name, file.source_modified_ms]));
 	const companions = companionsOf(record).map(name => ({name, newName: sources.get(name)!}));
-	const all = listCopies(kept, [...companions, {name: record.pin, newName: record.save}]);
+	const all = listCopies(kept, [...companions, {name: record.pin, newName: record.save}]).map(copy => {
+		// With the time of its upload, an old save would pass for the first of a new attempt.
+		const modifiedAt = times.get(copy.name) ?? copy.stats.modifiedAt;
+		return {...copy, stats: {...copy.stats, modifiedAt}};
+	});
 	const added = all.filter(({name, stats}) => stats.kind === 'file' && !sources.has(name));
 	const names = added.map(({newName}) => newName);
 	const warnings = added.length > 0 ? [`Left out, since they were added to the pin later: ${listSome(names)}.`] : [];

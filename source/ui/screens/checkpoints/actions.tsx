@@ -13,7 +13,7 @@ import {AverageForm} from '../../forms/average-form.js';
 import {ExportForm} from '../../forms/export-form.js';
 import {ReshardWizard} from '../../forms/reshard-wizard.js';
 import type {Binding} from '../../input/keymap.js';
-import {type ActionTarget, lastGoodOf, spansRuns, targetOf, targetsBefore} from '../../targets.js';
+import {type ActionTarget, lastGoodOf, optionsForRun, spansRuns, targetOf, targetsBefore} from '../../targets.js';
 import {styles} from '../../theme.js';
 import {DiffScreen} from '../diff-screen.js';
 import {DeleteDialog} from './delete-dialog.js';
@@ -169,14 +169,16 @@ export function actionsWhileWriting(services: Services, targets: ActionTarget[])
 	const actions = checkpointActions(services, targets);
 	const {run, label} = targets[0]!;
 	const newest = run.rows.find(row => isGood(row));
-	const earlier = newest?.trouble?.kind === 'diverged' ? lastGoodOf(run, newest.trouble) : undefined;
+	const divergence = newest?.trouble?.kind === 'diverged' ? newest.trouble : undefined;
+	const earlier = (divergence ?? newest?.suspicion) ? lastGoodOf(run, divergence) : undefined;
 	const good = earlier ?? newest;
 	if (!good) {
 		return actions;
 	}
 
 	const standIn = checkpointActions(services, [targetOf(run, good)]);
-	const taken = earlier ? `${nameWithPlace(good.save)}, from before the divergence` : good.save.name;
+	const cause = divergence ? 'divergence' : 'anomaly';
+	const taken = earlier ? `${nameWithPlace(good.save)}, from before the ${cause}` : good.save.name;
 	const announced = (binding: Binding): Binding => ({
 		...binding,
 		run(key) {
@@ -244,8 +246,8 @@ function describeRunsCopy({label, save, pin, status}: ActionTarget): string {
 type PinFlags = {undo?: boolean; yes?: boolean};
 
 async function runJobs({watch}: Services, targets: ActionTarget[], flags: PinFlags): Promise<Job[]> {
-	return Promise.all(targets.map(async ({save, label}) => {
-		const argv = jobArguments(pinCommand, {src: save.path, ...flags}, watch.options);
+	return Promise.all(targets.map(async ({save, label, run}) => {
+		const argv = jobArguments(pinCommand, {src: save.path, ...flags}, optionsForRun(watch.options, run));
 		const kind = flags.undo ? 'unpin' : 'pin';
 		return watch.addJob({kind, subject: label, argv, reads: [save.path]}).ended;
 	}));

@@ -10,7 +10,7 @@ import {Note, Notes, Paragraph} from '../../components/text.js';
 import {useServices} from '../../context.js';
 import {useCommand} from '../../hooks/loading.js';
 import {useRunLabels} from '../../hooks/snapshot.js';
-import type {ActionTarget} from '../../targets.js';
+import {type ActionTarget, optionsForRun} from '../../targets.js';
 import {styles} from '../../theme.js';
 
 /** Shows what prune would delete of these checkpoints of one run, and why it would keep the rest. Then it asks. */
@@ -20,7 +20,8 @@ export function DeleteDialog({targets}: {targets: ActionTarget[]}): ReactNode {
 	const runLabel = useRunLabels().get(root);
 	const isSweep = runLabel !== undefined;
 	const names = targets.map(({save}) => save.name);
-	const {result: plan, error} = useCommand(pruneCommand, {dir: root, only: names});
+	const {logs} = optionsForRun(watch.options, targets[0]!.run);
+	const {result: plan, error} = useCommand(pruneCommand, {dir: root, only: names, logs});
 
 	if (!plan && error === undefined) {
 		return <Page isDialog title='delete'><Text dimColor>◌ checking what must be kept…</Text></Page>;
@@ -41,7 +42,7 @@ export function DeleteDialog({targets}: {targets: ActionTarget[]}): ReactNode {
 	const question = `Delete ${subject}${isSweep ? ` from ${runName}` : ''}? This cannot be undone.`;
 
 	function start(): void {
-		const argv = jobArguments(pruneCommand, {dir: root, only: doomed, yes: true}, watch.options);
+		const argv = jobArguments(pruneCommand, {dir: root, only: doomed, yes: true, logs}, watch.options);
 		watch.addJob({kind: 'delete', subject: isSweep ? `${runLabel}/${subject}` : subject, argv, reads: []});
 		store.clearMarks();
 	}

@@ -5,7 +5,7 @@ import type {RunProgress} from '../../../runs/progress.js';
 import {formatAge, formatAgo, formatSpeed} from '../../../runs/wording.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
 import {useLayout} from '../../hooks/layout.js';
-import {useNow} from '../../hooks/snapshot.js';
+import {clockMilliseconds, useNow} from '../../hooks/snapshot.js';
 import {type TextStyle, styles} from '../../theme.js';
 
 type Wording = [label: string, value: string];
@@ -97,7 +97,8 @@ function riskFigure({stepsAtRisk, secondsAtRisk}: RunProgress): Figure | false {
 
 // In minutes, since a countdown of seconds would redraw the screen every second.
 function describeDue(milliseconds: number): string {
-	if (milliseconds <= 0) {
+	// The screen's clock is rounded up, so it may be a whole tick ahead.
+	if (milliseconds <= -clockMilliseconds) {
 		return 'due';
 	}
 

@@ -11,6 +11,7 @@ import {useCycle, useServices} from '../../context.js';
 import {useOwnJob} from '../../hooks/loading.js';
 import type {Binding} from '../../input/keymap.js';
 import type {Store} from '../../store.js';
+import {optionsForRun} from '../../targets.js';
 import {CurvesTab} from './curves.js';
 import {FindingsSummary, FindingsTab} from './findings.js';
 import {HeatMapPage} from './heat-map.js';
@@ -32,7 +33,7 @@ export function historyKey(store: Store, run: RunSnapshot | undefined): Binding 
 /** How a run has changed from save to save. Its job reports the history so far as it reads the saves. */
 function HistoryScreen({run}: {run: RunSnapshot}): ReactNode {
 	const {watch} = useServices();
-	const argv = jobArguments(historyCommand, {dir: run.root, partial: true}, watch.options);
+	const argv = jobArguments(historyCommand, {dir: run.root, partial: true}, optionsForRun(watch.options, run));
 	const job = useOwnJob({kind: 'history', subject: run.name, argv, reads: []});
 	const known = useMemo(() => historyFromLog(run), [run]);
 	const history = job?.results.at(-1) as History | undefined ?? known;
