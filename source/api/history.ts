@@ -1,4 +1,4 @@
-import type {History} from '../runs/history/schema.js';
+import type {History} from '../runs/history/result.js';
 import {openRun} from '../runs/read-run.js';
 import {requireRoot} from '../runs/root.js';
 import {whyLogUnread} from '../saves/metrics.js';

@@ -1,5 +1,5 @@
 // What the filesystem says of a save, with no file opened. A listing takes one for each of thousands of saves.
-import {createHash} from 'node:crypto';
+import {hash} from 'node:crypto';
 import pMap from 'p-map';
 import {largest} from '../core/box.js';
 import {entriesInAsync, readFileAsync, statAsync, unlessGone} from '../storage/async-files.js';
@@ -96,7 +96,7 @@ function sharedPaths(save: string): string[] {
 }
 
 export function digestOf(parts: string[]): string {
-	return createHash('sha256').update(parts.join('\0\0')).digest('hex').slice(0, 32);
+	return hash('sha256', parts.join('\0\0')).slice(0, 32);
 }
 
 function summariseFile(top: Stats, others: Array<{name: string; stats: Stats | undefined}>): FileSummary {

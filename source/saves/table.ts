@@ -18,7 +18,7 @@ import {nemoRl} from './trainers/nemo-rl.js';
 import {olmoCore} from './trainers/olmo-core.js';
 import {openRlhf} from './trainers/openrlhf.js';
 import {plainLoop} from './trainers/plain.js';
-import {sharded} from './trainers/sharded.js';
+import {shardedTrainer} from './trainers/sharded.js';
 import {slime} from './trainers/slime.js';
 import {timm} from './trainers/timm.js';
 import {torchtitan} from './trainers/torchtitan.js';
@@ -31,7 +31,7 @@ import {verl} from './trainers/verl.js';
 
 /** Where several fit a save, as when the Trainer drives DeepSpeed, the first is the one that resumes from it. */
 export const trainers: Trainer[] = [
-	sharded,
+	shardedTrainer,
 	axolotl,
 	msSwift,
 	llamaFactory,

@@ -97,8 +97,8 @@ export class WatchedRun {
 	private measured: MeasuredSave[] | undefined;
 	/** Undefined until it has been read. */
 	private log: RunLog | undefined;
-	/** What is asked of the log, and the run that this was worked out from. */
-	private logRequest: {run: Run; request: LogRequest} | undefined;
+	/** What is asked of the log, and what that was worked out from. */
+	private logRequest: {run: Run; pinRows: readonly Row[]; request: LogRequest} | undefined;
 	private isReadingLog = false;
 	private isComparingLogs = false;
 	private readonly lineage = new Lineage();
@@ -243,23 +243,29 @@ export class WatchedRun {
 		}
 	}
 
-	private async readLog(): Promise<void> {
-		const {logs, logThread, isInSweep} = this.options;
-		const {run} = this;
-		if (this.logRequest?.run !== run) {
+	/** It stays the same object while nothing changes, so that it is not sent again and the log's thread can rest. */
+	private currentLogRequest(): LogRequest {
+		const {logs, isInSweep} = this.options;
+		const {run, pinRows: {rows: pinRows}} = this;
+		if (this.logRequest?.run !== run || this.logRequest.pinRows !== pinRows) {
 			const limits = {...curveLimits[isInSweep ? 'inSweep' : 'ofOneRun'], wanted: run.metric?.name};
-			this.logRequest = {run, request: {...logRequestFor(this.scanner.root, run.rows, logs), limits}};
+			const own = logRequestFor(this.scanner.root, run.rows, logs);
+			const pins = pinRows.flatMap(({save}) => {
+				const step = stepOf(save);
+				return step === undefined ? [] : {path: save.path, step, writtenAt: save.fileSummary!.writtenAt};
+			});
+			this.logRequest = {run, pinRows, request: {...own, limits, saves: [...pins, ...own.saves]}};
 		}
 
-		const pins = this.pinRows.rows.flatMap(({save}) => {
-			const step = stepOf(save);
-			return step === undefined ? [] : {path: save.path, step, writtenAt: save.fileSummary!.writtenAt};
-		});
-		const request = {...this.logRequest.request, saves: [...pins, ...this.logRequest.request.saves]};
+		return this.logRequest.request;
+	}
+
+	private async readLog(): Promise<void> {
+		const request = this.currentLogRequest();
 		this.isComparingLogs = this.lineage.hasQuestions;
 		const questions = this.lineage.takeQuestions();
 		this.isReadingLog = true;
-		const {log, answers} = await logThread.ask({run: this.path, request, questions});
+		const {log, answers} = await this.options.logThread.ask({run: this.path, request, questions});
 		this.isReadingLog = false;
 		this.isComparingLogs = false;
 		for (const [index, answer] of answers.entries()) {

@@ -112,12 +112,12 @@ async function act({kind, step, keepLast}, root, {mainOf, protectedSteps}) {
 
 test('no prune, pin or overwrite changes a stranger or a protected save', async t => {
 	let deletions = 0;
-	await fc.assert(fc.asyncProperty(runs, actions, async (run, todo) => {
+	await fc.assert(fc.asyncProperty(runs, actions, async (run, planned) => {
 		const root = path.join(makeTree(t, {'run/checkpoints/': ''}), 'run/checkpoints');
 		const built = buildRun(root, run);
 		const files = [...built.strangerFiles, ...built.protectedFiles];
 		const before = contentsOf(files);
-		for (const action of todo) {
+		for (const action of planned) {
 			// eslint-disable-next-line no-await-in-loop
 			await act(action, root, built);
 		}

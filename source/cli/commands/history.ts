@@ -1,7 +1,7 @@
 import type {Context} from '../../api/define/command.js';
 import {historyCommand} from '../../api/history.js';
 import type {JsonCurves} from '../../runs/curves.js';
-import type {History} from '../../runs/history/schema.js';
+import type {History} from '../../runs/history/result.js';
 import {isEvaluation, isScore} from '../../runs/logs/tags.js';
 import {formatNumber} from '../../runs/wording.js';
 import {groupBy} from '../../core/collections.js';

@@ -13,7 +13,7 @@ import {resumabilityOf} from '../../saves/resume.js';
 import {openSave, saveAround} from '../../saves/save.js';
 import {trackerNaming} from '../../saves/trackers.js';
 import type {Trainer} from '../../saves/trainer.js';
-import {sharded} from '../../saves/trainers/sharded.js';
+import {shardedTrainer} from '../../saves/trainers/sharded.js';
 import {isDirectory, isFile, namesIn} from '../../storage/files.js';
 import {basename, dirname, join, relative} from '../../storage/location.js';
 import {type Conversion, copiedSideFile} from '../conversions/conversion.js';
@@ -38,7 +38,7 @@ export async function prepareReshard(source: string, request: ReshardRequest): P
 		return reshardOfPart(layout, trained, request);
 	}
 
-	const trainer = request.toSharded ? sharded : trained.trainer;
+	const trainer = request.toSharded ? shardedTrainer : trained.trainer;
 	const placed = place(layout, {...trained, trainer}, request);
 	const save: SaveToResume = {...inPlace(trained, request.worldSize), ...placed.save};
 	requireLoadable(save, {...trained, trainer}, request);

@@ -5,7 +5,7 @@ import {describeChange, findJumps, modelJumpLimits} from '../jumps.js';
 import type {Trouble} from '../logs/run-log.js';
 import {describeTrouble} from '../wording.js';
 import type {Sample} from './samples.js';
-import type {Finding} from './schema.js';
+import type {Finding} from './result.js';
 import type {Sign, TensorTrack} from './track.js';
 import type {Tracks} from './tracks.js';
 

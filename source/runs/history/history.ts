@@ -9,7 +9,7 @@ import {isResumable, stepOf} from '../save.js';
 import {findTrouble} from './findings.js';
 import {layersOf} from './layers.js';
 import {type Candidate, type Sample, listCandidates, spreadEvenly, takeSample} from './samples.js';
-import type {History} from './schema.js';
+import type {History} from './result.js';
 import {Tracks} from './tracks.js';
 
 /** A partial result waits for both, so that a long run does not send the same layers a hundred times. */

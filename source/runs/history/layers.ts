@@ -1,7 +1,7 @@
 import {getOrInsert} from '../../core/collections.js';
 import {compareNaturally} from '../../core/text.js';
 import type {Sample} from './samples.js';
-import type {Finding, History} from './schema.js';
+import type {Finding, History} from './result.js';
 import {type Tracks, absent} from './tracks.js';
 
 /** With more norms than this in all, the result would run to tens of megabytes, so a layer's experts share rows. */

@@ -5,7 +5,7 @@ import {type JumpLimits, JumpFinder, describeChange} from '../jumps.js';
 import {deadKindOf} from '../ledger/statistics.js';
 import type {StatisticsTable} from '../ledger/statistics-table.js';
 import type {Sample} from './samples.js';
-import type {Finding} from './schema.js';
+import type {Finding} from './result.js';
 
 /** What one tensor, the whole model or the log shows. */
 export type Sign = Omit<Finding, 'tensors'>;

@@ -6,7 +6,7 @@ import {join} from '../../storage/location.js';
 import {finiteMembers} from '../records.js';
 import type {Trainer} from '../trainer.js';
 
-export const sharded: Trainer = {
+export const shardedTrainer: Trainer = {
 	name: 'sharded',
 	label: 'a trainer that writes the sharded format',
 	saveName: /^micro_(?<step>\d+)$/,

@@ -1,6 +1,6 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
-import type {History} from '../../../runs/history/schema.js';
+import type {History} from '../../../runs/history/result.js';
 import type {CurvePoint} from '../../../runs/logs/run-log.js';
 import {ChartGrid, useChartGrid} from '../../components/chart-grid.js';
 import {Page, type PageFrame} from '../../components/page.js';

@@ -1,7 +1,7 @@
 import {Box, Text} from 'ink';
 import type {ReactNode} from 'react';
 import {grouped, plural, printable} from '../../../core/text.js';
-import type {Finding, History} from '../../../runs/history/schema.js';
+import type {Finding, History} from '../../../runs/history/result.js';
 import {type PageFrame, TextPage} from '../../components/page.js';
 import {Note, Paragraph} from '../../components/text.js';
 import {useLayout} from '../../hooks/layout.js';

@@ -1,7 +1,7 @@
 import {Box, Text} from 'ink';
 import {type ReactNode, useMemo} from 'react';
 import {largest} from '../../../core/box.js';
-import type {Finding, History} from '../../../runs/history/schema.js';
+import type {Finding, History} from '../../../runs/history/result.js';
 import {ListView} from '../../components/list.js';
 import {Page, type PageFrame} from '../../components/page.js';
 import {useCycle, useServices} from '../../context.js';

@@ -1,7 +1,7 @@
 import {type ReactNode, useMemo} from 'react';
 import {historyCommand} from '../../../api/history.js';
 import {curvesForJson} from '../../../runs/curves.js';
-import type {History} from '../../../runs/history/schema.js';
+import type {History} from '../../../runs/history/result.js';
 import {jobArguments} from '../../../watch/jobs/arguments.js';
 import {hasEnded} from '../../../watch/jobs/job.js';
 import type {RunSnapshot} from '../../../watch/snapshot.js';
