@@ -149,7 +149,7 @@ export const granularity = {
 	batchElements: 2 ** 23,
 	// A worker fetches ahead only within its batch, so each batch starts with a wait for the bucket.
 	batchGrowthInBucket: 8,
-	flushBytes: 32 * (2 ** 20),
+	flushBytes: 64 * (2 ** 20),
 	// Slow work, and checks that write nothing, also reach the journal.
 	unsavedMilliseconds: 2000,
 };
