@@ -1,6 +1,5 @@
 // Ties a command line to this process: its streams, its signals, its exit status and the app that forked it.
 import process from 'node:process';
-import v8 from 'node:v8';
 import {environment} from '../core/environment.js';
 import {UserError, codeOf, messageOf} from '../core/errors.js';
 import {childVariable, runnerVariable, ticketVariable} from '../storage/host/child-process.js';
@@ -10,11 +9,9 @@ import type {OwnRecord} from '../watch/jobs/outliving.js';
 import type {Ticket} from '../watch/jobs/records.js';
 import type {Host} from './output.js';
 import {runCommandLine} from './run.js';
+import {keepHeapSmall, optimiseLate} from './v8-flags.js';
 
 const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
-
-// By default V8 would let 32 MiB of short-lived garbage pile up, and the heap grow to several times what is in use.
-const smallHeap = '--semi-space-growth-factor=1 --heap-growing-percent=20';
 
 export async function main(argv: string[]): Promise<void> {
 	if (takeVariable(runnerVariable) === '1') {
@@ -76,9 +73,7 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 	let hasBegun = false;
 	let isWatching = false;
 	return {
-		expectJob() {
-			v8.setFlagsFromString(smallHeap);
-		},
+		expectJob: keepHeapSmall,
 		beginJob() {
 			if (hasBegun) {
 				return;
@@ -89,19 +84,8 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 				process.once(signal, cancel);
 			}
 
-			// Tensor data never passes through JavaScript, so optimising all warm code costs more time and memory than
-			// it saves. The flags for that changed after Node 20.
-			const isNode20 = process.versions.node.startsWith('20.');
-			const lazyJit = isNode20
-				? '--interrupt-budget=5000000'
-				: '--no-maglev --invocation-count-for-turbofan=200000';
-			v8.setFlagsFromString(`${smallHeap} ${lazyJit}`);
-			// V8 puts the growth factor back to 2 whenever it sets up a thread's heap.
-			process.on('worker', worker => {
-				worker.once('online', () => {
-					v8.setFlagsFromString(smallHeap);
-				});
-			});
+			keepHeapSmall();
+			optimiseLate();
 		},
 		beginWatching() {
 			// What a key press starts runs outside the command's asynchronous context.
@@ -120,7 +104,7 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 			process.stdout.on('error', () => {
 				cancel();
 			});
-			v8.setFlagsFromString(smallHeap);
+			keepHeapSmall();
 		},
 		kill() {
 			process.removeAllListeners('SIGTERM');

@@ -14,21 +14,14 @@ export async function findRoot(directory: string): Promise<string> {
 		return withSaves.path;
 	}
 
-	// Unlike a trainer's own folder, one that a loop's author named counts only where there are no other saves.
-	const own = await list(directory);
-	if (holdsNumberedSaves(directory, own.children ?? [])) {
-		return directory;
-	}
-
-	const short = own.children?.some(({name}) => name === 'ckpt') ? await list(join(directory, 'ckpt')) : undefined;
-	if (short && holdsNumberedSaves(short.path, short.children ?? [])) {
-		return short.path;
-	}
-
+	const short = await list(join(directory, 'ckpt'));
 	// A new run has made the inner directory, and has yet to save into it.
 	const unused = inner.find(({path, children}) =>
 		children && basename(path).startsWith('checkpoint') && !holdsOneModel(path, children));
-	return unused?.path ?? directory;
+	const likely = holdsNumberedSaves(short.path, short.children ?? []) ? short : unused;
+	// Unlike a trainer's own folder with saves in it, these count only where there are no other saves.
+	const own = likely && await list(directory);
+	return likely && !holdsNumberedSaves(directory, own?.children ?? []) ? likely.path : directory;
 }
 
 /** As `findRoot`, but it refuses a directory that is missing, or that is a checkpoint or a part of one. */

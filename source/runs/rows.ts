@@ -60,7 +60,7 @@ export function worldSizeOf(rows: readonly Row[]): number | undefined {
 
 /** The rows of the live run's own series, or all but the links in a directory that has no series. */
 export function mainRows(rows: readonly Row[]): Row[] {
-	const live = rows.filter(({save, isAbandoned}) => !isAbandoned && !(save.isLink && save.kind === 'other'));
-	const inSeries = live.filter(({save}) => save.isInSeries);
-	return inSeries.length > 0 ? inSeries : live;
+	const isLive = ({save, isAbandoned}: Row): boolean => !isAbandoned && !(save.isLink && save.kind === 'other');
+	const inSeries = rows.filter(row => row.save.isInSeries && isLive(row));
+	return inSeries.length > 0 ? inSeries : rows.filter(row => isLive(row));
 }

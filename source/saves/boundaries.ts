@@ -19,9 +19,9 @@ const signedBy = (names: string[]): Trainer[] =>
 export function holdsNumberedSaves(directory: string, entries: DirectoryEntry[]): boolean {
 	const names = entries.map(({name}) => name);
 	const own = {...parseSaveName(basename(directory)), isExact: isNumberedSaveFolder(basename(directory))};
-	const isSigned = signedBy(names).length > 0;
-	// DeepSpeed puts a global_stepN in each save of the trainer that drives it.
-	const mayHoldTag = trainersOf(basename(directory), names).some(({savesModelDirectory}) => savesModelDirectory);
+	// These look at every name, and the first entry of a run usually decides without them.
+	let isSigned: boolean | undefined;
+	let mayHoldTag: boolean | undefined;
 	return entries.some(entry => {
 		const {kind, number, series, isExact} = parseSaveName(entry.name);
 		const isFile = entry.kind === 'file';
@@ -31,12 +31,18 @@ export function holdsNumberedSaves(directory: string, entries: DirectoryEntry[])
 
 		if (kind === 'numbered') {
 			// In a save, the number in model_1.pt is a rank or counts a script's models.
+			isSigned ??= signedBy(names).length > 0;
 			return (isFile || isExact) && !(isFile && (own.isExact || isSigned));
 		}
 
 		const isOwnStep = own.isExact && number === own.number;
-		const isInnerFolder = series === 'global_step#' ? mayHoldTag : number === 0 && isSavePart(basename(directory));
-		return !isOwnStep && !isInnerFolder;
+		if (series === 'global_step#') {
+			// DeepSpeed puts a global_stepN in each save of the trainer that drives it.
+			mayHoldTag ??= trainersOf(basename(directory), names).some(({savesModelDirectory}) => savesModelDirectory);
+			return !isOwnStep && !mayHoldTag;
+		}
+
+		return !isOwnStep && !(number === 0 && isSavePart(basename(directory)));
 	});
 }
 

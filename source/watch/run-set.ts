@@ -20,6 +20,9 @@ const milliseconds = {
 	whileSaving: 400,
 	withoutEvents: 1000,
 	withEvents: 2000,
+	/** A scan costs more for each save. Events announce a new one, so only a live log needs frequent scans. */
+	forEachSave: 2.5,
+	longest: 10_000,
 	inBucket: 10_000,
 	betweenSearches: 10_000,
 };
@@ -65,7 +68,13 @@ export class RunSet {
 		}
 
 		// On a network filesystem, another host's writes raise no events.
-		const hasEvents = this.directoryEvents.isListening && !this.runs[0]?.snapshot?.disk?.isNetwork;
+		const [run] = this.runs;
+		const hasEvents = this.directoryEvents.isListening && !run?.snapshot?.disk?.isNetwork;
+		if (hasEvents && !run!.hasLiveLog) {
+			const bySize = run!.scanner.saves.length * milliseconds.forEachSave;
+			return Math.min(milliseconds.longest, Math.max(milliseconds.withEvents, bySize));
+		}
+
 		return hasEvents || this.isSweep ? milliseconds.withEvents : milliseconds.withoutEvents;
 	}
 

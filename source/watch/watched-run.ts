@@ -123,6 +123,11 @@ export class WatchedRun {
 		return this.scanner.problem === undefined && (!this.log || this.isComparingLogs || this.lineage.hasQuestions);
 	}
 
+	/** Whether it has a log that may grow between saves. */
+	get hasLiveLog(): boolean {
+		return this.log?.pulse !== undefined && this.snapshot?.state !== 'finished';
+	}
+
 	/** Forces a rescan of this run and its pins. */
 	invalidate(): void {
 		this.scannedAt = 0;

@@ -1,0 +1,28 @@
+// Tunes V8 for a process that shares its host with a trainer. The library leaves these to the program that calls it.
+import process from 'node:process';
+import v8 from 'node:v8';
+
+let isHeapSmall = false;
+
+/** By default V8 lets 32 MiB of short-lived garbage pile up, and the heap grow to several times what is in use. */
+export function keepHeapSmall(): void {
+	const setFlags = (): void => {
+		v8.setFlagsFromString('--semi-space-growth-factor=1 --heap-growing-percent=20');
+	};
+
+	if (!isHeapSmall) {
+		isHeapSmall = true;
+		setFlags();
+		// V8 puts the growth factor back to 2 whenever it sets up a thread's heap.
+		process.on('worker', worker => {
+			worker.once('online', setFlags);
+		});
+	}
+}
+
+/** Tensor data never passes through JavaScript, so optimising all warm code costs more time and memory than it saves. */
+export function optimiseLate(): void {
+	// The flags for that changed after Node 20.
+	const isNode20 = process.versions.node.startsWith('20.');
+	v8.setFlagsFromString(isNode20 ? '--interrupt-budget=5000000' : '--no-maglev --invocation-count-for-turbofan=200000');
+}
