@@ -4,7 +4,7 @@ import {type Tracker, isNamedBy} from '../saves/trackers.js';
 import type {Trouble} from './logs/run-log.js';
 import {type Standing, allowedSilence, lastSignOfLife, runStateOf} from './outlook.js';
 import {lastGoodBefore, lastGoodSave, saveToGoBackTo} from './progress.js';
-import {type Row, mainRows} from './rows.js';
+import {type Row, lastMainRow} from './rows.js';
 import {positionOf, stepOf} from './save.js';
 import {type Status, isBad, isDamaged, isUnfinished, problemsOf} from './status.js';
 import {describeTrouble, formatAge, nameWithPlace} from './wording.js';
@@ -53,7 +53,7 @@ export function findAlerts(situation: Situation): Alert[] {
 	const {rows, resume, trackers, log, awaitsLog} = situation;
 	const state = runStateOf(situation);
 	const sinceResumePoint = rows.slice(resume ? rows.indexOf(resume) + 1 : 0).filter(row => !row.isAbandoned);
-	const newest = mainRows(rows).at(-1);
+	const newest = lastMainRow(rows);
 	const isUnread = newest !== undefined && !newest.save.metadata && newest.status !== 'writing';
 	const whileTraining = (alerts: Array<Alert | undefined>) =>
 		state === 'finished' || isUnread || awaitsLog ? [] : alerts;

@@ -2,7 +2,7 @@
 import {parseSaveName} from '../saves/names.js';
 import type {MeasuredSave} from './ledger/saves.js';
 import type {RunLog} from './logs/run-log.js';
-import {type Row, mainRows} from './rows.js';
+import {type Row, lastMainRow, mainRows} from './rows.js';
 import {isFinalModel, positionOf, stepOf} from './save.js';
 import {isUnfinished} from './status.js';
 
@@ -125,7 +125,7 @@ export function runStateOf(standing: Standing): RunState {
 	}
 
 	// Until the newest save has been read, it may still turn out to be the run's last.
-	if (!mainRows(rows).at(-1)?.save.metadata || interval === undefined || lastTime === undefined) {
+	if (!lastMainRow(rows)?.save.metadata || interval === undefined || lastTime === undefined) {
 		return isLogging ? 'training' : 'idle';
 	}
 
@@ -139,7 +139,7 @@ export function waitsForSaveSince({cadence: {lastTime = 0}, log}: Standing): num
 
 function hasFinished(standing: Standing): boolean {
 	const {rows, log: {step = 0, hasEnded}} = standing;
-	const last = mainRows(rows).at(-1)?.save;
+	const last = lastMainRow(rows)?.save;
 	// A run that logs beyond the step at which it once ended has been taken up again.
 	const isContinued = step > (last?.metadata?.step ?? Infinity) && last?.metadata?.isFinished === true;
 	const hasLastSave = isFinalModel(rows.at(-1)!.save) || last?.metadata?.isFinished === true;
@@ -148,7 +148,7 @@ function hasFinished(standing: Standing): boolean {
 }
 
 export function plannedStepsOf({rows, log}: Standing): number | undefined {
-	return log.plannedSteps ?? mainRows(rows).findLast(({save}) => save.metadata)?.save.metadata?.plannedSteps;
+	return log.plannedSteps ?? lastMainRow(rows, ({save}) => save.metadata)?.save.metadata?.plannedSteps;
 }
 
 /** For how many milliseconds the log may be still while all is well. */

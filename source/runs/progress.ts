@@ -3,7 +3,7 @@ import type {Trouble} from './logs/run-log.js';
 import {
 	type Point, type Standing, lastSignOfLife, plannedStepsOf, runStateOf, waitsForSaveSince,
 } from './outlook.js';
-import {type Row, couldBeGood, mainRows} from './rows.js';
+import {type Row, couldBeGood, lastMainRow, mainRows} from './rows.js';
 import {stepOf} from './save.js';
 import {isBad, isUnfinished} from './status.js';
 
@@ -27,7 +27,7 @@ export type RunProgress = {
 
 /** The newest whole save up to a step that nothing speaks against. It need not have been verified. */
 export function lastGoodSave(rows: readonly Row[], untilStep = Infinity): Row | undefined {
-	return mainRows(rows).findLast(row => couldBeGood(row) && !isBad(row.status) && !isUnfinished(row.status)
+	return lastMainRow(rows, row => couldBeGood(row) && !isBad(row.status) && !isUnfinished(row.status)
 		&& (untilStep === Infinity || (stepOf(row.save) ?? Infinity) <= untilStep));
 }
 

@@ -58,9 +58,21 @@ export function worldSizeOf(rows: readonly Row[]): number | undefined {
 	return rows.findLast(({save}) => save.metadata?.worldSize)?.save.metadata?.worldSize;
 }
 
+const isLive = ({save, isAbandoned}: Row): boolean => !isAbandoned && !(save.isLink && save.kind === 'other');
+
+function isMainAmong(rows: readonly Row[]): (row: Row) => boolean {
+	const isInLiveSeries = (row: Row): boolean => row.save.isInSeries && isLive(row);
+	return rows.some(row => isInLiveSeries(row)) ? isInLiveSeries : isLive;
+}
+
 /** The rows of the live run's own series, or all but the links in a directory that has no series. */
 export function mainRows(rows: readonly Row[]): Row[] {
-	const isLive = ({save, isAbandoned}: Row): boolean => !isAbandoned && !(save.isLink && save.kind === 'other');
-	const inSeries = rows.filter(row => row.save.isInSeries && isLive(row));
-	return inSeries.length > 0 ? inSeries : rows.filter(row => isLive(row));
+	const isMain = isMainAmong(rows);
+	return rows.filter(row => isMain(row));
+}
+
+/** The watcher asks this many times at each scan, so it looks at no more rows than it must. */
+export function lastMainRow(rows: readonly Row[], isWanted: (row: Row) => unknown = () => true): Row | undefined {
+	const isMain = isMainAmong(rows);
+	return rows.findLast(row => isMain(row) && isWanted(row));
 }
