@@ -104,7 +104,8 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 			process.stdout.on('error', () => {
 				cancel();
 			});
-			keepHeapSmall();
+			// Its heap is small anyway, and collections would be most of what it does while it is idle.
+			keepHeapSmall(100);
 		},
 		kill() {
 			process.removeAllListeners('SIGTERM');

@@ -4,10 +4,13 @@ import v8 from 'node:v8';
 
 let isHeapSmall = false;
 
-/** By default V8 lets 32 MiB of short-lived garbage pile up, and the heap grow to several times what is in use. */
-export function keepHeapSmall(): void {
+/**
+By default V8 lets 32 MiB of short-lived garbage pile up, and the heap grow to several times what is in use.
+`growthPercent` is how far it may grow between two full collections.
+*/
+export function keepHeapSmall(growthPercent = 20): void {
 	const setFlags = (): void => {
-		v8.setFlagsFromString('--semi-space-growth-factor=1 --heap-growing-percent=20');
+		v8.setFlagsFromString(`--semi-space-growth-factor=1 --heap-growing-percent=${growthPercent}`);
 	};
 
 	if (!isHeapSmall) {
