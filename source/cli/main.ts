@@ -106,6 +106,7 @@ function controlProcess(cancel: (signal?: NodeJS.Signals) => void): Host['ownPro
 			});
 			// Its heap is small anyway, and collections would be most of what it does while it is idle.
 			keepHeapSmall(100);
+			optimiseLate();
 		},
 		kill() {
 			process.removeAllListeners('SIGTERM');
