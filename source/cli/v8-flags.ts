@@ -23,9 +23,10 @@ export function keepHeapSmall(growthPercent = 20): void {
 	}
 }
 
-/** Tensor data never passes through JavaScript, so optimising all warm code costs more time and memory than it saves. */
+/** Tensor data never passes through JavaScript, so optimising all warm code costs more than it saves. */
 export function optimiseLate(): void {
 	// The flags for that changed after Node 20.
 	const isNode20 = process.versions.node.startsWith('20.');
-	v8.setFlagsFromString(isNode20 ? '--interrupt-budget=5000000' : '--no-maglev --invocation-count-for-turbofan=200000');
+	const flags = isNode20 ? '--interrupt-budget=5000000' : '--no-maglev --invocation-count-for-turbofan=200000';
+	v8.setFlagsFromString(flags);
 }

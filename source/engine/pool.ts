@@ -47,7 +47,8 @@ export async function runTasks(tasks: Iterator<Iterator<Step>>, options: PoolOpt
 				}
 
 				if (!worker) {
-					worker = setUpWorker(usesBuckets ? undefined : takeSpareWorker(), setup, reject).on('message', advance);
+					const spare = usesBuckets ? undefined : takeSpareWorker();
+					worker = setUpWorker(spare, setup, reject).on('message', advance);
 					workers.push(worker);
 				}
 

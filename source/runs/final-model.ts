@@ -6,7 +6,7 @@ import {isRunDirectory} from '../saves/boundaries.js';
 import {isDirectory, listDirectory, statOf} from '../storage/files.js';
 import {join} from '../storage/location.js';
 
-/** Refuses a run's directory that stands for its final model, if the run has saved since. Gives a warning if allowed. */
+/** Refuses a run's directory that stands for its final model, if the run has saved since. If allowed, it warns. */
 export async function checkFinalModel(source: string, options: AllowOptions): Promise<string[]> {
 	const entry = isDirectory(source) ? standardEntry(listDirectory(source)) : undefined;
 	const stats = entry !== undefined && isRunDirectory(source) ? statOf(join(source, entry)) : undefined;

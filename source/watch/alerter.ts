@@ -46,10 +46,11 @@ export class Alerter {
 
 	raise(alert: Alert): void {
 		const {kind, message, row} = alert;
+		const variables = {...variablesOf(row, this.host.rootOf(alert)), EVENT: 'alert', ALERT: kind, MESSAGE: message};
 		this.host.onRaise(alert);
 		for (const hook of this.hooks) {
 			hook.call({
-				variables: {...variablesOf(row, this.host.rootOf(alert)), EVENT: 'alert', ALERT: kind, MESSAGE: message},
+				variables,
 				onTrouble: trouble => {
 					// Otherwise a hook that always fails would set itself off for ever.
 					if (kind !== 'job') {

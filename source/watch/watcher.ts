@@ -66,7 +66,9 @@ export class Watcher extends EventEmitter<Events> implements Watch {
 			commands: options.onAlert ?? [],
 			stopped: this.stopped.signal,
 			rootOf: this.rootOf.bind(this),
-			onRaise: alert => this.emit('alert', alert),
+			onRaise: alert => {
+				this.emit('alert', alert);
+			},
 			onEvent: this.publishSoon.bind(this),
 		});
 		this.runSet = new RunSet(options, {

@@ -465,7 +465,8 @@ test('an adapter that TRL trained on a base loaded in 4 bits merges only into a 
 	};
 
 	const adapter = await trainedWith(true);
-	t.like(await t.throwsAsync(prepareMerge(adapter)), {code: 'base-not-quantised', fields: {bits: 4}});
+	const refusal = await t.throwsAsync(prepareMerge(adapter));
+	t.like(refusal, {code: 'base-not-quantised', fields: {bits: 4}});
 	t.like(await prepareMerge(adapter, {base: baseOf(name)}), {details: {lora: {merged_into: baseOf(name)}}});
 	t.like(await prepareMerge(await trainedWith(false)), {details: {lora: {merged_into: baseOf(name)}}});
 });

@@ -8,7 +8,7 @@ import type {Printer} from '../output.js';
 
 export const appOptions = optionGroup('The app', {
 	readOnly: {type: types.switch, help: 'turn off pin and delete'},
-	exportsDir: {type: types.path, help: 'where the forms write by default (default: <directory of the saves>-exports)'},
+	exportsDir: {type: types.path, help: 'where the forms write by default (default: <the saves\' folder>-exports)'},
 	mouse: {type: types.switch, default: true, help: 'leave the mouse to the terminal, for selecting text'},
 });
 

@@ -75,10 +75,10 @@ export function decodeBase(path: string, weights: Expression[], config: Config |
 export function refuseIfTrainedQuantised({checkpoint: {path}}: Adapter, base: string): void {
 	const bits = quantisedLoadOf(isDirectory(path) ? path : dirname(path));
 	if (bits !== undefined) {
-		const message = `The adapter in ${path} was trained on ${base} loaded in ${bits} bits, so merging it into those `
-			+ 'weights as they are would not give the trained model. For that, load the base as in training, write it '
+		const message = `The adapter in ${path} was trained on ${base} loaded in ${bits} bits, so a merge into the `
+			+ 'original weights would not give the trained model. For that, load the base as in training, write it '
 			+ `with save_pretrained, and give the copy as ${mention('base')}. `
-			+ `${mention('base', base)} merges into the original weights, as is usual.`;
+			+ `${mention('base', base)} merges into the original weights all the same.`;
 		throw new UserError('base-not-quantised', message, {path, base, bits});
 	}
 }

@@ -31,7 +31,9 @@ export function wasmThreadsThatFit(wanted: number, started: number): number {
 		: countWithinLimit({wanted, started}, bytesPerThread + bytesPerWasmMemory.guarded, advice);
 }
 
-function countWithinLimit({wanted, started}: {wanted: number; started: number}, bytesEach: number, advice: string): number {
+type Counts = {wanted: number; started: number};
+
+function countWithinLimit({wanted, started}: Counts, bytesEach: number, advice: string): number {
 	const limit = readCounter(readSystemFile('/proc/self/limits'), 'Max address space');
 	if (limit === undefined) {
 		return wanted;

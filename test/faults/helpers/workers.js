@@ -10,6 +10,8 @@ import {openChunk} from '#source/formats/codecs/torch/chunk.js';
 class WorkerInThisThread extends EventEmitter {
 	// eslint-disable-next-line unicorn/prefer-event-target -- So is its port.
 	port = Object.assign(new EventEmitter(), {postMessage: reply => this.emit('message', reply)});
+	ref = () => undefined;
+	unref = () => undefined;
 
 	constructor() {
 		super();
@@ -17,10 +19,6 @@ class WorkerInThisThread extends EventEmitter {
 		syncBuiltinESMExports();
 		serve(openChunk);
 	}
-
-	ref() {}
-
-	unref() {}
 
 	postMessage(message) {
 		this.pending = setImmediate(() => {
