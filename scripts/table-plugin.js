@@ -9,9 +9,9 @@ export const tablePlugin = {
 	name: 'tables',
 	setup(build) {
 		build.onLoad({filter: /(?:table|layouts)-data\.ts$/}, async ({path}) => {
-			const text = /String\.raw`\n([^`]*)\n`}];\n$/.exec(await fs.readFile(path, 'utf8'))?.[1];
+			const text = /String\.raw`\n([^`]*)\n`;\n/.exec(await fs.readFile(path, 'utf8'))?.[1];
 			if (text === undefined) {
-				throw new Error(`${path} does not end in a table.`);
+				throw new Error(`${path} holds no table.`);
 			}
 
 			const contents = `import {inflateRawSync} from 'node:zlib';

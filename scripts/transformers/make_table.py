@@ -244,8 +244,8 @@ def format_table(sections: dict[str, Entry]) -> str:
     )
     if "`" in text or "${" in text:
         raise ValueError("The table holds characters that would end a JavaScript template string.")
-    block = f"{{firstLabel: '', text: (): string => String.raw`\n{text}`}}"
-    return f"{HEADER}export default [{block}];\n"
+    export = "const blocks = [{firstLabel: '', text}];\n\nexport default blocks;\n"
+    return f"{HEADER}const text = (): string => String.raw`\n{text}`;\n\n{export}"
 
 
 def main() -> None:

@@ -35,6 +35,7 @@ export function flagAnomalies(series: Row[]): void {
 			row.isUnchanged = true;
 		} else if (jumps.has(index)) {
 			row.anomaly = `norm ${describeChange(samples[index - 1]!.norm, samples[index]!.norm)}`;
+			row.isJump = true;
 		}
 	}
 }

@@ -14,6 +14,8 @@ export type Row = {
 	anomaly?: string;
 	/** That anomaly is only that its weights have not moved. */
 	isUnchanged?: boolean;
+	/** That anomaly is only that its norm has jumped. */
+	isJump?: boolean;
 	/** Why its weights are of no use although their bytes are sound: they have turned to Inf or to zeros. */
 	ruin?: string;
 	/** The spike or divergence that was under way when it was saved. */

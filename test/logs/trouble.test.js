@@ -97,6 +97,17 @@ test('prune finds a jump in saves that were never verified, and keeps what came 
 	t.deepEqual(await prunedAfterEachSave(t, 1.6), [200]);
 });
 
+test('between a run\'s first saves, only a norm that has more than tripled keeps the earlier one', async t => {
+	const deletedAfter = async growth => {
+		const root = makeTree(t);
+		writeTrainerSave(root, 20, {age: 3600, tensors: {weight: f32([1], [1])}});
+		writeTrainerSave(root, 40, {age: 3500, tensors: {weight: f32([1], [growth])}});
+		return prune(root, '--keep-last', 1);
+	};
+
+	t.deepEqual([await deletedAfter(2), await deletedAfter(15)], [[20], []]);
+});
+
 test('once the log has gone back, the saves beyond it are an earlier attempt\'s', async t => {
 	const {root, restart, save} = oldRun(t);
 	restart(81, 95);

@@ -2,6 +2,7 @@
 import {savesAfterAnomaly} from '../../blame.js';
 import type {Metric} from '../../ranking.js';
 import {type Row, couldBeGood, isGood} from '../../rows.js';
+import {positionOf} from '../../save.js';
 import {isBad, isUnfinished} from '../../status.js';
 import {describeTrouble} from '../../wording.js';
 import {type Keep, type Policy, keptByPolicy, resumePoints} from './policy.js';
@@ -12,8 +13,18 @@ export type Stretch = {rows: Row[]; endedBy?: string};
 const isWhole = (row: Row): boolean => couldBeGood(row) && !isBad(row.status) && !isUnfinished(row.status);
 
 /** Where the weights have only stopped moving, the later saves hold all that the earlier ones do. */
-const firstHarmed = (timeline: Row[]): Row | undefined => timeline.find(({suspicion, anomaly, isUnchanged}) =>
-	suspicion !== undefined && anomaly !== undefined && !isUnchanged);
+const firstHarmed = (timeline: Row[]): Row | undefined => timeline.find((row, index) =>
+	row.suspicion !== undefined && row.anomaly !== undefined && !row.isUnchanged
+	&& !isEarlyDrift(row, timeline.slice(0, index).findLast(({save}) => save.verdict?.status === 'ok')));
+
+const mostEarlyGrowth = 3;
+
+/** Between a run's first saves the norm may well double, and no earlier change shows whether that is usual. */
+function isEarlyDrift({save, isJump}: Row, before: Row | undefined): boolean {
+	const growth = (save.verdict?.norm ?? Number.NaN) / (before?.save.verdict?.norm ?? Number.NaN);
+	return isJump === true && growth <= mostEarlyGrowth
+		&& (positionOf(before!.save) ?? Infinity) <= (positionOf(save) ?? 0) / 2;
+}
 
 /** Cuts a timeline where a trouble began that the run has not been seen to get over, in its log or in its saves. */
 export function splitAtTrouble(timeline: Row[]): Stretch[] {
