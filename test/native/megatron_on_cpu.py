@@ -5,6 +5,7 @@ numpy. What the model computes and what a checkpoint holds are left to Megatron.
 """
 
 import contextlib
+import multiprocessing
 import queue
 import types
 import warnings
@@ -104,8 +105,10 @@ def _patch_megatron(version):
     from megatron.core.dist_checkpointing.strategies import filesystem_async
 
     # Megatron's own queue is served by a spawned interpreter, which imports everything again.
-    # A synchronous save puts its results and takes them in one process, and does not wait for them.
-    filesystem_async._get_write_results_queue = queue.Queue
+    # 0.12 saves in a child, and joins it. 0.15 saves in this process, and then takes the results
+    # without waiting, when a multiprocessing queue may not have delivered them yet.
+    forked_queue = multiprocessing.get_context("fork").Queue
+    filesystem_async._get_write_results_queue = queue.Queue if version == "0.15" else forked_queue
     if version == "0.15":
         from megatron.core import model_parallel_config
         from megatron.core.transformer.moe import moe_utils
