@@ -63,8 +63,12 @@ test.serial('a part that is killed, run twice at once, and run after the end doe
 	const out = newOut(t);
 	const {plan} = await savePlan(writers.reshard(out));
 	const attempts = () => fs.readdirSync(path.join(plan, 'work')).filter(name => name.startsWith('0-'));
-	const [killed, overtaken] = [1, 2].map(() => forkCkptop(t, ['run-part', plan, 0, '--max-rate', 1]));
+	const [killed, overtaken] = [1, 2].map(() => forkCkptop(t, ['run-part', plan, 0, '--max-rate', 1, '--jobs', 1]));
+	// Once it has written a header, a part waits for its first read, and cannot end by itself.
+	const hasWritten = name => fs.readdirSync(path.join(plan, 'work', name), {recursive: true})
+		.map(file => fs.statSync(path.join(plan, 'work', name, file))).some(stats => stats.isFile() && stats.size > 0);
 	await until(() => [killed, overtaken].every(({messages}) => messages.length > 0));
+	await until(() => attempts().every(name => hasWritten(name)));
 	killed.child.kill('SIGKILL');
 	await killed.ended;
 	t.is(attempts().length, 2);
