@@ -25,9 +25,12 @@ export type RunProgress = {
 	saveSeconds?: number;
 };
 
-/** The newest whole save up to a step that nothing speaks against. It need not have been verified. */
+/** Whether a save is finished, and nothing speaks against it. It need not have been verified. */
+export const isWhole = (row: Row): boolean => couldBeGood(row) && !isBad(row.status) && !isUnfinished(row.status);
+
+/** The newest whole save up to a step. */
 export function lastGoodSave(rows: readonly Row[], untilStep = Infinity): Row | undefined {
-	return lastMainRow(rows, row => couldBeGood(row) && !isBad(row.status) && !isUnfinished(row.status)
+	return lastMainRow(rows, row => isWhole(row)
 		&& (untilStep === Infinity || (stepOf(row.save) ?? Infinity) <= untilStep));
 }
 

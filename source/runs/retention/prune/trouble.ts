@@ -1,16 +1,14 @@
 // What prune keeps of a run that has gone wrong. A save from after the trouble stands in for none from before it.
 import {savesAfterAnomaly} from '../../blame.js';
+import {isWhole} from '../../progress.js';
 import type {Metric} from '../../ranking.js';
-import {type Row, couldBeGood, isGood} from '../../rows.js';
+import {type Row, isGood} from '../../rows.js';
 import {positionOf} from '../../save.js';
-import {isBad, isUnfinished} from '../../status.js';
 import {describeTrouble} from '../../wording.js';
 import {type Keep, type Policy, keptByPolicy, resumePoints} from './policy.js';
 
 /** Saves to which a policy applies on their own. `endedBy` is the trouble that came after them. */
 export type Stretch = {rows: Row[]; endedBy?: string};
-
-const isWhole = (row: Row): boolean => couldBeGood(row) && !isBad(row.status) && !isUnfinished(row.status);
 
 /** Where the weights have only stopped moving, the later saves hold all that the earlier ones do. */
 const firstHarmed = (timeline: Row[]): Row | undefined => timeline.find((row, index) =>
