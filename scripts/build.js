@@ -6,56 +6,20 @@ import {createRequire, isBuiltin} from 'node:module';
 import path from 'node:path';
 import process from 'node:process';
 import {build} from 'esbuild';
-import {inkPlugin} from './ink-plugin.js';
-import {tablePlugin} from './table-plugin.js';
+import {rollup} from 'rollup';
+import {bundle, forNode} from './bundle.js';
 
 process.chdir(path.join(import.meta.dirname, '..'));
 
-const common = {platform: 'node', format: 'esm', target: 'node20.19', jsx: 'automatic', logLevel: 'warning'};
-
-// The CommonJS packages in the bundle require Node's own modules.
-const defineRequire = 'import {createRequire as createBundleRequire} from "node:module";'
-	+ 'const require = createBundleRequire(import.meta.url);';
-
-fs.rmSync('dist', {recursive: true, force: true});
 await buildKernels();
-
-const bundled = {
-	...common,
-	outdir: 'dist',
-	bundle: true,
-	minifyWhitespace: true,
-	minifySyntax: true,
-	external: ['react-devtools-core'],
-	// React's development build leaks memory on every render.
-	define: {'process.env.NODE_ENV': '"production"'},
-	banner: {js: defineRequire},
-};
-
-await Promise.all([
-	// In chunks, so that a command loads only what it needs.
-	build({
-		...bundled,
-		entryPoints: {
-			cli: 'cli.tsx',
-			index: 'source/index.ts',
-			's3-thread': 'source/storage/s3/thread.ts',
-			'log-thread': 'source/runs/logs/thread.ts',
-		},
-		splitting: true,
-		plugins: [inkPlugin, tablePlugin],
-	}),
-	// A worker needs all of its code, and starts faster from one file.
-	build({...bundled, entryPoints: {worker: 'source/worker.ts'}}),
-]);
-fs.chmodSync('dist/cli.js', 0o755);
+await bundle();
 
 if (process.argv.includes('--modules')) {
 	fs.rmSync('build', {recursive: true, force: true});
 	const entryPoints = ['source/**/*.ts', 'source/**/*.tsx'];
 	// Only coverage needs them, and every test file would spend time on loading them.
 	const sourcemap = process.argv.includes('--source-maps');
-	await build({...common, entryPoints, outdir: 'build/source', outbase: 'source', sourcemap});
+	await build({...forNode, entryPoints, outdir: 'build/source', outbase: 'source', sourcemap});
 }
 
 if (process.argv.includes('--types')) {
@@ -64,17 +28,17 @@ if (process.argv.includes('--types')) {
 
 /** One file that imports no package, since an installed ckptop has none. */
 async function buildDeclarations() {
-	const [{rollup}, {dts}] = await Promise.all([import('rollup'), import('rollup-plugin-dts')]);
+	const {dts} = await import('rollup-plugin-dts');
 	const compiler = createRequire(import.meta.url).resolve('typescript/bin/tsc');
 	fs.rmSync('.cache/declarations', {recursive: true, force: true});
 	execFileSync(process.execPath, [compiler, '--project', 'scripts/tsconfig.declarations.json'], {stdio: 'inherit'});
-	const bundle = await rollup({
+	const declarations = await rollup({
 		input: '.cache/declarations/source/index.d.ts',
 		external: isBuiltin,
 		treeshake: {moduleSideEffects: false},
 		plugins: [dts({respectExternal: true})],
 	});
-	await bundle.write({file: 'dist/index.d.ts', inlineDynamicImports: true});
+	await declarations.write({file: 'dist/index.d.ts', inlineDynamicImports: true});
 }
 
 /** Compiles kernels/ if it has changed, and wraps the result in a module, so that it is bundled like any other code. */
