@@ -24,9 +24,10 @@ export function keepHeapSmall(growthPercent = 20): void {
 }
 
 /** Tensor data never passes through JavaScript, so optimising all warm code costs more than it saves. */
+export const lateOptimisingFlags = process.versions.node.startsWith('20.')
+	? ['--interrupt-budget=5000000']
+	: ['--no-maglev', '--invocation-count-for-turbofan=200000'];
+
 export function optimiseLate(): void {
-	// The flags for that changed after Node 20.
-	const isNode20 = process.versions.node.startsWith('20.');
-	const flags = isNode20 ? '--interrupt-budget=5000000' : '--no-maglev --invocation-count-for-turbofan=200000';
-	v8.setFlagsFromString(flags);
+	v8.setFlagsFromString(lateOptimisingFlags.join(' '));
 }

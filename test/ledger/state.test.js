@@ -26,11 +26,19 @@ function refuseWrites(t, code) {
 	});
 }
 
+function useStateOf(t, {env}) {
+	const before = process.env.XDG_STATE_HOME;
+	process.env.XDG_STATE_HOME = env.XDG_STATE_HOME;
+	t.teardown(() => {
+		process.env.XDG_STATE_HOME = before;
+	});
+}
+
 for (const code of ['ENOSPC', 'EROFS']) {
 	test.serial(`after ${code} the verdict is still given, and no older one outlives it`, async t => {
 		const run = runWith(t, 100);
 		const save = path.join(run.root, 'micro_100');
-		Object.assign(process.env, run.env);
+		useStateOf(t, run);
 		await verifyAndStore(save, {}, {jobs: 1});
 		t.like(await storedVerdict(save), {status: 'ok'});
 
@@ -56,7 +64,7 @@ for (const [fault, damage] of Object.entries({
 })) {
 	test.serial(`a record that is ${fault} counts as none, and is written again`, async t => {
 		const run = runWith(t, 100);
-		Object.assign(process.env, run.env);
+		useStateOf(t, run);
 		await latestOf(run.root);
 		for (const file of stateFiles(run)) {
 			fs.writeFileSync(file, damage(fs.readFileSync(file, 'utf8')));
