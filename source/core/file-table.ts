@@ -1,3 +1,5 @@
+import {type NumberList, createNumberList, numberAt, pushNumber} from './number-list.js';
+
 export type StoredFile = {
 	path: string;
 	size: number;
@@ -20,42 +22,48 @@ export type Region = {
 	digest?: number | string;
 };
 
-/** A checkpoint's files and their regions. Those are rows of one typed array, since there may be millions. */
+/** A checkpoint's files and their regions. Those are columns of numbers, since there may be millions. */
 export type FileTable = {
 	files: StoredFile[];
 	regionCount: number;
-	regions: Float64Array;
+	regions: Record<'fileAndKind' | 'offset' | 'length', NumberList>;
+	/** Only as long as the last region with a CRC-32 needs. */
+	crc32: NumberList;
 	sha256: Map<number, string>;
 };
 
 const kinds = ['plain', 'crc32', 'sha256', 'archive'] as const;
-const columns = 5;
 
 export const createFileTable = (): FileTable => ({
-	files: [], regionCount: 0, regions: new Float64Array(columns * 4), sha256: new Map(),
+	files: [],
+	regionCount: 0,
+	regions: {fileAndKind: createNumberList(), offset: createNumberList(), length: createNumberList()},
+	crc32: createNumberList(),
+	sha256: new Map(),
 });
 
 export function addRegion(fileTable: FileTable, {file, offset, length, kind, digest}: Region): number {
-	if (fileTable.regions.length === fileTable.regionCount * columns) {
-		const larger = new Float64Array(fileTable.regions.length * 2);
-		larger.set(fileTable.regions);
-		fileTable.regions = larger;
-	}
-
-	const crc = typeof digest === 'number' ? digest : 0;
-	fileTable.regions.set([file, offset, length, kinds.indexOf(kind), crc], fileTable.regionCount * columns);
+	const {regions, regionCount: index, crc32, sha256} = fileTable;
+	pushNumber(regions.fileAndKind, (file * kinds.length) + kinds.indexOf(kind));
+	pushNumber(regions.offset, offset);
+	pushNumber(regions.length, length);
 	if (typeof digest === 'string') {
-		fileTable.sha256.set(fileTable.regionCount, digest);
+		sha256.set(index, digest);
+	} else if (digest !== undefined) {
+		while (crc32.length <= index) {
+			pushNumber(crc32, digest);
+		}
 	}
 
 	return fileTable.regionCount++;
 }
 
-export function regionAt({regions, sha256}: FileTable, index: number): Region {
-	const at = index * columns;
-	const kind = kinds[regions[at + 3]!]!;
-	const digest = kind === 'sha256' ? sha256.get(index) : regions[at + 4];
-	return {file: regions[at]!, offset: regions[at + 1]!, length: regions[at + 2]!, kind, digest};
+export function regionAt({regions, crc32, sha256}: FileTable, index: number): Region {
+	const fileAndKind = numberAt(regions.fileAndKind, index);
+	const kind = kinds[fileAndKind % kinds.length]!;
+	const digest = kind === 'crc32' ? numberAt(crc32, index) : sha256.get(index);
+	const file = Math.floor(fileAndKind / kinds.length);
+	return {file, offset: numberAt(regions.offset, index), length: numberAt(regions.length, index), kind, digest};
 }
 
 export function fileOfRegion(fileTable: FileTable, index: number): StoredFile {

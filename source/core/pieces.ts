@@ -1,7 +1,7 @@
 import {type Box, boxesOfRun, denseStrides, volume} from './box.js';
 import {widthOf} from './dtypes.js';
 import type {PieceTable, Tensor} from './checkpoint.js';
-import {NumberList} from './number-list.js';
+import {createNumberList, numbersOf, pushNumbers} from './number-list.js';
 
 /** Where elements lie: a region, the first one's byte offset in it, and strides in elements (row-major if absent). */
 export type Location = {region: number; offset: number; strides?: number[]};
@@ -109,11 +109,15 @@ function longestFirstAxis(table: PieceTable, axes: number): number {
 	return longest;
 }
 
+/** A tensor whose first pieces are mere scraps gets room for no more than this many times as many. */
+const mostGrowth = 32;
+
 /** Collects a tensor's pieces as a reader meets them. */
 export class PieceList {
-	private readonly rows = new NumberList();
-	private readonly replicaRows = new NumberList();
+	private readonly rows = createNumberList();
+	private readonly replicaRows = createNumberList();
 	private readonly tensor: Pick<Tensor, 'dtype' | 'shape'>;
+	private elements = 0;
 
 	constructor(tensor: Pick<Tensor, 'dtype' | 'shape'>) {
 		this.tensor = tensor;
@@ -121,10 +125,22 @@ export class PieceList {
 
 	/** `isReplica` marks a further copy of a piece, such as another rank's. Empty pieces are left out. */
 	add(box: Box, {region, offset, strides}: Location, isReplica = false): void {
-		if (volume(box.size) > 0) {
-			const rows = isReplica ? this.replicaRows : this.rows;
-			rows.append([region, offset], box.start, box.size, strides ?? denseStrides(box.size));
+		const elements = volume(box.size);
+		if (elements === 0) {
+			return;
 		}
+
+		const row = [region, offset, ...box.start, ...box.size, ...strides ?? denseStrides(box.size)];
+		if (isReplica) {
+			pushNumbers(this.replicaRows, row);
+			return;
+		}
+
+		// Ranks' shards are nearly always of one size, so the first few tell how many there will be.
+		this.elements += elements;
+		const growth = Math.min(mostGrowth, volume(this.tensor.shape) / this.elements);
+		const expectedRows = Math.ceil(growth * ((this.rows.length / row.length) + 1));
+		pushNumbers(this.rows, row, expectedRows * row.length);
 	}
 
 	/** Adds elements `from` to `to` of the flattened tensor, which lie side by side at `location`. */
@@ -138,8 +154,8 @@ export class PieceList {
 
 	tables(): Pick<Tensor, 'pieces' | 'replicas'> {
 		const axes = this.tensor.shape.length;
-		const replicas = this.replicaRows.length > 0 ? sorted(this.replicaRows.values(), axes) : undefined;
-		return {pieces: sorted(this.rows.values(), axes), replicas};
+		const replicas = this.replicaRows.length > 0 ? sorted(numbersOf(this.replicaRows), axes) : undefined;
+		return {pieces: sorted(numbersOf(this.rows), axes), replicas};
 	}
 }
 

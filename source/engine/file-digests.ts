@@ -5,7 +5,7 @@ import type {Tensor} from '../core/checkpoint.js';
 import {getOrInsert} from '../core/collections.js';
 import {widthOf} from '../core/dtypes.js';
 import {type StoredFile, addRegion, createFileTable, regionAt} from '../core/file-table.js';
-import {NumberList} from '../core/number-list.js';
+import {type NumberList, createNumberList, numberAt, pushNumber, pushNumbers} from '../core/number-list.js';
 import {type Piece, anyPieceAt, anyPieceCount} from '../core/pieces.js';
 import {type Measurement, type Plan, type ScanMeasurement, tensorOfBytes} from './plan.js';
 import type {WorkerFinding} from './steps.js';
@@ -26,14 +26,14 @@ export class FileDigests {
 	/** Whether each piece counts. Tensors may share bytes, and each byte must count once. */
 	private readonly counted: Uint8Array;
 	/** Where each measurement's pieces begin in `counted`. The measurements of gaps come later, and all count. */
-	private readonly firstPieces = new NumberList();
+	private readonly firstPieces = createNumberList();
 
 	/** It sets `wantsCrc` on the plan's own measurements, since a copy of each would take too much memory. */
 	constructor(plan: Plan, files: StoredFile[]) {
 		this.tallies = new Map(files.map(file => [file.path, {file, crc: 0, bytes: 0}]));
 		let pieces = 0;
 		for (const measurement of plan.measurements) {
-			this.firstPieces.push(pieces);
+			pushNumber(this.firstPieces, pieces);
 			pieces += measurement.kind === 'scan' ? anyPieceCount(measurement.tensor) : 0;
 		}
 
@@ -54,15 +54,15 @@ export class FileDigests {
 		for (const {file} of this.tallies.values()) {
 			const index = fileTable.files.push(file) - 1;
 			let end = 0;
-			const ranges = scanned.get(file.path) ?? new NumberList();
+			const ranges = scanned.get(file.path) ?? createNumberList();
 			const rows = indices(ranges.length / 4).map(row => 4 * row);
-			for (const row of rows.toSorted((a, b) => ranges.at(a) - ranges.at(b))) {
-				const [offset, measurement] = [ranges.at(row), ranges.at(row + 2)];
+			for (const row of rows.toSorted((a, b) => numberAt(ranges, a) - numberAt(ranges, b))) {
+				const [offset, measurement] = [numberAt(ranges, row), numberAt(ranges, row + 2)];
 				if (offset >= end) {
 					addGap(index, end, offset);
-					this.counted[this.firstPieces.at(measurement) + ranges.at(row + 3)] = 1;
+					this.counted[numberAt(this.firstPieces, measurement) + numberAt(ranges, row + 3)] = 1;
 					(measurements[measurement] as ScanMeasurement).wantsCrc = true;
-					end = offset + ranges.at(row + 1);
+					end = offset + numberAt(ranges, row + 1);
 				}
 			}
 
@@ -92,7 +92,8 @@ export class FileDigests {
 	}
 
 	private counts(measurement: number, piece: number): boolean {
-		return measurement >= this.firstPieces.length || this.counted[this.firstPieces.at(measurement) + piece] === 1;
+		const {firstPieces, counted} = this;
+		return measurement >= firstPieces.length || counted[numberAt(firstPieces, measurement) + piece] === 1;
 	}
 }
 
@@ -110,7 +111,7 @@ function denseRangesOf(measurements: Measurement[]): Map<string, ScannedRanges> 
 			const piece = anyPieceAt(tensor, index);
 			if (volume(piece.size) > 0 && regionAt(tensor.fileTable, piece.region).kind === 'plain' && isDense(piece)) {
 				const {path, offset, length} = rangeOf(tensor, index, piece);
-				getOrInsert(ranges, path, () => new NumberList()).append([offset, length, measurement, index]);
+				pushNumbers(getOrInsert(ranges, path, createNumberList), [offset, length, measurement, index]);
 			}
 		}
 	}

@@ -35,7 +35,7 @@ export class Flusher {
 		const written = Atomics.load(this.counters, counter.written);
 		const isLate = performance.now() - this.flushedAt >= granularity.unsavedMilliseconds;
 		const isDue = written - Atomics.load(this.counters, counter.flushed) >= granularity.flushBytes
-			|| (this.journal?.hasNews === true && isLate);
+			|| (this.journal?.hasNews === true && (isLate || this.journal.isCrowded));
 		if (isDue && !this.flushing) {
 			const flushed = this.flush(written);
 			this.flushing = flushed.catch(this.onError);

@@ -3,7 +3,7 @@ import {offsetOf} from '../core/box.js';
 import {getOrInsert} from '../core/collections.js';
 import {widthOf} from '../core/dtypes.js';
 import {type FileTable, regionAt} from '../core/file-table.js';
-import {NumberList} from '../core/number-list.js';
+import {type NumberList, createNumberList, numberAt, pushNumber, setNumber} from '../core/number-list.js';
 import {anyPieceAt} from '../core/pieces.js';
 import {type Actions, PortionList} from './portion-list.js';
 import {type Portion, portionsOf, readsOf, storedTensorOf} from './portions.js';
@@ -19,14 +19,19 @@ const smallGroupBytes = 2 ** 26;
 class Groups {
 	checkedBytes = 0;
 	/** For each group, the length of its regions. */
-	readonly regionBytes: number[] = [];
+	readonly regionBytes = createNumberList();
 	/** For each region, its group counted from 1. */
 	private readonly byRegion = new Map<FileTable, Uint32Array>();
 	private readonly mergedInto = new Map<number, number>();
 
 	add(regionBytes = 0): number {
 		this.checkedBytes += regionBytes;
-		return this.regionBytes.push(regionBytes) - 1;
+		pushNumber(this.regionBytes, regionBytes);
+		return this.regionBytes.length - 1;
+	}
+
+	bytesOf(group: number): number {
+		return numberAt(this.regionBytes, group);
 	}
 
 	ofRegion({fileTable, index}: RegionKey): number {
@@ -41,10 +46,10 @@ class Groups {
 	}
 
 	merge(groups: number[]): number {
-		const [largest, ...others] = groups.toSorted((a, b) => this.regionBytes[b]! - this.regionBytes[a]!);
+		const [largest, ...others] = groups.toSorted((a, b) => this.bytesOf(b) - this.bytesOf(a));
 		for (const other of others) {
 			this.mergedInto.set(other, largest!);
-			this.regionBytes[largest!]! += this.regionBytes[other]!;
+			setNumber(this.regionBytes, largest!, this.bytesOf(largest!) + this.bytesOf(other));
 		}
 
 		return largest!;
@@ -54,7 +59,7 @@ class Groups {
 export function groupByRegion(actions: Actions, reads: RegionReads, workers: number): PortionGroups {
 	const groups = new Groups();
 	const portions = new PortionList(actions);
-	const firstGroups = new NumberList();
+	const groupOfRow = createNumberList();
 	const spanning: Array<{row: number; sources: number[]}> = [];
 	for (let number = 0; number < actions.length; number++) {
 		const action = actions.at(number)!;
@@ -66,7 +71,7 @@ export function groupByRegion(actions: Actions, reads: RegionReads, workers: num
 
 			const sources = regions.filter(key => reads.isChecked(key)).map(key => groups.ofRegion(key));
 			const row = portions.add(portion, action, number);
-			firstGroups.push(sources[0] ?? groups.add());
+			pushNumber(groupOfRow, sources[0] ?? groups.add());
 			if (sources.some(group => group !== sources[0])) {
 				spanning.push({row, sources});
 			}
@@ -76,44 +81,50 @@ export function groupByRegion(actions: Actions, reads: RegionReads, workers: num
 	// A portion that reads several regions joins their groups, unless that would leave most of the job to one worker.
 	// It then runs by itself, and each region that it shares is checked in a separate pass.
 	const mostBytes = Math.max(smallGroupBytes, groups.checkedBytes / workers / 2);
-	const groupOfRow = firstGroups.values();
 	for (const {row, sources} of spanning) {
 		const joined = [...new Set(sources.map(group => groups.afterMerges(group)))];
-		const fits = joined.reduce((sum, group) => sum + groups.regionBytes[group]!, 0) <= mostBytes;
-		groupOfRow[row] = fits ? groups.merge(joined) : groups.add();
+		const fits = joined.reduce((sum, group) => sum + groups.bytesOf(group), 0) <= mostBytes;
+		setNumber(groupOfRow, row, fits ? groups.merge(joined) : groups.add());
 	}
 
-	const finalGroups = Uint32Array.from(groupOfRow).map(group => groups.afterMerges(group));
-	return listGroups(portions, rowsByGroup(finalGroups, groups.regionBytes.length), reads);
+	for (let row = 0; row < groupOfRow.length; row++) {
+		setNumber(groupOfRow, row, groups.afterMerges(numberAt(groupOfRow, row)));
+	}
+
+	return listGroups(portions, rowsByGroup(groupOfRow, groups.regionBytes.length), reads);
 }
 
 /** The rows of each group that has any lie side by side in `rows`, from one of `starts` to the next. */
-type GroupedRows = {rows: Uint32Array; starts: Uint32Array};
+type GroupedRows = {rows: Uint32Array; starts: NumberList};
 
-function rowsByGroup(groupOfRow: Uint32Array, groups: number): GroupedRows {
+function rowsByGroup(groupOfRow: NumberList, groups: number): GroupedRows {
 	const next = new Uint32Array(groups + 1);
-	for (const group of groupOfRow) {
-		next[group + 1]!++;
+	for (let row = 0; row < groupOfRow.length; row++) {
+		next[numberAt(groupOfRow, row) + 1]!++;
 	}
 
+	const starts = createNumberList();
+	pushNumber(starts, 0);
 	for (let group = 1; group <= groups; group++) {
 		next[group]! += next[group - 1]!;
+		if (next[group] !== next[group - 1]) {
+			pushNumber(starts, next[group]!);
+		}
 	}
 
-	const starts = next.filter((start, group) => start !== next[group - 1]);
 	const rows = new Uint32Array(groupOfRow.length);
-	for (const [row, group] of groupOfRow.entries()) {
-		rows[next[group]!++] = row;
+	for (let row = 0; row < groupOfRow.length; row++) {
+		rows[next[numberAt(groupOfRow, row)]!++] = row;
 	}
 
 	return {rows, starts};
 }
 
 function listGroups(portions: PortionList, {rows, starts}: GroupedRows, reads: RegionReads): PortionGroups {
-	const rowsOf = (group: number): Uint32Array => rows.subarray(starts[group], starts[group + 1]);
+	const rowsOf = (group: number): Uint32Array => rows.subarray(numberAt(starts, group), numberAt(starts, group + 1));
 	const length = starts.length - 1;
 	for (let group = 0; group < length; group++) {
-		if (starts[group + 1]! - starts[group]! > 1) {
+		if (numberAt(starts, group + 1) - numberAt(starts, group) > 1) {
 			rowsOf(group).set(inSourceOrder([...rowsOf(group)], portions, reads));
 		}
 	}

@@ -34,6 +34,8 @@ export type JournalOptions = {
 // Each entry follows its length and a CRC-32. That also covers all earlier entries, so a stale one never fits in.
 const headerBytes = 8;
 
+const mostPendingSteps = 4096;
+
 const emptyEntry = (): Entry => ({steps: new Map(), outputs: new Set(), bytes: 0, findings: new Map()});
 
 /** These say nothing of the inputs, and are of use only to a run that continues. */
@@ -59,6 +61,7 @@ export class Journal {
 	private readonly found = new Map<number, WorkerFinding[]>();
 	private stage = 0;
 	private pending = emptyEntry();
+	private pendingSteps = 0;
 	private length = 0;
 	private crc = 0;
 	private saving = Promise.resolve();
@@ -80,6 +83,11 @@ export class Journal {
 	/** Whether this run has done steps that are not saved. */
 	get hasNews(): boolean {
 		return this.pending.steps.size > 0;
+	}
+
+	/** Whether those are so many that they should not wait in memory any longer. */
+	get isCrowded(): boolean {
+		return this.pendingSteps >= mostPendingSteps;
 	}
 
 	/** What earlier runs found in the current stage. */
@@ -125,6 +133,7 @@ export class Journal {
 	/** Notes a batch that a worker has done. */
 	add(steps: Step[], findings: WorkerFinding[]): void {
 		const {pending} = this;
+		this.pendingSteps += steps.length;
 		for (const step of steps) {
 			const key = this.keyOf(step);
 			if (key) {
@@ -150,6 +159,7 @@ export class Journal {
 	async save(flushed?: Promise<void>): Promise<void> {
 		const entry = this.pending;
 		this.pending = emptyEntry();
+		this.pendingSteps = 0;
 		const files = [...entry.outputs].map(name => join(this.options.directory, name));
 		this.saving = Promise.allSettled([this.saving, flushed ?? syncAll(files)]).then(async outcomes => {
 			const failure = outcomes.find(outcome => outcome.status === 'rejected');

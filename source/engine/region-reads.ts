@@ -13,13 +13,15 @@ type TableReads = {
 	reader: Int32Array;
 	/** How many reads have not been sent to a worker yet. */
 	pendingReads: Int32Array;
+	/** Emptied once every read has been recorded. */
 	bytesRead: Float64Array;
-	/** The tensor to blame for a wrong checksum, unless the region holds several. */
-	tensors: Array<string | undefined>;
+	/** The tensor to blame for a wrong checksum, as its number in `tensorNames`, or `noTensor` if there are several. */
+	tensors: Uint32Array;
 };
 
 const noReader = 0;
 const severalReaders = -1;
+const noTensor = 0;
 
 export type RemainingWork = {
 	/** The regions that need a pass of their own to be checked. */
@@ -36,6 +38,7 @@ so a region with one reader is hashed while it is read, and any other needs a se
 */
 export class RegionReads {
 	private readonly tables = new Map<FileTable, TableReads>();
+	private readonly tensorNames: Array<string | undefined> = [undefined];
 	private readonly isVerifying: boolean;
 	private readonly share: Share | undefined;
 	private nextId = 0;
@@ -63,12 +66,14 @@ export class RegionReads {
 		const isFirstRead = reader[index] === noReader;
 		reader[index] = isFirstRead || reader[index] === task + 1 ? task + 1 : severalReaders;
 		if (isFirstRead) {
-			tensors[index] = tensor;
-		} else if (tensors[index] !== tensor && tensors[index] !== undefined) {
+			// A tensor's regions mostly come one after another, and then share a number.
+			const {tensorNames} = this;
+			tensors[index] = (tensorNames.at(-1) === tensor ? tensorNames.length : tensorNames.push(tensor)) - 1;
+		} else if (tensors[index] !== noTensor && this.tensorNames[tensors[index]!] !== tensor) {
 			// Tied weights each read the whole region, so the first of their names is right for any damage in it.
 			const {length} = regionAt(fileTable, index);
 			const isTied = bytes === length && bytesRead[index] === length * pendingReads[index]!;
-			tensors[index] = isTied ? tensors[index] : undefined;
+			tensors[index] = isTied ? tensors[index]! : noTensor;
 		}
 
 		pendingReads[index]!++;
@@ -82,7 +87,7 @@ export class RegionReads {
 
 	/** The tensor that a region holds, unless it holds several. */
 	tensorOf({fileTable, index}: RegionKey): string | undefined {
-		return this.tableOf(fileTable).tensors[index];
+		return this.tensorNames[this.tableOf(fileTable).tensors[index]!];
 	}
 
 	describe(key: RegionKey): StepRegion {
@@ -97,7 +102,9 @@ export class RegionReads {
 		const files = new Set(checkedWhole.flatMap(fileTable => fileTable.files));
 		let hashOnlyBytes = 0;
 		for (const fileTable of new Set([...this.tables.keys(), ...checkedWhole, ...this.share?.owners.keys() ?? []])) {
-			const {reader, bytesRead} = this.tableOf(fileTable);
+			const table = this.tableOf(fileTable);
+			const {reader, bytesRead} = table;
+			table.bytesRead = new Float64Array();
 			const isWhole = checkedWhole.includes(fileTable);
 			for (let index = 0; index < fileTable.regionCount; index++) {
 				const key = {fileTable, index};
@@ -133,7 +140,7 @@ export class RegionReads {
 				reader: new Int32Array(count),
 				pendingReads: new Int32Array(count),
 				bytesRead: new Float64Array(count),
-				tensors: Array.from({length: count}),
+				tensors: new Uint32Array(count),
 			};
 			this.tables.set(fileTable, table);
 			this.nextId += count;

@@ -1,9 +1,8 @@
-import {indices} from '../core/box.js';
 import {type StoredFile, regionAt} from '../core/file-table.js';
-import {NumberList} from '../core/number-list.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import * as path from '../storage/location.js';
 import {withByproducts} from './byproducts.js';
+import {type Extent, Extents} from './extents.js';
 import {groupByRegion} from './grouping.js';
 import {type Output, type Plan, deferredIn, segmentBytes} from './plan.js';
 import type {Actions} from './portion-list.js';
@@ -19,8 +18,6 @@ export type Schedule = {
 	bytes: number;
 	files: Set<StoredFile>;
 };
-
-const largeTaskBytes = 2 ** 26;
 
 /**
 Divides a plan's work into tasks. One task writes an output from start to end if it needs a checksum, or if its back end
@@ -46,22 +43,23 @@ export function schedule(plan: Plan, directory: string, hashed: Set<string>, wor
 	const groups = groupByRegion(afterMeasurements(plan, withByproducts(unordered)), reads, workers);
 	const readers = ordered.length + groups.length;
 	const readerAt = (index: number): Task => ordered[index] ?? {portions: groups.at(index - ordered.length)};
-	const extents: Extents = {bytes: new NumberList(), files: [], offsets: new NumberList()};
+	const extents = new Extents();
 	let bytes = 0;
 	for (let index = 0; index < readers; index++) {
-		addExtent(extents, recordReads(readerAt(index), index, reads));
-		bytes += extents.bytes.at(index);
+		const extent = recordReads(readerAt(index), index, reads);
+		extents.add(extent);
+		bytes += extent.bytes;
 	}
 
 	const {separateChecks, hashOnlyBytes, files} = reads.remainingWork(plan.checkedWhole);
 	for (const {fileTable, index} of separateChecks) {
 		const {file, offset, length} = regionAt(fileTable, index);
-		addExtent(extents, {bytes: length, file: fileTable.files[file], offset});
+		extents.add({bytes: length, file: fileTable.files[file], offset});
 	}
 
 	const taskAt = (index: number): Task =>
 		index < readers ? readerAt(index) : {portions: [], check: separateChecks[index - readers]};
-	return {tasks: stepsOfEach(inBestOrder(extents, files), taskAt, reads), bytes: bytes + hashOnlyBytes, files};
+	return {tasks: stepsOfEach(extents.bestOrder(files), taskAt, reads), bytes: bytes + hashOnlyBytes, files};
 }
 
 /** A measurement's action is made when it is needed, since there may be one for each of 400,000 tensors. */
@@ -82,18 +80,6 @@ function actionsOf(output: Output, directory: string): PlanAction[] {
 	});
 }
 
-/** How much a task reads, the file that it reads first, and where. */
-type Extent = {bytes: number; file?: StoredFile; offset: number};
-
-/** Those of all tasks, as columns, since each chunk of a DCP save is a task. */
-type Extents = {bytes: NumberList; files: Array<StoredFile | undefined>; offsets: NumberList};
-
-function addExtent(extents: Extents, {bytes, file, offset}: Extent): void {
-	extents.bytes.push(bytes);
-	extents.files.push(file);
-	extents.offsets.push(offset);
-}
-
 function recordReads(task: Task, index: number, reads: RegionReads): Extent {
 	const extent: Extent = {bytes: 0, file: undefined, offset: 0};
 	for (const portion of task.portions) {
@@ -109,15 +95,6 @@ function recordReads(task: Task, index: number, reads: RegionReads): Extent {
 	}
 
 	return extent;
-}
-
-// The longest first, so that the workers end together; then as the data lies, so that reads are sequential.
-function inBestOrder({bytes, files, offsets}: Extents, allFiles: Set<StoredFile>): Uint32Array {
-	const fileOrder = new Map<StoredFile | undefined, number>([...allFiles].map((file, index) => [file, index]));
-	const fileIndex = (task: number): number => fileOrder.get(files[task]) ?? -1;
-	const urgency = (task: number): number => bytes.at(task) > largeTaskBytes ? bytes.at(task) : 0;
-	return Uint32Array.from(indices(files.length).toSorted((a, b) =>
-		(urgency(b) - urgency(a)) || (fileIndex(a) - fileIndex(b)) || (offsets.at(a) - offsets.at(b))));
 }
 
 function * stepsOfEach(order: Uint32Array, taskAt: (index: number) => Task, reads: RegionReads) {

@@ -78,6 +78,12 @@ export const frontierRows = {
 		return widthRow(title, [onRanks(ranks), onRanks(4 * ranks)], 4);
 	},
 
+	'width-ranks-dcp'(size) {
+		const ranks = scaled(1024, size);
+		const title = `${tensorsOnRanks} tensors as DCP on ${ranks} ranks (narrow) and ${4 * ranks} (wide)`;
+		return widthRow(title, [ranks, 4 * ranks].map(count => input('wide-dcp', count, tensorsOnRanks)), 4);
+	},
+
 	'width-history'(size) {
 		const [saves, source] = [scaled(100, size), mixture(60)];
 		// Hard links, so that the saves take no more room than one. The untimed round verifies them all.

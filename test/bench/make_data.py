@@ -139,6 +139,7 @@ ALONE = {
     "fine-tune": fine_tune,
     "lora": lora,
     "wide": wide.write,
+    "wide-dcp": wide.write_dcp,
     "tokenized": tokenized.write,
     "fp8": quantised.fp8,
     "nf4": quantised.nf4,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import pickle
 
 import torch
 from safetensors.torch import save_file
@@ -22,15 +23,24 @@ ROWS_PER_RANK, COLUMNS = 2, 16
 
 def write(directory, ranks):
     """The same weights as `sharded`, as DCP, and whole."""
-    shape = (ranks * ROWS_PER_RANK, COLUMNS)
-    names = [f"layers.{index}.weight" for index in range(TENSORS)]
-    weights = {name: llama.values(name, shape).contiguous() for name in names}
+    weights = _weights(ranks, TENSORS)
     for name in ("whole", "sharded", "dcp"):
         (directory / name).mkdir(parents=True)
 
     save_file(weights, directory / "whole/model.safetensors")
     _write_sharded(directory / "sharded", weights, ranks)
     _write_dcp(directory / "dcp", weights, ranks)
+
+
+def write_dcp(directory, ranks, tensors):
+    directory.mkdir(parents=True)
+    _write_dcp(directory, _weights(ranks, tensors), ranks)
+
+
+def _weights(ranks, tensors):
+    shape = (ranks * ROWS_PER_RANK, COLUMNS)
+    names = [f"layers.{index}.weight" for index in range(tensors)]
+    return {name: llama.values(name, shape).contiguous() for name in names}
 
 
 def _write_sharded(directory, weights, ranks):
@@ -65,7 +75,13 @@ def _write_dcp(directory, weights, ranks):
     metadata.planner_data = {name: (name,) for name in weights}
     writer = FileSystemWriter(directory, sync_files=False)
     plans = writer.prepare_global_plan(plans)
-    writer.finish(metadata, [writer.write_data(plan, Planner()).wait() for plan in plans])
+    results = [_gathered(writer.write_data(plan, Planner()).wait()) for plan in plans]
+    writer.finish(metadata, results)
+
+
+def _gathered(value):
+    """What rank 0 receives. It shares no object with the metadata, which changes their pickle."""
+    return pickle.loads(pickle.dumps(value))
 
 
 def _item(name, tensor, rank):

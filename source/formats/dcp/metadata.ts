@@ -8,7 +8,7 @@ import {getOrInsert} from '../../core/collections.js';
 import {readPickle} from '../codecs/pickle/read.js';
 import {type Dict, Instance, type Value, asDict, asList, attribute, classOf} from '../codecs/pickle/values.js';
 import {dtypeOf} from '../codecs/torch/views.js';
-import {readHead} from '../../storage/byte-source.js';
+import {withByteSource} from '../../storage/byte-source.js';
 import type {Key} from '../format.js';
 import {Rows} from './rows.js';
 
@@ -38,14 +38,11 @@ export class Metadata {
 	readonly files: Array<{name: string; length: number}> = [];
 	/** A chunk's offsets, followed by its sizes. */
 	private readonly chunks = new Rows();
-	/** A key's number, followed by a chunk's offsets. */
-	private readonly indices = new Rows();
-	/** A file's number, an offset and a length. */
+	/** A link to the same key's previous row; a file's number, an offset and a length; and a chunk's offsets. */
 	private readonly ranges = new Rows();
-	private readonly keyNumbers = new Map<Value, number>();
-	private readonly fileNumbers = new Map<Value, number>();
-	/** For each key's number, the positions of its chunks' indices and ranges, in turns. */
-	private readonly storedChunks: Value[][];
+	/** For each key, a link to its last row in `ranges`. A link is a position counted from 1, so 0 leads nowhere. */
+	private readonly lastRanges = new Map<string, number>();
+	private readonly fileNumbers = new Map<string, number>();
 	private readonly descriptions: Dict;
 	private readonly paths: Dict | undefined;
 
@@ -54,16 +51,9 @@ export class Metadata {
 		const root = this.unpickle(file);
 		this.descriptions = asDict(attribute(root, 'state_dict_metadata')) ?? this.malformed('list of tensors');
 		this.paths = asDict(attribute(root, 'planner_data'));
-		this.files = [...this.fileNumbers.keys()].map(name => ({name: name as string, length: 0}));
-		this.storedChunks = [...this.keyNumbers].map(() => []);
-
-		for (const [index, range] of asDict(attribute(root, 'storage_data')) ?? this.malformed('storage table')) {
-			const [keyNumber = -1] = this.indices.at(index) ?? [];
-			const [fileNumber = -1, offset = 0, length = 0] = this.ranges.at(range) ?? [];
-			const stored = this.storedChunks[keyNumber] ?? this.malformed('storage table');
-			const dataFile = this.files[fileNumber] ?? this.malformed('storage table');
-			stored.push(index, range);
-			dataFile.length = Math.max(dataFile.length, offset + length);
+		// Every proper entry has been taken out of it.
+		if (asDict(attribute(root, 'storage_data'))?.size !== 0) {
+			this.malformed('storage table');
 		}
 	}
 
@@ -90,10 +80,11 @@ export class Metadata {
 		requireWithin(file.path, 'bytes', file.size, limits.pickleBytes);
 		const folds = new Map<string, (instance: Instance) => Value>([
 			['ChunkStorageMetadata', chunk => this.foldChunk(chunk)],
-			['MetadataIndex', index => this.foldIndex(index)],
-			['_StorageInfo', info => this.foldRange(info)],
+			// Megatron also keeps each rank's plan here.
+			['WriteItem', () => null],
 		]);
-		const {value, end} = readPickle(readHead(file, file.size), file.path, {folds});
+		const takesItem = (index: Value, info: Value): boolean => this.takesRange(index, info);
+		const {value, end} = withByteSource(file, source => readPickle(source, file.path, {folds, takesItem}));
 		if (end !== file.size) {
 			throw corrupt(file.path, 'goes on after the end of its pickle.');
 		}
@@ -107,21 +98,26 @@ export class Metadata {
 		return this.chunks.add([...offsets, ...sizes]);
 	}
 
-	private foldIndex(index: Instance): number {
-		// A pickled value has no offsets.
-		const offsets = this.requireCounts(asList(attribute(index, 'offset')) ?? [], 'index');
-		return this.indices.add([this.numberOf(attribute(index, 'fqn'), this.keyNumbers), ...offsets]);
-	}
+	private takesRange(index: Value, info: Value): boolean {
+		if (classOf(index) !== 'MetadataIndex' || classOf(info) !== '_StorageInfo') {
+			return false;
+		}
 
-	private foldRange(info: Instance): number {
 		if (asList(attribute(info, 'transform_descriptors'))?.length) {
 			const message = `${this.path} says that the chunks are compressed, which ckptop does not read. `
 				+ 'Save without the compression extension.';
 			throw new UserError('unsupported-layout', message, {path: this.path});
 		}
 
+		const key = this.requireName(attribute(index, 'fqn'));
+		// A pickled value has no offsets.
+		const offsets = this.requireCounts(asList(attribute(index, 'offset')) ?? [], 'index');
 		const range = this.requireCounts([attribute(info, 'offset'), attribute(info, 'length')], 'byte range');
-		return this.ranges.add([this.numberOf(attribute(info, 'relative_path'), this.fileNumbers), ...range]);
+		const name = this.requireName(attribute(info, 'relative_path'));
+		const file = getOrInsert(this.fileNumbers, name, () => this.files.push({name, length: 0}) - 1);
+		this.files[file]!.length = Math.max(this.files[file]!.length, range[0]! + range[1]!);
+		this.lastRanges.set(key, this.ranges.add([this.lastRanges.get(key) ?? 0, file, ...range, ...offsets]) + 1);
+		return true;
 	}
 
 	private readTensor(key: string, description: Value): MetadataItem['tensor'] {
@@ -143,20 +139,17 @@ export class Metadata {
 	}
 
 	private rangesOf(key: string): MetadataItem['ranges'] {
-		const positions = this.storedChunks[this.keyNumbers.get(key) ?? -1] ?? [];
-		const ranges = new Map<string, StoredRange>();
-		for (let at = 0; at < positions.length; at += 2) {
-			const offsets = this.indices.at(positions[at]!)!.slice(1);
-			const [file, offset, length] = this.ranges.at(positions[at + 1]!)!;
-			ranges.set(offsets.join(','), {file: file!, offset: offset!, length: length!});
+		const rows: number[][] = [];
+		for (let link = this.lastRanges.get(key) ?? 0; link > 0; link = rows.at(-1)![0]!) {
+			rows.push(this.ranges.at(link - 1)!);
 		}
 
-		return ranges;
+		return new Map(rows.toReversed().map(([, file, offset, length, ...offsets]) =>
+			[offsets.join(','), {file: file!, offset: offset!, length: length!}]));
 	}
 
-	/** Numbers names in the order in which they are first met. */
-	private numberOf(name: Value | undefined, numbers: Map<Value, number>): number {
-		return typeof name === 'string' ? getOrInsert(numbers, name, () => numbers.size) : this.malformed('name');
+	private requireName(name: Value | undefined): string {
+		return typeof name === 'string' ? name : this.malformed('name');
 	}
 
 	private requireCounts(values: unknown[] | undefined, what: string): number[] {

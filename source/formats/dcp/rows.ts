@@ -1,16 +1,16 @@
 import {isCount} from '../../core/limits.js';
-import {NumberList} from '../../core/number-list.js';
+import {createNumberList, numberAt, pushNumbers} from '../../core/number-list.js';
 import type {Value} from '../codecs/pickle/values.js';
 
 /** Many short lists of numbers in one array, which takes far less memory than an array for each. */
 export class Rows {
 	/** Each row's length, followed by its numbers. */
-	private readonly numbers = new NumberList();
+	private readonly numbers = createNumberList();
 
 	/** Returns the row's position. */
 	add(row: number[]): number {
 		const position = this.numbers.length;
-		this.numbers.append([row.length], row);
+		pushNumbers(this.numbers, [row.length, ...row]);
 		return position;
 	}
 
@@ -20,10 +20,10 @@ export class Rows {
 			return undefined;
 		}
 
-		const end = Math.min(this.numbers.length, position + 1 + this.numbers.at(position));
+		const end = Math.min(this.numbers.length, position + 1 + numberAt(this.numbers, position));
 		const row: number[] = [];
 		for (let index = position + 1; index < end; index++) {
-			row.push(this.numbers.at(index));
+			row.push(numberAt(this.numbers, index));
 		}
 
 		return row;

@@ -1,9 +1,10 @@
 import {createHash} from 'node:crypto';
 import {crc32} from 'node:zlib';
+import {indices} from '../../core/box.js';
 import type {Evidence, Tensor} from '../../core/checkpoint.js';
 import type {Dtype} from '../../core/dtypes.js';
 import {type Problem, nonFinite} from '../../core/errors.js';
-import {fileOfRegion, regionAt} from '../../core/file-table.js';
+import {type Region, fileOfRegion, regionAt} from '../../core/file-table.js';
 import {anyPieceAt, pieceCount, piecesOf} from '../../core/pieces.js';
 import {listSome, plural} from '../../core/text.js';
 import type {ScanMeasurement} from '../../engine/plan.js';
@@ -110,8 +111,11 @@ export class Findings {
 	/** The weakest check that covers the bytes of the weights. */
 	evidence(): Evidence {
 		const {fileTable, weights, format} = this.main;
-		const regions = weights.length > 0 ? regionsOf(weights) : Array.from({length: fileTable.regionCount}).keys();
-		const kinds = new Set([...regions].map(index => regionAt(fileTable, index).kind));
+		const kinds = new Set<Region['kind']>();
+		for (const index of weights.length > 0 ? regionsOf(weights) : indices(fileTable.regionCount)) {
+			kinds.add(regionAt(fileTable, index).kind);
+		}
+
 		// Dataloader state may lie wholly in its pickle, whose CRC was checked as it was read.
 		const hasNoChecksums = kinds.size === 0 && format !== 'energon';
 		if (this.lacksChecksums || kinds.has('plain') || hasNoChecksums) {
@@ -193,13 +197,8 @@ function figuresOf({squares, largest, nan, inf}: Scan): Figures {
 	return {norm: normOf(squares), max_abs: largest, nan, inf};
 }
 
-function regionsOf(tensors: Tensor[]): Set<number> {
-	const regions = new Set<number>();
+function * regionsOf(tensors: Tensor[]): Generator<number> {
 	for (const tensor of tensors) {
-		for (const {region} of piecesOf(tensor)) {
-			regions.add(region);
-		}
+		yield * piecesOf(tensor).map(({region}) => region);
 	}
-
-	return regions;
 }

@@ -3,6 +3,14 @@ import {createHash} from 'node:crypto';
 const mostCharacters = 4096;
 
 /**
+Thousands of segments may refer to one view or tensor, and thousands of tensors to one file table. A tensor of a few
+pieces is quicker to go through again than to remember.
+*/
+function isWorthSharing(value: object): boolean {
+	return 'inputs' in value || 'regions' in value || ('pieces' in value && ArrayBuffer.isView(value.pieces));
+}
+
+/**
 A hash of plain data. A plan holds the versions of the files that it reads, so its hash changes with any input.
 Hashing `v8.serialize` would not do, since it may give different bytes for equal values.
 */
@@ -15,6 +23,8 @@ export function fingerprint(root: unknown): string {
 	const add = (value: unknown): void => {
 		if (typeof value !== 'object' || value === null) {
 			text += `${JSON.stringify(value)},`;
+		} else if (Array.isArray(value) && value.every(item => typeof item === 'number')) {
+			text += `[${value.join(',')}]`;
 		} else if (shared.has(value)) {
 			text += `@${shared.get(value)},`;
 		} else if (ArrayBuffer.isView(value)) {
@@ -22,8 +32,7 @@ export function fingerprint(root: unknown): string {
 			hash.update(new Uint8Array(value.buffer, value.byteOffset, value.byteLength));
 			text = '';
 		} else {
-			// Thousands of segments may refer to one tensor or view, and thousands of tensors to one file table.
-			if ('shape' in value || 'regions' in value) {
+			if (isWorthSharing(value)) {
 				shared.set(value, shared.size);
 			}
 

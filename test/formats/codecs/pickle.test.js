@@ -53,3 +53,52 @@ test('a long list of numbers stays packed, and is unpacked or written again with
 test('plain values are written at protocol 2, which torch\'s safe loader needs', t => {
 	t.is(writePickle([1, new Float(1), 'a', new Uint8Array([255])])[1], 2);
 });
+
+/** Like a file, and it notes the longest read. */
+function sourceOf(data) {
+	const source = {
+		path: 'value.pkl',
+		size: data.length,
+		longestRead: 0,
+		read(offset, length) {
+			source.longestRead = Math.max(source.longestRead, length);
+			return data.subarray(offset, offset + length);
+		},
+	};
+	return source;
+}
+
+const windowBytes = 4 * (2 ** 20);
+
+/** Instructions that push that many bytes and pop them again. */
+function padding(bytes) {
+	const instructions = Buffer.alloc(bytes, '0');
+	instructions.write('B');
+	instructions.writeUInt32LE(bytes - 6, 1);
+	return instructions;
+}
+
+for (const protocol of [0, 2, 4]) {
+	test(`a pickle of protocol ${protocol} is read from a source in windows, wherever the first one ends`, t => {
+		const pickle = fs.readFileSync(new URL(`../../fixtures/pickles/protocol${protocol}.pkl`, import.meta.url));
+		const data = Buffer.concat([padding(windowBytes), pickle]);
+		for (let inFirst = 0; inFirst < pickle.length; inFirst += 11) {
+			// A shorter padding moves the pickle forward.
+			data.write('B', inFirst);
+			data.writeUInt32LE(windowBytes - inFirst - 6, inFirst + 1);
+			const source = sourceOf(data.subarray(inFirst));
+			const {value, end} = readPickle(source, 'value.pkl');
+			assertIsPythonsValue(t, value);
+			t.deepEqual([end, source.longestRead], [source.size, windowBytes]);
+		}
+	});
+}
+
+test('a value that is longer than a window is read, and a source that is cut short is incomplete', t => {
+	const data = Buffer.concat([padding(3 * windowBytes), Buffer.from('K\u0007.')]);
+	t.deepEqual(readPickle(sourceOf(data), 'value.pkl'), {value: 7, end: data.length});
+	for (const length of [0, windowBytes, windowBytes + 1, data.length - 1]) {
+		const {problem} = t.throws(() => readPickle(sourceOf(data.subarray(0, length)), 'value.pkl'));
+		t.is(problem.status, 'incomplete');
+	}
+});

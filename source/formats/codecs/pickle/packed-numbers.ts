@@ -14,6 +14,11 @@ numbers and moves the scanner on to the APPENDS. Otherwise it returns undefined,
 */
 export function packNumbers(scanner: PickleScanner): PackedNumbers | undefined {
 	const {data, path, end: start} = scanner;
+	// What is packed is a view of the data, so a window that moves on would stay in memory.
+	if (!scanner.holdsAll) {
+		return undefined;
+	}
+
 	const ahead = new PickleScanner(data, path, start);
 	let count = 0;
 	while (numberOpcodes.has(data[ahead.end]!)) {

@@ -1,6 +1,7 @@
 import type {Buffer} from 'node:buffer';
 import {codeOf} from '../../../core/errors.js';
 import {limits, requireWithin} from '../../../core/limits.js';
+import type {ByteSource} from '../../../storage/byte-source.js';
 import {builtin, globalOf, literalOf} from './literals.js';
 import {op} from './opcodes.js';
 import {packNumbers} from './packed-numbers.js';
@@ -14,13 +15,17 @@ export type ReadOptions = {
 	resolve?: (id: Value) => Value;
 	/** To save memory: for a class name, a function that replaces each finished instance with something smaller. */
 	folds?: Map<string, (instance: Instance) => Value>;
+	/** Likewise: it is offered each item of each dict, and one that it takes is left out of the dict. */
+	takesItem?: (key: Value, value: Value) => boolean;
 };
 
-/** Reads one pickle into inert values. Nothing that it names is imported or called. */
-export function readPickle(data: Buffer, path: string, options: ReadOptions = {}): {value: Value; end: number} {
-	const scanner = new PickleScanner(data, path, options.position ?? 0);
+type Unpickled = {value: Value; end: number};
+
+/** Reads one pickle into inert values. Nothing that it names is imported or called. A source is never held whole. */
+export function readPickle(input: Buffer | ByteSource, path: string, options: ReadOptions = {}): Unpickled {
+	const scanner = new PickleScanner(input, path, options.position ?? 0);
 	// The memo would keep every folded instance alive, so a first pass finds the entries that are needed.
-	const neededMemoEntries = options.folds && fetchedEntries(new PickleScanner(data, path, scanner.end));
+	const neededMemoEntries = options.folds && fetchedEntries(new PickleScanner(input, path, scanner.position));
 	const machine = new Machine(scanner, options, neededMemoEntries);
 	try {
 		for (let code = scanner.next(); code !== op.STOP; code = scanner.next()) {
@@ -34,7 +39,7 @@ export function readPickle(data: Buffer, path: string, options: ReadOptions = {}
 		throw error;
 	}
 
-	return {value: machine.pop(), end: scanner.end};
+	return {value: machine.pop(), end: scanner.position};
 }
 
 // These instructions push an existing object, which must not count against the limit a second time.
@@ -270,7 +275,12 @@ class Machine {
 		}
 
 		for (let index = 0; index < pairs.length; index += 2) {
-			target.set(pairs[index]!, pairs[index + 1]!);
+			const [key, value] = [pairs[index]!, pairs[index + 1]!];
+			if (this.options.takesItem?.(key, value)) {
+				this.countAsFreed(2);
+			} else {
+				target.set(key, value);
+			}
 		}
 	}
 
@@ -300,8 +310,7 @@ class Machine {
 		}
 
 		const folded = fold(instance);
-		this.objects = Math.max(0, this.objects - freedByFold.objects);
-		this.values = Math.max(0, this.values - freedByFold.values);
+		this.countAsFreed(1);
 		const index = this.foldable.get(instance);
 		if (index !== undefined) {
 			this.memo.set(index, folded);
@@ -309,5 +318,10 @@ class Machine {
 		}
 
 		return folded;
+	}
+
+	private countAsFreed(instances: number): void {
+		this.objects = Math.max(0, this.objects - (instances * freedByFold.objects));
+		this.values = Math.max(0, this.values - (instances * freedByFold.values));
 	}
 }

@@ -1,5 +1,6 @@
-import type {Buffer} from 'node:buffer';
+import {Buffer} from 'node:buffer';
 import {corrupt, incomplete} from '../../../core/errors.js';
+import type {ByteSource} from '../../../storage/byte-source.js';
 import {op} from './opcodes.js';
 
 /** A lookup table from opcode to size, which is 0 for the opcodes that are not listed. */
@@ -32,42 +33,57 @@ const lines = table({
 });
 const isKnown = table({1: Object.values(op)});
 
-/** Steps through a pickle's instructions. After `next`, the operand lies from `start` to `end`. */
+const windowBytes = 4 * (2 ** 20);
+
+/** Steps through a pickle's instructions. After `next`, the operand lies in `data` from `start` to `end`. */
 export class PickleScanner {
-	readonly data: Buffer;
+	/** The whole pickle, or a window on it if it comes from a source. */
+	data: Buffer;
 	readonly path: string;
 	start = 0;
 	end: number;
+	private readonly source: ByteSource | undefined;
+	private windowStart = 0;
 
-	constructor(data: Buffer, path: string, position: number) {
-		this.data = data;
+	constructor(input: Buffer | ByteSource, path: string, position: number) {
+		[this.data, this.source] = 'read' in input ? [Buffer.alloc(0), input] : [input, undefined];
 		this.path = path;
 		this.end = position;
 	}
 
+	/** Where the next instruction begins in the input. */
+	get position(): number {
+		return this.windowStart + this.end;
+	}
+
+	get holdsAll(): boolean {
+		return !this.source || this.data.length === this.source.size;
+	}
+
 	next(): number {
-		const {data} = this;
-		const code = data[this.end] ?? this.cutShort();
+		const {data, end: at} = this;
+		const code = data[at];
+		if (code === undefined) {
+			return this.readOn(at);
+		}
+
 		if (!isKnown[code]) {
 			this.fail(`byte 0x${code.toString(16)} is no opcode`);
 		}
 
 		const prefixBytes = lengthBytes[code]!;
-		const prefixStart = this.end + 1;
-		this.start = prefixStart + prefixBytes;
+		this.start = at + 1 + prefixBytes;
 		this.end = this.start + fixedBytes[code]!;
 		if (prefixBytes > 0 && this.start <= data.length) {
-			this.end += prefixBytes === 8
-				? Number(data.readBigUInt64LE(prefixStart))
-				: data.readUIntLE(prefixStart, prefixBytes);
+			this.end += prefixBytes === 8 ? Number(data.readBigUInt64LE(at + 1)) : data.readUIntLE(at + 1, prefixBytes);
 		}
 
 		for (let line = 0; line < lines[code]!; line++) {
 			const newline = data.indexOf(0x0A, this.end);
-			this.end = newline === -1 ? this.cutShort() : newline + 1;
+			this.end = (newline === -1 ? data.length : newline) + 1;
 		}
 
-		return this.end > data.length ? this.cutShort() : code;
+		return this.end > data.length ? this.readOn(at) : code;
 	}
 
 	unsigned(): number {
@@ -85,11 +101,21 @@ export class PickleScanner {
 	}
 
 	fail(reason: string): never {
-		throw corrupt(this.path, `holds a pickle that cannot be read: ${reason} (near byte ${this.end} of it).`);
+		throw corrupt(this.path, `holds a pickle that cannot be read: ${reason} (near byte ${this.position} of it).`);
 	}
 
-	private cutShort(): never {
-		throw incomplete(this.path, 'ends in the middle of a pickle. The save was cut short.');
+	/** Moves the window to the instruction at `at`, which goes on past its end, and reads that again. */
+	private readOn(at: number): number {
+		const {source, data} = this;
+		if (!source || this.windowStart + data.length === source.size) {
+			throw incomplete(this.path, 'ends in the middle of a pickle. The save was cut short.');
+		}
+
+		this.windowStart += at;
+		this.end = 0;
+		const length = Math.max(windowBytes, 2 * (data.length - at));
+		this.data = source.read(this.windowStart, Math.min(length, source.size - this.windowStart));
+		return this.next();
 	}
 }
 
