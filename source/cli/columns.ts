@@ -22,6 +22,10 @@ export function columns(rows: string[][], numeric: number[] = []): string[] {
 
 // The app's string-width also knows joined emoji, but takes longer to load than `inspect` takes to run.
 function widthOf(text: string): number {
+	if (/^[ -~]*$/.test(text)) {
+		return text.length;
+	}
+
 	let width = 0;
 	for (const character of text.replaceAll(/[\p{Mn}\p{Me}\p{Cf}]/gu, '')) {
 		width += eastAsianWidth(character.codePointAt(0)!);

@@ -36,6 +36,10 @@ export type RunOptions = MetricChoice & {
 	logs?: string[];
 };
 
+export async function scoresOfSaves(saves: Save[], ledger: Ledger, known?: Scores): Promise<Scores> {
+	return Scores.read(ledger, ledger.relatives(saves.flatMap(({metadata}) => metadata?.identity ?? [])), known);
+}
+
 /** A run as it was when it was opened, with the means to learn more about its saves. */
 export class OpenRun extends Run {
 	readonly ledger: Ledger;
@@ -48,6 +52,7 @@ export class OpenRun extends Run {
 		super(saves.map(save => ({save, status: statusOf(save, Date.now(), options.stallAfter)})), facts);
 		this.ledger = ledger;
 		this.options = options;
+		this.answerLineage();
 	}
 
 	async readMetadata(rows: Row[]): Promise<void> {
@@ -69,8 +74,7 @@ export class OpenRun extends Run {
 	}
 
 	async readScores(): Promise<void> {
-		const identities = this.rows.flatMap(({save}) => save.metadata?.identity ?? []);
-		this.facts.scores = await Scores.read(this.ledger, this.ledger.relatives(identities), this.facts.scores);
+		this.facts.scores = await scoresOfSaves(this.rows.map(({save}) => save), this.ledger, this.facts.scores);
 		this.reassess();
 	}
 
@@ -171,6 +175,10 @@ export class OpenRun extends Run {
 		}
 
 		this.assess();
+		this.answerLineage();
+	}
+
+	private answerLineage(): void {
 		const questions = this.lineage.takeQuestions();
 		for (const question of questions) {
 			this.lineage.learn(question, continuedMarks(question.path, question.marks));

@@ -14,7 +14,7 @@ import {pinOriginOf, pathOfPin, readOutlivingPins, readPinsAround} from './reten
 import {type Row, mainRows} from './rows.js';
 import {type Save, type SaveMetadata, isListed, saveMetadataSchema} from './save.js';
 import {readSaveMetadata} from './save-metadata.js';
-import {OpenRun, type RunOptions} from './open-run.js';
+import {OpenRun, type RunOptions, scoresOfSaves} from './open-run.js';
 import {mostLookedAt, statNewest, statSave} from './stat-saves.js';
 
 export async function openRun(root: string, {scope = 'all', ...options}: RunOptions = {}): Promise<OpenRun> {
@@ -34,8 +34,8 @@ export async function openRun(root: string, {scope = 'all', ...options}: RunOpti
 	const pins = options.pins ? await loadPins(root, saves, options.keptDir) : [];
 	const listed = [...saves, ...pins].filter(save => !save.metadata || isListed(save));
 	const {metric, mode} = options;
-	const run = new OpenRun(listed, {root, trackers, metric, mode}, ledger, options);
-	await run.readScores();
+	const scores = await scoresOfSaves(listed, ledger);
+	const run = new OpenRun(listed, {root, trackers, metric, mode, scores}, ledger, options);
 	// Times alone may suggest a restart that the saves' own records refute.
 	if (run.orderNote !== undefined) {
 		await run.readMetadata(run.timelines.flatMap(timeline => timeline.slice(-mostLookedAt)));

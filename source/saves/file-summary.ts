@@ -91,8 +91,9 @@ export function summariseFilesSync(save: string, companions?: string[]): FileSum
 }
 
 function sharedPaths(save: string): string[] {
-	return trainers.flatMap(({sharedFile, saveName}) =>
-		sharedFile && saveName.test(basename(save)) ? sharedFile.pathOf(save) : []);
+	const name = basename(save);
+	return trainers.filter(({sharedFile, saveName}) => sharedFile && saveName.test(name))
+		.flatMap(({sharedFile}) => sharedFile!.pathOf(save));
 }
 
 export function digestOf(parts: string[]): string {

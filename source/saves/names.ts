@@ -1,5 +1,5 @@
 // What the names in a run's directory say. Nothing here touches a file, so it is cheap for thousands of saves.
-import {groupBy} from '../core/collections.js';
+import {getOrInsert, groupBy} from '../core/collections.js';
 import {type FileRole, roleBy} from '../formats/roles.js';
 import {basename, dirname} from '../storage/location.js';
 import {groupRankFiles, rankInName, withoutRank} from '../formats/hf/files.js';
@@ -31,9 +31,11 @@ const lightningVersion = /-v\d+(?=\.ckpt$)/;
 
 export function parseSaveName(name: string): SaveName {
 	const finalName = finalNameOf(name);
-	const namers = trainers.filter(({saveName}) => saveName.test(finalName) || saveName.test(withoutRank(finalName)));
+	const stem = withoutRank(finalName);
+	const namers = trainers
+		.filter(({saveName}) => saveName.test(finalName) || (stem !== finalName && saveName.test(stem)));
 	const parsed = namers.map(({saveName}) => numberByGroup(saveName, finalName)).find(Boolean);
-	const {kind, number = Number.NaN} = parsed ?? numberByConvention(withoutRank(finalName)) ?? {};
+	const {kind, number = Number.NaN} = parsed ?? numberByConvention(stem) ?? {};
 	if (kind === undefined || !Number.isSafeInteger(number)) {
 		return {kind: 'other', number: undefined, series: undefined, isExact: false};
 	}
@@ -42,9 +44,12 @@ export function parseSaveName(name: string): SaveName {
 	return {kind: finalName === name ? kind : 'staging', number, series, isExact: namers.length > 0};
 }
 
+const withIndices = new WeakMap<RegExp, RegExp>();
+
 /** The number that a group of a trainer's `saveName` captures, and the name with `#` in its place. */
 function numberByGroup(saveName: RegExp, name: string) {
-	const groups = new RegExp(saveName, 'd').exec(name)?.indices?.groups ?? {};
+	const match = getOrInsert(withIndices, saveName, () => new RegExp(saveName, 'd')).exec(name);
+	const groups = match?.indices?.groups ?? {};
 	const kind = (['step', 'counter', 'numbered'] as const).find(candidate => groups[candidate]);
 	const [start, end] = kind ? groups[kind]! : [];
 	const pattern = `${name.slice(0, start)}#${name.slice(end)}`;
