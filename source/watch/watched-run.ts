@@ -7,14 +7,12 @@ import {type Alert, findAlerts} from '../runs/alerts.js';
 import {
 	type Point, type Standing, cadenceOf, forecastDisk, pointsOf, pointsOfMeasured, sizeOf, runStateOf, withRotated,
 } from '../runs/outlook.js';
-import {Lineage} from '../runs/lineage.js';
-import {logRequestFor} from '../runs/logs/request.js';
-import {type LogRequest, type RunLog, noLog} from '../runs/logs/run-log.js';
+import {type RunLog, noLog} from '../runs/logs/run-log.js';
 import {progressOf} from '../runs/progress.js';
 import {latestMetrics} from '../runs/ranking.js';
 import {type Row, mainRows, worldSizeOf} from '../runs/rows.js';
 import {Run, type RunFacts} from '../runs/run.js';
-import {isListed, stepOf} from '../runs/save.js';
+import {isListed} from '../runs/save.js';
 import type {Ledger, Relative} from '../runs/ledger/ledger.js';
 import {openLedger} from '../runs/ledger/open.js';
 import {forgetVerdict} from '../runs/ledger/verdicts.js';
@@ -22,7 +20,7 @@ import {type MeasuredSave, recentSavesOf} from '../runs/ledger/saves.js';
 import {Scores} from '../runs/ledger/scores.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {type Tracker, isNamedBy} from '../saves/trackers.js';
-import type {LogThread} from './log-thread.js';
+import {FollowedLog, type FollowedLogOptions} from './followed-log.js';
 import {reuse, reuseEach} from './reuse.js';
 import {Scanner} from './scanner.js';
 import type {RunSnapshot} from './snapshot.js';
@@ -30,13 +28,10 @@ import type {Activities, AssessedSave} from './verifier.js';
 import {type WatcherOptions, verifiesFully} from './watch.js';
 import type {WatchedSave} from './watched-save.js';
 
-export type WatchedRunOptions = WatcherOptions & {
+export type WatchedRunOptions = WatcherOptions & FollowedLogOptions & {
 	name: string;
-	path: string;
 	/** The run appeared while we watched. */
 	isFresh: boolean;
-	isInSweep: boolean;
-	logThread: LogThread;
 	/** `row` is given only if the entry was shown as a checkpoint, and has been rotated away. */
 	onRemove: (watched: WatchedSave, row: Row | undefined) => void;
 };
@@ -65,7 +60,6 @@ const milliseconds = {
 };
 /** A run whose end is not known may be over long before its disk is full, so only the next day is forecast. */
 const secondsForeseen = 86_400;
-const curveLimits = {ofOneRun: {curves: 32, points: 2048}, inSweep: {curves: 8, points: 200}};
 
 /** One run under watch: its saves, pins and disk, and the snapshot that they add up to. */
 export class WatchedRun {
@@ -95,18 +89,13 @@ export class WatchedRun {
 	private rotatedAt = 0;
 	/** The saves that the ledger knew of when we began. */
 	private measured: MeasuredSave[] | undefined;
-	/** Undefined until it has been read. */
-	private log: RunLog | undefined;
-	/** What is asked of the log, and what that was worked out from. */
-	private logRequest: {run: Run; pinRows: readonly Row[]; request: LogRequest} | undefined;
-	private isReadingLog = false;
-	private isComparingLogs = false;
-	private readonly lineage = new Lineage();
+	private readonly followed: FollowedLog;
 
 	constructor(options: WatchedRunOptions) {
 		this.name = options.name;
 		this.path = options.path;
 		this.options = options;
+		this.followed = new FollowedLog(options);
 		this.scanner = new Scanner(options.path, {
 			isFresh: options.isFresh,
 			checksStructureOnly: !verifiesFully(options),
@@ -120,12 +109,12 @@ export class WatchedRun {
 
 	/** What the logs say, of a divergence or of which saves descend from which, is not yet known. */
 	get awaitsLog(): boolean {
-		return this.scanner.problem === undefined && (!this.log || this.isComparingLogs || this.lineage.hasQuestions);
+		return this.scanner.problem === undefined && this.followed.isPending;
 	}
 
 	/** Whether it has a log that may grow between saves. */
 	get hasLiveLog(): boolean {
-		return this.log?.pulse !== undefined && this.snapshot?.state !== 'finished';
+		return this.followed.log?.pulse !== undefined && this.snapshot?.state !== 'finished';
 	}
 
 	/** Forces a rescan of this run and its pins. */
@@ -153,8 +142,9 @@ export class WatchedRun {
 		}
 
 		// A log that is read before the saves' steps are known would have to be read again for their scores.
-		if (!this.isReadingLog && !this.scanner.hasBacklog && this.scanner.problem === undefined) {
-			await Promise.race([this.readLog(), setTimeout(milliseconds.forLog, undefined, {ref: false})]);
+		if (!this.followed.isReading && !this.scanner.hasBacklog && this.scanner.problem === undefined) {
+			const reading = this.followed.read({root: this.scanner.root, run: this.run, pinRows: this.pinRows.rows});
+			await Promise.race([reading, setTimeout(milliseconds.forLog, undefined, {ref: false})]);
 		}
 	}
 
@@ -167,8 +157,10 @@ export class WatchedRun {
 			pin: this.pins.get(watched.save.path),
 		}));
 		const {root, trackers} = this.scanner;
-		const {scores, log = noLog} = this;
+		const {scores} = this;
+		const {log = noLog, lineage, lineageVersion} = this.followed;
 		const inputs = [
+			lineageVersion,
 			scores,
 			log.scores,
 			log.troubles,
@@ -179,7 +171,7 @@ export class WatchedRun {
 		];
 		if (reuse(this.inputs, inputs) !== this.inputs) {
 			this.inputs = inputs;
-			this.facts = {...this.options, root, trackers, scores, log, lineage: this.lineage, now};
+			this.facts = {...this.options, root, trackers, scores, log, lineage, now};
 			this.run = new Run(rows, this.facts);
 			this.watchedByPath = new Map(listed.map(watched => [watched.save.path, watched]));
 			this.scanner.putInOrder(this.run.rows.map(({save}) => this.watchedByPath.get(save.path)!));
@@ -201,12 +193,12 @@ export class WatchedRun {
 
 		const rows = newestFirst.toReversed();
 		const {resume, cadence, points} = derived;
-		const {log = noLog} = this;
+		const {log = noLog} = this.followed;
 		const pinRows = this.scoredPinRows(log);
 		const standing = {rows, pinRows, log, cadence, stallSeconds: this.options.stallAfter, now};
 		const progress = reuse(previous?.progress, progressOf(standing, points));
 		const disk = reuse(previous?.disk, this.forecast(standing, progress.secondsLeft));
-		const situation = {...standing, root, resume, trackers, disk, awaitsLog: !this.log};
+		const situation = {...standing, root, resume, trackers, disk, awaitsLog: !this.followed.log};
 		const own = findAlerts(situation).map(alert => ({...alert, run: this.path}));
 		const others = alerts.filter(alert =>
 			(alert.run ?? this.path) === this.path && !own.some(({key}) => key === alert.key));
@@ -246,48 +238,6 @@ export class WatchedRun {
 			).catch(() => before);
 			this.pinRows = {rows: isDeepStrictEqual(rows, before) ? before : rows, key, readAt: now};
 		}
-	}
-
-	/** It stays the same object while nothing changes, so that it is not sent again and the log's thread can rest. */
-	private currentLogRequest(): LogRequest {
-		const {logs, isInSweep} = this.options;
-		const {run, pinRows: {rows: pinRows}} = this;
-		if (this.logRequest?.run !== run || this.logRequest.pinRows !== pinRows) {
-			const limits = {...curveLimits[isInSweep ? 'inSweep' : 'ofOneRun'], wanted: run.metric?.name};
-			const own = logRequestFor(this.scanner.root, run.rows, logs);
-			const pins = pinRows.flatMap(({save}) => {
-				const step = stepOf(save);
-				return step === undefined ? [] : {path: save.path, step, writtenAt: save.fileSummary!.writtenAt};
-			});
-			this.logRequest = {run, pinRows, request: {...own, limits, saves: [...pins, ...own.saves]}};
-		}
-
-		return this.logRequest.request;
-	}
-
-	private async readLog(): Promise<void> {
-		const request = this.currentLogRequest();
-		this.isComparingLogs = this.lineage.hasQuestions;
-		const questions = this.lineage.takeQuestions();
-		this.isReadingLog = true;
-		const {log, answers} = await this.options.logThread.ask({run: this.path, request, questions});
-		this.isReadingLog = false;
-		this.isComparingLogs = false;
-		for (const [index, answer] of answers.entries()) {
-			this.inputs = this.lineage.learn(questions[index]!, answer) ? [] : this.inputs;
-		}
-
-		const {log: before = noLog} = this;
-		// These seldom change, and the run is assessed again whenever they do.
-		const settled = <Value>(old: Value, now: Value): Value => isDeepStrictEqual(old, now) ? old : now;
-		this.log = log
-			? {
-				...log,
-				scores: settled(before.scores, log.scores),
-				troubles: settled(before.troubles, log.troubles),
-				rollbacks: settled(before.rollbacks, log.rollbacks),
-			}
-			: before;
 	}
 
 	private async readScores(now: number): Promise<Scores> {
