@@ -108,6 +108,19 @@ test('between a run\'s first saves, only a norm that has more than tripled keeps
 	t.deepEqual([await deletedAfter(2), await deletedAfter(15)], [[20], []]);
 });
 
+test('between a run\'s first saves, an alert blames a jump only where prune would', async t => {
+	const alertsAfter = async growth => {
+		const root = makeTree(t);
+		writeTrainerSave(root, 20, {age: 3600, tensors: {weight: f32([1], [1])}});
+		writeTrainerSave(root, 40, {age: 3500, tensors: {weight: f32([1], [growth])}});
+		await ckptopJson(['history', root]);
+		const {alerts} = await ckptopJson(['status', root]);
+		return alerts.filter(({kind}) => kind === 'anomaly').map(alert => path.basename(alert.last_good));
+	};
+
+	t.deepEqual([await alertsAfter(2), await alertsAfter(15)], [[], ['checkpoint-20']]);
+});
+
 test('once the log has gone back, the saves beyond it are an earlier attempt\'s', async t => {
 	const {root, restart, save} = oldRun(t);
 	restart(81, 95);

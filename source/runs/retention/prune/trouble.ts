@@ -3,7 +3,6 @@ import {savesAfterAnomaly} from '../../blame.js';
 import {isWhole} from '../../progress.js';
 import type {Metric} from '../../ranking.js';
 import {type Row, isGood} from '../../rows.js';
-import {positionOf} from '../../save.js';
 import {describeTrouble} from '../../wording.js';
 import {type Keep, type Policy, keptByPolicy, resumePoints} from './policy.js';
 
@@ -11,18 +10,8 @@ import {type Keep, type Policy, keptByPolicy, resumePoints} from './policy.js';
 export type Stretch = {rows: Row[]; endedBy?: string};
 
 /** Where the weights have only stopped moving, the later saves hold all that the earlier ones do. */
-const firstHarmed = (timeline: Row[]): Row | undefined => timeline.find((row, index) =>
-	row.suspicion !== undefined && row.anomaly !== undefined && !row.isUnchanged
-	&& !isEarlyDrift(row, timeline.slice(0, index).findLast(({save}) => save.verdict?.status === 'ok')));
-
-const mostEarlyGrowth = 3;
-
-/** Between a run's first saves the norm may well double, and no earlier change shows whether that is usual. */
-function isEarlyDrift({save, isJump}: Row, before: Row | undefined): boolean {
-	const growth = (save.verdict?.norm ?? Number.NaN) / (before?.save.verdict?.norm ?? Number.NaN);
-	return isJump === true && growth <= mostEarlyGrowth
-		&& (positionOf(before!.save) ?? Infinity) <= (positionOf(save) ?? 0) / 2;
-}
+const firstHarmed = (timeline: Row[]): Row | undefined =>
+	timeline.find(row => row.suspicion !== undefined && row.anomaly !== undefined && !row.isUnchanged);
 
 /** Cuts a timeline where a trouble began that the run has not been seen to get over, in its log or in its saves. */
 export function splitAtTrouble(timeline: Row[]): Stretch[] {
