@@ -9,7 +9,7 @@ export class InputQueue {
 	handler: InputHandler | undefined;
 	private lastInputAt = performance.now();
 	private readonly events: InputEvent[] = [];
-	private currentHold: {interrupts: readonly KeyName[]} | undefined;
+	private readonly holds = new Set<{interrupts: readonly KeyName[]}>();
 	private isDraining = false;
 
 	get millisecondsSinceInput(): number {
@@ -23,16 +23,15 @@ export class InputQueue {
 	}
 
 	/**
-	Buffers input until the returned function is called. A key among `interrupts` ends the hold early and discards the
-	input before it. The returned function then gives `false`.
+	Buffers input until the returned function is called, and that of every other hold. A key among `interrupts` ends all
+	holds early and discards the input before it. The returned function then gives `false`.
 	*/
 	hold(interrupts: readonly KeyName[] = cancelKeys): () => boolean {
 		const hold = {interrupts};
-		this.currentHold = hold;
+		this.holds.add(hold);
 		return () => {
-			const isIntact = this.currentHold === hold;
+			const isIntact = this.holds.delete(hold);
 			if (isIntact) {
-				this.currentHold = undefined;
 				// Later, so that what the caller does next has been rendered.
 				setImmediate(() => {
 					void this.drain();
@@ -63,17 +62,18 @@ export class InputQueue {
 	}
 
 	private takeNext(): InputEvent | undefined {
-		const {events, currentHold} = this;
-		if (!currentHold) {
+		const {events, holds} = this;
+		if (holds.size === 0) {
 			return events.shift();
 		}
 
-		const index = events.findIndex(event => event.type === 'key' && currentHold.interrupts.includes(event.key));
+		const interrupts = new Set([...holds].flatMap(hold => hold.interrupts));
+		const index = events.findIndex(event => event.type === 'key' && interrupts.has(event.key));
 		if (index === -1) {
 			return undefined;
 		}
 
-		this.currentHold = undefined;
+		holds.clear();
 		return events.splice(0, index + 1).at(-1);
 	}
 }
