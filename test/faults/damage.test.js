@@ -74,6 +74,17 @@ test.serial(`a flipped bit in ${allOrSampled} bytes of a torch file or its paddi
 	t.deepEqual([...new Set(outcomes)].toSorted(), ['refused', JSON.stringify(weights)]);
 });
 
+for (const name of ['torch-cuda', 'dcp-2d']) {
+	test.serial(`a flipped bit in a zip's directory of ${name} is corrupt, and not taken for compression`, async t => {
+		const {source} = sample(t, name);
+		const file = filesOf(source).find(each => /\.(?:pt|distcp)$/.test(each));
+		const method = zipEntries(fs.readFileSync(file))[0].crcAt - 6;
+		const {status, message} = await withContent(file, flipped(file, method), async () => verdictOf(source));
+		t.is(status, 'corrupt');
+		t.is(message.split(path.basename(file)).length, 2, 'The file is named once.');
+	});
+}
+
 const checkedWeights = /\/(?:pytorch_model-|weights_rank|model_world|zero_pp|train_data|shards\/)|(?:last|model)\.pt$/;
 
 // The files of boostr have no checksums.

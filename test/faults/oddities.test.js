@@ -159,7 +159,9 @@ for (const [dtype, spellings] of [
 }
 
 const zip = fs.readFileSync(fixture('torch-cuda').source);
-const deflated = Buffer.from(zip).fill(8, zip.indexOf('PK\u0001\u0002') + 10, zip.indexOf('PK\u0001\u0002') + 11);
+// The first entry's method, in its local header and in the directory.
+const deflated = Buffer.from(zip).fill(8, 8, 9);
+deflated[zip.indexOf('PK\u0001\u0002') + 10] = 8;
 const legacy = fs.readFileSync(fixture('torch-legacy').source, 'latin1');
 const bigEndianLegacy = Buffer.from(legacy.replace(/(little_endianq.)\u0088/s, '$1\u0089'), 'latin1');
 const megatronFile = 'iter_0000100/mp_rank_00/model_optim_rng.pt';

@@ -1,6 +1,6 @@
 import {type Box, denseStrides, intersect, offsetOf, sameNumbers, volume} from '../../core/box.js';
 import {type Dtype, widthOf} from '../../core/dtypes.js';
-import {DamageError, corrupt} from '../../core/errors.js';
+import {DamageError, corrupt, labelOf} from '../../core/errors.js';
 import {formatShape} from '../../core/text.js';
 import {type ByteSource, createByteSource} from '../../storage/byte-source.js';
 import type {StepPiece, StepRegion, StepTensor} from '../steps.js';
@@ -127,7 +127,8 @@ export class Reader {
 
 			// The file has its full length, so whatever is missing from a chunk has been overwritten, not cut off.
 			const chunk = tensor === undefined ? 'chunk' : `chunk of ${tensor}`;
-			throw corrupt(path, `has an unreadable ${chunk} at byte ${offset}: ${error.message}`, tensor);
+			const [fault] = error.message.replace(labelOf(path), 'it').split(/(?<=\.) /);
+			throw corrupt(path, `has an unreadable ${chunk} at byte ${offset}: ${fault}`, tensor);
 		}
 	}
 }

@@ -5,6 +5,7 @@ import {UserError, corrupt} from '../../core/errors.js';
 import type {StoredFile} from '../../core/file-table.js';
 import {isCount, limits, requireShape, requireWithin} from '../../core/limits.js';
 import {getOrInsert} from '../../core/collections.js';
+import {grouped} from '../../core/text.js';
 import {readPickle} from '../codecs/pickle/read.js';
 import {type Dict, Instance, type Value, asDict, asList, attribute, classOf} from '../codecs/pickle/values.js';
 import {dtypeOf} from '../codecs/torch/views.js';
@@ -86,7 +87,8 @@ export class Metadata {
 		const takesItem = (index: Value, info: Value): boolean => this.takesRange(index, info);
 		const {value, end} = withByteSource(file, source => readPickle(source, file.path, {folds, takesItem}));
 		if (end !== file.size) {
-			throw corrupt(file.path, 'goes on after the end of its pickle.');
+			const statement = `is ${grouped(file.size)} bytes, but its pickle ends after ${grouped(end)}.`;
+			throw corrupt(file.path, `${statement} Something was written to it after the save.`);
 		}
 
 		return value;

@@ -137,9 +137,10 @@ function withZip64Values(fields: number[], extra: Buffer): number[] {
 }
 
 // Torch aligns the data with padding that only the local header records.
-function dataOffset(source: ByteSource, {name, headerOffset}: ListedEntry): number {
+function dataOffset(source: ByteSource, {name, headerOffset, isCompressed}: ListedEntry): number {
 	const header = source.read(headerOffset, sizes.local);
-	if (header.readUInt32LE(0) !== signatures.local) {
+	// No checksum covers the method, so a flipped bit would pass for compression unless its two records were compared.
+	if (header.readUInt32LE(0) !== signatures.local || (isCompressed && header.readUInt16LE(8) === 0)) {
 		throw corrupt(source.path, `has a damaged zip header for ${name}.`);
 	}
 
