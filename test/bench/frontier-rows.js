@@ -18,12 +18,13 @@ const tensorsOnRanks = 300;
 const mixture = layers => madeOnce(`mixture-${layers}`, directory => writeMixture(directory, layers));
 const onRanks = ranks => madeOnce(`ranks-${ranks}`, directory => writeRanks(directory, ranks, tensorsOnRanks));
 
-function widthRow(title, [narrow, wide], growth) {
+/** `expected` holds the narrow input's weights as safetensors. */
+function widthRow(title, [narrow, wide], growth, expected = narrow) {
 	const verifyOf = source => ckptop(['verify', source], {reads: [source], prints: /"status": ?"ok"/});
 	return {
 		title,
 		contenders: {
-			'narrow export': exportOf(narrow, {expect: narrow}),
+			'narrow export': exportOf(narrow, {expect: expected}),
 			'wide export': exportOf(wide),
 			'narrow verify': verifyOf(narrow),
 			'wide verify': verifyOf(wide),
@@ -81,7 +82,8 @@ export const frontierRows = {
 	'width-ranks-dcp'(size) {
 		const ranks = scaled(1024, size);
 		const title = `${tensorsOnRanks} tensors as DCP on ${ranks} ranks (narrow) and ${4 * ranks} (wide)`;
-		return widthRow(title, [ranks, 4 * ranks].map(count => input('wide-dcp', count, tensorsOnRanks)), 4);
+		const inputs = [ranks, 4 * ranks].map(count => input('wide-dcp', count, tensorsOnRanks));
+		return widthRow(title, inputs.map(each => path.join(each, 'dcp')), 4, path.join(inputs[0], 'whole'));
 	},
 
 	'width-history'(size) {

@@ -33,8 +33,13 @@ def write(directory, ranks):
 
 
 def write_dcp(directory, ranks, tensors):
-    directory.mkdir(parents=True)
-    _write_dcp(directory, _weights(ranks, tensors), ranks)
+    """The same weights as DCP, and whole."""
+    weights = _weights(ranks, tensors)
+    for name in ("whole", "dcp"):
+        (directory / name).mkdir(parents=True)
+
+    save_file(weights, directory / "whole/model.safetensors")
+    _write_dcp(directory / "dcp", weights, ranks)
 
 
 def _weights(ranks, tensors):
