@@ -3,8 +3,9 @@ import {offsetOf} from '../core/box.js';
 import {getOrInsert} from '../core/collections.js';
 import {widthOf} from '../core/dtypes.js';
 import {type FileTable, regionAt} from '../core/file-table.js';
-import {type NumberList, createNumberList, numberAt, pushNumber, setNumber} from '../core/number-list.js';
+import {createNumberList, numberAt, pushNumber, setNumber} from '../core/number-list.js';
 import {anyPieceAt} from '../core/pieces.js';
+import {type SortedByKey, runAt, runCount, sortByKey} from './counting-sort.js';
 import {type Actions, PortionList} from './portion-list.js';
 import {type Portion, portionsOf, readsOf, storedTensorOf} from './portions.js';
 import type {RegionKey, RegionReads} from './region-reads.js';
@@ -91,45 +92,19 @@ export function groupByRegion(actions: Actions, reads: RegionReads, workers: num
 		setNumber(groupOfRow, row, groups.afterMerges(numberAt(groupOfRow, row)));
 	}
 
-	return listGroups(portions, rowsByGroup(groupOfRow, groups.regionBytes.length), reads);
+	return listGroups(portions, sortByKey(groupOfRow, groups.regionBytes.length), reads);
 }
 
-/** The rows of each group that has any lie side by side in `rows`, from one of `starts` to the next. */
-type GroupedRows = {rows: Uint32Array; starts: NumberList};
-
-function rowsByGroup(groupOfRow: NumberList, groups: number): GroupedRows {
-	const next = new Uint32Array(groups + 1);
-	for (let row = 0; row < groupOfRow.length; row++) {
-		next[numberAt(groupOfRow, row) + 1]!++;
-	}
-
-	const starts = createNumberList();
-	pushNumber(starts, 0);
-	for (let group = 1; group <= groups; group++) {
-		next[group]! += next[group - 1]!;
-		if (next[group] !== next[group - 1]) {
-			pushNumber(starts, next[group]!);
-		}
-	}
-
-	const rows = new Uint32Array(groupOfRow.length);
-	for (let row = 0; row < groupOfRow.length; row++) {
-		rows[next[numberAt(groupOfRow, row)]!++] = row;
-	}
-
-	return {rows, starts};
-}
-
-function listGroups(portions: PortionList, {rows, starts}: GroupedRows, reads: RegionReads): PortionGroups {
-	const rowsOf = (group: number): Uint32Array => rows.subarray(numberAt(starts, group), numberAt(starts, group + 1));
-	const length = starts.length - 1;
+function listGroups(portions: PortionList, byGroup: SortedByKey, reads: RegionReads): PortionGroups {
+	const length = runCount(byGroup);
 	for (let group = 0; group < length; group++) {
-		if (numberAt(starts, group + 1) - numberAt(starts, group) > 1) {
-			rowsOf(group).set(inSourceOrder([...rowsOf(group)], portions, reads));
+		const rows = runAt(byGroup, group);
+		if (rows.length > 1) {
+			rows.set(inSourceOrder([...rows], portions, reads));
 		}
 	}
 
-	return {length, at: group => [...rowsOf(group)].map(row => portions.at(row))};
+	return {length, at: group => [...runAt(byGroup, group)].map(row => portions.at(row))};
 }
 
 function regionsOf(portion: Portion): RegionKey[] {

@@ -97,7 +97,7 @@ function recordReads(task: Task, index: number, reads: RegionReads): Extent {
 	return extent;
 }
 
-function * stepsOfEach(order: Uint32Array, taskAt: (index: number) => Task, reads: RegionReads) {
+function * stepsOfEach(order: Iterable<number>, taskAt: (index: number) => Task, reads: RegionReads) {
 	for (const index of order) {
 		yield stepsOf(taskAt(index), reads);
 	}
