@@ -1,40 +1,37 @@
-// Keeps a whole save out of the trainer's reach. The pin appears complete or not at all.
+// Keeps a whole save out of the trainer's reach, after verifying it.
 import {refuseUnlessAllowed} from '../../../core/allow.js';
 import {DamageError, type Fault, UserError} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
 import type {Control} from '../../../engine/control.js';
 import type {Verdict} from '../../../models/examine/verify.js';
-import {type PinRecord, checksumsNameOf, hasChecksums, readPinRecords} from '../../../output/pin-records.js';
+import {checksumsNameOf} from '../../../output/pin-records.js';
 import {summariseFiles} from '../../../saves/file-summary.js';
 import {notACheckpoint} from '../../../saves/foreign.js';
 import {takeInventory} from '../../../saves/inventory.js';
 import {capabilitiesOf} from '../../../storage/back-ends.js';
-import {changedError} from '../../../storage/errors.js';
-import {exists, isFile, linkStatOf, refresh} from '../../../storage/files.js';
+import {exists, isFile} from '../../../storage/files.js';
 import {requireLocal} from '../../../storage/local/disk.js';
-import {shortHash} from '../../../storage/local/staging-owner.js';
-import {createStaging, recoverStagings} from '../../../storage/local/staging.js';
-import {basename, dirname, join, relative} from '../../../storage/location.js';
-import {outputDirectory} from '../../../storage/transaction.js';
+import {recoverStagings} from '../../../storage/local/staging.js';
+import {dirname, join, relative} from '../../../storage/location.js';
 import {entryAt} from '../../entries.js';
 import {whileReading} from '../../leases.js';
 import {writeVerdict} from '../../ledger/verdicts.js';
 import {verifyAndStore} from '../../verify-save.js';
-import {type SaveScores, loadSave, scoresOf} from '../../read-run.js';
-import {keptDirectory} from '../../root.js';
-import {type Save, hasChanged, lastingName, stepOf} from '../../save.js';
+import {loadSave, scoresOf} from '../../read-run.js';
+import {type Save, lastingName} from '../../save.js';
 import {isUnfinished, problemsOf, statusOf} from '../../status.js';
 import {originalStampOf} from '../hold/hold.js';
 import {runOf} from '../hold/place.js';
-import {type PinPlaces, isPinOf, recordsOfRun} from '../pins.js';
+import type {PinPlaces} from '../pins.js';
 import {twinKeptDirectory, twinRunOf} from '../twin.js';
-import {findPinDamage, haveSameBytes} from './checksums.js';
+import {pinInBucket, pinOnDisk} from './commit.js';
 import {
-	type Copy, type CopyDigests, type CopyMethod, type MemoryGuards,
-	bytesToCopy, digestOriginals, filesAmong, listCopies, stageCopy, topEntriesOf, uploadCopy,
+	type Copy, type CopyMethod, type MemoryGuards, bytesToCopy, listCopies,
 } from './copy.js';
-import {mayHoldUnrecordedPins, placesOf, wholeSaveOf} from './places.js';
-import {addScores, findPinOf, finiteScores, removePinRecord, withScores, writePinRecord} from './record.js';
+import {findPlace} from './find-place.js';
+import {pinNameOf, stamped} from './job.js';
+import {placesOf, wholeSaveOf} from './places.js';
+import {addScores, findPinOf} from './record.js';
 
 export type PinOptions = MemoryGuards & {
 	link?: boolean;
@@ -57,21 +54,6 @@ export type Pinned = {
 	twin?: string;
 	warnings: string[];
 };
-
-/** A save, and where its pin goes: in `folder` of the kept directory, which is empty for the directory itself. */
-type PinJob = PinPlaces & {
-	save: Save;
-	/** The stamp of the save's files in the run. */
-	stamp: string;
-	copies: Copy[];
-	scores: SaveScores;
-	bestBy: string | undefined;
-	folder: string;
-};
-
-const pinNameOf = ({folder, save}: PinJob): string => join(folder, lastingName(save));
-const stamped = ({save: {name, path}, stamp}: PinJob) => ({name, path, fileSummary: {stamp}});
-const pathInPin = ({kept, folder}: PinJob, {newName}: Copy): string => join(kept, folder, newName);
 
 export async function pinSave(source: string, options: PinOptions, control: Control): Promise<Pinned> {
 	const save = await loadPinnable(source);
@@ -204,166 +186,4 @@ async function verifyOriginal(
 
 	const refusal = new DamageError({status, message: `${save.name} is ${status}: ${problem?.message}`});
 	return {verdict, warnings: [refuseUnlessAllowed(refusal, options)]};
-}
-
-/** Runs may share a kept directory, so where another run has the name, the pin goes into a folder for this run. */
-async function findPlace(direct: PinJob, control: Control): Promise<{job: PinJob; isPinned: boolean}> {
-	const {save, run, kept} = direct;
-	const runName = basename(/^checkpoints?$/.test(basename(run)) ? dirname(run) : run);
-	const apart = {...direct, folder: `${runName}-${shortHash(run).slice(0, 6)}`};
-	const records = await readPinRecords(kept);
-	const own = recordsOfRun(records, direct, [stamped(direct)]).find(({pin}) => basename(pin) === lastingName(save));
-	if (own) {
-		const job = {...direct, folder: relative(kept, dirname(join(kept, own.pin)))};
-		await confirmOwnPin(job, own, control);
-		return {job, isPinned: true};
-	}
-
-	if (isFree(direct)) {
-		return {job: direct, isPinned: false};
-	}
-
-	const isUnclaimed = !records.some(({pin}) => pin === pinNameOf(direct));
-	const mayAdopt = isUnclaimed && mayHoldUnrecordedPins(runOf(save.path), kept);
-	if (mayAdopt && await recordIfSame({...direct, bestBy: undefined}, control)) {
-		return {job: direct, isPinned: true};
-	}
-
-	if (!isFree(apart)) {
-		throw takenError(apart, 'already exists, and is not a pin of this save. Move it away first.');
-	}
-
-	return {job: apart, isPinned: false};
-}
-
-/** Reads a pin that is there already, and brings its record up to date. */
-async function confirmOwnPin(job: PinJob, record: PinRecord, control: Control): Promise<void> {
-	const {kept, save, folder} = job;
-	const {metrics = {}, recorded: names} = withScores(record, job.scores);
-	const scores = {metrics, recorded: names};
-	// A pin that is wanted for a second reason is kept for good.
-	const bestBy = job.bestBy === record.best_by ? job.bestBy : undefined;
-	const recorded = new Set(record.files.map(({name}) => name));
-	const files = filesAmong(job.copies);
-	const hasAll = files.every(({newName}) => recorded.has(join(folder, newName)));
-	if (hasAll && isPinOf(record, stamped(job)) && hasChecksums(record)) {
-		const [problem] = await findPinDamage({kept, record}, {}, control);
-		if (problem) {
-			throw takenError(job, `is a damaged pin of this save: ${problem.message} Move it away, and pin again.`);
-		}
-
-		await writePinRecord(kept, {...record, ...scores, best_by: bestBy});
-	} else if (recorded.size > files.length || !await recordIfSame({...job, scores, bestBy}, control)) {
-		const advice = `Release it first with ${mention('undo')}, or move it away.`;
-		throw takenError(job, `holds another save of ${save.name}. ${advice}`);
-	}
-}
-
-/** Records what lies at the pin's place, if it has the save's bytes and is no link to someone else's. */
-async function recordIfSame(job: PinJob, control: Control): Promise<boolean> {
-	const copies = job.copies.map(copy => ({...copy, path: pathInPin(job, copy)}));
-	const isAlike = copies.every(({path, stats}) => {
-		const found = linkStatOf(path);
-		return stats.kind === 'file' ? found?.kind === 'file' && found.size === stats.size : found?.kind !== 'link';
-	});
-	if (!isAlike) {
-		return false;
-	}
-
-	const digests = await digestOriginals(copies, control);
-	const pairs = filesAmong(job.copies).map(copy =>
-		({copy: pathInPin(job, copy), original: copy.path, sha256: digests.get(copy.newName)}));
-	if (!await haveSameBytes(pairs, control)) {
-		return false;
-	}
-
-	await writePinRecord(job.kept, recordOf(job, digests, join(job.kept, job.folder)));
-	return true;
-}
-
-const isFree = (job: PinJob): boolean => topEntriesOf(job.copies).every(copy => !linkStatOf(pathInPin(job, copy)));
-
-function takenError(job: PinJob, statement: string): UserError {
-	const path = join(job.kept, pinNameOf(job));
-	return new UserError('destination-exists', `${path} ${statement}`, {path});
-}
-
-/** Reading the save may have taken hours. */
-function assertStillFree(job: PinJob): void {
-	refresh(job.kept);
-	if (!isFree(job)) {
-		throw takenError(job, 'has appeared since the copy began. Run the command again.');
-	}
-}
-
-async function assertUnchanged(save: Save): Promise<void> {
-	refresh(save.path);
-	if (await hasChanged(save)) {
-		throw changedError(save.path);
-	}
-}
-
-async function pinOnDisk(
-	job: PinJob,
-	options: {link: boolean; guards: MemoryGuards},
-	control: Control,
-): Promise<CopyMethod> {
-	const {save, kept} = job;
-	const staging = createStaging(kept, join(kept, lastingName(save)));
-	try {
-		const request = {...options, destination: join(kept, job.folder)};
-		const {method, digests, placements} = await stageCopy(staging, job.copies, request, control);
-		await assertUnchanged(save);
-		const names = await writePinRecord(staging.path, recordOf(job, digests, join(staging.path, outputDirectory)));
-		assertStillFree(job);
-		await staging.commit([...names.map(name => ({staged: name, target: join(kept, name)})), ...placements]);
-		return method;
-	} finally {
-		staging.discard();
-	}
-}
-
-/** The record is written first too, so that a copy which a kill cuts off is still known to be ours. */
-async function pinInBucket(job: PinJob, control: Control): Promise<CopyMethod> {
-	const {save, kept, copies} = job;
-	const destination = join(kept, job.folder);
-	const digests = await digestOriginals(copies, control);
-	assertStillFree(job);
-	await writePinRecord(kept, recordOf(job, digests));
-	try {
-		await uploadCopy(copies, {destination, digests, confirm: async () => assertUnchanged(save)}, control);
-	} catch (error) {
-		await removePinRecord(kept, pinNameOf(job)).catch(() => undefined);
-		throw error;
-	}
-
-	await writePinRecord(kept, recordOf(job, digests, destination));
-	return 'copy';
-}
-
-/** `directory` is where the pinned files lie, once they have been copied. */
-function recordOf(job: PinJob, digests: CopyDigests, directory?: string): PinRecord {
-	const {save, run, kept, folder} = job;
-	const secondsAt = (path: string): number => Math.floor(linkStatOf(path)!.modifiedAt / 1000);
-	return {
-		version: 1,
-		pin: pinNameOf(job),
-		run,
-		run_from_kept: relative(kept, run),
-		is_beside_run: kept === keptDirectory(run),
-		save: save.name,
-		stamp: job.stamp,
-		step: stepOf(save),
-		metrics: finiteScores(job.scores.metrics),
-		recorded: job.scores.recorded,
-		best_by: job.bestBy,
-		files: filesAmong(job.copies).map(({name, newName, stats}) => ({
-			name: join(folder, newName),
-			source: name,
-			size: stats.size,
-			modified: directory === undefined ? undefined : secondsAt(join(directory, newName)),
-			source_modified_ms: stats.modifiedAt,
-			sha256: digests.get(newName),
-		})),
-	};
 }
