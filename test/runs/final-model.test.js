@@ -38,3 +38,24 @@ for (const [title, age] of [['written last', 60], ['copied just before the last 
 		t.deepEqual(readFloats(path.join(out, 'model.safetensors')).weight, [5, 6]);
 	});
 }
+
+/** Gives the last save a sparse optimizer of 300 GB, and dates its files. Ages are in seconds. */
+function enlargeLastSave(run, {smallFilesAge, optimizerAge}) {
+	const save = path.join(run, 'checkpoint-20');
+	fs.truncateSync(path.join(save, 'optimizer.pt'), 300e9);
+	backdate(save, smallFilesAge);
+	backdate(path.join(save, 'optimizer.pt'), optimizerAge);
+}
+
+test('a pause shows that the run went on, however long its large save would take to copy', async t => {
+	const [run, out] = runWithFinalModel(t, 7000);
+	enlargeLastSave(run, {smallFilesAge: 3600, optimizerAge: 3500});
+	t.like(await ckptopJson(['export', run, out], {code: 1}), {code: 'outdated-model'});
+});
+
+test('a run stands for a final model that was copied before a large save', async t => {
+	const [run, out] = runWithFinalModel(t, 7000);
+	enlargeLastSave(run, {smallFilesAge: 3600, optimizerAge: 3601});
+	await ckptopJson(['export', run, out]);
+	t.deepEqual(readFloats(path.join(out, 'model.safetensors')).weight, [5, 6]);
+});
