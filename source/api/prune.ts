@@ -1,15 +1,18 @@
 import {UsageError, UserError} from '../core/errors.js';
 import {mention} from '../core/mentions.js';
+import {listSome} from '../core/text.js';
 import {namedLogsOf} from '../runs/logs/request.js';
+import type {OpenRun} from '../runs/open-run.js';
 import {openRun} from '../runs/read-run.js';
 import type {Decision} from '../runs/retention/prune/plan.js';
 import {findRoot, requireRoot} from '../runs/root.js';
 import {type Save, stepOf} from '../runs/save.js';
+import type {FoundRuns} from '../runs/sweep.js';
 import {relative} from '../storage/location.js';
-import {defineCommand} from './define/command.js';
+import {type Context, defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {metricOptions, readOptions, runOptions} from './shared/options.js';
-import {noSavesError, runsBelow} from './shared/saves.js';
+import {hasNumberedSaves, noSavesError, runsBelow} from './shared/saves.js';
 
 export type PrunedSave = {
 	/** In a sweep, it begins with the run's path from the top. */
@@ -81,7 +84,7 @@ export const pruneCommand = defineCommand({
 
 		const {pruneSaves} = await import('../runs/retention/prune/prune.js');
 		const run = await openRun(await requireRoot(options.dir), options);
-		const found = run.rows.length > 0 ? {paths: []} : await runsBelow(options.dir, context, {isForDeleting: true});
+		const found = await runsToPrune(run, options, context);
 		const below = found.paths;
 		if (below.length > 0 && !options.recursive) {
 			throw noSavesError(options.dir, found, `${mention('recursive')} prunes each of them.`);
@@ -135,4 +138,20 @@ function prunedSave(name: string, {save, status, keptBecause}: Decision): Pruned
 	const {path, companions} = save;
 	const bytes = save.isLink ? 0 : save.fileSummary?.bytes ?? 0;
 	return {name, path, companions, step: stepOf(save) ?? null, status, bytes, reason: keptBecause};
+}
+
+/** The runs of a sweep, or none if `dir` is itself the run to prune. */
+async function runsToPrune(
+	run: OpenRun,
+	{dir, recursive}: {dir: string; recursive?: boolean},
+	context: Context,
+): Promise<FoundRuns> {
+	// Models that lie among a sweep's runs, such as their base, are rows too.
+	if (recursive ? !hasNumberedSaves(run) : run.rows.length === 0) {
+		return runsBelow(dir, context, {isForDeleting: true});
+	}
+
+	const {paths} = recursive ? await runsBelow(dir, context) : {paths: []};
+	context.warn(paths.length > 0 ? `Runs inside a run are left out: ${listSome(paths, 2)}.` : undefined);
+	return {paths: []};
 }

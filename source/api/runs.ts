@@ -52,12 +52,16 @@ export const runsCommand = defineCommand({
 	],
 	async run(options, context): Promise<RunResult[]> {
 		const {dir} = options;
-		const {paths, gap} = await findAllRuns(dir);
+		const {paths, gap, uncounted} = await findAllRuns(dir);
 		if (paths.length === 0) {
 			// This throws if the directory cannot be read, or is one checkpoint.
 			await requireRoot(dir);
 			const partlySearched = `No run was found in the part of ${dir} that was searched.`;
 			context.note(gap === undefined ? `${dir} holds no runs.` : partlySearched);
+		}
+
+		if (uncounted !== undefined) {
+			context.note(uncounted);
 		}
 
 		context.warn(gap);

@@ -5,7 +5,7 @@ import {type StoredJob, jobsLeftRunning} from '../runs/ledger/job-records.js';
 import type {RunState} from '../runs/outlook.js';
 import type {RunProgress} from '../runs/progress.js';
 import {requireRoot} from '../runs/root.js';
-import {isFinalModel} from '../runs/save.js';
+import {isFinalModel, isLooseModel} from '../runs/save.js';
 import {type Summary, summarise} from '../runs/summary.js';
 import type {FoundRuns} from '../runs/sweep.js';
 import {keptWorkFrom} from '../runs/unfinished.js';
@@ -87,7 +87,7 @@ export const statusCommand = defineCommand({
 		const summary = await summarise(root, {stallAfter, logs, keptDir});
 		context.warn(summary.log.problem);
 		const {newest, resume, alerts} = summary;
-		const below = newest ? {paths: []} : await searchBelow(dir, context);
+		const below = newest && !isLooseModel(newest.save) ? {paths: []} : await searchBelow(dir, context);
 		const [kept, left] = await Promise.all([keptWorkFrom(root), jobsLeftRunning(root)]);
 		const jobs = left.map(job => leftJobResult(job));
 		return {

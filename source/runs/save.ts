@@ -1,7 +1,7 @@
 import * as v from 'valibot';
 import type {FormatName} from '../core/checkpoint.js';
 import {type FileSummary, summariseFiles} from '../saves/file-summary.js';
-import {mayBeSaveFile} from '../saves/names.js';
+import {isNamedAsSave, mayBeSaveFile} from '../saves/names.js';
 import type {StoredVerdict} from './ledger/verdicts.js';
 import type {Entry} from './entries.js';
 import type {Score} from './ledger/scores.js';
@@ -124,6 +124,10 @@ export const isUnreadable = ({metadata}: Save): boolean => metadata?.isUnreadabl
 
 /** A link such as `last.ckpt`, which is another name for a save rather than one more. */
 export const isAlias = (save: Save): boolean => save.isLink && save.kind === 'other';
+
+/** A folder that has a model, under a name that no save has. It may be the base of a sweep, so it shows no run. */
+export const isLooseModel = ({name, kind}: Save): boolean =>
+	kind === 'other' && !mayBeSaveFile(name) && !isNamedAsSave(name);
 
 /** Whether it is the model that a trainer writes when it has finished. */
 export function isFinalModel({name, kind, isLink}: Save): boolean {

@@ -2,7 +2,7 @@
 import pMap from 'p-map';
 import {compareNaturally} from '../core/text.js';
 import {
-	holdsNumberedSaves, holdsOneModel, holdsSaves, isPartName, isSave,
+	holdsNumberedSaves, holdsOneModel, holdsSaves, isModelFile, isPartName, isSave,
 } from '../saves/boundaries.js';
 import {
 	isNamedAsSave, isNumberedSaveFolder, mayBeSaveFile, parseSaveName, runFolderNames,
@@ -32,7 +32,16 @@ export type Folder = {
 /** `saves` are the paths of what is named as a numbered save. */
 export type FoundRun = {path: string; saves: string[]};
 
-export type Walk = {runs: FoundRun[]; passedBy: Folder[]; unlisted: string[]; isCutShort: boolean};
+export type Walk = {
+	runs: FoundRun[];
+	/** Folders with a loop's one model, such as `model.pt`. That may also be the base of runs further down. */
+	loneModels: string[];
+	/** Folders that are one checkpoint or model, with its config, outside any run. */
+	wholeModels: string[];
+	passedBy: Folder[];
+	unlisted: string[];
+	isCutShort: boolean;
+};
 
 type WalkOptions = {
 	/** The most directories to enter. */
@@ -43,20 +52,17 @@ type WalkOptions = {
 	mayEnter?: (folder: Folder) => Promise<boolean>;
 };
 
-type Visit = {run?: FoundRun; below: Folder[]};
+type Visit = {run?: FoundRun; loneModel?: string; wholeModel?: string; below: Folder[]; unlisted?: string[]};
 
 type Listed = {path: string; children: DirectoryEntry[]};
 
 const isOrdinary = async ({isInside, isLink}: Folder): Promise<boolean> => !isInside && !isLink;
 
 export async function walk(start: Folder[], {budget, known, mayEnter = isOrdinary}: WalkOptions): Promise<Walk> {
-	const found: Walk = {runs: [], passedBy: [], unlisted: [], isCutShort: false};
+	const found: Walk = {runs: [], loneModels: [], wholeModels: [], passedBy: [], unlisted: [], isCutShort: false};
 	const tryVisit = async (folder: Folder): Promise<Visit> => known?.has(folder.path)
 		? {run: {path: folder.path, saves: []}, below: []}
-		: visit(folder).catch(() => {
-			found.unlisted.push(folder.path);
-			return {below: []};
-		});
+		: visit(folder).catch(() => ({below: [], unlisted: [folder.path]}));
 
 	let level = start;
 	/* eslint-disable no-await-in-loop -- Each level comes from the one above. */
@@ -67,6 +73,9 @@ export async function walk(start: Folder[], {budget, known, mayEnter = isOrdinar
 		budget -= entered.length;
 		const visits = await pMap(entered, tryVisit, {concurrency: listingsAtOnce});
 		found.runs.push(...visits.flatMap(({run}) => run ?? []));
+		found.loneModels.push(...visits.flatMap(({loneModel}) => loneModel ?? []));
+		found.wholeModels.push(...visits.flatMap(({wholeModel}) => wholeModel ?? []));
+		found.unlisted.push(...visits.flatMap(({unlisted}) => unlisted ?? []));
 		found.passedBy = [...found.passedBy, ...level.filter((_, index) => !areWanted[index])];
 		found.isCutShort ||= entered.length < wanted.length;
 		level = visits.flatMap(({below}) => below);
@@ -94,13 +103,18 @@ async function visit({path, isInside = false}: Folder): Promise<Visit> {
 
 	if (isInside || holdsOneModel(path, own.children)) {
 		// There may be thousands of folders such as samples/step_100, so only a few are looked into.
-		return {below: [...inside(), ...someOf(saves).map(save => ({path: save, isInside: true}))]};
+		const below = [...inside(), ...someOf(saves).map(save => ({path: save, isInside: true}))];
+		return {wholeModel: isInside ? undefined : path, below};
 	}
 
 	const folders = own.children.filter(({name, kind}) => kind !== 'file' && !holdsNoRuns.test(name));
-	const below = await Promise.all(folders.map(async ({name, kind}) =>
-		kind === 'directory' ? {path: join(path, name)} : linkedFolder(join(path, name))));
-	return {below: below.filter(folder => folder !== undefined)};
+	const visits = await Promise.all(folders.map(async ({name, kind}): Promise<Visit> =>
+		kind === 'directory' ? {below: [{path: join(path, name)}]} : followLink(join(path, name))));
+	return {
+		loneModel: own.children.some(child => isModelFile(child)) ? path : undefined,
+		below: visits.flatMap(({below}) => below),
+		unlisted: visits.flatMap(({unlisted}) => unlisted ?? []),
+	};
 }
 
 function numberedSavesOf({path, children}: Listed): string[] {
@@ -154,9 +168,13 @@ function foldersInside(places: Listed[], save: string | undefined): Folder[] {
 		.filter(({path}) => !taken.has(path));
 }
 
-/** A link to a run is as good as the run. Any other may lead anywhere. */
-async function linkedFolder(path: string): Promise<Folder | undefined> {
+/** A link to a run is as good as the run. Any other may lead anywhere, and a broken one to an unmounted disk. */
+async function followLink(path: string): Promise<Visit> {
 	const stats = await statAsync(path).catch(() => undefined);
+	if (!stats) {
+		return {below: [], unlisted: [path]};
+	}
+
 	const isRun = async (): Promise<boolean> => list(path).then(listed => namesSaves(listed), () => false);
-	return stats?.kind === 'directory' ? {path, isLink: !await isRun()} : undefined;
+	return {below: stats.kind === 'directory' ? [{path, isLink: !await isRun()}] : []};
 }

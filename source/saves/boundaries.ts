@@ -56,6 +56,13 @@ export function holdsSaves(directory: string, entries: DirectoryEntry[]): boolea
 		|| (entries.some(entry => isOverwritten(entry)) && !hasSaveFiles(directory, entries.map(({name}) => name)));
 }
 
+// A dataset's train.bin, or a user's embeddings.pt, is no model.
+const modelFileName = /^(?:best|final|last|latest)|(?<![a-z])(?:ckpt|checkpoint|model|weights)(?![a-z])/i;
+
+/** Whether a file is named as a loop names the one model that it keeps, such as `model.pt` or `best_model.pth`. */
+export const isModelFile = ({name, kind}: DirectoryEntry): boolean =>
+	kind !== 'directory' && mayBeSaveFile(name) && modelFileName.test(name);
+
 /** Whether it holds numbered saves, directly or in a folder such as `checkpoints`. It may hold a final model too. */
 export function isRunDirectory(path: string): boolean {
 	return [path, ...runFolderNames().map(name => join(path, name))]

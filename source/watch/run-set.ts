@@ -1,5 +1,6 @@
 import pMap from 'p-map';
 import {namedLogsOf} from '../runs/logs/request.js';
+import {isLooseModel} from '../runs/save.js';
 import {findRuns} from '../runs/sweep.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {refresh} from '../storage/files.js';
@@ -44,6 +45,7 @@ export class RunSet {
 	});
 
 	private readonly logThread = new LogThread();
+	private tentativeRuns = new Set<string>();
 	private searchedAt = 0;
 	private isClosed = false;
 
@@ -109,7 +111,8 @@ export class RunSet {
 
 	private async searchForRuns(): Promise<void> {
 		const {directory} = this.options;
-		const isOneRun = !this.isSweep && this.runs[0]!.snapshot?.rows.some(({save}) => save.metadata?.format);
+		const isOneRun = !this.isSweep
+			&& this.runs[0]!.snapshot?.rows.some(({save}) => save.metadata?.format && !isLooseModel(save));
 		if (isOneRun === true) {
 			this.gap = undefined;
 			return;
@@ -122,13 +125,15 @@ export class RunSet {
 		// A run stays while its directory does, even if the trainer deletes its only save before it writes the next.
 		const present = this.isSweep ? this.runs.filter(run => run.scanner.problem === undefined) : [];
 		const known = new Map(present.map(run => [run.path, run]));
-		const {paths, gap} = await findRuns(directory, new Set(known.keys()));
+		const settled = [...known.keys()].filter(path => !this.tentativeRuns.has(path));
+		const {paths, tentative, gap} = await findRuns(directory, new Set(settled));
 		const isSweep = paths.length > 0 && paths[0] !== directory;
 		if (isSweep || this.isSweep) {
 			this.runs = (isSweep ? paths : [directory]).map(path => known.get(path) ?? this.makeRun(path));
 		}
 
 		this.isSweep = isSweep;
+		this.tentativeRuns = new Set(tentative);
 		this.gap = gap;
 		this.searchedAt = Date.now();
 	}

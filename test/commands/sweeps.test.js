@@ -134,6 +134,45 @@ test('the final model of a finished run is passed over without a warning', async
 	t.notRegex(stderr, /Passed over/);
 });
 
+test('a run that keeps one model may be the best of its sweep', async t => {
+	const sweep = sweepOf(t, ['a']);
+	fs.mkdirSync(path.join(sweep, 'b'));
+	const name = 'model-eval_loss=0.5.safetensors';
+	fs.copyFileSync(path.join(sweep, 'a/checkpoint-10/model.safetensors'), path.join(sweep, 'b', name));
+	t.like(await ckptopJson(['latest', sweep, '--best']), {name});
+	const {deleted} = await ckptopJson(['prune', sweep, '--recursive', '--keep-last', 1, '--yes']);
+	t.deepEqual(deleted.map(({name}) => name), ['a/checkpoint-10']);
+});
+
+test('models that lie among the runs hide none of them, and are ranked with them', async t => {
+	const sweep = sweepOf(t, ['a']);
+	const addModel = (name, loss) =>
+		writeTrainerSave(sweep, 30, {name, isWeightsOnly: true, logged: {eval_loss: loss}});
+	addModel('worse', 8);
+	addModel('worst', 9);
+	t.like(await ckptopJson(['latest', sweep, '--best']), {path: path.join(sweep, 'a/checkpoint-20')});
+	t.like(await ckptopJson(['status', sweep]), {summary: 'a sweep of 1 run: see ckptop runs'});
+	addModel('better', 1);
+	t.like(await ckptopJson(['latest', sweep, '--best']), {path: path.join(sweep, 'better')});
+	const {deleted} = await ckptopJson(['prune', sweep, '--recursive', '--keep-last', 1, '--yes']);
+	t.deepEqual(deleted.map(({name}) => name), ['a/checkpoint-10']);
+});
+
+test('a model with no saves, and a broken link, are named where they are not counted', async t => {
+	const sweep = makeTree(t, {'seed0/config.json': '{}', 'seed0/model.safetensors': ''});
+	fs.symlinkSync('/unmounted/seed1', path.join(sweep, 'seed1'));
+	const {stderr} = await ckptop(['runs', sweep]);
+	t.regex(stderr, /not counted as a run: \S+seed0/);
+	t.regex(stderr, /seed1 could not be searched/);
+});
+
+test('a recursive prune of a run names the runs inside it, and leaves them alone', async t => {
+	const run = sweepOf(t, ['', 'stage2']);
+	const {stdout, stderr} = await ckptop(['prune', run, '--recursive', '--keep-last', 1, '--yes', '--json']);
+	t.deepEqual(JSON.parse(stdout).deleted.map(({name}) => name), ['checkpoint-10']);
+	t.regex(stderr, /left out: \S+stage2/);
+});
+
 test('status says where its search for runs stopped', async t => {
 	const {stdout, stderr} = await ckptop(['status', sweepOf(t, ['a/'.repeat(12)])]);
 	t.regex(stdout, /in the part that was searched/);

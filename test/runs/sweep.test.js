@@ -17,6 +17,16 @@ const layouts = {
 	'a run itself': [['checkpoint-5/', 'other/checkpoint-5/'], ['']],
 	'a run whose saves are folders with one file': [['gpt_step_1/ckpt.pt', 'gpt_step_2/ckpt.pt'], ['']],
 	'a run with a folder for each epoch': [['epoch_1/ckpt.pt', 'epoch_2/ckpt.pt'], ['']],
+	'runs that keep one model each': [
+		['a/model.pt', 'b/best_model.pth', 'c/checkpoints/weights.bin', 'd/best/model.pt', 'e/ckpt_1.pt'],
+		['a', 'b', 'c', 'd', 'e'],
+	],
+	'a run that keeps one model, and an average of it': [['model.pt', 'ema/model.pt'], ['']],
+	'folders that have the base model of their runs': [
+		['model.pt', 'small/init_model.pt', 'small/seed0/checkpoint-5/', 'large/model.pt'],
+		['large', 'small/seed0'],
+	],
+	'a dataset, which is no run': [['data/train.bin', 'data/embeddings.pt'], []],
 	'a downloaded model, which is no run': [['llama/config.json', 'llama/model.safetensors'], []],
 };
 

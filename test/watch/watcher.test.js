@@ -47,6 +47,15 @@ test('a sweep is watched through one queue, and each run is exported to a folder
 	t.regex(alerts[0].message, /^b: .*checkpoint-10/);
 });
 
+test('a watcher that starts beside a base model finds the runs that begin later', async t => {
+	const sweep = makeTree(t);
+	writeTrainerSave(sweep, 0, {name: 'base', isWeightsOnly: true});
+	const watcher = watchInProcess(t, {directory: sweep});
+	await watcher.until(({runs}) => runs[0]?.rows.some(({status}) => status === 'ok'));
+	writeTrainerSave(path.join(sweep, 'a'), 10);
+	t.like(await watcher.until(({isSweep}) => isSweep), {runs: [{name: 'a'}]});
+});
+
 test('--auto-export takes a directory that is there for its own only if it holds the same weights', async t => {
 	const {home, root} = runWith(t, 100, 200);
 	const [exports, log] = ['exports', 'log'].map(name => path.join(home, name));

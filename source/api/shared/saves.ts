@@ -17,12 +17,16 @@ import type {Context} from '../define/command.js';
 /** The runs further down, for a directory with no checkpoints of its own. What the search leaves out is reported. */
 export async function runsBelow(
 	directory: string,
-	{warn}: Pick<Context, 'warn'>,
+	{warn, note}: Pick<Context, 'warn' | 'note'>,
 	{isForDeleting = false} = {},
 ): Promise<FoundRuns> {
 	const {findAllRuns, findRuns} = await import('../../runs/sweep.js');
-	const {paths, gap} = await (isForDeleting ? findRuns(directory) : findAllRuns(directory));
+	const {paths, gap, uncounted} = await (isForDeleting ? findRuns(directory) : findAllRuns(directory));
 	warn(gap);
+	if (uncounted !== undefined) {
+		note(uncounted);
+	}
+
 	return {paths: paths.filter(path => path !== directory), gap};
 }
 
@@ -34,6 +38,8 @@ export function noSavesError(root: string, below: FoundRuns, advice = '`ckptop r
 		: `${root} holds no checkpoints itself, but ${plural(runs.length, 'run')}, such as ${runs[0]}. ${advice}`;
 	return new UserError('no-checkpoints', message, {path: root, runs});
 }
+
+export const hasNumberedSaves = ({rows}: OpenRun): boolean => rows.some(({save}) => save.number !== undefined);
 
 export type SaveChoice = RunOptions & {best?: number; last?: number; every?: number};
 
@@ -51,13 +57,14 @@ export async function chooseSaves(directory: string, choice: SaveChoice, context
 		}
 	};
 
-	// A lone save without a score may be the base model of a sweep.
-	const mayBeBase = choice.best !== undefined && run.rows.length === 1 && !run.best;
-	const below = run.rows.length === 0 || mayBeBase ? await runsBelow(directory, context) : {paths: []};
+	// A lone save without a score may be the base model of a sweep. Its exports may lie among the runs too.
+	const mayBeSweep = choice.best !== undefined && ((run.rows.length === 1 && !run.best) || !hasNumberedSaves(run));
+	const below = run.rows.length === 0 || mayBeSweep ? await runsBelow(directory, context) : {paths: []};
 	const {paths} = below;
 	if (paths.length > 0 && choice.best !== undefined) {
 		const {bestOfSweep} = await import('../../runs/choose-in-sweep.js');
-		return bestOfSweep({directory, paths}, choice.best, control, {...choice, onSkip, onWarning: context.warn});
+		const sweep = {directory, paths: run.best ? [directory, ...paths] : paths};
+		return bestOfSweep(sweep, choice.best, control, {...choice, onSkip, onWarning: context.warn});
 	}
 
 	if (run.rows.length === 0) {
