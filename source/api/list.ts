@@ -10,7 +10,7 @@ import {describeRow} from '../runs/wording.js';
 import {dirname} from '../storage/location.js';
 import {defineCommand} from './define/command.js';
 import {metricOptions, pinOptions, runDirectory, runOptions} from './shared/options.js';
-import {noSavesError, runsBelow} from './shared/saves.js';
+import {hasOwnSaves, noSavesError, runsBelow} from './shared/saves.js';
 
 /** A save of a run. */
 export type SaveResult = {
@@ -128,8 +128,8 @@ export const listCommand = defineCommand({
 	async run(options, context): Promise<ListedSave[]> {
 		const run = await openRun(await requireRoot(options.dir), options);
 		const {root, rows, metric, recordedMetrics, orderNote, log} = run;
-		if (rows.length === 0) {
-			const below = await runsBelow(options.dir, context);
+		const below = hasOwnSaves(run) ? {paths: []} : await runsBelow(options.dir, context);
+		if (rows.length === 0 || below.paths.length > 0) {
 			context.note(noSavesError(below.paths.length > 0 ? options.dir : root, below).message);
 		}
 

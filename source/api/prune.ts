@@ -12,7 +12,7 @@ import {relative} from '../storage/location.js';
 import {type Context, defineCommand} from './define/command.js';
 import {types} from './define/types.js';
 import {metricOptions, readOptions, runOptions} from './shared/options.js';
-import {hasNumberedSaves, noSavesError, runsBelow} from './shared/saves.js';
+import {hasNumberedSaves, hasOwnSaves, noSavesError, runsBelow} from './shared/saves.js';
 
 export type PrunedSave = {
 	/** In a sweep, it begins with the run's path from the top. */
@@ -143,11 +143,11 @@ function prunedSave(name: string, {save, status, keptBecause}: Decision): Pruned
 /** The runs of a sweep, or none if `dir` is itself the run to prune. */
 async function runsToPrune(
 	run: OpenRun,
-	{dir, recursive}: {dir: string; recursive?: boolean},
+	{dir, recursive, only}: {dir: string; recursive?: boolean; only?: string[]},
 	context: Context,
 ): Promise<FoundRuns> {
 	// Models that lie among a sweep's runs, such as their base, are rows too.
-	if (recursive ? !hasNumberedSaves(run) : run.rows.length === 0) {
+	if (recursive ? !hasNumberedSaves(run) : !hasOwnSaves(run) && !only) {
 		return runsBelow(dir, context, {isForDeleting: true});
 	}
 

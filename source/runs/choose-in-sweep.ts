@@ -22,36 +22,41 @@ export async function bestOfSweep(
 	control: Control,
 	{onSkip, onWarning, ...options}: RunOptions & ChoiceOptions & {onWarning: (message: string) => void},
 ): Promise<Row[]> {
-	const runs: OpenRun[] = [];
+	const pathOf = new Map<OpenRun, string>();
 	for (const path of paths) {
 		control.signal?.throwIfAborted();
 		const logs = namedLogsOf(path, directory, options.logs);
-		runs.push(await openRun(await findRoot(path), {...options, logs, scope: 'all'}));
+		// A loop's best_model.pth often lies beside its `checkpoints` folder.
+		for (const root of new Set([await findRoot(path), path])) {
+			pathOf.set(await openRun(root, {...options, logs, scope: 'all'}), path);
+		}
 	}
 
+	const runs = [...pathOf.keys()];
 	const rowsWithRun = runs.flatMap(run => run.rows.filter(row => !row.isAbandoned).map(row => [row, run] as const));
 	const runOf = new Map(rowsWithRun);
 	const rows = [...runOf.keys()];
 	requireKnownScores(rows);
 	const metric = requireMetric({root: directory, rows, metric: sharedMetric(runs)});
 	// A folder of saves inside a run may be its own by-product, such as an EMA, or a backup.
-	const isInner = (path: string): boolean => paths.some(other => path.startsWith(`${other}${sep}`));
-	const inner = new Set(runs.filter((_, index) => isInner(paths[index]!)));
-	const unranked = runs.filter(run =>
-		!inner.has(run) && !run.rows.some(({metrics}) => metrics?.[metric.name] !== undefined));
+	const inner = new Set(paths.filter(path =>
+		path === directory || paths.some(other => other !== directory && path.startsWith(`${other}${sep}`))));
+	const ranked = new Set(rows.filter(({metrics}) => metrics?.[metric.name] !== undefined)
+		.map(row => pathOf.get(runOf.get(row)!)));
+	const unranked = paths.filter(path => !inner.has(path) && !ranked.has(path));
 	if (unranked.length > 0) {
-		const roots = listSome(unranked.map(({root}) => root), 3);
-		onWarning(`No checkpoint of ${roots} has ${metric.name}, so none was ranked.`);
+		onWarning(`No checkpoint of ${listSome(unranked, 3)} has ${metric.name}, so none was ranked.`);
 	}
 
-	const chosen = new Map<OpenRun, Row>();
+	const chosen = new Map<string, Row>();
 	for (const row of rankByMetric(rows, metric)) {
 		const run = runOf.get(row)!;
+		const path = pathOf.get(run)!;
 		const isBackup = [...chosen].some(([other, taken]) =>
-			(inner.has(run) || inner.has(other)) && contentsOf(taken) === contentsOf(row));
-		if (chosen.size < count && !chosen.has(run) && !isBackup) {
+			(inner.has(path) || inner.has(other)) && contentsOf(taken) === contentsOf(row));
+		if (chosen.size < count && !chosen.has(path) && !isBackup) {
 			if (await run.proveGood(row, control, {purpose: 'model'})) {
-				chosen.set(run, row);
+				chosen.set(path, row);
 			} else {
 				onSkip?.(row);
 			}

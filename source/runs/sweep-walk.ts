@@ -36,7 +36,7 @@ export type Walk = {
 	runs: FoundRun[];
 	/** Folders with a loop's one model, such as `model.pt`. That may also be the base of runs further down. */
 	loneModels: string[];
-	/** Folders that are one checkpoint or model, with its config, outside any run. */
+	/** Folders outside any run that are one checkpoint or model, or have tensor files with names of their own. */
 	wholeModels: string[];
 	passedBy: Folder[];
 	unlisted: string[];
@@ -110,8 +110,12 @@ async function visit({path, isInside = false}: Folder): Promise<Visit> {
 	const folders = own.children.filter(({name, kind}) => kind !== 'file' && !holdsNoRuns.test(name));
 	const visits = await Promise.all(folders.map(async ({name, kind}): Promise<Visit> =>
 		kind === 'directory' ? {below: [{path: join(path, name)}]} : followLink(join(path, name))));
+	const hasModel = own.children.some(child => isModelFile(child));
+	// A .bin is more often a dataset.
+	const hasTensors = own.children.some(({name}) => mayBeSaveFile(name) && !name.endsWith('.bin'));
 	return {
-		loneModel: own.children.some(child => isModelFile(child)) ? path : undefined,
+		loneModel: hasModel ? path : undefined,
+		wholeModel: hasTensors && !hasModel ? path : undefined,
 		below: visits.flatMap(({below}) => below),
 		unlisted: visits.flatMap(({unlisted}) => unlisted ?? []),
 	};

@@ -2,7 +2,7 @@
 import pMap from 'p-map';
 import {compareNaturally, listSome} from '../core/text.js';
 import {holdsNumberedSaves} from '../saves/boundaries.js';
-import {isNamedAsSave, parseSaveName, runFolderNames} from '../saves/names.js';
+import {isDerived, isNamedAsSave, parseSaveName, runFolderNames} from '../saves/names.js';
 import {realPathAsync} from '../storage/async-files.js';
 import {basename, dirname, isWithin} from '../storage/location.js';
 import {entriesUnlessGone} from './root.js';
@@ -32,7 +32,7 @@ export async function findAllRuns(directory: string): Promise<FoundRuns> {
 	return {
 		paths: [...new Set(paths)].toSorted(compareNaturally),
 		gap: gapOf([main, aside], directory),
-		uncounted: models.length > 0 ? `A model with no saves is not counted as a run: ${named}.` : undefined,
+		uncounted: models.length > 0 ? `Not counted as runs, for they have no saves: ${named}.` : undefined,
 	};
 }
 
@@ -58,9 +58,10 @@ export async function findRuns(
 	const paths = [...proven, ...tentative].toSorted(compareNaturally);
 
 	// Whoever names a run means that run. But a lone save may be the base model of a sweep.
-	const isNamedRun = proven[0] === directory && main.runs[0]!.saves.length !== 1 && !known?.size;
+	const isNamedRun = proven[0] === directory && main.runs[0]!.saves.length > 1 && !known?.size;
 	const {runs} = isNamedRun ? {runs: []} : await walkAside(main, directory, mostInGlance);
-	const others = [...inner, ...pathsOf(runs)];
+	// In a run that has no numbered saves, `ema` and `backup` are plainly its own.
+	const others = [...inner, ...pathsOf(runs)].filter(path => paths[0] !== directory || !isDerived(basename(path)));
 	const leftOut = `Runs inside a run or behind a link are left out: ${listSome(others, 2)}.`;
 	const gaps = [gapOf([main], directory) ?? [], others.length > 0 ? leftOut : []].flat();
 	return {paths, tentative, gap: gaps.length > 0 ? gaps.join(' ') : undefined};
@@ -75,7 +76,8 @@ function loneRunsOf({loneModels}: Walk, directory: string): string[] {
 		isNamedAsSave(name) || parseSaveName(name).kind === 'step' || runFolderNames().includes(name);
 	const runOf = (path: string): string =>
 		[path, ...foldersAbove(path, directory)].find(folder => !isPartOfRun(basename(folder))) ?? directory;
-	return [...new Set(loneModels.map(path => runOf(path)))];
+	const runs = new Set(loneModels.map(path => runOf(path)));
+	return [...runs].filter(path => path === directory || !(isDerived(basename(path)) && runs.has(dirname(path))));
 }
 
 const pathsOf = (runs: FoundRun[]): string[] => runs.map(({path}) => path).toSorted(compareNaturally);

@@ -11,6 +11,7 @@ import {takeInventory} from './inventory.js';
 import {isSavePart, mayBeSaveFile, parseSaveName, runFolderNames, isNumberedSaveFolder} from './names.js';
 import {trainers, trainersOf} from './table.js';
 import type {Trainer} from './trainer.js';
+import {isMilestoneName} from './trainers/plain.js';
 
 const signedBy = (names: string[]): Trainer[] =>
 	trainers.filter(({signature}) => names.some(name => signature?.test(name)));
@@ -57,7 +58,7 @@ export function holdsSaves(directory: string, entries: DirectoryEntry[]): boolea
 }
 
 // A dataset's train.bin, or a user's embeddings.pt, is no model.
-const modelFileName = /^(?:best|final|last|latest)|(?<![a-z])(?:ckpt|checkpoint|model|weights)(?![a-z])/i;
+const modelFileName = /^(?:best|final|last|latest)|(?<![a-z])(?:ckpt|checkpoint|model|weights|net)(?![a-z])|\.pth$/i;
 
 /** Whether a file is named as a loop names the one model that it keeps, such as `model.pt` or `best_model.pth`. */
 export const isModelFile = ({name, kind}: DirectoryEntry): boolean =>
@@ -72,10 +73,15 @@ export function isRunDirectory(path: string): boolean {
 const tensorFile = /\.(?:pt|pth|bin|ckpt|safetensors)(?:\.\w+)?$/;
 const signOfOneModel = /rank_?\d|^(?:manifest|(?:adapter_)?config)\.json$/;
 
+/** Whether a file is named as a loop's best, last or final save. */
+export const isMilestoneFile = (name: string): boolean =>
+	tensorFile.test(name) && isMilestoneName(name.replace(tensorFile, ''));
+
 /** `names` are a directory's entries, and perhaps those of the folders in it that trainers make. */
 function hasSaveFiles(directory: string, names: string[]): boolean {
 	const isExact = isNumberedSaveFolder(basename(directory));
-	const hasTensors = names.some(name => tensorFile.test(name));
+	// A loop's best_model.pth is a save by itself, and a config.json beside it holds the run's settings.
+	const hasTensors = names.some(name => tensorFile.test(name) && (isExact || !isMilestoneFile(name)));
 	const isOfFormat = (name: string): boolean =>
 		name !== 'manifest.json' && formats.some(({layout}) => layout?.signature.test(name));
 	return signedBy(names).length > 0

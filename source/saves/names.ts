@@ -141,7 +141,7 @@ function wordsOf(name: string): string[] {
 }
 
 /** Whether a word such as `ema` or `best` marks a name as that of a copy or of a second model. */
-const isDerived = (name: string): boolean => wordsOf(name).some(word => derivedWord.test(word));
+export const isDerived = (name: string): boolean => wordsOf(name).some(word => derivedWord.test(word));
 
 /** The training state that a file beside the weights holds, going by a word in its name such as `opt`. */
 export function companionRole(name: string): FileRole | undefined {

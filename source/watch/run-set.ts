@@ -1,6 +1,5 @@
 import pMap from 'p-map';
 import {namedLogsOf} from '../runs/logs/request.js';
-import {isLooseModel} from '../runs/save.js';
 import {findRuns} from '../runs/sweep.js';
 import {capabilitiesOf} from '../storage/back-ends.js';
 import {refresh} from '../storage/files.js';
@@ -111,8 +110,9 @@ export class RunSet {
 
 	private async searchForRuns(): Promise<void> {
 		const {directory} = this.options;
+		// Anything but a numbered save may be the base model of runs that have yet to begin.
 		const isOneRun = !this.isSweep
-			&& this.runs[0]!.snapshot?.rows.some(({save}) => save.metadata?.format && !isLooseModel(save));
+			&& this.runs[0]!.snapshot?.rows.some(({save}) => save.metadata?.format && save.number !== undefined);
 		if (isOneRun === true) {
 			this.gap = undefined;
 			return;

@@ -3,7 +3,7 @@ import path from 'node:path';
 import test from 'ava';
 import {ckptop, ckptopJson} from '../helpers/cli.js';
 import {writeTrainerSave} from '../helpers/runs.js';
-import {f32} from '../helpers/safetensors.js';
+import {f32, safetensors} from '../helpers/safetensors.js';
 import {backdate} from '../helpers/saves.js';
 import {makeTree} from '../helpers/tree.js';
 
@@ -152,17 +152,43 @@ test('models that lie among the runs hide none of them, and are ranked with them
 	addModel('worst', 9);
 	t.like(await ckptopJson(['latest', sweep, '--best']), {path: path.join(sweep, 'a/checkpoint-20')});
 	t.like(await ckptopJson(['status', sweep]), {summary: 'a sweep of 1 run: see ckptop runs'});
+	t.like(await ckptopJson(['latest', sweep], {code: 1}), {code: 'no-checkpoints'});
 	addModel('better', 1);
 	t.like(await ckptopJson(['latest', sweep, '--best']), {path: path.join(sweep, 'better')});
 	const {deleted} = await ckptopJson(['prune', sweep, '--recursive', '--keep-last', 1, '--yes']);
 	t.deepEqual(deleted.map(({name}) => name), ['a/checkpoint-10']);
 });
 
+test('the best model of a run may lie beside its checkpoints folder', async t => {
+	const sweep = sweepOf(t, ['a/checkpoints', 'b']);
+	const run = path.join(sweep, 'a');
+	const best = writeTrainerSave(run, 15, {name: 'best', logged: {eval_loss: 1}});
+	t.like(await ckptopJson(['latest', run, '--best']), {path: best});
+	const words = ['average', '--run', sweep, '--best', 2, '--output', path.join(makeTree(t), 'soup'), '--raw'];
+	const {source_checkpoints: sources} = await ckptopJson(words);
+	t.deepEqual(sources, [best, path.join(sweep, 'b/checkpoint-20')]);
+});
+
+test('prune keeps runs that are named for their number of epochs', async t => {
+	const weights = safetensors({weight: f32([2], [1, 2])});
+	const sweep = makeTree(t, {'ep10/best_model.safetensors': weights, 'ep20/best_model.safetensors': weights});
+	backdate(sweep);
+	await ckptopJson(['prune', sweep, '--recursive', '--keep-last', 1, '--yes']);
+	t.deepEqual(fs.readdirSync(sweep), ['ep10', 'ep20']);
+});
+
+test('a stray save at the top of a sweep hides no run without a word', async t => {
+	const sweep = sweepOf(t, ['a']);
+	fs.copyFileSync(path.join(sweep, 'a/checkpoint-10/model.safetensors'), path.join(sweep, 'best.safetensors'));
+	const {stderr} = await ckptop(['prune', sweep, '--recursive', '--keep-last', 1]);
+	t.regex(stderr, /left out: \S+\/a\./);
+});
+
 test('a model with no saves, and a broken link, are named where they are not counted', async t => {
 	const sweep = makeTree(t, {'seed0/config.json': '{}', 'seed0/model.safetensors': ''});
 	fs.symlinkSync('/unmounted/seed1', path.join(sweep, 'seed1'));
 	const {stderr} = await ckptop(['runs', sweep]);
-	t.regex(stderr, /not counted as a run: \S+seed0/);
+	t.regex(stderr, /Not counted as runs.*seed0/);
 	t.regex(stderr, /seed1 could not be searched/);
 });
 

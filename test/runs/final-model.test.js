@@ -59,3 +59,23 @@ test('a run stands for a final model that was copied before a large save', async
 	await ckptopJson(['export', run, out]);
 	t.deepEqual(readFloats(path.join(out, 'model.safetensors')).weight, [5, 6]);
 });
+
+/** A copy of a run whose last save is of epoch 2, with the Trainer's state of `epoch` beside its final model. */
+function copiedRunWithState(t, epoch) {
+	const [run, out] = runWithFinalModel(t, 0);
+	writeTrainerSave(run, 20, {state: {epoch: 2}});
+	const state = {global_step: epoch * 10, epoch, log_history: []};
+	fs.writeFileSync(path.join(run, 'trainer_state.json'), JSON.stringify(state));
+	return [backdate(run), out];
+}
+
+test('the Trainer\'s state shows that a run went on, where a copy has lost the times', async t => {
+	t.like(await ckptopJson(['export', ...copiedRunWithState(t, 1)], {code: 1}), {code: 'outdated-model'});
+	t.like(await ckptopJson(['export', ...copiedRunWithState(t, 2)]), {tensors: 1});
+});
+
+test('a state that is older than the final model says nothing of it', async t => {
+	const [run, out] = copiedRunWithState(t, 1);
+	backdate(path.join(run, 'model.safetensors'), 60);
+	t.like(await ckptopJson(['export', run, out]), {tensors: 1});
+});

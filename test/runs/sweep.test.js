@@ -26,6 +26,8 @@ const layouts = {
 		['model.pt', 'small/init_model.pt', 'small/seed0/checkpoint-5/', 'large/model.pt'],
 		['large', 'small/seed0'],
 	],
+	'runs whose files are named for their models': [['a/resnet50.pth', 'b/net.pt'], ['a', 'b']],
+	'runs that keep their settings in a config.json': [['a/best_model.pth', 'a/config.json'], ['a']],
 	'a dataset, which is no run': [['data/train.bin', 'data/embeddings.pt'], []],
 	'a downloaded model, which is no run': [['llama/config.json', 'llama/model.safetensors'], []],
 };

@@ -47,9 +47,9 @@ test('a sweep is watched through one queue, and each run is exported to a folder
 	t.regex(alerts[0].message, /^b: .*checkpoint-10/);
 });
 
-test('a watcher that starts beside a base model finds the runs that begin later', async t => {
+test('a watcher that starts beside a model finds the runs that begin later', async t => {
 	const sweep = makeTree(t);
-	writeTrainerSave(sweep, 0, {name: 'base', isWeightsOnly: true});
+	writeTrainerSave(sweep, 0, {name: 'final', isWeightsOnly: true});
 	const watcher = watchInProcess(t, {directory: sweep});
 	await watcher.until(({runs}) => runs[0]?.rows.some(({status}) => status === 'ok'));
 	writeTrainerSave(path.join(sweep, 'a'), 10);

@@ -8,7 +8,7 @@ import type {OpenRun, RunOptions} from '../../runs/open-run.js';
 import {openRun} from '../../runs/read-run.js';
 import {requireRoot} from '../../runs/root.js';
 import {type Row, couldBeGood} from '../../runs/rows.js';
-import {isFinalModel} from '../../runs/save.js';
+import {isFinalModel, isLooseModel} from '../../runs/save.js';
 import type {FoundRuns} from '../../runs/sweep.js';
 import {adviseAgainst, whyPassedOver} from '../../runs/wording.js';
 import {relative} from '../../storage/location.js';
@@ -41,6 +41,9 @@ export function noSavesError(root: string, below: FoundRuns, advice = '`ckptop r
 
 export const hasNumberedSaves = ({rows}: OpenRun): boolean => rows.some(({save}) => save.number !== undefined);
 
+/** A sweep has no saves, although its base model and its exports are listed. */
+export const hasOwnSaves = ({rows}: OpenRun): boolean => rows.some(({save}) => !isLooseModel(save));
+
 export type SaveChoice = RunOptions & {best?: number; last?: number; every?: number};
 
 /**
@@ -59,15 +62,15 @@ export async function chooseSaves(directory: string, choice: SaveChoice, context
 
 	// A lone save without a score may be the base model of a sweep. Its exports may lie among the runs too.
 	const mayBeSweep = choice.best !== undefined && ((run.rows.length === 1 && !run.best) || !hasNumberedSaves(run));
-	const below = run.rows.length === 0 || mayBeSweep ? await runsBelow(directory, context) : {paths: []};
+	const below = !hasOwnSaves(run) || mayBeSweep ? await runsBelow(directory, context) : {paths: []};
 	const {paths} = below;
-	if (paths.length > 0 && choice.best !== undefined) {
+	if (choice.best !== undefined && (paths.length > 0 || await hasBestOutside(run, directory, choice))) {
 		const {bestOfSweep} = await import('../../runs/choose-in-sweep.js');
-		const sweep = {directory, paths: run.best ? [directory, ...paths] : paths};
+		const sweep = {directory, paths: paths.length > 0 && !run.best ? paths : [directory, ...paths]};
 		return bestOfSweep(sweep, choice.best, control, {...choice, onSkip, onWarning: context.warn});
 	}
 
-	if (run.rows.length === 0) {
+	if (run.rows.length === 0 || paths.length > 0) {
 		const advice = `${mention('best')} ranks over them, and \`ckptop runs\` lists them.`;
 		throw noSavesError(paths.length > 0 ? directory : run.root, below, advice);
 	}
@@ -86,6 +89,16 @@ export async function chooseSaves(directory: string, choice: SaveChoice, context
 	// A save that has not been read has no metrics yet, so no other can be called the best.
 	const areAllRead = run.rows.every(({save}) => save.metadata);
 	return run.rows.filter(row => rows.includes(row)).map(row => ({...row, isBest: areAllRead && row.isBest}));
+}
+
+/** Whether the best save may lie beside the run's `checkpoints` folder, as a loop's best_model.pth often does. */
+async function hasBestOutside({root}: OpenRun, directory: string, choice: SaveChoice): Promise<boolean> {
+	if (choice.best !== 1 || root === directory) {
+		return false;
+	}
+
+	const {best} = await openRun(directory, {...choice, scope: 'all'});
+	return best !== undefined;
 }
 
 /** What speaks against one of a run's saves, with the save to take instead. */

@@ -1,4 +1,5 @@
 // Decides what prune deletes, and gives a reason for everything that it keeps. It reads no tensor.
+import {isMilestoneFile} from '../../../saves/boundaries.js';
 import {FileError} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
 import {listSome} from '../../../core/text.js';
@@ -138,6 +139,7 @@ function examineSaves({rows}: OpenRun, series: Series) {
 			reason = `it cannot be read (${error.message})`;
 		}
 
+		reason ??= whyMayBeRun(contents.get(save)!);
 		if (reason !== undefined) {
 			exemptions.set(save, reason);
 		}
@@ -150,6 +152,13 @@ function examineSaves({rows}: OpenRun, series: Series) {
 	}
 
 	return {contents, exemptions};
+}
+
+/** In a sweep over the number of epochs, `ep10` is a run. No save has a best or a last of its own. */
+function whyMayBeRun({inventory}: Contents): string | undefined {
+	const file = inventory?.files.find(({name, role}) => role !== 'stranger' && isMilestoneFile(name));
+	const isFolder = inventory?.base === inventory?.path;
+	return file && isFolder ? `it holds ${file.name}, so it may be a run of its own` : undefined;
 }
 
 const unreadable = (save: Save): string => `it cannot be read (${save.metadata?.error})`;
