@@ -1,4 +1,6 @@
 // Whether a run saved again after the model at its top was written: by the trainer's records, or by the files' times.
+import type {Control} from '../engine/control.js';
+import {takeInventory} from '../saves/inventory.js';
 import {childrenOf} from '../saves/inventory/tree.js';
 import {logFileOf, readMetrics} from '../saves/metrics.js';
 import {isDirectory, statOf} from '../storage/files.js';
@@ -6,12 +8,22 @@ import {join} from '../storage/location.js';
 import type {Stats} from '../storage/storage.js';
 import {couldBeOneCopy, sameTimeMilliseconds, writeTimeOf} from './order.js';
 import {openRun} from './read-run.js';
+import {haveSameBytes} from './retention/pin/checksums.js';
 import type {Row} from './rows.js';
 import type {Save} from './save.js';
 
-export async function findLaterSave(run: string, modelWrittenAt: number): Promise<Save | undefined> {
+export async function findLaterSave(run: string, modelWrittenAt: number, control: Control): Promise<Save | undefined> {
 	const {rows} = await openRun(run, {scope: 'files', logs: []});
-	return laterByRecords(run, modelWrittenAt, rows) ?? laterByTimes(run, modelWrittenAt, rows);
+	const byTimes = laterByTimes(run, modelWrittenAt, rows);
+	const byRecords = byTimes ? undefined : laterByRecords(run, modelWrittenAt, rows);
+	// In a copy, nothing but the weights shows that a continued run replaced the model and left the old state.
+	return byRecords && !await hasWeightsOf(run, byRecords, control) ? byRecords : byTimes;
+}
+
+async function hasWeightsOf(run: string, save: Save, control: Control): Promise<boolean> {
+	const weights = takeInventory(save.path)?.files.filter(({name, role}) => role === 'weights' && !name.includes('/'));
+	const pairs = weights?.map(({name, path}) => ({copy: join(run, name), original: path})) ?? [];
+	return pairs.length > 0 && haveSameBytes(pairs, control);
 }
 
 /** Unlike the times, the trainer's state beside the model survives a copy. */

@@ -79,3 +79,9 @@ test('a state that is older than the final model says nothing of it', async t =>
 	backdate(path.join(run, 'model.safetensors'), 60);
 	t.like(await ckptopJson(['export', run, out]), {tensors: 1});
 });
+
+test('a final model that has the last save\'s weights is current, whatever the state beside it says', async t => {
+	const [run, out] = copiedRunWithState(t, 1);
+	fs.copyFileSync(path.join(run, 'checkpoint-20/model.safetensors'), path.join(run, 'model.safetensors'));
+	t.like(await ckptopJson(['export', backdate(run), out]), {tensors: 1});
+});

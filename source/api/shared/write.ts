@@ -82,7 +82,8 @@ export async function planWrite(
 	const {reviewConversion} = await import('../../output/write.js');
 	const {homesOfKeptWork: otherHomes, unfinishedDirectory} = await import('../../runs/unfinished.js');
 	const {checkFinalModel} = await import('../../runs/final-model.js');
-	const outdated = await Promise.all(sources.map(async source => checkFinalModel(source, options)));
+	const outdated = await Promise.all(sources.map(async source =>
+		checkFinalModel(source, options, context.control())));
 	const prepared = await prepare(context.control());
 	const conversion = {...prepared, warnings: [...outdated.flat(), ...prepared.warnings]};
 	const keeping = {otherHomes, recordsHome: unfinishedDirectory(), canContinue: !isSplit(options)};
