@@ -31,8 +31,8 @@ export function sortByKey(keys: NumberList, keyCount: number): SortedByKey {
 }
 
 /** How many different keys there were. */
-export const runCount = ({starts}: SortedByKey): number => starts.length - 1;
+export const groupCount = ({starts}: SortedByKey): number => starts.length - 1;
 
 /** A view of the indices that share one key. */
-export const runAt = ({indices, starts}: SortedByKey, run: number): Uint32Array =>
-	indices.subarray(numberAt(starts, run), numberAt(starts, run + 1));
+export const groupAt = ({indices, starts}: SortedByKey, group: number): Uint32Array =>
+	indices.subarray(numberAt(starts, group), numberAt(starts, group + 1));

@@ -1,7 +1,7 @@
 import {getOrInsert} from '../core/collections.js';
 import type {StoredFile} from '../core/file-table.js';
 import {createNumberList, numberAt, pushNumber, setNumber} from '../core/number-list.js';
-import {runAt, runCount, sortByKey} from './counting-sort.js';
+import {groupAt, groupCount, sortByKey} from './counting-sort.js';
 
 /** How much a task reads, the file that it reads first, and where. */
 export type Extent = {bytes: number; file?: StoredFile; offset: number};
@@ -42,8 +42,8 @@ export class Extents {
 		}
 
 		const byFile = sortByKey(files, allFiles.size + 1);
-		for (let run = 0; run < runCount(byFile); run++) {
-			runAt(byFile, run).sort((a, b) => numberAt(offsets, a) - numberAt(offsets, b));
+		for (let group = 0; group < groupCount(byFile); group++) {
+			groupAt(byFile, group).sort((a, b) => numberAt(offsets, a) - numberAt(offsets, b));
 		}
 
 		return byFile.indices;

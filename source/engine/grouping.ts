@@ -5,7 +5,7 @@ import {widthOf} from '../core/dtypes.js';
 import {type FileTable, regionAt} from '../core/file-table.js';
 import {createNumberList, numberAt, pushNumber, setNumber} from '../core/number-list.js';
 import {anyPieceAt} from '../core/pieces.js';
-import {type SortedByKey, runAt, runCount, sortByKey} from './counting-sort.js';
+import {type SortedByKey, groupAt, groupCount, sortByKey} from './counting-sort.js';
 import {type Actions, PortionList} from './portion-list.js';
 import {type Portion, portionsOf, readsOf, storedTensorOf} from './portions.js';
 import type {RegionKey, RegionReads} from './region-reads.js';
@@ -96,15 +96,15 @@ export function groupByRegion(actions: Actions, reads: RegionReads, workers: num
 }
 
 function listGroups(portions: PortionList, byGroup: SortedByKey, reads: RegionReads): PortionGroups {
-	const length = runCount(byGroup);
+	const length = groupCount(byGroup);
 	for (let group = 0; group < length; group++) {
-		const rows = runAt(byGroup, group);
+		const rows = groupAt(byGroup, group);
 		if (rows.length > 1) {
 			rows.set(inSourceOrder([...rows], portions, reads));
 		}
 	}
 
-	return {length, at: group => [...runAt(byGroup, group)].map(row => portions.at(row))};
+	return {length, at: group => [...groupAt(byGroup, group)].map(row => portions.at(row))};
 }
 
 function regionsOf(portion: Portion): RegionKey[] {

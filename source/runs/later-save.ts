@@ -15,9 +15,13 @@ import type {Save} from './save.js';
 export async function findLaterSave(run: string, modelWrittenAt: number, control: Control): Promise<Save | undefined> {
 	const {rows} = await openRun(run, {scope: 'files', logs: []});
 	const byTimes = laterByTimes(run, modelWrittenAt, rows);
-	const byRecords = byTimes ? undefined : laterByRecords(run, modelWrittenAt, rows);
+	if (byTimes) {
+		return byTimes;
+	}
+
+	const byRecords = laterByRecords(run, modelWrittenAt, rows);
 	// In a copy, nothing but the weights shows that a continued run replaced the model and left the old state.
-	return byRecords && !await hasWeightsOf(run, byRecords, control) ? byRecords : byTimes;
+	return byRecords && !await hasWeightsOf(run, byRecords, control) ? byRecords : undefined;
 }
 
 async function hasWeightsOf(run: string, save: Save, control: Control): Promise<boolean> {

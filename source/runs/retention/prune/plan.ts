@@ -1,8 +1,8 @@
 // Decides what prune deletes, and gives a reason for everything that it keeps. It reads no tensor.
-import {isMilestoneFile} from '../../../saves/boundaries.js';
 import {FileError} from '../../../core/errors.js';
 import {mention} from '../../../core/mentions.js';
 import {listSome} from '../../../core/text.js';
+import {isMilestoneFile} from '../../../saves/boundaries.js';
 import {readMetrics} from '../../../saves/metrics.js';
 import {writeTimeOf} from '../../order.js';
 import {type Metric, requireKnownScores, requireMetric} from '../../ranking.js';
